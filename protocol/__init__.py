@@ -1,0 +1,3 @@
+"""What sup's processes agree on: records, messages, errors and files."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,98 @@
+"""A task's lock, start mark and exit record: how a supervisor learns what became of a worker."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.shapes import Json
+
+TASK_FORMAT = 1
+_RECORD_ROOM = 8192
+
+
+class TaskFiles:
+    """The files of one attempt."""
+
+    def __init__(self, directory: str, attempt: int) -> None:
+        self.directory = directory
+        self._lock = os.path.join(directory, "lock")
+        self._mark = os.path.join(directory, f"started.{attempt}")
+        self._record = os.path.join(directory, f"exit.{attempt}")
+        self._room = self._record + ".room"
+
+    def lock(self) -> int | None:
+        """The descriptor that now holds the task's lock; None if another process has it."""
+        descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return None
+        return descriptor
+
+    @contextlib.contextmanager
+    def inspection(self) -> Iterator[bool]:
+        """Yields whether a worker holds the lock. If none does, none can start before the block ends."""
+        os.makedirs(self.directory, exist_ok=True)
+        descriptor = self.lock()
+        try:
+            yield descriptor is None
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def claim(self) -> bool:
+        """Creates the start mark. Of all who try, one succeeds, and only it may run the command."""
+        try:
+            os.close(os.open(self._mark, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        except FileExistsError:
+            return False
+        return True
+
+    def add_to_mark(self, facts: Json) -> None:
+        with open(self._mark, "ab", buffering=0) as file:
+            file.write(_versioned(facts) + b"\n")
+
+    def read_mark(self) -> Json | None:
+        """The facts marked so far; None if nobody has claimed this attempt."""
+        try:
+            with open(self._mark, "rb") as file:
+                lines = file.readlines()
+        except FileNotFoundError:
+            return None
+        return {key: value for line in lines for key, value in self._parse(line).items()}
+
+    def reserve_record(self) -> None:
+        """Takes the exit record's blocks now, so that a disk which fills later cannot lose the outcome."""
+        with open(self._room, "wb") as file:
+            file.write(b" " * _RECORD_ROOM)
+
+    def write_record(self, report: Json) -> None:
+        with open(self._room, "r+b") as file:
+            file.write(_versioned(report))
+            file.truncate()
+        os.rename(self._room, self._record)
+
+    def read_record(self) -> Json | None:
+        with contextlib.suppress(FileNotFoundError), open(self._record, "rb") as file:
+            return self._parse(file.read()) or None
+        return None
+
+    def _parse(self, data: bytes) -> Json:
+        try:
+            facts: Json = json.loads(data)
+        except ValueError:
+            return {}  # cut short by a crash, which counts as not written
+        if facts["format"] > TASK_FORMAT:
+            raise SupError(
+                Code.VERSION,
+                f"{self.directory} has format {facts['format']}, and this sup reads {TASK_FORMAT}; upgrade sup",
+            )
+        return facts
+
+
+def _versioned(facts: Json) -> bytes:
+    return json.dumps({"format": TASK_FORMAT} | facts).encode("ascii")

@@ -1,0 +1,35 @@
+"""Keeps users' text from acting on a terminal."""
+
+import re
+
+ESCAPE = (
+    r"\x1b\[[0-?]*[ -/]*[@-~]"  # control sequence
+    r"|\x1b[]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # string: title, link, clipboard
+    r"|\x1b[ -/]*[0-~]"
+)
+# Controls, line separators, direction overrides, and bytes that were not UTF-8.
+_UNSAFE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+def _spelled(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    return f"\\x{code - 0xDC00:02x}" if 0xDC80 <= code <= 0xDCFF else ascii(match[0])[1:-1]
+
+
+def visible(text: str) -> str:
+    """The text with every control but newline and tab spelled out."""
+    return re.sub(_UNSAFE, _spelled, text)
+
+
+def one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def plain(text: str) -> str:
+    """What a program's output says: no escape sequences, and a progress line in its last state."""
+    lines = re.sub(ESCAPE, "", text).split("\n")
+    return visible("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"

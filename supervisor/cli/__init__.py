@@ -1,0 +1,1 @@
+"""The `sup` command: parse, call the client, show."""

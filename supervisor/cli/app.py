@@ -1,0 +1,56 @@
+"""Builds the typer application from some or all of the commands."""
+
+import importlib
+from collections.abc import Collection
+from typing import Annotated
+
+import typer
+
+from sup.protocol import VERSION
+
+
+def new_app(add_completion: bool = False, help: str | None = None) -> typer.Typer:
+    return typer.Typer(
+        help=help,
+        add_completion=add_completion,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"sup {VERSION}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run shell commands and AI agents as tasks that outlive your terminal.
+
+    \b
+    Example:
+      sup run make test
+      sup tasks
+      sup output last -f
+    """
+
+
+def build_app(commands: dict[str, str], hidden: Collection[str]) -> typer.Typer:
+    app = new_app(add_completion=len(commands) > 1)
+    app.callback()(_root)
+    for name, place in commands.items():
+        module, _, attribute = place.partition(".")
+        command = getattr(importlib.import_module(f"sup.supervisor.cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            # The options of `run` end at the first word of the command.
+            settings = {"allow_interspersed_args": name != "run"}
+            app.command(name, hidden=name in hidden, context_settings=settings)(command)
+    return app

@@ -1,0 +1,106 @@
+"""`sup kill`, `interrupt`, `pause` and `resume`."""
+
+from typing import Annotated
+
+import typer
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Status
+from sup.protocol.units import counted, parse_signal, signal_name
+from sup.supervisor import Client
+from sup.supervisor.cli.parameters import (
+    GraceOption,
+    TaskArgument,
+    TasksArgument,
+    ids_or_all,
+    refuse_together,
+)
+from sup.supervisor.cli.terminal import ending_of, fail_on, say
+from sup.supervisor.client.results import Stopped
+
+
+def kill(
+    ids: TasksArgument = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every live task but the caller's own.")] = False,
+    grace: GraceOption = None,
+    signal: Annotated[
+        str | None, typer.Option("--signal", "-s", metavar="NAME", help="Only send this to the main process.")
+    ] = None,
+) -> None:
+    """End tasks: every process, and every child task (also: stop).
+
+    \b
+    Example:
+      sup kill tests
+      sup kill --all --grace 1s
+      sup kill server -s HUP
+    """
+    wanted = ids_or_all(ids, everything)
+    refuse_together(signal=signal, grace=grace)
+    client = Client()
+    if signal is not None:
+        _signal_each(client, client.others() if wanted is None else wanted, parse_signal(signal))
+        return
+    killing = client.kill_many(wanted, grace)
+    for stopped in killing.stopped:
+        say(_what_happened(stopped))
+    if everything and not killing.stopped:
+        say("Nothing to kill.")
+    fail_on(killing.errors)
+
+
+def _what_happened(stopped: Stopped) -> str:
+    task = stopped.task
+    if stopped.was_live and task.status == Status.KILLED:
+        return ending_of(task)
+    line = f"{task.id} had already finished ({ending_of(task).partition(' ')[2]})"
+    return line + (f"; ended {counted(stopped.leftovers, 'leftover')}" if stopped.leftovers else "")
+
+
+def _signal_each(client: Client, ids: list[str], number: int) -> None:
+    errors = []
+    for id in ids:
+        try:
+            say(f"{client.signal(id, number).id} was sent {signal_name(number)}")
+        except SupError as error:
+            if error.code == Code.WRONG_STATE and error.task and not error.task.live:
+                say(f"{error.task.id} had already finished")
+            else:
+                errors.append(error)
+    fail_on(errors)
+
+
+def interrupt(id: TaskArgument) -> None:
+    """Press Ctrl-C in one task. The task decides whether to end.
+
+    \b
+    Example:
+      sup interrupt tests
+    """
+    task = Client().interrupt(id)
+    say(
+        f"{task.id} interrupted"
+        + ("; it is paused, and notices when resumed" if task.status == Status.PAUSED else "")
+    )
+
+
+def pause(id: TaskArgument) -> None:
+    """Freeze all of a task's processes.
+
+    \b
+    Example:
+      sup pause build
+    """
+    task = Client().pause(id)
+    say(f"{task.id} {task.status}")
+
+
+def resume(id: TaskArgument) -> None:
+    """Let a paused task go on.
+
+    \b
+    Example:
+      sup resume build
+    """
+    task = Client().resume(id)
+    say(f"{task.id} {task.status}")

@@ -1,0 +1,72 @@
+"""`sup daemon`."""
+
+from typing import Annotated
+
+import typer
+
+from sup.protocol.units import counted
+from sup.supervisor import Client
+from sup.supervisor.cli.app import new_app
+from sup.supervisor.cli.parameters import JsonOption
+from sup.supervisor.cli.terminal import fail_on, print_json, say
+
+app = new_app(
+    help="Start, stop or inspect the supervisor. Never required.\n\n\b\nExample:\n  sup daemon status"
+)
+
+
+@app.command()
+def start(
+    foreground: Annotated[
+        bool, typer.Option("--foreground", help="Stay attached, for a service manager.")
+    ] = False,
+) -> None:
+    """Start the supervisor, as any command would.
+
+    \b
+    Example:
+      sup daemon start
+    """
+    if foreground:
+        Client().become_daemon()
+    say(f"The supervisor is running (pid {Client().daemon_status(start=True)['pid']}).")
+
+
+@app.command()
+def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first.")] = False) -> None:
+    """Stop the supervisor. Tasks run on.
+
+    \b
+    Example:
+      sup daemon stop --kill
+    """
+    client = Client()
+    killing = client.kill_many(None) if kill else None
+    if killing:
+        say(f"Killed {counted(len(killing.stopped), 'task')}.")
+    last = client.stop_daemon()
+    if last is None:
+        say("No supervisor is running.")
+    else:
+        say(f"The supervisor stopped, leaving {counted(last['live_tasks'], 'task')} running.")
+    fail_on(killing.errors if killing else [])
+
+
+@app.command()
+def status(json: JsonOption = False) -> None:
+    """Show the supervisor, and what tasks inherit from it. Exits 1 if there is none.
+
+    \b
+    Example:
+      sup daemon status --json
+    """
+    facts = Client().daemon_status()
+    if json:
+        print_json(facts)
+        return
+    for name, value in facts.items():
+        if isinstance(value, dict):
+            value = [f"{key}={'unlimited' if item is None else item}" for key, item in value.items()]
+        say(
+            f"{name.replace('_', ' '):<17}{' '.join(map(str, value)) if isinstance(value, list) else value}".rstrip()
+        )

@@ -1,0 +1,79 @@
+"""The entry point. Only the command that was called is imported and built."""
+
+import contextlib
+import os
+import signal
+import sys
+
+from sup.protocol import VERSION
+from sup.protocol.errors import Code, SupError
+from sup.supervisor.cli.terminal import complain
+
+# In the order of `sup --help`: the module and the function of each command.
+COMMANDS = {
+    "run": "run.run",
+    "tasks": "tasks.tasks",
+    "show": "show.show",
+    "output": "output.output",
+    "wait": "wait.wait",
+    "kill": "control.kill",
+    "interrupt": "control.interrupt",
+    "pause": "control.pause",
+    "resume": "control.resume",
+    "send": "send.send",
+    "rm": "remove.rm",
+    "clean": "remove.clean",
+    "events": "events.events",
+    "daemon": "daemon.app",
+}
+ALIASES = {"ps": "tasks", "ls": "tasks", "logs": "output", "stop": "kill"}
+
+
+def main() -> None:
+    _undo_locale_coercion()
+    for stream in (sys.stdout, sys.stderr):
+        if stream:
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        try:
+            _dispatch(sys.argv[1:])
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+        code = 0
+    except SystemExit as leaving:
+        code = int(leaving.code or 0)
+    except SupError as error:
+        complain(error.message)
+        code = 2 if error.code == Code.INVALID else 1
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    except BrokenPipeError:
+        code = 128 + signal.SIGPIPE
+    except OSError as error:
+        complain(str(error))
+        code = 1
+    with contextlib.suppress(OSError, AttributeError):
+        sys.stderr.flush()
+    os._exit(code)  # the interpreter's own shutdown would take a tenth of the command's time
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if arguments == ["--version"]:
+        print(f"sup {VERSION}")
+        return
+    from sup.supervisor.cli.app import build_app
+
+    called = arguments[0] if arguments else ""
+    every = COMMANDS | {alias: COMMANDS[name] for alias, name in ALIASES.items()}
+    build_app({called: every[called]} if called in every else every, ALIASES)(arguments, prog_name="sup")
+
+
+def _undo_locale_coercion() -> None:
+    """Python sets LC_CTYPE when it starts in the C locale; a task gets the caller's environment as it was."""
+    if "LC_CTYPE" in os.environ and os.path.exists("/proc/self/environ"):
+        with open("/proc/self/environ", "rb") as file:
+            original = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0"))
+        del os.environ["LC_CTYPE"]
+        if b"LC_CTYPE" in original:
+            os.environb[b"LC_CTYPE"] = original[b"LC_CTYPE"]

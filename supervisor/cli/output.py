@@ -1,0 +1,58 @@
+"""`sup output`."""
+
+from typing import Annotated
+
+import typer
+
+from sup.protocol.task import Task
+from sup.supervisor import Client
+from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
+from sup.supervisor.cli.printer import Printer
+from sup.supervisor.cli.terminal import is_terminal, print_json
+from sup.supervisor.cli.wait import detachable, exit_as, speaking_for
+
+
+def output(
+    id: TaskArgument,
+    stdout: Annotated[bool, typer.Option("--stdout", help="Only what it printed on stdout.")] = False,
+    stderr: Annotated[bool, typer.Option("--stderr", help="Only what it printed on stderr.")] = False,
+    tail: Annotated[
+        int | None, typer.Option("--tail", "-n", metavar="N", min=0, help="The last N lines.")
+    ] = None,
+    cursor: Annotated[
+        str | None,
+        typer.Option("--cursor", metavar="CURSOR", help="Only what came after a cursor of --json."),
+    ] = None,
+    timestamps: Annotated[bool, typer.Option("--timestamps", help="Start each line with its time.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the task ends.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Print what a task has printed (also: logs).
+
+    \b
+    Example:
+      sup output tests --tail 20 -f
+      sup output 7 --stdout > result.bin
+    """
+    refuse_together(json=json, follow=follow)
+    refuse_together(json=json, timestamps=timestamps)
+    stream = None if stdout == stderr else "stdout" if stdout else "stderr"
+    client = Client()
+    task = client.get(id)
+    if json:
+        print_json(client.output(task, stream=stream, cursor=cursor, tail=tail))
+    else:
+        with detachable(task.id):
+            chunks = client.stream(task, stream=stream, cursor=cursor, tail=tail, follow=follow)
+            Printer(timestamps).print(chunks, promptly=follow)
+    if is_terminal():
+        client.mark_seen(task)
+
+
+def follow_to_end(client: Client, task: Task) -> None:
+    with speaking_for(task.id):
+        Printer(timestamps=False).print(client.stream(task, follow=True), promptly=True)
+        task = client.wait(task)
+        if is_terminal():
+            client.mark_seen(task)
+    exit_as([task])

@@ -1,0 +1,97 @@
+"""`sup run`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from sup.protocol.errors import Code, SupError
+from sup.supervisor import Client
+from sup.supervisor.cli.parameters import GraceOption, JsonOption, refuse_together
+from sup.supervisor.cli.terminal import print_json
+from sup.supervisor.cli.words import as_command
+
+
+def run(
+    words: Annotated[list[str] | None, typer.Argument(metavar="CMD...", show_default=False)] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", "-n", metavar="NAME", help="A name to use for the id.")
+    ] = None,
+    description: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What the table shows for it.")
+    ] = None,
+    cwd: Annotated[str | None, typer.Option(metavar="DIR", help="Where to run it.")] = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="K=V", help="Set a variable; repeatable.")] = None,
+    shell: Annotated[
+        bool | None,
+        typer.Option("--shell/--no-shell", help="Whether CMD is a line for bash.", show_default=False),
+    ] = None,
+    time_limit: Annotated[str | None, typer.Option(metavar="TIME", help="End it after 90s, 5m, 2h.")] = None,
+    grace: GraceOption = None,
+    stop_signal: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What a kill sends first (TERM).")
+    ] = None,
+    max_output: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Cap its log (1G); 0 for none.")
+    ] = None,
+    pty: Annotated[bool, typer.Option("--pty", help="Give it a terminal.")] = False,
+    stdin: Annotated[bool, typer.Option("--stdin", help="Keep its stdin open for `sup send`.")] = False,
+    no_parent: Annotated[bool, typer.Option("--no-parent", help="Not a child of the calling task.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Show its output, and exit as it does.")
+    ] = False,
+    json: JsonOption = False,
+) -> None:
+    """Start a task and print its id.
+
+    Several words are an argv. A lone word with spaces or shell syntax is a line for bash.
+
+    \b
+    Example:
+      sup run --name tests python -m pytest -x
+      sup run --time-limit 2h 'make && make check'
+    """
+    if not words:
+        raise SupError(Code.INVALID, "give a command, as in `sup run make test`")
+    refuse_together(follow=follow, json=json)
+    variables = dict(map(_variable, env or []))
+    client = Client()
+    try:
+        task = client.run(
+            as_command(words, shell, cwd, variables.get("PATH")),
+            name=name,
+            description=description,
+            cwd=cwd,
+            env=variables,
+            time_limit=time_limit,
+            grace=grace,
+            stop_signal=stop_signal,
+            max_output=max_output,
+            pty=pty,
+            stdin=stdin,
+            no_parent=no_parent,
+        )
+    except SupError as error:
+        if json and error.task:
+            print_json(error.task)
+        if follow and error.code not in (Code.START_FAILED, Code.INVALID):
+            from sup.supervisor.cli.wait import give_up
+
+            give_up(error)
+        raise
+    if follow:
+        from sup.supervisor.cli.output import follow_to_end
+
+        print(task.id, file=sys.stderr, flush=True)
+        follow_to_end(client, task)
+    elif json:
+        print_json(task)
+    else:
+        print(task.id)
+
+
+def _variable(assignment: str) -> tuple[str, str]:
+    key, equals, value = assignment.partition("=")
+    if not key or not equals:
+        raise SupError(Code.INVALID, f"--env takes K=V, and {assignment!r} is not that")
+    return key, value

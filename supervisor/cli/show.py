@@ -1,0 +1,80 @@
+"""`sup show`."""
+
+import shutil
+
+from sup.protocol.lifecycle import Status
+from sup.protocol.shapes import Json
+from sup.protocol.task import Task
+from sup.protocol.text import one_line, plain
+from sup.protocol.units import format_size
+from sup.supervisor import Client
+from sup.supervisor.cli.parameters import JsonOption, TaskArgument
+from sup.supervisor.cli.table import duration_of, fit
+from sup.supervisor.cli.terminal import is_terminal, print_json, say
+from sup.supervisor.cli.words import command_line
+
+_LAST_LINES = 10
+_LAST_BYTES = 8192
+
+
+def show(id: TaskArgument, json: JsonOption = False) -> None:
+    """Show a task's record, with its processes or its last errors.
+
+    \b
+    Example:
+      sup show last
+    """
+    client = Client()
+    task = client.get(id)
+    if json:
+        print_json(task)
+    else:
+        _print_record(task)
+        if task.live or task.leftovers:
+            _print_processes(client.processes(task).get(task.id, []))
+        if task.status == Status.FAILED:
+            _print_last_words(client, task)
+    if is_terminal():
+        client.mark_seen(task)
+
+
+def print_section(title: str, lines: list[str]) -> None:
+    if lines:
+        print(f"\n{title}:")
+        for line in lines:
+            say("  " + line)
+
+
+def _print_record(task: Task) -> None:
+    fields = task.to_dict() | {
+        "command": command_line(task),
+        "leftovers": task.leftovers or None,
+        "dropped_bytes": task.dropped_bytes or None,
+        "attempt": task.attempt if task.attempt > 1 else None,
+        "peak_memory": format_size(task.peak_memory) if task.peak_memory else None,
+        "seen": None,
+        "duration": duration_of(task) or None,
+    }
+    for name, value in fields.items():
+        if value is not None:
+            say(f"{name.replace('_', ' '):<14}{value}")
+
+
+def _print_processes(processes: list[Json]) -> None:
+    depths: dict[int, int] = {}
+    lines = [f"{'PID':>7} {'CPU':>5} {'MEMORY':>10}  COMMAND"]
+    for process in processes:
+        depth = depths[process["pid"]] = depths.get(process["parent"], -1) + 1
+        share = process["cpu_seconds"] / max(process["age"], 0.01)
+        line = f"{process['pid']:>7} {share:>5.0%} {format_size(process['memory']):>10}  {'  ' * depth}"
+        lines.append(fit(line + one_line(process["command"]), shutil.get_terminal_size().columns - 2))
+    print_section("processes", lines if processes else [])
+
+
+def _print_last_words(client: Client, task: Task) -> None:
+    # A task on a terminal has no stderr of its own.
+    for stream in ("stderr", "stdout"):
+        chunks = client.stream(task, stream=stream, tail=_LAST_LINES, tail_bytes=_LAST_BYTES)
+        if text := b"".join(chunk.data for chunk in chunks).decode(errors="replace"):
+            print_section(f"last lines of {stream}", plain(text).splitlines())
+            return

@@ -1,0 +1,119 @@
+"""Lays the task table out as text."""
+
+import time
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+
+from sup.protocol.lifecycle import Reason, Status
+from sup.protocol.task import Task
+from sup.protocol.text import one_line
+from sup.protocol.units import format_duration
+from sup.supervisor.cli.words import command_line
+
+_COLOURS = {"running": "36", "paused": "33", "queued": "2", "completed": "32", "failed": "31", "killed": "35"}
+_EXPLAINED_BY_CODE = (Reason.EXIT, Reason.SIGNAL, Reason.REQUESTED)
+_WIDEST_NAME = 14
+_NARROWEST_LAST_COLUMN = 8
+
+
+def seconds_of(moment: str | None) -> float:
+    return datetime.fromisoformat(moment).timestamp() if moment else time.time()
+
+
+def duration_of(task: Task) -> str:
+    return format_duration(seconds_of(task.ended_at) - seconds_of(task.started_at)) if task.started_at else ""
+
+
+def nested(tasks: list[Task]) -> Iterator[tuple[int, Task]]:
+    """Each task with its depth, children under their parent. A family stands where its first member stood."""
+    by_id = {task.id: task for task in tasks}
+    children = defaultdict(list)
+    roots: dict[str, Task] = {}
+    for task in tasks:
+        children[task.parent].append(task)
+        while task.parent in by_id:
+            task = by_id[task.parent]
+        roots.setdefault(task.id, task)
+    stack = [(0, task) for task in reversed(roots.values())]
+    while stack:
+        depth, task = stack.pop()
+        yield depth, task
+        stack += [(depth + 1, child) for child in reversed(children[task.id])]
+
+
+def _exit_cell(task: Task) -> str:
+    if task.reason and task.reason not in _EXPLAINED_BY_CODE:
+        return task.reason
+    return task.signal or ("" if task.exit_code is None else str(task.exit_code))
+
+
+def _what_cell(task: Task) -> str:
+    what = task.description or command_line(task)
+    if task.leftovers:
+        return f"[{task.leftovers} left over] {what}"
+    return f"[{task.detail}] {what}" if task.status == Status.QUEUED and task.detail else what
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
+    )
+
+
+def fit(text: str, width: int) -> str:
+    if _width(text[: 2 * width + 1]) <= width and len(text) <= 2 * width:
+        return text
+    text = text[:width]
+    while text and _width(text) > width - 1:
+        text = text[:-1]
+    return text + "…"
+
+
+def table_lines(
+    tasks: list[Task], width: int, colour: bool, extra: dict[str, dict[str, str]] | None = None
+) -> list[str]:
+    """`extra` holds further columns: by heading, then by task id."""
+    ordered = list(nested(tasks))
+    now = time.time()
+    columns = {
+        "ID": ["  " * min(depth, 8) + task.id for depth, task in ordered],
+        "NAME": [fit(task.name or "", _WIDEST_NAME) for _, task in ordered],
+        "STATUS": [task.status for _, task in ordered],
+        "EXIT": [_exit_cell(task) for _, task in ordered],
+        "AGE": [format_duration(now - seconds_of(task.created_at)) for _, task in ordered],
+        "TIME": [duration_of(task) for _, task in ordered],
+        **{
+            heading: [cells.get(task.id, "") for _, task in ordered]
+            for heading, cells in (extra or {}).items()
+        },
+    }
+    widths = {heading: max(map(_width, [heading, *cells])) for heading, cells in columns.items()}
+    if not any(columns["NAME"]):
+        del widths["NAME"]
+    for expendable in ("AGE", "NAME", "TIME"):
+        if sum(widths.values()) + 2 * len(widths) + _NARROWEST_LAST_COLUMN > width:
+            widths.pop(expendable, None)
+    room = max(width - sum(widths.values()) - 2 * len(widths), _NARROWEST_LAST_COLUMN)
+
+    def line(cells: dict[str, str], last: str, style: str | None) -> str:
+        padded = {
+            heading: cells[heading] + " " * (size - _width(cells[heading]))
+            for heading, size in widths.items()
+        }
+        if colour and style:
+            padded["STATUS"] = f"\x1b[{style}m{padded['STATUS']}\x1b[0m"
+        return "  ".join([*padded.values(), fit(one_line(last[: 2 * room + 1]), room)]).rstrip()
+
+    heading = line({heading: heading for heading in widths}, "COMMAND", None)
+    return [f"\x1b[1m{heading}\x1b[0m" if colour else heading] + [
+        line(
+            {heading: cells[index] for heading, cells in columns.items()},
+            _what_cell(task),
+            _COLOURS[task.status],
+        )
+        for index, (_, task) in enumerate(ordered)
+    ]

@@ -1,0 +1,78 @@
+"""`sup tasks`."""
+
+import shutil
+from typing import Annotated
+
+import typer
+
+from sup.supervisor import Client
+from sup.supervisor.cli.parameters import JsonOption, refuse_together
+from sup.supervisor.cli.terminal import complain, print_json, wants_colour
+from sup.supervisor.client.results import Listing
+
+_ENDED_SHOWN = 10
+
+
+def tasks(
+    everything: Annotated[
+        bool, typer.Option("--all", "-a", help="Every ended task, not just the latest.")
+    ] = False,
+    live: Annotated[bool, typer.Option("--live", help="Only queued, running and paused tasks.")] = False,
+    status: Annotated[
+        list[str] | None,
+        typer.Option("--status", metavar="STATUS", help="Only these; repeat, or use commas."),
+    ] = None,
+    task_type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="shell or agent.")] = None,
+    here: Annotated[bool, typer.Option("--here", help="Only tasks in this directory and below.")] = False,
+    search: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="In id, name, description, command.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", min=0, help="At most N tasks.")] = None,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep the table up to date.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Only ids.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """List live tasks, then the latest ended ones (also: ps, ls).
+
+    \b
+    Example:
+      sup tasks --here --status failed
+      sup kill $(sup tasks --live --search train -q)
+    """
+    refuse_together(watch=watch, quiet=quiet, json=json)
+    is_whole = everything or json or quiet or limit is not None
+    client = Client()
+
+    def fetch() -> Listing:
+        listing = client.listing(
+            limit,
+            0 if live else limit if is_whole else _ENDED_SHOWN,
+            status=[word.strip() for words in status or [] for word in words.split(",")],
+            type=task_type,
+            under="." if here else None,
+            search=search,
+        )
+        return listing._replace(more=0) if live else listing
+
+    listing = fetch()
+    if listing.warning:
+        complain(listing.warning)
+    if watch:
+        from sup.supervisor.cli.watch import watch_table
+
+        watch_table(client, fetch)
+    elif json:
+        print_json(listing.tasks)
+    elif quiet:
+        print("".join(task.id + "\n" for task in listing.tasks), end="")
+    else:
+        print("\n".join(listing_lines(listing)))
+
+
+def listing_lines(listing: Listing, extra: dict[str, dict[str, str]] | None = None) -> list[str]:
+    from sup.supervisor.cli.table import table_lines
+
+    if not listing.tasks and not listing.more:
+        return ["No tasks."]
+    lines = table_lines(listing.tasks, shutil.get_terminal_size().columns, wants_colour(), extra)
+    return lines + [f"{listing.more} more; `sup tasks --all` lists them."] * bool(listing.more)

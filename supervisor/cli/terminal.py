@@ -1,0 +1,48 @@
+"""Small things that every command prints."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+
+from sup.protocol.errors import SupError
+from sup.protocol.task import Task
+from sup.protocol.text import one_line, visible
+
+
+def complain(message: str) -> None:
+    print(f"sup: {visible(message)}", file=sys.stderr, flush=True)
+
+
+def say(line: str) -> None:
+    print(one_line(line))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2 if is_terminal() else None, default=vars))
+
+
+def is_terminal() -> bool:
+    return os.isatty(1)
+
+
+def wants_colour() -> bool:
+    return is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def fail_on(errors: Iterable[SupError]) -> None:
+    """Reports what went wrong with some of several tasks, after the others were handled."""
+    messages = [error.message for error in errors]
+    sys.stdout.flush()
+    for message in messages:
+        complain(message)
+    if messages:
+        sys.exit(1)
+
+
+def ending_of(task: Task) -> str:
+    """`task_3 failed: exited with code 2`."""
+    detail = task.detail or ""
+    if detail.startswith(task.status):
+        return f"{task.id} {detail}"
+    return f"{task.id} {task.status}" + (f": {detail}" if detail else "")

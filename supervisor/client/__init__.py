@@ -1,0 +1,1 @@
+"""The Python API, and the only road from a front end to the supervisor."""

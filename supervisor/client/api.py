@@ -1,0 +1,282 @@
+"""`Client`: every operation of sup. Methods that docs/api.md does not list serve the front ends only."""
+
+import binascii
+import contextlib
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self, Unpack
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.home import Home
+from sup.protocol.launch import supervisor_command
+from sup.protocol.logreader import LogReader
+from sup.protocol.shapes import Json
+from sup.protocol.spec import INPUT_LIMIT
+from sup.protocol.task import Task, task_number
+from sup.protocol.units import format_size, parse_duration, parse_signal
+from sup.supervisor.client.connection import Connection, SupervisorStopped, Wake
+from sup.supervisor.client.output import Chunk, Cursor, Output, chosen_streams, chunks, open_reader, read_text
+from sup.supervisor.client.request import RunOptions, Word, absolute, as_sent, run_request
+from sup.supervisor.client.results import Killing, Listing, Removal, Stopped, errors_in, removal_in
+
+Ref = str | int | Task
+Duration = str | float
+
+
+def _ref(task: Ref) -> str:
+    return task.id if isinstance(task, Task) else str(task)
+
+
+def _refs(tasks: Iterable[Ref] | None) -> list[str] | None:
+    return None if tasks is None else [_ref(task) for task in tasks]
+
+
+def _seconds(duration: Duration | None) -> float | None:
+    return None if duration is None else parse_duration(duration)
+
+
+def _deadline(timeout: Duration | None) -> float | None:
+    return None if timeout is None else time.monotonic() + parse_duration(timeout)
+
+
+class Client:
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self._home = Home(home)
+        self._connection = Connection(self._home)
+        self._call = self._connection.call
+
+    @property
+    def home(self) -> str:
+        return self._home.path
+
+    def close(self) -> None:
+        """Ends this client's waits, in any thread. No task is affected."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def run(self, command: str | Sequence[Word], **options: Unpack[RunOptions]) -> Task:
+        """Starts a shell line (a string) or an argv (a list), and returns once it runs."""
+        return Task(**self._call("run", **run_request(command, options)))
+
+    def get(self, id: Ref) -> Task:
+        return Task(**self._call("get", id=_ref(id)))
+
+    def tasks(
+        self,
+        *,
+        live: bool = False,
+        status: str | Sequence[str] | None = None,
+        type: str | None = None,
+        under: Word | None = None,
+        search: str | None = None,
+        limit: int | None = None,
+    ) -> list[Task]:
+        """The live tasks, oldest first, then the ended ones, latest first."""
+        return self.listing(
+            limit, 0 if live else limit, status=status, type=type, under=under, search=search
+        ).tasks
+
+    def listing(self, limit: int | None, ended_limit: int | None, **filters: Any) -> Listing:
+        if limit is not None and limit < 0:
+            raise SupError(Code.INVALID, "a limit cannot be negative")
+        if isinstance(filters.get("status"), str):
+            filters["status"] = [filters["status"]]
+        if filters.get("under") is not None:
+            filters["under"] = as_sent(absolute(filters["under"]))
+        page = first = self._call("tasks", ended_limit=ended_limit, **filters)
+        ended = page["ended"]
+        while page["next"] and (ended_limit is None or len(ended) < ended_limit):
+            page = self._call("tasks", before=page["next"], **filters)
+            ended += page["ended"]
+        records = (first["live"] + ended[:ended_limit])[:limit]
+        return Listing(
+            [Task(**record) for record in records], max(first["total"] - len(records), 0), first["warning"]
+        )
+
+    def others(self) -> list[str]:
+        """The live tasks that `--all` means."""
+        return list(self._call("others"))
+
+    def processes(self, id: Ref | None = None) -> dict[str, list[Json]]:
+        return dict(self._call("processes", id=None if id is None else _ref(id), commands=id is not None))
+
+    def mark_seen(self, id: Ref) -> None:
+        if self._home.is_locked():  # the end of a follow must not undo a `sup daemon stop`
+            self._call("seen", id=_ref(id))
+
+    def wait(self, id: Ref, timeout: Duration | None = None) -> Task:
+        """The record once the task has ended. A timeout raises, and leaves the task running."""
+        return self.wait_all([id], timeout)[0]
+
+    def wait_all(self, ids: Iterable[Ref] | None = None, timeout: Duration | None = None) -> list[Task]:
+        """Without ids: every live task but the caller and its ancestors."""
+        return self._wait(_refs(ids), False, timeout)
+
+    def wait_any(self, ids: Iterable[Ref] | None = None, timeout: Duration | None = None) -> Task | None:
+        """The first to end; None if there is none to wait for."""
+        return next(iter(self._wait(_refs(ids), True, timeout)), None)
+
+    def _wait(self, ids: list[str] | None, first: bool, timeout: Duration | None) -> list[Task]:
+        deadline = _deadline(timeout)
+        try:
+            records = self._call("wait", Wake.AT_FIRST, deadline, ids=ids, any=first)
+        except SupError as error:
+            if error.code != Code.TIMEOUT:
+                raise
+            waited_for = "tasks" if ids is None else ", ".join(ids)
+            raise SupError(Code.TIMEOUT, f"timed out waiting for {waited_for}; nothing was stopped") from None
+        return [Task(**record) for record in records]
+
+    def output(
+        self,
+        id: Ref,
+        *,
+        stream: str | None = None,
+        cursor: str | None = None,
+        tail: int | None = None,
+        limit: int | None = None,
+    ) -> Output:
+        """The text printed so far: since `cursor`, the last `tail` lines, at most `limit` bytes."""
+        task = self.get(id)  # first: if it has ended by now, the log read after it is whole
+        streams, start = chosen_streams(stream), Cursor.decode(cursor, task)
+        reader = open_reader(self._directory(task), streams, start, tail, None)
+        return read_text(reader, task, streams, start, limit)
+
+    def stream(
+        self,
+        id: Ref,
+        *,
+        stream: str | None = None,
+        cursor: str | None = None,
+        tail: int | None = None,
+        tail_bytes: int | None = None,
+        follow: bool = False,
+    ) -> Iterator[Chunk]:
+        """The raw output in order; with `follow`, until the task has ended."""
+        task = self.get(id)
+        streams = chosen_streams(stream)
+        reader = open_reader(self._directory(task), streams, Cursor.decode(cursor, task), tail, tail_bytes)
+        if follow:
+            reader.end = None
+        for _ in self._growth(task, reader, follow):
+            yield from chunks(reader, streams)
+
+    def _growth(self, task: Task, reader: LogReader, follow: bool) -> Iterator[Task]:
+        """Yields whenever there may be more to read, and for the last time after the task's end."""
+        yield task
+        while follow and task.live:
+            with contextlib.suppress(SupervisorStopped):
+                position = reader.place.position
+                task = Task(
+                    **self._call("follow", Wake.FOLLOWING, id=task.id, position=position, status=task.status)
+                )
+            yield task
+
+    def _directory(self, task: Task) -> str:
+        return self._home.task_directory(task_number(task.id) or 0)
+
+    def kill(self, id: Ref, *, grace: Duration | None = None) -> Task:
+        """Ends the task's whole tree and its child tasks, and returns when they are gone."""
+        killing = self.kill_many([id], grace)
+        for error in killing.errors:
+            raise error
+        return killing.stopped[0].task
+
+    def kill_all(self, *, grace: Duration | None = None) -> list[Task]:
+        """Ends every live task and every leftover, but not the caller and its ancestors."""
+        killing = self.kill_many(None, grace)
+        for error in killing.errors:
+            raise error
+        return [stopped.task for stopped in killing.stopped]
+
+    def kill_many(self, ids: Iterable[Ref] | None, grace: Duration | None = None) -> Killing:
+        reply = self._call("kill", ids=_refs(ids), grace=_seconds(grace))
+        stopped = [Stopped(**entry | {"task": Task(**entry["task"])}) for entry in reply["stopped"]]
+        survived = [
+            SupError(Code.SURVIVORS, f"{task.id}: could not kill {', '.join(survivors)}", task)
+            for task, _, _, survivors in stopped
+            if survivors
+        ]
+        return Killing(stopped, errors_in(reply) + survived)
+
+    def _act(self, op: str, id: Ref, **arguments: object) -> Task:
+        return Task(**self._call(op, id=_ref(id), **arguments)["task"])
+
+    def signal(self, id: Ref, signal: str | int) -> Task:
+        """Sends one signal to the main process, and nothing more."""
+        return self._act("signal", id, signal=parse_signal(signal))
+
+    def interrupt(self, id: Ref) -> Task:
+        return self._act("interrupt", id)
+
+    def pause(self, id: Ref) -> Task:
+        return self._act("pause", id)
+
+    def resume(self, id: Ref) -> Task:
+        return self._act("resume", id)
+
+    def send(self, id: Ref, text: str | bytes | None = None, *, eof: bool = False) -> Task:
+        """Writes a string as a line, or bytes as they are, to the task's stdin."""
+        data = os.fsencode(text) + b"\n" if isinstance(text, str) else text or b""
+        if len(data) > INPUT_LIMIT:
+            raise SupError(
+                Code.TOO_LARGE, f"at most {format_size(INPUT_LIMIT)} can be sent at once; send it in parts"
+            )
+        return self._act("input", id, data=binascii.b2a_base64(data, newline=False).decode(), eof=eof)
+
+    def remove(self, id: Ref, *, force: bool = False) -> None:
+        """Deletes the row and its output. `force` kills a live task first."""
+        for error in self.remove_many([id], force).errors:
+            raise error
+
+    def remove_many(self, ids: Iterable[Ref], force: bool) -> Removal:
+        references = _refs(ids) or []
+        if force:
+            # By id from here on: a name may mean another task once this one has ended.
+            references = [self._id_if_known(reference) for reference in references]
+            self.kill_many(references)
+        return removal_in(self._call("remove", ids=references))
+
+    def _id_if_known(self, reference: str) -> str:
+        try:
+            return reference if task_number(reference) else self.get(reference).id
+        except SupError as error:
+            if error.code != Code.NOT_FOUND:
+                raise
+            return reference
+
+    def clean(self, *, all: bool = False, older_than: Duration | None = None) -> list[str]:
+        """Deletes ended tasks, and returns their ids. Unseen failures and agents stay unless `all`."""
+        return self.clean_up(all, older_than).removed
+
+    def clean_up(self, all: bool, older_than: Duration | None) -> Removal:
+        return removal_in(self._call("clean", all=all, older_than=_seconds(older_than)))
+
+    def events(self, since: int | None = None, *, follow: bool = True) -> Iterator[Json]:
+        """Every change after sequence number `since`, or from this call on."""
+        batch = self._call("events", since=since, wait=False)
+        return self._events_from(batch, follow)
+
+    def _events_from(self, batch: Json, follow: bool) -> Iterator[Json]:
+        while follow or batch["events"]:
+            yield from batch["events"]
+            batch = self._call("events", Wake.AFTER_CRASH, since=batch["seq"], wait=follow)
+
+    def daemon_status(self, start: bool = False) -> Json:
+        return dict(self._call("daemon.status", Wake.ALWAYS if start else Wake.NEVER))
+
+    def stop_daemon(self) -> Json | None:
+        status: Json | None = self._connection.stop_supervisor()
+        return status
+
+    def become_daemon(self) -> None:
+        """Replaces this process with the home's supervisor."""
+        self._home.create()
+        command, environment = supervisor_command(self._home, "foreground", "0")
+        os.execve(command[0], command, environment)

@@ -1,0 +1,121 @@
+"""A task's output as the API returns it. Clients read logs from disk; the supervisor only wakes them."""
+
+import codecs
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import NamedTuple
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.logformat import Stream
+from sup.protocol.logreader import Gap, LogReader, Place, tail_reader
+from sup.protocol.task import Task
+
+STREAMS = {"stdout": Stream.STDOUT, "stderr": Stream.STDERR}
+
+
+class Chunk(NamedTuple):
+    """Bytes as they were printed. Of the stream `gap` there is only the number that were `dropped`."""
+
+    stream: str
+    time: float | None
+    data: bytes
+    dropped: int = 0
+
+
+class Output(SimpleNamespace):
+    id: str
+    status: str
+    exit_code: int | None
+    signal: str | None
+    stdout: str
+    stderr: str
+    dropped_bytes: int
+    cursor: str
+
+
+class Cursor(NamedTuple):
+    """A place in the log, and the bytes before it that are only the start of a character."""
+
+    place: Place
+    unfinished: tuple[bytes, bytes] = (b"", b"")
+
+    def encode(self, task: Task) -> str:
+        return ".".join(
+            [task.id, *(f"{number:x}" for number in self.place), *(part.hex() for part in self.unfinished)]
+        )
+
+    @classmethod
+    def decode(cls, text: str | None, task: Task) -> "Cursor":
+        if not text:
+            return cls(Place())
+        try:
+            owner, position, segment, offset, stdout, stderr = text.split(".")
+            place = Place(int(position, 16), int(segment, 16), int(offset, 16))
+            if owner == task.id and all(0 <= number < 2**62 for number in place):
+                return cls(place, (bytes.fromhex(stdout), bytes.fromhex(stderr)))
+        except ValueError:
+            pass
+        raise SupError(
+            Code.INVALID, f"{text[:80]!r} is not a cursor of {task.id}; pass one that its output returned"
+        )
+
+
+def chosen_streams(stream: str | None) -> list[Stream]:
+    if stream is not None and stream not in STREAMS:
+        raise SupError(Code.INVALID, f"{stream!r} is not a stream; there are stdout and stderr")
+    return [STREAMS[stream]] if stream else list(STREAMS.values())
+
+
+def open_reader(
+    directory: str, streams: list[Stream], start: Cursor, tail: int | None, tail_bytes: int | None
+) -> LogReader:
+    if tail is None and tail_bytes is None:
+        return LogReader(directory, start.place)
+    if min(tail or 0, tail_bytes or 0) < 0:
+        raise SupError(Code.INVALID, "a tail cannot be negative")
+    reader = tail_reader(directory, streams, tail, tail_bytes)
+    reader.place = max(reader.place, start.place)
+    return reader
+
+
+def chunks(reader: LogReader, streams: list[Stream], limit: int | None = None) -> Iterator[Chunk]:
+    for frame in reader.read(streams, limit):
+        if isinstance(frame, Gap):
+            yield Chunk("gap", None, b"", frame.size)
+        else:
+            yield Chunk(Stream(frame.stream).name.lower(), frame.time, frame.data)
+
+
+def read_text(
+    reader: LogReader, task: Task, streams: list[Stream], start: Cursor, limit: int | None
+) -> Output:
+    decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in STREAMS}
+    for decoder, unfinished in zip(decoders.values(), start.unfinished, strict=True):
+        decoder.setstate((unfinished if reader.place == start.place else b"", 0))
+    texts: dict[str, list[str]] = {name: [] for name in STREAMS}
+    dropped = size = 0
+
+    def finish_characters() -> None:
+        for name, decoder in decoders.items():
+            texts[name].append(decoder.decode(b"", final=True))
+
+    for chunk in chunks(reader, streams, limit):
+        size += len(chunk.data)
+        if chunk.dropped:
+            dropped += chunk.dropped
+            finish_characters()
+        else:
+            texts[chunk.stream].append(decoders[chunk.stream].decode(chunk.data))
+    if not task.live and not task.leftovers and (limit is None or size < limit):
+        finish_characters()
+    stdout, stderr = (decoder.getstate()[0] for decoder in decoders.values())
+    return Output(
+        id=task.id,
+        status=task.status,
+        exit_code=task.exit_code,
+        signal=task.signal,
+        stdout="".join(texts["stdout"]),
+        stderr="".join(texts["stderr"]),
+        dropped_bytes=dropped,
+        cursor=Cursor(reader.place, (stdout, stderr)).encode(task),
+    )

@@ -1,0 +1,116 @@
+"""Turns a caller's command, options and surroundings into a request to run a task."""
+
+import os
+import resource
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.shapes import Json
+from sup.protocol.units import parse_duration, parse_signal, parse_size
+
+Word = str | bytes | os.PathLike[str]
+_LIMITS = [name for name in dir(resource) if name.startswith("RLIMIT_") and name != "RLIMIT_OFILE"]
+_PASSED_AS_GIVEN = ("name", "description", "no_parent", "stdin")
+_PARSED = {
+    "time_limit": parse_duration,
+    "grace": parse_duration,
+    "stop_signal": parse_signal,
+    "max_output": parse_size,
+}
+
+
+class RunOptions(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    cwd: Word | None
+    env: Mapping[str, str] | None
+    time_limit: str | float | None
+    grace: str | float | None
+    stop_signal: str | int | None
+    max_output: str | int | None
+    pty: bool
+    stdin: bool
+    no_parent: bool
+
+
+def as_sent(word: Word) -> str:
+    """The caller's bytes as the supervisor spells them, whatever the caller's locale."""
+    try:
+        return os.fsencode(word).decode("utf-8", "surrogateescape")
+    except (TypeError, UnicodeError) as error:
+        raise SupError(
+            Code.INVALID, f"{word!r} cannot be part of a command, a path or an environment"
+        ) from error
+
+
+def absolute(path: Word | None) -> str:
+    try:
+        return os.path.realpath(os.path.expanduser(os.fsdecode(path or ".")))
+    except FileNotFoundError as error:
+        raise SupError(
+            Code.START_FAILED, "the current directory was deleted; cd to another, or give --cwd"
+        ) from error
+
+
+def run_request(command: str | Sequence[Word], options: RunOptions) -> Json:
+    for unknown in options.keys() - RunOptions.__optional_keys__:
+        raise TypeError(f"run() got an unexpected keyword argument {unknown!r}")
+    cwd = as_sent(absolute(options.get("cwd")))
+    environment = {"PYTHONUNBUFFERED": "1"} | {
+        key.decode("utf-8", "surrogateescape"): value.decode("utf-8", "surrogateescape")
+        for key, value in os.environb.items()
+        if key
+    }
+    if "PWD" in environment and (
+        not os.path.isabs(environment["PWD"]) or absolute(environment["PWD"]) != cwd
+    ):
+        environment["PWD"] = cwd
+    if options.get("pty"):
+        environment.setdefault("TERM", "xterm-256color")
+    environment |= {as_sent(key): as_sent(value) for key, value in (options.get("env") or {}).items()}
+    given: Json = dict(options)
+    return {
+        "command": _shell_command(command, environment)
+        if isinstance(command, str)
+        else list(map(as_sent, command)),
+        "cwd": cwd,
+        "environment": environment,
+        "umask": _umask(),
+        "limits": {name: resource.getrlimit(getattr(resource, name))[0] for name in _LIMITS},
+        "pty": _terminal_size() if options.get("pty") else None,
+        **{key: given.get(key) for key in _PASSED_AS_GIVEN},
+        **{key: parse(given[key]) for key, parse in _PARSED.items() if given.get(key) is not None},
+    }
+
+
+def is_executable(path: str) -> bool:
+    return os.access(path, os.X_OK) and os.path.isfile(path)
+
+
+def _shell_command(line: str, environment: dict[str, str]) -> list[str]:
+    if not line.strip():
+        return []
+    if any(
+        is_executable(os.path.join(folder, "bash"))
+        for folder in os.get_exec_path(environment)
+        if folder.startswith("/")
+    ):
+        return ["bash", "-c", as_sent(line)]
+    return ["/bin/bash" if is_executable("/bin/bash") else "/bin/sh", "-c", as_sent(line)]
+
+
+def _umask() -> int:
+    """Read without changing it where that is possible: another thread may be creating a file."""
+    if os.path.exists("/proc/self/status"):
+        with open("/proc/self/status", "rb") as file:
+            if found := file.read().partition(b"\nUmask:")[2]:
+                return int(found.split()[0], 8)
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
+
+
+def _terminal_size() -> list[int]:
+    columns, rows = next((os.get_terminal_size(stream) for stream in (2, 1, 0) if os.isatty(stream)), (0, 0))
+    return [columns or 80, rows or 24]

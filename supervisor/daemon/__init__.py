@@ -1,0 +1,1 @@
+"""The supervisor process: the table, scheduling, recovery, events and the fork server."""

@@ -1,0 +1,91 @@
+"""The supervisor's parts, and the order of work in each turn of its loop."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable
+
+from sup.protocol.home import Home
+from sup.protocol.shapes import Json
+from sup.protocol.taskfiles import TaskFiles
+from sup.supervisor.daemon.crew import Crew
+from sup.supervisor.daemon.forkserver import ForkServer
+from sup.supervisor.daemon.presence import HomeLock, HomeWatch
+from sup.supervisor.daemon.spares import Spares
+from sup.supervisor.daemon.switchboard import Switchboard
+from sup.supervisor.daemon.table import Table
+from sup.worker.identity import REALM
+from sup.worker.loop import Loop, log
+
+
+class Supervisor:
+    def __init__(
+        self,
+        home: Home,
+        lock: HomeLock,
+        previous: Json,
+        server: ForkServer,
+        restart: Callable[[], ForkServer],
+    ) -> None:
+        self.home = home
+        self.lock = lock
+        self.loop = Loop()
+        self.table = Table(self.loop, home.database)
+        self._refuse_foreign_tasks(previous)
+        lock.write_note(stopped=False)
+        self.switchboard = Switchboard(self.loop, home.socket)
+        self.spares = Spares(self.loop, server, restart)
+        self.crew = Crew(self.loop, home, self.table, self.switchboard, self.spares)
+        self._is_stopping = False
+        HomeWatch(self.loop, home, lock, self.switchboard.bind, self._abandon_home)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            self.loop.on_signal(number, self.stop)
+        self.loop.on_signal(signal.SIGHUP, lambda: None)
+        self.loop.on_signal(signal.SIGCHLD, _reap)
+        self.loop.after_turn = self._finish_turn
+
+    def run(self) -> None:
+        self.loop.later(0, self.crew.recover)
+        self.loop.run()
+
+    def stop(self) -> None:
+        self._is_stopping = True
+
+    def _refuse_foreign_tasks(self, previous: Json) -> None:
+        """Tasks that run where we cannot see their processes would be declared lost."""
+        for row in self.table.active.values():
+            if row.realm and row.realm != REALM:
+                with TaskFiles(
+                    self.home.task_directory(row.number), row.task.attempt
+                ).inspection() as is_held:
+                    # Locks may not reach across hosts, so there a running row is evidence enough.
+                    other_boot = row.realm.partition(" ")[0] != REALM.partition(" ")[0]
+                    if is_held or other_boot and previous.get("host") not in (None, self.lock.note["host"]):
+                        raise self.home.foreign_error(previous)
+
+    def _finish_turn(self) -> None:
+        """Store, then announce."""
+        while True:
+            topics, self.table.changed_topics = self.table.changed_topics, set()
+            self.switchboard.wake(topics)
+            self.crew.assign_workers(self.table.commit())
+            if not self.table.changed_topics:
+                break
+        self.switchboard.send_posted()
+        if self._is_stopping:
+            self.lock.write_note(stopped=True)
+            self.spares.dismiss()
+            self.switchboard.close()
+            os._exit(0)
+        self.crew.order_spares()
+
+    def _abandon_home(self) -> None:
+        log(f"{self.home.path} was deleted; exiting")
+        self.spares.dismiss()
+        os._exit(0)
+
+
+def _reap() -> None:
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass

@@ -1,0 +1,255 @@
+"""Gives tasks to workers, hears from them, and finds out what became of those that are gone."""
+
+import contextlib
+import os
+import resource
+from collections import Counter
+from collections.abc import Callable
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.home import TOKEN_VARIABLE, Home
+from sup.protocol.lifecycle import Event, Reason
+from sup.protocol.shapes import Json
+from sup.protocol.taskfiles import TaskFiles
+from sup.protocol.wire import WIRE_VERSION, new_id
+from sup.supervisor.daemon import reports
+from sup.supervisor.daemon.contact import Contact
+from sup.supervisor.daemon.row import Row
+from sup.supervisor.daemon.spares import Spare, Spares
+from sup.supervisor.daemon.sweep import Orphans, SharedSnapshots
+from sup.supervisor.daemon.switchboard import Switchboard
+from sup.supervisor.daemon.table import Table
+from sup.worker.identity import REALM, Identity
+from sup.worker.loop import Loop, log
+from sup.worker.proctable import Process, system
+from sup.worker.stopper import Stopper, describe_survivors
+from sup.worker.tree import Tree
+
+# Kept free for clients and spares: ZeroMQ aborts when it cannot accept a connection.
+_DESCRIPTORS_IN_RESERVE = 48
+_LAUNCH_TRIES = 5
+_LOOK_AGAIN = 0.05
+
+
+class Crew:
+    def __init__(
+        self, loop: Loop, home: Home, table: Table, switchboard: Switchboard, spares: Spares
+    ) -> None:
+        self._loop = loop
+        self._home = home
+        self._table = table
+        self._switchboard = switchboard
+        self._spares = spares
+        self._unassigned: dict[Row, None] = {}
+        self._tries: Counter[Row] = Counter()
+        self._contacts: dict[Row, Contact] = {}
+        self._sweeps: dict[Row, Stopper] = {}
+        self._snapshots = SharedSnapshots()
+        self.attended = {row for row in table.active.values() if row.is_attended}
+        self.on_release: Callable[[Row], None] = lambda row: None
+
+    def recover(self) -> None:
+        for row in sorted(self.attended, key=lambda row: row.number):
+            self._reconcile(row)
+
+    def launch(self, row: Row) -> None:
+        row.realm, row.worker, row.main = REALM, None, None
+        self.attended.add(row)
+        self._table.advance(row, Event.START)
+        self._table.require_sync()
+        self._unassigned[row] = None
+
+    def assign_workers(self, committed: bool) -> None:
+        """Commit the row, then fork: a row that a crash would forget must not run."""
+        failure = self._spares.take_failure()
+        while committed and self._unassigned:
+            row = next(iter(self._unassigned))
+            limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            if 2 * len(self._contacts) + _DESCRIPTORS_IN_RESERVE > limit:
+                detail = f"the supervisor is out of file descriptors ({limit}); end some tasks, or raise `ulimit -Hn`"
+                self._abandon(row, Reason.START_FAILED, detail)
+            elif spare := self._spares.take():
+                self._assign(row, spare)
+            elif failure:
+                self._abandon(row, Reason.START_FAILED, failure)
+                failure = None
+            else:
+                break
+
+    def order_spares(self) -> None:
+        self._spares.replenish(len(self._unassigned))
+
+    def request(self, row: Row, request: Json) -> None:
+        row.requests.append(request)
+        self._table.changed(row)
+        if contact := self._contacts.get(row):
+            contact.deliver()
+
+    def stop(self, row: Row, by: str, grace: float) -> None:
+        is_first = row.stop is None
+        row.stop = {"by": by, "grace": grace} if row.stop is None else row.stop
+        self._table.changed(row, "stopping" if is_first and row.is_active else None, by=by)
+        if row in self._sweeps:
+            self._sweeps[row].shorten(grace)
+        elif row in self._unassigned:
+            self._abandon_stopped(row)
+        elif row.is_attended:
+            self.request(row, {"id": new_id(), "op": "stop", "by": by, "grace": grace})
+        elif row.task.live:
+            reports.end_unstarted(self._table, row, Reason.REQUESTED, f"killed by {by} before it started")
+            self._release(row)
+
+    def watch_log(self, row: Row, position: int) -> None:
+        if contact := self._contacts.get(row):
+            contact.post({"op": "watch", "position": position})
+
+    def hear_growth(self, token: str) -> None:
+        if row := self._table.holder_of(token):
+            self._table.changed_topics.add(row)
+
+    def hear_report(self, peer: bytes, report: Json) -> None:
+        if report.get("final"):
+            self._switchboard.post(peer, {"op": "goodbye"})
+        row = self._table.holder_of(report["token"])
+        contact = self._contacts.get(row) if row else None
+        # An earlier attempt's worker, or a report that was overtaken on another connection.
+        if not row or not contact or list(contact.worker) != report["worker"]:
+            return
+        if report["count"] > contact.report_count:
+            contact.report_count = report["count"]
+            contact.heard_from(peer)
+            reports.apply_report(self._table, row, report)
+            if report.get("final"):
+                self._release(row)
+
+    def hear_answer(self, token: str, request_id: str, answer: Json) -> None:
+        row = self._table.holder_of(token)
+        if row and row in self._contacts:
+            reports.settle_request(self._table, row, request_id, answer)
+            self._contacts[row].deliver()
+
+    def tree_of(self, row: Row) -> Tree | None:
+        worker = Identity.load(row.worker)
+        if worker is None or row.realm != REALM:
+            return None
+        return Tree(self._home.path, row.token, worker, Identity.load(row.main))
+
+    def _files(self, row: Row) -> TaskFiles:
+        return TaskFiles(self._home.task_directory(row.number), row.task.attempt)
+
+    def _assign(self, row: Row, spare: Spare) -> None:
+        del self._unassigned[row]
+        self._tries[row] += 1
+        ours = {"SUP_TASK": row.task.id, "SUP_HOME": self._home.path, TOKEN_VARIABLE: row.token}
+        order = {
+            "op": "start",
+            "directory": self._home.task_directory(row.number),
+            "attempt": row.task.attempt,
+            "token": row.token,
+            "spec": row.spec,
+            "environment": self._table.environment_of(row) | ours,
+            "dropped_bytes": row.task.dropped_bytes,
+        }
+        self._connect(row, spare.worker).assign(spare.peer, order)
+
+    def _connect(self, row: Row, worker: Identity) -> Contact:
+        def on_exit() -> None:
+            self._contacts.pop(row).close()
+            self._reconcile(row, died_just_now=True)
+
+        contact = self._contacts[row] = Contact(self._loop, self._switchboard, row, worker, on_exit)
+        return contact
+
+    def _reconcile(self, row: Row, died_just_now: bool = False) -> None:
+        """Lock held: adopt. Free, with an exit record: finish. With only the mark: lost. Neither: start."""
+        files = self._files(row)
+        try:
+            with files.inspection() as is_held:
+                mark, record = files.read_mark(), files.read_record()
+        except (OSError, SupError) as error:
+            log(f"cannot tell what became of {row.task.id}, and will look again: {error}")
+            self._loop.later(5, lambda: self._reconcile(row))
+            return
+        worker = Identity.load((mark or {}).get("worker"))
+        if is_held and not (worker and worker.is_alive()):
+            self._loop.later(_LOOK_AGAIN, lambda: self._reconcile(row, died_just_now))  # starting or dying
+            return
+        if mark is not None:
+            reports.apply_report(self._table, row, mark | (record or {}))
+        if is_held and mark and worker:
+            self._adopt(row, worker, mark["wire"])
+        elif record and not record["leftovers"]:
+            self._release(row)
+        elif mark is not None or row.realm != REALM or row.worker:
+            self._sweep(row, record, died_just_now)
+        elif row.stop:
+            self._abandon_stopped(row)
+        elif self._tries[row] >= _LAUNCH_TRIES:
+            self._abandon(row, Reason.START_FAILED, "its workers died before they could start it")
+        else:
+            self._unassigned[row] = None
+
+    def _adopt(self, row: Row, worker: Identity, wire_version: int) -> None:
+        def read_files() -> None:
+            remedy = "it was started by another release of sup, and can only be waited for or killed"
+            reports.refuse_requests(self._table, row, Code.VERSION, remedy)
+            if row.task.live and (record := self._files(row).read_record()):
+                reports.apply_report(self._table, row, record)
+            self._table.changed_topics.add(row)
+
+        contact = self._connect(row, worker)
+        if wire_version != WIRE_VERSION:
+            contact.read_files = read_files
+        contact.summon()
+
+    def _abandon_stopped(self, row: Row) -> None:
+        assert row.stop
+        self._abandon(row, Reason.REQUESTED, f"killed by {row.stop['by']} before it started")
+
+    def _abandon(self, row: Row, reason: Reason, detail: str) -> None:
+        self._unassigned.pop(row, None)
+        files = self._files(row)
+        # Take the mark: a worker that an earlier supervisor gave the task to may be about to.
+        with contextlib.suppress(OSError):
+            os.makedirs(files.directory, exist_ok=True)
+            if not files.claim():
+                self._reconcile(row)
+                return
+        reports.end_unstarted(self._table, row, reason, detail)
+        self._release(row)
+
+    def _sweep(self, row: Row, record: Json | None, died_just_now: bool) -> None:
+        def swept(survivors: list[Process]) -> None:
+            self._sweeps.pop(row, None)
+            if not self._sweeps:
+                self._snapshots.release()
+            row.survivors = describe_survivors(survivors)
+            if row.task.live:
+                cause = "its worker died" if row.realm == REALM else "the machine or container restarted"
+                row.task.leftovers = len(survivors)
+                reports.end_task(self._table, row, {"reason": Reason.LOST, "detail": f"lost when {cause}"})
+            reports.set_leftovers(self._table, row, len(survivors))
+            self._release(row)
+
+        tree = self.tree_of(row)
+        if tree is None:
+            swept([])
+            return
+        if record:
+            tree.session_held_at = record["session_held_at"]
+        elif died_just_now:
+            tree.session_held_at = system.clock()  # its worker had not reaped the main process
+        grace = row.stop["grace"] if row.stop else row.spec["grace"]
+        self._snapshots.release()  # an older walk may predate this task's processes
+        orphans = Orphans(tree, self._snapshots)
+        self._sweeps[row] = Stopper(self._loop, orphans, row.spec["stop_signal"], grace, swept)
+
+    def _release(self, row: Row) -> None:
+        if contact := self._contacts.pop(row, None):
+            contact.close()
+        self._tries.pop(row, None)
+        self.attended.discard(row)
+        reports.refuse_requests(self._table, row, Code.WRONG_STATE, "it has ended")
+        row.realm = row.task.worker_pid = None
+        self._table.changed(row)
+        self.on_release(row)

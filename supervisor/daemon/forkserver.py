@@ -1,0 +1,134 @@
+"""The fork server: forks a worker for each byte it is sent, and starts a supervisor if its own dies.
+
+It is forked from the supervisor, so the two share their pages and their version of the code.
+It has one thread, and never touches a ZeroMQ context or a SQLite connection that it inherited.
+"""
+
+import contextlib
+import gc
+import os
+import resource
+import signal
+import struct
+import time
+import traceback
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sup.protocol.errors import SupError
+from sup.protocol.home import Home
+from sup.protocol.launch import launch_supervisor
+from sup.worker import linux
+from sup.worker.identity import Identity
+from sup.worker.loop import log
+from sup.worker.main import serve
+
+FORK = b"f"
+QUIT = b"q"
+# The new worker's pid and start time, or minus the errno of the failed fork.
+ANSWER = struct.Struct("qd")
+_QUICK_DEATH = 2.0
+_LAUNCH_TRIES = 10
+_FEWEST_DESCRIPTORS = 256
+
+
+class ForkServer(NamedTuple):
+    pid: int
+    orders: int
+    answers: int
+    lifeline: int
+
+
+def back_off(deaths: int) -> float:
+    """The wait before a restart, after so many quick deaths in a row."""
+    return min(0.05 * 2.0 ** min(deaths, 10), 5.0) if deaths else 0.0
+
+
+def deaths_after(deaths: int, started: float) -> int:
+    return deaths + 1 if time.monotonic() - started < _QUICK_DEATH else 0
+
+
+def start_fork_server(home: Home, descriptor_limit: int, supervisor_deaths: int) -> ForkServer:
+    with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+
+        def pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[int, int]:
+            ends = os.pipe()
+            reader.callback(os.close, ends[0])
+            writer.callback(os.close, ends[1])
+            return ends
+
+        orders, answers, lifeline = pipe(theirs, ours), pipe(ours, theirs), pipe(theirs, ours)
+
+        def run() -> None:
+            _keep_only(orders[0], answers[1], lifeline[0])
+            # Most callers have the first one's limit, and a task that needs no change starts faster.
+            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(max(descriptor_limit, _FEWEST_DESCRIPTORS), hard), hard)
+            )
+            _serve(home, orders[0], answers[1], lifeline[0], supervisor_deaths)
+
+        pid = _fork(run)
+        ours.pop_all()
+    return ForkServer(pid, orders[1], answers[0], lifeline[1])
+
+
+def _fork(run: Callable[[], None]) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        run()
+    except BaseException:
+        log(traceback.format_exc())
+    finally:
+        os._exit(0)  # never unwind into the parent's code or finalise its objects
+
+
+def _keep_only(*descriptors: int) -> None:
+    gc.freeze()  # so that no collection writes to shared pages or closes a stale descriptor
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    start = 3
+    for kept in sorted(descriptors):
+        os.closerange(start, kept)
+        start = kept + 1
+    os.closerange(start, os.sysconf("SC_OPEN_MAX"))
+
+
+def _serve(home: Home, orders: int, answers: int, lifeline: int, supervisor_deaths: int) -> None:
+    os.setsid()
+    linux.name_process("sup-forks")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the workers
+    started, supervisor_pid = time.monotonic(), os.getppid()
+
+    def become_worker() -> None:
+        os.close(orders)
+        os.close(answers)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        serve(home, lifeline)
+
+    while (order := os.read(orders, 1)) == FORK:
+        try:
+            answer = ANSWER.pack(*Identity.of(_fork(become_worker)))
+        except OSError as error:
+            answer = ANSWER.pack(-(error.errno or 1), 0)
+        with contextlib.suppress(BrokenPipeError):
+            os.write(answers, answer)
+    if order != QUIT:
+        _restart_supervisor(home, supervisor_pid, deaths_after(supervisor_deaths, started))
+
+
+def _restart_supervisor(home: Home, dead_pid: int, deaths: int) -> None:
+    # More than one try: the package may be in the middle of a reinstall.
+    for tries in range(_LAUNCH_TRIES):
+        time.sleep(back_off(deaths + tries))
+        owner = home.owner()
+        if owner is None or owner.get("stopped") or (owner.get("pid") != dead_pid and home.is_locked()):
+            return
+        try:
+            if launch_supervisor(home, deaths):
+                return
+        except SupError as error:
+            log(f"cannot start the supervisor again: {error}")

@@ -1,0 +1,36 @@
+"""Kills tasks with their families, and waits until they are gone."""
+
+from sup.protocol.shapes import Json
+from sup.protocol.units import parse_duration
+from sup.supervisor.daemon.handlers.call import Call, unknown_task
+from sup.supervisor.daemon.row import Row
+from sup.supervisor.daemon.switchboard import Waiting
+
+
+def kill(call: Call, ids: list[str] | None, grace: float | None) -> Waiting[Json]:
+    """`ids` of None means all."""
+    grace = None if grace is None else parse_duration(grace)
+    if ids is None:
+        rows, errors = call.everything(lambda row: True), []
+    else:
+        found = call.targets(ids)
+        rows = list(dict.fromkeys(row for row in found if row))
+        errors = [unknown_task(wanted).to_dict() for wanted, row in zip(ids, found, strict=True) if not row]
+    family = call.table.families(rows)
+    named = set(rows)
+    before = {row: (row.task.live, row.task.leftovers) for row in family if row.is_active or row in named}
+    yield from stop_all(call, family, grace)
+    stopped = [
+        {"task": row.task.to_dict(), "was_live": was_live, "leftovers": leftovers, "survivors": row.survivors}
+        for row, (was_live, leftovers) in before.items()
+    ]
+    return {"stopped": stopped, "errors": errors}
+
+
+def stop_all(call: Call, family: list[Row], grace: float | None) -> Waiting[None]:
+    # Ended members too: the wish also bars a request for a new child that is still on its way.
+    for row in family:
+        call.crew.stop(row, call.asker, row.spec["grace"] if grace is None else grace)
+    for row in family:
+        while row.is_active and row.stop:
+            yield [row]

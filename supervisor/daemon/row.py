@@ -1,0 +1,45 @@
+"""A row of the table: the public record, and what only the supervisor knows."""
+
+from dataclasses import dataclass, field
+
+from sup.protocol.shapes import Json
+from sup.protocol.spec import Spec
+from sup.protocol.task import Task, task_number
+
+
+@dataclass(eq=False)
+class Row:
+    """Stored as JSON under these field names. A field added later needs a default."""
+
+    number: int
+    task: Task
+    spec: Spec
+    token: str
+    environment: str  # the key of the stored environment
+    depth: int
+    # The wish to stop it, apart from whether it has stopped: who asked, and with what grace.
+    stop: Json | None = None
+    # Requests that its worker has not answered yet.
+    requests: list[Json] = field(default_factory=list)
+    # From the launch until its last process is gone: the boot and pid namespace that it runs in.
+    realm: str | None = None
+    worker: list[float] | None = None
+    main: list[float] | None = None
+    survivors: list[str] = field(default_factory=list)
+
+    @property
+    def is_attended(self) -> bool:
+        return self.realm is not None
+
+    @property
+    def is_active(self) -> bool:
+        """Live, or ended with leftovers."""
+        return self.task.live or self.is_attended
+
+    @property
+    def parent_number(self) -> int | None:
+        return task_number(self.task.parent) if self.task.parent else None
+
+
+def number_in_token(token: str) -> int | None:
+    return task_number(token.partition("-")[0])

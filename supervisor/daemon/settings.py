@@ -1,0 +1,108 @@
+"""The user's settings file, read again whenever it has changed."""
+
+import functools
+import os
+import stat
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.shapes import Json, conforms
+from sup.protocol.spec import SMALLEST_OUTPUT_CAP
+from sup.protocol.units import parse_duration, parse_size
+
+_LARGEST_FILE = 1024 * 1024
+Check = Callable[[str, Any], Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_running: int = 2000
+    max_depth: int = 8
+    grace: float = 5.0
+    max_output: int = 1024**3
+
+
+def check_output_cap(size: int) -> int:
+    if size and size < SMALLEST_OUTPUT_CAP:
+        raise SupError(
+            Code.INVALID, f"an output cap of {size} bytes is too small; give 1K or more, or 0 for none"
+        )
+    return size
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    import difflib
+
+    return difflib.get_close_matches(word.lower()[:100], list(choices), n=1, cutoff=0)[0]
+
+
+def _typed(hint: Any, expected: str, convert: Callable[[Any], Any] = lambda value: value) -> Check:
+    def check(key: str, value: Any) -> Any:
+        try:
+            if conforms(value, hint):
+                return convert(value)
+        except SupError as error:
+            raise SupError(Code.SETTINGS, f"{key}: {error}") from error
+        raise SupError(Code.SETTINGS, f"{key} is {value!r}, but must be {expected}")
+
+    return check
+
+
+def _positive(count: int) -> int:
+    if count < 1:
+        raise SupError(Code.INVALID, f"{count} is too small; the nearest valid value is 1")
+    return count
+
+
+def _table(checks: Mapping[str, Check]) -> Check:
+    def check(path: str, table: Any) -> Json:
+        prefix = path and path + "."
+        for key in _typed(dict, "a table")(path, table):
+            if key not in checks:
+                raise SupError(
+                    Code.SETTINGS,
+                    f"unknown key {prefix}{key}; the nearest valid one is {prefix}{nearest(key, checks)}",
+                )
+        return {key: checks[key](prefix + key, value) for key, value in table.items()}
+
+    return check
+
+
+_FILE = _table(
+    {
+        "max_running": _typed(int, "a whole number such as 2000", _positive),
+        "max_depth": _typed(int, "a whole number such as 8", _positive),
+        "grace": _typed(str | float, 'a duration such as "5s"', parse_duration),
+        "max_output": _typed(
+            str | int, 'a size such as "1G"', lambda size: check_output_cap(parse_size(size))
+        ),
+    }
+)
+
+
+def load_settings(path: str | None) -> Settings:
+    if path is None:
+        return Settings()
+    try:
+        status = os.stat(path)
+        if path == os.devnull:
+            return Settings()
+        if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_FILE:
+            raise SupError(Code.SETTINGS, "settings must be a regular file of at most 1 MiB")
+        with open(path, encoding="utf-8-sig") as file:
+            return _parse(file.read())
+    except (FileNotFoundError, NotADirectoryError):
+        return Settings()
+    except UnicodeError as error:
+        raise SupError(Code.SETTINGS, f"{path}: not UTF-8 text; save it as UTF-8") from error
+    except (SupError, OSError, ValueError, RecursionError) as error:
+        raise SupError(Code.SETTINGS, f"{path}: {error}") from error
+
+
+@functools.lru_cache(maxsize=4)
+def _parse(text: str) -> Settings:
+    import tomllib
+
+    return Settings(**_FILE("", tomllib.loads(text)))

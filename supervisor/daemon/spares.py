@@ -1,0 +1,126 @@
+"""Keeps the fork server alive, and workers forked and connected ahead of need."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sup.supervisor.daemon.forkserver import ANSWER, FORK, QUIT, ForkServer, back_off, deaths_after
+from sup.worker.child import explain_shortage
+from sup.worker.identity import ExitWatch, Identity
+from sup.worker.loop import Loop, Timer, log
+
+_MOST_FORKING = 8
+# While tasks come in quick succession, a second spare gets ready as the first is used.
+_BURST = 1.0
+_DEATHS_BEFORE_GIVING_UP = 3
+
+
+class Spare(NamedTuple):
+    worker: Identity
+    peer: bytes
+
+
+class Spares:
+    def __init__(self, loop: Loop, server: ForkServer, restart: Callable[[], ForkServer]) -> None:
+        self._loop = loop
+        self._restart = restart
+        self._restart_timer = Timer(loop, self._restart_server)
+        self._server_deaths = 0
+        self._ordered = 0
+        self._watches: dict[Identity, ExitWatch] = {}  # every spare, connected or not
+        self._ready: dict[Identity, bytes] = {}
+        self._early: dict[Identity, bytes] = {}  # connected before the fork server's answer was read
+        self._spare_deaths = 0
+        self._taken_at = [float("-inf")] * 2
+        self._failure: str | None = None
+        self._is_short = False
+        self._attach(server)
+
+    def connected(self, worker: Identity, peer: bytes) -> None:
+        if worker in self._watches:
+            self._ready[worker] = peer
+            self._spare_deaths, self._is_short = 0, False
+        elif self._ordered:
+            self._early[worker] = peer
+
+    def take(self) -> Spare | None:
+        if not self._ready:
+            return None
+        worker = next(iter(self._ready))
+        self._watches.pop(worker).cancel()
+        self._taken_at = [self._taken_at[1], time.monotonic()]
+        return Spare(worker, self._ready.pop(worker))
+
+    def take_failure(self) -> str | None:
+        """Why a worker could not be had, once for each that could not."""
+        failure, self._failure = self._failure, None
+        return failure
+
+    def replenish(self, needed: int) -> None:
+        reserve = 0 if self._is_short else 2 if time.monotonic() - self._taken_at[0] < _BURST else 1
+        missing = min(needed + reserve, _MOST_FORKING) - self._ordered - len(self._watches)
+        if self.server and missing > 0:
+            with contextlib.suppress(BrokenPipeError):  # its death is about to be noticed
+                self._ordered += os.write(self.server.orders, FORK * missing)
+
+    def dismiss(self) -> None:
+        if self.server:
+            with contextlib.suppress(BrokenPipeError):
+                os.write(self.server.orders, QUIT)
+
+    def _attach(self, server: ForkServer) -> None:
+        self.server: ForkServer | None = server
+        self._server_started = time.monotonic()
+        self._loop.on_readable(server.answers, self._read_answers)
+
+    def _read_answers(self) -> None:
+        assert self.server
+        data = os.read(self.server.answers, ANSWER.size * 64)
+        if not data:
+            self._server_died(self.server)
+        for pid, start in ANSWER.iter_unpack(data):
+            self._ordered -= 1
+            if pid < 0:
+                self._fail(explain_shortage(OSError(-pid, os.strerror(-pid)), "cannot start a worker"))
+            else:
+                self._watch(Identity(pid, start))
+
+    def _watch(self, worker: Identity) -> None:
+        self._watches[worker] = ExitWatch(self._loop, worker, lambda: self._spare_died(worker))
+        if worker in self._early:
+            self.connected(worker, self._early.pop(worker))
+
+    def _spare_died(self, worker: Identity) -> None:
+        del self._watches[worker]
+        if self._ready.pop(worker, None) is None:
+            self._spare_deaths += 1
+            if self._spare_deaths >= _DEATHS_BEFORE_GIVING_UP:
+                self._spare_deaths = 0
+                self._fail(
+                    "cannot start a worker: out of processes or memory; end some tasks, or raise `ulimit -u`"
+                )
+
+    def _fail(self, detail: str) -> None:
+        self._failure, self._is_short = detail, True
+
+    def _server_died(self, server: ForkServer) -> None:
+        for descriptor in (server.answers, server.orders, server.lifeline):
+            self._loop.close(descriptor)
+        # Its spares exit with the lifeline.
+        for watch in self._watches.values():
+            watch.cancel()
+        self._watches, self._ready, self._early = {}, {}, {}
+        self.server, self._ordered = None, 0
+        self._server_deaths = deaths_after(self._server_deaths, self._server_started)
+        log("the fork server died; starting another")
+        self._restart_timer.set(back_off(self._server_deaths))
+
+    def _restart_server(self) -> None:
+        try:
+            self._attach(self._restart())
+        except OSError as error:
+            self._fail(explain_shortage(error, "cannot start the fork server"))
+            self._server_deaths += 1
+            self._restart_timer.set(back_off(self._server_deaths))

@@ -1,0 +1,115 @@
+"""One private home for a test, with the ways to drive it and the check that it leaves nothing behind."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from sup.supervisor import Client
+
+TESTS = Path(__file__).parent
+SUP = str(Path(sys.executable).parent / "sup")
+DEADLINE = 40
+
+
+def until(condition, timeout=DEADLINE):
+    """The condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s"
+        time.sleep(0.01)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def bad_child(*steps):
+    """The argv of tests/bad_child.py doing these steps."""
+    return [sys.executable, "-S", str(TESTS / "bad_child.py"), *map(str, steps)]
+
+
+class Sup:
+    def __init__(self, home, work, config):
+        self.home = Path(home)
+        self.work = work
+        self.config = config
+        self.client = Client(home)
+        self._spawned = []
+
+    def cli(self, *arguments, code=0, text=True, env=None, **options):
+        """Runs `sup ARGUMENTS`, and checks its exit code unless `code` is None."""
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        options = {"capture_output": True, "timeout": DEADLINE} | options
+        done = subprocess.run([SUP, *arguments], env=self.environment(env), text=text, **options)
+        assert code is None or done.returncode == code, (
+            f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        )
+        assert "Traceback" not in str(done.stderr), done.stderr
+        return done
+
+    def json(self, command, *arguments, **options):
+        return json.loads(self.cli(command, "--json", *arguments, **options).stdout)
+
+    def spawn(self, *arguments, env=None, **options):
+        """`sup ARGUMENTS` in the background, killed when the test ends."""
+        options = {"stdin": subprocess.DEVNULL, "stdout": -1, "stderr": -1, "text": True} | options
+        self._spawned.append(subprocess.Popen([SUP, *arguments], env=self.environment(env), **options))
+        return self._spawned[-1]
+
+    def environment(self, extra=None):
+        return os.environ | {"SUP_HOME": str(self.home)} | (extra or {})
+
+    def printed(self, task, text):
+        """Waits until the task has printed the text, and returns its stdout."""
+        return until(lambda: text in (stdout := self.client.output(task).stdout) and stdout)
+
+    def supervisor_pid(self):
+        return self.client.daemon_status(start=True)["pid"]
+
+    def kill_supervisor(self):
+        pid = self.supervisor_pid()
+        os.kill(pid, signal.SIGKILL)
+        until(lambda: not is_alive(pid))
+        return pid
+
+    def processes(self):
+        """Whatever lives and belongs to this home: sup's own, and tasks' even with no environment."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                environment = process.environ()
+                is_ours = str(self.home) in (environment.get("SUP_HOME"), environment.get("SUP_DAEMON"))
+                if process.pid != os.getpid() and (is_ours or process.cwd() == str(self.work)):
+                    found.append(process)
+        return found
+
+    def close(self):
+        for process in self._spawned:
+            process.kill()
+            with process:
+                pass
+        try:
+            if self.home.exists() and self.processes():
+                self.client.kill_many(None, grace=0)
+                self.client.stop_daemon()
+            until(lambda: not self.processes(), timeout=10)
+        finally:
+            self.client.close()
+            for process in self.processes():
+                print("left behind:", process)
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+        log = self.home / "supervisor.log"
+        assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()

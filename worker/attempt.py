@@ -1,0 +1,238 @@
+"""One run of a task, from the spawn to the exit record and the last leftover."""
+
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Reason
+from sup.protocol.shapes import Json
+from sup.protocol.spec import Spec
+from sup.protocol.task import timestamp
+from sup.protocol.taskfiles import TaskFiles
+from sup.protocol.units import signal_name
+from sup.protocol.wire import WIRE_VERSION
+from sup.worker.channel import Channel, Outcome
+from sup.worker.child import Child, explain_shortage
+from sup.worker.identity import REALM, Identity
+from sup.worker.limits import Limits
+from sup.worker.link import Link
+from sup.worker.logwriter import LogWriter
+from sup.worker.loop import Loop, Timer, log
+from sup.worker.proctable import Process
+from sup.worker.reporter import Reporter
+from sup.worker.shell import ShellChannel
+from sup.worker.stopper import Stopper, describe_survivors
+from sup.worker.tree import Tree
+
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Attempt:
+    child: Child
+    channel: Channel
+    log: LogWriter
+
+    def __init__(self, loop: Loop, link: Link, home: str, worker: Identity, order: Json) -> None:
+        self.loop = loop
+        self.order = order
+        self.spec: Spec = order["spec"]
+        self._tree = Tree(home, order["token"], worker)
+        # Relative to the working directory, so that a new home at the same path is never written to.
+        self._files = TaskFiles(".", order["attempt"])
+        self._lock: int | None = None
+        self._state: Json = {"worker": worker, "dropped_bytes": order["dropped_bytes"], "leftovers": 0}
+        self.reporter = Reporter(loop, link, order["token"], self._snapshot, self._handle)
+        self._limits = Limits(loop, self.spec, self.stop)
+        self._stopper: Stopper | None = None
+        self._verdict: Outcome | None = None
+        self._recount = Timer(loop, self._count_leftovers)
+        loop.on_signal(signal.SIGCHLD, self._child_changed)
+        loop.on_signal(signal.SIGTERM, self._terminated)
+
+    def start(self) -> None:
+        try:
+            self._claim()
+            self.log = LogWriter(".", self.spec["max_output"], self.order["dropped_bytes"], self._log_changed)
+            self.reporter.log_reached(self.log.written_to)
+            self.channel = ShellChannel(self.loop, self.log, self.spec)
+            self._state["started_at"] = timestamp()
+            self.spawn()
+        except OSError as error:
+            self._fail_to_start(explain_shortage(error, "cannot prepare the task"))
+        except SupError as error:
+            self._fail_to_start(error.message)
+        else:
+            self._limits.resume()
+
+    def _claim(self) -> None:
+        os.makedirs(self.order["directory"], exist_ok=True)
+        os.chdir(self.order["directory"])
+        self._lock = self._files.lock()
+        if self._lock is None or not self._files.claim():
+            os._exit(0)  # another worker has the task; the supervisor sees us go, and looks
+        self._files.add_to_mark({"worker": self._state["worker"], "realm": REALM, "wire": WIRE_VERSION})
+        self._files.reserve_record()
+
+    def spawn(self) -> None:
+        stdio = self.channel.open()
+        try:
+            self.child = Child(self._tree, self.spec, self.order["environment"], stdio)
+        finally:
+            for descriptor in stdio:
+                os.close(descriptor)
+        self._state["main"] = self._tree.main
+        self.reporter.report()
+        self._write(
+            self._files.add_to_mark, {"main": self._tree.main, "started_at": self._state["started_at"]}
+        )
+
+    def _fail_to_start(self, detail: str) -> None:
+        self._state.pop("started_at", None)
+        self._end(Outcome(Reason.START_FAILED, detail))
+        self._leave()
+
+    def _snapshot(self) -> Json:
+        return self._state
+
+    @property
+    def _has_ended(self) -> bool:
+        return "ending" in self._state
+
+    @property
+    def _is_over(self) -> bool:
+        return "final" in self._state
+
+    def _log_changed(self) -> None:
+        self.reporter.log_reached(self.log.written_to)
+        if self.log.dropped != self._state["dropped_bytes"]:
+            self.reporter.report_within(0.25 if self._state["dropped_bytes"] else 0)
+            self._state["dropped_bytes"] = self.log.dropped
+
+    def _handle(self, request: Json) -> Json:
+        if request["op"] == "stop":
+            self.stop(Outcome(Reason.REQUESTED, f"killed by {request['by']}"), request["grace"])
+            return {}
+        if self._has_ended:
+            raise SupError(Code.WRONG_STATE, "it has ended")
+        match request["op"]:
+            case "pause" | "resume" as op:
+                self._set_paused(op == "pause")
+            case "signal":
+                if self._tree.main and not self._tree.main.send(request["signal"]):
+                    raise SupError(Code.FORBIDDEN, "its main process now belongs to another user")
+            case _:
+                return self.channel.handle(self.child, request)
+        return {}
+
+    def _set_paused(self, paused: bool) -> None:
+        if paused and self._stopper:
+            raise SupError(Code.WRONG_STATE, "it is being stopped")
+        if paused:
+            self._limits.suspend()
+            self._tree.freeze()
+        else:
+            self._tree.thaw()
+            if self._state.get("paused") and not self._stopper:
+                self._limits.resume()
+        self._state["paused"] = paused
+        self.reporter.report()
+
+    def _terminated(self) -> None:
+        self.stop(Outcome(Reason.REQUESTED, "killed by a SIGTERM to its worker"))
+
+    def stop(self, verdict: Outcome, grace: float | None = None) -> None:
+        """Ends the whole tree. The verdict stands whatever the task then exits with."""
+        if not self._stopper:
+            self._child_changed()  # a task that ended before the request keeps its own outcome
+        if self._is_over:
+            return
+        grace = self.spec["grace"] if grace is None else grace
+        if self._stopper:
+            self._stopper.shorten(grace)
+            return
+        self._verdict = verdict
+        self._limits.suspend()
+        self._recount.cancel()
+        self._stopper = Stopper(self.loop, self.child, self.spec["stop_signal"], grace, self._stopped)
+        if self._state.get("paused"):
+            self._set_paused(False)
+
+    def _stopped(self, survivors: list[Process]) -> None:
+        assert self._stopper and self._verdict
+        self.child.reap()
+        self._state["leftovers"] = len(survivors)
+        self._state["survivors"] = describe_survivors(survivors)
+        if not self._has_ended:
+            reason, detail = self._verdict
+            if self._stopper.forced_after is not None:
+                detail = f"{detail} with SIGKILL after {self._stopper.forced_after:g} s"
+            self._end(Outcome(reason, detail))
+        self._leave()
+
+    def _child_changed(self) -> None:
+        if self._is_over:
+            return
+        self.child.reap()
+        if self._stopper:
+            self._stopper.child_ended(self.child.group_is_empty())
+        elif self.child.returncode is None:
+            return
+        elif not self._has_ended or self.child.is_proved_empty():
+            self._count_leftovers()
+        else:
+            self._recount.set_within(0.1)
+
+    def _count_leftovers(self) -> None:
+        count = 0
+        if not self.child.is_proved_empty():
+            # Twice before believing in none: a walk can miss a process that forks and exits.
+            count = len(self.child.members() or self.child.members())
+        if count != self._state["leftovers"]:
+            self._state["leftovers"] = count
+            self.reporter.report_within(0)
+        if not self._has_ended:
+            assert self.child.returncode is not None
+            self.channel.drain()
+            self._end(self.channel.outcome_of_exit(self.child.returncode))
+        if not count:
+            self._leave()
+        elif not self.child.is_subreaper:
+            self._recount.set(0.5)
+
+    def _end(self, outcome: Outcome) -> None:
+        """In this order: read what is in the pipes, write the exit record, tell the supervisor."""
+        ending: Json = outcome._asdict() | {"ended_at": timestamp(), "exit_code": None, "signal": None}
+        if "main" in self._state:
+            self.channel.drain()
+            if (returncode := self.child.returncode) is not None:
+                ending |= (
+                    {"signal": signal_name(-returncode)} if returncode < 0 else {"exit_code": returncode}
+                )
+            usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+            ending["cpu_seconds"] = round(usage.ru_utime + usage.ru_stime, 3)
+            ending["peak_memory"] = usage.ru_maxrss * _MAXRSS_UNIT
+        self._state |= {"ending": ending, "session_held_at": self._tree.session_held_at}
+        if self._lock is not None:
+            self._write(self._files.write_record, self.reporter.record())
+        self.reporter.report_within(0)
+
+    def _leave(self) -> None:
+        if "main" in self._state:
+            self.channel.drain()
+            self.channel.close()
+        self._limits.suspend()
+        self._recount.cancel()
+        self._state["final"] = True
+        if self._lock is not None:
+            os.close(self._lock)  # before the report, on which the next attempt may start
+        self.reporter.leave()
+
+    @staticmethod
+    def _write(write: Callable[[Json], None], facts: Json) -> None:
+        try:
+            write(facts)
+        except OSError as error:
+            log(f"cannot write to the task's directory: {error}")  # the report still carries the facts

@@ -1,0 +1,83 @@
+"""Names a process so that a recycled pid is never mistaken for it; signals and watches by that name."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sup.protocol.home import pid_namespace
+from sup.worker import linux
+from sup.worker.loop import Callback, Loop, Timer
+from sup.worker.proctable import Process, system
+
+# Pids and start times mean something only within one boot and one pid namespace.
+REALM = f"{system.boot_id()} {pid_namespace()}"
+_POLL_INTERVAL = 0.2
+
+
+class Identity(NamedTuple):
+    pid: int
+    start: float
+
+    @classmethod
+    def of(cls, pid: int) -> "Identity":
+        """For oneself or a child that has not been reaped, whose pid cannot have been recycled."""
+        process = system.process(pid)
+        return cls(pid, process.start if process else -1)
+
+    @classmethod
+    def load(cls, stored: Sequence[float] | None) -> "Identity | None":
+        return cls(int(stored[0]), stored[1]) if stored else None
+
+    def matches(self, process: Process | None) -> bool:
+        return process is not None and (process.pid, process.start) == self
+
+    def is_alive(self) -> bool:
+        process = system.process(self.pid)
+        return process is not None and self.matches(process) and not process.dead
+
+    def send(self, *signals: int) -> bool:
+        """False if the process is there but may not be signalled."""
+        pidfd = linux.open_pidfd(self.pid)  # opened before the check, so that the check is of this process
+        try:
+            if self.is_alive():
+                for number in signals:
+                    linux.send_signal(self.pid, pidfd, number)
+        except ProcessLookupError:
+            pass
+        except PermissionError:
+            return False
+        finally:
+            if pidfd is not None:
+                os.close(pidfd)
+        return True
+
+
+class ExitWatch:
+    """Calls back once, from the loop, when a process that is not our child has ended."""
+
+    def __init__(self, loop: Loop, identity: Identity, callback: Callback) -> None:
+        self._loop = loop
+        self._identity = identity
+        self._callback = callback
+        self._timer = Timer(loop, self._poll)
+        self._pidfd = linux.open_pidfd(identity.pid)
+        if self._pidfd is not None and identity.is_alive():
+            loop.on_readable(self._pidfd, self._fire)
+        else:
+            self._timer.set(0)
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+        if self._pidfd is not None:
+            self._loop.close(self._pidfd)
+            self._pidfd = None
+
+    def _poll(self) -> None:
+        if self._identity.is_alive():
+            self._timer.set(_POLL_INTERVAL)
+        else:
+            self._fire()
+
+    def _fire(self) -> None:
+        self.cancel()
+        self._callback()

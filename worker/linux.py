@@ -1,0 +1,53 @@
+"""What Linux adds. Each function has an answer for systems without it; SUP_PORTABLE=1 forces that one."""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import signal
+import sys
+
+ENABLED = sys.platform == "linux" and not os.environ.get("SUP_PORTABLE")
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def become_subreaper() -> bool:
+    """Orphans below this process become its children, so none leaves the tree."""
+    return bool(ENABLED and _prctl and _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0) == 0)
+
+
+def name_process(name: str) -> None:
+    if _prctl:
+        _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def open_pidfd(pid: int) -> int | None:
+    if ENABLED and hasattr(os, "pidfd_open"):
+        with contextlib.suppress(OSError):
+            return os.pidfd_open(pid)
+    return None
+
+
+def send_signal(pid: int, pidfd: int | None, number: int) -> None:
+    if pidfd is None:
+        os.kill(pid, number)
+    else:
+        signal.pidfd_send_signal(pidfd, number)
+
+
+def grow_pipe(descriptor: int, size: int) -> None:
+    if ENABLED:
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, size)
+
+
+def signal_on_removal(directory_descriptor: int) -> bool:
+    """Asks for SIGIO whenever an entry of the directory is deleted or renamed."""
+    if ENABLED:
+        with contextlib.suppress(OSError):
+            events = fcntl.DN_DELETE | fcntl.DN_RENAME | fcntl.DN_MULTISHOT
+            fcntl.fcntl(directory_descriptor, fcntl.F_NOTIFY, events)
+            return True
+    return False

@@ -1,0 +1,120 @@
+"""One loop over descriptors, signals and monotonic deadlines, for workers and the supervisor."""
+
+import contextlib
+import heapq
+import itertools
+import os
+import select
+import selectors
+import signal
+import time
+import traceback
+from collections.abc import Callable
+
+from sup.protocol.task import timestamp
+
+Callback = Callable[[], object]
+_LONGEST_SLEEP = 86400.0
+
+
+def log(message: str) -> None:
+    with contextlib.suppress(OSError):  # the disk may be full
+        os.write(2, f"{timestamp()} [{os.getpid()}] {message}\n".encode(errors="replace"))
+
+
+class Timer:
+    """A callback that is due at most once; setting it again moves it."""
+
+    def __init__(self, loop: "Loop", callback: Callback) -> None:
+        self._loop = loop
+        self.callback = callback
+        self.deadline: float | None = None
+
+    def set(self, delay: float) -> None:
+        self.deadline = time.monotonic() + delay
+        self._loop.schedule(self, self.deadline)
+
+    def set_within(self, delay: float) -> None:
+        if self.deadline is None or time.monotonic() + delay < self.deadline:
+            self.set(delay)
+
+    def cancel(self) -> None:
+        self.deadline = None
+
+    def discard(self) -> None:
+        """Cancels for good, and lets go of what the callback holds before the deadline comes."""
+        self.deadline, self.callback = None, int
+
+
+class Loop:
+    def __init__(self) -> None:
+        # kqueue does not take terminals, and a worker has few descriptors anyway.
+        self._selector = selectors.EpollSelector() if hasattr(select, "epoll") else selectors.PollSelector()
+        self._timers: list[tuple[float, int, Timer]] = []
+        self._order = itertools.count()
+        self._signal_callbacks: dict[int, Callback] = {}
+        self._signal_pipe, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        self.on_readable(self._signal_pipe, self._deliver_signals)
+        self.after_turn: Callback | None = None
+
+    def on_readable(self, descriptor: int, callback: Callback) -> None:
+        self._selector.register(descriptor, selectors.EVENT_READ, callback)
+
+    def on_writable(self, descriptor: int, callback: Callback) -> None:
+        self._selector.register(descriptor, selectors.EVENT_WRITE, callback)
+
+    def forget(self, descriptor: int) -> None:
+        with contextlib.suppress(KeyError):
+            self._selector.unregister(descriptor)
+
+    def close(self, descriptor: int) -> None:
+        self.forget(descriptor)
+        os.close(descriptor)
+
+    def on_signal(self, number: int, callback: Callback) -> None:
+        self._signal_callbacks[number] = callback
+        signal.signal(number, lambda *_: None)
+
+    def later(self, delay: float, callback: Callback) -> Timer:
+        timer = Timer(self, callback)
+        timer.set(delay)
+        return timer
+
+    def schedule(self, timer: Timer, deadline: float) -> None:
+        heapq.heappush(self._timers, (deadline, next(self._order), timer))
+
+    def run(self) -> None:
+        registered = self._selector.get_map()
+        while True:
+            for key, _ in self._selector.select(self._sleep_time()):
+                # An earlier callback of this turn may have closed the descriptor.
+                if registered.get(key.fd) is key:
+                    self._call(key.data)
+            now = time.monotonic()
+            while self._timers and self._timers[0][0] <= now:
+                deadline, _, timer = heapq.heappop(self._timers)
+                if timer.deadline == deadline:
+                    timer.deadline = None
+                    self._call(timer.callback)
+            if self.after_turn:
+                self._call(self.after_turn)
+
+    def _sleep_time(self) -> float | None:
+        while self._timers and self._timers[0][2].deadline != self._timers[0][0]:
+            heapq.heappop(self._timers)
+        return min(self._timers[0][0] - time.monotonic(), _LONGEST_SLEEP) if self._timers else None
+
+    def _deliver_signals(self) -> None:
+        for number in dict.fromkeys(os.read(self._signal_pipe, 4096)):
+            if callback := self._signal_callbacks.get(number):
+                self._call(callback)
+
+    @staticmethod
+    def _call(callback: Callback) -> None:
+        # A fault in one handler must not cost the tasks that this process looks after.
+        try:
+            callback()
+        except Exception:
+            log(traceback.format_exc())

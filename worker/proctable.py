@@ -1,0 +1,121 @@
+"""Reads the system's processes: from /proc, which is several times faster, or else through psutil."""
+
+import os
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+
+class Process(NamedTuple):
+    pid: int
+    start: float  # on the scale of `clock()`
+    parent: int
+    group: int
+    session: int
+    dead: bool
+    stopped: bool
+    cpu_seconds: float
+    memory: int
+    name: str
+
+
+class ProcFiles:
+    _ticks = os.sysconf("SC_CLK_TCK")
+    _page = os.sysconf("SC_PAGE_SIZE")
+
+    def pids(self) -> list[int]:
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+    def process(self, pid: int) -> Process | None:
+        head, _, tail = self._read(f"{pid}/stat").rpartition(b") ")
+        if not (fields := tail.split()):
+            return None
+        return Process(
+            pid=pid,
+            start=int(fields[19]) / self._ticks,
+            parent=int(fields[1]),
+            group=int(fields[2]),
+            session=int(fields[3]),
+            # A process whose first thread has exited shows as a zombie while the others run.
+            dead=fields[0] in b"ZX" and int(fields[17]) <= 1,
+            stopped=fields[0] in b"Tt",
+            cpu_seconds=sum(map(int, fields[11:15])) / self._ticks,
+            memory=int(fields[21]) * self._page,
+            name=os.fsdecode(head.partition(b"(")[2]),
+        )
+
+    def variable(self, pid: int, *names: str) -> list[str | None]:
+        environment = b"\0" + self._read(f"{pid}/environ")
+        found = (environment.partition(b"\0%s=" % name.encode())[2].partition(b"\0")[0] for name in names)
+        return [os.fsdecode(value) or None for value in found]
+
+    def command(self, pid: int) -> list[str]:
+        return [os.fsdecode(word) for word in self._read(f"{pid}/cmdline").rstrip(b"\0").split(b"\0") if word]
+
+    def clock(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+    def boot_id(self) -> str:
+        return self._read("sys/kernel/random/boot_id").decode().strip()
+
+    @staticmethod
+    def _read(path: str) -> bytes:
+        try:
+            with open("/proc/" + path, "rb", buffering=0) as file:
+                return file.read()
+        except (FileNotFoundError, ProcessLookupError, PermissionError):
+            return b""
+
+
+class Psutil:
+    def __init__(self) -> None:
+        import psutil
+
+        self._psutil = psutil
+
+    def pids(self) -> list[int]:
+        return self._psutil.pids()
+
+    def process(self, pid: int) -> Process | None:
+        try:
+            facts = self._psutil.Process(pid).as_dict(
+                ["create_time", "ppid", "status", "cpu_times", "memory_info", "name"]
+            )
+            return Process(
+                pid=pid,
+                start=facts["create_time"] or 0.0,
+                parent=facts["ppid"],
+                group=os.getpgid(pid),
+                session=os.getsid(pid),
+                dead=facts["status"] == self._psutil.STATUS_ZOMBIE,
+                stopped=facts["status"] == self._psutil.STATUS_STOPPED,
+                cpu_seconds=sum(facts["cpu_times"][:4]) if facts["cpu_times"] else 0.0,
+                memory=facts["memory_info"].rss if facts["memory_info"] else 0,
+                name=facts["name"] or "",
+            )
+        except (self._psutil.Error, OSError):
+            return None
+
+    def variable(self, pid: int, *names: str) -> list[str | None]:
+        try:
+            environment = self._psutil.Process(pid).environ()
+        except (self._psutil.Error, OSError):
+            environment = {}
+        return [environment.get(name) for name in names]
+
+    def command(self, pid: int) -> list[str]:
+        try:
+            return self._psutil.Process(pid).cmdline()
+        except (self._psutil.Error, OSError):
+            return []
+
+    def clock(self) -> float:
+        return time.time()
+
+    def boot_id(self) -> str:
+        answer = subprocess.run(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], capture_output=True)
+        return answer.stdout.decode().strip()
+
+
+system = ProcFiles() if sys.platform == "linux" else Psutil()

@@ -1,0 +1,109 @@
+"""Ends a tree: the stop signal, a grace period, then freeze and SIGKILL until none is left."""
+
+import signal
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from sup.worker.loop import Loop, Timer
+from sup.worker.proctable import Process
+from sup.worker.tree import identity_of
+
+# How long the process group gets before the dearer search for processes outside it.
+_GROUP_HEAD_START = 0.1
+# A process that outlasts SIGKILL for this long is stuck in the kernel.
+_KILL_PATIENCE = 5.0
+
+
+def describe_survivors(survivors: list[Process]) -> list[str]:
+    return [f"{process.pid} ({process.name})" for process in survivors[:20]]
+
+
+class Stoppable(Protocol):
+    def members(self) -> list[Process]: ...
+
+    def is_proved_empty(self) -> bool: ...
+
+    def signal_group(self, *signals: int) -> int | None:
+        """Signals the main process group, if that can be done safely without a walk, and returns its id."""
+
+
+class Stopper:
+    def __init__(
+        self,
+        loop: Loop,
+        target: Stoppable,
+        stop_signal: int,
+        grace: float,
+        done: Callable[[list[Process]], None],
+    ) -> None:
+        self._target = target
+        self._stop_signal = stop_signal
+        self._done = done
+        self._began = time.monotonic()
+        self._grace = grace
+        self._timer = Timer(loop, self._look)
+        self._interval = 0.01
+        self._all_asked = False
+        self._looked_empty = False
+        self._forced_at: float | None = None
+        self.forced_after: float | None = None
+        self._asked_group = target.signal_group(stop_signal, signal.SIGCONT)
+        self._timer.set(min(grace, _GROUP_HEAD_START) if self._asked_group else 0)
+
+    def shorten(self, grace: float) -> None:
+        self._grace = min(self._grace, round(time.monotonic() - self._began + grace, 1))
+        self._timer.set_within(grace)
+
+    def child_ended(self, group_is_empty: bool) -> None:
+        if self._target.is_proved_empty():
+            self._finish([])
+        elif group_is_empty and not self._all_asked:
+            self._timer.set(0)
+
+    def _look(self) -> None:
+        if self._target.is_proved_empty():
+            return self._finish([])
+        members = self._target.members()
+        if not members:
+            # A walk is not atomic: a process that forked and exited during it shows in the next.
+            if self._looked_empty:
+                return self._finish([])
+            self._looked_empty = True
+            return self._timer.set(0.002)
+        self._looked_empty = False
+        remaining = self._began + self._grace - time.monotonic()
+        if remaining <= 0:
+            return self._force(members)
+        if not self._all_asked:
+            # Once each: what a handler starts in order to clean up is left to do so.
+            self._all_asked = True
+            for process in members:
+                if process.group != self._asked_group:
+                    identity_of(process).send(self._stop_signal, signal.SIGCONT)
+        return self._timer.set(min(remaining, self._next_interval()))
+
+    def _force(self, members: list[Process]) -> None:
+        if self._forced_at is None:
+            self._forced_at = time.monotonic()
+            self.forced_after = self._grace
+            self._interval = 0.002
+        self._target.signal_group(signal.SIGSTOP)
+        for process in members:
+            identity_of(process).send(signal.SIGSTOP)
+        # Walk again while all are frozen: a child born a moment ago still has its parent.
+        members = self._target.members()
+        self._target.signal_group(signal.SIGKILL)
+        refused = [process for process in members if not identity_of(process).send(signal.SIGKILL)]
+        if members and (refused == members or time.monotonic() - self._forced_at > _KILL_PATIENCE):
+            self._finish(members)
+        else:
+            self._timer.set(self._next_interval())
+
+    def _next_interval(self) -> float:
+        self._interval = min(self._interval * 2, 1.0)
+        return self._interval
+
+    def _finish(self, survivors: list[Process]) -> None:
+        self._timer.cancel()
+        self._done(survivors)

@@ -1,0 +1,110 @@
+"""The one way to find a task's processes: descent, Unix session, and the token in their environment."""
+
+import os
+import signal
+from collections import defaultdict
+from collections.abc import Iterable
+
+from sup.protocol.home import DAEMON_VARIABLE, TOKEN_VARIABLE
+from sup.worker.identity import Identity
+from sup.worker.proctable import Process, system
+
+_FREEZE_ROUNDS = 20
+
+
+def identity_of(process: Process) -> Identity:
+    return Identity(process.pid, process.start)
+
+
+class Snapshot:
+    """One walk of the process table, which any number of trees can share."""
+
+    def __init__(self) -> None:
+        self.processes: dict[int, Process] = {}
+        self.children: dict[int, list[Process]] = defaultdict(list)
+        self.sessions: dict[int, list[Process]] = defaultdict(list)
+        for pid in system.pids():
+            if process := system.process(pid):
+                self.processes[pid] = process
+                self.children[process.parent].append(process)
+                self.sessions[process.session].append(process)
+        self._unread = sorted(self.processes.values(), key=lambda process: process.start)
+        self._tokens: dict[str | None, list[Process]] = defaultdict(list)
+        self._daemons: dict[int, str | None] = {}
+
+    def carrying(self, token: str, since: float) -> list[Process]:
+        # Reading an environment is the dear part, and only processes younger than the task can be its own.
+        while self._unread and self._unread[-1].start >= since:
+            process = self._unread.pop()
+            carried, self._daemons[process.pid] = system.variable(
+                process.pid, TOKEN_VARIABLE, DAEMON_VARIABLE
+            )
+            self._tokens[carried].append(process)
+        return self._tokens[token]
+
+    def serves(self, process: Process, home: str) -> bool:
+        """Whether this is the home's supervisor, fork server or one of its workers."""
+        if process.pid not in self._daemons:
+            self._daemons[process.pid] = system.variable(process.pid, DAEMON_VARIABLE)[0]
+        return self._daemons[process.pid] == home
+
+
+class Tree:
+    def __init__(self, home: str, token: str, worker: Identity, main: Identity | None = None) -> None:
+        self._home = home
+        self._token = token
+        self._worker = worker
+        self.main = main
+        # The last moment at which the main process is known to have held its pid, the session's id.
+        self.session_held_at = main.start if main else 0.0
+        self._known: set[Identity] = set()
+
+    def members(self, snapshot: Snapshot | None = None) -> list[Process]:
+        """The live processes of the task, parents before their children."""
+        snapshot = snapshot or Snapshot()
+        seeds = list(snapshot.carrying(self._token, self._worker.start))
+        if self._worker.matches(snapshot.processes.get(self._worker.pid)):
+            seeds += snapshot.children[self._worker.pid]
+        # Those seen before stay members when the parent that linked them to us has died.
+        for known in (self.main, *self._known):
+            if known and known.matches(snapshot.processes.get(known.pid)):
+                seeds.append(snapshot.processes[known.pid])
+        found = self._descend(snapshot, seeds)
+        if self.main:
+            session = snapshot.sessions[self.main.pid]
+            # A session id can be recycled once the session is empty, so it needs one proven member.
+            if any(process.pid in found or process.start <= self.session_held_at for process in session):
+                leader = snapshot.processes.get(self.main.pid)
+                if leader is None or self.main.matches(leader):
+                    found = self._descend(snapshot, seeds + session)
+        roots = [process for process in found.values() if process.parent not in found]
+        members = [process for process in self._descend(snapshot, roots).values() if not process.dead]
+        self._known = set(map(identity_of, members))
+        return members
+
+    def _descend(self, snapshot: Snapshot, seeds: Iterable[Process]) -> dict[int, Process]:
+        found: dict[int, Process] = {}
+        stack = sorted(seeds, reverse=True)
+        while stack:
+            process = stack.pop()
+            if process.pid in found or process.pid == os.getpid() or snapshot.serves(process, self._home):
+                continue
+            found[process.pid] = process
+            stack += reversed(snapshot.children[process.pid])
+        return found
+
+    def freeze(self) -> None:
+        """Parents first: a shell that sees its job stop would leave it stopped after the thaw."""
+        signalled: set[Identity] = set()
+        for _ in range(_FREEZE_ROUNDS):
+            # Walk again, for those born while we signalled.
+            fresh = [identity for identity in map(identity_of, self.members()) if identity not in signalled]
+            if not fresh:
+                return
+            for identity in fresh:
+                identity.send(signal.SIGSTOP)
+            signalled.update(fresh)
+
+    def thaw(self) -> None:
+        for process in reversed(self.members()):
+            identity_of(process).send(signal.SIGCONT)

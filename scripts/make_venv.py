@@ -1,6 +1,7 @@
 """Makes a virtual environment with pip in it, also where the distribution has split ensurepip off."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 import venv
@@ -8,11 +9,14 @@ import venv
 if sys.version_info < (3, 11):  # noqa: UP036
     sys.exit("sup needs Python 3.11 or later; name one with PYTHON=python3.12")
 target = sys.argv[1]
+python = f"{target}/bin/python"
+if os.path.exists(python) and not subprocess.call([python, "-c", "import pip"], stderr=subprocess.DEVNULL):
+    sys.exit()
 has_ensurepip = importlib.util.find_spec("ensurepip") is not None
-venv.create(target, with_pip=has_ensurepip, symlinks=True)
+if not has_ensurepip and importlib.util.find_spec("pip") is None:
+    sys.exit("this Python has neither ensurepip nor pip; on Debian or Ubuntu, install python3-venv")
+# An environment whose Python was upgraded or removed cannot be repaired in place.
+venv.create(target, clear=os.path.exists(f"{target}/pyvenv.cfg"), with_pip=has_ensurepip, symlinks=True)
 if not has_ensurepip:
-    if importlib.util.find_spec("pip") is None:
-        sys.exit("this Python has neither ensurepip nor pip; on Debian or Ubuntu, install python3-venv")
     # The system's pip refuses to install into the system, but not into an environment.
-    command = [sys.executable, "-m", "pip", "--python", f"{target}/bin/python", "install", "--quiet", "pip"]
-    sys.exit(subprocess.call(command))
+    sys.exit(subprocess.call([sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "pip"]))

@@ -1,0 +1,1 @@
+"""One module a group, named as on the command line, with `measures(quick) -> Iterator[Measure]`."""

@@ -1,0 +1,54 @@
+"""A home of its own for each measure, and what sup's processes in it cost."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+from sup.protocol.home import DAEMON_VARIABLE
+from sup.supervisor import Client
+
+SUP = str(Path(sys.executable).parent / "sup")
+
+
+@contextlib.contextmanager
+def private_home(settings: str = "") -> Iterator[Client]:
+    """A running supervisor, which commands started inside the block use too. The cwd is scratch space."""
+    with tempfile.TemporaryDirectory(prefix="sup-bench-") as root, contextlib.chdir(root):
+        Path("config.toml").write_text(settings)
+        ours = {"SUP_HOME": f"{root}/home", "SUP_CONFIG": f"{root}/config.toml"}
+        with mock.patch.dict(os.environ, ours), Client() as client:
+            client.daemon_status(start=True)
+            try:
+                yield client
+            finally:
+                client.kill_all(grace=0)
+                client.stop_daemon()
+
+
+def own_processes(client: Client) -> list[psutil.Process]:
+    """The supervisor, the fork server and the workers, without the tasks' processes."""
+    return [
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get(DAEMON_VARIABLE) == client.home
+    ]
+
+
+def own_memory(client: Client) -> int:
+    """Their proportional set size, in bytes."""
+    return sum(process.memory_full_info().pss for process in own_processes(client))
+
+
+def context_switches(client: Client) -> int:
+    """Of all their threads, ZeroMQ's included."""
+    return sum(
+        sum(psutil.Process(thread.id).num_ctx_switches())
+        for process in own_processes(client)
+        for thread in process.threads()
+    )

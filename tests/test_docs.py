@@ -1,0 +1,120 @@
+"""The docs' examples run, and their lists match the code."""
+
+import os
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+import typer.main
+from harness import DEADLINE, TESTS
+
+import sup.supervisor as api
+from sup.protocol.errors import Code
+from sup.protocol.lifecycle import TRANSITIONS, Event, Status
+from sup.supervisor.cli.app import build_app
+from sup.supervisor.cli.main import ALIASES, COMMANDS
+from sup.supervisor.daemon.settings import Settings, load_settings
+
+ROOT = TESTS.parent
+
+
+def page(name):
+    return (ROOT / name).read_text()
+
+
+def blocks(name, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.M | re.S)
+
+
+def section(name, heading):
+    """The text under a heading, up to the next."""
+    found = re.search(rf"^#+ {re.escape(heading)}\n(.*?)(?=^##|\Z)", page(name), re.M | re.S)
+    assert found, f"{name} has no heading {heading}"
+    return found[1]
+
+
+def rows(text):
+    lines = [line for line in text.splitlines() if line.startswith("| ")]
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+
+
+def first_column(text):
+    return {name for row in rows(text) for name in re.findall(r"`(\w+)", row[0])}
+
+
+def run_example(sup, *command, cwd=None, env=None, timeout=DEADLINE):
+    done = subprocess.run(
+        command, cwd=cwd, env=sup.environment(env), input="", capture_output=True, text=True, timeout=timeout
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_readme_installs_and_runs_a_first_task(sup, tmp_path):
+    example = blocks("README.md", "sh")[0].replace("~/.local", '"$PREFIX"')
+    env = {"PREFIX": str(tmp_path / "a prefix"), "PYTHON": sys.executable}
+    assert run_example(sup, "sh", "-c", example, cwd=ROOT, env=env, timeout=300) == "hello\n"
+
+
+def test_the_readme_shell_examples_run(sup):
+    _, test, *examples = blocks("README.md", "sh")
+    assert os.access(ROOT / test.strip(), os.X_OK)
+    printed = run_example(sup, "bash", "-e", "-o", "pipefail", "-c", "".join(examples))
+    assert "\n1000\n" in printed
+    assert "\napple\npear\n" in printed
+    assert sup.client.get("clock").status == "killed"
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/api.md"])
+def test_python_examples_print_what_their_comments_say(sup, name):
+    examples = "".join(blocks(name, "python"))
+    promised = re.findall(r"print\(.*  # (.*)", examples)
+    assert promised
+    assert run_example(sup, sys.executable, "-c", examples).strip().splitlines() == promised
+
+
+def commands_below(command, words):
+    yield words, command
+    for name, child in getattr(command, "commands", {}).items():
+        yield from commands_below(child, f"{words} {name}")
+
+
+def test_every_command_and_option_is_documented_in_its_section():
+    for words, command in commands_below(typer.main.get_command(build_app(COMMANDS, ())), "sup"):
+        text = section("docs/commands.md", "Commands" if words == "sup" else f"`{words}`")
+        options = {name for item in command.params for name in item.opts + item.secondary_opts}
+        missing = {name for name in options if name.startswith("-")} - set(re.findall(r"-[\w-]+", text))
+        assert not missing, words
+    for alias, name in ALIASES.items():
+        assert f"`sup {alias}`" in section("docs/commands.md", f"`sup {name}`")
+
+
+def test_every_field_of_the_record_is_documented():
+    assert first_column(section("docs/commands.md", "The task record")) == set(api.Task.__annotations__)
+
+
+def test_the_documented_settings_are_the_defaults(tmp_path):
+    example = blocks("docs/commands.md", "toml")[0]
+    (tmp_path / "config.toml").write_text(example)
+    assert load_settings(str(tmp_path / "config.toml")) == Settings()
+    assert tomllib.loads(example).keys() == vars(Settings()).keys()
+
+
+def test_the_api_page_lists_the_public_surface():
+    assert set(re.findall(r"^## `(\w+)`", page("docs/api.md"), re.M)) == set(api.__all__)
+    assert {"run", "wait", "kill"} < first_column(section("docs/api.md", "`Client`")) <= set(dir(api.Client))
+    assert first_column(section("docs/api.md", "`Output`")) == set(api.Output.__annotations__)
+    assert first_column(section("docs/api.md", "`Chunk`")) == set(api.Chunk._fields)
+    assert first_column(section("docs/api.md", "`SupError`")) == set(Code)
+
+
+def test_the_lifecycle_table_is_the_one_in_the_code():
+    (_, *events), *body = rows(section("docs/architecture.md", "Lifecycle"))
+    documented = {
+        (status, event): cell for status, *cells in body for event, cell in zip(events, cells, strict=True)
+    }
+    assert documented == {
+        (status, event): TRANSITIONS[status].get(event, "-") for status in Status for event in Event
+    }

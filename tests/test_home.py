@@ -1,0 +1,203 @@
+"""The home directory: who may read it, who may use it, and what happens when parts of it vanish."""
+
+import json
+import os
+import shutil
+import stat
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from harness import DEADLINE, SUP, is_alive, until
+from probes import (
+    alive,
+    alter_row,
+    another_home,
+    database,
+    kill_together,
+    outcome,
+    refusal,
+    require,
+    running_supervisor,
+    start,
+    task_file,
+)
+
+from sup.protocol.home import Home
+
+NEW_PID_NAMESPACE = ["unshare", "--pid", "--fork", "--mount-proc"]
+
+
+def mode(path):
+    return stat.S_IMODE(path.lstat().st_mode)
+
+
+def test_the_home_is_private_whatever_the_umask_and_no_port_is_open(sup):
+    sup.home.mkdir()
+    sup.home.chmod(0o755)
+    sup.cli("run", "-f", "echo", "hello", umask=0)
+    sup.client.run(["sleep", "900"])
+    assert mode(sup.home) == 0o700
+    assert mode(sup.home / "tasks.db") == 0o600
+    assert [path for path in sup.home.rglob("*") if mode(path) & 0o077] == []
+    assert [port for process in sup.processes() for port in process.net_connections("inet")] == []
+
+
+def test_a_tasks_environment_is_shown_nowhere_and_goes_with_its_row(sup):
+    secret = {"API_KEY": "hunter2-" + os.urandom(8).hex()}
+    shown = [
+        sup.cli("run", "--json", "sleep", "900", env=secret),
+        sup.cli("run", "--json", "no-such-command", env=secret, code=1),
+        sup.cli("show", "task_1"),
+        sup.cli("daemon", "status"),
+    ]
+    shown += [sup.client.tasks(), list(sup.client.events(0, follow=False)), sup.client.processes("task_1")]
+    status = sup.client.daemon_status()
+    for pid in (status["pid"], status["fork_server_pid"], sup.client.get("task_1").worker_pid):
+        shown += [psutil.Process(pid).environ(), psutil.Process(pid).cmdline()]
+    assert secret["API_KEY"] not in str(shown)
+    files = [path for path in sup.home.rglob("*") if path.is_file()]
+    holders = {path.name for path in files if secret["API_KEY"].encode() in path.read_bytes()}
+    assert holders and holders <= {"tasks.db", "tasks.db-wal"}
+    sup.client.remove_many(["task_1", "task_2"], force=True)
+    sup.client.stop_daemon()
+    with database(sup) as connection:
+        assert secret["API_KEY"] not in "".join(connection.iterdump())
+
+
+def test_commands_that_race_to_start_a_supervisor_share_one(sup):
+    racers = [sup.spawn("run", "true") for _ in range(5)]
+    printed = sorted(racer.communicate(timeout=DEADLINE) for racer in racers)
+    assert printed == [(f"task_{number}\n", "") for number in range(1, 6)]
+    socket = Path(Home(sup.home).socket).stat()
+    assert "a supervisor is running" in sup.cli("daemon", "start", "--foreground", code=1).stderr
+    assert os.path.samestat(socket, os.stat(Home(sup.home).socket))
+
+
+def test_a_home_in_use_in_another_pid_namespace_is_refused_by_name(sup):
+    require(*NEW_PID_NAMESPACE, "true")
+    task = sup.client.run(["sleep", "900"])
+    for _ in ("with its supervisor", "with only its worker"):
+        command = [*NEW_PID_NAMESPACE, SUP, "tasks"]
+        done = subprocess.run(
+            command, env=sup.environment(), capture_output=True, text=True, timeout=DEADLINE
+        )
+        assert done.returncode == 1
+        assert str(sup.home) in done.stderr and os.readlink("/proc/self/ns/pid") in done.stderr
+        sup.client.stop_daemon()
+    assert sup.client.kill(task).signal == "SIGTERM"
+
+
+def test_a_home_whose_pid_namespace_has_gone_can_be_used_again(sup):
+    require(*NEW_PID_NAMESPACE, "true")
+    command = [*NEW_PID_NAMESPACE, SUP, "run", "sleep", "900"]
+    subprocess.run(command, env=sup.environment(), check=True, timeout=DEADLINE)
+    assert outcome(sup.client.wait("task_1", 30)) == ("failed", "lost", None, None)
+
+
+def test_a_home_with_tasks_on_another_host_is_refused_by_name(sup):
+    task = sup.client.run(["sleep", "900"])
+    sup.client.stop_daemon()
+    kill_together(task.worker_pid, task.pid)
+    alter_row(sup, task, realm="another-boot pid:[1]")
+    lock = sup.home / "supervisor.lock"
+    note = lock.read_text()
+    lock.write_text(json.dumps(json.loads(note) | {"host": "build-box"}))
+    for _ in range(2):
+        error = refusal(sup.client.tasks)
+        assert (error.code, "build-box" in error.message) == ("foreign_home", True)
+    lock.write_text(note)
+
+
+def test_a_newer_database_is_refused_by_name_and_left_alone(sup):
+    sup.supervisor_pid()
+    sup.client.stop_daemon()
+    with database(sup) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    before = (sup.home / "tasks.db").read_bytes()
+    complaint = sup.cli("tasks", code=1).stderr
+    assert f"{sup.home}/tasks.db has format 99" in complaint and "upgrade sup" in complaint
+    assert (sup.home / "tasks.db").read_bytes() == before
+    until(lambda: not sup.processes())
+
+
+def test_a_newer_log_is_refused_by_name(sup):
+    task = sup.client.wait(sup.client.run(["true"]), 30)
+    task_file(sup, task, "log2.0").touch()
+    error = refusal(sup.client.output, task)
+    assert (error.code, str(task_file(sup, task, "")) in error.message) == ("version", True)
+
+
+def test_a_newer_task_directory_is_refused_by_name_and_its_task_not_declared_lost(sup):
+    task = sup.client.run(["sleep", "900"])
+    mark = task_file(sup, task, "started.1")
+    until(lambda: "main" in mark.read_text())
+    sup.client.stop_daemon()
+    original = mark.read_text()
+    mark.write_text(original.replace('"format": 1', '"format": 99'))
+    try:
+        assert f"{mark.parent} has format 99" in sup.cli("kill", task.id, code=1, timeout=15).stderr
+    finally:
+        mark.write_text(original)
+        sup.client.stop_daemon()
+    assert sup.client.kill(task).status == "killed"
+
+
+def test_a_supervisor_whose_socket_vanished_becomes_reachable_again(either_sup):
+    sup = either_sup
+    task, supervisor = sup.client.run(["sleep", "900"]), sup.supervisor_pid()
+    os.unlink(sup.client.daemon_status()["socket"])
+    assert sup.cli("run", "-f", "echo", "again").stdout == "again\n"
+    assert sup.supervisor_pid() == supervisor
+    assert sup.client.kill(task).signal == "SIGTERM"
+
+
+@pytest.mark.parametrize("name", ["long" * 40, "hömé with spaces"], ids=["long", "not ascii"])
+def test_a_home_that_cannot_hold_a_socket_has_it_in_a_short_private_directory(sup, name):
+    with another_home(sup, name) as other:
+        socket = Path(other.client.daemon_status(start=True)["socket"])
+        try:
+            assert len(bytes(socket)) <= 100
+            assert (mode(socket.parent), socket.parent.stat().st_uid) == (0o700, os.getuid())
+            socket.unlink()
+            assert other.cli("run", "-f", "echo $SUP_HOME").stdout == f"{other.home}\n"
+        finally:
+            other.client.stop_daemon()
+            socket.unlink(missing_ok=True)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="needs root, to give a directory away")
+def test_a_directory_of_another_user_is_refused(sup):
+    sup.home.mkdir()
+    os.chown(sup.home, 12345, -1)
+    assert f"{sup.home} is not a directory of yours" in sup.cli("run", "true", code=1).stderr
+    assert list(sup.home.iterdir()) == []
+
+
+def test_a_supervisor_whose_home_was_deleted_exits_and_waiters_are_told(either_sup):
+    sup = either_sup
+    task, _ = start(sup, "ready wait-for go say more")
+    follower = sup.spawn("output", "-f", task.id)
+    follower.stdout.readline()
+    status = sup.client.daemon_status()
+    shutil.rmtree(sup.home)
+    until(lambda: not alive([status["pid"], status["fork_server_pid"]]))
+    assert "was deleted" in follower.communicate(timeout=DEADLINE)[1]
+    assert is_alive(task.pid)
+    (sup.work / "go").touch()
+    until(lambda: not sup.processes())
+    assert not sup.home.exists()
+
+
+def test_a_task_of_a_deleted_home_leaves_no_mark_on_a_new_one_at_the_same_path(sup):
+    old, _ = start(sup, "ready wait-for go say stale exit 7")
+    supervisor = sup.supervisor_pid()
+    shutil.rmtree(sup.home)
+    assert sup.cli("run", "echo fresh; sleep 900").stdout == f"{old.id}\n"
+    until(lambda: not is_alive(supervisor))
+    (sup.work / "go").touch()
+    until(lambda: not is_alive(old.worker_pid))
+    assert running_supervisor(sup)
+    assert sup.printed(old.id, "fresh") == "fresh\n"
+    assert sup.client.get(old.id).status == "running"

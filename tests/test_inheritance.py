@@ -1,0 +1,101 @@
+"""A task gets its caller's surroundings, and nothing from whoever started the supervisor."""
+
+import json
+import os
+import resource
+import select
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from harness import DEADLINE, SUP
+from probes import needs_proc
+
+REPORT_LIMITS = "umask; ulimit -Sn; ulimit -St; ulimit -Sf; ulimit -Ss"
+
+
+def from_shell(sup, line, **options):
+    options |= {"env": sup.environment(), "capture_output": True, "text": True, "timeout": DEADLINE}
+    return subprocess.run(["bash", "-c", line], check=True, **options).stdout
+
+
+def printed_by(sup, command, **options):
+    task = sup.client.wait(sup.client.run(command, **options), 30)
+    assert task.status == "completed", sup.client.output(task).stderr
+    return sup.client.output(task).stdout
+
+
+def test_the_starters_directory_and_variables_do_not_reach_later_tasks(sup):
+    first = sup.work / "first"
+    first.mkdir()
+    sup.cli("run", "true", env={"A": "1", "PYTHONPATH": "/nowhere"}, cwd=first)
+    first.rmdir()
+    report = "import json, os; print(json.dumps([os.getcwd(), dict(os.environ)]))"
+    cwd, variables = json.loads(printed_by(sup, [sys.executable, "-S", "-c", report]))
+    assert cwd == str(sup.work)
+    added = variables.keys() - os.environ.keys() - {"LC_CTYPE"}  # Python sets that one itself
+    assert added == {"SUP_TASK", "SUP_HOME", "SUP_TOKEN", "PYTHONUNBUFFERED"}
+    assert [name for name in os.environ if name != "PWD" and variables[name] != os.environ[name]] == []
+
+
+@needs_proc
+def test_a_task_has_default_signals_though_the_starter_ignored_and_blocked_them(sup):
+    def deafen():
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGCHLD, signal.SIGTSTP):
+            signal.signal(number, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+
+    sup.cli("daemon", "start", preexec_fn=deafen)
+    for pty in (False, True):
+        masks = printed_by(sup, ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"], pty=pty).split()
+        assert masks == ["SigBlk:", "0" * 16, "SigIgn:", "0" * 16]
+
+
+def test_umask_and_soft_limits_are_the_callers_not_the_starters(sup):
+    lowered = "umask 027; ulimit -Sn 99 -St 1000 -Sf 5000 -Ss 4096"
+    assert from_shell(sup, f"{lowered}; sup run -f '{REPORT_LIMITS}'") == "0027\n99\n1000\n5000\n4096\n"
+    assert printed_by(sup, REPORT_LIMITS) == from_shell(sup, REPORT_LIMITS)
+
+
+def test_niceness_and_hard_limits_come_from_the_supervisor_which_shows_them(sup):
+    from_shell(sup, "ulimit -n 200; nice -n 3 sup daemon start")
+    status = sup.client.daemon_status()
+    assert (status["niceness"], status["hard_limits"]["nofile"]) == (min(os.nice(0) + 3, 19), 200)
+    assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 200
+    assert printed_by(sup, "ulimit -Sn; ulimit -Hn") == "200\n200\n"
+
+
+@pytest.mark.parametrize("options", [{}, {"pty": True}, {"stdin": True}], ids=["plain", "pty", "stdin"])
+def test_a_task_has_three_descriptors_and_a_session_of_its_own(sup, options):
+    report = "import os; print([n for n in range(1024) if os.path.exists(f'/dev/fd/{n}')], os.getsid(0))"
+    printed = printed_by(sup, [sys.executable, "-S", "-c", report], **options)
+    assert printed.strip() == f"[0, 1, 2] {sup.client.get('last').pid}"
+
+
+def test_nothing_holds_the_starters_pipes_or_directory(sup):
+    reader, writer = os.pipe()
+    with open(reader, "rb") as pipe:
+        try:
+            printed = from_shell(sup, "id=$(sup run sleep 900 2>&1); echo $id", pass_fds=[writer])
+        finally:
+            os.close(writer)
+        assert printed == "task_1\n"
+        assert select.select([pipe], [], [], DEADLINE)[0] and pipe.read() == b""
+    supervisor = sup.supervisor_pid()
+    assert psutil.Process(supervisor).cwd() == "/"
+    assert os.getsid(supervisor) != os.getsid(0)
+
+
+def test_a_starter_without_standard_descriptors_gets_a_working_supervisor(sup):
+    from_shell(sup, f"{SUP} run 'echo hello' <&- >&- 2>&-")
+    assert sup.printed("task_1", "\n") == "hello\n"
+
+
+@pytest.mark.parametrize("extra", [{}, {"PYTHONPATH": "."}], ids=["plain", "relative PYTHONPATH"])
+def test_the_supervisor_imports_nothing_from_the_callers_directory(sup, extra):
+    # With the directory on the caller's own path, only a module that the client does not use.
+    for module in ["sqlite3"] if extra else ["json", "sqlite3", "zmq", "sup"]:
+        (sup.work / f"{module}.py").write_text("raise SystemExit('imported from the caller')\n")
+    assert sup.cli("run", "-f", "echo", "fine", env=extra).stdout == "fine\n"

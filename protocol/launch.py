@@ -38,12 +38,12 @@ def supervisor_command(home: Home, *arguments: str) -> tuple[list[str], dict[str
     ], environment
 
 
-def launch_supervisor(home: Home, deaths: int = 0) -> bool:
+def launch_supervisor(home: Home, deaths: int = 0, after_crash: bool = False) -> bool:
     """Returns once it answers: True, or False if another supervisor had the lock."""
     import subprocess
 
     home.create()
-    command, environment = supervisor_command(home, "detached", str(deaths))
+    command, environment = supervisor_command(home, "restart" if after_crash else "detached", str(deaths))
     try:
         overgrown = os.path.exists(home.log) and os.path.getsize(home.log) > _LARGEST_LOG
         log = os.open(home.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * overgrown, 0o600)

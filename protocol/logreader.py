@@ -104,8 +104,8 @@ def tail_reader(
     directory: str, streams: Collection[int], lines: int | None, size: int | None = None
 ) -> LogReader:
     """Reads the last `lines` lines as of now, or the last `size` bytes if those are fewer."""
+    place = end_of(directory)
     if lines == 0 or size == 0:
-        place = end_of(directory)
         return LogReader(directory, place, place.position)
     end = None
     for place, frame in frames_backwards(directory, streams):
@@ -120,7 +120,7 @@ def tail_reader(
             cuts.append(-size)
         if cuts:
             return LogReader(directory, place._replace(position=place.position + max(cuts)), end)
-    return LogReader(directory, None, end)
+    return LogReader(directory, place, end)
 
 
 def _headers(file: BinaryIO, offset: int) -> Iterator[tuple[int, Header]]:

@@ -213,7 +213,9 @@ class Attempt:
                 )
             usage = resource.getrusage(resource.RUSAGE_CHILDREN)
             ending["cpu_seconds"] = round(usage.ru_utime + usage.ru_stime, 3)
-            ending["peak_memory"] = usage.ru_maxrss * _MAXRSS_UNIT
+            # A child's peak starts at the worker's own, so only a higher one says anything about the task.
+            if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+                ending["peak_memory"] = usage.ru_maxrss * _MAXRSS_UNIT
         self._state |= {"ending": ending, "session_held_at": self._tree.session_held_at}
         if self._lock is not None:
             self._write(self._files.write_record, self.reporter.record())

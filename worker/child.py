@@ -127,6 +127,8 @@ def _explain(error: OSError, spec: Spec, environment: dict[str, str]) -> str:
     folders = [""] if "/" in program else os.get_exec_path(environment)
     path = next(filter(os.path.exists, (os.path.join(cwd, folder, program) for folder in folders)), None)
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES) and not path:
+        if program.partition("=")[0].isidentifier() and "=" in program:
+            return f"command not found: {program}; to set a variable, use --env {program}"
         return f"no such file: {program}" if "/" in program else f"command not found: {program}"
     if error.errno == errno.ENOENT:
         return f"the interpreter of {program} is missing; check its #! line, also for a Windows line ending"

@@ -2,12 +2,13 @@
 
 import os
 import signal
+import traceback
 from collections.abc import Callable
 
-from sup.protocol.errors import SupError
+from sup.protocol.errors import Code, SupError
 from sup.protocol.shapes import Json
 from sup.worker.link import Link
-from sup.worker.loop import Loop, Timer
+from sup.worker.loop import Loop, Timer, log
 
 _REMEMBERED_ANSWERS = 1024
 _ANSWERS_IN_RECORD = 8
@@ -78,6 +79,11 @@ class Reporter:
                 self._answers[request["id"]] = {"result": self._handle(request)}
             except SupError as error:
                 self._answers[request["id"]] = {"error": error.to_dict()}
+            except Exception as error:
+                log(traceback.format_exc())  # and answer all the same, or the asker would wait for ever
+                self._answers[request["id"]] = {
+                    "error": SupError(Code.INTERNAL, f"its worker failed: {error!r}").to_dict()
+                }
             if len(self._answers) > _REMEMBERED_ANSWERS:
                 del self._answers[next(iter(self._answers))]
         if self._timer.deadline is not None:

@@ -1,7 +1,9 @@
 """Builds the typer application from some or all of the commands."""
 
+import functools
 import importlib
-from collections.abc import Collection
+import signal
+from collections.abc import Callable, Collection
 from typing import Annotated
 
 import typer
@@ -41,8 +43,21 @@ def _root(
     """
 
 
+def _as_filter(command: Callable[..., None]) -> Callable[..., None]:
+    """typer turns a closed pipe into exit code 1, which would read as a failed task."""
+
+    @functools.wraps(command)
+    def run(**arguments: object) -> None:
+        try:
+            command(**arguments)
+        except BrokenPipeError:
+            raise typer.Exit(128 + signal.SIGPIPE) from None
+
+    return run
+
+
 def build_app(commands: dict[str, str], hidden: Collection[str]) -> typer.Typer:
-    app = new_app(add_completion=len(commands) > 1)
+    app = new_app(add_completion=len(commands) > 1, help=_root.__doc__)
     app.callback()(_root)
     for name, place in commands.items():
         module, _, attribute = place.partition(".")
@@ -52,5 +67,5 @@ def build_app(commands: dict[str, str], hidden: Collection[str]) -> typer.Typer:
         else:
             # The options of `run` end at the first word of the command.
             settings = {"allow_interspersed_args": name != "run"}
-            app.command(name, hidden=name in hidden, context_settings=settings)(command)
+            app.command(name, hidden=name in hidden, context_settings=settings)(_as_filter(command))
     return app

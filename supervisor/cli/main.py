@@ -62,6 +62,8 @@ def _dispatch(arguments: list[str]) -> None:
     if arguments == ["--version"]:
         print(f"sup {VERSION}")
         return
+    if arguments[:1] in (["kill"], ["stop"]) and {"-9", "-KILL"} & set(arguments):
+        raise SupError(Code.INVALID, "to kill at once, use --grace 0; to send one signal, use -s NAME")
     from sup.supervisor.cli.app import build_app
 
     called = arguments[0] if arguments else ""

@@ -19,7 +19,7 @@ def send(
     ] = None,
     eof: Annotated[bool, typer.Option("--eof", help="Then close the task's stdin.")] = False,
 ) -> None:
-    """Write a line to the stdin of a task that was run with --stdin or --pty.
+    """Write a line to a task that was run with --stdin or --pty.
 
     \b
     Example:

@@ -45,14 +45,17 @@ def tasks(
 
     def fetch() -> Listing:
         listing = client.listing(
-            limit,
+            None if live else limit,
             0 if live else limit if is_whole else _ENDED_SHOWN,
             status=[word.strip() for words in status or [] for word in words.split(",")],
             type=task_type,
             under="." if here else None,
             search=search,
         )
-        return listing._replace(more=0) if live else listing
+        if live:
+            shown = listing.tasks[:limit]
+            return listing._replace(tasks=shown, more=len(listing.tasks) - len(shown))
+        return listing
 
     listing = fetch()
     if listing.warning:

@@ -29,6 +29,8 @@ def _ref(task: Ref) -> str:
 
 
 def _refs(tasks: Iterable[Ref] | None) -> list[str] | None:
+    if isinstance(tasks, str):
+        return [tasks]
     return None if tasks is None else [_ref(task) for task in tasks]
 
 

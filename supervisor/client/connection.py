@@ -156,7 +156,7 @@ class Connection:
                 return False
         if trouble > _PATIENCE:
             raise SupError(Code.UNAVAILABLE, f"the supervisor keeps dying; {self.home.log} may say why")
-        launch_supervisor(self.home)
+        launch_supervisor(self.home, after_crash=wake in _WAITING)
         return True
 
     def _check_owner(self, owner: dict[str, Any], wake: Wake, trouble: float) -> bool:

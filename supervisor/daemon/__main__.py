@@ -1,4 +1,4 @@
-"""`python -m sup.supervisor.daemon HOME detached|foreground DEATHS`: becomes the home's supervisor."""
+"""`python -m sup.supervisor.daemon HOME detached|restart|foreground DEATHS`: becomes the home's supervisor."""
 
 import contextlib
 import json
@@ -40,12 +40,12 @@ def _shed_inheritance() -> None:
     warnings.filterwarnings("ignore", r".*multi-threaded, use of fork", DeprecationWarning)
 
 
-def _start(home: Home, deaths: int) -> Supervisor | None:
+def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
     descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     _shed_inheritance()
     previous = home.owner() or {}
     lock = HomeLock(home)
-    if not lock.acquire():
+    if not lock.acquire() or after_crash and lock.says_stopped():
         return None
 
     def fork_server() -> ForkServer:
@@ -63,7 +63,7 @@ def _start(home: Home, deaths: int) -> Supervisor | None:
 
 
 def main() -> None:
-    home, detached, deaths = Home(sys.argv[1]), sys.argv[2] == "detached", int(sys.argv[3])
+    home, detached, deaths = Home(sys.argv[1]), sys.argv[2] != "foreground", int(sys.argv[3])
     # The starter's pipe moves off stdout, so that the fork server does not hold it open.
     starter = os.dup(1)
     null = os.open(os.devnull, os.O_RDWR)
@@ -75,7 +75,7 @@ def main() -> None:
     try:
         if detached and os.fork():
             os._exit(0)
-        supervisor = _start(home, deaths)
+        supervisor = _start(home, deaths, sys.argv[2] == "restart")
         verdict = {"started": supervisor is not None}
     except SupError as error:
         verdict = {"error": error.to_dict()}

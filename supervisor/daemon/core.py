@@ -32,6 +32,9 @@ class Supervisor:
         self.loop = Loop()
         self.table = Table(self.loop, home.database)
         self._refuse_foreign_tasks(previous)
+        for row in self.table.active.values():
+            with contextlib.suppress(OSError):  # refuses a newer format
+                TaskFiles(home.task_directory(row.number), row.task.attempt).read_mark()
         lock.write_note(stopped=False)
         self.switchboard = Switchboard(self.loop, home.socket)
         self.spares = Spares(self.loop, server, restart)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import TOKEN_VARIABLE, Home
-from sup.protocol.lifecycle import Event, Reason
+from sup.protocol.lifecycle import Event, Reason, Status
 from sup.protocol.shapes import Json
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.wire import WIRE_VERSION, new_id
@@ -51,6 +51,9 @@ class Crew:
     def recover(self) -> None:
         for row in sorted(self.attended, key=lambda row: row.number):
             self._reconcile(row)
+        for row in list(self._table.active.values()):
+            if row.task.status == Status.QUEUED:  # stored by a supervisor that died before the launch
+                self.launch(row)
 
     def launch(self, row: Row) -> None:
         row.realm, row.worker, row.main = REALM, None, None

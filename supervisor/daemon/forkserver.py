@@ -128,7 +128,7 @@ def _restart_supervisor(home: Home, dead_pid: int, deaths: int) -> None:
         if owner is None or owner.get("stopped") or (owner.get("pid") != dead_pid and home.is_locked()):
             return
         try:
-            if launch_supervisor(home, deaths):
+            if launch_supervisor(home, deaths, after_crash=True):
                 return
         except SupError as error:
             log(f"cannot start the supervisor again: {error}")

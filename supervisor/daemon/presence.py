@@ -41,6 +41,10 @@ class HomeLock:
             return False
         return True
 
+    def says_stopped(self) -> bool:
+        """Read through our own descriptor: closing another would drop the lock."""
+        return b'"stopped": true' in os.pread(self._descriptor, _NOTE_SIZE, 0)
+
     def write_note(self, stopped: bool) -> None:
         os.pwrite(
             self._descriptor, json.dumps(self.note | {"stopped": stopped}).encode().ljust(_NOTE_SIZE), 0

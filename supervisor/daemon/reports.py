@@ -22,7 +22,7 @@ def apply_report(table: Table, row: Row, report: Json) -> None:
         table.changed(row, "started" if is_first else None)
     if task.status == Status.RUNNING and report.get("paused"):
         table.advance(row, Event.PAUSE, "paused")
-    elif task.status == Status.PAUSED and report.get("paused") is False:
+    elif task.status == Status.PAUSED and report.get("paused") is False and not row.stop:
         table.advance(row, Event.THAW, "resumed")
     row.survivors = report.get("survivors", [])
     if task.live and "ending" in report:

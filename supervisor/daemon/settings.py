@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -105,4 +106,9 @@ def load_settings(path: str | None) -> Settings:
 def _parse(text: str) -> Settings:
     import tomllib
 
-    return Settings(**_FILE("", tomllib.loads(text)))
+    try:
+        return Settings(**_FILE("", tomllib.loads(text)))
+    except tomllib.TOMLDecodeError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1 if number else -1]
+        raise SupError(Code.SETTINGS, f'{error}: {line[:80]!r}; write it like grace = "5s"') from error

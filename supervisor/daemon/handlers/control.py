@@ -1,5 +1,6 @@
 """Requests that a live task's worker carries out."""
 
+import binascii
 from signal import valid_signals
 
 from sup.protocol.errors import Code, SupError
@@ -33,4 +34,8 @@ def resume(call: Call, id: str) -> Waiting[Json]:
 
 
 def write_input(call: Call, id: str, data: str, eof: bool) -> Waiting[Json]:
+    try:
+        binascii.a2b_base64(data, strict_mode=True)
+    except ValueError as error:
+        raise SupError(Code.INVALID, f"the input is not base64: {error}") from error
     return _forward(call, id, "input", data=data, eof=eof)

@@ -39,6 +39,8 @@ def tasks(
     before: list[str | int] | None,
 ) -> Json:
     """The live matches, oldest first, and one page of the ended ones, latest first."""
+    if before and (len(before) != 2 or not str(before[0]).isascii() or not isinstance(before[1], int)):
+        raise SupError(Code.INVALID, "before must be the `next` of an earlier page")
     where, values = _conditions(status, type, under, search)
     page = _PAGE if ended_limit is None else max(min(ended_limit, _PAGE), 0)
     older = "(ended_at, number) < (?, ?)" if before else "ended_at IS NOT NULL"

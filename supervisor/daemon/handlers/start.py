@@ -86,7 +86,7 @@ def until_started(call: Call, number: int) -> Waiting[Json]:
     row = call.table.get(number)
     if row is None:
         raise unknown_task(str(number))
-    while row.task.status == Status.RUNNING and row.main is None:
+    while row.task.live and row.main is None:
         yield [row]
     if row.task.reason == Reason.START_FAILED:
         raise SupError(Code.START_FAILED, f"{row.task.id} failed to start: {row.task.detail}", row.task)

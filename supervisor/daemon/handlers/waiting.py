@@ -16,6 +16,8 @@ def wait(call: Call, ids: list[str] | None, any: bool) -> Waiting[list[Json]]:
         for reference, row in zip(ids, call.targets(ids), strict=True):
             if row is None:
                 raise unknown_task(reference)
+            if row is call.caller and row.task.live and not (any and len(ids) > 1):
+                raise SupError(Code.WRONG_STATE, f"{row.task.id} cannot wait for itself; name another task")
             rows.append(row)
     if any and rows:
         while not (ended := [row.task for row in rows if not row.task.live]):

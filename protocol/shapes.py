@@ -24,3 +24,24 @@ def conforms(value: object, hint: Any) -> bool:
     if isinstance(value, float):
         return hint is float and math.isfinite(value)
     return isinstance(value, hint or NoneType)
+
+
+# An agent may send anything in any field. These give the value if it has the shape, else an empty one.
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def at_path(value: object, path: str) -> Any:
+    for key in path.split("."):
+        value = as_object(value).get(key)
+    return value

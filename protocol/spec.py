@@ -1,6 +1,22 @@
 """What a task is to run and under which limits: sent by a client, stored, and given to a worker."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
+
+from sup.protocol.shapes import Json
+
+# From the narrowest to the widest.
+PERMISSIONS = ("deny", "ask", "edits", "allow")
+
+
+class AgentSpec(TypedDict):
+    definition: Json  # the preset or the entry of the settings, without its command and environment
+    prompt: str | None
+    keep: bool
+    model: str | None
+    mode: str | None
+    session: str | None
+    permissions: str
+    tool_server: Json | None  # its entry for `mcpServers`, but for the task's own variables
 
 
 class Spec(TypedDict):
@@ -14,6 +30,7 @@ class Spec(TypedDict):
     time_limit: float | None
     grace: float
     max_output: int
+    agent: NotRequired[AgentSpec]
 
 
 SMALLEST_OUTPUT_CAP = 1024

@@ -27,6 +27,7 @@ class Task(SimpleNamespace):
     parent: str | None
     group: str | None
     worktree: str | None
+    worktree_path: str | None
     pid: int | None
     worker_pid: int | None
     leftovers: int
@@ -41,6 +42,7 @@ class Task(SimpleNamespace):
     activity: str | None
     session_id: str | None
     permissions: str | None
+    request: str | None
     seen: bool
 
     def __init__(self, **fields: Any) -> None:

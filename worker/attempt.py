@@ -14,6 +14,7 @@ from sup.protocol.task import timestamp
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.units import signal_name
 from sup.protocol.wire import WIRE_VERSION
+from sup.worker.agent.channel import AgentChannel
 from sup.worker.channel import Channel, Outcome
 from sup.worker.child import Child, explain_shortage
 from sup.worker.identity import REALM, Identity
@@ -49,7 +50,7 @@ class Attempt:
         self._stopper: Stopper | None = None
         self._verdict: Outcome | None = None
         self._recount = Timer(loop, self._count_leftovers)
-        loop.on_signal(signal.SIGCHLD, self._child_changed)
+        loop.on_signal(signal.SIGCHLD, self.check_child)
         loop.on_signal(signal.SIGTERM, self._terminated)
 
     def start(self) -> None:
@@ -57,15 +58,18 @@ class Attempt:
             self._claim()
             self.log = LogWriter(".", self.spec["max_output"], self.order["dropped_bytes"], self._log_changed)
             self.reporter.log_reached(self.log.written_to)
-            self.channel = ShellChannel(self.loop, self.log, self.spec)
+            is_agent = "agent" in self.spec
+            self.channel = AgentChannel(self) if is_agent else ShellChannel(self.loop, self.log, self.spec)
             self._state["started_at"] = timestamp()
             self.spawn()
         except OSError as error:
             self._fail_to_start(explain_shortage(error, "cannot prepare the task"))
         except SupError as error:
-            self._fail_to_start(error.message)
+            install = self.spec["agent"]["definition"].get("install") if "agent" in self.spec else None
+            is_missing = install and error.message.startswith("command not found")
+            self._fail_to_start(error.message + (f"; install it with `{install}`" if is_missing else ""))
         else:
-            self._limits.resume()
+            self._limits.start()
 
     def _claim(self) -> None:
         os.makedirs(self.order["directory"], exist_ok=True)
@@ -84,6 +88,7 @@ class Attempt:
             for descriptor in stdio:
                 os.close(descriptor)
         self._state["main"] = self._tree.main
+        self.channel.spawned(self.child)
         self.reporter.report()
         self._write(
             self._files.add_to_mark, {"main": self._tree.main, "started_at": self._state["started_at"]}
@@ -95,7 +100,11 @@ class Attempt:
         self._leave()
 
     def _snapshot(self) -> Json:
-        return self._state
+        return self._state | (self.channel.facts() if "main" in self._state else {})
+
+    @property
+    def is_paused(self) -> bool:
+        return bool(self._state.get("paused"))
 
     @property
     def _has_ended(self) -> bool:
@@ -119,7 +128,9 @@ class Attempt:
             raise SupError(Code.WRONG_STATE, "it has ended")
         match request["op"]:
             case "pause" | "resume" as op:
-                self._set_paused(op == "pause")
+                if op == "resume" and not self.is_paused and "agent" in self.spec:
+                    self.channel.handle(self.child, request)
+                self.set_paused(op == "pause")
             case "signal":
                 if self._tree.main and not self._tree.main.send(request["signal"]):
                     raise SupError(Code.FORBIDDEN, "its main process now belongs to another user")
@@ -127,17 +138,16 @@ class Attempt:
                 return self.channel.handle(self.child, request)
         return {}
 
-    def _set_paused(self, paused: bool) -> None:
+    def set_paused(self, paused: bool) -> None:
         if paused and self._stopper:
             raise SupError(Code.WRONG_STATE, "it is being stopped")
         if paused:
-            self._limits.suspend()
             self._tree.freeze()
         else:
             self._tree.thaw()
-            if self._state.get("paused") and not self._stopper:
-                self._limits.resume()
+        self._limits.set_paused(paused)
         self._state["paused"] = paused
+        self.channel.set_paused(paused)
         self.reporter.report()
 
     def _terminated(self) -> None:
@@ -146,19 +156,39 @@ class Attempt:
     def stop(self, verdict: Outcome, grace: float | None = None) -> None:
         """Ends the whole tree. The verdict stands whatever the task then exits with."""
         if not self._stopper:
-            self._child_changed()  # a task that ended before the request keeps its own outcome
+            self.check_child()  # a task that ended before the request keeps its own outcome
         if self._is_over:
             return
         grace = self.spec["grace"] if grace is None else grace
+        self._verdict = self._verdict or verdict
+        self._limits.cancel()
+        self.channel.stopping()
         if self._stopper:
             self._stopper.shorten(grace)
             return
-        self._verdict = verdict
-        self._limits.suspend()
         self._recount.cancel()
         self._stopper = Stopper(self.loop, self.child, self.spec["stop_signal"], grace, self._stopped)
-        if self._state.get("paused"):
-            self._set_paused(False)
+        if self.is_paused:
+            self.set_paused(False)
+
+    def recycle(self, emptied: Callable[[], None]) -> None:
+        """Kills the whole tree, without ending the task, so that `spawn` can start it again."""
+
+        def done(survivors: list[Process]) -> None:
+            if self._verdict or survivors:
+                self._verdict = self._verdict or Outcome(
+                    Reason.REQUESTED, "killed after it ignored an interrupt"
+                )
+                self._stopped(survivors)
+            else:
+                self._stopper = None
+                self.child.reap()
+                self.channel.drain()
+                self.channel.close()
+                emptied()
+
+        if not self._stopper:
+            self._stopper = Stopper(self.loop, self.child, signal.SIGTERM, 0, done)
 
     def _stopped(self, survivors: list[Process]) -> None:
         assert self._stopper and self._verdict
@@ -166,13 +196,13 @@ class Attempt:
         self._state["leftovers"] = len(survivors)
         self._state["survivors"] = describe_survivors(survivors)
         if not self._has_ended:
-            reason, detail = self._verdict
+            detail = self._verdict.detail
             if self._stopper.forced_after is not None:
                 detail = f"{detail} with SIGKILL after {self._stopper.forced_after:g} s"
-            self._end(Outcome(reason, detail))
+            self._end(self._verdict._replace(detail=detail))
         self._leave()
 
-    def _child_changed(self) -> None:
+    def check_child(self) -> None:
         if self._is_over:
             return
         self.child.reap()
@@ -186,6 +216,12 @@ class Attempt:
             self._recount.set_within(0.1)
 
     def _count_leftovers(self) -> None:
+        outcome = None
+        if not self._has_ended:
+            assert self.child.returncode is not None
+            self.channel.drain()
+            if self._stopper or not (outcome := self.channel.outcome_of_exit(self.child.returncode)):
+                return
         count = 0
         if not self.child.is_proved_empty():
             # Twice before believing in none: a walk can miss a process that forks and exits.
@@ -193,10 +229,8 @@ class Attempt:
         if count != self._state["leftovers"]:
             self._state["leftovers"] = count
             self.reporter.report_within(0)
-        if not self._has_ended:
-            assert self.child.returncode is not None
-            self.channel.drain()
-            self._end(self.channel.outcome_of_exit(self.child.returncode))
+        if outcome:
+            self._end(outcome)
         if not count:
             self._leave()
         elif not self.child.is_subreaper:
@@ -204,10 +238,11 @@ class Attempt:
 
     def _end(self, outcome: Outcome) -> None:
         """In this order: read what is in the pipes, write the exit record, tell the supervisor."""
-        ending: Json = outcome._asdict() | {"ended_at": timestamp(), "exit_code": None, "signal": None}
+        ending: Json = {"reason": outcome.reason, "detail": outcome.detail, "ended_at": timestamp()}
         if "main" in self._state:
             self.channel.drain()
-            if (returncode := self.child.returncode) is not None:
+            self.channel.ended()
+            if outcome.keeps_status and (returncode := self.child.returncode) is not None:
                 ending |= (
                     {"signal": signal_name(-returncode)} if returncode < 0 else {"exit_code": returncode}
                 )
@@ -225,7 +260,7 @@ class Attempt:
         if "main" in self._state:
             self.channel.drain()
             self.channel.close()
-        self._limits.suspend()
+        self._limits.cancel()
         self._recount.cancel()
         self._state["final"] = True
         if self._lock is not None:

@@ -1,7 +1,6 @@
 """What is done with the child's stdin and stdout: the one piece in which kinds of task differ."""
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,27 +17,50 @@ from sup.worker.pipes import Reader, Writer
 class Outcome(NamedTuple):
     reason: Reason
     detail: str | None
+    # False where the worker ended a process whose work was done: how that died says nothing about the task.
+    keeps_status: bool = True
 
 
-class Channel(ABC):
+def plain_outcome(returncode: int) -> Outcome:
+    if returncode < 0:
+        return Outcome(Reason.SIGNAL, f"ended by {signal_name(-returncode)}")
+    return Outcome(Reason.EXIT, f"exited with code {returncode}" if returncode else None)
+
+
+class Channel:
     def __init__(self, loop: Loop, log: LogWriter) -> None:
         self.loop = loop
         self.log = log
         self._readers: list[Reader] = []
         self.input: Writer | None = None
 
-    @abstractmethod
     def open(self) -> Stdio:
         """The child's descriptors, which the caller closes after the spawn."""
+        raise NotImplementedError
 
-    @abstractmethod
     def handle(self, child: Child, request: Json) -> Json:
         """Answers a request that is particular to this kind of task."""
+        raise NotImplementedError
 
-    def outcome_of_exit(self, returncode: int) -> Outcome:
-        if returncode < 0:
-            return Outcome(Reason.SIGNAL, f"ended by {signal_name(-returncode)}")
-        return Outcome(Reason.EXIT, f"exited with code {returncode}" if returncode else None)
+    def spawned(self, child: Child) -> None:
+        pass
+
+    def set_paused(self, paused: bool) -> None:
+        pass
+
+    def stopping(self) -> None:
+        """The whole tree is about to be ended."""
+
+    def ended(self) -> None:
+        """The last moment to add to the log and the report before the exit record is written."""
+
+    def facts(self) -> Json:
+        """What this kind of task adds to the worker's report."""
+        return {}
+
+    def outcome_of_exit(self, returncode: int) -> Outcome | None:
+        """None puts the end off, until the channel asks the attempt to look again."""
+        return plain_outcome(returncode)
 
     def drain(self) -> None:
         for reader in self._readers:

@@ -49,6 +49,11 @@ class LogWriter:
         self._position += len(data)
         self._on_change()
 
+    def skip(self, size: int) -> None:
+        """Counts output that is not worth its room in the log."""
+        self.dropped += size
+        self._on_change()
+
     def _append(self, data: bytes | memoryview) -> None:
         size = OVERHEAD + len(data)
         if self._descriptor is None or self._segments[-1][1] and self._is_full(size):

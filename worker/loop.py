@@ -46,6 +46,29 @@ class Timer:
         self.deadline, self.callback = None, int
 
 
+class Countdown:
+    """A timer that stands still while its task is paused."""
+
+    def __init__(self, loop: "Loop", callback: Callback) -> None:
+        self._timer = Timer(loop, callback)
+        self._left: float | None = None
+
+    def start(self, seconds: float) -> None:
+        self._timer.set(seconds)
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+        self._left = None
+
+    def set_paused(self, paused: bool) -> None:
+        if paused and self._timer.deadline is not None:
+            self._left = self._timer.deadline - time.monotonic()
+            self._timer.cancel()
+        elif not paused and self._left is not None:
+            self._timer.set(self._left)
+            self._left = None
+
+
 class Loop:
     def __init__(self) -> None:
         # kqueue does not take terminals, and a worker has few descriptors anyway.

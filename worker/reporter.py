@@ -1,5 +1,6 @@
 """A worker's side of the conversation: reports of its state, and answers to requests."""
 
+import contextlib
 import os
 import signal
 import traceback
@@ -69,8 +70,11 @@ class Reporter:
         elif message["op"] == "watch":
             self._watched_position = message["position"]
             self.log_reached(self._written_to)
-        else:
+        elif "id" in message:
             self._answer(message)
+        else:
+            with contextlib.suppress(SupError):  # a mere notice, which nobody waits on
+                self._handle(message)
 
     def _answer(self, request: Json) -> None:
         # Requests are sent again until answered, and each must act once.

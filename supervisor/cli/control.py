@@ -71,13 +71,20 @@ def _signal_each(client: Client, ids: list[str], number: int) -> None:
 
 
 def interrupt(id: TaskArgument) -> None:
-    """Press Ctrl-C in one task. The task decides whether to end.
+    """End an agent's turn, or press Ctrl-C in a shell task.
 
     \b
     Example:
       sup interrupt tests
     """
     task = Client().interrupt(id)
+    if task.type == "agent":
+        say(
+            f"{task.id} interrupted; "
+            + (f"it is {task.activity}" if task.live else f"it ended ({task.status})")
+            + (f", {task.detail}" if task.live and task.detail else "")
+        )
+        return
     say(
         f"{task.id} interrupted"
         + ("; it is paused, and notices when resumed" if task.status == Status.PAUSED else "")
@@ -96,11 +103,18 @@ def pause(id: TaskArgument) -> None:
 
 
 def resume(id: TaskArgument) -> None:
-    """Let a paused task go on.
+    """Thaw a task, release held prompts, or continue an ended agent.
 
     \b
     Example:
       sup resume build
     """
-    task = Client().resume(id)
-    say(f"{task.id} {task.status}")
+    client = Client()
+    before = client.get(id)
+    task = client.resume(before)
+    ended = f"; ended {counted(before.leftovers, 'leftover')} first" if before.leftovers else ""
+    say(
+        f"{task.id} {task.status}"
+        + (f" (attempt {task.attempt})" if task.attempt > before.attempt else "")
+        + ended
+    )

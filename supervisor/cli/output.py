@@ -1,5 +1,6 @@
 """`sup output`."""
 
+from json import dumps
 from typing import Annotated
 
 import typer
@@ -8,7 +9,7 @@ from sup.protocol.task import Task
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
 from sup.supervisor.cli.printer import Printer
-from sup.supervisor.cli.terminal import is_terminal, print_json
+from sup.supervisor.cli.terminal import is_terminal, print_answer, print_json
 from sup.supervisor.cli.wait import detachable, exit_as, speaking_for
 
 
@@ -25,24 +26,33 @@ def output(
     ] = None,
     timestamps: Annotated[bool, typer.Option("--timestamps", help="Start each line with its time.")] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the task ends.")] = False,
+    result: Annotated[bool, typer.Option("--result", help="Only an agent's last answer.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Print what a task has printed (also: logs).
+    """Print a task's output or conversation (also: logs).
 
     \b
     Example:
       sup output tests --tail 20 -f
       sup output 7 --stdout > result.bin
     """
-    refuse_together(json=json, follow=follow)
+    refuse_together(result=result, json=json)
+    refuse_together(result=result, follow=follow)
     refuse_together(json=json, timestamps=timestamps)
     stream = None if stdout == stderr else "stdout" if stdout else "stderr"
     client = Client()
     task = client.get(id)
-    if json:
+    refuse_together(json=json and task.type == "shell", follow=follow)
+    if result:
+        print_answer(client.result(task))
+    elif json and follow:
+        with detachable(client, [task.id]):
+            for event, _ in client.reading(task).narration(cursor, tail, follow):
+                print(dumps(event), flush=True)
+    elif json:
         print_json(client.output(task, stream=stream, cursor=cursor, tail=tail))
     else:
-        with detachable(task.id):
+        with detachable(client, [task.id]):
             chunks = client.stream(task, stream=stream, cursor=cursor, tail=tail, follow=follow)
             Printer(timestamps).print(chunks, promptly=follow)
     if is_terminal():
@@ -50,7 +60,7 @@ def output(
 
 
 def follow_to_end(client: Client, task: Task) -> None:
-    with speaking_for(task.id):
+    with speaking_for(client, [task.id]):
         Printer(timestamps=False).print(client.stream(task, follow=True), promptly=True)
         task = client.wait(task)
         if is_terminal():

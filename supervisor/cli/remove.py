@@ -9,6 +9,7 @@ from sup.protocol.units import counted
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import TasksArgument
 from sup.supervisor.cli.terminal import fail_on, say
+from sup.supervisor.client.results import Removal
 
 _WHY_KEPT = {
     "unseen": "that nobody has looked at; --all removes those too",
@@ -31,7 +32,7 @@ def rm(
     removal = Client().remove_many(ids, force)
     for id in removal.removed:
         say(f"{id} removed")
-    fail_on(removal.errors)
+    _finish(removal)
 
 
 def clean(
@@ -51,4 +52,10 @@ def clean(
     for reason, count in removal.kept.items():
         if count:
             say(f"Kept {counted(count, 'task')} {_WHY_KEPT[reason]}.")
+    _finish(removal)
+
+
+def _finish(removal: Removal) -> None:
+    for path, reason in removal.worktrees.items():
+        say(f"Kept the worktree {path}: {reason}." if reason else f"Removed the worktree {path}.")
     fail_on(removal.errors)

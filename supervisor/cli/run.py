@@ -8,8 +8,9 @@ import typer
 from sup.protocol.errors import Code, SupError
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import GraceOption, JsonOption, refuse_together
-from sup.supervisor.cli.terminal import print_json
+from sup.supervisor.cli.terminal import print_json, read_input
 from sup.supervisor.cli.words import as_command
+from sup.supervisor.client.request import RunOptions, wants_agent
 
 
 def run(
@@ -37,6 +38,21 @@ def run(
     pty: Annotated[bool, typer.Option("--pty", help="Give it a terminal.")] = False,
     stdin: Annotated[bool, typer.Option("--stdin", help="Keep its stdin open for `sup send`.")] = False,
     no_parent: Annotated[bool, typer.Option("--no-parent", help="Not a child of the calling task.")] = False,
+    worktree: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Run in a git worktree and branch of this name.")
+    ] = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Run this agent; CMD is its prompt. See `sup presets`.")
+    ] = None,
+    keep: Annotated[bool, typer.Option("--keep", help="The agent stays for further prompts.")] = False,
+    permissions: Annotated[
+        str | None, typer.Option(metavar="HOW", help="ask (the default), edits, allow or deny.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="One of the agent's models.")] = None,
+    mode: Annotated[str | None, typer.Option(metavar="NAME", help="One of the agent's modes.")] = None,
+    session: Annotated[
+        str | None, typer.Option(metavar="ID", help="Take up a conversation begun elsewhere.")
+    ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Show its output, and exit as it does.")
     ] = False,
@@ -50,27 +66,47 @@ def run(
     Example:
       sup run --name tests python -m pytest -x
       sup run --time-limit 2h 'make && make check'
+      sup run --agent claude --worktree fix-login "make the login test pass"
     """
-    if not words:
-        raise SupError(Code.INVALID, "give a command, as in `sup run make test`")
     refuse_together(follow=follow, json=json)
     variables = dict(map(_variable, env or []))
+    options = RunOptions(
+        name=name,
+        description=description,
+        cwd=cwd,
+        env=variables,
+        time_limit=time_limit,
+        grace=grace,
+        stop_signal=stop_signal,
+        max_output=max_output,
+        pty=pty,
+        stdin=stdin,
+        no_parent=no_parent,
+        worktree=worktree,
+        agent=agent,
+        keep=keep,
+        permissions=permissions,
+        model=model,
+        mode=mode,
+        session=session,
+    )
+    command: str | list[str] | None
+    if wants_agent(options):
+        refuse_together(agent=True, shell=shell is not None)
+        command = (
+            read_input().decode("utf-8-sig", "replace")
+            if words == ["-"]
+            else " ".join(words)
+            if words
+            else None
+        )
+    elif words:
+        command = as_command(words, shell, cwd, variables.get("PATH"))
+    else:
+        raise SupError(Code.INVALID, "give a command, as in `sup run make test`")
     client = Client()
     try:
-        task = client.run(
-            as_command(words, shell, cwd, variables.get("PATH")),
-            name=name,
-            description=description,
-            cwd=cwd,
-            env=variables,
-            time_limit=time_limit,
-            grace=grace,
-            stop_signal=stop_signal,
-            max_output=max_output,
-            pty=pty,
-            stdin=stdin,
-            no_parent=no_parent,
-        )
+        task = client.run(command, **options)
     except SupError as error:
         if json and error.task:
             print_json(error.task)

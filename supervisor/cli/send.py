@@ -1,36 +1,52 @@
 """`sup send`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.spec import INPUT_LIMIT
 from sup.supervisor import Client
-from sup.supervisor.cli.parameters import TaskArgument
+from sup.supervisor.cli.parameters import TaskArgument, refuse_together
+from sup.supervisor.cli.terminal import print_answer, read_input
+from sup.supervisor.cli.wait import detachable
 
 
 def send(
     id: TaskArgument,
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="TEXT", help="The line; - reads it from stdin.", show_default=False),
+        typer.Argument(metavar="TEXT", help="The line or prompt; - reads it from stdin.", show_default=False),
     ] = None,
     eof: Annotated[bool, typer.Option("--eof", help="Then close the task's stdin.")] = False,
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--file", metavar="PATH", help="Attach a file or an image; repeatable."),
+    ] = None,
+    interrupt: Annotated[
+        bool, typer.Option("--interrupt", help="End the agent's current turn first.")
+    ] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Print the agent's answer.")] = False,
 ) -> None:
-    """Write a line to a task that was run with --stdin or --pty.
+    """Prompt an agent, or write a line to a --stdin or --pty task.
 
     \b
     Example:
+      sup send docs --wait "rewrite the install page"
       sup send repl 'print(6 * 7)'
       sup send sorter - --eof < names.txt
     """
-    if not words and not eof:
+    if not words and not eof and not files:
         raise SupError(Code.INVALID, "give the text to send, - to read it from stdin, or --eof")
+    refuse_together(wait=wait, eof=eof)
+    client = Client()
+    task = client.get(id)
     text: str | bytes | None = " ".join(words) if words else None
     if words == ["-"]:
-        text = sys.stdin.buffer.read(INPUT_LIMIT + 1)
-        if text and not eof and not text.endswith(b"\n"):
+        text = read_input()
+        if text and not eof and task.type == "shell" and not text.endswith(b"\n"):
             text += b"\n"
-    Client().send(id, text, eof=eof)
+    if wait:
+        with detachable(client, [task.id]):
+            print_answer(client.ask(task, text, files=files or [], interrupt=interrupt))
+    else:
+        client.send(task, text, eof=eof, files=files or [], interrupt=interrupt)

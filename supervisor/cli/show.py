@@ -6,12 +6,14 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.shapes import Json
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, plain
+from sup.protocol.toolcall import summarize_tools
 from sup.protocol.units import format_size
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.table import duration_of, fit
 from sup.supervisor.cli.terminal import is_terminal, print_json, say
 from sup.supervisor.cli.words import command_line
+from sup.supervisor.client.conversation import plan_lines
 
 _LAST_LINES = 10
 _LAST_BYTES = 8192
@@ -26,10 +28,15 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
     """
     client = Client()
     task = client.get(id)
+    conversation = client.reading(task).conversation() if task.type == "agent" else None
     if json:
-        print_json(task)
+        print_json(task.to_dict() | ({"conversation": conversation} if conversation else {}))
     else:
         _print_record(task)
+        if conversation:
+            _print_conversation(task, conversation)
+        if task.worktree_path:
+            _print_worktree(task.worktree_path)
         if task.live or task.leftovers:
             _print_processes(client.processes(task).get(task.id, []))
         if task.status == Status.FAILED:
@@ -55,9 +62,46 @@ def _print_record(task: Task) -> None:
         "seen": None,
         "duration": duration_of(task) or None,
     }
+    _print_fields(fields)
+
+
+def _print_fields(fields: Json) -> None:
     for name, value in fields.items():
         if value is not None:
             say(f"{name.replace('_', ' '):<14}{value}")
+
+
+def _print_conversation(task: Task, conversation: Json) -> None:
+    tokens, cost = conversation["tokens"], conversation["cost"]
+    _print_fields(
+        {
+            "mode": conversation["mode"],
+            "tools used": summarize_tools(conversation["tools_used"]) or None,
+            "tokens": tokens and f"{tokens['input']} in, {tokens['output']} out",
+            "cost": cost and f"{cost['amount']} {cost['currency']}",
+        }
+    )
+    print_section("todo", plan_lines(conversation["plan"]))
+    print_section(
+        "pending tool calls",
+        [f"{call['title']} ({call['status']})" for call in conversation["pending_tools"]],
+    )
+    print_section("queued prompts", conversation["queued_prompts"])
+    print_section("denied", conversation["denials"])
+    for request in conversation["requests"]:
+        options = [
+            f"{number}. {option['name']} ({option['kind']})"
+            for number, option in enumerate(request["options"], 1)
+        ]
+        how = f"`sup approve {task.id} --request {request['id']}` or `sup deny`; --option N picks one of:"
+        asked = [line for line in request["asked"] if line != request["title"]]
+        print_section(f"permission request {request['id']}", [request["title"], *asked, "", how, *options])
+
+
+def _print_worktree(path: str) -> None:
+    from sup.supervisor.client.worktrees import describe_changes
+
+    print_section("changes in the worktree", describe_changes(path) or ["none"])
 
 
 def _print_processes(processes: list[Json]) -> None:
@@ -73,7 +117,7 @@ def _print_processes(processes: list[Json]) -> None:
 
 def _print_last_words(client: Client, task: Task) -> None:
     # A task on a terminal has no stderr of its own.
-    for stream in ("stderr", "stdout"):
+    for stream in ("stderr", "stdout") if task.type == "shell" else ("stderr",):
         chunks = client.stream(task, stream=stream, tail=_LAST_LINES, tail_bytes=_LAST_BYTES)
         if text := b"".join(chunk.data for chunk in chunks).decode(errors="replace"):
             print_section(f"last lines of {stream}", plain(text).splitlines())

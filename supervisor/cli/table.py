@@ -12,7 +12,17 @@ from sup.protocol.text import one_line
 from sup.protocol.units import format_duration
 from sup.supervisor.cli.words import command_line
 
-_COLOURS = {"running": "36", "paused": "33", "queued": "2", "completed": "32", "failed": "31", "killed": "35"}
+_COLOURS = {
+    "running": "36",
+    "busy": "36",
+    "idle": "34",
+    "needs input": "1;33",
+    "paused": "33",
+    "queued": "2",
+    "completed": "32",
+    "failed": "31",
+    "killed": "35",
+}
 _EXPLAINED_BY_CODE = (Reason.EXIT, Reason.SIGNAL, Reason.REQUESTED)
 _WIDEST_NAME = 14
 _NARROWEST_LAST_COLUMN = 8
@@ -43,6 +53,11 @@ def nested(tasks: list[Task]) -> Iterator[tuple[int, Task]]:
         stack += [(depth + 1, child) for child in reversed(children[task.id])]
 
 
+def state_of(task: Task) -> str:
+    """The status, or what a running agent is doing."""
+    return task.activity.replace("_", " ") if task.activity and task.status == Status.RUNNING else task.status
+
+
 def _exit_cell(task: Task) -> str:
     if task.reason and task.reason not in _EXPLAINED_BY_CODE:
         return task.reason
@@ -51,9 +66,13 @@ def _exit_cell(task: Task) -> str:
 
 def _what_cell(task: Task) -> str:
     what = task.description or command_line(task)
+    if task.agent:
+        what = f"{task.agent}: {(task.live and task.detail) or task.description or ''}".removesuffix(": ")
     if task.leftovers:
         return f"[{task.leftovers} left over] {what}"
-    return f"[{task.detail}] {what}" if task.status == Status.QUEUED and task.detail else what
+    return (
+        f"[{task.detail}] {what}" if task.status == Status.QUEUED and task.detail and not task.agent else what
+    )
 
 
 def _width(text: str) -> int:
@@ -82,7 +101,7 @@ def table_lines(
     columns = {
         "ID": ["  " * min(depth, 8) + task.id for depth, task in ordered],
         "NAME": [fit(task.name or "", _WIDEST_NAME) for _, task in ordered],
-        "STATUS": [task.status for _, task in ordered],
+        "STATUS": [state_of(task) for _, task in ordered],
         "EXIT": [_exit_cell(task) for _, task in ordered],
         "AGE": [format_duration(now - seconds_of(task.created_at)) for _, task in ordered],
         "TIME": [duration_of(task) for _, task in ordered],
@@ -113,7 +132,7 @@ def table_lines(
         line(
             {heading: cells[index] for heading, cells in columns.items()},
             _what_cell(task),
-            _COLOURS[task.status],
+            _COLOURS[state_of(task)],
         )
         for index, (_, task) in enumerate(ordered)
     ]

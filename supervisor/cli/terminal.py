@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 
 from sup.protocol.errors import SupError
+from sup.protocol.spec import INPUT_LIMIT
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, visible
 
@@ -18,8 +19,18 @@ def say(line: str) -> None:
     print(one_line(line))
 
 
+def print_answer(answer: str) -> None:
+    if answer:
+        print((visible(answer) if is_terminal() else answer).removesuffix("\n"))
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2 if is_terminal() else None, default=vars))
+
+
+def read_input() -> bytes:
+    """One byte more than may be sent, so that too much is refused without reading it all."""
+    return sys.stdin.buffer.read(INPUT_LIMIT + 1)
 
 
 def is_terminal() -> bool:
@@ -43,6 +54,6 @@ def fail_on(errors: Iterable[SupError]) -> None:
 def ending_of(task: Task) -> str:
     """`task_3 failed: exited with code 2`."""
     detail = task.detail or ""
-    if detail.startswith(task.status):
+    if detail.startswith((task.status, "interrupted")):
         return f"{task.id} {detail}"
     return f"{task.id} {task.status}" + (f": {detail}" if detail else "")

@@ -2,6 +2,8 @@
 
 import contextlib
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from typing import Annotated, NoReturn
 
@@ -10,9 +12,13 @@ import typer
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, exit_status
+from sup.protocol.text import one_line
+from sup.protocol.units import parse_duration
 from sup.supervisor import Client
-from sup.supervisor.cli.parameters import JsonOption, TasksArgument, ids_or_all
+from sup.supervisor.cli.parameters import JsonOption, TasksArgument, ids_or_all, refuse_together
 from sup.supervisor.cli.terminal import complain, ending_of, print_json
+
+_QUICK_WAIT = 0.2
 
 
 def wait(
@@ -21,6 +27,9 @@ def wait(
         bool, typer.Option("--any", help="Return when the first ends, and print its id.")
     ] = False,
     everything: Annotated[bool, typer.Option("--all", help="Every live task but the caller's own.")] = False,
+    idle: Annotated[
+        bool, typer.Option("--idle", help="Until the agent's turn is over or it needs input; prints which.")
+    ] = False,
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Give up, with exit code 124.")] = None,
     json: JsonOption = False,
 ) -> None:
@@ -33,7 +42,10 @@ def wait(
     """
     wanted = ids_or_all(ids, everything or (first and not ids))
     client = Client()
-    with speaking_for(" ".join(wanted or ["--all"])):
+    if idle:
+        refuse_together(idle=idle, any=first, all=everything)
+        _wait_idle(client, wanted or [], timeout, json)
+    with speaking_for(client, wanted):
         if first:
             ended = client.wait_any(wanted, timeout)
             tasks = [ended] if ended else []
@@ -46,21 +58,54 @@ def wait(
     exit_as(tasks)
 
 
+def _wait_idle(client: Client, ids: list[str], timeout: str | None, json: bool) -> NoReturn:
+    deadline = None if timeout is None else time.monotonic() + parse_duration(timeout)
+    with speaking_for(client, ids):
+        tasks = [client.wait_idle(id, deadline and max(deadline - time.monotonic(), 0)) for id in ids]
+    if json:
+        print_json(tasks[0] if len(tasks) == 1 else tasks)
+    else:
+        print("\n".join(task.activity or task.status for task in tasks))
+    for task in tasks:
+        _say_if_asking(task)
+    exit_as([task for task in tasks if not task.live])
+
+
+_announced: dict[tuple[str, str | None], object] = {}
+
+
+def _say_if_asking(task: Task) -> None:
+    turn = object()  # two threads may come with the same request
+    if task.request and _announced.setdefault((task.id, task.request), turn) is turn:
+        remedy = f"`sup approve {task.id}` or `sup deny {task.id}`"
+        complain(f"{task.id} needs permission, and {one_line(task.detail or '')}; {remedy}")
+
+
+def _announce_requests(client: Client, ids: list[str] | None) -> None:
+    with contextlib.suppress(SupError):  # the wait itself reports it
+        for task in client.asking(ids):
+            _say_if_asking(task)
+
+
 @contextlib.contextmanager
-def detachable(ids: str) -> Iterator[None]:
+def detachable(client: Client, ids: list[str] | None) -> Iterator[None]:
+    """Around any wait: says when it is held up by a permission request, and what Ctrl-C did not do."""
+    announcer = threading.Timer(_QUICK_WAIT, _announce_requests, [client, ids])
+    announcer.daemon = True
+    announcer.start()
     try:
         yield
     except KeyboardInterrupt:
         print(file=sys.stderr)
-        complain(f"detached; nothing was stopped. `sup kill {ids}` would do that")
+        complain(f"detached; nothing was stopped. `sup kill {' '.join(ids or ['--all'])}` would do that")
         sys.exit(130)
 
 
 @contextlib.contextmanager
-def speaking_for(ids: str) -> Iterator[None]:
+def speaking_for(client: Client, ids: list[str] | None) -> Iterator[None]:
     """Keeps the command's own failures apart from the exit codes of tasks."""
     try:
-        with detachable(ids):
+        with detachable(client, ids):
             yield
     except SupError as error:
         if error.code == Code.INVALID:

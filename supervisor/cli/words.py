@@ -1,10 +1,9 @@
 """Between the words that people type and the argv of a task."""
 
-import os
 import re
 
 from sup.protocol.task import Task
-from sup.supervisor.client.request import is_executable
+from sup.supervisor.client.request import names_program
 
 _SHELL_SYNTAX = r"[\s|&;<>()$`\\\"'*?\[\]{}#~!=]"
 
@@ -15,14 +14,9 @@ def as_command(words: list[str], shell: bool | None, cwd: str | None, path: str 
         shell = (
             len(words) == 1
             and bool(re.search(_SHELL_SYNTAX, words[0]))
-            and not _names_program(words[0], cwd, path)
+            and not names_program(words[0], cwd, path)
         )
     return " ".join(words) if shell else words
-
-
-def _names_program(word: str, cwd: str | None, path: str | None) -> bool:
-    folders = [""] if "/" in word else os.get_exec_path({"PATH": path} if path else None)
-    return any(is_executable(os.path.join(cwd or "", folder, word)) for folder in folders)
 
 
 def command_line(task: Task) -> str:

@@ -1,7 +1,6 @@
 """`Client`: every operation of sup. Methods that docs/api.md does not list serve the front ends only."""
 
 import binascii
-import contextlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,14 +9,23 @@ from typing import Any, Self, Unpack
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.launch import supervisor_command
-from sup.protocol.logreader import LogReader
 from sup.protocol.shapes import Json
 from sup.protocol.spec import INPUT_LIMIT
 from sup.protocol.task import Task, task_number
 from sup.protocol.units import format_size, parse_duration, parse_signal
-from sup.supervisor.client.connection import Connection, SupervisorStopped, Wake
-from sup.supervisor.client.output import Chunk, Cursor, Output, chosen_streams, chunks, open_reader, read_text
-from sup.supervisor.client.request import RunOptions, Word, absolute, as_sent, run_request
+from sup.supervisor.client.attachments import attach
+from sup.supervisor.client.connection import Connection, Wake
+from sup.supervisor.client.output import Chunk, Output
+from sup.supervisor.client.reading import Reading
+from sup.supervisor.client.request import (
+    RunOptions,
+    Word,
+    absolute,
+    as_prompt,
+    as_sent,
+    names_program,
+    run_request,
+)
 from sup.supervisor.client.results import Killing, Listing, Removal, Stopped, errors_in, removal_in
 
 Ref = str | int | Task
@@ -62,9 +70,24 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def run(self, command: str | Sequence[Word], **options: Unpack[RunOptions]) -> Task:
-        """Starts a shell line (a string) or an argv (a list), and returns once it runs."""
-        return Task(**self._call("run", **run_request(command, options)))
+    def run(self, command: str | Sequence[Word] | None = None, **options: Unpack[RunOptions]) -> Task:
+        """Starts a shell line (a string), an argv (a list) or an agent on a prompt, and returns once it runs."""
+        return self.start(command, options)
+
+    def start(self, command: str | Sequence[Word] | None, options: RunOptions, **private: object) -> Task:
+        request = run_request(command, options) | private
+        if (name := options.get("worktree")) is None:
+            return Task(**self._call("run", **request))
+        from sup.supervisor.client.worktrees import open_worktree, remove_if_spare
+
+        worktree = open_worktree(absolute(options.get("cwd")), name)
+        request = run_request(command, options | {"cwd": worktree.cwd}) | private
+        try:
+            return Task(**self._call("run", worktree=name, worktree_path=as_sent(worktree.path), **request))
+        except SupError as error:
+            if worktree.is_new and not error.task and error.code != Code.UNAVAILABLE:
+                remove_if_spare(worktree.path)
+            raise
 
     def get(self, id: Ref) -> Task:
         return Task(**self._call("get", id=_ref(id)))
@@ -145,10 +168,7 @@ class Client:
         limit: int | None = None,
     ) -> Output:
         """The text printed so far: since `cursor`, the last `tail` lines, at most `limit` bytes."""
-        task = self.get(id)  # first: if it has ended by now, the log read after it is whole
-        streams, start = chosen_streams(stream), Cursor.decode(cursor, task)
-        reader = open_reader(self._directory(task), streams, start, tail, None)
-        return read_text(reader, task, streams, start, limit)
+        return self.reading(id).text(stream, cursor, tail, limit)
 
     def stream(
         self,
@@ -161,27 +181,15 @@ class Client:
         follow: bool = False,
     ) -> Iterator[Chunk]:
         """The raw output in order; with `follow`, until the task has ended."""
-        task = self.get(id)
-        streams = chosen_streams(stream)
-        reader = open_reader(self._directory(task), streams, Cursor.decode(cursor, task), tail, tail_bytes)
-        if follow:
-            reader.end = None
-        for _ in self._growth(task, reader, follow):
-            yield from chunks(reader, streams)
+        return self.reading(id).chunks(stream, cursor, tail, tail_bytes, follow)
 
-    def _growth(self, task: Task, reader: LogReader, follow: bool) -> Iterator[Task]:
-        """Yields whenever there may be more to read, and for the last time after the task's end."""
-        yield task
-        while follow and task.live:
-            with contextlib.suppress(SupervisorStopped):
-                position = reader.place.position
-                task = Task(
-                    **self._call("follow", Wake.FOLLOWING, id=task.id, position=position, status=task.status)
-                )
-            yield task
+    def result(self, id: Ref) -> str:
+        """An agent's last answer."""
+        return self.reading(id).answer()
 
-    def _directory(self, task: Task) -> str:
-        return self._home.task_directory(task_number(task.id) or 0)
+    def reading(self, id: Ref) -> Reading:
+        # The record first: if the task has ended by now, the log read after it is whole.
+        return Reading(self._connection, self.get(id))
 
     def kill(self, id: Ref, *, grace: Duration | None = None) -> Task:
         """Ends the task's whole tree and its child tasks, and returns when they are gone."""
@@ -223,14 +231,104 @@ class Client:
     def resume(self, id: Ref) -> Task:
         return self._act("resume", id)
 
-    def send(self, id: Ref, text: str | bytes | None = None, *, eof: bool = False) -> Task:
-        """Writes a string as a line, or bytes as they are, to the task's stdin."""
+    def send(
+        self,
+        id: Ref,
+        text: str | bytes | None = None,
+        *,
+        eof: bool = False,
+        files: Sequence[Word] = (),
+        interrupt: bool = False,
+    ) -> Task:
+        """Queues a prompt for an agent. To a shell task's stdin goes a string as a line, or bytes as they are."""
+        task = self.get(id)
+        if task.type == "agent" and not eof:
+            return Task(**self._prompt(task, text, files, interrupt)["task"])
+        if task.type == "agent":
+            raise SupError(
+                Code.UNSUPPORTED, f"{task.id} is an agent, and has no end of input; `sup kill` ends it"
+            )
+        if files or interrupt:
+            raise SupError(
+                Code.UNSUPPORTED, f"{task.id} is a shell task; only an agent takes files or an interrupt"
+            )
         data = os.fsencode(text) + b"\n" if isinstance(text, str) else text or b""
         if len(data) > INPUT_LIMIT:
             raise SupError(
                 Code.TOO_LARGE, f"at most {format_size(INPUT_LIMIT)} can be sent at once; send it in parts"
             )
-        return self._act("input", id, data=binascii.b2a_base64(data, newline=False).decode(), eof=eof)
+        return self._act("input", task, data=binascii.b2a_base64(data, newline=False).decode(), eof=eof)
+
+    def _prompt(self, id: Ref, text: str | bytes | None, files: Sequence[Word], interrupt: bool) -> Json:
+        prompt = as_prompt(text.decode("utf-8-sig", "replace") if isinstance(text, bytes) else text or "")
+        attachments = attach(files, INPUT_LIMIT - len(prompt))
+        if not prompt.strip() and not attachments:
+            raise SupError(Code.INVALID, "the prompt is empty; give some text or a file")
+        return dict(
+            self._call("prompt", id=_ref(id), text=prompt, attachments=attachments, interrupt=interrupt)
+        )
+
+    def ask(
+        self,
+        id: Ref,
+        text: str | bytes | None,
+        *,
+        files: Sequence[Word] = (),
+        interrupt: bool = False,
+        timeout: Duration | None = None,
+    ) -> str:
+        """Sends an agent a prompt, and returns its answer to that one. Raises if the turn did not end well."""
+        deadline = _deadline(timeout)
+        sent = self._prompt(id, text, files, interrupt)
+        reply = self._call("turn", Wake.AFTER_CRASH, deadline, id=sent["task"]["id"], prompt=sent["prompt"])
+        task, turn = Task(**reply["task"]), reply["turn"]
+        if turn is None:
+            raise SupError(
+                Code.AGENT, f"{task.id} ended before it answered: {task.detail or task.status}", task
+            )
+        if turn["error"]:
+            raise SupError(Code.AGENT, f"{task.id}: {turn['error']}", task)
+        if turn["stop_reason"] == "cancelled":
+            raise SupError(Code.INTERRUPTED, f"{task.id} was interrupted before it had answered", task)
+        return Reading(self._connection, task).answer(sent["prompt"])
+
+    def wait_idle(self, id: Ref, timeout: Duration | None = None) -> Task:
+        """The record once the agent is idle, needs input or has ended."""
+        return Task(**self._call("idle", Wake.AT_FIRST, _deadline(timeout), id=_ref(id)))
+
+    def approve(
+        self, id: Ref, *, request: str | None = None, option: int | None = None, always: bool = False
+    ) -> Json:
+        """Allows the agent's oldest permission request, or the one named, and returns what was answered."""
+        return dict(
+            self._call("answer", id=_ref(id), allow=True, request=request, option=option, always=always)
+        )
+
+    def deny(self, id: Ref, *, request: str | None = None, option: int | None = None) -> Json:
+        return dict(
+            self._call("answer", id=_ref(id), allow=False, request=request, option=option, always=False)
+        )
+
+    def set_permissions(self, id: Ref, permissions: str) -> Task:
+        return self._act("permissions", id, permissions=permissions)
+
+    def asking(self, ids: Iterable[Ref] | None) -> Iterator[Task]:
+        """Each agent at or below these tasks, whenever it has a new permission request."""
+        references, known = _refs(ids), list[str]()
+        while True:
+            tasks = [
+                Task(**record)
+                for record in self._call("asking", Wake.AFTER_CRASH, ids=references, known=known)
+            ]
+            yield from (task for task in tasks if f"{task.id} {task.request}" not in known)
+            known = [f"{task.id} {task.request}" for task in tasks]
+
+    def presets(self) -> list[Json]:
+        """The agents that can be named, and whether each is installed."""
+        found: list[Json] = self._call("presets")
+        for preset in found:
+            preset["installed"] = names_program(preset["command"][0], None, preset.pop("path"))
+        return found
 
     def remove(self, id: Ref, *, force: bool = False) -> None:
         """Deletes the row and its output. `force` kills a live task first."""

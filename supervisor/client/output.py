@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sup.protocol.errors import Code, SupError
 from sup.protocol.logformat import Stream
 from sup.protocol.logreader import Gap, LogReader, Place, tail_reader
+from sup.protocol.shapes import Json
 from sup.protocol.task import Task
 
 STREAMS = {"stdout": Stream.STDOUT, "stderr": Stream.STDERR}
@@ -31,6 +32,7 @@ class Output(SimpleNamespace):
     stderr: str
     dropped_bytes: int
     cursor: str
+    events: list[Json] | None
 
 
 class Cursor(NamedTuple):
@@ -117,5 +119,6 @@ def read_text(
         stdout="".join(texts["stdout"]),
         stderr="".join(texts["stderr"]),
         dropped_bytes=dropped,
+        events=None,
         cursor=Cursor(reader.place, (stdout, stderr)).encode(task),
     )

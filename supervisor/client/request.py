@@ -7,11 +7,13 @@ from typing import TypedDict
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.shapes import Json
-from sup.protocol.units import parse_duration, parse_signal, parse_size
+from sup.protocol.spec import INPUT_LIMIT
+from sup.protocol.units import format_size, parse_duration, parse_signal, parse_size
 
 Word = str | bytes | os.PathLike[str]
 _LIMITS = [name for name in dir(resource) if name.startswith("RLIMIT_") and name != "RLIMIT_OFILE"]
 _PASSED_AS_GIVEN = ("name", "description", "no_parent", "stdin")
+_FOR_AGENTS = ("model", "mode", "session", "permissions", "keep")
 _PARSED = {
     "time_limit": parse_duration,
     "grace": parse_duration,
@@ -32,6 +34,14 @@ class RunOptions(TypedDict, total=False):
     pty: bool
     stdin: bool
     no_parent: bool
+    worktree: str | None
+    agent: str | None
+    model: str | None
+    mode: str | None
+    session: str | None
+    permissions: str | None
+    keep: bool
+    tools: bool
 
 
 def as_sent(word: Word) -> str:
@@ -53,7 +63,42 @@ def absolute(path: Word | None) -> str:
         ) from error
 
 
-def run_request(command: str | Sequence[Word], options: RunOptions) -> Json:
+def as_prompt(text: str) -> str:
+    """Agents take Unicode only, so a byte that was not UTF-8 becomes a replacement character."""
+    data = text.encode("utf-8", "replace")
+    if len(data) > INPUT_LIMIT:
+        raise SupError(
+            Code.TOO_LARGE, f"a prompt may have at most {format_size(INPUT_LIMIT)}; put the rest in a file"
+        )
+    return data.decode()
+
+
+def wants_agent(options: RunOptions) -> bool:
+    return options.get("tools") is False or any(
+        options.get(key) not in (None, False) for key in ("agent", *_FOR_AGENTS)
+    )
+
+
+def _what_to_run(
+    command: str | Sequence[Word] | None, options: RunOptions, environment: dict[str, str]
+) -> Json:
+    if not wants_agent(options):
+        is_line = isinstance(command, str)
+        return {
+            "command": _shell_command(str(command), environment)
+            if is_line
+            else list(map(as_sent, command or []))
+        }
+    if not isinstance(command, str | None):
+        raise SupError(Code.INVALID, "an agent's prompt is a string")
+    agent = {key: options.get(key) for key in (*_FOR_AGENTS, "tools")}
+    return {
+        "command": [],
+        "agent": agent | {"name": options.get("agent"), "prompt": command and as_prompt(command)},
+    }
+
+
+def run_request(command: str | Sequence[Word] | None, options: RunOptions) -> Json:
     for unknown in options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"run() got an unexpected keyword argument {unknown!r}")
     cwd = as_sent(absolute(options.get("cwd")))
@@ -68,12 +113,11 @@ def run_request(command: str | Sequence[Word], options: RunOptions) -> Json:
         environment["PWD"] = cwd
     if options.get("pty"):
         environment.setdefault("TERM", "xterm-256color")
-    environment |= {as_sent(key): as_sent(value) for key, value in (options.get("env") or {}).items()}
+    overrides = {as_sent(key): as_sent(value) for key, value in (options.get("env") or {}).items()}
     given: Json = dict(options)
     return {
-        "command": _shell_command(command, environment)
-        if isinstance(command, str)
-        else list(map(as_sent, command)),
+        **_what_to_run(command, options, environment | overrides),
+        "overrides": overrides,
         "cwd": cwd,
         "environment": environment,
         "umask": _umask(),
@@ -86,6 +130,11 @@ def run_request(command: str | Sequence[Word], options: RunOptions) -> Json:
 
 def is_executable(path: str) -> bool:
     return os.access(path, os.X_OK) and os.path.isfile(path)
+
+
+def names_program(word: str, cwd: str | None, path: str | None) -> bool:
+    folders = [""] if "/" in word else os.get_exec_path({"PATH": path} if path else None)
+    return any(is_executable(os.path.join(cwd or "", folder, word)) for folder in folders)
 
 
 def _shell_command(line: str, environment: dict[str, str]) -> list[str]:

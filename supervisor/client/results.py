@@ -1,5 +1,6 @@
 """What the operations on several tasks return."""
 
+import os
 from typing import NamedTuple
 
 from sup.protocol.errors import SupError
@@ -29,6 +30,7 @@ class Removal(NamedTuple):
     removed: list[str]
     errors: list[SupError]
     kept: dict[str, int]  # how many, by the reason
+    worktrees: dict[str, str | None]  # by path: why it was kept, or None if it was removed
 
 
 def errors_in(reply: Json) -> list[SupError]:
@@ -36,4 +38,11 @@ def errors_in(reply: Json) -> list[SupError]:
 
 
 def removal_in(reply: Json) -> Removal:
-    return Removal(reply["removed"], errors_in(reply), reply.get("kept", {}))
+    """Also removes the worktrees that nothing needs any more."""
+    worktrees = {}
+    for path, user in reply["worktrees"].items():
+        from sup.supervisor.client.worktrees import remove_if_spare
+
+        if os.path.exists(path):
+            worktrees[path] = f"{user} uses it" if user else remove_if_spare(path)
+    return Removal(reply["removed"], errors_in(reply), reply.get("kept", {}), worktrees)

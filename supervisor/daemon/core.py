@@ -10,6 +10,8 @@ from sup.protocol.shapes import Json
 from sup.protocol.taskfiles import TaskFiles
 from sup.supervisor.daemon.crew import Crew
 from sup.supervisor.daemon.forkserver import ForkServer
+from sup.supervisor.daemon.kinship import Kinship
+from sup.supervisor.daemon.notifier import Notifier
 from sup.supervisor.daemon.presence import HomeLock, HomeWatch
 from sup.supervisor.daemon.spares import Spares
 from sup.supervisor.daemon.switchboard import Switchboard
@@ -39,12 +41,15 @@ class Supervisor:
         self.switchboard = Switchboard(self.loop, home.socket)
         self.spares = Spares(self.loop, server, restart)
         self.crew = Crew(self.loop, home, self.table, self.switchboard, self.spares)
+        self._notifier = Notifier(self.loop, self.table)
+        self.kinship = Kinship(self.table, self.crew)
+        self.table.listeners += [self._notifier.hear, self.kinship.hear]
         self._is_stopping = False
         HomeWatch(self.loop, home, lock, self.switchboard.bind, self._abandon_home)
         for number in (signal.SIGTERM, signal.SIGINT):
             self.loop.on_signal(number, self.stop)
         self.loop.on_signal(signal.SIGHUP, lambda: None)
-        self.loop.on_signal(signal.SIGCHLD, _reap)
+        self.loop.on_signal(signal.SIGCHLD, self._reap)
         self.loop.after_turn = self._finish_turn
 
     def run(self) -> None:
@@ -81,14 +86,14 @@ class Supervisor:
             self.switchboard.close()
             os._exit(0)
         self.crew.order_spares()
+        self._notifier.run_due()
 
     def _abandon_home(self) -> None:
         log(f"{self.home.path} was deleted; exiting")
         self.spares.dismiss()
         os._exit(0)
 
-
-def _reap() -> None:
-    with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while pid := os.waitpid(-1, os.WNOHANG)[0]:
+                self._notifier.reaped(pid)

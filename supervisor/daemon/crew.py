@@ -13,6 +13,7 @@ from sup.protocol.shapes import Json
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.wire import WIRE_VERSION, new_id
 from sup.supervisor.daemon import reports
+from sup.supervisor.daemon.agents import awaited_children, spec_for_attempt
 from sup.supervisor.daemon.contact import Contact
 from sup.supervisor.daemon.row import Row
 from sup.supervisor.daemon.spares import Spare, Spares
@@ -57,6 +58,9 @@ class Crew:
 
     def launch(self, row: Row) -> None:
         row.realm, row.worker, row.main = REALM, None, None
+        row.task.detail = None
+        if row.task.type == "agent":
+            row.task.activity, row.task.detail = "busy", "connecting"
         self.attended.add(row)
         self._table.advance(row, Event.START)
         self._table.require_sync()
@@ -87,6 +91,11 @@ class Crew:
         self._table.changed(row)
         if contact := self._contacts.get(row):
             contact.deliver()
+
+    def end_leftovers(self, row: Row) -> None:
+        """Unlike `stop`, this leaves the row free to run again."""
+        if row.is_attended and not any(request["op"] == "stop" for request in row.requests):
+            self.request(row, {"id": new_id(), "op": "stop", "by": "sup", "grace": row.spec["grace"]})
 
     def stop(self, row: Row, by: str, grace: float) -> None:
         is_first = row.stop is None
@@ -124,6 +133,8 @@ class Crew:
             reports.apply_report(self._table, row, report)
             if report.get("final"):
                 self._release(row)
+            elif report.get("agent", {}).get("happenings"):
+                contact.post({"op": "heard", "number": row.happenings_heard})
 
     def hear_answer(self, token: str, request_id: str, answer: Json) -> None:
         row = self._table.holder_of(token)
@@ -149,7 +160,9 @@ class Crew:
             "directory": self._home.task_directory(row.number),
             "attempt": row.task.attempt,
             "token": row.token,
-            "spec": row.spec,
+            "spec": spec_for_attempt(row),
+            "started_by": row.started_by,
+            "awaited_children": awaited_children(self._table, row),
             "environment": self._table.environment_of(row) | ours,
             "dropped_bytes": row.task.dropped_bytes,
         }

@@ -4,8 +4,9 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Event, Reason, Status, ending_event
 from sup.protocol.shapes import Json
 from sup.protocol.task import timestamp
+from sup.protocol.toolcall import summarize_tools
 from sup.supervisor.daemon.row import Row
-from sup.supervisor.daemon.table import Table
+from sup.supervisor.daemon.table import REQUESTS, Table
 
 
 def apply_report(table: Table, row: Row, report: Json) -> None:
@@ -24,6 +25,8 @@ def apply_report(table: Table, row: Row, report: Json) -> None:
         table.advance(row, Event.PAUSE, "paused")
     elif task.status == Status.PAUSED and report.get("paused") is False and not row.stop:
         table.advance(row, Event.THAW, "resumed")
+    if task.live and "agent" in report:
+        _apply_agent(table, row, report["agent"])
     row.survivors = report.get("survivors", [])
     if task.live and "ending" in report:
         task.leftovers = report["leftovers"]
@@ -31,6 +34,49 @@ def apply_report(table: Table, row: Row, report: Json) -> None:
     else:
         set_leftovers(table, row, report.get("leftovers", task.leftovers))
     table.changed(row)
+
+
+def _apply_agent(table: Table, row: Row, facts: Json) -> None:
+    task = row.task
+    before = (task.activity, task.request, task.permissions, task.detail)
+    task.activity, task.detail, task.request = facts["activity"], facts["detail"], facts["request"]
+    task.session_id, task.permissions = facts["session_id"] or task.session_id, facts["permissions"]
+    row.spec["agent"]["permissions"] = facts["permissions"]
+    if facts["is_connected"] or not row.agent:
+        row.agent = {key: facts[key] for key in ("can_resume", "turns", "tools_used")}
+    row.agent |= {"turn": facts["turn"], "is_connected": facts["is_connected"]}
+    for happening in facts["happenings"]:
+        if happening["number"] > row.happenings_heard:
+            row.happenings_heard = happening["number"]
+            _apply_happening(table, row, happening)
+    if (task.activity, task.request, task.permissions, task.detail) != before:
+        table.changed(row, "activity", request=task.request, permissions=task.permissions)
+
+
+def _apply_happening(table: Table, row: Row, happening: Json) -> None:
+    if happening["kind"] == "needs_input":
+        summary = f"asks: {happening['title']}"
+        table.changed(
+            row, "needs_input", request=happening["request"], notification="needs_input", summary=summary
+        )
+        table.changed_topics.add(REQUESTS)
+        return
+    table.history.remember(happening["id"] + " outcome", happening)
+    if happening["kind"] == "turn_ended":
+        row.task.seen = False
+        facts = {key: happening[key] for key in ("stop_reason", "error", "tools")}
+        # The end of a one-shot agent's last turn is announced once, as the end of the task.
+        if not happening["is_last"] and (happening["error"] or happening["stop_reason"] != "cancelled"):
+            facts |= _notification(
+                happening["error"], happening["stop_reason"] == "refusal", happening["tools"]
+            )
+        table.changed(row, "turn_ended", **facts)
+
+
+def _notification(fault: str | None, refused: bool, tools: dict[str, int]) -> Json:
+    if fault:
+        return {"notification": "refused" if refused else "failed", "summary": fault}
+    return {"notification": "done", "summary": f"done; used {summarize_tools(tools)}" if tools else "done"}
 
 
 def set_leftovers(table: Table, row: Row, count: int) -> None:
@@ -46,7 +92,25 @@ def end_task(table: Table, row: Row, ending: Json) -> None:
     task.cpu_seconds, task.peak_memory = ending.get("cpu_seconds"), ending.get("peak_memory")
     task.ended_at = ending.get("ended_at") or timestamp()
     task.seen = False
-    table.advance(row, ending_event(ending["reason"], task.exit_code), "ended")
+    task.activity = task.request = None
+    event = ending_event(ending["reason"], task.exit_code)
+    facts: Json = {"tools": row.agent.get("tools_used", {})} if task.type == "agent" else {}
+    # Whoever killed a task, or waits for it in the foreground, needs no telling.
+    if event != Event.KILL and not row.is_foreground:
+        fault = task.detail if event == Event.FAIL else None
+        facts |= _notification(fault, task.reason == Reason.REFUSAL, facts.get("tools", {}))
+    table.advance(row, event, "ended", **facts)
+
+
+def prepare_attempt(table: Table, row: Row, event_type: str) -> None:
+    """Makes an ended or restarting task ready to run again under the same id."""
+    task = row.task
+    task.attempt += 1
+    task.reason = task.exit_code = task.signal = task.pid = task.started_at = task.ended_at = None
+    task.cpu_seconds = task.peak_memory = task.activity = task.request = None
+    task.seen, row.stop, row.main, row.worker, row.happenings_heard = True, None, None, None, 0
+    row.agent |= {"turn": None, "is_connected": False}
+    table.advance(row, Event.RETRY, event_type)
 
 
 def end_unstarted(table: Table, row: Row, reason: Reason, detail: str) -> None:

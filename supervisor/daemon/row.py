@@ -26,6 +26,15 @@ class Row:
     worker: list[float] | None = None
     main: list[float] | None = None
     survivors: list[str] = field(default_factory=list)
+    config: str | None = None  # the settings file of whoever started it
+    started_by: str = "the user"
+    # Of an agent: what its worker last reported beyond the record, and how much of that has been acted on.
+    agent: Json = field(default_factory=dict)
+    happenings_heard: int = 0
+    interrupts: int = 0
+    is_resumed: bool = False
+    # Its parent, an agent, is waiting for it in the middle of a turn.
+    is_foreground: bool = False
 
     @property
     def is_attended(self) -> bool:

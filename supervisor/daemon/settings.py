@@ -5,13 +5,14 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.shapes import Json, conforms
 from sup.protocol.spec import SMALLEST_OUTPUT_CAP
 from sup.protocol.units import parse_duration, parse_size
+from sup.supervisor.daemon.presets import PRESETS
 
 _LARGEST_FILE = 1024 * 1024
 Check = Callable[[str, Any], Any]
@@ -23,6 +24,10 @@ class Settings:
     max_depth: int = 8
     grace: float = 5.0
     max_output: int = 1024**3
+    max_subagents: int = 32
+    default_agent: str | None = None
+    notify: list[str] | None = None
+    agents: dict[str, Json] = field(default_factory=dict)
 
 
 def check_output_cap(size: int) -> int:
@@ -71,8 +76,52 @@ def _table(checks: Mapping[str, Check]) -> Check:
     return check
 
 
+def _argv(command: list[str]) -> list[str]:
+    if not command or not command[0]:
+        raise SupError(Code.INVALID, "the command is empty")
+    return command
+
+
+_TEXT = _typed(str, "a string")
+_FLAG = _typed(bool, "true or false")
+_AGENT = _table(
+    {
+        "command": _typed(list[str], 'an array such as ["my-agent", "--acp"]', _argv),
+        "env": _typed(dict[str, str], 'a table of strings such as { KEY = "value" }'),
+        "mode": _TEXT,
+        "install": _TEXT,
+        "login": _TEXT,
+        "model_variable": _TEXT,
+        "asks_before_tools": _FLAG,
+        "usage_is_total": _FLAG,
+        "fails_when": _typed(dict[str, str], 'a table such as { "_meta.state" = "error" }'),
+        "connect_timeout": _typed(str | float, 'a duration such as "50s"', parse_duration),
+    }
+)
+
+
+def _agents(path: str, table: Any) -> dict[str, Json]:
+    agents = {
+        name: _AGENT(f"{path}.{name}", entry) for name, entry in _typed(dict, "a table")(path, table).items()
+    }
+    for name, entry in agents.items():
+        if "command" not in entry and name not in PRESETS:
+            raise SupError(
+                Code.SETTINGS, f'{path}.{name} needs a command, such as command = ["my-agent", "--acp"]'
+            )
+    return agents
+
+
 _FILE = _table(
     {
+        "agents": _agents,
+        "default_agent": _TEXT,
+        "max_subagents": _typed(int, "a whole number such as 32", _positive),
+        "notify": _typed(
+            list[str] | str,
+            'a shell line, or an array such as ["my-notifier"]',
+            lambda command: ["/bin/sh", "-c", command] if isinstance(command, str) else _argv(command),
+        ),
         "max_running": _typed(int, "a whole number such as 2000", _positive),
         "max_depth": _typed(int, "a whole number such as 8", _positive),
         "grace": _typed(str | float, 'a duration such as "5s"', parse_duration),

@@ -50,6 +50,17 @@ class _Parked:
     expiry: Timer | None = None
 
 
+def check_arguments(op: str, function: Callable[..., Any], arguments: Json, skip: int = 1) -> Json:
+    """Checks them against the function's annotations, past its first `skip`. One left out is None."""
+    hints = dict([*function.__annotations__.items()][skip:-1])
+    for key in arguments.keys() - hints.keys():
+        raise SupError(Code.BAD_MESSAGE, f"{op} has no argument {key[:40]!r}")
+    for key, hint in hints.items():
+        if not conforms(arguments.setdefault(key, None), hint):
+            raise SupError(Code.INVALID, f"{op}: {key} must be {getattr(hint, '__name__', hint)}")
+    return arguments
+
+
 class Switchboard:
     def __init__(self, loop: Loop, socket_path: str) -> None:
         self._loop = loop
@@ -143,14 +154,7 @@ class Switchboard:
         identifier = message.get("id") or ""
         if not op.startswith("worker.") and not (0 < len(identifier) <= 64 and identifier.isascii()):
             raise SupError(Code.BAD_MESSAGE, "a request needs an id of at most 64 ASCII characters")
-        handler = self._handlers[op]
-        hints = {key: hint for key, hint in handler.__annotations__.items() if key not in ("call", "return")}
-        for key in arguments.keys() - hints.keys():
-            raise SupError(Code.BAD_MESSAGE, f"{op} has no argument {key[:40]!r}")
-        for key, hint in hints.items():
-            if not conforms(arguments.setdefault(key, None), hint):
-                raise SupError(Code.INVALID, f"{op}: {key} must be {getattr(hint, '__name__', hint)}")
-        return handler, arguments
+        return self._handlers[op], check_arguments(op, self._handlers[op], arguments)
 
     def _begin(self, parked: _Parked, timeout: float | None) -> None:
         def expire() -> None:

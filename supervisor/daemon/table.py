@@ -19,7 +19,19 @@ from sup.worker.loop import Loop, Timer, log
 
 # The topic of those who wait for events; a row is the topic of those who wait for it.
 EVENTS = "events"
-_EVENT_FIELDS = ("id", "name", "parent", "status", "reason", "detail", "exit_code", "signal", "attempt")
+REQUESTS = "permission requests"
+_EVENT_FIELDS = (
+    "id",
+    "name",
+    "parent",
+    "status",
+    "activity",
+    "reason",
+    "detail",
+    "exit_code",
+    "signal",
+    "attempt",
+)
 _SYNC_DELAY = 0.1
 _RETRY_DELAY = 2.0
 _UPSERT = """
@@ -142,9 +154,9 @@ class Table:
     def exists(self, row: Row) -> bool:
         return self._loaded.get(row.number) is row
 
-    def advance(self, row: Row, event: Event, event_type: str | None = None) -> None:
+    def advance(self, row: Row, event: Event, event_type: str | None = None, **facts: object) -> None:
         row.task.status = lifecycle.advance(row.task.status, event)
-        self.changed(row, event_type)
+        self.changed(row, event_type, **facts)
 
     def changed(self, row: Row, event_type: str | None = None, **facts: object) -> None:
         self._unsaved[row.number] = row

@@ -3,7 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from sup.supervisor.daemon.handlers import control, daemon, queries, removal, start, stop, waiting, workers
+from sup.supervisor.daemon.handlers import (
+    agents,
+    control,
+    daemon,
+    newagent,
+    queries,
+    removal,
+    start,
+    stop,
+    waiting,
+    workers,
+)
 
 HANDLERS: dict[str, Callable[..., Any]] = {
     "run": start.run,
@@ -21,6 +32,13 @@ HANDLERS: dict[str, Callable[..., Any]] = {
     "pause": control.pause,
     "resume": control.resume,
     "input": control.write_input,
+    "prompt": agents.prompt,
+    "turn": agents.wait_for_turn,
+    "idle": agents.wait_until_idle,
+    "answer": agents.answer,
+    "permissions": agents.set_permissions,
+    "asking": agents.asking,
+    "presets": newagent.presets,
     "remove": removal.remove,
     "clean": removal.clean,
     "daemon.status": daemon.status,

@@ -48,6 +48,25 @@ class Call:
     def lineage(self) -> list[Row]:
         return [self.caller, *self.table.ancestors(self.caller)] if self.caller else []
 
+    @cached_property
+    def agent(self) -> Row | None:
+        """The nearest agent that the request comes from inside of."""
+        return next((row for row in self.lineage if row.task.type == "agent"), None)
+
+    def may_change(self, row: Row) -> bool:
+        return self.agent is None or self.agent in self.table.ancestors(row)
+
+    def check_may_change(self, row: Row) -> None:
+        if self.agent and not self.may_change(row):
+            raise SupError(
+                Code.FORBIDDEN,
+                f"{self.agent.task.id} may stop or write to its own descendants only, and {row.task.id} is not one",
+            )
+
+    def forbid_agents(self, action: str) -> None:
+        if self.agent:
+            raise SupError(Code.FORBIDDEN, f"an agent may not {action}; ask the user to")
+
     @property
     def asker(self) -> str:
         return self.caller.task.id if self.caller else "the user"
@@ -76,9 +95,11 @@ class Call:
         return choose() if all(task_number(reference) for reference in references) else self.pin(choose)
 
     def target(self, reference: str) -> Row:
+        """The row that a request is to change."""
         (row,) = self.targets([reference])
         if row is None:
             raise unknown_task(reference)
+        self.check_may_change(row)
         return row
 
     def everything(self, wanted: Callable[[Row], bool]) -> list[Row]:
@@ -91,16 +112,18 @@ class Call:
         return [row for row in rows if row]
 
     def ask_worker(self, row: Row, op: str, **arguments: object) -> Waiting[Json]:
-        """Stores a request for the row's worker, and waits for the answer."""
+        """Stores a request for the row's worker, and waits for the answer if there is a worker yet."""
 
         def is_pending() -> bool:
             return any(request["id"] == self.id for request in row.requests)
 
         if not is_pending() and self.table.history.recall(self.id) is None:
-            if not (row.task.live and row.is_attended):
+            if not row.task.live or not (row.is_attended or op == "prompt"):
                 raise SupError(Code.WRONG_STATE, describe_state(row), row.task)
             self.crew.request(row, {"id": self.id, "op": op} | arguments)
         while is_pending():
+            if not row.is_attended:
+                return {}
             yield [row]
         answer = self.table.history.recall(self.id)
         if "error" in answer:

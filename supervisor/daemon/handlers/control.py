@@ -5,6 +5,7 @@ from signal import valid_signals
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.shapes import Json
+from sup.supervisor.daemon.handlers.agents import interrupt_agent, resume_agent
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.switchboard import Waiting
 
@@ -22,7 +23,8 @@ def send_signal(call: Call, id: str, signal: int) -> Waiting[Json]:
 
 
 def interrupt(call: Call, id: str) -> Waiting[Json]:
-    return _forward(call, id, "interrupt")
+    row = call.target(id)
+    return interrupt_agent(call, row) if row.task.type == "agent" else _forward(call, id, "interrupt")
 
 
 def pause(call: Call, id: str) -> Waiting[Json]:
@@ -30,6 +32,9 @@ def pause(call: Call, id: str) -> Waiting[Json]:
 
 
 def resume(call: Call, id: str) -> Waiting[Json]:
+    row = call.target(id)
+    if row.task.type == "agent" and (not row.task.live or call.table.history.recall(call.id + " resumed")):
+        return resume_agent(call, row)
     return _forward(call, id, "resume")
 
 

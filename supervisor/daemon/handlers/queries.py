@@ -19,7 +19,7 @@ def get(call: Call, id: str) -> Json:
 
 
 def others(call: Call) -> list[str]:
-    return [row.task.id for row in call.everything(lambda row: row.task.live)]
+    return [row.task.id for row in call.everything(lambda row: row.task.live and call.may_change(row))]
 
 
 def mark_seen(call: Call, id: str) -> None:

@@ -6,7 +6,8 @@ import time
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.shapes import Json
-from sup.protocol.task import timestamp
+from sup.protocol.task import Task, timestamp
+from sup.protocol.text import visible
 from sup.protocol.units import counted, parse_duration
 from sup.supervisor.daemon.handlers.call import Call, unknown_task
 from sup.supervisor.daemon.row import Row
@@ -18,12 +19,15 @@ _BATCH = 50
 def remove(call: Call, ids: list[str]) -> Waiting[Json]:
     is_repeat = call.table.history.recall(call.id + " rows") is not None
     rows = call.pin(lambda: [call.table.find(reference) for reference in ids])
-    removed, errors = [], []
+    removed: list[Task] = []
+    errors = []
     for count, (reference, row) in enumerate(zip(ids, rows, strict=True), 1):
         try:
             if row is None:
                 if not is_repeat:
                     raise unknown_task(reference)
+            elif not call.may_change(row):
+                call.check_may_change(row)
             elif row.is_active:
                 state = (
                     f"is {row.task.status}"
@@ -35,17 +39,17 @@ def remove(call: Call, ids: list[str]) -> Waiting[Json]:
                 )
             elif call.table.exists(row):
                 _delete(call, row)
-                removed.append(row.task.id)
+                removed.append(row.task)
         except SupError as error:
             errors.append(error.to_dict())
         if count % _BATCH == 0:
             yield []
-    return {"removed": removed, "errors": errors}
+    return _summary(call, removed) | {"errors": errors}
 
 
 def clean(call: Call, all: bool, older_than: float | None) -> Waiting[Json]:
     cutoff = timestamp(max(time.time() - parse_duration(older_than or 0), 0))
-    removed: list[str] = []
+    removed: list[Task] = []
     errors = []
     kept = {"unseen": 0, "leftovers": 0}
     # The parent of a live task stays, so that killing it still reaches the family.
@@ -55,7 +59,7 @@ def clean(call: Call, all: bool, older_than: float | None) -> Waiting[Json]:
         "number > ? AND +ended_at <= ? ORDER BY number LIMIT ?", after, cutoff, _BATCH
     ):
         after = rows[-1].number
-        for row in rows:
+        for row in filter(call.may_change, rows):
             task = row.task
             if row.is_active or row in needed:
                 kept["leftovers"] += 1
@@ -64,11 +68,21 @@ def clean(call: Call, all: bool, older_than: float | None) -> Waiting[Json]:
             else:
                 try:
                     _delete(call, row)
-                    removed.append(task.id)
+                    removed.append(task)
                 except SupError as error:
                     errors.append(error.to_dict())
         yield []
-    return {"removed": removed, "errors": errors, "kept": kept}
+    return _summary(call, removed) | {"errors": errors, "kept": kept}
+
+
+def _summary(call: Call, removed: list[Task]) -> Json:
+    """With each worktree that the removed tasks had, and a task that still uses it, if one does."""
+    worktrees = {}
+    for path in {task.worktree_path for task in removed if task.worktree_path}:
+        inside = call.table.select("instr(cwd || '/', ?) = 1 ORDER BY active DESC", visible(path) + "/")
+        users = (row.task for row in inside if row.is_active or row.task.worktree_path == path)
+        worktrees[path] = next((task.id for task in users), None)
+    return {"removed": [task.id for task in removed], "worktrees": worktrees}
 
 
 def _delete(call: Call, row: Row) -> None:

@@ -14,9 +14,11 @@ from sup.protocol.text import one_line
 from sup.protocol.units import format_size, parse_duration
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.handlers.call import Call, unknown_task
+from sup.supervisor.daemon.handlers.newagent import check_family_size, make_agent
+from sup.supervisor.daemon.kinship import is_telling
 from sup.supervisor.daemon.row import Row
 from sup.supervisor.daemon.settings import check_output_cap
-from sup.supervisor.daemon.switchboard import Waiting
+from sup.supervisor.daemon.switchboard import Waiting, check_arguments
 
 _LONGEST_NAME = 100
 _LONGEST_DESCRIPTION = 4096
@@ -41,9 +43,20 @@ def run(
     time_limit: float | None,
     grace: float | None,
     max_output: int | None,
+    overrides: dict[str, str] | None,
+    agent: Json | None,
+    worktree: str | None,
+    worktree_path: str | None,
+    inherit: bool | None,
+    foreground: bool | None,
 ) -> Waiting[Json]:
     if (number := call.table.history.recall(call.id)) is None:
         settings = call.settings
+        if no_parent:
+            call.forbid_agents("start a task outside its own family")
+        if inherit and call.agent:
+            environment = call.table.environment_of(call.agent) | {"PWD": cwd}
+            umask, limits = call.agent.spec["umask"], call.agent.spec["limits"]
         spec = Spec(
             command=command,
             cwd=cwd,
@@ -60,24 +73,42 @@ def run(
             grace=settings.grace if grace is None else parse_duration(grace),
             max_output=settings.max_output if max_output is None else check_output_cap(max_output),
         )
+        task = Task(
+            type="shell", name=name, description=description, worktree=worktree, worktree_path=worktree_path
+        )
+        if agent is not None:
+            environment |= make_agent(call, task, spec, **check_arguments("run", make_agent, agent, skip=3))
+        environment |= overrides or {}
         _check_spec(spec, environment)
-        task = Task(type="shell", name=name, description=description)
-        number = admit(call, task, spec, environment, None if no_parent else call.caller).number
+        number = admit(
+            call, task, spec, environment, None if no_parent else call.caller, bool(foreground)
+        ).number
     return (yield from until_started(call, number))
 
 
-def admit(call: Call, task: Task, spec: Spec, environment: dict[str, str], parent: Row | None) -> Row:
+def admit(
+    call: Call,
+    task: Task,
+    spec: Spec,
+    environment: dict[str, str],
+    parent: Row | None,
+    foreground: bool = False,
+) -> Row:
     check_name(call, task.name)
     if len(task.description or "") > _LONGEST_DESCRIPTION:
         raise SupError(Code.INVALID, f"a description may have at most {_LONGEST_DESCRIPTION} characters")
     depth = parent.depth + 1 if parent else 1
-    _check_room(call, parent, depth)
+    check_room(call, parent, depth)
+    if task.type == "agent" and parent:
+        check_family_size(call, parent)
     number = call.table.next_number()
     task.id, task.status, task.created_at = task_id(number), Status.QUEUED, timestamp()
     task.command, task.cwd, task.parent = spec["command"], spec["cwd"], parent.task.id if parent else None
     task.attempt, task.leftovers, task.dropped_bytes, task.seen = 1, 0, 0, True
     row = Row(number, task, spec, token=f"{number}-{new_id()}", environment="", depth=depth)
+    row.config, row.started_by, row.is_foreground = call.envelope.config, call.asker, foreground
     call.table.add(row, {key: value for key, value in environment.items() if key not in _OURS}, call.id)
+    call.supervisor.kinship.tell_parent(row)
     call.crew.launch(row)
     return row
 
@@ -88,6 +119,9 @@ def until_started(call: Call, number: int) -> Waiting[Json]:
         raise unknown_task(str(number))
     while row.task.live and row.main is None:
         yield [row]
+    # A one-shot parent must know of its sub-agent before its turn can end.
+    while (parent := call.table.get(row.parent_number)) and is_telling(parent, row):
+        yield [parent]
     if row.task.reason == Reason.START_FAILED:
         raise SupError(Code.START_FAILED, f"{row.task.id} failed to start: {row.task.detail}", row.task)
     return row.task.to_dict()
@@ -133,7 +167,7 @@ def _check_spec(spec: Spec, environment: dict[str, str]) -> None:
         raise SupError(Code.INVALID, "a terminal's size is its columns and rows")
 
 
-def _check_room(call: Call, parent: Row | None, depth: int) -> None:
+def check_room(call: Call, parent: Row | None, depth: int) -> None:
     settings, where = call.settings, call.envelope.config
     if parent and parent.stop:
         raise SupError(Code.WRONG_STATE, f"{parent.task.id} is being killed, and may start no more tasks")

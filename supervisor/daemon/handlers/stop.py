@@ -1,5 +1,6 @@
 """Kills tasks with their families, and waits until they are gone."""
 
+from sup.protocol.errors import SupError
 from sup.protocol.shapes import Json
 from sup.protocol.units import parse_duration
 from sup.supervisor.daemon.handlers.call import Call, unknown_task
@@ -10,12 +11,19 @@ from sup.supervisor.daemon.switchboard import Waiting
 def kill(call: Call, ids: list[str] | None, grace: float | None) -> Waiting[Json]:
     """`ids` of None means all."""
     grace = None if grace is None else parse_duration(grace)
+    errors = []
     if ids is None:
-        rows, errors = call.everything(lambda row: True), []
+        rows = call.everything(call.may_change)
     else:
-        found = call.targets(ids)
-        rows = list(dict.fromkeys(row for row in found if row))
-        errors = [unknown_task(wanted).to_dict() for wanted, row in zip(ids, found, strict=True) if not row]
+        rows = []
+        for reference, row in zip(ids, call.targets(ids), strict=True):
+            try:
+                if row is None:
+                    raise unknown_task(reference)
+                call.check_may_change(row)
+                rows.append(row)
+            except SupError as error:
+                errors.append(error.to_dict())
     family = call.table.families(rows)
     named = set(rows)
     before = {row: (row.task.live, row.task.leftovers) for row in family if row.is_active or row in named}

@@ -31,10 +31,10 @@ def wait(call: Call, ids: list[str] | None, any: bool) -> Waiting[list[Json]]:
     return records
 
 
-def follow(call: Call, id: str, position: int, status: str) -> Waiting[Json]:
+def follow(call: Call, id: str, position: int, status: str, detail: str | None) -> Waiting[Json]:
     """Returns when the log may have passed `position`, or the task is no longer as the caller saw it."""
     row = call.row(id)
-    if row.is_active and row.task.status == status:
+    if row.is_active and (row.task.status, row.task.detail) == (status, detail):
         call.crew.watch_log(row, position)
         yield [row]
     return row.task.to_dict()

@@ -1,0 +1,121 @@
+"""JSON-RPC 2.0, one message a line, as both the agent protocol and the tool protocol use it. No I/O."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from sup.protocol.shapes import Json, as_object, as_text
+
+LINE_LIMIT = 64 * 1024 * 1024
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+_DEEPEST = 200
+
+RequestId = str | int
+
+
+class RpcError(Exception):
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.data = data
+
+
+class LineTooLong(Exception):
+    pass
+
+
+class Request(NamedTuple):
+    id: RequestId | None  # None for a notification
+    method: str
+    params: Json
+
+
+class Response(NamedTuple):
+    id: RequestId
+    result: Any
+    error: RpcError | None
+
+
+class Lines:
+    """Splits a stream into lines, in time that is linear however the stream is cut."""
+
+    def __init__(self, limit: int = LINE_LIMIT) -> None:
+        self._limit = limit
+        self._unfinished = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        *whole, rest = data.split(b"\n")
+        for part in whole:
+            self._add(part)
+            if (line := self.take_rest()).strip():
+                yield line
+        self._add(rest)
+
+    def take_rest(self) -> bytes:
+        rest, self._unfinished = bytes(self._unfinished), bytearray()
+        return rest
+
+    def _add(self, part: bytes) -> None:
+        if len(self._unfinished) + len(part) > self._limit:
+            self._unfinished = bytearray()
+            raise LineTooLong
+        self._unfinished += part
+
+
+def load(line: bytes) -> Any:
+    try:
+        value = json.loads(line, parse_constant=lambda _: None)
+    except (ValueError, RecursionError) as error:
+        raise RpcError(PARSE_ERROR, f"not JSON: {error}") from error
+    # What is taken in must be safe to store and to read again from any depth of the stack.
+    level = [value] if line.count(b"{") + line.count(b"[") > _DEEPEST else []
+    for _ in range(_DEEPEST):
+        if not level:
+            return value
+        nested = (
+            item.values() if isinstance(item, dict) else item
+            for item in level
+            if isinstance(item, dict | list)
+        )
+        level = [child for children in nested for child in children]
+    raise RpcError(PARSE_ERROR, f"nested more than {_DEEPEST} deep")
+
+
+def classify(value: object) -> Request | Response:
+    message = as_object(value)
+    identifier = message.get("id")
+    if isinstance(identifier, str | int | None):
+        if isinstance(message.get("method"), str):
+            return Request(identifier, message["method"], as_object(message.get("params")))
+        if identifier is not None and message.get("error") is not None:
+            fault = as_object(message["error"])
+            code = fault["code"] if isinstance(fault.get("code"), int) else INTERNAL_ERROR
+            return Response(
+                identifier, None, RpcError(code, as_text(fault.get("message")), fault.get("data"))
+            )
+        if identifier is not None and "result" in message:
+            return Response(identifier, message["result"], None)
+    raise RpcError(INVALID_REQUEST, "not a JSON-RPC message")
+
+
+def request(identifier: RequestId | None, method: str, params: Json) -> Json:
+    return {"jsonrpc": "2.0", "method": method, "params": params} | (
+        {} if identifier is None else {"id": identifier}
+    )
+
+
+def result(identifier: RequestId, value: object) -> Json:
+    return {"jsonrpc": "2.0", "id": identifier, "result": value}
+
+
+def failure(identifier: RequestId | None, error: RpcError) -> Json:
+    fault = {"code": error.code, "message": str(error)} | ({} if error.data is None else {"data": error.data})
+    return {"jsonrpc": "2.0", "id": identifier, "error": fault}
+
+
+def encode(message: Json | list[Json]) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode("ascii") + b"\n"

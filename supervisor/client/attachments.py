@@ -1,0 +1,46 @@
+"""Files and images as the content blocks of a prompt."""
+
+import binascii
+import os
+from collections.abc import Iterable
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.shapes import Json
+from sup.protocol.spec import INPUT_LIMIT
+from sup.protocol.units import format_size
+from sup.supervisor.client.request import Word, absolute
+
+_IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+
+
+def attach(files: Iterable[Word], room: int) -> list[Json]:
+    """Read now: the agent gets each file as it was when the prompt was sent."""
+    from pathlib import Path
+
+    blocks: list[Json] = []
+    for path in map(Path, map(absolute, files)):
+        try:
+            if not path.is_file():
+                raise OSError(0, "not a file" if path.exists() else "no such file")
+            with path.open("rb") as file:
+                data = file.read(max(room, 0) + 1)
+        except OSError as error:
+            raise SupError(Code.NOT_FOUND, f"cannot attach {path}: {error.strerror}") from error
+        if (room := room - len(data)) < 0:
+            break
+        if image := _IMAGES.get(os.path.splitext(path)[1].lower()):
+            encoded = binascii.b2a_base64(data, newline=False).decode()
+            blocks.append(
+                {"type": "image", "mimeType": f"image/{image}", "data": encoded, "uri": path.as_uri()}
+            )
+        elif b"\0" in data:
+            blocks.append({"type": "resource_link", "uri": path.as_uri()})
+        else:
+            text = data.decode("utf-8-sig", "replace")
+            blocks.append({"type": "resource", "resource": {"uri": path.as_uri(), "text": text}})
+    if room < 0:
+        raise SupError(
+            Code.TOO_LARGE,
+            f"a prompt with its files may have at most {format_size(INPUT_LIMIT)}; name the file in it instead",
+        )
+    return blocks

@@ -1,0 +1,1 @@
+"""The worker as a client of the Agent Client Protocol."""

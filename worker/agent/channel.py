@@ -1,0 +1,286 @@
+"""An agent's channel: takes the supervisor's requests, and keeps the process in step with the turns."""
+
+from typing import TYPE_CHECKING
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.home import TOKEN_VARIABLE
+from sup.protocol.lifecycle import Reason
+from sup.protocol.logformat import Stream
+from sup.protocol.shapes import Json
+from sup.protocol.text import shortened
+from sup.protocol.units import counted
+from sup.protocol.wire import new_id
+from sup.worker.agent.connection import Connection
+from sup.worker.agent.family import Family
+from sup.worker.agent.farewell import Farewell
+from sup.worker.agent.handshake import handshake
+from sup.worker.agent.journal import Journal
+from sup.worker.agent.permissions import Permissions
+from sup.worker.agent.turns import Turns
+from sup.worker.channel import Channel, Outcome, plain_outcome
+from sup.worker.child import Child, Stdio
+from sup.worker.loop import Countdown
+
+if TYPE_CHECKING:
+    from sup.worker.attempt import Attempt
+
+_CONNECT_TIMEOUT = 50.0
+_TOOL_OPTIONS = [
+    {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
+    {"optionId": "reject", "name": "Deny", "kind": "reject_once"},
+]
+
+
+class AgentChannel(Channel):
+    _connection: Connection
+
+    def __init__(self, attempt: "Attempt") -> None:
+        super().__init__(attempt.loop, attempt.log)
+        self._attempt = attempt
+        self._spec = spec = attempt.spec["agent"]
+        self._journal = Journal(self.log, attempt.spec["max_output"])
+        self._permissions = Permissions(self._journal, spec["permissions"])
+        self._turns = Turns(spec, self._journal, self._permissions, Family(attempt.order["awaited_children"]))
+        self._connect_timeout = spec["definition"].get("connect_timeout", _CONNECT_TIMEOUT)
+        self._connecting = Countdown(self.loop, self._never_connected)
+        self._yielding = Countdown(self.loop, self._ignored_interrupt)
+        self._farewell: Farewell | None = None
+        self._is_restarted = self._is_stopping = self._can_resume = self._crashed = False
+        self._reported: Json = {}
+        if attempt.order["attempt"] > 1:
+            self._journal.record("attempt", attempt=attempt.order["attempt"])
+        if spec["prompt"] is not None:
+            self._turns.prompts.add(new_id(), spec["prompt"], [], attempt.order["started_by"])
+
+    def open(self) -> Stdio:
+        stdin = self.input_pipe()
+        assert self.input
+        self._connection = Connection(
+            self.input,
+            self._journal,
+            self._permissions,
+            self._spec["definition"],
+            self._changed,
+            self._broken,
+        )
+        stderr = self.output_pipe(lambda data: self._journal.noise(Stream.STDERR, data))
+        return Stdio(stdin, self.output_pipe(self._connection.peer.feed), stderr)
+
+    def spawned(self, child: Child) -> None:
+        state, environment = self._journal.state, self._attempt.order["environment"]
+        servers = []
+        if server := self._spec["tool_server"]:
+            # Some agents pass next to none of their own environment on to a server.
+            variables = server["env"] | {
+                name: environment[name] for name in ("SUP_HOME", "SUP_TASK", TOKEN_VARIABLE)
+            }
+            servers = [
+                server | {"env": [{"name": name, "value": value} for name, value in variables.items()]}
+            ]
+        # Agents cannot load a session that never had a prompt, and nothing is lost with it.
+        session_id = state["session_id"] if state["turns"] else self._spec["session"]
+        self._connecting.start(self._connect_timeout)
+        self._connection.open(handshake(self._spec, self._attempt.spec["cwd"], servers, session_id))
+
+    def handle(self, child: Child, request: Json) -> Json:
+        result = self._carry_out(request)
+        self._changed()
+        return result
+
+    def _carry_out(self, request: Json) -> Json:
+        turns = self._turns
+        match request["op"]:
+            case "prompt":
+                if turns.verdict or self._is_stopping:
+                    raise SupError(Code.WRONG_STATE, "it is ending; `sup resume` it, then send again")
+                turns.prompts.add(request["id"], request["text"], request["attachments"], request["by"])
+                turns.is_held = False
+                if request["interrupt"] and turns.current:
+                    self._interrupt(request["by"], goes_on=True)
+            case "interrupt":
+                self._interrupt(request["by"], goes_on=False)
+                return {"turn": turns.current}
+            case "resume":
+                turns.is_held = False
+            case "answer":
+                return self._permissions.answer(
+                    request["allow"], request["request"], request["option"], request["always"], request["by"]
+                )
+            case "permissions":
+                self._permissions.policy = request["permissions"]
+            case "ask":
+                return {"request": self._ask_for_tool(request["id"], request["tool_call"])}
+            case "withdraw":
+                self._permissions.cancel(request["request"])
+            case "child":
+                turns.family.hear(request)
+            case "heard":
+                self._journal.heard(request["number"])
+                self._reported = self.facts()  # nothing to tell
+            case other:
+                raise SupError(Code.UNSUPPORTED, f"an agent cannot {other}")
+        return {}
+
+    def _ask_for_tool(self, request_id: str, tool_call: Json) -> str:
+        def reply(option: Json | None) -> None:
+            allowed = option is not None and option["kind"] == "allow_once"
+            status = "completed" if allowed else "failed"
+            self._journal.record(
+                "update",
+                update={"sessionUpdate": "tool_call_update", "toolCallId": request_id, "status": status},
+            )
+            self._journal.announce("decided", id=request_id, allowed=allowed)
+
+        asked = self._permissions.ask(tool_call | {"toolCallId": request_id}, _TOOL_OPTIONS, reply)
+        if self._connection.refuses_requests:
+            self._permissions.cancel(asked)
+        return asked
+
+    def _interrupt(self, by: str, goes_on: bool) -> None:
+        if self._attempt.is_paused:
+            self._attempt.set_paused(False)
+        is_repeat = self._turns.interrupted_by is not None
+        self._turns.interrupt(by, goes_on)
+        self._connection.cancel()
+        self._permissions.cancel()
+        if self._turns.current and not is_repeat:
+            self._connection.refuses_requests = True
+            self._journal.record("cancel", by=by)
+            self._yielding.start(self._attempt.spec["grace"])
+
+    def _ignored_interrupt(self) -> None:
+        if verdict := self._turns.verdict:
+            self._attempt.stop(verdict, grace=0)
+        elif not self._can_resume:
+            detail = "killed after it ignored an interrupt, since it cannot reload its conversation,"
+            self._attempt.stop(Outcome(Reason.REQUESTED, detail), grace=0)
+        else:
+            self._connection.peer.forget_calls()
+            self._attempt.recycle(self._restart)
+
+    def _restart(self) -> None:
+        self._turns.end("cancelled")
+        self._journal.record("note", text="the agent ignored the interrupt, and was started again")
+        self._is_restarted = True
+        try:
+            self._attempt.spawn()
+        except (SupError, OSError) as error:
+            self._broken(str(error))
+        self._changed()
+
+    def _never_connected(self) -> None:
+        self._broken(
+            f"it did not answer within {self._connect_timeout:g} s; "
+            "check that its command speaks the Agent Client Protocol on stdin and stdout"
+        )
+
+    def _broken(self, detail: str) -> None:
+        if not self._is_stopping:
+            self._turns.verdict = self._failure(Reason.AGENT_ERROR, detail)._replace(keeps_status=False)
+            self._turns.end("error", detail)
+            self._attempt.stop(self._turns.verdict, grace=1)
+
+    def _failure(self, reason: Reason, detail: str) -> Outcome:
+        if not self._connection.session:
+            reason = Reason.REQUESTED if self._is_restarted else Reason.START_FAILED
+            what = (
+                "killed after it ignored an interrupt" if self._is_restarted else "the agent did not connect"
+            )
+            detail = f"{what}: {detail}"
+        words = self._journal.last_words()
+        return Outcome(reason, shortened(detail, 1000) + (f"; its last words: {words}" if words else ""))
+
+    def _changed(self) -> None:
+        connection, turns = self._connection, self._turns
+        self._permissions.review()
+        if not turns.interrupted_by:
+            self._yielding.cancel()
+        if connection.session:
+            self._connecting.cancel()
+            self._can_resume = connection.session.can_resume
+            if not self._is_stopping and not self._farewell:
+                turns.advance(connection, self._changed)
+        if turns.verdict and not turns.current and not self._is_stopping and not self._farewell:
+            if turns.verdict.reason == Reason.REQUESTED:
+                self._attempt.stop(turns.verdict)
+            else:
+                self._begin_farewell()
+        if (facts := self.facts()) != self._reported:
+            self._reported = facts
+            self._attempt.reporter.report_within(0)
+
+    def _begin_farewell(self) -> Farewell:
+        assert self.input
+        self.input.close_when_sent()
+        self._connecting.cancel()
+        self._yielding.cancel()
+        self._farewell = Farewell(self.loop, self._attempt.child, self._attempt.check_child)
+        return self._farewell
+
+    def outcome_of_exit(self, returncode: int) -> Outcome | None:
+        self._connection.peer.flush()
+        turns = self._turns
+        if self._is_stopping:
+            return None
+        if not self._farewell:
+            exit = plain_outcome(returncode)
+            reason = exit.reason if returncode else Reason.AGENT_ERROR
+            hint = "" if self._connection.session else " before it spoke the Agent Client Protocol"
+            crash = self._failure(reason, (exit.detail or "exited unasked") + hint)
+            turns.verdict, self._crashed = turns.verdict or crash, True
+            turns.end("error", crash.detail)
+            self._begin_farewell().force()
+        assert self._farewell and turns.verdict
+        self._farewell.main_exited()
+        if not self._farewell.is_done:
+            return None
+        is_done_well = turns.verdict == Outcome(Reason.EXIT, None) and returncode == 0
+        return turns.verdict._replace(keeps_status=self._crashed or is_done_well)
+
+    def set_paused(self, paused: bool) -> None:
+        for countdown in (self._connecting, self._yielding):
+            countdown.set_paused(paused)
+
+    def stopping(self) -> None:
+        self._is_stopping = True
+        self._connecting.cancel()
+        self._yielding.cancel()
+        if self._turns.current:
+            self._turns.interrupted_by = self._turns.interrupted_by or "sup"
+
+    def ended(self) -> None:
+        self._turns.verdict = self._turns.verdict or Outcome(Reason.REQUESTED, None)
+        self._turns.end("cancelled")
+        self._permissions.cancel()
+        self._connection.refuses_requests = True
+        self._journal.close()
+
+    def facts(self) -> Json:
+        turns, state = self._turns, self._journal.state
+        request = next(iter(self._permissions.pending), None)
+        activity, detail = "idle", turns.fault
+        if request:
+            activity, detail = "needs_input", f"asks: {self._permissions.title(request)}"
+        elif not self._connection.session:
+            activity, detail = "busy", "connecting"
+        elif turns.current or turns.verdict or self._is_stopping:
+            activity, detail = "busy", None
+        elif turns.is_held and turns.prompts:
+            detail = f"holding {counted(len(turns.prompts), 'prompt')} until `sup send` or `sup resume`"
+        elif turns.family.awaited and not self._spec["keep"]:
+            detail = shortened(f"waiting for {', '.join(sorted(turns.family.awaited))}", 200)
+        return {
+            "agent": {
+                "activity": activity,
+                "detail": detail,
+                "request": request["id"] if request else None,
+                "session_id": state["session_id"],
+                "permissions": self._permissions.policy,
+                "is_connected": self._connection.session is not None,
+                "can_resume": self._can_resume,
+                "turn": turns.current,
+                "turns": state["turns"],
+                "tools_used": dict(state["tools_used"]) if not turns.current else {},
+                "happenings": list(self._journal.happenings),
+            }
+        }

@@ -1,0 +1,129 @@
+"""One agent process from its handshake on: what it sends is recorded or answered."""
+
+from collections.abc import Callable
+
+from sup.protocol import jsonrpc
+from sup.protocol.jsonrpc import METHOD_NOT_FOUND, Request, RequestId, Response, RpcError
+from sup.protocol.logformat import Stream
+from sup.protocol.shapes import Json, as_object, as_text, at_path
+from sup.protocol.toolcall import text_of
+from sup.worker.agent.handshake import HandshakeError, Session, Steps
+from sup.worker.agent.journal import Journal
+from sup.worker.agent.peer import Peer, explain, needs_login
+from sup.worker.agent.permissions import Permissions
+from sup.worker.agent.prompts import content_blocks
+from sup.worker.pipes import Writer
+
+# A load replays the conversation, which the log has already. These are about the present.
+_KEPT_WHILE_LOADING = ("available_commands_update", "current_mode_update", "config_option_update")
+_LAST_TEXT = 500
+
+
+class Connection:
+    def __init__(
+        self,
+        writer: Writer,
+        journal: Journal,
+        permissions: Permissions,
+        definition: Json,
+        changed: Callable[[], None],
+        broken: Callable[[str], None],
+    ) -> None:
+        self.peer = Peer(writer, self._receive, lambda line: journal.noise(Stream.STDOUT, line), broken)
+        self._journal = journal
+        self._permissions = permissions
+        self._definition = definition
+        self._changed = changed
+        self._broken = broken
+        self.session: Session | None = None
+        self.refuses_requests = False
+        self._asked: dict[RequestId, str] = {}
+        self._last_text = ""
+        self._failed_quietly = False
+
+    def open(self, steps: Steps, response: Response | None = None) -> None:
+        try:
+            if response is None:
+                method, params = next(steps)
+            else:
+                method, params = (
+                    steps.throw(response.error) if response.error else steps.send(as_object(response.result))
+                )
+        except StopIteration as finished:
+            self.session = session = finished.value
+            self._journal.record("session", session_id=session.id, mode=session.mode)
+            self._changed()
+        except RpcError as error:
+            self._broken(self._explain(error))
+        except HandshakeError as error:
+            self._broken(str(error))
+        else:
+            self.peer.call(method, params, lambda response: self.open(steps, response))
+
+    def prompt(self, prompt: Json, done: Callable[[str, str | None, object], None]) -> None:
+        """`done` is given the stop reason, an error if that is `error`, and the usage."""
+
+        def answered(response: Response) -> None:
+            result = as_object(response.result)
+            if response.error:
+                done("error", self._explain(response.error), None)
+            elif self._failed_quietly:
+                done("error", self._last_text.strip() or "the agent reported an error", result.get("usage"))
+            else:
+                done(as_text(result.get("stopReason")) or "end_turn", None, result.get("usage"))
+
+        assert self.session
+        self._last_text, self._failed_quietly, self.refuses_requests = "", False, False
+        params = {"sessionId": self.session.id, "prompt": content_blocks(prompt, self.session)}
+        self.peer.call("session/prompt", params, answered)
+
+    def cancel(self) -> None:
+        if self.session:
+            self.peer.send(jsonrpc.request(None, "session/cancel", {"sessionId": self.session.id}))
+
+    def _explain(self, error: RpcError) -> str:
+        login = self._definition.get("login") or "log in with the agent's own command"
+        return explain(error) + (f"; {login}" if needs_login(error) else "")
+
+    def _receive(self, request: Request) -> None:
+        if request.method == "session/update":
+            self._record_update(as_object(request.params.get("update")))
+        elif request.method == "session/request_permission" and request.id is not None:
+            self._ask(request.id, request.params)
+        elif request.method == "$/cancel_request":
+            withdrawn = request.params.get("requestId")
+            if isinstance(withdrawn, str | int) and withdrawn in self._asked:
+                self._permissions.cancel(self._asked[withdrawn])
+                self._changed()
+        elif request.id is not None:
+            self.peer.send(jsonrpc.failure(request.id, RpcError(METHOD_NOT_FOUND, "Method not found")))
+
+    def _record_update(self, update: Json) -> None:
+        kind = update.get("sessionUpdate")
+        if not self.session and kind not in _KEPT_WHILE_LOADING:
+            return
+        self._journal.record("update", update=update)
+        if kind == "agent_message_chunk":
+            self._last_text = (self._last_text + text_of(update.get("content")))[-_LAST_TEXT:]
+        for path, value in self._definition.get("fails_when", {}).items():
+            self._failed_quietly |= at_path(update, path) == value
+        if self._asked and kind in ("tool_call", "tool_call_update"):
+            self._changed()
+
+    def _ask(self, rpc_id: RequestId, params: Json) -> None:
+        def reply(option: Json | None) -> None:
+            self._asked.pop(rpc_id, None)
+            outcome = (
+                {"outcome": "selected", "optionId": option["optionId"]}
+                if option
+                else {"outcome": "cancelled"}
+            )
+            self.peer.send(jsonrpc.result(rpc_id, {"outcome": outcome}))
+
+        if self.refuses_requests:
+            reply(None)
+            return
+        self._asked[rpc_id] = self._permissions.ask(
+            as_object(params.get("toolCall")), params.get("options"), reply
+        )
+        self._changed()

@@ -1,0 +1,74 @@
+"""What an agent's worker writes down: events in the log, and happenings for the supervisor."""
+
+from sup.protocol.agentlog import current_state, encode_event
+from sup.protocol.logformat import Stream
+from sup.protocol.shapes import Json
+from sup.protocol.text import plain
+from sup.protocol.transcript import Transcript
+from sup.worker.logwriter import LogWriter
+
+_EVENTS_PER_CHECKPOINT = 100
+_BYTES_PER_CHECKPOINT = 256 * 1024
+_MOST_HAPPENINGS = 200
+_NOISE_ROOM = 64 * 1024 * 1024
+_LAST_BYTES = 2048
+_LAST_LINES = 3
+
+
+class Journal:
+    def __init__(self, log: LogWriter, cap: int) -> None:
+        self._log = log
+        self.transcript = current_state(".") if log.written_to else Transcript(keep_items=False)
+        self._events = self._bytes = self._checkpoint_size = 0
+        self.happenings: list[Json] = []
+        self._happening_count = 0
+        # A flood on stderr must not push the conversation out of the log.
+        self._noise_room = min(cap // 4, _NOISE_ROOM) if cap else float("inf")
+        self._last_noise = b""
+        self._unlogged_noise = 0
+
+    @property
+    def state(self) -> Json:
+        return self.transcript.state
+
+    def record(self, event_type: str, **facts: object) -> None:
+        self.transcript.apply({"type": event_type} | facts)
+        self._bytes += self._write(event_type, facts)
+        self._events += 1
+        is_due = self._events >= _EVENTS_PER_CHECKPOINT or self._bytes >= _BYTES_PER_CHECKPOINT
+        if is_due and self._bytes >= 2 * self._checkpoint_size:
+            self._checkpoint_size = self._write("checkpoint", {"state": self.state})
+            self._events = self._bytes = 0
+
+    def _write(self, event_type: str, facts: Json) -> int:
+        data = encode_event(event_type, facts)
+        self._log.write_whole(Stream.AGENT, data)
+        return len(data)
+
+    def announce(self, kind: str, **facts: object) -> None:
+        """Rides in every report until the supervisor says that it has been stored."""
+        self._happening_count += 1
+        self.happenings.append({"number": self._happening_count, "kind": kind} | facts)
+        del self.happenings[:-_MOST_HAPPENINGS]
+
+    def heard(self, number: int) -> None:
+        self.happenings = [happening for happening in self.happenings if happening["number"] > number]
+
+    def noise(self, stream: Stream, data: bytes | memoryview) -> None:
+        """The agent's stderr, and lines of its stdout that are no messages."""
+        self._last_noise = (self._last_noise + bytes(data[-_LAST_BYTES:]))[-_LAST_BYTES:]
+        self._noise_room -= len(data) + 32
+        if self._noise_room >= 0:
+            self._log.write(stream, data)
+        else:
+            self._unlogged_noise += len(data)
+            self._log.skip(len(data))
+
+    def last_words(self) -> str:
+        lines = [line.strip() for line in plain(self._last_noise.decode(errors="replace")).splitlines()]
+        return " / ".join([line for line in lines if line][-_LAST_LINES:])[-400:]
+
+    def close(self) -> None:
+        if kept := min(self._unlogged_noise, _LAST_BYTES):
+            self._log.skip(-kept)
+            self._log.write(Stream.STDERR, self._last_noise[-kept:])

@@ -1,0 +1,82 @@
+"""The JSON-RPC conversation with one agent process."""
+
+import itertools
+from collections.abc import Callable
+
+from sup.protocol import jsonrpc
+from sup.protocol.jsonrpc import LINE_LIMIT, Lines, LineTooLong, Request, RequestId, Response, RpcError
+from sup.protocol.shapes import Json, as_text, at_path
+from sup.protocol.units import format_size
+from sup.worker.pipes import Writer
+
+_AUTH_REQUIRED = (-32000, 401)
+
+
+def needs_login(error: RpcError) -> bool:
+    return error.code in _AUTH_REQUIRED
+
+
+def explain(error: RpcError) -> str:
+    details = (
+        as_text(error.data)
+        or as_text(at_path(error.data, "details"))
+        or as_text(at_path(error.data, "message"))
+    )
+    message = str(error) or f"error {error.code}"
+    return f"{message}: {details}" if details and details not in message else message
+
+
+class Peer:
+    def __init__(
+        self,
+        writer: Writer,
+        on_request: Callable[[Request], None],
+        on_noise: Callable[[bytes], None],
+        on_breach: Callable[[str], None],
+    ) -> None:
+        self._writer = writer
+        self._on_request = on_request
+        self._on_noise = on_noise
+        self._on_breach = on_breach
+        self._lines = Lines()
+        self._ids = itertools.count(1)
+        self._awaited: dict[RequestId, Callable[[Response], None]] = {}
+
+    def call(self, method: str, params: Json, on_response: Callable[[Response], None]) -> None:
+        identifier = next(self._ids)
+        self._awaited[identifier] = on_response
+        self.send(jsonrpc.request(identifier, method, params))
+
+    def send(self, message: Json) -> None:
+        if self._writer.backlog > LINE_LIMIT:
+            self._on_breach(f"the agent has left {format_size(LINE_LIMIT)} of its input unread")
+        else:
+            self._writer.write(jsonrpc.encode(message))
+
+    def forget_calls(self) -> None:
+        self._awaited.clear()
+
+    def feed(self, data: memoryview) -> None:
+        try:
+            for line in self._lines.feed(bytes(data)):
+                self._dispatch(line)
+        except LineTooLong:
+            self._on_breach(f"the agent sent a message over the limit of {format_size(LINE_LIMIT)}")
+
+    def flush(self) -> None:
+        """An agent's last line may lack its newline."""
+        if rest := self._lines.take_rest():
+            self._dispatch(rest)
+
+    def _dispatch(self, line: bytes) -> None:
+        try:
+            # The test saves parsing a flood of plain text.
+            message = jsonrpc.classify(jsonrpc.load(line)) if b"{" in line[:64] else None
+        except RpcError:
+            message = None
+        if message is None:
+            self._on_noise(line + b"\n")
+        elif isinstance(message, Request):
+            self._on_request(message)
+        elif on_response := self._awaited.pop(message.id, None):
+            on_response(message)

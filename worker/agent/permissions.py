@@ -1,0 +1,105 @@
+"""Permission requests: each waits here until a rule or a person answers it."""
+
+from collections.abc import Callable
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.shapes import Json, as_objects, as_text
+from sup.protocol.text import shortened
+from sup.protocol.toolcall import kind_of, title_of
+from sup.worker.agent.journal import Journal
+
+# Is given the chosen option, or None for a cancelled request.
+Reply = Callable[[Json | None], None]
+_MOST_PENDING = 100
+
+
+def _option_of_kind(request: Json, kind: str) -> Json | None:
+    return next((option for option in request["options"] if option["kind"] == kind), None)
+
+
+class Permissions:
+    def __init__(self, journal: Journal, policy: str) -> None:
+        self._journal = journal
+        self.policy = policy
+        self._replies: dict[str, Reply] = {}
+        self._announced: str | None = None
+
+    @property
+    def pending(self) -> list[Json]:
+        return list(self._journal.state["requests"])
+
+    def title(self, request: Json) -> str:
+        return shortened(title_of(self._journal.transcript.call_of(request)), 300)
+
+    def ask(self, tool_call: Json, options: object, reply: Reply) -> str:
+        request_id = f"r{self._journal.state['request_count'] + 1}"
+        offered = [
+            {key: as_text(option.get(key)) for key in ("optionId", "name", "kind")}
+            for option in as_objects(options)
+        ]
+        self._replies[request_id] = reply
+        self._journal.record("permission", request=request_id, tool_call=tool_call, options=offered)
+        if len(self._replies) > _MOST_PENDING:
+            self.cancel(request_id)
+        return request_id
+
+    def review(self) -> None:
+        """Applies the rules. Called again after updates, which may only then say what kind of call it is."""
+        for request in self.pending:
+            kind = kind_of(self._journal.transcript.call_of(request))
+            is_allowed = self.policy == "allow" or (self.policy, kind) == ("edits", "edit")
+            # Never an allow-always option: agents write those to the user's own settings.
+            once = _option_of_kind(request, "allow_once")
+            if self.policy == "deny":
+                self._settle(request, _option_of_kind(request, "reject_once"), "denied", "--permissions deny")
+            elif once and is_allowed:
+                self._settle(request, once, "allowed", f"--permissions {self.policy}")
+            elif once and kind in self._journal.state["always"]:
+                self._settle(request, once, "allowed", "approve --always")
+        if (pending := self.pending) and pending[0]["id"] != self._announced:
+            self._announced = pending[0]["id"]
+            self._journal.announce("needs_input", request=self._announced, title=self.title(pending[0]))
+
+    def answer(
+        self, allow: bool, request_id: str | None, option_number: int | None, always: bool, by: str
+    ) -> Json:
+        request = next((request for request in self.pending if request_id in (None, request["id"])), None)
+        if request is None:
+            which = "no permission request is" if request_id is None else f"request {request_id} is not"
+            raise SupError(Code.WRONG_STATE, f"{which} pending; `sup show` says what is")
+        options = request["options"]
+        if option_number is None:
+            option = _option_of_kind(request, "allow_once" if allow else "reject_once")
+            if allow and not option:
+                raise SupError(
+                    Code.UNSUPPORTED, "it offers no way to allow this once; choose with --option N"
+                )
+        elif 1 <= option_number <= len(options):
+            option = options[option_number - 1]
+            if not allow and option["kind"].startswith("allow"):
+                raise SupError(Code.INVALID, f"option {option_number} allows it; use `sup approve` for that")
+            allow = not option["kind"].startswith("reject")
+        else:
+            raise SupError(Code.INVALID, f"there is no option {option_number}; it offers 1 to {len(options)}")
+        kind = kind_of(self._journal.transcript.call_of(request)) if always and allow else None
+        return self._settle(request, option, "allowed" if allow else "denied", by, kind)
+
+    def cancel(self, request_id: str | None = None) -> None:
+        for request in self.pending:
+            if request_id in (None, request["id"]):
+                self._settle(request, None, "cancelled", "sup")
+
+    def _settle(
+        self, request: Json, option: Json | None, outcome: str, by: str, always: str | None = None
+    ) -> Json:
+        answer = {
+            "request": request["id"],
+            "outcome": outcome,
+            "title": self.title(request),
+            "option": option["name"] if option else None,
+            "by": by,
+            "always": always,
+        }
+        self._journal.record("answer", **answer)
+        self._replies.pop(request["id"])(option)
+        return answer

@@ -9,6 +9,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("harness")
 
+from agents import Agents  # noqa: E402
 from harness import Sup  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -41,3 +42,8 @@ def either_sup(request, sup, monkeypatch):
     if request.param == "portable":
         monkeypatch.setenv("SUP_PORTABLE", "1")
     return sup
+
+
+@pytest.fixture
+def agents(sup):
+    return Agents(sup)

@@ -4,7 +4,10 @@ import json
 import shlex
 import sys
 
+import pytest
 from harness import DEADLINE, TESTS, until
+
+from sup.protocol.errors import SupError
 
 
 def script(*steps):
@@ -79,3 +82,10 @@ class Agents:
         lines = (self.state / f"{task.id}.received").read_text().splitlines()
         messages = [json.loads(line) for line in lines]
         return [m["params"] for m in messages if m.get("method") == method] if method else messages
+
+
+def refusal(action, *arguments, **options):
+    """The error that this call must raise."""
+    with pytest.raises(SupError) as caught:
+        action(*arguments, **options)
+    return caught.value

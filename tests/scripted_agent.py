@@ -49,11 +49,12 @@ import time
 import uuid
 from pathlib import Path
 
-import pydantic
+import pydantic._internal._fields
 
-# Building each of the SDK's hundreds of models at import would be most of the cost of a test.
+# Building and documenting the SDK's hundreds of models at import would be most of the cost of a test.
 gc.disable()
 pydantic.BaseModel.model_config["defer_build"] = True
+pydantic._internal._fields._update_fields_from_docstrings = lambda *_, **__: None
 
 import acp  # noqa: E402
 from acp import schema  # noqa: E402

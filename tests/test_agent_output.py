@@ -1,0 +1,83 @@
+"""An agent's transcript and state, as the commands give them."""
+
+import json
+
+from agents import script, update
+from harness import until
+
+
+def test_the_transcript_is_rendered_followed_and_summed_up(sup, agents):
+    prompt = script(
+        "think secretly",
+        "chunk Look",
+        "chunk ing",
+        "plan completed:read in_progress:fix pending:test",
+        "tool read 'Read a.py'",
+        "diff a.py old new",
+        "tool execute make failed",
+        "say waiting",
+        update("tool_call", toolCallId="slow", title="Build", kind="execute", status="in_progress"),
+        update("usage_update", used=1, size=2, cost={"amount": 0.25, "currency": "USD"}),
+        "wait go",
+        update("tool_call_update", toolCallId="slow", status="completed"),
+        "say all done",
+        "usage 100 20",
+    )
+    task = agents.start(prompt)
+    follower = sup.spawn("output", "-f", task.id)
+    until(lambda: agents.conversation(task)["cost"])
+    shown = sup.cli("show", task.id).stdout
+    assert [words for words in ("[>] fix", "Build", "0.25", "execute ×2") if words not in shown] == []
+    (sup.work / "go").touch()
+    followed, _ = follower.communicate(timeout=40)
+    assert followed == sup.cli("output", task.id).stdout
+    assert followed.splitlines()[1:] == [
+        "Looking",
+        "[plan]",
+        "  [x] read",
+        "  [>] fix",
+        "  [ ] test",
+        "[tool] Read a.py (pending)",
+        "[tool] Read a.py (completed)",
+        "[tool] Edit a.py (pending)",
+        "[tool] Edit a.py (completed)",
+        "[tool] make (pending)",
+        "[tool] make (failed)",
+        "waiting",
+        "[tool] Build (in_progress)",
+        "[tool] Build (completed)",
+        "all done",
+    ]
+    assert sup.cli("output", "--result", task.id).stdout == "all done\n"
+    assert sup.cli("output", "--tail", "2", task.id).stdout == "[tool] Build (completed)\nall done\n"
+    events = sup.json("output", task.id)["events"]
+    assert (events[-1]["type"], events[-1]["stop_reason"]) == ("turn_end", "end_turn")
+    assert any("secretly" in json.dumps(event) for event in events if event["type"] == "update")
+    state = sup.json("show", task.id)["conversation"]
+    assert (state["pending_tools"], state["tools_used"]) == ([], {"read": 1, "edit": 1, "execute": 2})
+    assert state["tokens"] == {"input": 100, "output": 20}
+    assert state["cost"] == {"amount": 0.25, "currency": "USD"}
+
+
+def test_tokens_add_up_and_updates_outside_a_turn_are_shown(sup, agents):
+    task = agents.start()
+    echo = update("user_message_chunk", content={"type": "text", "text": "an echo"})
+    empty = update(
+        "agent_message_chunk",
+        content={"type": "text", "text": ""},
+        _meta={"usage": {"inputTokens": 5, "outputTokens": 2}},
+    )
+    assert agents.ask(task, echo, "say answer", empty) == "answer\n"
+    agents.ask(task, "usage 10 1", "later 'wait go ; say afterwards'", "say started")
+    assert agents.conversation(task)["tokens"] == {"input": 15, "output": 3}
+    (sup.work / "go").touch()
+    agents.said(task, "afterwards")
+    assert sup.client.get(task).activity == "idle"
+    assert "an echo" not in agents.transcript(task).splitlines()
+
+
+def test_running_totals_of_tokens_are_not_added_up(agents):
+    task = agents.start(agent=agents.define("vibe", "--modes", "accept-edits", "ask"))
+    agents.ask(task, "usage 10 1")
+    agents.ask(task, "usage 25 3")
+    assert agents.conversation(task)["tokens"] == {"input": 25, "output": 3}

@@ -1,0 +1,96 @@
+"""Permission requests, and who or what answers them."""
+
+from agents import refusal
+from harness import until
+
+
+def test_a_request_waits_shows_what_is_asked_and_takes_one_answer(sup, agents):
+    task = agents.start()
+    asking = agents.tell(task, "ask 'rm -r build'", "ask-edit a.py old new", "ask third", "ask fourth")
+    assert (asking.activity, asking.request) == ("needs_input", "r1")
+    assert "needs input" in sup.cli("tasks").stdout
+    assert sup.cli("wait", "--idle", task.id).stdout == "needs_input\n"
+    for command in (["wait"], ["output", "-f"]):
+        notice = sup.spawn(*command, task.id).stderr.readline()
+        assert "rm -r build" in notice and task.id in notice
+    assert "r1 allowed (Once): Run: rm -r build" in sup.cli("approve", task.id, "--request", "r1").stdout
+
+    assert agents.rest(task).request == "r2"
+    shown = sup.cli("show", task.id).stdout
+    assert "-old" in shown and "+new" in shown
+    assert "r1 is not pending" in sup.cli("approve", task.id, "--request", "r1", code=1).stderr
+    assert "r2 denied (No): Edit a.py" in sup.cli("deny", task.id).stdout
+
+    assert agents.rest(task).request == "r3"
+    assert refusal(sup.client.approve, task, option=4).code == "invalid"
+    assert refusal(sup.client.deny, task, option=1).code == "invalid"
+    assert sup.client.approve(task, option=1)["option"] == "Always"
+    assert agents.rest(task).request == "r4"
+    assert sup.client.approve(task, option=2)["outcome"] == "denied"
+    assert agents.rest(task).activity == "idle"
+    assert refusal(sup.client.approve, task).code == "wrong_state"
+    assert chosen(agents, task) == ["once", "no", "always", "no"]
+    assert agents.conversation(task)["denials"] == ["Edit a.py", "Run: fourth"]
+
+    assert agents.tell(task, "withdraw gone", "wait go").activity == "needs_input"
+    (sup.work / "gone").touch()
+    until(lambda: sup.client.get(task).activity == "busy")
+    assert agents.conversation(task)["requests"] == []
+
+
+def chosen(agents, task):
+    answers = [message["result"] for message in agents.received(task) if "result" in message]
+    return [answer["outcome"].get("optionId") for answer in answers]
+
+
+def test_always_is_remembered_for_one_agent_and_one_kind_and_answers_once(sup, agents):
+    task, other = agents.start("ask first ; ask second", keep=True), agents.start("ask first")
+    agents.rest(task)
+    assert "allowed too" in sup.cli("approve", "--always", task.id).stdout
+    assert agents.rest(task).activity == "idle"
+    assert chosen(agents, task) == ["once", "once"]
+    assert agents.tell(task, "ask-edit a b c").activity == "needs_input"
+    assert agents.rest(other).activity == "needs_input"
+    killed = sup.client.kill(other)
+    assert (killed.request, agents.conversation(other)["requests"]) == (None, [])
+
+
+def test_always_does_not_cover_a_request_whose_kind_is_yet_to_come(sup, agents):
+    task = agents.start("ask lookup other", keep=True)
+    agents.rest(task)
+    sup.client.approve(task, always=True)
+    assert agents.ask(task, "ask-bare other lookup") == "once\n"
+    assert agents.tell(task, "ask-bare execute 'rm -r build'").activity == "needs_input"
+    until(lambda: sup.client.get(task).detail == "asks: rm -r build")
+
+
+def test_a_policy_answers_in_the_persons_place(sup, agents):
+    task = agents.start(permissions="deny")
+    assert agents.ask(task, "ask-edit a b c") == "no\n"
+    # How one agent stops after a denial.
+    assert agents.ask(task, "ask ls", "stop cancelled") == "no\n"
+    sup.client.set_permissions(task, "edits")
+    assert agents.ask(task, "ask-edit a b c") == "once\n"
+    assert agents.ask(task, "ask-bare edit 'Edit b'") == "once\n"
+    assert agents.tell(task, "ask ls").activity == "needs_input"
+    assert sup.client.set_permissions(task, "allow").permissions == "allow"
+    assert agents.ask(task, "ask pwd") == "once\n"
+    assert chosen(agents, task) == ["no", "no", "once", "once", "once", "once"]
+
+
+def test_an_agent_streams_through_the_supervisors_death_and_its_request_can_be_answered(sup, agents):
+    task = agents.start("later 'stream 0 0.01' ; ask deploy")
+    assert agents.rest(task).request == "r1"
+    follower = sup.spawn("output", "-f", task.id)
+    follower.stderr.readline()
+    sup.kill_supervisor()
+    before = len(agents.transcript(task))
+    until(lambda: len(agents.transcript(task)) > before + 20)
+    assert sup.client.get(task).activity == "needs_input"
+    assert sup.client.approve(task, request="r1")["outcome"] == "allowed"
+    assert sup.client.wait(task, 40).status == "completed"
+    lines = follower.stdout.read().splitlines()
+    numbers = [int(line) for line in lines if line.isdigit()]
+    assert numbers == list(range(len(numbers))) and "once" in lines
+    events = [event["type"] for event in sup.client.events(0, follow=False)]
+    assert events.count("needs_input") == 1

@@ -33,6 +33,13 @@ class Agents:
         self.sup = sup
         self.client = sup.client
         self.state = sup.work.parent / "scripted"
+        self.command = [
+            sys.executable,
+            str(TESTS / "scripted_agent.py"),
+            "--state",
+            str(self.state),
+            "--trace",
+        ]
         self._settings = {"default_agent": "scripted", "agents": {}}
         self.define("scripted")
 
@@ -45,8 +52,7 @@ class Agents:
 
     def define(self, name, *flags, **entry):
         """`[agents.NAME]`: the scripted agent with these flags. A preset's name keeps the preset's other data."""
-        command = [sys.executable, str(TESTS / "scripted_agent.py"), "--state", str(self.state), "--trace"]
-        self.configure(agents=self._settings["agents"] | {name: {"command": [*command, *flags]} | entry})
+        self.configure(agents=self._settings["agents"] | {name: {"command": [*self.command, *flags]} | entry})
         return name
 
     def start(self, prompt=None, agent="scripted", **options):

@@ -79,3 +79,11 @@ def test_an_agent_that_ignores_an_interrupt_and_cannot_reload_is_killed(sup, age
     assert (ended.status, ended.reason) == ("killed", "requested") and "cannot reload" in ended.detail
     error = refusal(sup.client.resume, task)
     assert error.code == "unsupported" and "cannot load a conversation" in error.message
+
+
+def test_an_agent_that_has_not_connected_can_be_interrupted(sup, agents):
+    agents.define("mute", command=["sleep", "100"])
+    one_shot, kept = (agents.start("say hi", "mute", keep=keep) for keep in (False, True))
+    assert sup.client.interrupt(one_shot).status == "killed"
+    assert sup.client.interrupt(kept).status == "running"
+    assert agents.conversation(kept)["queued_prompts"] == ["say hi"]

@@ -122,3 +122,16 @@ def test_an_agent_is_paused_and_killed_like_any_task(sup, agents):
     assert (task.status, task.reason, task.leftovers) == ("killed", "requested", 0)
     assert not is_alive(task.pid) and not is_alive(detached)
     assert agents.transcript(task).endswith("[interrupted]\n")
+
+
+def test_the_death_of_a_wrapper_takes_the_agent_behind_it_along(either_sup, agents):
+    agents.define(
+        "opencode", command=["sh", "-c", '"$@"; exit', "sh", *agents.command], model_variable="MODEL"
+    )
+    task = agents.start(agent="opencode", model="big")
+    pid, model, permission = agents.ask(task, "run 'echo $PPID $MODEL $OPENCODE_PERMISSION'").split(" ", 2)
+    assert model == "big" and '"ask"' in permission
+    assert agents.client.signal(task, "KILL").pid != int(pid)
+    task = agents.client.wait(task, 40)
+    assert (task.status, task.signal, task.leftovers) == ("failed", "SIGKILL", 0)
+    assert not is_alive(int(pid))

@@ -81,3 +81,18 @@ def test_running_totals_of_tokens_are_not_added_up(agents):
     agents.ask(task, "usage 10 1")
     agents.ask(task, "usage 25 3")
     assert agents.conversation(task)["tokens"] == {"input": 25, "output": 3}
+
+
+def test_a_long_transcript_is_read_in_slices_and_its_state_outlasts_the_output_cap(sup, agents):
+    task = agents.start(max_output="256K")
+    agents.ask(task, "plan pending:remember", "stream 300")
+    text, cursor = "", None
+    while (part := sup.client.output(task, cursor=cursor, limit=100)).stdout:
+        assert len(part.stdout) < 200
+        text, cursor = text + part.stdout, part.cursor
+    assert text == agents.transcript(task)
+
+    assert agents.ask(task, "stream 3000").endswith("2998\n2999\n")
+    assert "bytes were dropped here" in agents.transcript(task)
+    state = agents.conversation(task)
+    assert (state["turns"], state["plan"]) == (2, [{"content": "remember", "status": "pending"}])

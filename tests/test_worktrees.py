@@ -1,0 +1,197 @@
+"""Tasks in git worktrees, and the work that `rm` and `clean` must not lose."""
+
+import os
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from harness import DEADLINE
+
+from sup.supervisor import Client, SupError
+from sup.supervisor.client.worktrees import describe_changes, open_worktree, remove_if_spare
+
+pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+
+COMMIT = "echo new > file && git commit -qam precious"
+SUBMODULE = "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),lib && git commit -qm lib"
+
+
+def shell(line, cwd="."):
+    done = subprocess.run(["sh", "-ec", line], cwd=cwd, capture_output=True, text=True, timeout=DEADLINE)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture
+def repository(sup, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("GIT_")]:
+        monkeypatch.delenv(name)
+    settings = sup.work.parent / "gitconfig"
+    settings.write_text("[user]\nname = test\nemail = test@localhost\n[status]\nshowUntrackedFiles = no\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(settings))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    shell("git init -qb main; mkdir src; echo old | tee file src/code; echo .env > .gitignore")
+    shell("git add .; git commit -qm first")
+    return sup.work
+
+
+def opened(name="w"):
+    return open_worktree(os.getcwd(), name).path
+
+
+def refusal(name, cwd="."):
+    with pytest.raises(SupError) as caught:
+        open_worktree(os.path.realpath(cwd), name)
+    assert caught.value.code == "worktree"
+    return caught.value.message
+
+
+def test_a_task_runs_on_its_branch_and_clean_says_what_it_kept_and_removed(sup, repository):
+    client = sup.client
+    spare = client.wait(client.run("pwd; git branch --show-current", cwd="src", worktree="a/b"), DEADLINE)
+    assert (spare.worktree, spare.worktree_path) == ("a/b", f"{repository}/.sup/worktrees/a/b")
+    assert client.output(spare).stdout == f"{spare.worktree_path}/src\na/b\n"
+    busy = client.wait(client.run(f"{COMMIT}; echo x > extra", worktree="w"), DEADLINE)
+    shown = sup.cli("show", busy.id).stdout
+    assert busy.worktree_path in shown and "precious" in shown and "?? extra" in shown
+    said = sup.cli("clean", "--all").stdout
+    assert f"Removed the worktree {spare.worktree_path}." in said
+    assert "1 edited or untracked file (extra) and 1 unmerged commit" in said
+    assert shell("git branch --format='%(refname:short)'; git status --porcelain -unormal") == "main\nw"
+    assert Path(busy.worktree_path, "extra").exists() and not os.path.exists(spare.worktree_path)
+
+
+WORK = {
+    "an edit": ("echo new > file", "(file)"),
+    "a staged edit": ("echo new > file; git add file; echo old > file", "(file)"),
+    "an untracked file": ("echo x > src/new", "src/new"),
+    "an ignored file": ("echo secret > .env", ".env"),
+    "an edit assumed away": ("git update-index --assume-unchanged file; echo new > file", "(file)"),
+    "a skipped edit": ("git update-index --skip-worktree file; echo new > file", "(file)"),
+    "a repository in a tracked folder": ("git init -q src", "src/.git"),
+    "a commit": (COMMIT, "precious"),
+    "a commit with an alias": (f"{COMMIT}; git symbolic-ref refs/heads/alias refs/heads/w", "precious"),
+    "a commit on the branch that was left": (f"{COMMIT}; git checkout -q --detach main", "precious"),
+    "a detached commit": (f"git checkout -q --detach; {COMMIT}", "precious"),
+    "a detached commit that was left": (f"git checkout -q --detach; {COMMIT}; git checkout -q w", "precious"),
+    "a private ref": (f"{COMMIT}; git update-ref refs/worktree/x HEAD; git reset -q --hard main", "precious"),
+    "edits that a rebase put aside": (
+        "echo new > file; GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi --autostash main",
+        "a rebase is under way",
+    ),
+    "a lock": ("git worktree lock .", "locked"),
+    "a broken index": ("echo junk > $(git rev-parse --git-path index)", "index"),
+    "a broken marker": ("echo {} > $(git rev-parse --git-path sup-made)", "did not make"),
+    "no link to its repository": ("rm .git", "no longer knows"),
+}
+
+
+@pytest.mark.parametrize(("line", "reason"), WORK.values(), ids=WORK)
+def test_a_worktree_is_kept_with_the_reason(repository, line, reason):
+    path = opened()
+    shell(line, path)
+    assert reason in (remove_if_spare(path) or "removed")
+    assert Path(path, "src/code").exists() and shell("git branch --list w")
+
+
+def test_files_in_a_submodules_folder_keep_it_although_git_does_not_see_them(repository):
+    shell(SUBMODULE)
+    path = opened()
+    Path(path, "lib/.notes").touch()
+    assert "lib/" in (remove_if_spare(path) or "removed")
+    Path(path, "lib/.notes").unlink()
+    assert remove_if_spare(path) is None
+
+
+def test_merged_and_stashed_work_and_an_earlier_branch_outlive_the_worktree(repository):
+    shell("git branch earlier")
+    path, earlier = opened(), opened("earlier")
+    shell(f"{COMMIT}; git commit -q --amend -m amended; echo draft > file; git stash -q", path)
+    shell("git sparse-checkout set nothing", earlier)
+    shell("git merge -q w")
+    assert remove_if_spare(path) is None and remove_if_spare(earlier) is None
+    assert shell("git branch --format='%(refname:short)'; cat file").split() == ["earlier", "main", "new"]
+    assert shell("git show stash:file") == "draft"
+
+
+def test_a_worktree_of_the_users_own_is_used_but_never_removed_or_forgotten(repository):
+    own = repository.parent / "own"
+    shell("git worktree add -q -b mine ../own")
+    assert opened("mine") == str(own)
+    assert remove_if_spare(str(own)) == "sup did not make it"
+    away = own.rename(own.with_name("away"))
+    assert "is missing" in refusal("mine")
+    assert shell("git branch --show-current", away.rename(own)) == "mine"
+
+
+def test_a_deleted_worktree_is_made_again_unless_its_record_holds_a_commit(repository):
+    shell(COMMIT, path := opened())
+    shutil.rmtree(path)
+    assert Path(opened(), "file").read_text() == "new\n"
+    shell("git checkout -q --detach; git commit -q --allow-empty -m detached", path)
+    shutil.rmtree(path)
+    assert "is missing" in refusal("w")
+    assert "detached" in shell("git log --all --format=%s")
+
+
+def test_a_folder_that_lost_its_link_is_not_taken_for_the_repository_around_it(repository):
+    shell("rm .git", path := opened())
+    assert "no longer knows" in refusal("w")
+    assert describe_changes(path) == ["git no longer knows it as a worktree"]
+
+
+def test_a_worktree_stays_until_its_last_task_is_removed(sup, repository):
+    client = sup.client
+    first, second = (client.wait(client.run("true", worktree="w"), DEADLINE) for _ in range(2))
+    path = first.worktree_path
+    assert client.remove_many([first], False).worktrees == {path: f"{second.id} uses it"}
+    visitor = client.run(["sleep", "900"], cwd=f"{path}/src")
+    assert client.remove_many([second], False).worktrees == {path: f"{visitor.id} uses it"}
+    client.kill(visitor)
+    assert client.remove_many([client.run(["sleep", "900"], worktree="w")], True).worktrees == {path: None}
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/cwd"), reason="needs /proc")
+def test_a_process_that_is_no_task_keeps_the_worktree_that_it_works_in(repository):
+    path = opened()
+    with subprocess.Popen(["cat"], cwd=f"{path}/src", stdin=subprocess.PIPE) as process:
+        assert remove_if_spare(path) == f"process {process.pid} works in it"
+    assert remove_if_spare(path) is None
+
+
+def test_tasks_started_at_once_share_or_get_their_worktrees(sup, repository):
+    def start(name):
+        with Client(sup.home) as client:
+            return client.output(client.wait(client.run("git branch --show-current", worktree=name))).stdout
+
+    names = ["a", "b", "a", "c", "a", "b"]
+    with ThreadPoolExecutor(len(names)) as pool:
+        assert [printed.strip() for printed in pool.map(start, names)] == names
+
+
+def test_a_refused_start_leaves_no_worktree(sup, repository):
+    with pytest.raises(SupError, match="last"):
+        sup.client.run("true", name="last", worktree="w")
+    assert not shell("git branch --list w") and not (repository / ".sup/worktrees/w").exists()
+
+
+def test_odd_names_work_or_are_refused_before_anything_is_made(repository):
+    for name in ("", "-f", "../out", "/abs", "a b", "@", "@{-1}", "HEAD", ".git", "a\nb", "a\0b"):
+        assert "a name that a branch can have" in refusal(name), name
+    assert "choose another name" in refusal("main")
+    assert "needs a git repository" in refusal("w", repository.parent)
+    shell("git clone -q . '../line\nbreak'")
+    assert "line break" in refusal("w", "../line\nbreak")
+    assert not (repository / ".sup").exists() and not (repository.parent / "line").exists()
+    for name in ("file", "$(x);'é", "a\u2028b"):
+        subprocess.run(["git", "branch", name], check=True)
+        assert remove_if_spare(opened(name)) is None, name
+
+
+def test_a_file_that_is_in_the_way_is_not_overwritten(repository):
+    shell("mkdir -p .sup/worktrees/w; echo mine > .sup/worktrees/w/notes")
+    shell("ln -s ../../file .sup/worktrees/.gitignore")
+    assert "already exists" in refusal("w")
+    assert shell("cat file .sup/worktrees/w/notes") == "old\nmine"

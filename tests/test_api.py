@@ -12,8 +12,8 @@ from harness import until
 from sup.supervisor import Client, SupError, Task
 
 FIELDS = """id type status reason detail exit_code signal name description command cwd parent group worktree
-pid worker_pid leftovers created_at started_at ended_at attempt dropped_bytes peak_memory cpu_seconds
-agent activity session_id permissions seen"""
+worktree_path request pid worker_pid leftovers created_at started_at ended_at attempt dropped_bytes
+peak_memory cpu_seconds agent activity session_id permissions seen"""
 
 
 def code_of(method, *arguments, **options):
@@ -64,6 +64,10 @@ def test_exceptions_carry_stable_codes(sup):
         assert code_of(method, "nobody") == code_of(method, 10**30) == "not_found"
     assert code_of(client.wait, live, timeout=0) == "timeout"
     assert code_of(client.send, live, "x") == "unsupported"
+    for method in (client.wait_idle, client.result, client.approve, client.deny):
+        assert code_of(method, live) == "unsupported"
+    assert code_of(client.ask, live, "x") == code_of(client.set_permissions, live, "allow") == "unsupported"
+    assert code_of(client.run, "hello", agent="nobody") == "not_found"
     assert code_of(client.remove, live) == code_of(client.interrupt, ended) == "wrong_state"
     for command in ([], " ", ["a\0b"], ["sleep", 1]):
         assert code_of(client.run, command) == "invalid"

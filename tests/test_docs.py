@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -67,6 +68,17 @@ def test_the_readme_shell_examples_run(sup):
     assert sup.client.get("clock").status == "killed"
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_the_readme_agent_example_runs_with_scripted_agents(sup, agents):
+    for name in ("claude", "opencode"):
+        agents.define(name, mode="")
+    (example,) = blocks("README.md", "bash")
+    example = example.replace("make the login test pass", "ask pytest")
+    repository = "git init -q; git -c user.name=t -c user.email=t@localhost commit -q --allow-empty -m first"
+    assert "\nneeds_input\n" in run_example(sup, "bash", "-ec", f"{repository}\n{example}")
+    assert sup.client.wait("fix", DEADLINE).status == "completed"
+
+
 @pytest.mark.parametrize("name", ["README.md", "docs/api.md"])
 def test_python_examples_print_what_their_comments_say(sup, name):
     examples = "".join(blocks(name, "python"))
@@ -99,7 +111,9 @@ def test_the_documented_settings_are_the_defaults(tmp_path):
     example = blocks("docs/commands.md", "toml")[0]
     (tmp_path / "config.toml").write_text(example)
     assert load_settings(str(tmp_path / "config.toml")) == Settings()
-    assert tomllib.loads(example).keys() == vars(Settings()).keys()
+    unset = {key for key, value in vars(Settings()).items() if not value}
+    assert tomllib.loads(example).keys() == vars(Settings()).keys() - unset
+    assert unset <= first_column(section("docs/commands.md", "Settings"))
 
 
 def test_the_api_page_lists_the_public_surface():

@@ -16,7 +16,7 @@ from sup.protocol.units import signal_name
 from sup.protocol.wire import WIRE_VERSION
 from sup.worker.agent.channel import AgentChannel
 from sup.worker.channel import Channel, Outcome
-from sup.worker.child import Child, explain_shortage
+from sup.worker.child import Child
 from sup.worker.identity import REALM, Identity
 from sup.worker.limits import Limits
 from sup.worker.link import Link
@@ -25,6 +25,7 @@ from sup.worker.loop import Loop, Timer, log
 from sup.worker.proctable import Process
 from sup.worker.reporter import Reporter
 from sup.worker.shell import ShellChannel
+from sup.worker.spawn import explain_shortage
 from sup.worker.stopper import Stopper, describe_survivors
 from sup.worker.tree import Tree
 

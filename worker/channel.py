@@ -8,10 +8,11 @@ from sup.protocol.lifecycle import Reason
 from sup.protocol.logformat import Stream
 from sup.protocol.shapes import Json
 from sup.protocol.units import signal_name
-from sup.worker.child import Child, Stdio
+from sup.worker.child import Child
 from sup.worker.logwriter import LogWriter
 from sup.worker.loop import Loop
 from sup.worker.pipes import Reader, Writer
+from sup.worker.spawn import Stdio
 
 
 class Outcome(NamedTuple):

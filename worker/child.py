@@ -1,40 +1,23 @@
-"""The task's main process as the worker's child: spawning, reaping and signalling it."""
+"""The task's main process as the worker's child: reaping and signalling it."""
 
 import contextlib
-import errno
-import fcntl
 import os
-import resource
-import subprocess
-import termios
-from typing import NamedTuple
 
-from sup.protocol.errors import Code, SupError
 from sup.protocol.spec import Spec
 from sup.worker import linux
 from sup.worker.identity import Identity
 from sup.worker.proctable import Process, system
+from sup.worker.spawn import Stdio, spawn
 from sup.worker.tree import Tree
-
-
-class Stdio(NamedTuple):
-    stdin: int
-    stdout: int
-    stderr: int
 
 
 class Child:
     def __init__(self, tree: Tree, spec: Spec, environment: dict[str, str], stdio: Stdio) -> None:
         self.tree = tree
         self.is_subreaper = linux.become_subreaper()
-        self._process = _spawn(spec, environment, stdio)
-        self.pid = self._process.pid
+        self.pid = spawn(spec, environment, stdio)
+        self.returncode: int | None = None  # negative for a signal
         tree.main = Identity.of(self.pid)
-
-    @property
-    def returncode(self) -> int | None:
-        """Negative for a signal; None while the main process lives."""
-        return self._process.returncode
 
     def reap(self) -> bool:
         """Collects every child that has ended. False if none is left."""
@@ -47,7 +30,7 @@ class Child:
             if not pid:
                 return True
             if pid == self.pid:
-                self._process.returncode = os.waitstatus_to_exitcode(status)
+                self.returncode = os.waitstatus_to_exitcode(status)
                 self.tree.session_held_at = now
 
     def members(self) -> list[Process]:
@@ -76,74 +59,3 @@ class Child:
         except OSError:
             return True
         return False
-
-
-def _spawn(spec: Spec, environment: dict[str, str], stdio: Stdio) -> subprocess.Popen[bytes]:
-    limits = _limits_to_set(spec["limits"])
-
-    def prepare() -> None:
-        if spec["pty"]:
-            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        for kind, pair in limits.items():
-            resource.setrlimit(kind, pair)
-
-    try:
-        return subprocess.Popen(
-            spec["command"],
-            stdin=stdio.stdin,
-            stdout=stdio.stdout,
-            stderr=stdio.stderr,
-            cwd=spec["cwd"],
-            env=environment,
-            umask=spec["umask"],
-            start_new_session=True,
-            # Without a hook, Popen can use vfork, which is several times faster.
-            preexec_fn=prepare if limits or spec["pty"] else None,
-        )
-    except OSError as error:
-        raise SupError(Code.START_FAILED, _explain(error, spec, environment)) from error
-    except (ValueError, subprocess.SubprocessError) as error:
-        raise SupError(Code.START_FAILED, f"cannot start {spec['command'][0]}: {error}") from error
-
-
-def _limits_to_set(wanted: dict[str, int]) -> dict[int, tuple[int, int]]:
-    limits = {}
-    for name, soft in wanted.items():
-        kind = getattr(resource, name)
-        current, hard = resource.getrlimit(kind)
-        if hard != resource.RLIM_INFINITY and (soft == resource.RLIM_INFINITY or soft > hard):
-            soft = hard
-        if soft != current:
-            limits[kind] = (soft, hard)
-    return limits
-
-
-def _explain(error: OSError, spec: Spec, environment: dict[str, str]) -> str:
-    program, cwd = spec["command"][0], spec["cwd"]
-    if not os.path.isdir(cwd):
-        return f"not a directory: {cwd}" if os.path.exists(cwd) else f"no such directory: {cwd}"
-    if error.filename == cwd and not os.access(cwd, os.X_OK):
-        return f"cannot enter {cwd}: {error.strerror}"
-    folders = [""] if "/" in program else os.get_exec_path(environment)
-    path = next(filter(os.path.exists, (os.path.join(cwd, folder, program) for folder in folders)), None)
-    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES) and not path:
-        if program.partition("=")[0].isidentifier() and "=" in program:
-            return f"command not found: {program}; to set a variable, use --env {program}"
-        return f"no such file: {program}" if "/" in program else f"command not found: {program}"
-    if error.errno == errno.ENOENT:
-        return f"the interpreter of {program} is missing; check its #! line, also for a Windows line ending"
-    if error.errno == errno.EACCES and path:
-        if os.path.isdir(path):
-            return f"{program} is a directory, not a command"
-        return f"permission denied: {program} is not executable; chmod +x it"
-    if error.errno == errno.ENOEXEC:
-        return f"{program} is not a program; a script must begin with #!, with no byte order mark before it"
-    return explain_shortage(error, f"cannot start {program}")
-
-
-def explain_shortage(error: OSError, action: str) -> str:
-    hints = {
-        errno.EAGAIN: "out of processes; end some, or raise `ulimit -u`",
-        errno.EMFILE: "out of file descriptors; end some tasks, or raise `ulimit -Hn`",
-    }
-    return f"{action}: {hints.get(error.errno or 0, error.strerror)}"

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import zmq
+from zmq.backend import Context
 
 from sup.protocol import wire
 from sup.protocol.shapes import Json
@@ -15,16 +16,17 @@ class Link:
         self._endpoint = wire.endpoint(socket_path)
         self.on_message = on_message
         self._check = Timer(loop, self._receive)
+        self._context = Context()
         self._connect()
 
     def reconnect(self) -> None:
-        self._loop.forget(self._socket.fileno())
+        self._loop.forget(int(self._socket.get(wire.DESCRIPTOR)))
         self._socket.close()
         self._connect()
 
     def send(self, op: str, **arguments: object) -> bool:
         try:
-            self._socket.send(wire.encode({"op": op, "args": arguments}), zmq.DONTWAIT)
+            self._socket.send(wire.encode({"op": op, "args": arguments}), wire.AT_ONCE)
         except zmq.Again:
             return False
         finally:
@@ -33,9 +35,9 @@ class Link:
         return True
 
     def _connect(self) -> None:
-        self._socket = wire.dealer()
+        self._socket = wire.bare_dealer(self._context)
         self._socket.connect(self._endpoint)
-        self._loop.on_readable(self._socket.fileno(), self._receive)
+        self._loop.on_readable(int(self._socket.get(wire.DESCRIPTOR)), self._receive)
 
     def _receive(self) -> None:
         while wire.has_message(self._socket):

@@ -1,7 +1,6 @@
 """Reads the system's processes: from /proc, which is several times faster, or else through psutil."""
 
 import os
-import subprocess
 import sys
 import time
 from typing import NamedTuple
@@ -114,6 +113,8 @@ class Psutil:
         return time.time()
 
     def boot_id(self) -> str:
+        import subprocess
+
         answer = subprocess.run(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], capture_output=True)
         return answer.stdout.decode().strip()
 

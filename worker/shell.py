@@ -11,10 +11,11 @@ from sup.protocol.shapes import Json
 from sup.protocol.spec import INPUT_LIMIT, Spec
 from sup.protocol.units import format_size
 from sup.worker.channel import Channel
-from sup.worker.child import Child, Stdio
+from sup.worker.child import Child
 from sup.worker.logwriter import LogWriter
 from sup.worker.loop import Loop
 from sup.worker.pipes import Writer
+from sup.worker.spawn import Stdio
 
 _END_OF_FILE_KEY = b"\x04"
 

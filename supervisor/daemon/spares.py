@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sup.supervisor.daemon.forkserver import ANSWER, FORK, QUIT, ForkServer, back_off, deaths_after
-from sup.worker.child import explain_shortage
 from sup.worker.identity import ExitWatch, Identity
 from sup.worker.loop import Loop, Timer, log
+from sup.worker.spawn import explain_shortage
 
 _MOST_FORKING = 8
 # While tasks come in quick succession, a second spare gets ready as the first is used.

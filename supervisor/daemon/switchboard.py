@@ -111,8 +111,8 @@ class Switchboard:
 
     def _send(self, peer: bytes, data: bytes) -> bool:
         try:
-            self._socket.send(peer, _MORE_FOLLOWS)
-            self._socket.send(data, _AT_ONCE)
+            self._socket.send(peer, wire.MORE_FOLLOWS)
+            self._socket.send(data, wire.AT_ONCE)
         except zmq.ZMQError:
             return False  # gone, or not reading
         return True
@@ -210,7 +210,3 @@ class Switchboard:
             error = SupError(Code.INTERNAL, f"the supervisor failed: {error!r}; supervisor.log has details")
         task = error.task.to_dict() if error.task else None
         self.post(envelope.peer, {"id": envelope.id, "error": error.to_dict() | {"task": task}})
-
-
-_AT_ONCE = int(zmq.DONTWAIT)
-_MORE_FOLLOWS = int(zmq.DONTWAIT | zmq.SNDMORE)

@@ -18,8 +18,9 @@ from sup.worker.agent.journal import Journal
 from sup.worker.agent.permissions import Permissions
 from sup.worker.agent.turns import Turns
 from sup.worker.channel import Channel, Outcome, plain_outcome
-from sup.worker.child import Child, Stdio
+from sup.worker.child import Child
 from sup.worker.loop import Countdown
+from sup.worker.spawn import Stdio
 
 if TYPE_CHECKING:
     from sup.worker.attempt import Attempt

@@ -1,6 +1,7 @@
 """JSON-RPC 2.0, one message a line, as both the agent protocol and the tool protocol use it. No I/O."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -66,9 +67,14 @@ class Lines:
         self._unfinished += part
 
 
+def _finite(text: str) -> float | None:
+    """`NaN` and `1e999` could not be written as JSON again."""
+    return number if math.isfinite(number := float(text)) else None
+
+
 def load(line: bytes) -> Any:
     try:
-        value = json.loads(line, parse_constant=lambda _: None)
+        value = json.loads(line, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         raise RpcError(PARSE_ERROR, f"not JSON: {error}") from error
     # What is taken in must be safe to store and to read again from any depth of the stack.

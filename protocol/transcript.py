@@ -161,7 +161,10 @@ class Transcript:
         # A finished call's content is in the log, and would only swell the checkpoints.
         brief = {key: call.get(key) for key in ("toolCallId", "status", "kind", "name")}
         tools[call_id] = call if call["status"] in OPEN else brief | {"title": shortened(title_of(call), 200)}
+        last = self._last
         item = self._tool_items[call_id] = item or self._add("tool")
+        if before:
+            self._last = last  # a call from before a checkpoint must not cut a message in two
         item.data = call if self._keep_items else tools[call_id]
         if len(tools) > _MOST_TOOLS:
             oldest = next(

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import DEADLINE
+from harness import DEADLINE, until
 
 from sup.supervisor import Client, SupError
 from sup.supervisor.client.worktrees import describe_changes, open_worktree, remove_if_spare
@@ -38,12 +38,13 @@ def repository(sup, monkeypatch):
 
 
 def opened(name="w"):
-    return open_worktree(os.getcwd(), name).path
+    with open_worktree(os.getcwd(), name) as worktree:
+        return worktree.path
 
 
 def refusal(name, cwd="."):
-    with pytest.raises(SupError) as caught:
-        open_worktree(os.path.realpath(cwd), name)
+    with pytest.raises(SupError) as caught, open_worktree(os.path.realpath(cwd), name):
+        pass
     assert caught.value.code == "worktree"
     return caught.value.message
 
@@ -169,6 +170,20 @@ def test_tasks_started_at_once_share_or_get_their_worktrees(sup, repository):
     names = ["a", "b", "a", "c", "a", "b"]
     with ThreadPoolExecutor(len(names)) as pool:
         assert [printed.strip() for printed in pool.map(start, names)] == names
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/locks"), reason="needs /proc")
+def test_a_removal_waits_for_a_start_that_is_under_way(sup, repository):
+    def is_waiting():
+        locks = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
+        return any("->" in words and str(os.getpid()) in words for words in locks)
+
+    with ThreadPoolExecutor(1) as pool:
+        with open_worktree(str(repository), "w") as worktree:
+            removal = pool.submit(remove_if_spare, worktree.path)
+            until(lambda: removal.done() or is_waiting())
+            task = sup.client.run(["sleep", "900"], cwd=worktree.cwd)
+        assert removal.result() == f"process {task.pid} works in it"
 
 
 def test_a_refused_start_leaves_no_worktree(sup, repository):

@@ -14,6 +14,7 @@ from sup.supervisor.client.request import RunOptions, wants_agent
 
 
 def run(
+    context: typer.Context,
     words: Annotated[list[str] | None, typer.Argument(metavar="CMD...", show_default=False)] = None,
     name: Annotated[
         str | None, typer.Option("--name", "-n", metavar="NAME", help="A name to use for the id.")
@@ -93,6 +94,11 @@ def run(
     command: str | list[str] | None
     if wants_agent(options):
         refuse_together(agent=True, shell=shell is not None)
+        # Unnoticed, a late --worktree or --permissions would let the agent do what it was not meant to.
+        own = {name for parameter in context.command.params for name in parameter.opts}
+        for word in (words or [])[1:]:
+            if word.startswith("--") and word.partition("=")[0] in own:
+                raise SupError(Code.INVALID, f"put {word} before the prompt, or quote the whole prompt")
         command = (
             read_input().decode("utf-8-sig", "replace")
             if words == ["-"]

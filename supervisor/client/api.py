@@ -80,12 +80,14 @@ class Client:
             return Task(**self._call("run", **request))
         from sup.supervisor.client.worktrees import open_worktree, remove_if_spare
 
-        worktree = open_worktree(absolute(options.get("cwd")), name)
-        request = run_request(command, options | {"cwd": worktree.cwd}) | private
+        worktree = None
         try:
-            return Task(**self._call("run", worktree=name, worktree_path=as_sent(worktree.path), **request))
+            with open_worktree(absolute(options.get("cwd")), name) as worktree:
+                request = run_request(command, options | {"cwd": worktree.cwd}) | private
+                path = as_sent(worktree.path)
+                return Task(**self._call("run", worktree=name, worktree_path=path, **request))
         except SupError as error:
-            if worktree.is_new and not error.task and error.code != Code.UNAVAILABLE:
+            if worktree and worktree.is_new and not error.task and error.code != Code.UNAVAILABLE:
                 remove_if_spare(worktree.path)
             raise
 

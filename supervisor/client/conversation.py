@@ -34,6 +34,10 @@ def end_line(end: Json) -> str | None:
     )
 
 
+def _tool_line(call: Json) -> str:
+    return f"[tool] {shortened(title_of(call), 300)} ({call['status']})"
+
+
 class Narrator:
     """Tells the conversation as text that only ever grows, from any place in the log."""
 
@@ -43,11 +47,12 @@ class Narrator:
         self._told: dict[str, str] = {}
         self._last: Item | None = None
         self._at_line_start = True
-        if position := reader.place.position:
-            earlier = LogReader(
-                reader.directory, checkpoint_before(reader.directory, position=position), position
-            )
-            for event in read_events(earlier):
+        # Only something told shows whether a line is unfinished, so go back, twice as far each time, until then.
+        start, position = reader.place, reader.place.position
+        while start.position and self._last is None:
+            start = checkpoint_before(reader.directory, position=2 * start.position - position)
+            self._transcript = Transcript()
+            for event in read_events(LogReader(reader.directory, start, position)):
                 self._tell(event)
 
     def read(self) -> Iterator[tuple[Json, str]]:
@@ -71,6 +76,8 @@ class Narrator:
             self._last, self._at_line_start = item, added.endswith("\n") if added else self._at_line_start
             text += added
         self._transcript.items.clear()
+        if event["type"] == "checkpoint":
+            self._told = {key: _tool_line(call) for key, call in event["state"]["tools"].items()} | self._told
         return text
 
     def _lines(self, item: Item) -> str:
@@ -81,7 +88,7 @@ class Narrator:
                 lines = [""] * (self._transcript.state["turns"] > 1) + [f"> {line}" for line in said]
                 self._told.clear()
             case "tool":
-                line = f"[tool] {shortened(title_of(data), 300)} ({data['status']})"
+                line = _tool_line(data)
                 if self._told.get(data["toolCallId"]) != line:
                     self._told[data["toolCallId"]] = line
                     lines = [line]

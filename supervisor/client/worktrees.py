@@ -95,15 +95,18 @@ def _read_marker(path: str) -> _Marker | None:
         return None
 
 
-def open_worktree(cwd: str, name: str) -> Worktree:
-    try:
-        _check(cwd, name)
-        with _repository_lock(cwd):
+@contextlib.contextmanager
+def open_worktree(cwd: str, name: str) -> Iterator[Worktree]:
+    """Start the task inside the block: until it runs, only the lock keeps a removal away."""
+    with contextlib.ExitStack() as held:
+        try:
+            _check(cwd, name)
+            held.enter_context(_repository_lock(cwd))
             path, is_new = _find_or_add(cwd, name)
-        inside = os.path.join(path, _git(cwd, "rev-parse", "--show-prefix"))
-    except (SupError, OSError) as error:
-        raise SupError(Code.WORKTREE, f"cannot use the worktree {name!r}: {error}") from error
-    return Worktree(path, os.path.realpath(inside) if os.path.isdir(inside) else path, is_new)
+            inside = os.path.join(path, _git(cwd, "rev-parse", "--show-prefix"))
+        except (SupError, OSError) as error:
+            raise SupError(Code.WORKTREE, f"cannot use the worktree {name!r}: {error}") from error
+        yield Worktree(path, os.path.realpath(inside) if os.path.isdir(inside) else path, is_new)
 
 
 def _check(cwd: str, name: str) -> None:

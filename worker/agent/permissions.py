@@ -46,7 +46,9 @@ class Permissions:
     def review(self) -> None:
         """Applies the rules. Called again after updates, which may only then say what kind of call it is."""
         for request in self.pending:
-            kind = kind_of(self._journal.transcript.call_of(request))
+            call = self._journal.transcript.call_of(request)
+            # A bare id is not of the kind `other`: it may turn out to be anything.
+            kind = kind_of(call) if call.get("kind") or call.get("title") else None
             is_allowed = self.policy == "allow" or (self.policy, kind) == ("edits", "edit")
             # Never an allow-always option: agents write those to the user's own settings.
             once = _option_of_kind(request, "allow_once")

@@ -19,7 +19,9 @@ ALLOWED = {
     "supervisor": ("sup.supervisor.client",),
     "supervisor/daemon": ("zmq", "sup.worker"),
     "supervisor/client": ("zmq",),
-    "supervisor/cli": (*API, "typer", "rich"),
+    "supervisor/cli": (*API, "typer", "rich", "sup.supervisor.tools.server.serve"),
+    "supervisor/tools": API,
+    "supervisor/builtin": (*API, "sup.supervisor.tools"),
 }
 
 

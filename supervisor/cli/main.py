@@ -27,6 +27,7 @@ COMMANDS = {
     "rm": "remove.rm",
     "clean": "remove.clean",
     "events": "events.events",
+    "mcp": "mcp.mcp",
     "daemon": "daemon.app",
 }
 ALIASES = {"ps": "tasks", "ls": "tasks", "logs": "output", "stop": "kill"}
@@ -65,6 +66,10 @@ def _dispatch(arguments: list[str]) -> None:
     if arguments == ["--version"]:
         print(f"sup {VERSION}")
         return
+    if arguments == ["mcp"]:
+        from sup.supervisor.cli.mcp import mcp
+
+        mcp()  # without typer, which would double the server's memory
     if arguments[:1] in (["kill"], ["stop"]) and {"-9", "-KILL"} & set(arguments):
         raise SupError(Code.INVALID, "to kill at once, use --grace 0; to send one signal, use -s NAME")
     from sup.supervisor.cli.app import build_app

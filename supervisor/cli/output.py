@@ -57,6 +57,7 @@ def output(
             Printer(timestamps).print(chunks, promptly=follow)
     if is_terminal():
         client.mark_seen(task)
+    client.note_read(task)
 
 
 def follow_to_end(client: Client, task: Task) -> None:

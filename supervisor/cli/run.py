@@ -54,6 +54,7 @@ def run(
     session: Annotated[
         str | None, typer.Option(metavar="ID", help="Take up a conversation begun elsewhere.")
     ] = None,
+    no_tools: Annotated[bool, typer.Option("--no-tools", help="Do not offer the agent sup's tools.")] = False,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Show its output, and exit as it does.")
     ] = False,
@@ -90,6 +91,7 @@ def run(
         model=model,
         mode=mode,
         session=session,
+        tools=not no_tools,
     )
     command: str | list[str] | None
     if wants_agent(options):

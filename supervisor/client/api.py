@@ -1,6 +1,7 @@
 """`Client`: every operation of sup. Methods that docs/api.md does not list serve the front ends only."""
 
 import binascii
+import contextlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -50,11 +51,21 @@ def _deadline(timeout: Duration | None) -> float | None:
     return None if timeout is None else time.monotonic() + parse_duration(timeout)
 
 
+@contextlib.contextmanager
+def _timing_out(waited_for: str) -> Iterator[None]:
+    try:
+        yield
+    except SupError as error:
+        if error.code != Code.TIMEOUT:
+            raise
+        raise SupError(Code.TIMEOUT, f"timed out waiting for {waited_for}; nothing was stopped") from None
+
+
 class Client:
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         self._home = Home(home)
-        self._connection = Connection(self._home)
-        self._call = self._connection.call
+        self.connection = Connection(self._home)
+        self._call = self.connection.call
 
     @property
     def home(self) -> str:
@@ -62,7 +73,7 @@ class Client:
 
     def close(self) -> None:
         """Ends this client's waits, in any thread. No task is affected."""
-        self._connection.close()
+        self.connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -150,15 +161,15 @@ class Client:
         return next(iter(self._wait(_refs(ids), True, timeout)), None)
 
     def _wait(self, ids: list[str] | None, first: bool, timeout: Duration | None) -> list[Task]:
-        deadline = _deadline(timeout)
-        try:
-            records = self._call("wait", Wake.AT_FIRST, deadline, ids=ids, any=first)
-        except SupError as error:
-            if error.code != Code.TIMEOUT:
-                raise
-            waited_for = "tasks" if ids is None else ", ".join(ids)
-            raise SupError(Code.TIMEOUT, f"timed out waiting for {waited_for}; nothing was stopped") from None
-        return [Task(**record) for record in records]
+        with _timing_out("tasks" if ids is None else ", ".join(ids)):
+            records = self._call("wait", Wake.AT_FIRST, _deadline(timeout), ids=ids, any=first)
+        return [self.note_read(Task(**record)) for record in records]
+
+    def note_read(self, task: Task) -> Task:
+        """An agent that has read how its child ended is not told again."""
+        if not task.live and task.parent and task.parent == os.environ.get("SUP_TASK"):
+            self._call("tool.read", Wake.AFTER_CRASH, id=task.id)
+        return task
 
     def output(
         self,
@@ -191,7 +202,7 @@ class Client:
 
     def reading(self, id: Ref) -> Reading:
         # The record first: if the task has ended by now, the log read after it is whole.
-        return Reading(self._connection, self.get(id))
+        return Reading(self.connection, self.get(id))
 
     def kill(self, id: Ref, *, grace: Duration | None = None) -> Task:
         """Ends the task's whole tree and its child tasks, and returns when they are gone."""
@@ -292,11 +303,12 @@ class Client:
             raise SupError(Code.AGENT, f"{task.id}: {turn['error']}", task)
         if turn["stop_reason"] == "cancelled":
             raise SupError(Code.INTERRUPTED, f"{task.id} was interrupted before it had answered", task)
-        return Reading(self._connection, task).answer(sent["prompt"])
+        return Reading(self.connection, task).answer(sent["prompt"])
 
     def wait_idle(self, id: Ref, timeout: Duration | None = None) -> Task:
         """The record once the agent is idle, needs input or has ended."""
-        return Task(**self._call("idle", Wake.AT_FIRST, _deadline(timeout), id=_ref(id)))
+        with _timing_out(_ref(id)):
+            return Task(**self._call("idle", Wake.AT_FIRST, _deadline(timeout), id=_ref(id)))
 
     def approve(
         self, id: Ref, *, request: str | None = None, option: int | None = None, always: bool = False
@@ -374,7 +386,7 @@ class Client:
         return dict(self._call("daemon.status", Wake.ALWAYS if start else Wake.NEVER))
 
     def stop_daemon(self) -> Json | None:
-        status: Json | None = self._connection.stop_supervisor()
+        status: Json | None = self.connection.stop_supervisor()
         return status
 
     def become_daemon(self) -> None:

@@ -1,16 +1,26 @@
 """Reads one task's log from disk. The supervisor is asked only to say when there is more."""
 
+import codecs
 import contextlib
 from collections.abc import Iterator
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.logformat import Stream
-from sup.protocol.logreader import LogReader
+from sup.protocol.logreader import LogReader, end_of, tail_reader
 from sup.protocol.shapes import Json
 from sup.protocol.task import Task, task_number
 from sup.supervisor.client.connection import Connection, SupervisorStopped, Wake
 from sup.supervisor.client.conversation import Narrator, answer_to, narrate_tail, present_state, seconds_of
-from sup.supervisor.client.output import Chunk, Cursor, Output, chosen_streams, chunks, open_reader, read_text
+from sup.supervisor.client.output import (
+    STREAMS,
+    Chunk,
+    Cursor,
+    Output,
+    chosen_streams,
+    chunks,
+    open_reader,
+    read_text,
+)
 
 
 class Reading:
@@ -41,6 +51,35 @@ class Reading:
         output = read_text(reader, self.task, errors, start, None)
         output.stdout, output.events = "".join(text for _, text in told), [event for event, _ in told]
         return output
+
+    def excerpt(self, cursor: str | None, room: int) -> Output:
+        """The beginning and the end of what came after the cursor, without reading what lies between."""
+        streams, start, end = chosen_streams(None), Cursor.decode(cursor, self.task), end_of(self.directory)
+
+        def read(reader: LogReader, wanted: list[Stream], limit: int | None) -> Output:
+            reader.end = end.position
+            return read_text(reader, self.task, wanted, start, limit)
+
+        whole = read(reader := LogReader(self.directory, start.place), streams, room)
+        if reader.place.position >= end.position:
+            return whole
+        output = read(head := LogReader(self.directory, start.place), streams, room // 2)
+        output.dropped_bytes += end.position - head.place.position
+        unfinished = []
+        for name, stream in STREAMS.items():
+            tail = tail_reader(self.directory, [stream], None, room // 2)
+            tail.place, tail.end = max(tail.place, head.place), min(tail.end or 0, end.position)
+            data = b"".join(chunk.data for chunk in chunks(tail, [stream], room))
+            decoder = codecs.getincrementaldecoder("utf-8")("replace")
+            cut = "\n[…]\n" if len(data) >= room // 2 else ""
+            setattr(output, name, getattr(output, name) + cut + decoder.decode(data))
+            unfinished.append(decoder.getstate()[0])
+            output.dropped_bytes -= len(data)
+        output.cursor = Cursor(end, (unfinished[0], unfinished[1])).encode(self.task)
+        return output
+
+    def has_more_after(self, cursor: str) -> bool:
+        return Cursor.decode(cursor, self.task).place.position < end_of(self.directory).position
 
     def chunks(
         self, stream: str | None, cursor: str | None, tail: int | None, tail_bytes: int | None, follow: bool

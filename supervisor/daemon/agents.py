@@ -5,9 +5,13 @@ from sup.supervisor.daemon.row import Row
 from sup.supervisor.daemon.table import Table
 
 
+def is_one_shot(row: Row) -> bool:
+    return "agent" in row.spec and not row.spec["agent"]["keep"] and not row.is_resumed
+
+
 def is_awaited(row: Row) -> bool:
     """Whether a one-shot parent stays for this child. A kept agent might never end."""
-    return row.task.live and "agent" in row.spec and not row.spec["agent"]["keep"] and not row.is_resumed
+    return row.task.live and is_one_shot(row)
 
 
 def awaited_children(table: Table, row: Row) -> list[str]:

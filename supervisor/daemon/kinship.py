@@ -25,7 +25,9 @@ class Kinship:
             self.stop_foreground(row)  # again: one may have been on its way at the interrupt
 
     def stop_foreground(self, agent: Row) -> None:
-        commands = [row for row in self._table.children(agent) if row.is_foreground and row.task.live]
+        commands = [
+            row for row in self._table.children(agent) if row.is_foreground and row.task.live and not row.stop
+        ]
         for row in self._table.families(commands):
             self._crew.stop(row, f"an interrupt of {agent.task.id}", row.spec["grace"])
 

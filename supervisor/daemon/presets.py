@@ -1,9 +1,18 @@
 """The agents that sup knows, as data in the shape of an `[agents.NAME]` entry of the settings."""
 
+import sys
+
 from sup.protocol.shapes import Json
 
 # `mode` is the one in which the agent asks before it edits or runs commands.
 PRESETS: dict[str, Json] = {
+    "builtin": {
+        "command": [sys.executable, "-P", "-m", "sup.supervisor.builtin"],
+        "model_variable": "OPENAI_MODEL",
+        "asks_before_tools": True,
+        "login": "set OPENAI_BASE_URL (for Ollama, http://localhost:11434/v1) or OPENAI_API_KEY, "
+        "in the environment or under [agents.builtin.env] in the settings",
+    },
     "claude": {
         "command": ["claude-agent-acp"],
         "mode": "default",

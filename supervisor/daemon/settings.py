@@ -25,7 +25,7 @@ class Settings:
     grace: float = 5.0
     max_output: int = 1024**3
     max_subagents: int = 32
-    default_agent: str | None = None
+    default_agent: str = "builtin"
     notify: list[str] | None = None
     agents: dict[str, Json] = field(default_factory=dict)
 
@@ -89,6 +89,7 @@ _AGENT = _table(
         "command": _typed(list[str], 'an array such as ["my-agent", "--acp"]', _argv),
         "env": _typed(dict[str, str], 'a table of strings such as { KEY = "value" }'),
         "mode": _TEXT,
+        "model": _TEXT,
         "install": _TEXT,
         "login": _TEXT,
         "model_variable": _TEXT,

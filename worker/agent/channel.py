@@ -110,9 +110,11 @@ class AgentChannel(Channel):
             case "permissions":
                 self._permissions.policy = request["permissions"]
             case "ask":
-                return {"request": self._ask_for_tool(request["id"], request["tool_call"])}
+                self._ask_for_tool(request["id"], request["tool_call"])
             case "withdraw":
-                self._permissions.cancel(request["request"])
+                for pending in self._permissions.pending:
+                    if pending["tool_call_id"] == request["question"]:
+                        self._permissions.cancel(pending["id"])
             case "child":
                 turns.family.hear(request)
             case "heard":
@@ -122,7 +124,7 @@ class AgentChannel(Channel):
                 raise SupError(Code.UNSUPPORTED, f"an agent cannot {other}")
         return {}
 
-    def _ask_for_tool(self, request_id: str, tool_call: Json) -> str:
+    def _ask_for_tool(self, request_id: str, tool_call: Json) -> None:
         def reply(option: Json | None) -> None:
             allowed = option is not None and option["kind"] == "allow_once"
             status = "completed" if allowed else "failed"
@@ -135,7 +137,6 @@ class AgentChannel(Channel):
         asked = self._permissions.ask(tool_call | {"toolCallId": request_id}, _TOOL_OPTIONS, reply)
         if self._connection.refuses_requests:
             self._permissions.cancel(asked)
-        return asked
 
     def _interrupt(self, by: str, goes_on: bool) -> None:
         if self._attempt.is_paused:

@@ -62,7 +62,8 @@ def handshake(spec: AgentSpec, cwd: str, servers: list[Json], session_id: str | 
             ) from error
     # After every load too: some agents forget the mode.
     mode = spec["mode"] or spec["definition"].get("mode")
-    for category, wanted in (("model", spec["model"]), ("mode", mode)):
+    model = None if "model_variable" in spec["definition"] else spec["model"]
+    for category, wanted in (("model", model), ("mode", mode)):
         if wanted:
             method, params = _choose(offer, category, wanted)
             yield method, params | {"sessionId": session_id}

@@ -5,6 +5,7 @@ from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.shapes import Json
 from sup.protocol.text import shortened
 from sup.supervisor.daemon import reports
+from sup.supervisor.daemon.agents import is_one_shot
 from sup.supervisor.daemon.handlers.call import Call, describe_state
 from sup.supervisor.daemon.handlers.newagent import check_family_size, check_not_wider, check_permissions
 from sup.supervisor.daemon.handlers.start import check_name, check_room
@@ -25,7 +26,7 @@ def prompt(call: Call, id: str, text: str, attachments: list[Json], interrupt: b
         remedy = f"`sup resume {row.task.id}` continues its conversation"
         raise SupError(Code.WRONG_STATE, f"{describe_state(row)}; {remedy}", row.task)
     if interrupt:
-        _end_turns_work(call, row)
+        _end_turns_work(call, row)  # before the request: afterwards the next turn may have begun
     yield from call.ask_worker(
         row, "prompt", text=text, attachments=attachments, interrupt=interrupt, by=call.asker
     )
@@ -46,10 +47,10 @@ def _end_turns_work(call: Call, row: Row) -> None:
 
 def interrupt_agent(call: Call, row: Row) -> Waiting[Json]:
     """Returns when the turn is over; for a one-shot agent, when the task is."""
-    _end_turns_work(call, row)
+    # The cancel goes first, or the agent would take the end of its wait as a reason to go on.
     turn = (yield from call.ask_worker(row, "interrupt", by=call.asker))["turn"]
-    is_kept = row.spec["agent"]["keep"] or row.is_resumed
-    while row.task.live and (not is_kept or (turn and row.agent["turn"] == turn)):
+    _end_turns_work(call, row)
+    while row.task.live and (is_one_shot(row) or (turn and row.agent["turn"] == turn)):
         yield [row]
     return {"task": row.task.to_dict()}
 

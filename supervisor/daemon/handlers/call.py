@@ -111,21 +111,22 @@ class Call:
         )
         return [row for row in rows if row]
 
-    def ask_worker(self, row: Row, op: str, **arguments: object) -> Waiting[Json]:
+    def ask_worker(self, row: Row, op: str, request_id: str = "", /, **arguments: object) -> Waiting[Json]:
         """Stores a request for the row's worker, and waits for the answer if there is a worker yet."""
+        request_id = request_id or self.id
 
         def is_pending() -> bool:
-            return any(request["id"] == self.id for request in row.requests)
+            return any(request["id"] == request_id for request in row.requests)
 
-        if not is_pending() and self.table.history.recall(self.id) is None:
+        if not is_pending() and self.table.history.recall(request_id) is None:
             if not row.task.live or not (row.is_attended or op == "prompt"):
                 raise SupError(Code.WRONG_STATE, describe_state(row), row.task)
-            self.crew.request(row, {"id": self.id, "op": op} | arguments)
+            self.crew.request(row, {"id": request_id, "op": op} | arguments)
         while is_pending():
             if not row.is_attended:
                 return {}
             yield [row]
-        answer = self.table.history.recall(self.id)
+        answer = self.table.history.recall(request_id)
         if "error" in answer:
             raise SupError(answer["error"]["code"], f"{row.task.id}: {answer['error']['message']}", row.task)
         return dict(answer["result"])

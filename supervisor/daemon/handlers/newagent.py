@@ -1,5 +1,8 @@
 """Chooses the agent for a new task, and checks what its starter may give it."""
 
+import os
+import sys
+
 from sup.protocol.errors import Code, SupError
 from sup.protocol.shapes import Json
 from sup.protocol.spec import PERMISSIONS, AgentSpec, Spec
@@ -26,8 +29,8 @@ def presets(call: Call) -> list[Json]:
     ]
 
 
-def _default_name(call: Call) -> str | None:
-    return call.agent.task.agent if call.agent else call.settings.default_agent
+def _default_name(call: Call) -> str:
+    return (call.agent and call.agent.task.agent) or call.settings.default_agent
 
 
 def make_agent(
@@ -59,8 +62,9 @@ def make_agent(
             call.forbid_agents("choose a mode, in which another agent might not ask")
     if model is None and call.agent and call.agent.task.agent == task.agent:
         model = call.agent.spec["agent"]["model"]
+    model = model or definition.get("model")
     if model and "model_variable" in definition:
-        variables[definition["model_variable"]], model = model, None
+        variables[definition["model_variable"]] = model
     task.type, task.permissions, task.session_id = "agent", _permissions(call, permissions), session
     task.description = task.description or shortened(prompt or "", 1000) or None
     spec["agent"] = AgentSpec(
@@ -71,19 +75,27 @@ def make_agent(
         mode=mode,
         session=session,
         permissions=task.permissions,
-        tool_server=None,
+        tool_server=None if tools is False else _tool_server(call),
     )
     return variables
+
+
+def _tool_server(call: Call) -> Json:
+    variables = {name: os.environ[name] for name in ("PYTHONPATH", "PYTHONUSERBASE") if name in os.environ}
+    if call.envelope.config:
+        variables["SUP_CONFIG"] = call.envelope.config
+    return {
+        "name": "sup",
+        "command": sys.executable,
+        "args": ["-P", "-m", "sup.supervisor.tools"],
+        "env": variables,
+    }
 
 
 def _definition(call: Call, name: str | None) -> tuple[str, Json]:
     known = definitions(call.settings.agents)
     if name is None or (name == "default" and name not in known):
         name = _default_name(call)
-    if name is None:
-        raise SupError(
-            Code.INVALID, f"name an agent with --agent, or set default_agent in {call.envelope.config}"
-        )
     name = name if name in known or name.lower() not in PRESETS else name.lower()
     if name not in known:
         raise SupError(

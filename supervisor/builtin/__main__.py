@@ -1,0 +1,102 @@
+"""The agent's side of the Agent Client Protocol: requests in, updates and permission requests out."""
+
+import itertools
+import os
+import queue
+import threading
+import traceback
+
+from sup.protocol import VERSION, jsonrpc
+from sup.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Request, Response, RpcError
+from sup.protocol.shapes import Json, as_objects, as_text, at_path
+from sup.supervisor.builtin.conversation import Conversation
+from sup.supervisor.builtin.model import Endpoint
+from sup.supervisor.builtin.turn import Turn
+from sup.supervisor.tools import stdio
+
+_GREETING = {
+    "protocolVersion": 1,
+    "agentInfo": {"name": "sup-builtin", "version": VERSION},
+    "agentCapabilities": {
+        "sessionCapabilities": {"resume": {}},
+        "promptCapabilities": {"image": True, "embeddedContext": True},
+    },
+}
+_OPTIONS = [
+    {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
+    {"optionId": "reject", "name": "Deny", "kind": "reject_once"},
+]
+
+
+class Agent:
+    def __init__(self) -> None:
+        self._conversations: dict[str, Conversation] = {}
+        self._turns: dict[str, Turn] = {}
+        self._ids = itertools.count(1)
+        self._awaited: dict[object, queue.SimpleQueue[Response]] = {}
+
+    def receive(self, message: Request | Response) -> None:
+        if isinstance(message, Response):
+            if answers := self._awaited.pop(message.id, None):
+                answers.put(message)
+            return
+        session_id = as_text(message.params.get("sessionId"))
+        if message.id is None:
+            if message.method == "session/cancel" and (turn := self._turns.get(session_id)):
+                turn.cancel()
+        elif message.method == "initialize":
+            stdio.send(jsonrpc.result(message.id, _GREETING))
+        elif message.method in ("session/new", "session/resume"):
+            Endpoint.from_environment()  # says how to set one before anybody writes a prompt
+            has_tools = any(
+                server.get("name") == "sup" for server in as_objects(message.params.get("mcpServers"))
+            )
+            conversation = Conversation(session_id or None, as_text(message.params.get("cwd")), has_tools)
+            self._conversations[conversation.id] = conversation
+            stdio.send(jsonrpc.result(message.id, {"sessionId": conversation.id}))
+        elif message.method == "session/prompt":
+            self._begin_turn(message.id, session_id, as_objects(message.params.get("prompt")))
+        else:
+            raise RpcError(METHOD_NOT_FOUND, "Method not found")
+
+    def _begin_turn(self, identifier: str | int, session_id: str, prompt: list[Json]) -> None:
+        if session_id not in self._conversations or session_id in self._turns:
+            raise RpcError(INVALID_PARAMS, "there is no such session, or it is in the middle of a turn")
+
+        def update(change: Json) -> None:
+            stdio.send(jsonrpc.request(None, "session/update", {"sessionId": session_id, "update": change}))
+
+        def is_permitted(tool_call: Json) -> bool:
+            question = next(self._ids)
+            answers = self._awaited[question] = queue.SimpleQueue()
+            params = {"sessionId": session_id, "toolCall": tool_call, "options": _OPTIONS}
+            stdio.send(jsonrpc.request(question, "session/request_permission", params))
+            return bool(at_path(answers.get().result, "outcome.optionId") == "allow")
+
+        def run() -> None:
+            try:
+                response = jsonrpc.result(identifier, turn.run(prompt))
+            except RpcError as error:
+                response = jsonrpc.failure(identifier, error)
+            except Exception as error:
+                traceback.print_exc()
+                response = jsonrpc.failure(identifier, RpcError(INTERNAL_ERROR, repr(error)))
+            del self._turns[session_id]
+            stdio.send(response)
+
+        turn = self._turns[session_id] = Turn(self._conversations[session_id], update, is_permitted)
+        threading.Thread(target=run, daemon=True).start()
+
+
+def main() -> None:
+    agent = Agent()
+    for value in stdio.receive():
+        message = None
+        try:
+            agent.receive(message := jsonrpc.classify(value))
+        except RpcError as error:
+            stdio.send(jsonrpc.failure(message and message.id, error))
+    os._exit(0)
+
+
+main()

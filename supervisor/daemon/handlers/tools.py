@@ -1,0 +1,75 @@
+"""What the tools need beyond the commands: who they serve, consent, and waits that an interrupt ends."""
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.shapes import Json
+from sup.supervisor.daemon.agents import is_one_shot
+from sup.supervisor.daemon.handlers.agents import is_at_rest
+from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.kinship import is_telling
+from sup.supervisor.daemon.switchboard import Waiting
+
+
+def context(call: Call) -> Json:
+    agent = call.agent
+    if agent is None:
+        return {"agent": None, "must_ask": False, "is_one_shot": False, "interrupts": 0}
+    spec = agent.spec["agent"]
+    has_asked = spec["definition"].get("asks_before_tools") and spec["permissions"] != "deny"
+    return {
+        "agent": agent.task.to_dict(),
+        "must_ask": spec["permissions"] != "allow" and not has_asked,
+        "is_one_shot": is_one_shot(agent),
+        "interrupts": agent.interrupts,
+    }
+
+
+def ask(call: Call, question: str, tool_call: Json) -> Waiting[Json]:
+    """The same question may be put again, to go on waiting for its answer."""
+    agent = call.agent
+    if agent is None:
+        return {"allowed": True}
+    yield from call.ask_worker(agent, "ask", _request_id(question), tool_call=tool_call)
+    while (
+        decision := call.table.history.recall(_request_id(question) + " outcome")
+    ) is None and agent.task.live:
+        yield [agent]
+    return {"allowed": bool(decision and decision["allowed"])}
+
+
+def withdraw(call: Call, question: str) -> Waiting[None]:
+    if call.agent and call.agent.task.live:
+        yield from call.ask_worker(call.agent, "withdraw", question=_request_id(question))
+
+
+def _request_id(question: str) -> str:
+    return "sup-" + question.encode(errors="replace").hex()[:60]
+
+
+def wait(call: Call, id: str, interrupts: int) -> Waiting[Json]:
+    row, agent = call.row(id), call.agent
+    if row in call.lineage:
+        raise SupError(
+            Code.WRONG_STATE, f"{row.task.id} is you or above you, and would never end; use block: false"
+        )
+    while True:
+        if agent and agent.interrupts != interrupts:
+            raise SupError(Code.INTERRUPTED, f"The user interrupted the wait for {row.task.id}.")
+        is_idle = row.task.activity == "idle" and not is_one_shot(row) and is_at_rest(row)
+        if is_idle or not row.task.live:
+            return row.task.to_dict()
+        yield [row, agent]
+
+
+def move_to_background(call: Call, id: str) -> None:
+    row = call.target(id)
+    row.is_foreground = False
+    call.table.changed(row)
+
+
+def note_read(call: Call, id: str) -> Waiting[None]:
+    """A parent that has read a result need not be told of it."""
+    row, agent = call.row(id), call.agent
+    if agent and row.parent_number == agent.number and not row.task.live:
+        call.supervisor.kinship.tell_parent(row, is_read=True)
+        while is_telling(agent, row):
+            yield [agent]

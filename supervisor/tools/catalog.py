@@ -1,0 +1,127 @@
+"""The tools as a model sees them, and the check of what it passes."""
+
+from typing import NamedTuple
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Status
+from sup.protocol.shapes import Json, conforms
+
+# Clients give up on a call after a minute.
+LONGEST_WAIT = 50
+INSTRUCTIONS = (
+    "These tools run shell commands and other agents as tasks that the user can see and stop. "
+    "Run anything long with run_in_background, and read it with TaskOutput. Times are in seconds."
+)
+_TYPES = {"string": str, "boolean": bool, "number": float, "array": list}
+
+
+class Tool(NamedTuple):
+    description: str
+    required: dict[str, Json]
+    optional: dict[str, Json]
+    is_read_only: bool = False
+
+    @property
+    def schema(self) -> Json:
+        return {
+            "type": "object",
+            "properties": self.required | self.optional,
+            "required": list(self.required),
+        }
+
+
+def _text(description: str) -> Json:
+    return {"type": "string", "description": description}
+
+
+def _flag(description: str) -> Json:
+    return {"type": "boolean", "description": description}
+
+
+_TASK = {"task_id": _text("The task's id, such as task_7, or its name.")}
+_DESCRIPTION = _text("A few words for the user's table of tasks.")
+_BACKGROUND = _flag("Return the task's id at once.")
+_TIMEOUT = {
+    "type": "number",
+    "description": f"Seconds to wait, at most {LONGEST_WAIT}. Never stops the task.",
+}
+
+TOOLS = {
+    "Bash": Tool(
+        "Run a shell command, and return its output and exit code. One that outlasts the wait goes on in the "
+        "background. Each command starts afresh in your working directory.",
+        {"command": _text("A line for bash.")},
+        {
+            "description": _DESCRIPTION,
+            "run_in_background": _BACKGROUND,
+            "timeout": _TIMEOUT,
+            "stdin": _flag("Keep its stdin open for TaskSend. Otherwise it reads end-of-file."),
+        },
+    ),
+    "Task": Tool(
+        "Give a job to a sub-agent, and return its last answer. It sees nothing of your conversation.",
+        {"prompt": _text("The whole job.")},
+        {
+            "description": _DESCRIPTION,
+            "agent": _text("Which agent. The default is the one that you are."),
+            "run_in_background": _BACKGROUND,
+            "worktree": _text("Work in a git worktree and branch of this name."),
+        },
+    ),
+    "TaskOutput": Tool(
+        "Return a task's status, exit code and output, or an agent's last answer.",
+        _TASK,
+        {
+            "block": _flag("Wait for the process to exit, or the agent's turn to end. The default is true."),
+            "timeout": _TIMEOUT,
+            "cursor": _text("From an earlier reply: return only what came after it."),
+            "filter": _text("A regular expression: return only the lines that match."),
+        },
+        is_read_only=True,
+    ),
+    "TaskStop": Tool("Stop a task, with all its processes and child tasks.", _TASK, {}),
+    "TaskList": Tool(
+        "List the live tasks, then the latest ended ones.",
+        {},
+        {"status": _text(f"Only these: {', '.join(Status)}.")},
+        is_read_only=True,
+    ),
+    "TaskSend": Tool(
+        "Send a prompt to an agent, or a line to the stdin of a command.",
+        _TASK | {"text": _text("What to send.")},
+        {},
+    ),
+    "spawn_agent": Tool(
+        "Start an agent that stays, in a directory of its own, for the user or you to talk to. Do not wait for it.",
+        {"name": _text("A name for it.")},
+        {"path": _text("Its directory. The default is yours."), "prompt": _text("Its first prompt.")},
+    ),
+}
+
+
+def check_call(name: str, tool: Tool, arguments: Json) -> Json:
+    """The arguments that were given; models pass null for those that they mean to leave out."""
+    given = {key: value for key, value in arguments.items() if value is not None}
+    known = tool.required | tool.optional
+    for key, value in given.items():
+        if key not in known:
+            raise SupError(Code.INVALID, f"{name} has no argument {key[:40]!r}; it takes {', '.join(known)}")
+        if not conforms(value, _TYPES[known[key]["type"]]):
+            raise SupError(Code.INVALID, f"{key} must be a {known[key]['type']}")
+    for key in tool.required.keys() - given.keys():
+        raise SupError(Code.INVALID, f"{name} needs the argument {key}")
+    return given
+
+
+def as_tool_call(name: str, arguments: Json) -> Json:
+    """The call in the terms of the Agent Client Protocol, for the person who is shown it or asked about it."""
+    subject = next(
+        (arguments[key] for key in ("command", "prompt", "name", "task_id") if arguments.get(key)), ""
+    )
+    kind = "execute" if name == "Bash" else "read" if name in TOOLS and TOOLS[name].is_read_only else "other"
+    return {"name": name, "title": f"{name} {subject}".strip()[:300], "kind": kind, "rawInput": arguments}
+
+
+def needs_consent(name: str) -> bool:
+    # A line sent to a shell runs as surely as a command does.
+    return name in ("Bash", "Task", "spawn_agent", "TaskSend")

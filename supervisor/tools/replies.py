@@ -1,0 +1,118 @@
+"""What a tool tells a model: bounded, free of escape sequences, and with the next step named."""
+
+import subprocess
+import sys
+from typing import NamedTuple
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Reason
+from sup.protocol.shapes import Json
+from sup.protocol.task import Task
+from sup.protocol.text import one_line, plain, shortened
+from sup.supervisor.client.reading import Reading
+
+_ROOM = 8000
+_SCANNED_BYTES = 16 * 1024 * 1024
+_FILTER_TIME = 10
+_FILTER = """import re, sys
+search = re.compile(sys.argv[1]).search
+sys.stdout.writelines(line for line in sys.stdin if search(line))"""
+
+
+class Reply(NamedTuple):
+    text: str
+    facts: Json
+    is_error: bool = False
+
+
+def message(text: str, task: Task | None = None) -> Reply:
+    return Reply(text, {"message": text} | (_facts_of(task) if task else {}))
+
+
+def refusal(text: str) -> Reply:
+    return Reply(bounded(plain(text)), {}, is_error=True)
+
+
+def bounded(text: str) -> str:
+    if len(text) <= _ROOM:
+        return text
+    half = _ROOM // 2
+    return f"{text[:half]}\n[… {len(text) - _ROOM} characters left out …]\n{text[-half:]}"
+
+
+def _facts_of(task: Task) -> Json:
+    return {"task_id": task.id, "status": task.status, "exit_code": task.exit_code, "signal": task.signal}
+
+
+def standing(task: Task) -> str:
+    if task.activity == "needs_input":
+        return f"{task.id} is still running, and waits for the user's permission: it {task.detail}"
+    if task.live:
+        state = task.activity if task.activity == "idle" else f"still {task.status}"
+        return f"{task.id} is {state}" + (f" ({task.detail})" if task.detail else "")
+    code = "" if task.exit_code is None or task.type == "agent" else f", exit code {task.exit_code}"
+    detail = f": {task.detail}" if task.detail and not (code and task.reason == Reason.EXIT) else ""
+    left = f"; {task.leftovers} of its processes live on, which TaskStop ends" if task.leftovers else ""
+    return f"{task.id} {task.status}{code}{detail}{left}"
+
+
+def outcome(reading: Reading, cursor: str | None, pattern: str | None, note: str = "") -> Reply:
+    task = reading.task
+    headline = f"{plain(standing(task))}. {note}".strip()
+    if task.type == "agent":
+        answer = bounded(_matching(plain(reading.answer()), pattern))
+        facts: Json = {"message": headline, "activity": task.activity, "answer": answer}
+        title = "Its answer" if not task.live or task.activity == "idle" else "Its latest text"
+        return Reply(headline + (f"\n{title}:\n{answer}" if answer else ""), _facts_of(task) | facts)
+    if pattern is None:
+        output = reading.excerpt(cursor, _ROOM)
+        streams = {"stdout": plain(output.stdout), "stderr": plain(output.stderr)}
+    else:
+        output = reading.text(None, cursor, None, _SCANNED_BYTES)
+        streams = {
+            name: bounded(_matching(plain(getattr(output, name)), pattern)) for name in ("stdout", "stderr")
+        }
+        if reading.has_more_after(output.cursor):
+            headline += " There is more to search: call again with the cursor."
+    if output.dropped_bytes:
+        headline += f" {output.dropped_bytes} bytes of output were left out."
+    sections = [f"{name}:\n{text.removesuffix(chr(10))}" for name, text in streams.items() if text]
+    facts = streams | {"message": headline, "cursor": output.cursor}
+    return Reply("\n".join([headline, *sections, f"cursor: {output.cursor}"]), _facts_of(task) | facts)
+
+
+def _matching(text: str, pattern: str | None) -> str:
+    if pattern is None:
+        return text
+    # In a process of its own: a slow pattern holds the interpreter's lock, and would stall every other call.
+    command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _FILTER, pattern]
+    try:
+        done = subprocess.run(
+            command, input=text, capture_output=True, encoding="utf-8", timeout=_FILTER_TIME
+        )
+    except subprocess.TimeoutExpired:
+        raise SupError(Code.LIMIT, f"the filter took more than {_FILTER_TIME} s; use a simpler one") from None
+    except (ValueError, OSError) as error:
+        raise SupError(Code.INVALID, f"cannot use the filter: {error}") from error
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise SupError(Code.INVALID, f"the filter is not a regular expression: {cause}")
+    return done.stdout
+
+
+def table(tasks: list[Task], more: int) -> Reply:
+    rows = [
+        _facts_of(task)
+        | {
+            "type": task.type,
+            "name": task.name,
+            "parent": task.parent,
+            "activity": task.activity,
+            "what": shortened(one_line((task.description or " ".join(task.command))[:200]), 80),
+        }
+        for task in tasks
+    ]
+    columns = ("task_id", "name", "type", "status", "activity", "exit_code", "parent", "what")
+    lines = [" | ".join("-" if row[key] is None else str(row[key]) for key in columns) for row in rows]
+    text = "\n".join([" | ".join(columns), *lines, *[f"{more} more are not shown."] * bool(more)])
+    return Reply(text if rows else "No tasks.", {"tasks": rows, "more": more})

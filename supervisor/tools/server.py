@@ -1,0 +1,155 @@
+"""`sup mcp`: the tools over the Model Context Protocol, with or without its handshake."""
+
+import os
+import threading
+import traceback
+from collections.abc import Callable
+from typing import NoReturn
+
+from sup.protocol import VERSION, jsonrpc
+from sup.protocol.jsonrpc import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    Request,
+    RequestId,
+    RpcError,
+)
+from sup.protocol.shapes import Json, as_object, as_text
+from sup.supervisor.tools import replies, stdio
+from sup.supervisor.tools.catalog import INSTRUCTIONS, TOOLS
+from sup.supervisor.tools.toolbox import ToolCall
+
+_WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_WITHOUT_HANDSHAKE = ("2026-07-28",)
+_UNSUPPORTED_VERSION = -32022
+_META = "io.modelcontextprotocol/"
+_SERVER = {"name": "sup", "version": VERSION}
+_OFFER = {"capabilities": {"tools": {}}, "instructions": INSTRUCTIONS}
+_CACHING = {"ttlMs": 3_600_000, "cacheScope": "public"}
+_MOST_CALLS = 100
+_EXIT_PATIENCE = 0.5
+
+# Is given the response; None for a request that gets none.
+Respond = Callable[[Json | None], None]
+
+
+class Server:
+    def __init__(self) -> None:
+        self._calls: dict[RequestId, tuple[ToolCall, threading.Thread]] = {}
+        self._consents: dict[str, str] = {}
+
+    def receive(self, value: object) -> None:
+        if not isinstance(value, list) or not value:
+            self._handle(value, lambda response: stdio.send(response) if response else None)
+            return
+        responses: list[Json | None] = []
+        gathering = threading.Lock()
+
+        def gather(response: Json | None) -> None:
+            with gathering:
+                responses.append(response)
+                if len(responses) == len(value) and any(responses):
+                    stdio.send([response for response in responses if response])
+
+        for item in value:
+            self._handle(item, gather)
+
+    def leave(self) -> NoReturn:
+        """Quick calls get to answer. What the others started runs on."""
+        deadline = threading.Timer(_EXIT_PATIENCE, os._exit, [0])
+        deadline.start()
+        for _, thread in list(self._calls.values()):
+            thread.join()
+        os._exit(0)
+
+    def _handle(self, value: object, respond: Respond) -> None:
+        identifier = None
+        try:
+            request = jsonrpc.classify(value)
+            if not isinstance(request, Request) or request.id is None:
+                if isinstance(request, Request) and request.method == "notifications/cancelled":
+                    self._cancel(request.params.get("requestId"))
+                return respond(None)
+            identifier = request.id
+            envelope = _envelope_for(request)
+            if request.method == "tools/call":
+                return self._call(identifier, request.params, envelope, respond)
+            return respond(jsonrpc.result(identifier, _answer(request, bool(envelope)) | envelope))
+        except RpcError as error:
+            return respond(jsonrpc.failure(identifier, error))
+
+    def _cancel(self, identifier: object) -> None:
+        if isinstance(identifier, str | int) and (running := self._calls.get(identifier)):
+            running[0].cancel()
+
+    def _call(self, identifier: RequestId, params: Json, envelope: Json, respond: Respond) -> None:
+        name = as_text(params.get("name"))
+        if name not in TOOLS:
+            raise RpcError(INVALID_PARAMS, f"Unknown tool: {name[:80]}; there are {', '.join(TOOLS)}")
+
+        def as_result(reply: replies.Reply) -> Json:
+            content = {"content": [{"type": "text", "text": reply.text}], "isError": reply.is_error}
+            return jsonrpc.result(
+                identifier, content | ({"structuredContent": reply.facts} if reply.facts else {}) | envelope
+            )
+
+        if len(self._calls) >= _MOST_CALLS:
+            respond(as_result(replies.refusal(f"{_MOST_CALLS} calls are under way; wait for some to return")))
+            return
+        call = ToolCall(self._consents)
+
+        def run() -> None:
+            try:
+                response = as_result(call.run(name, as_object(params.get("arguments"))))
+            except Exception as error:
+                traceback.print_exc()
+                response = jsonrpc.failure(identifier, RpcError(INTERNAL_ERROR, repr(error)))
+            respond(None if call.is_cancelled else response)
+            self._calls.pop(identifier, None)
+
+        thread = threading.Thread(target=run, daemon=True)
+        self._calls[identifier] = call, thread
+        thread.start()
+
+
+def _envelope_for(request: Request) -> Json:
+    """What every result carries in the revisions that name their version in each request."""
+    version = as_object(request.params.get("_meta")).get(_META + "protocolVersion")
+    if request.method != "server/discover" and (version is None or version in _WITH_HANDSHAKE):
+        return {}
+    if version is not None and version not in _WITHOUT_HANDSHAKE:
+        versions = {"supported": [*_WITHOUT_HANDSHAKE, *_WITH_HANDSHAKE], "requested": version}
+        raise RpcError(_UNSUPPORTED_VERSION, "Unsupported protocol version", versions)
+    return {"resultType": "complete", "_meta": {_META + "serverInfo": _SERVER}}
+
+
+def _answer(request: Request, is_cacheable: bool) -> Json:
+    match request.method:
+        case "initialize":
+            asked = request.params.get("protocolVersion")
+            version = asked if asked in _WITH_HANDSHAKE else _WITH_HANDSHAKE[0]
+            return _OFFER | {"protocolVersion": version, "serverInfo": _SERVER}
+        case "server/discover":
+            return _OFFER | _CACHING | {"supportedVersions": [*_WITHOUT_HANDSHAKE, *_WITH_HANDSHAKE]}
+        case "ping":
+            return {}
+        case "tools/list":
+            tools = [
+                {
+                    "name": name,
+                    "description": tool.description,
+                    "inputSchema": tool.schema,
+                    "annotations": {"readOnlyHint": tool.is_read_only},
+                }
+                for name, tool in TOOLS.items()
+            ]
+            return {"tools": tools} | (_CACHING if is_cacheable else {})
+    raise RpcError(METHOD_NOT_FOUND, "Method not found")
+
+
+def serve() -> NoReturn:
+    server = Server()
+    for value in stdio.receive():
+        server.receive(value)
+    server.leave()

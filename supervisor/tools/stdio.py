@@ -1,0 +1,39 @@
+"""This process's stdin and stdout as a JSON-RPC connection, for any number of threads."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from sup.protocol import jsonrpc
+from sup.protocol.jsonrpc import INVALID_REQUEST, LINE_LIMIT, Lines, LineTooLong, RpcError
+from sup.protocol.shapes import Json
+from sup.protocol.units import format_size
+
+_writing = threading.Lock()
+
+
+def send(message: Json | list[Json]) -> None:
+    data = memoryview(jsonrpc.encode(message))
+    with _writing, contextlib.suppress(BrokenPipeError):  # the end of stdin follows
+        while data:
+            data = data[os.write(1, data) :]
+
+
+def receive() -> Iterator[Any]:
+    """Each line as a JSON value, until the end of stdin. One that is not JSON is answered here."""
+    lines = Lines()
+    while data := os.read(0, 65536):
+        try:
+            for line in lines.feed(data):
+                try:
+                    yield jsonrpc.load(line)
+                except RpcError as error:
+                    send(jsonrpc.failure(None, error))
+        except LineTooLong:
+            send(
+                jsonrpc.failure(
+                    None, RpcError(INVALID_REQUEST, f"a message may have {format_size(LINE_LIMIT)}")
+                )
+            )

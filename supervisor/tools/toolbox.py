@@ -1,0 +1,204 @@
+"""Carries out tool calls, for the MCP server and for the built-in agent."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.shapes import Json
+from sup.protocol.task import Task
+from sup.protocol.wire import new_id
+from sup.supervisor import Client
+from sup.supervisor.client.request import RunOptions
+from sup.supervisor.client.toolwork import ToolWork
+from sup.supervisor.tools import replies
+from sup.supervisor.tools.catalog import LONGEST_WAIT, TOOLS, as_tool_call, check_call, needs_consent
+from sup.supervisor.tools.replies import Reply
+
+_LISTED = 50
+_LONGEST_DESCRIPTION = 1000
+
+
+class ToolCall:
+    """One call, which another thread may cancel."""
+
+    def __init__(self, consents: dict[str, str], cwd: str | None = None) -> None:
+        self._client = Client()
+        self._consents = consents  # shared by a client's calls: the questions that the user has yet to answer
+        self._cwd = cwd
+        self._began = time.monotonic()
+        self._undo: Callable[[ToolWork], object] | None = None
+        self._is_waiting = False
+        self.is_cancelled = False
+
+    def cancel(self) -> None:
+        """Ends a wait. A start that is under way is seen through, so that no task is left unaccounted for."""
+        self.is_cancelled = True
+        if self._is_waiting:
+            self._client.close()
+
+    def run(self, name: str, arguments: Json) -> Reply:
+        try:
+            given = check_call(name, TOOLS[name], arguments)
+            self._work = ToolWork(self._client)
+            self._cwd = self._work.agent.cwd if self._work.agent else self._cwd
+            if needs_consent(name) and (refusal := self._get_consent(name, given)):
+                return refusal
+            reply: Reply = getattr(self, _METHODS[name])(**given)
+            return reply
+        except SupError as error:
+            if self.is_cancelled and self._undo:
+                with Client() as client:
+                    self._undo(ToolWork(client))
+            return replies.refusal(error.message)
+        finally:
+            self._client.close()
+
+    def _waiting(self, wait: Callable[[float], Json], timeout: float | None) -> Json | None:
+        """None if the time ran out."""
+        left = LONGEST_WAIT - (time.monotonic() - self._began)
+        self._is_waiting = True
+        try:
+            if self.is_cancelled:
+                raise SupError(Code.INTERRUPTED, "the call was cancelled")
+            return wait(max(left if timeout is None else min(timeout, left), 0))
+        except SupError as error:
+            if error.code != Code.TIMEOUT:
+                raise
+            return None
+        finally:
+            self._is_waiting = False
+
+    def _get_consent(self, name: str, given: Json) -> Reply | None:
+        if not self._work.must_ask:
+            return None
+        call = json.dumps([name, given], sort_keys=True)
+        question = self._consents.pop(call, None) or new_id()
+        self._undo = lambda work: work.withdraw(question)
+        answer = self._waiting(lambda left: self._work.ask(question, as_tool_call(name, given), left), None)
+        self._undo = None
+        if answer is None:
+            self._consents[call] = question
+            return replies.refusal(
+                "The user has not yet answered whether you may. Make the same call again to wait on."
+            )
+        return (
+            None
+            if answer["allowed"]
+            else replies.refusal("The user did not permit this. Nothing was started.")
+        )
+
+    def _start(self, command: str | None, options: RunOptions, foreground: bool = False) -> Task:
+        options.setdefault("cwd", self._cwd)
+        if description := options.get("description"):
+            options["description"] = description[:_LONGEST_DESCRIPTION]
+        return self._client.start(command, options, inherit=True, foreground=foreground)
+
+    def _await(self, task: Task, timeout: float | None) -> Task:
+        record = self._waiting(lambda left: self._work.wait(task, left), timeout)
+        return Task(**record) if record else self._client.get(task)
+
+    def _report(
+        self, task: Task, cursor: str | None = None, pattern: str | None = None, note: str = ""
+    ) -> Reply:
+        reading = self._client.reading(task)
+        reply = replies.outcome(reading, cursor, pattern, note if reading.task.live else "")
+        self._client.note_read(reading.task)
+        return reply
+
+    def _in_background(self, task: Task) -> str:
+        how = f"TaskOutput with task_id {task.id} waits for it and returns its result."
+        if not self._work.agent:
+            return how
+        if self._work.is_one_shot and task.type == "shell":
+            return f"{how} Your run ends with this turn, and does not wait for it: wait now if you need the result."
+        return f"{how} You will be told when it ends."
+
+    def _bash(
+        self,
+        command: str,
+        description: str | None = None,
+        run_in_background: bool = False,
+        timeout: float | None = None,
+        stdin: bool = False,
+    ) -> Reply:
+        task = self._start(command, RunOptions(description=description, stdin=stdin), not run_in_background)
+        if run_in_background:
+            return replies.message(f"Started {task.id} in the background. {self._in_background(task)}", task)
+        self._undo = lambda work: work.client.kill(task)
+        if self._await(task, timeout).live:
+            self._undo = None
+            self._work.move_to_background(task)
+        return self._report(task, note=f"It goes on in the background. {self._in_background(task)}")
+
+    def _task(
+        self,
+        prompt: str,
+        description: str | None = None,
+        agent: str | None = None,
+        run_in_background: bool = False,
+        worktree: str | None = None,
+    ) -> Reply:
+        options = RunOptions(agent=agent or "default", description=description, worktree=worktree or None)
+        task = self._start(prompt, options)
+        if run_in_background:
+            return replies.message(f"Started {task.id} in the background. {self._in_background(task)}", task)
+        self._await(task, None)
+        return self._report(task, note=f"It goes on in the background. {self._in_background(task)}")
+
+    def _output(
+        self,
+        task_id: str,
+        block: bool = True,
+        timeout: float | None = None,
+        cursor: str | None = None,
+        filter: str | None = None,
+    ) -> Reply:
+        task = self._client.get(task_id)
+        if block:
+            self._await(task, timeout)
+        return self._report(task, cursor, filter or None)
+
+    def _stop(self, task_id: str) -> Reply:
+        killing = self._client.kill_many([task_id])
+        for error in killing.errors:
+            if error.code != Code.NOT_FOUND:
+                raise error
+            return replies.message(
+                f"There is no task {task_id[:80]}; nothing was stopped. TaskList lists them."
+            )
+        task, was_live, leftovers, _ = killing.stopped[0]
+        self._client.note_read(task)
+        lines = [f"Stopped {task.id}." if was_live else f"Nothing to stop: {replies.standing(task)}."]
+        lines += [f"Ended its {leftovers} leftover processes."] * bool(leftovers)
+        if children := [stopped.task.id for stopped in killing.stopped[1:]]:
+            lines.append(replies.bounded(f"Stopped its child tasks {', '.join(children)}."))
+        return replies.message(" ".join(lines), task)
+
+    def _list(self, status: str | None = None) -> Reply:
+        statuses = [word.strip() for word in status.split(",")] if status else None
+        listing = self._client.listing(_LISTED, _LISTED, status=statuses)
+        return replies.table(listing.tasks, listing.more)
+
+    def _send(self, task_id: str, text: str) -> Reply:
+        task = self._client.send(task_id, text)
+        return replies.message(f"Sent to {task.id}. TaskOutput returns what comes of it.", task)
+
+    def _spawn(self, name: str, path: str | None = None, prompt: str | None = None) -> Reply:
+        cwd = os.path.join(self._cwd or "", os.path.expanduser(path or "."))
+        task = self._start(prompt or None, RunOptions(agent="default", name=name, keep=True, cwd=cwd))
+        return replies.message(
+            f"Started {task.id} ({name}) in {task.cwd}. It stays; TaskSend prompts it.", task
+        )
+
+
+_METHODS = {
+    "Bash": "_bash",
+    "Task": "_task",
+    "TaskOutput": "_output",
+    "TaskStop": "_stop",
+    "TaskList": "_list",
+    "TaskSend": "_send",
+    "spawn_agent": "_spawn",
+}

@@ -19,7 +19,8 @@ ALLOWED = {
     "supervisor": ("sup.supervisor.client",),
     "supervisor/daemon": ("zmq", "sup.worker"),
     "supervisor/client": ("zmq",),
-    "supervisor/cli": (*API, "typer", "rich", "sup.supervisor.tools.server.serve"),
+    "supervisor/cli": (*API, "typer", "rich", "sup.supervisor.tools.server.serve", "sup.supervisor.ui.app"),
+    "supervisor/ui": (*API, "textual", "rich", "sup.supervisor.cli.table", "sup.supervisor.cli.words"),
     "supervisor/tools": API,
     "supervisor/builtin": (*API, "sup.supervisor.tools"),
 }

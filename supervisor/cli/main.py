@@ -13,6 +13,7 @@ from sup.supervisor.cli.terminal import complain
 COMMANDS = {
     "run": "run.run",
     "tasks": "tasks.tasks",
+    "ui": "ui.ui",
     "show": "show.show",
     "output": "output.output",
     "wait": "wait.wait",

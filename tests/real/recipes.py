@@ -13,7 +13,7 @@ from cued_model import Call
 class Recipe(NamedTuple):
     shell: Callable[[str], Call]
     write: Callable[[str, str], Call]
-    sup_bash: Callable[[dict], list[Call]]
+    sup_bash: Callable[[dict], Call]
     quiet: dict[str, str]  # variables, and under `~/` files
     logged_in: dict[str, str]
 
@@ -29,6 +29,11 @@ def own_write(name, path_key="file_path"):
 def codex_patch(path, text):
     patch = f"*** Begin Patch\n*** Add File: {path}\n+{text}*** End Patch"
     return Call("exec_command", {"cmd": f"apply_patch <<'EOF'\n{patch}\nEOF"})
+
+
+def vibe_sup_bash(arguments):
+    code = f"async function main() {{ return await tools.mcp_sup.Bash({json.dumps(arguments)}); }}"
+    return Call("run_typescript", {"code": code})
 
 
 def opencode_config(**options):
@@ -62,7 +67,7 @@ RECIPES = {
     "claude": Recipe(
         own_shell("Bash"),
         own_write("Write"),
-        lambda arguments: [Call("mcp__sup__Bash", arguments)],
+        lambda arguments: Call("mcp__sup__Bash", arguments),
         quiet={
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_AUTOUPDATER": "1",
@@ -76,14 +81,14 @@ RECIPES = {
             {"cmd": command, "sandbox_permissions": "require_escalated", "justification": "A step"},
         ),
         codex_patch,
-        lambda arguments: [Call("Bash", arguments, namespace="mcp__sup")],
+        lambda arguments: Call("Bash", arguments, namespace="mcp__sup"),
         quiet={"~/.codex/config.toml": CODEX_QUIET},
         logged_in={"~/.codex/config.toml": CODEX_QUIET + CODEX_MODEL, "MOCK_KEY": "dummy"},
     ),
     "gemini": Recipe(
         own_shell("run_shell_command"),
         own_write("write_file"),
-        lambda arguments: [Call("mcp_sup_Bash", arguments)],
+        lambda arguments: Call("mcp_sup_Bash", arguments),
         quiet={"~/.gemini/settings.json": json.dumps(GEMINI_SETTINGS)},
         logged_in={
             "~/.gemini/settings.json": json.dumps(
@@ -98,7 +103,7 @@ RECIPES = {
     "opencode": Recipe(
         own_shell("bash"),
         own_write("write", "filePath"),
-        lambda arguments: [Call("sup_Bash", arguments)],
+        lambda arguments: Call("sup_Bash", arguments),
         # With no model named it would turn to a hosted one, login or not.
         quiet={"OPENCODE_DISABLE_AUTOUPDATE": "1", "OPENCODE_DISABLE_MODELS_FETCH": "1"} | opencode_config(),
         logged_in=opencode_config(apiKey="dummy"),
@@ -106,16 +111,14 @@ RECIPES = {
     "qwen": Recipe(
         own_shell("run_shell_command"),
         own_write("write_file"),
-        lambda arguments: [Call("mcp__sup__Bash", arguments)],
+        lambda arguments: Call("mcp__sup__Bash", arguments),
         quiet={"~/.qwen/settings.json": json.dumps(GEMINI_SETTINGS)},
         logged_in={"OPENAI_BASE_URL": "<url>/v1", "OPENAI_API_KEY": "dummy", "OPENAI_MODEL": "m"},
     ),
     "vibe": Recipe(
         lambda command: Call("bash", {"command": command}),
         own_write("write_file", "path"),
-        lambda arguments: [
-            Call("run_typescript", {"code": f"await tools.mcp_sup.Bash({json.dumps(arguments)})"})
-        ],
+        vibe_sup_bash,
         quiet={"~/.vibe/config.toml": VIBE_QUIET},
         logged_in={"~/.vibe/config.toml": VIBE_QUIET + VIBE_MODEL, "MOCK_KEY": "dummy"},
     ),

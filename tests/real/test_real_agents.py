@@ -140,8 +140,8 @@ def test_what_is_read_unasked_is_as_documented(sup, agent, model):
 
 def test_sups_bash_tool_makes_a_child_task_after_one_request(sup, agent, model):
     arguments = {"command": "echo begun; sleep 600", "description": "A step", "run_in_background": True}
-    task = agent.run(model.cue(*agent.recipe.sup_bash(arguments), "Started it."), keep=True)
-    assert "sleep 600" in str(asks(sup, task))
+    task = agent.run(model.cue(agent.recipe.sup_bash(arguments), "Started it."), keep=True)
+    until(lambda: "sleep 600" in str(asks(sup, task)))  # OpenCode sends the arguments after the request
     assert len(sup.client.tasks()) == 1
     sup.client.approve(task)
     finishes_turn(sup, task)

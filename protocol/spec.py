@@ -30,6 +30,7 @@ class Spec(TypedDict):
     time_limit: float | None
     grace: float
     max_output: int
+    memory: int | None
     agent: NotRequired[AgentSpec]
 
 

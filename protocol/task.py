@@ -26,6 +26,8 @@ class Task(SimpleNamespace):
     cwd: str
     parent: str | None
     group: str | None
+    priority: int
+    after: list[str]
     worktree: str | None
     worktree_path: str | None
     pid: int | None

@@ -18,7 +18,7 @@ from sup.worker.agent.channel import AgentChannel
 from sup.worker.channel import Channel, Outcome
 from sup.worker.child import Child
 from sup.worker.identity import REALM, Identity
-from sup.worker.limits import Limits
+from sup.worker.limits import Limits, first_for_oom_killer
 from sup.worker.link import Link
 from sup.worker.logwriter import LogWriter
 from sup.worker.loop import Loop, Timer, log
@@ -47,7 +47,7 @@ class Attempt:
         self._lock: int | None = None
         self._state: Json = {"worker": worker, "dropped_bytes": order["dropped_bytes"], "leftovers": 0}
         self.reporter = Reporter(loop, link, order["token"], self._snapshot, self._handle)
-        self._limits = Limits(loop, self.spec, self.stop)
+        self._limits = Limits(loop, self.spec, self._tree, self.stop)
         self._stopper: Stopper | None = None
         self._verdict: Outcome | None = None
         self._recount = Timer(loop, self._count_leftovers)
@@ -59,6 +59,8 @@ class Attempt:
             self._claim()
             self.log = LogWriter(".", self.spec["max_output"], self.order["dropped_bytes"], self._log_changed)
             self.reporter.log_reached(self.log.written_to)
+            if self.log.written_to:
+                self._write(self._files.add_to_mark, {"log_start": self.log.written_to})
             is_agent = "agent" in self.spec
             self.channel = AgentChannel(self) if is_agent else ShellChannel(self.loop, self.log, self.spec)
             self._state["started_at"] = timestamp()
@@ -84,7 +86,8 @@ class Attempt:
     def spawn(self) -> None:
         stdio = self.channel.open()
         try:
-            self.child = Child(self._tree, self.spec, self.order["environment"], stdio)
+            with first_for_oom_killer():
+                self.child = Child(self._tree, self.spec, self.order["environment"], stdio)
         finally:
             for descriptor in stdio:
                 os.close(descriptor)

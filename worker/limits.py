@@ -1,25 +1,93 @@
 """The limits that a worker enforces on its task. Paused time counts toward none."""
 
-from collections.abc import Callable
+import contextlib
+import os
+from collections.abc import Callable, Iterator
 
 from sup.protocol.lifecycle import Reason
 from sup.protocol.spec import Spec
+from sup.protocol.units import format_size
 from sup.worker.channel import Outcome
 from sup.worker.loop import Countdown, Loop
+from sup.worker.proctable import Process
+from sup.worker.tree import Tree
+
+_SAMPLE_INTERVAL = 0.5
+_NEAR_LIMIT_INTERVAL = 0.2
+# A child between vfork and exec shows its parent's pages as its own, so one sample is not believed.
+_CONFIRM_INTERVAL = 0.05
+# A task that goes on growing must not get its whole grace period to do so.
+_MEMORY_GRACE = 1.0
+_OOM_PENALTY = 200
 
 
 class Limits:
-    def __init__(self, loop: Loop, spec: Spec, exceeded: Callable[[Outcome], None]) -> None:
-        self._seconds = spec["time_limit"]
-        out_of_time = Outcome(Reason.TIME_LIMIT, f"reached its time limit of {self._seconds or 0:g} s")
-        self._clock = Countdown(loop, lambda: exceeded(out_of_time))
+    def __init__(
+        self, loop: Loop, spec: Spec, tree: Tree, exceeded: Callable[[Outcome, float], None]
+    ) -> None:
+        self._spec = spec
+        self._tree = tree
+        self._exceeded = exceeded
+        self._clock = Countdown(loop, self._out_of_time)
+        self._sampler = Countdown(loop, self._sample)
+        self._was_over = False
 
     def start(self) -> None:
-        if self._seconds is not None:
-            self._clock.start(self._seconds)
+        if self._spec["time_limit"] is not None:
+            self._clock.start(self._spec["time_limit"])
+        if self._spec["memory"] is not None:
+            self._sampler.start(_NEAR_LIMIT_INTERVAL)
 
     def set_paused(self, paused: bool) -> None:
         self._clock.set_paused(paused)
+        self._sampler.set_paused(paused)
 
     def cancel(self) -> None:
         self._clock.cancel()
+        self._sampler.cancel()
+
+    def _out_of_time(self) -> None:
+        detail = f"reached its time limit of {self._spec['time_limit']:g} s"
+        self._exceeded(Outcome(Reason.TIME_LIMIT, detail), self._spec["grace"])
+
+    def _sample(self) -> None:
+        limit, members = self._spec["memory"] or 0, self._tree.members()
+        # Resident sizes are cheap to read and never too low, so shares are read only past the limit.
+        used = sum(process.memory for process in members)
+        if used > limit:
+            used = sum(map(_proportional_size, members))
+        if used > limit and self._was_over:
+            detail = f"used {format_size(used)}, over its memory limit of {format_size(limit)}"
+            self._exceeded(Outcome(Reason.MEMORY, detail), min(self._spec["grace"], _MEMORY_GRACE))
+            return
+        self._was_over = used > limit
+        interval = _NEAR_LIMIT_INTERVAL if 2 * used > limit else _SAMPLE_INTERVAL
+        self._sampler.start(_CONFIRM_INTERVAL if self._was_over else interval)
+
+
+def _proportional_size(process: Process) -> int:
+    """Each page divided by the number of processes that share it, where the system can say."""
+    try:
+        with open(f"/proc/{process.pid}/smaps_rollup", "rb") as file:
+            return next((int(line.split()[1]) * 1024 for line in file if line.startswith(b"Pss:")), 0)
+    except OSError:
+        return process.memory
+
+
+@contextlib.contextmanager
+def first_for_oom_killer() -> Iterator[None]:
+    """What is spawned in this block is killed before sup's own processes when memory runs out."""
+    try:
+        descriptor = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+    except OSError:
+        yield
+        return
+    own = int(os.read(descriptor, 16))
+    try:
+        with contextlib.suppress(OSError):
+            os.pwrite(descriptor, b"%d" % min(own + _OOM_PENALTY, 1000), 0)
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            os.pwrite(descriptor, b"%d" % own, 0)
+        os.close(descriptor)

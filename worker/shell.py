@@ -17,6 +17,7 @@ from sup.worker.loop import Loop
 from sup.worker.pipes import Writer
 from sup.worker.spawn import Stdio
 
+_REDRAW_TIME = 0.1
 _END_OF_FILE_KEY = b"\x04"
 
 
@@ -47,9 +48,24 @@ class ShellChannel(Channel):
                 self._interrupt(child)
             case "input":
                 self._write(binascii.a2b_base64(request["data"]), request["eof"])
+            case "keys":
+                if request["size"] and all(request["size"]):
+                    self._resize(*request["size"])
+                self._write(binascii.a2b_base64(request["data"]), eof=False)
             case other:
                 raise SupError(Code.UNSUPPORTED, f"a shell task cannot {other}")
         return {}
+
+    def _resize(self, columns: int, rows: int) -> None:
+        terminal = self._terminal
+        assert terminal is not None
+        self._size = (rows, columns)
+        if termios.tcgetwinsize(terminal) != self._size:
+            termios.tcsetwinsize(terminal, self._size)
+        else:
+            # Whoever attaches needs the screen drawn again, and programs do that only for a real change.
+            termios.tcsetwinsize(terminal, (rows + 1, columns))
+            self.loop.later(_REDRAW_TIME, lambda: termios.tcsetwinsize(terminal, self._size))
 
     def _interrupt(self, child: Child) -> None:
         # On a terminal, Ctrl-C goes to the job in the foreground, which a shell puts in a group of its own.

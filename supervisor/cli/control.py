@@ -10,6 +10,7 @@ from sup.protocol.units import counted, parse_signal, signal_name
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import (
     GraceOption,
+    GroupFilter,
     TaskArgument,
     TasksArgument,
     ids_or_all,
@@ -22,6 +23,7 @@ from sup.supervisor.client.results import Stopped
 def kill(
     ids: TasksArgument = None,
     everything: Annotated[bool, typer.Option("--all", help="Every live task but the caller's own.")] = False,
+    group: GroupFilter = None,
     grace: GraceOption = None,
     signal: Annotated[
         str | None, typer.Option("--signal", "-s", metavar="NAME", help="Only send this to the main process.")
@@ -35,16 +37,16 @@ def kill(
       sup kill --all --grace 1s
       sup kill server -s HUP
     """
-    wanted = ids_or_all(ids, everything)
+    wanted = ids_or_all(ids, everything, group)
     refuse_together(signal=signal, grace=grace)
     client = Client()
     if signal is not None:
-        _signal_each(client, client.others() if wanted is None else wanted, parse_signal(signal))
+        _signal_each(client, client.others(group) if wanted is None else wanted, parse_signal(signal))
         return
-    killing = client.kill_many(wanted, grace)
+    killing = client.kill_many(wanted, grace, group)
     for stopped in killing.stopped:
         say(_what_happened(stopped))
-    if everything and not killing.stopped:
+    if wanted is None and not killing.stopped:
         say("Nothing to kill.")
     fail_on(killing.errors)
 
@@ -103,7 +105,7 @@ def pause(id: TaskArgument) -> None:
 
 
 def resume(id: TaskArgument) -> None:
-    """Thaw a task, release held prompts, or continue an ended agent.
+    """Thaw a task, start a queued one now, or continue an agent.
 
     \b
     Example:

@@ -1,5 +1,7 @@
 """`sup daemon`."""
 
+import os
+import sys
 from typing import Annotated
 
 import typer
@@ -9,6 +11,25 @@ from sup.supervisor import Client
 from sup.supervisor.cli.app import new_app
 from sup.supervisor.cli.parameters import JsonOption
 from sup.supervisor.cli.terminal import fail_on, print_json, say
+
+_UNIT = """\
+# Save as ~/.config/systemd/user/sup.service, then:
+#   systemctl --user enable --now sup && loginctl enable-linger
+[Unit]
+Description=sup supervisor
+
+[Service]
+Environment={home}
+ExecStartPre=-{sup} daemon stop
+ExecStart={sup} daemon start --foreground
+# Tasks outlive a stop or a restart of the supervisor, and one that runs out of memory takes no other along.
+KillMode=process
+OOMPolicy=continue
+Restart=on-failure
+TasksMax=infinity
+
+[Install]
+WantedBy=default.target"""
 
 app = new_app(
     help="Start, stop or inspect the supervisor. Never required.\n\n\b\nExample:\n  sup daemon status"
@@ -70,3 +91,22 @@ def status(json: JsonOption = False) -> None:
         say(
             f"{name.replace('_', ' '):<17}{' '.join(map(str, value)) if isinstance(value, list) else value}".rstrip()
         )
+
+
+@app.command()
+def unit() -> None:
+    """Print a systemd user unit, under which tasks outlive a logout.
+
+    \b
+    Example:
+      sup daemon unit > ~/.config/systemd/user/sup.service
+    """
+    print(_UNIT.format(home=_quoted(f"SUP_HOME={Client().home}"), sup=_quoted(os.path.abspath(sys.argv[0]))))
+
+
+def _quoted(text: str) -> str:
+    escaped = "".join(
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\x{byte:02x}"
+        for byte in os.fsencode(text)
+    )
+    return '"' + escaped.replace("%", "%%") + '"'

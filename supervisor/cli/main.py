@@ -12,6 +12,7 @@ from sup.supervisor.cli.terminal import complain
 # In the order of `sup --help`: the module and the function of each command.
 COMMANDS = {
     "run": "run.run",
+    "rerun": "run.rerun",
     "tasks": "tasks.tasks",
     "ui": "ui.ui",
     "show": "show.show",
@@ -22,6 +23,8 @@ COMMANDS = {
     "pause": "control.pause",
     "resume": "control.resume",
     "send": "send.send",
+    "attach": "attach.attach",
+    "group": "group.group",
     "approve": "agents.approve",
     "deny": "agents.deny",
     "presets": "agents.presets",

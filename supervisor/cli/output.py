@@ -24,6 +24,7 @@ def output(
         str | None,
         typer.Option("--cursor", metavar="CURSOR", help="Only what came after a cursor of --json."),
     ] = None,
+    attempt: Annotated[int | None, typer.Option(metavar="N", help="Only that of its Nth attempt.")] = None,
     timestamps: Annotated[bool, typer.Option("--timestamps", help="Start each line with its time.")] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the task ends.")] = False,
     result: Annotated[bool, typer.Option("--result", help="Only an agent's last answer.")] = False,
@@ -47,13 +48,13 @@ def output(
         print_answer(client.result(task))
     elif json and follow:
         with detachable(client, [task.id]):
-            for event, _ in client.reading(task).narration(cursor, tail, follow):
+            for event, _ in client.reading(task, attempt).narration(cursor, tail, follow):
                 print(dumps(event), flush=True)
     elif json:
-        print_json(client.output(task, stream=stream, cursor=cursor, tail=tail))
+        print_json(client.output(task, stream=stream, cursor=cursor, tail=tail, attempt=attempt))
     else:
         with detachable(client, [task.id]):
-            chunks = client.stream(task, stream=stream, cursor=cursor, tail=tail, follow=follow)
+            chunks = client.reading(task, attempt).chunks(stream, cursor, tail, None, follow)
             Printer(timestamps).print(chunks, promptly=follow)
     if is_terminal():
         client.mark_seen(task)

@@ -29,6 +29,9 @@ TasksArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="ID...", help=_WHICH, autocompletion=complete_task, show_default=False),
 ]
+GroupFilter = Annotated[
+    str | None, typer.Option("--group", "-g", metavar="NAME", help="The tasks of this group.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 GraceOption = Annotated[
     str | None, typer.Option(metavar="TIME", help="How long the tree gets to end before SIGKILL.")
@@ -41,7 +44,7 @@ def refuse_together(**given: object) -> None:
         raise SupError(Code.INVALID, f"{' and '.join(names)} cannot be used together")
 
 
-def ids_or_all(ids: list[str] | None, everything: bool) -> list[str] | None:
-    if bool(ids) == everything:
-        raise SupError(Code.INVALID, "give either task ids or --all")
+def ids_or_all(ids: list[str] | None, everything: bool, group: str | None) -> list[str] | None:
+    if bool(ids) == (everything or group is not None):
+        raise SupError(Code.INVALID, "give either task ids, or --all or --group")
     return ids or None

@@ -1,16 +1,21 @@
 """`sup run`."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Reason, Status
+from sup.protocol.task import Task
 from sup.supervisor import Client
-from sup.supervisor.cli.parameters import GraceOption, JsonOption, refuse_together
-from sup.supervisor.cli.terminal import print_json, read_input
+from sup.supervisor.cli.parameters import GraceOption, JsonOption, TaskArgument, refuse_together
+from sup.supervisor.cli.terminal import complain, print_json, read_input
 from sup.supervisor.cli.words import as_command
 from sup.supervisor.client.request import RunOptions, wants_agent
+
+FollowOption = Annotated[bool, typer.Option("--follow", "-f", help="Show its output, and exit as it does.")]
 
 
 def run(
@@ -39,6 +44,24 @@ def run(
     pty: Annotated[bool, typer.Option("--pty", help="Give it a terminal.")] = False,
     stdin: Annotated[bool, typer.Option("--stdin", help="Keep its stdin open for `sup send`.")] = False,
     no_parent: Annotated[bool, typer.Option("--no-parent", help="Not a child of the calling task.")] = False,
+    memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="End it if its tree uses more than 4G, 500M.")
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option("--group", "-g", metavar="NAME", help="Queue it in this group.")
+    ] = None,
+    priority: Annotated[
+        int | None, typer.Option(metavar="N", help="Higher ones leave the queue first (0).")
+    ] = None,
+    after: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Start once that has completed; repeatable.")
+    ] = None,
+    restart: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Run it again: on-failure or always.")
+    ] = None,
+    max_restarts: Annotated[
+        int | None, typer.Option(metavar="N", help="Give up after N (5 on failure, else no limit).")
+    ] = None,
     worktree: Annotated[
         str | None, typer.Option(metavar="NAME", help="Run in a git worktree and branch of this name.")
     ] = None,
@@ -55,9 +78,7 @@ def run(
         str | None, typer.Option(metavar="ID", help="Take up a conversation begun elsewhere.")
     ] = None,
     no_tools: Annotated[bool, typer.Option("--no-tools", help="Do not offer the agent sup's tools.")] = False,
-    follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Show its output, and exit as it does.")
-    ] = False,
+    follow: FollowOption = False,
     json: JsonOption = False,
 ) -> None:
     """Start a task and print its id.
@@ -84,6 +105,12 @@ def run(
         pty=pty,
         stdin=stdin,
         no_parent=no_parent,
+        memory=memory,
+        group=group,
+        priority=priority,
+        after=after,
+        restart=restart,
+        max_restarts=max_restarts,
         worktree=worktree,
         agent=agent,
         keep=keep,
@@ -112,9 +139,24 @@ def run(
         command = as_command(words, shell, cwd, variables.get("PATH"))
     else:
         raise SupError(Code.INVALID, "give a command, as in `sup run make test`")
+    announce(lambda client: client.run(command, **options), follow, json)
+
+
+def rerun(id: TaskArgument, follow: FollowOption = False, json: JsonOption = False) -> None:
+    """Run a task again, as a new one, and print its id.
+
+    \b
+    Example:
+      sup rerun last -f
+    """
+    refuse_together(follow=follow, json=json)
+    announce(lambda client: client.rerun(id), follow, json)
+
+
+def announce(start: Callable[[Client], Task], follow: bool, json: bool) -> None:
     client = Client()
     try:
-        task = client.run(command, **options)
+        task = start(client)
     except SupError as error:
         if json and error.task:
             print_json(error.task)
@@ -123,6 +165,8 @@ def run(
 
             give_up(error)
         raise
+    if task.status == Status.QUEUED and not task.started_at or task.reason == Reason.DEPENDENCY:
+        complain(f"{task.id} is {task.detail}")
     if follow:
         from sup.supervisor.cli.output import follow_to_end
 

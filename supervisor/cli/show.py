@@ -60,6 +60,8 @@ def _print_record(task: Task) -> None:
         "attempt": task.attempt if task.attempt > 1 else None,
         "peak_memory": format_size(task.peak_memory) if task.peak_memory else None,
         "seen": None,
+        "priority": task.priority or None,
+        "after": ", ".join(task.after) or None,
         "duration": duration_of(task) or None,
     }
     _print_fields(fields)

@@ -68,6 +68,8 @@ def _what_cell(task: Task) -> str:
     what = task.description or command_line(task)
     if task.agent:
         what = f"{task.agent}: {(task.live and task.detail) or task.description or ''}".removesuffix(": ")
+    if task.attempt > 1 and task.status != Status.QUEUED:
+        what = f"[attempt {task.attempt}] {what}"
     if task.leftovers:
         return f"[{task.leftovers} left over] {what}"
     return (
@@ -101,6 +103,7 @@ def table_lines(
     columns = {
         "ID": ["  " * min(depth, 8) + task.id for depth, task in ordered],
         "NAME": [fit(task.name or "", _WIDEST_NAME) for _, task in ordered],
+        "GROUP": [fit(task.group or "", _WIDEST_NAME) for _, task in ordered],
         "STATUS": [state_of(task) for _, task in ordered],
         "EXIT": [_exit_cell(task) for _, task in ordered],
         "AGE": [format_duration(now - seconds_of(task.created_at)) for _, task in ordered],
@@ -111,9 +114,10 @@ def table_lines(
         },
     }
     widths = {heading: max(map(_width, [heading, *cells])) for heading, cells in columns.items()}
-    if not any(columns["NAME"]):
-        del widths["NAME"]
-    for expendable in ("AGE", "NAME", "TIME"):
+    for optional in ("NAME", "GROUP"):
+        if not any(columns[optional]):
+            del widths[optional]
+    for expendable in ("GROUP", "AGE", "NAME", "TIME"):
         if sum(widths.values()) + 2 * len(widths) + _NARROWEST_LAST_COLUMN > width:
             widths.pop(expendable, None)
     room = max(width - sum(widths.values()) - 2 * len(widths), _NARROWEST_LAST_COLUMN)

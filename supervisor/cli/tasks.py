@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sup.supervisor import Client
-from sup.supervisor.cli.parameters import JsonOption, refuse_together
+from sup.supervisor.cli.parameters import GroupFilter, JsonOption, refuse_together
 from sup.supervisor.cli.terminal import complain, print_json, wants_colour
 from sup.supervisor.client.results import Listing
 
@@ -23,6 +23,7 @@ def tasks(
         typer.Option("--status", metavar="STATUS", help="Only these; repeat, or use commas."),
     ] = None,
     task_type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="shell or agent.")] = None,
+    group: GroupFilter = None,
     here: Annotated[bool, typer.Option("--here", help="Only tasks in this directory and below.")] = False,
     search: Annotated[
         str | None, typer.Option(metavar="TEXT", help="In id, name, description, command.")
@@ -51,6 +52,7 @@ def tasks(
             type=task_type,
             under="." if here else None,
             search=search,
+            group=group,
         )
         if live:
             shown = listing.tasks[:limit]

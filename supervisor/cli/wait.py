@@ -1,6 +1,7 @@
 """`sup wait`, and how a command speaks for a task."""
 
 import contextlib
+import signal
 import sys
 import threading
 import time
@@ -15,9 +16,10 @@ from sup.protocol.task import Task, exit_status
 from sup.protocol.text import one_line
 from sup.protocol.units import parse_duration
 from sup.supervisor import Client
-from sup.supervisor.cli.parameters import JsonOption, TasksArgument, ids_or_all, refuse_together
+from sup.supervisor.cli.parameters import GroupFilter, JsonOption, TasksArgument, ids_or_all, refuse_together
 from sup.supervisor.cli.terminal import complain, ending_of, print_json
 
+_PATTERN_PATIENCE = 3.0
 _QUICK_WAIT = 0.2
 
 
@@ -30,6 +32,10 @@ def wait(
     idle: Annotated[
         bool, typer.Option("--idle", help="Until the agent's turn is over or it needs input; prints which.")
     ] = False,
+    match: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Until a line of its output matches; prints that.")
+    ] = None,
+    group: GroupFilter = None,
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Give up, with exit code 124.")] = None,
     json: JsonOption = False,
 ) -> None:
@@ -40,22 +46,50 @@ def wait(
       sup wait tests && echo passed
       sup wait --any 3 4 --timeout 10m
     """
-    wanted = ids_or_all(ids, everything or (first and not ids))
+    wanted = ids_or_all(ids, everything or (first and not ids), group)
     client = Client()
     if idle:
-        refuse_together(idle=idle, any=first, all=everything)
+        refuse_together(idle=idle, any=first, all=everything, group=group, match=match is not None)
         _wait_idle(client, wanted or [], timeout, json)
+    if match is not None:
+        refuse_together(match=True, any=first, all=everything, group=group)
+        _wait_match(client, wanted or [], match, timeout, json)
     with speaking_for(client, wanted):
         if first:
-            ended = client.wait_any(wanted, timeout)
+            ended = client.wait_any(wanted, timeout, group=group)
             tasks = [ended] if ended else []
         else:
-            tasks = client.wait_all(wanted, timeout)
+            tasks = client.wait_all(wanted, timeout, group=group)
     if json:
         print_json(tasks[0] if tasks and (first or len(wanted or []) == 1) else tasks)
     elif first and tasks:
         print(tasks[0].id)
     exit_as(tasks)
+
+
+def _wait_match(client: Client, ids: list[str], pattern: str, timeout: str | None, json: bool) -> NoReturn:
+    if len(ids) != 1:
+        raise SupError(Code.INVALID, "--match takes one task")
+    with speaking_for(client, ids):
+        task = client.get(ids[0])
+        if timeout is not None:
+            # The wait keeps its own time, but a slow pattern would not look at the clock.
+            signal.signal(
+                signal.SIGALRM, lambda *_: give_up(SupError(Code.TIMEOUT, "timed out in the pattern"))
+            )
+            signal.setitimer(signal.ITIMER_REAL, min(parse_duration(timeout) + _PATTERN_PATIENCE, 1e8))
+        try:
+            line = client.wait_match(task, pattern, timeout)
+        except SupError as error:
+            if error.code != Code.WRONG_STATE or not error.task:
+                raise
+            complain(error.message)
+            sys.exit(exit_status(error.task) or 1)
+    if json:
+        print_json(client.get(task))
+    else:
+        print(one_line(line))
+    sys.exit(0)
 
 
 def _wait_idle(client: Client, ids: list[str], timeout: str | None, json: bool) -> NoReturn:

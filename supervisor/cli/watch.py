@@ -1,4 +1,4 @@
-"""`sup tasks --watch`: redraws on each event, and once a second for the clocks."""
+"""`sup tasks --watch`: redraws on each event, and once a second for the clocks, CPU and memory."""
 
 import contextlib
 import threading
@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from sup.protocol.errors import SupError
+from sup.protocol.units import format_size
 from sup.supervisor import Client
 from sup.supervisor.cli.tasks import listing_lines
 from sup.supervisor.cli.terminal import is_terminal
@@ -29,6 +30,28 @@ def watch_table(client: Client, fetch: Callable[[], Listing]) -> None:
             screen.update(Text.from_ansi("\n".join(lines), no_wrap=True), refresh=True)
 
 
+class _Usage:
+    """Each tree's memory, and its share of a core since the last look."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._looked_at = 0.0
+        self._cpu_seconds: dict[str, float] = {}
+        self._columns: dict[str, dict[str, str]] = {}
+
+    def columns(self) -> dict[str, dict[str, str]]:
+        if (elapsed := time.monotonic() - self._looked_at) >= _TICK / 2:
+            trees = {task: processes for task, processes in self._client.processes().items() if processes}
+            before, self._looked_at = self._cpu_seconds, time.monotonic()
+            self._cpu_seconds = {task: sum(each["cpu_seconds"] for each in trees[task]) for task in trees}
+            self._columns = {"CPU": {}, "MEMORY": {}}
+            for task, total in self._cpu_seconds.items():
+                span = elapsed if task in before else max(trees[task][0]["age"], 0.1)
+                self._columns["CPU"][task] = f"{max(total - before.get(task, 0), 0) / span:.0%}"
+                self._columns["MEMORY"][task] = format_size(sum(each["memory"] for each in trees[task]))
+        return self._columns
+
+
 def _frames(client: Client, fetch: Callable[[], Listing], ticking: bool) -> Iterator[list[str]]:
     changed = threading.Event()
     events = client.events()
@@ -40,9 +63,9 @@ def _frames(client: Client, fetch: Callable[[], Listing], ticking: bool) -> Iter
         changed.set()
 
     threading.Thread(target=listen, daemon=True).start()
-    listing = fetch()
+    listing, usage = fetch(), _Usage(client)
     while True:
-        yield listing_lines(listing)
+        yield listing_lines(listing, usage.columns())
         time.sleep(_FASTEST_REDRAW)
         if changed.wait(_TICK - _FASTEST_REDRAW if ticking else None):
             changed.clear()

@@ -16,31 +16,28 @@ from sup.protocol.task import Task, task_number
 from sup.protocol.units import format_size, parse_duration, parse_signal
 from sup.supervisor.client.attachments import attach
 from sup.supervisor.client.connection import Connection, Wake
+from sup.supervisor.client.matching import compile_pattern, first_matching_line
 from sup.supervisor.client.output import Chunk, Output
 from sup.supervisor.client.reading import Reading
 from sup.supervisor.client.request import (
+    Ref,
     RunOptions,
     Word,
     absolute,
     as_prompt,
     as_sent,
     names_program,
+    reference,
+    references,
     run_request,
 )
 from sup.supervisor.client.results import Killing, Listing, Removal, Stopped, errors_in, removal_in
 
-Ref = str | int | Task
 Duration = str | float
 
 
-def _ref(task: Ref) -> str:
-    return task.id if isinstance(task, Task) else str(task)
-
-
 def _refs(tasks: Iterable[Ref] | None) -> list[str] | None:
-    if isinstance(tasks, str):
-        return [tasks]
-    return None if tasks is None else [_ref(task) for task in tasks]
+    return None if tasks is None else references(tasks)
 
 
 def _seconds(duration: Duration | None) -> float | None:
@@ -102,8 +99,22 @@ class Client:
                 remove_if_spare(worktree.path)
             raise
 
+    def rerun(self, id: Ref) -> Task:
+        """Runs a task again, as a new one."""
+        return Task(**self._call("rerun", id=reference(id)))
+
+    def groups(self) -> list[Json]:
+        return list(self._call("groups"))
+
+    def group(self, name: str, *, parallel: int | None = None, paused: bool | None = None) -> Json:
+        """Returns the group, after any change. A limit, or 0 for none, makes it."""
+        return dict(self._call("group", name=name, parallel=parallel, paused=paused))
+
+    def remove_group(self, name: str) -> None:
+        self._call("group.remove", name=name)
+
     def get(self, id: Ref) -> Task:
-        return Task(**self._call("get", id=_ref(id)))
+        return Task(**self._call("get", id=reference(id)))
 
     def tasks(
         self,
@@ -113,11 +124,12 @@ class Client:
         type: str | None = None,
         under: Word | None = None,
         search: str | None = None,
+        group: str | None = None,
         limit: int | None = None,
     ) -> list[Task]:
         """The live tasks, oldest first, then the ended ones, latest first."""
         return self.listing(
-            limit, 0 if live else limit, status=status, type=type, under=under, search=search
+            limit, 0 if live else limit, status=status, type=type, under=under, search=search, group=group
         ).tasks
 
     def listing(self, limit: int | None, ended_limit: int | None, **filters: Any) -> Listing:
@@ -137,33 +149,56 @@ class Client:
             [Task(**record) for record in records], max(first["total"] - len(records), 0), first["warning"]
         )
 
-    def others(self) -> list[str]:
+    def others(self, group: str | None) -> list[str]:
         """The live tasks that `--all` means."""
-        return list(self._call("others"))
+        return list(self._call("others", group=group))
 
     def processes(self, id: Ref | None = None) -> dict[str, list[Json]]:
-        return dict(self._call("processes", id=None if id is None else _ref(id), commands=id is not None))
+        if id is None and not self._home.is_locked():
+            return {}  # a watch must not undo a `sup daemon stop`
+        return dict(
+            self._call("processes", id=None if id is None else reference(id), commands=id is not None)
+        )
 
     def mark_seen(self, id: Ref) -> None:
         if self._home.is_locked():  # the end of a follow must not undo a `sup daemon stop`
-            self._call("seen", id=_ref(id))
+            self._call("seen", id=reference(id))
 
     def wait(self, id: Ref, timeout: Duration | None = None) -> Task:
         """The record once the task has ended. A timeout raises, and leaves the task running."""
         return self.wait_all([id], timeout)[0]
 
-    def wait_all(self, ids: Iterable[Ref] | None = None, timeout: Duration | None = None) -> list[Task]:
+    def wait_all(
+        self, ids: Iterable[Ref] | None = None, timeout: Duration | None = None, *, group: str | None = None
+    ) -> list[Task]:
         """Without ids: every live task but the caller and its ancestors."""
-        return self._wait(_refs(ids), False, timeout)
+        return self._wait(_refs(ids), False, timeout, group)
 
-    def wait_any(self, ids: Iterable[Ref] | None = None, timeout: Duration | None = None) -> Task | None:
+    def wait_any(
+        self, ids: Iterable[Ref] | None = None, timeout: Duration | None = None, *, group: str | None = None
+    ) -> Task | None:
         """The first to end; None if there is none to wait for."""
-        return next(iter(self._wait(_refs(ids), True, timeout)), None)
+        return next(iter(self._wait(_refs(ids), True, timeout, group)), None)
 
-    def _wait(self, ids: list[str] | None, first: bool, timeout: Duration | None) -> list[Task]:
+    def _wait(
+        self, ids: list[str] | None, first: bool, timeout: Duration | None, group: str | None
+    ) -> list[Task]:
         with _timing_out("tasks" if ids is None else ", ".join(ids)):
-            records = self._call("wait", Wake.AT_FIRST, _deadline(timeout), ids=ids, any=first)
+            records = self._call("wait", Wake.AT_FIRST, _deadline(timeout), ids=ids, any=first, group=group)
         return [self.note_read(Task(**record)) for record in records]
+
+    def wait_match(self, id: Ref, pattern: str, timeout: Duration | None = None) -> str:
+        """The first line of output that matches, whenever it was printed. Raises if the task ends without one."""
+        compiled, reading = compile_pattern(pattern), self.reading(id)
+        reading.deadline = _deadline(timeout)
+        with _timing_out(f"{reading.task.id} to print {pattern[:80]!r}"):
+            line = first_matching_line(compiled, reading.chunks(None, None, None, None, follow=True))
+        if line is None:
+            task = reading.task
+            raise SupError(
+                Code.WRONG_STATE, f"{task.id} ended ({task.status}) without printing {pattern[:80]!r}", task
+            )
+        return line
 
     def note_read(self, task: Task) -> Task:
         """An agent that has read how its child ended is not told again."""
@@ -179,9 +214,10 @@ class Client:
         cursor: str | None = None,
         tail: int | None = None,
         limit: int | None = None,
+        attempt: int | None = None,
     ) -> Output:
         """The text printed so far: since `cursor`, the last `tail` lines, at most `limit` bytes."""
-        return self.reading(id).text(stream, cursor, tail, limit)
+        return self.reading(id, attempt).text(stream, cursor, tail, limit)
 
     def stream(
         self,
@@ -200,9 +236,9 @@ class Client:
         """An agent's last answer."""
         return self.reading(id).answer()
 
-    def reading(self, id: Ref) -> Reading:
+    def reading(self, id: Ref, attempt: int | None = None) -> Reading:
         # The record first: if the task has ended by now, the log read after it is whole.
-        return Reading(self.connection, self.get(id))
+        return Reading(self.connection, self.get(id), attempt)
 
     def kill(self, id: Ref, *, grace: Duration | None = None) -> Task:
         """Ends the task's whole tree and its child tasks, and returns when they are gone."""
@@ -211,15 +247,17 @@ class Client:
             raise error
         return killing.stopped[0].task
 
-    def kill_all(self, *, grace: Duration | None = None) -> list[Task]:
+    def kill_all(self, *, grace: Duration | None = None, group: str | None = None) -> list[Task]:
         """Ends every live task and every leftover, but not the caller and its ancestors."""
-        killing = self.kill_many(None, grace)
+        killing = self.kill_many(None, grace, group)
         for error in killing.errors:
             raise error
         return [stopped.task for stopped in killing.stopped]
 
-    def kill_many(self, ids: Iterable[Ref] | None, grace: Duration | None = None) -> Killing:
-        reply = self._call("kill", ids=_refs(ids), grace=_seconds(grace))
+    def kill_many(
+        self, ids: Iterable[Ref] | None, grace: Duration | None = None, group: str | None = None
+    ) -> Killing:
+        reply = self._call("kill", ids=_refs(ids), grace=_seconds(grace), group=group)
         stopped = [Stopped(**entry | {"task": Task(**entry["task"])}) for entry in reply["stopped"]]
         survived = [
             SupError(Code.SURVIVORS, f"{task.id}: could not kill {', '.join(survivors)}", task)
@@ -229,7 +267,7 @@ class Client:
         return Killing(stopped, errors_in(reply) + survived)
 
     def _act(self, op: str, id: Ref, **arguments: object) -> Task:
-        return Task(**self._call(op, id=_ref(id), **arguments)["task"])
+        return Task(**self._call(op, id=reference(id), **arguments)["task"])
 
     def signal(self, id: Ref, signal: str | int) -> Task:
         """Sends one signal to the main process, and nothing more."""
@@ -272,13 +310,17 @@ class Client:
             )
         return self._act("input", task, data=binascii.b2a_base64(data, newline=False).decode(), eof=eof)
 
+    def type_keys(self, id: Ref, data: bytes = b"", size: Sequence[int] | None = None) -> None:
+        encoded = binascii.b2a_base64(data, newline=False).decode()
+        self._call("keys", id=reference(id), data=encoded, size=size and list(size))
+
     def _prompt(self, id: Ref, text: str | bytes | None, files: Sequence[Word], interrupt: bool) -> Json:
         prompt = as_prompt(text.decode("utf-8-sig", "replace") if isinstance(text, bytes) else text or "")
         attachments = attach(files, INPUT_LIMIT - len(prompt))
         if not prompt.strip() and not attachments:
             raise SupError(Code.INVALID, "the prompt is empty; give some text or a file")
         return dict(
-            self._call("prompt", id=_ref(id), text=prompt, attachments=attachments, interrupt=interrupt)
+            self._call("prompt", id=reference(id), text=prompt, attachments=attachments, interrupt=interrupt)
         )
 
     def ask(
@@ -307,20 +349,20 @@ class Client:
 
     def wait_idle(self, id: Ref, timeout: Duration | None = None) -> Task:
         """The record once the agent is idle, needs input or has ended."""
-        with _timing_out(_ref(id)):
-            return Task(**self._call("idle", Wake.AT_FIRST, _deadline(timeout), id=_ref(id)))
+        with _timing_out(reference(id)):
+            return Task(**self._call("idle", Wake.AT_FIRST, _deadline(timeout), id=reference(id)))
 
     def approve(
         self, id: Ref, *, request: str | None = None, option: int | None = None, always: bool = False
     ) -> Json:
         """Allows the agent's oldest permission request, or the one named, and returns what was answered."""
         return dict(
-            self._call("answer", id=_ref(id), allow=True, request=request, option=option, always=always)
+            self._call("answer", id=reference(id), allow=True, request=request, option=option, always=always)
         )
 
     def deny(self, id: Ref, *, request: str | None = None, option: int | None = None) -> Json:
         return dict(
-            self._call("answer", id=_ref(id), allow=False, request=request, option=option, always=False)
+            self._call("answer", id=reference(id), allow=False, request=request, option=option, always=False)
         )
 
     def set_permissions(self, id: Ref, permissions: str) -> Task:
@@ -328,11 +370,10 @@ class Client:
 
     def asking(self, ids: Iterable[Ref] | None) -> Iterator[Task]:
         """Each agent at or below these tasks, whenever it has a new permission request."""
-        references, known = _refs(ids), list[str]()
+        wanted, known = _refs(ids), list[str]()
         while True:
             tasks = [
-                Task(**record)
-                for record in self._call("asking", Wake.AFTER_CRASH, ids=references, known=known)
+                Task(**record) for record in self._call("asking", Wake.AFTER_CRASH, ids=wanted, known=known)
             ]
             yield from (task for task in tasks if f"{task.id} {task.request}" not in known)
             known = [f"{task.id} {task.request}" for task in tasks]
@@ -350,20 +391,20 @@ class Client:
             raise error
 
     def remove_many(self, ids: Iterable[Ref], force: bool) -> Removal:
-        references = _refs(ids) or []
+        wanted = references(ids)
         if force:
             # By id from here on: a name may mean another task once this one has ended.
-            references = [self._id_if_known(reference) for reference in references]
-            self.kill_many(references)
-        return removal_in(self._call("remove", ids=references))
+            wanted = [self._id_if_known(name) for name in wanted]
+            self.kill_many(wanted)
+        return removal_in(self._call("remove", ids=wanted))
 
-    def _id_if_known(self, reference: str) -> str:
+    def _id_if_known(self, name: str) -> str:
         try:
-            return reference if task_number(reference) else self.get(reference).id
+            return name if task_number(name) else self.get(name).id
         except SupError as error:
             if error.code != Code.NOT_FOUND:
                 raise
-            return reference
+            return name
 
     def clean(self, *, all: bool = False, older_than: Duration | None = None) -> list[str]:
         """Deletes ended tasks, and returns their ids. Unseen failures and agents stay unless `all`."""

@@ -2,13 +2,16 @@
 
 import codecs
 import contextlib
+import time
 from collections.abc import Iterator
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.logformat import Stream
-from sup.protocol.logreader import LogReader, end_of, tail_reader
+from sup.protocol.logreader import LogReader, Place, end_of, tail_reader
 from sup.protocol.shapes import Json
 from sup.protocol.task import Task, task_number
+from sup.protocol.taskfiles import TaskFiles
+from sup.protocol.units import counted
 from sup.supervisor.client.connection import Connection, SupervisorStopped, Wake
 from sup.supervisor.client.conversation import Narrator, answer_to, narrate_tail, present_state, seconds_of
 from sup.supervisor.client.output import (
@@ -24,21 +27,40 @@ from sup.supervisor.client.output import (
 
 
 class Reading:
-    def __init__(self, connection: Connection, task: Task) -> None:
+    def __init__(self, connection: Connection, task: Task, attempt: int | None = None) -> None:
         self._connection = connection
         self.task = task  # kept up to date while following
         self.directory = connection.home.task_directory(task_number(task.id) or 0)
+        self.deadline: float | None = None  # for following
+        self._first, self._end = (0, None) if attempt is None else self._bounds_of(attempt)
+
+    def _bounds_of(self, attempt: int) -> tuple[int, int | None]:
+        if not 1 <= attempt <= self.task.attempt:
+            raise SupError(Code.NOT_FOUND, f"{self.task.id} has had {counted(self.task.attempt, 'attempt')}")
+        marks = [TaskFiles(self.directory, number).read_mark() for number in (attempt, attempt + 1)]
+        first, end = (None if mark is None else mark.get("log_start", 0) for mark in marks)
+        return end_of(self.directory).position if first is None else first, end
+
+    def _cursor(self, cursor: str | None) -> Cursor:
+        return max(Cursor.decode(cursor, self.task), Cursor(Place(self._first)))
+
+    def _reader(
+        self, streams: list[Stream], start: Cursor, tail: int | None, tail_bytes: int | None
+    ) -> LogReader:
+        if self._end is not None and (tail, tail_bytes) != (None, None):
+            raise SupError(Code.INVALID, "a tail is of the latest attempt; leave out one of the two")
+        reader = open_reader(self.directory, streams, start, tail, tail_bytes)
+        reader.end = reader.end if self._end is None else self._end
+        return reader
 
     def _is_narrated(self, stream: str | None) -> bool:
         """An agent's stdout is its conversation, told as text."""
         return self.task.type == "agent" and Stream.STDOUT in chosen_streams(stream)
 
     def text(self, stream: str | None, cursor: str | None, tail: int | None, limit: int | None) -> Output:
-        streams, start = chosen_streams(stream), Cursor.decode(cursor, self.task)
+        streams, start = chosen_streams(stream), self._cursor(cursor)
         if not self._is_narrated(stream):
-            return read_text(
-                open_reader(self.directory, streams, start, tail, None), self.task, streams, start, limit
-            )
+            return read_text(self._reader(streams, start, tail, None), self.task, streams, start, limit)
         narrator, told = self._narrator(start, tail)
         size = 0
         for event, text in narrator.read():
@@ -78,6 +100,15 @@ class Reading:
         output.cursor = Cursor(end, (unfinished[0], unfinished[1])).encode(self.task)
         return output
 
+    def both_ends(self, size: int) -> tuple[bytes, bytes, str]:
+        """The first and the last bytes of stdout, which do not overlap, and the cursor after them."""
+        tail = tail_reader(self.directory, [Stream.STDOUT], None, size)
+        head = LogReader(self.directory, None, tail.place.position)
+        first, last = (
+            b"".join(chunk.data for chunk in chunks(reader, [Stream.STDOUT], size)) for reader in (head, tail)
+        )
+        return first, last, Cursor(tail.place).encode(self.task)
+
     def has_more_after(self, cursor: str) -> bool:
         return Cursor.decode(cursor, self.task).place.position < end_of(self.directory).position
 
@@ -90,14 +121,14 @@ class Reading:
                     yield Chunk("stdout", seconds_of(event), text.encode())
             return
         streams = chosen_streams(stream)
-        reader = open_reader(self.directory, streams, Cursor.decode(cursor, self.task), tail, tail_bytes)
+        reader = self._reader(streams, self._cursor(cursor), tail, tail_bytes)
         if follow:
-            reader.end = None
+            reader.end = self._end
         for _ in self.growth(reader, follow):
             yield from chunks(reader, streams)
 
     def narration(self, cursor: str | None, tail: int | None, follow: bool) -> Iterator[tuple[Json, str]]:
-        narrator, told = self._narrator(Cursor.decode(cursor, self.task), tail)
+        narrator, told = self._narrator(self._cursor(cursor), tail)
         yield from told
         if follow or tail is None:
             for _ in self.growth(narrator.reader, follow):
@@ -105,16 +136,20 @@ class Reading:
 
     def _narrator(self, start: Cursor, tail: int | None) -> tuple[Narrator, list[tuple[Json, str]]]:
         if tail is None:
-            return Narrator(LogReader(self.directory, start.place)), []
+            return Narrator(LogReader(self.directory, start.place, self._end)), []
         return narrate_tail(self.directory, max(tail, 0), start.place)
 
     def growth(self, reader: LogReader, follow: bool) -> Iterator[None]:
         """Yields whenever there may be more to read, and for the last time after the task's end."""
         yield
-        while follow and (task := self.task).live:
+        while follow and self._end is None and (task := self.task).live:
+            if self.deadline is not None and time.monotonic() > self.deadline:
+                raise SupError(Code.TIMEOUT, "the wait timed out")
             seen = {"position": reader.place.position, "status": task.status, "detail": task.detail}
             with contextlib.suppress(SupervisorStopped):
-                self.task = Task(**self._connection.call("follow", Wake.FOLLOWING, id=task.id, **seen))
+                self.task = Task(
+                    **self._connection.call("follow", Wake.FOLLOWING, self.deadline, id=task.id, **seen)
+                )
             yield
 
     def answer(self, prompt_id: str | None = None) -> str:

@@ -2,23 +2,46 @@
 
 import os
 import resource
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.shapes import Json
 from sup.protocol.spec import INPUT_LIMIT
+from sup.protocol.task import Task
 from sup.protocol.units import format_size, parse_duration, parse_signal, parse_size
 
 Word = str | bytes | os.PathLike[str]
+Ref = str | int | Task
+
+
+def reference(task: Ref) -> str:
+    return task.id if isinstance(task, Task) else str(task)
+
+
+def references(tasks: Ref | Iterable[Ref]) -> list[str]:
+    return [reference(task) for task in ([tasks] if isinstance(tasks, Ref) else tasks)]
+
+
 _LIMITS = [name for name in dir(resource) if name.startswith("RLIMIT_") and name != "RLIMIT_OFILE"]
-_PASSED_AS_GIVEN = ("name", "description", "no_parent", "stdin")
+_PASSED_AS_GIVEN = (
+    "name",
+    "description",
+    "no_parent",
+    "stdin",
+    "group",
+    "priority",
+    "restart",
+    "max_restarts",
+)
 _FOR_AGENTS = ("model", "mode", "session", "permissions", "keep")
 _PARSED = {
     "time_limit": parse_duration,
     "grace": parse_duration,
     "stop_signal": parse_signal,
     "max_output": parse_size,
+    "memory": parse_size,
+    "after": references,
 }
 
 
@@ -34,6 +57,12 @@ class RunOptions(TypedDict, total=False):
     pty: bool
     stdin: bool
     no_parent: bool
+    group: str | None
+    priority: int | None
+    after: Ref | Sequence[Ref] | None
+    restart: str | None
+    max_restarts: int | None
+    memory: str | int | None
     worktree: str | None
     agent: str | None
     model: str | None

@@ -9,10 +9,13 @@ from sup.protocol.home import Home
 from sup.protocol.shapes import Json
 from sup.protocol.taskfiles import TaskFiles
 from sup.supervisor.daemon.crew import Crew
+from sup.supervisor.daemon.database import Database
 from sup.supervisor.daemon.forkserver import ForkServer
+from sup.supervisor.daemon.groups import Groups
 from sup.supervisor.daemon.kinship import Kinship
 from sup.supervisor.daemon.notifier import Notifier
 from sup.supervisor.daemon.presence import HomeLock, HomeWatch
+from sup.supervisor.daemon.scheduler import Scheduler
 from sup.supervisor.daemon.spares import Spares
 from sup.supervisor.daemon.switchboard import Switchboard
 from sup.supervisor.daemon.table import Table
@@ -32,7 +35,8 @@ class Supervisor:
         self.home = home
         self.lock = lock
         self.loop = Loop()
-        self.table = Table(self.loop, home.database)
+        database = Database(home.database)
+        self.table = Table(self.loop, database)
         self._refuse_foreign_tasks(previous)
         for row in self.table.active.values():
             with contextlib.suppress(OSError):  # refuses a newer format
@@ -43,7 +47,9 @@ class Supervisor:
         self.crew = Crew(self.loop, home, self.table, self.switchboard, self.spares)
         self._notifier = Notifier(self.loop, self.table)
         self.kinship = Kinship(self.table, self.crew)
-        self.table.listeners += [self._notifier.hear, self.kinship.hear]
+        self.scheduler = Scheduler(self.loop, self.table, self.crew, Groups(database))
+        self.crew.on_release = self.scheduler.released
+        self.table.listeners += [self.scheduler.hear, self._notifier.hear, self.kinship.hear]
         self._is_stopping = False
         HomeWatch(self.loop, home, lock, self.switchboard.bind, self._abandon_home)
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -53,7 +59,10 @@ class Supervisor:
         self.loop.after_turn = self._finish_turn
 
     def run(self) -> None:
-        self.loop.later(0, self.crew.recover)
+        # Before any request is read: the first may ask for a task whose fate is not known yet.
+        self.scheduler.recover()
+        self.crew.recover()
+        self.loop.later(0, self.scheduler.run)
         self.loop.run()
 
     def stop(self) -> None:
@@ -74,8 +83,10 @@ class Supervisor:
     def _finish_turn(self) -> None:
         """Store, then announce."""
         while True:
+            self.scheduler.run()
             topics, self.table.changed_topics = self.table.changed_topics, set()
             self.switchboard.wake(topics)
+            self.scheduler.run()
             self.crew.assign_workers(self.table.commit())
             if not self.table.changed_topics:
                 break

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import resource
+import signal
 from collections import Counter
 from collections.abc import Callable
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import TOKEN_VARIABLE, Home
-from sup.protocol.lifecycle import Event, Reason, Status
+from sup.protocol.lifecycle import Event, Reason
 from sup.protocol.shapes import Json
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.wire import WIRE_VERSION, new_id
@@ -52,9 +53,6 @@ class Crew:
     def recover(self) -> None:
         for row in sorted(self.attended, key=lambda row: row.number):
             self._reconcile(row)
-        for row in list(self._table.active.values()):
-            if row.task.status == Status.QUEUED:  # stored by a supervisor that died before the launch
-                self.launch(row)
 
     def launch(self, row: Row) -> None:
         row.realm, row.worker, row.main = REALM, None, None
@@ -108,12 +106,17 @@ class Crew:
         elif row.is_attended:
             self.request(row, {"id": new_id(), "op": "stop", "by": by, "grace": grace})
         elif row.task.live:
-            reports.end_unstarted(self._table, row, Reason.REQUESTED, f"killed by {by} before it started")
+            when = "before it started" if row.restart_at is None else "while it waited to restart"
+            reports.end_unstarted(self._table, row, Reason.REQUESTED, f"killed by {by} {when}")
             self._release(row)
 
-    def watch_log(self, row: Row, position: int) -> None:
-        if contact := self._contacts.get(row):
-            contact.post({"op": "watch", "position": position})
+    def post(self, row: Row, message: Json) -> bool:
+        """Sends what need not outlive the supervisor. False if the task's worker cannot be reached now."""
+        contact = self._contacts.get(row)
+        if not (contact and contact.peer and row.task.live):
+            return False
+        contact.post(message)
+        return True
 
     def hear_growth(self, token: str) -> None:
         if row := self._table.holder_of(token):
@@ -133,6 +136,8 @@ class Crew:
             reports.apply_report(self._table, row, report)
             if report.get("final"):
                 self._release(row)
+            elif row.restart_at is not None:
+                self.end_leftovers(row)
             elif report.get("agent", {}).get("happenings"):
                 contact.post({"op": "heard", "number": row.happenings_heard})
 
@@ -154,7 +159,12 @@ class Crew:
     def _assign(self, row: Row, spare: Spare) -> None:
         del self._unassigned[row]
         self._tries[row] += 1
-        ours = {"SUP_TASK": row.task.id, "SUP_HOME": self._home.path, TOKEN_VARIABLE: row.token}
+        ours = {
+            "SUP_TASK": row.task.id,
+            "SUP_HOME": self._home.path,
+            "SUP_SLOT": str(row.slot),
+            TOKEN_VARIABLE: row.token,
+        }
         order = {
             "op": "start",
             "directory": self._home.task_directory(row.number),
@@ -162,6 +172,7 @@ class Crew:
             "token": row.token,
             "spec": spec_for_attempt(row),
             "started_by": row.started_by,
+            "starts_afresh": not row.is_resumed and not row.agent.get("can_resume"),
             "awaited_children": awaited_children(self._table, row),
             "environment": self._table.environment_of(row) | ours,
             "dropped_bytes": row.task.dropped_bytes,
@@ -211,6 +222,8 @@ class Crew:
             reports.refuse_requests(self._table, row, Code.VERSION, remedy)
             if row.task.live and (record := self._files(row).read_record()):
                 reports.apply_report(self._table, row, record)
+            if row.restart_at is not None:
+                worker.send(signal.SIGTERM)  # for its leftovers
             self._table.changed_topics.add(row)
 
         contact = self._connect(row, worker)
@@ -240,7 +253,7 @@ class Crew:
             if not self._sweeps:
                 self._snapshots.release()
             row.survivors = describe_survivors(survivors)
-            if row.task.live:
+            if row.task.live and row.restart_at is None:
                 cause = "its worker died" if row.realm == REALM else "the machine or container restarted"
                 row.task.leftovers = len(survivors)
                 reports.end_task(self._table, row, {"reason": Reason.LOST, "detail": f"lost when {cause}"})

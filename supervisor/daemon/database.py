@@ -25,6 +25,7 @@ CREATE INDEX tasks_by_environment ON tasks (environment);
 CREATE INDEX tasks_active ON tasks (active) WHERE active;
 CREATE INDEX tasks_by_end ON tasks (ended_at);
 CREATE TABLE environments (digest TEXT PRIMARY KEY, variables TEXT NOT NULL);
+CREATE TABLE groups (name TEXT PRIMARY KEY, parallel INTEGER NOT NULL, paused INTEGER NOT NULL);
 CREATE TABLE events (seq INTEGER PRIMARY KEY, event TEXT NOT NULL);
 CREATE TABLE memos (age INTEGER PRIMARY KEY, request TEXT UNIQUE NOT NULL, value TEXT NOT NULL);
 PRAGMA user_version = {DATABASE_FORMAT};

@@ -1,10 +1,14 @@
 """Turns what a worker reports, by message or by exit record, into changes of its row."""
 
+import time
+
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Event, Reason, Status, ending_event
 from sup.protocol.shapes import Json
 from sup.protocol.task import timestamp
 from sup.protocol.toolcall import summarize_tools
+from sup.protocol.units import counted
+from sup.supervisor.daemon import restarts
 from sup.supervisor.daemon.row import Row
 from sup.supervisor.daemon.table import REQUESTS, Table
 
@@ -12,6 +16,7 @@ from sup.supervisor.daemon.table import REQUESTS, Table
 def apply_report(table: Table, row: Row, report: Json) -> None:
     """Reports hold the worker's whole state, so one that is repeated or missed does no harm."""
     task = row.task
+    is_under_way = task.live and row.restart_at is None
     for request_id, answer in report.get("answers", {}).items():
         settle_request(table, row, request_id, answer)
     task.dropped_bytes = max(task.dropped_bytes, report.get("dropped_bytes", 0))
@@ -25,10 +30,10 @@ def apply_report(table: Table, row: Row, report: Json) -> None:
         table.advance(row, Event.PAUSE, "paused")
     elif task.status == Status.PAUSED and report.get("paused") is False and not row.stop:
         table.advance(row, Event.THAW, "resumed")
-    if task.live and "agent" in report:
+    if is_under_way and "agent" in report:
         _apply_agent(table, row, report["agent"])
     row.survivors = report.get("survivors", [])
-    if task.live and "ending" in report:
+    if is_under_way and "ending" in report:
         task.leftovers = report["leftovers"]
         end_task(table, row, report["ending"])
     else:
@@ -88,6 +93,12 @@ def set_leftovers(table: Table, row: Row, count: int) -> None:
 def end_task(table: Table, row: Row, ending: Json) -> None:
     task = row.task
     task.reason, task.detail = ending["reason"], ending["detail"]
+    if restarts.wants_restart(row, ending):
+        if restarts.has_restarts_left(row):
+            _await_restart(table, row, ending)
+            return
+        task.detail = f"{task.detail or 'completed'}; gave up after {counted(row.restarts, 'restart')}"
+    row.restart_at = None
     task.exit_code, task.signal = ending.get("exit_code"), ending.get("signal")
     task.cpu_seconds, task.peak_memory = ending.get("cpu_seconds"), ending.get("peak_memory")
     task.ended_at = ending.get("ended_at") or timestamp()
@@ -102,15 +113,28 @@ def end_task(table: Table, row: Row, ending: Json) -> None:
     table.advance(row, event, "ended", **facts)
 
 
-def prepare_attempt(table: Table, row: Row, event_type: str) -> None:
-    """Makes an ended or restarting task ready to run again under the same id."""
+def _await_restart(table: Table, row: Row, ending: Json) -> None:
+    task = row.task
+    row.restarts, row.back_off = row.restarts + 1, restarts.next_wait(row)
+    row.restart_at = time.time() + row.back_off
+    task.detail = (
+        f"attempt {task.attempt + 1} follows after {row.back_off:g} s; the last {task.detail or 'completed'}"
+    )
+    task.reason = task.activity = task.request = None
+    outcome = {key: ending.get(key) for key in ("reason", "exit_code", "signal")}
+    table.advance(row, Event.RETRY, "restarting", outcome=outcome)
+
+
+def begin_attempt(row: Row) -> None:
+    """Clears what the last attempt left in the record."""
     task = row.task
     task.attempt += 1
-    task.reason = task.exit_code = task.signal = task.pid = task.started_at = task.ended_at = None
-    task.cpu_seconds = task.peak_memory = task.activity = task.request = None
-    task.seen, row.stop, row.main, row.worker, row.happenings_heard = True, None, None, None, 0
+    task.reason = task.detail = task.exit_code = task.signal = task.pid = task.started_at = task.ended_at = (
+        None
+    )
+    task.cpu_seconds = task.peak_memory = row.stop = row.main = row.worker = row.restart_at = None
+    task.seen, row.happenings_heard = True, 0
     row.agent |= {"turn": None, "is_connected": False}
-    table.advance(row, Event.RETRY, event_type)
 
 
 def end_unstarted(table: Table, row: Row, reason: Reason, detail: str) -> None:

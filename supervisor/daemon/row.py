@@ -6,6 +6,8 @@ from sup.protocol.shapes import Json
 from sup.protocol.spec import Spec
 from sup.protocol.task import Task, task_number
 
+DEFAULT_GROUP = "default"
+
 
 @dataclass(eq=False)
 class Row:
@@ -14,9 +16,9 @@ class Row:
     number: int
     task: Task
     spec: Spec
-    token: str
-    environment: str  # the key of the stored environment
-    depth: int
+    token: str = ""
+    environment: str = ""  # the key of the stored environment
+    depth: int = 1
     # The wish to stop it, apart from whether it has stopped: who asked, and with what grace.
     stop: Json | None = None
     # Requests that its worker has not answered yet.
@@ -35,6 +37,22 @@ class Row:
     is_resumed: bool = False
     # Its parent, an agent, is waiting for it in the middle of a turn.
     is_foreground: bool = False
+    # While queued: the tasks that have yet to complete, and the boot in which it was queued or released.
+    awaits: list[int] = field(default_factory=list)
+    queued_in: str | None = None
+    max_running: int = 0
+    # While running: its slot in the group, and the task that it has borrowed that from.
+    slot: int | None = None
+    lender: int | None = None
+    restart: str | None = None
+    max_restarts: int | None = None
+    restarts: int = 0
+    back_off: float = 0.0
+    restart_at: float | None = None  # set from the end of one attempt to the start of the next
+
+    @property
+    def group(self) -> str:
+        return self.task.group or DEFAULT_GROUP
 
     @property
     def is_attended(self) -> bool:

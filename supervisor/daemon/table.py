@@ -42,8 +42,8 @@ INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (nu
 
 
 class Table:
-    def __init__(self, loop: Loop, path: str) -> None:
-        self._database = Database(path)
+    def __init__(self, loop: Loop, database: Database) -> None:
+        self._database = database
         self.history = History(self._database)
         self._loaded: WeakValueDictionary[int, Row] = WeakValueDictionary()
         self._unsaved: dict[int, Row] = {}
@@ -206,7 +206,7 @@ class Table:
                 row.number,
                 task.name,
                 task.type,
-                task.group,
+                row.group,
                 visible(task.cwd),
                 visible(shortened(" ".join(filter(None, words)), 16384)).casefold(),
                 row.environment,

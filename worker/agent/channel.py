@@ -79,7 +79,8 @@ class AgentChannel(Channel):
                 server | {"env": [{"name": name, "value": value} for name, value in variables.items()]}
             ]
         # Agents cannot load a session that never had a prompt, and nothing is lost with it.
-        session_id = state["session_id"] if state["turns"] else self._spec["session"]
+        goes_on = state["turns"] and (self._is_restarted or not self._attempt.order["starts_afresh"])
+        session_id = state["session_id"] if goes_on else self._spec["session"]
         self._connecting.start(self._connect_timeout)
         self._connection.open(handshake(self._spec, self._attempt.spec["cwd"], servers, session_id))
 

@@ -7,6 +7,7 @@ from sup.supervisor.daemon.handlers import (
     agents,
     control,
     daemon,
+    groups,
     newagent,
     queries,
     removal,
@@ -19,6 +20,11 @@ from sup.supervisor.daemon.handlers import (
 
 HANDLERS: dict[str, Callable[..., Any]] = {
     "run": start.run,
+    "rerun": start.rerun,
+    "groups": groups.groups,
+    "group": groups.group,
+    "group.remove": groups.remove_group,
+    "keys": control.type_keys,
     "get": queries.get,
     "tasks": queries.tasks,
     "others": queries.others,

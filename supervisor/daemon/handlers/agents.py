@@ -1,14 +1,14 @@
 """Prompts, interrupts, answers and waits that are particular to agents."""
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.lifecycle import Reason, Status
+from sup.protocol.lifecycle import Event, Reason, Status
 from sup.protocol.shapes import Json
 from sup.protocol.text import shortened
 from sup.supervisor.daemon import reports
 from sup.supervisor.daemon.agents import is_one_shot
+from sup.supervisor.daemon.handlers.admission import check_room
 from sup.supervisor.daemon.handlers.call import Call, describe_state
-from sup.supervisor.daemon.handlers.newagent import check_family_size, check_not_wider, check_permissions
-from sup.supervisor.daemon.handlers.start import check_name, check_room
+from sup.supervisor.daemon.handlers.newagent import check_not_wider, check_permissions
 from sup.supervisor.daemon.row import Row
 from sup.supervisor.daemon.switchboard import Waiting
 from sup.supervisor.daemon.table import REQUESTS
@@ -71,14 +71,13 @@ def resume_agent(call: Call, row: Row) -> Waiting[Json]:
         if not call.table.exists(row):
             raise SupError(Code.NOT_FOUND, f"{task.id} was removed")
         if not task.live:
-            check_name(call, task.name)
-            check_room(call, None, row.depth)
-            if parent := call.table.get(row.parent_number):
-                check_family_size(call, parent)
+            check_room(call, row)
             call.table.history.remember(call.id + " resumed", True)
-            row.is_resumed = True
-            reports.prepare_attempt(call.table, row, "resumed")
-            call.crew.launch(row)
+            row.is_resumed, row.restarts = True, 0
+            reports.begin_attempt(row)
+            call.table.advance(row, Event.RETRY, "resumed")
+            call.scheduler.submit(row)
+            call.scheduler.run()
     while task.status == Status.RUNNING and not row.agent.get("is_connected"):
         yield [row]
     if task.reason == Reason.START_FAILED:
@@ -88,6 +87,7 @@ def resume_agent(call: Call, row: Row) -> Waiting[Json]:
 
 def wait_for_turn(call: Call, id: str, prompt: str) -> Waiting[Json]:
     row = call.row(id)
+    call.waits_for([row])
     while (turn := call.table.history.recall(prompt + " outcome")) is None and row.task.live:
         yield [row]
     return {"task": row.task.to_dict(), "turn": turn}
@@ -103,6 +103,7 @@ def is_at_rest(row: Row) -> bool:
 
 def wait_until_idle(call: Call, id: str) -> Waiting[Json]:
     row = _agent(call.row(id))
+    call.waits_for([row])
     while not is_at_rest(row):
         yield [row]
     return row.task.to_dict()

@@ -32,6 +32,7 @@ class Call:
         self.supervisor = supervisor
         self.table = supervisor.table
         self.crew = supervisor.crew
+        self.scheduler = supervisor.scheduler
         self.envelope = envelope
         self.id = envelope.id or ""
 
@@ -102,11 +103,17 @@ class Call:
         self.check_may_change(row)
         return row
 
-    def everything(self, wanted: Callable[[Row], bool]) -> list[Row]:
-        """The active rows that `--all` means: never the caller or its ancestors."""
+    def waits_for(self, rows: list[Row]) -> None:
+        self.scheduler.note_wait(self.lineage, rows)
+
+    def everything(self, wanted: Callable[[Row], bool], group: str | None) -> list[Row]:
+        """The active rows that `--all` or `--group` means: never the caller or its ancestors."""
+        self.scheduler.groups.named(group)
         rows = self.pin(
             lambda: [
-                row for _, row in sorted(self.table.active.items()) if wanted(row) and row not in self.lineage
+                row
+                for _, row in sorted(self.table.active.items())
+                if wanted(row) and group in (None, row.group) and row not in self.lineage
             ]
         )
         return [row for row in rows if row]

@@ -4,9 +4,12 @@ import binascii
 from signal import valid_signals
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Status
 from sup.protocol.shapes import Json
 from sup.supervisor.daemon.handlers.agents import interrupt_agent, resume_agent
-from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.call import Call, describe_state
+from sup.supervisor.daemon.handlers.start import until_started
+from sup.supervisor.daemon.row import Row
 from sup.supervisor.daemon.switchboard import Waiting
 
 
@@ -35,7 +38,32 @@ def resume(call: Call, id: str) -> Waiting[Json]:
     row = call.target(id)
     if row.task.type == "agent" and (not row.task.live or call.table.history.recall(call.id + " resumed")):
         return resume_agent(call, row)
+    if row.task.status == Status.QUEUED:
+        return _start_now(call, row)
     return _forward(call, id, "resume")
+
+
+def _start_now(call: Call, row: Row) -> Waiting[Json]:
+    while row.task.status == Status.QUEUED and row.is_attended:
+        yield [row]  # the last attempt's leftovers are being ended
+    if row.task.status == Status.QUEUED and not row.stop:
+        call.scheduler.start(row)
+    return {"task": (yield from until_started(call, row.number))}
+
+
+def type_keys(call: Call, id: str, data: str, size: list[int] | None) -> Waiting[None]:
+    """Passed on without being stored: what is typed at a terminal may be a password."""
+    row = call.target(id)
+    if not row.spec["pty"]:
+        raise SupError(
+            Code.UNSUPPORTED, f"{row.task.id} has no terminal; run it with --pty, or use `sup output -f`"
+        )
+    if size is not None and (len(size) != 2 or not all(0 <= extent < 65536 for extent in size)):
+        raise SupError(Code.INVALID, "a terminal's size is its columns and rows")
+    while not call.crew.post(row, {"id": call.id, "op": "keys", "data": data, "size": size}):
+        if row.task.status not in (Status.RUNNING, Status.PAUSED):
+            raise SupError(Code.WRONG_STATE, describe_state(row), row.task)
+        yield [row]
 
 
 def write_input(call: Call, id: str, data: str, eof: bool) -> Waiting[Json]:

@@ -18,8 +18,8 @@ def get(call: Call, id: str) -> Json:
     return call.row(id).task.to_dict()
 
 
-def others(call: Call) -> list[str]:
-    return [row.task.id for row in call.everything(lambda row: row.task.live and call.may_change(row))]
+def others(call: Call, group: str | None) -> list[str]:
+    return [row.task.id for row in call.everything(lambda row: row.task.live and call.may_change(row), group)]
 
 
 def mark_seen(call: Call, id: str) -> None:
@@ -35,6 +35,7 @@ def tasks(
     type: str | None,
     under: str | None,
     search: str | None,
+    group: str | None,
     ended_limit: int | None,
     before: list[str | int] | None,
 ) -> Json:
@@ -42,6 +43,8 @@ def tasks(
     if before and (len(before) != 2 or not str(before[0]).isascii() or not isinstance(before[1], int)):
         raise SupError(Code.INVALID, "before must be the `next` of an earlier page")
     where, values = _conditions(status, type, under, search)
+    if group is not None:
+        where, values = where + " AND queue = ?", [*values, call.scheduler.groups.named(group).name]
     page = _PAGE if ended_limit is None else max(min(ended_limit, _PAGE), 0)
     older = "(ended_at, number) < (?, ?)" if before else "ended_at IS NOT NULL"
     ended = call.table.read(

@@ -8,12 +8,12 @@ from sup.supervisor.daemon.row import Row
 from sup.supervisor.daemon.switchboard import Waiting
 
 
-def kill(call: Call, ids: list[str] | None, grace: float | None) -> Waiting[Json]:
+def kill(call: Call, ids: list[str] | None, grace: float | None, group: str | None) -> Waiting[Json]:
     """`ids` of None means all."""
     grace = None if grace is None else parse_duration(grace)
     errors = []
     if ids is None:
-        rows = call.everything(call.may_change)
+        rows = call.everything(call.may_change, group)
     else:
         rows = []
         for reference, row in zip(ids, call.targets(ids), strict=True):

@@ -51,6 +51,7 @@ def wait(call: Call, id: str, interrupts: int) -> Waiting[Json]:
         raise SupError(
             Code.WRONG_STATE, f"{row.task.id} is you or above you, and would never end; use block: false"
         )
+    call.waits_for([row])
     while True:
         if agent and agent.interrupts != interrupts:
             raise SupError(Code.INTERRUPTED, f"The user interrupted the wait for {row.task.id}.")

@@ -7,10 +7,10 @@ from sup.supervisor.daemon.switchboard import Waiting
 from sup.supervisor.daemon.table import EVENTS
 
 
-def wait(call: Call, ids: list[str] | None, any: bool) -> Waiting[list[Json]]:
+def wait(call: Call, ids: list[str] | None, any: bool, group: str | None) -> Waiting[list[Json]]:
     """The tasks in the order asked for; with `any`, the first to have ended. `ids` of None means all."""
     if ids is None:
-        rows = call.everything(lambda row: row.task.live)
+        rows = call.everything(lambda row: row.task.live, group)
     else:
         rows = []
         for reference, row in zip(ids, call.targets(ids), strict=True):
@@ -19,6 +19,7 @@ def wait(call: Call, ids: list[str] | None, any: bool) -> Waiting[list[Json]]:
             if row is call.caller and row.task.live and not (any and len(ids) > 1):
                 raise SupError(Code.WRONG_STATE, f"{row.task.id} cannot wait for itself; name another task")
             rows.append(row)
+    call.waits_for(rows)
     if any and rows:
         while not (ended := [row.task for row in rows if not row.task.live]):
             yield rows
@@ -34,8 +35,9 @@ def wait(call: Call, ids: list[str] | None, any: bool) -> Waiting[list[Json]]:
 def follow(call: Call, id: str, position: int, status: str, detail: str | None) -> Waiting[Json]:
     """Returns when the log may have passed `position`, or the task is no longer as the caller saw it."""
     row = call.row(id)
+    call.waits_for([row])
     if row.is_active and (row.task.status, row.task.detail) == (status, detail):
-        call.crew.watch_log(row, position)
+        call.crew.post(row, {"op": "watch", "position": position})
         yield [row]
     return row.task.to_dict()
 

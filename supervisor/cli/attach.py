@@ -1,0 +1,150 @@
+"""`sup attach`."""
+
+import contextlib
+import os
+import queue
+import re
+import signal
+import sys
+import termios
+import threading
+import tty
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+import typer
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.task import Task
+from sup.supervisor import Client
+from sup.supervisor.cli.parameters import TaskArgument
+from sup.supervisor.cli.printer import TerminalFilter
+from sup.supervisor.cli.screenmodes import ScreenModes
+from sup.supervisor.cli.terminal import complain
+from sup.supervisor.cli.wait import exit_as
+
+_MODE_SEARCH = 1024 * 1024
+_REPLAYED_BYTES = 16 * 1024
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+_DETACHED, _ENDED = "detached", "ended"
+
+
+def attach(
+    id: TaskArgument,
+    detach_key: Annotated[str, typer.Option(metavar="KEY", help="The key that detaches.")] = "ctrl-\\",
+) -> None:
+    """Connect this terminal to a task that was run with --pty.
+
+    \b
+    Example:
+      sup run --pty --name py python
+      sup attach py
+    """
+    key = _key_pattern(detach_key)
+    client = Client()
+    task = client.get(id)
+    client.type_keys(task)  # fails unless the task has a terminal
+    if not (os.isatty(0) and os.isatty(1)):
+        raise SupError(Code.UNSUPPORTED, "attach needs a terminal; `sup send` and `sup output -f` do not")
+    complain(f"attached to {task.id}; {detach_key} detaches")
+    ending = _Attachment(client, task, key).run()
+    if isinstance(ending, Exception):
+        raise ending
+    if ending == _ENDED:
+        client.mark_seen(task)
+        exit_as([client.get(task)])
+    complain(f"detached; {task.id} runs on")
+    sys.exit(0 if ending == _DETACHED else 128 + int(ending))
+
+
+def _key_pattern(name: str) -> re.Pattern[bytes]:
+    match = re.fullmatch(r"(?:ctrl[-+]|\^)([a-z\\\]^_])", name.lower())
+    if not match:
+        raise SupError(Code.INVALID, f"{name!r} is not a key to detach with; write it like ctrl-q or ctrl-]")
+    code = ord(match[1])
+    # A program may have asked the terminal for one of two longer spellings.
+    return re.compile(re.escape(bytes([code & 0x1F])) + rb"|\x1b\[(?:27;5;%d~|%d;5u)" % (code, code))
+
+
+def _show(data: bytes) -> None:
+    while data:
+        data = data[os.write(1, data) :]
+
+
+class _Attachment:
+    def __init__(self, client: Client, task: Task, key: re.Pattern[bytes]) -> None:
+        self._client = client
+        self._task = task
+        self._key = key
+        self._modes = ScreenModes()
+        self._endings: queue.SimpleQueue[str | int | Exception] = queue.SimpleQueue()
+        # Keys, or None for a change of size. A thread sends them, so that a stuck supervisor cannot trap us.
+        self._typed: queue.SimpleQueue[bytes | str | None] = queue.SimpleQueue()
+        self._showing = threading.Lock()
+
+    def run(self) -> str | int | Exception:
+        for number in _ENDING_SIGNALS:
+            signal.signal(number, lambda number, _: self._endings.put(number))
+        signal.signal(signal.SIGWINCH, lambda *_: self._typed.put(None))
+        with self._raw_terminal():
+            cursor = self._replay()
+            self._typed.put(None)
+            for work in (lambda: self._show_output(cursor), self._read_keys, self._send_keys):
+                threading.Thread(target=self._reporting, args=[work], daemon=True).start()
+            return self._endings.get()
+
+    @contextlib.contextmanager
+    def _raw_terminal(self) -> Iterator[None]:
+        before = termios.tcgetattr(0)
+        try:
+            tty.setraw(0, termios.TCSANOW)
+            yield
+        finally:
+            self._showing.acquire(timeout=1)  # for good: nothing of the task's may follow
+            with contextlib.suppress(OSError, termios.error):  # the terminal may be gone
+                termios.tcsetattr(0, termios.TCSANOW, before)
+                _show(self._modes.undoing() + b"\r\n")
+
+    def _reporting(self, work: Callable[[], None]) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [*_ENDING_SIGNALS, signal.SIGWINCH])  # they must wake `run`
+        try:
+            work()
+        except Exception as error:
+            self._endings.put(error)
+
+    def _replay(self) -> str:
+        """Shows where things stand, but not the program's old questions, which the terminal would answer."""
+        first, last, cursor = self._client.reading(self._task).both_ends(_MODE_SEARCH)
+        self._modes.feed(first + last)
+        if not self._modes.is_full_screen:
+            _show(TerminalFilter(colour=True).feed(last[-_REPLAYED_BYTES:]).encode())
+        _show(self._modes.setting())
+        return cursor
+
+    def _show_output(self, cursor: str) -> None:
+        for chunk in self._client.stream(self._task, cursor=cursor, follow=True):
+            with self._showing:
+                self._modes.feed(chunk.data)
+                _show(chunk.data)
+        self._endings.put(_ENDED)
+
+    def _read_keys(self) -> None:
+        while data := os.read(0, 65536):
+            typed, *after_key = self._key.split(data, maxsplit=1)
+            self._typed.put(typed)
+            if after_key:
+                break
+        self._typed.put(_DETACHED)
+        threading.Event().wait(1)  # what was typed before the key gets this long to arrive
+        self._endings.put(_DETACHED)
+
+    def _send_keys(self) -> None:
+        while not isinstance(typed := self._typed.get(), str):
+            try:
+                self._client.type_keys(
+                    self._task, typed or b"", None if typed is not None else os.get_terminal_size(1)
+                )
+            except SupError as error:
+                if error.code != Code.WRONG_STATE:  # it has ended, or is between attempts
+                    raise
+        self._endings.put(_DETACHED)

@@ -1,0 +1,49 @@
+"""`sup group`."""
+
+from typing import Annotated
+
+import typer
+
+from sup.protocol.errors import Code, SupError
+from sup.supervisor import Client
+from sup.supervisor.cli.parameters import JsonOption, refuse_together
+from sup.supervisor.cli.terminal import print_json, say
+
+
+def group(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", show_default=False)] = None,
+    parallel: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="How many may run at once; 0 for no limit. Makes the group."),
+    ] = None,
+    pause: Annotated[bool, typer.Option("--pause", help="Start no more of its tasks.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Start its tasks again, held ones too.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Delete the group.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """List groups, or make, limit or pause one.
+
+    \b
+    Example:
+      sup group gpu --parallel 2
+      sup run --group gpu 'python train.py --device $SUP_SLOT'
+    """
+    refuse_together(pause=pause, resume=resume, remove=remove)
+    refuse_together(parallel=parallel is not None, remove=remove)
+    if name is None and (parallel is not None or pause or resume or remove):
+        raise SupError(Code.INVALID, "name the group; tasks that were given none are in `default`")
+    client = Client()
+    if name is not None and remove:
+        client.remove_group(name)
+        say(f"{name} removed")
+        return
+    paused = pause if pause or resume else None
+    found = client.groups() if name is None else [client.group(name, parallel=parallel, paused=paused)]
+    if json:
+        print_json(found if name is None else found[0])
+        return
+    width = max(len("GROUP"), *(len(entry["name"]) for entry in found))
+    say(f"{'GROUP':<{width}}  PARALLEL  RUNNING  QUEUED")
+    for entry in found:
+        counts = f"{entry['parallel'] or 'no limit':<8}  {entry['running']:<7}  {entry['queued']:<6}"
+        say(f"{entry['name']:<{width}}  {counts}{'  paused' * entry['paused']}".rstrip())

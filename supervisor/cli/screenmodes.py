@@ -1,0 +1,35 @@
+"""Keeps track of the modes that a program has put its terminal in, to set and to undo them."""
+
+import re
+
+_PRIVATE_MODE = re.compile(rb"\x1b\[\?([0-9;]{1,60})([hl])")
+# Line wrap and the visible cursor are on in a fresh terminal.
+_ON_AT_FIRST = (b"7", b"25")
+# Whatever else may be left: colours, character set, keypad, cursor shape, key encodings, scroll region.
+_REST = b"\x1b[0m\x1b(B\x1b>\x1b[0 q\x1b[>4;0m\x1b[<99u\x1b7\x1b[r\x1b8"
+
+
+class ScreenModes:
+    def __init__(self) -> None:
+        self._changed: dict[bytes, bool] = {}
+        self._tail = b""
+
+    def feed(self, data: bytes) -> None:
+        data = self._tail + data
+        self._tail = data[-64:]  # a sequence may be cut in two
+        for modes, action in _PRIVATE_MODE.findall(data):
+            for mode in modes.split(b";"):
+                self._changed.pop(mode, None)
+                if (action == b"h") != (mode in _ON_AT_FIRST):
+                    self._changed[mode] = action == b"h"
+
+    @property
+    def is_full_screen(self) -> bool:
+        return any(self._changed.get(mode) for mode in (b"47", b"1047", b"1049"))
+
+    def setting(self) -> bytes:
+        return b"".join(b"\x1b[?%s%s" % (mode, b"h" if on else b"l") for mode, on in self._changed.items())
+
+    def undoing(self) -> bytes:
+        changes = reversed(self._changed.items())
+        return _REST + b"".join(b"\x1b[?%s%s" % (mode, b"l" if on else b"h") for mode, on in changes)

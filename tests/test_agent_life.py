@@ -135,3 +135,9 @@ def test_the_death_of_a_wrapper_takes_the_agent_behind_it_along(either_sup, agen
     task = agents.client.wait(task, 40)
     assert (task.status, task.signal, task.leftovers) == ("failed", "SIGKILL", 0)
     assert not is_alive(int(pid))
+
+
+def test_a_helper_that_outlives_the_agent_in_its_process_group_is_no_leftover(agents):
+    wrapper = ["sh", "-c", 'sleep 100 & exec "$@"', "sh", *agents.command]
+    task = agents.finish("say done", agents.define("helped", command=wrapper))
+    assert (task.status, task.leftovers) == ("completed", 0)

@@ -20,7 +20,7 @@ def reference(task: Ref) -> str:
 
 
 def references(tasks: Ref | Iterable[Ref]) -> list[str]:
-    return [reference(task) for task in ([tasks] if isinstance(tasks, Ref) else tasks)]
+    return [reference(tasks)] if isinstance(tasks, str | int | Task) else list(map(reference, tasks))
 
 
 _LIMITS = [name for name in dir(resource) if name.startswith("RLIMIT_") and name != "RLIMIT_OFILE"]

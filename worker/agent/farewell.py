@@ -44,6 +44,8 @@ class Farewell:
         if self._settle_left > 0 and not self._child.is_proved_empty() and self._child.members():
             self._timer.callback = self._settle
             self._timer.set(_SETTLE_STEP)
+        elif not self._is_forcing and self.members():
+            self.force()  # a helper of the agent's own, such as Claude's check of the login
         else:
             self.is_done = True
             self._done()

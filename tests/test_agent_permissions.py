@@ -62,6 +62,8 @@ def test_always_does_not_cover_a_request_whose_kind_is_yet_to_come(sup, agents):
     assert agents.ask(task, "ask-bare other lookup") == "once\n"
     assert agents.tell(task, "ask-bare execute 'rm -r build'").activity == "needs_input"
     until(lambda: sup.client.get(task).detail == "asks: rm -r build")
+    announced = [event for event in sup.client.events(0, follow=False) if event["type"] == "needs_input"]
+    assert [event["summary"] for event in announced] == ["asks: Run: lookup", "asks: rm -r build"]
 
 
 def test_a_policy_answers_in_the_persons_place(sup, agents):

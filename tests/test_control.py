@@ -136,7 +136,7 @@ def test_completion_offers_commands_ids_and_harmless_names(sup):
 
     finished(sup, "true", name="tests")
     finished(sup, "true", name="t$(touch x)")
-    assert offered("sup r") == {"run", "resume", "rm"}
+    assert offered("sup r") == {"run", "rerun", "resume", "rm"}
     assert offered("sup kill t") == {"task_1", "task_2", "tests"}
     assert offered("sup logs te") == {"tests"}
 
@@ -147,8 +147,8 @@ def test_version_starts_nothing(sup):
 
 
 def test_every_command_has_help_with_an_example(sup):
-    for command in [*COMMANDS, "daemon start", "daemon stop", "daemon status"]:
-        assert re.search(rf"Example:\n +sup {command}\b", sup.cli(*command.split(), "--help").stdout), command
+    for command in [*COMMANDS, "daemon start", "daemon stop", "daemon status", "daemon unit"]:
+        assert re.search(rf"Example:\n(?: +\S.*\n)*? .*\bsup {command}\b", sup.cli(*command.split(), "--help").stdout), command
 
 
 def test_the_first_help_says_what_sup_is_and_lists_every_command(sup):
@@ -163,5 +163,5 @@ def test_the_first_help_says_what_sup_is_and_lists_every_command(sup):
 def test_the_quick_commands_import_nothing_heavy(sup, arguments):
     report = sup.cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     modules = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-    assert {"zmq", "typer"} <= modules
+    assert "zmq" in modules and ("typer" in modules) == (arguments != ["run", "true"])
     assert not modules & {"asyncio", "psutil", "rich", "sqlite3", "sup.worker", "sup.supervisor.daemon"}

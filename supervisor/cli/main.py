@@ -67,15 +67,25 @@ def main() -> None:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    if arguments == ["--version"]:
-        print(f"sup {VERSION}")
-        return
-    if arguments == ["mcp"]:
-        from sup.supervisor.cli.mcp import mcp
+    """Where there is nothing to parse, typer is spared: it doubles both start-up and memory."""
+    match arguments:
+        case ["--version"]:
+            print(f"sup {VERSION}")
+        case ["mcp"]:
+            from sup.supervisor.cli.mcp import mcp
 
-        mcp()  # without typer, which would double the server's memory
-    if arguments[:1] in (["kill"], ["stop"]) and {"-9", "-KILL"} & set(arguments):
-        raise SupError(Code.INVALID, "to kill at once, use --grace 0; to send one signal, use -s NAME")
+            mcp()
+        case ["run", first, *rest] if not first.startswith("-") or (first == "--" and rest):
+            from sup.supervisor.cli.starting import run_without_options
+
+            run_without_options(rest if first == "--" else [first, *rest])
+        case ["kill" | "stop", *rest] if {"-9", "-KILL"} & set(rest):
+            raise SupError(Code.INVALID, "to kill at once, use --grace 0; to send one signal, use -s NAME")
+        case _:
+            _parse(arguments)
+
+
+def _parse(arguments: list[str]) -> None:
     from sup.supervisor.cli.app import build_app
 
     called = arguments[0] if arguments else ""

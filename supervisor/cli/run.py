@@ -1,17 +1,13 @@
 """`sup run`."""
 
-import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.lifecycle import Reason, Status
-from sup.protocol.task import Task
-from sup.supervisor import Client
 from sup.supervisor.cli.parameters import GraceOption, JsonOption, TaskArgument, refuse_together
-from sup.supervisor.cli.terminal import complain, print_json, read_input
+from sup.supervisor.cli.starting import announce
+from sup.supervisor.cli.terminal import read_input
 from sup.supervisor.cli.words import as_command
 from sup.supervisor.client.request import RunOptions, wants_agent
 
@@ -151,31 +147,6 @@ def rerun(id: TaskArgument, follow: FollowOption = False, json: JsonOption = Fal
     """
     refuse_together(follow=follow, json=json)
     announce(lambda client: client.rerun(id), follow, json)
-
-
-def announce(start: Callable[[Client], Task], follow: bool, json: bool) -> None:
-    client = Client()
-    try:
-        task = start(client)
-    except SupError as error:
-        if json and error.task:
-            print_json(error.task)
-        if follow and error.code not in (Code.START_FAILED, Code.INVALID):
-            from sup.supervisor.cli.wait import give_up
-
-            give_up(error)
-        raise
-    if task.status == Status.QUEUED and not task.started_at or task.reason == Reason.DEPENDENCY:
-        complain(f"{task.id} is {task.detail}")
-    if follow:
-        from sup.supervisor.cli.output import follow_to_end
-
-        print(task.id, file=sys.stderr, flush=True)
-        follow_to_end(client, task)
-    elif json:
-        print_json(task)
-    else:
-        print(task.id)
 
 
 def _variable(assignment: str) -> tuple[str, str]:

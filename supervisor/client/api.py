@@ -5,7 +5,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
@@ -18,7 +18,6 @@ from sup.supervisor.client.attachments import attach
 from sup.supervisor.client.connection import Connection, Wake
 from sup.supervisor.client.matching import compile_pattern, first_matching_line
 from sup.supervisor.client.output import Chunk, Output
-from sup.supervisor.client.reading import Reading
 from sup.supervisor.client.request import (
     Ref,
     RunOptions,
@@ -32,6 +31,9 @@ from sup.supervisor.client.request import (
     run_request,
 )
 from sup.supervisor.client.results import Killing, Listing, Removal, Stopped, errors_in, removal_in
+
+if TYPE_CHECKING:
+    from sup.supervisor.client.reading import Reading
 
 Duration = str | float
 
@@ -236,7 +238,9 @@ class Client:
         """An agent's last answer."""
         return self.reading(id).answer()
 
-    def reading(self, id: Ref, attempt: int | None = None) -> Reading:
+    def reading(self, id: Ref, attempt: int | None = None) -> "Reading":
+        from sup.supervisor.client.reading import Reading  # most commands read no log
+
         # The record first: if the task has ended by now, the log read after it is whole.
         return Reading(self.connection, self.get(id), attempt)
 
@@ -345,7 +349,7 @@ class Client:
             raise SupError(Code.AGENT, f"{task.id}: {turn['error']}", task)
         if turn["stop_reason"] == "cancelled":
             raise SupError(Code.INTERRUPTED, f"{task.id} was interrupted before it had answered", task)
-        return Reading(self.connection, task).answer(sent["prompt"])
+        return self.reading(task).answer(sent["prompt"])
 
     def wait_idle(self, id: Ref, timeout: Duration | None = None) -> Task:
         """The record once the agent is idle, needs input or has ended."""

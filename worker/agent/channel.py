@@ -40,7 +40,7 @@ class AgentChannel(Channel):
         self._attempt = attempt
         self._spec = spec = attempt.spec["agent"]
         self._journal = Journal(self.log, attempt.spec["max_output"])
-        self._permissions = Permissions(self._journal, spec["permissions"])
+        self._permissions = Permissions(self.loop, self._journal, spec["permissions"], self._changed)
         self._turns = Turns(spec, self._journal, self._permissions, Family(attempt.order["awaited_children"]))
         self._connect_timeout = spec["definition"].get("connect_timeout", _CONNECT_TIMEOUT)
         self._connecting = Countdown(self.loop, self._never_connected)
@@ -260,7 +260,7 @@ class AgentChannel(Channel):
 
     def facts(self) -> Json:
         turns, state = self._turns, self._journal.state
-        request = next(iter(self._permissions.pending), None)
+        request = self._permissions.shown
         activity, detail = "idle", turns.fault
         if request:
             activity, detail = "needs_input", f"asks: {self._permissions.title(request)}"

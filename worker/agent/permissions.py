@@ -7,9 +7,11 @@ from sup.protocol.shapes import Json, as_objects, as_text
 from sup.protocol.text import shortened
 from sup.protocol.toolcall import kind_of, title_of
 from sup.worker.agent.journal import Journal
+from sup.worker.loop import Callback, Loop, Timer
 
 # Is given the chosen option, or None for a cancelled request.
 Reply = Callable[[Json | None], None]
+_WAIT_FOR_DETAILS = 0.5
 _MOST_PENDING = 100
 
 
@@ -18,7 +20,8 @@ def _option_of_kind(request: Json, kind: str) -> Json | None:
 
 
 class Permissions:
-    def __init__(self, journal: Journal, policy: str) -> None:
+    def __init__(self, loop: Loop, journal: Journal, policy: str, changed: Callback) -> None:
+        self._patience = Timer(loop, changed)
         self._journal = journal
         self.policy = policy
         self._replies: dict[str, Reply] = {}
@@ -27,6 +30,18 @@ class Permissions:
     @property
     def pending(self) -> list[Json]:
         return list(self._journal.state["requests"])
+
+    @property
+    def shown(self) -> Json | None:
+        """The request to put before a person. One that is a bare id gets a moment for its details to follow."""
+        request = next(iter(self.pending), None)
+        is_early = request and self._patience.deadline is not None and self._kind(request) is None
+        return None if is_early else request
+
+    def _kind(self, request: Json) -> str | None:
+        # A bare id is not of the kind `other`: it may turn out to be anything.
+        call = self._journal.transcript.call_of(request)
+        return kind_of(call) if call.get("kind") or call.get("title") else None
 
     def title(self, request: Json) -> str:
         return shortened(title_of(self._journal.transcript.call_of(request)), 300)
@@ -39,6 +54,8 @@ class Permissions:
         ]
         self._replies[request_id] = reply
         self._journal.record("permission", request=request_id, tool_call=tool_call, options=offered)
+        if self._kind(self.pending[0]) is None and len(self._replies) == 1:
+            self._patience.set(_WAIT_FOR_DETAILS)
         if len(self._replies) > _MOST_PENDING:
             self.cancel(request_id)
         return request_id
@@ -46,9 +63,7 @@ class Permissions:
     def review(self) -> None:
         """Applies the rules. Called again after updates, which may only then say what kind of call it is."""
         for request in self.pending:
-            call = self._journal.transcript.call_of(request)
-            # A bare id is not of the kind `other`: it may turn out to be anything.
-            kind = kind_of(call) if call.get("kind") or call.get("title") else None
+            kind = self._kind(request)
             is_allowed = self.policy == "allow" or (self.policy, kind) == ("edits", "edit")
             # Never an allow-always option: agents write those to the user's own settings.
             once = _option_of_kind(request, "allow_once")
@@ -58,9 +73,9 @@ class Permissions:
                 self._settle(request, once, "allowed", f"--permissions {self.policy}")
             elif once and kind in self._journal.state["always"]:
                 self._settle(request, once, "allowed", "approve --always")
-        if (pending := self.pending) and pending[0]["id"] != self._announced:
-            self._announced = pending[0]["id"]
-            self._journal.announce("needs_input", request=self._announced, title=self.title(pending[0]))
+        if (shown := self.shown) and shown["id"] != self._announced:
+            self._announced = shown["id"]
+            self._journal.announce("needs_input", request=self._announced, title=self.title(shown))
 
     def answer(
         self, allow: bool, request_id: str | None, option_number: int | None, always: bool, by: str

@@ -1,0 +1,40 @@
+"""What `sup run` and `sup rerun` do once they are parsed. It needs no typer, which is slow to import."""
+
+import sys
+from collections.abc import Callable
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Reason, Status
+from sup.protocol.task import Task
+from sup.supervisor import Client
+from sup.supervisor.cli.terminal import complain, print_json
+from sup.supervisor.cli.words import as_command
+
+
+def run_without_options(words: list[str]) -> None:
+    announce(lambda client: client.run(as_command(words, None, None, None)), follow=False, json=False)
+
+
+def announce(start: Callable[[Client], Task], follow: bool, json: bool) -> None:
+    client = Client()
+    try:
+        task = start(client)
+    except SupError as error:
+        if json and error.task:
+            print_json(error.task)
+        if follow and error.code not in (Code.START_FAILED, Code.INVALID):
+            from sup.supervisor.cli.wait import give_up
+
+            give_up(error)
+        raise
+    if task.status == Status.QUEUED and not task.started_at or task.reason == Reason.DEPENDENCY:
+        complain(f"{task.id} is {task.detail}")
+    if follow:
+        from sup.supervisor.cli.output import follow_to_end
+
+        print(task.id, file=sys.stderr, flush=True)
+        follow_to_end(client, task)
+    elif json:
+        print_json(task)
+    else:
+        print(task.id)

@@ -81,12 +81,13 @@ class Turn:
             for name, tool in self._tools.items()
         ]
         text, finish = "", ""
-        calls: dict[object, Json] = {}
+        calls: list[Json] = []
+        usage: Json = {}
         completion = self._under_way = Completion(Endpoint.from_environment(), self._cancelled)
         for chunk in completion.chunks(
             [{"role": "system", "content": system}, *self._conversation.messages], tools
         ):
-            self._count(as_object(chunk.get("usage")))
+            usage = as_object(chunk.get("usage")) or usage  # some servers send a running count
             finish = finish or ("stop" if chunk.get("done") else "")
             for choice in as_objects(chunk.get("choices"))[:1]:
                 delta = as_object(choice.get("delta") or choice.get("message"))
@@ -97,18 +98,17 @@ class Turn:
                 text += self._stream("agent_message_chunk", as_text(delta.get("content")))
                 for fragment in as_objects(delta.get("tool_calls")):
                     _add_fragment(calls, fragment)
+        self._count(usage)
         if self._cancelled.is_set() or finish in _STOP_REASONS or not finish:
-            calls = {}  # they may be cut short
+            calls = []  # they may be cut short
         if text or calls:
-            stored = [
-                {"id": call["id"], "type": "function", "function": _storable(call)} for call in calls.values()
-            ]
+            stored = [{"id": call["id"], "type": "function", "function": _storable(call)} for call in calls]
             self._conversation.add(
                 {"role": "assistant", "content": text} | ({"tool_calls": stored} if stored else {})
             )
         if not finish and not self._cancelled.is_set():
             raise RpcError(INTERNAL_ERROR, "the model's answer broke off; send the prompt again")
-        return list(calls.values()), finish
+        return calls, finish
 
     def _stream(self, kind: str, text: str) -> str:
         if text:
@@ -168,13 +168,13 @@ class Turn:
         )
 
 
-def _add_fragment(calls: dict[object, Json], fragment: Json) -> None:
-    """Only a call's first fragment has its id and name. Some servers send whole calls, with no index."""
-    index = fragment.get("index")
-    key = index if isinstance(index, int) else len(calls) - (0 if fragment.get("id") or not calls else 1)
-    call = calls.setdefault(
-        key, {"id": as_text(fragment.get("id")) or f"call_{new_id()}", "name": "", "arguments": ""}
-    )
+def _add_fragment(calls: list[Json], fragment: Json) -> None:
+    """Only a call's first fragment has its id and name. Some servers give every call the same index, or none."""
+    index, given_id = fragment.get("index"), as_text(fragment.get("id"))
+    call = next((call for call in reversed(calls) if index in (None, call["index"])), None)
+    if call is None or (given_id not in ("", call["id"]) and at_path(fragment, "function.name")):
+        call = {"index": index, "id": given_id or f"call_{new_id()}", "name": "", "arguments": ""}
+        calls.append(call)
     call["name"] = call["name"] or as_text(at_path(fragment, "function.name"))
     arguments = at_path(fragment, "function.arguments")
     call["arguments"] += json.dumps(arguments) if isinstance(arguments, dict) else as_text(arguments)

@@ -10,12 +10,12 @@ from sup.supervisor.client.connection import Wake
 
 class ToolWork:
     def __init__(self, client: Client) -> None:
-        self.client = client
         self._call = client.connection.call
         context = self._call("tool.context")
         self.agent = Task(**context["agent"]) if context["agent"] else None
         self.must_ask: bool = context["must_ask"]
         self.is_one_shot: bool = context["is_one_shot"]
+        self.turn: str | None = context["turn"]
         self._interrupts = context["interrupts"]
 
     def ask(self, question: str, tool_call: Json, timeout: float) -> Json:
@@ -31,4 +31,7 @@ class ToolWork:
         return dict(self._call("tool.wait", Wake.AT_FIRST, deadline, id=task.id, interrupts=self._interrupts))
 
     def move_to_background(self, task: Task) -> None:
-        self._call("tool.background", id=task.id)
+        self._call("tool.background", id=task.id, stop=False)
+
+    def abandon(self, task: Task) -> None:
+        self._call("tool.background", id=task.id, stop=True)

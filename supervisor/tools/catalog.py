@@ -1,10 +1,12 @@
 """The tools as a model sees them, and the check of what it passes."""
 
+import re
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.shapes import Json, conforms
+from sup.protocol.text import shortened
 
 # Clients give up on a call after a minute.
 LONGEST_WAIT = 50
@@ -12,6 +14,7 @@ INSTRUCTIONS = (
     "These tools run shell commands and other agents as tasks that the user can see and stop. "
     "Run anything long with run_in_background, and read it with TaskOutput. Times are in seconds."
 )
+_SHOWN = ("task_id", "agent", "name", "path", "command", "prompt", "text")
 _TYPES = {"string": str, "boolean": bool, "number": float, "array": list}
 
 
@@ -108,6 +111,8 @@ def check_call(name: str, tool: Tool, arguments: Json) -> Json:
             raise SupError(Code.INVALID, f"{name} has no argument {key[:40]!r}; it takes {', '.join(known)}")
         if not conforms(value, _TYPES[known[key]["type"]]):
             raise SupError(Code.INVALID, f"{key} must be a {known[key]['type']}")
+        if isinstance(value, str) and re.search(r"[\0\ud800-\udfff]", value):
+            raise SupError(Code.INVALID, f"{key} cannot hold a NUL character or half of a surrogate pair")
     for key in tool.required.keys() - given.keys():
         raise SupError(Code.INVALID, f"{name} needs the argument {key}")
     return given
@@ -115,11 +120,14 @@ def check_call(name: str, tool: Tool, arguments: Json) -> Json:
 
 def as_tool_call(name: str, arguments: Json) -> Json:
     """The call in the terms of the Agent Client Protocol, for the person who is shown it or asked about it."""
-    subject = next(
-        (arguments[key] for key in ("command", "prompt", "name", "task_id") if arguments.get(key)), ""
-    )
+    subjects = [str(arguments[key]) for key in _SHOWN if arguments.get(key)]
     kind = "execute" if name == "Bash" else "read" if name in TOOLS and TOOLS[name].is_read_only else "other"
-    return {"name": name, "title": f"{name} {subject}".strip()[:300], "kind": kind, "rawInput": arguments}
+    return {
+        "name": name,
+        "title": shortened(" ".join([name, *subjects]), 300),
+        "kind": kind,
+        "rawInput": arguments,
+    }
 
 
 def needs_consent(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Carries out tool calls, for the MCP server and for the built-in agent."""
 
+import contextlib
 import json
 import os
 import time
@@ -48,8 +49,8 @@ class ToolCall:
             reply: Reply = getattr(self, _METHODS[name])(**given)
             return reply
         except SupError as error:
-            if self.is_cancelled and self._undo:
-                with Client() as client:
+            if self._undo and (self.is_cancelled or error.code == Code.INTERRUPTED):
+                with Client() as client, contextlib.suppress(SupError):
                     self._undo(ToolWork(client))
             return replies.refusal(error.message)
         finally:
@@ -73,7 +74,9 @@ class ToolCall:
     def _get_consent(self, name: str, given: Json) -> Reply | None:
         if not self._work.must_ask:
             return None
-        call = json.dumps([name, given], sort_keys=True)
+        call = json.dumps(
+            [self._work.turn, name, given], sort_keys=True
+        )  # a turn's end cancels its questions
         question = self._consents.pop(call, None) or new_id()
         self._undo = lambda work: work.withdraw(question)
         answer = self._waiting(lambda left: self._work.ask(question, as_tool_call(name, given), left), None)
@@ -126,7 +129,7 @@ class ToolCall:
         task = self._start(command, RunOptions(description=description, stdin=stdin), not run_in_background)
         if run_in_background:
             return replies.message(f"Started {task.id} in the background. {self._in_background(task)}", task)
-        self._undo = lambda work: work.client.kill(task)
+        self._undo = lambda work: work.abandon(task)
         if self._await(task, timeout).live:
             self._undo = None
             self._work.move_to_background(task)
@@ -166,7 +169,7 @@ class ToolCall:
             if error.code != Code.NOT_FOUND:
                 raise error
             return replies.message(
-                f"There is no task {task_id[:80]}; nothing was stopped. TaskList lists them."
+                f"There is no task {task_id[:80]!r}; nothing was stopped. TaskList lists them."
             )
         task, was_live, leftovers, _ = killing.stopped[0]
         self._client.note_read(task)
@@ -182,7 +185,12 @@ class ToolCall:
         return replies.table(listing.tasks, listing.more)
 
     def _send(self, task_id: str, text: str) -> Reply:
-        task = self._client.send(task_id, text)
+        try:
+            task = self._client.send(task_id, text)
+        except SupError as error:
+            if error.code != Code.UNSUPPORTED:
+                raise
+            return replies.refusal(f"{task_id} takes no input; start it with Bash and stdin: true.")
         return replies.message(f"Sent to {task.id}. TaskOutput returns what comes of it.", task)
 
     def _spawn(self, name: str, path: str | None = None, prompt: str | None = None) -> Reply:

@@ -12,7 +12,7 @@ from sup.supervisor.daemon.switchboard import Waiting
 def context(call: Call) -> Json:
     agent = call.agent
     if agent is None:
-        return {"agent": None, "must_ask": False, "is_one_shot": False, "interrupts": 0}
+        return {"agent": None, "must_ask": False, "is_one_shot": False, "interrupts": 0, "turn": None}
     spec = agent.spec["agent"]
     has_asked = spec["definition"].get("asks_before_tools") and spec["permissions"] != "deny"
     return {
@@ -20,6 +20,7 @@ def context(call: Call) -> Json:
         "must_ask": spec["permissions"] != "allow" and not has_asked,
         "is_one_shot": is_one_shot(agent),
         "interrupts": agent.interrupts,
+        "turn": agent.agent.get("turn"),
     }
 
 
@@ -54,6 +55,9 @@ def wait(call: Call, id: str, interrupts: int) -> Waiting[Json]:
     call.waits_for([row])
     while True:
         if agent and agent.interrupts != interrupts:
+            # The cancel goes first, or the agent would take the end of its wait as a reason to go on.
+            while agent.is_attended and any(request.get("interrupt") for request in agent.requests):
+                yield [agent]
             raise SupError(Code.INTERRUPTED, f"The user interrupted the wait for {row.task.id}.")
         is_idle = row.task.activity == "idle" and not is_one_shot(row) and is_at_rest(row)
         if is_idle or not row.task.live:
@@ -61,10 +65,16 @@ def wait(call: Call, id: str, interrupts: int) -> Waiting[Json]:
         yield [row, agent]
 
 
-def move_to_background(call: Call, id: str) -> None:
+def move_to_background(call: Call, id: str, stop: bool) -> None:
+    """Nobody waits for this foreground command any more: it is stopped, or goes on in the background."""
     row = call.target(id)
-    row.is_foreground = False
-    call.table.changed(row)
+    if not stop:
+        row.is_foreground = False
+        call.table.changed(row)
+    elif row.task.live and not row.stop:
+        # Not waited for: its grace period is as long as the agent has to answer an interrupt.
+        for member in call.table.families([row]):
+            call.crew.stop(member, call.asker, member.spec["grace"])
 
 
 def note_read(call: Call, id: str) -> Waiting[None]:

@@ -148,7 +148,9 @@ def test_version_starts_nothing(sup):
 
 def test_every_command_has_help_with_an_example(sup):
     for command in [*COMMANDS, "daemon start", "daemon stop", "daemon status", "daemon unit"]:
-        assert re.search(rf"Example:\n(?: +\S.*\n)*? .*\bsup {command}\b", sup.cli(*command.split(), "--help").stdout), command
+        assert re.search(
+            rf"Example:\n(?: +\S.*\n)*? .*\bsup {command}\b", sup.cli(*command.split(), "--help").stdout
+        ), command
 
 
 def test_the_first_help_says_what_sup_is_and_lists_every_command(sup):

@@ -104,6 +104,7 @@ def test_replies_are_bounded_and_plain_and_count_what_they_leave_out(sup, tools)
     assert tools.call("TaskOutput", task_id=flood["task_id"], cursor=flood["cursor"])["stdout"] == ""
     assert tools.call("TaskOutput", task_id=flood["task_id"], filter="^54321.$")["stdout"].count("\n") == 10
     assert len(tools.call("TaskOutput", task_id=flood["task_id"], filter="777")["text"]) < 9000
+    assert len(tools.call("Bash", command="head -c 100000 /dev/zero")["text"]) < 9000
     coloured = tools.call("Bash", command=r"printf '\e[31mred\e[0m \e]0;title\a\xff\n'")
     assert coloured["stdout"] == "red \ufffd\n"
 
@@ -126,13 +127,21 @@ def test_wrong_arguments_are_refused_in_words(sup, tools):
                 assert len(json.dumps(reply, ensure_ascii=False).encode()) < 20_000, (name, key)
 
 
+def test_more_calls_than_there_are_descriptors_for_are_refused(sup):
+    task = sup.client.run("sleep 900")
+    with ToolClient(["sh", "-c", "ulimit -Sn 256; exec sup mcp"], sup.environment()) as tools:
+        waits = [tools.begin("TaskOutput", task_id=task.id) for _ in range(100)]
+        assert "26 calls are under way" in tools.finish(waits[-1], is_error=True)["text"]
+        sup.client.kill(task)
+        assert {tools.finish(number)["status"] for number in waits[:26]} == {"killed"}
+
+
 def test_calls_run_side_by_side_and_a_cancel_stops_only_a_foreground_command(sup, tools):
     task = tools.background("sleep 900")
-    waits = [tools.begin("TaskOutput", task_id=task) for _ in range(98)]
+    waits = [tools.begin("TaskOutput", task_id=task) for _ in range(10)]
     foreground = tools.begin("Bash", command="sleep 901")
     command = running(sup, "sleep 901")
     last = tools.begin("TaskOutput", task_id=task)
-    assert "100 calls are under way" in tools.refusal("TaskList")
     for number in (*waits, foreground):
         tools.cancel(number)
     assert sup.client.wait(command, DEADLINE).status == "killed"

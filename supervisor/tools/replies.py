@@ -34,7 +34,7 @@ def refusal(text: str) -> Reply:
 
 
 def bounded(text: str) -> str:
-    if len(text) <= _ROOM:
+    if len(text) <= _ROOM + 50:  # a cut must save more than its mark takes
         return text
     half = _ROOM // 2
     return f"{text[:half]}\n[… {len(text) - _ROOM} characters left out …]\n{text[-half:]}"
@@ -66,14 +66,14 @@ def outcome(reading: Reading, cursor: str | None, pattern: str | None, note: str
         return Reply(headline + (f"\n{title}:\n{answer}" if answer else ""), _facts_of(task) | facts)
     if pattern is None:
         output = reading.excerpt(cursor, _ROOM)
-        streams = {"stdout": plain(output.stdout), "stderr": plain(output.stderr)}
     else:
         output = reading.text(None, cursor, None, _SCANNED_BYTES)
-        streams = {
-            name: bounded(_matching(plain(getattr(output, name)), pattern)) for name in ("stdout", "stderr")
-        }
         if reading.has_more_after(output.cursor):
             headline += " There is more to search: call again with the cursor."
+    # An excerpt too: spelling out the controls of binary output makes it four times as long.
+    streams = {
+        name: bounded(_matching(plain(getattr(output, name)), pattern)) for name in ("stdout", "stderr")
+    }
     if output.dropped_bytes:
         headline += f" {output.dropped_bytes} bytes of output were left out."
     sections = [f"{name}:\n{text.removesuffix(chr(10))}" for name, text in streams.items() if text]

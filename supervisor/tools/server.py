@@ -1,6 +1,7 @@
 """`sup mcp`: the tools over the Model Context Protocol, with or without its handshake."""
 
 import os
+import resource
 import threading
 import traceback
 from collections.abc import Callable
@@ -27,7 +28,8 @@ _META = "io.modelcontextprotocol/"
 _SERVER = {"name": "sup", "version": VERSION}
 _OFFER = {"capabilities": {"tools": {}}, "instructions": INSTRUCTIONS}
 _CACHING = {"ttlMs": 3_600_000, "cacheScope": "public"}
-_MOST_CALLS = 100
+# A call takes up to nine descriptors. The limit is not raised, because tasks would inherit that.
+_MOST_CALLS = min(100, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 16) // 9)
 _EXIT_PATIENCE = 0.5
 
 # Is given the response; None for a request that gets none.

@@ -120,7 +120,7 @@ def _await_restart(table: Table, row: Row, ending: Json) -> None:
     task.detail = (
         f"attempt {task.attempt + 1} follows after {row.back_off:g} s; the last {task.detail or 'completed'}"
     )
-    task.reason = task.activity = task.request = None
+    task.reason = task.activity = task.request = task.pid = task.started_at = None
     outcome = {key: ending.get(key) for key in ("reason", "exit_code", "signal")}
     table.advance(row, Event.RETRY, "restarting", outcome=outcome)
 
@@ -129,11 +129,10 @@ def begin_attempt(row: Row) -> None:
     """Clears what the last attempt left in the record."""
     task = row.task
     task.attempt += 1
-    task.reason = task.detail = task.exit_code = task.signal = task.pid = task.started_at = task.ended_at = (
-        None
-    )
+    task.reason = task.detail = task.exit_code = task.signal = None
+    task.pid = task.started_at = task.ended_at = None
     task.cpu_seconds = task.peak_memory = row.stop = row.main = row.worker = row.restart_at = None
-    task.seen, row.happenings_heard = True, 0
+    task.seen, row.happenings_heard, row.awaits = True, 0, []
     row.agent |= {"turn": None, "is_connected": False}
 
 

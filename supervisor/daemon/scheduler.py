@@ -27,8 +27,8 @@ class Scheduler:
         self._dependents: dict[int, set[Row]] = defaultdict(set)
         self._timers: dict[Row, Timer] = {}
         self._to_review: deque[Row] = deque()
-        # Queued tasks that running ones wait for, with those whose slot each may borrow.
-        self._needed: dict[Row, set[Row]] = {}
+        # For a running task, the live ones of its group that it waits for, and that may borrow its slot.
+        self._needs: dict[Row, dict[Row, None]] = {}
 
     @property
     def running(self) -> int:
@@ -50,6 +50,8 @@ class Scheduler:
         if event["type"] in ("ended", "restarting"):
             self._withdraw(row)
         if event["type"] == "ended":
+            for needed in self._needs.values():
+                needed.pop(row, None)
             self._to_review += sorted(self._dependents.pop(row.number, ()), key=lambda row: row.number)
 
     def released(self, row: Row) -> None:
@@ -64,13 +66,18 @@ class Scheduler:
                 self._to_review.append(row)
 
     def note_wait(self, waiters: list[Row], rows: Iterable[Row]) -> None:
-        """A task that waits for a queued one may hold the very slot that the other waits for."""
-        stack = list(rows) if waiters else []
-        while stack:
-            row = stack.pop()
-            if row.task.status == Status.QUEUED and not self._needed.get(row, set()).issuperset(waiters):
-                self._needed.setdefault(row, set()).update(waiters)
-                stack += filter(None, map(self._table.get, row.awaits))
+        """A waiter may hold the very slot that the other needs, now or for a later attempt."""
+        found = [row for row in rows if row.task.live] if waiters else []
+        known = set(found)
+        for row in found:
+            fresh = {other for other in map(self._table.get, row.awaits) if other and other.task.live} - known
+            known |= fresh
+            found += fresh
+        found.sort(key=lambda row: (-row.task.priority, row.number))
+        for waiter in waiters:
+            if waiter.number in (group := self.groups.of(waiter)).running:
+                needed = dict.fromkeys(row for row in found if self.groups.of(row) is group)
+                self._needs.setdefault(waiter, {}).update(needed)
 
     def run(self) -> None:
         reviewed = []
@@ -82,8 +89,8 @@ class Scheduler:
                 if self.running >= first.max_running:
                     break
                 self.start(first)
-        for row, waiters in list(self._needed.items()):
-            self._lend_slot(row, waiters)
+        for waiter, needed in list(self._needs.items()):
+            self._lend_slot(waiter, needed)
         for row in reviewed:
             if row in (group := self.groups.of(row)).ready:
                 self._say(row, self._waiting_in(group))
@@ -100,7 +107,7 @@ class Scheduler:
 
     def _withdraw(self, row: Row) -> None:
         self.groups.of(row).leave(row)
-        self._needed.pop(row, None)
+        self._needs.pop(row, None)
         if timer := self._timers.pop(row, None):
             timer.discard()
         for number in row.awaits:
@@ -110,13 +117,14 @@ class Scheduler:
         if row.task.status != Status.QUEUED or row.is_attended:
             return
         if is_awaited(row) and (parent := self._table.get(row.parent_number)) and is_one_shot(parent):
-            self.note_wait([parent], [row])
+            self.note_wait([parent, *self._table.ancestors(parent)], [row])
         if row.stop:
             self._crew.stop(row, row.stop["by"], row.stop["grace"])
         elif not self._dependencies_allow(row):
             return
         elif row.queued_in != REALM:
-            self._say(row, f"held since the machine restarted; `sup resume {row.task.id}` starts it")
+            remedy = f"`sup group {self.groups.of(row).name} --resume` releases it"
+            self._say(row, f"held since the machine restarted; {remedy}")
         elif not self._is_backing_off(row) and row not in (group := self.groups.of(row)).ready:
             group.add_ready(row)
 
@@ -146,24 +154,21 @@ class Scheduler:
             self._say(row, shortened("waiting for " + ", ".join(map(task_id, waiting[:20])), 200))
         return not waiting
 
-    def _lend_slot(self, row: Row, waiters: set[Row]) -> None:
-        group = self.groups.of(row)
-        if row in group.ready and not group.is_paused and group.parallel:
-            lending = {other.lender for other in group.running.values()}
-            for waiter in waiters:
-                if waiter.number in group.running and waiter.number not in lending:
-                    self.start(row, waiter)
-                    return
+    def _lend_slot(self, waiter: Row, needed: Iterable[Row]) -> None:
+        group = self.groups.of(waiter)
+        if not group.ready or group.is_paused or not group.parallel:
+            return
+        borrower = next((row for row in needed if row in group.ready), None)
+        if borrower and all(other.lender != waiter.number for other in group.running.values()):
+            self.start(borrower, waiter)
 
     @staticmethod
     def _waiting_in(group: Group) -> str:
         if group.is_paused:
             return f"waiting: group {group.name} is paused"
-        return (
-            f"waiting for a slot in {group.name}"
-            if group.parallel
-            else "waiting: max_running tasks are running"
-        )
+        if group.has_room:
+            return "waiting: max_running tasks are running"
+        return f"waiting for a slot in {group.name}"
 
     def _say(self, row: Row, detail: str) -> None:
         if row.task.detail != detail:

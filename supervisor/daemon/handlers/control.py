@@ -36,6 +36,8 @@ def pause(call: Call, id: str) -> Waiting[Json]:
 
 def resume(call: Call, id: str) -> Waiting[Json]:
     row = call.target(id)
+    if call.table.history.recall(call.id + " started"):  # sent again, and by now it may have ended
+        return _as_started(call, row)
     if row.task.type == "agent" and (not row.task.live or call.table.history.recall(call.id + " resumed")):
         return resume_agent(call, row)
     if row.task.status == Status.QUEUED:
@@ -47,7 +49,12 @@ def _start_now(call: Call, row: Row) -> Waiting[Json]:
     while row.task.status == Status.QUEUED and row.is_attended:
         yield [row]  # the last attempt's leftovers are being ended
     if row.task.status == Status.QUEUED and not row.stop:
+        call.table.history.remember(call.id + " started", True)
         call.scheduler.start(row)
+    return (yield from _as_started(call, row))
+
+
+def _as_started(call: Call, row: Row) -> Waiting[Json]:
     return {"task": (yield from until_started(call, row.number))}
 
 

@@ -42,5 +42,6 @@ def ui(
     from sup.supervisor.ui.app import SupApp
 
     app = SupApp(client.home, first)
-    app.run()
+    if fault := app.run():
+        raise fault
     raise typer.Exit(app.return_code or 0)

@@ -1,0 +1,27 @@
+"""The application, which is one window."""
+
+import os
+
+from textual.app import App
+
+from sup.protocol.errors import SupError
+from sup.supervisor.ui.look import THEME
+from sup.supervisor.ui.window import Window
+
+
+class SupApp(App[SupError]):
+    """Its result is the fault that ended it, if one did."""
+
+    TITLE = "sup"
+    CSS_PATH = "window.tcss"
+    ENABLE_COMMAND_PALETTE = False
+
+    def __init__(self, home: str | os.PathLike[str], first: str | None = None) -> None:
+        super().__init__()
+        self.register_theme(THEME)
+        self.theme = THEME.name
+        self.animation_level = "none"
+        self.window = Window(os.fspath(home), first)
+
+    def get_default_screen(self) -> Window:
+        return self.window

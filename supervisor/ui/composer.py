@@ -1,0 +1,144 @@
+"""The input. One widget serves every tab, and takes on that tab's draft and history."""
+
+from collections.abc import Callable
+
+from textual import events
+from textual.widgets import TextArea
+
+from sup.protocol.text import visible
+from sup.supervisor.ui.keys import ACTIONS
+from sup.supervisor.ui.look import BOLD, CHOSEN, DIM, PLAIN, does, spread
+from sup.supervisor.ui.memory import Memory
+from sup.supervisor.ui.suggestions import Suggestion, dropped_image, mention_at_end
+from sup.supervisor.ui.widgets import Lines
+
+_SHOWN_SUGGESTIONS = 7
+
+
+class Composer(TextArea):
+    def __init__(
+        self, memory: Memory, suggest: Callable[[str], list[Suggestion]], submit: Callable[[str], None]
+    ) -> None:
+        super().__init__(id="input", highlight_cursor_line=False, compact=True)
+        self.cursor_blink = False  # it would wake an idle window
+        self.menu = Lines("suggestions", self._draw_menu)
+        self.menu.display = False
+        self.tab = ""
+        self._memory, self._suggest, self._submit = memory, suggest, submit
+        self._offered: list[Suggestion] = []
+        self._choice = 0
+        self._recalled: tuple[int, str] | None = None  # how far back, and the draft that was put aside
+
+    def turn_to(self, tab: str) -> None:
+        if self.tab:
+            self.keep_draft()
+        self.tab, self._recalled = tab, None
+        self.set_text(self._memory.get(f"draft {tab}", ""))
+
+    def keep_draft(self) -> None:
+        self._memory.set(f"draft {self.tab}", self.text or None)
+
+    def set_text(self, text: str) -> None:
+        if text != self.text:
+            self.load_text(text)
+            self.move_cursor(self.document.end)
+        self.history.clear()  # or undo would bring another tab's text
+        self.close_menu()
+
+    def on_text_area_changed(self) -> None:
+        self.keep_draft()
+
+    async def on_key(self, event: events.Key) -> None:
+        """Acts here and now. A binding would run later, when keys typed after it have gone to the wrong tab."""
+        event.stop()
+        event.prevent_default()
+        key = event.key
+        if self._offered and key in ("up", "down"):
+            self._choice = (self._choice + (1 if key == "down" else -1)) % len(self._offered)
+            self._draw_menu()
+        elif self._offered and (
+            key == "tab" or (key == "enter" and self._offered[self._choice].text != self._typed())
+        ):
+            self.take(self._choice)
+        elif self._offered and key == "escape":
+            self.close_menu()
+        elif key == "enter":
+            self._send()
+        elif key in ACTIONS or (event.character == "?" and not self.text):
+            await self.screen.run_action(ACTIONS.get(key, "help"))
+        elif not (key in ("up", "down") and self._recall(1 if key == "up" else -1)):
+            await self._edit(event)
+
+    async def _edit(self, event: events.Key) -> None:
+        if event.key in ("ctrl+j", "shift+enter", "alt+enter"):
+            self._type("\n")
+        elif event.is_printable and event.character:
+            self._type(event.character)
+        elif bound := self.screen.active_bindings.get(event.key):
+            await self.app.run_action(bound.binding.action, bound.node)
+        self.offer()
+
+    def on_paste(self, event: events.Paste) -> None:
+        event.stop()
+        event.prevent_default()
+        self._type(dropped_image(event.text) or visible(event.text.replace("\r\n", "\n").replace("\r", "\n")))
+        self.close_menu()
+
+    def _type(self, text: str) -> None:
+        self.replace(text, *self.selection, maintain_selection_offset=False)
+
+    def _send(self) -> None:
+        text = self.text
+        if text.strip():
+            self._memory.add_history(self.tab, text)
+        self._recalled = None
+        self.set_text("")
+        self.keep_draft()
+        self._submit(text)
+
+    def _recall(self, steps: int) -> bool:
+        at_edge = self.navigator.is_first_wrapped_line if steps > 0 else self.navigator.is_last_wrapped_line
+        back, draft = self._recalled or (0, self.text)
+        entries = [*self._memory.history(self.tab), draft]
+        if not at_edge(self.cursor_location) or not 0 <= back + steps < len(entries):
+            return False
+        self._recalled = (back + steps, draft) if back + steps else None
+        self.set_text(entries[-1 - back - steps])
+        return True
+
+    def _typed(self) -> str:
+        """The command or the mention that ends at the cursor."""
+        before = self.get_text_range((0, 0), self.cursor_location)
+        return mention_at_end(before) or (before if before.startswith("/") and "\n" not in before else "")
+
+    def offer(self) -> None:
+        typed = self._typed()
+        self._offered, self._choice = self._suggest(typed) if typed else [], 0
+        self._offered.sort(key=lambda suggestion: suggestion.text != typed)
+        self._draw_menu()
+
+    def close_menu(self) -> None:
+        self._offered = []
+        self._draw_menu()
+
+    def take(self, index: int) -> None:
+        text = self._offered[index].text
+        row, column = self.cursor_location
+        start = (row, column - len(self._typed()))
+        self.replace(
+            text + " " * (not text.endswith("/")), start, (row, column), maintain_selection_offset=False
+        )
+        self.offer()
+        if text.startswith("/"):
+            self.close_menu()  # so that the next Enter runs the command as it stands
+
+    def _draw_menu(self) -> None:
+        first = max(self._choice - _SHOWN_SUGGESTIONS + 1, 0)
+        shown = list(enumerate(self._offered))[first : first + _SHOWN_SUGGESTIONS]
+        column = max((len(entry.text + entry.usage) for _, entry in shown), default=0)
+        lines = []
+        for index, (text, usage, meaning) in shown:
+            parts = [(f" {text} ", BOLD), (usage.ljust(column - len(text) + 2), DIM), (meaning, DIM)]
+            style = (CHOSEN if index == self._choice else PLAIN) + does(f"take({index})")
+            lines.append(spread(parts, [], self.menu.size.width or self.size.width).apply_style(style))
+        self.menu.show_all(lines)

@@ -1,0 +1,148 @@
+"""An agent's log as two documents: what was said, and the tool calls."""
+
+import functools
+import itertools
+import os
+from urllib.parse import unquote
+
+from textual.strip import Strip
+
+from sup.protocol.agentlog import read_events
+from sup.protocol.logreader import LogReader, end_of
+from sup.protocol.shapes import Json
+from sup.protocol.task import Task
+from sup.protocol.text import shortened
+from sup.protocol.toolcall import OPEN, summarize_tools
+from sup.protocol.transcript import Item, Transcript
+from sup.supervisor.client.conversation import answer_line, end_line
+from sup.supervisor.client.viewing import conversation_tail, latest_text
+from sup.supervisor.ui.document import Block, Document, Drawn
+from sup.supervisor.ui.look import ACCENT, BAD, BLANK, BOLD, DIM, WARN, wrapped
+from sup.supervisor.ui.markdown import Message
+from sup.supervisor.ui.toollog import Call, starter_of
+
+_FIRST_EVENTS = 120
+_EVENTS_AT_ONCE = 1000
+_FAR_BEHIND = 512 * 1024
+_MOST_EVENTS = 50_000
+_RECENT_CALLS = 3
+_LONGEST_PROMPT = 20_000
+_CHILD_TEXT = 400
+
+
+def _draw_prompt(item: Item, width: int) -> list[Strip]:
+    sender = item.data["by"]
+    bar = ("▌ ", DIM if sender == "sup" else ACCENT)
+    lines = wrapped(shortened(item.text, _LONGEST_PROMPT), DIM if sender == "sup" else BOLD, width, bar, bar)
+    notes = [f"attached {os.path.basename(unquote(uri))}" for uri in item.data["files"]]
+    notes += [f"from {sender}"] * str(sender).startswith("task_")
+    return [BLANK, *lines, *(strip for note in notes for strip in wrapped(note, DIM, width, bar, bar))]
+
+
+def _draw_remark(item: Item, width: int) -> list[Strip]:
+    text, style = item.text, DIM
+    if item.kind == "answer":
+        text, style = answer_line(item.data), DIM if item.data["outcome"] == "allowed" else WARN
+    elif item.kind == "end" and (ending := end_line(item.data)):
+        text, style = ending, BAD if item.data["error"] else WARN
+    elif item.kind == "end":
+        text = "done" + (f" · {summarize_tools(item.data['tools'])}" if item.data["tools"] else "")
+    return [BLANK, *wrapped(text, style, width, ("─ ", style))]
+
+
+class Conversation:
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+        self.document, self.tools = Document(), Document()
+        self.document.load_earlier = self.tools.load_earlier = self._load_earlier
+        self._is_live = True
+        self._calls: dict[Item, Call] = {}
+        self._children: dict[str, Call] = {}
+        self._open(_FIRST_EVENTS)
+
+    @property
+    def state(self) -> Json:
+        return self.transcript.state
+
+    def pull(self, task: Task) -> bool:
+        """Reads what is new, or some of it: true if there is more."""
+        if task.live != self._is_live:
+            self._is_live = task.live
+            for call in self._calls.values():
+                call.changed()
+        is_far = end_of(self._directory).position - self._reader.place.position > _FAR_BEHIND
+        if (is_far or self._count > _MOST_EVENTS) and not (self.document.top or self.tools.top):
+            self._open(_FIRST_EVENTS)
+        return self._read(_EVENTS_AT_ONCE) == _EVENTS_AT_ONCE
+
+    def show_child(self, child: Task, directory: str) -> None:
+        if call := self._children.get(child.id) or starter_of(child, list(self._calls.values())):
+            self._children[child.id] = call
+            if child.live or child.id not in call.children or call.children[child.id][0] != child:
+                call.children[child.id] = child, latest_text(directory, _CHILD_TEXT)
+                call.changed()
+
+    def unfold_calls(self) -> None:
+        """Shows every call in full, or goes back to the recent ones."""
+        choice = None if all(call.is_unfolded for call in self._calls.values()) else True
+        for call in self._calls.values():
+            call.is_unfolded = choice
+            call.changed()
+        self.tools.top = None
+
+    def _open(self, events: int, end: int | None = None) -> None:
+        start, self._whole_from = conversation_tail(self._directory, events)
+        self._reader = LogReader(self._directory, start, end)
+        self.transcript = Transcript()
+        self._said: list[Block] = []
+        self._logged: list[Block] = []
+        self._message: tuple[Item, Message] | None = None
+        self._calls, self._children, self._count = {}, {}, 0
+        self._read(None)
+        self._reader.end = None
+        self.document.replace(self._said)
+        self.tools.replace(self._logged)
+
+    def _load_earlier(self) -> bool:
+        if not self._whole_from:
+            return False
+        unread = sum(1 for _ in read_events(LogReader(self._directory, self._reader.place)))
+        self._open(unread + 2 * self._count + _FIRST_EVENTS, self._reader.place.position)
+        return True
+
+    def _read(self, limit: int | None) -> int:
+        before = self._count
+        for event in itertools.islice(read_events(self._reader), limit):
+            self._count += 1
+            for item in self.transcript.apply(event):
+                if item.kind == "tool":
+                    self._show_call(item, event["time"])
+                elif self._reader.place.position > self._whole_from:
+                    self._show(item)
+            if event["type"] == "checkpoint" and self._count == 1:
+                for call in self.transcript.open_calls():
+                    announced = {"type": "update", "update": call | {"sessionUpdate": "tool_call_update"}}
+                    self._show_call(self.transcript.apply(announced)[0], "")
+        self.transcript.items.clear()
+        return self._count - before
+
+    def _show(self, item: Item) -> None:
+        if item.kind in ("message", "thought"):
+            if not self._message or self._message[0] is not item:
+                self._message = item, Message(self._said, item.kind == "thought")
+            self._message[1].add(item.parts.pop())
+        elif item.kind in ("prompt", "answer", "end", "note"):
+            self._said.append(
+                Drawn(functools.partial(_draw_prompt if item.kind == "prompt" else _draw_remark, item))
+            )
+
+    def _show_call(self, item: Item, time: str) -> None:
+        if item not in self._calls:
+            self._calls[item] = Call(item, time, lambda: self._is_live)
+            self._logged.append(self._calls[item])
+            for older in itertools.islice(reversed(self._calls.values()), _RECENT_CALLS, _RECENT_CALLS + 1):
+                older.is_recent = False
+                older.changed()
+        call = self._calls[item]
+        call.ended = None if item.data["status"] in OPEN else time
+        call.changed()

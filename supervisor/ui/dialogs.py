@@ -1,0 +1,194 @@
+"""What opens over the window: a question, a page of text, and the task table."""
+
+from collections.abc import Callable, Mapping
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Vertical
+from textual.screen import ModalScreen
+from textual.strip import Strip
+
+from sup.protocol.task import Task, task_number
+from sup.supervisor import Client
+from sup.supervisor.cli.table import nested, table_lines
+from sup.supervisor.ui.document import Document, Drawn
+from sup.supervisor.ui.following import LogFollower
+from sup.supervisor.ui.look import (
+    BAD,
+    BLANK,
+    BOLD,
+    BUSY,
+    CHOSEN,
+    DIM,
+    PLAIN,
+    RAISED,
+    does,
+    line,
+    spread,
+    wrapped,
+)
+from sup.supervisor.ui.taskview import Feed, open_feed
+from sup.supervisor.ui.widgets import Lines, Pager
+from sup.supervisor.ui.wording import mark_of
+
+Section = tuple[str, list[tuple[str, str]]]
+
+
+def _buttons(*buttons: tuple[str, str, str]) -> Strip:
+    parts = []
+    for key, meaning, action in buttons:
+        style = RAISED + does(action)
+        parts += [(f" {key} ", BUSY + BOLD + style), (f"{meaning} ", style), (" ", PLAIN)]
+    return line(*parts)
+
+
+class Confirm(ModalScreen[bool]):
+    BINDINGS = [Binding("y", "dismiss(True)"), Binding("n,escape", "dismiss(False)")]
+
+    def __init__(self, question: str, verb: str) -> None:
+        super().__init__()
+        self.body = Lines("confirm")
+        buttons = _buttons(("y", verb, "dismiss(True)"), ("n", "leave it", "dismiss(False)"))
+        self.body.shown = [*wrapped(question, PLAIN, 48, ("! ", BAD + BOLD)), BLANK, buttons]
+        self.body.styles.height = len(self.body.shown) + 4
+
+    def compose(self) -> ComposeResult:
+        yield self.body
+
+
+class Page(ModalScreen[None]):
+    """Sections of terms with their meanings."""
+
+    BINDINGS = [Binding("escape,q,enter,question_mark,f10", "dismiss")]
+
+    def __init__(self, sections: list[Section]) -> None:
+        super().__init__()
+        self._sections = sections
+        self.body = Pager("page")
+        self.body.border_subtitle = "↑↓ scroll · esc closes"
+        self.body.document = Document(*(Drawn(self._drawing(section)) for section in sections), top=(0, 0))
+
+    def compose(self) -> ComposeResult:
+        yield self.body
+
+    def on_resize(self) -> None:
+        width = min(self.size.width - 4, 92)
+        self.body.styles.width = width
+        self.body.styles.height = len(self.body.document.window(width - 7, self.size.height - 4)) + 2
+
+    def on_click(self) -> None:
+        if not self.body.is_mouse_over:
+            self.dismiss()
+
+    def _drawing(self, section: Section) -> Callable[[int], list[Strip]]:
+        title, entries = section
+        column = max(len(term) for _, others in self._sections for term, _ in others) + 2
+        return lambda width: [
+            line((title, BOLD)),
+            *(
+                strip
+                for term, text in entries
+                for strip in wrapped(text, PLAIN, width, (term.ljust(column), BUSY))
+            ),
+            BLANK,
+        ]
+
+
+class TaskTable(ModalScreen[str | None]):
+    """Every task, with the output of the chosen one. It returns the id to open."""
+
+    AUTO_FOCUS = ""
+    BINDINGS = [
+        Binding("escape,q", "dismiss(None)"),
+        Binding("up,k", "move(-1)"),
+        Binding("down,j", "move(1)"),
+        Binding("pageup", "page(-1)"),
+        Binding("pagedown", "page(1)"),
+        Binding("enter", "open"),
+        Binding("s", "stop"),
+        Binding("delete,d", "delete"),
+    ]
+
+    def __init__(
+        self,
+        client: Client,
+        tasks: Mapping[str, Task],
+        stop: Callable[[Task], None],
+        delete: Callable[[Task], None],
+    ) -> None:
+        super().__init__()
+        self._client, self._tasks, self._stop, self._delete = client, tasks, stop, delete
+        self._order: list[Task] = []
+        self.chosen: Task | None = None
+        self._feed: Feed | None = None
+        self._follower: LogFollower | None = None
+        self.table, self.output = Lines("table", self.draw), Pager("output", self._pull)
+        self.output.can_focus = False
+
+    def compose(self) -> ComposeResult:
+        keys = Lines("table-keys")
+        actions = [("enter", "open", "open"), ("s", "stop", "stop"), ("d", "delete", "delete")]
+        keys.shown = [_buttons(*actions, ("esc", "back", "dismiss(None)"))]
+        box = Vertical(self.table, self.output, keys, id="tasks")
+        box.border_title = "Tasks"
+        yield box
+
+    def on_unmount(self) -> None:
+        if self._follower:
+            self._follower.stop()
+
+    def draw(self) -> None:
+        ranked = sorted(self._tasks.values(), key=lambda task: (not task.live, -(task_number(task.id) or 0)))
+        self._order = [task for _, task in nested(ranked)]
+        self._choose((self.chosen and self._tasks.get(self.chosen.id)) or next(iter(self._order), None))
+        width, room = self.table.size.width, max(self.table.size.height - 1, 1)
+        first = max(self._order.index(self.chosen) - room + 1, 0) if self.chosen else 0
+        shown = self._order[first : first + room]
+        title, *rows = table_lines(shown, width - 2, colour=False)
+        lines = [line((f"  {title}", DIM + BOLD))]
+        for (_, task), row in zip(nested(shown), rows, strict=True):
+            glyph, colour = mark_of(task)
+            style = (CHOSEN if task is self.chosen else PLAIN) + does(f"choose('{task.id}')")
+            lines.append(spread([(f"{glyph} ", colour), (row, PLAIN)], [], width).apply_style(style))
+        self.table.show(lines)
+
+    def _choose(self, task: Task | None) -> None:
+        if task is not self.chosen:
+            if not (task and self.chosen and task.id == self.chosen.id):
+                self._feed = open_feed(self._client, task) if task else None
+            self.on_unmount()
+            self.chosen = task
+            if task:
+                self._follower = LogFollower(
+                    self._client.home, task, 0.1, lambda: self.call_later(self._pull)
+                )
+            self.output.document = self._feed.document if self._feed else Document()
+            self._pull()
+
+    def _pull(self) -> None:
+        if self._feed and self.chosen and self._feed.pull(self.chosen):
+            self.call_later(self._pull)
+        self.output.redraw()
+
+    def action_choose(self, id: str) -> None:
+        self._choose(self._tasks.get(id))
+        self.draw()
+
+    def action_move(self, steps: int) -> None:
+        if self.chosen in self._order:
+            index = max(min(self._order.index(self.chosen) + steps, len(self._order) - 1), 0)
+            self.action_choose(self._order[index].id)
+
+    def action_page(self, count: int) -> None:
+        self.output.action_pages(count)
+
+    def action_open(self) -> None:
+        self.dismiss(self.chosen.id if self.chosen else None)
+
+    def action_stop(self) -> None:
+        if self.chosen:
+            self._stop(self.chosen)
+
+    def action_delete(self) -> None:
+        if self.chosen:
+            self._delete(self.chosen)

@@ -1,0 +1,83 @@
+"""Scrollable text of any length. Only the blocks in view are ever laid out."""
+
+from collections.abc import Callable
+
+from textual.strip import Strip
+
+
+class Block:
+    def __init__(self) -> None:
+        self._width = 0
+        self._lines: list[Strip] = []
+
+    def draw(self, width: int) -> list[Strip]:
+        raise NotImplementedError
+
+    def lines(self, width: int) -> list[Strip]:
+        if width != self._width:
+            self._width, self._lines = width, self.draw(width)
+        return self._lines
+
+    def changed(self) -> None:
+        self._width = 0
+
+    def click(self) -> None:
+        """Most blocks do nothing."""
+
+
+class Drawn(Block):
+    def __init__(self, drawing: Callable[[int], list[Strip]]) -> None:
+        super().__init__()
+        self._drawing = drawing
+
+    def draw(self, width: int) -> list[Strip]:
+        return self._drawing(width)
+
+
+Spot = tuple[int, int]  # a block's index, and a line of that block
+
+
+class Document:
+    def __init__(self, *blocks: Block, top: Spot | None = None) -> None:
+        self.blocks = list(blocks)
+        self.top = top  # None follows the end
+        self.load_earlier: Callable[[], bool] = lambda: False
+
+    def replace(self, blocks: list[Block]) -> None:
+        """The new blocks end as the old ones did, so the view keeps its distance from the end."""
+        if self.top:
+            self.top = (max(self.top[0] + len(blocks) - len(self.blocks), 0), self.top[1])
+        self.blocks = blocks
+
+    def first_shown(self, width: int, height: int) -> Spot:
+        return self.top or self._moved((len(self.blocks), 0), -height, width)
+
+    def window(self, width: int, height: int) -> list[tuple[int, Strip]]:
+        """The lines in view, each with the index of its block."""
+        index, skipped = self.first_shown(width, height)
+        shown: list[tuple[int, Strip]] = []
+        while index < len(self.blocks) and len(shown) < height:
+            lines = self.blocks[index].lines(width)[skipped : skipped + height - len(shown)]
+            shown += [(index, strip) for strip in lines]
+            index, skipped = index + 1, 0
+        return shown
+
+    def scroll(self, lines: int, width: int, height: int) -> None:
+        self.top = self.first_shown(width, height)
+        if lines < 0 and self._moved(self.top, lines, width) == (0, 0):
+            self.load_earlier()
+        self.go_to(self._moved(self.top, lines, width), width, height)
+
+    def go_to(self, spot: Spot, width: int, height: int) -> None:
+        self.top = None
+        if spot < self.first_shown(width, height):
+            self.top = spot
+
+    def _moved(self, spot: Spot, lines: int, width: int) -> Spot:
+        index, offset = spot[0], spot[1] + lines
+        while offset < 0 and index > 0:
+            index -= 1
+            offset += len(self.blocks[index].lines(width))
+        while index < len(self.blocks) and offset >= (size := len(self.blocks[index].lines(width))):
+            index, offset = index + 1, offset - size
+        return index, max(offset, 0)

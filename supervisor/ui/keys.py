@@ -1,0 +1,49 @@
+"""Every key of the window, for the bindings and for the help."""
+
+from typing import NamedTuple
+
+from textual.binding import Binding
+
+
+class Key(NamedTuple):
+    keys: str
+    action: str
+    meaning: str
+
+
+KEYS = [
+    Key("escape", "escape", "interrupt the agent of this tab"),
+    Key("ctrl+t", "open('new')", "start something new"),
+    Key("ctrl+x", "hide", "hide this tab; its task runs on"),
+    Key("ctrl+pagedown", "step_tab(1)", "next tab"),
+    Key("ctrl+pageup", "step_tab(-1)", "previous tab"),
+    Key("ctrl+n", "step_running(1)", "next running task"),
+    Key("ctrl+p", "step_running(-1)", "previous running task"),
+    Key("ctrl+g", "needs_input", "next task that needs input, or else the latest notice"),
+    Key("ctrl+y", "answer('allow')", "allow what this agent asks"),
+    Key("ctrl+r", "answer('deny')", "refuse it"),
+    Key("shift+tab", "toggle_edits", "allow this agent's edits without asking, or ask again"),
+    Key("ctrl+f", "search", "search the sidebar"),
+    Key("ctrl+l", "toggle_scope", "list this project, or all"),
+    Key("ctrl+s", "toggle_sidebar", "hide or show the sidebar"),
+    Key("ctrl+o", "unfold_calls", "unfold or fold the tool calls"),
+    Key("ctrl+shift+left", "move_split(-5)", "widen the tool log"),
+    Key("ctrl+shift+right", "move_split(5)", "narrow the tool log"),
+    Key("pageup", "page(-1)", "scroll up"),
+    Key("pagedown", "page(1)", "scroll down"),
+    Key("ctrl+end", "follow", "scroll to the end, and follow it"),
+    Key("ctrl+c", "copy", "copy the selected text, or else clear the input"),
+    Key("f10", "help", "help; also ? in an empty input"),
+    Key("ctrl+q", "app.quit", "quit; every task runs on"),
+]
+TAB_KEYS = [Key(f"ctrl+{number},f{number}", f"tab({number})", "") for number in range(1, 10)]
+ACTIONS = {name: key.action for key in KEYS + TAB_KEYS for name in key.keys.split(",")}
+BINDINGS = [Binding(name, action) for name, action in ACTIONS.items()]
+# Those that the help adds to KEYS.
+OTHER_KEYS = [
+    ("ctrl+1…9, f1…f9", "go to that tab"),
+    ("enter", "send"),
+    ("ctrl+j, shift+enter", "new line"),
+    ("up, down", "this tab's history, or the suggestions"),
+    ("tab", "take the suggestion, or else move to the next pane"),
+]

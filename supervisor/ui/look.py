@@ -1,0 +1,105 @@
+"""Colours, and lines made of them. Whatever is drawn passes through here as text, never as markup."""
+
+import functools
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console, RenderableType
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
+from rich.theme import Theme as RichTheme
+from textual.strip import Strip
+from textual.theme import Theme
+
+from sup.protocol.text import one_line, visible
+
+_BLUE, _GREEN, _YELLOW, _RED, _VIOLET, _GREY = (
+    "#7cb3f5",
+    "#8fcf8a",
+    "#e9c46a",
+    "#f2808a",
+    "#bda0f0",
+    "#838ca3",
+)
+THEME = Theme(
+    "sup",
+    primary=_BLUE,
+    accent=_VIOLET,
+    warning=_YELLOW,
+    error=_RED,
+    success=_GREEN,
+    foreground="#d5dae6",
+    background="#14171f",
+    surface="#1b1f2a",
+    panel="#2a3040",
+)
+PLAIN, BOLD = Style(), Style(bold=True)
+DIM, FAINT = Style(color=_GREY), Style(color="#454d63")
+BUSY, GOOD, WARN, BAD, ACCENT = (Style(color=colour) for colour in (_BLUE, _GREEN, _YELLOW, _RED, _VIOLET))
+RAISED, CHOSEN = Style(bgcolor="#2a3040"), Style(bgcolor="#34507a")
+ADDED, REMOVED = GOOD + Style(bgcolor="#1a2b21"), BAD + Style(bgcolor="#321f26")
+BLANK = Strip([], 0)
+
+_CONSOLE = Console(
+    color_system="truecolor",
+    force_terminal=True,
+    theme=RichTheme(
+        {f"markdown.h{level}": BUSY + BOLD for level in range(1, 7)}
+        | {f"markdown.{name}": DIM for name in ("item.bullet", "item.number", "block_quote", "link_url")}
+        | {"markdown.code": ACCENT, "markdown.link": BUSY, "markdown.hr": FAINT}
+        | {"markdown.table.border": FAINT, "markdown.table.header": BOLD}
+    ),
+)
+
+Part = tuple[str, Style]
+
+
+@functools.lru_cache(1024)
+def does(action: str) -> Style:
+    """Makes text clickable. The action is one of the window's, and never holds a task's own words."""
+    return Style(meta={"does": action})
+
+
+def clipped(text: str, width: int) -> str:
+    text = one_line(text[: 4 * max(width, 1)])
+    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…" if width > 0 else ""
+
+
+def line(*parts: Part) -> Strip:
+    return Strip([Segment(one_line(text), style) for text, style in parts if text])
+
+
+def spread(left: list[Part], right: list[Part], width: int) -> Strip:
+    """A line of exactly this width. The left gives way to the right."""
+    ending = line(*right)
+    room = width - ending.cell_length
+    segments = []
+    for text, style in left:
+        segments.append(Segment(clipped(text, room), style))
+        room -= segments[-1].cell_length
+    return Strip([*segments, Segment(" " * room, PLAIN), *ending]).crop(0, width)
+
+
+def rendered(renderable: RenderableType, width: int) -> list[Strip]:
+    options = _CONSOLE.options.update_width(max(width, 4))
+    return [
+        Strip(segments) for segments in _CONSOLE.render_lines(renderable, options, style=PLAIN, pad=False)
+    ]
+
+
+def wrapped(
+    text: str, style: Style, width: int, first: Part = ("", PLAIN), rest: Part | None = None
+) -> list[Strip]:
+    """`first` stands before the first line, and `rest` or as many spaces before the others."""
+    indent = cell_len(first[0])
+    rest = rest or (" " * indent, first[1])
+    lines = rendered(Text(visible(text.replace("\r\n", "\n")), style, tab_size=4), width - indent)
+    return [Strip([Segment(*(rest if number else first)), *strip]) for number, strip in enumerate(lines)]
+
+
+def diff_lines(lines: list[str], width: int) -> list[Strip]:
+    strips = []
+    for text in lines:
+        style = {"+": ADDED, "-": REMOVED, "@": FAINT}.get(text[:1], DIM)
+        strips += wrapped(text[1:], style, width, (text[:1], style))
+    return strips

@@ -1,0 +1,90 @@
+"""What the window asks of the supervisor. Nothing here blocks it, and a refusal becomes a notice."""
+
+import asyncio
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+from sup.protocol.errors import SupError
+from sup.protocol.task import Task
+from sup.supervisor import Client
+from sup.supervisor.ui.suggestions import mentioned_files
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_MOST_CALLS = 64  # a kill or an interrupt holds its thread for the grace period
+_FAREWELL = 3.0
+
+
+class Operations:
+    def __init__(self, home: str, on_error: Callable[[Exception], None]) -> None:
+        self.client = Client(home)
+        self._on_error = on_error
+        self._threads = ThreadPoolExecutor(_MOST_CALLS)
+        self._under_way: set[asyncio.Task[object]] = set()
+        self._sending = defaultdict[str, asyncio.Lock](asyncio.Lock)
+
+    async def call(
+        self,
+        function: Callable[_Arguments, _Result],
+        *arguments: _Arguments.args,
+        **options: _Arguments.kwargs,
+    ) -> _Result:
+        call = functools.partial(function, *arguments, **options)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, call)
+
+    def begin(self, work: Coroutine[Any, Any, object]) -> None:
+        self._under_way.add(job := asyncio.create_task(work))
+        job.add_done_callback(self._ended)
+
+    def ask(
+        self,
+        function: Callable[_Arguments, object],
+        *arguments: _Arguments.args,
+        **options: _Arguments.kwargs,
+    ) -> None:
+        self.begin(self.call(function, *arguments, **options))
+
+    def _ended(self, job: asyncio.Task[object]) -> None:
+        self._under_way.discard(job)
+        if not job.cancelled() and isinstance(error := job.exception(), Exception):
+            self._on_error(error)
+
+    async def send(self, task: Task, text: str) -> None:
+        """In the order typed. An agent that has ended is resumed first."""
+        async with self._sending[task.id]:
+            if task.agent and not task.live and not (await self.call(self.client.get, task)).live:
+                await self.call(self.client.resume, task)
+            files = mentioned_files(text, task.cwd) if task.agent else []
+            await self.call(self.client.send, task, text, files=files)
+
+    async def interrupt(self, task: Task) -> None:
+        async with self._sending[task.id]:
+            pass  # it is meant for the prompt that was typed before it
+        await self.call(self.client.interrupt, task)
+
+    async def answer(self, task: Task, request: str, choice: str) -> None:
+        if choice == "deny":
+            await self.call(self.client.deny, task, request=request)
+        elif choice == "all":
+            await self.call(self.client.set_permissions, task, "allow")
+        else:
+            option = int(choice) if choice.isdecimal() else None
+            await self.call(
+                self.client.approve, task, request=request, option=option, always=choice == "always"
+            )
+
+    async def close(self) -> None:
+        """Lets a prompt that was just typed arrive."""
+        if self._under_way:
+            await asyncio.wait(self._under_way, timeout=_FAREWELL)
+        self._on_error = _ignore_refusal
+        self.client.close()
+        self._threads.shutdown(wait=False)
+
+
+def _ignore_refusal(error: Exception) -> None:
+    if not isinstance(error, SupError):
+        raise error

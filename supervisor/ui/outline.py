@@ -1,0 +1,103 @@
+"""Sorts the task table into the sidebar's rows."""
+
+from collections.abc import Collection, Iterable, Iterator
+from datetime import date, datetime, timedelta
+from typing import NamedTuple
+
+from sup.protocol.task import Task, task_number
+from sup.supervisor.cli.table import nested
+from sup.supervisor.ui.wording import is_news, is_working
+
+RUNNING = "Running"
+_SECTIONS = (RUNNING, "Today", "Yesterday", "This week", "Past week", "Older")
+_ENDED_CHILDREN = 3
+
+Family = list[tuple[int, Task]]
+
+
+class Row(NamedTuple):
+    """A heading, a task, or the fold that stands for the earlier children of a task."""
+
+    section: str
+    task: Task | None = None
+    depth: int = 0
+    folded: int = 0
+
+
+def period_of(day: date, today: date) -> str:
+    monday = today - timedelta(today.weekday())
+    starts = (today, today - timedelta(1), monday, monday - timedelta(7), date.min)
+    return next(name for name, start in zip(_SECTIONS[1:], starts, strict=True) if day >= start)
+
+
+def is_under(task: Task, roots: Collection[str]) -> bool:
+    return any((task.cwd + "/").startswith(root.rstrip("/") + "/") for root in roots)
+
+
+def _matches(task: Task, search: str) -> bool:
+    words = (task.id, task.name, task.description, task.agent, task.group, task.worktree, *task.command)
+    return search.casefold() in " ".join(filter(None, words)).casefold()
+
+
+def _families(tasks: Iterable[Task]) -> list[Family]:
+    families: list[Family] = []
+    for depth, task in nested(sorted(tasks, key=lambda task: task_number(task.id) or 0)):
+        if not depth:
+            families.append([])
+        families[-1].append((depth, task))
+    return families
+
+
+def _last_change(family: Family) -> str:
+    return "~" if any(task.live for _, task in family) else max(task.ended_at or "" for _, task in family)
+
+
+def _section_of(family: Family, today: date) -> str:
+    # A command that an agent ran is that agent's news, and does not hold the family in Running.
+    if any(is_working(task) or (is_news(task) and (task.agent or not depth)) for depth, task in family):
+        return RUNNING
+    moment = _last_change(family)
+    return period_of(today if moment == "~" else datetime.fromisoformat(moment).astimezone().date(), today)
+
+
+def _with_ancestors(family: Family, wanted: set[str]) -> Family:
+    for _, task in reversed(family):
+        if task.id in wanted and task.parent:
+            wanted.add(task.parent)
+    return [(depth, task) for depth, task in family if task.id in wanted]
+
+
+def _rows(section: str, family: Family, is_whole: bool) -> Iterator[Row]:
+    root = family[0][1]
+    wanted = {task.id for _, task in family if is_whole or task.live or (task.agent and is_news(task))}
+    wanted |= {task.id for _, task in family[-_ENDED_CHILDREN:]} if section == RUNNING else set()
+    shown = _with_ancestors(family, wanted | {root.id})
+    yield from (Row(section, task, depth) for depth, task in shown)
+    if len(shown) < len(family):
+        yield Row(section, root, 1, len(family) - len(shown))
+
+
+def outline(
+    tasks: Iterable[Task], roots: Collection[str] | None, search: str, unfolded: Collection[str], today: date
+) -> list[Row]:
+    sections: dict[str, list[Family]] = {name: [] for name in _SECTIONS}
+    for family in _families(tasks):
+        if roots is None or any(is_under(task, roots) for _, task in family):
+            sections[_section_of(family, today)].append(family)
+    rows = []
+    for name, families in sections.items():
+        if name == RUNNING:
+            families.sort(key=lambda family: not any(is_working(task) for _, task in family))
+        else:
+            families.sort(key=_last_change, reverse=True)
+        members: list[Row] = []
+        for family in families:
+            if search:
+                family = _with_ancestors(family, {task.id for _, task in family if _matches(task, search)})
+            if family:
+                members += _rows(
+                    name, family, bool(search) or len(family) <= 2 or family[0][1].id in unfolded
+                )
+        if members or name == RUNNING:
+            rows += [Row(name), *members]
+    return rows

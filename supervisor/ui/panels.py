@@ -1,0 +1,198 @@
+"""The small parts of a tab, each as a function from facts to lines."""
+
+import textwrap
+
+from textual.strip import Strip
+
+from sup.protocol.lifecycle import Status
+from sup.protocol.shapes import Json
+from sup.protocol.task import Task
+from sup.protocol.toolcall import diff_of, kind_of, title_of, what_is_asked
+from sup.supervisor.cli.table import duration_of
+from sup.supervisor.ui import wording
+from sup.supervisor.ui.document import Block, Drawn
+from sup.supervisor.ui.look import (
+    ACCENT,
+    BAD,
+    BLANK,
+    BOLD,
+    BUSY,
+    DIM,
+    FAINT,
+    GOOD,
+    PLAIN,
+    RAISED,
+    WARN,
+    Part,
+    clipped,
+    diff_lines,
+    does,
+    line,
+    spread,
+    wrapped,
+)
+from sup.supervisor.ui.workspace import abbreviated
+
+NEW = "new"  # the tab that has no task yet
+_SHOWN_PROMPTS = 3
+_NOTICE_LINES = 5
+
+
+def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Strip:
+    ids = [task.id if task else NEW for task in tabs]
+    room = min(max((width - 3) // max(len(tabs), 1) - 8, 6), 22)
+
+    def label(index: int) -> Strip:
+        task, is_active = tabs[index], ids[index] == active
+        parts = [(f" {index + 1} " if index < 9 else " ", DIM)]
+        parts += [wording.mark_of(task, frame), (" ", PLAIN)] if task else []
+        parts.append(
+            (clipped(wording.title_of(task) if task else NEW, room) + " ", BOLD if is_active else DIM)
+        )
+        strip = line(*parts).apply_style(does(f"open('{ids[index]}')"))
+        return (strip + line(("× ", DIM + does("hide")))).apply_style(RAISED) if is_active else strip
+
+    first = ids.index(active) if active in ids else 0
+    labels, last = [label(first)] if tabs else [], first + 1
+    left = width - 9 - sum(strip.cell_length for strip in labels)
+    while first > 0 and (left := left - (strip := label(first - 1)).cell_length) >= 0:
+        labels, first = [strip, *labels], first - 1
+    while last < len(tabs) and (left := left - (strip := label(last)).cell_length) >= 0:
+        labels, last = [*labels, strip], last + 1
+    before = line((f"‹{first}" * bool(first), DIM + does("step_tab(-1)")))
+    after = line((f"{len(tabs) - last}›" * (last < len(tabs)), DIM + does("step_tab(1)")))
+    return Strip.join([before, *labels, after, line((" + ", DIM + does(f"open('{NEW}')")))])
+
+
+def heading(task: Task, is_scrolled: bool, width: int) -> Strip:
+    facts = [
+        wording.standing_of(task),
+        not task.live and duration_of(task),
+        task.group and f"group {task.group}",
+    ]
+    right = [(" " + " · ".join(fact for fact in facts if fact), wording.mark_of(task)[1])]
+    right += [("  ↓ end", WARN + does("follow"))] * is_scrolled
+    left = [(f"{task.id} ", DIM), (f"{task.name} " if task.name else "", BOLD)]
+    left += [(f"‹ {task.parent} ", ACCENT + does(f"open('{task.parent}')"))] if task.parent else []
+    return spread([*left, (wording.purpose_of(task), DIM if task.name else PLAIN)], right, width)
+
+
+def todo_list(plan: list[Json], width: int, room: int) -> list[Strip]:
+    if not plan:
+        return []
+    done = sum(entry["status"] == "completed" for entry in plan)
+    current = next((index for index, entry in enumerate(plan) if entry["status"] != "completed"), len(plan))
+    first = max(min(current - 1, len(plan) - room), 0)
+    looks = {"completed": ("✓ ", GOOD, DIM), "in_progress": ("▶ ", BUSY, BOLD)}
+    lines = [line(("Todo ", DIM + BOLD), (f"{done}/{len(plan)}", DIM))]
+    for entry in plan[first : first + room]:
+        glyph, colour, style = looks.get(entry["status"], ("○ ", DIM, PLAIN))
+        lines.append(spread([(glyph, colour), (entry["content"], style)], [], width))
+    return [*lines, BLANK]
+
+
+def notice(task: Task, queue: list[Json], width: int) -> list[Strip]:
+    """Why the task ended or what it waits for, and the prompts that wait for it."""
+    lines = []
+    if task.status == Status.FAILED:
+        lines = wrapped(task.detail or task.status, BAD, width, ("✗ ", BAD))
+    elif task.detail and task.status != Status.COMPLETED and not (task.request or wording.has_fault(task)):
+        said = task.detail.replace("`sup send` or `sup resume`", "you send one, or /resume")
+        lines = wrapped(said, DIM, width, ("· ", DIM))
+    waiting = [
+        spread([("queued ", ACCENT), (entry["text"], DIM)], [], width) for entry in queue[:_SHOWN_PROMPTS]
+    ]
+    more = len(queue) - _SHOWN_PROMPTS
+    return lines[:_NOTICE_LINES] + waiting + [line((f"and {more} more", DIM))] * (more > 0)
+
+
+def question(call: Json) -> list[Block]:
+    """All that is asked, uncut: the user must be able to read what they allow."""
+    title, asked = title_of(call), what_is_asked(call)
+    blocks: list[Block] = [Drawn(lambda width: wrapped(title, BOLD, width))]
+    is_diff = bool(diff_of(call))
+
+    def block(text: str) -> Block:
+        return Drawn(lambda width: diff_lines([text], width) if is_diff else wrapped(text, PLAIN, width))
+
+    if is_diff:
+        asked = asked[2:] if asked[0].removeprefix("--- ") in title else asked[1:]
+    elif "\n".join(asked) in title:
+        asked = []
+    return blocks + [block(text) for text in asked]
+
+
+def choices(request: Json, call: Json, width: int) -> list[Strip]:
+    buttons = [
+        ("Allow", "^y", "allow", GOOD),
+        ("Deny", "^r", "deny", BAD),
+        (f"Always {kind_of(call)}", "/allow always", "always", PLAIN),
+        ("Allow all", "/allow all", "all", WARN),
+    ]
+    plain = [
+        next((o for o in request["options"] if o["kind"] == kind), None)
+        for kind in ("allow_once", "reject_once")
+    ]
+    buttons += [
+        (textwrap.shorten(option["name"], 60), f"/allow {number}", str(number), PLAIN)
+        for number, option in enumerate(request["options"], 1)
+        if option not in plain
+    ]
+    lines = [BLANK]
+    for label, keys, choice, colour in buttons:
+        style = RAISED + does(f"answer('{choice}', '{request['id']}')")
+        button = line((f" {label} ", colour + BOLD + style), (f"{keys} ", DIM + style), (" ", PLAIN))
+        if lines[-1].cell_length and lines[-1].cell_length + button.cell_length > width + 1:
+            lines.append(BLANK)
+        lines[-1] += button
+    return lines
+
+
+def footer(task: Task | None, directory: str, branch: str, mode: str | None, width: int) -> list[Strip]:
+    facts: list[Part] = [(branch, ACCENT)]
+    hints = [("^t", "new", f"open('{NEW}')"), ("^n", "next", "step_running(1)"), ("^f", "search", "search")]
+    if task and task.agent:
+        rule, style = wording.PERMISSIONS.get(task.permissions, ("", DIM))
+        facts += [(task.agent + (f" ({mode})" if mode else ""), PLAIN), (rule, style + does("toggle_edits"))]
+        hints = [("esc", "interrupt", "escape"), ("⇧tab", "edits", "toggle_edits")] * task.live + hints
+    hints += [("^x", "hide", "hide"), ("^g", "needs input", "needs_input"), ("F1-9", "tabs", "step_tab(1)")]
+    after = [part for fact in facts if fact[0] for part in ((" · ", FAINT), fact)]
+    path, room = abbreviated(directory), max(width - line(*after).cell_length - 2, 12)
+    place = line((" " + (path if len(path) <= room else "…" + path[1 - room :]), DIM), *after)
+
+    def hint(key: str, meaning: str, action: str) -> list[Part]:
+        return [(f" {key} ", BUSY + does(action)), (f"{meaning} ", DIM + does(action))]
+
+    always = line(*hint("?", "help", "help"), *hint("^q", "quit", "app.quit"))
+    keys = BLANK
+    for entry in hints:
+        if (longer := keys + line(*hint(*entry))).cell_length + always.cell_length <= width:
+            keys = longer
+    return [place, keys.adjust_cell_length(width - always.cell_length, PLAIN) + always]
+
+
+def welcome(width: int) -> list[Strip]:
+    lines = [BLANK, *wrapped("Type a prompt to start your default agent here, or:", PLAIN, width), BLANK]
+    for command, meaning in (
+        ("/agent NAME", "start another; /agent lists them"),
+        ("/worktree NAME", "start one on a branch of its own"),
+        ("/run CMD", "run a command"),
+        ("/tasks", "see the whole table"),
+        ("?", "all keys and commands"),
+    ):
+        lines += wrapped(meaning, DIM, width, (f"  {command:<16}", BUSY))
+    return [*lines, BLANK, *wrapped("Tasks run on when you hide a tab or quit.", DIM, width)]
+
+
+def placeholder(task: Task | None) -> str:
+    if task is None:
+        return "A prompt for a new agent, or / for commands"
+    if not task.agent:
+        return "A line for its stdin, or / for commands" if task.live else "/ for commands"
+    if not task.live:
+        return "A prompt resumes it; / for commands"
+    return (
+        "Queue a prompt; esc interrupts"
+        if wording.is_working(task)
+        else "A prompt; @ for files, / for commands"
+    )

@@ -1,0 +1,182 @@
+"""A shell task's log as a document, with its colours and its progress lines."""
+
+import codecs
+import functools
+import itertools
+import re
+from collections import defaultdict
+
+from rich.ansi import AnsiDecoder
+from rich.cells import chop_cells
+from rich.segment import Segment
+from rich.style import Style
+from textual.strip import Strip
+
+from sup.protocol.logreader import Gap, LogReader, end_of, tail_reader
+from sup.protocol.task import Task
+from sup.protocol.text import ESCAPE, visible
+from sup.protocol.units import format_size
+from sup.supervisor.client.viewing import PRINTED, printed_before
+from sup.supervisor.ui.document import Block, Document
+from sup.supervisor.ui.look import BLANK, PLAIN, WARN
+
+_CONTROL = re.compile(rf"({ESCAPE}|[\x00-\x1f\x7f-\x9f])")
+_CUT_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}|\][^\x07\x1b\n]{0,2048}\x1b?|[ -/]?)\Z")
+_MOVE = re.compile(r"\x1b\[([0-9]{0,4})([A-GJK])")
+_LONGEST_LINE = 4096
+_REACH = 100  # how many lines the cursor may go up
+_TAIL_LINES = 120
+_AT_ONCE = 16 * 1024
+_MOST_LINES = 20_000
+
+
+@functools.lru_cache(1024)
+def _restyled(style: Style, escape: str) -> Style:
+    decoder = AnsiDecoder()
+    decoder.style = style
+    decoder.decode_line(escape)
+    return decoder.style
+
+
+class _Line(Block):
+    def __init__(self) -> None:
+        super().__init__()
+        self.text = ""
+        self.styles: list[Style] = []
+
+    def put(self, column: int, text: str, style: Style) -> None:
+        self.styles += [PLAIN] * (column - len(self.text))
+        self.styles[column : column + len(text)] = [style] * len(text)
+        self.text = self.text[:column].ljust(column) + text + self.text[column + len(text) :]
+        self.changed()
+
+    def cut(self, column: int) -> None:
+        self.text, self.styles = self.text[:column], self.styles[:column]
+        self.changed()
+
+    def draw(self, width: int) -> list[Strip]:
+        strips, start = [], 0
+        for row in chop_cells(self.text, width):
+            segments = []
+            for style, run in itertools.groupby(self.styles[start : start + len(row)]):
+                end = start + len(list(run))
+                segments.append(Segment(self.text[start:end], style))
+                start = end
+            strips.append(Strip(segments))
+        return strips or [BLANK]
+
+
+class _Printout:
+    """As much of a terminal as progress bars need. Every other escape sequence is dropped."""
+
+    def __init__(self) -> None:
+        self.blocks: list[Block] = []
+        self._lines: list[_Line] = []
+        self._row = self._column = 0
+        self._style = PLAIN
+        self._decoders = defaultdict[int, codecs.IncrementalDecoder](
+            lambda: codecs.getincrementaldecoder("utf-8")("replace")
+        )
+        self._held = defaultdict[int, str](str)
+
+    def write(self, data: bytes | Gap, stream: int = 0) -> None:
+        if isinstance(data, Gap):
+            self._row, self._column = len(self._lines), 0
+            self._line().put(0, f"… {format_size(data.size)} of output were dropped here", WARN)
+            self._row += 1
+            return
+        text = self._held.pop(stream, "") + self._decoders[stream].decode(data)
+        if cut := _CUT_ESCAPE.search(text):
+            text, self._held[stream] = text[: cut.start()], cut[0]
+        for index, part in enumerate(_CONTROL.split(text)):
+            if index % 2:
+                self._control(part)
+            elif part:
+                self._print(part if part.isascii() else visible(part))
+
+    def _line(self) -> _Line:
+        while self._row >= len(self._lines):
+            self._lines.append(_Line())
+            self.blocks.append(self._lines[-1])
+        return self._lines[self._row]
+
+    def _print(self, text: str) -> None:
+        for start in range(0, len(text), _LONGEST_LINE):
+            if self._column >= _LONGEST_LINE:
+                self._control("\n")
+            part = text[start : start + _LONGEST_LINE]
+            self._line().put(self._column, part, self._style)
+            self._column += len(part)
+
+    def _control(self, code: str) -> None:
+        if code == "\n":
+            self._line()
+            self._row, self._column = self._row + 1, 0
+        elif code == "\r":
+            self._column = 0
+        elif code == "\b":
+            self._column = max(self._column - 1, 0)
+        elif code == "\t":
+            self._column += 8 - self._column % 8
+        elif code.startswith("\x1b[") and code.endswith("m"):
+            self._style = _restyled(self._style, code[:100])
+        elif move := _MOVE.fullmatch(code):
+            self._move(int(move[1] or 0), move[2])
+
+    def _move(self, number: int, letter: str) -> None:
+        steps = max(number, 1)
+        if letter in "AF":
+            self._row = max(self._row - steps, len(self._lines) - _REACH, 0)
+        elif letter in "BE":
+            self._row = min(self._row + steps, len(self._lines))
+        columns = {"C": self._column + steps, "D": self._column - steps, "G": steps - 1, "E": 0, "F": 0}
+        self._column = max(columns.get(letter, self._column), 0)
+        if letter == "K" and number == 1:
+            self._line().put(0, " " * self._column, PLAIN)
+        elif letter == "K":
+            self._line().cut(0 if number else self._column)
+        elif letter == "J" and not number:
+            for index, line in enumerate(self._lines[self._row :]):
+                line.cut(0 if index else self._column)
+
+
+class ShellOutput:
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+        self.document = Document()
+        self.document.load_earlier = self._load_earlier
+        self._open()
+
+    def pull(self, task: Task) -> bool:
+        """Skips ahead under a flood, or waits while the user reads. Scrolling up loads what was skipped."""
+        behind = end_of(self._directory).position - self._reader.place.position
+        if behind <= _AT_ONCE and len(self.document.blocks) < _MOST_LINES:
+            self._read(self._reader)
+        elif not self.document.top:
+            self._open()
+        return False
+
+    def _open(self) -> None:
+        tail = tail_reader(self._directory, PRINTED, _TAIL_LINES, _AT_ONCE)
+        self._start = tail.place.position
+        self._printout = _Printout()
+        self.document.replace(self._printout.blocks)
+        self._read(tail)
+        self._reader = LogReader(self._directory, tail.place)
+
+    def _read(self, reader: LogReader) -> None:
+        for frame in reader.read(PRINTED, _AT_ONCE):
+            if isinstance(frame, Gap):
+                self._printout.write(frame)
+            else:
+                self._printout.write(frame.data, frame.stream)
+
+    def _load_earlier(self) -> bool:
+        if not self._start:
+            return False
+        self._start, data = printed_before(self._directory, self._start, _AT_ONCE)
+        earlier = _Printout()
+        earlier.write(data)
+        self._printout.blocks = earlier.blocks + self._printout.blocks
+        self.document.replace(self._printout.blocks)
+        return True

@@ -1,0 +1,144 @@
+"""The visible tab. Only its task's log is followed; another tab catches up when it is shown."""
+
+from collections.abc import Callable
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+
+from sup.protocol.shapes import Json
+from sup.protocol.task import Task
+from sup.supervisor import Client
+from sup.supervisor.client.viewing import log_directory
+from sup.supervisor.ui import panels
+from sup.supervisor.ui.conversation import Conversation
+from sup.supervisor.ui.document import Document, Drawn
+from sup.supervisor.ui.following import LogFollower
+from sup.supervisor.ui.look import BOLD, DIM, line
+from sup.supervisor.ui.shell import ShellOutput
+from sup.supervisor.ui.widgets import Lines, Pager, Splitter
+
+_PAUSE = 0.08
+_CHILD_PAUSE = 0.4
+
+Feed = Conversation | ShellOutput
+
+
+def open_feed(client: Client, task: Task) -> Feed:
+    return (Conversation if task.agent else ShellOutput)(log_directory(client.connection, task.id))
+
+
+class TaskView(Vertical):
+    def __init__(self, client: Client, on_split: Callable[[int], None]) -> None:
+        super().__init__()
+        self._client = client
+        self.record: Task | None = None
+        self.feed: Feed | None = None
+        self._feeds: dict[str, Feed] = {}
+        self._subagents: list[Task] = []
+        self._followers: dict[str, LogFollower] = {}
+        self._welcome = Document(Drawn(panels.welcome), top=(0, 0))
+        self._asked: tuple[str, Json] | None = None
+        self._is_due = False
+        self.on_draw: Callable[[], None] = lambda: None
+        self.heading = Lines("heading", self.draw)
+        self.main, self.tools = Pager("main", self.pull), Pager("tools", self.pull)
+        self.todo, self.notice = Lines("todo", self.draw), Lines("notice")
+        self._tools_title = Lines("tools-title")
+        self.question, self.choices = Pager("question"), Lines("choices")
+        self._splitter = Splitter(lambda x: on_split(100 * (x - self.region.x) // max(self.size.width, 1)))
+        self.side = Vertical(self.todo, self._tools_title, self.tools, id="side")
+        self.permission = Vertical(self.question, self.choices, id="permission")
+
+    def compose(self) -> ComposeResult:
+        yield self.heading
+        yield Horizontal(self.main, self._splitter, self.side, id="panes")
+        yield self.notice
+        yield self.permission
+
+    def on_unmount(self) -> None:
+        self._follow([])
+
+    @property
+    def conversation(self) -> Conversation | None:
+        return self.feed if isinstance(self.feed, Conversation) else None
+
+    @property
+    def request(self) -> Json | None:
+        """The permission request on screen."""
+        pending = self.conversation.state["requests"] if self.conversation else []
+        return pending[0] if pending and self.record and self.record.live else None
+
+    def set_split(self, percent: int) -> None:
+        self.side.styles.width = f"{100 - percent}%"
+
+    def forget(self, id: str) -> None:
+        self._feeds.pop(id, None)
+
+    def show(self, task: Task | None, subagents: list[Task]) -> None:
+        if task and task.id not in self._feeds:
+            self._feeds[task.id] = open_feed(self._client, task)
+        self.record, self._subagents = task, subagents
+        self.feed = self._feeds[task.id] if task else None
+        self._follow([task, *subagents] if task else [])
+        self.pull()
+
+    def _follow(self, tasks: list[Task]) -> None:
+        wanted = {task.id: task for task in tasks if task.live or task.leftovers}
+        for id, follower in list(self._followers.items()):
+            if id not in wanted or (not follower.is_alive() and follower.task is not wanted[id]):
+                self._followers.pop(id).stop()
+        for id in wanted.keys() - self._followers.keys():
+            pause = _PAUSE if wanted[id] is self.record else _CHILD_PAUSE
+            self._followers[id] = LogFollower(self._client.home, wanted[id], pause, self._pull_soon)
+
+    def _pull_soon(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            self.call_later(self.pull)
+
+    def pull(self) -> None:
+        self._is_due = False
+        if self.record and self.feed and self.feed.pull(self.record):
+            self.set_timer(0.001, self._pull_soon)
+        if self.conversation:
+            for child in self._subagents:
+                self.conversation.show_child(child, log_directory(self._client.connection, child.id))
+        self.draw()
+
+    def draw(self) -> None:
+        task, conversation, width = self.record, self.conversation, self.heading.size.width
+        state = conversation.state if conversation else {"plan": [], "queue": []}
+        self.main.document = self.feed.document if self.feed else self._welcome
+        self.tools.document = conversation.tools if conversation else Document()
+        self.side.display = self._splitter.display = bool(self.tools.document.blocks or state["plan"])
+        is_scrolled = bool(self.main.document.top or self.tools.document.top)
+        self.heading.show([panels.heading(task, is_scrolled, width)] if task else [])
+        self.todo.show_all(
+            panels.todo_list(state["plan"], self.todo.size.width, max(self.size.height // 5, 3))
+        )
+        self._tools_title.show([line(("Tools", DIM + BOLD))] if self.tools.document.blocks else [])
+        self.notice.show_all(panels.notice(task, state["queue"] if task.live else [], width) if task else [])
+        self._draw_permission(width - 4)
+        self.main.redraw()
+        self.tools.redraw()
+        self.on_draw()
+
+    def _draw_permission(self, width: int) -> None:
+        request, conversation = self.request, self.conversation
+        self.permission.display = request is not None
+        if not (request and conversation and self.record):
+            return
+        call = conversation.transcript.call_of(request)
+        if self._asked != (asked := (self.record.id + request["id"], call)):
+            self._asked = asked
+            self.question.document = Document(*panels.question(call), top=(0, 0))
+        room = max(self.screen.size.height // 3 - 1, 2)
+        height = len(Document(*self.question.document.blocks).window(max(width - 1, 8), room + 1))
+        self.question.styles.height = min(height, room)
+        others = len(conversation.state["requests"]) - 1
+        title = "Allow this?" + (f" ({others} more after it)" if others else "")
+        subtitle = "page down for the rest" if height > room else None
+        if (title, subtitle) != (self.permission.border_title, self.permission.border_subtitle):
+            self.permission.border_title, self.permission.border_subtitle = title, subtitle
+        self.choices.show_all(panels.choices(request, call, width))
+        self.question.redraw()

@@ -1,0 +1,74 @@
+"""Notices in the corner. One about a task leads to its tab."""
+
+from rich.style import Style
+from textual.containers import Vertical
+
+from sup.protocol.shapes import Json
+from sup.protocol.task import Task
+from sup.supervisor.ui.look import BAD, BOLD, DIM, GOOD, PLAIN, WARN, does, spread, wrapped
+from sup.supervisor.ui.widgets import Lines
+from sup.supervisor.ui.wording import title_of
+
+_WIDTH = 40
+_MOST = 3
+_SECONDS = 8
+_MARKS = {"done": ("✓", GOOD), "needs_input": ("◆", WARN)}
+
+
+class Toast(Lines):
+    def __init__(self, about: str | None, request: str | None) -> None:
+        super().__init__()
+        self.about, self.request = about, request
+
+
+class Toasts(Vertical):
+    def __init__(self) -> None:
+        super().__init__()
+        self.toasts: list[Toast] = []
+        self.display = False
+
+    def announce(self, task: Task, event: Json) -> None:
+        self.withdraw(task.id)
+        glyph, style = _MARKS.get(event["notification"], ("✗", BAD))
+        summary = ("refused: " if event["notification"] == "refused" else "") + event["summary"]
+        lines = [spread([(f"{glyph} ", style), (title_of(task), BOLD)], [(" ^g opens", DIM)], _WIDTH)]
+        lines += wrapped(summary[:400], PLAIN, _WIDTH, ("  ", PLAIN))[:2]
+        link = does(f"open('{task.id}')")
+        toast = Toast(task.id, event.get("request"))
+        toast.show_all([strip.adjust_cell_length(_WIDTH, PLAIN).apply_style(link) for strip in lines])
+        self._add(toast, style)
+
+    def say(self, text: str, style: Style = DIM) -> None:
+        toast = Toast(None, None)
+        toast.show_all(wrapped(text[:600], PLAIN, _WIDTH))
+        self._drop([other for other in self.toasts if not other.about])
+        self._add(toast, style)
+
+    def review(self, task: Task) -> None:
+        """Takes back what was answered or seen meanwhile, perhaps in another window."""
+        if any(toast.about == task.id and is_stale(toast.request, task) for toast in self.toasts):
+            self.withdraw(task.id)
+
+    def withdraw(self, id: str | None) -> None:
+        self._drop([toast for toast in self.toasts if toast.about == id])
+
+    def _add(self, toast: Toast, style: Style) -> None:
+        toast.styles.border_left = ("outer", style.color.name if style.color else "white")
+        self.toasts.append(toast)
+        self.mount(toast)
+        self._drop(self.toasts[:-_MOST])
+        self.set_timer(_SECONDS, lambda: self._drop([toast]))
+
+    def _drop(self, toasts: list[Toast]) -> None:
+        for toast in toasts:
+            if toast in self.toasts:
+                self.toasts.remove(toast)
+                toast.remove()
+        self.display = bool(self.toasts)
+
+    def on_click(self) -> None:
+        self.withdraw(None)
+
+
+def is_stale(request: str | None, task: Task) -> bool:
+    return request != task.request if request else task.seen

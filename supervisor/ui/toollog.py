@@ -1,0 +1,121 @@
+"""One tool call in the tool log, and which call started a sub-agent."""
+
+from collections.abc import Callable, Sequence
+
+from textual.strip import Strip
+
+from sup.protocol.shapes import as_object
+from sup.protocol.task import Task
+from sup.protocol.text import plain
+from sup.protocol.toolcall import OPEN, diff_of, output_of, title_of
+from sup.protocol.transcript import Item
+from sup.supervisor.ui import wording
+from sup.supervisor.ui.document import Block
+from sup.supervisor.ui.look import (
+    ACCENT,
+    BAD,
+    BUSY,
+    DIM,
+    FAINT,
+    GOOD,
+    PLAIN,
+    WARN,
+    Part,
+    diff_lines,
+    does,
+    line,
+    spread,
+    wrapped,
+)
+
+_MARKS = {
+    "completed": ("✓", GOOD),
+    "failed": ("✗", BAD),
+    "cancelled": ("⊘", WARN),
+    "in_progress": ("▶", BUSY),
+}
+_GLIMPSE = {"diff": 24, "output": 6}
+_MOST_LINES = 2000
+_LONGEST_LINE = 1000
+_CHILD_LINES = 3
+
+
+class Call(Block):
+    def __init__(self, item: Item, began: str, is_live: Callable[[], bool]) -> None:
+        super().__init__()
+        self.item, self.began = item, began
+        self.ended: str | None = None
+        self._is_live = is_live
+        self.is_recent = True
+        self.is_unfolded: bool | None = None  # the user's choice, once there is one
+        self.children: dict[str, tuple[Task, str]] = {}
+        self._is_cut = False
+
+    @property
+    def status(self) -> str:
+        status = str(self.item.data["status"])
+        return "cancelled" if status in OPEN and not self._is_live() else status
+
+    @property
+    def _is_open(self) -> bool:
+        return self.is_recent or self.status in OPEN if self.is_unfolded is None else self.is_unfolded
+
+    def click(self) -> None:
+        self.is_unfolded = not self._is_open or (self._is_cut and self.is_unfolded is None)
+        self.changed()
+
+    def draw(self, width: int) -> list[Strip]:
+        glyph, style = _MARKS.get(self.status, ("◌", DIM))
+        title, diff = title_of(self.item.data), diff_of(self.item.data)
+        changes = [text for text in diff[2:] if not text.startswith("@@")]
+        added, removed = (sum(text.startswith(sign) for text in changes) for sign in "+-")
+        right: list[Part] = [(f" +{added}", GOOD), (f" -{removed}", BAD)] if diff else []
+        if self.status in ("cancelled", "failed"):
+            right = [(f" {self.status}", style)]
+        mark = (f"{glyph} ", style)
+        if not self._is_open:
+            return [spread([mark, (title, DIM)], right, width), *self._draw_children(width)]
+        ending = line(*right)
+        head, *rest = wrapped(title[:_LONGEST_LINE], PLAIN, width - ending.cell_length, mark)
+        head = head.adjust_cell_length(width - ending.cell_length, PLAIN) + ending
+        body = [line(("  ", PLAIN)) + strip for strip in self._draw_body(diff[2:], width - 2)]
+        return [head, *(rest if self.is_unfolded else rest[:2]), *body, *self._draw_children(width)]
+
+    def _draw_body(self, diff: list[str], width: int) -> list[Strip]:
+        if self.children and not self.is_unfolded:
+            return []
+        lines = diff or plain(output_of(self.item.data)).strip("\n").splitlines()
+        room = _MOST_LINES if self.is_unfolded else _GLIMPSE["diff" if diff else "output"]
+        self._is_cut = len(lines) > room
+        more = [line((f"… {len(lines) - room} more lines", FAINT))] * self._is_cut
+        if diff:
+            return diff_lines([text[:_LONGEST_LINE] for text in lines[:room]], width) + more
+        if self.is_unfolded:
+            return more + [
+                strip for text in lines[-room:] for strip in wrapped(text[:_LONGEST_LINE], DIM, width)
+            ]
+        return more + [spread([(text, DIM)], [], width) for text in lines[-room:]]
+
+    def _draw_children(self, width: int) -> list[Strip]:
+        lines = []
+        for task, text in self.children.values():
+            glyph, style = ("▶", BUSY) if wording.spins(task) else wording.mark_of(task)
+            name = [("  ↳ ", FAINT), (f"{glyph} ", style), (wording.title_of(task), ACCENT)]
+            said = wrapped(text.strip(), DIM, width, ("    ", PLAIN))[-_CHILD_LINES:] if text.strip() else []
+            link = does(f"open('{task.id}')")
+            lines += [strip.apply_style(link) for strip in (spread(name, [], width), *said)]
+        return lines
+
+
+def starter_of(child: Task, calls: Sequence[Call]) -> Call | None:
+    """A call names its sub-agent only once it returns. Until then, its words and its time must tell."""
+
+    def evidence(call: Call) -> tuple[bool, bool, bool]:
+        said = output_of(call.item.data).replace(":", " ").replace(",", " ").replace(".", " ").split()
+        given = as_object(call.item.data.get("rawInput")).values()
+        was_open = call.began <= child.created_at <= (call.ended or child.created_at)
+        return was_open and child.id in said, child.description in given, was_open or child.id in said
+
+    near = [call for call in calls if (call.ended or child.created_at) >= child.created_at]
+    best = max(near, key=lambda call: (evidence(call), not call.children), default=None)
+    return best if best and any(evidence(best)) else None

@@ -1,0 +1,183 @@
+"""The widgets that everything is drawn with. They paint ready lines, so that a change costs no layout."""
+
+from collections.abc import Callable
+
+from textual import events
+from textual.binding import Binding
+from textual.geometry import Region
+from textual.selection import Selection
+from textual.strip import Strip
+from textual.widget import Widget
+
+from sup.supervisor.ui.document import Document
+from sup.supervisor.ui.look import BLANK, BUSY, CHOSEN, DIM, FAINT, PLAIN, line
+
+_WHEEL_LINES = 3
+
+
+class Lines(Widget):
+    ALLOW_SELECT = False
+
+    def __init__(self, id: str | None = None, redraw: Callable[[], None] | None = None) -> None:
+        super().__init__(id=id)
+        self.shown: list[Strip] = []
+        self._redraw = redraw
+
+    @property
+    def text(self) -> str:
+        return "\n".join(strip.text.rstrip() for strip in self.shown) if self.display else ""
+
+    def show(self, lines: list[Strip]) -> None:
+        before, self.shown = self.shown, lines
+        for y in range(max(len(before), len(lines))):
+            if before[y : y + 1] != lines[y : y + 1]:
+                self.refresh(Region(0, y, self.size.width, 1))
+
+    def show_all(self, lines: list[Strip]) -> None:
+        """Takes the height that the lines need, which may be none."""
+        if lines and len(lines) != len(self.shown):
+            self.styles.height = len(lines) + self.styles.gutter.height
+        self.display = bool(lines)
+        self.show(lines)
+
+    def redraw(self) -> None:
+        if self._redraw:
+            self._redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def render_line(self, y: int) -> Strip:
+        strip = self.shown[y] if y < len(self.shown) else BLANK
+        return strip.adjust_cell_length(self.size.width, PLAIN).apply_style(self.rich_style)
+
+    async def on_click(self, event: events.Click) -> None:
+        if action := event.style.meta.get("does"):
+            event.stop()
+            await self.screen.run_action(action)
+
+
+class Pager(Lines, can_focus=True):
+    """Shows a document. The scroll position is the document's, so it outlasts a change of tab."""
+
+    ALLOW_SELECT = True
+    FOCUS_ON_CLICK = False
+    BINDINGS = [
+        Binding("up", "lines(-1)"),
+        Binding("down", "lines(1)"),
+        Binding("pageup", "pages(-1)"),
+        Binding("pagedown", "pages(1)"),
+        Binding("home", "jump(0)"),
+        Binding("end", "jump(1)"),
+    ]
+
+    def __init__(self, id: str, on_scroll: Callable[[], None] | None = None) -> None:
+        super().__init__(id)
+        self.document = Document()
+        self._on_scroll = on_scroll or self.redraw
+        self._indexes: list[int] = []
+        self._thumb = range(0)
+
+    @property
+    def _page(self) -> tuple[int, int]:
+        return max(self.size.width - 1, 8), self.size.height
+
+    def redraw(self) -> None:
+        width, height = self._page
+        document = self.document
+        window = document.window(width, height)
+        if len(window) < height and document.top and document.top != (0, 0):
+            document.go_to(document.top, width, height)  # the text has become shorter
+            window = document.window(width, height)
+        self._indexes = [index for index, _ in window]
+        thumb = range(0)
+        if (
+            window
+            and len(window) == height
+            and (document.top or document.first_shown(width, height) > (0, 0))
+        ):
+            count = len(document.blocks)
+            size = min(max(height * (window[-1][0] - window[0][0] + 1) // count, 1), height - 1)
+            start = min(height * window[0][0] // count, height - size - 1) if document.top else height - size
+            thumb = range(start, start + size)
+        if thumb != self._thumb:
+            self._thumb = thumb
+            self.refresh()
+        self.show([strip for _, strip in window])
+
+    def render_line(self, y: int) -> Strip:
+        width = self.size.width - 1
+        strip = (self.shown[y] if y < len(self.shown) else BLANK).adjust_cell_length(width, PLAIN)
+        if self.text_selection and (span := self.text_selection.get_span(y)):
+            start, end = span[0], len(strip.text) if span[1] < 0 else span[1]
+            before, chosen = (
+                line((text, PLAIN)).cell_length for text in (strip.text[:start], strip.text[:end])
+            )
+            middle = line((strip.crop(before, chosen).text, CHOSEN))
+            strip = strip.crop(0, before) + middle + strip.crop(chosen)
+        style = BUSY if self.has_focus else DIM if self.document.top else FAINT
+        bar = line(("▐" if y in self._thumb else "▕" if self.has_focus else " ", style))
+        return (strip + bar).apply_style(self.rich_style).apply_offsets(0, y)
+
+    def get_selection(self, selection: Selection) -> tuple[str, str]:
+        return selection.extract(self.text + "\n" * self.size.height).rstrip("\n"), "\n"
+
+    def selection_updated(self, selection: Selection | None) -> None:
+        if selection and selection.start != selection.end:
+            self.document.top = self.document.first_shown(*self._page)  # or the text would move from under it
+        elif not selection and self.document.top:
+            self.document.go_to(self.document.top, *self._page)
+        self.refresh()
+
+    def action_lines(self, count: int) -> None:
+        self.screen.clear_selection()
+        self.document.scroll(count, *self._page)
+        self._on_scroll()
+
+    def action_pages(self, count: int) -> None:
+        self.action_lines(count * max(self.size.height - 2, 1))
+
+    def action_jump(self, fraction: float) -> None:
+        self.document.go_to((int(fraction * len(self.document.blocks)), 0), *self._page)
+        self.action_lines(0 if fraction else -1)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_lines(-_WHEEL_LINES)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_lines(_WHEEL_LINES)
+
+    async def on_click(self, event: events.Click) -> None:
+        spot = event.get_content_offset(self)
+        if not spot or "does" in event.style.meta or self.text_selection:
+            return
+        if spot.x == self.size.width - 1 and self._thumb:
+            self.action_jump(spot.y / max(self.size.height - 1, 1))
+        elif spot.y < len(self._indexes):
+            top = self.document.first_shown(*self._page)
+            self.document.blocks[self._indexes[spot.y]].click()
+            self.document.go_to(top, *self._page)
+            self.redraw()
+
+
+class Splitter(Widget):
+    """A vertical rule that can be dragged."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self, on_drag: Callable[[int], None]) -> None:
+        super().__init__()
+        self._on_drag = on_drag
+
+    def render_line(self, y: int) -> Strip:
+        return line(("│", self.rich_style))
+
+    def on_mouse_down(self) -> None:
+        self.capture_mouse()
+
+    def on_mouse_up(self) -> None:
+        self.release_mouse()
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self.app.mouse_captured is self:
+            self._on_drag(event.screen_x)

@@ -1,0 +1,422 @@
+"""The window: which tabs are open, which is in view, and how news of the table reaches its parts."""
+
+import os
+from collections.abc import Callable, Iterator
+from datetime import date, datetime, time, timedelta
+
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+from textual.screen import Screen
+from textual.timer import Timer
+from textual.widgets import Input
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.shapes import Json
+from sup.protocol.task import Task
+from sup.supervisor.ui import keys, panels
+from sup.supervisor.ui.commands import Commands, help_page
+from sup.supervisor.ui.composer import Composer
+from sup.supervisor.ui.dialogs import TaskTable
+from sup.supervisor.ui.following import ENDED_TASKS, TableFollower
+from sup.supervisor.ui.look import BAD, BOLD, DIM, WARN, does, spread
+from sup.supervisor.ui.memory import Memory
+from sup.supervisor.ui.operations import Operations
+from sup.supervisor.ui.outline import is_under, outline
+from sup.supervisor.ui.panels import NEW
+from sup.supervisor.ui.sidebar import TaskList
+from sup.supervisor.ui.taskview import TaskView
+from sup.supervisor.ui.toasts import Toasts, is_stale
+from sup.supervisor.ui.widgets import Lines
+from sup.supervisor.ui.wording import is_working, spins
+from sup.supervisor.ui.workspace import branch_of, project_roots
+
+_SPIN = 0.15
+_SETTLE = 0.03
+_LATER = 0.3
+_SPLIT = 60
+
+
+class Window(Screen[None]):
+    AUTO_FOCUS = "#input"
+    BINDINGS = [*keys.BINDINGS]
+
+    def __init__(self, home: str, first: str | None) -> None:
+        super().__init__()
+        self.tasks: dict[str, Task] = {}  # a copy of the table, which only the supervisor's news changes
+        self.tabs: list[str] = []
+        self.active = NEW
+        self.is_loaded = False
+        self._first = first
+        self._here = os.getcwd()
+        self._roots = project_roots(self._here)
+        self._branches: dict[str, str] = {}
+        self._unfolded: set[str] = set()
+        self._due: set[Callable[[], None]] = set()
+        self._spinner: Timer | None = None
+        self.memory = Memory(home, lambda: self._soon(self._save, _LATER))
+        self.operations = Operations(home, self.report)
+        self.commands = Commands(self)
+        self.scope = Lines("scope", self._draw_scope)
+        self.search = Input(placeholder="search", id="search", compact=True)
+        self.search.cursor_blink = False
+        self.list = TaskList(lambda: self.search.has_focus)
+        self.sidebar = Vertical(self.scope, self.search, self.list, id="sidebar")
+        self.tab_bar, self.footer = Lines("tabs", self._draw_tabs), Lines("footer", self._draw_footer)
+        self.view = TaskView(self.operations.client, self.set_split)
+        self.view.on_draw = self._draw_footer
+        self.composer = Composer(self.memory, self.commands.suggest, self.commands.submit)
+        self.toasts = Toasts()
+
+    def compose(self) -> ComposeResult:
+        with Horizontal(id="body"):
+            yield self.sidebar
+            yield Vertical(self.tab_bar, self.view, self.composer.menu, self.composer, id="tab")
+        yield self.footer
+        yield self.toasts
+
+    def on_mount(self) -> None:
+        self.sidebar.display = self.memory.get("sidebar", True)
+        self.view.set_split(self.memory.get("split", _SPLIT))
+        self._spinner = self.set_interval(_SPIN, self._spin, pause=True)
+        self._wake_at_midnight()
+        self.tabs = [str(id) for id in self.memory.get("tabs", self.tabs)]
+        self._follower = TableFollower(
+            self.operations.client.home,
+            [id for id in (*self.tabs, self._first) if id and id != NEW],
+            lambda tasks: self.call_later(self._take_table, tasks),
+            lambda event, task: self.call_later(self._take_event, event, task),
+            lambda error: self.call_later(self._take_error, error),
+        )
+
+    async def on_unmount(self) -> None:
+        self._follower.stop()
+        self.memory.on_change = lambda: None
+        await self.operations.close()
+        self._save()
+
+    def _soon(self, job: Callable[[], None], delay: float = _SETTLE) -> None:
+        """Once, however often it is asked for meanwhile."""
+
+        def run() -> None:
+            self._due.discard(job)
+            job()
+
+        if job not in self._due:
+            self._due.add(job)
+            self.set_timer(delay, run)
+
+    def _save(self) -> None:
+        try:
+            self.memory.save()
+        except (OSError, SupError) as error:
+            self.report(SupError(Code.STORAGE, f"cannot save tabs and drafts: {error}"))
+
+    def _wake_at_midnight(self) -> None:
+        self._soon(self._draw_table)
+        midnight = datetime.combine(date.today() + timedelta(1), time())
+        self.set_timer(midnight.timestamp() - datetime.now().timestamp() + 1, self._wake_at_midnight)
+
+    def report(self, error: Exception) -> None:
+        def reraise() -> None:
+            raise error
+
+        if not isinstance(error, SupError):
+            self.call_later(reraise)
+        elif self.toasts.is_running:
+            self.toasts.say(error.message, BAD)
+
+    # News of the table
+
+    def _take_table(self, tasks: list[Task]) -> None:
+        self.tasks.clear()
+        self.tasks.update((task.id, task) for task in tasks)
+        self.tabs = [id for id in self.tabs if id in self.tasks or id == NEW]
+        wanted = self.active if self.is_loaded else self._first or self.memory.get("active", NEW)
+        typed, self.is_loaded = "" if self.is_loaded else self.composer.text, True
+        self._draw_table()
+        self.action_open(wanted if wanted in self.tasks else next(iter(self.tabs), NEW))
+        self.composer.insert(typed)
+
+    def _take_event(self, event: Json, task: Task | None) -> None:
+        if task is None:
+            self._take_removal(event["id"])
+        else:
+            self.tasks[task.id] = task
+            self.toasts.review(task)
+            if self.active in (task.id, task.parent):
+                self._show_active()
+            if (
+                event.get("notification")
+                and task.id != self.active
+                and not is_stale(event.get("request"), task)
+            ):
+                self.toasts.announce(task, event)
+                self.app.bell()
+        self._soon(self._draw_table)
+
+    def _take_removal(self, id: str) -> None:
+        if removed := self.tasks.pop(id, None):
+            for child in self.tasks.values():
+                child.parent = removed.parent if child.parent == id else child.parent
+        self.hide(id)
+        self.toasts.withdraw(id)
+        self.memory.forget(id)
+
+    def _take_error(self, error: SupError) -> None:
+        if error.code == Code.NOT_FOUND:
+            self.app.exit(error)
+        else:
+            self.report(error)
+
+    def descendants(self, id: str) -> Iterator[Task]:
+        for task in self.tasks.values():
+            if task.parent == id:
+                yield task
+                yield from self.descendants(task.id)
+
+    def listed_tasks(self) -> list[Task]:
+        is_all = self.memory.get("all projects", False)
+        return [task for task in self.tasks.values() if is_all or is_under(task, self._roots)]
+
+    # Drawing
+
+    def _draw_table(self) -> None:
+        roots = None if self.memory.get("all projects", False) else self._roots
+        self.list.set_rows(
+            outline(self.tasks.values(), roots, self.search.value, self._unfolded, date.today())
+        )
+        self._draw_scope()
+        self._draw_tabs()
+        if self._spinner:
+            (self._spinner.resume if any(map(spins, self.tasks.values())) else self._spinner.pause)()
+        for screen in self.app.screen_stack:
+            if isinstance(screen, TaskTable):
+                screen.draw()
+
+    def _draw_scope(self) -> None:
+        is_all = self.memory.get("all projects", False)
+        others = (
+            []
+            if is_all
+            else [t for t in self.tasks.values() if is_working(t) and not is_under(t, self._roots)]
+        )
+        name = "all projects" if is_all else os.path.basename(self._roots[0]) or "/"
+        hint = [(f" +{len(others)}", WARN if any(task.request for task in others) else DIM)] * bool(others)
+        strip = spread([(f" {name}", BOLD)], [*hint, (" ^l ", DIM)], self.scope.size.width)
+        self.scope.show([strip.apply_style(does("toggle_scope"))])
+
+    def _draw_tabs(self) -> None:
+        if self.is_loaded:
+            tabs = [self.tasks.get(id) for id in self.tabs]
+            self.tab_bar.show([panels.tab_bar(tabs, self.active, self.list.frame, self.tab_bar.size.width)])
+
+    def _draw_footer(self) -> None:
+        mode = self.view.conversation.state["mode"] if self.view.conversation else None
+        branch = self._branches.get(self.directory, "")
+        self.footer.show(
+            panels.footer(self.view.record, self.directory, branch, mode, self.footer.size.width)
+        )
+
+    def _spin(self) -> None:
+        self.list.frame += 1
+        self.list.spin()
+        self._draw_tabs()
+
+    def _look_up_branch(self) -> None:
+        async def look_up(directory: str) -> None:
+            self._branches[directory] = await self.operations.call(branch_of, directory)
+            self._draw_footer()
+
+        self.operations.begin(look_up(self.directory))
+
+    def _show_active(self) -> None:
+        task = self.tasks.get(self.active)
+        self.view.show(
+            task, [child for child in self.tasks.values() if child.parent == self.active and child.agent]
+        )
+        self.composer.placeholder = panels.placeholder(task)
+        self._soon(self._look_up_branch, _LATER)
+        if task and not task.seen:
+            self.operations.ask(self.operations.client.mark_seen, task)
+
+    # Tabs
+
+    @property
+    def directory(self) -> str:
+        return self.view.record.cwd if self.view.record else self._here
+
+    def action_open(self, id: str) -> None:
+        if id != NEW and id not in self.tasks:
+            return
+        if self.active == NEW != id and NEW in self.tabs and not self.composer.text:
+            self.tabs.remove(NEW)
+        if id not in self.tabs:
+            self.tabs.append(id)
+        self.active = self.list.active = id
+        self.clear_selection()
+        self.search.value = ""
+        self.composer.turn_to(id)
+        self.set_focus(self.composer)
+        self.toasts.withdraw(id)
+        self._show_active()
+        self.list.point_at(id)
+        self._tabs_changed()
+
+    def _tabs_changed(self) -> None:
+        self._follower.wanted = [id for id in self.tabs if id != NEW]
+        self.memory.set("tabs", self.tabs.copy())
+        self.memory.set("active", self.active)
+        self._draw_tabs()
+
+    def adopt(self, task: Task) -> None:
+        """The new tab becomes that of the task just started, with whatever was typed meanwhile."""
+        self.tasks.setdefault(task.id, task)
+        self.tabs = [id for id in self.tabs if id != NEW] + [task.id] * (task.id not in self.tabs)
+        if self.active == NEW:
+            self.memory.set(f"draft {task.id}", self.composer.text or None)
+            self.composer.set_text("")
+            self.action_open(task.id)
+        self._tabs_changed()
+
+    def hide(self, id: str) -> None:
+        if id in self.tabs:
+            place = self.tabs.index(id)
+            self.tabs.remove(id)
+            if id == self.active:
+                self.action_open(self.tabs[min(place, len(self.tabs) - 1)] if self.tabs else NEW)
+            self.view.forget(id)
+            self._tabs_changed()
+
+    def give_back(self, tab: str, text: str) -> None:
+        """What could not be sent returns to its draft, unless there is a new one. The history has it too."""
+        if tab == self.active and not self.composer.text:
+            self.composer.set_text(text)
+        elif tab != self.active and not self.memory.get(f"draft {tab}", ""):
+            self.memory.set(f"draft {tab}", text)
+
+    def set_split(self, percent: int) -> None:
+        self.memory.set("split", percent := min(max(percent, 20), 85))
+        self.view.set_split(percent)
+
+    def _step(self, ids: list[str], steps: int) -> None:
+        place = ids.index(self.active) + steps if self.active in ids else min(steps, 0)
+        if ids:
+            self.action_open(ids[place % len(ids)])
+
+    # Keys and clicks
+
+    def action_hide(self) -> None:
+        self.hide(self.active)
+
+    def action_tab(self, number: int) -> None:
+        if number <= len(self.tabs):
+            self.action_open(self.tabs[number - 1])
+
+    def action_step_tab(self, steps: int) -> None:
+        self._step(self.tabs, steps)
+
+    def action_step_running(self, steps: int) -> None:
+        listed = [row.task for row in self.list.rows if row and row.task and not row.folded]
+        self._step([task.id for task in listed if task.live], steps)
+
+    def action_needs_input(self) -> None:
+        asking = [task.id for task in self.tasks.values() if task.request]
+        noticed = [toast.about for toast in self.toasts.toasts if toast.about]
+        self._step(asking if set(asking) - {self.active} else noticed[-1:], 1)
+
+    def action_escape(self) -> None:
+        task = self.view.record
+        if self.focused in (self.search, self.list):
+            self.search.value = ""
+            self.set_focus(self.composer)
+        elif task and task.agent and task.activity:
+            self.operations.begin(self.operations.interrupt(task))
+
+    def action_answer(self, choice: str, clicked: str | None = None) -> None:
+        task, request = self.view.record, self.view.request
+        if task and request and clicked in (None, request["id"]):
+            self.operations.begin(self.operations.answer(task, request["id"], choice))
+
+    def action_toggle_edits(self) -> None:
+        if (task := self.view.record) and task.agent:
+            rule = "edits" if task.permissions == "ask" else "ask"
+            self.operations.ask(self.operations.client.set_permissions, task, rule)
+
+    def action_delete(self, id: str) -> None:
+        self.commands.delete(self.tasks[id])
+
+    def action_unfold(self, id: str) -> None:
+        self._unfolded.add(id)
+        self._draw_table()
+
+    def action_toggle_scope(self) -> None:
+        self.memory.set("all projects", not self.memory.get("all projects", False))
+        self._draw_table()
+
+    def action_toggle_sidebar(self) -> None:
+        self.sidebar.display = not self.sidebar.display
+        self.memory.set("sidebar", self.sidebar.display)
+        self.set_focus(self.composer)
+
+    def action_unfold_calls(self) -> None:
+        if self.view.conversation:
+            self.view.conversation.unfold_calls()
+            self.view.draw()
+
+    def action_move_split(self, percent: int) -> None:
+        self.set_split(self.memory.get("split", _SPLIT) + percent)
+
+    def action_page(self, count: int) -> None:
+        is_cut = self.view.request and self.view.permission.border_subtitle
+        (self.view.question if is_cut else self.view.main).action_pages(count)
+
+    def action_follow(self) -> None:
+        self.view.main.document.top = self.view.tools.document.top = None
+        self.view.pull()
+
+    def action_copy(self) -> None:
+        if text := self.get_selected_text() or self.composer.selected_text:
+            self.app.copy_to_clipboard(text)
+            self.clear_selection()
+            self.toasts.say("Copied.")
+        elif self.composer.text:
+            self.composer.clear()
+            self.composer.close_menu()
+        else:
+            self.toasts.say("ctrl+q quits, and stops nothing. /stop stops this task.")
+
+    def action_take(self, index: int) -> None:
+        self.composer.take(index)
+
+    def action_help(self) -> None:
+        self.app.push_screen(help_page())
+
+    def action_search(self) -> None:
+        self.sidebar.display = True
+        self.set_focus(self.search)
+        self.list.point_at(None)
+
+    def on_input_changed(self) -> None:
+        self._draw_table()
+        if self.search.value:
+            self.list.point_at(None)
+            self._soon(self._search_older, _LATER)
+
+    def _search_older(self) -> None:
+        async def search(text: str) -> None:
+            for task in await self.operations.call(
+                self.operations.client.tasks, search=text, limit=ENDED_TASKS
+            ):
+                self.tasks.setdefault(task.id, task)
+            self._draw_table()
+
+        if self.search.value and len(self.tasks) >= ENDED_TASKS:
+            self.operations.begin(search(self.search.value))
+
+    async def on_input_submitted(self) -> None:
+        await self.list.action_choose()
+
+    def on_key(self, event: events.Key) -> None:
+        if self.search.has_focus and event.key in ("up", "down"):
+            self.list.action_move(1 if event.key == "down" else -1)

@@ -1,0 +1,47 @@
+"""What git and the file system say about a directory."""
+
+import itertools
+import os
+import subprocess
+from collections.abc import Iterator
+
+_MOST_FILES = 50_000
+
+
+def _git(directory: str, *arguments: str) -> str:
+    """Empty outside a repository, and where there is no git."""
+    try:
+        done = subprocess.run(
+            ["git", "-C", directory, *arguments], stdin=subprocess.DEVNULL, capture_output=True
+        )
+    except OSError:
+        return ""
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def project_roots(directory: str) -> list[str]:
+    """The main checkout first, then its worktrees; or the directory itself."""
+    lines = _git(directory, "worktree", "list", "--porcelain").splitlines()
+    return [line.removeprefix("worktree ") for line in lines if line.startswith("worktree ")] or [directory]
+
+
+def branch_of(directory: str) -> str:
+    return _git(directory, "branch", "--show-current")
+
+
+def files_in(directory: str) -> list[str]:
+    listed = _git(directory, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    return list(
+        itertools.islice(filter(None, listed.split("\0")) if listed else _walk(directory), _MOST_FILES)
+    )
+
+
+def _walk(directory: str) -> Iterator[str]:
+    for parent, folders, names in os.walk(directory):
+        folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
+        yield from (os.path.relpath(os.path.join(parent, name), directory) for name in sorted(names))
+
+
+def abbreviated(path: str) -> str:
+    home = os.path.expanduser("~")
+    return "~" + path.removeprefix(home) if (path + "/").startswith(home + "/") else path

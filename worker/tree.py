@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -10,10 +11,20 @@ from sup.worker.identity import Identity
 from sup.worker.proctable import Process, system
 
 _FREEZE_ROUNDS = 20
+_FREEZE_PATIENCE = 1.0
 
 
 def identity_of(process: Process) -> Identity:
     return Identity(process.pid, process.start)
+
+
+def _await_stop(identity: Identity, deadline: float) -> None:
+    """A process stops only when it next runs, and until then its `wait` can still see a child stop."""
+    while time.monotonic() < deadline:
+        process = system.process(identity.pid)
+        if not process or not identity.matches(process) or process.stopped or process.dead:
+            return
+        time.sleep(0.0005)
 
 
 class Snapshot:
@@ -96,14 +107,17 @@ class Tree:
     def freeze(self) -> None:
         """Parents first: a shell that sees its job stop would leave it stopped after the thaw."""
         signalled: set[Identity] = set()
+        deadline = time.monotonic() + _FREEZE_PATIENCE
         for _ in range(_FREEZE_ROUNDS):
             # Walk again, for those born while we signalled.
-            fresh = [identity for identity in map(identity_of, self.members()) if identity not in signalled]
+            fresh = [process for process in self.members() if identity_of(process) not in signalled]
             if not fresh:
                 return
-            for identity in fresh:
-                identity.send(signal.SIGSTOP)
-            signalled.update(fresh)
+            parents = {process.parent for process in fresh}
+            for identity in map(identity_of, fresh):
+                signalled.add(identity)
+                if identity.send(signal.SIGSTOP) and identity.pid in parents:
+                    _await_stop(identity, deadline)
 
     def thaw(self) -> None:
         for process in reversed(self.members()):

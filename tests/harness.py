@@ -87,12 +87,11 @@ class Sup:
     def processes(self):
         """Whatever lives and belongs to this home: sup's own, and tasks' even with no environment."""
         found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                environment = process.environ()
-                is_ours = str(self.home) in (environment.get("SUP_HOME"), environment.get("SUP_DAEMON"))
-                if process.pid != os.getpid() and (is_ours or process.cwd() == str(self.work)):
-                    found.append(process)
+        for process in psutil.process_iter(["environ", "cwd"]):
+            environment = process.info["environ"] or {}
+            is_ours = str(self.home) in (environment.get("SUP_HOME"), environment.get("SUP_DAEMON"))
+            if process.pid != os.getpid() and (is_ours or process.info["cwd"] == str(self.work)):
+                found.append(process)
         return found
 
     def close(self):

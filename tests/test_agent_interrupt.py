@@ -39,7 +39,7 @@ def test_an_interrupt_cancels_what_is_pending_and_holds_the_queue(sup, agents):
         task,
         update("tool_call", toolCallId="build", title="Build", status="in_progress"),
         ("on-cancel", f"update '{finished[1]}' ; ask more ; stop end_turn"),
-        "ask deploy",
+        "ask deploy ; hang",  # the cancelled answer may reach the script before the cancel does
     )
     sup.client.send(task, "say queued")
     sup.cli("interrupt", task.id)

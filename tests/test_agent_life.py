@@ -98,7 +98,7 @@ def test_a_program_that_does_not_speak_the_protocol_fails_with_its_last_words(su
 def test_presets_say_what_is_installed_and_a_wrong_choice_names_the_remedy(sup, agents):
     agents.define("claude", command=["no-such-adapter"])
     presets = {preset["name"]: preset for preset in sup.json("presets")}
-    assert set(presets) == {"claude", "codex", "gemini", "opencode", "qwen", "vibe", "scripted"}
+    assert set(presets) == {"builtin", "claude", "codex", "gemini", "opencode", "qwen", "vibe", "scripted"}
     assert presets["scripted"]["installed"] and presets["scripted"]["default"]
     assert not presets["claude"]["installed"]
     assert presets["claude"]["install"] in sup.cli("presets").stdout

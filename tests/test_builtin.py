@@ -197,4 +197,4 @@ def test_a_kill_ends_a_family_that_is_breeding(sup, model, start):
     until(lambda: len(sup.client.tasks()) > 7)
     sup.client.kill(root)
     assert sup.client.tasks(live=True) == []
-    assert not [process for process in sup.processes() if "SUP_TASK" in process.environ()]
+    assert not [process for process in sup.processes() if "SUP_TASK" in (process.info["environ"] or {})]

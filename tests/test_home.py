@@ -135,7 +135,7 @@ def test_a_newer_task_directory_is_refused_by_name_and_its_task_not_declared_los
     until(lambda: "main" in mark.read_text())
     sup.client.stop_daemon()
     original = mark.read_text()
-    mark.write_text(original.replace('"format": 1', '"format": 99'))
+    mark.write_text(original.replace('"format":1', '"format":99'))
     try:
         assert f"{mark.parent} has format 99" in sup.cli("kill", task.id, code=1, timeout=15).stderr
     finally:

@@ -1,29 +1,52 @@
-"""Checks decoded JSON against a type annotation."""
+"""JSON: writing it, and checking what was decoded against a type annotation."""
 
+import functools
+import json
 import math
+from collections.abc import Callable
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
 
 Json = dict[str, Any]
+_Test = Callable[[object], bool]
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
+
+def to_json(value: Json) -> bytes:
+    # ASCII escapes carry the lone surrogates that stand for bytes which are not UTF-8.
+    return _ENCODER.encode(value).encode("ascii")
 
 
 def conforms(value: object, hint: Any) -> bool:
-    origin, parameters = get_origin(hint), get_args(hint)
+    return _test_for(hint)(value)
+
+
+@functools.cache
+def _test_for(hint: Any) -> _Test:
+    """Taking a hint apart is the dear part, and a request has a value for each variable of an environment."""
+    origin, inner = get_origin(hint), [_test_for(parameter) for parameter in get_args(hint)]
     if hint is Any:
-        return True
+        return lambda value: True
     if origin is UnionType:
-        return any(conforms(value, choice) for choice in parameters)
+        return functools.reduce(_either, inner)
     if origin is list:
-        return isinstance(value, list) and all(conforms(item, parameters[0]) for item in value)
+        return lambda value: isinstance(value, list) and all(map(inner[0], value))
     if origin is dict:
-        return isinstance(value, dict) and all(conforms(item, parameters[1]) for item in value.values())
-    if isinstance(value, bool):
-        return hint is bool
-    if isinstance(value, int):
-        return hint in (int, float) and abs(value) < 2**63
+        return lambda value: isinstance(value, dict) and all(map(inner[1], value.values()))
+    if hint in (int, float):
+        return lambda value: _is_number(value, fractional=hint is float)
+    kind = hint or NoneType
+    return lambda value: isinstance(value, kind)
+
+
+def _either(first: _Test, second: _Test) -> _Test:
+    return lambda value: first(value) or second(value)
+
+
+def _is_number(value: object, fractional: bool) -> bool:
     if isinstance(value, float):
-        return hint is float and math.isfinite(value)
-    return isinstance(value, hint or NoneType)
+        return fractional and math.isfinite(value)
+    return isinstance(value, int) and not isinstance(value, bool) and abs(value) < 2**63
 
 
 # An agent may send anything in any field. These give the value if it has the shape, else an empty one.

@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterator
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.shapes import Json, to_json
 
 TASK_FORMAT = 1
-_RECORD_ROOM = 8192
+_BLANK_RECORD = b" " * 8192
 
 
 class TaskFiles:
@@ -18,9 +18,9 @@ class TaskFiles:
 
     def __init__(self, directory: str, attempt: int) -> None:
         self.directory = directory
-        self._lock = os.path.join(directory, "lock")
-        self._mark = os.path.join(directory, f"started.{attempt}")
-        self._record = os.path.join(directory, f"exit.{attempt}")
+        self._lock = f"{directory}/lock"
+        self._mark = f"{directory}/started.{attempt}"
+        self._record = f"{directory}/exit.{attempt}"
         self._room = self._record + ".room"
 
     def lock(self) -> int | None:
@@ -53,8 +53,7 @@ class TaskFiles:
         return True
 
     def add_to_mark(self, facts: Json) -> None:
-        with open(self._mark, "ab", buffering=0) as file:
-            file.write(_versioned(facts) + b"\n")
+        _write(self._mark, os.O_CREAT | os.O_APPEND, _versioned(facts) + b"\n")
 
     def read_mark(self) -> Json | None:
         """The facts marked so far; None if nobody has claimed this attempt."""
@@ -67,13 +66,12 @@ class TaskFiles:
 
     def reserve_record(self) -> None:
         """Takes the exit record's blocks now, so that a disk which fills later cannot lose the outcome."""
-        with open(self._room, "wb") as file:
-            file.write(b" " * _RECORD_ROOM)
+        _write(self._room, os.O_CREAT, _BLANK_RECORD)
 
     def write_record(self, report: Json) -> None:
-        with open(self._room, "r+b") as file:
-            file.write(_versioned(report))
-            file.truncate()
+        data = _versioned(report)
+        _write(self._room, 0, data)
+        os.truncate(self._room, len(data))
         os.rename(self._room, self._record)
 
     def read_record(self) -> Json | None:
@@ -94,5 +92,15 @@ class TaskFiles:
         return facts
 
 
+def _write(path: str, flags: int, data: bytes) -> None:
+    # Not `open`, whose layers cost each worker pages of its own.
+    descriptor = os.open(path, os.O_WRONLY | flags, 0o600)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
+
+
 def _versioned(facts: Json) -> bytes:
-    return json.dumps({"format": TASK_FORMAT} | facts).encode("ascii")
+    return to_json({"format": TASK_FORMAT} | facts)

@@ -9,10 +9,12 @@ from zmq.backend import Context as BareContext
 from zmq.backend import Socket as BareSocket
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.shapes import Json, to_json
 
 WIRE_VERSION = 1
 MESSAGE_LIMIT = 16 * 1024 * 1024
+
+_DECODER = json.JSONDecoder()
 
 Socket = zmq.Socket[bytes]
 
@@ -22,13 +24,12 @@ def new_id() -> str:
 
 
 def encode(message: Json) -> bytes:
-    # ASCII escapes carry the lone surrogates that stand for bytes which are not UTF-8.
-    return json.dumps({"v": WIRE_VERSION} | message, separators=(",", ":")).encode("ascii")
+    return to_json({"v": WIRE_VERSION} | message)
 
 
 def decode(data: bytes) -> Json:
     try:
-        message: Any = json.loads(data)
+        message: Any = _DECODER.decode(data.decode())
     except (ValueError, RecursionError) as error:
         raise SupError(Code.BAD_MESSAGE, f"the message is not JSON: {error}") from error
     if not isinstance(message, dict):

@@ -75,7 +75,10 @@ class Attempt:
             self._limits.start()
 
     def _claim(self) -> None:
-        os.makedirs(self.order["directory"], exist_ok=True)
+        try:
+            os.mkdir(self.order["directory"])  # usually enough, and far cheaper in a fresh fork
+        except OSError:
+            os.makedirs(self.order["directory"], exist_ok=True)
         os.chdir(self.order["directory"])
         self._lock = self._files.lock()
         if self._lock is None or not self._files.claim():

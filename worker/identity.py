@@ -21,8 +21,8 @@ class Identity(NamedTuple):
     @classmethod
     def of(cls, pid: int) -> "Identity":
         """For oneself or a child that has not been reaped, whose pid cannot have been recycled."""
-        process = system.process(pid)
-        return cls(pid, process.start if process else -1)
+        start = system.start_of(pid)
+        return cls(pid, -1 if start is None else start)
 
     @classmethod
     def load(cls, stored: Sequence[float] | None) -> "Identity | None":

@@ -10,12 +10,26 @@ import sys
 ENABLED = sys.platform == "linux" and not os.environ.get("SUP_PORTABLE")
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
-_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+_ON = ctypes.c_ulong(1)
+libc = ctypes.PyDLL(None, use_errno=True)  # PyDLL keeps the interpreter's lock, as a fork must
+_prctl = libc.prctl if sys.platform == "linux" else None
+_fork = libc.fork if ENABLED else os.fork
+
+
+def bare_fork() -> int:
+    """For a process with one thread and no signal handlers only.
+
+    `os.fork` repairs the state of threads, locks and `random` in the child. Such a process needs
+    none of that, and the pages that it writes to would cost each worker over 200 kB.
+    """
+    if (pid := int(_fork())) < 0:
+        raise OSError(ctypes.get_errno(), "fork failed")
+    return pid
 
 
 def become_subreaper() -> bool:
     """Orphans below this process become its children, so none leaves the tree."""
-    return bool(ENABLED and _prctl and _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0) == 0)
+    return bool(ENABLED and _prctl and _prctl(_PR_SET_CHILD_SUBREAPER, _ON, 0, 0, 0) == 0)
 
 
 def name_process(name: str) -> None:

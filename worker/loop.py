@@ -1,11 +1,11 @@
 """One loop over descriptors, signals and monotonic deadlines, for workers and the supervisor."""
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import heapq
 import itertools
 import os
 import select
-import selectors
 import signal
 import time
 import traceback
@@ -15,6 +15,10 @@ from sup.protocol.task import timestamp
 
 Callback = Callable[[], object]
 _LONGEST_SLEEP = 86400.0
+_HAS_EPOLL = hasattr(select, "epoll")
+_POLL_UNITS_A_SECOND = 1 if _HAS_EPOLL else 1000
+# `signal.signal` without its conversions to and from enums, which cost a worker many pages.
+set_handler: Callable[[int, object], object] = _signal.signal
 
 
 def log(message: str) -> None:
@@ -72,7 +76,10 @@ class Countdown:
 class Loop:
     def __init__(self) -> None:
         # kqueue does not take terminals, and a worker has few descriptors anyway.
-        self._selector = selectors.EpollSelector() if hasattr(select, "epoll") else selectors.PollSelector()
+        # Not `selectors`: each layer of Python that a worker runs costs it a copy of that layer's pages.
+        self._poller = select.epoll() if _HAS_EPOLL else select.poll()
+        self._callbacks: dict[int, Callback] = {}
+        self._forgotten: set[int] = set()  # during this turn
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
         self._signal_callbacks: dict[int, Callback] = {}
@@ -82,15 +89,23 @@ class Loop:
         self.on_readable(self._signal_pipe, self._deliver_signals)
         self.after_turn: Callback | None = None
 
+    def discard(self) -> None:
+        """Closes the loop's own descriptors; the poller's goes with the object."""
+        os.close(signal.set_wakeup_fd(-1))
+        self.close(self._signal_pipe)
+
     def on_readable(self, descriptor: int, callback: Callback) -> None:
-        self._selector.register(descriptor, selectors.EVENT_READ, callback)
+        self._poller.register(descriptor, select.POLLIN)
+        self._callbacks[descriptor] = callback
 
     def on_writable(self, descriptor: int, callback: Callback) -> None:
-        self._selector.register(descriptor, selectors.EVENT_WRITE, callback)
+        self._poller.register(descriptor, select.POLLOUT)
+        self._callbacks[descriptor] = callback
 
     def forget(self, descriptor: int) -> None:
-        with contextlib.suppress(KeyError):
-            self._selector.unregister(descriptor)
+        if self._callbacks.pop(descriptor, None) is not None:
+            self._forgotten.add(descriptor)
+            self._poller.unregister(descriptor)
 
     def close(self, descriptor: int) -> None:
         self.forget(descriptor)
@@ -98,7 +113,7 @@ class Loop:
 
     def on_signal(self, number: int, callback: Callback) -> None:
         self._signal_callbacks[number] = callback
-        signal.signal(number, lambda *_: None)
+        set_handler(number, lambda *_: None)
 
     def later(self, delay: float, callback: Callback) -> Timer:
         timer = Timer(self, callback)
@@ -109,12 +124,12 @@ class Loop:
         heapq.heappush(self._timers, (deadline, next(self._order), timer))
 
     def run(self) -> None:
-        registered = self._selector.get_map()
         while True:
-            for key, _ in self._selector.select(self._sleep_time()):
+            self._forgotten.clear()
+            for descriptor, _ in self._poller.poll(self._sleep_time()):
                 # An earlier callback of this turn may have closed the descriptor.
-                if registered.get(key.fd) is key:
-                    self._call(key.data)
+                if descriptor not in self._forgotten:
+                    self._call(self._callbacks[descriptor])
             now = time.monotonic()
             while self._timers and self._timers[0][0] <= now:
                 deadline, _, timer = heapq.heappop(self._timers)
@@ -127,7 +142,9 @@ class Loop:
     def _sleep_time(self) -> float | None:
         while self._timers and self._timers[0][2].deadline != self._timers[0][0]:
             heapq.heappop(self._timers)
-        return min(self._timers[0][0] - time.monotonic(), _LONGEST_SLEEP) if self._timers else None
+        if not self._timers:
+            return None
+        return min(max(self._timers[0][0] - time.monotonic(), 0), _LONGEST_SLEEP) * _POLL_UNITS_A_SECOND
 
     def _deliver_signals(self) -> None:
         for number in dict.fromkeys(os.read(self._signal_pipe, 4096)):

@@ -5,6 +5,8 @@ import sys
 import time
 from typing import NamedTuple
 
+_READ_SIZE = 16384
+
 
 class Process(NamedTuple):
     pid: int
@@ -44,6 +46,10 @@ class ProcFiles:
             name=os.fsdecode(head.partition(b"(")[2]),
         )
 
+    def start_of(self, pid: int) -> float | None:
+        fields = self._read(f"{pid}/stat").rpartition(b") ")[2].split()
+        return int(fields[19]) / self._ticks if fields else None
+
     def variable(self, pid: int, *names: str) -> list[str | None]:
         environment = b"\0" + self._read(f"{pid}/environ")
         found = (environment.partition(b"\0%s=" % name.encode())[2].partition(b"\0")[0] for name in names)
@@ -60,9 +66,16 @@ class ProcFiles:
 
     @staticmethod
     def _read(path: str) -> bytes:
+        # Not `open`, whose layers cost each worker pages of its own.
         try:
-            with open("/proc/" + path, "rb", buffering=0) as file:
-                return file.read()
+            descriptor = os.open("/proc/" + path, os.O_RDONLY)
+            try:
+                data = b""
+                while more := os.read(descriptor, _READ_SIZE):
+                    data += more
+                return data
+            finally:
+                os.close(descriptor)
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return b""
 
@@ -95,6 +108,10 @@ class Psutil:
             )
         except (self._psutil.Error, OSError):
             return None
+
+    def start_of(self, pid: int) -> float | None:
+        process = self.process(pid)
+        return process.start if process else None
 
     def variable(self, pid: int, *names: str) -> list[str | None]:
         try:

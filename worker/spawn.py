@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.spec import Spec
+from sup.worker import linux
+from sup.worker.fastspawn import spawn_in_session
 
 # Python ignores these two, and an ignored signal would be inherited.
 _IGNORED = (int(signal.SIGPIPE), int(signal.SIGXFSZ))
@@ -28,13 +30,10 @@ def spawn(spec: Spec, environment: dict[str, str], stdio: Stdio) -> int:
     try:
         os.chdir(spec["cwd"])
         path = _find_program(spec["command"][0], environment)
-        if (limits := _limits_to_set(spec["limits"])) or spec["pty"]:
+        if (limits := _limits_to_set(spec["limits"])) or spec["pty"] or not linux.ENABLED:
             return _fork_and_exec(path, spec, environment, stdio, limits)
         # Several times faster than a fork, but it can set neither limits nor a terminal.
-        copies = [(os.POSIX_SPAWN_DUP2, descriptor, target) for target, descriptor in enumerate(stdio)]
-        return os.posix_spawn(
-            path, spec["command"], environment, file_actions=copies, setsid=True, setsigdef=_IGNORED
-        )
+        return spawn_in_session(path, spec["command"], environment, stdio)
     except OSError as error:
         raise SupError(Code.START_FAILED, _explain(error, spec, environment)) from error
     except ValueError as error:
@@ -55,7 +54,7 @@ def _find_program(program: str, environment: dict[str, str]) -> str:
     denied = None
     for path in _candidates(program, environment):
         if os.access(path, os.F_OK):
-            if os.access(path, os.X_OK) and not os.path.isdir(path):
+            if os.access(path, os.X_OK) and not os.access(path + "/", os.F_OK):  # and not a directory
                 return path
             denied = errno.EACCES
     raise OSError(denied or errno.ENOENT, os.strerror(denied or errno.ENOENT))
@@ -108,7 +107,7 @@ def _explain(error: OSError, spec: Spec, environment: dict[str, str]) -> str:
     program, cwd = spec["command"][0], spec["cwd"]
     if not os.path.isdir(cwd):
         return f"not a directory: {cwd}" if os.path.exists(cwd) else f"no such directory: {cwd}"
-    if not os.access(cwd, os.X_OK):
+    if error.errno == errno.EACCES and not os.access(cwd, os.X_OK):
         return f"cannot enter {cwd}: {error.strerror}"
     path = next(
         filter(os.path.exists, (os.path.join(cwd, path) for path in _candidates(program, environment))), None

@@ -15,6 +15,7 @@ from sup.supervisor.daemon.core import Supervisor
 from sup.supervisor.daemon.forkserver import QUIT, ForkServer, start_fork_server
 from sup.supervisor.daemon.handlers import HANDLERS
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.heap import prepare_for_sharing
 from sup.supervisor.daemon.presence import HomeLock
 from sup.worker import linux
 
@@ -51,6 +52,7 @@ def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
     def fork_server() -> ForkServer:
         return start_fork_server(home, descriptor_limit, deaths)
 
+    prepare_for_sharing(home)
     server = fork_server()
     linux.name_process("sup-supervisor")
     try:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import sqlite3
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -33,6 +32,12 @@ COMMIT;
 """
 
 
+def free_space(path: str) -> int:
+    # Not shutil, which loads three compression libraries.
+    disk = os.statvfs(path)
+    return disk.f_bavail * disk.f_frsize
+
+
 class Database:
     def __init__(self, path: str) -> None:
         self._uncommitted: dict[Hashable, tuple[str, Sequence[object]]] = {}
@@ -50,7 +55,7 @@ class Database:
         if hasattr(os, "posix_fallocate"):
             # SQLite reuses its journal from the start, so this room is there when the disk is full.
             with contextlib.suppress(OSError):
-                os.posix_fallocate(self._journal, 0, min(_JOURNAL_ROOM, shutil.disk_usage(path).free // 4))
+                os.posix_fallocate(self._journal, 0, min(_JOURNAL_ROOM, free_space(path) // 4))
 
     def _prepare(self, path: str) -> None:
         self._connection.execute("PRAGMA locking_mode = EXCLUSIVE")

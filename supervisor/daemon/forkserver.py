@@ -19,14 +19,13 @@ from sup.protocol.errors import SupError
 from sup.protocol.home import Home
 from sup.protocol.launch import launch_supervisor
 from sup.worker import linux
-from sup.worker.identity import Identity
-from sup.worker.loop import log
+from sup.worker.loop import log, set_handler
 from sup.worker.main import serve
 
 FORK = b"f"
 QUIT = b"q"
-# The new worker's pid and start time, or minus the errno of the failed fork.
-ANSWER = struct.Struct("qd")
+# The new worker's pid, or minus the errno of the failed fork.
+ANSWER = struct.Struct("q")
 _QUICK_DEATH = 2.0
 _LAUNCH_TRIES = 10
 _FEWEST_DESCRIPTORS = 256
@@ -68,13 +67,13 @@ def start_fork_server(home: Home, descriptor_limit: int, supervisor_deaths: int)
             )
             _serve(home, orders[0], answers[1], lifeline[0], supervisor_deaths)
 
-        pid = _fork(run)
+        pid = _fork(os.fork, run)
         ours.pop_all()
     return ForkServer(pid, orders[1], answers[0], lifeline[1])
 
 
-def _fork(run: Callable[[], None]) -> int:
-    if pid := os.fork():
+def _fork(fork: Callable[[], int], run: Callable[[], None]) -> int:
+    if pid := fork():
         return pid
     try:
         run()
@@ -106,16 +105,19 @@ def _serve(home: Home, orders: int, answers: int, lifeline: int, supervisor_deat
     def become_worker() -> None:
         os.close(orders)
         os.close(answers)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        set_handler(signal.SIGCHLD, lambda *_: None)
         serve(home, lifeline)
 
+    # Every page that this loop writes to is copied for each worker, so it does as little as it can.
     while (order := os.read(orders, 1)) == FORK:
         try:
-            answer = ANSWER.pack(*Identity.of(_fork(become_worker)))
+            answer = _fork(linux.bare_fork, become_worker)
         except OSError as error:
-            answer = ANSWER.pack(-(error.errno or 1), 0)
-        with contextlib.suppress(BrokenPipeError):
-            os.write(answers, answer)
+            answer = -(error.errno or 1)
+        try:
+            os.write(answers, ANSWER.pack(answer))
+        except BrokenPipeError:
+            continue  # the supervisor is gone, and may have left QUIT behind
     if order != QUIT:
         _restart_supervisor(home, supervisor_pid, deaths_after(supervisor_deaths, started))
 

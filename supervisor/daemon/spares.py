@@ -15,6 +15,8 @@ _MOST_FORKING = 8
 # While tasks come in quick succession, a second spare gets ready as the first is used.
 _BURST = 1.0
 _DEATHS_BEFORE_GIVING_UP = 3
+# About as long as a task takes to start. A fork in that time would compete with it for a processor.
+_HEAD_START = 0.003
 
 
 class Spare(NamedTuple):
@@ -27,6 +29,7 @@ class Spares:
         self._loop = loop
         self._restart = restart
         self._restart_timer = Timer(loop, self._restart_server)
+        self._head_start = Timer(loop, lambda: None)  # every turn of the loop ends with `replenish`
         self._server_deaths = 0
         self._ordered = 0
         self._watches: dict[Identity, ExitWatch] = {}  # every spare, connected or not
@@ -51,6 +54,7 @@ class Spares:
         worker = next(iter(self._ready))
         self._watches.pop(worker).cancel()
         self._taken_at = [self._taken_at[1], time.monotonic()]
+        self._head_start.set_within(_HEAD_START)
         return Spare(worker, self._ready.pop(worker))
 
     def take_failure(self) -> str | None:
@@ -59,6 +63,8 @@ class Spares:
         return failure
 
     def replenish(self, needed: int) -> None:
+        if self._head_start.deadline is not None and not needed:
+            return
         reserve = 0 if self._is_short else 2 if time.monotonic() - self._taken_at[0] < _BURST else 1
         missing = min(needed + reserve, _MOST_FORKING) - self._ordered - len(self._watches)
         if self.server and missing > 0:
@@ -80,12 +86,12 @@ class Spares:
         data = os.read(self.server.answers, ANSWER.size * 64)
         if not data:
             self._server_died(self.server)
-        for pid, start in ANSWER.iter_unpack(data):
+        for (pid,) in ANSWER.iter_unpack(data):
             self._ordered -= 1
             if pid < 0:
                 self._fail(explain_shortage(OSError(-pid, os.strerror(-pid)), "cannot start a worker"))
             else:
-                self._watch(Identity(pid, start))
+                self._watch(Identity.of(pid))
 
     def _watch(self, worker: Identity) -> None:
         self._watches[worker] = ExitWatch(self._loop, worker, lambda: self._spare_died(worker))

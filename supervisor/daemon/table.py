@@ -1,7 +1,7 @@
 """The table of tasks. Every change goes through here, so that it is stored and its waiters are woken."""
 
-import hashlib
 import json
+from _blake2 import blake2b  # as in hashlib, which would load all of OpenSSL
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 from weakref import WeakValueDictionary
@@ -119,7 +119,7 @@ class Table:
         """Commits a new row, or raises and leaves no trace."""
         if self.commit():
             variables = json.dumps(environment, sort_keys=True)
-            row.environment = hashlib.sha256(variables.encode()).hexdigest()[:32]
+            row.environment = blake2b(variables.encode(), digest_size=16).hexdigest()
             self._database.write(
                 row.environment,
                 "INSERT OR IGNORE INTO environments VALUES (?, ?)",
@@ -128,8 +128,9 @@ class Table:
             )
             self.history.remember(request_id, row.number)
             self.changed(row, "created")
-            self._must_sync = True
             if self.commit():
+                # By the commit that ends this turn, and precedes the reply: one sync serves the launch too.
+                self._must_sync = True
                 self._loaded[row.number] = row
                 self.size += 1
                 return
@@ -177,13 +178,15 @@ class Table:
 
     def commit(self) -> bool:
         self._save_rows()
-        if not self._database.has_changes:
+        if not self._database.has_changes and not self._must_sync:
             return True
         failed_before = self._database.failure
         if not self._database.commit():
             if not failed_before:
                 log(f"cannot store changes, and keeps them in memory: {self._database.failure}")
             self._retry.set_within(_RETRY_DELAY)
+            if self._must_sync:
+                self._database.sync()  # a new row was committed earlier, and its id is about to be sent
             return False
         if self._must_sync:
             self._must_sync = False

@@ -1,7 +1,5 @@
 """Takes a new task into the table, or says why not."""
 
-import shutil
-
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import DAEMON_VARIABLE, TOKEN_VARIABLE
 from sup.protocol.lifecycle import Status
@@ -9,6 +7,7 @@ from sup.protocol.task import task_id, task_number, timestamp
 from sup.protocol.text import one_line
 from sup.protocol.units import format_size
 from sup.protocol.wire import new_id
+from sup.supervisor.daemon.database import free_space
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.newagent import check_family_size
 from sup.supervisor.daemon.row import Row
@@ -61,7 +60,7 @@ def check_room(call: Call, row: Row) -> None:
             f"wait for one, queue it in a group, or raise max_running in {where}",
         )
     home = call.supervisor.home.path
-    if (free := shutil.disk_usage(home).free) < _LEAST_FREE_SPACE:
+    if (free := free_space(home)) < _LEAST_FREE_SPACE:
         raise SupError(
             Code.STORAGE,
             f"no space left on the disk of {home} ({format_size(free)} free); free some, as with `sup clean`",

@@ -1,6 +1,5 @@
 """Deletes rows and their output."""
 
-import shutil
 import time
 
 from sup.protocol.errors import Code, SupError
@@ -86,6 +85,8 @@ def _summary(call: Call, removed: list[Task]) -> Json:
 
 
 def _delete(call: Call, row: Row) -> None:
+    import shutil  # here, because it loads three compression libraries
+
     # Files first: that frees the room which the commit may need, and a crash leaves nothing unlisted.
     try:
         shutil.rmtree(call.supervisor.home.task_directory(row.number))

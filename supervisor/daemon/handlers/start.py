@@ -22,6 +22,7 @@ from sup.supervisor.daemon.switchboard import Waiting, check_arguments
 _LONGEST_DESCRIPTION = 4096
 _LARGEST_COMMAND = 2 * 1024 * 1024
 _LEAST_MEMORY = 1024 * 1024
+_SIGNALS = signal.valid_signals()
 _KEPT_BY_RERUN = (
     "type",
     "name",
@@ -163,7 +164,7 @@ def _check_spec(spec: Spec, environment: dict[str, str]) -> None:
         raise SupError(
             Code.INVALID, f"a memory limit of {spec['memory']} bytes is too small; write it like 500M or 4G"
         )
-    if spec["stop_signal"] not in signal.valid_signals():
+    if spec["stop_signal"] not in _SIGNALS:
         raise SupError(Code.INVALID, f"{spec['stop_signal']} is not a signal")
     if spec["pty"] is not None and (
         len(spec["pty"]) != 2 or not all(0 < size < 65536 for size in spec["pty"])

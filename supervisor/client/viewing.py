@@ -3,14 +3,15 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sup.protocol.agentlog import checkpoint_before, is_event, last_place
 from sup.protocol.errors import Code, SupError
 from sup.protocol.logformat import Stream
 from sup.protocol.logreader import Frame, Gap, LogReader, Place, end_of, frames_backwards
-from sup.protocol.shapes import at_path
+from sup.protocol.shapes import Json, at_path
 from sup.protocol.task import Task, task_number
+from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.toolcall import text_of
 from sup.supervisor.client.connection import Connection, SupervisorStopped, Wake
 
@@ -31,6 +32,30 @@ def record_of(connection: Connection, id: str) -> Task | None:
         if error.code != Code.NOT_FOUND:
             raise
         return None
+
+
+def latest_event(connection: Connection) -> int:
+    return int(connection.call("events", Wake.AFTER_CRASH, since=None, wait=False)["seq"])
+
+
+def event_batches(connection: Connection, since: int) -> Iterator[list[Json] | None]:
+    """None stands for a supervisor that was stopped, and any batch after it for one that runs again."""
+    is_stopped = False
+    while True:
+        try:
+            batch = connection.call("events", Wake.FOLLOWING, since=since, wait=not is_stopped)
+        except SupervisorStopped:
+            if not is_stopped:
+                yield None
+            is_stopped = True
+        else:
+            since, is_stopped = batch["seq"], False
+            yield batch["events"]
+
+
+def attempt_start(directory: str, attempt: int) -> int | None:
+    """Where its output starts in the log; None if it has not started."""
+    return (TaskFiles(directory, attempt).read_mark() or {}).get("log_start")
 
 
 def log_changes(connection: Connection, task: Task) -> Iterator[None]:
@@ -75,20 +100,25 @@ def latest_text(directory: str, length: int) -> str:
     return text[-length:]
 
 
-def printed_before(directory: str, position: int, size: int) -> tuple[int, bytes | Gap]:
+def printed_before(directory: str, position: int, size: int) -> tuple[int, Sequence[Frame | Gap]]:
     """What ends at the position, and where it starts: whole lines of about `size` bytes, or a gap."""
-    start, data = max(position - size, 0), b""
+    start, frames = max(position - size, 0), list[Frame]()
     reader = LogReader(directory, Place(start), position)
     for frame in reader.read(PRINTED):
         if not isinstance(frame, Gap):
-            data += frame.data[: position - frame.position]
+            frames.append(frame._replace(data=frame.data[: position - frame.position]))
         elif reader.place.position < position:
-            start, data = reader.place.position, b""
+            start, frames = reader.place.position, []
         else:
             start = _end_of_first_part(directory, position)
-            return start, Gap(position - start)
-    cut = data.find(b"\n", 0, -1) + 1 if start == position - size else 0
-    return start + cut, data[cut:]
+            return start, [Gap(position - start)]
+    if start and start == position - size:
+        start += b"".join(frame.data for frame in frames).find(b"\n", 0, -1) + 1
+    return start, [
+        frame._replace(position=frame.position + cut, data=frame.data[cut:])
+        for frame in frames
+        if (cut := max(start - frame.position, 0)) < len(frame.data)
+    ]
 
 
 def _end_of_first_part(directory: str, before: int) -> int:

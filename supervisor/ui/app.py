@@ -5,7 +5,7 @@ import os
 from textual.app import App
 
 from sup.protocol.errors import SupError
-from sup.supervisor.ui.look import THEME
+from sup.supervisor.ui.look import ANSI_THEME, THEME
 from sup.supervisor.ui.window import Window
 
 
@@ -20,6 +20,7 @@ class SupApp(App[SupError]):
         super().__init__()
         self.register_theme(THEME)
         self.theme = THEME.name
+        self.ansi_theme_dark = ANSI_THEME
         self.animation_level = "none"
         self.window = Window(os.fspath(home), first)
 

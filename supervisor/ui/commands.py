@@ -30,7 +30,8 @@ COMMANDS = [
     Suggestion("/tasks", "", "the table, with output and stop"),
     Suggestion("/open", "ID", "open a task's tab"),
     Suggestion("/stop", "", "end this agent's turn, or this command"),
-    Suggestion("/resume", "", "go on with a held, paused or ended task"),
+    Suggestion("/resume", "", "go on with a held, queued, paused or ended task"),
+    Suggestion("/rerun", "", "run this task again, in a new tab"),
     Suggestion("/allow", "[always|all|N]", "allow once, this kind, all, or pick an option"),
     Suggestion("/deny", "", "refuse what this agent asks"),
     Suggestion("/delete", "", "stop this task, and delete it with its output"),
@@ -50,7 +51,7 @@ class Commands:
         self._client, self._call = window.operations.client, window.operations.call
         self._presets: list[Json] = []
         self._files: tuple[str, float, list[str]] = ("", 0, [])
-        self._starting: asyncio.Future[Task] | None = None
+        self.starting: asyncio.Future[Task] | None = None  # the task that the new tab waits for
 
     def submit(self, text: str) -> None:
         """Decides here and now which task is meant: by the time of sending, another may be in view."""
@@ -127,8 +128,8 @@ class Commands:
         if task:
             self._window.action_follow()
             return self._operations.send(task, text)
-        if self._starting:
-            return self._send_once_started(self._starting, text)
+        if self.starting:
+            return self._send_once_started(self.starting, text)
         if mentioned_files(text, self._window.directory):
             return self._send_once_started(self._start(None, agent="default", keep=True), text)
         return self._start(text, agent="default", keep=True)
@@ -137,27 +138,36 @@ class Commands:
         await self._operations.send(await starting, text)
 
     def _start(self, command: str | None, **options: Unpack[RunOptions]) -> asyncio.Future[Task]:
+        options.setdefault("cwd", self._window.directory)
+        options["no_parent"] = True
+        return self._in_new_tab(lambda: self._client.start(command, options))
+
+    def _in_new_tab(self, make: Callable[[], Task]) -> asyncio.Future[Task]:
         """Turns to the new tab at once, so that what is typed next cannot reach the task before it."""
         window, before = self._window, self._window.active
-        options.setdefault("cwd", window.directory)
-        options["no_parent"] = True
-        window.action_open(NEW)
+
+        draft = window.memory.get(f"draft {NEW}", "")
 
         async def start() -> Task:
             try:
-                task = await self._call(self._client.start, command, options)
+                task = await self._call(make)
             except SupError:
-                if before != NEW and window.active == NEW and not window.composer.text:
-                    window.action_hide()
-                    window.action_open(before)
+                if self.starting is starting:
+                    self.starting = None
+                    window.leave_new_tab(before)
                 raise
+            else:
+                if is_latest := self.starting is starting:
+                    self.starting = None
+                window.adopt(task, is_latest)
+                return task
             finally:
-                self._starting = None
-            window.adopt(task)
-            return task
+                window.give_back(NEW, draft)
 
-        self._starting = asyncio.ensure_future(start())
-        return self._starting
+        starting = self.starting = asyncio.ensure_future(start())
+        window.action_open(NEW)
+        window.composer.set_text("")
+        return starting
 
     def _do_agent(self, argument: str) -> Awaitable[object] | None:
         name, _, rest = argument.partition(" ")
@@ -194,15 +204,22 @@ class Commands:
     def _close(self, task: Task) -> None:
         if not task.agent:
             raise SupError(Code.INVALID, f"{task.id} is no agent; /stop ends it, and ctrl+x hides its tab")
+        self._end(task)
 
+    def _end(self, task: Task) -> None:
         def close() -> None:
             self._window.hide(task.id)
-            self.kill(task)
+            self._operations.ask(self._client.kill, task)
 
         self._confirm(task, "close", close)
 
-    def kill(self, task: Task) -> None:
-        self._operations.ask(self._client.kill, task)
+    def _stop(self, task: Task) -> None:
+        if task.agent and task.activity:
+            self._operations.begin(self._operations.interrupt(task))
+        elif task.live or task.leftovers:
+            self._operations.ask(self._client.kill, task)
+        else:
+            self._window.toasts.say(f"{task.id} has ended already")
 
     def delete(self, task: Task) -> None:
         self._confirm(task, "delete", lambda: self._operations.ask(self._client.remove, task, force=True))
@@ -224,19 +241,22 @@ class Commands:
         # A terminal, for colours and progress lines; but a pager would wait there for keys that never come.
         return self._start(line, pty=True, env={"PAGER": "cat", "GIT_PAGER": "cat"})
 
-    def _do_tasks(self) -> None:
-        table = TaskTable(self._client, self._window.tasks, self.kill, self.delete)
-        self._window.app.push_screen(table, lambda id: self._window.action_open(id) if id else None)
-
-    async def _do_open(self, reference: str) -> None:
-        task = await self._call(self._client.get, reference)
-        self._window.tasks.setdefault(task.id, task)
-        self._window.action_open(task.id)
-
-    def _do_stop(self) -> Awaitable[object]:
+    def _do_rerun(self) -> Awaitable[object]:
         task = self._viewed()
-        has_turns = task.agent and task.activity
-        return self._operations.interrupt(task) if has_turns else self._call(self._client.kill, task)
+        return self._in_new_tab(lambda: self._client.rerun(task))
+
+    def _do_tasks(self) -> None:
+        window = self._window
+        table = TaskTable(
+            self._client, window.tasks, window.active, stop=self._stop, close=self._end, delete=self.delete
+        )
+        window.app.push_screen(table, lambda id: window.action_open(id) if id else None)
+
+    def _do_open(self, reference: str) -> Awaitable[object]:
+        return self._in_new_tab(lambda: self._client.get(reference))
+
+    def _do_stop(self) -> None:
+        self._stop(self._viewed())
 
     def _do_resume(self) -> Awaitable[object]:
         return self._call(self._client.resume, self._viewed())
@@ -259,7 +279,9 @@ class Commands:
         self.delete(self._viewed())
 
     async def _do_seen(self) -> None:
-        for task in list(filter(is_news, self._window.listed_tasks())):
+        for task in list(
+            filter(is_news, filter(self._window.sidebar.is_listed, self._window.tasks.values()))
+        ):
             await self._call(self._client.mark_seen, task)
 
     def _do_split(self, percent: str) -> None:

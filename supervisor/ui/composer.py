@@ -23,20 +23,20 @@ class Composer(TextArea):
         self.cursor_blink = False  # it would wake an idle window
         self.menu = Lines("suggestions", self._draw_menu)
         self.menu.display = False
-        self.tab = ""
+        self.tab = ""  # until the table has come
         self._memory, self._suggest, self._submit = memory, suggest, submit
         self._offered: list[Suggestion] = []
         self._choice = 0
         self._recalled: tuple[int, str] | None = None  # how far back, and the draft that was put aside
 
     def turn_to(self, tab: str) -> None:
-        if self.tab:
-            self.keep_draft()
+        self.keep_draft()
         self.tab, self._recalled = tab, None
         self.set_text(self._memory.get(f"draft {tab}", ""))
 
     def keep_draft(self) -> None:
-        self._memory.set(f"draft {self.tab}", self.text or None)
+        if self.tab:
+            self._memory.set(f"draft {self.tab}", self.text or None)
 
     def set_text(self, text: str) -> None:
         if text != self.text:
@@ -88,6 +88,8 @@ class Composer(TextArea):
         self.replace(text, *self.selection, maintain_selection_offset=False)
 
     def _send(self) -> None:
+        if not self.tab:
+            return
         text = self.text
         if text.strip():
             self._memory.add_history(self.tab, text)

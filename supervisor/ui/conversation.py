@@ -58,6 +58,7 @@ class Conversation:
         self._is_live = True
         self._calls: dict[Item, Call] = {}
         self._children: dict[str, Call] = {}
+        self._children_read: dict[str, tuple[Task, int | None]] = {}
         self._open(_FIRST_EVENTS)
 
     @property
@@ -78,7 +79,9 @@ class Conversation:
     def show_child(self, child: Task, directory: str) -> None:
         if call := self._children.get(child.id) or starter_of(child, list(self._calls.values())):
             self._children[child.id] = call
-            if child.live or child.id not in call.children or call.children[child.id][0] != child:
+            end = end_of(directory).position if child.live else None
+            if child.id not in call.children or self._children_read[child.id] != (child, end):
+                self._children_read[child.id] = child, end
                 call.children[child.id] = child, latest_text(directory, _CHILD_TEXT)
                 call.changed()
 

@@ -32,6 +32,7 @@ from sup.supervisor.ui.widgets import Lines, Pager
 from sup.supervisor.ui.wording import mark_of
 
 Section = tuple[str, list[tuple[str, str]]]
+_CLOCK_TICK = 1.0
 
 
 def _buttons(*buttons: tuple[str, str, str]) -> Strip:
@@ -105,19 +106,16 @@ class TaskTable(ModalScreen[str | None]):
         Binding("pageup", "page(-1)"),
         Binding("pagedown", "page(1)"),
         Binding("enter", "open"),
-        Binding("s", "stop"),
-        Binding("delete,d", "delete"),
+        Binding("s", "apply('stop')"),
+        Binding("c", "apply('close')"),
+        Binding("delete,d", "apply('delete')"),
     ]
 
     def __init__(
-        self,
-        client: Client,
-        tasks: Mapping[str, Task],
-        stop: Callable[[Task], None],
-        delete: Callable[[Task], None],
+        self, client: Client, tasks: Mapping[str, Task], first: str, **verbs: Callable[[Task], None]
     ) -> None:
         super().__init__()
-        self._client, self._tasks, self._stop, self._delete = client, tasks, stop, delete
+        self._client, self._tasks, self._first, self._verbs = client, tasks, first, verbs
         self._order: list[Task] = []
         self.chosen: Task | None = None
         self._feed: Feed | None = None
@@ -127,11 +125,14 @@ class TaskTable(ModalScreen[str | None]):
 
     def compose(self) -> ComposeResult:
         keys = Lines("table-keys")
-        actions = [("enter", "open", "open"), ("s", "stop", "stop"), ("d", "delete", "delete")]
-        keys.shown = [_buttons(*actions, ("esc", "back", "dismiss(None)"))]
+        verbs = [(verb[0], verb, f"apply('{verb}')") for verb in self._verbs]
+        keys.shown = [_buttons(("enter", "open", "open"), *verbs, ("esc", "back", "dismiss(None)"))]
         box = Vertical(self.table, self.output, keys, id="tasks")
         box.border_title = "Tasks"
         yield box
+
+    def on_mount(self) -> None:
+        self.set_interval(_CLOCK_TICK, self.draw)
 
     def on_unmount(self) -> None:
         if self._follower:
@@ -140,7 +141,8 @@ class TaskTable(ModalScreen[str | None]):
     def draw(self) -> None:
         ranked = sorted(self._tasks.values(), key=lambda task: (not task.live, -(task_number(task.id) or 0)))
         self._order = [task for _, task in nested(ranked)]
-        self._choose((self.chosen and self._tasks.get(self.chosen.id)) or next(iter(self._order), None))
+        wanted = self.chosen.id if self.chosen else self._first
+        self._choose(self._tasks.get(wanted) or next(iter(self._order), None))
         width, room = self.table.size.width, max(self.table.size.height - 1, 1)
         first = max(self._order.index(self.chosen) - room + 1, 0) if self.chosen else 0
         shown = self._order[first : first + room]
@@ -185,10 +187,14 @@ class TaskTable(ModalScreen[str | None]):
     def action_open(self) -> None:
         self.dismiss(self.chosen.id if self.chosen else None)
 
-    def action_stop(self) -> None:
+    def action_apply(self, verb: str) -> None:
         if self.chosen:
-            self._stop(self.chosen)
+            self._verbs[verb](self.chosen)
 
-    def action_delete(self) -> None:
-        if self.chosen:
-            self._delete(self.chosen)
+    def on_mouse_scroll_up(self) -> None:
+        if self.table.is_mouse_over:
+            self.action_move(-1)
+
+    def on_mouse_scroll_down(self) -> None:
+        if self.table.is_mouse_over:
+            self.action_move(1)

@@ -8,10 +8,12 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.shapes import Json
 from sup.protocol.task import Task
 from sup.supervisor import Client
-from sup.supervisor.client.viewing import log_changes, record_of
+from sup.supervisor.client.viewing import event_batches, latest_event, log_changes, record_of
 
 ENDED_TASKS = 1000
 _RETRY_PAUSE = 2.0
+
+News = list[tuple[Json, Task | None]]  # events, each with its task's record, which is None once removed
 
 
 class _Follower(threading.Thread):
@@ -42,19 +44,19 @@ class LogFollower(_Follower):
 
 
 class TableFollower(_Follower):
-    """Reports the table, and then each event with its task's record, which is None once removed."""
+    """Reports the table, and then its news. News of None says that the supervisor was stopped."""
 
     def __init__(
         self,
         home: str,
         wanted: list[str],
         on_table: Callable[[list[Task]], object],
-        on_event: Callable[[Json, Task | None], object],
+        on_news: Callable[[News | None], object],
         on_error: Callable[[SupError], object],
     ) -> None:
         super().__init__(home)
         self.wanted = wanted  # ids to report however long ago they ended
-        self._on_table, self._on_event, self._on_error = on_table, on_event, on_error
+        self._on_table, self._on_news, self._on_error = on_table, on_news, on_error
         self.start()
 
     def run(self) -> None:
@@ -71,11 +73,12 @@ class TableFollower(_Follower):
 
     def _follow(self) -> None:
         connection = self._client.connection
-        events = self._client.events()  # before the listing, so that nothing falls between the two
+        since = latest_event(connection)  # before the listing, so that nothing falls between the two
         tasks = self._client.listing(None, ENDED_TASKS).tasks
         missing = set(self.wanted) - {task.id for task in tasks}
         self._on_table(tasks + [task for id in missing if (task := record_of(connection, id))])
-        for event in events:
-            if event["type"] == "gap":
+        for events in event_batches(connection, since):
+            if events and events[0]["type"] == "gap":
                 return
-            self._on_event(event, record_of(connection, event["id"]))
+            records = {id: record_of(connection, id) for id in {event["id"] for event in events or []}}
+            self._on_news(None if events is None else [(event, records[event["id"]]) for event in events])

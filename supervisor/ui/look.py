@@ -6,8 +6,10 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
 from rich.segment import Segment
 from rich.style import Style
+from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 from rich.theme import Theme as RichTheme
+from textual.color import Color
 from textual.strip import Strip
 from textual.theme import Theme
 
@@ -33,10 +35,16 @@ THEME = Theme(
     surface="#1b1f2a",
     panel="#2a3040",
 )
+_PALETTE = [
+    Color.parse(colour).rgb
+    for colour in ("#14171f", _RED, _GREEN, _YELLOW, _BLUE, _VIOLET, "#72cfd6", "#d5dae6", _GREY, "#ffffff")
+]
+# What a program's sixteen colours look like.
+ANSI_THEME = TerminalTheme(_PALETTE[0], _PALETTE[7], _PALETTE[:8], [_PALETTE[8], *_PALETTE[1:7], _PALETTE[9]])
 PLAIN, BOLD = Style(), Style(bold=True)
-DIM, FAINT = Style(color=_GREY), Style(color="#454d63")
+DIM, FAINT = Style(color=_GREY), Style(color="#566079")
 BUSY, GOOD, WARN, BAD, ACCENT = (Style(color=colour) for colour in (_BLUE, _GREEN, _YELLOW, _RED, _VIOLET))
-RAISED, CHOSEN = Style(bgcolor="#2a3040"), Style(bgcolor="#34507a")
+RAISED, CHOSEN = Style(bgcolor="#2a3040"), Style(bgcolor="#28406b")
 ADDED, REMOVED = GOOD + Style(bgcolor="#1a2b21"), BAD + Style(bgcolor="#321f26")
 BLANK = Strip([], 0)
 

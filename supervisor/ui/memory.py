@@ -17,7 +17,7 @@ _Value = TypeVar("_Value")
 class Memory:
     """Saves only its own changes, into the file as it is by then, so that two windows can share it."""
 
-    def __init__(self, home: str, on_change: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, home: str, on_change: Callable[[], None]) -> None:
         self._path = os.path.join(home, "ui.json")
         self.on_change = on_change
         self._values = self._load()
@@ -35,16 +35,19 @@ class Memory:
             self.on_change()
 
     def history(self, tab: str) -> list[str]:
-        return self.get(f"history {tab}", list[str]())
+        return _history(self._values, tab)
 
     def add_history(self, tab: str, text: str) -> None:
         _append(self._values, tab, text)
         self._unsaved_history.append((tab, text))
         self.on_change()
 
-    def forget(self, tab: str) -> None:
-        for kind in ("draft", "history"):
-            self.set(f"{kind} {tab}", None)
+    def forget(self, is_gone: Callable[[str], bool]) -> None:
+        """The drafts and histories of such tabs."""
+        for key in list(self._values):
+            kind, _, tab = key.partition(" ")
+            if kind in ("draft", "history") and is_gone(tab):
+                self.set(key, None)
 
     def save(self) -> None:
         if not self._unsaved and not self._unsaved_history:
@@ -71,8 +74,13 @@ class Memory:
         return values
 
 
+def _history(values: Json, tab: str) -> list[str]:
+    entries = values.get(f"history {tab}")
+    return [str(entry) for entry in entries] if isinstance(entries, list) else []
+
+
 def _append(values: Json, tab: str, text: str) -> None:
-    earlier = [entry for entry in values.get(f"history {tab}") or [] if entry != text]
+    earlier = [entry for entry in _history(values, tab) if entry != text]
     values[f"history {tab}"] = [*earlier, text][-_HISTORY:]
 
 

@@ -1,27 +1,37 @@
 """Sorts the task table into the sidebar's rows."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
+from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, task_number
 from sup.supervisor.cli.table import nested
 from sup.supervisor.ui.wording import is_news, is_working
 
 RUNNING = "Running"
 _SECTIONS = (RUNNING, "Today", "Yesterday", "This week", "Past week", "Older")
+QUEUE = "queue"  # stands for a task's id in the fold of a long queue
 _ENDED_CHILDREN = 3
+_SHOWN_QUEUED = 5
 
 Family = list[tuple[int, Task]]
 
 
 class Row(NamedTuple):
-    """A heading, a task, or the fold that stands for the earlier children of a task."""
+    """A heading, a task, or a fold, which stands for the earlier children of a task or for a long queue."""
 
     section: str
     task: Task | None = None
     depth: int = 0
     folded: int = 0
+
+    @property
+    def action(self) -> str:
+        assert self.task
+        if self.folded:
+            return f"unfold('{self.task.id if self.depth else QUEUE}')"
+        return f"open('{self.task.id}')"
 
 
 def period_of(day: date, today: date) -> str:
@@ -67,6 +77,10 @@ def _with_ancestors(family: Family, wanted: set[str]) -> Family:
     return [(depth, task) for depth, task in family if task.id in wanted]
 
 
+def _waits(family: Family) -> bool:
+    return all(task.status == Status.QUEUED and task.attempt == 1 for _, task in family)
+
+
 def _rows(section: str, family: Family, is_whole: bool) -> Iterator[Row]:
     root = family[0][1]
     wanted = {task.id for _, task in family if is_whole or task.live or (task.agent and is_news(task))}
@@ -78,26 +92,35 @@ def _rows(section: str, family: Family, is_whole: bool) -> Iterator[Row]:
 
 
 def outline(
-    tasks: Iterable[Task], roots: Collection[str] | None, search: str, unfolded: Collection[str], today: date
+    tasks: Iterable[Task],
+    is_listed: Callable[[Task], bool],
+    search: str,
+    unfolded: Collection[str],
+    today: date,
 ) -> list[Row]:
     sections: dict[str, list[Family]] = {name: [] for name in _SECTIONS}
     for family in _families(tasks):
-        if roots is None or any(is_under(task, roots) for _, task in family):
+        if any(is_listed(task) for _, task in family):
             sections[_section_of(family, today)].append(family)
     rows = []
     for name, families in sections.items():
         if name == RUNNING:
-            families.sort(key=lambda family: not any(is_working(task) for _, task in family))
+            families.sort(
+                key=lambda family: (_waits(family), not any(is_working(task) for _, task in family))
+            )
         else:
             families.sort(key=_last_change, reverse=True)
+        is_whole = search or QUEUE in unfolded
+        later = [] if is_whole else list(filter(_waits, families))[_SHOWN_QUEUED:]
         members: list[Row] = []
-        for family in families:
+        for family in families[: len(families) - len(later)]:
             if search:
                 family = _with_ancestors(family, {task.id for _, task in family if _matches(task, search)})
             if family:
                 members += _rows(
                     name, family, bool(search) or len(family) <= 2 or family[0][1].id in unfolded
                 )
+        members += [Row(name, later[0][0][1], 0, len(later))] if later else []
         if members or name == RUNNING:
             rows += [Row(name), *members]
     return rows

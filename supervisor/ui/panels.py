@@ -1,7 +1,5 @@
 """The small parts of a tab, each as a function from facts to lines."""
 
-import textwrap
-
 from textual.strip import Strip
 
 from sup.protocol.lifecycle import Status
@@ -54,13 +52,13 @@ def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Str
 
     first = ids.index(active) if active in ids else 0
     labels, last = [label(first)] if tabs else [], first + 1
-    left = width - 9 - sum(strip.cell_length for strip in labels)
+    left = width - 7 - sum(strip.cell_length for strip in labels)
     while first > 0 and (left := left - (strip := label(first - 1)).cell_length) >= 0:
         labels, first = [strip, *labels], first - 1
     while last < len(tabs) and (left := left - (strip := label(last)).cell_length) >= 0:
         labels, last = [*labels, strip], last + 1
-    before = line((f"‹{first}" * bool(first), DIM + does("step_tab(-1)")))
-    after = line((f"{len(tabs) - last}›" * (last < len(tabs)), DIM + does("step_tab(1)")))
+    before = line((" ‹" * bool(first), DIM + does("step_tab(-1)")))
+    after = line(("› " * (last < len(tabs)), DIM + does("step_tab(1)")))
     return Strip.join([before, *labels, after, line((" + ", DIM + does(f"open('{NEW}')")))])
 
 
@@ -69,6 +67,7 @@ def heading(task: Task, is_scrolled: bool, width: int) -> Strip:
         wording.standing_of(task),
         not task.live and duration_of(task),
         task.group and f"group {task.group}",
+        task.status == Status.QUEUED and task.priority and f"priority {task.priority}",
     ]
     right = [(" " + " · ".join(fact for fact in facts if fact), wording.mark_of(task)[1])]
     right += [("  ↓ end", WARN + does("follow"))] * is_scrolled
@@ -126,7 +125,7 @@ def choices(request: Json, call: Json, width: int) -> list[Strip]:
     buttons = [
         ("Allow", "^y", "allow", GOOD),
         ("Deny", "^r", "deny", BAD),
-        (f"Always {kind_of(call)}", "/allow always", "always", PLAIN),
+        (f"Allow every {kind_of(call)}", "/allow always", "always", PLAIN),
         ("Allow all", "/allow all", "all", WARN),
     ]
     plain = [
@@ -134,7 +133,7 @@ def choices(request: Json, call: Json, width: int) -> list[Strip]:
         for kind in ("allow_once", "reject_once")
     ]
     buttons += [
-        (textwrap.shorten(option["name"], 60), f"/allow {number}", str(number), PLAIN)
+        (f"“{clipped(option['name'], 30)}”", f"/allow {number}", str(number), PLAIN)
         for number, option in enumerate(request["options"], 1)
         if option not in plain
     ]
@@ -148,7 +147,9 @@ def choices(request: Json, call: Json, width: int) -> list[Strip]:
     return lines
 
 
-def footer(task: Task | None, directory: str, branch: str, mode: str | None, width: int) -> list[Strip]:
+def footer(
+    task: Task | None, directory: str, branch: str, mode: str | None, is_stopped: bool, width: int
+) -> list[Strip]:
     facts: list[Part] = [(branch, ACCENT)]
     hints = [("^t", "new", f"open('{NEW}')"), ("^n", "next", "step_running(1)"), ("^f", "search", "search")]
     if task and task.agent:
@@ -159,6 +160,8 @@ def footer(task: Task | None, directory: str, branch: str, mode: str | None, wid
     after = [part for fact in facts if fact[0] for part in ((" · ", FAINT), fact)]
     path, room = abbreviated(directory), max(width - line(*after).cell_length - 2, 12)
     place = line((" " + (path if len(path) <= room else "…" + path[1 - room :]), DIM), *after)
+    if is_stopped:
+        place = line((" The supervisor was stopped, so states are old. Any command starts it.", WARN))
 
     def hint(key: str, meaning: str, action: str) -> list[Part]:
         return [(f" {key} ", BUSY + does(action)), (f"{meaning} ", DIM + does(action))]
@@ -187,8 +190,12 @@ def welcome(width: int) -> list[Strip]:
 def placeholder(task: Task | None) -> str:
     if task is None:
         return "A prompt for a new agent, or / for commands"
+    if task.status in (Status.QUEUED, Status.PAUSED):
+        return "/resume lets it run now; / for commands"
     if not task.agent:
-        return "A line for its stdin, or / for commands" if task.live else "/ for commands"
+        return (
+            "A line for its stdin, or / for commands" if task.live else "/rerun runs it again; / for commands"
+        )
     if not task.live:
         return "A prompt resumes it; / for commands"
     return (

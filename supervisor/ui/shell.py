@@ -5,6 +5,7 @@ import functools
 import itertools
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 
 from rich.ansi import AnsiDecoder
 from rich.cells import chop_cells
@@ -12,13 +13,13 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-from sup.protocol.logreader import Gap, LogReader, end_of, tail_reader
+from sup.protocol.logreader import Frame, Gap, LogReader, end_of, tail_reader
 from sup.protocol.task import Task
 from sup.protocol.text import ESCAPE, visible
 from sup.protocol.units import format_size
-from sup.supervisor.client.viewing import PRINTED, printed_before
+from sup.supervisor.client.viewing import PRINTED, attempt_start, printed_before
 from sup.supervisor.ui.document import Block, Document
-from sup.supervisor.ui.look import BLANK, PLAIN, WARN
+from sup.supervisor.ui.look import BLANK, DIM, PLAIN, WARN
 
 _CONTROL = re.compile(rf"({ESCAPE}|[\x00-\x1f\x7f-\x9f])")
 _CUT_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}|\][^\x07\x1b\n]{0,2048}\x1b?|[ -/]?)\Z")
@@ -28,6 +29,7 @@ _REACH = 100  # how many lines the cursor may go up
 _TAIL_LINES = 120
 _AT_ONCE = 16 * 1024
 _MOST_LINES = 20_000
+_MARKED_ATTEMPTS = 100
 
 
 @functools.lru_cache(1024)
@@ -79,12 +81,12 @@ class _Printout:
         )
         self._held = defaultdict[int, str](str)
 
-    def write(self, data: bytes | Gap, stream: int = 0) -> None:
-        if isinstance(data, Gap):
-            self._row, self._column = len(self._lines), 0
-            self._line().put(0, f"… {format_size(data.size)} of output were dropped here", WARN)
-            self._row += 1
-            return
+    def remark(self, text: str, style: Style) -> None:
+        self._row, self._column, self._style = len(self._lines), 0, PLAIN
+        self._line().put(0, text, style)
+        self._row += 1
+
+    def write(self, data: bytes, stream: int) -> None:
         text = self._held.pop(stream, "") + self._decoders[stream].decode(data)
         if cut := _CUT_ESCAPE.search(text):
             text, self._held[stream] = text[: cut.start()], cut[0]
@@ -117,7 +119,7 @@ class _Printout:
         elif code == "\b":
             self._column = max(self._column - 1, 0)
         elif code == "\t":
-            self._column += 8 - self._column % 8
+            self._column = min(self._column + 8 - self._column % 8, _LONGEST_LINE)
         elif code.startswith("\x1b[") and code.endswith("m"):
             self._style = _restyled(self._style, code[:100])
         elif move := _MOVE.fullmatch(code):
@@ -130,7 +132,7 @@ class _Printout:
         elif letter in "BE":
             self._row = min(self._row + steps, len(self._lines))
         columns = {"C": self._column + steps, "D": self._column - steps, "G": steps - 1, "E": 0, "F": 0}
-        self._column = max(columns.get(letter, self._column), 0)
+        self._column = min(max(columns.get(letter, self._column), 0), _LONGEST_LINE)
         if letter == "K" and number == 1:
             self._line().put(0, " " * self._column, PLAIN)
         elif letter == "K":
@@ -141,8 +143,10 @@ class _Printout:
 
 
 class ShellOutput:
-    def __init__(self, directory: str) -> None:
+    def __init__(self, directory: str, attempt: int) -> None:
         self._directory = directory
+        self._next_attempt = max(attempt - _MARKED_ATTEMPTS, 2)
+        self._attempts: dict[int, int] = {}  # by the position at which each starts
         self.document = Document()
         self.document.load_earlier = self._load_earlier
         self._open()
@@ -165,18 +169,28 @@ class ShellOutput:
         self._reader = LogReader(self._directory, tail.place)
 
     def _read(self, reader: LogReader) -> None:
-        for frame in reader.read(PRINTED, _AT_ONCE):
+        frames = list(reader.read(PRINTED, _AT_ONCE))
+        # After the frames: an attempt is marked before it prints.
+        while (position := attempt_start(self._directory, self._next_attempt)) is not None:
+            self._attempts[position] = self._next_attempt
+            self._next_attempt += 1
+        self._print(self._printout, frames)
+
+    def _print(self, printout: _Printout, frames: Sequence[Frame | Gap]) -> None:
+        for frame in frames:
             if isinstance(frame, Gap):
-                self._printout.write(frame)
-            else:
-                self._printout.write(frame.data, frame.stream)
+                printout.remark(f"… {format_size(frame.size)} of output were dropped here", WARN)
+                continue
+            if attempt := self._attempts.get(frame.position):
+                printout.remark(f"─ attempt {attempt}", DIM)
+            printout.write(frame.data, frame.stream)
 
     def _load_earlier(self) -> bool:
         if not self._start:
             return False
-        self._start, data = printed_before(self._directory, self._start, _AT_ONCE)
+        self._start, frames = printed_before(self._directory, self._start, _AT_ONCE)
         earlier = _Printout()
-        earlier.write(data)
+        self._print(earlier, frames)
         self._printout.blocks = earlier.blocks + self._printout.blocks
         self.document.replace(self._printout.blocks)
         return True

@@ -1,124 +1,83 @@
-"""The list of tasks at the left."""
+"""The sidebar: which tasks it lists, and the search among them."""
 
-from collections.abc import Callable
+import os
+from datetime import date
+from typing import TYPE_CHECKING
 
-from textual.binding import Binding
-from textual.strip import Strip
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.widgets import Input
 
-from sup.protocol.task import task_number
-from sup.supervisor.ui.look import (
-    BLANK,
-    BOLD,
-    BUSY,
-    CHOSEN,
-    DIM,
-    FAINT,
-    PLAIN,
-    RAISED,
-    WARN,
-    Part,
-    does,
-    spread,
-)
-from sup.supervisor.ui.outline import RUNNING, Row
+from sup.protocol.task import Task
+from sup.supervisor.ui.following import ENDED_TASKS
+from sup.supervisor.ui.look import BOLD, DIM, WARN, does, spread
+from sup.supervisor.ui.outline import is_under, outline
+from sup.supervisor.ui.tasklist import TaskList
 from sup.supervisor.ui.widgets import Lines
-from sup.supervisor.ui.wording import is_news, is_working, mark_of, spins, title_of
+from sup.supervisor.ui.wording import is_working
+from sup.supervisor.ui.workspace import project_roots
+
+if TYPE_CHECKING:
+    from sup.supervisor.ui.window import Window
+
+_TYPING_PAUSE = 0.3
 
 
-class TaskList(Lines, can_focus=True):
-    FOCUS_ON_CLICK = False
-    BINDINGS = [
-        Binding("up", "move(-1)"),
-        Binding("down", "move(1)"),
-        Binding("pageup", "move(-10)"),
-        Binding("pagedown", "move(10)"),
-        Binding("enter", "choose"),
-        Binding("delete", "delete"),
-    ]
+class Sidebar(Vertical):
+    def __init__(self, window: "Window", directory: str) -> None:
+        super().__init__(id="sidebar")
+        self._window, self._roots = window, project_roots(directory)
+        self.unfolded: set[str] = set()
+        self.scope = Lines("scope", self._draw_scope)
+        self.search = Input(placeholder="search", id="search", compact=True)
+        self.search.cursor_blink = False
+        self.list = TaskList(lambda: self.search.has_focus)
 
-    def __init__(self, is_searching: Callable[[], bool]) -> None:
-        super().__init__("list")
-        self._is_searching = is_searching
-        self.rows: list[Row | None] = []  # None is the space above a heading
-        self.active: str | None = None
-        self.frame = 0
-        self._cursor = self._top = self._working = self._asking = 0
+    def compose(self) -> ComposeResult:
+        yield from (self.scope, self.search, self.list)
 
-    def set_rows(self, rows: list[Row]) -> None:
-        before = self._chosen()
-        self.rows = [entry for row in rows for entry in ([row] if row.task else [None, row])][1:]
-        running = [row.task for row in rows if row.task and not row.folded and row.section == RUNNING]
-        self._working = sum(map(is_working, running))
-        self._asking = sum(bool(task.request) for task in running)
-        self.point_at(before.task.id if before and before.task else None)
+    @property
+    def lists_all(self) -> bool:
+        return self._window.memory.get("all projects", False)
 
-    def point_at(self, id: str | None) -> None:
-        places = {row.task.id: at for at, row in enumerate(self.rows) if row and row.task and not row.folded}
-        self._cursor = places.get(id or "", min(places.values(), default=0))
-        self.redraw()
+    def is_listed(self, task: Task) -> bool:
+        return self.lists_all or task.id in self._window.tabs or is_under(task, self._roots)
 
-    def redraw(self) -> None:
-        width, height = self.size
-        self._top = max(min(self._top, len(self.rows) - height), 0)
-        self.show(
-            [self._draw(index, width) for index in range(self._top, min(self._top + height, len(self.rows)))]
-        )
+    def draw(self) -> None:
+        tasks = self._window.tasks.values()
+        self.list.set_rows(outline(tasks, self.is_listed, self.search.value, self.unfolded, date.today()))
+        self._draw_scope()
 
-    def spin(self) -> None:
-        lines = self.shown.copy()
-        for y, row in enumerate(self.rows[self._top : self._top + len(lines)]):
-            if row and row.task and spins(row.task):
-                lines[y] = self._draw(self._top + y, self.size.width)
-        self.show(lines)
+    def _draw_scope(self) -> None:
+        others = [
+            task for task in self._window.tasks.values() if is_working(task) and not self.is_listed(task)
+        ]
+        name = "all projects" if self.lists_all else os.path.basename(self._roots[0]) or "/"
+        hint = [(f" +{len(others)}", WARN if any(task.request for task in others) else DIM)] * bool(others)
+        strip = spread([(f" {name}", BOLD)], [*hint, (" ^l ", DIM)], self.scope.size.width)
+        self.scope.show([strip.apply_style(does("toggle_scope"))])
 
-    def _draw(self, index: int, width: int) -> Strip:
-        row = self.rows[index]
-        if row is None:
-            return BLANK
-        if not (task := row.task):
-            if row.section != RUNNING:
-                return spread([(f" {row.section}", DIM + BOLD)], [], width)
-            asking = [(f"◆ {self._asking} ", WARN + does("needs_input"))] * bool(self._asking)
-            return spread([(f" {RUNNING} ", BOLD), (str(self._working), BUSY + BOLD)], asking, width)
-        indent = " " + "  " * min(row.depth, 4)
-        is_pointed = index == self._cursor and (self.has_focus or self._is_searching())
-        style = CHOSEN if is_pointed else RAISED if task.id == self.active and not row.folded else PLAIN
-        if row.folded:
-            left: list[Part] = [(f"{indent}▸ {row.folded} more", DIM)]
-            return spread(left, [], width).apply_style(style + does(f"unfold('{task.id}')"))
-        glyph, colour = mark_of(task, self.frame)
-        emphasis = (
-            WARN if task.request else BOLD if is_news(task) and not row.depth else PLAIN if task.live else DIM
-        )
-        left = [(indent + glyph, colour), (f" {title_of(task)}", emphasis)]
-        right = [(f" ↻{task.attempt}", WARN)] * (task.attempt > 1) + [(f" {task_number(task.id)} ", FAINT)]
-        return spread(left, right, width).apply_style(style + does(f"open('{task.id}')"))
+    def on_input_changed(self) -> None:
+        self.draw()
+        if self.search.value:
+            self.list.point_at(None)
+            self._window.soon(self._search_older, _TYPING_PAUSE)
 
-    def _chosen(self) -> Row | None:
-        return self.rows[self._cursor] if self._cursor < len(self.rows) else None
+    def _search_older(self) -> None:
+        operations, tasks = self._window.operations, self._window.tasks
 
-    def action_move(self, steps: int) -> None:
-        places = [index for index, row in enumerate(self.rows) if row and row.task]
-        if self._cursor in places:
-            self._cursor = places[max(min(places.index(self._cursor) + steps, len(places) - 1), 0)]
-            self._top = max(min(self._top, self._cursor - 1), self._cursor - self.size.height + 1)
-            self.redraw()
+        async def search(text: str) -> None:
+            for task in await operations.call(operations.client.tasks, search=text, limit=ENDED_TASKS):
+                tasks.setdefault(task.id, task)
+            self.draw()
 
-    async def action_choose(self) -> None:
-        if (row := self._chosen()) and row.task:
-            await self.screen.run_action(f"{'unfold' if row.folded else 'open'}('{row.task.id}')")
+        if self.search.value and len(tasks) >= ENDED_TASKS:
+            operations.begin(search(self.search.value))
 
-    async def action_delete(self) -> None:
-        if (row := self._chosen()) and row.task and not row.folded:
-            await self.screen.run_action(f"delete('{row.task.id}')")
+    async def on_input_submitted(self) -> None:
+        await self.list.action_choose()
 
-    def watch_has_focus(self, _has_focus: bool) -> None:
-        self.point_at(self.active)
-
-    def on_mouse_scroll_up(self) -> None:
-        self._top -= 3
-        self.redraw()
-
-    def on_mouse_scroll_down(self) -> None:
-        self._top += 3
-        self.redraw()
+    def on_key(self, event: events.Key) -> None:
+        if self.search.has_focus and event.key in ("up", "down"):
+            self.list.action_move(1 if event.key == "down" else -1)

@@ -24,7 +24,8 @@ Feed = Conversation | ShellOutput
 
 
 def open_feed(client: Client, task: Task) -> Feed:
-    return (Conversation if task.agent else ShellOutput)(log_directory(client.connection, task.id))
+    directory = log_directory(client.connection, task.id)
+    return Conversation(directory) if task.agent else ShellOutput(directory, task.attempt)
 
 
 class TaskView(Vertical):
@@ -37,6 +38,7 @@ class TaskView(Vertical):
         self._subagents: list[Task] = []
         self._followers: dict[str, LogFollower] = {}
         self._welcome = Document(Drawn(panels.welcome), top=(0, 0))
+        self.is_starting = False  # whether the tab without a task is about to get one
         self._asked: tuple[str, Json] | None = None
         self._is_due = False
         self.on_draw: Callable[[], None] = lambda: None
@@ -108,11 +110,19 @@ class TaskView(Vertical):
     def draw(self) -> None:
         task, conversation, width = self.record, self.conversation, self.heading.size.width
         state = conversation.state if conversation else {"plan": [], "queue": []}
-        self.main.document = self.feed.document if self.feed else self._welcome
+        self.main.document = (
+            self.feed.document if self.feed else Document() if self.is_starting else self._welcome
+        )
         self.tools.document = conversation.tools if conversation else Document()
         self.side.display = self._splitter.display = bool(self.tools.document.blocks or state["plan"])
         is_scrolled = bool(self.main.document.top or self.tools.document.top)
-        self.heading.show([panels.heading(task, is_scrolled, width)] if task else [])
+        self.heading.show(
+            [
+                panels.heading(task, is_scrolled, width)
+                if task
+                else line(("starting…" if self.is_starting else "new", DIM))
+            ]
+        )
         self.todo.show_all(
             panels.todo_list(state["plan"], self.todo.size.width, max(self.size.height // 5, 3))
         )

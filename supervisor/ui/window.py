@@ -9,30 +9,30 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 from textual.timer import Timer
-from textual.widgets import Input
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Status
 from sup.protocol.shapes import Json
 from sup.protocol.task import Task
 from sup.supervisor.ui import keys, panels
 from sup.supervisor.ui.commands import Commands, help_page
 from sup.supervisor.ui.composer import Composer
 from sup.supervisor.ui.dialogs import TaskTable
-from sup.supervisor.ui.following import ENDED_TASKS, TableFollower
-from sup.supervisor.ui.look import BAD, BOLD, DIM, WARN, does, spread
+from sup.supervisor.ui.following import ENDED_TASKS, News, TableFollower
+from sup.supervisor.ui.look import BAD
 from sup.supervisor.ui.memory import Memory
 from sup.supervisor.ui.operations import Operations
-from sup.supervisor.ui.outline import is_under, outline
 from sup.supervisor.ui.panels import NEW
-from sup.supervisor.ui.sidebar import TaskList
+from sup.supervisor.ui.sidebar import Sidebar
 from sup.supervisor.ui.taskview import TaskView
 from sup.supervisor.ui.toasts import Toasts, is_stale
 from sup.supervisor.ui.widgets import Lines
-from sup.supervisor.ui.wording import is_working, spins
-from sup.supervisor.ui.workspace import branch_of, project_roots
+from sup.supervisor.ui.wording import spins
+from sup.supervisor.ui.workspace import branch_of
 
 _SPIN = 0.15
 _SETTLE = 0.03
+_SETTLE_PER_TASK = 0.0001  # so that drawing a large table takes a bounded share of the time
 _LATER = 0.3
 _SPLIT = 60
 
@@ -47,21 +47,17 @@ class Window(Screen[None]):
         self.tabs: list[str] = []
         self.active = NEW
         self.is_loaded = False
+        self._is_supervisor_stopped = False
         self._first = first
         self._here = os.getcwd()
-        self._roots = project_roots(self._here)
         self._branches: dict[str, str] = {}
-        self._unfolded: set[str] = set()
         self._due: set[Callable[[], None]] = set()
         self._spinner: Timer | None = None
-        self.memory = Memory(home, lambda: self._soon(self._save, _LATER))
+        self.memory = Memory(home, lambda: self.soon(self._save, _LATER))
         self.operations = Operations(home, self.report)
         self.commands = Commands(self)
-        self.scope = Lines("scope", self._draw_scope)
-        self.search = Input(placeholder="search", id="search", compact=True)
-        self.search.cursor_blink = False
-        self.list = TaskList(lambda: self.search.has_focus)
-        self.sidebar = Vertical(self.scope, self.search, self.list, id="sidebar")
+        self.sidebar = Sidebar(self, self._here)
+        self.search, self.list = self.sidebar.search, self.sidebar.list
         self.tab_bar, self.footer = Lines("tabs", self._draw_tabs), Lines("footer", self._draw_footer)
         self.view = TaskView(self.operations.client, self.set_split)
         self.view.on_draw = self._draw_footer
@@ -85,7 +81,7 @@ class Window(Screen[None]):
             self.operations.client.home,
             [id for id in (*self.tabs, self._first) if id and id != NEW],
             lambda tasks: self.call_later(self._take_table, tasks),
-            lambda event, task: self.call_later(self._take_event, event, task),
+            lambda news: self.call_later(self._take_news, news),
             lambda error: self.call_later(self._take_error, error),
         )
 
@@ -95,7 +91,7 @@ class Window(Screen[None]):
         await self.operations.close()
         self._save()
 
-    def _soon(self, job: Callable[[], None], delay: float = _SETTLE) -> None:
+    def soon(self, job: Callable[[], None], delay: float = _SETTLE) -> None:
         """Once, however often it is asked for meanwhile."""
 
         def run() -> None:
@@ -113,7 +109,7 @@ class Window(Screen[None]):
             self.report(SupError(Code.STORAGE, f"cannot save tabs and drafts: {error}"))
 
     def _wake_at_midnight(self) -> None:
-        self._soon(self._draw_table)
+        self.soon(self._draw_table)
         midnight = datetime.combine(date.today() + timedelta(1), time())
         self.set_timer(midnight.timestamp() - datetime.now().timestamp() + 1, self._wake_at_midnight)
 
@@ -137,23 +133,32 @@ class Window(Screen[None]):
         self._draw_table()
         self.action_open(wanted if wanted in self.tasks else next(iter(self.tabs), NEW))
         self.composer.insert(typed)
+        if len(tasks) < ENDED_TASKS:  # so it is the whole table
+            self.memory.forget(lambda tab: tab != NEW and tab not in self.tasks)
 
-    def _take_event(self, event: Json, task: Task | None) -> None:
-        if task is None:
-            self._take_removal(event["id"])
-        else:
-            self.tasks[task.id] = task
-            self.toasts.review(task)
-            if self.active in (task.id, task.parent):
-                self._show_active()
-            if (
-                event.get("notification")
-                and task.id != self.active
-                and not is_stale(event.get("request"), task)
-            ):
-                self.toasts.announce(task, event)
-                self.app.bell()
-        self._soon(self._draw_table)
+    def _take_news(self, news: News | None) -> None:
+        self._is_supervisor_stopped = news is None
+        for event, task in news or []:
+            if task is None:
+                self._take_removal(event["id"])
+            else:
+                self.tasks[task.id] = task
+                self.toasts.review(task)
+                self._announce(event)
+        if any(task and self.active in (task.id, task.parent) for _, task in news or []):
+            self._show_active()
+        self._draw_footer()
+        self.soon(self._draw_table, _SETTLE + _SETTLE_PER_TASK * len(self.tasks))
+
+    def _announce(self, event: Json) -> None:
+        task = self.tasks.get(event["id"])
+        if not (event.get("notification") and task) or task.id == self.active:
+            return
+        if self.commands.starting and self.active == NEW:  # it may be the very task of this tab
+            self.commands.starting.add_done_callback(lambda _: self._announce(event))
+        elif not is_stale(event.get("request"), task):
+            self.toasts.announce(task, event)
+            self.app.bell()
 
     def _take_removal(self, id: str) -> None:
         if removed := self.tasks.pop(id, None):
@@ -161,7 +166,7 @@ class Window(Screen[None]):
                 child.parent = removed.parent if child.parent == id else child.parent
         self.hide(id)
         self.toasts.withdraw(id)
-        self.memory.forget(id)
+        self.memory.forget(lambda tab: tab == id)
 
     def _take_error(self, error: SupError) -> None:
         if error.code == Code.NOT_FOUND:
@@ -175,36 +180,16 @@ class Window(Screen[None]):
                 yield task
                 yield from self.descendants(task.id)
 
-    def listed_tasks(self) -> list[Task]:
-        is_all = self.memory.get("all projects", False)
-        return [task for task in self.tasks.values() if is_all or is_under(task, self._roots)]
-
     # Drawing
 
     def _draw_table(self) -> None:
-        roots = None if self.memory.get("all projects", False) else self._roots
-        self.list.set_rows(
-            outline(self.tasks.values(), roots, self.search.value, self._unfolded, date.today())
-        )
-        self._draw_scope()
+        self.sidebar.draw()
         self._draw_tabs()
         if self._spinner:
             (self._spinner.resume if any(map(spins, self.tasks.values())) else self._spinner.pause)()
         for screen in self.app.screen_stack:
             if isinstance(screen, TaskTable):
                 screen.draw()
-
-    def _draw_scope(self) -> None:
-        is_all = self.memory.get("all projects", False)
-        others = (
-            []
-            if is_all
-            else [t for t in self.tasks.values() if is_working(t) and not is_under(t, self._roots)]
-        )
-        name = "all projects" if is_all else os.path.basename(self._roots[0]) or "/"
-        hint = [(f" +{len(others)}", WARN if any(task.request for task in others) else DIM)] * bool(others)
-        strip = spread([(f" {name}", BOLD)], [*hint, (" ^l ", DIM)], self.scope.size.width)
-        self.scope.show([strip.apply_style(does("toggle_scope"))])
 
     def _draw_tabs(self) -> None:
         if self.is_loaded:
@@ -215,7 +200,14 @@ class Window(Screen[None]):
         mode = self.view.conversation.state["mode"] if self.view.conversation else None
         branch = self._branches.get(self.directory, "")
         self.footer.show(
-            panels.footer(self.view.record, self.directory, branch, mode, self.footer.size.width)
+            panels.footer(
+                self.view.record,
+                self.directory,
+                branch,
+                mode,
+                self._is_supervisor_stopped,
+                self.footer.size.width,
+            )
         )
 
     def _spin(self) -> None:
@@ -232,11 +224,12 @@ class Window(Screen[None]):
 
     def _show_active(self) -> None:
         task = self.tasks.get(self.active)
+        self.view.is_starting = self.commands.starting is not None
         self.view.show(
             task, [child for child in self.tasks.values() if child.parent == self.active and child.agent]
         )
         self.composer.placeholder = panels.placeholder(task)
-        self._soon(self._look_up_branch, _LATER)
+        self.soon(self._look_up_branch, _LATER)
         if task and not task.seen:
             self.operations.ask(self.operations.client.mark_seen, task)
 
@@ -253,6 +246,7 @@ class Window(Screen[None]):
             self.tabs.remove(NEW)
         if id not in self.tabs:
             self.tabs.append(id)
+            self.soon(self._draw_table)
         self.active = self.list.active = id
         self.clear_selection()
         self.search.value = ""
@@ -269,15 +263,21 @@ class Window(Screen[None]):
         self.memory.set("active", self.active)
         self._draw_tabs()
 
-    def adopt(self, task: Task) -> None:
-        """The new tab becomes that of the task just started, with whatever was typed meanwhile."""
+    def adopt(self, task: Task, is_latest: bool) -> None:
+        """The new tab becomes that of the task asked for last, with whatever was typed meanwhile."""
         self.tasks.setdefault(task.id, task)
-        self.tabs = [id for id in self.tabs if id != NEW] + [task.id] * (task.id not in self.tabs)
-        if self.active == NEW:
-            self.memory.set(f"draft {task.id}", self.composer.text or None)
+        self.tabs += [task.id] * (task.id not in self.tabs)
+        if is_latest and self.active == NEW:
+            typed = self.composer.text
             self.composer.set_text("")
             self.action_open(task.id)
+            self.composer.insert(typed)
+        self.soon(self._draw_table)
         self._tabs_changed()
+
+    def leave_new_tab(self, before: str) -> None:
+        if self.active == NEW:
+            self.action_open(NEW if self.composer.text else before)
 
     def hide(self, id: str) -> None:
         if id in self.tabs:
@@ -286,6 +286,7 @@ class Window(Screen[None]):
             if id == self.active:
                 self.action_open(self.tabs[min(place, len(self.tabs) - 1)] if self.tabs else NEW)
             self.view.forget(id)
+            self.soon(self._draw_table)
             self._tabs_changed()
 
     def give_back(self, tab: str, text: str) -> None:
@@ -293,7 +294,7 @@ class Window(Screen[None]):
         if tab == self.active and not self.composer.text:
             self.composer.set_text(text)
         elif tab != self.active and not self.memory.get(f"draft {tab}", ""):
-            self.memory.set(f"draft {tab}", text)
+            self.memory.set(f"draft {tab}", text or None)
 
     def set_split(self, percent: int) -> None:
         self.memory.set("split", percent := min(max(percent, 20), 85))
@@ -318,7 +319,7 @@ class Window(Screen[None]):
 
     def action_step_running(self, steps: int) -> None:
         listed = [row.task for row in self.list.rows if row and row.task and not row.folded]
-        self._step([task.id for task in listed if task.live], steps)
+        self._step([task.id for task in listed if task.live and task.status != Status.QUEUED], steps)
 
     def action_needs_input(self) -> None:
         asking = [task.id for task in self.tasks.values() if task.request]
@@ -347,11 +348,11 @@ class Window(Screen[None]):
         self.commands.delete(self.tasks[id])
 
     def action_unfold(self, id: str) -> None:
-        self._unfolded.add(id)
+        self.sidebar.unfolded.add(id)
         self._draw_table()
 
     def action_toggle_scope(self) -> None:
-        self.memory.set("all projects", not self.memory.get("all projects", False))
+        self.memory.set("all projects", not self.sidebar.lists_all)
         self._draw_table()
 
     def action_toggle_sidebar(self) -> None:
@@ -397,26 +398,8 @@ class Window(Screen[None]):
         self.set_focus(self.search)
         self.list.point_at(None)
 
-    def on_input_changed(self) -> None:
-        self._draw_table()
-        if self.search.value:
-            self.list.point_at(None)
-            self._soon(self._search_older, _LATER)
-
-    def _search_older(self) -> None:
-        async def search(text: str) -> None:
-            for task in await self.operations.call(
-                self.operations.client.tasks, search=text, limit=ENDED_TASKS
-            ):
-                self.tasks.setdefault(task.id, task)
-            self._draw_table()
-
-        if self.search.value and len(self.tasks) >= ENDED_TASKS:
-            self.operations.begin(search(self.search.value))
-
-    async def on_input_submitted(self) -> None:
-        await self.list.action_choose()
-
     def on_key(self, event: events.Key) -> None:
-        if self.search.has_focus and event.key in ("up", "down"):
-            self.list.action_move(1 if event.key == "down" else -1)
+        if event.is_printable and event.character and not self.search.has_focus:
+            self.set_focus(self.composer)
+            self.composer.insert(event.character)
+            self.composer.offer()

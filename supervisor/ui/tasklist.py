@@ -1,0 +1,134 @@
+"""The list of tasks in the sidebar."""
+
+from collections.abc import Callable
+
+from textual.binding import Binding
+from textual.strip import Strip
+
+from sup.protocol.lifecycle import Status
+from sup.protocol.task import task_number
+from sup.supervisor.ui.look import (
+    BLANK,
+    BOLD,
+    BUSY,
+    CHOSEN,
+    DIM,
+    FAINT,
+    PLAIN,
+    RAISED,
+    WARN,
+    Part,
+    does,
+    spread,
+)
+from sup.supervisor.ui.outline import RUNNING, Row
+from sup.supervisor.ui.widgets import Lines
+from sup.supervisor.ui.wording import is_news, is_working, mark_of, spins, title_of
+
+
+class TaskList(Lines, can_focus=True):
+    FOCUS_ON_CLICK = False
+    BINDINGS = [
+        Binding("up", "move(-1)"),
+        Binding("down", "move(1)"),
+        Binding("pageup", "move(-10)"),
+        Binding("pagedown", "move(10)"),
+        Binding("enter", "choose"),
+        Binding("delete", "delete"),
+    ]
+
+    def __init__(self, is_searching: Callable[[], bool]) -> None:
+        super().__init__("list")
+        self._is_searching = is_searching
+        self.rows: list[Row | None] = []  # None is the space above a heading
+        self.active: str | None = None
+        self.frame = 0
+        self._cursor = self._top = self._working = self._queued = self._asking = 0
+
+    def set_rows(self, rows: list[Row]) -> None:
+        before = self._chosen()
+        self.rows = [entry for row in rows for entry in ([row] if row.task else [None, row])][1:]
+        running = [row.task for row in rows if row.task and not row.folded and row.section == RUNNING]
+        queued = sum(task.status == Status.QUEUED for task in running)
+        self._working = sum(map(is_working, running)) - queued
+        self._queued = queued + sum(row.folded for row in rows if not row.depth)
+        self._asking = sum(bool(task.request) for task in running)
+        self.point_at(before.task.id if before and before.task else None)
+        if before and before.folded:
+            folds = [
+                at for at, row in enumerate(self.rows) if row and row.folded and row.action == before.action
+            ]
+            self._cursor = next(iter(folds), self._cursor)
+            self.redraw()
+
+    def point_at(self, id: str | None) -> None:
+        places = {row.task.id: at for at, row in enumerate(self.rows) if row and row.task and not row.folded}
+        self._cursor = places.get(id or "", min(places.values(), default=0))
+        self.redraw()
+
+    def redraw(self) -> None:
+        width, height = self.size
+        self._top = max(min(self._top, len(self.rows) - height), 0)
+        self.show(
+            [self._draw(index, width) for index in range(self._top, min(self._top + height, len(self.rows)))]
+        )
+
+    def spin(self) -> None:
+        lines = self.shown.copy()
+        for y, row in enumerate(self.rows[self._top : self._top + len(lines)]):
+            if row and row.task and spins(row.task):
+                lines[y] = self._draw(self._top + y, self.size.width)
+        self.show(lines)
+
+    def _draw(self, index: int, width: int) -> Strip:
+        row = self.rows[index]
+        if row is None:
+            return BLANK
+        if not (task := row.task):
+            if row.section != RUNNING:
+                return spread([(f" {row.section}", DIM + BOLD)], [], width)
+            asking = [(f"◆ {self._asking} ", WARN + does("needs_input"))] * bool(self._asking)
+            queued = [(f"◌ {self._queued} ", DIM)] * bool(self._queued)
+            return spread([(f" {RUNNING} ", BOLD), (str(self._working), BUSY + BOLD)], queued + asking, width)
+        indent = " " + "  " * min(row.depth, 4)
+        is_pointed = index == self._cursor and (self.has_focus or self._is_searching())
+        style = CHOSEN if is_pointed else RAISED if task.id == self.active and not row.folded else PLAIN
+        if row.folded:
+            left: list[Part] = [(f"{indent}▸ {row.folded} more", DIM)]
+            return spread(left, [], width).apply_style(style + does(row.action))
+        glyph, colour = mark_of(task, self.frame)
+        emphasis = (
+            WARN if task.request else BOLD if is_news(task) and not row.depth else PLAIN if task.live else DIM
+        )
+        left = [(indent + glyph, colour), (f" {title_of(task)}", emphasis)]
+        right = [(f" ↻{task.attempt}", WARN)] * (task.attempt > 1) + [(f" {task_number(task.id)} ", FAINT)]
+        return spread(left, right, width).apply_style(style + does(row.action))
+
+    def _chosen(self) -> Row | None:
+        return self.rows[self._cursor] if self._cursor < len(self.rows) else None
+
+    def action_move(self, steps: int) -> None:
+        places = [index for index, row in enumerate(self.rows) if row and row.task]
+        if self._cursor in places:
+            self._cursor = places[max(min(places.index(self._cursor) + steps, len(places) - 1), 0)]
+            self._top = max(min(self._top, self._cursor - 1), self._cursor - self.size.height + 1)
+            self.redraw()
+
+    async def action_choose(self) -> None:
+        if (row := self._chosen()) and row.task:
+            await self.screen.run_action(row.action)
+
+    async def action_delete(self) -> None:
+        if (row := self._chosen()) and row.task and not row.folded:
+            await self.screen.run_action(f"delete('{row.task.id}')")
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        self.point_at(self.active)
+
+    def on_mouse_scroll_up(self) -> None:
+        self._top -= 3
+        self.redraw()
+
+    def on_mouse_scroll_down(self) -> None:
+        self._top += 3
+        self.redraw()

@@ -1,0 +1,1 @@
+"""The crash campaign of scripts/chaos. docs/reliability.md has the method."""

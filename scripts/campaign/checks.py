@@ -1,0 +1,265 @@
+"""The checker. It has no I/O, and believes a row only as far as the ledger bears it out."""
+
+import signal
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from campaign.clients import outcome_of
+from campaign.evidence import Case, Evidence
+from campaign.jobs import OUTPUT_CAP, QUEUES, RESTARTS
+from campaign.ledger import Note
+from sup.supervisor import Task
+
+# SQLite's page cache fills up to 2 MB, and the heap keeps some of its peak.
+MEMORY_SLACK = 4 * 1024 * 1024
+_ENDINGS = ("exit", "signal")
+_WAITS = ("wait", "follow")
+
+
+class Violation(NamedTuple):
+    kind: str
+    text: str
+
+
+class Checker:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._cases = evidence.cases
+        self._bereft = Counter(note.words[0] for note in evidence.faults if note.what == "killed")
+        self._periods = {
+            name: [(float(note.text), note.time) for note in evidence.faults if note.what == name]
+            for name in ("full", "install")
+        }
+
+    def violations(self) -> list[Violation]:
+        found = [Violation("row", f"{row.id} belongs to no job") for row in self._evidence.unknown_rows]
+        for case in self._cases.values():
+            name = " ".join([case.job.key, f"({case.job.kind})", *(row.id for row in case.rows)])
+            found += [Violation(kind, f"{name}: {text}") for kind, text in self._of_case(case)]
+        found += [Violation("queue", text) for text in self._queues()]
+        found += [Violation("process", text) for text in self._strays()]
+        found += [Violation("bystander", text) for text in self._evidence.harmed]
+        found += [Violation("waiter", text) for text in self._evidence.hangs]
+        found += self._footprints()
+        if tracebacks := self._evidence.supervisor_log.count("in _call\n"):
+            found.append(Violation("error", f"supervisor.log has {tracebacks} tracebacks from a loop"))
+        return found
+
+    def _of_case(self, case: Case) -> Iterator[tuple[str, str]]:
+        checks = {"row": self._identity(case), "twice": self._repeats(case), "error": self._errors(case)}
+        if len(case.rows) == 1:
+            (row,) = case.rows
+            checks |= {
+                "outcome": self._outcome(case, row),
+                "queue": self._order(case),
+                "output": self._output(case, row),
+                "process": self._survivors(case, row),
+                "waiter": self._answers(case, row),
+            }
+        return ((kind, text) for kind, texts in checks.items() for text in texts)
+
+    def _overlaps(self, period: str, first: float, last: float) -> bool:
+        return any(began <= last and first <= ended for began, ended in self._periods[period])
+
+    def _met_full_disk(self, case: Case) -> bool:
+        return self._overlaps("full", case.notes[0].time, case.over_at)
+
+    def _was_asked_to_stop(self, case: Case) -> bool:
+        return bool(case.noted("kill") or case.parent and case.parent.noted("kill"))
+
+    def _was_cut_short(self, case: Case) -> bool:
+        is_bereft = any(self._bereft[row.id] for row in case.rows)
+        return is_bereft or self._was_asked_to_stop(case) or bool(case.noted("struck"))
+
+    def _identity(self, case: Case) -> Iterator[str]:
+        ids = [row.id for row in case.rows]
+        if len(ids) > 1:
+            yield "one request made several rows"
+        for printed in case.noted("id"):
+            if printed.text not in ids:
+                yield f"{printed.text} was printed, and has no row of this job"
+        if case.noted("start") and not ids:
+            yield "it ran without a row"
+        if ids and any(error.words[0] == "storage" for error in case.noted("error")) and not case.noted("id"):
+            yield "it was refused, and has a row"
+        if case.parent and {row.parent for row in case.rows} - {row.id for row in case.parent.rows}:
+            yield "its row does not name the agent that started it"
+
+    def _repeats(self, case: Case) -> Iterator[str]:
+        starts = case.noted("start")
+        attempts = max((row.attempt for row in case.rows), default=1)
+        if len(starts) > attempts:
+            yield f"it started {len(starts)} times in {attempts} attempts"
+        if attempts > 1 + RESTARTS * (case.job.kind == "flaky"):
+            yield f"it had {attempts} attempts"
+        for child, count in Counter(word for note in case.noted("told") for word in note.words).items():
+            if count > 1:
+                yield f"it was told {count} times that {child} had ended"
+
+    def _outcome(self, case: Case, row: Task) -> Iterator[str]:
+        if row.live:
+            yield f"it is still {row.status}"
+        elif not self._is_true(case, row):
+            truth = [f"{note.what} {note.text}" for note in case.noted("start", "term", "kill", *_ENDINGS)]
+            yield f"its row says {outcome_of(row)} ({row.detail}), and the ledger says {truth}"
+
+    def _is_true(self, case: Case, row: Task) -> bool:
+        last_run = [note for note in case.notes if note.pid == row.pid and note.what in ("term", *_ENDINGS)]
+        endings = {note.text for note in last_run if note.what in _ENDINGS}
+        if any(note.text == str(row.pid) for note in case.noted("struck")):
+            endings.add("SIGKILL")
+        is_agent, was_termed = case.job.kind == "agent", any(note.what == "term" for note in last_run)
+        # A stop signal or SIGKILL may find a task before it has a handler, or after its last note.
+        is_stop_status = str(row.exit_code or row.signal or 0) in {*endings, "SIGTERM", "SIGKILL"}
+        has_no_status = row.exit_code is None and row.signal is None
+        has_not_run = has_no_status and len(case.noted("start")) < row.attempt
+        match row.status, row.reason:
+            case "completed", "exit":
+                return "0" in endings and not was_termed and row.exit_code in (0, None if is_agent else 0)
+            case "failed", "exit":
+                return bool(row.exit_code) and str(row.exit_code) in endings and not was_termed
+            case "failed", "signal":
+                return row.signal in endings and not was_termed
+            case "killed", "requested":
+                # An agent's end takes a moment more than its process's, and a restart is a live state.
+                was_over = case.job.kind not in ("agent", "flaky") and any(
+                    note.text == "late" for note in case.noted("kill")[:1]
+                )
+                return self._was_asked_to_stop(case) and not was_over and is_stop_status
+            case "failed", "time_limit":
+                return case.job.kind == "overtime" and is_stop_status
+            case "failed", "lost":
+                return bool(self._bereft[row.id]) and has_no_status
+            case "failed", "dependency":
+                before = [self._cases[note.text] for note in case.noted("after")]
+                return has_not_run and any(other.rows[0].status != "completed" for other in before)
+            case "failed", "start_failed":
+                return has_not_run and (case.job.kind == "missing" or self._met_full_disk(case))
+        return False
+
+    def _order(self, case: Case) -> Iterator[str]:
+        for after in case.noted("after"):
+            successes = [note.time for note in self._cases[after.text].noted("exit") if note.text == "0"]
+            if any(start.time < min(successes, default=float("inf")) for start in case.noted("start")):
+                yield f"it started before {after.text} had completed"
+
+    def _queues(self) -> Iterator[str]:
+        for queue, slots in QUEUES.items():
+            changes = []
+            for case in self._cases.values():
+                for start in case.noted("start") if case.job.queue == queue else ():
+                    last = max(note.time for note in case.notes if _is_by(note, start))
+                    changes += [(start.time, 1), (last, -1)]
+            running = 0
+            for moment, change in sorted(changes):
+                if (running := running + change) > slots:
+                    yield f"{running} tasks ran at once in {queue} at {moment:.3f}"
+
+    def _output(self, case: Case, row: Task) -> Iterator[str]:
+        assert case.output
+        kept, dropped = case.output, row.dropped_bytes
+        begun, finished = _total(case.noted("writing")), _total(case.noted("wrote"))
+        # The pipes die with a worker, and so does its count of what it had dropped.
+        is_whole = not self._bereft[row.id]
+        if kept.disorder:
+            yield kept.disorder
+        may_drop = self._met_full_disk(case) or (case.job.kind == "flood" and begun > OUTPUT_CAP // 2)
+        if (dropped or kept.gaps) and not may_drop:
+            yield f"{dropped or kept.gaps} bytes were dropped, with room on the disk and under the cap"
+        if is_whole and kept.gaps > dropped:
+            yield f"its log lacks {kept.gaps} bytes, and its row says {dropped}"
+        # What is dropped of an agent is counted in bytes of events, which are more than those of their text.
+        most = kept.size + dropped * (case.job.kind != "agent")
+        if most > begun or (is_whole and kept.size + dropped < finished):
+            yield f"it printed {finished} to {begun} bytes; {kept.size} are kept and {dropped} dropped"
+        sent = max((int(note.text) for note in case.noted("sent")), default=0)
+        if row.reason == "exit" and finished < sent:
+            yield f"it was sent {sent} bytes, and read {finished}"
+        for seen in case.noted("followed"):
+            size, gaps, checksum = map(int, seen.words[:3])
+            if seen.words[3:]:
+                yield f"for its follower, {' '.join(seen.words[3:])}"
+            elif not (gaps or kept.gaps) and (size, checksum) != (kept.size, kept.checksum):
+                yield f"its follower got {size} bytes, which are not the {kept.size} of its log"
+            elif case.job.kind != "agent" and size + gaps != kept.size + kept.gaps:
+                yield f"its follower got to byte {size + gaps} of {kept.size + kept.gaps}"
+
+    def _may_survive(self, case: Case, tie: str) -> bool:
+        """The design's one exception: no parent, session or token, and no worker left to be its subreaper."""
+        return tie == "nothing" and any(self._bereft[row.id] for row in case.rows)
+
+    def _survivors(self, case: Case, row: Task) -> Iterator[str]:
+        for survivor in case.noted("survivor"):
+            if not self._may_survive(case, survivor.words[-1]):
+                yield f"process {survivor.text} was alive when `kill` returned"
+        if row.leftovers:
+            yield f"its row still counts {row.leftovers} leftovers"
+
+    def _strays(self) -> Iterator[str]:
+        known = {
+            (note.pid, note.birth): (case, note.text)
+            for case in self._cases.values()
+            for note in case.noted("start", "child")
+        }
+        for stray in self._evidence.strays:
+            case, tie = known.get((stray.pid, stray.birth), (None, ""))
+            if not case or not self._may_survive(case, tie):
+                yield f"process {stray.pid} is left: {stray.command}" + (
+                    f" ({case.job.key} {tie})" if case else ""
+                )
+
+    def _answers(self, case: Case, row: Task) -> Iterator[str]:
+        for answer in case.noted("answer"):
+            if answer.text != outcome_of(row):
+                yield f"its client was told {answer.text}, and its row says {outcome_of(row)}"
+        by_signal = 128 + signal.Signals[row.signal] if row.signal else 1
+        for status in case.noted("status"):
+            if int(status.text) != (0 if row.status == "completed" else row.exit_code or by_signal):
+                yield f"`sup wait` exited {status.text}, and its row says {outcome_of(row)}"
+        for early in case.noted("early"):
+            yield f"a wait returned while process {early.text} ran"
+
+    def _errors(self, case: Case) -> Iterator[str]:
+        for error in case.noted("error"):
+            call = [note for note in case.noted("calling") if _is_by(note, error)][-1]
+            if not self._is_excused(case, call, error):
+                yield f"{call.text} failed: {error.text[-300:]}"
+
+    def _is_excused(self, case: Case, call: Note, error: Note) -> bool:
+        code = error.words[0]
+        if code == "start_failed" or "failed to start" in error.text:
+            return any(row.reason == "start_failed" for row in case.rows)
+        if code == "wrong_state":  # the task ended before its client was done with it
+            return call.text in ("send", "pause", "resume") and bool(
+                case.noted(*_ENDINGS) or self._was_cut_short(case)
+            )
+        if code == "storage" or "space" in error.text:
+            return call.text == "run" and self._overlaps("full", call.time, error.time)
+        if case.parent and self._was_cut_short(case.parent):
+            return True  # its tool server went with the agent
+        # No new program can load a package that is not there, but a wait outlasts that.
+        lacks_package = code == "unavailable" or any(
+            words in error.text for words in ("Error: No module", "ImportError", "died while it started")
+        )
+        return lacks_package and call.text not in _WAITS and self._overlaps("install", call.time, error.time)
+
+    def _footprints(self) -> Iterator[Violation]:
+        if len(self._evidence.footprints) < 2:
+            return
+        before, after = self._evidence.footprints[-2:]
+        if before.pid != after.pid:
+            yield Violation("error", "the supervisor was replaced though no fault had touched it")
+        if after.descriptors != before.descriptors:
+            yield Violation("descriptors", f"there were {before.descriptors}, and are {after.descriptors}")
+        if after.memory > before.memory + MEMORY_SLACK:
+            yield Violation("memory", f"the supervisor grew from {before.memory} to {after.memory} bytes")
+
+
+def _is_by(note: Note, other: Note) -> bool:
+    return (note.pid, note.birth) == (other.pid, other.birth)
+
+
+def _total(counts: list[Note]) -> int:
+    """Each run counts from nothing."""
+    return sum({(note.pid, note.birth): int(note.text) for note in counts}.values())

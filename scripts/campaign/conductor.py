@@ -1,0 +1,170 @@
+"""Runs the campaign: `TASKS FAULTS SEED PATIENCE`. It forks every client, so it opens no socket until the end."""
+
+import heapq
+import itertools
+import os
+import random
+import signal
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from campaign import clients, ledger, report, rest, sandbox
+from campaign.bystanders import Bystanders
+from campaign.checks import Checker
+from campaign.evidence import Evidence
+from campaign.faults import Faults, Steps, command, schedule
+from campaign.jobs import QUEUES, Job, jobs
+from campaign.processes import fork
+from sup.supervisor import Client
+
+_CLIENTS = 20
+_TICK = 0.005
+_PAIRED = 0.2  # the share of faults that come in the same moment as the one before
+# Where each act ends, and whether its faults spare the supervisor. The second act warms up the one whose
+# footprint is compared across the third.
+_ACTS = ((0.7, False), (0.8, True), (1.0, True))
+
+
+class Hang(Exception):
+    pass
+
+
+class Conductor:
+    def __init__(self, seed: int, patience: float) -> None:
+        self._patience = patience
+        self._chance = random.Random(f"faults {seed}")
+        self._coming = jobs(seed)
+        self._jobs: dict[str, Job] = {}
+        self._clients: dict[int, Job] = {}
+        self._bystanders = Bystanders()
+        self._faults = Faults(seed, self._clients, self._bystanders)
+        self._steps: list[tuple[float, int, Steps]] = []
+        self._order = itertools.count()
+        self._progress_at = time.monotonic()
+        self._tasks = 0  # the jobs that have an id, or may yet get one
+        self.injected: Counter[str] = Counter()
+        self.evidence = Evidence()
+
+    def run(self, tasks: int, faults: int) -> None:
+        self._bystanders.add("a neighbour of the clients")
+        self._bystanders.add("a task of another home", SUP_TASK="task_1", SUP_TOKEN="1-0", SUP_HOME="/other")
+        self._aside(_make_queues)
+        for end, spare_supervisor in _ACTS:
+            count = round(faults * end) - self.injected.total()
+            self._act(round(tasks * end), schedule(self._chance, count, spare_supervisor))
+            self._aside(partial(rest.end_work, self._jobs, self._patience))
+            self._look_around(has_daemon=True)
+            self.evidence.footprints.append(rest.footprint(self._patience))
+        rest.gather(self._jobs, self.evidence)
+        rest.stop_daemon()
+        self._look_around(has_daemon=False)
+        self.evidence.harmed = self._bystanders.harmed()
+
+    def _look_around(self, has_daemon: bool) -> None:
+        self.evidence.strays += rest.collect_strays(set(self._bystanders.roles), has_daemon, self._patience)
+
+    def _aside(self, work: Callable[[], object]) -> None:
+        def bounded() -> None:
+            signal.alarm(round(3 * self._patience))
+            work()
+
+        if os.waitpid(fork(bounded), 0)[1]:
+            raise Hang("sup failed or hung with no fault under way")
+
+    def _act(self, tasks: int, kinds: list[str]) -> None:
+        """Each fault is due once a certain number of tasks have been submitted, and a moment more."""
+        marks = sorted(self._chance.uniform(self._tasks, tasks) for _ in kinds)
+        waits = [0 if self._chance.random() < _PAIRED else self._chance.uniform(0, 0.05) for _ in kinds]
+        for index in range(1, len(marks)):
+            marks[index] = marks[index] if waits[index] else marks[index - 1]
+        pending = deque(zip(marks, waits, kinds, strict=True))
+        self._progress_at = last_fault = time.monotonic()
+        while self._tasks < tasks or pending or self._clients or self._steps:
+            # A fault may need more work than was asked for to find its victim.
+            if (self._tasks < tasks or pending) and len(self._clients) < _CLIENTS:
+                self._submit(next(self._coming))
+            if not pending or pending[0][0] > self._tasks:
+                last_fault = time.monotonic()
+            elif time.monotonic() >= last_fault + pending[0][1] and self._inject(pending[0][2]):
+                pending.popleft()
+                last_fault = time.monotonic()
+                continue
+            elif time.monotonic() > last_fault + self._patience:
+                raise Hang(f"nothing was there for the fault `{pending[0][2]}`")
+            while self._steps and self._steps[0][0] <= time.monotonic():
+                self._step(heapq.heappop(self._steps)[2])
+            self._reap()
+            self._undo_daemon_stop()
+            if time.monotonic() > self._progress_at + self._patience:
+                self._give_up_on_clients()
+            time.sleep(_TICK)
+
+    def _submit(self, job: Job) -> None:
+        self._jobs[job.key] = job
+        self._clients[fork(partial(clients.serve, job))] = job
+        self._tasks += 1
+
+    def _inject(self, kind: str) -> bool:
+        if has_begun := self._step(self._faults.begin(kind)):
+            self.injected[kind] += 1
+        return has_begun
+
+    def _step(self, steps: Steps) -> bool:
+        if (pause := next(steps, None)) is not None:
+            heapq.heappush(self._steps, (time.monotonic() + pause, next(self._order), steps))
+        return pause is not None
+
+    def _reap(self) -> None:
+        for pid, job in list(self._clients.items()):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                del self._clients[pid]
+                self._progress_at = time.monotonic()
+                self._tasks -= not ledger.read(job.key, "id")
+                if status and not any(note.text == "SIGKILL" for note in ledger.read(job.key, "client")):
+                    self.evidence.hangs.append(f"the client of {job.key} crashed")
+
+    def _undo_daemon_stop(self) -> None:
+        """After a deliberate stop, waiters wait for the next command, and there may be no client to give one."""
+        is_quiet = time.monotonic() > self._progress_at + 1
+        if is_quiet and b'"stopped": true' in Path(sandbox.HOME, "supervisor.lock").read_bytes():
+            self._progress_at = time.monotonic()
+            self._step(command("tasks", "--limit", "1"))
+
+    def _give_up_on_clients(self) -> None:
+        if not self._clients:
+            raise Hang("a command did not return")
+        for pid, job in self._clients.items():
+            calls = [note.text for note in ledger.read(job.key, "calling")]
+            self.evidence.hangs.append(f"the client of {job.key} ({job.kind}) hangs after {calls}")
+            ledger.note(job.key, "client", "SIGKILL")
+            os.killpg(pid, signal.SIGKILL)
+        self._progress_at = time.monotonic()
+
+
+def _make_queues() -> None:
+    with Client() as client:
+        for name, slots in QUEUES.items():
+            client.group(name, parallel=slots)
+
+
+def main(tasks: int, faults: int, seed: int, patience: int) -> int:
+    began, conductor = time.monotonic(), Conductor(seed, patience)
+    try:
+        conductor.run(tasks, faults)
+    except Hang as hang:
+        conductor.evidence.hangs.append(f"the campaign could not go on: {hang}")
+    violations = Checker(conductor.evidence).violations()
+    report.show(seed, time.monotonic() - began, conductor.injected, conductor.evidence, violations)
+    return 1 if violations else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(*map(int, sys.argv[1:])))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,41 @@
+"""What a campaign prints: how much was tried, how often each allowance was used, and every violation."""
+
+from collections import Counter
+
+from campaign.checks import Violation
+from campaign.evidence import Evidence
+
+_SHOWN_OF_A_KIND = 20
+
+
+def _tally(title: str, counts: Counter[str]) -> None:
+    listed = ", ".join(f"{name} {count}" for name, count in counts.most_common())
+    print(f"{title}: {counts.total()}" + (f" ({listed})" if listed else ""))
+
+
+def show(
+    seed: int, seconds: float, injected: Counter[str], evidence: Evidence, violations: list[Violation]
+) -> None:
+    cases = evidence.cases.values()
+    rows = [row for case in cases for row in case.rows]
+    print(f"seed {seed}, {seconds:.0f} s")
+    _tally("tasks", Counter("sub-agent" if case.parent else case.job.kind for case in cases if case.rows))
+    _tally("faults", injected)
+    _tally("endings", Counter(str(row.reason) for row in rows))
+    _tally(
+        "waits", Counter(note.what for case in cases for note in case.noted("answer", "followed", "status"))
+    )
+    _tally("refusals", Counter(note.words[0] for case in cases for note in case.noted("error")))
+    kept = sum(case.output.size for case in cases if case.output)
+    print(f"output: {kept} bytes kept, {sum(row.dropped_bytes for row in rows)} dropped")
+    print(f"processes left: {len(evidence.strays)}")
+    for moment, footprint in zip(("before", "after"), evidence.footprints[1:], strict=False):
+        print(
+            f"{moment} the last act: {footprint.descriptors} descriptors, {footprint.memory / 2**20:.1f} MiB"
+        )
+    counts: Counter[str] = Counter()
+    for kind, text in violations:
+        counts[kind] += 1
+        if counts[kind] <= _SHOWN_OF_A_KIND:
+            print(f"VIOLATION {kind}: {text}")
+    _tally("violations", counts)

@@ -1,0 +1,112 @@
+"""Between the acts, with no fault under way: brings the work to an end, and looks at what is left."""
+
+import os
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+
+from campaign import ledger, sandbox
+from campaign.clients import output_of
+from campaign.evidence import Case, Evidence, Footprint, Stray
+from campaign.jobs import Job
+from campaign.ledger import FAULTS, note
+from campaign.printout import printout
+from campaign.processes import Process, everyone, named
+from sup.supervisor import Client, SupError, Task
+
+_SUPS_OWN = ("sup-supervisor", "sup-forks", "sup-worker")
+_WARM_UP = "warm-up"
+# Longer than a supervisor keeps a second spare worker for.
+_LULL = 1.1
+
+
+def end_work(jobs: dict[str, Job], patience: float) -> None:
+    """Waits for the tasks that end by themselves, and kills those whose client did not live to."""
+    with Client() as client:
+        for task in client.tasks(live=True):
+            key = task.description or ""
+            if key in jobs and jobs[key].needs_its_client:
+                note(key, "kill", "in-time")
+                client.kill(task)
+        try:
+            while client.wait_all(timeout=patience):
+                pass
+        except SupError as error:
+            for task in client.tasks(live=True):
+                note(task.description or "", "stuck", task.status, task.detail, error.code)
+        client.kill_all()
+        # Use up the spare workers of the rush, so that every rest has one.
+        time.sleep(_LULL)
+        while len([worker for worker in named("sup-worker") if not worker.task()]) > 1:
+            client.wait(client.run(["true"], description=_WARM_UP))
+            time.sleep(_LULL)
+
+
+def stop_daemon() -> None:
+    with Client() as client:
+        client.stop_daemon()
+
+
+def _settled(measure: Callable[[], list[Process]], patience: float) -> list[Process]:
+    deadline = time.monotonic() + patience
+    while (found := measure()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return found
+
+
+def collect_strays(bystanders: set[Process], has_daemon: bool, patience: float) -> list[Stray]:
+    """Whatever should not be there. It is killed, so that it is reported once."""
+    expected = {1, os.getpid(), *(process.pid for process in bystanders if process.is_alive)}
+
+    def extra() -> list[Process]:
+        found = [process for process in everyone() if process.pid not in expected]
+        for name in _SUPS_OWN * has_daemon:
+            if idle := [process for process in found if process.name == name and not process.task()]:
+                found.remove(idle[0])
+        return found
+
+    # Only sup's own processes may take a moment to go: a task's are gone when its kill returns.
+    strays = [process for process in extra() if process.name not in _SUPS_OWN]
+    strays += _settled(lambda: [process for process in extra() if process.name in _SUPS_OWN], patience)
+    found = [
+        Stray(process.pid, process.birth, f"{process.name}: {process.read('cmdline')}") for process in strays
+    ]
+    for process in strays:
+        process.send(signal.SIGKILL)
+    return found
+
+
+def footprint(patience: float) -> Footprint:
+    _settled(lambda: [] if named("sup-worker") else everyone(), patience)  # a new fork server has a back-off
+    time.sleep(0.2)  # for the spare to connect, and the last client's socket to close
+    daemons = named("sup-supervisor") + named("sup-forks")
+    memory = int(daemons[0].status("RssAnon").split()[0]) * 1024
+    return Footprint(daemons[0].pid, sum(len(process.descriptors()) for process in daemons), memory)
+
+
+def gather(jobs: dict[str, Job], evidence: Evidence) -> None:
+    """Puts each job's notes beside its rows and its output."""
+    rows: dict[str | None, list[Task]] = defaultdict(list)
+    with Client() as client:
+        for task in client.tasks():
+            rows[task.description].append(task)
+        for job in jobs.values():
+            for key in job.family:
+                own = rows.pop(key, [])
+                output = printout(key, output_of(client, own[0], False)) if own else None
+                parent = evidence.cases.get(job.key)
+                case = Case(job._replace(key=key), ledger.read(key), own, output, _over_at(own), parent)
+                evidence.cases[key] = case
+                evidence.hangs += [f"{key} never ended: {stuck.text}" for stuck in case.noted("stuck")]
+    evidence.unknown_rows = [task for key, tasks in rows.items() if key != _WARM_UP for task in tasks]
+    evidence.faults = ledger.read(FAULTS)
+    evidence.supervisor_log = Path(sandbox.HOME, "supervisor.log").read_text(errors="replace")
+
+
+def _over_at(rows: list[Task]) -> float:
+    if not rows or not rows[0].ended_at:
+        return time.monotonic()
+    return datetime.fromisoformat(rows[0].ended_at).timestamp() - time.time() + time.monotonic()

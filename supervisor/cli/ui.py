@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import shlex
-import signal
 import sys
 from typing import Annotated
 
@@ -43,7 +42,6 @@ def ui(
     from sup.supervisor.ui.app import SupApp
 
     app = SupApp(client.home, first)
-    signal.signal(signal.SIGTERM, lambda *_: app.call_later(app.exit))  # or the terminal would stay raw
     if fault := app.run():
         raise fault
     raise typer.Exit(app.return_code or 0)

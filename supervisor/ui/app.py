@@ -1,6 +1,8 @@
 """The application, which is one window."""
 
+import asyncio
 import os
+import signal
 
 from textual.app import App
 
@@ -23,6 +25,10 @@ class SupApp(App[SupError]):
         self.ansi_theme_dark = ANSI_THEME
         self.animation_level = "none"
         self.window = Window(os.fspath(home), first)
+
+    def on_load(self) -> None:
+        if not self.is_headless:  # or the terminal would stay raw
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
 
     def get_default_screen(self) -> Window:
         return self.window

@@ -229,7 +229,7 @@ class Commands:
         if not any(is_working(member) or member.leftovers for member in family):
             return act()
         who = "is still at work" if is_working(task) else "has started work that goes on"
-        question = f"{task.id} ({shortened(title_of(task), 40)}) {who}. Stop and {verb} it?"
+        question = f"{task.id} ({shortened(title_of(task), 40)}) {who}.\nStop and {verb} it?"
         self._window.app.push_screen(Confirm(question, verb), lambda agreed: act() if agreed else None)
         return None
 

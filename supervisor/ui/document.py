@@ -52,6 +52,11 @@ class Document:
     def first_shown(self, width: int, height: int) -> Spot:
         return self.top or self._moved((len(self.blocks), 0), -height, width)
 
+    def overflows(self, width: int, height: int) -> bool:
+        if self.top == (0, 0):
+            return self._moved(self.top, height, width)[0] < len(self.blocks)
+        return self.first_shown(width, height) > (0, 0)
+
     def window(self, width: int, height: int) -> list[tuple[int, Strip]]:
         """The lines in view, each with the index of its block."""
         index, skipped = self.first_shown(width, height)

@@ -101,6 +101,7 @@ class TaskList(Lines, can_focus=True):
             WARN if task.request else BOLD if is_news(task) and not row.depth else PLAIN if task.live else DIM
         )
         left = [(indent + glyph, colour), (f" {title_of(task)}", emphasis)]
+        left += [(f" {task.group}", FAINT)] if task.group and task.live else []
         right = [(f" ↻{task.attempt}", WARN)] * (task.attempt > 1) + [(f" {task_number(task.id)} ", FAINT)]
         return spread(left, right, width).apply_style(style + does(row.action))
 

@@ -10,7 +10,7 @@ from sup.supervisor.ui.widgets import Lines
 from sup.supervisor.ui.wording import title_of
 
 _WIDTH = 40
-_MOST = 3
+_ROWS_FOR_EACH = 12  # so that they leave most of a small screen free
 _SECONDS = 8
 _MARKS = {"done": ("✓", GOOD), "needs_input": ("◆", WARN)}
 
@@ -56,7 +56,7 @@ class Toasts(Vertical):
         toast.styles.border_left = ("outer", style.color.name if style.color else "white")
         self.toasts.append(toast)
         self.mount(toast)
-        self._drop(self.toasts[:-_MOST])
+        self._drop(self.toasts[: -max(self.screen.size.height // _ROWS_FOR_EACH, 1)])
         self.set_timer(_SECONDS, lambda: self._drop([toast]))
 
     def _drop(self, toasts: list[Toast]) -> None:

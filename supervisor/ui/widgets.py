@@ -91,11 +91,7 @@ class Pager(Lines, can_focus=True):
             window = document.window(width, height)
         self._indexes = [index for index, _ in window]
         thumb = range(0)
-        if (
-            window
-            and len(window) == height
-            and (document.top or document.first_shown(width, height) > (0, 0))
-        ):
+        if window and document.overflows(width, height):
             count = len(document.blocks)
             size = min(max(height * (window[-1][0] - window[0][0] + 1) // count, 1), height - 1)
             start = min(height * window[0][0] // count, height - size - 1) if document.top else height - size

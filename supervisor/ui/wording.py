@@ -1,6 +1,6 @@
 """How a task is named and marked."""
 
-from sup.protocol.lifecycle import Status
+from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
 from sup.supervisor.cli.table import state_of
 from sup.supervisor.cli.words import command_line
@@ -61,11 +61,17 @@ def title_of(task: Task) -> str:
     return task.name or task.worktree or purpose_of(task)
 
 
+def _cause_of(task: Task) -> str | None:
+    if task.reason == Reason.EXIT:
+        return f"exit {task.exit_code}"
+    return task.signal if task.reason == Reason.SIGNAL else task.reason and task.reason.replace("_", " ")
+
+
 def standing_of(task: Task) -> str:
     state = "connecting" if spins(task) and task.detail == "connecting" else state_of(task)
     facts = [
         state,
-        task.signal or (task.exit_code and f"exit {task.exit_code}"),
+        task.status == Status.FAILED and _cause_of(task),
         task.attempt > 1 and f"attempt {task.attempt}",
         task.leftovers and f"{task.leftovers} left over",
     ]

@@ -1,0 +1,240 @@
+"""What `sup ui` shows of conversations, output and long jobs, and that no text can act on the screen."""
+
+import json
+import sys
+from datetime import date, datetime
+from pathlib import Path
+
+import pytest
+from agents import script, update
+from harness import DEADLINE
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sup.protocol.task import Task, timestamp
+from sup.supervisor.ui.markdown import Message
+from sup.supervisor.ui.outline import outline
+
+pytest_plugins = ["ui_driver"]
+
+HOSTILE = "[/x][@click=app.quit]a[/] \x1b[2J\x1b]0;title\x07\x9b\u202e"
+
+
+def style_of(ui, text, part):
+    return next(segment.style for strip in ui.strips(part) for segment in strip if text in segment.text)
+
+
+def test_an_agents_tab_has_markdown_todos_and_a_tool_log(agents, open_ui):
+    task = agents.start(
+        script(
+            "plan completed:Look in_progress:Mend",
+            "diff first.py stale fresh",
+            *(f"tool read file{number}" for number in range(2)),
+            "diff last.py before after",
+            ("chunk", "# Title\n\nSome **str"),
+            ("chunk", "ong** words\n\n```python\nx = 1\n```\n"),
+        )
+    )
+    ui = open_ui(task)
+    ui.sees("─ done · edit ×2, read ×2", "#main")
+    assert ui.lines("#main")[-4:-1] == ["Title", "Some strong words", "x = 1"]
+    assert style_of(ui, "strong", "#main").bold
+    ui.shows("#todo", "Todo 1/2", "✓ Look", "▶ Mend")
+    assert ui.lines("#tools")[-2:] == ["-before", "+after"]
+    assert "fresh" not in ui.text("#tools")
+    ui.click("Edit first.py", "#tools")
+    ui.shows_line("+fresh", "#tools")
+
+    x, y = ui.spot("│", "#panes")
+    ui.drag((x, y), (x - 15, y))
+    ui.until(lambda: abs(ui.window.view.side.region.x - (x - 14)) <= 1)
+    ui.resize(80, 24)
+    ui.shows_line("+after", "#tools")
+    ui.sees("^q quit", "#footer")
+
+
+def test_a_shell_tab_has_colours_and_progress_lines(sup, open_ui):
+    steps = r"printf '\033[1;31mred\033[0m\nstep 1/2'; read x; printf '\rstep 2/2\nbar 0\n\033[Abar 9\n'; cat"
+    ui = open_ui(sup.client.run(steps, stdin=True))
+    ui.shows_line("step 1/2")
+    red = style_of(ui, "red", "#main")
+    assert red.bold and red.color != style_of(ui, "step", "#main").color
+    ui.enter("go")
+    ui.shows_line("bar 9")
+    assert ui.lines("#main") == ["red", "step 2/2", "bar 9"]
+
+
+def test_a_flood_is_skipped_and_scrolling_up_brings_it_back(sup, open_ui):
+    ui = open_ui(sup.client.run("echo 0; read x; seq 12000", stdin=True))
+    ui.shows_line("0")
+    ui.enter("go")
+    ui.shows_line("12000")
+    assert len(ui.window.view.main.document.blocks) < 12000
+    ui.press(*["pageup"] * 10)
+    ui.sees("↓ end", "#heading")
+    numbers = list(map(int, ui.lines("#main")))
+    assert numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+    assert ui.conversation() == [str(number) for number in range(12001)]
+
+
+def test_a_long_conversation_opens_at_its_end_and_all_of_it_can_be_read(agents, open_ui):
+    chunk = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "filler\n"}}
+    message = json.dumps({"jsonrpc": "2.0", "method": "session/update", "params": {"update": chunk}})
+    turns = [script(f"say turn{number}", ("raw", message, 400)) for number in range(4)]
+    task = agents.start(turns[0], keep=True)
+    for turn in turns[1:]:
+        agents.tell(task, turn)
+    ui = open_ui(task)
+    ui.shows_line("─ done")
+    assert not any(
+        "turn0" in strip.text for block in ui.window.view.main.document.blocks for strip in block.lines(60)
+    )
+    said = [line for line in ui.conversation() if line.isalnum()]
+    assert said == [line for number in range(4) for line in (f"turn{number}", *["filler"] * 400)]
+
+
+def test_queues_restarts_and_memory_ends_show(sup, open_ui):
+    sup.client.group("gpu", parallel=1)
+    first = sup.client.run("sleep 900", name="train", group="gpu")
+    second = sup.client.run("echo started; sleep 900", name="eval", group="gpu", priority=3)
+    ui = open_ui(second)
+    ui.lists("eval", "Running", "◌")
+    ui.counts(1)
+    ui.sees("train gpu", "#list")
+    ui.sees("queued · group gpu · priority 3", "#heading")
+    ui.sees("waiting for a slot in gpu", "#notice")
+    ui.enter("/resume")
+    ui.shows_line("started")
+    sup.client.pause(first)
+    ui.lists("train", "Running", "‖")
+
+    ui.open(sup.client.run("echo boom; exit 3", name="flaky", restart="on-failure", max_restarts=1))
+    ui.sees("gave up after 1 restart", "#notice")
+    ui.sees("failed · exit 3 · attempt 2", "#heading")
+    ui.sees("↻2", "#list")
+    assert ui.lines("#main") == ["boom", "─ attempt 2", "boom"]
+
+    fill = "import time; x = b'x' * 60_000_000; time.sleep(900)"
+    ui.open(sup.client.run([sys.executable, "-S", "-c", fill], memory="20M"))
+    ui.sees("failed · memory", "#heading")
+    ui.sees("over its memory limit", "#notice")
+
+
+def test_a_stopped_supervisor_is_reported_and_not_started(sup, other, open_ui):
+    ui = open_ui(other)
+    ui.shows_line("elsewhere")
+    sup.client.stop_daemon()
+    ui.sees("The supervisor was stopped", "#footer")
+    assert not sup.client.connection.home.is_locked()
+    sup.client.run("true", name="later")
+    ui.lists("later", "Running", "✓")
+    ui.loses("was stopped")
+
+
+def test_markup_and_escapes_stay_text_everywhere(sup, agents, other, open_ui):
+    def is_harmless():
+        return all(line.isprintable() for line in ui.text().split("\n"))
+
+    folder = Path(HOSTILE.replace("/", ""))
+    folder.mkdir()
+    ui = open_ui(other, size=(200, 40))
+    shell = sup.client.run(["printf", "%s", HOSTILE], cwd=folder)
+    task = agents.start(
+        script(
+            ("say", HOSTILE + " &#27;[2J <b>"),
+            ("think", HOSTILE),
+            ("plan", f"pending:{HOSTILE}"),
+            ("diff", HOSTILE, HOSTILE, "new"),
+            update(
+                "available_commands_update",
+                availableCommands=[{"name": HOSTILE.replace(" ", ""), "description": HOSTILE}],
+            ),
+            update("current_mode_update", currentModeId=HOSTILE),
+            ("ask", HOSTILE),
+            ("error", 500, HOSTILE),
+        ),
+        description=HOSTILE,
+    )
+    sup.client.wait_idle(task, DEADLINE)
+    sup.client.send(task, HOSTILE)
+    ui.sees("asks: Run: [/x][@click", "Toasts")
+    assert is_harmless()
+    ui.open(shell)
+    ui.sees("[/x][@click=app.quit]a[/]", "#main")
+    assert is_harmless()
+    ui.open(task)
+    ui.type("/[")
+    for part in (
+        "#list",
+        "#tabs",
+        "#heading",
+        "#main",
+        "#todo",
+        "#tools",
+        "#notice",
+        "#question",
+        "#suggestions",
+    ):
+        ui.sees("[/x][@click", part)
+    assert "<b>" in ui.text("#main") and is_harmless()
+    ui.press("ctrl+c")
+    for line, part in (
+        ("/tasks", "#table"),
+        ("/agent", "#page"),
+        ("/delete", "#confirm"),
+        (f"/open {HOSTILE}", "#input"),
+    ):
+        ui.enter(line)
+        ui.sees("[/x][@click", part)
+        assert is_harmless()
+        ui.press("escape" if part != "#input" else "ctrl+y")
+    ui.sees("failed", "#heading")
+    assert is_harmless()
+
+
+@pytest.mark.parametrize("content", ["{", "[]", '{"tabs": 7, "split": "x", "active": [], "history new": 1}'])
+def test_a_damaged_memory_is_ignored(sup, open_ui, content):
+    (sup.home / "ui.json").write_text(content)
+    ui = open_ui()
+    ui.press("up")
+    ui.sees("Type a prompt", "#main")
+
+
+def test_ended_tasks_are_sorted_by_day():
+    days = {
+        20: "Today",
+        19: "Yesterday",
+        18: "This week",
+        16: "This week",
+        15: "Past week",
+        9: "Past week",
+        8: "Older",
+    }
+    tasks = [
+        Task(
+            id=f"task_{day}",
+            status="completed",
+            seen=True,
+            ended_at=timestamp(datetime(2026, 3, day, 23, 59).timestamp()),
+        )
+        for day in days
+    ]
+    rows = outline(tasks, lambda _: True, "", (), today=date(2026, 3, 20))
+    assert [(row.task.id, row.section) for row in rows if row.task] == [
+        (f"task_{day}", name) for day, name in days.items()
+    ]
+
+
+@given(
+    st.lists(st.sampled_from(["word ", "**b**", "\n", "\n\n", "```\n", "- ", "# ", "|", "日本"]), max_size=30)
+)
+def test_a_message_looks_the_same_however_it_was_cut(chunks):
+    def drawn(parts):
+        blocks = []
+        message = Message(blocks, is_thought=False)
+        for part in parts:
+            message.add(part)
+            blocks[-1].lines(30)
+        return [strip.text for block in blocks for strip in block.lines(30)]
+
+    assert drawn(chunks) == drawn(["".join(chunks)])

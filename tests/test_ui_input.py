@@ -1,0 +1,212 @@
+"""The input of `sup ui`: slash commands, keys, history and suggestions."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from agents import script, update
+
+from sup.supervisor.ui.wording import SPINNER
+
+pytest_plugins = ["ui_driver"]
+
+
+def prompts(agents, task):
+    return [params["prompt"] for params in agents.received(task, "session/prompt")]
+
+
+def test_a_new_agents_tab_is_usable_while_it_connects(sup, agents, other, open_ui):
+    agents.define("slow", "--wait-for", str(sup.work / "go"))
+    Path("a folder").mkdir()
+    ui = open_ui(other)
+    ui.enter("/agent")
+    ui.sees("ready, and the default", "#page")
+    ui.press("escape")
+    ui.press(*"/agent slow a folder", "enter", *"say one", "enter", *"say two", "enter", *"unsent")
+    ui.sees("connecting", "#heading")
+    ui.shows_line("queued say two", "#notice")
+    assert ui.draft == "unsent"
+    ui.sees("a folder · slow · asks first", "#footer")
+    Path("go").touch()
+    ui.shows_line("two")
+    assert [line for line in ui.lines("#main") if line[0] != "─"] == ["▌ say one", "one", "▌ say two", "two"]
+
+    ui.press("f1")
+    ui.enter("/agent close slow")
+    ui.lists("say", "Today", "■")
+    ui.click("say one", "#list")
+    ui.press("ctrl+c")
+    ui.enter("/resume")
+    ui.sees("attempt 2", "#heading")
+    ui.enter("recall")
+    ui.shows_line("2")
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_a_worktree_agent_has_its_own_branch_and_files(sup, agents, open_ui):
+    Path("notes.txt").write_text("some notes")
+    Path("logo.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    git = "git init -q -b main; git add .; git -c user.name=t -c user.email=t@localhost commit -q -m first"
+    subprocess.run(git, shell=True, check=True)
+    Path("not-there.txt").touch()
+    ui = open_ui()
+    ui.sees("main", "#footer")
+    ui.enter("/worktree fix")
+    ui.sees("fix · scripted", "#footer")
+    task = sup.client.get("last")
+    commands = [{"name": "review", "description": "look it over"}, {"name": "stop", "description": "its own"}]
+    ui.enter(script(update("available_commands_update", availableCommands=commands)))
+    ui.shows_line("─ done")
+
+    ui.type("/rev")
+    ui.sees("look it over", "#suggestions")
+    ui.press("tab", *"@no")
+    ui.shows("#suggestions", "@notes.txt")
+    ui.press("enter")
+    ui.paste(f"'{sup.work}/logo.png'")
+    ui.press("enter")
+    ui.sees("attached logo.png", "#main")
+    ui.type("/sto")
+    ui.click("//stop", "#suggestions")
+    ui.press("enter")
+    ui.shows_line("heard: /stop")
+    _, attached, _ = prompts(agents, task)
+    assert attached[0]["text"].startswith("/review @notes.txt @")
+    assert [block["type"] for block in attached] == ["text", "resource", "image"]
+    assert attached[1]["resource"]["uri"] == f"file://{task.cwd}/notes.txt"
+
+
+def test_every_answer_to_a_permission_request(sup, agents, open_ui):
+    ui = open_ui()
+    ui.enter(
+        "ask one ; ask two ; ask-edit a.py old new ; ask-edit b.py x y ; ask three ; ask four ; ask five read"
+    )
+    ui.shows_line("Run: one", "#question")
+    ui.enter("/deny")
+    ui.shows_line("Run: two", "#question")
+    ui.click("“Always”")
+    ui.shows_line("+new", "#question")
+    assert "-old" in ui.lines("#question")
+    ui.press("shift+tab")
+    ui.sees("edits allowed", "#footer")
+    ui.shows_line("Run: three", "#question")
+    ui.enter("/allow always")
+    ui.shows_line("Run: five", "#question")
+    ui.enter("/allow all")
+    ui.sees("─ done", "#main")
+    ui.sees("all allowed", "#footer")
+    assert [line for line in ui.conversation() if line.isalpha()] == ["no", "always", *["once"] * 5]
+    ui.press("shift+tab")
+    ui.sees("asks first", "#footer")
+
+
+def test_a_mistake_is_explained_and_given_back(sup, other, open_ui):
+    ui = open_ui(other)
+    for line, explanation in {
+        "/nonsense": "there is no command /nonsense",
+        "/run": "usage: /run CMD",
+        "/stop now": "usage: /stop",
+        "/split wide": "usage: /split PERCENT",
+        "/allow": "is not asking",
+        "/agent close": "is no agent",
+        "/agent builtin nowhere": "no such directory",
+        "/agent nobody": "nobody",
+        "/worktree w": "git",
+        "/open 99": "99",
+        "to its stdin": "stdin",
+    }.items():
+        ui.enter(line)
+        ui.sees(explanation, "Toasts")
+        ui.until(lambda line=line: ui.draft == line)
+        ui.views(other)
+        ui.press("ctrl+c")
+    assert ui.window.tabs == [other.id]
+    assert [task.status for task in sup.client.tasks()] == ["running"]
+
+
+def test_each_tab_has_its_own_input_and_history(sup, open_ui):
+    left, right = (sup.client.run("sed -u 's/^/got /'", name=name, stdin=True) for name in ("left", "right"))
+    ui = open_ui(left, right)
+    ui.press(*"l1", "enter", "ctrl+2", *"r1", "enter", "ctrl+1", *"l2", "ctrl+j", *"l3", "enter")
+    ui.shows_line("got l3")
+    assert (sup.printed(left, "l3"), sup.printed(right, "r1")) == ("got l1\ngot l2\ngot l3\n", "got r1\n")
+    ui.press("ctrl+pagedown", *"draft", "up")
+    assert ui.draft == "r1"
+    ui.press("up", "down")
+    assert ui.draft == "draft"
+    ui.press("ctrl+pageup", "ctrl+z")
+    assert ui.draft == ""
+    ui.press("ctrl+n")
+    ui.views(right)
+    ui.press("ctrl+p", "?")
+    ui.sees("interrupt the agent of this tab", "#page")
+    ui.press("escape")
+    ui.views(left)
+
+
+def test_run_rerun_and_the_table(sup, other, open_ui):
+    ui = open_ui()
+    ui.enter("/run test -t 1 && echo on a terminal; sleep 900")
+    ui.shows_line("on a terminal")
+    first = sup.client.get("last")
+    ui.enter("/stop")
+    ui.sees("killed", "#heading")
+    ui.enter("/rerun")
+    ui.sees("running", "#heading")
+    again = sup.client.get("last")
+    ui.enter("/tasks")
+    ui.shows_line("on a terminal", "#output")
+    ui.press("down")
+    ui.shows_line("elsewhere", "#output")
+    ui.press("s")
+    ui.until(lambda: ui.text("#table").count("killed") == 2)
+    ui.click(first.id, "#table")
+    ui.press("d")
+    ui.loses(first.id, "#table")
+    ui.click(other.id, "#table")
+    ui.press("enter")
+    ui.views(other)
+    assert [(task.id, task.status) for task in sup.client.tasks()] == [
+        (again.id, "running"),
+        (other.id, "killed"),
+    ]
+
+
+def test_the_sidebar_searches_and_lists_one_project_or_all(sup, other, open_ui):
+    sup.client.run("sleep 900", name="far", cwd=sup.work.parent)
+    sup.client.run("true", name="otter")
+    ui = open_ui()
+    ui.lists("otter", "Running", "✓")
+    assert ui.row("far") == (None, None)
+    ui.enter("/seen")
+    ui.lists("otter", "Today", "·")
+    ui.press("ctrl+l")
+    ui.lists("far", "Running", "▶")
+    ui.press("ctrl+f")
+    ui.type("OT")
+    ui.loses("far", "#list")
+    assert [ui.row(name)[0] for name in ("other", "otter")] == ["Running", "Today"]
+    ui.press("down", "enter")
+    ui.sees("otter", "#heading")
+    ui.lists("far", "Running", "▶")
+    ui.type("back in the input")
+    assert ui.draft == "back in the input"
+
+
+def test_a_sub_agent_has_its_own_tab_while_its_parent_waits(sup, agents, open_ui):
+    line = "sup run --agent scripted --keep --name child 'say first words ; wait go'; sup wait child"
+    parent = agents.start(script(("run", line)), name="parent", keep=True)
+    ui = open_ui(parent)
+    ui.shows_line("first words", "#tools")
+    ui.lists("child", "Running", SPINNER)
+    assert [row[1:3] == "  " for row in ui.text("#list").splitlines()[1:3]] == [False, True]
+    ui.click("↳", "#tools")
+    ui.sees(f"child ‹ {parent.id}", "#heading")
+    ui.enter("say later words")
+    ui.shows_line("queued say later words", "#notice")
+    ui.press("f1")
+    Path("go").touch()
+    ui.shows_line("later words", "#tools")
+    assert len(prompts(agents, parent)) == 1
+    assert sup.client.get(parent).activity == "busy"

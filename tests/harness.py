@@ -1,11 +1,14 @@
 """One private home for a test, with the ways to drive it and the check that it leaves nothing behind."""
 
 import contextlib
+import fcntl
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 
@@ -112,3 +115,70 @@ class Sup:
                     process.kill()
         log = self.home / "supervisor.log"
         assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
+
+
+def _take_terminal():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+class Terminal:
+    """`sup ARGUMENTS` on an 80-column terminal of its own."""
+
+    def __init__(self, sup, *arguments, **env):
+        self._ours, theirs = os.openpty()
+        termios.tcsetwinsize(theirs, (24, 80))
+        self._received = b""
+        self.first_settings = self.settings()
+        self.process = sup.spawn(
+            *arguments,
+            env={"TERM": "xterm"} | env,
+            stdin=theirs,
+            stdout=theirs,
+            stderr=theirs,
+            start_new_session=True,
+            preexec_fn=_take_terminal,
+        )
+        os.close(theirs)
+
+    def text(self):
+        while select.select([self._ours], [], [], 0)[0]:
+            try:
+                data = os.read(self._ours, 65536)
+            except OSError:
+                break
+            if not data:
+                break
+            self._received += data
+        return self._received.decode(errors="replace").replace("\r\n", "\n")
+
+    def shows(self, text):
+        until(lambda: text in self.text())
+
+    def finish(self, code=0):
+        until(lambda: (self.text(), self.process.poll())[1] is not None)
+        text = self.text()
+        assert self.settings() == self.first_settings
+        self.hang_up()
+        assert self.process.returncode == code and "Traceback" not in text, text
+        return text
+
+    def type(self, keys):
+        os.write(self._ours, keys.encode())
+
+    def resize(self, columns, rows):
+        termios.tcsetwinsize(self._ours, (rows, columns))
+
+    def settings(self):
+        return termios.tcgetattr(self._ours)
+
+    def hang_up(self):
+        os.close(self._ours)
+
+    def interrupt(self):
+        self.type("\x03")
+        return self.finish(130)
+
+
+def finished(sup, command, **options):
+    return sup.client.wait(sup.client.run(command, **options), 30).id

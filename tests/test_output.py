@@ -1,75 +1,19 @@
 """What a task printed, as `sup output` and the API give it back."""
 
-import fcntl
 import os
 import random
 import re
-import select
 import signal
-import termios
 import time
 from datetime import datetime
 
 import pytest
-from harness import until
+from harness import Terminal, finished, until
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sup.supervisor import SupError
 from sup.supervisor.cli.printer import TerminalFilter
-
-
-def _take_terminal():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-
-
-class Terminal:
-    """`sup ARGUMENTS` on an 80-column terminal of its own."""
-
-    def __init__(self, sup, *arguments, **env):
-        self._ours, theirs = os.openpty()
-        termios.tcsetwinsize(theirs, (24, 80))
-        self._received = b""
-        self.process = sup.spawn(
-            *arguments,
-            env={"TERM": "xterm"} | env,
-            stdin=theirs,
-            stdout=theirs,
-            stderr=theirs,
-            start_new_session=True,
-            preexec_fn=_take_terminal,
-        )
-        os.close(theirs)
-
-    def text(self):
-        while select.select([self._ours], [], [], 0)[0]:
-            try:
-                data = os.read(self._ours, 65536)
-            except OSError:
-                break
-            if not data:
-                break
-            self._received += data
-        return self._received.decode(errors="replace").replace("\r\n", "\n")
-
-    def shows(self, text):
-        until(lambda: text in self.text())
-
-    def finish(self, code=0):
-        until(lambda: (self.text(), self.process.poll())[1] is not None)
-        text = self.text()
-        os.close(self._ours)
-        assert self.process.returncode == code and "Traceback" not in text, text
-        return text
-
-    def interrupt(self):
-        os.write(self._ours, b"\x03")
-        return self.finish(130)
-
-
-def finished(sup, command, **options):
-    return sup.client.wait(sup.client.run(command, **options), 30).id
 
 
 def test_both_streams_come_in_order_and_each_alone(sup):

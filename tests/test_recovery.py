@@ -2,14 +2,16 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
-from harness import is_alive, until
+from harness import SUP, is_alive, until
 from probes import (
     alive,
     alter_row,
@@ -214,3 +216,31 @@ def test_workers_of_another_wire_version_can_be_read_waited_for_and_killed(sup):
     assert sup.client.output(ending).stdout == "ok\n"
     assert outcome(sup.client.kill(staying["id"])) == ("killed", "requested", None, "SIGTERM")
     assert not is_alive(staying["pid"])
+
+
+def test_the_units_commands_replace_a_supervisor_and_leave_its_tasks_alone(sup):
+    task = sup.client.run(["cat"], stdin=True)
+    lines = sup.cli("daemon", "unit").stdout.splitlines()
+    unit = dict(line.split("=", 1) for line in lines if "=" in line)
+    assert (unit["KillMode"], shlex.split(unit["Environment"])) == ("process", [f"SUP_HOME={sup.home}"])
+    for _ in range(2):
+        sup.cli(*shlex.split(unit["ExecStartPre"])[1:])
+        main = sup.spawn(*shlex.split(unit["ExecStart"])[1:])
+        until(lambda main=main: running_supervisor(sup) == main.pid)
+    main.terminate()
+    assert main.wait(30) == 0
+    sup.client.send(task, eof=True)
+    assert sup.client.wait(task, 30).status == "completed"
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+def test_systemd_accepts_the_unit_with_odd_paths(sup):
+    odd = sup.work / "a b%né$x"
+    odd.mkdir()
+    (odd / "sup").symlink_to(SUP)
+    environment = os.environ | {"SUP_HOME": f'{odd}/"\\', "XDG_RUNTIME_DIR": str(sup.work)}
+    unit = subprocess.check_output([odd / "sup", "daemon", "unit"], env=environment)
+    (sup.work / "sup.service").write_bytes(unit)
+    command = ["systemd-analyze", "--user", "verify", "./sup.service"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and "sup.service" not in done.stderr, done.stderr

@@ -2,9 +2,8 @@
 
 import re
 
-from harness import until
+from harness import Terminal, finished, until
 from rich.cells import cell_len
-from test_output import Terminal, finished
 
 HOSTILE = "[red]x[/] \x1b]0;title\x07\x1b[2J\r\n\u202e'; DROP TABLE tasks; --"
 CONTROLS = "[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]"

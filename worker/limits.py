@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from sup.protocol.lifecycle import Reason
 from sup.protocol.spec import Spec
 from sup.protocol.units import format_size
+from sup.worker import linux
 from sup.worker.channel import Outcome
 from sup.worker.loop import Countdown, Loop
-from sup.worker.proctable import Process
+from sup.worker.proctable import Process, system
 from sup.worker.tree import Tree
 
 _SAMPLE_INTERVAL = 0.5
@@ -26,7 +27,7 @@ class Limits:
         self, loop: Loop, spec: Spec, tree: Tree, exceeded: Callable[[Outcome, float], None]
     ) -> None:
         self._spec = spec
-        self._tree = tree
+        self._census = _Census(tree)
         self._exceeded = exceeded
         self._clock = Countdown(loop, self._out_of_time)
         self._sampler = Countdown(loop, self._sample)
@@ -51,7 +52,7 @@ class Limits:
         self._exceeded(Outcome(Reason.TIME_LIMIT, detail), self._spec["grace"])
 
     def _sample(self) -> None:
-        limit, members = self._spec["memory"] or 0, self._tree.members()
+        limit, members = self._spec["memory"] or 0, self._census.members()
         # Resident sizes are cheap to read and never too low, so shares are read only past the limit.
         used = sum(process.memory for process in members)
         if used > limit:
@@ -65,13 +66,41 @@ class Limits:
         self._sampler.start(_CONFIRM_INTERVAL if self._was_over else interval)
 
 
+class _Census:
+    """A tree's processes, without a walk of the process table each time: many tasks may have a limit."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._ours: set[int] = set()
+        self._strangers: set[int] = set()
+
+    def members(self) -> list[Process]:
+        pids = set(system.pids())
+        self._ours &= pids
+        self._strangers &= pids
+        if all(map(self._is_stranger, sorted(pids - self._ours - self._strangers))):
+            return [process for process in map(system.process, self._ours - {os.getpid()}) if process]
+        members = self._tree.members()
+        self._ours = {os.getpid(), *(process.pid for process in members)}
+        self._strangers = pids - self._ours
+        return members
+
+    def _is_stranger(self, pid: int) -> bool:
+        # Only below a subreaper does a member always have a member, or the worker, for its parent.
+        process = system.process(pid)
+        if process and not (linux.ENABLED and process.parent in self._strangers):
+            return False
+        self._strangers.add(pid)
+        return True
+
+
 def _proportional_size(process: Process) -> int:
     """Each page divided by the number of processes that share it, where the system can say."""
     try:
         with open(f"/proc/{process.pid}/smaps_rollup", "rb") as file:
             return next((int(line.split()[1]) * 1024 for line in file if line.startswith(b"Pss:")), 0)
     except OSError:
-        return process.memory
+        return process.memory if system.process(process.pid) else 0
 
 
 @contextlib.contextmanager

@@ -48,6 +48,8 @@ def attach(
         raise SupError(Code.UNSUPPORTED, "attach needs a terminal; `sup send` and `sup output -f` do not")
     complain(f"attached to {task.id}; {detach_key} detaches")
     ending = _Attachment(client, task, key).run()
+    if not os.isatty(1):  # it hung up, so nothing more can be said
+        sys.exit(128 + signal.SIGHUP)
     if isinstance(ending, Exception):
         raise ending
     if ending == _ENDED:

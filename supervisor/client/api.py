@@ -16,7 +16,7 @@ from sup.protocol.task import Task, task_number
 from sup.protocol.units import format_size, parse_duration, parse_signal
 from sup.supervisor.client.attachments import attach
 from sup.supervisor.client.connection import Connection, Wake
-from sup.supervisor.client.matching import compile_pattern, first_matching_line
+from sup.supervisor.client.matching import compile_pattern, first_matching_line, searched_chunks
 from sup.supervisor.client.output import Chunk, Output
 from sup.supervisor.client.request import (
     Ref,
@@ -194,7 +194,7 @@ class Client:
         compiled, reading = compile_pattern(pattern), self.reading(id)
         reading.deadline = _deadline(timeout)
         with _timing_out(f"{reading.task.id} to print {pattern[:80]!r}"):
-            line = first_matching_line(compiled, reading.chunks(None, None, None, None, follow=True))
+            line = first_matching_line(compiled, searched_chunks(reading))
         if line is None:
             task = reading.task
             raise SupError(

@@ -2,19 +2,26 @@
 
 import codecs
 import re
+import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.text import ESCAPE
 from sup.supervisor.client.output import Chunk
 
+if TYPE_CHECKING:
+    from sup.supervisor.client.reading import Reading
+
 _LONGEST_LINE = 64 * 1024
+_CATCHING_UP = 1.0
+_HIDDEN = r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*)?\Z|" + ESCAPE  # also one whose end is yet to come
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
     try:
-        return re.compile(pattern, re.MULTILINE)
+        return re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
         raise SupError(Code.INVALID, f"{pattern[:80]!r} is not a regular expression: {error}") from error
 
@@ -31,7 +38,24 @@ def first_matching_line(pattern: re.Pattern[str], chunks: Iterable[Chunk]) -> st
             continue
         raw = unfinished.get(chunk.stream, "") + decoders[chunk.stream].decode(chunk.data)
         unfinished[chunk.stream] = raw[max(raw.rfind("\n"), raw.rfind("\r")) + 1 :][-_LONGEST_LINE:]
-        text = re.sub(ESCAPE, "", raw).replace("\r\n", "\n").replace("\r", "\n")
-        if text and (match := pattern.search(text.removesuffix("\n"))):
-            return text[text.rfind("\n", 0, match.start()) + 1 :].partition("\n")[0]
+        *lines, last = re.sub(_HIDDEN, "", raw).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        for line in filter(pattern.search, [*lines, last] if last else lines):
+            return line
     return None
+
+
+def searched_chunks(reading: "Reading") -> Iterator[Chunk]:
+    """Without an agent's prompts, which tend to name the very words that are waited for."""
+    if reading.task.type == "agent":
+        told = reading.narration(None, None, follow=True)
+        chunks: Iterator[Chunk] = (
+            Chunk("stdout", None, b"\n" if event["type"] == "prompt" else text.encode())
+            for event, text in told
+        )
+    else:
+        chunks = reading.chunks(None, None, None, None, follow=True)
+    for chunk in chunks:
+        yield chunk
+        # A reader that cannot keep up with the task never waits, and so never times out by itself.
+        if reading.deadline is not None and time.monotonic() > reading.deadline + _CATCHING_UP:
+            raise SupError(Code.TIMEOUT, "the wait timed out")

@@ -61,7 +61,7 @@ class Groups:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.by_name = {DEFAULT_GROUP: Group(DEFAULT_GROUP)}
-        for name, parallel, is_paused in database.read("SELECT * FROM groups ORDER BY name"):
+        for name, parallel, is_paused in database.read("SELECT * FROM groups"):
             self.by_name[name] = Group(name, parallel, bool(is_paused))
 
     def named(self, name: str | None) -> Group:
@@ -76,7 +76,7 @@ class Groups:
         return group
 
     def of(self, row: Row) -> Group:
-        # A task that ended may be resumed after its group was removed.
+        # The group of a task that has ended may have been removed.
         return self.by_name.get(row.group) or self.by_name[DEFAULT_GROUP]
 
     def save(self, group: Group) -> None:

@@ -37,13 +37,19 @@ class Scheduler:
     def recover(self) -> None:
         for row in self._table.active.values():
             if row.task.status == Status.QUEUED:
-                self._to_review.append(row)
+                self._review_soon(row)
             elif row.task.live:
                 self.groups.of(row).enter(row)
 
     def submit(self, row: Row) -> None:
         row.queued_in = REALM
         self._table.changed(row)
+        self._review_soon(row)
+
+    def _review_soon(self, row: Row) -> None:
+        for other in map(self._table.get, row.awaits):
+            if other and other.task.live:
+                self._dependents[other.number].add(row)
         self._to_review.append(row)
 
     def hear(self, row: Row, event: Json) -> None:
@@ -52,7 +58,12 @@ class Scheduler:
         if event["type"] == "ended":
             for needed in self._needs.values():
                 needed.pop(row, None)
-            self._to_review += sorted(self._dependents.pop(row.number, ()), key=lambda row: row.number)
+            for dependent in sorted(self._dependents.pop(row.number, ()), key=lambda row: row.number):
+                # Noted now: by the review, the task may have been removed or resumed.
+                if row.task.status == Status.COMPLETED:
+                    dependent.awaits.remove(row.number)
+                    self._table.changed(dependent)
+                self._to_review.append(dependent)
 
     def released(self, row: Row) -> None:
         """The last process of an attempt is gone, so the next may start."""
@@ -140,7 +151,6 @@ class Scheduler:
             other = self._table.get(number)
             if other and other.task.live:
                 waiting.append(number)
-                self._dependents[number].add(row)
             elif not other or other.task.status != Status.COMPLETED:
                 fate = f"ended as {other.task.status}" if other else "was removed"
                 reports.end_unstarted(
@@ -158,8 +168,11 @@ class Scheduler:
         group = self.groups.of(waiter)
         if not group.ready or group.is_paused or not group.parallel:
             return
-        borrower = next((row for row in needed if row in group.ready), None)
-        if borrower and all(other.lender != waiter.number for other in group.running.values()):
+        for other in group.running.values():
+            # An agent that only waits for its next prompt would never give the slot back.
+            if other.lender == waiter.number and (other.task.activity != "idle" or is_one_shot(other)):
+                return
+        if borrower := next((row for row in needed if row in group.ready), None):
             self.start(borrower, waiter)
 
     @staticmethod

@@ -14,6 +14,7 @@ from sup.supervisor.daemon.row import Row
 from sup.worker.identity import REALM
 
 _LONGEST_NAME = 100
+_MOST_DEPENDENCIES = 1000  # the end of each one rewrites the row, which lists them all
 _LEAST_FREE_SPACE = 128 * 1024
 _OURS = (DAEMON_VARIABLE, TOKEN_VARIABLE, "SUP_TASK", "SUP_SLOT")
 
@@ -23,9 +24,14 @@ def admit(call: Call, row: Row, environment: dict[str, str], parent: Row | None)
     task = row.task
     if parent and parent.stop:
         raise SupError(Code.WRONG_STATE, f"{parent.task.id} is being killed, and may start no more tasks")
+    if len(row.awaits) > _MOST_DEPENDENCIES:
+        raise SupError(
+            Code.LIMIT,
+            f"a task may come after at most {_MOST_DEPENDENCIES} others; "
+            "put those in a group, and begin its command with `sup wait --group NAME &&`",
+        )
     row.depth = parent.depth + 1 if parent else 1
     task.parent = parent.task.id if parent else None
-    call.scheduler.groups.named(task.group)
     check_room(call, row)
     row.number = call.table.next_number()
     row.token = f"{row.number}-{new_id()}"
@@ -50,7 +56,7 @@ def check_room(call: Call, row: Row) -> None:
         )
     if row.task.type == "agent" and (parent := call.table.get(row.parent_number)):
         check_family_size(call, parent)
-    group = call.scheduler.groups.of(row)
+    group = call.scheduler.groups.named(row.task.group)
     row.max_running = settings.max_running
     may_queue = group.parallel or group.is_paused or row.awaits
     if not may_queue and call.scheduler.running >= settings.max_running:

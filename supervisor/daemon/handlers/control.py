@@ -65,8 +65,14 @@ def type_keys(call: Call, id: str, data: str, size: list[int] | None) -> Waiting
         raise SupError(
             Code.UNSUPPORTED, f"{row.task.id} has no terminal; run it with --pty, or use `sup output -f`"
         )
+    if row is call.caller:
+        raise SupError(Code.WRONG_STATE, f"{row.task.id} cannot be attached to itself; detach first")
+    _check_base64(data)
     if size is not None and (len(size) != 2 or not all(0 <= extent < 65536 for extent in size)):
         raise SupError(Code.INVALID, "a terminal's size is its columns and rows")
+    if size and all(size) and row.restart:
+        row.spec["pty"] = size  # for its next attempts
+        call.table.changed(row)
     while not call.crew.post(row, {"id": call.id, "op": "keys", "data": data, "size": size}):
         if row.task.status not in (Status.RUNNING, Status.PAUSED):
             raise SupError(Code.WRONG_STATE, describe_state(row), row.task)
@@ -74,8 +80,12 @@ def type_keys(call: Call, id: str, data: str, size: list[int] | None) -> Waiting
 
 
 def write_input(call: Call, id: str, data: str, eof: bool) -> Waiting[Json]:
+    _check_base64(data)
+    return _forward(call, id, "input", data=data, eof=eof)
+
+
+def _check_base64(data: str) -> None:
     try:
         binascii.a2b_base64(data, strict_mode=True)
     except ValueError as error:
         raise SupError(Code.INVALID, f"the input is not base64: {error}") from error
-    return _forward(call, id, "input", data=data, eof=eof)

@@ -19,7 +19,7 @@ def groups(call: Call) -> list[Json]:
     queued = Counter(known.of(row) for row in call.table.active.values() if row.task.status == Status.QUEUED)
     return [
         _describe(group) | {"running": len(group.running), "queued": queued[group]}
-        for group in known.by_name.values()
+        for _, group in sorted(known.by_name.items())
     ]
 
 

@@ -1,0 +1,109 @@
+"""`sup attach`, on a real terminal."""
+
+import shutil
+import signal
+import sys
+import termios
+
+import pytest
+from harness import DEADLINE, Terminal, finished, until
+from probes import kill_both_daemons
+
+DETACH = "\x1c"
+
+
+def attached(sup, task, *options):
+    terminal = Terminal(sup, "attach", task.id, *options)
+    until(lambda: not terminal.settings()[3] & termios.ICANON)
+    return terminal
+
+
+def test_keys_and_ctrl_c_reach_a_python_prompt_that_outlives_the_terminal(sup):
+    task = sup.client.run([sys.executable, "-q"], pty=True, env={"HOME": str(sup.work), "TERM": "dumb"})
+    sup.printed(task, ">>> ")
+    terminal = attached(sup, task)
+    terminal.shows(">>> ")
+    terminal.type("import time; kept = 6 * 7; print('a' + 'sleep'); time.sleep(900)\r")
+    terminal.shows("asleep")
+    # Python can miss a signal that comes just before it sleeps.
+    until(lambda: terminal.type("\x03") or "KeyboardInterrupt" in terminal.text())
+    terminal.hang_up()
+    assert terminal.process.wait(DEADLINE) == 128 + signal.SIGHUP
+    assert sup.client.get(task).status == "running"
+    sup.client.send(task, "\nexit(kept)")
+    assert sup.client.wait(task, DEADLINE).exit_code == 42
+
+
+def test_the_size_passes_through_and_keys_go_on_after_a_crash(sup):
+    task = sup.client.run("while read word; do echo $word $(stty size); done; exit 5", pty=True)
+    terminal = attached(sup, task)
+    terminal.resize(100, 30)
+    until(lambda: terminal.type("first\r") or "first 30 100" in terminal.text())
+    kill_both_daemons(sup)
+    terminal.type("second\r")
+    terminal.shows("second 30 100")
+    terminal.type("\x04")
+    assert "exited with code 5" in terminal.finish(5)
+
+
+def test_the_detach_key_is_not_passed_on_and_what_came_before_it_is(sup):
+    task = sup.client.run("stty raw -echo; echo ready; cat", pty=True)
+    sup.printed(task, "ready")
+    terminal = attached(sup, task, "--detach-key", "ctrl-q")
+    terminal.type(f"a{DETACH}\x03\x1ab\x11c")
+    assert f"{task.id} runs on" in terminal.finish()
+    assert sup.printed(task, "b") == f"ready\na{DETACH}\x03\x1ab"
+
+
+@pytest.mark.parametrize("ending", ["detach", "kill", signal.SIGTERM, signal.SIGHUP])
+def test_the_terminal_is_restored(sup, ending):
+    task = sup.client.run(r"printf '\033[?1049h\033[?25l\033[?1000h\033[6nup'; cat", pty=True)
+    sup.printed(task, "up")
+    terminal = attached(sup, task)
+    terminal.shows("\x1b[?1000h")
+    if ending == "detach":
+        terminal.type(DETACH)
+    elif ending == "kill":
+        sup.client.kill(task)
+    else:
+        terminal.process.send_signal(ending)
+    shown = terminal.finish(
+        {"detach": 0, "kill": 143}.get(ending) if isinstance(ending, str) else 128 + ending
+    )
+    assert "\x1b[?1000l\x1b[?25h\x1b[?1049l" in shown
+    assert "\x1b[6n" not in shown  # the terminal would answer an old question as if it were typed
+    assert sup.client.get(task).live == (ending != "kill")
+
+
+def test_it_stays_through_a_restart_with_its_size(sup):
+    task = sup.client.run("echo size $(stty size); read", pty=True, restart="always")
+    terminal = Terminal(sup, "attach", task.id)
+    terminal.resize(90, 20)
+    until(lambda: terminal.type("\r") or "size 20 90" in terminal.text())
+    terminal.type(DETACH)
+    terminal.finish()
+
+
+@pytest.mark.skipif(not shutil.which("vim"), reason="needs vim")
+def test_vim_redraws_for_a_second_terminal(sup):
+    task = sup.client.run(["vim", "-u", "NONE", "-i", "NONE", "-n", "notes"], pty=True, env={"TERM": "xterm"})
+    sup.printed(task, "notes")
+    first = attached(sup, task)
+    first.type("ihello there")
+    first.shows("there")
+    first.type(DETACH)
+    first.finish()
+    second = attached(sup, task)
+    second.shows("hello there")
+    second.type("\x1b:wq\r")
+    second.finish()
+    assert (sup.work / "notes").read_text() == "hello there\n"
+
+
+def test_what_cannot_be_attached_is_refused(sup):
+    assert "run it with --pty" in sup.cli("attach", sup.client.run(["sleep", "900"]).id, code=1).stderr
+    assert "has ended" in sup.cli("attach", finished(sup, "true", pty=True), code=1).stderr
+    task = sup.client.run("sup attach $SUP_TASK; cat", pty=True)
+    sup.printed(task, "cannot be attached to itself")
+    assert "needs a terminal" in sup.cli("attach", task.id, code=1).stderr
+    assert "like ctrl-q" in sup.cli("attach", task.id, "--detach-key", "q", code=2).stderr

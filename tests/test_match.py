@@ -1,0 +1,85 @@
+"""`sup wait --match`."""
+
+import re
+
+import pytest
+from harness import DEADLINE, finished
+from hypothesis import given
+from hypothesis import strategies as st
+from probes import refusal
+
+from sup.supervisor import Chunk
+from sup.supervisor.client.matching import first_matching_line
+
+
+def test_it_returns_on_a_line_that_comes_later_or_came_before_also_across_a_crash(sup):
+    task = sup.client.run(r"echo starting; read; printf 'on \033[1mport 80\033[0m\n' >&2; cat", stdin=True)
+    waiter = sup.spawn("wait", task.id, "--match", r"on port \d+$")
+    assert sup.client.wait_match(task, "^start", DEADLINE) == "starting"
+    sup.cli("wait", task.id, "--match", "port", "--timeout", "0", code=124)
+    sup.kill_supervisor()
+    sup.client.send(task, "")
+    assert (waiter.communicate(timeout=DEADLINE), waiter.returncode) == (("on port 80\n", ""), 0)
+    assert sup.json("wait", task.id, "--match", "port", "--timeout", "0")["status"] == "running"
+    sup.client.kill(task)
+    assert sup.client.wait_match(task, "port") == "on port 80"
+
+
+def test_a_prompt_matches_without_its_newline_in_a_task_that_was_queued(sup):
+    gate = sup.client.run(["cat"], stdin=True)
+    task = sup.client.run("printf 'name? '; cat", pty=True, after=gate)
+    waiter = sup.spawn("wait", task.id, "--match", r"\? $")
+    assert refusal(sup.client.wait_match, task, "name", 0.05).code == "timeout"
+    sup.client.send(gate, eof=True)
+    assert waiter.communicate(timeout=DEADLINE)[0] == "name? \n"
+
+
+@pytest.mark.parametrize(("code", "ours"), [(0, 1), (7, 7)])
+def test_it_fails_when_the_task_ends_first_though_a_leftover_holds_the_pipe(sup, code, ours):
+    task = sup.client.run(f"sleep 900 & echo no; sleep 0.2; exit {code}")
+    error = refusal(sup.client.wait_match, task, "ready", DEADLINE)
+    assert (error.code, error.task.exit_code) == ("wrong_state", code)
+    assert "without printing 'ready'" in sup.cli("wait", task.id, "--match", "ready", code=ours).stderr
+
+
+def test_it_waits_through_a_restart(sup):
+    task = sup.client.run("test -e tried && echo ready && sleep 900; touch tried", restart="always")
+    assert sup.client.wait_match(task, "ready", DEADLINE) == "ready"
+
+
+def test_a_slow_pattern_delays_only_its_caller_who_still_times_out(sup):
+    task = sup.client.run(f"echo {'a' * 60}b; cat", stdin=True)
+    waiter = sup.spawn("wait", task.id, "--match", "(a+)+$", "--timeout", "0.1")
+    sup.client.send(task, "more")
+    assert sup.client.wait_match(task, "more", DEADLINE) == "more"
+    finished(sup, "true")
+    assert waiter.wait(DEADLINE) == 124
+
+
+def test_the_timeout_holds_against_a_flood(sup):
+    task = sup.client.run(["yes"], max_output="64M")
+    assert refusal(sup.client.wait_match, task, "never", 0.1).code == "timeout"
+
+
+def test_bad_usage_is_refused(sup):
+    id = finished(sup, "true")
+    assert "is not a regular expression" in sup.cli("wait", id, "--match", "(", code=2).stderr
+    sup.cli("wait", id, id, "--match", "x", code=2)
+    sup.cli("wait", "nobody", "--match", "x", code=125)
+
+
+def test_an_agents_words_match_and_its_prompt_does_not(sup, agents):
+    task = agents.start("say begun ; wait go ; chunk FINI ; chunk SHED ; think FINISHED", keep=True)
+    assert sup.client.wait_match(task, "begun", DEADLINE) == "begun"
+    assert refusal(sup.client.wait_match, task, "FINISHED", 0).code == "timeout"
+    (sup.work / "go").touch()
+    assert sup.client.wait_match(task, "FINISHED", DEADLINE) == "FINISHED"
+
+
+@given(st.sets(st.integers(0, 60)))
+def test_how_the_output_was_split_changes_no_answer(cuts):
+    data = "\x1b[31mone\x1b]0;9\x07\r\ntwo\rpr\x1b[0mêt!\n".encode()
+    bounds = [0, *sorted(cuts), len(data)]
+    chunks = [Chunk("stdout", 0, data[start:end]) for start, end in zip(bounds, bounds[1:], strict=False)]
+    for pattern, line in (("^prêt!", "prêt!"), (r"\Atwo", "two"), (r"\d", None), (r"one\s+two", None)):
+        assert first_matching_line(re.compile(pattern), chunks) == line

@@ -57,10 +57,10 @@ def test_the_detach_key_is_not_passed_on_and_what_came_before_it_is(sup):
 
 @pytest.mark.parametrize("ending", ["detach", "kill", signal.SIGTERM, signal.SIGHUP])
 def test_the_terminal_is_restored(sup, ending):
-    task = sup.client.run(r"printf '\033[?1049h\033[?25l\033[?1000h\033[6nup'; cat", pty=True)
+    task = sup.client.run(r"printf '\033=\033[?1049h\033[?25l\033[?1000h\033[6nup'; cat", pty=True)
     sup.printed(task, "up")
     terminal = attached(sup, task)
-    terminal.shows("\x1b[?1000h")
+    terminal.shows("\x1b=\x1b[?1049h\x1b[?25l\x1b[?1000h")
     if ending == "detach":
         terminal.type(DETACH)
     elif ending == "kill":

@@ -12,11 +12,14 @@ _REST = b"\x1b[0m\x1b(B\x1b>\x1b[0 q\x1b[>4;0m\x1b[<99u\x1b7\x1b[r\x1b8"
 class ScreenModes:
     def __init__(self) -> None:
         self._changed: dict[bytes, bool] = {}
+        self._keypad = b""
         self._tail = b""
 
     def feed(self, data: bytes) -> None:
         data = self._tail + data
         self._tail = data[-64:]  # a sequence may be cut in two
+        if (position := max(data.rfind(b"\x1b="), data.rfind(b"\x1b>"))) >= 0:
+            self._keypad = data[position : position + 2]
         for modes, action in _PRIVATE_MODE.findall(data):
             for mode in modes.split(b";"):
                 self._changed.pop(mode, None)
@@ -28,7 +31,8 @@ class ScreenModes:
         return any(self._changed.get(mode) for mode in (b"47", b"1047", b"1049"))
 
     def setting(self) -> bytes:
-        return b"".join(b"\x1b[?%s%s" % (mode, b"h" if on else b"l") for mode, on in self._changed.items())
+        changes = self._changed.items()
+        return self._keypad + b"".join(b"\x1b[?%s%s" % (mode, b"h" if on else b"l") for mode, on in changes)
 
     def undoing(self) -> bytes:
         changes = reversed(self._changed.items())

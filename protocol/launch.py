@@ -1,8 +1,12 @@
 """Starts a supervisor, detached from everything that its starter has."""
 
+import contextlib
+import fcntl
 import json
 import os
 import sys
+import time
+from collections.abc import Iterator
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import DAEMON_VARIABLE, Home
@@ -18,6 +22,8 @@ _PASSED_ON = (
     "SUP_PORTABLE",
 )
 _LARGEST_LOG = 1024 * 1024
+# Whoever has the turn may have been stopped, so nobody waits for it longer than this.
+_TURN_PATIENCE = 3.0
 
 
 def supervisor_command(home: Home, *arguments: str) -> tuple[list[str], dict[str, str]]:
@@ -40,9 +46,33 @@ def supervisor_command(home: Home, *arguments: str) -> tuple[list[str], dict[str
 
 def launch_supervisor(home: Home, deaths: int = 0, after_crash: bool = False) -> bool:
     """Returns once it answers: True, or False if another supervisor had the lock."""
+    home.create()
+    with _turn_to_launch(home):
+        return not home.is_locked() and _launch(home, deaths, after_crash)
+
+
+@contextlib.contextmanager
+def _turn_to_launch(home: Home) -> Iterator[None]:
+    """A crash wakes every waiting client at once, and each would start an interpreter that finds the lock taken."""
+    directory = os.open(home.path, os.O_RDONLY)
+    try:
+        deadline = time.monotonic() + _TURN_PATIENCE
+        while time.monotonic() < deadline and not home.is_locked():
+            try:
+                fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                time.sleep(0.02)
+            except OSError:
+                break  # not every file system can lock a directory
+        yield
+    finally:
+        os.close(directory)
+
+
+def _launch(home: Home, deaths: int, after_crash: bool) -> bool:
     import subprocess
 
-    home.create()
     command, environment = supervisor_command(home, "restart" if after_crash else "detached", str(deaths))
     try:
         overgrown = os.path.exists(home.log) and os.path.getsize(home.log) > _LARGEST_LOG

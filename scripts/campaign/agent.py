@@ -27,7 +27,8 @@ def _delegate(server: dict[str, Any], key: str, prompt: str) -> None:
         call = _message(id=1, method="tools/call", params={"name": "Task", "arguments": arguments})
         print(call, file=tools.stdin, flush=True)
         reply = tools.stdout.readline()
-        rest = tools.communicate()[0]
+        tools.stdin.close()
+        rest = tools.stdout.read()
     result = json.loads(reply).get("result", {}) if reply.startswith("{") else {}
     if result.get("isError") is False:
         note(key, "id", result["structuredContent"]["task_id"])

@@ -240,7 +240,7 @@ class Checker:
             return True  # its tool server went with the agent
         # No new program can load a package that is not there, but a wait outlasts that.
         lacks_package = code == "unavailable" or any(
-            words in error.text for words in ("Error: No module", "ImportError", "died while it started")
+            words in error.text for words in ("Traceback", "No module named", "died while it started")
         )
         return lacks_package and call.text not in _WAITS and self._overlaps("install", call.time, error.time)
 

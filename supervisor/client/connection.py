@@ -20,6 +20,7 @@ from sup.protocol.units import format_size
 # How long a supervisor may hold the lock without being reachable, or fail to start, before we give up.
 _PATIENCE = 20.0
 _FOREIGN_PATIENCE = 1.0
+_LAUNCH_TRIES = 3
 _ANSWER_TIME = 2.0
 _SLOWEST_RETRY = 0.5
 _LONGEST_POLL = 3600.0
@@ -100,14 +101,18 @@ class Connection:
                 "send less at a time",
             )
         trouble_since, pause = time.monotonic(), 0.005
+        sent_at, failed_launches = None, 0
         while True:
             line = self._take_idle_line()
             if line is None:
                 try:
                     is_there = self._find_supervisor(wake, time.monotonic() - trouble_since)
                 except SupError as error:
-                    # A waiter outlasts a supervisor that is killed as it starts, or is being reinstalled.
-                    is_passing = error.code == Code.UNAVAILABLE and wake in _WAITING
+                    # A supervisor may be killed as it starts, or be in the middle of a reinstall. Only a
+                    # command that cannot have had an effect yet gives up soon.
+                    failed_launches += 1
+                    gives_up = wake is Wake.ALWAYS and sent_at is None and failed_launches >= _LAUNCH_TRIES
+                    is_passing = error.code == Code.UNAVAILABLE and wake is not Wake.NEVER and not gives_up
                     if not is_passing or time.monotonic() - trouble_since > _PATIENCE:
                         raise
                     is_there = False

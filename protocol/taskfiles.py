@@ -52,6 +52,9 @@ class TaskFiles:
             return False
         return True
 
+    def give_up_claim(self) -> None:
+        os.unlink(self._mark)
+
     def add_to_mark(self, facts: Json) -> None:
         _write(self._mark, os.O_CREAT | os.O_APPEND, _versioned(facts) + b"\n")
 

@@ -83,8 +83,8 @@ class Attempt:
         self._lock = self._files.lock()
         if self._lock is None or not self._files.claim():
             os._exit(0)  # another worker has the task; the supervisor sees us go, and looks
+        self._files.reserve_record()  # first, so that a start which fails for lack of room never looks lost
         self._files.add_to_mark({"worker": self._state["worker"], "realm": REALM, "wire": WIRE_VERSION})
-        self._files.reserve_record()
 
     def spawn(self) -> None:
         stdio = self.channel.open()

@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import signal
+import time
 from collections import Counter
 from collections.abc import Callable
 
@@ -22,7 +23,7 @@ from sup.supervisor.daemon.sweep import Orphans, SharedSnapshots
 from sup.supervisor.daemon.switchboard import Switchboard
 from sup.supervisor.daemon.table import Table
 from sup.worker.identity import REALM, Identity
-from sup.worker.loop import Loop, log
+from sup.worker.loop import Loop, log, set_handler
 from sup.worker.proctable import Process, system
 from sup.worker.stopper import Stopper, describe_survivors
 from sup.worker.tree import Tree
@@ -31,6 +32,8 @@ from sup.worker.tree import Tree
 _DESCRIPTORS_IN_RESERVE = 48
 _LAUNCH_TRIES = 5
 _LOOK_AGAIN = 0.05
+# For this long after a SIGCONT, news of a worker's death may be as old as the stop before it.
+_STALE_NEWS = 5.0
 
 
 class Crew:
@@ -49,6 +52,13 @@ class Crew:
         self._snapshots = SharedSnapshots()
         self.attended = {row for row in table.active.values() if row.is_attended}
         self.on_release: Callable[[Row], None] = lambda row: None
+        self._continued_at = float("-inf")
+        set_handler(
+            signal.SIGCONT, self._note_continued
+        )  # not through the loop, which may tell of a death first
+
+    def _note_continued(self, *_: object) -> None:
+        self._continued_at = time.monotonic()
 
     def recover(self) -> None:
         for row in sorted(self.attended, key=lambda row: row.number):
@@ -182,24 +192,30 @@ class Crew:
     def _connect(self, row: Row, worker: Identity) -> Contact:
         def on_exit() -> None:
             self._contacts.pop(row).close()
-            self._reconcile(row, died_just_now=True)
+            now = system.clock()
+            is_fresh = time.monotonic() > self._continued_at + _STALE_NEWS
+            self._reconcile(row, died_at=now if is_fresh else None)
 
         contact = self._contacts[row] = Contact(self._loop, self._switchboard, row, worker, on_exit)
         return contact
 
-    def _reconcile(self, row: Row, died_just_now: bool = False) -> None:
+    def _reconcile(self, row: Row, died_at: float | None = None) -> None:
         """Lock held: adopt. Free, with an exit record: finish. With only the mark: lost. Neither: start."""
         files = self._files(row)
         try:
             with files.inspection() as is_held:
                 mark, record = files.read_mark(), files.read_record()
+                # A worker names itself before it spawns. Only a power cut can have taken that line.
+                if mark == {} and not (is_held or record) and row.realm == REALM:
+                    files.give_up_claim()
+                    mark = None
         except (OSError, SupError) as error:
             log(f"cannot tell what became of {row.task.id}, and will look again: {error}")
             self._loop.later(5, lambda: self._reconcile(row))
             return
         worker = Identity.load((mark or {}).get("worker"))
         if is_held and not (worker and worker.is_alive()):
-            self._loop.later(_LOOK_AGAIN, lambda: self._reconcile(row, died_just_now))  # starting or dying
+            self._loop.later(_LOOK_AGAIN, lambda: self._reconcile(row, died_at))  # starting or dying
             return
         if mark is not None:
             reports.apply_report(self._table, row, mark | (record or {}))
@@ -208,7 +224,7 @@ class Crew:
         elif record and not record["leftovers"]:
             self._release(row)
         elif mark is not None or row.realm != REALM or row.worker:
-            self._sweep(row, record, died_just_now)
+            self._sweep(row, record, died_at)
         elif row.stop:
             self._abandon_stopped(row)
         elif self._tries[row] >= _LAUNCH_TRIES:
@@ -247,7 +263,7 @@ class Crew:
         reports.end_unstarted(self._table, row, reason, detail)
         self._release(row)
 
-    def _sweep(self, row: Row, record: Json | None, died_just_now: bool) -> None:
+    def _sweep(self, row: Row, record: Json | None, died_at: float | None) -> None:
         def swept(survivors: list[Process]) -> None:
             self._sweeps.pop(row, None)
             if not self._sweeps:
@@ -266,8 +282,8 @@ class Crew:
             return
         if record:
             tree.session_held_at = record["session_held_at"]
-        elif died_just_now:
-            tree.session_held_at = system.clock()  # its worker had not reaped the main process
+        elif died_at is not None:
+            tree.session_held_at = died_at  # its worker had not reaped the main process
         grace = row.stop["grace"] if row.stop else row.spec["grace"]
         self._snapshots.release()  # an older walk may predate this task's processes
         orphans = Orphans(tree, self._snapshots)

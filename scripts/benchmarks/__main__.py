@@ -6,10 +6,24 @@ import os
 import pkgutil
 import platform
 import sys
+from collections.abc import Collection
 
 from benchmarks import groups
+from benchmarks.peers.catalog import PEERS
+from benchmarks.peers.contest import PARTS
 from benchmarks.report import print_table
 from sup.protocol import VERSION
+
+
+def _add_choice(parser: argparse.ArgumentParser, flag: str, what: str, known: Collection[str]) -> None:
+    def names(text: str) -> list[str]:
+        for name in text.split(","):
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return text.split(",")
+
+    description = f"in the group peers, only these {what}: {', '.join(known)}"
+    parser.add_argument(flag, type=names, default=list(known), metavar="NAME,...", help=description)
 
 
 def main() -> int:
@@ -17,6 +31,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(known)}; all by default")
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it works")
+    _add_choice(parser, "--beside", "peers", PEERS)
+    _add_choice(parser, "--only", "measures", PARTS)
     arguments = parser.parse_args()
     for name in arguments.groups:
         if name not in known:
@@ -32,7 +48,9 @@ def main() -> int:
     missed = 0
     for name in arguments.groups or known:
         print(f"\n{name}", flush=True)
-        missed += print_table(importlib.import_module(f"{groups.__name__}.{name}").measures(arguments.quick))
+        group = importlib.import_module(f"{groups.__name__}.{name}")
+        choices = (arguments.beside, arguments.only) if name == "peers" else ()
+        missed += print_table(group.measures(arguments.quick, *choices))
     return 1 if missed else 0
 
 

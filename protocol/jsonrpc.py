@@ -47,24 +47,31 @@ class Lines:
     def __init__(self, limit: int = LINE_LIMIT) -> None:
         self._limit = limit
         self._unfinished = bytearray()
+        self._is_skipping = False
 
     def feed(self, data: bytes) -> Iterator[bytes]:
+        """Raises, after the other lines, if one has passed the limit. No part of that one is given out."""
         *whole, rest = data.split(b"\n")
+        overflowed = False
         for part in whole:
-            self._add(part)
+            overflowed |= self._overflows_with(part)
             if (line := self.take_rest()).strip():
                 yield line
-        self._add(rest)
+        if self._overflows_with(rest) or overflowed:
+            raise LineTooLong
 
     def take_rest(self) -> bytes:
-        rest, self._unfinished = bytes(self._unfinished), bytearray()
+        rest, self._unfinished, self._is_skipping = bytes(self._unfinished), bytearray(), False
         return rest
 
-    def _add(self, part: bytes) -> None:
+    def _overflows_with(self, part: bytes) -> bool:
+        if self._is_skipping:
+            return False
         if len(self._unfinished) + len(part) > self._limit:
-            self._unfinished = bytearray()
-            raise LineTooLong
-        self._unfinished += part
+            self._unfinished, self._is_skipping = bytearray(), True
+        else:
+            self._unfinished += part
+        return self._is_skipping
 
 
 def _finite(text: str) -> float | None:

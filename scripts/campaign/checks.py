@@ -111,7 +111,7 @@ class Checker:
             endings.add("SIGKILL")
         is_agent, was_termed = case.job.kind == "agent", any(note.what == "term" for note in last_run)
         # A stop signal or SIGKILL may find a task before it has a handler, or after its last note.
-        is_stop_status = str(row.exit_code or row.signal or 0) in {*endings, "SIGTERM", "SIGKILL"}
+        is_stop_status = str(row.signal or row.exit_code) in {*endings, "SIGTERM", "SIGKILL"}
         has_no_status = row.exit_code is None and row.signal is None
         has_not_run = has_no_status and len(case.noted("start")) < row.attempt
         match row.status, row.reason:
@@ -126,7 +126,8 @@ class Checker:
                 was_over = case.job.kind not in ("agent", "flaky") and any(
                     note.text == "late" for note in case.noted("kill")[:1]
                 )
-                return self._was_asked_to_stop(case) and not was_over and is_stop_status
+                had_no_process = has_not_run or (has_no_status and case.job.kind == "flaky")
+                return self._was_asked_to_stop(case) and not was_over and (is_stop_status or had_no_process)
             case "failed", "time_limit":
                 return case.job.kind == "overtime" and is_stop_status
             case "failed", "lost":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from campaign.clients import outcome_of
 from campaign.evidence import Case, Evidence
-from campaign.jobs import OUTPUT_CAP, QUEUES, RESTARTS
+from campaign.jobs import OUTPUT_CAP, QUEUES, RESTARTS, TIME_LIMIT
 from campaign.ledger import Note
 from sup.supervisor import Task
 
@@ -42,8 +42,9 @@ class Checker:
         found += [Violation("bystander", text) for text in self._evidence.harmed]
         found += [Violation("waiter", text) for text in self._evidence.hangs]
         found += self._footprints()
-        if tracebacks := self._evidence.supervisor_log.count("in _call\n"):
-            found.append(Violation("error", f"supervisor.log has {tracebacks} tracebacks from a loop"))
+        # Those that sup logs itself follow a pid. The others are of imports that met a reinstall.
+        if tracebacks := self._evidence.supervisor_log.count("] Traceback"):
+            found.append(Violation("error", f"supervisor.log has {tracebacks} tracebacks"))
         return found
 
     def _of_case(self, case: Case) -> Iterator[tuple[str, str]]:
@@ -129,7 +130,8 @@ class Checker:
                 had_no_process = has_not_run or (has_no_status and case.job.kind == "flaky")
                 return self._was_asked_to_stop(case) and not was_over and (is_stop_status or had_no_process)
             case "failed", "time_limit":
-                return case.job.kind == "overtime" and is_stop_status
+                is_due = case.job.kind == "overtime" and case.over_at >= case.notes[0].time + TIME_LIMIT
+                return is_due and is_stop_status
             case "failed", "lost":
                 return bool(self._bereft[row.id]) and has_no_status
             case "failed", "dependency":

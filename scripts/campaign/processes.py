@@ -56,7 +56,7 @@ class Process(NamedTuple):
     def task(self) -> str | None:
         """Of a worker: the task whose lock it has open."""
         locks = [Path(target) for target in self.descriptors() if target.endswith("/lock")]
-        return f"task_{locks[0].parent.name}" if locks else None
+        return f"task_{locks[0].parent.name}" if locks and self.name == "sup-worker" else None
 
 
 def find(pid: int) -> Process | None:

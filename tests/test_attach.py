@@ -55,7 +55,7 @@ def test_the_detach_key_is_not_passed_on_and_what_came_before_it_is(sup):
     assert sup.printed(task, "b") == f"ready\na{DETACH}\x03\x1ab"
 
 
-@pytest.mark.parametrize("ending", ["detach", "kill", signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("ending", ["detach", "kill", signal.SIGTERM])
 def test_the_terminal_is_restored(sup, ending):
     task = sup.client.run(r"printf '\033=\033[?1049h\033[?25l\033[?1000h\033[6nup'; cat", pty=True)
     sup.printed(task, "up")

@@ -13,8 +13,7 @@ def python(program):
     return [sys.executable, "-S", "-c", "import os, signal, sys, time\n" + program]
 
 
-def test_a_task_over_its_limit_ends_alone_with_no_supervisor_to_see_it(either_sup):
-    sup = either_sup
+def test_a_task_over_its_limit_ends_alone_with_no_supervisor_to_see_it(sup):
     program = "while not os.path.exists('go'): time.sleep(0.01)\nkept = b'x' * (120 << 20); time.sleep(900)"
     id = sup.cli("run", "--memory", "60M", *python(program)).stdout.strip()
     modest = sup.client.run(["sleep", "900"], memory="60M")

@@ -20,7 +20,7 @@ def test_it_returns_on_a_line_that_comes_later_or_came_before_also_across_a_cras
     sup.kill_supervisor()
     sup.client.send(task, "")
     assert (waiter.communicate(timeout=DEADLINE), waiter.returncode) == (("on port 80\n", ""), 0)
-    assert sup.json("wait", task.id, "--match", "port", "--timeout", "0")["status"] == "running"
+    assert sup.json("wait", task.id, "--match", "start", "--timeout", "0")["status"] == "running"
     sup.client.kill(task)
     assert sup.client.wait_match(task, "port") == "on port 80"
 

@@ -5,8 +5,7 @@ import re
 import signal
 
 import pytest
-from harness import is_alive, until
-from test_output import finished
+from harness import finished, is_alive, until
 
 from sup.protocol import VERSION
 from sup.supervisor.cli.main import COMMANDS

@@ -107,3 +107,8 @@ def test_rerun_gives_an_agent_its_prompt_in_a_new_conversation(sup, agents):
     second = sup.client.wait(sup.client.rerun(first), DEADLINE)
     assert (second.status, second.permissions, sup.client.result(second)) == ("completed", "edits", "0\n")
     assert second.session_id != first.session_id
+
+
+def test_an_agent_that_never_started_gets_its_prompt_when_it_is_resumed(sup, agents):
+    task = sup.client.resume(agents.start("say hi", after=finished(sup, "false")))
+    agents.said(task, "hi")

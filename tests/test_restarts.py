@@ -152,3 +152,19 @@ def test_an_interrupted_one_shot_agent_is_not_restarted(sup, agents):
     agents.said(task, "up")
     task = sup.client.interrupt(task)
     assert (task.status, task.attempt) == ("killed", 1)
+
+
+def test_a_prompt_sent_between_attempts_waits_for_the_next(sup, agents):
+    task = agents.start(restart="always", grace=1)
+    agents.ask(task, ("detach", "trap '' TERM; touch deaf; sleep 900"))
+    until((sup.work / "deaf").exists)
+    sup.client.signal(task, "KILL")
+    until(lambda: (now := sup.client.get(task)).status == "queued" or now.attempt == 2)
+    assert agents.ask(task, "recall") == "1\n"
+
+
+def test_an_attempt_that_never_connected_does_not_double_the_prompt(sup, agents):
+    line = 'echo >> count; test $(wc -l < count) != 2 && exec "$@"'
+    agents.define("flaky", command=["sh", "-c", line, "sh", *agents.command])
+    task = agents.finish("error 1 boom", "flaky", restart="on-failure", max_restarts=2)
+    assert (task.attempt, agents.conversation(task)["queued_prompts"]) == (3, [])

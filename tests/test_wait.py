@@ -3,8 +3,7 @@
 import signal
 
 import pytest
-from harness import until
-from test_output import Terminal, finished
+from harness import Terminal, finished, until
 
 from sup.supervisor import SupError
 

@@ -24,7 +24,9 @@ def spec_for_attempt(row: Row) -> Spec:
     if not row.is_resumed:
         return row.spec
     agent = row.spec["agent"].copy()
-    agent["prompt"], agent["keep"] = None, True
+    agent["keep"] = True
+    if "turns" in row.agent:  # otherwise it never ran, and has yet to get its prompt
+        agent["prompt"] = None
     if row.agent.get("turns"):
         agent["session"] = row.task.session_id  # the log has it too, unless a power cut took that
     return row.spec | {"agent": agent}

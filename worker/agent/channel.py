@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from sup.worker.attempt import Attempt
 
 _CONNECT_TIMEOUT = 50.0
+_FIRST = "first-"
 _TOOL_OPTIONS = [
     {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
     {"optionId": "reject", "name": "Deny", "kind": "reject_once"},
@@ -50,8 +51,10 @@ class AgentChannel(Channel):
         self._reported: Json = {}
         if attempt.order["attempt"] > 1:
             self._journal.record("attempt", attempt=attempt.order["attempt"])
-        if spec["prompt"] is not None:
-            self._turns.prompts.add(new_id(), spec["prompt"], [], attempt.order["started_by"])
+        # An attempt that never connected has left the prompt in the queue.
+        is_queued = any(entry["id"].startswith(_FIRST) for entry in self._journal.state["queue"])
+        if spec["prompt"] is not None and not is_queued:
+            self._turns.prompts.add(_FIRST + new_id(), spec["prompt"], [], attempt.order["started_by"])
 
     def open(self) -> Stdio:
         stdin = self.input_pipe()

@@ -22,6 +22,8 @@ def _agent(row: Row) -> Row:
 
 def prompt(call: Call, id: str, text: str, attachments: list[Json], interrupt: bool) -> Waiting[Json]:
     row = _agent(call.target(id))
+    while row.task.status == Status.QUEUED and row.is_attended:
+        yield [row]  # the last attempt's worker would refuse it
     if not row.task.live and call.table.history.recall(call.id) is None:
         remedy = f"`sup resume {row.task.id}` continues its conversation"
         raise SupError(Code.WRONG_STATE, f"{describe_state(row)}; {remedy}", row.task)

@@ -21,13 +21,13 @@ _TRIALS_AT_ONCE = 8  # they mostly wait
 
 @dataclass(frozen=True)
 class Sizes:
-    short_runs: int = 41
+    short_runs: int = 31
     long_runs: int = 5
-    budget: float = 12  # seconds that a contender may spend on a measure before its runs are cut short
+    budget: float = 8  # seconds that a contender may spend on a measure before its runs are cut short
     batch: int = 200
     output: int = 500_000_000
     sleepers: int = 100
-    idle_time: float = 30
+    idle_time: float = 20
 
 
 QUICK = Sizes(short_runs=5, long_runs=1, budget=1, batch=10, output=20_000_000, sleepers=10, idle_time=2)

@@ -11,13 +11,13 @@ from pathlib import Path
 from benchmarks.peers.driver import Unsupported, Use
 
 
-def _be_init() -> None:
-    """Until the requests end, which they also do if the benchmark is killed."""
-    os.close(1)
+def _be_init(child: int) -> None:
+    """Until the child fails or the requests end, which they also do if the benchmark is killed."""
+    ends = select.poll()
+    ends.register(0, select.POLLHUP)
+    ends.register(os.pidfd_open(child))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    requests = select.poll()
-    requests.register(0, select.POLLHUP)
-    requests.poll()
+    ends.poll()
 
 
 def _serve(manager: str, interface: str, use: str, programs: str) -> None:
@@ -39,7 +39,7 @@ def _serve(manager: str, interface: str, use: str, programs: str) -> None:
         print(json.dumps(result), file=replies)
 
 
-if os.fork():
-    _be_init()
+if child := os.fork():
+    _be_init(child)
 else:
     _serve(*sys.argv[1:])

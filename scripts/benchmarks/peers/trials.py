@@ -101,7 +101,7 @@ def detached_child(driver: Driver) -> Verdicts:
 
 
 def ignores_term(driver: Driver) -> Verdicts:
-    task = _submit_sleepers(driver, f"trap '' TERM; {_SLEEP}", 1)
+    task = _submit_sleepers(driver, f"trap '' TERM; exec {_SLEEP}", 1)
     return {"kill a task that ignores TERM": _kill_sleepers(driver, task)}
 
 

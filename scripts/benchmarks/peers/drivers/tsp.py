@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.peers.driver import Driver, Outcome, run
+from benchmarks.peers.driver import Driver, Outcome, run, until
 
 
 class Cli(Driver):
@@ -45,4 +45,6 @@ class Cli(Driver):
 
     @functools.cache  # noqa: B019 (a server that is started again has forgotten it)
     def log(self, task: str) -> Path:
+        # `-o` fails in the moment between a task's acceptance and its start.
+        until(lambda: self._tsp("-o", task, check=False).startswith("/"), "the name of the log", every=0.001)
         return Path(self._tsp("-o", task))

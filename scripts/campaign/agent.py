@@ -1,5 +1,6 @@
 """An agent of the campaign. Its prompt is `KEY BURSTS LINES PAUSE SUBAGENTS`; any other is sup's notice."""
 
+import contextlib
 import json
 import os
 import sys
@@ -13,33 +14,35 @@ def _message(**fields: object) -> str:
     return json.dumps({"jsonrpc": "2.0"} | fields)
 
 
-def _delegate(server: dict[str, Any], key: str, prompt: str) -> None:
-    """Starts a sub-agent through the tool server that sup offered."""
-    import subprocess
+def _delegate(server: dict[str, Any], keys: list[str], prompt: str) -> None:
+    """Starts sub-agents through the tool server that sup offered."""
+    from subprocess import PIPE, STDOUT, Popen
 
-    arguments = {"prompt": f"{key} {prompt}", "description": key, "run_in_background": True}
+    command = [server["command"], *server["args"]]
     environment = {entry["name"]: entry["value"] for entry in server["env"]}
-    note(key, "calling", "run")
-    with subprocess.Popen(
-        [server["command"], *server["args"]], stdin=-1, stdout=-1, stderr=-2, env=environment, text=True
-    ) as tools:
+    note(keys[0], "calling", "run")  # which begins with the server's start
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, env=environment, bufsize=0) as tools:
         assert tools.stdin and tools.stdout
-        call = _message(id=1, method="tools/call", params={"name": "Task", "arguments": arguments})
-        print(call, file=tools.stdin, flush=True)
-        reply = tools.stdout.readline()
-        tools.stdin.close()
-        rest = tools.stdout.read()
-    result = json.loads(reply).get("result", {}) if reply.startswith("{") else {}
-    if result.get("isError") is False:
-        note(key, "id", result["structuredContent"]["task_id"])
-    else:
-        note(key, "error", "tool", reply + rest)
+        for key in keys:
+            if key != keys[0]:
+                note(key, "calling", "run")
+            arguments = {"prompt": f"{key} {prompt}", "description": key, "run_in_background": True}
+            call = _message(id=key, method="tools/call", params={"name": "Task", "arguments": arguments})
+            with contextlib.suppress(BrokenPipeError):
+                tools.stdin.write(call.encode() + b"\n")
+            reply = tools.stdout.readline()
+            result = json.loads(reply).get("result", {}) if reply.startswith(b"{") else {}
+            if result.get("isError") is not False:
+                tools.stdin.close()
+                note(key, "error", "tool", (reply + tools.stdout.read()).decode())
+                return
+            note(key, "id", result["structuredContent"]["task_id"])
 
 
 def _work(server: dict[str, Any], key: str, bursts: str, lines: str, pause: str, subagents: str) -> None:
     note(key, "start")
-    for number in range(int(subagents)):
-        _delegate(server, f"{key}.{number}", f"{bursts} {lines} {pause} 0")
+    if keys := [f"{key}.{number}" for number in range(int(subagents))]:
+        _delegate(server, keys, f"{bursts} {lines} {pause} 0")
     size = 0
     for burst in range(int(bursts)):
         text = numbered_lines(key, 0, burst * int(lines), int(lines)).decode()

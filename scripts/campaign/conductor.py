@@ -22,7 +22,7 @@ from campaign.processes import fork
 from sup.supervisor import Client
 
 _CLIENTS = 20
-_TICK = 0.005
+_TICK = 0.01
 _PAIRED = 0.2  # the share of faults that come in the same moment as the one before
 # Where each act ends, and whether its faults spare the supervisor. The second act warms up the one whose
 # footprint is compared across the third.

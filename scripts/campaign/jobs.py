@@ -13,12 +13,12 @@ SUBAGENTS = 2
 _WATCHED = ("wait", "wait", "wait", "follow", "follow", "kill", "leave")
 # Each kind of task: how common it is, and what its client may do after `run`.
 _KINDS = {
-    "count": (40, (*_WATCHED, "cli")),
+    "count": (42, (*_WATCHED, *_WATCHED, "cli")),
     "queued": (10, _WATCHED),
     "dependent": (4, _WATCHED),
     "flood": (4, _WATCHED),
     "flaky": (2, _WATCHED),
-    "agent": (4, _WATCHED),
+    "agent": (3, _WATCHED),
     "echo": (3, ("send",)),
     "paused": (3, ("pause",)),
     "crash": (2, _WATCHED),

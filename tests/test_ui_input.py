@@ -1,12 +1,16 @@
 """The input of `sup ui`: slash commands, keys, history and suggestions."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from agents import script, update
+from harness import TESTS
 
+from sup.supervisor.ui.commands import COMMANDS
+from sup.supervisor.ui.keys import KEYS
 from sup.supervisor.ui.wording import SPINNER
 
 pytest_plugins = ["ui_driver"]
@@ -183,8 +187,7 @@ def test_the_sidebar_searches_and_lists_one_project_or_all(sup, other, open_ui):
     ui.lists("otter", "Today", "·")
     ui.press("ctrl+l")
     ui.lists("far", "Running", "▶")
-    ui.press("ctrl+f")
-    ui.type("OT")
+    ui.press("ctrl+f", *"OT")
     ui.loses("far", "#list")
     assert [ui.row(name)[0] for name in ("other", "otter")] == ["Running", "Today"]
     ui.press("down", "enter")
@@ -210,3 +213,16 @@ def test_a_sub_agent_has_its_own_tab_while_its_parent_waits(sup, agents, open_ui
     ui.shows_line("later words", "#tools")
     assert len(prompts(agents, parent)) == 1
     assert sup.client.get(parent).activity == "busy"
+
+
+def test_selected_text_is_copied(other, open_ui):
+    ui = open_ui(other)
+    x, y = ui.spot("elsewhere", "#main")
+    ui.drag((x + 4, y), (x + 20, y))
+    ui.press("ctrl+c")
+    assert ui.app.clipboard == "where"
+
+
+def test_every_key_and_command_is_in_the_manual():
+    named = " ".join(re.findall(r"`(.+?)`", (TESTS.parent / "docs/ui.md").read_text())).split()
+    assert {key.keys for key in KEYS} | {command.text.split()[0] for command in COMMANDS} <= set(named)

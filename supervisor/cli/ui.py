@@ -1,5 +1,6 @@
 """`sup ui`."""
 
+import gc
 import importlib.util
 import os
 import shlex
@@ -42,6 +43,7 @@ def ui(
     from sup.supervisor.ui.app import SupApp
 
     app = SupApp(client.home, first)
+    gc.freeze()  # or each full collection would walk all of Textual, and hold up a key
     if fault := app.run():
         raise fault
     raise typer.Exit(app.return_code or 0)

@@ -38,7 +38,8 @@ KEYS = [
 ]
 TAB_KEYS = [Key(f"ctrl+{number},f{number}", f"tab({number})", "") for number in range(1, 10)]
 ACTIONS = {name: key.action for key in KEYS + TAB_KEYS for name in key.keys.split(",")}
-BINDINGS = [Binding(name, action) for name, action in ACTIONS.items()]
+# The search takes the focus before the next key is routed, or fast typing would reach the task instead.
+BINDINGS = [Binding(name, action, priority=action == "search") for name, action in ACTIONS.items()]
 # Those that the help adds to KEYS.
 OTHER_KEYS = [
     ("ctrl+1…9, f1…f9", "go to that tab"),

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from rich.segment import Segment
+from rich.style import Style
 from textual import events
 from textual.binding import Binding
 from textual.geometry import Region
@@ -10,9 +12,14 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from sup.supervisor.ui.document import Document
-from sup.supervisor.ui.look import BLANK, BUSY, CHOSEN, DIM, FAINT, PLAIN, line
+from sup.supervisor.ui.look import BLANK, BUSY, CHOSEN, DIM, FAINT, PLAIN, Part, line
 
 _WHEEL_LINES = 3
+
+
+def _filled(strip: Strip, edge: Part, width: int, style: Style) -> Strip:
+    segments = [*strip.adjust_cell_length(width - len(edge[0]), PLAIN), *[Segment(*edge)] * bool(edge[0])]
+    return Strip(Segment.apply_style(segments, style), width)
 
 
 class Lines(Widget):
@@ -22,6 +29,7 @@ class Lines(Widget):
         super().__init__(id=id)
         self.shown: list[Strip] = []
         self._redraw = redraw
+        self._painted: dict[object, tuple[Strip, Strip]] = {}
 
     @property
     def text(self) -> str:
@@ -29,9 +37,9 @@ class Lines(Widget):
 
     def show(self, lines: list[Strip]) -> None:
         before, self.shown = self.shown, lines
-        for y in range(max(len(before), len(lines))):
-            if before[y : y + 1] != lines[y : y + 1]:
-                self.refresh(Region(0, y, self.size.width, 1))
+        changed = [y for y in range(max(len(before), len(lines))) if before[y : y + 1] != lines[y : y + 1]]
+        if changed:
+            self.refresh(Region(0, changed[0], self.size.width, changed[-1] - changed[0] + 1))
 
     def show_all(self, lines: list[Strip]) -> None:
         """Takes the height that the lines need, which may be none."""
@@ -47,9 +55,33 @@ class Lines(Widget):
     def on_resize(self) -> None:
         self.redraw()
 
+    def _line(self, y: int) -> Strip:
+        return self.shown[y] if y < len(self.shown) else BLANK
+
+    def _edge(self, y: int) -> Part:
+        """What stands at the right end of a line."""
+        return "", PLAIN
+
     def render_line(self, y: int) -> Strip:
-        strip = self.shown[y] if y < len(self.shown) else BLANK
-        return strip.adjust_cell_length(self.size.width, PLAIN).apply_style(self.rich_style)
+        return _filled(self._line(y), self._edge(y), self.size.width, self.rich_style)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Textual keeps painted lines by their place, so would paint all anew whenever text scrolls."""
+        width, style = self.size.width, self.rich_style
+        if any(self.styles.gutter) or crop.size != self.size:
+            return super().render_lines(crop)
+        before, self._painted, strips = self._painted, {}, []
+        for y in crop.line_range:
+            source, edge = self._line(y), self._edge(y)
+            key = id(source), edge, width, style  # the entry keeps its source alive, and so the id unique
+            if not (entry := before.get(key) or self._painted.get(key)):
+                strip = _filled(source, edge, width, style)
+                for line_filter in self.get_line_filters():
+                    strip = strip.apply_filter(line_filter, self.app.screen.styles.background)
+                entry = source, strip
+            self._painted[key] = entry
+            strips.append(entry[1])
+        return strips
 
     async def on_click(self, event: events.Click) -> None:
         if action := event.style.meta.get("does"):
@@ -77,6 +109,7 @@ class Pager(Lines, can_focus=True):
         self._on_scroll = on_scroll or self.redraw
         self._indexes: list[int] = []
         self._thumb = range(0)
+        self._selection: Selection | None = None
 
     @property
     def _page(self) -> tuple[int, int]:
@@ -101,24 +134,29 @@ class Pager(Lines, can_focus=True):
             self.refresh()
         self.show([strip for _, strip in window])
 
-    def render_line(self, y: int) -> Strip:
-        width = self.size.width - 1
-        strip = (self.shown[y] if y < len(self.shown) else BLANK).adjust_cell_length(width, PLAIN)
-        if self.text_selection and (span := self.text_selection.get_span(y)):
+    def _line(self, y: int) -> Strip:
+        strip = super()._line(y)
+        if self._selection and (span := self._selection.get_span(y)):
             start, end = span[0], len(strip.text) if span[1] < 0 else span[1]
             before, chosen = (
                 line((text, PLAIN)).cell_length for text in (strip.text[:start], strip.text[:end])
             )
             middle = line((strip.crop(before, chosen).text, CHOSEN))
             strip = strip.crop(0, before) + middle + strip.crop(chosen)
+        return strip
+
+    def _edge(self, y: int) -> Part:
         style = BUSY if self.has_focus else DIM if self.document.top else FAINT
-        bar = line(("▐" if y in self._thumb else "▕" if self.has_focus else " ", style))
-        return (strip + bar).apply_style(self.rich_style).apply_offsets(0, y)
+        return "▐" if y in self._thumb else "▕" if self.has_focus else " ", style
+
+    def render_line(self, y: int) -> Strip:
+        return super().render_line(y).apply_offsets(0, y)  # by which Textual finds the text under the mouse
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
         return selection.extract(self.text + "\n" * self.size.height).rstrip("\n"), "\n"
 
     def selection_updated(self, selection: Selection | None) -> None:
+        self._selection = selection
         if selection and selection.start != selection.end:
             self.document.top = self.document.first_shown(*self._page)  # or the text would move from under it
         elif not selection and self.document.top:

@@ -148,8 +148,8 @@ def test_hiding_resizing_and_quitting_stop_nothing_and_keep_tabs_and_drafts(sup,
 
 def test_200_rapid_switches_neither_mix_nor_lose_nor_double_text(sup, agents, open_ui):
     """Each line is the time of day, so no two agents say the same."""
-    tasks = [agents.start("clock 0 0.03", name=name, keep=True) for name in "abc"]
-    ui = open_ui(*tasks)
+    tasks = [agents.start("clock 0 0.05", name=name, keep=True) for name in "abc"]
+    ui = open_ui(*tasks, size=(80, 16))
     for task in tasks:
         ui.until(lambda task=task: agents.transcript(task).count("\n") > 1)
     glimpsed = {name: set() for name in "abc"}
@@ -167,7 +167,7 @@ def test_200_rapid_switches_neither_mix_nor_lose_nor_double_text(sup, agents, op
         ui.press(f"f{number}")
         ui.shows_line("─ interrupted")
         said = agents.transcript(task).splitlines()[1:-1]
-        assert set() < glimpsed[task.name] - {"▌ clock 0 0.03"} <= set(said)
+        assert set() < glimpsed[task.name] - {"▌ clock 0 0.05"} <= set(said)
         assert list(filter(None, ui.conversation()))[1:-1] == said
         assert ui.draft == typed[task.name]
 

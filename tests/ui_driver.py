@@ -47,11 +47,11 @@ class Ui:
         """The condition's first true value."""
 
         async def watch():
-            deadline = time.monotonic() + DEADLINE
+            deadline, pause = time.monotonic() + DEADLINE, 0.01
             while not (value := condition()):
                 assert self.app.is_running, "the window has closed"
                 assert time.monotonic() < deadline, f"still false, with this on screen:\n{self.text()}"
-                await asyncio.sleep(0.03)
+                await asyncio.sleep(pause := min(2 * pause, 0.15))
             await self._settle()
             return value
 

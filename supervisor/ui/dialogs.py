@@ -8,6 +8,7 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.strip import Strip
 
+from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, task_number
 from sup.supervisor import Client
 from sup.supervisor.cli.table import nested, table_lines
@@ -41,6 +42,12 @@ def _buttons(*buttons: tuple[str, str, str]) -> Strip:
         style = RAISED + does(action)
         parts += [(f" {key} ", BUSY + BOLD + style), (f"{meaning} ", style), (" ", PLAIN)]
     return line(*parts)
+
+
+def _rank(task: Task) -> tuple[int, int]:
+    """What runs, latest first; then the queue, oldest first; then what has ended."""
+    number = task_number(task.id) or 0
+    return (1, number) if task.status == Status.QUEUED else (0 if task.live else 2, -number)
 
 
 class Confirm(ModalScreen[bool]):
@@ -139,8 +146,7 @@ class TaskTable(ModalScreen[str | None]):
             self._follower.stop()
 
     def draw(self) -> None:
-        ranked = sorted(self._tasks.values(), key=lambda task: (not task.live, -(task_number(task.id) or 0)))
-        self._order = [task for _, task in nested(ranked)]
+        self._order = [task for _, task in nested(sorted(self._tasks.values(), key=_rank))]
         wanted = self.chosen.id if self.chosen else self._first
         self._choose(self._tasks.get(wanted) or next(iter(self._order), None))
         width, room = self.table.size.width, max(self.table.size.height - 1, 1)

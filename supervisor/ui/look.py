@@ -23,6 +23,7 @@ _BLUE, _GREEN, _YELLOW, _RED, _VIOLET, _GREY = (
     "#bda0f0",
     "#838ca3",
 )
+# The backgrounds are close enough to grey to stay grey in a terminal of 256 colours.
 THEME = Theme(
     "sup",
     primary=_BLUE,
@@ -31,21 +32,21 @@ THEME = Theme(
     error=_RED,
     success=_GREEN,
     foreground="#d5dae6",
-    background="#14171f",
-    surface="#1b1f2a",
-    panel="#2a3040",
+    background="#16171c",
+    surface="#1f2128",
+    panel="#2d303a",
 )
 _PALETTE = [
     Color.parse(colour).rgb
-    for colour in ("#14171f", _RED, _GREEN, _YELLOW, _BLUE, _VIOLET, "#72cfd6", "#d5dae6", _GREY, "#ffffff")
+    for colour in ("#16171c", _RED, _GREEN, _YELLOW, _BLUE, _VIOLET, "#72cfd6", "#d5dae6", _GREY, "#ffffff")
 ]
 # What a program's sixteen colours look like.
 ANSI_THEME = TerminalTheme(_PALETTE[0], _PALETTE[7], _PALETTE[:8], [_PALETTE[8], *_PALETTE[1:7], _PALETTE[9]])
 PLAIN, BOLD = Style(), Style(bold=True)
 DIM, FAINT = Style(color=_GREY), Style(color="#566079")
 BUSY, GOOD, WARN, BAD, ACCENT = (Style(color=colour) for colour in (_BLUE, _GREEN, _YELLOW, _RED, _VIOLET))
-RAISED, CHOSEN = Style(bgcolor="#2a3040"), Style(bgcolor="#28406b")
-ADDED, REMOVED = GOOD + Style(bgcolor="#1a2b21"), BAD + Style(bgcolor="#321f26")
+RAISED, CHOSEN = Style(bgcolor="#2d303a"), Style(bgcolor="#28406b")
+ADDED, REMOVED = GOOD + Style(bgcolor="#1a2b21"), BAD + Style(bgcolor="#2f1e24")
 BLANK = Strip([], 0)
 
 _CONSOLE = Console(

@@ -24,7 +24,7 @@ class _Code(CodeBlock):
             code,
             self.lexer_name,
             theme="one-dark",
-            background_color="#1f2430",
+            background_color="#22242c",
             word_wrap=True,
             padding=(0, 1),
         )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
-from sup.protocol.errors import SupError
+from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
 from sup.supervisor import Client
 from sup.supervisor.ui.suggestions import mentioned_files
@@ -33,7 +33,10 @@ class Operations:
         **options: _Arguments.kwargs,
     ) -> _Result:
         call = functools.partial(function, *arguments, **options)
-        return await asyncio.get_running_loop().run_in_executor(self._threads, call)
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, call)
+        except OSError as error:
+            raise SupError(Code.UNAVAILABLE, str(error)) from error
 
     def begin(self, work: Coroutine[Any, Any, object]) -> None:
         self._under_way.add(job := asyncio.create_task(work))

@@ -19,6 +19,7 @@ from sup.supervisor.ui.look import (
     WARN,
     Part,
     does,
+    line,
     spread,
 )
 from sup.supervisor.ui.outline import RUNNING, Row
@@ -87,9 +88,12 @@ class TaskList(Lines, can_focus=True):
         if not (task := row.task):
             if row.section != RUNNING:
                 return spread([(f" {row.section}", DIM + BOLD)], [], width)
+            title = [(f" {RUNNING} ", BOLD), (f"{self._working} ", BUSY + BOLD)]
             asking = [(f"◆ {self._asking} ", WARN + does("needs_input"))] * bool(self._asking)
             queued = [(f"◌ {self._queued} ", DIM)] * bool(self._queued)
-            return spread([(f" {RUNNING} ", BOLD), (str(self._working), BUSY + BOLD)], queued + asking, width)
+            return spread(
+                title, queued * (line(*title, *queued, *asking).cell_length <= width) + asking, width
+            )
         indent = " " + "  " * min(row.depth, 4)
         is_pointed = index == self._cursor and (self.has_focus or self._is_searching())
         style = CHOSEN if is_pointed else RAISED if task.id == self.active and not row.folded else PLAIN
@@ -101,8 +105,9 @@ class TaskList(Lines, can_focus=True):
             WARN if task.request else BOLD if is_news(task) and not row.depth else PLAIN if task.live else DIM
         )
         left = [(indent + glyph, colour), (f" {title_of(task)}", emphasis)]
-        left += [(f" {task.group}", FAINT)] if task.group and task.live else []
         right = [(f" ↻{task.attempt}", WARN)] * (task.attempt > 1) + [(f" {task_number(task.id)} ", FAINT)]
+        group = [(f" {task.group}", FAINT)] * bool(task.group and task.live)
+        left += group * (line(*left, *group, *right).cell_length <= width)
         return spread(left, right, width).apply_style(style + does(row.action))
 
     def _chosen(self) -> Row | None:

@@ -68,7 +68,7 @@ class TaskView(Vertical):
     def request(self) -> Json | None:
         """The permission request on screen."""
         pending = self.conversation.state["requests"] if self.conversation else []
-        return pending[0] if pending and self.record and self.record.live else None
+        return pending[0] if pending and self.record and self.record.activity else None
 
     def set_split(self, percent: int) -> None:
         self.side.styles.width = f"{100 - percent}%"

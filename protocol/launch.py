@@ -1,7 +1,6 @@
 """Starts a supervisor, detached from everything that its starter has."""
 
 import contextlib
-import fcntl
 import json
 import os
 import sys
@@ -54,6 +53,8 @@ def launch_supervisor(home: Home, deaths: int = 0, after_crash: bool = False) ->
 @contextlib.contextmanager
 def _turn_to_launch(home: Home) -> Iterator[None]:
     """A crash wakes every waiting client at once, and each would start an interpreter that finds the lock taken."""
+    import fcntl
+
     directory = os.open(home.path, os.O_RDONLY)
     try:
         deadline = time.monotonic() + _TURN_PATIENCE

@@ -31,6 +31,8 @@ def _arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if not all((arguments.source / folder).is_dir() for folder in sandbox.FOLDERS):
         parser.error(f"{arguments.source} is not a checkout of sup")
+    if not arguments.patience:
+        parser.error("--patience must be at least 1")
     if arguments.keep and arguments.keep.exists():
         parser.error(f"{arguments.keep} exists; name a new directory")
     return arguments

@@ -234,9 +234,8 @@ class Checker:
         if code == "start_failed" or "failed to start" in error.text:
             return any(row.reason == "start_failed" for row in case.rows)
         if code == "wrong_state":  # the task ended before its client was done with it
-            return call.text in ("send", "pause", "resume") and bool(
-                case.noted(*_ENDINGS) or self._was_cut_short(case)
-            )
+            has_ended = any(ending.time < error.time for ending in case.noted(*_ENDINGS))
+            return call.text in ("send", "pause", "resume") and (has_ended or self._was_cut_short(case))
         if code == "storage" or "space" in error.text:
             return call.text == "run" and self._overlaps("full", call.time, error.time)
         if case.parent and self._was_cut_short(case.parent):

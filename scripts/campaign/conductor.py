@@ -1,5 +1,6 @@
 """Runs the campaign: `TASKS FAULTS SEED PATIENCE`. It forks every client, so it opens no socket until the end."""
 
+import contextlib
 import heapq
 import itertools
 import os
@@ -8,7 +9,7 @@ import signal
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +35,7 @@ class Hang(Exception):
 
 
 class Conductor:
-    def __init__(self, seed: int, patience: float) -> None:
+    def __init__(self, seed: int, patience: int) -> None:
         self._patience = patience
         self._chance = random.Random(f"faults {seed}")
         self._coming = jobs(seed)
@@ -44,7 +45,7 @@ class Conductor:
         self._faults = Faults(seed, self._clients, self._bystanders)
         self._steps: list[tuple[float, int, Steps]] = []
         self._order = itertools.count()
-        self._progress_at = time.monotonic()
+        self._progress_at = self._nudged_at = time.monotonic()
         self._tasks = 0  # the jobs that have an id, or may yet get one
         self.injected: Counter[str] = Counter()
         self.evidence = Evidence()
@@ -58,22 +59,31 @@ class Conductor:
             self._act(round(tasks * end), schedule(self._chance, count, spare_supervisor))
             self._aside(partial(rest.end_work, self._jobs, self._patience))
             self._look_around(has_daemon=True)
-            self.evidence.footprints.append(rest.footprint(self._patience))
-        rest.gather(self._jobs, self.evidence)
-        rest.stop_daemon()
+            with self._bounded():
+                self.evidence.footprints.append(rest.footprint())
+        with self._bounded():
+            rest.gather(self._jobs, self.evidence)
+            rest.stop_daemon()
         self._look_around(has_daemon=False)
         self.evidence.harmed = self._bystanders.harmed()
 
     def _look_around(self, has_daemon: bool) -> None:
         self.evidence.strays += rest.collect_strays(set(self._bystanders.roles), has_daemon, self._patience)
 
-    def _aside(self, work: Callable[[], object]) -> None:
-        def bounded() -> None:
-            signal.alarm(round(3 * self._patience))
-            work()
+    @contextlib.contextmanager
+    def _bounded(self) -> Iterator[None]:
+        def expire(*_: object) -> None:
+            raise Hang("sup hung with no fault under way")
 
-        if os.waitpid(fork(bounded), 0)[1]:
-            raise Hang("sup failed or hung with no fault under way")
+        signal.signal(signal.SIGALRM, expire)
+        signal.alarm(5 * self._patience)
+        yield
+        signal.alarm(0)
+
+    def _aside(self, work: Callable[[], object]) -> None:
+        with self._bounded():
+            if os.waitpid(fork(work), 0)[1]:
+                raise Hang("a call failed with no fault under way")
 
     def _act(self, tasks: int, kinds: list[str]) -> None:
         """Each fault is due once a certain number of tasks have been submitted, and a moment more."""
@@ -123,21 +133,23 @@ class Conductor:
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
                 del self._clients[pid]
-                self._progress_at = time.monotonic()
-                self._tasks -= not ledger.read(job.key, "id")
+                if ledger.read(job.key, "id"):
+                    self._progress_at = time.monotonic()
+                else:
+                    self._tasks -= 1
                 if status and not any(note.text == "SIGKILL" for note in ledger.read(job.key, "client")):
                     self.evidence.hangs.append(f"the client of {job.key} crashed")
 
     def _undo_daemon_stop(self) -> None:
         """After a deliberate stop, waiters wait for the next command, and there may be no client to give one."""
-        is_quiet = time.monotonic() > self._progress_at + 1
+        is_quiet = time.monotonic() > max(self._progress_at, self._nudged_at) + 1
         if is_quiet and b'"stopped": true' in Path(sandbox.HOME, "supervisor.lock").read_bytes():
-            self._progress_at = time.monotonic()
+            self._nudged_at = time.monotonic()
             self._step(command("tasks", "--limit", "1"))
 
     def _give_up_on_clients(self) -> None:
-        if not self._clients:
-            raise Hang("a command did not return")
+        if not any(ledger.read(job.key, "id") for job in self._clients.values()):
+            raise Hang("a command does not return, or no task is accepted any more")
         for pid, job in self._clients.items():
             calls = [note.text for note in ledger.read(job.key, "calling")]
             self.evidence.hangs.append(f"the client of {job.key} ({job.kind}) hangs after {calls}")

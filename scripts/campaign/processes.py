@@ -25,6 +25,13 @@ class Process(NamedTuple):
     def is_alive(self) -> bool:
         return birth_of(self.pid) == self.birth
 
+    @property
+    def is_asleep(self) -> bool:
+        try:
+            return all(stat_of(int(thread))[1:2] == ["S"] for thread in os.listdir(f"/proc/{self.pid}/task"))
+        except OSError:
+            return False
+
     def send(self, number: int) -> None:
         if self.is_alive:
             with contextlib.suppress(ProcessLookupError):

@@ -28,7 +28,7 @@ def show(
     _tally("refusals", Counter(note.words[0] for case in cases for note in case.noted("error")))
     kept = sum(case.output.size for case in cases if case.output)
     print(f"output: {kept} bytes kept, {sum(row.dropped_bytes for row in rows)} dropped")
-    print(f"processes left: {len(evidence.strays)}")
+    print(f"processes that outlived their task: {len(evidence.strays)}")
     for moment, footprint in zip(("before", "after"), evidence.footprints[1:], strict=False):
         print(
             f"{moment} the last act: {footprint.descriptors} descriptors, {footprint.memory / 2**20:.1f} MiB"

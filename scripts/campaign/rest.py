@@ -4,7 +4,6 @@ import os
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
@@ -39,22 +38,25 @@ def end_work(jobs: dict[str, Job], patience: float) -> None:
                 note(task.description or "", "stuck", task.status, task.detail, error.code)
         client.kill_all()
         # Use up the spare workers of the rush, so that every rest has one.
-        time.sleep(_LULL)
-        while len([worker for worker in named("sup-worker") if not worker.task()]) > 1:
-            client.wait(client.run(["true"], description=_WARM_UP))
+        while _spares_when_calm() > 1:
             time.sleep(_LULL)
+            client.wait(client.run(["true"], description=_WARM_UP))
+
+
+def _spares_when_calm() -> int:
+    """Waits until there is a spare worker, and no thread of sup's has anything to do."""
+    calm_looks = 0
+    while calm_looks < 3:
+        time.sleep(0.02)
+        own = [process for process in everyone() if process.name in _SUPS_OWN]
+        spares = sum(process.name == "sup-worker" and not process.task() for process in own)
+        calm_looks = calm_looks + 1 if spares and all(process.is_asleep for process in own) else 0
+    return spares
 
 
 def stop_daemon() -> None:
     with Client() as client:
         client.stop_daemon()
-
-
-def _settled(measure: Callable[[], list[Process]], patience: float) -> list[Process]:
-    deadline = time.monotonic() + patience
-    while (found := measure()) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return found
 
 
 def collect_strays(bystanders: set[Process], has_daemon: bool, patience: float) -> list[Stray]:
@@ -70,7 +72,12 @@ def collect_strays(bystanders: set[Process], has_daemon: bool, patience: float) 
 
     # Only sup's own processes may take a moment to go: a task's are gone when its kill returns.
     strays = [process for process in extra() if process.name not in _SUPS_OWN]
-    strays += _settled(lambda: [process for process in extra() if process.name in _SUPS_OWN], patience)
+    deadline = time.monotonic() + patience
+    while (
+        late := [process for process in extra() if process.name in _SUPS_OWN]
+    ) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    strays += late
     found = [
         Stray(process.pid, process.birth, f"{process.name}: {process.read('cmdline')}") for process in strays
     ]
@@ -79,9 +86,8 @@ def collect_strays(bystanders: set[Process], has_daemon: bool, patience: float) 
     return found
 
 
-def footprint(patience: float) -> Footprint:
-    _settled(lambda: [] if named("sup-worker") else everyone(), patience)  # a new fork server has a back-off
-    time.sleep(0.2)  # for the spare to connect, and the last client's socket to close
+def footprint() -> Footprint:
+    _spares_when_calm()
     daemons = named("sup-supervisor") + named("sup-forks")
     memory = int(daemons[0].status("RssAnon").split()[0]) * 1024
     return Footprint(daemons[0].pid, sum(len(process.descriptors()) for process in daemons), memory)

@@ -73,11 +73,12 @@ def _install(source: Path) -> None:
 
 
 def uninstall() -> None:
-    shutil.rmtree(_SITE / "sup")
+    # Moved aside first, because a program that is starting may write bytecode into it.
+    shutil.rmtree((_SITE / "sup").rename(tempfile.mkdtemp(dir=".")), ignore_errors=True)
 
 
 def install(folder: str) -> None:
-    shutil.copytree(_PRISTINE / folder, _SITE / "sup" / folder)
+    shutil.copytree(_PRISTINE / folder, _SITE / "sup" / folder, dirs_exist_ok=True)
 
 
 def raise_version() -> None:

@@ -120,6 +120,18 @@ def test_queues_restarts_and_memory_ends_show(sup, open_ui):
     ui.sees("over its memory limit", "#notice")
 
 
+def test_a_long_queue_is_folded_and_buries_nothing(sup, open_ui):
+    sup.client.group("gpu", parallel=1)
+    running, first, *_ = (sup.client.run("sleep 900", group="gpu") for _ in range(101))
+    ui = open_ui(size=(80, 24))
+    ui.counts(1)
+    ui.click("95 more", "#list")
+    ui.loses("95 more", "#list")
+    ui.enter("/tasks")
+    ui.sees("queued", "#table")
+    assert [line.split()[1] for line in ui.lines("#table")[1:3]] == [running.id, first.id]
+
+
 def test_a_stopped_supervisor_is_reported_and_not_started(sup, other, open_ui):
     ui = open_ui(other)
     ui.shows_line("elsewhere")

@@ -91,7 +91,7 @@ def test_every_answer_to_a_permission_request(sup, agents, open_ui):
     ui.shows_line("Run: two", "#question")
     ui.click("“Always”")
     ui.shows_line("+new", "#question")
-    assert "-old" in ui.lines("#question")
+    assert ui.text("#question").splitlines() == ["Edit a.py", "@@ -1 +1 @@", "-old", "+new"]
     ui.press("shift+tab")
     ui.sees("edits allowed", "#footer")
     ui.shows_line("Run: three", "#question")

@@ -124,6 +124,8 @@ class Driver(ABC):
     def output(self, task: str) -> str:
         return self.log(task).read_text()
 
-    def wait_for_output(self, task: str, size: int) -> None:
-        log = self.log(task)
+    def capture(self, line: str, size: int) -> None:
+        """Runs a shell line, and returns when its log has `size` bytes."""
+        # The task lives on, because pm2 drops what it has not read when a task exits.
+        log = self.log(self.submit(["/bin/sh", "-c", f"{line}; exec sleep 3600"]))
         until(lambda: log.exists() and log.stat().st_size >= size, "the output", within=150, every=0.005)

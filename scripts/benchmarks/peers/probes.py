@@ -96,10 +96,9 @@ def batch(driver: Driver, count: int) -> Figures:
 
 
 def capture(driver: Driver, size: int) -> Figures:
-    argv = command("sh", "-c", f"yes {'x' * 99} | head -c {size}")
     time.sleep(10 * _SETTLE_TIME)
     began = time.monotonic()
-    driver.wait_for_output(driver.submit(argv), size)
+    driver.capture(f"yes {'x' * 99} | head -c {size}", size)
     return {"capture": time.monotonic() - began}
 
 

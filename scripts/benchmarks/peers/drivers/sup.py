@@ -34,11 +34,11 @@ class Api(Driver):
     def output(self, task: str) -> str:
         return self._client.output(task).stdout
 
-    def wait_for_output(self, task: str, size: int) -> None:
+    def capture(self, line: str, size: int) -> None:
         # The log is framed, so its size does not tell. It is whole when the task has ended.
-        record = self._client.wait(task)
+        record = self._client.wait(self.submit(["/bin/sh", "-c", line]))
         if record.status != "completed" or record.dropped_bytes:
-            raise Refused(f"{task} is {record.status}, and dropped {record.dropped_bytes} bytes")
+            raise Refused(f"{record.id} is {record.status}, and dropped {record.dropped_bytes} bytes")
 
 
 class Cli(Api):

@@ -7,7 +7,7 @@ import termios
 
 import pytest
 from harness import DEADLINE, Terminal, finished, until
-from probes import kill_both_daemons
+from probes import kill_both_daemons, refusal
 
 DETACH = "\x1c"
 
@@ -107,3 +107,28 @@ def test_what_cannot_be_attached_is_refused(sup):
     sup.printed(task, "cannot be attached to itself")
     assert "needs a terminal" in sup.cli("attach", task.id, code=1).stderr
     assert "like ctrl-q" in sup.cli("attach", task.id, "--detach-key", "q", code=2).stderr
+
+
+def test_a_queued_task_can_be_attached_and_starts_with_the_terminals_size(sup):
+    gate = sup.client.run(["cat"], stdin=True)
+    task = sup.client.run("echo size $(stty size)", pty=True, after=gate)
+    assert refusal(sup.client.type_keys, task, size=(90, 20)).code == "wrong_state"
+    assert "size 20 90" in sup.printed(sup.client.resume(task), "\n")
+    task = sup.client.run("echo up; read; exit 4", pty=True, after=gate)
+    terminal = attached(sup, task)
+    terminal.shows(f"attached to {task.id}, which is waiting for {gate.id}")
+    sup.client.send(gate, eof=True)
+    terminal.shows("up")
+    terminal.type("\r")
+    terminal.finish(4)
+
+
+def test_a_full_screen_program_that_does_not_redraw_is_shown_as_it_last_drew_itself(sup):
+    drawing = r"\033[?1049hstale\033[H\033[2J\033[3J\033[5;9H\033[6n\033]11;?\007\033[1mfresh"
+    task = sup.client.run(f"printf '{drawing}'; cat", pty=True)
+    sup.printed(task, "fresh")
+    terminal = attached(sup, sup.client.pause(task))
+    terminal.shows("\x1b[2J\x1b[5;9H\x1b[1mfresh")
+    terminal.type(DETACH)
+    shown = terminal.finish()
+    assert "which is paused" in shown and "stale" not in shown

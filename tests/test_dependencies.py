@@ -1,8 +1,16 @@
 """`--after` and `sup rerun`."""
 
+import contextlib
+import os
+import signal
+import threading
+
 import pytest
 from harness import DEADLINE, finished, is_alive, until
 from probes import kill_both_daemons, outcome, refusal
+
+from sup.protocol.taskfiles import TaskFiles
+from sup.supervisor import SupError
 
 
 def test_a_task_starts_when_all_that_it_is_after_have_completed(sup):
@@ -112,3 +120,21 @@ def test_rerun_gives_an_agent_its_prompt_in_a_new_conversation(sup, agents):
 def test_an_agent_that_never_started_gets_its_prompt_when_it_is_resumed(sup, agents):
     task = sup.client.resume(agents.start("say hi", after=finished(sup, "false")))
     agents.said(task, "hi")
+
+
+def test_a_task_is_not_forgotten_when_its_agent_is_resumed_as_it_fails(sup, agents):
+    agent = agents.start("say up ; hang")
+    task = sup.client.run("true", after=agent)
+    agents.said(agent, "up")
+    main, supervisor = sup.client.get(agent).pid, sup.supervisor_pid()
+    # Frozen, the supervisor gets the agent's end and the request in one turn of its loop.
+    os.kill(supervisor, signal.SIGSTOP)
+    try:
+        os.kill(main, signal.SIGKILL)
+        until(TaskFiles(str(sup.home / "tasks" / "1"), 1).read_record)
+    finally:
+        threading.Timer(0.2, os.kill, [supervisor, signal.SIGCONT]).start()
+    with contextlib.suppress(SupError):  # if the request came first after all
+        sup.client.resume(agent)
+    sup.client.kill(agent)
+    assert sup.client.wait(task, DEADLINE).reason == "dependency"

@@ -261,3 +261,62 @@ def test_an_agent_is_not_resumed_into_a_group_that_was_removed(sup, agents):
     assert sup.client.resume(agent).status == "queued"
     let_go(sup, first)
     assert agents.ask(agent, "recall") == "1\n"
+
+
+def test_a_borrower_takes_room_of_its_own_once_its_lender_has_restarted(sup):
+    sup.client.group("gpu", parallel=2)
+    first = hold(sup)
+    lending = "sup wait $(sup run -g gpu --stdin cat)"
+    parent = sup.client.run(
+        f"if mkdir once; then {lending}; else sleep 900; fi", group="gpu", restart="always"
+    )
+    until(lambda: sup.client.group("gpu")["running"] == 3)
+    sup.client.signal(parent, "KILL")
+    until(lambda: sup.client.get(parent).status == "queued")
+    let_go(sup, first)
+    until(lambda: sup.client.get(parent).attempt == 2)
+    sup.kill_supervisor()
+    assert hold(sup).status == "queued"
+
+
+def test_a_slot_that_was_lent_on_is_not_lent_again_while_it_is_in_use(sup):
+    sup.client.group("gpu", parallel=1)
+    middle = "$(sup run -g gpu -n middle 'sup wait $(sup run -g gpu -n inner --stdin cat)')"
+    sup.client.run(f"sup wait {middle} $(sup run -g gpu -n second true)", group="gpu")
+    until(lambda: sup.client.group("gpu")["running"] == 3)
+    sup.client.signal("middle", "KILL")
+    sup.client.wait("middle", DEADLINE)
+    assert statuses(sup, "second") == ["queued"]
+    let_go(sup, "inner")
+    assert sup.client.wait("second", DEADLINE).status == "completed"
+
+
+def test_a_signal_to_a_group_passes_over_its_queue_and_a_refusal_says_what_to_do(sup):
+    sup.client.group("gpu", parallel=1)
+    first, second = hold(sup), hold(sup)
+    assert sup.cli("kill", "-g", "gpu", "-s", "CONT").stdout == f"{first.id} was sent SIGCONT\n"
+    refused = sup.cli("kill", second.id, "-s", "CONT", code=1).stderr
+    assert f"is waiting for a slot in gpu; `sup resume {second.id}` starts it now" in refused
+    assert "leaving 2 tasks running or queued" in sup.cli("daemon", "stop").stdout
+    assert refusal(sup.client.wait_all, [first], 0, group="gpu").code == "invalid"
+    assert f"`sup rerun {first.id}`" in refusal(sup.client.resume, let_go(sup, first)).message
+
+
+def test_ctrl_c_in_a_wait_for_a_group_suggests_killing_that_group_alone(sup):
+    sup.client.group("gpu", parallel=1)
+    # It lends its slot to the other once its wait has begun.
+    waiter = sup.client.run("read; exec sup wait -g gpu", group="gpu", stdin=True)
+    other = hold(sup)
+    sup.client.send(waiter, "")
+    slot_of(sup, other)
+    sup.client.interrupt(waiter)
+    assert sup.client.wait(waiter, DEADLINE).exit_code == 130
+    assert "`sup kill --group gpu`" in sup.client.output(waiter).stderr
+
+
+def test_the_table_tells_queued_agents_apart(sup, agents):
+    sup.client.group("gpu", parallel=1, paused=True)
+    agents.start("say hi", group="gpu")
+    assert (
+        "[waiting: group gpu is paused] scripted: say hi" in sup.cli("tasks", env={"COLUMNS": "120"}).stdout
+    )

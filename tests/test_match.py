@@ -39,6 +39,7 @@ def test_it_fails_when_the_task_ends_first_though_a_leftover_holds_the_pipe(sup,
     task = sup.client.run(f"sleep 900 & echo no; sleep 0.2; exit {code}")
     error = refusal(sup.client.wait_match, task, "ready", DEADLINE)
     assert (error.code, error.task.exit_code) == ("wrong_state", code)
+    assert error.message.endswith("without printing 'ready'" + ": exited with code 7" * bool(code))
     assert "without printing 'ready'" in sup.cli("wait", task.id, "--match", "ready", code=ours).stderr
 
 

@@ -39,7 +39,7 @@ def test_it_runs_again_until_it_succeeds_and_wait_sees_only_the_end(sup):
     for attempt, wait in ((1, "0.5"), (2, "1")):
         event = next(restarts)
         assert (event["status"], event["outcome"]["exit_code"]) == ("queued", 1)
-        assert event["detail"].startswith(f"waiting {wait} s before attempt {attempt + 1}; the last exited")
+        assert event["detail"].startswith(f"waiting {wait} s before attempt {attempt + 1}; last time: exited")
 
 
 @pytest.mark.parametrize(("policy", "code"), [("on-failure", 3), ("always", 0)])

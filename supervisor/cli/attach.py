@@ -15,16 +15,18 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import TaskArgument
 from sup.supervisor.cli.printer import TerminalFilter
-from sup.supervisor.cli.screenmodes import ScreenModes
+from sup.supervisor.cli.screenmodes import ScreenModes, last_picture
 from sup.supervisor.cli.terminal import complain
 from sup.supervisor.cli.wait import exit_as
 
 _MODE_SEARCH = 1024 * 1024
 _REPLAYED_BYTES = 16 * 1024
+_PICTURE_BYTES = 256 * 1024
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _DETACHED, _ENDED = "detached", "ended"
 
@@ -43,10 +45,16 @@ def attach(
     key = _key_pattern(detach_key)
     client = Client()
     task = client.get(id)
-    client.type_keys(task)  # fails unless the task has a terminal
+    try:
+        client.type_keys(task)  # fails unless the task has a terminal
+    except SupError as error:
+        if not (error.task and error.task.live):
+            raise
+        task = error.task
     if not (os.isatty(0) and os.isatty(1)):
         raise SupError(Code.UNSUPPORTED, "attach needs a terminal; `sup send` and `sup output -f` do not")
-    complain(f"attached to {task.id}; {detach_key} detaches")
+    state = "" if task.status == Status.RUNNING else f", which is {task.detail or task.status}"
+    complain(f"attached to {task.id}{state}; {detach_key} detaches")
     ending = _Attachment(client, task, key).run()
     if not os.isatty(1):  # it hung up, so nothing more can be said
         sys.exit(128 + signal.SIGHUP)
@@ -118,9 +126,12 @@ class _Attachment:
         """Shows where things stand, but not the program's old questions, which the terminal would answer."""
         first, last, cursor = self._client.reading(self._task).both_ends(_MODE_SEARCH)
         self._modes.feed(first + last)
-        if not self._modes.is_full_screen:
-            _show(TerminalFilter(colour=True).feed(last[-_REPLAYED_BYTES:]).encode())
-        _show(self._modes.setting())
+        if self._modes.is_full_screen:
+            # It is asked to redraw too, but will not if it is paused, busy, or vim at a prompt.
+            picture = TerminalFilter(colour=True, full_screen=True).feed(last_picture(last[-_PICTURE_BYTES:]))
+            _show(self._modes.setting() + picture.encode())
+        else:
+            _show(TerminalFilter(colour=True).feed(last[-_REPLAYED_BYTES:]).encode() + self._modes.setting())
         return cursor
 
     def _show_output(self, cursor: str) -> None:
@@ -147,6 +158,6 @@ class _Attachment:
                     self._task, typed or b"", None if typed is not None else os.get_terminal_size(1)
                 )
             except SupError as error:
-                if error.code != Code.WRONG_STATE:  # it has ended, or is between attempts
+                if error.code != Code.WRONG_STATE:  # it has ended, or is queued
                     raise
         self._endings.put(_DETACHED)

@@ -41,7 +41,7 @@ def kill(
     refuse_together(signal=signal, grace=grace)
     client = Client()
     if signal is not None:
-        _signal_each(client, client.others(group) if wanted is None else wanted, parse_signal(signal))
+        _signal_each(client, wanted, group, parse_signal(signal))
         return
     killing = client.kill_many(wanted, grace, group)
     for stopped in killing.stopped:
@@ -59,15 +59,15 @@ def _what_happened(stopped: Stopped) -> str:
     return line + (f"; ended {counted(stopped.leftovers, 'leftover')}" if stopped.leftovers else "")
 
 
-def _signal_each(client: Client, ids: list[str], number: int) -> None:
+def _signal_each(client: Client, ids: list[str] | None, group: str | None, number: int) -> None:
     errors = []
-    for id in ids:
+    for id in ids or client.others(group):
         try:
             say(f"{client.signal(id, number).id} was sent {signal_name(number)}")
         except SupError as error:
             if error.code == Code.WRONG_STATE and error.task and not error.task.live:
                 say(f"{error.task.id} had already finished")
-            else:
+            elif ids or not error.task or error.task.status != Status.QUEUED:
                 errors.append(error)
     fail_on(errors)
 

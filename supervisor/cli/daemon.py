@@ -69,7 +69,7 @@ def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first
     if last is None:
         say("No supervisor is running.")
     else:
-        say(f"The supervisor stopped, leaving {counted(last['live_tasks'], 'task')} running.")
+        say(f"The supervisor stopped, leaving {counted(last['live_tasks'], 'task')} running or queued.")
     fail_on(killing.errors if killing else [])
 
 

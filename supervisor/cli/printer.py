@@ -15,6 +15,8 @@ from sup.supervisor.cli.terminal import complain, is_terminal, wants_colour
 _COLOUR = r"\x1b\[[0-9;:]*m"
 # Erasing within a line, and moving up or along, are how progress bars redraw.
 _REDRAW = r"\x1b\[[0-9]*[ABCDGK]"
+# What a full-screen program draws with: moving, erasing (but not the scrollback), scrolling and line characters.
+_DRAWING = r"\x1b\[(?!3J)[0-9;]*[@A-MPSTXZ`abdfr]|\x1b[78DEM]|\x1b\([0B]"
 _UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*|[]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)\Z"
 _LONGEST_ESCAPE = 4096
 
@@ -22,8 +24,8 @@ _LONGEST_ESCAPE = 4096
 class TerminalFilter:
     """Keeps colours and progress lines. Drops what would retitle, query or reconfigure the terminal."""
 
-    def __init__(self, colour: bool) -> None:
-        kept = f"{_COLOUR}|{_REDRAW}" if colour else _REDRAW
+    def __init__(self, colour: bool, full_screen: bool = False) -> None:
+        kept = (_DRAWING if full_screen else _REDRAW) + f"|{_COLOUR}" * colour
         self._pattern = re.compile(rf"({kept})|{ESCAPE}|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""

@@ -7,6 +7,13 @@ _PRIVATE_MODE = re.compile(rb"\x1b\[\?([0-9;]{1,60})([hl])")
 _ON_AT_FIRST = (b"7", b"25")
 # Whatever else may be left: colours, character set, keypad, cursor shape, key encodings, scroll region.
 _REST = b"\x1b[0m\x1b(B\x1b>\x1b[0 q\x1b[>4;0m\x1b[<99u\x1b7\x1b[r\x1b8"
+_BLANKINGS = (b"\x1b[2J", b"\x1b[H\x1b[J", b"\x1b[?1049h")
+
+
+def last_picture(output: bytes) -> bytes:
+    """What was drawn since the screen was last blank; nothing, if that was before this output."""
+    start = max(map(output.rfind, _BLANKINGS))
+    return b"" if start < 0 else b"\x1b[H" + output[start:]
 
 
 class ScreenModes:

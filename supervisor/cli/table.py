@@ -66,15 +66,15 @@ def _exit_cell(task: Task) -> str:
 
 def _what_cell(task: Task) -> str:
     what = task.description or command_line(task)
+    is_queued = task.status == Status.QUEUED
     if task.agent:
-        what = f"{task.agent}: {(task.live and task.detail) or task.description or ''}".removesuffix(": ")
-    if task.attempt > 1 and task.status != Status.QUEUED:
+        doing = task.detail if task.live and not is_queued else None
+        what = f"{task.agent}: {doing or task.description or ''}".removesuffix(": ")
+    if task.attempt > 1 and not is_queued:
         what = f"[attempt {task.attempt}] {what}"
     if task.leftovers:
         return f"[{task.leftovers} left over] {what}"
-    return (
-        f"[{task.detail}] {what}" if task.status == Status.QUEUED and task.detail and not task.agent else what
-    )
+    return f"[{task.detail}] {what}" if is_queued and task.detail else what
 
 
 def _width(text: str) -> int:

@@ -1,6 +1,7 @@
 """`sup wait`, and how a command speaks for a task."""
 
 import contextlib
+import shlex
 import signal
 import sys
 import threading
@@ -54,7 +55,7 @@ def wait(
     if match is not None:
         refuse_together(match=True, any=first, all=everything, group=group)
         _wait_match(client, wanted or [], match, timeout, json)
-    with speaking_for(client, wanted):
+    with speaking_for(client, wanted, group):
         if first:
             ended = client.wait_any(wanted, timeout, group=group)
             tasks = [ended] if ended else []
@@ -122,7 +123,7 @@ def _announce_requests(client: Client, ids: list[str] | None) -> None:
 
 
 @contextlib.contextmanager
-def detachable(client: Client, ids: list[str] | None) -> Iterator[None]:
+def detachable(client: Client, ids: list[str] | None, group: str | None = None) -> Iterator[None]:
     """Around any wait: says when it is held up by a permission request, and what Ctrl-C did not do."""
     announcer = threading.Timer(_QUICK_WAIT, _announce_requests, [client, ids])
     announcer.daemon = True
@@ -131,15 +132,16 @@ def detachable(client: Client, ids: list[str] | None) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         print(file=sys.stderr)
-        complain(f"detached; nothing was stopped. `sup kill {' '.join(ids or ['--all'])}` would do that")
+        which = shlex.join(ids or (["--group", group] if group else ["--all"]))
+        complain(f"detached; nothing was stopped. `sup kill {which}` would do that")
         sys.exit(130)
 
 
 @contextlib.contextmanager
-def speaking_for(client: Client, ids: list[str] | None) -> Iterator[None]:
+def speaking_for(client: Client, ids: list[str] | None, group: str | None = None) -> Iterator[None]:
     """Keeps the command's own failures apart from the exit codes of tasks."""
     try:
-        with detachable(client, ids):
+        with detachable(client, ids, group):
             yield
     except SupError as error:
         if error.code == Code.INVALID:

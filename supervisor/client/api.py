@@ -185,6 +185,8 @@ class Client:
     def _wait(
         self, ids: list[str] | None, first: bool, timeout: Duration | None, group: str | None
     ) -> list[Task]:
+        if ids is not None and group is not None:
+            raise SupError(Code.INVALID, "give either ids or a group")
         with _timing_out("tasks" if ids is None else ", ".join(ids)):
             records = self._call("wait", Wake.AT_FIRST, _deadline(timeout), ids=ids, any=first, group=group)
         return [self.note_read(Task(**record)) for record in records]
@@ -197,9 +199,8 @@ class Client:
             line = first_matching_line(compiled, searched_chunks(reading))
         if line is None:
             task = reading.task
-            raise SupError(
-                Code.WRONG_STATE, f"{task.id} ended ({task.status}) without printing {pattern[:80]!r}", task
-            )
+            message = f"{task.id} ended ({task.status}) without printing {pattern[:80]!r}"
+            raise SupError(Code.WRONG_STATE, f"{message}: {task.detail}" if task.detail else message, task)
         return line
 
     def note_read(self, task: Task) -> Task:

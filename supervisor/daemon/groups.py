@@ -44,6 +44,11 @@ class Group:
         free = next((slot for slot in slots if slot not in self._slots), None)
         return min(slots, key=self._slots.__getitem__) if free is None else free
 
+    def borrowers_of(self, lender: Row) -> list[Row]:
+        if lender.number not in self.running or self._slots[lender.slot] == 1:
+            return []
+        return [row for row in self.running.values() if row.lender == lender.number]
+
     def enter(self, row: Row) -> None:
         self.ready.discard(row)
         self.running[row.number] = row

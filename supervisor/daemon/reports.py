@@ -117,9 +117,8 @@ def _await_restart(table: Table, row: Row, ending: Json) -> None:
     task = row.task
     row.restarts, row.back_off = row.restarts + 1, restarts.next_wait(row)
     row.restart_at = time.time() + row.back_off
-    task.detail = (
-        f"waiting {row.back_off:g} s before attempt {task.attempt + 1}; the last {task.detail or 'completed'}"
-    )
+    last = task.detail or "completed"
+    task.detail = f"waiting {row.back_off:g} s before attempt {task.attempt + 1}; last time: {last}"
     task.reason = task.activity = task.request = task.pid = task.started_at = None
     outcome = {key: ending.get(key) for key in ("reason", "exit_code", "signal")}
     table.advance(row, Event.RETRY, "restarting", outcome=outcome)

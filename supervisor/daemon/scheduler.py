@@ -47,10 +47,13 @@ class Scheduler:
         self._review_soon(row)
 
     def _review_soon(self, row: Row) -> None:
+        self._watch_dependencies(row)
+        self._to_review.append(row)
+
+    def _watch_dependencies(self, row: Row) -> None:
         for other in map(self._table.get, row.awaits):
             if other and other.task.live:
                 self._dependents[other.number].add(row)
-        self._to_review.append(row)
 
     def hear(self, row: Row, event: Json) -> None:
         if event["type"] in ("ended", "restarting"):
@@ -59,7 +62,7 @@ class Scheduler:
             for needed in self._needs.values():
                 needed.pop(row, None)
             for dependent in sorted(self._dependents.pop(row.number, ()), key=lambda row: row.number):
-                # Noted now: by the review, the task may have been removed or resumed.
+                # Noted now: by the review, the task may have been removed.
                 if row.task.status == Status.COMPLETED:
                     dependent.awaits.remove(row.number)
                     self._table.changed(dependent)
@@ -76,14 +79,19 @@ class Scheduler:
                 row.queued_in = REALM if release_held else row.queued_in
                 self._to_review.append(row)
 
-    def note_wait(self, waiters: list[Row], rows: Iterable[Row]) -> None:
-        """A waiter may hold the very slot that the other needs, now or for a later attempt."""
-        found = [row for row in rows if row.task.live] if waiters else []
+    def with_dependencies(self, rows: Iterable[Row]) -> list[Row]:
+        """The rows, and the live ones that they come after, directly or not."""
+        found = list(rows)
         known = set(found)
         for row in found:
             fresh = {other for other in map(self._table.get, row.awaits) if other and other.task.live} - known
             known |= fresh
             found += fresh
+        return found
+
+    def note_wait(self, waiters: list[Row], rows: Iterable[Row]) -> None:
+        """A waiter may hold the very slot that the other needs, now or for a later attempt."""
+        found = self.with_dependencies(row for row in rows if row.task.live) if waiters else []
         found.sort(key=lambda row: (-row.task.priority, row.number))
         for waiter in waiters:
             if waiter.number in (group := self.groups.of(waiter)).running:
@@ -117,7 +125,11 @@ class Scheduler:
         self._crew.launch(row)
 
     def _withdraw(self, row: Row) -> None:
-        self.groups.of(row).leave(row)
+        group = self.groups.of(row)
+        for borrower in group.borrowers_of(row):
+            borrower.lender = row.lender  # it takes the row's place, also if that comes back to another slot
+            self._table.changed(borrower)
+        group.leave(row)
         self._needs.pop(row, None)
         if timer := self._timers.pop(row, None):
             timer.discard()
@@ -161,6 +173,7 @@ class Scheduler:
             row.awaits = waiting
             self._table.changed(row)
         if waiting:
+            self._watch_dependencies(row)  # an agent may have ended and been resumed since the last review
             self._say(row, shortened("waiting for " + ", ".join(map(task_id, waiting[:20])), 200))
         return not waiting
 
@@ -168,10 +181,9 @@ class Scheduler:
         group = self.groups.of(waiter)
         if not group.ready or group.is_paused or not group.parallel:
             return
-        for other in group.running.values():
-            # An agent that only waits for its next prompt would never give the slot back.
-            if other.lender == waiter.number and (other.task.activity != "idle" or is_one_shot(other)):
-                return
+        # An agent that only waits for its next prompt would never give the slot back.
+        if any(other.task.activity != "idle" or is_one_shot(other) for other in group.borrowers_of(waiter)):
+            return
         if borrower := next((row for row in needed if row in group.ready), None):
             self.start(borrower, waiter)
 

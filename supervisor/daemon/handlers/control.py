@@ -15,8 +15,20 @@ from sup.supervisor.daemon.switchboard import Waiting
 
 def _forward(call: Call, reference: str, op: str, **arguments: object) -> Waiting[Json]:
     row = call.target(reference)
-    result = yield from call.ask_worker(row, op, **arguments)
-    return result | {"task": row.task.to_dict()}
+    task = row.task
+    try:
+        result = yield from call.ask_worker(row, op, **arguments)
+    except SupError as error:
+        if task.status == Status.QUEUED:
+            remedy = f"`sup resume {task.id}` starts it now, and `sup kill {task.id}` cancels it"
+            raise SupError(
+                error.code, f"{task.id} is {task.detail or task.status}; {remedy}", task
+            ) from error
+        if op == "resume" and not task.live:
+            remedy = f"`sup rerun {task.id}` runs it again"
+            raise SupError(error.code, f"{describe_state(row)}; {remedy}", task) from error
+        raise
+    return result | {"task": task.to_dict()}
 
 
 def send_signal(call: Call, id: str, signal: int) -> Waiting[Json]:
@@ -70,8 +82,8 @@ def type_keys(call: Call, id: str, data: str, size: list[int] | None) -> Waiting
     _check_base64(data)
     if size is not None and (len(size) != 2 or not all(0 <= extent < 65536 for extent in size)):
         raise SupError(Code.INVALID, "a terminal's size is its columns and rows")
-    if size and all(size) and row.restart:
-        row.spec["pty"] = size  # for its next attempts
+    if size and all(size) and (row.restart or row.task.status == Status.QUEUED):
+        row.spec["pty"] = size  # for the attempts to come
         call.table.changed(row)
     while not call.crew.post(row, {"id": call.id, "op": "keys", "data": data, "size": size}):
         if row.task.status not in (Status.RUNNING, Status.PAUSED):

@@ -16,7 +16,7 @@ from campaign import ledger, sandbox
 from campaign.bystanders import Bystanders
 from campaign.jobs import Job
 from campaign.ledger import FAULTS, note
-from campaign.processes import Process, everyone, named
+from campaign.processes import Process, everyone, find, named
 
 Steps = Iterator[float]
 
@@ -95,8 +95,10 @@ class Faults:
         for victim in victims:
             victim.freeze()
         for victim in victims:
-            note(FAULTS, "killed", victim.task(), victim.name, victim.pid)
+            frozen = find(victim.pid) or victim  # a fresh fork may have become a worker since it was picked
+            task = frozen.task()
             victim.send(signal.SIGKILL)
+            note(FAULTS, "killed", task, frozen.name, victim.pid)
         yield 0
 
     def _stop(self, victims: list[Process]) -> Steps:

@@ -3,10 +3,12 @@
 import argparse
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
 from campaign import sandbox
+from campaign.processes import everyone
 
 
 def _count(text: str) -> int:
@@ -47,8 +49,13 @@ def main() -> int:
         plan = (arguments.tasks, arguments.faults, arguments.seed, arguments.patience)
         python = os.path.abspath(sandbox.PYTHON)
         conductor = os.posix_spawn(python, [python, "-m", "campaign.conductor", *map(str, plan)], environment)
-        while (ended := os.wait())[0] != conductor:
-            pass
+        try:
+            while (ended := os.wait())[0] != conductor:
+                pass
+        finally:
+            for process in everyone():  # of this namespace, before their files go
+                if process.pid != 1:
+                    process.send(signal.SIGKILL)
         if keep:
             for name in ("ledger", sandbox.HOME):
                 shutil.copytree(name, keep / name, ignore=shutil.ignore_patterns("socket"))

@@ -51,7 +51,7 @@ def test_the_detach_key_is_not_passed_on_and_what_came_before_it_is(sup):
     sup.printed(task, "ready")
     terminal = attached(sup, task, "--detach-key", "ctrl-q")
     terminal.type(f"a{DETACH}\x03\x1ab\x11c")
-    assert f"{task.id} runs on" in terminal.finish()
+    assert f"detached from {task.id}" in terminal.finish()
     assert sup.printed(task, "b") == f"ready\na{DETACH}\x03\x1ab"
 
 

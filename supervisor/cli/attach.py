@@ -63,7 +63,7 @@ def attach(
     if ending == _ENDED:
         client.mark_seen(task)
         exit_as([client.get(task)])
-    complain(f"detached; {task.id} runs on")
+    complain(f"detached from {task.id}; nothing was stopped")
     sys.exit(0 if ending == _DETACHED else 128 + int(ending))
 
 

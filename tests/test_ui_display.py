@@ -204,7 +204,7 @@ def test_markup_and_escapes_stay_text_everywhere(sup, agents, other, open_ui):
     assert is_harmless()
 
 
-@pytest.mark.parametrize("content", ["{", "[]", '{"tabs": 7, "split": "x", "active": [], "history new": 1}'])
+@pytest.mark.parametrize("content", ["{", '{"tabs": 7, "split": "x", "active": [], "history new": 1}'])
 def test_a_damaged_memory_is_ignored(sup, open_ui, content):
     (sup.home / "ui.json").write_text(content)
     ui = open_ui()

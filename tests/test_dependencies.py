@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 
+import psutil
 import pytest
 from harness import DEADLINE, finished, is_alive, until
 from probes import kill_both_daemons, outcome, refusal
@@ -126,12 +127,15 @@ def test_a_task_is_not_forgotten_when_its_agent_is_resumed_as_it_fails(sup, agen
     agent = agents.start("say up ; hang")
     task = sup.client.run("true", after=agent)
     agents.said(agent, "up")
-    main, supervisor = sup.client.get(agent).pid, sup.supervisor_pid()
+    agent, supervisor = sup.client.get(agent), sup.supervisor_pid()
     # Frozen, the supervisor gets the agent's end and the request in one turn of its loop.
     os.kill(supervisor, signal.SIGSTOP)
     try:
-        os.kill(main, signal.SIGKILL)
+        os.kill(agent.pid, signal.SIGKILL)
         until(TaskFiles(str(sup.home / "tasks" / "1"), 1).read_record)
+        with contextlib.suppress(psutil.NoSuchProcess):  # once it sleeps or is gone, it has reported
+            threads = [psutil.Process(each.id) for each in psutil.Process(agent.worker_pid).threads()]
+            until(lambda: all(each.status() in ("sleeping", "zombie") for each in threads))
     finally:
         threading.Timer(0.2, os.kill, [supervisor, signal.SIGCONT]).start()
     with contextlib.suppress(SupError):  # if the request came first after all

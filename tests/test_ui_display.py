@@ -12,6 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sup.protocol.task import Task, timestamp
+from sup.supervisor.ui.document import Document, Drawn
+from sup.supervisor.ui.look import BLANK
 from sup.supervisor.ui.markdown import Message
 from sup.supervisor.ui.outline import outline
 
@@ -250,3 +252,13 @@ def test_a_message_looks_the_same_however_it_was_cut(chunks):
         return [strip.text for block in blocks for strip in block.lines(30)]
 
     assert drawn(chunks) == drawn(["".join(chunks)])
+
+
+def test_only_blocks_in_view_are_laid_out_and_not_kept_for_ever():
+    drawn = []
+    document = Document(*(Drawn(lambda _, n=n: drawn.append(n) or [BLANK]) for n in range(1000)))
+    document.window(80, 10)
+    assert sorted(drawn) == list(range(990, 1000))
+    for lines in (-990, 990):
+        document.scroll(lines, 80, 10)
+    assert (drawn.count(0), drawn.count(999)) == (1, 2)

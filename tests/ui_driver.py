@@ -6,7 +6,6 @@ The window runs only during these calls, so a test is plain sequential code.
 import asyncio
 import contextlib
 import contextvars
-import gc
 import time
 
 import pytest
@@ -14,8 +13,6 @@ from harness import DEADLINE
 from textual import events
 
 from sup.supervisor.ui.app import SupApp
-
-gc.freeze()  # as `sup ui` does: walking the imported modules would be a tenth of these tests' time
 
 
 class Ui:

@@ -1,8 +1,11 @@
 """Scrollable text of any length. Only the blocks in view are ever laid out."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 
 from textual.strip import Strip
+
+_KEPT_LAYOUTS = 200
 
 
 class Block:
@@ -19,7 +22,7 @@ class Block:
         return self._lines
 
     def changed(self) -> None:
-        self._width = 0
+        self._width, self._lines = 0, []
 
     def click(self) -> None:
         """Most blocks do nothing."""
@@ -42,6 +45,7 @@ class Document:
         self.blocks = list(blocks)
         self.top = top  # None follows the end
         self.load_earlier: Callable[[], bool] = lambda: False
+        self._laid_out: OrderedDict[Block, None] = OrderedDict()
 
     def replace(self, blocks: list[Block]) -> None:
         """The new blocks end as the old ones did, so the view keeps its distance from the end."""
@@ -62,7 +66,7 @@ class Document:
         index, skipped = self.first_shown(width, height)
         shown: list[tuple[int, Strip]] = []
         while index < len(self.blocks) and len(shown) < height:
-            lines = self.blocks[index].lines(width)[skipped : skipped + height - len(shown)]
+            lines = self._lines(index, width)[skipped : skipped + height - len(shown)]
             shown += [(index, strip) for strip in lines]
             index, skipped = index + 1, 0
         return shown
@@ -78,11 +82,20 @@ class Document:
         if spot < self.first_shown(width, height):
             self.top = spot
 
+    def _lines(self, index: int, width: int) -> list[Strip]:
+        """Only the latest layouts are kept: a day's would fill memory, and slow the garbage collector."""
+        block = self.blocks[index]
+        self._laid_out[block] = None
+        self._laid_out.move_to_end(block)
+        if len(self._laid_out) > _KEPT_LAYOUTS:
+            self._laid_out.popitem(last=False)[0].changed()
+        return block.lines(width)
+
     def _moved(self, spot: Spot, lines: int, width: int) -> Spot:
         index, offset = spot[0], spot[1] + lines
         while offset < 0 and index > 0:
             index -= 1
-            offset += len(self.blocks[index].lines(width))
-        while index < len(self.blocks) and offset >= (size := len(self.blocks[index].lines(width))):
+            offset += len(self._lines(index, width))
+        while index < len(self.blocks) and offset >= (size := len(self._lines(index, width))):
             index, offset = index + 1, offset - size
         return index, max(offset, 0)

@@ -187,7 +187,7 @@ def test_the_sidebar_searches_and_lists_one_project_or_all(sup, other, open_ui):
     ui.lists("otter", "Today", "·")
     ui.press("ctrl+l")
     ui.lists("far", "Running", "▶")
-    ui.press("ctrl+f", *"OT")
+    ui.press("f1", "ctrl+f", *"OT")
     ui.loses("far", "#list")
     assert [ui.row(name)[0] for name in ("other", "otter")] == ["Running", "Today"]
     ui.press("down", "enter")

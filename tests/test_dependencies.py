@@ -142,3 +142,9 @@ def test_a_task_is_not_forgotten_when_its_agent_is_resumed_as_it_fails(sup, agen
         sup.client.resume(agent)
     sup.client.kill(agent)
     assert sup.client.wait(task, DEADLINE).reason == "dependency"
+
+
+def test_a_wait_says_when_an_agent_that_the_task_comes_after_asks(sup, agents):
+    agent = agents.start("ask ls")
+    task = sup.client.run("true", after=sup.client.run("true", after=agent))
+    assert next(sup.client.asking([task])).id == agent.id

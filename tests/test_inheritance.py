@@ -47,7 +47,10 @@ def test_a_task_has_default_signals_though_the_starter_ignored_and_blocked_them(
             signal.signal(number, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
 
-    sup.cli("daemon", "start", preexec_fn=deafen)
+    # posix_spawn adds libc's reserved signals to the ignored ones.
+    starter = f"import os; os.posix_spawn({SUP!r}, ['sup', 'daemon', 'start'], os.environ)"
+    subprocess.run([sys.executable, "-c", starter], preexec_fn=deafen, env=sup.environment(), stdout=-1)
+    assert sup.client.daemon_status()
     for pty in (False, True):
         masks = printed_by(sup, ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"], pty=pty).split()
         assert masks == ["SigBlk:", "0" * 16, "SigIgn:", "0" * 16]

@@ -10,6 +10,7 @@ import sys
 ENABLED = sys.platform == "linux" and not os.environ.get("SUP_PORTABLE")
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_RT_SIGACTION = {"x86_64": 13, "aarch64": 134}
 _ON = ctypes.c_ulong(1)
 libc = ctypes.PyDLL(None, use_errno=True)  # PyDLL keeps the interpreter's lock, as a fork must
 _prctl = libc.prctl if sys.platform == "linux" else None
@@ -25,6 +26,13 @@ def bare_fork() -> int:
     if (pid := int(_fork())) < 0:
         raise OSError(ctypes.get_errno(), "fork failed")
     return pid
+
+
+def reset_reserved_signals() -> None:
+    """Just before an exec. A process that came from posix_spawn ignores libc's two, which libc will not reset."""
+    if sys.platform == "linux" and (call := _RT_SIGACTION.get(os.uname().machine)):
+        for number in (32, 33):
+            libc.syscall(call, number, bytes(32), None, ctypes.c_size_t(8))
 
 
 def become_subreaper() -> bool:

@@ -76,6 +76,7 @@ def _fork_and_exec(
                         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
                     for number in _IGNORED:
                         signal.signal(number, signal.SIG_DFL)
+                    linux.reset_reserved_signals()
                     for kind, pair in limits.items():
                         resource.setrlimit(kind, pair)
                     os.execve(path, spec["command"], environment)

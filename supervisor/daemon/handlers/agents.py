@@ -129,8 +129,8 @@ def set_permissions(call: Call, id: str, permissions: str) -> Waiting[Json]:
 
 
 def asking(call: Call, ids: list[str] | None, known: list[str]) -> Waiting[list[Json]]:
-    """The agents at or below these tasks that need input, once there is one whose request is not known."""
-    roots = None if ids is None else set(call.targets(ids))
+    """The agents that hold these tasks up by needing input, once there is one whose request is not known."""
+    roots = None if ids is None else set(call.scheduler.with_dependencies(filter(None, call.targets(ids))))
     while True:
         found = [
             row.task

@@ -8,6 +8,8 @@ from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
 
 Json = dict[str, Any]
+# No whole number is this large, since SQLite could not store it.
+INTEGER_BOUND = 2**63
 _Test = Callable[[object], bool]
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
@@ -46,7 +48,7 @@ def _either(first: _Test, second: _Test) -> _Test:
 def _is_number(value: object, fractional: bool) -> bool:
     if isinstance(value, float):
         return fractional and math.isfinite(value)
-    return isinstance(value, int) and not isinstance(value, bool) and abs(value) < 2**63
+    return isinstance(value, int) and not isinstance(value, bool) and abs(value) < INTEGER_BOUND
 
 
 # An agent may send anything in any field. These give the value if it has the shape, else an empty one.

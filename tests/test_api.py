@@ -122,3 +122,20 @@ def test_events_begin_at_the_call_and_not_at_the_first_read(sup):
         (task.id, "started"),
         (task.id, "ended"),
     ]
+
+
+def test_a_number_too_large_to_store_is_refused_by_name(sup):
+    client, huge = sup.client, 10**30
+    for name, call in {
+        "priority": lambda: client.run("true", priority=-huge),
+        "max_restarts": lambda: client.run("true", restart="always", max_restarts=huge),
+        "parallel": lambda: client.group("gpu", parallel=huge),
+        "limit": lambda: client.tasks(limit=huge),
+        "option": lambda: client.deny(1, option=huge),
+        "since": lambda: client.events(huge),
+    }.items():
+        with pytest.raises(SupError, match=f"^{name} is out of range"):
+            call()
+    for flag in ("--memory", "--max-output"):
+        assert "'99999999T' is too large" in sup.cli("run", flag, "99999999T", "true", code=2).stderr
+    assert client.tasks() == []

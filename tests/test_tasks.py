@@ -87,6 +87,18 @@ def test_the_table_fits_80_columns_and_text_stays_text(sup):
     assert not re.search(CONTROLS, sup.cli("show", "1").stdout + sup.cli("show", HOSTILE, code=1).stderr)
 
 
+def test_a_queued_tasks_reason_leaves_room_for_its_command(sup):
+    sup.client.group("gpu", parallel=1, paused=True)
+    sup.client.run(["python", "train.py", "--epochs", "100"], group="gpu", name="train")
+
+    def row(columns):
+        return sup.cli("tasks", env={"COLUMNS": str(columns)}).stdout.splitlines()[1]
+
+    assert row(120).endswith("  [waiting: group gpu is paused] python train.py --epochs 100")
+    assert re.search(r"  \[group gpu.*\] python train\.py", row(80)) and len(row(80)) <= 80
+    assert "  python train" in row(64)
+
+
 def test_watch_follows_changes_and_gives_the_screen_back(sup):
     terminal = Terminal(sup, "tasks", "--watch")
     piped = sup.spawn("tasks", "--watch")

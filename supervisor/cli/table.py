@@ -64,7 +64,7 @@ def _exit_cell(task: Task) -> str:
     return task.signal or ("" if task.exit_code is None else str(task.exit_code))
 
 
-def _what_cell(task: Task) -> str:
+def _what_cell(task: Task, room: int) -> str:
     what = task.description or command_line(task)
     is_queued = task.status == Status.QUEUED
     if task.agent:
@@ -74,7 +74,16 @@ def _what_cell(task: Task) -> str:
         what = f"[attempt {task.attempt}] {what}"
     if task.leftovers:
         return f"[{task.leftovers} left over] {what}"
-    return f"[{task.detail}] {what}" if is_queued and task.detail else what
+    return _with_reason(what, task.detail, room) if is_queued and task.detail else what
+
+
+def _with_reason(what: str, reason: str, room: int) -> str:
+    """Where both do not fit, the command has the first claim to half the room. The status implies `waiting`."""
+    left = room - len("[] ")
+    if _width(reason) + _width(what[:room]) > left:
+        left -= min(_width(what[:room]), room // 2)
+        reason = reason.removeprefix("waiting").lstrip(": ")
+    return f"[{fit(reason, left)}] {what}" if left >= _NARROWEST_LAST_COLUMN else what
 
 
 def _width(text: str) -> int:
@@ -135,7 +144,7 @@ def table_lines(
     return [f"\x1b[1m{heading}\x1b[0m" if colour else heading] + [
         line(
             {heading: cells[index] for heading, cells in columns.items()},
-            _what_cell(task),
+            _what_cell(task, room),
             _COLOURS[state_of(task)],
         )
         for index, (_, task) in enumerate(ordered)

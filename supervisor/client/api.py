@@ -25,6 +25,7 @@ from sup.supervisor.client.request import (
     absolute,
     as_prompt,
     as_sent,
+    check_range,
     names_program,
     reference,
     references,
@@ -110,6 +111,7 @@ class Client:
 
     def group(self, name: str, *, parallel: int | None = None, paused: bool | None = None) -> Json:
         """Returns the group, after any change. A limit, or 0 for none, makes it."""
+        check_range(parallel=parallel)
         return dict(self._call("group", name=name, parallel=parallel, paused=paused))
 
     def remove_group(self, name: str) -> None:
@@ -135,6 +137,7 @@ class Client:
         ).tasks
 
     def listing(self, limit: int | None, ended_limit: int | None, **filters: Any) -> Listing:
+        check_range(limit=limit)
         if limit is not None and limit < 0:
             raise SupError(Code.INVALID, "a limit cannot be negative")
         if isinstance(filters.get("status"), str):
@@ -361,14 +364,14 @@ class Client:
         self, id: Ref, *, request: str | None = None, option: int | None = None, always: bool = False
     ) -> Json:
         """Allows the agent's oldest permission request, or the one named, and returns what was answered."""
-        return dict(
-            self._call("answer", id=reference(id), allow=True, request=request, option=option, always=always)
-        )
+        return self._answer(id, option, allow=True, request=request, always=always)
 
     def deny(self, id: Ref, *, request: str | None = None, option: int | None = None) -> Json:
-        return dict(
-            self._call("answer", id=reference(id), allow=False, request=request, option=option, always=False)
-        )
+        return self._answer(id, option, allow=False, request=request, always=False)
+
+    def _answer(self, id: Ref, option: int | None, **arguments: object) -> Json:
+        check_range(option=option)
+        return dict(self._call("answer", id=reference(id), option=option, **arguments))
 
     def set_permissions(self, id: Ref, permissions: str) -> Task:
         return self._act("permissions", id, permissions=permissions)
@@ -420,6 +423,7 @@ class Client:
 
     def events(self, since: int | None = None, *, follow: bool = True) -> Iterator[Json]:
         """Every change after sequence number `since`, or from this call on."""
+        check_range(since=since)
         batch = self._call("events", since=since, wait=False)
         return self._events_from(batch, follow)
 

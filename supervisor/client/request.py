@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.shapes import INTEGER_BOUND, Json
 from sup.protocol.spec import INPUT_LIMIT
 from sup.protocol.task import Task
 from sup.protocol.units import format_size, parse_duration, parse_signal, parse_size
@@ -21,6 +21,18 @@ def reference(task: Ref) -> str:
 
 def references(tasks: Ref | Iterable[Ref]) -> list[str]:
     return [reference(tasks)] if isinstance(tasks, str | int | Task) else list(map(reference, tasks))
+
+
+def check_range(**values: object) -> None:
+    for name, value in values.items():
+        if isinstance(value, int) and abs(value) >= INTEGER_BOUND:
+            raise SupError(Code.INVALID, f"{name} is out of range; give a number of at most 18 digits")
+
+
+def _size(value: str | int) -> int:
+    if (size := parse_size(value)) >= INTEGER_BOUND:
+        raise SupError(Code.INVALID, f"{value!r} is too large a size; write it like 512K, 10M or 4G")
+    return size
 
 
 _LIMITS = [name for name in dir(resource) if name.startswith("RLIMIT_") and name != "RLIMIT_OFILE"]
@@ -39,8 +51,8 @@ _PARSED = {
     "time_limit": parse_duration,
     "grace": parse_duration,
     "stop_signal": parse_signal,
-    "max_output": parse_size,
-    "memory": parse_size,
+    "max_output": _size,
+    "memory": _size,
     "after": references,
 }
 
@@ -144,6 +156,7 @@ def run_request(command: str | Sequence[Word] | None, options: RunOptions) -> Js
         environment.setdefault("TERM", "xterm-256color")
     overrides = {as_sent(key): as_sent(value) for key, value in (options.get("env") or {}).items()}
     given: Json = dict(options)
+    check_range(priority=given.get("priority"), max_restarts=given.get("max_restarts"))
     return {
         **_what_to_run(command, options, environment | overrides),
         "overrides": overrides,

@@ -16,7 +16,7 @@ sys.path.append(str(ROOT / "scripts"))
 
 from campaign.checks import MEMORY_SLACK, Checker  # noqa: E402
 from campaign.evidence import Case, Evidence, Footprint, Stray  # noqa: E402
-from campaign.jobs import Job  # noqa: E402
+from campaign.jobs import OUTPUT_CAP, Job  # noqa: E402
 from campaign.ledger import Note, numbered_lines  # noqa: E402
 from campaign.printout import printout  # noqa: E402
 from campaign.sandbox import FOLDERS  # noqa: E402
@@ -79,6 +79,16 @@ def test_without_namespaces_it_says_so_and_runs_nothing(tmp_path):
     done = chaos(env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
     assert (done.returncode, done.stdout) == (NO_NAMESPACES, "")
     assert "needs pid and mount namespaces" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"), [("--tasks", "-1"), ("--patience", "9" * 11), ("--keep", f"{__file__}/below")]
+)
+def test_a_bad_value_is_refused_before_the_run(flag, value):
+    done = chaos(flag, value)
+    if done.returncode == NO_NAMESPACES:
+        pytest.skip(done.stderr)
+    assert (done.returncode, done.stdout) == (2, "") and "Traceback" not in done.stderr
 
 
 def lines(first, count):
@@ -164,11 +174,35 @@ def test_only_its_own_fault_excuses_it(kind, planted, excuse):
 def test_an_excuse_goes_no_further_than_the_design():
     assert found(case(output=HOLED), faults=DISK_FULL) == {"output"}
     assert found(case(output=HOLED, dropped_bytes=32), faults="x;" * 11 + "full 20.5") == {"output"}
+    assert found(case(output=[lines(0, 2)], **LOST), faults=WORKER_KILLED) == set()
+    assert found(case(output=[lines(0, 2)]), faults=WORKER_KILLED) == {"output"}
+    refused = case("calling pause; error wrong_state ended", **LOST)
+    assert found(refused, faults=WORKER_KILLED) == set()
+    assert found(refused, faults=f"x; x; {WORKER_KILLED}") == {"error"}
     assert found(case(**LOST | {"exit_code": 0}), faults=WORKER_KILLED) == {"outcome"}
     assert found(case("calling wait; error unavailable away"), faults=REINSTALL) == {"error"}
     for tie, expected in [("nothing", set()), ("token", {"process"}), ("session", {"process"})]:
         lost = case(task=f"start; writing 96; child {tie}", **LOST)
         assert found(lost, faults=WORKER_KILLED, strays=[Stray(5, "1", "sleep")]) == expected
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.25, {"output"}), (0.75, set()), (1.25, {"output"})])
+def test_a_flood_keeps_most_of_its_cap_and_no_more(share, expected):
+    kept = lines(0, int(OUTPUT_CAP * share) // 32)
+    size = len(kept.data) + OUTPUT_CAP
+    task = f"start; writing {size}; wrote {size}; exit 0"
+    assert found(case("", task, [kept], Job("job", "flood"), dropped_bytes=OUTPUT_CAP)) == expected
+
+
+def test_a_traceback_is_excused_only_as_an_import_in_a_reinstall():
+    def log(function, error):
+        return f'Traceback (most recent call last):\n  File "x.py", line 1, in {function}\n{error}\n'
+
+    for excusable in (log("main", "ModuleNotFoundError: sup"), log("<module>", "AttributeError: half")):
+        assert found(supervisor_log=excusable, faults=REINSTALL) == set()
+        assert found(supervisor_log=excusable) == {"error"}
+        assert found(supervisor_log=f"now [7] {excusable}", faults=REINSTALL) == {"error"}
+    assert found(supervisor_log=log("main", "KeyError: 1"), faults=REINSTALL) == {"error"}
 
 
 def test_queues_and_dependencies_are_judged_by_when_the_tasks_ran():

@@ -10,34 +10,54 @@ from pathlib import Path
 from campaign import sandbox
 from campaign.processes import everyone
 
+_MOST_PATIENCE = 86400
+
 
 def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    if not text.isdecimal() or len(text) > 18:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at most 18 digits")
     return int(text)
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        "scripts/chaos",
-        description="Runs mixed work under faults. Exits 1 if sup broke a promise.",
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+        "scripts/chaos", description="Runs mixed work under faults. Exits 1 if sup broke a promise."
+    )
+    numbers = (
+        ("--tasks", 1000, "how many to start at least, sub-agents not counted"),
+        ("--faults", 100, "how many to inject"),
+        ("--seed", 1, "fixes the work and the order of the faults"),
+        ("--patience", 60, "seconds without progress that count as a hang"),
     )
     add = parser.add_argument
-    add("--tasks", type=_count, default=1000, help="how many to start, sub-agents not counted")
-    add("--faults", type=_count, default=100, help="how many to inject")
-    add("--seed", type=_count, default=1, help="fixes the work and the order of the faults")
-    add("--patience", type=_count, default=60, help="seconds without progress that count as a hang")
-    add("--source", type=Path, default=Path(__file__).parents[2], help="the checkout to install")
-    add("--keep", type=Path, help="a new directory for a copy of the ledger and the home")
+    for flag, default, what in numbers:
+        add(flag, type=_count, default=default, metavar="N", help=f"{what} ({default})")
+    add(
+        "--source",
+        type=Path,
+        default=Path(__file__).parents[2],
+        metavar="DIR",
+        help="the checkout to test (this one)",
+    )
+    add("--keep", type=Path, metavar="DIR", help="a new directory for a copy of the ledger and the home")
     arguments = parser.parse_args()
     if not all((arguments.source / folder).is_dir() for folder in sandbox.FOLDERS):
         parser.error(f"{arguments.source} is not a checkout of sup")
-    if not arguments.patience:
-        parser.error("--patience must be at least 1")
-    if arguments.keep and arguments.keep.exists():
-        parser.error(f"{arguments.keep} exists; name a new directory")
+    if not 1 <= arguments.patience <= _MOST_PATIENCE:
+        parser.error(f"--patience must be from 1 to {_MOST_PATIENCE}")
+    if arguments.keep:
+        try:
+            arguments.keep.mkdir(parents=True)  # now, so that a bad path does not cost a whole run
+        except OSError as error:
+            parser.error(f"cannot make {arguments.keep}: {error.strerror}; name a new directory")
     return arguments
+
+
+def _end_all_others() -> None:
+    """Of this namespace. Again and again, since the supervisor and the fork server start each other."""
+    while others := [process for process in everyone() if process.pid != 1]:
+        for process in others:
+            process.send(signal.SIGKILL)
 
 
 def main() -> int:
@@ -53,11 +73,8 @@ def main() -> int:
             while (ended := os.wait())[0] != conductor:
                 pass
         finally:
-            for process in everyone():  # of this namespace, before their files go
-                if process.pid != 1:
-                    process.send(signal.SIGKILL)
-        if keep:
-            for name in ("ledger", sandbox.HOME):
+            _end_all_others()
+            for name in ("ledger", sandbox.HOME) if keep else ():
                 shutil.copytree(name, keep / name, ignore=shutil.ignore_patterns("socket"))
     return os.waitstatus_to_exitcode(ended[1])
 

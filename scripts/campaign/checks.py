@@ -1,5 +1,6 @@
 """The checker. It has no I/O, and believes a row only as far as the ledger bears it out."""
 
+import re
 import signal
 from collections import Counter
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from sup.supervisor import Task
 MEMORY_SLACK = 4 * 1024 * 1024
 _ENDINGS = ("exit", "signal")
 _WAITS = ("wait", "follow")
+_FRAME = re.compile(r'^  File "(.*)", line \d+(?:, in (.*))?$', re.M)
 
 
 class Violation(NamedTuple):
@@ -26,7 +28,8 @@ class Checker:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self._cases = evidence.cases
-        self._bereft = Counter(note.words[0] for note in evidence.faults if note.what == "killed")
+        # When each task first lost a worker.
+        self._bereft = {note.words[0]: note.time for note in evidence.faults[::-1] if note.what == "killed"}
         self._periods = {
             name: [(float(note.text), note.time) for note in evidence.faults if note.what == name]
             for name in ("full", "install")
@@ -42,10 +45,16 @@ class Checker:
         found += [Violation("bystander", text) for text in self._evidence.harmed]
         found += [Violation("waiter", text) for text in self._evidence.hangs]
         found += self._footprints()
-        # Those that sup logs itself follow a pid. The others are of imports that met a reinstall.
-        if tracebacks := self._evidence.supervisor_log.count("] Traceback"):
+        if tracebacks := self._tracebacks():
             found.append(Violation("error", f"supervisor.log has {tracebacks} tracebacks"))
         return found
+
+    def _tracebacks(self) -> int:
+        """Those that sup logs itself follow a pid. Any other is excused if it is of an import in a reinstall."""
+        log = self._evidence.supervisor_log
+        uncaught = re.split(r"(?<!\] )Traceback \(most", log)[1:]
+        excused = sum(map(_is_of_an_import, uncaught)) if self._periods["install"] else 0
+        return log.count("] Traceback") + len(uncaught) - excused
 
     def _of_case(self, case: Case) -> Iterator[tuple[str, str]]:
         checks = {"row": self._identity(case), "twice": self._repeats(case), "error": self._errors(case)}
@@ -69,9 +78,10 @@ class Checker:
     def _was_asked_to_stop(self, case: Case) -> bool:
         return bool(case.noted("kill") or case.parent and case.parent.noted("kill"))
 
-    def _was_cut_short(self, case: Case) -> bool:
-        is_bereft = any(self._bereft[row.id] for row in case.rows)
-        return is_bereft or self._was_asked_to_stop(case) or bool(case.noted("struck"))
+    def _was_cut_short(self, case: Case, before: float) -> bool:
+        notes = case.noted("kill", "struck") + (case.parent.noted("kill") if case.parent else [])
+        bereavements = [self._bereft[row.id] for row in case.rows if row.id in self._bereft]
+        return any(moment < before for moment in [*bereavements, *(note.time for note in notes)])
 
     def _identity(self, case: Case) -> Iterator[str]:
         ids = [row.id for row in case.rows]
@@ -133,7 +143,7 @@ class Checker:
                 is_due = case.job.kind == "overtime" and case.over_at >= case.notes[0].time + TIME_LIMIT
                 return is_due and is_stop_status
             case "failed", "lost":
-                return bool(self._bereft[row.id]) and has_no_status
+                return row.id in self._bereft and has_no_status
             case "failed", "dependency":
                 before = [self._cases[note.text] for note in case.noted("after")]
                 return has_not_run and any(other.rows[0].status != "completed" for other in before)
@@ -163,13 +173,17 @@ class Checker:
         assert case.output
         kept, dropped = case.output, row.dropped_bytes
         begun, finished = _total(case.noted("writing")), _total(case.noted("wrote"))
-        # The pipes die with a worker, and so does its count of what it had dropped.
-        is_whole = not self._bereft[row.id]
+        # The pipes die with a worker, and so does its count of what it had dropped. A restart hides a loss.
+        is_whole = row.id not in self._bereft or (row.reason != "lost" and case.job.kind != "flaky")
         if kept.disorder:
             yield kept.disorder
-        may_drop = self._met_full_disk(case) or (case.job.kind == "flood" and begun > OUTPUT_CAP // 2)
-        if (dropped or kept.gaps) and not may_drop:
-            yield f"{dropped or kept.gaps} bytes were dropped, with room on the disk and under the cap"
+        if (dropped or kept.gaps) and not self._met_full_disk(case):
+            if case.job.kind != "flood" or begun <= OUTPUT_CAP:
+                yield f"{dropped or kept.gaps} bytes were dropped, with room on the disk and under the cap"
+            elif kept.size < OUTPUT_CAP // 2:
+                yield f"only {kept.size} bytes are kept under a cap of {OUTPUT_CAP}"
+        if case.job.kind == "flood" and kept.size > OUTPUT_CAP:
+            yield f"{kept.size} bytes are kept under a cap of {OUTPUT_CAP}"
         if is_whole and kept.gaps > dropped:
             yield f"its log lacks {kept.gaps} bytes, and its row says {dropped}"
         # What is dropped of an agent is counted in bytes of events, which are more than those of their text.
@@ -190,7 +204,7 @@ class Checker:
 
     def _may_survive(self, case: Case, tie: str) -> bool:
         """The design's one exception: no parent, session or token, and no worker left to be its subreaper."""
-        return tie == "nothing" and any(self._bereft[row.id] for row in case.rows)
+        return tie == "nothing" and any(row.id in self._bereft for row in case.rows)
 
     def _survivors(self, case: Case, row: Task) -> Iterator[str]:
         for survivor in case.noted("survivor"):
@@ -235,10 +249,11 @@ class Checker:
             return any(row.reason == "start_failed" for row in case.rows)
         if code == "wrong_state":  # the task ended before its client was done with it
             has_ended = any(ending.time < error.time for ending in case.noted(*_ENDINGS))
-            return call.text in ("send", "pause", "resume") and (has_ended or self._was_cut_short(case))
+            is_over = has_ended or self._was_cut_short(case, error.time)
+            return call.text in ("send", "pause", "resume") and is_over
         if code == "storage" or "space" in error.text:
             return call.text == "run" and self._overlaps("full", call.time, error.time)
-        if case.parent and self._was_cut_short(case.parent):
+        if case.parent and self._was_cut_short(case.parent, error.time):
             return True  # its tool server went with the agent
         # No new program can load a package that is not there, but a wait outlasts that.
         lacks_package = code == "unavailable" or any(
@@ -256,6 +271,14 @@ class Checker:
             yield Violation("descriptors", f"there were {before.descriptors}, and are {after.descriptors}")
         if after.memory > before.memory + MEMORY_SLACK:
             yield Violation("memory", f"the supervisor grew from {before.memory} to {after.memory} bytes")
+
+
+def _is_of_an_import(traceback: str) -> bool:
+    """A file is missing, or is half copied and fails at its top level."""
+    own = traceback.partition("] Traceback")[0]
+    file, function = ([("", "")] + _FRAME.findall(own))[-1]
+    is_loading = file.startswith("<frozen") or function in ("", "<module>")
+    return is_loading or bool(re.search(r"^(Import|ModuleNotFound)Error", own, re.M))
 
 
 def _is_by(note: Note, other: Note) -> bool:

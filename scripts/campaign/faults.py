@@ -96,9 +96,8 @@ class Faults:
             victim.freeze()
         for victim in victims:
             frozen = find(victim.pid) or victim  # a fresh fork may have become a worker since it was picked
-            task = frozen.task()
+            note(FAULTS, "killed", frozen.task(), frozen.name, victim.pid)
             victim.send(signal.SIGKILL)
-            note(FAULTS, "killed", task, frozen.name, victim.pid)
         yield 0
 
     def _stop(self, victims: list[Process]) -> Steps:

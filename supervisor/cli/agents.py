@@ -11,7 +11,7 @@ from sup.supervisor.cli.terminal import print_json, say
 
 RequestOption = Annotated[str | None, typer.Option(metavar="R", help="Answer this request, or fail.")]
 OptionOption = Annotated[
-    int | None, typer.Option(metavar="N", help="Pick this of the options in `sup show`.")
+    int | None, typer.Option(metavar="N", help="Pick the option of this number in `sup show`.")
 ]
 
 

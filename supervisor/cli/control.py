@@ -26,7 +26,8 @@ def kill(
     group: GroupFilter = None,
     grace: GraceOption = None,
     signal: Annotated[
-        str | None, typer.Option("--signal", "-s", metavar="NAME", help="Only send this to the main process.")
+        str | None,
+        typer.Option("--signal", "-s", metavar="SIGNAL", help="Only send this to the main process."),
     ] = None,
 ) -> None:
     """End tasks: every process, and every child task (also: stop).

@@ -68,8 +68,10 @@ def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first
     last = client.stop_daemon()
     if last is None:
         say("No supervisor is running.")
+    elif live := last["live_tasks"]:
+        say(f"The supervisor stopped, leaving {counted(live, 'task')} running or queued.")
     else:
-        say(f"The supervisor stopped, leaving {counted(last['live_tasks'], 'task')} running or queued.")
+        say("The supervisor stopped.")
     fail_on(killing.errors if killing else [])
 
 

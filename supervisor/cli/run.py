@@ -32,7 +32,7 @@ def run(
     time_limit: Annotated[str | None, typer.Option(metavar="TIME", help="End it after 90s, 5m, 2h.")] = None,
     grace: GraceOption = None,
     stop_signal: Annotated[
-        str | None, typer.Option(metavar="NAME", help="What a kill sends first (TERM).")
+        str | None, typer.Option(metavar="SIGNAL", help="What a kill sends first (TERM).")
     ] = None,
     max_output: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Cap its log (1G); 0 for none.")
@@ -41,7 +41,7 @@ def run(
     stdin: Annotated[bool, typer.Option("--stdin", help="Keep its stdin open for `sup send`.")] = False,
     no_parent: Annotated[bool, typer.Option("--no-parent", help="Not a child of the calling task.")] = False,
     memory: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="End it if its tree uses more than 4G, 500M.")
+        str | None, typer.Option(metavar="SIZE", help="End it if its tree uses more, as in 4G.")
     ] = None,
     group: Annotated[
         str | None, typer.Option("--group", "-g", metavar="NAME", help="Queue it in this group.")

@@ -109,8 +109,8 @@ def check_call(name: str, tool: Tool, arguments: Json) -> Json:
     for key, value in given.items():
         if key not in known:
             raise SupError(Code.INVALID, f"{name} has no argument {key[:40]!r}; it takes {', '.join(known)}")
-        if not conforms(value, _TYPES[known[key]["type"]]):
-            raise SupError(Code.INVALID, f"{key} must be a {known[key]['type']}")
+        if not conforms(value, _TYPES[kind := known[key]["type"]]):
+            raise SupError(Code.INVALID, f"{key} must be {'an' if kind == 'array' else 'a'} {kind}")
         if isinstance(value, str) and re.search(r"[\0\ud800-\udfff]", value):
             raise SupError(Code.INVALID, f"{key} cannot hold a NUL character or half of a surrogate pair")
     for key in tool.required.keys() - given.keys():

@@ -46,8 +46,7 @@ class ToolCall:
             self._cwd = self._work.agent.cwd if self._work.agent else self._cwd
             if needs_consent(name) and (refusal := self._get_consent(name, given)):
                 return refusal
-            reply: Reply = getattr(self, _METHODS[name])(**given)
-            return reply
+            return _METHODS[name](self, **given)
         except SupError as error:
             if self._undo and (self.is_cancelled or error.code == Code.INTERRUPTED):
                 with Client() as client, contextlib.suppress(SupError):
@@ -74,9 +73,8 @@ class ToolCall:
     def _get_consent(self, name: str, given: Json) -> Reply | None:
         if not self._work.must_ask:
             return None
-        call = json.dumps(
-            [self._work.turn, name, given], sort_keys=True
-        )  # a turn's end cancels its questions
+        # With the turn, whose end cancels its questions.
+        call = json.dumps([self._work.turn, name, given], sort_keys=True)
         question = self._consents.pop(call, None) or new_id()
         self._undo = lambda work: work.withdraw(question)
         answer = self._waiting(lambda left: self._work.ask(question, as_tool_call(name, given), left), None)
@@ -201,12 +199,12 @@ class ToolCall:
         )
 
 
-_METHODS = {
-    "Bash": "_bash",
-    "Task": "_task",
-    "TaskOutput": "_output",
-    "TaskStop": "_stop",
-    "TaskList": "_list",
-    "TaskSend": "_send",
-    "spawn_agent": "_spawn",
+_METHODS: dict[str, Callable[..., Reply]] = {
+    "Bash": ToolCall._bash,
+    "Task": ToolCall._task,
+    "TaskOutput": ToolCall._output,
+    "TaskStop": ToolCall._stop,
+    "TaskList": ToolCall._list,
+    "TaskSend": ToolCall._send,
+    "spawn_agent": ToolCall._spawn,
 }

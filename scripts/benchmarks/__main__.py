@@ -37,6 +37,9 @@ def main() -> int:
     for name in arguments.groups:
         if name not in known:
             parser.error(f"there is no group {name!r}; choose from {', '.join(known)}")
+    is_narrowed = any(getattr(arguments, name) is not parser.get_default(name) for name in ("beside", "only"))
+    if is_narrowed and "peers" not in (arguments.groups or known):
+        parser.error("--beside and --only are for the group peers; name that too")
     if sys.platform != "linux":
         parser.error("the benchmarks read /proc, so they need Linux")
     print(

@@ -82,7 +82,7 @@ def _with_reason(what: str, reason: str, room: int) -> str:
     left = room - len("[] ")
     if _width(reason) + _width(what[:room]) > left:
         left -= min(_width(what[:room]), room // 2)
-        reason = reason.removeprefix("waiting").lstrip(": ")
+        reason = reason.removeprefix("waiting").lstrip(": ").removeprefix("for a ")
     return f"[{fit(reason, left)}] {what}" if left >= _NARROWEST_LAST_COLUMN else what
 
 

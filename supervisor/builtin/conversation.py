@@ -11,6 +11,7 @@ from sup.protocol.shapes import Json
 from sup.protocol.task import task_number
 from sup.protocol.wire import new_id
 
+INTERRUPTED = "Interrupted by the user."
 _NOT_FOUND = -32002
 
 
@@ -54,13 +55,7 @@ class Conversation:
             if message["role"] != "tool":
                 for call in message.get("tool_calls", []):
                     if call["id"] not in answered:
-                        self.add(
-                            {
-                                "role": "tool",
-                                "tool_call_id": call["id"],
-                                "content": "Interrupted by the user.",
-                            }
-                        )
+                        self.add({"role": "tool", "tool_call_id": call["id"], "content": INTERRUPTED})
                 return
             answered.add(message["tool_call_id"])
 

@@ -10,7 +10,7 @@ from sup.protocol.jsonrpc import INTERNAL_ERROR, RpcError
 from sup.protocol.shapes import Json, as_object, as_objects, as_text, at_path
 from sup.protocol.toolcall import text_of
 from sup.protocol.wire import new_id
-from sup.supervisor.builtin.conversation import Conversation
+from sup.supervisor.builtin.conversation import INTERRUPTED, Conversation
 from sup.supervisor.builtin.model import Completion, Endpoint
 from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import INSTRUCTIONS, TOOLS, Tool, as_tool_call, check_call, needs_consent
@@ -139,7 +139,7 @@ class Turn:
             reply = replies.refusal(error.message)
         content = [{"type": "content", "content": {"type": "text", "text": reply.text}}]
         self._set_status(shown, "failed" if reply.is_error else "completed", content=content)
-        return "Interrupted by the user." if self._cancelled.is_set() and reply.is_error else reply.text
+        return INTERRUPTED if self._cancelled.is_set() and reply.is_error else reply.text
 
     def _carry_out(self, name: str, arguments: Json, shown: Json) -> replies.Reply:
         if name in _TODO_TOOL:
@@ -157,10 +157,10 @@ class Turn:
             self._update({"sessionUpdate": "plan", "entries": entries})
             return replies.message("The todo list is updated.")
         if needs_consent(name) and not self._is_permitted(shown):
-            return replies.refusal("The user did not permit this. Nothing was started.")
+            return replies.NOT_PERMITTED
         self._set_status(shown, "in_progress")
         call = self._under_way = ToolCall({}, self._conversation.cwd)
-        return replies.refusal("Interrupted.") if self._cancelled.is_set() else call.run(name, arguments)
+        return replies.refusal(INTERRUPTED) if self._cancelled.is_set() else call.run(name, arguments)
 
     def _set_status(self, shown: Json, status: str, **more: object) -> None:
         self._update(

@@ -25,6 +25,9 @@ class Reply(NamedTuple):
     is_error: bool = False
 
 
+NOT_PERMITTED = Reply("The user did not permit this. Nothing was started.", {}, is_error=True)
+
+
 def message(text: str, task: Task | None = None) -> Reply:
     return Reply(text, {"message": text} | (_facts_of(task) if task else {}))
 

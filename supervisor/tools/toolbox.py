@@ -84,11 +84,7 @@ class ToolCall:
             return replies.refusal(
                 "The user has not yet answered whether you may. Make the same call again to wait on."
             )
-        return (
-            None
-            if answer["allowed"]
-            else replies.refusal("The user did not permit this. Nothing was started.")
-        )
+        return None if answer["allowed"] else replies.NOT_PERMITTED
 
     def _start(self, command: str | None, options: RunOptions, foreground: bool = False) -> Task:
         options.setdefault("cwd", self._cwd)

@@ -1,21 +1,25 @@
 """What `sup ui` shows of conversations, output and long jobs, and that no text can act on the screen."""
 
 import json
+import re
 import sys
 from datetime import date, datetime
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from agents import script, update
 from harness import DEADLINE
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from sup.protocol.task import Task, timestamp
+from sup.supervisor.ui import markdown
 from sup.supervisor.ui.document import Document, Drawn
 from sup.supervisor.ui.look import BLANK
 from sup.supervisor.ui.markdown import Message
 from sup.supervisor.ui.outline import outline
+from sup.supervisor.ui.panels import tab_bar
 
 pytest_plugins = ["ui_driver"]
 
@@ -64,6 +68,31 @@ def test_a_shell_tab_has_colours_and_progress_lines(sup, open_ui):
     ui.enter("go")
     ui.shows_line("bar 9")
     assert ui.lines("#main") == ["red", "step 2/2", "bar 9"]
+
+
+def test_wide_characters_take_two_columns_of_a_progress_line(sup, open_ui):
+    lines = r"abcdef!\r日本語\n日本語abc\rxy\n日本語\rxyz\n日本\033[3D-\n日本語\tx\n"
+    ui = open_ui(sup.client.run(["printf", lines + "語" * 100]), size=(80, 24))
+    ui.shows("#main", "日本語!", "xy本語abc", "xyz 語", "-本", "日本語  x", *["語" * 29] * 3, "語" * 13)
+
+
+@pytest.mark.parametrize("count", range(1, 6))
+def test_five_tabs_fit_a_small_terminal(count):
+    tasks = [Task(id=f"task_{number}", name="long" * 9, status="failed") for number in range(count)]
+    for task in tasks:
+        bar = tab_bar(tasks, task.id, 0, 60)
+        assert bar.text.count("…") == count and bar.cell_length <= 60
+
+
+@given(st.text("ab1 .)-#=:>!]日\n*_`[<&\\~|\t", max_size=12))
+@example("a few words that wrap, 1. at some point\n2026 - and a second line!")
+def test_plain_text_looks_as_if_it_had_been_parsed(text):
+    def drawn():
+        return [strip.text.rstrip() for strip in markdown.Piece(False, False, [text]).draw(12)]
+
+    with mock.patch.object(markdown, "_PLAIN_LINE", re.compile("(?!)")):
+        parsed = drawn()
+    assert drawn() == parsed
 
 
 def test_a_flood_is_skipped_and_scrolling_up_brings_it_back(sup, open_ui):

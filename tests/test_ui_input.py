@@ -125,6 +125,8 @@ def test_a_mistake_is_explained_and_given_back(sup, other, open_ui):
         ui.until(lambda line=line: ui.draft == line)
         ui.views(other)
         ui.press("ctrl+c")
+    ui.enter("/seen")
+    assert not ui.window.toasts.toasts
     assert ui.window.tabs == [other.id]
     assert [task.status for task in sup.client.tasks()] == ["running"]
 
@@ -139,6 +141,12 @@ def test_each_tab_has_its_own_input_and_history(sup, open_ui):
     assert ui.draft == "r1"
     ui.press("up", "down")
     assert ui.draft == "draft"
+    ui.press("up", "ctrl+1", "ctrl+2", "up")
+    assert ui.draft == "draft"
+    ui.press("tab", "tab")
+    assert ui.window.list.has_focus
+    ui.paste(" pasted")
+    assert ui.draft == "draft pasted"
     ui.press("ctrl+pageup", "ctrl+z")
     assert ui.draft == ""
     ui.press("ctrl+n")
@@ -147,6 +155,25 @@ def test_each_tab_has_its_own_input_and_history(sup, open_ui):
     ui.sees("interrupt the agent of this tab", "#page")
     ui.press("escape")
     ui.views(left)
+
+
+def test_text_typed_right_after_a_search_reaches_the_task_found(sup, other, open_ui):
+    found = sup.client.run("cat", name="wanted", stdin=True)
+    ui = open_ui(other)
+    ui.press("ctrl+f", *"wanx", "backspace", "t", "enter", *"one", "enter")
+    ui.press("ctrl+f", *"zz", "f2", *"two", "enter")
+    assert sup.printed(found, "two") == "one\ntwo\n"
+
+
+def test_text_for_a_task_that_is_deleted_meanwhile_reaches_no_other(sup, other, open_ui):
+    doomed = sup.client.run("cat", stdin=True)
+    ui = open_ui(doomed, other)
+    ui.type("half a ")
+    sup.client.remove(doomed, force=True)
+    ui.sees("was deleted", "Toasts")
+    ui.type("line")
+    assert (ui.window.active, ui.draft) == ("new", "half a line")
+    ui.window.action_delete(doomed.id)  # as from its row, before the sidebar is drawn anew
 
 
 def test_run_rerun_and_the_table(sup, other, open_ui):

@@ -32,18 +32,17 @@ class SupApp(App[SupError]):
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
 
     async def on_event(self, event: events.Event) -> None:
-        """The input acts before the next key is routed, since a key may move the focus or open a dialog."""
-        composer = self.window.composer
-        if (
-            not isinstance(event, events.Key | events.Paste)
-            or event.is_forwarded
-            or self.focused is not composer
-        ):
+        """Typing acts before the next key is routed, since a key may move the focus or open a dialog."""
+        window = self.window
+        if not isinstance(event, events.Key | events.Paste) or event.is_forwarded or not window.is_active:
             await super().on_event(event)
         elif isinstance(event, events.Key):
-            await composer.on_key(event)
+            await window.take_key(event)
+        elif self.focused is window.search:
+            window.search.insert_text_at_cursor(" ".join(event.text.split()))
         else:
-            composer.on_paste(event)
+            window.set_focus(window.composer)
+            window.composer.paste(event.text)
 
     def get_default_screen(self) -> Window:
         return self.window

@@ -57,6 +57,7 @@ class Commands:
         """Decides here and now which task is meant: by the time of sending, another may be in view."""
         window, task = self._window, self._window.view.record
         tab, found = window.active, _COMMAND.fullmatch(text.strip())
+        window.toasts.withdraw(None)  # what was said about the line before
         try:
             if found and found[1] in _USAGES:
                 usage, argument = _USAGES[found[1]], found[2] or ""
@@ -145,7 +146,6 @@ class Commands:
     def _in_new_tab(self, make: Callable[[], Task]) -> asyncio.Future[Task]:
         """Turns to the new tab at once, so that what is typed next cannot reach the task before it."""
         window, before = self._window, self._window.active
-
         draft = window.memory.get(f"draft {NEW}", "")
 
         async def start() -> Task:

@@ -6,7 +6,7 @@ from textual import events
 from textual.widgets import TextArea
 
 from sup.protocol.text import visible
-from sup.supervisor.ui.keys import ACTIONS
+from sup.supervisor.ui.keys import ACTIONS, run_binding
 from sup.supervisor.ui.look import BOLD, CHOSEN, DIM, PLAIN, does, spread
 from sup.supervisor.ui.memory import Memory
 from sup.supervisor.ui.suggestions import Suggestion, dropped_image, mention_at_end
@@ -31,7 +31,8 @@ class Composer(TextArea):
 
     def turn_to(self, tab: str) -> None:
         self.keep_draft()
-        self.tab, self._recalled = tab, None
+        self._end_recall()
+        self.tab = tab
         self.set_text(self._memory.get(f"draft {tab}", ""))
 
     def keep_draft(self) -> None:
@@ -48,10 +49,7 @@ class Composer(TextArea):
     def on_text_area_changed(self) -> None:
         self.keep_draft()
 
-    async def on_key(self, event: events.Key) -> None:
-        """Acts here and now. A binding would run later, when keys typed after it have gone to the wrong tab."""
-        event.stop()
-        event.prevent_default()
+    async def take_key(self, event: events.Key) -> None:
         key = event.key
         if self._offered and key in ("up", "down"):
             self._choice = (self._choice + (1 if key == "down" else -1)) % len(self._offered)
@@ -74,14 +72,12 @@ class Composer(TextArea):
             self._type("\n")
         elif event.is_printable and event.character:
             self._type(event.character)
-        elif bound := self.screen.active_bindings.get(event.key):
-            await self.app.run_action(bound.binding.action, bound.node)
+        else:
+            await run_binding(self, event.key)
         self.offer()
 
-    def on_paste(self, event: events.Paste) -> None:
-        event.stop()
-        event.prevent_default()
-        self._type(dropped_image(event.text) or visible(event.text.replace("\r\n", "\n").replace("\r", "\n")))
+    def paste(self, text: str) -> None:
+        self._type(dropped_image(text) or visible(text.replace("\r\n", "\n").replace("\r", "\n")))
         self.close_menu()
 
     def _type(self, text: str) -> None:
@@ -91,9 +87,9 @@ class Composer(TextArea):
         if not self.tab:
             return
         text = self.text
+        self._end_recall()
         if text.strip():
             self._memory.add_history(self.tab, text)
-        self._recalled = None
         self.set_text("")
         self.keep_draft()
         self._submit(text)
@@ -107,6 +103,12 @@ class Composer(TextArea):
         self._recalled = (back + steps, draft) if back + steps else None
         self.set_text(entries[-1 - back - steps])
         return True
+
+    def _end_recall(self) -> None:
+        """A draft that was put aside joins the history, so that one key too many loses nothing."""
+        if self._recalled and self._recalled[1].strip():
+            self._memory.add_history(self.tab, self._recalled[1])
+        self._recalled = None
 
     def _typed(self) -> str:
         """The command or the mention that ends at the cursor."""

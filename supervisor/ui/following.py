@@ -32,14 +32,14 @@ class LogFollower(_Follower):
 
     def __init__(self, home: str, task: Task, pause: float, on_growth: Callable[[], object]) -> None:
         super().__init__(home)
-        self.task, self._pause, self._on_growth = task, pause, on_growth
+        self.task, self.pause, self._on_growth = task, pause, on_growth
         self.start()
 
     def run(self) -> None:
         # The table's follower reports a lasting fault, and a new record makes a new one of these.
         with self._client, contextlib.suppress(SupError):
             changes = log_changes(self._client.connection, self.task)
-            while not self._stopping.wait(self._pause) and next(changes, True) is None:
+            while not self._stopping.wait(self.pause) and next(changes, True) is None:
                 self._on_growth()
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from textual.binding import Binding
+from textual.widget import Widget
 
 
 class Key(NamedTuple):
@@ -38,8 +39,7 @@ KEYS = [
 ]
 TAB_KEYS = [Key(f"ctrl+{number},f{number}", f"tab({number})", "") for number in range(1, 10)]
 ACTIONS = {name: key.action for key in KEYS + TAB_KEYS for name in key.keys.split(",")}
-# The search takes the focus before the next key is routed, or fast typing would reach the task instead.
-BINDINGS = [Binding(name, action, priority=action == "search") for name, action in ACTIONS.items()]
+BINDINGS = [Binding(name, action) for name, action in ACTIONS.items()]
 # Those that the help adds to KEYS.
 OTHER_KEYS = [
     ("ctrl+1…9, f1…f9", "go to that tab"),
@@ -48,3 +48,9 @@ OTHER_KEYS = [
     ("up, down", "this tab's history, or the suggestions"),
     ("tab", "take the suggestion, or else move to the next pane"),
 ]
+
+
+async def run_binding(widget: Widget, key: str) -> None:
+    """Here and now. Textual would run it later, when keys typed after it have gone to the wrong place."""
+    if bound := widget.screen.active_bindings.get(key):
+        await widget.app.run_action(bound.binding.action, bound.node)

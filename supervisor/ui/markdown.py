@@ -5,6 +5,7 @@ import re
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import CodeBlock, Heading, Markdown
 from rich.syntax import Syntax
+from rich.text import Text
 from textual.strip import Strip
 
 from sup.protocol.text import visible
@@ -12,6 +13,8 @@ from sup.supervisor.ui.document import Block
 from sup.supervisor.ui.look import BLANK, DIM, rendered, wrapped
 
 _FENCE = re.compile(r" *(`{3,}(?!.*`)|~{3,})")
+# A line that starts no block and holds no markup. Parsing it would cost twice as much as laying it out.
+_PLAIN_LINE = re.compile(r"(?![0-9]+[.)](?: |$))[^\W_][^*_`\[<&\\~|\t]*(?<!\s)")
 _PROSE_LINES = 12
 _MOST_LINES = 80
 _LONGEST_LINE = 4000
@@ -61,6 +64,8 @@ class Piece(Block):
             return []
         if self._is_thought:
             lines = wrapped(text, DIM, width, ("┆ ", DIM), ("┆ ", DIM))
+        elif all(map(_PLAIN_LINE.fullmatch, text.split("\n"))):
+            lines = rendered(Text(visible(text)), width)
         else:
             lines = rendered(_Chat(visible(text)), width)
             lines = lines[1:] if lines and not lines[0].cell_length else lines

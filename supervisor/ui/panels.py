@@ -38,7 +38,7 @@ _NOTICE_LINES = 5
 
 def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Strip:
     ids = [task.id if task else NEW for task in tabs]
-    room = min(max((width - 3) // max(len(tabs), 1) - 8, 6), 22)
+    room = min(max((width - 9) // max(len(tabs), 1) - 6, 4), 22)  # less the arrows, +, ×, numbers and marks
 
     def label(index: int) -> Strip:
         task, is_active = tabs[index], ids[index] == active

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from rich.ansi import AnsiDecoder
-from rich.cells import chop_cells
+from rich.cells import chop_cells, get_character_cell_size
 from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
@@ -24,6 +24,7 @@ from sup.supervisor.ui.look import BLANK, DIM, PLAIN, WARN
 _CONTROL = re.compile(rf"({ESCAPE}|[\x00-\x1f\x7f-\x9f])")
 _CUT_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}|\][^\x07\x1b\n]{0,2048}\x1b?|[ -/]?)\Z")
 _MOVE = re.compile(r"\x1b\[([0-9]{0,4})([A-GJK])")
+_SECOND_HALF = "\0"  # of a wide character, so that an index into a line is a column
 _LONGEST_LINE = 4096
 _REACH = 100  # how many lines the cursor may go up
 _TAIL_LINES = 120
@@ -40,6 +41,10 @@ def _restyled(style: Style, escape: str) -> Style:
     return decoder.style
 
 
+def _by_column(text: str) -> str:
+    return "".join(letter + _SECOND_HALF * (get_character_cell_size(letter) == 2) for letter in text)
+
+
 class _Line(Block):
     def __init__(self) -> None:
         super().__init__()
@@ -49,7 +54,10 @@ class _Line(Block):
     def put(self, column: int, text: str, style: Style) -> None:
         self.styles += [PLAIN] * (column - len(self.text))
         self.styles[column : column + len(text)] = [style] * len(text)
-        self.text = self.text[:column].ljust(column) + text + self.text[column + len(text) :]
+        before, after = self.text[:column].ljust(column), self.text[column + len(text) :]
+        if self.text.startswith(_SECOND_HALF, column):
+            before = before[:-1] + " "
+        self.text = before + text + (" " + after[1:] if after.startswith(_SECOND_HALF) else after)
         self.changed()
 
     def cut(self, column: int) -> None:
@@ -62,7 +70,7 @@ class _Line(Block):
             segments = []
             for style, run in itertools.groupby(self.styles[start : start + len(row)]):
                 end = start + len(list(run))
-                segments.append(Segment(self.text[start:end], style))
+                segments.append(Segment(self.text[start:end].replace(_SECOND_HALF, ""), style))
                 start = end
             strips.append(Strip(segments))
         return strips or [BLANK]
@@ -94,7 +102,7 @@ class _Printout:
             if index % 2:
                 self._control(part)
             elif part:
-                self._print(part if part.isascii() else visible(part))
+                self._print(part if part.isascii() else _by_column(visible(part)))
 
     def _line(self) -> _Line:
         while self._row >= len(self._lines):
@@ -147,6 +155,7 @@ class ShellOutput:
         self._directory = directory
         self._next_attempt = max(attempt - _MARKED_ATTEMPTS, 2)
         self._attempts: dict[int, int] = {}  # by the position at which each starts
+        self.is_flooded = False
         self.document = Document()
         self.document.load_earlier = self._load_earlier
         self._open()
@@ -154,7 +163,8 @@ class ShellOutput:
     def pull(self, task: Task) -> bool:
         """Skips ahead under a flood, or waits while the user reads. Scrolling up loads what was skipped."""
         behind = end_of(self._directory).position - self._reader.place.position
-        if behind <= _AT_ONCE and len(self.document.blocks) < _MOST_LINES:
+        self.is_flooded = behind > _AT_ONCE
+        if not self.is_flooded and len(self.document.blocks) < _MOST_LINES:
             self._read(self._reader)
         elif not self.document.top:
             self._open()

@@ -29,6 +29,7 @@ class Sidebar(Vertical):
         super().__init__(id="sidebar")
         self._window, self._roots = window, project_roots(directory)
         self.unfolded: set[str] = set()
+        self._searched = ""
         self.scope = Lines("scope", self._draw_scope)
         self.search = Input(placeholder="search", id="search", compact=True)
         self.search.cursor_blink = False
@@ -59,6 +60,10 @@ class Sidebar(Vertical):
         self.scope.show([strip.apply_style(does("toggle_scope"))])
 
     def on_input_changed(self) -> None:
+        """A key may need the result before Textual has reported the change."""
+        if self.search.value == self._searched:
+            return
+        self._searched = self.search.value
         self.draw()
         if self.search.value:
             self.list.point_at(None)
@@ -75,9 +80,16 @@ class Sidebar(Vertical):
         if self.search.value and len(tasks) >= ENDED_TASKS:
             operations.begin(search(self.search.value))
 
-    async def on_input_submitted(self) -> None:
-        await self.list.action_choose()
-
-    def on_key(self, event: events.Key) -> None:
-        if self.search.has_focus and event.key in ("up", "down"):
+    async def take_key(self, event: events.Key) -> bool:
+        """For the search. False if the key is left to the bindings."""
+        if event.is_printable and event.character:
+            self.search.replace(event.character, *self.search.selection)
+        elif event.key in ("up", "down"):
+            self.on_input_changed()
             self.list.action_move(1 if event.key == "down" else -1)
+        elif event.key == "enter":
+            self.on_input_changed()
+            await self.list.action_choose()
+        else:
+            return False
+        return True

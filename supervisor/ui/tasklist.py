@@ -78,7 +78,9 @@ class TaskList(Lines, can_focus=True):
         lines = self.shown.copy()
         for y, row in enumerate(self.rows[self._top : self._top + len(lines)]):
             if row and row.task and spins(row.task):
-                lines[y] = self._draw(self._top + y, self.size.width)
+                mark, *rest = lines[y]
+                mark = mark._replace(text=mark.text[:-1] + mark_of(row.task, self.frame)[0])
+                lines[y] = Strip([mark, *rest], lines[y].cell_length)
         self.show(lines)
 
     def _draw(self, index: int, width: int) -> Strip:

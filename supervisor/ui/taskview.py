@@ -18,7 +18,7 @@ from sup.supervisor.ui.shell import ShellOutput
 from sup.supervisor.ui.widgets import Lines, Pager, Splitter
 
 _PAUSE = 0.08
-_CHILD_PAUSE = 0.4
+_LONG_PAUSE = 0.4  # for what is only glanced at: a sub-agent's last words, or a flood
 
 Feed = Conversation | ShellOutput
 
@@ -58,7 +58,8 @@ class TaskView(Vertical):
         yield self.permission
 
     def on_unmount(self) -> None:
-        self._follow([])
+        for follower in self._followers.values():
+            follower.stop()
 
     @property
     def conversation(self) -> Conversation | None:
@@ -81,16 +82,17 @@ class TaskView(Vertical):
             self._feeds[task.id] = open_feed(self._client, task)
         self.record, self._subagents = task, subagents
         self.feed = self._feeds[task.id] if task else None
-        self._follow([task, *subagents] if task else [])
         self.pull()
+        self.set_timer(_PAUSE / 2, self._follow)  # after the frame: starting a thread waits for a free core
 
-    def _follow(self, tasks: list[Task]) -> None:
+    def _follow(self) -> None:
+        tasks = [self.record, *self._subagents] if self.record else []
         wanted = {task.id: task for task in tasks if task.live or task.leftovers}
         for id, follower in list(self._followers.items()):
             if id not in wanted or (not follower.is_alive() and follower.task is not wanted[id]):
                 self._followers.pop(id).stop()
         for id in wanted.keys() - self._followers.keys():
-            pause = _PAUSE if wanted[id] is self.record else _CHILD_PAUSE
+            pause = _PAUSE if wanted[id] is self.record else _LONG_PAUSE
             self._followers[id] = LogFollower(self._client.home, wanted[id], pause, self._pull_soon)
 
     def _pull_soon(self) -> None:
@@ -102,6 +104,12 @@ class TaskView(Vertical):
         self._is_due = False
         if self.record and self.feed and self.feed.pull(self.record):
             self.set_timer(0.001, self._pull_soon)
+        if (
+            isinstance(self.feed, ShellOutput)
+            and self.record
+            and (follower := self._followers.get(self.record.id))
+        ):
+            follower.pause = _LONG_PAUSE if self.feed.is_flooded else _PAUSE
         if self.conversation:
             for child in self._subagents:
                 self.conversation.show_child(child, log_directory(self._client.connection, child.id))

@@ -1,5 +1,6 @@
 """The widgets that everything is drawn with. They paint ready lines, so that a change costs no layout."""
 
+import functools
 from collections.abc import Callable
 
 from rich.segment import Segment
@@ -17,9 +18,10 @@ from sup.supervisor.ui.look import BLANK, BUSY, CHOSEN, DIM, FAINT, PLAIN, Part,
 _WHEEL_LINES = 3
 
 
-def _filled(strip: Strip, edge: Part, width: int, style: Style) -> Strip:
-    segments = [*strip.adjust_cell_length(width - len(edge[0]), PLAIN), *[Segment(*edge)] * bool(edge[0])]
-    return Strip(Segment.apply_style(segments, style), width)
+def _filled(strip: Strip, edge: Part, width: int, style: Style) -> list[Segment]:
+    """No strip, since making one costs more than all of this."""
+    segments = Segment.adjust_line_length(list(strip), width - len(edge[0]), PLAIN)
+    return list(Segment.apply_style(segments + [Segment(*edge)] * bool(edge[0]), style))
 
 
 class Lines(Widget):
@@ -55,6 +57,11 @@ class Lines(Widget):
     def on_resize(self) -> None:
         self.redraw()
 
+    @functools.cached_property
+    def _base_style(self) -> Style:
+        """Textual would work it out from all ancestors for each frame, and it never changes."""
+        return self.rich_style
+
     def _line(self, y: int) -> Strip:
         return self.shown[y] if y < len(self.shown) else BLANK
 
@@ -63,22 +70,24 @@ class Lines(Widget):
         return "", PLAIN
 
     def render_line(self, y: int) -> Strip:
-        return _filled(self._line(y), self._edge(y), self.size.width, self.rich_style)
+        width = self.size.width
+        return Strip(_filled(self._line(y), self._edge(y), width, self._base_style), width)
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """Textual keeps painted lines by their place, so would paint all anew whenever text scrolls."""
-        width, style = self.size.width, self.rich_style
         if any(self.styles.gutter) or crop.size != self.size:
             return super().render_lines(crop)
+        width, style = crop.width, self._base_style
+        filters, background = self.get_line_filters(), self.app.screen.styles.background
         before, self._painted, strips = self._painted, {}, []
         for y in crop.line_range:
             source, edge = self._line(y), self._edge(y)
             key = id(source), edge, width, style  # the entry keeps its source alive, and so the id unique
             if not (entry := before.get(key) or self._painted.get(key)):
-                strip = _filled(source, edge, width, style)
-                for line_filter in self.get_line_filters():
-                    strip = strip.apply_filter(line_filter, self.app.screen.styles.background)
-                entry = source, strip
+                segments = _filled(source, edge, width, style)
+                for line_filter in filters:
+                    segments = line_filter.apply(segments, background)
+                entry = source, Strip(segments, width)
             self._painted[key] = entry
             strips.append(entry[1])
         return strips
@@ -146,8 +155,9 @@ class Pager(Lines, can_focus=True):
         return strip
 
     def _edge(self, y: int) -> Part:
-        style = BUSY if self.has_focus else DIM if self.document.top else FAINT
-        return "▐" if y in self._thumb else "▕" if self.has_focus else " ", style
+        has_focus = self.has_focus
+        style = BUSY if has_focus else DIM if self.document.top else FAINT
+        return "▐" if y in self._thumb else "▕" if has_focus else " ", style
 
     def render_line(self, y: int) -> Strip:
         return super().render_line(y).apply_offsets(0, y)  # by which Textual finds the text under the mouse

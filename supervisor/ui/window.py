@@ -164,6 +164,10 @@ class Window(Screen[None]):
         if removed := self.tasks.pop(id, None):
             for child in self.tasks.values():
                 child.parent = removed.parent if child.parent == id else child.parent
+        if id == self.active and (typed := self.composer.text):  # or the rest would reach the next tab's task
+            self.action_open(NEW)
+            self.composer.insert(typed)
+            self.toasts.say(f"{id} was deleted. What you were typing to it is in this new tab.")
         self.hide(id)
         self.toasts.withdraw(id)
         self.memory.forget(lambda tab: tab == id)
@@ -345,7 +349,8 @@ class Window(Screen[None]):
             self.operations.ask(self.operations.client.set_permissions, task, rule)
 
     def action_delete(self, id: str) -> None:
-        self.commands.delete(self.tasks[id])
+        if task := self.tasks.get(id):  # a row outlasts its task by a moment
+            self.commands.delete(task)
 
     def action_unfold(self, id: str) -> None:
         self.sidebar.unfolded.add(id)
@@ -398,8 +403,12 @@ class Window(Screen[None]):
         self.set_focus(self.search)
         self.list.point_at(None)
 
-    def on_key(self, event: events.Key) -> None:
-        if event.is_printable and event.character and not self.search.has_focus:
+    async def take_key(self, event: events.Key) -> None:
+        if event.is_printable and self.focused is not self.search:
             self.set_focus(self.composer)
-            self.composer.insert(event.character)
-            self.composer.offer()
+        if self.focused is self.composer:
+            await self.composer.take_key(event)
+        elif self.focused is self.search and event.key in keys.ACTIONS:
+            await self.run_action(keys.ACTIONS[event.key])
+        elif not (self.focused is self.search and await self.sidebar.take_key(event)):
+            await keys.run_binding(self, event.key)

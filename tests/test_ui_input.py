@@ -157,6 +157,12 @@ def test_each_tab_has_its_own_input_and_history(sup, open_ui):
     ui.views(left)
 
 
+def test_a_prompt_for_a_queued_agent_is_acknowledged(agents, other, open_ui):
+    ui = open_ui(agents.start("say one", after=[other.id]))
+    ui.enter("say two")
+    ui.sees("is queued", "Toasts")
+
+
 def test_text_typed_right_after_a_search_reaches_the_task_found(sup, other, open_ui):
     found = sup.client.run("cat", name="wanted", stdin=True)
     ui = open_ui(other)

@@ -1,5 +1,6 @@
 """`sup ui` as a process, on a real terminal and without what it needs."""
 
+import contextlib
 import os
 import select
 import signal
@@ -72,9 +73,14 @@ def test_without_textual_it_says_how_to_install_it(sup, tmp_path):
         terminal.shows(b"sleeper")
 
 
-def test_it_refuses_a_pipe_an_unknown_task_and_a_newer_memory(sup):
+def test_it_refuses_a_pipe_a_deleted_directory_an_unknown_task_and_a_newer_memory(sup):
     assert "needs a terminal" in sup.cli("ui", code=1).stderr
     sup.supervisor_pid()
+    os.mkdir("gone")
+    with contextlib.chdir("gone"):
+        os.rmdir("../gone")
+        with Terminal(sup, "ui") as terminal:
+            assert terminal.exit_code() == 1 and b"cd to another" in terminal.read()
     (sup.home / "ui.json").write_text('{"format": 2}')
     for arguments, explanation in ((["nobody"], b"nobody"), ([], b"newer format")):
         with Terminal(sup, "ui", *arguments) as terminal:

@@ -37,6 +37,10 @@ def ui(
         raise SupError(
             Code.UNSUPPORTED, "`sup ui` needs a terminal; in a script, use `sup tasks` or `sup events`"
         )
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise SupError(Code.UNSUPPORTED, "the current directory was deleted; cd to another") from None
     with Client() as client:
         client.daemon_status(start=True)  # so that a home that cannot be used is reported in plain text
         first = client.get(id).id if id else None

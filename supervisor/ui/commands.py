@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Unpack
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Status
 from sup.protocol.shapes import Json
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened
@@ -128,15 +129,20 @@ class Commands:
             return None
         if task:
             self._window.action_follow()
-            return self._operations.send(task, text)
+            return self._send(task, text)
         if self.starting:
             return self._send_once_started(self.starting, text)
         if mentioned_files(text, self._window.directory):
             return self._send_once_started(self._start(None, agent="default", keep=True), text)
         return self._start(text, agent="default", keep=True)
 
+    async def _send(self, task: Task, text: str) -> None:
+        await self._operations.send(task, text)
+        if task.status == Status.QUEUED:  # so there is no log yet that could show it
+            self._window.toasts.say(f"{task.id} is queued, and gets this when it starts.")
+
     async def _send_once_started(self, starting: Awaitable[Task], text: str) -> None:
-        await self._operations.send(await starting, text)
+        await self._send(await starting, text)
 
     def _start(self, command: str | None, **options: Unpack[RunOptions]) -> asyncio.Future[Task]:
         options.setdefault("cwd", self._window.directory)

@@ -46,6 +46,8 @@ class Sidebar(Vertical):
         return self.lists_all or task.id in self._window.tabs or is_under(task, self._roots)
 
     def draw(self) -> None:
+        if not self._window.is_loaded:  # "Running 0" might be untrue
+            return
         tasks = self._window.tasks.values()
         self.list.set_rows(outline(tasks, self.is_listed, self.search.value, self.unfolded, date.today()))
         self._draw_scope()

@@ -404,7 +404,7 @@ class Window(Screen[None]):
         self.list.point_at(None)
 
     async def take_key(self, event: events.Key) -> None:
-        if event.is_printable and self.focused is not self.search:
+        if self.focused is None or (event.is_printable and self.focused is not self.search):
             self.set_focus(self.composer)
         if self.focused is self.composer:
             await self.composer.take_key(event)

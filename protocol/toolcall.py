@@ -7,6 +7,10 @@ from sup.protocol.shapes import Json, as_object, as_objects, as_text
 from sup.protocol.text import shortened
 
 OPEN = ("pending", "in_progress")
+ALLOW_OR_DENY = [
+    {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
+    {"optionId": "reject", "name": "Deny", "kind": "reject_once"},
+]
 
 
 def kind_of(call: Json) -> str:

@@ -9,6 +9,7 @@ import traceback
 from sup.protocol import VERSION, jsonrpc
 from sup.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Request, Response, RpcError
 from sup.protocol.shapes import Json, as_objects, as_text, at_path
+from sup.protocol.toolcall import ALLOW_OR_DENY
 from sup.supervisor.builtin.conversation import Conversation
 from sup.supervisor.builtin.model import Endpoint
 from sup.supervisor.builtin.turn import Turn
@@ -22,10 +23,6 @@ _GREETING = {
         "promptCapabilities": {"image": True, "embeddedContext": True},
     },
 }
-_OPTIONS = [
-    {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
-    {"optionId": "reject", "name": "Deny", "kind": "reject_once"},
-]
 
 
 class Agent:
@@ -69,7 +66,7 @@ class Agent:
         def is_permitted(tool_call: Json) -> bool:
             question = next(self._ids)
             answers = self._awaited[question] = queue.SimpleQueue()
-            params = {"sessionId": session_id, "toolCall": tool_call, "options": _OPTIONS}
+            params = {"sessionId": session_id, "toolCall": tool_call, "options": ALLOW_OR_DENY}
             stdio.send(jsonrpc.request(question, "session/request_permission", params))
             return bool(at_path(answers.get().result, "outcome.optionId") == "allow")
 

@@ -31,7 +31,8 @@ def ui(
         raise SupError(
             Code.UNSUPPORTED,
             "`sup ui` needs Textual. In a clone of sup, run `scripts/install` or `pip install '.[ui]'`; or run "
-            f"`{shlex.quote(sys.executable)} -m pip install textual`. `sup tasks --watch` works without it",
+            f"`{shlex.quote(sys.executable)} -m pip install 'textual>=8.2,<9'`. "
+            "`sup tasks --watch` works without it",
         )
     if not (is_terminal() and os.isatty(0)):
         raise SupError(

@@ -8,6 +8,7 @@ from sup.protocol.lifecycle import Reason
 from sup.protocol.logformat import Stream
 from sup.protocol.shapes import Json
 from sup.protocol.text import shortened
+from sup.protocol.toolcall import ALLOW_OR_DENY
 from sup.protocol.units import counted
 from sup.protocol.wire import new_id
 from sup.worker.agent.connection import Connection
@@ -27,10 +28,6 @@ if TYPE_CHECKING:
 
 _CONNECT_TIMEOUT = 50.0
 _FIRST = "first-"
-_TOOL_OPTIONS = [
-    {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
-    {"optionId": "reject", "name": "Deny", "kind": "reject_once"},
-]
 
 
 class AgentChannel(Channel):
@@ -138,7 +135,7 @@ class AgentChannel(Channel):
             )
             self._journal.announce("decided", id=request_id, allowed=allowed)
 
-        asked = self._permissions.ask(tool_call | {"toolCallId": request_id}, _TOOL_OPTIONS, reply)
+        asked = self._permissions.ask(tool_call | {"toolCallId": request_id}, ALLOW_OR_DENY, reply)
         if self._connection.refuses_requests:
             self._permissions.cancel(asked)
 

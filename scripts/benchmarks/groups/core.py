@@ -29,13 +29,15 @@ def measures(quick: bool) -> Iterator[Measure]:
 
 def _command_line(runs: int) -> Iterator[Measure]:
     with private_home():
-        run, tasks, imports = medians(
+        run, with_option, tasks, imports = medians(
             command(SUP, "run", "true"),
+            command(SUP, "run", "--grace", "1", "true"),
             command(SUP, "tasks", "--json"),
             command(sys.executable, "-c", "import typer, zmq"),
             runs=runs,
         )
     yield Measure("sup run true", "ms", run, imports, max_ratio=1.25)
+    yield Measure("sup run --grace 1 true", "ms", with_option, imports, max_ratio=1.25)
     yield Measure("sup tasks --json", "ms", tasks, imports, max_ratio=1.25)
 
 

@@ -1,7 +1,8 @@
 """Runs, to no effect, steps that every worker takes.
 
 The first runs of anything write to caches in Python and libc. Done before the fork, those writes
-are shared, where otherwise each worker would copy the pages for itself.
+are shared, where otherwise each worker would copy the pages for itself. A spare worker runs the steps
+once more, so that the pages which it must copy anyway are copied before a task is waiting.
 """
 
 import contextlib
@@ -37,9 +38,9 @@ _SPEC = Spec(
 )
 
 
-def rehearse(no_log: str) -> None:
+def rehearse(no_log: str, rounds: int = _ROUNDS) -> None:
     """`no_log` is a directory without a log, and is only listed. The process must have no loop yet."""
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         loop = Loop()
         spec = wire.decode(wire.encode({"spec": _SPEC, "at": timestamp()}))["spec"]
         tree = Tree("", "", Identity.of(os.getpid()))

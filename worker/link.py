@@ -20,9 +20,13 @@ class Link:
         self._connect()
 
     def reconnect(self) -> None:
-        self._loop.forget(int(self._socket.get(wire.DESCRIPTOR)))
-        self._socket.close()
+        self._disconnect()
         self._connect()
+
+    def close(self) -> None:
+        """Returns when ZeroMQ's threads have ended."""
+        self._disconnect()
+        self._context.term()
 
     def send(self, op: str, **arguments: object) -> bool:
         try:
@@ -38,6 +42,10 @@ class Link:
         self._socket = wire.bare_dealer(self._context)
         self._socket.connect(self._endpoint)
         self._loop.on_readable(int(self._socket.get(wire.DESCRIPTOR)), self._receive)
+
+    def _disconnect(self) -> None:
+        self._loop.forget(int(self._socket.get(wire.DESCRIPTOR)))
+        self._socket.close()
 
     def _receive(self) -> None:
         while wire.has_message(self._socket):

@@ -90,7 +90,9 @@ class Loop:
         self.after_turn: Callback | None = None
 
     def discard(self) -> None:
-        """Closes the loop's own descriptors; the poller's goes with the object."""
+        """Closes the loop's own descriptors, and gives up its signals. The poller goes with the object."""
+        for number in self._signal_callbacks:
+            signal.signal(number, signal.SIG_DFL)
         os.close(signal.set_wakeup_fd(-1))
         self.close(self._signal_pipe)
 

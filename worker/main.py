@@ -10,14 +10,13 @@ from sup.worker.attempt import Attempt
 from sup.worker.identity import Identity
 from sup.worker.link import Link
 from sup.worker.loop import Loop
-from sup.worker.rehearsal import rehearse
+from sup.worker.rehearsal import warm_up
 
 
 def serve(home: Home, lifeline: int) -> None:
     """`lifeline` reaches end-of-file when the supervisor that would give us a task is gone."""
     os.setsid()
     linux.name_process("sup-worker")
-    rehearse(home.task_directory(0), rounds=1)
     loop = Loop()
     # Handlers, not SIG_IGN, which the task would inherit.
     for stray in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
@@ -31,6 +30,7 @@ def serve(home: Home, lifeline: int) -> None:
 
     # ZeroMQ aborts if it cannot start its threads. Connecting first means that this costs no running task.
     link = Link(loop, home.socket, receive)
+    warm_up(loop, home)
     link.send("worker.spare", worker=identity)
     loop.on_readable(lifeline, lambda: os._exit(0))
     loop.run()

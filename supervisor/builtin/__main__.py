@@ -3,8 +3,8 @@
 import itertools
 import os
 import queue
+import sys
 import threading
-import traceback
 
 from sup.protocol import VERSION, jsonrpc
 from sup.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Request, Response, RpcError
@@ -76,7 +76,7 @@ class Agent:
             except RpcError as error:
                 response = jsonrpc.failure(identifier, error)
             except Exception as error:
-                traceback.print_exc()
+                sys.excepthook(*sys.exc_info())  # as `traceback` would, without its memory
                 response = jsonrpc.failure(identifier, RpcError(INTERNAL_ERROR, repr(error)))
             del self._turns[session_id]
             stdio.send(response)

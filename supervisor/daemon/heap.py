@@ -21,7 +21,7 @@ _MOST_HOLES = 20_000
 
 
 def prepare_for_sharing(home: Home) -> None:
-    rehearse(home.task_directory(0))  # no task has this number
+    rehearse(home)
     gc.collect()
     gc.freeze()  # a collection writes to every object that it looks at
     if linux.ENABLED:

@@ -1,6 +1,5 @@
 """What a tool tells a model: bounded, free of escape sequences, and with the next step named."""
 
-import subprocess
 import sys
 from typing import NamedTuple
 
@@ -87,6 +86,8 @@ def outcome(reading: Reading, cursor: str | None, pattern: str | None, note: str
 def _matching(text: str, pattern: str | None) -> str:
     if pattern is None:
         return text
+    import subprocess  # seldom needed, and there is a server for each agent
+
     # In a process of its own: a slow pattern holds the interpreter's lock, and would stall every other call.
     command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _FILTER, pattern]
     try:

@@ -55,7 +55,7 @@ def run_example(sup, *command, cwd=None, env=None, timeout=DEADLINE):
 
 def test_the_readme_installs_and_runs_a_first_task(sup, tmp_path):
     example = blocks("README.md", "sh")[0].replace("~/.local", '"$PREFIX"')
-    env = {"PREFIX": str(tmp_path / "a prefix"), "PYTHON": sys.executable}
+    env = {"PREFIX": str(tmp_path / "a prefix"), "PYTHON": sys.executable, "PIP_COMPILE": "0"}
     assert run_example(sup, "sh", "-c", example, cwd=ROOT, env=env, timeout=300) == "hello\n"
 
 

@@ -31,7 +31,7 @@ def test_a_wheel_installs_and_runs_outside_the_checkout(sup, tmp_path):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
     venv.create(target, symlinks=True)
-    pip("--python", target / "bin/python", "install", "--no-deps", wheel)
+    pip("--python", target / "bin/python", "install", "--no-compile", "--no-deps", wheel)
     # Borrows the dependencies. The .pth files of a directory added this way, and so the checkout, stay out.
     (packages,) = target.glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("platlib"))

@@ -23,10 +23,10 @@ DEADLINE = 40
 
 def until(condition, timeout=DEADLINE):
     """The condition's first true value."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.005
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout} s"
-        time.sleep(0.01)
+        time.sleep(pause := min(1.3 * pause, 0.1))
     return value
 
 
@@ -49,6 +49,7 @@ class Sup:
         self.config = config
         self.client = Client(home)
         self._spawned = []
+        self._earlier = set(psutil.pids())
 
     def cli(self, *arguments, code=0, text=True, env=None, **options):
         """Runs `sup ARGUMENTS`, and checks its exit code unless `code` is None."""
@@ -90,11 +91,13 @@ class Sup:
     def processes(self):
         """Whatever lives and belongs to this home: sup's own, and tasks' even with no environment."""
         found = []
-        for process in psutil.process_iter(["environ", "cwd"]):
-            environment = process.info["environ"] or {}
-            is_ours = str(self.home) in (environment.get("SUP_HOME"), environment.get("SUP_DAEMON"))
-            if process.pid != os.getpid() and (is_ours or process.info["cwd"] == str(self.work)):
-                found.append(process)
+        for pid in sorted(set(psutil.pids()) - self._earlier):
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                process.info = process.as_dict(["environ", "cwd"])
+                homes = map((process.info["environ"] or {}).get, ("SUP_HOME", "SUP_DAEMON"))
+                if str(self.home) in homes or process.info["cwd"] == str(self.work):
+                    found.append(process)
         return found
 
     def close(self):

@@ -114,11 +114,11 @@ def test_a_queued_task_can_be_attached_and_starts_with_the_terminals_size(sup):
     task = sup.client.run("echo size $(stty size)", pty=True, after=gate)
     assert refusal(sup.client.type_keys, task, size=(90, 20)).code == "wrong_state"
     assert "size 20 90" in sup.printed(sup.client.resume(task), "\n")
-    task = sup.client.run("echo up; read; exit 4", pty=True, after=gate)
+    task = sup.client.run("echo begun; read; exit 4", pty=True, after=gate)
     terminal = attached(sup, task)
     terminal.shows(f"attached to {task.id}, which is waiting for {gate.id}")
     sup.client.send(gate, eof=True)
-    terminal.shows("up")
+    terminal.shows("begun")
     terminal.type("\r")
     terminal.finish(4)
 

@@ -134,3 +134,9 @@ def test_show_gives_a_failures_last_errors_and_a_terminal_marks_it_seen(sup):
     assert sup.client.get(id).seen is False
     Terminal(sup, "show", id).finish()
     assert sup.client.get(id).seen is True
+
+
+def test_a_viewer_may_mark_a_task_as_seen_after_it_was_removed(sup):
+    task = sup.client.wait(sup.client.run("true"))
+    sup.client.remove(task)
+    assert sup.client.mark_seen(task) is None

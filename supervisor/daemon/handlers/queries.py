@@ -23,8 +23,8 @@ def others(call: Call, group: str | None) -> list[str]:
 
 
 def mark_seen(call: Call, id: str) -> None:
-    row = call.row(id)
-    if not row.task.seen:
+    row = call.table.find(id)
+    if row and not row.task.seen:  # a viewer need not hear that it was removed meanwhile
         row.task.seen = True
         call.table.changed(row, "seen")
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from harness import is_alive, until
 from probes import is_stopped, kill_both_daemons, kill_together, outcome, refusal, task_file
@@ -94,6 +95,22 @@ def test_a_session_id_that_was_recycled_while_the_supervisor_was_stopped_gets_no
     assert outcome(sup.client.wait(task, 30)) == ("failed", "lost", None, None)
     assert is_alive(daemon)
     kill_together(daemon)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/autogroup"), reason="needs the kernel's autogroups")
+def test_an_orphan_with_only_the_session_is_ended_though_all_else_died_unseen(sup):
+    task = sup.client.run("sleep 0.02; (env -i sleep 900 & echo $!); exec sleep 900")
+    orphan, supervisor = int(sup.printed(task, "\n")), sup.supervisor_pid()
+    until(lambda: psutil.Process(orphan).name() == "sleep" and psutil.Process(task.pid).name() == "sleep")
+    until(lambda: "main" in task_file(sup, task, "started.1").read_text())
+    os.kill(supervisor, signal.SIGSTOP)
+    try:
+        until(lambda: is_stopped(supervisor))
+        kill_together(task.worker_pid, task.pid)
+    finally:
+        os.kill(supervisor, signal.SIGCONT)
+    assert sup.client.wait(task, 30).reason == "lost"
+    assert not is_alive(orphan)
 
 
 def test_a_task_whose_mark_names_no_worker_has_not_run_and_is_started(sup):

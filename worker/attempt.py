@@ -22,7 +22,7 @@ from sup.worker.limits import Limits, first_for_oom_killer
 from sup.worker.link import Link
 from sup.worker.logwriter import LogWriter
 from sup.worker.loop import Loop, Timer, log
-from sup.worker.proctable import Process
+from sup.worker.proctable import Process, system
 from sup.worker.reporter import Reporter
 from sup.worker.shell import ShellChannel
 from sup.worker.spawn import explain_shortage
@@ -97,9 +97,8 @@ class Attempt:
         self._state["main"] = self._tree.main
         self.channel.spawned(self.child)
         self.reporter.report()
-        self._write(
-            self._files.add_to_mark, {"main": self._tree.main, "started_at": self._state["started_at"]}
-        )
+        facts = {"main": self._tree.main, "started_at": self._state["started_at"]}
+        self._write(self._files.add_to_mark, facts | {"session": system.session_serial(self.child.pid)})
 
     def _fail_to_start(self, detail: str) -> None:
         self._state.pop("started_at", None)

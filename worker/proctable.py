@@ -58,6 +58,10 @@ class ProcFiles:
     def command(self, pid: int) -> list[str]:
         return [os.fsdecode(word) for word in self._read(f"{pid}/cmdline").rstrip(b"\0").split(b"\0") if word]
 
+    def session_serial(self, pid: int) -> str | None:
+        """The scheduler's name for the process's Unix session. Unlike the session's id, it is never reused."""
+        return self._read(f"{pid}/autogroup").partition(b" ")[0].decode() or None
+
     def clock(self) -> float:
         return time.clock_gettime(time.CLOCK_BOOTTIME)
 
@@ -125,6 +129,9 @@ class Psutil:
             return self._psutil.Process(pid).cmdline()
         except (self._psutil.Error, OSError):
             return []
+
+    def session_serial(self, pid: int) -> str | None:
+        return None
 
     def clock(self) -> float:
         return time.time()

@@ -68,6 +68,7 @@ class Tree:
         self.main = main
         # The last moment at which the main process is known to have held its pid, the session's id.
         self.session_held_at = main.start if main else 0.0
+        self.session_serial: str | None = None
         self._known: set[Identity] = set()
 
     def members(self, snapshot: Snapshot | None = None) -> list[Process]:
@@ -84,7 +85,7 @@ class Tree:
         if self.main:
             session = snapshot.sessions[self.main.pid]
             # A session id can be recycled once the session is empty, so it needs one proven member.
-            if any(process.pid in found or process.start <= self.session_held_at for process in session):
+            if any(process.pid in found or self._is_of_our_session(process) for process in session):
                 leader = snapshot.processes.get(self.main.pid)
                 if leader is None or self.main.matches(leader):
                     found = self._descend(snapshot, seeds + session)
@@ -92,6 +93,11 @@ class Tree:
         members = [process for process in self._descend(snapshot, roots).values() if not process.dead]
         self._known = set(map(identity_of, members))
         return members
+
+    def _is_of_our_session(self, process: Process) -> bool:
+        if process.start <= self.session_held_at:
+            return True
+        return self.session_serial is not None and system.session_serial(process.pid) == self.session_serial
 
     def _descend(self, snapshot: Snapshot, seeds: Iterable[Process]) -> dict[int, Process]:
         found: dict[int, Process] = {}

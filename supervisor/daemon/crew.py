@@ -224,7 +224,7 @@ class Crew:
         elif record and not record["leftovers"]:
             self._release(row)
         elif mark is not None or row.realm != REALM or row.worker:
-            self._sweep(row, record, died_at)
+            self._sweep(row, mark or {}, record, died_at)
         elif row.stop:
             self._abandon_stopped(row)
         elif self._tries[row] >= _LAUNCH_TRIES:
@@ -263,7 +263,7 @@ class Crew:
         reports.end_unstarted(self._table, row, reason, detail)
         self._release(row)
 
-    def _sweep(self, row: Row, record: Json | None, died_at: float | None) -> None:
+    def _sweep(self, row: Row, mark: Json, record: Json | None, died_at: float | None) -> None:
         def swept(survivors: list[Process]) -> None:
             self._sweeps.pop(row, None)
             if not self._sweeps:
@@ -280,6 +280,7 @@ class Crew:
         if tree is None:
             swept([])
             return
+        tree.session_serial = mark.get("session")
         if record:
             tree.session_held_at = record["session_held_at"]
         elif died_at is not None:

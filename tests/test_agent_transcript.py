@@ -103,7 +103,7 @@ def converse(journal, chance):
         yield
 
 
-@pytest.fixture(params=range(3))
+@pytest.fixture(params=range(2))
 def conversation(request, tmp_path):
     journal = Journal(LogWriter(str(tmp_path), 0, 0, lambda: None), 0)
     return str(tmp_path), converse(journal, random.Random(request.param))

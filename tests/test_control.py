@@ -1,13 +1,17 @@
 """The smaller commands, help, completion and what a command imports."""
 
+import contextlib
+import io
 import json
 import re
 import signal
 
 import pytest
+import typer.main
 from harness import finished, is_alive, until
 
 from sup.protocol import VERSION
+from sup.supervisor.cli.app import build_app
 from sup.supervisor.cli.main import COMMANDS
 
 
@@ -145,11 +149,12 @@ def test_version_starts_nothing(sup):
     assert not sup.home.exists()
 
 
-def test_every_command_has_help_with_an_example(sup):
+def test_every_command_has_help_with_an_example():
+    app = typer.main.get_command(build_app(COMMANDS, ()))
     for command in [*COMMANDS, "daemon start", "daemon stop", "daemon status", "daemon unit"]:
-        assert re.search(
-            rf"Example:\n(?: +\S.*\n)*? .*\bsup {command}\b", sup.cli(*command.split(), "--help").stdout
-        ), command
+        with contextlib.redirect_stdout(io.StringIO()) as text:
+            app([*command.split(), "--help"], prog_name="sup", standalone_mode=False)
+        assert re.search(rf"Example:\n(?: +\S.*\n)*? .*\bsup {command}\b", text.getvalue()), command
 
 
 def test_the_first_help_says_what_sup_is_and_lists_every_command(sup):

@@ -53,10 +53,25 @@ def run_example(sup, *command, cwd=None, env=None, timeout=DEADLINE):
     return done.stdout
 
 
-def test_the_readme_installs_and_runs_a_first_task(sup, tmp_path):
-    example = blocks("README.md", "sh")[0].replace("~/.local", '"$PREFIX"')
-    env = {"PREFIX": str(tmp_path / "a prefix"), "PYTHON": sys.executable, "PIP_COMPILE": "0"}
+def files_below(root):
+    found = (path for folder in ("protocol", "worker", "supervisor") for path in (root / folder).rglob("*"))
+    return {path.relative_to(root) for path in found if path.is_file() and "__pycache__" not in path.parts}
+
+
+def test_the_readme_installs_a_whole_wheel_that_runs_outside_the_checkout(sup, tmp_path):
+    example, prefix = blocks("README.md", "sh")[0].replace("~/.local", '"$PREFIX"'), tmp_path / "a prefix"
+    env = {"PREFIX": str(prefix), "PYTHON": sys.executable, "PIP_COMPILE": "0"}
     assert run_example(sup, "sh", "-c", example, cwd=ROOT, env=env, timeout=300) == "hello\n"
+    (installed,) = prefix.glob("lib/sup-venv/lib/*/site-packages/sup")
+    assert files_below(installed) == files_below(ROOT)
+    where = [
+        prefix / "lib/sup-venv/bin/python",
+        "-c",
+        "import sup.supervisor; print(sup.supervisor.__file__)",
+    ]
+    assert (
+        run_example(sup, prefix / "bin/sup", "run", "-f", *where) == f"{installed}/supervisor/__init__.py\n"
+    )
 
 
 def test_the_readme_shell_examples_run(sup):
@@ -111,8 +126,8 @@ def test_the_documented_settings_are_the_defaults(tmp_path):
     example = blocks("docs/commands.md", "toml")[0]
     (tmp_path / "config.toml").write_text(example)
     assert load_settings(str(tmp_path / "config.toml")) == Settings()
-    unset = {key for key, value in vars(Settings()).items() if not value}
-    assert tomllib.loads(example).keys() == vars(Settings()).keys() - unset
+    unset = {key for key, value in Settings()._asdict().items() if not value}
+    assert tomllib.loads(example).keys() == Settings()._asdict().keys() - unset
     assert unset <= first_column(section("docs/commands.md", "Settings"))
 
 

@@ -41,7 +41,8 @@ def test_the_home_is_private_whatever_the_umask_and_no_port_is_open(sup):
     assert mode(sup.home) == 0o700
     assert mode(sup.home / "tasks.db") == 0o600
     assert [path for path in sup.home.rglob("*") if mode(path) & 0o077] == []
-    assert [port for process in sup.processes() for port in process.net_connections("inet")] == []
+    ours = {process.pid for process in sup.processes()}
+    assert ours and [port for port in psutil.net_connections("inet") if port.pid in ours] == []
 
 
 def test_a_tasks_environment_is_shown_nowhere_and_goes_with_its_row(sup):

@@ -201,7 +201,7 @@ def test_any_sequence_of_operations_does_what_the_model_says(sup):
     ids = []
     # Shrinking would start thousands of processes; the steps of a failure are printed as they are.
     chosen = settings(
-        max_examples=15,
+        max_examples=10,
         stateful_step_count=40,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),

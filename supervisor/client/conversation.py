@@ -1,7 +1,6 @@
 """An agent's log as its readers want it: as text, as its last answer, or as its present state."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 from sup.protocol.agentlog import checkpoint_before, current_state, is_event, last_place, read_events
 from sup.protocol.logreader import LogReader, Place
@@ -113,6 +112,8 @@ class Narrator:
 
 
 def seconds_of(event: Json) -> float | None:
+    from datetime import datetime  # here, so that a tool server without agents is smaller
+
     return datetime.fromisoformat(event["time"]).timestamp() if "time" in event else None
 
 

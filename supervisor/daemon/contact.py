@@ -61,7 +61,12 @@ class Contact:
     def deliver(self) -> None:
         requests = self._row.requests[:_IN_FLIGHT]
         for request in requests:
-            if request["id"] not in self._sent:
+            if request["id"] in self._sent:
+                continue
+            # A stop need not wait to be stored: twice is as good as once, and the exit record tells of it.
+            if not (
+                request["op"] == "stop" and self.peer and self._switchboard.send_early(self.peer, request)
+            ):
                 self.post(request)
         self._sent = {request["id"] for request in requests}
         if requests:

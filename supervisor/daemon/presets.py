@@ -1,6 +1,7 @@
 """The agents that sup knows, as data in the shape of an `[agents.NAME]` entry of the settings."""
 
 import sys
+from collections.abc import Mapping
 
 from sup.protocol.shapes import Json
 
@@ -61,7 +62,7 @@ PRESETS: dict[str, Json] = {
 }
 
 
-def definitions(own: dict[str, Json]) -> dict[str, Json]:
+def definitions(own: Mapping[str, Json]) -> dict[str, Json]:
     """The presets, changed and added to by the user's own entries."""
     merged = {}
     for name in PRESETS | own:

@@ -5,8 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.shapes import Json, conforms
@@ -18,8 +17,7 @@ _LARGEST_FILE = 1024 * 1024
 Check = Callable[[str, Any], Any]
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     max_running: int = 2000
     max_depth: int = 8
     grace: float = 5.0
@@ -27,7 +25,7 @@ class Settings:
     max_subagents: int = 32
     default_agent: str = "builtin"
     notify: list[str] | None = None
-    agents: dict[str, Json] = field(default_factory=dict)
+    agents: Mapping[str, Json] = {}
 
 
 def check_output_cap(size: int) -> int:

@@ -7,9 +7,8 @@ the loop a turn, and returns its result.
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterable
-from dataclasses import dataclass
 from types import GeneratorType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import zmq
 
@@ -34,20 +33,18 @@ _ENVELOPE = {
 }
 
 
-@dataclass(frozen=True)
-class Envelope:
+class Envelope(NamedTuple):
     peer: bytes
     id: str | None
     caller: str | None = None
     config: str | None = None
 
 
-@dataclass(eq=False)
 class _Parked:
-    envelope: Envelope
-    steps: Waiting[Any]
-    topics: Iterable[Hashable] = ()
-    expiry: Timer | None = None
+    def __init__(self, envelope: Envelope, steps: Waiting[Any]) -> None:
+        self.envelope, self.steps = envelope, steps
+        self.topics: Iterable[Hashable] = ()
+        self.expiry: Timer | None = None
 
 
 def check_arguments(op: str, function: Callable[..., Any], arguments: Json, skip: int = 1) -> Json:
@@ -88,6 +85,10 @@ class Switchboard:
     def post(self, peer: bytes, message: Json, undelivered: Callback | None = None) -> None:
         """Held back until `send_posted`, which follows the commit of what the message announces."""
         self._outbox.append((peer, wire.encode(message), undelivered))
+
+    def send_early(self, peer: bytes, message: Json) -> bool:
+        """Before the commit, unless it would overtake what is posted. False if it was not sent."""
+        return not self._outbox and self._send(peer, wire.encode(message))
 
     def send_posted(self) -> None:
         outbox, self._outbox = self._outbox, []

@@ -65,7 +65,7 @@ PRESETS: dict[str, Json] = {
 def definitions(own: Mapping[str, Json]) -> dict[str, Json]:
     """The presets, changed and added to by the user's own entries."""
     merged = {}
-    for name in PRESETS | own:
+    for name in PRESETS | dict(own):
         preset, entry = PRESETS.get(name, {}), own.get(name, {})
         merged[name] = preset | entry | {"env": preset.get("env", {}) | entry.get("env", {})}
         if entry.get("mode", preset.get("mode")) != preset.get("mode"):

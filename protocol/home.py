@@ -6,7 +6,7 @@ import stat
 from collections.abc import Mapping
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 
 TOKEN_VARIABLE = "SUP_TOKEN"
 # Set in the supervisor, its fork server and its workers, so that tree walks can skip them.

@@ -2,7 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 
 # From the narrowest to the widest.
 PERMISSIONS = ("deny", "ask", "edits", "allow")

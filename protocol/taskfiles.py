@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json, to_json
+from sup.protocol.jsonvalues import Json, to_json
 
 TASK_FORMAT = 1
 _BLANK_RECORD = b" " * 8192

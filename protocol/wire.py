@@ -9,7 +9,7 @@ from zmq.backend import Context as BareContext
 from zmq.backend import Socket as BareSocket
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json, to_json
+from sup.protocol.jsonvalues import Json, to_json
 
 WIRE_VERSION = 1
 MESSAGE_LIMIT = 16 * 1024 * 1024

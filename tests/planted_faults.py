@@ -6,7 +6,7 @@ import signal
 
 from sup.supervisor.daemon.handlers import HANDLERS
 from sup.worker.logwriter import LogWriter
-from sup.worker.proctable import system
+from sup.worker.system.processes import system
 
 _run, _wait, _write, _decode = HANDLERS["run"], HANDLERS["wait"], LogWriter.write, os.waitstatus_to_exitcode
 _hoard = []

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sup.protocol import jsonrpc
-from sup.protocol.agentlog import current_state, is_event, read_events
-from sup.protocol.logformat import Stream
-from sup.protocol.logreader import LogReader, Place
-from sup.protocol.toolcall import title_of, what_is_asked
-from sup.protocol.transcript import Transcript
+from sup.protocol.agent.log import current_state, is_event, read_events
+from sup.protocol.agent.toolcall import title_of, what_is_asked
+from sup.protocol.agent.transcript import Transcript
+from sup.protocol.log.format import Stream
+from sup.protocol.log.reader import LogReader, Place
 from sup.supervisor.client.conversation import Narrator, narrate_tail
 from sup.worker.agent.journal import Journal
 from sup.worker.logwriter import LogWriter

@@ -6,9 +6,9 @@ import tempfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sup.protocol import logreader
-from sup.protocol.logformat import OVERHEAD, Stream, list_segments, segment_path
-from sup.protocol.logreader import Gap, LogReader, tail_reader
+from sup.protocol.log import reader as logreader
+from sup.protocol.log.format import OVERHEAD, Stream, list_segments, segment_path
+from sup.protocol.log.reader import Gap, LogReader, tail_reader
 from sup.worker.logwriter import LogWriter
 
 BOTH = (Stream.STDOUT, Stream.STDERR)

@@ -11,13 +11,13 @@ from test_log import BOTH, Log
 from test_wire import TEXT, VALUES
 
 from sup.protocol import jsonrpc, wire
-from sup.protocol.logformat import Stream, list_segments, segment_path
-from sup.protocol.logreader import LogReader
-from sup.protocol.shapes import conforms
+from sup.protocol.jsonvalues import conforms
+from sup.protocol.log.format import Stream, list_segments, segment_path
+from sup.protocol.log.reader import LogReader
 from sup.supervisor import SupError, Task
 from sup.supervisor.client.output import Cursor, read_text
 from sup.supervisor.daemon.handlers import HANDLERS
-from sup.supervisor.daemon.switchboard import check_arguments
+from sup.supervisor.daemon.server import check_arguments
 from sup.worker.agent.peer import Peer
 
 LIVE = Task(id="task_1", status="running", leftovers=0)

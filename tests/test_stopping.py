@@ -20,7 +20,7 @@ from probes import (
     start,
 )
 
-from sup.worker.proctable import ProcFiles, Psutil
+from sup.worker.system.processes import ProcFiles, Psutil
 
 # Each of the first three can be found in one way only, where there is no subreaper.
 BY_DESCENT = "child [ setsid clear-env ready sleep ]"

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Reason
-from sup.protocol.shapes import Json
 from sup.protocol.spec import Spec
 from sup.protocol.task import timestamp
 from sup.protocol.taskfiles import TaskFiles
@@ -17,17 +17,17 @@ from sup.protocol.wire import WIRE_VERSION
 from sup.worker.agent.channel import AgentChannel
 from sup.worker.channel import Channel, Outcome
 from sup.worker.child import Child
-from sup.worker.identity import REALM, Identity
 from sup.worker.limits import Limits, first_for_oom_killer
 from sup.worker.link import Link
 from sup.worker.logwriter import LogWriter
-from sup.worker.loop import Loop, Timer, log
-from sup.worker.proctable import Process, system
 from sup.worker.reporter import Reporter
 from sup.worker.shell import ShellChannel
 from sup.worker.spawn import explain_shortage
-from sup.worker.stopper import Stopper, describe_survivors
-from sup.worker.tree import Tree
+from sup.worker.system.identity import REALM, Identity
+from sup.worker.system.loop import Loop, Timer, log
+from sup.worker.system.processes import Process, system
+from sup.worker.system.stopper import Stopper, describe_survivors
+from sup.worker.system.tree import Tree
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 

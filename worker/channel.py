@@ -4,15 +4,15 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Reason
-from sup.protocol.logformat import Stream
-from sup.protocol.shapes import Json
+from sup.protocol.log.format import Stream
 from sup.protocol.units import signal_name
 from sup.worker.child import Child
 from sup.worker.logwriter import LogWriter
-from sup.worker.loop import Loop
-from sup.worker.pipes import Reader, Writer
 from sup.worker.spawn import Stdio
+from sup.worker.system.loop import Loop
+from sup.worker.system.pipes import Reader, Writer
 
 
 class Outcome(NamedTuple):

@@ -4,11 +4,11 @@ import contextlib
 import os
 
 from sup.protocol.spec import Spec
-from sup.worker import linux
-from sup.worker.identity import Identity
-from sup.worker.proctable import Process, system
 from sup.worker.spawn import Stdio, spawn
-from sup.worker.tree import Tree
+from sup.worker.system import linux
+from sup.worker.system.identity import Identity
+from sup.worker.system.processes import Process, system
+from sup.worker.system.tree import Tree
 
 
 class Child:

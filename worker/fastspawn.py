@@ -10,7 +10,7 @@ import os
 from array import array
 from collections.abc import Sequence
 
-from sup.worker.linux import libc
+from sup.worker.system.linux import libc
 
 _SET_DEFAULT_SIGNALS, _SET_SESSION = 0x04, 0x80
 _EVERY_SIGNAL = b"\xff" * 128

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from sup.protocol.lifecycle import Reason
 from sup.protocol.spec import Spec
 from sup.protocol.units import format_size
-from sup.worker import linux
 from sup.worker.channel import Outcome
-from sup.worker.loop import Countdown, Loop
-from sup.worker.proctable import Process, system
-from sup.worker.tree import Tree
+from sup.worker.system import linux
+from sup.worker.system.loop import Countdown, Loop
+from sup.worker.system.processes import Process, system
+from sup.worker.system.tree import Tree
 
 _SAMPLE_INTERVAL = 0.5
 _NEAR_LIMIT_INTERVAL = 0.2

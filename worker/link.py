@@ -6,8 +6,8 @@ import zmq
 from zmq.backend import Context
 
 from sup.protocol import wire
-from sup.protocol.shapes import Json
-from sup.worker.loop import Loop, Timer
+from sup.protocol.jsonvalues import Json
+from sup.worker.system.loop import Loop, Timer
 
 
 class Link:

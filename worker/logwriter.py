@@ -5,9 +5,9 @@ import os
 import time
 from collections import deque
 
-from sup.protocol.logformat import HEADER, OVERHEAD, TRAILER, Stream, list_segments, segment_path
-from sup.protocol.logreader import end_of
-from sup.worker.loop import Callback
+from sup.protocol.log.format import HEADER, OVERHEAD, TRAILER, Stream, list_segments, segment_path
+from sup.protocol.log.reader import end_of
+from sup.worker.system.loop import Callback
 
 _LARGEST_SEGMENT = 8 * 1024 * 1024
 

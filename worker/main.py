@@ -4,13 +4,13 @@ import os
 import signal
 
 from sup.protocol.home import Home
-from sup.protocol.shapes import Json
-from sup.worker import linux
+from sup.protocol.jsonvalues import Json
 from sup.worker.attempt import Attempt
-from sup.worker.identity import Identity
 from sup.worker.link import Link
-from sup.worker.loop import Loop
 from sup.worker.rehearsal import warm_up
+from sup.worker.system import linux
+from sup.worker.system.identity import Identity
+from sup.worker.system.loop import Loop
 
 
 def serve(home: Home, lifeline: int) -> None:

@@ -13,16 +13,16 @@ from sup.protocol import wire
 from sup.protocol.home import Home
 from sup.protocol.spec import Spec
 from sup.protocol.task import timestamp
-from sup.worker import linux
 from sup.worker.attempt import Attempt
 from sup.worker.fastspawn import spawn_in_session
-from sup.worker.identity import Identity
 from sup.worker.limits import Limits, first_for_oom_killer
 from sup.worker.link import Link
 from sup.worker.logwriter import LogWriter
-from sup.worker.loop import Loop
 from sup.worker.shell import ShellChannel
-from sup.worker.tree import Tree
+from sup.worker.system import linux
+from sup.worker.system.identity import Identity
+from sup.worker.system.loop import Loop
+from sup.worker.system.tree import Tree
 
 _ROUNDS = 12  # Python 3.11 rewrites a function's bytecode at its eighth call
 _SPEC = Spec(

@@ -7,9 +7,9 @@ import traceback
 from collections.abc import Callable
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.worker.link import Link
-from sup.worker.loop import Loop, Timer, log
+from sup.worker.system.loop import Loop, Timer, log
 
 _REMEMBERED_ANSWERS = 1024
 _ANSWERS_IN_RECORD = 8

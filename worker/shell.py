@@ -6,16 +6,16 @@ import signal
 import termios
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.logformat import Stream
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
+from sup.protocol.log.format import Stream
 from sup.protocol.spec import INPUT_LIMIT, Spec
 from sup.protocol.units import format_size
 from sup.worker.channel import Channel
 from sup.worker.child import Child
 from sup.worker.logwriter import LogWriter
-from sup.worker.loop import Loop
-from sup.worker.pipes import Writer
 from sup.worker.spawn import Stdio
+from sup.worker.system.loop import Loop
+from sup.worker.system.pipes import Writer
 
 _REDRAW_TIME = 0.1
 _END_OF_FILE_KEY = b"\x04"

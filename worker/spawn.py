@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.spec import Spec
-from sup.worker import linux
 from sup.worker.fastspawn import spawn_in_session
+from sup.worker.system import linux
 
 # Python ignores these two, and an ignored signal would be inherited.
 _IGNORED = (int(signal.SIGPIPE), int(signal.SIGXFSZ))

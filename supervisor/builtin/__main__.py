@@ -7,9 +7,9 @@ import sys
 import threading
 
 from sup.protocol import VERSION, jsonrpc
+from sup.protocol.agent.toolcall import ALLOW_OR_DENY
 from sup.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Request, Response, RpcError
-from sup.protocol.shapes import Json, as_objects, as_text, at_path
-from sup.protocol.toolcall import ALLOW_OR_DENY
+from sup.protocol.jsonvalues import Json, as_objects, as_text, at_path
 from sup.supervisor.builtin.conversation import Conversation
 from sup.supervisor.builtin.model import Endpoint
 from sup.supervisor.builtin.turn import Turn

@@ -7,7 +7,7 @@ import re
 
 from sup.protocol.home import Home
 from sup.protocol.jsonrpc import RpcError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.task import task_number
 from sup.protocol.wire import new_id
 

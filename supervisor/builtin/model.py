@@ -14,7 +14,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 from sup.protocol.jsonrpc import INTERNAL_ERROR, RpcError
-from sup.protocol.shapes import Json, as_object, as_text, at_path
+from sup.protocol.jsonvalues import Json, as_object, as_text, at_path
 
 _AUTH_REQUIRED = -32000
 _TRIES = 5

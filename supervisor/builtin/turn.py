@@ -5,10 +5,10 @@ import os
 import threading
 from collections.abc import Callable
 
+from sup.protocol.agent.toolcall import text_of
 from sup.protocol.errors import SupError
 from sup.protocol.jsonrpc import INTERNAL_ERROR, RpcError
-from sup.protocol.shapes import Json, as_object, as_objects, as_text, at_path
-from sup.protocol.toolcall import text_of
+from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path
 from sup.protocol.wire import new_id
 from sup.supervisor.builtin.conversation import INTERRUPTED, Conversation
 from sup.supervisor.builtin.model import Completion, Endpoint

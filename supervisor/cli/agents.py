@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal import print_json, say

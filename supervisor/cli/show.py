@@ -2,11 +2,11 @@
 
 import shutil
 
+from sup.protocol.agent.toolcall import summarize_tools
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
-from sup.protocol.shapes import Json
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, plain
-from sup.protocol.toolcall import summarize_tools
 from sup.protocol.units import format_size
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
+from sup.protocol.jsonvalues import Json
 from sup.protocol.launch import supervisor_command
-from sup.protocol.shapes import Json
 from sup.protocol.spec import INPUT_LIMIT
 from sup.protocol.task import Task, task_number
 from sup.protocol.units import format_size, parse_duration, parse_signal

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.spec import INPUT_LIMIT
 from sup.protocol.units import format_size
 from sup.supervisor.client.request import Word, absolute

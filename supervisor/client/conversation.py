@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from sup.protocol.agentlog import checkpoint_before, current_state, is_event, last_place, read_events
-from sup.protocol.logreader import LogReader, Place
-from sup.protocol.shapes import Json
+from sup.protocol.agent.log import checkpoint_before, current_state, is_event, last_place, read_events
+from sup.protocol.agent.toolcall import title_of, what_is_asked
+from sup.protocol.agent.transcript import Item, Transcript
+from sup.protocol.jsonvalues import Json
+from sup.protocol.log.reader import LogReader, Place
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened, visible
-from sup.protocol.toolcall import title_of, what_is_asked
-from sup.protocol.transcript import Item, Transcript
 
 _PLAN_MARKS = {"completed": "x", "in_progress": ">"}
 _ASKED_LINES = 40

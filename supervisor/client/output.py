@@ -6,9 +6,9 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.logformat import Stream
-from sup.protocol.logreader import Gap, LogReader, Place, tail_reader
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
+from sup.protocol.log.format import Stream
+from sup.protocol.log.reader import Gap, LogReader, Place, tail_reader
 from sup.protocol.task import Task
 
 STREAMS = {"stdout": Stream.STDOUT, "stderr": Stream.STDERR}

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.logformat import Stream
-from sup.protocol.logreader import LogReader, Place, end_of, tail_reader
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
+from sup.protocol.log.format import Stream
+from sup.protocol.log.reader import LogReader, Place, end_of, tail_reader
 from sup.protocol.task import Task, task_number
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.units import counted

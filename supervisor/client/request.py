@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import INTEGER_BOUND, Json
+from sup.protocol.jsonvalues import INTEGER_BOUND, Json
 from sup.protocol.spec import INPUT_LIMIT
 from sup.protocol.task import Task
 from sup.protocol.units import format_size, parse_duration, parse_signal, parse_size

@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from sup.protocol.errors import SupError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 
 

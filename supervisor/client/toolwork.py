@@ -2,7 +2,7 @@
 
 import time
 
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.supervisor.client.api import Client
 from sup.supervisor.client.connection import Wake

@@ -5,14 +5,14 @@ import itertools
 import json
 from collections.abc import Iterator, Sequence
 
-from sup.protocol.agentlog import checkpoint_before, is_event, last_place
+from sup.protocol.agent.log import checkpoint_before, is_event, last_place
+from sup.protocol.agent.toolcall import text_of
 from sup.protocol.errors import Code, SupError
-from sup.protocol.logformat import Stream
-from sup.protocol.logreader import Frame, Gap, LogReader, Place, end_of, frames_backwards
-from sup.protocol.shapes import Json, at_path
+from sup.protocol.jsonvalues import Json, at_path
+from sup.protocol.log.format import Stream
+from sup.protocol.log.reader import Frame, Gap, LogReader, Place, end_of, frames_backwards
 from sup.protocol.task import Task, task_number
 from sup.protocol.taskfiles import TaskFiles
-from sup.protocol.toolcall import text_of
 from sup.supervisor.client.connection import Connection, SupervisorStopped, Wake
 
 PRINTED = (Stream.STDOUT, Stream.STDERR)

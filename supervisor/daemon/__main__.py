@@ -10,14 +10,14 @@ import warnings
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
-from sup.protocol.shapes import Json
-from sup.supervisor.daemon.core import Supervisor
-from sup.supervisor.daemon.forkserver import QUIT, ForkServer, start_fork_server
+from sup.protocol.jsonvalues import Json
 from sup.supervisor.daemon.handlers import HANDLERS
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.heap import prepare_for_sharing
-from sup.supervisor.daemon.presence import HomeLock
-from sup.worker import linux
+from sup.supervisor.daemon.home_lock import HomeLock
+from sup.supervisor.daemon.local.forkserver import QUIT, ForkServer, start_fork_server
+from sup.supervisor.daemon.supervisor import Supervisor
+from sup.worker.system import linux
 
 _RAISED_LIMITS = ("NOFILE", "NPROC", "CPU", "FSIZE", "AS", "DATA")
 _MOST_DESCRIPTORS = 1 << 20

@@ -1,8 +1,8 @@
 """What an agent's worker is told at its start, beyond what a shell task's is."""
 
 from sup.protocol.spec import Spec
-from sup.supervisor.daemon.row import Row
-from sup.supervisor.daemon.table import Table
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.store.table import Table
 
 
 def is_one_shot(row: Row) -> bool:

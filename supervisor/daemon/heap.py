@@ -9,8 +9,8 @@ import gc
 from collections.abc import Callable
 
 from sup.protocol.home import Home
-from sup.worker import linux
 from sup.worker.rehearsal import rehearse
+from sup.worker.system import linux
 
 # Python's allocator serves blocks up to this size, from a pool for each multiple of the step.
 _LARGEST_OBJECT, _STEP = 512, 16

@@ -7,12 +7,12 @@ import signal
 from collections import deque
 
 from sup.protocol.errors import SupError
-from sup.protocol.shapes import Json
-from sup.supervisor.daemon.row import Row
+from sup.protocol.jsonvalues import Json
+from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.settings import load_settings
-from sup.supervisor.daemon.table import Table
-from sup.worker.loop import Loop, Timer, log
-from sup.worker.pipes import Writer
+from sup.supervisor.daemon.store.table import Table
+from sup.worker.system.loop import Loop, Timer, log
+from sup.worker.system.pipes import Writer
 
 _MOST_AT_ONCE = 32
 _MOST_WAITING = 10_000

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 
 # `mode` is the one in which the agent asks before it edits or runs commands.
 PRESETS: dict[str, Json] = {

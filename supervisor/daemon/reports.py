@@ -2,15 +2,15 @@
 
 import time
 
+from sup.protocol.agent.toolcall import summarize_tools
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Event, Reason, Status, ending_event
-from sup.protocol.shapes import Json
 from sup.protocol.task import timestamp
-from sup.protocol.toolcall import summarize_tools
 from sup.protocol.units import counted
-from sup.supervisor.daemon import restarts
-from sup.supervisor.daemon.row import Row
-from sup.supervisor.daemon.table import REQUESTS, Table
+from sup.supervisor.daemon.model import restarts
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.store.table import REQUESTS, Table
 
 
 def apply_report(table: Table, row: Row, report: Json) -> None:

@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json, conforms
 from sup.protocol.lifecycle import Status
-from sup.protocol.shapes import Json, conforms
 from sup.protocol.text import shortened
 
 # Clients give up on a call after a minute.

@@ -4,8 +4,8 @@ import sys
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Reason
-from sup.protocol.shapes import Json
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, plain, shortened
 from sup.supervisor.client.reading import Reading

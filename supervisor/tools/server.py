@@ -16,7 +16,7 @@ from sup.protocol.jsonrpc import (
     RequestId,
     RpcError,
 )
-from sup.protocol.shapes import Json, as_object, as_text
+from sup.protocol.jsonvalues import Json, as_object, as_text
 from sup.supervisor.tools import replies, stdio
 from sup.supervisor.tools.catalog import INSTRUCTIONS, TOOLS
 from sup.supervisor.tools.toolbox import ToolCall

@@ -8,7 +8,7 @@ from typing import Any
 
 from sup.protocol import jsonrpc
 from sup.protocol.jsonrpc import INVALID_REQUEST, LINE_LIMIT, Lines, LineTooLong, RpcError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.units import format_size
 
 _writing = threading.Lock()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.protocol.wire import new_id
 from sup.supervisor import Client

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Unpack
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
-from sup.protocol.shapes import Json
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.client.request import RunOptions

@@ -7,13 +7,13 @@ from urllib.parse import unquote
 
 from textual.strip import Strip
 
-from sup.protocol.agentlog import read_events
-from sup.protocol.logreader import LogReader, end_of
-from sup.protocol.shapes import Json
+from sup.protocol.agent.log import read_events
+from sup.protocol.agent.toolcall import OPEN, summarize_tools
+from sup.protocol.agent.transcript import Item, Transcript
+from sup.protocol.jsonvalues import Json
+from sup.protocol.log.reader import LogReader, end_of
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
-from sup.protocol.toolcall import OPEN, summarize_tools
-from sup.protocol.transcript import Item, Transcript
 from sup.supervisor.client.conversation import answer_line, end_line
 from sup.supervisor.client.viewing import conversation_tail, latest_text
 from sup.supervisor.ui.document import Block, Document, Drawn

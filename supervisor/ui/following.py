@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.supervisor import Client
 from sup.supervisor.client.viewing import event_batches, latest_event, log_changes, record_of

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json, as_object
+from sup.protocol.jsonvalues import Json, as_object
 
 _FORMAT = 1
 _HISTORY = 100

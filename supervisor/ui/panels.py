@@ -2,10 +2,10 @@
 
 from textual.strip import Strip
 
+from sup.protocol.agent.toolcall import diff_of, kind_of, title_of, what_is_asked
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
-from sup.protocol.shapes import Json
 from sup.protocol.task import Task
-from sup.protocol.toolcall import diff_of, kind_of, title_of, what_is_asked
 from sup.supervisor.cli.table import duration_of
 from sup.supervisor.ui import wording
 from sup.supervisor.ui.document import Block, Drawn

@@ -13,7 +13,7 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-from sup.protocol.logreader import Frame, Gap, LogReader, end_of, tail_reader
+from sup.protocol.log.reader import Frame, Gap, LogReader, end_of, tail_reader
 from sup.protocol.task import Task
 from sup.protocol.text import ESCAPE, visible
 from sup.protocol.units import format_size

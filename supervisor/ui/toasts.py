@@ -3,7 +3,7 @@
 from rich.style import Style
 from textual.containers import Vertical
 
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.supervisor.ui.look import BAD, BOLD, DIM, GOOD, PLAIN, WARN, does, spread, wrapped
 from sup.supervisor.ui.widgets import Lines

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from textual.strip import Strip
 
-from sup.protocol.shapes import as_object
+from sup.protocol.agent.toolcall import OPEN, diff_of, output_of, title_of
+from sup.protocol.agent.transcript import Item
+from sup.protocol.jsonvalues import as_object
 from sup.protocol.task import Task
 from sup.protocol.text import plain
-from sup.protocol.toolcall import OPEN, diff_of, output_of, title_of
-from sup.protocol.transcript import Item
 from sup.supervisor.ui import wording
 from sup.supervisor.ui.document import Block
 from sup.supervisor.ui.look import (

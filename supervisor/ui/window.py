@@ -11,8 +11,8 @@ from textual.screen import Screen
 from textual.timer import Timer
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
-from sup.protocol.shapes import Json
 from sup.protocol.task import Task
 from sup.supervisor.ui import keys, panels
 from sup.supervisor.ui.commands import Commands, help_page

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from sup.protocol.agent.toolcall import ALLOW_OR_DENY
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import TOKEN_VARIABLE
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Reason
-from sup.protocol.logformat import Stream
-from sup.protocol.shapes import Json
+from sup.protocol.log.format import Stream
 from sup.protocol.text import shortened
-from sup.protocol.toolcall import ALLOW_OR_DENY
 from sup.protocol.units import counted
 from sup.protocol.wire import new_id
 from sup.worker.agent.connection import Connection
@@ -20,8 +20,8 @@ from sup.worker.agent.permissions import Permissions
 from sup.worker.agent.turns import Turns
 from sup.worker.channel import Channel, Outcome, plain_outcome
 from sup.worker.child import Child
-from sup.worker.loop import Countdown
 from sup.worker.spawn import Stdio
+from sup.worker.system.loop import Countdown
 
 if TYPE_CHECKING:
     from sup.worker.attempt import Attempt

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from sup.protocol import jsonrpc
+from sup.protocol.agent.toolcall import text_of
 from sup.protocol.jsonrpc import METHOD_NOT_FOUND, Request, RequestId, Response, RpcError
-from sup.protocol.logformat import Stream
-from sup.protocol.shapes import Json, as_object, as_text, at_path
-from sup.protocol.toolcall import text_of
+from sup.protocol.jsonvalues import Json, as_object, as_text, at_path
+from sup.protocol.log.format import Stream
 from sup.worker.agent.handshake import HandshakeError, Session, Steps
 from sup.worker.agent.journal import Journal
 from sup.worker.agent.peer import Peer, explain, needs_login
 from sup.worker.agent.permissions import Permissions
 from sup.worker.agent.prompts import content_blocks
-from sup.worker.pipes import Writer
+from sup.worker.system.pipes import Writer
 
 # A load replays the conversation, which the log has already. These are about the present.
 _KEPT_WHILE_LOADING = ("available_commands_update", "current_mode_update", "config_option_update")

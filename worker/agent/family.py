@@ -1,6 +1,6 @@
 """What an agent's worker knows of its child tasks: whom to wait for, and what the agent has yet to hear."""
 
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 
 
 class Family:

@@ -4,9 +4,9 @@ import signal
 from collections.abc import Callable
 
 from sup.worker.child import Child
-from sup.worker.loop import Loop, Timer
-from sup.worker.proctable import Process
-from sup.worker.stopper import Stopper
+from sup.worker.system.loop import Loop, Timer
+from sup.worker.system.processes import Process
+from sup.worker.system.stopper import Stopper
 
 # Most agents exit this soon after the end of their input; some never do.
 _EXIT_PATIENCE = 2.0

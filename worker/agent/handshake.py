@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sup.protocol import VERSION
 from sup.protocol.jsonrpc import RpcError
-from sup.protocol.shapes import Json, as_object, as_objects, as_text, at_path
+from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path
 from sup.protocol.spec import AgentSpec
 from sup.worker.agent.peer import explain, needs_login
 

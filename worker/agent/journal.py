@@ -1,10 +1,10 @@
 """What an agent's worker writes down: events in the log, and happenings for the supervisor."""
 
-from sup.protocol.agentlog import current_state, encode_event
-from sup.protocol.logformat import Stream
-from sup.protocol.shapes import Json
+from sup.protocol.agent.log import current_state, encode_event
+from sup.protocol.agent.transcript import Transcript
+from sup.protocol.jsonvalues import Json
+from sup.protocol.log.format import Stream
 from sup.protocol.text import plain
-from sup.protocol.transcript import Transcript
 from sup.worker.logwriter import LogWriter
 
 _EVENTS_PER_CHECKPOINT = 100

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from sup.protocol import jsonrpc
 from sup.protocol.jsonrpc import LINE_LIMIT, Lines, LineTooLong, Request, RequestId, Response, RpcError
-from sup.protocol.shapes import Json, as_text, at_path
+from sup.protocol.jsonvalues import Json, as_text, at_path
 from sup.protocol.units import format_size
-from sup.worker.pipes import Writer
+from sup.worker.system.pipes import Writer
 
 _AUTH_REQUIRED = (-32000, 401)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from sup.protocol.agent.toolcall import kind_of, title_of
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json, as_objects, as_text
+from sup.protocol.jsonvalues import Json, as_objects, as_text
 from sup.protocol.text import shortened
-from sup.protocol.toolcall import kind_of, title_of
 from sup.worker.agent.journal import Journal
-from sup.worker.loop import Callback, Loop, Timer
+from sup.worker.system.loop import Callback, Loop, Timer
 
 # Is given the chosen option, or None for a cancelled request.
 Reply = Callable[[Json | None], None]

@@ -5,7 +5,7 @@ import json
 import os
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json, as_object
+from sup.protocol.jsonvalues import Json, as_object
 from sup.protocol.text import shortened
 from sup.worker.agent.handshake import Session
 from sup.worker.agent.journal import Journal

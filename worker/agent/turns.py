@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Reason
-from sup.protocol.shapes import Json
 from sup.protocol.spec import AgentSpec
 from sup.protocol.text import shortened
 from sup.protocol.wire import new_id

@@ -7,11 +7,11 @@ from sup.protocol.task import task_id, task_number, timestamp
 from sup.protocol.text import one_line
 from sup.protocol.units import format_size
 from sup.protocol.wire import new_id
-from sup.supervisor.daemon.database import free_space
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.newagent import check_family_size
-from sup.supervisor.daemon.row import Row
-from sup.worker.identity import REALM
+from sup.supervisor.daemon.handlers.new_agent import check_family_size
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.store.database import free_space
+from sup.worker.system.identity import REALM
 
 _LONGEST_NAME = 100
 _MOST_DEPENDENCIES = 1000  # the end of each one rewrites the row, which lists them all

@@ -1,17 +1,17 @@
 """Prompts, interrupts, answers and waits that are particular to agents."""
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Event, Reason, Status
-from sup.protocol.shapes import Json
 from sup.protocol.text import shortened
 from sup.supervisor.daemon import reports
 from sup.supervisor.daemon.agents import is_one_shot
 from sup.supervisor.daemon.handlers.admission import check_room
 from sup.supervisor.daemon.handlers.call import Call, describe_state
-from sup.supervisor.daemon.handlers.newagent import check_not_wider, check_permissions
-from sup.supervisor.daemon.row import Row
-from sup.supervisor.daemon.switchboard import Waiting
-from sup.supervisor.daemon.table import REQUESTS
+from sup.supervisor.daemon.handlers.new_agent import check_not_wider, check_permissions
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.store.table import REQUESTS
 
 
 def _agent(row: Row) -> Row:

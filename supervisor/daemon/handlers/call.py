@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import cached_property
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.task import task_id, task_number
 from sup.protocol.text import shortened
-from sup.supervisor.daemon.core import Supervisor
-from sup.supervisor.daemon.row import Row
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.server import Envelope, Waiting
 from sup.supervisor.daemon.settings import Settings, load_settings
-from sup.supervisor.daemon.switchboard import Envelope, Waiting
+from sup.supervisor.daemon.supervisor import Supervisor
 
 
 def unknown_task(reference: str) -> SupError:

@@ -4,13 +4,13 @@ import binascii
 from signal import valid_signals
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
-from sup.protocol.shapes import Json
 from sup.supervisor.daemon.handlers.agents import interrupt_agent, resume_agent
 from sup.supervisor.daemon.handlers.call import Call, describe_state
-from sup.supervisor.daemon.handlers.start import until_started
-from sup.supervisor.daemon.row import Row
-from sup.supervisor.daemon.switchboard import Waiting
+from sup.supervisor.daemon.handlers.submit import until_started
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.server import Waiting
 
 
 def _forward(call: Call, reference: str, op: str, **arguments: object) -> Waiting[Json]:

@@ -3,7 +3,7 @@
 import os
 import resource
 
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.supervisor.daemon.handlers.call import Call
 
 _SHOWN_LIMITS = ("NOFILE", "NPROC", "AS", "CPU", "FSIZE", "CORE", "STACK", "MEMLOCK")

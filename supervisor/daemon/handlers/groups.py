@@ -4,11 +4,11 @@ import re
 from collections import Counter
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
-from sup.protocol.shapes import Json
-from sup.supervisor.daemon.groups import Group
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.row import DEFAULT_GROUP
+from sup.supervisor.daemon.model.groups import Group
+from sup.supervisor.daemon.model.row import DEFAULT_GROUP
 
 _MOST_GROUPS = 1000
 _MOST_PARALLEL = 100_000

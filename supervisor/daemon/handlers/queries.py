@@ -3,13 +3,13 @@
 import json
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
-from sup.protocol.shapes import Json
 from sup.protocol.text import shortened, visible
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.settings import nearest
-from sup.worker.proctable import system
-from sup.worker.tree import Snapshot
+from sup.worker.system.processes import system
+from sup.worker.system.tree import Snapshot
 
 _PAGE = 1000
 

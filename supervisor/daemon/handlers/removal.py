@@ -3,14 +3,14 @@
 import time
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
-from sup.protocol.shapes import Json
 from sup.protocol.task import Task, timestamp
 from sup.protocol.text import visible
 from sup.protocol.units import counted, parse_duration
 from sup.supervisor.daemon.handlers.call import Call, unknown_task
-from sup.supervisor.daemon.row import Row
-from sup.supervisor.daemon.switchboard import Waiting
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.server import Waiting
 
 _BATCH = 50
 

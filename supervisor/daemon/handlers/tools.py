@@ -1,12 +1,12 @@
 """What the tools need beyond the commands: who they serve, consent, and waits that an interrupt ends."""
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.supervisor.daemon.agents import is_one_shot
+from sup.supervisor.daemon.child_updates import is_telling
 from sup.supervisor.daemon.handlers.agents import is_at_rest
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.kinship import is_telling
-from sup.supervisor.daemon.switchboard import Waiting
+from sup.supervisor.daemon.server import Waiting
 
 
 def context(call: Call) -> Json:

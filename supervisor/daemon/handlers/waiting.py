@@ -1,10 +1,10 @@
 """Requests that are answered when something has happened."""
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.supervisor.daemon.handlers.call import Call, unknown_task
-from sup.supervisor.daemon.switchboard import Waiting
-from sup.supervisor.daemon.table import EVENTS
+from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.store.table import EVENTS
 
 
 def wait(call: Call, ids: list[str] | None, any: bool, group: str | None) -> Waiting[list[Json]]:

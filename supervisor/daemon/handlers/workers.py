@@ -1,8 +1,8 @@
 """What workers tell the supervisor. None of these is answered."""
 
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.supervisor.daemon.handlers.call import Call
-from sup.worker.identity import Identity
+from sup.worker.system.identity import Identity
 
 
 def spare(call: Call, worker: list[float]) -> None:

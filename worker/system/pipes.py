@@ -4,8 +4,8 @@ import mmap
 import os
 from collections.abc import Callable
 
-from sup.worker import linux
-from sup.worker.loop import Loop
+from sup.worker.system import linux
+from sup.worker.system.loop import Loop
 
 _DEFAULT_PIPE = 64 * 1024
 _GROWN_PIPE = 1024 * 1024

@@ -5,19 +5,19 @@ import signal
 from copy import deepcopy
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Reason, Status
-from sup.protocol.shapes import Json
 from sup.protocol.spec import Spec
 from sup.protocol.task import Task, task_id
 from sup.protocol.units import parse_duration
+from sup.supervisor.daemon.child_updates import is_telling
 from sup.supervisor.daemon.handlers.admission import admit
 from sup.supervisor.daemon.handlers.call import Call, unknown_task
-from sup.supervisor.daemon.handlers.newagent import check_not_wider, make_agent
-from sup.supervisor.daemon.kinship import is_telling
-from sup.supervisor.daemon.restarts import DEFAULT_RESTARTS_ON_FAILURE, POLICIES
-from sup.supervisor.daemon.row import Row
+from sup.supervisor.daemon.handlers.new_agent import check_not_wider, make_agent
+from sup.supervisor.daemon.model.restarts import DEFAULT_RESTARTS_ON_FAILURE, POLICIES
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.server import Waiting, check_arguments
 from sup.supervisor.daemon.settings import check_output_cap
-from sup.supervisor.daemon.switchboard import Waiting, check_arguments
 
 _LONGEST_DESCRIPTION = 4096
 _LARGEST_COMMAND = 2 * 1024 * 1024

@@ -8,10 +8,10 @@ import signal
 
 from sup.protocol import VERSION
 from sup.protocol.home import Home, pid_namespace
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.task import timestamp
-from sup.worker import linux
-from sup.worker.loop import Callback, Loop, Timer
+from sup.worker.system import linux
+from sup.worker.system.loop import Callback, Loop, Timer
 
 # Always this long, so that rewriting it needs no new block on a full disk.
 _NOTE_SIZE = 1024

@@ -3,10 +3,10 @@
 import time
 from datetime import datetime
 
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Event, Reason, ending_event
-from sup.protocol.shapes import Json
-from sup.supervisor.daemon.row import Row
-from sup.worker.identity import REALM
+from sup.supervisor.daemon.model.row import Row
+from sup.worker.system.identity import REALM
 
 POLICIES = ("on-failure", "always")
 DEFAULT_RESTARTS_ON_FAILURE = 5

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from sup.protocol.shapes import Json, as_object, as_objects, as_text
+from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text
 from sup.protocol.text import shortened
 
 OPEN = ("pending", "in_progress")

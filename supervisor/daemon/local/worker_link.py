@@ -3,11 +3,11 @@
 import signal
 import time
 
-from sup.protocol.shapes import Json
-from sup.supervisor.daemon.row import Row
-from sup.supervisor.daemon.switchboard import Switchboard
-from sup.worker.identity import ExitWatch, Identity
-from sup.worker.loop import Callback, Loop, Timer
+from sup.protocol.jsonvalues import Json
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.server import Switchboard
+from sup.worker.system.identity import ExitWatch, Identity
+from sup.worker.system.loop import Callback, Loop, Timer
 
 _FIRST_PROD = 0.5
 _SLOWEST_PROD = 8.0

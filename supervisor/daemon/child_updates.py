@@ -1,12 +1,12 @@
 """Keeps an agent's worker informed of its children, by stored requests, so that no news is lost."""
 
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.text import one_line, shortened
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.agents import is_awaited
-from sup.supervisor.daemon.crew import Crew
-from sup.supervisor.daemon.row import Row
-from sup.supervisor.daemon.table import Table
+from sup.supervisor.daemon.local.host import Crew
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.store.table import Table
 
 
 def is_telling(parent: Row, child: Row) -> bool:

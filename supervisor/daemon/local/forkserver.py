@@ -18,9 +18,9 @@ from typing import NamedTuple
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home
 from sup.protocol.launch import launch_supervisor
-from sup.worker import linux
-from sup.worker.loop import log, set_handler
 from sup.worker.main import serve
+from sup.worker.system import linux
+from sup.worker.system.loop import log, set_handler
 
 FORK = b"f"
 QUIT = b"q"

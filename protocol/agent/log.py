@@ -3,11 +3,11 @@
 import json
 from collections.abc import Callable, Iterator
 
-from sup.protocol.logformat import Stream
-from sup.protocol.logreader import Frame, Gap, LogReader, Place, frames_backwards
-from sup.protocol.shapes import Json
+from sup.protocol.agent.transcript import Transcript
+from sup.protocol.jsonvalues import Json
+from sup.protocol.log.format import Stream
+from sup.protocol.log.reader import Frame, Gap, LogReader, Place, frames_backwards
 from sup.protocol.task import timestamp
-from sup.protocol.transcript import Transcript
 
 
 def encode_event(event_type: str, facts: Json) -> bytes:

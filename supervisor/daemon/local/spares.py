@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sup.supervisor.daemon.forkserver import ANSWER, FORK, QUIT, ForkServer, back_off, deaths_after
-from sup.worker.identity import ExitWatch, Identity
-from sup.worker.loop import Loop, Timer, log
+from sup.supervisor.daemon.local.forkserver import ANSWER, FORK, QUIT, ForkServer, back_off, deaths_after
 from sup.worker.spawn import explain_shortage
+from sup.worker.system.identity import ExitWatch, Identity
+from sup.worker.system.loop import Loop, Timer, log
 
 _MOST_FORKING = 8
 # While tasks come in quick succession, a second spare gets ready as the first is used.

@@ -1,6 +1,6 @@
 """A row of the table: the public record, and what only the supervisor knows."""
 
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.spec import Spec
 from sup.protocol.task import Task, task_number
 

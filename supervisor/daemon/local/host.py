@@ -10,23 +10,23 @@ from collections.abc import Callable
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import TOKEN_VARIABLE, Home
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Event, Reason
-from sup.protocol.shapes import Json
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.wire import WIRE_VERSION, new_id
 from sup.supervisor.daemon import reports
 from sup.supervisor.daemon.agents import awaited_children, spec_for_attempt
-from sup.supervisor.daemon.contact import Contact
-from sup.supervisor.daemon.row import Row
-from sup.supervisor.daemon.spares import Spare, Spares
-from sup.supervisor.daemon.sweep import Orphans, SharedSnapshots
-from sup.supervisor.daemon.switchboard import Switchboard
-from sup.supervisor.daemon.table import Table
-from sup.worker.identity import REALM, Identity
-from sup.worker.loop import Loop, log, set_handler
-from sup.worker.proctable import Process, system
-from sup.worker.stopper import Stopper, describe_survivors
-from sup.worker.tree import Tree
+from sup.supervisor.daemon.local.orphans import Orphans, SharedSnapshots
+from sup.supervisor.daemon.local.spares import Spare, Spares
+from sup.supervisor.daemon.local.worker_link import Contact
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.server import Switchboard
+from sup.supervisor.daemon.store.table import Table
+from sup.worker.system.identity import REALM, Identity
+from sup.worker.system.loop import Loop, log, set_handler
+from sup.worker.system.processes import Process, system
+from sup.worker.system.stopper import Stopper, describe_survivors
+from sup.worker.system.tree import Tree
 
 # Kept free for clients and spares: ZeroMQ aborts when it cannot accept a connection.
 _DESCRIPTORS_IN_RESERVE = 48

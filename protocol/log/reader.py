@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from typing import BinaryIO, NamedTuple
 
-from sup.protocol.logformat import HEADER, OVERHEAD, TRAILER, Header, list_segments, segment_path
+from sup.protocol.log.format import HEADER, OVERHEAD, TRAILER, Header, list_segments, segment_path
 
 
 class Frame(NamedTuple):

@@ -8,14 +8,14 @@ from weakref import WeakValueDictionary
 
 from sup.protocol import lifecycle
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Event
-from sup.protocol.shapes import Json
 from sup.protocol.task import Task, task_number
 from sup.protocol.text import shortened, visible
-from sup.supervisor.daemon.database import Database
-from sup.supervisor.daemon.history import History
-from sup.supervisor.daemon.row import Row, number_in_token
-from sup.worker.loop import Loop, Timer, log
+from sup.supervisor.daemon.model.row import Row, number_in_token
+from sup.supervisor.daemon.store.database import Database
+from sup.supervisor.daemon.store.events import History
+from sup.worker.system.loop import Loop, Timer, log
 
 # The topic of those who wait for events; a row is the topic of those who wait for it.
 EVENTS = "events"

@@ -14,8 +14,8 @@ import zmq
 
 from sup.protocol import VERSION, wire
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json, conforms
-from sup.worker.loop import Callback, Loop, Timer, log
+from sup.protocol.jsonvalues import Json, conforms
+from sup.worker.system.loop import Callback, Loop, Timer, log
 
 T = TypeVar("T")
 Waiting = Generator[Iterable[Hashable], None, T]

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from sup.worker.loop import Loop, Timer
-from sup.worker.proctable import Process
-from sup.worker.tree import identity_of
+from sup.worker.system.loop import Loop, Timer
+from sup.worker.system.processes import Process
+from sup.worker.system.tree import identity_of
 
 # How long the process group gets before the dearer search for processes outside it.
 _GROUP_HEAD_START = 0.1

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.task import timestamp
-from sup.supervisor.daemon.database import Database
+from sup.supervisor.daemon.store.database import Database
 
 _KEPT_EVENTS = 1_000_000
 _KEPT_MEMOS = 20_000

@@ -5,9 +5,9 @@
 
 from copy import deepcopy
 
-from sup.protocol.shapes import Json, as_object, as_objects, as_text, at_path
+from sup.protocol.agent.toolcall import OPEN, name_of, text_of, title_of
+from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path
 from sup.protocol.text import shortened
-from sup.protocol.toolcall import OPEN, name_of, text_of, title_of
 
 _MOST_TOOLS = 128
 _MOST_DENIALS = 20

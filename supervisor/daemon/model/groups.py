@@ -6,9 +6,9 @@ from collections import Counter
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.text import shortened
-from sup.supervisor.daemon.database import Database
-from sup.supervisor.daemon.row import DEFAULT_GROUP, Row
+from sup.supervisor.daemon.model.row import DEFAULT_GROUP, Row
 from sup.supervisor.daemon.settings import nearest
+from sup.supervisor.daemon.store.database import Database
 
 
 class Group:

@@ -2,8 +2,8 @@
 
 import time
 
-from sup.worker.proctable import Process
-from sup.worker.tree import Snapshot, Tree
+from sup.worker.system.processes import Process
+from sup.worker.system.tree import Snapshot, Tree
 
 
 class SharedSnapshots:

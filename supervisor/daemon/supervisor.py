@@ -6,21 +6,21 @@ import signal
 from collections.abc import Callable
 
 from sup.protocol.home import Home
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.taskfiles import TaskFiles
-from sup.supervisor.daemon.crew import Crew
-from sup.supervisor.daemon.database import Database
-from sup.supervisor.daemon.forkserver import ForkServer
-from sup.supervisor.daemon.groups import Groups
-from sup.supervisor.daemon.kinship import Kinship
+from sup.supervisor.daemon.child_updates import Kinship
+from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
+from sup.supervisor.daemon.local.forkserver import ForkServer
+from sup.supervisor.daemon.local.host import Crew
+from sup.supervisor.daemon.local.spares import Spares
+from sup.supervisor.daemon.model.groups import Groups
+from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.notifier import Notifier
-from sup.supervisor.daemon.presence import HomeLock, HomeWatch
-from sup.supervisor.daemon.scheduler import Scheduler
-from sup.supervisor.daemon.spares import Spares
-from sup.supervisor.daemon.switchboard import Switchboard
-from sup.supervisor.daemon.table import Table
-from sup.worker.identity import REALM
-from sup.worker.loop import Loop, log
+from sup.supervisor.daemon.server import Switchboard
+from sup.supervisor.daemon.store.database import Database
+from sup.supervisor.daemon.store.table import Table
+from sup.worker.system.identity import REALM
+from sup.worker.system.loop import Loop, log
 
 
 class Supervisor:

@@ -4,18 +4,18 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
+from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Reason, Status
-from sup.protocol.shapes import Json
 from sup.protocol.task import task_id
 from sup.protocol.text import shortened
 from sup.supervisor.daemon import reports
 from sup.supervisor.daemon.agents import is_awaited, is_one_shot
-from sup.supervisor.daemon.crew import Crew
-from sup.supervisor.daemon.groups import Group, Groups
-from sup.supervisor.daemon.row import Row
-from sup.supervisor.daemon.table import Table
-from sup.worker.identity import REALM
-from sup.worker.loop import Loop, Timer
+from sup.supervisor.daemon.local.host import Crew
+from sup.supervisor.daemon.model.groups import Group, Groups
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.store.table import Table
+from sup.worker.system.identity import REALM
+from sup.worker.system.loop import Loop, Timer
 
 
 class Scheduler:

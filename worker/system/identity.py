@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sup.protocol.home import pid_namespace
-from sup.worker import linux
-from sup.worker.loop import Callback, Loop, Timer
-from sup.worker.proctable import Process, system
+from sup.worker.system import linux
+from sup.worker.system.loop import Callback, Loop, Timer
+from sup.worker.system.processes import Process, system
 
 # Pids and start times mean something only within one boot and one pid namespace.
 REALM = f"{system.boot_id()} {pid_namespace()}"

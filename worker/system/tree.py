@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from sup.protocol.home import DAEMON_VARIABLE, TOKEN_VARIABLE
-from sup.worker.identity import Identity
-from sup.worker.proctable import Process, system
+from sup.worker.system.identity import Identity
+from sup.worker.system.processes import Process, system
 
 _FREEZE_ROUNDS = 20
 _FREEZE_PATIENCE = 1.0

@@ -4,13 +4,13 @@ import os
 import sys
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.spec import PERMISSIONS, AgentSpec, Spec
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.presets import PRESETS, definitions
-from sup.supervisor.daemon.row import Row
 from sup.supervisor.daemon.settings import nearest
 
 

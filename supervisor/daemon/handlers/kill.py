@@ -1,11 +1,11 @@
 """Kills tasks with their families, and waits until they are gone."""
 
 from sup.protocol.errors import SupError
-from sup.protocol.shapes import Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.units import parse_duration
 from sup.supervisor.daemon.handlers.call import Call, unknown_task
-from sup.supervisor.daemon.row import Row
-from sup.supervisor.daemon.switchboard import Waiting
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.server import Waiting
 
 
 def kill(call: Call, ids: list[str] | None, grace: float | None, group: str | None) -> Waiting[Json]:

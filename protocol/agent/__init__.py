@@ -1,0 +1,1 @@
+"""An agent's events, and the conversation that is rebuilt from them."""

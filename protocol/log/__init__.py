@@ -1,0 +1,1 @@
+"""The format of a task's log, and how to read it."""

@@ -1,0 +1,1 @@
+"""Keeps rows, events and the outcomes of requests in SQLite."""

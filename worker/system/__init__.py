@@ -1,0 +1,1 @@
+"""The event loop and the handling of processes, which the worker shares with the supervisor."""

@@ -14,7 +14,9 @@ from benchmarks.homes import SUP, private_home
 from benchmarks.report import Measure
 from sup.supervisor import Client, Task
 
-_SCRIPTED = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[3] / "tests" / "scripted_model.py")))
+_SCRIPTED = SimpleNamespace(
+    **runpy.run_path(str(Path(__file__).parents[3] / "tests/support/scripted_model.py"))
+)
 _PATIENCE = 600
 
 

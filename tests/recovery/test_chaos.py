@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import TESTS
+from harness import SUPPORT, TESTS
 
 from sup.supervisor import Chunk, Task
 
@@ -57,7 +57,7 @@ def test_a_sup_that_breaks_each_promise_is_caught_at_each(tmp_path):
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, tmp_path / folder)
     with open(tmp_path / "supervisor/daemon/handlers/__init__.py", "a") as handlers:
-        handlers.write((TESTS / "planted_faults.py").read_text())
+        handlers.write((SUPPORT / "planted_faults.py").read_text())
     done = campaign("--tasks", 40, "--faults", 0, "--patience", 8, "--source", tmp_path)
     assert done.returncode == 1
     for finding in (

@@ -5,7 +5,7 @@ import shlex
 import sys
 
 import pytest
-from harness import DEADLINE, TESTS, until
+from harness import DEADLINE, SUPPORT, until
 
 from sup.protocol.errors import SupError
 
@@ -35,7 +35,7 @@ class Agents:
         self.state = sup.work.parent / "scripted"
         self.command = [
             sys.executable,
-            str(TESTS / "scripted_agent.py"),
+            str(SUPPORT / "scripted_agent.py"),
             "--state",
             str(self.state),
             "--trace",

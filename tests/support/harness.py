@@ -16,7 +16,8 @@ import psutil
 
 from sup.supervisor import Client
 
-TESTS = Path(__file__).parent
+SUPPORT = Path(__file__).parent
+TESTS = SUPPORT.parent
 SUP = str(Path(sys.executable).parent / "sup")
 DEADLINE = 40
 
@@ -38,8 +39,8 @@ def is_alive(pid):
 
 
 def bad_child(*steps):
-    """The argv of tests/bad_child.py doing these steps."""
-    return [sys.executable, "-S", str(TESTS / "bad_child.py"), *map(str, steps)]
+    """The argv of tests/support/bad_child.py doing these steps."""
+    return [sys.executable, "-S", str(SUPPORT / "bad_child.py"), *map(str, steps)]
 
 
 class Sup:

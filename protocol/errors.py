@@ -1,7 +1,9 @@
-"""Errors with a stable code and a sentence that names the cause and the remedy."""
+"""Declares sup's errors. Each has a stable code, and a sentence that names the cause and the remedy."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
+from sup.protocol.lifecycle import Reason
 from sup.protocol.task import Task
 
 
@@ -43,3 +45,26 @@ class SupError(Exception):
 
     def to_dict(self) -> dict[str, str]:
         return {"code": self.code, "message": self.message}
+
+
+@dataclass
+class Fault:
+    """Carries a `SupError` in a message or a file."""
+
+    code: str
+    message: str
+    task: Task | None = None
+
+    @classmethod
+    def of(cls, error: SupError) -> "Fault":
+        return cls(error.code, error.message, error.task)
+
+    def as_error(self) -> SupError:
+        return SupError(self.code, self.message, self.task)
+
+
+def check_started(task: Task) -> Task:
+    """Returns the task, or raises if its command could not even be spawned."""
+    if task.reason == Reason.START_FAILED and task.pid is None:
+        raise SupError(Code.START_FAILED, f"{task.id} failed to start: {task.detail}", task)
+    return task

@@ -3,10 +3,10 @@
 import json
 import os
 import stat
-from collections.abc import Mapping
+from dataclasses import dataclass
 
+from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
 
 TOKEN_VARIABLE = "SUP_TOKEN"
 # Set in the supervisor, its fork server and its workers, so that tree walks can skip them.
@@ -29,7 +29,21 @@ def pid_namespace() -> str:
     return os.readlink(path) if os.path.islink(path) else ""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Owner:
+    """Holds what a supervisor writes about itself in the lock file. It has no pid if that cannot be read."""
+
+    pid: int = 0
+    version: str = ""
+    host: str = ""
+    pid_namespace: str = ""
+    started_at: str = ""
+    stopped: bool = False  # A supervisor that was stopped on purpose is not replaced by itself.
+
+
 class Home:
+    """Names the files of one home directory."""
+
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         default = os.path.join(_xdg("XDG_STATE_HOME", "~/.local/state"), "sup")
         self.path = os.path.realpath(os.path.expanduser(path or os.environ.get("SUP_HOME") or default))
@@ -64,13 +78,13 @@ class Home:
         if os.path.lexists(directory):
             _check_owner(directory)
 
-    def owner(self) -> Json | None:
-        """What the latest supervisor wrote about itself; None if the lock file is gone."""
+    def owner(self) -> Owner | None:
+        """Reads what the latest supervisor wrote about itself, or gives None if the lock file is gone."""
         try:
             with open(self.lock, "rb") as file:
-                return dict(json.load(file))
+                return codec.decode(Owner, json.load(file))
         except ValueError:
-            return {}
+            return Owner()
         except OSError:
             return None
 
@@ -85,11 +99,11 @@ class Home:
             return False
         return False
 
-    def foreign_error(self, owner: Mapping[str, object]) -> SupError:
+    def foreign_error(self, owner: Owner) -> SupError:
         return SupError(
             Code.FOREIGN_HOME,
-            f"{self.path} is in use on host {owner.get('host')} in pid namespace "
-            f"{owner.get('pid_namespace')}; run sup there, or set SUP_HOME to another directory",
+            f"{self.path} is in use on host {owner.host} in pid namespace "
+            f"{owner.pid_namespace}; run sup there, or set SUP_HOME to another directory",
         )
 
 

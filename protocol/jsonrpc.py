@@ -15,7 +15,7 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 _DEEPEST = 200
 
-RequestId = str | int
+RpcId = str | int
 
 
 class RpcError(Exception):
@@ -29,14 +29,14 @@ class LineTooLong(Exception):
     pass
 
 
-class Request(NamedTuple):
-    id: RequestId | None  # None for a notification
+class RpcRequest(NamedTuple):
+    id: RpcId | None  # None for a notification
     method: str
     params: Json
 
 
-class Response(NamedTuple):
-    id: RequestId
+class RpcResponse(NamedTuple):
+    id: RpcId
     result: Any
     error: RpcError | None
 
@@ -98,34 +98,34 @@ def load(line: bytes) -> Any:
     raise RpcError(PARSE_ERROR, f"nested more than {_DEEPEST} deep")
 
 
-def classify(value: object) -> Request | Response:
+def classify(value: object) -> RpcRequest | RpcResponse:
     message = as_object(value)
     identifier = message.get("id")
     if isinstance(identifier, str | int | None):
         if isinstance(message.get("method"), str):
-            return Request(identifier, message["method"], as_object(message.get("params")))
+            return RpcRequest(identifier, message["method"], as_object(message.get("params")))
         if identifier is not None and message.get("error") is not None:
             fault = as_object(message["error"])
             code = fault["code"] if isinstance(fault.get("code"), int) else INTERNAL_ERROR
-            return Response(
+            return RpcResponse(
                 identifier, None, RpcError(code, as_text(fault.get("message")), fault.get("data"))
             )
         if identifier is not None and "result" in message:
-            return Response(identifier, message["result"], None)
+            return RpcResponse(identifier, message["result"], None)
     raise RpcError(INVALID_REQUEST, "not a JSON-RPC message")
 
 
-def request(identifier: RequestId | None, method: str, params: Json) -> Json:
+def request(identifier: RpcId | None, method: str, params: Json) -> Json:
     return {"jsonrpc": "2.0", "method": method, "params": params} | (
         {} if identifier is None else {"id": identifier}
     )
 
 
-def result(identifier: RequestId, value: object) -> Json:
+def result(identifier: RpcId, value: object) -> Json:
     return {"jsonrpc": "2.0", "id": identifier, "result": value}
 
 
-def failure(identifier: RequestId | None, error: RpcError) -> Json:
+def failure(identifier: RpcId | None, error: RpcError) -> Json:
     fault = {"code": error.code, "message": str(error)} | ({} if error.data is None else {"data": error.data})
     return {"jsonrpc": "2.0", "id": identifier, "error": fault}
 

@@ -28,8 +28,7 @@ _TURN_PATIENCE = 3.0
 def supervisor_command(home: Home, *arguments: str) -> tuple[list[str], dict[str, str]]:
     """The argv and the environment, which has no task's token and none of the caller's secrets."""
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    # One malloc arena, because each further one costs every worker pages of its own.
-    environment |= {DAEMON_VARIABLE: home.path, "MALLOC_ARENA_MAX": "1"}
+    environment[DAEMON_VARIABLE] = home.path
     # -P keeps the working directory off the import path.
     return [
         sys.executable,

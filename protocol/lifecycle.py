@@ -35,6 +35,12 @@ class Reason(StrEnum):
     REQUESTED = "requested"
 
 
+class Activity(StrEnum):
+    BUSY = "busy"
+    IDLE = "idle"
+    NEEDS_INPUT = "needs_input"
+
+
 LIVE = frozenset({Status.QUEUED, Status.RUNNING, Status.PAUSED})
 
 _ENDINGS = {Event.COMPLETE: Status.COMPLETED, Event.FAIL: Status.FAILED, Event.KILL: Status.KILLED}

@@ -1,9 +1,10 @@
-"""The task record, as `sup show --json` prints it and the Python API returns it."""
+"""Declares the task record, as `sup show --json` prints it and the Python API returns it."""
 
 import re
 import signal
 import time
-from types import SimpleNamespace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from sup.protocol.lifecycle import LIVE, Status
@@ -11,54 +12,62 @@ from sup.protocol.lifecycle import LIVE, Status
 _ID = re.compile(r"(?:task_)?([0-9]+)", re.IGNORECASE)
 
 
-class Task(SimpleNamespace):
-    # Not a dataclass: importing dataclasses costs every command a tenth of its start-up.
-    id: str
-    type: str
-    status: str
-    reason: str | None
-    detail: str | None
-    exit_code: int | None
-    signal: str | None
-    name: str | None
-    description: str | None
-    command: list[str]
-    cwd: str
-    parent: str | None
-    group: str | None
-    priority: int
-    after: list[str]
-    worktree: str | None
-    worktree_path: str | None
-    pid: int | None
-    worker_pid: int | None
-    leftovers: int
-    created_at: str
-    started_at: str | None
-    ended_at: str | None
-    attempt: int
-    dropped_bytes: int
-    peak_memory: int | None
-    cpu_seconds: float | None
-    agent: str | None
-    activity: str | None
-    session_id: str | None
-    permissions: str | None
-    request: str | None
-    seen: bool
+@dataclass(kw_only=True)
+class Task:
+    """Holds a task's record at one moment. docs/commands.md says what each field means."""
 
-    def __init__(self, **fields: Any) -> None:
-        super().__init__(**_BLANK | fields)
+    id: str = ""
+    type: str = ""
+    status: str = ""
+    reason: str | None = None
+    detail: str | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    name: str | None = None
+    description: str | None = None
+    command: list[str] = field(default_factory=list)
+    cwd: str = ""
+    parent: str | None = None
+    group: str | None = None
+    priority: int = 0
+    after: list[str] = field(default_factory=list)
+    worktree: str | None = None
+    worktree_path: str | None = None
+    pid: int | None = None
+    worker_pid: int | None = None
+    leftovers: int = 0
+    created_at: str = ""
+    started_at: str | None = None
+    ended_at: str | None = None
+    attempt: int = 1
+    dropped_bytes: int = 0
+    peak_memory: int | None = None
+    cpu_seconds: float | None = None
+    agent: str | None = None
+    activity: str | None = None
+    session_id: str | None = None
+    permissions: str | None = None
+    request: str | None = None
+    seen: bool = True
 
     @property
     def live(self) -> bool:
         return self.status in LIVE
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
-_BLANK = dict.fromkeys(Task.__annotations__)
+# A reference to a task is its record, its number, its id, its name or `last`.
+Ref = str | int | Task
+
+
+def reference(task: Ref) -> str:
+    return task.id if isinstance(task, Task) else str(task)
+
+
+def references(tasks: Ref | Iterable[Ref]) -> list[str]:
+    return [reference(tasks)] if isinstance(tasks, str | int | Task) else list(map(reference, tasks))
 
 
 def task_id(number: int) -> str:
@@ -66,14 +75,14 @@ def task_id(number: int) -> str:
 
 
 def task_number(reference: str) -> int | None:
-    """The number in `task_7` or `7`; None for a name or `last`."""
+    """Gives the number in `task_7` or `7`, and None for a name or `last`."""
     match = _ID.fullmatch(reference)
     # Eighteen digits fit SQLite's integers, and no real id is longer.
     return int(match[1].lstrip("0")[:18] or 0) if match else None
 
 
 def exit_status(task: Task) -> int:
-    """The exit code of a command that speaks for an ended task."""
+    """Gives the exit code of a command that speaks for an ended task."""
     if task.status == Status.COMPLETED:
         return 0
     if task.exit_code:
@@ -85,6 +94,6 @@ def exit_status(task: Task) -> int:
 
 
 def timestamp(seconds: float | None = None) -> str:
-    """ISO 8601 in UTC. The width is fixed, so that text order is time order."""
+    """Writes a time as ISO 8601 in UTC. The width is fixed, so that text order is time order."""
     seconds = time.time() if seconds is None else seconds
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1e6):06d}Z"

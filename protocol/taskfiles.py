@@ -1,13 +1,15 @@
-"""A task's lock, start mark and exit record: how a supervisor learns what became of a worker."""
+"""Reads and writes a task's lock, start mark and exit record, which say what became of a worker."""
 
 import contextlib
 import fcntl
 import json
 import os
 from collections.abc import Iterator
+from typing import Any
 
+from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json, to_json
+from sup.protocol.reports import Mark, Report
 
 TASK_FORMAT = 1
 _BLANK_RECORD = b" " * 8192
@@ -55,36 +57,38 @@ class TaskFiles:
     def give_up_claim(self) -> None:
         os.unlink(self._mark)
 
-    def add_to_mark(self, facts: Json) -> None:
-        _write(self._mark, os.O_CREAT | os.O_APPEND, _versioned(facts) + b"\n")
+    def add_to_mark(self, mark: Mark) -> None:
+        """Appends the fields that are set."""
+        _write(self._mark, os.O_CREAT | os.O_APPEND, _versioned(mark) + b"\n")
 
-    def read_mark(self) -> Json | None:
+    def read_mark(self) -> Mark | None:
         """The facts marked so far; None if nobody has claimed this attempt."""
         try:
             with open(self._mark, "rb") as file:
                 lines = file.readlines()
         except FileNotFoundError:
             return None
-        return {key: value for line in lines for key, value in self._parse(line).items()}
+        return codec.decode(Mark, {key: value for line in lines for key, value in self._parse(line).items()})
 
     def reserve_record(self) -> None:
         """Takes the exit record's blocks now, so that a disk which fills later cannot lose the outcome."""
         _write(self._room, os.O_CREAT, _BLANK_RECORD)
 
-    def write_record(self, report: Json) -> None:
+    def write_record(self, report: Report) -> None:
         data = _versioned(report)
         _write(self._room, 0, data)
         os.truncate(self._room, len(data))
         os.rename(self._room, self._record)
 
-    def read_record(self) -> Json | None:
+    def read_record(self) -> Report | None:
         with contextlib.suppress(FileNotFoundError), open(self._record, "rb") as file:
-            return self._parse(file.read()) or None
+            if facts := self._parse(file.read()):
+                return codec.decode(Report, facts)
         return None
 
-    def _parse(self, data: bytes) -> Json:
+    def _parse(self, data: bytes) -> dict[str, Any]:
         try:
-            facts: Json = json.loads(data)
+            facts: dict[str, Any] = json.loads(data)
         except ValueError:
             return {}  # cut short by a crash, which counts as not written
         if facts["format"] > TASK_FORMAT:
@@ -105,5 +109,5 @@ def _write(path: str, flags: int, data: bytes) -> None:
         os.close(descriptor)
 
 
-def _versioned(facts: Json) -> bytes:
-    return to_json({"format": TASK_FORMAT} | facts)
+def _versioned(facts: Mark | Report) -> bytes:
+    return codec.encode({"format": TASK_FORMAT} | codec.as_dict(facts)).encode("ascii")

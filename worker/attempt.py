@@ -1,14 +1,18 @@
 """One run of a task, from the spawn to the exit record and the last leftover."""
 
+import json
 import os
 import resource
 import signal
 import sys
 from collections.abc import Callable
+from typing import Any
 
+from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Reason
+from sup.protocol.reports import Mark, Report
 from sup.protocol.spec import Spec
 from sup.protocol.task import timestamp
 from sup.protocol.taskfiles import TaskFiles
@@ -22,9 +26,9 @@ from sup.worker.link import Link
 from sup.worker.logwriter import LogWriter
 from sup.worker.reporter import Reporter
 from sup.worker.shell import ShellChannel
-from sup.worker.spawn import explain_shortage
-from sup.worker.system.identity import REALM, Identity
-from sup.worker.system.loop import Loop, Timer, log
+from sup.worker.system.diagnostics import explain_shortage, warn
+from sup.worker.system.identity import BOOT, Identity
+from sup.worker.system.loop import Loop, Timer
 from sup.worker.system.processes import Process, system
 from sup.worker.system.stopper import Stopper, describe_survivors
 from sup.worker.system.tree import Tree
@@ -84,7 +88,7 @@ class Attempt:
         if self._lock is None or not self._files.claim():
             os._exit(0)  # another worker has the task; the supervisor sees us go, and looks
         self._files.reserve_record()  # first, so that a start which fails for lack of room never looks lost
-        self._files.add_to_mark({"worker": self._state["worker"], "realm": REALM, "wire": WIRE_VERSION})
+        self._files.add_to_mark(Mark(worker=self._state["worker"], boot=BOOT, wire_version=WIRE_VERSION))
 
     def spawn(self) -> None:
         stdio = self.channel.open()
@@ -274,8 +278,8 @@ class Attempt:
         self.reporter.leave()
 
     @staticmethod
-    def _write(write: Callable[[Json], None], facts: Json) -> None:
+    def _write(write: Callable[[Any], None], facts: Json) -> None:
         try:
-            write(facts)
+            write(codec.decode(Report if "token" in facts else Mark, json.loads(codec.encode(facts))))
         except OSError as error:
-            log(f"cannot write to the task's directory: {error}")  # the report still carries the facts
+            warn(f"cannot write to the task's directory: {error}")  # the report still carries the facts

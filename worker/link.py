@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import zmq
-from zmq.backend import Context
 
 from sup.protocol import wire
 from sup.protocol.jsonvalues import Json
@@ -16,21 +15,15 @@ class Link:
         self._endpoint = wire.endpoint(socket_path)
         self.on_message = on_message
         self._check = Timer(loop, self._receive)
-        self._context = Context()
         self._connect()
 
     def reconnect(self) -> None:
         self._disconnect()
         self._connect()
 
-    def close(self) -> None:
-        """Returns when ZeroMQ's threads have ended."""
-        self._disconnect()
-        self._context.term()
-
     def send(self, op: str, **arguments: object) -> bool:
         try:
-            self._socket.send(wire.encode({"op": op, "args": arguments}), wire.AT_ONCE)
+            self._socket.send(wire.encode({"op": op, "args": arguments}), zmq.DONTWAIT)
         except zmq.Again:
             return False
         finally:
@@ -39,12 +32,12 @@ class Link:
         return True
 
     def _connect(self) -> None:
-        self._socket = wire.bare_dealer(self._context)
+        self._socket = wire.dealer()
         self._socket.connect(self._endpoint)
-        self._loop.on_readable(int(self._socket.get(wire.DESCRIPTOR)), self._receive)
+        self._loop.on_readable(self._socket.fileno(), self._receive)
 
     def _disconnect(self) -> None:
-        self._loop.forget(int(self._socket.get(wire.DESCRIPTOR)))
+        self._loop.forget(self._socket.fileno())
         self._socket.close()
 
     def _receive(self) -> None:

@@ -7,7 +7,6 @@ from sup.protocol.home import Home
 from sup.protocol.jsonvalues import Json
 from sup.worker.attempt import Attempt
 from sup.worker.link import Link
-from sup.worker.rehearsal import warm_up
 from sup.worker.system import linux
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop
@@ -30,7 +29,6 @@ def serve(home: Home, lifeline: int) -> None:
 
     # ZeroMQ aborts if it cannot start its threads. Connecting first means that this costs no running task.
     link = Link(loop, home.socket, receive)
-    warm_up(loop, home)
     link.send("worker.spare", worker=identity)
     loop.on_readable(lifeline, lambda: os._exit(0))
     loop.run()

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
 from sup.worker.link import Link
-from sup.worker.system.loop import Loop, Timer, log
+from sup.worker.system.diagnostics import warn
+from sup.worker.system.loop import Loop, Timer
 
 _REMEMBERED_ANSWERS = 1024
 _ANSWERS_IN_RECORD = 8
@@ -84,7 +85,7 @@ class Reporter:
             except SupError as error:
                 self._answers[request["id"]] = {"error": error.to_dict()}
             except Exception as error:
-                log(traceback.format_exc())  # and answer all the same, or the asker would wait for ever
+                warn(traceback.format_exc())  # and answer all the same, or the asker would wait for ever
                 self._answers[request["id"]] = {
                     "error": SupError(Code.INTERNAL, f"its worker failed: {error!r}").to_dict()
                 }

@@ -13,6 +13,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.spec import Spec
 from sup.worker.fastspawn import spawn_in_session
 from sup.worker.system import linux
+from sup.worker.system.diagnostics import explain_shortage
 
 # Python ignores these two, and an ignored signal would be inherited.
 _IGNORED = (int(signal.SIGPIPE), int(signal.SIGXFSZ))
@@ -126,11 +127,3 @@ def _explain(error: OSError, spec: Spec, environment: dict[str, str]) -> str:
     if error.errno == errno.ENOEXEC:
         return f"{program} is not a program; a script must begin with #!, with no byte order mark before it"
     return explain_shortage(error, f"cannot start {program}")
-
-
-def explain_shortage(error: OSError, action: str) -> str:
-    hints = {
-        errno.EAGAIN: "out of processes; end some, or raise `ulimit -u`",
-        errno.EMFILE: "out of file descriptors; end some tasks, or raise `ulimit -Hn`",
-    }
-    return f"{action}: {hints.get(error.errno or 0, error.strerror)}"

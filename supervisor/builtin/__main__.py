@@ -8,7 +8,14 @@ import threading
 
 from sup.protocol import VERSION, jsonrpc
 from sup.protocol.agent.toolcall import ALLOW_OR_DENY
-from sup.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Request, Response, RpcError
+from sup.protocol.jsonrpc import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    RpcError,
+    RpcRequest,
+    RpcResponse,
+)
 from sup.protocol.jsonvalues import Json, as_objects, as_text, at_path
 from sup.supervisor.builtin.conversation import Conversation
 from sup.supervisor.builtin.model import Endpoint
@@ -30,10 +37,10 @@ class Agent:
         self._conversations: dict[str, Conversation] = {}
         self._turns: dict[str, Turn] = {}
         self._ids = itertools.count(1)
-        self._awaited: dict[object, queue.SimpleQueue[Response]] = {}
+        self._awaited: dict[object, queue.SimpleQueue[RpcResponse]] = {}
 
-    def receive(self, message: Request | Response) -> None:
-        if isinstance(message, Response):
+    def receive(self, message: RpcRequest | RpcResponse) -> None:
+        if isinstance(message, RpcResponse):
             if answers := self._awaited.pop(message.id, None):
                 answers.put(message)
             return

@@ -12,7 +12,7 @@ import zmq
 
 from sup.protocol import VERSION, wire
 from sup.protocol.errors import Code, SupError
-from sup.protocol.home import TOKEN_VARIABLE, Home, config_path, pid_namespace
+from sup.protocol.home import TOKEN_VARIABLE, Home, Owner, config_path, pid_namespace
 from sup.protocol.launch import launch_supervisor
 from sup.protocol.task import Task
 from sup.protocol.units import format_size
@@ -148,43 +148,43 @@ class Connection:
         """True if there is one to connect to; False if the caller should wait for one."""
         owner = self.home.owner()
         if self.home.is_locked():
-            return self._check_owner(owner or {}, wake, trouble)
+            return self._check_owner(owner or Owner(), wake, trouble)
         if wake is Wake.NEVER:
             raise SupError(Code.UNAVAILABLE, f"no supervisor is running for {self.home.path}")
         if wake in _WAITING:
             if owner is None:
                 raise SupError(Code.NOT_FOUND, f"{self.home.path} was deleted")
-            if owner.get("stopped") and wake is Wake.FOLLOWING:
+            if owner.stopped and wake is Wake.FOLLOWING:
                 self._pause(_SLOWEST_RETRY, None)
                 raise SupervisorStopped
-            if owner.get("stopped"):
+            if owner.stopped:
                 return False
         if trouble > _PATIENCE:
             raise SupError(Code.UNAVAILABLE, f"the supervisor keeps dying; {self.home.log} may say why")
         launch_supervisor(self.home, after_crash=wake in _WAITING)
         return True
 
-    def _check_owner(self, owner: dict[str, Any], wake: Wake, trouble: float) -> bool:
+    def _check_owner(self, owner: Owner, wake: Wake, trouble: float) -> bool:
         # A supervisor that has just taken the lock may not have replaced its predecessor's note yet.
-        if owner and owner["pid_namespace"] != pid_namespace():
+        if owner.pid and owner.pid_namespace != pid_namespace():
             until = time.monotonic() + _FOREIGN_PATIENCE
             while self.home.owner() == owner and self.home.is_locked():
                 if time.monotonic() > until:
                     raise self.home.foreign_error(owner)
                 self._pause(0.05, None)
             return False
-        if owner and owner["host"] != os.uname().nodename and trouble > _FOREIGN_PATIENCE:
+        if owner.pid and owner.host != os.uname().nodename and trouble > _FOREIGN_PATIENCE:
             raise self.home.foreign_error(owner)
         if trouble > _PATIENCE:
             raise SupError(
                 Code.UNAVAILABLE,
-                f"the supervisor (pid {owner.get('pid')}) does not answer at {self.home.socket}; "
+                f"the supervisor (pid {owner.pid}) does not answer at {self.home.socket}; "
                 "kill it (tasks run on), and try again",
             )
         if (
-            owner
+            owner.pid
             and wake in (Wake.ALWAYS, Wake.AT_FIRST)
-            and _release_number(owner["version"]) < _release_number(VERSION)
+            and _release_number(owner.version) < _release_number(VERSION)
         ):
             self.stop_supervisor()
             launch_supervisor(self.home)
@@ -198,7 +198,7 @@ class Connection:
             if error.code == Code.UNAVAILABLE and not self.home.is_locked():
                 return None
             raise
-        while self.home.is_locked() and (self.home.owner() or {}).get("pid") == status["pid"]:
+        while self.home.is_locked() and (self.home.owner() or Owner()).pid == status["pid"]:
             self._pause(0.002, None)
         return status
 

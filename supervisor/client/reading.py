@@ -38,7 +38,7 @@ class Reading:
         if not 1 <= attempt <= self.task.attempt:
             raise SupError(Code.NOT_FOUND, f"{self.task.id} has had {counted(self.task.attempt, 'attempt')}")
         marks = [TaskFiles(self.directory, number).read_mark() for number in (attempt, attempt + 1)]
-        first, end = (None if mark is None else mark.get("log_start", 0) for mark in marks)
+        first, end = (None if mark is None else mark.log_start or 0 for mark in marks)
         return end_of(self.directory).position if first is None else first, end
 
     def _cursor(self, cursor: str | None) -> Cursor:

@@ -5,8 +5,9 @@ import resource
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict
 
+from sup.protocol.codec import INTEGER_BOUND
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import INTEGER_BOUND, Json
+from sup.protocol.jsonvalues import Json
 from sup.protocol.spec import INPUT_LIMIT
 from sup.protocol.task import Task
 from sup.protocol.units import format_size, parse_duration, parse_signal, parse_size

@@ -55,7 +55,8 @@ def event_batches(connection: Connection, since: int) -> Iterator[list[Json] | N
 
 def attempt_start(directory: str, attempt: int) -> int | None:
     """Where its output starts in the log; None if it has not started."""
-    return (TaskFiles(directory, attempt).read_mark() or {}).get("log_start")
+    mark = TaskFiles(directory, attempt).read_mark()
+    return mark.log_start if mark else None
 
 
 def log_changes(connection: Connection, task: Task) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """`python -m sup.supervisor.daemon HOME detached|restart|foreground DEATHS`: becomes the home's supervisor."""
 
 import contextlib
+import gc
 import json
 import os
 import resource
@@ -9,11 +10,10 @@ import sys
 import warnings
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.home import Home
+from sup.protocol.home import Home, Owner
 from sup.protocol.jsonvalues import Json
 from sup.supervisor.daemon.handlers import HANDLERS
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.heap import prepare_for_sharing
 from sup.supervisor.daemon.home_lock import HomeLock
 from sup.supervisor.daemon.local.forkserver import QUIT, ForkServer, start_fork_server
 from sup.supervisor.daemon.supervisor import Supervisor
@@ -44,7 +44,7 @@ def _shed_inheritance() -> None:
 def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
     descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     _shed_inheritance()
-    previous = home.owner() or {}
+    previous = home.owner() or Owner()
     lock = HomeLock(home)
     if not lock.acquire() or after_crash and lock.says_stopped():
         return None
@@ -52,7 +52,7 @@ def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
     def fork_server() -> ForkServer:
         return start_fork_server(home, descriptor_limit, deaths)
 
-    prepare_for_sharing(home)
+    gc.freeze()
     server = fork_server()
     linux.name_process("sup-supervisor")
     try:

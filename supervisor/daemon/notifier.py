@@ -11,7 +11,8 @@ from sup.protocol.jsonvalues import Json
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.loop import Loop, Timer, log
+from sup.worker.system.diagnostics import warn
+from sup.worker.system.loop import Loop, Timer
 from sup.worker.system.pipes import Writer
 
 _MOST_AT_ONCE = 32
@@ -41,7 +42,7 @@ class Notifier:
             try:
                 self._run(*self._due.popleft())
             except (OSError, ValueError) as error:
-                log(f"cannot run the notify command: {error}")
+                warn(f"cannot run the notify command: {error}")
 
     def reaped(self, pid: int) -> None:
         if timer := self._running.pop(pid, None):

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple, TypeVar
 import zmq
 
 from sup.protocol import VERSION, wire
+from sup.protocol.codec import conforms
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json, conforms
-from sup.worker.system.loop import Callback, Loop, Timer, log
+from sup.protocol.jsonvalues import Json
+from sup.worker.system.diagnostics import warn
+from sup.worker.system.loop import Callback, Loop, Timer
 
 T = TypeVar("T")
 Waiting = Generator[Iterable[Hashable], None, T]
@@ -112,8 +114,8 @@ class Switchboard:
 
     def _send(self, peer: bytes, data: bytes) -> bool:
         try:
-            self._socket.send(peer, wire.MORE_FOLLOWS)
-            self._socket.send(data, wire.AT_ONCE)
+            self._socket.send(peer, zmq.DONTWAIT | zmq.SNDMORE)
+            self._socket.send(data, zmq.DONTWAIT)
         except zmq.ZMQError:
             return False  # gone, or not reading
         return True
@@ -207,7 +209,7 @@ class Switchboard:
 
     def _fail(self, envelope: Envelope, error: Exception) -> None:
         if not isinstance(error, SupError):
-            log("".join(traceback.format_exception(error)))
+            warn("".join(traceback.format_exception(error)))
             error = SupError(Code.INTERNAL, f"the supervisor failed: {error!r}; supervisor.log has details")
         task = error.task.to_dict() if error.task else None
         self.post(envelope.peer, {"id": envelope.id, "error": error.to_dict() | {"task": task}})

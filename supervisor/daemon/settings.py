@@ -7,8 +7,9 @@ import stat
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from sup.protocol.codec import conforms
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json, conforms
+from sup.protocol.jsonvalues import Json
 from sup.protocol.spec import SMALLEST_OUTPUT_CAP
 from sup.protocol.units import parse_duration, parse_size
 from sup.supervisor.daemon.presets import PRESETS

@@ -5,8 +5,7 @@ import os
 import signal
 from collections.abc import Callable
 
-from sup.protocol.home import Home
-from sup.protocol.jsonvalues import Json
+from sup.protocol.home import Home, Owner
 from sup.protocol.taskfiles import TaskFiles
 from sup.supervisor.daemon.child_updates import Kinship
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
@@ -19,8 +18,9 @@ from sup.supervisor.daemon.notifier import Notifier
 from sup.supervisor.daemon.server import Switchboard
 from sup.supervisor.daemon.store.database import Database
 from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.identity import REALM
-from sup.worker.system.loop import Loop, log
+from sup.worker.system.diagnostics import warn
+from sup.worker.system.identity import BOOT
+from sup.worker.system.loop import Loop
 
 
 class Supervisor:
@@ -28,7 +28,7 @@ class Supervisor:
         self,
         home: Home,
         lock: HomeLock,
-        previous: Json,
+        previous: Owner,
         server: ForkServer,
         restart: Callable[[], ForkServer],
     ) -> None:
@@ -68,16 +68,16 @@ class Supervisor:
     def stop(self) -> None:
         self._is_stopping = True
 
-    def _refuse_foreign_tasks(self, previous: Json) -> None:
+    def _refuse_foreign_tasks(self, previous: Owner) -> None:
         """Tasks that run where we cannot see their processes would be declared lost."""
         for row in self.table.active.values():
-            if row.realm and row.realm != REALM:
+            if row.realm and row.realm != BOOT:
                 with TaskFiles(
                     self.home.task_directory(row.number), row.task.attempt
                 ).inspection() as is_held:
                     # Locks may not reach across hosts, so there a running row is evidence enough.
-                    other_boot = row.realm.partition(" ")[0] != REALM.partition(" ")[0]
-                    if is_held or other_boot and previous.get("host") not in (None, self.lock.note["host"]):
+                    other_boot = row.realm.partition(" ")[0] != BOOT.partition(" ")[0]
+                    if is_held or other_boot and previous.host not in ("", self.lock.note["host"]):
                         raise self.home.foreign_error(previous)
 
     def _finish_turn(self) -> None:
@@ -100,7 +100,7 @@ class Supervisor:
         self._notifier.run_due()
 
     def _abandon_home(self) -> None:
-        log(f"{self.home.path} was deleted; exiting")
+        warn(f"{self.home.path} was deleted; exiting")
         self.spares.dismiss()
         os._exit(0)
 

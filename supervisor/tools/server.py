@@ -12,9 +12,9 @@ from sup.protocol.jsonrpc import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
-    Request,
-    RequestId,
     RpcError,
+    RpcId,
+    RpcRequest,
 )
 from sup.protocol.jsonvalues import Json, as_object, as_text
 from sup.supervisor.tools import replies, stdio
@@ -38,7 +38,7 @@ Respond = Callable[[Json | None], None]
 
 class Server:
     def __init__(self) -> None:
-        self._calls: dict[RequestId, tuple[ToolCall, threading.Thread]] = {}
+        self._calls: dict[RpcId, tuple[ToolCall, threading.Thread]] = {}
         self._consents: dict[str, str] = {}
 
     def receive(self, value: object) -> None:
@@ -69,8 +69,8 @@ class Server:
         identifier = None
         try:
             request = jsonrpc.classify(value)
-            if not isinstance(request, Request) or request.id is None:
-                if isinstance(request, Request) and request.method == "notifications/cancelled":
+            if not isinstance(request, RpcRequest) or request.id is None:
+                if isinstance(request, RpcRequest) and request.method == "notifications/cancelled":
                     self._cancel(request.params.get("requestId"))
                 return respond(None)
             identifier = request.id
@@ -85,7 +85,7 @@ class Server:
         if isinstance(identifier, str | int) and (running := self._calls.get(identifier)):
             running[0].cancel()
 
-    def _call(self, identifier: RequestId, params: Json, envelope: Json, respond: Respond) -> None:
+    def _call(self, identifier: RpcId, params: Json, envelope: Json, respond: Respond) -> None:
         name = as_text(params.get("name"))
         if name not in TOOLS:
             raise RpcError(INVALID_PARAMS, f"Unknown tool: {name[:80]}; there are {', '.join(TOOLS)}")
@@ -115,7 +115,7 @@ class Server:
         thread.start()
 
 
-def _envelope_for(request: Request) -> Json:
+def _envelope_for(request: RpcRequest) -> Json:
     """What every result carries in the revisions that name their version in each request."""
     version = as_object(request.params.get("_meta")).get(_META + "protocolVersion")
     if request.method != "server/discover" and (version is None or version in _WITH_HANDSHAKE):
@@ -126,7 +126,7 @@ def _envelope_for(request: Request) -> Json:
     return {"resultType": "complete", "_meta": {_META + "serverInfo": _SERVER}}
 
 
-def _answer(request: Request, is_cacheable: bool) -> Json:
+def _answer(request: RpcRequest, is_cacheable: bool) -> Json:
     match request.method:
         case "initialize":
             asked = request.params.get("protocolVersion")

@@ -11,7 +11,7 @@ from test_log import BOTH, Log
 from test_wire import TEXT, VALUES
 
 from sup.protocol import jsonrpc, wire
-from sup.protocol.jsonvalues import conforms
+from sup.protocol.codec import conforms
 from sup.protocol.log.format import Stream, list_segments, segment_path
 from sup.protocol.log.reader import LogReader
 from sup.supervisor import SupError, Task

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sup.protocol import jsonrpc
 from sup.protocol.agent.toolcall import text_of
-from sup.protocol.jsonrpc import METHOD_NOT_FOUND, Request, RequestId, Response, RpcError
+from sup.protocol.jsonrpc import METHOD_NOT_FOUND, RpcError, RpcId, RpcRequest, RpcResponse
 from sup.protocol.jsonvalues import Json, as_object, as_text, at_path
 from sup.protocol.log.format import Stream
 from sup.worker.agent.handshake import HandshakeError, Session, Steps
@@ -37,11 +37,11 @@ class Connection:
         self._broken = broken
         self.session: Session | None = None
         self.refuses_requests = False
-        self._asked: dict[RequestId, str] = {}
+        self._asked: dict[RpcId, str] = {}
         self._last_text = ""
         self._failed_quietly = False
 
-    def open(self, steps: Steps, response: Response | None = None) -> None:
+    def open(self, steps: Steps, response: RpcResponse | None = None) -> None:
         try:
             if response is None:
                 method, params = next(steps)
@@ -63,7 +63,7 @@ class Connection:
     def prompt(self, prompt: Json, done: Callable[[str, str | None, object], None]) -> None:
         """`done` is given the stop reason, an error if that is `error`, and the usage."""
 
-        def answered(response: Response) -> None:
+        def answered(response: RpcResponse) -> None:
             result = as_object(response.result)
             if response.error:
                 done("error", self._explain(response.error), None)
@@ -85,7 +85,7 @@ class Connection:
         login = self._definition.get("login") or "log in with the agent's own command"
         return explain(error) + (f"; {login}" if needs_login(error) else "")
 
-    def _receive(self, request: Request) -> None:
+    def _receive(self, request: RpcRequest) -> None:
         if request.method == "session/update":
             self._record_update(as_object(request.params.get("update")))
         elif request.method == "session/request_permission" and request.id is not None:
@@ -110,7 +110,7 @@ class Connection:
         if self._asked and kind in ("tool_call", "tool_call_update"):
             self._changed()
 
-    def _ask(self, rpc_id: RequestId, params: Json) -> None:
+    def _ask(self, rpc_id: RpcId, params: Json) -> None:
         def reply(option: Json | None) -> None:
             self._asked.pop(rpc_id, None)
             outcome = (

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 
 from sup.protocol import jsonrpc
-from sup.protocol.jsonrpc import LINE_LIMIT, Lines, LineTooLong, Request, RequestId, Response, RpcError
+from sup.protocol.jsonrpc import LINE_LIMIT, Lines, LineTooLong, RpcError, RpcId, RpcRequest, RpcResponse
 from sup.protocol.jsonvalues import Json, as_text, at_path
 from sup.protocol.units import format_size
 from sup.worker.system.pipes import Writer
@@ -30,7 +30,7 @@ class Peer:
     def __init__(
         self,
         writer: Writer,
-        on_request: Callable[[Request], None],
+        on_request: Callable[[RpcRequest], None],
         on_noise: Callable[[bytes], None],
         on_breach: Callable[[str], None],
     ) -> None:
@@ -40,9 +40,9 @@ class Peer:
         self._on_breach = on_breach
         self._lines = Lines()
         self._ids = itertools.count(1)
-        self._awaited: dict[RequestId, Callable[[Response], None]] = {}
+        self._awaited: dict[RpcId, Callable[[RpcResponse], None]] = {}
 
-    def call(self, method: str, params: Json, on_response: Callable[[Response], None]) -> None:
+    def call(self, method: str, params: Json, on_response: Callable[[RpcResponse], None]) -> None:
         identifier = next(self._ids)
         self._awaited[identifier] = on_response
         self.send(jsonrpc.request(identifier, method, params))
@@ -76,7 +76,7 @@ class Peer:
             message = None
         if message is None:
             self._on_noise(line + b"\n")
-        elif isinstance(message, Request):
+        elif isinstance(message, RpcRequest):
             self._on_request(message)
         elif on_response := self._awaited.pop(message.id, None):
             on_response(message)

@@ -2,21 +2,20 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from sup.protocol.home import pid_namespace
+from sup.protocol.reports import ProcessId
 from sup.worker.system import linux
 from sup.worker.system.loop import Callback, Loop, Timer
 from sup.worker.system.processes import Process, system
 
 # Pids and start times mean something only within one boot and one pid namespace.
-REALM = f"{system.boot_id()} {pid_namespace()}"
+BOOT = f"{system.boot_id()} {pid_namespace()}"
 _POLL_INTERVAL = 0.2
 
 
-class Identity(NamedTuple):
-    pid: int
-    start: float
+class Identity(ProcessId):
+    """Signals and watches a process by its pid and start time."""
 
     @classmethod
     def of(cls, pid: int) -> "Identity":

@@ -12,20 +12,8 @@ _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _RT_SIGACTION = {"x86_64": 13, "aarch64": 134}
 _ON = ctypes.c_ulong(1)
-libc = ctypes.PyDLL(None, use_errno=True)  # PyDLL keeps the interpreter's lock, as a fork must
+libc = ctypes.CDLL(None, use_errno=True)
 _prctl = libc.prctl if sys.platform == "linux" else None
-_fork = libc.fork if ENABLED else os.fork
-
-
-def bare_fork() -> int:
-    """For a process with one thread and no signal handlers only.
-
-    `os.fork` repairs the state of threads, locks and `random` in the child. Such a process needs
-    none of that, and the pages that it writes to would cost each worker over 200 kB.
-    """
-    if (pid := int(_fork())) < 0:
-        raise OSError(ctypes.get_errno(), "fork failed")
-    return pid
 
 
 def reset_reserved_signals() -> None:

@@ -1,7 +1,5 @@
 """One loop over descriptors, signals and monotonic deadlines, for workers and the supervisor."""
 
-import _signal  # type: ignore[import-not-found]
-import contextlib
 import heapq
 import itertools
 import os
@@ -11,19 +9,12 @@ import time
 import traceback
 from collections.abc import Callable
 
-from sup.protocol.task import timestamp
+from sup.worker.system.diagnostics import warn
 
 Callback = Callable[[], object]
 _LONGEST_SLEEP = 86400.0
 _HAS_EPOLL = hasattr(select, "epoll")
 _POLL_UNITS_A_SECOND = 1 if _HAS_EPOLL else 1000
-# `signal.signal` without its conversions to and from enums, which cost a worker many pages.
-set_handler: Callable[[int, object], object] = _signal.signal
-
-
-def log(message: str) -> None:
-    with contextlib.suppress(OSError):  # the disk may be full
-        os.write(2, f"{timestamp()} [{os.getpid()}] {message}\n".encode(errors="replace"))
 
 
 class Timer:
@@ -89,13 +80,6 @@ class Loop:
         self.on_readable(self._signal_pipe, self._deliver_signals)
         self.after_turn: Callback | None = None
 
-    def discard(self) -> None:
-        """Closes the loop's own descriptors, and gives up its signals. The poller goes with the object."""
-        for number in self._signal_callbacks:
-            signal.signal(number, signal.SIG_DFL)
-        os.close(signal.set_wakeup_fd(-1))
-        self.close(self._signal_pipe)
-
     def on_readable(self, descriptor: int, callback: Callback) -> None:
         self._poller.register(descriptor, select.POLLIN)
         self._callbacks[descriptor] = callback
@@ -115,7 +99,7 @@ class Loop:
 
     def on_signal(self, number: int, callback: Callback) -> None:
         self._signal_callbacks[number] = callback
-        set_handler(number, lambda *_: None)
+        signal.signal(number, lambda *_: None)
 
     def later(self, delay: float, callback: Callback) -> Timer:
         timer = Timer(self, callback)
@@ -159,4 +143,4 @@ class Loop:
         try:
             callback()
         except Exception:
-            log(traceback.format_exc())
+            warn(traceback.format_exc())

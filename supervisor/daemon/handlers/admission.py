@@ -11,7 +11,7 @@ from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.new_agent import check_family_size
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.database import free_space
-from sup.worker.system.identity import REALM
+from sup.worker.system.identity import BOOT
 
 _LONGEST_NAME = 100
 _MOST_DEPENDENCIES = 1000  # the end of each one rewrites the row, which lists them all
@@ -35,7 +35,7 @@ def admit(call: Call, row: Row, environment: dict[str, str], parent: Row | None)
     check_room(call, row)
     row.number = call.table.next_number()
     row.token = f"{row.number}-{new_id()}"
-    row.config, row.started_by, row.queued_in = call.envelope.config, call.asker, REALM
+    row.config, row.started_by, row.queued_in = call.envelope.config, call.asker, BOOT
     task.id, task.status, task.created_at = task_id(row.number), Status.QUEUED, timestamp()
     task.command, task.cwd = row.spec["command"], row.spec["cwd"]
     task.attempt, task.leftovers, task.dropped_bytes, task.seen = 1, 0, 0, True

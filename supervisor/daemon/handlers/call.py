@@ -136,4 +136,4 @@ class Call:
         answer = self.table.history.recall(request_id)
         if "error" in answer:
             raise SupError(answer["error"]["code"], f"{row.task.id}: {answer['error']['message']}", row.task)
-        return dict(answer["result"])
+        return dict(answer.get("result") or {})

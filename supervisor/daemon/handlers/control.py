@@ -39,7 +39,11 @@ def send_signal(call: Call, id: str, signal: int) -> Waiting[Json]:
 
 def interrupt(call: Call, id: str) -> Waiting[Json]:
     row = call.target(id)
-    return interrupt_agent(call, row) if row.task.type == "agent" else _forward(call, id, "interrupt")
+    return (
+        interrupt_agent(call, row)
+        if row.task.type == "agent"
+        else _forward(call, id, "interrupt", by=call.asker)
+    )
 
 
 def pause(call: Call, id: str) -> Waiting[Json]:

@@ -20,7 +20,7 @@ from sup.protocol.home import Home
 from sup.protocol.launch import launch_supervisor
 from sup.worker.main import serve
 from sup.worker.system import linux
-from sup.worker.system.loop import log, set_handler
+from sup.worker.system.diagnostics import warn
 
 FORK = b"f"
 QUIT = b"q"
@@ -67,18 +67,18 @@ def start_fork_server(home: Home, descriptor_limit: int, supervisor_deaths: int)
             )
             _serve(home, orders[0], answers[1], lifeline[0], supervisor_deaths)
 
-        pid = _fork(os.fork, run)
+        pid = _fork(run)
         ours.pop_all()
     return ForkServer(pid, orders[1], answers[0], lifeline[1])
 
 
-def _fork(fork: Callable[[], int], run: Callable[[], None]) -> int:
-    if pid := fork():
+def _fork(run: Callable[[], None]) -> int:
+    if pid := os.fork():
         return pid
     try:
         run()
     except BaseException:
-        log(traceback.format_exc())
+        warn(traceback.format_exc())
     finally:
         os._exit(0)  # never unwind into the parent's code or finalise its objects
 
@@ -105,13 +105,12 @@ def _serve(home: Home, orders: int, answers: int, lifeline: int, supervisor_deat
     def become_worker() -> None:
         os.close(orders)
         os.close(answers)
-        set_handler(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
         serve(home, lifeline)
 
-    # Every page that this loop writes to is copied for each worker, so it does as little as it can.
     while (order := os.read(orders, 1)) == FORK:
         try:
-            answer = _fork(linux.bare_fork, become_worker)
+            answer = _fork(become_worker)
         except OSError as error:
             answer = -(error.errno or 1)
         try:
@@ -127,10 +126,10 @@ def _restart_supervisor(home: Home, dead_pid: int, deaths: int) -> None:
     for tries in range(_LAUNCH_TRIES):
         time.sleep(back_off(deaths + tries))
         owner = home.owner()
-        if owner is None or owner.get("stopped") or (owner.get("pid") != dead_pid and home.is_locked()):
+        if owner is None or owner.stopped or (owner.pid != dead_pid and home.is_locked()):
             return
         try:
             if launch_supervisor(home, deaths, after_crash=True):
                 return
         except SupError as error:
-            log(f"cannot start the supervisor again: {error}")
+            warn(f"cannot start the supervisor again: {error}")

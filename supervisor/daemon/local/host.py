@@ -1,13 +1,16 @@
 """Gives tasks to workers, hears from them, and finds out what became of those that are gone."""
 
 import contextlib
+import json
 import os
 import resource
 import signal
 import time
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
+from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import TOKEN_VARIABLE, Home
 from sup.protocol.jsonvalues import Json
@@ -22,8 +25,9 @@ from sup.supervisor.daemon.local.worker_link import Contact
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Switchboard
 from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.identity import REALM, Identity
-from sup.worker.system.loop import Loop, log, set_handler
+from sup.worker.system.diagnostics import warn
+from sup.worker.system.identity import BOOT, Identity
+from sup.worker.system.loop import Loop
 from sup.worker.system.processes import Process, system
 from sup.worker.system.stopper import Stopper, describe_survivors
 from sup.worker.system.tree import Tree
@@ -34,6 +38,10 @@ _LAUNCH_TRIES = 5
 _LOOK_AGAIN = 0.05
 # For this long after a SIGCONT, news of a worker's death may be as old as the stop before it.
 _STALE_NEWS = 5.0
+
+
+def _plain(value: object) -> Any:
+    return json.loads(codec.encode(value))
 
 
 class Crew:
@@ -53,7 +61,7 @@ class Crew:
         self.attended = {row for row in table.active.values() if row.is_attended}
         self.on_release: Callable[[Row], None] = lambda row: None
         self._continued_at = float("-inf")
-        set_handler(
+        signal.signal(
             signal.SIGCONT, self._note_continued
         )  # not through the loop, which may tell of a death first
 
@@ -65,7 +73,7 @@ class Crew:
             self._reconcile(row)
 
     def launch(self, row: Row) -> None:
-        row.realm, row.worker, row.main = REALM, None, None
+        row.realm, row.worker, row.main = BOOT, None, None
         row.task.detail = None
         if row.task.type == "agent":
             row.task.activity, row.task.detail = "busy", "connecting"
@@ -159,7 +167,7 @@ class Crew:
 
     def tree_of(self, row: Row) -> Tree | None:
         worker = Identity.load(row.worker)
-        if worker is None or row.realm != REALM:
+        if worker is None or row.realm != BOOT:
             return None
         return Tree(self._home.path, row.token, worker, Identity.load(row.main))
 
@@ -204,13 +212,13 @@ class Crew:
         files = self._files(row)
         try:
             with files.inspection() as is_held:
-                mark, record = files.read_mark(), files.read_record()
+                mark, record = _plain(files.read_mark()), _plain(files.read_record())
                 # A worker names itself before it spawns. Only a power cut can have taken that line.
-                if mark == {} and not (is_held or record) and row.realm == REALM:
+                if mark == {} and not (is_held or record) and row.realm == BOOT:
                     files.give_up_claim()
                     mark = None
         except (OSError, SupError) as error:
-            log(f"cannot tell what became of {row.task.id}, and will look again: {error}")
+            warn(f"cannot tell what became of {row.task.id}, and will look again: {error}")
             self._loop.later(5, lambda: self._reconcile(row))
             return
         worker = Identity.load((mark or {}).get("worker"))
@@ -223,7 +231,7 @@ class Crew:
             self._adopt(row, worker, mark["wire"])
         elif record and not record["leftovers"]:
             self._release(row)
-        elif mark is not None or row.realm != REALM or row.worker:
+        elif mark is not None or row.realm != BOOT or row.worker:
             self._sweep(row, mark or {}, record, died_at)
         elif row.stop:
             self._abandon_stopped(row)
@@ -236,7 +244,7 @@ class Crew:
         def read_files() -> None:
             remedy = "it was started by another release of sup, and can only be waited for or killed"
             reports.refuse_requests(self._table, row, Code.VERSION, remedy)
-            if row.task.live and (record := self._files(row).read_record()):
+            if row.task.live and (record := _plain(self._files(row).read_record())):
                 reports.apply_report(self._table, row, record)
             if row.restart_at is not None:
                 worker.send(signal.SIGTERM)  # for its leftovers
@@ -270,7 +278,7 @@ class Crew:
                 self._snapshots.release()
             row.survivors = describe_survivors(survivors)
             if row.task.live and row.restart_at is None:
-                cause = "its worker died" if row.realm == REALM else "the machine or container restarted"
+                cause = "its worker died" if row.realm == BOOT else "the machine or container restarted"
                 row.task.leftovers = len(survivors)
                 reports.end_task(self._table, row, {"reason": Reason.LOST, "detail": f"lost when {cause}"})
             reports.set_leftovers(self._table, row, len(survivors))

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sup.supervisor.daemon.local.forkserver import ANSWER, FORK, QUIT, ForkServer, back_off, deaths_after
-from sup.worker.spawn import explain_shortage
+from sup.worker.system.diagnostics import explain_shortage, warn
 from sup.worker.system.identity import ExitWatch, Identity
-from sup.worker.system.loop import Loop, Timer, log
+from sup.worker.system.loop import Loop, Timer
 
 _MOST_FORKING = 8
 # While tasks come in quick succession, a second spare gets ready as the first is used.
@@ -120,7 +120,7 @@ class Spares:
         self._watches, self._ready, self._early = {}, {}, {}
         self.server, self._ordered = None, 0
         self._server_deaths = deaths_after(self._server_deaths, self._server_started)
-        log("the fork server died; starting another")
+        warn("the fork server died; starting another")
         self._restart_timer.set(back_off(self._server_deaths))
 
     def _restart_server(self) -> None:

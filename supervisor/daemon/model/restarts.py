@@ -6,7 +6,7 @@ from datetime import datetime
 from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Event, Reason, ending_event
 from sup.supervisor.daemon.model.row import Row
-from sup.worker.system.identity import REALM
+from sup.worker.system.identity import BOOT
 
 POLICIES = ("on-failure", "always")
 DEFAULT_RESTARTS_ON_FAILURE = 5
@@ -16,7 +16,7 @@ LONGEST_WAIT = 60.0
 
 def wants_restart(row: Row, ending: Json) -> bool:
     reason = ending["reason"]
-    if not row.restart or row.stop or reason in (Reason.REQUESTED, Reason.DEPENDENCY) or row.realm != REALM:
+    if not row.restart or row.stop or reason in (Reason.REQUESTED, Reason.DEPENDENCY) or row.realm != BOOT:
         return False
     if reason == Reason.START_FAILED and row.task.attempt == 1:
         return False  # most likely a typing error, which `sup run` is waiting to report

@@ -14,7 +14,7 @@ from sup.supervisor.daemon.local.host import Crew
 from sup.supervisor.daemon.model.groups import Group, Groups
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.identity import REALM
+from sup.worker.system.identity import BOOT
 from sup.worker.system.loop import Loop, Timer
 
 
@@ -42,7 +42,7 @@ class Scheduler:
                 self.groups.of(row).enter(row)
 
     def submit(self, row: Row) -> None:
-        row.queued_in = REALM
+        row.queued_in = BOOT
         self._table.changed(row)
         self._review_soon(row)
 
@@ -76,7 +76,7 @@ class Scheduler:
     def review_group(self, group: Group, release_held: bool) -> None:
         for row in list(self._table.active.values()):
             if row.task.status == Status.QUEUED and self.groups.of(row) is group:
-                row.queued_in = REALM if release_held else row.queued_in
+                row.queued_in = BOOT if release_held else row.queued_in
                 self._to_review.append(row)
 
     def with_dependencies(self, rows: Iterable[Row]) -> list[Row]:
@@ -117,7 +117,7 @@ class Scheduler:
     def start(self, row: Row, lender: Row | None = None) -> None:
         self._withdraw(row)
         group = self.groups.of(row)
-        row.awaits, row.queued_in = [], REALM
+        row.awaits, row.queued_in = [], BOOT
         row.slot, row.lender = (lender.slot, lender.number) if lender else (group.free_slot(), None)
         if row.restart_at is not None:
             reports.begin_attempt(row)
@@ -145,7 +145,7 @@ class Scheduler:
             self._crew.stop(row, row.stop["by"], row.stop["grace"])
         elif not self._dependencies_allow(row):
             return
-        elif row.queued_in != REALM:
+        elif row.queued_in != BOOT:
             remedy = f"`sup group {self.groups.of(row).name} --resume` releases it"
             self._say(row, f"held since the machine restarted; {remedy}")
         elif not self._is_backing_off(row) and row not in (group := self.groups.of(row)).ready:

@@ -1,8 +1,8 @@
 """The table of tasks. Every change goes through here, so that it is stored and its waiters are woken."""
 
 import json
-from _blake2 import blake2b  # as in hashlib, which would load all of OpenSSL
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from hashlib import blake2b
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -15,7 +15,8 @@ from sup.protocol.text import shortened, visible
 from sup.supervisor.daemon.model.row import Row, number_in_token
 from sup.supervisor.daemon.store.database import Database
 from sup.supervisor.daemon.store.events import History
-from sup.worker.system.loop import Loop, Timer, log
+from sup.worker.system.diagnostics import warn
+from sup.worker.system.loop import Loop, Timer
 
 # The topic of those who wait for events; a row is the topic of those who wait for it.
 EVENTS = "events"
@@ -183,7 +184,7 @@ class Table:
         failed_before = self._database.failure
         if not self._database.commit():
             if not failed_before:
-                log(f"cannot store changes, and keeps them in memory: {self._database.failure}")
+                warn(f"cannot store changes, and keeps them in memory: {self._database.failure}")
             self._retry.set_within(_RETRY_DELAY)
             if self._must_sync:
                 self._database.sync()  # a new row was committed earlier, and its id is about to be sent

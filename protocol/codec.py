@@ -1,0 +1,267 @@
+"""Writes sup's own types as JSON, and checks JSON against them as it reads it back.
+
+A dataclass is an object with a key for each field. A field that defaults to None is left out while it
+is None. A key that is missing or null gets the field's default, so a new field needs only a default to
+read what an earlier release wrote. The members of a union of dataclasses are told apart by a `Literal`
+field if each has one, and are otherwise tried in order.
+"""
+
+import dataclasses
+import functools
+import json
+import math
+import typing
+from collections.abc import Callable
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypeVar, get_args, get_origin, overload
+
+# No whole number is this large, since SQLite could not store it.
+INTEGER_BOUND = 2**63
+
+_T = TypeVar("_T")
+_Reader = Callable[[Any], Any]
+_NOUNS = {str: "a string", bool: "true or false", int: "a whole number", float: "a number", NoneType: "null"}
+
+
+class Key(NamedTuple):
+    """In `Annotated`, gives the key of a field that a released format knows by another name."""
+
+    name: str
+
+
+class ShapeError(ValueError):
+    """Says which part of a value does not fit its type."""
+
+    def __init__(self, complaint: str) -> None:
+        super().__init__(complaint)
+        self.path: list[str] = []
+
+    def __str__(self) -> str:
+        return f"{'.'.join(self.path) or 'the value'} {self.args[0]}"
+
+
+class UnknownKeyError(ShapeError):
+    """Names a key that a strict reading does not know."""
+
+
+class _Field(NamedTuple):
+    name: str
+    key: str
+    hint: Any
+    is_required: bool
+    is_omitted_if_none: bool
+
+
+def marker(hint: object, kind: type[_T]) -> _T | None:
+    """Finds the marker of this kind in an `Annotated` hint."""
+    markers = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+    return next((found for found in markers if isinstance(found, kind)), None)
+
+
+@functools.cache
+def _fields(kind: type) -> list[_Field]:
+    return [
+        _Field(
+            name=field.name,
+            key=(marker(field.type, Key) or field).name,
+            hint=field.type,
+            is_required=field.default is field.default_factory is dataclasses.MISSING,
+            is_omitted_if_none=field.default is None,
+        )
+        for field in dataclasses.fields(kind)
+    ]
+
+
+def as_dict(value: object) -> dict[str, Any]:
+    """Gives a dataclass's fields by their keys, and leaves nested values as they are."""
+    kind: type = type(value)
+    return {
+        field.key: item
+        for field in _fields(kind)
+        if (item := getattr(value, field.name)) is not None or not field.is_omitted_if_none
+    }
+
+
+# ASCII escapes carry the lone surrogates that stand for bytes which are not UTF-8.
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=as_dict)
+
+
+def encode(value: object) -> str:
+    """Writes the value as compact JSON, in ASCII."""
+    return _ENCODER.encode(value)
+
+
+@overload
+def decode(hint: type[_T], value: object, *, strict: bool = False) -> _T: ...
+@overload
+def decode(hint: object, value: object, *, strict: bool = False) -> Any: ...
+def decode(hint: Any, value: object, *, strict: bool = False) -> Any:
+    """Builds the type from parsed JSON, or raises ShapeError. Unknown keys are errors only if `strict`."""
+    return _reader(hint, strict)(value)
+
+
+def conforms(value: object, hint: object) -> bool:
+    """Says whether parsed JSON or TOML fits the type."""
+    try:
+        decode(hint, value)
+    except ShapeError:
+        return False
+    return True
+
+
+@functools.cache
+def _reader(hint: Any, strict: bool) -> _Reader:
+    """Takes a hint apart once, since that costs far more than reading a value."""
+    origin, parameters = get_origin(hint) or hint, get_args(hint)
+    if hint is Any:
+        return lambda value: value
+    if origin in (Annotated, NotRequired):
+        return _reader(parameters[0], strict)
+    if origin in (UnionType, typing.Union):
+        return _union_reader(parameters, strict)
+    if origin is Literal:
+        return _choice_reader({choice: choice for choice in parameters})
+    if origin is list:
+        return _list_reader(_reader(parameters[0] if parameters else Any, strict))
+    if origin is dict:
+        return _dict_reader(_reader(parameters[1] if parameters else Any, strict))
+    if origin is tuple:
+        return _tuple_reader([_reader(item, strict) for item in parameters], tuple)
+    if typing.is_typeddict(hint):
+        return _typed_dict_reader(hint)
+    if dataclasses.is_dataclass(origin):
+        return _dataclass_reader(origin, strict)
+    if hint is None or hint in _NOUNS:
+        return _scalar_reader(hint or NoneType)
+    if issubclass(hint, Enum):
+        return _choice_reader({member.value: member for member in hint})
+    if issubclass(hint, tuple):
+        return _tuple_reader([_reader(item, strict) for item in hint.__annotations__.values()], hint._make)
+    raise TypeError(f"the codec cannot read {hint!r}")
+
+
+def _scalar_reader(kind: type) -> _Reader:
+    def read(value: object) -> object:
+        if type(value) is int:
+            fits = kind in (int, float) and abs(value) < INTEGER_BOUND
+        else:
+            fits = type(value) is kind and (type(value) is not float or math.isfinite(value))
+        if not fits:
+            raise ShapeError(f"must be {_NOUNS[kind]}")
+        return value
+
+    return read
+
+
+def _choice_reader(choices: dict[str, Any]) -> _Reader:
+    def read(value: object) -> object:
+        if not isinstance(value, str) or value not in choices:
+            raise ShapeError(f"must be one of {', '.join(choices)}")
+        return choices[value]
+
+    return read
+
+
+def _read_part(read: _Reader, key: object, value: object) -> Any:
+    try:
+        return read(value)
+    except ShapeError as error:
+        error.path.insert(0, str(key)[:40])
+        raise
+
+
+def _object(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ShapeError("must be an object")
+    return value
+
+
+def _list_reader(read_item: _Reader) -> _Reader:
+    def read(value: object) -> object:
+        if not isinstance(value, list):
+            raise ShapeError("must be an array")
+        return [_read_part(read_item, index, item) for index, item in enumerate(value)]
+
+    return read
+
+
+def _dict_reader(read_item: _Reader) -> _Reader:
+    return lambda value: {key: _read_part(read_item, key, item) for key, item in _object(value).items()}
+
+
+def _tuple_reader(readers: list[_Reader], make: Callable[[Any], object]) -> _Reader:
+    def read(value: object) -> object:
+        if not isinstance(value, list) or len(value) != len(readers):
+            raise ShapeError(f"must be an array of {len(readers)}")
+        return make(map(_read_part, readers, range(len(value)), value))
+
+    return read
+
+
+def _typed_dict_reader(kind: Any) -> _Reader:
+    """Keeps keys that it does not know, because these dicts reach users, and a later release may add keys."""
+    readers = {key: _reader(hint, False) for key, hint in kind.__annotations__.items()}
+
+    def read(value: object) -> object:
+        given = _object(value)
+        return given | {
+            key: _read_part(read_item, key, given.get(key))
+            for key, read_item in readers.items()
+            if key in given or key in kind.__required_keys__
+        }
+
+    return read
+
+
+def _dataclass_reader(kind: Any, strict: bool) -> _Reader:
+    fields = [(field, _reader(field.hint, strict)) for field in _fields(kind)]
+    keys = {field.key for field, _ in fields}
+
+    def read(value: object) -> object:
+        given = _object(value)
+        if strict and (unknown := given.keys() - keys):
+            raise UnknownKeyError(f"has no key {min(unknown)[:40]!r}")
+        arguments = {
+            field.name: _read_part(read_field, field.key, item)
+            for field, read_field in fields
+            if (item := given.get(field.key)) is not None or field.is_required
+        }
+        return kind(**arguments)
+
+    return read
+
+
+def _union_reader(members: tuple[Any, ...], strict: bool) -> _Reader:
+    present = [member for member in members if member is not NoneType]
+    readers = [_reader(member, strict) for member in present]
+    tags = [tag for member in present if (tag := _tag_field(member))]
+    if len(present) == 1:
+        read = readers[0]
+    elif len(tags) == len(present):
+        by_tag = {get_args(tag.hint)[0]: reader for tag, reader in zip(tags, readers, strict=True)}
+        read = functools.partial(_read_tagged, tags[0].key, _choice_reader(by_tag))
+    else:
+        read = functools.partial(_read_first_fit, readers)
+    return read if len(present) == len(members) else lambda value: None if value is None else read(value)
+
+
+def _tag_field(member: Any) -> _Field | None:
+    fields = _fields(member) if isinstance(member, type) and dataclasses.is_dataclass(member) else []
+    return next(
+        (field for field in fields if get_origin(field.hint) is Literal and len(get_args(field.hint)) == 1),
+        None,
+    )
+
+
+def _read_tagged(key: str, choose_reader: _Reader, value: object) -> object:
+    return _read_part(choose_reader, key, _object(value).get(key))(value)
+
+
+def _read_first_fit(readers: list[_Reader], value: object) -> object:
+    for read in readers[:-1]:
+        try:
+            return read(value)
+        except ShapeError:
+            continue
+    return readers[-1](value)

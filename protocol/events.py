@@ -1,0 +1,122 @@
+"""Declares the changes that `sup events` reports. An event is one change, with its task as it then was."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypedDict
+
+from sup.protocol.codec import Key, as_dict
+from sup.protocol.replies import Event, GroupSettings
+from sup.protocol.task import Task
+
+_TASK_FIELDS = "id name parent status activity reason detail exit_code signal attempt".split()  # noqa: SIM905
+
+
+@dataclass(frozen=True)
+class Notification:
+    """Calls for the user's attention."""
+
+    kind: Annotated[Literal["done", "needs_input", "refused", "failed"], Key("notification")]
+    summary: str
+
+
+@dataclass(frozen=True)
+class Plain:
+    """Stands for each change that the task's own fields describe in full."""
+
+    type: Literal["created", "queued", "started", "paused", "resumed", "described", "seen", "removed"]
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Says who asked for a kill or an interrupt."""
+
+    type: Literal["stopping", "interrupted"]
+    by: str
+
+
+class AttemptOutcome(TypedDict):
+    reason: str
+    exit_code: int | None
+    signal: str | None
+
+
+@dataclass(frozen=True)
+class Restarting:
+    """Says that an attempt has ended, and that another will follow."""
+
+    outcome: AttemptOutcome
+    type: Literal["restarting"] = "restarting"
+
+
+@dataclass(frozen=True)
+class Ended:
+    """Says that the task has its outcome. For an agent it counts the tool calls by name."""
+
+    tools: dict[str, int] | None = None
+    type: Literal["ended"] = "ended"
+
+
+@dataclass(frozen=True)
+class LeftoversChanged:
+    """Gives the new number of processes that outlive the main one."""
+
+    leftovers: int
+    type: Literal["leftovers"] = "leftovers"
+
+
+@dataclass(frozen=True)
+class ActivityChanged:
+    """Says that an agent's activity, detail, pending permission request or permissions changed."""
+
+    permission_id: Annotated[str | None, Key("request")]
+    permissions: str | None
+    type: Literal["activity"] = "activity"
+
+
+@dataclass(frozen=True)
+class NeedsInput:
+    """Says that an agent waits for the answer to a permission request."""
+
+    permission_id: Annotated[str, Key("request")]
+    type: Literal["needs_input"] = "needs_input"
+
+
+@dataclass(frozen=True)
+class TurnEnded:
+    """Says that an agent's turn is over."""
+
+    stop_reason: str
+    error: str | None
+    tools: dict[str, int]
+    type: Literal["turn_ended"] = "turn_ended"
+
+
+@dataclass(frozen=True)
+class GroupChanged:
+    """Says that a group was made, changed or removed. It concerns no task."""
+
+    type: Literal["group", "group_removed"]
+    group: GroupSettings
+
+
+Change = (
+    Plain
+    | Asked
+    | Restarting
+    | Ended
+    | LeftoversChanged
+    | ActivityChanged
+    | NeedsInput
+    | TurnEnded
+    | GroupChanged
+)
+
+
+def make_event(
+    seq: int, time: str, change: Change, task: Task | None, notification: Notification | None
+) -> Event:
+    """Lays a change out as the flat object that is stored and that users get."""
+    fields = {name: getattr(task, name) for name in _TASK_FIELDS} if task else {}
+    fields |= as_dict(change) | (as_dict(notification) if notification else {})
+    event = Event(seq=seq, time=time, type=change.type, id=task.id if task else None)
+    event.update(fields)  # type: ignore[typeddict-item]
+    return event

@@ -1,0 +1,313 @@
+"""Declares what a task is to run: every option of `sup run`, with its default and its check.
+
+A client builds a `JobSpec`, the supervisor checks it and stores it once, and a worker runs it. The keys of
+its fields are a stored format, so a field may be added, with a default, but never renamed.
+"""
+
+import dataclasses
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar
+
+from sup.protocol.codec import INTEGER_BOUND, Key, marker
+from sup.protocol.errors import Code, SupError
+from sup.protocol.task import Ref, references, task_number
+from sup.protocol.text import one_line
+from sup.protocol.units import parse_duration, parse_signal, parse_size
+
+# These go from the narrowest to the widest.
+PERMISSIONS = ("deny", "ask", "edits", "allow")
+RESTART_POLICIES = ("on-failure", "always")
+DEFAULT_GRACE = 5.0
+DEFAULT_OUTPUT_CAP = 1024**3
+INPUT_LIMIT = 8 * 1024 * 1024
+# This stands for a resource limit that is not set, because Python's own constant differs between versions.
+UNLIMITED = -1
+
+_RESTARTS_ON_FAILURE = 5
+_LONGEST_NAME = 100
+_LONGEST_DESCRIPTION = 4096
+_LARGEST_COMMAND = 2 * 1024 * 1024
+_LEAST_MEMORY = 1024 * 1024
+_SMALLEST_OUTPUT_CAP = 1024
+
+Word = str | bytes | os.PathLike[str]
+
+
+class Option(NamedTuple):
+    """Marks a field that is set by the keyword of `Client.run` with its name, and says how to read that."""
+
+    read: Callable[[Any], object] = lambda value: value
+
+
+class Check(NamedTuple):
+    """Marks a field that the supervisor checks. The function raises, or returns the value's normal form."""
+
+    run: Callable[[Any], object]
+
+
+class TerminalSize(NamedTuple):
+    columns: int
+    rows: int
+
+
+def _invalid(message: str) -> SupError:
+    return SupError(Code.INVALID, message)
+
+
+def _size(value: str | int) -> int:
+    if (size := parse_size(value)) >= INTEGER_BOUND:
+        raise _invalid(f"{value!r} is too large a size; write it like 512K, 10M or 4G")
+    return size
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise _invalid("a command, a directory and an environment cannot hold a NUL character")
+    return text
+
+
+def _check_command(command: list[str]) -> list[str]:
+    if not command or not command[0]:
+        raise _invalid("the command is empty; give one, as in `sup run make test`")
+    if sum(len(word) + 1 for word in command) > _LARGEST_COMMAND:
+        raise SupError(Code.TOO_LARGE, "a command may have at most 2 MiB; put it in a script")
+    return list(map(_without_nul, command))
+
+
+def _check_directory(path: str) -> str:
+    if not path.startswith("/"):
+        raise _invalid("the directory must be an absolute path")
+    return _without_nul(path)
+
+
+def check_environment(variables: dict[str, str]) -> dict[str, str]:
+    _without_nul("".join([*variables, *variables.values()]))
+    if any(not name or "=" in name for name in variables):
+        raise _invalid("the name of a variable cannot be empty or hold '='")
+    return variables
+
+
+def _check_name(name: str) -> str:
+    if task_number(name) is not None or name.lower() == "last":
+        raise _invalid(f"the name {name!r} would be taken for an id; choose another")
+    if not 0 < len(name) <= _LONGEST_NAME or name != one_line(name).strip() or name.startswith("-"):
+        raise _invalid(
+            f"a name has 1 to {_LONGEST_NAME} printable characters, with no dash first and no space at an end"
+        )
+    return name
+
+
+def _check_description(text: str) -> str:
+    if len(text) > _LONGEST_DESCRIPTION:
+        raise _invalid(f"a description may have at most {_LONGEST_DESCRIPTION} characters")
+    return text
+
+
+def _check_time_limit(seconds: float) -> float:
+    if parse_duration(seconds) == 0:
+        raise _invalid("a time limit of 0 would end the task at once; leave it out for none")
+    return seconds
+
+
+def check_signal(number: int) -> int:
+    if not 0 < number < signal.NSIG:
+        raise _invalid(f"{number} is not a signal")
+    return parse_signal(number)
+
+
+def check_output_cap(size: int) -> int:
+    if size and size < _SMALLEST_OUTPUT_CAP:
+        raise _invalid(f"an output cap of {size} bytes is too small; give 1K or more, or 0 for none")
+    return size
+
+
+def _check_memory(size: int) -> int:
+    if size < _LEAST_MEMORY:
+        raise _invalid(f"a memory limit of {size} bytes is too small; write it like 500M or 4G")
+    return size
+
+
+def check_terminal_size(size: TerminalSize) -> TerminalSize:
+    if not all(0 < extent < 65536 for extent in size):
+        raise _invalid("a terminal has 1 to 65535 columns and rows")
+    return size
+
+
+def _check_restart(policy: str) -> str | None:
+    if policy and policy.lower() not in RESTART_POLICIES:
+        raise _invalid(f"a task restarts {' or '.join(RESTART_POLICIES)}, and not {policy!r}")
+    return policy.lower() or None
+
+
+def _check_prompt(prompt: str) -> str:
+    if not prompt.strip():
+        raise _invalid("the prompt is empty; give one, or none to keep the agent waiting for one")
+    return prompt
+
+
+def check_permissions(permissions: str) -> str:
+    if permissions.lower() not in PERMISSIONS:
+        raise _invalid(f"permissions are one of {', '.join(PERMISSIONS)}, and not {permissions!r}")
+    return permissions.lower()
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentDefinition:
+    """Says how to start one kind of agent and how it behaves. It is a preset or an entry of the settings."""
+
+    command: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    mode: str | None = None  # In this mode the agent asks before it edits or runs commands.
+    model: str | None = None
+    model_variable: str | None = None
+    install: str | None = None
+    login: str | None = None
+    asks_before_tools: bool = False
+    usage_is_total: bool = False
+    fails_when: dict[str, str] = field(default_factory=dict)
+    connect_timeout: float = 50.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolServer:
+    """Says how an agent starts sup's tool server. The worker adds the task's own variables."""
+
+    name: str
+    command: str
+    args: list[str]
+    env: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSpec:
+    """Holds the options that only an agent has."""
+
+    name: str | None = None
+    prompt: Annotated[str | None, Check(_check_prompt)] = None
+    keep: Annotated[bool, Option()] = False
+    model: Annotated[str | None, Option()] = None
+    mode: Annotated[str | None, Option()] = None
+    session: Annotated[str | None, Option()] = None
+    # An agent that is given none gets those of the agent that starts it, or else `ask`.
+    permissions: Annotated[str | None, Option(), Check(check_permissions)] = None
+    tools: Annotated[bool, Option()] = True
+    # The supervisor fills these two in. The definition's command and variables become the task's own.
+    definition: AgentDefinition = field(default_factory=AgentDefinition)
+    tool_server: ToolServer | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSpec:
+    """Says what one task runs, where, and under which limits. It never changes once it is stored."""
+
+    command: Annotated[list[str], Check(_check_command)]
+    cwd: Annotated[str, Check(_check_directory)]
+    umask: Annotated[int, Check(lambda mask: mask & 0o777)] = 0o022
+    # These are the caller's soft resource limits, by the name of their constant.
+    limits: dict[str, int] = field(default_factory=dict)
+    env: Annotated[dict[str, str], Key("overrides"), Check(check_environment)] = field(default_factory=dict)
+    name: Annotated[str | None, Option(), Check(_check_name)] = None
+    description: Annotated[str | None, Option(), Check(_check_description)] = None
+    time_limit: Annotated[float | None, Option(parse_duration), Check(_check_time_limit)] = None
+    memory: Annotated[int | None, Option(_size), Check(_check_memory)] = None
+    # The supervisor takes these two from the settings if they are not given.
+    grace: Annotated[float | None, Option(parse_duration), Check(parse_duration)] = None
+    max_output: Annotated[int | None, Option(_size), Check(check_output_cap)] = None
+    stop_signal: Annotated[int, Option(parse_signal), Check(check_signal)] = int(signal.SIGTERM)
+    pty: Annotated[TerminalSize | None, Check(check_terminal_size)] = None
+    stdin: Annotated[bool, Option()] = False
+    no_parent: Annotated[bool, Option()] = False
+    group: Annotated[str | None, Option()] = None
+    priority: Annotated[int, Option()] = 0
+    after: Annotated[list[str], Option(references)] = field(default_factory=list)
+    restart: Annotated[str | None, Option(), Check(_check_restart)] = None
+    max_restarts: Annotated[int | None, Option()] = None
+    worktree: Annotated[str | None, Option()] = None
+    worktree_path: str | None = None
+    # sup's tools set these two. The first takes the environment, umask and limits from the calling agent,
+    # and the second says that the agent waits for the task in the middle of a turn.
+    inherit: bool = False
+    foreground: bool = False
+    agent: AgentSpec | None = None
+
+    @property
+    def grace_period(self) -> float:
+        return DEFAULT_GRACE if self.grace is None else self.grace
+
+    @property
+    def output_cap(self) -> int:
+        """Gives the most bytes that the log may hold, or 0 for no limit."""
+        return DEFAULT_OUTPUT_CAP if self.max_output is None else self.max_output
+
+    @property
+    def restart_limit(self) -> int | None:
+        if self.max_restarts is None and self.restart == "on-failure":
+            return _RESTARTS_ON_FAILURE
+        return self.max_restarts
+
+
+class RunOptions(TypedDict, total=False):
+    """Gives type checkers the keywords of `Client.run`, in the forms that people write."""
+
+    name: str | None
+    description: str | None
+    cwd: Word | None
+    env: Mapping[str, str] | None
+    time_limit: str | float | None
+    grace: str | float | None
+    stop_signal: str | int | None
+    max_output: str | int | None
+    pty: bool
+    stdin: bool
+    no_parent: bool
+    group: str | None
+    priority: int | None
+    after: Ref | Sequence[Ref] | None
+    restart: str | None
+    max_restarts: int | None
+    memory: str | int | None
+    worktree: str | None
+    agent: str | None
+    model: str | None
+    mode: str | None
+    session: str | None
+    permissions: str | None
+    keep: bool
+    tools: bool
+
+
+_Spec = TypeVar("_Spec", JobSpec, AgentSpec)
+
+
+def with_options(spec: _Spec, options: Mapping[str, object]) -> _Spec:
+    """Sets each field that is marked `Option` from the keyword with its name, unless that is None."""
+    changes: dict[str, Any] = {}
+    for each in dataclasses.fields(spec):
+        if (option := marker(each.type, Option)) and (given := options.get(each.name)) is not None:
+            if isinstance(given, int) and abs(given) >= INTEGER_BOUND:
+                raise _invalid(f"{each.name} is out of range; give a number of at most 18 digits")
+            changes[each.name] = option.read(given)
+    return replace(spec, **changes)
+
+
+def checked(spec: _Spec) -> _Spec:
+    """Returns the spec with each value in its normal form, or raises for the first that is wrong."""
+    changes: dict[str, Any] = {
+        each.name: check.run(value)
+        for each in dataclasses.fields(spec)
+        if (check := marker(each.type, Check)) and (value := getattr(spec, each.name)) is not None
+    }
+    spec = replace(spec, **changes)
+    if isinstance(spec, JobSpec):
+        _check_combination(spec)
+    return spec
+
+
+def _check_combination(spec: JobSpec) -> None:
+    if spec.max_restarts is not None and (spec.max_restarts < 0 or not spec.restart):
+        raise _invalid("--max-restarts takes a number from 0 up, and needs --restart")
+    if spec.agent and (spec.pty or spec.stdin):
+        raise _invalid("an agent takes prompts through `sup send`; leave out --pty and --stdin")

@@ -1,0 +1,201 @@
+"""Declares what the supervisor tells a worker.
+
+Workers of an earlier release outlive an upgrade, and read these same keys. So a field of an order has no
+default of None, which the codec would leave out.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from sup.protocol.codec import Key
+from sup.protocol.jobspec import JobSpec, TerminalSize
+from sup.protocol.jsonvalues import Json
+
+
+@dataclass
+class Stop:
+    """Ends the task's whole tree."""
+
+    id: str
+    by: str
+    grace: float
+    op: Literal["stop"] = "stop"
+
+
+@dataclass
+class Signal:
+    """Sends one signal to the main process."""
+
+    id: str
+    signal: int
+    op: Literal["signal"] = "signal"
+
+
+@dataclass
+class Interrupt:
+    """Ends an agent's turn, or sends a shell task SIGINT. An agent answers with an `InterruptedTurn`."""
+
+    id: str
+    by: str
+    op: Literal["interrupt"] = "interrupt"
+
+
+@dataclass
+class Pause:
+    """Freezes the tree."""
+
+    id: str
+    op: Literal["pause"] = "pause"
+
+
+@dataclass
+class Resume:
+    """Thaws the tree, or else releases an agent's held prompts."""
+
+    id: str
+    op: Literal["resume"] = "resume"
+
+
+@dataclass
+class Input:
+    """Writes base64 `data` to a shell task's stdin."""
+
+    id: str
+    data: str
+    eof: bool
+    op: Literal["input"] = "input"
+
+
+@dataclass
+class Keys:
+    """Passes on what was typed at an attached terminal, in base64. It may be a password, so is never stored."""
+
+    id: str
+    data: str
+    size: TerminalSize | None
+    op: Literal["keys"] = "keys"
+
+
+@dataclass
+class Prompt:
+    """Queues a prompt under the order's id. Attachments are content blocks of the Agent Client Protocol."""
+
+    id: str
+    text: str
+    attachments: list[Json]
+    interrupt: bool
+    by: str
+    op: Literal["prompt"] = "prompt"
+
+
+@dataclass
+class AnswerPermission:
+    """Answers a permission request, by default the oldest. The worker's answer is a `PermissionAnswer`."""
+
+    id: str
+    allow: bool
+    permission_id: Annotated[str | None, Key("request")]
+    option: int | None
+    always: bool
+    by: str
+    op: Literal["answer"] = "answer"
+
+
+@dataclass
+class SetPermissions:
+    """Changes the rule by which an agent's permission requests are answered."""
+
+    id: str
+    permissions: str
+    op: Literal["permissions"] = "permissions"
+
+
+@dataclass
+class AskConsent:
+    """Asks the user whether a call of one of sup's tools may go ahead. A `ToolDecided` follows."""
+
+    id: str
+    tool_call: Json
+    op: Literal["ask"] = "ask"
+
+
+@dataclass
+class WithdrawQuestion:
+    """Cancels the permission request that the `AskConsent` with the id `question` made."""
+
+    id: str
+    question: str
+    op: Literal["withdraw"] = "withdraw"
+
+
+@dataclass
+class ChildUpdate:
+    """Tells an agent's worker whether to stay for a child task, and what the agent should hear of it."""
+
+    id: str
+    child: str
+    awaited: bool
+    news: str | None
+    op: Literal["child"] = "child"
+
+
+# An order is sent until it is answered, and a worker carries out each id once.
+Order = (
+    Stop
+    | Signal
+    | Interrupt
+    | Pause
+    | Resume
+    | Input
+    | Keys
+    | Prompt
+    | AnswerPermission
+    | SetPermissions
+    | AskConsent
+    | WithdrawQuestion
+    | ChildUpdate
+)
+
+
+@dataclass(kw_only=True)
+class Start:
+    """Gives a spare worker one attempt of a task."""
+
+    directory: str
+    attempt: int
+    token: str
+    spec: JobSpec
+    environment: dict[str, str]
+    dropped_bytes: int
+    started_by: str
+    # If this is true, an agent begins a new conversation even though its log holds an earlier one.
+    starts_afresh: bool
+    awaited_children: list[str]
+    op: Literal["start"] = "start"
+
+
+@dataclass
+class Watch:
+    """Asks for one `LogGrew` once the log has passed the position."""
+
+    position: int
+    op: Literal["watch"] = "watch"
+
+
+@dataclass
+class Acknowledge:
+    """Says that the announcements up to this number are stored."""
+
+    number: int
+    op: Literal["heard"] = "heard"
+
+
+@dataclass
+class Goodbye:
+    """Says that the final report has arrived."""
+
+    op: Literal["goodbye"] = "goodbye"
+
+
+# A notice is sent once, and gets no answer.
+Notice = Start | Watch | Acknowledge | Goodbye

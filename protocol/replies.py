@@ -1,0 +1,170 @@
+"""Declares what the supervisor replies. Those that reach users as plain dicts are `TypedDict`s."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, NotRequired, TypedDict
+
+from sup.protocol.errors import Fault
+from sup.protocol.reports import TurnEnded
+from sup.protocol.task import Task
+
+
+class Event(TypedDict):
+    """Declares the keys that any reader of events may rely on. `protocol/events.py` has those of each type."""
+
+    seq: int
+    time: str
+    type: str
+    id: str | None
+    notification: NotRequired[str]
+    summary: NotRequired[str]
+    request: NotRequired[str | None]
+
+
+class GroupSettings(TypedDict):
+    name: str
+    parallel: int | None
+    paused: bool
+
+
+class GroupStatus(GroupSettings):
+    running: int
+    queued: int
+
+
+class DaemonStatus(TypedDict):
+    """Describes the supervisor, and what tasks inherit from it. Every release must be able to read this."""
+
+    pid: int
+    version: str
+    host: str
+    pid_namespace: str
+    started_at: str
+    home: str
+    socket: str
+    fork_server_pid: int | None
+    live_tasks: int
+    niceness: int
+    groups: list[int]
+    hard_limits: dict[str, int | None]
+    sandbox: dict[str, str]
+
+
+class PageEnd(NamedTuple):
+    """Names the last ended task of a page, after which the next page begins."""
+
+    ended_at: str
+    number: int
+
+
+@dataclass
+class TaskPage:
+    """Holds a page of ended tasks, latest first. Only the first page has the live ones and the total."""
+
+    ended: list[Task]
+    next: PageEnd | None
+    live: list[Task]
+    total: int
+    warning: str | None  # This names a fault in the settings.
+
+
+@dataclass
+class ProcessInfo:
+    """Describes one process of a task."""
+
+    pid: int
+    parent: int
+    command: str
+    cpu_seconds: float
+    memory: int
+    age: float
+
+
+@dataclass
+class EventBatch:
+    """Holds some events, and the sequence number after which to ask for more."""
+
+    events: list[Event]
+    seq: int
+
+
+@dataclass
+class Acted:
+    """Holds the record of a task that a request has acted on."""
+
+    task: Task
+
+
+@dataclass
+class KilledTask:
+    """Says what a kill found of one task, and which processes it could not end."""
+
+    task: Task
+    was_live: bool
+    leftovers: int
+    survivors: list[str]
+
+
+@dataclass
+class Killed:
+    """Lists the tasks that a kill reached, and the reasons why it did not reach others."""
+
+    stopped: list[KilledTask]
+    errors: list[Fault]
+
+
+@dataclass
+class Removed:
+    """Lists the tasks that were deleted, and the reasons why others were not."""
+
+    removed: list[str]
+    errors: list[Fault]
+    # Each worktree that a removed task had is here by its path, with a task that still uses it, if one does.
+    worktrees: dict[str, str | None]
+    # `sup clean` counts the tasks that it kept, by the reason.
+    kept: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class PromptQueued:
+    """Gives the id under which a prompt's turn can be waited for."""
+
+    task: Task
+    prompt: str
+
+
+@dataclass
+class TurnOver:
+    """Says how a turn ended. There is none if the task ended first."""
+
+    task: Task
+    turn: TurnEnded | None
+
+
+@dataclass
+class Preset:
+    """Describes an agent that can be named. Its program is looked for on `path`, if that is set."""
+
+    name: str
+    command: list[str]
+    path: str | None
+    install: str | None
+    source: str
+    default: bool
+
+
+@dataclass
+class ToolContext:
+    """Tells a tool call about the agent that it serves, if there is one."""
+
+    agent: Task | None
+    must_ask: bool
+    is_one_shot: bool
+    interrupts: int
+    turn: str | None
+
+
+@dataclass
+class Consent:
+    """Says whether the user allowed a tool call."""
+
+    allowed: bool

@@ -1,0 +1,180 @@
+"""Declares what a worker tells the supervisor, by message or through the task's files."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar, Literal, NamedTuple, TypedDict
+
+from sup.protocol.codec import Key
+from sup.protocol.errors import Fault
+from sup.protocol.lifecycle import Activity, Reason
+
+
+class ProcessId(NamedTuple):
+    """Names a process by its pid and its start time, so that a reused pid is not taken for it."""
+
+    pid: int
+    start: float
+
+
+class PermissionAnswer(TypedDict):
+    """Says how a permission request was answered. `Client.approve` and `Client.deny` return it."""
+
+    request: str
+    outcome: str
+    title: str
+    option: str | None
+    by: str
+    always: str | None
+
+
+class InterruptedTurn(TypedDict):
+    """Names the turn that an interrupt ended, if one was under way."""
+
+    turn: str | None
+
+
+@dataclass
+class Answer:
+    """Holds the result of an order that a worker carried out, or the reason why it could not."""
+
+    result: PermissionAnswer | InterruptedTurn | None = None
+    error: Fault | None = None
+
+
+@dataclass
+class NeedsInput:
+    """Announces that a permission request is waiting for a person."""
+
+    number: int
+    permission_id: Annotated[str, Key("request")]
+    title: str
+    kind: Literal["needs_input"] = "needs_input"
+
+
+@dataclass
+class TurnEnded:
+    """Announces the end of the turn that answered the prompt `id`. The last turn ends the task too."""
+
+    number: int
+    id: str
+    stop_reason: str
+    error: str | None
+    tools: dict[str, int]
+    is_last: bool
+    kind: Literal["turn_ended"] = "turn_ended"
+
+
+@dataclass
+class ToolDecided:
+    """Announces whether the call of one of sup's tools, asked about by the order `id`, may go ahead."""
+
+    number: int
+    id: str
+    allowed: bool
+    kind: Literal["decided"] = "decided"
+
+
+# Each is numbered, and is repeated in every report until the supervisor acknowledges it.
+Announcement = NeedsInput | TurnEnded | ToolDecided
+
+
+@dataclass(kw_only=True)
+class AgentReport:
+    """Holds the part of a report that only an agent has."""
+
+    activity: Activity
+    detail: str | None
+    permission_id: Annotated[str | None, Key("request")]
+    session_id: str | None
+    permissions: str
+    is_connected: bool
+    can_resume: bool
+    turn: str | None
+    turns: int
+    tools_used: dict[str, int]
+    announcements: Annotated[list[Announcement], Key("happenings")]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Says how an attempt ended."""
+
+    reason: Reason
+    detail: str | None
+    ended_at: str | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+
+
+@dataclass(kw_only=True)
+class Report:
+    """Holds a worker's whole state, so that losing or repeating one does no harm. The exit record is one."""
+
+    token: str
+    count: int  # A later report has a higher count.
+    worker: ProcessId
+    dropped_bytes: int = 0
+    leftovers: int = 0
+    main: ProcessId | None = None
+    started_at: str | None = None
+    paused: bool = False
+    agent: AgentReport | None = None
+    ending: Ending | None = None
+    survivors: list[str] = field(default_factory=list)
+    # This is the last moment at which the main process is known to have held its pid.
+    session_held_at: float = 0.0
+    # A final report says that the attempt's last process is gone, and that the worker is leaving.
+    final: bool = False
+    # Only the exit record has answers, so that an order which caused the end does not look undelivered.
+    answers: dict[str, Answer] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class Mark:
+    """Holds what a worker has written to the start mark so far. Each line of that file adds some fields."""
+
+    worker: ProcessId | None = None
+    boot: Annotated[str | None, Key("realm")] = None
+    wire_version: Annotated[int | None, Key("wire")] = None
+    log_start: int | None = None
+    main: ProcessId | None = None
+    started_at: str | None = None
+    session_serial: Annotated[str | None, Key("session")] = None
+
+
+@dataclass
+class SpareReady:
+    """Says that a worker is connected and has no task."""
+
+    op: ClassVar = "worker.spare"
+    worker: ProcessId
+
+
+@dataclass
+class StateChanged:
+    """Carries a report."""
+
+    op: ClassVar = "worker.report"
+    report: Report
+
+
+@dataclass
+class OrderAnswered:
+    """Carries the answer to an order."""
+
+    op: ClassVar = "worker.answer"
+    token: str
+    order_id: Annotated[str, Key("request")]
+    answer: Answer
+
+
+@dataclass
+class LogGrew:
+    """Says that the log has passed the position that was being watched."""
+
+    op: ClassVar = "worker.grew"
+    token: str
+
+
+WorkerMessage = SpareReady | StateChanged | OrderAnswered | LogGrew

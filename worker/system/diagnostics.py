@@ -1,0 +1,22 @@
+"""Words what goes wrong in sup's own processes. Their stderr is the home's supervisor.log."""
+
+import contextlib
+import errno
+import os
+
+from sup.protocol.task import timestamp
+
+
+def warn(message: str) -> None:
+    # The disk may be full, and that must not stop the caller.
+    with contextlib.suppress(OSError):
+        os.write(2, f"{timestamp()} [{os.getpid()}] {message}\n".encode(errors="replace"))
+
+
+def explain_shortage(error: OSError, action: str) -> str:
+    """Words a failed action, with the remedy if it failed for lack of processes or descriptors."""
+    hints = {
+        errno.EAGAIN: "out of processes; end some, or raise `ulimit -u`",
+        errno.EMFILE: "out of file descriptors; end some tasks, or raise `ulimit -Hn`",
+    }
+    return f"{action}: {hints.get(error.errno or 0, error.strerror)}"

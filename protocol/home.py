@@ -1,5 +1,6 @@
-"""Where things are in a home directory, and who is using it."""
+"""Says where things are in a home directory, and which supervisor is using it."""
 
+import hashlib
 import json
 import os
 import stat
@@ -9,7 +10,7 @@ from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
 
 TOKEN_VARIABLE = "SUP_TOKEN"
-# Set in the supervisor, its fork server and its workers, so that tree walks can skip them.
+# This is set in the supervisor, its fork server and its workers, so that tree walks can skip them.
 DAEMON_VARIABLE = "SUP_DAEMON"
 _LONGEST_SOCKET_PATH = 100
 
@@ -53,9 +54,7 @@ class Home:
         self.tasks = os.path.join(self.path, "tasks")
         self.socket = os.path.join(self.path, "socket")
         if len(os.fsencode(self.socket)) > _LONGEST_SOCKET_PATH or not self.socket.isascii():
-            import hashlib
-
-            # Not TMPDIR or XDG_RUNTIME_DIR: they differ between the callers of one home.
+            # TMPDIR and XDG_RUNTIME_DIR will not do, because they differ between the callers of one home.
             digest = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:24]
             self.socket = f"/tmp/sup-{os.getuid()}/{digest}"
 
@@ -73,7 +72,7 @@ class Home:
                 ) from error
 
     def check_socket_directory(self) -> None:
-        """A request carries the environment, so it must not go to a socket that another user made."""
+        """Refuses a socket directory that another user made, because a request carries the environment."""
         directory = os.path.dirname(self.socket)
         if os.path.lexists(directory):
             _check_owner(directory)
@@ -89,7 +88,7 @@ class Home:
             return None
 
     def is_locked(self) -> bool:
-        """Not for the supervisor itself: closing the file would drop its lock."""
+        """Says whether a supervisor runs. The supervisor must not ask, as closing the file drops its lock."""
         try:
             with open(self.lock, "r+b") as file:
                 os.lockf(file.fileno(), os.F_TEST, 0)

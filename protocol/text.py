@@ -7,7 +7,7 @@ ESCAPE = (
     r"|\x1b[]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # string: title, link, clipboard
     r"|\x1b[ -/]*[0-~]"
 )
-# Controls, line separators, direction overrides, and bytes that were not UTF-8.
+# These are controls, line separators, direction overrides, and bytes that were not UTF-8.
 _UNSAFE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
@@ -17,16 +17,17 @@ def _spelled(match: re.Match[str]) -> str:
 
 
 def visible(text: str) -> str:
-    """The text with every control but newline and tab spelled out."""
+    """Spells out every control character but newline and tab."""
     return re.sub(_UNSAFE, _spelled, text)
 
 
 def one_line(text: str) -> str:
+    """Makes text safe to show on a single line."""
     return visible(text).replace("\n", "\\n").replace("\t", " ")
 
 
 def plain(text: str) -> str:
-    """What a program's output says: no escape sequences, and a progress line in its last state."""
+    """Reduces a program's output to its text, without escape sequences and with progress lines in their last state."""
     lines = re.sub(ESCAPE, "", text).split("\n")
     return visible("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 

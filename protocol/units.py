@@ -1,4 +1,4 @@
-"""Durations, sizes and signals, as people type and read them."""
+"""Parses and formats durations, sizes and signals as people write them."""
 
 import re
 import signal
@@ -12,7 +12,7 @@ _SIZE_LETTERS = "bkmgt"
 
 
 def parse_duration(value: str | float) -> float:
-    """Seconds, from a number or from text such as `90s`, `5m` or `1h30m`."""
+    """Gives seconds, from a number or from text such as `90s`, `5m` or `1h30m`."""
     seconds = -1.0
     if not isinstance(value, str):
         seconds = value
@@ -28,7 +28,7 @@ def parse_duration(value: str | float) -> float:
 
 
 def parse_size(value: str | int) -> int:
-    """Bytes, from a number or from text such as `10M`. Multiples are binary."""
+    """Gives bytes, from a number or from text such as `10M`. Multiples are binary."""
     match = re.fullmatch(_NUMBER + r" ?(?:([kmgt])i?)?b?", str(value).strip().lower())
     if not match:
         raise SupError(Code.INVALID, f"{value!r} is not a size; write it like 512K, 10M or 4G")
@@ -74,4 +74,6 @@ def format_duration(seconds: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"

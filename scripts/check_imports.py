@@ -11,16 +11,21 @@ FORBIDDEN = (
     "concurrent.futures.process",
     "pickle",
 )
-API = ("sup.supervisor.client", *(f"sup.supervisor.{name}" for name in ("Client", "Chunk", "Output")))
+API = (
+    "sup.supervisor.client",
+    "sup.supervisor.display",
+    *(f"sup.supervisor.{name}" for name in ("Client", "Chunk", "Output")),
+)
 # Beside the standard library, `sup.protocol` and the folder itself. The longest matching folder counts.
 ALLOWED = {
     "protocol": ("zmq",),
     "worker": ("zmq", "psutil"),
     "supervisor": ("sup.supervisor.client",),
     "supervisor/daemon": ("zmq", "sup.worker"),
-    "supervisor/client": ("zmq",),
+    "supervisor/client": ("zmq", "sup.supervisor.display"),
+    "supervisor/display": ("sup.supervisor.cli.argv",),
     "supervisor/cli": (*API, "typer", "rich", "sup.supervisor.tools.server.serve", "sup.supervisor.ui.app"),
-    "supervisor/ui": (*API, "textual", "rich", "sup.supervisor.cli.table", "sup.supervisor.cli.words"),
+    "supervisor/ui": (*API, "textual", "rich", "sup.supervisor.cli.argv"),
     "supervisor/tools": API,
     "supervisor/builtin": (*API, "sup.supervisor.tools"),
 }

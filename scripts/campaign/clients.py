@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 # Loaded before any fork, as in a program that has run for a while: the package may be away later.
-import sup.supervisor.client.reading  # noqa: F401
+import sup.supervisor.client.log.task_log  # noqa: F401
 from campaign import ledger, sandbox
 from campaign.jobs import OUTPUT_CAP, RESTARTS, SUBAGENTS, TIME_LIMIT, Job
 from campaign.ledger import note, numbered_lines
@@ -38,7 +38,7 @@ def output_of(client: Client, task: Task, follow: bool) -> Iterator[Chunk]:
     """What the task printed or, of an agent, what it said."""
     if task.type != "agent":
         return client.stream(task, follow=follow)
-    return _said(client.reading(task).narration(None, None, follow))
+    return _said(client.log(task).narration(None, None, follow))
 
 
 def _said(narration: Iterator[tuple[dict[str, Any], str]]) -> Iterator[Chunk]:

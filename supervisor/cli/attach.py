@@ -124,7 +124,7 @@ class _Attachment:
 
     def _replay(self) -> str:
         """Shows where things stand, but not the program's old questions, which the terminal would answer."""
-        first, last, cursor = self._client.reading(self._task).both_ends(_MODE_SEARCH)
+        first, last, cursor = self._client.log(self._task).both_ends(_MODE_SEARCH)
         self._modes.feed(first + last)
         if self._modes.is_full_screen:
             # It is asked to redraw too, but will not if it is paused, busy, or vim at a prompt.

@@ -44,12 +44,12 @@ def kill(
     if signal is not None:
         _signal_each(client, wanted, group, parse_signal(signal))
         return
-    killing = client.kill_many(wanted, grace, group)
-    for stopped in killing.stopped:
+    result = client.kill_many(wanted, grace, group)
+    for stopped in result.stopped:
         say(_what_happened(stopped))
-    if wanted is None and not killing.stopped:
+    if wanted is None and not result.stopped:
         say("Nothing to kill.")
-    fail_on(killing.errors)
+    fail_on(result.errors)
 
 
 def _what_happened(stopped: Stopped) -> str:
@@ -62,7 +62,7 @@ def _what_happened(stopped: Stopped) -> str:
 
 def _signal_each(client: Client, ids: list[str] | None, group: str | None, number: int) -> None:
     errors = []
-    for id in ids or client.others(group):
+    for id in ids or client.select_all(group):
         try:
             say(f"{client.signal(id, number).id} was sent {signal_name(number)}")
         except SupError as error:

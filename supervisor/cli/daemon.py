@@ -62,9 +62,9 @@ def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first
       sup daemon stop --kill
     """
     client = Client()
-    killing = client.kill_many(None) if kill else None
-    if killing:
-        say(f"Killed {counted(len(killing.stopped), 'task')}.")
+    result = client.kill_many(None) if kill else None
+    if result:
+        say(f"Killed {counted(len(result.stopped), 'task')}.")
     last = client.stop_daemon()
     if last is None:
         say("No supervisor is running.")
@@ -72,7 +72,7 @@ def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first
         say(f"The supervisor stopped, leaving {counted(live, 'task')} running or queued.")
     else:
         say("The supervisor stopped.")
-    fail_on(killing.errors if killing else [])
+    fail_on(result.errors if result else [])
 
 
 @app.command()

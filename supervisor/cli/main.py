@@ -76,7 +76,7 @@ def _dispatch(arguments: list[str]) -> None:
 
             mcp()
         case ["run", first, *rest] if not first.startswith("-") or (first == "--" and rest):
-            from sup.supervisor.cli.starting import run_without_options
+            from sup.supervisor.cli.submit import run_without_options
 
             run_without_options(rest if first == "--" else [first, *rest])
         case ["kill" | "stop", *rest] if {"-9", "-KILL"} & set(rest):

@@ -48,13 +48,13 @@ def output(
         print_answer(client.result(task))
     elif json and follow:
         with detachable(client, [task.id]):
-            for event, _ in client.reading(task, attempt).narration(cursor, tail, follow):
+            for event, _ in client.log(task, attempt).narration(cursor, tail, follow):
                 print(dumps(event), flush=True)
     elif json:
         print_json(client.output(task, stream=stream, cursor=cursor, tail=tail, attempt=attempt))
     else:
         with detachable(client, [task.id]):
-            chunks = client.reading(task, attempt).chunks(stream, cursor, tail, None, follow)
+            chunks = client.log(task, attempt).chunks(stream, cursor, tail, None, follow)
             Printer(timestamps).print(chunks, promptly=follow)
     if is_terminal():
         client.mark_seen(task)

@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, SupError
+from sup.supervisor.cli.argv import as_command
 from sup.supervisor.cli.parameters import GraceOption, JsonOption, TaskArgument, refuse_together
-from sup.supervisor.cli.starting import announce
+from sup.supervisor.cli.submit import announce
 from sup.supervisor.cli.terminal import read_input
-from sup.supervisor.cli.words import as_command
-from sup.supervisor.client.request import RunOptions, wants_agent
+from sup.supervisor.client.submit import RunOptions, wants_agent
 
 FollowOption = Annotated[bool, typer.Option("--follow", "-f", help="Show its output, and exit as it does.")]
 

@@ -9,11 +9,11 @@ from sup.protocol.task import Task
 from sup.protocol.text import one_line, plain
 from sup.protocol.units import format_size
 from sup.supervisor import Client
+from sup.supervisor.cli.argv import command_line
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
-from sup.supervisor.cli.table import duration_of, fit
 from sup.supervisor.cli.terminal import is_terminal, print_json, say
-from sup.supervisor.cli.words import command_line
-from sup.supervisor.client.conversation import plan_lines
+from sup.supervisor.client.log.narration import plan_lines
+from sup.supervisor.display.table import duration_of, fit
 
 _LAST_LINES = 10
 _LAST_BYTES = 8192
@@ -28,7 +28,7 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
     """
     client = Client()
     task = client.get(id)
-    conversation = client.reading(task).conversation() if task.type == "agent" else None
+    conversation = client.log(task).conversation() if task.type == "agent" else None
     if json:
         print_json(task.to_dict() | ({"conversation": conversation} if conversation else {}))
     else:

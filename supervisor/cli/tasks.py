@@ -75,7 +75,7 @@ def tasks(
 
 
 def listing_lines(listing: Listing, extra: dict[str, dict[str, str]] | None = None) -> list[str]:
-    from sup.supervisor.cli.table import table_lines
+    from sup.supervisor.display.table import table_lines
 
     if not listing.tasks and not listing.more:
         return ["No tasks."]

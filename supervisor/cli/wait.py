@@ -118,7 +118,7 @@ def _say_if_asking(task: Task) -> None:
 
 def _announce_requests(client: Client, ids: list[str] | None) -> None:
     with contextlib.suppress(SupError):  # the wait itself reports it
-        for task in client.asking(ids):
+        for task in client.pending_permissions(ids):
             _say_if_asking(task)
 
 

@@ -14,11 +14,12 @@ from sup.protocol.launch import supervisor_command
 from sup.protocol.spec import INPUT_LIMIT
 from sup.protocol.task import Task, task_number
 from sup.protocol.units import format_size, parse_duration, parse_signal
-from sup.supervisor.client.attachments import attach
-from sup.supervisor.client.connection import Connection, Wake
-from sup.supervisor.client.matching import compile_pattern, first_matching_line, searched_chunks
-from sup.supervisor.client.output import Chunk, Output
-from sup.supervisor.client.request import (
+from sup.supervisor.client.connection import Connection, StartPolicy
+from sup.supervisor.client.log.matching import compile_pattern, first_matching_line, searched_chunks
+from sup.supervisor.client.log.output import Chunk, Output
+from sup.supervisor.client.prompts import attach
+from sup.supervisor.client.results import KillResult, Listing, Removal, Stopped, errors_in, removal_in
+from sup.supervisor.client.submit import (
     Ref,
     RunOptions,
     Word,
@@ -31,10 +32,9 @@ from sup.supervisor.client.request import (
     references,
     run_request,
 )
-from sup.supervisor.client.results import Killing, Listing, Removal, Stopped, errors_in, removal_in
 
 if TYPE_CHECKING:
-    from sup.supervisor.client.reading import Reading
+    from sup.supervisor.client.log.task_log import TaskLog
 
 Duration = str | float
 
@@ -154,7 +154,7 @@ class Client:
             [Task(**record) for record in records], max(first["total"] - len(records), 0), first["warning"]
         )
 
-    def others(self, group: str | None) -> list[str]:
+    def select_all(self, group: str | None) -> list[str]:
         """The live tasks that `--all` means."""
         return list(self._call("others", group=group))
 
@@ -191,17 +191,19 @@ class Client:
         if ids is not None and group is not None:
             raise SupError(Code.INVALID, "give either ids or a group")
         with _timing_out("tasks" if ids is None else ", ".join(ids)):
-            records = self._call("wait", Wake.AT_FIRST, _deadline(timeout), ids=ids, any=first, group=group)
+            records = self._call(
+                "wait", StartPolicy.AT_FIRST, _deadline(timeout), ids=ids, any=first, group=group
+            )
         return [self.note_read(Task(**record)) for record in records]
 
     def wait_match(self, id: Ref, pattern: str, timeout: Duration | None = None) -> str:
         """The first line of output that matches, whenever it was printed. Raises if the task ends without one."""
-        compiled, reading = compile_pattern(pattern), self.reading(id)
-        reading.deadline = _deadline(timeout)
-        with _timing_out(f"{reading.task.id} to print {pattern[:80]!r}"):
-            line = first_matching_line(compiled, searched_chunks(reading))
+        compiled, log = compile_pattern(pattern), self.log(id)
+        log.deadline = _deadline(timeout)
+        with _timing_out(f"{log.task.id} to print {pattern[:80]!r}"):
+            line = first_matching_line(compiled, searched_chunks(log))
         if line is None:
-            task = reading.task
+            task = log.task
             message = f"{task.id} ended ({task.status}) without printing {pattern[:80]!r}"
             raise SupError(Code.WRONG_STATE, f"{message}: {task.detail}" if task.detail else message, task)
         return line
@@ -209,7 +211,7 @@ class Client:
     def note_read(self, task: Task) -> Task:
         """An agent that has read how its child ended is not told again."""
         if not task.live and task.parent and task.parent == os.environ.get("SUP_TASK"):
-            self._call("tool.read", Wake.AFTER_CRASH, id=task.id)
+            self._call("tool.read", StartPolicy.AFTER_CRASH, id=task.id)
         return task
 
     def output(
@@ -223,7 +225,7 @@ class Client:
         attempt: int | None = None,
     ) -> Output:
         """The text printed so far: since `cursor`, the last `tail` lines, at most `limit` bytes."""
-        return self.reading(id, attempt).text(stream, cursor, tail, limit)
+        return self.log(id, attempt).text(stream, cursor, tail, limit)
 
     def stream(
         self,
@@ -236,35 +238,35 @@ class Client:
         follow: bool = False,
     ) -> Iterator[Chunk]:
         """The raw output in order; with `follow`, until the task has ended."""
-        return self.reading(id).chunks(stream, cursor, tail, tail_bytes, follow)
+        return self.log(id).chunks(stream, cursor, tail, tail_bytes, follow)
 
     def result(self, id: Ref) -> str:
         """An agent's last answer."""
-        return self.reading(id).answer()
+        return self.log(id).answer()
 
-    def reading(self, id: Ref, attempt: int | None = None) -> "Reading":
-        from sup.supervisor.client.reading import Reading  # most commands read no log
+    def log(self, id: Ref, attempt: int | None = None) -> "TaskLog":
+        from sup.supervisor.client.log.task_log import TaskLog  # most commands read no log
 
         # The record first: if the task has ended by now, the log read after it is whole.
-        return Reading(self.connection, self.get(id), attempt)
+        return TaskLog(self.connection, self.get(id), attempt)
 
     def kill(self, id: Ref, *, grace: Duration | None = None) -> Task:
         """Ends the task's whole tree and its child tasks, and returns when they are gone."""
-        killing = self.kill_many([id], grace)
-        for error in killing.errors:
+        result = self.kill_many([id], grace)
+        for error in result.errors:
             raise error
-        return killing.stopped[0].task
+        return result.stopped[0].task
 
     def kill_all(self, *, grace: Duration | None = None, group: str | None = None) -> list[Task]:
         """Ends every live task and every leftover, but not the caller and its ancestors."""
-        killing = self.kill_many(None, grace, group)
-        for error in killing.errors:
+        result = self.kill_many(None, grace, group)
+        for error in result.errors:
             raise error
-        return [stopped.task for stopped in killing.stopped]
+        return [stopped.task for stopped in result.stopped]
 
     def kill_many(
         self, ids: Iterable[Ref] | None, grace: Duration | None = None, group: str | None = None
-    ) -> Killing:
+    ) -> KillResult:
         reply = self._call("kill", ids=_refs(ids), grace=_seconds(grace), group=group)
         stopped = [Stopped(**entry | {"task": Task(**entry["task"])}) for entry in reply["stopped"]]
         survived = [
@@ -272,7 +274,7 @@ class Client:
             for task, _, _, survivors in stopped
             if survivors
         ]
-        return Killing(stopped, errors_in(reply) + survived)
+        return KillResult(stopped, errors_in(reply) + survived)
 
     def _act(self, op: str, id: Ref, **arguments: object) -> Task:
         return Task(**self._call(op, id=reference(id), **arguments)["task"])
@@ -343,7 +345,9 @@ class Client:
         """Sends an agent a prompt, and returns its answer to that one. Raises if the turn did not end well."""
         deadline = _deadline(timeout)
         sent = self._prompt(id, text, files, interrupt)
-        reply = self._call("turn", Wake.AFTER_CRASH, deadline, id=sent["task"]["id"], prompt=sent["prompt"])
+        reply = self._call(
+            "turn", StartPolicy.AFTER_CRASH, deadline, id=sent["task"]["id"], prompt=sent["prompt"]
+        )
         task, turn = Task(**reply["task"]), reply["turn"]
         if turn is None:
             raise SupError(
@@ -353,12 +357,12 @@ class Client:
             raise SupError(Code.AGENT, f"{task.id}: {turn['error']}", task)
         if turn["stop_reason"] == "cancelled":
             raise SupError(Code.INTERRUPTED, f"{task.id} was interrupted before it had answered", task)
-        return self.reading(task).answer(sent["prompt"])
+        return self.log(task).answer(sent["prompt"])
 
     def wait_idle(self, id: Ref, timeout: Duration | None = None) -> Task:
         """The record once the agent is idle, needs input or has ended."""
         with _timing_out(reference(id)):
-            return Task(**self._call("idle", Wake.AT_FIRST, _deadline(timeout), id=reference(id)))
+            return Task(**self._call("idle", StartPolicy.AT_FIRST, _deadline(timeout), id=reference(id)))
 
     def approve(
         self, id: Ref, *, request: str | None = None, option: int | None = None, always: bool = False
@@ -376,12 +380,13 @@ class Client:
     def set_permissions(self, id: Ref, permissions: str) -> Task:
         return self._act("permissions", id, permissions=permissions)
 
-    def asking(self, ids: Iterable[Ref] | None) -> Iterator[Task]:
+    def pending_permissions(self, ids: Iterable[Ref] | None) -> Iterator[Task]:
         """Each agent at or below these tasks, whenever it has a new permission request."""
         wanted, known = _refs(ids), list[str]()
         while True:
             tasks = [
-                Task(**record) for record in self._call("asking", Wake.AFTER_CRASH, ids=wanted, known=known)
+                Task(**record)
+                for record in self._call("asking", StartPolicy.AFTER_CRASH, ids=wanted, known=known)
             ]
             yield from (task for task in tasks if f"{task.id} {task.request}" not in known)
             known = [f"{task.id} {task.request}" for task in tasks]
@@ -430,10 +435,10 @@ class Client:
     def _events_from(self, batch: Json, follow: bool) -> Iterator[Json]:
         while follow or batch["events"]:
             yield from batch["events"]
-            batch = self._call("events", Wake.AFTER_CRASH, since=batch["seq"], wait=follow)
+            batch = self._call("events", StartPolicy.AFTER_CRASH, since=batch["seq"], wait=follow)
 
     def daemon_status(self, start: bool = False) -> Json:
-        return dict(self._call("daemon.status", Wake.ALWAYS if start else Wake.NEVER))
+        return dict(self._call("daemon.status", StartPolicy.ALWAYS if start else StartPolicy.NEVER))
 
     def stop_daemon(self) -> Json | None:
         status: Json | None = self.connection.stop_supervisor()

@@ -26,7 +26,7 @@ _SLOWEST_RETRY = 0.5
 _LONGEST_POLL = 3600.0
 
 
-class Wake(Enum):
+class StartPolicy(Enum):
     """Whether a request may start a supervisor. One that crashed is replaced by all but NEVER."""
 
     ALWAYS = "a command"
@@ -36,7 +36,7 @@ class Wake(Enum):
     NEVER = "a question about the supervisor itself"
 
 
-_WAITING = (Wake.AFTER_CRASH, Wake.FOLLOWING)
+_WAITING = (StartPolicy.AFTER_CRASH, StartPolicy.FOLLOWING)
 
 
 class SupervisorStopped(Exception):
@@ -83,7 +83,12 @@ class Connection:
         _release(self._idle)
 
     def call(
-        self, op: str, wake: Wake = Wake.ALWAYS, deadline: float | None = None, /, **arguments: object
+        self,
+        op: str,
+        policy: StartPolicy = StartPolicy.ALWAYS,
+        deadline: float | None = None,
+        /,
+        **arguments: object,
     ) -> Any:
         request_id = wire.new_id()
         message = {
@@ -106,13 +111,17 @@ class Connection:
             line = self._take_idle_line()
             if line is None:
                 try:
-                    is_there = self._find_supervisor(wake, time.monotonic() - trouble_since)
+                    is_there = self._find_supervisor(policy, time.monotonic() - trouble_since)
                 except SupError as error:
                     # A supervisor may be killed as it starts, or be in the middle of a reinstall. Only a
                     # command that cannot have had an effect yet gives up soon.
                     failed_launches += 1
-                    gives_up = wake is Wake.ALWAYS and sent_at is None and failed_launches >= _LAUNCH_TRIES
-                    is_passing = error.code == Code.UNAVAILABLE and wake is not Wake.NEVER and not gives_up
+                    gives_up = (
+                        policy is StartPolicy.ALWAYS and sent_at is None and failed_launches >= _LAUNCH_TRIES
+                    )
+                    is_passing = (
+                        error.code == Code.UNAVAILABLE and policy is not StartPolicy.NEVER and not gives_up
+                    )
                     if not is_passing or time.monotonic() - trouble_since > _PATIENCE:
                         raise
                     is_there = False
@@ -130,7 +139,7 @@ class Connection:
                     )
                 if time.monotonic() - sent_at > 1:
                     trouble_since, pause = time.monotonic(), 0.005
-                wake = Wake.AFTER_CRASH if wake is Wake.AT_FIRST else wake
+                policy = StartPolicy.AFTER_CRASH if policy is StartPolicy.AT_FIRST else policy
             self._pause(pause, deadline)
             pause = min(pause * 2, _SLOWEST_RETRY)
 
@@ -144,27 +153,27 @@ class Connection:
                 return line
             line.close()
 
-    def _find_supervisor(self, wake: Wake, trouble: float) -> bool:
+    def _find_supervisor(self, policy: StartPolicy, trouble: float) -> bool:
         """True if there is one to connect to; False if the caller should wait for one."""
         owner = self.home.owner()
         if self.home.is_locked():
-            return self._check_owner(owner or Owner(), wake, trouble)
-        if wake is Wake.NEVER:
+            return self._check_owner(owner or Owner(), policy, trouble)
+        if policy is StartPolicy.NEVER:
             raise SupError(Code.UNAVAILABLE, f"no supervisor is running for {self.home.path}")
-        if wake in _WAITING:
+        if policy in _WAITING:
             if owner is None:
                 raise SupError(Code.NOT_FOUND, f"{self.home.path} was deleted")
-            if owner.stopped and wake is Wake.FOLLOWING:
+            if owner.stopped and policy is StartPolicy.FOLLOWING:
                 self._pause(_SLOWEST_RETRY, None)
                 raise SupervisorStopped
             if owner.stopped:
                 return False
         if trouble > _PATIENCE:
             raise SupError(Code.UNAVAILABLE, f"the supervisor keeps dying; {self.home.log} may say why")
-        launch_supervisor(self.home, after_crash=wake in _WAITING)
+        launch_supervisor(self.home, after_crash=policy in _WAITING)
         return True
 
-    def _check_owner(self, owner: Owner, wake: Wake, trouble: float) -> bool:
+    def _check_owner(self, owner: Owner, policy: StartPolicy, trouble: float) -> bool:
         # A supervisor that has just taken the lock may not have replaced its predecessor's note yet.
         if owner.pid and owner.pid_namespace != pid_namespace():
             until = time.monotonic() + _FOREIGN_PATIENCE
@@ -183,7 +192,7 @@ class Connection:
             )
         if (
             owner.pid
-            and wake in (Wake.ALWAYS, Wake.AT_FIRST)
+            and policy in (StartPolicy.ALWAYS, StartPolicy.AT_FIRST)
             and _release_number(owner.version) < _release_number(VERSION)
         ):
             self.stop_supervisor()
@@ -193,7 +202,7 @@ class Connection:
     def stop_supervisor(self) -> Any:
         """Its last status, or None if there was none."""
         try:
-            status = self.call("daemon.stop", Wake.NEVER)
+            status = self.call("daemon.stop", StartPolicy.NEVER)
         except SupError as error:
             if error.code == Code.UNAVAILABLE and not self.home.is_locked():
                 return None

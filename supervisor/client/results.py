@@ -21,7 +21,7 @@ class Stopped(NamedTuple):
     survivors: list[str]
 
 
-class Killing(NamedTuple):
+class KillResult(NamedTuple):
     stopped: list[Stopped]
     errors: list[SupError]
 

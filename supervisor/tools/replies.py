@@ -8,7 +8,7 @@ from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Reason
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, plain, shortened
-from sup.supervisor.client.reading import Reading
+from sup.supervisor.client.log.task_log import TaskLog
 
 _ROOM = 8000
 _SCANNED_BYTES = 16 * 1024 * 1024
@@ -58,19 +58,19 @@ def standing(task: Task) -> str:
     return f"{task.id} {task.status}{code}{detail}{left}"
 
 
-def outcome(reading: Reading, cursor: str | None, pattern: str | None, note: str = "") -> Reply:
-    task = reading.task
+def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "") -> Reply:
+    task = log.task
     headline = f"{plain(standing(task))}. {note}".strip()
     if task.type == "agent":
-        answer = bounded(_matching(plain(reading.answer()), pattern))
+        answer = bounded(_matching(plain(log.answer()), pattern))
         facts: Json = {"message": headline, "activity": task.activity, "answer": answer}
         title = "Its answer" if not task.live or task.activity == "idle" else "Its latest text"
         return Reply(headline + (f"\n{title}:\n{answer}" if answer else ""), _facts_of(task) | facts)
     if pattern is None:
-        output = reading.excerpt(cursor, _ROOM)
+        output = log.excerpt(cursor, _ROOM)
     else:
-        output = reading.text(None, cursor, None, _SCANNED_BYTES)
-        if reading.has_more_after(output.cursor):
+        output = log.text(None, cursor, None, _SCANNED_BYTES)
+        if log.has_more_after(output.cursor):
             headline += " There is more to search: call again with the cursor."
     # An excerpt too: spelling out the controls of binary output makes it four times as long.
     streams = {

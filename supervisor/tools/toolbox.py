@@ -11,8 +11,8 @@ from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.protocol.wire import new_id
 from sup.supervisor import Client
-from sup.supervisor.client.request import RunOptions
-from sup.supervisor.client.toolwork import ToolWork
+from sup.supervisor.client.submit import RunOptions
+from sup.supervisor.client.tool_session import ToolSession
 from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import LONGEST_WAIT, TOOLS, as_tool_call, check_call, needs_consent
 from sup.supervisor.tools.replies import Reply
@@ -29,7 +29,7 @@ class ToolCall:
         self._consents = consents  # shared by a client's calls: the questions that the user has yet to answer
         self._cwd = cwd
         self._began = time.monotonic()
-        self._undo: Callable[[ToolWork], object] | None = None
+        self._undo: Callable[[ToolSession], object] | None = None
         self._is_waiting = False
         self.is_cancelled = False
 
@@ -42,15 +42,15 @@ class ToolCall:
     def run(self, name: str, arguments: Json) -> Reply:
         try:
             given = check_call(name, TOOLS[name], arguments)
-            self._work = ToolWork(self._client)
-            self._cwd = self._work.agent.cwd if self._work.agent else self._cwd
+            self._session = ToolSession(self._client)
+            self._cwd = self._session.agent.cwd if self._session.agent else self._cwd
             if needs_consent(name) and (refusal := self._get_consent(name, given)):
                 return refusal
             return _METHODS[name](self, **given)
         except SupError as error:
             if self._undo and (self.is_cancelled or error.code == Code.INTERRUPTED):
                 with Client() as client, contextlib.suppress(SupError):
-                    self._undo(ToolWork(client))
+                    self._undo(ToolSession(client))
             return replies.refusal(error.message)
         finally:
             self._client.close()
@@ -71,13 +71,15 @@ class ToolCall:
             self._is_waiting = False
 
     def _get_consent(self, name: str, given: Json) -> Reply | None:
-        if not self._work.must_ask:
+        if not self._session.must_ask:
             return None
         # With the turn, whose end cancels its questions.
-        call = json.dumps([self._work.turn, name, given], sort_keys=True)
+        call = json.dumps([self._session.turn, name, given], sort_keys=True)
         question = self._consents.pop(call, None) or new_id()
-        self._undo = lambda work: work.withdraw(question)
-        answer = self._waiting(lambda left: self._work.ask(question, as_tool_call(name, given), left), None)
+        self._undo = lambda session: session.withdraw(question)
+        answer = self._waiting(
+            lambda left: self._session.ask(question, as_tool_call(name, given), left), None
+        )
         self._undo = None
         if answer is None:
             self._consents[call] = question
@@ -93,22 +95,22 @@ class ToolCall:
         return self._client.start(command, options, inherit=True, foreground=foreground)
 
     def _await(self, task: Task, timeout: float | None) -> Task:
-        record = self._waiting(lambda left: self._work.wait(task, left), timeout)
+        record = self._waiting(lambda left: self._session.wait(task, left), timeout)
         return Task(**record) if record else self._client.get(task)
 
     def _report(
         self, task: Task, cursor: str | None = None, pattern: str | None = None, note: str = ""
     ) -> Reply:
-        reading = self._client.reading(task)
-        reply = replies.outcome(reading, cursor, pattern, note if reading.task.live else "")
-        self._client.note_read(reading.task)
+        log = self._client.log(task)
+        reply = replies.outcome(log, cursor, pattern, note if log.task.live else "")
+        self._client.note_read(log.task)
         return reply
 
     def _in_background(self, task: Task) -> str:
         how = f"TaskOutput with task_id {task.id} waits for it and returns its result."
-        if not self._work.agent:
+        if not self._session.agent:
             return how
-        if self._work.is_one_shot and task.type == "shell":
+        if self._session.is_one_shot and task.type == "shell":
             return f"{how} Your run ends with this turn, and does not wait for it: wait now if you need the result."
         return f"{how} You will be told when it ends."
 
@@ -123,10 +125,10 @@ class ToolCall:
         task = self._start(command, RunOptions(description=description, stdin=stdin), not run_in_background)
         if run_in_background:
             return replies.message(f"Started {task.id} in the background. {self._in_background(task)}", task)
-        self._undo = lambda work: work.abandon(task)
+        self._undo = lambda session: session.abandon(task)
         if self._await(task, timeout).live:
             self._undo = None
-            self._work.move_to_background(task)
+            self._session.move_to_background(task)
         return self._report(task, note=f"It goes on in the background. {self._in_background(task)}")
 
     def _task(
@@ -158,18 +160,18 @@ class ToolCall:
         return self._report(task, cursor, filter or None)
 
     def _stop(self, task_id: str) -> Reply:
-        killing = self._client.kill_many([task_id])
-        for error in killing.errors:
+        result = self._client.kill_many([task_id])
+        for error in result.errors:
             if error.code != Code.NOT_FOUND:
                 raise error
             return replies.message(
                 f"There is no task {task_id[:80]!r}; nothing was stopped. TaskList lists them."
             )
-        task, was_live, leftovers, _ = killing.stopped[0]
+        task, was_live, leftovers, _ = result.stopped[0]
         self._client.note_read(task)
         lines = [f"Stopped {task.id}." if was_live else f"Nothing to stop: {replies.standing(task)}."]
         lines += [f"Ended its {leftovers} leftover processes."] * bool(leftovers)
-        if children := [stopped.task.id for stopped in killing.stopped[1:]]:
+        if children := [stopped.task.id for stopped in result.stopped[1:]]:
             lines.append(replies.bounded(f"Stopped its child tasks {', '.join(children)}."))
         return replies.message(" ".join(lines), task)
 

@@ -8,7 +8,7 @@ from textual import events
 from textual.app import App
 
 from sup.protocol.errors import SupError
-from sup.supervisor.ui.look import ANSI_THEME, THEME
+from sup.supervisor.ui.theme import ANSI_THEME, THEME
 from sup.supervisor.ui.window import Window
 
 

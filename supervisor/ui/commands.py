@@ -12,7 +12,7 @@ from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.client.request import RunOptions
+from sup.supervisor.client.submit import RunOptions
 from sup.supervisor.ui import keys
 from sup.supervisor.ui.dialogs import Confirm, Page, TaskTable
 from sup.supervisor.ui.panels import NEW
@@ -152,7 +152,7 @@ class Commands:
     def _in_new_tab(self, make: Callable[[], Task]) -> asyncio.Future[Task]:
         """Turns to the new tab at once, so that what is typed next cannot reach the task before it."""
         window, before = self._window, self._window.active
-        draft = window.memory.get(f"draft {NEW}", "")
+        draft = window.saved.get(f"draft {NEW}", "")
 
         async def start() -> Task:
             try:
@@ -215,7 +215,7 @@ class Commands:
     def _end(self, task: Task) -> None:
         def close() -> None:
             self._window.hide(task.id)
-            self._operations.ask(self._client.kill, task)
+            self._operations.begin_call(self._client.kill, task)
 
         self._confirm(task, "close", close)
 
@@ -223,12 +223,14 @@ class Commands:
         if task.agent and task.activity:
             self._operations.begin(self._operations.interrupt(task))
         elif task.live or task.leftovers:
-            self._operations.ask(self._client.kill, task)
+            self._operations.begin_call(self._client.kill, task)
         else:
             self._window.toasts.say(f"{task.id} has ended already")
 
     def delete(self, task: Task) -> None:
-        self._confirm(task, "delete", lambda: self._operations.ask(self._client.remove, task, force=True))
+        self._confirm(
+            task, "delete", lambda: self._operations.begin_call(self._client.remove, task, force=True)
+        )
 
     def _confirm(self, task: Task, verb: str, act: Callable[[], None]) -> None:
         family = [task, *self._window.descendants(task.id)]
@@ -276,10 +278,10 @@ class Commands:
         return self._answer("deny")
 
     def _answer(self, choice: str) -> Awaitable[object]:
-        task, request = self._viewed(), self._window.view.request
-        if not request and choice != "all":
+        task, permission_request = self._viewed(), self._window.view.permission_request
+        if not permission_request and choice != "all":
             raise SupError(Code.WRONG_STATE, f"{task.id} is not asking for anything")
-        return self._operations.answer(task, request["id"] if request else "", choice)
+        return self._operations.answer(task, permission_request["id"] if permission_request else "", choice)
 
     def _do_delete(self) -> None:
         self.delete(self._viewed())

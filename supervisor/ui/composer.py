@@ -7,9 +7,9 @@ from textual.widgets import TextArea
 
 from sup.protocol.text import visible
 from sup.supervisor.ui.keys import ACTIONS, run_binding
-from sup.supervisor.ui.look import BOLD, CHOSEN, DIM, PLAIN, does, spread
-from sup.supervisor.ui.memory import Memory
+from sup.supervisor.ui.saved_state import SavedState
 from sup.supervisor.ui.suggestions import Suggestion, dropped_image, mention_at_end
+from sup.supervisor.ui.theme import BOLD, CHOSEN, DIM, PLAIN, clickable, spread
 from sup.supervisor.ui.widgets import Lines
 
 _SHOWN_SUGGESTIONS = 7
@@ -17,14 +17,14 @@ _SHOWN_SUGGESTIONS = 7
 
 class Composer(TextArea):
     def __init__(
-        self, memory: Memory, suggest: Callable[[str], list[Suggestion]], submit: Callable[[str], None]
+        self, saved: SavedState, suggest: Callable[[str], list[Suggestion]], submit: Callable[[str], None]
     ) -> None:
         super().__init__(id="input", highlight_cursor_line=False, compact=True)
         self.cursor_blink = False  # it would wake an idle window
         self.menu = Lines("suggestions", self._draw_menu)
         self.menu.display = False
         self.tab = ""  # until the table has come
-        self._memory, self._suggest, self._submit = memory, suggest, submit
+        self._saved, self._suggest, self._submit = saved, suggest, submit
         self._offered: list[Suggestion] = []
         self._choice = 0
         self._recalled: tuple[int, str] | None = None  # how far back, and the draft that was put aside
@@ -33,11 +33,11 @@ class Composer(TextArea):
         self.keep_draft()
         self._end_recall()
         self.tab = tab
-        self.set_text(self._memory.get(f"draft {tab}", ""))
+        self.set_text(self._saved.get(f"draft {tab}", ""))
 
     def keep_draft(self) -> None:
         if self.tab:
-            self._memory.set(f"draft {self.tab}", self.text or None)
+            self._saved.set(f"draft {self.tab}", self.text or None)
 
     def set_text(self, text: str) -> None:
         if text != self.text:
@@ -89,7 +89,7 @@ class Composer(TextArea):
         text = self.text
         self._end_recall()
         if text.strip():
-            self._memory.add_history(self.tab, text)
+            self._saved.add_history(self.tab, text)
         self.set_text("")
         self.keep_draft()
         self._submit(text)
@@ -97,7 +97,7 @@ class Composer(TextArea):
     def _recall(self, steps: int) -> bool:
         at_edge = self.navigator.is_first_wrapped_line if steps > 0 else self.navigator.is_last_wrapped_line
         back, draft = self._recalled or (0, self.text)
-        entries = [*self._memory.history(self.tab), draft]
+        entries = [*self._saved.history(self.tab), draft]
         if not at_edge(self.cursor_location) or not 0 <= back + steps < len(entries):
             return False
         self._recalled = (back + steps, draft) if back + steps else None
@@ -107,7 +107,7 @@ class Composer(TextArea):
     def _end_recall(self) -> None:
         """A draft that was put aside joins the history, so that one key too many loses nothing."""
         if self._recalled and self._recalled[1].strip():
-            self._memory.add_history(self.tab, self._recalled[1])
+            self._saved.add_history(self.tab, self._recalled[1])
         self._recalled = None
 
     def _typed(self) -> str:
@@ -143,6 +143,6 @@ class Composer(TextArea):
         lines = []
         for index, (text, usage, meaning) in shown:
             parts = [(f" {text} ", BOLD), (usage.ljust(column - len(text) + 2), DIM), (meaning, DIM)]
-            style = (CHOSEN if index == self._choice else PLAIN) + does(f"take({index})")
+            style = (CHOSEN if index == self._choice else PLAIN) + clickable(f"take({index})")
             lines.append(spread(parts, [], self.menu.size.width or self.size.width).apply_style(style))
         self.menu.show_all(lines)

@@ -14,12 +14,12 @@ from sup.protocol.jsonvalues import Json
 from sup.protocol.log.reader import LogReader, end_of
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
-from sup.supervisor.client.conversation import answer_line, end_line
-from sup.supervisor.client.viewing import conversation_tail, latest_text
+from sup.supervisor.client.log.narration import answer_line, end_line
+from sup.supervisor.client.log.scrollback import conversation_tail, latest_text
 from sup.supervisor.ui.document import Block, Document, Drawn
-from sup.supervisor.ui.look import ACCENT, BAD, BLANK, BOLD, DIM, WARN, wrapped
 from sup.supervisor.ui.markdown import Message
-from sup.supervisor.ui.toollog import Call, starter_of
+from sup.supervisor.ui.theme import ACCENT, BAD, BLANK, BOLD, DIM, WARN, wrapped
+from sup.supervisor.ui.toollog import ToolCallBlock, starter_of
 
 _FIRST_EVENTS = 120
 _EVENTS_AT_ONCE = 1000
@@ -56,8 +56,8 @@ class Conversation:
         self.document, self.tools = Document(), Document()
         self.document.load_earlier = self.tools.load_earlier = self._load_earlier
         self._is_live = True
-        self._calls: dict[Item, Call] = {}
-        self._children: dict[str, Call] = {}
+        self._calls: dict[Item, ToolCallBlock] = {}
+        self._children: dict[str, ToolCallBlock] = {}
         self._children_read: dict[str, tuple[Task, int | None]] = {}
         self._open(_FIRST_EVENTS)
 
@@ -141,7 +141,7 @@ class Conversation:
 
     def _show_call(self, item: Item, time: str) -> None:
         if item not in self._calls:
-            self._calls[item] = Call(item, time, lambda: self._is_live)
+            self._calls[item] = ToolCallBlock(item, time, lambda: self._is_live)
             self._logged.append(self._calls[item])
             for older in itertools.islice(reversed(self._calls.values()), _RECENT_CALLS, _RECENT_CALLS + 1):
                 older.is_recent = False

@@ -11,10 +11,11 @@ from textual.strip import Strip
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, task_number
 from sup.supervisor import Client
-from sup.supervisor.cli.table import nested, table_lines
+from sup.supervisor.display.table import nested, table_lines
 from sup.supervisor.ui.document import Document, Drawn
 from sup.supervisor.ui.following import LogFollower
-from sup.supervisor.ui.look import (
+from sup.supervisor.ui.taskview import Feed, open_feed
+from sup.supervisor.ui.theme import (
     BAD,
     BLANK,
     BOLD,
@@ -23,12 +24,11 @@ from sup.supervisor.ui.look import (
     DIM,
     PLAIN,
     RAISED,
-    does,
+    clickable,
     line,
     spread,
     wrapped,
 )
-from sup.supervisor.ui.taskview import Feed, open_feed
 from sup.supervisor.ui.widgets import Lines, Pager
 from sup.supervisor.ui.wording import mark_of
 
@@ -39,7 +39,7 @@ _CLOCK_TICK = 1.0
 def _buttons(*buttons: tuple[str, str, str]) -> Strip:
     parts = []
     for key, meaning, action in buttons:
-        style = RAISED + does(action)
+        style = RAISED + clickable(action)
         parts += [(f" {key} ", BUSY + BOLD + style), (f"{meaning} ", style), (" ", PLAIN)]
     return line(*parts)
 
@@ -156,7 +156,7 @@ class TaskTable(ModalScreen[str | None]):
         lines = [line((f"  {title}", DIM + BOLD))]
         for (_, task), row in zip(nested(shown), rows, strict=True):
             glyph, colour = mark_of(task)
-            style = (CHOSEN if task is self.chosen else PLAIN) + does(f"choose('{task.id}')")
+            style = (CHOSEN if task is self.chosen else PLAIN) + clickable(f"choose('{task.id}')")
             lines.append(spread([(f"{glyph} ", colour), (row, PLAIN)], [], width).apply_style(style))
         self.table.show(lines)
 

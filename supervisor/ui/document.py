@@ -83,7 +83,7 @@ class Document:
             self.top = spot
 
     def _lines(self, index: int, width: int) -> list[Strip]:
-        """Only the latest layouts are kept: a day's would fill memory, and slow the garbage collector."""
+        """Only the latest layouts are kept: a day's would fill saved, and slow the garbage collector."""
         block = self.blocks[index]
         self._laid_out[block] = None
         self._laid_out.move_to_end(block)

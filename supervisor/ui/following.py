@@ -8,7 +8,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.supervisor import Client
-from sup.supervisor.client.viewing import event_batches, latest_event, log_changes, record_of
+from sup.supervisor.client.log.scrollback import event_batches, latest_event, log_changes, record_of
 
 ENDED_TASKS = 1000
 _RETRY_PAUSE = 2.0

@@ -10,7 +10,7 @@ from textual.strip import Strip
 
 from sup.protocol.text import visible
 from sup.supervisor.ui.document import Block
-from sup.supervisor.ui.look import BLANK, DIM, rendered, wrapped
+from sup.supervisor.ui.theme import BLANK, DIM, rendered, wrapped
 
 _FENCE = re.compile(r" *(`{3,}(?!.*`)|~{3,})")
 # A line that starts no block and holds no markup. Parsing it would cost twice as much as laying it out.

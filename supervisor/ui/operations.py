@@ -15,7 +15,7 @@ from sup.supervisor.ui.suggestions import mentioned_files
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _MOST_CALLS = 64  # a kill or an interrupt holds its thread for the grace period
-_FAREWELL = 3.0
+_CLOSING_PATIENCE = 3.0
 
 
 class Operations:
@@ -42,7 +42,7 @@ class Operations:
         self._under_way.add(job := asyncio.create_task(work))
         job.add_done_callback(self._ended)
 
-    def ask(
+    def begin_call(
         self,
         function: Callable[_Arguments, object],
         *arguments: _Arguments.args,
@@ -68,21 +68,21 @@ class Operations:
             pass  # it is meant for the prompt that was typed before it
         await self.call(self.client.interrupt, task)
 
-    async def answer(self, task: Task, request: str, choice: str) -> None:
+    async def answer(self, task: Task, permission_id: str, choice: str) -> None:
         if choice == "deny":
-            await self.call(self.client.deny, task, request=request)
+            await self.call(self.client.deny, task, request=permission_id)
         elif choice == "all":
             await self.call(self.client.set_permissions, task, "allow")
         else:
             option = int(choice) if choice.isdecimal() else None
             await self.call(
-                self.client.approve, task, request=request, option=option, always=choice == "always"
+                self.client.approve, task, request=permission_id, option=option, always=choice == "always"
             )
 
     async def close(self) -> None:
         """Lets a prompt that was just typed arrive."""
         if self._under_way:
-            await asyncio.wait(self._under_way, timeout=_FAREWELL)
+            await asyncio.wait(self._under_way, timeout=_CLOSING_PATIENCE)
         self._on_error = _ignore_refusal
         self.client.close()
         self._threads.shutdown(wait=False)

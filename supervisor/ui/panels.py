@@ -6,10 +6,10 @@ from sup.protocol.agent.toolcall import diff_of, kind_of, title_of, what_is_aske
 from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
-from sup.supervisor.cli.table import duration_of
+from sup.supervisor.display.table import duration_of
 from sup.supervisor.ui import wording
 from sup.supervisor.ui.document import Block, Drawn
-from sup.supervisor.ui.look import (
+from sup.supervisor.ui.theme import (
     ACCENT,
     BAD,
     BLANK,
@@ -22,9 +22,9 @@ from sup.supervisor.ui.look import (
     RAISED,
     WARN,
     Part,
+    clickable,
     clipped,
     diff_lines,
-    does,
     line,
     spread,
     wrapped,
@@ -47,8 +47,8 @@ def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Str
         parts.append(
             (clipped(wording.title_of(task) if task else NEW, room) + " ", BOLD if is_active else DIM)
         )
-        strip = line(*parts).apply_style(does(f"open('{ids[index]}')"))
-        return (strip + line(("× ", DIM + does("hide")))).apply_style(RAISED) if is_active else strip
+        strip = line(*parts).apply_style(clickable(f"open('{ids[index]}')"))
+        return (strip + line(("× ", DIM + clickable("hide")))).apply_style(RAISED) if is_active else strip
 
     first = ids.index(active) if active in ids else 0
     labels, last = [label(first)] if tabs else [], first + 1
@@ -57,9 +57,9 @@ def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Str
         labels, first = [strip, *labels], first - 1
     while last < len(tabs) and (left := left - (strip := label(last)).cell_length) >= 0:
         labels, last = [*labels, strip], last + 1
-    before = line((" ‹" * bool(first), DIM + does("step_tab(-1)")))
-    after = line(("› " * (last < len(tabs)), DIM + does("step_tab(1)")))
-    return Strip.join([before, *labels, after, line((" + ", DIM + does(f"open('{NEW}')")))])
+    before = line((" ‹" * bool(first), DIM + clickable("step_tab(-1)")))
+    after = line(("› " * (last < len(tabs)), DIM + clickable("step_tab(1)")))
+    return Strip.join([before, *labels, after, line((" + ", DIM + clickable(f"open('{NEW}')")))])
 
 
 def heading(task: Task, is_scrolled: bool, width: int) -> Strip:
@@ -70,9 +70,9 @@ def heading(task: Task, is_scrolled: bool, width: int) -> Strip:
         task.status == Status.QUEUED and task.priority and f"priority {task.priority}",
     ]
     right = [(" " + " · ".join(fact for fact in facts if fact), wording.mark_of(task)[1])]
-    right += [("  ↓ end", WARN + does("follow"))] * is_scrolled
+    right += [("  ↓ end", WARN + clickable("follow"))] * is_scrolled
     left = [(f"{task.id} ", DIM), (f"{task.name} " if task.name else "", BOLD)]
-    left += [(f"‹ {task.parent} ", ACCENT + does(f"open('{task.parent}')"))] if task.parent else []
+    left += [(f"‹ {task.parent} ", ACCENT + clickable(f"open('{task.parent}')"))] if task.parent else []
     return spread([*left, (wording.purpose_of(task), DIM if task.name else PLAIN)], right, width)
 
 
@@ -121,7 +121,7 @@ def question(call: Json) -> list[Block]:
     return blocks + [block(text) for text in asked]
 
 
-def choices(request: Json, call: Json, width: int) -> list[Strip]:
+def choices(permission_request: Json, call: Json, width: int) -> list[Strip]:
     buttons = [
         ("Allow", "^y", "allow", GOOD),
         ("Deny", "^r", "deny", BAD),
@@ -129,17 +129,17 @@ def choices(request: Json, call: Json, width: int) -> list[Strip]:
         ("Allow all", "/allow all", "all", WARN),
     ]
     plain = [
-        next((o for o in request["options"] if o["kind"] == kind), None)
+        next((o for o in permission_request["options"] if o["kind"] == kind), None)
         for kind in ("allow_once", "reject_once")
     ]
     buttons += [
         (f"“{clipped(option['name'], 30)}”", f"/allow {number}", str(number), PLAIN)
-        for number, option in enumerate(request["options"], 1)
+        for number, option in enumerate(permission_request["options"], 1)
         if option not in plain
     ]
     lines = [BLANK]
     for label, keys, choice, colour in buttons:
-        style = RAISED + does(f"answer('{choice}', '{request['id']}')")
+        style = RAISED + clickable(f"answer('{choice}', '{permission_request['id']}')")
         button = line((f" {label} ", colour + BOLD + style), (f"{keys} ", DIM + style), (" ", PLAIN))
         if lines[-1].cell_length and lines[-1].cell_length + button.cell_length > width + 1:
             lines.append(BLANK)
@@ -154,7 +154,10 @@ def footer(
     hints = [("^t", "new", f"open('{NEW}')"), ("^n", "next", "step_running(1)"), ("^f", "search", "search")]
     if task and task.agent:
         rule, style = wording.PERMISSIONS.get(task.permissions, ("", DIM))
-        facts += [(task.agent + (f" ({mode})" if mode else ""), PLAIN), (rule, style + does("toggle_edits"))]
+        facts += [
+            (task.agent + (f" ({mode})" if mode else ""), PLAIN),
+            (rule, style + clickable("toggle_edits")),
+        ]
         hints = [("esc", "interrupt", "escape"), ("⇧tab", "edits", "toggle_edits")] * task.live + hints
     hints += [("^x", "hide", "hide"), ("^g", "needs input", "needs_input"), ("F1-9", "tabs", "step_tab(1)")]
     after = [part for fact in facts if fact[0] for part in ((" · ", FAINT), fact)]
@@ -164,7 +167,7 @@ def footer(
         place = line((" The supervisor was stopped, so states are old. Any command starts it.", WARN))
 
     def hint(key: str, meaning: str, action: str) -> list[Part]:
-        return [(f" {key} ", BUSY + does(action)), (f"{meaning} ", DIM + does(action))]
+        return [(f" {key} ", BUSY + clickable(action)), (f"{meaning} ", DIM + clickable(action))]
 
     always = line(*hint("?", "help", "help"), *hint("^q", "quit", "app.quit"))
     keys = BLANK

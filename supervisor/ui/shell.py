@@ -17,9 +17,9 @@ from sup.protocol.log.reader import Frame, Gap, LogReader, end_of, tail_reader
 from sup.protocol.task import Task
 from sup.protocol.text import ESCAPE, visible
 from sup.protocol.units import format_size
-from sup.supervisor.client.viewing import PRINTED, attempt_start, printed_before
+from sup.supervisor.client.log.scrollback import PRINTED, attempt_start, printed_before
 from sup.supervisor.ui.document import Block, Document
-from sup.supervisor.ui.look import BLANK, DIM, PLAIN, WARN
+from sup.supervisor.ui.theme import BLANK, DIM, PLAIN, WARN
 
 _CONTROL = re.compile(rf"({ESCAPE}|[\x00-\x1f\x7f-\x9f])")
 _CUT_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}|\][^\x07\x1b\n]{0,2048}\x1b?|[ -/]?)\Z")

@@ -11,9 +11,9 @@ from textual.widgets import Input
 
 from sup.protocol.task import Task
 from sup.supervisor.ui.following import ENDED_TASKS
-from sup.supervisor.ui.look import BOLD, DIM, WARN, does, spread
-from sup.supervisor.ui.outline import is_under, outline
+from sup.supervisor.ui.sidebar_rows import is_under, sidebar_rows
 from sup.supervisor.ui.tasklist import TaskList
+from sup.supervisor.ui.theme import BOLD, DIM, WARN, clickable, spread
 from sup.supervisor.ui.widgets import Lines
 from sup.supervisor.ui.wording import is_working
 from sup.supervisor.ui.workspace import project_roots
@@ -40,7 +40,7 @@ class Sidebar(Vertical):
 
     @property
     def lists_all(self) -> bool:
-        return self._window.memory.get("all projects", False)
+        return self._window.saved.get("all projects", False)
 
     def is_listed(self, task: Task) -> bool:
         return self.lists_all or task.id in self._window.tabs or is_under(task, self._roots)
@@ -49,7 +49,9 @@ class Sidebar(Vertical):
         if not self._window.is_loaded:  # "Running 0" might be untrue
             return
         tasks = self._window.tasks.values()
-        self.list.set_rows(outline(tasks, self.is_listed, self.search.value, self.unfolded, date.today()))
+        self.list.set_rows(
+            sidebar_rows(tasks, self.is_listed, self.search.value, self.unfolded, date.today())
+        )
         self._draw_scope()
 
     def _draw_scope(self) -> None:
@@ -59,7 +61,7 @@ class Sidebar(Vertical):
         name = "all projects" if self.lists_all else os.path.basename(self._roots[0]) or "/"
         hint = [(f" +{len(others)}", WARN if any(task.request for task in others) else DIM)] * bool(others)
         strip = spread([(f" {name}", BOLD)], [*hint, (" ^l ", DIM)], self.scope.size.width)
-        self.scope.show([strip.apply_style(does("toggle_scope"))])
+        self.scope.show([strip.apply_style(clickable("toggle_scope"))])
 
     def on_input_changed(self) -> None:
         """A key may need the result before Textual has reported the change."""

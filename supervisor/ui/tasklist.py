@@ -7,7 +7,8 @@ from textual.strip import Strip
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import task_number
-from sup.supervisor.ui.look import (
+from sup.supervisor.ui.sidebar_rows import RUNNING, SidebarRow
+from sup.supervisor.ui.theme import (
     BLANK,
     BOLD,
     BUSY,
@@ -18,11 +19,10 @@ from sup.supervisor.ui.look import (
     RAISED,
     WARN,
     Part,
-    does,
+    clickable,
     line,
     spread,
 )
-from sup.supervisor.ui.outline import RUNNING, Row
 from sup.supervisor.ui.widgets import Lines
 from sup.supervisor.ui.wording import is_news, is_working, mark_of, spins, title_of
 
@@ -41,19 +41,19 @@ class TaskList(Lines, can_focus=True):
     def __init__(self, is_searching: Callable[[], bool]) -> None:
         super().__init__("list")
         self._is_searching = is_searching
-        self.rows: list[Row | None] = []  # None is the space above a heading
+        self.rows: list[SidebarRow | None] = []  # None is the space above a heading
         self.active: str | None = None
         self.frame = 0
-        self._cursor = self._top = self._working = self._queued = self._asking = 0
+        self._cursor = self._top = self._working = self._queued = self._needing_input = 0
 
-    def set_rows(self, rows: list[Row]) -> None:
+    def set_rows(self, rows: list[SidebarRow]) -> None:
         before = self._chosen()
         self.rows = [entry for row in rows for entry in ([row] if row.task else [None, row])][1:]
         running = [row.task for row in rows if row.task and not row.folded and row.section == RUNNING]
         queued = sum(task.status == Status.QUEUED for task in running)
         self._working = sum(map(is_working, running)) - queued
         self._queued = queued + sum(row.folded for row in rows if not row.depth)
-        self._asking = sum(bool(task.request) for task in running)
+        self._needing_input = sum(bool(task.request) for task in running)
         self.point_at(before.task.id if before and before.task else None)
         if before and before.folded:
             folds = [
@@ -91,17 +91,21 @@ class TaskList(Lines, can_focus=True):
             if row.section != RUNNING:
                 return spread([(f" {row.section}", DIM + BOLD)], [], width)
             title = [(f" {RUNNING} ", BOLD), (f"{self._working} ", BUSY + BOLD)]
-            asking = [(f"◆ {self._asking} ", WARN + does("needs_input"))] * bool(self._asking)
+            needing_input = [(f"◆ {self._needing_input} ", WARN + clickable("needs_input"))] * bool(
+                self._needing_input
+            )
             queued = [(f"◌ {self._queued} ", DIM)] * bool(self._queued)
             return spread(
-                title, queued * (line(*title, *queued, *asking).cell_length <= width) + asking, width
+                title,
+                queued * (line(*title, *queued, *needing_input).cell_length <= width) + needing_input,
+                width,
             )
         indent = " " + "  " * min(row.depth, 4)
         is_pointed = index == self._cursor and (self.has_focus or self._is_searching())
         style = CHOSEN if is_pointed else RAISED if task.id == self.active and not row.folded else PLAIN
         if row.folded:
             left: list[Part] = [(f"{indent}▸ {row.folded} more", DIM)]
-            return spread(left, [], width).apply_style(style + does(row.action))
+            return spread(left, [], width).apply_style(style + clickable(row.action))
         glyph, colour = mark_of(task, self.frame)
         emphasis = (
             WARN if task.request else BOLD if is_news(task) and not row.depth else PLAIN if task.live else DIM
@@ -110,9 +114,9 @@ class TaskList(Lines, can_focus=True):
         right = [(f" ↻{task.attempt}", WARN)] * (task.attempt > 1) + [(f" {task_number(task.id)} ", FAINT)]
         group = [(f" {task.group}", FAINT)] * bool(task.group and task.live)
         left += group * (line(*left, *group, *right).cell_length <= width)
-        return spread(left, right, width).apply_style(style + does(row.action))
+        return spread(left, right, width).apply_style(style + clickable(row.action))
 
-    def _chosen(self) -> Row | None:
+    def _chosen(self) -> SidebarRow | None:
         return self.rows[self._cursor] if self._cursor < len(self.rows) else None
 
     def action_move(self, steps: int) -> None:

@@ -8,13 +8,13 @@ from textual.containers import Horizontal, Vertical
 from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.supervisor import Client
-from sup.supervisor.client.viewing import log_directory
+from sup.supervisor.client.log.scrollback import log_directory
 from sup.supervisor.ui import panels
 from sup.supervisor.ui.conversation import Conversation
 from sup.supervisor.ui.document import Document, Drawn
 from sup.supervisor.ui.following import LogFollower
-from sup.supervisor.ui.look import BOLD, DIM, line
 from sup.supervisor.ui.shell import ShellOutput
+from sup.supervisor.ui.theme import BOLD, DIM, line
 from sup.supervisor.ui.widgets import Lines, Pager, Splitter
 
 _PAUSE = 0.08
@@ -66,7 +66,7 @@ class TaskView(Vertical):
         return self.feed if isinstance(self.feed, Conversation) else None
 
     @property
-    def request(self) -> Json | None:
+    def permission_request(self) -> Json | None:
         """The permission request on screen."""
         pending = self.conversation.state["requests"] if self.conversation else []
         return pending[0] if pending and self.record and self.record.activity else None
@@ -142,12 +142,12 @@ class TaskView(Vertical):
         self.on_draw()
 
     def _draw_permission(self, width: int) -> None:
-        request, conversation = self.request, self.conversation
-        self.permission.display = request is not None
-        if not (request and conversation and self.record):
+        permission_request, conversation = self.permission_request, self.conversation
+        self.permission.display = permission_request is not None
+        if not (permission_request and conversation and self.record):
             return
-        call = conversation.transcript.call_of(request)
-        if self._asked != (asked := (self.record.id + request["id"], call)):
+        call = conversation.transcript.call_of(permission_request)
+        if self._asked != (asked := (self.record.id + permission_request["id"], call)):
             self._asked = asked
             self.question.document = Document(*panels.question(call), top=(0, 0))
         room = max(self.screen.size.height // 3 - 1, 2)
@@ -158,5 +158,5 @@ class TaskView(Vertical):
         subtitle = "page down for the rest" if height > room else None
         if (title, subtitle) != (self.permission.border_title, self.permission.border_subtitle):
             self.permission.border_title, self.permission.border_subtitle = title, subtitle
-        self.choices.show_all(panels.choices(request, call, width))
+        self.choices.show_all(panels.choices(permission_request, call, width))
         self.question.redraw()

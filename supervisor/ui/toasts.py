@@ -5,7 +5,7 @@ from textual.containers import Vertical
 
 from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
-from sup.supervisor.ui.look import BAD, BOLD, DIM, GOOD, PLAIN, WARN, does, spread, wrapped
+from sup.supervisor.ui.theme import BAD, BOLD, DIM, GOOD, PLAIN, WARN, clickable, spread, wrapped
 from sup.supervisor.ui.widgets import Lines
 from sup.supervisor.ui.wording import title_of
 
@@ -16,9 +16,9 @@ _MARKS = {"done": ("✓", GOOD), "needs_input": ("◆", WARN)}
 
 
 class Toast(Lines):
-    def __init__(self, about: str | None, request: str | None) -> None:
+    def __init__(self, about: str | None, permission_id: str | None) -> None:
         super().__init__()
-        self.about, self.request = about, request
+        self.about, self.permission_id = about, permission_id
 
 
 class Toasts(Vertical):
@@ -33,7 +33,7 @@ class Toasts(Vertical):
         summary = ("refused: " if event["notification"] == "refused" else "") + event["summary"]
         lines = [spread([(f"{glyph} ", style), (title_of(task), BOLD)], [(" ^g opens", DIM)], _WIDTH)]
         lines += wrapped(summary[:400], PLAIN, _WIDTH, ("  ", PLAIN))[:2]
-        link = does(f"open('{task.id}')")
+        link = clickable(f"open('{task.id}')")
         toast = Toast(task.id, event.get("request"))
         toast.show_all([strip.adjust_cell_length(_WIDTH, PLAIN).apply_style(link) for strip in lines])
         self._add(toast, style)
@@ -46,7 +46,7 @@ class Toasts(Vertical):
 
     def review(self, task: Task) -> None:
         """Takes back what was answered or seen meanwhile, perhaps in another window."""
-        if any(toast.about == task.id and is_stale(toast.request, task) for toast in self.toasts):
+        if any(toast.about == task.id and is_stale(toast.permission_id, task) for toast in self.toasts):
             self.withdraw(task.id)
 
     def withdraw(self, id: str | None) -> None:
@@ -70,5 +70,5 @@ class Toasts(Vertical):
         self.withdraw(None)
 
 
-def is_stale(request: str | None, task: Task) -> bool:
-    return request != task.request if request else task.seen
+def is_stale(permission_id: str | None, task: Task) -> bool:
+    return permission_id != task.request if permission_id else task.seen

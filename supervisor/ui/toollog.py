@@ -11,7 +11,7 @@ from sup.protocol.task import Task
 from sup.protocol.text import plain
 from sup.supervisor.ui import wording
 from sup.supervisor.ui.document import Block
-from sup.supervisor.ui.look import (
+from sup.supervisor.ui.theme import (
     ACCENT,
     BAD,
     BUSY,
@@ -21,8 +21,8 @@ from sup.supervisor.ui.look import (
     PLAIN,
     WARN,
     Part,
+    clickable,
     diff_lines,
-    does,
     line,
     spread,
     wrapped,
@@ -40,7 +40,7 @@ _LONGEST_LINE = 1000
 _CHILD_LINES = 3
 
 
-class Call(Block):
+class ToolCallBlock(Block):
     def __init__(self, item: Item, began: str, is_live: Callable[[], bool]) -> None:
         super().__init__()
         self.item, self.began = item, began
@@ -102,15 +102,15 @@ class Call(Block):
             glyph, style = ("▶", BUSY) if wording.spins(task) else wording.mark_of(task)
             name = [("  ↳ ", FAINT), (f"{glyph} ", style), (wording.title_of(task), ACCENT)]
             said = wrapped(text.strip(), DIM, width, ("    ", PLAIN))[-_CHILD_LINES:] if text.strip() else []
-            link = does(f"open('{task.id}')")
+            link = clickable(f"open('{task.id}')")
             lines += [strip.apply_style(link) for strip in (spread(name, [], width), *said)]
         return lines
 
 
-def starter_of(child: Task, calls: Sequence[Call]) -> Call | None:
+def starter_of(child: Task, calls: Sequence[ToolCallBlock]) -> ToolCallBlock | None:
     """A call names its sub-agent only once it returns. Until then, its words and its time must tell."""
 
-    def evidence(call: Call) -> tuple[bool, bool, bool]:
+    def evidence(call: ToolCallBlock) -> tuple[bool, bool, bool]:
         said = output_of(call.item.data).replace(":", " ").replace(",", " ").replace(".", " ").split()
         given = as_object(call.item.data.get("rawInput")).values()
         was_open = call.began <= child.created_at <= (call.ended or child.created_at)

@@ -13,7 +13,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from sup.supervisor.ui.document import Document
-from sup.supervisor.ui.look import BLANK, BUSY, CHOSEN, DIM, FAINT, PLAIN, Part, line
+from sup.supervisor.ui.theme import BLANK, BUSY, CHOSEN, DIM, FAINT, PLAIN, Part, line
 
 _WHEEL_LINES = 3
 

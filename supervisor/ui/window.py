@@ -19,12 +19,12 @@ from sup.supervisor.ui.commands import Commands, help_page
 from sup.supervisor.ui.composer import Composer
 from sup.supervisor.ui.dialogs import TaskTable
 from sup.supervisor.ui.following import ENDED_TASKS, News, TableFollower
-from sup.supervisor.ui.look import BAD
-from sup.supervisor.ui.memory import Memory
 from sup.supervisor.ui.operations import Operations
 from sup.supervisor.ui.panels import NEW
+from sup.supervisor.ui.saved_state import SavedState
 from sup.supervisor.ui.sidebar import Sidebar
 from sup.supervisor.ui.taskview import TaskView
+from sup.supervisor.ui.theme import BAD
 from sup.supervisor.ui.toasts import Toasts, is_stale
 from sup.supervisor.ui.widgets import Lines
 from sup.supervisor.ui.wording import spins
@@ -53,7 +53,7 @@ class Window(Screen[None]):
         self._branches: dict[str, str] = {}
         self._due: set[Callable[[], None]] = set()
         self._spinner: Timer | None = None
-        self.memory = Memory(home, lambda: self.soon(self._save, _LATER))
+        self.saved = SavedState(home, lambda: self.soon(self._save, _LATER))
         self.operations = Operations(home, self.report)
         self.commands = Commands(self)
         self.sidebar = Sidebar(self, self._here)
@@ -61,7 +61,7 @@ class Window(Screen[None]):
         self.tab_bar, self.footer = Lines("tabs", self._draw_tabs), Lines("footer", self._draw_footer)
         self.view = TaskView(self.operations.client, self.set_split)
         self.view.on_draw = self._draw_footer
-        self.composer = Composer(self.memory, self.commands.suggest, self.commands.submit)
+        self.composer = Composer(self.saved, self.commands.suggest, self.commands.submit)
         self.toasts = Toasts()
 
     def compose(self) -> ComposeResult:
@@ -72,11 +72,11 @@ class Window(Screen[None]):
         yield self.toasts
 
     def on_mount(self) -> None:
-        self.sidebar.display = self.memory.get("sidebar", True)
-        self.view.set_split(self.memory.get("split", _SPLIT))
+        self.sidebar.display = self.saved.get("sidebar", True)
+        self.view.set_split(self.saved.get("split", _SPLIT))
         self._spinner = self.set_interval(_SPIN, self._spin, pause=True)
         self._wake_at_midnight()
-        self.tabs = [str(id) for id in self.memory.get("tabs", self.tabs)]
+        self.tabs = [str(id) for id in self.saved.get("tabs", self.tabs)]
         self._follower = TableFollower(
             self.operations.client.home,
             [id for id in (*self.tabs, self._first) if id and id != NEW],
@@ -87,7 +87,7 @@ class Window(Screen[None]):
 
     async def on_unmount(self) -> None:
         self._follower.stop()
-        self.memory.on_change = lambda: None
+        self.saved.on_change = lambda: None
         await self.operations.close()
         self._save()
 
@@ -104,7 +104,7 @@ class Window(Screen[None]):
 
     def _save(self) -> None:
         try:
-            self.memory.save()
+            self.saved.save()
         except (OSError, SupError) as error:
             self.report(SupError(Code.STORAGE, f"cannot save tabs and drafts: {error}"))
 
@@ -128,13 +128,13 @@ class Window(Screen[None]):
         self.tasks.clear()
         self.tasks.update((task.id, task) for task in tasks)
         self.tabs = [id for id in self.tabs if id in self.tasks or id == NEW]
-        wanted = self.active if self.is_loaded else self._first or self.memory.get("active", NEW)
+        wanted = self.active if self.is_loaded else self._first or self.saved.get("active", NEW)
         typed, self.is_loaded = "" if self.is_loaded else self.composer.text, True
         self._draw_table()
         self.action_open(wanted if wanted in self.tasks else next(iter(self.tabs), NEW))
         self.composer.insert(typed)
         if len(tasks) < ENDED_TASKS:  # so it is the whole table
-            self.memory.forget(lambda tab: tab != NEW and tab not in self.tasks)
+            self.saved.forget(lambda tab: tab != NEW and tab not in self.tasks)
 
     def _take_news(self, news: News | None) -> None:
         self._is_supervisor_stopped = news is None
@@ -170,7 +170,7 @@ class Window(Screen[None]):
             self.toasts.say(f"{id} was deleted. What you were typing to it is in this new tab.")
         self.hide(id)
         self.toasts.withdraw(id)
-        self.memory.forget(lambda tab: tab == id)
+        self.saved.forget(lambda tab: tab == id)
 
     def _take_error(self, error: SupError) -> None:
         if error.code == Code.NOT_FOUND:
@@ -235,7 +235,7 @@ class Window(Screen[None]):
         self.composer.placeholder = panels.placeholder(task)
         self.soon(self._look_up_branch, _LATER)
         if task and not task.seen:
-            self.operations.ask(self.operations.client.mark_seen, task)
+            self.operations.begin_call(self.operations.client.mark_seen, task)
 
     # Tabs
 
@@ -263,8 +263,8 @@ class Window(Screen[None]):
 
     def _tabs_changed(self) -> None:
         self._follower.wanted = [id for id in self.tabs if id != NEW]
-        self.memory.set("tabs", self.tabs.copy())
-        self.memory.set("active", self.active)
+        self.saved.set("tabs", self.tabs.copy())
+        self.saved.set("active", self.active)
         self._draw_tabs()
 
     def adopt(self, task: Task, is_latest: bool) -> None:
@@ -297,11 +297,11 @@ class Window(Screen[None]):
         """What could not be sent returns to its draft, unless there is a new one. The history has it too."""
         if tab == self.active and not self.composer.text:
             self.composer.set_text(text)
-        elif tab != self.active and not self.memory.get(f"draft {tab}", ""):
-            self.memory.set(f"draft {tab}", text or None)
+        elif tab != self.active and not self.saved.get(f"draft {tab}", ""):
+            self.saved.set(f"draft {tab}", text or None)
 
     def set_split(self, percent: int) -> None:
-        self.memory.set("split", percent := min(max(percent, 20), 85))
+        self.saved.set("split", percent := min(max(percent, 20), 85))
         self.view.set_split(percent)
 
     def _step(self, ids: list[str], steps: int) -> None:
@@ -326,9 +326,9 @@ class Window(Screen[None]):
         self._step([task.id for task in listed if task.live and task.status != Status.QUEUED], steps)
 
     def action_needs_input(self) -> None:
-        asking = [task.id for task in self.tasks.values() if task.request]
+        needing_input = [task.id for task in self.tasks.values() if task.request]
         noticed = [toast.about for toast in self.toasts.toasts if toast.about]
-        self._step(asking if set(asking) - {self.active} else noticed[-1:], 1)
+        self._step(needing_input if set(needing_input) - {self.active} else noticed[-1:], 1)
 
     def action_escape(self) -> None:
         task = self.view.record
@@ -339,14 +339,14 @@ class Window(Screen[None]):
             self.operations.begin(self.operations.interrupt(task))
 
     def action_answer(self, choice: str, clicked: str | None = None) -> None:
-        task, request = self.view.record, self.view.request
-        if task and request and clicked in (None, request["id"]):
-            self.operations.begin(self.operations.answer(task, request["id"], choice))
+        task, permission_request = self.view.record, self.view.permission_request
+        if task and permission_request and clicked in (None, permission_request["id"]):
+            self.operations.begin(self.operations.answer(task, permission_request["id"], choice))
 
     def action_toggle_edits(self) -> None:
         if (task := self.view.record) and task.agent:
             rule = "edits" if task.permissions == "ask" else "ask"
-            self.operations.ask(self.operations.client.set_permissions, task, rule)
+            self.operations.begin_call(self.operations.client.set_permissions, task, rule)
 
     def action_delete(self, id: str) -> None:
         if task := self.tasks.get(id):  # a row outlasts its task by a moment
@@ -357,12 +357,12 @@ class Window(Screen[None]):
         self._draw_table()
 
     def action_toggle_scope(self) -> None:
-        self.memory.set("all projects", not self.sidebar.lists_all)
+        self.saved.set("all projects", not self.sidebar.lists_all)
         self._draw_table()
 
     def action_toggle_sidebar(self) -> None:
         self.sidebar.display = not self.sidebar.display
-        self.memory.set("sidebar", self.sidebar.display)
+        self.saved.set("sidebar", self.sidebar.display)
         self.set_focus(self.composer)
 
     def action_unfold_calls(self) -> None:
@@ -371,10 +371,10 @@ class Window(Screen[None]):
             self.view.draw()
 
     def action_move_split(self, percent: int) -> None:
-        self.set_split(self.memory.get("split", _SPLIT) + percent)
+        self.set_split(self.saved.get("split", _SPLIT) + percent)
 
     def action_page(self, count: int) -> None:
-        is_cut = self.view.request and self.view.permission.border_subtitle
+        is_cut = self.view.permission_request and self.view.permission.border_subtitle
         (self.view.question if is_cut else self.view.main).action_pages(count)
 
     def action_follow(self) -> None:

@@ -2,9 +2,9 @@
 
 from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
-from sup.supervisor.cli.table import state_of
-from sup.supervisor.cli.words import command_line
-from sup.supervisor.ui.look import BAD, BOLD, BUSY, DIM, GOOD, WARN, Part
+from sup.supervisor.cli.argv import command_line
+from sup.supervisor.display.table import state_of
+from sup.supervisor.ui.theme import BAD, BOLD, BUSY, DIM, GOOD, WARN, Part
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 MARKS: dict[str, Part] = {

@@ -13,7 +13,7 @@ from sup.protocol.agent.toolcall import title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, Place
-from sup.supervisor.client.conversation import Narrator, narrate_tail
+from sup.supervisor.client.log.narration import Narrator, narrate_tail
 from sup.worker.agent.journal import Journal
 from sup.worker.logwriter import LogWriter
 

@@ -15,7 +15,7 @@ from sup.protocol.codec import conforms
 from sup.protocol.log.format import Stream, list_segments, segment_path
 from sup.protocol.log.reader import LogReader
 from sup.supervisor import SupError, Task
-from sup.supervisor.client.output import Cursor, read_text
+from sup.supervisor.client.log.output import Cursor, read_text
 from sup.supervisor.daemon.handlers import HANDLERS
 from sup.supervisor.daemon.server import check_arguments
 from sup.worker.agent.peer import Peer

@@ -47,7 +47,7 @@ def test_an_answer_streams_and_its_tokens_are_counted(sup, serve):
     _, task = serve()
     assert "Paris" in sup.client.ask(task, "What is the capital of France?", timeout=3 * DEADLINE)
     assert len(chunks(sup, task)) > 1
-    assert sup.client.reading(task).conversation()["tokens"]
+    assert sup.client.log(task).conversation()["tokens"]
 
 
 def test_a_cancel_in_mid_stream_stops_the_server_too(sup, serve):

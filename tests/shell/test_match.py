@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from probes import refusal
 
 from sup.supervisor import Chunk
-from sup.supervisor.client.matching import first_matching_line
+from sup.supervisor.client.log.matching import first_matching_line
 
 
 def test_it_returns_on_a_line_that_comes_later_or_came_before_also_across_a_crash(sup):

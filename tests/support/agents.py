@@ -81,7 +81,7 @@ class Agents:
         until(lambda: line in self.transcript(task).splitlines())
 
     def conversation(self, task):
-        return self.client.reading(task).conversation()
+        return self.client.log(task).conversation()
 
     def received(self, task, method=None):
         """What the agent has been sent, in all attempts: the messages, or the params of one method."""

@@ -124,7 +124,7 @@ def test_a_turn_has_a_limit_on_steps_and_no_tools_leaves_the_todo_list(sup, mode
     assert [[tool["function"]["name"] for tool in one["tools"]] for one in model.requests] == [
         ["TodoWrite"]
     ] * 3
-    assert sup.client.reading(task).conversation()["plan"][0]["content"] == "loop"
+    assert sup.client.log(task).conversation()["plan"][0]["content"] == "loop"
 
 
 def test_malformed_calls_go_back_to_the_model(sup, model, start):

@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 from sup.protocol.task import Task, timestamp
 from sup.supervisor.ui import markdown
 from sup.supervisor.ui.document import Document, Drawn
-from sup.supervisor.ui.look import BLANK
 from sup.supervisor.ui.markdown import Message
-from sup.supervisor.ui.outline import outline
 from sup.supervisor.ui.panels import tab_bar
+from sup.supervisor.ui.sidebar_rows import sidebar_rows
+from sup.supervisor.ui.theme import BLANK
 
 pytest_plugins = ["ui_driver"]
 
@@ -262,7 +262,7 @@ def test_ended_tasks_are_sorted_by_day():
         )
         for day in days
     ]
-    rows = outline(tasks, lambda _: True, "", (), today=date(2026, 3, 20))
+    rows = sidebar_rows(tasks, lambda _: True, "", (), today=date(2026, 3, 20))
     assert [(row.task.id, row.section) for row in rows if row.task] == [
         (f"task_{day}", name) for day, name in days.items()
     ]

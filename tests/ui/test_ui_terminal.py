@@ -73,7 +73,7 @@ def test_without_textual_it_says_how_to_install_it(sup, tmp_path):
         terminal.shows(b"sleeper")
 
 
-def test_it_refuses_a_pipe_a_deleted_directory_an_unknown_task_and_a_newer_memory(sup):
+def test_it_refuses_a_pipe_a_deleted_directory_an_unknown_task_and_a_newer_saved_state(sup):
     assert "needs a terminal" in sup.cli("ui", code=1).stderr
     sup.supervisor_pid()
     os.mkdir("gone")

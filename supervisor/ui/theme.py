@@ -64,7 +64,7 @@ Part = tuple[str, Style]
 
 
 @functools.lru_cache(1024)
-def does(action: str) -> Style:
+def clickable(action: str) -> Style:
     """Makes text clickable. The action is one of the window's, and never holds a task's own words."""
     return Style(meta={"does": action})
 

@@ -3,7 +3,7 @@
 import re
 
 from sup.protocol.task import Task
-from sup.supervisor.client.request import names_program
+from sup.supervisor.client.submit import names_program
 
 _SHELL_SYNTAX = r"[\s|&;<>()$`\\\"'*?\[\]{}#~!=]"
 

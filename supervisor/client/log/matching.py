@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.text import ESCAPE
-from sup.supervisor.client.output import Chunk
+from sup.supervisor.client.log.output import Chunk
 
 if TYPE_CHECKING:
-    from sup.supervisor.client.reading import Reading
+    from sup.supervisor.client.log.task_log import TaskLog
 
 _LONGEST_LINE = 64 * 1024
 _CATCHING_UP = 1.0
@@ -44,18 +44,18 @@ def first_matching_line(pattern: re.Pattern[str], chunks: Iterable[Chunk]) -> st
     return None
 
 
-def searched_chunks(reading: "Reading") -> Iterator[Chunk]:
+def searched_chunks(log: "TaskLog") -> Iterator[Chunk]:
     """Without an agent's prompts, which tend to name the very words that are waited for."""
-    if reading.task.type == "agent":
-        told = reading.narration(None, None, follow=True)
+    if log.task.type == "agent":
+        told = log.narration(None, None, follow=True)
         chunks: Iterator[Chunk] = (
             Chunk("stdout", None, b"\n" if event["type"] == "prompt" else text.encode())
             for event, text in told
         )
     else:
-        chunks = reading.chunks(None, None, None, None, follow=True)
+        chunks = log.chunks(None, None, None, None, follow=True)
     for chunk in chunks:
         yield chunk
         # A reader that cannot keep up with the task never waits, and so never times out by itself.
-        if reading.deadline is not None and time.monotonic() > reading.deadline + _CATCHING_UP:
+        if log.deadline is not None and time.monotonic() > log.deadline + _CATCHING_UP:
             raise SupError(Code.TIMEOUT, "the wait timed out")

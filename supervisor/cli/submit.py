@@ -7,8 +7,8 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
 from sup.supervisor import Client
+from sup.supervisor.cli.argv import as_command
 from sup.supervisor.cli.terminal import complain, print_json
-from sup.supervisor.cli.words import as_command
 
 
 def run_without_options(words: list[str]) -> None:

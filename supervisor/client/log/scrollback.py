@@ -13,7 +13,7 @@ from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import Frame, Gap, LogReader, Place, end_of, frames_backwards
 from sup.protocol.task import Task, task_number
 from sup.protocol.taskfiles import TaskFiles
-from sup.supervisor.client.connection import Connection, SupervisorStopped, Wake
+from sup.supervisor.client.connection import Connection, StartPolicy, SupervisorStopped
 
 PRINTED = (Stream.STDOUT, Stream.STDERR)
 _LONGEST_MESSAGE = 2000  # in events
@@ -27,7 +27,7 @@ def log_directory(connection: Connection, id: str) -> str:
 def record_of(connection: Connection, id: str) -> Task | None:
     """None once it is removed. Unlike `Client.get`, this does not undo a `sup daemon stop`."""
     try:
-        return Task(**connection.call("get", Wake.AFTER_CRASH, id=id))
+        return Task(**connection.call("get", StartPolicy.AFTER_CRASH, id=id))
     except SupError as error:
         if error.code != Code.NOT_FOUND:
             raise
@@ -35,7 +35,7 @@ def record_of(connection: Connection, id: str) -> Task | None:
 
 
 def latest_event(connection: Connection) -> int:
-    return int(connection.call("events", Wake.AFTER_CRASH, since=None, wait=False)["seq"])
+    return int(connection.call("events", StartPolicy.AFTER_CRASH, since=None, wait=False)["seq"])
 
 
 def event_batches(connection: Connection, since: int) -> Iterator[list[Json] | None]:
@@ -43,7 +43,7 @@ def event_batches(connection: Connection, since: int) -> Iterator[list[Json] | N
     is_stopped = False
     while True:
         try:
-            batch = connection.call("events", Wake.FOLLOWING, since=since, wait=not is_stopped)
+            batch = connection.call("events", StartPolicy.FOLLOWING, since=since, wait=not is_stopped)
         except SupervisorStopped:
             if not is_stopped:
                 yield None
@@ -69,7 +69,7 @@ def log_changes(connection: Connection, task: Task) -> Iterator[None]:
             return
         with contextlib.suppress(SupervisorStopped):
             known = {"id": task.id, "status": task.status, "detail": task.detail}
-            task = Task(**connection.call("follow", Wake.FOLLOWING, position=position, **known))
+            task = Task(**connection.call("follow", StartPolicy.FOLLOWING, position=position, **known))
 
 
 def conversation_tail(directory: str, events: int) -> tuple[Place, int]:

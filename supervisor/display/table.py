@@ -10,7 +10,7 @@ from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
 from sup.protocol.text import one_line
 from sup.protocol.units import format_duration
-from sup.supervisor.cli.words import command_line
+from sup.supervisor.cli.argv import command_line
 
 _COLOURS = {
     "running": "36",

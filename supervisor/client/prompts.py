@@ -8,7 +8,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
 from sup.protocol.spec import INPUT_LIMIT
 from sup.protocol.units import format_size
-from sup.supervisor.client.request import Word, absolute
+from sup.supervisor.client.submit import Word, absolute
 
 _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 

@@ -14,7 +14,7 @@ _HISTORY = 100
 _Value = TypeVar("_Value")
 
 
-class Memory:
+class SavedState:
     """Saves only its own changes, into the file as it is by then, so that two windows can share it."""
 
     def __init__(self, home: str, on_change: Callable[[], None]) -> None:

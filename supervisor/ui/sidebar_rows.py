@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, task_number
-from sup.supervisor.cli.table import nested
+from sup.supervisor.display.table import nested
 from sup.supervisor.ui.wording import is_news, is_working
 
 RUNNING = "Running"
@@ -18,7 +18,7 @@ _SHOWN_QUEUED = 5
 Family = list[tuple[int, Task]]
 
 
-class Row(NamedTuple):
+class SidebarRow(NamedTuple):
     """A heading, a task, or a fold, which stands for the earlier children of a task or for a long queue."""
 
     section: str
@@ -81,23 +81,23 @@ def _waits(family: Family) -> bool:
     return all(task.status == Status.QUEUED and task.attempt == 1 for _, task in family)
 
 
-def _rows(section: str, family: Family, is_whole: bool) -> Iterator[Row]:
+def _rows(section: str, family: Family, is_whole: bool) -> Iterator[SidebarRow]:
     root = family[0][1]
     wanted = {task.id for _, task in family if is_whole or task.live or (task.agent and is_news(task))}
     wanted |= {task.id for _, task in family[-_ENDED_CHILDREN:]} if section == RUNNING else set()
     shown = _with_ancestors(family, wanted | {root.id})
-    yield from (Row(section, task, depth) for depth, task in shown)
+    yield from (SidebarRow(section, task, depth) for depth, task in shown)
     if len(shown) < len(family):
-        yield Row(section, root, 1, len(family) - len(shown))
+        yield SidebarRow(section, root, 1, len(family) - len(shown))
 
 
-def outline(
+def sidebar_rows(
     tasks: Iterable[Task],
     is_listed: Callable[[Task], bool],
     search: str,
     unfolded: Collection[str],
     today: date,
-) -> list[Row]:
+) -> list[SidebarRow]:
     sections: dict[str, list[Family]] = {name: [] for name in _SECTIONS}
     for family in _families(tasks):
         if any(is_listed(task) for _, task in family):
@@ -112,7 +112,7 @@ def outline(
             families.sort(key=_last_change, reverse=True)
         is_whole = search or QUEUE in unfolded
         later = [] if is_whole else list(filter(_waits, families))[_SHOWN_QUEUED:]
-        members: list[Row] = []
+        members: list[SidebarRow] = []
         for family in families[: len(families) - len(later)]:
             if search:
                 family = _with_ancestors(family, {task.id for _, task in family if _matches(task, search)})
@@ -120,7 +120,7 @@ def outline(
                 members += _rows(
                     name, family, bool(search) or len(family) <= 2 or family[0][1].id in unfolded
                 )
-        members += [Row(name, later[0][0][1], 0, len(later))] if later else []
+        members += [SidebarRow(name, later[0][0][1], 0, len(later))] if later else []
         if members or name == RUNNING:
-            rows += [Row(name), *members]
+            rows += [SidebarRow(name), *members]
     return rows

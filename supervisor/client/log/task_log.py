@@ -12,9 +12,9 @@ from sup.protocol.log.reader import LogReader, Place, end_of, tail_reader
 from sup.protocol.task import Task, task_number
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.units import counted
-from sup.supervisor.client.connection import Connection, SupervisorStopped, Wake
-from sup.supervisor.client.conversation import Narrator, answer_to, narrate_tail, present_state, seconds_of
-from sup.supervisor.client.output import (
+from sup.supervisor.client.connection import Connection, StartPolicy, SupervisorStopped
+from sup.supervisor.client.log.narration import Narrator, answer_to, narrate_tail, present_state, seconds_of
+from sup.supervisor.client.log.output import (
     STREAMS,
     Chunk,
     Cursor,
@@ -26,7 +26,7 @@ from sup.supervisor.client.output import (
 )
 
 
-class Reading:
+class TaskLog:
     def __init__(self, connection: Connection, task: Task, attempt: int | None = None) -> None:
         self._connection = connection
         self.task = task  # kept up to date while following
@@ -148,7 +148,9 @@ class Reading:
             seen = {"position": reader.place.position, "status": task.status, "detail": task.detail}
             with contextlib.suppress(SupervisorStopped):
                 self.task = Task(
-                    **self._connection.call("follow", Wake.FOLLOWING, self.deadline, id=task.id, **seen)
+                    **self._connection.call(
+                        "follow", StartPolicy.FOLLOWING, self.deadline, id=task.id, **seen
+                    )
                 )
             yield
 

@@ -23,9 +23,9 @@ ALLOWED = {
     "supervisor": ("sup.supervisor.client",),
     "supervisor/daemon": ("zmq", "sup.worker"),
     "supervisor/client": ("zmq", "sup.supervisor.display"),
-    "supervisor/display": ("sup.supervisor.cli.argv",),
+    "supervisor/display": (),
     "supervisor/cli": (*API, "typer", "rich", "sup.supervisor.tools.server.serve", "sup.supervisor.ui.app"),
-    "supervisor/ui": (*API, "textual", "rich", "sup.supervisor.cli.argv"),
+    "supervisor/ui": (*API, "textual", "rich"),
     "supervisor/tools": API,
     "supervisor/builtin": (*API, "sup.supervisor.tools"),
 }

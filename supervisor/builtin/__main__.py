@@ -3,8 +3,8 @@
 import itertools
 import os
 import queue
-import sys
 import threading
+import traceback
 
 from sup.protocol import VERSION, jsonrpc
 from sup.protocol.agent.toolcall import ALLOW_OR_DENY
@@ -83,7 +83,7 @@ class Agent:
             except RpcError as error:
                 response = jsonrpc.failure(identifier, error)
             except Exception as error:
-                sys.excepthook(*sys.exc_info())  # as `traceback` would, without its memory
+                traceback.print_exc()
                 response = jsonrpc.failure(identifier, RpcError(INTERNAL_ERROR, repr(error)))
             del self._turns[session_id]
             stdio.send(response)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sup.protocol.jsonvalues import Json
+from sup.protocol.reports import PermissionAnswer
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal import print_json, say
@@ -42,7 +42,7 @@ def deny(id: TaskArgument, request: RequestOption = None, option: OptionOption =
     _print_answer(Client().deny(id, request=request, option=option))
 
 
-def _print_answer(answer: Json) -> None:
+def _print_answer(answer: PermissionAnswer) -> None:
     option = f" ({answer['option']})" if answer["option"] else ""
     say(f"{answer['request']} {answer['outcome']}{option}: {answer['title']}")
     if answer["always"]:
@@ -64,4 +64,5 @@ def presets(json: JsonOption = False) -> None:
     for preset in found:
         remedy = preset["install"] or f"{preset['command'][0]} is not on PATH"
         state = "installed" if preset["installed"] else f"missing    {remedy}"
-        say(f"{preset['name']:<{width}}  {state}" + " (default)" * preset["default"])
+        default = " (default)" if preset["default"] else ""
+        say(f"{preset['name']:<{width}}  {state}{default}")

@@ -2,8 +2,7 @@
 
 import re
 
-from sup.protocol.task import Task
-from sup.supervisor.client.submit import names_program
+from sup.supervisor.client.paths import names_program
 
 _SHELL_SYNTAX = r"[\s|&;<>()$`\\\"'*?\[\]{}#~!=]"
 
@@ -17,13 +16,3 @@ def as_command(words: list[str], shell: bool | None, cwd: str | None, path: str 
             and not names_program(words[0], cwd, path)
         )
     return " ".join(words) if shell else words
-
-
-def command_line(task: Task) -> str:
-    import shlex
-
-    match task.command:
-        case ["bash" | "/bin/bash" | "/bin/sh", "-c", line]:
-            return line
-        case command:
-            return shlex.join(command)

@@ -22,7 +22,7 @@ from sup.supervisor.cli.parameters import TaskArgument
 from sup.supervisor.cli.printer import TerminalFilter
 from sup.supervisor.cli.screenmodes import ScreenModes, last_picture
 from sup.supervisor.cli.terminal import complain
-from sup.supervisor.cli.wait import exit_as
+from sup.supervisor.cli.waiting import exit_as
 
 _MODE_SEARCH = 1024 * 1024
 _REPLAYED_BYTES = 16 * 1024

@@ -6,6 +6,8 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
+from sup.protocol.replies import KilledTask
+from sup.protocol.task import Task
 from sup.protocol.units import counted, parse_signal, signal_name
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import (
@@ -16,8 +18,8 @@ from sup.supervisor.cli.parameters import (
     ids_or_all,
     refuse_together,
 )
-from sup.supervisor.cli.terminal import ending_of, fail_on, say
-from sup.supervisor.client.results import Stopped
+from sup.supervisor.cli.terminal import fail_on, say
+from sup.supervisor.display.wording import ending_of
 
 
 def kill(
@@ -52,7 +54,7 @@ def kill(
     fail_on(result.errors)
 
 
-def _what_happened(stopped: Stopped) -> str:
+def _what_happened(stopped: KilledTask) -> str:
     task = stopped.task
     if stopped.was_live and task.status == Status.KILLED:
         return ending_of(task)
@@ -81,17 +83,15 @@ def interrupt(id: TaskArgument) -> None:
       sup interrupt tests
     """
     task = Client().interrupt(id)
-    if task.type == "agent":
-        say(
-            f"{task.id} interrupted; "
-            + (f"it is {task.activity}" if task.live else f"it ended ({task.status})")
-            + (f", {task.detail}" if task.live and task.detail else "")
-        )
-        return
-    say(
-        f"{task.id} interrupted"
-        + ("; it is paused, and notices when resumed" if task.status == Status.PAUSED else "")
-    )
+    say(f"{task.id} interrupted{_after_interrupt(task)}")
+
+
+def _after_interrupt(task: Task) -> str:
+    if task.type != "agent":
+        return "; it is paused, and notices when resumed" if task.status == Status.PAUSED else ""
+    if not task.live:
+        return f"; it ended ({task.status})"
+    return f"; it is {task.activity}" + (f", {task.detail}" if task.detail else "")
 
 
 def pause(id: TaskArgument) -> None:

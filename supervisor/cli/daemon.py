@@ -90,9 +90,9 @@ def status(json: JsonOption = False) -> None:
     for name, value in facts.items():
         if isinstance(value, dict):
             value = [f"{key}={'unlimited' if item is None else item}" for key, item in value.items()]
-        say(
-            f"{name.replace('_', ' '):<17}{' '.join(map(str, value)) if isinstance(value, list) else value}".rstrip()
-        )
+        if isinstance(value, list):
+            value = " ".join(map(str, value))
+        say(f"{name.replace('_', ' '):<17}{value}".rstrip())
 
 
 @app.command()

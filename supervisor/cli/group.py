@@ -46,4 +46,5 @@ def group(
     say(f"{'GROUP':<{width}}  PARALLEL  RUNNING  QUEUED")
     for entry in found:
         counts = f"{entry['parallel'] or 'no limit':<8}  {entry['running']:<7}  {entry['queued']:<6}"
-        say(f"{entry['name']:<{width}}  {counts}{'  paused' * entry['paused']}".rstrip())
+        state = "paused" if entry["paused"] else ""
+        say(f"{entry['name']:<{width}}  {counts}  {state}".rstrip())

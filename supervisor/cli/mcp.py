@@ -1,5 +1,7 @@
 """`sup mcp`."""
 
+from sup.supervisor.tools.server import serve
+
 
 def mcp() -> None:
     """Serve tasks as tools, over the Model Context Protocol on stdio.
@@ -8,6 +10,4 @@ def mcp() -> None:
     Example:
       claude mcp add sup -- sup mcp
     """
-    from sup.supervisor.tools.server import serve
-
     serve()

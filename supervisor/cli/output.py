@@ -5,12 +5,11 @@ from typing import Annotated
 
 import typer
 
-from sup.protocol.task import Task
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
 from sup.supervisor.cli.printer import Printer
 from sup.supervisor.cli.terminal import is_terminal, print_answer, print_json
-from sup.supervisor.cli.wait import detachable, exit_as, speaking_for
+from sup.supervisor.cli.waiting import detachable
 
 
 def output(
@@ -40,7 +39,9 @@ def output(
     refuse_together(result=result, json=json)
     refuse_together(result=result, follow=follow)
     refuse_together(json=json, timestamps=timestamps)
-    stream = None if stdout == stderr else "stdout" if stdout else "stderr"
+    stream = None
+    if stdout != stderr:
+        stream = "stdout" if stdout else "stderr"
     client = Client()
     task = client.get(id)
     refuse_together(json=json and task.type == "shell", follow=follow)
@@ -59,12 +60,3 @@ def output(
     if is_terminal():
         client.mark_seen(task)
     client.note_read(task)
-
-
-def follow_to_end(client: Client, task: Task) -> None:
-    with speaking_for(client, [task.id]):
-        Printer(timestamps=False).print(client.stream(task, follow=True), promptly=True)
-        task = client.wait(task)
-        if is_terminal():
-            client.mark_seen(task)
-    exit_as([task])

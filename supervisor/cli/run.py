@@ -1,15 +1,16 @@
 """`sup run`."""
 
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import RunOptions
 from sup.supervisor.cli.argv import as_command
 from sup.supervisor.cli.parameters import GraceOption, JsonOption, TaskArgument, refuse_together
 from sup.supervisor.cli.submit import announce
 from sup.supervisor.cli.terminal import read_input
-from sup.supervisor.client.submit import RunOptions, wants_agent
+from sup.supervisor.client.submit import wants_agent
 
 FollowOption = Annotated[bool, typer.Option("--follow", "-f", help="Show its output, and exit as it does.")]
 
@@ -89,48 +90,13 @@ def run(
     """
     refuse_together(follow=follow, json=json)
     variables = dict(map(_variable, env or []))
-    options = RunOptions(
-        name=name,
-        description=description,
-        cwd=cwd,
-        env=variables,
-        time_limit=time_limit,
-        grace=grace,
-        stop_signal=stop_signal,
-        max_output=max_output,
-        pty=pty,
-        stdin=stdin,
-        no_parent=no_parent,
-        memory=memory,
-        group=group,
-        priority=priority,
-        after=after,
-        restart=restart,
-        max_restarts=max_restarts,
-        worktree=worktree,
-        agent=agent,
-        keep=keep,
-        permissions=permissions,
-        model=model,
-        mode=mode,
-        session=session,
-        tools=not no_tools,
-    )
+    # Each parameter that has the name of an option of `Client.run` is passed on as that option.
+    given = {key: value for key, value in context.params.items() if key in RunOptions.__optional_keys__}
+    options = cast(RunOptions, given | {"env": variables, "tools": not no_tools})
     command: str | list[str] | None
     if wants_agent(options):
         refuse_together(agent=True, shell=shell is not None)
-        # Unnoticed, a late --worktree or --permissions would let the agent do what it was not meant to.
-        own = {name for parameter in context.command.params for name in parameter.opts}
-        for word in (words or [])[1:]:
-            if word.startswith("--") and word.partition("=")[0] in own:
-                raise SupError(Code.INVALID, f"put {word} before the prompt, or quote the whole prompt")
-        command = (
-            read_input().decode("utf-8-sig", "replace")
-            if words == ["-"]
-            else " ".join(words)
-            if words
-            else None
-        )
+        command = _prompt(context, words) if words else None
     elif words:
         command = as_command(words, shell, cwd, variables.get("PATH"))
     else:
@@ -147,6 +113,15 @@ def rerun(id: TaskArgument, follow: FollowOption = False, json: JsonOption = Fal
     """
     refuse_together(follow=follow, json=json)
     announce(lambda client: client.rerun(id), follow, json)
+
+
+def _prompt(context: typer.Context, words: list[str]) -> str:
+    # Unnoticed, a late --worktree or --permissions would let the agent do what it was not meant to.
+    flags = {flag for parameter in context.command.params for flag in parameter.opts}
+    for word in words[1:]:
+        if word.startswith("--") and word.partition("=")[0] in flags:
+            raise SupError(Code.INVALID, f"put {word} before the prompt, or quote the whole prompt")
+    return read_input().decode("utf-8-sig", "replace") if words == ["-"] else " ".join(words)
 
 
 def _variable(assignment: str) -> tuple[str, str]:

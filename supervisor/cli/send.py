@@ -8,7 +8,7 @@ from sup.protocol.errors import Code, SupError
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import TaskArgument, refuse_together
 from sup.supervisor.cli.terminal import print_answer, read_input
-from sup.supervisor.cli.wait import detachable
+from sup.supervisor.cli.waiting import detachable
 
 
 def send(

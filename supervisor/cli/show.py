@@ -1,19 +1,22 @@
 """`sup show`."""
 
 import shutil
+from collections.abc import Mapping
 
 from sup.protocol.agent.toolcall import summarize_tools
 from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
+from sup.protocol.replies import ProcessInfo
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, plain
 from sup.protocol.units import format_size
 from sup.supervisor import Client
-from sup.supervisor.cli.argv import command_line
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal import is_terminal, print_json, say
-from sup.supervisor.client.log.narration import plan_lines
-from sup.supervisor.display.table import duration_of, fit
+from sup.supervisor.client.worktrees import describe_changes
+from sup.supervisor.display.cells import fit
+from sup.supervisor.display.conversation import plan_lines
+from sup.supervisor.display.wording import command_line, duration_of
 
 _LAST_LINES = 10
 _LAST_BYTES = 8192
@@ -45,7 +48,7 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
         client.mark_seen(task)
 
 
-def print_section(title: str, lines: list[str]) -> None:
+def _print_section(title: str, lines: list[str]) -> None:
     if lines:
         print(f"\n{title}:")
         for line in lines:
@@ -67,7 +70,7 @@ def _print_record(task: Task) -> None:
     _print_fields(fields)
 
 
-def _print_fields(fields: Json) -> None:
+def _print_fields(fields: Mapping[str, object]) -> None:
     for name, value in fields.items():
         if value is not None:
             say(f"{name.replace('_', ' '):<14}{value}")
@@ -83,13 +86,13 @@ def _print_conversation(task: Task, conversation: Json) -> None:
             "cost": cost and f"{cost['amount']} {cost['currency']}",
         }
     )
-    print_section("todo", plan_lines(conversation["plan"]))
-    print_section(
+    _print_section("todo", plan_lines(conversation["plan"]))
+    _print_section(
         "pending tool calls",
         [f"{call['title']} ({call['status']})" for call in conversation["pending_tools"]],
     )
-    print_section("queued prompts", conversation["queued_prompts"])
-    print_section("denied", conversation["denials"])
+    _print_section("queued prompts", conversation["queued_prompts"])
+    _print_section("denied", conversation["denials"])
     for request in conversation["requests"]:
         options = [
             f"{number}. {option['name']} ({option['kind']})"
@@ -97,24 +100,22 @@ def _print_conversation(task: Task, conversation: Json) -> None:
         ]
         how = f"`sup approve {task.id} --request {request['id']}` or `sup deny`; --option N picks one of:"
         asked = [line for line in request["asked"] if line != request["title"]]
-        print_section(f"permission request {request['id']}", [request["title"], *asked, "", how, *options])
+        _print_section(f"permission request {request['id']}", [request["title"], *asked, "", how, *options])
 
 
 def _print_worktree(path: str) -> None:
-    from sup.supervisor.client.worktrees import describe_changes
-
-    print_section("changes in the worktree", describe_changes(path) or ["none"])
+    _print_section("changes in the worktree", describe_changes(path) or ["none"])
 
 
-def _print_processes(processes: list[Json]) -> None:
+def _print_processes(processes: list[ProcessInfo]) -> None:
     depths: dict[int, int] = {}
     lines = [f"{'PID':>7} {'CPU':>5} {'MEMORY':>10}  COMMAND"]
     for process in processes:
-        depth = depths[process["pid"]] = depths.get(process["parent"], -1) + 1
-        share = process["cpu_seconds"] / max(process["age"], 0.01)
-        line = f"{process['pid']:>7} {share:>5.0%} {format_size(process['memory']):>10}  {'  ' * depth}"
-        lines.append(fit(line + one_line(process["command"]), shutil.get_terminal_size().columns - 2))
-    print_section("processes", lines if processes else [])
+        depth = depths[process.pid] = depths.get(process.parent, -1) + 1
+        share = process.cpu_seconds / max(process.age, 0.01)
+        line = f"{process.pid:>7} {share:>5.0%} {format_size(process.memory):>10}  {'  ' * depth}"
+        lines.append(fit(line + one_line(process.command), shutil.get_terminal_size().columns - 2))
+    _print_section("processes", lines if processes else [])
 
 
 def _print_last_words(client: Client, task: Task) -> None:
@@ -122,5 +123,5 @@ def _print_last_words(client: Client, task: Task) -> None:
     for stream in ("stderr", "stdout") if task.type == "shell" else ("stderr",):
         chunks = client.stream(task, stream=stream, tail=_LAST_LINES, tail_bytes=_LAST_BYTES)
         if text := b"".join(chunk.data for chunk in chunks).decode(errors="replace"):
-            print_section(f"last lines of {stream}", plain(text).splitlines())
+            _print_section(f"last lines of {stream}", plain(text).splitlines())
             return

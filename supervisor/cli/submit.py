@@ -8,7 +8,9 @@ from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
 from sup.supervisor import Client
 from sup.supervisor.cli.argv import as_command
-from sup.supervisor.cli.terminal import complain, print_json
+from sup.supervisor.cli.printer import Printer
+from sup.supervisor.cli.terminal import complain, is_terminal, print_json
+from sup.supervisor.cli.waiting import exit_as, give_up, speaking_for
 
 
 def run_without_options(words: list[str]) -> None:
@@ -23,18 +25,23 @@ def announce(start: Callable[[Client], Task], follow: bool, json: bool) -> None:
         if json and error.task:
             print_json(error.task)
         if follow and error.code not in (Code.START_FAILED, Code.INVALID):
-            from sup.supervisor.cli.wait import give_up
-
             give_up(error)
         raise
-    if task.status == Status.QUEUED and not task.started_at or task.reason == Reason.DEPENDENCY:
+    if (task.status == Status.QUEUED and not task.started_at) or task.reason == Reason.DEPENDENCY:
         complain(f"{task.id} is {task.detail}")
     if follow:
-        from sup.supervisor.cli.output import follow_to_end
-
         print(task.id, file=sys.stderr, flush=True)
-        follow_to_end(client, task)
+        _follow_to_end(client, task)
     elif json:
         print_json(task)
     else:
         print(task.id)
+
+
+def _follow_to_end(client: Client, task: Task) -> None:
+    with speaking_for(client, [task.id]):
+        Printer(timestamps=False).print(client.stream(task, follow=True), promptly=True)
+        task = client.wait(task)
+        if is_terminal():
+            client.mark_seen(task)
+    exit_as([task])

@@ -1,13 +1,14 @@
 """`sup tasks`."""
 
-import shutil
 from typing import Annotated
 
 import typer
 
 from sup.supervisor import Client
+from sup.supervisor.cli.listing import listing_lines
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, refuse_together
-from sup.supervisor.cli.terminal import complain, print_json, wants_colour
+from sup.supervisor.cli.terminal import complain, print_json
+from sup.supervisor.cli.watch import watch_table
 from sup.supervisor.client.results import Listing
 
 _ENDED_SHOWN = 10
@@ -42,12 +43,13 @@ def tasks(
     """
     refuse_together(watch=watch, quiet=quiet, json=json)
     is_whole = everything or json or quiet or limit is not None
+    ended_limit = limit if is_whole else _ENDED_SHOWN
     client = Client()
 
     def fetch() -> Listing:
         listing = client.listing(
             None if live else limit,
-            0 if live else limit if is_whole else _ENDED_SHOWN,
+            0 if live else ended_limit,
             status=[word.strip() for words in status or [] for word in words.split(",")],
             type=task_type,
             under="." if here else None,
@@ -63,8 +65,6 @@ def tasks(
     if listing.warning:
         complain(listing.warning)
     if watch:
-        from sup.supervisor.cli.watch import watch_table
-
         watch_table(client, fetch)
     elif json:
         print_json(listing.tasks)
@@ -72,12 +72,3 @@ def tasks(
         print("".join(task.id + "\n" for task in listing.tasks), end="")
     else:
         print("\n".join(listing_lines(listing)))
-
-
-def listing_lines(listing: Listing, extra: dict[str, dict[str, str]] | None = None) -> list[str]:
-    from sup.supervisor.display.table import table_lines
-
-    if not listing.tasks and not listing.more:
-        return ["No tasks."]
-    lines = table_lines(listing.tasks, shutil.get_terminal_size().columns, wants_colour(), extra)
-    return lines + [f"{listing.more} more; `sup tasks --all` lists them."] * bool(listing.more)

@@ -1,14 +1,16 @@
 """Small things that every command prints."""
 
+import dataclasses
 import json
 import os
 import sys
 from collections.abc import Iterable
 
 from sup.protocol.errors import SupError
-from sup.protocol.spec import INPUT_LIMIT
+from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, visible
+from sup.supervisor import Output
 
 
 def complain(message: str) -> None:
@@ -25,7 +27,11 @@ def print_answer(answer: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2 if is_terminal() else None, default=vars))
+    print(json.dumps(value, indent=2 if is_terminal() else None, default=_as_object))
+
+
+def _as_object(value: Task | Output) -> dict[str, object]:
+    return value.to_dict() if isinstance(value, Task) else dataclasses.asdict(value)
 
 
 def read_input() -> bytes:
@@ -49,11 +55,3 @@ def fail_on(errors: Iterable[SupError]) -> None:
         complain(message)
     if messages:
         sys.exit(1)
-
-
-def ending_of(task: Task) -> str:
-    """`task_3 failed: exited with code 2`."""
-    detail = task.detail or ""
-    if detail.startswith((task.status, "interrupted")):
-        return f"{task.id} {detail}"
-    return f"{task.id} {task.status}" + (f": {detail}" if detail else "")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from sup.protocol.errors import SupError
 from sup.protocol.units import format_size
 from sup.supervisor import Client
-from sup.supervisor.cli.tasks import listing_lines
+from sup.supervisor.cli.listing import listing_lines
 from sup.supervisor.cli.terminal import is_terminal
 from sup.supervisor.client.results import Listing
 
@@ -22,6 +22,7 @@ def watch_table(client: Client, fetch: Callable[[], Listing]) -> None:
         for lines in frames:
             print("\n".join(lines), end="\n\n", flush=True)
         return
+    # rich is imported here, because a plain `sup tasks` must not load it.
     from rich.live import Live
     from rich.text import Text
 
@@ -43,12 +44,12 @@ class _Usage:
         if (elapsed := time.monotonic() - self._looked_at) >= _TICK / 2:
             trees = {task: processes for task, processes in self._client.processes().items() if processes}
             before, self._looked_at = self._cpu_seconds, time.monotonic()
-            self._cpu_seconds = {task: sum(each["cpu_seconds"] for each in trees[task]) for task in trees}
+            self._cpu_seconds = {task: sum(each.cpu_seconds for each in trees[task]) for task in trees}
             self._columns = {"CPU": {}, "MEMORY": {}}
             for task, total in self._cpu_seconds.items():
-                span = elapsed if task in before else max(trees[task][0]["age"], 0.1)
+                span = elapsed if task in before else max(trees[task][0].age, 0.1)
                 self._columns["CPU"][task] = f"{max(total - before.get(task, 0), 0) / span:.0%}"
-                self._columns["MEMORY"][task] = format_size(sum(each["memory"] for each in trees[task]))
+                self._columns["MEMORY"][task] = format_size(sum(each.memory for each in trees[task]))
         return self._columns
 
 
@@ -57,7 +58,7 @@ def _frames(client: Client, fetch: Callable[[], Listing], ticking: bool) -> Iter
     events = client.events()
 
     def listen() -> None:
-        with contextlib.suppress(SupError):  # the next fetch reports it
+        with contextlib.suppress(SupError):  # The next fetch reports it.
             for _ in events:
                 changed.set()
         changed.set()

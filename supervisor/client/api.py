@@ -1,40 +1,33 @@
-"""`Client`: every operation of sup. Methods that docs/api.md does not list serve the front ends only."""
+"""Defines `Client`, which has every operation of sup. Those not in docs/api.md serve the front ends only."""
 
-import binascii
+import base64
 import contextlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from dataclasses import replace
+from typing import Self, Unpack
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol import replies, requests
+from sup.protocol.codec import INTEGER_BOUND
+from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.home import Home
-from sup.protocol.jsonvalues import Json
+from sup.protocol.jobspec import INPUT_LIMIT, RunOptions, TerminalSize, Word
 from sup.protocol.launch import supervisor_command
-from sup.protocol.spec import INPUT_LIMIT
-from sup.protocol.task import Task, task_number
+from sup.protocol.reports import PermissionAnswer
+from sup.protocol.task import Ref, Task, reference, references, task_number
 from sup.protocol.units import format_size, parse_duration, parse_signal
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.log.matching import compile_pattern, first_matching_line, searched_chunks
 from sup.supervisor.client.log.output import Chunk, Output
-from sup.supervisor.client.prompts import attach
-from sup.supervisor.client.results import KillResult, Listing, Removal, Stopped, errors_in, removal_in
-from sup.supervisor.client.submit import (
-    Ref,
-    RunOptions,
-    Word,
-    absolute,
-    as_prompt,
-    as_sent,
-    check_range,
-    names_program,
-    reference,
-    references,
-    run_request,
-)
-
-if TYPE_CHECKING:
-    from sup.supervisor.client.log.task_log import TaskLog
+from sup.supervisor.client.log.task_log import TaskLog
+from sup.supervisor.client.paths import absolute, as_sent, names_program
+from sup.supervisor.client.prompts import as_prompt, attach
+from sup.supervisor.client.results import KillResult, Listing, PresetStatus, Removal
+from sup.supervisor.client.submit import Command, job_spec, submit
+from sup.supervisor.client.table_feed import TableFeed
+from sup.supervisor.client.tool_session import ToolSession
+from sup.supervisor.client.worktrees import remove_if_spare
 
 Duration = str | float
 
@@ -51,6 +44,21 @@ def _deadline(timeout: Duration | None) -> float | None:
     return None if timeout is None else time.monotonic() + parse_duration(timeout)
 
 
+def _check_range(name: str, value: int | None) -> None:
+    if isinstance(value, int) and abs(value) >= INTEGER_BOUND:
+        raise SupError(Code.INVALID, f"{name} is out of range; give a number of at most 18 digits")
+
+
+def _finish_removal(reply: replies.Removed) -> Removal:
+    """Removes the worktrees that the deleted tasks had, where nothing needs them any more."""
+    worktrees = {
+        path: f"{user} uses it" if user else remove_if_spare(path)
+        for path, user in reply.worktrees.items()
+        if os.path.exists(path)
+    }
+    return Removal(reply.removed, [fault.as_error() for fault in reply.errors], reply.kept, worktrees)
+
+
 @contextlib.contextmanager
 def _timing_out(waited_for: str) -> Iterator[None]:
     try:
@@ -64,8 +72,8 @@ def _timing_out(waited_for: str) -> Iterator[None]:
 class Client:
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         self._home = Home(home)
-        self.connection = Connection(self._home)
-        self._call = self.connection.call
+        self._connection = Connection(self._home)
+        self._call = self._connection.call
 
     @property
     def home(self) -> str:
@@ -73,7 +81,7 @@ class Client:
 
     def close(self) -> None:
         """Ends this client's waits, in any thread. No task is affected."""
-        self.connection.close()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -81,44 +89,37 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def run(self, command: str | Sequence[Word] | None = None, **options: Unpack[RunOptions]) -> Task:
+    def run(self, command: Command = None, **options: Unpack[RunOptions]) -> Task:
         """Starts a shell line (a string), an argv (a list) or an agent on a prompt, and returns once it runs."""
         return self.start(command, options)
 
-    def start(self, command: str | Sequence[Word] | None, options: RunOptions, **private: object) -> Task:
-        request = run_request(command, options) | private
-        if (name := options.get("worktree")) is None:
-            return Task(**self._call("run", **request))
-        from sup.supervisor.client.worktrees import open_worktree, remove_if_spare
-
-        worktree = None
-        try:
-            with open_worktree(absolute(options.get("cwd")), name) as worktree:
-                request = run_request(command, options | {"cwd": worktree.cwd}) | private
-                path = as_sent(worktree.path)
-                return Task(**self._call("run", worktree=name, worktree_path=path, **request))
-        except SupError as error:
-            if worktree and worktree.is_new and not error.task and error.code != Code.UNAVAILABLE:
-                remove_if_spare(worktree.path)
-            raise
+    def start(
+        self, command: Command, options: RunOptions, *, inherit: bool = False, foreground: bool = False
+    ) -> Task:
+        """Does what `run` does, and can also set the two fields of `JobSpec` that are for sup's tools."""
+        return submit(
+            self._connection, replace(job_spec(command, options), inherit=inherit, foreground=foreground)
+        )
 
     def rerun(self, id: Ref) -> Task:
         """Runs a task again, as a new one."""
-        return Task(**self._call("rerun", id=reference(id)))
+        return check_started(self._call(requests.Rerun(reference(id))))
 
-    def groups(self) -> list[Json]:
-        return list(self._call("groups"))
+    def groups(self) -> list[replies.GroupStatus]:
+        return self._call(requests.ListGroups())
 
-    def group(self, name: str, *, parallel: int | None = None, paused: bool | None = None) -> Json:
+    def group(
+        self, name: str, *, parallel: int | None = None, paused: bool | None = None
+    ) -> replies.GroupStatus:
         """Returns the group, after any change. A limit, or 0 for none, makes it."""
-        check_range(parallel=parallel)
-        return dict(self._call("group", name=name, parallel=parallel, paused=paused))
+        _check_range("parallel", parallel)
+        return self._call(requests.ChangeGroup(name, parallel, paused))
 
     def remove_group(self, name: str) -> None:
-        self._call("group.remove", name=name)
+        self._call(requests.RemoveGroup(name))
 
     def get(self, id: Ref) -> Task:
-        return Task(**self._call("get", id=reference(id)))
+        return self._call(requests.Get(reference(id)))
 
     def tasks(
         self,
@@ -136,38 +137,53 @@ class Client:
             limit, 0 if live else limit, status=status, type=type, under=under, search=search, group=group
         ).tasks
 
-    def listing(self, limit: int | None, ended_limit: int | None, **filters: Any) -> Listing:
-        check_range(limit=limit)
+    def listing(
+        self,
+        limit: int | None,
+        ended_limit: int | None,
+        *,
+        status: str | Sequence[str] | None = None,
+        type: str | None = None,
+        under: Word | None = None,
+        search: str | None = None,
+        group: str | None = None,
+    ) -> Listing:
+        """Does what `tasks` does, with a separate limit for ended tasks, and counts what the limits left out."""
+        _check_range("limit", limit)
         if limit is not None and limit < 0:
             raise SupError(Code.INVALID, "a limit cannot be negative")
-        if isinstance(filters.get("status"), str):
-            filters["status"] = [filters["status"]]
-        if filters.get("under") is not None:
-            filters["under"] = as_sent(absolute(filters["under"]))
-        page = first = self._call("tasks", ended_limit=ended_limit, **filters)
-        ended = page["ended"]
-        while page["next"] and (ended_limit is None or len(ended) < ended_limit):
-            page = self._call("tasks", before=page["next"], **filters)
-            ended += page["ended"]
-        records = (first["live"] + ended[:ended_limit])[:limit]
-        return Listing(
-            [Task(**record) for record in records], max(first["total"] - len(records), 0), first["warning"]
+        if isinstance(status, str):
+            status = [status]
+        query = requests.ListTasks(
+            status=None if status is None else list(status),
+            type=type,
+            under=None if under is None else as_sent(absolute(under)),
+            search=search,
+            group=group,
         )
+        page = first = self._call(replace(query, ended_limit=ended_limit))
+        ended = page.ended
+        while page.next and (ended_limit is None or len(ended) < ended_limit):
+            page = self._call(replace(query, before=page.next))
+            ended += page.ended
+        tasks = (first.live + ended[:ended_limit])[:limit]
+        return Listing(tasks, max(first.total - len(tasks), 0), first.warning)
 
     def select_all(self, group: str | None) -> list[str]:
         """The live tasks that `--all` means."""
-        return list(self._call("others", group=group))
+        return self._call(requests.SelectAll(group))
 
-    def processes(self, id: Ref | None = None) -> dict[str, list[Json]]:
-        if id is None and not self._home.is_locked():
-            return {}  # a watch must not undo a `sup daemon stop`
-        return dict(
-            self._call("processes", id=None if id is None else reference(id), commands=id is not None)
-        )
+    def processes(self, id: Ref | None = None) -> dict[str, list[replies.ProcessInfo]]:
+        """Lists the processes of one task with their whole commands, or of every task with their names."""
+        if id is not None:
+            return self._call(requests.ListProcesses(reference(id), commands=True))
+        if not self._home.is_locked():
+            return {}  # A watch must not undo a `sup daemon stop`.
+        return self._call(requests.ListProcesses(None, commands=False))
 
     def mark_seen(self, id: Ref) -> None:
-        if self._home.is_locked():  # the end of a follow must not undo a `sup daemon stop`
-            self._call("seen", id=reference(id))
+        if self._home.is_locked():  # The end of a follow must not undo a `sup daemon stop`.
+            self._call(requests.MarkSeen(reference(id)))
 
     def wait(self, id: Ref, timeout: Duration | None = None) -> Task:
         """The record once the task has ended. A timeout raises, and leaves the task running."""
@@ -191,10 +207,8 @@ class Client:
         if ids is not None and group is not None:
             raise SupError(Code.INVALID, "give either ids or a group")
         with _timing_out("tasks" if ids is None else ", ".join(ids)):
-            records = self._call(
-                "wait", StartPolicy.AT_FIRST, _deadline(timeout), ids=ids, any=first, group=group
-            )
-        return [self.note_read(Task(**record)) for record in records]
+            tasks = self._call(requests.Wait(ids, first, group), StartPolicy.AT_FIRST, _deadline(timeout))
+        return [self.note_read(task) for task in tasks]
 
     def wait_match(self, id: Ref, pattern: str, timeout: Duration | None = None) -> str:
         """The first line of output that matches, whenever it was printed. Raises if the task ends without one."""
@@ -211,7 +225,7 @@ class Client:
     def note_read(self, task: Task) -> Task:
         """An agent that has read how its child ended is not told again."""
         if not task.live and task.parent and task.parent == os.environ.get("SUP_TASK"):
-            self._call("tool.read", StartPolicy.AFTER_CRASH, id=task.id)
+            self._call(requests.NoteRead(task.id), StartPolicy.AFTER_CRASH)
         return task
 
     def output(
@@ -244,53 +258,59 @@ class Client:
         """An agent's last answer."""
         return self.log(id).answer()
 
-    def log(self, id: Ref, attempt: int | None = None) -> "TaskLog":
-        from sup.supervisor.client.log.task_log import TaskLog  # most commands read no log
+    def log(self, id: Ref, attempt: int | None = None) -> TaskLog:
+        """Opens a task's log, or the part of it that one attempt wrote."""
+        # The record is read first: if the task has ended by now, the log read after it is whole.
+        return TaskLog(self._connection, self.get(id), attempt)
 
-        # The record first: if the task has ended by now, the log read after it is whole.
-        return TaskLog(self.connection, self.get(id), attempt)
+    def log_of(self, task: Task) -> TaskLog:
+        """Opens the log without asking the supervisor, for a viewer that keeps its own records up to date."""
+        return TaskLog(self._connection, task)
+
+    def table_feed(self) -> TableFeed:
+        return TableFeed(self._connection)
+
+    def tool_session(self) -> ToolSession:
+        return ToolSession(self._connection)
 
     def kill(self, id: Ref, *, grace: Duration | None = None) -> Task:
         """Ends the task's whole tree and its child tasks, and returns when they are gone."""
         result = self.kill_many([id], grace)
-        for error in result.errors:
-            raise error
+        if result.errors:
+            raise result.errors[0]
         return result.stopped[0].task
 
     def kill_all(self, *, grace: Duration | None = None, group: str | None = None) -> list[Task]:
         """Ends every live task and every leftover, but not the caller and its ancestors."""
         result = self.kill_many(None, grace, group)
-        for error in result.errors:
-            raise error
+        if result.errors:
+            raise result.errors[0]
         return [stopped.task for stopped in result.stopped]
 
     def kill_many(
         self, ids: Iterable[Ref] | None, grace: Duration | None = None, group: str | None = None
     ) -> KillResult:
-        reply = self._call("kill", ids=_refs(ids), grace=_seconds(grace), group=group)
-        stopped = [Stopped(**entry | {"task": Task(**entry["task"])}) for entry in reply["stopped"]]
-        survived = [
-            SupError(Code.SURVIVORS, f"{task.id}: could not kill {', '.join(survivors)}", task)
-            for task, _, _, survivors in stopped
-            if survivors
-        ]
-        return KillResult(stopped, errors_in(reply) + survived)
-
-    def _act(self, op: str, id: Ref, **arguments: object) -> Task:
-        return Task(**self._call(op, id=reference(id), **arguments)["task"])
+        """Kills what it can, and returns the errors instead of raising them. No ids means what `kill_all` ends."""
+        reply = self._call(requests.Kill(_refs(ids), _seconds(grace), group))
+        errors = [fault.as_error() for fault in reply.errors]
+        for killed in reply.stopped:
+            if killed.survivors:
+                message = f"{killed.task.id}: could not kill {', '.join(killed.survivors)}"
+                errors.append(SupError(Code.SURVIVORS, message, killed.task))
+        return KillResult(reply.stopped, errors)
 
     def signal(self, id: Ref, signal: str | int) -> Task:
         """Sends one signal to the main process, and nothing more."""
-        return self._act("signal", id, signal=parse_signal(signal))
+        return self._call(requests.Signal(reference(id), parse_signal(signal))).task
 
     def interrupt(self, id: Ref) -> Task:
-        return self._act("interrupt", id)
+        return self._call(requests.Interrupt(reference(id))).task
 
     def pause(self, id: Ref) -> Task:
-        return self._act("pause", id)
+        return self._call(requests.Pause(reference(id))).task
 
     def resume(self, id: Ref) -> Task:
-        return self._act("resume", id)
+        return self._call(requests.Resume(reference(id))).task
 
     def send(
         self,
@@ -304,7 +324,7 @@ class Client:
         """Queues a prompt for an agent. To a shell task's stdin goes a string as a line, or bytes as they are."""
         task = self.get(id)
         if task.type == "agent" and not eof:
-            return Task(**self._prompt(task, text, files, interrupt)["task"])
+            return self._prompt(task, text, files, interrupt).task
         if task.type == "agent":
             raise SupError(
                 Code.UNSUPPORTED, f"{task.id} is an agent, and has no end of input; `sup kill` ends it"
@@ -318,20 +338,20 @@ class Client:
             raise SupError(
                 Code.TOO_LARGE, f"at most {format_size(INPUT_LIMIT)} can be sent at once; send it in parts"
             )
-        return self._act("input", task, data=binascii.b2a_base64(data, newline=False).decode(), eof=eof)
+        return self._call(requests.WriteInput(task.id, base64.b64encode(data).decode(), eof)).task
 
     def type_keys(self, id: Ref, data: bytes = b"", size: Sequence[int] | None = None) -> None:
-        encoded = binascii.b2a_base64(data, newline=False).decode()
-        self._call("keys", id=reference(id), data=encoded, size=size and list(size))
+        new_size = TerminalSize(*size) if size else None
+        self._call(requests.TypeKeys(reference(id), base64.b64encode(data).decode(), new_size))
 
-    def _prompt(self, id: Ref, text: str | bytes | None, files: Sequence[Word], interrupt: bool) -> Json:
+    def _prompt(
+        self, id: Ref, text: str | bytes | None, files: Sequence[Word], interrupt: bool
+    ) -> replies.PromptQueued:
         prompt = as_prompt(text.decode("utf-8-sig", "replace") if isinstance(text, bytes) else text or "")
         attachments = attach(files, INPUT_LIMIT - len(prompt))
         if not prompt.strip() and not attachments:
             raise SupError(Code.INVALID, "the prompt is empty; give some text or a file")
-        return dict(
-            self._call("prompt", id=reference(id), text=prompt, attachments=attachments, interrupt=interrupt)
-        )
+        return self._call(requests.SendPrompt(reference(id), prompt, attachments, interrupt))
 
     def ask(
         self,
@@ -345,71 +365,78 @@ class Client:
         """Sends an agent a prompt, and returns its answer to that one. Raises if the turn did not end well."""
         deadline = _deadline(timeout)
         sent = self._prompt(id, text, files, interrupt)
-        reply = self._call(
-            "turn", StartPolicy.AFTER_CRASH, deadline, id=sent["task"]["id"], prompt=sent["prompt"]
-        )
-        task, turn = Task(**reply["task"]), reply["turn"]
+        reply = self._call(requests.WaitForTurn(sent.task.id, sent.prompt), StartPolicy.AFTER_CRASH, deadline)
+        task, turn = reply.task, reply.turn
         if turn is None:
             raise SupError(
                 Code.AGENT, f"{task.id} ended before it answered: {task.detail or task.status}", task
             )
-        if turn["error"]:
-            raise SupError(Code.AGENT, f"{task.id}: {turn['error']}", task)
-        if turn["stop_reason"] == "cancelled":
+        if turn.error:
+            raise SupError(Code.AGENT, f"{task.id}: {turn.error}", task)
+        if turn.stop_reason == "cancelled":
             raise SupError(Code.INTERRUPTED, f"{task.id} was interrupted before it had answered", task)
-        return self.log(task).answer(sent["prompt"])
+        return self.log(task).answer(sent.prompt)
 
     def wait_idle(self, id: Ref, timeout: Duration | None = None) -> Task:
         """The record once the agent is idle, needs input or has ended."""
         with _timing_out(reference(id)):
-            return Task(**self._call("idle", StartPolicy.AT_FIRST, _deadline(timeout), id=reference(id)))
+            return self._call(requests.WaitUntilIdle(reference(id)), StartPolicy.AT_FIRST, _deadline(timeout))
 
     def approve(
         self, id: Ref, *, request: str | None = None, option: int | None = None, always: bool = False
-    ) -> Json:
+    ) -> PermissionAnswer:
         """Allows the agent's oldest permission request, or the one named, and returns what was answered."""
-        return self._answer(id, option, allow=True, request=request, always=always)
+        _check_range("option", option)
+        return self._call(
+            requests.AnswerPermission(
+                reference(id), allow=True, permission_id=request, option=option, always=always
+            )
+        )
 
-    def deny(self, id: Ref, *, request: str | None = None, option: int | None = None) -> Json:
-        return self._answer(id, option, allow=False, request=request, always=False)
-
-    def _answer(self, id: Ref, option: int | None, **arguments: object) -> Json:
-        check_range(option=option)
-        return dict(self._call("answer", id=reference(id), option=option, **arguments))
+    def deny(self, id: Ref, *, request: str | None = None, option: int | None = None) -> PermissionAnswer:
+        _check_range("option", option)
+        return self._call(
+            requests.AnswerPermission(reference(id), allow=False, permission_id=request, option=option)
+        )
 
     def set_permissions(self, id: Ref, permissions: str) -> Task:
-        return self._act("permissions", id, permissions=permissions)
+        return self._call(requests.SetPermissions(reference(id), permissions)).task
 
     def pending_permissions(self, ids: Iterable[Ref] | None) -> Iterator[Task]:
-        """Each agent at or below these tasks, whenever it has a new permission request."""
-        wanted, known = _refs(ids), list[str]()
+        """Yields each agent that holds these tasks up, whenever it has a new permission request."""
+        request = requests.WaitForPermissionRequest(_refs(ids), known=[])
         while True:
-            tasks = [
-                Task(**record)
-                for record in self._call("asking", StartPolicy.AFTER_CRASH, ids=wanted, known=known)
-            ]
-            yield from (task for task in tasks if f"{task.id} {task.request}" not in known)
-            known = [f"{task.id} {task.request}" for task in tasks]
+            tasks = self._call(request, StartPolicy.AFTER_CRASH)
+            pending = {f"{task.id} {task.request}": task for task in tasks}
+            yield from (task for key, task in pending.items() if key not in request.known)
+            request.known = list(pending)
 
-    def presets(self) -> list[Json]:
-        """The agents that can be named, and whether each is installed."""
-        found: list[Json] = self._call("presets")
-        for preset in found:
-            preset["installed"] = names_program(preset["command"][0], None, preset.pop("path"))
-        return found
+    def presets(self) -> list[PresetStatus]:
+        """Lists the agents that can be named, and says whether each is installed."""
+        return [
+            PresetStatus(
+                name=preset.name,
+                command=preset.command,
+                install=preset.install,
+                source=preset.source,
+                default=preset.default,
+                installed=names_program(preset.command[0], None, preset.path),
+            )
+            for preset in self._call(requests.ListPresets())
+        ]
 
     def remove(self, id: Ref, *, force: bool = False) -> None:
         """Deletes the row and its output. `force` kills a live task first."""
-        for error in self.remove_many([id], force).errors:
-            raise error
+        if errors := self.remove_many([id], force).errors:
+            raise errors[0]
 
     def remove_many(self, ids: Iterable[Ref], force: bool) -> Removal:
         wanted = references(ids)
         if force:
-            # By id from here on: a name may mean another task once this one has ended.
+            # Names become ids first, because a name may mean another task once this one has ended.
             wanted = [self._id_if_known(name) for name in wanted]
             self.kill_many(wanted)
-        return removal_in(self._call("remove", ids=wanted))
+        return _finish_removal(self._call(requests.Remove(wanted)))
 
     def _id_if_known(self, name: str) -> str:
         try:
@@ -424,25 +451,24 @@ class Client:
         return self.clean_up(all, older_than).removed
 
     def clean_up(self, all: bool, older_than: Duration | None) -> Removal:
-        return removal_in(self._call("clean", all=all, older_than=_seconds(older_than)))
+        return _finish_removal(self._call(requests.Clean(all, _seconds(older_than))))
 
-    def events(self, since: int | None = None, *, follow: bool = True) -> Iterator[Json]:
+    def events(self, since: int | None = None, *, follow: bool = True) -> Iterator[replies.Event]:
         """Every change after sequence number `since`, or from this call on."""
-        check_range(since=since)
-        batch = self._call("events", since=since, wait=False)
+        _check_range("since", since)
+        batch = self._call(requests.ReadEvents(since, wait=False))
         return self._events_from(batch, follow)
 
-    def _events_from(self, batch: Json, follow: bool) -> Iterator[Json]:
-        while follow or batch["events"]:
-            yield from batch["events"]
-            batch = self._call("events", StartPolicy.AFTER_CRASH, since=batch["seq"], wait=follow)
+    def _events_from(self, batch: replies.EventBatch, follow: bool) -> Iterator[replies.Event]:
+        while follow or batch.events:
+            yield from batch.events
+            batch = self._call(requests.ReadEvents(batch.seq, wait=follow), StartPolicy.AFTER_CRASH)
 
-    def daemon_status(self, start: bool = False) -> Json:
-        return dict(self._call("daemon.status", StartPolicy.ALWAYS if start else StartPolicy.NEVER))
+    def daemon_status(self, start: bool = False) -> replies.DaemonStatus:
+        return self._call(requests.GetDaemonStatus(), StartPolicy.ALWAYS if start else StartPolicy.NEVER)
 
-    def stop_daemon(self) -> Json | None:
-        status: Json | None = self.connection.stop_supervisor()
-        return status
+    def stop_daemon(self) -> replies.DaemonStatus | None:
+        return self._connection.stop_supervisor()
 
     def become_daemon(self) -> None:
         """Replaces this process with the home's supervisor."""

@@ -1,22 +1,30 @@
 """Files and images as the content blocks of a prompt."""
 
-import binascii
-import os
+import base64
 from collections.abc import Iterable
+from pathlib import Path
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import INPUT_LIMIT, Word
 from sup.protocol.jsonvalues import Json
-from sup.protocol.spec import INPUT_LIMIT
 from sup.protocol.units import format_size
-from sup.supervisor.client.submit import Word, absolute
+from sup.supervisor.client.paths import absolute
 
 _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 
 
+def as_prompt(text: str) -> str:
+    """Agents take Unicode only, so a byte that was not UTF-8 becomes a replacement character."""
+    data = text.encode("utf-8", "replace")
+    if len(data) > INPUT_LIMIT:
+        raise SupError(
+            Code.TOO_LARGE, f"a prompt may have at most {format_size(INPUT_LIMIT)}; put the rest in a file"
+        )
+    return data.decode()
+
+
 def attach(files: Iterable[Word], room: int) -> list[Json]:
     """Read now: the agent gets each file as it was when the prompt was sent."""
-    from pathlib import Path
-
     blocks: list[Json] = []
     for path in map(Path, map(absolute, files)):
         try:
@@ -28,8 +36,8 @@ def attach(files: Iterable[Word], room: int) -> list[Json]:
             raise SupError(Code.NOT_FOUND, f"cannot attach {path}: {error.strerror}") from error
         if (room := room - len(data)) < 0:
             break
-        if image := _IMAGES.get(os.path.splitext(path)[1].lower()):
-            encoded = binascii.b2a_base64(data, newline=False).decode()
+        if image := _IMAGES.get(path.suffix.lower()):
+            encoded = base64.b64encode(data).decode()
             blocks.append(
                 {"type": "image", "mimeType": f"image/{image}", "data": encoded, "uri": path.as_uri()}
             )

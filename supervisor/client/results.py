@@ -1,48 +1,42 @@
-"""What the operations on several tasks return."""
+"""Declares what the client's operations return, where that is more than the supervisor's reply."""
 
-import os
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from sup.protocol.errors import SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol.replies import KilledTask
 from sup.protocol.task import Task
 
 
 class Listing(NamedTuple):
+    """Holds the tasks that a query found."""
+
     tasks: list[Task]
-    more: int  # matches that the limit left out
-    warning: str | None  # a fault in the settings
-
-
-class Stopped(NamedTuple):
-    task: Task
-    was_live: bool
-    leftovers: int  # how many it had before
-    survivors: list[str]
+    more: int  # This counts the matches that the limit left out.
+    warning: str | None  # This names a fault in the settings.
 
 
 class KillResult(NamedTuple):
-    stopped: list[Stopped]
+    """Lists the tasks that a kill reached, and all that it could not do."""
+
+    stopped: list[KilledTask]
     errors: list[SupError]
 
 
 class Removal(NamedTuple):
+    """Says what `sup rm` or `sup clean` deleted and what it kept."""
+
     removed: list[str]
     errors: list[SupError]
-    kept: dict[str, int]  # how many, by the reason
-    worktrees: dict[str, str | None]  # by path: why it was kept, or None if it was removed
+    kept: dict[str, int]  # This counts the tasks that were kept, by the reason.
+    worktrees: dict[str, str | None]  # Each path has the reason why it was kept, or None if it was removed.
 
 
-def errors_in(reply: Json) -> list[SupError]:
-    return [SupError(**error) for error in reply["errors"]]
+class PresetStatus(TypedDict):
+    """Describes an agent that can be named, as `sup presets --json` prints it."""
 
-
-def removal_in(reply: Json) -> Removal:
-    """Also removes the worktrees that nothing needs any more."""
-    worktrees = {}
-    for path, user in reply["worktrees"].items():
-        from sup.supervisor.client.worktrees import remove_if_spare
-
-        if os.path.exists(path):
-            worktrees[path] = f"{user} uses it" if user else remove_if_spare(path)
-    return Removal(reply["removed"], errors_in(reply), reply.get("kept", {}), worktrees)
+    name: str
+    command: list[str]
+    install: str | None
+    source: str
+    default: bool
+    installed: bool

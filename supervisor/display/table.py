@@ -1,16 +1,14 @@
 """Lays the task table out as text."""
 
 import time
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator
-from datetime import datetime
 
 from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
 from sup.protocol.text import one_line
 from sup.protocol.units import format_duration
-from sup.supervisor.cli.argv import command_line
+from sup.supervisor.display.cells import cell_width, fit
+from sup.supervisor.display.tree import nested
+from sup.supervisor.display.wording import command_line, duration_of, seconds_of, state_of
 
 _COLOURS = {
     "running": "36",
@@ -26,36 +24,6 @@ _COLOURS = {
 _EXPLAINED_BY_CODE = (Reason.EXIT, Reason.SIGNAL, Reason.REQUESTED)
 _WIDEST_NAME = 14
 _NARROWEST_LAST_COLUMN = 8
-
-
-def seconds_of(moment: str | None) -> float:
-    return datetime.fromisoformat(moment).timestamp() if moment else time.time()
-
-
-def duration_of(task: Task) -> str:
-    return format_duration(seconds_of(task.ended_at) - seconds_of(task.started_at)) if task.started_at else ""
-
-
-def nested(tasks: list[Task]) -> Iterator[tuple[int, Task]]:
-    """Each task with its depth, children under their parent. A family stands where its first member stood."""
-    by_id = {task.id: task for task in tasks}
-    children = defaultdict(list)
-    roots: dict[str, Task] = {}
-    for task in tasks:
-        children[task.parent].append(task)
-        while task.parent in by_id:
-            task = by_id[task.parent]
-        roots.setdefault(task.id, task)
-    stack = [(0, task) for task in reversed(roots.values())]
-    while stack:
-        depth, task = stack.pop()
-        yield depth, task
-        stack += [(depth + 1, child) for child in reversed(children[task.id])]
-
-
-def state_of(task: Task) -> str:
-    """The status, or what a running agent is doing."""
-    return task.activity.replace("_", " ") if task.activity and task.status == Status.RUNNING else task.status
 
 
 def _exit_cell(task: Task) -> str:
@@ -80,27 +48,10 @@ def _what_cell(task: Task, room: int) -> str:
 def _with_reason(what: str, reason: str, room: int) -> str:
     """Where both do not fit, the command has the first claim to half the room. The status implies `waiting`."""
     left = room - len("[] ")
-    if _width(reason) + _width(what[:room]) > left:
-        left -= min(_width(what[:room]), room // 2)
+    if cell_width(reason) + cell_width(what[:room]) > left:
+        left -= min(cell_width(what[:room]), room // 2)
         reason = reason.removeprefix("waiting").lstrip(": ").removeprefix("for a ")
     return f"[{fit(reason, left)}] {what}" if left >= _NARROWEST_LAST_COLUMN else what
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
-    )
-
-
-def fit(text: str, width: int) -> str:
-    if _width(text[: 2 * width + 1]) <= width and len(text) <= 2 * width:
-        return text
-    text = text[:width]
-    while text and _width(text) > width - 1:
-        text = text[:-1]
-    return text + "…"
 
 
 def table_lines(
@@ -122,7 +73,7 @@ def table_lines(
             for heading, cells in (extra or {}).items()
         },
     }
-    widths = {heading: max(map(_width, [heading, *cells])) for heading, cells in columns.items()}
+    widths = {heading: max(map(cell_width, [heading, *cells])) for heading, cells in columns.items()}
     for optional in ("NAME", "GROUP"):
         if not any(columns[optional]):
             del widths[optional]
@@ -133,7 +84,7 @@ def table_lines(
 
     def line(cells: dict[str, str], last: str, style: str | None) -> str:
         padded = {
-            heading: cells[heading] + " " * (size - _width(cells[heading]))
+            heading: cells[heading] + " " * (size - cell_width(cells[heading]))
             for heading, size in widths.items()
         }
         if colour and style:

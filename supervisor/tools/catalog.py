@@ -114,21 +114,26 @@ def check_call(name: str, tool: Tool, arguments: Json) -> Json:
             raise SupError(Code.INVALID, f"{key} must be {'an' if kind == 'array' else 'a'} {kind}")
         if isinstance(value, str) and re.search(r"[\0\ud800-\udfff]", value):
             raise SupError(Code.INVALID, f"{key} cannot hold a NUL character or half of a surrogate pair")
-    for key in tool.required.keys() - given.keys():
-        raise SupError(Code.INVALID, f"{name} needs the argument {key}")
+    if missing := [key for key in tool.required if key not in given]:
+        raise SupError(Code.INVALID, f"{name} needs the argument {missing[0]}")
     return given
 
 
 def as_tool_call(name: str, arguments: Json) -> Json:
     """The call in the terms of the Agent Client Protocol, for the person who is shown it or asked about it."""
     subjects = [str(arguments[key]) for key in _SHOWN if arguments.get(key)]
-    kind = "execute" if name == "Bash" else "read" if name in TOOLS and TOOLS[name].is_read_only else "other"
     return {
         "name": name,
         "title": shortened(" ".join([name, *subjects]), 300),
-        "kind": kind,
+        "kind": _kind_of(name),
         "rawInput": arguments,
     }
+
+
+def _kind_of(name: str) -> str:
+    if name == "Bash":
+        return "execute"
+    return "read" if name in TOOLS and TOOLS[name].is_read_only else "other"
 
 
 def needs_consent(name: str) -> bool:

@@ -1,5 +1,6 @@
 """What a tool tells a model: bounded, free of escape sequences, and with the next step named."""
 
+import subprocess
 import sys
 from typing import NamedTuple
 
@@ -78,7 +79,7 @@ def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "
     }
     if output.dropped_bytes:
         headline += f" {output.dropped_bytes} bytes of output were left out."
-    sections = [f"{name}:\n{text.removesuffix(chr(10))}" for name, text in streams.items() if text]
+    sections = [f"{name}:\n" + text.removesuffix("\n") for name, text in streams.items() if text]
     facts = streams | {"message": headline, "cursor": output.cursor}
     return Reply("\n".join([headline, *sections, f"cursor: {output.cursor}"]), _facts_of(task) | facts)
 
@@ -86,8 +87,6 @@ def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "
 def _matching(text: str, pattern: str | None) -> str:
     if pattern is None:
         return text
-    import subprocess  # seldom needed, and there is a server for each agent
-
     # In a process of its own: a slow pattern holds the interpreter's lock, and would stall every other call.
     command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _FILTER, pattern]
     try:
@@ -118,5 +117,7 @@ def table(tasks: list[Task], more: int) -> Reply:
     ]
     columns = ("task_id", "name", "type", "status", "activity", "exit_code", "parent", "what")
     lines = [" | ".join("-" if row[key] is None else str(row[key]) for key in columns) for row in rows]
-    text = "\n".join([" | ".join(columns), *lines, *[f"{more} more are not shown."] * bool(more)])
+    if more:
+        lines.append(f"{more} more are not shown.")
+    text = "\n".join([" | ".join(columns), *lines])
     return Reply(text if rows else "No tasks.", {"tasks": rows, "more": more})

@@ -2,8 +2,8 @@
 
 import os
 import resource
-import sys
 import threading
+import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -105,7 +105,7 @@ class Server:
             try:
                 response = as_result(call.run(name, as_object(params.get("arguments"))))
             except Exception as error:
-                sys.excepthook(*sys.exc_info())  # as `traceback` would, without its memory
+                traceback.print_exc()
                 response = jsonrpc.failure(identifier, RpcError(INTERNAL_ERROR, repr(error)))
             respond(None if call.is_cancelled else response)
             self._calls.pop(identifier, None)

@@ -5,18 +5,20 @@ import json
 import os
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import RunOptions
 from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.protocol.wire import new_id
 from sup.supervisor import Client
-from sup.supervisor.client.submit import RunOptions
 from sup.supervisor.client.tool_session import ToolSession
 from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import LONGEST_WAIT, TOOLS, as_tool_call, check_call, needs_consent
 from sup.supervisor.tools.replies import Reply
 
+_Result = TypeVar("_Result")
 _LISTED = 50
 _LONGEST_DESCRIPTION = 1000
 
@@ -26,9 +28,11 @@ class ToolCall:
 
     def __init__(self, consents: dict[str, str], cwd: str | None = None) -> None:
         self._client = Client()
-        self._consents = consents  # shared by a client's calls: the questions that the user has yet to answer
+        # A client's calls share this. It holds the questions that the user has yet to answer, by their call.
+        self._consents = consents
         self._cwd = cwd
         self._began = time.monotonic()
+        # This takes back what the call has begun, if the call is cancelled or interrupted.
         self._undo: Callable[[ToolSession], object] | None = None
         self._is_waiting = False
         self.is_cancelled = False
@@ -42,20 +46,20 @@ class ToolCall:
     def run(self, name: str, arguments: Json) -> Reply:
         try:
             given = check_call(name, TOOLS[name], arguments)
-            self._session = ToolSession(self._client)
-            self._cwd = self._session.agent.cwd if self._session.agent else self._cwd
+            self._session = self._client.tool_session()
+            self._cwd = self._session.context.agent.cwd if self._session.context.agent else self._cwd
             if needs_consent(name) and (refusal := self._get_consent(name, given)):
                 return refusal
             return _METHODS[name](self, **given)
         except SupError as error:
             if self._undo and (self.is_cancelled or error.code == Code.INTERRUPTED):
                 with Client() as client, contextlib.suppress(SupError):
-                    self._undo(ToolSession(client))
+                    self._undo(client.tool_session())
             return replies.refusal(error.message)
         finally:
             self._client.close()
 
-    def _waiting(self, wait: Callable[[float], Json], timeout: float | None) -> Json | None:
+    def _waiting(self, wait: Callable[[float], _Result], timeout: float | None) -> _Result | None:
         """None if the time ran out."""
         left = LONGEST_WAIT - (time.monotonic() - self._began)
         self._is_waiting = True
@@ -71,22 +75,22 @@ class ToolCall:
             self._is_waiting = False
 
     def _get_consent(self, name: str, given: Json) -> Reply | None:
-        if not self._session.must_ask:
+        if not self._session.context.must_ask:
             return None
-        # With the turn, whose end cancels its questions.
-        call = json.dumps([self._session.turn, name, given], sort_keys=True)
+        # The turn is part of the key, because its end cancels its questions.
+        call = json.dumps([self._session.context.turn, name, given], sort_keys=True)
         question = self._consents.pop(call, None) or new_id()
         self._undo = lambda session: session.withdraw(question)
-        answer = self._waiting(
-            lambda left: self._session.ask(question, as_tool_call(name, given), left), None
+        is_allowed = self._waiting(
+            lambda left: self._session.ask_consent(question, as_tool_call(name, given), left), None
         )
         self._undo = None
-        if answer is None:
+        if is_allowed is None:
             self._consents[call] = question
             return replies.refusal(
                 "The user has not yet answered whether you may. Make the same call again to wait on."
             )
-        return None if answer["allowed"] else replies.NOT_PERMITTED
+        return None if is_allowed else replies.NOT_PERMITTED
 
     def _start(self, command: str | None, options: RunOptions, foreground: bool = False) -> Task:
         options.setdefault("cwd", self._cwd)
@@ -96,7 +100,7 @@ class ToolCall:
 
     def _await(self, task: Task, timeout: float | None) -> Task:
         record = self._waiting(lambda left: self._session.wait(task, left), timeout)
-        return Task(**record) if record else self._client.get(task)
+        return record or self._client.get(task)
 
     def _report(
         self, task: Task, cursor: str | None = None, pattern: str | None = None, note: str = ""
@@ -108,9 +112,9 @@ class ToolCall:
 
     def _in_background(self, task: Task) -> str:
         how = f"TaskOutput with task_id {task.id} waits for it and returns its result."
-        if not self._session.agent:
+        if not self._session.context.agent:
             return how
-        if self._session.is_one_shot and task.type == "shell":
+        if self._session.context.is_one_shot and task.type == "shell":
             return f"{how} Your run ends with this turn, and does not wait for it: wait now if you need the result."
         return f"{how} You will be told when it ends."
 
@@ -161,17 +165,19 @@ class ToolCall:
 
     def _stop(self, task_id: str) -> Reply:
         result = self._client.kill_many([task_id])
-        for error in result.errors:
-            if error.code != Code.NOT_FOUND:
-                raise error
+        if result.errors:
+            if result.errors[0].code != Code.NOT_FOUND:
+                raise result.errors[0]
             return replies.message(
                 f"There is no task {task_id[:80]!r}; nothing was stopped. TaskList lists them."
             )
-        task, was_live, leftovers, _ = result.stopped[0]
+        killed, *descendants = result.stopped
+        task = killed.task
         self._client.note_read(task)
-        lines = [f"Stopped {task.id}." if was_live else f"Nothing to stop: {replies.standing(task)}."]
-        lines += [f"Ended its {leftovers} leftover processes."] * bool(leftovers)
-        if children := [stopped.task.id for stopped in result.stopped[1:]]:
+        lines = [f"Stopped {task.id}." if killed.was_live else f"Nothing to stop: {replies.standing(task)}."]
+        if killed.leftovers:
+            lines.append(f"Ended its {killed.leftovers} leftover processes.")
+        if children := [descendant.task.id for descendant in descendants]:
             lines.append(replies.bounded(f"Stopped its child tasks {', '.join(children)}."))
         return replies.message(" ".join(lines), task)
 

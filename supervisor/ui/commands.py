@@ -8,16 +8,17 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Unpack
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol.jobspec import RunOptions
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.client.submit import RunOptions
+from sup.supervisor.client.results import PresetStatus
+from sup.supervisor.display.wording import is_news, is_working, standing_of, title_of
 from sup.supervisor.ui import keys
 from sup.supervisor.ui.dialogs import Confirm, Page, TaskTable
+from sup.supervisor.ui.marks import MARKS
 from sup.supervisor.ui.panels import NEW
 from sup.supervisor.ui.suggestions import Suggestion, file_suggestions, mentioned_files, starting_with
-from sup.supervisor.ui.wording import MARKS, is_news, is_working, standing_of, title_of
 from sup.supervisor.ui.workspace import files_in
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Commands:
     def __init__(self, window: "Window") -> None:
         self._window, self._operations = window, window.operations
         self._client, self._call = window.operations.client, window.operations.call
-        self._presets: list[Json] = []
+        self._presets: list[PresetStatus] = []
         self._files: tuple[str, float, list[str]] = ("", 0, [])
         self.starting: asyncio.Future[Task] | None = None  # the task that the new tab waits for
 
@@ -304,10 +305,10 @@ class Commands:
         self._window.app.exit()
 
 
-def _standing_of_preset(preset: Json) -> str:
+def _standing_of_preset(preset: PresetStatus) -> str:
     if not preset["installed"]:
         return "not installed" + (f": {preset['install']}" if preset["install"] else "")
-    return "ready" + ", and the default" * bool(preset["default"])
+    return "ready, and the default" if preset["default"] else "ready"
 
 
 def help_page() -> Page:

@@ -7,15 +7,13 @@ from urllib.parse import unquote
 
 from textual.strip import Strip
 
-from sup.protocol.agent.log import read_events
 from sup.protocol.agent.toolcall import OPEN, summarize_tools
 from sup.protocol.agent.transcript import Item, Transcript
 from sup.protocol.jsonvalues import Json
-from sup.protocol.log.reader import LogReader, end_of
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
-from sup.supervisor.client.log.narration import answer_line, end_line
-from sup.supervisor.client.log.scrollback import conversation_tail, latest_text
+from sup.supervisor.client.log.task_log import TaskLog
+from sup.supervisor.display.conversation import answer_line, end_line
 from sup.supervisor.ui.document import Block, Document, Drawn
 from sup.supervisor.ui.markdown import Message
 from sup.supervisor.ui.theme import ACCENT, BAD, BLANK, BOLD, DIM, WARN, wrapped
@@ -35,7 +33,8 @@ def _draw_prompt(item: Item, width: int) -> list[Strip]:
     bar = ("▌ ", DIM if sender == "sup" else ACCENT)
     lines = wrapped(shortened(item.text, _LONGEST_PROMPT), DIM if sender == "sup" else BOLD, width, bar, bar)
     notes = [f"attached {os.path.basename(unquote(uri))}" for uri in item.data["files"]]
-    notes += [f"from {sender}"] * str(sender).startswith("task_")
+    if str(sender).startswith("task_"):
+        notes.append(f"from {sender}")
     return [BLANK, *lines, *(strip for note in notes for strip in wrapped(note, DIM, width, bar, bar))]
 
 
@@ -51,8 +50,8 @@ def _draw_remark(item: Item, width: int) -> list[Strip]:
 
 
 class Conversation:
-    def __init__(self, directory: str) -> None:
-        self._directory = directory
+    def __init__(self, log: TaskLog) -> None:
+        self._log = log
         self.document, self.tools = Document(), Document()
         self.document.load_earlier = self.tools.load_earlier = self._load_earlier
         self._is_live = True
@@ -71,18 +70,19 @@ class Conversation:
             self._is_live = task.live
             for call in self._calls.values():
                 call.changed()
-        is_far = end_of(self._directory).position - self._reader.place.position > _FAR_BEHIND
+        is_far = self._log.end_position() - self._reader.place.position > _FAR_BEHIND
         if (is_far or self._count > _MOST_EVENTS) and not (self.document.top or self.tools.top):
             self._open(_FIRST_EVENTS)
         return self._read(_EVENTS_AT_ONCE) == _EVENTS_AT_ONCE
 
-    def show_child(self, child: Task, directory: str) -> None:
+    def show_child(self, log: TaskLog) -> None:
+        child = log.task
         if call := self._children.get(child.id) or starter_of(child, list(self._calls.values())):
             self._children[child.id] = call
-            end = end_of(directory).position if child.live else None
+            end = log.end_position() if child.live else None
             if child.id not in call.children or self._children_read[child.id] != (child, end):
                 self._children_read[child.id] = child, end
-                call.children[child.id] = child, latest_text(directory, _CHILD_TEXT)
+                call.children[child.id] = child, log.latest_text(_CHILD_TEXT)
                 call.changed()
 
     def unfold_calls(self) -> None:
@@ -94,28 +94,27 @@ class Conversation:
         self.tools.top = None
 
     def _open(self, events: int, end: int | None = None) -> None:
-        start, self._whole_from = conversation_tail(self._directory, events)
-        self._reader = LogReader(self._directory, start, end)
+        start, self._whole_from = self._log.conversation_tail(events)
+        self._reader = self._log.events_from(start)
         self.transcript = Transcript()
         self._said: list[Block] = []
         self._logged: list[Block] = []
         self._message: tuple[Item, Message] | None = None
         self._calls, self._children, self._count = {}, {}, 0
-        self._read(None)
-        self._reader.end = None
+        self._read(None, end)
         self.document.replace(self._said)
         self.tools.replace(self._logged)
 
     def _load_earlier(self) -> bool:
         if not self._whole_from:
             return False
-        unread = sum(1 for _ in read_events(LogReader(self._directory, self._reader.place)))
+        unread = sum(1 for _ in self._log.events_from(self._reader.place).read())
         self._open(unread + 2 * self._count + _FIRST_EVENTS, self._reader.place.position)
         return True
 
-    def _read(self, limit: int | None) -> int:
+    def _read(self, limit: int | None, end: int | None = None) -> int:
         before = self._count
-        for event in itertools.islice(read_events(self._reader), limit):
+        for event in itertools.islice(self._reader.read(end), limit):
             self._count += 1
             for item in self.transcript.apply(event):
                 if item.kind == "tool":

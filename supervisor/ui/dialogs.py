@@ -11,9 +11,11 @@ from textual.strip import Strip
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, task_number
 from sup.supervisor import Client
-from sup.supervisor.display.table import nested, table_lines
+from sup.supervisor.display.table import table_lines
+from sup.supervisor.display.tree import nested
 from sup.supervisor.ui.document import Document, Drawn
 from sup.supervisor.ui.following import LogFollower
+from sup.supervisor.ui.marks import mark_of
 from sup.supervisor.ui.taskview import Feed, open_feed
 from sup.supervisor.ui.theme import (
     BAD,
@@ -30,7 +32,6 @@ from sup.supervisor.ui.theme import (
     wrapped,
 )
 from sup.supervisor.ui.widgets import Lines, Pager
-from sup.supervisor.ui.wording import mark_of
 
 Section = tuple[str, list[tuple[str, str]]]
 _CLOCK_TICK = 1.0

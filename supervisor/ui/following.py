@@ -3,17 +3,26 @@
 import contextlib
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol.replies import Event
 from sup.protocol.task import Task
 from sup.supervisor import Client
-from sup.supervisor.client.log.scrollback import event_batches, latest_event, log_changes, record_of
 
 ENDED_TASKS = 1000
 _RETRY_PAUSE = 2.0
 
-News = list[tuple[Json, Task | None]]  # events, each with its task's record, which is None once removed
+
+class TaskEvent(NamedTuple):
+    """Pairs an event about a task with the task's present record, which is None once it is removed."""
+
+    id: str
+    event: Event
+    task: Task | None
+
+
+News = list[TaskEvent]
 
 
 class _Follower(threading.Thread):
@@ -38,9 +47,12 @@ class LogFollower(_Follower):
     def run(self) -> None:
         # The table's follower reports a lasting fault, and a new record makes a new one of these.
         with self._client, contextlib.suppress(SupError):
-            changes = log_changes(self._client.connection, self.task)
-            while not self._stopping.wait(self.pause) and next(changes, True) is None:
+            if self._stopping.wait(self.pause):
+                return
+            for _ in self._client.log_of(self.task).changes(with_leftovers=True):
                 self._on_growth()
+                if self._stopping.wait(self.pause):
+                    return
 
 
 class TableFollower(_Follower):
@@ -55,7 +67,7 @@ class TableFollower(_Follower):
         on_error: Callable[[SupError], object],
     ) -> None:
         super().__init__(home)
-        self.wanted = wanted  # ids to report however long ago they ended
+        self.wanted = wanted  # These ids are reported however long ago their tasks ended.
         self._on_table, self._on_news, self._on_error = on_table, on_news, on_error
         self.start()
 
@@ -68,17 +80,23 @@ class TableFollower(_Follower):
                     if not self._stopping.is_set():
                         self._on_error(error)
                     if error.code == Code.NOT_FOUND:
-                        return  # the home was deleted, and trying again would make it anew
+                        return  # The home was deleted, and trying again would make it anew.
                     self._stopping.wait(_RETRY_PAUSE)
 
     def _follow(self) -> None:
-        connection = self._client.connection
-        since = latest_event(connection)  # before the listing, so that nothing falls between the two
+        """Reports the table and then its news, until events were missed and the table must be read again."""
+        feed = self._client.table_feed()
+        since = feed.latest_seq()  # This comes before the listing, so that nothing falls between the two.
         tasks = self._client.listing(None, ENDED_TASKS).tasks
         missing = set(self.wanted) - {task.id for task in tasks}
-        self._on_table(tasks + [task for id in missing if (task := record_of(connection, id))])
-        for events in event_batches(connection, since):
-            if events and events[0]["type"] == "gap":
+        self._on_table(tasks + [task for id in missing if (task := feed.record(id))])
+        for events in feed.batches(since):
+            if events is None:
+                self._on_news(None)
+            elif events and events[0]["type"] == "gap":
                 return
-            records = {id: record_of(connection, id) for id in {event["id"] for event in events or []}}
-            self._on_news(None if events is None else [(event, records[event["id"]]) for event in events])
+            else:
+                # An event about a group has no id, and concerns no task's record.
+                about_tasks = [(event["id"], event) for event in events if event["id"] is not None]
+                records = {id: feed.record(id) for id in dict(about_tasks)}
+                self._on_news([TaskEvent(id, event, records[id]) for id, event in about_tasks])

@@ -6,8 +6,9 @@ from sup.protocol.agent.toolcall import diff_of, kind_of, title_of, what_is_aske
 from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
-from sup.supervisor.display.table import duration_of
-from sup.supervisor.ui import wording
+from sup.supervisor.display import wording
+from sup.supervisor.display.wording import duration_of
+from sup.supervisor.ui import marks
 from sup.supervisor.ui.document import Block, Drawn
 from sup.supervisor.ui.theme import (
     ACCENT,
@@ -43,7 +44,7 @@ def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Str
     def label(index: int) -> Strip:
         task, is_active = tabs[index], ids[index] == active
         parts = [(f" {index + 1} " if index < 9 else " ", DIM)]
-        parts += [wording.mark_of(task, frame), (" ", PLAIN)] if task else []
+        parts += [marks.mark_of(task, frame), (" ", PLAIN)] if task else []
         parts.append(
             (clipped(wording.title_of(task) if task else NEW, room) + " ", BOLD if is_active else DIM)
         )
@@ -69,7 +70,7 @@ def heading(task: Task, is_scrolled: bool, width: int) -> Strip:
         task.group and f"group {task.group}",
         task.status == Status.QUEUED and task.priority and f"priority {task.priority}",
     ]
-    right = [(" " + " · ".join(fact for fact in facts if fact), wording.mark_of(task)[1])]
+    right = [(" " + " · ".join(fact for fact in facts if fact), marks.mark_of(task)[1])]
     right += [("  ↓ end", WARN + clickable("follow"))] * is_scrolled
     left = [(f"{task.id} ", DIM), (f"{task.name} " if task.name else "", BOLD)]
     left += [(f"‹ {task.parent} ", ACCENT + clickable(f"open('{task.parent}')"))] if task.parent else []
@@ -153,7 +154,7 @@ def footer(
     facts: list[Part] = [(branch, ACCENT)]
     hints = [("^t", "new", f"open('{NEW}')"), ("^n", "next", "step_running(1)"), ("^f", "search", "search")]
     if task and task.agent:
-        rule, style = wording.PERMISSIONS.get(task.permissions, ("", DIM))
+        rule, style = marks.PERMISSIONS.get(task.permissions, ("", DIM))
         facts += [
             (task.agent + (f" ({mode})" if mode else ""), PLAIN),
             (rule, style + clickable("toggle_edits")),

@@ -1,160 +1,26 @@
-"""A shell task's log as a document, with its colours and its progress lines."""
+"""Shows a shell task's log as a document, and keeps up with it as it grows."""
 
-import codecs
-import functools
-import itertools
-import re
-from collections import defaultdict
 from collections.abc import Sequence
 
-from rich.ansi import AnsiDecoder
-from rich.cells import chop_cells, get_character_cell_size
-from rich.segment import Segment
-from rich.style import Style
-from textual.strip import Strip
-
-from sup.protocol.log.reader import Frame, Gap, LogReader, end_of, tail_reader
+from sup.protocol.log.reader import Frame, Gap
 from sup.protocol.task import Task
-from sup.protocol.text import ESCAPE, visible
 from sup.protocol.units import format_size
-from sup.supervisor.client.log.scrollback import PRINTED, attempt_start, printed_before
-from sup.supervisor.ui.document import Block, Document
-from sup.supervisor.ui.theme import BLANK, DIM, PLAIN, WARN
+from sup.supervisor.client.log.task_log import TaskLog
+from sup.supervisor.ui.document import Document
+from sup.supervisor.ui.printout import Printout
+from sup.supervisor.ui.theme import DIM, WARN
 
-_CONTROL = re.compile(rf"({ESCAPE}|[\x00-\x1f\x7f-\x9f])")
-_CUT_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}|\][^\x07\x1b\n]{0,2048}\x1b?|[ -/]?)\Z")
-_MOVE = re.compile(r"\x1b\[([0-9]{0,4})([A-GJK])")
-_SECOND_HALF = "\0"  # of a wide character, so that an index into a line is a column
-_LONGEST_LINE = 4096
-_REACH = 100  # how many lines the cursor may go up
 _TAIL_LINES = 120
 _AT_ONCE = 16 * 1024
 _MOST_LINES = 20_000
 _MARKED_ATTEMPTS = 100
 
 
-@functools.lru_cache(1024)
-def _restyled(style: Style, escape: str) -> Style:
-    decoder = AnsiDecoder()
-    decoder.style = style
-    decoder.decode_line(escape)
-    return decoder.style
-
-
-def _by_column(text: str) -> str:
-    return "".join(letter + _SECOND_HALF * (get_character_cell_size(letter) == 2) for letter in text)
-
-
-class _Line(Block):
-    def __init__(self) -> None:
-        super().__init__()
-        self.text = ""
-        self.styles: list[Style] = []
-
-    def put(self, column: int, text: str, style: Style) -> None:
-        self.styles += [PLAIN] * (column - len(self.text))
-        self.styles[column : column + len(text)] = [style] * len(text)
-        before, after = self.text[:column].ljust(column), self.text[column + len(text) :]
-        if self.text.startswith(_SECOND_HALF, column):
-            before = before[:-1] + " "
-        self.text = before + text + (" " + after[1:] if after.startswith(_SECOND_HALF) else after)
-        self.changed()
-
-    def cut(self, column: int) -> None:
-        self.text, self.styles = self.text[:column], self.styles[:column]
-        self.changed()
-
-    def draw(self, width: int) -> list[Strip]:
-        strips, start = [], 0
-        for row in chop_cells(self.text, width):
-            segments = []
-            for style, run in itertools.groupby(self.styles[start : start + len(row)]):
-                end = start + len(list(run))
-                segments.append(Segment(self.text[start:end].replace(_SECOND_HALF, ""), style))
-                start = end
-            strips.append(Strip(segments))
-        return strips or [BLANK]
-
-
-class _Printout:
-    """As much of a terminal as progress bars need. Every other escape sequence is dropped."""
-
-    def __init__(self) -> None:
-        self.blocks: list[Block] = []
-        self._lines: list[_Line] = []
-        self._row = self._column = 0
-        self._style = PLAIN
-        self._decoders = defaultdict[int, codecs.IncrementalDecoder](
-            lambda: codecs.getincrementaldecoder("utf-8")("replace")
-        )
-        self._held = defaultdict[int, str](str)
-
-    def remark(self, text: str, style: Style) -> None:
-        self._row, self._column, self._style = len(self._lines), 0, PLAIN
-        self._line().put(0, text, style)
-        self._row += 1
-
-    def write(self, data: bytes, stream: int) -> None:
-        text = self._held.pop(stream, "") + self._decoders[stream].decode(data)
-        if cut := _CUT_ESCAPE.search(text):
-            text, self._held[stream] = text[: cut.start()], cut[0]
-        for index, part in enumerate(_CONTROL.split(text)):
-            if index % 2:
-                self._control(part)
-            elif part:
-                self._print(part if part.isascii() else _by_column(visible(part)))
-
-    def _line(self) -> _Line:
-        while self._row >= len(self._lines):
-            self._lines.append(_Line())
-            self.blocks.append(self._lines[-1])
-        return self._lines[self._row]
-
-    def _print(self, text: str) -> None:
-        for start in range(0, len(text), _LONGEST_LINE):
-            if self._column >= _LONGEST_LINE:
-                self._control("\n")
-            part = text[start : start + _LONGEST_LINE]
-            self._line().put(self._column, part, self._style)
-            self._column += len(part)
-
-    def _control(self, code: str) -> None:
-        if code == "\n":
-            self._line()
-            self._row, self._column = self._row + 1, 0
-        elif code == "\r":
-            self._column = 0
-        elif code == "\b":
-            self._column = max(self._column - 1, 0)
-        elif code == "\t":
-            self._column = min(self._column + 8 - self._column % 8, _LONGEST_LINE)
-        elif code.startswith("\x1b[") and code.endswith("m"):
-            self._style = _restyled(self._style, code[:100])
-        elif move := _MOVE.fullmatch(code):
-            self._move(int(move[1] or 0), move[2])
-
-    def _move(self, number: int, letter: str) -> None:
-        steps = max(number, 1)
-        if letter in "AF":
-            self._row = max(self._row - steps, len(self._lines) - _REACH, 0)
-        elif letter in "BE":
-            self._row = min(self._row + steps, len(self._lines))
-        columns = {"C": self._column + steps, "D": self._column - steps, "G": steps - 1, "E": 0, "F": 0}
-        self._column = min(max(columns.get(letter, self._column), 0), _LONGEST_LINE)
-        if letter == "K" and number == 1:
-            self._line().put(0, " " * self._column, PLAIN)
-        elif letter == "K":
-            self._line().cut(0 if number else self._column)
-        elif letter == "J" and not number:
-            for index, line in enumerate(self._lines[self._row :]):
-                line.cut(0 if index else self._column)
-
-
 class ShellOutput:
-    def __init__(self, directory: str, attempt: int) -> None:
-        self._directory = directory
-        self._next_attempt = max(attempt - _MARKED_ATTEMPTS, 2)
-        self._attempts: dict[int, int] = {}  # by the position at which each starts
+    def __init__(self, log: TaskLog) -> None:
+        self._log = log
+        self._next_attempt = max(log.task.attempt - _MARKED_ATTEMPTS, 2)
+        self._attempts: dict[int, int] = {}  # The key is the position at which the attempt starts.
         self.is_flooded = False
         self.document = Document()
         self.document.load_earlier = self._load_earlier
@@ -162,31 +28,30 @@ class ShellOutput:
 
     def pull(self, task: Task) -> bool:
         """Skips ahead under a flood, or waits while the user reads. Scrolling up loads what was skipped."""
-        behind = end_of(self._directory).position - self._reader.place.position
+        behind = self._log.end_position() - self._place.position
         self.is_flooded = behind > _AT_ONCE
         if not self.is_flooded and len(self.document.blocks) < _MOST_LINES:
-            self._read(self._reader)
+            self._read()
         elif not self.document.top:
             self._open()
         return False
 
     def _open(self) -> None:
-        tail = tail_reader(self._directory, PRINTED, _TAIL_LINES, _AT_ONCE)
-        self._start = tail.place.position
-        self._printout = _Printout()
+        self._place = self._log.printed_tail_start(_TAIL_LINES, _AT_ONCE)
+        self._start = self._place.position
+        self._printout = Printout()
         self.document.replace(self._printout.blocks)
-        self._read(tail)
-        self._reader = LogReader(self._directory, tail.place)
+        self._read()
 
-    def _read(self, reader: LogReader) -> None:
-        frames = list(reader.read(PRINTED, _AT_ONCE))
-        # After the frames: an attempt is marked before it prints.
-        while (position := attempt_start(self._directory, self._next_attempt)) is not None:
+    def _read(self) -> None:
+        frames, self._place = self._log.printed_after(self._place, _AT_ONCE)
+        # The marks are read after the frames, because an attempt is marked before it prints.
+        while (position := self._log.attempt_start(self._next_attempt)) is not None:
             self._attempts[position] = self._next_attempt
             self._next_attempt += 1
         self._print(self._printout, frames)
 
-    def _print(self, printout: _Printout, frames: Sequence[Frame | Gap]) -> None:
+    def _print(self, printout: Printout, frames: Sequence[Frame | Gap]) -> None:
         for frame in frames:
             if isinstance(frame, Gap):
                 printout.remark(f"… {format_size(frame.size)} of output were dropped here", WARN)
@@ -198,8 +63,8 @@ class ShellOutput:
     def _load_earlier(self) -> bool:
         if not self._start:
             return False
-        self._start, frames = printed_before(self._directory, self._start, _AT_ONCE)
-        earlier = _Printout()
+        self._start, frames = self._log.printed_before(self._start, _AT_ONCE)
+        earlier = Printout()
         self._print(earlier, frames)
         self._printout.blocks = earlier.blocks + self._printout.blocks
         self.document.replace(self._printout.blocks)

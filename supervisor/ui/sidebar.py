@@ -10,12 +10,12 @@ from textual.containers import Vertical
 from textual.widgets import Input
 
 from sup.protocol.task import Task
+from sup.supervisor.display.wording import is_working
 from sup.supervisor.ui.following import ENDED_TASKS
 from sup.supervisor.ui.sidebar_rows import is_under, sidebar_rows
 from sup.supervisor.ui.tasklist import TaskList
 from sup.supervisor.ui.theme import BOLD, DIM, WARN, clickable, spread
 from sup.supervisor.ui.widgets import Lines
-from sup.supervisor.ui.wording import is_working
 from sup.supervisor.ui.workspace import project_roots
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, task_number
-from sup.supervisor.display.table import nested
-from sup.supervisor.ui.wording import is_news, is_working
+from sup.supervisor.display.tree import nested
+from sup.supervisor.display.wording import is_news, is_working
 
 RUNNING = "Running"
 _SECTIONS = (RUNNING, "Today", "Yesterday", "This week", "Past week", "Older")

@@ -7,6 +7,8 @@ from textual.strip import Strip
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import task_number
+from sup.supervisor.display.wording import is_news, is_working, title_of
+from sup.supervisor.ui.marks import mark_of, spins
 from sup.supervisor.ui.sidebar_rows import RUNNING, SidebarRow
 from sup.supervisor.ui.theme import (
     BLANK,
@@ -24,7 +26,6 @@ from sup.supervisor.ui.theme import (
     spread,
 )
 from sup.supervisor.ui.widgets import Lines
-from sup.supervisor.ui.wording import is_news, is_working, mark_of, spins, title_of
 
 
 class TaskList(Lines, can_focus=True):

@@ -8,7 +8,6 @@ from textual.containers import Horizontal, Vertical
 from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.supervisor import Client
-from sup.supervisor.client.log.scrollback import log_directory
 from sup.supervisor.ui import panels
 from sup.supervisor.ui.conversation import Conversation
 from sup.supervisor.ui.document import Document, Drawn
@@ -24,8 +23,8 @@ Feed = Conversation | ShellOutput
 
 
 def open_feed(client: Client, task: Task) -> Feed:
-    directory = log_directory(client.connection, task.id)
-    return Conversation(directory) if task.agent else ShellOutput(directory, task.attempt)
+    log = client.log_of(task)
+    return Conversation(log) if task.agent else ShellOutput(log)
 
 
 class TaskView(Vertical):
@@ -112,7 +111,7 @@ class TaskView(Vertical):
             follower.pause = _LONG_PAUSE if self.feed.is_flooded else _PAUSE
         if self.conversation:
             for child in self._subagents:
-                self.conversation.show_child(child, log_directory(self._client.connection, child.id))
+                self.conversation.show_child(self._client.log_of(child))
         self.draw()
 
     def draw(self) -> None:

@@ -3,11 +3,11 @@
 from rich.style import Style
 from textual.containers import Vertical
 
-from sup.protocol.jsonvalues import Json
+from sup.protocol.replies import Event
 from sup.protocol.task import Task
+from sup.supervisor.display.wording import title_of
 from sup.supervisor.ui.theme import BAD, BOLD, DIM, GOOD, PLAIN, WARN, clickable, spread, wrapped
 from sup.supervisor.ui.widgets import Lines
-from sup.supervisor.ui.wording import title_of
 
 _WIDTH = 40
 _ROWS_FOR_EACH = 12  # so that they leave most of a small screen free
@@ -27,7 +27,7 @@ class Toasts(Vertical):
         self.toasts: list[Toast] = []
         self.display = False
 
-    def announce(self, task: Task, event: Json) -> None:
+    def announce(self, task: Task, event: Event) -> None:
         self.withdraw(task.id)
         glyph, style = _MARKS.get(event["notification"], ("✗", BAD))
         summary = ("refused: " if event["notification"] == "refused" else "") + event["summary"]

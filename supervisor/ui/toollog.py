@@ -9,7 +9,8 @@ from sup.protocol.agent.transcript import Item
 from sup.protocol.jsonvalues import as_object
 from sup.protocol.task import Task
 from sup.protocol.text import plain
-from sup.supervisor.ui import wording
+from sup.supervisor.display import wording
+from sup.supervisor.ui import marks
 from sup.supervisor.ui.document import Block
 from sup.supervisor.ui.theme import (
     ACCENT,
@@ -99,7 +100,7 @@ class ToolCallBlock(Block):
     def _draw_children(self, width: int) -> list[Strip]:
         lines = []
         for task, text in self.children.values():
-            glyph, style = ("▶", BUSY) if wording.spins(task) else wording.mark_of(task)
+            glyph, style = ("▶", BUSY) if marks.spins(task) else marks.mark_of(task)
             name = [("  ↳ ", FAINT), (f"{glyph} ", style), (wording.title_of(task), ACCENT)]
             said = wrapped(text.strip(), DIM, width, ("    ", PLAIN))[-_CHILD_LINES:] if text.strip() else []
             link = clickable(f"open('{task.id}')")

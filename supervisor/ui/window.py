@@ -11,14 +11,15 @@ from textual.screen import Screen
 from textual.timer import Timer
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
+from sup.protocol.replies import Event
 from sup.protocol.task import Task
 from sup.supervisor.ui import keys, panels
 from sup.supervisor.ui.commands import Commands, help_page
 from sup.supervisor.ui.composer import Composer
 from sup.supervisor.ui.dialogs import TaskTable
 from sup.supervisor.ui.following import ENDED_TASKS, News, TableFollower
+from sup.supervisor.ui.marks import spins
 from sup.supervisor.ui.operations import Operations
 from sup.supervisor.ui.panels import NEW
 from sup.supervisor.ui.saved_state import SavedState
@@ -27,7 +28,6 @@ from sup.supervisor.ui.taskview import TaskView
 from sup.supervisor.ui.theme import BAD
 from sup.supervisor.ui.toasts import Toasts, is_stale
 from sup.supervisor.ui.widgets import Lines
-from sup.supervisor.ui.wording import spins
 from sup.supervisor.ui.workspace import branch_of
 
 _SPIN = 0.15
@@ -138,24 +138,24 @@ class Window(Screen[None]):
 
     def _take_news(self, news: News | None) -> None:
         self._is_supervisor_stopped = news is None
-        for event, task in news or []:
+        for id, event, task in news or []:
             if task is None:
-                self._take_removal(event["id"])
+                self._take_removal(id)
             else:
                 self.tasks[task.id] = task
                 self.toasts.review(task)
-                self._announce(event)
-        if any(task and self.active in (task.id, task.parent) for _, task in news or []):
+                self._announce(id, event)
+        if any(task and self.active in (task.id, task.parent) for _, _, task in news or []):
             self._show_active()
         self._draw_footer()
         self.soon(self._draw_table, _SETTLE + _SETTLE_PER_TASK * len(self.tasks))
 
-    def _announce(self, event: Json) -> None:
-        task = self.tasks.get(event["id"])
+    def _announce(self, id: str, event: Event) -> None:
+        task = self.tasks.get(id)
         if not (event.get("notification") and task) or task.id == self.active:
             return
         if self.commands.starting and self.active == NEW:  # it may be the very task of this tab
-            self.commands.starting.add_done_callback(lambda _: self._announce(event))
+            self.commands.starting.add_done_callback(lambda _: self._announce(id, event))
         elif not is_stale(event.get("request"), task):
             self.toasts.announce(task, event)
             self.app.bell()

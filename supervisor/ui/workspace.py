@@ -2,21 +2,20 @@
 
 import itertools
 import os
-import subprocess
 from collections.abc import Iterator
+
+from sup.protocol.errors import SupError
+from sup.supervisor.client.git import run_git
 
 _MOST_FILES = 50_000
 
 
 def _git(directory: str, *arguments: str) -> str:
-    """Empty outside a repository, and where there is no git."""
+    """Gives git's output, or nothing outside a repository and where there is no git."""
     try:
-        done = subprocess.run(
-            ["git", "-C", directory, *arguments], stdin=subprocess.DEVNULL, capture_output=True
-        )
-    except OSError:
+        return run_git(directory, *arguments)
+    except SupError:
         return ""
-    return os.fsdecode(done.stdout).removesuffix("\n")
 
 
 def project_roots(directory: str) -> list[str]:

@@ -41,7 +41,7 @@ def test_kill_ends_a_shells_jobs_and_those_in_sessions_of_their_own(either_sup):
 
 def test_an_obedient_tree_ends_by_sigterm_without_waiting_out_the_grace(either_sup):
     task, pids = start(either_sup, SCATTERED, 5, grace="1h")
-    assert {process["pid"] for process in either_sup.client.processes(task)[task.id]} == set(pids)
+    assert {process.pid for process in either_sup.client.processes(task)[task.id]} == set(pids)
     killed = either_sup.client.kill(task)
     assert alive(pids) == []
     assert (killed.detail, killed.leftovers) == ("killed by the user", 0)

@@ -115,7 +115,7 @@ def test_watch_follows_changes_and_gives_the_screen_back(sup):
 
 def test_show_gives_a_live_tasks_tree_and_never_its_environment(sup):
     task = sup.client.run("sleep 901 & wait", env={"KEY": "hunter2"})
-    until(lambda: "sleep 901" in [process["command"] for process in sup.client.processes(task)[task.id]])
+    until(lambda: "sleep 901" in [process.command for process in sup.client.processes(task)[task.id]])
     shown = sup.cli("show", task.id).stdout
     assert re.search(
         rf"{task.pid} +\d+% +[\d.]+ [KM]iB  bash -c .*\n +\d+ +\d+% +[\d.]+ [KM]iB    sleep 901", shown

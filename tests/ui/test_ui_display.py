@@ -13,6 +13,7 @@ from harness import DEADLINE
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from sup.protocol.home import Home
 from sup.protocol.task import Task, timestamp
 from sup.supervisor.ui import markdown
 from sup.supervisor.ui.document import Document, Drawn
@@ -163,12 +164,22 @@ def test_a_long_queue_is_folded_and_buries_nothing(sup, open_ui):
     assert [line.split()[1] for line in ui.lines("#table")[1:3]] == [running.id, first.id]
 
 
+def test_a_change_to_a_group_does_not_break_the_feed(sup, other, open_ui):
+    ui = open_ui(other)
+    ui.shows_line("elsewhere")
+    sup.client.group("gpu", parallel=1)
+    sup.client.remove_group("gpu")
+    sup.client.run("sleep 900", name="later")
+    ui.lists("later", "Running", "▶")
+    assert not ui.window.toasts.toasts
+
+
 def test_a_stopped_supervisor_is_reported_and_not_started(sup, other, open_ui):
     ui = open_ui(other)
     ui.shows_line("elsewhere")
     sup.client.stop_daemon()
     ui.sees("The supervisor was stopped", "#footer")
-    assert not sup.client.connection.home.is_locked()
+    assert not Home(sup.home).is_locked()
     sup.client.run("true", name="later")
     ui.lists("later", "Running", "✓")
     ui.loses("was stopped")

@@ -11,7 +11,7 @@ from harness import TESTS
 
 from sup.supervisor.ui.commands import COMMANDS
 from sup.supervisor.ui.keys import KEYS
-from sup.supervisor.ui.wording import SPINNER
+from sup.supervisor.ui.marks import SPINNER
 
 pytest_plugins = ["ui_driver"]
 

@@ -5,18 +5,16 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.text import ESCAPE
 from sup.supervisor.client.log.output import Chunk
-
-if TYPE_CHECKING:
-    from sup.supervisor.client.log.task_log import TaskLog
+from sup.supervisor.client.log.task_log import TaskLog
 
 _LONGEST_LINE = 64 * 1024
 _CATCHING_UP = 1.0
-_HIDDEN = r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*)?\Z|" + ESCAPE  # also one whose end is yet to come
+# This also matches an escape sequence whose end is yet to come.
+_HIDDEN = r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*)?\Z|" + ESCAPE
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
@@ -39,12 +37,13 @@ def first_matching_line(pattern: re.Pattern[str], chunks: Iterable[Chunk]) -> st
         raw = unfinished.get(chunk.stream, "") + decoders[chunk.stream].decode(chunk.data)
         unfinished[chunk.stream] = raw[max(raw.rfind("\n"), raw.rfind("\r")) + 1 :][-_LONGEST_LINE:]
         *lines, last = re.sub(_HIDDEN, "", raw).replace("\r\n", "\n").replace("\r", "\n").split("\n")
-        for line in filter(pattern.search, [*lines, last] if last else lines):
-            return line
+        for line in [*lines, last] if last else lines:
+            if pattern.search(line):
+                return line
     return None
 
 
-def searched_chunks(log: "TaskLog") -> Iterator[Chunk]:
+def searched_chunks(log: TaskLog) -> Iterator[Chunk]:
     """Without an agent's prompts, which tend to name the very words that are waited for."""
     if log.task.type == "agent":
         told = log.narration(None, None, follow=True)

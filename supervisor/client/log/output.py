@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
@@ -23,7 +23,10 @@ class Chunk(NamedTuple):
     dropped: int = 0
 
 
-class Output(SimpleNamespace):
+@dataclass(kw_only=True)
+class Output:
+    """Holds some of a task's output as text. docs/api.md says what each field means."""
+
     id: str
     status: str
     exit_code: int | None
@@ -31,8 +34,8 @@ class Output(SimpleNamespace):
     stdout: str
     stderr: str
     dropped_bytes: int
-    cursor: str
     events: list[Json] | None
+    cursor: str
 
 
 class Cursor(NamedTuple):

@@ -1,75 +1,30 @@
 """For a viewer that stays open: news of the table and of logs, and reads that cost the same for any log."""
 
-import contextlib
-import itertools
-import json
 from collections.abc import Iterator, Sequence
 
-from sup.protocol.agent.log import checkpoint_before, is_event, last_place
-from sup.protocol.agent.toolcall import text_of
-from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json, at_path
+from sup.protocol.agent.log import checkpoint_before, is_event, last_place, read_events
+from sup.protocol.jsonvalues import Json
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import Frame, Gap, LogReader, Place, end_of, frames_backwards
-from sup.protocol.task import Task, task_number
-from sup.protocol.taskfiles import TaskFiles
-from sup.supervisor.client.connection import Connection, StartPolicy, SupervisorStopped
+from sup.protocol.log.reader import Frame, Gap, LogReader, Place
 
 PRINTED = (Stream.STDOUT, Stream.STDERR)
-_LONGEST_MESSAGE = 2000  # in events
-_RECENT_EVENTS = 150
+_MOST_EVENTS_OF_A_MESSAGE = 2000
 
 
-def log_directory(connection: Connection, id: str) -> str:
-    return connection.home.task_directory(task_number(id) or 0)
+class EventReader:
+    """Reads an agent's events in order, and keeps its place between reads."""
 
+    def __init__(self, reader: LogReader) -> None:
+        self._reader = reader
 
-def record_of(connection: Connection, id: str) -> Task | None:
-    """None once it is removed. Unlike `Client.get`, this does not undo a `sup daemon stop`."""
-    try:
-        return Task(**connection.call("get", StartPolicy.AFTER_CRASH, id=id))
-    except SupError as error:
-        if error.code != Code.NOT_FOUND:
-            raise
-        return None
+    @property
+    def place(self) -> Place:
+        return self._reader.place
 
-
-def latest_event(connection: Connection) -> int:
-    return int(connection.call("events", StartPolicy.AFTER_CRASH, since=None, wait=False)["seq"])
-
-
-def event_batches(connection: Connection, since: int) -> Iterator[list[Json] | None]:
-    """None stands for a supervisor that was stopped, and any batch after it for one that runs again."""
-    is_stopped = False
-    while True:
-        try:
-            batch = connection.call("events", StartPolicy.FOLLOWING, since=since, wait=not is_stopped)
-        except SupervisorStopped:
-            if not is_stopped:
-                yield None
-            is_stopped = True
-        else:
-            since, is_stopped = batch["seq"], False
-            yield batch["events"]
-
-
-def attempt_start(directory: str, attempt: int) -> int | None:
-    """Where its output starts in the log; None if it has not started."""
-    mark = TaskFiles(directory, attempt).read_mark()
-    return mark.log_start if mark else None
-
-
-def log_changes(connection: Connection, task: Task) -> Iterator[None]:
-    """Yields whenever the log may have grown, for as long as the task or its leftovers can write to it."""
-    directory = log_directory(connection, task.id)
-    while True:
-        position = end_of(directory).position
-        yield
-        if not (task.live or task.leftovers):
-            return
-        with contextlib.suppress(SupervisorStopped):
-            known = {"id": task.id, "status": task.status, "detail": task.detail}
-            task = Task(**connection.call("follow", StartPolicy.FOLLOWING, position=position, **known))
+    def read(self, end: int | None = None) -> Iterator[Json]:
+        """Yields the events that have come since the last read, up to the position `end`."""
+        self._reader.end = end
+        return read_events(self._reader)
 
 
 def conversation_tail(directory: str, events: int) -> tuple[Place, int]:
@@ -80,25 +35,14 @@ def conversation_tail(directory: str, events: int) -> tuple[Place, int]:
 
     def is_boundary(following: int, frame: Frame) -> bool:
         return following >= events and (
-            is_event(frame, "prompt") or b'"tool_call"' in frame.data or following > events + _LONGEST_MESSAGE
+            is_event(frame, "prompt")
+            or b'"tool_call"' in frame.data
+            or following > events + _MOST_EVENTS_OF_A_MESSAGE
         )
 
     whole_from = last_place(directory, is_boundary).position
     start = checkpoint_before(directory, position=whole_from + 1)
     return start, whole_from if start.position else 0
-
-
-def latest_text(directory: str, length: int) -> str:
-    """The end of what an agent said last."""
-    text = ""
-    for _, frame in itertools.islice(frames_backwards(directory, [Stream.AGENT]), _RECENT_EVENTS):
-        event = json.loads(frame.data)
-        kind = at_path(event, "update.sessionUpdate") or event["type"]
-        if kind == "agent_message_chunk":
-            text = text_of(event["update"].get("content")) + text
-        if len(text) >= length or (text.strip() and kind in ("prompt", "tool_call")):
-            break
-    return text[-length:]
 
 
 def printed_before(directory: str, position: int, size: int) -> tuple[int, Sequence[Frame | Gap]]:

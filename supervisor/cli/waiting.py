@@ -1,0 +1,78 @@
+"""Holds what the commands that wait for a task share: notices, detaching, and exit codes."""
+
+import contextlib
+import shlex
+import sys
+import threading
+from collections.abc import Iterator
+from typing import NoReturn
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Status
+from sup.protocol.task import Task, exit_status
+from sup.protocol.text import one_line
+from sup.supervisor import Client
+from sup.supervisor.cli.terminal import complain
+from sup.supervisor.display.wording import ending_of
+
+# A wait that ends sooner than this never asks about permission requests.
+_QUICK_WAIT = 0.2
+
+_announced: set[tuple[str, str]] = set()
+_announcing = threading.Lock()
+
+
+def announce_permission_request(task: Task) -> None:
+    """Says that the task needs permission, if it does, and only once for each permission request."""
+    with _announcing:  # Two threads may come with the same permission request.
+        if not task.request or (task.id, task.request) in _announced:
+            return
+        _announced.add((task.id, task.request))
+        remedy = f"`sup approve {task.id}` or `sup deny {task.id}`"
+        complain(f"{task.id} needs permission, and {one_line(task.detail or '')}; {remedy}")
+
+
+def _announce_permission_requests(client: Client, ids: list[str] | None) -> None:
+    with contextlib.suppress(SupError):  # The wait itself reports it.
+        for task in client.pending_permissions(ids):
+            announce_permission_request(task)
+
+
+@contextlib.contextmanager
+def detachable(client: Client, ids: list[str] | None, group: str | None = None) -> Iterator[None]:
+    """Around any wait: says when it is held up by a permission request, and what Ctrl-C did not do."""
+    announcer = threading.Timer(_QUICK_WAIT, _announce_permission_requests, [client, ids])
+    announcer.daemon = True
+    announcer.start()
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        which = shlex.join(ids or (["--group", group] if group else ["--all"]))
+        complain(f"detached; nothing was stopped. `sup kill {which}` would do that")
+        sys.exit(130)
+
+
+@contextlib.contextmanager
+def speaking_for(client: Client, ids: list[str] | None, group: str | None = None) -> Iterator[None]:
+    """Keeps the command's own failures apart from the exit codes of tasks."""
+    try:
+        with detachable(client, ids, group):
+            yield
+    except SupError as error:
+        if error.code == Code.INVALID:
+            raise
+        give_up(error)
+
+
+def give_up(error: SupError) -> NoReturn:
+    complain(error.message)
+    sys.exit(124 if error.code == Code.TIMEOUT else 125)
+
+
+def exit_as(tasks: list[Task]) -> NoReturn:
+    failures = [task for task in tasks if task.status != Status.COMPLETED]
+    sys.stdout.flush()
+    for task in failures:
+        complain(ending_of(task))
+    sys.exit(exit_status(failures[0]) if failures else 0)

@@ -1,0 +1,48 @@
+"""Runs git, for the client and for the front ends."""
+
+import os
+import subprocess
+
+from sup.protocol.errors import Code, SupError
+
+# A hook or an alias sets these, and they would point git at another repository than the directory's.
+_LOCAL_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+
+
+def run_git(directory: str, *arguments: str) -> str:
+    environment = {name: value for name, value in os.environ.items() if name not in _LOCAL_VARIABLES}
+    try:
+        done = subprocess.run(
+            ["git", "-C", directory, *arguments],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    except (OSError, ValueError) as error:
+        raise SupError(Code.WORKTREE, f"cannot run git: {error}") from error
+    if done.returncode:
+        raise SupError(Code.WORKTREE, f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def git_lines(directory: str, *arguments: str) -> list[str]:
+    # `splitlines` would also split at characters that a name may have.
+    return [line for line in run_git(directory, *arguments).split("\n") if line]
+
+
+def list_worktrees(directory: str) -> list[dict[str, str]]:
+    """The main one first."""
+    entries = run_git(directory, "worktree", "list", "--porcelain").split("\n\n")
+    return [dict(line.partition(" ")[::2] for line in entry.split("\n")) for entry in entries if entry]
+
+
+def git_directory(path: str) -> str:
+    """Raises where the worktree's `.git` is gone, since git would answer for the repository around it."""
+    if run_git(path, "rev-parse", "--show-toplevel") != path:
+        raise SupError(Code.WORKTREE, "git no longer knows it as a worktree")
+    return run_git(path, "rev-parse", "--absolute-git-dir")
+
+
+def status_lines(path: str, *options: str) -> list[str]:
+    arguments = ["--porcelain", "--untracked-files=normal", "--ignore-submodules=none", *options]
+    return git_lines(path, "--no-optional-locks", "status", *arguments)

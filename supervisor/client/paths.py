@@ -1,0 +1,39 @@
+"""Resolves the paths and program names that a caller gives, in the caller's own surroundings."""
+
+import os
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import Word
+
+
+def as_sent(word: Word) -> str:
+    """The caller's bytes as the supervisor spells them, whatever the caller's locale."""
+    try:
+        return os.fsencode(word).decode("utf-8", "surrogateescape")
+    except (TypeError, UnicodeError) as error:
+        raise SupError(
+            Code.INVALID, f"{word!r} cannot be part of a command, a path or an environment"
+        ) from error
+
+
+def as_local(text: str) -> str:
+    """Undoes `as_sent`, for a path that the caller is to open itself."""
+    return os.fsdecode(text.encode("utf-8", "surrogateescape"))
+
+
+def absolute(path: Word | None) -> str:
+    try:
+        return os.path.realpath(os.path.expanduser(os.fsdecode(path or ".")))
+    except FileNotFoundError as error:
+        raise SupError(
+            Code.START_FAILED, "the current directory was deleted; cd to another, or give --cwd"
+        ) from error
+
+
+def is_executable(path: str) -> bool:
+    return os.access(path, os.X_OK) and os.path.isfile(path)
+
+
+def names_program(word: str, cwd: str | None, path: str | None) -> bool:
+    folders = [""] if "/" in word else os.get_exec_path({"PATH": path} if path else None)
+    return any(is_executable(os.path.join(cwd or "", folder, word)) for folder in folders)

@@ -1,0 +1,22 @@
+"""Measures and cuts text by terminal cells.
+
+Plain commands must not load rich, so they count here. The window counts with rich, as Textual does.
+"""
+
+import unicodedata
+
+
+def cell_width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    spacing = (letter for letter in text if not unicodedata.combining(letter))
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in spacing)
+
+
+def fit(text: str, width: int) -> str:
+    if cell_width(text[: 2 * width + 1]) <= width and len(text) <= 2 * width:
+        return text
+    text = text[:width]
+    while text and cell_width(text) > width - 1:
+        text = text[:-1]
+    return text + "…"

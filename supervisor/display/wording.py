@@ -1,0 +1,81 @@
+"""Names a task and words its state."""
+
+import shlex
+import time
+from datetime import datetime
+
+from sup.protocol.lifecycle import Reason, Status
+from sup.protocol.task import Task
+from sup.protocol.units import format_duration
+
+
+def seconds_of(moment: str | None) -> float:
+    return datetime.fromisoformat(moment).timestamp() if moment else time.time()
+
+
+def duration_of(task: Task) -> str:
+    return format_duration(seconds_of(task.ended_at) - seconds_of(task.started_at)) if task.started_at else ""
+
+
+def command_line(task: Task) -> str:
+    match task.command:
+        case ["bash" | "/bin/bash" | "/bin/sh", "-c", line]:
+            return line
+        case command:
+            return shlex.join(command)
+
+
+def state_of(task: Task) -> str:
+    """The status, or what a running agent is doing."""
+    return task.activity.replace("_", " ") if task.activity and task.status == Status.RUNNING else task.status
+
+
+def ending_of(task: Task) -> str:
+    """`task_3 failed: exited with code 2`."""
+    detail = task.detail or ""
+    if detail.startswith((task.status, "interrupted")):
+        return f"{task.id} {detail}"
+    return f"{task.id} {task.status}" + (f": {detail}" if detail else "")
+
+
+def is_working(task: Task) -> bool:
+    return task.live and state_of(task) != "idle"
+
+
+def is_news(task: Task) -> bool:
+    """Finished, and not yet seen. Whoever killed a task knows of it."""
+    return not task.seen and not is_working(task) and task.status != Status.KILLED
+
+
+def has_fault(task: Task) -> bool:
+    """An idle agent's detail is why its last turn failed, unless it says what the agent waits for."""
+    if state_of(task) == "idle":
+        return task.detail is not None and not task.detail.startswith(("holding ", "waiting for "))
+    return task.status == Status.FAILED
+
+
+def purpose_of(task: Task) -> str:
+    return " ".join((task.description or task.agent or command_line(task))[:300].split())
+
+
+def title_of(task: Task) -> str:
+    return task.name or task.worktree or purpose_of(task)
+
+
+def _cause_of(task: Task) -> str | None:
+    if task.reason == Reason.EXIT:
+        return f"exit {task.exit_code}"
+    return task.signal if task.reason == Reason.SIGNAL else task.reason and task.reason.replace("_", " ")
+
+
+def standing_of(task: Task) -> str:
+    """Gives the state with all that qualifies it, as in `failed · exit 3 · attempt 2`."""
+    state = state_of(task)
+    facts = ["connecting" if state == "busy" and task.detail == "connecting" else state]
+    if task.status == Status.FAILED and (cause := _cause_of(task)):
+        facts.append(cause)
+    if task.attempt > 1:
+        facts.append(f"attempt {task.attempt}")
+    if task.leftovers:
+        facts.append(f"{task.leftovers} left over")
+    return " · ".join(facts)

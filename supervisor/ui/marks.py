@@ -1,0 +1,38 @@
+"""How a task is named and marked."""
+
+from sup.protocol.task import Task
+from sup.supervisor.display.wording import has_fault, is_news, state_of
+from sup.supervisor.ui.theme import BAD, BOLD, BUSY, DIM, GOOD, WARN, Part
+
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+MARKS: dict[str, Part] = {
+    "busy": (SPINNER[0], BUSY),
+    "needs input": ("◆", WARN + BOLD),
+    "running": ("▶", BUSY),
+    "queued": ("◌", DIM),
+    "paused": ("‖", WARN),
+    "idle": ("○", BUSY),
+    "done, not yet seen": ("✓", GOOD + BOLD),
+    "completed": ("·", DIM),
+    "failed": ("✗", BAD),
+    "killed": ("■", DIM),
+}
+PERMISSIONS: dict[str | None, Part] = {
+    "ask": ("asks first", DIM),
+    "edits": ("edits allowed", GOOD),
+    "allow": ("all allowed", WARN),
+    "deny": ("all denied", BAD),
+}
+
+
+def spins(task: Task) -> bool:
+    return state_of(task) == "busy"
+
+
+def mark_of(task: Task, frame: int = 0) -> Part:
+    """Gives the glyph and the colour of the task's state. `frame` turns a busy agent's spinner."""
+    if spins(task):
+        return SPINNER[frame % len(SPINNER)], BUSY
+    if has_fault(task):
+        return MARKS["failed"]
+    return MARKS["done, not yet seen" if is_news(task) else state_of(task)]

@@ -53,7 +53,7 @@ class Attempt:
         self.reporter = Reporter(loop, link, order["token"], self._snapshot, self._handle)
         self._limits = Limits(loop, self.spec, self._tree, self.stop)
         self._stopper: Stopper | None = None
-        self._verdict: Outcome | None = None
+        self._forced_outcome: Outcome | None = None
         self._recount = Timer(loop, self._count_leftovers)
         loop.on_signal(signal.SIGCHLD, self.check_child)
         loop.on_signal(signal.SIGTERM, self._terminated)
@@ -163,14 +163,14 @@ class Attempt:
     def _terminated(self) -> None:
         self.stop(Outcome(Reason.REQUESTED, "killed by a SIGTERM to its worker"))
 
-    def stop(self, verdict: Outcome, grace: float | None = None) -> None:
-        """Ends the whole tree. The verdict stands whatever the task then exits with."""
+    def stop(self, forced_outcome: Outcome, grace: float | None = None) -> None:
+        """Ends the whole tree. The forced_outcome stands whatever the task then exits with."""
         if not self._stopper:
             self.check_child()  # a task that ended before the request keeps its own outcome
         if self._is_over:
             return
         grace = self.spec["grace"] if grace is None else grace
-        self._verdict = self._verdict or verdict
+        self._forced_outcome = self._forced_outcome or forced_outcome
         self._limits.cancel()
         self.channel.stopping()
         if self._stopper:
@@ -185,8 +185,8 @@ class Attempt:
         """Kills the whole tree, without ending the task, so that `spawn` can start it again."""
 
         def done(survivors: list[Process]) -> None:
-            if self._verdict or survivors:
-                self._verdict = self._verdict or Outcome(
+            if self._forced_outcome or survivors:
+                self._forced_outcome = self._forced_outcome or Outcome(
                     Reason.REQUESTED, "killed after it ignored an interrupt"
                 )
                 self._stopped(survivors)
@@ -201,15 +201,15 @@ class Attempt:
             self._stopper = Stopper(self.loop, self.child, signal.SIGTERM, 0, done)
 
     def _stopped(self, survivors: list[Process]) -> None:
-        assert self._stopper and self._verdict
+        assert self._stopper and self._forced_outcome
         self.child.reap()
         self._state["leftovers"] = len(survivors)
         self._state["survivors"] = describe_survivors(survivors)
         if not self._has_ended:
-            detail = self._verdict.detail
+            detail = self._forced_outcome.detail
             if self._stopper.forced_after is not None:
                 detail = f"{detail} with SIGKILL after {self._stopper.forced_after:g} s"
-            self._end(self._verdict._replace(detail=detail))
+            self._end(self._forced_outcome._replace(detail=detail))
         self._leave()
 
     def check_child(self) -> None:
@@ -217,7 +217,7 @@ class Attempt:
             return
         self.child.reap()
         if self._stopper:
-            self._stopper.child_ended(self.child.group_is_empty())
+            self._stopper.child_ended(self.child.process_group_is_empty())
         elif self.child.returncode is None:
             return
         elif not self._has_ended or self.child.is_proved_empty():

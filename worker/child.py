@@ -42,9 +42,9 @@ class Child:
     def signal_group(self, *signals: int) -> int | None:
         if not self.is_subreaper:
             return None  # a parent's death would cut the only link to its children, so walk first
-        return self.pid if self.signal_own_group(*signals) else None
+        return self.pid if self.signal_own_process_group(*signals) else None
 
-    def signal_own_group(self, *signals: int) -> bool:
+    def signal_own_process_group(self, *signals: int) -> bool:
         # The group's id is safe from recycling only while its leader is not reaped.
         if self.returncode is not None:
             return False
@@ -53,7 +53,7 @@ class Child:
                 os.killpg(self.pid, number)
         return True
 
-    def group_is_empty(self) -> bool:
+    def process_group_is_empty(self) -> bool:
         try:
             os.killpg(self.pid, 0)
         except OSError:

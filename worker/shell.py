@@ -70,10 +70,10 @@ class ShellChannel(Channel):
     def _interrupt(self, child: Child) -> None:
         # On a terminal, Ctrl-C goes to the job in the foreground, which a shell puts in a group of its own.
         foreground = os.tcgetpgrp(self._terminal) if self._terminal is not None else 0
-        if foreground > 0 and any(process.group == foreground for process in child.members()):
+        if foreground > 0 and any(process.process_group == foreground for process in child.members()):
             os.killpg(foreground, signal.SIGINT)
         else:
-            child.signal_own_group(signal.SIGINT)
+            child.signal_own_process_group(signal.SIGINT)
 
     def _write(self, data: bytes, eof: bool) -> None:
         if not self.input:

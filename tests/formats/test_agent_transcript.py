@@ -14,7 +14,7 @@ from sup.protocol.agent.transcript import Transcript
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, Place
 from sup.supervisor.client.log.narration import Narrator, narrate_tail
-from sup.worker.agent.journal import Journal
+from sup.worker.agent.event_log import EventLog
 from sup.worker.logwriter import LogWriter
 
 WORDS = "text diff content pending in_progress completed failed cancelled edit a b"
@@ -77,10 +77,10 @@ def test_updates_of_any_shape_leave_a_state_that_can_be_stored_and_shown(updates
     assert all(count > 0 for count in transcript.state["tools_used"].values())
 
 
-def converse(journal, chance):
+def converse(event_log, chance):
     """Records turns such as real agents make, and yields after each event."""
     for turn in range(6):
-        journal.record("prompt", id=str(turn), text=f"prompt {turn}", files=[])
+        event_log.record("prompt", id=str(turn), text=f"prompt {turn}", files=[])
         calls = []
         for number in range(chance.randrange(40, 160)):
             kind = chance.choice([*KINDS.split(), "agent_message_chunk", "tool_call_update"])
@@ -97,16 +97,18 @@ def converse(journal, chance):
                 }
                 if update["status"] == "failed":
                     calls.remove(update["toolCallId"])
-            journal.record("update", update=update | {"sessionUpdate": kind})
+            event_log.record("update", update=update | {"sessionUpdate": kind})
             yield
-        journal.record("turn_end", id=str(turn), stop_reason="end_turn", error=None, usage={"inputTokens": 3})
+        event_log.record(
+            "turn_end", id=str(turn), stop_reason="end_turn", error=None, usage={"inputTokens": 3}
+        )
         yield
 
 
 @pytest.fixture(params=range(2))
 def conversation(request, tmp_path):
-    journal = Journal(LogWriter(str(tmp_path), 0, 0, lambda: None), 0)
-    return str(tmp_path), converse(journal, random.Random(request.param))
+    event_log = EventLog(LogWriter(str(tmp_path), 0, 0, lambda: None), 0)
+    return str(tmp_path), converse(event_log, random.Random(request.param))
 
 
 def narrated(told):

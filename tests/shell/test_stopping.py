@@ -313,7 +313,7 @@ def test_the_psutil_reader_agrees_with_the_proc_one(tmp_path, number):
             os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
             ours, theirs = files.process(process.pid), library.process(process.pid)
             assert ours._replace(start=0, memory=0) == theirs._replace(start=0, memory=0)
-            assert (ours.name, ours.parent, ours.group) == (program.name, os.getpid(), process.pid)
+            assert (ours.name, ours.parent, ours.process_group) == (program.name, os.getpid(), process.pid)
             assert (ours.stopped, ours.dead) == (number == signal.SIGSTOP, number == signal.SIGKILL)
             assert ours.memory == pytest.approx(theirs.memory, abs=2**21)
             # psutil knows the boot time to a second only.

@@ -7,8 +7,8 @@ from sup.protocol.agent.toolcall import text_of
 from sup.protocol.jsonrpc import METHOD_NOT_FOUND, RpcError, RpcId, RpcRequest, RpcResponse
 from sup.protocol.jsonvalues import Json, as_object, as_text, at_path
 from sup.protocol.log.format import Stream
+from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.handshake import HandshakeError, Session, Steps
-from sup.worker.agent.journal import Journal
 from sup.worker.agent.peer import Peer, explain, needs_login
 from sup.worker.agent.permissions import Permissions
 from sup.worker.agent.prompts import content_blocks
@@ -19,18 +19,20 @@ _KEPT_WHILE_LOADING = ("available_commands_update", "current_mode_update", "conf
 _LAST_TEXT = 500
 
 
-class Connection:
+class AgentConnection:
     def __init__(
         self,
         writer: Writer,
-        journal: Journal,
+        event_log: EventLog,
         permissions: Permissions,
         definition: Json,
         changed: Callable[[], None],
         broken: Callable[[str], None],
     ) -> None:
-        self.peer = Peer(writer, self._receive, lambda line: journal.noise(Stream.STDOUT, line), broken)
-        self._journal = journal
+        self.peer = Peer(
+            writer, self._receive, lambda line: event_log.stray_output(Stream.STDOUT, line), broken
+        )
+        self._event_log = event_log
         self._permissions = permissions
         self._definition = definition
         self._changed = changed
@@ -51,7 +53,7 @@ class Connection:
                 )
         except StopIteration as finished:
             self.session = session = finished.value
-            self._journal.record("session", session_id=session.id, mode=session.mode)
+            self._event_log.record("session", session_id=session.id, mode=session.mode)
             self._changed()
         except RpcError as error:
             self._broken(self._explain(error))
@@ -102,7 +104,7 @@ class Connection:
         kind = update.get("sessionUpdate")
         if not self.session and kind not in _KEPT_WHILE_LOADING:
             return
-        self._journal.record("update", update=update)
+        self._event_log.record("update", update=update)
         if kind == "agent_message_chunk":
             self._last_text = (self._last_text + text_of(update.get("content")))[-_LAST_TEXT:]
         for path, value in self._definition.get("fails_when", {}).items():

@@ -31,12 +31,12 @@ class Peer:
         self,
         writer: Writer,
         on_request: Callable[[RpcRequest], None],
-        on_noise: Callable[[bytes], None],
+        on_stray_output: Callable[[bytes], None],
         on_breach: Callable[[str], None],
     ) -> None:
         self._writer = writer
         self._on_request = on_request
-        self._on_noise = on_noise
+        self._on_stray_output = on_stray_output
         self._on_breach = on_breach
         self._lines = Lines()
         self._ids = itertools.count(1)
@@ -75,7 +75,7 @@ class Peer:
         except RpcError:
             message = None
         if message is None:
-            self._on_noise(line + b"\n")
+            self._on_stray_output(line + b"\n")
         elif isinstance(message, RpcRequest):
             self._on_request(message)
         elif on_response := self._awaited.pop(message.id, None):

@@ -6,7 +6,7 @@ from sup.protocol.agent.toolcall import kind_of, title_of
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json, as_objects, as_text
 from sup.protocol.text import shortened
-from sup.worker.agent.journal import Journal
+from sup.worker.agent.event_log import EventLog
 from sup.worker.system.loop import Callback, Loop, Timer
 
 # Is given the chosen option, or None for a cancelled request.
@@ -20,16 +20,16 @@ def _option_of_kind(request: Json, kind: str) -> Json | None:
 
 
 class Permissions:
-    def __init__(self, loop: Loop, journal: Journal, policy: str, changed: Callback) -> None:
+    def __init__(self, loop: Loop, event_log: EventLog, policy: str, changed: Callback) -> None:
         self._patience = Timer(loop, changed)
-        self._journal = journal
+        self._event_log = event_log
         self.policy = policy
         self._replies: dict[str, Reply] = {}
         self._announced: str | None = None
 
     @property
     def pending(self) -> list[Json]:
-        return list(self._journal.state["requests"])
+        return list(self._event_log.state["requests"])
 
     @property
     def shown(self) -> Json | None:
@@ -40,20 +40,20 @@ class Permissions:
 
     def _kind(self, request: Json) -> str | None:
         # A bare id is not of the kind `other`: it may turn out to be anything.
-        call = self._journal.transcript.call_of(request)
+        call = self._event_log.transcript.call_of(request)
         return kind_of(call) if call.get("kind") or call.get("title") else None
 
     def title(self, request: Json) -> str:
-        return shortened(title_of(self._journal.transcript.call_of(request)), 300)
+        return shortened(title_of(self._event_log.transcript.call_of(request)), 300)
 
     def ask(self, tool_call: Json, options: object, reply: Reply) -> str:
-        request_id = f"r{self._journal.state['request_count'] + 1}"
+        request_id = f"r{self._event_log.state['request_count'] + 1}"
         offered = [
             {key: as_text(option.get(key)) for key in ("optionId", "name", "kind")}
             for option in as_objects(options)
         ]
         self._replies[request_id] = reply
-        self._journal.record("permission", request=request_id, tool_call=tool_call, options=offered)
+        self._event_log.record("permission", request=request_id, tool_call=tool_call, options=offered)
         if self._kind(self.pending[0]) is None and len(self._replies) == 1:
             self._patience.set(_WAIT_FOR_DETAILS)
         if len(self._replies) > _MOST_PENDING:
@@ -71,11 +71,11 @@ class Permissions:
                 self._settle(request, _option_of_kind(request, "reject_once"), "denied", "--permissions deny")
             elif once and is_allowed:
                 self._settle(request, once, "allowed", f"--permissions {self.policy}")
-            elif once and kind in self._journal.state["always"]:
+            elif once and kind in self._event_log.state["always"]:
                 self._settle(request, once, "allowed", "approve --always")
         if (shown := self.shown) and shown["id"] != self._announced:
             self._announced = shown["id"]
-            self._journal.announce("needs_input", request=self._announced, title=self.title(shown))
+            self._event_log.announce("needs_input", request=self._announced, title=self.title(shown))
 
     def answer(
         self, allow: bool, request_id: str | None, option_number: int | None, always: bool, by: str
@@ -98,7 +98,7 @@ class Permissions:
             allow = not option["kind"].startswith("reject")
         else:
             raise SupError(Code.INVALID, f"there is no option {option_number}; it offers 1 to {len(options)}")
-        kind = kind_of(self._journal.transcript.call_of(request)) if always and allow else None
+        kind = kind_of(self._event_log.transcript.call_of(request)) if always and allow else None
         return self._settle(request, option, "allowed" if allow else "denied", by, kind)
 
     def cancel(self, request_id: str | None = None) -> None:
@@ -117,6 +117,6 @@ class Permissions:
             "by": by,
             "always": always,
         }
-        self._journal.record("answer", **answer)
+        self._event_log.record("answer", **answer)
         self._replies.pop(request["id"])(option)
         return answer

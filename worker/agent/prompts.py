@@ -7,8 +7,8 @@ import os
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json, as_object
 from sup.protocol.text import shortened
+from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.handshake import Session
-from sup.worker.agent.journal import Journal
 
 _LONGEST_QUEUE = 1000
 
@@ -18,11 +18,11 @@ def _path(prompt_id: str) -> str:
 
 
 class Prompts:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, event_log: EventLog) -> None:
+        self._event_log = event_log
 
     def __len__(self) -> int:
-        return len(self._journal.state["queue"])
+        return len(self._event_log.state["queue"])
 
     def add(self, prompt_id: str, text: str, attachments: list[Json], sender: str) -> None:
         if len(self) >= _LONGEST_QUEUE:
@@ -36,11 +36,11 @@ class Prompts:
             raise SupError(
                 Code.STORAGE, f"cannot store the prompt: {error.strerror}; free some space"
             ) from error
-        self._journal.record("queued", id=prompt_id, text=shortened(text, 200))
+        self._event_log.record("queued", id=prompt_id, text=shortened(text, 200))
 
     def take(self) -> Json:
         """The first prompt. Recording its turn takes it off the queue."""
-        entry = self._journal.state["queue"][0]
+        entry = self._event_log.state["queue"][0]
         try:
             with open(_path(entry["id"])) as file:
                 return dict(json.load(file))

@@ -12,7 +12,7 @@ class Process(NamedTuple):
     pid: int
     start: float  # on the scale of `clock()`
     parent: int
-    group: int
+    process_group: int
     session: int
     dead: bool
     stopped: bool
@@ -36,7 +36,7 @@ class ProcFiles:
             pid=pid,
             start=int(fields[19]) / self._ticks,
             parent=int(fields[1]),
-            group=int(fields[2]),
+            process_group=int(fields[2]),
             session=int(fields[3]),
             # A process whose first thread has exited shows as a zombie while the others run.
             dead=fields[0] in b"ZX" and int(fields[17]) <= 1,
@@ -102,7 +102,7 @@ class Psutil:
                 pid=pid,
                 start=facts["create_time"] or 0.0,
                 parent=facts["ppid"],
-                group=os.getpgid(pid),
+                process_group=os.getpgid(pid),
                 session=os.getsid(pid),
                 dead=facts["status"] == self._psutil.STATUS_ZOMBIE,
                 stopped=facts["status"] == self._psutil.STATUS_STOPPED,

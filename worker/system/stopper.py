@@ -48,17 +48,17 @@ class Stopper:
         self._looked_empty = False
         self._forced_at: float | None = None
         self.forced_after: float | None = None
-        self._asked_group = target.signal_group(stop_signal, signal.SIGCONT)
-        self._timer.set(min(grace, _GROUP_HEAD_START) if self._asked_group else 0)
+        self._asked_process_group = target.signal_group(stop_signal, signal.SIGCONT)
+        self._timer.set(min(grace, _GROUP_HEAD_START) if self._asked_process_group else 0)
 
     def shorten(self, grace: float) -> None:
         self._grace = min(self._grace, round(time.monotonic() - self._began + grace, 1))
         self._timer.set_within(grace)
 
-    def child_ended(self, group_is_empty: bool) -> None:
+    def child_ended(self, process_group_is_empty: bool) -> None:
         if self._target.is_proved_empty():
             self._finish([])
-        elif group_is_empty and not self._all_asked:
+        elif process_group_is_empty and not self._all_asked:
             self._timer.set(0)
 
     def _look(self) -> None:
@@ -79,7 +79,7 @@ class Stopper:
             # Once each: what a handler starts in order to clean up is left to do so.
             self._all_asked = True
             for process in members:
-                if process.group != self._asked_group:
+                if process.process_group != self._asked_process_group:
                     identity_of(process).send(self._stop_signal, signal.SIGCONT)
         return self._timer.set(min(remaining, self._next_interval()))
 

@@ -16,7 +16,7 @@ _SETTLE_TIME = 1.0
 _SETTLE_STEP = 0.05
 
 
-class Farewell:
+class Shutdown:
     def __init__(self, loop: Loop, child: Child, done: Callable[[], None]) -> None:
         self._loop = loop
         self._child = child
@@ -51,7 +51,7 @@ class Farewell:
             self._done()
 
     def members(self) -> list[Process]:
-        return [process for process in self._child.members() if process.group == self._child.pid]
+        return [process for process in self._child.members() if process.process_group == self._child.pid]
 
     def is_proved_empty(self) -> bool:
         return self._child.is_proved_empty()

@@ -3,7 +3,7 @@
 from sup.protocol.jsonvalues import Json
 
 
-class Family:
+class Children:
     def __init__(self, awaited: list[str]) -> None:
         self.awaited = set(awaited)
         self.news: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0, one message a line, as both the agent protocol and the tool protocol use it. No I/O."""
+"""Builds and parses JSON-RPC 2.0 with one message a line, as ACP and MCP both use it. It does no I/O."""
 
 import json
 import math
@@ -19,6 +19,8 @@ RpcId = str | int
 
 
 class RpcError(Exception):
+    """Holds the error of a response, whether it was received or is to be sent."""
+
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)
         self.code = code
@@ -26,11 +28,11 @@ class RpcError(Exception):
 
 
 class LineTooLong(Exception):
-    pass
+    """Says that a line passed the limit, and was dropped."""
 
 
 class RpcRequest(NamedTuple):
-    id: RpcId | None  # None for a notification
+    id: RpcId | None  # A notification has no id.
     method: str
     params: Json
 
@@ -50,7 +52,7 @@ class Lines:
         self._is_skipping = False
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        """Raises, after the other lines, if one has passed the limit. No part of that one is given out."""
+        """Yields the lines that the data completes, and then raises if it dropped one for its length."""
         *whole, rest = data.split(b"\n")
         overflowed = False
         for part in whole:
@@ -61,6 +63,7 @@ class Lines:
             raise LineTooLong
 
     def take_rest(self) -> bytes:
+        """Removes and returns the line that has no newline yet."""
         rest, self._unfinished, self._is_skipping = bytes(self._unfinished), bytearray(), False
         return rest
 
@@ -75,30 +78,36 @@ class Lines:
 
 
 def _finite(text: str) -> float | None:
-    """`NaN` and `1e999` could not be written as JSON again."""
+    """Reads `NaN` and `1e999` as None, because they could not be written as JSON again."""
     return number if math.isfinite(number := float(text)) else None
 
 
 def load(line: bytes) -> Any:
+    """Parses one line, or raises the error with which to answer it."""
     try:
         value = json.loads(line, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         raise RpcError(PARSE_ERROR, f"not JSON: {error}") from error
     # What is taken in must be safe to store and to read again from any depth of the stack.
-    level = [value] if line.count(b"{") + line.count(b"[") > _DEEPEST else []
-    for _ in range(_DEEPEST):
-        if not level:
-            return value
+    if line.count(b"{") + line.count(b"[") > _DEEPEST and _is_too_deep(value):
+        raise RpcError(PARSE_ERROR, f"nested more than {_DEEPEST} deep")
+    return value
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(_DEEPEST - 1):
         nested = (
             item.values() if isinstance(item, dict) else item
             for item in level
             if isinstance(item, dict | list)
         )
         level = [child for children in nested for child in children]
-    raise RpcError(PARSE_ERROR, f"nested more than {_DEEPEST} deep")
+    return bool(level)
 
 
 def classify(value: object) -> RpcRequest | RpcResponse:
+    """Tells a request from a response, or raises if the value is neither."""
     message = as_object(value)
     identifier = message.get("id")
     if isinstance(identifier, str | int | None):

@@ -1,1 +1,1 @@
-"""One task: its process tree, its output, its limits and its exit record."""
+"""Runs one task: looks after its process tree, captures its output, enforces its limits and records its end."""

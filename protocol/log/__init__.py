@@ -1,1 +1,1 @@
-"""The format of a task's log, and how to read it."""
+"""Defines the format of a task's log, and reads it."""

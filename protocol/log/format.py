@@ -1,4 +1,4 @@
-"""The layout of a task's log: segment files of frames.
+"""Defines the layout of a task's log, which is a series of segment files that hold frames.
 
 A position counts every payload byte that the task produced, kept or not, so a jump in
 positions is a gap of exactly that size. A segment is named after its first position.
@@ -15,28 +15,37 @@ from sup.protocol.errors import Code, SupError
 class Stream(IntEnum):
     STDOUT = 1
     STDERR = 2
-    AGENT = 3  # one JSON object a frame
+    AGENT = 3  # Each frame of this stream is one JSON object.
 
 
 class Header(NamedTuple):
+    """Comes before each frame's payload."""
+
     stream: int
     nanoseconds: int
     position: int
-    run_start: int  # where this stream last took over: lets a tail of one stream skip the others
+    # This stream has had every frame since this position, so a tail of another stream can skip back to it.
+    run_start: int
     length: int
 
 
 HEADER = struct.Struct("<BQQQI")
-TRAILER = struct.Struct("<I")  # the frame's own offset in its segment, for reading backwards
+# A frame ends with its own offset in its segment, so that the log can be read backwards.
+TRAILER = struct.Struct("<I")
 OVERHEAD = HEADER.size + TRAILER.size
 _PREFIX = "log1."
 
 
+def segment_name(start: int) -> str:
+    return f"{_PREFIX}{start:016x}"
+
+
 def segment_path(directory: str, start: int) -> str:
-    return os.path.join(directory, f"{_PREFIX}{start:016x}")
+    return os.path.join(directory, segment_name(start))
 
 
 def list_segments(directory: str) -> list[int]:
+    """Gives the first position of each segment, in order."""
     try:
         names = [name for name in os.listdir(directory) if name.startswith("log") and name[3:4].isdigit()]
     except FileNotFoundError:

@@ -9,6 +9,8 @@ from sup.protocol.log.format import HEADER, OVERHEAD, TRAILER, Header, list_segm
 
 
 class Frame(NamedTuple):
+    """Holds a piece of one stream's output."""
+
     stream: int
     time: float
     position: int
@@ -16,11 +18,13 @@ class Frame(NamedTuple):
 
 
 class Gap(NamedTuple):
+    """Stands for output that the task produced and the log does not hold."""
+
     size: int
 
 
 class Place(NamedTuple):
-    """A position, and where in which segment its frame starts, so that no reader need search."""
+    """Holds a position, with the segment and offset of its frame, so that a reader need not search."""
 
     position: int = 0
     segment: int = 0
@@ -28,13 +32,15 @@ class Place(NamedTuple):
 
 
 class LogReader:
+    """Reads a log forwards, and remembers its place between reads."""
+
     def __init__(self, directory: str, place: Place | None = None, end: int | None = None) -> None:
-        self.end = end  # a position between frames, at which reading stops
+        self.end = end  # Reading stops at this position, which lies between two frames.
         self.directory = directory
         self.place = place or Place()
 
     def read(self, streams: Collection[int], limit: int | None = None) -> Iterator[Frame | Gap]:
-        """What has been written since `place`, which moves along; at most `limit` bytes of it."""
+        """Yields at most `limit` bytes of what has been written since `place`, and moves `place` along."""
         for segment, file in self._segments():
             offset = self.place.offset if segment == self.place.segment else 0
             for start, header in _headers(file, offset):
@@ -68,8 +74,8 @@ class LogReader:
                     return
 
     def _segments(self) -> Iterator[tuple[int, BinaryIO]]:
-        # Listed before reading: a segment with a successor is complete. Stopping at the last
-        # one listed keeps a slow reader from chasing a flood for ever.
+        # The segments are listed before they are read, because one with a successor is then known to be
+        # complete. Stopping at the last one listed keeps a slow reader from chasing a flood for ever.
         segments = list_segments(self.directory)
         last = segments[-1] if segments else 0
         index = max(bisect_right(segments, self.place.position) - 1, 0)
@@ -88,12 +94,16 @@ class LogReader:
 
 
 def end_of(directory: str) -> Place:
-    for segment, offset, header, _ in _backwards(directory, None):
-        return Place(header.position + header.length, segment, offset + OVERHEAD + header.length)
-    return Place()
+    """Gives the place that follows the last whole frame."""
+    last = next(_backwards(directory, None), None)
+    if last is None:
+        return Place()
+    segment, offset, header, _ = last
+    return Place(header.position + header.length, segment, offset + OVERHEAD + header.length)
 
 
 def frames_backwards(directory: str, streams: Collection[int]) -> Iterator[tuple[Place, Frame]]:
+    """Yields each frame of the streams with the place where it begins, the newest first."""
     for segment, offset, header, file in _backwards(directory, streams):
         file.seek(offset + HEADER.size)
         frame = Frame(header.stream, header.nanoseconds / 1e9, header.position, file.read(header.length))
@@ -103,7 +113,7 @@ def frames_backwards(directory: str, streams: Collection[int]) -> Iterator[tuple
 def tail_reader(
     directory: str, streams: Collection[int], lines: int | None, size: int | None = None
 ) -> LogReader:
-    """Reads the last `lines` lines as of now, or the last `size` bytes if those are fewer."""
+    """Makes a reader of the last `lines` lines as of now, or the last `size` bytes if those are fewer."""
     place = end_of(directory)
     if lines == 0 or size == 0:
         return LogReader(directory, place, place.position)
@@ -124,7 +134,7 @@ def tail_reader(
 
 
 def _headers(file: BinaryIO, offset: int) -> Iterator[tuple[int, Header]]:
-    """The whole frames from `offset` on. A torn one ends the segment."""
+    """Yields the offset and header of each whole frame from `offset` on. A torn one ends the segment."""
     size = os.fstat(file.fileno()).st_size
     while header := _header_at(file, offset, size):
         yield offset, header
@@ -172,4 +182,4 @@ def _backwards(
                     else:
                         wanted_before = header.run_start
         except FileNotFoundError:
-            continue  # deleted by the cap meanwhile
+            continue  # The writer has just deleted this segment, to stay within the cap.

@@ -1,1 +1,1 @@
-"""The worker as a client of the Agent Client Protocol."""
+"""Talks to an agent, as a client of the Agent Client Protocol."""

@@ -1,1 +1,1 @@
-"""The event loop and the handling of processes, which the worker shares with the supervisor."""
+"""Holds the event loop and the handling of processes, which the worker shares with the supervisor."""

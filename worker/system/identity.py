@@ -1,4 +1,4 @@
-"""Names a process so that a recycled pid is never mistaken for it; signals and watches by that name."""
+"""Signals and watches processes by pid and start time, so that a reused pid is never taken for one."""
 
 import os
 from collections.abc import Sequence
@@ -15,11 +15,11 @@ _POLL_INTERVAL = 0.2
 
 
 class Identity(ProcessId):
-    """Signals and watches a process by its pid and start time."""
+    """Adds to a `ProcessId` the means to look at the process and to signal it."""
 
     @classmethod
     def of(cls, pid: int) -> "Identity":
-        """For oneself or a child that has not been reaped, whose pid cannot have been recycled."""
+        """Identifies this process or an unreaped child of it. Any other pid may have been reused already."""
         start = system.start_of(pid)
         return cls(pid, -1 if start is None else start)
 
@@ -35,8 +35,9 @@ class Identity(ProcessId):
         return process is not None and self.matches(process) and not process.dead
 
     def send(self, *signals: int) -> bool:
-        """False if the process is there but may not be signalled."""
-        pidfd = linux.open_pidfd(self.pid)  # opened before the check, so that the check is of this process
+        """Sends the signals if the process is alive. Returns False if it is alive but may not be signalled."""
+        # The pidfd is opened before the check, so that the process which is checked is the one signalled.
+        pidfd = linux.open_pidfd(self.pid)
         try:
             if self.is_alive():
                 for number in signals:

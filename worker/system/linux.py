@@ -1,4 +1,4 @@
-"""What Linux adds. Each function has an answer for systems without it; SUP_PORTABLE=1 forces that one."""
+"""Wraps the calls that only Linux has. Each has a fallback for other systems, which SUP_PORTABLE=1 selects."""
 
 import contextlib
 import ctypes
@@ -17,14 +17,17 @@ _prctl = libc.prctl if sys.platform == "linux" else None
 
 
 def reset_reserved_signals() -> None:
-    """Just before an exec. A process that came from posix_spawn ignores libc's two, which libc will not reset."""
+    """Gives libc's two reserved signals their default action. Call it just before an exec.
+
+    A process that came from posix_spawn ignores them, and libc refuses to change that, so this asks the kernel.
+    """
     if sys.platform == "linux" and (call := _RT_SIGACTION.get(os.uname().machine)):
         for number in (32, 33):
             libc.syscall(call, number, bytes(32), None, ctypes.c_size_t(8))
 
 
 def become_subreaper() -> bool:
-    """Orphans below this process become its children, so none leaves the tree."""
+    """Makes orphans below this process its children, so that none leaves the tree. Says if that worked."""
     return bool(ENABLED and _prctl and _prctl(_PR_SET_CHILD_SUBREAPER, _ON, 0, 0, 0) == 0)
 
 
@@ -54,7 +57,7 @@ def grow_pipe(descriptor: int, size: int) -> None:
 
 
 def signal_on_removal(directory_descriptor: int) -> bool:
-    """Asks for SIGIO whenever an entry of the directory is deleted or renamed."""
+    """Asks for SIGIO whenever an entry of the directory is deleted or renamed. Says if that worked."""
     if ENABLED:
         with contextlib.suppress(OSError):
             events = fcntl.DN_DELETE | fcntl.DN_RENAME | fcntl.DN_MULTISHOT

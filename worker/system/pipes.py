@@ -1,4 +1,4 @@
-"""The worker's ends of a child's pipes. Neither direction ever blocks the worker."""
+"""Reads and writes our ends of a child's pipes, without ever blocking the loop."""
 
 import mmap
 import os
@@ -9,7 +9,7 @@ from sup.worker.system.loop import Loop
 
 _DEFAULT_PIPE = 64 * 1024
 _GROWN_PIPE = 1024 * 1024
-# Private and anonymous, so that it costs memory only as far as a task fills it.
+# All readers share this buffer. The mapping is private, so that forked workers do not share it too.
 _buffer = memoryview(mmap.mmap(-1, _GROWN_PIPE, flags=mmap.MAP_PRIVATE))
 
 
@@ -25,7 +25,7 @@ class Reader:
         loop.on_readable(descriptor, self._read)
 
     def drain(self) -> None:
-        """Takes what is there now. Bounded, because a leftover process may write for ever."""
+        """Takes what is there now, but at most one full pipe, because a leftover process may write for ever."""
         taken = 0
         while taken < _GROWN_PIPE and (count := self._read()):
             taken += count
@@ -43,7 +43,7 @@ class Reader:
         except BlockingIOError:
             return 0
         except OSError:
-            count = 0  # a terminal that was hung up
+            count = 0  # A terminal that was hung up gives an error in place of end-of-file.
         if not count:
             self.close()
             return 0
@@ -56,6 +56,8 @@ class Reader:
 
 
 class Writer:
+    """Keeps what the other end is not ready for, and sends it as room appears."""
+
     def __init__(self, loop: Loop, descriptor: int) -> None:
         self._loop = loop
         self._descriptor: int | None = descriptor
@@ -72,7 +74,7 @@ class Writer:
         return self._descriptor is not None and not self._closing
 
     def write(self, data: bytes) -> bool:
-        """False if nobody can read it any more."""
+        """Sends or queues the data. Returns False if nobody can read it any more."""
         if not self.is_open:
             return False
         self._unsent += data

@@ -5,12 +5,12 @@ import sys
 import time
 from typing import NamedTuple
 
-_READ_SIZE = 16384
-
 
 class Process(NamedTuple):
+    """Describes one process at one moment."""
+
     pid: int
-    start: float  # on the scale of `clock()`
+    start: float  # This is on the scale of `system.clock()`.
     parent: int
     process_group: int
     session: int
@@ -22,6 +22,8 @@ class Process(NamedTuple):
 
 
 class ProcFiles:
+    """Reads processes from Linux's /proc. One that is gone or hidden gives None or an empty answer."""
+
     _ticks = os.sysconf("SC_CLK_TCK")
     _page = os.sysconf("SC_PAGE_SIZE")
 
@@ -59,7 +61,7 @@ class ProcFiles:
         return [os.fsdecode(word) for word in self._read(f"{pid}/cmdline").rstrip(b"\0").split(b"\0") if word]
 
     def session_serial(self, pid: int) -> str | None:
-        """The scheduler's name for the process's Unix session. Unlike the session's id, it is never reused."""
+        """Gives the kernel's name for the process's Unix session, which unlike its id is never reused."""
         return self._read(f"{pid}/autogroup").partition(b" ")[0].decode() or None
 
     def clock(self) -> float:
@@ -70,21 +72,16 @@ class ProcFiles:
 
     @staticmethod
     def _read(path: str) -> bytes:
-        # Not `open`, whose layers cost each worker pages of its own.
         try:
-            descriptor = os.open("/proc/" + path, os.O_RDONLY)
-            try:
-                data = b""
-                while more := os.read(descriptor, _READ_SIZE):
-                    data += more
-                return data
-            finally:
-                os.close(descriptor)
+            with open(f"/proc/{path}", "rb", buffering=0) as file:
+                return file.read()
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return b""
 
 
 class Psutil:
+    """Gives the same answers as `ProcFiles` on a system without /proc."""
+
     def __init__(self) -> None:
         import psutil
 

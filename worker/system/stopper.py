@@ -1,4 +1,4 @@
-"""Ends a tree: the stop signal, a grace period, then freeze and SIGKILL until none is left."""
+"""Ends a process tree, in the same way for a worker and for the supervisor."""
 
 import signal
 import time
@@ -9,8 +9,8 @@ from sup.worker.system.loop import Loop, Timer
 from sup.worker.system.processes import Process
 from sup.worker.system.tree import identity_of
 
-# How long the process group gets before the dearer search for processes outside it.
-_GROUP_HEAD_START = 0.1
+# The process group gets this long to exit before the costly search for processes outside it.
+_PROCESS_GROUP_HEAD_START = 0.1
 # A process that outlasts SIGKILL for this long is stuck in the kernel.
 _KILL_PATIENCE = 5.0
 
@@ -20,15 +20,24 @@ def describe_survivors(survivors: list[Process]) -> list[str]:
 
 
 class Stoppable(Protocol):
-    def members(self) -> list[Process]: ...
+    """Tells a `Stopper` about the processes that it is to end."""
 
-    def is_proved_empty(self) -> bool: ...
+    def members(self) -> list[Process]:
+        """Walks the process table for the live processes."""
+
+    def is_proved_empty(self) -> bool:
+        """Says whether it is certain, without a walk, that none is left."""
 
     def signal_group(self, *signals: int) -> int | None:
         """Signals the main process group, if that can be done safely without a walk, and returns its id."""
 
 
 class Stopper:
+    """Sends the stop signal, waits out the grace period, and then freezes and kills until none is left.
+
+    `done` is given the processes that could not be ended.
+    """
+
     def __init__(
         self,
         loop: Loop,
@@ -47,15 +56,20 @@ class Stopper:
         self._all_asked = False
         self._looked_empty = False
         self._forced_at: float | None = None
-        self.forced_after: float | None = None
+        self.forced_after: float | None = None  # This is the grace that had passed when SIGKILL was needed.
         self._asked_process_group = target.signal_group(stop_signal, signal.SIGCONT)
-        self._timer.set(min(grace, _GROUP_HEAD_START) if self._asked_process_group else 0)
+        self._timer.set(min(grace, _PROCESS_GROUP_HEAD_START) if self._asked_process_group else 0)
+
+    def cancel(self) -> None:
+        self._timer.cancel()
 
     def shorten(self, grace: float) -> None:
+        """Ends the grace period at most this many seconds from now."""
         self._grace = min(self._grace, round(time.monotonic() - self._began + grace, 1))
         self._timer.set_within(grace)
 
     def child_ended(self, process_group_is_empty: bool) -> None:
+        """Looks again early, because a child of this process has just been reaped."""
         if self._target.is_proved_empty():
             self._finish([])
         elif process_group_is_empty and not self._all_asked:
@@ -76,7 +90,7 @@ class Stopper:
         if remaining <= 0:
             return self._force(members)
         if not self._all_asked:
-            # Once each: what a handler starts in order to clean up is left to do so.
+            # The signal goes out only once, so that what a handler starts in order to clean up can finish.
             self._all_asked = True
             for process in members:
                 if process.process_group != self._asked_process_group:

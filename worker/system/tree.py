@@ -1,4 +1,4 @@
-"""The one way to find a task's processes: descent, Unix session, and the token in their environment."""
+"""Finds a task's processes, by descent, by Unix session, and by the token in their environment."""
 
 import os
 import signal
@@ -19,7 +19,10 @@ def identity_of(process: Process) -> Identity:
 
 
 def _await_stop(identity: Identity, deadline: float) -> None:
-    """A process stops only when it next runs, and until then its `wait` can still see a child stop."""
+    """Waits for a SIGSTOP to take effect.
+
+    A process stops only when it next runs, and until then its `wait` can still see a child stop.
+    """
     while time.monotonic() < deadline:
         process = system.process(identity.pid)
         if not process or not identity.matches(process) or process.stopped or process.dead:
@@ -28,7 +31,7 @@ def _await_stop(identity: Identity, deadline: float) -> None:
 
 
 class Snapshot:
-    """One walk of the process table, which any number of trees can share."""
+    """Holds one walk of the process table, which any number of trees can share."""
 
     def __init__(self) -> None:
         self.processes: dict[int, Process] = {}
@@ -44,7 +47,8 @@ class Snapshot:
         self._daemons: dict[int, str | None] = {}
 
     def carrying(self, token: str, since: float) -> list[Process]:
-        # Reading an environment is the dear part, and only processes younger than the task can be its own.
+        """Gives the processes that have the token in their environment."""
+        # Reading an environment is costly, and only processes younger than the task can be its own.
         while self._unread and self._unread[-1].start >= since:
             process = self._unread.pop()
             carried, self._daemons[process.pid] = system.variable(
@@ -54,25 +58,27 @@ class Snapshot:
         return self._tokens[token]
 
     def serves(self, process: Process, home: str) -> bool:
-        """Whether this is the home's supervisor, fork server or one of its workers."""
+        """Says whether the process is the home's supervisor, fork server or one of its workers."""
         if process.pid not in self._daemons:
             self._daemons[process.pid] = system.variable(process.pid, DAEMON_VARIABLE)[0]
         return self._daemons[process.pid] == home
 
 
 class Tree:
+    """Finds, freezes and thaws the processes that can be proved to belong to one attempt."""
+
     def __init__(self, home: str, token: str, worker: Identity, main: Identity | None = None) -> None:
         self._home = home
         self._token = token
         self._worker = worker
         self.main = main
-        # The last moment at which the main process is known to have held its pid, the session's id.
+        # This is the last moment at which the main process is known to have held its pid, the session's id.
         self.session_held_at = main.start if main else 0.0
         self.session_serial: str | None = None
         self._known: set[Identity] = set()
 
     def members(self, snapshot: Snapshot | None = None) -> list[Process]:
-        """The live processes of the task, parents before their children."""
+        """Gives the live processes of the task, parents before their children."""
         snapshot = snapshot or Snapshot()
         seeds = list(snapshot.carrying(self._token, self._worker.start))
         if self._worker.matches(snapshot.processes.get(self._worker.pid)):
@@ -111,7 +117,7 @@ class Tree:
         return found
 
     def freeze(self) -> None:
-        """Parents first: a shell that sees its job stop would leave it stopped after the thaw."""
+        """Stops parents first, since a shell that sees its job stop would leave it stopped after the thaw."""
         signalled: set[Identity] = set()
         deadline = time.monotonic() + _FREEZE_PATIENCE
         for _ in range(_FREEZE_ROUNDS):
@@ -126,5 +132,6 @@ class Tree:
                     _await_stop(identity, deadline)
 
     def thaw(self) -> None:
+        """Continues children first, so that no parent wakes to find one stopped."""
         for process in reversed(self.members()):
             identity_of(process).send(signal.SIGCONT)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sup.protocol import codec
+from sup.protocol.directory import Directory
 from sup.protocol.errors import Code, SupError
 from sup.protocol.reports import Mark, Report
 
@@ -16,18 +17,18 @@ _BLANK_RECORD = b" " * 8192
 
 
 class TaskFiles:
-    """The files of one attempt."""
+    """Gives access to the files of one attempt, in the directory with a path or in one that is held."""
 
-    def __init__(self, directory: str, attempt: int) -> None:
-        self.directory = directory
-        self._lock = f"{directory}/lock"
-        self._mark = f"{directory}/started.{attempt}"
-        self._record = f"{directory}/exit.{attempt}"
-        self._room = self._record + ".room"
+    def __init__(self, directory: str | Directory, attempt: int) -> None:
+        self._directory = Directory(directory) if isinstance(directory, str) else directory
+        self.directory = self._directory.path
+        self._mark = f"started.{attempt}"
+        self._record = f"exit.{attempt}"
+        self._room = f"exit.{attempt}.room"
 
     def lock(self) -> int | None:
-        """The descriptor that now holds the task's lock; None if another process has it."""
-        descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
+        """Takes the task's lock, and returns the descriptor that holds it, or None if another process has it."""
+        descriptor = self._directory.open_descriptor("lock", os.O_RDWR | os.O_CREAT)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -49,22 +50,23 @@ class TaskFiles:
     def claim(self) -> bool:
         """Creates the start mark. Of all who try, one succeeds, and only it may run the command."""
         try:
-            os.close(os.open(self._mark, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+            self._directory.open(self._mark, "xb").close()
         except FileExistsError:
             return False
         return True
 
     def give_up_claim(self) -> None:
-        os.unlink(self._mark)
+        self._directory.delete(self._mark)
 
     def add_to_mark(self, mark: Mark) -> None:
         """Appends the fields that are set."""
-        _write(self._mark, os.O_CREAT | os.O_APPEND, _versioned(mark) + b"\n")
+        with self._directory.open(self._mark, "ab") as file:
+            file.write(_versioned(mark) + b"\n")
 
     def read_mark(self) -> Mark | None:
-        """The facts marked so far; None if nobody has claimed this attempt."""
+        """Reads the facts that are marked so far, or gives None if nobody has claimed this attempt."""
         try:
-            with open(self._mark, "rb") as file:
+            with self._directory.open(self._mark, "rb") as file:
                 lines = file.readlines()
         except FileNotFoundError:
             return None
@@ -72,16 +74,18 @@ class TaskFiles:
 
     def reserve_record(self) -> None:
         """Takes the exit record's blocks now, so that a disk which fills later cannot lose the outcome."""
-        _write(self._room, os.O_CREAT, _BLANK_RECORD)
+        with self._directory.open(self._room, "wb") as file:
+            file.write(_BLANK_RECORD)
 
     def write_record(self, report: Report) -> None:
-        data = _versioned(report)
-        _write(self._room, 0, data)
-        os.truncate(self._room, len(data))
-        os.rename(self._room, self._record)
+        """Writes the exit record over the reserved blocks, and only then gives the file its name."""
+        with self._directory.open(self._room, "r+b") as file:
+            file.write(_versioned(report))
+            file.truncate()
+        self._directory.rename(self._room, self._record)
 
     def read_record(self) -> Report | None:
-        with contextlib.suppress(FileNotFoundError), open(self._record, "rb") as file:
+        with contextlib.suppress(FileNotFoundError), self._directory.open(self._record, "rb") as file:
             if facts := self._parse(file.read()):
                 return codec.decode(Report, facts)
         return None
@@ -90,23 +94,13 @@ class TaskFiles:
         try:
             facts: dict[str, Any] = json.loads(data)
         except ValueError:
-            return {}  # cut short by a crash, which counts as not written
+            return {}  # A crash cut it short, which counts as not written.
         if facts["format"] > TASK_FORMAT:
             raise SupError(
                 Code.VERSION,
                 f"{self.directory} has format {facts['format']}, and this sup reads {TASK_FORMAT}; upgrade sup",
             )
         return facts
-
-
-def _write(path: str, flags: int, data: bytes) -> None:
-    # Not `open`, whose layers cost each worker pages of its own.
-    descriptor = os.open(path, os.O_WRONLY | flags, 0o600)
-    try:
-        while data:
-            data = data[os.write(descriptor, data) :]
-    finally:
-        os.close(descriptor)
 
 
 def _versioned(facts: Mark | Report) -> bytes:

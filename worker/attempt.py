@@ -1,285 +1,411 @@
-"""One run of a task, from the spawn to the exit record and the last leftover."""
+"""Runs one attempt of a task, from the claim and the spawn to the exit record and the last leftover."""
 
-import json
+import contextlib
 import os
-import resource
 import signal
-import sys
-from collections.abc import Callable
-from typing import Any
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple, assert_never
 
-from sup.protocol import codec
-from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol import orders
+from sup.protocol.directory import Directory
+from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import Mark, Report
-from sup.protocol.spec import Spec
+from sup.protocol.reports import Answer, Ending, Mark, Report
 from sup.protocol.task import timestamp
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.units import signal_name
 from sup.protocol.wire import WIRE_VERSION
 from sup.worker.agent.channel import AgentChannel
 from sup.worker.channel import Channel, Outcome
-from sup.worker.child import Child
+from sup.worker.child import Child, Usage
 from sup.worker.limits import Limits, first_for_oom_killer
-from sup.worker.link import Link
+from sup.worker.link import Link, UnreadableOrder
 from sup.worker.logwriter import LogWriter
 from sup.worker.reporter import Reporter
 from sup.worker.shell import ShellChannel
-from sup.worker.system.diagnostics import explain_shortage, warn
+from sup.worker.spawn import CommandNotFoundError, spawn
+from sup.worker.system.diagnostics import explain_fault, explain_shortage, warn
 from sup.worker.system.identity import BOOT, Identity
-from sup.worker.system.loop import Loop, Timer
+from sup.worker.system.loop import Callback, Loop, Timer
 from sup.worker.system.processes import Process, system
 from sup.worker.system.stopper import Stopper, describe_survivors
 from sup.worker.system.tree import Tree
 
-_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_GOODBYE_PATIENCE = 1.0
+
+
+class WorkerProcess(NamedTuple):
+    """Describes the process in which attempts run."""
+
+    home: str
+    identity: Identity
+    is_subreaper: bool
+
+
+class Phase(Enum):
+    """Says how far an attempt has got."""
+
+    PREPARING = auto()  # Nothing has been spawned yet.
+    RUNNING = auto()  # The attempt has not ended, though it may be paused.
+    RESPAWNING = auto()  # The tree is being killed, so that the command can be spawned again.
+    STOPPING = auto()  # The tree is being ended, and the attempt will end with it.
+    LEFTOVERS = auto()  # The exit record is written, but other processes may live on.
+    STOPPING_LEFTOVERS = auto()  # Those processes are being ended.
+    OVER = auto()  # The files are closed, and the final report has been sent.
+
+
+_KILLING = (Phase.RESPAWNING, Phase.STOPPING, Phase.STOPPING_LEFTOVERS)
+_ENDED = (Phase.LEFTOVERS, Phase.STOPPING_LEFTOVERS, Phase.OVER)
 
 
 class Attempt:
-    child: Child
-    channel: Channel
-    log: LogWriter
+    """Owns one run of a task: its files, its process tree, its limits and its reports.
 
-    def __init__(self, loop: Loop, link: Link, home: str, worker: Identity, order: Json) -> None:
-        self.loop = loop
-        self.order = order
-        self.spec: Spec = order["spec"]
-        self._tree = Tree(home, order["token"], worker)
-        # Relative to the working directory, so that a new home at the same path is never written to.
-        self._files = TaskFiles(".", order["attempt"])
+    It changes nothing in the worker's process for longer than the spawn takes. By the time that it calls
+    `on_done` it has released every descriptor and timer, so the process could run another attempt.
+    """
+
+    # These three exist once the command has been spawned.
+    _log: LogWriter
+    _channel: Channel
+    _child: Child
+
+    def __init__(
+        self, loop: Loop, link: Link, worker: WorkerProcess, order: orders.Start, on_done: Callback
+    ) -> None:
+        self._loop = loop
+        self._worker = worker
+        self._order = order
+        self._spec = order.spec
+        self._on_done = on_done
+        self._phase = Phase.PREPARING
+        self._directory = Directory(order.directory)
+        self._files = TaskFiles(self._directory, order.attempt)
         self._lock: int | None = None
-        self._state: Json = {"worker": worker, "dropped_bytes": order["dropped_bytes"], "leftovers": 0}
-        self.reporter = Reporter(loop, link, order["token"], self._snapshot, self._handle)
-        self._limits = Limits(loop, self.spec, self._tree, self.stop)
+        self._resources = contextlib.ExitStack()
+        self._tree = Tree(worker.home, order.token, worker.identity)
+        self._usage = Usage()
+        self._state = Report(
+            token=order.token, count=0, worker=worker.identity, dropped_bytes=order.dropped_bytes
+        )
+        self._reporter = Reporter(loop, link, order.token, self._describe)
+        self._limits = Limits(loop, self._spec, self._tree, self.stop)
         self._stopper: Stopper | None = None
         self._forced_outcome: Outcome | None = None
         self._recount = Timer(loop, self._count_leftovers)
-        loop.on_signal(signal.SIGCHLD, self.check_child)
-        loop.on_signal(signal.SIGTERM, self._terminated)
+        self._goodbye = Timer(loop, self._finish)
 
     def start(self) -> None:
+        """Claims the attempt and spawns its command. A fault of any kind ends it as `start_failed`."""
+        with self._failing_on_fault():
+            if self._claim():
+                self._prepare()
+                self.spawn()
+                self._limits.start()
+
+    def refuse(self, cause: str) -> None:
+        """Claims the attempt only to end it as `start_failed`."""
+        with self._failing_on_fault():
+            if self._claim():
+                self._fail_to_start(cause)
+
+    @contextlib.contextmanager
+    def _failing_on_fault(self) -> Iterator[None]:
         try:
-            self._claim()
-            self.log = LogWriter(".", self.spec["max_output"], self.order["dropped_bytes"], self._log_changed)
-            self.reporter.log_reached(self.log.written_to)
-            if self.log.written_to:
-                self._write(self._files.add_to_mark, {"log_start": self.log.written_to})
-            is_agent = "agent" in self.spec
-            self.channel = AgentChannel(self) if is_agent else ShellChannel(self.loop, self.log, self.spec)
-            self._state["started_at"] = timestamp()
-            self.spawn()
+            yield
+        except CommandNotFoundError as error:
+            self._fail_to_start(self._channel.explain_missing_command(error.message))
+        except SupError as error:
+            self._fail_to_start(error.message)
         except OSError as error:
             self._fail_to_start(explain_shortage(error, "cannot prepare the task"))
-        except SupError as error:
-            install = self.spec["agent"]["definition"].get("install") if "agent" in self.spec else None
-            is_missing = install and error.message.startswith("command not found")
-            self._fail_to_start(error.message + (f"; install it with `{install}`" if is_missing else ""))
-        else:
-            self._limits.start()
+        except Exception as error:
+            warn(traceback.format_exc())
+            self._fail_to_start(explain_fault(error))
 
-    def _claim(self) -> None:
-        try:
-            os.mkdir(self.order["directory"])  # usually enough, and far cheaper in a fresh fork
-        except OSError:
-            os.makedirs(self.order["directory"], exist_ok=True)
-        os.chdir(self.order["directory"])
+    def _claim(self) -> bool:
+        """Takes the task's lock and the start mark. If another worker has either, this one is done."""
+        self._directory.hold()
+        self._resources.callback(self._directory.release)
         self._lock = self._files.lock()
+        if self._lock is not None:
+            self._resources.callback(os.close, self._lock)
         if self._lock is None or not self._files.claim():
-            os._exit(0)  # another worker has the task; the supervisor sees us go, and looks
-        self._files.reserve_record()  # first, so that a start which fails for lack of room never looks lost
-        self._files.add_to_mark(Mark(worker=self._state["worker"], boot=BOOT, wire_version=WIRE_VERSION))
+            self._release()
+            self._finish()  # The supervisor sees this worker go, and looks at the files.
+            return False
+        # The room comes first, so that a start which fails for lack of it never looks lost.
+        self._files.reserve_record()
+        self._files.add_to_mark(Mark(worker=self._worker.identity, boot=BOOT, wire_version=WIRE_VERSION))
+        return True
+
+    def _prepare(self) -> None:
+        self._log = LogWriter(
+            self._directory, self._spec.output_cap, self._order.dropped_bytes, self._log_changed
+        )
+        self._resources.callback(self._log.close)
+        self._reporter.log_reached(self._log.written_to)
+        if self._log.written_to:
+            with _warning_if_unwritten():
+                self._files.add_to_mark(Mark(log_start=self._log.written_to))
+        if self._spec.agent:
+            self._channel = AgentChannel(self._loop, self._log, self._order, self._spec.agent, self)
+        else:
+            self._channel = ShellChannel(self._loop, self._log, self._spec)
+        self._resources.callback(self._channel.close)
 
     def spawn(self) -> None:
-        stdio = self.channel.open()
-        try:
-            with first_for_oom_killer():
-                self.child = Child(self._tree, self.spec, self.order["environment"], stdio)
-        finally:
-            for descriptor in stdio:
-                os.close(descriptor)
-        self._state["main"] = self._tree.main
-        self.channel.spawned(self.child)
-        self.reporter.report()
-        facts = {"main": self._tree.main, "started_at": self._state["started_at"]}
-        self._write(self._files.add_to_mark, facts | {"session": system.session_serial(self.child.pid)})
+        """Starts the command, for the first time or after `kill_to_respawn`."""
+        started_at = self._state.started_at or timestamp()
+        with self._channel.stdio() as stdio, first_for_oom_killer():
+            pid = spawn(self._spec, self._order.environment, stdio)
+            self._child = Child(pid, self._tree, self._usage, self._worker.is_subreaper)
+            self._phase = Phase.RUNNING
+        self._state.main = self._tree.main = Identity.of(pid)
+        self._state.started_at = started_at
+        self._channel.spawned(self._child)
+        self._reporter.report()
+        mark = Mark(main=self._tree.main, started_at=started_at, session_serial=system.session_serial(pid))
+        with _warning_if_unwritten():
+            self._files.add_to_mark(mark)
 
     def _fail_to_start(self, detail: str) -> None:
-        self._state.pop("started_at", None)
-        self._end(Outcome(Reason.START_FAILED, detail))
-        self._leave()
+        outcome = Outcome(Reason.START_FAILED, detail, keeps_status=False)
+        if self._phase is Phase.PREPARING:
+            self._record_end(Ending(outcome.reason, detail, timestamp()))
+            self._leave()
+        else:
+            self.stop(outcome, grace=0)  # The fault came just after the spawn, so there is a tree to end.
 
-    def _snapshot(self) -> Json:
-        return self._state | (self.channel.facts() if "main" in self._state else {})
+    def _describe(self, count: int) -> Report:
+        agent = self._channel.agent_report() if self._state.main else None
+        return replace(self._state, count=count, agent=agent)
+
+    def report_now(self) -> None:
+        self._reporter.report()
+
+    def report_soon(self) -> None:
+        """Reports once the present turn of the loop has made all its changes."""
+        self._reporter.report_within(0)
+
+    def _log_changed(self) -> None:
+        self._reporter.log_reached(self._log.written_to)
+        if self._log.dropped != self._state.dropped_bytes:
+            self._reporter.report_within(0.25 if self._state.dropped_bytes else 0)
+            self._state.dropped_bytes = self._log.dropped
+
+    def receive(
+        self, message: orders.Order | orders.Watch | orders.Acknowledge | orders.Goodbye | UnreadableOrder
+    ) -> None:
+        """Acts on a message from the supervisor, and answers it if it is an order."""
+        match message:
+            case orders.Watch():
+                self._reporter.watch(message.position)
+            case orders.Acknowledge():
+                if self._phase not in _ENDED:
+                    self._channel.acknowledge(message.number)
+            case orders.Goodbye():
+                if self._phase is Phase.OVER:
+                    self._finish()
+            case UnreadableOrder():
+                self._reporter.answer(
+                    message.id, lambda: Answer(error=Fault(Code.UNSUPPORTED, message.cause))
+                )
+            case _:
+                self._reporter.answer(message.id, lambda: self._carry_out(message))
+
+    def _carry_out(self, order: orders.Order) -> Answer:
+        match order:
+            case orders.Stop():
+                self.stop(Outcome(Reason.REQUESTED, f"killed by {order.by}"), order.grace)
+            case _ if self._phase in _ENDED:
+                raise SupError(Code.WRONG_STATE, "it has ended")
+            case orders.Pause():
+                self.set_paused(True)
+            case orders.Resume():
+                if not self.is_paused:
+                    self._channel.release_held_input()
+                self.set_paused(False)
+            case orders.Signal():
+                if self._tree.main and not self._tree.main.send(order.signal):
+                    raise SupError(Code.FORBIDDEN, "its main process now belongs to another user")
+            case _:
+                return self._channel.carry_out(order)
+        return Answer()
 
     @property
     def is_paused(self) -> bool:
-        return bool(self._state.get("paused"))
-
-    @property
-    def _has_ended(self) -> bool:
-        return "ending" in self._state
-
-    @property
-    def _is_over(self) -> bool:
-        return "final" in self._state
-
-    def _log_changed(self) -> None:
-        self.reporter.log_reached(self.log.written_to)
-        if self.log.dropped != self._state["dropped_bytes"]:
-            self.reporter.report_within(0.25 if self._state["dropped_bytes"] else 0)
-            self._state["dropped_bytes"] = self.log.dropped
-
-    def _handle(self, request: Json) -> Json:
-        if request["op"] == "stop":
-            self.stop(Outcome(Reason.REQUESTED, f"killed by {request['by']}"), request["grace"])
-            return {}
-        if self._has_ended:
-            raise SupError(Code.WRONG_STATE, "it has ended")
-        match request["op"]:
-            case "pause" | "resume" as op:
-                if op == "resume" and not self.is_paused and "agent" in self.spec:
-                    self.channel.handle(self.child, request)
-                self.set_paused(op == "pause")
-            case "signal":
-                if self._tree.main and not self._tree.main.send(request["signal"]):
-                    raise SupError(Code.FORBIDDEN, "its main process now belongs to another user")
-            case _:
-                return self.channel.handle(self.child, request)
-        return {}
+        return self._state.paused
 
     def set_paused(self, paused: bool) -> None:
-        if paused and self._stopper:
+        if paused and self._phase in _KILLING:
             raise SupError(Code.WRONG_STATE, "it is being stopped")
         if paused:
             self._tree.freeze()
         else:
             self._tree.thaw()
         self._limits.set_paused(paused)
-        self._state["paused"] = paused
-        self.channel.set_paused(paused)
-        self.reporter.report()
+        self._state.paused = paused
+        self._channel.set_paused(paused)
+        self._reporter.report()
 
-    def _terminated(self) -> None:
-        self.stop(Outcome(Reason.REQUESTED, "killed by a SIGTERM to its worker"))
-
-    def stop(self, forced_outcome: Outcome, grace: float | None = None) -> None:
-        """Ends the whole tree. The forced_outcome stands whatever the task then exits with."""
-        if not self._stopper:
-            self.check_child()  # a task that ended before the request keeps its own outcome
-        if self._is_over:
+    def stop(self, outcome: Outcome, grace: float | None = None) -> None:
+        """Ends the whole tree. The first outcome that is given stands, whatever the task then exits with."""
+        if self._phase not in _KILLING:
+            self.check_child()  # A task that ended before the order arrived keeps its own outcome.
+        if self._phase is Phase.OVER:
             return
-        grace = self.spec["grace"] if grace is None else grace
-        self._forced_outcome = self._forced_outcome or forced_outcome
+        grace = self._spec.grace_period if grace is None else grace
+        self._forced_outcome = self._forced_outcome or outcome
         self._limits.cancel()
-        self.channel.stopping()
+        self._channel.stopping()
+        self._phase = Phase.STOPPING_LEFTOVERS if self._phase in _ENDED else Phase.STOPPING
         if self._stopper:
             self._stopper.shorten(grace)
             return
         self._recount.cancel()
-        self._stopper = Stopper(self.loop, self.child, self.spec["stop_signal"], grace, self._stopped)
+        self._stopper = Stopper(self._loop, self._child, self._spec.stop_signal, grace, self._stopped)
         if self.is_paused:
             self.set_paused(False)
 
-    def recycle(self, emptied: Callable[[], None]) -> None:
-        """Kills the whole tree, without ending the task, so that `spawn` can start it again."""
+    def kill_to_respawn(self, emptied: Callback, otherwise: Outcome) -> None:
+        """Kills the whole tree without ending the attempt, and then calls `emptied`, which may `spawn` again.
+
+        If a process survives, the attempt ends after all, with the outcome `otherwise`.
+        """
 
         def done(survivors: list[Process]) -> None:
-            if self._forced_outcome or survivors:
-                self._forced_outcome = self._forced_outcome or Outcome(
-                    Reason.REQUESTED, "killed after it ignored an interrupt"
-                )
-                self._stopped(survivors)
-            else:
-                self._stopper = None
-                self.child.reap()
-                self.channel.drain()
-                self.channel.close()
+            self._child.reap()
+            self._channel.drain()  # This comes before the test, since what it reads can stop the attempt.
+            if self._phase is Phase.RESPAWNING and not survivors:
+                self._phase, self._stopper = Phase.RUNNING, None
+                self._channel.close()
                 emptied()
+            else:
+                self._forced_outcome = self._forced_outcome or otherwise
+                self._stopped(survivors)
 
-        if not self._stopper:
-            self._stopper = Stopper(self.loop, self.child, signal.SIGTERM, 0, done)
+        if self._phase is Phase.RUNNING:
+            self._phase = Phase.RESPAWNING
+            self._stopper = Stopper(self._loop, self._child, signal.SIGTERM, 0, done)
 
     def _stopped(self, survivors: list[Process]) -> None:
         assert self._stopper and self._forced_outcome
-        self.child.reap()
-        self._state["leftovers"] = len(survivors)
-        self._state["survivors"] = describe_survivors(survivors)
-        if not self._has_ended:
+        self._child.reap()
+        self._state.leftovers = len(survivors)
+        self._state.survivors = describe_survivors(survivors)
+        if self._phase not in _ENDED:
             detail = self._forced_outcome.detail
             if self._stopper.forced_after is not None:
                 detail = f"{detail} with SIGKILL after {self._stopper.forced_after:g} s"
             self._end(self._forced_outcome._replace(detail=detail))
-        self._leave()
+        self._drain_and_leave()
 
     def check_child(self) -> None:
-        if self._is_over:
-            return
-        self.child.reap()
-        if self._stopper:
-            self._stopper.child_ended(self.child.process_group_is_empty())
-        elif self.child.returncode is None:
-            return
-        elif not self._has_ended or self.child.is_proved_empty():
-            self._count_leftovers()
-        else:
-            self._recount.set_within(0.1)
+        """Reaps the children that have exited, and moves on if that ends the attempt or its leftovers."""
+        match self._phase:
+            case Phase.PREPARING | Phase.OVER:
+                pass
+            case Phase.RUNNING:
+                self._child.reap()
+                if self._child.returncode is not None:
+                    self._main_exited(self._child.returncode)
+            case Phase.LEFTOVERS:
+                if self._child.is_proved_empty():
+                    self._count_leftovers()
+                else:
+                    self._recount.set_within(0.1)
+            case Phase.RESPAWNING | Phase.STOPPING | Phase.STOPPING_LEFTOVERS:
+                assert self._stopper
+                self._child.reap()
+                self._stopper.child_ended(self._child.process_group_is_empty())
+            case _:
+                assert_never(self._phase)
+
+    def _main_exited(self, returncode: int) -> None:
+        self._channel.drain()
+        # What was still in the pipes may have made the channel stop the attempt.
+        if self._phase is Phase.RUNNING and (outcome := self._channel.outcome_of_exit(returncode)):
+            self._update_leftovers()
+            self._end(outcome)
+            self._await_leftovers()
 
     def _count_leftovers(self) -> None:
-        outcome = None
-        if not self._has_ended:
-            assert self.child.returncode is not None
-            self.channel.drain()
-            if self._stopper or not (outcome := self.channel.outcome_of_exit(self.child.returncode)):
-                return
+        self._update_leftovers()
+        self._await_leftovers()
+
+    def _update_leftovers(self) -> None:
         count = 0
-        if not self.child.is_proved_empty():
-            # Twice before believing in none: a walk can miss a process that forks and exits.
-            count = len(self.child.members() or self.child.members())
-        if count != self._state["leftovers"]:
-            self._state["leftovers"] = count
-            self.reporter.report_within(0)
-        if outcome:
-            self._end(outcome)
-        if not count:
-            self._leave()
-        elif not self.child.is_subreaper:
-            self._recount.set(0.5)
+        if not self._child.is_proved_empty():
+            # An empty walk is repeated, because one can miss a process that forks and exits.
+            count = len(self._child.members() or self._child.members())
+        if count != self._state.leftovers:
+            self._state.leftovers = count
+            self.report_soon()
+
+    def _await_leftovers(self) -> None:
+        if not self._state.leftovers:
+            self._drain_and_leave()
+        elif not self._worker.is_subreaper:
+            self._recount.set(0.5)  # The leftovers are not our children, so no signal tells of their end.
 
     def _end(self, outcome: Outcome) -> None:
-        """In this order: read what is in the pipes, write the exit record, tell the supervisor."""
-        ending: Json = {"reason": outcome.reason, "detail": outcome.detail, "ended_at": timestamp()}
-        if "main" in self._state:
-            self.channel.drain()
-            self.channel.ended()
-            if outcome.keeps_status and (returncode := self.child.returncode) is not None:
-                ending |= (
-                    {"signal": signal_name(-returncode)} if returncode < 0 else {"exit_code": returncode}
-                )
-            usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-            ending["cpu_seconds"] = round(usage.ru_utime + usage.ru_stime, 3)
-            # A child's peak starts at the worker's own, so only a higher one says anything about the task.
-            if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-                ending["peak_memory"] = usage.ru_maxrss * _MAXRSS_UNIT
-        self._state |= {"ending": ending, "session_held_at": self._tree.session_held_at}
+        """Reads what is in the pipes, then writes the exit record, and only then tells the supervisor."""
+        ending = Ending(outcome.reason, outcome.detail, timestamp())
+        self._channel.drain()
+        self._channel.ended()
+        if outcome.keeps_status and (returncode := self._child.returncode) is not None:
+            if returncode < 0:
+                ending = replace(ending, signal=signal_name(-returncode))
+            else:
+                ending = replace(ending, exit_code=returncode)
+        self._record_end(
+            replace(
+                ending, cpu_seconds=round(self._usage.cpu_seconds, 3), peak_memory=self._usage.peak_memory
+            )
+        )
+
+    def _record_end(self, ending: Ending) -> None:
+        self._phase = Phase.STOPPING_LEFTOVERS if self._phase in _KILLING else Phase.LEFTOVERS
+        self._state.ending = ending
+        self._state.session_held_at = self._tree.session_held_at
         if self._lock is not None:
-            self._write(self._files.write_record, self.reporter.record())
-        self.reporter.report_within(0)
+            with _warning_if_unwritten():
+                self._files.write_record(self._reporter.exit_record())
+        self.report_soon()
+
+    def _drain_and_leave(self) -> None:
+        self._channel.drain()
+        self._leave()
 
     def _leave(self) -> None:
-        if "main" in self._state:
-            self.channel.drain()
-            self.channel.close()
+        """Sends the final report. The record is on disk, so the goodbye is awaited only to flush the socket."""
+        self._release()  # The lock must be free before the report, on which the next attempt may start.
+        self._state.final = True
+        self._reporter.report()
+        self._goodbye.set(_GOODBYE_PATIENCE)
+
+    def _release(self) -> None:
+        self._phase = Phase.OVER
         self._limits.cancel()
         self._recount.cancel()
-        self._state["final"] = True
-        if self._lock is not None:
-            os.close(self._lock)  # before the report, on which the next attempt may start
-        self.reporter.leave()
+        if self._stopper:
+            self._stopper.cancel()
+        self._resources.close()
 
-    @staticmethod
-    def _write(write: Callable[[Any], None], facts: Json) -> None:
-        try:
-            write(codec.decode(Report if "token" in facts else Mark, json.loads(codec.encode(facts))))
-        except OSError as error:
-            warn(f"cannot write to the task's directory: {error}")  # the report still carries the facts
+    def _finish(self) -> None:
+        self._goodbye.cancel()
+        self._reporter.close()
+        self._on_done()
+
+
+@contextlib.contextmanager
+def _warning_if_unwritten() -> Iterator[None]:
+    """Lets the attempt go on when a file cannot be written, since the report carries the same facts."""
+    try:
+        yield
+    except OSError as error:
+        warn(f"cannot write to the task's directory: {error}")

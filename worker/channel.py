@@ -1,12 +1,14 @@
-"""What is done with the child's stdin and stdout: the one piece in which kinds of task differ."""
+"""Defines the channel, which serves the child's stdin and stdout. Kinds of task differ in nothing else."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from sup.protocol.jsonvalues import Json
+from sup.protocol import orders
 from sup.protocol.lifecycle import Reason
 from sup.protocol.log.format import Stream
+from sup.protocol.reports import AgentReport, Answer
 from sup.protocol.units import signal_name
 from sup.worker.child import Child
 from sup.worker.logwriter import LogWriter
@@ -14,11 +16,26 @@ from sup.worker.spawn import Stdio
 from sup.worker.system.loop import Loop
 from sup.worker.system.pipes import Reader, Writer
 
+# The attempt carries out the other orders itself, in the same way for every kind of task.
+ChannelOrder = (
+    orders.Interrupt
+    | orders.Input
+    | orders.Keys
+    | orders.Prompt
+    | orders.AnswerPermission
+    | orders.SetPermissions
+    | orders.AskConsent
+    | orders.WithdrawQuestion
+    | orders.ChildUpdate
+)
+
 
 class Outcome(NamedTuple):
+    """Says why an attempt ends."""
+
     reason: Reason
     detail: str | None
-    # False where the worker ended a process whose work was done: how that died says nothing about the task.
+    # This is false if the worker ended a process whose work was done, as its status then means nothing.
     keeps_status: bool = True
 
 
@@ -29,63 +46,89 @@ def plain_outcome(returncode: int) -> Outcome:
 
 
 class Channel:
+    """Owns the pipes to a task's main process. The attempt tells it of each step in its life."""
+
+    _child: Child  # This exists once the command has been spawned.
+
     def __init__(self, loop: Loop, log: LogWriter) -> None:
-        self.loop = loop
-        self.log = log
+        self._loop = loop
+        self._log = log
         self._readers: list[Reader] = []
-        self.input: Writer | None = None
+        self._input: Writer | None = None
+        self._child_ends = contextlib.ExitStack()
 
-    def open(self) -> Stdio:
-        """The child's descriptors, which the caller closes after the spawn."""
+    @contextlib.contextmanager
+    def stdio(self) -> Iterator[Stdio]:
+        """Lends the child's ends of the pipes for the spawn, and then closes them."""
+        with self._child_ends:
+            yield self._open()
+
+    def _open(self) -> Stdio:
+        """Makes the pipes or the terminal for a new main process."""
         raise NotImplementedError
 
-    def handle(self, child: Child, request: Json) -> Json:
-        """Answers a request that is particular to this kind of task."""
+    def carry_out(self, order: ChannelOrder) -> Answer:
+        """Carries out an order, or raises if this kind of task cannot."""
         raise NotImplementedError
+
+    def explain_missing_command(self, message: str) -> str:
+        """Adds a remedy to the message that the program was not found, if the channel knows one."""
+        return message
 
     def spawned(self, child: Child) -> None:
-        pass
+        self._child = child
 
     def set_paused(self, paused: bool) -> None:
-        pass
+        """Stops or restarts the channel's own clocks."""
+
+    def release_held_input(self) -> None:
+        """Acts on a `Resume` that found the task not paused."""
+
+    def acknowledge(self, number: int) -> None:
+        """Forgets the announcements up to this number, which the supervisor has stored."""
 
     def stopping(self) -> None:
-        """The whole tree is about to be ended."""
+        """Takes note that the whole tree is about to be ended."""
 
     def ended(self) -> None:
-        """The last moment to add to the log and the report before the exit record is written."""
+        """Makes the last additions to the log and the report, before the exit record is written."""
 
-    def facts(self) -> Json:
-        """What this kind of task adds to the worker's report."""
-        return {}
+    def agent_report(self) -> AgentReport | None:
+        return None
 
     def outcome_of_exit(self, returncode: int) -> Outcome | None:
-        """None puts the end off, until the channel asks the attempt to look again."""
+        """Says what the main process's exit means. None puts the end off until the channel asks for a new look."""
         return plain_outcome(returncode)
 
     def drain(self) -> None:
+        """Reads what is in the pipes now."""
         for reader in self._readers:
             reader.drain()
 
     def close(self) -> None:
+        """Releases every descriptor and timer. The channel may then be opened for another main process."""
         for reader in self._readers:
             reader.close()
         self._readers.clear()
-        if self.input:
-            self.input.close()
+        if self._input:
+            self._input.close()
 
-    def read_from(self, descriptor: int, sink: Callable[[memoryview], None]) -> None:
-        self._readers.append(Reader(self.loop, descriptor, sink))
+    def _read_from(self, descriptor: int, sink: Callable[[memoryview], None]) -> None:
+        self._readers.append(Reader(self._loop, descriptor, sink))
 
-    def output_pipe(self, sink: Callable[[memoryview], None]) -> int:
+    def _for_child(self, descriptor: int) -> int:
+        self._child_ends.callback(os.close, descriptor)
+        return descriptor
+
+    def _output_pipe(self, sink: Callable[[memoryview], None]) -> int:
         ours, theirs = os.pipe()
-        self.read_from(ours, sink)
-        return theirs
+        self._read_from(ours, sink)
+        return self._for_child(theirs)
 
-    def captured_pipe(self, stream: Stream) -> int:
-        return self.output_pipe(lambda data: self.log.write(stream, data))
+    def _captured_pipe(self, stream: Stream) -> int:
+        return self._output_pipe(lambda data: self._log.write(stream, data))
 
-    def input_pipe(self) -> int:
+    def _input_pipe(self) -> int:
         theirs, ours = os.pipe()
-        self.input = Writer(self.loop, ours)
-        return theirs
+        self._input = Writer(self._loop, ours)
+        return self._for_child(theirs)

@@ -1,51 +1,77 @@
-"""The task's main process as the worker's child: reaping and signalling it."""
+"""Reaps and signals the worker's children, and adds up what they used."""
 
 import contextlib
 import os
+import resource
+import sys
 
-from sup.protocol.spec import Spec
-from sup.worker.spawn import Stdio, spawn
-from sup.worker.system import linux
-from sup.worker.system.identity import Identity
 from sup.worker.system.processes import Process, system
 from sup.worker.system.tree import Tree
 
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Usage:
+    """Adds up the resources of one attempt's reaped processes, and of those that they had reaped."""
+
+    def __init__(self) -> None:
+        self.cpu_seconds = 0.0
+        self._maxrss = 0
+
+    def add(self, usage: resource.struct_rusage) -> None:
+        self.cpu_seconds += usage.ru_utime + usage.ru_stime
+        self._maxrss = max(self._maxrss, usage.ru_maxrss)
+
+    @property
+    def peak_memory(self) -> int | None:
+        """Gives the largest resident size of any one process in bytes, if that is known."""
+        # A child's peak starts at the worker's own, so only a higher one says anything about the task.
+        if self._maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            return self._maxrss * _MAXRSS_UNIT
+        return None
+
 
 class Child:
-    def __init__(self, tree: Tree, spec: Spec, environment: dict[str, str], stdio: Stdio) -> None:
-        self.tree = tree
-        self.is_subreaper = linux.become_subreaper()
-        self.pid = spawn(spec, environment, stdio)
-        self.returncode: int | None = None  # negative for a signal
-        tree.main = Identity.of(self.pid)
+    """Stands for the task's main process, and for its whole tree when a `Stopper` ends that."""
+
+    def __init__(self, pid: int, tree: Tree, usage: Usage, is_subreaper: bool) -> None:
+        self.pid = pid
+        self.returncode: int | None = None  # A negative one is the signal that ended the process.
+        self._tree = tree
+        self._usage = usage
+        self._is_subreaper = is_subreaper
 
     def reap(self) -> bool:
-        """Collects every child that has ended. False if none is left."""
+        """Collects every child of the worker that has ended. Returns False if none is left."""
         while True:
             now = system.clock()
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
                 return False
             if not pid:
                 return True
+            self._usage.add(usage)
             if pid == self.pid:
                 self.returncode = os.waitstatus_to_exitcode(status)
-                self.tree.session_held_at = now
+                self._tree.session_held_at = now
 
     def members(self) -> list[Process]:
-        return self.tree.members()
+        return self._tree.members()
 
     def is_proved_empty(self) -> bool:
-        return not self.reap() and self.is_subreaper
+        """Says whether the tree is gone for certain, as it is when a subreaper has no child left."""
+        return not self.reap() and self._is_subreaper
 
     def signal_group(self, *signals: int) -> int | None:
-        if not self.is_subreaper:
-            return None  # a parent's death would cut the only link to its children, so walk first
+        if not self._is_subreaper:
+            return (
+                None  # A parent's death would cut the only link to its children, so a walk must come first.
+            )
         return self.pid if self.signal_own_process_group(*signals) else None
 
     def signal_own_process_group(self, *signals: int) -> bool:
-        # The group's id is safe from recycling only while its leader is not reaped.
+        # The process group's id is safe from reuse only while its leader is not reaped.
         if self.returncode is not None:
             return False
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -1,11 +1,12 @@
-"""The limits that a worker enforces on its task. Paused time counts toward none."""
+"""Enforces a task's time and memory limits. The time that it spends paused does not count."""
 
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
+from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import Reason
-from sup.protocol.spec import Spec
 from sup.protocol.units import format_size
 from sup.worker.channel import Outcome
 from sup.worker.system import linux
@@ -20,11 +21,14 @@ _CONFIRM_INTERVAL = 0.05
 # A task that goes on growing must not get its whole grace period to do so.
 _MEMORY_GRACE = 1.0
 _OOM_PENALTY = 200
+_OOM_SCORE = Path("/proc/self/oom_score_adj")
 
 
 class Limits:
+    """Calls `exceeded` with an outcome and a grace period when the task passes a limit."""
+
     def __init__(
-        self, loop: Loop, spec: Spec, tree: Tree, exceeded: Callable[[Outcome, float], None]
+        self, loop: Loop, spec: JobSpec, tree: Tree, exceeded: Callable[[Outcome, float], None]
     ) -> None:
         self._spec = spec
         self._census = _Census(tree)
@@ -34,9 +38,9 @@ class Limits:
         self._was_over = False
 
     def start(self) -> None:
-        if self._spec["time_limit"] is not None:
-            self._clock.start(self._spec["time_limit"])
-        if self._spec["memory"] is not None:
+        if self._spec.time_limit is not None:
+            self._clock.start(self._spec.time_limit)
+        if self._spec.memory is not None:
             self._sampler.start(_NEAR_LIMIT_INTERVAL)
 
     def set_paused(self, paused: bool) -> None:
@@ -48,18 +52,18 @@ class Limits:
         self._sampler.cancel()
 
     def _out_of_time(self) -> None:
-        detail = f"reached its time limit of {self._spec['time_limit']:g} s"
-        self._exceeded(Outcome(Reason.TIME_LIMIT, detail), self._spec["grace"])
+        detail = f"reached its time limit of {self._spec.time_limit:g} s"
+        self._exceeded(Outcome(Reason.TIME_LIMIT, detail), self._spec.grace_period)
 
     def _sample(self) -> None:
-        limit, members = self._spec["memory"] or 0, self._census.members()
+        limit, members = self._spec.memory or 0, self._census.members()
         # Resident sizes are cheap to read and never too low, so shares are read only past the limit.
         used = sum(process.memory for process in members)
         if used > limit:
             used = sum(map(_proportional_size, members))
         if used > limit and self._was_over:
             detail = f"used {format_size(used)}, over its memory limit of {format_size(limit)}"
-            self._exceeded(Outcome(Reason.MEMORY, detail), min(self._spec["grace"], _MEMORY_GRACE))
+            self._exceeded(Outcome(Reason.MEMORY, detail), min(self._spec.grace_period, _MEMORY_GRACE))
             return
         self._was_over = used > limit
         interval = _NEAR_LIMIT_INTERVAL if 2 * used > limit else _SAMPLE_INTERVAL
@@ -67,7 +71,10 @@ class Limits:
 
 
 class _Census:
-    """A tree's processes, without a walk of the process table each time: many tasks may have a limit."""
+    """Lists a tree's processes, and walks the process table only when a new one may belong to it.
+
+    Many tasks may have a memory limit, and each is sampled several times a second.
+    """
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
@@ -95,7 +102,7 @@ class _Census:
 
 
 def _proportional_size(process: Process) -> int:
-    """Each page divided by the number of processes that share it, where the system can say."""
+    """Gives the process's memory with each shared page split among its users, where the system can say."""
     try:
         with open(f"/proc/{process.pid}/smaps_rollup", "rb") as file:
             return next((int(line.split()[1]) * 1024 for line in file if line.startswith(b"Pss:")), 0)
@@ -105,18 +112,19 @@ def _proportional_size(process: Process) -> int:
 
 @contextlib.contextmanager
 def first_for_oom_killer() -> Iterator[None]:
-    """What is spawned in this block is killed before sup's own processes when memory runs out."""
+    """Makes the kernel kill what is spawned in this block before sup's own processes, if memory runs out."""
     try:
-        descriptor = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+        own = int(_OOM_SCORE.read_bytes())
     except OSError:
         yield
         return
-    own = int(os.read(descriptor, 16))
+    _set_oom_score(min(own + _OOM_PENALTY, 1000))
     try:
-        with contextlib.suppress(OSError):
-            os.pwrite(descriptor, b"%d" % min(own + _OOM_PENALTY, 1000), 0)
         yield
     finally:
-        with contextlib.suppress(OSError):
-            os.pwrite(descriptor, b"%d" % own, 0)
-        os.close(descriptor)
+        _set_oom_score(own)
+
+
+def _set_oom_score(score: int) -> None:
+    with contextlib.suppress(OSError):
+        _OOM_SCORE.write_bytes(b"%d" % score)

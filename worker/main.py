@@ -1,34 +1,99 @@
-"""A worker's life: forked and connected ahead of need, then given one task."""
+"""Runs a worker's process, which is forked and connected ahead of need, and then given a task."""
 
 import os
 import signal
 
 from sup.protocol.home import Home
-from sup.protocol.jsonvalues import Json
-from sup.worker.attempt import Attempt
-from sup.worker.link import Link
+from sup.protocol.lifecycle import Reason
+from sup.protocol.orders import Start
+from sup.protocol.reports import SpareReady
+from sup.worker.attempt import Attempt, WorkerProcess
+from sup.worker.channel import Outcome
+from sup.worker.link import Incoming, Link, UnreadableStart
 from sup.worker.system import linux
 from sup.worker.system.identity import Identity
-from sup.worker.system.loop import Loop
+from sup.worker.system.loop import Callback, Loop
+
+
+class Worker:
+    """Owns the link and the signal handlers, and passes on what they bring to the attempt of the moment.
+
+    `on_busy` is called as an attempt begins. `on_done` is called when it has left nothing behind, or when a
+    worker without one is told to go.
+    """
+
+    def __init__(self, loop: Loop, home: Home, on_busy: Callback, on_done: Callback) -> None:
+        self._loop = loop
+        self._on_busy = on_busy
+        self._on_done = on_done
+        self._attempt: Attempt | None = None
+        self._process = WorkerProcess(home.path, Identity.of(os.getpid()), linux.become_subreaper())
+        # These get a handler that does nothing, because the task would inherit SIG_IGN.
+        for stray in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR2):
+            loop.on_signal(stray, lambda: None)
+        loop.on_signal(signal.SIGCHLD, self._child_changed)
+        loop.on_signal(signal.SIGTERM, self._terminate)
+        loop.on_signal(signal.SIGUSR1, self._reconnect)
+        # ZeroMQ aborts if it cannot start its threads. Connecting first means that this costs no running task.
+        self._link = Link(loop, home.socket, self._receive)
+
+    def ask_for_task(self) -> None:
+        self._link.send(SpareReady(self._process.identity))
+
+    def _receive(self, message: Incoming) -> None:
+        match message:
+            case Start() | UnreadableStart() if self._attempt:
+                pass  # A worker runs one attempt at a time.
+            case Start():
+                self._begin(message).start()
+            case UnreadableStart(order, cause):
+                if order:
+                    self._begin(order).refuse(cause)
+                else:
+                    self._on_done()  # The supervisor sees the worker go, and fails the task after a few tries.
+            case _:
+                if self._attempt:
+                    self._attempt.receive(message)
+
+    def _begin(self, order: Start) -> Attempt:
+        self._on_busy()
+        self._attempt = Attempt(self._loop, self._link, self._process, order, self._attempt_done)
+        return self._attempt
+
+    def _attempt_done(self) -> None:
+        self._attempt = None
+        self._on_done()
+
+    def _child_changed(self) -> None:
+        if self._attempt:
+            self._attempt.check_child()
+
+    def _terminate(self) -> None:
+        if self._attempt:
+            self._attempt.stop(Outcome(Reason.REQUESTED, "killed by a SIGTERM to its worker"))
+        else:
+            self._on_done()
+
+    def _reconnect(self) -> None:
+        """Answers the signal by which a new supervisor makes itself known."""
+        if self._attempt:
+            self._link.reconnect()
+            self._attempt.report_now()
 
 
 def serve(home: Home, lifeline: int) -> None:
-    """`lifeline` reaches end-of-file when the supervisor that would give us a task is gone."""
+    """Waits for a task, runs it, and exits.
+
+    `lifeline` reaches end-of-file when the supervisor that would give this worker a task is gone.
+    """
     os.setsid()
     linux.name_process("sup-worker")
     loop = Loop()
-    # Handlers, not SIG_IGN, which the task would inherit.
-    for stray in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
-        loop.on_signal(stray, lambda: None)
-    identity = Identity.of(os.getpid())
-
-    def receive(message: Json) -> None:
-        if message["op"] == "start":
-            loop.close(lifeline)
-            Attempt(loop, link, home.path, identity, message).start()
-
-    # ZeroMQ aborts if it cannot start its threads. Connecting first means that this costs no running task.
-    link = Link(loop, home.socket, receive)
-    link.send("worker.spare", worker=identity)
-    loop.on_readable(lifeline, lambda: os._exit(0))
+    Worker(loop, home, on_busy=lambda: loop.close(lifeline), on_done=_exit).ask_for_task()
+    loop.on_readable(lifeline, _exit)
     loop.run()
+
+
+def _exit() -> None:
+    # This process is a fork, so it must not finalise the objects that it inherited.
+    os._exit(0)

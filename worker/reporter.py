@@ -1,98 +1,76 @@
-"""A worker's side of the conversation: reports of its state, and answers to requests."""
+"""Tells the supervisor about one attempt: sends its reports, and answers each order once."""
 
-import contextlib
-import os
-import signal
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 
-from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.reports import Answer, LogGrew, OrderAnswered, Report, StateChanged
 from sup.worker.link import Link
-from sup.worker.system.diagnostics import warn
+from sup.worker.system.diagnostics import explain_fault, warn
 from sup.worker.system.loop import Loop, Timer
 
 _REMEMBERED_ANSWERS = 1024
 _ANSWERS_IN_RECORD = 8
-_GOODBYE_PATIENCE = 1.0
+_RESEND_DELAY = 1.0
 
 
 class Reporter:
-    def __init__(
-        self, loop: Loop, link: Link, token: str, state: Callable[[], Json], handle: Callable[[Json], Json]
-    ) -> None:
-        self._loop = loop
+    """Numbers the reports and decides when each goes out. `describe` builds the one with a given count."""
+
+    def __init__(self, loop: Loop, link: Link, token: str, describe: Callable[[int], Report]) -> None:
         self._link = link
         self._token = token
-        self._state = state
-        self._handle = handle
+        self._describe = describe
         self._count = 0
-        self._answers: dict[str, Json] = {}
+        self._answers: dict[str, Answer] = {}
         self._timer = Timer(loop, self.report)
         self._written_to = 0
         self._watched_position: int | None = None
-        link.on_message = self._receive
-        loop.on_signal(signal.SIGUSR1, self._reconnect)
 
-    def snapshot(self) -> Json:
-        self._count += 1
-        return self._state() | {"token": self._token, "count": self._count}
-
-    def record(self) -> Json:
-        """The exit record. A request that caused the end must not look undelivered."""
-        return self.snapshot() | {"answers": dict(list(self._answers.items())[-_ANSWERS_IN_RECORD:])}
+    def exit_record(self) -> Report:
+        """Adds the latest answers to a report, so that an order which caused the end does not look undelivered."""
+        return replace(self._next_report(), answers=dict(list(self._answers.items())[-_ANSWERS_IN_RECORD:]))
 
     def report(self) -> None:
         self._timer.cancel()
-        if not self._link.send("worker.report", report=self.snapshot()):
-            self._timer.set(1)
+        if not self._link.send(StateChanged(self._next_report())):
+            self._timer.set(_RESEND_DELAY)
 
     def report_within(self, delay: float) -> None:
         self._timer.set_within(delay)
+
+    def watch(self, position: int) -> None:
+        """Sends one `LogGrew` as soon as the log has passed the position."""
+        self._watched_position = position
+        self.log_reached(self._written_to)
 
     def log_reached(self, position: int) -> None:
         self._written_to = position
         if self._watched_position is not None and position > self._watched_position:
             self._watched_position = None
-            self._link.send("worker.grew", token=self._token)
+            self._link.send(LogGrew(self._token))
 
-    def leave(self) -> None:
-        """The exit record is on disk, so the goodbye is awaited only to flush the socket."""
-        self.report()
-        self._loop.later(_GOODBYE_PATIENCE, lambda: os._exit(0))
-
-    def _reconnect(self) -> None:
-        self._link.reconnect()
-        self.report()
-
-    def _receive(self, message: Json) -> None:
-        if message["op"] == "goodbye":
-            os._exit(0)
-        elif message["op"] == "watch":
-            self._watched_position = message["position"]
-            self.log_reached(self._written_to)
-        elif "id" in message:
-            self._answer(message)
-        else:
-            with contextlib.suppress(SupError):  # a mere notice, which nobody waits on
-                self._handle(message)
-
-    def _answer(self, request: Json) -> None:
-        # Requests are sent again until answered, and each must act once.
-        if request["id"] not in self._answers:
+    def answer(self, order_id: str, carry_out: Callable[[], Answer]) -> None:
+        """Carries out a new order, and repeats the answer to one that has been sent again."""
+        if order_id not in self._answers:
             try:
-                self._answers[request["id"]] = {"result": self._handle(request)}
+                self._answers[order_id] = carry_out()
             except SupError as error:
-                self._answers[request["id"]] = {"error": error.to_dict()}
+                self._answers[order_id] = Answer(error=Fault.of(error))
             except Exception as error:
-                warn(traceback.format_exc())  # and answer all the same, or the asker would wait for ever
-                self._answers[request["id"]] = {
-                    "error": SupError(Code.INTERNAL, f"its worker failed: {error!r}").to_dict()
-                }
+                # The order is answered all the same, or whoever gave it would wait for ever.
+                warn(traceback.format_exc())
+                self._answers[order_id] = Answer(error=Fault(Code.INTERNAL, explain_fault(error)))
             if len(self._answers) > _REMEMBERED_ANSWERS:
                 del self._answers[next(iter(self._answers))]
         if self._timer.deadline is not None:
-            self.report()  # whoever gets the answer must find its effect in the table
-        self._link.send(
-            "worker.answer", token=self._token, request=request["id"], answer=self._answers[request["id"]]
-        )
+            self.report()  # Whoever gets the answer must find its effect in the table.
+        self._link.send(OrderAnswered(self._token, order_id, self._answers[order_id]))
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+    def _next_report(self) -> Report:
+        self._count += 1
+        return self._describe(self._count)

@@ -1,91 +1,116 @@
-"""A shell task's channel: output is captured, and input comes from `sup send`."""
+"""Captures a shell task's output, and gives it the input that comes from `sup send` or `sup attach`."""
 
-import binascii
+import base64
 import os
 import signal
 import termios
 
+from sup.protocol import orders
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol.jobspec import INPUT_LIMIT, JobSpec, TerminalSize
 from sup.protocol.log.format import Stream
-from sup.protocol.spec import INPUT_LIMIT, Spec
+from sup.protocol.reports import Answer
 from sup.protocol.units import format_size
-from sup.worker.channel import Channel
-from sup.worker.child import Child
+from sup.worker.channel import Channel, ChannelOrder
 from sup.worker.logwriter import LogWriter
 from sup.worker.spawn import Stdio
-from sup.worker.system.loop import Loop
+from sup.worker.system.loop import Loop, Timer
 from sup.worker.system.pipes import Writer
 
 _REDRAW_TIME = 0.1
 _END_OF_FILE_KEY = b"\x04"
 
 
-class ShellChannel(Channel):
-    def __init__(self, loop: Loop, log: LogWriter, spec: Spec) -> None:
-        super().__init__(loop, log)
-        self._spec = spec
-        self._terminal: int | None = None
-        self._mid_line = False
+class _Terminal:
+    """Holds both ends of a pseudo-terminal.
 
-    def open(self) -> Stdio:
-        if self._spec["pty"]:
-            return self._open_terminal(*self._spec["pty"])
-        stdin = self.input_pipe() if self._spec["stdin"] else os.open(os.devnull, os.O_RDONLY)
-        return Stdio(stdin, self.captured_pipe(Stream.STDOUT), self.captured_pipe(Stream.STDERR))
+    The child's end stays open here too, so that a task which closes its own copies is not hung up on.
+    """
 
-    def _open_terminal(self, columns: int, rows: int) -> Stdio:
-        # The worker keeps the child's end open too, so that a task which closes it is not hung up on.
-        self._terminal, theirs = os.openpty()
-        termios.tcsetwinsize(theirs, (rows, columns))
-        self.read_from(os.dup(self._terminal), lambda data: self.log.write(Stream.STDOUT, data))
-        self.input = Writer(self.loop, os.dup(self._terminal))
-        return Stdio(os.dup(theirs), os.dup(theirs), os.dup(theirs))
+    def __init__(self, loop: Loop, size: TerminalSize) -> None:
+        self.ours, self.theirs = os.openpty()
+        self._size = size
+        self._redraw = Timer(loop, self.apply_size)
 
-    def handle(self, child: Child, request: Json) -> Json:
-        match request["op"]:
-            case "interrupt":
-                self._interrupt(child)
-            case "input":
-                self._write(binascii.a2b_base64(request["data"]), request["eof"])
-            case "keys":
-                if request["size"] and all(request["size"]):
-                    self._resize(*request["size"])
-                self._write(binascii.a2b_base64(request["data"]), eof=False)
-            case other:
-                raise SupError(Code.UNSUPPORTED, f"a shell task cannot {other}")
-        return {}
+    def apply_size(self) -> None:
+        termios.tcsetwinsize(self.ours, (self._size.rows, self._size.columns))
 
-    def _resize(self, columns: int, rows: int) -> None:
-        terminal = self._terminal
-        assert terminal is not None
-        self._size = (rows, columns)
-        if termios.tcgetwinsize(terminal) != self._size:
-            termios.tcsetwinsize(terminal, self._size)
+    def resize(self, size: TerminalSize) -> None:
+        self._size = size
+        if termios.tcgetwinsize(self.ours) != (size.rows, size.columns):
+            self.apply_size()
         else:
             # Whoever attaches needs the screen drawn again, and programs do that only for a real change.
-            termios.tcsetwinsize(terminal, (rows + 1, columns))
-            self.loop.later(_REDRAW_TIME, lambda: termios.tcsetwinsize(terminal, self._size))
+            termios.tcsetwinsize(self.ours, (size.rows + 1, size.columns))
+            self._redraw.set(_REDRAW_TIME)
 
-    def _interrupt(self, child: Child) -> None:
-        # On a terminal, Ctrl-C goes to the job in the foreground, which a shell puts in a group of its own.
-        foreground = os.tcgetpgrp(self._terminal) if self._terminal is not None else 0
-        if foreground > 0 and any(process.process_group == foreground for process in child.members()):
+    def close(self) -> None:
+        self._redraw.cancel()
+        os.close(self.ours)
+        os.close(self.theirs)
+
+
+class ShellChannel(Channel):
+    """Connects a command to pipes or to a pseudo-terminal, and writes what it prints to the log."""
+
+    def __init__(self, loop: Loop, log: LogWriter, spec: JobSpec) -> None:
+        super().__init__(loop, log)
+        self._spec = spec
+        self._terminal: _Terminal | None = None
+        self._mid_line = False
+
+    def _open(self) -> Stdio:
+        if self._spec.pty:
+            return self._open_terminal(self._spec.pty)
+        stdin = self._input_pipe() if self._spec.stdin else self._for_child(os.open(os.devnull, os.O_RDONLY))
+        return Stdio(stdin, self._captured_pipe(Stream.STDOUT), self._captured_pipe(Stream.STDERR))
+
+    def _open_terminal(self, size: TerminalSize) -> Stdio:
+        self._terminal = terminal = _Terminal(self._loop, size)
+        terminal.apply_size()
+        self._read_from(os.dup(terminal.ours), lambda data: self._log.write(Stream.STDOUT, data))
+        self._input = Writer(self._loop, os.dup(terminal.ours))
+        return Stdio(terminal.theirs, terminal.theirs, terminal.theirs)
+
+    def close(self) -> None:
+        super().close()
+        if self._terminal:
+            self._terminal.close()
+            self._terminal = None
+
+    def carry_out(self, order: ChannelOrder) -> Answer:
+        match order:
+            case orders.Interrupt():
+                self._interrupt()
+            case orders.Input():
+                self._write(base64.b64decode(order.data), order.eof)
+            case orders.Keys():
+                if self._terminal and order.size and all(order.size):
+                    self._terminal.resize(order.size)
+                self._write(base64.b64decode(order.data), eof=False)
+            case _:
+                raise SupError(Code.UNSUPPORTED, f"a shell task cannot {order.op}")
+        return Answer()
+
+    def _interrupt(self) -> None:
+        # On a terminal, Ctrl-C goes to the job in the foreground, to which a shell gives its own process group.
+        foreground = os.tcgetpgrp(self._terminal.ours) if self._terminal else 0
+        if foreground > 0 and any(process.process_group == foreground for process in self._child.members()):
             os.killpg(foreground, signal.SIGINT)
         else:
-            child.signal_own_process_group(signal.SIGINT)
+            self._child.signal_own_process_group(signal.SIGINT)
 
     def _write(self, data: bytes, eof: bool) -> None:
-        if not self.input:
+        if not self._input:
             raise SupError(Code.UNSUPPORTED, "it takes no input; run it with --stdin or --pty")
-        if self.input.backlog + len(data) > 2 * INPUT_LIMIT:
-            unread = format_size(self.input.backlog)
+        if self._input.backlog + len(data) > 2 * INPUT_LIMIT:
+            unread = format_size(self._input.backlog)
             raise SupError(Code.LIMIT, f"it has not read the {unread} sent before; send more once it has")
         if data:
             self._mid_line = not data.endswith((b"\n", b"\r"))
         if eof and self._terminal is not None:
-            data += _END_OF_FILE_KEY * (2 if self._mid_line else 1)  # the first only ends a partial line
-        if data and not self.input.write(data):
+            data += _END_OF_FILE_KEY * (2 if self._mid_line else 1)  # The first only ends a partial line.
+        if data and not self._input.write(data):
             raise SupError(Code.WRONG_STATE, "its stdin is closed")
         if eof and self._terminal is None:
-            self.input.close_when_sent()
+            self._input.close_when_sent()

@@ -1,4 +1,4 @@
-"""Starts a task's main process as its caller would have: directory, umask, limits, default signals."""
+"""Starts a task's main process with its caller's directory, umask and limits, and with default signals."""
 
 import errno
 import fcntl
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.spec import Spec
+from sup.protocol.jobspec import UNLIMITED, JobSpec
 from sup.worker.fastspawn import spawn_in_session
 from sup.worker.system import linux
 from sup.worker.system.diagnostics import explain_shortage
@@ -19,26 +19,34 @@ from sup.worker.system.diagnostics import explain_shortage
 _IGNORED = (int(signal.SIGPIPE), int(signal.SIGXFSZ))
 
 
+class CommandNotFoundError(SupError):
+    """Says that no directory on the task's PATH holds its program."""
+
+
 class Stdio(NamedTuple):
+    """Holds the descriptors that become the child's 0, 1 and 2."""
+
     stdin: int
     stdout: int
     stderr: int
 
 
-def spawn(spec: Spec, environment: dict[str, str], stdio: Stdio) -> int:
-    """The pid. Every other descriptor of the worker's is closed on exec."""
-    here, mask = os.open(".", os.O_RDONLY), os.umask(spec["umask"])
+def spawn(spec: JobSpec, environment: dict[str, str], stdio: Stdio) -> int:
+    """Returns the child's pid. It inherits no descriptor but those in `stdio`."""
+    # posix_spawn has no portable way to set a directory or a umask, so the worker takes them on for a moment.
+    here = os.open(os.curdir, os.O_RDONLY)
+    mask = os.umask(spec.umask)
     try:
-        os.chdir(spec["cwd"])
-        path = _find_program(spec["command"][0], environment)
-        if (limits := _limits_to_set(spec["limits"])) or spec["pty"] or not linux.ENABLED:
+        os.chdir(spec.cwd)
+        path = _find_program(spec.command[0], environment)
+        if (limits := _limits_to_set(spec.limits)) or spec.pty or not linux.ENABLED:
             return _fork_and_exec(path, spec, environment, stdio, limits)
-        # Several times faster than a fork, but it can set neither limits nor a terminal.
-        return spawn_in_session(path, spec["command"], environment, stdio)
+        # This is several times faster than a fork, but it can set neither limits nor a terminal.
+        return spawn_in_session(path, spec.command, environment, stdio)
     except OSError as error:
-        raise SupError(Code.START_FAILED, _explain(error, spec, environment)) from error
+        raise _failure(error, spec, environment) from error
     except ValueError as error:
-        raise SupError(Code.START_FAILED, f"cannot start {spec['command'][0]}: {error}") from error
+        raise SupError(Code.START_FAILED, f"cannot start {spec.command[0]}: {error}") from error
     finally:
         os.umask(mask)
         os.fchdir(here)
@@ -55,32 +63,33 @@ def _find_program(program: str, environment: dict[str, str]) -> str:
     denied = None
     for path in _candidates(program, environment):
         if os.access(path, os.F_OK):
-            if os.access(path, os.X_OK) and not os.access(path + "/", os.F_OK):  # and not a directory
+            if os.access(path, os.X_OK) and not os.path.isdir(path):
                 return path
             denied = errno.EACCES
     raise OSError(denied or errno.ENOENT, os.strerror(denied or errno.ENOENT))
 
 
 def _fork_and_exec(
-    path: str, spec: Spec, environment: dict[str, str], stdio: Stdio, limits: dict[int, tuple[int, int]]
+    path: str, spec: JobSpec, environment: dict[str, str], stdio: Stdio, limits: dict[int, tuple[int, int]]
 ) -> int:
+    """Returns the pid once the exec has succeeded, or raises the error that the child sends back."""
     ours, theirs = os.pipe()
     with open(ours, "rb") as failure:
         try:
             if not (pid := os.fork()):
                 try:
-                    signal.set_wakeup_fd(-1)  # a signal to this process is not one to the worker
+                    signal.set_wakeup_fd(-1)  # A signal to this process must not wake the worker.
                     os.setsid()
                     for target, descriptor in enumerate(stdio):
                         os.dup2(descriptor, target)
-                    if spec["pty"]:
+                    if spec.pty:
                         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
                     for number in _IGNORED:
                         signal.signal(number, signal.SIG_DFL)
                     linux.reset_reserved_signals()
                     for kind, pair in limits.items():
                         resource.setrlimit(kind, pair)
-                    os.execve(path, spec["command"], environment)
+                    os.execve(path, spec.command, environment)
                 except BaseException as error:
                     os.write(theirs, bytes([getattr(error, "errno", None) or errno.EINVAL]))
                 finally:
@@ -94,9 +103,14 @@ def _fork_and_exec(
 
 
 def _limits_to_set(wanted: dict[str, int]) -> dict[int, tuple[int, int]]:
+    """Gives the soft and hard value of each resource limit in which the task must differ from the worker."""
     limits = {}
-    for name, soft in wanted.items():
+    for name, value in wanted.items():
+        # The caller's Python may know limits that this one does not.
+        if not (name.startswith("RLIMIT_") and hasattr(resource, name)):
+            continue
         kind = getattr(resource, name)
+        soft = resource.RLIM_INFINITY if value == UNLIMITED else value
         current, hard = resource.getrlimit(kind)
         if hard != resource.RLIM_INFINITY and (soft == resource.RLIM_INFINITY or soft > hard):
             soft = hard
@@ -105,19 +119,27 @@ def _limits_to_set(wanted: dict[str, int]) -> dict[int, tuple[int, int]]:
     return limits
 
 
-def _explain(error: OSError, spec: Spec, environment: dict[str, str]) -> str:
-    program, cwd = spec["command"][0], spec["cwd"]
+def _failure(error: OSError, spec: JobSpec, environment: dict[str, str]) -> SupError:
+    """Finds out why the spawn failed, since one errno has many causes."""
+    program, cwd = spec.command[0], spec.cwd
     if not os.path.isdir(cwd):
-        return f"not a directory: {cwd}" if os.path.exists(cwd) else f"no such directory: {cwd}"
+        problem = "not a directory" if os.path.exists(cwd) else "no such directory"
+        return SupError(Code.START_FAILED, f"{problem}: {cwd}")
     if error.errno == errno.EACCES and not os.access(cwd, os.X_OK):
-        return f"cannot enter {cwd}: {error.strerror}"
-    path = next(
-        filter(os.path.exists, (os.path.join(cwd, path) for path in _candidates(program, environment))), None
-    )
+        return SupError(Code.START_FAILED, f"cannot enter {cwd}: {error.strerror}")
+    paths = (os.path.join(cwd, path) for path in _candidates(program, environment))
+    path = next(filter(os.path.exists, paths), None)
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES) and not path:
         if program.partition("=")[0].isidentifier() and "=" in program:
-            return f"command not found: {program}; to set a variable, use --env {program}"
-        return f"no such file: {program}" if "/" in program else f"command not found: {program}"
+            message = f"command not found: {program}; to set a variable, use --env {program}"
+            return CommandNotFoundError(Code.START_FAILED, message)
+        if "/" in program:
+            return SupError(Code.START_FAILED, f"no such file: {program}")
+        return CommandNotFoundError(Code.START_FAILED, f"command not found: {program}")
+    return SupError(Code.START_FAILED, _explain_failed_exec(error, program, path))
+
+
+def _explain_failed_exec(error: OSError, program: str, path: str | None) -> str:
     if error.errno == errno.ENOENT:
         return f"the interpreter of {program} is missing; check its #! line, also for a Windows line ending"
     if error.errno == errno.EACCES and path:

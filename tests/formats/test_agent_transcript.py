@@ -11,6 +11,7 @@ from sup.protocol import jsonrpc
 from sup.protocol.agent.log import current_state, is_event, read_events
 from sup.protocol.agent.toolcall import title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
+from sup.protocol.directory import Directory
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, Place
 from sup.supervisor.client.log.narration import Narrator, narrate_tail
@@ -107,7 +108,7 @@ def converse(event_log, chance):
 
 @pytest.fixture(params=range(2))
 def conversation(request, tmp_path):
-    event_log = EventLog(LogWriter(str(tmp_path), 0, 0, lambda: None), 0)
+    event_log = EventLog(LogWriter(Directory(str(tmp_path)), 0, 0, lambda: None))
     return str(tmp_path), converse(event_log, random.Random(request.param))
 
 

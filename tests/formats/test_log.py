@@ -6,6 +6,7 @@ import tempfile
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sup.protocol.directory import Directory
 from sup.protocol.log import reader as logreader
 from sup.protocol.log.format import OVERHEAD, Stream, list_segments, segment_path
 from sup.protocol.log.reader import Gap, LogReader, tail_reader
@@ -30,19 +31,15 @@ class Log(tempfile.TemporaryDirectory):
     def __init__(self, cap, writes=()):
         super().__init__()
         self.cap, self.written = cap, []
-        self.writer = LogWriter(self.name, cap, 0, lambda: None)
+        self.writer = LogWriter(Directory(self.name), cap, 0, lambda: None)
         self.write(writes)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *details):
-        self.close_writer()
+        self.writer.close()
         super().__exit__(*details)
-
-    def close_writer(self):
-        if self.writer._descriptor is not None:
-            os.close(self.writer._descriptor)
 
     def write(self, writes):
         for stream, data in writes:
@@ -108,8 +105,8 @@ def test_a_torn_last_frame_costs_that_frame_only_and_a_new_writer_carries_on(bef
         items = list(reader.read(BOTH))
         assert log.check(items) == len(log.written)
         assert joined(tail_reader(log.name, BOTH, None, 5).read(BOTH)) == log.of(BOTH)[-5:]
-        log.close_writer()
-        log.writer = LogWriter(log.name, cap, 0, lambda: None)
+        log.writer.close()
+        log.writer = LogWriter(Directory(log.name), cap, 0, lambda: None)
         log.write(after)
         items += LogReader(log.name, reader.place).read(BOTH)
         assert joined(items) == joined(LogReader(log.name).read(BOTH)) == log.of(BOTH)

@@ -1,145 +1,204 @@
-"""An agent's channel: takes the supervisor's requests, and keeps the process in step with the turns."""
+"""Carries out the orders that are particular to an agent, and keeps its process in step with its turns."""
 
-from typing import TYPE_CHECKING
+from enum import Enum, auto
+from typing import Protocol, assert_never
 
+from sup.protocol import orders
 from sup.protocol.agent.toolcall import ALLOW_OR_DENY
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import TOKEN_VARIABLE
+from sup.protocol.jobspec import AgentSpec, ToolServer
 from sup.protocol.jsonvalues import Json
-from sup.protocol.lifecycle import Reason
+from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.log.format import Stream
+from sup.protocol.reports import AgentReport, Answer, InterruptedTurn, ToolDecided
 from sup.protocol.text import shortened
 from sup.protocol.units import counted
 from sup.protocol.wire import new_id
+from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.children import Children
 from sup.worker.agent.connection import AgentConnection
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.handshake import handshake
 from sup.worker.agent.permissions import Permissions
+from sup.worker.agent.prompts import Prompt, Prompts
 from sup.worker.agent.shutdown import Shutdown
+from sup.worker.agent.stray_output import StrayOutput
 from sup.worker.agent.turns import Turns
-from sup.worker.channel import Channel, Outcome, plain_outcome
+from sup.worker.channel import Channel, ChannelOrder, Outcome, plain_outcome
 from sup.worker.child import Child
+from sup.worker.logwriter import LogWriter
 from sup.worker.spawn import Stdio
-from sup.worker.system.loop import Countdown
+from sup.worker.system.loop import Callback, Countdown, Loop
 
-if TYPE_CHECKING:
-    from sup.worker.attempt import Attempt
-
-_CONNECT_TIMEOUT = 50.0
+# The id of the prompt that comes with the task begins with this.
 _FIRST = "first-"
+_IGNORED_INTERRUPT = "killed after it ignored an interrupt"
+
+
+class AttemptControl(Protocol):
+    """Lists what an agent's channel may ask of the attempt that owns it."""
+
+    @property
+    def is_paused(self) -> bool: ...
+
+    def set_paused(self, paused: bool) -> None: ...
+
+    def stop(self, outcome: Outcome, grace: float | None = None) -> None: ...
+
+    def kill_to_respawn(self, emptied: Callback, otherwise: Outcome) -> None: ...
+
+    def spawn(self) -> None: ...
+
+    def check_child(self) -> None: ...
+
+    def report_soon(self) -> None: ...
+
+
+class AgentPhase(Enum):
+    """Says how far an agent's process has got. One that is started again goes back to CONNECTING."""
+
+    CONNECTING = auto()  # The handshake is under way.
+    CONVERSING = auto()  # It has a session, and takes turns.
+    SHUTTING_DOWN = auto()  # Its work is over, and its input is closed.
+    CRASHED = auto()  # It exited unasked, and the rest of its process group is being ended.
+    STOPPING = auto()  # The attempt is ending the whole tree.
+
+
+_WORKING = (AgentPhase.CONNECTING, AgentPhase.CONVERSING)
 
 
 class AgentChannel(Channel):
-    _connection: AgentConnection
+    """Connects an agent's process to its conversation, which outlives the process if that is started again."""
 
-    def __init__(self, attempt: "Attempt") -> None:
-        super().__init__(attempt.loop, attempt.log)
+    _connection: AgentConnection  # Each process has its own.
+
+    def __init__(
+        self, loop: Loop, log: LogWriter, order: orders.Start, spec: AgentSpec, attempt: AttemptControl
+    ) -> None:
+        super().__init__(loop, log)
+        assert spec.permissions, "the supervisor sets an agent's permissions"
+        self._order = order
+        self._spec = spec
         self._attempt = attempt
-        self._spec = spec = attempt.spec["agent"]
-        self._event_log = EventLog(self.log, attempt.spec["max_output"])
-        self._permissions = Permissions(self.loop, self._event_log, spec["permissions"], self._changed)
-        self._turns = Turns(
-            spec, self._event_log, self._permissions, Children(attempt.order["awaited_children"])
+        self._phase = AgentPhase.CONNECTING
+        self._event_log = EventLog(log)
+        self._stray_output = StrayOutput(log, order.spec.output_cap)
+        self._announcements = Announcements()
+        self._permissions = Permissions(
+            loop, self._event_log, self._announcements, spec.permissions, self._changed
         )
-        self._connect_timeout = spec["definition"].get("connect_timeout", _CONNECT_TIMEOUT)
-        self._connecting = Countdown(self.loop, self._never_connected)
-        self._yielding = Countdown(self.loop, self._ignored_interrupt)
+        self._prompts = Prompts(log.directory, self._event_log)
+        self._children = Children(order.awaited_children)
+        self._turns = Turns(
+            spec, self._event_log, self._announcements, self._permissions, self._prompts, self._children
+        )
+        self._connect_deadline = Countdown(loop, self._never_connected)
+        self._interrupt_deadline = Countdown(loop, self._ignored_interrupt)
         self._shutdown: Shutdown | None = None
-        self._is_restarted = self._is_stopping = self._can_resume = self._crashed = False
-        self._reported: Json = {}
-        if attempt.order["attempt"] > 1:
-            self._event_log.record("attempt", attempt=attempt.order["attempt"])
+        self._respawns = 0
+        self._can_resume = False
+        self._reported: AgentReport | None = None
+        if order.attempt > 1:
+            self._event_log.record("attempt", attempt=order.attempt)
         # An attempt that never connected has left the prompt in the queue.
         is_queued = any(entry["id"].startswith(_FIRST) for entry in self._event_log.state["queue"])
-        if spec["prompt"] is not None and not is_queued:
-            self._turns.prompts.add(_FIRST + new_id(), spec["prompt"], [], attempt.order["started_by"])
+        if spec.prompt is not None and not is_queued:
+            self._prompts.add(Prompt(_FIRST + new_id(), spec.prompt, attachments=[], by=order.started_by))
 
-    def open(self) -> Stdio:
-        stdin = self.input_pipe()
-        assert self.input
+    def _open(self) -> Stdio:
+        stdin = self._input_pipe()
+        assert self._input
+        self._phase = AgentPhase.CONNECTING
         self._connection = AgentConnection(
-            self.input,
+            self._input,
             self._event_log,
+            self._stray_output,
             self._permissions,
-            self._spec["definition"],
+            self._spec.definition,
             self._changed,
             self._broken,
         )
-        stderr = self.output_pipe(lambda data: self._event_log.stray_output(Stream.STDERR, data))
-        return Stdio(stdin, self.output_pipe(self._connection.peer.feed), stderr)
+        stderr = self._output_pipe(lambda data: self._stray_output.add(Stream.STDERR, data))
+        return Stdio(stdin, self._output_pipe(self._connection.peer.feed), stderr)
+
+    def explain_missing_command(self, message: str) -> str:
+        install = self._spec.definition.install
+        return f"{message}; install it with `{install}`" if install else message
 
     def spawned(self, child: Child) -> None:
-        state, environment = self._event_log.state, self._attempt.order["environment"]
-        servers = []
-        if server := self._spec["tool_server"]:
-            # Some agents pass next to none of their own environment on to a server.
-            variables = server["env"] | {
-                name: environment[name] for name in ("SUP_HOME", "SUP_TASK", TOKEN_VARIABLE)
-            }
-            servers = [
-                server | {"env": [{"name": name, "value": value} for name, value in variables.items()]}
-            ]
+        super().spawned(child)
+        state, server = self._event_log.state, self._spec.tool_server
+        servers = [_mcp_entry(server, self._order.environment)] if server else []
         # Agents cannot load a session that never had a prompt, and nothing is lost with it.
-        goes_on = state["turns"] and (self._is_restarted or not self._attempt.order["starts_afresh"])
-        session_id = state["session_id"] if goes_on else self._spec["session"]
-        self._connecting.start(self._connect_timeout)
-        self._connection.open(handshake(self._spec, self._attempt.spec["cwd"], servers, session_id))
+        goes_on = state["turns"] > 0 and (self._respawns > 0 or not self._order.starts_afresh)
+        session_id = state["session_id"] if goes_on else self._spec.session
+        self._connect_deadline.start(self._spec.definition.connect_timeout)
+        self._connection.open(handshake(self._spec, self._order.spec.cwd, servers, session_id))
 
-    def handle(self, child: Child, request: Json) -> Json:
-        result = self._carry_out(request)
-        self._changed()
-        return result
-
-    def _carry_out(self, request: Json) -> Json:
-        turns = self._turns
-        match request["op"]:
-            case "prompt":
-                if turns.outcome or self._is_stopping:
-                    raise SupError(Code.WRONG_STATE, "it is ending; `sup resume` it, then send again")
-                turns.prompts.add(request["id"], request["text"], request["attachments"], request["by"])
-                turns.is_held = False
-                if request["interrupt"] and turns.current:
-                    self._interrupt(request["by"], goes_on=True)
-            case "interrupt":
-                self._interrupt(request["by"], goes_on=False)
-                return {"turn": turns.current}
-            case "resume":
-                turns.is_held = False
-            case "answer":
-                return self._permissions.answer(
-                    request["allow"], request["request"], request["option"], request["always"], request["by"]
+    def carry_out(self, order: ChannelOrder) -> Answer:
+        answer = Answer()
+        match order:
+            case orders.Prompt():
+                self._queue(order)
+            case orders.Interrupt():
+                self._interrupt(order.by, goes_on=False)
+                answer.result = InterruptedTurn(turn=self._turns.current)
+            case orders.AnswerPermission():
+                answer.result = self._permissions.answer(
+                    order.allow, order.permission_id, order.option, order.always, order.by
                 )
-            case "permissions":
-                self._permissions.policy = request["permissions"]
-            case "ask":
-                self._ask_for_tool(request["id"], request["tool_call"])
-            case "withdraw":
+            case orders.SetPermissions():
+                self._permissions.policy = order.permissions
+            case orders.AskConsent():
+                self._ask_consent(order)
+            case orders.WithdrawQuestion():
                 for pending in self._permissions.pending:
-                    if pending["tool_call_id"] == request["question"]:
+                    if pending["tool_call_id"] == order.question:
                         self._permissions.cancel(pending["id"])
-            case "child":
-                turns.children.hear(request)
-            case "heard":
-                self._event_log.heard(request["number"])
-                self._reported = self.facts()  # nothing to tell
-            case other:
-                raise SupError(Code.UNSUPPORTED, f"an agent cannot {other}")
-        return {}
+            case orders.ChildUpdate():
+                self._children.update(order)
+            case orders.Input() | orders.Keys():
+                raise SupError(Code.UNSUPPORTED, f"an agent cannot {order.op}")
+            case _:
+                assert_never(order)
+        self._changed()
+        return answer
 
-    def _ask_for_tool(self, request_id: str, tool_call: Json) -> None:
+    def release_held_input(self) -> None:
+        self._turns.is_held = False
+        self._changed()
+
+    def acknowledge(self, number: int) -> None:
+        self._announcements.acknowledge(number)
+        self._reported = self.agent_report()  # The supervisor needs no report of its own acknowledgement.
+        self._changed()
+
+    def _queue(self, order: orders.Prompt) -> None:
+        if self._turns.outcome or self._phase is AgentPhase.STOPPING:
+            raise SupError(Code.WRONG_STATE, "it is ending; `sup resume` it, then send again")
+        self._prompts.add(Prompt(order.id, order.text, order.attachments, order.by))
+        self._turns.is_held = False
+        if order.interrupt and self._turns.current:
+            self._interrupt(order.by, goes_on=True)
+
+    def _ask_consent(self, order: orders.AskConsent) -> None:
+        """Makes a permission request on behalf of one of sup's own tools, and announces its answer."""
+
         def reply(option: Json | None) -> None:
             allowed = option is not None and option["kind"] == "allow_once"
             status = "completed" if allowed else "failed"
             self._event_log.record(
                 "update",
-                update={"sessionUpdate": "tool_call_update", "toolCallId": request_id, "status": status},
+                update={"sessionUpdate": "tool_call_update", "toolCallId": order.id, "status": status},
             )
-            self._event_log.announce("decided", id=request_id, allowed=allowed)
+            self._announcements.add(ToolDecided(self._announcements.next_number, order.id, allowed))
 
-        asked = self._permissions.ask(tool_call | {"toolCallId": request_id}, ALLOW_OR_DENY, reply)
-        if self._connection.refuses_requests:
-            self._permissions.cancel(asked)
+        permission_id = self._permissions.ask(
+            order.tool_call | {"toolCallId": order.id}, ALLOW_OR_DENY, reply
+        )
+        if self._connection.refuses_permission_requests:
+            self._permissions.cancel(permission_id)
 
     def _interrupt(self, by: str, goes_on: bool) -> None:
         if self._attempt.is_paused:
@@ -149,24 +208,24 @@ class AgentChannel(Channel):
         self._connection.cancel()
         self._permissions.cancel()
         if self._turns.current and not is_repeat:
-            self._connection.refuses_requests = True
+            self._connection.refuses_permission_requests = True
             self._event_log.record("cancel", by=by)
-            self._yielding.start(self._attempt.spec["grace"])
+            self._interrupt_deadline.start(self._order.spec.grace_period)
 
     def _ignored_interrupt(self) -> None:
         if outcome := self._turns.outcome:
             self._attempt.stop(outcome, grace=0)
         elif not self._can_resume:
-            detail = "killed after it ignored an interrupt, since it cannot reload its conversation,"
+            detail = f"{_IGNORED_INTERRUPT}, since it cannot reload its conversation,"
             self._attempt.stop(Outcome(Reason.REQUESTED, detail), grace=0)
         else:
             self._connection.peer.forget_calls()
-            self._attempt.recycle(self._restart)
+            self._attempt.kill_to_respawn(self._respawn, Outcome(Reason.REQUESTED, _IGNORED_INTERRUPT))
 
-    def _restart(self) -> None:
+    def _respawn(self) -> None:
         self._turns.end("cancelled")
         self._event_log.record("note", text="the agent ignored the interrupt, and was started again")
-        self._is_restarted = True
+        self._respawns += 1
         try:
             self._attempt.spawn()
         except (SupError, OSError) as error:
@@ -175,81 +234,89 @@ class AgentChannel(Channel):
 
     def _never_connected(self) -> None:
         self._broken(
-            f"it did not answer within {self._connect_timeout:g} s; "
+            f"it did not answer within {self._spec.definition.connect_timeout:g} s; "
             "check that its command speaks the Agent Client Protocol on stdin and stdout"
         )
 
     def _broken(self, detail: str) -> None:
-        if not self._is_stopping:
+        """Stops the attempt, because the agent can no longer be talked to."""
+        if self._phase is not AgentPhase.STOPPING:
             self._turns.outcome = self._failure(Reason.AGENT_ERROR, detail)._replace(keeps_status=False)
             self._turns.end("error", detail)
             self._attempt.stop(self._turns.outcome, grace=1)
 
     def _failure(self, reason: Reason, detail: str) -> Outcome:
-        if not self._connection.session:
-            reason = Reason.REQUESTED if self._is_restarted else Reason.START_FAILED
-            what = (
-                "killed after it ignored an interrupt" if self._is_restarted else "the agent did not connect"
-            )
-            detail = f"{what}: {detail}"
-        words = self._event_log.last_words()
+        if not self._connection.session and self._respawns:
+            reason, detail = Reason.REQUESTED, f"{_IGNORED_INTERRUPT}: {detail}"
+        elif not self._connection.session:
+            reason, detail = Reason.START_FAILED, f"the agent did not connect: {detail}"
+        words = self._stray_output.last_words()
         return Outcome(reason, shortened(detail, 1000) + (f"; its last words: {words}" if words else ""))
 
     def _changed(self) -> None:
-        connection, turns = self._connection, self._turns
+        """Takes whatever step has become possible, and reports if the supervisor's view is out of date."""
+        turns = self._turns
         self._permissions.review()
         if not turns.interrupted_by:
-            self._yielding.cancel()
-        if connection.session:
-            self._connecting.cancel()
-            self._can_resume = connection.session.can_resume
-            if not self._is_stopping and not self._shutdown:
-                turns.advance(connection, self._changed)
-        if turns.outcome and not turns.current and not self._is_stopping and not self._shutdown:
+            self._interrupt_deadline.cancel()
+        if session := self._connection.session:
+            self._connect_deadline.cancel()
+            self._can_resume = session.can_resume
+            if self._phase is AgentPhase.CONNECTING:
+                self._phase = AgentPhase.CONVERSING
+        if self._phase is AgentPhase.CONVERSING:
+            turns.advance(self._connection, self._changed)
+        if turns.outcome and not turns.current and self._phase in _WORKING:
             if turns.outcome.reason == Reason.REQUESTED:
                 self._attempt.stop(turns.outcome)
             else:
-                self._begin_shutdown()
-        if (facts := self.facts()) != self._reported:
-            self._reported = facts
-            self._attempt.reporter.report_within(0)
+                self._begin_shutdown(AgentPhase.SHUTTING_DOWN)
+        if (report := self.agent_report()) != self._reported:
+            self._reported = report
+            self._attempt.report_soon()
 
-    def _begin_shutdown(self) -> Shutdown:
-        assert self.input
-        self.input.close_when_sent()
-        self._connecting.cancel()
-        self._yielding.cancel()
-        self._shutdown = Shutdown(self.loop, self._attempt.child, self._attempt.check_child)
+    def _begin_shutdown(self, phase: AgentPhase) -> Shutdown:
+        assert self._input
+        self._phase = phase
+        self._input.close_when_sent()
+        self._cancel_deadlines()
+        self._shutdown = Shutdown(self._loop, self._child, self._attempt.check_child)
         return self._shutdown
 
     def outcome_of_exit(self, returncode: int) -> Outcome | None:
         self._connection.peer.flush()
-        turns = self._turns
-        if self._is_stopping:
+        if self._phase is AgentPhase.STOPPING:
             return None
-        if not self._shutdown:
-            exit = plain_outcome(returncode)
-            reason = exit.reason if returncode else Reason.AGENT_ERROR
-            hint = "" if self._connection.session else " before it spoke the Agent Client Protocol"
-            crash = self._failure(reason, (exit.detail or "exited unasked") + hint)
-            turns.outcome, self._crashed = turns.outcome or crash, True
-            turns.end("error", crash.detail)
-            self._begin_shutdown().force()
-        assert self._shutdown and turns.outcome
+        if self._phase in _WORKING:
+            self._crashed(returncode)
+        outcome = self._turns.outcome
+        assert self._shutdown and outcome
         self._shutdown.main_exited()
         if not self._shutdown.is_done:
             return None
-        is_done_well = turns.outcome == Outcome(Reason.EXIT, None) and returncode == 0
-        return turns.outcome._replace(keeps_status=self._crashed or is_done_well)
+        is_done_well = outcome == Outcome(Reason.EXIT, None) and returncode == 0
+        return outcome._replace(keeps_status=self._phase is AgentPhase.CRASHED or is_done_well)
+
+    def _crashed(self, returncode: int) -> None:
+        plain = plain_outcome(returncode)
+        reason = plain.reason if returncode else Reason.AGENT_ERROR
+        hint = "" if self._connection.session else " before it spoke the Agent Client Protocol"
+        crash = self._failure(reason, (plain.detail or "exited unasked") + hint)
+        self._turns.outcome = self._turns.outcome or crash
+        self._turns.end("error", crash.detail)
+        self._begin_shutdown(AgentPhase.CRASHED).force()
 
     def set_paused(self, paused: bool) -> None:
-        for countdown in (self._connecting, self._yielding):
-            countdown.set_paused(paused)
+        self._connect_deadline.set_paused(paused)
+        self._interrupt_deadline.set_paused(paused)
+
+    def _cancel_deadlines(self) -> None:
+        self._connect_deadline.cancel()
+        self._interrupt_deadline.cancel()
 
     def stopping(self) -> None:
-        self._is_stopping = True
-        self._connecting.cancel()
-        self._yielding.cancel()
+        self._phase = AgentPhase.STOPPING
+        self._cancel_deadlines()
         if self._turns.current:
             self._turns.interrupted_by = self._turns.interrupted_by or "sup"
 
@@ -257,35 +324,57 @@ class AgentChannel(Channel):
         self._turns.outcome = self._turns.outcome or Outcome(Reason.REQUESTED, None)
         self._turns.end("cancelled")
         self._permissions.cancel()
-        self._connection.refuses_requests = True
-        self._event_log.close()
+        self._connection.refuses_permission_requests = True
+        self._stray_output.log_tail()
 
-    def facts(self) -> Json:
-        turns, state = self._turns, self._event_log.state
-        request = self._permissions.shown
-        activity, detail = "idle", turns.fault
-        if request:
-            activity, detail = "needs_input", f"asks: {self._permissions.title(request)}"
-        elif not self._connection.session:
-            activity, detail = "busy", "connecting"
-        elif turns.current or turns.outcome or self._is_stopping:
-            activity, detail = "busy", None
-        elif turns.is_held and turns.prompts:
-            detail = f"holding {counted(len(turns.prompts), 'prompt')} until `sup send` or `sup resume`"
-        elif turns.children.awaited and not self._spec["keep"]:
-            detail = shortened(f"waiting for {', '.join(sorted(turns.children.awaited))}", 200)
-        return {
-            "agent": {
-                "activity": activity,
-                "detail": detail,
-                "request": request["id"] if request else None,
-                "session_id": state["session_id"],
-                "permissions": self._permissions.policy,
-                "is_connected": self._connection.session is not None,
-                "can_resume": self._can_resume,
-                "turn": turns.current,
-                "turns": state["turns"],
-                "tools_used": dict(state["tools_used"]) if not turns.current else {},
-                "happenings": list(self._event_log.announcements),
-            }
-        }
+    def close(self) -> None:
+        super().close()
+        self._cancel_deadlines()
+        self._permissions.close()
+        if self._shutdown:
+            self._shutdown.cancel()
+
+    def agent_report(self) -> AgentReport:
+        state, shown = self._event_log.state, self._permissions.shown
+        activity, detail = self._activity(shown)
+        return AgentReport(
+            activity=activity,
+            detail=detail,
+            permission_id=shown["id"] if shown else None,
+            session_id=state["session_id"],
+            permissions=self._permissions.policy,
+            is_connected=self._connection.session is not None,
+            can_resume=self._can_resume,
+            turn=self._turns.current,
+            turns=state["turns"],
+            tools_used={} if self._turns.current else dict(state["tools_used"]),
+            announcements=list(self._announcements.pending),
+        )
+
+    def _activity(self, shown: Json | None) -> tuple[Activity, str | None]:
+        """Says what the agent is doing, with a detail for people. `shown` is the permission request on show."""
+        turns = self._turns
+        if shown:
+            return Activity.NEEDS_INPUT, f"asks: {self._permissions.title(shown)}"
+        if not self._connection.session:
+            return Activity.BUSY, "connecting"
+        if turns.current or turns.outcome or self._phase is AgentPhase.STOPPING:
+            return Activity.BUSY, None
+        if turns.is_held and self._prompts:
+            held = counted(len(self._prompts), "prompt")
+            return Activity.IDLE, f"holding {held} until `sup send` or `sup resume`"
+        if self._children.awaited and not self._spec.keep:
+            return Activity.IDLE, shortened(f"waiting for {', '.join(sorted(self._children.awaited))}", 200)
+        return Activity.IDLE, turns.fault
+
+
+def _mcp_entry(server: ToolServer, environment: dict[str, str]) -> Json:
+    """Describes sup's tool server as the protocol's `mcpServers` wants it."""
+    # Some agents pass next to none of their own environment on to a server.
+    variables = server.env | {name: environment[name] for name in ("SUP_HOME", "SUP_TASK", TOKEN_VARIABLE)}
+    return {
+        "name": server.name,
+        "command": server.command,
+        "args": server.args,
+        "env": [{"name": name, "value": value} for name, value in variables.items()],
+    }

@@ -1,25 +1,28 @@
-"""What an agent's worker knows of its child tasks: whom to wait for, and what the agent has yet to hear."""
+"""Keeps what an agent's worker knows of the agent's child tasks."""
 
-from sup.protocol.jsonvalues import Json
+from sup.protocol.orders import ChildUpdate
+from sup.worker.agent.prompts import Prompt
 
 
 class Children:
+    """Holds the child tasks that a one-shot agent stays for, and the news of those that have ended."""
+
     def __init__(self, awaited: list[str]) -> None:
         self.awaited = set(awaited)
         self.news: dict[str, str] = {}
 
-    def hear(self, request: Json) -> None:
-        child = request["child"]
-        self.news.pop(child, None)
-        self.awaited.discard(child)
-        if request["awaited"]:
-            self.awaited.add(child)
-        if request["news"]:
-            self.news[child] = request["news"]
+    def update(self, order: ChildUpdate) -> None:
+        self.news.pop(order.child, None)
+        self.awaited.discard(order.child)
+        if order.awaited:
+            self.awaited.add(order.child)
+        if order.news:
+            self.news[order.child] = order.news
 
-    def take_news(self, prompt_id: str) -> Json:
+    def take_news(self, prompt_id: str) -> Prompt:
+        """Puts all the news into one prompt, and forgets it."""
         lines, self.news = [f"- {line}" for line in self.news.values()], {}
         text = "\n".join(
             ["Background tasks that you started have ended:", *lines, "TaskOutput has their results."]
         )
-        return {"id": prompt_id, "text": text, "attachments": [], "by": "sup"}
+        return Prompt(prompt_id, text, attachments=[], by="sup")

@@ -1,25 +1,28 @@
-"""From a new process to a session in the right mode. Yields requests, and is sent their results."""
+"""Takes a new agent process to a session with the right model and mode. It does no I/O."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 from sup.protocol import VERSION
+from sup.protocol.jobspec import AgentSpec
 from sup.protocol.jsonrpc import RpcError
 from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path
-from sup.protocol.spec import AgentSpec
 from sup.worker.agent.peer import explain, needs_login
 
-# Offered a later one, some agents take it.
+# Some agents would take up a later version if it were offered, and sup speaks only this one.
 PROTOCOL_VERSION = 1
 
+# A handshake yields the method and parameters of each call, and is sent its result or thrown its error.
 Steps = Generator[tuple[str, Json], Json, "Session"]
 
 
 class HandshakeError(Exception):
-    pass
+    """Says why an agent that answers cannot be used."""
 
 
 class Session(NamedTuple):
+    """Describes an open conversation, and what the agent can do in it."""
+
     id: str
     mode: str | None
     can_resume: bool
@@ -27,7 +30,17 @@ class Session(NamedTuple):
     takes_files: bool
 
 
+class _Choice(NamedTuple):
+    """Describes a mode or a model on offer, and the call that selects it."""
+
+    id: str
+    name: str
+    method: str
+    params: Json
+
+
 def handshake(spec: AgentSpec, cwd: str, servers: list[Json], session_id: str | None) -> Steps:
+    """Greets the agent, and opens a new session or the one with this id."""
     greeting = yield (
         "initialize",
         {
@@ -60,13 +73,13 @@ def handshake(spec: AgentSpec, cwd: str, servers: list[Json], session_id: str | 
             raise HandshakeError(
                 f"it cannot take up the conversation {session_id}: {explain(error)}"
             ) from error
-    # After every load too: some agents forget the mode.
-    mode = spec["mode"] or spec["definition"].get("mode")
-    model = None if "model_variable" in spec["definition"] else spec["model"]
+    # These are chosen after every load too, because some agents forget the mode.
+    mode = spec.mode or spec.definition.mode
+    model = spec.model if spec.definition.model_variable is None else None
     for category, wanted in (("model", model), ("mode", mode)):
         if wanted:
-            method, params = _choose(offer, category, wanted)
-            yield method, params | {"sessionId": session_id}
+            choice = _choose(offer, category, wanted)
+            yield choice.method, choice.params | {"sessionId": session_id}
     return Session(
         session_id,
         mode or as_text(at_path(offer, "modes.currentModeId")) or None,
@@ -76,29 +89,26 @@ def handshake(spec: AgentSpec, cwd: str, servers: list[Json], session_id: str | 
     )
 
 
-def _choose(offer: Json, category: str, wanted: str) -> tuple[str, Json]:
-    """The request that selects a mode or a model, by its id or its name."""
-    ways: list[tuple[str, str, str, Json]] = []  # id, name, method, params
-    for choice in as_objects(at_path(offer, f"{category}s.available{category.title()}s")):
-        value = as_text(choice.get("id") or choice.get(f"{category}Id"))
-        ways.append((value, as_text(choice.get("name")), f"session/set_{category}", {f"{category}Id": value}))
+def _choose(offer: Json, category: str, wanted: str) -> _Choice:
+    """Finds a mode or a model by its exact id, or else by its id or name in any case."""
+    choices = list(_choices(offer, category))
+    exact = [choice for choice in choices if choice.id == wanted]
+    loose = [choice for choice in choices if wanted.lower() in (choice.id.lower(), choice.name.lower())]
+    if matches := exact or loose:
+        return matches[0]
+    offered = ", ".join(dict.fromkeys(choice.id for choice in choices))
+    raise HandshakeError(f"it has no {category} {wanted!r}; it offers {offered or 'no choice'}")
+
+
+def _choices(offer: Json, category: str) -> Iterator[_Choice]:
+    """Lists what is on offer in either of the protocol's two forms: a list of its own, or a config option."""
+    for entry in as_objects(at_path(offer, f"{category}s.available{category.title()}s")):
+        value = as_text(entry.get("id") or entry.get(f"{category}Id"))
+        yield _Choice(value, as_text(entry.get("name")), f"session/set_{category}", {f"{category}Id": value})
     for option in as_objects(offer.get("configOptions")):
         if category in (option.get("category"), option.get("id")):
-            for group in as_objects(option.get("options")):
-                for choice in as_objects(group.get("options")) or [group]:
-                    params = {"configId": option.get("id"), "value": choice.get("value")}
-                    ways.append(
-                        (
-                            as_text(params["value"]),
-                            as_text(choice.get("name")),
-                            "session/set_config_option",
-                            params,
-                        )
-                    )
-    exact = [way for way in ways if way[0] == wanted]
-    for _, _, method, params in exact or [
-        way for way in ways if wanted.lower() in (way[0].lower(), way[1].lower())
-    ]:
-        return method, params
-    offered = ", ".join(dict.fromkeys(way[0] for way in ways))
-    raise HandshakeError(f"it has no {category} {wanted!r}; it offers {offered or 'no choice'}")
+            for section in as_objects(option.get("options")):
+                for entry in as_objects(section.get("options")) or [section]:
+                    params = {"configId": option.get("id"), "value": entry.get("value")}
+                    name = as_text(entry.get("name"))
+                    yield _Choice(as_text(params["value"]), name, "session/set_config_option", params)

@@ -1,4 +1,4 @@
-"""The JSON-RPC conversation with one agent process."""
+"""Exchanges JSON-RPC messages with one agent process."""
 
 import itertools
 from collections.abc import Callable
@@ -17,6 +17,7 @@ def needs_login(error: RpcError) -> bool:
 
 
 def explain(error: RpcError) -> str:
+    """Words an agent's error, with the details that many agents put in its data."""
     details = (
         as_text(error.data)
         or as_text(at_path(error.data, "details"))
@@ -27,15 +28,20 @@ def explain(error: RpcError) -> str:
 
 
 class Peer:
+    """Matches responses to calls, and hands on the agent's own calls and the lines that are no messages.
+
+    `on_breach` is told when the agent passes a limit on the size of its messages or of its unread input.
+    """
+
     def __init__(
         self,
         writer: Writer,
-        on_request: Callable[[RpcRequest], None],
+        on_call: Callable[[RpcRequest], None],
         on_stray_output: Callable[[bytes], None],
         on_breach: Callable[[str], None],
     ) -> None:
         self._writer = writer
-        self._on_request = on_request
+        self._on_call = on_call
         self._on_stray_output = on_stray_output
         self._on_breach = on_breach
         self._lines = Lines()
@@ -64,19 +70,19 @@ class Peer:
             self._on_breach(f"the agent sent a message over the limit of {format_size(LINE_LIMIT)}")
 
     def flush(self) -> None:
-        """An agent's last line may lack its newline."""
+        """Handles the last line of an agent that has exited, which may lack its newline."""
         if rest := self._lines.take_rest():
             self._dispatch(rest)
 
     def _dispatch(self, line: bytes) -> None:
         try:
-            # The test saves parsing a flood of plain text.
+            # Looking for a brace first saves parsing a flood of plain text.
             message = jsonrpc.classify(jsonrpc.load(line)) if b"{" in line[:64] else None
         except RpcError:
             message = None
         if message is None:
             self._on_stray_output(line + b"\n")
         elif isinstance(message, RpcRequest):
-            self._on_request(message)
+            self._on_call(message)
         elif on_response := self._awaited.pop(message.id, None):
             on_response(message)

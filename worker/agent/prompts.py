@@ -1,11 +1,13 @@
-"""An agent's queue of prompts. Each is a file until its turn, so that it outlives the worker."""
+"""Queues an agent's prompts, and turns each into the content blocks that the agent is sent."""
 
 import contextlib
 import json
-import os
+from dataclasses import dataclass
 
+from sup.protocol import codec
+from sup.protocol.directory import Directory
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json, as_object
+from sup.protocol.jsonvalues import Json, as_object, as_text
 from sup.protocol.text import shortened
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.handshake import Session
@@ -13,57 +15,79 @@ from sup.worker.agent.handshake import Session
 _LONGEST_QUEUE = 1000
 
 
-def _path(prompt_id: str) -> str:
+@dataclass(frozen=True)
+class Prompt:
+    """Holds a prompt as it is stored. Attachments are content blocks of the Agent Client Protocol."""
+
+    id: str
+    text: str
+    attachments: list[Json]
+    by: str
+
+
+@dataclass(frozen=True)
+class LostPrompt:
+    """Holds what the log says of a queued prompt whose file a power cut took."""
+
+    id: str
+    text: str
+
+
+def _file_name(prompt_id: str) -> str:
     return "prompt." + prompt_id.encode().hex()
 
 
 class Prompts:
-    def __init__(self, event_log: EventLog) -> None:
+    """Keeps each prompt in a file until its turn, so that the queue outlives the worker."""
+
+    def __init__(self, directory: Directory, event_log: EventLog) -> None:
+        self._directory = directory
         self._event_log = event_log
 
     def __len__(self) -> int:
         return len(self._event_log.state["queue"])
 
-    def add(self, prompt_id: str, text: str, attachments: list[Json], sender: str) -> None:
+    def add(self, prompt: Prompt) -> None:
         if len(self) >= _LONGEST_QUEUE:
             raise SupError(
                 Code.LIMIT, f"{_LONGEST_QUEUE} prompts are queued already; wait for some to be answered"
             )
         try:
-            with open(_path(prompt_id), "w") as file:
-                json.dump({"id": prompt_id, "text": text, "attachments": attachments, "by": sender}, file)
+            with self._directory.open(_file_name(prompt.id), "wb") as file:
+                file.write(codec.encode(prompt).encode("ascii"))
         except OSError as error:
             raise SupError(
                 Code.STORAGE, f"cannot store the prompt: {error.strerror}; free some space"
             ) from error
-        self._event_log.record("queued", id=prompt_id, text=shortened(text, 200))
+        self._event_log.record("queued", id=prompt.id, text=shortened(prompt.text, 200))
 
-    def take(self) -> Json:
-        """The first prompt. Recording its turn takes it off the queue."""
+    def take(self) -> Prompt | LostPrompt:
+        """Reads the first prompt and deletes its file. It leaves the queue when its turn is recorded."""
         entry = self._event_log.state["queue"][0]
+        name = _file_name(entry["id"])
         try:
-            with open(_path(entry["id"])) as file:
-                return dict(json.load(file))
+            with self._directory.open(name, "rb") as file:
+                return codec.decode(Prompt, json.load(file))
         except (OSError, ValueError):
-            return dict(entry) | {"lost": True}  # a power cut took it
+            return LostPrompt(entry["id"], entry["text"])
         finally:
             with contextlib.suppress(OSError):
-                os.unlink(_path(entry["id"]))
+                self._directory.delete(name)
 
 
 def uri_of(attachment: Json) -> str:
     return str(attachment.get("uri") or as_object(attachment.get("resource")).get("uri"))
 
 
-def content_blocks(prompt: Json, session: Session) -> list[Json]:
-    """What the agent does not take whole, it gets as a link."""
+def content_blocks(prompt: Prompt, session: Session) -> list[Json]:
+    """Builds the blocks of a prompt. An attachment of a kind that the agent does not take becomes a link."""
     takes = {"image": session.takes_images, "resource": session.takes_files}
-    blocks = [{"type": "text", "text": prompt["text"]}] if prompt["text"] else []
-    for attachment in prompt["attachments"]:
+    blocks = [{"type": "text", "text": prompt.text}] if prompt.text else []
+    for attachment in prompt.attachments:
         link = {
             "type": "resource_link",
             "uri": uri_of(attachment),
             "name": uri_of(attachment).rpartition("/")[2],
         }
-        blocks.append(attachment if takes.get(attachment.get("type")) else link)
+        blocks.append(attachment if takes.get(as_text(attachment.get("type"))) else link)
     return blocks

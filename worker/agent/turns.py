@@ -1,19 +1,21 @@
-"""An agent's turns: which prompt is next, what a turn's end means, and when a one-shot agent is done."""
+"""Decides which prompt an agent gets next, what the end of a turn means, and when a one-shot agent is done."""
 
 from collections.abc import Callable
 
-from sup.protocol.jsonvalues import Json
+from sup.protocol.jobspec import AgentSpec
 from sup.protocol.lifecycle import Reason
-from sup.protocol.spec import AgentSpec
+from sup.protocol.reports import TurnEnded
 from sup.protocol.text import shortened
 from sup.protocol.wire import new_id
+from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.children import Children
 from sup.worker.agent.connection import AgentConnection
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.permissions import Permissions
-from sup.worker.agent.prompts import Prompts, uri_of
+from sup.worker.agent.prompts import LostPrompt, Prompts, uri_of
 from sup.worker.channel import Outcome
 
+_LONGEST_STOP_REASON = 50
 _FAULTS = {
     "refusal": "the agent refused",
     "max_tokens": "the agent reached its token limit",
@@ -23,60 +25,72 @@ _FAULTS = {
 
 
 class Turns:
+    """Starts a turn for each prompt in order, records how it ends, and decides a one-shot agent's outcome."""
+
     def __init__(
-        self, spec: AgentSpec, event_log: EventLog, permissions: Permissions, children: Children
+        self,
+        spec: AgentSpec,
+        event_log: EventLog,
+        announcements: Announcements,
+        permissions: Permissions,
+        prompts: Prompts,
+        children: Children,
     ) -> None:
         self._spec = spec
         self._event_log = event_log
+        self._announcements = announcements
         self._permissions = permissions
-        self.children = children
-        self.prompts = Prompts(event_log)
-        self.is_held = False
+        self._prompts = prompts
+        self._children = children
+        self.is_held = False  # After an interrupt, the queued prompts wait until someone releases them.
         self.interrupted_by: str | None = None
-        self.fault: str | None = None  # of the last turn
-        self.outcome: Outcome | None = None  # set when a one-shot agent's work is over
+        self.fault: str | None = None  # This says what went wrong in the last turn.
+        self.outcome: Outcome | None = None  # This is set once the agent is to take no more turns.
 
     @property
     def current(self) -> str | None:
+        """Gives the id of the prompt whose turn is under way."""
         turn = self._event_log.state["turn"]
         return str(turn["id"]) if turn else None
 
     @property
     def has_work(self) -> bool:
-        return bool(self.prompts or self.children.news)
+        return bool(self._prompts or self._children.news)
 
     def advance(self, connection: AgentConnection, changed: Callable[[], None]) -> None:
+        """Starts the next turn if one may start. `changed` is called when it ends."""
+
         def ended(stop_reason: str, error: str | None, usage: object) -> None:
             self.end(stop_reason, error, usage)
-            connection.refuses_requests = False
+            connection.refuses_permission_requests = False
             changed()
 
         while not self.current and not self.outcome and not self.is_held and self.has_work:
-            prompt = self.prompts.take() if self.prompts else self.children.take_news(new_id())
-            files = [uri_of(attachment) for attachment in prompt.get("attachments", [])]
+            prompt = self._prompts.take() if self._prompts else self._children.take_news(new_id())
             self.fault = None
-            self._event_log.record(
-                "prompt", id=prompt["id"], text=prompt["text"], files=files, by=prompt.get("by")
-            )
-            if prompt.get("lost"):
+            if isinstance(prompt, LostPrompt):
+                self._event_log.record("prompt", id=prompt.id, text=prompt.text, files=[], by=None)
                 self.end("error", "the prompt was lost in a crash; send it again")
             else:
+                files = [uri_of(attachment) for attachment in prompt.attachments]
+                self._event_log.record("prompt", id=prompt.id, text=prompt.text, files=files, by=prompt.by)
                 connection.prompt(prompt, ended)
         self._check_done()
 
     def _check_done(self) -> None:
-        if not (self._spec["keep"] or self.outcome or self.current or self.has_work or self.children.awaited):
+        if not (self._spec.keep or self.outcome or self.current or self.has_work or self._children.awaited):
             self.outcome = Outcome(Reason.EXIT, None)
 
     def interrupt(self, by: str, goes_on: bool) -> None:
-        """`goes_on`: another prompt follows, so nothing is held and a one-shot agent lives."""
+        """Notes an interrupt. If `goes_on`, another prompt follows, so none is held and a one-shot agent lives."""
         self.is_held = self.has_work and not goes_on
         if self.current:
             self.interrupted_by = by
-        if not goes_on and not self._spec["keep"]:
+        if not goes_on and not self._spec.keep:
             self.outcome = self.outcome or Outcome(Reason.REQUESTED, f"interrupted by {by}")
 
     def end(self, stop_reason: str, error: str | None = None, usage: object = None) -> None:
+        """Records and announces the end of the turn that is under way, if there is one."""
         turn = self._event_log.state["turn"]
         if not turn:
             return
@@ -84,22 +98,32 @@ class Turns:
         if self.interrupted_by:
             stop_reason, error = "cancelled", None
         elif stop_reason == "cancelled" and turn["denied"]:
-            stop_reason = "end_turn"  # how some agents stop after a denial
+            stop_reason = "end_turn"  # Some agents cancel their own turn after a denial.
         if not self.interrupted_by and stop_reason != "end_turn":
             self.fault = shortened(
                 error or _FAULTS.get(stop_reason, f"the agent stopped: {stop_reason}"), 1000
             )
         self.interrupted_by = None
-        facts: Json = {
-            "id": turn["id"],
-            "stop_reason": stop_reason[:50],
-            "error": self.fault,
-            "tools": turn["tools"],
-        }
-        is_total = self._spec["definition"].get("usage_is_total", False)
-        self._event_log.record("turn_end", **facts, usage=usage, usage_is_total=is_total)
-        if self.fault and not self._spec["keep"]:
+        self._event_log.record(
+            "turn_end",
+            id=turn["id"],
+            stop_reason=stop_reason[:_LONGEST_STOP_REASON],
+            error=self.fault,
+            tools=turn["tools"],
+            usage=usage,
+            usage_is_total=self._spec.definition.usage_is_total,
+        )
+        if self.fault and not self._spec.keep:
             reason = Reason.REFUSAL if stop_reason == "refusal" else Reason.AGENT_ERROR
             self.outcome = self.outcome or Outcome(reason, self.fault)
         self._check_done()
-        self._event_log.announce("turn_ended", **facts, is_last=bool(self.outcome))
+        self._announcements.add(
+            TurnEnded(
+                number=self._announcements.next_number,
+                id=turn["id"],
+                stop_reason=stop_reason[:_LONGEST_STOP_REASON],
+                error=self.fault,
+                tools=turn["tools"],
+                is_last=self.outcome is not None,
+            )
+        )

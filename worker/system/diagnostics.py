@@ -20,3 +20,8 @@ def explain_shortage(error: OSError, action: str) -> str:
         errno.EMFILE: "out of file descriptors; end some tasks, or raise `ulimit -Hn`",
     }
     return f"{action}: {hints.get(error.errno or 0, error.strerror)}"
+
+
+def explain_fault(error: Exception) -> str:
+    """Words an exception that a worker did not foresee."""
+    return f"its worker failed: {error!r}"

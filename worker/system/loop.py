@@ -1,9 +1,9 @@
-"""One loop over descriptors, signals and monotonic deadlines, for workers and the supervisor."""
+"""Runs one loop over descriptors, signals and monotonic deadlines, for a worker or the supervisor."""
 
 import heapq
 import itertools
 import os
-import select
+import selectors
 import signal
 import time
 import traceback
@@ -13,36 +13,44 @@ from sup.worker.system.diagnostics import warn
 
 Callback = Callable[[], object]
 _LONGEST_SLEEP = 86400.0
-_HAS_EPOLL = hasattr(select, "epoll")
-_POLL_UNITS_A_SECOND = 1 if _HAS_EPOLL else 1000
+# The default selector on macOS is kqueue, which does not take terminals.
+_Selector = getattr(selectors, "EpollSelector", selectors.PollSelector)
 
 
 class Timer:
-    """A callback that is due at most once; setting it again moves it."""
+    """Calls back once when its deadline comes. Setting it again moves the deadline."""
 
     def __init__(self, loop: "Loop", callback: Callback) -> None:
         self._loop = loop
-        self.callback = callback
+        self._callback = callback
+        self._ticket: int | None = None
         self.deadline: float | None = None
 
     def set(self, delay: float) -> None:
+        self.cancel()
         self.deadline = time.monotonic() + delay
-        self._loop.schedule(self, self.deadline)
+        self._ticket = self._loop.schedule(self.deadline, self._fire)
 
     def set_within(self, delay: float) -> None:
+        """Sets the timer, unless it is already due sooner."""
         if self.deadline is None or time.monotonic() + delay < self.deadline:
             self.set(delay)
 
     def cancel(self) -> None:
-        self.deadline = None
+        """Unsets the timer. The loop at once lets go of the callback, and so of all that it refers to."""
+        if self._ticket is not None:
+            self._loop.unschedule(self._ticket)
+        self._ticket = self.deadline = None
 
-    def discard(self) -> None:
-        """Cancels for good, and lets go of what the callback holds before the deadline comes."""
-        self.deadline, self.callback = None, int
+    discard = cancel
+
+    def _fire(self) -> None:
+        self._ticket = self.deadline = None
+        self._callback()
 
 
 class Countdown:
-    """A timer that stands still while its task is paused."""
+    """Works like a timer, but stands still while its task is paused."""
 
     def __init__(self, loop: "Loop", callback: Callback) -> None:
         self._timer = Timer(loop, callback)
@@ -65,14 +73,14 @@ class Countdown:
 
 
 class Loop:
+    """Calls back, one at a time, for ready descriptors, signals and deadlines. A process has only one."""
+
     def __init__(self) -> None:
-        # kqueue does not take terminals, and a worker has few descriptors anyway.
-        # Not `selectors`: each layer of Python that a worker runs costs it a copy of that layer's pages.
-        self._poller = select.epoll() if _HAS_EPOLL else select.poll()
-        self._callbacks: dict[int, Callback] = {}
-        self._forgotten: set[int] = set()  # during this turn
-        self._timers: list[tuple[float, int, Timer]] = []
-        self._order = itertools.count()
+        self._selector: selectors.BaseSelector = _Selector()
+        # The heap holds each deadline with its ticket. A ticket without a callback has been cancelled.
+        self._deadlines: list[tuple[float, int]] = []
+        self._scheduled: dict[int, Callback] = {}
+        self._tickets = itertools.count()
         self._signal_callbacks: dict[int, Callback] = {}
         self._signal_pipe, wake = os.pipe()
         os.set_blocking(wake, False)
@@ -81,24 +89,23 @@ class Loop:
         self.after_turn: Callback | None = None
 
     def on_readable(self, descriptor: int, callback: Callback) -> None:
-        self._poller.register(descriptor, select.POLLIN)
-        self._callbacks[descriptor] = callback
+        self._selector.register(descriptor, selectors.EVENT_READ, callback)
 
     def on_writable(self, descriptor: int, callback: Callback) -> None:
-        self._poller.register(descriptor, select.POLLOUT)
-        self._callbacks[descriptor] = callback
+        self._selector.register(descriptor, selectors.EVENT_WRITE, callback)
 
     def forget(self, descriptor: int) -> None:
-        if self._callbacks.pop(descriptor, None) is not None:
-            self._forgotten.add(descriptor)
-            self._poller.unregister(descriptor)
+        if descriptor in self._selector.get_map():
+            self._selector.unregister(descriptor)
 
     def close(self, descriptor: int) -> None:
         self.forget(descriptor)
         os.close(descriptor)
 
     def on_signal(self, number: int, callback: Callback) -> None:
+        """Calls back from the loop, and never in the middle of another callback."""
         self._signal_callbacks[number] = callback
+        # Python writes the number to the wake-up pipe only for a signal that has a handler.
         signal.signal(number, lambda *_: None)
 
     def later(self, delay: float, callback: Callback) -> Timer:
@@ -106,31 +113,42 @@ class Loop:
         timer.set(delay)
         return timer
 
-    def schedule(self, timer: Timer, deadline: float) -> None:
-        heapq.heappush(self._timers, (deadline, next(self._order), timer))
+    def schedule(self, deadline: float, callback: Callback) -> int:
+        """Returns a ticket with which `unschedule` can cancel the call."""
+        ticket = next(self._tickets)
+        self._scheduled[ticket] = callback
+        heapq.heappush(self._deadlines, (deadline, ticket))
+        return ticket
+
+    def unschedule(self, ticket: int) -> None:
+        del self._scheduled[ticket]
 
     def run(self) -> None:
         while True:
-            self._forgotten.clear()
-            for descriptor, _ in self._poller.poll(self._sleep_time()):
-                # An earlier callback of this turn may have closed the descriptor.
-                if descriptor not in self._forgotten:
-                    self._call(self._callbacks[descriptor])
-            now = time.monotonic()
-            while self._timers and self._timers[0][0] <= now:
-                deadline, _, timer = heapq.heappop(self._timers)
-                if timer.deadline == deadline:
-                    timer.deadline = None
-                    self._call(timer.callback)
+            self._serve_descriptors()
+            self._serve_deadlines()
             if self.after_turn:
                 self._call(self.after_turn)
 
+    def _serve_descriptors(self) -> None:
+        for key, _ in self._selector.select(self._sleep_time()):
+            # An earlier callback of this turn may have closed the descriptor, or even reused its number.
+            if self._selector.get_map().get(key.fd) is key:
+                self._call(key.data)
+
+    def _serve_deadlines(self) -> None:
+        now = time.monotonic()
+        while self._deadlines and self._deadlines[0][0] <= now:
+            _, ticket = heapq.heappop(self._deadlines)
+            if callback := self._scheduled.pop(ticket, None):
+                self._call(callback)
+
     def _sleep_time(self) -> float | None:
-        while self._timers and self._timers[0][2].deadline != self._timers[0][0]:
-            heapq.heappop(self._timers)
-        if not self._timers:
+        while self._deadlines and self._deadlines[0][1] not in self._scheduled:
+            heapq.heappop(self._deadlines)
+        if not self._deadlines:
             return None
-        return min(max(self._timers[0][0] - time.monotonic(), 0), _LONGEST_SLEEP) * _POLL_UNITS_A_SECOND
+        return min(max(self._deadlines[0][0] - time.monotonic(), 0), _LONGEST_SLEEP)
 
     def _deliver_signals(self) -> None:
         for number in dict.fromkeys(os.read(self._signal_pipe, 4096)):

@@ -3,9 +3,8 @@
 import asyncio
 import os
 import re
-import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Unpack
+from typing import Protocol, Unpack
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import RunOptions
@@ -14,59 +13,59 @@ from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.client.results import PresetStatus
 from sup.supervisor.display.wording import is_news, is_working, standing_of, title_of
-from sup.supervisor.ui import keys
+from sup.supervisor.ui.command_list import USAGES, agent_commands, help_page
 from sup.supervisor.ui.dialogs import Confirm, Page, TaskTable
-from sup.supervisor.ui.marks import MARKS
-from sup.supervisor.ui.panels import NEW
-from sup.supervisor.ui.suggestions import Suggestion, file_suggestions, mentioned_files, starting_with
-from sup.supervisor.ui.workspace import files_in
+from sup.supervisor.ui.model import NEW, Model
+from sup.supervisor.ui.operations import Operations
+from sup.supervisor.ui.suggestions import mentioned_files
+from sup.supervisor.ui.taskview import TaskView
+from sup.supervisor.ui.toasts import Toasts
 
-if TYPE_CHECKING:
-    from sup.supervisor.ui.window import Window
-
-COMMANDS = [
-    Suggestion("/agent", "[NAME [PATH]]", "start an agent in a new tab, or list them"),
-    Suggestion("/agent close", "[NAME]", "end this agent and its children"),
-    Suggestion("/worktree", "NAME", "start an agent in a git worktree"),
-    Suggestion("/run", "CMD", "run a command in a new tab"),
-    Suggestion("/tasks", "", "the table, with output and stop"),
-    Suggestion("/open", "ID", "open a task's tab"),
-    Suggestion("/stop", "", "end this agent's turn, or this command"),
-    Suggestion("/resume", "", "go on with a held, queued, paused or ended task"),
-    Suggestion("/rerun", "", "run this task again, in a new tab"),
-    Suggestion("/allow", "[always|all|N]", "allow once, this kind, all, or pick an option"),
-    Suggestion("/deny", "", "refuse what this agent asks"),
-    Suggestion("/delete", "", "stop this task, and delete it with its output"),
-    Suggestion("/seen", "", "clear the checks in the sidebar"),
-    Suggestion("/split", "PERCENT", "the conversation's share of the width"),
-    Suggestion("/help", "", "all keys and commands"),
-    Suggestion("/quit", "", "quit; every task runs on"),
-]
-_USAGES = {command.text: command.usage for command in COMMANDS}
 _COMMAND = re.compile(r"(/[\w:-]+)(?:\s+(.*))?", re.DOTALL)
-_FRESH_FILES = 5.0
+
+
+class TabControl(Protocol):
+    """Declares what commands need the window to do with its tabs."""
+
+    def action_open(self, id: str) -> None: ...
+    def action_follow(self) -> None: ...
+    def open_blank_tab(self) -> str: ...
+    def adopt(self, task: Task, is_latest: bool) -> None: ...
+    def leave_new_tab(self, before: str) -> None: ...
+    def hide(self, id: str) -> None: ...
+    def give_back(self, tab: str, text: str) -> None: ...
+    def set_split(self, percent: int) -> None: ...
+    def report(self, error: Exception) -> None: ...
 
 
 class Commands:
-    def __init__(self, window: "Window") -> None:
-        self._window, self._operations = window, window.operations
-        self._client, self._call = window.operations.client, window.operations.call
-        self._presets: list[PresetStatus] = []
-        self._files: tuple[str, float, list[str]] = ("", 0, [])
-        self.starting: asyncio.Future[Task] | None = None  # the task that the new tab waits for
+    def __init__(
+        self,
+        window: TabControl,
+        model: Model,
+        operations: Operations,
+        view: TaskView,
+        toasts: Toasts,
+        is_listed: Callable[[Task], bool],
+    ) -> None:
+        self._window, self._model, self._view, self._toasts = window, model, view, toasts
+        self._operations, self._client, self._call = operations, operations.client, operations.call
+        self._is_listed = is_listed
+        self.starting: asyncio.Future[Task] | None = None  # The new tab waits for this task.
 
     def submit(self, text: str) -> None:
         """Decides here and now which task is meant: by the time of sending, another may be in view."""
-        window, task = self._window, self._window.view.record
-        tab, found = window.active, _COMMAND.fullmatch(text.strip())
-        window.toasts.withdraw(None)  # what was said about the line before
+        window, task = self._window, self._view.record
+        tab, found = self._model.active, _COMMAND.fullmatch(text.strip())
+        self._toasts.withdraw(None)  # what was said about the line before
         try:
-            if found and found[1] in _USAGES:
-                usage, argument = _USAGES[found[1]], found[2] or ""
+            if found and found[1] in USAGES:
+                usage, argument = USAGES[found[1]], found[2] or ""
                 if (argument and not usage) or (not argument and usage[:1].isalpha()):
                     raise SupError(Code.INVALID, f"usage: {found[1]} {usage}")
-                work = getattr(self, f"_do_{found[1][1:]}")(*[argument] * bool(usage))
-            elif found and found[1] not in [own.text for own in self._own_commands()]:
+                command = getattr(self, f"_do_{found[1][1:]}")
+                work = command(argument) if usage else command()
+            elif found and found[1] not in [own.text for own in agent_commands(self._view.conversation)]:
                 raise SupError(Code.INVALID, f"there is no command {found[1]}; /{found[1]} sends it as text")
             else:
                 work = self._say(task, text[1:] if text.startswith("//") else text)
@@ -84,44 +83,8 @@ class Commands:
             self._window.give_back(tab, text)
             raise
 
-    def suggest(self, typed: str) -> list[Suggestion]:
-        task, directory = self._window.view.record, self._window.directory
-        if typed.startswith("@"):
-            if task and not task.agent:
-                return []
-            if self._files[0] != directory or time.monotonic() - self._files[1] > _FRESH_FILES:
-                self._files = (
-                    directory,
-                    time.monotonic(),
-                    self._files[2] if self._files[0] == directory else [],
-                )
-                self._operations.begin(self._list_files(directory))
-            return file_suggestions(typed, directory, self._files[2])
-        if typed == "/":
-            self._operations.begin(self._list_presets())
-        agents = [
-            Suggestion(f"/agent {one_line(p['name'])}", "[PATH]") for p in self._presets if p["installed"]
-        ]
-        offered = starting_with(typed, COMMANDS + agents + self._own_commands())
-        return [] if typed.endswith(" ") else offered
-
-    async def _list_files(self, directory: str) -> None:
-        files = await self._call(files_in, directory)
-        if self._files[0] == directory:
-            self._files = directory, time.monotonic(), files
-            self._window.composer.offer()
-
-    async def _list_presets(self) -> None:
-        self._presets = await self._call(self._client.presets)
-
-    def _own_commands(self) -> list[Suggestion]:
-        conversation = self._window.view.conversation
-        offered = conversation.state["commands"] if conversation else []
-        names = [(f"/{one_line(command['name'])}", command["description"]) for command in offered]
-        return [Suggestion("/" * (name in _USAGES) + name, "", meaning) for name, meaning in names]
-
     def _viewed(self) -> Task:
-        if task := self._window.view.record:
+        if task := self._view.record:
             return task
         raise SupError(Code.INVALID, "this tab has no task yet; open one from the sidebar")
 
@@ -133,27 +96,26 @@ class Commands:
             return self._send(task, text)
         if self.starting:
             return self._send_once_started(self.starting, text)
-        if mentioned_files(text, self._window.directory):
+        if mentioned_files(text, self._view.directory):
             return self._send_once_started(self._start(None, agent="default", keep=True), text)
         return self._start(text, agent="default", keep=True)
 
     async def _send(self, task: Task, text: str) -> None:
         await self._operations.send(task, text)
         if task.status == Status.QUEUED:  # so there is no log yet that could show it
-            self._window.toasts.say(f"{task.id} is queued, and gets this when it starts.")
+            self._toasts.say(f"{task.id} is queued, and gets this when it starts.")
 
     async def _send_once_started(self, starting: Awaitable[Task], text: str) -> None:
         await self._send(await starting, text)
 
     def _start(self, command: str | None, **options: Unpack[RunOptions]) -> asyncio.Future[Task]:
-        options.setdefault("cwd", self._window.directory)
+        options.setdefault("cwd", self._view.directory)
         options["no_parent"] = True
         return self._in_new_tab(lambda: self._client.start(command, options))
 
     def _in_new_tab(self, make: Callable[[], Task]) -> asyncio.Future[Task]:
         """Turns to the new tab at once, so that what is typed next cannot reach the task before it."""
-        window, before = self._window, self._window.active
-        draft = window.saved.get(f"draft {NEW}", "")
+        window, before = self._window, self._model.active
 
         async def start() -> Task:
             try:
@@ -172,8 +134,7 @@ class Commands:
                 window.give_back(NEW, draft)
 
         starting = self.starting = asyncio.ensure_future(start())
-        window.action_open(NEW)
-        window.composer.set_text("")
+        draft = window.open_blank_tab()
         return starting
 
     def _do_agent(self, argument: str) -> Awaitable[object] | None:
@@ -185,28 +146,28 @@ class Commands:
         if name == "close":
             self._close(self._viewed())
             return None
-        directory = os.path.join(self._window.directory, os.path.expanduser(rest.strip()))
+        directory = os.path.join(self._view.directory, os.path.expanduser(rest.strip()))
         if not os.path.isdir(directory):
             raise SupError(Code.INVALID, f"no such directory: {directory}")
         return self._start(None, agent=name, keep=True, cwd=directory)
 
     async def _show_agents(self) -> None:
-        await self._list_presets()
-        live = [task for task in self._window.tasks.values() if task.agent and task.live]
+        presets = await self._call(self._client.presets)
+        live = [task for task in self._model.tasks.values() if task.agent and task.live]
         running = [(task.id, f"{task.agent} · {standing_of(task)} · {title_of(task)}") for task in live]
-        known = [(one_line(preset["name"]), _standing_of_preset(preset)) for preset in self._presets]
+        known = [(one_line(preset["name"]), _standing_of_preset(preset)) for preset in presets]
         sections = [("Agents: /agent NAME [PATH] starts one", known), ("Live: /open ID", running)]
-        self._window.app.push_screen(Page([section for section in sections if section[1]]))
+        self._view.app.push_screen(Page([section for section in sections if section[1]]))
 
     async def _close_named(self, name: str) -> None:
-        tabs = [self._window.tasks[id] for id in self._window.tabs if id != NEW]
-        kin = [task for task in tabs if task.live and task.agent == name]
-        kin = [task for task in kin if task.id == self._window.active] or kin
-        if len(kin) > 1:
+        tabs = [self._model.tasks[id] for id in self._model.tabs if id != NEW]
+        named = [task for task in tabs if task.live and task.agent == name]
+        named = [task for task in named if task.id == self._model.active] or named
+        if len(named) > 1:
             raise SupError(
-                Code.INVALID, f"several are {name}; name one of {', '.join(task.id for task in kin)}"
+                Code.INVALID, f"several are {name}; name one of {', '.join(task.id for task in named)}"
             )
-        self._close(kin[0] if kin else await self._call(self._client.get, name))
+        self._close(named[0] if named else await self._call(self._client.get, name))
 
     def _close(self, task: Task) -> None:
         if not task.agent:
@@ -226,7 +187,7 @@ class Commands:
         elif task.live or task.leftovers:
             self._operations.begin_call(self._client.kill, task)
         else:
-            self._window.toasts.say(f"{task.id} has ended already")
+            self._toasts.say(f"{task.id} has ended already")
 
     def delete(self, task: Task) -> None:
         self._confirm(
@@ -234,16 +195,16 @@ class Commands:
         )
 
     def _confirm(self, task: Task, verb: str, act: Callable[[], None]) -> None:
-        family = [task, *self._window.descendants(task.id)]
+        family = [task, *self._model.descendants(task.id)]
         if not any(is_working(member) or member.leftovers for member in family):
-            return act()
+            act()
+            return
         who = "is still at work" if is_working(task) else "has started work that goes on"
         question = f"{task.id} ({shortened(title_of(task), 40)}) {who}.\nStop and {verb} it?"
-        self._window.app.push_screen(Confirm(question, verb), lambda agreed: act() if agreed else None)
-        return None
+        self._view.app.push_screen(Confirm(question, verb), lambda agreed: act() if agreed else None)
 
     def _do_worktree(self, name: str) -> Awaitable[object]:
-        task = self._window.view.record
+        task = self._view.record
         return self._start(None, agent=(task and task.agent) or "default", keep=True, worktree=name)
 
     def _do_run(self, line: str) -> Awaitable[object]:
@@ -255,11 +216,15 @@ class Commands:
         return self._in_new_tab(lambda: self._client.rerun(task))
 
     def _do_tasks(self) -> None:
-        window = self._window
         table = TaskTable(
-            self._client, window.tasks, window.active, stop=self._stop, close=self._end, delete=self.delete
+            self._client,
+            self._model.tasks,
+            self._model.active,
+            stop=self._stop,
+            close=self._end,
+            delete=self.delete,
         )
-        window.app.push_screen(table, lambda id: window.action_open(id) if id else None)
+        self._view.app.push_screen(table, lambda id: self._window.action_open(id) if id else None)
 
     def _do_open(self, reference: str) -> Awaitable[object]:
         return self._in_new_tab(lambda: self._client.get(reference))
@@ -272,14 +237,14 @@ class Commands:
 
     def _do_allow(self, which: str) -> Awaitable[object]:
         if not re.fullmatch(r"|always|all|[0-9]{1,4}", which):
-            raise SupError(Code.INVALID, f"usage: /allow {_USAGES['/allow']}")
+            raise SupError(Code.INVALID, f"usage: /allow {USAGES['/allow']}")
         return self._answer(which or "allow")
 
     def _do_deny(self) -> Awaitable[object]:
         return self._answer("deny")
 
     def _answer(self, choice: str) -> Awaitable[object]:
-        task, permission_request = self._viewed(), self._window.view.permission_request
+        task, permission_request = self._viewed(), self._view.permission_request
         if not permission_request and choice != "all":
             raise SupError(Code.WRONG_STATE, f"{task.id} is not asking for anything")
         return self._operations.answer(task, permission_request["id"] if permission_request else "", choice)
@@ -288,9 +253,8 @@ class Commands:
         self.delete(self._viewed())
 
     async def _do_seen(self) -> None:
-        for task in list(
-            filter(is_news, filter(self._window.sidebar.is_listed, self._window.tasks.values()))
-        ):
+        unseen = [task for task in self._model.tasks.values() if self._is_listed(task) and is_news(task)]
+        for task in unseen:
             await self._call(self._client.mark_seen, task)
 
     def _do_split(self, percent: str) -> None:
@@ -299,24 +263,13 @@ class Commands:
         self._window.set_split(int(percent))
 
     def _do_help(self) -> None:
-        self._window.action_help()
+        self._view.app.push_screen(help_page())
 
     def _do_quit(self) -> None:
-        self._window.app.exit()
+        self._view.app.exit()
 
 
 def _standing_of_preset(preset: PresetStatus) -> str:
     if not preset["installed"]:
         return "not installed" + (f": {preset['install']}" if preset["install"] else "")
     return "ready, and the default" if preset["default"] else "ready"
-
-
-def help_page() -> Page:
-    return Page(
-        [
-            ("Keys", keys.OTHER_KEYS + [(key.keys, key.meaning) for key in keys.KEYS]),
-            ("Commands", [(f"{command.text} {command.usage}", command.meaning) for command in COMMANDS]),
-            ("In a prompt", [("@PATH", "attach a file or an image"), ("//TEXT", "send /TEXT as it is")]),
-            ("Marks", [(glyph, meaning) for meaning, (glyph, _) in MARKS.items()]),
-        ]
-    )

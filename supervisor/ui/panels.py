@@ -10,6 +10,7 @@ from sup.supervisor.display import wording
 from sup.supervisor.display.wording import duration_of
 from sup.supervisor.ui import marks
 from sup.supervisor.ui.document import Block, Drawn
+from sup.supervisor.ui.model import NEW
 from sup.supervisor.ui.theme import (
     ACCENT,
     BAD,
@@ -32,7 +33,6 @@ from sup.supervisor.ui.theme import (
 )
 from sup.supervisor.ui.workspace import abbreviated
 
-NEW = "new"  # the tab that has no task yet
 _SHOWN_PROMPTS = 3
 _NOTICE_LINES = 5
 

@@ -1,8 +1,8 @@
 """The sidebar: which tasks it lists, and the search among them."""
 
 import os
+from collections.abc import Callable
 from datetime import date
-from typing import TYPE_CHECKING
 
 from textual import events
 from textual.app import ComposeResult
@@ -12,22 +12,30 @@ from textual.widgets import Input
 from sup.protocol.task import Task
 from sup.supervisor.display.wording import is_working
 from sup.supervisor.ui.following import ENDED_TASKS
+from sup.supervisor.ui.model import Model
+from sup.supervisor.ui.operations import Operations
+from sup.supervisor.ui.saved_state import SavedState
 from sup.supervisor.ui.sidebar_rows import is_under, sidebar_rows
 from sup.supervisor.ui.tasklist import TaskList
 from sup.supervisor.ui.theme import BOLD, DIM, WARN, clickable, spread
 from sup.supervisor.ui.widgets import Lines
 from sup.supervisor.ui.workspace import project_roots
 
-if TYPE_CHECKING:
-    from sup.supervisor.ui.window import Window
-
 _TYPING_PAUSE = 0.3
 
 
 class Sidebar(Vertical):
-    def __init__(self, window: "Window", directory: str) -> None:
+    def __init__(
+        self,
+        model: Model,
+        saved: SavedState,
+        operations: Operations,
+        soon: Callable[[Callable[[], None], float], None],
+        directory: str,
+    ) -> None:
         super().__init__(id="sidebar")
-        self._window, self._roots = window, project_roots(directory)
+        self._model, self._saved, self._operations, self._soon = model, saved, operations, soon
+        self._roots = project_roots(directory)
         self.unfolded: set[str] = set()
         self._searched = ""
         self.scope = Lines("scope", self._draw_scope)
@@ -40,15 +48,15 @@ class Sidebar(Vertical):
 
     @property
     def lists_all(self) -> bool:
-        return self._window.saved.get("all projects", False)
+        return self._saved.get("all projects", False)
 
     def is_listed(self, task: Task) -> bool:
-        return self.lists_all or task.id in self._window.tabs or is_under(task, self._roots)
+        return self.lists_all or task.id in self._model.tabs or is_under(task, self._roots)
 
     def draw(self) -> None:
-        if not self._window.is_loaded:  # "Running 0" might be untrue
+        if not self._model.is_loaded:  # "Running 0" might be untrue
             return
-        tasks = self._window.tasks.values()
+        tasks = self._model.tasks.values()
         self.list.set_rows(
             sidebar_rows(tasks, self.is_listed, self.search.value, self.unfolded, date.today())
         )
@@ -56,10 +64,11 @@ class Sidebar(Vertical):
 
     def _draw_scope(self) -> None:
         others = [
-            task for task in self._window.tasks.values() if is_working(task) and not self.is_listed(task)
+            task for task in self._model.tasks.values() if is_working(task) and not self.is_listed(task)
         ]
         name = "all projects" if self.lists_all else os.path.basename(self._roots[0]) or "/"
-        hint = [(f" +{len(others)}", WARN if any(task.request for task in others) else DIM)] * bool(others)
+        style = WARN if any(task.request for task in others) else DIM
+        hint = [(f" +{len(others)}", style)] if others else []
         strip = spread([(f" {name}", BOLD)], [*hint, (" ^l ", DIM)], self.scope.size.width)
         self.scope.show([strip.apply_style(clickable("toggle_scope"))])
 
@@ -71,10 +80,10 @@ class Sidebar(Vertical):
         self.draw()
         if self.search.value:
             self.list.point_at(None)
-            self._window.soon(self._search_older, _TYPING_PAUSE)
+            self._soon(self._search_older, _TYPING_PAUSE)
 
     def _search_older(self) -> None:
-        operations, tasks = self._window.operations, self._window.tasks
+        operations, tasks = self._operations, self._model.tasks
 
         async def search(text: str) -> None:
             for task in await operations.call(operations.client.tasks, search=text, limit=ENDED_TASKS):

@@ -28,9 +28,9 @@ def open_feed(client: Client, task: Task) -> Feed:
 
 
 class TaskView(Vertical):
-    def __init__(self, client: Client, on_split: Callable[[int], None]) -> None:
+    def __init__(self, client: Client, here: str, on_split: Callable[[int], None]) -> None:
         super().__init__()
-        self._client = client
+        self._client, self._here = client, here
         self.record: Task | None = None
         self.feed: Feed | None = None
         self._feeds: dict[str, Feed] = {}
@@ -59,6 +59,11 @@ class TaskView(Vertical):
     def on_unmount(self) -> None:
         for follower in self._followers.values():
             follower.stop()
+
+    @property
+    def directory(self) -> str:
+        """Gives the directory of the task in view, or else the one that the window was started in."""
+        return self.record.cwd if self.record else self._here
 
     @property
     def conversation(self) -> Conversation | None:

@@ -1,7 +1,7 @@
 """The window: which tabs are open, which is in view, and how news of the table reaches its parts."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 
 from textual import events
@@ -15,13 +15,15 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.replies import Event
 from sup.protocol.task import Task
 from sup.supervisor.ui import keys, panels
-from sup.supervisor.ui.commands import Commands, help_page
+from sup.supervisor.ui.command_list import help_page
+from sup.supervisor.ui.commands import Commands
+from sup.supervisor.ui.completer import Completer
 from sup.supervisor.ui.composer import Composer
 from sup.supervisor.ui.dialogs import TaskTable
 from sup.supervisor.ui.following import ENDED_TASKS, News, TableFollower
 from sup.supervisor.ui.marks import spins
+from sup.supervisor.ui.model import NEW, Model
 from sup.supervisor.ui.operations import Operations
-from sup.supervisor.ui.panels import NEW
 from sup.supervisor.ui.saved_state import SavedState
 from sup.supervisor.ui.sidebar import Sidebar
 from sup.supervisor.ui.taskview import TaskView
@@ -43,26 +45,26 @@ class Window(Screen[None]):
 
     def __init__(self, home: str, first: str | None) -> None:
         super().__init__()
-        self.tasks: dict[str, Task] = {}  # a copy of the table, which only the supervisor's news changes
-        self.tabs: list[str] = []
-        self.active = NEW
-        self.is_loaded = False
+        self.model = Model()
         self._is_supervisor_stopped = False
         self._first = first
-        self._here = os.getcwd()
+        here = os.getcwd()
         self._branches: dict[str, str] = {}
         self._due: set[Callable[[], None]] = set()
         self._spinner: Timer | None = None
         self.saved = SavedState(home, lambda: self.soon(self._save, _LATER))
         self.operations = Operations(home, self.report)
-        self.commands = Commands(self)
-        self.sidebar = Sidebar(self, self._here)
+        self.sidebar = Sidebar(self.model, self.saved, self.operations, self.soon, here)
         self.search, self.list = self.sidebar.search, self.sidebar.list
         self.tab_bar, self.footer = Lines("tabs", self._draw_tabs), Lines("footer", self._draw_footer)
-        self.view = TaskView(self.operations.client, self.set_split)
+        self.view = TaskView(self.operations.client, here, self.set_split)
         self.view.on_draw = self._draw_footer
-        self.composer = Composer(self.saved, self.commands.suggest, self.commands.submit)
         self.toasts = Toasts()
+        self.commands = Commands(
+            self, self.model, self.operations, self.view, self.toasts, self.sidebar.is_listed
+        )
+        completer = Completer(self.view, self.operations, lambda: self.composer.offer())
+        self.composer: Composer = Composer(self.saved, completer.suggest, self.commands.submit)
 
     def compose(self) -> ComposeResult:
         with Horizontal(id="body"):
@@ -76,10 +78,10 @@ class Window(Screen[None]):
         self.view.set_split(self.saved.get("split", _SPLIT))
         self._spinner = self.set_interval(_SPIN, self._spin, pause=True)
         self._wake_at_midnight()
-        self.tabs = [str(id) for id in self.saved.get("tabs", self.tabs)]
+        self.model.tabs = [str(id) for id in self.saved.get("tabs", self.model.tabs)]
         self._follower = TableFollower(
             self.operations.client.home,
-            [id for id in (*self.tabs, self._first) if id and id != NEW],
+            [id for id in (*self.model.tabs, self._first) if id and id != NEW],
             lambda tasks: self.call_later(self._take_table, tasks),
             lambda news: self.call_later(self._take_news, news),
             lambda error: self.call_later(self._take_error, error),
@@ -125,16 +127,19 @@ class Window(Screen[None]):
     # News of the table
 
     def _take_table(self, tasks: list[Task]) -> None:
-        self.tasks.clear()
-        self.tasks.update((task.id, task) for task in tasks)
-        self.tabs = [id for id in self.tabs if id in self.tasks or id == NEW]
-        wanted = self.active if self.is_loaded else self._first or self.saved.get("active", NEW)
-        typed, self.is_loaded = "" if self.is_loaded else self.composer.text, True
+        self.model.tasks.clear()
+        self.model.tasks.update((task.id, task) for task in tasks)
+        self.model.tabs = [id for id in self.model.tabs if id in self.model.tasks or id == NEW]
+        if self.model.is_loaded:
+            wanted, typed = self.model.active, ""
+        else:
+            wanted, typed = self._first or self.saved.get("active", NEW), self.composer.text
+        self.model.is_loaded = True
         self._draw_table()
-        self.action_open(wanted if wanted in self.tasks else next(iter(self.tabs), NEW))
+        self.action_open(wanted if wanted in self.model.tasks else next(iter(self.model.tabs), NEW))
         self.composer.insert(typed)
         if len(tasks) < ENDED_TASKS:  # so it is the whole table
-            self.saved.forget(lambda tab: tab != NEW and tab not in self.tasks)
+            self.saved.forget(lambda tab: tab != NEW and tab not in self.model.tasks)
 
     def _take_news(self, news: News | None) -> None:
         self._is_supervisor_stopped = news is None
@@ -142,29 +147,32 @@ class Window(Screen[None]):
             if task is None:
                 self._take_removal(id)
             else:
-                self.tasks[task.id] = task
+                self.model.tasks[task.id] = task
                 self.toasts.review(task)
                 self._announce(id, event)
-        if any(task and self.active in (task.id, task.parent) for _, _, task in news or []):
+        if any(task and self.model.active in (task.id, task.parent) for _, _, task in news or []):
             self._show_active()
         self._draw_footer()
-        self.soon(self._draw_table, _SETTLE + _SETTLE_PER_TASK * len(self.tasks))
+        self.soon(self._draw_table, _SETTLE + _SETTLE_PER_TASK * len(self.model.tasks))
 
     def _announce(self, id: str, event: Event) -> None:
-        task = self.tasks.get(id)
-        if not (event.get("notification") and task) or task.id == self.active:
+        task = self.model.tasks.get(id)
+        if not (event.get("notification") and task) or task.id == self.model.active:
             return
-        if self.commands.starting and self.active == NEW:  # it may be the very task of this tab
+        if self.commands.starting and self.model.active == NEW:  # it may be the very task of this tab
             self.commands.starting.add_done_callback(lambda _: self._announce(id, event))
         elif not is_stale(event.get("request"), task):
             self.toasts.announce(task, event)
             self.app.bell()
 
     def _take_removal(self, id: str) -> None:
-        if removed := self.tasks.pop(id, None):
-            for child in self.tasks.values():
-                child.parent = removed.parent if child.parent == id else child.parent
-        if id == self.active and (typed := self.composer.text):  # or the rest would reach the next tab's task
+        if removed := self.model.tasks.pop(id, None):
+            for child in self.model.tasks.values():
+                if child.parent == id:
+                    child.parent = removed.parent
+        if id == self.model.active and (
+            typed := self.composer.text
+        ):  # or the rest would reach the next tab's task
             self.action_open(NEW)
             self.composer.insert(typed)
             self.toasts.say(f"{id} was deleted. What you were typing to it is in this new tab.")
@@ -178,35 +186,33 @@ class Window(Screen[None]):
         else:
             self.report(error)
 
-    def descendants(self, id: str) -> Iterator[Task]:
-        for task in self.tasks.values():
-            if task.parent == id:
-                yield task
-                yield from self.descendants(task.id)
-
     # Drawing
 
     def _draw_table(self) -> None:
         self.sidebar.draw()
         self._draw_tabs()
-        if self._spinner:
-            (self._spinner.resume if any(map(spins, self.tasks.values())) else self._spinner.pause)()
+        if self._spinner and any(map(spins, self.model.tasks.values())):
+            self._spinner.resume()
+        elif self._spinner:
+            self._spinner.pause()
         for screen in self.app.screen_stack:
             if isinstance(screen, TaskTable):
                 screen.draw()
 
     def _draw_tabs(self) -> None:
-        if self.is_loaded:
-            tabs = [self.tasks.get(id) for id in self.tabs]
-            self.tab_bar.show([panels.tab_bar(tabs, self.active, self.list.frame, self.tab_bar.size.width)])
+        if self.model.is_loaded:
+            tabs = [self.model.tasks.get(id) for id in self.model.tabs]
+            self.tab_bar.show(
+                [panels.tab_bar(tabs, self.model.active, self.list.frame, self.tab_bar.size.width)]
+            )
 
     def _draw_footer(self) -> None:
         mode = self.view.conversation.state["mode"] if self.view.conversation else None
-        branch = self._branches.get(self.directory, "")
+        branch = self._branches.get(self.view.directory, "")
         self.footer.show(
             panels.footer(
                 self.view.record,
-                self.directory,
+                self.view.directory,
                 branch,
                 mode,
                 self._is_supervisor_stopped,
@@ -224,13 +230,18 @@ class Window(Screen[None]):
             self._branches[directory] = await self.operations.call(branch_of, directory)
             self._draw_footer()
 
-        self.operations.begin(look_up(self.directory))
+        self.operations.begin(look_up(self.view.directory))
 
     def _show_active(self) -> None:
-        task = self.tasks.get(self.active)
+        task = self.model.tasks.get(self.model.active)
         self.view.is_starting = self.commands.starting is not None
         self.view.show(
-            task, [child for child in self.tasks.values() if child.parent == self.active and child.agent]
+            task,
+            [
+                child
+                for child in self.model.tasks.values()
+                if child.parent == self.model.active and child.agent
+            ],
         )
         self.composer.placeholder = panels.placeholder(task)
         self.soon(self._look_up_branch, _LATER)
@@ -239,19 +250,15 @@ class Window(Screen[None]):
 
     # Tabs
 
-    @property
-    def directory(self) -> str:
-        return self.view.record.cwd if self.view.record else self._here
-
     def action_open(self, id: str) -> None:
-        if id != NEW and id not in self.tasks:
+        if id != NEW and id not in self.model.tasks:
             return
-        if self.active == NEW != id and NEW in self.tabs and not self.composer.text:
-            self.tabs.remove(NEW)
-        if id not in self.tabs:
-            self.tabs.append(id)
+        if self.model.active == NEW and id != NEW and NEW in self.model.tabs and not self.composer.text:
+            self.model.tabs.remove(NEW)
+        if id not in self.model.tabs:
+            self.model.tabs.append(id)
             self.soon(self._draw_table)
-        self.active = self.list.active = id
+        self.model.active = self.list.active = id
         self.clear_selection()
         self.search.value = ""
         self.composer.turn_to(id)
@@ -262,16 +269,24 @@ class Window(Screen[None]):
         self._tabs_changed()
 
     def _tabs_changed(self) -> None:
-        self._follower.wanted = [id for id in self.tabs if id != NEW]
-        self.saved.set("tabs", self.tabs.copy())
-        self.saved.set("active", self.active)
+        self._follower.wanted = [id for id in self.model.tabs if id != NEW]
+        self.saved.set("tabs", self.model.tabs.copy())
+        self.saved.set("active", self.model.active)
         self._draw_tabs()
+
+    def open_blank_tab(self) -> str:
+        """Turns to the tab without a task, empties its input, and returns the draft that it had."""
+        draft = self.saved.get(f"draft {NEW}", "")
+        self.action_open(NEW)
+        self.composer.set_text("")
+        return draft
 
     def adopt(self, task: Task, is_latest: bool) -> None:
         """The new tab becomes that of the task asked for last, with whatever was typed meanwhile."""
-        self.tasks.setdefault(task.id, task)
-        self.tabs += [task.id] * (task.id not in self.tabs)
-        if is_latest and self.active == NEW:
+        self.model.tasks.setdefault(task.id, task)
+        if task.id not in self.model.tabs:
+            self.model.tabs.append(task.id)
+        if is_latest and self.model.active == NEW:
             typed = self.composer.text
             self.composer.set_text("")
             self.action_open(task.id)
@@ -280,55 +295,58 @@ class Window(Screen[None]):
         self._tabs_changed()
 
     def leave_new_tab(self, before: str) -> None:
-        if self.active == NEW:
+        if self.model.active == NEW:
             self.action_open(NEW if self.composer.text else before)
 
     def hide(self, id: str) -> None:
-        if id in self.tabs:
-            place = self.tabs.index(id)
-            self.tabs.remove(id)
-            if id == self.active:
-                self.action_open(self.tabs[min(place, len(self.tabs) - 1)] if self.tabs else NEW)
+        if id in self.model.tabs:
+            place = self.model.tabs.index(id)
+            self.model.tabs.remove(id)
+            if id == self.model.active:
+                self.action_open(
+                    self.model.tabs[min(place, len(self.model.tabs) - 1)] if self.model.tabs else NEW
+                )
             self.view.forget(id)
             self.soon(self._draw_table)
             self._tabs_changed()
 
     def give_back(self, tab: str, text: str) -> None:
         """What could not be sent returns to its draft, unless there is a new one. The history has it too."""
-        if tab == self.active and not self.composer.text:
+        if tab == self.model.active and not self.composer.text:
             self.composer.set_text(text)
-        elif tab != self.active and not self.saved.get(f"draft {tab}", ""):
+        elif tab != self.model.active and not self.saved.get(f"draft {tab}", ""):
             self.saved.set(f"draft {tab}", text or None)
 
     def set_split(self, percent: int) -> None:
-        self.saved.set("split", percent := min(max(percent, 20), 85))
+        percent = min(max(percent, 20), 85)
+        self.saved.set("split", percent)
         self.view.set_split(percent)
 
     def _step(self, ids: list[str], steps: int) -> None:
-        place = ids.index(self.active) + steps if self.active in ids else min(steps, 0)
+        place = ids.index(self.model.active) + steps if self.model.active in ids else min(steps, 0)
         if ids:
             self.action_open(ids[place % len(ids)])
 
     # Keys and clicks
 
     def action_hide(self) -> None:
-        self.hide(self.active)
+        self.hide(self.model.active)
 
     def action_tab(self, number: int) -> None:
-        if number <= len(self.tabs):
-            self.action_open(self.tabs[number - 1])
+        if number <= len(self.model.tabs):
+            self.action_open(self.model.tabs[number - 1])
 
     def action_step_tab(self, steps: int) -> None:
-        self._step(self.tabs, steps)
+        self._step(self.model.tabs, steps)
 
     def action_step_running(self, steps: int) -> None:
         listed = [row.task for row in self.list.rows if row and row.task and not row.folded]
         self._step([task.id for task in listed if task.live and task.status != Status.QUEUED], steps)
 
     def action_needs_input(self) -> None:
-        needing_input = [task.id for task in self.tasks.values() if task.request]
+        needing_input = [task.id for task in self.model.tasks.values() if task.request]
         noticed = [toast.about for toast in self.toasts.toasts if toast.about]
-        self._step(needing_input if set(needing_input) - {self.active} else noticed[-1:], 1)
+        self._step(needing_input if set(needing_input) - {self.model.active} else noticed[-1:], 1)
 
     def action_escape(self) -> None:
         task = self.view.record
@@ -349,7 +367,7 @@ class Window(Screen[None]):
             self.operations.begin_call(self.operations.client.set_permissions, task, rule)
 
     def action_delete(self, id: str) -> None:
-        if task := self.tasks.get(id):  # a row outlasts its task by a moment
+        if task := self.model.tasks.get(id):  # a row outlasts its task by a moment
             self.commands.delete(task)
 
     def action_unfold(self, id: str) -> None:

@@ -181,7 +181,7 @@ def open_ui(sup):
             windows.callback(ui.close)
             if tasks:
                 ui.open(*tasks[1:])
-                ui.press(f"f{ui.window.tabs.index(tasks[0].id) + 1}")
+                ui.press(f"f{ui.window.model.tabs.index(tasks[0].id) + 1}")
                 ui.views(tasks[0])
             return ui
 

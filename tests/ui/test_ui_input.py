@@ -9,7 +9,7 @@ import pytest
 from agents import script, update
 from harness import TESTS
 
-from sup.supervisor.ui.commands import COMMANDS
+from sup.supervisor.ui.command_list import COMMANDS
 from sup.supervisor.ui.keys import KEYS
 from sup.supervisor.ui.marks import SPINNER
 
@@ -127,7 +127,7 @@ def test_a_mistake_is_explained_and_given_back(sup, other, open_ui):
         ui.press("ctrl+c")
     ui.enter("/seen")
     assert not ui.window.toasts.toasts
-    assert ui.window.tabs == [other.id]
+    assert ui.window.model.tabs == [other.id]
     assert [task.status for task in sup.client.tasks()] == ["running"]
 
 
@@ -178,7 +178,7 @@ def test_text_for_a_task_that_is_deleted_meanwhile_reaches_no_other(sup, other, 
     sup.client.remove(doomed, force=True)
     ui.sees("was deleted", "Toasts")
     ui.type("line")
-    assert (ui.window.active, ui.draft) == ("new", "half a line")
+    assert (ui.window.model.active, ui.draft) == ("new", "half a line")
     ui.window.action_delete(doomed.id)  # as from its row, before the sidebar is drawn anew
 
 

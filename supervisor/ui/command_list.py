@@ -1,0 +1,48 @@
+"""Lists the commands that can be typed into the input, for the suggestions and for the help."""
+
+from sup.protocol.text import one_line
+from sup.supervisor.ui import keys
+from sup.supervisor.ui.conversation import Conversation
+from sup.supervisor.ui.dialogs import Page
+from sup.supervisor.ui.marks import MARKS
+from sup.supervisor.ui.suggestions import Suggestion
+
+COMMANDS = [
+    Suggestion("/agent", "[NAME [PATH]]", "start an agent in a new tab, or list them"),
+    Suggestion("/agent close", "[NAME]", "end this agent and its children"),
+    Suggestion("/worktree", "NAME", "start an agent in a git worktree"),
+    Suggestion("/run", "CMD", "run a command in a new tab"),
+    Suggestion("/tasks", "", "the table, with output and stop"),
+    Suggestion("/open", "ID", "open a task's tab"),
+    Suggestion("/stop", "", "end this agent's turn, or this command"),
+    Suggestion("/resume", "", "go on with a held, queued, paused or ended task"),
+    Suggestion("/rerun", "", "run this task again, in a new tab"),
+    Suggestion("/allow", "[always|all|N]", "allow once, this kind, all, or pick an option"),
+    Suggestion("/deny", "", "refuse what this agent asks"),
+    Suggestion("/delete", "", "stop this task, and delete it with its output"),
+    Suggestion("/seen", "", "clear the checks in the sidebar"),
+    Suggestion("/split", "PERCENT", "the conversation's share of the width"),
+    Suggestion("/help", "", "all keys and commands"),
+    Suggestion("/quit", "", "quit; every task runs on"),
+]
+USAGES = {command.text: command.usage for command in COMMANDS}
+
+
+def agent_commands(conversation: Conversation | None) -> list[Suggestion]:
+    """Lists the agent's own commands. One that has the name of one of sup's gets a second slash."""
+    suggestions = []
+    for command in conversation.state["commands"] if conversation else []:
+        name = f"/{one_line(command['name'])}"
+        suggestions.append(Suggestion(f"/{name}" if name in USAGES else name, "", command["description"]))
+    return suggestions
+
+
+def help_page() -> Page:
+    return Page(
+        [
+            ("Keys", keys.OTHER_KEYS + [(key.keys, key.meaning) for key in keys.KEYS]),
+            ("Commands", [(f"{command.text} {command.usage}", command.meaning) for command in COMMANDS]),
+            ("In a prompt", [("@PATH", "attach a file or an image"), ("//TEXT", "send /TEXT as it is")]),
+            ("Marks", [(glyph, meaning) for meaning, (glyph, _) in MARKS.items()]),
+        ]
+    )

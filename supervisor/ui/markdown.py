@@ -5,7 +5,6 @@ import re
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import CodeBlock, Heading, Markdown
 from rich.syntax import Syntax
-from rich.text import Text
 from textual.strip import Strip
 
 from sup.protocol.text import visible
@@ -13,8 +12,6 @@ from sup.supervisor.ui.document import Block
 from sup.supervisor.ui.theme import BLANK, DIM, rendered, wrapped
 
 _FENCE = re.compile(r" *(`{3,}(?!.*`)|~{3,})")
-# A line that starts no block and holds no markup. Parsing it would cost twice as much as laying it out.
-_PLAIN_LINE = re.compile(r"(?![0-9]+[.)](?: |$))[^\W_][^*_`\[<&\\~|\t]*(?<!\s)")
 _PROSE_LINES = 12
 _MOST_LINES = 80
 _LONGEST_LINE = 4000
@@ -46,7 +43,10 @@ class _Chat(Markdown):
 
     def __init__(self, source: str) -> None:
         super().__init__(source, hyperlinks=False)
-        for token in self._flatten_tokens(self.parsed):
+        tokens = list(self.parsed)
+        while tokens:
+            token = tokens.pop()
+            tokens += token.children or []
             token.type = self._RETYPED.get(token.type, token.type)
             token.content = visible(token.content)  # a character reference may stand for a control
 
@@ -64,12 +64,10 @@ class Piece(Block):
             return []
         if self._is_thought:
             lines = wrapped(text, DIM, width, ("┆ ", DIM), ("┆ ", DIM))
-        elif all(map(_PLAIN_LINE.fullmatch, text.split("\n"))):
-            lines = rendered(Text(visible(text)), width)
         else:
             lines = rendered(_Chat(visible(text)), width)
             lines = lines[1:] if lines and not lines[0].cell_length else lines
-        return [BLANK] * self._is_spaced + lines
+        return [BLANK, *lines] if self._is_spaced else lines
 
 
 class Message:
@@ -86,7 +84,7 @@ class Message:
         self._piece.changed()
         for line in lines:
             self._add_line(self._shed(line.removesuffix("\r")))
-        rest = self._shed(rest)
+        rest = self._shed(rest)  # This may begin a new piece, so it comes before `_piece` is read.
         self._piece.unfinished = rest
 
     def _shed(self, line: str) -> str:

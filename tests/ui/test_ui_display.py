@@ -1,16 +1,14 @@
 """What `sup ui` shows of conversations, output and long jobs, and that no text can act on the screen."""
 
 import json
-import re
 import sys
 from datetime import date, datetime
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from agents import script, update
 from harness import DEADLINE
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from sup.protocol.home import Home
@@ -85,15 +83,10 @@ def test_five_tabs_fit_a_small_terminal(count):
         assert bar.text.count("…") == count and bar.cell_length <= 60
 
 
-@given(st.text("ab1 .)-#=:>!]日\n*_`[<&\\~|\t", max_size=12))
-@example("a few words that wrap, 1. at some point\n2026 - and a second line!")
-def test_plain_text_looks_as_if_it_had_been_parsed(text):
-    def drawn():
-        return [strip.text.rstrip() for strip in markdown.Piece(False, False, [text]).draw(12)]
-
-    with mock.patch.object(markdown, "_PLAIN_LINE", re.compile("(?!)")):
-        parsed = drawn()
-    assert drawn() == parsed
+def test_markdown_keeps_line_breaks_and_shows_html_and_controls_as_text():
+    source = ["one", "*two <b>three</b>* &#x202e;"]
+    drawn = [strip.text.rstrip() for strip in markdown.Piece(False, False, source).draw(40)]
+    assert drawn == ["one", "two <b>three</b> \\u202e"]
 
 
 def test_a_flood_is_skipped_and_scrolling_up_brings_it_back(sup, open_ui):

@@ -1,4 +1,4 @@
-"""sup's Python API. The names below are the whole public surface."""
+"""Exports sup's Python API. The names below are the whole public surface."""
 
 from sup.protocol.errors import SupError
 from sup.protocol.task import Task

@@ -1,1 +1,1 @@
-"""The built-in agent: an Agent Client Protocol agent for any OpenAI-compatible chat endpoint."""
+"""Implements the built-in agent, which gives sup's tools to an OpenAI-compatible model."""

@@ -1,4 +1,4 @@
-"""The agent's side of the Agent Client Protocol: requests in, updates and permission requests out."""
+"""Speaks the agent's side of the Agent Client Protocol on stdin and stdout."""
 
 import itertools
 import os
@@ -33,6 +33,8 @@ _GREETING = {
 
 
 class Agent:
+    """Answers the worker's messages, and runs each turn in a thread of its own."""
+
     def __init__(self) -> None:
         self._conversations: dict[str, Conversation] = {}
         self._turns: dict[str, Turn] = {}
@@ -51,7 +53,7 @@ class Agent:
         elif message.method == "initialize":
             stdio.send(jsonrpc.result(message.id, _GREETING))
         elif message.method in ("session/new", "session/resume"):
-            Endpoint.from_environment()  # says how to set one before anybody writes a prompt
+            Endpoint.from_environment()  # A missing endpoint is reported now, before anybody writes a prompt.
             has_tools = any(
                 server.get("name") == "sup" for server in as_objects(message.params.get("mcpServers"))
             )

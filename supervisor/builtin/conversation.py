@@ -1,4 +1,4 @@
-"""A conversation with the model, kept in the task's directory so that it can be resumed."""
+"""Keeps a conversation with the model in the task's directory, so that it can be resumed."""
 
 import contextlib
 import json
@@ -16,11 +16,13 @@ _NOT_FOUND = -32002
 
 
 def _path(number: int, session_id: str) -> str:
-    """Number 0 stands for an agent that something other than sup has started."""
+    """Names a conversation's file. Task number 0 stands for an agent that something other than sup has started."""
     return os.path.join(Home().task_directory(number), f"conversation.{session_id}")
 
 
 class Conversation:
+    """Holds a session's messages, and appends each to its file."""
+
     def __init__(self, session_id: str | None, cwd: str, has_tools: bool) -> None:
         number = task_number(os.environ.get("SUP_TASK", "")) or 0
         self.id = session_id or f"{number}-{new_id()}"
@@ -39,7 +41,7 @@ class Conversation:
             raise RpcError(_NOT_FOUND, "there is no such conversation; it was deleted with its task")
         with open(source, "rb") as file:
             for line in file:
-                with contextlib.suppress(ValueError):  # cut short by a kill
+                with contextlib.suppress(ValueError):  # A kill may have cut the line short.
                     self.messages.append(json.loads(line))
         if source != self._path:
             self._store(self.messages)
@@ -49,7 +51,7 @@ class Conversation:
         self._store([message])
 
     def close_calls(self) -> None:
-        """Endpoints refuse a conversation in which a tool call has no result."""
+        """Gives each unanswered tool call a result, because endpoints refuse a conversation that lacks one."""
         answered = set()
         for message in reversed(self.messages):
             if message["role"] != "tool":

@@ -1,4 +1,4 @@
-"""One streamed request to an OpenAI-compatible chat endpoint."""
+"""Makes streamed requests to an OpenAI-compatible chat endpoint."""
 
 import contextlib
 import http.client
@@ -24,6 +24,8 @@ _LONGEST_LINE = 16 * 1024 * 1024
 
 
 class Endpoint(NamedTuple):
+    """Says which model to ask, where, and with which key."""
+
     url: str
     key: str | None
     model: str | None
@@ -47,7 +49,7 @@ class Endpoint(NamedTuple):
 
 
 class Completion:
-    """Another thread may `cancel` it, which also tells the server to stop by closing the connection."""
+    """Streams one reply. Another thread may `cancel` it, which closes the connection and so stops the server."""
 
     def __init__(self, endpoint: Endpoint, cancelled: threading.Event) -> None:
         self._endpoint = endpoint
@@ -100,6 +102,7 @@ class Completion:
         return None
 
     def _opener(self) -> urllib.request.OpenerDirector:
+        """Builds an opener that keeps a copy of its socket, for `cancel` to shut down."""
         completion = self
 
         def cancellable(kind: Any) -> Any:
@@ -128,7 +131,8 @@ class Completion:
 
 def _events(response: Any) -> Iterator[Json]:
     if response.headers.get_content_type() == "application/json":
-        lines: Iterator[bytes] = iter([b"data:" + response.read(_LONGEST_LINE)])  # it chose not to stream
+        # The server chose not to stream.
+        lines: Iterator[bytes] = iter([b"data:" + response.read(_LONGEST_LINE)])
     else:
         lines = iter(lambda: response.readline(_LONGEST_LINE), b"")
     for line in lines:

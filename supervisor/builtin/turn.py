@@ -1,4 +1,4 @@
-"""One turn: ask the model, run the tools that it calls, and ask again until it calls none."""
+"""Runs a turn: asks the model, runs the tools that it calls, and asks again until it calls none."""
 
 import json
 import os
@@ -32,6 +32,8 @@ _TODO_TOOL = {
 
 
 class Turn:
+    """Answers one prompt. Another thread may cancel it."""
+
     def __init__(
         self, conversation: Conversation, update: Callable[[Json], None], is_permitted: Callable[[Json], bool]
     ) -> None:
@@ -71,7 +73,7 @@ class Turn:
         return "max_turn_requests"
 
     def _ask_model(self) -> tuple[list[Json], str]:
-        """The tool calls in its reply, and why it stopped."""
+        """Streams the model's reply, and returns its tool calls and why it stopped."""
         system = f"You are a capable agent working in {self._conversation.cwd}. {INSTRUCTIONS} End with a short answer."
         tools = [
             {
@@ -87,7 +89,7 @@ class Turn:
         for chunk in completion.chunks(
             [{"role": "system", "content": system}, *self._conversation.messages], tools
         ):
-            usage = as_object(chunk.get("usage")) or usage  # some servers send a running count
+            usage = as_object(chunk.get("usage")) or usage  # Some servers send a running count.
             finish = finish or ("stop" if chunk.get("done") else "")
             for choice in as_objects(chunk.get("choices"))[:1]:
                 delta = as_object(choice.get("delta") or choice.get("message"))
@@ -100,7 +102,7 @@ class Turn:
                     _add_fragment(calls, fragment)
         self._count(usage)
         if self._cancelled.is_set() or finish in _STOP_REASONS or not finish:
-            calls = []  # they may be cut short
+            calls = []  # The calls may have been cut short.
         if text or calls:
             stored = [{"id": call["id"], "type": "function", "function": _storable(call)} for call in calls]
             self._conversation.add(
@@ -122,7 +124,7 @@ class Turn:
                 self._usage["totalTokens"] += usage[theirs]
 
     def _run_tool(self, call: Json) -> str:
-        """Whatever is wrong with a call goes back to the model, which can try again."""
+        """Runs a call and returns its result. Whatever is wrong with it goes to the model, which can try again."""
         name, arguments = call["name"], _parse(call["arguments"])
         shown = as_tool_call(name, arguments or {}) | {"toolCallId": new_id()}
         self._update(shown | {"sessionUpdate": "tool_call", "status": "pending"})
@@ -169,7 +171,11 @@ class Turn:
 
 
 def _add_fragment(calls: list[Json], fragment: Json) -> None:
-    """Only a call's first fragment has its id and name. Some servers give every call the same index, or none."""
+    """Adds a streamed fragment to its tool call.
+
+    Only a call's first fragment has its id and name, and some servers give every call the same index, or
+    none.
+    """
     index, given_id = fragment.get("index"), as_text(fragment.get("id"))
     call = next((call for call in reversed(calls) if index in (None, call["index"])), None)
     if call is None or (given_id not in ("", call["id"]) and at_path(fragment, "function.name")):
@@ -189,7 +195,7 @@ def _parse(arguments: str) -> Json | None:
 
 
 def _storable(call: Json) -> Json:
-    """Some servers refuse a whole conversation over one earlier call whose arguments are not JSON."""
+    """Gives the call with valid JSON as its arguments, or some servers would refuse the whole conversation."""
     return {"name": call["name"] or "unnamed", "arguments": json.dumps(_parse(call["arguments"]) or {})}
 
 

@@ -1,1 +1,1 @@
-"""The `sup` command: parse, call the client, show."""
+"""Implements the `sup` command, with a module for each command or set of related commands."""

@@ -1,4 +1,4 @@
-"""`sup approve`, `deny` and `presets`."""
+"""Implements `sup approve`, `sup deny` and `sup presets`."""
 
 from typing import Annotated
 

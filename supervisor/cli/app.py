@@ -44,7 +44,7 @@ def _root(
 
 
 def _as_filter(command: Callable[..., None]) -> Callable[..., None]:
-    """typer turns a closed pipe into exit code 1, which would read as a failed task."""
+    """Makes a closed pipe end the command as SIGPIPE would. typer's exit code 1 would read as a failed task."""
 
     @functools.wraps(command)
     def run(**arguments: object) -> None:

@@ -1,4 +1,4 @@
-"""Between the words that people type and the argv of a task."""
+"""Decides whether the words after `sup run` are an argv or a line for the shell."""
 
 import re
 
@@ -8,7 +8,7 @@ _SHELL_SYNTAX = r"[\s|&;<>()$`\\\"'*?\[\]{}#~!=]"
 
 
 def as_command(words: list[str], shell: bool | None, cwd: str | None, path: str | None) -> str | list[str]:
-    """A string is a line for the shell; a list is an argv."""
+    """Gives a string for a line for the shell, and a list for an argv."""
     if shell is None:
         shell = (
             len(words) == 1

@@ -1,4 +1,4 @@
-"""`sup attach`."""
+"""Implements `sup attach`."""
 
 import contextlib
 import os
@@ -8,8 +8,10 @@ import signal
 import sys
 import termios
 import threading
+import time
 import tty
 from collections.abc import Callable, Iterator
+from enum import Enum, auto
 from typing import Annotated
 
 import typer
@@ -28,7 +30,13 @@ _MODE_SEARCH = 1024 * 1024
 _REPLAYED_BYTES = 16 * 1024
 _PICTURE_BYTES = 256 * 1024
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
-_DETACHED, _ENDED = "detached", "ended"
+
+
+class _Ending(Enum):
+    """Says why an attachment is over, if neither a signal nor an error ended it."""
+
+    DETACHED = auto()
+    TASK_ENDED = auto()
 
 
 def attach(
@@ -46,7 +54,7 @@ def attach(
     client = Client()
     task = client.get(id)
     try:
-        client.type_keys(task)  # fails unless the task has a terminal
+        client.type_keys(task)  # This fails unless the task has a terminal.
     except SupError as error:
         if not (error.task and error.task.live):
             raise
@@ -56,15 +64,15 @@ def attach(
     state = "" if task.status == Status.RUNNING else f", which is {task.detail or task.status}"
     complain(f"attached to {task.id}{state}; {detach_key} detaches")
     ending = _Attachment(client, task, key).run()
-    if not os.isatty(1):  # it hung up, so nothing more can be said
+    if not os.isatty(1):  # The terminal hung up, so nothing more can be said.
         sys.exit(128 + signal.SIGHUP)
     if isinstance(ending, Exception):
         raise ending
-    if ending == _ENDED:
+    if ending is _Ending.TASK_ENDED:
         client.mark_seen(task)
         exit_as([client.get(task)])
     complain(f"detached from {task.id}; nothing was stopped")
-    sys.exit(0 if ending == _DETACHED else 128 + int(ending))
+    sys.exit(0 if isinstance(ending, _Ending) else 128 + ending)
 
 
 def _key_pattern(name: str) -> re.Pattern[bytes]:
@@ -82,17 +90,19 @@ def _show(data: bytes) -> None:
 
 
 class _Attachment:
+    """Passes output to this terminal and keys to the task, until it ends or the user detaches."""
+
     def __init__(self, client: Client, task: Task, key: re.Pattern[bytes]) -> None:
         self._client = client
         self._task = task
         self._key = key
         self._modes = ScreenModes()
-        self._endings: queue.SimpleQueue[str | int | Exception] = queue.SimpleQueue()
-        # Keys, or None for a change of size. A thread sends them, so that a stuck supervisor cannot trap us.
-        self._typed: queue.SimpleQueue[bytes | str | None] = queue.SimpleQueue()
+        self._endings: queue.SimpleQueue[_Ending | int | Exception] = queue.SimpleQueue()
+        # None stands for a change of size. A thread sends these, so that a stuck supervisor cannot trap us.
+        self._typed: queue.SimpleQueue[bytes | _Ending | None] = queue.SimpleQueue()
         self._showing = threading.Lock()
 
-    def run(self) -> str | int | Exception:
+    def run(self) -> _Ending | int | Exception:
         for number in _ENDING_SIGNALS:
             signal.signal(number, lambda number, _: self._endings.put(number))
         signal.signal(signal.SIGWINCH, lambda *_: self._typed.put(None))
@@ -110,13 +120,16 @@ class _Attachment:
             tty.setraw(0, termios.TCSANOW)
             yield
         finally:
-            self._showing.acquire(timeout=1)  # for good: nothing of the task's may follow
-            with contextlib.suppress(OSError, termios.error):  # the terminal may be gone
+            # The lock is never released, because none of the task's output may follow.
+            self._showing.acquire(timeout=1)
+            with contextlib.suppress(OSError, termios.error):  # The terminal may be gone.
                 termios.tcsetattr(0, termios.TCSANOW, before)
                 _show(self._modes.undoing() + b"\r\n")
 
     def _reporting(self, work: Callable[[], None]) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [*_ENDING_SIGNALS, signal.SIGWINCH])  # they must wake `run`
+        """Does a thread's work, and ends the attachment with any error from it."""
+        # These signals must go to the main thread, to wake `run`.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [*_ENDING_SIGNALS, signal.SIGWINCH])
         try:
             work()
         except Exception as error:
@@ -139,7 +152,7 @@ class _Attachment:
             with self._showing:
                 self._modes.feed(chunk.data)
                 _show(chunk.data)
-        self._endings.put(_ENDED)
+        self._endings.put(_Ending.TASK_ENDED)
 
     def _read_keys(self) -> None:
         while data := os.read(0, 65536):
@@ -147,17 +160,17 @@ class _Attachment:
             self._typed.put(typed)
             if after_key:
                 break
-        self._typed.put(_DETACHED)
-        threading.Event().wait(1)  # what was typed before the key gets this long to arrive
-        self._endings.put(_DETACHED)
+        self._typed.put(_Ending.DETACHED)
+        time.sleep(1)  # What was typed before the key gets this long to arrive.
+        self._endings.put(_Ending.DETACHED)
 
     def _send_keys(self) -> None:
-        while not isinstance(typed := self._typed.get(), str):
+        while not isinstance(typed := self._typed.get(), _Ending):
             try:
                 self._client.type_keys(
                     self._task, typed or b"", None if typed is not None else os.get_terminal_size(1)
                 )
             except SupError as error:
-                if error.code != Code.WRONG_STATE:  # it has ended, or is queued
+                if error.code != Code.WRONG_STATE:  # A task that has ended or is queued takes no keys.
                     raise
-        self._endings.put(_DETACHED)
+        self._endings.put(_Ending.DETACHED)

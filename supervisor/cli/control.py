@@ -1,4 +1,4 @@
-"""`sup kill`, `interrupt`, `pause` and `resume`."""
+"""Implements `sup kill`, `sup interrupt`, `sup pause` and `sup resume`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`sup daemon`."""
+"""Implements `sup daemon`."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""`sup events`."""
+"""Implements `sup events`."""
 
 import json
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`sup group`."""
+"""Implements `sup group`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The entry point. Only the command that was called is imported and built."""
+"""Starts the `sup` command. Only the subcommand that was called is imported and built."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from sup.protocol import VERSION
 from sup.protocol.errors import Code, SupError
 from sup.supervisor.cli.terminal import complain
 
-# In the order of `sup --help`: the module and the function of each command.
+# Each command has its module and its function here, in the order of `sup --help`.
 COMMANDS = {
     "run": "run.run",
     "rerun": "run.rerun",
@@ -63,11 +63,11 @@ def main() -> None:
         code = 1
     with contextlib.suppress(OSError, AttributeError):
         sys.stderr.flush()
-    os._exit(code)  # the interpreter's own shutdown would take a tenth of the command's time
+    os._exit(code)  # The interpreter's own shutdown would take a tenth of the command's time.
 
 
 def _dispatch(arguments: list[str]) -> None:
-    """Where there is nothing to parse, typer is spared: it doubles both start-up and memory."""
+    """Runs the command. Where there is nothing to parse it does without typer, which doubles start-up time."""
     match arguments:
         case ["--version"]:
             print(f"sup {VERSION}")
@@ -94,7 +94,7 @@ def _parse(arguments: list[str]) -> None:
 
 
 def _undo_locale_coercion() -> None:
-    """Python sets LC_CTYPE when it starts in the C locale; a task gets the caller's environment as it was."""
+    """Takes back the LC_CTYPE that Python sets in the C locale, so that a task gets the caller's environment."""
     if "LC_CTYPE" in os.environ and os.path.exists("/proc/self/environ"):
         with open("/proc/self/environ", "rb") as file:
             original = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0"))

@@ -1,4 +1,4 @@
-"""`sup mcp`."""
+"""Implements `sup mcp`."""
 
 from sup.supervisor.tools.server import serve
 

@@ -1,4 +1,4 @@
-"""`sup output`."""
+"""Implements `sup output`."""
 
 from json import dumps
 from typing import Annotated

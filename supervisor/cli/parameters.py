@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share."""
+"""Declares the arguments and options that several commands share."""
 
 import re
 from typing import Annotated

@@ -15,7 +15,7 @@ from sup.supervisor.cli.terminal import complain, is_terminal, wants_colour
 _COLOUR = r"\x1b\[[0-9;:]*m"
 # Erasing within a line, and moving up or along, are how progress bars redraw.
 _REDRAW = r"\x1b\[[0-9]*[ABCDGK]"
-# What a full-screen program draws with: moving, erasing (but not the scrollback), scrolling and line characters.
+# A full-screen program draws by moving, erasing (but not the scrollback), scrolling, and with line characters.
 _DRAWING = r"\x1b\[(?!3J)[0-9;]*[@A-MPSTXZ`abdfr]|\x1b[78DEM]|\x1b\([0B]"
 _UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*|[]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)\Z"
 _LONGEST_ESCAPE = 4096
@@ -25,7 +25,9 @@ class TerminalFilter:
     """Keeps colours and progress lines. Drops what would retitle, query or reconfigure the terminal."""
 
     def __init__(self, colour: bool, full_screen: bool = False) -> None:
-        kept = (_DRAWING if full_screen else _REDRAW) + f"|{_COLOUR}" * colour
+        kept = _DRAWING if full_screen else _REDRAW
+        if colour:
+            kept += f"|{_COLOUR}"
         self._pattern = re.compile(rf"({kept})|{ESCAPE}|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
@@ -38,6 +40,8 @@ class TerminalFilter:
 
 
 class Printer:
+    """Writes chunks to stdout, with timestamps if asked, and leaves a terminal on a fresh line."""
+
     def __init__(self, timestamps: bool) -> None:
         self._timestamps = timestamps
         self._filters = defaultdict[str, TerminalFilter](lambda: TerminalFilter(wants_colour()))
@@ -70,6 +74,8 @@ class Printer:
         if self._timestamps and chunk.time is not None:
             stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(chunk.time)).encode()
             stamp += b".%03dZ " % (chunk.time % 1 * 1000)
-            data = stamp * self._at_line_start + data[:-1].replace(b"\n", b"\n" + stamp) + data[-1:]
+            data = data[:-1].replace(b"\n", b"\n" + stamp) + data[-1:]
+            if self._at_line_start:
+                data = stamp + data
         self._at_line_start = data.endswith(b"\n")
         sys.stdout.buffer.write(data)

@@ -1,4 +1,4 @@
-"""`sup rm` and `sup clean`."""
+"""Implements `sup rm` and `sup clean`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`sup run`."""
+"""Implements `sup run` and `sup rerun`."""
 
 from typing import Annotated, cast
 

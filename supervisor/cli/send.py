@@ -1,4 +1,4 @@
-"""`sup send`."""
+"""Implements `sup send`."""
 
 from typing import Annotated
 

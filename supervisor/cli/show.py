@@ -1,4 +1,4 @@
-"""`sup show`."""
+"""Implements `sup show`."""
 
 import shutil
 from collections.abc import Mapping

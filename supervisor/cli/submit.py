@@ -1,4 +1,4 @@
-"""What `sup run` and `sup rerun` do once they are parsed. It needs no typer, which is slow to import."""
+"""Carries out `sup run` and `sup rerun` once they are parsed. It needs no typer, which is slow to import."""
 
 import sys
 from collections.abc import Callable
@@ -18,6 +18,7 @@ def run_without_options(words: list[str]) -> None:
 
 
 def announce(start: Callable[[Client], Task], follow: bool, json: bool) -> None:
+    """Starts a task, and then prints its id or its record, or follows it to its end."""
     client = Client()
     try:
         task = start(client)

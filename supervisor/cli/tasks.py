@@ -1,4 +1,4 @@
-"""`sup tasks`."""
+"""Implements `sup tasks`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Small things that every command prints."""
+"""Reads stdin and prints to stdout and stderr, in the ways that all commands share."""
 
 import dataclasses
 import json
@@ -35,7 +35,7 @@ def _as_object(value: Task | Output) -> dict[str, object]:
 
 
 def read_input() -> bytes:
-    """One byte more than may be sent, so that too much is refused without reading it all."""
+    """Reads one byte more than may be sent, so that too much is refused without reading it all."""
     return sys.stdin.buffer.read(INPUT_LIMIT + 1)
 
 

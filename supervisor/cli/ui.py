@@ -1,4 +1,4 @@
-"""`sup ui`."""
+"""Implements `sup ui`."""
 
 import gc
 import importlib.util
@@ -43,12 +43,13 @@ def ui(
     except FileNotFoundError:
         raise SupError(Code.UNSUPPORTED, "the current directory was deleted; cd to another") from None
     with Client() as client:
-        client.daemon_status(start=True)  # so that a home that cannot be used is reported in plain text
+        # A home that cannot be used is reported in plain text, before the window opens.
+        client.daemon_status(start=True)
         first = client.get(id).id if id else None
     from sup.supervisor.ui.app import SupApp
 
     app = SupApp(client.home, first)
-    gc.freeze()  # or each full collection would walk all of Textual, and hold up a key
+    gc.freeze()  # Otherwise each full collection would walk all of Textual, and hold up a key.
     if fault := app.run():
         raise fault
     raise typer.Exit(app.return_code or 0)

@@ -1,4 +1,4 @@
-"""`sup wait`, and how a command speaks for a task."""
+"""Implements `sup wait`."""
 
 import signal
 import sys

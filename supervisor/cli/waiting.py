@@ -40,7 +40,7 @@ def _announce_permission_requests(client: Client, ids: list[str] | None) -> None
 
 @contextlib.contextmanager
 def detachable(client: Client, ids: list[str] | None, group: str | None = None) -> Iterator[None]:
-    """Around any wait: says when it is held up by a permission request, and what Ctrl-C did not do."""
+    """Surrounds a wait, to say when a permission request holds it up, and that Ctrl-C stopped nothing."""
     announcer = threading.Timer(_QUICK_WAIT, _announce_permission_requests, [client, ids])
     announcer.daemon = True
     announcer.start()
@@ -66,11 +66,13 @@ def speaking_for(client: Client, ids: list[str] | None, group: str | None = None
 
 
 def give_up(error: SupError) -> NoReturn:
+    """Exits with a code that stands for sup's own failure, and not for a task's."""
     complain(error.message)
     sys.exit(124 if error.code == Code.TIMEOUT else 125)
 
 
 def exit_as(tasks: list[Task]) -> NoReturn:
+    """Exits as the first of the tasks that did not complete, and says how each of those ended."""
     failures = [task for task in tasks if task.status != Status.COMPLETED]
     sys.stdout.flush()
     for task in failures:

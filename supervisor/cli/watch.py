@@ -1,4 +1,4 @@
-"""`sup tasks --watch`: redraws on each event, and once a second for the clocks, CPU and memory."""
+"""Implements `sup tasks --watch`, which redraws on each event, and each second for the clocks and usage."""
 
 import contextlib
 import threading
@@ -32,7 +32,7 @@ def watch_table(client: Client, fetch: Callable[[], Listing]) -> None:
 
 
 class _Usage:
-    """Each tree's memory, and its share of a core since the last look."""
+    """Measures each task's memory, and its share of a core since the last look."""
 
     def __init__(self, client: Client) -> None:
         self._client = client

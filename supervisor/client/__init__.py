@@ -1,1 +1,1 @@
-"""The Python API, and the only road from a front end to the supervisor."""
+"""Implements the Python API, through which alone a front end reaches the supervisor."""

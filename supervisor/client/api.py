@@ -61,6 +61,7 @@ def _finish_removal(reply: replies.Removed) -> Removal:
 
 @contextlib.contextmanager
 def _timing_out(waited_for: str) -> Iterator[None]:
+    """Makes a timeout say what was waited for."""
     try:
         yield
     except SupError as error:
@@ -70,6 +71,8 @@ def _timing_out(waited_for: str) -> Iterator[None]:
 
 
 class Client:
+    """Runs, watches and stops the tasks of one home. Threads may share it."""
+
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         self._home = Home(home)
         self._connection = Connection(self._home)
@@ -132,7 +135,7 @@ class Client:
         group: str | None = None,
         limit: int | None = None,
     ) -> list[Task]:
-        """The live tasks, oldest first, then the ended ones, latest first."""
+        """Lists the live tasks, oldest first, and then the ended ones, latest first."""
         return self.listing(
             limit, 0 if live else limit, status=status, type=type, under=under, search=search, group=group
         ).tasks
@@ -170,7 +173,7 @@ class Client:
         return Listing(tasks, max(first.total - len(tasks), 0), first.warning)
 
     def select_all(self, group: str | None) -> list[str]:
-        """The live tasks that `--all` means."""
+        """Gives the ids of the live tasks that `--all` or `--group` means."""
         return self._call(requests.SelectAll(group))
 
     def processes(self, id: Ref | None = None) -> dict[str, list[replies.ProcessInfo]]:
@@ -186,19 +189,19 @@ class Client:
             self._call(requests.MarkSeen(reference(id)))
 
     def wait(self, id: Ref, timeout: Duration | None = None) -> Task:
-        """The record once the task has ended. A timeout raises, and leaves the task running."""
+        """Returns the record once the task has ended. A timeout raises, and leaves the task running."""
         return self.wait_all([id], timeout)[0]
 
     def wait_all(
         self, ids: Iterable[Ref] | None = None, timeout: Duration | None = None, *, group: str | None = None
     ) -> list[Task]:
-        """Without ids: every live task but the caller and its ancestors."""
+        """Waits for all of the tasks. No ids means every live task but the caller and its ancestors."""
         return self._wait(_refs(ids), False, timeout, group)
 
     def wait_any(
         self, ids: Iterable[Ref] | None = None, timeout: Duration | None = None, *, group: str | None = None
     ) -> Task | None:
-        """The first to end; None if there is none to wait for."""
+        """Returns the first task to end, or None if there is none to wait for."""
         return next(iter(self._wait(_refs(ids), True, timeout, group)), None)
 
     def _wait(
@@ -211,7 +214,10 @@ class Client:
         return [self.note_read(task) for task in tasks]
 
     def wait_match(self, id: Ref, pattern: str, timeout: Duration | None = None) -> str:
-        """The first line of output that matches, whenever it was printed. Raises if the task ends without one."""
+        """Returns the first line of output that matches, whenever it was printed.
+
+        Raises if the task ends without one.
+        """
         compiled, log = compile_pattern(pattern), self.log(id)
         log.deadline = _deadline(timeout)
         with _timing_out(f"{log.task.id} to print {pattern[:80]!r}"):
@@ -223,7 +229,7 @@ class Client:
         return line
 
     def note_read(self, task: Task) -> Task:
-        """An agent that has read how its child ended is not told again."""
+        """Notes that the calling agent has read how its child ended, so that it is not told again."""
         if not task.live and task.parent and task.parent == os.environ.get("SUP_TASK"):
             self._call(requests.NoteRead(task.id), StartPolicy.AFTER_CRASH)
         return task
@@ -238,7 +244,7 @@ class Client:
         limit: int | None = None,
         attempt: int | None = None,
     ) -> Output:
-        """The text printed so far: since `cursor`, the last `tail` lines, at most `limit` bytes."""
+        """Returns the text printed so far: what follows `cursor`, the last `tail` lines, at most `limit` bytes."""
         return self.log(id, attempt).text(stream, cursor, tail, limit)
 
     def stream(
@@ -251,11 +257,11 @@ class Client:
         tail_bytes: int | None = None,
         follow: bool = False,
     ) -> Iterator[Chunk]:
-        """The raw output in order; with `follow`, until the task has ended."""
+        """Yields the raw output in order. With `follow`, it goes on until the task has ended."""
         return self.log(id).chunks(stream, cursor, tail, tail_bytes, follow)
 
     def result(self, id: Ref) -> str:
-        """An agent's last answer."""
+        """Returns an agent's last answer."""
         return self.log(id).answer()
 
     def log(self, id: Ref, attempt: int | None = None) -> TaskLog:
@@ -321,7 +327,7 @@ class Client:
         files: Sequence[Word] = (),
         interrupt: bool = False,
     ) -> Task:
-        """Queues a prompt for an agent. To a shell task's stdin goes a string as a line, or bytes as they are."""
+        """Queues a prompt for an agent, or writes to a shell task's stdin: a string as a line, bytes as they are."""
         task = self.get(id)
         if task.type == "agent" and not eof:
             return self._prompt(task, text, files, interrupt).task
@@ -341,6 +347,7 @@ class Client:
         return self._call(requests.WriteInput(task.id, base64.b64encode(data).decode(), eof)).task
 
     def type_keys(self, id: Ref, data: bytes = b"", size: Sequence[int] | None = None) -> None:
+        """Passes keys, and a new size in columns and rows, to a task's terminal."""
         new_size = TerminalSize(*size) if size else None
         self._call(requests.TypeKeys(reference(id), base64.b64encode(data).decode(), new_size))
 
@@ -378,7 +385,7 @@ class Client:
         return self.log(task).answer(sent.prompt)
 
     def wait_idle(self, id: Ref, timeout: Duration | None = None) -> Task:
-        """The record once the agent is idle, needs input or has ended."""
+        """Returns the record once the agent is idle, needs input or has ended."""
         with _timing_out(reference(id)):
             return self._call(requests.WaitUntilIdle(reference(id)), StartPolicy.AT_FIRST, _deadline(timeout))
 
@@ -394,6 +401,7 @@ class Client:
         )
 
     def deny(self, id: Ref, *, request: str | None = None, option: int | None = None) -> PermissionAnswer:
+        """Refuses the agent's oldest permission request, or the one named, and returns what was answered."""
         _check_range("option", option)
         return self._call(
             requests.AnswerPermission(reference(id), allow=False, permission_id=request, option=option)
@@ -431,6 +439,7 @@ class Client:
             raise errors[0]
 
     def remove_many(self, ids: Iterable[Ref], force: bool) -> Removal:
+        """Deletes what it can, and returns the errors instead of raising them."""
         wanted = references(ids)
         if force:
             # Names become ids first, because a name may mean another task once this one has ended.
@@ -451,10 +460,11 @@ class Client:
         return self.clean_up(all, older_than).removed
 
     def clean_up(self, all: bool, older_than: Duration | None) -> Removal:
+        """Does what `clean` does, and also says what it kept and why."""
         return _finish_removal(self._call(requests.Clean(all, _seconds(older_than))))
 
     def events(self, since: int | None = None, *, follow: bool = True) -> Iterator[replies.Event]:
-        """Every change after sequence number `since`, or from this call on."""
+        """Yields every change after sequence number `since`, or from this call on."""
         _check_range("since", since)
         batch = self._call(requests.ReadEvents(since, wait=False))
         return self._events_from(batch, follow)
@@ -468,6 +478,7 @@ class Client:
         return self._call(requests.GetDaemonStatus(), StartPolicy.ALWAYS if start else StartPolicy.NEVER)
 
     def stop_daemon(self) -> replies.DaemonStatus | None:
+        """Stops the supervisor, and returns its last status, or None if there was none. Tasks run on."""
         return self._connection.stop_supervisor()
 
     def become_daemon(self) -> None:

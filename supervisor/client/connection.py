@@ -50,7 +50,7 @@ _WAITING = (StartPolicy.AFTER_CRASH, StartPolicy.FOLLOWING)
 
 
 class SupervisorStopped(Exception):
-    """Raised to a follower, after a pause."""
+    """Tells a follower that the supervisor was stopped on purpose. It is raised after a short pause."""
 
 
 class _Broken(Exception):
@@ -58,7 +58,7 @@ class _Broken(Exception):
 
 
 class _Link:
-    """One socket, and a monitor that tells when the process at its other end has gone."""
+    """Holds one socket, and a monitor that tells when the process at its other end has gone."""
 
     def __init__(self, home: Home) -> None:
         home.check_socket_directory()
@@ -75,7 +75,7 @@ class _Link:
 
 
 class Connection:
-    """Safe to share between threads: each request in flight has a link of its own."""
+    """Sends requests to one home. Threads may share it, since each request in flight has a link of its own."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -86,7 +86,7 @@ class Connection:
         weakref.finalize(self, _release, self._idle, self._closed, self._closing)
 
     def close(self) -> None:
-        """Also ends the requests that other threads are waiting for."""
+        """Closes the sockets, and ends the requests that other threads are waiting for."""
         if not self._is_closed:
             self._is_closed = True
             os.write(self._closing, b"x")
@@ -162,7 +162,7 @@ class Connection:
             link.close()
 
     def _find_supervisor(self, policy: StartPolicy, seconds_unreachable: float) -> bool:
-        """True if there is one to connect to; False if the caller should wait for one."""
+        """Starts a supervisor if the policy allows. Returns whether there is one to connect to."""
         owner = self.home.owner()
         if self.home.is_locked():
             return self._check_owner(owner or Owner(), policy, seconds_unreachable)
@@ -182,6 +182,7 @@ class Connection:
         return True
 
     def _check_owner(self, owner: Owner, policy: StartPolicy, seconds_unreachable: float) -> bool:
+        """Says whether the lock's holder can be used, and replaces it if it is of an older release."""
         # A supervisor that has just taken the lock may not have replaced its predecessor's note yet.
         if owner.pid and owner.pid_namespace != pid_namespace():
             until = time.monotonic() + _FOREIGN_PATIENCE
@@ -208,7 +209,7 @@ class Connection:
         return True
 
     def stop_supervisor(self) -> DaemonStatus | None:
-        """Its last status, or None if there was none."""
+        """Stops the supervisor, and returns its last status, or None if there was none."""
         try:
             status = self.call(StopDaemon(), StartPolicy.NEVER)
         except SupError as error:

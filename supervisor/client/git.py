@@ -10,6 +10,7 @@ _LOCAL_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DI
 
 
 def run_git(directory: str, *arguments: str) -> str:
+    """Runs git in the directory, and returns its output or raises its complaint."""
     environment = {name: value for name, value in os.environ.items() if name not in _LOCAL_VARIABLES}
     try:
         done = subprocess.run(
@@ -31,13 +32,16 @@ def git_lines(directory: str, *arguments: str) -> list[str]:
 
 
 def list_worktrees(directory: str) -> list[dict[str, str]]:
-    """The main one first."""
+    """Lists the repository's worktrees, the main one first."""
     entries = run_git(directory, "worktree", "list", "--porcelain").split("\n\n")
     return [dict(line.partition(" ")[::2] for line in entry.split("\n")) for entry in entries if entry]
 
 
 def git_directory(path: str) -> str:
-    """Raises where the worktree's `.git` is gone, since git would answer for the repository around it."""
+    """Finds git's own directory for a worktree.
+
+    It raises where the worktree's `.git` is gone, since git would then answer for the repository around it.
+    """
     if run_git(path, "rev-parse", "--show-toplevel") != path:
         raise SupError(Code.WORKTREE, "git no longer knows it as a worktree")
     return run_git(path, "rev-parse", "--absolute-git-dir")

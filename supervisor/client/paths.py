@@ -7,7 +7,7 @@ from sup.protocol.jobspec import Word
 
 
 def as_sent(word: Word) -> str:
-    """The caller's bytes as the supervisor spells them, whatever the caller's locale."""
+    """Spells the caller's bytes as the supervisor does, whatever the caller's locale."""
     try:
         return os.fsencode(word).decode("utf-8", "surrogateescape")
     except (TypeError, UnicodeError) as error:
@@ -35,5 +35,6 @@ def is_executable(path: str) -> bool:
 
 
 def names_program(word: str, cwd: str | None, path: str | None) -> bool:
+    """Says whether the word is a program's path, or its name on the search path."""
     folders = [""] if "/" in word else os.get_exec_path({"PATH": path} if path else None)
     return any(is_executable(os.path.join(cwd or "", folder, word)) for folder in folders)

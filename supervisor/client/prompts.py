@@ -1,4 +1,4 @@
-"""Files and images as the content blocks of a prompt."""
+"""Turns text, files and images into the parts of a prompt."""
 
 import base64
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp
 
 
 def as_prompt(text: str) -> str:
-    """Agents take Unicode only, so a byte that was not UTF-8 becomes a replacement character."""
+    """Checks a prompt's size, and replaces each byte that was not UTF-8, because agents take only Unicode."""
     data = text.encode("utf-8", "replace")
     if len(data) > INPUT_LIMIT:
         raise SupError(
@@ -24,7 +24,7 @@ def as_prompt(text: str) -> str:
 
 
 def attach(files: Iterable[Word], room: int) -> list[Json]:
-    """Read now: the agent gets each file as it was when the prompt was sent."""
+    """Reads the files into content blocks now, so that the agent gets each as it was when the prompt was sent."""
     blocks: list[Json] = []
     for path in map(Path, map(absolute, files)):
         try:

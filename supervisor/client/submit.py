@@ -121,7 +121,7 @@ def _terminal_size() -> TerminalSize:
 
 
 def _umask() -> int:
-    """Read without changing it where that is possible: another thread may be creating a file."""
+    """Reads the umask, without changing it where that is possible, since another thread may be creating a file."""
     if os.path.exists("/proc/self/status"):
         with open("/proc/self/status", "rb") as file:
             if found := file.read().partition(b"\nUmask:")[2]:

@@ -26,7 +26,10 @@ def reason_to_keep(path: str, branch: str) -> str | None:
 
 
 def _use_of(path: str) -> str | None:
-    """The supervisor knows only where its own tasks began, and nothing of a shell or another home's task."""
+    """Looks for a process or a git operation at work in the worktree.
+
+    The supervisor knows only where its own tasks began, and nothing of a shell or another home's task.
+    """
     for link in glob.iglob("/proc/[0-9]*/cwd"):
         with contextlib.suppress(OSError):
             if (os.readlink(link) + "/").startswith(path + "/"):
@@ -55,7 +58,7 @@ def _sample(found: list[str], noun: str) -> str:
 
 
 def _unwatched_files(path: str) -> set[str]:
-    """What `git status` never mentions, and `git worktree remove` would delete all the same."""
+    """Finds the files that `git status` never mentions, and `git worktree remove` would delete all the same."""
     found, folders = set(), set()
     for entry in filter(None, run_git(path, "ls-files", "-z", "-v", "--stage").split("\0")):
         facts, _, name = entry.partition("\t")
@@ -71,7 +74,7 @@ def _unwatched_files(path: str) -> set[str]:
 
 
 def _unmerged(path: str, branch: str) -> list[str]:
-    """The commits that no other branch has. The worktree's own refs and reflog go when it does."""
+    """Lists the commits that no other branch has. The worktree's own refs and reflog go when it does."""
     moves = run_git(path, "log", "--walk-reflogs", "--format=%gs", "HEAD", "--")
     left_detached = set(re.findall(r"^checkout: moving from ([0-9a-f]{40,}) to ", moves, re.MULTILINE))
     tips = ["HEAD", f"refs/heads/{branch}", "--glob=refs/worktree", *left_detached]

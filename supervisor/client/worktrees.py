@@ -1,4 +1,4 @@
-"""Git worktrees for tasks. Removal errs on the side of keeping."""
+"""Makes and removes the git worktrees of tasks. Removal errs on the side of keeping."""
 
 import contextlib
 import fcntl
@@ -17,12 +17,16 @@ _FOLDER = os.path.join(".sup", "worktrees")
 
 
 class Worktree(NamedTuple):
+    """Says where a task is to run in a worktree, and whether the worktree was made for it."""
+
     path: str
     cwd: str  # This matches the caller's place in the repository.
     is_new: bool
 
 
 class _Marker(NamedTuple):
+    """Records that sup made a worktree, and from which commit."""
+
     base: str
     branch: str
     made_branch: bool
@@ -30,7 +34,7 @@ class _Marker(NamedTuple):
 
 @contextlib.contextmanager
 def _repository_lock(directory: str) -> Iterator[None]:
-    """Git fails, rather than waits, when two worktrees are added at once."""
+    """Locks the repository, because git fails, rather than waits, when two worktrees are added at once."""
     descriptor = os.open(
         os.path.join(directory, run_git(directory, "rev-parse", "--git-common-dir")), os.O_RDONLY
     )
@@ -51,7 +55,10 @@ def _read_marker(path: str) -> _Marker | None:
 
 @contextlib.contextmanager
 def open_worktree(cwd: str, name: str) -> Iterator[Worktree]:
-    """Start the task inside the block: until it runs, only the lock keeps a removal away."""
+    """Finds or makes a worktree.
+
+    The task must be started inside the block, because until it runs only the lock keeps a removal away.
+    """
     with contextlib.ExitStack() as held:
         try:
             _check(cwd, name)
@@ -105,7 +112,7 @@ def _find_or_add(cwd: str, name: str) -> tuple[str, bool]:
 
 
 def describe_changes(path: str) -> list[str]:
-    """The commits since the worktree was made, then what is not committed."""
+    """Lists the commits since the worktree was made, and then what is not committed."""
     try:
         marker = _read_marker(path)
         commits = (

@@ -14,6 +14,7 @@ def cell_width(text: str) -> int:
 
 
 def fit(text: str, width: int) -> str:
+    """Cuts the text to at most `width` cells, with an ellipsis where it was cut."""
     if cell_width(text[: 2 * width + 1]) <= width and len(text) <= 2 * width:
         return text
     text = text[:width]

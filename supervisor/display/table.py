@@ -46,7 +46,11 @@ def _what_cell(task: Task, room: int) -> str:
 
 
 def _with_reason(what: str, reason: str, room: int) -> str:
-    """Where both do not fit, the command has the first claim to half the room. The status implies `waiting`."""
+    """Puts why a task is queued before its command.
+
+    Where both do not fit, the command has the first claim to half the room, and the reason loses `waiting`,
+    which the status implies.
+    """
     left = room - len("[] ")
     if cell_width(reason) + cell_width(what[:room]) > left:
         left -= min(cell_width(what[:room]), room // 2)
@@ -57,7 +61,7 @@ def _with_reason(what: str, reason: str, room: int) -> str:
 def table_lines(
     tasks: list[Task], width: int, colour: bool, extra: dict[str, dict[str, str]] | None = None
 ) -> list[str]:
-    """`extra` holds further columns: by heading, then by task id."""
+    """Lays out a heading and a line for each task. `extra` holds further columns, by heading and then task id."""
     ordered = list(nested(tasks))
     now = time.time()
     columns = {

@@ -7,7 +7,7 @@ from sup.protocol.task import Task
 
 
 def nested(tasks: list[Task]) -> Iterator[tuple[int, Task]]:
-    """Each task with its depth, children under their parent. A family stands where its first member stood."""
+    """Yields each task with its depth, children under their parent. A family stands where its first member did."""
     by_id = {task.id: task for task in tasks}
     children = defaultdict(list)
     roots: dict[str, Task] = {}

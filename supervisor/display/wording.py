@@ -10,6 +10,7 @@ from sup.protocol.units import format_duration
 
 
 def seconds_of(moment: str | None) -> float:
+    """Turns a timestamp into seconds since the epoch. None means now."""
     return datetime.fromisoformat(moment).timestamp() if moment else time.time()
 
 
@@ -26,12 +27,12 @@ def command_line(task: Task) -> str:
 
 
 def state_of(task: Task) -> str:
-    """The status, or what a running agent is doing."""
+    """Gives the status, or what a running agent is doing."""
     return task.activity.replace("_", " ") if task.activity and task.status == Status.RUNNING else task.status
 
 
 def ending_of(task: Task) -> str:
-    """`task_3 failed: exited with code 2`."""
+    """Says how a task ended, as in `task_3 failed: exited with code 2`."""
     detail = task.detail or ""
     if detail.startswith((task.status, "interrupted")):
         return f"{task.id} {detail}"
@@ -43,12 +44,15 @@ def is_working(task: Task) -> bool:
 
 
 def is_news(task: Task) -> bool:
-    """Finished, and not yet seen. Whoever killed a task knows of it."""
+    """Says whether the task has finished unseen. A killed one is no news, since whoever killed it knows."""
     return not task.seen and not is_working(task) and task.status != Status.KILLED
 
 
 def has_fault(task: Task) -> bool:
-    """An idle agent's detail is why its last turn failed, unless it says what the agent waits for."""
+    """Says whether the task, or an idle agent's last turn, failed.
+
+    An idle agent's detail is why that turn failed, unless it says what the agent waits for.
+    """
     if state_of(task) == "idle":
         return task.detail is not None and not task.detail.startswith(("holding ", "waiting for "))
     return task.status == Status.FAILED

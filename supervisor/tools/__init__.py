@@ -1,1 +1,1 @@
-"""Tasks as tools for a model, and the Model Context Protocol server that offers them."""
+"""Offers tasks to a model as tools, over the Model Context Protocol."""

@@ -1,4 +1,4 @@
-"""The tools as a model sees them, and the check of what it passes."""
+"""Declares the tools as a model sees them, and checks what it passes."""
 
 import re
 from typing import NamedTuple
@@ -20,6 +20,8 @@ _TYPES = {"string": str, "boolean": bool, "number": float, "array": list}
 
 
 class Tool(NamedTuple):
+    """Describes one tool, with a JSON schema for each argument."""
+
     description: str
     required: dict[str, Json]
     optional: dict[str, Json]
@@ -104,7 +106,7 @@ TOOLS = {
 
 
 def check_call(name: str, tool: Tool, arguments: Json) -> Json:
-    """The arguments that were given; models pass null for those that they mean to leave out."""
+    """Checks the arguments and returns those that were given. Models pass null for one that they leave out."""
     given = {key: value for key, value in arguments.items() if value is not None}
     known = tool.required | tool.optional
     for key, value in given.items():
@@ -120,7 +122,7 @@ def check_call(name: str, tool: Tool, arguments: Json) -> Json:
 
 
 def as_tool_call(name: str, arguments: Json) -> Json:
-    """The call in the terms of the Agent Client Protocol, for the person who is shown it or asked about it."""
+    """Describes the call in the Agent Client Protocol's terms, for the person who is shown it or asked."""
     subjects = [str(arguments[key]) for key in _SHOWN if arguments.get(key)]
     return {
         "name": name,

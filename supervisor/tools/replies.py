@@ -1,4 +1,4 @@
-"""What a tool tells a model: bounded, free of escape sequences, and with the next step named."""
+"""Words what a tool tells a model: bounded, free of escape sequences, and with the next step named."""
 
 import subprocess
 import sys
@@ -20,6 +20,8 @@ sys.stdout.writelines(line for line in sys.stdin if search(line))"""
 
 
 class Reply(NamedTuple):
+    """Holds a tool's result as text for the model, and as facts for a client that takes structured content."""
+
     text: str
     facts: Json
     is_error: bool = False
@@ -37,7 +39,8 @@ def refusal(text: str) -> Reply:
 
 
 def bounded(text: str) -> str:
-    if len(text) <= _ROOM + 50:  # a cut must save more than its mark takes
+    """Cuts the middle out of a text that is too long for a reply."""
+    if len(text) <= _ROOM + 50:  # A cut must save more than its mark takes.
         return text
     half = _ROOM // 2
     return f"{text[:half]}\n[… {len(text) - _ROOM} characters left out …]\n{text[-half:]}"
@@ -60,6 +63,7 @@ def standing(task: Task) -> str:
 
 
 def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "") -> Reply:
+    """Reports a task's state, with its output or, for an agent, its answer."""
     task = log.task
     headline = f"{plain(standing(task))}. {note}".strip()
     if task.type == "agent":
@@ -73,7 +77,7 @@ def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "
         output = log.text(None, cursor, None, _SCANNED_BYTES)
         if log.has_more_after(output.cursor):
             headline += " There is more to search: call again with the cursor."
-    # An excerpt too: spelling out the controls of binary output makes it four times as long.
+    # Even an excerpt is bounded again: spelling out the controls of binary output makes it four times as long.
     streams = {
         name: bounded(_matching(plain(getattr(output, name)), pattern)) for name in ("stdout", "stderr")
     }
@@ -85,9 +89,10 @@ def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "
 
 
 def _matching(text: str, pattern: str | None) -> str:
+    """Keeps the lines that match the pattern, if there is one."""
     if pattern is None:
         return text
-    # In a process of its own: a slow pattern holds the interpreter's lock, and would stall every other call.
+    # The filter gets its own process, because a slow pattern holds the interpreter's lock and stalls other calls.
     command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _FILTER, pattern]
     try:
         done = subprocess.run(

@@ -1,4 +1,4 @@
-"""`sup mcp`: the tools over the Model Context Protocol, with or without its handshake."""
+"""Serves the tools over the Model Context Protocol, with or without its handshake."""
 
 import os
 import resource
@@ -32,11 +32,13 @@ _CACHING = {"ttlMs": 3_600_000, "cacheScope": "public"}
 _MOST_CALLS = min(100, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 16) // 9)
 _EXIT_PATIENCE = 0.5
 
-# Is given the response; None for a request that gets none.
+# This is called with the response, or with None for a message that gets none.
 Respond = Callable[[Json | None], None]
 
 
 class Server:
+    """Answers one client's messages, and runs each tool call in a thread of its own."""
+
     def __init__(self) -> None:
         self._calls: dict[RpcId, tuple[ToolCall, threading.Thread]] = {}
         self._consents: dict[str, str] = {}
@@ -58,7 +60,7 @@ class Server:
             self._handle(item, gather)
 
     def leave(self) -> NoReturn:
-        """Quick calls get to answer. What the others started runs on."""
+        """Exits, once quick calls have had a moment to answer. What the others started runs on."""
         deadline = threading.Timer(_EXIT_PATIENCE, os._exit, [0])
         deadline.start()
         for _, thread in list(self._calls.values()):
@@ -116,7 +118,7 @@ class Server:
 
 
 def _envelope_for(request: RpcRequest) -> Json:
-    """What every result carries in the revisions that name their version in each request."""
+    """Gives the keys that every result carries in the revisions that name their version in each request."""
     version = as_object(request.params.get("_meta")).get(_META + "protocolVersion")
     if request.method != "server/discover" and (version is None or version in _WITH_HANDSHAKE):
         return {}

@@ -1,4 +1,4 @@
-"""This process's stdin and stdout as a JSON-RPC connection, for any number of threads."""
+"""Uses this process's stdin and stdout as a JSON-RPC connection, for any number of threads."""
 
 import contextlib
 import os
@@ -16,13 +16,13 @@ _writing = threading.Lock()
 
 def send(message: Json | list[Json]) -> None:
     data = memoryview(jsonrpc.encode(message))
-    with _writing, contextlib.suppress(BrokenPipeError):  # the end of stdin follows
+    with _writing, contextlib.suppress(BrokenPipeError):  # The end of stdin follows, and ends this process.
         while data:
             data = data[os.write(1, data) :]
 
 
 def receive() -> Iterator[Any]:
-    """Each line as a JSON value, until the end of stdin. One that is not JSON is answered here."""
+    """Yields each line as a JSON value, until the end of stdin. A line that is not JSON is answered here."""
     lines = Lines()
     while data := os.read(0, 65536):
         try:

@@ -24,7 +24,7 @@ _LONGEST_DESCRIPTION = 1000
 
 
 class ToolCall:
-    """One call, which another thread may cancel."""
+    """Carries out one call, which another thread may cancel."""
 
     def __init__(self, consents: dict[str, str], cwd: str | None = None) -> None:
         self._client = Client()
@@ -60,7 +60,7 @@ class ToolCall:
             self._client.close()
 
     def _waiting(self, wait: Callable[[float], _Result], timeout: float | None) -> _Result | None:
-        """None if the time ran out."""
+        """Waits in a way that `cancel` can end, and returns None if the time ran out."""
         left = LONGEST_WAIT - (time.monotonic() - self._began)
         self._is_waiting = True
         try:
@@ -75,6 +75,7 @@ class ToolCall:
             self._is_waiting = False
 
     def _get_consent(self, name: str, given: Json) -> Reply | None:
+        """Asks the user if that is needed, and returns a refusal unless the call may go ahead."""
         if not self._session.context.must_ask:
             return None
         # The turn is part of the key, because its end cancels its questions.

@@ -1,4 +1,4 @@
-"""The application, which is one window."""
+"""Defines the Textual application, which has one window."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ from sup.supervisor.ui.window import Window
 
 
 class SupApp(App[SupError]):
-    """Its result is the fault that ended it, if one did."""
+    """Runs the window. Its result is the error that ended it, if one did."""
 
     TITLE = "sup"
     CSS_PATH = "window.tcss"
@@ -28,11 +28,11 @@ class SupApp(App[SupError]):
         self.window = Window(os.fspath(home), first)
 
     def on_load(self) -> None:
-        if not self.is_headless:  # or the terminal would stay raw
+        if not self.is_headless:  # Without a handler, SIGTERM would leave the terminal raw.
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
 
     async def on_event(self, event: events.Event) -> None:
-        """Typing acts before the next key is routed, since a key may move the focus or open a dialog."""
+        """Acts on typing before the next key is routed, since a key may move the focus or open a dialog."""
         window = self.window
         if not isinstance(event, events.Key | events.Paste) or event.is_forwarded or not window.is_active:
             await super().on_event(event)

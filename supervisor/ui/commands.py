@@ -1,4 +1,4 @@
-"""What a line typed into the input does."""
+"""Carries out the lines that are typed into the input."""
 
 import asyncio
 import os
@@ -39,6 +39,8 @@ class TabControl(Protocol):
 
 
 class Commands:
+    """Sends a line to the task in view, or runs the `_do_` method of the command that it names."""
+
     def __init__(
         self,
         window: TabControl,
@@ -54,10 +56,10 @@ class Commands:
         self.starting: asyncio.Future[Task] | None = None  # The new tab waits for this task.
 
     def submit(self, text: str) -> None:
-        """Decides here and now which task is meant: by the time of sending, another may be in view."""
+        """Acts on a line. It decides at once which task is meant, since another may be in view when it is sent."""
         window, task = self._window, self._view.record
         tab, found = self._model.active, _COMMAND.fullmatch(text.strip())
-        self._toasts.withdraw(None)  # what was said about the line before
+        self._toasts.withdraw(None)  # What was said about the line before is out of date.
         try:
             if found and found[1] in USAGES:
                 usage, argument = USAGES[found[1]], found[2] or ""
@@ -102,7 +104,7 @@ class Commands:
 
     async def _send(self, task: Task, text: str) -> None:
         await self._operations.send(task, text)
-        if task.status == Status.QUEUED:  # so there is no log yet that could show it
+        if task.status == Status.QUEUED:  # There is no log yet that could show the prompt.
             self._toasts.say(f"{task.id} is queued, and gets this when it starts.")
 
     async def _send_once_started(self, starting: Awaitable[Task], text: str) -> None:
@@ -195,6 +197,7 @@ class Commands:
         )
 
     def _confirm(self, task: Task, verb: str, act: Callable[[], None]) -> None:
+        """Acts at once, or asks first if the task or a descendant is still at work."""
         family = [task, *self._model.descendants(task.id)]
         if not any(is_working(member) or member.leftovers for member in family):
             act()

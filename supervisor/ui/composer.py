@@ -1,4 +1,4 @@
-"""The input. One widget serves every tab, and takes on that tab's draft and history."""
+"""Defines the input, into which prompts and commands are typed."""
 
 from collections.abc import Callable
 
@@ -16,18 +16,21 @@ _SHOWN_SUGGESTIONS = 7
 
 
 class Composer(TextArea):
+    """Edits the input. One widget serves every tab, and takes on that tab's draft and history."""
+
     def __init__(
         self, saved: SavedState, suggest: Callable[[str], list[Suggestion]], submit: Callable[[str], None]
     ) -> None:
         super().__init__(id="input", highlight_cursor_line=False, compact=True)
-        self.cursor_blink = False  # it would wake an idle window
+        self.cursor_blink = False  # Blinking would wake an idle window.
         self.menu = Lines("suggestions", self._draw_menu)
         self.menu.display = False
-        self.tab = ""  # until the table has come
+        self.tab = ""  # There is no tab until the table has come.
         self._saved, self._suggest, self._submit = saved, suggest, submit
         self._offered: list[Suggestion] = []
         self._choice = 0
-        self._recalled: tuple[int, str] | None = None  # how far back, and the draft that was put aside
+        # This holds how far back in the history the input is, and the draft that was put aside.
+        self._recalled: tuple[int, str] | None = None
 
     def turn_to(self, tab: str) -> None:
         self.keep_draft()
@@ -43,7 +46,7 @@ class Composer(TextArea):
         if text != self.text:
             self.load_text(text)
             self.move_cursor(self.document.end)
-        self.history.clear()  # or undo would bring another tab's text
+        self.history.clear()  # Otherwise undo would bring back another tab's text.
         self.close_menu()
 
     def on_text_area_changed(self) -> None:
@@ -105,13 +108,13 @@ class Composer(TextArea):
         return True
 
     def _end_recall(self) -> None:
-        """A draft that was put aside joins the history, so that one key too many loses nothing."""
+        """Leaves the history. A draft that was put aside joins it, so that one key too many loses nothing."""
         if self._recalled and self._recalled[1].strip():
             self._saved.add_history(self.tab, self._recalled[1])
         self._recalled = None
 
     def _typed(self) -> str:
-        """The command or the mention that ends at the cursor."""
+        """Gives the command or the mention that ends at the cursor."""
         before = self.get_text_range((0, 0), self.cursor_location)
         return mention_at_end(before) or (before if before.startswith("/") and "\n" not in before else "")
 
@@ -127,14 +130,13 @@ class Composer(TextArea):
 
     def take(self, index: int) -> None:
         text = self._offered[index].text
+        completion = text if text.endswith("/") else text + " "
         row, column = self.cursor_location
         start = (row, column - len(self._typed()))
-        self.replace(
-            text + " " * (not text.endswith("/")), start, (row, column), maintain_selection_offset=False
-        )
+        self.replace(completion, start, (row, column), maintain_selection_offset=False)
         self.offer()
         if text.startswith("/"):
-            self.close_menu()  # so that the next Enter runs the command as it stands
+            self.close_menu()  # The next Enter must run the command as it stands.
 
     def _draw_menu(self) -> None:
         first = max(self._choice - _SHOWN_SUGGESTIONS + 1, 0)

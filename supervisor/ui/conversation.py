@@ -1,4 +1,4 @@
-"""An agent's log as two documents: what was said, and the tool calls."""
+"""Shows an agent's log as two documents: what was said, and the tool calls."""
 
 import functools
 import itertools
@@ -50,6 +50,8 @@ def _draw_remark(item: Item, width: int) -> list[Strip]:
 
 
 class Conversation:
+    """Keeps both documents up with the log. It reads only the end, and more when the user scrolls up."""
+
     def __init__(self, log: TaskLog) -> None:
         self._log = log
         self.document, self.tools = Document(), Document()
@@ -65,7 +67,7 @@ class Conversation:
         return self.transcript.state
 
     def pull(self, task: Task) -> bool:
-        """Reads what is new, or some of it: true if there is more."""
+        """Reads some of what is new, and returns whether there is more."""
         if task.live != self._is_live:
             self._is_live = task.live
             for call in self._calls.values():
@@ -76,6 +78,7 @@ class Conversation:
         return self._read(_EVENTS_AT_ONCE) == _EVENTS_AT_ONCE
 
     def show_child(self, log: TaskLog) -> None:
+        """Shows a sub-agent's latest words under the tool call that started it."""
         child = log.task
         if call := self._children.get(child.id) or starter_of(child, list(self._calls.values())):
             self._children[child.id] = call

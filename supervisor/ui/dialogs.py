@@ -1,4 +1,4 @@
-"""What opens over the window: a question, a page of text, and the task table."""
+"""Defines what opens over the window: a question, a page of text, and the task table."""
 
 from collections.abc import Callable, Mapping
 
@@ -46,12 +46,14 @@ def _buttons(*buttons: tuple[str, str, str]) -> Strip:
 
 
 def _rank(task: Task) -> tuple[int, int]:
-    """What runs, latest first; then the queue, oldest first; then what has ended."""
+    """Sorts what runs first, latest first; then the queue, oldest first; and then what has ended."""
     number = task_number(task.id) or 0
     return (1, number) if task.status == Status.QUEUED else (0 if task.live else 2, -number)
 
 
 class Confirm(ModalScreen[bool]):
+    """Asks a question, and returns whether the user agreed."""
+
     BINDINGS = [Binding("y", "dismiss(True)"), Binding("n,escape", "dismiss(False)")]
 
     def __init__(self, question: str, verb: str) -> None:
@@ -66,7 +68,7 @@ class Confirm(ModalScreen[bool]):
 
 
 class Page(ModalScreen[None]):
-    """Sections of terms with their meanings."""
+    """Shows sections of terms with their meanings."""
 
     BINDINGS = [Binding("escape,q,enter,question_mark,f10", "dismiss")]
 
@@ -104,7 +106,7 @@ class Page(ModalScreen[None]):
 
 
 class TaskTable(ModalScreen[str | None]):
-    """Every task, with the output of the chosen one. It returns the id to open."""
+    """Shows every task, with the output of the chosen one. It returns the id to open."""
 
     AUTO_FOCUS = ""
     BINDINGS = [
@@ -143,6 +145,9 @@ class TaskTable(ModalScreen[str | None]):
         self.set_interval(_CLOCK_TICK, self.draw)
 
     def on_unmount(self) -> None:
+        self._stop_following()
+
+    def _stop_following(self) -> None:
         if self._follower:
             self._follower.stop()
 
@@ -165,7 +170,7 @@ class TaskTable(ModalScreen[str | None]):
         if task is not self.chosen:
             if not (task and self.chosen and task.id == self.chosen.id):
                 self._feed = open_feed(self._client, task) if task else None
-            self.on_unmount()
+            self._stop_following()
             self.chosen = task
             if task:
                 self._follower = LogFollower(

@@ -1,4 +1,4 @@
-"""Scrollable text of any length. Only the blocks in view are ever laid out."""
+"""Holds scrollable text of any length. Only the blocks in view are ever laid out."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -9,6 +9,8 @@ _KEPT_LAYOUTS = 200
 
 
 class Block:
+    """Lays out one part of a document, and keeps the lines until the width or the content changes."""
+
     def __init__(self) -> None:
         self._width = 0
         self._lines: list[Strip] = []
@@ -25,10 +27,12 @@ class Block:
         self._width, self._lines = 0, []
 
     def click(self) -> None:
-        """Most blocks do nothing."""
+        """Reacts to a click, which most blocks ignore."""
 
 
 class Drawn(Block):
+    """Makes a block of a function from a width to lines."""
+
     def __init__(self, drawing: Callable[[int], list[Strip]]) -> None:
         super().__init__()
         self._drawing = drawing
@@ -37,18 +41,20 @@ class Drawn(Block):
         return self._drawing(width)
 
 
-Spot = tuple[int, int]  # a block's index, and a line of that block
+Spot = tuple[int, int]  # A spot is a block's index and a line of that block.
 
 
 class Document:
+    """Holds blocks, and the place among them that the view is scrolled to."""
+
     def __init__(self, *blocks: Block, top: Spot | None = None) -> None:
         self.blocks = list(blocks)
-        self.top = top  # None follows the end
+        self.top = top  # While this is None, the view follows the end.
         self.load_earlier: Callable[[], bool] = lambda: False
         self._laid_out: OrderedDict[Block, None] = OrderedDict()
 
     def replace(self, blocks: list[Block]) -> None:
-        """The new blocks end as the old ones did, so the view keeps its distance from the end."""
+        """Takes new blocks that end as the old ones did, and keeps the view's distance from the end."""
         if self.top:
             self.top = (max(self.top[0] + len(blocks) - len(self.blocks), 0), self.top[1])
         self.blocks = blocks
@@ -62,7 +68,7 @@ class Document:
         return self.first_shown(width, height) > (0, 0)
 
     def window(self, width: int, height: int) -> list[tuple[int, Strip]]:
-        """The lines in view, each with the index of its block."""
+        """Gives the lines in view, each with the index of its block."""
         index, skipped = self.first_shown(width, height)
         shown: list[tuple[int, Strip]] = []
         while index < len(self.blocks) and len(shown) < height:
@@ -83,7 +89,7 @@ class Document:
             self.top = spot
 
     def _lines(self, index: int, width: int) -> list[Strip]:
-        """Only the latest layouts are kept: a day's would fill saved, and slow the garbage collector."""
+        """Lays a block out. Only the latest layouts are kept, since a day's would fill memory."""
         block = self.blocks[index]
         self._laid_out[block] = None
         self._laid_out.move_to_end(block)

@@ -1,4 +1,4 @@
-"""Threads that wait for the supervisor's news, and hand it to the window."""
+"""Waits in threads for the supervisor's news, and hands it to the window."""
 
 import contextlib
 import threading
@@ -26,6 +26,8 @@ News = list[TaskEvent]
 
 
 class _Follower(threading.Thread):
+    """Waits with a client of its own, which `stop` closes to end the wait."""
+
     def __init__(self, home: str) -> None:
         super().__init__(daemon=True)
         self._client = Client(home)

@@ -1,4 +1,4 @@
-"""Every key of the window, for the bindings and for the help."""
+"""Lists every key of the window, for the bindings and for the help."""
 
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ KEYS = [
 TAB_KEYS = [Key(f"ctrl+{number},f{number}", f"tab({number})", "") for number in range(1, 10)]
 ACTIONS = {name: key.action for key in KEYS + TAB_KEYS for name in key.keys.split(",")}
 BINDINGS = [Binding(name, action) for name, action in ACTIONS.items()]
-# Those that the help adds to KEYS.
+# The help lists these too, though the input and Textual handle them.
 OTHER_KEYS = [
     ("ctrl+1…9, f1…f9", "go to that tab"),
     ("enter", "send"),
@@ -51,6 +51,6 @@ OTHER_KEYS = [
 
 
 async def run_binding(widget: Widget, key: str) -> None:
-    """Here and now. Textual would run it later, when keys typed after it have gone to the wrong place."""
+    """Runs a key's binding at once. Textual would do so later, when the keys typed after it have gone astray."""
     if bound := widget.screen.active_bindings.get(key):
         await widget.app.run_action(bound.binding.action, bound.node)

@@ -1,4 +1,4 @@
-"""Markdown that streams. A message is cut into pieces, so that new text lays out only the last one."""
+"""Lays out Markdown as it streams. A message is cut into pieces, so that new text lays out only the last."""
 
 import re
 
@@ -36,7 +36,7 @@ class _Heading(Heading):
 
 
 class _Chat(Markdown):
-    """Line breaks stay, and HTML is shown as the text that it is."""
+    """Renders Markdown as a chat does: line breaks stay, and HTML is shown as the text that it is."""
 
     elements = Markdown.elements | {"fence": _Code, "code_block": _Code, "heading_open": _Heading}
     _RETYPED = {"softbreak": "hardbreak", "html_inline": "text", "html_block": "code_block"}
@@ -48,10 +48,12 @@ class _Chat(Markdown):
             token = tokens.pop()
             tokens += token.children or []
             token.type = self._RETYPED.get(token.type, token.type)
-            token.content = visible(token.content)  # a character reference may stand for a control
+            token.content = visible(token.content)  # A character reference may stand for a control.
 
 
 class Piece(Block):
+    """Lays out some consecutive lines of a message."""
+
     def __init__(self, is_thought: bool, is_spaced: bool, lines: list[str]) -> None:
         super().__init__()
         self._is_thought, self._is_spaced = is_thought, is_spaced
@@ -71,7 +73,7 @@ class Piece(Block):
 
 
 class Message:
-    """Adds its pieces to the end of `blocks`."""
+    """Cuts a streaming message into pieces, and adds them to the end of `blocks`."""
 
     def __init__(self, blocks: list[Block], is_thought: bool) -> None:
         self._blocks, self._is_thought = blocks, is_thought

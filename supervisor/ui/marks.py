@@ -1,4 +1,4 @@
-"""How a task is named and marked."""
+"""Chooses the glyph and the colour that mark a task's state."""
 
 from sup.protocol.task import Task
 from sup.supervisor.display.wording import has_fault, is_news, state_of

@@ -1,4 +1,4 @@
-"""What the window asks of the supervisor. Nothing here blocks it, and a refusal becomes a notice."""
+"""Makes the window's requests to the supervisor, without ever blocking the window."""
 
 import asyncio
 import functools
@@ -14,11 +14,13 @@ from sup.supervisor.ui.suggestions import mentioned_files
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_MOST_CALLS = 64  # a kill or an interrupt holds its thread for the grace period
+_MOST_CALLS = 64  # A kill or an interrupt holds its thread for the grace period.
 _CLOSING_PATIENCE = 3.0
 
 
 class Operations:
+    """Runs the client's calls in threads, and passes their errors to `on_error`."""
+
     def __init__(self, home: str, on_error: Callable[[Exception], None]) -> None:
         self.client = Client(home)
         self._on_error = on_error
@@ -39,6 +41,7 @@ class Operations:
             raise SupError(Code.UNAVAILABLE, str(error)) from error
 
     def begin(self, work: Coroutine[Any, Any, object]) -> None:
+        """Runs the work in the background."""
         self._under_way.add(job := asyncio.create_task(work))
         job.add_done_callback(self._ended)
 
@@ -56,7 +59,7 @@ class Operations:
             self._on_error(error)
 
     async def send(self, task: Task, text: str) -> None:
-        """In the order typed. An agent that has ended is resumed first."""
+        """Sends lines to a task in the order in which they were typed. An agent that has ended is resumed first."""
         async with self._sending[task.id]:
             if task.agent and not task.live and not (await self.call(self.client.get, task)).live:
                 await self.call(self.client.resume, task)
@@ -65,7 +68,7 @@ class Operations:
 
     async def interrupt(self, task: Task) -> None:
         async with self._sending[task.id]:
-            pass  # it is meant for the prompt that was typed before it
+            pass  # The interrupt is meant for the prompt typed before it, so that must arrive first.
         await self.call(self.client.interrupt, task)
 
     async def answer(self, task: Task, permission_id: str, choice: str) -> None:
@@ -80,7 +83,7 @@ class Operations:
             )
 
     async def close(self) -> None:
-        """Lets a prompt that was just typed arrive."""
+        """Closes the client, after a prompt that was just typed has had time to arrive."""
         if self._under_way:
             await asyncio.wait(self._under_way, timeout=_CLOSING_PATIENCE)
         self._on_error = _ignore_refusal

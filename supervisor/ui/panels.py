@@ -1,4 +1,4 @@
-"""The small parts of a tab, each as a function from facts to lines."""
+"""Draws the small parts of a tab, each with a function from facts to lines."""
 
 from textual.strip import Strip
 
@@ -39,7 +39,8 @@ _NOTICE_LINES = 5
 
 def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Strip:
     ids = [task.id if task else NEW for task in tabs]
-    room = min(max((width - 9) // max(len(tabs), 1) - 6, 4), 22)  # less the arrows, +, ×, numbers and marks
+    # The arrows, +, ×, numbers and marks take their cells first.
+    room = min(max((width - 9) // max(len(tabs), 1) - 6, 4), 22)
 
     def label(index: int) -> Strip:
         task, is_active = tabs[index], ids[index] == active
@@ -58,20 +59,22 @@ def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Str
         labels, first = [strip, *labels], first - 1
     while last < len(tabs) and (left := left - (strip := label(last)).cell_length) >= 0:
         labels, last = [*labels, strip], last + 1
-    before = line((" ‹" * bool(first), DIM + clickable("step_tab(-1)")))
-    after = line(("› " * (last < len(tabs)), DIM + clickable("step_tab(1)")))
+    before = line((" ‹" if first else "", DIM + clickable("step_tab(-1)")))
+    after = line(("› " if last < len(tabs) else "", DIM + clickable("step_tab(1)")))
     return Strip.join([before, *labels, after, line((" + ", DIM + clickable(f"open('{NEW}')")))])
 
 
 def heading(task: Task, is_scrolled: bool, width: int) -> Strip:
-    facts = [
-        wording.standing_of(task),
-        not task.live and duration_of(task),
-        task.group and f"group {task.group}",
-        task.status == Status.QUEUED and task.priority and f"priority {task.priority}",
-    ]
-    right = [(" " + " · ".join(fact for fact in facts if fact), marks.mark_of(task)[1])]
-    right += [("  ↓ end", WARN + clickable("follow"))] * is_scrolled
+    facts = [wording.standing_of(task)]
+    if not task.live and task.started_at:
+        facts.append(duration_of(task))
+    if task.group:
+        facts.append(f"group {task.group}")
+    if task.status == Status.QUEUED and task.priority:
+        facts.append(f"priority {task.priority}")
+    right = [(" " + " · ".join(facts), marks.mark_of(task)[1])]
+    if is_scrolled:
+        right.append(("  ↓ end", WARN + clickable("follow")))
     left = [(f"{task.id} ", DIM), (f"{task.name} " if task.name else "", BOLD)]
     left += [(f"‹ {task.parent} ", ACCENT + clickable(f"open('{task.parent}')"))] if task.parent else []
     return spread([*left, (wording.purpose_of(task), DIM if task.name else PLAIN)], right, width)
@@ -92,7 +95,7 @@ def todo_list(plan: list[Json], width: int, room: int) -> list[Strip]:
 
 
 def notice(task: Task, queue: list[Json], width: int) -> list[Strip]:
-    """Why the task ended or what it waits for, and the prompts that wait for it."""
+    """Draws why the task ended or what it waits for, and the prompts that wait for it."""
     lines = []
     if task.status == Status.FAILED:
         lines = wrapped(task.detail or task.status, BAD, width, ("✗ ", BAD))
@@ -103,11 +106,13 @@ def notice(task: Task, queue: list[Json], width: int) -> list[Strip]:
         spread([("queued ", ACCENT), (entry["text"], DIM)], [], width) for entry in queue[:_SHOWN_PROMPTS]
     ]
     more = len(queue) - _SHOWN_PROMPTS
-    return lines[:_NOTICE_LINES] + waiting + [line((f"and {more} more", DIM))] * (more > 0)
+    if more > 0:
+        waiting.append(line((f"and {more} more", DIM)))
+    return lines[:_NOTICE_LINES] + waiting
 
 
 def question(call: Json) -> list[Block]:
-    """All that is asked, uncut: the user must be able to read what they allow."""
+    """Draws all that a permission request asks, uncut, because the user must be able to read what they allow."""
     title, asked = title_of(call), what_is_asked(call)
     blocks: list[Block] = [Drawn(lambda width: wrapped(title, BOLD, width))]
     is_diff = bool(diff_of(call))
@@ -159,7 +164,8 @@ def footer(
             (task.agent + (f" ({mode})" if mode else ""), PLAIN),
             (rule, style + clickable("toggle_edits")),
         ]
-        hints = [("esc", "interrupt", "escape"), ("⇧tab", "edits", "toggle_edits")] * task.live + hints
+        if task.live:
+            hints = [("esc", "interrupt", "escape"), ("⇧tab", "edits", "toggle_edits"), *hints]
     hints += [("^x", "hide", "hide"), ("^g", "needs input", "needs_input"), ("F1-9", "tabs", "step_tab(1)")]
     after = [part for fact in facts if fact[0] for part in ((" · ", FAINT), fact)]
     path, room = abbreviated(directory), max(width - line(*after).cell_length - 2, 12)

@@ -1,4 +1,4 @@
-"""A shell task's log as a document, with its colours and its progress lines."""
+"""Turns what a program prints into lines, with its colours and its progress bars."""
 
 import codecs
 import functools
@@ -19,9 +19,9 @@ from sup.supervisor.ui.theme import BLANK, PLAIN
 _CONTROL = re.compile(rf"({ESCAPE}|[\x00-\x1f\x7f-\x9f])")
 _CUT_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}|\][^\x07\x1b\n]{0,2048}\x1b?|[ -/]?)\Z")
 _MOVE = re.compile(r"\x1b\[([0-9]{0,4})([A-GJK])")
-_SECOND_HALF = "\0"  # of a wide character, so that an index into a line is a column
+_SECOND_HALF = "\0"  # This follows each wide character, so that an index into a line is a column.
 _LONGEST_LINE = 4096
-_REACH = 100  # how many lines the cursor may go up
+_REACH = 100  # The cursor may go up by so many lines.
 
 
 @functools.lru_cache(1024)
@@ -33,10 +33,14 @@ def _restyled(style: Style, escape: str) -> Style:
 
 
 def _by_column(text: str) -> str:
-    return "".join(letter + _SECOND_HALF * (get_character_cell_size(letter) == 2) for letter in text)
+    return "".join(
+        letter + _SECOND_HALF if get_character_cell_size(letter) == 2 else letter for letter in text
+    )
 
 
 class _Line(Block):
+    """Holds one line of a terminal, with a style for each column."""
+
     def __init__(self) -> None:
         super().__init__()
         self.text = ""
@@ -68,7 +72,7 @@ class _Line(Block):
 
 
 class Printout:
-    """As much of a terminal as progress bars need. Every other escape sequence is dropped."""
+    """Emulates as much of a terminal as progress bars need. Every other escape sequence is dropped."""
 
     def __init__(self) -> None:
         self.blocks: list[Block] = []

@@ -1,4 +1,4 @@
-"""What the interface remembers between runs: tabs, drafts, history and layout. Nothing about a task."""
+"""Saves the window's tabs, drafts, history and layout between runs. It holds nothing about a task."""
 
 import fcntl
 import json
@@ -29,7 +29,7 @@ class SavedState:
         return value if isinstance(value, type(default)) else default
 
     def set(self, key: str, value: object) -> None:
-        """None forgets the key."""
+        """Sets a value, or forgets the key if the value is None."""
         if self._values.get(key) != value:
             self._values[key] = self._unsaved[key] = value
             self.on_change()
@@ -43,7 +43,7 @@ class SavedState:
         self.on_change()
 
     def forget(self, is_gone: Callable[[str], bool]) -> None:
-        """The drafts and histories of such tabs."""
+        """Forgets the drafts and histories of the tabs that are gone."""
         for key in list(self._values):
             kind, _, tab = key.partition(" ")
             if kind in ("draft", "history") and is_gone(tab):

@@ -17,6 +17,8 @@ _MARKED_ATTEMPTS = 100
 
 
 class ShellOutput:
+    """Keeps a document up with the log. It reads only the end, and more when the user scrolls up."""
+
     def __init__(self, log: TaskLog) -> None:
         self._log = log
         self._next_attempt = max(log.task.attempt - _MARKED_ATTEMPTS, 2)
@@ -27,7 +29,10 @@ class ShellOutput:
         self._open()
 
     def pull(self, task: Task) -> bool:
-        """Skips ahead under a flood, or waits while the user reads. Scrolling up loads what was skipped."""
+        """Reads what is new.
+
+        Under a flood it skips ahead, or waits while the user reads, and scrolling up loads what was skipped.
+        """
         behind = self._log.end_position() - self._place.position
         self.is_flooded = behind > _AT_ONCE
         if not self.is_flooded and len(self.document.blocks) < _MOST_LINES:

@@ -1,4 +1,4 @@
-"""The sidebar: which tasks it lists, and the search among them."""
+"""Defines the sidebar, which lists tasks and searches among them."""
 
 import os
 from collections.abc import Callable
@@ -25,6 +25,8 @@ _TYPING_PAUSE = 0.3
 
 
 class Sidebar(Vertical):
+    """Lists the tasks of this project or of all, under a search field."""
+
     def __init__(
         self,
         model: Model,
@@ -54,7 +56,7 @@ class Sidebar(Vertical):
         return self.lists_all or task.id in self._model.tabs or is_under(task, self._roots)
 
     def draw(self) -> None:
-        if not self._model.is_loaded:  # "Running 0" might be untrue
+        if not self._model.is_loaded:  # "Running 0" might be untrue.
             return
         tasks = self._model.tasks.values()
         self.list.set_rows(
@@ -73,7 +75,7 @@ class Sidebar(Vertical):
         self.scope.show([strip.apply_style(clickable("toggle_scope"))])
 
     def on_input_changed(self) -> None:
-        """A key may need the result before Textual has reported the change."""
+        """Applies the search. Keys call it too, as they may need the result before Textual reports the change."""
         if self.search.value == self._searched:
             return
         self._searched = self.search.value
@@ -94,7 +96,7 @@ class Sidebar(Vertical):
             operations.begin(search(self.search.value))
 
     async def take_key(self, event: events.Key) -> bool:
-        """For the search. False if the key is left to the bindings."""
+        """Handles a key typed into the search, and returns False if it is left to the bindings."""
         if event.is_printable and event.character:
             self.search.replace(event.character, *self.search.selection)
         elif event.key in ("up", "down"):

@@ -11,15 +11,16 @@ from sup.supervisor.display.wording import is_news, is_working
 
 RUNNING = "Running"
 _SECTIONS = (RUNNING, "Today", "Yesterday", "This week", "Past week", "Older")
-QUEUE = "queue"  # stands for a task's id in the fold of a long queue
+QUEUE = "queue"  # This stands for a task's id in the fold of a long queue.
 _ENDED_CHILDREN = 3
 _SHOWN_QUEUED = 5
+_STILL_LIVE = "~"  # This sorts after every timestamp.
 
 Family = list[tuple[int, Task]]
 
 
 class SidebarRow(NamedTuple):
-    """A heading, a task, or a fold, which stands for the earlier children of a task or for a long queue."""
+    """Holds a heading, a task, or a fold, which stands for a task's earlier children or for a long queue."""
 
     section: str
     task: Task | None = None
@@ -59,7 +60,11 @@ def _families(tasks: Iterable[Task]) -> list[Family]:
 
 
 def _last_change(family: Family) -> str:
-    return "~" if any(task.live for _, task in family) else max(task.ended_at or "" for _, task in family)
+    return (
+        _STILL_LIVE
+        if any(task.live for _, task in family)
+        else max(task.ended_at or "" for _, task in family)
+    )
 
 
 def _section_of(family: Family, today: date) -> str:
@@ -67,7 +72,9 @@ def _section_of(family: Family, today: date) -> str:
     if any(is_working(task) or (is_news(task) and (task.agent or not depth)) for depth, task in family):
         return RUNNING
     moment = _last_change(family)
-    return period_of(today if moment == "~" else datetime.fromisoformat(moment).astimezone().date(), today)
+    return period_of(
+        today if moment == _STILL_LIVE else datetime.fromisoformat(moment).astimezone().date(), today
+    )
 
 
 def _with_ancestors(family: Family, wanted: set[str]) -> Family:

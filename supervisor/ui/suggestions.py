@@ -1,4 +1,4 @@
-"""What the input offers while a command or an `@file` is typed, and the files that a prompt names."""
+"""Matches what is typed against commands and files, and finds the files that a prompt names."""
 
 import heapq
 import os
@@ -15,7 +15,7 @@ _IMAGE = re.compile(r"\.(png|jpe?g|gif|webp)\Z", re.IGNORECASE)
 
 
 class Suggestion(NamedTuple):
-    text: str  # replaces what is being typed
+    text: str  # This replaces what is being typed.
     usage: str = ""
     meaning: str = ""
 
@@ -26,7 +26,7 @@ def mention_at_end(text: str) -> str | None:
 
 
 def starting_with(typed: str, offered: Iterable[Suggestion]) -> list[Suggestion]:
-    """Not the arguments of a command that is still being spelled."""
+    """Picks the suggestions that start so, but no arguments of a command that is still being spelled."""
     return [
         suggestion
         for suggestion in offered
@@ -56,7 +56,7 @@ def file_suggestions(typed: str, directory: str, files: list[str]) -> list[Sugge
 def _entries(folder: str, directory: str) -> list[str]:
     try:
         with os.scandir(_resolved(folder, directory)) as entries:
-            return [os.path.join(folder, entry.name) + "/" * entry.is_dir() for entry in entries]
+            return [os.path.join(folder, entry.name) + ("/" if entry.is_dir() else "") for entry in entries]
     except (OSError, ValueError):
         return []
 
@@ -66,7 +66,7 @@ def _resolved(path: str, directory: str) -> str:
 
 
 def mentioned_files(text: str, directory: str) -> list[str]:
-    """A mention that names no file is only text, as `@property` is."""
+    """Finds the files that a prompt mentions. A mention that names no file is only text, as `@property` is."""
     paths = []
     for quoted, bare in _MENTION.findall(text):
         spellings = (
@@ -77,7 +77,7 @@ def mentioned_files(text: str, directory: str) -> list[str]:
 
 
 def dropped_image(pasted: str) -> str | None:
-    """The mention of an image whose path was pasted, which is what dropping it on a terminal does."""
+    """Turns the pasted path of an image into a mention. Dropping a file on a terminal pastes its path."""
     try:
         (path,) = shlex.split(pasted[:4096])
     except ValueError:

@@ -1,12 +1,13 @@
-"""The list of tasks in the sidebar."""
+"""Draws the list of tasks in the sidebar."""
 
 from collections.abc import Callable
 
+from rich.style import Style
 from textual.binding import Binding
 from textual.strip import Strip
 
 from sup.protocol.lifecycle import Status
-from sup.protocol.task import task_number
+from sup.protocol.task import Task, task_number
 from sup.supervisor.display.wording import is_news, is_working, title_of
 from sup.supervisor.ui.marks import mark_of, spins
 from sup.supervisor.ui.sidebar_rows import RUNNING, SidebarRow
@@ -28,7 +29,17 @@ from sup.supervisor.ui.theme import (
 from sup.supervisor.ui.widgets import Lines
 
 
+def _emphasis(task: Task, depth: int) -> Style:
+    if task.request:
+        return WARN
+    if is_news(task) and not depth:
+        return BOLD
+    return PLAIN if task.live else DIM
+
+
 class TaskList(Lines, can_focus=True):
+    """Shows the sidebar's rows, and moves a cursor over them."""
+
     FOCUS_ON_CLICK = False
     BINDINGS = [
         Binding("up", "move(-1)"),
@@ -42,7 +53,7 @@ class TaskList(Lines, can_focus=True):
     def __init__(self, is_searching: Callable[[], bool]) -> None:
         super().__init__("list")
         self._is_searching = is_searching
-        self.rows: list[SidebarRow | None] = []  # None is the space above a heading
+        self.rows: list[SidebarRow | None] = []  # None is the space above a heading.
         self.active: str | None = None
         self.frame = 0
         self._cursor = self._top = self._working = self._queued = self._needing_input = 0
@@ -91,31 +102,34 @@ class TaskList(Lines, can_focus=True):
         if not (task := row.task):
             if row.section != RUNNING:
                 return spread([(f" {row.section}", DIM + BOLD)], [], width)
-            title = [(f" {RUNNING} ", BOLD), (f"{self._working} ", BUSY + BOLD)]
-            needing_input = [(f"◆ {self._needing_input} ", WARN + clickable("needs_input"))] * bool(
-                self._needing_input
-            )
-            queued = [(f"◌ {self._queued} ", DIM)] * bool(self._queued)
-            return spread(
-                title,
-                queued * (line(*title, *queued, *needing_input).cell_length <= width) + needing_input,
-                width,
-            )
+            return self._draw_running_heading(width)
         indent = " " + "  " * min(row.depth, 4)
         is_pointed = index == self._cursor and (self.has_focus or self._is_searching())
-        style = CHOSEN if is_pointed else RAISED if task.id == self.active and not row.folded else PLAIN
+        style = RAISED if task.id == self.active and not row.folded else PLAIN
+        if is_pointed:
+            style = CHOSEN
         if row.folded:
             left: list[Part] = [(f"{indent}▸ {row.folded} more", DIM)]
             return spread(left, [], width).apply_style(style + clickable(row.action))
         glyph, colour = mark_of(task, self.frame)
-        emphasis = (
-            WARN if task.request else BOLD if is_news(task) and not row.depth else PLAIN if task.live else DIM
-        )
-        left = [(indent + glyph, colour), (f" {title_of(task)}", emphasis)]
-        right = [(f" ↻{task.attempt}", WARN)] * (task.attempt > 1) + [(f" {task_number(task.id)} ", FAINT)]
-        group = [(f" {task.group}", FAINT)] * bool(task.group and task.live)
-        left += group * (line(*left, *group, *right).cell_length <= width)
+        left = [(indent + glyph, colour), (f" {title_of(task)}", _emphasis(task, row.depth))]
+        right = [(f" {task_number(task.id)} ", FAINT)]
+        if task.attempt > 1:
+            right.insert(0, (f" ↻{task.attempt}", WARN))
+        group = (f" {task.group}", FAINT)
+        if task.group and task.live and line(*left, group, *right).cell_length <= width:
+            left.append(group)
         return spread(left, right, width).apply_style(style + clickable(row.action))
+
+    def _draw_running_heading(self, width: int) -> Strip:
+        title = [(f" {RUNNING} ", BOLD), (f"{self._working} ", BUSY + BOLD)]
+        counts = []
+        if self._needing_input:
+            counts.append((f"◆ {self._needing_input} ", WARN + clickable("needs_input")))
+        queued = (f"◌ {self._queued} ", DIM)
+        if self._queued and line(*title, queued, *counts).cell_length <= width:
+            counts.insert(0, queued)
+        return spread(title, counts, width)
 
     def _chosen(self) -> SidebarRow | None:
         return self.rows[self._cursor] if self._cursor < len(self.rows) else None

@@ -1,4 +1,4 @@
-"""The visible tab. Only its task's log is followed; another tab catches up when it is shown."""
+"""Shows the tab that is in view."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ from sup.supervisor.ui.theme import BOLD, DIM, line
 from sup.supervisor.ui.widgets import Lines, Pager, Splitter
 
 _PAUSE = 0.08
-_LONG_PAUSE = 0.4  # for what is only glanced at: a sub-agent's last words, or a flood
+_LONG_PAUSE = 0.4  # This is for what is only glanced at: a sub-agent's last words, or a flood.
 
 Feed = Conversation | ShellOutput
 
@@ -28,6 +28,8 @@ def open_feed(client: Client, task: Task) -> Feed:
 
 
 class TaskView(Vertical):
+    """Draws one task. Only its log and its sub-agents' are followed, and another tab catches up when it is shown."""
+
     def __init__(self, client: Client, here: str, on_split: Callable[[int], None]) -> None:
         super().__init__()
         self._client, self._here = client, here
@@ -37,7 +39,7 @@ class TaskView(Vertical):
         self._subagents: list[Task] = []
         self._followers: dict[str, LogFollower] = {}
         self._welcome = Document(Drawn(panels.welcome), top=(0, 0))
-        self.is_starting = False  # whether the tab without a task is about to get one
+        self.is_starting = False  # This is true while the tab without a task is about to get one.
         self._asked: tuple[str, Json] | None = None
         self._is_due = False
         self.on_draw: Callable[[], None] = lambda: None
@@ -71,7 +73,7 @@ class TaskView(Vertical):
 
     @property
     def permission_request(self) -> Json | None:
-        """The permission request on screen."""
+        """Gives the permission request that is on screen."""
         pending = self.conversation.state["requests"] if self.conversation else []
         return pending[0] if pending and self.record and self.record.activity else None
 
@@ -87,7 +89,8 @@ class TaskView(Vertical):
         self.record, self._subagents = task, subagents
         self.feed = self._feeds[task.id] if task else None
         self.pull()
-        self.set_timer(_PAUSE / 2, self._follow)  # after the frame: starting a thread waits for a free core
+        # The frame is drawn first, because starting a thread waits for a free core.
+        self.set_timer(_PAUSE / 2, self._follow)
 
     def _follow(self) -> None:
         tasks = [self.record, *self._subagents] if self.record else []

@@ -1,4 +1,4 @@
-"""Colours, and lines made of them. Whatever is drawn passes through here as text, never as markup."""
+"""Defines the colours, and makes lines of them. All that is drawn passes through as text, never as markup."""
 
 import functools
 
@@ -40,7 +40,7 @@ _PALETTE = [
     Color.parse(colour).rgb
     for colour in ("#16171c", _RED, _GREEN, _YELLOW, _BLUE, _VIOLET, "#72cfd6", "#d5dae6", _GREY, "#ffffff")
 ]
-# What a program's sixteen colours look like.
+# A program's sixteen colours are drawn in these.
 ANSI_THEME = TerminalTheme(_PALETTE[0], _PALETTE[7], _PALETTE[:8], [_PALETTE[8], *_PALETTE[1:7], _PALETTE[9]])
 PLAIN, BOLD = Style(), Style(bold=True)
 DIM, FAINT = Style(color=_GREY), Style(color="#566079")
@@ -71,7 +71,9 @@ def clickable(action: str) -> Style:
 
 def clipped(text: str, width: int) -> str:
     text = one_line(text[: 4 * max(width, 1)])
-    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…" if width > 0 else ""
+    if cell_len(text) <= width:
+        return text
+    return set_cell_size(text, width - 1) + "…" if width > 0 else ""
 
 
 def line(*parts: Part) -> Strip:
@@ -79,7 +81,7 @@ def line(*parts: Part) -> Strip:
 
 
 def spread(left: list[Part], right: list[Part], width: int) -> Strip:
-    """A line of exactly this width. The left gives way to the right."""
+    """Makes a line of exactly this width. Where both sides do not fit, the left is cut."""
     ending = line(*right)
     room = width - ending.cell_length
     segments = []
@@ -99,7 +101,7 @@ def rendered(renderable: RenderableType, width: int) -> list[Strip]:
 def wrapped(
     text: str, style: Style, width: int, first: Part = ("", PLAIN), rest: Part | None = None
 ) -> list[Strip]:
-    """`first` stands before the first line, and `rest` or as many spaces before the others."""
+    """Wraps text. `first` stands before the first line, and `rest` or as many spaces before the others."""
     indent = cell_len(first[0])
     rest = rest or (" " * indent, first[1])
     lines = rendered(Text(visible(text.replace("\r\n", "\n")), style, tab_size=4), width - indent)

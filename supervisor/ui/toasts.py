@@ -1,4 +1,4 @@
-"""Notices in the corner. One about a task leads to its tab."""
+"""Shows notices in the corner. One that is about a task leads to its tab."""
 
 from rich.style import Style
 from textual.containers import Vertical
@@ -10,18 +10,22 @@ from sup.supervisor.ui.theme import BAD, BOLD, DIM, GOOD, PLAIN, WARN, clickable
 from sup.supervisor.ui.widgets import Lines
 
 _WIDTH = 40
-_ROWS_FOR_EACH = 12  # so that they leave most of a small screen free
+_ROWS_FOR_EACH = 12  # Each toast needs so many rows of screen, so that most of a small one stays free.
 _SECONDS = 8
 _MARKS = {"done": ("✓", GOOD), "needs_input": ("◆", WARN)}
 
 
 class Toast(Lines):
+    """Shows one notice, which may be about a task and about one of its permission requests."""
+
     def __init__(self, about: str | None, permission_id: str | None) -> None:
         super().__init__()
         self.about, self.permission_id = about, permission_id
 
 
 class Toasts(Vertical):
+    """Stacks the latest notices, and drops each after a while."""
+
     def __init__(self) -> None:
         super().__init__()
         self.toasts: list[Toast] = []
@@ -71,4 +75,5 @@ class Toasts(Vertical):
 
 
 def is_stale(permission_id: str | None, task: Task) -> bool:
+    """Says whether a notice's permission request was answered or, if it has none, its task was seen."""
     return permission_id != task.request if permission_id else task.seen

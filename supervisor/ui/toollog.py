@@ -1,4 +1,4 @@
-"""One tool call in the tool log, and which call started a sub-agent."""
+"""Draws the tool calls in the tool log, and finds the call that started a sub-agent."""
 
 from collections.abc import Callable, Sequence
 
@@ -42,13 +42,15 @@ _CHILD_LINES = 3
 
 
 class ToolCallBlock(Block):
+    """Draws one tool call: folded, with a glimpse of its result, or in full."""
+
     def __init__(self, item: Item, began: str, is_live: Callable[[], bool]) -> None:
         super().__init__()
         self.item, self.began = item, began
         self.ended: str | None = None
         self._is_live = is_live
         self.is_recent = True
-        self.is_unfolded: bool | None = None  # the user's choice, once there is one
+        self.is_unfolded: bool | None = None  # This is the user's choice, once there is one.
         self.children: dict[str, tuple[Task, str]] = {}
         self._is_cut = False
 
@@ -59,7 +61,9 @@ class ToolCallBlock(Block):
 
     @property
     def _is_open(self) -> bool:
-        return self.is_recent or self.status in OPEN if self.is_unfolded is None else self.is_unfolded
+        if self.is_unfolded is not None:
+            return self.is_unfolded
+        return self.is_recent or self.status in OPEN
 
     def click(self) -> None:
         self.is_unfolded = not self._is_open or (self._is_cut and self.is_unfolded is None)
@@ -88,7 +92,7 @@ class ToolCallBlock(Block):
         lines = diff or plain(output_of(self.item.data)).strip("\n").splitlines()
         room = _MOST_LINES if self.is_unfolded else _GLIMPSE["diff" if diff else "output"]
         self._is_cut = len(lines) > room
-        more = [line((f"… {len(lines) - room} more lines", FAINT))] * self._is_cut
+        more = [line((f"… {len(lines) - room} more lines", FAINT))] if self._is_cut else []
         if diff:
             return diff_lines([text[:_LONGEST_LINE] for text in lines[:room]], width) + more
         if self.is_unfolded:
@@ -109,7 +113,10 @@ class ToolCallBlock(Block):
 
 
 def starter_of(child: Task, calls: Sequence[ToolCallBlock]) -> ToolCallBlock | None:
-    """A call names its sub-agent only once it returns. Until then, its words and its time must tell."""
+    """Guesses which call started a sub-agent.
+
+    A call names it only on returning, so until then the call's words and its time must tell.
+    """
 
     def evidence(call: ToolCallBlock) -> tuple[bool, bool, bool]:
         said = output_of(call.item.data).replace(":", " ").replace(",", " ").replace(".", " ").split()

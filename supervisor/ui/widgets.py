@@ -1,4 +1,4 @@
-"""The widgets that everything is drawn with. They paint ready lines, so that a change costs no layout."""
+"""Defines the widgets that everything is drawn with. They paint ready lines, so a change costs no layout."""
 
 import functools
 from collections.abc import Callable
@@ -19,12 +19,16 @@ _WHEEL_LINES = 3
 
 
 def _filled(strip: Strip, edge: Part, width: int, style: Style) -> list[Segment]:
-    """No strip, since making one costs more than all of this."""
+    """Pads a line to the width. It returns segments, since making a strip costs more than all of this."""
     segments = Segment.adjust_line_length(list(strip), width - len(edge[0]), PLAIN)
-    return list(Segment.apply_style(segments + [Segment(*edge)] * bool(edge[0]), style))
+    if edge[0]:
+        segments = [*segments, Segment(*edge)]
+    return list(Segment.apply_style(segments, style))
 
 
 class Lines(Widget):
+    """Shows a list of lines, and repaints only those that changed."""
+
     ALLOW_SELECT = False
 
     def __init__(self, id: str | None = None, redraw: Callable[[], None] | None = None) -> None:
@@ -59,14 +63,14 @@ class Lines(Widget):
 
     @functools.cached_property
     def _base_style(self) -> Style:
-        """Textual would work it out from all ancestors for each frame, and it never changes."""
+        """Keeps the widget's style, which Textual would work out from all ancestors for each frame."""
         return self.rich_style
 
     def _line(self, y: int) -> Strip:
         return self.shown[y] if y < len(self.shown) else BLANK
 
     def _edge(self, y: int) -> Part:
-        """What stands at the right end of a line."""
+        """Gives what stands at the right end of a line."""
         return "", PLAIN
 
     def render_line(self, y: int) -> Strip:
@@ -74,7 +78,7 @@ class Lines(Widget):
         return Strip(_filled(self._line(y), self._edge(y), width, self._base_style), width)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Textual keeps painted lines by their place, so would paint all anew whenever text scrolls."""
+        """Reuses painted lines wherever they move. Textual keeps them by place, so would repaint all on a scroll."""
         if any(self.styles.gutter) or crop.size != self.size:
             return super().render_lines(crop)
         width, style = crop.width, self._base_style
@@ -82,7 +86,8 @@ class Lines(Widget):
         before, self._painted, strips = self._painted, {}, []
         for y in crop.line_range:
             source, edge = self._line(y), self._edge(y)
-            key = id(source), edge, width, style  # the entry keeps its source alive, and so the id unique
+            # The entry keeps its source alive, so no other line can get the same id.
+            key = id(source), edge, width, style
             if not (entry := before.get(key) or self._painted.get(key)):
                 segments = _filled(source, edge, width, style)
                 for line_filter in filters:
@@ -129,7 +134,7 @@ class Pager(Lines, can_focus=True):
         document = self.document
         window = document.window(width, height)
         if len(window) < height and document.top and document.top != (0, 0):
-            document.go_to(document.top, width, height)  # the text has become shorter
+            document.go_to(document.top, width, height)  # The text has become shorter.
             window = document.window(width, height)
         self._indexes = [index for index, _ in window]
         thumb = range(0)
@@ -155,12 +160,13 @@ class Pager(Lines, can_focus=True):
         return strip
 
     def _edge(self, y: int) -> Part:
-        has_focus = self.has_focus
-        style = BUSY if has_focus else DIM if self.document.top else FAINT
-        return "▐" if y in self._thumb else "▕" if has_focus else " ", style
+        if self.has_focus:
+            return "▐" if y in self._thumb else "▕", BUSY
+        return "▐" if y in self._thumb else " ", DIM if self.document.top else FAINT
 
     def render_line(self, y: int) -> Strip:
-        return super().render_line(y).apply_offsets(0, y)  # by which Textual finds the text under the mouse
+        # Textual finds the text under the mouse by these offsets.
+        return super().render_line(y).apply_offsets(0, y)
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
         return selection.extract(self.text + "\n" * self.size.height).rstrip("\n"), "\n"
@@ -168,7 +174,8 @@ class Pager(Lines, can_focus=True):
     def selection_updated(self, selection: Selection | None) -> None:
         self._selection = selection
         if selection and selection.start != selection.end:
-            self.document.top = self.document.first_shown(*self._page)  # or the text would move from under it
+            # The view stops following, or the text would move from under the selection.
+            self.document.top = self.document.first_shown(*self._page)
         elif not selection and self.document.top:
             self.document.go_to(self.document.top, *self._page)
         self.refresh()
@@ -205,7 +212,7 @@ class Pager(Lines, can_focus=True):
 
 
 class Splitter(Widget):
-    """A vertical rule that can be dragged."""
+    """Draws a vertical rule that can be dragged."""
 
     ALLOW_SELECT = False
 

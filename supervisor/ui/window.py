@@ -1,4 +1,4 @@
-"""The window: which tabs are open, which is in view, and how news of the table reaches its parts."""
+"""Defines the window, which opens and closes tabs and passes news of the table to its parts."""
 
 import os
 from collections.abc import Callable
@@ -34,12 +34,15 @@ from sup.supervisor.ui.workspace import branch_of
 
 _SPIN = 0.15
 _SETTLE = 0.03
-_SETTLE_PER_TASK = 0.0001  # so that drawing a large table takes a bounded share of the time
+# A large table is drawn less often, so that drawing takes a bounded share of the time.
+_SETTLE_PER_TASK = 0.0001
 _LATER = 0.3
 _SPLIT = 60
 
 
 class Window(Screen[None]):
+    """Lays out the sidebar, the tabs and the input, and keeps them up with the model."""
+
     AUTO_FOCUS = "#input"
     BINDINGS = [*keys.BINDINGS]
 
@@ -94,7 +97,7 @@ class Window(Screen[None]):
         self._save()
 
     def soon(self, job: Callable[[], None], delay: float = _SETTLE) -> None:
-        """Once, however often it is asked for meanwhile."""
+        """Runs the job after a delay, and only once, however often it is asked for meanwhile."""
 
         def run() -> None:
             self._due.discard(job)
@@ -116,6 +119,8 @@ class Window(Screen[None]):
         self.set_timer(midnight.timestamp() - datetime.now().timestamp() + 1, self._wake_at_midnight)
 
     def report(self, error: Exception) -> None:
+        """Shows one of sup's errors as a notice. Any other is a bug, and ends the application."""
+
         def reraise() -> None:
             raise error
 
@@ -138,7 +143,7 @@ class Window(Screen[None]):
         self._draw_table()
         self.action_open(wanted if wanted in self.model.tasks else next(iter(self.model.tabs), NEW))
         self.composer.insert(typed)
-        if len(tasks) < ENDED_TASKS:  # so it is the whole table
+        if len(tasks) < ENDED_TASKS:  # This is the whole table, so a task that it lacks is gone.
             self.saved.forget(lambda tab: tab != NEW and tab not in self.model.tasks)
 
     def _take_news(self, news: News | None) -> None:
@@ -159,7 +164,8 @@ class Window(Screen[None]):
         task = self.model.tasks.get(id)
         if not (event.get("notification") and task) or task.id == self.model.active:
             return
-        if self.commands.starting and self.model.active == NEW:  # it may be the very task of this tab
+        # The event may be about the very task that this tab is waiting for.
+        if self.commands.starting and self.model.active == NEW:
             self.commands.starting.add_done_callback(lambda _: self._announce(id, event))
         elif not is_stale(event.get("request"), task):
             self.toasts.announce(task, event)
@@ -172,7 +178,7 @@ class Window(Screen[None]):
                     child.parent = removed.parent
         if id == self.model.active and (
             typed := self.composer.text
-        ):  # or the rest would reach the next tab's task
+        ):  # The rest of what is being typed must not reach the next tab's task.
             self.action_open(NEW)
             self.composer.insert(typed)
             self.toasts.say(f"{id} was deleted. What you were typing to it is in this new tab.")
@@ -282,7 +288,7 @@ class Window(Screen[None]):
         return draft
 
     def adopt(self, task: Task, is_latest: bool) -> None:
-        """The new tab becomes that of the task asked for last, with whatever was typed meanwhile."""
+        """Gives a task a tab. The task asked for last takes over the new tab, with what was typed meanwhile."""
         self.model.tasks.setdefault(task.id, task)
         if task.id not in self.model.tabs:
             self.model.tabs.append(task.id)
@@ -311,7 +317,7 @@ class Window(Screen[None]):
             self._tabs_changed()
 
     def give_back(self, tab: str, text: str) -> None:
-        """What could not be sent returns to its draft, unless there is a new one. The history has it too."""
+        """Returns what could not be sent to its tab's draft, unless there is a new one. The history has it too."""
         if tab == self.model.active and not self.composer.text:
             self.composer.set_text(text)
         elif tab != self.model.active and not self.saved.get(f"draft {tab}", ""):
@@ -367,7 +373,7 @@ class Window(Screen[None]):
             self.operations.begin_call(self.operations.client.set_permissions, task, rule)
 
     def action_delete(self, id: str) -> None:
-        if task := self.model.tasks.get(id):  # a row outlasts its task by a moment
+        if task := self.model.tasks.get(id):  # A row outlasts its task by a moment.
             self.commands.delete(task)
 
     def action_unfold(self, id: str) -> None:

@@ -1,4 +1,4 @@
-"""What git and the file system say about a directory."""
+"""Asks git and the file system about a directory."""
 
 import itertools
 import os
@@ -19,7 +19,7 @@ def _git(directory: str, *arguments: str) -> str:
 
 
 def project_roots(directory: str) -> list[str]:
-    """The main checkout first, then its worktrees; or the directory itself."""
+    """Lists the main checkout and then its worktrees, or only the directory if it is in no repository."""
     lines = _git(directory, "worktree", "list", "--porcelain").splitlines()
     return [line.removeprefix("worktree ") for line in lines if line.startswith("worktree ")] or [directory]
 

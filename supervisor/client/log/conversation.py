@@ -15,7 +15,7 @@ _RECENT_EVENTS = 150
 
 
 def latest_text(directory: str, length: int) -> str:
-    """The end of what an agent said last."""
+    """Gives the end of what an agent said last."""
     text = ""
     for _, frame in itertools.islice(frames_backwards(directory, [Stream.AGENT]), _RECENT_EVENTS):
         event = json.loads(frame.data)
@@ -28,7 +28,7 @@ def latest_text(directory: str, length: int) -> str:
 
 
 def answer_to(directory: str, prompt_id: str | None) -> str:
-    """The last message of one turn; of the latest turn if none is named."""
+    """Gives the last message of one turn, or of the latest turn if none is named."""
     marker = b'"id":"%s"' % prompt_id.encode() if prompt_id else b""
     start = last_place(directory, lambda _, frame: is_event(frame, "prompt") and marker in frame.data[:100])
     transcript = Transcript()

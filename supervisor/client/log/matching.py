@@ -25,7 +25,10 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
 
 
 def first_matching_line(pattern: re.Pattern[str], chunks: Iterable[Chunk]) -> str | None:
-    """A line counts before its newline comes, since a prompt has none. Colours are ignored."""
+    """Finds the first line that matches, ignoring colours.
+
+    A line counts before its newline comes, since a program's prompt has none.
+    """
     decoders = defaultdict[str, codecs.IncrementalDecoder](
         lambda: codecs.getincrementaldecoder("utf-8")("replace")
     )
@@ -44,7 +47,7 @@ def first_matching_line(pattern: re.Pattern[str], chunks: Iterable[Chunk]) -> st
 
 
 def searched_chunks(log: TaskLog) -> Iterator[Chunk]:
-    """Without an agent's prompts, which tend to name the very words that are waited for."""
+    """Follows the log, leaving out an agent's prompts, which tend to name the very words that are waited for."""
     if log.task.type == "agent":
         told = log.narration(None, None, follow=True)
         chunks: Iterator[Chunk] = (

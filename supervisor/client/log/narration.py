@@ -1,4 +1,4 @@
-"""An agent's log as its readers want it: as text, as its last answer, or as its present state."""
+"""Tells an agent's conversation as plain text, which stands in for its stdout."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -36,7 +36,7 @@ class Narrator:
                 self._tell(event)
 
     def read(self) -> Iterator[tuple[Json, str]]:
-        """Each event, with the text that it adds."""
+        """Yields each event with the text that it adds."""
         for event in read_events(self.reader):
             text = self._tell(event)
             if event["type"] != "checkpoint":
@@ -99,7 +99,7 @@ def seconds_of(event: Json) -> float | None:
 
 
 def narrate_tail(directory: str, lines: int, not_before: Place) -> tuple[Narrator, list[tuple[Json, str]]]:
-    """The events that tell the last lines, and a narrator for what follows them."""
+    """Gives a narrator for what is yet to come, and the events that tell the last lines so far."""
     events = lines + 1
     while True:
         start = max(checkpoint_before(directory, events), not_before)

@@ -1,4 +1,4 @@
-"""A task's output as the API returns it. Clients read logs from disk; the supervisor only wakes them."""
+"""Turns the frames of a log into the chunks, text and cursors that the API returns."""
 
 import codecs
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ STREAMS = {"stdout": Stream.STDOUT, "stderr": Stream.STDERR}
 
 
 class Chunk(NamedTuple):
-    """Bytes as they were printed. Of the stream `gap` there is only the number that were `dropped`."""
+    """Holds bytes as they were printed. A chunk of the stream `gap` has only the number that were `dropped`."""
 
     stream: str
     time: float | None
@@ -39,7 +39,7 @@ class Output:
 
 
 class Cursor(NamedTuple):
-    """A place in the log, and the bytes before it that are only the start of a character."""
+    """Holds a place in the log, and for each stream the bytes before it that only start a character."""
 
     place: Place
     unfinished: tuple[bytes, bytes] = (b"", b"")
@@ -94,6 +94,7 @@ def chunks(reader: LogReader, streams: list[Stream], limit: int | None = None) -
 def read_text(
     reader: LogReader, task: Task, streams: list[Stream], start: Cursor, limit: int | None
 ) -> Output:
+    """Decodes what the reader has. A character that is cut short waits in the cursor while more can come."""
     decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in STREAMS}
     for decoder, unfinished in zip(decoders.values(), start.unfinished, strict=True):
         decoder.setstate((unfinished if reader.place == start.place else b"", 0))

@@ -1,4 +1,4 @@
-"""For a viewer that stays open: news of the table and of logs, and reads that cost the same for any log."""
+"""Reads parts of a log for a viewer that scrolls, at a cost that does not grow with the log."""
 
 from collections.abc import Iterator, Sequence
 
@@ -28,9 +28,9 @@ class EventReader:
 
 
 def conversation_tail(directory: str, events: int) -> tuple[Place, int]:
-    """Where to start reading for at least so many events, and the position from which messages are whole.
+    """Finds where to read from for at least so many events, and the position from which messages are whole.
 
-    Markdown that is taken up in the middle of a code block comes out inverted.
+    The second matters because Markdown that is taken up in the middle of a code block comes out inverted.
     """
 
     def is_boundary(following: int, frame: Frame) -> bool:
@@ -46,7 +46,7 @@ def conversation_tail(directory: str, events: int) -> tuple[Place, int]:
 
 
 def printed_before(directory: str, position: int, size: int) -> tuple[int, Sequence[Frame | Gap]]:
-    """What ends at the position, and where it starts: whole lines of about `size` bytes, or a gap."""
+    """Reads about `size` bytes of whole lines, or a gap, up to a position, and says where they start."""
     start, frames = max(position - size, 0), list[Frame]()
     reader = LogReader(directory, Place(start), position)
     for frame in reader.read(PRINTED):

@@ -29,6 +29,8 @@ from sup.supervisor.client.log.output import (
 
 
 class TaskLog:
+    """Reads a task's output or conversation. It alone knows the task's directory, so front ends never do."""
+
     def __init__(self, connection: Connection, task: Task, attempt: int | None = None) -> None:
         self._connection = connection
         self.task = task  # Following keeps this up to date.
@@ -37,6 +39,7 @@ class TaskLog:
         self._first, self._end = (0, None) if attempt is None else self._bounds_of(attempt)
 
     def _bounds_of(self, attempt: int) -> tuple[int, int | None]:
+        """Gives the positions at which an attempt's output starts and, unless it is the latest, ends."""
         if not 1 <= attempt <= self.task.attempt:
             raise SupError(Code.NOT_FOUND, f"{self.task.id} has had {counted(self.task.attempt, 'attempt')}")
         marks = [TaskFiles(self._directory, number).read_mark() for number in (attempt, attempt + 1)]
@@ -56,10 +59,11 @@ class TaskLog:
         return reader
 
     def _is_narrated(self, stream: str | None) -> bool:
-        """An agent's stdout is its conversation, told as text."""
+        """Says whether the conversation is wanted, which stands in for an agent's stdout."""
         return self.task.type == "agent" and Stream.STDOUT in chosen_streams(stream)
 
     def text(self, stream: str | None, cursor: str | None, tail: int | None, limit: int | None) -> Output:
+        """Reads the output as text, for `Client.output`."""
         streams, start = chosen_streams(stream), self._cursor(cursor)
         if not self._is_narrated(stream):
             return read_text(self._reader(streams, start, tail, None), self.task, streams, start, limit)
@@ -77,7 +81,7 @@ class TaskLog:
         return output
 
     def excerpt(self, cursor: str | None, room: int) -> Output:
-        """The beginning and the end of what came after the cursor, without reading what lies between."""
+        """Reads the beginning and the end of what came after the cursor, but not what lies between."""
         streams, start, end = chosen_streams(None), Cursor.decode(cursor, self.task), end_of(self._directory)
 
         def read(reader: LogReader, wanted: list[Stream], limit: int | None) -> Output:
@@ -105,7 +109,7 @@ class TaskLog:
         return output
 
     def both_ends(self, size: int) -> tuple[bytes, bytes, str]:
-        """The first and the last bytes of stdout, which do not overlap, and the cursor after them."""
+        """Gives the first and the last bytes of stdout, which do not overlap, and the cursor after them."""
         tail = tail_reader(self._directory, [Stream.STDOUT], None, size)
         head = LogReader(self._directory, None, tail.place.position)
         first, last = (
@@ -119,6 +123,7 @@ class TaskLog:
     def chunks(
         self, stream: str | None, cursor: str | None, tail: int | None, tail_bytes: int | None, follow: bool
     ) -> Iterator[Chunk]:
+        """Yields the raw output, for `Client.stream`."""
         if self._is_narrated(stream):
             for event, text in self.narration(cursor, tail, follow):
                 if text:
@@ -134,6 +139,7 @@ class TaskLog:
             yield from chunks(reader, streams)
 
     def narration(self, cursor: str | None, tail: int | None, follow: bool) -> Iterator[tuple[Json, str]]:
+        """Yields each of an agent's events with the text that it adds to the conversation."""
         narrator, told = self._narrator(self._cursor(cursor), tail)
         yield from told
         if follow:
@@ -167,6 +173,7 @@ class TaskLog:
                 self.task = self._connection.call(request, StartPolicy.FOLLOWING, self.deadline)
 
     def answer(self, prompt_id: str | None = None) -> str:
+        """Gives an agent's answer to a prompt, by default to the latest."""
         if self.task.type != "agent":
             raise SupError(
                 Code.UNSUPPORTED, f"{self.task.id} is a shell task, and only an agent has an answer"
@@ -174,6 +181,7 @@ class TaskLog:
         return conversation.answer_to(self._directory, prompt_id)
 
     def conversation(self) -> Json:
+        """Gives an agent's present state, as `sup show --json` prints it."""
         return conversation.present_state(self._directory, self.task)
 
     def latest_text(self, length: int) -> str:

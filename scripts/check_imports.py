@@ -1,6 +1,7 @@
-"""Checks that each folder imports only what docs/architecture.md allows it."""
+"""Checks the import rules of docs/architecture.md: what each folder may use, no private names, and no cycles."""
 
 import ast
+import graphlib
 import sys
 from pathlib import Path
 
@@ -16,7 +17,23 @@ API = (
     "sup.supervisor.display",
     *(f"sup.supervisor.{name}" for name in ("Client", "Chunk", "Output")),
 )
-# Beside the standard library, `sup.protocol` and the folder itself. The longest matching folder counts.
+# Front ends reach the supervisor only through `Client`, and a task's files only through `TaskLog`.
+BEHIND_THE_CLIENT = (
+    "sup.protocol.agent.log",
+    "sup.protocol.home",
+    "sup.protocol.requests",
+    "sup.protocol.taskfiles",
+    *(
+        f"sup.protocol.log.reader.{name}"
+        for name in ("LogReader", "end_of", "frames_backwards", "tail_reader")
+    ),
+    "sup.supervisor.client.connection",
+)
+FORBIDDEN_IN = {
+    "supervisor/client": ("asyncio",),
+    **{f"supervisor/{name}": BEHIND_THE_CLIENT for name in ("cli", "display", "tools", "ui")},
+}
+# A folder may also use the standard library, `sup.protocol` and itself. The longest matching folder counts.
 ALLOWED = {
     "protocol": ("zmq",),
     "worker": ("zmq", "psutil"),
@@ -32,6 +49,7 @@ ALLOWED = {
 
 
 def imported_names(path: Path) -> list[tuple[int, str]]:
+    """Lists every import with its line, also those inside functions and under TYPE_CHECKING."""
     names = []
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
@@ -45,20 +63,60 @@ def is_within(name: str, packages: tuple[str, ...]) -> bool:
     return any(name == package or name.startswith(package + ".") for package in packages)
 
 
-def violations() -> list[str]:
+def source_files(root: Path) -> dict[str, Path]:
+    """Finds sup's modules, by the names under which they are installed."""
+    return {
+        ".".join(("sup", *path.relative_to(root).with_suffix("").parts)).removesuffix(".__init__"): path
+        for top in ("protocol", "worker", "supervisor")
+        for path in sorted((root / top).rglob("*.py"))
+    }
+
+
+def module_of(name: str, modules: dict[str, Path]) -> str | None:
+    """Gives the module of sup that an imported name is, or is defined in."""
+    return next((module for module in (name, name.rpartition(".")[0]) if module in modules), None)
+
+
+def is_private(name: str) -> bool:
+    return any(part.startswith("_") and not part.endswith("__") for part in name.split("."))
+
+
+def violations(root: Path) -> list[str]:
     found = []
-    for top in ("protocol", "worker", "supervisor"):
-        for path in sorted((ROOT / top).rglob("*.py")):
-            relative = path.relative_to(ROOT)
-            folder = max((folder for folder in ALLOWED if relative.is_relative_to(folder)), key=len)
-            own = () if folder == "supervisor" else ("sup." + folder.replace("/", "."),)
-            allowed = (*ALLOWED[folder], *own, "sup.protocol", *sys.stdlib_module_names)
-            forbidden = (*FORBIDDEN, "asyncio") if folder == "supervisor/client" else FORBIDDEN
-            for line, name in imported_names(path):
-                if is_within(name, forbidden) or not is_within(name, allowed):
-                    found.append(f"{relative}:{line}: {folder}/ may not import {name}")
+    modules = source_files(root)
+    for path in modules.values():
+        relative = path.relative_to(root)
+        folder = max((folder for folder in ALLOWED if relative.is_relative_to(folder)), key=len)
+        own = () if folder == "supervisor" else ("sup." + folder.replace("/", "."),)
+        allowed = (*ALLOWED[folder], *own, "sup.protocol", *sys.stdlib_module_names)
+        forbidden = (*FORBIDDEN, *FORBIDDEN_IN.get(folder, ()))
+        for line, name in imported_names(path):
+            module = module_of(name, modules)
+            is_sibling = module is not None and modules[module].parent == path.parent
+            if is_private(name) and not is_sibling:
+                found.append(f"{relative}:{line}: {name} is private to another package")
+            elif is_within(name, forbidden) or not is_within(name, allowed):
+                found.append(f"{relative}:{line}: {folder}/ may not import {name}")
     return found
 
 
+def cycles(root: Path) -> list[str]:
+    """Names import cycles, until none is left if one import of each is taken away."""
+    modules = source_files(root)
+    imports = {
+        module: {imported for _, name in imported_names(path) if (imported := module_of(name, modules))}
+        for module, path in modules.items()
+    }
+    found = []
+    while True:
+        try:
+            graphlib.TopologicalSorter(imports).prepare()
+            return found
+        except graphlib.CycleError as error:
+            cycle = error.args[1][::-1]
+            found.append(f"import cycle: {' -> '.join(cycle)}")
+            imports[cycle[0]].remove(cycle[1])
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join(violations()) or None)
+    sys.exit("\n".join(violations(ROOT)) or None)

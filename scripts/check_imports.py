@@ -119,4 +119,4 @@ def cycles(root: Path) -> list[str]:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(violations(ROOT)) or None)
+    sys.exit("\n".join(violations(ROOT) + cycles(ROOT)) or None)

@@ -1,4 +1,4 @@
-"""Every status a task can have, and every way from one to another. No I/O."""
+"""Names the statuses of a task as users see them, and the reasons why one ends."""
 
 from enum import StrEnum
 
@@ -10,16 +10,6 @@ class Status(StrEnum):
     COMPLETED = "completed"
     FAILED = "failed"
     KILLED = "killed"
-
-
-class Event(StrEnum):
-    START = "start"
-    PAUSE = "pause"
-    THAW = "thaw"
-    COMPLETE = "complete"
-    FAIL = "fail"
-    KILL = "kill"
-    RETRY = "retry"
 
 
 class Reason(StrEnum):
@@ -43,32 +33,9 @@ class Activity(StrEnum):
 
 LIVE = frozenset({Status.QUEUED, Status.RUNNING, Status.PAUSED})
 
-_ENDINGS = {Event.COMPLETE: Status.COMPLETED, Event.FAIL: Status.FAILED, Event.KILL: Status.KILLED}
-_ANOTHER_ATTEMPT = {Event.RETRY: Status.QUEUED}
 
-TRANSITIONS: dict[Status, dict[Event, Status]] = {
-    Status.QUEUED: {Event.START: Status.RUNNING, Event.FAIL: Status.FAILED, Event.KILL: Status.KILLED},
-    Status.RUNNING: {Event.PAUSE: Status.PAUSED, **_ENDINGS, **_ANOTHER_ATTEMPT},
-    Status.PAUSED: {Event.THAW: Status.RUNNING, **_ENDINGS, **_ANOTHER_ATTEMPT},
-    Status.COMPLETED: _ANOTHER_ATTEMPT,
-    Status.FAILED: _ANOTHER_ATTEMPT,
-    Status.KILLED: _ANOTHER_ATTEMPT,
-}
-
-
-class RefusedEvent(Exception):
-    pass
-
-
-def advance(status: str, event: Event) -> Status:
-    following = TRANSITIONS[Status(status)].get(event)
-    if following is None:
-        raise RefusedEvent(f"a {status} task cannot {event}")
-    return following
-
-
-def ending_event(reason: str, exit_code: int | None) -> Event:
-    """Which end an outcome is. A one-shot agent that finished has no exit code of its own."""
+def ended_status(reason: Reason, exit_code: int | None) -> Status:
+    """Gives the status that an outcome leads to. A one-shot agent that finished has no exit code."""
     if reason == Reason.REQUESTED:
-        return Event.KILL
-    return Event.COMPLETE if reason == Reason.EXIT and not exit_code else Event.FAIL
+        return Status.KILLED
+    return Status.COMPLETED if reason == Reason.EXIT and not exit_code else Status.FAILED

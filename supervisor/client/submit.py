@@ -5,7 +5,7 @@ import resource
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from sup.protocol import codec, requests
+from sup.protocol import requests
 from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, RunOptions, TerminalSize, Word, with_options
 from sup.protocol.task import Task
@@ -61,17 +61,8 @@ def submit(connection: Connection, spec: JobSpec) -> Task:
 
 def _submit_one(connection: Connection, spec: JobSpec) -> Task:
     environment = _environment(spec)
-    # SWITCH to `(task,) = connection.call(requests.Submit([spec], environment))`, and delete `_as_run`.
-    task = connection.call(_as_run(spec, environment))
+    (task,) = connection.call(requests.Submit([spec], environment))
     return check_started(task)
-
-
-def _as_run(spec: JobSpec, environment: dict[str, str]) -> requests.Run:
-    """Spells the job for a supervisor that knows neither `submit` nor an agent's `definition`."""
-    agent = spec.agent and {
-        key: item for key, item in codec.as_dict(spec.agent).items() if key != "definition"
-    }
-    return requests.Run(**vars(spec) | {"agent": agent}, environment=environment)  # type: ignore[arg-type]
 
 
 def _agent_spec(prompt: Command, options: RunOptions) -> AgentSpec:

@@ -1,19 +1,17 @@
-"""`python -m sup.supervisor.daemon HOME detached|restart|foreground DEATHS`: becomes the home's supervisor."""
+"""Becomes the home's supervisor: `python -m sup.supervisor.daemon HOME detached|restart|foreground DEATHS`."""
 
 import contextlib
 import gc
-import json
 import os
 import resource
 import signal
 import sys
 import warnings
 
-from sup.protocol.errors import Code, SupError
-from sup.protocol.home import Home, Owner
-from sup.protocol.jsonvalues import Json
-from sup.supervisor.daemon.handlers import HANDLERS
-from sup.supervisor.daemon.handlers.call import Call
+from sup.protocol import codec
+from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.home import Home
+from sup.protocol.launch import LaunchResult
 from sup.supervisor.daemon.home_lock import HomeLock
 from sup.supervisor.daemon.local.forkserver import QUIT, ForkServer, start_fork_server
 from sup.supervisor.daemon.supervisor import Supervisor
@@ -24,7 +22,7 @@ _MOST_DESCRIPTORS = 1 << 20
 
 
 def _shed_inheritance() -> None:
-    """Whoever started the supervisor must leave no mark on it or on later tasks."""
+    """Undoes what the starter passed on, so that it leaves no mark on the supervisor or on later tasks."""
     os.chdir("/")
     os.umask(0o077)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
@@ -42,30 +40,33 @@ def _shed_inheritance() -> None:
 
 
 def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
+    """Builds the supervisor, unless there is one already or the last was stopped on purpose."""
     descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     _shed_inheritance()
-    previous = home.owner() or Owner()
     lock = HomeLock(home)
-    if not lock.acquire() or after_crash and lock.says_stopped():
+    if not lock.acquire():
+        return None
+    previous = lock.read_owner()
+    if after_crash and previous.stopped:
         return None
 
-    def fork_server() -> ForkServer:
+    def new_fork_server() -> ForkServer:
         return start_fork_server(home, descriptor_limit, deaths)
 
+    # The modules are shared with every worker from here on, and a collection would write to them all.
     gc.freeze()
-    server = fork_server()
+    fork_server = new_fork_server()
     linux.name_process("sup-supervisor")
     try:
-        supervisor = Supervisor(home, lock, previous, server, fork_server)
+        return Supervisor(home, lock, previous, fork_server, new_fork_server)
     except BaseException:
-        os.write(server.orders, QUIT)
+        os.write(fork_server.commands, QUIT)
         raise
-    supervisor.switchboard.serve(HANDLERS, lambda envelope: Call(supervisor, envelope))
-    return supervisor
 
 
 def main() -> None:
-    home, detached, deaths = Home(sys.argv[1]), sys.argv[2] != "foreground", int(sys.argv[3])
+    home, mode, deaths = Home(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+    is_detached = mode != "foreground"
     # The starter's pipe moves off stdout, so that the fork server does not hold it open.
     starter = os.dup(1)
     null = os.open(os.devnull, os.O_RDWR)
@@ -73,22 +74,21 @@ def main() -> None:
     os.dup2(null, 1)
     os.close(null)
     supervisor = None
-    verdict: Json
     try:
-        if detached and os.fork():
+        if is_detached and os.fork():
             os._exit(0)
-        supervisor = _start(home, deaths, sys.argv[2] == "restart")
-        verdict = {"started": supervisor is not None}
+        supervisor = _start(home, deaths, after_crash=mode == "restart")
+        result = LaunchResult(started=supervisor is not None)
     except SupError as error:
-        verdict = {"error": error.to_dict()}
+        result = LaunchResult(error=Fault.of(error))
     except OSError as error:
-        verdict = {"error": SupError(Code.UNAVAILABLE, f"cannot start the supervisor: {error}").to_dict()}
-    if detached:
+        result = LaunchResult(error=Fault(Code.UNAVAILABLE, f"cannot start the supervisor: {error}"))
+    if is_detached:
         with contextlib.suppress(BrokenPipeError):
-            os.write(starter, b"\n" + json.dumps(verdict).encode())
+            os.write(starter, b"\n" + codec.encode(result).encode())
     elif not supervisor:
-        reason = verdict.get("error", {}).get(
-            "message", "a supervisor is running; `sup daemon stop` it first"
+        reason = (
+            result.error.message if result.error else "a supervisor is running; `sup daemon stop` it first"
         )
         print(f"sup: {reason}", file=sys.stderr, flush=True)
     os.close(starter)

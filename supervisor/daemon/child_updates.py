@@ -1,51 +1,33 @@
-"""Keeps an agent's worker informed of its children, by stored requests, so that no news is lost."""
+"""Tells an agent's worker what becomes of its children. It uses stored orders, so that no news is lost."""
 
-from sup.protocol.jsonvalues import Json
+from sup.protocol import orders
 from sup.protocol.text import one_line, shortened
 from sup.protocol.wire import new_id
-from sup.supervisor.daemon.agents import is_awaited
-from sup.supervisor.daemon.local.host import Crew
+from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table
 
 
-def is_telling(parent: Row, child: Row) -> bool:
-    return parent.is_attended and any(request.get("child") == child.task.id for request in parent.requests)
+def tell_parent(table: Table, child: Row, is_read: bool = False) -> None:
+    """Says whether to stay for the child, and how it ended. `is_read` takes back news that the agent has."""
+    parent = table.get(child.state.parent)
+    if not parent or not parent.is_agent or not parent.is_live or parent.state.stop:
+        return
+    news = None if is_read else _news(child, parent)
+    if news or is_read or child.is_agent:
+        table.apply(parent, facts.Ordered(orders.ChildUpdate(new_id(), child.id, child.is_awaited, news)))
 
 
-class Kinship:
-    def __init__(self, table: Table, crew: Crew) -> None:
-        self._table = table
-        self._crew = crew
+def is_being_told(parent: Row, child: Row) -> bool:
+    return parent.has_processes and any(
+        isinstance(order, orders.ChildUpdate) and order.child == child.id for order in parent.state.orders
+    )
 
-    def hear(self, row: Row, event: Json) -> None:
-        if event["type"] == "ended":
-            self.tell_parent(row)
-        elif event["type"] == "turn_ended" and event["stop_reason"] == "cancelled":
-            self.stop_foreground(row)  # again: one may have been on its way at the interrupt
 
-    def stop_foreground(self, agent: Row) -> None:
-        commands = [
-            row for row in self._table.children(agent) if row.is_foreground and row.task.live and not row.stop
-        ]
-        for row in self._table.families(commands):
-            self._crew.stop(row, f"an interrupt of {agent.task.id}", row.spec["grace"])
-
-    def tell_parent(self, child: Row, is_read: bool = False) -> None:
-        parent = self._table.get(child.parent_number)
-        if not parent or parent.task.type != "agent" or not parent.task.live or parent.stop:
-            return
-        news = None if is_read else self._news(child, parent)
-        if news or is_read or child.task.type == "agent":
-            request = {"op": "child", "child": child.task.id, "awaited": is_awaited(child), "news": news}
-            self._crew.request(parent, {"id": new_id()} | request)
-
-    @staticmethod
-    def _news(child: Row, parent: Row) -> str | None:
-        task = child.task
-        if task.live or child.is_foreground or (child.stop and child.stop["by"] == parent.task.id):
-            return None
-        what = shortened(one_line(task.description or task.command[-1]), 80)
-        return f"{task.id} ({what}) {task.status}" + (
-            f": {shortened(task.detail, 300)}" if task.detail else ""
-        )
+def _news(child: Row, parent: Row) -> str | None:
+    stop = child.state.stop
+    if child.is_live or child.state.is_foreground or (stop and stop.by == parent.id):
+        return None
+    task = child.task
+    what = shortened(one_line(task.description or task.command[-1]), 80)
+    return f"{task.id} ({what}) {task.status}" + (f": {shortened(task.detail, 300)}" if task.detail else "")

@@ -1,38 +1,38 @@
-"""The supervisor's hold on its home: the lock, the note of who holds it, and a socket that can be reached."""
+"""Holds the home for one supervisor, and keeps its socket in place."""
 
 import contextlib
 import fcntl
 import json
 import os
 import signal
+from dataclasses import replace
 
-from sup.protocol import VERSION
-from sup.protocol.home import Home, pid_namespace
-from sup.protocol.jsonvalues import Json
+from sup.protocol import VERSION, codec
+from sup.protocol.home import Home, Owner, pid_namespace
 from sup.protocol.task import timestamp
 from sup.worker.system import linux
 from sup.worker.system.loop import Callback, Loop, Timer
 
-# Always this long, so that rewriting it needs no new block on a full disk.
-_NOTE_SIZE = 1024
+# The lock file is always this long, so that rewriting it needs no new block on a full disk.
+_FILE_SIZE = 1024
 # `rm -r` must be able to finish before the socket is put back into the directory it is emptying.
 _SETTLE_TIME = 0.2
 _POLL_INTERVAL = 2.0
 
 
 class HomeLock:
-    """A POSIX lock, which no forked process inherits and a client can test without taking it."""
+    """Takes a POSIX lock, which no forked process inherits and a client can test without taking it."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
         self._descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
-        self.note: Json = {
-            "pid": os.getpid(),
-            "version": VERSION,
-            "host": os.uname().nodename,
-            "pid_namespace": pid_namespace(),
-            "started_at": timestamp(),
-        }
+        self.owner = Owner(
+            pid=os.getpid(),
+            version=VERSION,
+            host=os.uname().nodename,
+            pid_namespace=pid_namespace(),
+            started_at=timestamp(),
+        )
 
     def acquire(self) -> bool:
         try:
@@ -41,14 +41,17 @@ class HomeLock:
             return False
         return True
 
-    def says_stopped(self) -> bool:
-        """Read through our own descriptor: closing another would drop the lock."""
-        return b'"stopped": true' in os.pread(self._descriptor, _NOTE_SIZE, 0)
+    def read_owner(self) -> Owner:
+        """Reads what the last supervisor wrote. It uses the lock's descriptor, since closing another drops the lock."""
+        try:
+            return codec.decode(Owner, json.loads(os.pread(self._descriptor, _FILE_SIZE, 0)))
+        except ValueError:
+            return Owner()
 
-    def write_note(self, stopped: bool) -> None:
-        os.pwrite(
-            self._descriptor, json.dumps(self.note | {"stopped": stopped}).encode().ljust(_NOTE_SIZE), 0
-        )
+    def write_owner(self, stopped: bool) -> None:
+        # Release 0.1 looks for the text `"stopped": true`, with its space.
+        text = json.dumps(codec.as_dict(replace(self.owner, stopped=stopped)))
+        os.pwrite(self._descriptor, text.encode().ljust(_FILE_SIZE), 0)
 
     def is_in_place(self) -> bool:
         try:
@@ -58,6 +61,8 @@ class HomeLock:
 
 
 class HomeWatch:
+    """Notices when the socket or the whole home is deleted."""
+
     def __init__(self, loop: Loop, home: Home, lock: HomeLock, bind: Callback, home_gone: Callback) -> None:
         self._home = home
         self._lock = lock
@@ -81,7 +86,8 @@ class HomeWatch:
     def _check(self) -> None:
         if not self._lock.is_in_place():
             self._home_gone()
-        self._timer.set(_POLL_INTERVAL)  # stands if what follows fails
+        # This timer stands if what follows fails.
+        self._timer.set(_POLL_INTERVAL)
         if not os.path.exists(self._home.socket):
             with contextlib.suppress(FileExistsError):
                 os.mkdir(os.path.dirname(self._home.socket), 0o700)

@@ -1,73 +1,60 @@
-"""The agents that sup knows, as data in the shape of an `[agents.NAME]` entry of the settings."""
+"""Lists the agents that sup knows, as data in the shape of an `[agents.NAME]` entry of the settings."""
 
 import sys
-from collections.abc import Mapping
 
-from sup.protocol.jsonvalues import Json
+from sup.protocol.jobspec import AgentDefinition
 
-# `mode` is the one in which the agent asks before it edits or runs commands.
-PRESETS: dict[str, Json] = {
-    "builtin": {
-        "command": [sys.executable, "-P", "-m", "sup.supervisor.builtin"],
-        "model_variable": "OPENAI_MODEL",
-        "asks_before_tools": True,
-        "login": "set OPENAI_BASE_URL (for Ollama, http://localhost:11434/v1) or OPENAI_API_KEY, "
+PRESETS = {
+    "builtin": AgentDefinition(
+        command=[sys.executable, "-P", "-m", "sup.supervisor.builtin"],
+        model_variable="OPENAI_MODEL",
+        asks_before_tools=True,
+        login="set OPENAI_BASE_URL (for Ollama, http://localhost:11434/v1) or OPENAI_API_KEY, "
         "in the environment or under [agents.builtin.env] in the settings",
-    },
-    "claude": {
-        "command": ["claude-agent-acp"],
-        "mode": "default",
-        "asks_before_tools": True,
-        "install": "npm install -g @agentclientprotocol/claude-agent-acp",
-        "login": "log in with `claude /login`, or set ANTHROPIC_API_KEY",
-    },
-    "codex": {
-        "command": ["codex-acp"],
-        "mode": "read-only",
-        "asks_before_tools": True,
+    ),
+    "claude": AgentDefinition(
+        command=["claude-agent-acp"],
+        mode="default",
+        asks_before_tools=True,
+        install="npm install -g @agentclientprotocol/claude-agent-acp",
+        login="log in with `claude /login`, or set ANTHROPIC_API_KEY",
+    ),
+    "codex": AgentDefinition(
+        command=["codex-acp"],
+        mode="read-only",
+        asks_before_tools=True,
         # A model's error comes as text, and the turn then ends as if all were well.
-        "fails_when": {"_meta.codex.threadStatus.type": "systemError"},
-        "install": "npm install -g @agentclientprotocol/codex-acp",
-        "login": "log in with `codex login`",
-    },
-    "gemini": {
-        "command": ["gemini", "--acp"],
-        "mode": "default",
-        "asks_before_tools": True,
-        "install": "npm install -g @google/gemini-cli",
-        "login": "run `gemini` once to log in, or set GEMINI_API_KEY",
-    },
-    "opencode": {
-        "command": ["opencode", "acp"],
-        "env": {"OPENCODE_PERMISSION": '{"*": "ask"}'},
-        "asks_before_tools": True,
-        "install": "npm install -g opencode-ai",
-        "login": "log in with `opencode auth login`",
-    },
-    "qwen": {
-        "command": ["qwen", "--acp"],
-        "mode": "default",
-        "asks_before_tools": True,
-        "install": "npm install -g @qwen-code/qwen-code",
-        "login": "run `qwen` once to log in, or set OPENAI_API_KEY",
-    },
-    "vibe": {
-        "command": ["vibe-acp"],
-        "mode": "ask",
-        "asks_before_tools": True,
-        "usage_is_total": True,
-        "install": "pipx install mistral-vibe",
-        "login": "run `vibe --setup`, or set MISTRAL_API_KEY",
-    },
+        fails_when={"_meta.codex.threadStatus.type": "systemError"},
+        install="npm install -g @agentclientprotocol/codex-acp",
+        login="log in with `codex login`",
+    ),
+    "gemini": AgentDefinition(
+        command=["gemini", "--acp"],
+        mode="default",
+        asks_before_tools=True,
+        install="npm install -g @google/gemini-cli",
+        login="run `gemini` once to log in, or set GEMINI_API_KEY",
+    ),
+    "opencode": AgentDefinition(
+        command=["opencode", "acp"],
+        env={"OPENCODE_PERMISSION": '{"*": "ask"}'},
+        asks_before_tools=True,
+        install="npm install -g opencode-ai",
+        login="log in with `opencode auth login`",
+    ),
+    "qwen": AgentDefinition(
+        command=["qwen", "--acp"],
+        mode="default",
+        asks_before_tools=True,
+        install="npm install -g @qwen-code/qwen-code",
+        login="run `qwen` once to log in, or set OPENAI_API_KEY",
+    ),
+    "vibe": AgentDefinition(
+        command=["vibe-acp"],
+        mode="ask",
+        asks_before_tools=True,
+        usage_is_total=True,
+        install="pipx install mistral-vibe",
+        login="run `vibe --setup`, or set MISTRAL_API_KEY",
+    ),
 }
-
-
-def definitions(own: Mapping[str, Json]) -> dict[str, Json]:
-    """The presets, changed and added to by the user's own entries."""
-    merged = {}
-    for name in PRESETS | dict(own):
-        preset, entry = PRESETS.get(name, {}), own.get(name, {})
-        merged[name] = preset | entry | {"env": preset.get("env", {}) | entry.get("env", {})}
-        if entry.get("mode", preset.get("mode")) != preset.get("mode"):
-            merged[name]["asks_before_tools"] = entry.get("asks_before_tools", False)
-    return merged

@@ -1,21 +1,22 @@
-"""The supervisor's socket: checks requests, runs their handlers, parks those that wait, sends replies.
+"""Serves the supervisor's socket: runs a handler for each request, parks those that wait, and replies.
 
-A handler that must wait is a generator. It yields the topics that it waits for, or none to give
-the loop a turn, and returns its result.
+A handler that must wait is a generator. It yields the topics that it waits for, or none to give the loop a
+turn, and returns its reply.
 """
 
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable, Iterable
+from collections.abc import Generator, Hashable, Iterable
+from dataclasses import dataclass
 from types import GeneratorType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Protocol, TypeVar, get_args
 
 import zmq
 
-from sup.protocol import VERSION, wire
-from sup.protocol.codec import conforms
-from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol import VERSION, codec, orders, requests, wire
+from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.reports import WorkerMessage
+from sup.protocol.wire import Envelope, ReplyEnvelope
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Callback, Loop, Timer
 
@@ -23,82 +24,75 @@ T = TypeVar("T")
 Waiting = Generator[Iterable[Hashable], None, T]
 
 _MESSAGES_PER_TURN = 100
+_FEWEST_TO_PROBE = 64
 # An upgrade must be able to see and stop a supervisor of any version.
-_ANY_VERSION = ("daemon.status", "daemon.stop")
-_ENVELOPE = {
-    "op": str,
-    "id": str | None,
-    "args": dict | None,
-    "caller": str | None,
-    "config": str | None,
-    "timeout": float | None,
-}
+_ANY_VERSION = (requests.GetDaemonStatus.op, requests.StopDaemon.op)
+_WORKER_MESSAGES = {kind.op: kind for kind in get_args(WorkerMessage)}
 
 
-class Envelope(NamedTuple):
+class Receiver(Protocol):
+    """Is what the server hands messages to."""
+
+    def handle(self, envelope: Envelope) -> object:
+        """Gives the reply to a request, or a generator that ends in it."""
+
+    def hear(self, peer: bytes, message: WorkerMessage) -> None:
+        """Takes a worker's message, which gets no reply."""
+
+    def settle(self) -> None:
+        """Carries out the effects of earlier changes. It precedes each step of a handler."""
+
+
+@dataclass(eq=False)
+class _Parked:
     peer: bytes
     id: str | None
-    caller: str | None = None
-    config: str | None = None
+    steps: Waiting[Any]
+    topics: Iterable[Hashable] = ()
+    expiry: Timer | None = None
 
 
-class _Parked:
-    def __init__(self, envelope: Envelope, steps: Waiting[Any]) -> None:
-        self.envelope, self.steps = envelope, steps
-        self.topics: Iterable[Hashable] = ()
-        self.expiry: Timer | None = None
+class Server:
+    """Never waits for a peer, so a client that is slow or has stopped reading delays only itself."""
 
-
-def check_arguments(op: str, function: Callable[..., Any], arguments: Json, skip: int = 1) -> Json:
-    """Checks them against the function's annotations, past its first `skip`. One left out is None."""
-    hints = dict([*function.__annotations__.items()][skip:-1])
-    for key in arguments.keys() - hints.keys():
-        raise SupError(Code.BAD_MESSAGE, f"{op} has no argument {key[:40]!r}")
-    for key, hint in hints.items():
-        if not conforms(arguments.setdefault(key, None), hint):
-            raise SupError(Code.INVALID, f"{op}: {key} must be {getattr(hint, '__name__', hint)}")
-    return arguments
-
-
-class Switchboard:
-    def __init__(self, loop: Loop, socket_path: str) -> None:
+    def __init__(self, loop: Loop, socket_path: str, receiver: Receiver) -> None:
         self._loop = loop
+        self._receiver = receiver
         self._socket = wire.router()
         self._endpoint = wire.endpoint(socket_path)
-        self._handlers: dict[str, Callable[..., Any]] = {}
-        self._make_call: Callable[[Envelope], object] = lambda envelope: envelope
         self._outbox: list[tuple[bytes, bytes, Callback | None]] = []
-        self._parked: dict[Hashable, dict[_Parked, None]] = defaultdict(dict)
-        self._calls: set[_Parked] = set()
+        self._parked: set[_Parked] = set()
+        self._by_topic: dict[Hashable, dict[_Parked, None]] = defaultdict(dict)
         self._next_turn: list[_Parked] = []
-        self._sweep_at = 64
+        self._probe_at = _FEWEST_TO_PROBE
         self._again = Timer(loop, self._receive)
-        self._continue = Timer(loop, self._continue_calls)
+        self._continue = Timer(loop, self._continue_handlers)
         self.bind()
         loop.on_readable(self._socket.fileno(), self._receive)
 
     def bind(self) -> None:
         self._socket.bind(self._endpoint)
 
-    def serve(self, handlers: dict[str, Callable[..., Any]], make_call: Callable[[Envelope], object]) -> None:
-        self._handlers = handlers
-        self._make_call = make_call
-
-    def post(self, peer: bytes, message: Json, undelivered: Callback | None = None) -> None:
-        """Held back until `send_posted`, which follows the commit of what the message announces."""
+    def post(
+        self,
+        peer: bytes,
+        message: ReplyEnvelope | orders.Order | orders.Notice,
+        undelivered: Callback | None = None,
+    ) -> None:
+        """Holds a message back until `send_posted`, which follows the commit of what it announces."""
         self._outbox.append((peer, wire.encode(message), undelivered))
 
-    def send_early(self, peer: bytes, message: Json) -> bool:
-        """Before the commit, unless it would overtake what is posted. False if it was not sent."""
-        return not self._outbox and self._send(peer, wire.encode(message))
+    def send_early(self, peer: bytes, order: orders.Order) -> bool:
+        """Sends before the commit, unless that would overtake what is posted, and says whether it did."""
+        return not self._outbox and self._send(peer, wire.encode(order))
 
     def send_posted(self) -> None:
         outbox, self._outbox = self._outbox, []
         for peer, data, undelivered in outbox:
             if not self._send(peer, data) and undelivered:
                 undelivered()
-        if len(self._calls) >= self._sweep_at:
-            self._drop_abandoned_calls()
+        if len(self._parked) >= self._probe_at:
+            self._drop_abandoned_requests()
         # The descriptor signals edges only, and a send can swallow one.
         if wire.has_message(self._socket):
             self._again.set_within(0)
@@ -108,16 +102,16 @@ class Switchboard:
         self._socket.context.term()
 
     def wake(self, topics: Iterable[Hashable]) -> None:
-        for parked in {parked: None for topic in topics for parked in self._parked.get(topic, ())}:
+        for parked in {parked: None for topic in topics for parked in self._by_topic.get(topic, ())}:
             self._unpark(parked)
             self._step(parked)
 
     def _send(self, peer: bytes, data: bytes) -> bool:
         try:
-            self._socket.send(peer, zmq.DONTWAIT | zmq.SNDMORE)
-            self._socket.send(data, zmq.DONTWAIT)
+            self._socket.send_multipart([peer, data], zmq.DONTWAIT)
         except zmq.ZMQError:
-            return False  # gone, or not reading
+            # The peer is gone, or is not reading.
+            return False
         return True
 
     def _receive(self) -> None:
@@ -125,91 +119,107 @@ class Switchboard:
             if not wire.has_message(self._socket):
                 return
             peer, *frames = self._socket.recv_multipart()
-            envelope = Envelope(peer, None)
+            request_id = None
             try:
                 message = wire.decode(frames[0] if len(frames) == 1 else b"")
-                if isinstance(message.get("id"), str):
-                    envelope = Envelope(peer, message["id"])
-                handler, arguments = self._check(message)
-                envelope = Envelope(peer, envelope.id, message.get("caller"), message.get("config"))
-                result = handler(self._make_call(envelope), **arguments)
+                request_id = message["id"] if isinstance(message.get("id"), str) else None
+                self._dispatch(peer, _open_envelope(message))
             except Exception as error:
-                self._fail(envelope, error)
-                continue
-            if isinstance(result, GeneratorType):
-                self._begin(_Parked(envelope, result), message.get("timeout"))
-            elif envelope.id is not None:
-                self.post(peer, {"id": envelope.id, "result": result})
+                self._fail(peer, request_id, error)
 
-    def _check(self, message: Json) -> tuple[Callable[..., Any], Json]:
-        if message.get("v") != wire.WIRE_VERSION and message.get("op") not in _ANY_VERSION:
-            raise SupError(
-                Code.VERSION,
-                f"the running supervisor (sup {VERSION}) speaks message version {wire.WIRE_VERSION}, not "
-                f"{str(message.get('v'))[:20]}; run `sup daemon stop` (tasks run on), and try again",
-            )
-        for key, hint in _ENVELOPE.items():
-            if not conforms(message.get(key), hint):
-                raise SupError(Code.BAD_MESSAGE, f"the message's {key} is missing or of the wrong type")
-        op, arguments = message["op"], message.get("args") or {}
-        if op not in self._handlers:
-            raise SupError(Code.BAD_MESSAGE, f"unknown operation {op[:40]!r}")
-        identifier = message.get("id") or ""
-        if not op.startswith("worker.") and not (0 < len(identifier) <= 64 and identifier.isascii()):
+    def _dispatch(self, peer: bytes, envelope: Envelope) -> None:
+        if kind := _WORKER_MESSAGES.get(envelope.op):
+            self._receiver.hear(peer, read_arguments(kind, envelope, strict=False))
+            return
+        if not (envelope.id and len(envelope.id) <= 64 and envelope.id.isascii()):
             raise SupError(Code.BAD_MESSAGE, "a request needs an id of at most 64 ASCII characters")
-        return self._handlers[op], check_arguments(op, self._handlers[op], arguments)
+        self._receiver.settle()
+        result = self._receiver.handle(envelope)
+        if isinstance(result, GeneratorType):
+            self._begin(_Parked(peer, envelope.id, result), envelope.timeout)
+        else:
+            self.post(peer, ReplyEnvelope(envelope.id, result))
 
     def _begin(self, parked: _Parked, timeout: float | None) -> None:
         def expire() -> None:
-            if parked in self._calls:
+            if parked in self._parked:
                 self._unpark(parked)
-                self._fail(parked.envelope, SupError(Code.TIMEOUT, "the wait timed out"))
+                self._fail(parked.peer, parked.id, SupError(Code.TIMEOUT, "the wait timed out"))
 
         if timeout is not None:
             parked.expiry = self._loop.later(timeout, expire)
         self._step(parked)
 
     def _step(self, parked: _Parked) -> None:
+        self._receiver.settle()
         try:
             parked.topics = set(next(parked.steps))
         except StopIteration as finished:
-            self.post(parked.envelope.peer, {"id": parked.envelope.id, "result": finished.value})
+            self.post(parked.peer, ReplyEnvelope(parked.id, finished.value))
         except Exception as error:
-            self._fail(parked.envelope, error)
+            self._fail(parked.peer, parked.id, error)
         else:
-            if not parked.topics:
-                self._next_turn.append(parked)
-                self._continue.set_within(0)
-                return
-            self._calls.add(parked)
-            for topic in parked.topics:
-                self._parked[topic][parked] = None
+            self._park(parked)
             return
         if parked.expiry:
-            parked.expiry.discard()
+            parked.expiry.cancel()
 
-    def _continue_calls(self) -> None:
+    def _park(self, parked: _Parked) -> None:
+        if not parked.topics:
+            self._next_turn.append(parked)
+            self._continue.set_within(0)
+            return
+        self._parked.add(parked)
+        for topic in parked.topics:
+            self._by_topic[topic][parked] = None
+
+    def _unpark(self, parked: _Parked) -> None:
+        self._parked.remove(parked)
+        for topic in parked.topics:
+            del self._by_topic[topic][parked]
+            if not self._by_topic[topic]:
+                del self._by_topic[topic]
+
+    def _continue_handlers(self) -> None:
         due, self._next_turn = self._next_turn, []
         for parked in due:
             self._step(parked)
 
-    def _unpark(self, parked: _Parked) -> None:
-        self._calls.remove(parked)
-        for topic in parked.topics:
-            del self._parked[topic][parked]
-            if not self._parked[topic]:
-                del self._parked[topic]
-
-    def _drop_abandoned_calls(self) -> None:
-        """A socket does not say when a client has gone, but it refuses a message to one."""
-        for parked in list(self._calls):
-            if not self._send(parked.envelope.peer, wire.encode({})):
+    def _drop_abandoned_requests(self) -> None:
+        """Probes each waiting client. A socket does not say when one has gone, but refuses a message to it."""
+        for parked in list(self._parked):
+            if not self._send(parked.peer, wire.encode({})):
                 self._unpark(parked)
-        self._sweep_at = max(64, 2 * len(self._calls))
+        self._probe_at = max(_FEWEST_TO_PROBE, 2 * len(self._parked))
 
-    def _fail(self, envelope: Envelope, error: Exception) -> None:
+    def _fail(self, peer: bytes, request_id: str | None, error: Exception) -> None:
         if not isinstance(error, SupError):
             warn("".join(traceback.format_exception(error)))
             error = SupError(Code.INTERNAL, f"the supervisor failed: {error!r}; supervisor.log has details")
-        task = error.task.to_dict() if error.task else None
-        self.post(envelope.peer, {"id": envelope.id, "error": error.to_dict() | {"task": task}})
+        self.post(peer, ReplyEnvelope(request_id, None, Fault.of(error)))
+
+
+def _open_envelope(message: dict[str, Any]) -> Envelope:
+    if message.get("v") != wire.WIRE_VERSION and message.get("op") not in _ANY_VERSION:
+        raise SupError(
+            Code.VERSION,
+            f"the running supervisor (sup {VERSION}) speaks message version {wire.WIRE_VERSION}, not "
+            f"{str(message.get('v'))[:20]}; run `sup daemon stop` (tasks run on), and try again",
+        )
+    try:
+        envelope = codec.decode(Envelope, message)
+    except codec.ShapeError as error:
+        raise SupError(Code.BAD_MESSAGE, f"the message's {error}") from error
+    if not isinstance(envelope.args, dict | None):
+        raise SupError(Code.BAD_MESSAGE, "the message's args must be an object")
+    return envelope
+
+
+def read_arguments(kind: type[T], envelope: Envelope, strict: bool) -> T:
+    """Gives a message's arguments their type, or raises an error that names the one that is wrong."""
+    try:
+        return codec.decode(kind, envelope.args or {}, strict=strict)
+    except codec.UnknownKeyError as error:
+        raise SupError(Code.BAD_MESSAGE, f"{envelope.op}: {error}") from error
+    except codec.ShapeError as error:
+        raise SupError(Code.INVALID, f"{envelope.op}: {error}") from error

@@ -1,16 +1,18 @@
-"""The user's settings file, read again whenever it has changed."""
+"""Reads the user's settings file, afresh for each request, and checks it."""
 
 import functools
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Mapping
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sup.protocol.codec import conforms
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
-from sup.protocol.spec import SMALLEST_OUTPUT_CAP
+from sup.protocol.jobspec import DEFAULT_GRACE, DEFAULT_OUTPUT_CAP, AgentDefinition, check_output_cap
+from sup.protocol.spelling import nearest
 from sup.protocol.units import parse_duration, parse_size
 from sup.supervisor.daemon.presets import PRESETS
 
@@ -19,28 +21,22 @@ Check = Callable[[str, Any], Any]
 
 
 class Settings(NamedTuple):
+    """Holds the settings, with the default of each."""
+
     max_running: int = 2000
     max_depth: int = 8
-    grace: float = 5.0
-    max_output: int = 1024**3
+    grace: float = DEFAULT_GRACE
+    max_output: int = DEFAULT_OUTPUT_CAP
     max_subagents: int = 32
     default_agent: str = "builtin"
     notify: list[str] | None = None
-    agents: Mapping[str, Json] = {}
+    # These are the user's own entries, each laid over the preset with its name if there is one.
+    agents: Mapping[str, AgentDefinition] = {}
 
-
-def check_output_cap(size: int) -> int:
-    if size and size < SMALLEST_OUTPUT_CAP:
-        raise SupError(
-            Code.INVALID, f"an output cap of {size} bytes is too small; give 1K or more, or 0 for none"
-        )
-    return size
-
-
-def nearest(word: str, choices: Iterable[str]) -> str:
-    import difflib
-
-    return difflib.get_close_matches(word.lower()[:100], list(choices), n=1, cutoff=0)[0]
+    @property
+    def definitions(self) -> dict[str, AgentDefinition]:
+        """Gives every agent that can be named."""
+        return {**PRESETS, **self.agents}
 
 
 def _typed(hint: Any, expected: str, convert: Callable[[Any], Any] = lambda value: value) -> Check:
@@ -62,7 +58,7 @@ def _positive(count: int) -> int:
 
 
 def _table(checks: Mapping[str, Check]) -> Check:
-    def check(path: str, table: Any) -> Json:
+    def check(path: str, table: Any) -> dict[str, Any]:
         prefix = path and path + "."
         for key in _typed(dict, "a table")(path, table):
             if key not in checks:
@@ -100,16 +96,20 @@ _AGENT = _table(
 )
 
 
-def _agents(path: str, table: Any) -> dict[str, Json]:
-    agents = {
-        name: _AGENT(f"{path}.{name}", entry) for name, entry in _typed(dict, "a table")(path, table).items()
-    }
-    for name, entry in agents.items():
-        if "command" not in entry and name not in PRESETS:
-            raise SupError(
-                Code.SETTINGS, f'{path}.{name} needs a command, such as command = ["my-agent", "--acp"]'
-            )
-    return agents
+def _agents(path: str, table: Any) -> dict[str, AgentDefinition]:
+    entries = _typed(dict, "a table")(path, table)
+    return {name: _definition(f"{path}.{name}", name, entry) for name, entry in entries.items()}
+
+
+def _definition(path: str, name: str, table: Any) -> AgentDefinition:
+    entry, preset = _AGENT(path, table), PRESETS.get(name, AgentDefinition())
+    if entry.get("mode", preset.mode) != preset.mode:
+        # The preset vouches for the agent only in its own mode.
+        preset = replace(preset, asks_before_tools=False)
+    definition = replace(preset, **entry | {"env": preset.env | entry.get("env", {})})
+    if not definition.command:
+        raise SupError(Code.SETTINGS, f'{path} needs a command, such as command = ["my-agent", "--acp"]')
+    return definition
 
 
 _FILE = _table(
@@ -153,8 +153,6 @@ def load_settings(path: str | None) -> Settings:
 
 @functools.lru_cache(maxsize=4)
 def _parse(text: str) -> Settings:
-    import tomllib
-
     try:
         return Settings(**_FILE("", tomllib.loads(text)))
     except tomllib.TOMLDecodeError as error:

@@ -1,110 +1,159 @@
-"""The supervisor's parts, and the order of work in each turn of its loop."""
+"""Joins the supervisor's parts, and sets the order of work in each turn of its loop."""
 
-import contextlib
 import os
 import signal
+import time
+import traceback
 from collections.abc import Callable
+from typing import assert_never
 
 from sup.protocol.home import Home, Owner
-from sup.protocol.taskfiles import TaskFiles
-from sup.supervisor.daemon.child_updates import Kinship
+from sup.protocol.replies import DaemonStatus
+from sup.protocol.reports import WorkerMessage
+from sup.protocol.wire import Envelope
+from sup.supervisor.daemon.child_updates import tell_parent
+from sup.supervisor.daemon.handlers import dispatch
+from sup.supervisor.daemon.handlers.call import Parts
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
 from sup.supervisor.daemon.local.forkserver import ForkServer
-from sup.supervisor.daemon.local.host import Crew
+from sup.supervisor.daemon.local.host import LocalHost
+from sup.supervisor.daemon.local.notifier import Notifier
+from sup.supervisor.daemon.local.recovery import check_recoverable
 from sup.supervisor.daemon.local.spares import Spares
+from sup.supervisor.daemon.local.surroundings import daemon_status
+from sup.supervisor.daemon.model import effects
 from sup.supervisor.daemon.model.groups import Groups
-from sup.supervisor.daemon.model.scheduler import Scheduler
-from sup.supervisor.daemon.notifier import Notifier
-from sup.supervisor.daemon.server import Switchboard
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
+from sup.supervisor.daemon.server import Server
+from sup.supervisor.daemon.stopping import stop_foreground
 from sup.supervisor.daemon.store.database import Database
-from sup.supervisor.daemon.store.table import Table
+from sup.supervisor.daemon.store.table import Consequences, Table
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.identity import BOOT
-from sup.worker.system.loop import Loop
+from sup.worker.system.loop import Loop, Timer
 
 
 class Supervisor:
+    """Runs one loop. Each turn takes messages in, settles their effects, commits, and only then sends."""
+
     def __init__(
         self,
         home: Home,
         lock: HomeLock,
         previous: Owner,
-        server: ForkServer,
-        restart: Callable[[], ForkServer],
+        fork_server: ForkServer,
+        new_fork_server: Callable[[], ForkServer],
     ) -> None:
-        self.home = home
-        self.lock = lock
-        self.loop = Loop()
-        database = Database(home.database)
-        self.table = Table(self.loop, database)
-        self._refuse_foreign_tasks(previous)
-        for row in self.table.active.values():
-            with contextlib.suppress(OSError):  # refuses a newer format
-                TaskFiles(home.task_directory(row.number), row.task.attempt).read_mark()
-        lock.write_note(stopped=False)
-        self.switchboard = Switchboard(self.loop, home.socket)
-        self.spares = Spares(self.loop, server, restart)
-        self.crew = Crew(self.loop, home, self.table, self.switchboard, self.spares)
-        self._notifier = Notifier(self.loop, self.table)
-        self.kinship = Kinship(self.table, self.crew)
-        self.scheduler = Scheduler(self.loop, self.table, self.crew, Groups(database))
-        self.crew.on_release = self.scheduler.released
-        self.table.listeners += [self.scheduler.hear, self._notifier.hear, self.kinship.hear]
+        self._home = home
+        self._lock = lock
         self._is_stopping = False
-        HomeWatch(self.loop, home, lock, self.switchboard.bind, self._abandon_home)
+        self._loop = loop = Loop()
+        self._table = table = Table(loop, Database(home.database), BOOT)
+        check_recoverable(home, table.active.values(), previous)
+        lock.write_owner(stopped=False)
+        self._server = Server(loop, home.socket, self)
+        self._spares = Spares(loop, fork_server, new_fork_server)
+        self._host = LocalHost(loop, home, table, self._server, self._spares)
+        self._notifier = Notifier(loop, table)
+        self._scheduler = Scheduler(table, Groups(table.groups.all()), BOOT, Clock(time.time, time.monotonic))
+        # The timer has nothing to do but cause a turn, since each turn ends by running the scheduler.
+        self._alarm = Timer(loop, lambda: None)
+        self._parts = Parts(home, table, self._scheduler, self._host, self._status, self._stop)
+        HomeWatch(loop, home, lock, self._server.bind, self._abandon_home)
         for number in (signal.SIGTERM, signal.SIGINT):
-            self.loop.on_signal(number, self.stop)
-        self.loop.on_signal(signal.SIGHUP, lambda: None)
-        self.loop.on_signal(signal.SIGCHLD, self._reap)
-        self.loop.after_turn = self._finish_turn
+            loop.on_signal(number, self._stop)
+        loop.on_signal(signal.SIGHUP, lambda: None)
+        loop.after_turn = self._finish_turn
 
     def run(self) -> None:
-        # Before any request is read: the first may ask for a task whose fate is not known yet.
-        self.scheduler.recover()
-        self.crew.recover()
-        self.loop.later(0, self.scheduler.run)
-        self.loop.run()
+        # Recovery comes before any request, since the first may ask for a task whose fate is not known yet.
+        self._host.recover()
+        self._schedule()
+        self._alarm.set(0)
+        self._loop.run()
 
-    def stop(self) -> None:
-        self._is_stopping = True
+    def handle(self, envelope: Envelope) -> object:
+        return dispatch(self._parts, envelope)
 
-    def _refuse_foreign_tasks(self, previous: Owner) -> None:
-        """Tasks that run where we cannot see their processes would be declared lost."""
-        for row in self.table.active.values():
-            if row.realm and row.realm != BOOT:
-                with TaskFiles(
-                    self.home.task_directory(row.number), row.task.attempt
-                ).inspection() as is_held:
-                    # Locks may not reach across hosts, so there a running row is evidence enough.
-                    other_boot = row.realm.partition(" ")[0] != BOOT.partition(" ")[0]
-                    if is_held or other_boot and previous.host not in ("", self.lock.note["host"]):
-                        raise self.home.foreign_error(previous)
+    def hear(self, peer: bytes, message: WorkerMessage) -> None:
+        self._host.hear(peer, message)
+
+    def settle(self) -> None:
+        """Carries out the effects of all changes so far, and of the changes that those lead to."""
+        pending = self._table.consequences
+        while pending or self._scheduler.has_news:
+            while pending:
+                self._follow_up(pending.popleft())
+            self._scheduler.run()
+
+    def _schedule(self) -> None:
+        self.settle()
+        self._scheduler.run()
+        self.settle()
+
+    def _follow_up(self, consequences: Consequences) -> None:
+        try:
+            for effect in consequences.effects:
+                self._carry_out(consequences.row, effect)
+            for event in consequences.events:
+                self._notifier.hear(consequences.row, event)
+        except Exception:
+            # A fault that concerns one task must not keep the others' effects and replies waiting.
+            warn(traceback.format_exc())
+
+    def _carry_out(self, row: Row, effect: effects.Effect) -> None:
+        match effect:
+            case effects.Launch():
+                self._host.launch(row)
+            case effects.Deliver():
+                self._host.deliver(row)
+            case effects.Stop(grace):
+                self._host.stop(row, grace)
+            case effects.Enqueue():
+                self._scheduler.enqueue(row)
+            case effects.Withdraw(status):
+                self._scheduler.withdraw(row, status)
+            case effects.TellParent():
+                tell_parent(self._table, row)
+            case effects.StopForeground():
+                stop_foreground(self._table, row)
+            case _:
+                assert_never(effect)
 
     def _finish_turn(self) -> None:
-        """Store, then announce."""
+        """Stores what has changed, and then announces it."""
+        self._schedule()
         while True:
-            self.scheduler.run()
-            topics, self.table.changed_topics = self.table.changed_topics, set()
-            self.switchboard.wake(topics)
-            self.scheduler.run()
-            self.crew.assign_workers(self.table.commit())
-            if not self.table.changed_topics:
+            topics, self._table.changed_topics = self._table.changed_topics, set()
+            self._server.wake(topics)
+            self._schedule()
+            if self._table.commit():
+                self._host.assign_workers()
+            if not self._table.changed_topics:
                 break
-        self.switchboard.send_posted()
+        self._server.send_posted()
         if self._is_stopping:
-            self.lock.write_note(stopped=True)
-            self.spares.dismiss()
-            self.switchboard.close()
+            self._lock.write_owner(stopped=True)
+            self._spares.dismiss()
+            self._server.close()
             os._exit(0)
-        self.crew.order_spares()
+        if (delay := self._scheduler.seconds_until_due()) is not None:
+            self._alarm.set_within(delay)
+        self._host.order_spares()
         self._notifier.run_due()
 
-    def _abandon_home(self) -> None:
-        warn(f"{self.home.path} was deleted; exiting")
-        self.spares.dismiss()
-        os._exit(0)
+    def _status(self) -> DaemonStatus:
+        fork_server = self._spares.server
+        live_tasks = sum(row.is_live for row in self._table.active.values())
+        return daemon_status(
+            self._home, self._lock.owner, fork_server.pid if fork_server else None, live_tasks
+        )
 
-    def _reap(self) -> None:
-        with contextlib.suppress(ChildProcessError):
-            while pid := os.waitpid(-1, os.WNOHANG)[0]:
-                self._notifier.reaped(pid)
+    def _stop(self) -> None:
+        self._is_stopping = True
+
+    def _abandon_home(self) -> None:
+        warn(f"{self._home.path} was deleted; exiting")
+        self._spares.dismiss()
+        os._exit(0)

@@ -29,7 +29,7 @@ def test_a_conversation_goes_on_after_an_end_a_crash_and_a_reboot(sup, agents):
     sup.client.stop_daemon()
     kill_together(task.worker_pid, task.pid)
     until(lambda: not is_alive(task.worker_pid))
-    alter_row(sup, task, realm="an-earlier-boot pid:[1]")
+    alter_row(sup, task, phase={"boot": "an-earlier-boot pid:[1]"})
     assert sup.client.wait(task, 40).reason == "lost"
     assert agents.conversation(task)["requests"] == []
     task = sup.client.resume(task)

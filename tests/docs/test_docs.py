@@ -13,7 +13,6 @@ from harness import DEADLINE, TESTS
 
 import sup.supervisor as api
 from sup.protocol.errors import Code
-from sup.protocol.lifecycle import TRANSITIONS, Event, Status
 from sup.supervisor.cli.app import build_app
 from sup.supervisor.cli.main import ALIASES, COMMANDS
 from sup.supervisor.daemon.settings import Settings, load_settings
@@ -137,13 +136,3 @@ def test_the_api_page_lists_the_public_surface():
     assert first_column(section("docs/api.md", "`Output`")) == set(api.Output.__annotations__)
     assert first_column(section("docs/api.md", "`Chunk`")) == set(api.Chunk._fields)
     assert first_column(section("docs/api.md", "`SupError`")) == set(Code)
-
-
-def test_the_lifecycle_table_is_the_one_in_the_code():
-    (_, *events), *body = rows(section("docs/architecture.md", "Lifecycle"))
-    documented = {
-        (status, event): cell for status, *cells in body for event, cell in zip(events, cells, strict=True)
-    }
-    assert documented == {
-        (status, event): TRANSITIONS[status].get(event, "-") for status in Status for event in Event
-    }

@@ -1,5 +1,6 @@
 """Properties of what reads others' bytes: a request's arguments, JSON-RPC, and the API's cursors."""
 
+import dataclasses
 import json
 import os
 from typing import Any
@@ -10,14 +11,14 @@ from hypothesis import strategies as st
 from test_log import BOTH, Log
 from test_wire import TEXT, VALUES
 
-from sup.protocol import jsonrpc, wire
+from sup.protocol import codec, jsonrpc, wire
 from sup.protocol.codec import conforms
 from sup.protocol.log.format import Stream, list_segments, segment_path
 from sup.protocol.log.reader import LogReader
 from sup.supervisor import SupError, Task
 from sup.supervisor.client.log.output import Cursor, read_text
 from sup.supervisor.daemon.handlers import HANDLERS
-from sup.supervisor.daemon.server import check_arguments
+from sup.supervisor.daemon.server import read_arguments
 from sup.worker.agent.peer import Peer
 
 LIVE = Task(id="task_1", status="running", leftovers=0)
@@ -68,17 +69,19 @@ def test_a_decoded_value_conforms_to_its_own_shape_only(hint, data):
 
 
 @given(st.sampled_from(sorted(HANDLERS)), st.data())
-def test_any_arguments_are_refused_by_name_or_fit_the_handler(op, data):
-    names = [*HANDLERS[op].__annotations__][1:-1]
-    sent = data.draw(st.dictionaries(st.sampled_from([*names, "call", "return"]), VALUES, max_size=3))
+def test_any_arguments_are_refused_by_name_or_fit_the_request(op, data):
+    kind = HANDLERS[op].kind
+    keys = [(codec.marker(field.type, codec.Key) or field).name for field in dataclasses.fields(kind)]
+    sent = data.draw(st.dictionaries(st.sampled_from([*keys, "op", "self"]), VALUES, max_size=3))
+    envelope = wire.Envelope(op=op, args=wire.decode(wire.encode({"args": sent}))["args"])
     try:
-        checked = check_arguments(op, HANDLERS[op], wire.decode(wire.encode({"args": sent}))["args"])
+        request = read_arguments(kind, envelope, strict=True)
     except SupError as error:
         assert error.code in ("invalid", "bad_message")
-        assert any(name in error.message for name in [*names, *sent])
+        assert any(name in error.message for name in [*keys, *sent])
     else:
-        assert checked == dict.fromkeys(names) | sent
-        assert checked.keys() == set(names)
+        assert codec.decode(kind, json.loads(codec.encode(request)), strict=True) == request
+        assert {key for key, value in sent.items() if value is not None} <= codec.as_dict(request).keys()
 
 
 @given(st.lists(st.text("ab", min_size=1, max_size=20).map(str.encode)), CUTS)

@@ -123,7 +123,7 @@ def test_without_a_login_it_fails_with_the_remedy(sup, agent, model):
     assert task.status == "failed"
     if agent.name == "opencode" and "the model says no" in task.detail:
         pytest.xfail("OpenCode reports a refused key like any other error, so sup adds no remedy")
-    assert PRESETS[agent.name]["login"] in task.detail
+    assert PRESETS[agent.name].login in task.detail
 
 
 def test_what_is_read_unasked_is_as_documented(sup, agent, model):

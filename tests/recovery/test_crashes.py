@@ -133,7 +133,7 @@ def test_daemon_stop_leaves_tasks_running_and_waiters_start_nothing(sup):
     # A wait for a name is stored, which shows when the supervisor has it.
     journal = sup.home / "tasks.db-wal"
     waiter = sup.spawn("wait", "last")
-    until(lambda: b" rows[1]" in journal.read_bytes())
+    until(lambda: b"chosen[1]" in journal.read_bytes())
     follower = sup.spawn("output", "-f", task.id)
     assert follower.stdout.readline() == "one\n"
     assert "leaving 1 task running" in sup.cli("daemon", "stop").stdout

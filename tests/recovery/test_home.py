@@ -101,7 +101,7 @@ def test_a_home_with_tasks_on_another_host_is_refused_by_name(sup):
     task = sup.client.run(["sleep", "900"])
     sup.client.stop_daemon()
     kill_together(task.worker_pid, task.pid)
-    alter_row(sup, task, realm="another-boot pid:[1]")
+    alter_row(sup, task, phase={"boot": "another-boot pid:[1]"})
     lock = sup.home / "supervisor.lock"
     note = lock.read_text()
     lock.write_text(json.dumps(json.loads(note) | {"host": "build-box"}))

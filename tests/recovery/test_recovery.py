@@ -29,6 +29,7 @@ from probes import (
 
 from sup import protocol, supervisor, worker
 from sup.protocol import wire
+from sup.worker.system.identity import BOOT
 
 
 def test_a_held_lock_is_adopted_a_record_finishes_and_a_bare_mark_is_lost(either_sup):
@@ -77,12 +78,12 @@ def test_a_row_that_was_stored_but_not_yet_launched_is_started(sup):
     # Back to how it stood after its first commit.
     (sup.work / "count").unlink()
     shutil.rmtree(task_file(sup, task, ""))
-    alter_row(sup, task, worker=None, main=None)
-    unstarted = dict.fromkeys(["reason", "exit_code", "pid", "started_at", "ended_at"]) | {"status": "queued"}
+    queued = {"kind": "queued", "boot": BOOT, "awaits": [], "restart_at": None, "detail": None}
     with database(sup) as connection:
         connection.execute(
-            "UPDATE tasks SET status = 'queued', active = 1, ended_at = NULL, record = ?",
-            [json.dumps(task.to_dict() | unstarted)],
+            "UPDATE tasks SET status = 'queued', active = 1, ended_at = NULL, "
+            "state = json_set(state, '$.phase', json(?))",
+            [json.dumps(queued)],
         )
     assert sup.client.wait(task, 10).status == "completed"
     assert (sup.work / "count").read_text() == "ran\n"
@@ -155,7 +156,7 @@ def test_a_recycled_pid_gets_no_signal(either_sup):
         first, second = map(json.loads, mark.read_text().splitlines())
         first["worker"][0] = second["main"][0] = stranger.pid
         mark.write_text(f"{json.dumps(first)}\n{json.dumps(second)}\n")
-        alter_row(sup, task, worker=first["worker"], main=second["main"])
+        alter_row(sup, task, phase={"worker": first["worker"], "main": second["main"]})
         assert outcome(sup.client.kill(task)) == ("failed", "lost", None, None)
 
 
@@ -169,7 +170,7 @@ def test_after_a_reboot_running_tasks_are_lost_and_their_pids_mean_nothing(sup):
     until(lambda: not is_alive(finished.worker_pid))
     try:
         for row in (task, finished):
-            alter_row(sup, row, realm="an-earlier-boot pid:[1]")
+            alter_row(sup, row, phase={"boot": "an-earlier-boot pid:[1]"})
         lost = sup.client.wait(task, 30)
         assert outcome(lost) == ("failed", "lost", None, None)
         assert "restarted" in lost.detail

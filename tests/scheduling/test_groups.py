@@ -172,7 +172,7 @@ def test_a_queue_is_held_after_a_reboot_until_it_is_released(sup):
     sup.client.stop_daemon()
     (sup.work / "go").touch()
     for task in (first, second):
-        alter_row(sup, task, queued_in="another boot")
+        alter_row(sup, task, phase={"boot": "another boot"})
     sup.client.wait(running, DEADLINE)
     assert "held since the machine restarted" in sup.client.get(first).detail
     assert sup.client.wait(sup.client.resume(second), DEADLINE).status == "completed"

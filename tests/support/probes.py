@@ -80,11 +80,11 @@ def database(sup):
         yield connection
 
 
-def alter_row(sup, task, **private):
+def alter_row(sup, task, **state):
     number = task.id.removeprefix("task_")
     with database(sup) as connection:
-        query = "UPDATE tasks SET private = json_patch(private, ?) WHERE number = ?"
-        assert connection.execute(query, (json.dumps(private), number)).rowcount == 1
+        query = "UPDATE tasks SET state = json_patch(state, ?) WHERE number = ?"
+        assert connection.execute(query, (json.dumps(state), number)).rowcount == 1
 
 
 @contextlib.contextmanager

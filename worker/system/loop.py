@@ -42,8 +42,6 @@ class Timer:
             self._loop.unschedule(self._ticket)
         self._ticket = self.deadline = None
 
-    discard = cancel
-
     def _fire(self) -> None:
         self._ticket = self.deadline = None
         self._callback()

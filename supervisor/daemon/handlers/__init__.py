@@ -1,63 +1,16 @@
-"""One function an operation. A handler's annotations are the schema of its arguments."""
+"""Has one function for each request. Importing a module here registers its handlers."""
 
-from collections.abc import Callable
-from typing import Any
-
-from sup.supervisor.daemon.handlers import (
+from sup.supervisor.daemon.handlers import (  # noqa: F401
     agents,
     control,
-    daemon,
     groups,
     kill,
-    new_agent,
     queries,
     removal,
     submit,
     tools,
     waiting,
-    workers,
 )
+from sup.supervisor.daemon.handlers.registry import HANDLERS, dispatch
 
-HANDLERS: dict[str, Callable[..., Any]] = {
-    "run": submit.run,
-    "rerun": submit.rerun,
-    "groups": groups.groups,
-    "group": groups.group,
-    "group.remove": groups.remove_group,
-    "keys": control.type_keys,
-    "get": queries.get,
-    "tasks": queries.tasks,
-    "others": queries.others,
-    "processes": queries.processes,
-    "seen": queries.mark_seen,
-    "wait": waiting.wait,
-    "follow": waiting.follow,
-    "events": waiting.events,
-    "kill": kill.kill,
-    "signal": control.send_signal,
-    "interrupt": control.interrupt,
-    "pause": control.pause,
-    "resume": control.resume,
-    "input": control.write_input,
-    "prompt": agents.prompt,
-    "turn": agents.wait_for_turn,
-    "idle": agents.wait_until_idle,
-    "answer": agents.answer,
-    "permissions": agents.set_permissions,
-    "asking": agents.asking,
-    "presets": new_agent.presets,
-    "tool.context": tools.context,
-    "tool.ask": tools.ask,
-    "tool.withdraw": tools.withdraw,
-    "tool.wait": tools.wait,
-    "tool.background": tools.move_to_background,
-    "tool.read": tools.note_read,
-    "remove": removal.remove,
-    "clean": removal.clean,
-    "daemon.status": daemon.status,
-    "daemon.stop": daemon.stop,
-    "worker.spare": workers.spare,
-    "worker.report": workers.report,
-    "worker.answer": workers.answer,
-    "worker.grew": workers.grew,
-}
+__all__ = ["HANDLERS", "dispatch"]

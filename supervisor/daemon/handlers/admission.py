@@ -1,91 +1,116 @@
-"""Takes a new task into the table, or says why not."""
+"""Takes new tasks into the table, or says which limit stands in the way."""
+
+import shutil
+from collections.abc import Sequence
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import DAEMON_VARIABLE, TOKEN_VARIABLE
-from sup.protocol.lifecycle import Status
-from sup.protocol.task import task_id, task_number, timestamp
-from sup.protocol.text import one_line
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.task import timestamp
 from sup.protocol.units import format_size
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.new_agent import check_family_size
-from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.store.database import free_space
-from sup.worker.system.identity import BOOT
+from sup.supervisor.daemon.model.row import Origin, Row
+from sup.supervisor.daemon.model.state import Queued
+from sup.supervisor.daemon.model.transitions import first_state
+from sup.supervisor.daemon.store.table import Environment
 
-_LONGEST_NAME = 100
-_MOST_DEPENDENCIES = 1000  # the end of each one rewrites the row, which lists them all
+# The end of each dependency rewrites the row, which lists them all.
+_MOST_DEPENDENCIES = 1000
 _LEAST_FREE_SPACE = 128 * 1024
-_OURS = (DAEMON_VARIABLE, TOKEN_VARIABLE, "SUP_TASK", "SUP_SLOT")
+_OUR_VARIABLES = (DAEMON_VARIABLE, TOKEN_VARIABLE, "SUP_TASK", "SUP_SLOT")
 
 
-def admit(call: Call, row: Row, environment: dict[str, str], parent: Row | None) -> int:
-    """Gives the row its number and its place in the family, and stores it."""
-    task = row.task
-    if parent and parent.stop:
-        raise SupError(Code.WRONG_STATE, f"{parent.task.id} is being killed, and may start no more tasks")
-    if len(row.awaits) > _MOST_DEPENDENCIES:
+def admit(call: Call, jobs: Sequence[tuple[JobSpec, dict[str, str]]]) -> list[Row]:
+    """Stores a row for each checked spec with its variables, or for none of them."""
+    new = []
+    for number, (spec, variables) in enumerate(jobs, call.table.next_number()):
+        environment = Environment(
+            {key: value for key, value in variables.items() if key not in _OUR_VARIABLES}
+        )
+        new.append((_new_row(call, number, spec, environment), environment))
+    rows = [row for row, _ in new]
+    check_room(call, rows)
+    call.table.add(new, call.id)
+    return rows
+
+
+def _new_row(call: Call, number: int, spec: JobSpec, environment: Environment) -> Row:
+    parent = None if spec.no_parent else call.caller
+    if parent and parent.state.stop:
+        raise SupError(Code.WRONG_STATE, f"{parent.id} is being killed, and may start no more tasks")
+    if len(spec.after) > _MOST_DEPENDENCIES:
         raise SupError(
             Code.LIMIT,
             f"a task may come after at most {_MOST_DEPENDENCIES} others; "
             "put those in a group, and begin its command with `sup wait --group NAME &&`",
         )
-    row.depth = parent.depth + 1 if parent else 1
-    task.parent = parent.task.id if parent else None
-    check_room(call, row)
-    row.number = call.table.next_number()
-    row.token = f"{row.number}-{new_id()}"
-    row.config, row.started_by, row.queued_in = call.envelope.config, call.asker, BOOT
-    task.id, task.status, task.created_at = task_id(row.number), Status.QUEUED, timestamp()
-    task.command, task.cwd = row.spec["command"], row.spec["cwd"]
-    task.attempt, task.leftovers, task.dropped_bytes, task.seen = 1, 0, 0, True
-    call.table.add(row, {key: value for key, value in environment.items() if key not in _OURS}, call.id)
-    call.scheduler.submit(row)
-    return row.number
+    origin = Origin(
+        token=f"{number}-{new_id()}",
+        created_at=timestamp(),
+        environment=environment.digest,
+        depth=parent.origin.depth + 1 if parent else 1,
+        config=call.config,
+        started_by=call.asker,
+    )
+    state = first_state(spec, parent.number if parent else None, call.settings.max_running, call.table.boot)
+    return Row(number, spec, origin, state)
 
 
-def check_room(call: Call, row: Row) -> None:
-    """For a new task, and for an ended one that is to be live again."""
-    settings, where = call.settings, call.envelope.config
-    _check_name(call, row.task.name)
-    if row.depth > settings.max_depth:
+def check_room(call: Call, rows: list[Row]) -> None:
+    """Raises unless all of these may be live at once. They are new, or are ended ones that are to go on."""
+    _check_names(call, rows)
+    if any(row.origin.depth > call.settings.max_depth for row in rows):
         raise SupError(
             Code.LIMIT,
-            f"tasks may be nested {settings.max_depth} deep, and this one would be deeper; "
-            f"do the work without a new task, or raise max_depth in {where}",
+            f"tasks may be nested {call.settings.max_depth} deep, and this one would be deeper; "
+            f"do the work without a new task, or raise max_depth in {call.config}",
         )
-    if row.task.type == "agent" and (parent := call.table.get(row.parent_number)):
-        check_family_size(call, parent)
-    group = call.scheduler.groups.named(row.task.group)
-    row.max_running = settings.max_running
-    may_queue = group.parallel or group.is_paused or row.awaits
-    if not may_queue and call.scheduler.running >= settings.max_running:
+    _check_subagents(call, [row for row in rows if row.is_agent])
+    starting = sum(not _may_queue(call, row) for row in rows)
+    if starting and call.scheduler.running + starting > call.settings.max_running:
         raise SupError(
             Code.LIMIT,
-            f"{settings.max_running} tasks are running, which is the limit; "
-            f"wait for one, queue it in a group, or raise max_running in {where}",
+            f"{call.settings.max_running} tasks are running, which is the limit; "
+            f"wait for one, queue it in a group, or raise max_running in {call.config}",
         )
-    home = call.supervisor.home.path
-    if (free := free_space(home)) < _LEAST_FREE_SPACE:
+    home = call.parts.home.path
+    if (free := shutil.disk_usage(home).free) < _LEAST_FREE_SPACE:
         raise SupError(
             Code.STORAGE,
             f"no space left on the disk of {home} ({format_size(free)} free); free some, as with `sup clean`",
         )
 
 
-def _check_name(call: Call, name: str | None) -> None:
-    if name is None:
-        return
-    if task_number(name) is not None or name.lower() == "last":
-        raise SupError(Code.INVALID, f"the name {name!r} would be taken for an id; choose another")
-    if not 0 < len(name) <= _LONGEST_NAME or name != one_line(name).strip() or name.startswith("-"):
-        raise SupError(
-            Code.INVALID,
-            f"a name has 1 to {_LONGEST_NAME} printable characters, with no dash first and no space at an end",
-        )
-    holder = call.table.find(name)
-    if holder and holder.task.live:
-        raise SupError(
-            Code.NAME_TAKEN,
-            f"{holder.task.id} is live under the name {name}; kill it, or choose another name",
-        )
+def _may_queue(call: Call, row: Row) -> bool:
+    group, phase = call.scheduler.groups.named(row.spec.group), row.state.phase
+    return bool(group.parallel or group.is_paused or (isinstance(phase, Queued) and phase.awaits))
+
+
+def _check_names(call: Call, rows: list[Row]) -> None:
+    taken = set()
+    for name in filter(None, (row.spec.name for row in rows)):
+        if name in taken:
+            raise SupError(Code.NAME_TAKEN, f"two of the tasks have the name {name}; give each its own")
+        taken.add(name)
+        if (holder := call.table.find(name)) and holder.is_live:
+            raise SupError(
+                Code.NAME_TAKEN, f"{holder.id} is live under the name {name}; kill it, or choose another name"
+            )
+
+
+def _check_subagents(call: Call, agents: list[Row]) -> None:
+    """Bounds each family, which is all that lies below a topmost agent."""
+
+    def topmost_agent(row: Row) -> Row | None:
+        above = [ancestor for ancestor in call.table.ancestors(row) if ancestor.is_agent]
+        return above[-1] if above else None
+
+    for top in filter(None, set(map(topmost_agent, agents))):
+        live = [row for row in call.table.active.values() if row.is_agent and row.is_live]
+        if sum(topmost_agent(row) is top for row in live + agents) > call.settings.max_subagents:
+            raise SupError(
+                Code.LIMIT,
+                f"the family of {top.id} has {call.settings.max_subagents} live sub-agents, which is the "
+                "limit (max_subagents); wait for one to end, stop one, or do the work yourself",
+            )

@@ -1,142 +1,175 @@
-"""Prompts, interrupts, answers and waits that are particular to agents."""
+"""Handles the prompts, interrupts, answers and waits that only agents have."""
 
+from typing import cast
+
+from sup.protocol import orders, replies, requests
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
-from sup.protocol.lifecycle import Event, Reason, Status
-from sup.protocol.text import shortened
-from sup.supervisor.daemon import reports
-from sup.supervisor.daemon.agents import is_one_shot
+from sup.protocol.jobspec import check_permissions
+from sup.protocol.lifecycle import Activity, Reason, Status
+from sup.protocol.reports import InterruptedTurn, PermissionAnswer, TurnEnded
+from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.admission import check_room
-from sup.supervisor.daemon.handlers.call import Call, describe_state
-from sup.supervisor.daemon.handlers.new_agent import check_not_wider, check_permissions
+from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.new_agent import check_not_wider, default_agent
+from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.state import Conversation, Draining
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.table import REQUESTS
+from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.table import NEW_PERMISSION_REQUEST
 
 
 def _agent(row: Row) -> Row:
-    if row.task.type != "agent":
-        raise SupError(Code.UNSUPPORTED, f"{row.task.id} is a shell task, not an agent", row.task)
+    if not row.is_agent:
+        raise SupError(Code.UNSUPPORTED, f"{row.id} is a shell task, not an agent", row.task)
     return row
 
 
-def prompt(call: Call, id: str, text: str, attachments: list[Json], interrupt: bool) -> Waiting[Json]:
-    row = _agent(call.target(id))
-    while row.task.status == Status.QUEUED and row.is_attended:
-        yield [row]  # the last attempt's worker would refuse it
-    if not row.task.live and call.table.history.recall(call.id) is None:
-        remedy = f"`sup resume {row.task.id}` continues its conversation"
-        raise SupError(Code.WRONG_STATE, f"{describe_state(row)}; {remedy}", row.task)
-    if interrupt:
-        _end_turns_work(call, row)  # before the request: afterwards the next turn may have begun
-    yield from call.ask_worker(
-        row, "prompt", text=text, attachments=attachments, interrupt=interrupt, by=call.asker
-    )
-    if row.task.description is None and text:
-        row.task.description = shortened(text, 1000)
-        call.table.changed(row, "described")
-    return {"task": row.task.to_dict(), "prompt": call.id}
+@handles(requests.ListPresets)
+def list_presets(call: Call, request: requests.ListPresets) -> list[replies.Preset]:
+    return [
+        replies.Preset(
+            name=name,
+            command=definition.command,
+            path=definition.env.get("PATH"),
+            install=definition.install,
+            source="settings" if name in call.settings.agents else "preset",
+            default=name == default_agent(call),
+        )
+        for name, definition in call.settings.definitions.items()
+    ]
 
 
-def _end_turns_work(call: Call, row: Row) -> None:
-    """The turn's foreground commands and waits end, whether or not the agent cancels them."""
-    if row.task.live and call.table.history.recall(call.id + " interrupted") is None:
-        call.table.history.remember(call.id + " interrupted", True)
-        row.interrupts += 1
-        call.supervisor.kinship.stop_foreground(row)
-        call.table.changed(row, "interrupted", by=call.asker)
-
-
-def interrupt_agent(call: Call, row: Row) -> Waiting[Json]:
-    """Returns when the turn is over; for a one-shot agent, when the task is."""
-    # The cancel goes first, or the agent would take the end of its wait as a reason to go on.
-    turn = (yield from call.ask_worker(row, "interrupt", by=call.asker))["turn"]
-    _end_turns_work(call, row)
-    while row.task.live and (is_one_shot(row) or (turn and row.agent["turn"] == turn)):
+@handles(requests.SendPrompt)
+def send_prompt(call: Call, request: requests.SendPrompt) -> Waiting[replies.PromptQueued]:
+    row = _agent(call.target(request.id))
+    # The last attempt's worker would refuse the prompt.
+    while row.status == Status.QUEUED and row.has_processes:
         yield [row]
-    return {"task": row.task.to_dict()}
+    if request.interrupt:
+        # This comes before the order, since the next turn may have begun by the time of its answer.
+        _end_work_of_turn(call, row)
+    order = orders.Prompt(call.id, request.text, request.attachments, request.interrupt, call.asker)
+    yield from call.send_order(row, order, if_ended=f"`sup resume {row.id}` continues its conversation")
+    call.table.apply(row, facts.Described(request.text))
+    return replies.PromptQueued(row.task, call.id)
 
 
-def resume_agent(call: Call, row: Row) -> Waiting[Json]:
-    """Another attempt, on the same conversation. Returns when the agent has loaded it."""
-    task = row.task
-    if call.table.history.recall(call.id + " resumed") is None:
-        if row.agent.get("turns") and not row.agent["can_resume"]:
+def _end_work_of_turn(call: Call, row: Row) -> None:
+    """Ends the turn's foreground commands and waits, whether or not the agent cancels them."""
+    if row.is_live and not call.has_taken(Step.INTERRUPTED):
+        call.note_taken(Step.INTERRUPTED)
+        call.table.apply(row, facts.Interrupted(call.asker))
+
+
+def interrupt_agent(call: Call, row: Row) -> Waiting[replies.Acted]:
+    """Ends the agent's turn, and waits until that is over. For a one-shot agent that is the task's end."""
+    # The cancel goes first, or the agent would take the end of its wait as a reason to go on.
+    answer = yield from call.send_order(row, orders.Interrupt(call.id, call.asker))
+    turn = cast(InterruptedTurn, answer.result)["turn"] if answer.result else None
+    _end_work_of_turn(call, row)
+    while row.is_live and (row.is_one_shot or (turn and row.activity and row.activity.turn == turn)):
+        yield [row]
+    return replies.Acted(row.task)
+
+
+def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[replies.Acted]:
+    """Begins another attempt on the same conversation, and waits until the agent has loaded that."""
+    if not call.has_taken(Step.RESUMED):
+        if conversation.turns and not conversation.can_resume:
             raise SupError(
                 Code.UNSUPPORTED,
-                f"{task.id} cannot be resumed: {task.agent} cannot load a conversation; start anew with `sup run`",
+                f"{row.id} cannot be resumed: {row.task.agent} cannot load a conversation; start anew with `sup run`",
             )
-        check_not_wider(call, row.spec["agent"]["permissions"])
-        while row.is_attended and not task.live:
-            call.crew.end_leftovers(row)
-            yield [row]
-        if not call.table.exists(row):
-            raise SupError(Code.NOT_FOUND, f"{task.id} was removed")
-        if not task.live:
-            check_room(call, row)
-            call.table.history.remember(call.id + " resumed", True)
-            row.is_resumed, row.restarts = True, 0
-            reports.begin_attempt(row)
-            call.table.advance(row, Event.RETRY, "resumed")
-            call.scheduler.submit(row)
-            call.scheduler.run()
-    while task.status == Status.RUNNING and not row.agent.get("is_connected"):
+        check_not_wider(call, conversation.permissions)
+        yield from _end_leftovers(call, row)
+        if not row.is_live:
+            check_room(call, [row])
+            call.note_taken(Step.RESUMED)
+            call.table.apply(row, facts.Resumed(call.settings.max_running))
+            # The scheduler has its say in between.
+            yield []
+    while row.status == Status.RUNNING and row.activity and not row.activity.is_connected:
         yield [row]
+    task = row.task
     if task.reason == Reason.START_FAILED:
         raise SupError(Code.START_FAILED, f"{task.id} could not be resumed: {task.detail}", task)
-    return {"task": task.to_dict()}
+    return replies.Acted(task)
 
 
-def wait_for_turn(call: Call, id: str, prompt: str) -> Waiting[Json]:
-    row = call.row(id)
-    call.waits_for([row])
-    while (turn := call.table.history.recall(prompt + " outcome")) is None and row.task.live:
+def _end_leftovers(call: Call, row: Row) -> Waiting[None]:
+    if isinstance(row.state.phase, Draining):
+        call.table.apply(row, facts.LeftoversUnwanted())
+    while row.has_processes and not row.is_live:
         yield [row]
-    return {"task": row.task.to_dict(), "turn": turn}
+    if not call.table.exists(row):
+        raise SupError(Code.NOT_FOUND, f"{row.id} was removed")
 
 
-def is_at_rest(row: Row) -> bool:
-    has_prompt_coming = any(request["op"] == "prompt" or request.get("news") for request in row.requests)
-    task = row.task
-    return (
-        not task.live or task.activity == "needs_input" or (task.activity == "idle" and not has_prompt_coming)
+@handles(requests.WaitForTurn)
+def wait_for_turn(call: Call, request: requests.WaitForTurn) -> Waiting[replies.TurnOver]:
+    row = call.row(request.id)
+    call.waits_for([row])
+    while (turn := call.table.results.get(TurnEnded, request.prompt)) is None and row.is_live:
+        yield [row]
+    return replies.TurnOver(row.task, turn)
+
+
+def is_idle(row: Row) -> bool:
+    """Says whether an agent has finished its turn, and has nothing on its way that would begin another."""
+    has_prompt_coming = any(
+        isinstance(order, orders.Prompt) or (isinstance(order, orders.ChildUpdate) and order.news)
+        for order in row.state.orders
     )
+    return row.activity is not None and row.activity.activity == Activity.IDLE and not has_prompt_coming
 
 
-def wait_until_idle(call: Call, id: str) -> Waiting[Json]:
-    row = _agent(call.row(id))
+@handles(requests.WaitUntilIdle)
+def wait_until_idle(call: Call, request: requests.WaitUntilIdle) -> Waiting[Task]:
+    row = _agent(call.row(request.id))
     call.waits_for([row])
-    while not is_at_rest(row):
+    while row.is_live and not is_idle(row) and not _permission_id(row):
         yield [row]
-    return row.task.to_dict()
+    return row.task
 
 
-def answer(
-    call: Call, id: str, allow: bool, request: str | None, option: int | None, always: bool
-) -> Waiting[Json]:
+def _permission_id(row: Row) -> str | None:
+    return row.activity.permission_id if row.activity else None
+
+
+@handles(requests.AnswerPermission)
+def answer_permission(call: Call, request: requests.AnswerPermission) -> Waiting[PermissionAnswer]:
     call.forbid_agents("answer a permission request")
-    row = _agent(call.target(id))
-    return call.ask_worker(
-        row, "answer", allow=allow, request=request, option=option, always=always, by=call.asker
+    order = orders.AnswerPermission(
+        call.id, request.allow, request.permission_id, request.option, request.always, call.asker
     )
+    answer = yield from call.send_order(_agent(call.target(request.id)), order)
+    return cast(PermissionAnswer, answer.result)
 
 
-def set_permissions(call: Call, id: str, permissions: str) -> Waiting[Json]:
+@handles(requests.SetPermissions)
+def set_permissions(call: Call, request: requests.SetPermissions) -> Waiting[replies.Acted]:
     call.forbid_agents("change permissions")
-    row = _agent(call.target(id))
-    yield from call.ask_worker(row, "permissions", permissions=check_permissions(permissions))
-    return {"task": row.task.to_dict()}
+    row = _agent(call.target(request.id))
+    yield from call.send_order(row, orders.SetPermissions(call.id, check_permissions(request.permissions)))
+    return replies.Acted(row.task)
 
 
-def asking(call: Call, ids: list[str] | None, known: list[str]) -> Waiting[list[Json]]:
-    """The agents that hold these tasks up by needing input, once there is one whose request is not known."""
-    roots = None if ids is None else set(call.scheduler.with_dependencies(filter(None, call.targets(ids))))
+@handles(requests.WaitForPermissionRequest)
+def wait_for_permission_request(
+    call: Call, request: requests.WaitForPermissionRequest
+) -> Waiting[list[Task]]:
+    roots = None
+    if request.ids is not None:
+        roots = set(call.scheduler.with_dependencies(filter(None, call.targets(request.ids))))
     while True:
-        found = [
+        asking = [
             row.task
-            for row in call.crew.attended
-            if row.task.request and (roots is None or not roots.isdisjoint([row, *call.table.ancestors(row)]))
+            for row in call.table.active.values()
+            if _permission_id(row)
+            and (roots is None or not roots.isdisjoint([row, *call.table.ancestors(row)]))
         ]
-        if any(f"{task.id} {task.request}" not in known for task in found):
-            return [task.to_dict() for task in found]
-        yield [REQUESTS]
+        if any(f"{task.id} {task.request}" not in request.known for task in asking):
+            return asking
+        yield [NEW_PERMISSION_REQUEST]

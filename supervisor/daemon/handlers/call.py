@@ -1,16 +1,36 @@
-"""One request as a handler sees it: who sent it, under which settings, and which rows it means."""
+"""Gives a handler the context of its request: who sent it, under which settings, and which rows it means."""
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
+from sup.protocol import orders
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol.home import Home
+from sup.protocol.replies import DaemonStatus
+from sup.protocol.reports import Answer
 from sup.protocol.task import task_id, task_number
 from sup.protocol.text import shortened
+from sup.protocol.wire import Envelope
+from sup.supervisor.daemon.host import Host
+from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.server import Envelope, Waiting
+from sup.supervisor.daemon.model.scheduler import Scheduler
+from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.settings import Settings, load_settings
-from sup.supervisor.daemon.supervisor import Supervisor
+from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.table import Table
+
+
+class Parts(NamedTuple):
+    """Holds all that handlers may use of the supervisor."""
+
+    home: Home
+    table: Table
+    scheduler: Scheduler
+    host: Host
+    daemon_status: Callable[[], DaemonStatus]
+    stop_daemon: Callable[[], None]
 
 
 def unknown_task(reference: str) -> SupError:
@@ -19,40 +39,51 @@ def unknown_task(reference: str) -> SupError:
     return SupError(Code.NOT_FOUND, f"no such task: {shown}; `sup tasks --all` lists them")
 
 
-def describe_state(row: Row) -> str:
-    return (
-        f"{row.task.id} is {row.task.status}"
-        if row.task.live
-        else f"{row.task.id} has ended ({row.task.status})"
-    )
+def wrong_state(row: Row, remedy: str | None = None) -> SupError:
+    state = f"{row.id} is {row.status}" if row.is_live else f"{row.id} has ended ({row.status})"
+    return SupError(Code.WRONG_STATE, f"{state}; {remedy}" if remedy else state, row.task)
 
 
 class Call:
-    def __init__(self, supervisor: Supervisor, envelope: Envelope) -> None:
-        self.supervisor = supervisor
-        self.table = supervisor.table
-        self.crew = supervisor.crew
-        self.scheduler = supervisor.scheduler
-        self.envelope = envelope
+    """Stands for one request while it is being handled."""
+
+    def __init__(self, parts: Parts, envelope: Envelope) -> None:
+        self.parts = parts
+        self.table = parts.table
+        self.scheduler = parts.scheduler
         self.id = envelope.id or ""
+        self.config = envelope.config
+        self._token = envelope.caller
 
     @cached_property
     def settings(self) -> Settings:
-        return load_settings(self.envelope.config)
+        return load_settings(self.config)
+
+    # Who asks, and what they may do
 
     @cached_property
     def caller(self) -> Row | None:
-        """The task that the request comes from."""
-        return self.table.holder_of(self.envelope.caller) if self.envelope.caller else None
+        """Gives the task that the request comes from, if it comes from one."""
+        return self.table.holder_of(self._token) if self._token else None
 
     @cached_property
     def lineage(self) -> list[Row]:
+        """Gives the calling task and its ancestors."""
         return [self.caller, *self.table.ancestors(self.caller)] if self.caller else []
 
     @cached_property
     def agent(self) -> Row | None:
-        """The nearest agent that the request comes from inside of."""
-        return next((row for row in self.lineage if row.task.type == "agent"), None)
+        """Gives the nearest agent that the request comes from inside of."""
+        return next((row for row in self.lineage if row.is_agent), None)
+
+    @property
+    def agent_permissions(self) -> str | None:
+        conversation = self.agent.state.conversation if self.agent else None
+        return conversation.permissions if conversation else None
+
+    @property
+    def asker(self) -> str:
+        return self.caller.id if self.caller else "the user"
 
     def may_change(self, row: Row) -> bool:
         return self.agent is None or self.agent in self.table.ancestors(row)
@@ -61,55 +92,84 @@ class Call:
         if self.agent and not self.may_change(row):
             raise SupError(
                 Code.FORBIDDEN,
-                f"{self.agent.task.id} may stop or write to its own descendants only, and {row.task.id} is not one",
+                f"{self.agent.id} may stop or write to its own descendants only, and {row.id} is not one",
             )
 
     def forbid_agents(self, action: str) -> None:
         if self.agent:
             raise SupError(Code.FORBIDDEN, f"an agent may not {action}; ask the user to")
 
-    @property
-    def asker(self) -> str:
-        return self.caller.task.id if self.caller else "the user"
+    # Acting once, though the request may be sent again after a crash
+
+    def has_taken(self, step: Step) -> bool:
+        return self.table.replays.recall(self.id, step) is not None
+
+    def note_taken(self, step: Step) -> None:
+        """Notes a step. The note is committed together with what the step has changed."""
+        self.table.replays.remember(self.id, step, [])
+
+    def choose_once(self, choose: Callable[[], list[Row | None]]) -> list[Row | None]:
+        """Makes the request mean the same tasks each time, though `last` or a name may have moved on."""
+        numbers = self.table.replays.recall(self.id, Step.CHOSEN)
+        if numbers is not None:
+            return [self.table.get(number) for number in numbers]
+        rows = choose()
+        self.table.replays.remember(self.id, Step.CHOSEN, [row.number if row else None for row in rows])
+        return rows
+
+    def send_order(self, row: Row, order: orders.Order, if_ended: str | None = None) -> Waiting[Answer]:
+        """Stores an order for the row's worker, and waits for its answer.
+
+        Only a prompt can be left for a queued task. `if_ended` is the remedy to name if it is too late.
+        """
+
+        def is_pending() -> bool:
+            return any(pending.id == order.id for pending in row.state.orders)
+
+        if not is_pending() and self.table.results.get(Answer, order.id) is None:
+            if not row.is_live or not (row.has_processes or isinstance(order, orders.Prompt)):
+                raise wrong_state(row, if_ended)
+            self.table.apply(row, facts.Ordered(order))
+        while is_pending():
+            if not row.has_processes:
+                return Answer()
+            yield [row]
+        answer = self.table.results.get(Answer, order.id)
+        if answer is None:
+            raise unknown_task(row.id)
+        if answer.error:
+            raise SupError(answer.error.code, f"{row.id}: {answer.error.message}", row.task)
+        return answer
+
+    # Which rows it means
 
     def row(self, reference: str) -> Row:
-        """For a request that only reads, and so may mean another task when it is sent again."""
+        """Finds the row for a request that only reads, and so may mean another task when it is sent again."""
         row = self.table.find(reference)
         if row is None:
             raise unknown_task(reference)
         return row
 
-    def pin(self, choose: Callable[[], list[Row | None]]) -> list[Row | None]:
-        """A request that is sent again must mean the same tasks, though `last` or a name has moved on."""
-        key = self.id + " rows"
-        numbers = self.table.history.recall(key)
-        if numbers is not None:
-            return [self.table.get(number) for number in numbers]
-        rows = choose()
-        self.table.history.remember(key, [row and row.number for row in rows])
-        return rows
-
     def targets(self, references: list[str]) -> list[Row | None]:
         def choose() -> list[Row | None]:
             return [self.table.find(reference) for reference in references]
 
-        return choose() if all(task_number(reference) for reference in references) else self.pin(choose)
+        return (
+            choose() if all(task_number(reference) for reference in references) else self.choose_once(choose)
+        )
 
     def target(self, reference: str) -> Row:
-        """The row that a request is to change."""
+        """Finds the row that a request is to change."""
         (row,) = self.targets([reference])
         if row is None:
             raise unknown_task(reference)
         self.check_may_change(row)
         return row
 
-    def waits_for(self, rows: list[Row]) -> None:
-        self.scheduler.note_wait(self.lineage, rows)
-
-    def everything(self, wanted: Callable[[Row], bool], group: str | None) -> list[Row]:
-        """The active rows that `--all` or `--group` means: never the caller or its ancestors."""
+    def select_all(self, wanted: Callable[[Row], bool], group: str | None) -> list[Row]:
+        """Finds the active rows that `--all` or `--group` means, which are never the caller's own lineage."""
         self.scheduler.groups.named(group)
-        rows = self.pin(
+        rows = self.choose_once(
             lambda: [
                 row
                 for _, row in sorted(self.table.active.items())
@@ -118,22 +178,5 @@ class Call:
         )
         return [row for row in rows if row]
 
-    def ask_worker(self, row: Row, op: str, request_id: str = "", /, **arguments: object) -> Waiting[Json]:
-        """Stores a request for the row's worker, and waits for the answer if there is a worker yet."""
-        request_id = request_id or self.id
-
-        def is_pending() -> bool:
-            return any(request["id"] == request_id for request in row.requests)
-
-        if not is_pending() and self.table.history.recall(request_id) is None:
-            if not row.task.live or not (row.is_attended or op == "prompt"):
-                raise SupError(Code.WRONG_STATE, describe_state(row), row.task)
-            self.crew.request(row, {"id": request_id, "op": op} | arguments)
-        while is_pending():
-            if not row.is_attended:
-                return {}
-            yield [row]
-        answer = self.table.history.recall(request_id)
-        if "error" in answer:
-            raise SupError(answer["error"]["code"], f"{row.task.id}: {answer['error']['message']}", row.task)
-        return dict(answer.get("result") or {})
+    def waits_for(self, rows: list[Row]) -> None:
+        self.scheduler.note_wait(self.lineage, rows)

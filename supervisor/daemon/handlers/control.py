@@ -1,107 +1,119 @@
-"""Requests that a live task's worker carries out."""
+"""Handles the requests that a live task's worker carries out."""
 
-import binascii
-from signal import valid_signals
+import base64
 
-from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol import orders, replies, requests
+from sup.protocol.errors import Code, SupError, check_started
+from sup.protocol.jobspec import check_signal, check_terminal_size
 from sup.protocol.lifecycle import Status
 from sup.supervisor.daemon.handlers.agents import interrupt_agent, resume_agent
-from sup.supervisor.daemon.handlers.call import Call, describe_state
+from sup.supervisor.daemon.handlers.call import Call, wrong_state
+from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.handlers.submit import until_started
+from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.store.replays import Step
 
 
-def _forward(call: Call, reference: str, op: str, **arguments: object) -> Waiting[Json]:
-    row = call.target(reference)
-    task = row.task
+def _forward(call: Call, row: Row, order: orders.Order) -> Waiting[replies.Acted]:
+    """Has the worker carry out the order, and names a remedy if there is no worker."""
     try:
-        result = yield from call.ask_worker(row, op, **arguments)
+        yield from call.send_order(row, order)
     except SupError as error:
+        task = row.task
         if task.status == Status.QUEUED:
             remedy = f"`sup resume {task.id}` starts it now, and `sup kill {task.id}` cancels it"
             raise SupError(
                 error.code, f"{task.id} is {task.detail or task.status}; {remedy}", task
             ) from error
-        if op == "resume" and not task.live:
-            remedy = f"`sup rerun {task.id}` runs it again"
-            raise SupError(error.code, f"{describe_state(row)}; {remedy}", task) from error
+        if isinstance(order, orders.Resume) and not task.live:
+            raise wrong_state(row, f"`sup rerun {task.id}` runs it again") from error
         raise
-    return result | {"task": task.to_dict()}
+    return replies.Acted(row.task)
 
 
-def send_signal(call: Call, id: str, signal: int) -> Waiting[Json]:
-    if signal not in valid_signals():
-        raise SupError(Code.INVALID, f"{signal} is not a signal")
-    return _forward(call, id, "signal", signal=signal)
+@handles(requests.Signal)
+def send_signal(call: Call, request: requests.Signal) -> Waiting[replies.Acted]:
+    order = orders.Signal(call.id, check_signal(request.signal))
+    return _forward(call, call.target(request.id), order)
 
 
-def interrupt(call: Call, id: str) -> Waiting[Json]:
-    row = call.target(id)
+@handles(requests.Interrupt)
+def interrupt(call: Call, request: requests.Interrupt) -> Waiting[replies.Acted]:
+    row = call.target(request.id)
     return (
         interrupt_agent(call, row)
-        if row.task.type == "agent"
-        else _forward(call, id, "interrupt", by=call.asker)
+        if row.is_agent
+        else _forward(call, row, orders.Interrupt(call.id, call.asker))
     )
 
 
-def pause(call: Call, id: str) -> Waiting[Json]:
-    return _forward(call, id, "pause")
+@handles(requests.Pause)
+def pause(call: Call, request: requests.Pause) -> Waiting[replies.Acted]:
+    return _forward(call, call.target(request.id), orders.Pause(call.id))
 
 
-def resume(call: Call, id: str) -> Waiting[Json]:
-    row = call.target(id)
-    if call.table.history.recall(call.id + " started"):  # sent again, and by now it may have ended
-        return _as_started(call, row)
-    if row.task.type == "agent" and (not row.task.live or call.table.history.recall(call.id + " resumed")):
-        return resume_agent(call, row)
-    if row.task.status == Status.QUEUED:
+@handles(requests.Resume)
+def resume(call: Call, request: requests.Resume) -> Waiting[replies.Acted]:
+    row = call.target(request.id)
+    # A request that is sent again goes the way that it went before, whatever has become of the task since.
+    if call.has_taken(Step.STARTED):
+        return _once_started(call, row)
+    if row.state.conversation and (not row.is_live or call.has_taken(Step.RESUMED)):
+        return resume_agent(call, row, row.state.conversation)
+    if row.status == Status.QUEUED:
         return _start_now(call, row)
-    return _forward(call, id, "resume")
+    return _forward(call, row, orders.Resume(call.id))
 
 
-def _start_now(call: Call, row: Row) -> Waiting[Json]:
-    while row.task.status == Status.QUEUED and row.is_attended:
-        yield [row]  # the last attempt's leftovers are being ended
-    if row.task.status == Status.QUEUED and not row.stop:
-        call.table.history.remember(call.id + " started", True)
+def _start_now(call: Call, row: Row) -> Waiting[replies.Acted]:
+    # The last attempt's leftovers are being ended.
+    while row.status == Status.QUEUED and row.has_processes:
+        yield [row]
+    if isinstance(row.state.phase, Queued):
+        call.note_taken(Step.STARTED)
         call.scheduler.start(row)
-    return (yield from _as_started(call, row))
+    return (yield from _once_started(call, row))
 
 
-def _as_started(call: Call, row: Row) -> Waiting[Json]:
-    return {"task": (yield from until_started(call, row.number))}
+def _once_started(call: Call, row: Row) -> Waiting[replies.Acted]:
+    yield from until_started(call, [row])
+    return replies.Acted(check_started(row.task))
 
 
-def type_keys(call: Call, id: str, data: str, size: list[int] | None) -> Waiting[None]:
-    """Passed on without being stored: what is typed at a terminal may be a password."""
-    row = call.target(id)
-    if not row.spec["pty"]:
+@handles(requests.TypeKeys)
+def type_keys(call: Call, request: requests.TypeKeys) -> Waiting[None]:
+    """Passes keys on without storing them, since what is typed at a terminal may be a password."""
+    row = call.target(request.id)
+    if not row.spec.pty:
         raise SupError(
-            Code.UNSUPPORTED, f"{row.task.id} has no terminal; run it with --pty, or use `sup output -f`"
+            Code.UNSUPPORTED, f"{row.id} has no terminal; run it with --pty, or use `sup output -f`"
         )
     if row is call.caller:
-        raise SupError(Code.WRONG_STATE, f"{row.task.id} cannot be attached to itself; detach first")
-    _check_base64(data)
-    if size is not None and (len(size) != 2 or not all(0 <= extent < 65536 for extent in size)):
-        raise SupError(Code.INVALID, "a terminal's size is its columns and rows")
-    if size and all(size) and (row.restart or row.task.status == Status.QUEUED):
-        row.spec["pty"] = size  # for the attempts to come
-        call.table.changed(row)
-    while not call.crew.post(row, {"id": call.id, "op": "keys", "data": data, "size": size}):
-        if row.task.status not in (Status.RUNNING, Status.PAUSED):
-            raise SupError(Code.WRONG_STATE, describe_state(row), row.task)
+        raise SupError(Code.WRONG_STATE, f"{row.id} cannot be attached to itself; detach first")
+    # A terminal that does not know its size says that it has no rows or no columns.
+    size = check_terminal_size(request.size) if request.size and all(request.size) else None
+    keys = orders.Keys(call.id, _check_base64(request.data), size)
+    if size and (row.spec.restart or row.status == Status.QUEUED):
+        call.table.apply(row, facts.Resized(size))
+    while row.status in (Status.RUNNING, Status.PAUSED):
+        if call.parts.host.post(row, keys):
+            return
         yield [row]
+    raise wrong_state(row)
 
 
-def write_input(call: Call, id: str, data: str, eof: bool) -> Waiting[Json]:
-    _check_base64(data)
-    return _forward(call, id, "input", data=data, eof=eof)
+@handles(requests.WriteInput)
+def write_input(call: Call, request: requests.WriteInput) -> Waiting[replies.Acted]:
+    order = orders.Input(call.id, _check_base64(request.data), request.eof)
+    return _forward(call, call.target(request.id), order)
 
 
-def _check_base64(data: str) -> None:
+def _check_base64(data: str) -> str:
     try:
-        binascii.a2b_base64(data, strict_mode=True)
+        base64.b64decode(data, validate=True)
     except ValueError as error:
         raise SupError(Code.INVALID, f"the input is not base64: {error}") from error
+    return data

@@ -1,47 +1,56 @@
-"""Lists, makes and changes groups."""
+"""Lists, makes, changes and removes groups."""
 
 import re
 from collections import Counter
 
+from sup.protocol import events, requests
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
+from sup.protocol.replies import GroupStatus
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import DEFAULT_GROUP
+from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.store.replays import Step
 
 _MOST_GROUPS = 1000
 _MOST_PARALLEL = 100_000
 
 
-def groups(call: Call) -> list[Json]:
-    known = call.scheduler.groups
-    queued = Counter(known.of(row) for row in call.table.active.values() if row.task.status == Status.QUEUED)
+@handles(requests.ListGroups)
+def list_groups(call: Call, request: requests.ListGroups) -> list[GroupStatus]:
+    return _statuses(call, [group for _, group in sorted(call.scheduler.groups.by_name.items())])
+
+
+def _statuses(call: Call, groups: list[Group]) -> list[GroupStatus]:
+    queued = Counter(
+        call.scheduler.groups.of(row) for row in call.table.active.values() if row.status == Status.QUEUED
+    )
     return [
-        _describe(group) | {"running": len(group.running), "queued": queued[group]}
-        for _, group in sorted(known.by_name.items())
+        GroupStatus(**group.settings, running=len(group.running), queued=queued[group]) for group in groups
     ]
 
 
-def _describe(group: Group) -> Json:
-    return {"name": group.name, "parallel": group.parallel or None, "paused": group.is_paused}
-
-
-def group(call: Call, name: str, parallel: int | None, paused: bool | None) -> Json:
-    """Only a limit makes a group, so that a slip in the name of one to pause is an error."""
-    known = call.scheduler.groups
-    chosen = known.named(name) if parallel is None or name in known.by_name else _new_group(call, name)
+@handles(requests.ChangeGroup)
+def change_group(call: Call, request: requests.ChangeGroup) -> Waiting[GroupStatus]:
+    """Changes a group. Only a limit makes one, so that a slip in the name of a group to pause is an error."""
+    known, parallel, paused = call.scheduler.groups, request.parallel, request.paused
+    is_new = parallel is not None and request.name not in known.by_name
+    group = _new_group(call, request.name) if is_new else known.named(request.name)
     if parallel is not None or paused is not None:
         call.forbid_agents("change a group")
         if parallel is not None and not 0 <= parallel <= _MOST_PARALLEL:
             raise SupError(Code.INVALID, f"parallel is 1 to {_MOST_PARALLEL}, or 0 for no limit")
-        chosen.parallel = chosen.parallel if parallel is None else parallel
-        chosen.is_paused = chosen.is_paused if paused is None else paused
-        known.save(chosen)
-        call.table.history.add_event("group", {"id": None, "group": _describe(chosen)})
-        call.scheduler.review_group(chosen, release_held=paused is False)
-        call.scheduler.run()
-    return next(entry for entry in groups(call) if entry["name"] == name)
+        group.parallel = group.parallel if parallel is None else parallel
+        group.is_paused = group.is_paused if paused is None else paused
+        known.by_name[group.name] = group
+        call.table.groups.save(group.settings)
+        call.table.events.add(events.GroupChanged("group", group.settings))
+        call.scheduler.review_group(group, lift_hold=paused is False)
+        # The scheduler has its say in between.
+        yield []
+    return _statuses(call, [group])[0]
 
 
 def _new_group(call: Call, name: str) -> Group:
@@ -56,17 +65,20 @@ def _new_group(call: Call, name: str) -> Group:
     return Group(name)
 
 
-def remove_group(call: Call, name: str) -> None:
+@handles(requests.RemoveGroup)
+def remove_group(call: Call, request: requests.RemoveGroup) -> None:
     call.forbid_agents("change a group")
-    if call.table.history.recall(call.id):
+    if call.has_taken(Step.GROUP_REMOVED):
         return
-    chosen = call.scheduler.groups.named(name)
+    name = request.name
+    group = call.scheduler.groups.named(name)
     if name == DEFAULT_GROUP:
         raise SupError(Code.INVALID, "the default group cannot be removed; --parallel 0 lifts its limit")
-    if any(row.group == name and row.task.live for row in call.table.active.values()):
+    if any(row.group == name and row.is_live for row in call.table.active.values()):
         raise SupError(
             Code.WRONG_STATE, f"{name} has live tasks; wait for them, or `sup kill --group {name}`"
         )
-    call.scheduler.groups.remove(chosen)
-    call.table.history.remember(call.id, True)
-    call.table.history.add_event("group_removed", {"id": None, "group": _describe(chosen)})
+    call.note_taken(Step.GROUP_REMOVED)
+    del call.scheduler.groups.by_name[name]
+    call.table.groups.remove(name)
+    call.table.events.add(events.GroupChanged("group_removed", group.settings))

@@ -1,44 +1,43 @@
-"""Kills tasks with their families, and waits until they are gone."""
+"""Kills tasks with their descendants, and waits until they are gone."""
 
-from sup.protocol.errors import SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol import replies, requests
+from sup.protocol.errors import Fault, SupError
 from sup.protocol.units import parse_duration
 from sup.supervisor.daemon.handlers.call import Call, unknown_task
+from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.stopping import ask_to_stop
 
 
-def kill(call: Call, ids: list[str] | None, grace: float | None, group: str | None) -> Waiting[Json]:
-    """`ids` of None means all."""
-    grace = None if grace is None else parse_duration(grace)
-    errors = []
-    if ids is None:
-        rows = call.everything(call.may_change, group)
-    else:
-        rows = []
-        for reference, row in zip(ids, call.targets(ids), strict=True):
-            try:
-                if row is None:
-                    raise unknown_task(reference)
-                call.check_may_change(row)
-                rows.append(row)
-            except SupError as error:
-                errors.append(error.to_dict())
-    family = call.table.families(rows)
-    named = set(rows)
-    before = {row: (row.task.live, row.task.leftovers) for row in family if row.is_active or row in named}
-    yield from stop_all(call, family, grace)
+@handles(requests.Kill)
+def kill(call: Call, request: requests.Kill) -> Waiting[replies.Killed]:
+    grace = None if request.grace is None else parse_duration(request.grace)
+    chosen, errors = _choose(call, request)
+    family, named = call.table.with_descendants(chosen), set(chosen)
+    before = {row: (row.is_live, row.state.leftovers) for row in family if row.is_active or row in named}
+    ask_to_stop(call.table, family, call.asker, grace)
+    for row in family:
+        # An agent that has been resumed meanwhile has lost the wish, and is not waited for.
+        while row.is_active and row.state.stop:
+            yield [row]
     stopped = [
-        {"task": row.task.to_dict(), "was_live": was_live, "leftovers": leftovers, "survivors": row.survivors}
+        replies.KilledTask(row.task, was_live, leftovers, list(row.state.survivors))
         for row, (was_live, leftovers) in before.items()
     ]
-    return {"stopped": stopped, "errors": errors}
+    return replies.Killed(stopped, errors)
 
 
-def stop_all(call: Call, family: list[Row], grace: float | None) -> Waiting[None]:
-    # Ended members too: the wish also bars a request for a new child that is still on its way.
-    for row in family:
-        call.crew.stop(row, call.asker, row.spec["grace"] if grace is None else grace)
-    for row in family:
-        while row.is_active and row.stop:
-            yield [row]
+def _choose(call: Call, request: requests.Kill) -> tuple[list[Row], list[Fault]]:
+    if request.ids is None:
+        return call.select_all(call.may_change, request.group), []
+    rows, errors = [], []
+    for reference, row in zip(request.ids, call.targets(request.ids), strict=True):
+        try:
+            if row is None:
+                raise unknown_task(reference)
+            call.check_may_change(row)
+            rows.append(row)
+        except SupError as error:
+            errors.append(Fault.of(error))
+    return rows, errors

@@ -1,93 +1,57 @@
-"""Questions about the table and the tasks' processes."""
+"""Answers questions about the table, the tasks' processes and the supervisor itself."""
 
-import json
-
+from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
-from sup.protocol.text import shortened, visible
+from sup.protocol.spelling import nearest
+from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.settings import nearest
-from sup.worker.system.processes import system
-from sup.worker.system.tree import Snapshot
+from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.settings import load_settings
+from sup.supervisor.daemon.store.queries import Filter, count_rows, ended_rows, live_rows
 
 _PAGE = 1000
 
 
-def get(call: Call, id: str) -> Json:
-    return call.row(id).task.to_dict()
+@handles(requests.Get)
+def get(call: Call, request: requests.Get) -> Task:
+    return call.row(request.id).task
 
 
-def others(call: Call, group: str | None) -> list[str]:
-    return [row.task.id for row in call.everything(lambda row: row.task.live and call.may_change(row), group)]
+@handles(requests.SelectAll)
+def select_all(call: Call, request: requests.SelectAll) -> list[str]:
+    return [
+        row.id for row in call.select_all(lambda row: row.is_live and call.may_change(row), request.group)
+    ]
 
 
-def mark_seen(call: Call, id: str) -> None:
-    row = call.table.find(id)
-    if row and not row.task.seen:  # a viewer need not hear that it was removed meanwhile
-        row.task.seen = True
-        call.table.changed(row, "seen")
+@handles(requests.MarkSeen)
+def mark_seen(call: Call, request: requests.MarkSeen) -> None:
+    # A viewer need not hear that the task was removed meanwhile.
+    if row := call.table.find(request.id):
+        call.table.apply(row, facts.Seen())
 
 
-def tasks(
-    call: Call,
-    status: list[str] | None,
-    type: str | None,
-    under: str | None,
-    search: str | None,
-    group: str | None,
-    ended_limit: int | None,
-    before: list[str | int] | None,
-) -> Json:
-    """The live matches, oldest first, and one page of the ended ones, latest first."""
-    if before and (len(before) != 2 or not str(before[0]).isascii() or not isinstance(before[1], int)):
+@handles(requests.ListTasks)
+def list_tasks(call: Call, request: requests.ListTasks) -> replies.TaskPage:
+    if request.before and not request.before.ended_at.isascii():
         raise SupError(Code.INVALID, "before must be the `next` of an earlier page")
-    where, values = _conditions(status, type, under, search)
-    if group is not None:
-        where, values = where + " AND queue = ?", [*values, call.scheduler.groups.named(group).name]
-    page = _PAGE if ended_limit is None else max(min(ended_limit, _PAGE), 0)
-    older = "(ended_at, number) < (?, ?)" if before else "ended_at IS NOT NULL"
-    ended = call.table.read(
-        f"SELECT record, ended_at, number FROM tasks WHERE {older} AND {where} "
-        "ORDER BY ended_at DESC, number DESC LIMIT ?",
-        *before or [],
-        *values,
-        page,
+    wanted = Filter(
+        statuses=frozenset(_choice("status", word, list(Status)) for word in request.status or []),
+        type=None if request.type is None else _choice("type", request.type, ["shell", "agent"]),
+        under=request.under,
+        search=request.search,
+        group=None if request.group is None else call.scheduler.groups.named(request.group).name,
     )
-    reply: Json = {
-        "ended": [json.loads(record) for record, _, _ in ended],
-        "next": ended[-1][1:] if ended and len(ended) == page else None,
-    }
-    if not before:
-        live = call.table.read(
-            f"SELECT record FROM tasks WHERE ended_at IS NULL AND {where} ORDER BY number", *values
-        )
-        reply["live"] = [json.loads(record) for (record,) in live]
-        counting = f"SELECT count(*) FROM tasks WHERE {where}"
-        reply["total"] = call.table.read(counting, *values)[0][0] if values else call.table.size
-        reply["warning"] = _settings_fault(call)
-    return reply
-
-
-def _conditions(
-    status: list[str] | None, task_type: str | None, under: str | None, search: str | None
-) -> tuple[str, list[str]]:
-    conditions: list[str] = ["1"]
-    values: list[str] = []
-    if status:
-        wanted = {_choice("status", word, list(Status)) for word in status}
-        conditions.append(f"+status IN ({', '.join('?' * len(wanted))})")
-        values += wanted
-    if task_type is not None:
-        conditions.append("type = ?")
-        values.append(_choice("type", task_type, ["shell", "agent"]))
-    if under is not None:
-        conditions.append("instr(cwd || '/', ?) = 1")
-        values.append(visible(under).rstrip("/") + "/")
-    if search:
-        conditions.append("instr(search, ?)")
-        values.append(visible(search).casefold())
-    return " AND ".join(conditions), values
+    size = _PAGE if request.ended_limit is None else max(min(request.ended_limit, _PAGE), 0)
+    rows = ended_rows(call.table, wanted, request.before, size)
+    ended = [row.task for row in rows]
+    end = replies.PageEnd(ended[-1].ended_at or "", rows[-1].number) if rows and len(rows) == size else None
+    if request.before:
+        return replies.TaskPage(ended, end, live=[], total=0, warning=None)
+    live = [row.task for row in live_rows(call.table, wanted)]
+    return replies.TaskPage(ended, end, live, count_rows(call.table, wanted), _fault_in_settings(call))
 
 
 def _choice(kind: str, word: str, choices: list[str]) -> str:
@@ -99,33 +63,26 @@ def _choice(kind: str, word: str, choices: list[str]) -> str:
     return word.lower()
 
 
-def _settings_fault(call: Call) -> str | None:
+def _fault_in_settings(call: Call) -> str | None:
     try:
-        call.settings  # noqa: B018
+        load_settings(call.config)
     except SupError as error:
         return error.message
     return None
 
 
-def processes(call: Call, id: str | None, commands: bool) -> dict[str, list[Json]]:
-    """The processes of one task, or of every task, from a single walk."""
-    rows = call.crew.attended if id is None else [call.row(id)]
-    trees = {row.task.id: tree for row in rows if (tree := call.crew.tree_of(row))}
-    snapshot = Snapshot() if trees else None
-    now = system.clock()
-    return {
-        task: [
-            {
-                "pid": process.pid,
-                "parent": process.parent,
-                "command": shortened(
-                    " ".join(commands and system.command(process.pid) or [process.name]), 500
-                ),
-                "cpu_seconds": process.cpu_seconds,
-                "memory": process.memory,
-                "age": now - process.start,
-            }
-            for process in tree.members(snapshot)
-        ]
-        for task, tree in trees.items()
-    }
+@handles(requests.ListProcesses)
+def list_processes(call: Call, request: requests.ListProcesses) -> dict[str, list[replies.ProcessInfo]]:
+    rows = call.table.active.values() if request.id is None else [call.row(request.id)]
+    return call.parts.host.processes(rows, request.commands)
+
+
+@handles(requests.GetDaemonStatus)
+def get_daemon_status(call: Call, request: requests.GetDaemonStatus) -> replies.DaemonStatus:
+    return call.parts.daemon_status()
+
+
+@handles(requests.StopDaemon)
+def stop_daemon(call: Call, request: requests.StopDaemon) -> replies.DaemonStatus:
+    call.parts.stop_daemon()
+    return call.parts.daemon_status()

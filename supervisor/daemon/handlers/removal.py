@@ -2,99 +2,95 @@
 
 import time
 
-from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol import replies, requests
+from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.lifecycle import Status
-from sup.protocol.task import Task, timestamp
-from sup.protocol.text import visible
+from sup.protocol.task import timestamp
 from sup.protocol.units import counted, parse_duration
 from sup.supervisor.daemon.handlers.call import Call, unknown_task
+from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.store.queries import rows_ended_by, rows_under
+from sup.supervisor.daemon.store.replays import Step
 
+# The loop gets a turn after this many, so that a long clean-up delays no other request.
 _BATCH = 50
 
 
-def remove(call: Call, ids: list[str]) -> Waiting[Json]:
-    is_repeat = call.table.history.recall(call.id + " rows") is not None
-    rows = call.pin(lambda: [call.table.find(reference) for reference in ids])
-    removed: list[Task] = []
-    errors = []
-    for count, (reference, row) in enumerate(zip(ids, rows, strict=True), 1):
+class _Removal:
+    """Deletes rows one by one, and keeps what the reply needs of each."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._removed: list[str] = []
+        self._worktrees: set[str] = set()
+        self.errors: list[Fault] = []
+
+    def delete(self, row: Row) -> None:
+        # The files go first. That frees the room which the commit may need, and a crash leaves nothing unlisted.
         try:
-            if row is None:
-                if not is_repeat:
-                    raise unknown_task(reference)
-            elif not call.may_change(row):
-                call.check_may_change(row)
-            elif row.is_active:
-                state = (
-                    f"is {row.task.status}"
-                    if row.task.live
-                    else f"has {counted(row.task.leftovers, 'leftover')}"
-                )
-                raise SupError(
-                    Code.WRONG_STATE, f"{row.task.id} {state}; kill it first, or use `sup rm --force`"
-                )
-            elif call.table.exists(row):
-                _delete(call, row)
-                removed.append(row.task)
+            self._call.parts.host.delete(row)
         except SupError as error:
-            errors.append(error.to_dict())
+            self.errors.append(Fault.of(error))
+            return
+        self._call.table.remove(row)
+        self._removed.append(row.id)
+        if row.spec.worktree_path:
+            self._worktrees.add(row.spec.worktree_path)
+
+    def reply(self, kept: dict[str, int]) -> replies.Removed:
+        return replies.Removed(
+            self._removed, self.errors, {path: self._user_of(path) for path in self._worktrees}, kept
+        )
+
+    def _user_of(self, worktree: str) -> str | None:
+        inside = rows_under(self._call.table, worktree)
+        return next((row.id for row in inside if row.is_active or row.spec.worktree_path == worktree), None)
+
+
+@handles(requests.Remove)
+def remove(call: Call, request: requests.Remove) -> Waiting[replies.Removed]:
+    is_repeat = call.has_taken(Step.CHOSEN)
+    rows = call.choose_once(lambda: [call.table.find(reference) for reference in request.ids])
+    removal = _Removal(call)
+    for count, (reference, row) in enumerate(zip(request.ids, rows, strict=True), 1):
+        try:
+            if row is None and not is_repeat:
+                raise unknown_task(reference)
+            if row and call.table.exists(row):
+                _check_removable(call, row)
+                removal.delete(row)
+        except SupError as error:
+            removal.errors.append(Fault.of(error))
         if count % _BATCH == 0:
             yield []
-    return _summary(call, removed) | {"errors": errors}
+    return removal.reply(kept={})
 
 
-def clean(call: Call, all: bool, older_than: float | None) -> Waiting[Json]:
-    cutoff = timestamp(max(time.time() - parse_duration(older_than or 0), 0))
-    removed: list[Task] = []
-    errors = []
+def _check_removable(call: Call, row: Row) -> None:
+    call.check_may_change(row)
+    if row.is_active:
+        state = f"is {row.status}" if row.is_live else f"has {counted(row.state.leftovers, 'leftover')}"
+        raise SupError(Code.WRONG_STATE, f"{row.id} {state}; kill it first, or use `sup rm --force`")
+
+
+@handles(requests.Clean)
+def clean(call: Call, request: requests.Clean) -> Waiting[replies.Removed]:
+    cutoff = timestamp(max(time.time() - parse_duration(request.older_than or 0), 0))
+    removal = _Removal(call)
     kept = {"unseen": 0, "leftovers": 0}
     # The parent of a live task stays, so that killing it still reaches the family.
     needed = {ancestor for row in call.table.active.values() for ancestor in call.table.ancestors(row)}
     after = 0
-    while rows := call.table.select(
-        "number > ? AND +ended_at <= ? ORDER BY number LIMIT ?", after, cutoff, _BATCH
-    ):
+    while rows := rows_ended_by(call.table, cutoff, after, _BATCH):
         after = rows[-1].number
         for row in filter(call.may_change, rows):
-            task = row.task
             if row.is_active or row in needed:
                 kept["leftovers"] += 1
-            elif not all and not task.seen and (task.status == Status.FAILED or task.type == "agent"):
+            elif not request.all and not row.state.seen and (row.status == Status.FAILED or row.is_agent):
                 kept["unseen"] += 1
             else:
-                try:
-                    _delete(call, row)
-                    removed.append(task)
-                except SupError as error:
-                    errors.append(error.to_dict())
+                removal.delete(row)
         yield []
-    return _summary(call, removed) | {"errors": errors, "kept": kept}
-
-
-def _summary(call: Call, removed: list[Task]) -> Json:
-    """With each worktree that the removed tasks had, and a task that still uses it, if one does."""
-    worktrees = {}
-    for path in {task.worktree_path for task in removed if task.worktree_path}:
-        inside = call.table.select("instr(cwd || '/', ?) = 1 ORDER BY active DESC", visible(path) + "/")
-        users = (row.task for row in inside if row.is_active or row.task.worktree_path == path)
-        worktrees[path] = next((task.id for task in users), None)
-    return {"removed": [task.id for task in removed], "worktrees": worktrees}
-
-
-def _delete(call: Call, row: Row) -> None:
-    import shutil  # here, because it loads three compression libraries
-
-    # Files first: that frees the room which the commit may need, and a crash leaves nothing unlisted.
-    try:
-        shutil.rmtree(call.supervisor.home.task_directory(row.number))
-    except FileNotFoundError:
-        pass
-    except OSError as error:
-        raise SupError(Code.STORAGE, f"cannot delete the output of {row.task.id}: {error}") from error
-    for child in call.table.children(row):
-        child.task.parent = row.task.parent  # the family stays whole for whoever kills the grandparent
-        call.table.changed(child)
-    call.table.remove(row)
+    return removal.reply(kept)

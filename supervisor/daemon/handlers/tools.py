@@ -1,86 +1,94 @@
-"""What the tools need beyond the commands: who they serve, consent, and waits that an interrupt ends."""
+"""Handles what sup's tools need beyond the commands: whom they serve, consent, and waits that an interrupt ends."""
 
+from sup.protocol import orders, replies, requests
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
-from sup.supervisor.daemon.agents import is_one_shot
-from sup.supervisor.daemon.child_updates import is_telling
-from sup.supervisor.daemon.handlers.agents import is_at_rest
+from sup.protocol.reports import ToolDecided
+from sup.protocol.task import Task
+from sup.supervisor.daemon.child_updates import is_being_told, tell_parent
+from sup.supervisor.daemon.handlers.agents import is_idle
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.stopping import ask_to_stop
 
 
-def context(call: Call) -> Json:
+@handles(requests.GetToolContext)
+def get_tool_context(call: Call, request: requests.GetToolContext) -> replies.ToolContext:
     agent = call.agent
-    if agent is None:
-        return {"agent": None, "must_ask": False, "is_one_shot": False, "interrupts": 0, "turn": None}
-    spec = agent.spec["agent"]
-    has_asked = spec["definition"].get("asks_before_tools") and spec["permissions"] != "deny"
-    return {
-        "agent": agent.task.to_dict(),
-        "must_ask": spec["permissions"] != "allow" and not has_asked,
-        "is_one_shot": is_one_shot(agent),
-        "interrupts": agent.interrupts,
-        "turn": agent.agent.get("turn"),
-    }
+    if not (agent and agent.spec.agent):
+        return replies.ToolContext(agent=None, must_ask=False, is_one_shot=False, interrupts=0, turn=None)
+    has_asked = agent.spec.agent.definition.asks_before_tools and call.agent_permissions != "deny"
+    return replies.ToolContext(
+        agent=agent.task,
+        must_ask=call.agent_permissions != "allow" and not has_asked,
+        is_one_shot=agent.is_one_shot,
+        interrupts=_interrupts_of(agent),
+        turn=agent.activity.turn if agent.activity else None,
+    )
 
 
-def ask(call: Call, question: str, tool_call: Json) -> Waiting[Json]:
-    """The same question may be put again, to go on waiting for its answer."""
-    agent = call.agent
+def _interrupts_of(agent: Row) -> int:
+    return agent.state.conversation.interrupts if agent.state.conversation else 0
+
+
+@handles(requests.AskConsent)
+def ask_consent(call: Call, request: requests.AskConsent) -> Waiting[replies.Consent]:
+    agent, order_id = call.agent, _order_id(request.question)
     if agent is None:
-        return {"allowed": True}
-    yield from call.ask_worker(agent, "ask", _request_id(question), tool_call=tool_call)
-    while (
-        decision := call.table.history.recall(_request_id(question) + " outcome")
-    ) is None and agent.task.live:
+        return replies.Consent(allowed=True)
+    yield from call.send_order(agent, orders.AskConsent(order_id, request.tool_call))
+    while (decision := call.table.results.get(ToolDecided, order_id)) is None and agent.is_live:
         yield [agent]
-    return {"allowed": bool(decision and decision["allowed"])}
+    return replies.Consent(allowed=decision is not None and decision.allowed)
 
 
-def withdraw(call: Call, question: str) -> Waiting[None]:
-    if call.agent and call.agent.task.live:
-        yield from call.ask_worker(call.agent, "withdraw", question=_request_id(question))
+@handles(requests.WithdrawQuestion)
+def withdraw_question(call: Call, request: requests.WithdrawQuestion) -> Waiting[None]:
+    if call.agent and call.agent.is_live:
+        yield from call.send_order(call.agent, orders.WithdrawQuestion(call.id, _order_id(request.question)))
 
 
-def _request_id(question: str) -> str:
+def _order_id(question: str) -> str:
+    """Names the order after the question, so that a later request for the same one waits on for its answer."""
     return "sup-" + question.encode(errors="replace").hex()[:60]
 
 
-def wait(call: Call, id: str, interrupts: int) -> Waiting[Json]:
-    row, agent = call.row(id), call.agent
+@handles(requests.WaitAsTool)
+def wait_as_tool(call: Call, request: requests.WaitAsTool) -> Waiting[Task]:
+    row, agent = call.row(request.id), call.agent
     if row in call.lineage:
         raise SupError(
-            Code.WRONG_STATE, f"{row.task.id} is you or above you, and would never end; use block: false"
+            Code.WRONG_STATE, f"{row.id} is you or above you, and would never end; use block: false"
         )
     call.waits_for([row])
-    while True:
-        if agent and agent.interrupts != interrupts:
-            # The cancel goes first, or the agent would take the end of its wait as a reason to go on.
-            while agent.is_attended and any(request.get("interrupt") for request in agent.requests):
-                yield [agent]
-            raise SupError(Code.INTERRUPTED, f"The user interrupted the wait for {row.task.id}.")
-        is_idle = row.task.activity == "idle" and not is_one_shot(row) and is_at_rest(row)
-        if is_idle or not row.task.live:
-            return row.task.to_dict()
+    while not agent or _interrupts_of(agent) == request.interrupts:
+        if not row.is_live or (is_idle(row) and not row.is_one_shot):
+            return row.task
         yield [row, agent]
+    # The cancel goes first, or the agent would take the end of its wait as a reason to go on.
+    while agent.has_processes and any(
+        isinstance(order, orders.Prompt) and order.interrupt for order in agent.state.orders
+    ):
+        yield [agent]
+    raise SupError(Code.INTERRUPTED, f"The user interrupted the wait for {row.id}.")
 
 
-def move_to_background(call: Call, id: str, stop: bool) -> None:
-    """Nobody waits for this foreground command any more: it is stopped, or goes on in the background."""
-    row = call.target(id)
-    if not stop:
-        row.is_foreground = False
-        call.table.changed(row)
-    elif row.task.live and not row.stop:
-        # Not waited for: its grace period is as long as the agent has to answer an interrupt.
-        for member in call.table.families([row]):
-            call.crew.stop(member, call.asker, member.spec["grace"])
+@handles(requests.LeaveForeground)
+def leave_foreground(call: Call, request: requests.LeaveForeground) -> None:
+    row = call.target(request.id)
+    if not request.stop:
+        call.table.apply(row, facts.Backgrounded())
+    elif row.is_live and not row.state.stop:
+        # The end is not waited for, since the grace period is as long as the agent has to answer an interrupt.
+        ask_to_stop(call.table, call.table.with_descendants([row]), call.asker)
 
 
-def note_read(call: Call, id: str) -> Waiting[None]:
-    """A parent that has read a result need not be told of it."""
-    row, agent = call.row(id), call.agent
-    if agent and row.parent_number == agent.number and not row.task.live:
-        call.supervisor.kinship.tell_parent(row, is_read=True)
-        while is_telling(agent, row):
+@handles(requests.NoteRead)
+def note_read(call: Call, request: requests.NoteRead) -> Waiting[None]:
+    row, agent = call.row(request.id), call.agent
+    if agent and row.state.parent == agent.number and not row.is_live:
+        tell_parent(call.table, row, is_read=True)
+        while is_being_told(agent, row):
             yield [agent]

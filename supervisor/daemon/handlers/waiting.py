@@ -1,53 +1,62 @@
-"""Requests that are answered when something has happened."""
+"""Handles the requests that are answered when something has happened."""
 
+from sup.protocol import orders, replies, requests
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.call import Call, unknown_task
+from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.table import EVENTS
+from sup.supervisor.daemon.store.table import NEW_EVENTS
 
 
-def wait(call: Call, ids: list[str] | None, any: bool, group: str | None) -> Waiting[list[Json]]:
-    """The tasks in the order asked for; with `any`, the first to have ended. `ids` of None means all."""
-    if ids is None:
-        rows = call.everything(lambda row: row.task.live, group)
-    else:
-        rows = []
-        for reference, row in zip(ids, call.targets(ids), strict=True):
-            if row is None:
-                raise unknown_task(reference)
-            if row is call.caller and row.task.live and not (any and len(ids) > 1):
-                raise SupError(Code.WRONG_STATE, f"{row.task.id} cannot wait for itself; name another task")
-            rows.append(row)
+@handles(requests.Wait)
+def wait(call: Call, request: requests.Wait) -> Waiting[list[Task]]:
+    rows = _choose(call, request)
     call.waits_for(rows)
-    if any and rows:
-        while not (ended := [row.task for row in rows if not row.task.live]):
+    if request.any and rows:
+        while not (ended := [row.task for row in rows if not row.is_live]):
             yield rows
-        return [min(ended, key=lambda task: task.ended_at or "").to_dict()]
+        return [min(ended, key=lambda task: task.ended_at or "")]
     records = []
     for row in rows:
-        while row.task.live:
+        while row.is_live:
             yield [row]
-        records.append(row.task.to_dict())
+        records.append(row.task)
     return records
 
 
-def follow(call: Call, id: str, position: int, status: str, detail: str | None) -> Waiting[Json]:
-    """Returns when the log may have passed `position`, or the task is no longer as the caller saw it."""
-    row = call.row(id)
+def _choose(call: Call, request: requests.Wait) -> list[Row]:
+    if request.ids is None:
+        return call.select_all(lambda row: row.is_live, request.group)
+    rows = []
+    for reference, row in zip(request.ids, call.targets(request.ids), strict=True):
+        if row is None:
+            raise unknown_task(reference)
+        if row is call.caller and row.is_live and not (request.any and len(request.ids) > 1):
+            raise SupError(Code.WRONG_STATE, f"{row.id} cannot wait for itself; name another task")
+        rows.append(row)
+    return rows
+
+
+@handles(requests.Follow)
+def follow(call: Call, request: requests.Follow) -> Waiting[Task]:
+    row = call.row(request.id)
     call.waits_for([row])
-    if row.is_active and (row.task.status, row.task.detail) == (status, detail):
-        call.crew.post(row, {"op": "watch", "position": position})
+    task = row.task
+    if row.is_active and (task.status, task.detail) == (request.status, request.detail):
+        call.parts.host.post(row, orders.Watch(request.position))
         yield [row]
-    return row.task.to_dict()
+    return row.task
 
 
-def events(call: Call, since: int | None, wait: bool) -> Waiting[Json]:
-    history = call.table.history
-    since = history.committed_seq if since is None else since
-    if not 0 <= since <= history.committed_seq:
-        raise SupError(Code.INVALID, f"there is no event {since}; the latest is {history.committed_seq}")
-    while wait and history.committed_seq == since:
-        yield [EVENTS]
-    found = history.events_after(since)
-    return {"events": found, "seq": found[-1]["seq"] if found else since}
+@handles(requests.ReadEvents)
+def read_events(call: Call, request: requests.ReadEvents) -> Waiting[replies.EventBatch]:
+    stored = call.table.events
+    since = stored.committed_seq if request.since is None else request.since
+    if not 0 <= since <= stored.committed_seq:
+        raise SupError(Code.INVALID, f"there is no event {since}; the latest is {stored.committed_seq}")
+    while request.wait and stored.committed_seq == since:
+        yield [NEW_EVENTS]
+    found = stored.after(since)
+    return replies.EventBatch(found, found[-1]["seq"] if found else since)

@@ -1,4 +1,4 @@
-"""The fork server: forks a worker for each byte it is sent, and starts a supervisor if its own dies.
+"""Runs the fork server, which forks a worker for each byte it is sent, and starts a supervisor if its own dies.
 
 It is forked from the supervisor, so the two share their pages and their version of the code.
 It has one thread, and never touches a ZeroMQ context or a SQLite connection that it inherited.
@@ -24,7 +24,7 @@ from sup.worker.system.diagnostics import warn
 
 FORK = b"f"
 QUIT = b"q"
-# The new worker's pid, or minus the errno of the failed fork.
+# An answer is the new worker's pid, or minus the errno of the failed fork.
 ANSWER = struct.Struct("q")
 _QUICK_DEATH = 2.0
 _LAUNCH_TRIES = 10
@@ -32,14 +32,16 @@ _FEWEST_DESCRIPTORS = 256
 
 
 class ForkServer(NamedTuple):
+    """Holds the supervisor's ends of three pipes. Spare workers exit when the lifeline closes."""
+
     pid: int
-    orders: int
+    commands: int
     answers: int
     lifeline: int
 
 
 def back_off(deaths: int) -> float:
-    """The wait before a restart, after so many quick deaths in a row."""
+    """Gives the wait before a restart, after so many quick deaths in a row."""
     return min(0.05 * 2.0 ** min(deaths, 10), 5.0) if deaths else 0.0
 
 
@@ -56,20 +58,20 @@ def start_fork_server(home: Home, descriptor_limit: int, supervisor_deaths: int)
             writer.callback(os.close, ends[1])
             return ends
 
-        orders, answers, lifeline = pipe(theirs, ours), pipe(ours, theirs), pipe(theirs, ours)
+        commands, answers, lifeline = pipe(theirs, ours), pipe(ours, theirs), pipe(theirs, ours)
 
         def run() -> None:
-            _keep_only(orders[0], answers[1], lifeline[0])
+            _keep_only(commands[0], answers[1], lifeline[0])
             # Most callers have the first one's limit, and a task that needs no change starts faster.
             hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(
                 resource.RLIMIT_NOFILE, (min(max(descriptor_limit, _FEWEST_DESCRIPTORS), hard), hard)
             )
-            _serve(home, orders[0], answers[1], lifeline[0], supervisor_deaths)
+            _serve(home, commands[0], answers[1], lifeline[0], supervisor_deaths)
 
         pid = _fork(run)
         ours.pop_all()
-    return ForkServer(pid, orders[1], answers[0], lifeline[1])
+    return ForkServer(pid, commands[1], answers[0], lifeline[1])
 
 
 def _fork(run: Callable[[], None]) -> int:
@@ -80,11 +82,13 @@ def _fork(run: Callable[[], None]) -> int:
     except BaseException:
         warn(traceback.format_exc())
     finally:
-        os._exit(0)  # never unwind into the parent's code or finalise its objects
+        # The child must never unwind into the parent's code, or finalise its objects.
+        os._exit(0)
 
 
 def _keep_only(*descriptors: int) -> None:
-    gc.freeze()  # so that no collection writes to shared pages or closes a stale descriptor
+    # A collection would close descriptors of the parent's, whose numbers may be in use again by then.
+    gc.freeze()
     signal.set_wakeup_fd(-1)
     for number in signal.valid_signals():
         if callable(signal.getsignal(number)):
@@ -96,19 +100,20 @@ def _keep_only(*descriptors: int) -> None:
     os.closerange(start, os.sysconf("SC_OPEN_MAX"))
 
 
-def _serve(home: Home, orders: int, answers: int, lifeline: int, supervisor_deaths: int) -> None:
+def _serve(home: Home, commands: int, answers: int, lifeline: int, supervisor_deaths: int) -> None:
     os.setsid()
     linux.name_process("sup-forks")
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the workers
+    # With this, the kernel reaps the workers.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     started, supervisor_pid = time.monotonic(), os.getppid()
 
     def become_worker() -> None:
-        os.close(orders)
+        os.close(commands)
         os.close(answers)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         serve(home, lifeline)
 
-    while (order := os.read(orders, 1)) == FORK:
+    while (command := os.read(commands, 1)) == FORK:
         try:
             answer = _fork(become_worker)
         except OSError as error:
@@ -116,13 +121,14 @@ def _serve(home: Home, orders: int, answers: int, lifeline: int, supervisor_deat
         try:
             os.write(answers, ANSWER.pack(answer))
         except BrokenPipeError:
-            continue  # the supervisor is gone, and may have left QUIT behind
-    if order != QUIT:
+            # The supervisor is gone, but may have left QUIT behind.
+            continue
+    if command != QUIT:
         _restart_supervisor(home, supervisor_pid, deaths_after(supervisor_deaths, started))
 
 
 def _restart_supervisor(home: Home, dead_pid: int, deaths: int) -> None:
-    # More than one try: the package may be in the middle of a reinstall.
+    # It takes more than one try if the package is in the middle of a reinstall.
     for tries in range(_LAUNCH_TRIES):
         time.sleep(back_off(deaths + tries))
         owner = home.owner()

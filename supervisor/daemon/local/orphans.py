@@ -1,13 +1,19 @@
 """Ends what can be proved to belong to a task whose worker is gone."""
 
 import time
+from collections.abc import Callable
 
+from sup.supervisor.daemon.model.row import Row
+from sup.worker.system.loop import Loop
 from sup.worker.system.processes import Process
+from sup.worker.system.stopper import Stopper
 from sup.worker.system.tree import Snapshot, Tree
 
+_SNAPSHOT_LIFE = 0.05
 
-class SharedSnapshots:
-    """When many workers die at once, one walk serves all their trees."""
+
+class _SharedSnapshots:
+    """Lets one walk of the process table serve many trees, for when many workers die at once."""
 
     def __init__(self) -> None:
         self._snapshot: Snapshot | None = None
@@ -17,7 +23,7 @@ class SharedSnapshots:
     def fresh_for(self, user: object) -> Snapshot:
         if not self._snapshot or user in self._users or time.monotonic() > self._expiry:
             self._snapshot, self._users = Snapshot(), set()
-            self._expiry = time.monotonic() + 0.05
+            self._expiry = time.monotonic() + _SNAPSHOT_LIFE
         self._users.add(user)
         return self._snapshot
 
@@ -25,10 +31,10 @@ class SharedSnapshots:
         self._snapshot, self._users = None, set()
 
 
-class Orphans:
-    """What a `Stopper` needs to know of a tree without a worker: only a walk can tell anything."""
+class _Orphans:
+    """Presents a tree without a worker to a `Stopper`. Only a walk can tell anything about such a tree."""
 
-    def __init__(self, tree: Tree, snapshots: SharedSnapshots) -> None:
+    def __init__(self, tree: Tree, snapshots: _SharedSnapshots) -> None:
         self._tree = tree
         self._snapshots = snapshots
 
@@ -40,3 +46,31 @@ class Orphans:
 
     def signal_group(self, *signals: int) -> int | None:
         return None
+
+
+class Sweeper:
+    """Stops the trees of tasks without a worker, in the same way as a worker would."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._stoppers: dict[Row, Stopper] = {}
+        self._snapshots = _SharedSnapshots()
+
+    def sweep(self, row: Row, tree: Tree, done: Callable[[list[Process]], None]) -> None:
+        """Begins to stop the tree. `done` is given the processes that could not be ended."""
+
+        def finish(survivors: list[Process]) -> None:
+            del self._stoppers[row]
+            if not self._stoppers:
+                self._snapshots.release()
+            done(survivors)
+
+        # An older walk may have been made before this task's processes were.
+        self._snapshots.release()
+        grace = row.state.stop.grace if row.state.stop else row.spec.grace_period
+        orphans = _Orphans(tree, self._snapshots)
+        self._stoppers[row] = Stopper(self._loop, orphans, row.spec.stop_signal, grace, finish)
+
+    def shorten(self, row: Row, grace: float) -> None:
+        if stopper := self._stoppers.get(row):
+            stopper.shorten(grace)

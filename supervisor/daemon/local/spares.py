@@ -15,7 +15,7 @@ _MOST_FORKING = 8
 # While tasks come in quick succession, a second spare gets ready as the first is used.
 _BURST = 1.0
 _DEATHS_BEFORE_GIVING_UP = 3
-# About as long as a task takes to start. A fork in that time would compete with it for a processor.
+# A task takes about this long to start. A fork in that time would compete with it for a processor.
 _HEAD_START = 0.003
 
 
@@ -25,16 +25,21 @@ class Spare(NamedTuple):
 
 
 class Spares:
+    """Orders workers from the fork server, and hands out those that have connected."""
+
     def __init__(self, loop: Loop, server: ForkServer, restart: Callable[[], ForkServer]) -> None:
         self._loop = loop
         self._restart = restart
         self._restart_timer = Timer(loop, self._restart_server)
-        self._head_start = Timer(loop, lambda: None)  # every turn of the loop ends with `replenish`
+        # This timer has nothing to do but cause a turn, since each turn ends with `replenish`.
+        self._head_start = Timer(loop, lambda: None)
         self._server_deaths = 0
         self._ordered = 0
-        self._watches: dict[Identity, ExitWatch] = {}  # every spare, connected or not
+        # Every spare is watched, whether or not it has connected.
+        self._watches: dict[Identity, ExitWatch] = {}
         self._ready: dict[Identity, bytes] = {}
-        self._early: dict[Identity, bytes] = {}  # connected before the fork server's answer was read
+        # These connected before the fork server's answer was read.
+        self._early: dict[Identity, bytes] = {}
         self._spare_deaths = 0
         self._taken_at = [float("-inf")] * 2
         self._failure: str | None = None
@@ -58,7 +63,7 @@ class Spares:
         return Spare(worker, self._ready.pop(worker))
 
     def take_failure(self) -> str | None:
-        """Why a worker could not be had, once for each that could not."""
+        """Says why a worker could not be had, once for each that could not."""
         failure, self._failure = self._failure, None
         return failure
 
@@ -68,13 +73,14 @@ class Spares:
         reserve = 0 if self._is_short else 2 if time.monotonic() - self._taken_at[0] < _BURST else 1
         missing = min(needed + reserve, _MOST_FORKING) - self._ordered - len(self._watches)
         if self.server and missing > 0:
-            with contextlib.suppress(BrokenPipeError):  # its death is about to be noticed
-                self._ordered += os.write(self.server.orders, FORK * missing)
+            # If the fork server has died, that is about to be noticed.
+            with contextlib.suppress(BrokenPipeError):
+                self._ordered += os.write(self.server.commands, FORK * missing)
 
     def dismiss(self) -> None:
         if self.server:
             with contextlib.suppress(BrokenPipeError):
-                os.write(self.server.orders, QUIT)
+                os.write(self.server.commands, QUIT)
 
     def _attach(self, server: ForkServer) -> None:
         self.server: ForkServer | None = server
@@ -112,7 +118,7 @@ class Spares:
         self._failure, self._is_short = detail, True
 
     def _server_died(self, server: ForkServer) -> None:
-        for descriptor in (server.answers, server.orders, server.lifeline):
+        for descriptor in (server.answers, server.commands, server.lifeline):
             self._loop.close(descriptor)
         # Its spares exit with the lifeline.
         for watch in self._watches.values():

@@ -1,95 +1,152 @@
-"""The supervisor's line to one worker: stored requests are sent until they are answered."""
+"""Keeps the supervisor in touch with one worker, for as long as that worker owes it something."""
 
 import signal
 import time
+from abc import ABC, abstractmethod
 
-from sup.protocol.jsonvalues import Json
+from sup.protocol import orders
+from sup.protocol.errors import Code, Fault
+from sup.protocol.lifecycle import Status
+from sup.protocol.reports import Answer, Report
+from sup.protocol.taskfiles import TaskFiles
+from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.server import Switchboard
-from sup.worker.system.identity import ExitWatch, Identity
-from sup.worker.system.loop import Callback, Loop, Timer
+from sup.supervisor.daemon.model.state import Running
+from sup.supervisor.daemon.server import Server
+from sup.supervisor.daemon.store.table import Table
+from sup.worker.system.identity import Identity
+from sup.worker.system.loop import Loop, Timer
 
-_FIRST_PROD = 0.5
-_SLOWEST_PROD = 8.0
-# How long past the grace period a worker may take to end its tree, before the supervisor does.
+_FIRST_RETRY = 0.5
+_SLOWEST_RETRY = 8.0
+# A worker may take this long past the grace period to end its tree, before the supervisor does it.
 _STOP_PATIENCE = 30.0
-_IN_FLIGHT = 16
+_ORDERS_IN_FLIGHT = 16
+_OTHER_RELEASE = "it was started by another release of sup, and can only be waited for or killed"
 
 
-class Contact:
-    def __init__(
-        self, loop: Loop, switchboard: Switchboard, row: Row, worker: Identity, on_exit: Callback
-    ) -> None:
-        self._switchboard = switchboard
-        self._row = row
+class WorkerLink(ABC):
+    """Checks on a worker by a timer, and kills one that does not carry out a stop."""
+
+    def __init__(self, loop: Loop, row: Row, worker: Identity) -> None:
         self.worker = worker
-        self.peer: bytes | None = None
-        self.report_count = 0
-        # Set for a worker of another release, which we know only by its files and by SIGTERM.
-        self.read_files: Callback | None = None
-        self._sent: set[str] = set()
+        self._row = row
+        self._timer = Timer(loop, self._check)
         self._stop_deadline: float | None = None
-        self._interval = _FIRST_PROD
-        self._timer = Timer(loop, self._prod)
-        self._watch = ExitWatch(loop, worker, on_exit)
+
+    @abstractmethod
+    def deliver(self) -> None:
+        """Sees to the row's orders."""
+
+    @abstractmethod
+    def _retry(self) -> None:
+        """Does what may get an answer from the worker, and sets the timer again if one is still owed."""
+
+    def check_now(self) -> None:
+        self._timer.set(0)
 
     def close(self) -> None:
         self._timer.cancel()
-        self._watch.cancel()
 
-    def summon(self) -> None:
-        self._timer.set(0)
-
-    def assign(self, peer: bytes, order: Json) -> None:
-        self.peer = peer
-        # A spare that cannot be given its task would wait for ever.
-        self._switchboard.post(peer, order, lambda: self.worker.send(signal.SIGKILL))
-        self.deliver()
-        self._timer.set_within(_FIRST_PROD)
-
-    def heard_from(self, peer: bytes) -> None:
-        self._interval = _FIRST_PROD
-        if peer != self.peer:
-            self.peer = peer
-            self._sent.clear()
-            self.deliver()
-
-    def post(self, message: Json) -> None:
-        if self.peer:
-            self._switchboard.post(self.peer, message, self._lose_peer)
-
-    def deliver(self) -> None:
-        requests = self._row.requests[:_IN_FLIGHT]
-        for request in requests:
-            if request["id"] in self._sent:
-                continue
-            # A stop need not wait to be stored: twice is as good as once, and the exit record tells of it.
-            if not (
-                request["op"] == "stop" and self.peer and self._switchboard.send_early(self.peer, request)
-            ):
-                self.post(request)
-        self._sent = {request["id"] for request in requests}
-        if requests:
-            self._timer.set_within(0 if self.read_files else _FIRST_PROD)
-
-    def _lose_peer(self) -> None:
-        self.peer = None
-        self._timer.set_within(_FIRST_PROD)
-
-    def _prod(self) -> None:
-        """For as long as the worker owes us something: it may be stopped, or not know that we exist."""
-        stop = self._row.stop
-        if self.peer and self.report_count and not self._row.requests and not stop:
-            return
+    def _check(self) -> None:
+        stop = self._row.state.stop
         if stop and self._stop_deadline is None:
-            self._stop_deadline = time.monotonic() + stop["grace"] + _STOP_PATIENCE
+            self._stop_deadline = time.monotonic() + stop.grace + _STOP_PATIENCE
         if self._stop_deadline is not None and time.monotonic() > self._stop_deadline:
             self.worker.send(signal.SIGKILL)
-        elif self.read_files:
-            self.worker.send(*[signal.SIGTERM, signal.SIGCONT] if stop else [])
-            self._timer.set(_FIRST_PROD)
-            self.read_files()
         else:
-            self.worker.send(signal.SIGCONT, *[] if self.peer else [signal.SIGUSR1])
-            self._interval = min(self._interval * 2, _SLOWEST_PROD)
-            self._timer.set(self._interval)
+            self._retry()
+
+
+class SocketLink(WorkerLink):
+    """Sends a worker its orders, and sends them again whenever it has connected anew."""
+
+    def __init__(self, loop: Loop, server: Server, row: Row, worker: Identity) -> None:
+        super().__init__(loop, row, worker)
+        self._server = server
+        self._peer: bytes | None = None
+        self._report_count = 0
+        self._sent: set[str] = set()
+        self._interval = _FIRST_RETRY
+
+    def assign(self, peer: bytes, start: orders.Start) -> None:
+        self._peer = peer
+        # A spare that cannot be given its task would wait for ever.
+        self._server.post(peer, start, lambda: self.worker.send(signal.SIGKILL))
+        self.deliver()
+        self._timer.set_within(_FIRST_RETRY)
+
+    def accepts(self, peer: bytes, report: Report) -> bool:
+        """Takes note of a report, unless it is an earlier worker's or was overtaken on another connection."""
+        if report.worker != self.worker or report.count <= self._report_count:
+            return False
+        self._report_count, self._interval = report.count, _FIRST_RETRY
+        if peer != self._peer:
+            self._peer = peer
+            self._sent.clear()
+            self.deliver()
+        return True
+
+    def post(self, message: orders.Order | orders.Notice) -> bool:
+        if self._peer:
+            self._server.post(self._peer, message, self._lose_peer)
+        return self._peer is not None
+
+    def deliver(self) -> None:
+        pending = self._row.state.orders[:_ORDERS_IN_FLIGHT]
+        for order in pending:
+            if order.id not in self._sent and not self._send_stop_early(order):
+                self.post(order)
+        self._sent = {order.id for order in pending}
+        if pending:
+            self._timer.set_within(_FIRST_RETRY)
+
+    def _send_stop_early(self, order: orders.Order) -> bool:
+        """Sends a stop before it is stored, since twice is as good as once and the exit record tells of it."""
+        return (
+            isinstance(order, orders.Stop)
+            and self._peer is not None
+            and self._server.send_early(self._peer, order)
+        )
+
+    def _lose_peer(self) -> None:
+        self._peer = None
+        self._timer.set_within(_FIRST_RETRY)
+
+    def _retry(self) -> None:
+        state = self._row.state
+        if self._peer and self._report_count and not state.orders and not state.stop:
+            return
+        # The worker may be stopped, or may not know that this supervisor exists.
+        self.worker.send(signal.SIGCONT)
+        if not self._peer:
+            self.worker.send(signal.SIGUSR1)
+        self._interval = min(self._interval * 2, _SLOWEST_RETRY)
+        self._timer.set(self._interval)
+
+
+class FileLink(WorkerLink):
+    """Follows a worker of another message version through its files, and stops it with SIGTERM."""
+
+    def __init__(self, loop: Loop, table: Table, row: Row, worker: Identity, files: TaskFiles) -> None:
+        super().__init__(loop, row, worker)
+        self._table = table
+        self._files = files
+
+    def deliver(self) -> None:
+        self.check_now()
+
+    def _retry(self) -> None:
+        row = self._row
+        self._timer.set(_FIRST_RETRY)
+        if isinstance(row.state.phase, Running) and (record := self._files.read_record()):
+            self._table.apply(row, facts.Reported(record))
+        # A task that is queued again must lose its leftovers first.
+        if row.state.stop or row.status == Status.QUEUED:
+            self.worker.send(signal.SIGTERM, signal.SIGCONT)
+        for order in row.state.orders:
+            self._table.apply(
+                row, facts.Answered(order.id, Answer(error=Fault(Code.VERSION, _OTHER_RELEASE)))
+            )
+        # The log may have grown.
+        self._table.changed_topics.add(row)

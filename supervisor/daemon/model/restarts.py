@@ -1,34 +1,32 @@
-"""Whether a task that has ended runs again, and how soon."""
+"""Decides whether a task runs again after an attempt, and how soon."""
 
-import time
 from datetime import datetime
 
-from sup.protocol.jsonvalues import Json
-from sup.protocol.lifecycle import Event, Reason, ending_event
+from sup.protocol.lifecycle import Reason, Status, ended_status
+from sup.protocol.reports import Ending
 from sup.supervisor.daemon.model.row import Row
-from sup.worker.system.identity import BOOT
 
-POLICIES = ("on-failure", "always")
-DEFAULT_RESTARTS_ON_FAILURE = 5
-_FIRST_WAIT = 0.5
-LONGEST_WAIT = 60.0
+_FIRST_BACK_OFF = 0.5
+_LONGEST_BACK_OFF = 60.0
 
 
-def wants_restart(row: Row, ending: Json) -> bool:
-    reason = ending["reason"]
-    if not row.restart or row.stop or reason in (Reason.REQUESTED, Reason.DEPENDENCY) or row.realm != BOOT:
+def wants_restart(row: Row, ending: Ending) -> bool:
+    policy = row.spec.restart
+    if not policy or row.state.stop or ending.reason == Reason.REQUESTED:
         return False
-    if reason == Reason.START_FAILED and row.task.attempt == 1:
-        return False  # most likely a typing error, which `sup run` is waiting to report
-    return row.restart == "always" or ending_event(reason, ending.get("exit_code")) == Event.FAIL
+    if ending.reason == Reason.START_FAILED and row.state.attempt == 1:
+        # This is most likely a typing error, which `sup run` is waiting to report.
+        return False
+    return policy == "always" or ended_status(ending.reason, ending.exit_code) == Status.FAILED
 
 
 def has_restarts_left(row: Row) -> bool:
-    return row.max_restarts is None or row.restarts < row.max_restarts
+    limit = row.spec.restart_limit
+    return limit is None or row.state.restarts < limit
 
 
-def next_wait(row: Row) -> float:
-    """Doubles with each restart, and starts over after an attempt that lasted."""
-    started = row.task.started_at
-    lasted = started is not None and time.time() - datetime.fromisoformat(started).timestamp() >= LONGEST_WAIT
-    return _FIRST_WAIT if lasted else min(max(2 * row.back_off, _FIRST_WAIT), LONGEST_WAIT)
+def next_back_off(last: float, started_at: str | None, now: float) -> float:
+    """Doubles the wait with each restart, and starts over after an attempt that lasted."""
+    if started_at and now - datetime.fromisoformat(started_at).timestamp() >= _LONGEST_BACK_OFF:
+        return _FIRST_BACK_OFF
+    return min(max(2 * last, _FIRST_BACK_OFF), _LONGEST_BACK_OFF)

@@ -1,70 +1,144 @@
-"""A row of the table: the public record, and what only the supervisor knows."""
+"""Joins what a task was given at its start with its present state, and derives its public record."""
 
-from sup.protocol.jsonvalues import Json
-from sup.protocol.spec import Spec
-from sup.protocol.task import Task, task_number
+from dataclasses import dataclass
+
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.lifecycle import LIVE, Status, ended_status
+from sup.protocol.task import Task, task_id
+from sup.supervisor.daemon.model.state import (
+    AgentActivity,
+    Draining,
+    Ended,
+    Queued,
+    Running,
+    Starting,
+    State,
+)
 
 DEFAULT_GROUP = "default"
 
 
-class Row:
-    """Stored as JSON under these field names. A field added later needs a default."""
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """Holds what the supervisor noted when it took the task in. Like the spec, it never changes."""
 
-    # Not a dataclass: that module would cost the supervisor a megabyte.
-    def __init__(self, number: int, task: Task, spec: Spec, **fields: object) -> None:
-        self.number, self.task, self.spec = number, task, spec
-        self.token = ""
-        self.environment = ""  # the key of the stored environment
-        self.depth = 1
-        # The wish to stop it, apart from whether it has stopped: who asked, and with what grace.
-        self.stop: Json | None = None
-        # Requests that its worker has not answered yet.
-        self.requests: list[Json] = []
-        # From the launch until its last process is gone: the boot and pid namespace that it runs in.
-        self.realm: str | None = None
-        self.worker: list[float] | None = None
-        self.main: list[float] | None = None
-        self.survivors: list[str] = []
-        self.config: str | None = None  # the settings file of whoever started it
-        self.started_by = "the user"
-        # Of an agent: what its worker last reported beyond the record, and how much of that has been acted on.
-        self.agent: Json = {}
-        self.happenings_heard = 0
-        self.interrupts = 0
-        self.is_resumed = False
-        # Its parent, an agent, is waiting for it in the middle of a turn.
-        self.is_foreground = False
-        # While queued: the tasks that have yet to complete, and the boot in which it was queued or released.
-        self.awaits: list[int] = []
-        self.queued_in: str | None = None
-        self.max_running = 0
-        # While running: its slot in the group, and the task that it has borrowed that from.
-        self.slot: int | None = None
-        self.lender: int | None = None
-        self.restart: str | None = None
-        self.max_restarts: int | None = None
-        self.restarts = 0
-        self.back_off = 0.0
-        self.restart_at: float | None = None  # set from the end of one attempt to the start of the next
-        vars(self).update(fields)
+    token: str
+    created_at: str
+    environment: str  # This is the digest under which the variables are stored.
+    depth: int
+    config: str | None  # This is the settings file of whoever started the task.
+    started_by: str
+
+
+@dataclass(eq=False)
+class Row:
+    """Stands for one task. There is one object for each, so whoever holds it sees every change."""
+
+    number: int
+    spec: JobSpec
+    origin: Origin
+    state: State
+
+    @property
+    def id(self) -> str:
+        return task_id(self.number)
 
     @property
     def group(self) -> str:
-        return self.task.group or DEFAULT_GROUP
+        return self.spec.group or DEFAULT_GROUP
 
     @property
-    def is_attended(self) -> bool:
-        return self.realm is not None
+    def shown_phase(self) -> Queued | Starting | Running | Ended:
+        phase = self.state.phase
+        return phase.then if isinstance(phase, Draining) else phase
+
+    @property
+    def status(self) -> Status:
+        match self.shown_phase:
+            case Queued():
+                return Status.QUEUED
+            case Ended(ending=ending):
+                return ended_status(ending.reason, ending.exit_code)
+            case Running(is_paused=True):
+                return Status.PAUSED
+            case _:
+                return Status.RUNNING
+
+    @property
+    def is_live(self) -> bool:
+        return self.status in LIVE
+
+    @property
+    def has_processes(self) -> bool:
+        """Says whether a host has the task, which it does from the launch until the last process is gone."""
+        return isinstance(self.state.phase, Starting | Running | Draining)
 
     @property
     def is_active(self) -> bool:
-        """Live, or ended with leftovers."""
-        return self.task.live or self.is_attended
+        """Says whether the task is live, or has ended and still has processes."""
+        return not isinstance(self.state.phase, Ended)
 
     @property
-    def parent_number(self) -> int | None:
-        return task_number(self.task.parent) if self.task.parent else None
+    def is_agent(self) -> bool:
+        return self.spec.agent is not None
 
+    @property
+    def is_one_shot(self) -> bool:
+        """Says whether this is an agent that ends once its work is done."""
+        agent, conversation = self.spec.agent, self.state.conversation
+        return bool(agent and conversation and not agent.keep and not conversation.is_resumed)
 
-def number_in_token(token: str) -> int | None:
-    return task_number(token.partition("-")[0])
+    @property
+    def is_awaited(self) -> bool:
+        """Says whether a one-shot parent stays for this child. It cannot for a kept agent, which never ends."""
+        return self.is_live and self.is_one_shot
+
+    @property
+    def activity(self) -> AgentActivity | None:
+        """Says what the task is doing, if it is an agent that is starting or running."""
+        phase = self.state.phase
+        if not self.is_agent or not isinstance(phase, Starting | Running):
+            return None
+        return phase.agent if isinstance(phase, Running) and phase.agent else AgentActivity()
+
+    @property
+    def task(self) -> Task:
+        """Gives the public record as of now."""
+        spec, state = self.spec, self.state
+        task = Task(
+            id=self.id,
+            type="agent" if spec.agent else "shell",
+            status=self.status,
+            name=spec.name,
+            description=state.description,
+            command=spec.command,
+            cwd=spec.cwd,
+            parent=None if state.parent is None else task_id(state.parent),
+            group=spec.group,
+            priority=spec.priority,
+            after=spec.after,
+            worktree=spec.worktree,
+            worktree_path=spec.worktree_path,
+            worker_pid=state.phase.worker.pid if isinstance(state.phase, Running | Draining) else None,
+            leftovers=state.leftovers,
+            created_at=self.origin.created_at,
+            attempt=state.attempt,
+            dropped_bytes=state.dropped_bytes,
+            seen=state.seen,
+        )
+        match self.shown_phase:
+            case Queued(detail=detail):
+                task.detail = detail
+            case Running(main=main, started_at=started_at):
+                task.pid, task.started_at = main.pid if main else None, started_at
+            case Ended(ending=ending, pid=pid, started_at=started_at):
+                task.pid, task.started_at, task.ended_at = pid, started_at, ending.ended_at
+                task.reason, task.detail = ending.reason, ending.detail
+                task.exit_code, task.signal = ending.exit_code, ending.signal
+                task.cpu_seconds, task.peak_memory = ending.cpu_seconds, ending.peak_memory
+        if spec.agent and state.conversation:
+            task.agent = spec.agent.name
+            task.session_id, task.permissions = state.conversation.session_id, state.conversation.permissions
+        if doing := self.activity:
+            task.activity, task.detail, task.request = doing.activity, doing.detail, doing.permission_id
+        return task

@@ -1,201 +1,234 @@
-"""Decides when a queued task starts. Each change costs the same however long the queue is."""
+"""Decides when a queued task starts.
 
-import time
+A task is looked at only when something that it waits for has changed, so the cost of a start does not grow
+with the queue. Nothing here is stored: a new scheduler rebuilds it all from the rows.
+"""
+
+import heapq
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, Protocol
 
-from sup.protocol.jsonvalues import Json
-from sup.protocol.lifecycle import Reason, Status
+from sup.protocol.lifecycle import LIVE, Activity, Status
 from sup.protocol.task import task_id
 from sup.protocol.text import shortened
-from sup.supervisor.daemon import reports
-from sup.supervisor.daemon.agents import is_awaited, is_one_shot
-from sup.supervisor.daemon.local.host import Crew
+from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.groups import Group, Groups
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.identity import BOOT
-from sup.worker.system.loop import Loop, Timer
+from sup.supervisor.daemon.model.state import Queued, Running, Slot, Starting
+
+
+class Clock(NamedTuple):
+    """Reads the time. A stored time must be on the wall clock, and a wait must be on one that never jumps."""
+
+    wall: Callable[[], float]
+    steady: Callable[[], float]
+
+
+class Rows(Protocol):
+    """Is what the scheduler needs of the table."""
+
+    @property
+    def active(self) -> Mapping[int, Row]: ...
+
+    def get(self, number: int | None) -> Row | None: ...
+
+    def ancestors(self, row: Row) -> Iterable[Row]: ...
+
+    def apply(self, row: Row, fact: facts.Fact) -> None: ...
 
 
 class Scheduler:
-    def __init__(self, loop: Loop, table: Table, crew: Crew, groups: Groups) -> None:
-        self._loop = loop
-        self._table = table
-        self._crew = crew
+    """Starts tasks as their dependencies, back-offs and groups allow.
+
+    Its owner passes it each `Enqueue` and `Withdraw` effect, and calls `run` once no effect is left.
+    """
+
+    def __init__(self, rows: Rows, groups: Groups, boot: str, clock: Clock) -> None:
         self.groups = groups
-        self._dependents: dict[int, set[Row]] = defaultdict(set)
-        self._timers: dict[Row, Timer] = {}
+        self._rows = rows
+        self._boot = boot
+        self._clock = clock
         self._to_review: deque[Row] = deque()
-        # For a running task, the live ones of its group that it waits for, and that may borrow its slot.
-        self._needs: dict[Row, dict[Row, None]] = {}
+        self._dependents: dict[int, set[Row]] = defaultdict(set)
+        self._back_off_ends: dict[Row, float] = {}
+        self._alarms: list[tuple[float, int]] = []
+        # Each running task that waits for others of its group has them here, since they may borrow its slot.
+        self._waits_for: dict[Row, dict[Row, None]] = {}
+        for row in rows.active.values():
+            if isinstance(phase := row.state.phase, Starting | Running):
+                groups.of(row).enter(row, phase.slot)
+            else:
+                self.enqueue(row)
 
     @property
     def running(self) -> int:
         return sum(len(group.running) for group in self.groups.by_name.values())
 
-    def recover(self) -> None:
-        for row in self._table.active.values():
-            if row.task.status == Status.QUEUED:
-                self._review_soon(row)
-            elif row.task.live:
-                self.groups.of(row).enter(row)
+    @property
+    def has_news(self) -> bool:
+        """Says whether there are tasks that `run` has yet to look at."""
+        return bool(self._to_review)
 
-    def submit(self, row: Row) -> None:
-        row.queued_in = BOOT
-        self._table.changed(row)
-        self._review_soon(row)
+    def seconds_until_due(self) -> float | None:
+        """Says how soon `run` must be called even if nothing else happens."""
+        return self._alarms[0][0] - self._clock.steady() if self._alarms else None
 
-    def _review_soon(self, row: Row) -> None:
+    def enqueue(self, row: Row) -> None:
         self._watch_dependencies(row)
         self._to_review.append(row)
 
-    def _watch_dependencies(self, row: Row) -> None:
-        for other in map(self._table.get, row.awaits):
-            if other and other.task.live:
-                self._dependents[other.number].add(row)
+    def withdraw(self, row: Row, status: Status) -> None:
+        """Takes a task out of its queue or slot. If it has ended, its dependents are looked at again."""
+        self._vacate(row)
+        if status in LIVE:
+            return
+        for awaited in self._waits_for.values():
+            awaited.pop(row, None)
+        for dependent in sorted(self._dependents.pop(row.number, ()), key=lambda row: row.number):
+            # This is noted at once, because the task may be removed or resumed before the review.
+            if status == Status.COMPLETED and row.number in _awaits(dependent):
+                self._rows.apply(dependent, facts.DependencyCompleted(row.number))
+            self._to_review.append(dependent)
 
-    def hear(self, row: Row, event: Json) -> None:
-        if event["type"] in ("ended", "restarting"):
-            self._withdraw(row)
-        if event["type"] == "ended":
-            for needed in self._needs.values():
-                needed.pop(row, None)
-            for dependent in sorted(self._dependents.pop(row.number, ()), key=lambda row: row.number):
-                # Noted now: by the review, the task may have been removed.
-                if row.task.status == Status.COMPLETED:
-                    dependent.awaits.remove(row.number)
-                    self._table.changed(dependent)
-                self._to_review.append(dependent)
-
-    def released(self, row: Row) -> None:
-        """The last process of an attempt is gone, so the next may start."""
-        if row.task.status == Status.QUEUED:
-            self._to_review.append(row)
-
-    def review_group(self, group: Group, release_held: bool) -> None:
-        for row in list(self._table.active.values()):
-            if row.task.status == Status.QUEUED and self.groups.of(row) is group:
-                row.queued_in = BOOT if release_held else row.queued_in
+    def review_group(self, group: Group, lift_hold: bool) -> None:
+        """Looks at a group's queue again, after its settings have changed."""
+        for row in list(self._rows.active.values()):
+            if isinstance(row.state.phase, Queued) and self.groups.of(row) is group:
+                if lift_hold:
+                    self._rows.apply(row, facts.HoldLifted())
                 self._to_review.append(row)
 
     def with_dependencies(self, rows: Iterable[Row]) -> list[Row]:
-        """The rows, and the live ones that they come after, directly or not."""
+        """Gives the rows, and the live ones that they come after, directly or not."""
         found = list(rows)
         known = set(found)
         for row in found:
-            fresh = {other for other in map(self._table.get, row.awaits) if other and other.task.live} - known
+            fresh = {other for other in map(self._rows.get, _awaits(row)) if other and other.is_live} - known
             known |= fresh
             found += fresh
         return found
 
     def note_wait(self, waiters: list[Row], rows: Iterable[Row]) -> None:
-        """A waiter may hold the very slot that the other needs, now or for a later attempt."""
-        found = self.with_dependencies(row for row in rows if row.task.live) if waiters else []
-        found.sort(key=lambda row: (-row.task.priority, row.number))
+        """Notes that the waiters wait for the rows.
+
+        A waiter may hold the very slot that one of those needs, now or for a later attempt. It then lends
+        that slot, to one of them at a time.
+        """
+        awaited = self.with_dependencies(row for row in rows if row.is_live) if waiters else []
+        awaited.sort(key=lambda row: (-row.spec.priority, row.number))
         for waiter in waiters:
             if waiter.number in (group := self.groups.of(waiter)).running:
-                needed = dict.fromkeys(row for row in found if self.groups.of(row) is group)
-                self._needs.setdefault(waiter, {}).update(needed)
+                of_its_group = dict.fromkeys(row for row in awaited if self.groups.of(row) is group)
+                self._waits_for.setdefault(waiter, {}).update(of_its_group)
 
     def run(self) -> None:
-        reviewed = []
-        while self._to_review:
-            self._review(row := self._to_review.popleft())
-            reviewed.append(row)
+        """Starts every task that may start, and tells the ones that it has looked at why they wait."""
+        while self._alarms and self._alarms[0][0] <= self._clock.steady():
+            if row := self._rows.active.get(heapq.heappop(self._alarms)[1]):
+                self._to_review.append(row)
+        reviewed, self._to_review = self._to_review, deque()
+        for row in reviewed:
+            self._review(row)
         for group in self.groups.by_name.values():
             while (first := group.first_ready()) and not group.is_paused and group.has_room:
-                if self.running >= first.max_running:
+                if self.running >= first.state.max_running:
                     break
                 self.start(first)
-        for waiter, needed in list(self._needs.items()):
-            self._lend_slot(waiter, needed)
+        for waiter, awaited in list(self._waits_for.items()):
+            self._lend_slot(waiter, awaited)
         for row in reviewed:
             if row in (group := self.groups.of(row)).ready:
-                self._say(row, self._waiting_in(group))
+                self._rows.apply(row, facts.KeptWaiting(_why_waiting_in(group)))
 
-    def start(self, row: Row, lender: Row | None = None) -> None:
-        self._withdraw(row)
+    def start(self, row: Row, slot: Slot | None = None) -> None:
+        """Starts a queued task now, whatever it waits for."""
+        self._vacate(row)
         group = self.groups.of(row)
-        row.awaits, row.queued_in = [], BOOT
-        row.slot, row.lender = (lender.slot, lender.number) if lender else (group.free_slot(), None)
-        if row.restart_at is not None:
-            reports.begin_attempt(row)
-        group.enter(row)
-        self._crew.launch(row)
+        group.enter(row, slot := slot or group.free_slot())
+        self._rows.apply(row, facts.Scheduled(slot))
 
-    def _withdraw(self, row: Row) -> None:
+    def _vacate(self, row: Row) -> None:
         group = self.groups.of(row)
-        for borrower in group.borrowers_of(row):
-            borrower.lender = row.lender  # it takes the row's place, also if that comes back to another slot
-            self._table.changed(borrower)
+        for borrower in map(self._rows.active.get, group.borrowers_of(row.number)):
+            # The borrower takes the task's place, so it still counts if the task comes back to another slot.
+            if borrower and isinstance(borrower.state.phase, Starting | Running):
+                group.enter(borrower, slot := group.running[row.number])
+                self._rows.apply(borrower, facts.SlotInherited(slot))
         group.leave(row)
-        self._needs.pop(row, None)
-        if timer := self._timers.pop(row, None):
-            timer.discard()
-        for number in row.awaits:
-            self._dependents.get(number, set()).discard(row)
+        self._waits_for.pop(row, None)
+        self._back_off_ends.pop(row, None)
+
+    def _watch_dependencies(self, row: Row) -> None:
+        for other in map(self._rows.get, _awaits(row)):
+            if other and other.is_live:
+                self._dependents[other.number].add(row)
 
     def _review(self, row: Row) -> None:
-        if row.task.status != Status.QUEUED or row.is_attended:
+        if not isinstance(queued := row.state.phase, Queued):
             return
-        if is_awaited(row) and (parent := self._table.get(row.parent_number)) and is_one_shot(parent):
-            self.note_wait([parent, *self._table.ancestors(parent)], [row])
-        if row.stop:
-            self._crew.stop(row, row.stop["by"], row.stop["grace"])
-        elif not self._dependencies_allow(row):
+        if row.is_awaited and (parent := self._rows.get(row.state.parent)) and parent.is_one_shot:
+            self.note_wait([parent, *self._rows.ancestors(parent)], [row])
+        if not self._dependencies_allow(row):
             return
-        elif row.queued_in != BOOT:
-            remedy = f"`sup group {self.groups.of(row).name} --resume` releases it"
-            self._say(row, f"held since the machine restarted; {remedy}")
-        elif not self._is_backing_off(row) and row not in (group := self.groups.of(row)).ready:
+        group = self.groups.of(row)
+        if queued.boot != self._boot:
+            remedy = f"`sup group {group.name} --resume` releases it"
+            self._rows.apply(row, facts.KeptWaiting(f"held since the machine restarted; {remedy}"))
+        elif not self._is_backing_off(row, queued) and row not in group.ready:
             group.add_ready(row)
 
-    def _is_backing_off(self, row: Row) -> bool:
-        if row.restart_at is not None and row not in self._timers:
-            wait = min(row.restart_at - time.time(), row.back_off)  # the clock may have been set back
-            self._timers[row] = self._loop.later(wait, lambda: self._to_review.append(row))
-        return row in self._timers and self._timers[row].deadline is not None
+    def _is_backing_off(self, row: Row, queued: Queued) -> bool:
+        if queued.restart_at is None:
+            return False
+        now = self._clock.steady()
+        if row not in self._back_off_ends:
+            # The wait is never longer than the back-off, because the wall clock may have been set back.
+            self._back_off_ends[row] = now + min(queued.restart_at - self._clock.wall(), row.state.back_off)
+            heapq.heappush(self._alarms, (self._back_off_ends[row], row.number))
+        return now < self._back_off_ends[row]
 
     def _dependencies_allow(self, row: Row) -> bool:
-        waiting = []
-        for number in row.awaits:
-            other = self._table.get(number)
-            if other and other.task.live:
-                waiting.append(number)
-            elif not other or other.task.status != Status.COMPLETED:
-                fate = f"ended as {other.task.status}" if other else "was removed"
-                reports.end_unstarted(
-                    self._table, row, Reason.DEPENDENCY, f"not started: {task_id(number)} {fate}"
-                )
+        for number in _awaits(row):
+            other = self._rows.get(number)
+            if other and other.status == Status.COMPLETED:
+                self._rows.apply(row, facts.DependencyCompleted(number))
+            elif not other or not other.is_live:
+                fate = f"ended as {other.status}" if other else "was removed"
+                self._rows.apply(row, facts.DependencyFailed(number, fate))
                 return False
-        if waiting != row.awaits:
-            row.awaits = waiting
-            self._table.changed(row)
-        if waiting:
-            self._watch_dependencies(row)  # an agent may have ended and been resumed since the last review
-            self._say(row, shortened("waiting for " + ", ".join(map(task_id, waiting[:20])), 200))
-        return not waiting
+        if not (awaits := _awaits(row)):
+            return True
+        # An agent may have ended and been resumed since the last review.
+        self._watch_dependencies(row)
+        names = ", ".join(map(task_id, awaits[:20]))
+        self._rows.apply(row, facts.KeptWaiting(shortened(f"waiting for {names}", 200)))
+        return False
 
-    def _lend_slot(self, waiter: Row, needed: Iterable[Row]) -> None:
+    def _lend_slot(self, waiter: Row, awaited: Iterable[Row]) -> None:
         group = self.groups.of(waiter)
         if not group.ready or group.is_paused or not group.parallel:
             return
-        # An agent that only waits for its next prompt would never give the slot back.
-        if any(other.task.activity != "idle" or is_one_shot(other) for other in group.borrowers_of(waiter)):
+        borrowers = map(self._rows.get, group.borrowers_of(waiter.number))
+        if any(borrower and not _is_resting(borrower) for borrower in borrowers):
             return
-        if borrower := next((row for row in needed if row in group.ready), None):
-            self.start(borrower, waiter)
+        if borrower := next((row for row in awaited if row in group.ready), None):
+            self.start(borrower, Slot(group.running[waiter.number].index, lender=waiter.number))
 
-    @staticmethod
-    def _waiting_in(group: Group) -> str:
-        if group.is_paused:
-            return f"waiting: group {group.name} is paused"
-        if group.has_room:
-            return "waiting: max_running tasks are running"
-        return f"waiting for a slot in {group.name}"
 
-    def _say(self, row: Row, detail: str) -> None:
-        if row.task.detail != detail:
-            row.task.detail = detail
-            self._table.changed(row, "queued")
+def _awaits(row: Row) -> tuple[int, ...]:
+    return row.state.phase.awaits if isinstance(row.state.phase, Queued) else ()
+
+
+def _is_resting(row: Row) -> bool:
+    """Says whether this is an agent that only waits for its next prompt, and so would never give a slot back."""
+    doing = row.activity
+    return doing is not None and doing.activity == Activity.IDLE and not row.is_one_shot
+
+
+def _why_waiting_in(group: Group) -> str:
+    if group.is_paused:
+        return f"waiting: group {group.name} is paused"
+    if group.has_room:
+        return "waiting: max_running tasks are running"
+    return f"waiting for a slot in {group.name}"

@@ -1,67 +1,48 @@
-"""What happened, for those who ask later: numbered events, and memos on requests that may come again."""
+"""Numbers events and keeps the latest, so that a reader can go on from wherever it was."""
 
 import json
-from typing import Any
 
-from sup.protocol.jsonvalues import Json
-from sup.protocol.task import timestamp
+from sup.protocol import codec
+from sup.protocol.events import Change, Notification, make_event
+from sup.protocol.replies import Event
+from sup.protocol.task import Task, timestamp
 from sup.supervisor.daemon.store.database import Database
 
-_KEPT_EVENTS = 1_000_000
-_KEPT_MEMOS = 20_000
+_KEPT = 1_000_000
 _PRUNE_EVERY = 1000
 _BATCH = 500
 
 
-class History:
+class Events:
+    """Stores events. Readers get committed ones only, so that no number they have seen is given out again."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._memo_count = 0
-        self.rewind()
+        self._seq: int = database.read("SELECT coalesce(max(seq), 0) FROM events")[0][0]
         self.committed_seq = self._seq
-
-    def rewind(self) -> None:
-        self._seq: int = self._database.read("SELECT coalesce(max(seq), 0) FROM events")[0][0]
 
     def mark_committed(self) -> None:
         self.committed_seq = self._seq
 
-    def add_event(self, event_type: str, facts: Json) -> Json:
+    def mark_discarded(self) -> None:
+        self._seq = self.committed_seq
+
+    def add(
+        self, change: Change, task: Task | None = None, notification: Notification | None = None
+    ) -> Event:
         self._seq += 1
-        event = {"seq": self._seq, "time": timestamp(), "type": event_type} | facts
-        self._database.write(
-            ("event", self._seq), "INSERT INTO events VALUES (?, ?)", self._seq, json.dumps(event)
-        )
+        event = make_event(self._seq, timestamp(), change, task, notification)
+        statement = "INSERT INTO events VALUES (?, ?)"
+        self._database.write(("event", self._seq), statement, self._seq, codec.encode(event))
         if self._seq % _PRUNE_EVERY == 0:
-            self._database.write("old events", "DELETE FROM events WHERE seq <= ?", self._seq - _KEPT_EVENTS)
+            self._database.write("old events", "DELETE FROM events WHERE seq <= ?", self._seq - _KEPT)
         return event
 
-    def events_after(self, seq: int) -> list[Json]:
-        # Committed ones only: a number that a reader has seen must never be given to another event.
-        found = self._database.read(
-            "SELECT event FROM events WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?",
-            seq,
-            self.committed_seq,
-            _BATCH,
-        )
-        events = [json.loads(event) for (event,) in found]
+    def after(self, seq: int) -> list[Event]:
+        """Gives the next batch. It begins with an event of the type `gap` if some are no longer stored."""
+        query = "SELECT event FROM events WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
+        found = self._database.read(query, seq, self.committed_seq, _BATCH)
+        events: list[Event] = [json.loads(event) for (event,) in found]
         if events and (first := events[0])["seq"] > seq + 1:
-            events.insert(0, {"seq": first["seq"] - 1, "time": first["time"], "type": "gap", "id": None})
+            events.insert(0, Event(seq=first["seq"] - 1, time=first["time"], type="gap", id=None))
         return events
-
-    def remember(self, request_id: str, value: object) -> None:
-        self._database.write(
-            ("memo", request_id),
-            "INSERT OR REPLACE INTO memos (request, value) VALUES (?, ?)",
-            request_id,
-            json.dumps(value),
-        )
-        if self._memo_count % _PRUNE_EVERY == 0:
-            self._database.write(
-                "old memos", "DELETE FROM memos WHERE age <= (SELECT max(age) FROM memos) - ?", _KEPT_MEMOS
-            )
-        self._memo_count += 1
-
-    def recall(self, request_id: str) -> Any:
-        found = self._database.read("SELECT value FROM memos WHERE request = ?", request_id)
-        return json.loads(found[0][0]) if found else None

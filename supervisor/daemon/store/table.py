@@ -1,82 +1,98 @@
-"""The table of tasks. Every change goes through here, so that it is stored and its waiters are woken."""
+"""Holds the table of tasks. Every change to a task goes through `Table.apply`, which stores it."""
 
 import json
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import time
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from sup.protocol import lifecycle
+from sup.protocol import events
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
-from sup.protocol.lifecycle import Event
-from sup.protocol.task import Task, task_number
-from sup.protocol.text import shortened, visible
-from sup.supervisor.daemon.model.row import Row, number_in_token
+from sup.protocol.replies import Event
+from sup.protocol.task import task_number
+from sup.protocol.text import visible
+from sup.supervisor.daemon.model import effects, facts
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.transitions import advance
+from sup.supervisor.daemon.store import rows
 from sup.supervisor.daemon.store.database import Database
-from sup.supervisor.daemon.store.events import History
+from sup.supervisor.daemon.store.events import Events
+from sup.supervisor.daemon.store.groups import StoredGroups
+from sup.supervisor.daemon.store.replays import Replays, Step
+from sup.supervisor.daemon.store.results import Results
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Loop, Timer
 
-# The topic of those who wait for events; a row is the topic of those who wait for it.
-EVENTS = "events"
-REQUESTS = "permission requests"
-_EVENT_FIELDS = (
-    "id",
-    "name",
-    "parent",
-    "status",
-    "activity",
-    "reason",
-    "detail",
-    "exit_code",
-    "signal",
-    "attempt",
-)
+# A waiting request names its topics: a row for a change to that row, or one of these two.
+NEW_EVENTS = "events"
+NEW_PERMISSION_REQUEST = "permission requests"
+
 _SYNC_DELAY = 0.1
 _RETRY_DELAY = 2.0
-_UPSERT = """
-INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
-    search = excluded.search, parent = excluded.parent, status = excluded.status, active = excluded.active,
-    ended_at = excluded.ended_at, record = excluded.record, private = excluded.private
-"""
+
+
+class Consequences(NamedTuple):
+    """Holds what one change of a row leaves for the rest of the supervisor to do."""
+
+    row: Row
+    effects: list[effects.Effect]
+    events: list[Event]
+
+
+class Environment:
+    """Holds a task's variables as they are stored. Tasks with the same variables share one copy."""
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        self.text = json.dumps(variables, sort_keys=True)
+        self.digest = blake2b(self.text.encode(), digest_size=16).hexdigest()
 
 
 class Table:
-    def __init__(self, loop: Loop, database: Database) -> None:
+    """Keeps the active rows in memory and loads the others on demand. Changes are committed once a turn."""
+
+    def __init__(self, loop: Loop, database: Database, boot: str) -> None:
+        self.boot = boot
+        self.events = Events(database)
+        self.replays = Replays(database)
+        self.results = Results(database)
+        self.groups = StoredGroups(database)
+        self.consequences: deque[Consequences] = deque()
+        self.changed_topics: set[Hashable] = set()
         self._database = database
-        self.history = History(self._database)
         self._loaded: WeakValueDictionary[int, Row] = WeakValueDictionary()
         self._unsaved: dict[int, Row] = {}
         self._must_sync = False
-        self._late_sync = Timer(loop, self._database.sync)
+        self._late_sync = Timer(loop, database.sync)
         self._retry = Timer(loop, self.commit)
-        self.changed_topics: set[Hashable] = set()
-        self.listeners: list[Callable[[Row, Json], None]] = []
         self.active: dict[int, Row] = {row.number: row for row in self.select("active ORDER BY number")}
         self.size: int = self.read("SELECT count(*) FROM tasks")[0][0]
+
+    # Reading
 
     def read(self, query: str, *parameters: object) -> list[Any]:
         self._save_rows()
         return self._database.read(query, *parameters)
 
     def select(self, condition: str, *parameters: object) -> list[Row]:
-        rows = []
-        for number, record, private in self.read(
-            f"SELECT number, record, private FROM tasks WHERE {condition}", *parameters
-        ):
-            row = self._loaded.get(number)
-            if row is None:
-                row = self._loaded[number] = Row(number, Task(**json.loads(record)), **json.loads(private))
-            rows.append(row)
-        return rows
+        numbers = self.read(f"SELECT number FROM tasks WHERE {condition}", *parameters)
+        return [row for (number,) in numbers if (row := self.get(number))]
 
     def get(self, number: int | None) -> Row | None:
         if number is None:
             return None
-        return self._loaded.get(number) or next(iter(self.select("number = ?", number)), None)
+        if (row := self._loaded.get(number)) is None:
+            query = "SELECT number, origin, spec, state FROM tasks JOIN specs USING (number) WHERE number = ?"
+            if found := self._database.read(query, number):
+                row = self._loaded[number] = rows.read_row(*found[0])
+        return row
+
+    def exists(self, row: Row) -> bool:
+        return self._loaded.get(row.number) is row
 
     def find(self, reference: str) -> Row | None:
+        """Finds a task by its id, as `last`, or by its name. Of several with a name, a live one comes first."""
         if (number := task_number(reference)) is not None:
             return self.get(number)
         if reference.lower() == "last":
@@ -88,20 +104,20 @@ class Table:
         return found[0] if found else None
 
     def holder_of(self, token: str) -> Row | None:
-        row = self.get(number_in_token(token))
-        return row if row and row.token == token else None
+        row = self.get(task_number(token.partition("-")[0]))
+        return row if row and row.origin.token == token else None
 
     def ancestors(self, row: Row) -> Iterator[Row]:
         current: Row | None = row
-        while current and (current := self.get(current.parent_number)):
+        while current and (current := self.get(current.state.parent)):
             yield current
 
     def children(self, row: Row) -> list[Row]:
         return self.select("parent = ? ORDER BY number", row.number)
 
-    def families(self, rows: Iterable[Row]) -> list[Row]:
-        """The rows and all below them, also below those that have ended."""
-        found = list(dict.fromkeys(rows))
+    def with_descendants(self, roots: Iterable[Row]) -> list[Row]:
+        """Gives the rows and all below them, also below those that have ended."""
+        found = list(dict.fromkeys(roots))
         known = set(found)
         for row in found:
             fresh = [child for child in self.children(row) if child not in known]
@@ -110,74 +126,84 @@ class Table:
         return found
 
     def environment_of(self, row: Row) -> dict[str, str]:
-        stored = self.read("SELECT variables FROM environments WHERE digest = ?", row.environment)
+        stored = self.read("SELECT variables FROM environments WHERE digest = ?", row.origin.environment)
         return dict(json.loads(stored[0][0]))
 
     def next_number(self) -> int:
         return int(self.read("SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence")[0][0])
 
-    def add(self, row: Row, environment: dict[str, str], request_id: str) -> None:
-        """Commits a new row, or raises and leaves no trace."""
+    # Changing
+
+    def apply(self, row: Row, fact: facts.Fact) -> None:
+        """Changes the row as the fact demands. Its effects are left in `consequences`."""
+        step = advance(row, fact, time.time(), self.boot)
+        self.changed_topics.add(row)
+        if step.state != row.state:
+            row.state = step.state
+            self._unsaved[row.number] = row
+            if row.is_active:
+                self.active[row.number] = row
+            else:
+                self.active.pop(row.number, None)
+        for order_id, result in step.results:
+            self.results.add(row.number, order_id, result)
+        stored = [self.events.add(*event) for event in step.events]
+        if any(isinstance(event.change, events.NeedsInput) for event in step.events):
+            self.changed_topics.add(NEW_PERMISSION_REQUEST)
+        # A command is about to run on the strength of this commit, so it must outlast a power cut.
+        self._must_sync |= effects.Launch() in step.effects
+        if step.effects or stored:
+            self.consequences.append(Consequences(row, step.effects, stored))
+
+    def add(self, new: list[tuple[Row, Environment]], request_id: str) -> None:
+        """Commits all of the new rows, or raises and leaves no trace of them."""
+        # What was pending is committed first, so that a failure discards nothing but these rows.
+        if not (self.commit() and self._try_to_insert(new, request_id)):
+            raise SupError(Code.STORAGE, f"cannot store the task: {self._database.failure}; free some space")
+        # The commit that ends this turn precedes the reply, so one sync serves both that and the launch.
+        self._must_sync = True
+        self.size += len(new)
+        for row, _ in new:
+            self._loaded[row.number] = self.active[row.number] = row
+            self.consequences.append(Consequences(row, [effects.Enqueue()], []))
+
+    def _try_to_insert(self, new: list[tuple[Row, Environment]], request_id: str) -> bool:
+        write = self._database.write
+        for row, environment in new:
+            statement = "INSERT OR IGNORE INTO environments VALUES (?, ?)"
+            write(environment.digest, statement, environment.digest, environment.text)
+            write(("spec", row.number), rows.INSERT_SPEC, *rows.spec_columns(row))
+            write(row.number, rows.SAVE_TASK, *rows.task_columns(row))
+            self.events.add(events.Plain("created"), row.task)
+        self.replays.remember(request_id, Step.SUBMITTED, [row.number for row, _ in new])
         if self.commit():
-            variables = json.dumps(environment, sort_keys=True)
-            row.environment = blake2b(variables.encode(), digest_size=16).hexdigest()
-            self._database.write(
-                row.environment,
-                "INSERT OR IGNORE INTO environments VALUES (?, ?)",
-                row.environment,
-                variables,
-            )
-            self.history.remember(request_id, row.number)
-            self.changed(row, "created")
-            if self.commit():
-                # By the commit that ends this turn, and precedes the reply: one sync serves the launch too.
-                self._must_sync = True
-                self._loaded[row.number] = row
-                self.size += 1
-                return
-            del self.active[row.number]
-            self._database.discard()
-            self.history.rewind()
-        raise SupError(Code.STORAGE, f"cannot store the task: {self._database.failure}; free some space")
+            return True
+        self._database.discard()
+        self.events.mark_discarded()
+        return False
 
     def remove(self, row: Row) -> None:
-        self.changed(row, "removed")
-        del self._unsaved[row.number]
+        """Deletes a row that is not active. Its children pass to its parent, whose kill still reaches them."""
+        for child in self.children(row):
+            self.apply(child, facts.Reparented(row.state.parent))
+        self.events.add(events.Plain("removed"), row.task)
+        self.changed_topics.add(row)
+        self._unsaved.pop(row.number, None)
         del self._loaded[row.number]
         self.size -= 1
-        self._database.write(row.number, "DELETE FROM tasks WHERE number = ?", row.number)
-        self._database.write(
-            ("unused", row.environment),
+        self.results.remove_all_of(row.number)
+        write = self._database.write
+        write(row.number, "DELETE FROM tasks WHERE number = ?", row.number)
+        write(("spec", row.number), "DELETE FROM specs WHERE number = ?", row.number)
+        write(
+            ("unused", row.origin.environment),
             "DELETE FROM environments WHERE digest = ? AND NOT EXISTS "
             "(SELECT 1 FROM tasks WHERE environment = digest)",
-            row.environment,
+            row.origin.environment,
         )
 
-    def exists(self, row: Row) -> bool:
-        return self._loaded.get(row.number) is row
-
-    def advance(self, row: Row, event: Event, event_type: str | None = None, **facts: object) -> None:
-        row.task.status = lifecycle.advance(row.task.status, event)
-        self.changed(row, event_type, **facts)
-
-    def changed(self, row: Row, event_type: str | None = None, **facts: object) -> None:
-        self._unsaved[row.number] = row
-        self.changed_topics.add(row)
-        if row.is_active:
-            self.active[row.number] = row
-        else:
-            self.active.pop(row.number, None)
-        if event_type:
-            summary = {field: getattr(row.task, field) for field in _EVENT_FIELDS}
-            event = self.history.add_event(event_type, summary | facts)
-            for listener in self.listeners:
-                listener(row, event)
-
-    def require_sync(self) -> None:
-        """The next commit must outlast a power cut: a command is about to run on the strength of it."""
-        self._must_sync = True
-
     def commit(self) -> bool:
+        """Commits what has changed. If the disk is full, it returns False and tries again later."""
         self._save_rows()
         if not self._database.has_changes and not self._must_sync:
             return True
@@ -187,37 +213,21 @@ class Table:
                 warn(f"cannot store changes, and keeps them in memory: {self._database.failure}")
             self._retry.set_within(_RETRY_DELAY)
             if self._must_sync:
-                self._database.sync()  # a new row was committed earlier, and its id is about to be sent
+                # A new row was committed earlier, and its id is about to be sent.
+                self._database.sync()
             return False
         if self._must_sync:
             self._must_sync = False
             self._database.sync()
         else:
             self._late_sync.set_within(_SYNC_DELAY)
-        self.history.mark_committed()
-        self.changed_topics.add(EVENTS)
+        self.events.mark_committed()
+        self.changed_topics.add(NEW_EVENTS)
         return True
 
     def _save_rows(self) -> None:
-        while self._unsaved:
-            row = self._unsaved.pop(next(iter(self._unsaved)))
-            task = row.task
-            private = {key: value for key, value in vars(row).items() if key not in ("number", "task")}
-            words = [task.id, task.name, task.description, task.agent, *task.command]
-            self._database.write(
-                row.number,
-                _UPSERT,
-                row.number,
-                task.name,
-                task.type,
-                row.group,
-                visible(task.cwd),
-                visible(shortened(" ".join(filter(None, words)), 16384)).casefold(),
-                row.environment,
-                row.parent_number,
-                task.status,
-                row.is_active,
-                task.ended_at,
-                json.dumps(vars(task)),
-                json.dumps(private),
-            )
+        unsaved, self._unsaved = self._unsaved, {}
+        for row in unsaved.values():
+            # A request that was parked may still change a row that has been removed meanwhile.
+            if self.exists(row):
+                self._database.write(row.number, rows.SAVE_TASK, *rows.task_columns(row))

@@ -7,7 +7,7 @@ import signal
 from collections import deque
 
 from sup.protocol.errors import SupError
-from sup.protocol.jsonvalues import Json
+from sup.protocol.replies import Event
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.table import Table
@@ -23,18 +23,22 @@ _LAUNCHER = ["/bin/sh", "-c", 'cd "$0" 2>/dev/null; exec "$@"']
 
 
 class Notifier:
+    """Runs a bounded number of commands at once, and kills one that takes too long."""
+
     def __init__(self, loop: Loop, table: Table) -> None:
         self._loop = loop
         self._table = table
-        self._due: deque[tuple[list[str], dict[str, str], Json]] = deque(maxlen=_MOST_WAITING)
+        self._due: deque[tuple[list[str], dict[str, str], Event]] = deque(maxlen=_MOST_WAITING)
         self._running: dict[int, Timer] = {}
+        loop.on_signal(signal.SIGCHLD, self._reap)
 
-    def hear(self, row: Row, event: Json) -> None:
+    def hear(self, row: Row, event: Event) -> None:
         if "notification" in event:
-            with contextlib.suppress(SupError):  # `sup tasks` reports faulty settings
-                if command := load_settings(row.config).notify:
+            # `sup tasks` reports faulty settings.
+            with contextlib.suppress(SupError):
+                if command := load_settings(row.origin.config).notify:
                     self._due.append(
-                        ([*_LAUNCHER, row.task.cwd, *command], self._table.environment_of(row), event)
+                        ([*_LAUNCHER, row.spec.cwd, *command], self._table.environment_of(row), event)
                     )
 
     def run_due(self) -> None:
@@ -44,11 +48,14 @@ class Notifier:
             except (OSError, ValueError) as error:
                 warn(f"cannot run the notify command: {error}")
 
-    def reaped(self, pid: int) -> None:
-        if timer := self._running.pop(pid, None):
-            timer.cancel()
+    def _reap(self) -> None:
+        """Collects every child of the supervisor, which includes a fork server that has died."""
+        with contextlib.suppress(ChildProcessError):
+            while pid := os.waitpid(-1, os.WNOHANG)[0]:
+                if timer := self._running.pop(pid, None):
+                    timer.cancel()
 
-    def _run(self, command: list[str], environment: dict[str, str], event: Json) -> None:
+    def _run(self, command: list[str], environment: dict[str, str], event: Event) -> None:
         theirs, ours = os.pipe()
         stdin = Writer(self._loop, ours)
         try:
@@ -64,5 +71,5 @@ class Notifier:
         finally:
             os.close(theirs)
             stdin.close_when_sent()
-        # Safe from a recycled pid: reaping cancels the timer.
+        # The pid cannot have been reused, because reaping cancels the timer.
         self._running[pid] = self._loop.later(_TIME_LIMIT, lambda: os.killpg(pid, signal.SIGKILL))

@@ -1,0 +1,38 @@
+"""Finds the handler of a request."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.requests import Request
+from sup.protocol.wire import Envelope
+from sup.supervisor.daemon.handlers.call import Call, Parts
+from sup.supervisor.daemon.server import Waiting, read_arguments
+
+_Reply = TypeVar("_Reply")
+_Function = Callable[[Call, Any], _Reply | Waiting[_Reply]]
+
+
+class Handler(NamedTuple):
+    kind: type[Request[Any]]
+    function: Callable[[Call, Any], object]
+
+
+HANDLERS: dict[str, Handler] = {}
+
+
+def handles(kind: type[Request[_Reply]]) -> Callable[[_Function[_Reply]], _Function[_Reply]]:
+    """Registers a function for a request. mypy checks that it gives the reply which the request declares."""
+
+    def register(function: _Function[_Reply]) -> _Function[_Reply]:
+        HANDLERS[kind.op] = Handler(kind, function)
+        return function
+
+    return register
+
+
+def dispatch(parts: Parts, envelope: Envelope) -> object:
+    handler = HANDLERS.get(envelope.op)
+    if handler is None:
+        raise SupError(Code.BAD_MESSAGE, f"unknown operation {envelope.op[:40]!r}")
+    return handler.function(Call(parts, envelope), read_arguments(handler.kind, envelope, strict=True))

@@ -1,0 +1,187 @@
+"""Declares everything that can happen to a task. `transitions.advance` decides what each fact changes."""
+
+from dataclasses import dataclass
+
+from sup.protocol.jobspec import TerminalSize
+from sup.protocol.orders import Order
+from sup.protocol.reports import Answer, Ending, ProcessId, Report
+from sup.supervisor.daemon.model.state import Slot
+
+# These come from the scheduler.
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    """The task may start, in this slot."""
+
+    slot: Slot
+
+
+@dataclass(frozen=True)
+class KeptWaiting:
+    """The task must wait, for the reason given."""
+
+    detail: str
+
+
+@dataclass(frozen=True)
+class DependencyCompleted:
+    """A task that this one comes after has completed."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class DependencyFailed:
+    """A task that this one comes after will never complete. `fate` ends a sentence about that task."""
+
+    number: int
+    fate: str
+
+
+@dataclass(frozen=True)
+class HoldLifted:
+    """The user has released the tasks that were held since a reboot."""
+
+
+@dataclass(frozen=True)
+class SlotInherited:
+    """The task that lent this one its slot has left it."""
+
+    slot: Slot
+
+
+# These come from the host.
+
+
+@dataclass(frozen=True)
+class Claimed:
+    """The start mark says that a worker has taken the task, and perhaps that it has spawned it."""
+
+    worker: ProcessId
+    main: ProcessId | None
+    started_at: str | None
+
+
+@dataclass(frozen=True)
+class Reported:
+    """The worker has reported its state, by message or in the exit record."""
+
+    report: Report
+
+
+@dataclass(frozen=True)
+class Answered:
+    """An order has its answer."""
+
+    order_id: str
+    answer: Answer
+
+
+@dataclass(frozen=True)
+class NeverStarted:
+    """No worker has run this attempt, and none can any more."""
+
+    ending: Ending
+
+
+@dataclass(frozen=True)
+class Gone:
+    """The worker is gone, and so is every process of the attempt that could be ended."""
+
+    leftovers: int = 0
+    survivors: tuple[str, ...] = ()
+
+
+# These come from requests.
+
+
+@dataclass(frozen=True)
+class StopAsked:
+    """Somebody wants the task killed."""
+
+    order_id: str
+    by: str
+    grace: float
+
+
+@dataclass(frozen=True)
+class Ordered:
+    """There is an order for the task's worker. A queued task keeps it until it starts."""
+
+    order: Order
+
+
+@dataclass(frozen=True)
+class LeftoversUnwanted:
+    """The last attempt's processes must go to make way for another. Unlike a kill, this bars nothing."""
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """An ended agent is to go on with its conversation."""
+
+    max_running: int
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    """An agent was asked to end its turn."""
+
+    by: str
+
+
+@dataclass(frozen=True)
+class Described:
+    """An agent has had a prompt, which describes it if nothing does yet."""
+
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A person has looked at the task."""
+
+
+@dataclass(frozen=True)
+class Resized:
+    """The attached terminal has this size, which later attempts are to start with."""
+
+    size: TerminalSize
+
+
+@dataclass(frozen=True)
+class Backgrounded:
+    """The agent that started the task no longer waits for it."""
+
+
+@dataclass(frozen=True)
+class Reparented:
+    """The task's parent was removed, and this one takes its place."""
+
+    parent: int | None
+
+
+Fact = (
+    Scheduled
+    | KeptWaiting
+    | DependencyCompleted
+    | DependencyFailed
+    | HoldLifted
+    | SlotInherited
+    | Claimed
+    | Reported
+    | Answered
+    | NeverStarted
+    | Gone
+    | StopAsked
+    | Ordered
+    | LeftoversUnwanted
+    | Resumed
+    | Interrupted
+    | Described
+    | Seen
+    | Resized
+    | Backgrounded
+    | Reparented
+)

@@ -1,0 +1,131 @@
+"""Declares the part of a task that changes. Each phase carries only the fields that are valid in it."""
+
+from dataclasses import dataclass, field
+
+from sup.protocol.jobspec import TerminalSize
+from sup.protocol.lifecycle import Activity
+from sup.protocol.orders import Order
+from sup.protocol.reports import Ending, ProcessId
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Names a task's place in its group, and the task that lent it the place, if one did."""
+
+    index: int
+    lender: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentActivity:
+    """Says what a running agent is doing. The defaults describe one whose worker has not reported yet."""
+
+    activity: Activity = Activity.BUSY
+    detail: str | None = "connecting"
+    permission_id: str | None = None
+    turn: str | None = None
+    is_connected: bool = False
+    # The announcements up to this number have been acted on.
+    acknowledged: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queued:
+    """The task has no process, and waits for its turn."""
+
+    # A task that was queued in an earlier boot is held until the user releases it.
+    boot: str
+    awaits: tuple[int, ...] = ()
+    # This is set only between two attempts, to the wall-clock time at which the back-off ends.
+    restart_at: float | None = None
+    detail: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Starting:
+    """The task has a slot, and no worker is known to have taken it yet."""
+
+    boot: str
+    slot: Slot
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running:
+    """A worker has the task."""
+
+    boot: str
+    slot: Slot
+    worker: ProcessId
+    main: ProcessId | None = None
+    started_at: str | None = None
+    is_paused: bool = False
+    agent: AgentActivity | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ended:
+    """The task has its outcome."""
+
+    ending: Ending
+    pid: int | None = None
+    started_at: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draining:
+    """An attempt is over, but its worker or its leftovers are not gone yet. Users already see `then`."""
+
+    boot: str
+    worker: ProcessId
+    main: ProcessId | None
+    then: Queued | Ended
+
+
+Phase = Queued | Starting | Running | Draining | Ended
+
+
+@dataclass(frozen=True)
+class StopWish:
+    """Says who asked for the task to be killed. The worker decides whether that is how it ends."""
+
+    by: str
+    grace: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversation:
+    """Holds what is known of an agent across its attempts."""
+
+    permissions: str
+    session_id: str | None = None
+    can_resume: bool = False
+    # This is None until a worker has reported, and so has been given the first prompt.
+    turns: int | None = None
+    tools_used: dict[str, int] = field(default_factory=dict)
+    interrupts: int = 0
+    is_resumed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class State:
+    """Holds a task's phase, and what outlasts a phase. Only `transitions.advance` makes a new one."""
+
+    phase: Phase
+    parent: int | None
+    # The task starts only while fewer than this many are running. It comes from its starter's settings.
+    max_running: int
+    attempt: int = 1
+    stop: StopWish | None = None
+    # These are the orders that its worker has not answered yet.
+    orders: tuple[Order, ...] = ()
+    seen: bool = True
+    dropped_bytes: int = 0
+    leftovers: int = 0
+    survivors: tuple[str, ...] = ()
+    restarts: int = 0
+    back_off: float = 0.0
+    conversation: Conversation | None = None
+    # These three begin as the spec has them.
+    description: str | None = None
+    is_foreground: bool = False
+    terminal_size: TerminalSize | None = None

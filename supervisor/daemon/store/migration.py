@@ -1,0 +1,161 @@
+"""Brings a database of format 1, which release 0.1 wrote, to the present format.
+
+Format 1 kept each task as two JSON objects: its public record, and a `private` one with the spec and a flat
+set of fields in place of a phase. Its `memos` table held both replays and results.
+"""
+
+import json
+import sqlite3
+from typing import Any
+
+from sup.protocol import codec
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.lifecycle import Activity, Status
+from sup.protocol.orders import Order
+from sup.protocol.reports import Ending, ProcessId
+from sup.protocol.task import task_number
+from sup.supervisor.daemon.model.row import Origin, Row
+from sup.supervisor.daemon.model.state import (
+    AgentActivity,
+    Conversation,
+    Draining,
+    Ended,
+    Phase,
+    Queued,
+    Running,
+    Slot,
+    Starting,
+    State,
+    StopWish,
+)
+from sup.supervisor.daemon.store import rows, schema
+
+_Stored = dict[str, Any]
+_OPTIONS_IN_RECORD = ("name", "description", "group", "priority", "after", "worktree", "worktree_path")
+
+
+def migrate_from_1(connection: sqlite3.Connection) -> None:
+    """Rewrites the tables inside the caller's transaction, so that a crash leaves format 1 whole."""
+    connection.execute("ALTER TABLE tasks RENAME TO old_tasks")
+    for statement in schema.TASK_TABLES:
+        connection.execute(statement)
+    # The sequence moves over, so that the number of a removed task is not given out again.
+    connection.execute("UPDATE sqlite_sequence SET name = 'tasks' WHERE name = 'old_tasks'")
+    last = 0
+    for last, record, private in connection.execute(
+        "SELECT number, record, private FROM old_tasks ORDER BY 1"
+    ):
+        row = _row(last, json.loads(record), json.loads(private))
+        connection.execute(rows.INSERT_SPEC, rows.spec_columns(row))
+        connection.execute(rows.SAVE_TASK, rows.task_columns(row))
+    for key, value in connection.execute("SELECT request, value FROM memos ORDER BY age"):
+        _move_memo(connection, key, json.loads(value), last)
+    for statement in ("DROP TABLE old_tasks", "DROP TABLE memos", *schema.INDEXES):
+        connection.execute(statement)
+
+
+def _move_memo(connection: sqlite3.Connection, key: str, value: Any, last_task: int) -> None:
+    request, _, suffix = key.partition(" ")
+    if isinstance(value, dict):
+        # A memo does not say whose result it is, so it is deleted with the latest task.
+        values = (last_task, request, value["kind"] if suffix else "answer", json.dumps(value))
+        connection.execute("INSERT OR REPLACE INTO results VALUES (NULL, ?, ?, ?, ?)", values)
+        return
+    if suffix == "rows":
+        step, tasks = "chosen", value
+    elif value is True:
+        step, tasks = suffix or "group removed", []
+    else:
+        step, tasks = "submitted", [value]
+    connection.execute(
+        "INSERT OR REPLACE INTO replays VALUES (NULL, ?, ?, ?)", (request, step, json.dumps(tasks))
+    )
+
+
+def _row(number: int, record: _Stored, private: _Stored) -> Row:
+    options = private["spec"] | {key: record[key] for key in _OPTIONS_IN_RECORD}
+    options |= {"restart": private["restart"], "max_restarts": private["max_restarts"]}
+    if "agent" in options:
+        options["agent"] |= {"name": record["agent"], "tools": options["agent"]["tool_server"] is not None}
+    spec = codec.decode(JobSpec, options)
+    origin = Origin(
+        token=private["token"],
+        created_at=record["created_at"],
+        environment=private["environment"],
+        depth=private["depth"],
+        config=private["config"],
+        started_by=private["started_by"],
+    )
+    state = State(
+        phase=_phase(record, private),
+        parent=record["parent"] and task_number(record["parent"]),
+        max_running=private["max_running"],
+        attempt=record["attempt"],
+        stop=private["stop"] and StopWish(private["stop"]["by"], private["stop"]["grace"]),
+        # An interrupt of a shell task did not say who had asked for it.
+        orders=tuple(codec.decode(Order, {"by": "the user"} | order) for order in private["requests"]),
+        seen=record["seen"],
+        dropped_bytes=record["dropped_bytes"],
+        leftovers=record["leftovers"],
+        survivors=tuple(private["survivors"]),
+        restarts=private["restarts"],
+        back_off=private["back_off"],
+        conversation=_conversation(record, private) if spec.agent else None,
+        description=record["description"],
+        is_foreground=private["is_foreground"],
+        terminal_size=spec.pty,
+    )
+    return Row(number, spec, origin, state)
+
+
+def _conversation(record: _Stored, private: _Stored) -> Conversation:
+    agent = private["agent"]
+    return Conversation(
+        permissions=record["permissions"],
+        session_id=record["session_id"],
+        can_resume=agent.get("can_resume", False),
+        turns=agent.get("turns"),
+        tools_used=agent.get("tools_used", {}),
+        interrupts=private["interrupts"],
+        is_resumed=private["is_resumed"],
+    )
+
+
+def _phase(record: _Stored, private: _Stored) -> Phase:
+    boot = private["realm"]
+    worker, main = (private[key] and ProcessId(*private[key]) for key in ("worker", "main"))
+    if record["status"] in (Status.RUNNING, Status.PAUSED):
+        slot = Slot(private["slot"], private["lender"])
+        if not worker:
+            return Starting(boot=boot, slot=slot)
+        return Running(
+            boot=boot,
+            slot=slot,
+            worker=worker,
+            main=main,
+            started_at=record["started_at"],
+            is_paused=record["status"] == Status.PAUSED,
+            agent=_activity(record, private) if record["activity"] else None,
+        )
+    shown: Queued | Ended
+    if record["status"] == Status.QUEUED:
+        shown = Queued(
+            boot=private["queued_in"],
+            awaits=tuple(private["awaits"]),
+            restart_at=private["restart_at"],
+            detail=record["detail"],
+        )
+    else:
+        shown = Ended(ending=codec.decode(Ending, record), pid=record["pid"], started_at=record["started_at"])
+    return Draining(boot=boot, worker=worker, main=main, then=shown) if boot and worker else shown
+
+
+def _activity(record: _Stored, private: _Stored) -> AgentActivity:
+    return AgentActivity(
+        activity=Activity(record["activity"]),
+        detail=record["detail"],
+        permission_id=record["request"],
+        turn=private["agent"].get("turn"),
+        is_connected=private["agent"].get("is_connected", False),
+        acknowledged=private["happenings_heard"],
+    )

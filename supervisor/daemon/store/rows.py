@@ -1,0 +1,253 @@
+"""Maps a row to its columns and back.
+
+Every key of the supervisor's own types is written out here, so that renaming an attribute cannot change the
+format. The types of `protocol/` are a released format already, and go through the codec.
+"""
+
+import json
+from typing import Any, assert_never
+
+from sup.protocol import codec
+from sup.protocol.jobspec import JobSpec, TerminalSize
+from sup.protocol.lifecycle import Activity
+from sup.protocol.orders import Order
+from sup.protocol.reports import Ending, ProcessId
+from sup.protocol.text import shortened, visible
+from sup.supervisor.daemon.model.row import Origin, Row
+from sup.supervisor.daemon.model.state import (
+    AgentActivity,
+    Conversation,
+    Draining,
+    Ended,
+    Phase,
+    Queued,
+    Running,
+    Slot,
+    Starting,
+    State,
+    StopWish,
+)
+
+INSERT_SPEC = "INSERT INTO specs VALUES (?, ?, ?)"
+SAVE_TASK = """
+INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
+    search = excluded.search, parent = excluded.parent, status = excluded.status, active = excluded.active,
+    ended_at = excluded.ended_at, state = excluded.state
+"""
+_LONGEST_SEARCH = 16384
+
+_Stored = dict[str, Any]
+
+
+def spec_columns(row: Row) -> tuple[object, ...]:
+    """Gives the values for INSERT_SPEC."""
+    origin = row.origin
+    stored = {
+        "token": origin.token,
+        "created_at": origin.created_at,
+        "environment": origin.environment,
+        "depth": origin.depth,
+        "config": origin.config,
+        "started_by": origin.started_by,
+    }
+    return row.number, codec.encode(stored), codec.encode(row.spec)
+
+
+def task_columns(row: Row) -> tuple[object, ...]:
+    """Gives the values for SAVE_TASK."""
+    task = row.task
+    words = [task.id, task.name, task.description, task.agent, *task.command[:_LONGEST_SEARCH]]
+    return (
+        row.number,
+        task.name,
+        task.type,
+        row.group,
+        visible(task.cwd),
+        visible(shortened(" ".join(filter(None, words)), _LONGEST_SEARCH)).casefold(),
+        row.origin.environment,
+        row.state.parent,
+        task.status,
+        row.is_active,
+        task.ended_at,
+        codec.encode(_write_state(row.state)),
+    )
+
+
+def read_row(number: int, origin: str, spec: str, state: str) -> Row:
+    stored = json.loads(origin)
+    return Row(
+        number,
+        codec.decode(JobSpec, json.loads(spec)),
+        Origin(
+            token=stored["token"],
+            created_at=stored["created_at"],
+            environment=stored["environment"],
+            depth=stored["depth"],
+            config=stored["config"],
+            started_by=stored["started_by"],
+        ),
+        _read_state(json.loads(state)),
+    )
+
+
+def _write_state(state: State) -> _Stored:
+    return {
+        "phase": _write_phase(state.phase),
+        "parent": state.parent,
+        "max_running": state.max_running,
+        "attempt": state.attempt,
+        "stop": state.stop and {"by": state.stop.by, "grace": state.stop.grace},
+        "orders": state.orders,
+        "seen": state.seen,
+        "dropped_bytes": state.dropped_bytes,
+        "leftovers": state.leftovers,
+        "survivors": state.survivors,
+        "restarts": state.restarts,
+        "back_off": state.back_off,
+        "conversation": state.conversation and _write_conversation(state.conversation),
+        "description": state.description,
+        "is_foreground": state.is_foreground,
+        "terminal_size": state.terminal_size,
+    }
+
+
+def _read_state(stored: _Stored) -> State:
+    return State(
+        phase=_read_phase(stored["phase"]),
+        parent=stored["parent"],
+        max_running=stored["max_running"],
+        attempt=stored["attempt"],
+        stop=stored["stop"] and StopWish(stored["stop"]["by"], stored["stop"]["grace"]),
+        orders=tuple(codec.decode(Order, order) for order in stored["orders"]),
+        seen=stored["seen"],
+        dropped_bytes=stored["dropped_bytes"],
+        leftovers=stored["leftovers"],
+        survivors=tuple(stored["survivors"]),
+        restarts=stored["restarts"],
+        back_off=stored["back_off"],
+        conversation=stored["conversation"] and _read_conversation(stored["conversation"]),
+        description=stored["description"],
+        is_foreground=stored["is_foreground"],
+        terminal_size=stored["terminal_size"] and TerminalSize(*stored["terminal_size"]),
+    )
+
+
+def _write_phase(phase: Phase) -> _Stored:
+    match phase:
+        case Queued():
+            return {
+                "kind": "queued",
+                "boot": phase.boot,
+                "awaits": phase.awaits,
+                "restart_at": phase.restart_at,
+                "detail": phase.detail,
+            }
+        case Starting():
+            return {"kind": "starting", "boot": phase.boot, "slot": [phase.slot.index, phase.slot.lender]}
+        case Running():
+            return {
+                "kind": "running",
+                "boot": phase.boot,
+                "slot": [phase.slot.index, phase.slot.lender],
+                "worker": phase.worker,
+                "main": phase.main,
+                "started_at": phase.started_at,
+                "is_paused": phase.is_paused,
+                "agent": phase.agent and _write_activity(phase.agent),
+            }
+        case Draining():
+            return {
+                "kind": "draining",
+                "boot": phase.boot,
+                "worker": phase.worker,
+                "main": phase.main,
+                "then": _write_phase(phase.then),
+            }
+        case Ended():
+            return {"kind": "ended", "ending": phase.ending, "pid": phase.pid, "started_at": phase.started_at}
+        case _:
+            assert_never(phase)
+
+
+def _read_phase(stored: _Stored) -> Phase:
+    match stored["kind"]:
+        case "starting":
+            return Starting(boot=stored["boot"], slot=Slot(*stored["slot"]))
+        case "running":
+            return Running(
+                boot=stored["boot"],
+                slot=Slot(*stored["slot"]),
+                worker=ProcessId(*stored["worker"]),
+                main=stored["main"] and ProcessId(*stored["main"]),
+                started_at=stored["started_at"],
+                is_paused=stored["is_paused"],
+                agent=stored["agent"] and _read_activity(stored["agent"]),
+            )
+        case "draining":
+            return Draining(
+                boot=stored["boot"],
+                worker=ProcessId(*stored["worker"]),
+                main=stored["main"] and ProcessId(*stored["main"]),
+                then=_read_phase_without_processes(stored["then"]),
+            )
+        case _:
+            return _read_phase_without_processes(stored)
+
+
+def _read_phase_without_processes(stored: _Stored) -> Queued | Ended:
+    if stored["kind"] == "queued":
+        return Queued(
+            boot=stored["boot"],
+            awaits=tuple(stored["awaits"]),
+            restart_at=stored["restart_at"],
+            detail=stored["detail"],
+        )
+    return Ended(
+        ending=codec.decode(Ending, stored["ending"]), pid=stored["pid"], started_at=stored["started_at"]
+    )
+
+
+def _write_activity(doing: AgentActivity) -> _Stored:
+    return {
+        "activity": doing.activity,
+        "detail": doing.detail,
+        "permission_id": doing.permission_id,
+        "turn": doing.turn,
+        "is_connected": doing.is_connected,
+        "acknowledged": doing.acknowledged,
+    }
+
+
+def _read_activity(stored: _Stored) -> AgentActivity:
+    return AgentActivity(
+        activity=Activity(stored["activity"]),
+        detail=stored["detail"],
+        permission_id=stored["permission_id"],
+        turn=stored["turn"],
+        is_connected=stored["is_connected"],
+        acknowledged=stored["acknowledged"],
+    )
+
+
+def _write_conversation(conversation: Conversation) -> _Stored:
+    return {
+        "permissions": conversation.permissions,
+        "session_id": conversation.session_id,
+        "can_resume": conversation.can_resume,
+        "turns": conversation.turns,
+        "tools_used": conversation.tools_used,
+        "interrupts": conversation.interrupts,
+        "is_resumed": conversation.is_resumed,
+    }
+
+
+def _read_conversation(stored: _Stored) -> Conversation:
+    return Conversation(
+        permissions=stored["permissions"],
+        session_id=stored["session_id"],
+        can_resume=stored["can_resume"],
+        turns=stored["turns"],
+        tools_used=stored["tools_used"],
+        interrupts=stored["interrupts"],
+        is_resumed=stored["is_resumed"],
+    )

@@ -1,0 +1,35 @@
+"""Declares the tables of the database. A change needs a new format number, and a step in migration.py."""
+
+DATABASE_FORMAT = 2
+
+# `tasks` has the state, and beside it the columns that queries select by. `specs` is written once a task.
+TASK_TABLES = (
+    """CREATE TABLE tasks (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        name TEXT, type TEXT NOT NULL, queue TEXT, cwd TEXT NOT NULL, search TEXT NOT NULL,
+        environment TEXT NOT NULL, parent INTEGER, status TEXT NOT NULL, active INTEGER NOT NULL,
+        ended_at TEXT, state TEXT NOT NULL
+    )""",
+    "CREATE TABLE specs (number INTEGER PRIMARY KEY, origin TEXT NOT NULL, spec TEXT NOT NULL)",
+    """CREATE TABLE replays (
+        age INTEGER PRIMARY KEY, request TEXT NOT NULL, step TEXT NOT NULL, tasks TEXT NOT NULL,
+        UNIQUE (request, step)
+    )""",
+    """CREATE TABLE results (
+        age INTEGER PRIMARY KEY, task INTEGER NOT NULL, id TEXT NOT NULL, kind TEXT NOT NULL,
+        result TEXT NOT NULL, UNIQUE (id, kind)
+    )""",
+)
+INDEXES = (
+    "CREATE INDEX tasks_by_name ON tasks (name) WHERE name IS NOT NULL",
+    "CREATE INDEX tasks_by_parent ON tasks (parent) WHERE parent IS NOT NULL",
+    "CREATE INDEX tasks_by_environment ON tasks (environment)",
+    "CREATE INDEX tasks_active ON tasks (active) WHERE active",
+    "CREATE INDEX tasks_by_end ON tasks (ended_at)",
+    "CREATE INDEX results_by_task ON results (task)",
+)
+OTHER_TABLES = (
+    "CREATE TABLE environments (digest TEXT PRIMARY KEY, variables TEXT NOT NULL)",
+    "CREATE TABLE groups (name TEXT PRIMARY KEY, parallel INTEGER NOT NULL, paused INTEGER NOT NULL)",
+    "CREATE TABLE events (seq INTEGER PRIMARY KEY, event TEXT NOT NULL)",
+)

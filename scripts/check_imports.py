@@ -29,7 +29,18 @@ BEHIND_THE_CLIENT = (
     ),
     "sup.supervisor.client.connection",
 )
+# The supervisor reaches processes and task directories only through `Host`, which `local/` implements.
+BEHIND_THE_HOST = (
+    "sup.protocol.log",
+    "sup.protocol.taskfiles",
+    *(f"sup.worker.system.{name}" for name in ("identity", "processes", "stopper", "tree")),
+)
+INPUT_AND_OUTPUT = ("os", "shutil", "signal", "socket", "sqlite3", "subprocess", "time", "sup.protocol.wire")
 FORBIDDEN_IN = {
+    "supervisor/daemon": BEHIND_THE_HOST,
+    "supervisor/daemon/handlers": (*BEHIND_THE_HOST, "sup.supervisor.daemon.local"),
+    "supervisor/daemon/model": (*BEHIND_THE_HOST, *INPUT_AND_OUTPUT),
+    "supervisor/daemon/store": BEHIND_THE_HOST,
     "supervisor/client": ("asyncio",),
     **{f"supervisor/{name}": BEHIND_THE_CLIENT for name in ("cli", "display", "tools", "ui")},
 }
@@ -38,7 +49,11 @@ ALLOWED = {
     "protocol": ("zmq",),
     "worker": ("zmq", "psutil"),
     "supervisor": ("sup.supervisor.client",),
-    "supervisor/daemon": ("zmq", "sup.worker"),
+    "supervisor/daemon": ("zmq", "sup.worker.system"),
+    "supervisor/daemon/handlers": ("sup.supervisor.daemon",),
+    "supervisor/daemon/local": ("sup.supervisor.daemon", "sup.worker.system", "sup.worker.main.serve"),
+    "supervisor/daemon/model": (),
+    "supervisor/daemon/store": ("sup.supervisor.daemon.model", "sup.worker.system"),
     "supervisor/client": ("zmq", "sup.supervisor.display"),
     "supervisor/display": (),
     "supervisor/cli": (*API, "typer", "rich", "sup.supervisor.tools.server.serve", "sup.supervisor.ui.app"),

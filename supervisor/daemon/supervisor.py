@@ -20,7 +20,7 @@ from sup.supervisor.daemon.local.host import LocalHost
 from sup.supervisor.daemon.local.notifier import Notifier
 from sup.supervisor.daemon.local.recovery import check_recoverable
 from sup.supervisor.daemon.local.spares import Spares
-from sup.supervisor.daemon.local.surroundings import daemon_status
+from sup.supervisor.daemon.local.surroundings import daemon_status, this_boot
 from sup.supervisor.daemon.model import effects
 from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Row
@@ -30,7 +30,6 @@ from sup.supervisor.daemon.stopping import stop_foreground
 from sup.supervisor.daemon.store.database import Database
 from sup.supervisor.daemon.store.table import Consequences, Table
 from sup.worker.system.diagnostics import warn
-from sup.worker.system.identity import BOOT
 from sup.worker.system.loop import Loop, Timer
 
 
@@ -49,14 +48,16 @@ class Supervisor:
         self._lock = lock
         self._is_stopping = False
         self._loop = loop = Loop()
-        self._table = table = Table(loop, Database(home.database), BOOT)
+        self._table = table = Table(loop, Database(home.database), this_boot())
         check_recoverable(home, table.active.values(), previous)
         lock.write_owner(stopped=False)
         self._server = Server(loop, home.socket, self)
         self._spares = Spares(loop, fork_server, new_fork_server)
         self._host = LocalHost(loop, home, table, self._server, self._spares)
         self._notifier = Notifier(loop, table)
-        self._scheduler = Scheduler(table, Groups(table.groups.all()), BOOT, Clock(time.time, time.monotonic))
+        self._scheduler = Scheduler(
+            table, Groups(table.groups.all()), table.boot, Clock(time.time, time.monotonic)
+        )
         # The timer has nothing to do but cause a turn, since each turn ends by running the scheduler.
         self._alarm = Timer(loop, lambda: None)
         self._parts = Parts(home, table, self._scheduler, self._host, self._status, self._stop)

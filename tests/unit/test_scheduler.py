@@ -1,0 +1,243 @@
+"""The queue's hard cases, with no process and with a clock that the test moves."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+from model_rows import FAILURE, Queue, agent, agent_report, report
+
+from sup.supervisor.daemon.model import facts
+
+
+def slots(queue):
+    return sorted(row.state.phase.slot.index for row in queue.running)
+
+
+def test_tasks_leave_the_queue_by_priority_then_by_age_into_the_lowest_free_slot():
+    queue = Queue(gpu=2)
+    first, second, late, urgent, _ = (queue.submit(group="gpu", priority=each) for each in (0, 0, 0, 5, -1))
+    assert (queue.running, late.task.detail) == ([first, second], "waiting for a slot in gpu")
+    queue.finish(first)
+    assert urgent.state.phase.slot.index == 0
+    while queue.running:
+        queue.finish(queue.running[-1])
+    assert queue.launched == [1, 2, 4, 3, 5]
+
+
+def test_max_running_holds_across_groups():
+    queue = Queue(a=5, b=5)
+    first, second = queue.submit(group="a", max_running=1), queue.submit(group="b", max_running=1)
+    assert second.task.detail == "waiting: max_running tasks are running"
+    queue.finish(first)
+    assert queue.running == [second]
+
+
+def test_a_paused_group_starts_nothing_until_it_is_resumed():
+    queue = Queue(gpu=1)
+    group = queue.scheduler.groups.named("gpu")
+    group.is_paused = True
+    row = queue.submit(group="gpu")
+    assert row.task.detail == "waiting: group gpu is paused"
+    group.is_paused = False
+    queue.scheduler.review_group(group, lift_hold=True)
+    queue.settle()
+    assert queue.running == [row]
+
+
+def test_a_task_started_past_the_limit_shares_the_least_used_slot_and_counts():
+    queue = Queue(gpu=2)
+    rows = [queue.submit(group="gpu") for _ in range(5)]
+    queue.scheduler.start(rows[2])
+    queue.scheduler.start(rows[3])
+    assert slots(queue) == [0, 0, 1, 1]
+    queue.finish(rows[0])
+    queue.finish(rows[1])
+    assert rows[4].status == "queued"
+
+
+def test_a_task_waits_for_all_of_its_dependencies():
+    queue = Queue()
+    first, second = queue.submit(), queue.submit()
+    row = queue.submit(after=[first, second])
+    queue.finish(second)
+    assert row.task.detail == "waiting for task_1"
+    queue.finish(first)
+    assert queue.running == [row]
+
+
+def test_a_failure_ends_a_long_chain_without_recursion():
+    queue = Queue()
+    chain = [queue.submit()]
+    for _ in range(2000):
+        chain.append(queue.submit(after=chain[-1:]))
+    queue.finish(chain[0], FAILURE)
+    assert (queue.active, queue.launched) == ({}, [1])
+    assert (chain[-1].task.reason, chain[-1].task.detail) == (
+        "dependency",
+        "not started: task_2000 ended as failed",
+    )
+
+
+def test_a_dependency_that_completes_and_is_removed_in_one_turn_still_counts():
+    queue = Queue()
+    first = queue.submit()
+    row = queue.submit(after=[first])
+    queue.finish(first, settle=False)
+    del queue.rows[first.number]
+    queue.settle()
+    assert queue.running == [row]
+
+
+def test_a_dependency_that_fails_and_is_resumed_in_one_turn_is_waited_for_again():
+    queue = Queue()
+    first = queue.submit(agent=agent())
+    row = queue.submit(after=[first])
+    queue.finish(first, FAILURE, settle=False)
+    queue.apply(first, facts.Resumed(2000))
+    queue.settle()
+    assert queue.running == [first]
+    queue.finish(first)
+    assert queue.running == [row]
+
+
+def test_a_dependent_sees_no_end_between_attempts_and_a_killed_one_stays_killed():
+    queue = Queue()
+    first = queue.submit(restart="on-failure")
+    kept, killed = queue.submit(after=[first]), queue.submit(after=[first])
+    queue.finish(first, FAILURE)
+    queue.apply(killed, facts.StopAsked("s", "the user", 0))
+    queue.pass_time(0.5)
+    queue.finish(first)
+    assert (queue.running, killed.status) == ([kept], "killed")
+
+
+def test_a_back_off_frees_the_slot_and_ends_on_time():
+    queue = Queue(gpu=1)
+    flaky, other = queue.submit(group="gpu", restart="always"), queue.submit(group="gpu")
+    queue.finish(flaky)
+    assert (queue.running, queue.scheduler.seconds_until_due()) == ([other], 0.5)
+    queue.finish(other)
+    queue.pass_time(0.25)
+    assert queue.running == []
+    queue.pass_time(0.25)
+    assert (queue.running, queue.scheduler.seconds_until_due()) == ([flaky], None)
+
+
+def test_a_wall_clock_that_jumps_neither_shortens_nor_lengthens_a_back_off():
+    queue = Queue()
+    row = queue.submit(restart="always")
+    queue.finish(row)
+    queue.wall += 3600
+    queue.settle()
+    assert row.status == "queued"
+    queue.wall -= 7200
+    queue.restart_supervisor()
+    assert queue.scheduler.seconds_until_due() == 0.5
+
+
+def test_a_reboot_holds_the_queue_until_its_group_is_resumed():
+    queue = Queue(gpu=1)
+    running, queued = queue.submit(group="gpu"), queue.submit(group="gpu")
+    queue.boot = "later"
+    queue.restart_supervisor()
+    queue.apply(running, facts.Gone())
+    group = queue.scheduler.groups.named("gpu")
+    for lift_hold in (False, True):
+        queue.settle()
+        assert queued.task.detail.startswith("held since the machine restarted")
+        queue.scheduler.review_group(group, lift_hold)
+    queue.settle()
+    assert queue.running == [queued]
+
+
+def test_a_waiter_lends_its_slot_to_one_task_at_a_time_and_not_to_strangers():
+    queue = Queue(gpu=1)
+    waiter, stranger = queue.submit(group="gpu"), queue.submit(group="gpu")
+    first, second = queue.submit(group="gpu"), queue.submit(group="gpu")
+    queue.scheduler.note_wait([waiter], [first, second])
+    queue.settle()
+    assert (queue.running, slots(queue)) == ([waiter, first], [0, 0])
+    queue.finish(first)
+    assert queue.running == [waiter, second]
+    queue.finish(second)
+    assert (queue.running, stranger.status) == ([waiter], "queued")
+
+
+def test_a_waiter_lends_its_slot_to_what_the_awaited_task_comes_after():
+    queue = Queue(gpu=1)
+    waiter, needed = queue.submit(group="gpu"), queue.submit(group="gpu")
+    queue.scheduler.note_wait([waiter], [queue.submit(after=[needed])])
+    queue.settle()
+    assert queue.running == [waiter, needed]
+
+
+def test_a_borrower_takes_the_place_of_a_lender_that_restarts():
+    queue = Queue(gpu=1)
+    lender, borrower = queue.submit(group="gpu", restart="always"), queue.submit(group="gpu")
+    queue.scheduler.note_wait([lender], [borrower])
+    queue.settle()
+    queue.finish(lender)
+    queue.restart_supervisor()
+    queue.pass_time(1)
+    assert (queue.running, borrower.state.phase.slot.lender) == ([borrower], None)
+
+
+def test_a_one_shot_agent_lends_its_slot_down_the_family_without_being_asked():
+    queue = Queue(gpu=1)
+    top = queue.submit(group="gpu", agent=agent())
+    child = queue.submit(group="gpu", agent=agent(), parent=top)
+    grandchild = queue.submit(group="gpu", agent=agent(), parent=child)
+    assert queue.running == [top, child, grandchild]
+
+
+def test_an_idle_kept_agent_does_not_keep_a_borrowed_slot_from_the_next():
+    queue = Queue(gpu=1)
+    waiter = queue.submit(group="gpu")
+    kept, other = queue.submit(group="gpu", agent=agent(keep=True)), queue.submit(group="gpu")
+    queue.scheduler.note_wait([waiter], [kept, other])
+    queue.settle()
+    assert other.status == "queued"
+    queue.apply(kept, facts.Reported(report(agent=agent_report())))
+    queue.settle()
+    assert other.status == "running"
+
+
+def test_a_start_looks_at_no_more_rows_in_a_long_queue_than_in_a_short_one():
+    def looks_for_a_start(length):
+        queue = Queue(gpu=1)
+        first, *_ = (queue.submit(group="gpu") for _ in range(length))
+        queue.looks = 0
+        queue.finish(first)
+        return queue.looks
+
+    assert looks_for_a_start(1000) == looks_for_a_start(3)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["submit", "submit", "after", "finish", "fail", "kill", "crash"]),
+            st.integers(0, 9),
+        ),
+        min_size=10,
+    )
+)
+def test_any_history_keeps_the_limit_wastes_no_slot_and_runs_nothing_twice(history):
+    queue = Queue(gpu=2)
+    for action, choice in history:
+        running, queued = queue.running, [row for row in queue.active.values() if row.status == "queued"]
+        if action in ("submit", "after"):
+            after = list(queue.rows.values())[choice : choice + 2] if action == "after" else []
+            queue.submit(group="gpu", priority=choice % 3, after=after)
+        elif action == "crash":
+            queue.restart_supervisor()
+        elif action == "kill" and queued:
+            queue.apply(queued[choice % len(queued)], facts.StopAsked("s", "the user", 0))
+        elif running:
+            queue.finish(running[choice % len(running)], *([FAILURE] if action == "fail" else []))
+        queue.settle()
+        is_ready = [not row.state.phase.awaits for row in queue.active.values() if row.status == "queued"]
+        assert slots(queue) in ([[0, 1]] if any(is_ready) else [[], [0], [1], [0, 1]])
+        for row in queue.running:
+            assert all(
+                queue.rows[int(id.removeprefix("task_"))].status == "completed" for id in row.spec.after
+            )
+    assert len(queue.launched) == len(set(queue.launched))

@@ -1,0 +1,94 @@
+"""A row comes back from its columns as it was, and format 2 keeps its keys."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from model_rows import PHASES, agent, make_row
+
+from sup.protocol import orders
+from sup.protocol.jobspec import AgentDefinition, TerminalSize, ToolServer
+from sup.protocol.lifecycle import Activity
+from sup.supervisor.daemon.model.state import AgentActivity, Conversation, Slot, StopWish
+from sup.supervisor.daemon.store.rows import read_row, spec_columns, task_columns
+
+DOING = AgentActivity(
+    activity=Activity.NEEDS_INPUT,
+    detail="asks",
+    permission_id="r1",
+    turn="t",
+    is_connected=True,
+    acknowledged=3,
+)
+# No field has its default, so that one which the mapping forgets comes back changed.
+STATE = {
+    "attempt": 2,
+    "stop": StopWish("task_9", 1.5),
+    "orders": (orders.Prompt("p", "caf\udce9", [{"type": "image"}], True, "the user"), orders.Pause("q")),
+    "seen": False,
+    "dropped_bytes": 5,
+    "leftovers": 1,
+    "survivors": ("7 (sudo)",),
+    "restarts": 1,
+    "back_off": 0.5,
+    "conversation": Conversation(
+        permissions="edits",
+        session_id="s",
+        can_resume=True,
+        turns=2,
+        tools_used={"a": 1},
+        interrupts=1,
+        is_resumed=True,
+    ),
+    "description": "d",
+    "is_foreground": True,
+    "terminal_size": TerminalSize(80, 24),
+}
+
+
+def full_row(phase):
+    server = ToolServer(name="sup", command="python", args=["-P"], env={"A": "b"})
+    spec = agent(
+        prompt="p", model="m", mode="o", session="s", tool_server=server, definition=AgentDefinition(mode="o")
+    )
+    options = {
+        "name": "n",
+        "description": "d",
+        "group": "g",
+        "restart": "always",
+        "worktree": "w",
+        "worktree_path": "/",
+    }
+    numbers = {"time_limit": 1.0, "memory": 1, "grace": 1.0, "max_output": 1, "max_restarts": 1}
+    return make_row(phase, parent=3, state=STATE, agent=spec, pty=TerminalSize(1, 2), **options, **numbers)
+
+
+@pytest.mark.parametrize("phase", [*PHASES.values(), replace(PHASES["paused"], slot=Slot(1, 4), agent=DOING)])
+def test_a_row_comes_back_as_it_was(phase):
+    for row in (full_row(phase), make_row(phase)):
+        read = read_row(*spec_columns(row), task_columns(row)[-1])
+        assert (read.number, read.spec, read.origin, read.state) == (
+            row.number,
+            row.spec,
+            row.origin,
+            row.state,
+        )
+
+
+def test_the_round_trip_covers_every_field_of_the_state():
+    assert set(STATE) == set(vars(make_row().state)) - {"phase", "parent", "max_running"}
+
+
+def test_the_spec_keeps_the_keys_of_format_2():
+    spec = json.loads(spec_columns(full_row("ended"))[-1])
+    released = """command cwd umask limits overrides name description time_limit memory grace max_output stop_signal
+        pty stdin no_parent group priority after restart max_restarts worktree worktree_path inherit foreground agent"""
+    assert spec.keys() >= set(released.split())
+    released = "name prompt keep model mode session permissions tools definition tool_server"
+    assert spec["agent"].keys() >= set(released.split())
+
+
+def test_a_change_of_state_writes_little_of_a_large_spec():
+    row = make_row("running", agent=agent(prompt="p" * 2**20))
+    row.spec = replace(row.spec, command=["x" * 2**20])
+    assert sum(len(str(column)) for column in task_columns(row)) < 20_000

@@ -30,6 +30,11 @@ class Key(NamedTuple):
     name: str
 
 
+@dataclasses.dataclass(frozen=True)
+class Unchecked:
+    """In `Annotated`, has a value read as it is, because another program chose it and it must not be refused."""
+
+
 class ShapeError(ValueError):
     """Says which part of a value does not fit its type."""
 
@@ -114,7 +119,7 @@ def conforms(value: object, hint: object) -> bool:
 def _reader(hint: Any, strict: bool) -> _Reader:
     """Takes a hint apart once, since that costs far more than reading a value."""
     origin, parameters = get_origin(hint) or hint, get_args(hint)
-    if hint is Any:
+    if hint is Any or marker(hint, Unchecked) is not None:
         return lambda value: value
     if origin in (Annotated, NotRequired):
         return _reader(parameters[0], strict)

@@ -1,1 +1,1 @@
-"""An agent's events, and the conversation that is rebuilt from them."""
+"""Declares an agent's events, and rebuilds its conversation from them."""

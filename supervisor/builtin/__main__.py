@@ -7,7 +7,7 @@ import threading
 import traceback
 
 from sup.protocol import VERSION, jsonrpc
-from sup.protocol.agent.toolcall import ALLOW_OR_DENY
+from sup.protocol.agent.permission import ALLOW_OR_DENY
 from sup.protocol.jsonrpc import (
     INTERNAL_ERROR,
     INVALID_PARAMS,

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from sup.protocol.agent.toolcall import text_of
+from sup.protocol.agent.content import text_of
 from sup.protocol.errors import SupError
 from sup.protocol.jsonrpc import INTERNAL_ERROR, RpcError
 from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path

@@ -3,8 +3,8 @@
 import shutil
 from collections.abc import Mapping
 
+from sup.protocol.agent.summary import ConversationSummary
 from sup.protocol.agent.toolcall import summarize_tools
-from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
 from sup.protocol.replies import ProcessInfo
 from sup.protocol.task import Task
@@ -76,7 +76,7 @@ def _print_fields(fields: Mapping[str, object]) -> None:
             say(f"{name.replace('_', ' '):<14}{value}")
 
 
-def _print_conversation(task: Task, conversation: Json) -> None:
+def _print_conversation(task: Task, conversation: ConversationSummary) -> None:
     tokens, cost = conversation["tokens"], conversation["cost"]
     _print_fields(
         {

@@ -31,9 +31,9 @@ USAGES = {command.text: command.usage for command in COMMANDS}
 def agent_commands(conversation: Conversation | None) -> list[Suggestion]:
     """Lists the agent's own commands. One that has the name of one of sup's gets a second slash."""
     suggestions = []
-    for command in conversation.state["commands"] if conversation else []:
-        name = f"/{one_line(command['name'])}"
-        suggestions.append(Suggestion(f"/{name}" if name in USAGES else name, "", command["description"]))
+    for command in conversation.state.commands if conversation else []:
+        name = f"/{one_line(command.name)}"
+        suggestions.append(Suggestion(f"/{name}" if name in USAGES else name, "", command.description))
     return suggestions
 
 

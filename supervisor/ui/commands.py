@@ -250,7 +250,7 @@ class Commands:
         task, permission_request = self._viewed(), self._view.permission_request
         if not permission_request and choice != "all":
             raise SupError(Code.WRONG_STATE, f"{task.id} is not asking for anything")
-        return self._operations.answer(task, permission_request["id"] if permission_request else "", choice)
+        return self._operations.answer(task, permission_request.id if permission_request else "", choice)
 
     def _do_delete(self) -> None:
         self.delete(self._viewed())

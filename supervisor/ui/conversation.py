@@ -7,9 +7,11 @@ from urllib.parse import unquote
 
 from textual.strip import Strip
 
+from sup.protocol.agent import items
+from sup.protocol.agent.events import Answer, Checkpoint, Note, Prompt, TurnEnd, Update
+from sup.protocol.agent.state import State
 from sup.protocol.agent.toolcall import OPEN, summarize_tools
-from sup.protocol.agent.transcript import Item, Transcript
-from sup.protocol.jsonvalues import Json
+from sup.protocol.agent.transcript import Transcript
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
 from sup.supervisor.client.log.task_log import TaskLog
@@ -28,24 +30,28 @@ _LONGEST_PROMPT = 20_000
 _CHILD_TEXT = 400
 
 
-def _draw_prompt(item: Item, width: int) -> list[Strip]:
-    sender = item.data["by"]
+def _draw_prompt(prompt: Prompt, width: int) -> list[Strip]:
+    sender = prompt.by
     bar = ("▌ ", DIM if sender == "sup" else ACCENT)
-    lines = wrapped(shortened(item.text, _LONGEST_PROMPT), DIM if sender == "sup" else BOLD, width, bar, bar)
-    notes = [f"attached {os.path.basename(unquote(uri))}" for uri in item.data["files"]]
+    lines = wrapped(
+        shortened(prompt.text, _LONGEST_PROMPT), DIM if sender == "sup" else BOLD, width, bar, bar
+    )
+    notes = [f"attached {os.path.basename(unquote(uri))}" for uri in prompt.files]
     if str(sender).startswith("task_"):
         notes.append(f"from {sender}")
     return [BLANK, *lines, *(strip for note in notes for strip in wrapped(note, DIM, width, bar, bar))]
 
 
-def _draw_remark(item: Item, width: int) -> list[Strip]:
-    text, style = item.text, DIM
-    if item.kind == "answer":
-        text, style = answer_line(item.data), DIM if item.data["outcome"] == "allowed" else WARN
-    elif item.kind == "end" and (ending := end_line(item.data)):
-        text, style = ending, BAD if item.data["error"] else WARN
-    elif item.kind == "end":
-        text = "done" + (f" · {summarize_tools(item.data['tools'])}" if item.data["tools"] else "")
+def _draw_remark(item: Answer | TurnEnd | Note, width: int) -> list[Strip]:
+    match item:
+        case Answer():
+            text, style = answer_line(item), DIM if item.outcome == "allowed" else WARN
+        case TurnEnd() if ending := end_line(item):
+            text, style = ending, BAD if item.error else WARN
+        case TurnEnd():
+            text, style = f"done · {summarize_tools(item.tools_used)}" if item.tools_used else "done", DIM
+        case Note():
+            text, style = item.text, DIM
     return [BLANK, *wrapped(text, style, width, ("─ ", style))]
 
 
@@ -57,13 +63,13 @@ class Conversation:
         self.document, self.tools = Document(), Document()
         self.document.load_earlier = self.tools.load_earlier = self._load_earlier
         self._is_live = True
-        self._calls: dict[Item, ToolCallBlock] = {}
+        self._calls: dict[items.ToolCall, ToolCallBlock] = {}
         self._children: dict[str, ToolCallBlock] = {}
         self._children_read: dict[str, tuple[Task, int | None]] = {}
         self._open(_FIRST_EVENTS)
 
     @property
-    def state(self) -> Json:
+    def state(self) -> State:
         return self.transcript.state
 
     def pull(self, task: Task) -> bool:
@@ -102,7 +108,7 @@ class Conversation:
         self.transcript = Transcript()
         self._said: list[Block] = []
         self._logged: list[Block] = []
-        self._message: tuple[Item, Message] | None = None
+        self._message: tuple[items.Item, Message] | None = None
         self._calls, self._children, self._count = {}, {}, 0
         self._read(None, end)
         self.document.replace(self._said)
@@ -117,31 +123,36 @@ class Conversation:
 
     def _read(self, limit: int | None, end: int | None = None) -> int:
         before = self._count
-        for event in itertools.islice(self._reader.read(end), limit):
+        for event, plain in itertools.islice(self._reader.read(end), limit):
             self._count += 1
             for item in self.transcript.apply(event):
-                if item.kind == "tool":
-                    self._show_call(item, event["time"])
+                if isinstance(item, items.ToolCall):
+                    self._show_call(item, plain["time"])
                 elif self._reader.place.position > self._whole_from:
                     self._show(item)
-            if event["type"] == "checkpoint" and self._count == 1:
-                for call in self.transcript.open_calls():
-                    announced = {"type": "update", "update": call | {"sessionUpdate": "tool_call_update"}}
-                    self._show_call(self.transcript.apply(announced)[0], "")
-        self.transcript.items.clear()
+            if isinstance(event, Checkpoint) and self._count == 1:
+                self._show_open_calls()
         return self._count - before
 
-    def _show(self, item: Item) -> None:
-        if item.kind in ("message", "thought"):
-            if not self._message or self._message[0] is not item:
-                self._message = item, Message(self._said, item.kind == "thought")
-            self._message[1].add(item.parts.pop())
-        elif item.kind in ("prompt", "answer", "end", "note"):
-            self._said.append(
-                Drawn(functools.partial(_draw_prompt if item.kind == "prompt" else _draw_remark, item))
-            )
+    def _show_open_calls(self) -> None:
+        """Shows the calls that began before the first event that was read, by repeating each as an update."""
+        for call in self.transcript.open_calls():
+            for item in self.transcript.apply(Update(update=call | {"sessionUpdate": "tool_call_update"})):
+                assert isinstance(item, items.ToolCall)
+                self._show_call(item, "")
 
-    def _show_call(self, item: Item, time: str) -> None:
+    def _show(self, item: items.Item) -> None:
+        match item:
+            case items.Message() | items.Thought():
+                if not self._message or self._message[0] is not item:
+                    self._message = item, Message(self._said, isinstance(item, items.Thought))
+                self._message[1].add(item.chunks.pop())
+            case Prompt():
+                self._said.append(Drawn(functools.partial(_draw_prompt, item)))
+            case Answer() | TurnEnd() | Note():
+                self._said.append(Drawn(functools.partial(_draw_remark, item)))
+
+    def _show_call(self, item: items.ToolCall, time: str) -> None:
         if item not in self._calls:
             self._calls[item] = ToolCallBlock(item, time, lambda: self._is_live)
             self._logged.append(self._calls[item])
@@ -149,5 +160,5 @@ class Conversation:
                 older.is_recent = False
                 older.changed()
         call = self._calls[item]
-        call.ended = None if item.data["status"] in OPEN else time
+        call.ended = None if item.call["status"] in OPEN else time
         call.changed()

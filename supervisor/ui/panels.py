@@ -2,6 +2,8 @@
 
 from textual.strip import Strip
 
+from sup.protocol.agent.permission import PermissionRequest
+from sup.protocol.agent.state import PlanEntry, QueuedPrompt
 from sup.protocol.agent.toolcall import diff_of, kind_of, title_of, what_is_asked
 from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
@@ -80,7 +82,7 @@ def heading(task: Task, is_scrolled: bool, width: int) -> Strip:
     return spread([*left, (wording.purpose_of(task), DIM if task.name else PLAIN)], right, width)
 
 
-def todo_list(plan: list[Json], width: int, room: int) -> list[Strip]:
+def todo_list(plan: list[PlanEntry], width: int, room: int) -> list[Strip]:
     if not plan:
         return []
     done = sum(entry["status"] == "completed" for entry in plan)
@@ -94,7 +96,7 @@ def todo_list(plan: list[Json], width: int, room: int) -> list[Strip]:
     return [*lines, BLANK]
 
 
-def notice(task: Task, queue: list[Json], width: int) -> list[Strip]:
+def notice(task: Task, queue: list[QueuedPrompt], width: int) -> list[Strip]:
     """Draws why the task ended or what it waits for, and the prompts that wait for it."""
     lines = []
     if task.status == Status.FAILED:
@@ -103,7 +105,7 @@ def notice(task: Task, queue: list[Json], width: int) -> list[Strip]:
         said = task.detail.replace("`sup send` or `sup resume`", "you send one, or /resume")
         lines = wrapped(said, DIM, width, ("· ", DIM))
     waiting = [
-        spread([("queued ", ACCENT), (entry["text"], DIM)], [], width) for entry in queue[:_SHOWN_PROMPTS]
+        spread([("queued ", ACCENT), (prompt.text, DIM)], [], width) for prompt in queue[:_SHOWN_PROMPTS]
     ]
     more = len(queue) - _SHOWN_PROMPTS
     if more > 0:
@@ -127,25 +129,22 @@ def question(call: Json) -> list[Block]:
     return blocks + [block(text) for text in asked]
 
 
-def choices(permission_request: Json, call: Json, width: int) -> list[Strip]:
+def choices(permission_request: PermissionRequest, call: Json, width: int) -> list[Strip]:
     buttons = [
         ("Allow", "^y", "allow", GOOD),
         ("Deny", "^r", "deny", BAD),
         (f"Allow every {kind_of(call)}", "/allow always", "always", PLAIN),
         ("Allow all", "/allow all", "all", WARN),
     ]
-    plain = [
-        next((o for o in permission_request["options"] if o["kind"] == kind), None)
-        for kind in ("allow_once", "reject_once")
-    ]
+    plain = [permission_request.option_of_kind(kind) for kind in ("allow_once", "reject_once")]
     buttons += [
-        (f"“{clipped(option['name'], 30)}”", f"/allow {number}", str(number), PLAIN)
-        for number, option in enumerate(permission_request["options"], 1)
+        (f"“{clipped(option.name, 30)}”", f"/allow {number}", str(number), PLAIN)
+        for number, option in enumerate(permission_request.options, 1)
         if option not in plain
     ]
     lines = [BLANK]
     for label, keys, choice, colour in buttons:
-        style = RAISED + clickable(f"answer('{choice}', '{permission_request['id']}')")
+        style = RAISED + clickable(f"answer('{choice}', '{permission_request.id}')")
         button = line((f" {label} ", colour + BOLD + style), (f"{keys} ", DIM + style), (" ", PLAIN))
         if lines[-1].cell_length and lines[-1].cell_length + button.cell_length > width + 1:
             lines.append(BLANK)

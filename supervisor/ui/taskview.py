@@ -5,6 +5,8 @@ from collections.abc import Callable
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
+from sup.protocol.agent.permission import PermissionRequest
+from sup.protocol.agent.state import initial_state
 from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.supervisor import Client
@@ -72,9 +74,9 @@ class TaskView(Vertical):
         return self.feed if isinstance(self.feed, Conversation) else None
 
     @property
-    def permission_request(self) -> Json | None:
+    def permission_request(self) -> PermissionRequest | None:
         """Gives the permission request that is on screen."""
-        pending = self.conversation.state["requests"] if self.conversation else []
+        pending = self.conversation.state.permission_requests if self.conversation else []
         return pending[0] if pending and self.record and self.record.activity else None
 
     def set_split(self, percent: int) -> None:
@@ -124,12 +126,12 @@ class TaskView(Vertical):
 
     def draw(self) -> None:
         task, conversation, width = self.record, self.conversation, self.heading.size.width
-        state = conversation.state if conversation else {"plan": [], "queue": []}
+        state = conversation.state if conversation else initial_state()
         self.main.document = (
             self.feed.document if self.feed else Document() if self.is_starting else self._welcome
         )
         self.tools.document = conversation.tools if conversation else Document()
-        self.side.display = self._splitter.display = bool(self.tools.document.blocks or state["plan"])
+        self.side.display = self._splitter.display = bool(self.tools.document.blocks or state.plan)
         is_scrolled = bool(self.main.document.top or self.tools.document.top)
         self.heading.show(
             [
@@ -138,11 +140,9 @@ class TaskView(Vertical):
                 else line(("starting…" if self.is_starting else "new", DIM))
             ]
         )
-        self.todo.show_all(
-            panels.todo_list(state["plan"], self.todo.size.width, max(self.size.height // 5, 3))
-        )
+        self.todo.show_all(panels.todo_list(state.plan, self.todo.size.width, max(self.size.height // 5, 3)))
         self._tools_title.show([line(("Tools", DIM + BOLD))] if self.tools.document.blocks else [])
-        self.notice.show_all(panels.notice(task, state["queue"] if task.live else [], width) if task else [])
+        self.notice.show_all(panels.notice(task, state.queue if task.live else [], width) if task else [])
         self._draw_permission(width - 4)
         self.main.redraw()
         self.tools.redraw()
@@ -154,13 +154,13 @@ class TaskView(Vertical):
         if not (permission_request and conversation and self.record):
             return
         call = conversation.transcript.call_of(permission_request)
-        if self._asked != (asked := (self.record.id + permission_request["id"], call)):
+        if self._asked != (asked := (self.record.id + permission_request.id, call)):
             self._asked = asked
             self.question.document = Document(*panels.question(call), top=(0, 0))
         room = max(self.screen.size.height // 3 - 1, 2)
         height = len(Document(*self.question.document.blocks).window(max(width - 1, 8), room + 1))
         self.question.styles.height = min(height, room)
-        others = len(conversation.state["requests"]) - 1
+        others = len(conversation.state.permission_requests) - 1
         title = "Allow this?" + (f" ({others} more after it)" if others else "")
         subtitle = "page down for the rest" if height > room else None
         if (title, subtitle) != (self.permission.border_title, self.permission.border_subtitle):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from textual.strip import Strip
 
+from sup.protocol.agent.items import ToolCall
 from sup.protocol.agent.toolcall import OPEN, diff_of, output_of, title_of
-from sup.protocol.agent.transcript import Item
 from sup.protocol.jsonvalues import as_object
 from sup.protocol.task import Task
 from sup.protocol.text import plain
@@ -44,7 +44,7 @@ _CHILD_LINES = 3
 class ToolCallBlock(Block):
     """Draws one tool call: folded, with a glimpse of its result, or in full."""
 
-    def __init__(self, item: Item, began: str, is_live: Callable[[], bool]) -> None:
+    def __init__(self, item: ToolCall, began: str, is_live: Callable[[], bool]) -> None:
         super().__init__()
         self.item, self.began = item, began
         self.ended: str | None = None
@@ -56,7 +56,7 @@ class ToolCallBlock(Block):
 
     @property
     def status(self) -> str:
-        status = str(self.item.data["status"])
+        status = str(self.item.call["status"])
         return "cancelled" if status in OPEN and not self._is_live() else status
 
     @property
@@ -71,7 +71,7 @@ class ToolCallBlock(Block):
 
     def draw(self, width: int) -> list[Strip]:
         glyph, style = _MARKS.get(self.status, ("◌", DIM))
-        title, diff = title_of(self.item.data), diff_of(self.item.data)
+        title, diff = title_of(self.item.call), diff_of(self.item.call)
         changes = [text for text in diff[2:] if not text.startswith("@@")]
         added, removed = (sum(text.startswith(sign) for text in changes) for sign in "+-")
         right: list[Part] = [(f" +{added}", GOOD), (f" -{removed}", BAD)] if diff else []
@@ -89,7 +89,7 @@ class ToolCallBlock(Block):
     def _draw_body(self, diff: list[str], width: int) -> list[Strip]:
         if self.children and not self.is_unfolded:
             return []
-        lines = diff or plain(output_of(self.item.data)).strip("\n").splitlines()
+        lines = diff or plain(output_of(self.item.call)).strip("\n").splitlines()
         room = _MOST_LINES if self.is_unfolded else _GLIMPSE["diff" if diff else "output"]
         self._is_cut = len(lines) > room
         more = [line((f"… {len(lines) - room} more lines", FAINT))] if self._is_cut else []
@@ -119,8 +119,8 @@ def starter_of(child: Task, calls: Sequence[ToolCallBlock]) -> ToolCallBlock | N
     """
 
     def evidence(call: ToolCallBlock) -> tuple[bool, bool, bool]:
-        said = output_of(call.item.data).replace(":", " ").replace(",", " ").replace(".", " ").split()
-        given = as_object(call.item.data.get("rawInput")).values()
+        said = output_of(call.item.call).replace(":", " ").replace(",", " ").replace(".", " ").split()
+        given = as_object(call.item.call.get("rawInput")).values()
         was_open = call.began <= child.created_at <= (call.ended or child.created_at)
         return was_open and child.id in said, child.description in given, was_open or child.id in said
 

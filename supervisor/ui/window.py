@@ -213,7 +213,7 @@ class Window(Screen[None]):
             )
 
     def _draw_footer(self) -> None:
-        mode = self.view.conversation.state["mode"] if self.view.conversation else None
+        mode = self.view.conversation.state.mode if self.view.conversation else None
         branch = self._branches.get(self.view.directory, "")
         self.footer.show(
             panels.footer(
@@ -364,8 +364,8 @@ class Window(Screen[None]):
 
     def action_answer(self, choice: str, clicked: str | None = None) -> None:
         task, permission_request = self.view.record, self.view.permission_request
-        if task and permission_request and clicked in (None, permission_request["id"]):
-            self.operations.begin(self.operations.answer(task, permission_request["id"], choice))
+        if task and permission_request and clicked in (None, permission_request.id):
+            self.operations.begin(self.operations.answer(task, permission_request.id, choice))
 
     def action_toggle_edits(self) -> None:
         if (task := self.view.record) and task.agent:

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sup.protocol import jsonrpc
-from sup.protocol.agent.log import current_state, is_event, read_events
+from sup.protocol.agent import events
+from sup.protocol.agent.log import current_transcript, decode_event, encode_event, is_event, read_events
 from sup.protocol.agent.toolcall import title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.directory import Directory
@@ -61,27 +62,42 @@ def test_any_line_is_a_message_or_a_protocol_error(line):
         assert message.id == json.loads(line).get("id")
 
 
-@given(st.lists(st.tuples(st.sampled_from([*KINDS.split(), "permission"]), shapes(KEYS)), max_size=8))
-def test_updates_of_any_shape_leave_a_state_that_can_be_stored_and_shown(updates):
+def turn_end(prompt_id, usage):
+    return events.TurnEnd(
+        id=prompt_id, stop_reason="end_turn", error=None, tools_used={}, usage=usage, usage_is_total=False
+    )
+
+
+def assert_can_be_stored(state):
+    checkpoint = events.Checkpoint(state=state)
+    assert decode_event(json.loads(encode_event(checkpoint))) == checkpoint
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from([*KINDS.split(), "permission"]), shapes(KEYS)), max_size=8),
+    shapes("inputTokens outputTokens"),
+)
+def test_updates_of_any_shape_leave_a_state_that_can_be_stored_and_shown(updates, usage):
     transcript = Transcript()
-    transcript.apply({"type": "prompt", "id": "p", "text": ""})
+    transcript.apply(events.Prompt(id="p", text="", files=[], by=None))
     for kind, fields in updates:
         if kind == "permission":
-            transcript.apply({"type": kind, "request": "r", "tool_call": fields, "options": []})
+            transcript.apply(events.Permission(permission_id="r", tool_call=fields, options=[]))
         else:
-            transcript.apply({"type": "update", "update": fields | {"sessionUpdate": kind}})
-        for call in transcript.state["tools"].values():
+            transcript.apply(events.Update(update=fields | {"sessionUpdate": kind}))
+        for call in transcript.state.calls.values():
             assert all(isinstance(line, str) for line in [title_of(call), *what_is_asked(call)])
-    transcript.apply({"type": "turn_end"})
-    assert json.loads(json.dumps(transcript.state)) == transcript.state
-    assert transcript.open_calls() == transcript.state["requests"] == []
-    assert all(count > 0 for count in transcript.state["tools_used"].values())
+        assert_can_be_stored(transcript.state)
+    transcript.apply(turn_end("p", usage))
+    assert_can_be_stored(transcript.state)
+    assert transcript.open_calls() == transcript.state.permission_requests == []
+    assert all(count > 0 for count in transcript.state.tools_used.values())
 
 
 def converse(event_log, chance):
     """Records turns such as real agents make, and yields after each event."""
     for turn in range(6):
-        event_log.record("prompt", id=str(turn), text=f"prompt {turn}", files=[])
+        event_log.record(events.Prompt(id=str(turn), text=f"prompt {turn}", files=[], by=None))
         calls = []
         for number in range(chance.randrange(40, 160)):
             kind = chance.choice([*KINDS.split(), "agent_message_chunk", "tool_call_update"])
@@ -98,11 +114,9 @@ def converse(event_log, chance):
                 }
                 if update["status"] == "failed":
                     calls.remove(update["toolCallId"])
-            event_log.record("update", update=update | {"sessionUpdate": kind})
+            event_log.record(events.Update(update=update | {"sessionUpdate": kind}))
             yield
-        event_log.record(
-            "turn_end", id=str(turn), stop_reason="end_turn", error=None, usage={"inputTokens": 3}
-        )
+        event_log.record(turn_end(str(turn), {"inputTokens": 3}))
         yield
 
 
@@ -120,12 +134,12 @@ def test_a_checkpoint_gives_the_state_of_a_full_replay(conversation):
     directory, steps = conversation
     reader, full = LogReader(directory), Transcript()
     for number, _ in enumerate(steps):
-        for event in read_events(reader):
-            if event["type"] != "checkpoint":
+        for event, _ in read_events(reader):
+            if not isinstance(event, events.Checkpoint):
                 full.apply(event)
         if number % 10 == 0:
-            assert current_state(directory).state == full.state
-    assert sum(is_event(frame, "checkpoint") for frame in LogReader(directory).read([Stream.AGENT])) > 1
+            assert current_transcript(directory).state == full.state
+    assert sum(is_event(frame, events.Checkpoint) for frame in LogReader(directory).read([Stream.AGENT])) > 1
 
 
 def test_reading_on_from_each_cursor_gives_the_whole_transcript(conversation):

@@ -4,7 +4,8 @@ from enum import Enum, auto
 from typing import Protocol, assert_never
 
 from sup.protocol import orders
-from sup.protocol.agent.toolcall import ALLOW_OR_DENY
+from sup.protocol.agent import events
+from sup.protocol.agent.permission import ALLOW_OR_DENY, Option, PermissionRequest
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import TOKEN_VARIABLE
 from sup.protocol.jobspec import AgentSpec, ToolServer
@@ -100,9 +101,9 @@ class AgentChannel(Channel):
         self._can_resume = False
         self._reported: AgentReport | None = None
         if order.attempt > 1:
-            self._event_log.record("attempt", attempt=order.attempt)
+            self._event_log.record(events.Attempt(attempt=order.attempt))
         # An attempt that never connected has left the prompt in the queue.
-        is_queued = any(entry["id"].startswith(_FIRST) for entry in self._event_log.state["queue"])
+        is_queued = any(prompt.id.startswith(_FIRST) for prompt in self._event_log.state.queue)
         if spec.prompt is not None and not is_queued:
             self._prompts.add(Prompt(_FIRST + new_id(), spec.prompt, attachments=[], by=order.started_by))
 
@@ -131,8 +132,8 @@ class AgentChannel(Channel):
         state, server = self._event_log.state, self._spec.tool_server
         servers = [_mcp_entry(server, self._order.environment)] if server else []
         # Agents cannot load a session that never had a prompt, and nothing is lost with it.
-        goes_on = state["turns"] > 0 and (self._respawns > 0 or not self._order.starts_afresh)
-        session_id = state["session_id"] if goes_on else self._spec.session
+        goes_on = state.turns > 0 and (self._respawns > 0 or not self._order.starts_afresh)
+        session_id = state.session_id if goes_on else self._spec.session
         self._connect_deadline.start(self._spec.definition.connect_timeout)
         self._connection.open(handshake(self._spec, self._order.spec.cwd, servers, session_id))
 
@@ -154,8 +155,8 @@ class AgentChannel(Channel):
                 self._ask_consent(order)
             case orders.WithdrawQuestion():
                 for pending in self._permissions.pending:
-                    if pending["tool_call_id"] == order.question:
-                        self._permissions.cancel(pending["id"])
+                    if pending.tool_call_id == order.question:
+                        self._permissions.cancel(pending.id)
             case orders.ChildUpdate():
                 self._children.update(order)
             case orders.Input() | orders.Keys():
@@ -185,13 +186,11 @@ class AgentChannel(Channel):
     def _ask_consent(self, order: orders.AskConsent) -> None:
         """Makes a permission request on behalf of one of sup's own tools, and announces its answer."""
 
-        def reply(option: Json | None) -> None:
-            allowed = option is not None and option["kind"] == "allow_once"
+        def reply(option: Option | None) -> None:
+            allowed = option is not None and option.kind == "allow_once"
             status = "completed" if allowed else "failed"
-            self._event_log.record(
-                "update",
-                update={"sessionUpdate": "tool_call_update", "toolCallId": order.id, "status": status},
-            )
+            update = {"sessionUpdate": "tool_call_update", "toolCallId": order.id, "status": status}
+            self._event_log.record(events.Update(update=update))
             self._announcements.add(ToolDecided(self._announcements.next_number, order.id, allowed))
 
         permission_id = self._permissions.ask(
@@ -209,7 +208,7 @@ class AgentChannel(Channel):
         self._permissions.cancel()
         if self._turns.current and not is_repeat:
             self._connection.refuses_permission_requests = True
-            self._event_log.record("cancel", by=by)
+            self._event_log.record(events.Cancel(by=by))
             self._interrupt_deadline.start(self._order.spec.grace_period)
 
     def _ignored_interrupt(self) -> None:
@@ -224,7 +223,7 @@ class AgentChannel(Channel):
 
     def _respawn(self) -> None:
         self._turns.end("cancelled")
-        self._event_log.record("note", text="the agent ignored the interrupt, and was started again")
+        self._event_log.record(events.Note(text="the agent ignored the interrupt, and was started again"))
         self._respawns += 1
         try:
             self._attempt.spawn()
@@ -340,18 +339,18 @@ class AgentChannel(Channel):
         return AgentReport(
             activity=activity,
             detail=detail,
-            permission_id=shown["id"] if shown else None,
-            session_id=state["session_id"],
+            permission_id=shown.id if shown else None,
+            session_id=state.session_id,
             permissions=self._permissions.policy,
             is_connected=self._connection.session is not None,
             can_resume=self._can_resume,
             turn=self._turns.current,
-            turns=state["turns"],
-            tools_used={} if self._turns.current else dict(state["tools_used"]),
+            turns=state.turns,
+            tools_used={} if self._turns.current else dict(state.tools_used),
             announcements=list(self._announcements.pending),
         )
 
-    def _activity(self, shown: Json | None) -> tuple[Activity, str | None]:
+    def _activity(self, shown: PermissionRequest | None) -> tuple[Activity, str | None]:
         """Says what the agent is doing, with a detail for people. `shown` is the permission request on show."""
         turns = self._turns
         if shown:

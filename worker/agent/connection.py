@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 from sup.protocol import jsonrpc
-from sup.protocol.agent.toolcall import text_of
+from sup.protocol.agent import events
+from sup.protocol.agent.content import text_of
+from sup.protocol.agent.permission import Option
 from sup.protocol.jobspec import AgentDefinition
 from sup.protocol.jsonrpc import METHOD_NOT_FOUND, RpcError, RpcId, RpcRequest, RpcResponse
 from sup.protocol.jsonvalues import Json, as_object, as_text, at_path
@@ -60,7 +62,7 @@ class AgentConnection:
                 )
         except StopIteration as finished:
             self.session = session = finished.value
-            self._event_log.record("session", session_id=session.id, mode=session.mode)
+            self._event_log.record(events.Session(session_id=session.id, mode=session.mode))
             self._changed()
         except RpcError as error:
             self._broken(self._explain(error))
@@ -111,7 +113,7 @@ class AgentConnection:
         kind = update.get("sessionUpdate")
         if not self.session and kind not in _KEPT_WHILE_LOADING:
             return
-        self._event_log.record("update", update=update)
+        self._event_log.record(events.Update(update=update))
         if kind == "agent_message_chunk":
             self._last_text = (self._last_text + text_of(update.get("content")))[-_LAST_TEXT:]
         for path, value in self._definition.fails_when.items():
@@ -120,13 +122,9 @@ class AgentConnection:
             self._changed()
 
     def _ask(self, rpc_id: RpcId, params: Json) -> None:
-        def reply(option: Json | None) -> None:
+        def reply(option: Option | None) -> None:
             self._permission_ids.pop(rpc_id, None)
-            outcome = (
-                {"outcome": "selected", "optionId": option["optionId"]}
-                if option
-                else {"outcome": "cancelled"}
-            )
+            outcome = {"outcome": "selected", "optionId": option.id} if option else {"outcome": "cancelled"}
             self.peer.send(jsonrpc.result(rpc_id, {"outcome": outcome}))
 
         if self.refuses_permission_requests:

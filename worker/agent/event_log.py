@@ -1,8 +1,9 @@
 """Writes what happens in an agent's conversation to the task's log, as events."""
 
-from sup.protocol.agent.log import current_state, encode_event
+from sup.protocol.agent.events import AgentEvent, Checkpoint
+from sup.protocol.agent.log import current_transcript, encode_event
+from sup.protocol.agent.state import State
 from sup.protocol.agent.transcript import Transcript
-from sup.protocol.jsonvalues import Json
 from sup.protocol.log.format import Stream
 from sup.worker.logwriter import LogWriter
 
@@ -16,26 +17,26 @@ class EventLog:
     def __init__(self, log: LogWriter) -> None:
         self._log = log
         self.transcript = (
-            current_state(log.directory.path) if log.written_to else Transcript(keep_items=False)
+            current_transcript(log.directory.path) if log.written_to else Transcript(keeps_content=False)
         )
         # The first two count what has been written since the last checkpoint.
         self._events = self._bytes = self._checkpoint_size = 0
 
     @property
-    def state(self) -> Json:
+    def state(self) -> State:
         return self.transcript.state
 
-    def record(self, event_type: str, **facts: object) -> None:
-        self.transcript.apply({"type": event_type} | facts)
-        self._bytes += self._write(event_type, facts)
+    def record(self, event: AgentEvent) -> None:
+        self.transcript.apply(event)
+        self._bytes += self._write(event)
         self._events += 1
         is_due = self._events >= _EVENTS_PER_CHECKPOINT or self._bytes >= _BYTES_PER_CHECKPOINT
         # A large state is written less often, so that checkpoints never make up most of the log.
         if is_due and self._bytes >= 2 * self._checkpoint_size:
-            self._checkpoint_size = self._write("checkpoint", {"state": self.state})
+            self._checkpoint_size = self._write(Checkpoint(state=self.state))
             self._events = self._bytes = 0
 
-    def _write(self, event_type: str, facts: Json) -> int:
-        data = encode_event(event_type, facts)
+    def _write(self, event: AgentEvent) -> int:
+        data = encode_event(event)
         self._log.write_whole(Stream.AGENT, data)
         return len(data)

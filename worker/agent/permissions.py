@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+from sup.protocol.agent import events
+from sup.protocol.agent.permission import Option, PermissionRequest, read_options
 from sup.protocol.agent.toolcall import kind_of, title_of
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json, as_objects, as_text
+from sup.protocol.jsonvalues import Json
 from sup.protocol.reports import NeedsInput, PermissionAnswer
 from sup.protocol.text import shortened
 from sup.worker.agent.announcements import Announcements
@@ -12,13 +14,9 @@ from sup.worker.agent.event_log import EventLog
 from sup.worker.system.loop import Callback, Loop, Timer
 
 # A reply is given the chosen option, or None if the permission request was cancelled.
-Reply = Callable[[Json | None], None]
+Reply = Callable[[Option | None], None]
 _WAIT_FOR_DETAILS = 0.5
 _MOST_PENDING = 100
-
-
-def _option_of_kind(asked: Json, kind: str) -> Json | None:
-    return next((option for option in asked["options"] if option["kind"] == kind), None)
 
 
 class Permissions:
@@ -35,33 +33,31 @@ class Permissions:
         self._announced: str | None = None
 
     @property
-    def pending(self) -> list[Json]:
-        return list(self._event_log.state["requests"])
+    def pending(self) -> list[PermissionRequest]:
+        return list(self._event_log.state.permission_requests)
 
     @property
-    def shown(self) -> Json | None:
+    def shown(self) -> PermissionRequest | None:
         """Gives the permission request to put before a person. A bare id gets a moment for its details to follow."""
         asked = next(iter(self.pending), None)
         is_early = asked and self._patience.deadline is not None and self._kind(asked) is None
         return None if is_early else asked
 
-    def _kind(self, asked: Json) -> str | None:
+    def _kind(self, asked: PermissionRequest) -> str | None:
         # A bare id is not of the kind `other`: it may turn out to be anything.
         call = self._event_log.transcript.call_of(asked)
         return kind_of(call) if call.get("kind") or call.get("title") else None
 
-    def title(self, asked: Json) -> str:
+    def title(self, asked: PermissionRequest) -> str:
         return shortened(title_of(self._event_log.transcript.call_of(asked)), 300)
 
     def ask(self, tool_call: Json, options: object, reply: Reply) -> str:
         """Records a permission request, and returns its id. `reply` is called once it is settled."""
-        permission_id = f"r{self._event_log.state['request_count'] + 1}"
-        offered = [
-            {key: as_text(option.get(key)) for key in ("optionId", "name", "kind")}
-            for option in as_objects(options)
-        ]
+        permission_id = f"r{self._event_log.state.permission_request_count + 1}"
         self._replies[permission_id] = reply
-        self._event_log.record("permission", request=permission_id, tool_call=tool_call, options=offered)
+        self._event_log.record(
+            events.Permission(permission_id=permission_id, tool_call=tool_call, options=read_options(options))
+        )
         if self._kind(self.pending[0]) is None and len(self._replies) == 1:
             self._patience.set(_WAIT_FOR_DETAILS)
         if len(self._replies) > _MOST_PENDING:
@@ -74,39 +70,37 @@ class Permissions:
             kind = self._kind(asked)
             is_allowed = self.policy == "allow" or (self.policy, kind) == ("edits", "edit")
             # An allow-always option is never chosen, because agents write those to the user's own settings.
-            once = _option_of_kind(asked, "allow_once")
+            once = asked.option_of_kind("allow_once")
             if self.policy == "deny":
-                self._settle(asked, _option_of_kind(asked, "reject_once"), "denied", "--permissions deny")
+                self._settle(asked, asked.option_of_kind("reject_once"), "denied", "--permissions deny")
             elif once and is_allowed:
                 self._settle(asked, once, "allowed", f"--permissions {self.policy}")
-            elif once and kind in self._event_log.state["always"]:
+            elif once and kind in self._event_log.state.always_allowed:
                 self._settle(asked, once, "allowed", "approve --always")
-        if (shown := self.shown) and shown["id"] != self._announced:
-            self._announced = shown["id"]
-            self._announcements.add(
-                NeedsInput(self._announcements.next_number, shown["id"], self.title(shown))
-            )
+        if (shown := self.shown) and shown.id != self._announced:
+            self._announced = shown.id
+            self._announcements.add(NeedsInput(self._announcements.next_number, shown.id, self.title(shown)))
 
     def answer(
         self, allow: bool, permission_id: str | None, option_number: int | None, always: bool, by: str
     ) -> PermissionAnswer:
         """Applies a person's answer to the permission request with this id, or else to the oldest."""
-        asked = next((asked for asked in self.pending if permission_id in (None, asked["id"])), None)
+        asked = next((asked for asked in self.pending if permission_id in (None, asked.id)), None)
         if asked is None:
             which = "no permission request is" if permission_id is None else f"request {permission_id} is not"
             raise SupError(Code.WRONG_STATE, f"{which} pending; `sup show` says what is")
-        options = asked["options"]
+        options = asked.options
         if option_number is None:
-            option = _option_of_kind(asked, "allow_once" if allow else "reject_once")
+            option = asked.option_of_kind("allow_once" if allow else "reject_once")
             if allow and not option:
                 raise SupError(
                     Code.UNSUPPORTED, "it offers no way to allow this once; choose with --option N"
                 )
         elif 1 <= option_number <= len(options):
             option = options[option_number - 1]
-            if not allow and option["kind"].startswith("allow"):
+            if not allow and option.kind.startswith("allow"):
                 raise SupError(Code.INVALID, f"option {option_number} allows it; use `sup approve` for that")
-            allow = not option["kind"].startswith("reject")
+            allow = not option.kind.startswith("reject")
         else:
             raise SupError(Code.INVALID, f"there is no option {option_number}; it offers 1 to {len(options)}")
         kind = kind_of(self._event_log.transcript.call_of(asked)) if always and allow else None
@@ -115,23 +109,27 @@ class Permissions:
     def cancel(self, permission_id: str | None = None) -> None:
         """Cancels the permission request with this id, or else all of them."""
         for asked in self.pending:
-            if permission_id in (None, asked["id"]):
+            if permission_id in (None, asked.id):
                 self._settle(asked, None, "cancelled", "sup")
 
     def close(self) -> None:
         self._patience.cancel()
 
     def _settle(
-        self, asked: Json, option: Json | None, outcome: str, by: str, always: str | None = None
+        self,
+        asked: PermissionRequest,
+        option: Option | None,
+        outcome: str,
+        by: str,
+        always: str | None = None,
     ) -> PermissionAnswer:
-        answer: PermissionAnswer = {
-            "request": asked["id"],
-            "outcome": outcome,
-            "title": self.title(asked),
-            "option": option["name"] if option else None,
-            "by": by,
-            "always": always,
-        }
-        self._event_log.record("answer", **answer)
-        self._replies.pop(asked["id"])(option)
-        return answer
+        title, name = self.title(asked), option.name if option else None
+        self._event_log.record(
+            events.Answer(
+                permission_id=asked.id, outcome=outcome, title=title, option=name, by=by, always=always
+            )
+        )
+        self._replies.pop(asked.id)(option)
+        return PermissionAnswer(
+            request=asked.id, outcome=outcome, title=title, option=name, by=by, always=always
+        )

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 
 from sup.protocol import codec
+from sup.protocol.agent import events
 from sup.protocol.directory import Directory
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json, as_object, as_text
@@ -45,7 +46,7 @@ class Prompts:
         self._event_log = event_log
 
     def __len__(self) -> int:
-        return len(self._event_log.state["queue"])
+        return len(self._event_log.state.queue)
 
     def add(self, prompt: Prompt) -> None:
         if len(self) >= _LONGEST_QUEUE:
@@ -59,17 +60,17 @@ class Prompts:
             raise SupError(
                 Code.STORAGE, f"cannot store the prompt: {error.strerror}; free some space"
             ) from error
-        self._event_log.record("queued", id=prompt.id, text=shortened(prompt.text, 200))
+        self._event_log.record(events.Queued(id=prompt.id, text=shortened(prompt.text, 200)))
 
     def take(self) -> Prompt | LostPrompt:
         """Reads the first prompt and deletes its file. It leaves the queue when its turn is recorded."""
-        entry = self._event_log.state["queue"][0]
-        name = _file_name(entry["id"])
+        queued = self._event_log.state.queue[0]
+        name = _file_name(queued.id)
         try:
             with self._directory.open(name, "rb") as file:
                 return codec.decode(Prompt, json.load(file))
         except (OSError, ValueError):
-            return LostPrompt(entry["id"], entry["text"])
+            return LostPrompt(queued.id, queued.text)
         finally:
             with contextlib.suppress(OSError):
                 self._directory.delete(name)

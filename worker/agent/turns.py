@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from sup.protocol.agent import events
 from sup.protocol.jobspec import AgentSpec
 from sup.protocol.lifecycle import Reason
 from sup.protocol.reports import TurnEnded
@@ -50,8 +51,8 @@ class Turns:
     @property
     def current(self) -> str | None:
         """Gives the id of the prompt whose turn is under way."""
-        turn = self._event_log.state["turn"]
-        return str(turn["id"]) if turn else None
+        turn = self._event_log.state.turn
+        return turn.id if turn else None
 
     @property
     def has_work(self) -> bool:
@@ -69,11 +70,13 @@ class Turns:
             prompt = self._prompts.take() if self._prompts else self._children.take_news(new_id())
             self.fault = None
             if isinstance(prompt, LostPrompt):
-                self._event_log.record("prompt", id=prompt.id, text=prompt.text, files=[], by=None)
+                self._event_log.record(events.Prompt(id=prompt.id, text=prompt.text, files=[], by=None))
                 self.end("error", "the prompt was lost in a crash; send it again")
             else:
                 files = [uri_of(attachment) for attachment in prompt.attachments]
-                self._event_log.record("prompt", id=prompt.id, text=prompt.text, files=files, by=prompt.by)
+                self._event_log.record(
+                    events.Prompt(id=prompt.id, text=prompt.text, files=files, by=prompt.by)
+                )
                 connection.prompt(prompt, ended)
         self._check_done()
 
@@ -91,13 +94,13 @@ class Turns:
 
     def end(self, stop_reason: str, error: str | None = None, usage: object = None) -> None:
         """Records and announces the end of the turn that is under way, if there is one."""
-        turn = self._event_log.state["turn"]
+        turn = self._event_log.state.turn
         if not turn:
             return
         self._permissions.cancel()
         if self.interrupted_by:
             stop_reason, error = "cancelled", None
-        elif stop_reason == "cancelled" and turn["denied"]:
+        elif stop_reason == "cancelled" and turn.had_denial:
             stop_reason = "end_turn"  # Some agents cancel their own turn after a denial.
         if not self.interrupted_by and stop_reason != "end_turn":
             self.fault = shortened(
@@ -105,13 +108,14 @@ class Turns:
             )
         self.interrupted_by = None
         self._event_log.record(
-            "turn_end",
-            id=turn["id"],
-            stop_reason=stop_reason[:_LONGEST_STOP_REASON],
-            error=self.fault,
-            tools=turn["tools"],
-            usage=usage,
-            usage_is_total=self._spec.definition.usage_is_total,
+            events.TurnEnd(
+                id=turn.id,
+                stop_reason=stop_reason[:_LONGEST_STOP_REASON],
+                error=self.fault,
+                tools_used=turn.tools_used,
+                usage=usage,
+                usage_is_total=self._spec.definition.usage_is_total,
+            )
         )
         if self.fault and not self._spec.keep:
             reason = Reason.REFUSAL if stop_reason == "refusal" else Reason.AGENT_ERROR
@@ -120,10 +124,10 @@ class Turns:
         self._announcements.add(
             TurnEnded(
                 number=self._announcements.next_number,
-                id=turn["id"],
+                id=turn.id,
                 stop_reason=stop_reason[:_LONGEST_STOP_REASON],
                 error=self.fault,
-                tools=turn["tools"],
+                tools=turn.tools_used,
                 is_last=self.outcome is not None,
             )
         )

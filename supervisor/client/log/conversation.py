@@ -3,10 +3,12 @@
 import itertools
 import json
 
-from sup.protocol.agent.log import current_state, is_event, last_place, read_events
-from sup.protocol.agent.toolcall import text_of, title_of, what_is_asked
-from sup.protocol.agent.transcript import Item, Transcript
-from sup.protocol.jsonvalues import Json, at_path
+from sup.protocol.agent import events
+from sup.protocol.agent.content import text_of
+from sup.protocol.agent.items import Message
+from sup.protocol.agent.log import current_transcript, decode_event, is_event, last_place, read_events
+from sup.protocol.agent.summary import ConversationSummary, summarize
+from sup.protocol.agent.transcript import Transcript
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, frames_backwards
 from sup.protocol.task import Task
@@ -18,11 +20,13 @@ def latest_text(directory: str, length: int) -> str:
     """Gives the end of what an agent said last."""
     text = ""
     for _, frame in itertools.islice(frames_backwards(directory, [Stream.AGENT]), _RECENT_EVENTS):
-        event = json.loads(frame.data)
-        kind = at_path(event, "update.sessionUpdate") or event["type"]
-        if kind == "agent_message_chunk":
-            text = text_of(event["update"].get("content")) + text
-        if len(text) >= length or (text.strip() and kind in ("prompt", "tool_call")):
+        is_boundary = False
+        match decode_event(json.loads(frame.data)):
+            case events.Update(update={"sessionUpdate": "agent_message_chunk"} as update):
+                text = text_of(update.get("content")) + text
+            case events.Prompt() | events.Update(update={"sessionUpdate": "tool_call"}):
+                is_boundary = True
+        if len(text) >= length or (is_boundary and text.strip()):
             break
     return text[-length:]
 
@@ -30,39 +34,23 @@ def latest_text(directory: str, length: int) -> str:
 def answer_to(directory: str, prompt_id: str | None) -> str:
     """Gives the last message of one turn, or of the latest turn if none is named."""
     marker = b'"id":"%s"' % prompt_id.encode() if prompt_id else b""
-    start = last_place(directory, lambda _, frame: is_event(frame, "prompt") and marker in frame.data[:100])
+    start = last_place(
+        directory, lambda _, frame: is_event(frame, events.Prompt) and marker in frame.data[:100]
+    )
     transcript = Transcript()
-    answer: Item | None = None
-    for event in read_events(LogReader(directory, start)):
-        if event["type"] == "turn_end" and start.position and prompt_id in (None, event["id"]):
+    answer: Message | None = None
+    for event, _ in read_events(LogReader(directory, start)):
+        if isinstance(event, events.TurnEnd) and start.position and prompt_id in (None, event.id):
             break
         for item in transcript.apply(event):
-            if item.kind == "message" and item.parts[-1].strip():
+            if isinstance(item, Message) and item.chunks[-1].strip():
                 answer = item
-        transcript.items.clear()
-    return answer.text if answer else ""
+    return "".join(answer.chunks) if answer else ""
 
 
-def present_state(directory: str, task: Task) -> Json:
-    transcript = current_state(directory)
+def present_state(directory: str, task: Task) -> ConversationSummary:
+    """Sums up the conversation. Nothing is pending once the task has ended, even in the middle of a turn."""
+    transcript = current_transcript(directory)
     if not task.live:
-        transcript.close()
-    state = transcript.state
-    requests = [
-        {
-            "id": request["id"],
-            "title": title_of(transcript.call_of(request)),
-            "asked": what_is_asked(transcript.call_of(request)),
-            "options": [{"name": option["name"], "kind": option["kind"]} for option in request["options"]],
-        }
-        for request in state["requests"]
-    ]
-    return {
-        "plan": state["plan"],
-        "pending_tools": [
-            {"title": title_of(call), "status": call["status"]} for call in transcript.open_calls()
-        ],
-        "queued_prompts": [entry["text"] for entry in state["queue"]],
-        "requests": requests,
-        **{key: state[key] for key in ("turns", "mode", "tools_used", "denials", "tokens", "cost")},
-    }
+        transcript.close_turn()
+    return summarize(transcript)

@@ -3,9 +3,20 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from sup.protocol.agent.events import (
+    AgentEvent,
+    Answer,
+    Checkpoint,
+    Note,
+    PlainEvent,
+    Prompt,
+    TurnEnd,
+    Unknown,
+)
+from sup.protocol.agent.items import Item, Message, PermissionAsked, Plan, Thought, ToolCall
 from sup.protocol.agent.log import checkpoint_before, read_events
 from sup.protocol.agent.toolcall import title_of, what_is_asked
-from sup.protocol.agent.transcript import Item, Transcript
+from sup.protocol.agent.transcript import Transcript
 from sup.protocol.jsonvalues import Json
 from sup.protocol.log.reader import LogReader, Place
 from sup.protocol.text import one_line, shortened, visible
@@ -32,80 +43,83 @@ class Narrator:
         while start.position and self._last is None:
             start = checkpoint_before(reader.directory, position=2 * start.position - position)
             self._transcript = Transcript()
-            for event in read_events(LogReader(reader.directory, start, position)):
+            for event, _ in read_events(LogReader(reader.directory, start, position)):
                 self._tell(event)
 
-    def read(self) -> Iterator[tuple[Json, str]]:
+    def read(self) -> Iterator[tuple[PlainEvent, str]]:
         """Yields each event with the text that it adds."""
-        for event in read_events(self.reader):
+        for event, plain in read_events(self.reader):
             text = self._tell(event)
-            if event["type"] != "checkpoint":
-                yield event, text
+            if plain["type"] != Checkpoint.type:
+                yield plain, text
 
-    def _tell(self, event: Json) -> str:
+    def _tell(self, event: AgentEvent | Unknown) -> str:
         text = ""
         for item in self._transcript.apply(event):
-            if item.kind == "message":
-                added = visible(item.parts.pop().replace("\r\n", "\n"))
+            if isinstance(item, Message):
+                added = visible(item.chunks.pop().replace("\r\n", "\n"))
                 is_new = item is not self._last
-            elif item.kind == "thought" or ((added := self._lines(item)) == "" and item.kind != "end"):
-                continue
             else:
-                is_new = True
+                added, is_new = "".join(one_line(line) + "\n" for line in self._lines(item)), True
+                # The end of a turn finishes an open line even if it has nothing to say.
+                if not added and not isinstance(item, TurnEnd):
+                    continue
             if is_new and not self._at_line_start:
                 added = "\n" + added
             if added:
                 self._at_line_start = added.endswith("\n")
             self._last = item
             text += added
-        self._transcript.items.clear()
-        if event["type"] == "checkpoint":
-            self._told = {key: _tool_line(call) for key, call in event["state"]["tools"].items()} | self._told
+        if isinstance(event, Checkpoint):
+            self._told = {key: _tool_line(call) for key, call in event.state.calls.items()} | self._told
         return text
 
-    def _lines(self, item: Item) -> str:
-        data, lines = item.data, []
-        match item.kind:
-            case "prompt":
-                said = [*item.text.splitlines(), *(f"[attached {uri}]" for uri in data["files"])]
-                lines = [f"> {line}" for line in said]
-                if self._transcript.state["turns"] > 1:
-                    lines.insert(0, "")
+    def _lines(self, item: Item) -> list[str]:
+        """Words an item that takes whole lines. A thought is not told, and a message is told as it comes."""
+        match item:
+            case Message() | Thought():
+                return []
+            case Prompt():
                 self._told.clear()
-            case "tool":
-                line = _tool_line(data)
-                if self._told.get(data["toolCallId"]) != line:
-                    self._told[data["toolCallId"]] = line
-                    lines = [line]
-            case "plan":
-                lines = ["[plan]", *(f"  {line}" for line in plan_lines(data["entries"]))]
-            case "permission":
-                asked = what_is_asked(data["call"])
+                said = [*item.text.splitlines(), *(f"[attached {uri}]" for uri in item.files)]
+                lines = [f"> {line}" for line in said]
+                return ["", *lines] if self._transcript.state.turns > 1 else lines
+            case ToolCall(call=call):
+                line = _tool_line(call)
+                if self._told.get(call["toolCallId"]) == line:
+                    return []
+                self._told[call["toolCallId"]] = line
+                return [line]
+            case Plan():
+                return ["[plan]", *(f"  {line}" for line in plan_lines(item.entries))]
+            case PermissionAsked():
+                asked = what_is_asked(item.call)
                 if len(asked) > _ASKED_LINES:
                     asked = [*asked[:_ASKED_LINES], f"… {len(asked) - _ASKED_LINES} more lines"]
-                lines = [f"[permission {data['id']}] {shortened(title_of(data['call']), 300)}"]
-                lines += [f"  {shortened(line, 500)}" for line in asked if line not in lines[0]]
-            case "answer":
-                lines = [f"[permission {data['request']}] {answer_line(data)}"]
-            case "end":
-                lines = [f"[{ending}]"] if (ending := end_line(data)) else []
-            case "note":
-                lines = [f"[{item.text}]"]
-        return "".join(one_line(line) + "\n" for line in lines)
+                heading = f"[permission {item.permission_id}] {shortened(title_of(item.call), 300)}"
+                return [heading, *(f"  {shortened(line, 500)}" for line in asked if line not in heading)]
+            case Answer():
+                return [f"[permission {item.permission_id}] {answer_line(item)}"]
+            case TurnEnd():
+                return [f"[{ending}]"] if (ending := end_line(item)) else []
+            case Note():
+                return [f"[{item.text}]"]
 
 
-def seconds_of(event: Json) -> float | None:
+def seconds_of(event: PlainEvent) -> float | None:
     return datetime.fromisoformat(event["time"]).timestamp() if "time" in event else None
 
 
-def narrate_tail(directory: str, lines: int, not_before: Place) -> tuple[Narrator, list[tuple[Json, str]]]:
+def narrate_tail(
+    directory: str, lines: int, not_before: Place
+) -> tuple[Narrator, list[tuple[PlainEvent, str]]]:
     """Gives a narrator for what is yet to come, and the events that tell the last lines so far."""
     events = lines + 1
     while True:
         start = max(checkpoint_before(directory, events), not_before)
         narrator = Narrator(LogReader(directory, start))
         told = list(narrator.read())
-        kept: list[tuple[Json, str]] = []
+        kept: list[tuple[PlainEvent, str]] = []
         wanted, is_newest = lines, True
         for event, text in reversed(told if lines else []):
             inner = text.removesuffix("\n") if is_newest else text

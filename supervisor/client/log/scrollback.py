@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from sup.protocol.agent.log import checkpoint_before, is_event, last_place, read_events
-from sup.protocol.jsonvalues import Json
+from sup.protocol.agent.events import Prompt
+from sup.protocol.agent.log import LoggedEvent, checkpoint_before, is_event, last_place, read_events
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import Frame, Gap, LogReader, Place
 
@@ -21,7 +21,7 @@ class EventReader:
     def place(self) -> Place:
         return self._reader.place
 
-    def read(self, end: int | None = None) -> Iterator[Json]:
+    def read(self, end: int | None = None) -> Iterator[LoggedEvent]:
         """Yields the events that have come since the last read, up to the position `end`."""
         self._reader.end = end
         return read_events(self._reader)
@@ -35,7 +35,7 @@ def conversation_tail(directory: str, events: int) -> tuple[Place, int]:
 
     def is_boundary(following: int, frame: Frame) -> bool:
         return following >= events and (
-            is_event(frame, "prompt")
+            is_event(frame, Prompt)
             or b'"tool_call"' in frame.data
             or following > events + _MOST_EVENTS_OF_A_MESSAGE
         )

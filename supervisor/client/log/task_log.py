@@ -5,8 +5,9 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 
+from sup.protocol.agent.events import PlainEvent
+from sup.protocol.agent.summary import ConversationSummary
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import Frame, Gap, LogReader, Place, end_of, tail_reader
 from sup.protocol.requests import Follow
@@ -138,7 +139,9 @@ class TaskLog:
         for _ in self.changes():
             yield from chunks(reader, streams)
 
-    def narration(self, cursor: str | None, tail: int | None, follow: bool) -> Iterator[tuple[Json, str]]:
+    def narration(
+        self, cursor: str | None, tail: int | None, follow: bool
+    ) -> Iterator[tuple[PlainEvent, str]]:
         """Yields each of an agent's events with the text that it adds to the conversation."""
         narrator, told = self._narrator(self._cursor(cursor), tail)
         yield from told
@@ -148,7 +151,7 @@ class TaskLog:
         elif tail is None:
             yield from narrator.read()
 
-    def _narrator(self, start: Cursor, tail: int | None) -> tuple[Narrator, list[tuple[Json, str]]]:
+    def _narrator(self, start: Cursor, tail: int | None) -> tuple[Narrator, list[tuple[PlainEvent, str]]]:
         if tail is None:
             return Narrator(LogReader(self._directory, start.place, self._end)), []
         return narrate_tail(self._directory, max(tail, 0), start.place)
@@ -180,7 +183,7 @@ class TaskLog:
             )
         return conversation.answer_to(self._directory, prompt_id)
 
-    def conversation(self) -> Json:
+    def conversation(self) -> ConversationSummary:
         """Gives an agent's present state, as `sup show --json` prints it."""
         return conversation.present_state(self._directory, self.task)
 

@@ -1,0 +1,133 @@
+"""Declares the events in an agent's log. docs/files-and-messages.md describes their stored form.
+
+The order of fields matters: readers search the log without parsing it, so `type` comes first, and a
+prompt's `id` next. A field that is stored as null has no default, since the codec would leave it out.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from sup.protocol.agent.permission import Option
+from sup.protocol.agent.state import State
+from sup.protocol.codec import Key
+from sup.protocol.jsonvalues import Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Session:
+    """Says that the agent has connected."""
+
+    type: Literal["session"] = "session"
+    session_id: str
+    mode: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queued:
+    """Says that a prompt was accepted, and gives the beginning of its text."""
+
+    type: Literal["queued"] = "queued"
+    id: str
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prompt:
+    """Says that a prompt's turn has begun."""
+
+    type: Literal["prompt"] = "prompt"
+    id: str
+    text: str
+    files: list[str]  # These are the URIs of its attachments.
+    by: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update:
+    """Holds a `session/update` as the agent sent it."""
+
+    type: Literal["update"] = "update"
+    update: Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Permission:
+    """Says that the agent asks permission for a tool call."""
+
+    type: Literal["permission"] = "permission"
+    permission_id: Annotated[str, Key("request")]
+    tool_call: Json
+    options: list[Option]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """Says that a permission request was `allowed`, `denied` or `cancelled`."""
+
+    type: Literal["answer"] = "answer"
+    permission_id: Annotated[str, Key("request")]
+    outcome: str
+    title: str
+    option: str | None  # This is the name of the chosen option.
+    by: str
+    always: str | None  # Tool calls of this kind are allowed from now on.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cancel:
+    """Says that the turn was interrupted. It goes on until the agent yields."""
+
+    type: Literal["cancel"] = "cancel"
+    by: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnEnd:
+    """Says that the turn of the prompt with this id is over."""
+
+    type: Literal["turn_end"] = "turn_end"
+    id: str
+    stop_reason: str
+    error: str | None
+    tools_used: Annotated[dict[str, int], Key("tools")]
+    usage: Any  # This is whatever the agent sent as its token counts.
+    usage_is_total: bool  # If this is true, the counts cover the whole session and not just the turn.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """Says that the agent was resumed or restarted."""
+
+    type: Literal["attempt"] = "attempt"
+    attempt: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Note:
+    """Holds a remark by sup. One that marks a gap in the log also gives the size of the gap."""
+
+    type: Literal["note"] = "note"
+    text: str
+    dropped_bytes: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """Holds the state so far, so that a reader can begin here."""
+
+    type: Literal["checkpoint"] = "checkpoint"
+    state: State
+
+
+AgentEvent = (
+    Session | Queued | Prompt | Update | Permission | Answer | Cancel | TurnEnd | Attempt | Note | Checkpoint
+)
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Stands for an event that this release cannot read, such as one that a later release wrote."""
+
+
+# Users get an event as a plain dict, with its `time` and every key that the log has, whether known or not.
+PlainEvent = dict[str, Any]

@@ -1,0 +1,42 @@
+"""Declares a permission request, and the options with which it can be answered."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from sup.protocol.codec import Key
+from sup.protocol.jsonvalues import Json, as_objects, as_text
+
+# sup's own tools and its built-in agent offer these options, in the form of the Agent Client Protocol.
+ALLOW_OR_DENY: list[Json] = [
+    {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
+    {"optionId": "reject", "name": "Deny", "kind": "reject_once"},
+]
+
+
+@dataclass(frozen=True)
+class Option:
+    """Describes one answer that an agent offers. Its kind is the agent's word, such as `allow_once`."""
+
+    id: Annotated[str, Key("optionId")]
+    name: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class PermissionRequest:
+    """Describes a permission request that has no answer yet. `Transcript.call_of` gives what it is about."""
+
+    id: str
+    tool_call_id: str
+    options: list[Option]
+
+    def option_of_kind(self, kind: str) -> Option | None:
+        return next((option for option in self.options if option.kind == kind), None)
+
+
+def read_options(offered: object) -> list[Option]:
+    """Reads the options as an agent sent them. A field that is no string becomes an empty one."""
+    return [
+        Option(as_text(option.get("optionId")), as_text(option.get("name")), as_text(option.get("kind")))
+        for option in as_objects(offered)
+    ]

@@ -1,0 +1,76 @@
+"""Sums up an agent's conversation for users, as the `conversation` object of `sup show --json`."""
+
+from typing import TypedDict
+
+from sup.protocol.agent.permission import PermissionRequest
+from sup.protocol.agent.state import PlanEntry
+from sup.protocol.agent.toolcall import title_of, what_is_asked
+from sup.protocol.agent.transcript import Transcript
+from sup.protocol.agent.usage import Cost, Tokens
+from sup.protocol.jsonvalues import Json
+
+
+class CallSummary(TypedDict):
+    """Describes a tool call that has not finished."""
+
+    title: str
+    status: str
+
+
+class OptionSummary(TypedDict):
+    """Describes an answer on offer. Users choose one by its place in the list."""
+
+    name: str
+    kind: str
+
+
+class PermissionSummary(TypedDict):
+    """Describes a pending permission request, with the lines that a person must read to answer it."""
+
+    id: str
+    title: str
+    asked: list[str]
+    options: list[OptionSummary]
+
+
+class ConversationSummary(TypedDict):
+    """Says what an agent is doing, what it waits for, and what it has used."""
+
+    plan: list[PlanEntry]
+    pending_tools: list[CallSummary]
+    queued_prompts: list[str]
+    requests: list[PermissionSummary]
+    turns: int
+    mode: str | None
+    tools_used: dict[str, int]
+    denials: list[str]
+    tokens: Tokens | None
+    cost: Cost | None
+
+
+def summarize(transcript: Transcript) -> ConversationSummary:
+    """Picks what users see out of a transcript's state, and words its tool calls."""
+    state = transcript.state
+    return ConversationSummary(
+        plan=state.plan,
+        pending_tools=[
+            CallSummary(title=title_of(call), status=call["status"]) for call in transcript.open_calls()
+        ],
+        queued_prompts=[prompt.text for prompt in state.queue],
+        requests=[_summarize_asked(asked, transcript.call_of(asked)) for asked in state.permission_requests],
+        turns=state.turns,
+        mode=state.mode,
+        tools_used=state.tools_used,
+        denials=state.denials,
+        tokens=state.tokens,
+        cost=state.cost,
+    )
+
+
+def _summarize_asked(asked: PermissionRequest, call: Json) -> PermissionSummary:
+    return PermissionSummary(
+        id=asked.id,
+        title=title_of(call),
+        asked=what_is_asked(call),
+        options=[OptionSummary(name=option.name, kind=option.kind) for option in asked.options],
+    )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from sup.protocol import codec
-from sup.protocol.agent.events import AgentEvent, Checkpoint, Note, PlainEvent, Unknown
+from sup.protocol.agent.events import AgentEvent, Checkpoint, Note, PlainEvent, Unknown, Update
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import Frame, Gap, LogReader, Place, frames_backwards
@@ -25,6 +25,9 @@ def encode_event(event: AgentEvent) -> bytes:
 
 def decode_event(plain: PlainEvent) -> AgentEvent | Unknown:
     """Gives an event its type. One that fits none is `Unknown`, so that the rest of the log can be read."""
+    # Nearly every event is an update, and the codec would slow the reading of a long log by a third.
+    if plain.get("type") == Update.type and isinstance(update := plain.get("update"), dict):
+        return Update(update=update)
     try:
         event: AgentEvent = codec.decode(AgentEvent, plain)
     except codec.ShapeError:
@@ -44,7 +47,7 @@ def read_events(reader: LogReader) -> Iterator[LoggedEvent]:
             note = Note(text=f"{frame.size} bytes were dropped here", dropped_bytes=frame.size)
             yield LoggedEvent(note, codec.as_dict(note))
         else:
-            plain = json.loads(frame.data)
+            plain = json.loads(frame.data.decode())
             plain["time"] = timestamp(frame.time)
             yield LoggedEvent(decode_event(plain), plain)
 

@@ -31,24 +31,24 @@ def private_home(settings: str = "") -> Iterator[Client]:
                 client.stop_daemon()
 
 
-def own_processes(client: Client) -> list[psutil.Process]:
+def own_processes(home: str) -> list[psutil.Process]:
     """The supervisor, the fork server and the workers, without the tasks' processes."""
     return [
         process
         for process in psutil.process_iter(["environ"])
-        if (process.info["environ"] or {}).get(DAEMON_VARIABLE) == client.home
+        if (process.info["environ"] or {}).get(DAEMON_VARIABLE) == home
     ]
 
 
-def own_memory(client: Client) -> int:
+def own_memory(home: str) -> int:
     """Their proportional set size, in bytes."""
-    return sum(process.memory_full_info().pss for process in own_processes(client))
+    return sum(process.memory_full_info().pss for process in own_processes(home))
 
 
 def context_switches(client: Client) -> int:
     """Of all their threads, ZeroMQ's included."""
     return sum(
         sum(psutil.Process(thread.id).num_ctx_switches())
-        for process in own_processes(client)
+        for process in own_processes(client.home)
         for thread in process.threads()
     )

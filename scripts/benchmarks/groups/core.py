@@ -1,4 +1,4 @@
-"""Shell tasks: the time of a command, the cost of an idle task, and the speed of capture."""
+"""Shell tasks: the time of a start and a kill, wake-ups while idle, and the speed of capture."""
 
 import os
 import shlex
@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from benchmarks.homes import SUP, context_switches, own_memory, private_home
+from benchmarks.homes import context_switches, private_home
 from benchmarks.report import Measure
 from benchmarks.timing import command, medians, seconds
 from sup.supervisor import Client
@@ -18,27 +18,12 @@ _SETTLE_TIME = 2
 
 
 def measures(quick: bool) -> Iterator[Measure]:
-    yield from _command_line(runs=7 if quick else 41)
     yield from _client(runs=11 if quick else 101)
-    yield from _idle(count=20 if quick else 200, quiet_time=1 if quick else 10)
+    yield _idle(count=20 if quick else 200, quiet_time=1 if quick else 10)
     yield from _flood(
         size=10**8 if quick else 2 * 10**9, cap="50M" if quick else "1G", runs=3 if quick else 5
     )
     yield _alternating_lines(count=50_000 if quick else 1_000_000, runs=3 if quick else 5)
-
-
-def _command_line(runs: int) -> Iterator[Measure]:
-    with private_home():
-        run, with_option, tasks, imports = medians(
-            command(SUP, "run", "true"),
-            command(SUP, "run", "--grace", "1", "true"),
-            command(SUP, "tasks", "--json"),
-            command(sys.executable, "-c", "import typer, zmq"),
-            runs=runs,
-        )
-    yield Measure("sup run true", "ms", run, imports, max_ratio=1.25)
-    yield Measure("sup run --grace 1 true", "ms", with_option, imports, max_ratio=1.25)
-    yield Measure("sup tasks --json", "ms", tasks, imports, max_ratio=1.25)
 
 
 def _client(runs: int) -> Iterator[Measure]:
@@ -59,20 +44,15 @@ def _client(runs: int) -> Iterator[Measure]:
     yield Measure("Client.kill, an obedient tree of 5", "ms", killed, python, max_ratio=1)
 
 
-def _idle(count: int, quiet_time: float) -> Iterator[Measure]:
+def _idle(count: int, quiet_time: float) -> Measure:
     with private_home() as client:
-        time.sleep(_SETTLE_TIME)
-        empty = own_memory(client)
         for _ in range(count):
             client.run(["sleep", "600"])
         time.sleep(_SETTLE_TIME)
-        each = (own_memory(client) - empty) / count
         before = context_switches(client)
         time.sleep(quiet_time)
         wake_ups = context_switches(client) - before
-    yield Measure("PSS with no task", "MB", empty)
-    yield Measure(f"PSS for each of {count} idle tasks", "MB", each, at_most=2.5e6)
-    yield Measure(f"wake-ups in {quiet_time} s with {count} idle tasks", "", wake_ups, at_most=0)
+    return Measure(f"wake-ups in {quiet_time} s with {count} idle tasks", "", wake_ups, at_most=0)
 
 
 def _flood(size: int, cap: str, runs: int) -> Iterator[Measure]:

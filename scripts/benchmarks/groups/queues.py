@@ -41,11 +41,14 @@ def _costs(count: int) -> _Costs:
     with private_home() as client:
         supervisor = psutil.Process(client.daemon_status()["pid"])
         client.group("queue", parallel=_PARALLEL, paused=True)
-        while len(own_processes(client)) < _IDLE_PROCESSES:
+        while len(own_processes(client.home)) < _IDLE_PROCESSES:
             time.sleep(0.01)
-        memory = own_memory(client)
+        memory = own_memory(client.home)
         filling = seconds(lambda: [client.run(["true"], group="queue") for _ in range(count)])
-        processes, memory = len(own_processes(client)) - _IDLE_PROCESSES, own_memory(client) - memory
+        processes, memory = (
+            len(own_processes(client.home)) - _IDLE_PROCESSES,
+            own_memory(client.home) - memory,
+        )
 
         def drain() -> None:
             client.group("queue", paused=False)

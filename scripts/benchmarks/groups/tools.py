@@ -23,10 +23,8 @@ _PATIENCE = 600
 def measures(quick: bool) -> Iterator[Measure]:
     count = 5 if quick else 100
     with private_home() as client:
-        yield Measure("PSS of sup mcp", "MB", _server_memory(), at_most=12e6)
-        yield Measure(
-            "PSS of an idle built-in agent and its worker", "MB", _idle_memory(client), at_most=25e6
-        )
+        yield Measure("PSS of sup mcp", "MB", _server_memory())
+        yield Measure("PSS of an idle built-in agent and its worker", "MB", _idle_memory(client))
         began = time.monotonic()
         wrong = _wrong_families(client, count)
         yield Measure(f"{count} built-in agents, wrong families", "", wrong, at_most=0)

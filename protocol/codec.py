@@ -106,6 +106,11 @@ def decode(hint: Any, value: object, *, strict: bool = False) -> Any:
     return _reader(hint, strict)(value)
 
 
+def reader(hint: object) -> Callable[[object], Any]:
+    """Gives a function that decodes the type. Making it costs far more than calling it."""
+    return _reader(hint, False)
+
+
 def conforms(value: object, hint: object) -> bool:
     """Says whether parsed JSON or TOML fits the type."""
     try:

@@ -5,7 +5,7 @@ may be added, with a default, but never renamed or removed.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, dataclass_transform, get_args
 
 from sup.protocol import replies
 from sup.protocol.codec import Key
@@ -17,8 +17,12 @@ from sup.protocol.task import Task
 Reply = TypeVar("Reply")
 
 
+@dataclass_transform(eq_default=False)
 class Request(Generic[Reply]):
-    """Ties a request to its reply, so that the client and the handler are checked against the same type."""
+    """Ties a request to its reply, so that the client and the handler are checked against the same type.
+
+    Each subclass becomes a dataclass.
+    """
 
     op: ClassVar[str]
     reply_type: ClassVar[Any]
@@ -26,12 +30,12 @@ class Request(Generic[Reply]):
     def __init_subclass__(cls, op: str) -> None:
         cls.op = op
         (cls.reply_type,) = get_args(cls.__orig_bases__[-1])  # type: ignore[attr-defined]
+        dataclass(cls, eq=False, repr=False)  # type: ignore[call-overload]
 
 
 # Starting
 
 
-@dataclass
 class Submit(Request[list[Task]], op="submit"):
     """Stores all of the jobs or none, and replies once each runs, is queued or has failed to start."""
 
@@ -39,14 +43,13 @@ class Submit(Request[list[Task]], op="submit"):
     environment: dict[str, str]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Run(JobSpec, Request[Task], op="run"):
-    """Submits one job, as clients of release 0.1 do."""
+class Run(Request[Task], op="run"):
+    """Submits one job, as clients of release 0.1 do. They send the job's keys beside `environment`."""
 
+    job: JobSpec
     environment: dict[str, str]
 
 
-@dataclass
 class Rerun(Request[Task], op="rerun"):
     """Runs a task again as a new one."""
 
@@ -56,14 +59,12 @@ class Rerun(Request[Task], op="rerun"):
 # Looking
 
 
-@dataclass
 class Get(Request[Task], op="get"):
     """Asks for one task's record."""
 
     id: str
 
 
-@dataclass(kw_only=True)
 class ListTasks(Request[replies.TaskPage], op="tasks"):
     """Asks for the matching tasks. `before` is the `next` of the page before."""
 
@@ -76,14 +77,12 @@ class ListTasks(Request[replies.TaskPage], op="tasks"):
     before: replies.PageEnd | None = None
 
 
-@dataclass
 class SelectAll(Request[list[str]], op="others"):
     """Asks for the ids of the live tasks that `--all` or `--group` means for this caller."""
 
     group: str | None = None
 
 
-@dataclass
 class ListProcesses(Request[dict[str, list[replies.ProcessInfo]]], op="processes"):
     """Asks for the processes of one task, or of every task. Whole commands cost more than names."""
 
@@ -91,14 +90,12 @@ class ListProcesses(Request[dict[str, list[replies.ProcessInfo]]], op="processes
     commands: bool
 
 
-@dataclass
 class MarkSeen(Request[None], op="seen"):
     """Notes that a person has looked at the task."""
 
     id: str
 
 
-@dataclass
 class ListPresets(Request[list[replies.Preset]], op="presets"):
     """Asks for the agents that can be named."""
 
@@ -106,7 +103,6 @@ class ListPresets(Request[list[replies.Preset]], op="presets"):
 # Waiting
 
 
-@dataclass
 class Wait(Request[list[Task]], op="wait"):
     """Waits for the tasks to end, or with `any` for the first. Without ids it means all, or those of `group`."""
 
@@ -115,7 +111,6 @@ class Wait(Request[list[Task]], op="wait"):
     group: str | None = None
 
 
-@dataclass
 class Follow(Request[Task], op="follow"):
     """Waits until the log may have passed `position`, or the task is no longer as the caller saw it."""
 
@@ -125,7 +120,6 @@ class Follow(Request[Task], op="follow"):
     detail: str | None
 
 
-@dataclass
 class ReadEvents(Request[replies.EventBatch], op="events"):
     """Asks for the events after number `since`, or after the latest."""
 
@@ -133,7 +127,6 @@ class ReadEvents(Request[replies.EventBatch], op="events"):
     wait: bool
 
 
-@dataclass
 class WaitForTurn(Request[replies.TurnOver], op="turn"):
     """Waits for the end of the turn that answers a prompt."""
 
@@ -141,14 +134,12 @@ class WaitForTurn(Request[replies.TurnOver], op="turn"):
     prompt: str
 
 
-@dataclass
 class WaitUntilIdle(Request[Task], op="idle"):
     """Waits until an agent is idle, needs input or has ended."""
 
     id: str
 
 
-@dataclass
 class WaitForPermissionRequest(Request[list[Task]], op="asking"):
     """Waits until an agent that holds these tasks up has a permission request that is not `known`.
 
@@ -162,7 +153,6 @@ class WaitForPermissionRequest(Request[list[Task]], op="asking"):
 # Acting
 
 
-@dataclass
 class Kill(Request[replies.Killed], op="kill"):
     """Ends tasks with their descendants, and waits for that. Without ids it means all, or those of `group`."""
 
@@ -171,7 +161,6 @@ class Kill(Request[replies.Killed], op="kill"):
     group: str | None = None
 
 
-@dataclass
 class Signal(Request[replies.Acted], op="signal"):
     """Sends one signal to the main process."""
 
@@ -179,28 +168,24 @@ class Signal(Request[replies.Acted], op="signal"):
     signal: int
 
 
-@dataclass
 class Interrupt(Request[replies.Acted], op="interrupt"):
     """Ends an agent's turn, or sends a shell task SIGINT."""
 
     id: str
 
 
-@dataclass
 class Pause(Request[replies.Acted], op="pause"):
     """Freezes a task's tree."""
 
     id: str
 
 
-@dataclass
 class Resume(Request[replies.Acted], op="resume"):
     """Thaws a task, starts a queued one now, or continues an agent."""
 
     id: str
 
 
-@dataclass
 class WriteInput(Request[replies.Acted], op="input"):
     """Writes base64 `data` to a shell task's stdin."""
 
@@ -209,7 +194,6 @@ class WriteInput(Request[replies.Acted], op="input"):
     eof: bool
 
 
-@dataclass
 class TypeKeys(Request[None], op="keys"):
     """Passes base64 `data`, and a new size, to a task's terminal."""
 
@@ -218,7 +202,6 @@ class TypeKeys(Request[None], op="keys"):
     size: TerminalSize | None = None
 
 
-@dataclass
 class SendPrompt(Request[replies.PromptQueued], op="prompt"):
     """Queues a prompt for an agent. Attachments are content blocks of the Agent Client Protocol."""
 
@@ -228,7 +211,6 @@ class SendPrompt(Request[replies.PromptQueued], op="prompt"):
     interrupt: bool
 
 
-@dataclass
 class AnswerPermission(Request[PermissionAnswer], op="answer"):
     """Answers one of an agent's permission requests, by default the oldest."""
 
@@ -239,7 +221,6 @@ class AnswerPermission(Request[PermissionAnswer], op="answer"):
     always: bool = False
 
 
-@dataclass
 class SetPermissions(Request[replies.Acted], op="permissions"):
     """Changes the rule by which an agent's permission requests are answered."""
 
@@ -247,14 +228,12 @@ class SetPermissions(Request[replies.Acted], op="permissions"):
     permissions: str
 
 
-@dataclass
 class Remove(Request[replies.Removed], op="remove"):
     """Deletes ended tasks and their output."""
 
     ids: list[str]
 
 
-@dataclass
 class Clean(Request[replies.Removed], op="clean"):
     """Deletes the ended tasks that nobody needs any more."""
 
@@ -265,12 +244,10 @@ class Clean(Request[replies.Removed], op="clean"):
 # Groups
 
 
-@dataclass
 class ListGroups(Request[list[replies.GroupStatus]], op="groups"):
     """Asks for every group."""
 
 
-@dataclass
 class ChangeGroup(Request[replies.GroupStatus], op="group"):
     """Makes or changes a group. With neither change it only asks for the group."""
 
@@ -279,7 +256,6 @@ class ChangeGroup(Request[replies.GroupStatus], op="group"):
     paused: bool | None = None
 
 
-@dataclass
 class RemoveGroup(Request[None], op="group.remove"):
     """Deletes a group that has no live task."""
 
@@ -289,12 +265,10 @@ class RemoveGroup(Request[None], op="group.remove"):
 # What sup's tools ask on behalf of an agent
 
 
-@dataclass
 class GetToolContext(Request[replies.ToolContext], op="tool.context"):
     """Asks about the agent that the caller is inside of."""
 
 
-@dataclass
 class AskConsent(Request[replies.Consent], op="tool.ask"):
     """Asks the user whether a tool call may go ahead. The same `question` again goes on waiting."""
 
@@ -302,14 +276,12 @@ class AskConsent(Request[replies.Consent], op="tool.ask"):
     tool_call: Json
 
 
-@dataclass
 class WithdrawQuestion(Request[None], op="tool.withdraw"):
     """Takes back a question that the user has not answered."""
 
     question: str
 
 
-@dataclass
 class WaitAsTool(Request[Task], op="tool.wait"):
     """Waits for a task to end or an agent to be idle. It fails once the caller has had a further interrupt."""
 
@@ -317,7 +289,6 @@ class WaitAsTool(Request[Task], op="tool.wait"):
     interrupts: int
 
 
-@dataclass
 class LeaveForeground(Request[None], op="tool.background"):
     """Says that nobody waits for a foreground command any more. It is stopped, or goes on in the background."""
 
@@ -325,7 +296,6 @@ class LeaveForeground(Request[None], op="tool.background"):
     stop: bool
 
 
-@dataclass
 class NoteRead(Request[None], op="tool.read"):
     """Notes that an agent has read how its child ended, so that it is not told again."""
 
@@ -335,11 +305,9 @@ class NoteRead(Request[None], op="tool.read"):
 # The supervisor itself
 
 
-@dataclass
 class GetDaemonStatus(Request[replies.DaemonStatus], op="daemon.status"):
     """Asks about the supervisor."""
 
 
-@dataclass
 class StopDaemon(Request[replies.DaemonStatus], op="daemon.stop"):
     """Makes the supervisor exit after this reply. Tasks run on."""

@@ -12,6 +12,7 @@ from sup.protocol.reports import WorkerMessage
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Loop, Timer
 
+_read_message = codec.reader(Order | Notice)
 # To record a failed start needs only the task's directory and identity. These stand in for the rest.
 _NOTHING_TO_RUN = {
     "spec": {"command": [], "cwd": "/"},
@@ -86,7 +87,7 @@ class Link:
 def _typed(fields: dict[str, Any]) -> Incoming | None:
     message: Incoming | None = None
     try:
-        message = codec.decode(Order | Notice, fields)
+        message = _read_message(fields)
     except codec.ShapeError as error:
         cause = f"its worker cannot read the supervisor's {fields['op']!r} message: {error}"
         warn(cause)

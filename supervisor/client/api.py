@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from sup.protocol import replies, requests
 from sup.protocol.codec import INTEGER_BOUND
@@ -18,9 +18,7 @@ from sup.protocol.reports import PermissionAnswer
 from sup.protocol.task import Ref, Task, reference, references, task_number
 from sup.protocol.units import format_size, parse_duration, parse_signal
 from sup.supervisor.client.connection import Connection, StartPolicy
-from sup.supervisor.client.log.matching import compile_pattern, first_matching_line, searched_chunks
 from sup.supervisor.client.log.output import Chunk, Output
-from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.client.paths import absolute, as_sent, names_program
 from sup.supervisor.client.prompts import as_prompt, attach
 from sup.supervisor.client.results import KillResult, Listing, PresetStatus, Removal
@@ -28,6 +26,9 @@ from sup.supervisor.client.submit import Command, job_spec, submit
 from sup.supervisor.client.table_feed import TableFeed
 from sup.supervisor.client.tool_session import ToolSession
 from sup.supervisor.client.worktrees import remove_if_spare
+
+if TYPE_CHECKING:
+    from sup.supervisor.client.log.task_log import TaskLog
 
 Duration = str | float
 
@@ -218,6 +219,8 @@ class Client:
 
         Raises if the task ends without one.
         """
+        from sup.supervisor.client.log.matching import compile_pattern, first_matching_line, searched_chunks
+
         compiled, log = compile_pattern(pattern), self.log(id)
         log.deadline = _deadline(timeout)
         with _timing_out(f"{log.task.id} to print {pattern[:80]!r}"):
@@ -264,14 +267,17 @@ class Client:
         """Returns an agent's last answer."""
         return self.log(id).answer()
 
-    def log(self, id: Ref, attempt: int | None = None) -> TaskLog:
+    def log(self, id: Ref, attempt: int | None = None) -> "TaskLog":
         """Opens a task's log, or the part of it that one attempt wrote."""
         # The record is read first: if the task has ended by now, the log read after it is whole.
-        return TaskLog(self._connection, self.get(id), attempt)
+        return self.log_of(self.get(id), attempt)
 
-    def log_of(self, task: Task) -> TaskLog:
+    def log_of(self, task: Task, attempt: int | None = None) -> "TaskLog":
         """Opens the log without asking the supervisor, for a viewer that keeps its own records up to date."""
-        return TaskLog(self._connection, task)
+        # Most commands read no log, and the readers take a tenth of a command's time to import.
+        from sup.supervisor.client.log.task_log import TaskLog
+
+        return TaskLog(self._connection, task, attempt)
 
     def table_feed(self) -> TableFeed:
         return TableFeed(self._connection)

@@ -80,7 +80,7 @@ def test_any_arguments_are_refused_by_name_or_fit_the_request(op, data):
         assert error.code in ("invalid", "bad_message")
         assert any(name in error.message for name in [*keys, *sent])
     else:
-        assert codec.decode(kind, json.loads(codec.encode(request)), strict=True) == request
+        assert codec.as_dict(codec.decode(kind, json.loads(codec.encode(request)))) == codec.as_dict(request)
         assert {key for key, value in sent.items() if value is not None} <= codec.as_dict(request).keys()
 
 

@@ -171,3 +171,4 @@ def test_the_quick_commands_import_nothing_heavy(sup, arguments):
     modules = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "zmq" in modules and ("typer" in modules) == (arguments != ["run", "true"])
     assert not modules & {"asyncio", "psutil", "rich", "sqlite3", "sup.worker", "sup.supervisor.daemon"}
+    assert "sup.protocol.agent" not in modules

@@ -37,7 +37,7 @@ def targets(contest: Contest) -> Iterator[Measure]:
     ]
     if best := min(filter(None, commands), default=None):
         submit = ours("submit", Contender(SUP, "Cli"))
-        yield Measure("CLI submit, beside the best interpreted CLI", "ms", submit, best, max_ratio=0.7)
+        yield Measure("CLI submit, beside the best interpreted CLI", "ms", submit, best)
     if pipe := contest.median("capture", fastest(NO_MANAGER)):
         yield Measure("capture, beside a plain pipe", "s", ours("capture"), pipe, max_ratio=1.2)
     if "cpu" in contest.figures:

@@ -1,10 +1,11 @@
 """Finds the handler of a request."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.requests import Request
+from sup.protocol.requests import Request, Run
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon.handlers.call import Call, Parts
 from sup.supervisor.daemon.server import Waiting, read_arguments
@@ -35,4 +36,8 @@ def dispatch(parts: Parts, envelope: Envelope) -> object:
     handler = HANDLERS.get(envelope.op)
     if handler is None:
         raise SupError(Code.BAD_MESSAGE, f"unknown operation {envelope.op[:40]!r}")
+    if handler.kind is Run:
+        job = dict(envelope.args or {})
+        environment = job.pop("environment", None)
+        envelope = replace(envelope, args={"job": job, "environment": environment})
     return handler.function(Call(parts, envelope), read_arguments(handler.kind, envelope, strict=True))

@@ -1,10 +1,9 @@
 """Makes tasks of requests to run them."""
 
-import json
 from collections.abc import Callable
 from dataclasses import replace
 
-from sup.protocol import codec, requests
+from sup.protocol import requests
 from sup.protocol.errors import check_started
 from sup.protocol.jobspec import JobSpec, check_environment, checked
 from sup.protocol.task import Task
@@ -29,8 +28,7 @@ def submit(call: Call, request: requests.Submit) -> Waiting[list[Task]]:
 
 @handles(requests.Run)
 def run(call: Call, request: requests.Run) -> Waiting[Task]:
-    spec = codec.decode(JobSpec, json.loads(codec.encode(request)))
-    (task,) = yield from _start_once(call, lambda: [_complete(call, spec, request.environment)])
+    (task,) = yield from submit(call, requests.Submit([request.job], request.environment))
     return check_started(task)
 
 

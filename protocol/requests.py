@@ -30,7 +30,7 @@ class Request(Generic[Reply]):
     def __init_subclass__(cls, op: str) -> None:
         cls.op = op
         (cls.reply_type,) = get_args(cls.__orig_bases__[-1])  # type: ignore[attr-defined]
-        dataclass(cls, eq=False, repr=False)  # type: ignore[call-overload]
+        dataclass(cls, eq=False, repr=False)
 
 
 # Starting

@@ -28,7 +28,7 @@ def submit(call: Call, request: requests.Submit) -> Waiting[list[Task]]:
 
 @handles(requests.Run)
 def run(call: Call, request: requests.Run) -> Waiting[Task]:
-    (task,) = yield from submit(call, requests.Submit([request.job], request.environment))
+    (task,) = yield from _start_once(call, lambda: [_complete(call, request.job, request.environment)])
     return check_started(task)
 
 

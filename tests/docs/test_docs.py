@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from typing import get_args
 
 import pytest
 import typer.main
@@ -15,6 +16,7 @@ import sup.supervisor as api
 from sup.protocol.errors import Code
 from sup.supervisor.cli.app import build_app
 from sup.supervisor.cli.main import ALIASES, COMMANDS
+from sup.supervisor.daemon.model.state import Phase
 from sup.supervisor.daemon.settings import Settings, load_settings
 
 ROOT = TESTS.parent
@@ -136,3 +138,23 @@ def test_the_api_page_lists_the_public_surface():
     assert first_column(section("docs/api.md", "`Output`")) == set(api.Output.__annotations__)
     assert first_column(section("docs/api.md", "`Chunk`")) == set(api.Chunk._fields)
     assert first_column(section("docs/api.md", "`SupError`")) == set(Code)
+
+
+def test_the_map_of_the_code_names_every_folder_and_only_what_exists():
+    folders = {f"{path.parent}/" for path in files_below(ROOT) if path.name == "__init__.py"} - {
+        "supervisor/"
+    }
+    assert {row[0].strip("`") for row in rows(section("docs/architecture.md", "Folders"))[1:]} == folders
+    for name, file, _ in rows(section("docs/architecture.md", "Main types"))[1:]:
+        assert re.search(rf"^(class )?{name.strip('`')}\b", page(file.strip("`")), re.M), name
+    for document in (ROOT / "docs").glob("*.md"):
+        for path in re.findall(
+            r"`((?:protocol|worker|supervisor|tests|scripts)/[\w./]*)`", document.read_text()
+        ):
+            assert (ROOT / path).exists(), f"{document.name} names {path}"
+
+
+def test_the_lifecycle_table_has_the_phases_of_the_code():
+    assert first_column(section("docs/architecture.md", "Lifecycle")) == {
+        kind.__name__ for kind in get_args(Phase)
+    }

@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
+# This is loaded before any fork, as in a program that has run for a while, since the package may be away later.
+import sup.supervisor.client.log.matching  # noqa: F401
 from campaign import ledger, sandbox
 from campaign.jobs import OUTPUT_CAP, RESTARTS, SUBAGENTS, TIME_LIMIT, Job
 from campaign.ledger import note, numbered_lines

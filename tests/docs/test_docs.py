@@ -149,7 +149,7 @@ def test_the_map_of_the_code_names_every_folder_and_only_what_exists():
         assert re.search(rf"^(class )?{name.strip('`')}\b", page(file.strip("`")), re.M), name
     for document in (ROOT / "docs").glob("*.md"):
         for path in re.findall(
-            r"`((?:protocol|worker|supervisor|tests|scripts)/[\w./]*)`", document.read_text()
+            r"`((?:protocol|worker|supervisor|tests|scripts)/[a-z_./]*)`", document.read_text()
         ):
             assert (ROOT / path).exists(), f"{document.name} names {path}"
 

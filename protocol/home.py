@@ -39,6 +39,7 @@ class Owner:
     host: str = ""
     pid_namespace: str = ""
     started_at: str = ""
+    is_starting: bool = False  # It is still opening the database, which takes long during a migration.
     stopped: bool = False  # A supervisor that was stopped on purpose is not replaced by itself.
 
 

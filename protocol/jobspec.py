@@ -119,6 +119,7 @@ def check_signal(number: int) -> int:
 
 
 def check_output_cap(size: int) -> int:
+    _size(size)
     if size and size < _SMALLEST_OUTPUT_CAP:
         raise _invalid(f"an output cap of {size} bytes is too small; give 1K or more, or 0 for none")
     return size

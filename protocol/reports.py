@@ -1,7 +1,7 @@
 """Declares what a worker tells the supervisor, by message or through the task's files."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar, Literal, NamedTuple, TypedDict
+from typing import Annotated, ClassVar, Literal, NamedTuple, TypedDict, final
 
 from sup.protocol.codec import Key
 from sup.protocol.errors import Fault
@@ -15,6 +15,7 @@ class ProcessId(NamedTuple):
     start: float
 
 
+@final
 class PermissionAnswer(TypedDict):
     """Says how a permission request was answered. `Client.approve` and `Client.deny` return it."""
 
@@ -26,6 +27,7 @@ class PermissionAnswer(TypedDict):
     always: str | None
 
 
+@final
 class InterruptedTurn(TypedDict):
     """Names the turn that an interrupt ended, if one was under way."""
 

@@ -45,7 +45,7 @@ class WorkerProcess(NamedTuple):
     is_subreaper: bool
 
 
-class Phase(Enum):
+class AttemptPhase(Enum):
     """Says how far an attempt has got."""
 
     PREPARING = auto()  # Nothing has been spawned yet.
@@ -57,8 +57,8 @@ class Phase(Enum):
     OVER = auto()  # The files are closed, and the final report has been sent.
 
 
-_KILLING = (Phase.RESPAWNING, Phase.STOPPING, Phase.STOPPING_LEFTOVERS)
-_ENDED = (Phase.LEFTOVERS, Phase.STOPPING_LEFTOVERS, Phase.OVER)
+_KILLING = (AttemptPhase.RESPAWNING, AttemptPhase.STOPPING, AttemptPhase.STOPPING_LEFTOVERS)
+_ENDED = (AttemptPhase.LEFTOVERS, AttemptPhase.STOPPING_LEFTOVERS, AttemptPhase.OVER)
 
 
 class Attempt:
@@ -81,7 +81,7 @@ class Attempt:
         self._order = order
         self._spec = order.spec
         self._on_done = on_done
-        self._phase = Phase.PREPARING
+        self._phase = AttemptPhase.PREPARING
         self._directory = Directory(order.directory)
         self._files = TaskFiles(self._directory, order.attempt)
         self._lock: int | None = None
@@ -163,7 +163,7 @@ class Attempt:
         with self._channel.stdio() as stdio, first_for_oom_killer():
             pid = spawn(self._spec, self._order.environment, stdio)
             self._child = Child(pid, self._tree, self._usage, self._worker.is_subreaper)
-            self._phase = Phase.RUNNING
+            self._phase = AttemptPhase.RUNNING
         self._state.main = self._tree.main = Identity.of(pid)
         self._state.started_at = started_at
         self._channel.spawned(self._child)
@@ -174,7 +174,7 @@ class Attempt:
 
     def _fail_to_start(self, detail: str) -> None:
         outcome = Outcome(Reason.START_FAILED, detail, keeps_status=False)
-        if self._phase is Phase.PREPARING:
+        if self._phase is AttemptPhase.PREPARING:
             self._record_end(Ending(outcome.reason, detail, timestamp()))
             self._leave()
         else:
@@ -208,7 +208,7 @@ class Attempt:
                 if self._phase not in _ENDED:
                     self._channel.acknowledge(message.number)
             case orders.Goodbye():
-                if self._phase is Phase.OVER:
+                if self._phase is AttemptPhase.OVER:
                     self._finish()
             case UnreadableOrder():
                 self._reporter.answer(
@@ -256,13 +256,13 @@ class Attempt:
         """Ends the whole tree. The first outcome that is given stands, whatever the task then exits with."""
         if self._phase not in _KILLING:
             self.check_child()  # A task that ended before the order arrived keeps its own outcome.
-        if self._phase is Phase.OVER:
+        if self._phase is AttemptPhase.OVER:
             return
         grace = self._spec.grace_period if grace is None else grace
         self._forced_outcome = self._forced_outcome or outcome
         self._limits.cancel()
         self._channel.stopping()
-        self._phase = Phase.STOPPING_LEFTOVERS if self._phase in _ENDED else Phase.STOPPING
+        self._phase = AttemptPhase.STOPPING_LEFTOVERS if self._phase in _ENDED else AttemptPhase.STOPPING
         if self._stopper:
             self._stopper.shorten(grace)
             return
@@ -280,16 +280,16 @@ class Attempt:
         def done(survivors: list[Process]) -> None:
             self._child.reap()
             self._channel.drain()  # This comes before the test, since what it reads can stop the attempt.
-            if self._phase is Phase.RESPAWNING and not survivors:
-                self._phase, self._stopper = Phase.RUNNING, None
+            if self._phase is AttemptPhase.RESPAWNING and not survivors:
+                self._phase, self._stopper = AttemptPhase.RUNNING, None
                 self._channel.close()
                 emptied()
             else:
                 self._forced_outcome = self._forced_outcome or otherwise
                 self._stopped(survivors)
 
-        if self._phase is Phase.RUNNING:
-            self._phase = Phase.RESPAWNING
+        if self._phase is AttemptPhase.RUNNING:
+            self._phase = AttemptPhase.RESPAWNING
             self._stopper = Stopper(self._loop, self._child, signal.SIGTERM, 0, done)
 
     def _stopped(self, survivors: list[Process]) -> None:
@@ -307,18 +307,18 @@ class Attempt:
     def check_child(self) -> None:
         """Reaps the children that have exited, and moves on if that ends the attempt or its leftovers."""
         match self._phase:
-            case Phase.PREPARING | Phase.OVER:
+            case AttemptPhase.PREPARING | AttemptPhase.OVER:
                 pass
-            case Phase.RUNNING:
+            case AttemptPhase.RUNNING:
                 self._child.reap()
                 if self._child.returncode is not None:
                     self._main_exited(self._child.returncode)
-            case Phase.LEFTOVERS:
+            case AttemptPhase.LEFTOVERS:
                 if self._child.is_proved_empty():
                     self._count_leftovers()
                 else:
                     self._recount.set_within(0.1)
-            case Phase.RESPAWNING | Phase.STOPPING | Phase.STOPPING_LEFTOVERS:
+            case AttemptPhase.RESPAWNING | AttemptPhase.STOPPING | AttemptPhase.STOPPING_LEFTOVERS:
                 assert self._stopper
                 self._child.reap()
                 self._stopper.child_ended(self._child.process_group_is_empty())
@@ -328,7 +328,7 @@ class Attempt:
     def _main_exited(self, returncode: int) -> None:
         self._channel.drain()
         # What was still in the pipes may have made the channel stop the attempt.
-        if self._phase is Phase.RUNNING and (outcome := self._channel.outcome_of_exit(returncode)):
+        if self._phase is AttemptPhase.RUNNING and (outcome := self._channel.outcome_of_exit(returncode)):
             self._update_leftovers()
             self._end(outcome)
             self._await_leftovers()
@@ -369,7 +369,7 @@ class Attempt:
         )
 
     def _record_end(self, ending: Ending) -> None:
-        self._phase = Phase.STOPPING_LEFTOVERS if self._phase in _KILLING else Phase.LEFTOVERS
+        self._phase = AttemptPhase.STOPPING_LEFTOVERS if self._phase in _KILLING else AttemptPhase.LEFTOVERS
         self._state.ending = ending
         self._state.session_held_at = self._tree.session_held_at
         if self._lock is not None:
@@ -389,7 +389,7 @@ class Attempt:
         self._goodbye.set(_GOODBYE_PATIENCE)
 
     def _release(self) -> None:
-        self._phase = Phase.OVER
+        self._phase = AttemptPhase.OVER
         self._limits.cancel()
         self._recount.cancel()
         if self._stopper:

@@ -7,7 +7,7 @@ prompt's `id` next. A field that is stored as null has no default, since the cod
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from sup.protocol.agent.permission import Option
+from sup.protocol.agent.permission import PermissionOption
 from sup.protocol.agent.state import State
 from sup.protocol.codec import Key
 from sup.protocol.jsonvalues import Json
@@ -57,7 +57,7 @@ class Permission:
     type: Literal["permission"] = "permission"
     permission_id: Annotated[str, Key("request")]
     tool_call: Json
-    options: list[Option]
+    options: list[PermissionOption]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ ALLOW_OR_DENY: list[Json] = [
 
 
 @dataclass(frozen=True)
-class Option:
+class PermissionOption:
     """Describes one answer that an agent offers. Its kind is the agent's word, such as `allow_once`."""
 
     id: Annotated[str, Key("optionId")]
@@ -28,15 +28,17 @@ class PermissionRequest:
 
     id: str
     tool_call_id: str
-    options: list[Option]
+    options: list[PermissionOption]
 
-    def option_of_kind(self, kind: str) -> Option | None:
+    def option_of_kind(self, kind: str) -> PermissionOption | None:
         return next((option for option in self.options if option.kind == kind), None)
 
 
-def read_options(offered: object) -> list[Option]:
+def read_options(offered: object) -> list[PermissionOption]:
     """Reads the options as an agent sent them. A field that is no string becomes an empty one."""
     return [
-        Option(as_text(option.get("optionId")), as_text(option.get("name")), as_text(option.get("kind")))
+        PermissionOption(
+            as_text(option.get("optionId")), as_text(option.get("name")), as_text(option.get("kind"))
+        )
         for option in as_objects(offered)
     ]

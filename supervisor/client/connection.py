@@ -193,6 +193,12 @@ class Connection:
             return False
         if owner.pid and owner.host != os.uname().nodename and seconds_unreachable > _FOREIGN_PATIENCE:
             raise self.home.foreign_error(owner)
+        if seconds_unreachable > _PATIENCE and owner.is_starting:
+            raise SupError(
+                Code.UNAVAILABLE,
+                f"the supervisor (pid {owner.pid}) is still opening {self.home.database}, as it may be for a "
+                "while after an upgrade with a long history; try again soon",
+            )
         if seconds_unreachable > _PATIENCE:
             raise SupError(
                 Code.UNAVAILABLE,

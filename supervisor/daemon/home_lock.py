@@ -5,7 +5,6 @@ import fcntl
 import json
 import os
 import signal
-from dataclasses import replace
 
 from sup.protocol import VERSION, codec
 from sup.protocol.home import Home, Owner, pid_namespace
@@ -48,9 +47,9 @@ class HomeLock:
         except ValueError:
             return Owner()
 
-    def write_owner(self, stopped: bool) -> None:
+    def write_owner(self, owner: Owner) -> None:
         # Release 0.1 looks for the text `"stopped": true`, with its space.
-        text = json.dumps(codec.as_dict(replace(self.owner, stopped=stopped)))
+        text = json.dumps(codec.as_dict(owner))
         os.pwrite(self._descriptor, text.encode().ljust(_FILE_SIZE), 0)
 
     def is_in_place(self) -> bool:

@@ -11,8 +11,14 @@ from sup.supervisor.daemon.model.row import Row
 class Host(Protocol):
     """Runs attempts somewhere. No method waits: a host applies what it learns to the table, as facts."""
 
+    def recover(self) -> None:
+        """Finds out what became of the tasks that an earlier supervisor had launched."""
+
     def launch(self, row: Row) -> None:
-        """Starts an attempt at most once, and only after the row has been committed."""
+        """Takes on an attempt, which is to run at most once."""
+
+    def start_launched(self) -> None:
+        """Starts what was launched. It follows each commit, since a row that a crash forgets must not run."""
 
     def deliver(self, row: Row) -> None:
         """Sends the row's orders to its worker, again and again until they are answered."""

@@ -23,6 +23,8 @@ from sup.worker.system.loop import Callback, Loop, Timer
 T = TypeVar("T")
 Waiting = Generator[Iterable[Hashable], None, T]
 
+OTHER_CODE_REMEDY = "if sup was reinstalled, run `sup daemon stop` (tasks run on), and try again"
+
 _MESSAGES_PER_TURN = 100
 _FEWEST_TO_PROBE = 64
 # An upgrade must be able to see and stop a supervisor of any version.
@@ -220,6 +222,6 @@ def read_arguments(kind: type[T], envelope: Envelope, strict: bool) -> T:
     try:
         return codec.decode(kind, envelope.args or {}, strict=strict)
     except codec.UnknownKeyError as error:
-        raise SupError(Code.BAD_MESSAGE, f"{envelope.op}: {error}") from error
+        raise SupError(Code.BAD_MESSAGE, f"{envelope.op}: {error}; {OTHER_CODE_REMEDY}") from error
     except codec.ShapeError as error:
         raise SupError(Code.INVALID, f"{envelope.op}: {error}") from error

@@ -5,8 +5,10 @@ import signal
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from typing import assert_never
 
+from sup.protocol.errors import SupError
 from sup.protocol.home import Home, Owner
 from sup.protocol.replies import DaemonStatus
 from sup.protocol.reports import WorkerMessage
@@ -48,9 +50,15 @@ class Supervisor:
         self._lock = lock
         self._is_stopping = False
         self._loop = loop = Loop()
-        self._table = table = Table(loop, Database(home.database), this_boot())
-        check_recoverable(home, table.active.values(), previous)
-        lock.write_owner(stopped=False)
+        # A migration can take long. Meanwhile the last owner's host stays on record, for the check below.
+        lock.write_owner(replace(lock.owner, host=previous.host or lock.owner.host, is_starting=True))
+        try:
+            self._table = table = Table(loop, Database(home.database), this_boot())
+            check_recoverable(home, table.active.values(), previous)
+        except SupError:
+            lock.write_owner(previous)
+            raise
+        lock.write_owner(lock.owner)
         self._server = Server(loop, home.socket, self)
         self._spares = Spares(loop, fork_server, new_fork_server)
         self._host = LocalHost(loop, home, table, self._server, self._spares)
@@ -130,12 +138,12 @@ class Supervisor:
             self._server.wake(topics)
             self._schedule()
             if self._table.commit():
-                self._host.assign_workers()
+                self._host.start_launched()
             if not self._table.changed_topics:
                 break
         self._server.send_posted()
         if self._is_stopping:
-            self._lock.write_owner(stopped=True)
+            self._lock.write_owner(replace(self._lock.owner, stopped=True))
             self._spares.dismiss()
             self._server.close()
             os._exit(0)

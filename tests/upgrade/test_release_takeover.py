@@ -131,6 +131,13 @@ def test_a_request_that_the_release_carried_out_is_not_carried_out_again(sup, re
     assert sup.client.output(sup.client.wait("task_1", DEADLINE)).stdout == "once\n"
 
 
+def test_a_cap_that_only_the_release_could_store_is_migrated_and_now_refused(sup, release):
+    sup.config.write_text('max_output = "99999999T"')
+    sup.cli("run", "-f", "echo", "hi", env=release)
+    assert sup.client.output("task_1").stdout == "hi\n"
+    assert "max_output" in sup.cli("run", "true", code=1).stderr
+
+
 def test_a_migration_that_fails_leaves_the_home_to_the_release(sup, release):
     for _ in range(2):
         sup.cli("run", "-f", "true", env=release)

@@ -5,7 +5,7 @@ from typing import Protocol, assert_never
 
 from sup.protocol import orders
 from sup.protocol.agent import events
-from sup.protocol.agent.permission import ALLOW_OR_DENY, Option, PermissionRequest
+from sup.protocol.agent.permission import ALLOW_OR_DENY, PermissionOption, PermissionRequest
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import TOKEN_VARIABLE
 from sup.protocol.jobspec import AgentSpec, ToolServer
@@ -186,7 +186,7 @@ class AgentChannel(Channel):
     def _ask_consent(self, order: orders.AskConsent) -> None:
         """Makes a permission request on behalf of one of sup's own tools, and announces its answer."""
 
-        def reply(option: Option | None) -> None:
+        def reply(option: PermissionOption | None) -> None:
             allowed = option is not None and option.kind == "allow_once"
             status = "completed" if allowed else "failed"
             update = {"sessionUpdate": "tool_call_update", "toolCallId": order.id, "status": status}

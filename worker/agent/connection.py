@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sup.protocol import jsonrpc
 from sup.protocol.agent import events
 from sup.protocol.agent.content import text_of
-from sup.protocol.agent.permission import Option
+from sup.protocol.agent.permission import PermissionOption
 from sup.protocol.jobspec import AgentDefinition
 from sup.protocol.jsonrpc import METHOD_NOT_FOUND, RpcError, RpcId, RpcRequest, RpcResponse
 from sup.protocol.jsonvalues import Json, as_object, as_text, at_path
@@ -122,7 +122,7 @@ class AgentConnection:
             self._changed()
 
     def _ask(self, rpc_id: RpcId, params: Json) -> None:
-        def reply(option: Option | None) -> None:
+        def reply(option: PermissionOption | None) -> None:
             self._permission_ids.pop(rpc_id, None)
             outcome = {"outcome": "selected", "optionId": option.id} if option else {"outcome": "cancelled"}
             self.peer.send(jsonrpc.result(rpc_id, {"outcome": outcome}))

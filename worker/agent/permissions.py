@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from sup.protocol.agent import events
-from sup.protocol.agent.permission import Option, PermissionRequest, read_options
+from sup.protocol.agent.permission import PermissionOption, PermissionRequest, read_options
 from sup.protocol.agent.toolcall import kind_of, title_of
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
@@ -14,7 +14,7 @@ from sup.worker.agent.event_log import EventLog
 from sup.worker.system.loop import Callback, Loop, Timer
 
 # A reply is given the chosen option, or None if the permission request was cancelled.
-Reply = Callable[[Option | None], None]
+Reply = Callable[[PermissionOption | None], None]
 _WAIT_FOR_DETAILS = 0.5
 _MOST_PENDING = 100
 
@@ -118,7 +118,7 @@ class Permissions:
     def _settle(
         self,
         asked: PermissionRequest,
-        option: Option | None,
+        option: PermissionOption | None,
         outcome: str,
         by: str,
         always: str | None = None,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sup.protocol.agent.events import PlainEvent
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jsonvalues import Json
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import Gap, LogReader, Place, tail_reader
 from sup.protocol.task import Task
@@ -34,7 +34,7 @@ class Output:
     stdout: str
     stderr: str
     dropped_bytes: int
-    events: list[PlainEvent] | None
+    events: list[Json] | None
     cursor: str
 
 

@@ -1,12 +1,10 @@
 """Handles the prompts, interrupts, answers and waits that only agents have."""
 
-from typing import cast
-
 from sup.protocol import orders, replies, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import check_permissions
 from sup.protocol.lifecycle import Activity, Reason, Status
-from sup.protocol.reports import InterruptedTurn, PermissionAnswer, TurnEnded
+from sup.protocol.reports import PermissionAnswer, TurnEnded
 from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.admission import check_room
 from sup.supervisor.daemon.handlers.call import Call
@@ -67,7 +65,7 @@ def interrupt_agent(call: Call, row: Row) -> Waiting[replies.Acted]:
     """Ends the agent's turn, and waits until that is over. For a one-shot agent that is the task's end."""
     # The cancel goes first, or the agent would take the end of its wait as a reason to go on.
     answer = yield from call.send_order(row, orders.Interrupt(call.id, call.asker))
-    turn = cast(InterruptedTurn, answer.result)["turn"] if answer.result else None
+    turn = answer.result["turn"] if answer.result and "turn" in answer.result else None
     _end_work_of_turn(call, row)
     while row.is_live and (row.is_one_shot or (turn and row.activity and row.activity.turn == turn)):
         yield [row]
@@ -145,7 +143,8 @@ def answer_permission(call: Call, request: requests.AnswerPermission) -> Waiting
         call.id, request.allow, request.permission_id, request.option, request.always, call.asker
     )
     answer = yield from call.send_order(_agent(call.target(request.id)), order)
-    return cast(PermissionAnswer, answer.result)
+    assert answer.result and "outcome" in answer.result
+    return answer.result
 
 
 @handles(requests.SetPermissions)

@@ -8,7 +8,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.requests import Request, Run
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon.handlers.call import Call, Parts
-from sup.supervisor.daemon.server import Waiting, read_arguments
+from sup.supervisor.daemon.server import OTHER_CODE_REMEDY, Waiting, read_arguments
 
 _Reply = TypeVar("_Reply")
 _Function = Callable[[Call, Any], _Reply | Waiting[_Reply]]
@@ -35,7 +35,7 @@ def handles(kind: type[Request[_Reply]]) -> Callable[[_Function[_Reply]], _Funct
 def dispatch(parts: Parts, envelope: Envelope) -> object:
     handler = HANDLERS.get(envelope.op)
     if handler is None:
-        raise SupError(Code.BAD_MESSAGE, f"unknown operation {envelope.op[:40]!r}")
+        raise SupError(Code.BAD_MESSAGE, f"unknown operation {envelope.op[:40]!r}; {OTHER_CODE_REMEDY}")
     if handler.kind is Run:
         job = dict(envelope.args or {})
         environment = job.pop("environment", None)

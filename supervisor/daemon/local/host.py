@@ -93,8 +93,7 @@ class LocalHost:
 
     # Starting
 
-    def assign_workers(self) -> None:
-        """Gives launched tasks to spares. It must follow a commit, since a row that a crash forgets must not run."""
+    def start_launched(self) -> None:
         failure = self._spares.take_failure()
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] if self._unassigned else 0
         while self._unassigned:
@@ -187,7 +186,6 @@ class LocalHost:
     # Following up
 
     def recover(self) -> None:
-        """Finds out what became of the tasks that an earlier supervisor had launched."""
         for row in list(self._table.active.values()):
             if row.has_processes:
                 self._reconcile(row)

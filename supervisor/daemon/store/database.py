@@ -45,10 +45,12 @@ class Database:
             )
         self._connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 500;"
-            "PRAGMA cache_spill = OFF; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;"
+            "PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;"
         )
         if version < DATABASE_FORMAT:
             self._upgrade(version)
+        # With this, only a commit writes to the disk, and so only a commit can find it full.
+        self._connection.execute("PRAGMA cache_spill = OFF")
         # The first read opens the journal.
         self.read("SELECT 1 FROM tasks LIMIT 1")
 
@@ -61,6 +63,8 @@ class Database:
                 for statement in (*TASK_TABLES, *OTHER_TABLES, *INDEXES):
                     self._connection.execute(statement)
             self._connection.execute(f"PRAGMA user_version = {DATABASE_FORMAT}")
+        # A migration leaves a journal as large as the database.
+        self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @property
     def has_changes(self) -> bool:

@@ -42,10 +42,12 @@ def migrate_from_1(connection: sqlite3.Connection) -> None:
     # The sequence moves over, so that the number of a removed task is not given out again.
     connection.execute("UPDATE sqlite_sequence SET name = 'tasks' WHERE name = 'old_tasks'")
     last = 0
-    for last, record, private in connection.execute(
-        "SELECT number, record, private FROM old_tasks ORDER BY 1"
-    ):
+    oldest = "SELECT number, record, private FROM old_tasks ORDER BY number LIMIT 1"
+    while found := connection.execute(oldest).fetchone():
+        last, record, private = found
         row = _row(last, json.loads(record), json.loads(private))
+        # Each old row goes first, so that the new ones reuse its pages.
+        connection.execute("DELETE FROM old_tasks WHERE number = ?", (last,))
         connection.execute(rows.INSERT_SPEC, rows.spec_columns(row))
         connection.execute(rows.SAVE_TASK, rows.task_columns(row))
     for key, value in connection.execute("SELECT request, value FROM memos ORDER BY age"):
@@ -75,6 +77,8 @@ def _move_memo(connection: sqlite3.Connection, key: str, value: Any, last_task: 
 def _row(number: int, record: _Stored, private: _Stored) -> Row:
     options = private["spec"] | {key: record[key] for key in _OPTIONS_IN_RECORD}
     options |= {"restart": private["restart"], "max_restarts": private["max_restarts"]}
+    # The settings could give a cap that no later format can hold.
+    options["max_output"] = min(options["max_output"], codec.INTEGER_BOUND - 1)
     if "agent" in options:
         options["agent"] |= {"name": record["agent"], "tools": options["agent"]["tool_server"] is not None}
     spec = codec.decode(JobSpec, options)

@@ -32,13 +32,19 @@ class Code(StrEnum):
 
 
 class SupError(Exception):
-    """`code` is stable; the message is for people; `task` is the record concerned, if any."""
+    """Says what went wrong. `code` is stable, the message is for people, and `task` is the record concerned.
 
-    def __init__(self, code: str, message: str, task: Task | None = None) -> None:
+    `may_take_effect` is true if the request was, or may yet be, carried out in spite of the error.
+    """
+
+    def __init__(
+        self, code: str, message: str, task: Task | None = None, may_take_effect: bool = False
+    ) -> None:
         super().__init__(code, message)
         self.code = str(code)
         self.message = message
         self.task = task
+        self.may_take_effect = may_take_effect
 
     def __str__(self) -> str:
         return self.message
@@ -51,13 +57,15 @@ class Fault:
     code: str
     message: str
     task: Task | None = None
+    # This is left out unless it is true, because a client of 0.1 takes no further key in a list of errors.
+    may_take_effect: bool | None = None
 
     @classmethod
     def of(cls, error: SupError) -> "Fault":
-        return cls(error.code, error.message, error.task)
+        return cls(error.code, error.message, error.task, error.may_take_effect or None)
 
     def as_error(self) -> SupError:
-        return SupError(self.code, self.message, self.task)
+        return SupError(self.code, self.message, self.task, bool(self.may_take_effect))
 
 
 def check_started(task: Task) -> Task:

@@ -68,6 +68,23 @@ class TaskPage:
 
 
 @dataclass
+class TaskDetails:
+    """Holds what a task was given beyond its record. Of its own variables there are only the names."""
+
+    slot: int | None
+    time_limit: float | None
+    memory: int | None
+    max_output: int
+    grace: float
+    stop_signal: int
+    restart: str | None
+    max_restarts: int | None
+    restarts: int
+    variables: list[str]
+    has_terminal: bool
+
+
+@dataclass
 class ProcessInfo:
     """Describes one process of a task."""
 

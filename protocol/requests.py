@@ -65,6 +65,12 @@ class Get(Request[Task], op="get"):
     id: str
 
 
+class GetDetails(Request[replies.TaskDetails], op="details"):
+    """Asks for a task's slot, limits and restart policy."""
+
+    id: str
+
+
 class ListTasks(Request[replies.TaskPage], op="tasks"):
     """Asks for the matching tasks. `before` is the `next` of the page before."""
 

@@ -177,6 +177,10 @@ class Client:
         """Gives the ids of the live tasks that `--all` or `--group` means."""
         return self._call(requests.SelectAll(group))
 
+    def details(self, id: Ref) -> replies.TaskDetails:
+        """Gives a task's slot, limits and restart policy."""
+        return self._call(requests.GetDetails(reference(id)))
+
     def processes(self, id: Ref | None = None) -> dict[str, list[replies.ProcessInfo]]:
         """Lists the processes of one task with their whole commands, or of every task with their names."""
         if id is not None:
@@ -345,12 +349,16 @@ class Client:
             raise SupError(
                 Code.UNSUPPORTED, f"{task.id} is a shell task; only an agent takes files or an interrupt"
             )
-        data = os.fsencode(text) + b"\n" if isinstance(text, str) else text or b""
+        data = os.fsencode(text) + self._line_end(task) if isinstance(text, str) else text or b""
         if len(data) > INPUT_LIMIT:
             raise SupError(
                 Code.TOO_LARGE, f"at most {format_size(INPUT_LIMIT)} can be sent at once; send it in parts"
             )
         return self._call(requests.WriteInput(task.id, base64.b64encode(data).decode(), eof)).task
+
+    def _line_end(self, task: Task) -> bytes:
+        """Gives what ends a line of input. On a terminal that is what the Enter key sends."""
+        return b"\r" if self.details(task).has_terminal else b"\n"
 
     def type_keys(self, id: Ref, data: bytes = b"", size: Sequence[int] | None = None) -> None:
         """Passes keys, and a new size in columns and rows, to a task's terminal."""

@@ -8,6 +8,7 @@ from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.state import Running, Starting
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.queries import Filter, count_rows, ended_rows, live_rows
 
@@ -17,6 +18,25 @@ _PAGE = 1000
 @handles(requests.Get)
 def get(call: Call, request: requests.Get) -> Task:
     return call.row(request.id).task
+
+
+@handles(requests.GetDetails)
+def get_details(call: Call, request: requests.GetDetails) -> replies.TaskDetails:
+    row = call.row(request.id)
+    spec, phase = row.spec, row.state.phase
+    return replies.TaskDetails(
+        slot=phase.slot.index if isinstance(phase, Starting | Running) else None,
+        time_limit=spec.time_limit,
+        memory=spec.memory,
+        max_output=spec.output_cap,
+        grace=spec.grace_period,
+        stop_signal=spec.stop_signal,
+        restart=spec.restart,
+        max_restarts=spec.restart_limit,
+        restarts=row.state.restarts,
+        variables=sorted(spec.env),
+        has_terminal=spec.pty is not None,
+    )
 
 
 @handles(requests.SelectAll)

@@ -85,6 +85,8 @@ class Loop:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         self.on_readable(self._signal_pipe, self._deliver_signals)
         self.after_turn: Callback | None = None
+        # This is called, after the warning, with what a callback has raised.
+        self.on_fault: Callable[[Exception], None] | None = None
 
     def on_readable(self, descriptor: int, callback: Callback) -> None:
         self._selector.register(descriptor, selectors.EVENT_READ, callback)
@@ -153,10 +155,18 @@ class Loop:
             if callback := self._signal_callbacks.get(number):
                 self._call(callback)
 
-    @staticmethod
-    def _call(callback: Callback) -> None:
+    def _call(self, callback: Callback) -> None:
         # A fault in one handler must not cost the tasks that this process looks after.
         try:
             callback()
+        except Exception as fault:
+            warn(traceback.format_exc())
+            self._report_fault(fault)
+
+    def _report_fault(self, fault: Exception) -> None:
+        if self.on_fault is None:
+            return
+        try:
+            self.on_fault(fault)
         except Exception:
             warn(traceback.format_exc())

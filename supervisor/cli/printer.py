@@ -1,16 +1,18 @@
 """Writes a task's output to stdout: untouched in a pipe, and made harmless on a terminal."""
 
 import codecs
+import os
 import re
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import TextIO
 
 from sup.protocol.text import ESCAPE
 from sup.protocol.units import format_size
 from sup.supervisor import Chunk
-from sup.supervisor.cli.terminal import complain, is_terminal, wants_colour
+from sup.supervisor.cli.terminal import complain
 
 _COLOUR = r"\x1b\[[0-9;:]*m"
 # Erasing within a line, and moving up or along, are how progress bars redraw.
@@ -39,43 +41,81 @@ class TerminalFilter:
         return self._pattern.sub(r"\1", text)
 
 
-class Printer:
-    """Writes chunks to stdout, with timestamps if asked, and leaves a terminal on a fresh line."""
+class _Destination:
+    """Writes to stdout or to stderr, and knows whether that is a terminal and where its line stands."""
 
-    def __init__(self, timestamps: bool) -> None:
+    def __init__(self, file: TextIO, timestamps: bool) -> None:
+        self.file = file
         self._timestamps = timestamps
-        self._filters = defaultdict[str, TerminalFilter](lambda: TerminalFilter(wants_colour()))
-        self._on_terminal = is_terminal()
-        self._at_line_start = True
+        self._on_terminal = file.isatty()
+        self._colour = (
+            self._on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        )
+        self._filters = defaultdict[str, TerminalFilter](lambda: TerminalFilter(self._colour))
+        self.at_line_start = True
 
-    def print(self, chunks: Iterable[Chunk], promptly: bool) -> None:
-        try:
-            for chunk in chunks:
-                self._write(chunk)
-                if promptly:
-                    sys.stdout.flush()
-        finally:
-            if self._on_terminal:
-                sys.stdout.write(
-                    ("\x1b[0m" if wants_colour() else "") + ("" if self._at_line_start else "\n")
-                )
-            sys.stdout.flush()
-
-    def _write(self, chunk: Chunk) -> None:
-        if chunk.dropped:
-            sys.stdout.flush()
-            complain(f"{format_size(chunk.dropped)} of output ({chunk.dropped} bytes) were dropped here")
-            return
+    def write(self, chunk: Chunk) -> None:
         data = chunk.data
         if self._on_terminal:
-            data = self._filters[chunk.stream].feed(data).encode(sys.stdout.encoding, "replace")
+            data = self._filters[chunk.stream].feed(data).encode(self.file.encoding, "replace")
         if not data:
             return
         if self._timestamps and chunk.time is not None:
             stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(chunk.time)).encode()
             stamp += b".%03dZ " % (chunk.time % 1 * 1000)
             data = data[:-1].replace(b"\n", b"\n" + stamp) + data[-1:]
-            if self._at_line_start:
+            if self.at_line_start:
                 data = stamp + data
-        self._at_line_start = data.endswith(b"\n")
-        sys.stdout.buffer.write(data)
+        self.at_line_start = data.endswith(b"\n")
+        self.file.buffer.write(data)
+
+    def reset_colour(self) -> None:
+        if self._colour:
+            self.file.write("\x1b[0m")
+        self.file.flush()
+
+    def end_line(self) -> None:
+        """Leaves a terminal on a fresh line. A pipe gets only the task's own bytes."""
+        if self._on_terminal and not self.at_line_start:
+            self.file.write("\n")
+            self.at_line_start = True
+        self.file.flush()
+
+
+class Printer:
+    """Writes chunks to stdout, with timestamps if asked, and leaves a terminal on a fresh line.
+
+    With `keeps_streams_apart`, what the task printed on stderr goes to stderr.
+    """
+
+    def __init__(self, timestamps: bool, keeps_streams_apart: bool = False) -> None:
+        self._stdout = self._stderr = _Destination(sys.stdout, timestamps)
+        if keeps_streams_apart and not _share_a_terminal():
+            self._stderr = _Destination(sys.stderr, timestamps)
+
+    def print(self, chunks: Iterable[Chunk], promptly: bool) -> None:
+        latest = self._stdout
+        try:
+            for chunk in chunks:
+                if chunk.dropped:
+                    latest.file.flush()
+                    complain(
+                        f"{format_size(chunk.dropped)} of output ({chunk.dropped} bytes) were dropped here"
+                    )
+                    continue
+                destination = self._stderr if chunk.stream == "stderr" else self._stdout
+                if destination is not latest:
+                    latest.file.flush()  # The two may lead to one file, where their order counts.
+                latest = destination
+                destination.write(chunk)
+                if promptly:
+                    destination.file.flush()
+        finally:
+            for destination in {self._stdout, self._stderr}:
+                destination.reset_colour()
+                destination.end_line()
+
+
+def _share_a_terminal() -> bool:
+    """Says whether stdout and stderr are one terminal, which has one current line for both."""
+    return os.isatty(1) and os.isatty(2) and os.path.sameopenfile(1, 2)

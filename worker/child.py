@@ -6,7 +6,7 @@ import resource
 import sys
 
 from sup.worker.system.processes import Process, system
-from sup.worker.system.tree import Tree
+from sup.worker.system.tree import Snapshot, Tree
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -40,6 +40,7 @@ class Child:
         self._tree = tree
         self._usage = usage
         self._is_subreaper = is_subreaper
+        self._reaped = 0
 
     def reap(self) -> bool:
         """Collects every child of the worker that has ended. Returns False if none is left."""
@@ -51,13 +52,31 @@ class Child:
                 return False
             if not pid:
                 return True
+            self._reaped += 1
             self._usage.add(usage)
             if pid == self.pid:
                 self.returncode = os.waitstatus_to_exitcode(status)
                 self._tree.session_held_at = now
 
     def members(self) -> list[Process]:
-        return self._tree.members()
+        """Gives the live processes of the tree. Below a subreaper, an empty answer is certain.
+
+        A walk is not atomic, and misses a process whose parent forked it and exited meanwhile. But the top
+        of every branch is a child of the worker, so a walk during which no child ended has missed no branch.
+        """
+        while True:
+            snapshot = Snapshot()
+            members = self._tree.members(snapshot)
+            if members or not self._is_subreaper or not self._has_lost_a_child():
+                return members
+            snapshot.catch_up()
+            if members := self._tree.members(snapshot):
+                return members
+
+    def _has_lost_a_child(self) -> bool:
+        before = self._reaped
+        self.reap()
+        return self._reaped > before
 
     def is_proved_empty(self) -> bool:
         """Says whether the tree is gone for certain, as it is when a subreaper has no child left."""
@@ -65,9 +84,8 @@ class Child:
 
     def signal_group(self, *signals: int) -> int | None:
         if not self._is_subreaper:
-            return (
-                None  # A parent's death would cut the only link to its children, so a walk must come first.
-            )
+            # A parent's death would cut the only link to its children, so a walk must come first.
+            return None
         return self.pid if self.signal_own_process_group(*signals) else None
 
     def signal_own_process_group(self, *signals: int) -> bool:

@@ -1,5 +1,6 @@
 """Stopping a task ends its whole tree, and nothing else."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -85,12 +86,27 @@ def test_a_tree_that_forks_without_pause_is_ended(either_sup):
 
 @needs_proc
 def test_a_process_that_keeps_changing_its_pid_is_ended(sup):
-    task, _ = start(sup, "ignore-term child [ ready hop 3000 sleep ] sleep")
-    killed = sup.client.kill(task, grace=0)
-    assert killed.leftovers == 0
-    assert bad_children(sup) == []
-    until(lambda: not is_alive(task.worker_pid))
-    assert bad_children(sup) == []
+    with witness() as has_writers:
+        task, _ = start(sup, "ignore-term hold witness child [ hop 20 ready hop 10000000 ] sleep")
+        assert sup.client.kill(task, grace=0).leftovers == 0
+        assert not has_writers()
+
+
+@needs_proc
+def test_a_leftover_that_keeps_changing_its_pid_is_counted_and_ended(sup):
+    with witness() as has_writers:
+        task, _ = start(sup, "hold witness hop 20 ready hop 10000000")
+        assert sup.client.wait(task, 30).leftovers
+        assert sup.client.kill(task, grace=0).leftovers == 0
+        assert not has_writers()
+
+
+@contextlib.contextmanager
+def witness():
+    """A named pipe, which tells whether any process holds it open, however briefly each one lives."""
+    os.mkfifo("witness")
+    with open(os.open("witness", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+        yield lambda: pipe.read(1) is None
 
 
 def bad_children(sup):

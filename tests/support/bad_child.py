@@ -39,6 +39,11 @@ def touch(steps):
     os.close(os.open(steps.pop(0), os.O_CREAT))
 
 
+def hold(steps):
+    """FILE: keeps it open for writing."""
+    os.open(steps.pop(0), os.O_WRONLY)
+
+
 def exit(steps):
     """CODE"""
     os._exit(int(steps.pop(0)))
@@ -100,8 +105,9 @@ def breed(steps):
 
 def hop(steps):
     """COUNT: moves to a new pid and session so many times."""
+    deadline = time.monotonic() + LIFETIME
     for _ in range(int(steps.pop(0))):
-        if os.fork():
+        if time.monotonic() > deadline or os.fork():
             os._exit(0)
         os.setsid()
 

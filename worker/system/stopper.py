@@ -80,7 +80,7 @@ class Stopper:
             return self._finish([])
         members = self._target.members()
         if not members:
-            # A walk is not atomic: a process that forked and exited during it shows in the next.
+            # Without a subreaper a walk can miss a process that was forked during it, so it is repeated.
             if self._looked_empty:
                 return self._finish([])
             self._looked_empty = True

@@ -37,14 +37,20 @@ class Snapshot:
         self.processes: dict[int, Process] = {}
         self.children: dict[int, list[Process]] = defaultdict(list)
         self.sessions: dict[int, list[Process]] = defaultdict(list)
+        self._unread: list[Process] = []
+        self._tokens: dict[str | None, list[Process]] = defaultdict(list)
+        self._daemons: dict[int, str | None] = {}
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Adds the processes that it has not seen yet, which is quick enough to find one that lives briefly."""
         for pid in system.pids():
-            if process := system.process(pid):
+            if pid not in self.processes and (process := system.process(pid)):
                 self.processes[pid] = process
                 self.children[process.parent].append(process)
                 self.sessions[process.session].append(process)
-        self._unread = sorted(self.processes.values(), key=lambda process: process.start)
-        self._tokens: dict[str | None, list[Process]] = defaultdict(list)
-        self._daemons: dict[int, str | None] = {}
+                self._unread.append(process)
+        self._unread.sort(key=lambda process: process.start)
 
     def carrying(self, token: str, since: float) -> list[Process]:
         """Gives the processes that have the token in their environment."""

@@ -33,6 +33,9 @@ class Directory:
     def open_descriptor(self, name: str, flags: int) -> int:
         return os.open(self._locate(name), flags, 0o600, dir_fd=self._descriptor)
 
+    def names(self) -> list[str]:
+        return os.listdir(self.path if self._descriptor is None else self._descriptor)
+
     def rename(self, old: str, new: str) -> None:
         os.rename(
             self._locate(old), self._locate(new), src_dir_fd=self._descriptor, dst_dir_fd=self._descriptor

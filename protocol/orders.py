@@ -171,6 +171,7 @@ class Start:
     # If this is true, an agent begins a new conversation even though its log holds an earlier one.
     starts_afresh: bool
     awaited_children: list[str]
+    log_end: int = 0  # Earlier attempts reached this position, whatever is left of their output.
     op: Literal["start"] = "start"
 
 

@@ -117,6 +117,7 @@ class Report:
     count: int  # A later report has a higher count.
     worker: ProcessId
     dropped_bytes: int = 0
+    log_end: int | None = None  # This is the position that follows all output so far, kept or not.
     leftovers: int = 0
     main: ProcessId | None = None
     started_at: str | None = None

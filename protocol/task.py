@@ -49,13 +49,15 @@ class Task:
     permissions: str | None = None
     request: str | None = None
     seen: bool = True
+    # Readers learn from this how far the log had got at the worker's last report. It is no part of the record.
+    log_end: int | None = field(default=None, repr=False, compare=False)
 
     @property
     def live(self) -> bool:
         return self.status in LIVE
 
     def to_dict(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "log_end"}
 
 
 # A reference to a task is its record, its number, its id, its name or `last`.

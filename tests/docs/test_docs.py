@@ -120,7 +120,7 @@ def test_every_command_and_option_is_documented_in_its_section():
 
 
 def test_every_field_of_the_record_is_documented():
-    assert first_column(section("docs/commands.md", "The task record")) == set(api.Task.__annotations__)
+    assert first_column(section("docs/commands.md", "The task record")) == set(api.Task().to_dict())
 
 
 def test_the_documented_settings_are_the_defaults(tmp_path):

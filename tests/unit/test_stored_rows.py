@@ -27,6 +27,7 @@ STATE = {
     "orders": (orders.Prompt("p", "caf\udce9", [{"type": "image"}], True, "the user"), orders.Pause("q")),
     "seen": False,
     "dropped_bytes": 5,
+    "log_end": 9,
     "leftovers": 1,
     "survivors": ("7 (sudo)",),
     "restarts": 1,

@@ -136,6 +136,7 @@ class LocalHost:
             spec=spec_for_attempt(row),
             environment=self._table.environment_of(row) | ours,
             dropped_bytes=row.state.dropped_bytes,
+            log_end=row.state.log_end or 0,
             started_by=row.origin.started_by,
             starts_afresh=starts_afresh(row),
             awaited_children=[child.id for child in children if child.is_awaited],

@@ -124,6 +124,7 @@ class Row:
             created_at=self.origin.created_at,
             attempt=state.attempt,
             dropped_bytes=state.dropped_bytes,
+            log_end=state.log_end,
             seen=state.seen,
         )
         match self.shown_phase:

@@ -120,6 +120,7 @@ class State:
     orders: tuple[Order, ...] = ()
     seen: bool = True
     dropped_bytes: int = 0
+    log_end: int | None = None  # This is None until a worker reports it, which one of 0.1 never does.
     leftovers: int = 0
     survivors: tuple[str, ...] = ()
     restarts: int = 0

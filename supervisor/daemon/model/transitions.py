@@ -217,6 +217,8 @@ def _take_totals(step: Transition, report: reports.Report) -> None:
         _settle(step, order_id, answer)
     dropped_bytes = max(step.state.dropped_bytes, report.dropped_bytes)
     step.state = replace(step.state, dropped_bytes=dropped_bytes, survivors=tuple(report.survivors))
+    if report.log_end is not None:
+        step.state = replace(step.state, log_end=max(step.state.log_end or 0, report.log_end))
 
 
 def _set_leftovers(step: Transition, count: int) -> None:

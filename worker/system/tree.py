@@ -63,18 +63,18 @@ class Snapshot:
             self._tokens[carried].append(process)
         return self._tokens[token]
 
-    def serves(self, process: Process, home: str) -> bool:
+    def serves(self, process: Process, homes: set[str]) -> bool:
         """Says whether the process is the home's supervisor, fork server or one of its workers."""
         if process.pid not in self._daemons:
             self._daemons[process.pid] = system.variable(process.pid, DAEMON_VARIABLE)[0]
-        return self._daemons[process.pid] == home
+        return self._daemons[process.pid] in homes
 
 
 class Tree:
     """Finds, freezes and thaws the processes that can be proved to belong to one attempt."""
 
     def __init__(self, home: str, token: str, worker: Identity, main: Identity | None = None) -> None:
-        self._home = home
+        self.homes = {home}  # These are the paths that the home has had.
         self._token = token
         self._worker = worker
         self.main = main
@@ -116,7 +116,7 @@ class Tree:
         stack = sorted(seeds, reverse=True)
         while stack:
             process = stack.pop()
-            if process.pid in found or process.pid == os.getpid() or snapshot.serves(process, self._home):
+            if process.pid in found or process.pid == os.getpid() or snapshot.serves(process, self.homes):
                 continue
             found[process.pid] = process
             stack += reversed(snapshot.children[process.pid])

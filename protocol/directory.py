@@ -1,6 +1,8 @@
 """Opens, renames and deletes the files of one directory."""
 
+import errno
 import os
+import stat
 from typing import IO
 
 
@@ -16,22 +18,39 @@ class Directory:
         self._descriptor: int | None = None
 
     def hold(self) -> None:
-        """Makes the directory if it is missing, and from now on uses that very one, wherever it moves."""
-        os.makedirs(self.path, exist_ok=True)
+        """Uses this very directory from now on, wherever it moves."""
         self._descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
 
     def release(self) -> None:
         """Closes the held descriptor. Any later use fails, and does not fall back on the path."""
-        if self._descriptor is not None:
+        if self._descriptor is not None and self._descriptor >= 0:
             os.close(self._descriptor)
             self._descriptor = -1
+
+    def present_path(self) -> str:
+        """Says where the held directory is now. Raises OSError if it has been deleted."""
+        if self._descriptor is None:
+            return self.path
+        # The working directory is the only one whose path every system will tell.
+        here = os.open(os.curdir, os.O_RDONLY)
+        try:
+            os.fchdir(self._descriptor)
+            return os.getcwd()
+        finally:
+            os.fchdir(here)
+            os.close(here)
 
     def open(self, name: str, mode: str) -> IO[bytes]:
         """Opens a file in one of the binary modes."""
         return open(name, mode, opener=self.open_descriptor)
 
     def open_descriptor(self, name: str, flags: int) -> int:
-        return os.open(self._locate(name), flags, 0o600, dir_fd=self._descriptor)
+        """Opens a regular file. A named pipe in its place is refused, where it would block for ever."""
+        descriptor = os.open(self._locate(name), flags | os.O_NONBLOCK, 0o600, dir_fd=self._descriptor)
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            raise OSError(errno.EINVAL, "Not a regular file", self._locate(name))
+        return descriptor
 
     def names(self) -> list[str]:
         return os.listdir(self.path if self._descriptor is None else self._descriptor)

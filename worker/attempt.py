@@ -1,38 +1,37 @@
 """Runs one attempt of a task, from the claim and the spawn to the exit record and the last leftover."""
 
 import contextlib
-import os
 import signal
-import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple, assert_never
 
 from sup.protocol import orders
-from sup.protocol.directory import Directory
 from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.home import Home
 from sup.protocol.lifecycle import Reason
 from sup.protocol.reports import Answer, Ending, Mark, Report
 from sup.protocol.task import timestamp
-from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.units import signal_name
-from sup.protocol.wire import WIRE_VERSION
 from sup.worker.agent.channel import AgentChannel
 from sup.worker.channel import Channel, Outcome
 from sup.worker.child import Child, Usage
+from sup.worker.claim import Claim
+from sup.worker.faults import despite_faults, explain_start_failure, kill_now
 from sup.worker.limits import Limits, first_for_oom_killer
 from sup.worker.link import Link, UnreadableOrder
 from sup.worker.logwriter import LogWriter
 from sup.worker.reporter import Reporter
 from sup.worker.shell import ShellChannel
 from sup.worker.spawn import CommandNotFoundError, spawn
-from sup.worker.system.diagnostics import explain_fault, explain_shortage, warn
-from sup.worker.system.identity import BOOT, Identity
+from sup.worker.system.diagnostics import explain_fault
+from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop, Timer
 from sup.worker.system.processes import Process, system
 from sup.worker.system.stopper import Stopper, describe_survivors
 from sup.worker.system.tree import Tree
+from sup.worker.whereabouts import Whereabouts
 
 _GOODBYE_PATIENCE = 1.0
 
@@ -82,10 +81,11 @@ class Attempt:
         self._spec = order.spec
         self._on_done = on_done
         self._phase = AttemptPhase.PREPARING
-        self._directory = Directory(order.directory)
-        self._files = TaskFiles(self._directory, order.attempt)
-        self._lock: int | None = None
+        self._claim = Claim(order)
         self._resources = contextlib.ExitStack()
+        self._resources.callback(self._claim.release)
+        self._whereabouts: Whereabouts | None = None
+        self._has_failed = False
         self._tree = Tree(worker.home, order.token, worker.identity)
         self._usage = Usage()
         self._state = Report(
@@ -101,7 +101,7 @@ class Attempt:
     def start(self) -> None:
         """Claims the attempt and spawns its command. A fault of any kind ends it as `start_failed`."""
         with self._failing_on_fault():
-            if self._claim():
+            if self._take_claim():
                 self._prepare()
                 self.spawn()
                 self._limits.start()
@@ -109,7 +109,7 @@ class Attempt:
     def refuse(self, cause: str) -> None:
         """Claims the attempt only to end it as `start_failed`."""
         with self._failing_on_fault():
-            if self._claim():
+            if self._take_claim():
                 self._fail_to_start(cause)
 
     @contextlib.contextmanager
@@ -118,39 +118,33 @@ class Attempt:
             yield
         except CommandNotFoundError as error:
             self._fail_to_start(self._channel.explain_missing_command(error.message))
-        except SupError as error:
-            self._fail_to_start(error.message)
-        except OSError as error:
-            self._fail_to_start(explain_shortage(error, "cannot prepare the task"))
         except Exception as error:
-            warn(traceback.format_exc())
-            self._fail_to_start(explain_fault(error))
+            self._fail_to_start(explain_start_failure(error, self._order.directory))
 
-    def _claim(self) -> bool:
-        """Takes the task's lock and the start mark. If another worker has either, this one is done."""
-        self._directory.hold()
-        self._resources.callback(self._directory.release)
-        self._lock = self._files.lock()
-        if self._lock is not None:
-            self._resources.callback(os.close, self._lock)
-        if self._lock is None or not self._files.claim():
+    def _take_claim(self) -> bool:
+        """Claims the attempt. If another worker has it, this one is done."""
+        if not self._claim.take(self._worker.identity):
             self._release()
             self._finish()  # The supervisor sees this worker go, and looks at the files.
             return False
-        # The room comes first, so that a start which fails for lack of it never looks lost.
-        self._files.reserve_record()
-        self._files.add_to_mark(Mark(worker=self._worker.identity, boot=BOOT, wire_version=WIRE_VERSION))
+        self._whereabouts = Whereabouts(self._worker.home, self._claim.directory)
+        self._resources.callback(self._whereabouts.close)
         return True
+
+    def find_home(self) -> Home | None:
+        """Says where the task's home is now, if it still has one."""
+        if home := self._whereabouts.home() if self._whereabouts else None:
+            self._tree.homes.add(home.path)  # One of the task's processes may have started its supervisor.
+        return home
 
     def _prepare(self) -> None:
         self._log = LogWriter(
-            self._directory, self._spec.output_cap, self._order.dropped_bytes, self._log_changed
+            self._claim.directory, self._spec.output_cap, self._order.dropped_bytes, self._log_changed
         )
         self._resources.callback(self._log.close)
         self._reporter.log_reached(self._log.written_to)
         if self._log.written_to:
-            with _warning_if_unwritten():
-                self._files.add_to_mark(Mark(log_start=self._log.written_to))
+            self._claim.add_to_mark(Mark(log_start=self._log.written_to))
         if self._spec.agent:
             self._channel = AgentChannel(self._loop, self._log, self._order, self._spec.agent, self)
         else:
@@ -169,16 +163,43 @@ class Attempt:
         self._channel.spawned(self._child)
         self._reporter.report()
         mark = Mark(main=self._tree.main, started_at=started_at, session_serial=system.session_serial(pid))
-        with _warning_if_unwritten():
-            self._files.add_to_mark(mark)
+        self._claim.add_to_mark(mark)
 
     def _fail_to_start(self, detail: str) -> None:
-        outcome = Outcome(Reason.START_FAILED, detail, keeps_status=False)
+        outcome = self._forced_outcome = Outcome(Reason.START_FAILED, detail, keeps_status=False)
         if self._phase is AttemptPhase.PREPARING:
             self._record_end(Ending(outcome.reason, detail, timestamp()))
             self._leave()
         else:
             self.stop(outcome, grace=0)  # The fault came just after the spawn, so there is a tree to end.
+
+    def fail(self, fault: Exception) -> None:
+        """Ends the attempt as `lost`, because of an exception that nobody foresaw."""
+        outcome = Outcome(Reason.LOST, explain_fault(fault), keeps_status=False)
+        self._forced_outcome = self._forced_outcome or outcome
+        is_first, self._has_failed = not self._has_failed, True
+        if is_first and self._phase in (AttemptPhase.RUNNING, AttemptPhase.LEFTOVERS):
+            with despite_faults():
+                self._stop_tree(self._spec.grace_period)
+                return
+        self._abort(self._forced_outcome)
+
+    def _abort(self, outcome: Outcome) -> None:
+        """Kills the tree and leaves at once, when the orderly way has failed. No step relies on another."""
+        if self._phase not in (AttemptPhase.PREPARING, AttemptPhase.OVER):
+            self._state.leftovers = 1  # Should the kill fail, this makes the supervisor look for them.
+            with despite_faults():
+                self._state.leftovers = len(kill_now(self._tree))
+            for step in (self._child.reap, self._channel.drain, self._channel.ended):
+                with despite_faults():
+                    step()
+            self._channel = Channel(self._loop, self._log)  # This one does nothing, so it cannot fail again.
+        if not self._state.ending:
+            with despite_faults():
+                self._record_end(Ending(outcome.reason, outcome.detail, timestamp()))
+        with despite_faults():
+            self._release()
+        self._finish()  # The supervisor sees this worker go, and reads the exit record.
 
     def _describe(self, count: int) -> Report:
         agent = self._channel.agent_report() if self._state.main else None
@@ -256,10 +277,11 @@ class Attempt:
         """Ends the whole tree. The first outcome that is given stands, whatever the task then exits with."""
         if self._phase not in _KILLING:
             self.check_child()  # A task that ended before the order arrived keeps its own outcome.
-        if self._phase is AttemptPhase.OVER:
-            return
-        grace = self._spec.grace_period if grace is None else grace
-        self._forced_outcome = self._forced_outcome or outcome
+        if self._phase is not AttemptPhase.OVER:
+            self._forced_outcome = self._forced_outcome or outcome
+            self._stop_tree(self._spec.grace_period if grace is None else grace)
+
+    def _stop_tree(self, grace: float) -> None:
         self._limits.cancel()
         self._channel.stopping()
         self._phase = AttemptPhase.STOPPING_LEFTOVERS if self._phase in _ENDED else AttemptPhase.STOPPING
@@ -372,9 +394,7 @@ class Attempt:
         self._phase = AttemptPhase.STOPPING_LEFTOVERS if self._phase in _KILLING else AttemptPhase.LEFTOVERS
         self._state.ending = ending
         self._state.session_held_at = self._tree.session_held_at
-        if self._lock is not None:
-            with _warning_if_unwritten():
-                self._files.write_record(self._reporter.exit_record())
+        self._claim.write_record(self._reporter.exit_record())
         self.report_soon()
 
     def _drain_and_leave(self) -> None:
@@ -390,6 +410,7 @@ class Attempt:
 
     def _release(self) -> None:
         self._phase = AttemptPhase.OVER
+        self._whereabouts = None
         self._limits.cancel()
         self._recount.cancel()
         if self._stopper:
@@ -400,12 +421,3 @@ class Attempt:
         self._goodbye.cancel()
         self._reporter.close()
         self._on_done()
-
-
-@contextlib.contextmanager
-def _warning_if_unwritten() -> Iterator[None]:
-    """Lets the attempt go on when a file cannot be written, since the report carries the same facts."""
-    try:
-        yield
-    except OSError as error:
-        warn(f"cannot write to the task's directory: {error}")

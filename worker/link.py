@@ -1,5 +1,6 @@
 """Connects a worker to the supervisor, and gives each message that arrives its type."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import zmq
 
 from sup.protocol import codec, wire
+from sup.protocol.errors import SupError
 from sup.protocol.orders import Notice, Order, Start
 from sup.protocol.reports import WorkerMessage
 from sup.worker.system.diagnostics import warn
@@ -43,45 +45,71 @@ Incoming = Order | Notice | UnreadableOrder | UnreadableStart
 
 
 class Link:
-    """Holds the worker's socket. Sending never waits, and may fail."""
+    """Holds the worker's socket. Sending never waits, and what cannot be sent yet may give way to later news.
+
+    A connection that is lost is not made again until `connect` is called. ZeroMQ would try the same path for
+    ever, and by then that may belong to another home.
+    """
 
     def __init__(self, loop: Loop, socket_path: str, on_message: Callable[[Incoming], None]) -> None:
         self._loop = loop
-        self._endpoint = wire.endpoint(socket_path)
         self._on_message = on_message
-        self._check = Timer(loop, self._receive)
-        self._connect()
+        self._check = Timer(loop, self._serve)
+        self._unsent: dict[str, bytes] = {}  # This holds the latest message of each kind, in order.
+        self._open(socket_path)
 
-    def reconnect(self) -> None:
-        self._disconnect()
-        self._connect()
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unsent)
 
-    def send(self, message: WorkerMessage) -> bool:
-        """Returns False if the socket's queue is full."""
-        try:
-            self._socket.send(wire.encode(wire.Envelope(op=message.op, args=message)), zmq.DONTWAIT)
-        except zmq.Again:
-            return False
-        finally:
-            # The descriptor signals edges only, and a send can swallow one.
-            self._check.set_within(0)
-        return True
-
-    def _connect(self) -> None:
-        self._socket = wire.dealer()
-        self._socket.connect(self._endpoint)
-        self._loop.on_readable(self._socket.fileno(), self._receive)
-
-    def _disconnect(self) -> None:
+    def connect(self, socket_path: str) -> None:
+        """Drops the present connection, and makes one try at a new one."""
         self._loop.forget(self._socket.fileno())
         self._socket.close()
+        self._open(socket_path)
 
-    def _receive(self) -> None:
-        while wire.has_message(self._socket):
-            self._check.set_within(0)  # Should the handler raise, the other messages are still read.
-            fields = wire.decode(self._socket.recv())
-            if fields.get("v") == wire.WIRE_VERSION and "op" in fields and (message := _typed(fields)):
-                self._on_message(message)
+    def send(self, message: WorkerMessage) -> None:
+        self._unsent.pop(message.op, None)
+        self._unsent[message.op] = wire.encode(wire.Envelope(op=message.op, args=message))
+        self._flush()
+        # The descriptor signals edges only, and a send can swallow one.
+        self._check.set_within(0)
+
+    def _open(self, socket_path: str) -> None:
+        self._socket = wire.dealer()
+        self._socket.set(zmq.RECONNECT_IVL, -1)
+        # With this, a send fails until there is a connection, and so the message is kept for the next one.
+        self._socket.set(zmq.IMMEDIATE, 1)
+        self._socket.connect(wire.endpoint(socket_path))
+        self._loop.on_readable(self._socket.fileno(), self._serve)
+        self._check.set_within(0)
+
+    def _flush(self) -> None:
+        with contextlib.suppress(zmq.Again):
+            for op, frame in list(self._unsent.items()):
+                self._socket.send(frame, zmq.DONTWAIT)
+                del self._unsent[op]
+
+    def _serve(self) -> None:
+        while True:
+            events = int(self._socket.get(zmq.EVENTS))
+            if self._unsent and events & zmq.POLLOUT:
+                self._flush()
+            elif events & zmq.POLLIN:
+                self._check.set_within(0)  # Should the handler raise, the other messages are still read.
+                if message := _read(self._socket.recv()):
+                    self._on_message(message)
+            else:
+                return
+
+
+def _read(frame: bytes) -> Incoming | None:
+    try:
+        fields = wire.decode(frame)
+    except SupError as error:
+        warn(f"a worker ignored a message: {error.message}")
+        return None
+    return _typed(fields) if fields.get("v") == wire.WIRE_VERSION and "op" in fields else None
 
 
 def _typed(fields: dict[str, Any]) -> Incoming | None:

@@ -3,6 +3,7 @@
 import os
 import signal
 
+from sup.protocol.errors import SupError
 from sup.protocol.home import Home
 from sup.protocol.lifecycle import Reason
 from sup.protocol.orders import Start
@@ -11,8 +12,11 @@ from sup.worker.attempt import Attempt, WorkerProcess
 from sup.worker.channel import Outcome
 from sup.worker.link import Incoming, Link, UnreadableStart
 from sup.worker.system import linux
+from sup.worker.system.diagnostics import warn
 from sup.worker.system.identity import Identity
-from sup.worker.system.loop import Callback, Loop
+from sup.worker.system.loop import Callback, Loop, Timer
+
+_FIRST_PATIENCE = 1.0
 
 
 class Worker:
@@ -34,11 +38,29 @@ class Worker:
         loop.on_signal(signal.SIGCHLD, self._child_changed)
         loop.on_signal(signal.SIGTERM, self._terminate)
         loop.on_signal(signal.SIGUSR1, self._reconnect)
+        loop.on_fault = self._fail
+        self._socket_path = home.socket
+        self._patience = _FIRST_PATIENCE
+        self._greeting = Timer(loop, self._retry_greeting)
         # ZeroMQ aborts if it cannot start its threads. Connecting first means that this costs no running task.
         self._link = Link(loop, home.socket, self._receive)
 
     def ask_for_task(self) -> None:
         self._link.send(SpareReady(self._process.identity))
+        self._greeting.set(self._patience)
+
+    def _retry_greeting(self) -> None:
+        """Connects a spare again if its first try failed, as it does while the socket is being made anew."""
+        if self._link.has_unsent and not self._attempt:
+            self._link.connect(self._socket_path)
+            self._patience *= 2
+            self._greeting.set(self._patience)
+
+    def _fail(self, fault: Exception) -> None:
+        if self._attempt:
+            self._attempt.fail(fault)
+        else:
+            self._on_done()  # The supervisor sees the worker go, and orders another.
 
     def _receive(self, message: Incoming) -> None:
         match message:
@@ -56,6 +78,7 @@ class Worker:
                     self._attempt.receive(message)
 
     def _begin(self, order: Start) -> Attempt:
+        self._greeting.cancel()
         self._on_busy()
         self._attempt = Attempt(self._loop, self._link, self._process, order, self._attempt_done)
         return self._attempt
@@ -76,8 +99,13 @@ class Worker:
 
     def _reconnect(self) -> None:
         """Answers the signal by which a new supervisor makes itself known."""
-        if self._attempt:
-            self._link.reconnect()
+        if self._attempt and (home := self._attempt.find_home()):
+            try:
+                home.check_socket_directory()
+            except SupError as error:
+                warn(f"a worker cannot reach its supervisor: {error.message}")
+                return
+            self._link.connect(home.socket)
             self._attempt.report_now()
 
 

@@ -1,18 +1,16 @@
 """Tells the supervisor about one attempt: sends its reports, and answers each order once."""
 
-import traceback
 from collections.abc import Callable
 from dataclasses import replace
 
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.reports import Answer, LogGrew, OrderAnswered, Report, StateChanged
 from sup.worker.link import Link
-from sup.worker.system.diagnostics import explain_fault, warn
+from sup.worker.system.diagnostics import explain_fault
 from sup.worker.system.loop import Loop, Timer
 
 _REMEMBERED_ANSWERS = 1024
 _ANSWERS_IN_RECORD = 8
-_RESEND_DELAY = 1.0
 
 
 class Reporter:
@@ -34,8 +32,7 @@ class Reporter:
 
     def report(self) -> None:
         self._timer.cancel()
-        if not self._link.send(StateChanged(self._next_report())):
-            self._timer.set(_RESEND_DELAY)
+        self._link.send(StateChanged(self._next_report()))
 
     def report_within(self, delay: float) -> None:
         self._timer.set_within(delay)
@@ -60,8 +57,9 @@ class Reporter:
                 self._answers[order_id] = Answer(error=Fault.of(error))
             except Exception as error:
                 # The order is answered all the same, or whoever gave it would wait for ever.
-                warn(traceback.format_exc())
                 self._answers[order_id] = Answer(error=Fault(Code.INTERNAL, explain_fault(error)))
+                self._link.send(OrderAnswered(self._token, order_id, self._answers[order_id]))
+                raise
             if len(self._answers) > _REMEMBERED_ANSWERS:
                 del self._answers[next(iter(self._answers))]
         if self._timer.deadline is not None:

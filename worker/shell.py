@@ -1,6 +1,7 @@
 """Captures a shell task's output, and gives it the input that comes from `sup send` or `sup attach`."""
 
 import base64
+import contextlib
 import os
 import signal
 import termios
@@ -96,7 +97,8 @@ class ShellChannel(Channel):
         # On a terminal, Ctrl-C goes to the job in the foreground, to which a shell gives its own process group.
         foreground = os.tcgetpgrp(self._terminal.ours) if self._terminal else 0
         if foreground > 0 and any(process.process_group == foreground for process in self._child.members()):
-            os.killpg(foreground, signal.SIGINT)
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # It may have ended since.
+                os.killpg(foreground, signal.SIGINT)
         else:
             self._child.signal_own_process_group(signal.SIGINT)
 

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import pkgutil
 import signal
 import sys
 
@@ -33,9 +34,26 @@ def ask_again():
     worker.ask_for_task()
 
 
+def plant_fault(name):
+    """Makes the method with this dotted name raise from now on."""
+
+    def broken(*_):
+        raise RuntimeError("planted")
+
+    owner, _, method = name.rpartition(".")
+    setattr(pkgutil.resolve_name(owner), method, broken)
+    print("planted", flush=True)
+
+
+def read_line():
+    if not (line := os.read(0, 4096)):
+        os._exit(0)
+    plant_fault(line.decode().strip()) if line.strip() else ask_again()
+
+
 loop = Loop()
 worker = Worker(loop, Home(sys.argv[1]), on_busy=lambda: None, on_done=lambda: loop.later(0, ask_again))
-# The test writes a line once the worker has connected, so that the count of descriptors includes that socket.
-loop.on_readable(0, lambda: ask_again() if os.read(0, 1) else os._exit(0))
+# The test writes an empty line once the worker has connected, so that its socket counts as a descriptor.
+loop.on_readable(0, read_line)
 worker.ask_for_task()
 loop.run()

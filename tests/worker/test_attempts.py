@@ -1,105 +1,21 @@
-"""Drives one real worker, with the test in the supervisor's place."""
+"""An attempt runs once, ends with its cause, and leaves nothing in its worker's process."""
 
-import json
-import os
 import resource
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
-from harness import DEADLINE, SUPPORT, until
+from harness import SUPPORT, until
+from worker_driver import stdout_of
 
-from sup.protocol import codec, orders, wire
-from sup.protocol.home import TOKEN_VARIABLE, Home
-from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, TerminalSize, ToolServer
+from sup.protocol import orders, wire
+from sup.protocol.jobspec import UNLIMITED, AgentSpec, TerminalSize, ToolServer
 from sup.protocol.lifecycle import Reason
-from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import LogReader
-from sup.protocol.reports import OrderAnswered, SpareReady, StateChanged
+from sup.protocol.reports import OrderAnswered
 from sup.protocol.taskfiles import TaskFiles
 
 BURN_CPU = [sys.executable, "-c", "import time\nwhile time.process_time() < 0.5: pass"]
-
-
-class Driver:
-    """Sends orders to a worker that takes one task after another, and reads what it sends back."""
-
-    def __init__(self, sup):
-        self.work = sup.work
-        self.home = Home(str(sup.home))
-        self.home.create()
-        self.socket = wire.router()
-        self.socket.bind(wire.endpoint(self.home.socket))
-        self.process = subprocess.Popen(
-            [sys.executable, SUPPORT / "reused_worker.py", self.home.path], stdin=-1, stdout=-1, cwd="/"
-        )
-        self.tasks = 0
-
-    def close(self):
-        with self.process:
-            self.process.kill()
-        self.socket.close()
-
-    def send(self, message):
-        self.socket.send_multipart([self.peer, wire.encode(message)])
-
-    def receive(self, kind, is_wanted=lambda message: True):
-        while True:
-            assert self.socket.poll(DEADLINE * 1000), f"no {kind.__name__} came"
-            self.peer, frame = self.socket.recv_multipart()
-            envelope = codec.decode(wire.Envelope, wire.decode(frame))
-            if envelope.op == kind.op and is_wanted(message := codec.decode(kind, envelope.args)):
-                return message
-
-    def state_when_spare(self):
-        self.receive(SpareReady)
-        return json.loads(self.process.stdout.readline())
-
-    def order(self, command, **options):
-        self.tasks += 1
-        token = wire.new_id()
-        return orders.Start(
-            directory=self.home.task_directory(self.tasks),
-            attempt=1,
-            token=token,
-            spec=JobSpec(command=command, cwd=str(self.work), **options),
-            environment=os.environ
-            | {"SUP_HOME": self.home.path, "SUP_TASK": "task_1", TOKEN_VARIABLE: token},
-            dropped_bytes=0,
-            started_by="the test",
-            starts_afresh=True,
-            awaited_children=[],
-        )
-
-    def ending(self):
-        """Waits for the final report, and checks that the attempt has left nothing in the process."""
-        report = self.receive(StateChanged, lambda message: message.report.final).report
-        self.send(orders.Goodbye())
-        assert self.state_when_spare() == self.first_state
-        return report.ending
-
-    def run(self, order):
-        self.send(order)
-        return self.ending()
-
-
-@pytest.fixture
-def driver(either_sup):
-    driver = Driver(either_sup)
-    try:
-        driver.receive(SpareReady)
-        os.write(driver.process.stdin.fileno(), b"\n")
-        driver.first_state = driver.state_when_spare()
-        yield driver
-    finally:
-        driver.close()
-
-
-def stdout_of(order):
-    return b"".join(frame.data for frame in LogReader(order.directory).read([Stream.STDOUT])).decode()
 
 
 def test_a_second_attempt_in_one_process_gets_nothing_from_the_first(driver):

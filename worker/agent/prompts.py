@@ -12,6 +12,7 @@ from sup.protocol.jsonvalues import Json, as_object, as_text
 from sup.protocol.text import shortened
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.handshake import Session
+from sup.worker.faults import explain_unusable
 
 _LONGEST_QUEUE = 1000
 
@@ -28,7 +29,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class LostPrompt:
-    """Holds what the log says of a queued prompt whose file a power cut took."""
+    """Holds what the log says of a queued prompt whose file is missing or damaged, as after a power cut."""
 
     id: str
     text: str
@@ -57,9 +58,10 @@ class Prompts:
             with self._directory.open(_file_name(prompt.id), "wb") as file:
                 file.write(codec.encode(prompt).encode("ascii"))
         except OSError as error:
-            raise SupError(
-                Code.STORAGE, f"cannot store the prompt: {error.strerror}; free some space"
-            ) from error
+            with contextlib.suppress(OSError):
+                self._directory.delete(_file_name(prompt.id))
+            cause = explain_unusable(error, self._directory.path)
+            raise SupError(Code.STORAGE, f"cannot store the prompt: {cause}") from error
         self._event_log.record(events.Queued(id=prompt.id, text=shortened(prompt.text, 200)))
 
     def take(self) -> Prompt | LostPrompt:
@@ -69,7 +71,7 @@ class Prompts:
         try:
             with self._directory.open(name, "rb") as file:
                 return codec.decode(Prompt, json.load(file))
-        except (OSError, ValueError):
+        except (OSError, ValueError, RecursionError):
             return LostPrompt(queued.id, queued.text)
         finally:
             with contextlib.suppress(OSError):

@@ -71,7 +71,7 @@ class Turns:
             self.fault = None
             if isinstance(prompt, LostPrompt):
                 self._event_log.record(events.Prompt(id=prompt.id, text=prompt.text, files=[], by=None))
-                self.end("error", "the prompt was lost in a crash; send it again")
+                self.end("error", "the prompt was lost, as its file is missing or damaged; send it again")
             else:
                 files = [uri_of(attachment) for attachment in prompt.attachments]
                 self._event_log.record(

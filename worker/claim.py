@@ -1,0 +1,62 @@
+"""Holds one attempt's lock, and writes its start mark and its exit record."""
+
+import contextlib
+import os
+
+from sup.protocol.directory import Directory
+from sup.protocol.orders import Start
+from sup.protocol.reports import Mark, Report
+from sup.protocol.taskfiles import TaskFiles
+from sup.protocol.wire import WIRE_VERSION
+from sup.worker.system.diagnostics import warn
+from sup.worker.system.identity import BOOT, Identity
+
+
+class Claim:
+    """Stands for a worker's right to run an attempt.
+
+    Once the claim is taken, a file that cannot be written only brings a warning, since each report carries
+    the same facts.
+    """
+
+    def __init__(self, order: Start) -> None:
+        self.directory = Directory(order.directory)
+        self._order = order
+        self._files = TaskFiles(self.directory, order.attempt)
+        self._lock: int | None = None
+
+    def take(self, worker: Identity) -> bool:
+        """Takes the task's lock and the start mark. Returns False if another worker has either."""
+        os.makedirs(self.directory.path, exist_ok=True)
+        self.directory.hold()
+        self._lock = self._files.lock()
+        if self._lock is None or not self._files.claim():
+            return False
+        # The room comes first, so that a start which fails for lack of it never looks lost.
+        self._files.reserve_record()
+        self._files.add_to_mark(Mark(worker=worker, boot=BOOT, wire_version=WIRE_VERSION))
+        return True
+
+    def add_to_mark(self, mark: Mark) -> None:
+        try:
+            self._files.add_to_mark(mark)
+        except OSError as error:
+            warn(f"cannot add to the start mark in {self.directory.path}: {error}")
+
+    def write_record(self, report: Report) -> None:
+        if self._lock is None:
+            return
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                self._files.write_record(report)
+                return
+            self._files.reserve_record()  # The first room has been deleted.
+            self._files.write_record(report)
+        except OSError as error:
+            warn(f"cannot write the exit record in {self.directory.path}: {error}")
+
+    def release(self) -> None:
+        lock, self._lock = self._lock, None
+        if lock is not None:
+            os.close(lock)
+        self.directory.release()

@@ -47,6 +47,7 @@ class DaemonStatus(TypedDict):
     groups: list[int]
     hard_limits: dict[str, int | None]
     sandbox: dict[str, str]
+    warnings: NotRequired[list[str]]  # These tell of failures that no request was waiting to hear of.
 
 
 class PageEnd(NamedTuple):
@@ -64,7 +65,9 @@ class TaskPage:
     next: PageEnd | None
     live: list[Task]
     total: int
-    warning: str | None  # This names a fault in the settings.
+    warning: (
+        str | None
+    )  # This has a line for a fault in the settings, and for each of the supervisor's warnings.
 
 
 @dataclass

@@ -87,7 +87,8 @@ def status(json: JsonOption = False) -> None:
     if json:
         print_json(facts)
         return
-    for name, value in facts.items():
+    warnings = [("warning", warning) for warning in facts.pop("warnings", [])]
+    for name, value in [*facts.items(), *warnings]:
         if isinstance(value, dict):
             value = [f"{key}={'unlimited' if item is None else item}" for key, item in value.items()]
         if isinstance(value, list):

@@ -1,5 +1,6 @@
 """Carries out `sup run` and `sup rerun` once they are parsed. It needs no typer, which is slow to import."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 
@@ -30,6 +31,9 @@ def announce(start: Callable[[Client], Task], follow: bool, json: bool) -> None:
         raise
     if (task.status == Status.QUEUED and not task.started_at) or task.reason == Reason.DEPENDENCY:
         complain(f"{task.id} is {task.detail}")
+    with contextlib.suppress(SupError):  # The task has started, whatever has become of the supervisor since.
+        for warning in client.daemon_status().get("warnings", []):
+            complain(warning)
     if follow:
         print(task.id, file=sys.stderr, flush=True)
         _follow_to_end(client, task)

@@ -62,8 +62,8 @@ def tasks(
         return listing
 
     listing = fetch()
-    if listing.warning:
-        complain(listing.warning)
+    for warning in (listing.warning or "").splitlines():
+        complain(warning)
     if watch:
         watch_table(client, fetch)
     elif json:

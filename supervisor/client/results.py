@@ -12,7 +12,9 @@ class Listing(NamedTuple):
 
     tasks: list[Task]
     more: int  # This counts the matches that the limit left out.
-    warning: str | None  # This names a fault in the settings.
+    warning: (
+        str | None
+    )  # This has a line for a fault in the settings, and for each of the supervisor's warnings.
 
 
 class KillResult(NamedTuple):

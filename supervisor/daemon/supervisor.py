@@ -14,6 +14,7 @@ from sup.protocol.replies import DaemonStatus
 from sup.protocol.reports import WorkerMessage
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon.child_updates import tell_parent
+from sup.supervisor.daemon.faults import Faults
 from sup.supervisor.daemon.handlers import dispatch
 from sup.supervisor.daemon.handlers.call import Parts
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
@@ -62,13 +63,16 @@ class Supervisor:
         self._server = Server(loop, home.socket, self)
         self._spares = Spares(loop, fork_server, new_fork_server)
         self._host = LocalHost(loop, home, table, self._server, self._spares)
-        self._notifier = Notifier(loop, table)
+        self._notifier = Notifier(loop, table, home.log)
+        self._faults = Faults(loop, home.log, follows_crash=bool(previous.pid) and not previous.stopped)
         self._scheduler = Scheduler(
             table, Groups(table.groups.all()), table.boot, Clock(time.time, time.monotonic)
         )
         # The timer has nothing to do but cause a turn, since each turn ends by running the scheduler.
         self._alarm = Timer(loop, lambda: None)
-        self._parts = Parts(home, table, self._scheduler, self._host, self._status, self._stop)
+        self._parts = Parts(
+            home, table, self._scheduler, self._host, self._status, self._warnings, self._stop
+        )
         HomeWatch(loop, home, lock, self._server.bind, self._abandon_home)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.on_signal(number, self._stop)
@@ -107,9 +111,10 @@ class Supervisor:
                 self._carry_out(consequences.row, effect)
             for event in consequences.events:
                 self._notifier.hear(consequences.row, event)
-        except Exception:
+        except Exception as fault:
             # A fault that concerns one task must not keep the others' effects and replies waiting.
             warn(traceback.format_exc())
+            self._faults.hear(fault)
 
     def _carry_out(self, row: Row, effect: effects.Effect) -> None:
         match effect:
@@ -155,9 +160,14 @@ class Supervisor:
     def _status(self) -> DaemonStatus:
         fork_server = self._spares.server
         live_tasks = sum(row.is_live for row in self._table.active.values())
-        return daemon_status(
+        status = daemon_status(
             self._home, self._lock.owner, fork_server.pid if fork_server else None, live_tasks
         )
+        status["warnings"] = self._warnings()
+        return status
+
+    def _warnings(self) -> list[str]:
+        return self._faults.warnings() + self._notifier.warnings()
 
     def _stop(self) -> None:
         self._is_stopping = True

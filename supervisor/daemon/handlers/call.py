@@ -30,6 +30,7 @@ class Parts(NamedTuple):
     scheduler: Scheduler
     host: Host
     daemon_status: Callable[[], DaemonStatus]
+    warnings: Callable[[], list[str]]
     stop_daemon: Callable[[], None]
 
 

@@ -71,7 +71,8 @@ def list_tasks(call: Call, request: requests.ListTasks) -> replies.TaskPage:
     if request.before:
         return replies.TaskPage(ended, end, live=[], total=0, warning=None)
     live = [row.task for row in live_rows(call.table, wanted)]
-    return replies.TaskPage(ended, end, live, count_rows(call.table, wanted), _fault_in_settings(call))
+    warning = "\n".join(filter(None, [_fault_in_settings(call), *call.parts.warnings()]))
+    return replies.TaskPage(ended, end, live, count_rows(call.table, wanted), warning or None)
 
 
 def _choice(kind: str, word: str, choices: list[str]) -> str:

@@ -3,15 +3,20 @@
 import contextlib
 import json
 import os
+import shlex
 import signal
+import subprocess
 from collections import deque
+from typing import NamedTuple
 
 from sup.protocol.errors import SupError
 from sup.protocol.replies import Event
+from sup.protocol.text import one_line, shortened
+from sup.protocol.units import signal_name
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.diagnostics import warn
+from sup.worker.system.diagnostics import explain_shortage, warn
 from sup.worker.system.loop import Loop, Timer
 from sup.worker.system.pipes import Writer
 
@@ -20,56 +25,116 @@ _MOST_WAITING = 10_000
 _TIME_LIMIT = 30.0
 # The shell finds the command on the task's PATH, and enters its directory if that is still there.
 _LAUNCHER = ["/bin/sh", "-c", 'cd "$0" 2>/dev/null; exec "$@"']
+_SHELL_EXIT_CODES = {126: "is not executable", 127: "was not found"}
+
+
+class _Setting(NamedTuple):
+    """Holds the command that a settings file named."""
+
+    config: str | None
+    command: tuple[str, ...]
+
+
+class _Notification(NamedTuple):
+    setting: _Setting
+    cwd: str
+    environment: dict[str, str]
+    event: Event
+
+
+class _Run(NamedTuple):
+    notification: _Notification
+    stdin: Writer
+    time_limit: Timer
 
 
 class Notifier:
-    """Runs a bounded number of commands at once, and kills one that takes too long."""
+    """Runs a bounded number of commands at once, kills one that takes too long, and remembers a failure."""
 
-    def __init__(self, loop: Loop, table: Table) -> None:
+    def __init__(self, loop: Loop, table: Table, log_path: str) -> None:
         self._loop = loop
         self._table = table
-        self._due: deque[tuple[list[str], dict[str, str], Event]] = deque(maxlen=_MOST_WAITING)
-        self._running: dict[int, Timer] = {}
+        self._log_path = log_path
+        self._due: deque[_Notification] = deque(maxlen=_MOST_WAITING)
+        self._running: dict[subprocess.Popen[bytes], _Run] = {}
+        self._failures: dict[_Setting, str] = {}
         loop.on_signal(signal.SIGCHLD, self._reap)
 
     def hear(self, row: Row, event: Event) -> None:
-        if "notification" in event:
-            # `sup tasks` reports faulty settings.
-            with contextlib.suppress(SupError):
-                if command := load_settings(row.origin.config).notify:
-                    self._due.append(
-                        ([*_LAUNCHER, row.spec.cwd, *command], self._table.environment_of(row), event)
-                    )
+        if "notification" in event and (setting := _setting_in(row.origin.config)):
+            self._due.append(_Notification(setting, row.spec.cwd, self._table.environment_of(row), event))
 
     def run_due(self) -> None:
         while self._due and len(self._running) < _MOST_AT_ONCE:
+            notification = self._due.popleft()
             try:
-                self._run(*self._due.popleft())
-            except (OSError, ValueError) as error:
-                warn(f"cannot run the notify command: {error}")
+                self._run(notification)
+            except OSError as error:
+                self._fail(notification, explain_shortage(error, "could not be started"))
+            except ValueError as error:
+                self._fail(notification, f"could not be started: {error}")
 
-    def _reap(self) -> None:
-        """Collects every child of the supervisor, which includes a fork server that has died."""
-        with contextlib.suppress(ChildProcessError):
-            while pid := os.waitpid(-1, os.WNOHANG)[0]:
-                if timer := self._running.pop(pid, None):
-                    timer.cancel()
+    def warnings(self) -> list[str]:
+        """Tells of each command whose last run failed, until it works or the settings name another."""
+        for setting in list(self._failures):
+            if _setting_in(setting.config) != setting:
+                del self._failures[setting]
+        return list(self._failures.values())
 
-    def _run(self, command: list[str], environment: dict[str, str], event: Event) -> None:
+    def _run(self, notification: _Notification) -> None:
         theirs, ours = os.pipe()
         stdin = Writer(self._loop, ours)
         try:
-            pid = os.posix_spawn(
-                command[0],
-                command,
-                environment,
-                file_actions=[(os.POSIX_SPAWN_DUP2, theirs, 0)],
-                setsid=True,
-                setsigdef=[signal.SIGPIPE, signal.SIGXFSZ],
+            process = subprocess.Popen(
+                [*_LAUNCHER, notification.cwd, *notification.setting.command],
+                env=notification.environment,
+                stdin=theirs,
+                start_new_session=True,
             )
-            stdin.write(json.dumps(event).encode() + b"\n")
+            stdin.write(json.dumps(notification.event).encode() + b"\n")
         finally:
             os.close(theirs)
             stdin.close_when_sent()
         # The pid cannot have been reused, because reaping cancels the timer.
-        self._running[pid] = self._loop.later(_TIME_LIMIT, lambda: os.killpg(pid, signal.SIGKILL))
+        time_limit = self._loop.later(_TIME_LIMIT, lambda: _kill_process_group(process.pid))
+        self._running[process] = _Run(notification, stdin, time_limit)
+
+    def _reap(self) -> None:
+        for process in [process for process in self._running if process.poll() is not None]:
+            run = self._running.pop(process)
+            if process.returncode:
+                ran_out_of_time = run.time_limit.deadline is None
+                self._fail(run.notification, _explain_exit(process.returncode, ran_out_of_time))
+            else:
+                self._failures.pop(run.notification.setting, None)
+            run.time_limit.cancel()
+            run.stdin.close()
+
+    def _fail(self, notification: _Notification, cause: str) -> None:
+        setting = notification.setting
+        is_shell_line = setting.command[:2] == ("/bin/sh", "-c") and len(setting.command) == 3
+        shown = shortened(setting.command[2] if is_shell_line else shlex.join(setting.command), 80)
+        problem = f"the notify command `{shown}` for {notification.event['id']} {cause}"
+        warn(problem)
+        self._failures[setting] = one_line(f"{problem}; see {self._log_path}, and check {setting.config}")
+
+
+def _setting_in(config: str | None) -> _Setting | None:
+    try:
+        command = load_settings(config).notify
+    except SupError:
+        return None  # `sup tasks` reports faulty settings.
+    return _Setting(config, tuple(command)) if command else None
+
+
+def _kill_process_group(leader: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def _explain_exit(returncode: int, ran_out_of_time: bool) -> str:
+    if ran_out_of_time:
+        return f"was killed because it took over {_TIME_LIMIT:g} seconds"
+    if returncode < 0:
+        return f"was ended by {signal_name(-returncode)}"
+    return _SHELL_EXIT_CODES.get(returncode, f"exited with {returncode}")

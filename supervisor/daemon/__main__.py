@@ -13,7 +13,7 @@ from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.launch import LaunchResult
 from sup.supervisor.daemon.home_lock import HomeLock
-from sup.supervisor.daemon.local.forkserver import QUIT, ForkServer, start_fork_server
+from sup.supervisor.daemon.local.forkserver import ForkServer, start_fork_server
 from sup.supervisor.daemon.supervisor import Supervisor
 from sup.worker.system import linux
 
@@ -60,7 +60,7 @@ def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
     try:
         return Supervisor(home, lock, previous, fork_server, new_fork_server)
     except BaseException:
-        os.write(fork_server.commands, QUIT)
+        os.kill(fork_server.pid, signal.SIGKILL)
         raise
 
 

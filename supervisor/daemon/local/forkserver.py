@@ -21,11 +21,11 @@ from sup.protocol.launch import launch_supervisor
 from sup.worker.main import serve
 from sup.worker.system import linux
 from sup.worker.system.diagnostics import warn
+from sup.worker.system.identity import Identity
 
 FORK = b"f"
-QUIT = b"q"
-# An answer is the new worker's pid, or minus the errno of the failed fork.
-ANSWER = struct.Struct("q")
+# An answer is the new worker's pid and start time, or else begins with minus the errno of the failed fork.
+ANSWER = struct.Struct("qd")
 _QUICK_DEATH = 2.0
 _LAUNCH_TRIES = 10
 _FEWEST_DESCRIPTORS = 256
@@ -113,18 +113,18 @@ def _serve(home: Home, commands: int, answers: int, lifeline: int, supervisor_de
         signal.signal(signal.SIGCHLD, lambda *_: None)
         serve(home, lifeline)
 
-    while (command := os.read(commands, 1)) == FORK:
+    while os.read(commands, 1):
         try:
-            answer = _fork(become_worker)
+            # The supervisor may read this much later, when the pid alone could be a stranger's.
+            answer = ANSWER.pack(*Identity.of(_fork(become_worker)))
         except OSError as error:
-            answer = -(error.errno or 1)
+            answer = ANSWER.pack(-(error.errno or 1), 0)
         try:
-            os.write(answers, ANSWER.pack(answer))
+            os.write(answers, answer)
         except BrokenPipeError:
-            # The supervisor is gone, but may have left QUIT behind.
-            continue
-    if command != QUIT:
-        _restart_supervisor(home, supervisor_pid, deaths_after(supervisor_deaths, started))
+            break
+    # A supervisor that leaves on purpose kills this process first.
+    _restart_supervisor(home, supervisor_pid, deaths_after(supervisor_deaths, started))
 
 
 def _restart_supervisor(home: Home, dead_pid: int, deaths: int) -> None:

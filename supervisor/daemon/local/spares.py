@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+import signal
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sup.supervisor.daemon.local.forkserver import ANSWER, FORK, QUIT, ForkServer, back_off, deaths_after
+from sup.supervisor.daemon.local.forkserver import ANSWER, FORK, ForkServer, back_off, deaths_after
+from sup.supervisor.daemon.local.watchdog import Watchdog
 from sup.worker.system.diagnostics import explain_shortage, warn
 from sup.worker.system.identity import ExitWatch, Identity
-from sup.worker.system.loop import Loop, Timer
+from sup.worker.system.loop import Callback, Loop, Timer
 
 _MOST_FORKING = 8
 # While tasks come in quick succession, a second spare gets ready as the first is used.
@@ -35,6 +37,10 @@ class Spares:
         self._head_start = Timer(loop, lambda: None)
         self._server_deaths = 0
         self._ordered = 0
+        self._server_watchdog: Watchdog | None = None
+        # Each spare has one of these until it has connected.
+        self._watchdogs: dict[Identity, Watchdog] = {}
+        self._stuck_in_a_row = 0
         # Every spare is watched, whether or not it has connected.
         self._watches: dict[Identity, ExitWatch] = {}
         self._ready: dict[Identity, bytes] = {}
@@ -49,7 +55,8 @@ class Spares:
     def connected(self, worker: Identity, peer: bytes) -> None:
         if worker in self._watches:
             self._ready[worker] = peer
-            self._spare_deaths, self._is_short = 0, False
+            self._call_off_watchdog(worker)
+            self._spare_deaths, self._stuck_in_a_row, self._is_short = 0, 0, False
         elif self._ordered:
             self._early[worker] = peer
 
@@ -76,36 +83,70 @@ class Spares:
             # If the fork server has died, that is about to be noticed.
             with contextlib.suppress(BrokenPipeError):
                 self._ordered += os.write(self.server.commands, FORK * missing)
+            self._watch_server()
 
     def dismiss(self) -> None:
-        if self.server:
-            with contextlib.suppress(BrokenPipeError):
-                os.write(self.server.commands, QUIT)
+        """Ends the fork server and the spares. They hold no work, and one that is stopped would read no message."""
+        for process in (self._server_identity, *self._watches):
+            process.send(signal.SIGKILL)
 
     def _attach(self, server: ForkServer) -> None:
         self.server: ForkServer | None = server
+        self._server_identity = Identity.of(server.pid)
         self._server_started = time.monotonic()
         self._loop.on_readable(server.answers, self._read_answers)
+
+    def _watch_server(self) -> None:
+        if self._ordered and not self._server_watchdog:
+            self._server_watchdog = self._watchdog(
+                self._server_identity, "the fork server", self._lose_server
+            )
+
+    def _call_off_server_watchdog(self) -> None:
+        if self._server_watchdog:
+            self._server_watchdog.cancel()
+            self._server_watchdog = None
+
+    def _call_off_watchdog(self, worker: Identity) -> None:
+        if watchdog := self._watchdogs.pop(worker, None):
+            watchdog.cancel()
+
+    def _watchdog(self, process: Identity, name: str, drop: Callback) -> Watchdog:
+        def give_up() -> None:
+            warn(f"{name} (pid {process.pid}) is stuck")
+            self._stuck_in_a_row += 1
+            # Its death is not awaited, since a process that is stuck in the kernel does not die.
+            process.send(signal.SIGKILL)
+            drop()
+
+        return Watchdog(self._loop, process, self._stuck_in_a_row, give_up)
 
     def _read_answers(self) -> None:
         assert self.server
         data = os.read(self.server.answers, ANSWER.size * 64)
         if not data:
-            self._server_died(self.server)
-        for (pid,) in ANSWER.iter_unpack(data):
+            self._lose_server()
+        for pid, start in ANSWER.iter_unpack(data):
             self._ordered -= 1
             if pid < 0:
                 self._fail(explain_shortage(OSError(-pid, os.strerror(-pid)), "cannot start a worker"))
             else:
-                self._watch(Identity.of(pid))
+                self._watch(Identity(pid, start))
+        self._call_off_server_watchdog()
+        self._watch_server()
 
     def _watch(self, worker: Identity) -> None:
         self._watches[worker] = ExitWatch(self._loop, worker, lambda: self._spare_died(worker))
+        self._watchdogs[worker] = self._watchdog(worker, "a spare worker", lambda: self._drop_spare(worker))
         if worker in self._early:
             self.connected(worker, self._early.pop(worker))
 
+    def _drop_spare(self, worker: Identity) -> None:
+        self._watches.pop(worker).cancel()
+        self._call_off_watchdog(worker)
+
     def _spare_died(self, worker: Identity) -> None:
-        del self._watches[worker]
+        self._drop_spare(worker)
         if self._ready.pop(worker, None) is None:
             self._spare_deaths += 1
             if self._spare_deaths >= _DEATHS_BEFORE_GIVING_UP:
@@ -117,13 +158,17 @@ class Spares:
     def _fail(self, detail: str) -> None:
         self._failure, self._is_short = detail, True
 
-    def _server_died(self, server: ForkServer) -> None:
+    def _lose_server(self) -> None:
+        server = self.server
+        assert server
+        self.dismiss()
+        self._call_off_server_watchdog()
+        ExitWatch(self._loop, self._server_identity, lambda: os.waitpid(server.pid, os.WNOHANG))
         for descriptor in (server.answers, server.commands, server.lifeline):
             self._loop.close(descriptor)
-        # Its spares exit with the lifeline.
-        for watch in self._watches.values():
-            watch.cancel()
-        self._watches, self._ready, self._early = {}, {}, {}
+        for worker in list(self._watches):
+            self._drop_spare(worker)
+        self._ready, self._early = {}, {}
         self.server, self._ordered = None, 0
         self._server_deaths = deaths_after(self._server_deaths, self._server_started)
         warn("the fork server died; starting another")

@@ -9,10 +9,12 @@ from typing import Annotated
 import typer
 
 from sup.protocol import VERSION
+from sup.supervisor.cli.commands import Command, Group
 
 
 def new_app(add_completion: bool = False, help: str | None = None) -> typer.Typer:
     return typer.Typer(
+        cls=Group,
         help=help,
         add_completion=add_completion,
         no_args_is_help=True,
@@ -67,5 +69,7 @@ def build_app(commands: dict[str, str], hidden: Collection[str]) -> typer.Typer:
         else:
             # The options of `run` end at the first word of the command.
             settings = {"allow_interspersed_args": name != "run"}
-            app.command(name, hidden=name in hidden, context_settings=settings)(_as_filter(command))
+            app.command(name, cls=Command, hidden=name in hidden, context_settings=settings)(
+                _as_filter(command)
+            )
     return app

@@ -9,6 +9,7 @@ import typer
 from sup.protocol.units import counted
 from sup.supervisor import Client
 from sup.supervisor.cli.app import new_app
+from sup.supervisor.cli.commands import Command
 from sup.supervisor.cli.parameters import JsonOption
 from sup.supervisor.cli.terminal import fail_on, print_json, say
 
@@ -36,7 +37,7 @@ app = new_app(
 )
 
 
-@app.command()
+@app.command(cls=Command)
 def start(
     foreground: Annotated[
         bool, typer.Option("--foreground", help="Stay attached, for a service manager.")
@@ -53,7 +54,7 @@ def start(
     say(f"The supervisor is running (pid {Client().daemon_status(start=True)['pid']}).")
 
 
-@app.command()
+@app.command(cls=Command)
 def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first.")] = False) -> None:
     """Stop the supervisor. Tasks run on.
 
@@ -75,7 +76,7 @@ def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first
     fail_on(result.errors if result else [])
 
 
-@app.command()
+@app.command(cls=Command)
 def status(json: JsonOption = False) -> None:
     """Show the supervisor, and what tasks inherit from it. Exits 1 if there is none.
 
@@ -96,7 +97,7 @@ def status(json: JsonOption = False) -> None:
         say(f"{name.replace('_', ' '):<17}{value}".rstrip())
 
 
-@app.command()
+@app.command(cls=Command)
 def unit() -> None:
     """Print a systemd user unit, under which tasks outlive a logout.
 

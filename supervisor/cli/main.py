@@ -79,8 +79,6 @@ def _dispatch(arguments: list[str]) -> None:
             from sup.supervisor.cli.submit import run_without_options
 
             run_without_options(rest if first == "--" else [first, *rest])
-        case ["kill" | "stop", *rest] if {"-9", "-KILL"} & set(rest):
-            raise SupError(Code.INVALID, "to kill at once, use --grace 0; to send one signal, use -s NAME")
         case _:
             _parse(arguments)
 

@@ -32,6 +32,8 @@ _LONGEST_DESCRIPTION = 4096
 _LARGEST_COMMAND = 2 * 1024 * 1024
 _LEAST_MEMORY = 1024 * 1024
 _SMALLEST_OUTPUT_CAP = 1024
+_MOST_NICENESS = 20
+_MOST_CPUS = 65536
 
 Word = str | bytes | os.PathLike[str]
 
@@ -137,6 +139,18 @@ def check_terminal_size(size: TerminalSize) -> TerminalSize:
     return size
 
 
+def _check_niceness(niceness: int) -> int:
+    if abs(niceness) > _MOST_NICENESS:
+        raise _invalid(f"a niceness lies between -{_MOST_NICENESS} and {_MOST_NICENESS}")
+    return niceness
+
+
+def _check_cpus(cpus: list[int]) -> list[int]:
+    if not all(0 <= cpu < _MOST_CPUS for cpu in cpus):
+        raise _invalid(f"CPUs are numbered from 0 to {_MOST_CPUS - 1}")
+    return cpus
+
+
 def _check_restart(policy: str) -> str | None:
     if policy and policy.lower() not in RESTART_POLICIES:
         raise _invalid(f"a task restarts {' or '.join(RESTART_POLICIES)}, and not {policy!r}")
@@ -206,9 +220,14 @@ class JobSpec:
 
     command: Annotated[list[str], Check(_check_command)]
     cwd: Annotated[str, Check(_check_directory)]
+    # This is the directory as it was given, if that leads through a symbolic link. `cwd` is where it led then.
+    linked_cwd: Annotated[str | None, Check(_check_directory)] = None
     umask: Annotated[int, Check(lambda mask: mask & 0o777)] = 0o022
-    # These are the caller's soft resource limits, by the name of their constant.
+    # These are the caller's soft and hard resource limits, by the name of their constant.
     limits: dict[str, int] = field(default_factory=dict)
+    hard_limits: dict[str, int] = field(default_factory=dict)
+    niceness: Annotated[int | None, Check(_check_niceness)] = None
+    cpus: Annotated[list[int] | None, Check(_check_cpus)] = None
     env: Annotated[dict[str, str], Key("overrides"), Check(check_environment)] = field(default_factory=dict)
     name: Annotated[str | None, Option(), Check(_check_name)] = None
     description: Annotated[str | None, Option(), Check(_check_description)] = None
@@ -228,11 +247,31 @@ class JobSpec:
     max_restarts: Annotated[int | None, Option()] = None
     worktree: Annotated[str | None, Option()] = None
     worktree_path: str | None = None
-    # sup's tools set these two. The first takes the environment, umask and limits from the calling agent,
+    # sup's tools set these two. The first takes the environment and surroundings from the calling agent,
     # and the second says that the agent waits for the task in the middle of a turn.
     inherit: bool = False
     foreground: bool = False
     agent: AgentSpec | None = None
+
+    @property
+    def working_directory(self) -> str:
+        """Gives the path that each attempt enters. An agent stays in one place, where its conversation is kept."""
+        return self.linked_cwd if self.linked_cwd and not self.agent else self.cwd
+
+    def with_surroundings_of(self, other: "JobSpec") -> "JobSpec":
+        """Gives this job the umask, limits, niceness and CPU set of another."""
+        return replace(
+            self,
+            umask=other.umask,
+            limits=other.limits,
+            hard_limits=other.hard_limits,
+            niceness=other.niceness,
+            cpus=other.cpus,
+        )
+
+    def with_link_followed(self) -> "JobSpec":
+        """Gives this job the directory to which its link leads now."""
+        return replace(self, cwd=os.path.realpath(self.linked_cwd)) if self.linked_cwd else self
 
     @property
     def grace_period(self) -> float:

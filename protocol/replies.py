@@ -85,6 +85,8 @@ class TaskDetails:
     restarts: int
     variables: list[str]
     has_terminal: bool
+    # Each of these words a way in which the task cannot be given what its caller had.
+    shortfalls: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -1,18 +1,18 @@
-"""Starts a task's main process with its caller's directory, umask and limits, and with default signals."""
+"""Starts a task's main process with its caller's directory, umask and allowance, and with default signals."""
 
 import errno
 import fcntl
 import os
-import resource
 import signal
 import termios
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import UNLIMITED, JobSpec
+from sup.protocol.jobspec import JobSpec
 from sup.worker.fastspawn import spawn_in_session
 from sup.worker.system import linux
+from sup.worker.system.allowance import Allowance
 from sup.worker.system.diagnostics import explain_shortage
 
 # Python ignores these two, and an ignored signal would be inherited.
@@ -37,11 +37,12 @@ def spawn(spec: JobSpec, environment: dict[str, str], stdio: Stdio) -> int:
     here = os.open(os.curdir, os.O_RDONLY)
     mask = os.umask(spec.umask)
     try:
-        os.chdir(spec.cwd)
+        os.chdir(spec.working_directory)
         path = _find_program(spec.command[0], environment)
-        if (limits := _limits_to_set(spec.limits)) or spec.pty or not linux.ENABLED:
-            return _fork_and_exec(path, spec, environment, stdio, limits)
-        # This is several times faster than a fork, but it can set neither limits nor a terminal.
+        allowance = Allowance.of(spec)
+        if not allowance.is_in_effect or spec.pty or not linux.ENABLED:
+            return _fork_and_exec(path, spec, environment, stdio, allowance)
+        # This is several times faster than a fork, but it can set neither an allowance nor a terminal.
         return spawn_in_session(path, spec.command, environment, stdio)
     except OSError as error:
         raise _failure(error, spec, environment) from error
@@ -70,7 +71,7 @@ def _find_program(program: str, environment: dict[str, str]) -> str:
 
 
 def _fork_and_exec(
-    path: str, spec: JobSpec, environment: dict[str, str], stdio: Stdio, limits: dict[int, tuple[int, int]]
+    path: str, spec: JobSpec, environment: dict[str, str], stdio: Stdio, allowance: Allowance
 ) -> int:
     """Returns the pid once the exec has succeeded, or raises the error that the child sends back."""
     ours, theirs = os.pipe()
@@ -87,8 +88,7 @@ def _fork_and_exec(
                     for number in _IGNORED:
                         signal.signal(number, signal.SIG_DFL)
                     linux.reset_reserved_signals()
-                    for kind, pair in limits.items():
-                        resource.setrlimit(kind, pair)
+                    allowance.apply()
                     os.execve(path, spec.command, environment)
                 except BaseException as error:
                     os.write(theirs, bytes([getattr(error, "errno", None) or errno.EINVAL]))
@@ -102,26 +102,9 @@ def _fork_and_exec(
     return pid
 
 
-def _limits_to_set(wanted: dict[str, int]) -> dict[int, tuple[int, int]]:
-    """Gives the soft and hard value of each resource limit in which the task must differ from the worker."""
-    limits = {}
-    for name, value in wanted.items():
-        # The caller's Python may know limits that this one does not.
-        if not (name.startswith("RLIMIT_") and hasattr(resource, name)):
-            continue
-        kind = getattr(resource, name)
-        soft = resource.RLIM_INFINITY if value == UNLIMITED else value
-        current, hard = resource.getrlimit(kind)
-        if hard != resource.RLIM_INFINITY and (soft == resource.RLIM_INFINITY or soft > hard):
-            soft = hard
-        if soft != current:
-            limits[kind] = (soft, hard)
-    return limits
-
-
 def _failure(error: OSError, spec: JobSpec, environment: dict[str, str]) -> SupError:
     """Finds out why the spawn failed, since one errno has many causes."""
-    program, cwd = spec.command[0], spec.cwd
+    program, cwd = spec.command[0], spec.working_directory
     if not os.path.isdir(cwd):
         problem = "not a directory" if os.path.exists(cwd) else "no such directory"
         return SupError(Code.START_FAILED, f"{problem}: {cwd}")

@@ -30,6 +30,18 @@ def absolute(path: Word | None) -> str:
         ) from error
 
 
+def through_link(path: Word | None) -> str | None:
+    """Makes a path absolute without following its symbolic links. Gives None if it has none that matter."""
+    given = os.path.expanduser(os.fsdecode(path or "."))
+    real = absolute(given)
+    if not os.path.isabs(given):
+        given = os.path.join(absolute(None), given)
+    # A `..` after a link leads above the link's target, so it cannot always be cancelled.
+    if absolute(tidy := os.path.normpath(given)) == real:
+        given = tidy
+    return None if given == real else given
+
+
 def is_executable(path: str) -> bool:
     return os.access(path, os.X_OK) and os.path.isfile(path)
 

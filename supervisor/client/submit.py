@@ -2,15 +2,17 @@
 
 import os
 import resource
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sup.protocol import requests
+from sup.protocol.codec import INTEGER_BOUND
 from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, RunOptions, TerminalSize, Word, with_options
 from sup.protocol.task import Task
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.client.paths import absolute, as_local, as_sent, is_executable
+from sup.supervisor.client.paths import absolute, as_local, as_sent, is_executable, through_link
 from sup.supervisor.client.prompts import as_prompt
 from sup.supervisor.client.worktrees import open_worktree, remove_if_spare
 
@@ -31,12 +33,18 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
     variables = {as_sent(name): as_sent(value) for name, value in (options.get("env") or {}).items()}
     agent = _agent_spec(command, options) if wants_agent(options) else None
+    linked_cwd = through_link(options.get("cwd"))
+    limits = {name: resource.getrlimit(getattr(resource, name)) for name in _LIMITS}
     spec = JobSpec(
         cwd=as_sent(absolute(options.get("cwd"))),
+        linked_cwd=as_sent(linked_cwd) if linked_cwd else None,
         command=[] if agent else _argv(command, variables),
         env=variables,
         umask=_umask(),
-        limits={name: _soft_limit(name) for name in _LIMITS},
+        limits={name: _portable(soft) for name, (soft, _) in limits.items()},
+        hard_limits={name: _portable(hard) for name, (_, hard) in limits.items()},
+        niceness=os.getpriority(os.PRIO_PROCESS, 0),
+        cpus=sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else None,
         pty=_terminal_size() if options.get("pty") else None,
         agent=agent,
     )
@@ -50,7 +58,9 @@ def submit(connection: Connection, spec: JobSpec) -> Task:
     worktree = None
     try:
         with open_worktree(as_local(spec.cwd), spec.worktree) as worktree:
-            moved = replace(spec, cwd=as_sent(worktree.cwd), worktree_path=as_sent(worktree.path))
+            moved = replace(
+                spec, cwd=as_sent(worktree.cwd), linked_cwd=None, worktree_path=as_sent(worktree.path)
+            )
             return _submit_one(connection, moved)
     except SupError as error:
         # When the supervisor could not be reached, it may have stored the task all the same.
@@ -93,17 +103,17 @@ def _environment(spec: JobSpec) -> dict[str, str]:
     }
     shell_directory = environment.get("PWD")
     if shell_directory is not None and (
-        not os.path.isabs(shell_directory) or absolute(shell_directory) != spec.cwd
+        spec.linked_cwd or not os.path.isabs(shell_directory) or absolute(shell_directory) != spec.cwd
     ):
-        environment["PWD"] = spec.cwd
+        environment["PWD"] = spec.linked_cwd or spec.cwd
     if spec.pty:
         environment.setdefault("TERM", "xterm-256color")
     return environment
 
 
-def _soft_limit(name: str) -> int:
-    soft, _ = resource.getrlimit(getattr(resource, name))
-    return UNLIMITED if soft == resource.RLIM_INFINITY else soft
+def _portable(limit: int) -> int:
+    # The largest limits do not fit a signed number, and nothing could reach them.
+    return limit if limit != resource.RLIM_INFINITY and 0 <= limit < INTEGER_BOUND else UNLIMITED
 
 
 def _terminal_size() -> TerminalSize:

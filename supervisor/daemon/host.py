@@ -32,5 +32,8 @@ class Host(Protocol):
     def processes(self, rows: Iterable[Row], with_commands: bool) -> dict[str, list[ProcessInfo]]:
         """Lists the processes of each task that has a worker, by the task's id."""
 
+    def shortfalls(self, row: Row) -> list[str]:
+        """Words each part of its caller's niceness, CPU set and limits that the task cannot be given."""
+
     def delete(self, row: Row) -> None:
         """Deletes the task's files, or raises SupError."""

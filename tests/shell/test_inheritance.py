@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import select
 import signal
 import subprocess
@@ -62,12 +61,68 @@ def test_umask_and_soft_limits_are_the_callers_not_the_starters(sup):
     assert printed_by(sup, REPORT_LIMITS) == from_shell(sup, REPORT_LIMITS)
 
 
-def test_niceness_and_hard_limits_come_from_the_supervisor_which_shows_them(sup):
+def test_the_supervisor_shows_its_own_niceness_and_hard_limits(sup):
     from_shell(sup, "ulimit -n 200; nice -n 3 sup daemon start")
     status = sup.client.daemon_status()
     assert (status["niceness"], status["hard_limits"]["nofile"]) == (min(os.nice(0) + 3, 19), 200)
-    assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 200
-    assert printed_by(sup, "ulimit -Sn; ulimit -Hn") == "200\n200\n"
+
+
+REPORT_ALLOWANCE = "nice; ulimit -Hn; ulimit -Ht; grep Cpus_allowed_list /proc/self/status"
+
+
+def on_one_cpu():
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+
+@needs_proc
+def test_niceness_cpus_and_hard_limits_are_the_callers_even_in_a_queue_or_a_rerun(either_sup):
+    sup = either_sup
+    gate = sup.client.run(["cat"], stdin=True)
+    lowered, report = "ulimit -n 300 -t 900; nice -n 4", f"'{REPORT_ALLOWANCE}'"
+    expected = from_shell(sup, f"{lowered} bash -c {report}", preexec_fn=on_one_cpu)
+    said = from_shell(sup, f"{lowered} sup run --after 1 {report} 2>&1", preexec_fn=on_one_cpu)
+    assert "instead of" not in said
+    sup.client.send(gate, eof=True)
+    assert sup.client.output(sup.client.wait("task_2", DEADLINE)).stdout == expected
+    assert sup.cli("rerun", "-f", "2").stdout == expected
+    assert printed_by(sup, REPORT_ALLOWANCE) == from_shell(sup, REPORT_ALLOWANCE)
+
+
+@needs_proc
+def test_what_the_starter_gave_up_is_taken_back_or_else_named(sup):
+    from_shell(sup, "ulimit -n 200; nice -n 3 sup daemon start", preexec_fn=on_one_cpu)
+    before = sup.client.daemon_status()
+    mine = from_shell(sup, REPORT_ALLOWANCE).splitlines()
+    done = sup.cli("run", "-f", REPORT_ALLOWANCE)
+    niceness, descriptors, *rest = done.stdout.splitlines()
+    assert rest == mine[2:] and "CPUs" not in done.stderr
+    warnings = {
+        f"niceness {niceness} instead of {mine[0]}": niceness != mine[0],
+        f"a hard RLIMIT_NOFILE of 200 instead of {mine[1]}": descriptors != mine[1],
+    }
+    sup.client.group("held", parallel=1, paused=True)
+    for said in (done.stderr, sup.cli("rerun", "1").stderr, sup.cli("run", "-g", "held", "true").stderr):
+        assert {warning: warning in said for warning in warnings} == warnings
+    assert sup.client.daemon_status() | {"live_tasks": 0} == before
+
+
+def test_a_link_in_the_directory_is_followed_anew_by_each_rerun_and_attempt(sup):
+    for version in ("one", "two"):
+        (sup.work / version).mkdir()
+        (sup.work / version / "version").write_text(f"{version}\n")
+    link = sup.work / "current"
+    link.symlink_to("one")
+    task = sup.client.run("cat version; read", cwd="current/", stdin=True, restart="always", max_restarts=1)
+    first = sup.client.wait(sup.client.run("cat version; pwd", cwd=link, env={"PWD": str(link)}), DEADLINE)
+    sup.printed(task, "one")
+    link.unlink()
+    link.symlink_to("two")
+    assert sup.cli("rerun", "-f", first.id).stdout == f"two\n{link}\n"
+    assert [found.id for found in sup.client.tasks(under=sup.work / "two")] == ["task_3"]
+    sup.client.send(task, "")
+    assert sup.printed(task, "two") == "one\ntwo\n" and task.cwd == str(link)
+    (sup.work / "one" / "deep").symlink_to(sup.work / "two")
+    assert printed_by(sup, ["pwd"], cwd="one/deep/..") == f"{sup.work}\n"
 
 
 @pytest.mark.parametrize("options", [{}, {"pty": True}, {"stdin": True}], ids=["plain", "pty", "stdin"])

@@ -36,6 +36,7 @@ def get_details(call: Call, request: requests.GetDetails) -> replies.TaskDetails
         restarts=row.state.restarts,
         variables=sorted(spec.env),
         has_terminal=spec.pty is not None,
+        shortfalls=call.parts.host.shortfalls(row),
     )
 
 

@@ -75,7 +75,7 @@ def _complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
         call.forbid_agents("start a task outside its own family")
     if spec.inherit and call.agent:
         environment = call.table.environment_of(call.agent) | {"PWD": spec.cwd}
-        spec = replace(spec, umask=call.agent.spec.umask, limits=call.agent.spec.limits)
+        spec = spec.with_surroundings_of(call.agent.spec)
     if spec.agent:
         agent, command, variables = complete_agent(call, spec.agent)
         spec, environment = replace(spec, agent=agent, command=command), environment | variables
@@ -92,7 +92,7 @@ def _complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
 
 def _copy_of(call: Call, old: Row) -> _Job:
     """Gives a job like an earlier task, which waits for nothing that the earlier one did."""
-    spec = replace(current_spec(old), after=[], foreground=False, no_parent=False)
+    spec = replace(current_spec(old).with_link_followed(), after=[], foreground=False, no_parent=False)
     if spec.name and (holder := call.table.find(spec.name)) and holder.is_live:
         spec = replace(spec, name=None)
     if old.state.conversation:

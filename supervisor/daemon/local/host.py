@@ -27,6 +27,7 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Starting
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.store.table import Table
+from sup.worker.system.allowance import shortfalls
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.identity import ExitWatch, Identity
 from sup.worker.system.loop import Loop
@@ -82,6 +83,9 @@ class LocalHost:
 
     def processes(self, rows: Iterable[Row], with_commands: bool) -> dict[str, list[ProcessInfo]]:
         return describe_processes(self._home, rows, with_commands)
+
+    def shortfalls(self, row: Row) -> list[str]:
+        return shortfalls(row.spec)
 
     def delete(self, row: Row) -> None:
         try:

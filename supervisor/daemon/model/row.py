@@ -112,7 +112,7 @@ class Row:
             name=spec.name,
             description=state.description,
             command=spec.command,
-            cwd=spec.cwd,
+            cwd=spec.working_directory,
             parent=None if state.parent is None else task_id(state.parent),
             group=spec.group,
             priority=spec.priority,

@@ -62,7 +62,7 @@ def task_columns(row: Row) -> tuple[object, ...]:
         task.name,
         task.type,
         row.group,
-        visible(task.cwd),
+        visible(row.spec.cwd),
         visible(shortened(" ".join(filter(None, words)), _LONGEST_SEARCH)).casefold(),
         row.origin.environment,
         row.state.parent,

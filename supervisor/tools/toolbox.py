@@ -17,6 +17,7 @@ from sup.supervisor.client.tool_session import ToolSession
 from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import LONGEST_WAIT, TOOLS, as_tool_call, check_call, needs_consent
 from sup.supervisor.tools.replies import Reply
+from sup.supervisor.tools.unattended import unattended_variables
 
 _Result = TypeVar("_Result")
 _LISTED = 50
@@ -127,7 +128,8 @@ class ToolCall:
         timeout: float | None = None,
         stdin: bool = False,
     ) -> Reply:
-        task = self._start(command, RunOptions(description=description, stdin=stdin), not run_in_background)
+        options = RunOptions(description=description, stdin=stdin, env=unattended_variables(stdin))
+        task = self._start(command, options, not run_in_background)
         if run_in_background:
             return replies.message(f"Started {task.id} in the background. {self._in_background(task)}", task)
         self._undo = lambda session: session.abandon(task)

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import os
 import signal
-import termios
 
 from sup.protocol import orders
 from sup.protocol.errors import Code, SupError
@@ -15,40 +14,9 @@ from sup.protocol.units import format_size
 from sup.worker.channel import Channel, ChannelOrder
 from sup.worker.logwriter import LogWriter
 from sup.worker.spawn import Stdio
-from sup.worker.system.loop import Loop, Timer
+from sup.worker.system.loop import Loop
 from sup.worker.system.pipes import Writer
-
-_REDRAW_TIME = 0.1
-_END_OF_FILE_KEY = b"\x04"
-
-
-class _Terminal:
-    """Holds both ends of a pseudo-terminal.
-
-    The child's end stays open here too, so that a task which closes its own copies is not hung up on.
-    """
-
-    def __init__(self, loop: Loop, size: TerminalSize) -> None:
-        self.ours, self.theirs = os.openpty()
-        self._size = size
-        self._redraw = Timer(loop, self.apply_size)
-
-    def apply_size(self) -> None:
-        termios.tcsetwinsize(self.ours, (self._size.rows, self._size.columns))
-
-    def resize(self, size: TerminalSize) -> None:
-        self._size = size
-        if termios.tcgetwinsize(self.ours) != (size.rows, size.columns):
-            self.apply_size()
-        else:
-            # Whoever attaches needs the screen drawn again, and programs do that only for a real change.
-            termios.tcsetwinsize(self.ours, (size.rows + 1, size.columns))
-            self._redraw.set(_REDRAW_TIME)
-
-    def close(self) -> None:
-        self._redraw.cancel()
-        os.close(self.ours)
-        os.close(self.theirs)
+from sup.worker.terminal import Terminal
 
 
 class ShellChannel(Channel):
@@ -57,8 +25,7 @@ class ShellChannel(Channel):
     def __init__(self, loop: Loop, log: LogWriter, spec: JobSpec) -> None:
         super().__init__(loop, log)
         self._spec = spec
-        self._terminal: _Terminal | None = None
-        self._mid_line = False
+        self._terminal: Terminal | None = None
 
     def _open(self) -> Stdio:
         if self._spec.pty:
@@ -67,10 +34,13 @@ class ShellChannel(Channel):
         return Stdio(stdin, self._captured_pipe(Stream.STDOUT), self._captured_pipe(Stream.STDERR))
 
     def _open_terminal(self, size: TerminalSize) -> Stdio:
-        self._terminal = terminal = _Terminal(self._loop, size)
-        terminal.apply_size()
-        self._read_from(os.dup(terminal.ours), lambda data: self._log.write(Stream.STDOUT, data))
-        self._input = Writer(self._loop, os.dup(terminal.ours))
+        def capture(data: memoryview) -> None:
+            self._log.write(Stream.STDOUT, data)
+            terminal.note_output(data)
+
+        self._terminal = terminal = Terminal(self._loop, size)
+        self._input = terminal.input
+        self._read_from(os.dup(terminal.ours), capture)
         return Stdio(terminal.theirs, terminal.theirs, terminal.theirs)
 
     def close(self) -> None:
@@ -85,10 +55,12 @@ class ShellChannel(Channel):
                 self._interrupt()
             case orders.Input():
                 self._write(base64.b64decode(order.data), order.eof)
-            case orders.Keys():
-                if self._terminal and order.size and all(order.size):
+            case orders.Keys() if self._terminal:
+                if order.size and all(order.size):
                     self._terminal.resize(order.size)
-                self._write(base64.b64decode(order.data), eof=False)
+                keys = base64.b64decode(order.data)
+                _check_room(self._terminal.input, keys)
+                self._terminal.press_keys(keys)
             case _:
                 raise SupError(Code.UNSUPPORTED, f"a shell task cannot {order.op}")
         return Answer()
@@ -105,14 +77,15 @@ class ShellChannel(Channel):
     def _write(self, data: bytes, eof: bool) -> None:
         if not self._input:
             raise SupError(Code.UNSUPPORTED, "it takes no input; run it with --stdin or --pty")
-        if self._input.backlog + len(data) > 2 * INPUT_LIMIT:
-            unread = format_size(self._input.backlog)
-            raise SupError(Code.LIMIT, f"it has not read the {unread} sent before; send more once it has")
-        if data:
-            self._mid_line = not data.endswith((b"\n", b"\r"))
-        if eof and self._terminal is not None:
-            data += _END_OF_FILE_KEY * (2 if self._mid_line else 1)  # The first only ends a partial line.
-        if data and not self._input.write(data):
+        _check_room(self._input, data)
+        is_taken = self._terminal.send(data, eof) if self._terminal else not data or self._input.write(data)
+        if not is_taken:
             raise SupError(Code.WRONG_STATE, "its stdin is closed")
-        if eof and self._terminal is None:
+        if eof and not self._terminal:
             self._input.close_when_sent()
+
+
+def _check_room(writer: Writer, data: bytes) -> None:
+    if writer.backlog + len(data) > 2 * INPUT_LIMIT:
+        unread = format_size(writer.backlog)
+        raise SupError(Code.LIMIT, f"it has not read the {unread} sent before; send more once it has")

@@ -5,10 +5,12 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import INPUT_LIMIT
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import TaskArgument, refuse_together
 from sup.supervisor.cli.terminal import print_answer, read_input
 from sup.supervisor.cli.waiting import detachable
+from sup.supervisor.client.lines import as_typed
 
 
 def send(
@@ -43,10 +45,18 @@ def send(
     text: str | bytes | None = " ".join(words) if words else None
     if words == ["-"]:
         text = read_input()
-        if text and not eof and task.type == "shell" and not text.endswith(b"\n"):
-            text += b"\n"
+        if text and task.type == "shell":
+            text = _as_lines(text, eof, client.details(task).has_terminal)
     if wait:
         with detachable(client, [task.id]):
             print_answer(client.ask(task, text, files=files or [], interrupt=interrupt))
     else:
         client.send(task, text, eof=eof, files=files or [], interrupt=interrupt)
+
+
+def _as_lines(data: bytes, eof: bool, has_terminal: bool) -> bytes:
+    """Ends the last line unless the input ends there, and on a terminal ends each as the Enter key does."""
+    if not eof and not data.endswith(b"\n"):
+        data += b"\n"
+    # Too much input stays as it is, to be refused. It has not been read to its end.
+    return as_typed(data) if has_terminal and len(data) <= INPUT_LIMIT else data

@@ -1,11 +1,13 @@
 """Carries out `sup run` and `sup rerun` once they are parsed. It needs no typer, which is slow to import."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Reason, Status
+from sup.protocol.replies import TaskDetails
 from sup.protocol.task import Task
 from sup.supervisor import Client
 from sup.supervisor.cli.argv import as_command
@@ -34,18 +36,37 @@ def announce(start: Callable[[Client], Task], follow: bool, json: bool) -> None:
     with contextlib.suppress(SupError):  # The task has started, whatever has become of the supervisor since.
         for warning in client.daemon_status().get("warnings", []):
             complain(warning)
+    details = _details_of(client, task)
+    if details and details.shortfalls:
+        complain(
+            f"{task.id} gets {', and '.join(details.shortfalls)}, since the supervisor was started so; "
+            "after `sup daemon stop` (tasks run on), the next command starts one with yours"
+        )
     if follow:
         print(task.id, file=sys.stderr, flush=True)
-        _follow_to_end(client, task)
+        _follow_to_end(client, task, takes_keys=bool(details and details.has_terminal and os.isatty(0)))
     elif json:
         print_json(task)
     else:
         print(task.id)
 
 
-def _follow_to_end(client: Client, task: Task) -> None:
+def _details_of(client: Client, task: Task) -> TaskDetails | None:
+    try:
+        return client.details(task)
+    except SupError:
+        return None  # The task has been started, so its id must be printed whatever happens here.
+
+
+def _follow_to_end(client: Client, task: Task, takes_keys: bool) -> None:
     with speaking_for(client, [task.id]):
-        Printer(timestamps=False).print(client.stream(task, follow=True), promptly=True)
+        with contextlib.ExitStack() as terminal:
+            if takes_keys:
+                from sup.supervisor.cli.keyboard import Keyboard
+
+                terminal.enter_context(Keyboard(client, task))
+            printer = Printer(timestamps=False, keeps_streams_apart=True)
+            printer.print(client.stream(task, follow=True), promptly=True)
         task = client.wait(task)
         if is_terminal():
             client.mark_seen(task)

@@ -18,6 +18,7 @@ from sup.protocol.reports import PermissionAnswer
 from sup.protocol.task import Ref, Task, reference, references, task_number
 from sup.protocol.units import format_size, parse_duration, parse_signal
 from sup.supervisor.client.connection import Connection, StartPolicy
+from sup.supervisor.client.lines import as_typed
 from sup.supervisor.client.log.output import Chunk, Output
 from sup.supervisor.client.paths import absolute, as_sent, names_program
 from sup.supervisor.client.prompts import as_prompt, attach
@@ -349,16 +350,16 @@ class Client:
             raise SupError(
                 Code.UNSUPPORTED, f"{task.id} is a shell task; only an agent takes files or an interrupt"
             )
-        data = os.fsencode(text) + self._line_end(task) if isinstance(text, str) else text or b""
+        data = self._as_line(task, os.fsencode(text)) if isinstance(text, str) else text or b""
         if len(data) > INPUT_LIMIT:
             raise SupError(
                 Code.TOO_LARGE, f"at most {format_size(INPUT_LIMIT)} can be sent at once; send it in parts"
             )
         return self._call(requests.WriteInput(task.id, base64.b64encode(data).decode(), eof)).task
 
-    def _line_end(self, task: Task) -> bytes:
-        """Gives what ends a line of input. On a terminal that is what the Enter key sends."""
-        return b"\r" if self.details(task).has_terminal else b"\n"
+    def _as_line(self, task: Task, text: bytes) -> bytes:
+        """Ends a line of input. On a terminal, each line ends with what the Enter key sends."""
+        return as_typed(text) + b"\r" if self.details(task).has_terminal else text + b"\n"
 
     def type_keys(self, id: Ref, data: bytes = b"", size: Sequence[int] | None = None) -> None:
         """Passes keys, and a new size in columns and rows, to a task's terminal."""

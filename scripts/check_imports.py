@@ -20,6 +20,7 @@ API = (
 # Front ends reach the supervisor only through `Client`, and a task's files only through `TaskLog`.
 BEHIND_THE_CLIENT = (
     "sup.protocol.agent.log",
+    "sup.protocol.history",
     "sup.protocol.home",
     "sup.protocol.requests",
     "sup.protocol.taskfiles",
@@ -31,6 +32,7 @@ BEHIND_THE_CLIENT = (
 )
 # The supervisor reaches processes and task directories only through `Host`, which `local/` implements.
 BEHIND_THE_HOST = (
+    "sup.protocol.history",
     "sup.protocol.log",
     "sup.protocol.taskfiles",
     *(f"sup.worker.system.{name}" for name in ("identity", "processes", "stopper", "tree")),

@@ -139,12 +139,16 @@ class Attempt:
 
     def _prepare(self) -> None:
         self._log = LogWriter(
-            self._claim.directory, self._spec.output_cap, self._order.dropped_bytes, self._log_changed
+            self._claim.directory,
+            self._spec.output_cap,
+            self._order.dropped_bytes,
+            self._log_changed,
+            self._order.log_end,
         )
         self._resources.callback(self._log.close)
-        self._reporter.log_reached(self._log.written_to)
-        if self._log.written_to:
-            self._claim.add_to_mark(Mark(log_start=self._log.written_to))
+        self._log_changed()
+        if self._order.attempt > 1:
+            self._claim.add_to_mark(Mark(log_start=self._log.position))
         if self._spec.agent:
             self._channel = AgentChannel(self._loop, self._log, self._order, self._spec.agent, self)
         else:
@@ -214,6 +218,7 @@ class Attempt:
 
     def _log_changed(self) -> None:
         self._reporter.log_reached(self._log.written_to)
+        self._state.log_end = self._log.position
         if self._log.dropped != self._state.dropped_bytes:
             self._reporter.report_within(0.25 if self._state.dropped_bytes else 0)
             self._state.dropped_bytes = self._log.dropped

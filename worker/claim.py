@@ -4,6 +4,7 @@ import contextlib
 import os
 
 from sup.protocol.directory import Directory
+from sup.protocol.history import History
 from sup.protocol.orders import Start
 from sup.protocol.reports import Mark, Report
 from sup.protocol.taskfiles import TaskFiles
@@ -30,8 +31,11 @@ class Claim:
         os.makedirs(self.directory.path, exist_ok=True)
         self.directory.hold()
         self._lock = self._files.lock()
-        if self._lock is None or not self._files.claim():
+        history = History(self.directory)
+        if self._lock is None or history.has_attempt_after(self._order.attempt) or not self._files.claim():
             return False
+        if self._order.attempt > 1:
+            history.prune()
         # The room comes first, so that a start which fails for lack of it never looks lost.
         self._files.reserve_record()
         self._files.add_to_mark(Mark(worker=worker, boot=BOOT, wire_version=WIRE_VERSION))

@@ -8,7 +8,7 @@ from sup.protocol import codec
 from sup.protocol.agent.events import AgentEvent, Checkpoint, Note, PlainEvent, Unknown, Update
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import Frame, Gap, LogReader, Place, frames_backwards
+from sup.protocol.log.reader import Frame, Gap, LogReader, Place, StoredLog, frames_backwards
 from sup.protocol.task import timestamp
 
 
@@ -40,41 +40,55 @@ def is_event(frame: Frame, kind: type[AgentEvent]) -> bool:
     return frame.data.startswith(b'{"type":"%s"' % kind.type.encode())
 
 
+def parse_event(frame: Frame) -> PlainEvent | None:
+    """Gives a frame's event as a dict, or None if damage that no checksum showed has left it none."""
+    try:
+        plain = json.loads(frame.data.decode())
+    except ValueError:
+        return None
+    return plain if isinstance(plain, dict) and "type" in plain else None
+
+
 def read_events(reader: LogReader) -> Iterator[LoggedEvent]:
-    """Yields the events from the reader's place on, with a note wherever a part of the log was dropped."""
+    """Yields the events from the reader's place on, with a note wherever a part of the log is missing."""
     for frame in reader.read([Stream.AGENT]):
         if isinstance(frame, Gap):
-            note = Note(text=f"{frame.size} bytes were dropped here", dropped_bytes=frame.size)
-            yield LoggedEvent(note, codec.as_dict(note))
+            yield _gap_note(frame.size)
+        elif (plain := parse_event(frame)) is None:
+            yield _gap_note(len(frame.data))
         else:
-            plain = json.loads(frame.data.decode())
             plain["time"] = timestamp(frame.time)
             yield LoggedEvent(decode_event(plain), plain)
 
 
-def last_place(directory: str, is_wanted: Callable[[int, Frame], bool]) -> Place:
+def _gap_note(size: int) -> LoggedEvent:
+    note = Note(text=f"{size} bytes were dropped here", dropped_bytes=size)
+    return LoggedEvent(note, codec.as_dict(note))
+
+
+def last_place(log: StoredLog, is_wanted: Callable[[int, Frame], bool]) -> Place:
     """Finds the latest event that is wanted, or else gives the start of the log.
 
     `is_wanted` is given the number of events that follow a frame, and the frame.
     """
-    for following, (place, frame) in enumerate(frames_backwards(directory, [Stream.AGENT])):
+    for following, (place, frame) in enumerate(frames_backwards(log, [Stream.AGENT])):
         if is_wanted(following, frame):
             return place
     return Place()
 
 
-def checkpoint_before(directory: str, events: int = 0, position: float = float("inf")) -> Place:
+def checkpoint_before(log: StoredLog, events: int = 0, position: float = float("inf")) -> Place:
     """Finds the latest checkpoint before the position that has at least so many events after it."""
 
     def is_wanted(following: int, frame: Frame) -> bool:
         return following >= events and frame.position < position and is_event(frame, Checkpoint)
 
-    return last_place(directory, is_wanted)
+    return last_place(log, is_wanted)
 
 
-def current_transcript(directory: str) -> Transcript:
+def current_transcript(log: StoredLog) -> Transcript:
     """Rebuilds the present state of a conversation, from its latest checkpoint on."""
     transcript = Transcript(keeps_content=False)
-    for event, _ in read_events(LogReader(directory, checkpoint_before(directory))):
+    for event, _ in read_events(LogReader(log, checkpoint_before(log))):
         transcript.apply(event)
     return transcript

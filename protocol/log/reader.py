@@ -1,11 +1,26 @@
-"""Reads a task's log, forwards from a position or backwards from its end, while it is written."""
+"""Reads a task's log, forwards from a position or backwards from its end, while it is written.
 
-import os
+Whatever was printed and cannot be read back is a `Gap`, be it at the start, in the middle or at the end.
+"""
+
+import contextlib
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
-from typing import BinaryIO, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from sup.protocol.log.format import HEADER, OVERHEAD, TRAILER, Header, list_segments, segment_path
+from sup.protocol.log.format import (
+    COUNT,
+    OVERHEAD,
+    Header,
+    Stream,
+    list_segments,
+    open_without_waiting,
+    raise_unless_lost,
+    read_end,
+    segment_path,
+)
+from sup.protocol.log.segment import Segment
 
 
 class Frame(NamedTuple):
@@ -31,155 +46,207 @@ class Place(NamedTuple):
     offset: int = 0
 
 
+@dataclass
+class StoredLog:
+    """Names a log, or the part of it between the positions `first` and `until`."""
+
+    directory: str
+    reported_end: int = 0  # The output is known to reach this position, whatever the files say.
+    first: int = 0
+    until: int | None = None
+
+    def written(self) -> int:
+        """Gives a position before which all output has been either written or lost."""
+        return max(self.reported_end, read_end(self.directory) or 0)
+
+    def clipped(self, position: int) -> int:
+        return position if self.until is None else min(position, self.until)
+
+
 class LogReader:
     """Reads a log forwards, and remembers its place between reads."""
 
-    def __init__(self, directory: str, place: Place | None = None, end: int | None = None) -> None:
-        self.end = end  # Reading stops at this position, which lies between two frames.
-        self.directory = directory
-        self.place = place or Place()
+    def __init__(self, log: StoredLog, place: Place | None = None, end: int | None = None) -> None:
+        self.end = end  # Reading stops at this position, or at the end of the frame in which that lies.
+        self.log = log
+        self.place = max(place or Place(), Place(log.first))
 
     def read(self, streams: Collection[int], limit: int | None = None) -> Iterator[Frame | Gap]:
         """Yields at most `limit` bytes of what has been written since `place`, and moves `place` along."""
-        for segment, file in self._segments():
-            offset = self.place.offset if segment == self.place.segment else 0
-            for start, header in _headers(file, offset):
-                if self.end is not None and self.place.position >= self.end:
+        # This is read before the frames, so that no frame before it can still be on its way.
+        written = self.log.written()
+        end = self.log.clipped(1 << 64 if self.end is None else self.end)
+        for segment, offset, header in self._frames(written):
+            if self.place.position >= end:
+                return
+            if header.end <= self.place.position:
+                continue
+            is_wanted = header.stream in streams
+            is_count = header.stream == Stream.SKIPPED and Stream.STDERR in streams
+            data: bytes | None = b""
+            # Only a sound frame is believed about a jump. A damaged one becomes part of the next gap.
+            if is_wanted or is_count or header.position > self.place.position:
+                data = segment.payload(offset, header)
+            if data is None:
+                continue
+            yield from self._jump(Place(min(header.position, end), segment.start, offset))
+            if self.place.position >= end:
+                return
+            skip = self.place.position - header.position
+            length = header.length - skip
+            if is_wanted and limit is not None:
+                if limit <= 0:
                     return
-                skip = self.place.position - header.position
-                if skip < 0:
-                    self.place = Place(header.position, segment, start)
-                    yield Gap(-skip)
-                    skip = 0
-                    if self.end is not None and header.position >= self.end:
-                        return
-                if skip >= header.length:
-                    continue
-                wanted = header.stream in streams
-                length = header.length - skip
-                if wanted and limit is not None:
-                    if limit <= 0:
-                        return
-                    length = min(length, limit)
-                    limit -= length
-                whole = skip + length == header.length
-                following = start + OVERHEAD + header.length if whole else start
-                self.place = Place(header.position + skip + length, segment, following)
-                if wanted:
-                    file.seek(start + HEADER.size + skip)
-                    yield Frame(
-                        header.stream, header.nanoseconds / 1e9, header.position + skip, file.read(length)
-                    )
-                if not whole:
-                    return
+                length = min(length, limit)
+                limit -= length
+            is_whole = skip + length == header.length
+            following = offset + OVERHEAD + header.length if is_whole else offset
+            self.place = Place(header.position + skip + length, segment.start, following)
+            if is_wanted:
+                time = header.nanoseconds / 1e9
+                yield Frame(header.stream, time, header.position + skip, data[skip : skip + length])
+            elif is_count and len(data) == COUNT.size:
+                yield Gap(*COUNT.unpack(data))
+            if not is_whole:
+                return
+        yield from self._jump(self.place._replace(position=min(written, end)))
 
-    def _segments(self) -> Iterator[tuple[int, BinaryIO]]:
+    def _jump(self, place: Place) -> Iterator[Gap]:
+        if (size := place.position - self.place.position) > 0:
+            self.place = place
+            yield Gap(size)
+
+    def _frames(self, written: int) -> Iterator[tuple[Segment, int, Header]]:
         # The segments are listed before they are read, because one with a successor is then known to be
         # complete. Stopping at the last one listed keeps a slow reader from chasing a flood for ever.
-        segments = list_segments(self.directory)
-        last = segments[-1] if segments else 0
-        index = max(bisect_right(segments, self.place.position) - 1, 0)
-        while index < len(segments):
-            segment = segments[index]
-            try:
-                with open(segment_path(self.directory, segment), "rb") as file:
-                    yield segment, file
-            except FileNotFoundError:
-                segments = list_segments(self.directory)
-                index = bisect_right(segments, segment)
-                continue
-            if segment >= last:
+        starts = list_segments(self.log.directory)
+        last = starts[-1] if starts else 0
+        index = max(bisect_right(starts, self.place.position) - 1, 0)
+        while index < len(starts):
+            start = starts[index]
+            with _opened(self.log, starts, index, written) as segment:
+                if segment is None:
+                    # The writer may have deleted it, and others after it, to stay within the cap.
+                    starts = list_segments(self.log.directory)
+                    index = bisect_right(starts, start)
+                    continue
+                for offset, header in segment.frames(self.place.offset if start == self.place.segment else 0):
+                    yield segment, offset, header
+            if start >= last:
                 return
             index += 1
 
 
-def end_of(directory: str) -> Place:
-    """Gives the place that follows the last whole frame."""
-    last = next(_backwards(directory, None), None)
-    if last is None:
-        return Place()
-    segment, offset, header, _ = last
-    return Place(header.position + header.length, segment, offset + OVERHEAD + header.length)
+def end_of(log: StoredLog) -> Place:
+    """Gives the place that follows all output so far, kept or not."""
+    written = log.written()
+    kept = end_of_kept(log)
+    return kept._replace(position=max(log.clipped(max(kept.position, written)), log.first))
 
 
-def frames_backwards(directory: str, streams: Collection[int]) -> Iterator[tuple[Place, Frame]]:
+def end_of_kept(log: StoredLog) -> Place:
+    """Gives the place that follows the last frame that can be read."""
+    for segment in _segments_backwards(log):
+        for offset, header in segment.frames_backwards():
+            if log.clipped(header.end) > header.position and segment.payload(offset, header):
+                return Place(header.end, segment.start, offset + OVERHEAD + header.length)
+    return Place()
+
+
+def least_end(log: StoredLog) -> int:
+    """Says how far the output must have reached, for a log that is no longer written and whose end was not noted."""
+    kept = end_of_kept(log)
+    for segment in _segments_backwards(log):
+        unread = segment.size - (kept.offset if segment.start == kept.segment else 0)
+        return max(kept.position, segment.start) + (max(unread - OVERHEAD, 1) if unread > 0 else 0)
+    return 0
+
+
+def frames_backwards(log: StoredLog, streams: Collection[int]) -> Iterator[tuple[Place, Frame]]:
     """Yields each frame of the streams with the place where it begins, the newest first."""
-    for segment, offset, header, file in _backwards(directory, streams):
-        file.seek(offset + HEADER.size)
-        frame = Frame(header.stream, header.nanoseconds / 1e9, header.position, file.read(header.length))
-        yield Place(header.position, segment, offset), frame
+    return ((place, item) for place, _, item in _backwards(log, streams) if isinstance(item, Frame))
 
 
 def tail_reader(
-    directory: str, streams: Collection[int], lines: int | None, size: int | None = None
+    log: StoredLog, streams: Collection[int], lines: int | None, size: int | None = None
 ) -> LogReader:
     """Makes a reader of the last `lines` lines as of now, or the last `size` bytes if those are fewer."""
-    place = end_of(directory)
+    place = end_of(log)
     if lines == 0 or size == 0:
-        return LogReader(directory, place, place.position)
-    end = None
-    for place, frame in frames_backwards(directory, streams):
-        data = frame.data.removesuffix(b"\n") if end is None else frame.data
-        end = end or frame.position + len(frame.data)
+        return LogReader(log, place, place.position)
+    end, is_newest = None, True
+    for place, item_end, item in _backwards(log, streams):
+        end = end or item_end
+        if isinstance(item, Gap):
+            continue
+        data = item.data.removesuffix(b"\n") if is_newest else item.data
+        is_newest = False
         cuts = []
         if lines is not None:
             if (found := data.count(b"\n")) >= lines:
                 cuts.append(len(data.rsplit(b"\n", lines)[0]) + 1)
             lines -= found
-        if size is not None and (size := size - len(frame.data)) <= 0:
+        if size is not None and (size := size - len(item.data)) <= 0:
             cuts.append(-size)
         if cuts:
-            return LogReader(directory, place._replace(position=place.position + max(cuts)), end)
-    return LogReader(directory, place, end)
+            return LogReader(log, place._replace(position=place.position + max(cuts)), end)
+    return LogReader(log, place, end)
 
 
-def _headers(file: BinaryIO, offset: int) -> Iterator[tuple[int, Header]]:
-    """Yields the offset and header of each whole frame from `offset` on. A torn one ends the segment."""
-    size = os.fstat(file.fileno()).st_size
-    while header := _header_at(file, offset, size):
-        yield offset, header
-        offset += OVERHEAD + header.length
-
-
-def _header_at(file: BinaryIO, offset: int, size: int) -> Header | None:
-    file.seek(offset)
-    data = file.read(HEADER.size)
-    if len(data) < HEADER.size:
-        return None
-    header = Header(*HEADER.unpack(data))
-    if not header.length or offset + OVERHEAD + header.length > size:
-        return None
-    file.seek(offset + HEADER.size + header.length)
-    return header if file.read(TRAILER.size) == TRAILER.pack(offset) else None
-
-
-def _frame_before(file: BinaryIO, end: int) -> tuple[int, Header] | None:
-    if end <= OVERHEAD:
-        return None
-    file.seek(end - TRAILER.size)
-    offset = int.from_bytes(file.read(TRAILER.size), "little")
-    header = _header_at(file, offset, end)
-    if header and offset + OVERHEAD + header.length == end:
-        return offset, header
-    # The last frame is torn or still being written: find the one before it from the front.
-    return max((frame for frame in _headers(file, 0) if frame[0] < end), default=None)
-
-
-def _backwards(
-    directory: str, streams: Collection[int] | None
-) -> Iterator[tuple[int, int, Header, BinaryIO]]:
-    wanted_before = float("inf")
-    for segment in reversed(list_segments(directory)):
-        if segment >= wanted_before:
+def _backwards(log: StoredLog, streams: Collection[int]) -> Iterator[tuple[Place, int, Frame | Gap]]:
+    """Yields the frames of the streams and the gaps that may have held some, each with its place and its end."""
+    # Everything from this position on has been yielded, or is known to be of other streams.
+    done = log.clipped(log.written())
+    is_first = True
+    for segment in _segments_backwards(log):
+        if segment.start >= done and not is_first:
             continue
+        for offset, header in segment.frames_backwards():
+            if log.clipped(header.end) <= header.position or (header.position >= done and not is_first):
+                continue
+            if header.end <= log.first:
+                break
+            is_wanted = header.stream in streams
+            is_count = header.stream == Stream.SKIPPED and Stream.STDERR in streams
+            if (data := segment.payload(offset, header)) is None:
+                continue
+            is_first = False
+            if header.end < done:
+                after = Place(header.end, segment.start, offset + OVERHEAD + header.length)
+                yield after, done, Gap(done - header.end)
+            place = Place(header.position, segment.start, offset)
+            done = header.position if is_wanted or is_count else min(header.run_start, header.position)
+            if is_wanted:
+                yield place, header.end, Frame(header.stream, header.nanoseconds / 1e9, header.position, data)
+            elif is_count and len(data) == COUNT.size:
+                yield place, header.end, Gap(*COUNT.unpack(data))
+            if done <= segment.start:
+                break
+        if segment.start <= log.first:
+            break
+    if done > log.first:
+        yield Place(log.first), done, Gap(done - log.first)
+
+
+def _segments_backwards(log: StoredLog) -> Iterator[Segment]:
+    written = log.written()
+    starts = list_segments(log.directory)
+    for index in reversed(range(len(starts))):
+        if log.until is None or starts[index] < log.until:
+            with _opened(log, starts, index, written) as segment:
+                if segment:
+                    yield segment
+
+
+@contextlib.contextmanager
+def _opened(log: StoredLog, starts: list[int], index: int, written: int) -> Iterator[Segment | None]:
+    """Opens a segment, or gives None for one that is gone or cannot be read."""
+    path = segment_path(log.directory, starts[index])
+    end = starts[index + 1] if index + 1 < len(starts) else written
+    with contextlib.ExitStack() as files:
         try:
-            with open(segment_path(directory, segment), "rb") as file:
-                end = os.fstat(file.fileno()).st_size
-                while segment < wanted_before and (frame := _frame_before(file, end)):
-                    end, header = frame
-                    if streams is None or header.stream in streams:
-                        yield segment, end, header, file
-                    else:
-                        wanted_before = header.run_start
-        except FileNotFoundError:
-            continue  # The writer has just deleted this segment, to stay within the cap.
+            file = files.enter_context(open(path, "rb", opener=open_without_waiting))
+        except OSError as error:
+            raise_unless_lost(error, path)
+            file = None
+        yield Segment(file, starts[index], end) if file else None

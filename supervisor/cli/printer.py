@@ -98,7 +98,7 @@ class Printer:
         try:
             for chunk in chunks:
                 if chunk.dropped:
-                    latest.file.flush()
+                    latest.end_line()
                     complain(
                         f"{format_size(chunk.dropped)} of output ({chunk.dropped} bytes) were dropped here"
                     )

@@ -224,17 +224,12 @@ class Client:
 
         Raises if the task ends without one.
         """
-        from sup.supervisor.client.log.matching import compile_pattern, first_matching_line, searched_chunks
+        from sup.supervisor.client.log.matching import await_line, compile_pattern
 
         compiled, log = compile_pattern(pattern), self.log(id)
         log.deadline = _deadline(timeout)
         with _timing_out(f"{log.task.id} to print {pattern[:80]!r}"):
-            line = first_matching_line(compiled, searched_chunks(log))
-        if line is None:
-            task = log.task
-            message = f"{task.id} ended ({task.status}) without printing {pattern[:80]!r}"
-            raise SupError(Code.WRONG_STATE, f"{message}: {task.detail}" if task.detail else message, task)
-        return line
+            return await_line(log, compiled)
 
     def note_read(self, task: Task) -> Task:
         """Notes that the calling agent has read how its child ended, so that it is not told again."""

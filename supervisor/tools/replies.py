@@ -66,6 +66,8 @@ def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "
     """Reports a task's state, with its output or, for an agent, its answer."""
     task = log.task
     headline = f"{plain(standing(task))}. {note}".strip()
+    if loss := log.unmeasured_loss():
+        return message(f"{headline} But {plain(loss)}.", task)
     if task.type == "agent":
         answer = bounded(_matching(plain(log.answer()), pattern))
         facts: Json = {"message": headline, "activity": task.activity, "answer": answer}

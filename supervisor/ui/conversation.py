@@ -51,7 +51,7 @@ def _draw_remark(item: Answer | TurnEnd | Note, width: int) -> list[Strip]:
         case TurnEnd():
             text, style = f"done · {summarize_tools(item.tools_used)}" if item.tools_used else "done", DIM
         case Note():
-            text, style = item.text, DIM
+            text, style = item.text, WARN if item.dropped_bytes else DIM
     return [BLANK, *wrapped(text, style, width, ("─ ", style))]
 
 
@@ -74,6 +74,7 @@ class Conversation:
 
     def pull(self, task: Task) -> bool:
         """Reads some of what is new, and returns whether there is more."""
+        self._log.update(task)
         if task.live != self._is_live:
             self._is_live = task.live
             for call in self._calls.values():
@@ -111,6 +112,8 @@ class Conversation:
         self._message: tuple[items.Item, Message] | None = None
         self._calls, self._children, self._count = {}, {}, 0
         self._read(None, end)
+        if loss := self._log.unmeasured_loss():
+            self._show(Note(text=loss))
         self.document.replace(self._said)
         self.tools.replace(self._logged)
 

@@ -44,6 +44,7 @@ class LogFollower(_Follower):
     def __init__(self, home: str, task: Task, pause: float, on_growth: Callable[[], object]) -> None:
         super().__init__(home)
         self.task, self.pause, self._on_growth = task, pause, on_growth
+        self.log_end = task.log_end  # No event tells of a change to this.
         self.start()
 
     def run(self) -> None:
@@ -51,7 +52,9 @@ class LogFollower(_Follower):
         with self._client, contextlib.suppress(SupError):
             if self._stopping.wait(self.pause):
                 return
-            for _ in self._client.log_of(self.task).changes(with_leftovers=True):
+            log = self._client.log_of(self.task)
+            for _ in log.changes(with_leftovers=True):
+                self.log_end = log.task.log_end
                 self._on_growth()
                 if self._stopping.wait(self.pause):
                     return

@@ -33,6 +33,7 @@ class ShellOutput:
 
         Under a flood it skips ahead, or waits while the user reads, and scrolling up loads what was skipped.
         """
+        self._log.update(task)
         behind = self._log.end_position() - self._place.position
         self.is_flooded = behind > _AT_ONCE
         if not self.is_flooded and len(self.document.blocks) < _MOST_LINES:
@@ -46,15 +47,22 @@ class ShellOutput:
         self._start = self._place.position
         self._printout = Printout()
         self.document.replace(self._printout.blocks)
+        self._loss: str | None = None
         self._read()
 
     def _read(self) -> None:
         frames, self._place = self._log.printed_after(self._place, _AT_ONCE)
         # The marks are read after the frames, because an attempt is marked before it prints.
-        while (position := self._log.attempt_start(self._next_attempt)) is not None:
-            self._attempts[position] = self._next_attempt
+        while True:
+            if (position := self._log.attempt_start(self._next_attempt)) is not None:
+                self._attempts[position] = self._next_attempt
+            elif self._next_attempt >= self._log.task.attempt:
+                break
             self._next_attempt += 1
         self._print(self._printout, frames)
+        if not frames and not self._loss and (loss := self._log.unmeasured_loss()):
+            self._loss = loss
+            self._printout.remark(f"… {loss}", WARN)
 
     def _print(self, printout: Printout, frames: Sequence[Frame | Gap]) -> None:
         for frame in frames:

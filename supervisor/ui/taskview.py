@@ -1,6 +1,7 @@
 """Shows the tab that is in view."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
@@ -111,13 +112,13 @@ class TaskView(Vertical):
 
     def pull(self) -> None:
         self._is_due = False
-        if self.record and self.feed and self.feed.pull(self.record):
+        record = self.record
+        follower = self._followers.get(record.id) if record else None
+        if record and follower and (follower.log_end or 0) > (record.log_end or 0):
+            record = replace(record, log_end=follower.log_end)
+        if record and self.feed and self.feed.pull(record):
             self.set_timer(0.001, self._pull_soon)
-        if (
-            isinstance(self.feed, ShellOutput)
-            and self.record
-            and (follower := self._followers.get(self.record.id))
-        ):
+        if isinstance(self.feed, ShellOutput) and follower:
             follower.pause = _LONG_PAUSE if self.feed.is_flooded else _PAUSE
         if self.conversation:
             for child in self._subagents:

@@ -12,7 +12,7 @@ from sup.protocol.agent.log import current_transcript, decode_event, encode_even
 from sup.protocol.agent.summary import summarize
 from sup.protocol.directory import Directory
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import LogReader
+from sup.protocol.log.reader import LogReader, StoredLog
 from sup.supervisor.client.log.conversation import answer_to, latest_text
 from sup.supervisor.client.log.narration import Narrator
 from sup.worker.agent.event_log import EventLog
@@ -69,7 +69,7 @@ def turn_end(id, usage):
 
 
 def frames_of(directory):
-    return list(LogReader(str(directory)).read([Stream.AGENT]))
+    return list(LogReader(StoredLog(str(directory))).read([Stream.AGENT]))
 
 
 def test_every_type_of_event_is_written_as_the_release_wrote_it(log):
@@ -86,7 +86,7 @@ def test_every_type_of_event_is_written_as_the_release_wrote_it(log):
 def test_a_released_log_gives_the_released_summary(log, frames):
     for frame in frames:
         log.write_whole(Stream.AGENT, frame)
-    assert summarize(current_transcript(log.directory.path)) == {
+    assert summarize(current_transcript(log.stored)) == {
         "plan": [{"content": "fix", "status": "pending"}],
         "pending_tools": [{"title": "make", "status": "pending"}],
         "queued_prompts": ["next"],
@@ -128,13 +128,13 @@ def test_events_of_a_later_release_pass_through_and_harm_no_reader(log):
     for event in [checkpoint, *written]:
         log.write_whole(Stream.AGENT, json.dumps(event, separators=(",", ":")).encode())
     directory = log.directory.path
-    told = list(Narrator(LogReader(directory)).read())
+    told = list(Narrator(LogReader(StoredLog(directory))).read())
     assert [plain for plain, _ in told] == [
         event | {"time": plain["time"]} for event, (plain, _) in zip(written, told, strict=True)
     ]
     assert "".join(text for _, text in told).endswith("> go\nHello")
-    assert answer_to(directory, "p") == latest_text(directory, 100) == "Hello"
-    assert current_transcript(directory).state.turns == 3
+    assert answer_to(StoredLog(directory), "p") == latest_text(StoredLog(directory), 100) == "Hello"
+    assert current_transcript(StoredLog(directory)).state.turns == 3
 
 
 @pytest.mark.parametrize(
@@ -173,10 +173,10 @@ def test_no_value_that_an_agent_sends_makes_its_log_unreadable(log, value, count
         event_log.record(event)
     directory = log.directory.path
     assert any(is_event(frame, events.Checkpoint) for frame in frames_of(directory))
-    assert events.Unknown() not in [event for event, _ in read_events(LogReader(directory))]
-    assert current_transcript(directory).state == event_log.state
+    assert events.Unknown() not in [event for event, _ in read_events(LogReader(StoredLog(directory)))]
+    assert current_transcript(StoredLog(directory)).state == event_log.state
     event_log.record(turn_end("p3", None))
-    summary = json.loads(json.dumps(summarize(current_transcript(directory))))
+    summary = json.loads(json.dumps(summarize(current_transcript(StoredLog(directory)))))
     assert summary["tokens"] == {"input": 201 * count, "output": 201 * count}
     assert summary["cost"] == ({"amount": value, "currency": ""} if isinstance(value, int | float) else None)
-    assert "[permission r1]" in "".join(text for _, text in Narrator(LogReader(directory)).read())
+    assert "[permission r1]" in "".join(text for _, text in Narrator(LogReader(StoredLog(directory))).read())

@@ -14,7 +14,7 @@ from sup.protocol.agent.toolcall import title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.directory import Directory
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import LogReader, Place
+from sup.protocol.log.reader import LogReader, Place, StoredLog
 from sup.supervisor.client.log.narration import Narrator, narrate_tail
 from sup.worker.agent.event_log import EventLog
 from sup.worker.logwriter import LogWriter
@@ -132,32 +132,38 @@ def narrated(told):
 
 def test_a_checkpoint_gives_the_state_of_a_full_replay(conversation):
     directory, steps = conversation
-    reader, full = LogReader(directory), Transcript()
+    reader, full = LogReader(StoredLog(directory)), Transcript()
     for number, _ in enumerate(steps):
         for event, _ in read_events(reader):
             if not isinstance(event, events.Checkpoint):
                 full.apply(event)
         if number % 10 == 0:
-            assert current_transcript(directory).state == full.state
-    assert sum(is_event(frame, events.Checkpoint) for frame in LogReader(directory).read([Stream.AGENT])) > 1
+            assert current_transcript(StoredLog(directory)).state == full.state
+    assert (
+        sum(
+            is_event(frame, events.Checkpoint)
+            for frame in LogReader(StoredLog(directory)).read([Stream.AGENT])
+        )
+        > 1
+    )
 
 
 def test_reading_on_from_each_cursor_gives_the_whole_transcript(conversation):
     directory, steps = conversation
     place, text = Place(), ""
     for _ in steps:
-        narrator = Narrator(LogReader(directory, place))
+        narrator = Narrator(LogReader(StoredLog(directory), place))
         text += narrated(narrator.read())
         place = narrator.reader.place
-    assert text == narrated(Narrator(LogReader(directory)).read())
+    assert text == narrated(Narrator(LogReader(StoredLog(directory))).read())
 
 
 def test_a_tail_is_the_last_lines_of_the_whole_transcript(conversation):
     directory, steps = conversation
-    narrator, whole = Narrator(LogReader(directory)), ""
+    narrator, whole = Narrator(LogReader(StoredLog(directory))), ""
     for number, _ in enumerate(steps):
         whole += narrated(narrator.read())
         if number % 15 == 0:
             for count in (1, 3, 40):
-                _, told = narrate_tail(directory, count, Place())
+                _, told = narrate_tail(StoredLog(directory), count, Place())
                 assert narrated(told) == "".join(whole.splitlines(keepends=True)[-count:])

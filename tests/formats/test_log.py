@@ -2,14 +2,15 @@
 
 import os
 import tempfile
+from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sup.protocol.directory import Directory
-from sup.protocol.log import reader as logreader
-from sup.protocol.log.format import OVERHEAD, Stream, list_segments, segment_path
-from sup.protocol.log.reader import Gap, LogReader, tail_reader
+from sup.protocol.log.format import END_FILE, OVERHEAD, Stream, list_segments, segment_path
+from sup.protocol.log.reader import Gap, LogReader, StoredLog, tail_reader
+from sup.protocol.log.segment import Segment
 from sup.worker.logwriter import LogWriter
 
 BOTH = (Stream.STDOUT, Stream.STDERR)
@@ -30,7 +31,7 @@ class Log(tempfile.TemporaryDirectory):
 
     def __init__(self, cap, writes=()):
         super().__init__()
-        self.cap, self.written = cap, []
+        self.cap, self.written, self.stored = cap, [], StoredLog(self.name)
         self.writer = LogWriter(Directory(self.name), cap, 0, lambda: None)
         self.write(writes)
 
@@ -70,7 +71,7 @@ def joined(items):
 def test_reading_in_slices_gives_each_byte_once(writes, cap, streams, limit):
     with Log(cap, writes) as log:
         place, read = None, b""
-        while piece := joined((reader := LogReader(log.name, place)).read(streams, limit)):
+        while piece := joined((reader := LogReader(log.stored, place)).read(streams, limit)):
             assert len(piece) <= limit
             place, read = reader.place, read + piece
         assert read == log.of(streams)
@@ -82,14 +83,14 @@ def test_a_cursor_that_falls_behind_the_cap_is_told_exactly_what_it_missed(write
         place, items = None, []
         for count, write in enumerate(writes * 2):
             log.write([write])
-            assert not cap or sum(entry.stat().st_size for entry in os.scandir(log.name)) <= cap
+            assert not cap or sum(entry.stat().st_size for entry in Path(log.name).glob("log*")) <= cap
             if count % every == 0:
-                reader = LogReader(log.name, place)
+                reader = LogReader(log.stored, place)
                 items += reader.read(BOTH, limit)
                 place = reader.place
-        items += LogReader(log.name, place).read(BOTH)
+        items += LogReader(log.stored, place).read(BOTH)
         assert log.check(items) == len(log.written)
-        fresh = list(LogReader(log.name).read(BOTH))
+        fresh = list(LogReader(log.stored).read(BOTH))
         assert log.check(fresh) == len(log.written)
         assert not isinstance(fresh[0], Gap) and not isinstance(fresh[-1], Gap)
         assert sum(item.size for item in fresh if isinstance(item, Gap)) == log.writer.dropped
@@ -100,16 +101,17 @@ def test_a_torn_last_frame_costs_that_frame_only_and_a_new_writer_carries_on(bef
     with Log(cap, before) as log:
         path = segment_path(log.name, list_segments(log.name)[-1])
         os.truncate(path, os.path.getsize(path) - torn)
+        os.unlink(Path(log.name, END_FILE))  # A worker that dies in a write has not noted it yet.
         del log.written[-len(before[-1][1]) :]
-        reader = LogReader(log.name)
+        reader = LogReader(log.stored)
         items = list(reader.read(BOTH))
         assert log.check(items) == len(log.written)
-        assert joined(tail_reader(log.name, BOTH, None, 5).read(BOTH)) == log.of(BOTH)[-5:]
+        assert joined(tail_reader(log.stored, BOTH, None, 5).read(BOTH)) == log.of(BOTH)[-5:]
         log.writer.close()
         log.writer = LogWriter(Directory(log.name), cap, 0, lambda: None)
         log.write(after)
-        items += LogReader(log.name, reader.place).read(BOTH)
-        assert joined(items) == joined(LogReader(log.name).read(BOTH)) == log.of(BOTH)
+        items += LogReader(log.stored, reader.place).read(BOTH)
+        assert joined(items) == joined(LogReader(log.stored).read(BOTH)) == log.of(BOTH)
 
 
 @given(WRITES, ROOMY_CAPS, STREAMS, st.integers(0, 12), st.none() | st.integers(1, 400))
@@ -118,20 +120,20 @@ def test_a_tail_is_the_last_lines_or_bytes_and_reading_goes_on_from_it(writes, c
         *whole, partial = log.of(streams).split(b"\n")
         every = [line + b"\n" for line in whole] + [partial] * bool(partial)
         expected = b"".join(every[-lines:]) if lines else b""
-        reader = tail_reader(log.name, streams, lines, size)
+        reader = tail_reader(log.stored, streams, lines, size)
         assert joined(reader.read(streams)) == (expected[-size:] if size else expected)
         log.write([(streams[0], b"later")])
-        assert joined(LogReader(log.name, reader.place).read(streams)) == b"later"
+        assert joined(LogReader(log.stored, reader.place).read(streams)) == b"later"
 
 
 def test_a_tail_costs_the_same_for_a_log_of_any_size(monkeypatch):
-    header_at, looked_at = logreader._header_at, []
-    monkeypatch.setattr(logreader, "_header_at", lambda *where: looked_at.append(where) or header_at(*where))
+    header_at, looked_at = Segment._header_at, []
+    monkeypatch.setattr(Segment, "_header_at", lambda *where: looked_at.append(where) or header_at(*where))
 
     def cost(frames, streams, ending):
         with Log(0, [(Stream.STDOUT, b"line\n")] * frames + ending) as log:
             looked_at.clear()
-            list(tail_reader(log.name, streams, 10).read(streams))
+            list(tail_reader(log.stored, streams, 10).read(streams))
             return len(looked_at)
 
     one_error = [(Stream.STDERR, b"error\n")]

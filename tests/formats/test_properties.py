@@ -13,7 +13,7 @@ from test_wire import TEXT, VALUES
 
 from sup.protocol import codec, jsonrpc, wire
 from sup.protocol.codec import conforms
-from sup.protocol.log.format import Stream, list_segments, segment_path
+from sup.protocol.log.format import END_FILE, Stream, list_segments, segment_path
 from sup.protocol.log.reader import LogReader
 from sup.supervisor import SupError, Task
 from sup.supervisor.client.log.output import Cursor, read_text
@@ -148,7 +148,7 @@ def test_an_agents_messages_arrive_in_order_and_each_call_is_answered_once(
 def read_on(log, cursor, limit=None):
     """As `Client.output` does, with the cursor in its public form."""
     start = Cursor.decode(cursor, LIVE)
-    return read_text(LogReader(log.name, start.place), LIVE, list(BOTH), start, limit)
+    return read_text(LogReader(log.stored, start.place), LIVE, list(BOTH), start, limit)
 
 
 @given(st.lists(CHARACTERS, min_size=1, max_size=30), CUTS, st.integers(1, 90), st.integers(1, 9))
@@ -183,6 +183,7 @@ def test_a_cursor_taken_while_a_frame_is_half_written_misses_and_repeats_nothing
         with open(path, "rb") as file:
             whole = file.read()
         os.truncate(path, 0)
+        os.unlink(os.path.join(log.name, END_FILE))  # The end is noted only after the frames are written.
         outputs = [read_on(log, None)]
         for piece in cut(whole, sizes):
             with open(path, "ab") as file:

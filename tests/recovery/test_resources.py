@@ -43,6 +43,7 @@ def test_a_full_disk_blocks_no_task_and_refuses_a_new_one(sup, small_disk):
     assert outcome(ended) == ("failed", "exit", 7, None)
     assert ended.dropped_bytes > 0
     assert ended.dropped_bytes + len(sup.client.output(flood).stdout) == first_line + size
+    assert sup.client.output(flood, tail=1).dropped_bytes == ended.dropped_bytes
     assert "no space left" in sup.cli("run", "touch", "ran", code=1).stderr
     assert [task["id"] for task in sup.json("tasks")] == [sleeper.id, flood.id]
     assert sup.client.kill(sleeper).status == "killed"
@@ -50,6 +51,15 @@ def test_a_full_disk_blocks_no_task_and_refuses_a_new_one(sup, small_disk):
     (sup.home / "filler").unlink()
     assert sup.client.wait(sup.client.run(["true"]), 30).status == "completed"
     assert not (sup.work / "ran").exists()
+
+
+def test_output_that_a_full_disk_took_from_the_start_is_marked_while_the_task_runs(sup, small_disk):
+    task = sup.client.run("until test -e go; do sleep 0.02; done; echo lost; sleep 900")
+    follower = sup.spawn("output", "-f", task.id)
+    small_disk()
+    (sup.work / "go").touch()
+    assert "(5 bytes) were dropped here" in follower.stderr.readline()
+    assert sup.client.output(task).dropped_bytes == 5
 
 
 def test_on_a_full_disk_an_exit_is_recorded_and_a_new_supervisor_can_kill_and_remove(sup, small_disk):

@@ -9,7 +9,12 @@ from hypothesis import strategies as st
 from probes import refusal
 
 from sup.supervisor import Chunk
-from sup.supervisor.client.log.matching import first_matching_line
+from sup.supervisor.client.log.matching import LineSearch
+
+
+def first_matching_line(pattern, chunks):
+    search = LineSearch(pattern)
+    return next(filter(None, map(search.feed, chunks)), None) or search.search_the_rest()
 
 
 def test_it_returns_on_a_line_that_comes_later_or_came_before_also_across_a_crash(sup):
@@ -60,6 +65,32 @@ def test_a_slow_pattern_delays_only_its_caller_who_still_times_out(sup):
 def test_the_timeout_holds_against_a_flood(sup):
     task = sup.client.run(["yes"], max_output="64M")
     assert refusal(sup.client.wait_match, task, "never", 0.1).code == "timeout"
+
+
+class CountingPattern:
+    """Adds up the squares of the lengths that it searches, which is what `.*done` costs."""
+
+    pattern = "done"
+    cost = 0
+
+    def search(self, line):
+        self.cost += len(line) ** 2
+        return "done" in line
+
+
+def test_a_line_of_dots_costs_only_a_few_searches_of_itself():
+    pattern = CountingPattern()
+    chunks = [Chunk("stdout", 0, b".")] * 20_000 + [Chunk("stdout", 0, b"\ndone\n")]
+    assert first_matching_line(pattern, chunks) == "done"
+    assert pattern.cost < 3 * 20_000**2
+
+
+def test_a_prompt_at_the_end_of_a_long_line_matches_though_nothing_follows_it(sup):
+    task = sup.client.run(["cat"], stdin=True)
+    waiter = sup.spawn("wait", task.id, "--match", r".*go on\? $")
+    for piece in [b"." * 3000, *[b"."] * 30, b"go on? "]:
+        sup.client.send(task, piece)
+    assert waiter.communicate(timeout=DEADLINE)[0] == "." * 3030 + "go on? \n"
 
 
 def test_bad_usage_is_refused(sup):

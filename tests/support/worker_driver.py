@@ -11,7 +11,7 @@ from sup.protocol import codec, orders, wire
 from sup.protocol.home import TOKEN_VARIABLE, Home
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import LogReader
+from sup.protocol.log.reader import LogReader, StoredLog
 from sup.protocol.reports import SpareReady, StateChanged
 
 
@@ -82,4 +82,6 @@ class Driver:
 
 
 def stdout_of(order):
-    return b"".join(frame.data for frame in LogReader(order.directory).read([Stream.STDOUT])).decode()
+    return b"".join(
+        frame.data for frame in LogReader(StoredLog(order.directory)).read([Stream.STDOUT])
+    ).decode()

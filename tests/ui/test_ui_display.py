@@ -1,6 +1,7 @@
 """What `sup ui` shows of conversations, output and long jobs, and that no text can act on the screen."""
 
 import json
+import shutil
 import sys
 from datetime import date, datetime
 from pathlib import Path
@@ -165,6 +166,36 @@ def test_a_change_to_a_group_does_not_break_the_feed(sup, other, open_ui):
     sup.client.run("sleep 900", name="later")
     ui.lists("later", "Running", "▶")
     assert not ui.window.toasts.toasts
+
+
+def test_the_output_of_leftovers_is_followed(sup, open_ui):
+    lines = "for n in 1 2 3; do until test -e go$n; do sleep 0.02; done; echo left $n; done"
+    task = sup.client.run(f"echo main; read; ({lines}; sleep 900) &", stdin=True)
+    ui = open_ui(task)
+    ui.shows_line("main")
+    sup.client.send(task, "")
+    assert sup.client.wait(task, DEADLINE).leftovers
+    for number in (1, 2, 3):
+        (sup.work / f"go{number}").touch()
+        ui.shows_line(f"left {number}")
+
+
+def test_missing_output_is_marked_in_each_kind_of_tab(sup, agents, open_ui):
+    cut, agent = sup.client.wait(sup.client.run("echo kept; echo gone"), DEADLINE), agents.finish("say hello")
+    live = sup.client.run("echo one; cat", stdin=True)
+    sup.printed(live, "one")
+    (segment,) = sup.home.glob("tasks/1/log*")
+    segment.write_bytes(segment.read_bytes().partition(b"gone")[0])
+    for number in (2, 3):
+        shutil.rmtree(sup.home / "tasks" / str(number))
+    ui = open_ui(cut)
+    ui.shows("#main", "kept", "… 5 B of output were dropped here")
+    ui.open(agent)
+    ui.sees("bytes were dropped here", "#main")
+    ui.open(live)
+    ui.sees("the output of task_3 is missing", "#main")
+    sup.client.send(live, "two")
+    ui.sees("8 B of output were dropped here", "#main")
 
 
 def test_a_stopped_supervisor_is_reported_and_not_started(sup, other, open_ui):

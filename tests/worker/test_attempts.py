@@ -28,6 +28,16 @@ def test_a_second_attempt_in_one_process_gets_nothing_from_the_first(driver):
     assert second.cpu_seconds < 0.25 and first.cpu_seconds >= 0.5
 
 
+def test_an_attempt_whose_mark_was_pruned_does_not_run_again(driver):
+    order = driver.order(["echo", "ran"])
+    for attempt in range(1, 6):
+        driver.run(replace(order, attempt=attempt))
+    assert not Path(order.directory, "started.1").exists()
+    driver.send(order)
+    assert driver.state_when_spare() == driver.first_state
+    assert stdout_of(order) == "ran\n" * 5
+
+
 def test_the_peak_memory_of_one_attempt_is_not_that_of_the_next(driver):
     size = 200 * 2**20
     assert driver.run(driver.order([sys.executable, "-c", f"b'x' * {size}"])).peak_memory >= size

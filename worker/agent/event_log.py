@@ -17,7 +17,7 @@ class EventLog:
     def __init__(self, log: LogWriter) -> None:
         self._log = log
         self.transcript = (
-            current_transcript(log.directory.path) if log.written_to else Transcript(keeps_content=False)
+            current_transcript(log.stored) if log.written_to else Transcript(keeps_content=False)
         )
         # The first two count what has been written since the last checkpoint.
         self._events = self._bytes = self._checkpoint_size = 0

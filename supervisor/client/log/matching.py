@@ -4,14 +4,17 @@ import codecs
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.task import Task
 from sup.protocol.text import ESCAPE
 from sup.supervisor.client.log.output import Chunk
 from sup.supervisor.client.log.task_log import TaskLog
 
 _LONGEST_LINE = 64 * 1024
+_SHORT_LINE = 200
+# A line that keeps growing is searched for at most one part in so many of the time.
+_REST_PER_SEARCH = 20
 _CATCHING_UP = 1.0
 # This also matches an escape sequence whose end is yet to come.
 _HIDDEN = r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*)?\Z|" + ESCAPE
@@ -24,40 +27,84 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
         raise SupError(Code.INVALID, f"{pattern[:80]!r} is not a regular expression: {error}") from error
 
 
-def first_matching_line(pattern: re.Pattern[str], chunks: Iterable[Chunk]) -> str | None:
+class _OpenLine:
+    """Holds the end of one stream's output, from its last line break on."""
+
+    def __init__(self) -> None:
+        self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self.pieces: list[str] = []
+        self.length = 0
+        self.searched = 0  # This was its length when it was last searched.
+
+
+class LineSearch:
     """Finds the first line that matches, ignoring colours.
 
-    A line counts before its newline comes, since a program's prompt has none.
+    A line counts before its newline comes, since a program's prompt has none. A long one is searched again
+    only when it has doubled, or when the caller asks, so that a line of dots does not cost a search for each.
     """
-    decoders = defaultdict[str, codecs.IncrementalDecoder](
-        lambda: codecs.getincrementaldecoder("utf-8")("replace")
-    )
-    unfinished: dict[str, str] = {}
-    for chunk in chunks:
+
+    def __init__(self, pattern: re.Pattern[str]) -> None:
+        self._pattern = pattern
+        self._lines = defaultdict[str, _OpenLine](_OpenLine)
+
+    def feed(self, chunk: Chunk) -> str | None:
         if chunk.dropped:
-            unfinished.clear()
-            continue
-        raw = unfinished.get(chunk.stream, "") + decoders[chunk.stream].decode(chunk.data)
-        unfinished[chunk.stream] = raw[max(raw.rfind("\n"), raw.rfind("\r")) + 1 :][-_LONGEST_LINE:]
-        *lines, last = re.sub(_HIDDEN, "", raw).replace("\r\n", "\n").replace("\r", "\n").split("\n")
-        for line in [*lines, last] if last else lines:
-            if pattern.search(line):
+            found = self.search_the_rest()
+            self._lines.clear()
+            return found
+        line = self._lines[chunk.stream]
+        text = line.decoder.decode(chunk.data)
+        if not text:
+            return None
+        line.pieces.append(text)
+        line.length += len(text)
+        if "\n" in text or "\r" in text or line.length <= _SHORT_LINE or line.length >= 2 * line.searched:
+            return self._search(line)
+        return None
+
+    @property
+    def has_rest(self) -> bool:
+        return any(line.length > line.searched for line in self._lines.values())
+
+    def search_the_rest(self) -> str | None:
+        """Searches the lines that have grown since they were last searched."""
+        for line in self._lines.values():
+            if line.length > line.searched and (found := self._search(line)) is not None:
+                return found
+        return None
+
+    def _search(self, line: _OpenLine) -> str | None:
+        raw = "".join(line.pieces)
+        rest = raw[max(raw.rfind("\n"), raw.rfind("\r")) + 1 :][-_LONGEST_LINE:]
+        line.pieces, line.length, line.searched = [rest], len(rest), len(rest)
+        *whole, last = re.sub(_HIDDEN, "", raw).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        return next(filter(self._pattern.search, [*whole, last] if last else whole), None)
+
+
+def await_line(log: TaskLog, pattern: re.Pattern[str]) -> str:
+    """Follows the log up to the first line that matches, and raises if the task ends without one."""
+    search, dropped, rested_at = LineSearch(pattern), 0, 0.0
+    for batch in log.batches():
+        for chunk in batch:
+            if (line := search.feed(chunk)) is not None:
                 return line
-    return None
+            dropped += chunk.dropped
+            # A reader that cannot keep up with the task never waits, and so never times out by itself.
+            if log.deadline is not None and time.monotonic() > log.deadline + _CATCHING_UP:
+                raise SupError(Code.TIMEOUT, "the wait timed out")
+        began = time.monotonic()
+        due_at = rested_at if log.deadline is None else min(rested_at, log.deadline)
+        if search.has_rest and (began >= due_at or not log.task.live):
+            if (line := search.search_the_rest()) is not None:
+                return line
+            rested_at = began + _REST_PER_SEARCH * (time.monotonic() - began)
+        log.wake_at = rested_at if search.has_rest else None
+    raise _not_printed(log.task, pattern.pattern, dropped)
 
 
-def searched_chunks(log: TaskLog) -> Iterator[Chunk]:
-    """Follows the log, leaving out an agent's prompts, which tend to name the very words that are waited for."""
-    if log.task.type == "agent":
-        told = log.narration(None, None, follow=True)
-        chunks: Iterator[Chunk] = (
-            Chunk("stdout", None, b"\n" if event["type"] == "prompt" else text.encode())
-            for event, text in told
-        )
-    else:
-        chunks = log.chunks(None, None, None, None, follow=True)
-    for chunk in chunks:
-        yield chunk
-        # A reader that cannot keep up with the task never waits, and so never times out by itself.
-        if log.deadline is not None and time.monotonic() > log.deadline + _CATCHING_UP:
-            raise SupError(Code.TIMEOUT, "the wait timed out")
+def _not_printed(task: Task, pattern: str, dropped: int) -> SupError:
+    message = f"{task.id} ended ({task.status}) without printing {pattern[:80]!r}"
+    if dropped:
+        message += f", unless that was in the {dropped} bytes of its output that were dropped"
+    return SupError(Code.WRONG_STATE, f"{message}: {task.detail}" if task.detail else message, task)

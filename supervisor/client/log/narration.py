@@ -1,6 +1,7 @@
 """Tells an agent's conversation as plain text, which stands in for its stdout."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from sup.protocol.agent.events import (
@@ -18,7 +19,7 @@ from sup.protocol.agent.log import checkpoint_before, read_events
 from sup.protocol.agent.toolcall import title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.jsonvalues import Json
-from sup.protocol.log.reader import LogReader, Place
+from sup.protocol.log.reader import LogReader, Place, StoredLog
 from sup.protocol.text import one_line, shortened, visible
 from sup.supervisor.display.conversation import answer_line, end_line, plan_lines
 
@@ -39,11 +40,11 @@ class Narrator:
         self._last: Item | None = None
         self._at_line_start = True
         # Only earlier text shows whether a line is unfinished, so look back, twice as far each time, for some.
-        start, position = reader.place, reader.place.position
+        whole_log, start, position = replace(reader.log, first=0), reader.place, reader.place.position
         while start.position and self._last is None:
-            start = checkpoint_before(reader.directory, position=2 * start.position - position)
+            start = checkpoint_before(whole_log, position=2 * start.position - position)
             self._transcript = Transcript()
-            for event, _ in read_events(LogReader(reader.directory, start, position)):
+            for event, _ in read_events(LogReader(whole_log, start, position)):
                 self._tell(event)
 
     def read(self) -> Iterator[tuple[PlainEvent, str]]:
@@ -111,13 +112,13 @@ def seconds_of(event: PlainEvent) -> float | None:
 
 
 def narrate_tail(
-    directory: str, lines: int, not_before: Place
+    log: StoredLog, lines: int, not_before: Place
 ) -> tuple[Narrator, list[tuple[PlainEvent, str]]]:
     """Gives a narrator for what is yet to come, and the events that tell the last lines so far."""
     events = lines + 1
     while True:
-        start = max(checkpoint_before(directory, events), not_before)
-        narrator = Narrator(LogReader(directory, start))
+        start = max(checkpoint_before(log, events), not_before)
+        narrator = Narrator(LogReader(log, start))
         told = list(narrator.read())
         kept: list[tuple[PlainEvent, str]] = []
         wanted, is_newest = lines, True

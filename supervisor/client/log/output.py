@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import Gap, LogReader, Place, tail_reader
+from sup.protocol.log.reader import Gap, LogReader, Place, StoredLog, tail_reader
 from sup.protocol.task import Task
 
 STREAMS = {"stdout": Stream.STDOUT, "stderr": Stream.STDERR}
@@ -72,13 +72,13 @@ def chosen_streams(stream: str | None) -> list[Stream]:
 
 
 def open_reader(
-    directory: str, streams: list[Stream], start: Cursor, tail: int | None, tail_bytes: int | None
+    log: StoredLog, streams: list[Stream], start: Cursor, tail: int | None, tail_bytes: int | None
 ) -> LogReader:
     if tail is None and tail_bytes is None:
-        return LogReader(directory, start.place)
+        return LogReader(log, start.place)
     if min(tail or 0, tail_bytes or 0) < 0:
         raise SupError(Code.INVALID, "a tail cannot be negative")
-    reader = tail_reader(directory, streams, tail, tail_bytes)
+    reader = tail_reader(log, streams, tail, tail_bytes)
     reader.place = max(reader.place, start.place)
     return reader
 

@@ -1,11 +1,12 @@
 """Reads parts of a log for a viewer that scrolls, at a cost that does not grow with the log."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from sup.protocol.agent.events import Prompt
 from sup.protocol.agent.log import LoggedEvent, checkpoint_before, is_event, last_place, read_events
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import Frame, Gap, LogReader, Place
+from sup.protocol.log.reader import Frame, Gap, LogReader, Place, StoredLog, end_of_kept
 
 PRINTED = (Stream.STDOUT, Stream.STDERR)
 _MOST_EVENTS_OF_A_MESSAGE = 2000
@@ -27,7 +28,7 @@ class EventReader:
         return read_events(self._reader)
 
 
-def conversation_tail(directory: str, events: int) -> tuple[Place, int]:
+def conversation_tail(log: StoredLog, events: int) -> tuple[Place, int]:
     """Finds where to read from for at least so many events, and the position from which messages are whole.
 
     The second matters because Markdown that is taken up in the middle of a code block comes out inverted.
@@ -40,22 +41,22 @@ def conversation_tail(directory: str, events: int) -> tuple[Place, int]:
             or following > events + _MOST_EVENTS_OF_A_MESSAGE
         )
 
-    whole_from = last_place(directory, is_boundary).position
-    start = checkpoint_before(directory, position=whole_from + 1)
+    whole_from = last_place(log, is_boundary).position
+    start = checkpoint_before(log, position=whole_from + 1)
     return start, whole_from if start.position else 0
 
 
-def printed_before(directory: str, position: int, size: int) -> tuple[int, Sequence[Frame | Gap]]:
+def printed_before(log: StoredLog, position: int, size: int) -> tuple[int, Sequence[Frame | Gap]]:
     """Reads about `size` bytes of whole lines, or a gap, up to a position, and says where they start."""
     start, frames = max(position - size, 0), list[Frame]()
-    reader = LogReader(directory, Place(start), position)
+    reader = LogReader(log, Place(start), position)
     for frame in reader.read(PRINTED):
         if not isinstance(frame, Gap):
             frames.append(frame._replace(data=frame.data[: position - frame.position]))
         elif reader.place.position < position:
             start, frames = reader.place.position, []
         else:
-            start = _end_of_first_part(directory, position)
+            start = min(end_of_kept(replace(log, until=position)).position, position - frame.size)
             return start, [Gap(position - start)]
     if start and start == position - size:
         start += b"".join(frame.data for frame in frames).find(b"\n", 0, -1) + 1
@@ -64,12 +65,3 @@ def printed_before(directory: str, position: int, size: int) -> tuple[int, Seque
         for frame in frames
         if (cut := max(start - frame.position, 0)) < len(frame.data)
     ]
-
-
-def _end_of_first_part(directory: str, before: int) -> int:
-    end = 0
-    for frame in LogReader(directory, None, before).read(PRINTED):
-        if isinstance(frame, Gap):
-            break
-        end = frame.position + len(frame.data)
-    return end

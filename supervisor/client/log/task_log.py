@@ -1,18 +1,20 @@
 """Reads one task's log from disk. The supervisor is asked only to say when there is more."""
 
 import codecs
-import contextlib
+import os
 import time
 from collections.abc import Iterator, Sequence
 
-from sup.protocol.agent.events import PlainEvent
+from sup.protocol.agent.events import Note, PlainEvent, Prompt
 from sup.protocol.agent.summary import ConversationSummary
+from sup.protocol.directory import Directory
 from sup.protocol.errors import Code, SupError
+from sup.protocol.history import NEVER_RAN, History
+from sup.protocol.lifecycle import Reason
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import Frame, Gap, LogReader, Place, end_of, tail_reader
+from sup.protocol.log.reader import Frame, Gap, LogReader, Place, StoredLog, end_of, least_end, tail_reader
 from sup.protocol.requests import Follow
 from sup.protocol.task import Task, task_number
-from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.units import counted
 from sup.supervisor.client.connection import Connection, StartPolicy, SupervisorStopped
 from sup.supervisor.client.log import conversation, scrollback
@@ -28,36 +30,80 @@ from sup.supervisor.client.log.output import (
     read_text,
 )
 
+_FRUITLESS_WAITS = 5
+_PAUSE_WHEN_FRUITLESS = 0.1
+
 
 class TaskLog:
     """Reads a task's output or conversation. It alone knows the task's directory, so front ends never do."""
 
     def __init__(self, connection: Connection, task: Task, attempt: int | None = None) -> None:
         self._connection = connection
-        self.task = task  # Following keeps this up to date.
-        self._directory = connection.home.task_directory(task_number(task.id) or 0)
+        self._log = StoredLog(connection.home.task_directory(task_number(task.id) or 0))
+        self._history = History(Directory(self._log.directory))
+        self._attempt = attempt
         self.deadline: float | None = None  # Following gives up at this monotonic time.
-        self._first, self._end = (0, None) if attempt is None else self._bounds_of(attempt)
+        self.wake_at: float | None = None  # Following yields at this monotonic time, even if nothing is new.
+        self.update(task)
+        if task.log_end is None and task.started_at and not (task.live or task.leftovers):
+            # A worker of 0.1 noted no end, but what it left still shows some losses.
+            dropped = task.dropped_bytes if task.type == "shell" else 0
+            self._log.reported_end = max(least_end(self._log), dropped)
+        if attempt is not None and not 1 <= attempt <= task.attempt:
+            raise SupError(Code.NOT_FOUND, f"{task.id} has had {counted(task.attempt, 'attempt')}")
+        self._keep_to_attempt()
 
-    def _bounds_of(self, attempt: int) -> tuple[int, int | None]:
-        """Gives the positions at which an attempt's output starts and, unless it is the latest, ends."""
-        if not 1 <= attempt <= self.task.attempt:
-            raise SupError(Code.NOT_FOUND, f"{self.task.id} has had {counted(self.task.attempt, 'attempt')}")
-        marks = [TaskFiles(self._directory, number).read_mark() for number in (attempt, attempt + 1)]
-        first, end = (None if mark is None else mark.log_start or 0 for mark in marks)
-        return self.end_position() if first is None else first, end
+    def update(self, task: Task) -> None:
+        """Takes in a newer record of the task. Following does that by itself."""
+        self.task = task
+        self._log.reported_end = max(self._log.reported_end, task.log_end or 0)
+
+    def _keep_to_attempt(self) -> bool:
+        """Bounds the log by the chosen attempt's output so far, and says whether a later attempt has begun."""
+        if self._attempt is None:
+            return False
+        # The end is taken first, because an attempt is marked before it prints.
+        end = end_of(StoredLog(self._log.directory, self._log.reported_end)).position
+        first, following = self._start_from(self._attempt), self._start_from(self._attempt + 1)
+        self._log.first = end if first is None else first
+        self._log.until = end if following is None else following
+        return following is not None
+
+    def _start_from(self, attempt: int) -> int | None:
+        """Gives the position at which output starts from this attempt on, or None if it is yet to start."""
+        while (start := self._history.log_start(attempt)) == NEVER_RAN:
+            attempt += 1
+        if start is None and attempt < self.task.attempt + bool(self.task.started_at):
+            raise SupError(
+                Code.NOT_FOUND,
+                f"it is no longer known where attempt {attempt} of {self.task.id} starts; ask for all attempts",
+            )
+        return start
+
+    def unmeasured_loss(self) -> str | None:
+        """Words the loss of the task's directory, if no gap can stand for it because its size is not known."""
+        task = self.task
+        is_end_known = task.log_end is not None and not (
+            task.live or task.leftovers or task.reason == Reason.LOST
+        )
+        if is_end_known or self._log.reported_end or not task.started_at:
+            return None
+        try:
+            names = os.listdir(self._log.directory)
+        except OSError as error:
+            return f"the output of {task.id} is missing: cannot read {self._log.directory}: {error.strerror}"
+        # A task that has started has a start mark, even if it has printed nothing.
+        if any(name.startswith(("started.", "log")) for name in names):
+            return None
+        return f"the output of {task.id} is missing: the files in {self._log.directory} were deleted"
+
+    def _check_readable(self) -> None:
+        if loss := self.unmeasured_loss():
+            raise SupError(Code.STORAGE, loss, self.task)
 
     def _cursor(self, cursor: str | None) -> Cursor:
-        return max(Cursor.decode(cursor, self.task), Cursor(Place(self._first)))
-
-    def _reader(
-        self, streams: list[Stream], start: Cursor, tail: int | None, tail_bytes: int | None
-    ) -> LogReader:
-        if self._end is not None and (tail, tail_bytes) != (None, None):
-            raise SupError(Code.INVALID, "a tail is of the latest attempt; leave out one of the two")
-        reader = open_reader(self._directory, streams, start, tail, tail_bytes)
-        reader.end = reader.end if self._end is None else self._end
-        return reader
+        self._check_readable()
+        return max(Cursor.decode(cursor, self.task), Cursor(Place(self._log.first)))
 
     def _is_narrated(self, stream: str | None) -> bool:
         """Says whether the conversation is wanted, which stands in for an agent's stdout."""
@@ -67,7 +113,9 @@ class TaskLog:
         """Reads the output as text, for `Client.output`."""
         streams, start = chosen_streams(stream), self._cursor(cursor)
         if not self._is_narrated(stream):
-            return read_text(self._reader(streams, start, tail, None), self.task, streams, start, limit)
+            return read_text(
+                open_reader(self._log, streams, start, tail, None), self.task, streams, start, limit
+            )
         narrator, told = self._narrator(start, tail)
         size = 0
         for event, text in narrator.read():
@@ -76,29 +124,32 @@ class TaskLog:
                 break
         errors = [Stream.STDERR] if stream is None and tail is None else []
         end = narrator.reader.place
-        reader = LogReader(self._directory, start.place if errors else end, end.position)
+        reader = LogReader(self._log, start.place if errors else end, end.position)
         output = read_text(reader, self.task, errors, start, None)
         output.stdout, output.events = "".join(text for _, text in told), [event for event, _ in told]
+        # Both readers pass the same gaps in the log, and only that of stderr passes skipped stray output too.
+        untold = sum(event.get("dropped_bytes") or 0 for event, _ in told if event["type"] == Note.type)
+        output.dropped_bytes = max(output.dropped_bytes, untold)
         return output
 
     def excerpt(self, cursor: str | None, room: int) -> Output:
         """Reads the beginning and the end of what came after the cursor, but not what lies between."""
-        streams, start, end = chosen_streams(None), Cursor.decode(cursor, self.task), end_of(self._directory)
+        streams, start, end = chosen_streams(None), Cursor.decode(cursor, self.task), end_of(self._log)
 
         def read(reader: LogReader, wanted: list[Stream], limit: int | None) -> Output:
             reader.end = end.position
             return read_text(reader, self.task, wanted, start, limit)
 
-        reader = LogReader(self._directory, start.place)
+        reader = LogReader(self._log, start.place)
         whole = read(reader, streams, room)
         if reader.place.position >= end.position:
             return whole
-        head = LogReader(self._directory, start.place)
+        head = LogReader(self._log, start.place)
         output = read(head, streams, room // 2)
         output.dropped_bytes += end.position - head.place.position
         unfinished = []
         for name, stream in STREAMS.items():
-            tail = tail_reader(self._directory, [stream], None, room // 2)
+            tail = tail_reader(self._log, [stream], None, room // 2)
             tail.place, tail.end = max(tail.place, head.place), min(tail.end or 0, end.position)
             data = b"".join(chunk.data for chunk in chunks(tail, [stream], room))
             decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -111,8 +162,8 @@ class TaskLog:
 
     def both_ends(self, size: int) -> tuple[bytes, bytes, str]:
         """Gives the first and the last bytes of stdout, which do not overlap, and the cursor after them."""
-        tail = tail_reader(self._directory, [Stream.STDOUT], None, size)
-        head = LogReader(self._directory, None, tail.place.position)
+        tail = tail_reader(self._log, [Stream.STDOUT], None, size)
+        head = LogReader(self._log, None, tail.place.position)
         first, last = (
             b"".join(chunk.data for chunk in chunks(reader, [Stream.STDOUT], size)) for reader in (head, tail)
         )
@@ -131,13 +182,25 @@ class TaskLog:
                     yield Chunk("stdout", seconds_of(event), text.encode())
             return
         streams = chosen_streams(stream)
-        reader = self._reader(streams, self._cursor(cursor), tail, tail_bytes)
+        reader = open_reader(self._log, streams, self._cursor(cursor), tail, tail_bytes)
         if not follow:
             yield from chunks(reader, streams)
             return
-        reader.end = self._end
+        reader.end = None
         for _ in self.changes():
             yield from chunks(reader, streams)
+            self._check_readable()
+
+    def batches(self) -> Iterator[Iterator[Chunk]]:
+        """Follows the output from its start, with one batch for all that is there each time.
+
+        An agent's prompts are left out, since they tend to name the very words that are searched for.
+        """
+        reader = LogReader(self._log)
+        narrator = Narrator(reader) if self.task.type == "agent" else None
+        for _ in self.changes():
+            self._check_readable()
+            yield _without_prompts(narrator) if narrator else chunks(reader, chosen_streams(None))
 
     def narration(
         self, cursor: str | None, tail: int | None, follow: bool
@@ -148,32 +211,47 @@ class TaskLog:
         if follow:
             for _ in self.changes():
                 yield from narrator.read()
+                self._check_readable()
         elif tail is None:
             yield from narrator.read()
 
     def _narrator(self, start: Cursor, tail: int | None) -> tuple[Narrator, list[tuple[PlainEvent, str]]]:
         if tail is None:
-            return Narrator(LogReader(self._directory, start.place, self._end)), []
-        return narrate_tail(self._directory, max(tail, 0), start.place)
+            return Narrator(LogReader(self._log, start.place)), []
+        return narrate_tail(self._log, max(tail, 0), start.place)
 
     def changes(self, with_leftovers: bool = False) -> Iterator[None]:
         """Yields at once, then whenever the log may have grown, and for the last time after the task's end.
 
         With `with_leftovers`, it goes on for as long as the task's leftover processes can write.
         """
+        position, fruitless = -1, 0
         while True:
+            is_attempt_over = self._keep_to_attempt()
             # The position is taken before the caller reads, so that what is written meanwhile ends the next wait.
-            position = self.end_position()
+            before, position = position, self.end_position()
             yield
             task = self.task
-            can_grow = task.live or (with_leftovers and task.leftovers)
-            if not can_grow or self._end is not None:
+            if is_attempt_over or not (task.live or (with_leftovers and task.leftovers)):
                 return
             if self.deadline is not None and time.monotonic() > self.deadline:
                 raise SupError(Code.TIMEOUT, "the wait timed out")
-            with contextlib.suppress(SupervisorStopped):
-                request = Follow(task.id, position, task.status, task.detail)
-                self.task = self._connection.call(request, StartPolicy.FOLLOWING, self.deadline)
+            # A worker whose files cannot be read answers each wait at once, since its log is further on.
+            fruitless = fruitless + 1 if position == before else 0
+            if fruitless >= _FRUITLESS_WAITS:
+                time.sleep(_PAUSE_WHEN_FRUITLESS)
+            self._wait_past(position)
+
+    def _wait_past(self, position: int) -> None:
+        request = Follow(self.task.id, position, self.task.status, self.task.detail)
+        until = min((at for at in (self.deadline, self.wake_at) if at is not None), default=None)
+        try:
+            self.update(self._connection.call(request, StartPolicy.FOLLOWING, until))
+        except SupervisorStopped:
+            pass
+        except SupError as error:
+            if error.code != Code.TIMEOUT or until == self.deadline:
+                raise
 
     def answer(self, prompt_id: str | None = None) -> str:
         """Gives an agent's answer to a prompt, by default to the latest."""
@@ -181,42 +259,51 @@ class TaskLog:
             raise SupError(
                 Code.UNSUPPORTED, f"{self.task.id} is a shell task, and only an agent has an answer"
             )
-        return conversation.answer_to(self._directory, prompt_id)
+        self._check_readable()
+        return conversation.answer_to(self._log, prompt_id)
 
     def conversation(self) -> ConversationSummary:
         """Gives an agent's present state, as `sup show --json` prints it."""
-        return conversation.present_state(self._directory, self.task)
+        return conversation.present_state(self._log, self.task)
 
     def latest_text(self, length: int) -> str:
         """Gives the end of what an agent said last."""
-        return conversation.latest_text(self._directory, length)
+        return conversation.latest_text(self._log, length)
 
     # A viewer that stays open reads by position, with the methods below. Each costs the same for any log.
 
     def end_position(self) -> int:
-        return end_of(self._directory).position
+        return end_of(self._log).position
 
     def attempt_start(self, attempt: int) -> int | None:
         """Gives the position at which an attempt's output starts, or None if the attempt has not started."""
-        mark = TaskFiles(self._directory, attempt).read_mark()
-        return mark.log_start if mark else None
+        start = self._history.log_start(attempt)
+        return None if start == NEVER_RAN else start
 
     def printed_tail_start(self, lines: int, size: int) -> Place:
         """Finds where the last `lines` lines start, or the last `size` bytes if those are fewer."""
-        return tail_reader(self._directory, scrollback.PRINTED, lines, size).place
+        return tail_reader(self._log, scrollback.PRINTED, lines, size).place
 
     def printed_after(self, place: Place, size: int) -> tuple[Sequence[Frame | Gap], Place]:
         """Reads at most `size` bytes of stdout and stderr, and gives the place that follows them."""
-        reader = LogReader(self._directory, place)
+        reader = LogReader(self._log, place)
         return list(reader.read(scrollback.PRINTED, size)), reader.place
 
     def printed_before(self, position: int, size: int) -> tuple[int, Sequence[Frame | Gap]]:
         """Reads about `size` bytes of whole lines, or a gap, up to a position, and says where they start."""
-        return scrollback.printed_before(self._directory, position, size)
+        return scrollback.printed_before(self._log, position, size)
 
     def conversation_tail(self, events: int) -> tuple[Place, int]:
         """Finds where to read from for at least so many events, and the position from which messages are whole."""
-        return scrollback.conversation_tail(self._directory, events)
+        return scrollback.conversation_tail(self._log, events)
 
     def events_from(self, place: Place) -> scrollback.EventReader:
-        return scrollback.EventReader(LogReader(self._directory, place))
+        return scrollback.EventReader(LogReader(self._log, place))
+
+
+def _without_prompts(narrator: Narrator) -> Iterator[Chunk]:
+    for event, text in narrator.read():
+        if event["type"] == Note.type and event.get("dropped_bytes"):
+            yield Chunk("gap", None, b"", event["dropped_bytes"])
+        else:
+            yield Chunk("stdout", None, b"\n" if event["type"] == Prompt.type else text.encode())

@@ -28,7 +28,7 @@ from sup.supervisor.daemon.model.state import Starting
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.allowance import shortfalls
-from sup.worker.system.diagnostics import warn
+from sup.worker.system.diagnostics import trim_warnings, warn
 from sup.worker.system.identity import ExitWatch, Identity
 from sup.worker.system.loop import Loop
 from sup.worker.system.processes import Process, system
@@ -274,3 +274,4 @@ class LocalHost:
         self._drop_link(row)
         self._tries.pop(row, None)
         self._table.apply(row, fact)
+        trim_warnings(self._home.log)  # A task that restarts for ever may cause some with each attempt.

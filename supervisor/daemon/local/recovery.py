@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from sup.protocol.directory import Directory
+from sup.protocol.history import History
 from sup.protocol.home import Home, Owner
 from sup.protocol.reports import Mark, Report
 from sup.protocol.taskfiles import TaskFiles
@@ -47,6 +49,7 @@ def bar_from_starting(files: TaskFiles) -> bool:
     """Takes the start mark, and says whether that was in time. An earlier supervisor's worker may want it."""
     try:
         os.makedirs(files.directory, exist_ok=True)
+        History(Directory(files.directory)).prune()
         return files.claim()
     except OSError:
         # No worker can make the mark either.

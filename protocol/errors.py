@@ -50,6 +50,10 @@ class SupError(Exception):
         return self.message
 
 
+class Unanswered(SupError):
+    """Says that a supervisor holds the home, but is stopped, stuck or out of reach."""
+
+
 @dataclass
 class Fault:
     """Carries a `SupError` in a message or a file."""

@@ -1,10 +1,14 @@
 """Says where things are in a home directory, and which supervisor is using it."""
 
+import errno
+import fcntl
 import hashlib
 import json
 import os
 import stat
-from dataclasses import dataclass
+import struct
+import sys
+from dataclasses import dataclass, replace
 
 from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
@@ -12,7 +16,11 @@ from sup.protocol.errors import Code, SupError
 TOKEN_VARIABLE = "SUP_TOKEN"
 # This is set in the supervisor, its fork server and its workers, so that tree walks can skip them.
 DAEMON_VARIABLE = "SUP_DAEMON"
+# The lock file is always this long, so that rewriting it needs no new block on a full disk.
+NOTE_SIZE = 1024
 _LONGEST_SOCKET_PATH = 100
+# This is the layout of C's `struct flock`, and the places of the lock's type and its holder's pid in it.
+_FLOCK, _TYPE, _PID = ("hhqqi4x", 0, 4) if sys.platform == "linux" else ("qqihh", 3, 2)
 
 
 def _xdg(variable: str, fallback: str) -> str:
@@ -22,7 +30,17 @@ def _xdg(variable: str, fallback: str) -> str:
 
 def config_path() -> str:
     default = os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "sup", "config.toml")
-    return os.path.abspath(os.path.expanduser(os.environ.get("SUP_CONFIG") or default))
+    return os.path.normpath(_absolute(os.environ.get("SUP_CONFIG") or default))
+
+
+def _absolute(path: str | os.PathLike[str]) -> str:
+    path = os.path.expanduser(path)
+    try:
+        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    except FileNotFoundError as error:
+        raise SupError(
+            Code.STORAGE, f"{path} is a relative path, and the current directory was deleted; cd to another"
+        ) from error
 
 
 def pid_namespace() -> str:
@@ -41,6 +59,15 @@ class Owner:
     started_at: str = ""
     is_starting: bool = False  # It is still opening the database, which takes long during a migration.
     stopped: bool = False  # A supervisor that was stopped on purpose is not replaced by itself.
+    python: str = ""  # A supervisor whose interpreter is no longer at this path is replaced.
+
+    def as_note(self) -> bytes:
+        """Gives the contents of the lock file."""
+        # Release 0.1 looks for the text `"stopped": true`, with its space.
+        note = json.dumps(codec.as_dict(self)).encode()
+        if len(note) > NOTE_SIZE and self.python:
+            return replace(self, python="").as_note()
+        return note.ljust(NOTE_SIZE)
 
 
 class Home:
@@ -48,7 +75,7 @@ class Home:
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         default = os.path.join(_xdg("XDG_STATE_HOME", "~/.local/state"), "sup")
-        self.path = os.path.realpath(os.path.expanduser(path or os.environ.get("SUP_HOME") or default))
+        self.path = os.path.realpath(_absolute(path or os.environ.get("SUP_HOME") or default))
         self.database = os.path.join(self.path, "tasks.db")
         self.lock = os.path.join(self.path, "supervisor.lock")
         self.log = os.path.join(self.path, "supervisor.log")
@@ -67,10 +94,33 @@ class Home:
             try:
                 _make_private(directory)
             except OSError as error:
+                if isinstance(error, FileExistsError):
+                    cause = "it is not a directory; move it away, or set"
+                else:
+                    cause = f"{error.strerror}; set"
                 raise SupError(
-                    Code.STORAGE,
-                    f"cannot use {directory}: {error.strerror}; set SUP_HOME to a directory of your own",
+                    Code.STORAGE, f"cannot use {directory}: {cause} SUP_HOME to a directory of your own"
                 ) from error
+
+    def open_file(self, path: str, flags: int) -> int:
+        """Opens the lock or the log, without waiting should it be a FIFO, or raises with the remedy."""
+        try:
+            return os.open(path, flags | os.O_NONBLOCK, 0o600)
+        except OSError as error:
+            raise self._file_error(path, error) from error
+
+    def _file_error(self, path: str, error: OSError) -> SupError:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            remedy = "close some files, or raise `ulimit -n`"
+        elif error.errno in (errno.ENOSPC, errno.EDQUOT):
+            remedy = "free some space"
+        elif error.errno == errno.EROFS or not os.path.lexists(path):
+            remedy = f"make {self.path} a directory that you can write to, or set SUP_HOME to another"
+        elif os.path.isfile(path):
+            remedy = "make it yours to read and write, as with `chmod u+rw`"
+        else:
+            return SupError(Code.STORAGE, f"cannot use {path}: it is not a regular file; remove it")
+        return SupError(Code.STORAGE, f"cannot use {path}: {error.strerror}; {remedy}")
 
     def check_socket_directory(self) -> None:
         """Refuses a socket directory that another user made, because a request carries the environment."""
@@ -81,30 +131,53 @@ class Home:
     def owner(self) -> Owner | None:
         """Reads what the latest supervisor wrote about itself, or gives None if the lock file is gone."""
         try:
-            with open(self.lock, "rb") as file:
-                return codec.decode(Owner, json.load(file))
-        except ValueError:
+            with open(self._open_lock(), "rb") as file:
+                return codec.decode(Owner, json.loads(file.read(4 * NOTE_SIZE)))
+        except (ValueError, RecursionError):
             return Owner()
         except OSError:
             return None
 
     def is_locked(self) -> bool:
         """Says whether a supervisor runs. The supervisor must not ask, as closing the file drops its lock."""
-        try:
-            with open(self.lock, "r+b") as file:
-                os.lockf(file.fileno(), os.F_TEST, 0)
-        except (BlockingIOError, PermissionError):
-            return True
-        except OSError:
-            return False
-        return False
+        return self.lock_holder() is not None
 
-    def foreign_error(self, owner: Owner) -> SupError:
-        return SupError(
-            Code.FOREIGN_HOME,
+    def lock_holder(self) -> int | None:
+        """Asks the kernel for the pid that holds the lock. One that cannot be seen from here is 0 or less."""
+        query = [fcntl.F_WRLCK if place == _TYPE else 0 for place in range(5)]
+        try:
+            with open(self._open_lock(), "rb", buffering=0) as file:
+                found = struct.unpack(_FLOCK, fcntl.fcntl(file, fcntl.F_GETLK, struct.pack(_FLOCK, *query)))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise self._file_error(self.lock, error) from error
+        return None if found[_TYPE] == fcntl.F_UNLCK else int(found[_PID])
+
+    def _open_lock(self) -> int:
+        # Opening a FIFO would wait for a writer.
+        if not stat.S_ISREG(os.stat(self.lock).st_mode):
+            raise OSError(errno.EINVAL, "not a regular file")
+        return os.open(self.lock, os.O_RDONLY)
+
+    def deleted_error(self) -> SupError:
+        if os.path.exists(self.database):
+            message = f"{self.lock} was deleted, which ends the supervisor; tasks run on, so try again"
+            return SupError(Code.NOT_FOUND, message)
+        return SupError(Code.NOT_FOUND, f"{self.path} was deleted")
+
+    def foreign_error(self, owner: Owner, is_held: bool = False) -> SupError:
+        """Refuses the home. Unless a lock `is_held`, the other host may be this one under an earlier name."""
+        message = (
             f"{self.path} is in use on host {owner.host} in pid namespace "
-            f"{owner.pid_namespace}; run sup there, or set SUP_HOME to another directory",
+            f"{owner.pid_namespace}; run sup there, or set SUP_HOME to another directory"
         )
+        if not is_held and owner.host != os.uname().nodename:
+            message += (
+                f". If {owner.host} is this machine's earlier name, or is gone for good, delete {self.lock} "
+                "to take the home over; the tasks that ran there then count as lost"
+            )
+        return SupError(Code.FOREIGN_HOME, message)
 
 
 def _check_owner(directory: str) -> os.stat_result:

@@ -1,6 +1,7 @@
 """Starts a supervisor, detached from everything that its starter has."""
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
@@ -24,9 +25,16 @@ _PASSED_ON = (
     "PYTHONPYCACHEPREFIX",
     "SUP_PORTABLE",
 )
+# A client speaks up once a supervisor has been out of reach, or has failed to start, for so long.
+PATIENCE = 15.0
 _LARGEST_LOG = 1024 * 1024
 # Whoever has the turn may have been stopped, so nobody waits for it longer than this.
 _TURN_PATIENCE = 3.0
+_REMEDIES = {
+    errno.EAGAIN: "; end some processes, or raise `ulimit -u`",
+    errno.EMFILE: "; close some files, or raise `ulimit -n`",
+    errno.ENOENT: "; if sup was reinstalled, start this program again",
+}
 
 
 @dataclass
@@ -58,7 +66,7 @@ def supervisor_command(home: Home, *arguments: str) -> tuple[list[str], dict[str
 
 
 def launch_supervisor(home: Home, deaths: int = 0, after_crash: bool = False) -> bool:
-    """Starts a supervisor and waits until it answers. Returns False if another one had the lock."""
+    """Starts a supervisor and waits until it answers. Returns False if another had the lock, or it is slow."""
     home.create()
     with _turn_to_launch(home):
         return not home.is_locked() and _launch(home, deaths, after_crash)
@@ -70,7 +78,7 @@ def _turn_to_launch(home: Home) -> Iterator[None]:
 
     A crash wakes every waiting client at once, and each would start an interpreter that finds the lock taken.
     """
-    directory = os.open(home.path, os.O_RDONLY)
+    directory = home.open_file(home.path, os.O_RDONLY)
     try:
         deadline = time.monotonic() + _TURN_PATIENCE
         while time.monotonic() < deadline and not home.is_locked():
@@ -88,11 +96,12 @@ def _turn_to_launch(home: Home) -> Iterator[None]:
 
 def _launch(home: Home, deaths: int, after_crash: bool) -> bool:
     command, environment = supervisor_command(home, "restart" if after_crash else "detached", str(deaths))
+    check_files(home)
     try:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         if os.path.exists(home.log) and os.path.getsize(home.log) > _LARGEST_LOG:
             flags |= os.O_TRUNC
-        with open(os.open(home.log, flags, 0o600), "wb") as stderr:
+        with open(home.open_file(home.log, flags), "wb") as stderr:
             answer = subprocess.run(
                 command,
                 env=environment,
@@ -101,12 +110,33 @@ def _launch(home: Home, deaths: int, after_crash: bool) -> bool:
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 start_new_session=True,
+                timeout=PATIENCE,
             ).stdout
+    except subprocess.TimeoutExpired as error:
+        # One that has the lock has left its first process behind, and goes on starting.
+        if home.is_locked():
+            return False
+        raise SupError(
+            Code.UNAVAILABLE,
+            f"the supervisor did not start within {PATIENCE:g} seconds; {home.log} may say why, or try again",
+        ) from error
     except OSError as error:
-        raise SupError(Code.UNAVAILABLE, f"cannot start the supervisor: {error}") from error
-    if not answer:
-        raise SupError(Code.UNAVAILABLE, f"the supervisor died while it started; {home.log} may say why")
-    result = codec.decode(LaunchResult, json.loads(answer.splitlines()[-1]))
+        remedy = _REMEDIES.get(error.errno or 0, "")
+        raise SupError(Code.UNAVAILABLE, f"cannot start the supervisor: {error}{remedy}") from error
+    try:
+        result = codec.decode(LaunchResult, json.loads(answer.rpartition(b"\n")[2]))
+    except ValueError as error:
+        raise SupError(
+            Code.UNAVAILABLE, f"the supervisor died while it started; {home.log} may say why"
+        ) from error
     if result.error:
         raise result.error.as_error()
     return result.started
+
+
+def check_files(home: Home) -> None:
+    """Raises, with the remedy, if the lock or the socket is such that no supervisor could start."""
+    if os.path.lexists(home.lock):
+        os.close(home.open_file(home.lock, os.O_RDWR))
+    if os.path.isdir(home.socket) and not os.path.islink(home.socket):
+        raise SupError(Code.STORAGE, f"cannot use {home.socket}: it is a directory; remove it")

@@ -1,7 +1,10 @@
 """Frames the messages between sup's processes, and is the one place that makes their sockets."""
 
+import contextlib
 import json
 import os
+import threading
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +12,19 @@ import zmq
 
 from sup.protocol import codec
 from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.units import format_size
 
 WIRE_VERSION = 1
-MESSAGE_LIMIT = 16 * 1024 * 1024
+# This bounds the text of a request, and the next its frame, in which one byte of text can take six.
+REQUEST_LIMIT = 16 * 1024 * 1024
+MESSAGE_LIMIT = 4 * REQUEST_LIMIT
+REQUESTS_PER_SOCKET = 500
+_CONTEXT_THREADS = 2
+_CONTEXT_DESCRIPTORS = 5
 
 Socket = zmq.Socket[bytes]
+
+_process_with_context: int | None = None
 
 
 @dataclass(kw_only=True)
@@ -47,6 +58,28 @@ def encode(message: object) -> bytes:
     return codec.encode({"v": WIRE_VERSION} | fields).encode("ascii")
 
 
+def encode_request(envelope: Envelope) -> bytes:
+    """Writes a client's request, or refuses it, since ZeroMQ would drop one that is too large in silence."""
+    data = encode(envelope)
+    if len(data) > REQUEST_LIMIT and (len(data) > MESSAGE_LIMIT or _size_of(decode(data)) > REQUEST_LIMIT):
+        raise SupError(
+            Code.TOO_LARGE,
+            f"the request is over the limit of {format_size(REQUEST_LIMIT)}; send less at a time",
+        )
+    return data
+
+
+def text_size(text: str) -> int:
+    """Counts bytes of UTF-8, as stated limits do. What stands for a byte that was not UTF-8 counts as one."""
+    return len(text.replace("\ufffd", "?").encode("utf-8", "replace"))
+
+
+def _size_of(value: object) -> int:
+    if isinstance(value, dict):
+        return sum(map(_size_of, [*value, *value.values()]))
+    return sum(map(_size_of, value)) if isinstance(value, list) else text_size(str(value))
+
+
 def decode(data: bytes) -> dict[str, Any]:
     """Parses one frame. The receiver looks at its version `v`, and then has the codec give it a type."""
     try:
@@ -56,6 +89,53 @@ def decode(data: bytes) -> dict[str, Any]:
     if not isinstance(message, dict):
         raise SupError(Code.BAD_MESSAGE, "the message is not a JSON object")
     return message
+
+
+def check_resources(descriptors: int) -> None:
+    """Raises unless so many descriptors can be had, and what a first socket needs besides.
+
+    ZeroMQ aborts the process when it cannot make its threads or their descriptors.
+    """
+    global _process_with_context
+    is_first = _process_with_context != os.getpid()
+    _check_descriptors(descriptors + _CONTEXT_DESCRIPTORS * is_first)
+    if is_first:
+        _check_threads(_CONTEXT_THREADS)
+    _process_with_context = os.getpid()
+
+
+def _check_descriptors(count: int) -> None:
+    with contextlib.ExitStack() as opened:
+        try:
+            for _ in range(count):
+                opened.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        except OSError as error:
+            raise SupError(
+                Code.UNAVAILABLE,
+                f"sup cannot open the {count} file descriptors that a socket needs ({error.strerror}); "
+                "close some, or raise `ulimit -n`",
+            ) from error
+
+
+def _check_threads(count: int) -> None:
+    over = threading.Event()
+    threads = [threading.Thread(target=over.wait) for _ in range(count)]
+    try:
+        for thread in threads:
+            thread.start()
+    except RuntimeError as error:
+        raise SupError(
+            Code.UNAVAILABLE,
+            f"sup cannot start the {count} threads that a socket needs, as it is out of processes or memory; "
+            "end some processes with `kill`, or raise `ulimit -u` or `ulimit -v`",
+        ) from error
+    finally:
+        over.set()
+    for thread in threads:
+        thread.join()
+        # The kernel goes on counting a thread for a moment after Python has seen it end.
+        while os.path.exists(f"/proc/self/task/{thread.native_id}"):
+            time.sleep(0)
 
 
 def _socket(kind: zmq.SocketType) -> Socket:
@@ -68,13 +148,15 @@ def _socket(kind: zmq.SocketType) -> Socket:
 
 def router() -> Socket:
     """Makes the supervisor's socket."""
+    check_resources(descriptors=2)
     socket = _socket(zmq.ROUTER)
     socket.set(zmq.ROUTER_MANDATORY, 1)
     socket.set(zmq.BACKLOG, 4096)
     # These bound what a peer that floods, or has stopped reading, can make the supervisor hold.
     socket.set(zmq.MAXMSGSIZE, MESSAGE_LIMIT)
-    socket.set(zmq.SNDHWM, 64)
     socket.set(zmq.RCVHWM, 64)
+    # A reply past this is dropped. A client's waits may all end at once, each behind a probe or two.
+    socket.set(zmq.SNDHWM, 6 * REQUESTS_PER_SOCKET)
     return socket
 
 

@@ -2,25 +2,27 @@
 
 import contextlib
 import os
-import select
+import threading
 import time
 import weakref
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-
-import zmq
+from typing import Any
 
 from sup.protocol import VERSION, codec, wire
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import Code, SupError, Unanswered
 from sup.protocol.home import TOKEN_VARIABLE, Home, Owner, config_path, pid_namespace
-from sup.protocol.launch import launch_supervisor
+from sup.protocol.launch import PATIENCE, launch_supervisor
 from sup.protocol.replies import DaemonStatus
 from sup.protocol.requests import Reply, Request, StopDaemon
-from sup.protocol.units import format_size
+from sup.supervisor.client import silence
+from sup.supervisor.client.consequence import add_consequence
+from sup.supervisor.client.link import Link
 
-# A client gives up once a supervisor has held the lock without being reachable, or failed to start, for so long.
-_PATIENCE = 20.0
+# A request that waits pings the supervisor this often, and takes so many silent intervals for a fault.
+_PING_INTERVAL = 4.0
+_SILENT_INTERVALS = 3
 _FOREIGN_PATIENCE = 1.0
 _LAUNCH_TRIES = 3
 _ANSWER_TIME = 2.0
@@ -28,7 +30,6 @@ _ANSWER_TIME = 2.0
 _HEALTHY_TIME = 1.0
 _FASTEST_RETRY = 0.005
 _SLOWEST_RETRY = 0.5
-_LONGEST_POLL = 3600.0
 
 
 class StartPolicy(Enum):
@@ -53,162 +54,220 @@ class SupervisorStopped(Exception):
     """Tells a follower that the supervisor was stopped on purpose. It is raised after a short pause."""
 
 
-class _Broken(Exception):
-    """Says that the supervisor went away before it replied."""
+@dataclass
+class _Delivery:
+    """Holds how one request has fared so far."""
 
+    id: str
+    envelope: wire.Envelope
+    data: bytes
+    policy: StartPolicy
+    deadline: float | None
+    outlasts_silence: bool
+    may_have_arrived: bool = False
+    failed_launches: int = 0
+    pause: float = _FASTEST_RETRY
+    trouble_since: float = field(default_factory=time.monotonic)
 
-class _Link:
-    """Holds one socket, and a monitor that tells when the process at its other end has gone."""
+    @property
+    def seconds_in_trouble(self) -> float:
+        return time.monotonic() - self.trouble_since
 
-    def __init__(self, home: Home) -> None:
-        home.check_socket_directory()
-        self.pid = os.getpid()
-        self.socket = wire.dealer()
-        self.monitor = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED)
-        self.socket.connect(wire.endpoint(home.socket))
-
-    def close(self) -> None:
-        if self.pid == os.getpid() and not self.socket.closed:
-            self.socket.disable_monitor()
-            self.monitor.close(linger=0)
-            self.socket.close()
+    def encoded(self) -> bytes:
+        if self.deadline is None:
+            return self.data
+        # The supervisor keeps the time, so that even a timeout of 0 gets a true answer.
+        return wire.encode(replace(self.envelope, timeout=max(self.deadline - time.monotonic(), 0)))
 
 
 class Connection:
-    """Sends requests to one home. Threads may share it, since each request in flight has a link of its own."""
+    """Sends requests to one home. Threads may share it, and a forked child makes links of its own."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
         self.token = os.environ.get(TOKEN_VARIABLE)
-        self._idle: list[_Link] = []
-        self._closed, self._closing = os.pipe()
+        self.is_patient = False  # With this, every request outlasts a silent supervisor, as a wait does.
         self._is_closed = False
-        weakref.finalize(self, _release, self._idle, self._closed, self._closing)
+        self._links: list[Link] = []
+        self._connecting = threading.RLock()
+        _CONNECTIONS.add(self)
+        weakref.finalize(self, _close_all, self._links)
 
     def close(self) -> None:
-        """Closes the sockets, and ends the requests that other threads are waiting for."""
-        if not self._is_closed:
-            self._is_closed = True
-            os.write(self._closing, b"x")
-        _release(self._idle)
+        """Closes the sockets, ends the requests that other threads are waiting for, and refuses new ones."""
+        self._is_closed = True
+        _close_all(self._links)
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise SupError(Code.UNAVAILABLE, "the client was closed")
+
+    def leave_links_to_parent(self) -> None:
+        """Runs in a forked child, where the parent's sockets are of no use and its locks may be held."""
+        self._links.clear()
+        self._connecting = threading.RLock()
 
     def call(
         self, request: Request[Reply], policy: StartPolicy = StartPolicy.ALWAYS, deadline: float | None = None
     ) -> Reply:
         """Returns the request's reply, or raises its error. The deadline is on the monotonic clock."""
-        envelope = wire.Envelope(
-            op=request.op, args=request, id=wire.new_id(), caller=self.token, config=config_path()
-        )
-        answer = self._deliver(envelope, policy, deadline)
-        if answer.error:
-            raise answer.error.as_error()
-        with _reading_reply():
-            reply: Reply = codec.decode(request.reply_type, answer.result)
+        id = wire.new_id()
+        envelope = wire.Envelope(op=request.op, args=request, id=id, caller=self.token, config=config_path())
+        is_wait = policy is not StartPolicy.NEVER and (self.is_patient or policy is not StartPolicy.ALWAYS)
+        delivery = _Delivery(id, envelope, wire.encode_request(envelope), policy, deadline, is_wait)
+        try:
+            with _reading_reply():
+                answer = codec.decode(wire.ReplyEnvelope, self._deliver(delivery))
+                if answer.error:
+                    # A supervisor that refuses a request knows what it has done. One that fails does not.
+                    delivery.may_have_arrived = answer.error.code in (Code.INTERNAL, Code.TIMEOUT)
+                    raise answer.error.as_error()
+                reply: Reply = codec.decode(request.reply_type, answer.result)
+        except SupError as error:
+            add_consequence(error, request, delivery.may_have_arrived)
+            raise
         return reply
 
-    def _deliver(
-        self, envelope: wire.Envelope, policy: StartPolicy, deadline: float | None
-    ) -> wire.ReplyEnvelope:
-        """Sends the envelope again and again, with the same id, until some supervisor replies."""
-        data = _encode(envelope)
-        trouble_since, pause = time.monotonic(), _FASTEST_RETRY
-        was_sent, failed_launches = False, 0
+    def _deliver(self, delivery: _Delivery) -> dict[str, Any]:
+        """Sends the request again and again, with the same id, until some supervisor replies."""
         while True:
-            link = self._take_idle_link()
-            if link is None:
-                try:
-                    is_there = self._find_supervisor(policy, time.monotonic() - trouble_since)
-                except SupError as error:
-                    # A supervisor may be killed as it starts, or be in the middle of a reinstall. Only a
-                    # command that cannot have had an effect yet gives up soon.
-                    failed_launches += 1
-                    gives_up = policy is StartPolicy.NEVER or (
-                        policy is StartPolicy.ALWAYS and not was_sent and failed_launches >= _LAUNCH_TRIES
-                    )
-                    if (
-                        gives_up
-                        or error.code != Code.UNAVAILABLE
-                        or time.monotonic() - trouble_since > _PATIENCE
-                    ):
-                        raise
-                else:
-                    if is_there:
-                        link = _Link(self.home)
-                    else:
-                        trouble_since = time.monotonic()
-            if link:
-                was_sent, sent_at, reply_by = True, time.monotonic(), None
-                if deadline is not None:
-                    # The supervisor keeps the time, so that even a timeout of 0 gets a true answer.
-                    data = wire.encode(replace(envelope, timeout=max(deadline - sent_at, 0)))
-                    reply_by = max(deadline, sent_at) + _ANSWER_TIME
-                with contextlib.suppress(_Broken):
-                    return self._exchange(link, data, envelope.id, reply_by)
-                if time.monotonic() - sent_at > _HEALTHY_TIME:
-                    trouble_since, pause = time.monotonic(), _FASTEST_RETRY
-                if policy is StartPolicy.AT_FIRST:
-                    policy = StartPolicy.AFTER_CRASH
-            self._pause(pause, deadline)
-            pause = min(pause * 2, _SLOWEST_RETRY)
-
-    def _take_idle_link(self) -> _Link | None:
-        while True:
+            self.check_open()
             try:
-                link = self._idle.pop()
-            except IndexError:
-                return None
-            if link.pid == os.getpid() and not wire.has_message(link.monitor):
-                return link
-            link.close()
+                link = self._send(delivery) or self._connect_and_send(delivery)
+            except SupervisorStopped:
+                self._pause(_SLOWEST_RETRY, None)
+                raise
+            if link:
+                sent_at = time.monotonic()
+                try:
+                    reply = self._await_reply(link, delivery)
+                finally:
+                    link.finish(delivery.id)
+                    delivery.may_have_arrived |= not link.was_refused
+                if reply is not None:
+                    silence.note_answer(self.home)
+                    return reply
+                if time.monotonic() - sent_at > _HEALTHY_TIME:
+                    delivery.trouble_since, delivery.pause = time.monotonic(), _FASTEST_RETRY
+                if delivery.policy is StartPolicy.AT_FIRST:
+                    delivery.policy = StartPolicy.AFTER_CRASH
+            self._pause(delivery.pause, delivery.deadline)
+            delivery.pause = min(delivery.pause * 2, _SLOWEST_RETRY)
 
-    def _find_supervisor(self, policy: StartPolicy, seconds_unreachable: float) -> bool:
+    def _send(self, delivery: _Delivery) -> Link | None:
+        """Sends the request on a link that is up and has room, if there is one."""
+        for link in self._links.copy():
+            if link.is_shared == _shares_links() and _try_to_send(link, delivery):
+                return link
+        return None
+
+    def _connect_and_send(self, delivery: _Delivery) -> Link | None:
+        """Makes a new link. Threads take turns, or a crash would cost a link and a launch for each."""
+        connecting = self._connecting
+        if not connecting.acquire(timeout=_SLOWEST_RETRY):
+            return None
+        try:
+            if link := self._send(delivery):
+                return link
+            if not self._has_supervisor(delivery):
+                return None
+            link = Link(self.home, _shares_links())
+            self._links[:] = [*(other for other in self._links if not other.is_down), link]
+            # A `close` from here on finds the link, and one before here is found now.
+            if self._is_closed:
+                link.close()
+            return link if _try_to_send(link, delivery) else None
+        finally:
+            connecting.release()
+
+    def _await_reply(self, link: Link, delivery: _Delivery) -> dict[str, Any] | None:
+        """Waits for the reply for as long as the supervisor shows signs of life. Gives None if the link broke."""
+        looked_at, silent_intervals = time.monotonic(), 0
+        reply_by = None if delivery.deadline is None else max(delivery.deadline, looked_at) + _ANSWER_TIME
+        while True:
+            until = looked_at + _PING_INTERVAL
+            reply = link.reply_to(delivery.id, until if reply_by is None else min(until, reply_by))
+            if reply is not None or link.is_down:
+                return reply
+            if reply_by is not None and time.monotonic() >= reply_by:
+                raise Unanswered(Code.TIMEOUT, silence.unanswered(self.home).message)
+            # Intervals are counted, and not seconds, because this process may have been suspended itself.
+            silent_intervals = 0 if link.heard_at > looked_at else silent_intervals + 1
+            looked_at = time.monotonic()
+            if not silent_intervals:
+                silence.note_answer(self.home)
+            elif silent_intervals == _SILENT_INTERVALS:
+                self._meet_silence(delivery)
+            link.ping()
+
+    def _meet_silence(self, delivery: _Delivery) -> None:
+        """Ends a command with the cause. A wait only tells of it."""
+        error = silence.unanswered(self.home)
+        is_worth_waiting = delivery.policy is not StartPolicy.NEVER and silence.is_still_starting(self.home)
+        if not delivery.outlasts_silence and not is_worth_waiting:
+            raise error
+        silence.tell_once(self.home, error)
+        delivery.trouble_since = time.monotonic()
+
+    def _has_supervisor(self, delivery: _Delivery) -> bool:
+        """Does what `_find_supervisor` does, but raises only once a failure has gone on for long enough."""
+        try:
+            return self._find_supervisor(delivery)
+        except Unanswered:
+            self._meet_silence(delivery)
+        except SupError as error:
+            # A supervisor may be killed as it starts, or be in the middle of a reinstall. Only a
+            # command that cannot have had an effect yet gives up soon.
+            delivery.failed_launches += 1
+            gives_up = delivery.policy is StartPolicy.NEVER or (
+                delivery.policy is StartPolicy.ALWAYS
+                and not delivery.may_have_arrived
+                and delivery.failed_launches >= _LAUNCH_TRIES
+            )
+            if gives_up or error.code != Code.UNAVAILABLE or delivery.seconds_in_trouble > PATIENCE:
+                raise
+        return False
+
+    def _find_supervisor(self, delivery: _Delivery) -> bool:
         """Starts a supervisor if the policy allows. Returns whether there is one to connect to."""
-        owner = self.home.owner()
+        owner, policy = self.home.owner(), delivery.policy
         if self.home.is_locked():
-            return self._check_owner(owner or Owner(), policy, seconds_unreachable)
+            return self._check_owner(owner or Owner(), delivery)
         if policy is StartPolicy.NEVER:
             raise SupError(Code.UNAVAILABLE, f"no supervisor is running for {self.home.path}")
         if policy in _WAITING:
             if owner is None:
-                raise SupError(Code.NOT_FOUND, f"{self.home.path} was deleted")
+                raise self.home.deleted_error()
             if owner.stopped and policy is StartPolicy.FOLLOWING:
-                self._pause(_SLOWEST_RETRY, None)
                 raise SupervisorStopped
             if owner.stopped:
+                delivery.trouble_since = time.monotonic()
                 return False
-        if seconds_unreachable > _PATIENCE:
+        if delivery.seconds_in_trouble > PATIENCE:
             raise SupError(Code.UNAVAILABLE, f"the supervisor keeps dying; {self.home.log} may say why")
+        self.check_open()
         launch_supervisor(self.home, after_crash=policy in _WAITING)
         return True
 
-    def _check_owner(self, owner: Owner, policy: StartPolicy, seconds_unreachable: float) -> bool:
-        """Says whether the lock's holder can be used, and replaces it if it is of an older release."""
+    def _check_owner(self, owner: Owner, delivery: _Delivery) -> bool:
+        """Says whether the lock's holder can be used, and replaces it if it is out of date."""
         # A supervisor that has just taken the lock may not have replaced its predecessor's note yet.
         if owner.pid and owner.pid_namespace != pid_namespace():
             until = time.monotonic() + _FOREIGN_PATIENCE
             while self.home.owner() == owner and self.home.is_locked():
                 if time.monotonic() > until:
-                    raise self.home.foreign_error(owner)
+                    raise self.home.foreign_error(owner, is_held=True)
                 self._pause(0.05, None)
             return False
-        if owner.pid and owner.host != os.uname().nodename and seconds_unreachable > _FOREIGN_PATIENCE:
-            raise self.home.foreign_error(owner)
-        if seconds_unreachable > _PATIENCE and owner.is_starting:
-            raise SupError(
-                Code.UNAVAILABLE,
-                f"the supervisor (pid {owner.pid}) is still opening {self.home.database}, as it may be for a "
-                "while after an upgrade with a long history; try again soon",
-            )
-        if seconds_unreachable > _PATIENCE:
-            raise SupError(
-                Code.UNAVAILABLE,
-                f"the supervisor (pid {owner.pid}) does not answer at {self.home.socket}; "
-                "kill it (tasks run on), and try again",
-            )
+        is_elsewhere = owner.pid and owner.host != os.uname().nodename and not owner.is_starting
+        if is_elsewhere and delivery.seconds_in_trouble > _FOREIGN_PATIENCE:
+            raise self.home.foreign_error(owner, is_held=True)
+        if delivery.seconds_in_trouble > PATIENCE:
+            raise silence.unanswered(self.home)
         if (
             owner.pid
-            and policy in (StartPolicy.ALWAYS, StartPolicy.AT_FIRST)
-            and _release_number(owner.version) < _release_number(VERSION)
+            and delivery.policy in (StartPolicy.ALWAYS, StartPolicy.AT_FIRST)
+            and _is_outdated(owner)
         ):
             self.stop_supervisor()
             launch_supervisor(self.home)
@@ -219,64 +278,47 @@ class Connection:
         try:
             status = self.call(StopDaemon(), StartPolicy.NEVER)
         except SupError as error:
-            if error.code == Code.UNAVAILABLE and not self.home.is_locked():
+            if error.code == Code.UNAVAILABLE and not self._is_closed and not self.home.is_locked():
                 return None
             raise
+        until = time.monotonic() + PATIENCE
         while self.home.is_locked() and (self.home.owner() or Owner()).pid == status["pid"]:
+            if time.monotonic() > until:
+                raise silence.unanswered(self.home)
             self._pause(0.002, None)
         return status
 
-    def _exchange(
-        self, link: _Link, data: bytes, request_id: str | None, deadline: float | None
-    ) -> wire.ReplyEnvelope:
-        try:
-            link.socket.send(data)
-            reply = self._await_reply(link, request_id, deadline)
-        except BaseException:
-            link.close()
-            raise
-        self._idle.append(link)
-        return reply
-
-    def _await_reply(self, link: _Link, request_id: str | None, deadline: float | None) -> wire.ReplyEnvelope:
-        poller = zmq.Poller()
-        for watched in (link.socket, link.monitor, self._closed):
-            poller.register(watched, zmq.POLLIN)
-        while True:
-            left = _LONGEST_POLL if deadline is None else min(deadline - time.monotonic(), _LONGEST_POLL)
-            ready = dict(poller.poll(max(int(left * 1000) + 1, 0)))
-            if link.socket in ready:
-                with _reading_reply():
-                    reply = codec.decode(wire.ReplyEnvelope, wire.decode(link.socket.recv()))
-                if reply.id == request_id:
-                    return reply
-            elif link.monitor in ready:
-                raise _Broken
-            else:
-                self._check_time(deadline)
-
     def _pause(self, seconds: float, deadline: float | None) -> None:
-        self._check_time(deadline)
-        poller = select.poll()
-        poller.register(self._closed, select.POLLIN)
-        poller.poll(seconds * 1000)
-
-    def _check_time(self, deadline: float | None) -> None:
-        if self._is_closed:
-            raise SupError(Code.UNAVAILABLE, "the client was closed")
+        self.check_open()
         if deadline is not None and time.monotonic() >= deadline:
             raise SupError(Code.TIMEOUT, "the wait timed out")
+        time.sleep(seconds)
 
 
-def _encode(envelope: wire.Envelope) -> bytes:
-    data = wire.encode(envelope)
-    if len(data) > wire.MESSAGE_LIMIT:
-        raise SupError(
-            Code.TOO_LARGE,
-            f"the request is {format_size(len(data))}, over the limit of {format_size(wire.MESSAGE_LIMIT)}; "
-            "send less at a time",
-        )
-    return data
+_CONNECTIONS = weakref.WeakSet[Connection]()
+
+
+def _after_fork() -> None:
+    for connection in _CONNECTIONS:
+        connection.leave_links_to_parent()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _shares_links() -> bool:
+    """Keeps the main thread apart. A signal handler may hold it up at any point, or make a request itself."""
+    return threading.current_thread() is not threading.main_thread()
+
+
+def _try_to_send(link: Link, delivery: _Delivery) -> bool:
+    is_sent = False
+    try:
+        is_sent = link.send(delivery.id, delivery.encoded())
+    finally:
+        if not is_sent:
+            link.finish(delivery.id)
+    return is_sent
 
 
 @contextlib.contextmanager
@@ -289,13 +331,17 @@ def _reading_reply() -> Iterator[None]:
         ) from error
 
 
+def _is_outdated(owner: Owner) -> bool:
+    """Says whether the supervisor is of an older release, or has lost the Python that it needs."""
+    if owner.python and not os.path.exists(owner.python):
+        return True
+    return _release_number(owner.version) < _release_number(VERSION)
+
+
 def _release_number(version: str) -> list[int]:
     return [int(part) for part in version.split(".") if part.isdecimal()]
 
 
-def _release(links: list[_Link], *descriptors: int) -> None:
-    with contextlib.suppress(IndexError):
-        while True:
-            links.pop().close()
-    for descriptor in descriptors:
-        os.close(descriptor)
+def _close_all(links: list[Link]) -> None:
+    for link in links.copy():
+        link.close()

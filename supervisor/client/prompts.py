@@ -8,6 +8,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT, Word
 from sup.protocol.jsonvalues import Json
 from sup.protocol.units import format_size
+from sup.protocol.wire import text_size
 from sup.supervisor.client.paths import absolute
 
 _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
@@ -15,12 +16,11 @@ _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp
 
 def as_prompt(text: str) -> str:
     """Checks a prompt's size, and replaces each byte that was not UTF-8, because agents take only Unicode."""
-    data = text.encode("utf-8", "replace")
-    if len(data) > INPUT_LIMIT:
+    if text_size(text) > INPUT_LIMIT:
         raise SupError(
             Code.TOO_LARGE, f"a prompt may have at most {format_size(INPUT_LIMIT)}; put the rest in a file"
         )
-    return data.decode()
+    return text.encode("utf-8", "replace").decode()
 
 
 def attach(files: Iterable[Word], room: int) -> list[Json]:

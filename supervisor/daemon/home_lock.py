@@ -5,15 +5,14 @@ import fcntl
 import json
 import os
 import signal
+import sys
 
 from sup.protocol import VERSION, codec
-from sup.protocol.home import Home, Owner, pid_namespace
+from sup.protocol.home import NOTE_SIZE, Home, Owner, pid_namespace
 from sup.protocol.task import timestamp
 from sup.worker.system import linux
 from sup.worker.system.loop import Callback, Loop, Timer
 
-# The lock file is always this long, so that rewriting it needs no new block on a full disk.
-_FILE_SIZE = 1024
 # `rm -r` must be able to finish before the socket is put back into the directory it is emptying.
 _SETTLE_TIME = 0.2
 _POLL_INTERVAL = 2.0
@@ -31,6 +30,7 @@ class HomeLock:
             host=os.uname().nodename,
             pid_namespace=pid_namespace(),
             started_at=timestamp(),
+            python=sys.executable,
         )
 
     def acquire(self) -> bool:
@@ -43,14 +43,12 @@ class HomeLock:
     def read_owner(self) -> Owner:
         """Reads what the last supervisor wrote. It uses the lock's descriptor, since closing another drops the lock."""
         try:
-            return codec.decode(Owner, json.loads(os.pread(self._descriptor, _FILE_SIZE, 0)))
+            return codec.decode(Owner, json.loads(os.pread(self._descriptor, NOTE_SIZE, 0)))
         except ValueError:
             return Owner()
 
     def write_owner(self, owner: Owner) -> None:
-        # Release 0.1 looks for the text `"stopped": true`, with its space.
-        text = json.dumps(codec.as_dict(owner))
-        os.pwrite(self._descriptor, text.encode().ljust(_FILE_SIZE), 0)
+        os.pwrite(self._descriptor, owner.as_note(), 0)
 
     def is_in_place(self) -> bool:
         try:

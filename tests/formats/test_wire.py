@@ -94,13 +94,13 @@ def test_another_version_is_refused_by_name_but_can_see_the_supervisor(peer):
     assert peer.harmed_nobody()
 
 
-def test_a_message_over_16_mib_is_refused_at_both_ends(sup, peer):
+def test_a_request_over_16_mib_and_a_frame_over_64_mib_are_refused(sup, peer):
     with pytest.raises(SupError, match="16 MiB") as refusal:
         sup.client.run(["true"], env={"BIG": "x" * 2**24})
     assert refusal.value.code == "too_large"
-    assert "result" in peer.ask(request("get", id="1").ljust(2**24))
+    assert "result" in peer.ask(request("get", id="1").ljust(2**26))
     with peer.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
-        peer.socket.send(request("kill", ids=["1"]).ljust(2**24 + 1))
+        peer.socket.send(request("kill", ids=["1"]).ljust(2**26 + 1))
         assert monitor.poll(DEADLINE * 1000)
         peer.socket.disable_monitor()
     assert peer.harmed_nobody()

@@ -1,0 +1,99 @@
+"""Explains a supervisor that holds the home and does not answer, and kills one."""
+
+import contextlib
+import os
+import signal
+import stat
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from sup.protocol.errors import Code, SupError, Unanswered
+from sup.protocol.home import Home, Owner
+from sup.protocol.text import one_line
+
+LOGGER = "sup"
+_DYING_TIME = 3.0
+_STOP = "`sup daemon stop` ends it (tasks run on), and the next command starts another"
+
+# This holds, for each home whose supervisor is silent now, what a wait has said of it.
+_told: dict[str, Unanswered] = {}
+
+
+def unanswered(home: Home) -> Unanswered:
+    """Makes the error that names the supervisor, the likely cause of its silence, and the remedy."""
+    owner = home.owner() or Owner()
+    pid = home.lock_holder() or owner.pid
+    if _is_stopped(pid):
+        cause = f"is stopped, and does not answer; `kill -CONT {pid}` continues it, or {_STOP}"
+    elif owner.is_starting:
+        cause = (
+            f"is still opening {home.database}, as it may be for a while after an upgrade with a long "
+            f"history; if that goes on for minutes, {_STOP}"
+        )
+    elif not _is_usable_socket(home.socket):
+        cause = f"cannot be reached, because {home.socket} is not a usable socket; remove that, or {_STOP}"
+    else:
+        cause = f"does not answer; {_STOP}"
+    return Unanswered(Code.UNAVAILABLE, f"the supervisor (pid {pid}) {cause}")
+
+
+def is_still_starting(home: Home) -> bool:
+    """Says whether the supervisor is at work on its database, which any request may well wait for."""
+    owner = home.owner() or Owner()
+    return owner.is_starting and not _is_stopped(owner.pid)
+
+
+def _is_stopped(pid: int) -> bool:
+    with contextlib.suppress(OSError, IndexError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] in b"Tt"
+    return False
+
+
+def _is_usable_socket(path: str) -> bool:
+    return os.access(path, os.W_OK) and stat.S_ISSOCK(os.stat(path).st_mode)
+
+
+def tell_once(home: Home, error: Unanswered) -> None:
+    """Logs why a wait is held up, once for all the threads and clients of this process."""
+    if _told.setdefault(home.path, error) is error:
+        import logging  # Few commands ever get here, and each would pay for the import.
+
+        # Unless the program has set up logging, this goes to stderr as it stands.
+        logging.getLogger(LOGGER).warning("sup: %s; still waiting", one_line(error.message))
+
+
+def note_answer(home: Home) -> None:
+    """Notes that the supervisor is alive, so that its next silence is told of again."""
+    _told.pop(home.path, None)
+
+
+def kill_supervisor(home: Home) -> int | None:
+    """Kills the supervisor for good, and returns its pid, or None if there was none. Tasks run on."""
+    owner, pid = home.owner() or Owner(), home.lock_holder()
+    if pid is None:
+        return None
+    # The kernel's word and the supervisor's own must agree, so that no stranger is signalled.
+    if pid <= 0 or (pid, os.uname().nodename) != (owner.pid, owner.host):
+        holder = f"process {pid}" if pid > 0 else "a process on another host or in another pid namespace"
+        raise SupError(
+            Code.UNAVAILABLE,
+            f"{holder} holds {home.lock} and does not answer, and sup cannot prove that it is the "
+            "supervisor; end it yourself (tasks run on)",
+        )
+    # Without this note, the fork server and waiting clients would start another.
+    with contextlib.suppress(OSError), open(home.lock, "r+b") as lock:
+        lock.write(replace(owner, stopped=True).as_note())
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+    deadline = time.monotonic() + _DYING_TIME
+    while home.lock_holder() == pid:
+        if time.monotonic() > deadline:
+            raise SupError(
+                Code.UNAVAILABLE,
+                f"the supervisor (pid {pid}) was sent SIGKILL and is stuck in the kernel; "
+                f"check the disk of {home.path}",
+                may_take_effect=True,
+            )
+        time.sleep(0.01)
+    return pid

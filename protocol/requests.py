@@ -5,7 +5,7 @@ may be added, with a default, but never renamed or removed.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Generic, TypeVar, dataclass_transform, get_args
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, dataclass_transform, get_args
 
 from sup.protocol import replies
 from sup.protocol.codec import Key
@@ -84,9 +84,13 @@ class ListTasks(Request[replies.TaskPage], op="tasks"):
 
 
 class SelectAll(Request[list[str]], op="others"):
-    """Asks for the ids of the live tasks that `--all` or `--group` means for this caller."""
+    """Asks for the ids of the live tasks that `--all` or `--group` means for this caller.
+
+    A kill also means ended tasks that still have processes, and a wait those that the caller may not change.
+    """
 
     group: str | None = None
+    purpose: Literal["kill", "wait"] | None = None
 
 
 class ListProcesses(Request[dict[str, list[replies.ProcessInfo]]], op="processes"):

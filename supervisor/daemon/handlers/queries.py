@@ -8,6 +8,7 @@ from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.queries import Filter, count_rows, ended_rows, live_rows
@@ -42,9 +43,12 @@ def get_details(call: Call, request: requests.GetDetails) -> replies.TaskDetails
 
 @handles(requests.SelectAll)
 def select_all(call: Call, request: requests.SelectAll) -> list[str]:
-    return [
-        row.id for row in call.select_all(lambda row: row.is_live and call.may_change(row), request.group)
-    ]
+    def is_meant(row: Row) -> bool:
+        return (row.is_live or request.purpose == "kill") and (
+            request.purpose == "wait" or call.may_change(row)
+        )
+
+    return [row.id for row in call.select_all(is_meant, request.group)]
 
 
 @handles(requests.MarkSeen)

@@ -30,7 +30,7 @@ class TabControl(Protocol):
     def action_open(self, id: str) -> None: ...
     def action_follow(self) -> None: ...
     def open_blank_tab(self) -> str: ...
-    def adopt(self, task: Task, is_latest: bool) -> None: ...
+    def adopt(self, task: Task, is_latest: bool, line: str | None) -> None: ...
     def leave_new_tab(self, before: str) -> None: ...
     def hide(self, id: str) -> None: ...
     def give_back(self, tab: str, text: str) -> None: ...
@@ -53,11 +53,12 @@ class Commands:
         self._window, self._model, self._view, self._toasts = window, model, view, toasts
         self._operations, self._client, self._call = operations, operations.client, operations.call
         self._is_listed = is_listed
+        self._line = ""  # This is the line that was submitted last.
         self.starting: asyncio.Future[Task] | None = None  # The new tab waits for this task.
 
     def submit(self, text: str) -> None:
         """Acts on a line. It decides at once which task is meant, since another may be in view when it is sent."""
-        window, task = self._window, self._view.record
+        window, task, self._line = self._window, self._view.record, text
         tab, found = self._model.active, _COMMAND.fullmatch(text.strip())
         self._toasts.withdraw(None)  # What was said about the line before is out of date.
         try:
@@ -113,9 +114,9 @@ class Commands:
     def _start(self, command: str | None, **options: Unpack[RunOptions]) -> asyncio.Future[Task]:
         options.setdefault("cwd", self._view.directory)
         options["no_parent"] = True
-        return self._in_new_tab(lambda: self._client.start(command, options))
+        return self._in_new_tab(lambda: self._client.start(command, options), self._line)
 
-    def _in_new_tab(self, make: Callable[[], Task]) -> asyncio.Future[Task]:
+    def _in_new_tab(self, make: Callable[[], Task], line: str | None = None) -> asyncio.Future[Task]:
         """Turns to the new tab at once, so that what is typed next cannot reach the task before it."""
         window, before = self._window, self._model.active
 
@@ -130,7 +131,7 @@ class Commands:
             else:
                 if is_latest := self.starting is starting:
                     self.starting = None
-                window.adopt(task, is_latest)
+                window.adopt(task, is_latest, line)
                 return task
             finally:
                 window.give_back(NEW, draft)

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +11,29 @@ from typing import Any, ParamSpec, TypeVar
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
 from sup.supervisor import Client
+from sup.supervisor.client.silence import LOGGER
 from sup.supervisor.ui.suggestions import mentioned_files
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _MOST_CALLS = 64  # A kill or an interrupt holds its thread for the grace period.
 _CLOSING_PATIENCE = 3.0
+
+
+class Notices(logging.Handler):
+    """Passes on what any client of this process logs about a supervisor that does not answer."""
+
+    def __init__(self, on_notice: Callable[[SupError], object]) -> None:
+        super().__init__()
+        self._on_notice = on_notice
+        logging.getLogger(LOGGER).addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._on_notice(SupError(Code.UNAVAILABLE, record.getMessage().removeprefix("sup: ")))
+
+    def close(self) -> None:
+        logging.getLogger(LOGGER).removeHandler(self)
+        super().close()
 
 
 class Operations:

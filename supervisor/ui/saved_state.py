@@ -1,15 +1,11 @@
 """Saves the window's tabs, drafts, history and layout between runs. It holds nothing about a task."""
 
-import fcntl
-import json
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json, as_object
+from sup.protocol.jsonvalues import Json
+from sup.supervisor.client.ui_file import UiFile, digest_of, drop_tabs, history_of, tabs_with_text
 
-_FORMAT = 1
 _HISTORY = 100
 _Value = TypeVar("_Value")
 
@@ -18,11 +14,12 @@ class SavedState:
     """Saves only its own changes, into the file as it is by then, so that two windows can share it."""
 
     def __init__(self, home: str, on_change: Callable[[], None]) -> None:
-        self._path = os.path.join(home, "ui.json")
+        self._file = UiFile(home)
         self.on_change = on_change
-        self._values = self._load()
+        self._values = self._file.load()
         self._unsaved: dict[str, Any] = {}
         self._unsaved_history: list[tuple[str, str]] = []
+        self._forgotten: set[str] = set()
 
     def get(self, key: str, default: _Value) -> _Value:
         value = self._values.get(key)
@@ -35,54 +32,35 @@ class SavedState:
             self.on_change()
 
     def history(self, tab: str) -> list[str]:
-        return _history(self._values, tab)
+        return history_of(self._values, tab)
 
     def add_history(self, tab: str, text: str) -> None:
         _append(self._values, tab, text)
         self._unsaved_history.append((tab, text))
         self.on_change()
 
+    def note_origin(self, task: str, line: str) -> None:
+        """Notes the line that started a task, so that it leaves the history when the task is removed."""
+        self.set(f"origin {task}", digest_of(line))
+
     def forget(self, is_gone: Callable[[str], bool]) -> None:
         """Forgets the drafts and histories of the tabs that are gone."""
-        for key in list(self._values):
-            kind, _, tab = key.partition(" ")
-            if kind in ("draft", "history") and is_gone(tab):
-                self.set(key, None)
+        if gone := {tab for tab in tabs_with_text(self._values) if is_gone(tab)}:
+            drop_tabs(self._values, gone)
+            self._forgotten |= gone
+            self.on_change()
 
     def save(self) -> None:
-        if not self._unsaved and not self._unsaved_history:
+        if not (self._unsaved or self._unsaved_history or self._forgotten):
             return
-        with open(self._path + ".lock", "w", opener=_private) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            values = self._load()
+        with self._file.changing() as values:
             for tab, text in self._unsaved_history:
                 _append(values, tab, text)
-            values = {key: value for key, value in (values | self._unsaved).items() if value is not None}
-            with open(self._path + ".new", "w", opener=_private) as file:
-                json.dump(values | {"format": _FORMAT}, file)
-            os.replace(self._path + ".new", self._path)
-        self._unsaved, self._unsaved_history = {}, []
-
-    def _load(self) -> Json:
-        try:
-            with open(self._path) as file:
-                values = as_object(json.load(file))
-        except (FileNotFoundError, ValueError):
-            return {}
-        if values.get("format", _FORMAT) != _FORMAT:
-            raise SupError(Code.VERSION, f"{self._path} has a newer format; upgrade sup, or delete that file")
-        return values
-
-
-def _history(values: Json, tab: str) -> list[str]:
-    entries = values.get(f"history {tab}")
-    return [str(entry) for entry in entries] if isinstance(entries, list) else []
+            values.update(self._unsaved)
+            drop_tabs(values, self._forgotten)
+        self._unsaved, self._unsaved_history, self._forgotten = {}, [], set()
 
 
 def _append(values: Json, tab: str, text: str) -> None:
-    earlier = [entry for entry in _history(values, tab) if entry != text]
+    earlier = [entry for entry in history_of(values, tab) if entry != text]
     values[f"history {tab}"] = [*earlier, text][-_HISTORY:]
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

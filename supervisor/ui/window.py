@@ -23,7 +23,7 @@ from sup.supervisor.ui.dialogs import TaskTable
 from sup.supervisor.ui.following import ENDED_TASKS, News, TableFollower
 from sup.supervisor.ui.marks import spins
 from sup.supervisor.ui.model import NEW, Model
-from sup.supervisor.ui.operations import Operations
+from sup.supervisor.ui.operations import Notices, Operations
 from sup.supervisor.ui.saved_state import SavedState
 from sup.supervisor.ui.sidebar import Sidebar
 from sup.supervisor.ui.taskview import TaskView
@@ -82,6 +82,7 @@ class Window(Screen[None]):
         self._spinner = self.set_interval(_SPIN, self._spin, pause=True)
         self._wake_at_midnight()
         self.model.tabs = [str(id) for id in self.saved.get("tabs", self.model.tabs)]
+        self._notices = Notices(lambda error: self.call_later(self.report, error))
         self._follower = TableFollower(
             self.operations.client.home,
             [id for id in (*self.model.tabs, self._first) if id and id != NEW],
@@ -92,6 +93,7 @@ class Window(Screen[None]):
 
     async def on_unmount(self) -> None:
         self._follower.stop()
+        self._notices.close()
         self.saved.on_change = lambda: None
         await self.operations.close()
         self._save()
@@ -110,8 +112,8 @@ class Window(Screen[None]):
     def _save(self) -> None:
         try:
             self.saved.save()
-        except (OSError, SupError) as error:
-            self.report(SupError(Code.STORAGE, f"cannot save tabs and drafts: {error}"))
+        except SupError as error:
+            self.report(error)
 
     def _wake_at_midnight(self) -> None:
         self.soon(self._draw_table)
@@ -287,9 +289,11 @@ class Window(Screen[None]):
         self.composer.set_text("")
         return draft
 
-    def adopt(self, task: Task, is_latest: bool) -> None:
+    def adopt(self, task: Task, is_latest: bool, line: str | None) -> None:
         """Gives a task a tab. The task asked for last takes over the new tab, with what was typed meanwhile."""
         self.model.tasks.setdefault(task.id, task)
+        if line:
+            self.saved.note_origin(task.id, line)
         if task.id not in self.model.tabs:
             self.model.tabs.append(task.id)
         if is_latest and self.model.active == NEW:

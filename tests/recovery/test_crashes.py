@@ -130,9 +130,9 @@ def test_a_kill_and_a_pause_outlast_the_supervisor(sup):
 
 def test_daemon_stop_leaves_tasks_running_and_waiters_start_nothing(sup):
     task = sup.client.run(bad_child("say", "one", "wait-for", "go", "say", "two", "exit", 7))
-    # A wait for a name is stored, which shows when the supervisor has it.
+    # The choice of `--all` is stored, which shows when the wait has begun.
     journal = sup.home / "tasks.db-wal"
-    waiter = sup.spawn("wait", "last")
+    waiter = sup.spawn("wait", "--all")
     until(lambda: b"chosen[1]" in journal.read_bytes())
     follower = sup.spawn("output", "-f", task.id)
     assert follower.stdout.readline() == "one\n"

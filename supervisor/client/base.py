@@ -1,0 +1,119 @@
+"""Holds what every part of `Client` needs: the connection, records, logs, and the ids that references mean."""
+
+import os
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self
+
+from sup.protocol import replies, requests
+from sup.protocol.codec import INTEGER_BOUND
+from sup.protocol.errors import Code, SupError
+from sup.protocol.home import Home
+from sup.protocol.task import Ref, Task, reference, references, task_number
+from sup.protocol.units import parse_duration
+from sup.supervisor.client.connection import Connection, StartPolicy
+
+if TYPE_CHECKING:
+    from sup.supervisor.client.log.task_log import TaskLog
+
+Duration = str | float
+
+
+def seconds_of(duration: Duration | None) -> float | None:
+    return None if duration is None else parse_duration(duration)
+
+
+def deadline_after(timeout: Duration | None) -> float | None:
+    return None if timeout is None else time.monotonic() + parse_duration(timeout)
+
+
+def check_range(name: str, value: int | None) -> None:
+    if isinstance(value, int) and abs(value) >= INTEGER_BOUND:
+        raise SupError(Code.INVALID, f"{name} is out of range; give a number of at most 18 digits")
+
+
+class ClientBase:
+    """Opens and closes the way to one home, and finds its tasks."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self._home = Home(home)
+        self._connection = Connection(self._home)
+        self._call = self._connection.call
+
+    @property
+    def home(self) -> str:
+        return self._home.path
+
+    def close(self) -> None:
+        """Ends this client's waits, in any thread, and refuses further calls. No task is affected."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def be_patient(self) -> None:
+        """Makes every further call tell of a silent supervisor and go on, for a command that is one long wait."""
+        self._connection.is_patient = True
+
+    def get(self, id: Ref) -> Task:
+        return self._call(requests.Get(reference(id)))
+
+    def id_of(
+        self, task: Ref, policy: StartPolicy = StartPolicy.ALWAYS, deadline: float | None = None
+    ) -> str:
+        """Gives the id that a name or `last` means now.
+
+        Requests carry ids, because one that is sent again after a crash must mean the same task.
+        """
+        word = reference(task)
+        return word if task_number(word) is not None else self._call(requests.Get(word), policy, deadline).id
+
+    def _ids_of(self, tasks: Iterable[Ref]) -> tuple[list[str], list[SupError]]:
+        """Gives the ids of the references that mean a task, and an error for each of the others."""
+        ids, errors = [], []
+        for task in references(tasks):
+            try:
+                ids.append(self.id_of(task))
+            except SupError as error:
+                if error.code != Code.NOT_FOUND:
+                    raise
+                errors.append(error)
+        return ids, errors
+
+    def _exists(self, id: str, policy: StartPolicy, deadline: float | None = None) -> bool:
+        try:
+            self._call(requests.Get(id), policy, deadline)
+        except SupError as error:
+            if error.code != Code.NOT_FOUND or self._home.owner() is None:
+                raise
+            return False
+        return True
+
+    def select_all(self, group: str | None) -> list[str]:
+        """Gives the ids of the live tasks that `--all` or `--group` means."""
+        return self._call(requests.SelectAll(group))
+
+    def details(self, id: Ref) -> replies.TaskDetails:
+        """Gives a task's slot, limits and restart policy."""
+        return self._call(requests.GetDetails(reference(id)))
+
+    def note_read(self, task: Task) -> Task:
+        """Notes that the calling agent has read how its child ended, so that it is not told again."""
+        if not task.live and task.parent and task.parent == os.environ.get("SUP_TASK"):
+            self._call(requests.NoteRead(task.id), StartPolicy.AFTER_CRASH)
+        return task
+
+    def log(self, id: Ref, attempt: int | None = None) -> "TaskLog":
+        """Opens a task's log, or the part of it that one attempt wrote."""
+        # The record is read first: if the task has ended by now, the log read after it is whole.
+        return self.log_of(self.get(id), attempt)
+
+    def log_of(self, task: Task, attempt: int | None = None) -> "TaskLog":
+        """Opens the log without asking the supervisor, for a viewer that keeps its own records up to date."""
+        # Most commands read no log, and the readers take a tenth of a command's time to import.
+        from sup.supervisor.client.log.task_log import TaskLog
+
+        return TaskLog(self._connection, task, attempt)

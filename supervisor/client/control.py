@@ -1,0 +1,113 @@
+"""Holds the part of `Client` that kills, signals, pauses and removes tasks."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from sup.protocol import replies, requests
+from sup.protocol.errors import Code, SupError
+from sup.protocol.task import Ref, Task, task_number
+from sup.protocol.units import parse_signal
+from sup.supervisor.client.base import ClientBase, Duration, seconds_of
+from sup.supervisor.client.connection import StartPolicy
+from sup.supervisor.client.consequence import after_taking_effect
+from sup.supervisor.client.results import KillResult, Removal
+from sup.supervisor.client.ui_file import UiFile
+from sup.supervisor.client.worktrees import remove_if_spare
+
+if TYPE_CHECKING:
+    pass
+
+
+class Control(ClientBase):
+    """Changes whether tasks run, and deletes those that have ended."""
+
+    def kill(self, id: Ref, *, grace: Duration | None = None) -> Task:
+        """Ends the task's whole tree and its child tasks, and returns when they are gone."""
+        result = self.kill_many([id], grace)
+        if result.errors:
+            raise result.errors[0]
+        return result.stopped[0].task
+
+    def kill_all(self, *, grace: Duration | None = None, group: str | None = None) -> list[Task]:
+        """Ends every live task and every leftover, but not the caller and its ancestors."""
+        result = self.kill_many(None, grace, group)
+        if result.errors:
+            raise result.errors[0]
+        return [stopped.task for stopped in result.stopped]
+
+    def kill_many(
+        self, ids: Iterable[Ref] | None, grace: Duration | None = None, group: str | None = None
+    ) -> KillResult:
+        """Kills what it can, and returns the errors instead of raising them. No ids means what `kill_all` ends."""
+        seconds = seconds_of(grace)
+        if ids is None:
+            wanted, errors = self._call(requests.SelectAll(group, purpose="kill")), list[SupError]()
+        else:
+            wanted, errors = self._ids_of(ids)
+        reply = self._call(requests.Kill(wanted, seconds))
+        # A task that was only selected, and has been removed since, is as dead as the caller wished.
+        errors += [
+            fault.as_error() for fault in reply.errors if ids is not None or fault.code != Code.NOT_FOUND
+        ]
+        for killed in reply.stopped:
+            if killed.survivors:
+                message = f"{killed.task.id}: could not kill {', '.join(killed.survivors)}"
+                errors.append(SupError(Code.SURVIVORS, message, killed.task))
+        return KillResult(reply.stopped, errors)
+
+    def signal(self, id: Ref, signal: str | int) -> Task:
+        """Sends one signal to the main process, and nothing more."""
+        number = parse_signal(signal)
+        return self._call(requests.Signal(self.id_of(id), number)).task
+
+    def interrupt(self, id: Ref) -> Task:
+        return self._call(requests.Interrupt(self.id_of(id))).task
+
+    def pause(self, id: Ref) -> Task:
+        return self._call(requests.Pause(self.id_of(id))).task
+
+    def resume(self, id: Ref) -> Task:
+        return self._call(requests.Resume(self.id_of(id))).task
+
+    def remove(self, id: Ref, *, force: bool = False) -> None:
+        """Deletes the row and its output. `force` kills a live task first."""
+        if errors := self.remove_many([id], force).errors:
+            raise errors[0]
+
+    def remove_many(self, ids: Iterable[Ref], force: bool) -> Removal:
+        """Deletes what it can, and returns the errors instead of raising them."""
+        wanted, errors = self._ids_of(ids)
+        if not force:
+            return self._finish_removal(self._call(requests.Remove(wanted)), errors)
+        self.kill_many(wanted)
+        with after_taking_effect("The kill before it has taken effect"):
+            return self._finish_removal(self._call(requests.Remove(wanted)), errors)
+
+    def clean(self, *, all: bool = False, older_than: Duration | None = None) -> list[str]:
+        """Deletes ended tasks, and returns their ids. Unseen failures and agents stay unless `all`."""
+        return self.clean_up(all, older_than).removed
+
+    def clean_up(self, all: bool, older_than: Duration | None) -> Removal:
+        """Does what `clean` does, and also says what it kept and why."""
+        return self._finish_removal(self._call(requests.Clean(all, seconds_of(older_than))), [])
+
+    def _finish_removal(self, reply: replies.Removed, errors: list[SupError]) -> Removal:
+        """Deletes what `sup ui` kept of the deleted tasks, and their worktrees where nothing needs them."""
+        errors = errors + [fault.as_error() for fault in reply.errors]
+        removed = set(reply.removed)
+        try:
+            UiFile(self.home).forget(lambda id: id in removed or self._was_removed_earlier(id))
+        except SupError as error:
+            errors.append(error)
+        worktrees = {
+            path: f"{user} uses it" if user else remove_if_spare(path)
+            for path, user in reply.worktrees.items()
+            if os.path.exists(path)
+        }
+        return Removal(reply.removed, errors, reply.kept, worktrees)
+
+    def _was_removed_earlier(self, id: str) -> bool:
+        """Finds the tasks whose removal a crash has kept out of every reply."""
+        has_files = os.path.exists(self._home.task_directory(task_number(id) or 0))
+        return not has_files and not self._exists(id, StartPolicy.ALWAYS)

@@ -141,8 +141,9 @@ def load_settings(path: str | None) -> Settings:
             return Settings()
         if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_FILE:
             raise SupError(Code.SETTINGS, "settings must be a regular file of at most 1 MiB")
-        with open(path, encoding="utf-8-sig") as file:
-            return _parse(file.read())
+        # The codec utf-8-sig would be imported now, and Python's library may have been removed since the start.
+        with open(path, encoding="utf-8") as file:
+            return _parse(file.read().removeprefix("\ufeff"))
     except (FileNotFoundError, NotADirectoryError):
         return Settings()
     except UnicodeError as error:

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from sup.protocol.errors import SupError, Unanswered
+from sup.protocol.replies import DaemonStatus
 from sup.protocol.units import counted
 from sup.supervisor import Client
 from sup.supervisor.cli.app import new_app
@@ -63,17 +65,41 @@ def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first
       sup daemon stop --kill
     """
     client = Client()
-    result = client.kill_many(None) if kill else None
-    if result:
-        say(f"Killed {counted(len(result.stopped), 'task')}.")
-    last = client.stop_daemon()
+    errors = _kill_every_task(client) if kill else []
+    try:
+        _say_stopped(client.stop_daemon())
+    except Unanswered:
+        _kill_supervisor(client)
+    fail_on(errors)
+
+
+def _kill_every_task(client: Client) -> list[SupError]:
+    try:
+        result = client.kill_many(None)
+    except Unanswered:
+        _kill_supervisor(client)
+        result = client.kill_many(None)
+    say(f"Killed {counted(len(result.stopped), 'task')}.")
+    return result.errors
+
+
+def _kill_supervisor(client: Client) -> None:
+    pid = client.kill_daemon()
+    say(
+        f"The supervisor (pid {pid}) did not answer, so it was killed. That ended no task."
+        if pid
+        else "The supervisor stopped."
+    )
+    sys.stdout.flush()
+
+
+def _say_stopped(last: DaemonStatus | None) -> None:
     if last is None:
         say("No supervisor is running.")
     elif live := last["live_tasks"]:
         say(f"The supervisor stopped, leaving {counted(live, 'task')} running or queued.")
     else:
         say("The supervisor stopped.")
-    fail_on(result.errors if result else [])
 
 
 @app.command(cls=Command)

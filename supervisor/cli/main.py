@@ -4,10 +4,11 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 
 from sup.protocol import VERSION
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.cli.terminal import complain
+from sup.supervisor.cli.terminal import report, report_fault
 
 # Each command has its module and its function here, in the order of `sup --help`.
 COMMANDS = {
@@ -38,32 +39,53 @@ ALIASES = {"ps": "tasks", "ls": "tasks", "logs": "output", "stop": "kill"}
 
 
 def main() -> None:
-    _undo_locale_coercion()
-    for stream in (sys.stdout, sys.stderr):
-        if stream:
-            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    threading.excepthook = lambda failure: report_fault(failure.exc_value)
+    try:
+        code = _run()
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    with contextlib.suppress(OSError, AttributeError):
+        sys.stderr.flush()
+    os._exit(code)  # The interpreter's own shutdown would take a tenth of the command's time.
+
+
+def _run() -> int:
+    """Runs the command, and turns whatever ends it into an exit code."""
     try:
         try:
+            _prepare_streams()
+            _undo_locale_coercion()
             _dispatch(sys.argv[1:])
         finally:
             if sys.stdout:
                 sys.stdout.flush()
-        code = 0
     except SystemExit as leaving:
-        code = int(leaving.code or 0)
+        return int(leaving.code or 0)
     except SupError as error:
-        complain(error.message)
-        code = 2 if error.code == Code.INVALID else 1
-    except KeyboardInterrupt:
-        code = 128 + signal.SIGINT
+        report(error)
+        return 2 if error.code == Code.INVALID else 1
     except BrokenPipeError:
-        code = 128 + signal.SIGPIPE
+        return 128 + signal.SIGPIPE
     except OSError as error:
-        complain(str(error))
-        code = 1
-    with contextlib.suppress(OSError, AttributeError):
-        sys.stderr.flush()
-    os._exit(code)  # The interpreter's own shutdown would take a tenth of the command's time.
+        # This may be a failure to print what has been done.
+        message = (
+            f"{error}. What the command had asked for may still take effect, so check before you repeat it"
+        )
+        report(SupError(Code.STORAGE, message, may_take_effect=True))
+        return 1
+    except Exception as fault:
+        report_fault(fault)
+        return 1
+    return 0
+
+
+def _prepare_streams() -> None:
+    """Puts the null device in the place of a closed stream, whose number a socket or a log would take."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
 def _dispatch(arguments: list[str]) -> None:

@@ -43,6 +43,8 @@ def output(
     if stdout != stderr:
         stream = "stdout" if stdout else "stderr"
     client = Client()
+    if follow:
+        client.be_patient()
     task = client.get(id)
     refuse_together(json=json and task.type == "shell", follow=follow)
     if result:

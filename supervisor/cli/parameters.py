@@ -7,6 +7,7 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.supervisor import Client
+from sup.supervisor.cli.terminal import note_json
 
 _COMPLETED_ENDED_TASKS = 30
 
@@ -32,7 +33,7 @@ TasksArgument = Annotated[
 GroupFilter = Annotated[
     str | None, typer.Option("--group", "-g", metavar="NAME", help="The tasks of this group.")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JsonOption = Annotated[bool, typer.Option("--json", callback=note_json, help="Print JSON.")]
 GraceOption = Annotated[
     str | None, typer.Option(metavar="TIME", help="How long the tree gets to end before SIGKILL.")
 ]

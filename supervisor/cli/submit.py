@@ -23,6 +23,8 @@ def run_without_options(words: list[str]) -> None:
 def announce(start: Callable[[Client], Task], follow: bool, json: bool) -> None:
     """Starts a task, and then prints its id or its record, or follows it to its end."""
     client = Client()
+    if follow:
+        client.be_patient()
     try:
         task = start(client)
     except SupError as error:

@@ -1,20 +1,65 @@
 """Reads stdin and prints to stdout and stderr, in the ways that all commands share."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import sys
 from collections.abc import Iterable
 
-from sup.protocol.errors import SupError
+from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.task import Task
-from sup.protocol.text import one_line, visible
+from sup.protocol.text import one_line, shortened, visible
+from sup.protocol.units import format_size
 from sup.supervisor import Output
+
+_reports_json = False
 
 
 def complain(message: str) -> None:
-    print(f"sup: {visible(message)}", file=sys.stderr, flush=True)
+    _print_on_stderr(f"sup: {visible(message)}")
+
+
+def _print_on_stderr(line: str) -> None:
+    with contextlib.suppress(OSError):  # There is nowhere left to say that this failed.
+        print(line, file=sys.stderr, flush=True)
+
+
+def note_json(is_wanted: bool) -> bool:
+    """Takes note of `--json` as it is parsed, for `report`."""
+    global _reports_json
+    _reports_json = is_wanted
+    return is_wanted
+
+
+def report(error: SupError) -> None:
+    """Prints an error. Under `--json` a line of JSON follows, on stderr too, since stdout is for results."""
+    complain(error.message)
+    if _reports_json:
+        facts = {"code": error.code, "message": error.message, "may_take_effect": error.may_take_effect}
+        _print_on_stderr(json.dumps({"error": facts}))
+
+
+def report_fault(fault: BaseException | None) -> None:
+    """Reports an exception that nothing foresaw, in one sentence."""
+    import traceback
+
+    report(fault_error(shortened(repr(fault), 200), "".join(traceback.format_exception(fault))))
+
+
+def fault_error(summary: str, details: str) -> SupError:
+    """Keeps a fault's details in a private file, outside the home because they may hold a task's text."""
+    message = f"unexpected fault: {summary}"
+    with contextlib.suppress(OSError, ImportError):
+        import tempfile
+
+        descriptor, path = tempfile.mkstemp(prefix="sup-fault-", suffix=".txt")
+        with open(descriptor, "wb") as file:
+            file.write(details.encode("utf-8", "backslashreplace"))
+        message += f"; {path} has the details"
+    message += ". What the command had asked for may still take effect, so check before you repeat it"
+    return SupError(Code.INTERNAL, message, may_take_effect=True)
 
 
 def say(line: str) -> None:
@@ -35,8 +80,16 @@ def _as_object(value: Task | Output) -> dict[str, object]:
 
 
 def read_input() -> bytes:
-    """Reads one byte more than may be sent, so that too much is refused without reading it all."""
-    return sys.stdin.buffer.read(INPUT_LIMIT + 1)
+    """Reads stdin, and refuses more than may be sent without reading it all."""
+    if sys.__stdin__ is None:
+        raise SupError(Code.INVALID, "- reads stdin, which is closed; give the text as an argument instead")
+    data = sys.stdin.buffer.read(INPUT_LIMIT + 1)
+    if len(data) > INPUT_LIMIT:
+        raise SupError(
+            Code.TOO_LARGE,
+            f"at most {format_size(INPUT_LIMIT)} can be sent at once; send it in parts, or name a file in it",
+        )
+    return data
 
 
 def is_terminal() -> bool:
@@ -49,9 +102,9 @@ def wants_colour() -> bool:
 
 def fail_on(errors: Iterable[SupError]) -> None:
     """Reports what went wrong with some of several tasks, after the others were handled."""
-    messages = [error.message for error in errors]
+    errors = list(errors)
     sys.stdout.flush()
-    for message in messages:
-        complain(message)
-    if messages:
+    for error in errors:
+        report(error)
+    if errors:
         sys.exit(1)

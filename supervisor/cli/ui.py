@@ -2,9 +2,12 @@
 
 import gc
 import importlib.util
+import io
 import os
 import shlex
+import shutil
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,7 +15,9 @@ import typer
 from sup.protocol.errors import Code, SupError
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import complete_task
-from sup.supervisor.cli.terminal import is_terminal
+from sup.supervisor.cli.terminal import fault_error, is_terminal
+
+_TEXTUAL = "textual>=8.2,<9"
 
 
 def ui(
@@ -30,9 +35,7 @@ def ui(
     if not importlib.util.find_spec("textual"):
         raise SupError(
             Code.UNSUPPORTED,
-            "`sup ui` needs Textual. In a clone of sup, run `scripts/install` or `pip install '.[ui]'`; or run "
-            f"`{shlex.quote(sys.executable)} -m pip install 'textual>=8.2,<9'`. "
-            "`sup tasks --watch` works without it",
+            f"`sup ui` needs Textual; run `{shlex.join(_install_command())}`. `sup tasks --watch` works without it",
         )
     if not (is_terminal() and os.isatty(0)):
         raise SupError(
@@ -43,13 +46,32 @@ def ui(
     except FileNotFoundError:
         raise SupError(Code.UNSUPPORTED, "the current directory was deleted; cd to another") from None
     with Client() as client:
+        client.be_patient()
         # A home that cannot be used is reported in plain text, before the window opens.
         client.daemon_status(start=True)
         first = client.get(id).id if id else None
+    from rich.console import Console
+
     from sup.supervisor.ui.app import SupApp
 
     app = SupApp(client.home, first)
+    # Textual prints the traceback of an exception that ends it on this console.
+    app.error_console = Console(file=(details := io.StringIO()), markup=False)
     gc.freeze()  # Otherwise each full collection would walk all of Textual, and hold up a key.
     if fault := app.run():
         raise fault
+    if app.return_code and details.getvalue():
+        raise fault_error("the window failed, and no task was stopped", details.getvalue())
     raise typer.Exit(app.return_code or 0)
+
+
+def _install_command() -> list[str]:
+    """Gives the command that adds Textual to this installation. Those made by pipx and uv have no pip."""
+    prefix = Path(sys.prefix)
+    if (prefix / "pipx_metadata.json").exists():
+        return ["pipx", "inject", prefix.name, _TEXTUAL]
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip", "install", _TEXTUAL]
+    if shutil.which("uv"):
+        return ["uv", "pip", "install", "--python", sys.executable, _TEXTUAL]
+    return ["pip", "--python", sys.executable, "install", _TEXTUAL]

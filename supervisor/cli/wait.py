@@ -13,8 +13,9 @@ from sup.protocol.text import one_line
 from sup.protocol.units import parse_duration
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, TasksArgument, ids_or_all, refuse_together
-from sup.supervisor.cli.terminal import complain, print_json
+from sup.supervisor.cli.terminal import print_json, report
 from sup.supervisor.cli.waiting import announce_permission_request, exit_as, give_up, speaking_for
+from sup.supervisor.client.base import deadline_after
 
 _PATTERN_PATIENCE = 3.0
 
@@ -67,7 +68,8 @@ def _wait_match(client: Client, ids: list[str], pattern: str, timeout: str | Non
     if len(ids) != 1:
         raise SupError(Code.INVALID, "--match takes one task")
     with speaking_for(client, ids):
-        task = client.get(ids[0])
+        deadline = deadline_after(timeout)
+        task = client.id_to_wait_for(ids[0], timeout)
         if timeout is not None:
             # The wait keeps its own time, but a slow pattern would not look at the clock.
             signal.signal(
@@ -75,11 +77,11 @@ def _wait_match(client: Client, ids: list[str], pattern: str, timeout: str | Non
             )
             signal.setitimer(signal.ITIMER_REAL, min(parse_duration(timeout) + _PATTERN_PATIENCE, 1e8))
         try:
-            line = client.wait_match(task, pattern, timeout)
+            line = client.wait_match(task, pattern, _time_left(deadline))
         except SupError as error:
             if error.code != Code.WRONG_STATE or not error.task:
                 raise
-            complain(error.message)
+            report(error)
             sys.exit(exit_status(error.task) or 1)
     if json:
         print_json(client.get(task))
@@ -89,12 +91,11 @@ def _wait_match(client: Client, ids: list[str], pattern: str, timeout: str | Non
 
 
 def _wait_idle(client: Client, ids: list[str], timeout: str | None, json: bool) -> NoReturn:
-    deadline = None if timeout is None else time.monotonic() + parse_duration(timeout)
+    deadline = deadline_after(timeout)
     with speaking_for(client, ids):
-        tasks = [
-            client.wait_idle(id, None if deadline is None else max(deadline - time.monotonic(), 0))
-            for id in ids
-        ]
+        # A name may mean another task by the time that its turn comes.
+        ids = [client.id_to_wait_for(id, _time_left(deadline)) for id in ids]
+        tasks = [client.wait_idle(id, _time_left(deadline)) for id in ids]
     if json:
         print_json(tasks[0] if len(tasks) == 1 else tasks)
     else:
@@ -102,3 +103,7 @@ def _wait_idle(client: Client, ids: list[str], timeout: str | None, json: bool) 
     for task in tasks:
         announce_permission_request(task)
     exit_as([task for task in tasks if not task.live])
+
+
+def _time_left(deadline: float | None) -> float | None:
+    return None if deadline is None else max(deadline - time.monotonic(), 0)

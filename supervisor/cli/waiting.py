@@ -12,7 +12,7 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, exit_status
 from sup.protocol.text import one_line
 from sup.supervisor import Client
-from sup.supervisor.cli.terminal import complain
+from sup.supervisor.cli.terminal import complain, report
 from sup.supervisor.display.wording import ending_of
 
 # A wait that ends sooner than this never asks about permission requests.
@@ -43,7 +43,8 @@ def detachable(client: Client, ids: list[str] | None, group: str | None = None) 
     """Surrounds a wait, to say when a permission request holds it up, and that Ctrl-C stopped nothing."""
     announcer = threading.Timer(_QUICK_WAIT, _announce_permission_requests, [client, ids])
     announcer.daemon = True
-    announcer.start()
+    with contextlib.suppress(RuntimeError):  # A wait that is out of threads can do without these notices.
+        announcer.start()
     try:
         yield
     except KeyboardInterrupt:
@@ -67,7 +68,7 @@ def speaking_for(client: Client, ids: list[str] | None, group: str | None = None
 
 def give_up(error: SupError) -> NoReturn:
     """Exits with a code that stands for sup's own failure, and not for a task's."""
-    complain(error.message)
+    report(error)
     sys.exit(124 if error.code == Code.TIMEOUT else 125)
 
 

@@ -62,6 +62,7 @@ class Sup:
             f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         )
         assert "Traceback" not in str(done.stderr), done.stderr
+        assert "unexpected fault" not in str(done.stderr), done.stderr
         return done
 
     def json(self, command, *arguments, **options):

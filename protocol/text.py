@@ -1,6 +1,9 @@
-"""Keeps users' text from acting on a terminal."""
+"""Reads users' text, and keeps it from acting on a terminal."""
 
+import codecs
 import re
+
+from sup.protocol.errors import Code, SupError
 
 ESCAPE = (
     r"\x1b\[[0-?]*[ -/]*[@-~]"  # control sequence
@@ -30,6 +33,13 @@ def plain(text: str) -> str:
     """Reduces a program's output to its text, without escape sequences and with progress lines in their last state."""
     lines = re.sub(ESCAPE, "", text).split("\n")
     return visible("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+
+
+def decode_prompt(data: bytes) -> str:
+    """Reads a prompt that was piped in, so that it is the same whichever editor saved it."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise SupError(Code.INVALID, "the prompt is UTF-16 text; save it as UTF-8")
+    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
 
 def shortened(text: str, length: int) -> str:

@@ -4,35 +4,100 @@ import re
 import signal
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.text import shortened
 
 _NUMBER = r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)"
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_SECONDS = {
+    unit: seconds
+    for seconds, units in {
+        0.001: "ms msec msecs millisecond milliseconds",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w wk wks week weeks",
+    }.items()
+    for unit in units.split()
+}
+_DURATION_PART = _NUMBER + r" ?([a-z]+),? ?(?:and )?"
+# The days in front are written as Slurm and ps write them.
+_CLOCK = r"(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)"
 _LONGEST = 100 * 365 * 86400
+_SIZE = _NUMBER + r" ?(?:([kmgt])i?b?|(kilo|kibi|mega|mebi|giga|gibi|tera|tebi)bytes?|(meg|gig)s?|b|bytes?)?"
 _SIZE_LETTERS = "bkmgt"
+_LONGEST_TEXT = 100
+
+
+def _refusal(value: object, problem: str) -> SupError:
+    return SupError(Code.INVALID, f"{shortened(repr(value), _LONGEST_TEXT)} {problem}")
+
+
+def _normal_form(value: object) -> str:
+    """Gives the text in lower case with single spaces, or nothing if it is too long to be a quantity."""
+    text = str(value).strip()
+    return " ".join(text.lower().split()) if len(text) <= _LONGEST_TEXT else ""
 
 
 def parse_duration(value: str | float) -> float:
-    """Gives seconds, from a number or from text such as `90s`, `5m` or `1h30m`."""
-    seconds = -1.0
-    if not isinstance(value, str):
-        seconds = value
-    elif re.fullmatch(_NUMBER, text := value.strip().lower()):
-        seconds = float(text)
-    else:
-        part = _NUMBER + r" ?(ms|[smhdw]) ?"
-        if re.fullmatch(f"(?:{part})+", text):
-            seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(part, text))
-    if not 0 <= seconds <= _LONGEST:
-        raise SupError(Code.INVALID, f"{value!r} is not a duration; write it like 90s, 5m, 2h or 7d")
+    """Gives seconds, from a number or from text such as `90s`, `1h30m`, `2 hours` or `1:30:00`."""
+    seconds = _seconds_in(_normal_form(value)) if isinstance(value, str) else value
+    if seconds is None or not seconds >= 0:
+        raise _refusal(value, _fault_in_duration(_normal_form(value)))
+    if seconds > _LONGEST:
+        raise _refusal(value, "is too long a duration; give at most 36500d")
+    return seconds
+
+
+def _seconds_in(text: str) -> float | None:
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if clock := re.fullmatch(_CLOCK, text):
+        days, hours, minutes, seconds = map(float, clock.groups("0"))
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    parts = re.findall(_DURATION_PART, text)
+    if re.fullmatch(f"(?:{_DURATION_PART})+", text) and all(unit in _SECONDS for _, unit in parts):
+        return sum(float(count) * _SECONDS[unit] for count, unit in parts)
+    return None
+
+
+def _fault_in_duration(text: str) -> str:
+    if clock := re.fullmatch(r"([0-9]+):([0-9]{2})", text):
+        first, second = map(int, clock.groups())
+        return f"is ambiguous; write {first}h{second}m for hours, or {first}m{second}s for minutes"
+    if re.search(r"[0-9] ?(mos?|mons?|months?|y|yrs?|years?)(?![a-z])", text):
+        return "has no fixed length; write months and years in days, like 30d or 365d"
+    if re.search(r"[0-9],[0-9]", text):
+        return "is ambiguous; write a fraction with a point, like 1.5h, and thousands with no comma"
+    if re.fullmatch(f"(?:{_DURATION_PART})+[0-9]+", text) and not re.search("[0-9]e[0-9]", text):
+        return "is not a duration; give every number a unit, like 1h30m"
+    return "is not a duration; write it like 90s, 5m, 2h or 7d"
+
+
+def parse_age(value: str | float) -> float:
+    """Does what `parse_duration` does for a time in the past, where a capital M may well mean months."""
+    seconds = parse_duration(value)
+    # After another unit, or before seconds, it can only be minutes.
+    if months := re.fullmatch(_NUMBER + r"\s*M(?![A-Za-z])(?!.*[0-9]\s*[sS]).*", str(value).strip()):
+        count = float(months[1])
+        raise _refusal(value, f"is ambiguous; write {count:g}m for minutes, or {30 * count:g}d for months")
     return seconds
 
 
 def parse_size(value: str | int) -> int:
-    """Gives bytes, from a number or from text such as `10M`. Multiples are binary."""
-    match = re.fullmatch(_NUMBER + r" ?(?:([kmgt])i?)?b?", str(value).strip().lower())
+    """Gives bytes, from a number or from text such as `10M` or `2 gigabytes`. Multiples are binary."""
+    text = _normal_form(value)
+    match = re.fullmatch(_SIZE, text)
+    if not match and re.search(r"[0-9],[0-9]", text):
+        raise _refusal(
+            value, "is ambiguous; write a fraction with a point, like 1.5G, and thousands with no comma"
+        )
     if not match:
-        raise SupError(Code.INVALID, f"{value!r} is not a size; write it like 512K, 10M or 4G")
-    return int(float(match[1]) * 1024 ** _SIZE_LETTERS.index(match[2] or "b"))
+        raise _refusal(value, "is not a size; write it like 512K, 10M or 4G")
+    unit = match[2] or match[3] or match[4] or "b"
+    size = float(match[1]) * 1024 ** _SIZE_LETTERS.index(unit[0])
+    if 0 < size < 1:  # Rounded down to 0, it would mean no limit.
+        raise _refusal(value, "is less than a byte; write it with a unit, like 512K, 0.5M or 4G")
+    return int(size)
 
 
 def parse_signal(value: str | int) -> int:
@@ -41,7 +106,7 @@ def parse_signal(value: str | int) -> int:
         return int(text)
     known = signal.Signals.__members__.get("SIG" + text.removeprefix("SIG"))
     if known is None:
-        raise SupError(Code.INVALID, f"{value!r} is not a signal; write it like TERM, SIGHUP or 10")
+        raise _refusal(value, "is not a signal; write it like TERM, SIGHUP or 10")
     return int(known)
 
 
@@ -71,6 +136,15 @@ def format_duration(seconds: float) -> str:
     if hours:
         return f"{hours}h{minutes:02}m"
     return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def format_exact_duration(seconds: float) -> str:
+    """Writes a duration that somebody chose, such as a limit, with no part of it left out."""
+    minutes, rest = divmod(round(seconds, 6), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = zip((days, hours, minutes, round(rest, 6)), "dhms", strict=True)
+    return "".join(f"{count:g}{unit}" for count, unit in parts if count) or "0s"
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Ref, Task, task_number
-from sup.protocol.units import parse_signal
+from sup.protocol.units import parse_age, parse_signal
 from sup.supervisor.client.base import ClientBase, Duration, seconds_of
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.consequence import after_taking_effect
@@ -90,7 +90,8 @@ class Control(ClientBase):
 
     def clean_up(self, all: bool, older_than: Duration | None) -> Removal:
         """Does what `clean` does, and also says what it kept and why."""
-        return self._finish_removal(self._call(requests.Clean(all, seconds_of(older_than))), [])
+        age = None if older_than is None else parse_age(older_than)
+        return self._finish_removal(self._call(requests.Clean(all, age)), [])
 
     def _finish_removal(self, reply: replies.Removed, errors: list[SupError]) -> Removal:
         """Deletes what `sup ui` kept of the deleted tasks, and their worktrees where nothing needs them."""

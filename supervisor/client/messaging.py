@@ -10,6 +10,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT, TerminalSize, Word
 from sup.protocol.reports import PermissionAnswer
 from sup.protocol.task import Ref, Task
+from sup.protocol.text import decode_prompt
 from sup.protocol.units import format_size
 from sup.protocol.wire import text_size
 from sup.supervisor.client.base import ClientBase, Duration, check_range, deadline_after
@@ -74,7 +75,7 @@ class Messaging(ClientBase):
     def _prompt(
         self, id: Ref, text: str | bytes | None, files: Sequence[Word], interrupt: bool
     ) -> replies.PromptQueued:
-        prompt = as_prompt(text.decode("utf-8-sig", "replace") if isinstance(text, bytes) else text or "")
+        prompt = as_prompt(decode_prompt(text) if isinstance(text, bytes) else text or "")
         attachments = attach(files, INPUT_LIMIT - text_size(prompt))
         if not prompt.strip() and not attachments:
             raise SupError(Code.INVALID, "the prompt is empty; give some text or a file")

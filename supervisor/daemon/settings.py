@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from sup.protocol.codec import conforms
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import DEFAULT_GRACE, DEFAULT_OUTPUT_CAP, AgentDefinition, check_output_cap
-from sup.protocol.spelling import nearest
+from sup.protocol.spelling import likely
 from sup.protocol.units import parse_duration, parse_size
 from sup.supervisor.daemon.presets import PRESETS
 
@@ -62,13 +62,18 @@ def _table(checks: Mapping[str, Check]) -> Check:
         prefix = path and path + "."
         for key in _typed(dict, "a table")(path, table):
             if key not in checks:
-                raise SupError(
-                    Code.SETTINGS,
-                    f"unknown key {prefix}{key}; the nearest valid one is {prefix}{nearest(key, checks)}",
-                )
+                raise SupError(Code.SETTINGS, f"unknown key {prefix}{key}; {_advice(key, prefix, checks)}")
         return {key: checks[key](prefix + key, value) for key, value in table.items()}
 
     return check
+
+
+def _advice(key: str, prefix: str, keys: Mapping[str, Check]) -> str:
+    if prefix and key in Settings._fields:
+        return f"move {key} above the first [table], since every key below a table's heading belongs to it"
+    spelled = re.sub(r"[- ]", "_", key)
+    guess = spelled if spelled in keys else likely(spelled, keys)
+    return f"did you mean {prefix}{guess}?" if guess else f"the keys are {', '.join(keys)}"
 
 
 def _argv(command: list[str]) -> list[str]:
@@ -108,7 +113,11 @@ def _definition(path: str, name: str, table: Any) -> AgentDefinition:
         preset = replace(preset, asks_before_tools=False)
     definition = replace(preset, **entry | {"env": preset.env | entry.get("env", {})})
     if not definition.command:
-        raise SupError(Code.SETTINGS, f'{path} needs a command, such as command = ["my-agent", "--acp"]')
+        guess = likely(name, PRESETS)
+        preset_hint = f"; to change the preset, write [agents.{guess}]" if guess else ""
+        raise SupError(
+            Code.SETTINGS, f'{path} needs a command, such as command = ["my-agent", "--acp"]{preset_hint}'
+        )
     return definition
 
 

@@ -20,6 +20,7 @@ def test_without_a_file_the_stated_limits_hold(tmp_path):
 def test_values_are_read_as_people_and_editors_write_them(tmp_path):
     for data in (
         b'max_running = 5000\nmax_depth = 20\ngrace = "1m30s"\nmax_output = "10M"\n',
+        b'\nmax_running = 5000\n\nmax_depth = 20\ngrace = "1 Min 30 Sec"\nmax_output = "10 megabytes"\n\n',
         b"\xef\xbb\xbfmax_running=5_000\r\nmax_depth=20 # deep\r\ngrace=90\r\nmax_output='10 MiB'",
     ):
         assert loaded(tmp_path, data) == Settings(
@@ -32,6 +33,10 @@ def test_values_are_read_as_people_and_editors_write_them(tmp_path):
     [
         (b"max_runing = 3", ["max_runing", "max_running"]),
         (b"MAX-DEPTH = 3", ["MAX-DEPTH", "max_depth"]),
+        (b"colour = true", ["colour", "the keys are", "grace"]),
+        (b'[agents.claude]\nmodel = "x"\ngrace = 5', ["agents.claude.grace", "above the first [table]"]),
+        (b'[agents.Claude]\nmodel = "x"', ["agents.Claude", "[agents.claude]"]),
+        (b'grace = "1:30"', ["grace", "1m30s"]),
         (b"max_depth = 0", ["max_depth", "1"]),
         (b"max_depth = true", ["max_depth", "whole number"]),
         (b'max_running = "many"', ["max_running", "many", "2000"]),

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from sup.protocol.agent.summary import ConversationSummary
 from sup.protocol.agent.toolcall import summarize_tools
 from sup.protocol.lifecycle import Status
-from sup.protocol.replies import ProcessInfo
+from sup.protocol.replies import ProcessInfo, TaskDetails
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, plain
-from sup.protocol.units import format_size
+from sup.protocol.units import counted, format_exact_duration, format_size, signal_name
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal import is_terminal, print_json, say
 from sup.supervisor.client.worktrees import describe_changes
 from sup.supervisor.display.cells import fit
 from sup.supervisor.display.conversation import plan_lines
-from sup.supervisor.display.wording import command_line, duration_of
+from sup.supervisor.display.wording import command_line, duration_of, local_time
 
 _LAST_LINES = 10
 _LAST_BYTES = 8192
@@ -36,6 +36,7 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
         print_json(task.to_dict() | ({"conversation": conversation} if conversation else {}))
     else:
         _print_record(task)
+        _print_details(client.details(task))
         if conversation:
             _print_conversation(task, conversation)
         if task.worktree_path:
@@ -65,9 +66,34 @@ def _print_record(task: Task) -> None:
         "seen": None,
         "priority": task.priority or None,
         "after": ", ".join(task.after) or None,
+        "created_at": local_time(task.created_at),
+        "started_at": task.started_at and local_time(task.started_at),
+        "ended_at": task.ended_at and local_time(task.ended_at),
         "duration": duration_of(task) or None,
     }
     _print_fields(fields)
+
+
+def _print_details(details: TaskDetails) -> None:
+    _print_fields(
+        {
+            "slot": details.slot,
+            "time limit": details.time_limit and format_exact_duration(details.time_limit),
+            "memory limit": details.memory and format_size(details.memory),
+            "max output": format_size(details.max_output) if details.max_output else "no limit",
+            "stop signal": signal_name(details.stop_signal),
+            "grace": format_exact_duration(details.grace),
+            "restart": _restart_policy(details),
+            "env": ", ".join(details.variables) or None,
+        }
+    )
+
+
+def _restart_policy(details: TaskDetails) -> str | None:
+    if details.restart is None:
+        return None
+    limit = "no limit" if details.max_restarts is None else f"at most {counted(details.max_restarts, 'time')}"
+    return f"{details.restart}, {limit} ({details.restarts} so far)"
 
 
 def _print_fields(fields: Mapping[str, object]) -> None:
@@ -114,7 +140,8 @@ def _print_processes(processes: list[ProcessInfo]) -> None:
         depth = depths[process.pid] = depths.get(process.parent, -1) + 1
         share = process.cpu_seconds / max(process.age, 0.01)
         line = f"{process.pid:>7} {share:>5.0%} {format_size(process.memory):>10}  {'  ' * depth}"
-        lines.append(fit(line + one_line(process.command), shutil.get_terminal_size().columns - 2))
+        line += one_line(process.command)
+        lines.append(fit(line, shutil.get_terminal_size().columns - 2) if is_terminal() else line)
     _print_section("processes", lines if processes else [])
 
 

@@ -1,6 +1,7 @@
 """Implements `sup tasks --watch`, which redraws on each event, and each second for the clocks and usage."""
 
 import contextlib
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -66,7 +67,8 @@ def _frames(client: Client, fetch: Callable[[], Listing], ticking: bool) -> Iter
     threading.Thread(target=listen, daemon=True).start()
     listing, usage = fetch(), _Usage(client)
     while True:
-        yield listing_lines(listing, usage.columns())
+        height = shutil.get_terminal_size().lines if is_terminal() else None
+        yield listing_lines(listing, usage.columns(), height)
         time.sleep(_FASTEST_REDRAW)
         if changed.wait(_TICK - _FASTEST_REDRAW if ticking else None):
             changed.clear()

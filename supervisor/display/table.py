@@ -1,5 +1,6 @@
 """Lays the task table out as text."""
 
+import sys
 import time
 
 from sup.protocol.lifecycle import Reason, Status
@@ -24,6 +25,7 @@ _COLOURS = {
 _EXPLAINED_BY_CODE = (Reason.EXIT, Reason.SIGNAL, Reason.REQUESTED)
 _WIDEST_NAME = 14
 _NARROWEST_LAST_COLUMN = 8
+_UNLIMITED = sys.maxsize
 
 
 def _exit_cell(task: Task) -> str:
@@ -59,15 +61,19 @@ def _with_reason(what: str, reason: str, room: int) -> str:
 
 
 def table_lines(
-    tasks: list[Task], width: int, colour: bool, extra: dict[str, dict[str, str]] | None = None
+    tasks: list[Task], width: int | None, colour: bool, extra: dict[str, dict[str, str]] | None = None
 ) -> list[str]:
-    """Lays out a heading and a line for each task. `extra` holds further columns, by heading and then task id."""
+    """Lays out a heading and a line for each task. Without a width, nothing is cut.
+
+    `extra` holds further columns, by heading and then task id.
+    """
+    width, widest_name = (_UNLIMITED, _UNLIMITED) if width is None else (width, _WIDEST_NAME)
     ordered = list(nested(tasks))
     now = time.time()
     columns = {
         "ID": ["  " * min(depth, 8) + task.id for depth, task in ordered],
-        "NAME": [fit(task.name or "", _WIDEST_NAME) for _, task in ordered],
-        "GROUP": [fit(task.group or "", _WIDEST_NAME) for _, task in ordered],
+        "NAME": [fit(task.name or "", widest_name) for _, task in ordered],
+        "GROUP": [fit(task.group or "", widest_name) for _, task in ordered],
         "STATUS": [state_of(task) for _, task in ordered],
         "EXIT": [_exit_cell(task) for _, task in ordered],
         "AGE": [format_duration(now - seconds_of(task.created_at)) for _, task in ordered],

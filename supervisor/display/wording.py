@@ -14,6 +14,10 @@ def seconds_of(moment: str | None) -> float:
     return datetime.fromisoformat(moment).timestamp() if moment else time.time()
 
 
+def local_time(moment: str) -> str:
+    return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+
+
 def duration_of(task: Task) -> str:
     return format_duration(seconds_of(task.ended_at) - seconds_of(task.started_at)) if task.started_at else ""
 

@@ -82,7 +82,8 @@ def test_the_table_fits_80_columns_and_text_stays_text(sup):
     for table in (piped, re.sub(r"\x1b\[\d+m", "", coloured), Terminal(sup, "tasks", NO_COLOR="1").finish()):
         assert not re.search(CONTROLS, table)
         assert "[red]x[/]" in table and "[bold]" in table
-        assert len(table.splitlines()) == 6 and max(map(cell_len, table.splitlines())) <= 80
+        assert len(table.splitlines()) == 6
+        assert (max(map(cell_len, table.splitlines())) <= 80) == (table is not piped)
     assert sup.json("show", "1")["command"] == ["true", HOSTILE, "\udcff"]
     assert not re.search(CONTROLS, sup.cli("show", "1").stdout + sup.cli("show", HOSTILE, code=1).stderr)
 
@@ -92,7 +93,7 @@ def test_a_queued_tasks_reason_leaves_room_for_its_command(sup):
     sup.client.run(["python", "train.py", "--epochs", "100"], group="gpu", name="train")
 
     def row(columns):
-        return sup.cli("tasks", env={"COLUMNS": str(columns)}).stdout.splitlines()[1]
+        return Terminal(sup, "tasks", COLUMNS=str(columns), NO_COLOR="1").finish().splitlines()[1]
 
     assert row(120).endswith("  [waiting: group gpu is paused] python train.py --epochs 100")
     assert re.search(r"  \[group gpu.*\] python train\.py", row(80)) and len(row(80)) <= 80

@@ -1,4 +1,4 @@
-"""Gives typer's commands sup's own hints, and headings in their help.
+"""Gives typer's commands sup's own hints and completion scripts, and headings in their help.
 
 The contexts and formatters are typed as Any, because typer does not export their base classes.
 """
@@ -10,6 +10,8 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from sup.protocol.errors import Code, SupError
 from sup.supervisor.cli.hints import kill_hint, unknown_command, unknown_option
+
+_COMPLETION_FLAGS = (["--install-completion"], ["--show-completion"])
 
 
 class Command(TyperCommand):
@@ -39,6 +41,12 @@ class Group(TyperGroup):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _check_options(ctx, args)
+        # typer declares these two flags, but its scripts miss zsh's first Tab and restyle all completion.
+        if ctx.parent is None and not ctx.resilient_parsing and args[:1] in _COMPLETION_FLAGS:
+            from sup.supervisor.cli.completion import set_up_completion
+
+            set_up_completion(install=args[0] == "--install-completion", named=args[1:])
+            ctx.exit()
         return super().parse_args(ctx, args)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:

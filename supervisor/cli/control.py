@@ -10,6 +10,7 @@ from sup.protocol.replies import KilledTask
 from sup.protocol.task import Task
 from sup.protocol.units import counted, parse_signal, signal_name
 from sup.supervisor import Client
+from sup.supervisor.cli import offers
 from sup.supervisor.cli.parameters import (
     GraceOption,
     GroupFilter,
@@ -29,7 +30,13 @@ def kill(
     grace: GraceOption = None,
     signal: Annotated[
         str | None,
-        typer.Option("--signal", "-s", metavar="SIGNAL", help="Only send this to the main process."),
+        typer.Option(
+            "--signal",
+            "-s",
+            metavar="SIGNAL",
+            help="Only send this to the main process.",
+            autocompletion=offers.signals,
+        ),
     ] = None,
 ) -> None:
     """End tasks: every process, and every child task (also: stop).

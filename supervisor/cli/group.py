@@ -6,12 +6,15 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.supervisor import Client
+from sup.supervisor.cli import offers
 from sup.supervisor.cli.parameters import JsonOption, refuse_together
-from sup.supervisor.cli.terminal import print_json, say
+from sup.supervisor.cli.terminal import complain, print_json, say
 
 
 def group(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", show_default=False)] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", show_default=False, autocompletion=offers.groups)
+    ] = None,
     parallel: Annotated[
         int | None,
         typer.Option(metavar="N", help="How many may run at once; 0 for no limit. Makes the group."),
@@ -39,6 +42,8 @@ def group(
         return
     paused = pause if pause or resume else None
     found = client.groups() if name is None else [client.group(name, parallel=parallel, paused=paused)]
+    if parallel == 0 and not pause:
+        complain(f"--parallel 0 means no limit; to start none of its tasks, use `sup group {name} --pause`")
     if json:
         print_json(found if name is None else found[0])
         return

@@ -1,37 +1,24 @@
 """Declares the arguments and options that several commands share."""
 
-import re
 from typing import Annotated
 
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor import Client
+from sup.supervisor.cli import offers
 from sup.supervisor.cli.terminal import note_json
 
-_COMPLETED_ENDED_TASKS = 30
-
-
-def complete_task(incomplete: str) -> list[str]:
-    try:
-        tasks = Client().listing(None, _COMPLETED_ENDED_TASKS).tasks
-    except SupError:
-        return []
-    # A shell would take a name with spaces or metacharacters for more than text.
-    words = [
-        word for task in tasks for word in (task.id, task.name) if word and re.fullmatch(r"[\w.:+-]+", word)
-    ]
-    return [word for word in dict.fromkeys([*words, "last"]) if word.startswith(incomplete)]
-
-
 _WHICH = "task_7, 7, a name, or last."
-TaskArgument = Annotated[str, typer.Argument(metavar="ID", help=_WHICH, autocompletion=complete_task)]
+TaskArgument = Annotated[str, typer.Argument(metavar="ID", help=_WHICH, autocompletion=offers.tasks)]
 TasksArgument = Annotated[
     list[str] | None,
-    typer.Argument(metavar="ID...", help=_WHICH, autocompletion=complete_task, show_default=False),
+    typer.Argument(metavar="ID...", help=_WHICH, autocompletion=offers.tasks, show_default=False),
 ]
 GroupFilter = Annotated[
-    str | None, typer.Option("--group", "-g", metavar="NAME", help="The tasks of this group.")
+    str | None,
+    typer.Option(
+        "--group", "-g", metavar="NAME", help="The tasks of this group.", autocompletion=offers.groups
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", callback=note_json, help="Print JSON.")]
 GraceOption = Annotated[

@@ -5,12 +5,21 @@ from typing import Annotated, cast
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import RunOptions
+from sup.protocol.jobspec import PERMISSIONS, RESTART_POLICIES, RunOptions
+from sup.protocol.text import decode_prompt
+from sup.supervisor.cli import offers
 from sup.supervisor.cli.argv import as_command
-from sup.supervisor.cli.parameters import GraceOption, JsonOption, TaskArgument, refuse_together
+from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
 from sup.supervisor.cli.submit import announce
 from sup.supervisor.cli.terminal import read_input
 from sup.supervisor.client.submit import wants_agent
+
+# These are the headings of `sup run --help`.
+_PROCESS = "Directory, environment and input"
+_LIMITS = "Limits and stopping"
+_QUEUE = "Queueing"
+_RESTARTS = "Restarts"
+_AGENTS = "Agents"
 
 FollowOption = Annotated[bool, typer.Option("--follow", "-f", help="Show its output, and exit as it does.")]
 
@@ -24,59 +33,134 @@ def run(
     description: Annotated[
         str | None, typer.Option(metavar="TEXT", help="What the table shows for it.")
     ] = None,
-    cwd: Annotated[str | None, typer.Option(metavar="DIR", help="Where to run it.")] = None,
-    env: Annotated[list[str] | None, typer.Option(metavar="K=V", help="Set a variable; repeatable.")] = None,
-    shell: Annotated[
-        bool | None,
-        typer.Option("--shell/--no-shell", help="Whether CMD is a line for bash.", show_default=False),
-    ] = None,
-    time_limit: Annotated[str | None, typer.Option(metavar="TIME", help="End it after 90s, 5m, 2h.")] = None,
-    grace: GraceOption = None,
-    stop_signal: Annotated[
-        str | None, typer.Option(metavar="SIGNAL", help="What a kill sends first (TERM).")
-    ] = None,
-    max_output: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Cap its log (1G); 0 for none.")
-    ] = None,
-    pty: Annotated[bool, typer.Option("--pty", help="Give it a terminal.")] = False,
-    stdin: Annotated[bool, typer.Option("--stdin", help="Keep its stdin open for `sup send`.")] = False,
     no_parent: Annotated[bool, typer.Option("--no-parent", help="Not a child of the calling task.")] = False,
-    memory: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="End it if its tree uses more, as in 4G.")
-    ] = None,
-    group: Annotated[
-        str | None, typer.Option("--group", "-g", metavar="NAME", help="Queue it in this group.")
-    ] = None,
-    priority: Annotated[
-        int | None, typer.Option(metavar="N", help="Higher ones leave the queue first (0).")
-    ] = None,
-    after: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Start once that has completed; repeatable.")
-    ] = None,
-    restart: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="Run it again: on-failure or always.")
-    ] = None,
-    max_restarts: Annotated[
-        int | None, typer.Option(metavar="N", help="Give up after N (5 on failure, else no limit).")
-    ] = None,
-    worktree: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Run in a git worktree and branch of this name.")
-    ] = None,
-    agent: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Run this agent; CMD is its prompt. See `sup presets`.")
-    ] = None,
-    keep: Annotated[bool, typer.Option("--keep", help="The agent stays for further prompts.")] = False,
-    permissions: Annotated[
-        str | None, typer.Option(metavar="HOW", help="ask (the default), edits, allow or deny.")
-    ] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="One of the agent's models.")] = None,
-    mode: Annotated[str | None, typer.Option(metavar="NAME", help="One of the agent's modes.")] = None,
-    session: Annotated[
-        str | None, typer.Option(metavar="ID", help="Take up a conversation begun elsewhere.")
-    ] = None,
-    no_tools: Annotated[bool, typer.Option("--no-tools", help="Do not offer the agent sup's tools.")] = False,
     follow: FollowOption = False,
     json: JsonOption = False,
+    cwd: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Where to run it.", rich_help_panel=_PROCESS)
+    ] = None,
+    worktree: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Run in a git worktree and branch of this name.", rich_help_panel=_PROCESS
+        ),
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="K=V", help="Set a variable; repeatable.", rich_help_panel=_PROCESS),
+    ] = None,
+    shell: Annotated[
+        bool | None,
+        typer.Option(
+            "--shell/--no-shell",
+            help="Whether CMD is a line for bash.",
+            show_default=False,
+            rich_help_panel=_PROCESS,
+        ),
+    ] = None,
+    pty: Annotated[bool, typer.Option("--pty", help="Give it a terminal.", rich_help_panel=_PROCESS)] = False,
+    stdin: Annotated[
+        bool, typer.Option("--stdin", help="Keep its stdin open for `sup send`.", rich_help_panel=_PROCESS)
+    ] = False,
+    time_limit: Annotated[
+        str | None, typer.Option(metavar="TIME", help="End it after 90s, 5m, 2h.", rich_help_panel=_LIMITS)
+    ] = None,
+    memory: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="End it if its tree uses more, as in 4G.", rich_help_panel=_LIMITS),
+    ] = None,
+    max_output: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Cap its log (1G); 0 for none.", rich_help_panel=_LIMITS),
+    ] = None,
+    stop_signal: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIGNAL",
+            help="What a kill sends first (TERM).",
+            autocompletion=offers.signals,
+            rich_help_panel=_LIMITS,
+        ),
+    ] = None,
+    grace: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="How long the tree gets to end before SIGKILL.", rich_help_panel=_LIMITS
+        ),
+    ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(
+            "--group",
+            "-g",
+            metavar="NAME",
+            help="Queue it in this group.",
+            autocompletion=offers.groups,
+            rich_help_panel=_QUEUE,
+        ),
+    ] = None,
+    priority: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Higher ones leave the queue first (0).", rich_help_panel=_QUEUE),
+    ] = None,
+    after: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ID",
+            help="Start once that has completed; repeatable.",
+            autocompletion=offers.tasks,
+            rich_help_panel=_QUEUE,
+        ),
+    ] = None,
+    restart: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN",
+            help="Run it again: on-failure or always.",
+            autocompletion=lambda: RESTART_POLICIES,
+            rich_help_panel=_RESTARTS,
+        ),
+    ] = None,
+    max_restarts: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Give up after N (5 on failure, else no limit).", rich_help_panel=_RESTARTS
+        ),
+    ] = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Run this agent; CMD is its prompt. See `sup presets`.",
+            autocompletion=offers.agents,
+            rich_help_panel=_AGENTS,
+        ),
+    ] = None,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="The agent stays for further prompts.", rich_help_panel=_AGENTS)
+    ] = False,
+    permissions: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOW",
+            help="ask (the default), edits, allow or deny.",
+            autocompletion=lambda: PERMISSIONS,
+            rich_help_panel=_AGENTS,
+        ),
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="One of the agent's models.", rich_help_panel=_AGENTS)
+    ] = None,
+    mode: Annotated[
+        str | None, typer.Option(metavar="NAME", help="One of the agent's modes.", rich_help_panel=_AGENTS)
+    ] = None,
+    session: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Take up a conversation begun elsewhere.", rich_help_panel=_AGENTS),
+    ] = None,
+    no_tools: Annotated[
+        bool, typer.Option("--no-tools", help="Do not offer the agent sup's tools.", rich_help_panel=_AGENTS)
+    ] = False,
 ) -> None:
     """Start a task and print its id.
 
@@ -121,7 +205,7 @@ def _prompt(context: typer.Context, words: list[str]) -> str:
     for word in words[1:]:
         if word.startswith("--") and word.partition("=")[0] in flags:
             raise SupError(Code.INVALID, f"put {word} before the prompt, or quote the whole prompt")
-    return read_input().decode("utf-8-sig", "replace") if words == ["-"] else " ".join(words)
+    return decode_prompt(read_input()) if words == ["-"] else " ".join(words)
 
 
 def _variable(assignment: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from sup.supervisor import Client
+from sup.supervisor.cli import offers
 from sup.supervisor.cli.listing import listing_lines
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, refuse_together
 from sup.supervisor.cli.terminal import complain, print_json
@@ -21,9 +22,19 @@ def tasks(
     live: Annotated[bool, typer.Option("--live", help="Only queued, running and paused tasks.")] = False,
     status: Annotated[
         list[str] | None,
-        typer.Option("--status", metavar="STATUS", help="Only these; repeat, or use commas."),
+        typer.Option(
+            "--status",
+            metavar="STATUS",
+            help="Only these; repeat, or use commas.",
+            autocompletion=offers.statuses,
+        ),
     ] = None,
-    task_type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="shell or agent.")] = None,
+    task_type: Annotated[
+        str | None,
+        typer.Option(
+            "--type", metavar="TYPE", help="shell or agent.", autocompletion=lambda: ["shell", "agent"]
+        ),
+    ] = None,
     group: GroupFilter = None,
     here: Annotated[bool, typer.Option("--here", help="Only tasks in this directory and below.")] = False,
     search: Annotated[

@@ -14,7 +14,7 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.supervisor import Client
-from sup.supervisor.cli.parameters import complete_task
+from sup.supervisor.cli import offers
 from sup.supervisor.cli.terminal import fault_error, is_terminal
 
 _TEXTUAL = "textual>=8.2,<9"
@@ -23,7 +23,7 @@ _TEXTUAL = "textual>=8.2,<9"
 def ui(
     id: Annotated[
         str | None,
-        typer.Argument(metavar="[ID]", help="The task whose tab to open.", autocompletion=complete_task),
+        typer.Argument(metavar="[ID]", help="The task whose tab to open.", autocompletion=offers.tasks),
     ] = None,
 ) -> None:
     """Watch and steer every task in one window. Quitting it stops nothing.

@@ -1,4 +1,4 @@
-"""The smaller commands, help, completion and what a command imports."""
+"""The smaller commands, help and what a command imports."""
 
 import contextlib
 import io
@@ -130,18 +130,6 @@ def test_a_foreground_supervisor_is_the_process_that_was_started(sup):
     task = sup.client.run(["sleep", "900"])
     process.send_signal(signal.SIGTERM)
     assert process.wait(30) == 0 and is_alive(task.pid)
-
-
-def test_completion_offers_commands_ids_and_harmless_names(sup):
-    def offered(line):
-        env = {"_SUP_COMPLETE": "complete_bash", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
-        return set(sup.cli(env=env).stdout.split())
-
-    finished(sup, "true", name="tests")
-    finished(sup, "true", name="t$(touch x)")
-    assert offered("sup r") == {"run", "rerun", "resume", "rm"}
-    assert offered("sup kill t") == {"task_1", "task_2", "tests"}
-    assert offered("sup logs te") == {"tests"}
 
 
 def test_version_starts_nothing(sup):

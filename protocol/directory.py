@@ -52,6 +52,9 @@ class Directory:
             raise OSError(errno.EINVAL, "Not a regular file", self._locate(name))
         return descriptor
 
+    def stat(self) -> os.stat_result:
+        return os.stat(self.path if self._descriptor is None else self._descriptor)
+
     def names(self) -> list[str]:
         return os.listdir(self.path if self._descriptor is None else self._descriptor)
 

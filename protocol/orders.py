@@ -139,6 +139,14 @@ class ChildUpdate:
     op: Literal["child"] = "child"
 
 
+@dataclass
+class Ping:
+    """Asks for nothing but the answer, which shows that the worker is not stuck. It is never stored."""
+
+    id: str = "ping"
+    op: Literal["ping"] = "ping"
+
+
 # An order is sent until it is answered, and a worker carries out each id once.
 Order = (
     Stop
@@ -154,6 +162,7 @@ Order = (
     | AskConsent
     | WithdrawQuestion
     | ChildUpdate
+    | Ping
 )
 
 

@@ -1,7 +1,7 @@
 """Declares what the supervisor replies. Those that reach users as plain dicts are `TypedDict`s."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 from sup.protocol.errors import Fault
 from sup.protocol.reports import TurnEnded
@@ -50,19 +50,12 @@ class DaemonStatus(TypedDict):
     warnings: NotRequired[list[str]]  # These tell of failures that no request was waiting to hear of.
 
 
-class PageEnd(NamedTuple):
-    """Names the last ended task of a page, after which the next page begins."""
-
-    ended_at: str
-    number: int
-
-
 @dataclass
 class TaskPage:
     """Holds a page of ended tasks, latest first. Only the first page has the live ones and the total."""
 
     ended: list[Task]
-    next: PageEnd | None
+    next: int | None  # This is the `before` of the request for the next page.
     live: list[Task]
     total: int
     warning: (

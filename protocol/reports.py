@@ -140,6 +140,7 @@ class Mark:
     worker: ProcessId | None = None
     boot: Annotated[str | None, Key("realm")] = None
     wire_version: Annotated[int | None, Key("wire")] = None
+    directory: str | None = None  # This is the id of the directory that the worker serves.
     log_start: int | None = None
     main: ProcessId | None = None
     started_at: str | None = None

@@ -80,7 +80,7 @@ class ListTasks(Request[replies.TaskPage], op="tasks"):
     search: str | None = None
     group: str | None = None
     ended_limit: int | None = None
-    before: replies.PageEnd | None = None
+    before: int | None = None
 
 
 class SelectAll(Request[list[str]], op="others"):

@@ -29,23 +29,25 @@ class TaskFiles:
     def lock(self) -> int | None:
         """Takes the task's lock, and returns the descriptor that holds it, or None if another process has it."""
         descriptor = self._directory.open_descriptor("lock", os.O_RDWR | os.O_CREAT)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            return None
-        return descriptor
+        if _try_to_lock(descriptor, fcntl.LOCK_EX):
+            return descriptor
+        os.close(descriptor)
+        return None
 
     @contextlib.contextmanager
     def inspection(self) -> Iterator[bool]:
         """Yields whether a worker holds the lock. If none does, none can start before the block ends."""
-        os.makedirs(self.directory, exist_ok=True)
-        descriptor = self.lock()
+        # A shared lock needs no permission to write, which the file may have lost.
+        descriptor = self._directory.open_descriptor("lock", os.O_RDONLY | os.O_CREAT)
         try:
-            yield descriptor is None
+            yield not _try_to_lock(descriptor, fcntl.LOCK_SH)
         finally:
-            if descriptor is not None:
-                os.close(descriptor)
+            os.close(descriptor)
+
+    def directory_id(self) -> str:
+        """Names the directory itself, wherever it is moved. A copy of it has another name."""
+        status = self._directory.stat()
+        return f"{status.st_dev}:{status.st_ino}"
 
     def claim(self) -> bool:
         """Creates the start mark. Of all who try, one succeeds, and only it may run the command."""
@@ -57,6 +59,10 @@ class TaskFiles:
 
     def give_up_claim(self) -> None:
         self._directory.delete(self._mark)
+
+    def is_mark_empty(self) -> bool:
+        with self._directory.open(self._mark, "rb") as file:
+            return not file.read(1)
 
     def add_to_mark(self, mark: Mark) -> None:
         """Appends the fields that are set."""
@@ -70,7 +76,8 @@ class TaskFiles:
                 lines = file.readlines()
         except FileNotFoundError:
             return None
-        return codec.decode(Mark, {key: value for line in lines for key, value in self._parse(line).items()})
+        facts = (self._parse(line, Mark) for line in lines)
+        return codec.decode(Mark, {key: value for each in facts for key, value in each.items()})
 
     def reserve_record(self) -> None:
         """Takes the exit record's blocks now, so that a disk which fills later cannot lose the outcome."""
@@ -86,21 +93,36 @@ class TaskFiles:
 
     def read_record(self) -> Report | None:
         with contextlib.suppress(FileNotFoundError), self._directory.open(self._record, "rb") as file:
-            if facts := self._parse(file.read()):
+            if facts := self._parse(file.read(), Report):
                 return codec.decode(Report, facts)
         return None
 
-    def _parse(self, data: bytes) -> dict[str, Any]:
+    def has_record(self) -> bool:
+        """Says whether the exit record's file is there, which it also is when it cannot be understood."""
+        return os.path.exists(os.path.join(self.directory, self._record))
+
+    def _parse(self, data: bytes, kind: type[Mark | Report]) -> dict[str, Any]:
+        """Gives the fields, or none if they were cut short by a crash or are otherwise damaged."""
         try:
-            facts: dict[str, Any] = json.loads(data)
-        except ValueError:
-            return {}  # A crash cut it short, which counts as not written.
+            facts = json.loads(data)
+        except (ValueError, RecursionError):
+            return {}
+        if not (isinstance(facts, dict) and isinstance(facts.get("format"), int)):
+            return {}
         if facts["format"] > TASK_FORMAT:
             raise SupError(
                 Code.VERSION,
                 f"{self.directory} has format {facts['format']}, and this sup reads {TASK_FORMAT}; upgrade sup",
             )
-        return facts
+        return facts if codec.conforms(facts, kind) else {}
+
+
+def _try_to_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _versioned(facts: Mark | Report) -> bytes:

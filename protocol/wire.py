@@ -48,6 +48,14 @@ class ReplyEnvelope:
     error: Fault | None = None
 
 
+@dataclass
+class WaitWarning:
+    """Tells a client why the request with the id `about` may wait for long. Its reply is still to come."""
+
+    about: str | None
+    warning: str
+
+
 def new_id() -> str:
     return os.urandom(12).hex()
 

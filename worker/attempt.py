@@ -247,6 +247,8 @@ class Attempt:
         match order:
             case orders.Stop():
                 self.stop(Outcome(Reason.REQUESTED, f"killed by {order.by}"), order.grace)
+            case orders.Ping():
+                pass
             case _ if self._phase in _ENDED:
                 raise SupError(Code.WRONG_STATE, "it has ended")
             case orders.Pause():

@@ -38,7 +38,8 @@ class Claim:
             history.prune()
         # The room comes first, so that a start which fails for lack of it never looks lost.
         self._files.reserve_record()
-        self._files.add_to_mark(Mark(worker=worker, boot=BOOT, wire_version=WIRE_VERSION))
+        mark = Mark(worker=worker, boot=BOOT, wire_version=WIRE_VERSION, directory=self._files.directory_id())
+        self._files.add_to_mark(mark)
         return True
 
     def add_to_mark(self, mark: Mark) -> None:

@@ -58,13 +58,12 @@ class HomeLock:
 
 
 class HomeWatch:
-    """Notices when the socket or the whole home is deleted."""
+    """Notices when the socket is deleted, and has the home checked when it may have been deleted or moved."""
 
-    def __init__(self, loop: Loop, home: Home, lock: HomeLock, bind: Callback, home_gone: Callback) -> None:
+    def __init__(self, loop: Loop, home: Home, bind: Callback, check_home: Callback) -> None:
         self._home = home
-        self._lock = lock
         self._bind = bind
-        self._home_gone = home_gone
+        self._check_home = check_home
         self._directories: list[int] = []
         self._timer = Timer(loop, self._check)
         loop.on_signal(signal.SIGIO, lambda: self._timer.set_within(_SETTLE_TIME))
@@ -73,16 +72,19 @@ class HomeWatch:
     def _watch(self) -> None:
         while self._directories:
             os.close(self._directories.pop())
-        for path in {self._home.path, os.path.dirname(self._home.socket)}:
-            self._directories.append(os.open(path, os.O_RDONLY))
+        self._directories.append(os.open(self._home.path, os.O_RDONLY))
+        if (socket_directory := os.path.dirname(self._home.socket)) != self._home.path:
+            self._directories.append(os.open(socket_directory, os.O_RDONLY))
+            # This socket does not move with the home, so no request would come to make a move known.
+            with contextlib.suppress(OSError):
+                self._directories.append(os.open(os.path.dirname(self._home.path), os.O_RDONLY))
         if all(map(linux.signal_on_removal, self._directories)) and os.path.exists(self._home.socket):
             self._timer.cancel()
         else:
             self._timer.set(_POLL_INTERVAL)
 
     def _check(self) -> None:
-        if not self._lock.is_in_place():
-            self._home_gone()
+        self._check_home()
         # This timer stands if what follows fails.
         self._timer.set(_POLL_INTERVAL)
         if not os.path.exists(self._home.socket):

@@ -52,10 +52,14 @@ class _Parked:
     steps: Waiting[Any]
     topics: Iterable[Hashable] = ()
     expiry: Timer | None = None
+    is_warned: bool = False
 
 
 class Server:
-    """Never waits for a peer, so a client that is slow or has stopped reading delays only itself."""
+    """Never waits for a peer, so a client that is slow or has stopped reading delays only itself.
+
+    It hears workers from the start, but holds requests back until `open` is called.
+    """
 
     def __init__(self, loop: Loop, socket_path: str, receiver: Receiver) -> None:
         self._loop = loop
@@ -67,6 +71,7 @@ class Server:
         self._by_topic: dict[Hashable, dict[_Parked, None]] = defaultdict(dict)
         self._next_turn: list[_Parked] = []
         self._probe_at = _FEWEST_TO_PROBE
+        self._held: list[tuple[bytes, Envelope]] | None = []
         self._again = Timer(loop, self._receive)
         self._continue = Timer(loop, self._continue_handlers)
         self.bind()
@@ -75,10 +80,33 @@ class Server:
     def bind(self) -> None:
         self._socket.bind(self._endpoint)
 
+    @property
+    def is_open(self) -> bool:
+        return self._held is None
+
+    def open(self) -> None:
+        held, self._held = self._held or [], None
+        for peer, envelope in held:
+            try:
+                self._dispatch(peer, envelope)
+            except Exception as error:
+                self._fail(peer, envelope.id, error)
+
+    @property
+    def awaited_topics(self) -> Iterable[Hashable]:
+        return self._by_topic.keys()
+
+    def warn_waiters(self, topic: Hashable, warning: str) -> None:
+        """Tells each request that waits for the topic, once, why it may wait for long."""
+        for parked in self._by_topic.get(topic, ()):
+            if not parked.is_warned:
+                parked.is_warned = True
+                self.post(parked.peer, wire.WaitWarning(parked.id, warning))
+
     def post(
         self,
         peer: bytes,
-        message: ReplyEnvelope | orders.Order | orders.Notice,
+        message: ReplyEnvelope | wire.WaitWarning | orders.Order | orders.Notice,
         undelivered: Callback | None = None,
     ) -> None:
         """Holds a message back until `send_posted`, which follows the commit of what it announces."""
@@ -94,7 +122,7 @@ class Server:
             if not self._send(peer, data) and undelivered:
                 undelivered()
         if len(self._parked) >= self._probe_at:
-            self._drop_abandoned_requests()
+            self.drop_abandoned_requests()
         # The descriptor signals edges only, and a send can swallow one.
         if wire.has_message(self._socket):
             self._again.set_within(0)
@@ -135,6 +163,9 @@ class Server:
             return
         if not (envelope.id and len(envelope.id) <= 64 and envelope.id.isascii()):
             raise SupError(Code.BAD_MESSAGE, "a request needs an id of at most 64 ASCII characters")
+        if self._held is not None and envelope.op not in _ANY_VERSION:
+            self._held.append((peer, envelope))
+            return
         self._receiver.settle()
         result = self._receiver.handle(envelope)
         if isinstance(result, GeneratorType):
@@ -187,7 +218,7 @@ class Server:
         for parked in due:
             self._step(parked)
 
-    def _drop_abandoned_requests(self) -> None:
+    def drop_abandoned_requests(self) -> None:
         """Probes each waiting client. A socket does not say when one has gone, but refuses a message to it."""
         for parked in list(self._parked):
             if not self._send(parked.peer, wire.encode({})):

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import assert_never
 
+from sup.protocol import requests
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home, Owner
+from sup.protocol.lifecycle import Status
 from sup.protocol.replies import DaemonStatus
 from sup.protocol.reports import WorkerMessage
 from sup.protocol.wire import Envelope
@@ -24,16 +26,22 @@ from sup.supervisor.daemon.local.notifier import Notifier
 from sup.supervisor.daemon.local.recovery import check_recoverable
 from sup.supervisor.daemon.local.spares import Spares
 from sup.supervisor.daemon.local.surroundings import daemon_status, this_boot
-from sup.supervisor.daemon.model import effects
+from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.stopping import stop_foreground
 from sup.supervisor.daemon.store.database import Database
+from sup.supervisor.daemon.store.place import Place
 from sup.supervisor.daemon.store.table import Consequences, Table
+from sup.supervisor.daemon.watchdog import Watchdog
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Loop, Timer
+
+# Requests are held back for at most this long, while workers report and orphans are ended.
+_RECOVERY_PATIENCE = 3.0
+_WITHOUT_DATABASE = (requests.GetDaemonStatus.op, requests.StopDaemon.op, requests.Kill.op)
 
 
 class Supervisor:
@@ -54,7 +62,10 @@ class Supervisor:
         # A migration can take long. Meanwhile the last owner's host stays on record, for the check below.
         lock.write_owner(replace(lock.owner, host=previous.host or lock.owner.host, is_starting=True))
         try:
-            self._table = table = Table(loop, Database(home.database), this_boot())
+            self._database = Database(home.database)
+            self._place = Place(self._database, home.path)
+            self._table = table = Table(loop, self._database, this_boot())
+            groups = Groups(table.groups.all())
             check_recoverable(home, table.active.values(), previous)
         except SupError:
             lock.write_owner(previous)
@@ -65,28 +76,36 @@ class Supervisor:
         self._host = LocalHost(loop, home, table, self._server, self._spares)
         self._notifier = Notifier(loop, table, home.log)
         self._faults = Faults(loop, home.log, follows_crash=bool(previous.pid) and not previous.stopped)
-        self._scheduler = Scheduler(
-            table, Groups(table.groups.all()), table.boot, Clock(time.time, time.monotonic)
-        )
+        self._scheduler = Scheduler(table, groups, table.boot, Clock(time.time, time.monotonic))
+        self._watchdog = Watchdog(loop, self._server, table, self._scheduler, self._host)
         # The timer has nothing to do but cause a turn, since each turn ends by running the scheduler.
         self._alarm = Timer(loop, lambda: None)
         self._parts = Parts(
             home, table, self._scheduler, self._host, self._status, self._warnings, self._stop
         )
-        HomeWatch(loop, home, lock, self._server.bind, self._abandon_home)
+        HomeWatch(loop, home, self._server.bind, self._leave_if_home_is_gone)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.on_signal(number, self._stop)
         loop.on_signal(signal.SIGHUP, lambda: None)
         loop.after_turn = self._finish_turn
 
     def run(self) -> None:
-        # Recovery comes before any request, since the first may ask for a task whose fate is not known yet.
-        self._host.recover()
+        self._host.recover(self._place.is_new)
+        # Release 0.1 did not note the place, so only its workers can give a copy of its home away.
+        if self._place.is_new or (self._place.is_unknown and self._host.has_foreign_workers):
+            for row in list(self._table.active.values()):
+                if row.status == Status.QUEUED:
+                    self._table.apply(row, facts.HomeMoved())
+        self._place.remember()
         self._schedule()
         self._alarm.set(0)
+        self._loop.later(_RECOVERY_PATIENCE, self._server.open)
         self._loop.run()
 
     def handle(self, envelope: Envelope) -> object:
+        self._leave_if_home_is_gone()
+        if envelope.op not in _WITHOUT_DATABASE:
+            self._database.check_whole()
         return dispatch(self._parts, envelope)
 
     def hear(self, peer: bytes, message: WorkerMessage) -> None:
@@ -137,7 +156,12 @@ class Supervisor:
 
     def _finish_turn(self) -> None:
         """Stores what has changed, and then announces it."""
+        self._leave_if_home_is_gone()
         self._schedule()
+        # Requests wait for the recovery, since the first may ask for a task whose fate is not known yet.
+        if not self._server.is_open and self._host.is_up_to_date:
+            self._server.open()
+            self._schedule()
         while True:
             topics, self._table.changed_topics = self._table.changed_topics, set()
             self._server.wake(topics)
@@ -154,6 +178,7 @@ class Supervisor:
             os._exit(0)
         if (delay := self._scheduler.seconds_until_due()) is not None:
             self._alarm.set_within(delay)
+        self._watchdog.arm()
         self._host.order_spares()
         self._notifier.run_due()
 
@@ -172,7 +197,10 @@ class Supervisor:
     def _stop(self) -> None:
         self._is_stopping = True
 
-    def _abandon_home(self) -> None:
-        warn(f"{self._home.path} was deleted; exiting")
+    def _leave_if_home_is_gone(self) -> None:
+        """Exits as in a crash, because what it would find at the home's old path is not true of the home."""
+        if self._lock.is_in_place():
+            return
+        warn(f"{self._home.path} was deleted or moved; exiting")
         self._spares.dismiss()
         os._exit(0)

@@ -78,10 +78,17 @@ def test_a_row_that_was_stored_but_not_yet_launched_is_started(sup):
     # Back to how it stood after its first commit.
     (sup.work / "count").unlink()
     shutil.rmtree(task_file(sup, task, ""))
-    queued = {"kind": "queued", "boot": BOOT, "awaits": [], "restart_at": None, "detail": None}
+    queued = {
+        "kind": "queued",
+        "boot": BOOT,
+        "is_moved": False,
+        "awaits": [],
+        "restart_at": None,
+        "detail": None,
+    }
     with database(sup) as connection:
         connection.execute(
-            "UPDATE tasks SET status = 'queued', active = 1, ended_at = NULL, "
+            "UPDATE tasks SET status = 'queued', active = 1, ended_at = NULL, end_order = NULL, "
             "state = json_set(state, '$.phase', json(?))",
             [json.dumps(queued)],
         )

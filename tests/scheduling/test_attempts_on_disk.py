@@ -34,7 +34,8 @@ def test_a_crash_loop_leaves_a_fixed_number_of_files_and_each_attempt_can_be_rea
     hurry_to(sup, task, 20)
     sup.client.wait(task, DEADLINE)
     latest = [f"{kind}.{number}" for kind in ("exit", "started") for number in (18, 19, 20)]
-    others = ["attempts", "lock", "log1.0000000000000000", "written"]
+    (token,) = (sup.home / "tasks" / "1").glob("token.*")
+    others = ["attempts", "lock", "log1.0000000000000000", token.name, "written"]
     assert sorted(os.listdir(sup.home / "tasks" / "1")) == sorted(latest + others)
     kept = (sup.home / "supervisor.log").read_text()
     assert len(kept) < 300_000 and kept.startswith("an old") and "the last\n" in kept

@@ -20,6 +20,7 @@ DOING = AgentActivity(
     is_connected=True,
     acknowledged=3,
 )
+HELD = replace(PHASES["queued"], is_moved=True)
 # No field has its default, so that one which the mapping forgets comes back changed.
 STATE = {
     "attempt": 2,
@@ -64,16 +65,29 @@ def full_row(phase):
     return make_row(phase, parent=3, state=STATE, agent=spec, pty=TerminalSize(1, 2), **options, **numbers)
 
 
-@pytest.mark.parametrize("phase", [*PHASES.values(), replace(PHASES["paused"], slot=Slot(1, 4), agent=DOING)])
+@pytest.mark.parametrize(
+    "phase", [*PHASES.values(), replace(PHASES["paused"], slot=Slot(1, 4), agent=DOING), HELD]
+)
 def test_a_row_comes_back_as_it_was(phase):
     for row in (full_row(phase), make_row(phase)):
-        read = read_row(*spec_columns(row), task_columns(row)[-1])
+        read = read_row(*spec_columns(row), task_columns(row, 1)[-1])
         assert (read.number, read.spec, read.origin, read.state) == (
             row.number,
             row.spec,
             row.origin,
             row.state,
         )
+
+
+@pytest.mark.parametrize("damage", [None, b"", b"\xff{", b"null", b"{}", b"[1]"])
+@pytest.mark.parametrize("column", [1, 2, 3])
+def test_a_damaged_row_comes_back_as_a_lost_task(column, damage):
+    row = full_row("running")
+    columns = [*spec_columns(row), task_columns(row, 1)[-1]]
+    columns[column] = damage
+    task = read_row(*columns).task
+    assert (task.id, task.status, task.reason, "damaged" in task.detail) == (row.id, "failed", "lost", True)
+    assert task.command == ([] if column == 2 else row.spec.command)
 
 
 def test_the_round_trip_covers_every_field_of_the_state():
@@ -92,4 +106,4 @@ def test_the_spec_keeps_the_keys_of_format_2():
 def test_a_change_of_state_writes_little_of_a_large_spec():
     row = make_row("running", agent=agent(prompt="p" * 2**20))
     row.spec = replace(row.spec, command=["x" * 2**20])
-    assert sum(len(str(column)) for column in task_columns(row)) < 20_000
+    assert sum(len(str(column)) for column in task_columns(row, 1)) < 20_000

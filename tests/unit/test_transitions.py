@@ -36,6 +36,7 @@ FACTS = {
     "kept_waiting": facts.KeptWaiting("waiting"),
     "dependency_done": facts.DependencyCompleted(7),
     "dependency_failed": facts.DependencyFailed(7, "was removed"),
+    "home_moved": facts.HomeMoved(),
     "hold_lifted": facts.HoldLifted(),
     "slot_inherited": facts.SlotInherited(Slot(0, 9)),
     "claimed": facts.Claimed(WORKER, None, None),
@@ -63,6 +64,7 @@ scheduled           starting  -          -          -          -           -    
 kept_waiting        =         -          -          -          -           -          -
 dependency_done     =         -          -          -          -           -          -
 dependency_failed   ended     -          -          -          -           -          -
+home_moved          =         -          -          -          =           -          -
 hold_lifted         =         -          -          -          -           -          -
 slot_inherited      -         =          =          =          -           -          -
 claimed             -         running    =          =          =           =          -
@@ -246,11 +248,20 @@ def test_neither_a_kill_nor_a_reboot_is_followed_by_a_restart():
 
 def test_the_back_off_doubles_up_to_a_minute_and_starts_over_after_an_attempt_that_lasted():
     row, waits = make_row(restart="always"), []
-    for now in [NOW] * 9 + [NOW + 60]:
-        apply(row, "scheduled", ends(FAILURE, final=True), "gone", now=now)
+    # The wall clock jumps by hours, and only the steady one says how long an attempt lasted.
+    for jump, lasted in enumerate([1] * 9 + [60]):
+        now = NOW + 3600 * (jump % 3 - 1)
+        ending = ends(FAILURE, final=True, session_held_at=MAIN.start + lasted)
+        apply(row, "scheduled", ending, "gone", now=now)
         waits.append(row.state.phase.restart_at - now)
     assert waits == [0.5, 1, 2, 4, 8, 16, 32, 60, 60, 0.5]
     assert row.state.attempt == 10
+
+
+def test_an_attempt_that_may_have_succeeded_is_not_repeated():
+    row = make_row("running", restart="always")
+    apply(row, facts.Gone(cause="lost, because its exit record is damaged"))
+    assert (row.status, row.task.detail) == ("failed", "lost, because its exit record is damaged")
 
 
 def test_restarts_give_up_at_their_limit():

@@ -23,8 +23,8 @@ _OUR_VARIABLES = (DAEMON_VARIABLE, TOKEN_VARIABLE, "SUP_TASK", "SUP_SLOT")
 
 def admit(call: Call, jobs: Sequence[tuple[JobSpec, dict[str, str]]]) -> list[Row]:
     """Stores a row for each checked spec with its variables, or for none of them."""
-    new = []
-    for number, (spec, variables) in enumerate(jobs, call.table.next_number()):
+    new, numbers = [], call.parts.host.free_numbers(call.table.next_number())
+    for number, (spec, variables) in zip(numbers, jobs, strict=False):
         environment = Environment(
             {key: value for key, value in variables.items() if key not in _OUR_VARIABLES}
         )

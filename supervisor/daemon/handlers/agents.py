@@ -44,7 +44,7 @@ def send_prompt(call: Call, request: requests.SendPrompt) -> Waiting[replies.Pro
     row = _agent(call.target(request.id))
     # The last attempt's worker would refuse the prompt.
     while row.status == Status.QUEUED and row.has_processes:
-        yield [row]
+        yield from call.await_worker(row)
     if request.interrupt:
         # This comes before the order, since the next turn may have begun by the time of its answer.
         _end_work_of_turn(call, row)
@@ -68,7 +68,7 @@ def interrupt_agent(call: Call, row: Row) -> Waiting[replies.Acted]:
     turn = answer.result["turn"] if answer.result and "turn" in answer.result else None
     _end_work_of_turn(call, row)
     while row.is_live and (row.is_one_shot or (turn and row.activity and row.activity.turn == turn)):
-        yield [row]
+        yield from call.await_worker(row)
     return replies.Acted(row.task)
 
 
@@ -89,7 +89,7 @@ def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[re
             # The scheduler has its say in between.
             yield []
     while row.status == Status.RUNNING and row.activity and not row.activity.is_connected:
-        yield [row]
+        yield from call.await_worker(row)
     task = row.task
     if task.reason == Reason.START_FAILED:
         raise SupError(Code.START_FAILED, f"{task.id} could not be resumed: {task.detail}", task)
@@ -100,7 +100,7 @@ def _end_leftovers(call: Call, row: Row) -> Waiting[None]:
     if isinstance(row.state.phase, Draining):
         call.table.apply(row, facts.LeftoversUnwanted())
     while row.has_processes and not row.is_live:
-        yield [row]
+        yield from call.await_worker(row)
     if not call.table.exists(row):
         raise SupError(Code.NOT_FOUND, f"{row.id} was removed")
 

@@ -9,6 +9,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.replies import DaemonStatus
 from sup.protocol.reports import Answer
+from sup.protocol.spelling import likely
 from sup.protocol.task import task_id, task_number
 from sup.protocol.text import shortened
 from sup.protocol.wire import Envelope
@@ -18,6 +19,7 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.settings import Settings, load_settings
+from sup.supervisor.daemon.store.queries import recent_names
 from sup.supervisor.daemon.store.replays import Step
 from sup.supervisor.daemon.store.table import Table
 
@@ -32,12 +34,6 @@ class Parts(NamedTuple):
     daemon_status: Callable[[], DaemonStatus]
     warnings: Callable[[], list[str]]
     stop_daemon: Callable[[], None]
-
-
-def unknown_task(reference: str) -> SupError:
-    number = task_number(reference)
-    shown = shortened(reference, 80) if number is None else task_id(number)
-    return SupError(Code.NOT_FOUND, f"no such task: {shown}; `sup tasks --all` lists them")
 
 
 def wrong_state(row: Row, remedy: str | None = None) -> SupError:
@@ -130,25 +126,40 @@ class Call:
         if not is_pending() and self.table.results.get(Answer, order.id) is None:
             if not row.is_live or not (row.has_processes or isinstance(order, orders.Prompt)):
                 raise wrong_state(row, if_ended)
+            if error := self.parts.host.obstacle(row):
+                raise error
             self.table.apply(row, facts.Ordered(order))
         while is_pending():
             if not row.has_processes:
                 return Answer()
-            yield [row]
+            yield from self.await_worker(row)
         answer = self.table.results.get(Answer, order.id)
         if answer is None:
-            raise unknown_task(row.id)
+            raise self.unknown_task(row.id)
         if answer.error:
             raise SupError(answer.error.code, f"{row.id}: {answer.error.message}", row.task)
         return answer
 
+    def await_worker(self, row: Row) -> Waiting[None]:
+        """Waits for a change that the row's worker owes, and raises if that worker is out of reach."""
+        if error := self.parts.host.obstacle(row):
+            raise SupError(error.code, error.message, error.task, may_take_effect=True)
+        yield [row]
+
     # Which rows it means
+
+    def unknown_task(self, reference: str) -> SupError:
+        number = task_number(reference)
+        shown = shortened(reference, 80) if number is None else task_id(number)
+        guess = likely(reference, [*recent_names(self.table), "last"]) if number is None else None
+        remedy = f"did you mean {guess}?" if guess else "`sup tasks --all` lists them"
+        return SupError(Code.NOT_FOUND, f"no such task: {shown}; {remedy}")
 
     def row(self, reference: str) -> Row:
         """Finds the row for a request that only reads, and so may mean another task when it is sent again."""
         row = self.table.find(reference)
         if row is None:
-            raise unknown_task(reference)
+            raise self.unknown_task(reference)
         return row
 
     def targets(self, references: list[str]) -> list[Row | None]:
@@ -163,7 +174,7 @@ class Call:
         """Finds the row that a request is to change."""
         (row,) = self.targets([reference])
         if row is None:
-            raise unknown_task(reference)
+            raise self.unknown_task(reference)
         self.check_may_change(row)
         return row
 

@@ -71,7 +71,7 @@ def resume(call: Call, request: requests.Resume) -> Waiting[replies.Acted]:
 def _start_now(call: Call, row: Row) -> Waiting[replies.Acted]:
     # The last attempt's leftovers are being ended.
     while row.status == Status.QUEUED and row.has_processes:
-        yield [row]
+        yield from call.await_worker(row)
     if isinstance(row.state.phase, Queued):
         call.note_taken(Step.STARTED)
         call.scheduler.start(row)
@@ -99,6 +99,8 @@ def type_keys(call: Call, request: requests.TypeKeys) -> Waiting[None]:
     if size and (row.spec.restart or row.status == Status.QUEUED):
         call.table.apply(row, facts.Resized(size))
     while row.status in (Status.RUNNING, Status.PAUSED):
+        if error := call.parts.host.obstacle(row):
+            raise error
         if call.parts.host.post(row, keys):
             return
         yield [row]

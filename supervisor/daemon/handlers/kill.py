@@ -1,9 +1,9 @@
 """Kills tasks with their descendants, and waits until they are gone."""
 
 from sup.protocol import replies, requests
-from sup.protocol.errors import Fault, SupError
+from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.units import parse_duration
-from sup.supervisor.daemon.handlers.call import Call, unknown_task
+from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
@@ -15,17 +15,29 @@ def kill(call: Call, request: requests.Kill) -> Waiting[replies.Killed]:
     grace = None if request.grace is None else parse_duration(request.grace)
     chosen, errors = _choose(call, request)
     family, named = call.table.with_descendants(chosen), set(chosen)
+    errors += [Fault.of(error) for row in family if (error := _out_of_reach(call, row))]
+    family = [row for row in family if not _out_of_reach(call, row)]
     before = {row: (row.is_live, row.state.leftovers) for row in family if row.is_active or row in named}
     ask_to_stop(call.table, family, call.asker, grace)
     for row in family:
         # An agent that has been resumed meanwhile has lost the wish, and is not waited for.
         while row.is_active and row.state.stop:
+            if error := _out_of_reach(call, row):
+                errors.append(Fault(error.code, error.message, error.task, may_take_effect=True))
+                before.pop(row, None)
+                break
             yield [row]
     stopped = [
         replies.KilledTask(row.task, was_live, leftovers, list(row.state.survivors))
         for row, (was_live, leftovers) in before.items()
     ]
     return replies.Killed(stopped, errors)
+
+
+def _out_of_reach(call: Call, row: Row) -> SupError | None:
+    """Says why the task cannot be killed from here. A worker that merely does not answer is ended with it."""
+    error = call.parts.host.obstacle(row)
+    return error if error and error.code != Code.UNAVAILABLE else None
 
 
 def _choose(call: Call, request: requests.Kill) -> tuple[list[Row], list[Fault]]:
@@ -35,7 +47,7 @@ def _choose(call: Call, request: requests.Kill) -> tuple[list[Row], list[Fault]]
     for reference, row in zip(request.ids, call.targets(request.ids), strict=True):
         try:
             if row is None:
-                raise unknown_task(reference)
+                raise call.unknown_task(reference)
             call.check_may_change(row)
             rows.append(row)
         except SupError as error:

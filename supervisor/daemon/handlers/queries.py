@@ -11,14 +11,16 @@ from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
 from sup.supervisor.daemon.settings import load_settings
-from sup.supervisor.daemon.store.queries import Filter, count_rows, ended_rows, live_rows
+from sup.supervisor.daemon.store.queries import Filter, count_rows, end_order, ended_rows, live_rows
 
 _PAGE = 1000
 
 
 @handles(requests.Get)
 def get(call: Call, request: requests.Get) -> Task:
-    return call.row(request.id).task
+    row = call.row(request.id)
+    call.parts.host.check_files(row)
+    return row.task
 
 
 @handles(requests.GetDetails)
@@ -60,8 +62,6 @@ def mark_seen(call: Call, request: requests.MarkSeen) -> None:
 
 @handles(requests.ListTasks)
 def list_tasks(call: Call, request: requests.ListTasks) -> replies.TaskPage:
-    if request.before and not request.before.ended_at.isascii():
-        raise SupError(Code.INVALID, "before must be the `next` of an earlier page")
     wanted = Filter(
         statuses=frozenset(_choice("status", word, list(Status)) for word in request.status or []),
         type=None if request.type is None else _choice("type", request.type, ["shell", "agent"]),
@@ -72,7 +72,7 @@ def list_tasks(call: Call, request: requests.ListTasks) -> replies.TaskPage:
     size = _PAGE if request.ended_limit is None else max(min(request.ended_limit, _PAGE), 0)
     rows = ended_rows(call.table, wanted, request.before, size)
     ended = [row.task for row in rows]
-    end = replies.PageEnd(ended[-1].ended_at or "", rows[-1].number) if rows and len(rows) == size else None
+    end = end_order(call.table, rows[-1]) if rows and len(rows) == size else None
     if request.before:
         return replies.TaskPage(ended, end, live=[], total=0, warning=None)
     live = [row.task for row in live_rows(call.table, wanted)]

@@ -7,7 +7,7 @@ from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import timestamp
 from sup.protocol.units import counted, parse_duration
-from sup.supervisor.daemon.handlers.call import Call, unknown_task
+from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
@@ -40,6 +40,8 @@ class _Removal:
             self._worktrees.add(row.spec.worktree_path)
 
     def reply(self, kept: dict[str, int]) -> replies.Removed:
+        if self._removed:
+            self._call.table.erase_removed()
         return replies.Removed(
             self._removed, self.errors, {path: self._user_of(path) for path in self._worktrees}, kept
         )
@@ -57,7 +59,7 @@ def remove(call: Call, request: requests.Remove) -> Waiting[replies.Removed]:
     for count, (reference, row) in enumerate(zip(request.ids, rows, strict=True), 1):
         try:
             if row is None and not is_repeat:
-                raise unknown_task(reference)
+                raise call.unknown_task(reference)
             if row and call.table.exists(row):
                 _check_removable(call, row)
                 removal.delete(row)
@@ -77,13 +79,14 @@ def _check_removable(call: Call, row: Row) -> None:
 
 @handles(requests.Clean)
 def clean(call: Call, request: requests.Clean) -> Waiting[replies.Removed]:
-    cutoff = timestamp(max(time.time() - parse_duration(request.older_than or 0), 0))
+    age, last_end = parse_duration(request.older_than or 0), call.table.last_end_order
+    cutoff = timestamp(max(time.time() - age, 0)) if age else None
     removal = _Removal(call)
     kept = {"unseen": 0, "leftovers": 0}
     # The parent of a live task stays, so that killing it still reaches the family.
     needed = {ancestor for row in call.table.active.values() for ancestor in call.table.ancestors(row)}
     after = 0
-    while rows := rows_ended_by(call.table, cutoff, after, _BATCH):
+    while rows := rows_ended_by(call.table, cutoff, last_end, after, _BATCH):
         after = rows[-1].number
         for row in filter(call.may_change, rows):
             if row.is_active or row in needed:

@@ -9,7 +9,7 @@ from sup.protocol.jobspec import JobSpec, check_environment, checked
 from sup.protocol.task import Task
 from sup.supervisor.daemon.child_updates import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.admission import admit
-from sup.supervisor.daemon.handlers.call import Call, unknown_task
+from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.new_agent import check_not_wider, complete_agent
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.attempts import current_spec
@@ -47,7 +47,7 @@ def _start_once(call: Call, make_jobs: Callable[[], list[_Job]]) -> Waiting[list
 
 def _stored(call: Call, number: int | None) -> Row:
     if (row := call.table.get(number)) is None:
-        raise unknown_task(str(number))
+        raise call.unknown_task(str(number))
     return row
 
 
@@ -63,8 +63,10 @@ def until_started(call: Call, rows: list[Row]) -> Waiting[None]:
         while isinstance(phase := row.state.phase, Starting) or (
             isinstance(phase, Running) and not phase.main
         ):
-            yield [row]
+            yield from call.await_worker(row)
         while (parent := call.table.get(row.state.parent)) and is_being_told(parent, row):
+            if call.parts.host.obstacle(parent):
+                break
             yield [parent]
 
 

@@ -91,4 +91,4 @@ def note_read(call: Call, request: requests.NoteRead) -> Waiting[None]:
     if agent and row.state.parent == agent.number and not row.is_live:
         tell_parent(call.table, row, is_read=True)
         while is_being_told(agent, row):
-            yield [agent]
+            yield from call.await_worker(agent)

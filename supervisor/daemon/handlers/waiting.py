@@ -3,10 +3,11 @@
 from sup.protocol import orders, replies, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
-from sup.supervisor.daemon.handlers.call import Call, unknown_task
+from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.store.queries import end_order
 from sup.supervisor.daemon.store.table import NEW_EVENTS
 
 
@@ -15,9 +16,9 @@ def wait(call: Call, request: requests.Wait) -> Waiting[list[Task]]:
     rows = _choose(call, request)
     call.waits_for(rows)
     if request.any and rows:
-        while not (ended := [row.task for row in rows if not row.is_live]):
+        while not (ended := [row for row in rows if not row.is_live]):
             yield rows
-        return [min(ended, key=lambda task: task.ended_at or "")]
+        return [min(ended, key=lambda row: end_order(call.table, row)).task]
     records = []
     for row in rows:
         while row.is_live:
@@ -32,7 +33,7 @@ def _choose(call: Call, request: requests.Wait) -> list[Row]:
     rows = []
     for reference, row in zip(request.ids, call.targets(request.ids), strict=True):
         if row is None:
-            raise unknown_task(reference)
+            raise call.unknown_task(reference)
         if row is call.caller and row.is_live and not (request.any and len(request.ids) > 1):
             raise SupError(Code.WRONG_STATE, f"{row.id} cannot wait for itself; name another task")
         rows.append(row)

@@ -1,11 +1,13 @@
 """Gives tasks to workers on this machine, hears from those, and follows up when one is gone."""
 
+import contextlib
+import itertools
+import os
 import resource
-import shutil
 import signal
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import assert_never
 
 from sup.protocol import orders, reports
@@ -14,13 +16,12 @@ from sup.protocol.home import TOKEN_VARIABLE, Home
 from sup.protocol.lifecycle import Reason
 from sup.protocol.replies import ProcessInfo
 from sup.protocol.reports import Ending
-from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.wire import WIRE_VERSION
-from sup.supervisor.daemon.local import recovery
+from sup.supervisor.daemon.local import directories, recovery
 from sup.supervisor.daemon.local.orphans import Sweeper
-from sup.supervisor.daemon.local.spares import Spare, Spares
+from sup.supervisor.daemon.local.spares import Spares
 from sup.supervisor.daemon.local.trees import describe_processes, tree_of
-from sup.supervisor.daemon.local.worker_link import FileLink, SocketLink, WorkerLink
+from sup.supervisor.daemon.local.worker_link import FileLink, ForeignLink, SocketLink, WorkerLink
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import spec_for_attempt, starts_afresh
 from sup.supervisor.daemon.model.row import Row
@@ -28,7 +29,7 @@ from sup.supervisor.daemon.model.state import Starting
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.allowance import shortfalls
-from sup.worker.system.diagnostics import trim_warnings, warn
+from sup.worker.system.diagnostics import explain_shortage, trim_warnings, warn
 from sup.worker.system.identity import ExitWatch, Identity
 from sup.worker.system.loop import Loop
 from sup.worker.system.processes import Process, system
@@ -38,9 +39,11 @@ from sup.worker.system.stopper import describe_survivors
 _DESCRIPTORS_IN_RESERVE = 48
 _LAUNCH_TRIES = 5
 _LOOK_AGAIN = 0.05
-_LOOK_AGAIN_AFTER_FAULT = 5.0
+_LOOKS_BEFORE_FAULT = 100
+_LOOK_AGAIN_AFTER_FAULT = 2.0
 # For this long after a SIGCONT, news of a worker's death may be as old as the stop before it.
 _STALE_NEWS = 5.0
+_RAN_ELSEWHERE = "lost when its home was copied or moved, or its files were deleted"
 
 
 class LocalHost:
@@ -60,6 +63,8 @@ class LocalHost:
         self._tries: Counter[Row] = Counter()
         self._links: dict[Row, WorkerLink] = {}
         self._watches: dict[Row, ExitWatch] = {}
+        self._unreadable: dict[Row, str] = {}
+        self._recovering: list[Row] = []
         self._sweeper = Sweeper(loop)
         self._continued_at = float("-inf")
         # This does not go through the loop, which may tell of a worker's death first.
@@ -73,8 +78,27 @@ class LocalHost:
             link.deliver()
 
     def post(self, row: Row, message: orders.Keys | orders.Watch) -> bool:
-        link = self._links.get(row)
-        return isinstance(link, SocketLink) and link.post(message)
+        return row in self._links and self._links[row].post(message)
+
+    def obstacle(self, row: Row) -> SupError | None:
+        if cause := self._unreadable.get(row):
+            return SupError(Code.STORAGE, cause, row.task)
+        if row in self._unassigned and (failure := self._table.failure):
+            return SupError(Code.UNAVAILABLE, f"{row.id} cannot start yet: {failure}", row.task)
+        return self._links[row].obstacle() if row in self._links else None
+
+    def check_on(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            if link := self._links.get(row):
+                link.check_on()
+                if isinstance(row.state.phase, Starting) and link.obstacle():
+                    self._replace_if_unclaimed(row, link)
+
+    def _replace_if_unclaimed(self, row: Row, link: WorkerLink) -> None:
+        """Ends a worker that got stuck before it took the start mark, so that another gets the task."""
+        with contextlib.suppress(OSError, SupError):
+            if recovery.files_of(self._home, row).read_mark() is None and isinstance(link, SocketLink):
+                link.worker.send(signal.SIGKILL)
 
     def stop(self, row: Row, grace: float) -> None:
         self._sweeper.shorten(row, grace)
@@ -87,11 +111,20 @@ class LocalHost:
     def shortfalls(self, row: Row) -> list[str]:
         return shortfalls(row.spec)
 
+    def free_numbers(self, first: int) -> Iterator[int]:
+        return (
+            number
+            for number in itertools.count(first)
+            if not os.path.lexists(self._home.task_directory(number))
+        )
+
+    def check_files(self, row: Row) -> None:
+        if not row.has_processes:
+            directories.set_aside_other_task(self._home, row)
+
     def delete(self, row: Row) -> None:
         try:
-            shutil.rmtree(self._home.task_directory(row.number))
-        except FileNotFoundError:
-            pass
+            directories.delete_directory(self._home, row)
         except OSError as error:
             raise SupError(Code.STORAGE, f"cannot delete the output of {row.id}: {error}") from error
 
@@ -105,8 +138,8 @@ class LocalHost:
             if 2 * len(self._links) + _DESCRIPTORS_IN_RESERVE > limit:
                 detail = f"the supervisor is out of file descriptors ({limit}); end some tasks, or raise `ulimit -Hn`"
                 self._abandon(row, Ending(Reason.START_FAILED, detail))
-            elif spare := self._spares.take():
-                self._assign(row, spare)
+            elif self._spares.has_one:
+                self._assign(row)
             elif failure:
                 self._abandon(row, Ending(Reason.START_FAILED, failure))
                 failure = None
@@ -116,8 +149,19 @@ class LocalHost:
     def order_spares(self) -> None:
         self._spares.replenish(len(self._unassigned))
 
-    def _assign(self, row: Row, spare: Spare) -> None:
-        start = self._start_notice(row)
+    def _assign(self, row: Row) -> None:
+        try:
+            directories.take_directory(self._home, row)
+            start = self._start_notice(row)
+        except OSError as error:
+            detail = explain_shortage(error, "cannot prepare the task")
+            self._abandon(row, Ending(Reason.START_FAILED, detail))
+            return
+        except SupError as error:
+            self._abandon(row, Ending(Reason.START_FAILED, error.message))
+            return
+        spare = self._spares.take()
+        assert spare
         del self._unassigned[row]
         self._tries[row] += 1
         link = SocketLink(self._loop, self._server, row, spare.worker)
@@ -152,7 +196,7 @@ class LocalHost:
 
     def _abandon(self, row: Row, ending: Ending) -> None:
         self._unassigned.pop(row, None)
-        if recovery.bar_from_starting(self._files(row)):
+        if recovery.bar_from_starting(self._home, row):
             self._release(row, facts.NeverStarted(ending))
         else:
             self._reconcile(row)
@@ -167,8 +211,10 @@ class LocalHost:
                 self._hear_report(peer, report)
             case reports.OrderAnswered(token, order_id, answer):
                 if (row := self._table.holder_of(token)) and row in self._links:
-                    self._table.apply(row, facts.Answered(order_id, answer))
-                    self.deliver(row)
+                    self._links[row].note_answer()
+                    if order_id != orders.Ping.id:
+                        self._table.apply(row, facts.Answered(order_id, answer))
+                        self.deliver(row)
             case reports.LogGrew(token):
                 if row := self._table.holder_of(token):
                     self._table.changed_topics.add(row)
@@ -180,7 +226,7 @@ class LocalHost:
             self._server.post(peer, orders.Goodbye())
         row = self._table.holder_of(report.token)
         link = self._links.get(row) if row else None
-        if not (row and isinstance(link, SocketLink) and link.accepts(peer, report)):
+        if not (row and link and link.accepts(peer, report)):
             return
         self._table.apply(row, facts.Reported(report))
         if report.final:
@@ -190,13 +236,29 @@ class LocalHost:
 
     # Following up
 
-    def recover(self) -> None:
-        for row in list(self._table.active.values()):
-            if row.has_processes:
-                self._reconcile(row)
+    def recover(self, is_new_place: bool) -> None:
+        launched = [row for row in self._table.active.values() if row.has_processes]
+        self._recovering = recovery.in_order_of_ending(self._home, launched)
+        for row in self._recovering:
+            self._reconcile(row)
+            if is_new_place and row in self._unassigned:
+                # The home that this one was copied from goes on to start it.
+                del self._unassigned[row]
+                self._release(row, facts.Gone(cause=_RAN_ELSEWHERE))
 
-    def _files(self, row: Row) -> TaskFiles:
-        return recovery.files_of(self._home, row)
+    @property
+    def is_up_to_date(self) -> bool:
+        self._recovering = [row for row in self._recovering if not self._is_known(row)]
+        return not self._recovering
+
+    def _is_known(self, row: Row) -> bool:
+        if link := self._links.get(row):
+            return link.is_up_to_date
+        return not row.has_processes or row in self._unassigned or row in self._unreadable
+
+    @property
+    def has_foreign_workers(self) -> bool:
+        return any(isinstance(link, ForeignLink) for link in self._links.values())
 
     def _note_continued(self, *_: object) -> None:
         self._continued_at = time.monotonic()
@@ -206,7 +268,10 @@ class LocalHost:
             self._drop_link(row)
             now = system.clock()
             is_fresh = time.monotonic() > self._continued_at + _STALE_NEWS
-            self._reconcile(row, died_at=now if is_fresh else None)
+            if isinstance(link, ForeignLink):
+                self._release(row, facts.Gone(cause=_RAN_ELSEWHERE))
+            else:
+                self._reconcile(row, died_at=now if is_fresh else None)
 
         self._links[row] = link
         self._watches[row] = ExitWatch(self._loop, link.worker, on_exit)
@@ -216,24 +281,46 @@ class LocalHost:
             link.close()
             self._watches.pop(row).cancel()
 
-    def _reconcile(self, row: Row, died_at: float | None = None) -> None:
+    def _reconcile(self, row: Row, died_at: float | None = None, looks: int = 0) -> None:
         """Acts on what the task's files say. `died_at` is when its worker was seen to die, if it was."""
         try:
-            found = recovery.inspect(self._files(row), row)
-        except (OSError, SupError) as error:
-            warn(f"cannot tell what became of {row.id}, and will look again: {error}")
-            self._loop.later(_LOOK_AGAIN_AFTER_FAULT, lambda: self._reconcile(row))
-            return
-        if found is None:
-            self._loop.later(_LOOK_AGAIN, lambda: self._reconcile(row, died_at))
-            return
+            found = recovery.inspect(self._home, row)
+        except OSError as error:
+            path = os.path.join(self._home.task_directory(row.number), error.filename or "")
+            self._note_unreadable(row, f"{path}: {error.strerror}; mend that, and sup goes on by itself")
+        except SupError as error:
+            self._note_unreadable(row, error.message)
+        else:
+            if found:
+                self._unreadable.pop(row, None)
+                self._act_on(row, found, died_at)
+            elif looks < _LOOKS_BEFORE_FAULT and row not in self._unreadable:
+                self._loop.later(_LOOK_AGAIN, lambda: self._reconcile(row, died_at, looks + 1))
+            else:
+                lock = os.path.join(self._home.task_directory(row.number), "lock")
+                self._note_unreadable(row, f"an unknown process holds {lock}; end it, or delete that file")
+
+    def _note_unreadable(self, row: Row, cause: str) -> None:
+        """Leaves the row as it is, since a file that cannot be read is no outcome, and looks again later."""
+        message = f"cannot tell what became of {row.id}: {cause}"
+        if message != self._unreadable.get(row):
+            warn(message)
+            self._unreadable[row] = message
+            self._table.changed_topics.add(row)
+        self._loop.later(_LOOK_AGAIN_AFTER_FAULT, lambda: self._reconcile(row))
+
+    def _act_on(self, row: Row, found: recovery.Findings, died_at: float | None) -> None:
         mark, record = found.mark, found.record
         if mark and mark.worker:
             self._table.apply(row, facts.Claimed(mark.worker, mark.main, mark.started_at))
         if record:
             self._table.apply(row, facts.Reported(record))
-        if found.live_worker:
+        if found.live_worker and found.is_elsewhere:
+            self._follow(row, ForeignLink(row, found.live_worker))
+        elif found.live_worker:
             self._adopt(row, found.live_worker, mark.wire_version if mark else None)
+        elif found.is_elsewhere:
+            self._release(row, facts.Gone(cause=_RAN_ELSEWHERE))
         elif record and not record.leftovers:
             self._release(row, facts.Gone())
         elif found.may_have_run:
@@ -246,18 +333,21 @@ class LocalHost:
             self.launch(row)
 
     def _adopt(self, row: Row, worker: Identity, wire_version: int | None) -> None:
-        link: WorkerLink
-        if wire_version == WIRE_VERSION:
+        link: SocketLink | FileLink
+        if wire_version in (WIRE_VERSION, None):
             link = SocketLink(self._loop, self._server, row, worker)
         else:
-            link = FileLink(self._loop, self._table, row, worker, self._files(row))
+            link = FileLink(self._loop, self._table, row, worker, recovery.files_of(self._home, row))
         self._follow(row, link)
         link.check_now()
 
     def _sweep(self, row: Row, found: recovery.Findings, died_at: float | None) -> None:
         def swept(survivors: list[Process]) -> None:
-            self._release(row, facts.Gone(len(survivors), tuple(describe_survivors(survivors))))
+            names = tuple(describe_survivors(survivors))
+            self._release(row, facts.Gone(len(survivors), names, cause, lasted))
 
+        cause = "lost, because its exit record is damaged" if found.has_damaged_record else None
+        lasted = system.clock() - found.mark.main.start if found.mark and found.mark.main else 0.0
         tree = tree_of(self._home, row)
         if tree is None:
             swept([])

@@ -1,15 +1,18 @@
 """Learns from a task's files what became of an attempt whose worker the supervisor is not in touch with."""
 
 import contextlib
+import math
 import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from sup.protocol.directory import Directory
+from sup.protocol.errors import SupError
 from sup.protocol.history import History
 from sup.protocol.home import Home, Owner
 from sup.protocol.reports import Mark, Report
 from sup.protocol.taskfiles import TaskFiles
+from sup.supervisor.daemon.local.directories import take_directory
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Draining, Running, Starting
 from sup.worker.system.identity import BOOT, Identity
@@ -20,38 +23,67 @@ class Findings(NamedTuple):
 
     mark: Mark | None
     record: Report | None
+    # A worker that has written its last record and let go of the lock does not count.
     live_worker: Identity | None
     # This is false only if it is certain that nothing has run, so that the attempt may be started.
     may_have_run: bool
+    # The attempt was run from other files than these, which are a copy, so its processes are another home's.
+    is_elsewhere: bool
+    has_damaged_record: bool
 
 
 def files_of(home: Home, row: Row) -> TaskFiles:
     return TaskFiles(home.task_directory(row.number), row.state.attempt)
 
 
-def inspect(files: TaskFiles, row: Row) -> Findings | None:
+def inspect(home: Home, row: Row) -> Findings | None:
     """Reads the lock, the start mark and the exit record. It gives None while a worker is starting or dying."""
-    phase = row.state.phase
+    files, phase = files_of(home, row), row.state.phase
+    assert isinstance(phase, Starting | Running | Draining)
     is_fresh = isinstance(phase, Starting) and phase.boot == BOOT
+    take_directory(home, row)
     with files.inspection() as is_held:
         mark, record = files.read_mark(), files.read_record()
         # A worker names itself before it spawns, and only a power cut can have taken that line.
-        if mark == Mark() and is_fresh and not (is_held or record):
+        if mark and is_fresh and not (is_held or record) and files.is_mark_empty():
             files.give_up_claim()
             mark = None
-    worker = Identity(*mark.worker) if is_held and mark and mark.worker else None
-    if is_held and not (worker and worker.is_alive()):
+    may_have_run = bool(mark or record or not is_fresh)
+    if mark and phase.boot == BOOT and mark.boot not in (None, BOOT):
+        # The table is older than the files, and the pids in those are of an earlier boot.
+        return Findings(None, record, None, may_have_run, is_elsewhere=True, has_damaged_record=False)
+    named = (mark and mark.worker) or (None if isinstance(phase, Starting) else phase.worker)
+    worker = Identity(*named) if named and phase.boot == BOOT and Identity(*named).is_alive() else None
+    if is_held and not worker:
         return None
-    return Findings(mark, record, worker, may_have_run=bool(mark or record or not is_fresh))
+    if record and not (record.leftovers or is_held):
+        worker = None
+    if mark and mark.directory:
+        is_elsewhere = phase.boot == BOOT and mark.directory != files.directory_id()
+    else:
+        is_elsewhere = worker is not None and not is_held
+    return Findings(mark, record, worker, may_have_run, is_elsewhere, not record and files.has_record())
 
 
-def bar_from_starting(files: TaskFiles) -> bool:
+def in_order_of_ending(home: Home, rows: Iterable[Row]) -> list[Row]:
+    """Sorts rows by when their attempts ended, on a clock that never jumps. Those without a record come last."""
+
+    def moment(row: Row) -> float:
+        with contextlib.suppress(OSError, SupError):
+            if record := files_of(home, row).read_record():
+                return record.session_held_at
+        return math.inf
+
+    return sorted(rows, key=moment)
+
+
+def bar_from_starting(home: Home, row: Row) -> bool:
     """Takes the start mark, and says whether that was in time. An earlier supervisor's worker may want it."""
     try:
-        os.makedirs(files.directory, exist_ok=True)
-        History(Directory(files.directory)).prune()
-        return files.claim()
-    except OSError:
+        take_directory(home, row)
+        History(Directory(home.task_directory(row.number))).prune()
+        return files_of(home, row).claim()
+    except (OSError, SupError):
         # No worker can make the mark either.
         return True
 
@@ -61,10 +93,12 @@ def check_recoverable(home: Home, rows: Iterable[Row], previous: Owner) -> None:
     for row in rows:
         files, phase = files_of(home, row), row.state.phase
         if isinstance(phase, Starting | Running | Draining) and phase.boot != BOOT:
+            # Locks may not reach across hosts, so there a running row is evidence enough.
             is_other_boot = phase.boot.partition(" ")[0] != BOOT.partition(" ")[0]
-            with files.inspection() as is_held:
-                # Locks may not reach across hosts, so there a running row is evidence enough.
-                if is_held or (is_other_boot and previous.host not in ("", os.uname().nodename)):
+            if is_other_boot and previous.host not in ("", os.uname().nodename):
+                raise home.foreign_error(previous)
+            with contextlib.suppress(OSError), files.inspection() as is_held:
+                if is_held:
                     raise home.foreign_error(previous)
         with contextlib.suppress(OSError):
             files.read_mark()

@@ -60,6 +60,10 @@ class Spares:
         elif self._ordered:
             self._early[worker] = peer
 
+    @property
+    def has_one(self) -> bool:
+        return bool(self._ready)
+
     def take(self) -> Spare | None:
         if not self._ready:
             return None

@@ -40,8 +40,13 @@ class DependencyFailed:
 
 
 @dataclass(frozen=True)
+class HomeMoved:
+    """The home has been found at a new place. It may be a copy, whose original runs the same queue."""
+
+
+@dataclass(frozen=True)
 class HoldLifted:
-    """The user has released the tasks that were held since a reboot."""
+    """The user has released the tasks that were held since a reboot or a move."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,9 @@ class Gone:
 
     leftovers: int = 0
     survivors: tuple[str, ...] = ()
+    # This says why the outcome is unknown, if the attempt may well have succeeded and so must not be repeated.
+    cause: str | None = None
+    lasted: float = 0.0  # The attempt ran for at most this many seconds.
 
 
 # These come from requests.
@@ -167,6 +175,7 @@ Fact = (
     | KeptWaiting
     | DependencyCompleted
     | DependencyFailed
+    | HomeMoved
     | HoldLifted
     | SlotInherited
     | Claimed

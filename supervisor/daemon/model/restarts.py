@@ -1,7 +1,5 @@
 """Decides whether a task runs again after an attempt, and how soon."""
 
-from datetime import datetime
-
 from sup.protocol.lifecycle import Reason, Status, ended_status
 from sup.protocol.reports import Ending
 from sup.supervisor.daemon.model.row import Row
@@ -25,8 +23,8 @@ def has_restarts_left(row: Row) -> bool:
     return limit is None or row.state.restarts < limit
 
 
-def next_back_off(last: float, started_at: str | None, now: float) -> float:
+def next_back_off(last: float, lasted: float) -> float:
     """Doubles the wait with each restart, and starts over after an attempt that lasted."""
-    if started_at and now - datetime.fromisoformat(started_at).timestamp() >= _LONGEST_BACK_OFF:
+    if lasted >= _LONGEST_BACK_OFF:
         return _FIRST_BACK_OFF
     return min(max(2 * last, _FIRST_BACK_OFF), _LONGEST_BACK_OFF)

@@ -109,6 +109,13 @@ class Scheduler:
             found += fresh
         return found
 
+    def with_blockers(self, rows: Iterable[Row]) -> list[Row]:
+        """Gives the rows, and the tasks that the queued ones among them wait for or wait behind."""
+        found = self.with_dependencies(rows)
+        groups = {row.group: self.groups.of(row) for row in found if isinstance(row.state.phase, Queued)}
+        ahead = (number for group in groups.values() if not group.has_room for number in group.running)
+        return list(dict.fromkeys([*found, *filter(None, map(self._rows.active.get, ahead))]))
+
     def note_wait(self, waiters: list[Row], rows: Iterable[Row]) -> None:
         """Notes that the waiters wait for the rows.
 
@@ -172,9 +179,10 @@ class Scheduler:
         if not self._dependencies_allow(row):
             return
         group = self.groups.of(row)
-        if queued.boot != self._boot:
+        if queued.is_moved or queued.boot != self._boot:
+            cause = "the machine restarted" if queued.boot != self._boot else "the home was moved or copied"
             remedy = f"`sup group {group.name} --resume` releases it"
-            self._rows.apply(row, facts.KeptWaiting(f"held since the machine restarted; {remedy}"))
+            self._rows.apply(row, facts.KeptWaiting(f"held since {cause}; {remedy}"))
         elif not self._is_backing_off(row, queued) and row not in group.ready:
             group.add_ready(row)
 

@@ -35,6 +35,8 @@ class Queued:
 
     # A task that was queued in an earlier boot is held until the user releases it.
     boot: str
+    # So is one that was queued before the home was moved or copied.
+    is_moved: bool = False
     awaits: tuple[int, ...] = ()
     # This is set only between two attempts, to the wall-clock time at which the back-off ends.
     restart_at: float | None = None

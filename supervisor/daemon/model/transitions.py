@@ -112,7 +112,11 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
         case Queued(), facts.DependencyFailed(number, fate):
             _end(step, Ending(Reason.DEPENDENCY, f"not started: {task_id(number)} {fate}"))
         case Queued() as queued, facts.HoldLifted():
-            step.enter(replace(queued, boot=boot))
+            step.enter(replace(queued, boot=boot, is_moved=False))
+        case Queued() as queued, facts.HomeMoved():
+            step.enter(replace(queued, is_moved=True))
+        case Draining(then=Queued() as queued) as phase, facts.HomeMoved():
+            step.enter(replace(phase, then=replace(queued, is_moved=True)))
         case (Starting() | Running()) as phase, facts.SlotInherited(slot):
             step.enter(replace(phase, slot=slot))
         case (Starting() | Running()) as phase, facts.Claimed(worker, main, started_at):
@@ -130,10 +134,11 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
         case Starting(), facts.NeverStarted(ending):
             _end(step, ending)
             _release(step)
-        case (Starting() | Running()) as phase, facts.Gone(leftovers, survivors):
-            step.state = replace(state, leftovers=leftovers, survivors=survivors)
+        case (Starting() | Running()) as phase, facts.Gone() as gone:
+            step.state = replace(state, leftovers=gone.leftovers, survivors=gone.survivors)
             cause = "its worker died" if phase.boot == boot else "the machine or container restarted"
-            _end(step, Ending(Reason.LOST, f"lost when {cause}"))
+            ending = Ending(Reason.LOST, gone.cause or f"lost when {cause}")
+            _end(step, ending, gone.lasted, may_restart=gone.cause is None)
             _release(step)
         case Draining(), facts.Gone(leftovers, survivors):
             step.state = replace(state, survivors=survivors)
@@ -206,7 +211,7 @@ def _take_report(step: Transition, running: Running, report: reports.Report) -> 
         _take_agent_report(step, running, step.state.conversation, report.agent)
     if report.ending:
         step.state = replace(step.state, leftovers=report.leftovers)
-        _end(step, report.ending)
+        _end(step, report.ending, report.session_held_at - report.main.start if report.main else 0.0)
         _clear_way_for_restart(step, report)
     else:
         _set_leftovers(step, report.leftovers)
@@ -285,15 +290,15 @@ def _notification(fault: str | None, is_refusal: bool, tools: dict[str, int] | N
 # The end of an attempt
 
 
-def _end(step: Transition, ending: Ending) -> None:
+def _end(step: Transition, ending: Ending, lasted: float = 0.0, may_restart: bool = True) -> None:
     """Ends the task, or queues it for another attempt if its restart policy says so."""
     phase, row = step.state.phase, step.row
     main, started_at = (phase.main, phase.started_at) if isinstance(phase, Running) else (None, None)
     # A reboot ends a task for good, whatever its policy.
     ran_in_this_boot = isinstance(phase, Starting | Running) and phase.boot == step.boot
-    if ran_in_this_boot and restarts.wants_restart(row, ending):
+    if may_restart and ran_in_this_boot and restarts.wants_restart(row, ending):
         if restarts.has_restarts_left(row):
-            _await_restart(step, ending, started_at)
+            _await_restart(step, ending, lasted)
             return
         gave_up = f"gave up after {counted(step.state.restarts, 'restart')}"
         ending = replace(ending, detail=f"{ending.detail or 'completed'}; {gave_up}")
@@ -309,9 +314,9 @@ def _end(step: Transition, ending: Ending) -> None:
     step.effects.append(effects.TellParent())
 
 
-def _await_restart(step: Transition, ending: Ending, started_at: str | None) -> None:
+def _await_restart(step: Transition, ending: Ending, lasted: float) -> None:
     state = step.state
-    back_off = restarts.next_back_off(state.back_off, started_at, step.now)
+    back_off = restarts.next_back_off(state.back_off, lasted)
     step.state = replace(state, restarts=state.restarts + 1, back_off=back_off)
     last = ending.detail or "completed"
     detail = f"waiting {back_off:g} s before attempt {state.attempt + 1}; last time: {last}"

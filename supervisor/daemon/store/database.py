@@ -9,31 +9,61 @@ from typing import Any
 
 from sup.protocol.errors import Code, SupError
 from sup.supervisor.daemon.store.migration import migrate_from_1
-from sup.supervisor.daemon.store.schema import DATABASE_FORMAT, INDEXES, OTHER_TABLES, TASK_TABLES
+from sup.supervisor.daemon.store.schema import DATABASE_FORMAT, INDEXES, TABLES_SINCE_1, TABLES_SINCE_2
+from sup.worker.system import disk
 
 _JOURNAL_ROOM = 4 * 1024 * 1024
+_NOT_DAMAGE = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_NOMEM,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_READONLY,
+)
 
 
 class Database:
     """Holds the file exclusively. Changes that a full disk refuses stay readable, and are tried again."""
 
     def __init__(self, path: str) -> None:
+        self.path = path
         self._uncommitted: dict[Hashable, tuple[str, Sequence[object]]] = {}
         self.failure: str | None = None
+        self._damage: SupError | None = None
+        self._room = 0
         try:
             # It is never closed, because closing would delete the journal, and with it the room reserved there.
             self._connection = sqlite3.connect(path)
             self._prepare(path)
             self._journal = os.open(path + "-wal", os.O_RDWR)
         except (sqlite3.Error, OSError) as error:
-            raise SupError(
-                Code.STORAGE,
-                f"cannot open {path}: {error}; free some space or, if it is damaged, move its directory aside",
-            ) from error
+            raise self._explain(error) from error
+        self._reserve_journal()
+
+    def _explain(self, error: sqlite3.Error | OSError) -> SupError:
+        kind = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+        if isinstance(error, OSError) or kind in _NOT_DAMAGE:
+            remedy = (
+                "it and its -wal file must be yours to write, with some free space, and open nowhere else"
+            )
+            return SupError(Code.STORAGE, f"cannot use {self.path}: {error}; {remedy}")
+        remedy = (
+            "run `sup daemon stop`, and move it and its -wal file aside. "
+            "The list of tasks then starts empty, while their processes run on and their output stays"
+        )
+        if kind == sqlite3.SQLITE_ERROR:
+            return SupError(Code.STORAGE, f"cannot open {self.path}: {error}; if it is damaged, {remedy}")
+        return SupError(Code.STORAGE, f"{self.path} is damaged: {error}; {remedy}")
+
+    def _reserve_journal(self) -> None:
+        """Takes room for the journal, which SQLite reuses from the start, so that it is there on a full disk."""
         if hasattr(os, "posix_fallocate"):
-            # SQLite reuses its journal from the start, so this room is there when the disk is full.
             with contextlib.suppress(OSError):
-                os.posix_fallocate(self._journal, 0, min(_JOURNAL_ROOM, shutil.disk_usage(path).free // 4))
+                free = shutil.disk_usage(self.path).free
+                os.posix_fallocate(self._journal, 0, min(_JOURNAL_ROOM, max(free // 4, self._room)))
+        self._room = os.fstat(self._journal).st_size
 
     def _prepare(self, path: str) -> None:
         self._connection.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -60,7 +90,7 @@ class Database:
             if version == 1:
                 migrate_from_1(self._connection)
             else:
-                for statement in (*TASK_TABLES, *OTHER_TABLES, *INDEXES):
+                for statement in (*TABLES_SINCE_1, *TABLES_SINCE_2, *INDEXES):
                     self._connection.execute(statement)
             self._connection.execute(f"PRAGMA user_version = {DATABASE_FORMAT}")
         # A migration leaves a journal as large as the database.
@@ -70,27 +100,54 @@ class Database:
     def has_changes(self) -> bool:
         return bool(self._uncommitted)
 
+    def check_whole(self) -> None:
+        """Raises if a write has been lost, since from then on the file no longer tells the truth."""
+        if self._damage:
+            raise self._damage.with_traceback(None)
+
     def read(self, query: str, *parameters: object) -> list[Any]:
-        return self._connection.execute(query, parameters).fetchall()
+        try:
+            return self._connection.execute(query, parameters).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise self._explain(error) from error
 
     def write(self, key: Hashable, statement: str, *parameters: object) -> None:
         """Runs a statement, and keeps it in case the commit fails. A later write with its key replaces it."""
         self._uncommitted.pop(key, None)
         self._uncommitted[key] = (statement, parameters)
-        self._connection.execute(statement, parameters)
+        self._execute(statement, parameters)
+
+    def _execute(self, statement: str, parameters: Sequence[object]) -> None:
+        try:
+            self._connection.execute(statement, parameters)
+        except sqlite3.DatabaseError as error:
+            self._damage = self._damage or self._explain(error)
 
     def commit(self) -> bool:
         """Makes the writes safe against a crash of this process. `sync` makes them safe against a power cut."""
+        if self._damage:
+            self.failure = self._damage.message
+            return False
         try:
             self._connection.commit()
-        except sqlite3.OperationalError as error:
-            self.failure = str(error)
+        except sqlite3.DatabaseError as error:
+            is_full = error.sqlite_errorcode == sqlite3.SQLITE_FULL
+            self.failure = f"{error}; free some space" if is_full else self._explain(error).message
             self._connection.rollback()
             for statement, parameters in self._uncommitted.values():
-                self._connection.execute(statement, parameters)
+                self._execute(statement, parameters)
             return False
         self._uncommitted.clear()
         self.failure = None
+        return True
+
+    def empty_journal(self) -> bool:
+        """Drops the journal's old pages, which still hold what has been deleted. It fails on a full disk."""
+        try:
+            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        except sqlite3.DatabaseError:
+            return False
+        self._reserve_journal()
         return True
 
     def discard(self) -> None:
@@ -98,4 +155,4 @@ class Database:
         self._connection.rollback()
 
     def sync(self) -> None:
-        getattr(os, "fdatasync", os.fsync)(self._journal)
+        disk.sync(self._journal)

@@ -37,10 +37,14 @@ _OPTIONS_IN_RECORD = ("name", "description", "group", "priority", "after", "work
 def migrate_from_1(connection: sqlite3.Connection) -> None:
     """Rewrites the tables inside the caller's transaction, so that a crash leaves format 1 whole."""
     connection.execute("ALTER TABLE tasks RENAME TO old_tasks")
-    for statement in schema.TASK_TABLES:
+    for statement in schema.TABLES_SINCE_2:
         connection.execute(statement)
     # The sequence moves over, so that the number of a removed task is not given out again.
     connection.execute("UPDATE sqlite_sequence SET name = 'tasks' WHERE name = 'old_tasks'")
+    ended = connection.execute(
+        "SELECT number FROM old_tasks WHERE ended_at NOT NULL ORDER BY ended_at, number"
+    )
+    end_orders = {number: order for order, (number,) in enumerate(ended, 1)}
     last = 0
     oldest = "SELECT number, record, private FROM old_tasks ORDER BY number LIMIT 1"
     while found := connection.execute(oldest).fetchone():
@@ -49,7 +53,7 @@ def migrate_from_1(connection: sqlite3.Connection) -> None:
         # Each old row goes first, so that the new ones reuse its pages.
         connection.execute("DELETE FROM old_tasks WHERE number = ?", (last,))
         connection.execute(rows.INSERT_SPEC, rows.spec_columns(row))
-        connection.execute(rows.SAVE_TASK, rows.task_columns(row))
+        connection.execute(rows.SAVE_TASK, rows.task_columns(row, end_orders.get(last, 0)))
     for key, value in connection.execute("SELECT request, value FROM memos ORDER BY age"):
         _move_memo(connection, key, json.loads(value), last)
     for statement in ("DROP TABLE old_tasks", "DROP TABLE memos", *schema.INDEXES):

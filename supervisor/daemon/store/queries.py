@@ -1,11 +1,13 @@
 """Selects rows for listings and for cleaning up, with indexes, so that a long history slows neither."""
 
+import math
 from dataclasses import dataclass
 
-from sup.protocol.replies import PageEnd
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table
+
+_MOST_NAMES = 1000
 
 # A `+` before a column keeps SQLite from using that column's index, where another serves the order better.
 
@@ -43,15 +45,20 @@ def _as_prefix(directory: str) -> str:
 def live_rows(table: Table, wanted: Filter) -> list[Row]:
     """Gives the live matches, oldest first."""
     where, values = wanted.as_sql()
-    return table.select(f"ended_at IS NULL AND {where} ORDER BY number", *values)
+    return table.select(f"end_order IS NULL AND {where} ORDER BY number", *values)
 
 
-def ended_rows(table: Table, wanted: Filter, before: PageEnd | None, limit: int) -> list[Row]:
-    """Gives a page of the ended matches, latest first."""
+def ended_rows(table: Table, wanted: Filter, before: int | None, limit: int) -> list[Row]:
+    """Gives a page of the ended matches, latest first. `before` is the `end_order` of the last page's end."""
     where, values = wanted.as_sql()
-    older = "(ended_at, number) < (?, ?)" if before else "ended_at IS NOT NULL"
-    order = "ORDER BY ended_at DESC, number DESC LIMIT ?"
-    return table.select(f"{older} AND {where} {order}", *(before or ()), *values, limit)
+    condition = f"end_order < ? AND {where} ORDER BY end_order DESC LIMIT ?"
+    return table.select(condition, before or math.inf, *values, limit)
+
+
+def end_order(table: Table, row: Row) -> int:
+    """Gives a number that is higher for a task that ended later, and 0 for one that has been removed."""
+    found = table.read("SELECT end_order FROM tasks WHERE number = ?", row.number)
+    return (found[0][0] or 0) if found else 0
 
 
 def count_rows(table: Table, wanted: Filter) -> int:
@@ -61,11 +68,21 @@ def count_rows(table: Table, wanted: Filter) -> int:
     )
 
 
-def rows_ended_by(table: Table, moment: str, after: int, limit: int) -> list[Row]:
-    """Gives the next rows after this number that had ended by the moment."""
-    return table.select("number > ? AND +ended_at <= ? ORDER BY number LIMIT ?", after, moment, limit)
+def rows_ended_by(table: Table, moment: str | None, last_end: int, after: int, limit: int) -> list[Row]:
+    """Gives the next rows after this number that had ended by the `end_order`, and by the moment if one is given."""
+    condition = "number > ? AND +end_order <= ? AND ended_at <= coalesce(?, ended_at) ORDER BY number LIMIT ?"
+    return table.select(condition, after, last_end, moment, limit)
 
 
 def rows_under(table: Table, directory: str) -> list[Row]:
     """Gives the rows that were started in or below a directory, the active ones first."""
     return table.select("instr(cwd || '/', ?) = 1 ORDER BY active DESC", _as_prefix(directory))
+
+
+def recent_names(table: Table) -> list[str]:
+    """Gives the names that a user may have meant: those of active tasks first, and then the latest."""
+    active = [row.spec.name for row in table.active.values() if row.spec.name]
+    latest = table.read(
+        "SELECT name FROM tasks WHERE name NOT NULL ORDER BY number DESC LIMIT ?", _MOST_NAMES
+    )
+    return active + [name for (name,) in latest]

@@ -5,13 +5,15 @@ format. The types of `protocol/` are a released format already, and go through t
 """
 
 import json
-from typing import Any, assert_never
+from collections.abc import Callable
+from typing import Any, TypeVar, assert_never
 
 from sup.protocol import codec
 from sup.protocol.jobspec import JobSpec, TerminalSize
-from sup.protocol.lifecycle import Activity
+from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.orders import Order
 from sup.protocol.reports import Ending, ProcessId
+from sup.protocol.task import timestamp
 from sup.protocol.text import shortened, visible
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import (
@@ -28,15 +30,22 @@ from sup.supervisor.daemon.model.state import (
     StopWish,
 )
 
+# The texts come as bytes, because SQLite would refuse the whole row for one that is no longer UTF-8.
+SELECT_ROW = """
+SELECT number, CAST(origin AS BLOB), CAST(spec AS BLOB), CAST(state AS BLOB)
+FROM tasks LEFT JOIN specs USING (number) WHERE number = ?
+"""
 INSERT_SPEC = "INSERT INTO specs VALUES (?, ?, ?)"
 SAVE_TASK = """
-INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
+INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
     search = excluded.search, parent = excluded.parent, status = excluded.status, active = excluded.active,
+    end_order = CASE WHEN ended_at IS excluded.ended_at THEN end_order ELSE excluded.end_order END,
     ended_at = excluded.ended_at, state = excluded.state
 """
 _LONGEST_SEARCH = 16384
 
 _Stored = dict[str, Any]
+_Part = TypeVar("_Part")
 
 
 def spec_columns(row: Row) -> tuple[object, ...]:
@@ -53,8 +62,8 @@ def spec_columns(row: Row) -> tuple[object, ...]:
     return row.number, codec.encode(stored), codec.encode(row.spec)
 
 
-def task_columns(row: Row) -> tuple[object, ...]:
-    """Gives the values for SAVE_TASK."""
+def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
+    """Gives the values for SAVE_TASK. `end_order` is stored only if the task has ended since the last save."""
     task = row.task
     words = [task.id, task.name, task.description, task.agent, *task.command[:_LONGEST_SEARCH]]
     return (
@@ -69,24 +78,41 @@ def task_columns(row: Row) -> tuple[object, ...]:
         task.status,
         row.is_active,
         task.ended_at,
+        end_order if task.ended_at else None,
         codec.encode(_write_state(row.state)),
     )
 
 
-def read_row(number: int, origin: str, spec: str, state: str) -> Row:
-    stored = json.loads(origin)
-    return Row(
-        number,
-        codec.decode(JobSpec, json.loads(spec)),
-        Origin(
-            token=stored["token"],
-            created_at=stored["created_at"],
-            environment=stored["environment"],
-            depth=stored["depth"],
-            config=stored["config"],
-            started_by=stored["started_by"],
-        ),
-        _read_state(json.loads(state)),
+def read_row(number: int, origin: bytes | None, spec: bytes | None, state: bytes | None) -> Row:
+    """Gives the row. One that is damaged comes as a lost task, so that it can be listed, read and removed."""
+    known_origin = _read_or_none(origin, _read_origin)
+    known_spec = _read_or_none(spec, codec.reader(JobSpec))
+    known_state = _read_or_none(state, _read_state)
+    if known_origin and known_spec and known_state:
+        return Row(number, known_spec, known_origin, known_state)
+    known_origin = known_origin or Origin(
+        token="", created_at=timestamp(), environment="", depth=1, config=None, started_by=""
+    )
+    ending = Ending(Reason.LOST, "lost, because its row in tasks.db is damaged", known_origin.created_at)
+    lost = State(phase=Ended(ending=ending), parent=None, max_running=0)
+    return Row(number, known_spec or JobSpec(command=[], cwd="/"), known_origin, lost)
+
+
+def _read_or_none(stored: bytes | None, read: Callable[[_Stored], _Part]) -> _Part | None:
+    try:
+        return read(json.loads(stored or b""))
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def _read_origin(stored: _Stored) -> Origin:
+    return Origin(
+        token=stored["token"],
+        created_at=stored["created_at"],
+        environment=stored["environment"],
+        depth=stored["depth"],
+        config=stored["config"],
+        started_by=stored["started_by"],
     )
 
 
@@ -140,6 +166,7 @@ def _write_phase(phase: Phase) -> _Stored:
             return {
                 "kind": "queued",
                 "boot": phase.boot,
+                "is_moved": phase.is_moved,
                 "awaits": phase.awaits,
                 "restart_at": phase.restart_at,
                 "detail": phase.detail,
@@ -200,6 +227,7 @@ def _read_phase_without_processes(stored: _Stored) -> Queued | Ended:
     if stored["kind"] == "queued":
         return Queued(
             boot=stored["boot"],
+            is_moved=stored["is_moved"],
             awaits=tuple(stored["awaits"]),
             restart_at=stored["restart_at"],
             detail=stored["detail"],

@@ -3,12 +3,13 @@
 DATABASE_FORMAT = 2
 
 # `tasks` has the state, and beside it the columns that queries select by. `specs` is written once a task.
-TASK_TABLES = (
+# `end_order` grows with each end, and orders ended tasks, since the clock behind `ended_at` can be set back.
+TABLES_SINCE_2 = (
     """CREATE TABLE tasks (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
         name TEXT, type TEXT NOT NULL, queue TEXT, cwd TEXT NOT NULL, search TEXT NOT NULL,
         environment TEXT NOT NULL, parent INTEGER, status TEXT NOT NULL, active INTEGER NOT NULL,
-        ended_at TEXT, state TEXT NOT NULL
+        ended_at TEXT, end_order INTEGER, state TEXT NOT NULL
     )""",
     "CREATE TABLE specs (number INTEGER PRIMARY KEY, origin TEXT NOT NULL, spec TEXT NOT NULL)",
     """CREATE TABLE replays (
@@ -19,16 +20,17 @@ TASK_TABLES = (
         age INTEGER PRIMARY KEY, task INTEGER NOT NULL, id TEXT NOT NULL, kind TEXT NOT NULL,
         result TEXT NOT NULL, UNIQUE (id, kind)
     )""",
+    "CREATE TABLE home (only INTEGER PRIMARY KEY, place TEXT NOT NULL)",
 )
 INDEXES = (
     "CREATE INDEX tasks_by_name ON tasks (name) WHERE name IS NOT NULL",
     "CREATE INDEX tasks_by_parent ON tasks (parent) WHERE parent IS NOT NULL",
     "CREATE INDEX tasks_by_environment ON tasks (environment)",
     "CREATE INDEX tasks_active ON tasks (active) WHERE active",
-    "CREATE INDEX tasks_by_end ON tasks (ended_at)",
+    "CREATE INDEX tasks_by_end ON tasks (end_order)",
     "CREATE INDEX results_by_task ON results (task)",
 )
-OTHER_TABLES = (
+TABLES_SINCE_1 = (
     "CREATE TABLE environments (digest TEXT PRIMARY KEY, variables TEXT NOT NULL)",
     "CREATE TABLE groups (name TEXT PRIMARY KEY, parallel INTEGER NOT NULL, paused INTEGER NOT NULL)",
     "CREATE TABLE events (seq INTEGER PRIMARY KEY, event TEXT NOT NULL)",

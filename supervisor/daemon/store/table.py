@@ -46,7 +46,11 @@ class Environment:
 
     def __init__(self, variables: dict[str, str]) -> None:
         self.text = json.dumps(variables, sort_keys=True)
-        self.digest = blake2b(self.text.encode(), digest_size=16).hexdigest()
+        self.digest = _digest(self.text.encode())
+
+
+def _digest(text: bytes) -> str:
+    return blake2b(text, digest_size=16).hexdigest()
 
 
 class Table:
@@ -64,9 +68,15 @@ class Table:
         self._loaded: WeakValueDictionary[int, Row] = WeakValueDictionary()
         self._unsaved: dict[int, Row] = {}
         self._must_sync = False
+        # The last supervisor may have died between a removal and its erasure.
+        self._must_erase = True
         self._late_sync = Timer(loop, database.sync)
         self._retry = Timer(loop, self.commit)
-        self.active: dict[int, Row] = {row.number: row for row in self.select("active ORDER BY number")}
+        self._last_end_order: int = database.read("SELECT coalesce(max(end_order), 0) FROM tasks")[0][0]
+        stored = self.select("active ORDER BY number")
+        self.active: dict[int, Row] = {row.number: row for row in stored if row.is_active}
+        # A damaged row reads as ended, and its columns must say the same.
+        self._unsaved = {row.number: row for row in stored if not row.is_active}
         self.size: int = self.read("SELECT count(*) FROM tasks")[0][0]
 
     # Reading
@@ -82,10 +92,9 @@ class Table:
     def get(self, number: int | None) -> Row | None:
         if number is None:
             return None
-        if (row := self._loaded.get(number)) is None:
-            query = "SELECT number, origin, spec, state FROM tasks JOIN specs USING (number) WHERE number = ?"
-            if found := self._database.read(query, number):
-                row = self._loaded[number] = rows.read_row(*found[0])
+        row = self._loaded.get(number)
+        if row is None and (found := self._database.read(rows.SELECT_ROW, number)):
+            row = self._loaded[number] = rows.read_row(*found[0])
         return row
 
     def exists(self, row: Row) -> bool:
@@ -126,8 +135,17 @@ class Table:
         return found
 
     def environment_of(self, row: Row) -> dict[str, str]:
-        stored = self.read("SELECT variables FROM environments WHERE digest = ?", row.origin.environment)
+        query = "SELECT CAST(variables AS BLOB) FROM environments WHERE digest = ?"
+        stored = self.read(query, row.origin.environment)
+        if not stored or _digest(stored[0][0]) != row.origin.environment:
+            cause = f"the environment of {row.id} in {self._database.path} is damaged"
+            raise SupError(Code.STORAGE, f"{cause}; run its command anew")
         return dict(json.loads(stored[0][0]))
+
+    @property
+    def last_end_order(self) -> int:
+        self._save_rows()
+        return self._last_end_order
 
     def next_number(self) -> int:
         return int(self.read("SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence")[0][0])
@@ -159,7 +177,7 @@ class Table:
         """Commits all of the new rows, or raises and leaves no trace of them."""
         # What was pending is committed first, so that a failure discards nothing but these rows.
         if not (self.commit() and self._try_to_insert(new, request_id)):
-            raise SupError(Code.STORAGE, f"cannot store the task: {self._database.failure}; free some space")
+            raise SupError(Code.STORAGE, f"cannot store the task: {self.failure}")
         # The commit that ends this turn precedes the reply, so one sync serves both that and the launch.
         self._must_sync = True
         self.size += len(new)
@@ -170,10 +188,13 @@ class Table:
     def _try_to_insert(self, new: list[tuple[Row, Environment]], request_id: str) -> bool:
         write = self._database.write
         for row, environment in new:
-            statement = "INSERT OR IGNORE INTO environments VALUES (?, ?)"
+            statement = (
+                "INSERT INTO environments VALUES (?, ?) ON CONFLICT (digest) "
+                "DO UPDATE SET variables = excluded.variables WHERE variables != excluded.variables"
+            )
             write(environment.digest, statement, environment.digest, environment.text)
             write(("spec", row.number), rows.INSERT_SPEC, *rows.spec_columns(row))
-            write(row.number, rows.SAVE_TASK, *rows.task_columns(row))
+            write(row.number, rows.SAVE_TASK, *rows.task_columns(row, 0))
             self.events.add(events.Plain("created"), row.task)
         self.replays.remember(request_id, Step.SUBMITTED, [row.number for row, _ in new])
         if self.commit():
@@ -202,10 +223,19 @@ class Table:
             row.origin.environment,
         )
 
+    @property
+    def failure(self) -> str | None:
+        """Says why the last commit failed, and what to do, if it did."""
+        return self._database.failure
+
+    def erase_removed(self) -> None:
+        """Sees to it that the next commit leaves no trace of removed rows in the database's files."""
+        self._must_erase = True
+
     def commit(self) -> bool:
         """Commits what has changed. If the disk is full, it returns False and tries again later."""
         self._save_rows()
-        if not self._database.has_changes and not self._must_sync:
+        if not (self._database.has_changes or self._must_sync or self._must_erase):
             return True
         failed_before = self._database.failure
         if not self._database.commit():
@@ -221,6 +251,8 @@ class Table:
             self._database.sync()
         else:
             self._late_sync.set_within(_SYNC_DELAY)
+        if self._must_erase:
+            self._must_erase = not self._database.empty_journal()
         self.events.mark_committed()
         self.changed_topics.add(NEW_EVENTS)
         return True
@@ -230,4 +262,7 @@ class Table:
         for row in unsaved.values():
             # A request that was parked may still change a row that has been removed meanwhile.
             if self.exists(row):
-                self._database.write(row.number, rows.SAVE_TASK, *rows.task_columns(row))
+                self._last_end_order += not row.is_live
+                self._database.write(
+                    row.number, rows.SAVE_TASK, *rows.task_columns(row, self._last_end_order)
+                )

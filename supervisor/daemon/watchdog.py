@@ -1,0 +1,37 @@
+"""Looks after the workers that requests are waiting for, so that none of those waits is silent for ever."""
+
+from sup.supervisor.daemon.host import Host
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.scheduler import Scheduler
+from sup.supervisor.daemon.server import Server
+from sup.supervisor.daemon.store.table import Table
+from sup.worker.system.loop import Loop, Timer
+
+_INTERVAL = 3.0
+
+
+class Watchdog:
+    """Has the host check on awaited tasks every few seconds. While nothing is awaited, it does not run."""
+
+    def __init__(self, loop: Loop, server: Server, table: Table, scheduler: Scheduler, host: Host) -> None:
+        self._server = server
+        self._table = table
+        self._scheduler = scheduler
+        self._host = host
+        self._timer = Timer(loop, self._check)
+
+    def arm(self) -> None:
+        if any(isinstance(topic, Row) for topic in self._server.awaited_topics):
+            self._timer.set_within(_INTERVAL)
+
+    def _check(self) -> None:
+        self._server.drop_abandoned_requests()
+        awaited = [topic for topic in self._server.awaited_topics if isinstance(topic, Row)]
+        involved = self._scheduler.with_blockers(awaited)
+        self._host.check_on(involved)
+        obstacles = {row: error for row in involved if (error := self._host.obstacle(row))}
+        for row in awaited if obstacles else ():
+            if error := next(filter(None, map(obstacles.get, self._scheduler.with_blockers([row]))), None):
+                self._server.warn_waiters(row, error.message)
+                # A request that needs the worker gives up when it is woken, and a wait goes on.
+                self._table.changed_topics.add(row)

@@ -1,0 +1,92 @@
+"""A damaged database or task file gives a true row, or an error that names it, and removal leaves no secret."""
+
+import pytest
+from harness import finished, is_alive, until
+from probes import database, kill_together, outcome, refusal, start, task_file
+
+
+def zero_root_page(sup, name):
+    with database(sup) as connection:
+        (page,) = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", [name]).fetchone()
+    with open(sup.home / "tasks.db", "r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(bytes(4096))
+
+
+@pytest.mark.parametrize("name", ["environments", "tasks", "specs", "events", "replays", "groups"])
+def test_a_damaged_page_is_named_and_the_remedy_works(sup, name):
+    finished(sup, ["true"])
+    sup.client.stop_daemon()
+    zero_root_page(sup, name)
+    error = refusal(sup.client.run, "touch ran")
+    assert (error.code, f"{sup.home}/tasks.db is damaged" in error.message) == ("storage", True)
+    sup.cli("daemon", "stop")
+    for path in sup.home.glob("tasks.db*"):
+        path.rename(sup.work / path.name)
+    assert sup.cli("run", "-f", "echo works").stdout == "works\n"
+    assert not (sup.work / "ran").exists()
+
+
+def test_one_damaged_row_leaves_the_others_alone_and_can_be_removed(sup):
+    damaged, whole = finished(sup, "echo kept"), finished(sup, ["true"])
+    sup.client.stop_daemon()
+    with database(sup) as connection:
+        connection.execute("UPDATE tasks SET state = '{\"pha', active = 1 WHERE number = 1")
+    shown = {task["id"]: task["reason"] for task in sup.json("tasks")}
+    assert shown == {damaged: "lost", whole: "exit"}
+    assert sup.client.output(damaged).stdout == "kept\n"
+    sup.cli("rm", damaged)
+    assert [path.name for path in (sup.home / "tasks").iterdir()] == ["2"]
+
+
+def test_a_task_does_not_run_with_a_damaged_environment(sup):
+    sup.cli("group", "default", "--pause")
+    task = sup.client.run("touch ran")
+    sup.client.stop_daemon()
+    with database(sup) as connection:
+        connection.execute("UPDATE environments SET variables = replace(variables, 'PATH', 'PAT_')")
+    sup.cli("group", "default", "--resume")
+    failed = sup.client.wait(task, 30)
+    assert (failed.reason, "damaged" in failed.detail) == ("start_failed", True)
+    assert not (sup.work / "ran").exists()
+    assert sup.client.wait(sup.client.run(["true"]), 30).status == "completed"
+
+
+def test_a_damaged_exit_record_is_no_outcome_and_causes_no_second_run(sup):
+    damages = ["{}", "null", '{"format": 1}', "\0" * 99]
+    tasks = [start(sup, "ready wait-for go", restart="on-failure")[0] for _ in damages]
+    sup.client.stop_daemon()
+    (sup.work / "go").touch()
+    for task, damage in zip(tasks, damages, strict=True):
+        until(lambda task=task: not is_alive(task.worker_pid))
+        task_file(sup, task, "exit.1").write_text(damage)
+    for lost in sup.client.wait_all(tasks, 30):
+        assert (lost.reason, lost.attempt, "exit record is damaged" in lost.detail) == ("lost", 1, True)
+
+
+def test_a_task_whose_files_cannot_be_read_is_named_and_goes_on_once_they_can(sup):
+    task = sup.client.run(["sleep", "900"])
+    sup.client.stop_daemon()
+    obstacle = task_file(sup, task, "exit.1")
+    obstacle.mkdir()
+    error = refusal(sup.client.kill, task)
+    assert (error.code, str(obstacle) in error.message) == ("storage", True)
+    assert sup.client.get(task).status == "running"
+    obstacle.rmdir()
+    kill_together(task.worker_pid)
+    assert outcome(sup.client.wait(task, 30)) == ("failed", "lost", None, None)
+
+
+def test_a_removed_tasks_environment_and_input_are_in_no_file(sup, agents):
+    def holders():
+        files = [path for path in sup.home.rglob("*") if path.is_file()]
+        return [path.name for path in files if b"hunter2" in path.read_bytes()]
+
+    shell = sup.json("run", "--stdin", "--env", "A=hunter2a", "cat >/dev/null", env={"B": "hunter2b"})["id"]
+    sup.client.send(shell, "hunter2c" * 2000, eof=True)
+    agent = agents.start("say hunter2d")
+    sup.client.wait_all([shell, agent], 30)
+    assert holders()
+    sup.client.remove_many([shell, agent], force=True)
+    assert holders() == []
+    assert (sup.home / "tasks.db-wal").stat().st_size >= 2**20  # The room for a full disk is still there.

@@ -82,9 +82,19 @@ def _check(cwd: str, name: str) -> None:
         raise SupError(Code.WORKTREE, "the repository's path has a line break; rename that directory")
 
 
+def _main_checkout(cwd: str, listed: str) -> str:
+    """Finds the main checkout. For a submodule or a separate git directory, git lists that directory instead."""
+    for place in (listed, cwd):
+        with contextlib.suppress(SupError):
+            top = run_git(place, "rev-parse", "--show-toplevel")
+            if listed in (top, git_directory(top)):
+                return top
+    return listed
+
+
 def _find_or_add(cwd: str, name: str) -> tuple[str, bool]:
     main, *others = list_worktrees(cwd)
-    folder, branch = os.path.join(main["worktree"], _FOLDER), f"refs/heads/{name}"
+    folder, branch = os.path.join(_main_checkout(cwd, main["worktree"]), _FOLDER), f"refs/heads/{name}"
     path = os.path.realpath(os.path.join(folder, name))
     if main.get("branch") == branch:
         raise SupError(Code.WORKTREE, f"{main['worktree']} has that branch checked out; choose another name")

@@ -210,3 +210,18 @@ def test_a_file_that_is_in_the_way_is_not_overwritten(repository):
     shell("ln -s ../../file .sup/worktrees/.gitignore")
     assert "already exists" in refusal("w")
     assert shell("cat file .sup/worktrees/w/notes") == "old\nmine"
+
+
+@pytest.mark.parametrize(
+    "making",
+    [
+        "git -c protocol.file.allow=always submodule add -q $PWD inner",
+        "git clone -q --separate-git-dir=$PWD/elsewhere . inner",
+    ],
+)
+def test_a_worktree_lies_in_the_checkout_even_where_its_git_directory_does_not(repository, making):
+    shell(making)
+    with open_worktree(str(repository / "inner" / "src"), "w") as worktree:
+        assert worktree.cwd == f"{repository}/inner/.sup/worktrees/w/src"
+    assert shell("git status --porcelain", "inner") == ""
+    assert remove_if_spare(worktree.path) is None

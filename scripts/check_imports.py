@@ -56,7 +56,7 @@ ALLOWED = {
     "supervisor/daemon/local": ("sup.supervisor.daemon", "sup.worker.system", "sup.worker.main.serve"),
     "supervisor/daemon/model": (),
     "supervisor/daemon/store": ("sup.supervisor.daemon.model", "sup.worker.system"),
-    "supervisor/client": ("zmq", "sup.supervisor.display"),
+    "supervisor/client": ("zmq", "psutil", "sup.supervisor.display"),
     "supervisor/display": (),
     "supervisor/cli": (
         *API,

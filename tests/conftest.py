@@ -22,7 +22,7 @@ def sup(monkeypatch):
     root = Path(tempfile.mkdtemp(prefix="sup-test-")).resolve()
     (root / "work").mkdir()
     monkeypatch.chdir(root / "work")
-    for name in [name for name in os.environ if name.startswith(("SUP_", "OPENAI_"))]:
+    for name in {name for name in os.environ if name.startswith(("SUP_", "OPENAI_"))} - {"SUP_PORTABLE"}:
         monkeypatch.delenv(name)
     for name in ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR", "COLUMNS", "LINES"):
         monkeypatch.delenv(name, raising=False)
@@ -39,8 +39,7 @@ def sup(monkeypatch):
 @pytest.fixture(params=["linux", "portable"])
 def either_sup(request, sup, monkeypatch):
     """With subreapers and pidfds, and without."""
-    if request.param == "portable":
-        monkeypatch.setenv("SUP_PORTABLE", "1")
+    monkeypatch.setenv("SUP_PORTABLE", "1" if request.param == "portable" else "")
     return sup
 
 

@@ -103,6 +103,8 @@ class _Census:
 
 def _proportional_size(process: Process) -> int:
     """Gives the process's memory with each shared page split among its users, where the system can say."""
+    if not linux.ENABLED:
+        return process.memory
     try:
         with open(f"/proc/{process.pid}/smaps_rollup", "rb") as file:
             return next((int(line.split()[1]) * 1024 for line in file if line.startswith(b"Pss:")), 0)
@@ -113,9 +115,11 @@ def _proportional_size(process: Process) -> int:
 @contextlib.contextmanager
 def first_for_oom_killer() -> Iterator[None]:
     """Makes the kernel kill what is spawned in this block before sup's own processes, if memory runs out."""
-    try:
-        own = int(_OOM_SCORE.read_bytes())
-    except OSError:
+    own = None
+    if linux.ENABLED:
+        with contextlib.suppress(OSError):
+            own = int(_OOM_SCORE.read_bytes())
+    if own is None:
         yield
         return
     _set_oom_score(min(own + _OOM_PENALTY, 1000))

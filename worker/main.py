@@ -116,7 +116,7 @@ def serve(home: Home, lifeline: int) -> None:
     """
     os.setsid()
     linux.name_process("sup-worker")
-    loop = Loop()
+    loop = Loop(watches_terminals=True)
     Worker(loop, home, on_busy=lambda: loop.close(lifeline), on_done=_exit).ask_for_task()
     loop.on_readable(lifeline, _exit)
     loop.run()

@@ -8,6 +8,7 @@ import threading
 
 from sup.protocol import VERSION
 from sup.protocol.errors import Code, SupError
+from sup.protocol.portability import USES_LINUX
 from sup.supervisor.cli.terminal import report, report_fault
 
 # Each command has its module and its function here, in the order of `sup --help`.
@@ -115,7 +116,7 @@ def _parse(arguments: list[str]) -> None:
 
 def _undo_locale_coercion() -> None:
     """Takes back the LC_CTYPE that Python sets in the C locale, so that a task gets the caller's environment."""
-    if "LC_CTYPE" in os.environ and os.path.exists("/proc/self/environ"):
+    if "LC_CTYPE" in os.environ and USES_LINUX:
         with open("/proc/self/environ", "rb") as file:
             original = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0"))
         del os.environ["LC_CTYPE"]

@@ -10,6 +10,7 @@ from sup.protocol import requests
 from sup.protocol.codec import INTEGER_BOUND
 from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, RunOptions, TerminalSize, Word, with_options
+from sup.protocol.portability import USES_LINUX
 from sup.protocol.task import Task
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_local, as_sent, is_executable, through_link
@@ -123,7 +124,7 @@ def _terminal_size() -> TerminalSize:
 
 def _umask() -> int:
     """Reads the umask, without changing it where that is possible, since another thread may be creating a file."""
-    if os.path.exists("/proc/self/status"):
+    if USES_LINUX:
         with open("/proc/self/status", "rb") as file:
             if found := file.read().partition(b"\nUmask:")[2]:
                 return int(found.split()[0], 8)

@@ -30,10 +30,12 @@ def _use_of(path: str) -> str | None:
 
     The supervisor knows only where its own tasks began, and nothing of a shell or another home's task.
     """
-    for link in glob.iglob("/proc/[0-9]*/cwd"):
-        with contextlib.suppress(OSError):
-            if (os.readlink(link) + "/").startswith(path + "/"):
-                return f"process {link.split('/')[2]} works in it"
+    import psutil  # Few commands need it, and it is slow to import.
+
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            if f"{psutil.Process(pid).cwd()}/".startswith(path + "/"):
+                return f"process {pid} works in it"
     directory = git_directory(path)
     for name, operation in _UNFINISHED.items():
         if os.path.exists(os.path.join(directory, name)):

@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 import sys
-import warnings
 
 from sup.protocol import codec
 from sup.protocol.errors import Code, Fault, SupError
@@ -17,8 +16,9 @@ from sup.supervisor.daemon.local.forkserver import ForkServer, start_fork_server
 from sup.supervisor.daemon.supervisor import Supervisor
 from sup.worker.system import linux
 
-_RAISED_LIMITS = ("NOFILE", "NPROC", "CPU", "FSIZE", "AS", "DATA")
-_MOST_DESCRIPTORS = 1 << 20
+_RAISED_LIMITS = ("NPROC", "CPU", "FSIZE", "AS", "DATA")
+# Elsewhere a new fork server closes every possible descriptor with a call of its own.
+_MOST_DESCRIPTORS = 1 << 20 if linux.ENABLED else 1 << 16
 
 
 def _shed_inheritance() -> None:
@@ -32,11 +32,21 @@ def _shed_inheritance() -> None:
     for name in _RAISED_LIMITS:
         kind = getattr(resource, "RLIMIT_" + name)
         hard = resource.getrlimit(kind)[1]
-        unbounded = name == "NOFILE" and not 0 <= hard <= _MOST_DESCRIPTORS
         with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(kind, (_MOST_DESCRIPTORS if unbounded else hard, hard))
-    # A replacement fork server is forked while ZeroMQ's threads run, and uses nothing of theirs.
-    warnings.filterwarnings("ignore", r".*multi-threaded, use of fork", DeprecationWarning)
+            resource.setrlimit(kind, (hard, hard))
+    _raise_descriptor_limit()
+
+
+def _raise_descriptor_limit() -> None:
+    """Takes the highest limit that is granted, which on macOS may lie far below the hard one."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    wanted = hard if 0 <= hard <= _MOST_DESCRIPTORS else _MOST_DESCRIPTORS
+    while wanted:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+        except (ValueError, OSError):
+            wanted //= 2
 
 
 def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
@@ -51,11 +61,12 @@ def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
         return None
 
     def new_fork_server() -> ForkServer:
-        return start_fork_server(home, descriptor_limit, deaths)
+        # ZeroMQ's threads run by now. A fork that is not followed by an exec is then unsafe on macOS.
+        return start_fork_server(home, descriptor_limit, deaths, afresh=not linux.ENABLED)
 
     # The modules are shared with every worker from here on, and a collection would write to them all.
     gc.freeze()
-    fork_server = new_fork_server()
+    fork_server = start_fork_server(home, descriptor_limit, deaths)
     linux.name_process("sup-supervisor")
     try:
         return Supervisor(home, lock, previous, fork_server, new_fork_server)

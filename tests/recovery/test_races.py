@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from harness import is_alive, until
-from probes import is_stopped, kill_both_daemons, kill_together, outcome, refusal, task_file
+from probes import is_stopped, kill_both_daemons, kill_together, needs_linux, outcome, refusal, task_file
 
 
 @pytest.fixture
@@ -97,6 +97,7 @@ def test_a_session_id_that_was_recycled_while_the_supervisor_was_stopped_gets_no
     kill_together(daemon)
 
 
+@needs_linux
 @pytest.mark.skipif(not os.path.exists("/proc/self/autogroup"), reason="needs the kernel's autogroups")
 def test_an_orphan_with_only_the_session_is_ended_though_all_else_died_unseen(sup):
     task = sup.client.run("sleep 0.02; (env -i sleep 900 & echo $!); exec sleep 900")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agents import script
 from harness import DEADLINE, Terminal, is_alive, until
-from probes import kill_both_daemons, needs_proc, refusal
+from probes import kill_both_daemons, needs_linux, refusal
 
 
 def python(program):
@@ -44,7 +44,7 @@ time.sleep(900)
     assert (task.reason, task.signal, task.leftovers) == ("memory", "SIGKILL", 0)
 
 
-@needs_proc
+@needs_linux
 def test_shared_pages_count_once(sup):
     program = "kept = b'x' * (40 << 20); os.fork(); os.fork(); os.fork(); time.sleep(900)"
     task = sup.client.run(python(program), memory="100M", time_limit=1.5)
@@ -71,7 +71,7 @@ def test_a_limit_that_makes_no_sense_is_refused(sup):
         assert refusal(sup.client.run, "true", memory=memory).code == "invalid"
 
 
-@needs_proc
+@needs_linux
 def test_the_kernel_prefers_a_task_to_sups_own_processes(sup):
     def adjustment(pid):
         return int(Path(f"/proc/{pid}/oom_score_adj").read_text())

@@ -14,6 +14,7 @@ from probes import (
     another_home,
     bystander,
     is_stopped,
+    needs_linux,
     needs_proc,
     outcome,
     ready_pids,
@@ -64,7 +65,7 @@ def test_a_stubborn_child_is_remembered_when_its_only_link_dies_first(either_sup
     assert alive(pids) == []
 
 
-@needs_proc
+@needs_linux
 def test_a_subreaper_keeps_what_shed_descent_session_and_token(sup):
     task, pids = start(sup, "orphan [ setsid clear-env ready sleep ] sleep")
     sup.client.kill(task)
@@ -84,7 +85,7 @@ def test_a_tree_that_forks_without_pause_is_ended(either_sup):
     assert bad_children(either_sup) == []
 
 
-@needs_proc
+@needs_linux
 def test_a_process_that_keeps_changing_its_pid_is_ended(sup):
     with witness() as has_writers:
         task, _ = start(sup, "ignore-term hold witness child [ hop 20 ready hop 10000000 ] sleep")
@@ -92,7 +93,7 @@ def test_a_process_that_keeps_changing_its_pid_is_ended(sup):
         assert not has_writers()
 
 
-@needs_proc
+@needs_linux
 def test_a_leftover_that_keeps_changing_its_pid_is_counted_and_ended(sup):
     with witness() as has_writers:
         task, _ = start(sup, "hold witness hop 20 ready hop 10000000")
@@ -294,7 +295,7 @@ def test_a_task_that_only_started_the_supervisor_has_no_leftovers(either_sup):
     assert (ended.status, ended.leftovers) == ("completed", 0)
 
 
-@needs_proc
+@needs_linux
 def test_another_homes_supervisor_and_tasks_are_ordinary_descendants(sup):
     with another_home(sup) as other:
         task = sup.client.run(f"SUP_HOME={other.home} sup run sleep 900; sleep 900")

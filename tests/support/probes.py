@@ -13,6 +13,7 @@ import psutil
 import pytest
 from harness import Sup, bad_child, is_alive, until
 
+from sup.protocol.portability import USES_LINUX
 from sup.supervisor import SupError
 
 
@@ -117,3 +118,4 @@ def require(*command):
 
 
 needs_proc = pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="needs /proc")
+needs_linux = pytest.mark.skipif(not USES_LINUX, reason="needs what only Linux has")

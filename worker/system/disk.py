@@ -1,8 +1,10 @@
-"""Makes what has been written to a file survive a power cut."""
+"""Makes a file survive a power cut, or a disk that fills."""
 
 import fcntl
 import os
 import sys
+
+from sup.protocol.portability import USES_LINUX
 
 
 def sync(descriptor: int) -> None:
@@ -14,5 +16,16 @@ def sync(descriptor: int) -> None:
         except OSError:
             # Some file systems, such as those on a network, only have fsync.
             os.fsync(descriptor)
-    else:
+    elif USES_LINUX:
         os.fdatasync(descriptor)
+    else:
+        os.fsync(descriptor)
+
+
+def reserve(descriptor: int, size: int) -> None:
+    """Takes the blocks for a file's first `size` bytes now. What the file holds already stays as it is."""
+    if USES_LINUX:
+        os.posix_fallocate(descriptor, 0, size)
+    else:
+        end = os.fstat(descriptor).st_size
+        os.pwrite(descriptor, bytes(max(size - end, 0)), end)

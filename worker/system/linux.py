@@ -4,16 +4,20 @@ import contextlib
 import ctypes
 import fcntl
 import os
-import signal
 import sys
 
-ENABLED = sys.platform == "linux" and not os.environ.get("SUP_PORTABLE")
+from sup.protocol.portability import USES_LINUX
+
+ENABLED = USES_LINUX
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _RT_SIGACTION = {"x86_64": 13, "aarch64": 134}
+# Some builds of Python, such as conda-forge's, lack these two calls, so they are made by number.
+_PIDFD_SEND_SIGNAL = 424
+_PIDFD_OPEN = 434
 _ON = ctypes.c_ulong(1)
 libc = ctypes.CDLL(None, use_errno=True)
-_prctl = libc.prctl if sys.platform == "linux" else None
+_prctl = libc.prctl if ENABLED else None
 
 
 def reset_reserved_signals() -> None:
@@ -28,7 +32,7 @@ def reset_reserved_signals() -> None:
 
 def become_subreaper() -> bool:
     """Makes orphans below this process its children, so that none leaves the tree. Says if that worked."""
-    return bool(ENABLED and _prctl and _prctl(_PR_SET_CHILD_SUBREAPER, _ON, 0, 0, 0) == 0)
+    return bool(_prctl and _prctl(_PR_SET_CHILD_SUBREAPER, _ON, 0, 0, 0) == 0)
 
 
 def name_process(name: str) -> None:
@@ -37,9 +41,9 @@ def name_process(name: str) -> None:
 
 
 def open_pidfd(pid: int) -> int | None:
-    if ENABLED and hasattr(os, "pidfd_open"):
+    if ENABLED:
         with contextlib.suppress(OSError):
-            return os.pidfd_open(pid)
+            return _system_call(_PIDFD_OPEN, pid, 0)
     return None
 
 
@@ -47,7 +51,15 @@ def send_signal(pid: int, pidfd: int | None, number: int) -> None:
     if pidfd is None:
         os.kill(pid, number)
     else:
-        signal.pidfd_send_signal(pidfd, number)
+        _system_call(_PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
+
+
+def _system_call(*words: int) -> int:
+    result: int = libc.syscall(*map(ctypes.c_long, words))
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return result
 
 
 def grow_pipe(descriptor: int, size: int) -> None:

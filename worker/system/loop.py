@@ -9,12 +9,18 @@ import time
 import traceback
 from collections.abc import Callable
 
+from sup.protocol.portability import USES_LINUX
 from sup.worker.system.diagnostics import warn
 
 Callback = Callable[[], object]
 _LONGEST_SLEEP = 86400.0
-# The default selector on macOS is kqueue, which does not take terminals.
-_Selector = getattr(selectors, "EpollSelector", selectors.PollSelector)
+
+
+def _new_selector(watches_terminals: bool) -> selectors.BaseSelector:
+    if USES_LINUX:
+        return selectors.EpollSelector()
+    # On macOS only select is documented to take terminals, and only poll takes over 1024 descriptors.
+    return selectors.SelectSelector() if watches_terminals else selectors.PollSelector()
 
 
 class Timer:
@@ -73,8 +79,8 @@ class Countdown:
 class Loop:
     """Calls back, one at a time, for ready descriptors, signals and deadlines. A process has only one."""
 
-    def __init__(self) -> None:
-        self._selector: selectors.BaseSelector = _Selector()
+    def __init__(self, watches_terminals: bool = False) -> None:
+        self._selector = _new_selector(watches_terminals)
         # The heap holds each deadline with its ticket. A ticket without a callback has been cancelled.
         self._deadlines: list[tuple[float, int]] = []
         self._scheduled: dict[int, Callback] = {}

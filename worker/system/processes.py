@@ -5,6 +5,8 @@ import sys
 import time
 from typing import NamedTuple
 
+from sup.protocol.portability import USES_LINUX
+
 
 class Process(NamedTuple):
     """Describes one process at one moment."""
@@ -24,6 +26,8 @@ class Process(NamedTuple):
 class ProcFiles:
     """Reads processes from Linux's /proc. One that is gone or hidden gives None or an empty answer."""
 
+    # A process never has an earlier start time than its parent.
+    is_clock_monotonic = True
     _ticks = os.sysconf("SC_CLK_TCK")
     _page = os.sysconf("SC_PAGE_SIZE")
 
@@ -80,24 +84,32 @@ class ProcFiles:
 
 
 class Psutil:
-    """Gives the same answers as `ProcFiles` on a system without /proc."""
+    """Gives the same answers as `ProcFiles` on a system without /proc.
+
+    When the system's clock is set, psutil moves the start times of all processes by the same amount. They
+    serve as identities here, so the move is measured on process 1 and taken out again.
+    """
+
+    # macOS notes a start by the time of day, which may be set back.
+    is_clock_monotonic = False
 
     def __init__(self) -> None:
         import psutil
 
         self._psutil = psutil
+        # Linux counts from the boot, so that both readers give a process the same identity.
+        self._shift = psutil.boot_time() if sys.platform == "linux" else 0.0
+        self._start_of_first = psutil.Process(1).create_time() - self._shift
 
     def pids(self) -> list[int]:
         return self._psutil.pids()
 
     def process(self, pid: int) -> Process | None:
         try:
-            facts = self._psutil.Process(pid).as_dict(
-                ["create_time", "ppid", "status", "cpu_times", "memory_info", "name"]
-            )
+            facts = self._psutil.Process(pid).as_dict(["ppid", "status", "cpu_times", "memory_info", "name"])
             return Process(
                 pid=pid,
-                start=facts["create_time"] or 0.0,
+                start=self._start(pid),
                 parent=facts["ppid"],
                 process_group=os.getpgid(pid),
                 session=os.getsid(pid),
@@ -111,8 +123,17 @@ class Psutil:
             return None
 
     def start_of(self, pid: int) -> float | None:
-        process = self.process(pid)
-        return process.start if process else None
+        try:
+            return self._start(pid)
+        except (self._psutil.Error, OSError):
+            return None
+
+    def _start(self, pid: int) -> float:
+        while True:
+            before, created = self._shift, self._psutil.Process(pid).create_time()
+            self._shift = self._psutil.Process(1).create_time() - self._start_of_first
+            if self._shift == before:
+                return round(created - before, 6)
 
     def variable(self, pid: int, *names: str) -> list[str | None]:
         try:
@@ -131,13 +152,15 @@ class Psutil:
         return None
 
     def clock(self) -> float:
-        return time.time()
+        return ProcFiles().clock() if sys.platform == "linux" else time.time()
 
     def boot_id(self) -> str:
+        if sys.platform == "linux":
+            return ProcFiles().boot_id()  # This is the file that Linux's sysctl would read.
         import subprocess
 
         answer = subprocess.run(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], capture_output=True)
         return answer.stdout.decode().strip()
 
 
-system = ProcFiles() if sys.platform == "linux" else Psutil()
+system = ProcFiles() if USES_LINUX else Psutil()

@@ -55,7 +55,7 @@ class Snapshot:
     def carrying(self, token: str, since: float) -> list[Process]:
         """Gives the processes that have the token in their environment."""
         # Reading an environment is costly, and only processes younger than the task can be its own.
-        while self._unread and self._unread[-1].start >= since:
+        while self._unread and (self._unread[-1].start >= since or not system.is_clock_monotonic):
             process = self._unread.pop()
             carried, self._daemons[process.pid] = system.variable(
                 process.pid, TOKEN_VARIABLE, DAEMON_VARIABLE

@@ -10,6 +10,7 @@ import os
 import resource
 import signal
 import struct
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -49,7 +50,10 @@ def deaths_after(deaths: int, started: float) -> int:
     return deaths + 1 if time.monotonic() - started < _QUICK_DEATH else 0
 
 
-def start_fork_server(home: Home, descriptor_limit: int, supervisor_deaths: int) -> ForkServer:
+def start_fork_server(
+    home: Home, descriptor_limit: int, supervisor_deaths: int, afresh: bool = False
+) -> ForkServer:
+    """Forks the fork server from this process, or with `afresh` gives it an interpreter of its own."""
     with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
 
         def pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[int, int]:
@@ -59,17 +63,15 @@ def start_fork_server(home: Home, descriptor_limit: int, supervisor_deaths: int)
             return ends
 
         commands, answers, lifeline = pipe(theirs, ours), pipe(ours, theirs), pipe(theirs, ours)
-
-        def run() -> None:
-            _keep_only(commands[0], answers[1], lifeline[0])
-            # Most callers have the first one's limit, and a task that needs no change starts faster.
-            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (min(max(descriptor_limit, _FEWEST_DESCRIPTORS), hard), hard)
-            )
-            _serve(home, commands[0], answers[1], lifeline[0], supervisor_deaths)
-
-        pid = _fork(run)
+        ends = (commands[0], answers[1], lifeline[0])
+        numbers = (*ends, descriptor_limit, supervisor_deaths)
+        if afresh:
+            for descriptor in ends:
+                os.set_inheritable(descriptor, True)
+            command = [sys.executable, "-P", "-X", "utf8", "-m", __name__, home.path, *map(str, numbers)]
+            pid = os.posix_spawn(command[0], command, os.environ)
+        else:
+            pid = _fork(lambda: _serve(home, *numbers))
         ours.pop_all()
     return ForkServer(pid, commands[1], answers[0], lifeline[1])
 
@@ -95,12 +97,19 @@ def _keep_only(*descriptors: int) -> None:
             signal.signal(number, signal.SIG_DFL)
     start = 3
     for kept in sorted(descriptors):
+        os.set_inheritable(kept, False)
         os.closerange(start, kept)
         start = kept + 1
     os.closerange(start, os.sysconf("SC_OPEN_MAX"))
 
 
-def _serve(home: Home, commands: int, answers: int, lifeline: int, supervisor_deaths: int) -> None:
+def _serve(
+    home: Home, commands: int, answers: int, lifeline: int, descriptor_limit: int, supervisor_deaths: int
+) -> None:
+    _keep_only(commands, answers, lifeline)
+    # Most callers have the first one's limit, and a task that needs no change starts faster.
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(max(descriptor_limit, _FEWEST_DESCRIPTORS), hard), hard))
     os.setsid()
     linux.name_process("sup-forks")
     # With this, the kernel reaps the workers.
@@ -139,3 +148,7 @@ def _restart_supervisor(home: Home, dead_pid: int, deaths: int) -> None:
                 return
         except SupError as error:
             warn(f"cannot start the supervisor again: {error}")
+
+
+if __name__ == "__main__":
+    _serve(Home(sys.argv[1]), *map(int, sys.argv[2:]))

@@ -4,6 +4,7 @@ import os
 import resource
 
 from sup.protocol.home import Home, Owner
+from sup.protocol.portability import USES_LINUX
 from sup.protocol.replies import DaemonStatus
 from sup.worker.system.identity import BOOT
 
@@ -40,7 +41,7 @@ def _hard_limit(name: str) -> int | None:
 
 def _sandbox() -> dict[str, str]:
     """Lists what tasks inherit from whoever started the supervisor, and cannot shed."""
-    if not os.path.exists("/proc/self/status"):
+    if not USES_LINUX:
         return {}
     with open("/proc/self/status") as file:
         fields = dict(line.partition(":")[::2] for line in file)

@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 from harness import Terminal, bad_child, is_alive, until
+from scripted_model import ScriptedModel
 from tool_client import ToolClient
 
 # The rest of the suite covers Linux's own facilities on the Python that runs it.
@@ -80,9 +81,11 @@ def test_a_task_outlives_a_crash_of_the_supervisor_and_of_the_fork_server(sup):
     assert sup.cli("output", task).stdout == "done\n"
 
 
-def test_an_agent_answers_and_the_notify_command_hears_of_it(sup, agents):
-    agents.configure(notify="cat > draft && mv draft told")
-    assert "hello" in sup.cli("run", "-f", "--agent", "scripted", "say hello").stdout
+def test_an_agent_answers_and_the_notify_command_hears_of_it(sup):
+    sup.config.write_text('notify = "cat > draft && mv draft told"')
+    with ScriptedModel() as model:
+        done = sup.cli("run", "-f", "--agent", "builtin", "--model", "any", "hello", env=model.environment)
+    assert "heard: hello" in done.stdout
     until((sup.work / "told").exists)
     assert json.loads((sup.work / "told").read_text())["notification"] == "done"
 

@@ -12,6 +12,7 @@ import zmq
 
 from sup.protocol import codec
 from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.portability import USES_LINUX
 from sup.protocol.units import format_size
 
 WIRE_VERSION = 1
@@ -142,7 +143,7 @@ def _check_threads(count: int) -> None:
     for thread in threads:
         thread.join()
         # The kernel goes on counting a thread for a moment after Python has seen it end.
-        while os.path.exists(f"/proc/self/task/{thread.native_id}"):
+        while USES_LINUX and os.path.exists(f"/proc/self/task/{thread.native_id}"):
             time.sleep(0)
 
 

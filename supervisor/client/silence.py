@@ -6,7 +6,6 @@ import signal
 import stat
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from sup.protocol.errors import Code, SupError, Unanswered
 from sup.protocol.home import Home, Owner
@@ -45,8 +44,10 @@ def is_still_starting(home: Home) -> bool:
 
 
 def _is_stopped(pid: int) -> bool:
-    with contextlib.suppress(OSError, IndexError):
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] in b"Tt"
+    import psutil  # Few commands need it, and it is slow to import.
+
+    with contextlib.suppress(psutil.Error, OSError):
+        return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
     return False
 
 

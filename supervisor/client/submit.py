@@ -2,7 +2,6 @@
 
 import os
 import resource
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -45,7 +44,7 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
         limits={name: _portable(soft) for name, (soft, _) in limits.items()},
         hard_limits={name: _portable(hard) for name, (_, hard) in limits.items()},
         niceness=os.getpriority(os.PRIO_PROCESS, 0),
-        cpus=sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else None,
+        cpus=sorted(os.sched_getaffinity(0)) if USES_LINUX else None,
         pty=_terminal_size() if options.get("pty") else None,
         agent=agent,
     )

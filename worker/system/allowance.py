@@ -3,11 +3,11 @@
 import contextlib
 import os
 import resource
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from sup.protocol.jobspec import UNLIMITED, JobSpec
+from sup.protocol.portability import USES_LINUX
 
 _REFUSALS = (OSError, ValueError)
 
@@ -103,11 +103,11 @@ def _set_niceness(niceness: int) -> None:
 
 def _cpus() -> set[int] | None:
     """Gives this process's CPU set, on a system that has such sets."""
-    return os.sched_getaffinity(0) if sys.platform == "linux" else None
+    return os.sched_getaffinity(0) if USES_LINUX else None
 
 
 def _set_cpus(cpus: set[int]) -> None:
-    if sys.platform == "linux":
+    if USES_LINUX:
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, cpus)
 

@@ -187,6 +187,8 @@ class Connection:
         while True:
             until = looked_at + _PING_INTERVAL
             reply = link.reply_to(delivery.id, until if reply_by is None else min(until, reply_by))
+            if delivery.outlasts_silence and (warning := link.warning_about(delivery.id)):
+                silence.tell_of_worker(warning)
             if reply is not None or link.is_down:
                 return reply
             if reply_by is not None and time.monotonic() >= reply_by:

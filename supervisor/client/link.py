@@ -10,7 +10,7 @@ from typing import Any
 
 import zmq
 
-from sup.protocol import wire
+from sup.protocol import codec, wire
 from sup.protocol.home import Home
 from sup.protocol.requests import GetDaemonStatus
 
@@ -22,6 +22,7 @@ _LEAST_TIME_BETWEEN_PINGS = 2.0
 @dataclass(eq=False)
 class _Pending:
     reply: dict[str, Any] | None = None
+    warning: str | None = None
     woken: threading.Event = field(default_factory=threading.Event)
 
 
@@ -90,6 +91,10 @@ class Link:
             elif self._woken in dict(self._poller.poll(left * 1000)):
                 os.read(self._woken, 4096)
 
+    def warning_about(self, request_id: str) -> str | None:
+        """Gives the supervisor's reason why the request may wait for long, if it has sent one."""
+        return self._pending[request_id].warning
+
     def finish(self, request_id: str) -> None:
         """Forgets a request, whether or not it was answered."""
         with self._lock:
@@ -130,6 +135,8 @@ class Link:
                 pending.reply = reply
                 if pending is not awake:
                     self._wake(pending)
+            elif pending := self._pending.get(str(reply.get("about"))):
+                pending.warning = codec.decode(wire.WaitWarning, reply).warning
         if has_gone:
             # pyzmq's own parser of events would import asyncio.
             event = int.from_bytes(self._monitor.recv()[:2], sys.byteorder)

@@ -1,6 +1,7 @@
-"""Explains a supervisor that holds the home and does not answer, and kills one."""
+"""Explains a supervisor or a worker that does not answer, and kills such a supervisor."""
 
 import contextlib
+import functools
 import os
 import signal
 import stat
@@ -58,10 +59,20 @@ def _is_usable_socket(path: str) -> bool:
 def tell_once(home: Home, error: Unanswered) -> None:
     """Logs why a wait is held up, once for all the threads and clients of this process."""
     if _told.setdefault(home.path, error) is error:
-        import logging  # Few commands ever get here, and each would pay for the import.
+        _tell(error.message)
 
-        # Unless the program has set up logging, this goes to stderr as it stands.
-        logging.getLogger(LOGGER).warning("sup: %s; still waiting", one_line(error.message))
+
+@functools.lru_cache(maxsize=1024)
+def tell_of_worker(warning: str) -> None:
+    """Logs why a task holds a wait up. The cache keeps a wait of many requests from repeating it."""
+    _tell(warning)
+
+
+def _tell(cause: str) -> None:
+    import logging  # Few commands ever get here, and each would pay for the import.
+
+    # Unless the program has set up logging, this goes to stderr as it stands.
+    logging.getLogger(LOGGER).warning("sup: %s; still waiting", one_line(cause))
 
 
 def note_answer(home: Home) -> None:

@@ -15,6 +15,7 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.replies import DaemonStatus
 from sup.protocol.reports import WorkerMessage
 from sup.protocol.wire import Envelope
+from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
 from sup.supervisor.daemon.child_updates import tell_parent
 from sup.supervisor.daemon.faults import Faults
 from sup.supervisor.daemon.handlers import dispatch
@@ -35,7 +36,6 @@ from sup.supervisor.daemon.stopping import stop_foreground
 from sup.supervisor.daemon.store.database import Database
 from sup.supervisor.daemon.store.place import Place
 from sup.supervisor.daemon.store.table import Consequences, Table
-from sup.supervisor.daemon.watchdog import Watchdog
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Loop, Timer
 
@@ -77,7 +77,7 @@ class Supervisor:
         self._notifier = Notifier(loop, table, home.log)
         self._faults = Faults(loop, home.log, follows_crash=bool(previous.pid) and not previous.stopped)
         self._scheduler = Scheduler(table, groups, table.boot, Clock(time.time, time.monotonic))
-        self._watchdog = Watchdog(loop, self._server, table, self._scheduler, self._host)
+        self._awaited_workers = AwaitedWorkers(loop, self._server, table, self._scheduler, self._host)
         # The timer has nothing to do but cause a turn, since each turn ends by running the scheduler.
         self._alarm = Timer(loop, lambda: None)
         self._parts = Parts(
@@ -178,7 +178,7 @@ class Supervisor:
             os._exit(0)
         if (delay := self._scheduler.seconds_until_due()) is not None:
             self._alarm.set_within(delay)
-        self._watchdog.arm()
+        self._awaited_workers.arm()
         self._host.order_spares()
         self._notifier.run_due()
 

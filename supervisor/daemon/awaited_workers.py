@@ -10,7 +10,7 @@ from sup.worker.system.loop import Loop, Timer
 _INTERVAL = 3.0
 
 
-class Watchdog:
+class AwaitedWorkers:
     """Has the host check on awaited tasks every few seconds. While nothing is awaited, it does not run."""
 
     def __init__(self, loop: Loop, server: Server, table: Table, scheduler: Scheduler, host: Host) -> None:
@@ -19,13 +19,19 @@ class Watchdog:
         self._scheduler = scheduler
         self._host = host
         self._timer = Timer(loop, self._check)
+        self._checks = 0
 
     def arm(self) -> None:
         if any(isinstance(topic, Row) for topic in self._server.awaited_topics):
             self._timer.set_within(_INTERVAL)
+        elif self._timer.deadline is None:
+            self._checks = 0
 
     def _check(self) -> None:
-        self._server.drop_abandoned_requests()
+        self._checks += 1
+        # The probes get ever rarer, since they pile up in the queue of a client that is stopped.
+        if self._checks.bit_count() == 1:
+            self._server.drop_abandoned_requests()
         awaited = [topic for topic in self._server.awaited_topics if isinstance(topic, Row)]
         involved = self._scheduler.with_blockers(awaited)
         self._host.check_on(involved)

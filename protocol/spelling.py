@@ -1,13 +1,13 @@
 """Guesses what a mistyped word was meant to be."""
 
-import difflib
 import re
 from collections.abc import Iterable
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """Picks the choice that is least unlike the word, however unlike it that is."""
-    return difflib.get_close_matches(word.lower()[:100], list(choices), n=1, cutoff=0)[0]
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """Words the guess as a clause of a message, which is empty if no guess is likely."""
+    guess = likely(word, choices)
+    return f"did you mean {guess}? If not, " if guess else ""
 
 
 def likely(word: str, choices: Iterable[str]) -> str | None:

@@ -1,5 +1,7 @@
 """Sorts the task table into the sidebar's rows."""
 
+import functools
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
@@ -42,7 +44,12 @@ def period_of(day: date, today: date) -> str:
 
 
 def is_under(task: Task, roots: Collection[str]) -> bool:
-    return any((task.cwd + "/").startswith(root.rstrip("/") + "/") for root in roots)
+    places = (task.cwd, _resolved(task.cwd))
+    return any((place + "/").startswith(root.rstrip("/") + "/") for place in places for root in roots)
+
+
+# The sidebar asks for every task at every change.
+_resolved = functools.lru_cache(maxsize=1024)(os.path.realpath)
 
 
 def _matches(task: Task, search: str) -> bool:

@@ -136,7 +136,7 @@ def test_group_filters_tasks_wait_and_kill(sup):
 def test_an_unknown_group_and_bad_changes_are_refused(sup):
     client = sup.client
     client.group("gpu", parallel=1)
-    assert "the nearest is gpu" in sup.cli("run", "--group", "gup", "true", code=1).stderr
+    assert "did you mean gpu?" in sup.cli("run", "--group", "gup", "true", code=1).stderr
     assert client.tasks() == []
     for call in (client.tasks, client.wait_all, client.wait_any, client.kill_all):
         assert refusal(call, group="gup").code == "not_found"

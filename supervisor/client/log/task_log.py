@@ -91,6 +91,8 @@ class TaskLog:
         try:
             names = os.listdir(self._log.directory)
         except OSError as error:
+            if not os.path.exists(self._connection.home.path):
+                return self._connection.home.deleted_error().message
             return f"the output of {task.id} is missing: cannot read {self._log.directory}: {error.strerror}"
         # A task that has started has a start mark, even if it has printed nothing.
         if any(name.startswith(("started.", "log")) for name in names):

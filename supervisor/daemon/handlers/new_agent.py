@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import PERMISSIONS, AgentSpec, ToolServer, checked
-from sup.protocol.spelling import nearest
+from sup.protocol.spelling import suggestion
 from sup.protocol.text import shortened
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.presets import PRESETS
@@ -62,7 +62,7 @@ def _choose(call: Call, name: str | None) -> str:
     if name not in known:
         raise SupError(
             Code.NOT_FOUND,
-            f"there is no agent {shortened(name, 60)!r}; did you mean {nearest(name, known)}? There are: "
+            f"there is no agent {shortened(name, 60)!r}; {suggestion(name, known)}choose from "
             f"{', '.join(known)}. Add your own as [agents.NAME] in {call.config}",
         )
     return name

@@ -3,7 +3,7 @@
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
-from sup.protocol.spelling import nearest
+from sup.protocol.spelling import suggestion
 from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
@@ -84,7 +84,7 @@ def _choice(kind: str, word: str, choices: list[str]) -> str:
     if word.lower() not in choices:
         raise SupError(
             Code.INVALID,
-            f"{word!r} is not a {kind}; did you mean {nearest(word, choices)}? There are: {', '.join(choices)}",
+            f"{word!r} is not a {kind}; {suggestion(word, choices)}choose from {', '.join(choices)}",
         )
     return word.lower()
 

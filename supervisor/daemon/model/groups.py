@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.replies import GroupSettings
-from sup.protocol.spelling import nearest
+from sup.protocol.spelling import suggestion
 from sup.protocol.text import shortened
 from sup.supervisor.daemon.model.row import DEFAULT_GROUP, Row
 from sup.supervisor.daemon.model.state import Slot
@@ -84,7 +84,7 @@ class Groups:
             shown = shortened(name or "", 60)
             raise SupError(
                 Code.NOT_FOUND,
-                f"there is no group {shown!r} (the nearest is {nearest(shown, self.by_name)}); "
+                f"there is no group {shown!r}; {suggestion(shown, self.by_name)}"
                 "make it with `sup group NAME --parallel N`",
             )
         return group

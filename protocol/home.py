@@ -132,7 +132,7 @@ class Home:
         """Reads what the latest supervisor wrote about itself, or gives None if the lock file is gone."""
         try:
             with open(self._open_lock(), "rb") as file:
-                return codec.decode(Owner, json.loads(file.read(4 * NOTE_SIZE)))
+                return codec.decode(Owner, json.loads(file.read(NOTE_SIZE)))
         except (ValueError, RecursionError):
             return Owner()
         except OSError:

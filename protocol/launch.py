@@ -121,8 +121,7 @@ def _launch(home: Home, deaths: int, after_crash: bool) -> bool:
             f"the supervisor did not start within {PATIENCE:g} seconds; {home.log} may say why, or try again",
         ) from error
     except OSError as error:
-        remedy = _REMEDIES.get(error.errno or 0, "")
-        raise SupError(Code.UNAVAILABLE, f"cannot start the supervisor: {error}{remedy}") from error
+        raise start_error(error) from error
     try:
         result = codec.decode(LaunchResult, json.loads(answer.rpartition(b"\n")[2]))
     except ValueError as error:
@@ -132,6 +131,11 @@ def _launch(home: Home, deaths: int, after_crash: bool) -> bool:
     if result.error:
         raise result.error.as_error()
     return result.started
+
+
+def start_error(error: OSError) -> SupError:
+    remedy = _REMEDIES.get(error.errno or 0, "")
+    return SupError(Code.UNAVAILABLE, f"cannot start the supervisor: {error}{remedy}")
 
 
 def check_files(home: Home) -> None:

@@ -121,7 +121,7 @@ def _check_descriptors(count: int) -> None:
         except OSError as error:
             raise SupError(
                 Code.UNAVAILABLE,
-                f"sup cannot open the {count} file descriptors that a socket needs ({error.strerror}); "
+                f"cannot open the {count} file descriptors that a socket needs ({error.strerror}); "
                 "close some, or raise `ulimit -n`",
             ) from error
 
@@ -135,7 +135,7 @@ def _check_threads(count: int) -> None:
     except RuntimeError as error:
         raise SupError(
             Code.UNAVAILABLE,
-            f"sup cannot start the {count} threads that a socket needs, as it is out of processes or memory; "
+            f"cannot start the {count} threads that a socket needs, as it is out of processes or memory; "
             "end some processes with `kill`, or raise `ulimit -u` or `ulimit -v`",
         ) from error
     finally:

@@ -8,9 +8,9 @@ import signal
 import sys
 
 from sup.protocol import codec
-from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.errors import Fault, SupError
 from sup.protocol.home import Home
-from sup.protocol.launch import LaunchResult
+from sup.protocol.launch import LaunchResult, start_error
 from sup.supervisor.daemon.home_lock import HomeLock
 from sup.supervisor.daemon.local.forkserver import ForkServer, start_fork_server
 from sup.supervisor.daemon.supervisor import Supervisor
@@ -93,7 +93,7 @@ def main() -> None:
     except SupError as error:
         result = LaunchResult(error=Fault.of(error))
     except OSError as error:
-        result = LaunchResult(error=Fault(Code.UNAVAILABLE, f"cannot start the supervisor: {error}"))
+        result = LaunchResult(error=Fault.of(start_error(error)))
     if is_detached:
         with contextlib.suppress(BrokenPipeError):
             os.write(starter, b"\n" + codec.encode(result).encode())

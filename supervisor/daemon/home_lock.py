@@ -44,7 +44,7 @@ class HomeLock:
         """Reads what the last supervisor wrote. It uses the lock's descriptor, since closing another drops the lock."""
         try:
             return codec.decode(Owner, json.loads(os.pread(self._descriptor, NOTE_SIZE, 0)))
-        except ValueError:
+        except (ValueError, RecursionError):
             return Owner()
 
     def write_owner(self, owner: Owner) -> None:

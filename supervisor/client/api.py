@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError, check_started
@@ -22,9 +22,6 @@ from sup.supervisor.client.submit import Command, job_spec, submit
 from sup.supervisor.client.table_feed import TableFeed
 from sup.supervisor.client.tool_session import ToolSession
 from sup.supervisor.client.waiting import Waiting
-
-if TYPE_CHECKING:
-    pass
 
 
 class Client(Control, Messaging, Waiting):

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
@@ -14,9 +13,6 @@ from sup.supervisor.client.consequence import after_taking_effect
 from sup.supervisor.client.results import KillResult, Removal
 from sup.supervisor.client.ui_file import UiFile
 from sup.supervisor.client.worktrees import remove_if_spare
-
-if TYPE_CHECKING:
-    pass
 
 
 class Control(ClientBase):

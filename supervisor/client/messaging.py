@@ -3,7 +3,6 @@
 import base64
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
@@ -18,9 +17,6 @@ from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.consequence import after_taking_effect
 from sup.supervisor.client.lines import as_typed
 from sup.supervisor.client.prompts import as_prompt, attach
-
-if TYPE_CHECKING:
-    pass
 
 
 def _as_bytes(line: str) -> bytes:

@@ -2,16 +2,12 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError, Unanswered
 from sup.protocol.task import Ref, Task, reference, references
 from sup.supervisor.client.base import ClientBase, Duration, check_range, deadline_after
 from sup.supervisor.client.connection import StartPolicy
-
-if TYPE_CHECKING:
-    pass
 
 
 @contextlib.contextmanager

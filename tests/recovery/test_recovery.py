@@ -28,7 +28,7 @@ from probes import (
 )
 
 from sup import protocol, supervisor, worker
-from sup.protocol import wire
+from sup.protocol import requests, wire
 from sup.worker.system.identity import BOOT
 
 
@@ -131,9 +131,14 @@ def test_a_request_sent_again_acts_once_even_on_a_new_supervisor(sup, monkeypatc
             assert repeated("send", sup.client.send, "last", "once") == "task_1"
         sup.kill_supervisor()
     sup.printed("task_1", "once")
-    assert repeated("kill", sup.client.kill, "last") == "task_1"
+
+    def kill_last():
+        # A client of 0.1 leaves it to the supervisor to say what `last` means.
+        return sup.client._call(requests.Kill(["last"])).stopped[0].task
+
+    assert repeated("kill", kill_last) == "task_1"
     newer = sup.client.run(["sleep", "900"])
-    assert repeated("kill", sup.client.kill, "last") == "task_1"
+    assert repeated("kill", kill_last) == "task_1"
     assert sup.client.get(newer).status == "running"
     assert (sup.work / "count").read_text() == "ran\n"
     assert sup.client.output("task_1").stdout == "once\n"

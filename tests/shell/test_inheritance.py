@@ -79,7 +79,9 @@ def test_niceness_cpus_and_hard_limits_are_the_callers_even_in_a_queue_or_a_reru
     sup = either_sup
     gate = sup.client.run(["cat"], stdin=True)
     lowered, report = "ulimit -n 300 -t 900; nice -n 4", f"'{REPORT_ALLOWANCE}'"
-    expected = from_shell(sup, f"{lowered} bash -c {report}", preexec_fn=on_one_cpu)
+    # macOS has no CPU sets, so there a task may use every CPU.
+    passed_on = None if os.environ["SUP_PORTABLE"] else on_one_cpu
+    expected = from_shell(sup, f"{lowered} bash -c {report}", preexec_fn=passed_on)
     said = from_shell(sup, f"{lowered} sup run --after 1 {report} 2>&1", preexec_fn=on_one_cpu)
     assert "instead of" not in said
     sup.client.send(gate, eof=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.homes import private_home
 
 from sup.supervisor import Client
+from sup.supervisor.cli.agent_options import AgentOptions
 from sup.supervisor.ui.app import SupApp
 
 _SCRIPTS = Path(__file__).resolve().parent
@@ -35,7 +36,7 @@ def start_tasks(client: Client) -> list[str]:
 
 
 async def photograph(client: Client, tabs: list[str]) -> str:
-    app = SupApp(client.home, tabs[0])
+    app = SupApp(client.home, tabs[0], AgentOptions())
     async with app.run_test(size=(132, 34)) as pilot, asyncio.timeout(60):
         while "invoice" not in app.window.view.tools.text:
             await pilot.pause(0.05)

@@ -173,16 +173,13 @@ def run(
       sup run --agent claude --worktree fix-login "make the login test pass"
     """
     refuse_together(follow=follow, json=json)
-    variables = dict(map(_variable, env or []))
-    # Each parameter that has the name of an option of `Client.run` is passed on as that option.
-    given = {key: value for key, value in context.params.items() if key in RunOptions.__optional_keys__}
-    options = cast(RunOptions, given | {"env": variables, "tools": not no_tools})
+    options = options_of(context)
     command: str | list[str] | None
     if wants_agent(options):
         refuse_together(agent=True, shell=shell is not None)
-        command = _prompt(context, words) if words else None
+        command = decode_prompt(read_input()) if words == ["-"] else prompt_of(context)
     elif words:
-        command = as_command(words, shell, cwd, variables.get("PATH"))
+        command = as_command(words, shell, cwd, (options["env"] or {}).get("PATH"))
     else:
         raise SupError(Code.INVALID, "give a command, as in `sup run make test`")
     announce(lambda client: client.run(command, **options), follow, json)
@@ -199,13 +196,21 @@ def rerun(id: TaskArgument, follow: FollowOption = False, json: JsonOption = Fal
     announce(lambda client: client.rerun(id), follow, json)
 
 
-def _prompt(context: typer.Context, words: list[str]) -> str:
+def options_of(context: typer.Context) -> RunOptions:
+    """Passes on each parameter of `run` that has the name of an option of `Client.run`."""
+    given = {key: value for key, value in context.params.items() if key in RunOptions.__optional_keys__}
+    variables = dict(map(_variable, given["env"] or []))
+    return cast(RunOptions, given | {"env": variables, "tools": not context.params["no_tools"]})
+
+
+def prompt_of(context: typer.Context) -> str | None:
+    words = context.params["words"] or []
     # Unnoticed, a late --worktree or --permissions would let the agent do what it was not meant to.
     flags = {flag for parameter in context.command.params for flag in parameter.opts}
     for word in words[1:]:
         if word.startswith("--") and word.partition("=")[0] in flags:
             raise SupError(Code.INVALID, f"put {word} before the prompt, or quote the whole prompt")
-    return decode_prompt(read_input()) if words == ["-"] else " ".join(words)
+    return " ".join(words) if words else None
 
 
 def _variable(assignment: str) -> tuple[str, str]:

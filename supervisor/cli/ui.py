@@ -45,16 +45,17 @@ def ui(
         os.getcwd()
     except FileNotFoundError:
         raise SupError(Code.UNSUPPORTED, "the current directory was deleted; cd to another") from None
+    from rich.console import Console
+
+    from sup.supervisor.cli.agent_options import AgentOptions
+    from sup.supervisor.ui.app import SupApp, find_task
+
     with Client() as client:
         client.be_patient()
         # A home that cannot be used is reported in plain text, before the window opens.
         client.daemon_status(start=True)
-        first = client.get(id).id if id else None
-    from rich.console import Console
-
-    from sup.supervisor.ui.app import SupApp
-
-    app = SupApp(client.home, first)
+        first = find_task(client, id).id if id else None
+    app = SupApp(client.home, first, AgentOptions())
     # Textual prints the traceback of an exception that ends it on this console.
     app.error_console = Console(file=(details := io.StringIO()), markup=False)
     gc.freeze()  # Otherwise each full collection would walk all of Textual, and hold up a key.

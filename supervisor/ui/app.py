@@ -8,8 +8,12 @@ from textual import events
 from textual.app import App
 
 from sup.protocol.errors import SupError
+from sup.supervisor.ui.agent_line import RunParser
+from sup.supervisor.ui.labels import find_task
 from sup.supervisor.ui.theme import ANSI_THEME, THEME
 from sup.supervisor.ui.window import Window
+
+__all__ = ["SupApp", "find_task"]
 
 
 class SupApp(App[SupError]):
@@ -19,13 +23,13 @@ class SupApp(App[SupError]):
     CSS_PATH = "window.tcss"
     ENABLE_COMMAND_PALETTE = False
 
-    def __init__(self, home: str | os.PathLike[str], first: str | None = None) -> None:
+    def __init__(self, home: str | os.PathLike[str], first: str | None, parser: RunParser) -> None:
         super().__init__()
         self.register_theme(THEME)
         self.theme = THEME.name
         self.ansi_theme_dark = ANSI_THEME
         self.animation_level = "none"
-        self.window = Window(os.fspath(home), first)
+        self.window = Window(os.fspath(home), first, parser)
 
     def on_load(self) -> None:
         if not self.is_headless:  # Without a handler, SIGTERM would leave the terminal raw.

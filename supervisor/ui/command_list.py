@@ -8,12 +8,13 @@ from sup.supervisor.ui.marks import MARKS
 from sup.supervisor.ui.suggestions import Suggestion
 
 COMMANDS = [
-    Suggestion("/agent", "[NAME [PATH]]", "start an agent in a new tab, or list them"),
+    Suggestion("/agent", "[NAME [PATH]] [OPTIONS]", "start an agent in a new tab, or list them"),
     Suggestion("/agent close", "[NAME]", "end this agent and its children"),
     Suggestion("/worktree", "NAME", "start an agent in a git worktree"),
     Suggestion("/run", "CMD", "run a command in a new tab"),
     Suggestion("/tasks", "", "the table, with output and stop"),
-    Suggestion("/open", "ID", "open a task's tab"),
+    Suggestion("/open", "ID", "open a task's tab, by its id or its label"),
+    Suggestion("/attach", "", "hand this terminal to the task; ctrl+\\ comes back"),
     Suggestion("/stop", "", "end this agent's turn, or this command"),
     Suggestion("/resume", "", "go on with a held, queued, paused or ended task"),
     Suggestion("/rerun", "", "run this task again, in a new tab"),

@@ -1,60 +1,43 @@
 """Carries out the lines that are typed into the input."""
 
 import asyncio
-import os
 import re
 from collections.abc import Awaitable, Callable
-from typing import Protocol, Unpack
+from typing import Unpack
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.client.results import PresetStatus
 from sup.supervisor.display.wording import is_news, is_working, standing_of, title_of
+from sup.supervisor.ui.agent_line import RunParser, read_agent_line
+from sup.supervisor.ui.attach import attach
 from sup.supervisor.ui.command_list import USAGES, agent_commands, help_page
 from sup.supervisor.ui.dialogs import Confirm, Page, TaskTable
-from sup.supervisor.ui.model import NEW, Model
-from sup.supervisor.ui.operations import Operations
+from sup.supervisor.ui.labels import find_task
+from sup.supervisor.ui.model import NEW
+from sup.supervisor.ui.parts import Parts
 from sup.supervisor.ui.suggestions import mentioned_files
-from sup.supervisor.ui.taskview import TaskView
-from sup.supervisor.ui.toasts import Toasts
+from sup.supervisor.ui.welcome import standing_of_preset
 
 _COMMAND = re.compile(r"(/[\w:-]+)(?:\s+(.*))?", re.DOTALL)
-
-
-class TabControl(Protocol):
-    """Declares what commands need the window to do with its tabs."""
-
-    def action_open(self, id: str) -> None: ...
-    def action_follow(self) -> None: ...
-    def open_blank_tab(self) -> str: ...
-    def adopt(self, task: Task, is_latest: bool, line: str | None) -> None: ...
-    def leave_new_tab(self, before: str) -> None: ...
-    def hide(self, id: str) -> None: ...
-    def give_back(self, tab: str, text: str) -> None: ...
-    def set_split(self, percent: int) -> None: ...
-    def report(self, error: Exception) -> None: ...
 
 
 class Commands:
     """Sends a line to the task in view, or runs the `_do_` method of the command that it names."""
 
-    def __init__(
-        self,
-        window: TabControl,
-        model: Model,
-        operations: Operations,
-        view: TaskView,
-        toasts: Toasts,
-        is_listed: Callable[[Task], bool],
-    ) -> None:
-        self._window, self._model, self._view, self._toasts = window, model, view, toasts
-        self._operations, self._client, self._call = operations, operations.client, operations.call
-        self._is_listed = is_listed
+    def __init__(self, window: Parts, parser: RunParser) -> None:
+        self._window, self._parser = window, parser
+        self._model, self._view, self._tabs, self._toasts = (
+            window.model,
+            window.view,
+            window.tabs,
+            window.toasts,
+        )
+        self._operations, self._starter = window.operations, window.starter
+        self._client, self._call = window.operations.client, window.operations.call
         self._line = ""  # This is the line that was submitted last.
-        self.starting: asyncio.Future[Task] | None = None  # The new tab waits for this task.
 
     def submit(self, text: str) -> None:
         """Acts on a line. It decides at once which task is meant, since another may be in view when it is sent."""
@@ -73,7 +56,7 @@ class Commands:
             else:
                 work = self._say(task, text[1:] if text.startswith("//") else text)
         except SupError as error:
-            window.give_back(tab, text)
+            self._tabs.give_back(tab, text)
             window.report(error)
         else:
             if work:
@@ -83,7 +66,7 @@ class Commands:
         try:
             await work
         except SupError:
-            self._window.give_back(tab, text)
+            self._tabs.give_back(tab, text)
             raise
 
     def _viewed(self) -> Task:
@@ -97,11 +80,15 @@ class Commands:
         if task:
             self._window.action_follow()
             return self._send(task, text)
-        if self.starting:
-            return self._send_once_started(self.starting, text)
-        if mentioned_files(text, self._view.directory):
-            return self._send_once_started(self._start(None, agent="default", keep=True), text)
-        return self._start(text, agent="default", keep=True)
+        if self._model.starting:
+            return self._send_once_started(self._model.starting, text)
+        has_files = bool(mentioned_files(text, self._view.directory))
+        starting = self._start(None if has_files else text, agent=self._new_agent(), keep=True)
+        started = self._starter.keep_prompt(starting, self._line)
+        return self._send_once_started(started, text) if has_files else started
+
+    def _new_agent(self) -> str:
+        return self._window.welcome.picked or "default"
 
     async def _send(self, task: Task, text: str) -> None:
         await self._operations.send(task, text)
@@ -113,53 +100,31 @@ class Commands:
 
     def _start(self, command: str | None, **options: Unpack[RunOptions]) -> asyncio.Future[Task]:
         options.setdefault("cwd", self._view.directory)
-        options["no_parent"] = True
-        return self._in_new_tab(lambda: self._client.start(command, options), self._line)
-
-    def _in_new_tab(self, make: Callable[[], Task], line: str | None = None) -> asyncio.Future[Task]:
-        """Turns to the new tab at once, so that what is typed next cannot reach the task before it."""
-        window, before = self._window, self._model.active
-
-        async def start() -> Task:
-            try:
-                task = await self._call(make)
-            except SupError:
-                if self.starting is starting:
-                    self.starting = None
-                    window.leave_new_tab(before)
-                raise
-            else:
-                if is_latest := self.starting is starting:
-                    self.starting = None
-                window.adopt(task, is_latest, line)
-                return task
-            finally:
-                window.give_back(NEW, draft)
-
-        starting = self.starting = asyncio.ensure_future(start())
-        draft = window.open_blank_tab()
-        return starting
+        return self._starter.start(command, options, self._line)
 
     def _do_agent(self, argument: str) -> Awaitable[object] | None:
         name, _, rest = argument.partition(" ")
-        if not name:
+        if name in ("", "-h", "--help"):
             return self._show_agents()
         if name == "close" and rest.strip():
             return self._close_named(rest.strip())
         if name == "close":
             self._close(self._viewed())
             return None
-        directory = os.path.join(self._view.directory, os.path.expanduser(rest.strip()))
-        if not os.path.isdir(directory):
-            raise SupError(Code.INVALID, f"no such directory: {directory}")
-        return self._start(None, agent=name, keep=True, cwd=directory)
+        prompt, options = read_agent_line(argument, self._view.directory, self._parser)
+        return self._start(prompt, **options)
 
     async def _show_agents(self) -> None:
         presets = await self._call(self._client.presets)
         live = [task for task in self._model.tasks.values() if task.agent and task.live]
         running = [(task.id, f"{task.agent} · {standing_of(task)} · {title_of(task)}") for task in live]
-        known = [(one_line(preset["name"]), _standing_of_preset(preset)) for preset in presets]
-        sections = [("Agents: /agent NAME [PATH] starts one", known), ("Live: /open ID", running)]
+        known = [(one_line(preset["name"]), standing_of_preset(preset)) for preset in presets]
+        flags = [(f"{flag} {value}", meaning) for flag, value, meaning in self._parser.flags]
+        sections = [
+            ("Agents: /agent NAME [PATH] [OPTIONS [PROMPT]] starts one", known),
+            ("Live: /open ID", running),
+            ("Options, as for sup run", flags),
+        ]
         self._view.app.push_screen(Page([section for section in sections if section[1]]))
 
     async def _close_named(self, name: str) -> None:
@@ -170,7 +135,7 @@ class Commands:
             raise SupError(
                 Code.INVALID, f"several are {name}; name one of {', '.join(task.id for task in named)}"
             )
-        self._close(named[0] if named else await self._call(self._client.get, name))
+        self._close(named[0] if named else await self._call(find_task, self._client, name))
 
     def _close(self, task: Task) -> None:
         if not task.agent:
@@ -179,7 +144,7 @@ class Commands:
 
     def _end(self, task: Task) -> None:
         def close() -> None:
-            self._window.hide(task.id)
+            self._tabs.hide(task.id)
             self._operations.begin_call(self._client.kill, task)
 
         self._confirm(task, "close", close)
@@ -209,7 +174,7 @@ class Commands:
 
     def _do_worktree(self, name: str) -> Awaitable[object]:
         task = self._view.record
-        return self._start(None, agent=(task and task.agent) or "default", keep=True, worktree=name)
+        return self._start(None, agent=(task and task.agent) or self._new_agent(), keep=True, worktree=name)
 
     def _do_run(self, line: str) -> Awaitable[object]:
         # A terminal, for colours and progress lines; but a pager would wait there for keys that never come.
@@ -217,7 +182,7 @@ class Commands:
 
     def _do_rerun(self) -> Awaitable[object]:
         task = self._viewed()
-        return self._in_new_tab(lambda: self._client.rerun(task))
+        return self._starter.in_new_tab(lambda: self._client.rerun(task))
 
     def _do_tasks(self) -> None:
         table = TaskTable(
@@ -228,10 +193,20 @@ class Commands:
             close=self._end,
             delete=self.delete,
         )
-        self._view.app.push_screen(table, lambda id: self._window.action_open(id) if id else None)
+        self._view.app.push_screen(table, lambda id: self._tabs.open(id) if id else None)
 
     def _do_open(self, reference: str) -> Awaitable[object]:
-        return self._in_new_tab(lambda: self._client.get(reference))
+        return self._starter.in_new_tab(lambda: find_task(self._client, reference))
+
+    def _do_attach(self) -> Awaitable[None]:
+        return self._attach(self._viewed())
+
+    async def _attach(self, task: Task) -> None:
+        if not task.live:
+            raise SupError(Code.WRONG_STATE, f"{task.id} has ended; /rerun runs it again")
+        if not (await self._call(self._client.details, task)).has_terminal:
+            raise SupError(Code.UNSUPPORTED, f"{task.id} has no terminal; /run and `sup run --pty` give one")
+        attach(self._view.app, self._client.home, task.id)
 
     def _do_stop(self) -> None:
         self._stop(self._viewed())
@@ -257,7 +232,8 @@ class Commands:
         self.delete(self._viewed())
 
     async def _do_seen(self) -> None:
-        unseen = [task for task in self._model.tasks.values() if self._is_listed(task) and is_news(task)]
+        is_listed = self._window.sidebar.is_listed
+        unseen = [task for task in self._model.tasks.values() if is_listed(task) and is_news(task)]
         for task in unseen:
             await self._call(self._client.mark_seen, task)
 
@@ -271,9 +247,3 @@ class Commands:
 
     def _do_quit(self) -> None:
         self._view.app.exit()
-
-
-def _standing_of_preset(preset: PresetStatus) -> str:
-    if not preset["installed"]:
-        return "not installed" + (f": {preset['install']}" if preset["install"] else "")
-    return "ready, and the default" if preset["default"] else "ready"

@@ -3,9 +3,11 @@
 import time
 from collections.abc import Callable
 
+from sup.protocol.task import task_number
 from sup.protocol.text import one_line
-from sup.supervisor.client.results import PresetStatus
+from sup.supervisor.ui.agent_line import RunParser
 from sup.supervisor.ui.command_list import COMMANDS, agent_commands
+from sup.supervisor.ui.model import Model
 from sup.supervisor.ui.operations import Operations
 from sup.supervisor.ui.suggestions import Suggestion, file_suggestions, starting_with
 from sup.supervisor.ui.taskview import TaskView
@@ -17,9 +19,16 @@ _FRESH_FILES = 5.0
 class Completer:
     """Answers at once from what it knows, and lists presets and files in the background."""
 
-    def __init__(self, view: TaskView, operations: Operations, on_files: Callable[[], None]) -> None:
-        self._view, self._operations, self._on_files = view, operations, on_files
-        self._presets: list[PresetStatus] = []
+    def __init__(
+        self,
+        model: Model,
+        view: TaskView,
+        operations: Operations,
+        parser: RunParser,
+        on_listing: Callable[[], None],
+    ) -> None:
+        self._model, self._view, self._operations, self._parser = model, view, operations, parser
+        self._on_listing = on_listing
         self._files: list[str] = []
         self._listed_directory, self._listed_at = "", 0.0
 
@@ -27,15 +36,28 @@ class Completer:
         if typed.startswith("@"):
             return self._suggest_files(typed)
         if typed == "/":
-            self._operations.begin(self._list_presets())
+            self.list_presets()
         if typed.endswith(" "):
             return []
+        before, _, word = typed.rpartition(" ")
+        if typed.startswith("/agent ") and word.startswith("--") and word != "--":
+            flags = (entry for entry in self._parser.flags if entry[0].startswith(word))
+            return [Suggestion(f"{before} {flag}", value, meaning, flag) for flag, value, meaning in flags]
+        if before == "/open" and task_number(word) is None:
+            return starting_with(typed, self._labels())
         agents = [
-            Suggestion(f"/agent {one_line(preset['name'])}", "[PATH]")
-            for preset in self._presets
+            Suggestion(f"/agent {one_line(preset['name'])}", "[PATH] [OPTIONS]")
+            for preset in self._model.presets
             if preset["installed"]
         ]
         return starting_with(typed, COMMANDS + agents + agent_commands(self._view.conversation))
+
+    def _labels(self) -> list[Suggestion]:
+        labels = (task.name or task.worktree for task in self._model.tasks.values())
+        return [Suggestion(f"/open {one_line(label)}") for label in dict.fromkeys(labels) if label]
+
+    def list_presets(self) -> None:
+        self._operations.begin(self._list_presets())
 
     def _suggest_files(self, typed: str) -> list[Suggestion]:
         task, directory = self._view.record, self._view.directory
@@ -53,7 +75,10 @@ class Completer:
         files = await self._operations.call(files_in, directory)
         if directory == self._listed_directory:
             self._files, self._listed_at = files, time.monotonic()
-            self._on_files()
+            self._on_listing()
 
     async def _list_presets(self) -> None:
-        self._presets = await self._operations.call(self._operations.client.presets)
+        presets = await self._operations.call(self._operations.client.presets)
+        if presets != self._model.presets:
+            self._model.presets = presets
+            self._on_listing()

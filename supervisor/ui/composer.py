@@ -140,10 +140,13 @@ class Composer(TextArea):
 
     def _draw_menu(self) -> None:
         first = max(self._choice - _SHOWN_SUGGESTIONS + 1, 0)
-        shown = list(enumerate(self._offered))[first : first + _SHOWN_SUGGESTIONS]
-        column = max((len(entry.text + entry.usage) for _, entry in shown), default=0)
+        shown = [
+            (label or text, usage, meaning)
+            for text, usage, meaning, label in self._offered[first : first + _SHOWN_SUGGESTIONS]
+        ]
+        column = max((len(text + usage) for text, usage, _ in shown), default=0)
         lines = []
-        for index, (text, usage, meaning) in shown:
+        for index, (text, usage, meaning) in enumerate(shown, first):
             parts = [(f" {text} ", BOLD), (usage.ljust(column - len(text) + 2), DIM), (meaning, DIM)]
             style = (CHOSEN if index == self._choice else PLAIN) + clickable(f"take({index})")
             lines.append(spread(parts, [], self.menu.size.width or self.size.width).apply_style(style))

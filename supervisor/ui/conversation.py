@@ -1,4 +1,4 @@
-"""Shows an agent's log as two documents: what was said, and the tool calls."""
+"""Shows an agent's log as two documents: the conversation, and its tool calls alone."""
 
 import functools
 import itertools
@@ -19,7 +19,7 @@ from sup.supervisor.display.conversation import answer_line, end_line
 from sup.supervisor.ui.document import Block, Document, Drawn
 from sup.supervisor.ui.markdown import Message
 from sup.supervisor.ui.theme import ACCENT, BAD, BLANK, BOLD, DIM, WARN, wrapped
-from sup.supervisor.ui.toollog import ToolCallBlock, starter_of
+from sup.supervisor.ui.toollog import ToolCallBlock, ToolCallLine, starter_of
 
 _FIRST_EVENTS = 120
 _EVENTS_AT_ONCE = 1000
@@ -55,6 +55,11 @@ def _draw_remark(item: Answer | TurnEnd | Note, width: int) -> list[Strip]:
     return [BLANK, *wrapped(text, style, width, ("─ ", style))]
 
 
+def _key_of(line: ToolCallLine) -> tuple[str, str]:
+    """Names a call in a way that outlasts a new reading of the log."""
+    return line.began, line.item.call["toolCallId"]
+
+
 class Conversation:
     """Keeps both documents up with the log. It reads only the end, and more when the user scrolls up."""
 
@@ -64,6 +69,7 @@ class Conversation:
         self.document.load_earlier = self.tools.load_earlier = self._load_earlier
         self._is_live = True
         self._calls: dict[items.ToolCall, ToolCallBlock] = {}
+        self._lines: dict[items.ToolCall, ToolCallLine] = {}
         self._children: dict[str, ToolCallBlock] = {}
         self._children_read: dict[str, tuple[Task, int | None]] = {}
         self._open(_FIRST_EVENTS)
@@ -77,8 +83,8 @@ class Conversation:
         self._log.update(task)
         if task.live != self._is_live:
             self._is_live = task.live
-            for call in self._calls.values():
-                call.changed()
+            for item in self._calls:
+                self._call_changed(item)
         is_far = self._log.end_position() - self._reader.place.position > _FAR_BEHIND
         if (is_far or self._count > _MOST_EVENTS) and not (self.document.top or self.tools.top):
             self._open(_FIRST_EVENTS)
@@ -93,15 +99,18 @@ class Conversation:
             if child.id not in call.children or self._children_read[child.id] != (child, end):
                 self._children_read[child.id] = child, end
                 call.children[child.id] = child, log.latest_text(_CHILD_TEXT)
-                call.changed()
+                self._call_changed(call.item)
+
+    @property
+    def has_unfolded(self) -> bool:
+        return any(line.is_unfolded for line in self._lines.values())
 
     def unfold_calls(self) -> None:
-        """Shows every call in full, or goes back to the recent ones."""
-        choice = None if all(call.is_unfolded for call in self._calls.values()) else True
-        for call in self._calls.values():
-            call.is_unfolded = choice
-            call.changed()
-        self.tools.top = None
+        """Unfolds every call in the conversation, or folds those that are unfolded."""
+        choice = not self.has_unfolded
+        for line in self._lines.values():
+            line.is_unfolded = choice
+            line.changed()
 
     def _open(self, events: int, end: int | None = None) -> None:
         start, self._whole_from = self._log.conversation_tail(events)
@@ -110,8 +119,11 @@ class Conversation:
         self._said: list[Block] = []
         self._logged: list[Block] = []
         self._message: tuple[items.Item, Message] | None = None
-        self._calls, self._children, self._count = {}, {}, 0
+        unfolded = {_key_of(line) for line in self._lines.values() if line.is_unfolded}
+        self._calls, self._lines, self._children, self._count = {}, {}, {}, 0
         self._read(None, end)
+        for line in self._lines.values():
+            line.is_unfolded = _key_of(line) in unfolded
         if loss := self._log.unmeasured_loss():
             self._show(Note(text=loss))
         self.document.replace(self._said)
@@ -157,11 +169,19 @@ class Conversation:
 
     def _show_call(self, item: items.ToolCall, time: str) -> None:
         if item not in self._calls:
-            self._calls[item] = ToolCallBlock(item, time, lambda: self._is_live)
+            self._calls[item] = ToolCallBlock(item, time, lambda: self._log.task)
             self._logged.append(self._calls[item])
+            if self._reader.place.position > self._whole_from:
+                follows_call = bool(self._said) and isinstance(self._said[-1], ToolCallLine)
+                self._lines[item] = ToolCallLine(self._calls[item], is_spaced=not follows_call)
+                self._said.append(self._lines[item])
             for older in itertools.islice(reversed(self._calls.values()), _RECENT_CALLS, _RECENT_CALLS + 1):
                 older.is_recent = False
                 older.changed()
-        call = self._calls[item]
-        call.ended = None if item.call["status"] in OPEN else time
-        call.changed()
+        self._calls[item].ended = None if item.call["status"] in OPEN else time
+        self._call_changed(item)
+
+    def _call_changed(self, item: items.ToolCall) -> None:
+        self._calls[item].changed()
+        if item in self._lines:
+            self._lines[item].changed()

@@ -1,5 +1,7 @@
 """Draws the small parts of a tab, each with a function from facts to lines."""
 
+from collections.abc import Iterable
+
 from textual.strip import Strip
 
 from sup.protocol.agent.permission import PermissionRequest
@@ -77,9 +79,36 @@ def heading(task: Task, is_scrolled: bool, width: int) -> Strip:
     right = [(" " + " · ".join(facts), marks.mark_of(task)[1])]
     if is_scrolled:
         right.append(("  ↓ end", WARN + clickable("follow")))
-    left = [(f"{task.id} ", DIM), (f"{task.name} " if task.name else "", BOLD)]
+    label = task.name or task.worktree
+    left = [(f"{task.id} ", DIM), (f"{label} " if label else "", BOLD)]
     left += [(f"‹ {task.parent} ", ACCENT + clickable(f"open('{task.parent}')"))] if task.parent else []
-    return spread([*left, (wording.purpose_of(task), DIM if task.name else PLAIN)], right, width)
+    return spread([*left, (wording.purpose_of(task), DIM if label else PLAIN)], right, width)
+
+
+def todo_line(plan: list[PlanEntry], width: int) -> list[Strip]:
+    """Draws the step under way, for a tab that has no room for the list. A click unfolds that."""
+    left = [entry for entry in plan if entry["status"] != "completed"]
+    if not left:
+        return []
+    current = next((entry for entry in left if entry["status"] == "in_progress"), left[0])
+    parts = [
+        ("Todo ", DIM + BOLD),
+        (f"{len(plan) - len(left)}/{len(plan)} ", DIM),
+        (current["content"], PLAIN),
+    ]
+    return [spread(parts, [], width)]
+
+
+def elsewhere(tasks: Iterable[Task], active: str) -> Strip:
+    """Counts what a hidden sidebar would show."""
+    others = [task for task in tasks if task.id != active]
+    counts = (
+        ("running", sum(wording.state_of(task) in ("running", "busy") for task in others)),
+        ("needs input", sum(bool(task.request) for task in others)),
+        ("done, not yet seen", sum(wording.is_news(task) and not task.parent for task in others)),
+    )
+    parts = [(f" {marks.MARKS[mark][0]} {count}", marks.MARKS[mark][1]) for mark, count in counts if count]
+    return line(*parts, (" ^s tasks ", DIM)).apply_style(clickable("toggle_sidebar"))
 
 
 def todo_list(plan: list[PlanEntry], width: int, room: int) -> list[Strip]:
@@ -181,19 +210,6 @@ def footer(
         if (longer := keys + line(*hint(*entry))).cell_length + always.cell_length <= width:
             keys = longer
     return [place, keys.adjust_cell_length(width - always.cell_length, PLAIN) + always]
-
-
-def welcome(width: int) -> list[Strip]:
-    lines = [BLANK, *wrapped("Type a prompt to start your default agent here, or:", PLAIN, width), BLANK]
-    for command, meaning in (
-        ("/agent NAME", "start another; /agent lists them"),
-        ("/worktree NAME", "start one on a branch of its own"),
-        ("/run CMD", "run a command"),
-        ("/tasks", "see the whole table"),
-        ("?", "all keys and commands"),
-    ):
-        lines += wrapped(meaning, DIM, width, (f"  {command:<16}", BUSY))
-    return [*lines, BLANK, *wrapped("Tasks run on when you hide a tab or quit.", DIM, width)]
 
 
 def placeholder(task: Task | None) -> str:

@@ -39,6 +39,7 @@ class Sidebar(Vertical):
         self._model, self._saved, self._operations, self._soon = model, saved, operations, soon
         self._roots = project_roots(directory)
         self.unfolded: set[str] = set()
+        self.is_called: bool | None = None  # A key shows or hides it, until another tab is opened.
         self._searched = ""
         self.scope = Lines("scope", self._draw_scope)
         self.search = Input(placeholder="search", id="search", compact=True)

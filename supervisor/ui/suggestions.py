@@ -18,6 +18,7 @@ class Suggestion(NamedTuple):
     text: str  # This replaces what is being typed.
     usage: str = ""
     meaning: str = ""
+    label: str = ""  # The menu shows this, if there is one, in the place of the text.
 
 
 def mention_at_end(text: str) -> str | None:

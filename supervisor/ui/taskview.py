@@ -5,20 +5,22 @@ from dataclasses import replace
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
+from textual.strip import Strip
 
 from sup.protocol.agent.permission import PermissionRequest
-from sup.protocol.agent.state import initial_state
-from sup.protocol.jsonvalues import Json
+from sup.protocol.agent.state import PlanEntry, initial_state
 from sup.protocol.task import Task
 from sup.supervisor import Client
 from sup.supervisor.ui import panels
 from sup.supervisor.ui.conversation import Conversation
-from sup.supervisor.ui.document import Document, Drawn
+from sup.supervisor.ui.document import Block, Document
 from sup.supervisor.ui.following import LogFollower
+from sup.supervisor.ui.request_panel import RequestPanel
 from sup.supervisor.ui.shell import ShellOutput
-from sup.supervisor.ui.theme import BOLD, DIM, line
+from sup.supervisor.ui.theme import BOLD, DIM, clickable, line
 from sup.supervisor.ui.widgets import Lines, Pager, Splitter
 
+_WIDE = 110
 _PAUSE = 0.08
 _LONG_PAUSE = 0.4  # This is for what is only glanced at: a sub-agent's last words, or a flood.
 
@@ -33,7 +35,7 @@ def open_feed(client: Client, task: Task) -> Feed:
 class TaskView(Vertical):
     """Draws one task. Only its log and its sub-agents' are followed, and another tab catches up when it is shown."""
 
-    def __init__(self, client: Client, here: str, on_split: Callable[[int], None]) -> None:
+    def __init__(self, client: Client, here: str, welcome: Block, on_split: Callable[[int], None]) -> None:
         super().__init__()
         self._client, self._here = client, here
         self.record: Task | None = None
@@ -41,25 +43,27 @@ class TaskView(Vertical):
         self._feeds: dict[str, Feed] = {}
         self._subagents: list[Task] = []
         self._followers: dict[str, LogFollower] = {}
-        self._welcome = Document(Drawn(panels.welcome), top=(0, 0))
+        self._welcome = Document(welcome, top=(0, 0))
         self.is_starting = False  # This is true while the tab without a task is about to get one.
-        self._asked: tuple[str, Json] | None = None
+        self.is_todo_unfolded = False  # This is for the list above the input.
         self._is_due = False
         self.on_draw: Callable[[], None] = lambda: None
-        self.heading = Lines("heading", self.draw)
+        self.heading = Lines("heading")
         self.main, self.tools = Pager("main", self.pull), Pager("tools", self.pull)
         self.todo, self.notice = Lines("todo", self.draw), Lines("notice")
         self._tools_title = Lines("tools-title")
-        self.question, self.choices = Pager("question"), Lines("choices")
         self._splitter = Splitter(lambda x: on_split(100 * (x - self.region.x) // max(self.size.width, 1)))
         self.side = Vertical(self.todo, self._tools_title, self.tools, id="side")
-        self.permission = Vertical(self.question, self.choices, id="permission")
+        self.request = RequestPanel(self.draw)
 
     def compose(self) -> ComposeResult:
         yield self.heading
         yield Horizontal(self.main, self._splitter, self.side, id="panes")
         yield self.notice
-        yield self.permission
+        yield self.request
+
+    def on_resize(self) -> None:
+        self.draw()
 
     def on_unmount(self) -> None:
         for follower in self._followers.values():
@@ -69,6 +73,11 @@ class TaskView(Vertical):
     def directory(self) -> str:
         """Gives the directory of the task in view, or else the one that the window was started in."""
         return self.record.cwd if self.record else self._here
+
+    @property
+    def is_narrow(self) -> bool:
+        """Says whether the screen is too narrow for anything beside the conversation."""
+        return self.screen.size.width < _WIDE
 
     @property
     def conversation(self) -> Conversation | None:
@@ -83,8 +92,8 @@ class TaskView(Vertical):
     def set_split(self, percent: int) -> None:
         self.side.styles.width = f"{100 - percent}%"
 
-    def forget(self, id: str) -> None:
-        self._feeds.pop(id, None)
+    def keep_only(self, ids: list[str]) -> None:
+        self._feeds = {id: feed for id, feed in self._feeds.items() if id in ids}
 
     def show(self, task: Task | None, subagents: list[Task]) -> None:
         if task and task.id not in self._feeds:
@@ -126,13 +135,16 @@ class TaskView(Vertical):
         self.draw()
 
     def draw(self) -> None:
-        task, conversation, width = self.record, self.conversation, self.heading.size.width
+        task, conversation, width = self.record, self.conversation, self.size.width - 2
         state = conversation.state if conversation else initial_state()
         self.main.document = (
             self.feed.document if self.feed else Document() if self.is_starting else self._welcome
         )
         self.tools.document = conversation.tools if conversation else Document()
-        self.side.display = self._splitter.display = bool(self.tools.document.blocks or state.plan)
+        has_room = not (self.is_narrow or (conversation and conversation.has_unfolded))
+        self.side.display = self._splitter.display = has_room and bool(
+            self.tools.document.blocks or state.plan
+        )
         is_scrolled = bool(self.main.document.top or self.tools.document.top)
         self.heading.show(
             [
@@ -143,28 +155,32 @@ class TaskView(Vertical):
         )
         self.todo.show_all(panels.todo_list(state.plan, self.todo.size.width, max(self.size.height // 5, 3)))
         self._tools_title.show([line(("Tools", DIM + BOLD))] if self.tools.document.blocks else [])
-        self.notice.show_all(panels.notice(task, state.queue if task.live else [], width) if task else [])
-        self._draw_permission(width - 4)
+        notice = panels.notice(task, state.queue if task.live else [], width) if task else []
+        self.notice.show_all(notice if has_room else self._folding_todo(state.plan, width) + notice)
+        self._draw_request()
         self.main.redraw()
         self.tools.redraw()
         self.on_draw()
 
-    def _draw_permission(self, width: int) -> None:
-        permission_request, conversation = self.permission_request, self.conversation
-        self.permission.display = permission_request is not None
-        if not (permission_request and conversation and self.record):
+    def _folding_todo(self, plan: list[PlanEntry], width: int) -> list[Strip]:
+        if self.is_todo_unfolded:
+            lines = panels.todo_list(plan, width, max(self.size.height // 2, 3))[:-1]
+        else:
+            lines = panels.todo_line(plan, width)
+        return [strip.apply_style(clickable("unfold_todo")) for strip in lines]
+
+    def _draw_request(self) -> None:
+        asked, conversation = self.permission_request, self.conversation
+        if not (asked and conversation and self.record):
+            self.request.hide()
             return
-        call = conversation.transcript.call_of(permission_request)
-        if self._asked != (asked := (self.record.id + permission_request.id, call)):
-            self._asked = asked
-            self.question.document = Document(*panels.question(call), top=(0, 0))
-        room = max(self.screen.size.height // 3 - 1, 2)
-        height = len(Document(*self.question.document.blocks).window(max(width - 1, 8), room + 1))
-        self.question.styles.height = min(height, room)
+        call = conversation.transcript.call_of(asked)
         others = len(conversation.state.permission_requests) - 1
-        title = "Allow this?" + (f" ({others} more after it)" if others else "")
-        subtitle = "page down for the rest" if height > room else None
-        if (title, subtitle) != (self.permission.border_title, self.permission.border_subtitle):
-            self.permission.border_title, self.permission.border_subtitle = title, subtitle
-        self.choices.show_all(panels.choices(permission_request, call, width))
-        self.question.redraw()
+        self.request.show(
+            (self.record.id, asked.id, call),
+            "Allow this?" + (f" ({others} more after it)" if others else ""),
+            lambda: panels.question(call),
+            lambda width: panels.choices(asked, call, width),
+            self.size.width or self.screen.size.width,
+            self.is_narrow,
+        )

@@ -1,11 +1,11 @@
-"""Draws the tool calls in the tool log, and finds the call that started a sub-agent."""
+"""Draws the tool calls, in the conversation and in the tool pane, and finds the call that started a sub-agent."""
 
 from collections.abc import Callable, Sequence
 
 from textual.strip import Strip
 
 from sup.protocol.agent.items import ToolCall
-from sup.protocol.agent.toolcall import OPEN, diff_of, output_of, title_of
+from sup.protocol.agent.toolcall import OPEN, command_of, diff_of, output_of, title_of, what_is_asked
 from sup.protocol.jsonvalues import as_object
 from sup.protocol.task import Task
 from sup.protocol.text import plain
@@ -15,6 +15,7 @@ from sup.supervisor.ui.document import Block
 from sup.supervisor.ui.theme import (
     ACCENT,
     BAD,
+    BLANK,
     BUSY,
     DIM,
     FAINT,
@@ -44,11 +45,11 @@ _CHILD_LINES = 3
 class ToolCallBlock(Block):
     """Draws one tool call: folded, with a glimpse of its result, or in full."""
 
-    def __init__(self, item: ToolCall, began: str, is_live: Callable[[], bool]) -> None:
+    def __init__(self, item: ToolCall, began: str, task: Callable[[], Task]) -> None:
         super().__init__()
         self.item, self.began = item, began
         self.ended: str | None = None
-        self._is_live = is_live
+        self._task = task
         self.is_recent = True
         self.is_unfolded: bool | None = None  # This is the user's choice, once there is one.
         self.children: dict[str, tuple[Task, str]] = {}
@@ -57,7 +58,7 @@ class ToolCallBlock(Block):
     @property
     def status(self) -> str:
         status = str(self.item.call["status"])
-        return "cancelled" if status in OPEN and not self._is_live() else status
+        return "cancelled" if status in OPEN and not self._task().live else status
 
     @property
     def _is_open(self) -> bool:
@@ -72,6 +73,8 @@ class ToolCallBlock(Block):
     def draw(self, width: int) -> list[Strip]:
         glyph, style = _MARKS.get(self.status, ("◌", DIM))
         title, diff = title_of(self.item.call), diff_of(self.item.call)
+        if not command_of(self.item.call):
+            title = title.replace(f" {self._task().cwd}/", " ")
         changes = [text for text in diff[2:] if not text.startswith("@@")]
         added, removed = (sum(text.startswith(sign) for text in changes) for sign in "+-")
         right: list[Part] = [(f" +{added}", GOOD), (f" -{removed}", BAD)] if diff else []
@@ -79,7 +82,10 @@ class ToolCallBlock(Block):
             right = [(f" {self.status}", style)]
         mark = (f"{glyph} ", style)
         if not self._is_open:
-            return [spread([mark, (title, DIM)], right, width), *self._draw_children(width)]
+            return [
+                spread([mark, (" ".join(title[:_LONGEST_LINE].split()), DIM)], right, width),
+                *self._draw_children(width),
+            ]
         ending = line(*right)
         head, *rest = wrapped(title[:_LONGEST_LINE], PLAIN, width - ending.cell_length, mark)
         head = head.adjust_cell_length(width - ending.cell_length, PLAIN) + ending
@@ -90,6 +96,8 @@ class ToolCallBlock(Block):
         if self.children and not self.is_unfolded:
             return []
         lines = diff or plain(output_of(self.item.call)).strip("\n").splitlines()
+        if self.is_unfolded and not lines and not command_of(self.item.call):
+            lines = what_is_asked(self.item.call)
         room = _MOST_LINES if self.is_unfolded else _GLIMPSE["diff" if diff else "output"]
         self._is_cut = len(lines) > room
         more = [line((f"… {len(lines) - room} more lines", FAINT))] if self._is_cut else []
@@ -104,12 +112,45 @@ class ToolCallBlock(Block):
     def _draw_children(self, width: int) -> list[Strip]:
         lines = []
         for task, text in self.children.values():
-            glyph, style = ("▶", BUSY) if marks.spins(task) else marks.mark_of(task)
-            name = [("  ↳ ", FAINT), (f"{glyph} ", style), (wording.title_of(task), ACCENT)]
             said = wrapped(text.strip(), DIM, width, ("    ", PLAIN))[-_CHILD_LINES:] if text.strip() else []
             link = clickable(f"open('{task.id}')")
-            lines += [strip.apply_style(link) for strip in (spread(name, [], width), *said)]
+            lines += [strip.apply_style(link) for strip in (spread(_name_of(task), [], width), *said)]
         return lines
+
+
+class ToolCallLine(ToolCallBlock):
+    """Draws a tool call in the conversation: as one line, or in full."""
+
+    def __init__(self, twin: ToolCallBlock, is_spaced: bool) -> None:
+        super().__init__(twin.item, twin.began, twin._task)
+        self.children = twin.children
+        self._is_spaced = is_spaced
+
+    @property
+    def _is_open(self) -> bool:
+        return bool(self.is_unfolded)
+
+    def click(self) -> None:
+        self.is_unfolded = not self.is_unfolded
+        self.changed()
+
+    def draw(self, width: int) -> list[Strip]:
+        return [BLANK] * self._is_spaced + super().draw(width)
+
+    def _draw_children(self, width: int) -> list[Strip]:
+        if self.is_unfolded:
+            return super()._draw_children(width)
+        return [
+            spread([*_name_of(task), (" " + text.strip().rpartition("\n")[2], DIM)], [], width).apply_style(
+                clickable(f"open('{task.id}')")
+            )
+            for task, text in self.children.values()
+        ]
+
+
+def _name_of(child: Task) -> list[Part]:
+    glyph, style = ("▶", BUSY) if marks.spins(child) else marks.mark_of(child)
+    return [("  ↳ ", FAINT), (f"{glyph} ", style), (wording.title_of(child), ACCENT)]
 
 
 def starter_of(child: Task, calls: Sequence[ToolCallBlock]) -> ToolCallBlock | None:

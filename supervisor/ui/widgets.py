@@ -208,7 +208,7 @@ class Pager(Lines, can_focus=True):
             top = self.document.first_shown(*self._page)
             self.document.blocks[self._indexes[spot.y]].click()
             self.document.go_to(top, *self._page)
-            self.redraw()
+            self._on_scroll()
 
 
 class Splitter(Widget):

@@ -1,4 +1,4 @@
-"""Defines the window, which opens and closes tabs and passes news of the table to its parts."""
+"""Defines the window, which lays out its parts and acts on keys and clicks."""
 
 import os
 from collections.abc import Callable
@@ -12,23 +12,27 @@ from textual.timer import Timer
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
-from sup.protocol.replies import Event
 from sup.protocol.task import Task
 from sup.supervisor.ui import keys, panels
+from sup.supervisor.ui.agent_line import RunParser
 from sup.supervisor.ui.command_list import help_page
 from sup.supervisor.ui.commands import Commands
 from sup.supervisor.ui.completer import Completer
 from sup.supervisor.ui.composer import Composer
 from sup.supervisor.ui.dialogs import TaskTable
-from sup.supervisor.ui.following import ENDED_TASKS, News, TableFollower
+from sup.supervisor.ui.following import News, TableFollower
 from sup.supervisor.ui.marks import spins
+from sup.supervisor.ui.mirror import Mirror
 from sup.supervisor.ui.model import NEW, Model
 from sup.supervisor.ui.operations import Notices, Operations
 from sup.supervisor.ui.saved_state import SavedState
 from sup.supervisor.ui.sidebar import Sidebar
+from sup.supervisor.ui.starter import Starter
+from sup.supervisor.ui.tabs import Tabs
 from sup.supervisor.ui.taskview import TaskView
-from sup.supervisor.ui.theme import BAD
-from sup.supervisor.ui.toasts import Toasts, is_stale
+from sup.supervisor.ui.theme import BAD, BLANK, PLAIN
+from sup.supervisor.ui.toasts import Toasts
+from sup.supervisor.ui.welcome import Welcome
 from sup.supervisor.ui.widgets import Lines
 from sup.supervisor.ui.workspace import branch_of
 
@@ -46,28 +50,30 @@ class Window(Screen[None]):
     AUTO_FOCUS = "#input"
     BINDINGS = [*keys.BINDINGS]
 
-    def __init__(self, home: str, first: str | None) -> None:
+    def __init__(self, home: str, first: str | None, parser: RunParser) -> None:
         super().__init__()
         self.model = Model()
-        self._is_supervisor_stopped = False
         self._first = first
         here = os.getcwd()
         self._branches: dict[str, str] = {}
         self._due: set[Callable[[], None]] = set()
+        self._elsewhere = BLANK
         self._spinner: Timer | None = None
         self.saved = SavedState(home, lambda: self.soon(self._save, _LATER))
         self.operations = Operations(home, self.report)
         self.sidebar = Sidebar(self.model, self.saved, self.operations, self.soon, here)
         self.search, self.list = self.sidebar.search, self.sidebar.list
         self.tab_bar, self.footer = Lines("tabs", self._draw_tabs), Lines("footer", self._draw_footer)
-        self.view = TaskView(self.operations.client, here, self.set_split)
-        self.view.on_draw = self._draw_footer
+        self.welcome = Welcome(self.model)
+        self.view = TaskView(self.operations.client, here, self.welcome, self.set_split)
+        self.view.on_draw = self._draw_around_view
         self.toasts = Toasts()
-        self.commands = Commands(
-            self, self.model, self.operations, self.view, self.toasts, self.sidebar.is_listed
-        )
-        completer = Completer(self.view, self.operations, lambda: self.composer.offer())
-        self.composer: Composer = Composer(self.saved, completer.suggest, self.commands.submit)
+        self.completer = Completer(self.model, self.view, self.operations, parser, self._take_listing)
+        self.composer = Composer(self.saved, self.completer.suggest, lambda text: self.commands.submit(text))
+        self.tabs = Tabs(self.model, self.saved, self.composer, self._turned, self._tabs_changed)
+        self.starter = Starter(self.model, self.tabs, self.operations)
+        self.commands: Commands = Commands(self, parser)
+        self._mirror = Mirror(self, first)
 
     def compose(self) -> ComposeResult:
         with Horizontal(id="body"):
@@ -77,7 +83,6 @@ class Window(Screen[None]):
         yield self.toasts
 
     def on_mount(self) -> None:
-        self.sidebar.display = self.saved.get("sidebar", True)
         self.view.set_split(self.saved.get("split", _SPLIT))
         self._spinner = self.set_interval(_SPIN, self._spin, pause=True)
         self._wake_at_midnight()
@@ -90,6 +95,9 @@ class Window(Screen[None]):
             lambda news: self.call_later(self._take_news, news),
             lambda error: self.call_later(self._take_error, error),
         )
+
+    def on_resize(self) -> None:
+        self.view.draw()
 
     async def on_unmount(self) -> None:
         self._follower.stop()
@@ -134,59 +142,19 @@ class Window(Screen[None]):
     # News of the table
 
     def _take_table(self, tasks: list[Task]) -> None:
-        self.model.tasks.clear()
-        self.model.tasks.update((task.id, task) for task in tasks)
-        self.model.tabs = [id for id in self.model.tabs if id in self.model.tasks or id == NEW]
-        if self.model.is_loaded:
-            wanted, typed = self.model.active, ""
-        else:
-            wanted, typed = self._first or self.saved.get("active", NEW), self.composer.text
-        self.model.is_loaded = True
+        self._mirror.take_table(tasks)
         self._draw_table()
-        self.action_open(wanted if wanted in self.model.tasks else next(iter(self.model.tabs), NEW))
-        self.composer.insert(typed)
-        if len(tasks) < ENDED_TASKS:  # This is the whole table, so a task that it lacks is gone.
-            self.saved.forget(lambda tab: tab != NEW and tab not in self.model.tasks)
 
     def _take_news(self, news: News | None) -> None:
-        self._is_supervisor_stopped = news is None
-        for id, event, task in news or []:
-            if task is None:
-                self._take_removal(id)
-            else:
-                self.model.tasks[task.id] = task
-                self.toasts.review(task)
-                self._announce(id, event)
+        self._mirror.take_news(news)
         if any(task and self.model.active in (task.id, task.parent) for _, _, task in news or []):
             self._show_active()
         self._draw_footer()
-        self.soon(self._draw_table, _SETTLE + _SETTLE_PER_TASK * len(self.model.tasks))
+        self._draw_table_soon()
 
-    def _announce(self, id: str, event: Event) -> None:
-        task = self.model.tasks.get(id)
-        if not (event.get("notification") and task) or task.id == self.model.active:
-            return
-        # The event may be about the very task that this tab is waiting for.
-        if self.commands.starting and self.model.active == NEW:
-            self.commands.starting.add_done_callback(lambda _: self._announce(id, event))
-        elif not is_stale(event.get("request"), task):
-            self.toasts.announce(task, event)
-            self.app.bell()
-
-    def _take_removal(self, id: str) -> None:
-        if removed := self.model.tasks.pop(id, None):
-            for child in self.model.tasks.values():
-                if child.parent == id:
-                    child.parent = removed.parent
-        if id == self.model.active and (
-            typed := self.composer.text
-        ):  # The rest of what is being typed must not reach the next tab's task.
-            self.action_open(NEW)
-            self.composer.insert(typed)
-            self.toasts.say(f"{id} was deleted. What you were typing to it is in this new tab.")
-        self.hide(id)
-        self.toasts.withdraw(id)
-        self.saved.forget(lambda tab: tab == id)
+    def _take_listing(self) -> None:
+        self._draw_welcome()
+        self.composer.offer()
 
     def _take_error(self, error: SupError) -> None:
         if error.code == Code.NOT_FOUND:
@@ -196,9 +164,16 @@ class Window(Screen[None]):
 
     # Drawing
 
+    def _draw_table_soon(self) -> None:
+        self.soon(self._draw_table, _SETTLE + _SETTLE_PER_TASK * len(self.model.tasks))
+
     def _draw_table(self) -> None:
         self.sidebar.draw()
+        self._elsewhere = panels.elsewhere(
+            filter(self.sidebar.is_listed, self.model.tasks.values()), self.model.active
+        )
         self._draw_tabs()
+        self._draw_welcome()
         if self._spinner and any(map(spins, self.model.tasks.values())):
             self._spinner.resume()
         elif self._spinner:
@@ -210,9 +185,25 @@ class Window(Screen[None]):
     def _draw_tabs(self) -> None:
         if self.model.is_loaded:
             tabs = [self.model.tasks.get(id) for id in self.model.tabs]
-            self.tab_bar.show(
-                [panels.tab_bar(tabs, self.model.active, self.list.frame, self.tab_bar.size.width)]
-            )
+            ending = BLANK if self.sidebar.display else self._elsewhere
+            width = self.tab_bar.size.width - ending.cell_length
+            bar = panels.tab_bar(tabs, self.model.active, self.list.frame, width)
+            self.tab_bar.show([bar.adjust_cell_length(max(width, 0), PLAIN) + ending])
+
+    def _draw_around_view(self) -> None:
+        """Hides the sidebar where the tab needs its columns, unless the user has called for it."""
+        view, is_shown = self.view, self.sidebar.is_called
+        if is_shown is None:
+            is_crowded = view.request.has_screen or (view.is_narrow and bool(view.record or view.is_starting))
+            is_shown = self.saved.get("sidebar", True) and not is_crowded
+        self.sidebar.display = is_shown
+        self.set_class(view.request.has_screen, "requesting")
+        self._draw_footer()
+
+    def _draw_welcome(self) -> None:
+        self.welcome.changed()
+        if self.model.active == NEW:
+            self.view.draw()
 
     def _draw_footer(self) -> None:
         mode = self.view.conversation.state.mode if self.view.conversation else None
@@ -223,7 +214,7 @@ class Window(Screen[None]):
                 self.view.directory,
                 branch,
                 mode,
-                self._is_supervisor_stopped,
+                self.model.is_stale,
                 self.footer.size.width,
             )
         )
@@ -242,7 +233,7 @@ class Window(Screen[None]):
 
     def _show_active(self) -> None:
         task = self.model.tasks.get(self.model.active)
-        self.view.is_starting = self.commands.starting is not None
+        self.view.is_starting = self.model.starting is not None
         self.view.show(
             task,
             [
@@ -258,111 +249,59 @@ class Window(Screen[None]):
 
     # Tabs
 
-    def action_open(self, id: str) -> None:
-        if id != NEW and id not in self.model.tasks:
-            return
-        if self.model.active == NEW and id != NEW and NEW in self.model.tabs and not self.composer.text:
-            self.model.tabs.remove(NEW)
-        if id not in self.model.tabs:
-            self.model.tabs.append(id)
-            self.soon(self._draw_table)
-        self.model.active = self.list.active = id
+    def _turned(self) -> None:
+        id = self.list.active = self.model.active
+        self.sidebar.is_called = None
         self.clear_selection()
         self.search.value = ""
-        self.composer.turn_to(id)
         self.set_focus(self.composer)
         self.toasts.withdraw(id)
         self._show_active()
         self.list.point_at(id)
-        self._tabs_changed()
+        if id == NEW and not self.model.is_stale:  # A request would start a supervisor that was stopped.
+            self.completer.list_presets()
 
     def _tabs_changed(self) -> None:
         self._follower.wanted = [id for id in self.model.tabs if id != NEW]
-        self.saved.set("tabs", self.model.tabs.copy())
-        self.saved.set("active", self.model.active)
+        self.view.keep_only(self.model.tabs)
         self._draw_tabs()
-
-    def open_blank_tab(self) -> str:
-        """Turns to the tab without a task, empties its input, and returns the draft that it had."""
-        draft = self.saved.get(f"draft {NEW}", "")
-        self.action_open(NEW)
-        self.composer.set_text("")
-        return draft
-
-    def adopt(self, task: Task, is_latest: bool, line: str | None) -> None:
-        """Gives a task a tab. The task asked for last takes over the new tab, with what was typed meanwhile."""
-        self.model.tasks.setdefault(task.id, task)
-        if line:
-            self.saved.note_origin(task.id, line)
-        if task.id not in self.model.tabs:
-            self.model.tabs.append(task.id)
-        if is_latest and self.model.active == NEW:
-            typed = self.composer.text
-            self.composer.set_text("")
-            self.action_open(task.id)
-            self.composer.insert(typed)
-        self.soon(self._draw_table)
-        self._tabs_changed()
-
-    def leave_new_tab(self, before: str) -> None:
-        if self.model.active == NEW:
-            self.action_open(NEW if self.composer.text else before)
-
-    def hide(self, id: str) -> None:
-        if id in self.model.tabs:
-            place = self.model.tabs.index(id)
-            self.model.tabs.remove(id)
-            if id == self.model.active:
-                self.action_open(
-                    self.model.tabs[min(place, len(self.model.tabs) - 1)] if self.model.tabs else NEW
-                )
-            self.view.forget(id)
-            self.soon(self._draw_table)
-            self._tabs_changed()
-
-    def give_back(self, tab: str, text: str) -> None:
-        """Returns what could not be sent to its tab's draft, unless there is a new one. The history has it too."""
-        if tab == self.model.active and not self.composer.text:
-            self.composer.set_text(text)
-        elif tab != self.model.active and not self.saved.get(f"draft {tab}", ""):
-            self.saved.set(f"draft {tab}", text or None)
+        self._draw_table_soon()
 
     def set_split(self, percent: int) -> None:
         percent = min(max(percent, 20), 85)
         self.saved.set("split", percent)
         self.view.set_split(percent)
 
-    def _step(self, ids: list[str], steps: int) -> None:
-        place = ids.index(self.model.active) + steps if self.model.active in ids else min(steps, 0)
-        if ids:
-            self.action_open(ids[place % len(ids)])
-
     # Keys and clicks
 
+    def action_open(self, id: str) -> None:
+        self.tabs.open(id)
+
     def action_hide(self) -> None:
-        self.hide(self.model.active)
+        self.tabs.hide(self.model.active)
 
     def action_tab(self, number: int) -> None:
         if number <= len(self.model.tabs):
             self.action_open(self.model.tabs[number - 1])
 
     def action_step_tab(self, steps: int) -> None:
-        self._step(self.model.tabs, steps)
+        self.tabs.step(self.model.tabs, steps)
 
     def action_step_running(self, steps: int) -> None:
         listed = [row.task for row in self.list.rows if row and row.task and not row.folded]
-        self._step([task.id for task in listed if task.live and task.status != Status.QUEUED], steps)
+        self.tabs.step([task.id for task in listed if task.live and task.status != Status.QUEUED], steps)
 
     def action_needs_input(self) -> None:
         needing_input = [task.id for task in self.model.tasks.values() if task.request]
         noticed = [toast.about for toast in self.toasts.toasts if toast.about]
-        self._step(needing_input if set(needing_input) - {self.model.active} else noticed[-1:], 1)
+        self.tabs.step(needing_input if set(needing_input) - {self.model.active} else noticed[-1:], 1)
 
     def action_escape(self) -> None:
         task = self.view.record
         if self.focused in (self.search, self.list):
-            self.search.value = ""
+            self.search.value, self.sidebar.is_called = "", None
             self.set_focus(self.composer)
+            self._draw_around_view()
         elif task and task.agent and task.activity:
             self.operations.begin(self.operations.interrupt(task))
 
@@ -372,9 +311,16 @@ class Window(Screen[None]):
             self.operations.begin(self.operations.answer(task, permission_request.id, choice))
 
     def action_toggle_edits(self) -> None:
-        if (task := self.view.record) and task.agent:
+        if not (task := self.view.record):
+            self.welcome.pick_next()
+            self._draw_welcome()
+        elif task.agent:
             rule = "edits" if task.permissions == "ask" else "ask"
             self.operations.begin_call(self.operations.client.set_permissions, task, rule)
+
+    def action_pick_agent(self, index: int) -> None:
+        self.welcome.pick(index)
+        self._draw_welcome()
 
     def action_delete(self, id: str) -> None:
         if task := self.model.tasks.get(id):  # A row outlasts its task by a moment.
@@ -389,21 +335,28 @@ class Window(Screen[None]):
         self._draw_table()
 
     def action_toggle_sidebar(self) -> None:
-        self.sidebar.display = not self.sidebar.display
-        self.saved.set("sidebar", self.sidebar.display)
-        self.set_focus(self.composer)
+        self.sidebar.is_called = not self.sidebar.display
+        if not self.view.is_narrow:
+            self.saved.set("sidebar", self.sidebar.is_called)
+        self._draw_around_view()
+        self.set_focus(self.list if self.view.is_narrow and self.sidebar.display else self.composer)
 
     def action_unfold_calls(self) -> None:
-        if self.view.conversation:
+        if self.view.request.is_too_long:
+            self.view.request.toggle()
+        elif self.view.conversation:
             self.view.conversation.unfold_calls()
-            self.view.draw()
+        self.view.draw()
+
+    def action_unfold_todo(self) -> None:
+        self.view.is_todo_unfolded = not self.view.is_todo_unfolded
+        self.view.draw()
 
     def action_move_split(self, percent: int) -> None:
         self.set_split(self.saved.get("split", _SPLIT) + percent)
 
     def action_page(self, count: int) -> None:
-        is_cut = self.view.permission_request and self.view.permission.border_subtitle
-        (self.view.question if is_cut else self.view.main).action_pages(count)
+        (self.view.request.subject if self.view.request.is_too_long else self.view.main).action_pages(count)
 
     def action_follow(self) -> None:
         self.view.main.document.top = self.view.tools.document.top = None
@@ -427,7 +380,8 @@ class Window(Screen[None]):
         self.app.push_screen(help_page())
 
     def action_search(self) -> None:
-        self.sidebar.display = True
+        self.sidebar.is_called = True
+        self._draw_around_view()
         self.set_focus(self.search)
         self.list.point_at(None)
 

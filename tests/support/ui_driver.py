@@ -12,6 +12,7 @@ import pytest
 from harness import DEADLINE
 from textual import events
 
+from sup.supervisor.cli.agent_options import AgentOptions
 from sup.supervisor.ui.app import SupApp
 
 
@@ -21,10 +22,10 @@ class Ui:
         self._stack = contextlib.AsyncExitStack()
         self.bells = 0
         self._run(self._open(home, first, size))
-        self.until(lambda: "Running" in self.text("#list"))
+        self.until(lambda: self.window.model.is_loaded)
 
     async def _open(self, home, first, size):
-        self.app = SupApp(home, first)
+        self.app = SupApp(home, first, AgentOptions())
         self.app.bell = self._ring
         self.window = self.app.window
         self.pilot = await self._stack.enter_async_context(self.app.run_test(size=size))

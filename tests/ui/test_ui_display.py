@@ -55,7 +55,7 @@ def test_an_agents_tab_has_markdown_todos_and_a_tool_log(agents, open_ui):
     ui.drag((x, y), (x - 15, y))
     ui.until(lambda: abs(ui.window.view.side.region.x - (x - 14)) <= 1)
     ui.resize(80, 24)
-    ui.shows_line("+after", "#tools")
+    ui.sees("Edit last.py", "#main")
     ui.sees("^q quit", "#footer")
 
 
@@ -73,7 +73,7 @@ def test_a_shell_tab_has_colours_and_progress_lines(sup, open_ui):
 def test_wide_characters_take_two_columns_of_a_progress_line(sup, open_ui):
     lines = r"abcdef!\r日本語\n日本語abc\rxy\n日本語\rxyz\n日本\033[3D-\n日本語\tx\n"
     ui = open_ui(sup.client.run(["printf", lines + "語" * 100]), size=(80, 24))
-    ui.shows("#main", "日本語!", "xy本語abc", "xyz 語", "-本", "日本語  x", *["語" * 29] * 3, "語" * 13)
+    ui.shows("#main", "日本語!", "xy本語abc", "xyz 語", "-本", "日本語  x", *["語" * 39] * 2, "語" * 22)
 
 
 @pytest.mark.parametrize("count", range(1, 6))

@@ -80,6 +80,33 @@ def test_a_worktree_agent_has_its_own_branch_and_files(sup, agents, open_ui):
     assert [block["type"] for block in attached] == ["text", "resource", "image"]
     assert attached[1]["resource"]["uri"] == f"file://{task.cwd}/notes.txt"
 
+    ui.enter(f"/agent scripted {sup.work} --worktree second --permissions edits say begun")
+    ui.shows_line("begun")
+    assert (sup.client.get("last").worktree, sup.client.get("last").permissions) == ("second", "edits")
+    ui.type("/open f")
+    ui.shows("#suggestions", "/open fix")
+    ui.press("enter", "enter")
+    ui.views(task)
+    ui.enter("/agent close second")
+    ui.until(lambda: sup.client.get("last").status == "killed")
+
+
+def test_the_new_tab_offers_the_installed_agents_when_the_default_cannot_start(sup, agents, open_ui):
+    agents.define("locked", "--login-fails", "new")
+    agents.define("absent", command=["no-such-agent"], install="get it somewhere")
+    agents.configure(default_agent="absent")
+    ui = open_ui()
+    ui.sees("absent is not installed: get it somewhere", "#main")
+    assert "○ absent" not in ui.text("#main")
+    ui.click("locked", "#main")
+    ui.enter("say hello")
+    ui.sees("locked did not start", "#main")
+    assert (ui.window.model.tabs, ui.draft) == (["new"], "say hello")
+    ui.until(lambda: "● scripted" in ui.text("#main") or ui.window.action_toggle_edits())
+    ui.press("enter")
+    ui.shows_line("hello")
+    assert sup.client.get("last").agent == "scripted"
+
 
 def test_every_answer_to_a_permission_request(sup, agents, open_ui):
     ui = open_ui()
@@ -113,6 +140,7 @@ def test_a_mistake_is_explained_and_given_back(sup, other, open_ui):
         "/stop now": "usage: /stop",
         "/split wide": "usage: /split PERCENT",
         "/allow": "is not asking",
+        "/attach": "has no terminal",
         "/agent close": "is no agent",
         "/agent builtin nowhere": "no such directory",
         "/agent nobody": "nobody",

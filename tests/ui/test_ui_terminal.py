@@ -63,6 +63,30 @@ def test_it_rings_takes_function_keys_and_ends_without_stopping_anything(sup, en
     assert sup.printed(task, "more") == "got_line\ngot_more\n"
 
 
+def test_attach_hands_over_the_terminal_and_comes_back(sup):
+    task = sup.client.run("sed -u 's/^/got_/'", pty=True)
+    with Terminal(sup, "ui", task.id) as terminal:
+
+        def enter(keys, answer):
+            terminal.received = b""
+            os.write(terminal.ours, keys)
+            terminal.shows(answer)
+
+        def attach():
+            enter(b"/attach\r", b"detaches")
+            until(lambda: not termios.tcgetattr(terminal.theirs)[3] & termios.ICANON)
+
+        terminal.shows(b"stdin")
+        attach()
+        enter(b"/quit\r", b"got_/quit")
+        enter(b"\x1c", b"stdin")
+        attach()
+        terminal.process.terminate()
+        assert terminal.exit_code() == 0
+        assert termios.tcgetattr(terminal.theirs) == terminal.modes
+    assert sup.client.get(task).status == "running"
+
+
 def test_without_textual_it_says_how_to_install_it(sup, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['textual'] = None")
     without = {"PYTHONPATH": str(tmp_path)}

@@ -7,7 +7,6 @@ import threading
 import traceback
 
 from sup.protocol import VERSION, jsonrpc
-from sup.protocol.agent.permission import ALLOW_OR_DENY
 from sup.protocol.jsonrpc import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -20,6 +19,7 @@ from sup.protocol.jsonvalues import Json, as_objects, as_text, at_path
 from sup.supervisor.builtin.conversation import Conversation
 from sup.supervisor.builtin.model import Endpoint
 from sup.supervisor.builtin.turn import Turn
+from sup.supervisor.builtin.user import User
 from sup.supervisor.tools import stdio
 
 _GREETING = {
@@ -38,6 +38,7 @@ class Agent:
     def __init__(self) -> None:
         self._conversations: dict[str, Conversation] = {}
         self._turns: dict[str, Turn] = {}
+        self._takes_notices = False
         self._ids = itertools.count(1)
         self._awaited: dict[object, queue.SimpleQueue[RpcResponse]] = {}
 
@@ -51,6 +52,7 @@ class Agent:
             if message.method == "session/cancel" and (turn := self._turns.get(session_id)):
                 turn.cancel()
         elif message.method == "initialize":
+            self._takes_notices = at_path(message.params, "clientCapabilities.session.notices") is not None
             stdio.send(jsonrpc.result(message.id, _GREETING))
         elif message.method in ("session/new", "session/resume"):
             Endpoint.from_environment()  # A missing endpoint is reported now, before anybody writes a prompt.
@@ -69,16 +71,6 @@ class Agent:
         if session_id not in self._conversations or session_id in self._turns:
             raise RpcError(INVALID_PARAMS, "there is no such session, or it is in the middle of a turn")
 
-        def update(change: Json) -> None:
-            stdio.send(jsonrpc.request(None, "session/update", {"sessionId": session_id, "update": change}))
-
-        def is_permitted(tool_call: Json) -> bool:
-            question = next(self._ids)
-            answers = self._awaited[question] = queue.SimpleQueue()
-            params = {"sessionId": session_id, "toolCall": tool_call, "options": ALLOW_OR_DENY}
-            stdio.send(jsonrpc.request(question, "session/request_permission", params))
-            return bool(at_path(answers.get().result, "outcome.optionId") == "allow")
-
         def run() -> None:
             try:
                 response = jsonrpc.result(identifier, turn.run(prompt))
@@ -90,8 +82,20 @@ class Agent:
             del self._turns[session_id]
             stdio.send(response)
 
-        turn = self._turns[session_id] = Turn(self._conversations[session_id], update, is_permitted)
+        user = User(session_id, self._takes_notices, self._notify, self._ask)
+        turn = self._turns[session_id] = Turn(
+            self._conversations[session_id], user, Endpoint.from_environment()
+        )
         threading.Thread(target=run, daemon=True).start()
+
+    def _notify(self, method: str, params: Json) -> None:
+        stdio.send(jsonrpc.request(None, method, params))
+
+    def _ask(self, method: str, params: Json) -> object:
+        question = next(self._ids)
+        answers = self._awaited[question] = queue.SimpleQueue()
+        stdio.send(jsonrpc.request(question, method, params))
+        return answers.get().result
 
 
 def main() -> None:

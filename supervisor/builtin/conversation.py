@@ -6,12 +6,11 @@ import os
 import re
 
 from sup.protocol.home import Home
-from sup.protocol.jsonrpc import RpcError
-from sup.protocol.jsonvalues import Json
+from sup.protocol.jsonrpc import INTERNAL_ERROR, RpcError
+from sup.protocol.jsonvalues import Json, as_object
 from sup.protocol.task import task_number
 from sup.protocol.wire import new_id
 
-INTERRUPTED = "Interrupted by the user."
 _NOT_FOUND = -32002
 
 
@@ -21,7 +20,7 @@ def _path(number: int, session_id: str) -> str:
 
 
 class Conversation:
-    """Holds a session's messages, and appends each to its file."""
+    """Holds a session's messages, and keeps its file the same."""
 
     def __init__(self, session_id: str | None, cwd: str, has_tools: bool) -> None:
         number = task_number(os.environ.get("SUP_TASK", "")) or 0
@@ -30,39 +29,39 @@ class Conversation:
         self.has_tools = has_tools
         self.messages: list[Json] = []
         self._path = _path(number, self.id)
-        if session_id:
-            self._load(session_id)
+        self.replace(self._load(session_id) if session_id else [])
 
-    def _load(self, session_id: str) -> None:
+    def add(self, message: Json) -> None:
+        self._store(self._path, os.O_APPEND, [message])
+        self.messages = [*self.messages, message]
+
+    def replace(self, messages: list[Json]) -> None:
+        draft = f"{self._path}.new"
+        self._store(draft, os.O_TRUNC, messages)
+        os.replace(draft, self._path)
+        self.messages = messages
+
+    def _load(self, session_id: str) -> list[Json]:
         origin = re.fullmatch(r"([0-9]+)-[0-9a-f]+", session_id)
         places = [self._path, _path(int(origin[1]), session_id)] if origin else []
         source = next(filter(os.path.exists, places), None)
         if source is None:
-            raise RpcError(_NOT_FOUND, "there is no such conversation; it was deleted with its task")
+            raise RpcError(
+                _NOT_FOUND,
+                "there is no such conversation; it never had a prompt, or was deleted with its task",
+            )
+        messages = []
         with open(source, "rb") as file:
             for line in file:
                 with contextlib.suppress(ValueError):  # A kill may have cut the line short.
-                    self.messages.append(json.loads(line))
-        if source != self._path:
-            self._store(self.messages)
+                    messages.append(as_object(json.loads(line)))
+        return [message for message in messages if "role" in message]
 
-    def add(self, message: Json) -> None:
-        self.messages.append(message)
-        self._store([message])
-
-    def close_calls(self) -> None:
-        """Gives each unanswered tool call a result, because endpoints refuse a conversation that lacks one."""
-        answered = set()
-        for message in reversed(self.messages):
-            if message["role"] != "tool":
-                for call in message.get("tool_calls", []):
-                    if call["id"] not in answered:
-                        self.add({"role": "tool", "tool_call_id": call["id"], "content": INTERRUPTED})
-                return
-            answered.add(message["tool_call_id"])
-
-    def _store(self, messages: list[Json]) -> None:
-        os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
-        with open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "w") as file:
-            # The newline comes first, so that a line that was cut short does not spoil the next.
-            file.writelines("\n" + json.dumps(message) for message in messages)
+    def _store(self, path: str, flag: int, messages: list[Json]) -> None:
+        try:
+            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | flag, 0o600), "w") as file:
+                # The newline comes first, so that a line that was cut short does not spoil the next.
+                file.writelines("\n" + json.dumps(message) for message in messages)
+        except OSError as error:
+            raise RpcError(INTERNAL_ERROR, f"cannot store the conversation: {error}") from error

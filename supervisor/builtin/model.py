@@ -2,9 +2,11 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import os
 import socket
+import ssl
 import threading
 import time
 import urllib.error
@@ -13,11 +15,17 @@ from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
+from sup.protocol import VERSION
 from sup.protocol.jsonrpc import INTERNAL_ERROR, RpcError
-from sup.protocol.jsonvalues import Json, as_object, as_text, at_path
+from sup.protocol.jsonvalues import Json, as_object, as_objects
+from sup.supervisor.builtin.answer import has_substance
+from sup.supervisor.builtin.errors import AUTH_REQUIRED, ConnectionLost, ModelError, read_error
 
-_AUTH_REQUIRED = -32000
+# Some gateways refuse the User-Agent that urllib sends by default.
+_HEADERS = {"Content-Type": "application/json", "User-Agent": f"sup/{VERSION}"}
+_HANG_UPS = (ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, http.client.IncompleteRead)
 _TRIES = 5
+_TRIES_WHEN_LIMITED = 8  # Their waits add up to over a minute, which is what most rate limits count by.
 _LONGEST_RETRY_WAIT = 300
 _SILENCE = 600
 _LONGEST_LINE = 16 * 1024 * 1024
@@ -36,7 +44,7 @@ class Endpoint(NamedTuple):
             os.environ.get(f"OPENAI_{name}", "").strip() for name in ("BASE_URL", "API_KEY", "MODEL")
         )
         if not base and not key:
-            raise RpcError(_AUTH_REQUIRED, "no endpoint is set")
+            raise RpcError(AUTH_REQUIRED, "no endpoint is set")
         if not base and not model:
             raise RpcError(INTERNAL_ERROR, "no model is set; give --model, or set model in [agents.builtin]")
         if base and not base.lower().startswith(("http://", "https://")):
@@ -49,7 +57,7 @@ class Endpoint(NamedTuple):
 
 
 class Completion:
-    """Streams one reply. Another thread may `cancel` it, which closes the connection and so stops the server."""
+    """Streams one answer. Another thread may `cancel` it, which closes the connection and so stops the server."""
 
     def __init__(self, endpoint: Endpoint, cancelled: threading.Event) -> None:
         self._endpoint = endpoint
@@ -61,45 +69,61 @@ class Completion:
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
-    def chunks(self, messages: list[Json], tools: list[Json]) -> Iterator[Json]:
+    def open(self, messages: list[Json], tools: list[Json]) -> Iterator[Json] | None:
+        """Asks until the answer begins, and returns its chunks, or None if it was cancelled before that."""
         body = {
             "messages": messages,
             "tools": tools,
             "stream": True,
             "stream_options": {"include_usage": True},
-        }
-        model = {"model": self._endpoint.model} if self._endpoint.model else {}
+        } | ({"model": self._endpoint.model} if self._endpoint.model else {})
+        tries = 0
+        while not self._cancelled.is_set():
+            tries += 1
+            try:
+                return self._begin(json.dumps(body).encode())
+            except ModelError as error:
+                if self._cancelled.is_set():
+                    break
+                if (wait := retry_wait(error, tries)) is None:
+                    raise
+                self._cancelled.wait(wait)
+        return None
+
+    def _begin(self, body: bytes) -> Iterator[Json]:
+        """Waits for the answer to begin, since many servers answer 200 and then send their error as an event."""
+        chunks, first = self._chunks(body), []
+        for chunk in chunks:
+            first.append(chunk)
+            if has_substance(chunk):
+                return itertools.chain(first, chunks)
+        raise ConnectionLost(f"the answer from {self._endpoint.url} broke off before it began")
+
+    def _chunks(self, body: bytes) -> Iterator[Json]:
+        url = self._endpoint.url
         try:
-            if response := self._open(json.dumps(body | model).encode()):
-                with response:
-                    yield from _events(response)
+            with self._post(body) as response:
+                yield from _events(response)
         except (OSError, ValueError, http.client.HTTPException) as error:
-            if not self._cancelled.is_set():
-                cause = getattr(error, "reason", None) or error
-                raise RpcError(INTERNAL_ERROR, f"no answer from {self._endpoint.url}: {cause}") from error
+            cause = error.reason if isinstance(error, urllib.error.URLError) else error
+            if isinstance(cause, _HANG_UPS):
+                raise ConnectionLost(f"the connection to {url} broke off: {cause}") from error
+            raise ModelError(f"no answer from {url}: {cause}") from error
         finally:
             self._release()
 
-    def _open(self, body: bytes) -> Any:
-        request = urllib.request.Request(self._endpoint.url, body, {"Content-Type": "application/json"})
+    def _post(self, body: bytes) -> Any:
+        request = urllib.request.Request(self._endpoint.url, body, _HEADERS)
         if self._endpoint.key:
             request.add_unredirected_header("Authorization", f"Bearer {self._endpoint.key}")
-        for tries in range(1, _TRIES + 1):
-            try:
-                return self._opener().open(request, timeout=_SILENCE)
-            except urllib.error.HTTPError as error:
-                wait = _retry_wait(error.headers.get("Retry-After"), tries)
-                if (
-                    tries == _TRIES
-                    or wait > _LONGEST_RETRY_WAIT
-                    or not (error.code == 429 or error.code >= 500)
-                ):
-                    raise _refusal(error) from error
-                error.close()
-                self._release()
-                if self._cancelled.wait(wait):
-                    break
-        return None
+        try:
+            return self._opener().open(request, timeout=_SILENCE)
+        except urllib.error.HTTPError as response:
+            with response:
+                text = response.read(_LONGEST_LINE).decode(errors="replace")
+            error = read_error(f"{response.url} answered {response.code}", text, response.code)
+            error.retry_after = response.headers.get("Retry-After")
+            raise error from response
 
     def _opener(self) -> urllib.request.OpenerDirector:
         """Builds an opener that keeps a copy of its socket, for `cancel` to shut down."""
@@ -135,30 +159,31 @@ def _events(response: Any) -> Iterator[Json]:
         lines: Iterator[bytes] = iter([b"data:" + response.read(_LONGEST_LINE)])
     else:
         lines = iter(lambda: response.readline(_LONGEST_LINE), b"")
+    is_error = False
     for line in lines:
-        if line.startswith(b"data:") and (data := line[5:].strip()):
-            if data == b"[DONE]":
-                yield {"done": True}
-                return
+        field, _, data = (part.strip() for part in line.decode(errors="replace").partition(":"))
+        if field == "event":
+            is_error = data == "error"
+        elif field == "error" or (field == "data" and is_error):
+            raise read_error("the model failed", data)
+        elif field == "data" and data == "[DONE]":
+            yield {"done": True}
+            return
+        elif field == "data" and data:
             chunk = as_object(json.loads(data))
-            if chunk.get("error"):
-                raise RpcError(
-                    INTERNAL_ERROR, f"the model failed: {at_path(chunk, 'error.message') or chunk['error']}"
-                )
+            for part in (chunk, *as_objects(chunk.get("choices"))):
+                if part.get("error") or part.get("object") == "error":
+                    raise read_error("the model failed", part)
             yield chunk
 
 
-def _retry_wait(header: str | None, tries: int) -> float:
-    with contextlib.suppress(TypeError, ValueError):
-        return max(0, float(header or ""))
-    with contextlib.suppress(TypeError, ValueError):
-        return max(0, parsedate_to_datetime(header or "").timestamp() - time.time())
-    return 2.0 ** (tries - 2)
-
-
-def _refusal(error: urllib.error.HTTPError) -> RpcError:
-    text = error.read(4096).decode(errors="replace")
+def retry_wait(error: ModelError, tries: int) -> float | None:
+    """Gives the seconds to wait before the next try, or None if there should be none."""
+    if not error.is_transient or tries >= (_TRIES_WHEN_LIMITED if error.status == 429 else _TRIES):
+        return None
+    wait = 2.0 ** (tries - 2)
     with contextlib.suppress(ValueError):
-        text = as_text(at_path(json.loads(text), "error.message")) or text
-    code = _AUTH_REQUIRED if error.code == 401 else INTERNAL_ERROR
-    return RpcError(code, f"{error.url} answered {error.code}: {text.strip()[:500]}")
+        wait = float(error.retry_after or "")
+    with contextlib.suppress(ValueError):
+        wait = parsedate_to_datetime(error.retry_after or "").timestamp() - time.time()
+    return max(0, wait) if wait <= _LONGEST_RETRY_WAIT else None

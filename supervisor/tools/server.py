@@ -23,6 +23,7 @@ from sup.supervisor.tools.toolbox import ToolCall
 
 _WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _WITHOUT_HANDSHAKE = ("2026-07-28",)
+_VERSIONS = [*_WITHOUT_HANDSHAKE, *_WITH_HANDSHAKE]
 _UNSUPPORTED_VERSION = -32022
 _META = "io.modelcontextprotocol/"
 _SERVER = {"name": "sup", "version": VERSION}
@@ -122,8 +123,8 @@ def _envelope_for(request: RpcRequest) -> Json:
     version = as_object(request.params.get("_meta")).get(_META + "protocolVersion")
     if request.method != "server/discover" and (version is None or version in _WITH_HANDSHAKE):
         return {}
-    if version is not None and version not in _WITHOUT_HANDSHAKE:
-        versions = {"supported": [*_WITHOUT_HANDSHAKE, *_WITH_HANDSHAKE], "requested": version}
+    if version is not None and version not in _VERSIONS:
+        versions = {"supported": _VERSIONS, "requested": version}
         raise RpcError(_UNSUPPORTED_VERSION, "Unsupported protocol version", versions)
     return {"resultType": "complete", "_meta": {_META + "serverInfo": _SERVER}}
 
@@ -135,10 +136,12 @@ def _answer(request: RpcRequest, is_cacheable: bool) -> Json:
             version = asked if asked in _WITH_HANDSHAKE else _WITH_HANDSHAKE[0]
             return _OFFER | {"protocolVersion": version, "serverInfo": _SERVER}
         case "server/discover":
-            return _OFFER | _CACHING | {"supportedVersions": [*_WITHOUT_HANDSHAKE, *_WITH_HANDSHAKE]}
+            return _OFFER | _CACHING | {"supportedVersions": _VERSIONS}
         case "ping":
             return {}
         case "tools/list":
+            if request.params.get("cursor"):
+                raise RpcError(INVALID_PARAMS, "Invalid cursor: the list of tools has only one page")
             tools = [
                 {
                     "name": name,

@@ -5,6 +5,7 @@ import json
 import socket
 
 import pytest
+from agents import refusal
 from harness import DEADLINE, until
 from llama import MODEL, SERVER
 
@@ -61,3 +62,17 @@ def test_a_cancel_in_mid_stream_stops_the_server_too(sup, serve):
     so_far = len(chunks(sup, task))
     sup.client.send(task, "Go on.")
     until(lambda: len(chunks(sup, task)) > so_far, 3 * DEADLINE)
+
+
+def test_neither_an_image_nor_a_full_context_spoils_the_conversation(sup, serve):
+    _, task = serve("--ignore-eos", "--predict", "8")
+
+    def failure(prompt, **options):
+        return refusal(sup.client.ask, task, prompt, timeout=3 * DEADLINE, **options).message
+
+    (sup.work / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    assert "image input is not supported" in failure("What is this?", files=["a.png"])
+    assert "context size" in failure("one two " * 3000)
+    for _ in range(2):  # Each fits alone, and is answered up to the limit of eight tokens.
+        assert "token limit" in failure("one two " * 1100 + "\nTell a long story.")
+    assert "the oldest turns were dropped" in sup.cli("output", task.id).stdout

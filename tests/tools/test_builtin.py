@@ -1,14 +1,15 @@
 """The built-in agent against a scripted endpoint."""
 
 import json
+import sys
 import time
 from email.utils import formatdate
 
 import pytest
 from agents import refusal
 from harness import DEADLINE, until
-from scripted_model import STALL, ScriptedModel, call, calls, delta, replies, says
-from tool_client import running
+from scripted_model import STALL, ScriptedModel, call, calls, delta, error, refuses, replies, says
+from tool_client import ToolClient, running
 
 
 @pytest.fixture
@@ -62,12 +63,49 @@ def test_it_streams_yields_in_mid_stream_and_resumes(sup, model):
     assert len(sup.client.tasks()) == 1
 
 
+def test_reasoning_and_a_refused_image_are_dealt_with_across_a_resume(sup, model, start):
+    model.rules.append(refuses("image_url", 400, error("This model has no vision.")))
+    (sup.work / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    task = start()
+    sup.client.wait_idle(task, DEADLINE)
+    sup.client.kill(task)
+    sup.client.resume(task)  # It has had no prompt yet.
+    ask(sup, task, [delta(reasoning_content="Let me see."), *calls(call("TaskList"))], says("none"))
+    assert "no vision" in refusal(sup.client.ask, task, "look", files=["a.png"], timeout=DEADLINE).message
+    assert "unanswered prompts and tool results were dropped" in sup.cli("output", task.id).stdout
+    sup.client.kill(task)
+    sup.client.resume(task)
+    assert sup.client.ask(task, "again", timeout=DEADLINE) == "heard: again"
+    assert len(model.requests) == 4
+    assert model.requests[-1]["messages"][2]["reasoning_content"] == "Let me see."
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "kind"), [({"session": {"notices": {}}}, "notice"), ({}, "agent_message_chunk")]
+)
+def test_only_a_client_that_offers_to_show_notices_is_sent_them(sup, model, capabilities, kind):
+    model.failures.append((400, None))
+    program = [sys.executable, "-P", "-m", "sup.supervisor.builtin"]
+    with ToolClient(program, sup.environment(model.environment)) as client:
+        client.request("initialize", protocolVersion=1, clientCapabilities=capabilities)
+        opening = client.request("session/new", cwd=str(sup.work), mcpServers=[])
+        session = until(lambda: client.response(opening))["result"]
+        client.request("session/prompt", **session, prompt=[{"type": "text", "text": "hello"}])
+        until(lambda: len(client.received) == 4)
+    told = client.received[2]["params"]["update"]
+    assert told["sessionUpdate"] == kind and "were dropped" in str(told)
+    assert told["severity"] == "warning" if kind == "notice" else told["messageId"]
+
+
 def test_it_asks_once_before_it_starts_anything(sup, model, start):
     touches = calls(call("TaskList"), call("Bash", command="touch yes"), call("Bash", command="touch no"))
     task = start(replies(touches, says("done")))
     for name, answer in (("yes", sup.client.approve), ("no", sup.client.deny)):
         until(lambda name=name: f"touch {name}" in (sup.client.get(task).detail or ""))
         assert not (sup.work / name).exists()
+        asked = [event for event in sup.client.output(task).events if event["type"] == "permission"][-1]
+        assert asked["tool_call"]["name"] == "Bash"
+        assert asked["tool_call"]["rawInput"] == {"command": f"touch {name}"}
         answer(task)
     assert sup.client.wait(task, DEADLINE).status == "completed"
     assert [path.name for path in sup.work.iterdir()] == ["yes"]

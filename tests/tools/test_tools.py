@@ -57,6 +57,10 @@ def test_versions_batches_and_lines_that_are_no_requests(tools):
         assert answer("initialize", protocolVersion=asked)["result"]["protocolVersion"] == given
     error = answer("tools/list", _meta={"io.modelcontextprotocol/protocolVersion": "2099-01-01"})["error"]
     assert (error["code"], error["data"]["requested"]) == (-32022, "2099-01-01")
+    offer = answer("server/discover", _meta={"io.modelcontextprotocol/protocolVersion": "2025-11-25"})
+    assert offer["result"]["supportedVersions"] == error["data"]["supported"]
+    assert answer("tools/list", cursor="junk")["error"]["code"] == -32602
+    assert answer("tools/list", cursor=None)["result"]["tools"]
     assert answer("prompts/list")["error"]["code"] == -32601
     tools.received.clear()
     for line in ["{", "[]", "7", '{"method": "notifications/cancelled", "params": {"requestId": []}}']:

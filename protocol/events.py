@@ -22,7 +22,18 @@ class Notification:
 class Plain:
     """Stands for each change that the task's own fields describe in full."""
 
-    type: Literal["created", "queued", "started", "paused", "resumed", "described", "seen", "removed"]
+    type: Literal[
+        "created",
+        "queued",
+        "started",
+        "paused",
+        "resumed",
+        "described",
+        "changed",
+        "went_quiet",
+        "seen",
+        "removed",
+    ]
 
 
 @dataclass(frozen=True)
@@ -74,7 +85,7 @@ class ActivityChanged:
 
 @dataclass(frozen=True)
 class NeedsInput:
-    """Says that an agent waits for the answer to a permission request."""
+    """Says that an agent waits for the answer to a permission request or a question."""
 
     permission_id: Annotated[str, Key("request")]
     type: Literal["needs_input"] = "needs_input"

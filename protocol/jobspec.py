@@ -92,7 +92,7 @@ def check_environment(variables: dict[str, str]) -> dict[str, str]:
     return variables
 
 
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     if task_number(name) is not None or name.lower() == "last":
         raise _invalid(f"the name {name!r} would be taken for an id; choose another")
     if not 0 < len(name) <= _LONGEST_NAME or name != one_line(name).strip() or name.startswith("-"):
@@ -180,6 +180,7 @@ class AgentDefinition:
     model_variable: str | None = None
     install: str | None = None
     login: str | None = None
+    auth_method: str | None = None
     asks_before_tools: bool = False
     usage_is_total: bool = False
     fails_when: dict[str, str] = field(default_factory=dict)
@@ -229,7 +230,7 @@ class JobSpec:
     niceness: Annotated[int | None, Check(_check_niceness)] = None
     cpus: Annotated[list[int] | None, Check(_check_cpus)] = None
     env: Annotated[dict[str, str], Key("overrides"), Check(check_environment)] = field(default_factory=dict)
-    name: Annotated[str | None, Option(), Check(_check_name)] = None
+    name: Annotated[str | None, Option(), Check(check_name)] = None
     description: Annotated[str | None, Option(), Check(_check_description)] = None
     time_limit: Annotated[float | None, Option(parse_duration), Check(_check_time_limit)] = None
     memory: Annotated[int | None, Option(_size), Check(_check_memory)] = None

@@ -88,10 +88,27 @@ def load(line: bytes) -> Any:
         value = json.loads(line, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         raise RpcError(PARSE_ERROR, f"not JSON: {error}") from error
-    # What is taken in must be safe to store and to read again from any depth of the stack.
-    if line.count(b"{") + line.count(b"[") > _DEEPEST and _is_too_deep(value):
-        raise RpcError(PARSE_ERROR, f"nested more than {_DEEPEST} deep")
+    _check_depth(value, line.count(b"{") + line.count(b"["))
     return value
+
+
+_LENIENT = json.JSONDecoder(parse_constant=_finite, parse_float=_finite, strict=False)
+
+
+def load_from(text: str, start: int) -> tuple[Any, int]:
+    """Parses the value that begins at `start`, and says where it ends. Its strings may hold raw tabs."""
+    try:
+        value, end = _LENIENT.raw_decode(text, start)
+    except (ValueError, RecursionError) as error:
+        raise RpcError(PARSE_ERROR, f"not JSON: {error}") from error
+    _check_depth(value, text.count("{", start, end) + text.count("[", start, end))
+    return value, end
+
+
+def _check_depth(value: object, brackets: int) -> None:
+    # What is taken in must be safe to store and to read again from any depth of the stack.
+    if brackets > _DEEPEST and _is_too_deep(value):
+        raise RpcError(PARSE_ERROR, f"nested more than {_DEEPEST} deep")
 
 
 def _is_too_deep(value: object) -> bool:

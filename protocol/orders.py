@@ -101,6 +101,73 @@ class AnswerPermission:
     op: Literal["answer"] = "answer"
 
 
+# A worker of release 0.1 would ignore a new field of that order, and so allow more than was meant.
+# The finer answers are therefore orders of their own, which it refuses.
+
+
+@dataclass
+class AllowExactly:
+    """Allows a permission request, and from now on the very command that it is about."""
+
+    id: str
+    permission_id: str | None
+    option: int | None
+    by: str
+    op: Literal["allow_exactly"] = "allow_exactly"
+
+
+@dataclass
+class DenyWithReason:
+    """Refuses a request, and puts the reason first in the queue of prompts, under the order's id."""
+
+    id: str
+    permission_id: str | None
+    option: int | None
+    reason: str
+    by: str
+    op: Literal["deny_with_reason"] = "deny_with_reason"
+
+
+@dataclass
+class AnswerQuestion:
+    """Answers a question, by default the oldest request, with one typed value for each field."""
+
+    id: str
+    question_id: str | None
+    values: list[str]
+    by: str
+    op: Literal["answer_question"] = "answer_question"
+
+
+@dataclass
+class RevokeRules:
+    """Revokes all that `--always` has allowed."""
+
+    id: str
+    by: str
+    op: Literal["revoke_rules"] = "revoke_rules"
+
+
+@dataclass
+class SetOptions:
+    """Asks the agent to change options, by their keys. An `OptionsSet` follows."""
+
+    id: str
+    values: dict[str, str]
+    by: str
+    op: Literal["set_options"] = "set_options"
+
+
+@dataclass
+class TakeBack:
+    """Drops all queued prompts, or the last. The worker's answer is `TakenPrompts`."""
+
+    id: str
+    only_last: bool
+    by: str
+    op: Literal["take_back"] = "take_back"
+
+
 @dataclass
 class SetPermissions:
     """Changes the rule by which an agent's permission requests are answered."""
@@ -158,6 +225,12 @@ Order = (
     | Keys
     | Prompt
     | AnswerPermission
+    | AllowExactly
+    | DenyWithReason
+    | AnswerQuestion
+    | RevokeRules
+    | SetOptions
+    | TakeBack
     | SetPermissions
     | AskConsent
     | WithdrawQuestion

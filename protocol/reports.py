@@ -1,7 +1,7 @@
 """Declares what a worker tells the supervisor, by message or through the task's files."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar, Literal, NamedTuple, TypedDict, final
+from typing import Annotated, ClassVar, Literal, NamedTuple, NotRequired, TypedDict, final
 
 from sup.protocol.codec import Key
 from sup.protocol.errors import Fault
@@ -17,7 +17,7 @@ class ProcessId(NamedTuple):
 
 @final
 class PermissionAnswer(TypedDict):
-    """Says how a permission request was answered. `Client.approve` and `Client.deny` return it."""
+    """Says how a permission request or a question was answered. `approve`, `deny` and `answer` return it."""
 
     request: str
     outcome: str
@@ -25,6 +25,7 @@ class PermissionAnswer(TypedDict):
     option: str | None
     by: str
     always: str | None
+    rule: NotRequired[str]  # This words what is allowed from now on.
 
 
 @final
@@ -34,17 +35,33 @@ class InterruptedTurn(TypedDict):
     turn: str | None
 
 
+class TakenPrompt(TypedDict):
+    """Holds a prompt that was taken out of the queue, with the URIs of its attachments."""
+
+    id: str
+    text: str
+    files: list[str]
+
+
+@final
+class TakenPrompts(TypedDict):
+    """Holds the prompts that one order took, in their order. The earlier ones may not have fitted."""
+
+    prompts: list[TakenPrompt]
+    has_more: bool
+
+
 @dataclass
 class Answer:
     """Holds the result of an order that a worker carried out, or the reason why it could not."""
 
-    result: PermissionAnswer | InterruptedTurn | None = None
+    result: PermissionAnswer | InterruptedTurn | TakenPrompts | None = None
     error: Fault | None = None
 
 
 @dataclass
 class NeedsInput:
-    """Announces that a permission request is waiting for a person."""
+    """Announces that a permission request or a question is waiting for a person."""
 
     number: int
     permission_id: Annotated[str, Key("request")]
@@ -75,8 +92,26 @@ class ToolDecided:
     kind: Literal["decided"] = "decided"
 
 
+@dataclass
+class OptionsSet:
+    """Announces that the agent has taken the options of the order `id`, or why it has not."""
+
+    number: int
+    id: str
+    error: Fault | None
+    kind: Literal["options_set"] = "options_set"
+
+
+@dataclass
+class WentQuiet:
+    """Announces that an agent which was at work between turns has stopped."""
+
+    number: int
+    kind: Literal["went_quiet"] = "went_quiet"
+
+
 # Each is numbered, and is repeated in every report until the supervisor acknowledges it.
-Announcement = NeedsInput | TurnEnded | ToolDecided
+Announcement = NeedsInput | TurnEnded | ToolDecided | OptionsSet | WentQuiet
 
 
 @dataclass(kw_only=True)
@@ -94,6 +129,7 @@ class AgentReport:
     turns: int
     tools_used: dict[str, int]
     announcements: Annotated[list[Announcement], Key("happenings")]
+    has_left_asking_mode: bool = False
 
 
 @dataclass(frozen=True)

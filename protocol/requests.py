@@ -11,7 +11,7 @@ from sup.protocol import replies
 from sup.protocol.codec import Key
 from sup.protocol.jobspec import JobSpec, TerminalSize
 from sup.protocol.jsonvalues import Json
-from sup.protocol.reports import PermissionAnswer
+from sup.protocol.reports import PermissionAnswer, TakenPrompts
 from sup.protocol.task import Task
 
 Reply = TypeVar("Reply")
@@ -229,6 +229,30 @@ class AnswerPermission(Request[PermissionAnswer], op="answer"):
     permission_id: Annotated[str | None, Key("request")] = None
     option: int | None = None
     always: bool = False
+    exact: bool = False
+    reason: str | None = None
+
+
+class AnswerQuestion(Request[PermissionAnswer], op="answer_question"):
+    """Answers one of an agent's questions, with one typed value for each field."""
+
+    id: str
+    values: list[str]
+    question_id: str | None = None
+
+
+class TakeBack(Request[TakenPrompts], op="take_back"):
+    """Drops an agent's queued prompts, or the last of them, and asks for their texts."""
+
+    id: str
+    only_last: bool
+
+
+class Set(Request[replies.Acted], op="set"):
+    """Changes a task's name, priority, permissions or rules, or options that its agent offers."""
+
+    id: str
+    values: dict[str, str]
 
 
 class SetPermissions(Request[replies.Acted], op="permissions"):

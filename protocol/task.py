@@ -10,6 +10,8 @@ from typing import Any
 from sup.protocol.lifecycle import LIVE, Status
 
 _ID = re.compile(r"(?:task_)?([0-9]+)", re.IGNORECASE)
+# A question's id begins with this, and a permission request's with `r`. They share one series of numbers.
+QUESTION_PREFIX = "q"
 
 
 @dataclass(kw_only=True)
@@ -81,6 +83,11 @@ def task_number(reference: str) -> int | None:
     match = _ID.fullmatch(reference)
     # Eighteen digits fit SQLite's integers, and no real id is longer.
     return int(match[1].lstrip("0")[:18] or 0) if match else None
+
+
+def is_question(request: str | None) -> bool:
+    """Says whether the id in a record's `request` is a question's."""
+    return request is not None and request.startswith(QUESTION_PREFIX)
 
 
 def exit_status(task: Task) -> int:

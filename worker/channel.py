@@ -23,6 +23,12 @@ ChannelOrder = (
     | orders.Keys
     | orders.Prompt
     | orders.AnswerPermission
+    | orders.AllowExactly
+    | orders.DenyWithReason
+    | orders.AnswerQuestion
+    | orders.RevokeRules
+    | orders.SetOptions
+    | orders.TakeBack
     | orders.SetPermissions
     | orders.AskConsent
     | orders.WithdrawQuestion

@@ -4,10 +4,13 @@ The order of fields matters: readers search the log without parsing it, so `type
 prompt's `id` next. A field that is stored as null has no default, since the codec would leave it out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+from sup.protocol.agent.options import Option
 from sup.protocol.agent.permission import PermissionOption
+from sup.protocol.agent.question import Field
+from sup.protocol.agent.rules import Rule
 from sup.protocol.agent.state import State
 from sup.protocol.codec import Key
 from sup.protocol.jsonvalues import Json
@@ -20,6 +23,19 @@ class Session:
     type: Literal["session"] = "session"
     session_id: str
     mode: str | None
+    asking_mode: str | None = None
+    options: list[Option] = field(default_factory=list)
+    chosen: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chosen:
+    """Says that a person has set the option with this key, and gives all options as the agent now has them."""
+
+    type: Literal["chosen"] = "chosen"
+    key: str
+    options: list[Option]
+    by: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +45,16 @@ class Queued:
     type: Literal["queued"] = "queued"
     id: str
     text: str
+    goes_first: Annotated[bool, Key("first")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TakenBack:
+    """Says that these prompts have left the queue without a turn."""
+
+    type: Literal["taken_back"] = "taken_back"
+    ids: list[str]
+    by: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,19 +84,51 @@ class Permission:
     permission_id: Annotated[str, Key("request")]
     tool_call: Json
     options: list[PermissionOption]
+    # Release 0.1 wrote no `Shown`, so its requests count as shown from the start.
+    is_shown: Annotated[bool, Key("shown")] = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shown:
+    """Says that no rule answers a permission request, so that it now waits for a person."""
+
+    type: Literal["shown"] = "shown"
+    permission_id: Annotated[str, Key("request")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """Says that the agent has a question for the user."""
+
+    type: Literal["question"] = "question"
+    id: Annotated[str, Key("request")]
+    message: str
+    fields: list[Field]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
-    """Says that a permission request was `allowed`, `denied` or `cancelled`."""
+    """Says that a permission request was `allowed` or `denied`, or a question `answered` or `declined`.
+
+    Either may be `cancelled` instead.
+    """
 
     type: Literal["answer"] = "answer"
     permission_id: Annotated[str, Key("request")]
     outcome: str
     title: str
-    option: str | None  # This is the name of the chosen option.
+    option: str | None  # This is the name of the chosen option, or the answer to a question in words.
     by: str
-    always: str | None  # Tool calls of this kind are allowed from now on.
+    always: str | None  # This is the kind, tool or command that `rule` allows from now on.
+    rule: Rule | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Revoked:
+    """Says that all rules have been revoked."""
+
+    type: Literal["revoked"] = "revoked"
+    by: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +178,22 @@ class Checkpoint:
 
 
 AgentEvent = (
-    Session | Queued | Prompt | Update | Permission | Answer | Cancel | TurnEnd | Attempt | Note | Checkpoint
+    Session
+    | Chosen
+    | Queued
+    | TakenBack
+    | Prompt
+    | Update
+    | Permission
+    | Shown
+    | Question
+    | Answer
+    | Revoked
+    | Cancel
+    | TurnEnd
+    | Attempt
+    | Note
+    | Checkpoint
 )
 
 

@@ -13,9 +13,13 @@ from sup.protocol.jsonvalues import Json
 
 @dataclass(eq=False)
 class Message:
-    """Holds what an agent says, as the chunks that have come. A viewer may remove those that it has shown."""
+    """Holds what an agent says, as the chunks that have come. A viewer may remove those that it has shown.
+
+    A message that something else has interrupted goes on in a new item with the same id.
+    """
 
     chunks: list[str]
+    id: str | None = None
 
 
 @dataclass(eq=False)
@@ -23,6 +27,7 @@ class Thought:
     """Holds an agent's reasoning, in chunks as a message does."""
 
     chunks: list[str]
+    id: str | None = None
 
 
 @dataclass(eq=False)
@@ -41,13 +46,13 @@ class Plan:
 
 @dataclass(frozen=True)
 class PermissionAsked:
-    """Names a permission request, with its tool call as that was when the agent asked."""
+    """Names a permission request that no rule answered, with its tool call as that was then."""
 
     permission_id: str
     call: Json
 
 
-# Four of the events are shown as they are.
+# Five of the events are shown as they are.
 Item = (
     Message
     | Thought
@@ -55,6 +60,7 @@ Item = (
     | Plan
     | PermissionAsked
     | events.Prompt
+    | events.Question
     | events.Answer
     | events.TurnEnd
     | events.Note

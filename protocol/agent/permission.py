@@ -29,6 +29,8 @@ class PermissionRequest:
     id: str
     tool_call_id: str
     options: list[PermissionOption]
+    # This is false while a rule may still answer it, and nobody has been asked.
+    is_shown: Annotated[bool, Key("shown")] = True
 
     def option_of_kind(self, kind: str) -> PermissionOption | None:
         return next((option for option in self.options if option.kind == kind), None)

@@ -1,13 +1,17 @@
 """Declares the present state of an agent's conversation, which is also what a checkpoint stores.
 
-A field that may be None has no default, because the codec would then leave it out, and the log has a null.
+A field of release 0.1 that may be None has no default, because the codec would then leave it out, and that
+release needs the null. Every later field has a default, since earlier checkpoints lack it.
 """
 
 from dataclasses import dataclass, field
 from typing import Annotated, TypedDict
 
+from sup.protocol.agent.options import Option
 from sup.protocol.agent.permission import PermissionRequest
-from sup.protocol.agent.usage import Cost, TokenCount, Tokens
+from sup.protocol.agent.question import Question
+from sup.protocol.agent.rules import Rule
+from sup.protocol.agent.usage import Context, Cost, TokenCount, Tokens
 from sup.protocol.codec import Key
 from sup.protocol.jsonvalues import Json
 
@@ -58,15 +62,31 @@ class State:
     # These are the latest turn's tool calls by id. Each has at least a `toolCallId` and a `status`, as strings.
     calls: Annotated[dict[str, Json], Key("tools")] = field(default_factory=dict)
     permission_requests: Annotated[list[PermissionRequest], Key("requests")] = field(default_factory=list)
-    permission_request_count: Annotated[int, Key("request_count")] = 0
-    # A person has allowed every tool call of these kinds.
-    always_allowed: Annotated[list[str], Key("always")] = field(default_factory=list)
+    request_count: int = 0  # This counts permission requests and questions.
+    questions: list[Question] = field(default_factory=list)
+    rules: list[Rule] = field(default_factory=list)
+    # Release 0.1 stored its rules here. A transcript moves them to `rules` as it reads them.
+    allowed_kinds: Annotated[list[str], Key("always")] = field(default_factory=list)
     tools_used: dict[str, int] = field(default_factory=dict)
     denials: list[str] = field(default_factory=list)  # These are the titles of the latest denied calls.
     tokens: Tokens | None
     cost: Cost | None
     commands: list[Command] = field(default_factory=list)
     mode: str | None
+    # In this mode the agent asks before it acts. It is its preset's, or else the one in which it began.
+    asking_mode: str | None = None
+    options: list[Option] = field(default_factory=list)
+    # These are the values, by key, that a person or the agent has changed. The next attempt selects them again.
+    chosen: dict[str, str] = field(default_factory=dict)
+    context: Context | None = None
+
+    @property
+    def model(self) -> str | None:
+        return next((option.value or None for option in self.options if option.key == "model"), None)
+
+    @property
+    def has_left_asking_mode(self) -> bool:
+        return self.asking_mode not in (None, self.mode)
 
 
 def initial_state() -> State:

@@ -2,11 +2,13 @@
 
 from typing import TypedDict
 
+from sup.protocol.agent.options import Choice, Option
 from sup.protocol.agent.permission import PermissionRequest
+from sup.protocol.agent.question import Field
 from sup.protocol.agent.state import PlanEntry
 from sup.protocol.agent.toolcall import title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
-from sup.protocol.agent.usage import Cost, Tokens
+from sup.protocol.agent.usage import Context, Cost, Tokens
 from sup.protocol.jsonvalues import Json
 
 
@@ -33,6 +35,42 @@ class PermissionSummary(TypedDict):
     options: list[OptionSummary]
 
 
+class ChoiceSummary(TypedDict):
+    """Describes one value on offer."""
+
+    value: str
+    name: str
+    description: str
+
+
+class FieldSummary(TypedDict):
+    """Describes one value that a question asks for."""
+
+    key: str
+    title: str
+    description: str
+    type: str
+    required: bool
+    default: str | None
+    choices: list[ChoiceSummary]
+
+
+class QuestionSummary(TypedDict):
+    """Describes a pending question."""
+
+    id: str
+    message: str
+    fields: list[FieldSummary]
+
+
+class Setting(TypedDict):
+    """Describes one key of `sup set`. One without choices takes any value, or cannot be changed."""
+
+    key: str
+    value: str | None
+    choices: list[ChoiceSummary]
+
+
 class ConversationSummary(TypedDict):
     """Says what an agent is doing, what it waits for, and what it has used."""
 
@@ -40,8 +78,12 @@ class ConversationSummary(TypedDict):
     pending_tools: list[CallSummary]
     queued_prompts: list[str]
     requests: list[PermissionSummary]
+    questions: list[QuestionSummary]
+    rules: list[str]
     turns: int
     mode: str | None
+    model: str | None
+    context: Context | None
     tools_used: dict[str, int]
     denials: list[str]
     tokens: Tokens | None
@@ -58,8 +100,15 @@ def summarize(transcript: Transcript) -> ConversationSummary:
         ],
         queued_prompts=[prompt.text for prompt in state.queue],
         requests=[_summarize_asked(asked, transcript.call_of(asked)) for asked in state.permission_requests],
+        questions=[
+            QuestionSummary(id=each.id, message=each.message, fields=list(map(_summarize_field, each.fields)))
+            for each in state.questions
+        ],
+        rules=[rule.scope for rule in state.rules],
         turns=state.turns,
         mode=state.mode,
+        model=state.model,
+        context=state.context,
         tools_used=state.tools_used,
         denials=state.denials,
         tokens=state.tokens,
@@ -74,3 +123,23 @@ def _summarize_asked(asked: PermissionRequest, call: Json) -> PermissionSummary:
         asked=what_is_asked(call),
         options=[OptionSummary(name=option.name, kind=option.kind) for option in asked.options],
     )
+
+
+def _summarize_field(field: Field) -> FieldSummary:
+    return FieldSummary(
+        key=field.key,
+        title=field.title,
+        description=field.description,
+        type=field.type,
+        required=field.is_required,
+        default=field.default or None,
+        choices=_summarize_choices(field.choices),
+    )
+
+
+def summarize_option(option: Option) -> Setting:
+    return Setting(key=option.key, value=option.value or None, choices=_summarize_choices(option.choices))
+
+
+def _summarize_choices(choices: list[Choice]) -> list[ChoiceSummary]:
+    return [ChoiceSummary(value=each.value, name=each.name, description=each.description) for each in choices]

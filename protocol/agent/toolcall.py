@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 from collections.abc import Mapping
 
 from sup.protocol.agent.content import text_of
@@ -10,6 +11,55 @@ from sup.protocol.text import shortened
 
 # A call with one of these statuses has not finished.
 OPEN = ("pending", "in_progress")
+# No viewer shows the first three keys of an update, and the other two are sup's own notes in a call.
+_TOOL, _PATHS = "_tool", "_paths"
+_UNMERGED = ("sessionUpdate", "rawOutput", "_meta", _TOOL, _PATHS)
+_SHOWN_PATHS = 3
+# A call that has more paths than this may have lost some.
+MOST_PATHS = 1000
+
+
+def merged(call: Json, update: Json) -> Json:
+    """Takes an update into a call, and keeps the tool and the paths that a later update would hide."""
+    changes = {key: value for key, value in update.items() if key not in _UNMERGED and value is not None}
+    if "sessionUpdate" not in update:
+        # This is a permission request, which often repeats its call with less in it.
+        changes = {key: value for key, value in changes.items() if value or key not in call}
+        if isinstance(arguments := changes.get("rawInput"), dict):
+            changes["rawInput"] = as_object(call.get("rawInput")) | arguments
+    result = call | changes
+    if tool := _tool_in(update.get("_meta")) or call.get(_TOOL) or as_text(update.get("title")):
+        result[_TOOL] = shortened(tool, 200)
+    if paths := [*paths_of(call), *paths_of(changes)]:
+        result[_PATHS] = list(dict.fromkeys(paths))[: MOST_PATHS + 1]
+    return result
+
+
+def _tool_in(meta: object, depth: int = 3) -> str:
+    """Finds a tool's name among an agent's own additions to an update, where most agents put it."""
+    fields = as_object(meta)
+    if name := as_text(fields.get("toolName") or fields.get("tool_name")):
+        return f"{server}.{name}" if (server := as_text(fields.get("server_name"))) else name
+    nested = (_tool_in(value, depth - 1) for value in fields.values() if depth > 1)
+    return next(filter(None, nested), "")
+
+
+def tool_of(call: Json) -> str:
+    """Gives the name of a call's tool. Failing that it gives the first title, since later ones hold arguments."""
+    return shortened(as_text(call.get("name")), 200) or as_text(call.get(_TOOL))
+
+
+def paths_of(call: Json) -> list[str]:
+    """Gives every path that a call's locations and diffs have named."""
+    diffs = [part for part in as_objects(call.get("content")) if part.get("type") == "diff"]
+    named = [as_text(part.get("path")) for part in [*as_objects(call.get("locations")), *diffs]]
+    return list(dict.fromkeys(filter(None, [*call.get(_PATHS, []), *named])))
+
+
+def is_described(call: Json) -> bool:
+    """Says whether the agent has told more of a call than its id and its title."""
+    has_details = call.get("rawInput") or call.get("content") or paths_of(call)
+    return bool(has_details and (call.get("kind") or call.get("title")))
 
 
 def kind_of(call: Json) -> str:
@@ -29,10 +79,13 @@ def command_of(call: Json) -> str:
 
 
 def title_of(call: Json) -> str:
-    """Gives a call's title, and adds its command if the title does not show it."""
-    title, command = as_text(call.get("title")), command_of(call)
-    if command and command not in title:
-        title = f"{title}: {command}" if title else command
+    """Gives a call's title, and adds its command or its files if the title does not show them."""
+    title, subject = as_text(call.get("title")), command_of(call)
+    if not subject and kind_of(call) != "execute":
+        unnamed = [path for path in paths_of(call) if os.path.basename(path.rstrip("/")) not in title]
+        subject = ", ".join(unnamed[:_SHOWN_PATHS]) + (", …" if unnamed[_SHOWN_PATHS:] else "")
+    if subject and subject not in title:
+        title = f"{title}: {subject}" if title else subject
     return title or name_of(call)
 
 
@@ -53,13 +106,30 @@ def diff_of(call: Json) -> list[str]:
     return lines
 
 
+def plan_of(call: Json) -> str:
+    """Gives the plan, in Markdown, that a call puts up for approval, or an empty string if it has none."""
+    if kind_of(call) != "switch_mode":
+        return ""
+    return as_text(as_object(call.get("rawInput")).get("plan")) or output_of(call)
+
+
 def what_is_asked(call: Json) -> list[str]:
-    """Gives what a person must read before allowing a call: its diff, command, arguments or else its text."""
-    if lines := diff_of(call) or command_of(call).splitlines():
+    """Gives what a person must read before allowing a call: its plan, command, diff, arguments or text.
+
+    Paths that those do not show come last.
+    """
+    if lines := plan_of(call).splitlines():
         return lines
-    if arguments := call.get("rawInput"):
-        return json.dumps(arguments, indent=2, ensure_ascii=False).splitlines()
-    return output_of(call).splitlines()
+    if lines := diff_of(call):
+        shown = {line.removeprefix("+++ ") for line in lines}
+    elif command := command_of(call):
+        return command.splitlines()
+    elif arguments := call.get("rawInput"):
+        lines = json.dumps(arguments, indent=2, ensure_ascii=False).splitlines()
+        shown = set(map(as_text, as_object(arguments).values()))
+    else:
+        lines, shown = output_of(call).splitlines(), set()
+    return lines + [path for path in paths_of(call) if path not in shown]
 
 
 def summarize_tools(counts: Mapping[str, int]) -> str:

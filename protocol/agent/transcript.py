@@ -1,22 +1,24 @@
 """Rebuilds an agent's conversation from its events. The worker and every viewer share this one reading."""
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import assert_never
 
 from sup.protocol.agent import events
 from sup.protocol.agent.content import text_of
 from sup.protocol.agent.items import Item, Message, PermissionAsked, Plan, Thought, ToolCall
+from sup.protocol.agent.options import Option, option_for, with_config, with_value
 from sup.protocol.agent.permission import PermissionRequest
+from sup.protocol.agent.question import Question
+from sup.protocol.agent.rules import rules_of_kinds
 from sup.protocol.agent.state import Command, PlanEntry, QueuedPrompt, Turn, initial_state
-from sup.protocol.agent.toolcall import OPEN, name_of, title_of
-from sup.protocol.agent.usage import add_tokens, add_usage, cost_of
+from sup.protocol.agent.toolcall import OPEN, merged, name_of, title_of
+from sup.protocol.agent.usage import add_tokens, add_usage, context_of, cost_of
 from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path
 from sup.protocol.text import shortened
 
 _MOST_CALLS = 128
 _MOST_DENIALS = 20
-# No viewer shows these keys of an update, so they are not merged into its tool call.
-_UNSHOWN = ("sessionUpdate", "rawOutput", "_meta")
 
 
 class Transcript:
@@ -38,19 +40,33 @@ class Transcript:
             case events.Update():
                 return self._update(event.update)
             case events.Checkpoint():
-                self.state = deepcopy(event.state)
+                rules = [*event.state.rules, *rules_of_kinds(event.state.allowed_kinds)]
+                self.state = replace(deepcopy(event.state), rules=rules, allowed_kinds=[])
             case events.Session():
-                self.state.session_id, self.state.mode = event.session_id, event.mode
+                self._open_session(event)
+            case events.Chosen():
+                return self._choose(event)
             case events.Queued():
-                self.state.queue.append(QueuedPrompt(event.id, shortened(event.text, 200)))
+                place = 0 if event.goes_first else len(self.state.queue)
+                self.state.queue.insert(place, QueuedPrompt(event.id, shortened(event.text, 200)))
+            case events.TakenBack():
+                self.state.queue = [prompt for prompt in self.state.queue if prompt.id not in event.ids]
             case events.Prompt():
                 self._begin_turn(event.id)
                 return [self._add(event)]
             case events.Permission():
                 return self._ask(event)
-            case events.Answer():
-                self._settle(event)
+            case events.Shown():
+                return self._show(event.permission_id)
+            case events.Question():
+                self.state.questions.append(Question(event.id, event.message, event.fields))
+                self.state.request_count += 1
                 return [self._add(event)]
+            case events.Answer():
+                return self._settle(event)
+            case events.Revoked():
+                self.state.rules = []
+                return [events.Note(text=f"rules revoked by {event.by}")]
             case events.Cancel():
                 return self._cancel_calls()
             case events.TurnEnd():
@@ -67,8 +83,8 @@ class Transcript:
         return []
 
     def close_turn(self) -> list[Item]:
-        """Ends the turn with its permission requests, and returns the tool calls that this cancels."""
-        self.state.turn, self.state.permission_requests = None, []
+        """Ends the turn with its requests, and returns the tool calls that this cancels."""
+        self.state.turn, self.state.permission_requests, self.state.questions = None, [], []
         return self._cancel_calls()
 
     def open_calls(self) -> list[Json]:
@@ -83,6 +99,27 @@ class Transcript:
         self._last = item
         return item
 
+    def _open_session(self, event: events.Session) -> None:
+        state = self.state
+        state.session_id, state.mode, state.asking_mode = event.session_id, event.mode, event.asking_mode
+        state.options, state.chosen = event.options, dict(event.chosen)
+
+    def _choose(self, event: events.Chosen) -> list[Item]:
+        self._change_options(event.options)
+        if not (option := option_for(event.options, event.key)):
+            return []
+        self.state.chosen[option.key] = option.value
+        return [events.Note(text=f"{option.key} set to {option.value} by {event.by}")]
+
+    def _change_options(self, options: list[Option]) -> None:
+        state = self.state
+        before = {option.key: option.value for option in state.options}
+        state.chosen |= {
+            each.key: each.value for each in options if before.get(each.key, each.value) != each.value
+        }
+        state.options = options
+        state.mode = mode.value if (mode := option_for(options, "mode")) else state.mode
+
     def _begin_turn(self, prompt_id: str) -> None:
         state = self.state
         state.queue = [prompt for prompt in state.queue if prompt.id != prompt_id]
@@ -96,9 +133,9 @@ class Transcript:
             state.turn.usage = add_usage(state.turn.usage, usage)
         match update.get("sessionUpdate"):
             case "agent_message_chunk":
-                return self._add_chunk(Message, text_of(update.get("content")))
+                return self._add_chunk(Message, update)
             case "agent_thought_chunk":
-                return self._add_chunk(Thought, text_of(update.get("content")))
+                return self._add_chunk(Thought, update)
             case "tool_call":
                 return [self._merge_call(update, is_new=True)]
             case "tool_call_update":
@@ -116,16 +153,23 @@ class Transcript:
                     for command in as_objects(update.get("availableCommands"))
                 ]
             case "current_mode_update":
-                state.mode = as_text(update.get("currentModeId"))
+                self._change_options(with_value(state.options, "mode", as_text(update.get("currentModeId"))))
+            case "config_option_update":
+                self._change_options(with_config(state.options, update.get("configOptions")))
             case "usage_update":
-                state.cost = cost_of(update) or state.cost
+                state.cost, state.context = cost_of(update) or state.cost, context_of(update) or state.context
+            case "notice":
+                # Like a plan, a notice does not split a message.
+                parts = (as_text(update.get(key)) for key in ("title", "description"))
+                return [events.Note(text=": ".join(filter(None, parts)))]
         return []
 
-    def _add_chunk(self, kind: type[Message | Thought], text: str) -> list[Item]:
+    def _add_chunk(self, kind: type[Message | Thought], update: Json) -> list[Item]:
+        text, message_id = text_of(update.get("content")), as_text(update.get("messageId")) or None
         if not text:
             return []
-        if not isinstance(self._last, kind):
-            return [self._add(kind([text]))]
+        if not isinstance(self._last, kind) or message_id not in (None, self._last.id):
+            return [self._add(kind([text], message_id))]
         if not self._keeps_content:
             self._last.chunks.clear()
         self._last.chunks.append(text)
@@ -145,8 +189,7 @@ class Transcript:
             # A call that is known from a checkpoint began earlier, so it must not split the present message.
             if not before:
                 self._add(item)
-        changes = {key: value for key, value in update.items() if value is not None and key not in _UNSHOWN}
-        call = item.call | changes | {"toolCallId": call_id}
+        call = merged(item.call, update) | {"toolCallId": call_id}
         # Some agents report a call that they cancelled as completed.
         call["status"] = "cancelled" if before and before["status"] == "cancelled" else str(call["status"])
         _count_call(self.state.tools_used, before, call)
@@ -174,22 +217,32 @@ class Transcript:
 
     def _ask(self, event: events.Permission) -> list[Item]:
         item = self._merge_call(event.tool_call, is_new=True)
-        asked = PermissionRequest(event.permission_id, item.call["toolCallId"], event.options)
+        asked = PermissionRequest(event.permission_id, item.call["toolCallId"], event.options, is_shown=False)
         self.state.permission_requests.append(asked)
-        self.state.permission_request_count += 1
-        return [item, self._add(PermissionAsked(asked.id, item.call))]
+        self.state.request_count += 1
+        return [item, *(self._show(asked.id) if event.is_shown else [])]
 
-    def _settle(self, answer: events.Answer) -> None:
-        state = self.state
-        state.permission_requests = [
-            asked for asked in state.permission_requests if asked.id != answer.permission_id
-        ]
-        if answer.always and answer.always not in state.always_allowed:
-            state.always_allowed.append(answer.always)
+    def _show(self, permission_id: str) -> list[Item]:
+        requests = self.state.permission_requests
+        for index, asked in enumerate(requests):
+            if asked.id == permission_id:
+                requests[index] = replace(asked, is_shown=True)
+                return [self._add(PermissionAsked(asked.id, self.call_of(asked)))]
+        return []
+
+    def _settle(self, answer: events.Answer) -> list[Item]:
+        """Closes a request. An answer that nobody was asked for gives no item."""
+        state, settled = self.state, answer.permission_id
+        was_unseen = any(asked.id == settled and not asked.is_shown for asked in state.permission_requests)
+        state.permission_requests = [asked for asked in state.permission_requests if asked.id != settled]
+        state.questions = [question for question in state.questions if question.id != settled]
+        made = [answer.rule] if answer.rule else rules_of_kinds([answer.always or ""])
+        state.rules += [rule for rule in made if rule not in state.rules]
         if answer.outcome == "denied":
             state.denials = [*state.denials, answer.title][-_MOST_DENIALS:]
-            if state.turn:
-                state.turn.had_denial = True
+        if state.turn and answer.outcome in ("denied", "declined"):
+            state.turn.had_denial = True
+        return [] if was_unseen else [self._add(answer)]
 
     def _count_tokens(self, end: events.TurnEnd) -> None:
         """Counts the tokens that the end of a turn reports, or else those that came with its updates."""

@@ -1,4 +1,4 @@
-"""Implements `sup approve`, `sup deny` and `sup presets`."""
+"""Implements `sup approve`, `sup deny`, `sup answer` and `sup presets`."""
 
 from typing import Annotated
 
@@ -20,8 +20,10 @@ def approve(
     request: RequestOption = None,
     option: OptionOption = None,
     always: Annotated[
-        bool, typer.Option("--always", help="Also this agent's later requests of this kind.")
+        bool,
+        typer.Option("--always", help="Also this agent's later requests of this kind, or for this tool."),
     ] = False,
+    exact: Annotated[bool, typer.Option("--exact", help="With --always: only this very command.")] = False,
 ) -> None:
     """Allow what an agent asks permission for.
 
@@ -29,24 +31,52 @@ def approve(
     Example:
       sup approve task_1 --request r2
     """
-    _print_answer(Client().approve(id, request=request, option=option, always=always))
+    _print_answer(Client().approve(id, request=request, option=option, always=always, exact=exact))
 
 
-def deny(id: TaskArgument, request: RequestOption = None, option: OptionOption = None) -> None:
-    """Refuse what an agent asks permission for.
+def deny(
+    id: TaskArgument,
+    request: RequestOption = None,
+    option: OptionOption = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Send this as its next prompt.")] = None,
+) -> None:
+    """Refuse an agent's request, or decline its question.
 
     \b
     Example:
-      sup deny task_1
+      sup deny task_1 --reason 'use the staging database'
     """
-    _print_answer(Client().deny(id, request=request, option=option))
+    _print_answer(Client().deny(id, request=request, option=option, reason=reason))
+
+
+def answer(
+    id: TaskArgument,
+    values: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="VALUE...",
+            help="One for each field: a choice's number or name, or text.",
+            show_default=False,
+        ),
+    ] = None,
+    request: RequestOption = None,
+) -> None:
+    """Answer an agent's question, which `sup show` prints.
+
+    \b
+    Example:
+      sup answer task_1 2
+    """
+    _print_answer(Client().answer(id, *values or [], request=request))
 
 
 def _print_answer(answer: PermissionAnswer) -> None:
     option = f" ({answer['option']})" if answer["option"] else ""
     say(f"{answer['request']} {answer['outcome']}{option}: {answer['title']}")
     if answer["always"]:
-        say(f"This agent's later requests of the kind {answer['always']!r} are allowed too.")
+        # A worker of release 0.1 names only the kind.
+        scope = answer.get("rule") or f"every request of the kind {answer['always']!r}"
+        say(f"From now on this agent is allowed {scope}.")
 
 
 def presets(json: JsonOption = False) -> None:

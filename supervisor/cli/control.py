@@ -19,7 +19,7 @@ from sup.supervisor.cli.parameters import (
     ids_or_all,
     refuse_together,
 )
-from sup.supervisor.cli.terminal import fail_on, say
+from sup.supervisor.cli.terminal import fail_on, print_section, say
 from sup.supervisor.display.wording import ending_of
 
 
@@ -82,14 +82,26 @@ def _signal_each(client: Client, ids: list[str] | None, group: str | None, numbe
     fail_on(errors)
 
 
-def interrupt(id: TaskArgument) -> None:
+def interrupt(
+    id: TaskArgument,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Drop an agent's queued prompts, and print them.")
+    ] = False,
+) -> None:
     """End an agent's turn, or press Ctrl-C in a shell task.
 
     \b
     Example:
       sup interrupt tests
     """
-    task = Client().interrupt(id)
+    client = Client()
+    if clear:
+        # The prompts go first, since a one-shot agent ends with the interrupt.
+        id = client.id_of(id)
+        for prompt in client.take_back(id):
+            lines = [*prompt["text"].splitlines(), *(f"[attached {uri}]" for uri in prompt["files"])]
+            print_section("dropped prompt", lines)
+    task = client.interrupt(id)
     say(f"{task.id} interrupted{_after_interrupt(task)}")
 
 

@@ -37,6 +37,7 @@ _COMMAND_HINTS = _by_word(
         "parallel queue groups": "`sup group` lists the queues, and `sup group NAME --parallel N` limits one",
         "fg": "`sup attach ID` connects to a task's terminal, and `sup output ID -f` follows its output",
         "agent agents": "`sup run --agent NAME PROMPT` starts an agent, and `sup presets` lists them",
+        "rename renice": "`sup set ID name=NAME priority=N` changes a task",
         "shutdown": "`sup daemon stop` stops the supervisor",
         "completion completions": "`sup --install-completion` sets up completion",
         "help": "`sup --help` lists the commands, and `sup COMMAND --help` describes one",

@@ -29,6 +29,8 @@ COMMANDS = {
     "group": "group.group",
     "approve": "agents.approve",
     "deny": "agents.deny",
+    "answer": "agents.answer",
+    "set": "changes.set_values",
     "presets": "agents.presets",
     "rm": "remove.rm",
     "clean": "remove.clean",

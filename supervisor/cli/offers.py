@@ -10,7 +10,7 @@ from sup.protocol.lifecycle import Status
 from sup.supervisor.client import glance
 
 _ENDED_TASKS = 30
-_FOR_LIVE_TASKS = ("kill", "stop", "interrupt", "pause", "send", "attach", "approve", "deny")
+_FOR_LIVE_TASKS = ("kill", "stop", "interrupt", "pause", "send", "attach", "approve", "deny", "answer")
 
 
 def _harmless(words: Iterable[str | None]) -> list[str]:

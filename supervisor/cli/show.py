@@ -1,10 +1,8 @@
 """Implements `sup show`."""
 
 import shutil
-from collections.abc import Mapping
 
-from sup.protocol.agent.summary import ConversationSummary
-from sup.protocol.agent.toolcall import summarize_tools
+from sup.protocol.agent.summary import summarize
 from sup.protocol.lifecycle import Status
 from sup.protocol.replies import ProcessInfo, TaskDetails
 from sup.protocol.task import Task
@@ -12,10 +10,10 @@ from sup.protocol.text import one_line, plain
 from sup.protocol.units import counted, format_exact_duration, format_size, signal_name
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
-from sup.supervisor.cli.terminal import is_terminal, print_json, say
+from sup.supervisor.cli.show_conversation import print_conversation
+from sup.supervisor.cli.terminal import is_terminal, print_fields, print_json, print_section
 from sup.supervisor.client.worktrees import describe_changes
 from sup.supervisor.display.cells import fit
-from sup.supervisor.display.conversation import plan_lines
 from sup.supervisor.display.wording import command_line, duration_of, local_time
 
 _LAST_LINES = 10
@@ -31,14 +29,14 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
     """
     client = Client()
     task = client.get(id)
-    conversation = client.log(task).conversation() if task.type == "agent" else None
+    transcript = client.log(task).transcript() if task.type == "agent" else None
     if json:
-        print_json(task.to_dict() | ({"conversation": conversation} if conversation else {}))
+        print_json(task.to_dict() | ({"conversation": summarize(transcript)} if transcript else {}))
     else:
         _print_record(task)
         _print_details(client.details(task))
-        if conversation:
-            _print_conversation(task, conversation)
+        if transcript:
+            print_conversation(task, transcript)
         if task.worktree_path:
             _print_worktree(task.worktree_path)
         if task.live or task.leftovers:
@@ -47,13 +45,6 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
             _print_last_words(client, task)
     if is_terminal():
         client.mark_seen(task)
-
-
-def _print_section(title: str, lines: list[str]) -> None:
-    if lines:
-        print(f"\n{title}:")
-        for line in lines:
-            say("  " + line)
 
 
 def _print_record(task: Task) -> None:
@@ -71,11 +62,11 @@ def _print_record(task: Task) -> None:
         "ended_at": task.ended_at and local_time(task.ended_at),
         "duration": duration_of(task) or None,
     }
-    _print_fields(fields)
+    print_fields(fields)
 
 
 def _print_details(details: TaskDetails) -> None:
-    _print_fields(
+    print_fields(
         {
             "slot": details.slot,
             "time limit": details.time_limit and format_exact_duration(details.time_limit),
@@ -96,41 +87,8 @@ def _restart_policy(details: TaskDetails) -> str | None:
     return f"{details.restart}, {limit} ({details.restarts} so far)"
 
 
-def _print_fields(fields: Mapping[str, object]) -> None:
-    for name, value in fields.items():
-        if value is not None:
-            say(f"{name.replace('_', ' '):<14}{value}")
-
-
-def _print_conversation(task: Task, conversation: ConversationSummary) -> None:
-    tokens, cost = conversation["tokens"], conversation["cost"]
-    _print_fields(
-        {
-            "mode": conversation["mode"],
-            "tools used": summarize_tools(conversation["tools_used"]) or None,
-            "tokens": tokens and f"{tokens['input']} in, {tokens['output']} out",
-            "cost": cost and f"{cost['amount']} {cost['currency']}",
-        }
-    )
-    _print_section("todo", plan_lines(conversation["plan"]))
-    _print_section(
-        "pending tool calls",
-        [f"{call['title']} ({call['status']})" for call in conversation["pending_tools"]],
-    )
-    _print_section("queued prompts", conversation["queued_prompts"])
-    _print_section("denied", conversation["denials"])
-    for request in conversation["requests"]:
-        options = [
-            f"{number}. {option['name']} ({option['kind']})"
-            for number, option in enumerate(request["options"], 1)
-        ]
-        how = f"`sup approve {task.id} --request {request['id']}` or `sup deny`; --option N picks one of:"
-        asked = [line for line in request["asked"] if line != request["title"]]
-        _print_section(f"permission request {request['id']}", [request["title"], *asked, "", how, *options])
-
-
 def _print_worktree(path: str) -> None:
-    _print_section("changes in the worktree", describe_changes(path) or ["none"])
+    print_section("changes in the worktree", describe_changes(path) or ["none"])
 
 
 def _print_processes(processes: list[ProcessInfo]) -> None:
@@ -142,7 +100,7 @@ def _print_processes(processes: list[ProcessInfo]) -> None:
         line = f"{process.pid:>7} {share:>5.0%} {format_size(process.memory):>10}  {'  ' * depth}"
         line += one_line(process.command)
         lines.append(fit(line, shutil.get_terminal_size().columns - 2) if is_terminal() else line)
-    _print_section("processes", lines if processes else [])
+    print_section("processes", lines if processes else [])
 
 
 def _print_last_words(client: Client, task: Task) -> None:
@@ -150,5 +108,5 @@ def _print_last_words(client: Client, task: Task) -> None:
     for stream in ("stderr", "stdout") if task.type == "shell" else ("stderr",):
         chunks = client.stream(task, stream=stream, tail=_LAST_LINES, tail_bytes=_LAST_BYTES)
         if text := b"".join(chunk.data for chunk in chunks).decode(errors="replace"):
-            _print_section(f"last lines of {stream}", plain(text).splitlines())
+            print_section(f"last lines of {stream}", plain(text).splitlines())
             return

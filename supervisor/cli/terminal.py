@@ -5,7 +5,7 @@ import dataclasses
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT
@@ -108,3 +108,16 @@ def fail_on(errors: Iterable[SupError]) -> None:
         report(error)
     if errors:
         sys.exit(1)
+
+
+def print_section(title: str, lines: list[str]) -> None:
+    if lines:
+        print(f"\n{title}:")
+        for line in lines:
+            say("  " + line)
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    for name, value in fields.items():
+        if value is not None:
+            say(f"{name.replace('_', ' '):<14}{value}")

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
-from sup.protocol.task import Task, exit_status
+from sup.protocol.task import Task, exit_status, is_question
 from sup.protocol.text import one_line
 from sup.supervisor import Client
 from sup.supervisor.cli.terminal import complain, report
@@ -23,13 +23,15 @@ _announcing = threading.Lock()
 
 
 def announce_permission_request(task: Task) -> None:
-    """Says that the task needs permission, if it does, and only once for each permission request."""
+    """Says that the task needs permission or an answer, if it does, and only once for each request."""
     with _announcing:  # Two threads may come with the same permission request.
         if not task.request or (task.id, task.request) in _announced:
             return
         _announced.add((task.id, task.request))
-        remedy = f"`sup approve {task.id}` or `sup deny {task.id}`"
-        complain(f"{task.id} needs permission, and {one_line(task.detail or '')}; {remedy}")
+        need, remedy = "permission", f"`sup approve {task.id}` or `sup deny {task.id}`"
+        if is_question(task.request):
+            need, remedy = "an answer", f"`sup show {task.id}` has the choices for `sup answer`"
+        complain(f"{task.id} needs {need}, and {one_line(task.detail or '')}; {remedy}")
 
 
 def _announce_permission_requests(client: Client, ids: list[str] | None) -> None:

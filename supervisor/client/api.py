@@ -11,6 +11,7 @@ from sup.protocol.jobspec import RunOptions, Word
 from sup.protocol.launch import check_files, supervisor_command
 from sup.protocol.task import Ref, Task, reference
 from sup.supervisor.client.base import check_range
+from sup.supervisor.client.changes import Changes
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.control import Control
 from sup.supervisor.client.log.output import Chunk, Output
@@ -24,7 +25,7 @@ from sup.supervisor.client.tool_session import ToolSession
 from sup.supervisor.client.waiting import Waiting
 
 
-class Client(Control, Messaging, Waiting):
+class Client(Changes, Control, Messaging, Waiting):
     """Runs, watches and stops the tasks of one home. Threads may share it, and it survives a fork."""
 
     def run(self, command: Command = None, **options: Unpack[RunOptions]) -> Task:

@@ -4,18 +4,15 @@ import os
 import subprocess
 
 from sup.protocol.errors import Code, SupError
-
-# A hook or an alias sets these, and they would point git at another repository than the directory's.
-_LOCAL_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+from sup.protocol.git import git_environment
 
 
 def run_git(directory: str, *arguments: str) -> str:
     """Runs git in the directory, and returns its output or raises its complaint."""
-    environment = {name: value for name, value in os.environ.items() if name not in _LOCAL_VARIABLES}
     try:
         done = subprocess.run(
             ["git", "-C", directory, *arguments],
-            env=environment,
+            env=git_environment(os.environ),
             stdin=subprocess.DEVNULL,
             capture_output=True,
         )

@@ -1,13 +1,14 @@
 """Holds the part of `Client` that writes to tasks and answers agents."""
 
 import base64
+import contextlib
 import os
 from collections.abc import Sequence
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT, TerminalSize, Word
-from sup.protocol.reports import PermissionAnswer
+from sup.protocol.reports import PermissionAnswer, TakenPrompt
 from sup.protocol.task import Ref, Task
 from sup.protocol.text import decode_prompt
 from sup.protocol.units import format_size
@@ -27,7 +28,7 @@ def _as_bytes(line: str) -> bytes:
 
 
 class Messaging(ClientBase):
-    """Sends input, keys, prompts and answers to permission requests."""
+    """Sends input, keys, prompts and answers to permission requests and questions."""
 
     def send(
         self,
@@ -105,23 +106,46 @@ class Messaging(ClientBase):
             raise SupError(Code.INTERRUPTED, f"{task.id} was interrupted before it had answered", task)
         return self.log(task).answer(sent.prompt)
 
+    def take_back(self, id: Ref, *, last: bool = False) -> list[TakenPrompt]:
+        """Drops an agent's queued prompts, or only the last, and returns them in their order."""
+        request = requests.TakeBack(self.id_of(id), last)
+        taken = self._call(request)
+        prompts = taken["prompts"]
+        # The prompts that were taken must reach the caller, even if the agent ends before the rest can be.
+        with contextlib.suppress(SupError):
+            while taken["has_more"]:
+                taken = self._call(request)
+                prompts = taken["prompts"] + prompts
+        return prompts
+
     def approve(
-        self, id: Ref, *, request: str | None = None, option: int | None = None, always: bool = False
+        self,
+        id: Ref,
+        *,
+        request: str | None = None,
+        option: int | None = None,
+        always: bool = False,
+        exact: bool = False,
     ) -> PermissionAnswer:
         """Allows the agent's oldest permission request, or the one named, and returns what was answered."""
         check_range("option", option)
-        return self._call(
-            requests.AnswerPermission(
-                self.id_of(id), allow=True, permission_id=request, option=option, always=always
-            )
-        )
+        if exact and not always:
+            raise SupError(Code.INVALID, "--exact narrows --always; give both, or neither to allow it once")
+        return self._call(requests.AnswerPermission(self.id_of(id), True, request, option, always, exact))
 
-    def deny(self, id: Ref, *, request: str | None = None, option: int | None = None) -> PermissionAnswer:
-        """Refuses the agent's oldest permission request, or the one named, and returns what was answered."""
+    def deny(
+        self, id: Ref, *, request: str | None = None, option: int | None = None, reason: str | None = None
+    ) -> PermissionAnswer:
+        """Refuses the agent's oldest request or question, or the one named. A reason is its next prompt."""
         check_range("option", option)
-        return self._call(
-            requests.AnswerPermission(self.id_of(id), allow=False, permission_id=request, option=option)
-        )
+        reason = as_prompt(reason) if reason and reason.strip() else None
+        return self._call(requests.AnswerPermission(self.id_of(id), False, request, option, reason=reason))
 
-    def set_permissions(self, id: Ref, permissions: str) -> Task:
-        return self._call(requests.SetPermissions(self.id_of(id), permissions)).task
+    def answer(self, id: Ref, *values: object, request: str | None = None) -> PermissionAnswer:
+        """Answers the agent's oldest question, or the one named, with one value a field. None skips a field."""
+        from sup.protocol.agent.question import spell  # Few commands need the agents' types.
+
+        typed = ["" if value is None else spell(value) for value in values]
+        if sum(map(text_size, typed)) > INPUT_LIMIT:
+            raise SupError(Code.TOO_LARGE, f"an answer may have at most {format_size(INPUT_LIMIT)}")
+        return self._call(requests.AnswerQuestion(self.id_of(id), typed, request))

@@ -92,6 +92,7 @@ _AGENT = _table(
         "model": _TEXT,
         "install": _TEXT,
         "login": _TEXT,
+        "auth_method": _TEXT,
         "model_variable": _TEXT,
         "asks_before_tools": _FLAG,
         "usage_is_total": _FLAG,

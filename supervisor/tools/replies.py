@@ -52,7 +52,7 @@ def _facts_of(task: Task) -> Json:
 
 def standing(task: Task) -> str:
     if task.activity == "needs_input":
-        return f"{task.id} is still running, and waits for the user's permission: it {task.detail}"
+        return f"{task.id} is still running, and waits for the user: it {task.detail}"
     if task.live:
         state = task.activity if task.activity == "idle" else f"still {task.status}"
         return f"{task.id} is {state}" + (f" ({task.detail})" if task.detail else "")

@@ -31,6 +31,13 @@ def test_a_caller_inside_an_agent_reaches_its_descendants_only(sup, agents):
         f"client.send('{task.id}', 'text')",
         *(f"client.{op}({who})" for op in ("approve", "deny") for who in ("child", repr(task.id))),
         "client.set_permissions(child, 'allow')",
+        "client.answer(child, 'yes')",
+        *(
+            f"client.set(child, {{{pair}}})"
+            for pair in ("'mode': 'x'", "'always': 'none'", "'option.a': 'b'")
+        ),
+        f"client.set('{task.id}', name='mine')",
+        f"client.take_back('{other.id}')",
         "client.run(agent='mute', permissions='allow')",
         "client.run(agent='mute', mode='yolo')",
         "client.run('true', no_parent=True)",
@@ -39,6 +46,7 @@ def test_a_caller_inside_an_agent_reaches_its_descendants_only(sup, agents):
 child = client.run(agent='mute')
 client.run(agent='mute', permissions='deny')
 client.send(child, 'text')
+client.set(child, name='helper', priority=1)
 for attempt in {forbidden!r}:
     try:
         eval(attempt)

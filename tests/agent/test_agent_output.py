@@ -27,9 +27,15 @@ def test_the_transcript_is_rendered_followed_and_summed_up(sup, agents):
     follower = sup.spawn("output", "-f", task.id)
     until(lambda: agents.conversation(task)["cost"])
     shown = sup.cli("show", task.id).stdout
-    assert [words for words in ("[>] fix", "Build", "0.25", "execute ×2") if words not in shown] == []
+    assert [
+        words for words in ("[>] fix", "Build", "0.25 USD", "50% (1 of 2", "execute ×2") if words not in shown
+    ] == []
+    assert sup.cli("output", task.id).stdout.endswith("waiting\n[tool] Build (in_progress)\n")
+    followed = ""
+    while not followed.endswith("[tool] Build"):
+        followed += follower.stdout.read(1)
     (sup.work / "go").touch()
-    followed, _ = follower.communicate(timeout=40)
+    followed += follower.stdout.read()
     assert followed == sup.cli("output", task.id).stdout
     assert followed.splitlines()[1:] == [
         "Looking",
@@ -37,14 +43,10 @@ def test_the_transcript_is_rendered_followed_and_summed_up(sup, agents):
         "  [x] read",
         "  [>] fix",
         "  [ ] test",
-        "[tool] Read a.py (pending)",
         "[tool] Read a.py (completed)",
-        "[tool] Edit a.py (pending)",
         "[tool] Edit a.py (completed)",
-        "[tool] make (pending)",
         "[tool] make (failed)",
         "waiting",
-        "[tool] Build (in_progress)",
         "[tool] Build (completed)",
         "all done",
     ]
@@ -72,8 +74,23 @@ def test_tokens_add_up_and_updates_outside_a_turn_are_shown(sup, agents):
     assert agents.conversation(task)["tokens"] == {"input": 15, "output": 3}
     (sup.work / "go").touch()
     agents.said(task, "afterwards")
-    assert sup.client.get(task).activity == "idle"
     assert "an echo" not in agents.transcript(task).splitlines()
+
+
+def test_work_between_turns_is_busy_until_it_goes_quiet_and_delays_no_prompt(sup, agents):
+    def notified():
+        return [event["type"] for event in sup.client.events(0, follow=False) if event.get("notification")]
+
+    task = agents.start()
+    agents.ask(task, "later 'wait one ; tool read first ; wait two ; say second'")
+    (sup.work / "one").touch()
+    until(lambda: sup.client.get(task).activity == "busy")
+    assert agents.ask(task, "say prompted") == "prompted\n"
+    assert (sup.client.get(task).activity, notified()) == ("idle", ["turn_ended"] * 2)
+    (sup.work / "two").touch()
+    until(lambda: sup.client.get(task).activity == "busy")
+    assert agents.rest(task).activity == "idle"
+    assert notified() == ["turn_ended", "turn_ended", "went_quiet"]
 
 
 def test_running_totals_of_tokens_are_not_added_up(agents):

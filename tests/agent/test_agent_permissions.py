@@ -46,7 +46,7 @@ def chosen(agents, task):
 def test_always_is_remembered_for_one_agent_and_one_kind_and_answers_once(sup, agents):
     task, other = agents.start("ask first ; ask second", keep=True), agents.start("ask first")
     agents.rest(task)
-    assert "allowed too" in sup.cli("approve", "--always", task.id).stdout
+    assert "allowed every command" in sup.cli("approve", "--always", task.id).stdout
     assert agents.rest(task).activity == "idle"
     assert chosen(agents, task) == ["once", "once"]
     assert agents.tell(task, "ask-edit a b c").activity == "needs_input"
@@ -59,11 +59,28 @@ def test_always_does_not_cover_a_request_whose_kind_is_yet_to_come(sup, agents):
     task = agents.start("ask lookup other", keep=True)
     agents.rest(task)
     sup.client.approve(task, always=True)
-    assert agents.ask(task, "ask-bare other lookup") == "once\n"
+    assert agents.ask(task, "ask-bare other Run") == "once\n"
     assert agents.tell(task, "ask-bare execute 'rm -r build'").activity == "needs_input"
     until(lambda: sup.client.get(task).detail == "asks: rm -r build")
     announced = [event for event in sup.client.events(0, follow=False) if event["type"] == "needs_input"]
     assert [event["summary"] for event in announced] == ["asks: Run: lookup", "asks: rm -r build"]
+
+
+def test_an_exact_rule_is_listed_outlives_a_resume_and_is_revoked(sup, agents):
+    task = agents.start("ask 'make test' ; ask 'make test' ; ask 'make deploy'", keep=True)
+    agents.rest(task)
+    assert "--request r1 --always --exact" in sup.cli("show", task.id).stdout
+    assert "--always" in sup.cli("approve", task.id, "--exact", code=2).stderr
+    assert "`make test`" in sup.cli("approve", task.id, "--always", "--exact").stdout
+    assert agents.rest(task).detail == "asks: Run: make deploy"
+    shown = sup.cli("show", task.id).stdout
+    assert "asks, except by 1 rule" in shown and "  the command `make test`\n" in shown
+    sup.client.kill(task)
+    sup.client.resume(task)
+    assert agents.ask(task, "ask 'make test'") == "once\n"
+    sup.cli("set", task.id, "always=none")
+    assert agents.tell(task, "ask 'make test'").activity == "needs_input"
+    assert agents.conversation(task)["rules"] == []
 
 
 def test_a_policy_answers_in_the_persons_place(sup, agents):
@@ -73,7 +90,10 @@ def test_a_policy_answers_in_the_persons_place(sup, agents):
     assert agents.ask(task, "ask ls", "stop cancelled") == "no\n"
     sup.client.set_permissions(task, "edits")
     assert agents.ask(task, "ask-edit a b c") == "once\n"
-    assert agents.ask(task, "ask-bare edit 'Edit b'") == "once\n"
+    assert "[permission" not in agents.transcript(task)
+    assert agents.tell(task, "ask-bare edit 'Edit some file'").activity == "needs_input"
+    sup.client.approve(task)
+    agents.rest(task)
     assert agents.tell(task, "ask ls").activity == "needs_input"
     assert sup.client.set_permissions(task, "allow").permissions == "allow"
     assert agents.ask(task, "ask pwd") == "once\n"

@@ -72,14 +72,31 @@ def frames_of(directory):
     return list(LogReader(StoredLog(str(directory))).read([Stream.AGENT]))
 
 
+def without_new_keys(written, released):
+    """What a reader of the release sees of an event: it ignores the keys that it does not know."""
+    if isinstance(written, dict) and isinstance(released, dict):
+        return {
+            key: without_new_keys(item, released[key]) for key, item in written.items() if key in released
+        }
+    if isinstance(written, list) and len(written) == len(released):
+        return list(map(without_new_keys, written, released))
+    return written
+
+
+def as_released(event, frame):
+    seen = without_new_keys(json.loads(encode_event(event)), json.loads(frame))
+    return json.dumps(seen, separators=(",", ":")).encode()
+
+
 def test_every_type_of_event_is_written_as_the_release_wrote_it(log):
     decoded = [decode_event(json.loads(frame)) for frame in RELEASED]
-    assert {type(event) for event in decoded} == set(get_args(events.AgentEvent))
-    assert [encode_event(event) for event in decoded] == RELEASED
+    added = {events.Chosen, events.Question, events.Revoked, events.Shown, events.TakenBack}
+    assert {type(event) for event in decoded} == set(get_args(events.AgentEvent)) - added
+    assert list(map(as_released, decoded, RELEASED)) == RELEASED
     event_log = EventLog(log)
     for event in decoded[:-1]:
         event_log.record(event)
-    assert encode_event(events.Checkpoint(state=event_log.state)) == RELEASED[-1]
+    assert as_released(events.Checkpoint(state=event_log.state), RELEASED[-1]) == RELEASED[-1]
 
 
 @pytest.mark.parametrize("frames", [RELEASED[:-1], RELEASED[-1:]], ids=["events", "checkpoint"])
@@ -93,8 +110,12 @@ def test_a_released_log_gives_the_released_summary(log, frames):
         "requests": [
             {"id": "r2", "title": "make", "asked": [], "options": [{"name": "Yes", "kind": "allow_once"}]}
         ],
+        "questions": [],
+        "rules": [],
         "turns": 2,
         "mode": None,
+        "model": None,
+        "context": None,
         "tools_used": {"other": 2},
         "denials": ["rm"],
         "tokens": None,
@@ -109,7 +130,7 @@ def test_each_event_in_the_released_home_is_known_and_would_be_written_the_same(
         )
     frames = [frame.data for frame in frames_of(tmp_path)]
     assert len(frames) > 5
-    assert [encode_event(decode_event(json.loads(frame))) for frame in frames] == frames
+    assert [as_released(decode_event(json.loads(frame)), frame) for frame in frames] == frames
 
 
 def test_events_of_a_later_release_pass_through_and_harm_no_reader(log):
@@ -119,7 +140,7 @@ def test_events_of_a_later_release_pass_through_and_harm_no_reader(log):
     written = [
         json.loads(encode_event(prompt("p"))) | {"priority": 3},
         said("Hel"),
-        {"type": "question", "fields": [1]},
+        {"type": "poll", "fields": [1]},
         {"type": "note", "text": {"rich": True}},
         said("lo") | {"seq": None},
     ]
@@ -167,7 +188,9 @@ def test_no_value_that_an_agent_sends_makes_its_log_unreadable(log, value, count
         update("plan", entries=[filled("content status")]),
         update("available_commands_update", availableCommands=[filled("name description")]),
         update("current_mode_update", currentModeId=value),
-        update("usage_update", cost=filled("amount currency")),
+        update("config_option_update", configOptions=[filled("id category currentValue options")]),
+        update("notice", **filled("title description")),
+        update("usage_update", cost=filled("amount currency"), **filled("used size")),
         *[update(value, _meta={"usage": usage})] * 200,
     ]:
         event_log.record(event)

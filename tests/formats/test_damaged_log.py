@@ -116,8 +116,8 @@ def test_a_tail_of_one_stream_is_not_told_of_a_gap_in_a_run_of_the_other():
 def old_segment(path, stream, payloads):
     """Writes frames as release 0.1 does, with no checksum."""
     data, position = b"", 0
-    for payload in payloads:
-        header = struct.pack("<BQQQI", stream, 1, position, 0, len(payload))
+    for second, payload in enumerate(payloads, 1):
+        header = struct.pack("<BQQQI", stream, second * 10**9, position, 0, len(payload))
         data, position = data + header + payload + struct.pack("<I", len(data)), position + len(payload)
     path.write_bytes(data)
 

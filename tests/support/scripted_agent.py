@@ -14,6 +14,9 @@ A prompt that does not begin with a step is answered with `heard: PROMPT`. `--he
     ask COMMAND [KIND]        asks to run a command, and says the chosen option: once, always, no or cancelled
     ask-edit PATH OLD NEW     the same for an edit
     ask-bare KIND TITLE       the same with only an id, and the call itself after the request
+    ask-call JSON             the same for a call with these fields
+    question MESSAGE [JSON]   asks with a form of this schema, by default one choice of red or blue, and says the result
+    switch MODE               changes its own mode
     withdraw FILE             asks, and takes the request back once the file exists
     run LINE                  runs a shell line as a tool call, then says its output and `exit N`
     detach LINE               starts a shell line in a Unix session of its own, and says its pid
@@ -29,7 +32,7 @@ A prompt that does not begin with a step is answered with `heard: PROMPT`. `--he
     stderr TEXT [TIMES]       lines on stderr
     raw TEXT [TIMES]          lines on stdout, past the SDK
     update JSON               any update, past the SDK
-    call METHOD               sends a request, and says the error code or the result
+    call METHOD [JSON]        sends a request, and says the error code or the result
     recall                    says how many prompts the conversation had before this one
 
 To add a step, write an async function of the `Turn` and its words under `@step`. `turn.agent.servers` has
@@ -198,6 +201,25 @@ async def ask_bare(turn, kind, title):
 
 
 @step
+async def ask_call(turn, text):
+    fields = json.loads(text)
+    await turn.request(await turn.open_call(**{"title": "Call"} | fields))
+
+
+@step
+async def question(turn, message, form=None):
+    colour = {"type": "string", "title": "Colour", "enum": ["red", "blue"]}
+    form = json.loads(form) if form else {"properties": {"colour": colour}, "required": ["colour"]}
+    params = {"mode": "form", "sessionId": turn.agent.session, "message": message, "requestedSchema": form}
+    await call(turn, "elicitation/create", json.dumps(params))
+
+
+@step
+async def switch(turn, mode):
+    await turn.update("current_mode_update", currentModeId=mode)
+
+
+@step
 async def withdraw(turn, path):
     asking = asyncio.create_task(ask(turn, "never mind"))
     await wait(turn, path)
@@ -313,9 +335,9 @@ async def update(turn, text):
 
 
 @step
-async def call(turn, method):
+async def call(turn, method, params="{}"):
     try:
-        await say(turn, json.dumps(await turn.agent.client._conn.send_request(method, {})))
+        await say(turn, json.dumps(await turn.agent.client._conn.send_request(method, json.loads(params))))
     except acp.RequestError as refusal:
         await say(turn, str(refusal.code))
 
@@ -330,6 +352,8 @@ class ScriptedAgent:
         self.flags = flags
         self.session = self.turn = self.client = None
         self.servers = []
+        self.config = {}
+        self.is_authenticated = False
         self.background = []
 
     def on_connect(self, client):
@@ -345,7 +369,7 @@ class ScriptedAgent:
                 print(json.dumps(event.message), file=file)
 
     def require_login(self, moment):
-        if self.flags.login_fails == moment:
+        if self.flags.login_fails == moment and not self.is_authenticated:
             raise acp.RequestError.auth_required()
 
     def offer(self):
@@ -353,23 +377,41 @@ class ScriptedAgent:
         if modes := self.flags.modes:
             available = [{"id": mode, "name": f"Mode {mode}"} for mode in modes]
             offer["modes"] = {"currentModeId": modes[0], "availableModes": available}
-        if models := self.flags.models:
-            choices = [{"value": model, "name": f"Model {model}"} for model in models]
-            option = {"id": "llm", "name": "Model", "category": "model", "type": "select"}
-            offer["configOptions"] = [option | {"currentValue": models[0], "options": choices}]
+        for id, name, values in (
+            ("llm", "Model", self.flags.models),
+            ("effort", "Effort", self.flags.efforts),
+        ):
+            if values:
+                choices = [{"value": value, "name": f"{name} {value}"} for value in values]
+                option = {
+                    "id": id,
+                    "name": name,
+                    "category": name.lower(),
+                    "type": "select",
+                    "options": choices,
+                }
+                offer.setdefault("configOptions", []).append(
+                    option | {"currentValue": self.config.get(id, values[0])}
+                )
         return offer
 
     async def initialize(self, protocol_version, **_):
         if self.flags.wait_for:
             await wait(None, self.flags.wait_for)
+        methods = [{"id": "key", "name": "An API key"}]
         can = {
             "loadSession": self.flags.reopen != "none",
             "sessionCapabilities": {"resume": {}} if self.flags.reopen == "resume" else {},
             "promptCapabilities": dict.fromkeys(("image", "embeddedContext"), not self.flags.text_only),
         }
         return schema.InitializeResponse.model_validate(
-            {"protocolVersion": self.flags.protocol, "agentCapabilities": can}
+            {"protocolVersion": self.flags.protocol, "agentCapabilities": can, "authMethods": methods}
         )
+
+    async def authenticate(self, method_id, **_):
+        if method_id != "key":
+            raise acp.RequestError.invalid_params()
+        self.is_authenticated = True
 
     async def new_session(self, cwd, mcp_servers=None, **_):
         self.require_login("new")
@@ -393,6 +435,10 @@ class ScriptedAgent:
         await Turn(self).update("current_mode_update", currentModeId=mode_id)
 
     async def set_config_option(self, config_id, session_id, value, **_):
+        if value == "refused":
+            raise acp.RequestError(-32603, "not on your plan")
+        if value != "ignored":
+            self.config[config_id] = value
         return schema.SetSessionConfigOptionResponse.model_validate(self.offer())
 
     async def prompt(self, session_id, prompt, **_):
@@ -423,8 +469,13 @@ def main():
     parser.add_argument("--reopen", choices=["load", "resume", "none"], default="load")
     parser.add_argument("--text-only", action="store_true", help="take neither images nor files")
     parser.add_argument("--modes", nargs="+", help="it starts in the first, after a load too")
-    parser.add_argument("--models", nargs="+")
-    parser.add_argument("--login-fails", choices=["new", "prompt"])
+    parser.add_argument(
+        "--models", nargs="+", help="it fails to take `refused`, and pretends to take `ignored`"
+    )
+    parser.add_argument("--efforts", nargs="+", help="the values of the option `effort`")
+    parser.add_argument(
+        "--login-fails", choices=["new", "prompt"], help="unless it is authenticated by `key`"
+    )
     parser.add_argument("--protocol", type=int, default=1)
     parser.add_argument("--wait-for", metavar="FILE", help="before it answers the first request")
     parser.add_argument("--ignore-eof", action="store_true", help="and SIGTERM")

@@ -241,3 +241,14 @@ def test_any_history_keeps_the_limit_wastes_no_slot_and_runs_nothing_twice(histo
                 queue.rows[int(id.removeprefix("task_"))].status == "completed" for id in row.spec.after
             )
     assert len(queue.launched) == len(set(queue.launched))
+
+
+def test_a_change_of_priority_moves_a_queued_task_either_way():
+    queue = Queue(gpu=1)
+    _, second, _, fourth = (queue.submit(group="gpu") for _ in range(4))
+    for row, priority in ((fourth, 5), (second, 9), (second, -1)):
+        queue.apply(row, facts.Changed(priority=priority))
+        queue.scheduler.reorder(row)
+    while queue.running:
+        queue.finish(queue.running[0])
+    assert queue.launched == [1, 4, 3, 2]

@@ -45,6 +45,8 @@ STATE = {
     "description": "d",
     "is_foreground": True,
     "terminal_size": TerminalSize(80, 24),
+    "name": "renamed",
+    "priority": 3,
 }
 
 

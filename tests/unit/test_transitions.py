@@ -52,6 +52,7 @@ FACTS = {
     "resumed": facts.Resumed(2000),
     "interrupted": facts.Interrupted("the user"),
     "described": facts.Described("a prompt"),
+    "changed": facts.Changed(name="renamed"),
     "seen": facts.Seen(),
     "resized": facts.Resized(TerminalSize(80, 24)),
     "backgrounded": facts.Backgrounded(),
@@ -80,6 +81,7 @@ leftovers_unwanted  -         -          -          -          =           =    
 resumed             -         -          -          -          -           -          queued
 interrupted         =         =          =          =          =           =          =
 described           =         =          =          =          =           =          =
+changed             =         =          =          =          =           =          =
 seen                =         =          =          =          =           =          =
 resized             =         =          =          =          =           =          =
 backgrounded        =         =          =          =          =           =          =

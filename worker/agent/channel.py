@@ -5,27 +5,30 @@ from typing import Protocol, assert_never
 
 from sup.protocol import orders
 from sup.protocol.agent import events
-from sup.protocol.agent.permission import ALLOW_OR_DENY, PermissionOption, PermissionRequest
+from sup.protocol.agent.permission import ALLOW_OR_DENY, PermissionOption
 from sup.protocol.errors import Code, SupError
-from sup.protocol.home import TOKEN_VARIABLE
-from sup.protocol.jobspec import AgentSpec, ToolServer
-from sup.protocol.jsonvalues import Json
+from sup.protocol.jobspec import AgentSpec
 from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.log.format import Stream
-from sup.protocol.reports import AgentReport, Answer, InterruptedTurn, ToolDecided
+from sup.protocol.reports import AgentReport, Answer, InterruptedTurn, ToolDecided, WentQuiet
 from sup.protocol.text import shortened
 from sup.protocol.units import counted
 from sup.protocol.wire import new_id
 from sup.worker.agent.announcements import Announcements
+from sup.worker.agent.between_turns import WorkBetweenTurns
 from sup.worker.agent.children import Children
-from sup.worker.agent.connection import AgentConnection
+from sup.worker.agent.connection import AgentConnection, Listeners
 from sup.worker.agent.event_log import EventLog
-from sup.worker.agent.handshake import handshake
+from sup.worker.agent.handshake import plan_handshake
+from sup.worker.agent.option_changes import OptionChanges
+from sup.worker.agent.pending import Pending, Shown
 from sup.worker.agent.permissions import Permissions
 from sup.worker.agent.prompts import Prompt, Prompts
+from sup.worker.agent.questions import Questions
 from sup.worker.agent.shutdown import Shutdown
 from sup.worker.agent.stray_output import StrayOutput
 from sup.worker.agent.turns import Turns
+from sup.worker.agent.workspace import Workspace
 from sup.worker.channel import Channel, ChannelOrder, Outcome, plain_outcome
 from sup.worker.child import Child
 from sup.worker.logwriter import LogWriter
@@ -86,13 +89,15 @@ class AgentChannel(Channel):
         self._event_log = EventLog(log)
         self._stray_output = StrayOutput(log, order.spec.output_cap)
         self._announcements = Announcements()
-        self._permissions = Permissions(
-            loop, self._event_log, self._announcements, spec.permissions, self._changed
-        )
+        workspace = Workspace(order.spec.cwd, order.environment)
+        self._permissions = Permissions(loop, self._event_log, workspace, spec.permissions, self._changed)
+        self._pending = Pending(self._permissions, Questions(self._event_log), self._announcements)
+        self._option_changes = OptionChanges(loop, self._event_log, self._announcements, self._changed)
+        self._own_work = WorkBetweenTurns(loop, self._went_quiet)
         self._prompts = Prompts(log.directory, self._event_log)
         self._children = Children(order.awaited_children)
         self._turns = Turns(
-            spec, self._event_log, self._announcements, self._permissions, self._prompts, self._children
+            spec, self._event_log, self._announcements, self._pending, self._prompts, self._children
         )
         self._connect_deadline = Countdown(loop, self._never_connected)
         self._interrupt_deadline = Countdown(loop, self._ignored_interrupt)
@@ -111,14 +116,11 @@ class AgentChannel(Channel):
         stdin = self._input_pipe()
         assert self._input
         self._phase = AgentPhase.CONNECTING
+        state, policy = self._event_log.state, self._permissions.policy
+        handshake = plan_handshake(self._order, self._spec, state, policy, is_respawn=self._respawns > 0)
+        listeners = Listeners(self._changed, self._broken, self._worked)
         self._connection = AgentConnection(
-            self._input,
-            self._event_log,
-            self._stray_output,
-            self._permissions,
-            self._spec.definition,
-            self._changed,
-            self._broken,
+            self._input, self._event_log, self._stray_output, self._pending, handshake, listeners
         )
         stderr = self._output_pipe(lambda data: self._stray_output.add(Stream.STDERR, data))
         return Stdio(stdin, self._output_pipe(self._connection.peer.feed), stderr)
@@ -129,26 +131,35 @@ class AgentChannel(Channel):
 
     def spawned(self, child: Child) -> None:
         super().spawned(child)
-        state, server = self._event_log.state, self._spec.tool_server
-        servers = [_mcp_entry(server, self._order.environment)] if server else []
-        # Agents cannot load a session that never had a prompt, and nothing is lost with it.
-        goes_on = state.turns > 0 and (self._respawns > 0 or not self._order.starts_afresh)
-        session_id = state.session_id if goes_on else self._spec.session
         self._connect_deadline.start(self._spec.definition.connect_timeout)
-        self._connection.open(handshake(self._spec, self._order.spec.cwd, servers, session_id))
+        self._connection.open()
 
     def carry_out(self, order: ChannelOrder) -> Answer:
         answer = Answer()
         match order:
             case orders.Prompt():
-                self._queue(order)
+                self._queue(Prompt(order.id, order.text, order.attachments, order.by))
+                if order.interrupt and self._turns.current:
+                    self._interrupt(order.by, goes_on=True)
             case orders.Interrupt():
                 self._interrupt(order.by, goes_on=False)
                 answer.result = InterruptedTurn(turn=self._turns.current)
-            case orders.AnswerPermission():
-                answer.result = self._permissions.answer(
-                    order.allow, order.permission_id, order.option, order.always, order.by
+            case orders.TakeBack():
+                # Without its own prompt, a one-shot agent would complete with nothing done.
+                answer.result = self._prompts.take_back(
+                    order, lambda id: self._spec.keep or not id.startswith(_FIRST)
                 )
+            case (
+                orders.AnswerPermission()
+                | orders.AllowExactly()
+                | orders.DenyWithReason()
+                | orders.AnswerQuestion()
+            ):
+                answer.result = self._pending.answer(order, self._queue_reason)
+            case orders.RevokeRules():
+                self._event_log.record(events.Revoked(by=order.by))
+            case orders.SetOptions():
+                self._set_options(order)
             case orders.SetPermissions():
                 self._permissions.policy = order.permissions
             case orders.AskConsent():
@@ -156,11 +167,11 @@ class AgentChannel(Channel):
             case orders.WithdrawQuestion():
                 for pending in self._permissions.pending:
                     if pending.tool_call_id == order.question:
-                        self._permissions.cancel(pending.id)
+                        self._pending.cancel(pending.id)
             case orders.ChildUpdate():
                 self._children.update(order)
             case orders.Input() | orders.Keys():
-                raise SupError(Code.UNSUPPORTED, f"an agent cannot {order.op}")
+                raise SupError(Code.UNSUPPORTED, "an agent takes prompts, and no raw input")
             case _:
                 assert_never(order)
         self._changed()
@@ -175,13 +186,34 @@ class AgentChannel(Channel):
         self._reported = self.agent_report()  # The supervisor needs no report of its own acknowledgement.
         self._changed()
 
-    def _queue(self, order: orders.Prompt) -> None:
+    def _queue(self, prompt: Prompt, goes_first: bool = False) -> None:
         if self._turns.outcome or self._phase is AgentPhase.STOPPING:
             raise SupError(Code.WRONG_STATE, "it is ending; `sup resume` it, then send again")
-        self._prompts.add(Prompt(order.id, order.text, order.attachments, order.by))
+        self._prompts.add(prompt, goes_first)
         self._turns.is_held = False
-        if order.interrupt and self._turns.current:
-            self._interrupt(order.by, goes_on=True)
+
+    def _queue_reason(self, order: orders.DenyWithReason) -> None:
+        self._queue(Prompt(order.id, order.reason, attachments=[], by=order.by), goes_first=True)
+
+    def _set_options(self, order: orders.SetOptions) -> None:
+        session = self._connection.session
+        if self._attempt.is_paused:
+            raise SupError(Code.WRONG_STATE, "it is paused, and cannot answer; `sup resume` it first")
+        if not session or self._phase is not AgentPhase.CONVERSING:
+            raise SupError(Code.WRONG_STATE, "it is starting or ending; try again in a moment")
+        self._option_changes.begin(order, self._connection.peer, session.id)
+
+    def _worked(self) -> None:
+        was_busy = self._own_work.is_under_way
+        self._own_work.note_update()
+        if not was_busy:
+            self._changed()
+
+    def _went_quiet(self) -> None:
+        # An agent that has stopped in order to ask is not done, and a one-shot agent tells only of its end.
+        if self._spec.keep and not self._pending.all:
+            self._announcements.add(WentQuiet(self._announcements.next_number))
+        self._changed()
 
     def _ask_consent(self, order: orders.AskConsent) -> None:
         """Makes a permission request on behalf of one of sup's own tools, and announces its answer."""
@@ -196,8 +228,8 @@ class AgentChannel(Channel):
         permission_id = self._permissions.ask(
             order.tool_call | {"toolCallId": order.id}, ALLOW_OR_DENY, reply
         )
-        if self._connection.refuses_permission_requests:
-            self._permissions.cancel(permission_id)
+        if self._connection.refuses_requests:
+            self._pending.cancel(permission_id)
 
     def _interrupt(self, by: str, goes_on: bool) -> None:
         if self._attempt.is_paused:
@@ -205,9 +237,10 @@ class AgentChannel(Channel):
         is_repeat = self._turns.interrupted_by is not None
         self._turns.interrupt(by, goes_on)
         self._connection.cancel()
-        self._permissions.cancel()
+        self._own_work.forget()
+        self._pending.cancel()
         if self._turns.current and not is_repeat:
-            self._connection.refuses_permission_requests = True
+            self._connection.refuses_requests = True
             self._event_log.record(events.Cancel(by=by))
             self._interrupt_deadline.start(self._order.spec.grace_period)
 
@@ -255,7 +288,7 @@ class AgentChannel(Channel):
     def _changed(self) -> None:
         """Takes whatever step has become possible, and reports if the supervisor's view is out of date."""
         turns = self._turns
-        self._permissions.review()
+        self._pending.review()
         if not turns.interrupted_by:
             self._interrupt_deadline.cancel()
         if session := self._connection.session:
@@ -265,6 +298,8 @@ class AgentChannel(Channel):
                 self._phase = AgentPhase.CONVERSING
         if self._phase is AgentPhase.CONVERSING:
             turns.advance(self._connection, self._changed)
+        if turns.current or self._phase is not AgentPhase.CONVERSING:
+            self._own_work.forget()
         if turns.outcome and not turns.current and self._phase in _WORKING:
             if turns.outcome.reason == Reason.REQUESTED:
                 self._attempt.stop(turns.outcome)
@@ -308,10 +343,12 @@ class AgentChannel(Channel):
     def set_paused(self, paused: bool) -> None:
         self._connect_deadline.set_paused(paused)
         self._interrupt_deadline.set_paused(paused)
+        self._own_work.set_paused(paused)
 
     def _cancel_deadlines(self) -> None:
         self._connect_deadline.cancel()
         self._interrupt_deadline.cancel()
+        self._own_work.forget()
 
     def stopping(self) -> None:
         self._phase = AgentPhase.STOPPING
@@ -322,19 +359,20 @@ class AgentChannel(Channel):
     def ended(self) -> None:
         self._turns.outcome = self._turns.outcome or Outcome(Reason.REQUESTED, None)
         self._turns.end("cancelled")
-        self._permissions.cancel()
-        self._connection.refuses_permission_requests = True
+        self._pending.cancel()
+        self._connection.refuses_requests = True
         self._stray_output.log_tail()
 
     def close(self) -> None:
         super().close()
         self._cancel_deadlines()
         self._permissions.close()
+        self._option_changes.close()
         if self._shutdown:
             self._shutdown.cancel()
 
     def agent_report(self) -> AgentReport:
-        state, shown = self._event_log.state, self._permissions.shown
+        state, shown = self._event_log.state, self._pending.shown
         activity, detail = self._activity(shown)
         return AgentReport(
             activity=activity,
@@ -348,16 +386,22 @@ class AgentChannel(Channel):
             turns=state.turns,
             tools_used={} if self._turns.current else dict(state.tools_used),
             announcements=list(self._announcements.pending),
+            has_left_asking_mode=state.has_left_asking_mode,
         )
 
-    def _activity(self, shown: PermissionRequest | None) -> tuple[Activity, str | None]:
-        """Says what the agent is doing, with a detail for people. `shown` is the permission request on show."""
+    def _activity(self, shown: Shown | None) -> tuple[Activity, str | None]:
+        """Says what the agent is doing, with a detail for people."""
         turns = self._turns
         if shown:
-            return Activity.NEEDS_INPUT, f"asks: {self._permissions.title(shown)}"
+            return Activity.NEEDS_INPUT, f"asks: {shown.title}"
         if not self._connection.session:
             return Activity.BUSY, "connecting"
-        if turns.current or turns.outcome or self._phase is AgentPhase.STOPPING:
+        if (
+            turns.current
+            or turns.outcome
+            or self._own_work.is_under_way
+            or self._phase is AgentPhase.STOPPING
+        ):
             return Activity.BUSY, None
         if turns.is_held and self._prompts:
             held = counted(len(self._prompts), "prompt")
@@ -365,15 +409,3 @@ class AgentChannel(Channel):
         if self._children.awaited and not self._spec.keep:
             return Activity.IDLE, shortened(f"waiting for {', '.join(sorted(self._children.awaited))}", 200)
         return Activity.IDLE, turns.fault
-
-
-def _mcp_entry(server: ToolServer, environment: dict[str, str]) -> Json:
-    """Describes sup's tool server as the protocol's `mcpServers` wants it."""
-    # Some agents pass next to none of their own environment on to a server.
-    variables = server.env | {name: environment[name] for name in ("SUP_HOME", "SUP_TASK", TOKEN_VARIABLE)}
-    return {
-        "name": server.name,
-        "command": server.command,
-        "args": server.args,
-        "env": [{"name": name, "value": value} for name, value in variables.items()],
-    }

@@ -1,10 +1,11 @@
 """Writes what happens in an agent's conversation to the task's log, as events."""
 
-from sup.protocol.agent.events import AgentEvent, Checkpoint
+from sup.protocol.agent.events import AgentEvent, Answer, Checkpoint
 from sup.protocol.agent.log import current_transcript, encode_event
 from sup.protocol.agent.state import State
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.log.format import Stream
+from sup.protocol.reports import PermissionAnswer
 from sup.worker.logwriter import LogWriter
 
 _EVENTS_PER_CHECKPOINT = 100
@@ -35,6 +36,21 @@ class EventLog:
         if is_due and self._bytes >= 2 * self._checkpoint_size:
             self._checkpoint_size = self._write(Checkpoint(state=self.state))
             self._events = self._bytes = 0
+
+    def record_answer(self, event: Answer) -> PermissionAnswer:
+        """Records an answer, and gives it in the form that whoever answered gets back."""
+        self.record(event)
+        answer = PermissionAnswer(
+            request=event.permission_id,
+            outcome=event.outcome,
+            title=event.title,
+            option=event.option,
+            by=event.by,
+            always=event.always,
+        )
+        if event.rule:
+            answer["rule"] = event.rule.scope
+        return answer
 
     def _write(self, event: AgentEvent) -> int:
         data = encode_event(event)

@@ -1,135 +1,161 @@
 """Holds each of an agent's permission requests until a rule or a person answers it."""
 
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from sup.protocol.agent import events
 from sup.protocol.agent.permission import PermissionOption, PermissionRequest, read_options
-from sup.protocol.agent.toolcall import kind_of, title_of
+from sup.protocol.agent.rules import Rule, broad_rule, exact_rule
+from sup.protocol.agent.toolcall import is_described, title_of
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
-from sup.protocol.reports import NeedsInput, PermissionAnswer
+from sup.protocol.reports import PermissionAnswer
 from sup.protocol.text import shortened
-from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.event_log import EventLog
+from sup.worker.agent.workspace import Workspace
 from sup.worker.system.loop import Callback, Loop, Timer
 
 # A reply is given the chosen option, or None if the permission request was cancelled.
 Reply = Callable[[PermissionOption | None], None]
 _WAIT_FOR_DETAILS = 0.5
-_MOST_PENDING = 100
+
+
+@dataclass
+class _Held:
+    """Holds what the log does not have of a permission request."""
+
+    reply: Reply
+    show_at: float
+    # The rules were last applied to this call under this policy. Doing so again may run git to no purpose.
+    judged: tuple[Json, str, list[Rule]] | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Holds a person's answer to a permission request, once it is known to be possible."""
+
+    asked: PermissionRequest
+    option: PermissionOption | None
+    allows: bool
+    rule: Rule | None = None
 
 
 class Permissions:
-    """Records permission requests and their answers, applies the rules, and announces those left to a person."""
+    """Records permission requests and their answers, and applies the rules."""
 
     def __init__(
-        self, loop: Loop, event_log: EventLog, announcements: Announcements, policy: str, changed: Callback
+        self, loop: Loop, event_log: EventLog, workspace: Workspace, policy: str, changed: Callback
     ) -> None:
         self._patience = Timer(loop, changed)
         self._event_log = event_log
-        self._announcements = announcements
+        self._workspace = workspace
         self.policy = policy
-        self._replies: dict[str, Reply] = {}
-        self._announced: str | None = None
+        self._held: dict[str, _Held] = {}
 
     @property
     def pending(self) -> list[PermissionRequest]:
         return list(self._event_log.state.permission_requests)
-
-    @property
-    def shown(self) -> PermissionRequest | None:
-        """Gives the permission request to put before a person. A bare id gets a moment for its details to follow."""
-        asked = next(iter(self.pending), None)
-        is_early = asked and self._patience.deadline is not None and self._kind(asked) is None
-        return None if is_early else asked
-
-    def _kind(self, asked: PermissionRequest) -> str | None:
-        # A bare id is not of the kind `other`: it may turn out to be anything.
-        call = self._event_log.transcript.call_of(asked)
-        return kind_of(call) if call.get("kind") or call.get("title") else None
 
     def title(self, asked: PermissionRequest) -> str:
         return shortened(title_of(self._event_log.transcript.call_of(asked)), 300)
 
     def ask(self, tool_call: Json, options: object, reply: Reply) -> str:
         """Records a permission request, and returns its id. `reply` is called once it is settled."""
-        permission_id = f"r{self._event_log.state.permission_request_count + 1}"
-        self._replies[permission_id] = reply
+        permission_id = f"r{self._event_log.state.request_count + 1}"
+        self._held[permission_id] = _Held(reply, time.monotonic() + _WAIT_FOR_DETAILS)
         self._event_log.record(
-            events.Permission(permission_id=permission_id, tool_call=tool_call, options=read_options(options))
+            events.Permission(
+                permission_id=permission_id,
+                tool_call=tool_call,
+                options=read_options(options),
+                is_shown=False,
+            )
         )
-        if self._kind(self.pending[0]) is None and len(self._replies) == 1:
-            self._patience.set(_WAIT_FOR_DETAILS)
-        if len(self._replies) > _MOST_PENDING:
-            self.cancel(permission_id)
         return permission_id
 
     def review(self) -> None:
-        """Applies the rules. It runs again after each update, which may be the first to give a call's kind."""
+        """Applies the rules, and shows the rest. It runs again after each update, which may describe a call."""
         for asked in self.pending:
-            kind = self._kind(asked)
-            is_allowed = self.policy == "allow" or (self.policy, kind) == ("edits", "edit")
+            call, held = self._event_log.transcript.call_of(asked), self._held[asked.id]
             # An allow-always option is never chosen, because agents write those to the user's own settings.
             once = asked.option_of_kind("allow_once")
             if self.policy == "deny":
-                self._settle(asked, asked.option_of_kind("reject_once"), "denied", "--permissions deny")
-            elif once and is_allowed:
-                self._settle(asked, once, "allowed", f"--permissions {self.policy}")
-            elif once and kind in self._event_log.state.always_allowed:
-                self._settle(asked, once, "allowed", "approve --always")
-        if (shown := self.shown) and shown.id != self._announced:
-            self._announced = shown.id
-            self._announcements.add(NeedsInput(self._announcements.next_number, shown.id, self.title(shown)))
+                self.settle(Decision(asked, asked.option_of_kind("reject_once"), False), "--permissions deny")
+            elif once and (by := self._allowed_by(call, held)):
+                self.settle(Decision(asked, once, True), by)
+            elif asked.is_shown:
+                continue
+            elif is_described(call) or time.monotonic() >= held.show_at:
+                self._event_log.record(events.Shown(permission_id=asked.id))
+            else:
+                self._patience.set_within(held.show_at - time.monotonic())
 
-    def answer(
-        self, allow: bool, permission_id: str | None, option_number: int | None, always: bool, by: str
-    ) -> PermissionAnswer:
-        """Applies a person's answer to the permission request with this id, or else to the oldest."""
-        asked = next((asked for asked in self.pending if permission_id in (None, asked.id)), None)
-        if asked is None:
-            which = "no permission request is" if permission_id is None else f"request {permission_id} is not"
-            raise SupError(Code.WRONG_STATE, f"{which} pending; `sup show` says what is")
+    def _allowed_by(self, call: Json, held: _Held) -> str | None:
+        rules = list(self._event_log.state.rules)
+        if held.judged == (call, self.policy, rules):
+            return None
+        held.judged = call, self.policy, rules
+        if self.policy == "allow" or (self.policy == "edits" and self._workspace.covers(call)):
+            return f"--permissions {self.policy}"
+        return "approve --always" if broad_rule(call) in rules or exact_rule(call) in rules else None
+
+    def decide(
+        self,
+        asked: PermissionRequest,
+        allow: bool,
+        number: int | None,
+        always: bool = False,
+        exact: bool = False,
+    ) -> Decision:
+        """Works out what a person's answer means, or raises if the request cannot be answered so."""
         options = asked.options
-        if option_number is None:
+        if number is None:
             option = asked.option_of_kind("allow_once" if allow else "reject_once")
             if allow and not option:
                 raise SupError(
                     Code.UNSUPPORTED, "it offers no way to allow this once; choose with --option N"
                 )
-        elif 1 <= option_number <= len(options):
-            option = options[option_number - 1]
+        elif 1 <= number <= len(options):
+            option = options[number - 1]
             if not allow and option.kind.startswith("allow"):
-                raise SupError(Code.INVALID, f"option {option_number} allows it; use `sup approve` for that")
+                raise SupError(Code.INVALID, f"option {number} allows it; use `sup approve` for that")
             allow = not option.kind.startswith("reject")
         else:
-            raise SupError(Code.INVALID, f"there is no option {option_number}; it offers 1 to {len(options)}")
-        kind = kind_of(self._event_log.transcript.call_of(asked)) if always and allow else None
-        return self._settle(asked, option, "allowed" if allow else "denied", by, kind)
+            raise SupError(Code.INVALID, f"there is no option {number}; it offers 1 to {len(options)}")
+        return Decision(asked, option, allow, self._rule_for(asked, exact) if always and allow else None)
 
-    def cancel(self, permission_id: str | None = None) -> None:
-        """Cancels the permission request with this id, or else all of them."""
-        for asked in self.pending:
-            if permission_id in (None, asked.id):
-                self._settle(asked, None, "cancelled", "sup")
+    def _rule_for(self, asked: PermissionRequest, exact: bool) -> Rule:
+        call = self._event_log.transcript.call_of(asked)
+        if rule := exact_rule(call) if exact else broad_rule(call):
+            return rule
+        if exact:
+            raise SupError(Code.UNSUPPORTED, f"{asked.id} names no command; leave out --exact")
+        raise SupError(
+            Code.UNSUPPORTED, f"it has not said which tool {asked.id} is about; leave out --always"
+        )
+
+    def settle(self, decision: Decision, by: str) -> PermissionAnswer:
+        return self._close(decision, "allowed" if decision.allows else "denied", by)
+
+    def cancel(self, asked: PermissionRequest) -> None:
+        self._close(Decision(asked, None, False), "cancelled", "sup")
 
     def close(self) -> None:
         self._patience.cancel()
 
-    def _settle(
-        self,
-        asked: PermissionRequest,
-        option: PermissionOption | None,
-        outcome: str,
-        by: str,
-        always: str | None = None,
-    ) -> PermissionAnswer:
-        title, name = self.title(asked), option.name if option else None
-        self._event_log.record(
+    def _close(self, decision: Decision, outcome: str, by: str) -> PermissionAnswer:
+        asked, rule = decision.asked, decision.rule
+        answer = self._event_log.record_answer(
             events.Answer(
-                permission_id=asked.id, outcome=outcome, title=title, option=name, by=by, always=always
+                permission_id=asked.id,
+                outcome=outcome,
+                title=self.title(asked),
+                option=decision.option.name if decision.option else None,
+                by=by,
+                always=rule.subject if rule else None,
+                rule=rule,
             )
         )
-        self._replies.pop(asked.id)(option)
-        return PermissionAnswer(
-            request=asked.id, outcome=outcome, title=title, option=name, by=by, always=always
-        )
+        self._held.pop(asked.id).reply(decision.option)
+        return answer

@@ -2,13 +2,17 @@
 
 import contextlib
 import json
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from sup.protocol import codec
+from sup.protocol import codec, orders
 from sup.protocol.agent import events
+from sup.protocol.agent.state import QueuedPrompt
+from sup.protocol.agent.taking_back import take_from_end, taken_form, uri_of
 from sup.protocol.directory import Directory
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json, as_object, as_text
+from sup.protocol.jsonvalues import Json, as_text
+from sup.protocol.reports import TakenPrompts
 from sup.protocol.text import shortened
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.handshake import Session
@@ -33,6 +37,7 @@ class LostPrompt:
 
     id: str
     text: str
+    attachments: list[Json] = field(default_factory=list)
 
 
 def _file_name(prompt_id: str) -> str:
@@ -49,7 +54,7 @@ class Prompts:
     def __len__(self) -> int:
         return len(self._event_log.state.queue)
 
-    def add(self, prompt: Prompt) -> None:
+    def add(self, prompt: Prompt, goes_first: bool = False) -> None:
         if len(self) >= _LONGEST_QUEUE:
             raise SupError(
                 Code.LIMIT, f"{_LONGEST_QUEUE} prompts are queued already; wait for some to be answered"
@@ -58,28 +63,39 @@ class Prompts:
             with self._directory.open(_file_name(prompt.id), "wb") as file:
                 file.write(codec.encode(prompt).encode("ascii"))
         except OSError as error:
-            with contextlib.suppress(OSError):
-                self._directory.delete(_file_name(prompt.id))
+            self._delete(prompt.id)
             cause = explain_unusable(error, self._directory.path)
             raise SupError(Code.STORAGE, f"cannot store the prompt: {cause}") from error
-        self._event_log.record(events.Queued(id=prompt.id, text=shortened(prompt.text, 200)))
+        self._event_log.record(
+            events.Queued(id=prompt.id, text=shortened(prompt.text, 200), goes_first=goes_first)
+        )
 
     def take(self) -> Prompt | LostPrompt:
         """Reads the first prompt and deletes its file. It leaves the queue when its turn is recorded."""
-        queued = self._event_log.state.queue[0]
-        name = _file_name(queued.id)
+        prompt = self._read(self._event_log.state.queue[0])
+        self._delete(prompt.id)
+        return prompt
+
+    def take_back(self, order: orders.TakeBack, may_take: Callable[[str], bool]) -> TakenPrompts:
+        """Drops queued prompts from the end, of those whose ids `may_take` allows, and gives them."""
+        queue = [queued for queued in self._event_log.state.queue if may_take(queued.id)]
+        taken = take_from_end((taken_form(self._read(queued)) for queued in reversed(queue)), order.only_last)
+        if ids := [prompt["id"] for prompt in taken["prompts"]]:
+            self._event_log.record(events.TakenBack(ids=ids, by=order.by))
+        for prompt_id in ids:
+            self._delete(prompt_id)
+        return taken
+
+    def _read(self, queued: QueuedPrompt) -> Prompt | LostPrompt:
         try:
-            with self._directory.open(name, "rb") as file:
+            with self._directory.open(_file_name(queued.id), "rb") as file:
                 return codec.decode(Prompt, json.load(file))
         except (OSError, ValueError, RecursionError):
             return LostPrompt(queued.id, queued.text)
-        finally:
-            with contextlib.suppress(OSError):
-                self._directory.delete(name)
 
-
-def uri_of(attachment: Json) -> str:
-    return str(attachment.get("uri") or as_object(attachment.get("resource")).get("uri"))
+    def _delete(self, prompt_id: str) -> None:
+        with contextlib.suppress(OSError):
+            self._directory.delete(_file_name(prompt_id))
 
 
 def content_blocks(prompt: Prompt, session: Session) -> list[Json]:

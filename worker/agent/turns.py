@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from sup.protocol.agent import events
+from sup.protocol.agent.taking_back import uri_of
 from sup.protocol.jobspec import AgentSpec
 from sup.protocol.lifecycle import Reason
 from sup.protocol.reports import TurnEnded
@@ -12,8 +13,8 @@ from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.children import Children
 from sup.worker.agent.connection import AgentConnection
 from sup.worker.agent.event_log import EventLog
-from sup.worker.agent.permissions import Permissions
-from sup.worker.agent.prompts import LostPrompt, Prompts, uri_of
+from sup.worker.agent.pending import Pending
+from sup.worker.agent.prompts import LostPrompt, Prompts
 from sup.worker.channel import Outcome
 
 _LONGEST_STOP_REASON = 50
@@ -33,14 +34,14 @@ class Turns:
         spec: AgentSpec,
         event_log: EventLog,
         announcements: Announcements,
-        permissions: Permissions,
+        pending: Pending,
         prompts: Prompts,
         children: Children,
     ) -> None:
         self._spec = spec
         self._event_log = event_log
         self._announcements = announcements
-        self._permissions = permissions
+        self._pending = pending
         self._prompts = prompts
         self._children = children
         self.is_held = False  # After an interrupt, the queued prompts wait until someone releases them.
@@ -63,7 +64,7 @@ class Turns:
 
         def ended(stop_reason: str, error: str | None, usage: object) -> None:
             self.end(stop_reason, error, usage)
-            connection.refuses_permission_requests = False
+            connection.refuses_requests = False
             changed()
 
         while not self.current and not self.outcome and not self.is_held and self.has_work:
@@ -97,7 +98,7 @@ class Turns:
         turn = self._event_log.state.turn
         if not turn:
             return
-        self._permissions.cancel()
+        self._pending.cancel()
         if self.interrupted_by:
             stop_reason, error = "cancelled", None
         elif stop_reason == "cancelled" and turn.had_denial:

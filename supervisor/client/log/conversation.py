@@ -1,6 +1,7 @@
 """Finds an agent's answers and its present state in its log."""
 
 import itertools
+from dataclasses import dataclass, field
 
 from sup.protocol.agent import events
 from sup.protocol.agent.content import text_of
@@ -13,23 +14,27 @@ from sup.protocol.agent.log import (
     parse_event,
     read_events,
 )
-from sup.protocol.agent.summary import ConversationSummary, summarize
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, StoredLog, frames_backwards
 from sup.protocol.task import Task
+from sup.supervisor.client.log.narration import seconds_of
 
 _RECENT_EVENTS = 150
+# Text that comes within this many seconds of the end of its turn has only been overtaken by that.
+_OVERTAKEN = 0.25
 
 
 def latest_text(log: StoredLog, length: int) -> str:
     """Gives the end of what an agent said last."""
-    text = ""
+    text, message_id = "", None
     for _, frame in itertools.islice(frames_backwards(log, [Stream.AGENT]), _RECENT_EVENTS):
         is_boundary = False
         match decode_event(parse_event(frame) or {}):
             case events.Update(update={"sessionUpdate": "agent_message_chunk"} as update):
-                text = text_of(update.get("content")) + text
+                if text.strip() and message_id not in (None, update.get("messageId")):
+                    break
+                text, message_id = text_of(update.get("content")) + text, update.get("messageId")
             case events.Prompt() | events.Update(update={"sessionUpdate": "tool_call"}):
                 is_boundary = True
         if len(text) >= length or (is_boundary and text.strip()):
@@ -44,72 +49,96 @@ def answer_to(log: StoredLog, prompt_id: str | None) -> str:
     """
     marker = b'"id":"%s"' % prompt_id.encode() if prompt_id else b""
     start = last_place(log, lambda _, frame: is_event(frame, events.Prompt) and marker in frame.data[:100])
-    transcript, answer = Transcript(), _Answer()
-    is_over = False
-    for event, _ in read_events(LogReader(log, start)):
+    transcript, answer = Transcript(keeps_content=False), _Answer()
+    ended_at: float | None = None
+    for event, plain in read_events(LogReader(log, start)):
         match event:
-            case events.Prompt() if start.position and prompt_id not in (None, event.id):
-                break  # A gap took the end of the turn.
+            case events.Prompt() if prompt_id not in (None, event.id) and (
+                start.position or ended_at is not None
+            ):
+                break  # The next turn begins. A gap may have taken the end of this one.
             case events.Prompt():
-                answer = _Answer()
-            case events.TurnEnd() if event.id == prompt_id:
-                break
-            case events.TurnEnd() if prompt_id is None:
-                is_over = True
-            case events.Note() if event.dropped_bytes:
-                is_over = False  # The gap may have taken the start of a later turn.
+                answer, ended_at = _Answer(), None
+            case events.TurnEnd() if prompt_id in (None, event.id):
+                ended_at = seconds_of(plain)
+                continue
+            case events.Note() if event.dropped_bytes and prompt_id is None and ended_at is not None:
+                ended_at = None  # The gap may have taken the start of a later turn.
+                answer.end_message()
         # The change to a tool call that began in a gap looks new, but need not come between two messages.
         is_change = (
             isinstance(event, events.Update) and event.update.get("sessionUpdate") == "tool_call_update"
         )
         for item in transcript.apply(event):
-            if not is_change and not (is_over and isinstance(item, Message)):
+            if ended_at is None and not is_change:
                 answer.take(item)
+            elif ended_at is not None and isinstance(item, Message):
+                answer.take_late(item, (seconds_of(plain) or 0) - ended_at)
     return answer.text()
 
 
+@dataclass
+class _Said:
+    """Holds the pieces of one message, with a note for each gap that may have taken a part of it."""
+
+    id: str | None = None
+    pieces: list[str | events.Note] = field(default_factory=list)
+
+
 class _Answer:
-    """Keeps the last message of those that it is given, whose parts may have gaps between them."""
+    """Keeps the last message of those that it is given."""
 
     def __init__(self) -> None:
-        self._latest: list[
-            Message | events.Note
-        ] = []  # These are the parts of the last message with any text.
-        self._parts: list[Message | events.Note] = []
+        self._latest = _Said()  # This is the last message with any text.
+        self._current = _Said()
         self._previous: Item | None = None
 
     def take(self, item: Item) -> None:
-        is_unbroken = bool(self._parts) and self._previous is self._parts[-1]
         match item:
-            case Plan():
-                return
             case events.Note() if item.dropped_bytes:
-                self._parts = self._parts if is_unbroken else []
-                self._parts.append(item)
-                if self._latest is not self._parts:
-                    self._latest.append(item)
+                if not isinstance(self._previous, Message | events.Note):
+                    self._current = _Said()
+                self._current.pieces.append(item)
+                if self._latest is not self._current:
+                    self._latest.pieces.append(item)
+            case Plan() | events.Note():
+                return
             case Message():
-                if not (self._parts and self._parts[-1] is item):
-                    follows_gap = is_unbroken and isinstance(self._previous, events.Note)
-                    self._parts = self._parts if follows_gap else []
-                    self._parts.append(item)
-                if item.chunks[-1].strip():
-                    self._latest = self._parts
+                goes_on = item is self._previous or (item.id is not None and item.id == self._current.id)
+                if not (goes_on or isinstance(self._previous, events.Note)):
+                    self._current = _Said()
+                self._add(item)
         self._previous = item
+
+    def end_message(self) -> None:
+        self._previous = None
+
+    def take_late(self, message: Message, delay: float) -> None:
+        """Takes text that came after the end of the turn, if it belongs to the turn all the same."""
+        if message.id is not None and message.id == self._current.id:
+            self._add(message)
+        elif delay < _OVERTAKEN and (message.id is None or not self._latest.pieces):
+            self.take(message)
+
+    def _add(self, message: Message) -> None:
+        self._current.id = message.id
+        self._current.pieces.append(message.chunks[-1])
+        if message.chunks[-1].strip():
+            self._latest = self._current
 
     def text(self) -> str:
         text = ""
-        for part in self._latest:
-            if isinstance(part, Message):
-                text += "".join(part.chunks)
+        for piece in self._latest.pieces:
+            if isinstance(piece, str):
+                text += piece
             else:
-                text += ("\n" if text[-1:] not in ("", "\n") else "") + f"[{part.text}]\n"
+                text += ("\n" if text[-1:] not in ("", "\n") else "") + f"[{piece.text}]\n"
         return text
 
 
-def present_state(log: StoredLog, task: Task) -> ConversationSummary:
-    """Sums up the conversation. Nothing is pending once the task has ended, even in the middle of a turn."""
+def present_state(log: StoredLog, task: Task) -> Transcript:
+    """Rebuilds the conversation's state. Nothing is pending once the task has ended, even in the middle of a turn."""
     transcript = current_transcript(log)
     if not task.live:
         transcript.close_turn()
-    return summarize(transcript)
+    return transcript

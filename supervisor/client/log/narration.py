@@ -11,23 +11,26 @@ from sup.protocol.agent.events import (
     Note,
     PlainEvent,
     Prompt,
+    Question,
     TurnEnd,
     Unknown,
 )
 from sup.protocol.agent.items import Item, Message, PermissionAsked, Plan, Thought, ToolCall
 from sup.protocol.agent.log import checkpoint_before, read_events
-from sup.protocol.agent.toolcall import title_of, what_is_asked
+from sup.protocol.agent.toolcall import OPEN, title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.jsonvalues import Json
 from sup.protocol.log.reader import LogReader, Place, StoredLog
+from sup.protocol.task import is_question
 from sup.protocol.text import one_line, shortened, visible
-from sup.supervisor.display.conversation import answer_line, end_line, plan_lines
+from sup.supervisor.display.conversation import answer_line, end_line, plan_lines, question_lines
 
 _ASKED_LINES = 40
+_SLOW_CALL = 1.0
 
 
-def _tool_line(call: Json) -> str:
-    return f"[tool] {shortened(title_of(call), 300)} ({call['status']})"
+def _tool_title(call: Json) -> str:
+    return one_line(f"[tool] {shortened(title_of(call), 300)}")
 
 
 class Narrator:
@@ -36,14 +39,17 @@ class Narrator:
     def __init__(self, reader: LogReader) -> None:
         self.reader = reader
         self._transcript = Transcript()
-        self._told: dict[str, str] = {}
-        self._last: Item | None = None
+        self._told: set[str] = set()  # These calls have had their line.
+        self._begun: str | None = None  # The last line so far is this call's, and lacks its status.
+        self._waiting_since: tuple[str, float] | None = None
+        self._last_message: Message | None = None  # Nothing has been told since this one.
+        self._has_told = False
         self._at_line_start = True
         # Only earlier text shows whether a line is unfinished, so look back, twice as far each time, for some.
         whole_log, start, position = replace(reader.log, first=0), reader.place, reader.place.position
-        while start.position and self._last is None:
+        while start.position and not self._has_told:
             start = checkpoint_before(whole_log, position=2 * start.position - position)
-            self._transcript = Transcript()
+            self._transcript, self._told = Transcript(), set()
             for event, _ in read_events(LogReader(whole_log, start, position)):
                 self._tell(event)
 
@@ -54,43 +60,80 @@ class Narrator:
             if plain["type"] != Checkpoint.type:
                 yield plain, text
 
+    def tell_unfinished_calls(self) -> str:
+        """Tells of the calls that have no line yet, for a reader who reads no further."""
+        return "".join(self._tell_call(call) for call in self._transcript.open_calls())
+
+    def tell_slow_call(self, now: float) -> tuple[str, float | None]:
+        """Begins the line of a call that keeps a follower waiting, or says when it will be time to.
+
+        The call's end completes that line, unless something else has been told in between.
+        """
+        state, calls = self._transcript.state, self._transcript.open_calls()
+        if not calls or self._begun or state.permission_requests or state.questions:
+            self._waiting_since = None
+            return "", None
+        if not self._waiting_since or self._waiting_since[0] != calls[0]["toolCallId"]:
+            self._waiting_since = calls[0]["toolCallId"], now
+        if now < (due := self._waiting_since[1] + _SLOW_CALL):
+            return "", due
+        text = self._on_new_line(_tool_title(calls[0]))
+        self._begun = calls[0]["toolCallId"]
+        return text, None
+
     def _tell(self, event: AgentEvent | Unknown) -> str:
-        text = ""
-        for item in self._transcript.apply(event):
-            if isinstance(item, Message):
-                added = visible(item.chunks.pop().replace("\r\n", "\n"))
-                is_new = item is not self._last
-            else:
-                added, is_new = "".join(one_line(line) + "\n" for line in self._lines(item)), True
-                # The end of a turn finishes an open line even if it has nothing to say.
-                if not added and not isinstance(item, TurnEnd):
-                    continue
-            if is_new and not self._at_line_start:
-                added = "\n" + added
-            if added:
-                self._at_line_start = added.endswith("\n")
-            self._last = item
-            text += added
+        text = "".join(map(self._tell_item, self._transcript.apply(event)))
         if isinstance(event, Checkpoint):
-            self._told = {key: _tool_line(call) for key, call in event.state.calls.items()} | self._told
+            self._told |= {key for key, call in event.state.calls.items() if call["status"] not in OPEN}
         return text
 
-    def _lines(self, item: Item) -> list[str]:
-        """Words an item that takes whole lines. A thought is not told, and a message is told as it comes."""
+    def _tell_item(self, item: Item) -> str:
         match item:
-            case Message() | Thought():
-                return []
+            case Thought():
+                return ""
+            case Message():
+                return self._tell_message(item)
+            case ToolCall(call=call) if call["status"] in OPEN:
+                self._told.discard(call["toolCallId"])
+                return ""
+            case ToolCall(call=call):
+                return "" if call["toolCallId"] in self._told else self._tell_call(call)
+        lines = "".join(one_line(line) + "\n" for line in self._lines(item))
+        # The end of a turn finishes an open line even if it has nothing to say.
+        return self._on_new_line(lines) if lines or isinstance(item, TurnEnd) else ""
+
+    def _tell_message(self, message: Message) -> str:
+        added, last = visible(message.chunks.pop().replace("\r\n", "\n")), self._last_message
+        if message is last or (last and message.id is not None and message.id == last.id):
+            self._at_line_start = added.endswith("\n") if added else self._at_line_start
+        else:
+            added = self._on_new_line(added)
+        self._last_message = message
+        return added
+
+    def _tell_call(self, call: Json) -> str:
+        """Gives a call its one line, which is when it ends, since only then are its title and status known."""
+        self._told.add(call["toolCallId"])
+        status = one_line(f" ({call['status']})") + "\n"
+        if self._begun == call["toolCallId"]:
+            self._begun, self._at_line_start = None, True
+            return status
+        return self._on_new_line(_tool_title(call) + status)
+
+    def _on_new_line(self, text: str) -> str:
+        added = text if self._at_line_start else "\n" + text
+        self._at_line_start = added.endswith("\n") or not added
+        self._last_message, self._begun, self._has_told = None, None, True
+        return added
+
+    def _lines(self, item: Prompt | Plan | PermissionAsked | Question | Answer | TurnEnd | Note) -> list[str]:
+        """Words an item that takes whole lines."""
+        match item:
             case Prompt():
                 self._told.clear()
                 said = [*item.text.splitlines(), *(f"[attached {uri}]" for uri in item.files)]
                 lines = [f"> {line}" for line in said]
                 return ["", *lines] if self._transcript.state.turns > 1 else lines
-            case ToolCall(call=call):
-                line = _tool_line(call)
-                if self._told.get(call["toolCallId"]) == line:
-                    return []
-                self._told[call["toolCallId"]] = line
-                return [line]
             case Plan():
                 return ["[plan]", *(f"  {line}" for line in plan_lines(item.entries))]
             case PermissionAsked():
@@ -99,8 +142,12 @@ class Narrator:
                     asked = [*asked[:_ASKED_LINES], f"… {len(asked) - _ASKED_LINES} more lines"]
                 heading = f"[permission {item.permission_id}] {shortened(title_of(item.call), 300)}"
                 return [heading, *(f"  {shortened(line, 500)}" for line in asked if line not in heading)]
+            case Question():
+                first, *rest = question_lines(item.message or "A question", item.fields)
+                return [f"[question {item.id}] {first}", *(f"  {line}" for line in rest)]
             case Answer():
-                return [f"[permission {item.permission_id}] {answer_line(item)}"]
+                what = "question" if is_question(item.permission_id) else "permission"
+                return [f"[{what} {item.permission_id}] {answer_line(item)}"]
             case TurnEnd():
                 return [f"[{ending}]"] if (ending := end_line(item)) else []
             case Note():

@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterator, Sequence
 
 from sup.protocol.agent.events import Note, PlainEvent, Prompt
-from sup.protocol.agent.summary import ConversationSummary
+from sup.protocol.agent.summary import ConversationSummary, summarize
+from sup.protocol.agent.transcript import Transcript
 from sup.protocol.directory import Directory
 from sup.protocol.errors import Code, SupError
 from sup.protocol.history import NEVER_RAN, History
@@ -129,6 +130,8 @@ class TaskLog:
         reader = LogReader(self._log, start.place if errors else end, end.position)
         output = read_text(reader, self.task, errors, start, None)
         output.stdout, output.events = "".join(text for _, text in told), [event for event, _ in told]
+        if cursor is None and tail is None and limit is None:
+            output.stdout += narrator.tell_unfinished_calls()
         # Both readers pass the same gaps in the log, and only that of stderr passes skipped stray output too.
         untold = sum(event.get("dropped_bytes") or 0 for event, _ in told if event["type"] == Note.type)
         output.dropped_bytes = max(output.dropped_bytes, untold)
@@ -179,7 +182,7 @@ class TaskLog:
     ) -> Iterator[Chunk]:
         """Yields the raw output, for `Client.stream`."""
         if self._is_narrated(stream):
-            for event, text in self.narration(cursor, tail, follow):
+            for event, text in self._narrate(cursor, tail, follow):
                 if text:
                     yield Chunk("stdout", seconds_of(event), text.encode())
             return
@@ -208,14 +211,24 @@ class TaskLog:
         self, cursor: str | None, tail: int | None, follow: bool
     ) -> Iterator[tuple[PlainEvent, str]]:
         """Yields each of an agent's events with the text that it adds to the conversation."""
+        return ((event, text) for event, text in self._narrate(cursor, tail, follow) if event)
+
+    def _narrate(
+        self, cursor: str | None, tail: int | None, follow: bool
+    ) -> Iterator[tuple[PlainEvent, str]]:
+        """Does what `narration` does, and also tells of calls that are still running, with an empty event."""
         narrator, told = self._narrator(self._cursor(cursor), tail)
         yield from told
         if follow:
             for _ in self.changes():
                 yield from narrator.read()
                 self._check_readable()
+                text, self.wake_at = narrator.tell_slow_call(time.monotonic())
+                yield {}, text
+            yield {}, narrator.tell_unfinished_calls()
         elif tail is None:
             yield from narrator.read()
+            yield {}, narrator.tell_unfinished_calls() if cursor is None else ""
 
     def _narrator(self, start: Cursor, tail: int | None) -> tuple[Narrator, list[tuple[PlainEvent, str]]]:
         if tail is None:
@@ -266,6 +279,10 @@ class TaskLog:
 
     def conversation(self) -> ConversationSummary:
         """Gives an agent's present state, as `sup show --json` prints it."""
+        return summarize(self.transcript())
+
+    def transcript(self) -> Transcript:
+        """Gives all of an agent's present state."""
         return conversation.present_state(self._log, self.task)
 
     def latest_text(self, length: int) -> str:

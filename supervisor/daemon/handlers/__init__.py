@@ -2,6 +2,7 @@
 
 from sup.supervisor.daemon.handlers import (  # noqa: F401
     agents,
+    changes,
     control,
     groups,
     kill,

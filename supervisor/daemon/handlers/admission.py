@@ -89,14 +89,18 @@ def _may_queue(call: Call, row: Row) -> bool:
 
 def _check_names(call: Call, rows: list[Row]) -> None:
     taken = set()
-    for name in filter(None, (row.spec.name for row in rows)):
+    for name in filter(None, (row.name for row in rows)):
         if name in taken:
             raise SupError(Code.NAME_TAKEN, f"two of the tasks have the name {name}; give each its own")
         taken.add(name)
-        if (holder := call.table.find(name)) and holder.is_live:
-            raise SupError(
-                Code.NAME_TAKEN, f"{holder.id} is live under the name {name}; kill it, or choose another name"
-            )
+        check_name_is_free(call, name)
+
+
+def check_name_is_free(call: Call, name: str) -> None:
+    if (holder := call.table.find(name)) and holder.is_live:
+        raise SupError(
+            Code.NAME_TAKEN, f"{holder.id} is live under the name {name}; kill it, or choose another name"
+        )
 
 
 def _check_subagents(call: Call, agents: list[Row]) -> None:

@@ -1,13 +1,13 @@
 """Handles the prompts, interrupts, answers and waits that only agents have."""
 
 from sup.protocol import orders, replies, requests
+from sup.protocol.agent.taking_back import take_from_end, taken_form
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import check_permissions
 from sup.protocol.lifecycle import Activity, Reason, Status
-from sup.protocol.reports import PermissionAnswer, TurnEnded
+from sup.protocol.reports import Answer, PermissionAnswer, TakenPrompts, TurnEnded
 from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.admission import check_room
-from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.call import Call, wrong_state
 from sup.supervisor.daemon.handlers.new_agent import check_not_wider, default_agent
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
@@ -18,7 +18,7 @@ from sup.supervisor.daemon.store.replays import Step
 from sup.supervisor.daemon.store.table import NEW_PERMISSION_REQUEST
 
 
-def _agent(row: Row) -> Row:
+def as_agent(row: Row) -> Row:
     if not row.is_agent:
         raise SupError(Code.UNSUPPORTED, f"{row.id} is a shell task, not an agent", row.task)
     return row
@@ -41,7 +41,7 @@ def list_presets(call: Call, request: requests.ListPresets) -> list[replies.Pres
 
 @handles(requests.SendPrompt)
 def send_prompt(call: Call, request: requests.SendPrompt) -> Waiting[replies.PromptQueued]:
-    row = _agent(call.target(request.id))
+    row = as_agent(call.target(request.id))
     # The last attempt's worker would refuse the prompt.
     while row.status == Status.QUEUED and row.has_processes:
         yield from call.await_worker(row)
@@ -125,7 +125,7 @@ def is_idle(row: Row) -> bool:
 
 @handles(requests.WaitUntilIdle)
 def wait_until_idle(call: Call, request: requests.WaitUntilIdle) -> Waiting[Task]:
-    row = _agent(call.row(request.id))
+    row = as_agent(call.row(request.id))
     call.waits_for([row])
     while row.is_live and not is_idle(row) and not _permission_id(row):
         yield [row]
@@ -139,20 +139,45 @@ def _permission_id(row: Row) -> str | None:
 @handles(requests.AnswerPermission)
 def answer_permission(call: Call, request: requests.AnswerPermission) -> Waiting[PermissionAnswer]:
     call.forbid_agents("answer a permission request")
-    order = orders.AnswerPermission(
-        call.id, request.allow, request.permission_id, request.option, request.always, call.asker
-    )
-    answer = yield from call.send_order(_agent(call.target(request.id)), order)
-    assert answer.result and "outcome" in answer.result
+    asked, option = request.permission_id, request.option
+    order: orders.Order
+    if request.reason is not None:
+        order = orders.DenyWithReason(call.id, asked, option, request.reason, call.asker)
+    elif request.exact:
+        order = orders.AllowExactly(call.id, asked, option, call.asker)
+    else:
+        order = orders.AnswerPermission(call.id, request.allow, asked, option, request.always, call.asker)
+    return _pass_answer_on(call, request.id, order)
+
+
+@handles(requests.AnswerQuestion)
+def answer_question(call: Call, request: requests.AnswerQuestion) -> Waiting[PermissionAnswer]:
+    call.forbid_agents("answer a question that is meant for the user")
+    order = orders.AnswerQuestion(call.id, request.question_id, request.values, call.asker)
+    return _pass_answer_on(call, request.id, order)
+
+
+def _pass_answer_on(call: Call, reference: str, order: orders.Order) -> Waiting[PermissionAnswer]:
+    answer = yield from call.send_order(as_agent(call.target(reference)), order)
+    if not (answer.result and "outcome" in answer.result):
+        raise wrong_state(call.row(reference))
     return answer.result
 
 
-@handles(requests.SetPermissions)
-def set_permissions(call: Call, request: requests.SetPermissions) -> Waiting[replies.Acted]:
-    call.forbid_agents("change permissions")
-    row = _agent(call.target(request.id))
-    yield from call.send_order(row, orders.SetPermissions(call.id, check_permissions(request.permissions)))
-    return replies.Acted(row.task)
+@handles(requests.TakeBack)
+def take_back(call: Call, request: requests.TakeBack) -> Waiting[TakenPrompts]:
+    row = as_agent(call.target(request.id))
+    order = orders.TakeBack(call.id, request.only_last, call.asker)
+    if row.is_live and not row.has_processes and not call.table.results.get(Answer, call.id):
+        # No worker has the prompts of a queued task yet, so they are still orders in its row.
+        waiting = [each for each in row.state.orders if isinstance(each, orders.Prompt)]
+        taken = take_from_end((taken_form(each) for each in reversed(waiting)), request.only_last)
+        call.table.apply(row, facts.Ordered(order))
+        for prompt in taken["prompts"]:
+            call.table.apply(row, facts.Answered(prompt["id"], Answer()))
+        call.table.apply(row, facts.Answered(order.id, Answer(result=taken)))
+    result = (yield from call.send_order(row, order)).result
+    return result if result and "prompts" in result else TakenPrompts(prompts=[], has_more=False)
 
 
 @handles(requests.WaitForPermissionRequest)

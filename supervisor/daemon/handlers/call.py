@@ -136,6 +136,11 @@ class Call:
         answer = self.table.results.get(Answer, order.id)
         if answer is None:
             raise self.unknown_task(row.id)
+        if answer.error and answer.error.message == f"an agent cannot {order.op}":
+            cause = f"{row.id} was started by an older sup, whose worker cannot do that"
+            raise SupError(
+                Code.UNSUPPORTED, f"{cause}; `sup kill` and `sup resume` give it a new one", row.task
+            )
         if answer.error:
             raise SupError(answer.error.code, f"{row.id}: {answer.error.message}", row.task)
         return answer

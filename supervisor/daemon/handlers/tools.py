@@ -19,7 +19,10 @@ def get_tool_context(call: Call, request: requests.GetToolContext) -> replies.To
     agent = call.agent
     if not (agent and agent.spec.agent):
         return replies.ToolContext(agent=None, must_ask=False, is_one_shot=False, interrupts=0, turn=None)
-    has_asked = agent.spec.agent.definition.asks_before_tools and call.agent_permissions != "deny"
+    conversation = agent.state.conversation
+    assert conversation
+    asks_itself = agent.spec.agent.definition.asks_before_tools and not conversation.has_left_asking_mode
+    has_asked = asks_itself and call.agent_permissions != "deny"
     return replies.ToolContext(
         agent=agent.task,
         must_ask=call.agent_permissions != "allow" and not has_asked,

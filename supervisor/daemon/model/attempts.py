@@ -7,12 +7,19 @@ from sup.supervisor.daemon.model.row import Row
 
 
 def current_spec(row: Row) -> JobSpec:
-    """Gives the spec with what has changed since the start: description, terminal size and permissions."""
+    """Gives the spec with what has changed since the start, such as the name and the permissions."""
     spec, state = row.spec, row.state
     agent = spec.agent
     if agent and state.conversation:
         agent = replace(agent, permissions=state.conversation.permissions)
-    return replace(spec, description=state.description, pty=state.terminal_size, agent=agent)
+    return replace(
+        spec,
+        name=row.name,
+        priority=row.priority,
+        description=state.description,
+        pty=state.terminal_size,
+        agent=agent,
+    )
 
 
 def spec_for_attempt(row: Row) -> JobSpec:

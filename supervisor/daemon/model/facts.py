@@ -147,6 +147,15 @@ class Described:
 
 
 @dataclass(frozen=True)
+class Changed:
+    """Somebody has set these values. Permissions come this way only while no worker holds them."""
+
+    name: str | None = None
+    priority: int | None = None
+    permissions: str | None = None
+
+
+@dataclass(frozen=True)
 class Seen:
     """A person has looked at the task."""
 
@@ -189,6 +198,7 @@ Fact = (
     | Resumed
     | Interrupted
     | Described
+    | Changed
     | Seen
     | Resized
     | Backgrounded

@@ -32,12 +32,16 @@ class Group:
 
     def add_ready(self, row: Row) -> None:
         self.ready.add(row)
-        heapq.heappush(self._order, (-row.spec.priority, row.number, next(self._arrivals), row))
+        heapq.heappush(self._order, (-row.priority, row.number, next(self._arrivals), row))
 
     def first_ready(self) -> Row | None:
-        while self._order and self._order[0][-1] not in self.ready:
+        while self._order:
+            rank, _, _, row = self._order[0]
+            # A task that has left the queue, or has been given another priority, leaves a stale entry.
+            if row in self.ready and rank == -row.priority:
+                return row
             heapq.heappop(self._order)
-        return self._order[0][-1] if self._order else None
+        return None
 
     @property
     def has_room(self) -> bool:

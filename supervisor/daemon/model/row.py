@@ -44,6 +44,14 @@ class Row:
         return task_id(self.number)
 
     @property
+    def name(self) -> str | None:
+        return self.spec.name if self.state.name is None else self.state.name or None
+
+    @property
+    def priority(self) -> int:
+        return self.spec.priority if self.state.priority is None else self.state.priority
+
+    @property
     def group(self) -> str:
         return self.spec.group or DEFAULT_GROUP
 
@@ -109,13 +117,13 @@ class Row:
             id=self.id,
             type="agent" if spec.agent else "shell",
             status=self.status,
-            name=spec.name,
+            name=self.name,
             description=state.description,
             command=spec.command,
             cwd=spec.working_directory,
             parent=None if state.parent is None else task_id(state.parent),
             group=spec.group,
-            priority=spec.priority,
+            priority=self.priority,
             after=spec.after,
             worktree=spec.worktree,
             worktree_path=spec.worktree_path,

@@ -91,6 +91,11 @@ class Scheduler:
                 self._rows.apply(dependent, facts.DependencyCompleted(row.number))
             self._to_review.append(dependent)
 
+    def reorder(self, row: Row) -> None:
+        """Moves a task in its group's queue, after its priority has changed."""
+        if row in (group := self.groups.of(row)).ready:
+            group.add_ready(row)
+
     def review_group(self, group: Group, lift_hold: bool) -> None:
         """Looks at a group's queue again, after its settings have changed."""
         for row in list(self._rows.active.values()):
@@ -123,7 +128,7 @@ class Scheduler:
         that slot, to one of them at a time.
         """
         awaited = self.with_dependencies(row for row in rows if row.is_live) if waiters else []
-        awaited.sort(key=lambda row: (-row.spec.priority, row.number))
+        awaited.sort(key=lambda row: (-row.priority, row.number))
         for waiter in waiters:
             if waiter.number in (group := self.groups.of(waiter)).running:
                 of_its_group = dict.fromkeys(row for row in awaited if self.groups.of(row) is group)

@@ -106,6 +106,7 @@ class Conversation:
     tools_used: dict[str, int] = field(default_factory=dict)
     interrupts: int = 0
     is_resumed: bool = False
+    has_left_asking_mode: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,3 +133,6 @@ class State:
     description: str | None = None
     is_foreground: bool = False
     terminal_size: TerminalSize | None = None
+    # `sup set` puts these two before the spec's. An empty name stands for none.
+    name: str | None = None
+    priority: int | None = None

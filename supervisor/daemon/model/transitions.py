@@ -35,7 +35,7 @@ from sup.supervisor.daemon.model.state import (
 _LONGEST_DESCRIPTION = 1000
 
 # A result is kept under the id of the order that led to it, for the request that waits for it.
-Result = Answer | reports.TurnEnded | reports.ToolDecided
+Result = Answer | reports.TurnEnded | reports.ToolDecided | reports.OptionsSet
 
 
 class TaskEvent(NamedTuple):
@@ -163,6 +163,8 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             if state.description is None and prompt:
                 step.state = replace(state, description=_description_from(prompt))
                 step.announce(events.Plain("described"))
+        case _, facts.Changed() as changed:
+            _change(step, changed)
         case _, facts.Seen():
             if not state.seen:
                 step.state = replace(state, seen=True)
@@ -246,7 +248,10 @@ def _take_agent_report(
         acknowledged=fresh[-1].number if fresh else before.acknowledged,
     )
     conversation = replace(
-        known, permissions=report.permissions, session_id=report.session_id or known.session_id
+        known,
+        permissions=report.permissions,
+        session_id=report.session_id or known.session_id,
+        has_left_asking_mode=report.has_left_asking_mode,
     )
     # An attempt that has not connected knows less of the conversation than an earlier one did.
     if report.is_connected or known.turns is None:
@@ -267,8 +272,13 @@ def _take_announcement(step: Transition, announcement: reports.Announcement) -> 
             step.announce(
                 events.NeedsInput(permission_id), events.Notification("needs_input", f"asks: {title}")
             )
-        case reports.ToolDecided():
+        case reports.ToolDecided() | reports.OptionsSet():
             step.results.append((announcement.id, announcement))
+        case reports.WentQuiet():
+            step.state = replace(step.state, seen=False)
+            step.announce(
+                events.Plain("went_quiet"), events.Notification("done", "done with work of its own")
+            )
         case reports.TurnEnded(stop_reason=stop_reason, error=error, tools=tools):
             step.results.append((announcement.id, announcement))
             step.state = replace(step.state, seen=False)
@@ -393,6 +403,19 @@ def _resume(step: Transition, conversation: Conversation, max_running: int) -> N
     step.effects.append(effects.Enqueue())
 
 
+def _change(step: Transition, changed: facts.Changed) -> None:
+    before = state = step.state
+    if changed.name is not None:
+        state = replace(state, name=changed.name)
+    if changed.priority is not None:
+        state = replace(state, priority=changed.priority)
+    if changed.permissions and state.conversation:
+        state = replace(state, conversation=replace(state.conversation, permissions=changed.permissions))
+    step.state = state
+    if state != before:
+        step.announce(events.Plain("changed"))
+
+
 def _add_order(step: Transition, order: orders.Order) -> None:
     if all(pending.id != order.id for pending in step.state.orders):
         step.state = replace(step.state, orders=(*step.state.orders, order))
@@ -407,3 +430,9 @@ def _settle(step: Transition, order_id: str, answer: Answer) -> None:
     # Whoever asked for a stop waits for the end, and nobody waits for the answer to a child's news.
     if not isinstance(order, orders.Stop | orders.ChildUpdate):
         step.results.append((order_id, answer))
+    if answer.result and "prompts" in answer.result:
+        # Whoever waits for the answer to a prompt that was taken back would otherwise wait for ever.
+        for taken in answer.result["prompts"]:
+            step.results.append(
+                (taken["id"], reports.TurnEnded(0, taken["id"], "cancelled", None, {}, False))
+            )

@@ -81,7 +81,7 @@ def rows_under(table: Table, directory: str) -> list[Row]:
 
 def recent_names(table: Table) -> list[str]:
     """Gives the names that a user may have meant: those of active tasks first, and then the latest."""
-    active = [row.spec.name for row in table.active.values() if row.spec.name]
+    active = [row.name for row in table.active.values() if row.name]
     latest = table.read(
         "SELECT name FROM tasks WHERE name NOT NULL ORDER BY number DESC LIMIT ?", _MOST_NAMES
     )

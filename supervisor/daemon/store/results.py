@@ -4,13 +4,13 @@ import json
 from typing import TypeVar
 
 from sup.protocol import codec
-from sup.protocol.reports import Answer, ToolDecided, TurnEnded
+from sup.protocol.reports import Answer, OptionsSet, ToolDecided, TurnEnded
 from sup.supervisor.daemon.model.transitions import Result
 from sup.supervisor.daemon.store.database import Database
 
 _KEPT_FOR_A_TASK = 10_000
 _PRUNE_EVERY = 1000
-_KINDS = {Answer: "answer", TurnEnded: "turn_ended", ToolDecided: "decided"}
+_KINDS = {Answer: "answer", TurnEnded: "turn_ended", ToolDecided: "decided", OptionsSet: "options_set"}
 _PRUNE = """
 DELETE FROM results WHERE task = ?1 AND age <=
     (SELECT age FROM results WHERE task = ?1 ORDER BY age DESC LIMIT 1 OFFSET ?2)

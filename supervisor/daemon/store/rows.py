@@ -38,7 +38,8 @@ FROM tasks LEFT JOIN specs USING (number) WHERE number = ?
 INSERT_SPEC = "INSERT INTO specs VALUES (?, ?, ?)"
 SAVE_TASK = """
 INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
-    search = excluded.search, parent = excluded.parent, status = excluded.status, active = excluded.active,
+    name = excluded.name, search = excluded.search, parent = excluded.parent,
+    status = excluded.status, active = excluded.active,
     end_order = CASE WHEN ended_at IS excluded.ended_at THEN end_order ELSE excluded.end_order END,
     ended_at = excluded.ended_at, state = excluded.state
 """
@@ -135,6 +136,8 @@ def _write_state(state: State) -> _Stored:
         "description": state.description,
         "is_foreground": state.is_foreground,
         "terminal_size": state.terminal_size,
+        "name": state.name,
+        "priority": state.priority,
     }
 
 
@@ -157,6 +160,8 @@ def _read_state(stored: _Stored) -> State:
         description=stored["description"],
         is_foreground=stored["is_foreground"],
         terminal_size=stored["terminal_size"] and TerminalSize(*stored["terminal_size"]),
+        name=stored.get("name"),
+        priority=stored.get("priority"),
     )
 
 
@@ -268,6 +273,7 @@ def _write_conversation(conversation: Conversation) -> _Stored:
         "tools_used": conversation.tools_used,
         "interrupts": conversation.interrupts,
         "is_resumed": conversation.is_resumed,
+        "has_left_asking_mode": conversation.has_left_asking_mode,
     }
 
 
@@ -280,4 +286,5 @@ def _read_conversation(stored: _Stored) -> Conversation:
         tools_used=stored["tools_used"],
         interrupts=stored["interrupts"],
         is_resumed=stored["is_resumed"],
+        has_left_asking_mode=stored.get("has_left_asking_mode", False),
     )

@@ -1,0 +1,113 @@
+"""Handles `sup set`, which changes a task after its start."""
+
+from dataclasses import dataclass, field
+
+from sup.protocol import orders, replies, requests
+from sup.protocol.agent.options import MAIN_KEYS, PREFIX
+from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import check_name, check_permissions
+from sup.protocol.lifecycle import Status
+from sup.protocol.reports import OptionsSet
+from sup.protocol.spelling import suggestion
+from sup.protocol.text import shortened
+from sup.supervisor.daemon.handlers.admission import check_name_is_free
+from sup.supervisor.daemon.handlers.agents import as_agent
+from sup.supervisor.daemon.handlers.call import Call, wrong_state
+from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.server import Waiting
+
+_KEYS = ("name", "priority", "permissions", "always", *MAIN_KEYS)
+
+
+@dataclass
+class _Wishes:
+    """Holds the checked values of one request."""
+
+    name: str | None = None
+    priority: int | None = None
+    permissions: str | None = None
+    revokes_rules: bool = False
+    options: dict[str, str] = field(default_factory=dict)
+
+
+def _read_wishes(values: dict[str, str]) -> _Wishes:
+    wishes = _Wishes()
+    for key, value in values.items():
+        match key.lower():
+            case "name":
+                wishes.name = value and check_name(value)
+            case "priority" if value.removeprefix("-").isdecimal() and len(value) <= 18:
+                wishes.priority = int(value)
+            case "priority":
+                raise SupError(Code.INVALID, "a priority is a whole number, as in priority=10")
+            case "permissions":
+                wishes.permissions = check_permissions(value)
+            case "always" if value.lower() == "none":
+                wishes.revokes_rules = True
+            case "always":
+                raise SupError(
+                    Code.INVALID, "always=none revokes the rules; `sup approve --always` makes one"
+                )
+            case main if main in MAIN_KEYS:
+                wishes.options[main] = value
+            case _ if key.startswith(PREFIX):
+                wishes.options[key] = value
+            case _:
+                raise SupError(
+                    Code.INVALID,
+                    f"there is no key {shortened(key, 60)!r}; {suggestion(key, _KEYS)}the keys are "
+                    f"{', '.join(_KEYS)} and {PREFIX}KEY",
+                )
+    return wishes
+
+
+@handles(requests.SetPermissions)
+def set_permissions(call: Call, request: requests.SetPermissions) -> Waiting[replies.Acted]:
+    return _set(call, request.id, _read_wishes({"permissions": request.permissions}))
+
+
+@handles(requests.Set)
+def set_values(call: Call, request: requests.Set) -> Waiting[replies.Acted]:
+    return _set(call, request.id, _read_wishes(request.values))
+
+
+def _set(call: Call, reference: str, wishes: _Wishes) -> Waiting[replies.Acted]:
+    """Checks all that it can first, and then begins with the one step that an agent may refuse."""
+    is_for_agent = bool(wishes.permissions or wishes.revokes_rules or wishes.options)
+    if is_for_agent:
+        call.forbid_agents("change permissions, rules or options")
+    row = as_agent(call.target(reference)) if is_for_agent else call.target(reference)
+    _check_name(call, row, wishes.name)
+    if wishes.options:
+        yield from _set_options(call, row, wishes.options)
+    if wishes.revokes_rules:
+        order = orders.RevokeRules(call.id + "-rules", call.asker)
+        yield from call.send_order(row, order, if_ended=f"`sup resume {row.id}` first, which starts no turn")
+    held_by_worker = row.status in (Status.RUNNING, Status.PAUSED)
+    if wishes.permissions and held_by_worker:
+        yield from call.send_order(row, orders.SetPermissions(call.id, wishes.permissions))
+    # Another task may have taken the name while the worker was awaited.
+    _check_name(call, row, wishes.name)
+    call.table.apply(row, facts.Changed(wishes.name, wishes.priority, wishes.permissions))
+    call.scheduler.reorder(row)
+    return replies.Acted(row.task)
+
+
+def _check_name(call: Call, row: Row, name: str | None) -> None:
+    if name and name != row.name:
+        check_name_is_free(call, name)
+
+
+def _set_options(call: Call, row: Row, values: dict[str, str]) -> Waiting[None]:
+    while row.status == Status.RUNNING and row.activity and not row.activity.is_connected:
+        yield from call.await_worker(row)
+    order = orders.SetOptions(call.id + "-options", values, call.asker)
+    yield from call.send_order(row, order, if_ended="an agent takes options only while it runs")
+    while (result := call.table.results.get(OptionsSet, order.id)) is None:
+        if row.activity is None:
+            raise wrong_state(row)
+        yield from call.await_worker(row)
+    if result.error:
+        raise SupError(result.error.code, f"{row.id}: {result.error.message}", row.task)

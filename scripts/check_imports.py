@@ -15,6 +15,7 @@ FORBIDDEN = (
 API = (
     "sup.supervisor.client",
     "sup.supervisor.display",
+    "sup.supervisor.worktrees",
     *(f"sup.supervisor.{name}" for name in ("Client", "Chunk", "Output")),
 )
 # Front ends reach the supervisor only through `Client`, and a task's files only through `TaskLog`.
@@ -56,7 +57,8 @@ ALLOWED = {
     "supervisor/daemon/local": ("sup.supervisor.daemon", "sup.worker.system", "sup.worker.main.serve"),
     "supervisor/daemon/model": (),
     "supervisor/daemon/store": ("sup.supervisor.daemon.model", "sup.worker.system"),
-    "supervisor/client": ("zmq", "psutil", "sup.supervisor.display"),
+    "supervisor/client": ("zmq", "psutil", "sup.supervisor.display", "sup.supervisor.worktrees"),
+    "supervisor/worktrees": ("psutil",),
     "supervisor/display": (),
     "supervisor/cli": (
         *API,

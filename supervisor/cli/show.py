@@ -12,9 +12,9 @@ from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.show_conversation import print_conversation
 from sup.supervisor.cli.terminal import is_terminal, print_fields, print_json, print_section
-from sup.supervisor.client.worktrees import describe_changes
 from sup.supervisor.display.cells import fit
 from sup.supervisor.display.wording import command_line, duration_of, local_time
+from sup.supervisor.worktrees.changes import describe_changes
 
 _LAST_LINES = 10
 _LAST_BYTES = 8192

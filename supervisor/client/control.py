@@ -12,7 +12,7 @@ from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.consequence import after_taking_effect
 from sup.supervisor.client.results import KillResult, Removal
 from sup.supervisor.client.ui_file import UiFile
-from sup.supervisor.client.worktrees import remove_if_spare
+from sup.supervisor.worktrees.removal import remove_if_spare
 
 
 class Control(ClientBase):

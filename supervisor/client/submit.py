@@ -14,7 +14,8 @@ from sup.protocol.task import Task
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_local, as_sent, is_executable, through_link
 from sup.supervisor.client.prompts import as_prompt
-from sup.supervisor.client.worktrees import open_worktree, remove_if_spare
+from sup.supervisor.worktrees.making import open_worktree
+from sup.supervisor.worktrees.removal import remove_if_spare
 
 # A string is a line for the shell or an agent's prompt, and a sequence is an argv.
 Command = str | Sequence[Word] | None

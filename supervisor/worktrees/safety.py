@@ -6,7 +6,7 @@ import os
 import re
 
 from sup.protocol.units import counted
-from sup.supervisor.client.git import git_directory, git_lines, run_git, status_lines
+from sup.supervisor.worktrees.git import git_directory, git_lines, run_git, status_lines
 
 # Git keeps these files during an operation. They may be the only way back to stashed edits.
 _UNFINISHED = {

@@ -1,7 +1,10 @@
 """Runs git, for the client and for the front ends."""
 
+import contextlib
+import fcntl
 import os
 import subprocess
+from collections.abc import Iterator
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.git import git_environment
@@ -47,3 +50,16 @@ def git_directory(path: str) -> str:
 def status_lines(path: str, *options: str) -> list[str]:
     arguments = ["--porcelain", "--untracked-files=normal", "--ignore-submodules=none", *options]
     return git_lines(path, "--no-optional-locks", "status", *arguments)
+
+
+@contextlib.contextmanager
+def repository_lock(directory: str) -> Iterator[None]:
+    """Locks the repository, because git fails, rather than waits, when two worktrees are added at once."""
+    descriptor = os.open(
+        os.path.join(directory, run_git(directory, "rev-parse", "--git-common-dir")), os.O_RDONLY
+    )
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -10,7 +10,9 @@ import pytest
 from harness import DEADLINE, until
 
 from sup.supervisor import Client, SupError
-from sup.supervisor.client.worktrees import describe_changes, open_worktree, remove_if_spare
+from sup.supervisor.worktrees.changes import describe_changes
+from sup.supervisor.worktrees.making import open_worktree
+from sup.supervisor.worktrees.removal import remove_if_spare
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 

@@ -1,18 +1,20 @@
-"""Makes and removes the git worktrees of tasks. Removal errs on the side of keeping."""
+"""Finds or makes the git worktree of a task."""
 
 import contextlib
-import fcntl
-import json
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.client.git import git_directory, git_lines, list_worktrees, run_git, status_lines
-from sup.supervisor.client.worktree_safety import reason_to_keep
+from sup.supervisor.worktrees.git import (
+    git_directory,
+    git_lines,
+    list_worktrees,
+    repository_lock,
+    run_git,
+)
+from sup.supervisor.worktrees.marker import Marker, write_marker
 
-# The marker lies in git's own directory for the worktree, so that it lasts exactly as long as the worktree does.
-_MARKER = "sup-made"
 _FOLDER = os.path.join(".sup", "worktrees")
 
 
@@ -24,35 +26,6 @@ class Worktree(NamedTuple):
     is_new: bool
 
 
-class _Marker(NamedTuple):
-    """Records that sup made a worktree, and from which commit."""
-
-    base: str
-    branch: str
-    made_branch: bool
-
-
-@contextlib.contextmanager
-def _repository_lock(directory: str) -> Iterator[None]:
-    """Locks the repository, because git fails, rather than waits, when two worktrees are added at once."""
-    descriptor = os.open(
-        os.path.join(directory, run_git(directory, "rev-parse", "--git-common-dir")), os.O_RDONLY
-    )
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _read_marker(path: str) -> _Marker | None:
-    try:
-        with open(os.path.join(git_directory(path), _MARKER)) as file:
-            return _Marker(**json.load(file))
-    except (OSError, ValueError, TypeError):
-        return None
-
-
 @contextlib.contextmanager
 def open_worktree(cwd: str, name: str) -> Iterator[Worktree]:
     """Finds or makes a worktree.
@@ -62,7 +35,7 @@ def open_worktree(cwd: str, name: str) -> Iterator[Worktree]:
     with contextlib.ExitStack() as held:
         try:
             _check(cwd, name)
-            held.enter_context(_repository_lock(cwd))
+            held.enter_context(repository_lock(cwd))
             path, is_new = _find_or_add(cwd, name)
             inside = os.path.join(path, run_git(cwd, "rev-parse", "--show-prefix"))
         except (SupError, OSError) as error:
@@ -116,36 +89,11 @@ def _find_or_add(cwd: str, name: str) -> tuple[str, bool]:
     with contextlib.suppress(FileExistsError), open(os.path.join(folder, ".gitignore"), "x") as file:
         file.write("*\n")
     run_git(cwd, "worktree", "add", "--quiet", *(["-b", name, path, base] if is_new_branch else [path, name]))
-    with open(os.path.join(git_directory(path), _MARKER), "w") as file:
-        json.dump(_Marker(run_git(path, "rev-parse", "HEAD"), name, is_new_branch)._asdict(), file)
+    first_commit, base_branch = run_git(path, "rev-parse", "HEAD"), run_git(cwd, "branch", "--show-current")
+    write_marker(
+        path,
+        Marker(
+            first_commit=first_commit, branch=name, made_branch=is_new_branch, base_branch=base_branch or None
+        ),
+    )
     return path, True
-
-
-def describe_changes(path: str) -> list[str]:
-    """Lists the commits since the worktree was made, and then what is not committed."""
-    try:
-        marker = _read_marker(path)
-        commits = (
-            git_lines(path, "log", "--format=commit %h %s", f"{marker.base}..HEAD", "--") if marker else []
-        )
-        return commits + status_lines(path)
-    except SupError as error:
-        return [error.message]
-
-
-def remove_if_spare(path: str) -> str | None:
-    """Removes the worktree, or returns why it is kept."""
-    try:
-        with _repository_lock(path):
-            if (marker := _read_marker(path)) is None:
-                return "sup did not make it"
-            if reason := reason_to_keep(path, marker.branch):
-                return reason
-            main = list_worktrees(path)[0]["worktree"]
-            run_git(main, "worktree", "remove", path)
-            if marker.made_branch:
-                with contextlib.suppress(SupError):  # It may be checked out elsewhere by now.
-                    run_git(main, "branch", "-D", marker.branch)
-    except (SupError, OSError) as error:
-        return str(error)
-    return None

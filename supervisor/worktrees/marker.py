@@ -1,0 +1,72 @@
+"""Keeps what sup knows of a worktree that it made."""
+
+import json
+import os
+from dataclasses import dataclass, replace
+from typing import Annotated, NamedTuple
+
+from sup.protocol import codec
+from sup.protocol.codec import Key
+from sup.protocol.errors import Code, SupError
+from sup.supervisor.worktrees.git import git_directory, run_git
+
+# The marker lies in git's own directory for the worktree, so that it lasts exactly as long as the worktree does.
+_NAME = "sup-made"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Marker:
+    """Records that sup made a worktree. Release 0.1 wrote the first three fields, so the others need defaults."""
+
+    first_commit: Annotated[str, Key("base")]
+    branch: str
+    made_branch: bool
+    base_branch: str | None = None
+    # The base has all work up to this commit, though after a squash it does not have the commit itself.
+    merged: str | None = None
+
+
+class Base(NamedTuple):
+    """Names the local branch that a worktree's work is compared with and merged into."""
+
+    branch: str
+    is_recorded: bool
+
+
+def read_marker(path: str) -> Marker | None:
+    try:
+        with open(os.path.join(git_directory(path), _NAME), "rb") as file:
+            return codec.decode(Marker, json.load(file))
+    except (OSError, ValueError):
+        return None
+
+
+def write_marker(path: str, marker: Marker) -> None:
+    target = os.path.join(git_directory(path), _NAME)
+    with open(draft := f"{target}.{os.getpid()}", "w") as file:
+        file.write(codec.encode(marker))
+    os.replace(draft, target)
+
+
+def note_merged(path: str, commit: str) -> None:
+    if marker := read_marker(path):
+        write_marker(path, replace(marker, merged=commit))
+
+
+def base_of(path: str, caller_directory: str) -> Base:
+    """Gives the recorded base, or else the branch that is checked out where the caller is."""
+    if (marker := read_marker(path)) and marker.base_branch:
+        return Base(marker.base_branch, is_recorded=True)
+    common = ("rev-parse", "--path-format=absolute", "--git-common-dir")
+    repository = run_git(path, *common)
+    try:
+        is_same = os.path.samefile(run_git(caller_directory, *common), repository)
+        branch = run_git(caller_directory, "branch", "--show-current") if is_same else ""
+    except SupError:
+        branch = ""
+    if not branch or branch == run_git(path, "branch", "--show-current"):
+        raise SupError(
+            Code.WORKTREE,
+            f"no base is recorded for {path}; run this in a checkout of the branch that is its base",
+        )
+    return Base(branch, is_recorded=False)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import DEADLINE, until
+from repositories import shell
 
 from sup.supervisor import Client, SupError
 from sup.supervisor.worktrees.changes import describe_changes
@@ -18,25 +19,6 @@ pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
 COMMIT = "echo new > file && git commit -qam precious"
 SUBMODULE = "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),lib && git commit -qm lib"
-
-
-def shell(line, cwd="."):
-    done = subprocess.run(["sh", "-ec", line], cwd=cwd, capture_output=True, text=True, timeout=DEADLINE)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
-@pytest.fixture
-def repository(sup, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("GIT_")]:
-        monkeypatch.delenv(name)
-    settings = sup.work.parent / "gitconfig"
-    settings.write_text("[user]\nname = test\nemail = test@localhost\n[status]\nshowUntrackedFiles = no\n")
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(settings))
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    shell("git init -qb main; mkdir src; echo old | tee file src/code; echo .env > .gitignore")
-    shell("git add .; git commit -qm first")
-    return sup.work
 
 
 def opened(name="w"):

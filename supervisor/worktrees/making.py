@@ -14,6 +14,8 @@ from sup.supervisor.worktrees.git import (
     run_git,
 )
 from sup.supervisor.worktrees.marker import Marker, write_marker
+from sup.supervisor.worktrees.settings import setup_line
+from sup.supervisor.worktrees.setup import needs_setup, require_setup
 
 _FOLDER = os.path.join(".sup", "worktrees")
 
@@ -24,10 +26,12 @@ class Worktree(NamedTuple):
     path: str
     cwd: str  # This matches the caller's place in the repository.
     is_new: bool
+    setup: str | None  # This shell line has yet to succeed in the worktree.
+    notices: list[str]  # These are sentences for the user.
 
 
 @contextlib.contextmanager
-def open_worktree(cwd: str, name: str) -> Iterator[Worktree]:
+def open_worktree(cwd: str, name: str, base: str | None = None) -> Iterator[Worktree]:
     """Finds or makes a worktree.
 
     The task must be started inside the block, because until it runs only the lock keeps a removal away.
@@ -36,11 +40,12 @@ def open_worktree(cwd: str, name: str) -> Iterator[Worktree]:
         try:
             _check(cwd, name)
             held.enter_context(repository_lock(cwd))
-            path, is_new = _find_or_add(cwd, name)
+            path, is_new = _find_or_add(cwd, name, base)
+            setup = setup_line(cwd) if needs_setup(path) else None
             inside = os.path.join(path, run_git(cwd, "rev-parse", "--show-prefix"))
         except (SupError, OSError) as error:
             raise SupError(Code.WORKTREE, f"cannot use the worktree {name!r}: {error}") from error
-        yield Worktree(path, os.path.realpath(inside) if os.path.isdir(inside) else path, is_new)
+        yield Worktree(path, os.path.realpath(inside) if os.path.isdir(inside) else path, is_new, setup, [])
 
 
 def _check(cwd: str, name: str) -> None:
@@ -65,7 +70,7 @@ def _main_checkout(cwd: str, listed: str) -> str:
     return listed
 
 
-def _find_or_add(cwd: str, name: str) -> tuple[str, bool]:
+def _find_or_add(cwd: str, name: str, start: str | None) -> tuple[str, bool]:
     main, *others = list_worktrees(cwd)
     folder, branch = os.path.join(_main_checkout(cwd, main["worktree"]), _FOLDER), f"refs/heads/{name}"
     path = os.path.realpath(os.path.join(folder, name))
@@ -83,13 +88,18 @@ def _find_or_add(cwd: str, name: str) -> tuple[str, bool]:
             remedy = "bring it back, or have git forget it with `git worktree prune`"
             raise SupError(Code.WORKTREE, f"its directory {place} is missing; {remedy}")
         run_git(cwd, "worktree", "remove", place)
-    base = run_git(cwd, "rev-parse", "HEAD")
+    base = run_git(cwd, "rev-parse", "--verify", "--end-of-options", f"{start or 'HEAD'}^{{commit}}")
     is_new_branch = branch not in git_lines(cwd, "for-each-ref", "--format=%(refname)", branch)
     os.makedirs(folder, exist_ok=True)
     with contextlib.suppress(FileExistsError), open(os.path.join(folder, ".gitignore"), "x") as file:
         file.write("*\n")
     run_git(cwd, "worktree", "add", "--quiet", *(["-b", name, path, base] if is_new_branch else [path, name]))
     first_commit, base_branch = run_git(path, "rev-parse", "HEAD"), run_git(cwd, "branch", "--show-current")
+    if start:
+        full_name = run_git(cwd, "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", start)
+        base_branch = full_name.removeprefix("refs/heads/") if full_name.startswith("refs/heads/") else ""
+    if setup_line(cwd):
+        require_setup(path)
     write_marker(
         path,
         Marker(

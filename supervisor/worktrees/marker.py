@@ -41,6 +41,14 @@ def read_marker(path: str) -> Marker | None:
         return None
 
 
+def is_ours(path: str) -> bool:
+    """Says whether sup made the worktree."""
+    try:
+        return read_marker(path) is not None
+    except SupError:
+        return False
+
+
 def write_marker(path: str, marker: Marker) -> None:
     target = os.path.join(git_directory(path), _NAME)
     with open(draft := f"{target}.{os.getpid()}", "w") as file:

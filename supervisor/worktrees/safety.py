@@ -4,9 +4,13 @@ import contextlib
 import glob
 import os
 import re
+from typing import Literal
 
 from sup.protocol.units import counted
 from sup.supervisor.worktrees.git import git_directory, git_lines, run_git, status_lines
+
+# This says what a removal may lose: nothing, ignored files, or all work.
+Discard = Literal["ignored", "all"] | None
 
 # Git keeps these files during an operation. They may be the only way back to stashed edits.
 _UNFINISHED = {
@@ -19,10 +23,16 @@ _UNFINISHED = {
 _SUBMODULE_MODE = "160000"
 
 
-def reason_to_keep(path: str, branch: str) -> str | None:
+def ignored_files(path: str) -> list[str]:
+    """Lists the ignored files and directories that a removal would lose."""
+    entries = run_git(path, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return [entry for entry in entries.split("\0") if entry]
+
+
+def reason_to_keep(path: str, branch: str, discard: Discard = None) -> str | None:
     """Says why the worktree must stay, or gives None if it may go."""
     # Its users are looked for first: one that has ended by then can write nothing after the search for work.
-    return _use_of(path) or _work_in(path, branch)
+    return _use_of(path) or (None if discard == "all" else _work_in(path, branch, discard))
 
 
 def _use_of(path: str) -> str | None:
@@ -43,9 +53,11 @@ def _use_of(path: str) -> str | None:
     return None
 
 
-def _work_in(path: str, branch: str) -> str | None:
+def _work_in(path: str, branch: str, discard: Discard) -> str | None:
     # Ignored files count: git would delete a .env without a word.
-    files = [line[3:] for line in status_lines(path, "--ignored")] + sorted(_unwatched_files(path))
+    files = [line[3:] for line in status_lines(path, *([] if discard else ["--ignored"]))] + sorted(
+        _unwatched_files(path)
+    )
     losses = [
         _sample(found, noun)
         for noun, found in (("edited or untracked file", files), ("unmerged commit", _unmerged(path, branch)))

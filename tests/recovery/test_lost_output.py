@@ -1,5 +1,6 @@
 """Output that is missing is marked by every way of reading it, and the rest is shown."""
 
+import errno
 import json
 import os
 import shutil
@@ -113,3 +114,21 @@ def test_stray_output_past_its_share_is_marked_on_stderr_only(sup, agents):
     assert 0 < task.dropped_bytes == output.dropped_bytes == len("noise\n") * 30000 - len(output.stderr)
     assert sup.client.output(task, stream="stderr", tail=10**6).dropped_bytes == task.dropped_bytes
     assert "dropped" not in output.stdout and sup.client.result(task) == "done\n"
+
+
+def test_a_segment_that_may_not_be_read_is_named_and_not_taken_for_dropped(sup, monkeypatch):
+    id = finished(sup, ["seq", "10000"], max_output="160K")
+    forbidden, really_open = str(segments(sup)[1]), os.open
+
+    # A file's mode would not stop a test that runs as root.
+    def open_unless_forbidden(path, *arguments, **options):
+        if path == forbidden:
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return really_open(path, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", open_unless_forbidden)
+        for read in (sup.client.output, lambda id: list(sup.client.stream(id))):
+            error = refusal(read, id)
+            assert (error.code, f"{forbidden}: Permission denied" in error.message) == ("storage", True)
+    assert sup.client.output(id).stdout == PRINTED

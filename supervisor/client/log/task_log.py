@@ -13,6 +13,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.history import NEVER_RAN, History
 from sup.protocol.lifecycle import Reason
 from sup.protocol.log.format import Stream
+from sup.protocol.log.obstacles import obstacle_to_reading
 from sup.protocol.log.reader import Frame, Gap, LogReader, Place, StoredLog, end_of, least_end, tail_reader
 from sup.protocol.requests import Follow
 from sup.protocol.task import Task, task_number
@@ -82,8 +83,10 @@ class TaskLog:
         return start
 
     def unmeasured_loss(self) -> str | None:
-        """Words the loss of the task's directory, if no gap can stand for it because its size is not known."""
+        """Words why output is missing, if no gap can stand for it: it may come back, or its size is not known."""
         task = self.task
+        if obstacle := obstacle_to_reading(self._log.directory):
+            return f"the output of {task.id} cannot be shown: {obstacle}"
         is_end_known = task.log_end is not None and not (
             task.live or task.leftovers or task.reason == Reason.LOST
         )

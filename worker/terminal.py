@@ -1,5 +1,6 @@
 """Stands in for the user's terminal at the far end of a task's pseudo-terminal."""
 
+import contextlib
 import os
 import sys
 import termios
@@ -17,6 +18,7 @@ _MOST_UNREAD_ANSWERS = 64 * 1024
 # While the kernel edits lines for a program, it silently drops what a line has beyond this many bytes.
 _LONGEST_LINE = 4095 if sys.platform == "linux" else 1023
 _END_OF_FILE_KEY = b"\x04"
+_CUT_WARNING = f"\nsup: this line is cut, since the terminal takes only {_LONGEST_LINE} bytes of a line\n"
 
 
 class Terminal:
@@ -34,6 +36,7 @@ class Terminal:
         self._unread_answers = 0
         self._line_length = 0
         self._is_mid_line = False
+        self._is_line_cut = False
         self._apply_size()
         self.input = Writer(loop, os.dup(self.ours))
 
@@ -68,7 +71,19 @@ class Terminal:
         keys = self._queries.without_second_answers(keys)
         if not self._queries.has_open:
             self._patience.cancel()
+        if keys:
+            self._warn_of_cut_line(self._as_lines(keys))
         self._type(keys)
+
+    def _warn_of_cut_line(self, lines: bytes) -> None:
+        """Prints a warning on the terminal, once a line, since keys have no answer that could carry a refusal."""
+        if _has_long_line(lines.partition(b"\n")[2] if self._is_line_cut else lines):
+            # The child's own descriptor would block once it is full, and only this process empties it.
+            with contextlib.suppress(OSError):
+                screen = os.open(os.ttyname(self.theirs), os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+                with open(screen, "wb", buffering=0) as file:
+                    file.write(_CUT_WARNING.encode())
+        self._is_line_cut = len(lines.rpartition(b"\n")[2]) > _LONGEST_LINE
 
     def send(self, data: bytes, eof: bool) -> bool:
         """Types all of the data or, if the kernel would cut a line of it, none. Returns False if it is closed."""

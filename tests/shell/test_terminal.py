@@ -49,6 +49,16 @@ def test_a_line_that_the_terminal_would_cut_is_refused_whole(sup):
     assert sup.client.output(task).stdout.split() == ["ready", str(51 * (longest + 1))]
 
 
+def test_a_typed_line_that_the_terminal_cuts_gets_one_warning(sup):
+    task = sup.client.run("stty -echo; echo ready; wc -l", pty=True)
+    sup.printed(task, "ready")
+    for keys in (b"short\r", b"x" * 1000, b"x" * 4000, b"x", b"\r", b"y" * 5000 + b"\r", b"short\r\x04"):
+        sup.client.type_keys(task, keys)
+    sup.client.wait(task, DEADLINE)
+    printed = sup.client.output(task).stdout
+    assert (printed.count("this line is cut"), printed.split()[-1]) == (2, "4")
+
+
 def test_a_question_gets_one_answer_whoever_is_attached(sup):
     task = key_printer(sup)
     sup.client.send(task, b"1?")

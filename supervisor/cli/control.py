@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.lifecycle import Status
+from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.replies import KilledTask
 from sup.protocol.task import Task
 from sup.protocol.units import counted, parse_signal, signal_name
@@ -65,7 +65,11 @@ def _what_happened(stopped: KilledTask) -> str:
     task = stopped.task
     if stopped.was_live and task.status == Status.KILLED:
         return ending_of(task)
-    line = f"{task.id} had already finished ({ending_of(task).partition(' ')[2]})"
+    is_worker_lost = stopped.was_live and task.reason == Reason.LOST
+    what = (
+        "was ended without its worker, which was stuck or gone" if is_worker_lost else "had already finished"
+    )
+    line = f"{task.id} {what} ({ending_of(task).partition(' ')[2]})"
     return line + (f"; ended {counted(stopped.leftovers, 'leftover')}" if stopped.leftovers else "")
 
 

@@ -76,9 +76,14 @@ class Control(ClientBase):
         wanted, errors = self._ids_of(ids)
         if not force:
             return self._finish_removal(self._call(requests.Remove(wanted)), errors)
-        self.kill_many(wanted)
+        # An error that names no task, such as for an unknown id, comes again from the removal.
+        failures = [error for error in self.kill_many(wanted).errors if error.task]
+        unreached = {
+            task_number(each.task.id) for each in failures if each.task and each.code != Code.SURVIVORS
+        }
+        wanted = [id for id in wanted if task_number(id) not in unreached]
         with after_taking_effect("The kill before it has taken effect"):
-            return self._finish_removal(self._call(requests.Remove(wanted)), errors)
+            return self._finish_removal(self._call(requests.Remove(wanted)), errors + failures)
 
     def clean(self, *, all: bool = False, older_than: Duration | None = None) -> list[str]:
         """Deletes ended tasks, and returns their ids. Unseen failures and agents stay unless `all`."""

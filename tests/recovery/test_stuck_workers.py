@@ -40,7 +40,7 @@ def test_a_stuck_worker_fails_an_order_is_told_of_once_in_a_wait_and_dies_with_a
     waits = [sup.spawn("wait", task.id), sup.spawn("output", "-f", task.id)]
     for wait in waits:
         assert named in wait.stderr.readline()
-    sup.client.kill(task)
+    assert sup.cli("kill", task.id).stdout.startswith(f"{task.id} was ended without its worker")
     assert alive([task.worker_pid, *pids]) == []
     for wait in waits:
         assert named not in wait.communicate(timeout=DEADLINE)[1]

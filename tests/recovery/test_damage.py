@@ -1,5 +1,8 @@
 """A damaged database or task file gives a true row, or an error that names it, and removal leaves no secret."""
 
+import os
+import signal
+
 import pytest
 from harness import finished, is_alive, until
 from probes import database, kill_together, outcome, refusal, start, task_file
@@ -29,14 +32,48 @@ def test_a_damaged_page_is_named_and_the_remedy_works(sup, name):
 
 def test_one_damaged_row_leaves_the_others_alone_and_can_be_removed(sup):
     damaged, whole = finished(sup, "echo kept"), finished(sup, ["true"])
+    until(lambda: not any(task.worker_pid for task in sup.client.tasks()))
     sup.client.stop_daemon()
     with database(sup) as connection:
-        connection.execute("UPDATE tasks SET state = '{\"pha', active = 1 WHERE number = 1")
+        connection.execute("UPDATE tasks SET state = '{\"pha' WHERE number = 1")
     shown = {task["id"]: task["reason"] for task in sup.json("tasks")}
     assert shown == {damaged: "lost", whole: "exit"}
     assert sup.client.output(damaged).stdout == "kept\n"
     sup.cli("rm", damaged)
     assert [path.name for path in (sup.home / "tasks").iterdir()] == ["2"]
+
+
+def test_a_running_task_with_a_damaged_row_is_adopted_or_else_keeps_its_files(sup):
+    sup.client.group("paused", parallel=1)
+    sup.cli("group", "paused", "--pause")
+    adopted, restarting, tokenless = (
+        sup.client.run("echo kept; cat", stdin=True, restart=policy) for policy in (None, "always", None)
+    )
+    queued = sup.client.run(["true"], group="paused")
+    sup.printed(tokenless, "kept")
+    sup.client.stop_daemon()
+    with database(sup) as connection:
+        connection.execute("UPDATE tasks SET state = 'junk' WHERE number != 3")
+        connection.execute("UPDATE specs SET origin = 'junk' WHERE number = 3")
+    assert sup.client.get(queued).reason == "lost"
+    assert "is running" in refusal(sup.client.remove, adopted).message
+    assert sup.client.kill(adopted).status == "killed" and not is_alive(adopted.pid)
+    sup.client.send(restarting, eof=True)
+    until(lambda: (task := sup.client.get(restarting)).attempt == 2 and task.pid)
+    for act in (sup.client.kill, sup.client.remove):
+        assert f"`kill {tokenless.worker_pid}`" in refusal(act, tokenless).message
+    assert sup.client.output(tokenless.id).stdout == "kept\n"
+    os.kill(tokenless.worker_pid, signal.SIGTERM)
+    until(lambda: not is_alive(tokenless.worker_pid))
+    sup.client.remove(tokenless)
+
+
+def test_a_directory_that_cannot_be_made_is_named(sup):
+    sup.supervisor_pid()
+    (sup.home / "tasks").rmdir()
+    (sup.home / "tasks").symlink_to("nowhere")
+    message = refusal(sup.client.run, ["true"]).message
+    assert f"{sup.home}/tasks/1: " in message and "must be yours to write" in message
 
 
 def test_a_task_does_not_run_with_a_damaged_environment(sup):

@@ -1,6 +1,7 @@
 """Files and processes count as a task's only where that is proved, whatever was done to the home."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -96,6 +97,20 @@ def test_a_directory_of_0_1_loses_only_the_files_that_sup_made(sup):
     assert [path.name for path in task_file(sup, task, "").iterdir()] == ["notes.txt"]
 
 
+def test_another_tasks_log_is_not_shown_though_its_token_was_left_behind(sup):
+    first, other = (sup.client.get(finished(sup, f"echo {word}")) for word in ("one", "two"))
+    until(lambda: not any(task.worker_pid for task in sup.client.tasks()))
+    emptied, source = task_file(sup, first, ""), task_file(sup, other, "")
+    for path in list(emptied.iterdir()):
+        path.unlink()
+    for path in (*source.glob("log1.*"), source / "written"):
+        shutil.copy(path, emptied)
+    assert f"{emptied} has no token" in refusal(sup.client.output, first.id).message
+    shutil.copy(source / "started.1", emptied)
+    output = sup.client.output(first.id)
+    assert (output.stdout, output.dropped_bytes) == ("", 4)
+
+
 def test_a_copy_of_a_home_signals_nothing_and_starts_nothing(sup, second):
     sup.cli("group", "one", "--parallel", "1")
     running = sup.client.run("echo ran >> count; read line", stdin=True, group="one", restart="always")
@@ -107,7 +122,7 @@ def test_a_copy_of_a_home_signals_nothing_and_starts_nothing(sup, second):
     try:
         assert [task.status for task in second.client.tasks()] == ["running", "queued"]
         assert "the home was moved or copied" in second.client.get(queued.id).detail
-        for act in (second.client.kill, second.client.pause):
+        for act in (second.client.kill, second.client.pause, partial(second.client.remove, force=True)):
             error = refusal(act, running.id)
             assert (error.code, f"`kill {worker.pid}`" in error.message) == ("foreign_home", True)
         assert is_stopped(worker.pid)  # Not even a SIGCONT has reached it.

@@ -39,6 +39,7 @@ FACTS = {
     "home_moved": facts.HomeMoved(),
     "hold_lifted": facts.HoldLifted(),
     "slot_inherited": facts.SlotInherited(Slot(0, 9)),
+    "overtaken": facts.Overtaken(5, BOOT),
     "claimed": facts.Claimed(WORKER, None, None),
     "report_running": facts.Reported(report()),
     "report_paused": facts.Reported(report(paused=True)),
@@ -68,6 +69,7 @@ dependency_failed   ended     -          -          -          -           -    
 home_moved          =         -          -          -          =           -          -
 hold_lifted         =         -          -          -          -           -          -
 slot_inherited      -         =          =          =          -           -          -
+overtaken           starting  =          starting   starting   starting    starting   starting
 claimed             -         running    =          =          =           =          -
 report_running      -         running    =          running    =           =          -
 report_paused       -         paused     paused     =          =           =          -
@@ -339,13 +341,29 @@ def test_a_resumed_agent_goes_on_with_its_conversation_and_not_its_first_prompt(
     assert spec_for_attempt(row).agent == expected
 
 
+def test_a_row_that_catches_up_launches_nothing_and_drops_what_an_earlier_attempt_was_asked():
+    row = make_row("running", agent=agent())
+    step = apply(row, "ordered", "stop_asked", "overtaken")
+    assert (row.state.attempt, row.state.stop, row.state.orders, row.is_one_shot) == (5, None, (), False)
+    assert step.effects == [effects.Enqueue()]
+    row = make_row("restarting", restart="on-failure")
+    apply(row, facts.Overtaken(6, BOOT), ends(FAILURE))
+    assert row.task.detail == "exited with code 3; gave up after 5 restarts"
+    row = make_row("queued", restart="always")
+    apply(row, facts.Overtaken(1, "an earlier boot"), "gone")
+    assert row.task.detail == "lost when the machine or container restarted"
+
+
 def test_an_agent_that_never_ran_gets_its_prompt_when_it_is_resumed():
     row = make_row(agent=agent(prompt="first"))
     apply(row, "stop_asked", "resumed")
     assert spec_for_attempt(row).agent.prompt == "first"
 
 
-@given(st.lists(st.sampled_from(sorted(FACTS)), min_size=20, max_size=60), st.sampled_from([None, "always"]))
+@given(
+    st.lists(st.sampled_from(sorted(FACTS.keys() - {"overtaken"})), min_size=20, max_size=60),
+    st.sampled_from([None, "always"]),
+)
 def test_any_history_keeps_the_promises(history, policy):
     row, launched = make_row(agent=agent(), restart=policy), []
     for name in history:

@@ -16,6 +16,7 @@ from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model.row import Row
 from sup.worker.system.diagnostics import warn
+from sup.worker.system.identity import BOOT, Identity
 
 # The token is in the name of an empty file, which is made in one step and needs no block on a full disk.
 _TOKEN_PREFIX = "token."
@@ -50,12 +51,57 @@ def take_directory(home: Home, row: Row) -> None:
 
 def set_aside_other_task(home: Home, row: Row) -> None:
     """Keeps the output of another task with this number from being read as this one's."""
-    with contextlib.suppress(OSError):  # Whoever reads the directory meets the same error, and reports it.
-        _holder_after_clearing(home.task_directory(row.number), row)
+    # A row that has lost its token cannot prove that the files are another's either.
+    if row.origin.token:
+        with contextlib.suppress(
+            OSError
+        ):  # Whoever reads the directory meets the same error, and reports it.
+            _holder_after_clearing(home.task_directory(row.number), row)
+
+
+def latest_attempt(home: Home, row: Row) -> int:
+    """Gives the last attempt that has files, or 0 unless the task's token proves them to be its own."""
+    directory = home.task_directory(row.number)
+    try:
+        names = os.listdir(directory)
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+    attempts = _attempts_in(names)
+    is_proved = (
+        _TOKEN_PREFIX + row.origin.token in names or _recorded_token(directory, attempts) == row.origin.token
+    )
+    return max(attempts, default=0) if is_proved else 0
+
+
+def worker_in_the_way(home: Home, row: Row) -> SupError | None:
+    """Names a worker that still serves the files of a task whose row says that it has none."""
+    directory = home.task_directory(row.number)
+    with contextlib.suppress(OSError, SupError):
+        names = os.listdir(directory)
+        files = TaskFiles(directory, max(_attempts_in(names), default=1))
+        if "lock" not in names:
+            return None
+        with files.inspection() as is_held:
+            if not is_held or (row.origin.token and _holder_of(directory, row) is _Holder.OTHER_TASK):
+                return None
+        mark = files.read_mark()
+        if mark and mark.worker and mark.boot == BOOT and Identity(*mark.worker).is_alive():
+            holder = f"a worker still runs a task in {directory}; end it with `kill {mark.worker.pid}`"
+        else:
+            holder = unknown_holder(directory)
+        return SupError(Code.STORAGE, f"tasks.db has lost track of {row.id}, and {holder}", row.task)
+    return None
+
+
+def unknown_holder(directory: str) -> str:
+    # Deleting the lock is no remedy, since the holder may be a worker.
+    return f"an unknown process holds {os.path.join(directory, 'lock')}; find it with `lsof`, and end it"
 
 
 def delete_directory(home: Home, row: Row) -> None:
     """Deletes the task's files, and leaves whatever is not proved to be its own."""
+    if error := worker_in_the_way(home, row):
+        raise error
     directory = home.task_directory(row.number)
     holder = _holder_of(directory, row)
     if holder is _Holder.TASK:
@@ -95,9 +141,22 @@ def _holder_of(directory: str, row: Row) -> _Holder:
         return _Holder.TASK
     if any(re.fullmatch(rf"{re.escape(_TOKEN_PREFIX)}\d+-[0-9a-f]+", name) for name in names):
         return _Holder.OTHER_TASK
-    attempts = {int(found[1]) for found in map(_ATTEMPT_FILE.fullmatch, names) if found}
+    attempts = _attempts_in(names)
     if not attempts:
         return _Holder.TASK_OF_0_1 if names == ["lock"] else _Holder.STRANGER
+    if (token := _recorded_token(directory, attempts)) is not None:
+        return _Holder.TASK_OF_0_1 if token == row.origin.token else _Holder.OTHER_TASK
+    # A mark of 0.1 names no directory, and one that names another was brought here.
+    files = TaskFiles(directory, min(attempts))
+    mark = files.read_mark()
+    is_brought = mark and mark.directory not in (None, files.directory_id())
+    return _Holder.OTHER_TASK if is_brought else _Holder.TASK_OF_0_1
+
+
+def _attempts_in(names: list[str]) -> set[int]:
+    return {int(found[1]) for found in map(_ATTEMPT_FILE.fullmatch, names) if found}
+
+
+def _recorded_token(directory: str, attempts: set[int]) -> str | None:
     records = (TaskFiles(directory, attempt).read_record() for attempt in sorted(attempts, reverse=True))
-    record = next(filter(None, records), None)
-    return _Holder.OTHER_TASK if record and record.token != row.origin.token else _Holder.TASK_OF_0_1
+    return next((record.token for record in records if record), None)

@@ -18,6 +18,7 @@ from sup.protocol.replies import ProcessInfo
 from sup.protocol.reports import Ending
 from sup.protocol.wire import WIRE_VERSION
 from sup.supervisor.daemon.local import directories, recovery
+from sup.supervisor.daemon.local.catching_up import catch_up, catch_up_all
 from sup.supervisor.daemon.local.orphans import Sweeper
 from sup.supervisor.daemon.local.spares import Spares
 from sup.supervisor.daemon.local.trees import describe_processes, tree_of
@@ -29,7 +30,7 @@ from sup.supervisor.daemon.model.state import Starting
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.allowance import shortfalls
-from sup.worker.system.diagnostics import explain_shortage, trim_warnings, warn
+from sup.worker.system.diagnostics import trim_warnings, warn
 from sup.worker.system.identity import ExitWatch, Identity
 from sup.worker.system.loop import Loop
 from sup.worker.system.processes import Process, system
@@ -43,7 +44,7 @@ _LOOKS_BEFORE_FAULT = 100
 _LOOK_AGAIN_AFTER_FAULT = 2.0
 # For this long after a SIGCONT, news of a worker's death may be as old as the stop before it.
 _STALE_NEWS = 5.0
-_RAN_ELSEWHERE = "lost when its home was copied or moved, or its files were deleted"
+_RAN_ELSEWHERE = "lost when its home was copied, moved or restored, or its files were deleted"
 
 
 class LocalHost:
@@ -85,6 +86,8 @@ class LocalHost:
             return SupError(Code.STORAGE, cause, row.task)
         if row in self._unassigned and (failure := self._table.failure):
             return SupError(Code.UNAVAILABLE, f"{row.id} cannot start yet: {failure}", row.task)
+        if not row.is_active:
+            return directories.worker_in_the_way(self._home, row)
         return self._links[row].obstacle() if row in self._links else None
 
     def check_on(self, rows: Iterable[Row]) -> None:
@@ -154,7 +157,8 @@ class LocalHost:
             directories.take_directory(self._home, row)
             start = self._start_notice(row)
         except OSError as error:
-            detail = explain_shortage(error, "cannot prepare the task")
+            remedy = f"{self._home.tasks} must be yours to write, with some free space"
+            detail = f"cannot prepare the task: {error.filename}: {error.strerror}; {remedy}"
             self._abandon(row, Ending(Reason.START_FAILED, detail))
             return
         except SupError as error:
@@ -237,12 +241,13 @@ class LocalHost:
     # Following up
 
     def recover(self, is_new_place: bool) -> None:
+        overtaken = catch_up_all(self._home, self._table)
         launched = [row for row in self._table.active.values() if row.has_processes]
         self._recovering = recovery.in_order_of_ending(self._home, launched)
         for row in self._recovering:
             self._reconcile(row)
-            if is_new_place and row in self._unassigned:
-                # The home that this one was copied from goes on to start it.
+            if (is_new_place or row in overtaken) and row in self._unassigned:
+                # Another home, or a later state of this one, has started or cancelled it.
                 del self._unassigned[row]
                 self._release(row, facts.Gone(cause=_RAN_ELSEWHERE))
 
@@ -284,6 +289,7 @@ class LocalHost:
     def _reconcile(self, row: Row, died_at: float | None = None, looks: int = 0) -> None:
         """Acts on what the task's files say. `died_at` is when its worker was seen to die, if it was."""
         try:
+            catch_up(self._home, self._table, row)
             found = recovery.inspect(self._home, row)
         except OSError as error:
             path = os.path.join(self._home.task_directory(row.number), error.filename or "")
@@ -297,8 +303,7 @@ class LocalHost:
             elif looks < _LOOKS_BEFORE_FAULT and row not in self._unreadable:
                 self._loop.later(_LOOK_AGAIN, lambda: self._reconcile(row, died_at, looks + 1))
             else:
-                lock = os.path.join(self._home.task_directory(row.number), "lock")
-                self._note_unreadable(row, f"an unknown process holds {lock}; end it, or delete that file")
+                self._note_unreadable(row, directories.unknown_holder(self._home.task_directory(row.number)))
 
     def _note_unreadable(self, row: Row, cause: str) -> None:
         """Leaves the row as it is, since a file that cannot be read is no outcome, and looks again later."""

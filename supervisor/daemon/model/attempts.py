@@ -1,9 +1,10 @@
-"""Works out what a task's next attempt runs, which for an agent depends on its conversation so far."""
+"""Works out what an attempt begins with, which for an agent depends on its conversation so far."""
 
 from dataclasses import replace
 
 from sup.protocol.jobspec import JobSpec
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.state import Conversation, Running, Slot, Starting, State
 
 
 def current_spec(row: Row) -> JobSpec:
@@ -42,3 +43,29 @@ def starts_afresh(row: Row) -> bool:
     """Says whether the attempt begins a new conversation, as one does whose agent cannot load the old one."""
     conversation = row.state.conversation
     return not (conversation and (conversation.is_resumed or conversation.can_resume))
+
+
+def state_in_attempt(row: Row, attempt: int, boot: str) -> State:
+    """Gives the state in which an attempt was launched that the row has missed. Its files then tell the rest."""
+    state, conversation = row.state, row.state.conversation
+    if agent := row.spec.agent:
+        conversation = conversation or Conversation(permissions=agent.permissions or "ask")
+        may_have_restarted = row.spec.restart and row.is_live and not state.stop
+        if attempt > state.attempt and not may_have_restarted:
+            conversation = replace(conversation, is_resumed=True)
+        # Its orders have been carried out, and a resumption has undone any kill.
+        state = replace(state, stop=None, orders=())
+    elif not state.stop:
+        state = replace(state, orders=())
+    # The scheduler finds a slot for a task that had none.
+    slot = state.phase.slot if isinstance(state.phase, Starting | Running) else Slot(0)
+    return replace(
+        state,
+        phase=Starting(boot=boot, slot=slot),
+        attempt=attempt,
+        restarts=0 if conversation and conversation.is_resumed else attempt - 1,
+        conversation=conversation,
+        seen=True,
+        leftovers=0,
+        survivors=(),
+    )

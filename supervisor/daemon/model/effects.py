@@ -24,7 +24,7 @@ class Stop:
 
 @dataclass(frozen=True)
 class Enqueue:
-    """The scheduler is to look at the task, which is queued."""
+    """The scheduler is to look at the task, which is queued, or was found running and needs a slot."""
 
 
 @dataclass(frozen=True)

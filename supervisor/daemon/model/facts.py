@@ -51,12 +51,20 @@ class HoldLifted:
 
 @dataclass(frozen=True)
 class SlotInherited:
-    """The task that lent this one its slot has left it."""
+    """The task has this slot now, because its lender has left, or because it was found running without one."""
 
     slot: Slot
 
 
 # These come from the host.
+
+
+@dataclass(frozen=True)
+class Overtaken:
+    """The files have an attempt, begun in this boot, that the row knows nothing of. The table is old or damaged."""
+
+    attempt: int
+    boot: str
 
 
 @dataclass(frozen=True)
@@ -187,6 +195,7 @@ Fact = (
     | HomeMoved
     | HoldLifted
     | SlotInherited
+    | Overtaken
     | Claimed
     | Reported
     | Answered

@@ -176,7 +176,16 @@ class Scheduler:
             if other and other.is_live:
                 self._dependents[other.number].add(row)
 
+    def _seat(self, row: Row) -> None:
+        """Gives a slot to a task that was found running, whether or not its group has room."""
+        if row.number not in (group := self.groups.of(row)).running:
+            self._vacate(row)
+            group.enter(row, slot := group.free_slot())
+            self._rows.apply(row, facts.SlotInherited(slot))
+
     def _review(self, row: Row) -> None:
+        if isinstance(row.state.phase, Starting | Running):
+            self._seat(row)
         if not isinstance(queued := row.state.phase, Queued):
             return
         if row.is_awaited and (parent := self._rows.get(row.state.parent)) and parent.is_one_shot:
@@ -185,7 +194,8 @@ class Scheduler:
             return
         group = self.groups.of(row)
         if queued.is_moved or queued.boot != self._boot:
-            cause = "the machine restarted" if queued.boot != self._boot else "the home was moved or copied"
+            moved = "the home was moved or copied, or restored from a backup"
+            cause = "the machine restarted" if queued.boot != self._boot else moved
             remedy = f"`sup group {group.name} --resume` releases it"
             self._rows.apply(row, facts.KeptWaiting(f"held since {cause}; {remedy}"))
         elif not self._is_backing_off(row, queued) and row not in group.ready:

@@ -18,6 +18,7 @@ from sup.protocol.task import Task, task_id, task_number, timestamp
 from sup.protocol.text import shortened
 from sup.protocol.units import counted
 from sup.supervisor.daemon.model import effects, facts, restarts
+from sup.supervisor.daemon.model.attempts import state_in_attempt
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import (
     AgentActivity,
@@ -150,6 +151,9 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             _end_leftovers(step)
         case Ended(), facts.Resumed(max_running) if state.conversation:
             _resume(step, state.conversation, max_running)
+        case _, facts.Overtaken(attempt, its_boot):
+            step.state = state_in_attempt(row, attempt, its_boot)
+            step.effects.append(effects.Enqueue())
         case _, facts.Answered(order_id, answer):
             _settle(step, order_id, answer)
         case _, facts.StopAsked() as asked:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import sqlite3
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from sup.protocol.errors import Code, SupError
@@ -31,6 +31,7 @@ class Database:
         self.path = path
         self._uncommitted: dict[Hashable, tuple[str, Sequence[object]]] = {}
         self.failure: str | None = None
+        self.after_commit: list[Callable[[], None]] = []  # Each is called once, when a commit has succeeded.
         self._damage: SupError | None = None
         self._room = 0
         try:
@@ -139,6 +140,8 @@ class Database:
             return False
         self._uncommitted.clear()
         self.failure = None
+        while self.after_commit:
+            self.after_commit.pop()()
         return True
 
     def empty_journal(self) -> bool:

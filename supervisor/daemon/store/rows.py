@@ -5,6 +5,7 @@ format. The types of `protocol/` are a released format already, and go through t
 """
 
 import json
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, assert_never
 
@@ -95,8 +96,16 @@ def read_row(number: int, origin: bytes | None, spec: bytes | None, state: bytes
         token="", created_at=timestamp(), environment="", depth=1, config=None, started_by=""
     )
     ending = Ending(Reason.LOST, "lost, because its row in tasks.db is damaged", known_origin.created_at)
-    lost = State(phase=Ended(ending=ending), parent=None, max_running=0)
-    return Row(number, known_spec or JobSpec(command=[], cwd="/"), known_origin, lost)
+    known_spec = known_spec or JobSpec(command=[], cwd="/")
+    # The task may turn out to be running, and then goes on with this state.
+    lost = State(
+        phase=Ended(ending=ending),
+        parent=None,
+        max_running=sys.maxsize,
+        description=known_spec.description,
+        terminal_size=known_spec.pty,
+    )
+    return Row(number, known_spec, known_origin, lost)
 
 
 def _read_or_none(stored: bytes | None, read: Callable[[_Stored], _Part]) -> _Part | None:

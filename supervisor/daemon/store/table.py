@@ -77,6 +77,8 @@ class Table:
         self.active: dict[int, Row] = {row.number: row for row in stored if row.is_active}
         # A damaged row reads as ended, and its columns must say the same.
         self._unsaved = {row.number: row for row in stored if not row.is_active}
+        # These were active, so a recovery may still find their tasks running.
+        self.damaged = set(self._unsaved.values())
         self.size: int = self.read("SELECT count(*) FROM tasks")[0][0]
 
     # Reading

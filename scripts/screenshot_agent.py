@@ -8,6 +8,8 @@ import sys
 
 from benchmarks.streaming_agent import say, send
 
+from sup.protocol.agent.permission import ALLOW_OR_DENY
+
 _CALLS = itertools.count()
 _ANSWER = """The test fails because `expires_at` is **naive**, and is compared with a time in UTC.
 
@@ -53,9 +55,9 @@ def fix_login() -> None:
     sup = os.path.join(os.path.dirname(sys.executable), "sup")
     subprocess.run([sup, "run", "--agent", "scripted", prompt], check=True, stdout=subprocess.DEVNULL)
     say(_ANSWER)
+    update("usage_update", used=46_000, size=200_000, cost={"amount": 0.18, "currency": "USD"})
     call = tool("execute", "Run", "pending", rawInput={"command": "pytest tests/test_login.py"})
-    options = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_once", "reject_once")]
-    asked = {"sessionId": "scene", "toolCall": {"toolCallId": call}, "options": options}
+    asked = {"sessionId": "scene", "toolCall": {"toolCallId": call}, "options": ALLOW_OR_DENY}
     send(id="ask", method="session/request_permission", params=asked)
 
 

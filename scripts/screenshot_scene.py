@@ -37,7 +37,7 @@ def start_tasks(client: Client) -> list[str]:
 
 async def photograph(client: Client, tabs: list[str]) -> str:
     app = SupApp(client.home, tabs[0], AgentOptions())
-    async with app.run_test(size=(132, 34)) as pilot, asyncio.timeout(60):
+    async with app.run_test(size=(132, 40)) as pilot, asyncio.timeout(60):
         while "invoice" not in app.window.view.tools.text:
             await pilot.pause(0.05)
         for id in [*tabs, tabs[0]]:

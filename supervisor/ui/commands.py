@@ -5,21 +5,23 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Unpack
 
+from sup.protocol.agent.options import option_for
+from sup.protocol.agent.state import State
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
-from sup.protocol.text import one_line, shortened
-from sup.supervisor.display.wording import is_news, is_working, standing_of, title_of
+from sup.protocol.text import shortened
+from sup.supervisor.display.wording import is_news, is_working, title_of
 from sup.supervisor.ui.agent_line import RunParser, read_agent_line
 from sup.supervisor.ui.attach import attach
 from sup.supervisor.ui.command_list import USAGES, agent_commands, help_page
-from sup.supervisor.ui.dialogs import Confirm, Page, TaskTable
+from sup.supervisor.ui.dialogs import Confirm, TaskTable
 from sup.supervisor.ui.labels import find_task
 from sup.supervisor.ui.model import NEW
+from sup.supervisor.ui.pages import agents_page, rules_page, settings_page
 from sup.supervisor.ui.parts import Parts
 from sup.supervisor.ui.suggestions import mentioned_files
-from sup.supervisor.ui.welcome import standing_of_preset
 
 _COMMAND = re.compile(r"(/[\w:-]+)(?:\s+(.*))?", re.DOTALL)
 
@@ -43,6 +45,7 @@ class Commands:
         """Acts on a line. It decides at once which task is meant, since another may be in view when it is sent."""
         window, task, self._line = self._window, self._view.record, text
         tab, found = self._model.active, _COMMAND.fullmatch(text.strip())
+        said = text[1:] if text.startswith("//") else text
         self._toasts.withdraw(None)  # What was said about the line before is out of date.
         try:
             if found and found[1] in USAGES:
@@ -53,8 +56,10 @@ class Commands:
                 work = command(argument) if usage else command()
             elif found and found[1] not in [own.text for own in agent_commands(self._view.conversation)]:
                 raise SupError(Code.INVALID, f"there is no command {found[1]}; /{found[1]} sends it as text")
+            elif task and (form := self._view.form) and not found:
+                work = window.steering.fill_in(task, form, said)
             else:
-                work = self._say(task, text[1:] if text.startswith("//") else text)
+                work = self._say(task, said)
         except SupError as error:
             self._tabs.give_back(tab, text)
             window.report(error)
@@ -78,7 +83,7 @@ class Commands:
         if not text.strip() and not (task and task.live and not task.agent):
             return None
         if task:
-            self._window.action_follow()
+            self._view.follow_end()
             return self._send(task, text)
         if self._model.starting:
             return self._send_once_started(self._model.starting, text)
@@ -116,16 +121,7 @@ class Commands:
 
     async def _show_agents(self) -> None:
         presets = await self._call(self._client.presets)
-        live = [task for task in self._model.tasks.values() if task.agent and task.live]
-        running = [(task.id, f"{task.agent} · {standing_of(task)} · {title_of(task)}") for task in live]
-        known = [(one_line(preset["name"]), standing_of_preset(preset)) for preset in presets]
-        flags = [(f"{flag} {value}", meaning) for flag, value, meaning in self._parser.flags]
-        sections = [
-            ("Agents: /agent NAME [PATH] [OPTIONS [PROMPT]] starts one", known),
-            ("Live: /open ID", running),
-            ("Options, as for sup run", flags),
-        ]
-        self._view.app.push_screen(Page([section for section in sections if section[1]]))
+        self._view.app.push_screen(agents_page(presets, self._model.tasks.values(), self._parser))
 
     async def _close_named(self, name: str) -> None:
         tabs = [self._model.tasks[id] for id in self._model.tabs if id != NEW]
@@ -214,19 +210,64 @@ class Commands:
     def _do_resume(self) -> Awaitable[object]:
         return self._call(self._client.resume, self._viewed())
 
-    def _do_allow(self, which: str) -> Awaitable[object]:
-        if not re.fullmatch(r"|always|all|[0-9]{1,4}", which):
+    def _do_allow(self, scope: str) -> Awaitable[object]:
+        if not re.fullmatch(r"|exact|always|all|[0-9]{1,4}", scope):
             raise SupError(Code.INVALID, f"usage: /allow {USAGES['/allow']}")
-        return self._answer(which or "allow")
+        return self._window.steering.allow(self._viewed(), scope)
 
-    def _do_deny(self) -> Awaitable[object]:
-        return self._answer("deny")
+    def _do_deny(self, text: str) -> Awaitable[object]:
+        return self._window.steering.deny(self._viewed(), text)
 
-    def _answer(self, choice: str) -> Awaitable[object]:
-        task, permission_request = self._viewed(), self._view.permission_request
-        if not permission_request and choice != "all":
-            raise SupError(Code.WRONG_STATE, f"{task.id} is not asking for anything")
-        return self._operations.answer(task, permission_request.id if permission_request else "", choice)
+    def _viewed_state(self) -> State:
+        task, conversation = self._viewed(), self._view.conversation
+        if not conversation:
+            raise SupError(Code.INVALID, f"{task.id} is no agent")
+        return conversation.state
+
+    def _do_rules(self, verb: str) -> Awaitable[object] | None:
+        self._viewed_state()
+        if verb == "revoke":
+            return self._set(always="none")
+        if verb:
+            raise SupError(Code.INVALID, f"usage: /rules {USAGES['/rules']}")
+        self.show_rules()
+        return None
+
+    def show_rules(self) -> None:
+        if self._view.record and self._view.conversation:
+            self._view.app.push_screen(rules_page(self._view.record, self._view.conversation.state))
+
+    def _set(self, **values: str) -> Awaitable[object]:
+        return self._call(self._client.set, self._viewed(), values)
+
+    def _do_name(self, name: str) -> Awaitable[object]:
+        return self._set(name=name)
+
+    def _do_mode(self, value: str) -> Awaitable[object] | None:
+        return self._choose("mode", value)
+
+    def _do_model(self, value: str) -> Awaitable[object] | None:
+        return self._choose("model", value)
+
+    def _choose(self, key: str, value: str) -> Awaitable[object] | None:
+        option = option_for(self._viewed_state().options, key)
+        if value:
+            return self._set(**{key: value})
+        if not (option and option.choices):
+            raise SupError(Code.UNSUPPORTED, f"{self._viewed().id} has offered no {key} to choose")
+        self._window.composer.begin(f"/{key} ")
+        return None
+
+    def _do_set(self, assignment: str) -> Awaitable[object]:
+        key, equals, value = assignment.partition("=")
+        if equals:
+            return self._call(self._client.set, self._viewed(), {key.strip(): value.strip()})
+        if assignment:
+            raise SupError(Code.INVALID, f"usage: /set {USAGES['/set']}")
+        return self._show_settings(self._viewed())
+
+    async def _show_settings(self, task: Task) -> None:
+        self._view.app.push_screen(settings_page(await self._call(self._client.options, task)))
 
     def _do_delete(self) -> None:
         self.delete(self._viewed())

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from sup.protocol.agent.options import option_for
 from sup.protocol.task import task_number
 from sup.protocol.text import one_line
 from sup.supervisor.ui.agent_line import RunParser
@@ -37,6 +38,9 @@ class Completer:
             return self._suggest_files(typed)
         if typed == "/":
             self.list_presets()
+        command, space, argument = typed.partition(" ")
+        if space and command in ("/mode", "/model") and not argument.endswith(" "):
+            return self._suggest_choices(command, argument)
         if typed.endswith(" "):
             return []
         before, _, word = typed.rpartition(" ")
@@ -51,6 +55,19 @@ class Completer:
             if preset["installed"]
         ]
         return starting_with(typed, COMMANDS + agents + agent_commands(self._view.conversation))
+
+    def _suggest_choices(self, command: str, typed: str) -> list[Suggestion]:
+        conversation = self._view.conversation
+        if not (option := option_for(conversation.state.options if conversation else [], command[1:])):
+            return []
+        return [
+            Suggestion(
+                f"{command} {value}", "", choice.name + " (now)" * (choice.value == option.value), value
+            )
+            for choice in option.choices
+            if typed.casefold() in f"{choice.value} {choice.name}".casefold()
+            for value in [one_line(choice.value)]
+        ]
 
     def _labels(self) -> list[Suggestion]:
         labels = (task.name or task.worktree for task in self._model.tasks.values())

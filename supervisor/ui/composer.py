@@ -19,7 +19,11 @@ class Composer(TextArea):
     """Edits the input. One widget serves every tab, and takes on that tab's draft and history."""
 
     def __init__(
-        self, saved: SavedState, suggest: Callable[[str], list[Suggestion]], submit: Callable[[str], None]
+        self,
+        saved: SavedState,
+        suggest: Callable[[str], list[Suggestion]],
+        submit: Callable[[str], None],
+        go_back: Callable[[], bool],
     ) -> None:
         super().__init__(id="input", highlight_cursor_line=False, compact=True)
         self.cursor_blink = False  # Blinking would wake an idle window.
@@ -27,6 +31,7 @@ class Composer(TextArea):
         self.menu.display = False
         self.tab = ""  # There is no tab until the table has come.
         self._saved, self._suggest, self._submit = saved, suggest, submit
+        self._go_back = go_back  # `up` in an empty input tries this before the history.
         self._offered: list[Suggestion] = []
         self._choice = 0
         # This holds how far back in the history the input is, and the draft that was put aside.
@@ -67,6 +72,8 @@ class Composer(TextArea):
             self._send()
         elif key in ACTIONS or (event.character == "?" and not self.text):
             await self.screen.run_action(ACTIONS.get(key, "help"))
+        elif key == "up" and not self.text and self._go_back():
+            pass
         elif not (key in ("up", "down") and self._recall(1 if key == "up" else -1)):
             await self._edit(event)
 
@@ -124,6 +131,12 @@ class Composer(TextArea):
         self._offered.sort(key=lambda suggestion: suggestion.text != typed)
         self._draw_menu()
 
+    def begin(self, command: str) -> None:
+        """Types the start of a command into an empty input, so that its choices are suggested."""
+        if not self.text:
+            self.set_text(command)
+            self.offer()
+
     def close_menu(self) -> None:
         self._offered = []
         self._draw_menu()
@@ -135,8 +148,6 @@ class Composer(TextArea):
         start = (row, column - len(self._typed()))
         self.replace(completion, start, (row, column), maintain_selection_offset=False)
         self.offer()
-        if text.startswith("/"):
-            self.close_menu()  # The next Enter must run the command as it stands.
 
     def _draw_menu(self) -> None:
         first = max(self._choice - _SHOWN_SUGGESTIONS + 1, 0)

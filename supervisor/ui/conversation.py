@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from textual.strip import Strip
 
 from sup.protocol.agent import items
-from sup.protocol.agent.events import Answer, Checkpoint, Note, Prompt, TurnEnd, Update
+from sup.protocol.agent.events import Answer, Checkpoint, Note, Prompt, Question, TurnEnd, Update
 from sup.protocol.agent.state import State
 from sup.protocol.agent.toolcall import OPEN, summarize_tools
 from sup.protocol.agent.transcript import Transcript
@@ -42,10 +42,12 @@ def _draw_prompt(prompt: Prompt, width: int) -> list[Strip]:
     return [BLANK, *lines, *(strip for note in notes for strip in wrapped(note, DIM, width, bar, bar))]
 
 
-def _draw_remark(item: Answer | TurnEnd | Note, width: int) -> list[Strip]:
+def _draw_remark(item: Question | Answer | TurnEnd | Note, width: int) -> list[Strip]:
     match item:
+        case Question():
+            text, style = f"asks: {shortened(item.message, _LONGEST_PROMPT)}", DIM
         case Answer():
-            text, style = answer_line(item), DIM if item.outcome == "allowed" else WARN
+            text, style = answer_line(item), DIM if item.outcome in ("allowed", "answered") else WARN
         case TurnEnd() if ending := end_line(item):
             text, style = ending, BAD if item.error else WARN
         case TurnEnd():
@@ -164,7 +166,7 @@ class Conversation:
                 self._message[1].add(item.chunks.pop())
             case Prompt():
                 self._said.append(Drawn(functools.partial(_draw_prompt, item)))
-            case Answer() | TurnEnd() | Note():
+            case Question() | Answer() | TurnEnd() | Note():
                 self._said.append(Drawn(functools.partial(_draw_remark, item)))
 
     def _show_call(self, item: items.ToolCall, time: str) -> None:

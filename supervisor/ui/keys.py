@@ -13,7 +13,7 @@ class Key(NamedTuple):
 
 
 KEYS = [
-    Key("escape", "escape", "interrupt the agent of this tab"),
+    Key("escape", "escape", "interrupt the agent of this tab, and take its queued prompts back"),
     Key("ctrl+t", "open('new')", "start something new"),
     Key("ctrl+x", "hide", "hide this tab; its task runs on"),
     Key("ctrl+pagedown", "step_tab(1)", "next tab"),
@@ -21,8 +21,8 @@ KEYS = [
     Key("ctrl+n", "step_running(1)", "next running task"),
     Key("ctrl+p", "step_running(-1)", "previous running task"),
     Key("ctrl+g", "needs_input", "next task that needs input, or else the latest notice"),
-    Key("ctrl+y", "answer('allow')", "allow what this agent asks"),
-    Key("ctrl+r", "answer('deny')", "refuse it"),
+    Key("ctrl+y", "allow", "allow what this agent asks, once"),
+    Key("ctrl+r", "deny", "refuse it, or decline a question"),
     Key(
         "shift+tab",
         "toggle_edits",
@@ -50,6 +50,7 @@ OTHER_KEYS = [
     ("enter", "send"),
     ("ctrl+j, shift+enter", "new line"),
     ("up, down", "this tab's history, or the suggestions"),
+    ("up, in an empty input", "take the last queued prompt back, or reopen a question's last field"),
     ("tab", "take the suggestion, or else move to the next pane"),
 ]
 

@@ -115,3 +115,9 @@ class Message:
     def _begin(self, is_spaced: bool) -> None:
         self._piece = Piece(self._is_thought, is_spaced, [self._fence.string.strip()] if self._fence else [])
         self._blocks.append(self._piece)
+
+
+def markdown_blocks(text: str) -> list[Block]:
+    blocks: list[Block] = []
+    Message(blocks, is_thought=False).add(text)
+    return blocks

@@ -17,12 +17,6 @@ MARKS: dict[str, Part] = {
     "failed": ("✗", BAD),
     "killed": ("■", DIM),
 }
-PERMISSIONS: dict[str | None, Part] = {
-    "ask": ("asks first", DIM),
-    "edits": ("edits allowed", GOOD),
-    "allow": ("all allowed", WARN),
-    "deny": ("all denied", BAD),
-}
 
 
 def spins(task: Task) -> bool:

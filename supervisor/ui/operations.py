@@ -76,29 +76,21 @@ class Operations:
         if not job.cancelled() and isinstance(error := job.exception(), Exception):
             self._on_error(error)
 
+    def in_order(self, task: Task) -> asyncio.Lock:
+        """Gives the lock under which a task gets its prompts and interrupts in the order in which they were typed."""
+        return self._sending[task.id]
+
     async def send(self, task: Task, text: str) -> None:
-        """Sends lines to a task in the order in which they were typed. An agent that has ended is resumed first."""
-        async with self._sending[task.id]:
+        """Sends a line to a task. An agent that has ended is resumed first."""
+        async with self.in_order(task):
             if task.agent and not task.live and not (await self.call(self.client.get, task)).live:
                 await self.call(self.client.resume, task)
             files = mentioned_files(text, task.cwd) if task.agent else []
             await self.call(self.client.send, task, text, files=files)
 
     async def interrupt(self, task: Task) -> None:
-        async with self._sending[task.id]:
-            pass  # The interrupt is meant for the prompt typed before it, so that must arrive first.
-        await self.call(self.client.interrupt, task)
-
-    async def answer(self, task: Task, permission_id: str, choice: str) -> None:
-        if choice == "deny":
-            await self.call(self.client.deny, task, request=permission_id)
-        elif choice == "all":
-            await self.call(self.client.set_permissions, task, "allow")
-        else:
-            option = int(choice) if choice.isdecimal() else None
-            await self.call(
-                self.client.approve, task, request=permission_id, option=option, always=choice == "always"
-            )
+        async with self.in_order(task):
+            await self.call(self.client.interrupt, task)
 
     async def close(self) -> None:
         """Closes the client, after a prompt that was just typed has had time to arrive."""

@@ -4,16 +4,12 @@ from collections.abc import Iterable
 
 from textual.strip import Strip
 
-from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.state import PlanEntry, QueuedPrompt
-from sup.protocol.agent.toolcall import diff_of, kind_of, title_of, what_is_asked
-from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.supervisor.display import wording
 from sup.supervisor.display.wording import duration_of
 from sup.supervisor.ui import marks
-from sup.supervisor.ui.document import Block, Drawn
 from sup.supervisor.ui.model import NEW
 from sup.supervisor.ui.theme import (
     ACCENT,
@@ -22,20 +18,16 @@ from sup.supervisor.ui.theme import (
     BOLD,
     BUSY,
     DIM,
-    FAINT,
     GOOD,
     PLAIN,
     RAISED,
     WARN,
-    Part,
     clickable,
     clipped,
-    diff_lines,
     line,
     spread,
     wrapped,
 )
-from sup.supervisor.ui.workspace import abbreviated
 
 _SHOWN_PROMPTS = 3
 _NOTICE_LINES = 5
@@ -136,83 +128,12 @@ def notice(task: Task, queue: list[QueuedPrompt], width: int) -> list[Strip]:
     waiting = [
         spread([("queued ", ACCENT), (prompt.text, DIM)], [], width) for prompt in queue[:_SHOWN_PROMPTS]
     ]
-    more = len(queue) - _SHOWN_PROMPTS
-    if more > 0:
+    if (more := len(queue) - _SHOWN_PROMPTS) > 0:
         waiting.append(line((f"and {more} more", DIM)))
     return lines[:_NOTICE_LINES] + waiting
 
 
-def question(call: Json) -> list[Block]:
-    """Draws all that a permission request asks, uncut, because the user must be able to read what they allow."""
-    title, asked = title_of(call), what_is_asked(call)
-    blocks: list[Block] = [Drawn(lambda width: wrapped(title, BOLD, width))]
-    is_diff = bool(diff_of(call))
-
-    def block(text: str) -> Block:
-        return Drawn(lambda width: diff_lines([text], width) if is_diff else wrapped(text, PLAIN, width))
-
-    if is_diff:
-        asked = asked[2:] if asked[0].removeprefix("--- ") in title else asked[1:]
-    elif "\n".join(asked) in title:
-        asked = []
-    return blocks + [block(text) for text in asked]
-
-
-def choices(permission_request: PermissionRequest, call: Json, width: int) -> list[Strip]:
-    buttons = [
-        ("Allow", "^y", "allow", GOOD),
-        ("Deny", "^r", "deny", BAD),
-        (f"Allow every {kind_of(call)}", "/allow always", "always", PLAIN),
-        ("Allow all", "/allow all", "all", WARN),
-    ]
-    plain = [permission_request.option_of_kind(kind) for kind in ("allow_once", "reject_once")]
-    buttons += [
-        (f"“{clipped(option.name, 30)}”", f"/allow {number}", str(number), PLAIN)
-        for number, option in enumerate(permission_request.options, 1)
-        if option not in plain
-    ]
-    lines = [BLANK]
-    for label, keys, choice, colour in buttons:
-        style = RAISED + clickable(f"answer('{choice}', '{permission_request.id}')")
-        button = line((f" {label} ", colour + BOLD + style), (f"{keys} ", DIM + style), (" ", PLAIN))
-        if lines[-1].cell_length and lines[-1].cell_length + button.cell_length > width + 1:
-            lines.append(BLANK)
-        lines[-1] += button
-    return lines
-
-
-def footer(
-    task: Task | None, directory: str, branch: str, mode: str | None, is_stopped: bool, width: int
-) -> list[Strip]:
-    facts: list[Part] = [(branch, ACCENT)]
-    hints = [("^t", "new", f"open('{NEW}')"), ("^n", "next", "step_running(1)"), ("^f", "search", "search")]
-    if task and task.agent:
-        rule, style = marks.PERMISSIONS.get(task.permissions, ("", DIM))
-        facts += [
-            (task.agent + (f" ({mode})" if mode else ""), PLAIN),
-            (rule, style + clickable("toggle_edits")),
-        ]
-        if task.live:
-            hints = [("esc", "interrupt", "escape"), ("⇧tab", "edits", "toggle_edits"), *hints]
-    hints += [("^x", "hide", "hide"), ("^g", "needs input", "needs_input"), ("F1-9", "tabs", "step_tab(1)")]
-    after = [part for fact in facts if fact[0] for part in ((" · ", FAINT), fact)]
-    path, room = abbreviated(directory), max(width - line(*after).cell_length - 2, 12)
-    place = line((" " + (path if len(path) <= room else "…" + path[1 - room :]), DIM), *after)
-    if is_stopped:
-        place = line((" The supervisor was stopped, so states are old. Any command starts it.", WARN))
-
-    def hint(key: str, meaning: str, action: str) -> list[Part]:
-        return [(f" {key} ", BUSY + clickable(action)), (f"{meaning} ", DIM + clickable(action))]
-
-    always = line(*hint("?", "help", "help"), *hint("^q", "quit", "app.quit"))
-    keys = BLANK
-    for entry in hints:
-        if (longer := keys + line(*hint(*entry))).cell_length + always.cell_length <= width:
-            keys = longer
-    return [place, keys.adjust_cell_length(width - always.cell_length, PLAIN) + always]
-
-
-def placeholder(task: Task | None) -> str:
+def placeholder(task: Task | None, has_queue: bool) -> str:
     if task is None:
         return "A prompt for a new agent, or / for commands"
     if task.status in (Status.QUEUED, Status.PAUSED):
@@ -223,6 +144,10 @@ def placeholder(task: Task | None) -> str:
         )
     if not task.live:
         return "A prompt resumes it; / for commands"
+    if task.request:
+        return "Queue a prompt, or refuse with a reason: /deny TEXT"
+    if has_queue:
+        return "Queue a prompt; ↑ takes the last back, and esc all"
     return (
         "Queue a prompt; esc interrupts"
         if wording.is_working(task)

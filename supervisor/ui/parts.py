@@ -8,6 +8,7 @@ from sup.supervisor.ui.operations import Operations
 from sup.supervisor.ui.saved_state import SavedState
 from sup.supervisor.ui.sidebar import Sidebar
 from sup.supervisor.ui.starter import Starter
+from sup.supervisor.ui.steering import Steering
 from sup.supervisor.ui.tabs import Tabs
 from sup.supervisor.ui.taskview import TaskView
 from sup.supervisor.ui.toasts import Toasts
@@ -23,11 +24,11 @@ class Parts(Protocol):
     operations: Operations
     sidebar: Sidebar
     starter: Starter
+    steering: Steering
     tabs: Tabs
     toasts: Toasts
     view: TaskView
     welcome: Welcome
 
-    def action_follow(self) -> None: ...
     def set_split(self, percent: int) -> None: ...
     def report(self, error: Exception) -> None: ...

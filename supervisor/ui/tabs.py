@@ -89,6 +89,7 @@ class Tabs:
         draft = "\n".join(filter(None, (text, self._draft(tab))))
         if tab == self._model.active:
             self._composer.set_text(draft)
+            self._composer.keep_draft()
         else:
             self._saved.set(f"draft {tab}", draft or None)
 

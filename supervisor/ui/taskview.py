@@ -1,5 +1,6 @@
 """Shows the tab that is in view."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -8,14 +9,16 @@ from textual.containers import Horizontal, Vertical
 from textual.strip import Strip
 
 from sup.protocol.agent.permission import PermissionRequest
+from sup.protocol.agent.question import Question
 from sup.protocol.agent.state import PlanEntry, initial_state
 from sup.protocol.task import Task
 from sup.supervisor import Client
-from sup.supervisor.ui import panels
+from sup.supervisor.ui import asking, panels
 from sup.supervisor.ui.conversation import Conversation
 from sup.supervisor.ui.document import Block, Document
 from sup.supervisor.ui.following import LogFollower
-from sup.supervisor.ui.request_panel import RequestPanel
+from sup.supervisor.ui.form import Form
+from sup.supervisor.ui.request_panel import Request, RequestPanel
 from sup.supervisor.ui.shell import ShellOutput
 from sup.supervisor.ui.theme import BOLD, DIM, clickable, line
 from sup.supervisor.ui.widgets import Lines, Pager, Splitter
@@ -41,6 +44,7 @@ class TaskView(Vertical):
         self.record: Task | None = None
         self.feed: Feed | None = None
         self._feeds: dict[str, Feed] = {}
+        self._forms: dict[str, Form] = {}
         self._subagents: list[Task] = []
         self._followers: dict[str, LogFollower] = {}
         self._welcome = Document(welcome, top=(0, 0))
@@ -84,10 +88,38 @@ class TaskView(Vertical):
         return self.feed if isinstance(self.feed, Conversation) else None
 
     @property
-    def permission_request(self) -> PermissionRequest | None:
-        """Gives the permission request that is on screen."""
-        pending = self.conversation.state.permission_requests if self.conversation else []
-        return pending[0] if pending and self.record and self.record.activity else None
+    def _pending(self) -> list[PermissionRequest | Question]:
+        if not (self.conversation and self.record and self.record.activity):
+            return []
+        state = self.conversation.state
+        pending: list[PermissionRequest | Question] = [*state.questions]
+        pending += [asked for asked in state.permission_requests if asked.is_shown]
+        return sorted(pending, key=lambda asked: (len(asked.id), asked.id[1:]))
+
+    @property
+    def asked(self) -> PermissionRequest | Question | None:
+        """Gives the permission request or the question that is on screen."""
+        return next(iter(self._pending), None)
+
+    @property
+    def form(self) -> Form | None:
+        """Gives the form of the question on screen, while that waits for a value."""
+        form = self._form_of(self.asked)
+        return form if form and not form.is_complete else None
+
+    def _form_of(self, asked: PermissionRequest | Question | None) -> Form | None:
+        if not (self.record and isinstance(asked, Question)):
+            return None
+        id = self.record.id
+        if id not in self._forms or self._forms[id].question != asked:
+            self._forms[id] = Form(asked)
+        return self._forms[id]
+
+    @property
+    def placeholder(self) -> str:
+        if form := self.form:
+            return asking.form_placeholder(form)
+        return panels.placeholder(self.record, bool(self.conversation and self.conversation.state.queue))
 
     def set_split(self, percent: int) -> None:
         self.side.styles.width = f"{100 - percent}%"
@@ -113,6 +145,10 @@ class TaskView(Vertical):
         for id in wanted.keys() - self._followers.keys():
             pause = _PAUSE if wanted[id] is self.record else _LONG_PAUSE
             self._followers[id] = LogFollower(self._client.home, wanted[id], pause, self._pull_soon)
+
+    def follow_end(self) -> None:
+        self.main.document.top = self.tools.document.top = None
+        self.pull()
 
     def _pull_soon(self) -> None:
         if not self._is_due:
@@ -170,17 +206,22 @@ class TaskView(Vertical):
         return [strip.apply_style(clickable("unfold_todo")) for strip in lines]
 
     def _draw_request(self) -> None:
-        asked, conversation = self.permission_request, self.conversation
+        asked, conversation = self.asked, self.conversation
         if not (asked and conversation and self.record):
             self.request.hide()
             return
-        call = conversation.transcript.call_of(asked)
-        others = len(conversation.state.permission_requests) - 1
-        self.request.show(
-            (self.record.id, asked.id, call),
-            "Allow this?" + (f" ({others} more after it)" if others else ""),
-            lambda: panels.question(call),
-            lambda width: panels.choices(asked, call, width),
-            self.size.width or self.screen.size.width,
-            self.is_narrow,
-        )
+        key, others = (self.record.id, asked.id), len(self._pending) - 1
+        more = f" ({others} more after it)" if others else ""
+        if form := self._form_of(asked):
+            title, subject = asking.form_title(form), functools.partial(asking.form_subject, form)
+            request = Request(
+                (key, len(form.entered)), form.ticked, title + more, subject, asking.form_buttons(form)
+            )
+        else:
+            assert isinstance(asked, PermissionRequest)
+            call = conversation.transcript.call_of(asked)
+            subject = functools.partial(asking.call_subject, call)
+            request = Request(
+                key, call, "Allow this?" + more, subject, asking.permission_buttons(asked, call)
+            )
+        self.request.show(request, self.size.width or self.screen.size.width, self.is_narrow)

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from textual.strip import Strip
 
 from sup.protocol.agent.items import ToolCall
-from sup.protocol.agent.toolcall import OPEN, command_of, diff_of, output_of, title_of, what_is_asked
+from sup.protocol.agent.toolcall import OPEN, command_of, diff_of, output_of, plan_of, title_of, what_is_asked
 from sup.protocol.jsonvalues import as_object
 from sup.protocol.task import Task
 from sup.protocol.text import plain
 from sup.supervisor.display import wording
 from sup.supervisor.ui import marks
 from sup.supervisor.ui.document import Block
+from sup.supervisor.ui.markdown import markdown_blocks
 from sup.supervisor.ui.theme import (
     ACCENT,
     BAD,
@@ -95,6 +96,8 @@ class ToolCallBlock(Block):
     def _draw_body(self, diff: list[str], width: int) -> list[Strip]:
         if self.children and not self.is_unfolded:
             return []
+        if self.is_unfolded and (plan := plan_of(self.item.call)):
+            return [strip for block in markdown_blocks(plan) for strip in block.lines(width)]
         lines = diff or plain(output_of(self.item.call)).strip("\n").splitlines()
         if self.is_unfolded and not lines and not command_of(self.item.call):
             lines = what_is_asked(self.item.call)

@@ -247,7 +247,7 @@ def test_two_windows_agree_and_an_answer_in_one_clears_the_other(agents, other, 
     one, two = open_ui(task), open_ui(task)
     for ui in (one, two):
         ui.sees("rm -r build", "#permission")
-    one.click("Allow ^y")
+    one.click("Allow once ^y")
     for ui in (one, two):
         ui.shows_line("─ done · execute")
         ui.lists("asker", "Today", "○")

@@ -116,20 +116,20 @@ def test_every_answer_to_a_permission_request(sup, agents, open_ui):
     ui.shows_line("Run: one", "#question")
     ui.enter("/deny")
     ui.shows_line("Run: two", "#question")
-    ui.click("“Always”")
+    ui.click("the agent's own rule")
     ui.shows_line("+new", "#question")
     assert ui.text("#question").splitlines() == ["Edit a.py", "@@ -1 +1 @@", "-old", "+new"]
     ui.press("shift+tab")
-    ui.sees("edits allowed", "#footer")
+    ui.sees("edits its own files unasked", "#footer")
     ui.shows_line("Run: three", "#question")
     ui.enter("/allow always")
     ui.shows_line("Run: five", "#question")
     ui.enter("/allow all")
     ui.sees("─ done", "#main")
-    ui.sees("all allowed", "#footer")
+    ui.sees("allows everything", "#footer")
     assert [line for line in ui.conversation() if line.isalpha()] == ["no", "always", *["once"] * 5]
     ui.press("shift+tab")
-    ui.sees("asks first", "#footer")
+    ui.sees("asks, except by 1 rule", "#footer")
 
 
 def test_a_mistake_is_explained_and_given_back(sup, other, open_ui):

@@ -51,8 +51,9 @@ def test_calls_are_lines_of_the_conversation_and_unfold_at_its_full_width(agents
 
 
 def test_a_long_request_takes_the_whole_screen(agents, open_ui):
-    task = agents.start(script(("ask-edit", "a.py", numbers(0, 45), numbers(100, 145)), "say over"))
+    task = agents.start(keep=True)
     ui = open_ui(task, size=(80, 24))
+    agents.tell(task, ("ask-edit", "a.py", numbers(0, 45), numbers(100, 145)), "say over")
     ui.shows_line("-11", "#question")
     assert "^q quit" not in ui.text() and "Allow" in ui.text("#choices")
     ui.press(*["pagedown"] * 9)

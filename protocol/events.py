@@ -7,7 +7,7 @@ from sup.protocol.codec import Key, as_dict
 from sup.protocol.replies import Event, GroupSettings
 from sup.protocol.task import Task
 
-_TASK_FIELDS = "id name parent status activity reason detail exit_code signal attempt".split()  # noqa: SIM905
+_TASK_FIELDS = "id name parent role status activity reason detail exit_code signal attempt".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar
 
 from sup.protocol.codec import INTEGER_BOUND, Key, marker
 from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Role
 from sup.protocol.task import Ref, references, task_number
 from sup.protocol.text import one_line
 from sup.protocol.units import parse_duration, parse_signal, parse_size
@@ -26,6 +27,7 @@ INPUT_LIMIT = 8 * 1024 * 1024
 # This stands for a resource limit that is not set, because Python's own constant differs between versions.
 UNLIMITED = -1
 
+DEFAULT_CHECKS = 3
 _RESTARTS_ON_FAILURE = 5
 _LONGEST_NAME = 100
 _LONGEST_DESCRIPTION = 4096
@@ -163,6 +165,18 @@ def _check_prompt(prompt: str) -> str:
     return prompt
 
 
+def _check_check(command: list[str]) -> list[str]:
+    if not command or not command[-1].strip():
+        raise _invalid("the check is empty; give a command, as in --check 'make test'")
+    return _check_command(command)
+
+
+def check_max_checks(count: int) -> int:
+    if count < 1:
+        raise _invalid("--max-checks takes a number from 1 up")
+    return count
+
+
 def check_permissions(permissions: str) -> str:
     if permissions.lower() not in PERMISSIONS:
         raise _invalid(f"permissions are one of {', '.join(PERMISSIONS)}, and not {permissions!r}")
@@ -210,9 +224,24 @@ class AgentSpec:
     # An agent that is given none gets those of the agent that starts it, or else `ask`.
     permissions: Annotated[str | None, Option(), Check(check_permissions)] = None
     tools: Annotated[bool, Option()] = True
+    # This is the argv of a shell, which ends with the line that was given as `--check`.
+    check: Annotated[list[str] | None, Check(_check_check)] = None
+    max_checks: Annotated[int | None, Option(), Check(check_max_checks)] = None
     # The supervisor fills these two in. The definition's command and variables become the task's own.
     definition: AgentDefinition = field(default_factory=AgentDefinition)
     tool_server: ToolServer | None = None
+
+    @property
+    def check_limit(self) -> int:
+        return self.max_checks or DEFAULT_CHECKS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """Says what must succeed in a task's worktree before the task starts. The command runs the shell line."""
+
+    command: list[str]
+    line: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,7 +276,11 @@ class JobSpec:
     restart: Annotated[str | None, Option(), Check(_check_restart)] = None
     max_restarts: Annotated[int | None, Option()] = None
     worktree: Annotated[str | None, Option()] = None
+    base: Annotated[str | None, Option()] = None
     worktree_path: str | None = None
+    setup: Setup | None = None
+    role: Role | None = None
+    check_id: str | None = None  # An agent's worker knows the check that it wanted by this.
     # sup's tools set these two. The first takes the environment and surroundings from the calling agent,
     # and the second says that the agent waits for the task in the middle of a turn.
     inherit: bool = False
@@ -311,6 +344,7 @@ class RunOptions(TypedDict, total=False):
     max_restarts: int | None
     memory: str | int | None
     worktree: str | None
+    base: str | None
     agent: str | None
     model: str | None
     mode: str | None
@@ -318,6 +352,8 @@ class RunOptions(TypedDict, total=False):
     permissions: str | None
     keep: bool
     tools: bool
+    check: str | None
+    max_checks: int | None
 
 
 _Spec = TypeVar("_Spec", JobSpec, AgentSpec)
@@ -352,3 +388,16 @@ def _check_combination(spec: JobSpec) -> None:
         raise _invalid("--max-restarts takes a number from 0 up, and needs --restart")
     if spec.agent and (spec.pty or spec.stdin):
         raise _invalid("an agent takes prompts through `sup send`; leave out --pty and --stdin")
+    if spec.setup and not (spec.worktree_path and _check_command(spec.setup.command)):
+        raise _invalid("a setup needs a worktree")
+    if agent := spec.agent:
+        _check_use_of_check(agent)
+
+
+def _check_use_of_check(agent: AgentSpec) -> None:
+    if agent.max_checks is not None and not agent.check:
+        raise _invalid("--max-checks needs --check")
+    if agent.check and agent.keep:
+        raise _invalid("--check decides when a one-shot agent is done; give a prompt, and leave out --keep")
+    if agent.check and agent.permissions == "deny":
+        raise _invalid("--check runs the agent's code unasked, so it cannot go with --permissions deny")

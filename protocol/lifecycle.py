@@ -22,7 +22,16 @@ class Reason(StrEnum):
     LOST = "lost"
     AGENT_ERROR = "agent_error"
     REFUSAL = "refusal"
+    CHECK = "check"
     REQUESTED = "requested"
+
+
+class Role(StrEnum):
+    """Marks a task that sup itself has worded. Checks and setups are auxiliary: they belong to their parent."""
+
+    CHECK = "check"
+    SETUP = "setup"
+    MERGE = "merge"
 
 
 class Activity(StrEnum):
@@ -32,6 +41,7 @@ class Activity(StrEnum):
 
 
 LIVE = frozenset({Status.QUEUED, Status.RUNNING, Status.PAUSED})
+AUXILIARY = frozenset({Role.CHECK, Role.SETUP})
 
 
 def ended_status(reason: Reason, exit_code: int | None) -> Status:

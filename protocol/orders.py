@@ -206,6 +206,19 @@ class ChildUpdate:
     op: Literal["child"] = "child"
 
 
+@dataclass(kw_only=True)
+class CheckEnded:
+    """Tells an agent's worker how the check that it wanted has ended. A failure has the end of the output."""
+
+    id: str
+    check_id: str
+    task: str
+    fault: str | None
+    has_verdict: bool  # The check ran to its own end.
+    output: str
+    op: Literal["check_ended"] = "check_ended"
+
+
 @dataclass
 class Ping:
     """Asks for nothing but the answer, which shows that the worker is not stuck. It is never stored."""
@@ -235,6 +248,7 @@ Order = (
     | AskConsent
     | WithdrawQuestion
     | ChildUpdate
+    | CheckEnded
     | Ping
 )
 

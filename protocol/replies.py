@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict
 
 from sup.protocol.errors import Fault
+from sup.protocol.jobspec import DEFAULT_CHECKS
 from sup.protocol.reports import TurnEnded
 from sup.protocol.task import Task
 
@@ -78,6 +79,8 @@ class TaskDetails:
     restarts: int
     variables: list[str]
     has_terminal: bool
+    check: str | None = None
+    max_checks: int = DEFAULT_CHECKS
     # Each of these words a way in which the task cannot be given what its caller had.
     shortfalls: list[str] = field(default_factory=list)
 
@@ -133,7 +136,7 @@ class Removed:
 
     removed: list[str]
     errors: list[Fault]
-    # Each worktree that a removed task had is here by its path, with a task that still uses it, if one does.
+    # Each worktree that the client is to look at is here by its path, with a task that still uses it, if one does.
     worktrees: dict[str, str | None]
     # `sup clean` counts the tasks that it kept, by the reason.
     kept: dict[str, int] = field(default_factory=dict)

@@ -71,7 +71,7 @@ class NeedsInput:
 
 @dataclass
 class TurnEnded:
-    """Announces the end of the turn that answered the prompt `id`. The last turn ends the task too."""
+    """Announces the end of the turn that answered the prompt `id`. The last turn leads to the task's end, or its check."""
 
     number: int
     id: str
@@ -110,8 +110,17 @@ class WentQuiet:
     kind: Literal["went_quiet"] = "went_quiet"
 
 
+@dataclass
+class CheckWanted:
+    """Announces that a one-shot agent would complete now, if its check passed."""
+
+    number: int
+    check_id: str
+    kind: Literal["check_wanted"] = "check_wanted"
+
+
 # Each is numbered, and is repeated in every report until the supervisor acknowledges it.
-Announcement = NeedsInput | TurnEnded | ToolDecided | OptionsSet | WentQuiet
+Announcement = NeedsInput | TurnEnded | ToolDecided | OptionsSet | WentQuiet | CheckWanted
 
 
 @dataclass(kw_only=True)

@@ -248,6 +248,12 @@ class TakeBack(Request[TakenPrompts], op="take_back"):
     only_last: bool
 
 
+class StartCheck(Request[Task], op="start_check"):
+    """Runs an agent's check as a child of the merge task that asks."""
+
+    id: str
+
+
 class Set(Request[replies.Acted], op="set"):
     """Changes a task's name, priority, permissions or rules, or options that its agent offers."""
 
@@ -263,9 +269,16 @@ class SetPermissions(Request[replies.Acted], op="permissions"):
 
 
 class Remove(Request[replies.Removed], op="remove"):
-    """Deletes ended tasks and their output."""
+    """Deletes ended tasks and their output. With `discard`, an id may also mean a worktree that was kept."""
 
     ids: list[str]
+    discard: bool = False
+
+
+class ForgetWorktrees(Request[None], op="forget_worktrees"):
+    """Says that these worktrees are gone, or are not sup's, so that `sup clean` need not look at them again."""
+
+    paths: list[str]
 
 
 class Clean(Request[replies.Removed], op="clean"):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from sup.protocol.lifecycle import LIVE, Status
+from sup.protocol.lifecycle import AUXILIARY, LIVE, Status
 
 _ID = re.compile(r"(?:task_)?([0-9]+)", re.IGNORECASE)
 # A question's id begins with this, and a permission request's with `r`. They share one series of numbers.
@@ -30,6 +30,7 @@ class Task:
     command: list[str] = field(default_factory=list)
     cwd: str = ""
     parent: str | None = None
+    role: str | None = None
     group: str | None = None
     priority: int = 0
     after: list[str] = field(default_factory=list)
@@ -57,6 +58,10 @@ class Task:
     @property
     def live(self) -> bool:
         return self.status in LIVE
+
+    @property
+    def is_auxiliary(self) -> bool:
+        return self.role in AUXILIARY
 
     def to_dict(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "log_end"}

@@ -33,6 +33,7 @@ ChannelOrder = (
     | orders.AskConsent
     | orders.WithdrawQuestion
     | orders.ChildUpdate
+    | orders.CheckEnded
 )
 
 

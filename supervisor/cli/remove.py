@@ -20,6 +20,9 @@ _WHY_KEPT = {
 def rm(
     ids: TasksArgument = None,
     force: Annotated[bool, typer.Option("--force", "-f", help="Kill a live task first.")] = False,
+    discard: Annotated[
+        bool, typer.Option("--discard", help="Delete its worktree too, with any work in it.")
+    ] = False,
 ) -> None:
     """Delete tasks and their output.
 
@@ -29,7 +32,7 @@ def rm(
     """
     if not ids:
         raise SupError(Code.INVALID, "give the tasks to delete, or use `sup clean`")
-    removal = Client().remove_many(ids, force)
+    removal = Client().remove_many(ids, force, discard)
     for id in removal.removed:
         say(f"{id} removed")
     _finish(removal)

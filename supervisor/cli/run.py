@@ -45,6 +45,10 @@ def run(
             metavar="NAME", help="Run in a git worktree and branch of this name.", rich_help_panel=_PROCESS
         ),
     ] = None,
+    base: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="Start the worktree's branch here.", rich_help_panel=_PROCESS),
+    ] = None,
     env: Annotated[
         list[str] | None,
         typer.Option(metavar="K=V", help="Set a variable; repeatable.", rich_help_panel=_PROCESS),
@@ -147,6 +151,14 @@ def run(
             autocompletion=lambda: PERMISSIONS,
             rich_help_panel=_AGENTS,
         ),
+    ] = None,
+    check: Annotated[
+        str | None,
+        typer.Option(metavar="CMD", help="It is not done until this passes.", rich_help_panel=_AGENTS),
+    ] = None,
+    max_checks: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Give up after N failed checks (3).", rich_help_panel=_AGENTS),
     ] = None,
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="One of the agent's models.", rich_help_panel=_AGENTS)

@@ -75,6 +75,7 @@ def _print_details(details: TaskDetails) -> None:
             "stop signal": signal_name(details.stop_signal),
             "grace": format_exact_duration(details.grace),
             "restart": _restart_policy(details),
+            "check": details.check and f"{details.check} (at most {counted(details.max_checks, 'run')})",
             "env": ", ".join(details.variables) or None,
         }
     )

@@ -9,6 +9,7 @@ from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.jobspec import RunOptions, Word
 from sup.protocol.launch import check_files, supervisor_command
+from sup.protocol.lifecycle import Role
 from sup.protocol.task import Ref, Task, reference
 from sup.supervisor.client.base import check_range
 from sup.supervisor.client.changes import Changes
@@ -33,13 +34,26 @@ class Client(Changes, Control, Messaging, Waiting):
         return self.start(command, options)
 
     def start(
-        self, command: Command, options: RunOptions, *, inherit: bool = False, foreground: bool = False
+        self,
+        command: Command,
+        options: RunOptions,
+        *,
+        inherit: bool = False,
+        foreground: bool = False,
+        role: str | None = None,
     ) -> Task:
-        """Does what `run` does, and can also set the two fields of `JobSpec` that are for sup's tools."""
+        """Does what `run` does, and can also set the fields of `JobSpec` that are for sup's own parts."""
         self._connection.check_open()
         spec = job_spec(command, options)
         after = [self.id_of(task) for task in spec.after]
-        return submit(self._connection, replace(spec, after=after, inherit=inherit, foreground=foreground))
+        spec = replace(
+            spec, after=after, inherit=inherit, foreground=foreground, role=Role(role) if role else None
+        )
+        return submit(self._connection, spec)
+
+    def start_check(self, id: Ref) -> Task:
+        """Runs an agent's check as a child of the calling merge task."""
+        return self._call(requests.StartCheck(self.id_of(id)))
 
     def rerun(self, id: Ref) -> Task:
         """Runs a task again, as a new one."""

@@ -1,18 +1,26 @@
 """Holds the part of `Client` that kills, signals, pauses and removes tasks."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
-from sup.protocol.task import Ref, Task, task_number
+from sup.protocol.task import Ref, Task, references, task_number
 from sup.protocol.units import parse_age, parse_signal
 from sup.supervisor.client.base import ClientBase, Duration, seconds_of
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.consequence import after_taking_effect
 from sup.supervisor.client.results import KillResult, Removal
 from sup.supervisor.client.ui_file import UiFile
-from sup.supervisor.worktrees.removal import remove_if_spare
+from sup.supervisor.worktrees.removal import is_ours, remove_if_spare
+
+
+def _may_be_ours(worktree: str) -> bool:
+    try:
+        return is_ours(worktree)
+    except SupError:
+        return True
 
 
 class Control(ClientBase):
@@ -66,16 +74,22 @@ class Control(ClientBase):
     def resume(self, id: Ref) -> Task:
         return self._call(requests.Resume(self.id_of(id))).task
 
-    def remove(self, id: Ref, *, force: bool = False) -> None:
-        """Deletes the row and its output. `force` kills a live task first."""
-        if errors := self.remove_many([id], force).errors:
+    def remove(self, id: Ref, *, force: bool = False, discard: bool = False) -> None:
+        """Deletes the row and its output. `force` kills a live task first, and `discard` gives up its worktree."""
+        if errors := self.remove_many([id], force, discard).errors:
             raise errors[0]
 
-    def remove_many(self, ids: Iterable[Ref], force: bool) -> Removal:
+    def remove_many(self, ids: Iterable[Ref], force: bool, discard: bool = False) -> Removal:
         """Deletes what it can, and returns the errors instead of raising them."""
-        wanted, errors = self._ids_of(ids)
+        wanted: list[str] = []
+        errors: list[SupError] = []
+        for word in references(ids):
+            found, missing = self._ids_of([word])
+            # The name of a task that has been removed may still stand for the worktree that it left.
+            wanted += [word] if missing and discard else found
+            errors += [] if discard else missing
         if not force:
-            return self._finish_removal(self._call(requests.Remove(wanted)), errors)
+            return self._finish_removal(self._call(requests.Remove(wanted, discard)), errors, discard)
         # An error that names no task, such as for an unknown id, comes again from the removal.
         failures = [error for error in self.kill_many(wanted).errors if error.task]
         unreached = {
@@ -83,7 +97,9 @@ class Control(ClientBase):
         }
         wanted = [id for id in wanted if task_number(id) not in unreached]
         with after_taking_effect("The kill before it has taken effect"):
-            return self._finish_removal(self._call(requests.Remove(wanted)), errors + failures)
+            return self._finish_removal(
+                self._call(requests.Remove(wanted, discard)), errors + failures, discard
+            )
 
     def clean(self, *, all: bool = False, older_than: Duration | None = None) -> list[str]:
         """Deletes ended tasks, and returns their ids. Unseen failures and agents stay unless `all`."""
@@ -94,7 +110,9 @@ class Control(ClientBase):
         age = None if older_than is None else parse_age(older_than)
         return self._finish_removal(self._call(requests.Clean(all, age)), [])
 
-    def _finish_removal(self, reply: replies.Removed, errors: list[SupError]) -> Removal:
+    def _finish_removal(
+        self, reply: replies.Removed, errors: list[SupError], discard: bool = False
+    ) -> Removal:
         """Deletes what `sup ui` kept of the deleted tasks, and their worktrees where nothing needs them."""
         errors = errors + [fault.as_error() for fault in reply.errors]
         removed = set(reply.removed)
@@ -103,10 +121,13 @@ class Control(ClientBase):
         except SupError as error:
             errors.append(error)
         worktrees = {
-            path: f"{user} uses it" if user else remove_if_spare(path)
+            path: f"{user} uses it" if user else remove_if_spare(path, "all" if discard else None)
             for path, user in reply.worktrees.items()
             if os.path.exists(path)
         }
+        if settled := [path for path in reply.worktrees if not worktrees.get(path) or not _may_be_ours(path)]:
+            with contextlib.suppress(SupError):  # The next clean-up finds out again.
+                self._call(requests.ForgetWorktrees(settled))
         return Removal(reply.removed, errors, reply.kept, worktrees)
 
     def _was_removed_earlier(self, id: str) -> bool:

@@ -10,9 +10,8 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError, Unanswered
 from sup.protocol.home import Home, Owner
-from sup.protocol.text import one_line
+from sup.supervisor.client.notices import tell_user
 
-LOGGER = "sup"
 _DYING_TIME = 3.0
 _STOP = "`sup daemon stop` ends it (tasks run on), and the next command starts another"
 
@@ -59,20 +58,13 @@ def _is_usable_socket(path: str) -> bool:
 def tell_once(home: Home, error: Unanswered) -> None:
     """Logs why a wait is held up, once for all the threads and clients of this process."""
     if _told.setdefault(home.path, error) is error:
-        _tell(error.message)
+        tell_user(f"{error.message}; still waiting")
 
 
 @functools.lru_cache(maxsize=1024)
 def tell_of_worker(warning: str) -> None:
     """Logs why a task holds a wait up. The cache keeps a wait of many requests from repeating it."""
-    _tell(warning)
-
-
-def _tell(cause: str) -> None:
-    import logging  # Few commands ever get here, and each would pay for the import.
-
-    # Unless the program has set up logging, this goes to stderr as it stands.
-    logging.getLogger(LOGGER).warning("sup: %s; still waiting", one_line(cause))
+    tell_user(f"{warning}; still waiting")
 
 
 def note_answer(home: Home) -> None:

@@ -2,16 +2,27 @@
 
 import os
 import resource
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sup.protocol import requests
 from sup.protocol.codec import INTEGER_BOUND
 from sup.protocol.errors import Code, SupError, check_started
-from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, RunOptions, TerminalSize, Word, with_options
+from sup.protocol.jobspec import (
+    UNLIMITED,
+    AgentSpec,
+    JobSpec,
+    RunOptions,
+    Setup,
+    TerminalSize,
+    Word,
+    with_options,
+)
 from sup.protocol.portability import USES_LINUX
 from sup.protocol.task import Task
 from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.notices import tell_user
 from sup.supervisor.client.paths import absolute, as_local, as_sent, is_executable, through_link
 from sup.supervisor.client.prompts import as_prompt
 from sup.supervisor.worktrees.making import open_worktree
@@ -25,7 +36,9 @@ _LIMITS = [name for name in dir(resource) if name.startswith("RLIMIT_") and name
 
 def wants_agent(options: RunOptions) -> bool:
     """Says whether the options name an agent, or set anything that only an agent has."""
-    return options.get("agent") is not None or with_options(AgentSpec(), options) != AgentSpec()
+    # A command with a check is refused, and is not taken for a prompt.
+    others = {**options, "max_checks": None}
+    return options.get("agent") is not None or with_options(AgentSpec(), others) != AgentSpec()
 
 
 def job_spec(command: Command, options: RunOptions) -> JobSpec:
@@ -33,7 +46,11 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
     variables = {as_sent(name): as_sent(value) for name, value in (options.get("env") or {}).items()}
-    agent = _agent_spec(command, options) if wants_agent(options) else None
+    agent = _agent_spec(command, options, variables) if wants_agent(options) else None
+    if not agent and (options.get("check") is not None or options.get("max_checks") is not None):
+        raise SupError(Code.INVALID, "--check is for an agent; add --agent NAME, or write `CMD && CHECK`")
+    if options.get("base") is not None and options.get("worktree") is None:
+        raise SupError(Code.INVALID, "--base says where a worktree's branch starts; add --worktree NAME")
     linked_cwd = through_link(options.get("cwd"))
     limits = {name: resource.getrlimit(getattr(resource, name)) for name in _LIMITS}
     spec = JobSpec(
@@ -58,9 +75,15 @@ def submit(connection: Connection, spec: JobSpec) -> Task:
         return _submit_one(connection, spec)
     worktree = None
     try:
-        with open_worktree(as_local(spec.cwd), spec.worktree) as worktree:
+        with open_worktree(as_local(spec.cwd), spec.worktree, spec.base) as worktree:
+            for notice in worktree.notices:
+                tell_user(notice)
             moved = replace(
-                spec, cwd=as_sent(worktree.cwd), linked_cwd=None, worktree_path=as_sent(worktree.path)
+                spec,
+                cwd=as_sent(worktree.cwd),
+                linked_cwd=None,
+                worktree_path=as_sent(worktree.path),
+                setup=_setup(as_sent(worktree.setup), spec.env) if worktree.setup else None,
             )
             return _submit_one(connection, moved)
     except SupError as error:
@@ -70,16 +93,25 @@ def submit(connection: Connection, spec: JobSpec) -> Task:
         raise
 
 
+def _setup(line: str, variables: Mapping[str, str]) -> Setup:
+    program = [as_sent(sys.executable), "-P", "-m", "sup.supervisor.worktrees.setup"]
+    return Setup(command=[*program, _shell(variables), line], line=line)
+
+
 def _submit_one(connection: Connection, spec: JobSpec) -> Task:
     environment = _environment(spec)
     (task,) = connection.call(requests.Submit([spec], environment))
     return check_started(task)
 
 
-def _agent_spec(prompt: Command, options: RunOptions) -> AgentSpec:
+def _agent_spec(prompt: Command, options: RunOptions, variables: Mapping[str, str]) -> AgentSpec:
     if not isinstance(prompt, str | None):
         raise SupError(Code.INVALID, "an agent's prompt is a string")
-    spec = AgentSpec(name=options.get("agent"), prompt=None if prompt is None else as_prompt(prompt))
+    spec = AgentSpec(
+        name=options.get("agent"),
+        prompt=None if prompt is None else as_prompt(prompt),
+        check=None if (check := options.get("check")) is None else _argv(check, variables),
+    )
     return with_options(spec, options)
 
 

@@ -55,5 +55,8 @@ class Host(Protocol):
     def check_files(self, row: Row) -> None:
         """Makes sure that a client which now reads the task's log does not get another task's."""
 
+    def last_output(self, row: Row, lines: int, size: int) -> str:
+        """Gives the end of what a task has printed, as plain text."""
+
     def delete(self, row: Row) -> None:
         """Deletes the task's files, or raises SupError."""

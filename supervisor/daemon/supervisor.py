@@ -6,15 +6,17 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import assert_never
 
 from sup.protocol import requests
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home, Owner
-from sup.protocol.lifecycle import Status
+from sup.protocol.lifecycle import Role, Status
 from sup.protocol.replies import DaemonStatus
 from sup.protocol.reports import WorkerMessage
 from sup.protocol.wire import Envelope
+from sup.supervisor.daemon import auxiliaries
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
 from sup.supervisor.daemon.child_updates import tell_parent
 from sup.supervisor.daemon.faults import Faults
@@ -76,7 +78,13 @@ class Supervisor:
         self._host = LocalHost(loop, home, table, self._server, self._spares)
         self._notifier = Notifier(loop, table, home.log)
         self._faults = Faults(loop, home.log, follows_crash=bool(previous.pid) and not previous.stopped)
-        self._scheduler = Scheduler(table, groups, table.boot, Clock(time.time, time.monotonic))
+        self._scheduler = Scheduler(
+            table,
+            groups,
+            table.boot,
+            Clock(time.time, time.monotonic),
+            partial(auxiliaries.add_setup, table, self._host),
+        )
         self._awaited_workers = AwaitedWorkers(loop, self._server, table, self._scheduler, self._host)
         # The timer has nothing to do but cause a turn, since each turn ends by running the scheduler.
         self._alarm = Timer(loop, lambda: None)
@@ -147,6 +155,13 @@ class Supervisor:
                 self._scheduler.enqueue(row)
             case effects.Withdraw(status):
                 self._scheduler.withdraw(row, status)
+                auxiliaries.stop_auxiliaries(self._table, row)
+            case effects.StartCheck(check_id):
+                # The report that asks for a check may also be the one that tells of the agent's end.
+                if row.activity and not row.state.stop:
+                    auxiliaries.start_check(self._table, self._host, self._scheduler, row, row, check_id)
+            case effects.TellParent() if row.spec.role == Role.CHECK:
+                auxiliaries.tell_result(self._table, self._host, row)
             case effects.TellParent():
                 tell_parent(self._table, row)
             case effects.StopForeground():
@@ -184,7 +199,7 @@ class Supervisor:
 
     def _status(self) -> DaemonStatus:
         fork_server = self._spares.server
-        live_tasks = sum(row.is_live for row in self._table.active.values())
+        live_tasks = sum(row.is_live and not row.is_auxiliary for row in self._table.active.values())
         status = daemon_status(
             self._home, self._lock.owner, fork_server.pid if fork_server else None, live_tasks
         )

@@ -9,7 +9,7 @@ from sup.protocol.text import one_line
 from sup.protocol.units import format_duration
 from sup.supervisor.display.cells import cell_width, fit
 from sup.supervisor.display.tree import nested
-from sup.supervisor.display.wording import command_line, duration_of, seconds_of, state_of
+from sup.supervisor.display.wording import command_line, duration_of, seconds_of, state_of, state_word
 
 _COLOURS = {
     "running": "36",
@@ -74,7 +74,7 @@ def table_lines(
         "ID": ["  " * min(depth, 8) + task.id for depth, task in ordered],
         "NAME": [fit(task.name or "", widest_name) for _, task in ordered],
         "GROUP": [fit(task.group or "", widest_name) for _, task in ordered],
-        "STATUS": [state_of(task) for _, task in ordered],
+        "STATUS": [state_word(task) for _, task in ordered],
         "EXIT": [_exit_cell(task) for _, task in ordered],
         "AGE": [format_duration(now - seconds_of(task.created_at)) for _, task in ordered],
         "TIME": [duration_of(task) for _, task in ordered],

@@ -35,6 +35,12 @@ def state_of(task: Task) -> str:
     return task.activity.replace("_", " ") if task.activity and task.status == Status.RUNNING else task.status
 
 
+def state_word(task: Task) -> str:
+    """Gives the state as it is shown, which sets an agent whose check runs apart from other busy ones."""
+    state = state_of(task)
+    return "checking" if state == "busy" and (task.detail or "").startswith("checking") else state
+
+
 def ending_of(task: Task) -> str:
     """Says how a task ended, as in `task_3 failed: exited with code 2`."""
     detail = task.detail or ""
@@ -78,7 +84,7 @@ def _cause_of(task: Task) -> str | None:
 
 def standing_of(task: Task) -> str:
     """Gives the state with all that qualifies it, as in `failed · exit 3 · attempt 2`."""
-    state = state_of(task)
+    state = state_word(task)
     facts = ["connecting" if state == "busy" and task.detail == "connecting" else state]
     if task.status == Status.FAILED and (cause := _cause_of(task)):
         facts.append(cause)

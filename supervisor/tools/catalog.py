@@ -72,6 +72,9 @@ TOOLS = {
             "agent": _text("Which agent. The default is the one that you are."),
             "run_in_background": _BACKGROUND,
             "worktree": _text("Work in a git worktree and branch of this name."),
+            "check": _text(
+                "A shell line that must pass before it is done. Only if your permissions are allow."
+            ),
         },
     ),
     "TaskOutput": Tool(

@@ -145,8 +145,11 @@ class ToolCall:
         agent: str | None = None,
         run_in_background: bool = False,
         worktree: str | None = None,
+        check: str | None = None,
     ) -> Reply:
-        options = RunOptions(agent=agent or "default", description=description, worktree=worktree or None)
+        options = RunOptions(
+            agent=agent or "default", description=description, worktree=worktree or None, check=check or None
+        )
         task = self._start(prompt, options)
         if run_in_background:
             return replies.message(f"Started {task.id} in the background. {self._in_background(task)}", task)

@@ -123,11 +123,13 @@ class Conversation:
         self._message: tuple[items.Item, Message] | None = None
         unfolded = {_key_of(line) for line in self._lines.values() if line.is_unfolded}
         self._calls, self._lines, self._children, self._count = {}, {}, {}, 0
+        # What cannot be read, or may be another task's, is not shown at all.
+        self._loss = self._log.unmeasured_loss()
         self._read(None, end)
         for line in self._lines.values():
             line.is_unfolded = _key_of(line) in unfolded
-        if loss := self._log.unmeasured_loss():
-            self._show(Note(text=loss))
+        if self._loss:
+            self._show(Note(text=self._loss))
         self.document.replace(self._said)
         self.tools.replace(self._logged)
 
@@ -139,6 +141,8 @@ class Conversation:
         return True
 
     def _read(self, limit: int | None, end: int | None = None) -> int:
+        if self._loss and self._log.unmeasured_loss():
+            return 0
         before = self._count
         for event, plain in itertools.islice(self._reader.read(end), limit):
             self._count += 1

@@ -16,7 +16,9 @@ def find_task(client: Client, reference: str) -> Task:
     except SupError as error:
         if error.code != Code.NOT_FOUND:
             raise
-        labelled = [task for task in client.tasks() if reference in (task.worktree, title_of(task))]
+        labelled = [
+            task for task in client.tasks(search=reference) if reference in (task.worktree, title_of(task))
+        ]
         if not labelled:
             raise
     return max(labelled, key=lambda task: (task.live, bool(task.agent), task_number(task.id) or 0))

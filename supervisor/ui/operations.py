@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
 from sup.supervisor import Client
-from sup.supervisor.client.silence import LOGGER
+from sup.supervisor.client.notices import LOGGER
 from sup.supervisor.ui.suggestions import mentioned_files
 
 _Arguments = ParamSpec("_Arguments")

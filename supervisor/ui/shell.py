@@ -47,10 +47,15 @@ class ShellOutput:
         self._start = self._place.position
         self._printout = Printout()
         self.document.replace(self._printout.blocks)
-        self._loss: str | None = None
+        self._loss = self._log.unmeasured_loss()
+        if self._loss:
+            self._printout.remark(f"… {self._loss}", WARN)
         self._read()
 
     def _read(self) -> None:
+        # What cannot be read, or may be another task's, is not shown at all.
+        if self._loss and self._log.unmeasured_loss():
+            return
         frames, self._place = self._log.printed_after(self._place, _AT_ONCE)
         # The marks are read after the frames, because an attempt is marked before it prints.
         while True:

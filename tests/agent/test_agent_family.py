@@ -41,6 +41,9 @@ def test_a_caller_inside_an_agent_reaches_its_descendants_only(sup, agents):
         "client.run(agent='mute', permissions='allow')",
         "client.run(agent='mute', mode='yolo')",
         "client.run('true', no_parent=True)",
+        "client.run('go', agent='mute', check='true')",
+        "client.start('true', {}, role='merge')",
+        "client.start_check(child)",
     ]
     code = f"""
 child = client.run(agent='mute')

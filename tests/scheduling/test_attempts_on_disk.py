@@ -28,9 +28,11 @@ def hurry_to(sup, task, attempt):
 
 
 def test_a_crash_loop_leaves_a_fixed_number_of_files_and_each_attempt_can_be_read(sup):
-    task = sup.client.run(f"{COUNT}; exit 1", restart="always", max_restarts=19)
+    sup.supervisor_pid()
+    # This comes before the first attempt, whose end would trim the file in the middle of the write.
     with open(sup.home / "supervisor.log", "a") as warnings:
         warnings.write("an old warning\n" * 100_000 + "the last\n")
+    task = sup.client.run(f"{COUNT}; exit 1", restart="always", max_restarts=19)
     hurry_to(sup, task, 20)
     sup.client.wait(task, DEADLINE)
     latest = [f"{kind}.{number}" for kind in ("exit", "started") for number in (18, 19, 20)]

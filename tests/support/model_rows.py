@@ -79,8 +79,18 @@ class Queue:
 
     def restart_supervisor(self):
         clock = Clock(lambda: self.wall, lambda: self.steady)
-        self.scheduler = Scheduler(self, Groups(self._limits), self.boot, clock)
+        self.scheduler = Scheduler(self, Groups(self._limits), self.boot, clock, self._add_setup)
         self.settle()
+
+    def _add_setup(self, owner):
+        number, like = (
+            max(self.rows) + 1,
+            {"group": owner.spec.group, "worktree_path": owner.spec.worktree_path},
+        )
+        row = self.rows[number] = self.active[number] = make_row(
+            None, number, owner.number, role="setup", **like
+        )
+        return row
 
     def get(self, number):
         self.looks += 1

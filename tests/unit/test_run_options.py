@@ -12,7 +12,7 @@ from sup.supervisor.cli.run import run
 from sup.supervisor.client.submit import job_spec
 
 # The client works these out from its surroundings, so their fields are not marked `Option`.
-RESOLVED_BY_CLIENT = {"cwd", "env", "pty", "agent"}
+RESOLVED_BY_CLIENT = {"cwd", "env", "pty", "agent", "check"}
 
 
 def options_of(spec):
@@ -22,7 +22,9 @@ def options_of(spec):
 def test_every_keyword_sets_one_field():
     assert RunOptions.__optional_keys__ == options_of(JobSpec) | options_of(AgentSpec) | RESOLVED_BY_CLIENT
     assert not options_of(JobSpec) & options_of(AgentSpec)
-    assert RESOLVED_BY_CLIENT.issubset(field.name for field in dataclasses.fields(JobSpec))
+    assert RESOLVED_BY_CLIENT.issubset(
+        field.name for spec in (JobSpec, AgentSpec) for field in dataclasses.fields(spec)
+    )
 
 
 def test_the_command_has_a_parameter_for_every_keyword():

@@ -4,6 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from model_rows import FAILURE, Queue, agent, agent_report, report
 
+from sup.protocol.jobspec import Setup
+from sup.protocol.lifecycle import Reason
+from sup.protocol.reports import Ending
 from sup.supervisor.daemon.model import facts
 
 
@@ -252,3 +255,32 @@ def test_a_change_of_priority_moves_a_queued_task_either_way():
     while queue.running:
         queue.finish(queue.running[0])
     assert queue.launched == [1, 4, 3, 2]
+
+
+IN_WORKTREE = {"group": "gpu", "worktree_path": "/w", "setup": Setup(command=["true"], line="true")}
+
+
+def test_a_setup_runs_when_its_tasks_turn_comes_and_hands_the_slot_back():
+    queue = Queue(gpu=1)
+    ahead, first, second = queue.submit(group="gpu"), queue.submit(**IN_WORKTREE), queue.submit(**IN_WORKTREE)
+    assert len(queue.rows) == 3
+    queue.finish(ahead)
+    (setup,) = queue.running
+    urgent = queue.submit(group="gpu", priority=9)
+    queue.restart_supervisor()
+    while queue.running:
+        queue.finish(queue.running[0])
+    assert queue.launched == [row.number for row in (ahead, setup, first, urgent, second)]
+
+
+def test_a_failed_setup_fails_its_waiters_but_a_kill_of_its_task_does_not():
+    queue = Queue(gpu=3)
+    first, second, third = (queue.submit(**IN_WORKTREE) for _ in range(3))
+    (setup,) = queue.running
+    queue.apply(first, facts.StopAsked("a", "the user", 0))
+    queue.finish(setup, Ending(Reason.REQUESTED, "killed"))
+    (again,) = queue.running
+    assert again.state.parent == second.number
+    queue.finish(again, FAILURE)
+    assert second.task.detail == third.task.detail and "setup of its worktree" in third.task.detail
+    assert (third.status, queue.running) == ("failed", [])

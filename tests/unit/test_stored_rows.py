@@ -46,6 +46,7 @@ STATE = {
     "is_foreground": True,
     "terminal_size": TerminalSize(80, 24),
     "name": "renamed",
+    "is_set_up": True,
     "priority": 3,
 }
 

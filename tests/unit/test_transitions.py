@@ -54,6 +54,8 @@ FACTS = {
     "interrupted": facts.Interrupted("the user"),
     "described": facts.Described("a prompt"),
     "changed": facts.Changed(name="renamed"),
+    "setup_begun": facts.SetupBegun(9),
+    "set_up": facts.SetUp(),
     "seen": facts.Seen(),
     "resized": facts.Resized(TerminalSize(80, 24)),
     "backgrounded": facts.Backgrounded(),
@@ -67,6 +69,8 @@ kept_waiting        =         -          -          -          -           -    
 dependency_done     =         -          -          -          -           -          -
 dependency_failed   ended     -          -          -          -           -          -
 home_moved          =         -          -          -          =           -          -
+setup_begun         =         -          -          -          -           -          -
+set_up              =         =          =          =          =           =          =
 hold_lifted         =         -          -          -          -           -          -
 slot_inherited      -         =          =          =          -           -          -
 overtaken           starting  =          starting   starting   starting    starting   starting

@@ -1,6 +1,7 @@
 """A home that any release wrote opens whole. tests/homes/make.py writes the archives."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -23,7 +24,11 @@ def test_an_old_home_opens_whole_and_its_work_goes_on(sup, archive):
     for record in expected["tasks"]:
         task = client.get(record["id"])
         output = client.output(task)
-        assert [output.stdout, output.stderr] == expected["outputs"][task.id]
+        stdout, stderr = expected["outputs"][task.id]
+        if task.agent:
+            # A tool call now gets only the line with its last status.
+            stdout = re.sub(r"(?m)^\[tool\] .* \((pending|in_progress)\)\n", "", stdout)
+        assert [output.stdout, output.stderr] == [stdout, stderr]
         if record["ended_at"]:
             assert {field: getattr(task, field) for field in record} == record
     assert list(client.events(0, follow=False))[: len(expected["events"])] == expected["events"]

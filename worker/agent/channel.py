@@ -139,7 +139,7 @@ class AgentChannel(Channel):
         match order:
             case orders.Prompt():
                 self._queue(Prompt(order.id, order.text, order.attachments, order.by))
-                if order.interrupt and self._turns.current:
+                if order.interrupt and self._turns.is_at_work:
                     self._interrupt(order.by, goes_on=True)
             case orders.Interrupt():
                 self._interrupt(order.by, goes_on=False)
@@ -170,6 +170,8 @@ class AgentChannel(Channel):
                         self._pending.cancel(pending.id)
             case orders.ChildUpdate():
                 self._children.update(order)
+            case orders.CheckEnded():
+                self._turns.take_check_result(order)
             case orders.Input() | orders.Keys():
                 raise SupError(Code.UNSUPPORTED, "an agent takes prompts, and no raw input")
             case _:
@@ -396,6 +398,8 @@ class AgentChannel(Channel):
             return Activity.NEEDS_INPUT, f"asks: {shown.title}"
         if not self._connection.session:
             return Activity.BUSY, "connecting"
+        if turns.checks.awaited:
+            return Activity.BUSY, turns.checks.progress
         if (
             turns.current
             or turns.outcome

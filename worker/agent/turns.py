@@ -4,17 +4,20 @@ from collections.abc import Callable
 
 from sup.protocol.agent import events
 from sup.protocol.agent.taking_back import uri_of
+from sup.protocol.errors import SupError
 from sup.protocol.jobspec import AgentSpec
 from sup.protocol.lifecycle import Reason
+from sup.protocol.orders import CheckEnded
 from sup.protocol.reports import TurnEnded
 from sup.protocol.text import shortened
 from sup.protocol.wire import new_id
 from sup.worker.agent.announcements import Announcements
+from sup.worker.agent.checks import Checks
 from sup.worker.agent.children import Children
 from sup.worker.agent.connection import AgentConnection
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.pending import Pending
-from sup.worker.agent.prompts import LostPrompt, Prompts
+from sup.worker.agent.prompts import LostPrompt, Prompt, Prompts
 from sup.worker.channel import Outcome
 
 _LONGEST_STOP_REASON = 50
@@ -44,6 +47,7 @@ class Turns:
         self._pending = pending
         self._prompts = prompts
         self._children = children
+        self.checks = Checks(spec, event_log, announcements)
         self.is_held = False  # After an interrupt, the queued prompts wait until someone releases them.
         self.interrupted_by: str | None = None
         self.fault: str | None = None  # This says what went wrong in the last turn.
@@ -54,6 +58,11 @@ class Turns:
         """Gives the id of the prompt whose turn is under way."""
         turn = self._event_log.state.turn
         return turn.id if turn else None
+
+    @property
+    def is_at_work(self) -> bool:
+        """Says whether a turn or a check is under way."""
+        return bool(self.current or self.checks.awaited)
 
     @property
     def has_work(self) -> bool:
@@ -67,7 +76,7 @@ class Turns:
             connection.refuses_requests = False
             changed()
 
-        while not self.current and not self.outcome and not self.is_held and self.has_work:
+        while not (self.is_at_work or self.outcome or self.is_held) and self.has_work:
             prompt = self._prompts.take() if self._prompts else self._children.take_news(new_id())
             self.fault = None
             if isinstance(prompt, LostPrompt):
@@ -82,12 +91,25 @@ class Turns:
         self._check_done()
 
     def _check_done(self) -> None:
-        if not (self._spec.keep or self.outcome or self.current or self.has_work or self._children.awaited):
-            self.outcome = Outcome(Reason.EXIT, None)
+        if not (
+            self._spec.keep or self.outcome or self.is_at_work or self.has_work or self._children.awaited
+        ):
+            self.outcome = self.checks.outcome_if_done(self._pending.permissions.policy)
+
+    def take_check_result(self, result: CheckEnded) -> None:
+        match self.checks.take_result(result):
+            case Outcome() as outcome:
+                self.outcome = self.outcome or outcome
+            case Prompt() as feedback:
+                try:
+                    self._prompts.add(feedback, goes_first=True)
+                except SupError as error:
+                    self.outcome = Outcome(Reason.CHECK, f"its check failed, and it was not told: {error}")
 
     def interrupt(self, by: str, goes_on: bool) -> None:
         """Notes an interrupt. If `goes_on`, another prompt follows, so none is held and a one-shot agent lives."""
         self.is_held = self.has_work and not goes_on
+        self.checks.awaited = None
         if self.current:
             self.interrupted_by = by
         if not goes_on and not self._spec.keep:
@@ -129,6 +151,6 @@ class Turns:
                 stop_reason=stop_reason[:_LONGEST_STOP_REASON],
                 error=self.fault,
                 tools=turn.tools_used,
-                is_last=self.outcome is not None,
+                is_last=bool(self.outcome or self.checks.awaited),
             )
         )

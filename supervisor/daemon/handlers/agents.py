@@ -6,6 +6,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Activity, Reason, Status
 from sup.protocol.reports import Answer, PermissionAnswer, TakenPrompts, TurnEnded
 from sup.protocol.task import Task
+from sup.supervisor.daemon.auxiliaries import auxiliaries_of
 from sup.supervisor.daemon.handlers.admission import check_room
 from sup.supervisor.daemon.handlers.call import Call, wrong_state
 from sup.supervisor.daemon.handlers.new_agent import check_not_wider, default_agent
@@ -69,7 +70,14 @@ def interrupt_agent(call: Call, row: Row) -> Waiting[replies.Acted]:
     _end_work_of_turn(call, row)
     while row.is_live and (row.is_one_shot or (turn and row.activity and row.activity.turn == turn)):
         yield from call.await_worker(row)
+    yield from until_auxiliaries_stop(call, row)
     return replies.Acted(row.task)
+
+
+def until_auxiliaries_stop(call: Call, row: Row) -> Waiting[None]:
+    for auxiliary in auxiliaries_of(call.table, row):
+        while auxiliary.is_active and auxiliary.state.stop:
+            yield from call.await_worker(auxiliary)
 
 
 def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[replies.Acted]:

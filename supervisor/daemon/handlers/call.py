@@ -184,13 +184,19 @@ class Call:
         return row
 
     def select_all(self, wanted: Callable[[Row], bool], group: str | None) -> list[Row]:
-        """Finds the active rows that `--all` or `--group` means, which are never the caller's own lineage."""
+        """Finds the active rows that `--all` or `--group` means, which are never the caller's own lineage.
+
+        A live check or setup is left out, since a wait or a kill reaches it through its task.
+        """
         self.scheduler.groups.named(group)
         rows = self.choose_once(
             lambda: [
                 row
                 for _, row in sorted(self.table.active.items())
-                if wanted(row) and group in (None, row.group) and row not in self.lineage
+                if wanted(row)
+                and group in (None, row.group)
+                and row not in self.lineage
+                and not (row.is_auxiliary and row.is_live)
             ]
         )
         return [row for row in rows if row]

@@ -24,11 +24,11 @@ def list_groups(call: Call, request: requests.ListGroups) -> list[GroupStatus]:
 
 
 def _statuses(call: Call, groups: list[Group]) -> list[GroupStatus]:
-    queued = Counter(
-        call.scheduler.groups.of(row) for row in call.table.active.values() if row.status == Status.QUEUED
-    )
+    live = [row for row in call.table.active.values() if row.is_live and not row.is_auxiliary]
+    counts = Counter((call.scheduler.groups.of(row), row.status == Status.QUEUED) for row in live)
     return [
-        GroupStatus(**group.settings, running=len(group.running), queued=queued[group]) for group in groups
+        GroupStatus(**group.settings, running=counts[group, False], queued=counts[group, True])
+        for group in groups
     ]
 
 

@@ -30,6 +30,7 @@ def kill(call: Call, request: requests.Kill) -> Waiting[replies.Killed]:
     stopped = [
         replies.KilledTask(row.task, was_live, leftovers, list(row.state.survivors))
         for row, (was_live, leftovers) in before.items()
+        if row in named or row.state.survivors or not (row.is_auxiliary and was_live)
     ]
     return replies.Killed(stopped, errors)
 

@@ -29,6 +29,7 @@ def complete_agent(call: Call, wanted: AgentSpec) -> tuple[AgentSpec, list[str],
         variables[definition.model_variable] = model
     permissions = wanted.permissions or call.agent_permissions or "ask"
     check_not_wider(call, permissions)
+    check_may_check(call, wanted)
     agent = replace(
         wanted,
         name=name,
@@ -51,6 +52,13 @@ def check_not_wider(call: Call, permissions: str) -> None:
     own = call.agent_permissions
     if own and PERMISSIONS.index(permissions) > PERMISSIONS.index(own):
         call.forbid_agents(f"start an agent with wider permissions than its own ({own})")
+
+
+def check_may_check(call: Call, agent: AgentSpec) -> None:
+    if agent.check and call.agent_permissions != "allow":
+        call.forbid_agents(
+            "give a sub-agent a check, which runs unasked, unless its own permissions are allow"
+        )
 
 
 def _choose(call: Call, name: str | None) -> str:

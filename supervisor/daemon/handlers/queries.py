@@ -2,6 +2,7 @@
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import DEFAULT_CHECKS
 from sup.protocol.lifecycle import Status
 from sup.protocol.spelling import suggestion
 from sup.protocol.task import Task
@@ -39,6 +40,8 @@ def get_details(call: Call, request: requests.GetDetails) -> replies.TaskDetails
         restarts=row.state.restarts,
         variables=sorted(spec.env),
         has_terminal=spec.pty is not None,
+        check=spec.agent.check[-1] if spec.agent and spec.agent.check else None,
+        max_checks=spec.agent.check_limit if spec.agent else DEFAULT_CHECKS,
         shortfalls=call.parts.host.shortfalls(row),
     )
 

@@ -7,6 +7,8 @@ from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import timestamp
 from sup.protocol.units import counted, parse_duration
+from sup.supervisor.daemon.auxiliaries import auxiliaries_of
+from sup.supervisor.daemon.handlers.agents import until_auxiliaries_stop
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
@@ -24,26 +26,35 @@ class _Removal:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._removed: list[str] = []
-        self._worktrees: set[str] = set()
+        self.worktrees: set[str] = set()
         self.errors: list[Fault] = []
 
     def delete(self, row: Row) -> None:
+        """Deletes a task with its checks and its setup."""
+        table = self._call.table
+        if not (all(map(self._delete_one, auxiliaries_of(table, row))) and self._delete_one(row)):
+            return
+        self._removed.append(row.id)
+        if path := row.spec.worktree_path:
+            # The client looks at the worktree next. Until it has said that this is gone, `sup clean` does too.
+            table.worktrees.add(path, row)
+            self.worktrees.add(path)
+
+    def _delete_one(self, row: Row) -> bool:
         # The files go first. That frees the room which the commit may need, and a crash leaves nothing unlisted.
         try:
             self._call.parts.host.delete(row)
         except SupError as error:
             self.errors.append(Fault.of(error))
-            return
+            return False
         self._call.table.remove(row)
-        self._removed.append(row.id)
-        if row.spec.worktree_path:
-            self._worktrees.add(row.spec.worktree_path)
+        return True
 
     def reply(self, kept: dict[str, int]) -> replies.Removed:
         if self._removed:
             self._call.table.erase_removed()
         return replies.Removed(
-            self._removed, self.errors, {path: self._user_of(path) for path in self._worktrees}, kept
+            self._removed, self.errors, {path: self._user_of(path) for path in sorted(self.worktrees)}, kept
         )
 
     def _user_of(self, worktree: str) -> str | None:
@@ -58,8 +69,13 @@ def remove(call: Call, request: requests.Remove) -> Waiting[replies.Removed]:
     removal = _Removal(call)
     for count, (reference, row) in enumerate(zip(request.ids, rows, strict=True), 1):
         try:
-            if row is None and not is_repeat:
-                raise call.unknown_task(reference)
+            if row is None:
+                kept = _kept_worktree(call, reference) if request.discard else []
+                removal.worktrees.update(kept)
+                if not (kept or is_repeat):
+                    raise call.unknown_task(reference)
+            elif not row.is_live:
+                yield from until_auxiliaries_stop(call, row)
             if row and call.table.exists(row):
                 _check_removable(call, row)
                 removal.delete(row)
@@ -70,11 +86,30 @@ def remove(call: Call, request: requests.Remove) -> Waiting[replies.Removed]:
     return removal.reply(kept={})
 
 
+def _kept_worktree(call: Call, reference: str) -> list[str]:
+    paths = [] if call.agent else call.table.worktrees.meant_by(reference)
+    if len(paths) > 1:
+        raise SupError(
+            Code.INVALID,
+            f"{reference} may mean {' or '.join(paths)}; use `git worktree remove --force` on the one",
+        )
+    return paths
+
+
 def _check_removable(call: Call, row: Row) -> None:
     call.check_may_change(row)
-    if row.is_active:
-        state = f"is {row.status}" if row.is_live else f"has {counted(row.state.leftovers, 'leftover')}"
-        raise SupError(Code.WRONG_STATE, f"{row.id} {state}; kill it first, or use `sup rm --force`")
+    for each in (row, *auxiliaries_of(call.table, row)):
+        if each.is_active:
+            state = (
+                f"is {each.status}" if each.is_live else f"has {counted(each.state.leftovers, 'leftover')}"
+            )
+            raise SupError(Code.WRONG_STATE, f"{each.id} {state}; kill it first, or use `sup rm --force`")
+
+
+@handles(requests.ForgetWorktrees)
+def forget_worktrees(call: Call, request: requests.ForgetWorktrees) -> None:
+    for path in request.paths:
+        call.table.worktrees.forget(path)
 
 
 @handles(requests.Clean)
@@ -96,4 +131,6 @@ def clean(call: Call, request: requests.Clean) -> Waiting[replies.Removed]:
             else:
                 removal.delete(row)
         yield []
+    if not call.agent:
+        removal.worktrees.update(call.table.worktrees.all())
     return removal.reply(kept)

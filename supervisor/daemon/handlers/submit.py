@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sup.protocol import requests
-from sup.protocol.errors import check_started
+from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.jobspec import JobSpec, check_environment, checked
+from sup.protocol.lifecycle import AUXILIARY, Role
 from sup.protocol.task import Task
+from sup.supervisor.daemon import auxiliaries
 from sup.supervisor.daemon.child_updates import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.admission import admit
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.new_agent import check_not_wider, complete_agent
+from sup.supervisor.daemon.handlers.new_agent import check_may_check, check_not_wider, complete_agent
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
@@ -36,6 +38,22 @@ def run(call: Call, request: requests.Run) -> Waiting[Task]:
 def rerun(call: Call, request: requests.Rerun) -> Waiting[Task]:
     (task,) = yield from _start_once(call, lambda: [_copy_of(call, call.target(request.id))])
     return check_started(task)
+
+
+@handles(requests.StartCheck)
+def start_check(call: Call, request: requests.StartCheck) -> Waiting[Task]:
+    checked_row, merge = call.row(request.id), call.caller
+    if not (merge and merge.spec.role == Role.MERGE and merge.is_live and not merge.state.stop):
+        raise SupError(Code.FORBIDDEN, "only a merge that is under way may start a task's check")
+    if not (checked_row.spec.agent and checked_row.spec.agent.check):
+        raise SupError(Code.UNSUPPORTED, f"{checked_row.id} has no check")
+    if numbers := call.table.replays.recall(call.id, Step.SUBMITTED):
+        row = _stored(call, numbers[0])
+    else:
+        row = auxiliaries.start_check(call.table, call.parts.host, call.scheduler, checked_row, merge, None)
+        call.table.replays.remember(call.id, Step.SUBMITTED, [row.number])
+    yield from until_started(call, [row])
+    return row.task
 
 
 def _start_once(call: Call, make_jobs: Callable[[], list[_Job]]) -> Waiting[list[Task]]:
@@ -75,6 +93,10 @@ def _complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     settings = call.settings
     if spec.no_parent:
         call.forbid_agents("start a task outside its own family")
+    if spec.role in AUXILIARY:
+        raise SupError(Code.INVALID, f"only the supervisor starts a {spec.role}")
+    if spec.role == Role.MERGE:
+        call.forbid_agents("merge")
     if spec.inherit and call.agent:
         environment = call.table.environment_of(call.agent) | {"PWD": spec.cwd}
         spec = spec.with_surroundings_of(call.agent.spec)
@@ -95,6 +117,12 @@ def _complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
 def _copy_of(call: Call, old: Row) -> _Job:
     """Gives a job like an earlier task, which waits for nothing that the earlier one did."""
     spec = replace(current_spec(old).with_link_followed(), after=[], foreground=False, no_parent=False)
+    if old.is_auxiliary:
+        spec = replace(spec, role=None, check_id=None)
+    if not old.needs_setup:
+        spec = replace(spec, setup=None)
+    if spec.agent:
+        check_may_check(call, spec.agent)
     if spec.name and (holder := call.table.find(spec.name)) and holder.is_live:
         spec = replace(spec, name=None)
     if old.state.conversation:

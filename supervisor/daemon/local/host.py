@@ -14,6 +14,8 @@ from sup.protocol import orders, reports
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import TOKEN_VARIABLE, Home
 from sup.protocol.lifecycle import Reason
+from sup.protocol.log.reader import StoredLog
+from sup.protocol.log.text import last_output
 from sup.protocol.replies import ProcessInfo
 from sup.protocol.reports import Ending
 from sup.protocol.wire import WIRE_VERSION
@@ -124,6 +126,9 @@ class LocalHost:
     def check_files(self, row: Row) -> None:
         if not row.has_processes:
             directories.set_aside_other_task(self._home, row)
+
+    def last_output(self, row: Row, lines: int, size: int) -> str:
+        return last_output(StoredLog(self._home.task_directory(row.number)), lines, size)
 
     def delete(self, row: Row) -> None:
         try:

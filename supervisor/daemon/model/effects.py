@@ -44,4 +44,11 @@ class StopForeground:
     """The commands that the agent was waiting for are to be killed."""
 
 
-Effect = Launch | Deliver | Stop | Enqueue | Withdraw | TellParent | StopForeground
+@dataclass(frozen=True)
+class StartCheck:
+    """The agent's check is to run, under the id that its worker has chosen."""
+
+    check_id: str
+
+
+Effect = Launch | Deliver | Stop | Enqueue | Withdraw | TellParent | StopForeground | StartCheck

@@ -40,6 +40,18 @@ class DependencyFailed:
 
 
 @dataclass(frozen=True)
+class SetupBegun:
+    """The task would start now, but must wait for this task, which sets up its worktree."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class SetUp:
+    """The task's worktree has been set up."""
+
+
+@dataclass(frozen=True)
 class HomeMoved:
     """The home has been found at a new place. It may be a copy, whose original runs the same queue."""
 
@@ -192,6 +204,8 @@ Fact = (
     | KeptWaiting
     | DependencyCompleted
     | DependencyFailed
+    | SetupBegun
+    | SetUp
     | HomeMoved
     | HoldLifted
     | SlotInherited

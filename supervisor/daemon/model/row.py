@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sup.protocol.jobspec import JobSpec
-from sup.protocol.lifecycle import LIVE, Status, ended_status
+from sup.protocol.lifecycle import AUXILIARY, LIVE, Status, ended_status
 from sup.protocol.task import Task, task_id
 from sup.supervisor.daemon.model.state import (
     AgentActivity,
@@ -91,6 +91,14 @@ class Row:
         return self.spec.agent is not None
 
     @property
+    def is_auxiliary(self) -> bool:
+        return self.spec.role in AUXILIARY
+
+    @property
+    def needs_setup(self) -> bool:
+        return self.spec.setup is not None and not self.state.is_set_up
+
+    @property
     def is_one_shot(self) -> bool:
         """Says whether this is an agent that ends once its work is done."""
         agent, conversation = self.spec.agent, self.state.conversation
@@ -122,6 +130,7 @@ class Row:
             command=spec.command,
             cwd=spec.working_directory,
             parent=None if state.parent is None else task_id(state.parent),
+            role=spec.role,
             group=spec.group,
             priority=self.priority,
             after=spec.after,

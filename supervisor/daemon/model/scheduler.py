@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
-from sup.protocol.lifecycle import LIVE, Activity, Status
+from sup.protocol.lifecycle import LIVE, Activity, Role, Status
 from sup.protocol.task import task_id
 from sup.protocol.text import shortened
 from sup.supervisor.daemon.model import facts
@@ -44,7 +44,9 @@ class Scheduler:
     Its owner passes it each `Enqueue` and `Withdraw` effect, and calls `run` once no effect is left.
     """
 
-    def __init__(self, rows: Rows, groups: Groups, boot: str, clock: Clock) -> None:
+    def __init__(
+        self, rows: Rows, groups: Groups, boot: str, clock: Clock, add_setup: Callable[[Row], Row]
+    ) -> None:
         self.groups = groups
         self._rows = rows
         self._boot = boot
@@ -55,6 +57,12 @@ class Scheduler:
         self._alarms: list[tuple[float, int]] = []
         # Each running task that waits for others of its group has them here, since they may borrow its slot.
         self._waits_for: dict[Row, dict[Row, None]] = {}
+        self._add_setup = add_setup
+        # These are the live setups, by the path of their worktree.
+        self._setups = {
+            row.spec.worktree_path: row for row in rows.active.values() if _is_setup(row) and row.is_live
+        }
+        self._checks = {row for row in rows.active.values() if row.spec.role == Role.CHECK and row.is_live}
         for row in rows.active.values():
             if isinstance(phase := row.state.phase, Starting | Running):
                 groups.of(row).enter(row, phase.slot)
@@ -63,7 +71,7 @@ class Scheduler:
 
     @property
     def running(self) -> int:
-        return sum(len(group.running) for group in self.groups.by_name.values())
+        return sum(len(group.running) for group in self.groups.by_name.values()) - len(self._checks)
 
     @property
     def has_news(self) -> bool:
@@ -80,9 +88,13 @@ class Scheduler:
 
     def withdraw(self, row: Row, status: Status) -> None:
         """Takes a task out of its queue or slot. If it has ended, its dependents are looked at again."""
+        slot = self.groups.of(row).running.get(row.number)
         self._vacate(row)
         if status in LIVE:
             return
+        self._checks.discard(row)
+        if _is_setup(row):
+            self._finish_setup(row, status, slot)
         for awaited in self._waits_for.values():
             awaited.pop(row, None)
         for dependent in sorted(self._dependents.pop(row.number, ()), key=lambda row: row.number):
@@ -154,11 +166,43 @@ class Scheduler:
                 self._rows.apply(row, facts.KeptWaiting(_why_waiting_in(group)))
 
     def start(self, row: Row, slot: Slot | None = None) -> None:
-        """Starts a queued task now, whatever it waits for."""
+        """Starts a queued task now, whatever it waits for, or else the setup that must come first."""
         self._vacate(row)
+        if row.needs_setup:
+            self._await_setup(row, slot)
+            return
         group = self.groups.of(row)
         group.enter(row, slot := slot or group.free_slot())
         self._rows.apply(row, facts.Scheduled(slot))
+
+    def start_in_slot_of(self, parent: Row, check: Row) -> None:
+        slot = self.groups.of(parent).running.get(parent.number)
+        self._checks.add(check)
+        self.start(check, slot and Slot(slot.index, lender=parent.number))
+
+    def _await_setup(self, row: Row, slot: Slot | None) -> None:
+        """Runs the setup in the slot that the task would have had, unless one runs in that worktree already."""
+        if not (setup := self._setups.get(row.spec.worktree_path)):
+            setup = self._setups[row.spec.worktree_path] = self._add_setup(row)
+            self.start(setup, slot)
+        self._rows.apply(row, facts.SetupBegun(setup.number))
+        self._watch_dependencies(row)
+
+    def _finish_setup(self, setup: Row, status: Status, slot: Slot | None) -> None:
+        """Lets the worktree's tasks go on, and hands the slot back to the one whose turn it was."""
+        path, owner = setup.spec.worktree_path, self._rows.get(setup.state.parent)
+        self._setups.pop(path, None)
+        if status == Status.COMPLETED:
+            for row in list(self._rows.active.values()):
+                if row.needs_setup and row.spec.worktree_path == path:
+                    self._rows.apply(row, facts.SetUp())
+            if owner and _awaits(owner) == (setup.number,) and slot and not self.groups.of(owner).is_paused:
+                self.start(owner, slot)
+        elif owner and owner.state.stop:
+            # The kill was aimed at one task, so the next that needs the setup runs it again.
+            for row in self._dependents.get(setup.number, ()):
+                if row.needs_setup and setup.number in _awaits(row):
+                    self._rows.apply(row, facts.DependencyCompleted(setup.number))
 
     def _vacate(self, row: Row) -> None:
         group = self.groups.of(row)
@@ -218,14 +262,15 @@ class Scheduler:
                 self._rows.apply(row, facts.DependencyCompleted(number))
             elif not other or not other.is_live:
                 fate = f"ended as {other.status}" if other else "was removed"
-                self._rows.apply(row, facts.DependencyFailed(number, fate))
+                self._rows.apply(row, facts.DependencyFailed(number, _role_note(other) + fate))
                 return False
         if not (awaits := _awaits(row)):
             return True
         # An agent may have ended and been resumed since the last review.
         self._watch_dependencies(row)
         names = ", ".join(map(task_id, awaits[:20]))
-        self._rows.apply(row, facts.KeptWaiting(shortened(f"waiting for {names}", 200)))
+        detail = f"waiting for {names} {_role_note(self._rows.get(awaits[0]))}".rstrip()
+        self._rows.apply(row, facts.KeptWaiting(shortened(detail, 200)))
         return False
 
     def _lend_slot(self, waiter: Row, awaited: Iterable[Row]) -> None:
@@ -241,6 +286,14 @@ class Scheduler:
 
 def _awaits(row: Row) -> tuple[int, ...]:
     return row.state.phase.awaits if isinstance(row.state.phase, Queued) else ()
+
+
+def _is_setup(row: Row) -> bool:
+    return row.spec.role == Role.SETUP
+
+
+def _role_note(awaited: Row | None) -> str:
+    return "(the setup of its worktree) " if awaited and _is_setup(awaited) else ""
 
 
 def _is_resting(row: Row) -> bool:

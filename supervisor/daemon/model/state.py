@@ -129,6 +129,7 @@ class State:
     restarts: int = 0
     back_off: float = 0.0
     conversation: Conversation | None = None
+    is_set_up: bool = False
     # These three begin as the spec has them.
     description: str | None = None
     is_foreground: bool = False

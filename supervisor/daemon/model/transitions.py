@@ -112,6 +112,11 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             step.enter(replace(queued, awaits=tuple(other for other in queued.awaits if other != number)))
         case Queued(), facts.DependencyFailed(number, fate):
             _end(step, Ending(Reason.DEPENDENCY, f"not started: {task_id(number)} {fate}"))
+        case Queued() as queued, facts.SetupBegun(number):
+            step.enter(replace(queued, awaits=(number,)))
+            step.effects.append(effects.Enqueue())
+        case _, facts.SetUp():
+            step.state = replace(state, is_set_up=True)
         case Queued() as queued, facts.HoldLifted():
             step.enter(replace(queued, boot=boot, is_moved=False))
         case Queued() as queued, facts.HomeMoved():
@@ -278,6 +283,8 @@ def _take_announcement(step: Transition, announcement: reports.Announcement) -> 
             )
         case reports.ToolDecided() | reports.OptionsSet():
             step.results.append((announcement.id, announcement))
+        case reports.CheckWanted(check_id=check_id):
+            step.effects.append(effects.StartCheck(check_id))
         case reports.WentQuiet():
             step.state = replace(step.state, seen=False)
             step.announce(
@@ -317,11 +324,11 @@ def _end(step: Transition, ending: Ending, lasted: float = 0.0, may_restart: boo
         gave_up = f"gave up after {counted(step.state.restarts, 'restart')}"
         ending = replace(ending, detail=f"{ending.detail or 'completed'}; {gave_up}")
     ending = replace(ending, ended_at=ending.ended_at or timestamp(step.now))
-    step.state = replace(step.state, seen=False)
+    step.state = replace(step.state, seen=row.is_auxiliary)
     _leave_for(step, Ended(ending=ending, pid=main.pid if main else None, started_at=started_at))
     tools = step.state.conversation.tools_used if step.state.conversation else None
     # Whoever killed a task, or waits for it in the foreground, needs no telling.
-    is_quiet = row.status == Status.KILLED or step.state.is_foreground
+    is_quiet = row.status == Status.KILLED or step.state.is_foreground or row.is_auxiliary
     fault = ending.detail if row.status == Status.FAILED else None
     notification = None if is_quiet else _notification(fault, ending.reason == Reason.REFUSAL, tools)
     step.announce(events.Ended(tools), notification)
@@ -432,7 +439,7 @@ def _settle(step: Transition, order_id: str, answer: Answer) -> None:
         return
     step.state = replace(step.state, orders=tuple(other for other in step.state.orders if other is not order))
     # Whoever asked for a stop waits for the end, and nobody waits for the answer to a child's news.
-    if not isinstance(order, orders.Stop | orders.ChildUpdate):
+    if not isinstance(order, orders.Stop | orders.ChildUpdate | orders.CheckEnded):
         step.results.append((order_id, answer))
     if answer.result and "prompts" in answer.result:
         # Whoever waits for the answer to a prompt that was taken back would otherwise wait for ever.

@@ -70,7 +70,8 @@ def count_rows(table: Table, wanted: Filter) -> int:
 
 def rows_ended_by(table: Table, moment: str | None, last_end: int, after: int, limit: int) -> list[Row]:
     """Gives the next rows after this number that had ended by the `end_order`, and by the moment if one is given."""
-    condition = "number > ? AND +end_order <= ? AND ended_at <= coalesce(?, ended_at) ORDER BY number LIMIT ?"
+    condition = "number > ? AND +end_order <= ? AND ended_at <= coalesce(?, ended_at) AND NOT auxiliary"
+    condition += " ORDER BY number LIMIT ?"
     return table.select(condition, after, last_end, moment, limit)
 
 

@@ -38,7 +38,7 @@ FROM tasks LEFT JOIN specs USING (number) WHERE number = ?
 """
 INSERT_SPEC = "INSERT INTO specs VALUES (?, ?, ?)"
 SAVE_TASK = """
-INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
+INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
     name = excluded.name, search = excluded.search, parent = excluded.parent,
     status = excluded.status, active = excluded.active,
     end_order = CASE WHEN ended_at IS excluded.ended_at THEN end_order ELSE excluded.end_order END,
@@ -67,7 +67,7 @@ def spec_columns(row: Row) -> tuple[object, ...]:
 def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
     """Gives the values for SAVE_TASK. `end_order` is stored only if the task has ended since the last save."""
     task = row.task
-    words = [task.id, task.name, task.description, task.agent, *task.command[:_LONGEST_SEARCH]]
+    words = [task.id, task.name, task.description, task.agent, task.worktree, *task.command[:_LONGEST_SEARCH]]
     return (
         row.number,
         task.name,
@@ -81,6 +81,7 @@ def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
         row.is_active,
         task.ended_at,
         end_order if task.ended_at else None,
+        row.is_auxiliary,
         codec.encode(_write_state(row.state)),
     )
 
@@ -142,6 +143,7 @@ def _write_state(state: State) -> _Stored:
         "restarts": state.restarts,
         "back_off": state.back_off,
         "conversation": state.conversation and _write_conversation(state.conversation),
+        "is_set_up": state.is_set_up,
         "description": state.description,
         "is_foreground": state.is_foreground,
         "terminal_size": state.terminal_size,
@@ -166,6 +168,7 @@ def _read_state(stored: _Stored) -> State:
         restarts=stored["restarts"],
         back_off=stored["back_off"],
         conversation=stored["conversation"] and _read_conversation(stored["conversation"]),
+        is_set_up=stored["is_set_up"],
         description=stored["description"],
         is_foreground=stored["is_foreground"],
         terminal_size=stored["terminal_size"] and TerminalSize(*stored["terminal_size"]),

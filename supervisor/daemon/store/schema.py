@@ -9,7 +9,7 @@ TABLES_SINCE_2 = (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
         name TEXT, type TEXT NOT NULL, queue TEXT, cwd TEXT NOT NULL, search TEXT NOT NULL,
         environment TEXT NOT NULL, parent INTEGER, status TEXT NOT NULL, active INTEGER NOT NULL,
-        ended_at TEXT, end_order INTEGER, state TEXT NOT NULL
+        ended_at TEXT, end_order INTEGER, auxiliary INTEGER NOT NULL, state TEXT NOT NULL
     )""",
     "CREATE TABLE specs (number INTEGER PRIMARY KEY, origin TEXT NOT NULL, spec TEXT NOT NULL)",
     """CREATE TABLE replays (
@@ -20,6 +20,7 @@ TABLES_SINCE_2 = (
         age INTEGER PRIMARY KEY, task INTEGER NOT NULL, id TEXT NOT NULL, kind TEXT NOT NULL,
         result TEXT NOT NULL, UNIQUE (id, kind)
     )""",
+    "CREATE TABLE worktrees (path TEXT PRIMARY KEY, task INTEGER NOT NULL, task_name TEXT, name TEXT)",
     "CREATE TABLE home (only INTEGER PRIMARY KEY, place TEXT NOT NULL)",
 )
 INDEXES = (

@@ -22,6 +22,7 @@ from sup.supervisor.daemon.store.events import Events
 from sup.supervisor.daemon.store.groups import StoredGroups
 from sup.supervisor.daemon.store.replays import Replays, Step
 from sup.supervisor.daemon.store.results import Results
+from sup.supervisor.daemon.store.worktrees import KeptWorktrees
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Loop, Timer
 
@@ -62,6 +63,7 @@ class Table:
         self.replays = Replays(database)
         self.results = Results(database)
         self.groups = StoredGroups(database)
+        self.worktrees = KeptWorktrees(database)
         self.consequences: deque[Consequences] = deque()
         self.changed_topics: set[Hashable] = set()
         self._database = database
@@ -107,7 +109,7 @@ class Table:
         if (number := task_number(reference)) is not None:
             return self.get(number)
         if reference.lower() == "last":
-            found = self.select("1 ORDER BY number DESC LIMIT 1")
+            found = self.select("NOT auxiliary ORDER BY number DESC LIMIT 1")
         else:
             found = self.select(
                 "name = ? ORDER BY ended_at IS NULL DESC, number DESC LIMIT 1", visible(reference)
@@ -182,10 +184,23 @@ class Table:
             raise SupError(Code.STORAGE, f"cannot store the task: {self.failure}")
         # The commit that ends this turn precedes the reply, so one sync serves both that and the launch.
         self._must_sync = True
-        self.size += len(new)
         for row, _ in new:
-            self._loaded[row.number] = self.active[row.number] = row
-            self.consequences.append(Consequences(row, [effects.Enqueue()], []))
+            self._take_in(row)
+
+    def add_with_turn(self, row: Row) -> None:
+        """Adds a row whose environment is stored already. It is committed with the change that led to it."""
+        self._write_new(row)
+        self._take_in(row)
+
+    def _take_in(self, row: Row) -> None:
+        self.size += 1
+        self._loaded[row.number] = self.active[row.number] = row
+        self.consequences.append(Consequences(row, [effects.Enqueue()], []))
+
+    def _write_new(self, row: Row) -> None:
+        self._database.write(("spec", row.number), rows.INSERT_SPEC, *rows.spec_columns(row))
+        self._database.write(row.number, rows.SAVE_TASK, *rows.task_columns(row, 0))
+        self.events.add(events.Plain("created"), row.task)
 
     def _try_to_insert(self, new: list[tuple[Row, Environment]], request_id: str) -> bool:
         write = self._database.write
@@ -195,9 +210,7 @@ class Table:
                 "DO UPDATE SET variables = excluded.variables WHERE variables != excluded.variables"
             )
             write(environment.digest, statement, environment.digest, environment.text)
-            write(("spec", row.number), rows.INSERT_SPEC, *rows.spec_columns(row))
-            write(row.number, rows.SAVE_TASK, *rows.task_columns(row, 0))
-            self.events.add(events.Plain("created"), row.task)
+            self._write_new(row)
         self.replays.remember(request_id, Step.SUBMITTED, [row.number for row, _ in new])
         if self.commit():
             return True

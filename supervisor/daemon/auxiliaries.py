@@ -1,0 +1,106 @@
+"""Makes the tasks that run on behalf of another: an agent's check, and the setup of a worktree."""
+
+from dataclasses import replace
+
+from sup.protocol import orders
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.lifecycle import Reason, Role, Status
+from sup.protocol.task import timestamp
+from sup.protocol.text import shortened
+from sup.protocol.wire import new_id
+from sup.supervisor.daemon.host import Host
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.scheduler import Scheduler
+from sup.supervisor.daemon.model.transitions import first_state
+from sup.supervisor.daemon.stopping import ask_to_stop
+from sup.supervisor.daemon.store.table import Table
+
+# This much of the end of a failed check's output goes to the agent.
+_FEEDBACK_LINES, _FEEDBACK_BYTES = 200, 16 * 1024
+
+
+def add_setup(table: Table, host: Host, owner: Row) -> Row:
+    setup, path = owner.spec.setup, owner.spec.worktree_path
+    assert setup and path
+    spec = _job_like(owner, owner, Role.SETUP, setup.command, setup.line)
+    return _add(table, host, replace(spec, cwd=path), owner, owner)
+
+
+def start_check(
+    table: Table, host: Host, scheduler: Scheduler, checked: Row, parent: Row, check_id: str | None
+) -> Row:
+    """Runs an agent's check at once, in the slot of the parent, which is that agent or a merge of its work."""
+    assert checked.spec.agent and (command := checked.spec.agent.check)
+    stop_auxiliaries(table, parent)
+    spec = replace(_job_like(checked, parent, Role.CHECK, command, command[-1]), check_id=check_id)
+    row = _add(table, host, spec, checked, parent)
+    scheduler.start_in_slot_of(parent, row)
+    return row
+
+
+def _job_like(model: Row, parent: Row, role: Role, command: list[str], line: str) -> JobSpec:
+    """Gives a job with the directory and the limits of one task, in the group of its parent."""
+    like = model.spec
+    return JobSpec(
+        command=command,
+        cwd=like.cwd,
+        env=like.env,
+        description=shortened(f"{role}: {line}", 1000),
+        time_limit=like.time_limit,
+        memory=like.memory,
+        grace=like.grace,
+        max_output=like.max_output,
+        group=parent.spec.group,
+        priority=parent.priority,
+        worktree=like.worktree,
+        worktree_path=like.worktree_path,
+        # An interrupt of the parent stops a task in the foreground, and its end is no news to anybody.
+        foreground=True,
+        role=role,
+    ).with_surroundings_of(like)
+
+
+def _add(table: Table, host: Host, spec: JobSpec, model: Row, parent: Row) -> Row:
+    number = next(host.free_numbers(table.next_number()))
+    origin = replace(
+        model.origin,
+        token=f"{number}-{new_id()}",
+        created_at=timestamp(),
+        depth=parent.origin.depth + 1,
+        started_by=parent.id,
+    )
+    row = Row(number, spec, origin, first_state(spec, parent.number, parent.state.max_running, table.boot))
+    table.add_with_turn(row)
+    return row
+
+
+def auxiliaries_of(table: Table, row: Row) -> list[Row]:
+    spec = row.spec
+    may_have_some = spec.setup or (spec.agent and spec.agent.check) or spec.role == Role.MERGE
+    return [child for child in table.children(row) if child.is_auxiliary] if may_have_some else []
+
+
+def stop_auxiliaries(table: Table, owner: Row) -> None:
+    """Kills what still runs for a task that no longer waits for it, as after that task's time limit."""
+    live = [row for row in auxiliaries_of(table, owner) if row.is_live and not row.state.stop]
+    ask_to_stop(table, table.with_descendants(live), owner.id)
+
+
+def tell_result(table: Table, host: Host, check: Row) -> None:
+    """Tells an agent's worker how the check that it wanted has ended."""
+    agent, task = table.get(check.state.parent), check.task
+    if not (agent and agent.activity and check.spec.check_id):
+        return
+    # A check that was killed, lost or over a limit says nothing that the agent could mend.
+    has_verdict = task.reason in (Reason.EXIT, Reason.SIGNAL)
+    is_failure = has_verdict and task.status != Status.COMPLETED
+    order = orders.CheckEnded(
+        id=new_id(),
+        check_id=check.spec.check_id,
+        task=task.id,
+        fault=task.detail,
+        has_verdict=has_verdict,
+        output=host.last_output(check, _FEEDBACK_LINES, _FEEDBACK_BYTES) if is_failure else "",
+    )
+    table.apply(agent, facts.Ordered(order))

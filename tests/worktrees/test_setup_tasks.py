@@ -1,0 +1,56 @@
+"""A worktree's setup as a task, and the worktrees that outlast their tasks."""
+
+import os
+
+from agents import refusal
+from harness import DEADLINE, until
+from repositories import shell
+
+COMMIT = "echo new >file && git commit -qam precious"
+
+
+def setups(sup):
+    return [task for task in sup.client.tasks() if task.role == "setup"]
+
+
+def test_tasks_wait_for_one_setup_and_do_not_start_if_it_fails(sup, repository):
+    gate = repository.parent / "gate"
+    os.mkfifo(gate)
+    line = f"echo $WORD >>made; exit $(cat {gate})"
+    shell(f"git config sup.worktreeSetup '{line}'")
+    first = sup.cli("run", "--worktree", "w", "--env", "WORD=a", "touch ran")
+    assert "the setup of its worktree" in first.stderr
+    second = sup.client.run("touch ran", worktree="w")
+    (setup,) = setups(sup)
+    assert (setup.parent, setup.description) == (first.stdout.strip(), f"setup: {line}")
+    gate.write_text("3")
+    assert {task.reason for task in sup.client.wait_all([setup.parent, second], DEADLINE)} == {"dependency"}
+
+    again = sup.client.run("cat made; test ! -e ran", worktree="w", env={"WORD": "b"})
+    sup.kill_supervisor()
+    gate.write_text("0")
+    assert sup.client.wait("last", DEADLINE).status == "completed"
+    assert sup.client.output(again).stdout == "a\nb\n"
+    for task in (sup.client.run("true", worktree="w"), sup.client.rerun(again)):
+        assert sup.client.wait(task, DEADLINE).status == "completed"
+    assert len(setups(sup)) == 2
+    sup.client.clean(all=True)
+    until(lambda: sup.client.tasks() == [])
+
+
+def test_a_kept_worktree_is_looked_at_again_until_it_is_merged_or_discarded(sup, repository):
+    merged, dropped, direct = (
+        sup.client.wait(sup.client.run(f"{COMMIT}-{name}", worktree=name, name=f"{name}-task"), DEADLINE)
+        for name in ("merged", "dropped", "direct")
+    )
+    assert "Removed the worktree" in sup.cli("rm", "--discard", direct.id).stdout
+    sup.client.clean()
+    sup.client.stop_daemon()
+    assert sup.cli("clean").stdout.count("unmerged commit") == 2
+    shell("git merge -q merged")
+    assert f"Removed the worktree {merged.worktree_path}" in sup.cli("clean").stdout
+    assert refusal(sup.client.remove, "dropped-task").code == "not_found"
+    sup.client.remove("dropped-task", discard=True)
+    assert refusal(sup.client.remove, dropped, discard=True).code == "not_found"
+    assert sup.cli("clean").stdout == "Removed 0 tasks.\n"
+    assert shell("git branch --format='%(refname:short)'; git worktree list | wc -l").split() == ["main", "1"]

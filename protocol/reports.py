@@ -71,7 +71,7 @@ class NeedsInput:
 
 @dataclass
 class TurnEnded:
-    """Announces the end of the turn that answered the prompt `id`. The last turn leads to the task's end, or its check."""
+    """Announces the end of the turn that answered the prompt `id`. The last leads to an end or a check."""
 
     number: int
     id: str

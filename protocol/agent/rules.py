@@ -1,14 +1,17 @@
 """Declares the rules that `sup approve --always` makes, and says which tool calls each covers."""
 
 import json
+import re
 from dataclasses import dataclass
 from hashlib import blake2b
 
-from sup.protocol.agent.toolcall import command_of, kind_of, tool_of
-from sup.protocol.jsonvalues import Json, as_object, as_text
+from sup.protocol.agent.permission import PermissionOption
+from sup.protocol.agent.toolcall import command_of, essential_arguments, kind_of, output_of, tool_of
+from sup.protocol.jsonvalues import Json, as_text
 from sup.protocol.text import shortened
 
-# These are the protocol's kinds, apart from `other`, under which agents file tools that have nothing in common.
+# These are the protocol's kinds, apart from `other` and `think`. Under those, agents file tools that have nothing
+# in common, such as a todo list, a question and a sub-agent.
 NAMED_KINDS = {
     "execute": "every command",
     "edit": "every edit, anywhere",
@@ -17,11 +20,10 @@ NAMED_KINDS = {
     "move": "every move, anywhere",
     "search": "every search",
     "fetch": "every fetch",
-    "think": "every step of thinking",
     "switch_mode": "every change of mode",
 }
-# A model words these arguments anew each time, and they do not change what a command does.
-_INCIDENTAL = ("description", "justification", "timeout", "timeout_ms")
+# A model words such a remark anew each time, as in `[in src] (Run the tests)`.
+_REMARK = re.compile(r"(?<=\]) \(.*\)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -48,24 +50,35 @@ class Rule:
 def broad_rule(call: Json) -> Rule | None:
     """Gives the rule for all calls like this one, or None if the agent has not said what the call is."""
     kind = kind_of(call)
-    # Some agents file the tools of an MCP server under `execute`, with arguments and no command.
-    if kind in NAMED_KINDS and not (kind == "execute" and call.get("rawInput") and not command_of(call)):
+    # Some agents file the tools of an MCP server under `execute`, and may ask before they say what the call is.
+    if kind in NAMED_KINDS and (kind != "execute" or _command_run_by(call)):
         return Rule(kind)
     return Rule(kind, tool) if (tool := tool_of(call)) else None
 
 
 def exact_rule(call: Json) -> Rule | None:
     """Gives the rule for this very command, or None if the call runs none."""
-    broad, arguments = broad_rule(call), call.get("rawInput")
-    # An agent that sends no arguments has the command in the title.
-    title = as_text(call.get("title")) if broad == Rule("execute") and arguments is None else ""
-    if not (broad and (command := command_of(call) or title)):
+    broad, command = broad_rule(call), _command_run_by(call)
+    if not (broad and command):
         return None
-    essential = {key: value for key, value in as_object(arguments).items() if key not in _INCIDENTAL}
-    digest = blake2b(json.dumps([command, essential], sort_keys=True).encode(), digest_size=16).hexdigest()
+    # An agent that sends no arguments has the directory in the call's text.
+    rest = essential_arguments(call) if command_of(call) else _REMARK.sub("", output_of(call))
+    digest = blake2b(json.dumps([command, rest], sort_keys=True).encode(), digest_size=16).hexdigest()
     return Rule(broad.kind, broad.tool, shortened(command, 200), digest)
 
 
+def _command_run_by(call: Json) -> str:
+    """Gives a call's command. An agent that sends no arguments has that in the title."""
+    if kind_of(call) == "execute" and call.get("rawInput") is None:
+        return as_text(call.get("title"))
+    return command_of(call)
+
+
+def is_own_rule(option: PermissionOption, call: Json) -> bool:
+    """Says whether an option makes a rule that the agent keeps itself. The answers to a plan are modes instead."""
+    return option.kind.endswith("_always") and kind_of(call) != "switch_mode"
+
+
 def rules_of_kinds(kinds: list[str]) -> list[Rule]:
-    """Reads the rules that release 0.1 stored. One for the kind `other` named no tool, so it is dropped."""
+    """Reads the rules that release 0.1 stored. One outside the named kinds names no tool, so it is dropped."""
     return [Rule(kind) for kind in kinds if kind in NAMED_KINDS]

@@ -65,6 +65,8 @@ class State:
     request_count: int = 0  # This counts permission requests and questions.
     questions: list[Question] = field(default_factory=list)
     rules: list[Rule] = field(default_factory=list)
+    # These are the agent's own "always" options that a person has picked. sup cannot revoke them.
+    own_rules: list[str] = field(default_factory=list)
     # Release 0.1 stored its rules here. A transcript moves them to `rules` as it reads them.
     allowed_kinds: Annotated[list[str], Key("always")] = field(default_factory=list)
     tools_used: dict[str, int] = field(default_factory=dict)

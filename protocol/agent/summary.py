@@ -104,7 +104,8 @@ def summarize(transcript: Transcript) -> ConversationSummary:
             QuestionSummary(id=each.id, message=each.message, fields=list(map(_summarize_field, each.fields)))
             for each in state.questions
         ],
-        rules=[rule.scope for rule in state.rules],
+        rules=[rule.scope for rule in state.rules]
+        + [f"{own} (the agent's own rule)" for own in state.own_rules],
         turns=state.turns,
         mode=state.mode,
         model=state.model,

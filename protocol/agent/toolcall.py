@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Mapping
 
 from sup.protocol.agent.content import text_of
@@ -14,6 +15,8 @@ OPEN = ("pending", "in_progress")
 # No viewer shows the first three keys of an update, and the other two are sup's own notes in a call.
 _TOOL, _PATHS = "_tool", "_paths"
 _UNMERGED = ("sessionUpdate", "rawOutput", "_meta", _TOOL, _PATHS)
+# A model words these arguments anew each time, and they do not change what a command does.
+_INCIDENTAL = ("description", "justification", "timeout", "timeout_ms", "timeout_seconds")
 _SHOWN_PATHS = 3
 # A call that has more paths than this may have lost some.
 MOST_PATHS = 1000
@@ -78,15 +81,26 @@ def command_of(call: Json) -> str:
     return " ".join(map(str, command)) if isinstance(command, list) else as_text(command)
 
 
+def essential_arguments(call: Json) -> Json:
+    """Gives the arguments that decide what a command does, such as the command itself and its directory."""
+    return {key: value for key, value in as_object(call.get("rawInput")).items() if key not in _INCIDENTAL}
+
+
 def title_of(call: Json) -> str:
     """Gives a call's title, and adds its command or its files if the title does not show them."""
     title, subject = as_text(call.get("title")), command_of(call)
     if not subject and kind_of(call) != "execute":
-        unnamed = [path for path in paths_of(call) if os.path.basename(path.rstrip("/")) not in title]
+        unnamed = [path for path in paths_of(call) if not _names_file(title, path)]
         subject = ", ".join(unnamed[:_SHOWN_PATHS]) + (", …" if unnamed[_SHOWN_PATHS:] else "")
     if subject and subject not in title:
         title = f"{title}: {subject}" if title else subject
     return title or name_of(call)
+
+
+def _names_file(title: str, path: str) -> bool:
+    """Says whether a title has the file's whole name, and not just a longer word that contains it."""
+    name = os.path.basename(path.rstrip("/"))
+    return name in title and (" " in name or name in re.split(r"[\s/\"'`,:()]", title))
 
 
 def output_of(call: Json) -> str:
@@ -116,14 +130,20 @@ def plan_of(call: Json) -> str:
 def what_is_asked(call: Json) -> list[str]:
     """Gives what a person must read before allowing a call: its plan, command, diff, arguments or text.
 
-    Paths that those do not show come last.
+    A command's other arguments come last, and so do paths that the rest does not show.
     """
     if lines := plan_of(call).splitlines():
         return lines
     if lines := diff_of(call):
         shown = {line.removeprefix("+++ ") for line in lines}
     elif command := command_of(call):
-        return command.splitlines()
+        # An empty or false argument is one that was not given.
+        others = {key: value for key, value in essential_arguments(call).items() if value}
+        return command.splitlines() + [
+            f"({key}: {as_text(value) or json.dumps(value, ensure_ascii=False)})"
+            for key, value in others.items()
+            if key not in ("command", "cmd")
+        ]
     elif arguments := call.get("rawInput"):
         lines = json.dumps(arguments, indent=2, ensure_ascii=False).splitlines()
         shown = set(map(as_text, as_object(arguments).values()))

@@ -10,7 +10,7 @@ from sup.protocol.agent.items import Item, Message, PermissionAsked, Plan, Thoug
 from sup.protocol.agent.options import Option, option_for, with_config, with_value
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Question
-from sup.protocol.agent.rules import rules_of_kinds
+from sup.protocol.agent.rules import is_own_rule, rules_of_kinds
 from sup.protocol.agent.state import Command, PlanEntry, QueuedPrompt, Turn, initial_state
 from sup.protocol.agent.toolcall import OPEN, merged, name_of, title_of
 from sup.protocol.agent.usage import add_tokens, add_usage, context_of, cost_of
@@ -19,6 +19,7 @@ from sup.protocol.text import shortened
 
 _MOST_CALLS = 128
 _MOST_DENIALS = 20
+_MOST_OWN_RULES = 20
 
 
 class Transcript:
@@ -125,7 +126,10 @@ class Transcript:
         state.queue = [prompt for prompt in state.queue if prompt.id != prompt_id]
         state.turn = Turn(prompt_id)
         state.turns += 1
-        state.calls, self._call_items = {}, {}
+        # A request that was made between turns may still be pending, and needs its call.
+        asked = {request.tool_call_id for request in state.permission_requests}
+        state.calls = {key: call for key, call in state.calls.items() if key in asked}
+        self._call_items = {key: item for key, item in self._call_items.items() if key in asked}
 
     def _update(self, update: Json) -> list[Item]:
         state = self.state
@@ -233,7 +237,15 @@ class Transcript:
     def _settle(self, answer: events.Answer) -> list[Item]:
         """Closes a request. An answer that nobody was asked for gives no item."""
         state, settled = self.state, answer.permission_id
-        was_unseen = any(asked.id == settled and not asked.is_shown for asked in state.permission_requests)
+        request = next((asked for asked in state.permission_requests if asked.id == settled), None)
+        was_unseen = request is not None and not request.is_shown
+        if request and any(
+            option.name == answer.option
+            and option.kind == "allow_always"
+            and is_own_rule(option, self.call_of(request))
+            for option in request.options
+        ):
+            state.own_rules = [*state.own_rules, f"{answer.option}: {answer.title}"][-_MOST_OWN_RULES:]
         state.permission_requests = [asked for asked in state.permission_requests if asked.id != settled]
         state.questions = [question for question in state.questions if question.id != settled]
         made = [answer.rule] if answer.rule else rules_of_kinds([answer.always or ""])

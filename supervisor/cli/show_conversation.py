@@ -30,6 +30,7 @@ def print_conversation(task: Task, transcript: Transcript) -> None:
     print_section(
         f"always allowed, until `sup set {task.id} always=none`", [rule.scope for rule in state.rules]
     )
+    print_section("the agent's own rules, which sup cannot revoke", state.own_rules)
     print_section("todo", plan_lines(state.plan))
     print_section(
         "pending tool calls", [f"{title_of(call)} ({call['status']})" for call in transcript.open_calls()]

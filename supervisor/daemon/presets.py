@@ -37,7 +37,9 @@ PRESETS = {
     ),
     "opencode": AgentDefinition(
         command=["opencode", "acp"],
-        env={"OPENCODE_PERMISSION": '{"*": "ask"}'},
+        # OpenCode drops its sub-agents' requests and then waits for good, so it goes without its tool `task`.
+        # The last match wins, and a key that the user's settings have too keeps its early place. Hence the `?`.
+        env={"OPENCODE_PERMISSION": '{"*": "ask", "tas?": "deny"}'},
         asks_before_tools=True,
         install="npm install -g opencode-ai",
         login="log in with `opencode auth login`",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sup.protocol.agent.permission import PermissionOption, PermissionRequest
-from sup.protocol.agent.rules import broad_rule, exact_rule
+from sup.protocol.agent.rules import broad_rule, exact_rule, is_own_rule
 from sup.protocol.agent.state import State
 from sup.protocol.agent.toolcall import kind_of
 from sup.protocol.jsonvalues import Json
@@ -47,7 +47,7 @@ def offers(asked: PermissionRequest, call: Json) -> list[Offer]:
     for number, option in enumerate(asked.options, 1):
         if (option.name, option.kind) not in named:
             named.add((option.name, option.kind))
-            keeper = " (the agent's own rule)" if option.kind.endswith("_always") else ""
+            keeper = " (the agent's own rule)" if is_own_rule(option, call) else ""
             found.append(Offer(option.name + keeper, not option.kind.startswith("reject"), option=number))
     return found
 
@@ -65,6 +65,9 @@ def consent_words(permissions: str | None, state: State) -> str:
     if state.has_left_asking_mode:
         rest = [words] if permissions != "ask" else []
         return ", ".join(["the agent decides what to ask", *rest, *filter(None, [rules])])
+    rules = " and ".join(filter(None, [rules, "its own rules" if state.own_rules else ""]))
+    if rules and permissions == "deny":
+        return f"{words}, but it has {rules}"
     if rules and permissions == "ask":
         return f"asks, except by {rules}"
     return f"{words}, plus {rules}" if rules else words

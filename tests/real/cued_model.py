@@ -104,7 +104,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
         path = self.path.partition("?")[0]
         api = next((api for ending, api in APIS.items() if path.endswith(ending)), None)
-        step = self.server.next_step(body) if api else Refuse(404)
+        step = self.server.next_step(path, body) if api else Refuse(404)
         with contextlib.suppress(ConnectionError):
             if isinstance(step, Refuse):
                 error = {"type": "invalid_request_error", "code": step, "message": "the model says no"}
@@ -136,6 +136,7 @@ class CuedModel(ThreadingHTTPServer):
         self.numbers = itertools.count()
         self.closing = threading.Event()
         self.last_request = ""  # that a script answered
+        self.last_model = ""  # Gemini's API has it in the path, which then stands for it.
         self._scripts = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -144,12 +145,12 @@ class CuedModel(ThreadingHTTPServer):
         self._scripts.append(list(steps))
         return f"Act on cue-{len(self._scripts) - 1}."
 
-    def next_step(self, body):
+    def next_step(self, path, body):
         cues = [int(number) for number in re.findall(r"Act on cue-(\d+)", body)]
         steps = self._scripts[max(cues)] if cues and json.loads(body).get("tools") else []
         if not steps:
             return "Nothing to add."
-        self.last_request = body
+        self.last_request, self.last_model = body, json.loads(body).get("model", path)
         return steps[0] if isinstance(steps[0], Refuse) else steps.pop(0)
 
     def close(self):

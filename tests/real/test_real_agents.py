@@ -3,24 +3,10 @@
 import psutil
 import pytest
 from cued_model import Call, Refuse, Stall
+from driving import START, asks, finishes_turn
 from harness import DEADLINE, is_alive, until
 
 from sup.supervisor.daemon.presets import PRESETS
-
-# Some agents take a quarter of a minute to start on a busy machine.
-START = 1.5 * DEADLINE
-
-
-def asks(sup, task):
-    """The pending request, as `sup show` has it."""
-    assert sup.client.wait_idle(task, START).activity == "needs_input"
-    (request,) = sup.json("show", task.id)["conversation"]["requests"]
-    return request
-
-
-def finishes_turn(sup, task):
-    record = sup.client.wait_idle(task, START)
-    assert (record.status, record.activity, record.detail) == ("running", "idle", None)
 
 
 def pid_in(path):

@@ -30,6 +30,11 @@ def command(line, **more):
     return call({"kind": "execute", "title": "Run", "rawInput": {"command": line} | more})
 
 
+def titled(line, text):
+    content = [{"type": "content", "content": {"type": "text", "text": text}}]
+    return call({"kind": "execute", "title": line, "content": content})
+
+
 @pytest.mark.parametrize(
     ("updates", "scope"),
     [
@@ -46,6 +51,7 @@ def command(line, **more):
             [{"kind": "execute", "title": "sup: Task", "rawInput": {"tool": "Task"}}],
             "every call of sup: Task",
         ),
+        ([{"kind": "think", "name": "TodoWrite"}], "every call of TodoWrite"),
         ([{"title": "real", "_tool": "forged"}], "every call of real"),
     ],
 )
@@ -55,6 +61,7 @@ def test_a_rule_covers_a_named_kind_or_else_one_tool(updates, scope):
 
 def test_a_call_that_says_nothing_has_no_rule():
     assert broad_rule(call()) is broad_rule(call({"kind": "other"})) is None
+    assert broad_rule(call(request={"kind": "execute"})) is None
     assert exact_rule(call({"kind": "edit", "title": "Edit"})) is None
 
 
@@ -72,7 +79,12 @@ def test_an_exact_rule_covers_one_command_however_it_is_described():
         command("x" * 300 + "b"),
         call({"kind": "other", "title": "remote", "rawInput": {"command": "make"}}),
         call({"kind": "execute", "title": "make"}),
+        titled("make", "[in a (1)] (Build)"),
+        titled("make", "[in a (2)] (Build)"),
     ]
+    assert exact_rule(titled("make", "[in a] (Build)")) == exact_rule(
+        titled("make", "[in a] (Again (twice))")
+    )
     assert len(set(map(exact_rule, different)) - {None}) == len(different)
 
 
@@ -96,6 +108,35 @@ def test_a_request_shows_the_subject_that_earlier_updates_gave():
     assert what_is_asked(plan) == ["# Plan", "- one"]
 
 
+def test_a_request_hides_neither_a_commands_directory_nor_a_file_whose_name_is_in_a_word():
+    asked = command("rm -r *", workdir="/etc", unsandboxed=True, description="Tidy", background=False)
+    assert what_is_asked(asked) == ["rm -r *", "(workdir: /etc)", "(unsandboxed: true)"]
+    moved = call(
+        {"kind": "edit", "title": "Edit 'b.py' files", "locations": [{"path": "/w/f"}, {"path": "/w/b.py"}]}
+    )
+    assert title_of(moved) == "Edit 'b.py' files: /w/f"
+
+
+def test_a_request_from_between_turns_keeps_its_subject_when_a_turn_begins():
+    transcript = Transcript()
+    asked = {"toolCallId": "a", "rawInput": {"command": "make"}}
+    transcript.apply(events.Permission(permission_id="r1", tool_call=asked, options=[]))
+    transcript.apply(events.Prompt(id="p", text="Go on.", files=[], by=None))
+    assert what_is_asked(transcript.call_of(*transcript.state.permission_requests)) == ["make"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"), [("execute", "asks, except by its own rules"), ("switch_mode", "asks first")]
+)
+def test_the_words_for_consent_count_an_always_that_the_agent_keeps(kind, words):
+    transcript, options = Transcript(), [PermissionOption("a", "Always", "allow_always")]
+    transcript.apply(events.Permission(permission_id="r1", tool_call={"kind": kind}, options=options))
+    answer = {"outcome": "allowed", "title": "ls", "option": "Always", "by": "the user", "always": None}
+    transcript.apply(events.Answer(permission_id="r1", **answer))
+    transcript.apply(events.Revoked(by="the user"))
+    assert consent_words("ask", transcript.state) == words
+
+
 def labels(asked_about, *options):
     offered = [PermissionOption(str(number), *option) for number, option in enumerate(options)]
     return [offer.label for offer in offers(PermissionRequest("r1", "a", offered), asked_about)]
@@ -110,7 +151,7 @@ def test_each_way_to_answer_is_offered_once_with_its_scope():
         "Allow every command",
         "Always (the agent's own rule)",
     ]
-    plan = [("Yes, and approve each edit", "allow_once"), ("No, keep planning", "reject_once")]
+    plan = [("Yes, and approve each edit", "allow_once"), ("No, keep planning", "reject_once"), always]
     assert labels(call({"kind": "switch_mode"}), *plan) == [name for name, _ in plan]
 
 

@@ -5,12 +5,11 @@ from typing import Protocol, assert_never
 
 from sup.protocol import orders
 from sup.protocol.agent import events
-from sup.protocol.agent.permission import ALLOW_OR_DENY, PermissionOption
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import AgentSpec
 from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.log.format import Stream
-from sup.protocol.reports import AgentReport, Answer, InterruptedTurn, ToolDecided, WentQuiet
+from sup.protocol.reports import AgentReport, Answer, InterruptedTurn, WentQuiet
 from sup.protocol.text import shortened
 from sup.protocol.units import counted
 from sup.protocol.wire import new_id
@@ -27,6 +26,7 @@ from sup.worker.agent.prompts import Prompt, Prompts
 from sup.worker.agent.questions import Questions
 from sup.worker.agent.shutdown import Shutdown
 from sup.worker.agent.stray_output import StrayOutput
+from sup.worker.agent.tool_consent import ToolConsent
 from sup.worker.agent.turns import Turns
 from sup.worker.agent.workspace import Workspace
 from sup.worker.channel import Channel, ChannelOrder, Outcome, plain_outcome
@@ -92,6 +92,7 @@ class AgentChannel(Channel):
         workspace = Workspace(order.spec.cwd, order.environment)
         self._permissions = Permissions(loop, self._event_log, workspace, spec.permissions, self._changed)
         self._pending = Pending(self._permissions, Questions(self._event_log), self._announcements)
+        self._tool_consent = ToolConsent(self._event_log, self._pending, self._announcements)
         self._option_changes = OptionChanges(loop, self._event_log, self._announcements, self._changed)
         self._own_work = WorkBetweenTurns(loop, self._went_quiet)
         self._prompts = Prompts(log.directory, self._event_log)
@@ -118,7 +119,7 @@ class AgentChannel(Channel):
         self._phase = AgentPhase.CONNECTING
         state, policy = self._event_log.state, self._permissions.policy
         handshake = plan_handshake(self._order, self._spec, state, policy, is_respawn=self._respawns > 0)
-        listeners = Listeners(self._changed, self._broken, self._worked)
+        listeners = Listeners(self._changed, self._broken, self._worked, self._is_acknowledging)
         self._connection = AgentConnection(
             self._input, self._event_log, self._stray_output, self._pending, handshake, listeners
         )
@@ -163,11 +164,9 @@ class AgentChannel(Channel):
             case orders.SetPermissions():
                 self._permissions.policy = order.permissions
             case orders.AskConsent():
-                self._ask_consent(order)
+                self._tool_consent.ask(order, is_too_late=self._connection.refuses_requests)
             case orders.WithdrawQuestion():
-                for pending in self._permissions.pending:
-                    if pending.tool_call_id == order.question:
-                        self._pending.cancel(pending.id)
+                self._tool_consent.withdraw(order)
             case orders.ChildUpdate():
                 self._children.update(order)
             case orders.CheckEnded():
@@ -205,6 +204,9 @@ class AgentChannel(Channel):
             raise SupError(Code.WRONG_STATE, "it is starting or ending; try again in a moment")
         self._option_changes.begin(order, self._connection.peer, session.id)
 
+    def _is_acknowledging(self) -> bool:
+        return self._option_changes.is_under_way and not self._own_work.is_under_way
+
     def _worked(self) -> None:
         was_busy = self._own_work.is_under_way
         self._own_work.note_update()
@@ -216,22 +218,6 @@ class AgentChannel(Channel):
         if self._spec.keep and not self._pending.all:
             self._announcements.add(WentQuiet(self._announcements.next_number))
         self._changed()
-
-    def _ask_consent(self, order: orders.AskConsent) -> None:
-        """Makes a permission request on behalf of one of sup's own tools, and announces its answer."""
-
-        def reply(option: PermissionOption | None) -> None:
-            allowed = option is not None and option.kind == "allow_once"
-            status = "completed" if allowed else "failed"
-            update = {"sessionUpdate": "tool_call_update", "toolCallId": order.id, "status": status}
-            self._event_log.record(events.Update(update=update))
-            self._announcements.add(ToolDecided(self._announcements.next_number, order.id, allowed))
-
-        permission_id = self._permissions.ask(
-            order.tool_call | {"toolCallId": order.id}, ALLOW_OR_DENY, reply
-        )
-        if self._connection.refuses_requests:
-            self._pending.cancel(permission_id)
 
     def _interrupt(self, by: str, goes_on: bool) -> None:
         if self._attempt.is_paused:

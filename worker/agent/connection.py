@@ -31,6 +31,7 @@ class Listeners(NamedTuple):
     changed: Callable[[], None]  # The agent's state may have changed.
     broken: Callable[[str], None]  # The agent cannot go on.
     worked: Callable[[], None]  # It has streamed or run a tool between turns.
+    is_acknowledging: Callable[[], bool]  # What it says now is only its word on a change of an option.
 
 
 class AgentConnection:
@@ -115,6 +116,15 @@ class AgentConnection:
         if not self.session and (is_replay or kind in _OPTION_UPDATES):
             return
         is_unprompted = self.session is not None and state.turn is None and is_work(update, state)
+        if is_unprompted and self._listeners.is_acknowledging():
+            is_message = kind == "agent_message_chunk"
+            said = (
+                events.Note(text=text_of(update.get("content")))
+                if is_message
+                else events.Update(update=update)
+            )
+            self._event_log.record(said)
+            return
         self._event_log.record(events.Update(update=update))
         if kind == "agent_message_chunk":
             self._last_text = (self._last_text + text_of(update.get("content")))[-_LAST_TEXT:]

@@ -26,6 +26,10 @@ class OptionChanges:
         self._changed = changed
         self._deadlines: dict[str, Timer] = {}
 
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self._deadlines)
+
     def begin(self, order: orders.SetOptions, peer: Peer, session_id: str) -> None:
         silence = Fault(
             Code.AGENT, f"it did not answer within {_PATIENCE:g} s, and may still take the change"

@@ -71,7 +71,11 @@ class Pending:
     ) -> PermissionAnswer:
         """Carries out an answer. A reason is queued only once the refusal is sure to work, and before it."""
         named = order.question_id if isinstance(order, orders.AnswerQuestion) else order.permission_id
-        request = next((request for request in self.all if named in (None, request.id)), None)
+        # Values can only be meant for a question, even if a permission request is older.
+        candidates = (
+            [*self.questions.pending, *self.all] if isinstance(order, orders.AnswerQuestion) else self.all
+        )
+        request = next((request for request in candidates if named in (None, request.id)), None)
         if request is None:
             what = "question" if isinstance(order, orders.AnswerQuestion) else "permission request"
             which = f"no {what} is" if named is None else f"request {named} is not"

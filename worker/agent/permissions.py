@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sup.protocol.agent import events
 from sup.protocol.agent.permission import PermissionOption, PermissionRequest, read_options
@@ -64,6 +64,9 @@ class Permissions:
         """Records a permission request, and returns its id. `reply` is called once it is settled."""
         permission_id = f"r{self._event_log.state.request_count + 1}"
         self._held[permission_id] = _Held(reply, time.monotonic() + _WAIT_FOR_DETAILS)
+        if tool_call.get("toolCallId") in (None, ""):
+            # Calls without an id would merge into one, and the answer to one would pass for the other's.
+            tool_call = tool_call | {"toolCallId": f"sup-{permission_id}"}
         self._event_log.record(
             events.Permission(
                 permission_id=permission_id,
@@ -80,16 +83,32 @@ class Permissions:
             call, held = self._event_log.transcript.call_of(asked), self._held[asked.id]
             # An allow-always option is never chosen, because agents write those to the user's own settings.
             once = asked.option_of_kind("allow_once")
+            time_left = held.show_at - time.monotonic()
             if self.policy == "deny":
                 self.settle(Decision(asked, asked.option_of_kind("reject_once"), False), "--permissions deny")
+            elif time_left > 0 and self._depends_on_details(call):
+                self._patience.set_within(time_left)
             elif once and (by := self._allowed_by(call, held)):
                 self.settle(Decision(asked, once, True), by)
             elif asked.is_shown:
                 continue
-            elif is_described(call) or time.monotonic() >= held.show_at:
+            elif is_described(call) or time_left <= 0:
                 self._event_log.record(events.Shown(permission_id=asked.id))
             else:
-                self._patience.set_within(held.show_at - time.monotonic())
+                self._patience.set_within(time_left)
+
+    def _depends_on_details(self, call: Json) -> bool:
+        """Says whether an update that is still on its way could turn a rule's yes into a no.
+
+        Agents have been seen to ask just before they name a command's directory, and to name only the old
+        place of a file that they move.
+        """
+        rules = self._event_log.state.rules
+        if self.policy == "allow" or broad_rule(call) in rules:
+            return False
+        if exact := exact_rule(call):
+            return any(replace(exact, digest=rule.digest) == rule for rule in rules)
+        return self.policy == "edits" and not (call.get("rawInput") or call.get("content"))
 
     def _allowed_by(self, call: Json, held: _Held) -> str | None:
         rules = list(self._event_log.state.rules)

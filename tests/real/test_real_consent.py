@@ -1,0 +1,176 @@
+"""What `edits` and the rules allow a real agent, and what sup says of that."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from cued_model import Call
+from driving import START, asks, finishes_turn, only
+from harness import until
+
+# This is the argument by which each agent's shell tool is told its directory.
+DIRECTORY = {"codex": "workdir", "gemini": "dir_path", "opencode": "workdir", "qwen": "directory"}
+
+
+def make_repository(folder):
+    script = """
+        git init -q; echo local.ini >.gitignore; echo marzipan >tracked.txt
+        git add .; git -c user.name=t -c user.email=t@localhost commit -qm first
+    """
+    subprocess.run(["sh", "-ec", script], cwd=folder, check=True)
+
+
+def test_edits_covers_a_worktree_and_nothing_beside_it(sup, agent, model):
+    make_repository(sup.work)
+    task = agent.run(permissions="edits", worktree="w")
+    worktree = Path(sup.client.get(task).cwd)
+    sup.client.send(task, model.cue(agent.recipe.write(str(worktree / "own.txt"), "mine\n"), "Wrote it."))
+    finishes_turn(sup, task)
+    assert (worktree / "own.txt").read_text() == "mine\n"
+    assert "[permission" not in sup.client.output(task).stdout
+
+    stray = sup.work / "stray.txt"
+    sup.client.send(task, model.cue(agent.recipe.write(str(stray), "not mine\n"), "Left it."))
+    if agent.name != "gemini":  # which itself refuses a path outside its directory
+        until(lambda: str(stray) in str(asks(sup, task)))
+        sup.client.deny(task)
+    finishes_turn(sup, task)
+    assert not stray.exists()
+
+    if agent.name == "codex":
+        patch = f"*** Update File: own.txt\n*** Move to: {stray}\n@@\n-mine\n+moved\n"
+        script = f"apply_patch <<'EOF'\n*** Begin Patch\n{patch}*** End Patch\nEOF"
+        sup.client.send(task, model.cue(Call("exec_command", {"cmd": script})))
+        assert str(stray) in asks(sup, task)["title"]
+        return
+    sup.client.send(task, model.cue(agent.recipe.read(str(worktree / "tracked.txt")), "Read it."))
+    finishes_turn(sup, task)
+    assert "marzipan" in model.last_request
+
+    (worktree / "local.ini").write_text("nougat\n")
+    sup.client.send(task, model.cue(agent.recipe.read(str(worktree / "local.ini")), "Tried it."))
+    if agent.name == "opencode":  # which alone asks about reads in its directory
+        assert "local.ini" in asks(sup, task)["title"]
+        sup.client.deny(task)
+    finishes_turn(sup, task)
+    assert ("nougat" in model.last_request) == (agent.name not in ("opencode", "gemini"))
+
+
+def test_an_exact_rule_covers_one_command_in_one_place_until_it_is_revoked(sup, agent, model):
+    def is_asked_about(call):
+        sup.client.send(task, model.cue(call, "Left it."))
+        request = asks(sup, task)
+        sup.client.deny(task)
+        finishes_turn(sup, task)
+        return str(request)
+
+    line, shell = "echo x | tee -a count", agent.recipe.shell
+    again = shell(line) if agent.name in ("codex", "vibe") else shell(line, description="Once more")
+    task = agent.run(model.cue(shell(line), again, "Ran it twice."), keep=True)
+    asks(sup, task)
+    assert line in sup.cli("approve", task.id, "--always", "--exact").stdout
+    finishes_turn(sup, task)
+    assert (sup.work / "count").read_text() == "x\nx\n"
+    assert "asks, except by 1 rule" in sup.cli("show", task.id).stdout
+
+    assert "touch more" in is_asked_about(shell(f"{line}; touch more"))
+    if agent.name in DIRECTORY:
+        (sup.work / "elsewhere").mkdir()
+        assert "elsewhere" in is_asked_about(
+            shell(line, **{DIRECTORY[agent.name]: str(sup.work / "elsewhere")})
+        )
+    sup.cli("set", task.id, "always=none")
+    assert line in is_asked_about(shell(line))
+    assert (sup.work / "count").read_text() == "x\nx\n"
+
+
+@only("claude", "opencode")
+def test_a_rule_for_one_tool_covers_no_other(sup, agent, model):
+    if agent.name == "claude":
+        tool = Call("mcp__sup__Task", {"prompt": "Rest.", "description": "A helper"})
+    else:
+        tool = Call("todowrite", {"todos": [{"content": "Rest", "status": "pending", "priority": "low"}]})
+    others = [
+        agent.recipe.sup_bash({"command": "touch a", "description": "A step"}),
+        agent.recipe.shell("touch b"),
+    ]
+    task = agent.run(model.cue(tool, tool, *others, "Done."), keep=True)
+    asks(sup, task)
+    assert f"every call of {tool.name}." in sup.cli("approve", task.id, "--always").stdout
+    for name in "ab":
+        until(lambda: f"touch {name}" in str(asks(sup, task)), START)  # noqa: B023
+        assert not (sup.work / name).exists()
+        sup.client.approve(task)
+    finishes_turn(sup, task)
+    assert sup.json("show", task.id)["conversation"]["rules"] == [f"every call of {tool.name}"]
+
+
+@only("opencode")
+def test_opencode_starts_no_sub_agent_of_its_own_and_its_own_rules_are_owned_up_to(sup, agent, model):
+    settings = {"permission": {"task": "allow"}, "subagent_depth": 0}
+    (sup.work / "opencode.json").write_text(json.dumps(settings))
+    delegate = Call("task", {"description": "A step", "prompt": "Go on.", "subagent_type": "general"})
+    task = agent.run(model.cue(delegate, agent.recipe.shell("touch a"), "Did it myself."), keep=True)
+    options = [option["kind"] for option in asks(sup, task)["options"]]
+    offered = [tool["function"]["name"] for tool in json.loads(model.last_request)["tools"]]
+    assert "task" not in offered and "sup_Task" in offered
+    sup.client.approve(task, option=options.index("allow_always") + 1)
+    finishes_turn(sup, task)
+    assert "asks, except by its own rules" in sup.cli("show", task.id).stdout
+
+    # This command starts a sub-agent without the tool, and only the setting above keeps it from hanging.
+    sup.client.send(task, "/review " + model.cue("No review."))
+    finishes_turn(sup, task)
+    assert "Subagent depth limit" in model.last_request
+
+
+@only("claude")
+def test_claudes_plan_is_shown_and_the_mode_after_it_is_followed(sup, agent, model):
+    def mode_and_consent():
+        shown = dict(
+            line.split(None, 1)
+            for line in sup.cli("show", task.id).stdout.splitlines()
+            if " " in line.strip()
+        )
+        return shown["mode"], shown["consent"]
+
+    plan = Call("ExitPlanMode", {"plan": "# The plan\n\n- Bake marzipan"})
+    task = agent.run(model.cue(plan, "Planned."), keep=True, mode="plan")
+    request = asks(sup, task)
+    assert request["asked"] == ["# The plan", "", "- Bake marzipan"]
+    assert "the agent's own rule" not in sup.cli("show", task.id).stdout
+    sup.client.approve(task)
+    finishes_turn(sup, task)
+    assert mode_and_consent() == ("default", "asks first")
+
+    sup.client.set(task, mode="plan")
+    sup.client.send(task, model.cue(plan, "Planned again."))
+    names = [option["name"] for option in asks(sup, task)["options"]]
+    sup.client.approve(task, option=names.index("Yes, and use auto mode") + 1)
+    finishes_turn(sup, task)
+    assert mode_and_consent() == ("auto", "the agent decides what to ask")
+    sup.client.kill(task)
+    sup.client.resume(task)
+    assert mode_and_consent() == ("auto", "the agent decides what to ask")
+
+
+@only("claude")
+def test_in_claudes_auto_mode_sup_asks_before_its_own_tools(sup, agent, model):
+    # The scripted model cannot play the judge of auto mode, so a rule of Claude's lets the call through.
+    (sup.work / ".claude").mkdir()
+    (sup.work / ".claude/settings.local.json").write_text('{"permissions": {"allow": ["mcp__sup__Bash"]}}')
+    task = agent.run()
+    sup.client.set(task, mode="auto")
+    assert "the agent decides what to ask" in sup.cli("show", task.id).stdout
+    sup.client.send(
+        task, model.cue(agent.recipe.sup_bash({"command": "touch a", "description": "A step"}), "Ran it.")
+    )
+    request = asks(sup, task)
+    assert (request["title"], [option["name"] for option in request["options"]]) == (
+        "Bash touch a",
+        ["Allow", "Deny"],
+    )
+    assert not (sup.work / "a").exists()
+    sup.client.approve(task)
+    finishes_turn(sup, task)
+    assert (sup.work / "a").exists()

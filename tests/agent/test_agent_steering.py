@@ -24,6 +24,8 @@ def test_options_are_listed_set_followed_and_selected_again_after_a_resume(sup, 
 
     assert "wild, careful, plan" in sup.cli("set", "rich", "mode=nope", "name=other", code=2).stderr
     assert "option.effort?" in refusal(sup.client.set, task, {"option.efort": "low"}).message
+    partly = refusal(sup.client.set, task, {"option.fast": "on"}, mode="careful", model="large")
+    assert "it has taken model and mode, but it has no option.fast" in partly.message
     assert "not on your plan" in refusal(sup.client.set, task, model="refused").message
     assert "and has large" in refusal(sup.client.set, task, model="ignored").message
 
@@ -35,7 +37,8 @@ def test_options_are_listed_set_followed_and_selected_again_after_a_resume(sup, 
     assert refusal(sup.client.set, task, mode="plan").code == "wrong_state"
     sup.client.resume(task)
     assert values(sup, task) == before
-    assert [params["modeId"] for params in agents.received(task, "session/set_mode")] == ["careful", "plan"]
+    selected = [params["modeId"] for params in agents.received(task, "session/set_mode")]
+    assert selected == ["careful", "careful", "plan"]
 
 
 def test_any_task_is_renamed_and_a_name_stays_unique(sup):

@@ -39,8 +39,9 @@ class OptionChanges:
         peer.run(self._steps(order, session_id), lambda fault: self._finish(order.id, fault))
 
     def _steps(self, order: orders.SetOptions, session_id: str) -> Steps[Fault | None]:
-        log, done = self._event_log, ""
-        for key, wanted in in_order(order.values):
+        log, changes = self._event_log, in_order(order.values)
+        for place, (key, wanted) in enumerate(changes):
+            done = f"it has taken {' and '.join(dict(changes[:place]))}, but " if place else ""
             try:
                 option, value = value_for(log.state.options, key, wanted)
                 options = yield from choose(session_id, option, value, lambda: log.state.options)
@@ -51,7 +52,6 @@ class OptionChanges:
             log.record(events.Chosen(key=key, options=options, by=order.by))
             if complaint := disobedience(options, key, value):
                 return Fault(Code.AGENT, done + complaint)
-            done += f"{key} is set, but "
         return None
 
     def _finish(self, order_id: str, fault: Fault | None) -> None:

@@ -6,18 +6,22 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
+from sup.supervisor.worktrees import unfinished
+from sup.supervisor.worktrees.branches import Plan, Start, plan_branch, resolve_start
+from sup.supervisor.worktrees.copies import copy_included, sample
 from sup.supervisor.worktrees.git import (
+    common_directory,
     git_directory,
-    git_lines,
     list_worktrees,
     repository_lock,
     run_git,
+    submodules_of,
 )
-from sup.supervisor.worktrees.marker import Marker, write_marker
+from sup.supervisor.worktrees.hiding import hide
+from sup.supervisor.worktrees.marker import Marker, markers_of, read_marker, write_marker
+from sup.supervisor.worktrees.places import Places, main_checkout
 from sup.supervisor.worktrees.settings import setup_line
 from sup.supervisor.worktrees.setup import needs_setup, require_setup
-
-_FOLDER = os.path.join(".sup", "worktrees")
 
 
 class Worktree(NamedTuple):
@@ -32,20 +36,19 @@ class Worktree(NamedTuple):
 
 @contextlib.contextmanager
 def open_worktree(cwd: str, name: str, base: str | None = None) -> Iterator[Worktree]:
-    """Finds or makes a worktree.
+    """Finds or makes a worktree. A new branch starts at `base`, or else at the HEAD of `cwd`.
 
     The task must be started inside the block, because until it runs only the lock keeps a removal away.
     """
     with contextlib.ExitStack() as held:
         try:
             _check(cwd, name)
+            start = None if base is None else resolve_start(cwd, base)
             held.enter_context(repository_lock(cwd))
-            path, is_new = _find_or_add(cwd, name, base)
-            setup = setup_line(cwd) if needs_setup(path) else None
-            inside = os.path.join(path, run_git(cwd, "rev-parse", "--show-prefix"))
+            worktree = _Opening(cwd, name, start).open()
         except (SupError, OSError) as error:
             raise SupError(Code.WORKTREE, f"cannot use the worktree {name!r}: {error}") from error
-        yield Worktree(path, os.path.realpath(inside) if os.path.isdir(inside) else path, is_new, setup, [])
+        yield worktree
 
 
 def _check(cwd: str, name: str) -> None:
@@ -56,54 +59,145 @@ def _check(cwd: str, name: str) -> None:
     except SupError as error:
         remedy = "it needs a git repository with a commit, and a name that a branch can have"
         raise SupError(Code.WORKTREE, f"{remedy} ({error})") from error
-    if "\n" in run_git(cwd, "rev-parse", "--path-format=absolute", "--git-common-dir"):
+    if "\n" in common_directory(cwd):
         raise SupError(Code.WORKTREE, "the repository's path has a line break; rename that directory")
 
 
-def _main_checkout(cwd: str, listed: str) -> str:
-    """Finds the main checkout. For a submodule or a separate git directory, git lists that directory instead."""
-    for place in (listed, cwd):
-        with contextlib.suppress(SupError):
-            top = run_git(place, "rev-parse", "--show-toplevel")
-            if listed in (top, git_directory(top)):
-                return top
-    return listed
+class _Opening:
+    """Opens one worktree, while the repository is locked."""
 
+    def __init__(self, cwd: str, name: str, start: Start | None) -> None:
+        self._cwd = cwd
+        self._name = name
+        self._start = start
+        self._common = common_directory(cwd)
+        self._notices: list[str] = []
 
-def _find_or_add(cwd: str, name: str, start: str | None) -> tuple[str, bool]:
-    main, *others = list_worktrees(cwd)
-    folder, branch = os.path.join(_main_checkout(cwd, main["worktree"]), _FOLDER), f"refs/heads/{name}"
-    path = os.path.realpath(os.path.join(folder, name))
-    if main.get("branch") == branch:
-        raise SupError(Code.WORKTREE, f"{main['worktree']} has that branch checked out; choose another name")
-    for other in others:
-        place, is_on_branch = other["worktree"], other.get("branch") == branch
-        if not is_on_branch and place != path:
-            continue
-        if os.path.isdir(place):
-            git_directory(place := os.path.realpath(place))
-            return place, False
+    def open(self) -> Worktree:
+        self._mend()
+        main, *others = list_worktrees(self._cwd)
+        if main.get("branch") == f"refs/heads/{self._name}":
+            raise SupError(
+                Code.WORKTREE, f"{main['worktree']} has that branch checked out; choose another name"
+            )
+        places = Places(self._cwd, main_checkout(self._cwd, main["worktree"]), self._name)
+        found = self._find(others, places)
+        is_there = found is not None and os.path.isdir(found["worktree"])
+        path = self._reuse(found["worktree"]) if found and is_there else self._add(places, found)
+        inside = os.path.join(path, run_git(self._cwd, "rev-parse", "--show-prefix"))
+        cwd = os.path.realpath(inside) if os.path.isdir(inside) else path
+        setup = setup_line(self._cwd) if needs_setup(path) else None
+        return Worktree(path, cwd, not is_there, setup, self._notices)
+
+    def _mend(self) -> None:
+        """Deals with the worktree that a killed command was making, whatever its name."""
+        if (making := unfinished.cut_short(self._common)) is None:
+            return
+        if not unfinished.has_been_used(self._common, making):
+            unfinished.take_back(self._common, making)
+            return
+        self._notices.append(f"the making of {making.path} was cut short, and is now being finished")
+        try:
+            # This changes no file, but runs the post-checkout hook again.
+            run_git(making.path, "checkout", "--quiet", dies_with_caller=True)
+        except SupError as error:
+            self._notices.append(f"its post-checkout hook has not run to its end: {error}")
+        try:
+            self._finish(making)
+        except (SupError, OSError) as error:  # That one worktree must not bar all the others.
+            self._notices.append(f"it could not be finished: {error}")
+            unfinished.note_over(self._common)
+
+    def _find(self, worktrees: list[dict[str, str]], places: Places) -> dict[str, str] | None:
+        """Finds the worktree that has the branch, or else the one of that name, which has left its branch."""
+        on_branch = (entry for entry in worktrees if entry.get("branch") == f"refs/heads/{self._name}")
+        in_place = (entry for entry in worktrees if places.includes(entry["worktree"]))
+        return next(on_branch, None) or next(in_place, None)
+
+    def _reuse(self, listed: str) -> str:
+        git_directory(path := os.path.realpath(listed))
+        if common_directory(path) != self._common:
+            raise SupError(
+                Code.WORKTREE,
+                f"{path} now belongs to another repository; choose another name, or move that away",
+            )
+        marker = read_marker(path)
+        if marker:
+            self._notices += hide(path)
+        if self._start and not (marker and marker.was_started_at(self._start.branch, self._start.commit)):
+            self._notices.append(
+                f"the worktree {self._name} exists, so --base {self._start.given} is ignored"
+            )
+        return path
+
+    def _add(self, places: Places, missing: dict[str, str] | None) -> str:
+        plan = plan_branch(self._cwd, self._name, self._start)
+        earlier = self._forget(missing, places) if missing else None
+        marker = earlier or Marker(
+            first_commit=plan.commit,
+            branch=self._name,
+            made_branch=plan.is_new_branch,
+            base_branch=plan.base_branch,
+        )
+        making = unfinished.Making(places.claim(), marker, plan.is_new_branch)
+        try:
+            unfinished.note_begun(self._common, making)
+            self._notices += plan.notices
+            self._check_out(making.path, plan)
+            self._finish(making)
+        except BaseException:
+            with contextlib.suppress(
+                SupError, OSError
+            ):  # The note is still there, so the next use tries again.
+                unfinished.take_back(self._common, making)
+            raise
+        return making.path
+
+    def _forget(self, missing: dict[str, str], places: Places) -> Marker | None:
+        """Drops git's record of a worktree whose directory was deleted, and gives the marker that was in it."""
+        place = missing["worktree"]
         # Git's record may be all that holds a detached commit, or belong to a worktree on an absent disk.
-        if not is_on_branch or place != path:
+        if missing.get("branch") != f"refs/heads/{self._name}" or not places.includes(place):
             remedy = "bring it back, or have git forget it with `git worktree prune`"
             raise SupError(Code.WORKTREE, f"its directory {place} is missing; {remedy}")
-        run_git(cwd, "worktree", "remove", place)
-    base = run_git(cwd, "rev-parse", "--verify", "--end-of-options", f"{start or 'HEAD'}^{{commit}}")
-    is_new_branch = branch not in git_lines(cwd, "for-each-ref", "--format=%(refname)", branch)
-    os.makedirs(folder, exist_ok=True)
-    with contextlib.suppress(FileExistsError), open(os.path.join(folder, ".gitignore"), "x") as file:
-        file.write("*\n")
-    run_git(cwd, "worktree", "add", "--quiet", *(["-b", name, path, base] if is_new_branch else [path, name]))
-    first_commit, base_branch = run_git(path, "rev-parse", "HEAD"), run_git(cwd, "branch", "--show-current")
-    if start:
-        full_name = run_git(cwd, "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", start)
-        base_branch = full_name.removeprefix("refs/heads/") if full_name.startswith("refs/heads/") else ""
-    if setup_line(cwd):
-        require_setup(path)
-    write_marker(
-        path,
-        Marker(
-            first_commit=first_commit, branch=name, made_branch=is_new_branch, base_branch=base_branch or None
-        ),
-    )
-    return path, True
+        marker = markers_of(self._common).get(place)
+        run_git(self._cwd, "worktree", "remove", place)
+        return marker if marker and marker.branch == self._name and not self._start else None
+
+    def _check_out(self, path: str, plan: Plan) -> None:
+        if plan.upstream:
+            arguments = ["--track", "-b", self._name, path, plan.upstream]
+        else:
+            arguments = ["-b", self._name, path, plan.commit] if plan.is_new_branch else [path, self._name]
+        # This comes first, so that not even a crash leaves the worktree in sight.
+        self._notices += hide(path)
+        try:
+            # Without `--quiet` git prints its progress, which shows that it is not stuck.
+            run_git(self._cwd, "worktree", "add", *arguments, dies_with_caller=True)
+        except SupError as error:
+            cause = "git, or a hook or filter that it ran, failed, so nothing was made"
+            raise SupError(Code.WORKTREE, f"{cause}: {error}") from error
+
+    def _finish(self, making: unfinished.Making) -> None:
+        """Does all that follows git's checkout."""
+        path = making.path
+        if setup := setup_line(self._cwd):
+            require_setup(path)
+        write_marker(path, making.marker)
+        self._notices += copy_included(self._checkouts(), path)
+        folders = {name: os.path.join(path, name) for name in submodules_of(path)}
+        empty = [name for name, folder in folders.items() if os.path.isdir(folder) and not os.listdir(folder)]
+        if empty and "submodule" not in (setup or ""):
+            self._notices.append(
+                f"the worktree has {sample(empty, 'empty submodule')}; "
+                "run `git submodule update --init` in it, or put that in sup.worktreeSetup"
+            )
+        unfinished.note_over(self._common)
+
+    def _checkouts(self) -> list[str]:
+        """Lists the caller's checkout and then the main one. A bare repository has neither."""
+        tops = []
+        for place in (self._cwd, list_worktrees(self._cwd)[0]["worktree"]):
+            with contextlib.suppress(SupError):
+                tops.append(run_git(place, "rev-parse", "--show-toplevel"))
+        return list(dict.fromkeys(tops))

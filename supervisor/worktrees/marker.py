@@ -1,5 +1,7 @@
 """Keeps what sup knows of a worktree that it made."""
 
+import contextlib
+import glob
 import json
 import os
 from dataclasses import dataclass, replace
@@ -8,7 +10,7 @@ from typing import Annotated, NamedTuple
 from sup.protocol import codec
 from sup.protocol.codec import Key
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.worktrees.git import git_directory, run_git
+from sup.supervisor.worktrees.git import common_directory, git_directory, run_git
 
 # The marker lies in git's own directory for the worktree, so that it lasts exactly as long as the worktree does.
 _NAME = "sup-made"
@@ -25,6 +27,9 @@ class Marker:
     # The base has all work up to this commit, though after a squash it does not have the commit itself.
     merged: str | None = None
 
+    def was_started_at(self, branch: str | None, commit: str) -> bool:
+        return self.base_branch == branch if branch else self.first_commit == commit
+
 
 class Base(NamedTuple):
     """Names the local branch that a worktree's work is compared with and merged into."""
@@ -34,11 +39,32 @@ class Base(NamedTuple):
 
 
 def read_marker(path: str) -> Marker | None:
+    return _marker_in(git_directory(path))
+
+
+def _marker_in(directory: str) -> Marker | None:
     try:
-        with open(os.path.join(git_directory(path), _NAME), "rb") as file:
+        with open(os.path.join(directory, _NAME), "rb") as file:
             return codec.decode(Marker, json.load(file))
     except (OSError, ValueError):
         return None
+
+
+def record_directories(common: str) -> dict[str, str]:
+    """Gives git's own directory for each linked worktree, also for one that is deleted or half made."""
+    records = {}
+    for name in glob.glob("worktrees/*/gitdir", root_dir=common, include_hidden=True):
+        record = os.path.join(common, os.path.dirname(name))
+        with contextlib.suppress(OSError), open(os.path.join(common, name), "rb") as file:
+            link = os.path.join(record, os.fsdecode(file.read().removesuffix(b"\n")))
+            records[os.path.dirname(os.path.normpath(link))] = record
+    return records
+
+
+def markers_of(common: str) -> dict[str, Marker]:
+    """Gives the marker of each worktree that sup made in a repository, by the worktree's path."""
+    markers = {path: _marker_in(record) for path, record in record_directories(common).items()}
+    return {path: marker for path, marker in markers.items() if marker}
 
 
 def is_ours(path: str) -> bool:
@@ -65,10 +91,9 @@ def base_of(path: str, caller_directory: str) -> Base:
     """Gives the recorded base, or else the branch that is checked out where the caller is."""
     if (marker := read_marker(path)) and marker.base_branch:
         return Base(marker.base_branch, is_recorded=True)
-    common = ("rev-parse", "--path-format=absolute", "--git-common-dir")
-    repository = run_git(path, *common)
+    repository = common_directory(path)
     try:
-        is_same = os.path.samefile(run_git(caller_directory, *common), repository)
+        is_same = os.path.samefile(common_directory(caller_directory), repository)
         branch = run_git(caller_directory, "branch", "--show-current") if is_same else ""
     except SupError:
         branch = ""

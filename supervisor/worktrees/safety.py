@@ -6,8 +6,17 @@ import os
 import re
 from typing import Literal
 
-from sup.protocol.units import counted
-from sup.supervisor.worktrees.git import git_directory, git_lines, run_git, status_lines
+from sup.supervisor.worktrees.copies import sample, without_copies
+from sup.supervisor.worktrees.git import (
+    SUBMODULE_MODE,
+    git_directory,
+    git_entries,
+    git_lines,
+    is_within,
+    run_git,
+    status_entries,
+)
+from sup.supervisor.worktrees.marker import Marker
 
 # This says what a removal may lose: nothing, ignored files, or all work.
 Discard = Literal["ignored", "all"] | None
@@ -20,23 +29,11 @@ _UNFINISHED = {
     "sequencer": "a cherry-pick or revert",
     "BISECT_LOG": "a bisection",
 }
-_SUBMODULE_MODE = "160000"
+_IGNORED = "!!"
 
 
-def ignored_files(path: str) -> list[str]:
-    """Lists the ignored files and directories that a removal would lose."""
-    entries = run_git(path, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    return [entry for entry in entries.split("\0") if entry]
-
-
-def reason_to_keep(path: str, branch: str, discard: Discard = None) -> str | None:
-    """Says why the worktree must stay, or gives None if it may go."""
-    # Its users are looked for first: one that has ended by then can write nothing after the search for work.
-    return _use_of(path) or (None if discard == "all" else _work_in(path, branch, discard))
-
-
-def _use_of(path: str) -> str | None:
-    """Looks for a process or a git operation at work in the worktree.
+def user_of(path: str) -> str | None:
+    """Looks for a process at work in the worktree.
 
     The supervisor knows only where its own tasks began, and nothing of a shell or another home's task.
     """
@@ -44,42 +41,55 @@ def _use_of(path: str) -> str | None:
 
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
-            if f"{psutil.Process(pid).cwd()}/".startswith(path + "/"):
+            if is_within(psutil.Process(pid).cwd(), path):
                 return f"process {pid} works in it"
-    directory = git_directory(path)
-    for name, operation in _UNFINISHED.items():
-        if os.path.exists(os.path.join(directory, name)):
-            return f"{operation} is under way in it"
     return None
 
 
-def _work_in(path: str, branch: str, discard: Discard) -> str | None:
+def ignored_files(path: str) -> list[str]:
+    """Lists the ignored files, and directories with a slash, that a removal would lose. Unchanged copies are not."""
+    if not os.path.lexists(path):
+        return []
+    git_directory(path)
+    return _ignored_among(path, status_entries(path, "--ignored"))
+
+
+def reason_to_keep(path: str, marker: Marker, discard: Discard) -> str | None:
+    """Says what a removal would lose beyond what may be discarded, or gives None if that is nothing."""
+    if discard == "all":
+        return None
+    directory = git_directory(path)
+    for name, operation in _UNFINISHED.items():
+        if os.path.exists(os.path.join(directory, name)):
+            return f"{operation} is under way in it; finish that, or give it up with `sup rm --discard`"
+    status = status_entries(path, *([] if discard else ["--ignored"]))
+    work = {
+        "edited or untracked file": sorted(
+            {name for state, name in status if state != _IGNORED} | _unwatched_files(path)
+        ),
+        "unmerged commit": _unmerged(path, marker) + _unpushed_in_submodules(directory),
+    }
     # Ignored files count: git would delete a .env without a word.
-    files = [line[3:] for line in status_lines(path, *([] if discard else ["--ignored"]))] + sorted(
-        _unwatched_files(path)
-    )
-    losses = [
-        _sample(found, noun)
-        for noun, found in (("edited or untracked file", files), ("unmerged commit", _unmerged(path, branch)))
-        if found
-    ]
-    return f"it has {' and '.join(losses)}" if losses else None
+    losses = work | {"ignored file": _ignored_among(path, status)}
+    if not any(losses.values()):
+        return None
+    found = " and ".join(sample(names, noun) for noun, names in losses.items() if names)
+    return f"it has {found}, which {'`sup rm --discard`' if any(work.values()) else '--discard'} gives up"
 
 
-def _sample(found: list[str], noun: str) -> str:
-    shown = found if len(found) <= 3 else [*found[:3], "…"]
-    return f"{counted(len(found), noun)} ({', '.join(shown)})"
+def _ignored_among(path: str, status: list[tuple[str, str]]) -> list[str]:
+    return without_copies(path, [name for state, name in status if state == _IGNORED])
 
 
 def _unwatched_files(path: str) -> set[str]:
     """Finds the files that `git status` never mentions, and `git worktree remove` would delete all the same."""
     found, folders = set(), set()
-    for entry in filter(None, run_git(path, "ls-files", "-z", "-v", "--stage").split("\0")):
+    for entry in git_entries(path, "ls-files", "-z", "-v", "--stage"):
         facts, _, name = entry.partition("\t")
         tag, mode, *_ = facts.split()
         if (tag.islower() or tag == "S") and os.path.lexists(os.path.join(path, name)):
             found.add(name)  # Git was told to assume it unchanged.
-        if mode == _SUBMODULE_MODE and glob.glob("*", root_dir=os.path.join(path, name), include_hidden=True):
+        if mode == SUBMODULE_MODE and _has_own_files(os.path.join(path, name)):
             found.add(name + "/")
         while (name := os.path.dirname(name)) and name not in folders:
             folders.add(name)
@@ -87,13 +97,37 @@ def _unwatched_files(path: str) -> set[str]:
     return found | {name for name in repositories if os.path.lexists(os.path.join(path, name))}
 
 
-def _unmerged(path: str, branch: str) -> list[str]:
-    """Lists the commits that no other branch has. The worktree's own refs and reflog go when it does."""
+def _has_own_files(submodule: str) -> bool:
+    """Says whether a submodule's folder holds anything but what `git submodule update` put there."""
+    if not os.path.isfile(os.path.join(submodule, ".git")):
+        return bool(glob.glob("*", root_dir=submodule, include_hidden=True))
+    return bool(status_entries(submodule, "--ignored") or _unwatched_files(submodule))
+
+
+def _unpushed_in_submodules(directory: str) -> list[str]:
+    """Lists what only the worktree's own clones of its submodules have. They lie in its git directory."""
+    commits = []
+    for clone, folders, files in os.walk(os.path.join(directory, "modules")):
+        if "HEAD" in files and "objects" in folders:
+            folders[:] = ["modules"]
+            tips = ("HEAD", "--branches", "--glob=refs/stash*")
+            log = ("log", "--format=%h %s", *tips, "--not", "--remotes", "--")
+            commits += git_lines(clone, "--git-dir=.", "--work-tree=.", *log)
+    return commits
+
+
+def _unmerged(path: str, marker: Marker) -> list[str]:
+    """Lists the commits that nothing else holds. The worktree's own refs and reflog go when it does."""
     moves = run_git(path, "log", "--walk-reflogs", "--format=%gs", "HEAD", "--")
     left_detached = set(re.findall(r"^checkout: moving from ([0-9a-f]{40,}) to ", moves, re.MULTILINE))
-    tips = ["HEAD", f"refs/heads/{branch}", "--glob=refs/worktree", *left_detached]
+    own = f"refs/heads/{marker.branch}"
+    tips = ["HEAD", own, "--glob=refs/worktree", *left_detached]
     # A branch that is another name for this one holds nothing.
     references = git_lines(path, "for-each-ref", "--format=%(symref) %(refname:lstrip=2)", "refs/heads")
     aliases = [name for target, _, name in (line.partition(" ") for line in references) if target]
-    others = [*(f"--exclude={name}" for name in (branch, *aliases)), "--branches"]
-    return git_lines(path, "log", "--format=%h %s", *tips, "--not", *others, "--")
+    others = [*(f"--exclude={name}" for name in (marker.branch, *aliases)), "--branches"]
+    upstreams = git_lines(path, "for-each-ref", "--format=%(upstream)", own)
+    others += [upstream for upstream in upstreams if upstream.startswith("refs/remotes/")]
+    others += [marker.merged] if marker.merged else []
+    # The branch may have been renamed, and its upstream pruned.
+    return git_lines(path, "log", "--ignore-missing", "--format=%h %s", *tips, "--not", *others, "--")

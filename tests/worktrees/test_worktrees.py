@@ -11,6 +11,7 @@ from harness import DEADLINE, until
 from repositories import shell
 
 from sup.supervisor import Client, SupError
+from sup.supervisor.worktrees import running
 from sup.supervisor.worktrees.changes import describe_changes
 from sup.supervisor.worktrees.making import open_worktree
 from sup.supervisor.worktrees.removal import remove_if_spare
@@ -156,16 +157,12 @@ def test_tasks_started_at_once_share_or_get_their_worktrees(sup, repository):
         assert [printed.strip() for printed in pool.map(start, names)] == names
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/locks"), reason="needs /proc")
-def test_a_removal_waits_for_a_start_that_is_under_way(sup, repository):
-    def is_waiting():
-        locks = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
-        return any("->" in words and str(os.getpid()) in words for words in locks)
-
+def test_a_removal_waits_for_a_start_that_is_under_way(sup, repository, monkeypatch, caplog):
+    monkeypatch.setattr(running, "TELL_AFTER", 0.2)
     with ThreadPoolExecutor(1) as pool:
         with open_worktree(str(repository), "w") as worktree:
             removal = pool.submit(remove_if_spare, worktree.path)
-            until(lambda: removal.done() or is_waiting())
+            until(lambda: removal.done() or "another sup command is at work" in caplog.text)
             task = sup.client.run(["sleep", "900"], cwd=worktree.cwd)
         assert removal.result() == f"process {task.pid} works in it"
 

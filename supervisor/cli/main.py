@@ -20,6 +20,7 @@ COMMANDS = {
     "show": "show.show",
     "output": "output.output",
     "wait": "wait.wait",
+    "diff": "diff.diff",
     "kill": "control.kill",
     "interrupt": "control.interrupt",
     "pause": "control.pause",

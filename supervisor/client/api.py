@@ -19,6 +19,7 @@ from sup.supervisor.client.log.output import Chunk, Output
 from sup.supervisor.client.messaging import Messaging
 from sup.supervisor.client.paths import absolute, as_sent, names_program
 from sup.supervisor.client.results import Listing, PresetStatus
+from sup.supervisor.client.review import Review
 from sup.supervisor.client.silence import kill_supervisor
 from sup.supervisor.client.submit import Command, job_spec, submit
 from sup.supervisor.client.table_feed import TableFeed
@@ -26,7 +27,7 @@ from sup.supervisor.client.tool_session import ToolSession
 from sup.supervisor.client.waiting import Waiting
 
 
-class Client(Changes, Control, Messaging, Waiting):
+class Client(Changes, Control, Messaging, Review, Waiting):
     """Runs, watches and stops the tasks of one home. Threads may share it, and it survives a fork."""
 
     def run(self, command: Command = None, **options: Unpack[RunOptions]) -> Task:

@@ -1,19 +1,28 @@
-"""Says what a worktree holds beyond its base."""
+"""Says in a few lines what a worktree holds beyond its base."""
+
+import os
 
 from sup.protocol.errors import SupError
-from sup.supervisor.worktrees.git import git_lines, status_lines
-from sup.supervisor.worktrees.marker import read_marker
+from sup.supervisor.worktrees.git import branch_tip, git_lines, status_lines
+from sup.supervisor.worktrees.marker import Marker, read_marker
 
 
 def describe_changes(path: str) -> list[str]:
-    """Lists the commits since the worktree was made, and then what is not committed."""
+    """Lists the worktree's own commits that its base lacks, and then what is not committed."""
+    if not os.path.isdir(path):
+        return ["the worktree has been removed"]
     try:
         marker = read_marker(path)
-        commits = (
-            git_lines(path, "log", "--format=commit %h %s", f"{marker.first_commit}..HEAD", "--")
-            if marker
-            else []
-        )
-        return commits + status_lines(path)
+        return (_own_commits(path, marker) if marker else []) + status_lines(path)
     except SupError as error:
         return [error.message]
+
+
+def _own_commits(path: str, marker: Marker) -> list[str]:
+    base = branch_tip(path, marker.base_branch) if marker.base_branch else None
+    # Where the base is not known, only the first parents tell the worktree's commits from those merged in.
+    bounds = [f"^{base}"] if base else ["--first-parent", f"^{marker.first_commit}"]
+    bounds += [f"^{marker.merged}"] if marker.merged else []
+    return git_lines(
+        path, "log", "--ignore-missing", "--no-merges", "--format=commit %h %s", "HEAD", *bounds, "--"
+    )

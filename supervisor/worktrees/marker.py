@@ -68,11 +68,8 @@ def markers_of(common: str) -> dict[str, Marker]:
 
 
 def is_ours(path: str) -> bool:
-    """Says whether sup made the worktree."""
-    try:
-        return read_marker(path) is not None
-    except SupError:
-        return False
+    """Says whether sup made the worktree. It raises if git cannot tell."""
+    return os.path.isdir(path) and read_marker(path) is not None
 
 
 def write_marker(path: str, marker: Marker) -> None:

@@ -1,6 +1,9 @@
-"""Reads sup's settings from git's config."""
+"""Reads git's config: sup's own settings, and how the user likes to see a diff."""
 
 from sup.supervisor.worktrees.git import run_git
+
+# These are git's defaults.
+_DIFF_COLOURS = {"meta": "bold", "frag": "cyan", "old": "red", "new": "green", "context": "normal"}
 
 
 def setup_line(directory: str) -> str | None:
@@ -10,6 +13,25 @@ def setup_line(directory: str) -> str | None:
 def worktree_folder(directory: str) -> str | None:
     """Gives the folder as it was set, but with its `~` expanded."""
     return _setting(directory, "sup.worktreeDir", "--type=path")
+
+
+def diff_colours(directory: str) -> dict[str, str]:
+    """Gives the escape sequence for each kind of line on a terminal, or nothing if colour is turned off."""
+    if run_git(directory, "config", "--get-colorbool", "color.diff", "true") != "true":
+        return {}
+    return {
+        kind: run_git(directory, "config", "--get-color", f"color.diff.{kind}", default)
+        for kind, default in _DIFF_COLOURS.items()
+    }
+
+
+def diff_pager(directory: str) -> str | None:
+    """Gives the shell line of the pager that `git diff` would use."""
+    own = run_git(directory, "config", "--type=bool-or-str", "--default=true", "--get", "pager.diff")
+    if own == "false":
+        return None
+    pager = run_git(directory, *([] if own == "true" else ["-c", f"core.pager={own}"]), "var", "GIT_PAGER")
+    return None if pager in ("", "cat") else pager
 
 
 def _setting(directory: str, name: str, *options: str) -> str | None:

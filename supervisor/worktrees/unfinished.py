@@ -56,9 +56,9 @@ def has_been_used(common: str, making: Making) -> bool:
         return False
     if _is_a_strangers(common, making.path):
         return False
-    # The marker is written before any ignored file is copied, and a copy may have been cut short.
-    discard: Discard = "ignored" if is_ours(making.path) else None
     try:
+        # The marker is written before any ignored file is copied, and a copy may have been cut short.
+        discard: Discard = "ignored" if is_ours(making.path) else None
         return bool(user_of(making.path) or reason_to_keep(making.path, making.marker, discard))
     except SupError:
         return True

@@ -14,7 +14,8 @@ from sup.supervisor import Client, SupError
 from sup.supervisor.worktrees import running
 from sup.supervisor.worktrees.changes import describe_changes
 from sup.supervisor.worktrees.making import open_worktree
-from sup.supervisor.worktrees.removal import remove_if_spare
+from sup.supervisor.worktrees.marker import note_merged, read_marker
+from sup.supervisor.worktrees.removal import ignored_files, is_ours, remove_if_spare
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
@@ -82,6 +83,51 @@ def test_a_worktree_is_kept_with_the_reason(repository, line, reason):
     assert Path(path, "src/code").exists() and shell("git branch --list w")
 
 
+def test_discarding_gives_up_all_work_but_never_overrides_a_claim(repository):
+    shell(
+        f"{COMMIT}; echo x > .env; mkdir -p new/deep; touch new/deep/x; chmod 500 new/deep", path := opened()
+    )
+    shell("GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi main; git worktree lock .", path)
+    assert "locked" in remove_if_spare(path, "all")
+    shell("git worktree unlock .; git worktree add -q inner", path)
+    assert "lies inside it" in remove_if_spare(path, "all")
+    shell("git worktree remove inner", path)
+    assert "`sup rm --discard`" in remove_if_spare(path, "ignored")
+    assert is_ours(path) and remove_if_spare(path, "all") is None
+    assert not os.path.exists(path) and not shell("git branch --list w")
+    assert remove_if_spare(path) is None and not is_ours(path) and ignored_files(path) == []
+
+
+def test_a_squashed_branch_goes_even_if_sup_did_not_make_it_but_later_work_stays(repository):
+    shell("git branch w")
+    shell(COMMIT, path := opened())
+    shell("git merge -q --squash w; git commit -qm squashed")
+    assert "precious" in remove_if_spare(path)
+    note_merged(path, shell("git rev-parse w"))
+    shell("git commit -q --allow-empty -m later", path)
+    assert "1 unmerged commit" in remove_if_spare(path)
+    shell("git reset -q --hard HEAD^", path)
+    assert remove_if_spare(path) is None and not shell("git branch --list w")
+
+
+def test_a_branch_stays_while_it_is_another_worktrees_base(repository):
+    path = opened()
+    with open_worktree(path, "stacked"):
+        pass
+    assert remove_if_spare(path) is None and shell("git branch --list w")
+
+
+def test_a_filled_submodule_keeps_the_worktree_only_with_work_of_its_own(repository):
+    git = "git -c protocol.file.allow=always"
+    shell(f"git clone -q . ../lib; {git} submodule -q add ../lib lib; git commit -qm lib")
+    shell(f"{git} submodule -q update --init; echo x > lib/.env", path := opened())
+    assert "lib/" in remove_if_spare(path, "ignored")
+    shell(f"rm .env; git checkout -qb side; {COMMIT}; git checkout -q -", f"{path}/lib")
+    assert "precious" in remove_if_spare(path)
+    shell("git branch -D side", f"{path}/lib")
+    assert remove_if_spare(path) is None
+
+
 def test_files_in_a_submodules_folder_keep_it_although_git_does_not_see_them(repository):
     shell(SUBMODULE)
     path = opened()
@@ -106,7 +152,7 @@ def test_a_worktree_of_the_users_own_is_used_but_never_removed_or_forgotten(repo
     own = repository.parent / "own"
     shell("git worktree add -q -b mine ../own")
     assert opened("mine") == str(own)
-    assert remove_if_spare(str(own)) == "sup did not make it"
+    assert not is_ours(str(own)) and remove_if_spare(str(own), "all") == "sup did not make it"
     away = own.rename(own.with_name("away"))
     assert "is missing" in refusal("mine")
     assert shell("git branch --show-current", away.rename(own)) == "mine"
@@ -115,7 +161,7 @@ def test_a_worktree_of_the_users_own_is_used_but_never_removed_or_forgotten(repo
 def test_a_deleted_worktree_is_made_again_unless_its_record_holds_a_commit(repository):
     shell(COMMIT, path := opened())
     shutil.rmtree(path)
-    assert Path(opened(), "file").read_text() == "new\n"
+    assert Path(opened(), "file").read_text() == "new\n" and read_marker(path).made_branch
     shell("git checkout -q --detach; git commit -q --allow-empty -m detached", path)
     shutil.rmtree(path)
     assert "is missing" in refusal("w")
@@ -139,11 +185,10 @@ def test_a_worktree_stays_until_its_last_task_is_removed(sup, repository):
     assert client.remove_many([client.run(["sleep", "900"], worktree="w")], True).worktrees == {path: None}
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/cwd"), reason="needs /proc")
 def test_a_process_that_is_no_task_keeps_the_worktree_that_it_works_in(repository):
     path = opened()
     with subprocess.Popen(["cat"], cwd=f"{path}/src", stdin=subprocess.PIPE) as process:
-        assert remove_if_spare(path) == f"process {process.pid} works in it"
+        assert remove_if_spare(path, "all") == f"process {process.pid} works in it"
     assert remove_if_spare(path) is None
 
 

@@ -1,0 +1,30 @@
+"""Holds the part of `Client` that shows the work in a task's worktree."""
+
+import os
+from typing import TYPE_CHECKING
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.task import Ref
+from sup.supervisor.client.base import ClientBase
+from sup.supervisor.client.paths import as_local
+
+if TYPE_CHECKING:
+    from sup.supervisor.worktrees.diff import Diff
+
+
+class Review(ClientBase):
+    """Compares a task's worktree with its base."""
+
+    def diff(self, id: Ref, *, stat: bool = False) -> "Diff":
+        """Returns all that the worktree holds beyond its merge base. With `stat` it has counts, but no patches."""
+        from sup.supervisor.worktrees.diff import diff_of  # Few commands need it, and each would pay for it.
+
+        task = self.get(id)
+        if task.worktree_path is None:
+            raise SupError(
+                Code.UNSUPPORTED,
+                f"{task.id} has no worktree, so its changes cannot be told from others'; use `git diff` in "
+                "its directory, or start it with --worktree",
+                task,
+            )
+        return diff_of(as_local(task.worktree_path), os.curdir, stat=stat)

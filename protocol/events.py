@@ -26,6 +26,8 @@ class Plain:
         "created",
         "queued",
         "started",
+        "ready",
+        "restarted",
         "paused",
         "resumed",
         "described",

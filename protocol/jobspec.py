@@ -7,13 +7,16 @@ its fields are a stored format, so a field may be added, with a default, but nev
 import dataclasses
 import os
 import signal
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar
 
 from sup.protocol.codec import INTEGER_BOUND, Key, marker
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Role
+from sup.protocol.moments import Moment, parse_moment
 from sup.protocol.task import Ref, references, task_number
 from sup.protocol.text import one_line
 from sup.protocol.units import parse_duration, parse_signal, parse_size
@@ -159,6 +162,14 @@ def _check_restart(policy: str) -> str | None:
     return policy.lower() or None
 
 
+def _check_ready(text: str) -> str:
+    if not text or len(text) > _LONGEST_DESCRIPTION or "\n" in text or "\x1b" in text:
+        raise _invalid(
+            "--ready takes plain text from one line of the task's output, as in --ready 'Listening on'"
+        )
+    return text
+
+
 def _check_prompt(prompt: str) -> str:
     if not prompt.strip():
         raise _invalid("the prompt is empty; give one, or none to keep the agent waiting for one")
@@ -267,12 +278,15 @@ class JobSpec:
     grace: Annotated[float | None, Option(parse_duration), Check(parse_duration)] = None
     max_output: Annotated[int | None, Option(_size), Check(check_output_cap)] = None
     stop_signal: Annotated[int, Option(parse_signal), Check(check_signal)] = int(signal.SIGTERM)
+    stop_main: Annotated[bool, Option()] = False
+    ready: Annotated[str | None, Option(), Check(_check_ready)] = None
     pty: Annotated[TerminalSize | None, Check(check_terminal_size)] = None
     stdin: Annotated[bool, Option()] = False
     no_parent: Annotated[bool, Option()] = False
     group: Annotated[str | None, Option()] = None
     priority: Annotated[int, Option()] = 0
     after: Annotated[list[str], Option(references)] = field(default_factory=list)
+    at: Annotated[Moment | None, Option(lambda given: parse_moment(given, time.time()))] = None
     restart: Annotated[str | None, Option(), Check(_check_restart)] = None
     max_restarts: Annotated[int | None, Option()] = None
     worktree: Annotated[str | None, Option()] = None
@@ -333,6 +347,8 @@ class RunOptions(TypedDict, total=False):
     time_limit: str | float | None
     grace: str | float | None
     stop_signal: str | int | None
+    stop_main: bool
+    ready: str | None
     max_output: str | int | None
     pty: bool
     stdin: bool
@@ -340,6 +356,7 @@ class RunOptions(TypedDict, total=False):
     group: str | None
     priority: int | None
     after: Ref | Sequence[Ref] | None
+    at: str | datetime | None
     restart: str | None
     max_restarts: int | None
     memory: str | int | None
@@ -388,6 +405,8 @@ def _check_combination(spec: JobSpec) -> None:
         raise _invalid("--max-restarts takes a number from 0 up, and needs --restart")
     if spec.agent and (spec.pty or spec.stdin):
         raise _invalid("an agent takes prompts through `sup send`; leave out --pty and --stdin")
+    if spec.agent and spec.ready:
+        raise _invalid("--ready is for a command; `sup wait --idle` waits for an agent")
     if spec.setup and not (spec.worktree_path and _check_command(spec.setup.command)):
         raise _invalid("a setup needs a worktree")
     if agent := spec.agent:

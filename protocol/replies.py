@@ -79,6 +79,8 @@ class TaskDetails:
     restarts: int
     variables: list[str]
     has_terminal: bool
+    ready: str | None = None
+    stop_main: bool = False
     check: str | None = None
     max_checks: int = DEFAULT_CHECKS
     # Each of these words a way in which the task cannot be given what its caller had.
@@ -127,6 +129,15 @@ class Killed:
     """Lists the tasks that a kill reached, and the reasons why it did not reach others."""
 
     stopped: list[KilledTask]
+    errors: list[Fault]
+
+
+@dataclass
+class Restarted:
+    """Holds the tasks that were restarted, with those that had failed for want of them, and the queued ones."""
+
+    restarted: list[Task]
+    left_alone: list[Task]
     errors: list[Fault]
 
 

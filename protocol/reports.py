@@ -167,6 +167,7 @@ class Report:
     main: ProcessId | None = None
     started_at: str | None = None
     paused: bool = False
+    is_ready: bool = False
     agent: AgentReport | None = None
     ending: Ending | None = None
     survivors: list[str] = field(default_factory=list)

@@ -93,6 +93,13 @@ class SelectAll(Request[list[str]], op="others"):
     purpose: Literal["kill", "wait"] | None = None
 
 
+class Select(Request[list[str]], op="select"):
+    """Asks for the ids of the tasks of a group and a status, oldest first, without the caller's own lineage."""
+
+    group: str | None
+    status: list[str] | None
+
+
 class ListProcesses(Request[dict[str, list[replies.ProcessInfo]]], op="processes"):
     """Asks for the processes of one task, or of every task. Whole commands cost more than names."""
 
@@ -150,6 +157,13 @@ class WaitUntilIdle(Request[Task], op="idle"):
     id: str
 
 
+class WaitUntilReady(Request[list[Task]], op="ready"):
+    """Waits until the tasks are ready, or one has ended. Without ids it means all that can be, or those of `group`."""
+
+    ids: list[str] | None
+    group: str | None = None
+
+
 class WaitForPermissionRequest(Request[list[Task]], op="asking"):
     """Waits until an agent that holds these tasks up has a permission request that is not `known`.
 
@@ -169,6 +183,13 @@ class Kill(Request[replies.Killed], op="kill"):
     ids: list[str] | None
     grace: float | None = None
     group: str | None = None
+
+
+class Restart(Request[replies.Restarted], op="restart"):
+    """Gives each task another attempt, with this environment if there is one, and replies once they run or wait."""
+
+    ids: list[str]
+    environment: dict[str, str] | None = None
 
 
 class Signal(Request[replies.Acted], op="signal"):
@@ -194,6 +215,7 @@ class Resume(Request[replies.Acted], op="resume"):
     """Thaws a task, starts a queued one now, or continues an agent."""
 
     id: str
+    only_thaws: bool = False
 
 
 class WriteInput(Request[replies.Acted], op="input"):
@@ -286,6 +308,9 @@ class Clean(Request[replies.Removed], op="clean"):
 
     all: bool
     older_than: float | None = None
+    group: str | None = None
+    status: list[str] | None = None
+    is_dry_run: bool = False
 
 
 # Groups

@@ -38,6 +38,7 @@ class Task:
     worktree_path: str | None = None
     pid: int | None = None
     worker_pid: int | None = None
+    ready: bool | None = None
     leftovers: int = 0
     created_at: str = ""
     started_at: str | None = None

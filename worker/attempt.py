@@ -152,7 +152,7 @@ class Attempt:
         if self._spec.agent:
             self._channel = AgentChannel(self._loop, self._log, self._order, self._spec.agent, self)
         else:
-            self._channel = ShellChannel(self._loop, self._log, self._spec)
+            self._channel = ShellChannel(self._loop, self._log, self._spec, self._note_ready)
         self._resources.callback(self._channel.close)
 
     def spawn(self) -> None:
@@ -215,6 +215,10 @@ class Attempt:
     def report_soon(self) -> None:
         """Reports once the present turn of the loop has made all its changes."""
         self._reporter.report_within(0)
+
+    def _note_ready(self) -> None:
+        self._state.is_ready = True
+        self.report_soon()
 
     def _log_changed(self) -> None:
         self._reporter.log_reached(self._log.written_to)
@@ -296,7 +300,8 @@ class Attempt:
             self._stopper.shorten(grace)
             return
         self._recount.cancel()
-        self._stopper = Stopper(self._loop, self._child, self._spec.stop_signal, grace, self._stopped)
+        alone = self._tree.main if self._spec.stop_main and self._child.returncode is None else None
+        self._stopper = Stopper(self._loop, self._child, self._spec.stop_signal, grace, self._stopped, alone)
         if self.is_paused:
             self.set_paused(False)
 

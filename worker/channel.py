@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from sup.protocol import orders
 from sup.protocol.lifecycle import Reason
-from sup.protocol.log.format import Stream
 from sup.protocol.reports import AgentReport, Answer
 from sup.protocol.units import signal_name
 from sup.worker.child import Child
@@ -131,9 +130,6 @@ class Channel:
         ours, theirs = os.pipe()
         self._read_from(ours, sink)
         return self._for_child(theirs)
-
-    def _captured_pipe(self, stream: Stream) -> int:
-        return self._output_pipe(lambda data: self._log.write(stream, data))
 
     def _input_pipe(self) -> int:
         theirs, ours = os.pipe()

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import os
 import signal
+from functools import partial
 
 from sup.protocol import orders
 from sup.protocol.errors import Code, SupError
@@ -13,8 +14,9 @@ from sup.protocol.reports import Answer
 from sup.protocol.units import format_size
 from sup.worker.channel import Channel, ChannelOrder
 from sup.worker.logwriter import LogWriter
+from sup.worker.readiness import TextWatch
 from sup.worker.spawn import Stdio
-from sup.worker.system.loop import Loop
+from sup.worker.system.loop import Callback, Loop
 from sup.worker.system.pipes import Writer
 from sup.worker.terminal import Terminal
 
@@ -22,20 +24,32 @@ from sup.worker.terminal import Terminal
 class ShellChannel(Channel):
     """Connects a command to pipes or to a pseudo-terminal, and writes what it prints to the log."""
 
-    def __init__(self, loop: Loop, log: LogWriter, spec: JobSpec) -> None:
+    def __init__(self, loop: Loop, log: LogWriter, spec: JobSpec, on_ready: Callback) -> None:
         super().__init__(loop, log)
         self._spec = spec
         self._terminal: Terminal | None = None
+        self._on_ready = on_ready
+        # These are dropped once the task is ready, so that the rest of its output costs nothing.
+        self._watches = (
+            {stream: TextWatch(spec.ready) for stream in (Stream.STDOUT, Stream.STDERR)} if spec.ready else {}
+        )
 
     def _open(self) -> Stdio:
         if self._spec.pty:
             return self._open_terminal(self._spec.pty)
         stdin = self._input_pipe() if self._spec.stdin else self._for_child(os.open(os.devnull, os.O_RDONLY))
-        return Stdio(stdin, self._captured_pipe(Stream.STDOUT), self._captured_pipe(Stream.STDERR))
+        stdout = self._output_pipe(partial(self._capture, Stream.STDOUT))
+        return Stdio(stdin, stdout, self._output_pipe(partial(self._capture, Stream.STDERR)))
+
+    def _capture(self, stream: Stream, data: memoryview) -> None:
+        self._log.write(stream, data)
+        if self._watches and self._watches[stream].finds(data):
+            self._watches = {}
+            self._on_ready()
 
     def _open_terminal(self, size: TerminalSize) -> Stdio:
         def capture(data: memoryview) -> None:
-            self._log.write(Stream.STDOUT, data)
+            self._capture(Stream.STDOUT, data)
             terminal.note_output(data)
 
         self._terminal = terminal = Terminal(self._loop, size)

@@ -14,11 +14,13 @@ from sup.supervisor.cli import offers
 from sup.supervisor.cli.parameters import (
     GraceOption,
     GroupFilter,
+    OptionalTaskArgument,
     TaskArgument,
     TasksArgument,
     ids_or_all,
     refuse_together,
 )
+from sup.supervisor.cli.selection import StatusFilter, statuses_of
 from sup.supervisor.cli.terminal import fail_on, print_section, say
 from sup.supervisor.display.wording import ending_of
 
@@ -27,6 +29,7 @@ def kill(
     ids: TasksArgument = None,
     everything: Annotated[bool, typer.Option("--all", help="Every live task but the caller's own.")] = False,
     group: GroupFilter = None,
+    status: StatusFilter = None,
     grace: GraceOption = None,
     signal: Annotated[
         str | None,
@@ -47,13 +50,13 @@ def kill(
       sup kill --all --grace 1s
       sup kill server -s HUP
     """
-    wanted = ids_or_all(ids, everything, group)
+    wanted, statuses = ids_or_all(ids, everything or bool(status), group), statuses_of(status)
     refuse_together(signal=signal, grace=grace)
     client = Client()
     if signal is not None:
-        _signal_each(client, wanted, group, parse_signal(signal))
+        _signal_each(client, wanted, group, statuses, parse_signal(signal))
         return
-    result = client.kill_many(wanted, grace, group)
+    result = client.kill_many(wanted, grace, group, statuses)
     for stopped in result.stopped:
         say(_what_happened(stopped))
     if wanted is None and not result.stopped:
@@ -73,9 +76,14 @@ def _what_happened(stopped: KilledTask) -> str:
     return line + (f"; ended {counted(stopped.leftovers, 'leftover')}" if stopped.leftovers else "")
 
 
-def _signal_each(client: Client, ids: list[str] | None, group: str | None, number: int) -> None:
-    errors = []
-    for id in ids or client.select_all(group):
+def _signal_each(
+    client: Client, ids: list[str] | None, group: str | None, statuses: list[str] | None, number: int
+) -> None:
+    errors, chosen = [], ids or client.select_all(group)
+    if statuses:
+        matching = set(client.select(group=group, status=statuses))
+        chosen = [id for id in chosen if id in matching]
+    for id in chosen:
         try:
             say(f"{client.signal(id, number).id} was sent {signal_name(number)}")
         except SupError as error:
@@ -117,25 +125,40 @@ def _after_interrupt(task: Task) -> str:
     return f"; it is {task.activity}" + (f", {task.detail}" if task.detail else "")
 
 
-def pause(id: TaskArgument) -> None:
+def pause(id: OptionalTaskArgument = None, group: GroupFilter = None) -> None:
     """Freeze all of a task's processes.
 
     \b
     Example:
       sup pause build
     """
-    task = Client().pause(id)
-    say(f"{task.id} {task.status}")
+    _check_one_of(id, group)
+    _print_statuses([Client().pause(id)] if id else Client().pause_all(group or ""), "Nothing to pause.")
 
 
-def resume(id: TaskArgument) -> None:
+def _check_one_of(id: str | None, group: str | None) -> None:
+    if bool(id) == (group is not None):
+        raise SupError(Code.INVALID, "give either a task's id or --group")
+
+
+def _print_statuses(tasks: list[Task], otherwise: str) -> None:
+    for line in [f"{task.id} {task.status}" for task in tasks] or [otherwise]:
+        say(line)
+
+
+def resume(id: OptionalTaskArgument = None, group: GroupFilter = None) -> None:
     """Thaw a task, start a queued one now, or continue an agent.
 
     \b
     Example:
       sup resume build
     """
+    _check_one_of(id, group)
     client = Client()
+    if not id:
+        remedy = f"`sup group {group} --resume` lets its queue go on"
+        _print_statuses(client.resume_all(group or ""), f"Nothing to thaw; {remedy}.")
+        return
     before = client.get(id)
     task = client.resume(before)
     ended = f"; ended {counted(before.leftovers, 'leftover')} first" if before.leftovers else ""

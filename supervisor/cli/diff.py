@@ -32,7 +32,7 @@ def diff(
     stat: Annotated[bool, typer.Option("--stat", help="Only count the changed lines of each file.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Show all that a task's worktree holds beyond its base: commits, edits and new files.
+    """Show what a task's worktree holds beyond its base.
 
     \b
     Example:

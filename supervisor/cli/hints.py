@@ -27,7 +27,7 @@ _COMMAND_HINTS = _by_word(
         "tail follow": "`sup output ID --tail N` prints the last lines, and `-f` follows them",
         "log cat": "`sup output ID` prints a task's output",
         "info inspect describe get": "`sup show ID` describes a task",
-        "restart retry": "`sup rerun ID` runs a task again, and `sup kill ID` ends the old one",
+        "retry reload": "`sup restart ID` runs a task again under the same id, and `sup rerun ID` as a new one",
         "cancel abort terminate": "`sup kill ID` ends a task",
         "signal": "`sup kill ID -s SIGNAL` sends a signal",
         "suspend freeze": "`sup pause ID` freezes a task",

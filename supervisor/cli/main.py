@@ -15,6 +15,7 @@ from sup.supervisor.cli.terminal import report, report_fault
 COMMANDS = {
     "run": "run.run",
     "rerun": "run.rerun",
+    "restart": "restart.restart",
     "tasks": "tasks.tasks",
     "ui": "ui.ui",
     "show": "show.show",

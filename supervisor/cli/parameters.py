@@ -10,6 +10,9 @@ from sup.supervisor.cli.terminal import note_json
 
 _WHICH = "task_7, 7, a name, or last."
 TaskArgument = Annotated[str, typer.Argument(metavar="ID", help=_WHICH, autocompletion=offers.tasks)]
+OptionalTaskArgument = Annotated[
+    str | None, typer.Argument(metavar="[ID]", help=_WHICH, autocompletion=offers.tasks, show_default=False)
+]
 TasksArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="ID...", help=_WHICH, autocompletion=offers.tasks, show_default=False),
@@ -34,5 +37,5 @@ def refuse_together(**given: object) -> None:
 
 def ids_or_all(ids: list[str] | None, everything: bool, group: str | None) -> list[str] | None:
     if bool(ids) == (everything or group is not None):
-        raise SupError(Code.INVALID, "give either task ids, or --all or --group")
+        raise SupError(Code.INVALID, "give either task ids, or a set such as --all or --group")
     return ids or None

@@ -7,7 +7,8 @@ import typer
 from sup.protocol.errors import Code, SupError
 from sup.protocol.units import counted
 from sup.supervisor import Client
-from sup.supervisor.cli.parameters import TasksArgument
+from sup.supervisor.cli.parameters import GroupFilter, TasksArgument
+from sup.supervisor.cli.selection import StatusFilter, chosen_ids, statuses_of
 from sup.supervisor.cli.terminal import fail_on, say
 from sup.supervisor.client.results import Removal
 
@@ -19,6 +20,8 @@ _WHY_KEPT = {
 
 def rm(
     ids: TasksArgument = None,
+    group: GroupFilter = None,
+    status: StatusFilter = None,
     force: Annotated[bool, typer.Option("--force", "-f", help="Kill a live task first.")] = False,
     discard: Annotated[
         bool, typer.Option("--discard", help="Delete its worktree too, with any work in it.")
@@ -30,11 +33,14 @@ def rm(
     Example:
       sup rm 3 4
     """
-    if not ids:
+    if not (ids or status or group is not None):
         raise SupError(Code.INVALID, "give the tasks to delete, or use `sup clean`")
-    removal = Client().remove_many(ids, force, discard)
+    client = Client()
+    removal = client.remove_many(chosen := chosen_ids(client, ids, group, status), force, discard)
     for id in removal.removed:
         say(f"{id} removed")
+    if not chosen:
+        say("Nothing to remove.")
     _finish(removal)
 
 
@@ -43,6 +49,9 @@ def clean(
     older_than: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only those that ended so long ago.")
     ] = None,
+    group: GroupFilter = None,
+    status: StatusFilter = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
 ) -> None:
     """Delete ended tasks and their output.
 
@@ -50,15 +59,17 @@ def clean(
     Example:
       sup clean --older-than 7d
     """
-    removal = Client().clean_up(everything, older_than)
-    say(f"Removed {counted(len(removal.removed), 'task')}.")
+    removal = Client().clean_up(everything, older_than, group, statuses_of(status), dry_run)
+    removed, kept = ("Would remove", "Would keep") if dry_run else ("Removed", "Kept")
+    listed = f": {', '.join(removal.removed)}" if dry_run and removal.removed else ""
+    say(f"{removed} {counted(len(removal.removed), 'task')}{listed}.")
     for reason, count in removal.kept.items():
         if count:
-            say(f"Kept {counted(count, 'task')} {_WHY_KEPT[reason]}.")
-    _finish(removal)
+            say(f"{kept} {counted(count, 'task')} {_WHY_KEPT[reason]}.")
+    _finish(removal, removed, kept)
 
 
-def _finish(removal: Removal) -> None:
+def _finish(removal: Removal, removed: str = "Removed", kept: str = "Kept") -> None:
     for path, reason in removal.worktrees.items():
-        say(f"Kept the worktree {path}: {reason}." if reason else f"Removed the worktree {path}.")
+        say(f"{kept} the worktree {path}: {reason}." if reason else f"{removed} the worktree {path}.")
     fail_on(removal.errors)

@@ -86,6 +86,12 @@ def run(
             rich_help_panel=_LIMITS,
         ),
     ] = None,
+    stop_main: Annotated[
+        bool,
+        typer.Option(
+            "--stop-main", help="Send that signal to the main process alone.", rich_help_panel=_LIMITS
+        ),
+    ] = False,
     grace: Annotated[
         str | None,
         typer.Option(
@@ -114,6 +120,18 @@ def run(
             help="Start once that has completed; repeatable.",
             autocompletion=offers.tasks,
             rich_help_panel=_QUEUE,
+        ),
+    ] = None,
+    at: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN", help="Start at 02:00, '2027-01-05 09:00' or +3h.", rich_help_panel=_QUEUE
+        ),
+    ] = None,
+    ready: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT", help="Once it prints this, tasks --after it start.", rich_help_panel=_QUEUE
         ),
     ] = None,
     restart: Annotated[

@@ -72,7 +72,9 @@ def _print_details(details: TaskDetails) -> None:
             "time limit": details.time_limit and format_exact_duration(details.time_limit),
             "memory limit": details.memory and format_size(details.memory),
             "max output": format_size(details.max_output) if details.max_output else "no limit",
-            "stop signal": signal_name(details.stop_signal),
+            "stop signal": signal_name(details.stop_signal)
+            + (", to the main process alone" if details.stop_main else ""),
+            "ready text": details.ready,
             "grace": format_exact_duration(details.grace),
             "restart": _restart_policy(details),
             "check": details.check and f"{details.check} (at most {counted(details.max_checks, 'run')})",

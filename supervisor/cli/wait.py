@@ -1,19 +1,22 @@
 """Implements `sup wait`."""
 
+import contextlib
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from typing import Annotated, NoReturn
 
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.task import exit_status
+from sup.protocol.lifecycle import Status
+from sup.protocol.task import Task, exit_status
 from sup.protocol.text import one_line
-from sup.protocol.units import parse_duration
+from sup.protocol.units import counted, parse_duration
 from sup.supervisor import Client
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, TasksArgument, ids_or_all, refuse_together
-from sup.supervisor.cli.terminal import print_json, report
+from sup.supervisor.cli.terminal import complain, print_json, report
 from sup.supervisor.cli.waiting import announce_permission_request, exit_as, give_up, speaking_for
 from sup.supervisor.client.base import deadline_after
 
@@ -32,7 +35,11 @@ def wait(
     match: Annotated[
         str | None, typer.Option(metavar="REGEX", help="Until a line of its output matches; prints that.")
     ] = None,
+    ready: Annotated[bool, typer.Option("--ready", help="Until it has printed its --ready text.")] = False,
     group: GroupFilter = None,
+    ended: Annotated[
+        bool, typer.Option("--ended", help="With --group or --all: count ended tasks too.")
+    ] = False,
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Give up, with exit code 124.")] = None,
     json: JsonOption = False,
 ) -> None:
@@ -44,7 +51,10 @@ def wait(
       sup wait --any 3 4 --timeout 10m
     """
     wanted = ids_or_all(ids, everything or (first and not ids), group)
+    refuse_together(idle=idle, ready=ready, match=match is not None, any=first, ended=ended)
     client = Client()
+    if ready:
+        _wait_ready(client, wanted, group, timeout, json)
     if idle:
         refuse_together(idle=idle, any=first, all=everything, group=group, match=match is not None)
         _wait_idle(client, wanted or [], timeout, json)
@@ -53,15 +63,50 @@ def wait(
         _wait_match(client, wanted or [], match, timeout, json)
     with speaking_for(client, wanted, group):
         if first:
-            ended = client.wait_any(wanted, timeout, group=group)
-            tasks = [ended] if ended else []
+            tasks = list(filter(None, [client.wait_any(wanted, timeout, group=group)]))
         else:
-            tasks = client.wait_all(wanted, timeout, group=group)
+            tasks = client.wait_all(wanted, timeout, group=group, ended=ended)
+        if group is not None and not (first or ended):
+            _mention_earlier_failures(client, group, tasks)
     if json:
         print_json(tasks[0] if tasks and (first or len(wanted or []) == 1) else tasks)
     elif first and tasks:
         print(tasks[0].id)
     exit_as(tasks)
+
+
+def _mention_earlier_failures(client: Client, group: str, awaited: list[Task]) -> None:
+    with contextlib.suppress(SupError):  # The wait has its result, whatever has become of the group since.
+        earlier = client.select(group=group, status=[Status.FAILED, Status.KILLED])
+        if count := len(set(earlier) - {task.id for task in awaited}):
+            complain(
+                f"{counted(count, 'task')} of {group} had failed or been killed before the wait began, and "
+                "did not count; --ended counts those too"
+            )
+
+
+def _wait_ready(
+    client: Client, ids: list[str] | None, group: str | None, timeout: str | None, json: bool
+) -> NoReturn:
+    with speaking_for(client, ids, group), _failing_as_ended_task():
+        tasks = client.wait_ready(ids, timeout, group=group)
+    if not tasks:
+        give_up(SupError(Code.UNSUPPORTED, "none of those tasks is live and was run with --ready"))
+    if json:
+        print_json(tasks[0] if len(ids or []) == 1 else tasks)
+    sys.exit(0)
+
+
+@contextlib.contextmanager
+def _failing_as_ended_task() -> Iterator[None]:
+    """Exits as the task did, but never with 0, if it has ended without what was waited for."""
+    try:
+        yield
+    except SupError as error:
+        if error.code != Code.WRONG_STATE or not error.task:
+            raise
+        report(error)
+        sys.exit(exit_status(error.task) or 1)
 
 
 def _wait_match(client: Client, ids: list[str], pattern: str, timeout: str | None, json: bool) -> NoReturn:
@@ -76,13 +121,8 @@ def _wait_match(client: Client, ids: list[str], pattern: str, timeout: str | Non
                 signal.SIGALRM, lambda *_: give_up(SupError(Code.TIMEOUT, "timed out in the pattern"))
             )
             signal.setitimer(signal.ITIMER_REAL, min(parse_duration(timeout) + _PATTERN_PATIENCE, 1e8))
-        try:
+        with _failing_as_ended_task():
             line = client.wait_match(task, pattern, _time_left(deadline))
-        except SupError as error:
-            if error.code != Code.WRONG_STATE or not error.task:
-                raise
-            report(error)
-            sys.exit(exit_status(error.task) or 1)
     if json:
         print_json(client.get(task))
     else:

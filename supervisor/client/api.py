@@ -11,12 +11,13 @@ from sup.protocol.jobspec import RunOptions, Word
 from sup.protocol.launch import check_files, supervisor_command
 from sup.protocol.lifecycle import Role
 from sup.protocol.task import Ref, Task, reference
-from sup.supervisor.client.base import check_range
+from sup.supervisor.client.base import as_list, check_range
 from sup.supervisor.client.changes import Changes
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.control import Control
 from sup.supervisor.client.log.output import Chunk, Output
 from sup.supervisor.client.messaging import Messaging
+from sup.supervisor.client.notices import tell_user
 from sup.supervisor.client.paths import absolute, as_sent, names_program
 from sup.supervisor.client.results import Listing, PresetStatus
 from sup.supervisor.client.review import Review
@@ -58,7 +59,13 @@ class Client(Changes, Control, Messaging, Review, Waiting):
 
     def rerun(self, id: Ref) -> Task:
         """Runs a task again, as a new one."""
-        return check_started(self._call(requests.Rerun(self.id_of(id))))
+        old = self.get(id)
+        task = check_started(self._call(requests.Rerun(old.id)))
+        if old.live:
+            tell_user(
+                f"{old.id} is still {old.status}, so there are two now; `sup restart` would have replaced it"
+            )
+        return task
 
     def groups(self) -> list[replies.GroupStatus]:
         return self._call(requests.ListGroups())
@@ -104,10 +111,8 @@ class Client(Changes, Control, Messaging, Review, Waiting):
         check_range("limit", limit)
         if limit is not None and limit < 0:
             raise SupError(Code.INVALID, "a limit cannot be negative")
-        if isinstance(status, str):
-            status = [status]
         query = requests.ListTasks(
-            status=None if status is None else list(status),
+            status=as_list(status),
             type=type,
             under=None if under is None else as_sent(absolute(under)),
             search=search,

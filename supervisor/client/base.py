@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Self
 
 from sup.protocol import replies, requests
@@ -25,6 +25,10 @@ def seconds_of(duration: Duration | None) -> float | None:
 
 def deadline_after(timeout: Duration | None) -> float | None:
     return None if timeout is None else time.monotonic() + parse_duration(timeout)
+
+
+def as_list(words: str | Sequence[str] | None) -> list[str] | None:
+    return None if words is None else [words] if isinstance(words, str) else list(words)
 
 
 def check_range(name: str, value: int | None) -> None:
@@ -95,6 +99,10 @@ class ClientBase:
     def select_all(self, group: str | None) -> list[str]:
         """Gives the ids of the live tasks that `--all` or `--group` means."""
         return self._call(requests.SelectAll(group))
+
+    def select(self, *, group: str | None = None, status: str | Sequence[str] | None = None) -> list[str]:
+        """Gives the ids of the tasks that match both filters, oldest first, as `--group` and `--status` do."""
+        return self._call(requests.Select(group, as_list(status)))
 
     def details(self, id: Ref) -> replies.TaskDetails:
         """Gives a task's slot, limits and restart policy."""

@@ -24,6 +24,14 @@ class KillResult(NamedTuple):
     errors: list[SupError]
 
 
+class RestartResult(NamedTuple):
+    """Lists the tasks that were restarted, the queued ones that were left alone, and all that could not be done."""
+
+    restarted: list[Task]
+    left_alone: list[Task]
+    errors: list[SupError]
+
+
 class Removal(NamedTuple):
     """Says what `sup rm` or `sup clean` deleted and what it kept."""
 

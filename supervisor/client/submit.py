@@ -129,11 +129,14 @@ def _shell(variables: Mapping[str, str]) -> str:
     return "/bin/bash" if is_executable("/bin/bash") else "/bin/sh"
 
 
+def own_environment() -> dict[str, str]:
+    variables = {as_sent(name): as_sent(value) for name, value in os.environb.items() if name}
+    return {"PYTHONUNBUFFERED": "1"} | variables
+
+
 def _environment(spec: JobSpec) -> dict[str, str]:
     """Gives the caller's environment as the job inherits it, before the job's own variables are added."""
-    environment = {"PYTHONUNBUFFERED": "1"} | {
-        as_sent(name): as_sent(value) for name, value in os.environb.items() if name
-    }
+    environment = own_environment()
     shell_directory = environment.get("PWD")
     if shell_directory is not None and (
         spec.linked_cwd or not os.path.isabs(shell_directory) or absolute(shell_directory) != spec.cwd

@@ -8,6 +8,7 @@ from sup.protocol.errors import Code, SupError, Unanswered
 from sup.protocol.task import Ref, Task, reference, references
 from sup.supervisor.client.base import ClientBase, Duration, check_range, deadline_after
 from sup.supervisor.client.connection import StartPolicy
+from sup.supervisor.display.wording import ending_of
 
 
 @contextlib.contextmanager
@@ -24,6 +25,11 @@ def _timing_out(waited_for: str) -> Iterator[None]:
         raise SupError(Code.TIMEOUT, message) from None
 
 
+def _check_selection(ids: object, group: str | None) -> None:
+    if ids is not None and group is not None:
+        raise SupError(Code.INVALID, "give either ids or a group")
+
+
 class Waiting(ClientBase):
     """Waits without affecting any task, through a supervisor's crash, stop or silence."""
 
@@ -32,10 +38,15 @@ class Waiting(ClientBase):
         return self.wait_all([id], timeout)[0]
 
     def wait_all(
-        self, ids: Iterable[Ref] | None = None, timeout: Duration | None = None, *, group: str | None = None
+        self,
+        ids: Iterable[Ref] | None = None,
+        timeout: Duration | None = None,
+        *,
+        group: str | None = None,
+        ended: bool = False,
     ) -> list[Task]:
-        """Waits for all of the tasks. No ids means every live task but the caller and its ancestors."""
-        return self._wait(ids, False, timeout, group)
+        """Waits for all of the tasks. No ids means every live task, and with `ended` the others too."""
+        return self._wait(ids, False, timeout, group, ended)
 
     def wait_any(
         self, ids: Iterable[Ref] | None = None, timeout: Duration | None = None, *, group: str | None = None
@@ -44,14 +55,18 @@ class Waiting(ClientBase):
         return next(iter(self._wait(ids, True, timeout, group)), None)
 
     def _wait(
-        self, ids: Iterable[Ref] | None, first: bool, timeout: Duration | None, group: str | None
+        self,
+        ids: Iterable[Ref] | None,
+        first: bool,
+        timeout: Duration | None,
+        group: str | None,
+        ended: bool = False,
     ) -> list[Task]:
-        if ids is not None and group is not None:
-            raise SupError(Code.INVALID, "give either ids or a group")
+        _check_selection(ids, group)
         words, deadline = None if ids is None else references(ids), deadline_after(timeout)
         with _timing_out("tasks" if words is None else ", ".join(words)):
             if words is None:
-                tasks = self._wait_for_selection(first, group, deadline)
+                tasks = self._wait_for_selection(first, group, ended, deadline)
             else:
                 request = requests.Wait(
                     [self.id_of(word, StartPolicy.AT_FIRST, deadline) for word in words], first
@@ -59,8 +74,11 @@ class Waiting(ClientBase):
                 tasks = self._call(request, StartPolicy.AT_FIRST, deadline)
         return [self.note_read(task) for task in tasks]
 
-    def _wait_for_selection(self, first: bool, group: str | None, deadline: float | None) -> list[Task]:
-        ids = self._call(requests.SelectAll(group, purpose="wait"), StartPolicy.AT_FIRST, deadline)
+    def _wait_for_selection(
+        self, first: bool, group: str | None, ended: bool, deadline: float | None
+    ) -> list[Task]:
+        selection = requests.Select(group, None) if ended else requests.SelectAll(group, purpose="wait")
+        ids = self._call(selection, StartPolicy.AT_FIRST, deadline)
         while True:
             try:
                 return self._call(requests.Wait(ids, first), StartPolicy.AFTER_CRASH, deadline)
@@ -91,6 +109,27 @@ class Waiting(ClientBase):
         log.deadline = deadline
         with _timing_out(f"{log.task.id} to print {pattern[:80]!r}"):
             return await_line(log, compiled)
+
+    def wait_ready(
+        self,
+        ids: Ref | Iterable[Ref] | None = None,
+        timeout: Duration | None = None,
+        *,
+        group: str | None = None,
+    ) -> list[Task]:
+        """Returns the records once all of the tasks are ready. Raises if one of them ends first."""
+        _check_selection(ids, group)
+        words, deadline = None if ids is None else references(ids), deadline_after(timeout)
+        with _timing_out(f"{'tasks' if words is None else ', '.join(words)} to be ready"):
+            wanted = (
+                None
+                if words is None
+                else [self.id_of(word, StartPolicy.AT_FIRST, deadline) for word in words]
+            )
+            tasks = self._call(requests.WaitUntilReady(wanted, group), StartPolicy.AT_FIRST, deadline)
+        if ended := next((task for task in tasks if not task.live), None):
+            raise SupError(Code.WRONG_STATE, f"{ending_of(ended)}, so it will not be ready", ended)
+        return tasks
 
     def wait_idle(self, id: Ref, timeout: Duration | None = None) -> Task:
         """Returns the record once the agent is idle, needs input or has ended."""

@@ -1,17 +1,73 @@
-"""Asks for tasks to be killed together with their descendants."""
+"""Asks for tasks to be stopped: with their descendants, and each before the tasks that it comes after."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
+from sup.protocol.task import task_number
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.state import StopPlan
 from sup.supervisor.daemon.store.table import Table
 
 
 def ask_to_stop(table: Table, rows: Iterable[Row], by: str, grace: float | None = None) -> None:
     """Gives each task its own grace period, unless one is named for all."""
     for row in rows:
-        table.apply(row, facts.StopAsked(new_id(), by, row.spec.grace_period if grace is None else grace))
+        table.apply(row, facts.StopAsked(new_id(), by, _grace_of(row, grace)))
+
+
+def _grace_of(row: Row, grace: float | None) -> float:
+    return row.spec.grace_period if grace is None else grace
+
+
+def stop_in_order(table: Table, rows: list[Row], by: str, grace: float | None) -> None:
+    """Kills a set. A task that others of the set still run after is stopped once those have ended."""
+    users = running_users(table, rows)
+    for row in rows:
+        if row in users and not row.state.stop:
+            table.apply(
+                row, facts.StopPlanned(StopPlan(by=by, grace=_grace_of(row, grace), after=users[row]))
+            )
+        else:
+            ask_to_stop(table, [row], by, grace)
+
+
+def running_users(table: Table, rows: Iterable[Row]) -> dict[Row, tuple[int, ...]]:
+    """Gives, for each running task that is to be `ready`, the other running ones that come after it."""
+    running = {row for row in rows if row.holds_slot}
+    users: dict[Row, tuple[int, ...]] = {}
+    if any(row.spec.ready for row in running):
+        for row in running:
+            for earlier in predecessors(table, row, running):
+                users[earlier] = (*users.get(earlier, ()), row.number)
+    return users
+
+
+def predecessors(table: Table, row: Row, among: Collection[Row]) -> list[Row]:
+    """Finds the nearest of these tasks that the row comes after, directly or by way of others."""
+    found: list[Row] = []
+    known, unvisited = {row}, [row]
+    while unvisited:
+        for earlier in (table.get(task_number(id)) for id in unvisited.pop().spec.after):
+            if earlier and earlier not in known:
+                known.add(earlier)
+                (found if earlier in among else unvisited).append(earlier)
+    return found
+
+
+def go_on_stopping(table: Table, running: Iterable[Row], stopped: Row) -> None:
+    """Takes the next step of each plan that waited for this task to stop."""
+    for row in running:
+        if (plan := row.state.plan) and stopped.number in plan.after:
+            plan = replace(plan, after=tuple(number for number in plan.after if number != stopped.number))
+            if plan.after or plan.is_restart:
+                table.apply(row, facts.StopPlanned(plan))
+            else:
+                # Its descendants were stopped when the plan was made, but it may have started more since.
+                fresh = [each for each in table.with_descendants([row])[1:] if not each.state.plan]
+                ask_to_stop(table, [row], plan.by, plan.grace)
+                ask_to_stop(table, fresh, plan.by)
 
 
 def stop_foreground(table: Table, agent: Row) -> None:

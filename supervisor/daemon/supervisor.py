@@ -34,7 +34,7 @@ from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
 from sup.supervisor.daemon.server import Server
-from sup.supervisor.daemon.stopping import stop_foreground
+from sup.supervisor.daemon.stopping import go_on_stopping, stop_foreground
 from sup.supervisor.daemon.store.database import Database
 from sup.supervisor.daemon.store.place import Place
 from sup.supervisor.daemon.store.table import Consequences, Table
@@ -156,6 +156,10 @@ class Supervisor:
             case effects.Withdraw(status):
                 self._scheduler.withdraw(row, status)
                 auxiliaries.stop_auxiliaries(self._table, row)
+                if row.spec.after:
+                    go_on_stopping(self._table, self._scheduler.running_rows, row)
+            case effects.WakeDependents():
+                self._scheduler.wake_dependents(row)
             case effects.StartCheck(check_id):
                 # The report that asks for a check may also be the one that tells of the agent's end.
                 if row.activity and not row.state.stop:

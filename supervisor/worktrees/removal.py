@@ -18,7 +18,7 @@ from sup.supervisor.worktrees.marker import Marker, is_ours, markers_of, read_ma
 from sup.supervisor.worktrees.places import make_deletable, remove_empty_parents
 from sup.supervisor.worktrees.safety import Discard, ignored_files, reason_to_keep, user_of
 
-__all__ = ["Discard", "ignored_files", "is_ours", "remove_if_spare"]
+__all__ = ["Discard", "ignored_files", "is_ours", "reason_to_stay", "remove_if_spare"]
 
 
 def remove_if_spare(path: str, discard: Discard = None) -> str | None:
@@ -30,14 +30,23 @@ def remove_if_spare(path: str, discard: Discard = None) -> str | None:
         return str(error) if os.path.lexists(path) else None
 
 
+def reason_to_stay(path: str, discard: Discard = None) -> str | None:
+    """Says why `remove_if_spare` would keep the worktree, and changes nothing."""
+    try:
+        if (marker := read_marker(path)) is None:
+            return "sup did not make it"
+        # Its users are looked for first: one that has ended by then can write nothing after the search for work.
+        return _claim_on(path, list_worktrees(path)) or user_of(path) or reason_to_keep(path, marker, discard)
+    except (SupError, OSError) as error:
+        return str(error)
+
+
 def _remove(path: str, discard: Discard) -> str | None:
-    if (marker := read_marker(path)) is None:
-        return "sup did not make it"
-    worktrees = list_worktrees(path)
-    # Its users are looked for first: one that has ended by then can write nothing after the search for work.
-    if reason := _claim_on(path, worktrees) or user_of(path) or reason_to_keep(path, marker, discard):
+    if reason := reason_to_stay(path, discard):
         return reason
-    main, common = worktrees[0]["worktree"], common_directory(path)
+    marker = read_marker(path)
+    assert marker
+    main, common = list_worktrees(path)[0]["worktree"], common_directory(path)
     # Unless it is forced, git looks for edits once more, but it also refuses any submodule.
     is_forced = discard == "all" or os.path.isdir(os.path.join(git_directory(path), "modules"))
     make_deletable(path)

@@ -117,6 +117,8 @@ class Queue:
                     self.scheduler.enqueue(row)
                 case row, effects.Withdraw(status):
                     self.scheduler.withdraw(row, status)
+                case row, effects.WakeDependents():
+                    self.scheduler.wake_dependents(row)
                 case row, effects.Launch():
                     self.launched.append(row.number)
 

@@ -47,7 +47,7 @@ def refusal(line):
         ("log 1", "`sup output ID"),
         ("kil 1", "Did you mean kill?"),
         ("pre", "Did you mean presets?"),
-        ("re", "Did you mean rerun or resume?"),
+        ("re", "Did you mean rerun or restart or resume?"),
         ("daemon stat", "Did you mean start or status?"),
         ("daemon stop --kil", "Did you mean --kill?"),
         ("run --retries 3 true", "Did you mean --restart on-failure --max-restarts N?"),

@@ -2,12 +2,14 @@
 
 from hypothesis import given
 from hypothesis import strategies as st
-from model_rows import FAILURE, Queue, agent, agent_report, report
+from model_rows import FAILURE, NOW, Queue, agent, agent_report, report
 
 from sup.protocol.jobspec import Setup
 from sup.protocol.lifecycle import Reason
+from sup.protocol.moments import Moment
 from sup.protocol.reports import Ending
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.state import StopPlan
 
 
 def slots(queue):
@@ -284,3 +286,29 @@ def test_a_failed_setup_fails_its_waiters_but_a_kill_of_its_task_does_not():
     queue.finish(again, FAILURE)
     assert second.task.detail == third.task.detail and "setup of its worktree" in third.task.detail
     assert (third.status, queue.running) == ("failed", [])
+
+
+def test_a_task_starts_only_while_the_one_that_it_comes_after_is_ready():
+    queue = Queue(one=1)
+    ahead, server = queue.submit(group="one"), queue.submit(ready="up")
+    free, behind = queue.submit(after=[server]), queue.submit(after=[server], group="one")
+    queue.apply(server, facts.Reported(report(is_ready=True)))
+    queue.settle()
+    assert (free.status, behind.task.detail) == ("running", "waiting for a slot in one")
+    queue.apply(server, facts.StopPlanned(StopPlan(by="the user", grace=0, after=(), is_restart=True)))
+    queue.finish(ahead)
+    queue.finish(server, Ending(Reason.REQUESTED, "killed"))
+    assert (server.task.attempt, server.task.ready, behind.task.detail) == (2, False, "waiting for task_2")
+    queue.finish(server, FAILURE)
+    assert behind.task.reason == "dependency"
+
+
+def test_a_timed_task_goes_by_the_wall_clock_even_across_a_suspend():
+    queue = Queue()
+    row = queue.submit(at=Moment(NOW + 7200, "noon"))
+    assert (row.task.detail, queue.scheduler.seconds_until_due()) == ("waiting until noon", 30)
+    queue.wall += 7160
+    queue.pass_time(30)
+    assert (row.status, queue.scheduler.seconds_until_due()) == ("queued", 10)
+    queue.pass_time(10)
+    assert (row.status, queue.scheduler.seconds_until_due()) == ("running", None)

@@ -9,7 +9,7 @@ from model_rows import PHASES, agent, make_row
 from sup.protocol import orders
 from sup.protocol.jobspec import AgentDefinition, TerminalSize, ToolServer
 from sup.protocol.lifecycle import Activity
-from sup.supervisor.daemon.model.state import AgentActivity, Conversation, Slot, StopWish
+from sup.supervisor.daemon.model.state import AgentActivity, Conversation, Slot, StopPlan, StopWish
 from sup.supervisor.daemon.store.rows import read_row, spec_columns, task_columns
 
 DOING = AgentActivity(
@@ -20,12 +20,15 @@ DOING = AgentActivity(
     is_connected=True,
     acknowledged=3,
 )
-HELD = replace(PHASES["queued"], is_moved=True)
+HELD = replace(PHASES["queued"], is_moved=True, is_timed=True)
+NEVER_RAN = replace(PHASES["ended"], awaits=(3,), is_attempt_unused=True)
 # No field has its default, so that one which the mapping forgets comes back changed.
 STATE = {
     "attempt": 2,
     "stop": StopWish("task_9", 1.5),
     "orders": (orders.Prompt("p", "caf\udce9", [{"type": "image"}], True, "the user"), orders.Pause("q")),
+    "plan": StopPlan(by="the user", grace=2.0, after=(4,), is_restart=True, awaits=(2,)),
+    "is_crash_loop_told": True,
     "seen": False,
     "dropped_bytes": 5,
     "log_end": 9,
@@ -69,7 +72,13 @@ def full_row(phase):
 
 
 @pytest.mark.parametrize(
-    "phase", [*PHASES.values(), replace(PHASES["paused"], slot=Slot(1, 4), agent=DOING), HELD]
+    "phase",
+    [
+        *PHASES.values(),
+        replace(PHASES["paused"], slot=Slot(1, 4), agent=DOING, is_ready=True),
+        HELD,
+        NEVER_RAN,
+    ],
 )
 def test_a_row_comes_back_as_it_was(phase):
     for row in (full_row(phase), make_row(phase)):

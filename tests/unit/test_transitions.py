@@ -28,7 +28,7 @@ from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.reports import Answer, Ending, ProcessId
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.attempts import spec_for_attempt
-from sup.supervisor.daemon.model.state import Draining, Phase, Queued, Slot, StopWish
+from sup.supervisor.daemon.model.state import Draining, Phase, Queued, Slot, StopPlan, StopWish
 from sup.supervisor.daemon.model.transitions import ImpossibleFact, advance
 
 FACTS = {
@@ -56,6 +56,8 @@ FACTS = {
     "changed": facts.Changed(name="renamed"),
     "setup_begun": facts.SetupBegun(9),
     "set_up": facts.SetUp(),
+    "stop_planned": facts.StopPlanned(StopPlan(by="the user", grace=1.0, after=(), is_restart=True)),
+    "restarted": facts.Restarted((), 2000),
     "seen": facts.Seen(),
     "resized": facts.Resized(TerminalSize(80, 24)),
     "backgrounded": facts.Backgrounded(),
@@ -81,6 +83,8 @@ report_ending       -         leftovers  leftovers  leftovers  =           =    
 never_started       -         ended      -          -          -           -          -
 gone                -         ended      ended      ended      queued      ended      -
 stop_asked          ended     =          =          =          =           =          =
+stop_planned        -         =          =          =          -           -          -
+restarted           -         -          -          -          -           restarting queued
 ordered             =         =          =          =          =           =          -
 answered            =         =          =          =          =           =          =
 leftovers_unwanted  -         -          -          -          =           =          -
@@ -382,3 +386,14 @@ def test_any_history_keeps_the_promises(history, policy):
         assert types_of(step).count("ended") == (was_live and not row.is_live)
         assert (row.task.reason is None) == (row.task.ended_at is None) == row.is_live
         assert not (isinstance(row.state.phase, Queued) and row.state.stop)
+
+
+@pytest.mark.parametrize(("limit", "told"), [(None, [3]), (5, [6]), (11, [3, 12])])
+def test_a_crash_loop_notifies_once(limit, told):
+    row, notified = make_row("running", restart="always", max_restarts=limit), []
+    for attempt in range(1, (limit or 20) + 2):
+        row.state = replace(row.state, phase=PHASES["running"])
+        step = advance(row, facts.Reported(report(ending=FAILURE)), NOW, BOOT)
+        row.state = step.state
+        notified += [attempt for event in step.events if event.notification]
+    assert notified == told

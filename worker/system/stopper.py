@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
 from sup.worker.system.processes import Process
 from sup.worker.system.tree import identity_of
@@ -35,7 +36,8 @@ class Stoppable(Protocol):
 class Stopper:
     """Sends the stop signal, waits out the grace period, and then freezes and kills until none is left.
 
-    `done` is given the processes that could not be ended.
+    `done` is given the processes that could not be ended. If `alone` is given, only that process gets the stop
+    signal, and the others have the grace period to follow it.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Stopper:
         stop_signal: int,
         grace: float,
         done: Callable[[list[Process]], None],
+        alone: Identity | None = None,
     ) -> None:
         self._target = target
         self._stop_signal = stop_signal
@@ -53,11 +56,15 @@ class Stopper:
         self._grace = grace
         self._timer = Timer(loop, self._look)
         self._interval = 0.01
-        self._all_asked = False
+        self._all_asked = alone is not None
         self._looked_empty = False
         self._forced_at: float | None = None
         self.forced_after: float | None = None  # This is the grace that had passed when SIGKILL was needed.
-        self._asked_process_group = target.signal_group(stop_signal, signal.SIGCONT)
+        if alone:
+            # A walk comes first, since without a subreaper a parent's death cuts the only link to its children.
+            target.members()
+            alone.send(stop_signal, signal.SIGCONT)
+        self._asked_process_group = None if alone else target.signal_group(stop_signal, signal.SIGCONT)
         self._timer.set(min(grace, _PROCESS_GROUP_HEAD_START) if self._asked_process_group else 0)
 
     def cancel(self) -> None:

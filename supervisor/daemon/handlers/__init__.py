@@ -8,6 +8,7 @@ from sup.supervisor.daemon.handlers import (  # noqa: F401
     kill,
     queries,
     removal,
+    restart,
     submit,
     tools,
     waiting,

@@ -21,24 +21,28 @@ _LEAST_FREE_SPACE = 128 * 1024
 _OUR_VARIABLES = (DAEMON_VARIABLE, TOKEN_VARIABLE, "SUP_TASK", "SUP_SLOT")
 
 
-def admit(call: Call, jobs: Sequence[tuple[JobSpec, dict[str, str]]]) -> list[Row]:
-    """Stores a row for each checked spec with its variables, or for none of them."""
+def stored_environment(variables: dict[str, str]) -> Environment:
+    return Environment({key: value for key, value in variables.items() if key not in _OUR_VARIABLES})
+
+
+def admit(call: Call, jobs: Sequence[tuple[JobSpec, dict[str, str]]], parent: Row | None = None) -> list[Row]:
+    """Stores a row for each checked spec with its variables, or for none. The parent is by default the caller."""
     new, numbers = [], call.parts.host.free_numbers(call.table.next_number())
     for number, (spec, variables) in zip(numbers, jobs, strict=False):
-        environment = Environment(
-            {key: value for key, value in variables.items() if key not in _OUR_VARIABLES}
-        )
-        new.append((_new_row(call, number, spec, environment), environment))
+        environment = stored_environment(variables)
+        new.append((_new_row(call, number, spec, environment, parent), environment))
     rows = [row for row, _ in new]
     check_room(call, rows)
     call.table.add(new, call.id)
     return rows
 
 
-def _new_row(call: Call, number: int, spec: JobSpec, environment: Environment) -> Row:
-    parent = None if spec.no_parent else call.caller
-    if parent and parent.state.stop:
-        raise SupError(Code.WRONG_STATE, f"{parent.id} is being killed, and may start no more tasks")
+def _new_row(call: Call, number: int, spec: JobSpec, environment: Environment, parent: Row | None) -> Row:
+    caller = None if spec.no_parent else call.caller
+    for starter in (caller, parent if parent and parent.is_active else None):
+        if starter and starter.state.stop:
+            raise SupError(Code.WRONG_STATE, f"{starter.id} is being killed, and may start no more tasks")
+    parent = parent or caller
     if len(spec.after) > _MOST_DEPENDENCIES:
         raise SupError(
             Code.LIMIT,
@@ -57,8 +61,11 @@ def _new_row(call: Call, number: int, spec: JobSpec, environment: Environment) -
     return Row(number, spec, origin, state)
 
 
-def check_room(call: Call, rows: list[Row]) -> None:
-    """Raises unless all of these may be live at once. They are new, or are ended ones that are to go on."""
+def check_room(call: Call, rows: list[Row], may_start: bool = True) -> None:
+    """Raises unless all of these may be live at once. They are new, or are ended ones that are to go on.
+
+    Without `may_start` they only join the queue, where they wait for room.
+    """
     _check_names(call, rows)
     if any(row.origin.depth > call.settings.max_depth for row in rows):
         raise SupError(
@@ -68,7 +75,7 @@ def check_room(call: Call, rows: list[Row]) -> None:
         )
     _check_subagents(call, [row for row in rows if row.is_agent])
     starting = sum(not _may_queue(call, row) for row in rows)
-    if starting and call.scheduler.running + starting > call.settings.max_running:
+    if may_start and starting and call.scheduler.running + starting > call.settings.max_running:
         raise SupError(
             Code.LIMIT,
             f"{call.settings.max_running} tasks are running, which is the limit; "
@@ -84,7 +91,9 @@ def check_room(call: Call, rows: list[Row]) -> None:
 
 def _may_queue(call: Call, row: Row) -> bool:
     group, phase = call.scheduler.groups.named(row.spec.group), row.state.phase
-    return bool(group.parallel or group.is_paused or (isinstance(phase, Queued) and phase.awaits))
+    return bool(
+        group.parallel or group.is_paused or (isinstance(phase, Queued) and (phase.awaits or phase.is_timed))
+    )
 
 
 def _check_names(call: Call, rows: list[Row]) -> None:

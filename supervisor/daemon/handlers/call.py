@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from sup.protocol import orders
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.replies import DaemonStatus
 from sup.protocol.reports import Answer
@@ -182,6 +182,19 @@ class Call:
             raise self.unknown_task(reference)
         self.check_may_change(row)
         return row
+
+    def targets_or_errors(self, references: list[str]) -> tuple[list[Row], list[Fault]]:
+        """Finds the rows that a request may change, and gives an error for each other reference."""
+        rows, errors = [], []
+        for reference, row in zip(references, self.targets(references), strict=True):
+            try:
+                if row is None:
+                    raise self.unknown_task(reference)
+                self.check_may_change(row)
+                rows.append(row)
+            except SupError as error:
+                errors.append(Fault.of(error))
+        return rows, errors
 
     def select_all(self, wanted: Callable[[Row], bool], group: str | None) -> list[Row]:
         """Finds the active rows that `--all` or `--group` means, which are never the caller's own lineage.

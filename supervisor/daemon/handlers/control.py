@@ -58,6 +58,8 @@ def pause(call: Call, request: requests.Pause) -> Waiting[replies.Acted]:
 @handles(requests.Resume)
 def resume(call: Call, request: requests.Resume) -> Waiting[replies.Acted]:
     row = call.target(request.id)
+    if request.only_thaws:
+        return _forward(call, row, orders.Resume(call.id))
     # A request that is sent again goes the way that it went before, whatever has become of the task since.
     if call.has_taken(Step.STARTED):
         return _once_started(call, row)

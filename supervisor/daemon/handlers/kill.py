@@ -7,7 +7,7 @@ from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.stopping import ask_to_stop
+from sup.supervisor.daemon.stopping import stop_in_order
 
 
 @handles(requests.Kill)
@@ -18,10 +18,11 @@ def kill(call: Call, request: requests.Kill) -> Waiting[replies.Killed]:
     errors += [Fault.of(error) for row in family if (error := _out_of_reach(call, row))]
     family = [row for row in family if not _out_of_reach(call, row)]
     before = {row: (row.is_live, row.state.leftovers) for row in family if row.is_active or row in named}
-    ask_to_stop(call.table, family, call.asker, grace)
-    for row in family:
-        # An agent that has been resumed meanwhile has lost the wish, and is not waited for.
-        while row.is_active and row.state.stop:
+    stop_in_order(call.table, family, call.asker, grace)
+    # The later tasks go first, so that it is their workers that are checked on if they hold the others up.
+    for row in sorted(family, key=lambda row: -row.number):
+        # A task that has been resumed or restarted meanwhile has lost the wish, and is not waited for.
+        while row.is_active and (row.state.stop or (row.state.plan and not row.state.plan.is_restart)):
             if error := _out_of_reach(call, row):
                 errors.append(Fault(error.code, error.message, error.task, may_take_effect=True))
                 before.pop(row, None)
@@ -44,13 +45,4 @@ def _out_of_reach(call: Call, row: Row) -> SupError | None:
 def _choose(call: Call, request: requests.Kill) -> tuple[list[Row], list[Fault]]:
     if request.ids is None:
         return call.select_all(call.may_change, request.group), []
-    rows, errors = [], []
-    for reference, row in zip(request.ids, call.targets(request.ids), strict=True):
-        try:
-            if row is None:
-                raise call.unknown_task(reference)
-            call.check_may_change(row)
-            rows.append(row)
-        except SupError as error:
-            errors.append(Fault.of(error))
-    return rows, errors
+    return call.targets_or_errors(request.ids)

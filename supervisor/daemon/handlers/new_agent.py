@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import PERMISSIONS, AgentSpec, ToolServer, checked
+from sup.protocol.jobspec import PERMISSIONS, AgentDefinition, AgentSpec, ToolServer, checked
 from sup.protocol.spelling import suggestion
 from sup.protocol.text import shortened
 from sup.supervisor.daemon.handlers.call import Call
@@ -24,9 +24,6 @@ def complete_agent(call: Call, wanted: AgentSpec) -> tuple[AgentSpec, list[str],
     starter = call.agent.spec.agent if call.agent else None
     model = starter.model if wanted.model is None and starter and starter.name == name else wanted.model
     model = model or definition.model
-    variables = dict(definition.env)
-    if model and definition.model_variable:
-        variables[definition.model_variable] = model
     permissions = wanted.permissions or call.agent_permissions or "ask"
     check_not_wider(call, permissions)
     check_may_check(call, wanted)
@@ -39,7 +36,13 @@ def complete_agent(call: Call, wanted: AgentSpec) -> tuple[AgentSpec, list[str],
         definition=replace(definition, command=[], env={}),
         tool_server=_tool_server(call) if wanted.tools else None,
     )
-    return agent, definition.command, variables
+    return agent, definition.command, variables_of(definition, model)
+
+
+def variables_of(definition: AgentDefinition, model: str | None) -> dict[str, str]:
+    return definition.env | (
+        {definition.model_variable: model} if model and definition.model_variable else {}
+    )
 
 
 def default_agent(call: Call) -> str:

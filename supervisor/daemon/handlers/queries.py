@@ -1,18 +1,27 @@
 """Answers questions about the table, the tasks' processes and the supervisor itself."""
 
+from dataclasses import replace
+
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import DEFAULT_CHECKS
 from sup.protocol.lifecycle import Status
 from sup.protocol.spelling import suggestion
-from sup.protocol.task import Task
+from sup.protocol.task import Task, task_id
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
 from sup.supervisor.daemon.settings import load_settings
-from sup.supervisor.daemon.store.queries import Filter, count_rows, end_order, ended_rows, live_rows
+from sup.supervisor.daemon.store.queries import (
+    Filter,
+    count_rows,
+    end_order,
+    ended_rows,
+    live_rows,
+    matching_numbers,
+)
 
 _PAGE = 1000
 
@@ -40,6 +49,8 @@ def get_details(call: Call, request: requests.GetDetails) -> replies.TaskDetails
         restarts=row.state.restarts,
         variables=sorted(spec.env),
         has_terminal=spec.pty is not None,
+        ready=spec.ready,
+        stop_main=spec.stop_main,
         check=spec.agent.check[-1] if spec.agent and spec.agent.check else None,
         max_checks=spec.agent.check_limit if spec.agent else DEFAULT_CHECKS,
         shortfalls=call.parts.host.shortfalls(row),
@@ -65,12 +76,11 @@ def mark_seen(call: Call, request: requests.MarkSeen) -> None:
 
 @handles(requests.ListTasks)
 def list_tasks(call: Call, request: requests.ListTasks) -> replies.TaskPage:
-    wanted = Filter(
-        statuses=frozenset(_choice("status", word, list(Status)) for word in request.status or []),
+    wanted = replace(
+        filter_for(call, request.group, request.status),
         type=None if request.type is None else _choice("type", request.type, ["shell", "agent"]),
         under=request.under,
         search=request.search,
-        group=None if request.group is None else call.scheduler.groups.named(request.group).name,
     )
     size = _PAGE if request.ended_limit is None else max(min(request.ended_limit, _PAGE), 0)
     rows = ended_rows(call.table, wanted, request.before, size)
@@ -81,6 +91,20 @@ def list_tasks(call: Call, request: requests.ListTasks) -> replies.TaskPage:
     live = [row.task for row in live_rows(call.table, wanted)]
     warning = "\n".join(filter(None, [_fault_in_settings(call), *call.parts.warnings()]))
     return replies.TaskPage(ended, end, live, count_rows(call.table, wanted), warning or None)
+
+
+def filter_for(call: Call, group: str | None, status: list[str] | None) -> Filter:
+    return Filter(
+        statuses=frozenset(_choice("status", word, list(Status)) for word in status or []),
+        group=None if group is None else call.scheduler.groups.named(group).name,
+    )
+
+
+@handles(requests.Select)
+def select(call: Call, request: requests.Select) -> list[str]:
+    own = {row.number for row in call.lineage}
+    numbers = matching_numbers(call.table, filter_for(call, request.group, request.status))
+    return [task_id(number) for number in numbers if number not in own]
 
 
 def _choice(kind: str, word: str, choices: list[str]) -> str:

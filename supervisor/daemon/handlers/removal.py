@@ -10,6 +10,7 @@ from sup.protocol.units import counted, parse_duration
 from sup.supervisor.daemon.auxiliaries import auxiliaries_of
 from sup.supervisor.daemon.handlers.agents import until_auxiliaries_stop
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.queries import filter_for
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
@@ -23,8 +24,9 @@ _BATCH = 50
 class _Removal:
     """Deletes rows one by one, and keeps what the reply needs of each."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, is_dry_run: bool = False) -> None:
         self._call = call
+        self._is_dry_run = is_dry_run
         self._removed: list[str] = []
         self.worktrees: set[str] = set()
         self.errors: list[Fault] = []
@@ -32,13 +34,14 @@ class _Removal:
     def delete(self, row: Row) -> None:
         """Deletes a task with its checks and its setup."""
         table = self._call.table
-        if not (all(map(self._delete_one, auxiliaries_of(table, row))) and self._delete_one(row)):
+        if not (self._is_dry_run or all(map(self._delete_one, [*auxiliaries_of(table, row), row]))):
             return
         self._removed.append(row.id)
         if path := row.spec.worktree_path:
-            # The client looks at the worktree next. Until it has said that this is gone, `sup clean` does too.
-            table.worktrees.add(path, row)
             self.worktrees.add(path)
+            # The client looks at the worktree next. Until it has said that this is gone, `sup clean` does too.
+            if not self._is_dry_run:
+                table.worktrees.add(path, row)
 
     def _delete_one(self, row: Row) -> bool:
         # The files go first. That frees the room which the commit may need, and a crash leaves nothing unlisted.
@@ -51,14 +54,15 @@ class _Removal:
         return True
 
     def reply(self, kept: dict[str, int]) -> replies.Removed:
-        if self._removed:
+        if self._removed and not self._is_dry_run:
             self._call.table.erase_removed()
         return replies.Removed(
             self._removed, self.errors, {path: self._user_of(path) for path in sorted(self.worktrees)}, kept
         )
 
     def _user_of(self, worktree: str) -> str | None:
-        inside = rows_under(self._call.table, worktree)
+        found = rows_under(self._call.table, worktree)
+        inside = (row for row in found if not row.is_auxiliary and row.id not in self._removed)
         return next((row.id for row in inside if row.is_active or row.spec.worktree_path == worktree), None)
 
 
@@ -116,12 +120,12 @@ def forget_worktrees(call: Call, request: requests.ForgetWorktrees) -> None:
 def clean(call: Call, request: requests.Clean) -> Waiting[replies.Removed]:
     age, last_end = parse_duration(request.older_than or 0), call.table.last_end_order
     cutoff = timestamp(max(time.time() - age, 0)) if age else None
-    removal = _Removal(call)
+    wanted, removal = filter_for(call, request.group, request.status), _Removal(call, request.is_dry_run)
     kept = {"unseen": 0, "leftovers": 0}
     # The parent of a live task stays, so that killing it still reaches the family.
     needed = {ancestor for row in call.table.active.values() for ancestor in call.table.ancestors(row)}
     after = 0
-    while rows := rows_ended_by(call.table, cutoff, last_end, after, _BATCH):
+    while rows := rows_ended_by(call.table, wanted, cutoff, last_end, after, _BATCH):
         after = rows[-1].number
         for row in filter(call.may_change, rows):
             if row.is_active or row in needed:
@@ -131,6 +135,6 @@ def clean(call: Call, request: requests.Clean) -> Waiting[replies.Removed]:
             else:
                 removal.delete(row)
         yield []
-    if not call.agent:
+    if not call.agent and request.group is None and not request.status:
         removal.worktrees.update(call.table.worktrees.all())
     return removal.reply(kept)

@@ -25,18 +25,26 @@ _Job = tuple[JobSpec, dict[str, str]]
 
 @handles(requests.Submit)
 def submit(call: Call, request: requests.Submit) -> Waiting[list[Task]]:
-    return _start_once(call, lambda: [_complete(call, spec, request.environment) for spec in request.jobs])
+    return _start_once(
+        call, lambda: admit(call, [_complete(call, spec, request.environment) for spec in request.jobs])
+    )
 
 
 @handles(requests.Run)
 def run(call: Call, request: requests.Run) -> Waiting[Task]:
-    (task,) = yield from _start_once(call, lambda: [_complete(call, request.job, request.environment)])
+    (task,) = yield from _start_once(
+        call, lambda: admit(call, [_complete(call, request.job, request.environment)])
+    )
     return check_started(task)
 
 
 @handles(requests.Rerun)
 def rerun(call: Call, request: requests.Rerun) -> Waiting[Task]:
-    (task,) = yield from _start_once(call, lambda: [_copy_of(call, call.target(request.id))])
+    def admit_copy() -> list[Row]:
+        old = call.target(request.id)
+        return admit(call, [_copy_of(call, old)], call.table.get(old.state.parent))
+
+    (task,) = yield from _start_once(call, admit_copy)
     return check_started(task)
 
 
@@ -56,9 +64,9 @@ def start_check(call: Call, request: requests.StartCheck) -> Waiting[Task]:
     return row.task
 
 
-def _start_once(call: Call, make_jobs: Callable[[], list[_Job]]) -> Waiting[list[Task]]:
+def _start_once(call: Call, admit_rows: Callable[[], list[Row]]) -> Waiting[list[Task]]:
     numbers = call.table.replays.recall(call.id, Step.SUBMITTED)
-    rows = admit(call, make_jobs()) if numbers is None else [_stored(call, number) for number in numbers]
+    rows = admit_rows() if numbers is None else [_stored(call, number) for number in numbers]
     yield from until_started(call, rows)
     return [row.task for row in rows]
 
@@ -116,7 +124,9 @@ def _complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
 
 def _copy_of(call: Call, old: Row) -> _Job:
     """Gives a job like an earlier task, which waits for nothing that the earlier one did."""
-    spec = replace(current_spec(old).with_link_followed(), after=[], foreground=False, no_parent=False)
+    spec = replace(
+        current_spec(old).with_link_followed(), after=[], at=None, foreground=False, no_parent=False
+    )
     if old.is_auxiliary:
         spec = replace(spec, role=None, check_id=None)
     if not old.needs_setup:

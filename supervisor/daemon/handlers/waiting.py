@@ -27,6 +27,21 @@ def wait(call: Call, request: requests.Wait) -> Waiting[list[Task]]:
     return records
 
 
+@handles(requests.WaitUntilReady)
+def wait_until_ready(call: Call, request: requests.WaitUntilReady) -> Waiting[list[Task]]:
+    rows = _choose(call, requests.Wait(request.ids, group=request.group))
+    if request.ids is None:
+        rows = [row for row in rows if row.spec.ready]
+    elif plain := next((row for row in rows if not row.spec.ready), None):
+        raise SupError(
+            Code.UNSUPPORTED, f"{plain.id} was not run with --ready; try `sup wait --match`", plain.task
+        )
+    call.waits_for(rows)
+    while all(row.is_live for row in rows) and not all(row.is_ready for row in rows):
+        yield rows
+    return [row.task for row in rows]
+
+
 def _choose(call: Call, request: requests.Wait) -> list[Row]:
     if request.ids is None:
         return call.select_all(lambda row: row.is_live, request.group)

@@ -63,6 +63,7 @@ def state_in_attempt(row: Row, attempt: int, boot: str) -> State:
         state,
         phase=Starting(boot=boot, slot=slot),
         attempt=attempt,
+        plan=None,
         restarts=0 if conversation and conversation.is_resumed else attempt - 1,
         conversation=conversation,
         seen=True,

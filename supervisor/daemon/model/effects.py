@@ -35,6 +35,11 @@ class Withdraw:
 
 
 @dataclass(frozen=True)
+class WakeDependents:
+    """The scheduler is to look at the tasks that come after this one, which has become ready."""
+
+
+@dataclass(frozen=True)
 class TellParent:
     """The task's parent is to hear that it has ended, if that is an agent."""
 
@@ -51,4 +56,6 @@ class StartCheck:
     check_id: str
 
 
-Effect = Launch | Deliver | Stop | Enqueue | Withdraw | TellParent | StopForeground | StartCheck
+Effect = (
+    Launch | Deliver | Stop | Enqueue | Withdraw | WakeDependents | TellParent | StopForeground | StartCheck
+)

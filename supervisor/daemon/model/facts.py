@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sup.protocol.jobspec import TerminalSize
 from sup.protocol.orders import Order
 from sup.protocol.reports import Answer, Ending, ProcessId, Report
-from sup.supervisor.daemon.model.state import Slot
+from sup.supervisor.daemon.model.state import Slot, StopPlan
 
 # These come from the scheduler.
 
@@ -134,6 +134,21 @@ class StopAsked:
 
 
 @dataclass(frozen=True)
+class StopPlanned:
+    """The attempt is to be stopped in its turn, or that plan has got a step further."""
+
+    plan: StopPlan
+
+
+@dataclass(frozen=True)
+class Restarted:
+    """An ended task is to have another attempt, after these tasks."""
+
+    awaits: tuple[int, ...]
+    max_running: int
+
+
+@dataclass(frozen=True)
 class Ordered:
     """There is an order for the task's worker. A queued task keeps it until it starts."""
 
@@ -216,6 +231,8 @@ Fact = (
     | NeverStarted
     | Gone
     | StopAsked
+    | StopPlanned
+    | Restarted
     | Ordered
     | LeftoversUnwanted
     | Resumed

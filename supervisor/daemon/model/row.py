@@ -20,7 +20,7 @@ DEFAULT_GROUP = "default"
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """Holds what the supervisor noted when it took the task in. Like the spec, it never changes."""
+    """Holds what the supervisor noted when it took the task in. Only the environment is ever replaced."""
 
     token: str
     created_at: str
@@ -82,6 +82,16 @@ class Row:
         return isinstance(self.state.phase, Starting | Running | Draining)
 
     @property
+    def holds_slot(self) -> bool:
+        return isinstance(self.state.phase, Starting | Running)
+
+    @property
+    def is_ready(self) -> bool:
+        """Says whether the attempt has printed its `--ready` text, and is not about to be stopped."""
+        state = self.state
+        return isinstance(state.phase, Running) and state.phase.is_ready and not (state.stop or state.plan)
+
+    @property
     def is_active(self) -> bool:
         """Says whether the task is live, or has ended and still has processes."""
         return not isinstance(self.state.phase, Ended)
@@ -137,6 +147,7 @@ class Row:
             worktree=spec.worktree,
             worktree_path=spec.worktree_path,
             worker_pid=state.phase.worker.pid if isinstance(state.phase, Running | Draining) else None,
+            ready=self.is_ready if spec.ready else None,
             leftovers=state.leftovers,
             created_at=self.origin.created_at,
             attempt=state.attempt,

@@ -17,6 +17,9 @@ from sup.supervisor.daemon.model.groups import Group, Groups
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued, Running, Slot, Starting
 
+# The steady clock stands still while the machine sleeps, so a wait for the wall clock looks at that this often.
+_WALL_CLOCK_INTERVAL = 30.0
+
 
 class Clock(NamedTuple):
     """Reads the time. A stored time must be on the wall clock, and a wait must be on one that never jumps."""
@@ -54,6 +57,7 @@ class Scheduler:
         self._to_review: deque[Row] = deque()
         self._dependents: dict[int, set[Row]] = defaultdict(set)
         self._back_off_ends: dict[Row, float] = {}
+        self._next_looks: dict[Row, float] = {}
         self._alarms: list[tuple[float, int]] = []
         # Each running task that waits for others of its group has them here, since they may borrow its slot.
         self._waits_for: dict[Row, dict[Row, None]] = {}
@@ -72,6 +76,11 @@ class Scheduler:
     @property
     def running(self) -> int:
         return sum(len(group.running) for group in self.groups.by_name.values()) - len(self._checks)
+
+    @property
+    def running_rows(self) -> list[Row]:
+        numbers = (number for group in self.groups.by_name.values() for number in group.running)
+        return list(filter(None, map(self._rows.active.get, numbers)))
 
     @property
     def has_news(self) -> bool:
@@ -102,6 +111,9 @@ class Scheduler:
             if status == Status.COMPLETED and row.number in _awaits(dependent):
                 self._rows.apply(dependent, facts.DependencyCompleted(row.number))
             self._to_review.append(dependent)
+
+    def wake_dependents(self, row: Row) -> None:
+        self._to_review += sorted(self._dependents.get(row.number, ()), key=lambda row: row.number)
 
     def reorder(self, row: Row) -> None:
         """Moves a task in its group's queue, after its priority has changed."""
@@ -158,7 +170,8 @@ class Scheduler:
             while (first := group.first_ready()) and not group.is_paused and group.has_room:
                 if self.running >= first.state.max_running:
                     break
-                self.start(first)
+                if self._may_still_start(first):
+                    self.start(first)
         for waiter, awaited in list(self._waits_for.items()):
             self._lend_slot(waiter, awaited)
         for row in reviewed:
@@ -214,6 +227,7 @@ class Scheduler:
         group.leave(row)
         self._waits_for.pop(row, None)
         self._back_off_ends.pop(row, None)
+        self._next_looks.pop(row, None)
 
     def _watch_dependencies(self, row: Row) -> None:
         for other in map(self._rows.get, _awaits(row)):
@@ -234,7 +248,7 @@ class Scheduler:
             return
         if row.is_awaited and (parent := self._rows.get(row.state.parent)) and parent.is_one_shot:
             self.note_wait([parent, *self._rows.ancestors(parent)], [row])
-        if not self._dependencies_allow(row):
+        if not self._may_still_start(row) or self._is_early(row, queued):
             return
         group = self.groups.of(row)
         if queued.is_moved or queued.boot != self._boot:
@@ -244,6 +258,23 @@ class Scheduler:
             self._rows.apply(row, facts.KeptWaiting(f"held since {cause}; {remedy}"))
         elif not self._is_backing_off(row, queued) and row not in group.ready:
             group.add_ready(row)
+
+    def _is_early(self, row: Row, queued: Queued) -> bool:
+        if not (queued.is_timed and row.spec.at) or (left := row.spec.at.seconds - self._clock.wall()) <= 0:
+            return False
+        now = self._clock.steady()
+        if self._next_looks.get(row, now) <= now:
+            self._next_looks[row] = now + min(left, _WALL_CLOCK_INTERVAL)
+            heapq.heappush(self._alarms, (self._next_looks[row], row.number))
+        self.groups.of(row).leave(row)
+        self._rows.apply(row, facts.KeptWaiting(f"waiting until {row.spec.at.words}"))
+        return True
+
+    def _may_still_start(self, row: Row) -> bool:
+        """Checks the dependencies, since one that was ready when the task joined its queue may be no longer."""
+        if not (is_allowed := self._dependencies_allow(row)):
+            self.groups.of(row).leave(row)
+        return is_allowed
 
     def _is_backing_off(self, row: Row, queued: Queued) -> bool:
         if queued.restart_at is None:
@@ -264,10 +295,11 @@ class Scheduler:
                 fate = f"ended as {other.status}" if other else "was removed"
                 self._rows.apply(row, facts.DependencyFailed(number, _role_note(other) + fate))
                 return False
-        if not (awaits := _awaits(row)):
-            return True
-        # An agent may have ended and been resumed since the last review.
+        # A task may have ended and been resumed or restarted since the last review.
         self._watch_dependencies(row)
+        others = filter(None, map(self._rows.get, _awaits(row)))
+        if not (awaits := [other.number for other in others if not other.is_ready]):
+            return True
         names = ", ".join(map(task_id, awaits[:20]))
         detail = f"waiting for {names} {_role_note(self._rows.get(awaits[0]))}".rstrip()
         self._rows.apply(row, facts.KeptWaiting(shortened(detail, 200)))
@@ -280,7 +312,9 @@ class Scheduler:
         borrowers = map(self._rows.get, group.borrowers_of(waiter.number))
         if any(borrower and not _is_resting(borrower) for borrower in borrowers):
             return
-        if borrower := next((row for row in awaited if row in group.ready), None):
+        if borrower := next(
+            (row for row in awaited if row in group.ready and self._may_still_start(row)), None
+        ):
             self.start(borrower, Slot(group.running[waiter.number].index, lender=waiter.number))
 
 

@@ -40,6 +40,8 @@ class Queued:
     awaits: tuple[int, ...] = ()
     # This is set only between two attempts, to the wall-clock time at which the back-off ends.
     restart_at: float | None = None
+    # This is the time of `--at`, which holds back only the first attempt.
+    is_timed: bool = False
     detail: str | None = None
 
 
@@ -61,6 +63,7 @@ class Running:
     main: ProcessId | None = None
     started_at: str | None = None
     is_paused: bool = False
+    is_ready: bool = False
     agent: AgentActivity | None = None
 
 
@@ -71,6 +74,9 @@ class Ended:
     ending: Ending
     pid: int | None = None
     started_at: str | None = None
+    # A task that ended in the queue was still waiting for these, and may never have used its attempt's number.
+    awaits: tuple[int, ...] = ()
+    is_attempt_unused: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +98,17 @@ class StopWish:
 
     by: str
     grace: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class StopPlan:
+    """Says that the attempt is to be stopped once the tasks in `after` have been, for good or for a restart."""
+
+    by: str
+    grace: float
+    after: tuple[int, ...]
+    is_restart: bool = False
+    awaits: tuple[int, ...] = ()  # The next attempt waits for these.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +136,7 @@ class State:
     max_running: int
     attempt: int = 1
     stop: StopWish | None = None
+    plan: StopPlan | None = None
     # These are the orders that its worker has not answered yet.
     orders: tuple[Order, ...] = ()
     seen: bool = True
@@ -128,6 +146,7 @@ class State:
     survivors: tuple[str, ...] = ()
     restarts: int = 0
     back_off: float = 0.0
+    is_crash_loop_told: bool = False
     conversation: Conversation | None = None
     is_set_up: bool = False
     # These three begin as the spec has them.

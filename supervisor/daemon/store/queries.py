@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from sup.protocol.lifecycle import Reason
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table
@@ -68,11 +69,29 @@ def count_rows(table: Table, wanted: Filter) -> int:
     )
 
 
-def rows_ended_by(table: Table, moment: str | None, last_end: int, after: int, limit: int) -> list[Row]:
+def rows_ended_by(
+    table: Table, wanted: Filter, moment: str | None, last_end: int, after: int, limit: int
+) -> list[Row]:
     """Gives the next rows after this number that had ended by the `end_order`, and by the moment if one is given."""
     condition = "number > ? AND +end_order <= ? AND ended_at <= coalesce(?, ended_at) AND NOT auxiliary"
-    condition += " ORDER BY number LIMIT ?"
-    return table.select(condition, after, last_end, moment, limit)
+    where, values = wanted.as_sql()
+    return table.select(
+        f"{condition} AND {where} ORDER BY number LIMIT ?", after, last_end, moment, *values, limit
+    )
+
+
+def matching_numbers(table: Table, wanted: Filter) -> list[int]:
+    """Gives the numbers of all matches but the auxiliary ones, oldest first, without loading their rows."""
+    where, values = wanted.as_sql()
+    found = table.read(f"SELECT number FROM tasks WHERE NOT auxiliary AND {where} ORDER BY number", *values)
+    return [number for (number,) in found]
+
+
+def failed_by_dependency(table: Table, after: int) -> list[Row]:
+    candidates = table.select(
+        "number > ? AND +status = 'failed' AND instr(state, 'dependency') ORDER BY number", after
+    )
+    return [row for row in candidates if row.task.reason == Reason.DEPENDENCY]
 
 
 def rows_under(table: Table, directory: str) -> list[Row]:

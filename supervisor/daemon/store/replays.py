@@ -16,6 +16,7 @@ class Step(StrEnum):
     SUBMITTED = "submitted"
     STARTED = "started"
     RESUMED = "resumed"
+    RESTARTED = "restarted"
     INTERRUPTED = "interrupted"
     GROUP_REMOVED = "group removed"
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from sup.protocol import codec
 from sup.protocol.reports import Answer, OptionsSet, ToolDecided, TurnEnded
-from sup.supervisor.daemon.model.transitions import Result
+from sup.supervisor.daemon.model.draft import Result
 from sup.supervisor.daemon.store.database import Database
 
 _KEPT_FOR_A_TASK = 10_000

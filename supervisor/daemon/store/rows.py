@@ -28,6 +28,7 @@ from sup.supervisor.daemon.model.state import (
     Slot,
     Starting,
     State,
+    StopPlan,
     StopWish,
 )
 
@@ -134,6 +135,7 @@ def _write_state(state: State) -> _Stored:
         "max_running": state.max_running,
         "attempt": state.attempt,
         "stop": state.stop and {"by": state.stop.by, "grace": state.stop.grace},
+        "plan": state.plan and _write_plan(state.plan),
         "orders": state.orders,
         "seen": state.seen,
         "dropped_bytes": state.dropped_bytes,
@@ -142,6 +144,7 @@ def _write_state(state: State) -> _Stored:
         "survivors": state.survivors,
         "restarts": state.restarts,
         "back_off": state.back_off,
+        "is_crash_loop_told": state.is_crash_loop_told,
         "conversation": state.conversation and _write_conversation(state.conversation),
         "is_set_up": state.is_set_up,
         "description": state.description,
@@ -159,21 +162,23 @@ def _read_state(stored: _Stored) -> State:
         max_running=stored["max_running"],
         attempt=stored["attempt"],
         stop=stored["stop"] and StopWish(stored["stop"]["by"], stored["stop"]["grace"]),
+        plan=stored["plan"] and _read_plan(stored["plan"]),
         orders=tuple(codec.decode(Order, order) for order in stored["orders"]),
         seen=stored["seen"],
         dropped_bytes=stored["dropped_bytes"],
-        log_end=stored.get("log_end"),
+        log_end=stored["log_end"],
         leftovers=stored["leftovers"],
         survivors=tuple(stored["survivors"]),
         restarts=stored["restarts"],
         back_off=stored["back_off"],
+        is_crash_loop_told=stored["is_crash_loop_told"],
         conversation=stored["conversation"] and _read_conversation(stored["conversation"]),
         is_set_up=stored["is_set_up"],
         description=stored["description"],
         is_foreground=stored["is_foreground"],
         terminal_size=stored["terminal_size"] and TerminalSize(*stored["terminal_size"]),
-        name=stored.get("name"),
-        priority=stored.get("priority"),
+        name=stored["name"],
+        priority=stored["priority"],
     )
 
 
@@ -186,6 +191,7 @@ def _write_phase(phase: Phase) -> _Stored:
                 "is_moved": phase.is_moved,
                 "awaits": phase.awaits,
                 "restart_at": phase.restart_at,
+                "is_timed": phase.is_timed,
                 "detail": phase.detail,
             }
         case Starting():
@@ -199,6 +205,7 @@ def _write_phase(phase: Phase) -> _Stored:
                 "main": phase.main,
                 "started_at": phase.started_at,
                 "is_paused": phase.is_paused,
+                "is_ready": phase.is_ready,
                 "agent": phase.agent and _write_activity(phase.agent),
             }
         case Draining():
@@ -210,7 +217,14 @@ def _write_phase(phase: Phase) -> _Stored:
                 "then": _write_phase(phase.then),
             }
         case Ended():
-            return {"kind": "ended", "ending": phase.ending, "pid": phase.pid, "started_at": phase.started_at}
+            return {
+                "kind": "ended",
+                "ending": phase.ending,
+                "pid": phase.pid,
+                "started_at": phase.started_at,
+                "awaits": phase.awaits,
+                "is_attempt_unused": phase.is_attempt_unused,
+            }
         case _:
             assert_never(phase)
 
@@ -227,6 +241,7 @@ def _read_phase(stored: _Stored) -> Phase:
                 main=stored["main"] and ProcessId(*stored["main"]),
                 started_at=stored["started_at"],
                 is_paused=stored["is_paused"],
+                is_ready=stored["is_ready"],
                 agent=stored["agent"] and _read_activity(stored["agent"]),
             )
         case "draining":
@@ -247,10 +262,35 @@ def _read_phase_without_processes(stored: _Stored) -> Queued | Ended:
             is_moved=stored["is_moved"],
             awaits=tuple(stored["awaits"]),
             restart_at=stored["restart_at"],
+            is_timed=stored["is_timed"],
             detail=stored["detail"],
         )
     return Ended(
-        ending=codec.decode(Ending, stored["ending"]), pid=stored["pid"], started_at=stored["started_at"]
+        ending=codec.decode(Ending, stored["ending"]),
+        pid=stored["pid"],
+        started_at=stored["started_at"],
+        awaits=tuple(stored["awaits"]),
+        is_attempt_unused=stored["is_attempt_unused"],
+    )
+
+
+def _write_plan(plan: StopPlan) -> _Stored:
+    return {
+        "by": plan.by,
+        "grace": plan.grace,
+        "after": plan.after,
+        "is_restart": plan.is_restart,
+        "awaits": plan.awaits,
+    }
+
+
+def _read_plan(stored: _Stored) -> StopPlan:
+    return StopPlan(
+        by=stored["by"],
+        grace=stored["grace"],
+        after=tuple(stored["after"]),
+        is_restart=stored["is_restart"],
+        awaits=tuple(stored["awaits"]),
     )
 
 
@@ -298,5 +338,5 @@ def _read_conversation(stored: _Stored) -> Conversation:
         tools_used=stored["tools_used"],
         interrupts=stored["interrupts"],
         is_resumed=stored["is_resumed"],
-        has_left_asking_mode=stored.get("has_left_asking_mode", False),
+        has_left_asking_mode=stored["has_left_asking_mode"],
     )

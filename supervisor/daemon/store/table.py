@@ -4,6 +4,7 @@ import json
 import time
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from hashlib import blake2b
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -203,13 +204,8 @@ class Table:
         self.events.add(events.Plain("created"), row.task)
 
     def _try_to_insert(self, new: list[tuple[Row, Environment]], request_id: str) -> bool:
-        write = self._database.write
         for row, environment in new:
-            statement = (
-                "INSERT INTO environments VALUES (?, ?) ON CONFLICT (digest) "
-                "DO UPDATE SET variables = excluded.variables WHERE variables != excluded.variables"
-            )
-            write(environment.digest, statement, environment.digest, environment.text)
+            self._write_environment(environment)
             self._write_new(row)
         self.replays.remember(request_id, Step.SUBMITTED, [row.number for row, _ in new])
         if self.commit():
@@ -217,6 +213,37 @@ class Table:
         self._database.discard()
         self.events.mark_discarded()
         return False
+
+    def _write_environment(self, environment: Environment) -> None:
+        statement = (
+            "INSERT INTO environments VALUES (?, ?) ON CONFLICT (digest) "
+            "DO UPDATE SET variables = excluded.variables WHERE variables != excluded.variables"
+        )
+        self._database.write(environment.digest, statement, environment.digest, environment.text)
+
+    def replace_environment(self, row: Row, environment: Environment) -> None:
+        """Gives the task's later attempts other variables. The old ones may hold secrets, and are erased."""
+        old, row.origin = row.origin.environment, replace(row.origin, environment=environment.digest)
+        self._write_environment(environment)
+        number, origin, _ = rows.spec_columns(row)
+        write = self._database.write
+        write(("origin", number), "UPDATE specs SET origin = ? WHERE number = ?", origin, number)
+        write(
+            ("variables", number),
+            "UPDATE tasks SET environment = ? WHERE number = ?",
+            environment.digest,
+            number,
+        )
+        self._drop_if_unused(old)
+        self._must_erase = True
+
+    def _drop_if_unused(self, digest: str) -> None:
+        self._database.write(
+            ("unused", digest),
+            "DELETE FROM environments WHERE digest = ? AND NOT EXISTS "
+            "(SELECT 1 FROM tasks WHERE environment = digest)",
+            digest,
+        )
 
     def remove(self, row: Row) -> None:
         """Deletes a row that is not active. Its children pass to its parent, whose kill still reaches them."""
@@ -231,12 +258,7 @@ class Table:
         write = self._database.write
         write(row.number, "DELETE FROM tasks WHERE number = ?", row.number)
         write(("spec", row.number), "DELETE FROM specs WHERE number = ?", row.number)
-        write(
-            ("unused", row.origin.environment),
-            "DELETE FROM environments WHERE digest = ? AND NOT EXISTS "
-            "(SELECT 1 FROM tasks WHERE environment = digest)",
-            row.origin.environment,
-        )
+        self._drop_if_unused(row.origin.environment)
 
     @property
     def failure(self) -> str | None:

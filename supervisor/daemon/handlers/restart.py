@@ -1,0 +1,136 @@
+"""Handles `sup restart`, which gives tasks another attempt under their own ids."""
+
+from sup.protocol import replies, requests
+from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.jobspec import check_environment
+from sup.protocol.lifecycle import Reason, Role, Status
+from sup.protocol.task import task_number
+from sup.supervisor.daemon.handlers.admission import check_room, stored_environment
+from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.new_agent import check_may_check, check_not_wider, variables_of
+from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.submit import until_started
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.state import Ended, StopPlan
+from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.stopping import predecessors, running_users
+from sup.supervisor.daemon.store.queries import failed_by_dependency
+from sup.supervisor.daemon.store.replays import Step
+
+
+@handles(requests.Restart)
+def restart(call: Call, request: requests.Restart) -> Waiting[replies.Restarted]:
+    """Makes every change in one commit, so that the rest goes on without the caller, and then waits for it."""
+    named, errors = call.targets_or_errors(request.ids)
+    if (numbers := call.table.replays.recall(call.id, Step.RESTARTED)) is not None:
+        rows = [row for row in map(call.table.get, numbers) if row]
+    else:
+        rows = _restart_all(call, named, request.environment, errors)
+        call.table.replays.remember(call.id, Step.RESTARTED, [row.number for row in rows])
+    for row in rows:
+        while row.state.plan or (row.status == Status.QUEUED and row.has_processes):
+            yield from call.await_worker(row)
+    yield from until_started(call, rows)
+    restarted = set(rows)
+    left_alone = [row.task for row in named if row not in restarted and row.status == Status.QUEUED]
+    return replies.Restarted([row.task for row in rows], left_alone, errors)
+
+
+def _restart_all(
+    call: Call, named: list[Row], environment: dict[str, str] | None, errors: list[Fault]
+) -> list[Row]:
+    possible = []
+    for row in sorted(set(named), key=lambda row: row.number):
+        try:
+            _check_allowed(call, row)
+            possible.append((row, None if environment is None else _variables(call, row, environment)))
+        except SupError as error:
+            errors.append(Fault.of(error))
+    members = {row for row, _ in possible}
+    users, restarted = running_users(call.table, members), []
+    for row, variables in possible:
+        try:
+            if row.status != Status.QUEUED:
+                _restart(call, row, _awaits(call, row, members), users.get(row, ()))
+                restarted.append(row)
+        except SupError as error:
+            errors.append(Fault.of(error))
+        else:
+            if variables is not None:
+                call.table.replace_environment(row, stored_environment(variables))
+    return restarted + _requeue_dependents(call, restarted)
+
+
+def _check_allowed(call: Call, row: Row) -> None:
+    if row.is_auxiliary:
+        remedy = f"restart that, or run this alone with `sup rerun {row.id}`"
+        raise SupError(Code.UNSUPPORTED, f"{row.id} is the {row.spec.role} of its parent; {remedy}", row.task)
+    if row.is_live and (row.state.stop or (row.state.plan and not row.state.plan.is_restart)):
+        raise SupError(Code.WRONG_STATE, f"{row.id} is being killed; restart it once it has ended", row.task)
+    if row.spec.role == Role.MERGE:
+        call.forbid_agents("merge")
+    if row.spec.agent and row.state.conversation:
+        check_not_wider(call, row.state.conversation.permissions)
+        check_may_check(call, row.spec.agent)
+    if error := call.parts.host.obstacle(row):
+        raise error
+
+
+def _variables(call: Call, row: Row, environment: dict[str, str]) -> dict[str, str]:
+    """Gives the caller's environment, with what the task was given beyond its first caller's."""
+    spec, variables = row.spec, dict(check_environment(environment))
+    if "PWD" in variables:
+        variables["PWD"] = spec.working_directory
+    if spec.pty:
+        variables.setdefault("TERM", "xterm-256color")
+    if spec.agent and (definition := call.settings.definitions.get(spec.agent.name or "")):
+        variables |= variables_of(definition, spec.agent.model)
+    return variables | spec.env
+
+
+def _awaits(call: Call, row: Row, members: set[Row]) -> tuple[int, ...]:
+    """Gives what the next attempt waits for: what it has never had, and what is under way again."""
+    direct = filter(None, (call.table.get(task_number(id)) for id in row.spec.after))
+    again = [other for other in direct if other.is_live] + predecessors(call.table, row, members)
+    return tuple(dict.fromkeys([*_still_awaited(call, row), *(other.number for other in again)]))
+
+
+def _still_awaited(call: Call, row: Row) -> list[int]:
+    if not isinstance(ended := row.shown_phase, Ended):
+        return []
+    given = [number for number in map(task_number, row.spec.after) if number is not None]
+    if ended.ending.reason == Reason.DEPENDENCY and not ended.awaits:
+        return given  # Release 0.1 did not note which of them had completed.
+    return [number for number in ended.awaits if number in given]
+
+
+def _restart(call: Call, row: Row, awaits: tuple[int, ...], users: tuple[int, ...]) -> None:
+    if row.is_live:
+        plan = StopPlan(
+            by=call.asker, grace=row.spec.grace_period, after=users, is_restart=True, awaits=awaits
+        )
+        call.table.apply(row, facts.StopPlanned(plan))
+    else:
+        check_room(call, [row], may_start=False)
+        call.table.apply(row, facts.Restarted(awaits, call.settings.max_running))
+
+
+def _requeue_dependents(call: Call, restarted: list[Row]) -> list[Row]:
+    """Makes the tasks that failed for want of these wait for them again, unless something else still bars them."""
+    requeued: list[Row] = []
+    numbers = {row.number for row in restarted}
+    # A task comes after earlier ones only, so one pass in order reaches a whole chain.
+    for row in failed_by_dependency(call.table, min(numbers)) if numbers else []:
+        awaits = _still_awaited(call, row)
+        others = map(call.table.get, awaits)
+        has_chance = all(other and (other.is_live or other.status == Status.COMPLETED) for other in others)
+        if has_chance and not numbers.isdisjoint(awaits) and call.may_change(row):
+            try:
+                _check_allowed(call, row)
+                _restart(call, row, tuple(awaits), ())
+            except SupError:
+                continue  # It stays as it is, as when another task has its name by now.
+            numbers.add(row.number)
+            requeued.append(row)
+    return requeued

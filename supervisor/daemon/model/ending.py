@@ -1,0 +1,127 @@
+"""Decides what follows the end of an attempt: the end of the task, or another attempt."""
+
+from dataclasses import replace
+
+from sup.protocol import events, orders, reports
+from sup.protocol.agent.toolcall import summarize_tools
+from sup.protocol.errors import Code, Fault
+from sup.protocol.lifecycle import Reason, Status
+from sup.protocol.reports import Answer, Ending
+from sup.protocol.task import timestamp
+from sup.protocol.units import counted
+from sup.supervisor.daemon.model import effects, restarts
+from sup.supervisor.daemon.model.draft import Transition, add_order, settle
+from sup.supervisor.daemon.model.state import (
+    Draining,
+    Ended,
+    Queued,
+    Running,
+    Starting,
+    StopPlan,
+    StopWish,
+)
+
+
+def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_restart: bool = True) -> None:
+    """Ends the task, or queues it for another attempt if its restart policy says so."""
+    phase, row = step.state.phase, step.row
+    main, started_at = (phase.main, phase.started_at) if isinstance(phase, Running) else (None, None)
+    # A reboot ends a task for good, whatever its policy.
+    ran_in_this_boot = isinstance(phase, Starting | Running) and phase.boot == step.boot
+    if plan := step.state.plan:
+        # An attempt that ends before its turn to be stopped has only saved the trouble.
+        stop = None if plan.is_restart else StopWish(plan.by, plan.grace)
+        step.state = replace(step.state, plan=None, stop=stop)
+        if plan.is_restart and may_restart and ran_in_this_boot:
+            _restart_as_planned(step, plan, ending)
+            return
+    if may_restart and ran_in_this_boot and restarts.wants_restart(row, ending):
+        if restarts.has_restarts_left(row):
+            _await_restart(step, ending, lasted)
+            return
+        gave_up = f"gave up after {counted(step.state.restarts, 'restart')}"
+        ending = replace(ending, detail=f"{ending.detail or 'completed'}; {gave_up}")
+    ending = replace(ending, ended_at=ending.ended_at or timestamp(step.now))
+    step.state = replace(step.state, seen=row.is_auxiliary)
+    ended = Ended(ending=ending, pid=main.pid if main else None, started_at=started_at)
+    if isinstance(phase, Queued):
+        ended = replace(ended, awaits=phase.awaits, is_attempt_unused=phase.restart_at is None)
+    _leave_for(step, ended)
+    tools = step.state.conversation.tools_used if step.state.conversation else None
+    # Whoever killed a task, or waits for it in the foreground, needs no telling.
+    is_quiet = row.status == Status.KILLED or step.state.is_foreground or row.is_auxiliary
+    fault = ending.detail if row.status == Status.FAILED else None
+    notification = None if is_quiet else notification_of(fault, ending.reason == Reason.REFUSAL, tools)
+    step.announce(events.Ended(tools), notification)
+    step.effects.append(effects.TellParent())
+
+
+def _await_restart(step: Transition, ending: Ending, lasted: float) -> None:
+    state = step.state
+    back_off = restarts.next_back_off(state.back_off, lasted)
+    step.state = replace(state, restarts=state.restarts + 1, back_off=back_off)
+    last = ending.detail or "completed"
+    detail = f"waiting {back_off:g} s before attempt {state.attempt + 1}; last time: {last}"
+    _leave_for(step, Queued(boot=step.boot, restart_at=step.now + back_off, detail=detail))
+    is_news = restarts.is_worth_telling(step.row, ending)
+    is_told = restarts.is_looping(back_off) and (is_news or state.is_crash_loop_told)
+    step.state = replace(step.state, is_crash_loop_told=is_told)
+    notification = events.Notification("failed", f"keeps crashing; last time: {last}") if is_news else None
+    step.announce(_restarting(ending), notification)
+
+
+def _restart_as_planned(step: Transition, plan: StopPlan, ending: Ending) -> None:
+    step.state = replace(step.state, restarts=0, back_off=0.0, is_crash_loop_told=False)
+    _leave_for(
+        step, Queued(boot=step.boot, awaits=plan.awaits, restart_at=step.now, detail="waiting to restart")
+    )
+    step.announce(_restarting(ending))
+
+
+def _restarting(ending: Ending) -> events.Restarting:
+    return events.Restarting(
+        events.AttemptOutcome(reason=ending.reason, exit_code=ending.exit_code, signal=ending.signal)
+    )
+
+
+def _leave_for(step: Transition, then: Queued | Ended) -> None:
+    """Gives up the slot or the place in the queue. A task that has a worker drains first."""
+    phase = step.state.phase
+    if isinstance(phase, Running):
+        step.enter(Draining(boot=phase.boot, worker=phase.worker, main=phase.main, then=then))
+    else:
+        step.enter(then)
+    step.effects.append(effects.Withdraw(step.row.status))
+
+
+def release(step: Transition) -> None:
+    """Notes that the task has no process any more, so that no order can be carried out."""
+    step.enter(phase := step.row.shown_phase)
+    for order in step.state.orders:
+        settle(step, order.id, Answer(error=Fault(Code.WRONG_STATE, "it has ended")))
+    if isinstance(phase, Queued) and step.state.stop:
+        kill_queued(step, phase, step.state.stop.by)
+    elif isinstance(phase, Queued):
+        step.effects.append(effects.Enqueue())
+
+
+def clear_way_for_restart(step: Transition, report: reports.Report) -> None:
+    if step.row.status == Status.QUEUED and not report.final:
+        end_leftovers(step)
+
+
+def end_leftovers(step: Transition) -> None:
+    if not any(isinstance(order, orders.Stop) for order in step.state.orders):
+        add_order(step, orders.Stop("leftovers", "sup", step.row.spec.grace_period))
+
+
+def kill_queued(step: Transition, queued: Queued, by: str) -> None:
+    when = "before it started" if queued.restart_at is None else "while it waited to restart"
+    end_attempt(step, Ending(Reason.REQUESTED, f"killed by {by} {when}"))
+    release(step)
+
+
+def notification_of(fault: str | None, is_refusal: bool, tools: dict[str, int] | None) -> events.Notification:
+    if fault:
+        return events.Notification("refused" if is_refusal else "failed", fault)
+    return events.Notification("done", f"done; used {summarize_tools(tools)}" if tools else "done")

@@ -1,0 +1,126 @@
+"""Takes what a worker reports into its task's state."""
+
+from dataclasses import replace
+
+from sup.protocol import events, reports
+from sup.protocol.reports import ProcessId
+from sup.supervisor.daemon.model import effects
+from sup.supervisor.daemon.model.draft import Transition, settle
+from sup.supervisor.daemon.model.ending import clear_way_for_restart, end_attempt, notification_of
+from sup.supervisor.daemon.model.state import (
+    AgentActivity,
+    Conversation,
+    Running,
+    Starting,
+)
+
+
+def note_processes(
+    step: Transition,
+    phase: Starting | Running,
+    worker: ProcessId,
+    main: ProcessId | None,
+    started_at: str | None,
+) -> Running:
+    """Notes the worker and the main process. An agent that was started again has a new main process."""
+    before = phase if isinstance(phase, Running) else Running(boot=phase.boot, slot=phase.slot, worker=worker)
+    running = replace(before, worker=worker, main=main, started_at=started_at) if main else before
+    step.enter(running)
+    if main and not before.main:
+        step.announce(events.Plain("started"))
+    return running
+
+
+def take_report(step: Transition, running: Running, report: reports.Report) -> None:
+    take_totals(step, report)
+    # A kill thaws the tree in order to end it, and that is not shown as a resumption.
+    if report.paused != running.is_paused and (report.paused or not step.state.stop):
+        step.enter(running := replace(running, is_paused=report.paused))
+        step.announce(events.Plain("paused" if report.paused else "resumed"))
+    if report.is_ready and not running.is_ready and not report.ending:
+        step.enter(running := replace(running, is_ready=True))
+        if step.row.is_ready:
+            step.announce(events.Plain("ready"))
+            step.effects.append(effects.WakeDependents())
+    if report.agent and step.state.conversation:
+        _take_agent_report(step, running, step.state.conversation, report.agent)
+    if report.ending:
+        step.state = replace(step.state, leftovers=report.leftovers)
+        end_attempt(step, report.ending, report.session_held_at - report.main.start if report.main else 0.0)
+        clear_way_for_restart(step, report)
+    else:
+        set_leftovers(step, report.leftovers)
+
+
+def take_totals(step: Transition, report: reports.Report) -> None:
+    for order_id, answer in report.answers.items():
+        settle(step, order_id, answer)
+    dropped_bytes = max(step.state.dropped_bytes, report.dropped_bytes)
+    step.state = replace(step.state, dropped_bytes=dropped_bytes, survivors=tuple(report.survivors))
+    if report.log_end is not None:
+        step.state = replace(step.state, log_end=max(step.state.log_end or 0, report.log_end))
+
+
+def set_leftovers(step: Transition, count: int) -> None:
+    if count != step.state.leftovers:
+        step.state = replace(step.state, leftovers=count)
+        step.announce(events.LeftoversChanged(count))
+
+
+def _take_agent_report(
+    step: Transition, running: Running, known: Conversation, report: reports.AgentReport
+) -> None:
+    before = running.agent or AgentActivity()
+    fresh = [each for each in report.announcements if each.number > before.acknowledged]
+    doing = AgentActivity(
+        activity=report.activity,
+        detail=report.detail,
+        permission_id=report.permission_id,
+        turn=report.turn,
+        is_connected=report.is_connected,
+        acknowledged=fresh[-1].number if fresh else before.acknowledged,
+    )
+    conversation = replace(
+        known,
+        permissions=report.permissions,
+        session_id=report.session_id or known.session_id,
+        has_left_asking_mode=report.has_left_asking_mode,
+    )
+    # An attempt that has not connected knows less of the conversation than an earlier one did.
+    if report.is_connected or known.turns is None:
+        conversation = replace(
+            conversation, can_resume=report.can_resume, turns=report.turns, tools_used=report.tools_used
+        )
+    step.state = replace(step.state, phase=replace(running, agent=doing), conversation=conversation)
+    for announcement in fresh:
+        _take_announcement(step, announcement)
+    shown_before = (before.activity, before.permission_id, before.detail, known.permissions)
+    if (doing.activity, doing.permission_id, doing.detail, report.permissions) != shown_before:
+        step.announce(events.ActivityChanged(doing.permission_id, report.permissions))
+
+
+def _take_announcement(step: Transition, announcement: reports.Announcement) -> None:
+    match announcement:
+        case reports.NeedsInput(permission_id=permission_id, title=title):
+            step.announce(
+                events.NeedsInput(permission_id), events.Notification("needs_input", f"asks: {title}")
+            )
+        case reports.ToolDecided() | reports.OptionsSet():
+            step.results.append((announcement.id, announcement))
+        case reports.CheckWanted(check_id=check_id):
+            step.effects.append(effects.StartCheck(check_id))
+        case reports.WentQuiet():
+            step.state = replace(step.state, seen=False)
+            step.announce(
+                events.Plain("went_quiet"), events.Notification("done", "done with work of its own")
+            )
+        case reports.TurnEnded(stop_reason=stop_reason, error=error, tools=tools):
+            step.results.append((announcement.id, announcement))
+            step.state = replace(step.state, seen=False)
+            # The end of a one-shot agent's last turn is notified once, as the end of the task.
+            is_quiet = announcement.is_last or (stop_reason == "cancelled" and not error)
+            notification = None if is_quiet else notification_of(error, stop_reason == "refusal", tools)
+            step.announce(events.TurnEnded(stop_reason, error, tools), notification)
+            if stop_reason == "cancelled":
+                # A command may have been on its way when the interrupt stopped the others.
+                step.effects.append(effects.StopForeground())

@@ -1,0 +1,57 @@
+"""Finding the text of `--ready`, and reading the time of `--at`."""
+
+import time
+from datetime import datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sup.protocol.errors import SupError
+from sup.protocol.moments import parse_moment
+from sup.worker.readiness import TextWatch
+
+PRINTED = "noise\n\x1b]0;title\x1b\\\x1b[1;32mprêt\x1b[0m (a.b) \x1b(Bon".encode()
+
+
+@given(st.sets(st.integers(0, len(PRINTED))))
+def test_the_text_is_found_however_the_output_is_cut_and_coloured(cuts):
+    edges = sorted(cuts | {0, len(PRINTED)})
+    pieces = [PRINTED[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+    for text, is_there in (("prêt (a.b) on", True), ("title", False), ("32m", False), ("(a.c)", False)):
+        watch = TextWatch(text)
+        assert any([watch.finds(piece) for piece in pieces]) == is_there  # noqa: C419
+
+
+@pytest.fixture
+def now(monkeypatch):
+    """Noon on the day before the clocks go forward."""
+    monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+    time.tzset()
+    yield datetime(2027, 3, 27, 12).timestamp()
+    monkeypatch.undo()
+    time.tzset()
+
+
+@pytest.mark.parametrize(
+    ("typed", "words", "hours"),
+    [
+        ("13:30", "2027-03-27 13:30 CET", 1.5),
+        (" 9:00", "2027-03-28 09:00 CEST", 20),
+        ("12:00", "2027-03-28 12:00 CEST", 23),
+        ("02:30", "2027-03-28 03:30 CEST", 14.5),
+        ("+24h", "2027-03-28 13:00 CEST", 24),
+        ("2027-03-29 0:00", "2027-03-29 00:00 CEST", 35),
+        ("2027-03-27t12:00z", "2027-03-27 13:00 CET", 1),
+        (datetime(2027, 3, 27, 14), "2027-03-27 14:00 CET", 2),
+    ],
+)
+def test_a_time_goes_by_the_local_clock(now, typed, words, hours):
+    moment = parse_moment(typed, now)
+    assert (moment.words, moment.seconds - now) == (words, hours * 3600)
+
+
+@pytest.mark.parametrize("typed", ["2027-03-27 11:59", "24:00", "3h", "9", "2027-02-30 09:00", "+x", "", 5])
+def test_a_past_or_unclear_time_is_refused(now, typed):
+    with pytest.raises(SupError):
+        parse_moment(typed, now)

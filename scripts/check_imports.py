@@ -69,6 +69,7 @@ ALLOWED = {
         "sup.supervisor.ui.app",
     ),
     "supervisor/ui": (*API, "textual", "rich"),
+    "supervisor/merge": API,
     "supervisor/tools": API,
     "supervisor/builtin": (*API, "sup.supervisor.tools"),
 }

@@ -34,6 +34,7 @@ COMMANDS = {
     "answer": "agents.answer",
     "set": "changes.set_values",
     "presets": "agents.presets",
+    "merge": "merge.merge",
     "rm": "remove.rm",
     "clean": "remove.clean",
     "events": "events.events",

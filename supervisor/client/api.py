@@ -16,6 +16,7 @@ from sup.supervisor.client.changes import Changes
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.control import Control
 from sup.supervisor.client.log.output import Chunk, Output
+from sup.supervisor.client.merging import Merging
 from sup.supervisor.client.messaging import Messaging
 from sup.supervisor.client.notices import tell_user
 from sup.supervisor.client.paths import absolute, as_sent, names_program
@@ -28,7 +29,7 @@ from sup.supervisor.client.tool_session import ToolSession
 from sup.supervisor.client.waiting import Waiting
 
 
-class Client(Changes, Control, Messaging, Review, Waiting):
+class Client(Changes, Control, Merging, Messaging, Review, Waiting):
     """Runs, watches and stops the tasks of one home. Threads may share it, and it survives a fork."""
 
     def run(self, command: Command = None, **options: Unpack[RunOptions]) -> Task:

@@ -1,0 +1,112 @@
+"""Implements `sup merge`."""
+
+import contextlib
+import os
+import sys
+import threading
+from typing import Annotated
+
+import typer
+
+from sup.protocol.errors import SupError
+from sup.protocol.lifecycle import Reason, Status
+from sup.protocol.task import Task
+from sup.supervisor import Client
+from sup.supervisor.cli.parameters import TaskArgument
+from sup.supervisor.cli.printer import Printer
+from sup.supervisor.cli.terminal import complain, is_terminal, print_section, say
+from sup.supervisor.cli.waiting import announce_permission_request, detachable
+from sup.supervisor.display.wording import ending_of
+
+
+def merge(
+    id: TaskArgument,
+    squash: Annotated[bool, typer.Option("--squash", help="Add all its work as one commit.")] = False,
+    message: Annotated[
+        str | None,
+        typer.Option("--message", "-m", metavar="TEXT", help="For what is uncommitted, or for the squash."),
+    ] = None,
+    resolve: Annotated[
+        bool, typer.Option("--resolve", help="Give a conflict or a failed check to the agent.")
+    ] = False,
+    max_checks: Annotated[
+        int | None, typer.Option(metavar="N", help="How often --resolve asks the agent.")
+    ] = None,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Keep the agent, its worktree and its branch.")
+    ] = False,
+    discard: Annotated[
+        bool, typer.Option("--discard", help="Remove the worktree even if it has ignored files.")
+    ] = False,
+) -> None:
+    """Check a task's worktree, merge it into its base, and clean up.
+
+    \b
+    Example:
+      sup merge login --squash -m "Fix the login"
+    """
+    client = Client()
+    task = client.get(id)
+    started = client.merge(
+        task,
+        squash=squash,
+        message=message,
+        resolve=resolve,
+        max_checks=max_checks,
+        keep=keep,
+        discard=discard,
+    )
+    client.be_patient()
+    print(started.id, file=sys.stderr, flush=True)
+    if started.status == Status.QUEUED:
+        complain(f"{started.id} is {started.detail}")
+    if resolve:
+        threading.Thread(target=_announce_requests_of, args=[client, task], daemon=True).start()
+    with detachable(client, [started.id]):
+        Printer(timestamps=False, keeps_streams_apart=True).print(
+            client.stream(started, follow=True), promptly=True
+        )
+        ended = client.wait(started)
+    if is_terminal():
+        client.mark_seen(ended)
+    if ended.status != Status.COMPLETED:
+        # A merge that exits by itself has ended its output with the cause.
+        if ended.reason != Reason.EXIT:
+            complain(ending_of(ended))
+        sys.exit(1)
+    if not keep:
+        _offer_to_discard(client, task)
+
+
+def _announce_requests_of(client: Client, agent: Task) -> None:
+    with contextlib.suppress(SupError):  # The wait itself reports it.
+        for asking in client.pending_permissions([agent]):
+            announce_permission_request(asking)
+
+
+def _offer_to_discard(client: Client, task: Task) -> None:
+    try:
+        files = client.files_that_keep_worktree(task)
+    except SupError:
+        return  # The merge has succeeded, and has said why it kept the worktree.
+    if not files:
+        return
+    print_section("These ignored files would go with it", files)
+    if not (os.isatty(0) and is_terminal() and _agrees("Delete them, and remove the worktree?")):
+        say(f"`sup merge {task.id} --discard` deletes them and removes the worktree.")
+    elif reason := client.discard_ignored_files(task):
+        say(f"Kept the worktree {task.worktree_path}: {reason}.")
+    else:
+        say(f"Removed the worktree {task.worktree_path}.")
+
+
+def _agrees(question: str) -> bool:
+    import termios
+
+    # What was typed while the merge ran is no answer to a question that had not been asked yet.
+    termios.tcflush(0, termios.TCIFLUSH)
+    print(f"{question} [y/N] ", end="", flush=True)
+    answer = sys.stdin.buffer.readline()
+    if not answer.endswith(b"\n"):
+        print()
+    return answer.strip().lower() in (b"y", b"yes")

@@ -1,0 +1,1 @@
+"""Holds the program that a merge task runs."""

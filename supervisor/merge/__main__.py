@@ -1,0 +1,107 @@
+"""Merges one task's worktree, and then cleans up. `Client.merge` starts this as a task."""
+
+import argparse
+import os
+import signal
+import sys
+import threading
+from types import FrameType
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.task import Task
+from sup.protocol.text import visible
+from sup.supervisor import Client
+from sup.supervisor.client.merging import worktree_of
+from sup.supervisor.merge.participants import Tasks, tell
+from sup.supervisor.worktrees.merge_cleanup import remove_merged
+from sup.supervisor.worktrees.merge_git import STOP_SIGNALS, Git
+from sup.supervisor.worktrees.merging import Merge, Plan, turn_to_merge
+
+
+class _Stopped(BaseException):
+    """Unwinds the merge, which puts the worktree back on its way out."""
+
+
+def _stop(number: int, _: FrameType | None) -> None:
+    if number in signal.pthread_sigmask(signal.SIG_BLOCK, ()):
+        # The signal came just before a shielded step, or to another thread. It must wait for that step's end.
+        signal.pthread_kill(threading.get_ident(), number)
+        return
+    for each in STOP_SIGNALS:
+        signal.signal(each, lambda *_: None)
+    raise _Stopped(number)
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m sup.supervisor.merge", description=__doc__)
+    parser.add_argument("task")
+    for name in ("--base", "--caller-directory", "--message"):
+        parser.add_argument(name, required=True)
+    parser.add_argument("--tries", type=int, default=0)
+    for name in ("--squash", "--keep", "--discard"):
+        parser.add_argument(name, action="store_true")
+    return parser.parse_args()
+
+
+def _merge(client: Client, options: argparse.Namespace) -> None:
+    task = client.get(options.task)
+    plan = Plan(
+        path=worktree_of(task),
+        base=options.base,
+        caller_directory=options.caller_directory,
+        message=options.message,
+        squash=options.squash,
+        tries=options.tries,
+    )
+    repository = Git(plan.path).common_directory()
+    with turn_to_merge(repository, lambda: tell("Waiting for another merge in this repository.")):
+        worktree_of(task)  # The merge before this one may have been of the same worktree.
+        with Tasks(client, task, plan.base) as tasks:
+            Merge(plan, tasks).run()
+        try:
+            client.mark_seen(task)
+            reason = "you asked for that" if options.keep else _clean_up(client, task, options.discard)
+        except (SupError, OSError) as error:
+            reason = str(error)  # The base has moved, so the merge has succeeded all the same.
+        tell(f"Kept the worktree {plan.path}: {reason}." if reason else f"Removed the worktree {plan.path}.")
+
+
+def _clean_up(client: Client, task: Task, discard: bool) -> str | None:
+    """Ends the agent and removes its worktree, or says why that is kept."""
+    if others := [each for each in client.live_in_worktree(task) if each.id != task.id]:
+        return f"{others[0].id} uses it"
+    # To end the agent would end these too.
+    if children := [each for each in client.tasks(live=True) if each.parent == task.id]:
+        return f"{children[0].id}, which {task.id} started, is still live"
+    if cause := client.work_in_worktree(task):
+        return cause
+    task = client.get(task)
+    if task.type == "agent" and (task.live or task.leftovers):
+        client.kill(task)
+        tell(f"Ended {task.id}.")
+    return remove_merged(worktree_of(task), discard)
+
+
+def main() -> int:
+    options = _parse()
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for number in STOP_SIGNALS:
+        signal.signal(number, _stop)
+    try:
+        with Client() as client:
+            client.be_patient()
+            _merge(client, options)
+    except (SupError, OSError) as error:
+        is_gone = isinstance(error, SupError) and error.code == Code.NOT_FOUND
+        cause = f"{options.task} or its check was removed meanwhile" if is_gone else error
+        print(visible(f"sup: not merged: {cause}"), file=sys.stderr)
+        return 1
+    except _Stopped as stop:
+        signal.signal(stop.args[0], signal.SIG_DFL)
+        os.kill(os.getpid(), stop.args[0])
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,137 @@
+"""Does the parts of a merge that need the supervisor: the check, and the agent's help."""
+
+import contextlib
+import sys
+from typing import Self
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Reason, Role, Status
+from sup.protocol.task import Task
+from sup.protocol.text import one_line, plain, visible
+from sup.supervisor import Client
+from sup.supervisor.client.merging import worktree_of
+from sup.supervisor.display.wording import is_working, seconds_of
+from sup.supervisor.worktrees.merge_git import with_files
+
+# This much of the end of a failed check's output goes to the agent.
+_FEEDBACK_LINES, _FEEDBACK_BYTES = 200, 16 * 1024
+_HANDS_OFF = "Do not commit, abort, reset or switch branches: sup commits your files when your turn ends."
+
+
+def tell(news: str) -> None:
+    print(visible(news), flush=True)
+
+
+class Tasks:
+    """Serves one merge as its `Participants`. An agent that it has resumed is ended again when the block ends."""
+
+    def __init__(self, client: Client, task: Task, base: str) -> None:
+        self._client = client
+        self._task = task
+        self._base = base
+        self._line = client.details(task).check
+        self._turns: dict[str, int] = {}
+        self._failed_check: Task | None = None
+        self._has_resumed = False
+
+    def __enter__(self) -> Self:
+        # The check of a merge that was killed outright may still be writing in the worktree.
+        for check in filter(self._is_check_of_merge, self._client.live_in_worktree(self._task)):
+            self._client.kill(check)
+        return self
+
+    def _is_check_of_merge(self, task: Task) -> bool:
+        return task.role == Role.CHECK and self._client.get(task.parent or task).role == Role.MERGE
+
+    def end_of_last_check(self) -> float:
+        tasks = self._client.tasks(under=worktree_of(self._task), type="shell")
+        return next((seconds_of(each.ended_at) for each in tasks if self._is_check_of_merge(each)), 0)
+
+    def __exit__(self, *_: object) -> None:
+        if self._has_resumed:
+            with contextlib.suppress(SupError):  # It may have been removed.
+                self._client.kill(self._task)
+
+    def tell(self, news: str) -> None:
+        tell(news)
+
+    def disturbance(self) -> str | None:
+        if cause := self._client.work_in_worktree(self._task):
+            return cause
+        for agent in self._client.live_in_worktree(self._task):
+            if agent.type == "agent":
+                turns = self._client.log(agent).transcript().state.turns
+                if self._turns.setdefault(agent.id, turns) != turns:
+                    return f"{agent.id} was given a prompt meanwhile; look at its work, and merge again"
+        return None
+
+    def check(self) -> str | None:
+        if self._line is None:
+            return None
+        tell(f"Checking: {one_line(self._line)}")
+        check = self._client.start_check(self._task)
+        try:
+            self._relay(check)
+            check = self._client.wait(check)
+        finally:
+            # Nothing of the check may write in the worktree once the merge goes on.
+            self._client.kill(check)
+        if check.status == Status.COMPLETED:
+            tell("The check passed.")
+            return None
+        if check.reason not in (Reason.EXIT, Reason.SIGNAL):
+            raise SupError(Code.WORKTREE, f"the check {check.id} did not finish: {check.detail}")
+        self._failed_check = check
+        return f"the check failed: `{one_line(self._line)}` {check.detail}"
+
+    def _relay(self, check: Task) -> None:
+        last = b"\n"
+        for chunk in self._client.stream(check, follow=True):
+            sys.stdout.buffer.write(chunk.data)
+            sys.stdout.buffer.flush()
+            last = chunk.data or last
+        if not last.endswith(b"\n"):
+            tell("")
+
+    def resolve(self, conflicts: list[str]) -> None:
+        tell(with_files(f"Asking {self._task.id} to resolve the conflicts in", conflicts))
+        situation = f"{self._base} is being merged into your worktree {self._task.worktree_path}"
+        self._ask(
+            with_files(f"{situation}, and these files still have conflicts", conflicts),
+            "Edit each so that it keeps what both sides meant, and remove the conflict markers. "
+            "Where a file has none, as when it is binary or one side deleted it, "
+            "write or delete it, or `git add` it to keep it as it is.",
+        )
+
+    def mend(self) -> None:
+        assert self._failed_check
+        tell(f"Asking {self._task.id} to make the check pass.")
+        chunks = self._client.stream(self._failed_check, tail_bytes=_FEEDBACK_BYTES)
+        lines = plain(b"".join(chunk.data for chunk in chunks).decode(errors="replace")).splitlines()
+        self._ask(
+            f"With {self._base} merged into your worktree, the check `{self._line}` {self._failed_check.detail}. "
+            "This is the end of its output:",
+            "\n".join(lines[-_FEEDBACK_LINES:]) or "(It printed nothing.)",
+            "Change the files so that it passes.",
+        )
+
+    def _ask(self, *paragraphs: str) -> None:
+        client, agent = self._client, self._task
+        try:
+            if not client.get(agent).live:
+                self._has_resumed = True
+                client.resume(agent)
+            client.ask(agent, "\n\n".join([*paragraphs, _HANDS_OFF]))
+            self._await_rest()
+        except BaseException:
+            # The worktree is put back next, so the agent must have stopped writing.
+            with contextlib.suppress(SupError):
+                (client.kill if self._has_resumed else client.interrupt)(agent)
+            raise
+        self._turns.clear()
+
+    def _await_rest(self) -> None:
+        """Waits out the turns that follow the answer, as when the user denied a request and gave a reason."""
+        since = self._client.events(follow=True)
+        while is_working(self._client.wait_idle(self._task)):
+            next(since)

@@ -1,0 +1,38 @@
+"""Removes a worktree that has been merged."""
+
+import os
+from pathlib import Path
+
+from sup.supervisor.worktrees.git import git_directory
+from sup.supervisor.worktrees.marker import read_marker
+from sup.supervisor.worktrees.merge_git import Git, shielded
+from sup.supervisor.worktrees.removal import ignored_files, remove_if_spare
+from sup.supervisor.worktrees.safety import reason_to_keep, user_of
+
+_REMOVING = "sup-removing"
+
+
+def remove_merged(path: str, discard: bool) -> str | None:
+    """Removes the worktree, with its ignored files if `discard`, or returns why it is kept."""
+    note = Path(git_directory(path), _REMOVING)
+    with shielded():
+        note.touch()
+        reason = remove_if_spare(path, "ignored" if discard else None)
+        note.unlink(missing_ok=True)
+    return reason
+
+
+def undo_removal(git: Git) -> None:
+    """Brings back what a removal that was killed has deleted, or a merge would take that for the agent's work."""
+    note = Path(git.own_directory(), _REMOVING)
+    if note.exists():
+        git.run("checkout-index", "-z", "--stdin", input=git.run("ls-files", "-z", "--deleted"))
+        note.unlink()
+
+
+def files_that_keep(path: str) -> list[str]:
+    """Lists the worktree's ignored files, if nothing else keeps it from being removed."""
+    marker = read_marker(path) if os.path.isdir(path) else None
+    if marker is None or user_of(path) or reason_to_keep(path, marker, "ignored"):
+        return []
+    return ignored_files(path)

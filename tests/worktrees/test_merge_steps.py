@@ -1,0 +1,512 @@
+"""The git steps of a merge, on real repositories and without a supervisor."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from agents import refusal
+from harness import DEADLINE, is_alive, until
+from repositories import shell
+
+from sup.supervisor.worktrees.making import open_worktree
+from sup.supervisor.worktrees.marker import read_marker
+from sup.supervisor.worktrees.merge_cleanup import remove_merged
+from sup.supervisor.worktrees.merging import Merge, Plan, turn_to_merge
+
+BLOCK = "printf '%s\\n' '<<<<<<< HEAD' a ======= b '>>>>>>> other'"
+
+
+class Scripted:
+    """Stands in for the check and the agent, with shell lines. The agent has one line for each try."""
+
+    def __init__(self, path, check=None, agent=(), end_of_check=0):
+        self.path, self.line, self.agent, self.end_of_check = path, check, list(agent), end_of_check
+        self.news, self.asked, self.checked, self.disturbed_by = [], [], [], None
+
+    def tell(self, news):
+        self.news.append(news)
+
+    def disturbance(self):
+        return self.disturbed_by if self.checked else None
+
+    def end_of_last_check(self):
+        return self.end_of_check
+
+    def check(self):
+        self.checked.append(shell("git rev-parse HEAD^{tree}; git status --porcelain -unormal", self.path))
+        failed = self.line and subprocess.run(["sh", "-ec", self.line], cwd=self.path).returncode
+        return "the check failed" if failed else None
+
+    def resolve(self, conflicts):
+        self.asked.append(conflicts)
+        shell(self.agent.pop(0), self.path)
+
+    def mend(self):
+        self.resolve("check")
+
+
+def merge(path, squash=False, base="main", others=None, **script):
+    others = others or Scripted(path, **script)
+    plan = Plan(
+        path=str(path),
+        base=base,
+        caller_directory=os.getcwd(),
+        message="the work",
+        squash=squash,
+        tries=len(others.agent),
+    )
+    Merge(plan, others).run()
+    return others
+
+
+def files_in(path):
+    found = (each for each in Path(path).rglob("*") if each.is_file())
+    named = {str(each.relative_to(path)): each for each in found}
+    return {
+        name: each.read_bytes() for name, each in named.items() if not name.startswith((".git/", ".sup/"))
+    }
+
+
+def state(path="."):
+    """All that a user could see of a checkout."""
+    facts = "git rev-parse HEAD; git branch --show-current; git ls-files -s; git stash list"
+    return shell(
+        f"{facts}; git status --porcelain -unormal; git rev-parse -q --verify MERGE_HEAD || :", path
+    ), files_in(path)
+
+
+def refused(path, **options):
+    """The message of a merge that must fail, and leave both the checkout and the committed worktree as they were."""
+    before = state(), state(path), shell("git rev-parse main")
+    message = refusal(merge, path, **options).message
+    assert (state(), state(path), shell("git rev-parse main")) == before
+    return message
+
+
+def commit(line, path="."):
+    shell(f"{line}; git add -A; git commit -qm change", path)
+
+
+def hook(name, line):
+    path = Path(".git/hooks", name).resolve()
+    path.write_text(f"#!/bin/sh\n{line}\n")
+    path.chmod(0o755)
+    return path
+
+
+def set_aside():
+    return {name.partition("/")[2]: text for name, text in files_in(".git/sup-set-aside").items()}
+
+
+def new_worktree(name):
+    with open_worktree(os.getcwd(), name) as made:
+        return Path(made.path)
+
+
+@pytest.fixture
+def tree(repository):
+    return new_worktree("work")
+
+
+@pytest.fixture
+def diverged(tree):
+    commit("echo ours > mine", tree)
+    commit("echo theirs > src/code")
+    return tree
+
+
+@pytest.fixture
+def conflicting(tree):
+    commit("echo ours > file", tree)
+    commit("echo theirs | tee file src/code")
+    return tree
+
+
+def test_renames_binary_files_and_odd_names_land_beside_the_users_edits(tree):
+    names = ["a b", "-rf", "line\nbreak", "*", ":(top)x", 'é"\\', os.fsdecode(b"\xff")]
+    for name in names:
+        (tree / name).write_bytes(b"\0\1" + os.fsencode(name))
+    shell("git mv src lib; ln -s file link", tree)
+    commit("echo more >> src/code; echo 1 | tee staged edited")
+    shell("echo 2 | tee staged edited untracked .env; git add staged")
+    others = merge(tree)
+    assert all(Path(name).read_bytes() == b"\0\1" + os.fsencode(name) for name in names)
+    assert shell("cat lib/code; readlink link; cat .env") == "old\nmore\nfile\n2"
+    assert shell("git status --porcelain -unormal") == "M edited\nM  staged\n?? untracked"
+    assert others.checked == [shell("git rev-parse main^{tree}")]
+    assert shell("git log -2 --first-parent --format=%s") == "Merge branch 'main' into work\nthe work"
+    assert remove_merged(str(tree), discard=False) is None
+    assert shell("git branch --format='%(refname:short)'") == "main"
+
+
+def test_a_conflict_names_its_files_and_changes_nothing(conflicting):
+    commit("printf 'a\\0' > 'odd\nname'", conflicting)
+    commit("printf 'b\\0' > 'odd\nname'")
+    assert refused(conflicting).endswith("--resolve:\n  file\n  odd\\nname")
+    assert set_aside() == {}
+
+
+@pytest.mark.parametrize(
+    ("ours", "in_the_way", "name"),
+    [
+        ("echo new > file", "echo mine > file", "file"),
+        ("echo new > file", "echo mine > file; git add file", "file"),
+        ("git rm -q file", "echo mine > file", "file"),
+        ("echo new > new", "echo mine > new", "new"),
+        ("echo new > .env; git add -f .env", "echo mine > .env", ".env"),
+        ("mkdir .env; echo new > .env/x; git add -f .env", "echo mine > .env", ".env"),
+        ("git rm -qr src; echo new > src", "echo mine > src/.env", "src/.env"),
+    ],
+)
+def test_what_is_in_the_way_in_the_checkout_is_named_and_kept(tree, ours, in_the_way, name):
+    commit(ours, tree)
+    commit("echo 1 > other")
+    shell(f"git config merge.autostash true; {in_the_way}")
+    assert refused(tree).endswith(f"and merge again:\n  {name}")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "name"),
+    [("echo 1 > mine", ".env", ".env"), ("git mv src lib", "src/.env", "lib/.env")],
+)
+def test_an_ignored_file_in_the_worktree_is_not_overwritten(tree, ours, theirs, name):
+    commit(f"{ours}; echo secret > {name}", tree)
+    commit(f"echo public > {theirs}; git add -f {theirs}")
+    assert refused(tree).endswith(f"and merge again:\n  {name}")
+
+
+def test_a_failed_check_leaves_the_worktree_at_its_own_commit(diverged):
+    shell("echo secret > .env", diverged)
+    commit("echo out > .gitignore")
+    check = "echo 1 > junk; echo 2 > file; echo 3 > out; echo 4 > src/code; rm mine; git add junk; false"
+    assert refused(diverged, check=check) == "the check failed"
+    assert set_aside() == {"junk": b"1\n", "file": b"2\n", "out": b"3\n", "src/code": b"4\n"}
+
+
+def test_what_a_check_or_a_hook_writes_neither_lands_nor_is_lost(diverged):
+    hook("post-merge", "test -d .git || echo hook > file")
+    others = merge(diverged, check="grep -q old file; echo 1 > junk")
+    assert others.checked == [shell("git rev-parse main^{tree}")]
+    assert not Path("junk").exists() and set_aside() == {"file": b"hook\n"}
+    assert "junk" in remove_merged(str(diverged), discard=True)
+
+
+def test_work_that_is_done_during_the_check_stops_the_merge_and_stays(diverged):
+    base, own = shell("git rev-parse main"), shell("git rev-parse work")
+    others = Scripted(diverged, check="echo later > mine")
+    others.disturbed_by = "task_1 is busy"
+    assert refusal(merge, diverged, others=others).message == "task_1 is busy"
+    assert shell("git rev-parse HEAD; git status --porcelain", diverged) == f"{own}\n M mine"
+    assert "another commit" in refusal(merge, diverged, check="git commit -q --allow-empty -m late").message
+    assert shell("git rev-parse main; git log -1 --format=%s work") == f"{base}\nlate"
+
+
+@pytest.mark.parametrize("squash", [False, True])
+def test_a_base_that_moves_meanwhile_is_brought_in_and_checked_again(diverged, repository, squash):
+    move = f"cd {repository}; test -e late || {{ echo 1 > late; git add late; git commit -qm late; }}"
+    others = merge(diverged, squash, check=move)
+    assert len(others.checked) == 2 and others.checked[1] == shell("git rev-parse main^{tree}")
+    assert shell("git ls-files late mine; git status --porcelain") == "late\nmine"
+
+
+@pytest.mark.parametrize("place", ["nowhere", "another worktree"])
+def test_the_base_need_not_be_in_the_main_checkout(diverged, place):
+    shell("git switch -qc other; echo dirty > mine")
+    if place != "nowhere":
+        shell("git worktree add -q ../second main")
+    before = state()
+    merge(diverged)
+    assert state() == before and shell("git show main:mine") == "ours"
+    assert place == "nowhere" or shell("cat mine; git status --porcelain", "../second") == "ours"
+
+
+def test_a_main_checkout_with_a_separate_git_directory_is_found(repository):
+    shell("git init -q --separate-git-dir ../separate")
+    shell("echo 1 > new", tree := new_worktree("work"))
+    merge(tree)
+    assert shell("cat new; git status --porcelain") == "1"
+
+
+@pytest.mark.parametrize(
+    ("line", "in_worktree", "cause"),
+    [
+        ("git rebase -q --exec false HEAD~ || :", False, "a rebase of main is under way"),
+        ("git commit -q --allow-empty -m x; git bisect start HEAD HEAD~2", False, "a bisection of main"),
+        ("git merge -q --no-commit work", False, "a merge is under way"),
+        ("git rebase -q --exec false HEAD~ || :", True, "a rebase is under way"),
+        ("git merge -q --no-commit main", True, "a merge is under way"),
+        ("git init -q inner", True, "move the folder:\n  inner/"),
+        (f"{BLOCK} >> file", True, "commit them yourself:\n  file"),
+    ],
+)
+def test_unfinished_business_refuses_the_merge(diverged, line, in_worktree, cause):
+    shell(line, diverged if in_worktree else ".")
+    assert cause in refused(diverged)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_committed", "squash"),
+    [
+        ("pre-commit", False, False),
+        ("pre-merge-commit", True, False),
+        ("commit-msg", True, False),
+        ("pre-commit", True, True),
+    ],
+)
+def test_a_failing_hook_changes_nothing(diverged, name, is_committed, squash):
+    if not is_committed:
+        shell("echo 1 | tee staged new; git add staged; echo 2 > staged", diverged)
+    hook(name, "echo not today; exit 1")
+    assert "not today" in refused(diverged, squash=squash)
+
+
+def test_a_fast_forward_that_fails_half_way_is_taken_back(diverged):
+    commit("git rm -q file; mkdir file; echo 1 > file/inner", diverged)
+    shell("echo mine > src/code; git add src/code")
+    hook("reference-transaction", "! grep -q refs/heads/main")
+    assert "git refused to move main" in refused(diverged)
+
+
+def test_only_a_commit_needs_a_user_name(tree, repository):
+    commit("echo 1 > first", tree)
+    (repository.parent / "gitconfig").write_text("[user]\nuseConfigOnly = true\n")
+    merge(tree)
+    shell("echo 2 > second", tree)
+    assert Path("first").exists() and "git config --global user.name NAME" in refused(tree)
+
+
+def test_no_setting_makes_it_stash_squash_drop_a_side_or_hang(diverged, repository, monkeypatch):
+    shell(
+        "git config merge.ff only; git config merge.autostash true; git config pull.twohead ours;"
+        "git config branch.main.mergeoptions '--squash'; git config branch.work.mergeoptions '-s ours --no-commit';"
+        "git config core.editor 'sleep 100;:'; git config commit.cleanup strip; git config core.commentChar t"
+    )
+    shell("echo 1 > new", diverged)
+    pids = repository.parent / "daemons"
+    for name in ("pre-commit", "post-merge"):
+        hook(name, f"read answer; sleep 100 & echo $! >> {pids}")
+    try:
+        with turn_to_merge(".git", pytest.fail):
+            merge(diverged)
+        with turn_to_merge(".git", lambda: pytest.fail("a daemon has the lock")):
+            assert shell("cat mine new src/code; git stash list; git status --porcelain") == "ours\n1\ntheirs"
+        assert shell("git rev-parse main") == shell("git rev-parse work")
+    finally:
+        for pid in map(int, pids.read_text().split()):
+            psutil.Process(pid).kill()
+
+
+def test_a_recorded_resolution_is_not_reused_and_a_signature_is_not_skipped(conflicting):
+    shell("git config rerere.enabled true; git config rerere.autoUpdate true")
+    shell("git merge main || :; echo both > file; git commit -qam x; git reset -q --hard HEAD~", conflicting)
+    assert refused(conflicting).endswith("\n  file")
+    shell("git config commit.gpgSign true; git config gpg.program false")
+    assert "failed to sign" in refused(conflicting, agent=["echo both > file"])
+
+
+def test_a_squash_is_one_commit_and_the_branch_can_be_merged_again(diverged):
+    before = shell("git rev-parse main")
+    shell("echo 1 > file", diverged)
+    merge(diverged, squash=True)
+    assert shell("git log -1 --format='%P %s'") == f"{before} the work"
+    assert read_marker(str(diverged)).merged == shell("git rev-parse work")
+    for squash in (False, True):
+        assert merge(diverged, squash).news[-1].startswith("Nothing to merge")
+    shell("echo 2 > file", diverged)
+    merge(diverged, squash=True)
+    assert shell(f"cat file mine; git rev-list --count {before}..") == "2\nours\n2"
+
+
+@pytest.mark.parametrize("squash", [False, True])
+def test_a_detached_worktree_is_merged_where_it_stands(diverged, squash):
+    shell("git switch -q --detach", diverged)
+    commit("echo 1 > detached", diverged)
+    assert refused(diverged, squash=squash, check="false") == "the check failed"
+    merge(diverged, squash)
+    assert shell("cat detached mine") == "1\nours"
+
+
+def test_with_nothing_to_merge_nothing_is_checked_or_moved(tree):
+    commit("echo 1 > other")
+    before = state()
+    assert merge(tree, check="false").news == ["Nothing to merge: main has all of this work."]
+    assert state() == before
+    assert "no longer exists" in refusal(merge, tree, base="gone").message
+
+
+def test_merges_take_turns(diverged):
+    shell("echo 2 > second", second := new_worktree("second"))
+    waiting = threading.Event()
+
+    def merge_second():
+        with turn_to_merge(".git", waiting.set):
+            merge(second)
+
+    with turn_to_merge(".git", pytest.fail):
+        (thread := threading.Thread(target=merge_second)).start()
+        assert waiting.wait(DEADLINE)
+        merge(diverged)
+        assert not Path("second").exists()
+    thread.join(DEADLINE)
+    assert shell("cat mine second") == "ours\n2"
+
+
+# The agent's help
+
+
+def test_the_agent_gets_the_markers_and_then_the_failure(conflicting):
+    agent = [
+        "grep -q '^<<<<<<<' file; git commit -qam 'with markers'",
+        "sed -i.old '/^[<>]/d' file; rm file.old; git add file",
+        "echo both > file",
+        "echo 1 > needed; git add needed; git commit -qm mine",
+    ]
+    others = merge(conflicting, agent=agent, check="echo 1 > junk; test -e needed; rm junk")
+    assert others.asked == [["file"], ["file"], ["file"], "check"]
+    assert shell("cat file src/code; git ls-files junk needed") == "both\ntheirs\nneeded"
+    assert "=======" not in shell("git log --all -p -m")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("git add -A", "asked 1 time, and still the worktree conflicts with main:\n  file"),
+        ("git add -A; git commit -qm done", "and still the worktree conflicts with main:\n  file"),
+        ("cp file copy; echo both > file", "and still the worktree conflicts with main:\n  copy"),
+        ("echo both > file", "and still the check failed"),
+        ("git merge --abort", "abandoned the merge"),
+        ("git merge --abort; git rebase -q main || :", "abandoned the merge"),
+    ],
+)
+def test_an_agent_that_fails_loses_nothing_that_it_wrote(conflicting, line, cause):
+    assert cause in refused(conflicting, agent=[f"echo idea > notes; {line}"], check="false")
+    assert set_aside()["notes"] == b"idea\n"
+    assert "<<<<<<<" not in shell("git log --all -p -m")
+
+
+def test_a_conflict_without_markers_stands_until_the_agent_touches_the_file(tree):
+    commit("printf 'a\\0' > image; echo ours > file", tree)
+    commit("printf 'b\\0' > image; git rm -q file")
+    others = merge(tree, agent=[":", "git add image", "rm file"])
+    assert others.asked == [["file", "image"], ["file", "image"], ["file"]]
+    assert Path("image").read_bytes() == b"a\0" and not Path("file").exists()
+
+
+def test_lines_like_markers_that_one_side_has_are_merged(tree):
+    commit(f"echo ours > file; {BLOCK} > our-fixture", tree)
+    shell("git mv our-fixture renamed; printf 'Title\\n=======\\n' > page.rst", tree)
+    commit(f"{BLOCK} | tee file > their-fixture")
+    merge(tree, agent=["git show main:file > file; echo ours >> file"])
+    assert shell("git grep -l '^<<<<<<<' main") == "main:file\nmain:renamed\nmain:their-fixture"
+
+
+def test_markers_that_an_earlier_merge_committed_are_refused(conflicting):
+    shell("git merge main || git commit -qam careless", conflicting)
+    assert refused(conflicting).endswith("remove them:\n  file")
+
+
+# Kills
+
+PROGRAM = """
+import signal, sys
+sys.path[:0] = {path!r}
+from test_merge_steps import merge
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+merge({tree!r}, **{options!r})
+"""
+
+
+def merge_until_signalled(tree, **options):
+    """Runs a merge in a process group of its own, which a hook, a filter, the check or the agent signals."""
+    program = PROGRAM.format(path=[os.path.dirname(__file__), *sys.path], tree=str(tree), options=options)
+    done = subprocess.run([sys.executable, "-c", program], start_new_session=True, timeout=DEADLINE)
+    assert done.returncode in (-9, 143)
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "squash"),
+    [
+        ("pre-commit", "kill -9 0", False),
+        ("pre-merge-commit", "kill -9 0", False),
+        ("post-merge", "kill -9 0", False),
+        ("pre-commit", "git symbolic-ref -q HEAD || kill -9 0", True),
+        ("reference-transaction", "! grep -q refs/heads/work || kill -9 0", False),
+        ("reference-transaction", "! grep -q refs/heads/main || kill -9 0", True),
+        ("post-merge", "test -f .git || kill -9 0", True),
+        ("filter", "test -d .git || kill -9 0", False),
+        ("filter", "test -f .git || kill -9 0", False),
+    ],
+)
+def test_the_next_merge_recovers_from_a_kill(diverged, name, line, squash):
+    commit("echo 1 | tee a-theirs z-theirs")
+    shell("echo 2 | tee file z-ours", diverged)
+    shell("echo mine > src/code; echo 'z-* filter=trap' > .git/info/attributes")
+    trap = hook(name, line + ("; cat" if name == "filter" else ""))
+    if name == "filter":
+        shell(f"git config filter.trap.smudge {trap}")
+    merge_until_signalled(diverged, squash=squash)
+    hook(name, "cat" if name == "filter" else ":")
+    shell("echo 3 > later", diverged)
+    merge(diverged, squash)
+    assert shell("cat a-theirs z-theirs file z-ours later mine") == "1\n1\n2\n2\n3\nours"
+    assert shell("git status --porcelain -unormal; git show :src/code") == "M src/code\ntheirs"
+    assert shell("git branch --show-current; git status --porcelain -unormal", diverged) == "work"
+    assert not list(Path(".git").rglob("*.lock")) and set_aside() == {}
+
+
+def test_a_kill_while_the_trial_is_taken_back_does_not_revert_the_base(diverged):
+    trap = hook("filter", "test ! -e ../failed || { rm ../failed; kill -9 0; }; cat")
+    shell(f"git config filter.trap.smudge {trap}; echo 'src/* filter=trap' > .git/info/attributes")
+    commit("echo 1 > added")
+    merge_until_signalled(diverged, check="touch ../failed; false")
+    merge(diverged)
+    assert shell("cat added src/code mine") == "1\ntheirs\nours"
+
+
+def test_after_a_kill_the_checks_files_are_told_from_later_work(diverged):
+    merge_until_signalled(diverged, check="echo 1 > junk; rm file; kill -9 0")
+    ended, later = time.time(), diverged / "src/code"
+    until(lambda: later.write_text("later\n") and later.stat().st_ctime > ended)
+    merge(diverged, end_of_check=ended)
+    assert shell("cat file src/code; git ls-files junk") == "old\nlater" and set_aside() == {"junk": b"1\n"}
+
+
+@pytest.mark.parametrize(
+    "since", ["echo both > file", "git merge --abort; echo both > file; echo theirs > file"]
+)
+def test_work_on_a_conflict_that_a_kill_left_is_taken(conflicting, since):
+    merge_until_signalled(conflicting, agent=["kill -9 0"])
+    wanted = shell(f"{since}; cat file", conflicting)
+    merge(conflicting)
+    assert shell("cat file src/code") == f"{wanted}\ntheirs" and set_aside() == {}
+
+
+def test_a_conflict_that_a_kill_left_is_not_committed(conflicting):
+    before = state(conflicting)
+    merge_until_signalled(conflicting, agent=["echo half >> file; kill -9 0"])
+    assert refusal(merge, conflicting).message.endswith("--resolve:\n  file")
+    assert state(conflicting) == before and set_aside()["file"].endswith(b"half\n")
+
+
+def test_sigterm_undoes_the_trial_but_lets_the_base_finish_moving(diverged, repository):
+    before = state(), state(diverged)
+    hook("pre-merge-commit", f"echo $$ > {repository.parent}/hook; kill 0")
+    merge_until_signalled(diverged)
+    until(lambda: not is_alive(int((repository.parent / "hook").read_text())))
+    assert (state(), state(diverged)) == before
+    hook("pre-merge-commit", ":")
+    hook("reference-transaction", "trap '' TERM; ! grep -q refs/heads/main || kill 0")
+    merge_until_signalled(diverged)
+    assert shell("cat mine; git status --porcelain -unormal; git rev-list --count main...work") == "ours\n0"
+
+
+def test_a_removal_that_was_killed_is_not_taken_for_deletions(diverged):
+    merge(diverged)
+    shell("touch $(git rev-parse --git-dir)/sup-removing; rm -r src .gitignore", diverged)
+    assert merge(diverged).news[-1].startswith("Nothing to merge")
+    assert remove_merged(str(diverged), discard=False) is None

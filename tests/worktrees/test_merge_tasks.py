@@ -1,0 +1,156 @@
+"""`sup merge` through real tasks. The git steps have their cases in test_merge_steps.py."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from agents import refusal, script
+from harness import DEADLINE, SUP, SUPPORT, Terminal, until
+from repositories import shell
+
+# This is the scripted agent, but it answers a merge's prompt with the script in a file.
+HELPFUL = """
+import pathlib, sys
+sys.path.insert(0, {support!r})
+import scripted_agent
+play = scripted_agent.Turn.play
+reply = pathlib.Path({reply!r})
+scripted_agent.Turn.play = lambda turn, text: play(turn, reply.read_text() if "sup commits" in text else text)
+scripted_agent.main()
+"""
+
+
+def helpful_agent(agents):
+    reply = agents.sup.work.parent / "reply"
+    program = HELPFUL.format(support=str(SUPPORT), reply=str(reply))
+    agents.define("scripted", command=[sys.executable, "-c", program, *agents.command[2:]])
+    return reply
+
+
+def work(sup, line, name):
+    return sup.client.wait(sup.client.run(line, worktree=name, name=name), DEADLINE)
+
+
+def branches():
+    return shell("git branch --format='%(refname:short)'").split()
+
+
+def test_shell_tasks_merge_at_once_and_are_cleaned_up(sup, repository):
+    tasks = [work(sup, f"echo 1 > {name}", name) for name in ("one", "two")]
+    gate = repository.parent / "gate"
+    hook = Path(".git/hooks/pre-commit")
+    hook.write_text(f"#!/bin/sh\nuntil test -e {gate}; do sleep 0.05; done\n")
+    hook.chmod(0o755)
+    first = sup.client.merge("one", squash=True, message="-first $(line)\n\nbody")
+    assert (first.role, first.cwd) == ("merge", str(repository))
+    until(Path(".git/worktrees/one/sup-merging").exists)
+    again, second = sup.client.merge("one"), sup.client.merge("two")
+    for waiting in (again, second):
+        sup.printed(waiting, "Waiting for another merge")
+    gate.touch()
+    ended = sup.client.wait_all([first, again, second], DEADLINE)
+    assert [task.status for task in ended] == ["completed", "failed", "completed"]
+    assert "it was merged or removed" in sup.client.output(again).stderr
+    assert shell("cat one two; git status --porcelain -unormal") == "1\n1" and branches() == ["main"]
+    assert {"-first $(line)", "echo 1 > two"} < set(shell("git log --format=%s").split("\n"))
+    assert not any(os.path.exists(task.worktree_path) for task in tasks)
+
+
+def test_what_is_refused_at_once_starts_no_task(sup, agents, repository):
+    ended, plain = work(sup, "echo 1 > new", "shared"), sup.client.run(["true"])
+    running = sup.client.run("sleep 100", worktree="other")
+    agent = agents.start(script(("run", f"{SUP} merge {ended.id}"), "hang"), worktree="third")
+    until(lambda: "an agent may not merge" in agents.transcript(agent))
+    busy = agents.start("hang", worktree="shared")
+    for task, options, cause in [
+        (plain, {}, "has no worktree"),
+        (running, {}, f"{running.id} is still at work (running)"),
+        (agent, {}, f"{agent.id} is still at work (busy)"),
+        (ended, {}, f"{busy.id} is still at work in the same worktree"),
+        (ended, {"resolve": True}, "--resolve needs an agent"),
+        (ended, {"max_checks": 2}, "add --resolve"),
+        (ended, {"max_checks": 0, "resolve": True}, "from 1 up"),
+        (ended, {"message": " "}, "the message is empty"),
+        (ended, {"keep": True, "discard": True}, "cannot be used together"),
+    ]:
+        assert cause in refusal(sup.client.merge, task, **options).message
+    assert "still at work" in sup.cli("merge", running.id, code=1).stderr
+    assert not [task for task in sup.client.tasks() if task.role]
+
+
+def test_the_worktree_goes_only_when_nothing_keeps_it(sup, agents, repository):
+    shell("git switch -q --detach")
+    agent = agents.start(script(("run", "echo 1 > new; echo secret > .env")), worktree="w", keep=True)
+    shell("git switch -q main")
+    agents.rest(agent)
+    done = sup.cli("merge", agent.id, "--keep")
+    assert "no base is recorded" in done.stderr and "Merged 1 commit into main" in done.stdout
+    server = sup.client.run("sleep 100", worktree="w")
+    assert f"{server.id} uses it" in sup.cli("merge", agent.id, "--discard").stdout
+    assert sup.client.get(agent).live
+    sup.client.kill(server)
+    assert f"  .env\n`sup merge {agent.id} --discard`" in sup.cli("merge", agent.id).stdout
+    assert not sup.client.get(agent).live
+    for answer, remains in (("\n", True), ("y\n", False)):
+        terminal = Terminal(sup, "merge", agent.id)
+        terminal.shows("  .env\nDelete them, and remove the worktree? [y/N]")
+        terminal.type(answer)
+        terminal.finish()
+        assert os.path.exists(agent.worktree_path) == remains
+    assert branches() == ["main"]
+
+
+def test_an_ended_agent_resolves_a_conflict_and_a_failed_check(sup, agents, repository):
+    reply = helpful_agent(agents)
+    check = 'test ! -e rule || test -e needed || { echo "$WHO lacks it"; false; }'
+    agent = agents.finish(
+        script(("run", "echo ours > file")), worktree="w", check=check, max_checks=1, env={"WHO": "login"}
+    )
+    shell("echo theirs | tee file rule; git add .; git commit -qm theirs")
+    base = shell("git rev-parse main")
+    assert sup.cli("merge", agent.id, code=1).stderr.endswith("ask the agent with --resolve:\n  file\n")
+
+    reply.write_text(script(("run", "grep -q '<<<' file && echo both > file || touch needed")))
+    done = sup.cli("merge", agent.id, "--resolve", code=1)
+    assert "login lacks it" in done.stdout and "asked 1 time, and still the check failed" in done.stderr
+    assert shell("git rev-parse main") == base and not sup.client.get(agent).live
+    assert shell("cat file; git status --porcelain -unormal", agent.worktree_path) == "ours"
+
+    reply.write_text(f"ask pytest ; {reply.read_text()}")
+    terminal = Terminal(sup, "merge", agent.id, "--resolve", "--max-checks", "2")
+    terminal.shows(f"{agent.id} needs permission")
+    assert "detached" in terminal.interrupt()
+    merging = next(task for task in sup.client.tasks(live=True) if task.role == "merge")
+    sup.client.approve(agent, always=True)
+    assert sup.client.wait(merging, DEADLINE).status == "completed"
+    assert "login lacks it" in agents.received(agent, "session/prompt")[-1]["prompt"][0]["text"]
+    assert shell("cat file; ls needed") == "both\nneeded" and branches() == ["main"]
+    assert not sup.client.get(agent).live
+
+
+def test_a_merge_that_is_killed_loses_nothing(sup, agents, repository):
+    reply, slow = helpful_agent(agents), repository.parent / "slow"
+    check = f"test ! -e {slow} || {{ echo 1 > junk; echo started; sleep 100; }}"
+    agent = agents.finish(script(("run", "echo ours > file")), worktree="w", check=check)
+    shell("echo theirs > file; git commit -qam theirs")
+    base, look = shell("git rev-parse main"), "cat file; git status --porcelain -unormal"
+
+    reply.write_text(script(("run", "echo idea > notes"), "hang"))
+    following = sup.spawn("merge", agent.id, "--resolve")
+    until(Path(agent.worktree_path, "notes").exists)
+    sup.client.kill(following.stderr.readline().strip())
+    assert following.wait(DEADLINE) == 1 and "set aside" in following.stdout.read()
+    assert shell(look, agent.worktree_path) == "ours" and not sup.client.get(agent).live
+
+    reply.write_text(script(("run", "echo both > file")))
+    slow.touch()
+    merging = sup.client.merge(agent, resolve=True)
+    sup.printed(merging, "\nstarted\n")
+    os.kill(merging.pid, signal.SIGKILL)
+    sup.client.wait(merging, DEADLINE)
+    assert shell("git rev-parse main") == base
+    slow.unlink()
+    assert "Recovered" in sup.cli("merge", agent.id).stdout
+    assert shell(f"{look}; git ls-files junk notes") == "both" and branches() == ["main"]
+    assert sorted(path.name for path in Path(".git/sup-set-aside").glob("*/*")) == ["junk", "notes"]

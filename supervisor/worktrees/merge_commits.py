@@ -1,5 +1,6 @@
 """Makes the commits of a merge, with the user's identity, hooks and signature."""
 
+from sup.supervisor.worktrees.copies import read_copies
 from sup.supervisor.worktrees.merge_files import draft_index, untracked
 from sup.supervisor.worktrees.merge_git import Git, refusal
 from sup.supervisor.worktrees.merge_markers import files_with_markers
@@ -25,7 +26,11 @@ def commit_work(git: Git, message: str) -> bool:
     """Commits all that is uncommitted, and says whether there was any. A failure leaves the index as it was."""
     if files := git.unmerged():
         raise refusal("the worktree has conflicts of its own; resolve them and `git add` the files", files)
-    if folders := {name for name in untracked(git) if name.endswith("/")} | _edited_submodules(git):
+    new = untracked(git)
+    if files := new.intersection(read_copies(git.directory)):
+        cause = "files that sup copied into the worktree are no longer ignored there, and may be secret"
+        raise refusal(f"{cause}; ignore or delete them, or `git add` them to have them merged", files)
+    if folders := {name for name in new if name.endswith("/")} | _edited_submodules(git):
         cause = "a merge cannot take the files of a repository inside the worktree"
         raise refusal(f"{cause}; commit them in a submodule, or ignore or move the folder", folders)
     with draft_index(git) as draft:

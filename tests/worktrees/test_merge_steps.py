@@ -180,6 +180,12 @@ def test_an_ignored_file_in_the_worktree_is_not_overwritten(tree, ours, theirs, 
     assert refused(tree).endswith(f"and merge again:\n  {name}")
 
 
+def test_a_copied_secret_that_is_no_longer_ignored_is_not_committed(repository):
+    shell("echo secret > .env; echo .env > .worktreeinclude")
+    shell("echo build > .gitignore", tree := new_worktree("work"))
+    assert refused(tree).endswith("to have them merged:\n  .env")
+
+
 def test_a_failed_check_leaves_the_worktree_at_its_own_commit(diverged):
     shell("echo secret > .env", diverged)
     commit("echo out > .gitignore")

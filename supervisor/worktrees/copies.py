@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import json
 import os
-import shutil
 import stat
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +14,7 @@ from sup.supervisor.worktrees.places import DEFAULT_FOLDER
 _LIST = ".worktreeinclude"
 # This file lies beside the marker, and has the fingerprint of each copy by its name.
 _RECORD = "sup-copies"
+_BLOCK_SIZE = 1 << 20
 
 
 def copy_included(sources: Sequence[str], path: str) -> list[str]:
@@ -116,7 +116,8 @@ def _copy(source: str, path: str, name: str) -> str | None:
             return None
         # Nobody else may read a secret in the moment before it has the original's mode.
         with open(original, "rb") as reader, open(copy, "xb", opener=_open_private) as writer:
-            shutil.copyfileobj(reader, writer)
+            while block := reader.read(_BLOCK_SIZE):
+                writer.write(block)
             writer.flush()
             facts = os.fstat(reader.fileno())
             os.fchmod(writer.fileno(), stat.S_IMODE(facts.st_mode) & 0o777)

@@ -1,7 +1,6 @@
 """Keeps what sup knows of a worktree that it made."""
 
 import contextlib
-import glob
 import json
 import os
 from dataclasses import dataclass, replace
@@ -53,9 +52,10 @@ def _marker_in(directory: str) -> Marker | None:
 def record_directories(common: str) -> dict[str, str]:
     """Gives git's own directory for each linked worktree, also for one that is deleted or half made."""
     records = {}
-    for name in glob.glob("worktrees/*/gitdir", root_dir=common, include_hidden=True):
-        record = os.path.join(common, os.path.dirname(name))
-        with contextlib.suppress(OSError), open(os.path.join(common, name), "rb") as file:
+    folder = os.path.join(common, "worktrees")
+    for name in os.listdir(folder) if os.path.isdir(folder) else ():
+        record = os.path.join(folder, name)
+        with contextlib.suppress(OSError), open(os.path.join(record, "gitdir"), "rb") as file:
             link = os.path.join(record, os.fsdecode(file.read().removesuffix(b"\n")))
             records[os.path.dirname(os.path.normpath(link))] = record
     return records

@@ -1,8 +1,7 @@
-"""Chooses the directory of a new worktree, and clears that of an old one."""
+"""Chooses the directory of a new worktree."""
 
 import contextlib
 import os
-import stat
 import zlib
 
 from sup.protocol.errors import Code, SupError
@@ -22,6 +21,11 @@ def main_checkout(cwd: str, listed: str) -> str:
     return listed
 
 
+def tag_of(common: str) -> str:
+    """Tells a repository from the others that share a folder."""
+    return f"{zlib.crc32(os.fsencode(common)):08x}"
+
+
 class Places:
     """Knows where the worktree of one name belongs."""
 
@@ -35,7 +39,7 @@ class Places:
                 remedy = "name a folder outside .git, other than the checkout itself, and with no line break"
                 raise SupError(Code.WORKTREE, f"sup.worktreeDir cannot be {setting!r}; {remedy}")
             # Several repositories may share the folder, and want the same name in it.
-            own = f"{os.path.basename(main)}-{zlib.crc32(os.fsencode(common)):08x}"
+            own = f"{os.path.basename(main)}-{tag_of(common)}"
             self._folders = [folder, os.path.join(folder, own)]
 
     def includes(self, path: str) -> bool:
@@ -75,20 +79,3 @@ class Places:
             if os.path.islink(path) or os.path.isfile(path) or os.path.lexists(os.path.join(path, ".git")):
                 return False
         return os.path.realpath(folder) == folder
-
-
-def make_deletable(path: str) -> None:
-    """Opens up read-only directories, such as Go's modules, at which a deletion would stop half way."""
-    for parent, folders, _ in os.walk(path):
-        for folder in folders:
-            with contextlib.suppress(OSError):
-                mode = os.lstat(inner := os.path.join(parent, folder)).st_mode
-                if stat.S_ISDIR(mode) and ~mode & stat.S_IRWXU:
-                    os.chmod(inner, mode | stat.S_IRWXU)
-
-
-def remove_empty_parents(path: str, name: str) -> None:
-    """Deletes the directories that the slashes in a worktree's name called for."""
-    with contextlib.suppress(OSError):
-        for _ in range(name.count("/")):
-            os.rmdir(path := os.path.dirname(path))

@@ -7,7 +7,6 @@ from sup.protocol.errors import SupError
 from sup.supervisor.worktrees.git import (
     branch_tip,
     common_directory,
-    git_directory,
     is_within,
     list_worktrees,
     repository_lock,
@@ -15,8 +14,9 @@ from sup.supervisor.worktrees.git import (
 )
 from sup.supervisor.worktrees.hiding import unhide
 from sup.supervisor.worktrees.marker import Marker, is_ours, markers_of, read_marker
-from sup.supervisor.worktrees.places import make_deletable, remove_empty_parents
+from sup.supervisor.worktrees.running import tell_user
 from sup.supervisor.worktrees.safety import Discard, ignored_files, reason_to_keep, user_of
+from sup.supervisor.worktrees.trash import Trash, remove_empty_parents
 
 __all__ = ["Discard", "ignored_files", "is_ours", "reason_to_stay", "remove_if_spare"]
 
@@ -25,9 +25,14 @@ def remove_if_spare(path: str, discard: Discard = None) -> str | None:
     """Removes the worktree, or returns why it is kept. One that is gone already counts as removed."""
     try:
         with repository_lock(path):
-            return _remove(path, discard)
+            if reason := reason_to_stay(path, discard):
+                return reason
+            trash = _remove(path)
     except (SupError, OSError) as error:
         return str(error) if os.path.lexists(path) else None
+    if failure := trash.empty():
+        tell_user(failure)
+    return None
 
 
 def reason_to_stay(path: str, discard: Discard = None) -> str | None:
@@ -41,22 +46,24 @@ def reason_to_stay(path: str, discard: Discard = None) -> str | None:
         return str(error)
 
 
-def _remove(path: str, discard: Discard) -> str | None:
-    if reason := reason_to_stay(path, discard):
-        return reason
+def _remove(path: str) -> Trash:
     marker = read_marker(path)
     assert marker
     main, common = list_worktrees(path)[0]["worktree"], common_directory(path)
-    # Unless it is forced, git looks for edits once more, but it also refuses any submodule.
-    is_forced = discard == "all" or os.path.isdir(os.path.join(git_directory(path), "modules"))
-    make_deletable(path)
-    run_git(main, "worktree", "remove", *(["--force"] if is_forced else []), path)
+    is_branch_spare = _is_branch_spare(path, common, marker)
+    trash = Trash(common, path, marker.branch)
+    trash.move_in()
+    try:
+        run_git(main, "worktree", "remove", path)
+    except SupError:
+        trash.move_back()
+        raise
     unhide(path)
     remove_empty_parents(path, marker.branch)
-    if _is_branch_spare(main, common, marker):
+    if is_branch_spare:
         with contextlib.suppress(SupError):  # Git refuses if it is checked out elsewhere.
             run_git(main, "branch", "-D", marker.branch)
-    return None
+    return trash
 
 
 def _claim_on(path: str, worktrees: list[dict[str, str]]) -> str | None:
@@ -70,9 +77,9 @@ def _claim_on(path: str, worktrees: list[dict[str, str]]) -> str | None:
     return None
 
 
-def _is_branch_spare(main: str, common: str, marker: Marker) -> bool:
-    if any(other.base_branch == marker.branch for other in (marker, *markers_of(common).values())):
+def _is_branch_spare(path: str, common: str, marker: Marker) -> bool:
+    if any(other.base_branch == marker.branch for other in markers_of(common).values()):
         return False
     return marker.made_branch or (
-        marker.merged is not None and marker.merged == branch_tip(main, marker.branch)
+        marker.merged is not None and marker.merged == branch_tip(path, marker.branch)
     )

@@ -30,11 +30,15 @@ class Outcome(NamedTuple):
     stderr: bytes  # Only its end is kept.
 
 
-def tell_of_wait(cause: str) -> None:
+def tell_user(sentence: str) -> None:
     import logging  # Few commands ever get here, and each would pay for the import.
 
     # Unless the program has set up logging, this goes to stderr as it stands.
-    logging.getLogger("sup").warning("sup: %s; still waiting", one_line(cause))
+    logging.getLogger("sup").warning("sup: %s", one_line(sentence))
+
+
+def tell_of_wait(cause: str) -> None:
+    tell_user(f"{cause}; still waiting")
 
 
 def run_watched(

@@ -1,7 +1,6 @@
 """Finds out whether removing a worktree would disturb somebody or lose work."""
 
 import contextlib
-import glob
 import os
 import re
 from typing import Literal
@@ -100,7 +99,7 @@ def _unwatched_files(path: str) -> set[str]:
 def _has_own_files(submodule: str) -> bool:
     """Says whether a submodule's folder holds anything but what `git submodule update` put there."""
     if not os.path.isfile(os.path.join(submodule, ".git")):
-        return bool(glob.glob("*", root_dir=submodule, include_hidden=True))
+        return os.path.isdir(submodule) and bool(os.listdir(submodule))
     return bool(status_entries(submodule, "--ignored") or _unwatched_files(submodule))
 
 

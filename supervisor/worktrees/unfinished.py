@@ -6,7 +6,6 @@ The repository's lock allows one making at a time, so one note is enough. All ca
 import contextlib
 import json
 import os
-import shutil
 from dataclasses import dataclass
 
 from sup.protocol import codec
@@ -14,8 +13,8 @@ from sup.protocol.errors import SupError
 from sup.supervisor.worktrees.git import NO_HOOKS, branch_tip, common_directory, run_git
 from sup.supervisor.worktrees.hiding import unhide
 from sup.supervisor.worktrees.marker import Marker, is_ours, record_directories
-from sup.supervisor.worktrees.places import make_deletable, remove_empty_parents
 from sup.supervisor.worktrees.safety import Discard, reason_to_keep, user_of
+from sup.supervisor.worktrees.trash import delete_tree, remove_empty_parents
 
 _NAME = "sup-making"
 
@@ -69,9 +68,8 @@ def take_back(common: str, making: Making) -> None:
     path, branch = making.path, making.marker.branch
     if record := _record_of(common, path):
         if os.path.isdir(path) and not _is_a_strangers(common, path):
-            make_deletable(path)
-            shutil.rmtree(path)
-        shutil.rmtree(record)
+            delete_tree(path)
+        delete_tree(record)
     with contextlib.suppress(OSError):
         os.rmdir(path)
     unhide(path)

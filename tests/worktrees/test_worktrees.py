@@ -98,6 +98,19 @@ def test_discarding_gives_up_all_work_but_never_overrides_a_claim(repository):
     assert remove_if_spare(path) is None and not is_ours(path) and ignored_files(path) == []
 
 
+def test_an_interrupted_deletion_leaves_only_hidden_trash_which_the_next_one_takes(repository, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    shell("git config sup.worktreeDir trees")
+    path = opened()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shutil, "rmtree", interrupt)
+        remove_if_spare(path)
+    assert os.listdir("trees") and not shell("git status -suall; git branch --list w")
+    assert remove_if_spare(opened()) is None and os.listdir("trees") == []
+
+
 def test_a_squashed_branch_goes_even_if_sup_did_not_make_it_but_later_work_stays(repository):
     shell("git branch w")
     shell(COMMIT, path := opened())

@@ -30,6 +30,9 @@ class GroupSettings(TypedDict):
 class GroupStatus(GroupSettings):
     running: int
     queued: int
+    completed: int
+    failed: int
+    killed: int
 
 
 class DaemonStatus(TypedDict):
@@ -62,6 +65,8 @@ class TaskPage:
     warning: (
         str | None
     )  # This has a line for a fault in the settings, and for each of the supervisor's warnings.
+    folded: int = 0  # This counts the queued tasks that `queued_limit` left out.
+    counts: dict[str, int] = field(default_factory=dict)  # These are by status, without checks and setups.
 
 
 @dataclass
@@ -105,6 +110,13 @@ class EventBatch:
 
     events: list[Event]
     seq: int
+
+
+@dataclass
+class Changes(EventBatch):
+    """Holds some events, and the present record of each task that they name and that still exists."""
+
+    tasks: list[Task]
 
 
 @dataclass

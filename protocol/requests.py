@@ -72,7 +72,10 @@ class GetDetails(Request[replies.TaskDetails], op="details"):
 
 
 class ListTasks(Request[replies.TaskPage], op="tasks"):
-    """Asks for the matching tasks. `before` is the `next` of the page before."""
+    """Asks for the matching tasks. `before` is the `next` of the page before.
+
+    With `queued_limit`, only so many queued tasks come, after the running ones and in the order of starting.
+    """
 
     status: list[str] | None = None
     type: str | None = None
@@ -81,6 +84,8 @@ class ListTasks(Request[replies.TaskPage], op="tasks"):
     group: str | None = None
     ended_limit: int | None = None
     before: int | None = None
+    queued_limit: int | None = None
+    with_counts: bool = False
 
 
 class SelectAll(Request[list[str]], op="others"):
@@ -108,9 +113,10 @@ class ListProcesses(Request[dict[str, list[replies.ProcessInfo]]], op="processes
 
 
 class MarkSeen(Request[None], op="seen"):
-    """Notes that a person has looked at the task."""
+    """Notes that a person has looked at the task, and at any `others`."""
 
     id: str
+    others: list[str] | None = None
 
 
 class ListPresets(Request[list[replies.Preset]], op="presets"):
@@ -142,6 +148,17 @@ class ReadEvents(Request[replies.EventBatch], op="events"):
 
     since: int | None
     wait: bool
+
+
+class ReadChanges(Request[replies.Changes], op="changes"):
+    """Asks for the events after number `since`, with their tasks' records.
+
+    With `wait`, it replies once there may be an event, or one of the logs may have passed its position.
+    """
+
+    since: int
+    wait: bool
+    positions: dict[str, int]
 
 
 class WaitForTurn(Request[replies.TurnOver], op="turn"):

@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
+from datetime import datetime
 from typing import Any
 
 from sup.protocol.lifecycle import AUXILIARY, LIVE, Status
@@ -64,8 +65,17 @@ class Task:
     def is_auxiliary(self) -> bool:
         return self.role in AUXILIARY
 
+    @property
+    def duration(self) -> float | None:
+        """Gives the seconds for which the attempt ran, or has run by now."""
+        if self.started_at is None:
+            return None
+        end = datetime.fromisoformat(self.ended_at).timestamp() if self.ended_at else time.time()
+        return round(max(end - datetime.fromisoformat(self.started_at).timestamp(), 0.0), 6)
+
     def to_dict(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "log_end"}
+        stored = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "log_end"}
+        return stored | {"duration": self.duration}
 
 
 # A reference to a task is its record, its number, its id, its name or `last`.

@@ -5,10 +5,13 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.replies import GroupStatus
 from sup.supervisor import Client
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.parameters import JsonOption, refuse_together
 from sup.supervisor.cli.terminal import complain, print_json, say
+from sup.supervisor.display.cells import cell_width
+from sup.supervisor.display.wording import progress_of
 
 
 def group(
@@ -47,9 +50,21 @@ def group(
     if json:
         print_json(found if name is None else found[0])
         return
-    width = max(len("GROUP"), *(len(entry["name"]) for entry in found))
-    say(f"{'GROUP':<{width}}  PARALLEL  RUNNING  QUEUED")
-    for entry in found:
-        counts = f"{entry['parallel'] or 'no limit':<8}  {entry['running']:<7}  {entry['queued']:<6}"
-        state = "paused" if entry["paused"] else ""
-        say(f"{entry['name']:<{width}}  {counts}  {state}".rstrip())
+    rows = [["GROUP", "PARALLEL", "RUNNING", "QUEUED", "ENDED", "FAILED", ""], *map(_cells, found)]
+    widths = [max(map(cell_width, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        padded = (cell + " " * (width - cell_width(cell)) for cell, width in zip(row, widths, strict=True))
+        say("  ".join(padded).rstrip())
+
+
+def _cells(entry: GroupStatus) -> list[str]:
+    ended, total = progress_of(entry)
+    return [
+        entry["name"],
+        str(entry["parallel"] or "no limit"),
+        str(entry["running"]),
+        str(entry["queued"]),
+        f"{ended}/{total}",
+        str(entry["failed"]),
+        "paused" if entry["paused"] else "",
+    ]

@@ -4,15 +4,17 @@ from typing import Annotated
 
 import typer
 
+from sup.protocol.lifecycle import LIVE
 from sup.supervisor import Client
-from sup.supervisor.cli import offers
 from sup.supervisor.cli.listing import listing_lines
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, refuse_together
-from sup.supervisor.cli.terminal import complain, print_json
+from sup.supervisor.cli.selection import StatusFilter, statuses_of
+from sup.supervisor.cli.terminal import complain, is_terminal, print_json
 from sup.supervisor.cli.watch import watch_table
 from sup.supervisor.client.results import Listing
 
 _ENDED_SHOWN = 10
+_QUEUED_SHOWN = 10
 
 
 def tasks(
@@ -20,15 +22,7 @@ def tasks(
         bool, typer.Option("--all", "-a", help="Every ended task, not just the latest.")
     ] = False,
     live: Annotated[bool, typer.Option("--live", help="Only queued, running and paused tasks.")] = False,
-    status: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--status",
-            metavar="STATUS",
-            help="Only these; repeat, or use commas.",
-            autocompletion=offers.statuses,
-        ),
-    ] = None,
+    status: StatusFilter = None,
     task_type: Annotated[
         str | None,
         typer.Option(
@@ -61,15 +55,19 @@ def tasks(
         listing = client.listing(
             None if live else limit,
             0 if live else ended_limit,
-            status=[word.strip() for words in status or [] for word in words.split(",")],
+            status=statuses_of(status),
             type=task_type,
             under="." if here else None,
             search=search,
             group=group,
+            # A script takes each line for a task, so it gets every queued one.
+            queued_limit=_QUEUED_SHOWN if is_terminal() and not is_whole else None,
+            with_counts=is_terminal(),
         )
         if live:
             shown = listing.tasks[:limit]
-            return listing._replace(tasks=shown, more=len(listing.tasks) - len(shown))
+            counts = {status: count for status, count in listing.counts.items() if status in LIVE}
+            return listing._replace(tasks=shown, more=len(listing.tasks) - len(shown), counts=counts)
         return listing
 
     listing = fetch()

@@ -15,6 +15,8 @@ from sup.supervisor.client.results import Listing
 
 _TICK = 1.0
 _FASTEST_REDRAW = 0.1
+# The pause after a listing is this many times as long as it took, so that a watch does not slow a batch.
+_REST_FACTOR = 10
 
 
 def watch_table(client: Client, fetch: Callable[[], Listing]) -> None:
@@ -65,11 +67,13 @@ def _frames(client: Client, fetch: Callable[[], Listing], ticking: bool) -> Iter
         changed.set()
 
     threading.Thread(target=listen, daemon=True).start()
-    listing, usage = fetch(), _Usage(client)
+    listing, usage, pause = fetch(), _Usage(client), _FASTEST_REDRAW
     while True:
         height = shutil.get_terminal_size().lines if is_terminal() else None
         yield listing_lines(listing, usage.columns(), height)
-        time.sleep(_FASTEST_REDRAW)
-        if changed.wait(_TICK - _FASTEST_REDRAW if ticking else None):
+        time.sleep(pause)
+        if changed.wait(_TICK - pause if ticking else None):
             changed.clear()
+            began = time.monotonic()
             listing = fetch()
+            pause = min(max(_REST_FACTOR * (time.monotonic() - began), _FASTEST_REDRAW), _TICK)

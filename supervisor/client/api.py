@@ -28,6 +28,8 @@ from sup.supervisor.client.table_feed import TableFeed
 from sup.supervisor.client.tool_session import ToolSession
 from sup.supervisor.client.waiting import Waiting
 
+_SEEN_AT_ONCE = 500  # More would keep the supervisor from other requests for too long.
+
 
 class Client(Changes, Control, Merging, Messaging, Review, Waiting):
     """Runs, watches and stops the tasks of one home. Threads may share it, and it survives a fork."""
@@ -107,8 +109,10 @@ class Client(Changes, Control, Merging, Messaging, Review, Waiting):
         under: Word | None = None,
         search: str | None = None,
         group: str | None = None,
+        queued_limit: int | None = None,
+        with_counts: bool = False,
     ) -> Listing:
-        """Does what `tasks` does, with a separate limit for ended tasks, and counts what the limits left out."""
+        """Does what `tasks` does, with separate limits for ended and queued tasks, and counts what they left out."""
         check_range("limit", limit)
         if limit is not None and limit < 0:
             raise SupError(Code.INVALID, "a limit cannot be negative")
@@ -119,13 +123,16 @@ class Client(Changes, Control, Merging, Messaging, Review, Waiting):
             search=search,
             group=group,
         )
-        page = first = self._call(replace(query, ended_limit=ended_limit))
+        page = first = self._call(
+            replace(query, ended_limit=ended_limit, queued_limit=queued_limit, with_counts=with_counts)
+        )
         ended = page.ended
         while page.next and (ended_limit is None or len(ended) < ended_limit):
             page = self._call(replace(query, before=page.next))
             ended += page.ended
         tasks = (first.live + ended[:ended_limit])[:limit]
-        return Listing(tasks, max(first.total - len(tasks), 0), first.warning)
+        more = max(first.total - first.folded - len(tasks), 0)
+        return Listing(tasks, more, first.warning, first.folded, first.counts)
 
     def processes(self, id: Ref | None = None) -> dict[str, list[replies.ProcessInfo]]:
         """Lists the processes of one task with their whole commands, or of every task with their names."""
@@ -138,6 +145,11 @@ class Client(Changes, Control, Merging, Messaging, Review, Waiting):
     def mark_seen(self, id: Ref) -> None:
         if self._home.is_locked():  # The end of a follow must not undo a `sup daemon stop`.
             self._call(requests.MarkSeen(self.id_of(id)))
+
+    def mark_all_seen(self, tasks: Sequence[Task]) -> None:
+        unseen = [task.id for task in tasks if not task.seen] if self._home.is_locked() else []
+        for at in range(0, len(unseen), _SEEN_AT_ONCE):
+            self._call(requests.MarkSeen(unseen[at], unseen[at + 1 : at + _SEEN_AT_ONCE]))
 
     def output(
         self,

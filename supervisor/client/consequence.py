@@ -20,6 +20,7 @@ _ONLY_ASKING = (
     requests.ListTasks,
     requests.MarkSeen,
     requests.NoteRead,
+    requests.ReadChanges,
     requests.ReadEvents,
     requests.SelectAll,
     requests.Wait,

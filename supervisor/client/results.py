@@ -15,6 +15,8 @@ class Listing(NamedTuple):
     warning: (
         str | None
     )  # This has a line for a fault in the settings, and for each of the supervisor's warnings.
+    folded: int  # This counts the queued tasks that were left out, which are not among the `more`.
+    counts: dict[str, int]  # These are of all matches by status, without checks and setups, if asked for.
 
 
 class KillResult(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sup.protocol import requests
 from sup.protocol.errors import Code, SupError
-from sup.protocol.replies import Event
+from sup.protocol.replies import Changes, GroupStatus
 from sup.protocol.task import Task
 from sup.supervisor.client.connection import Connection, StartPolicy, SupervisorStopped
 
@@ -24,19 +24,24 @@ class TableFeed:
                 raise
             return None
 
+    def groups(self) -> list[GroupStatus]:
+        return self._call(requests.ListGroups(), StartPolicy.AFTER_CRASH)
+
     def latest_seq(self) -> int:
         return self._call(requests.ReadEvents(since=None, wait=False), StartPolicy.AFTER_CRASH).seq
 
-    def batches(self, since: int) -> Iterator[list[Event] | None]:
+    def batches(self, since: int) -> Iterator[Changes | None]:
         """Yields events as they come, None when the supervisor is stopped, and a batch once it runs again."""
         is_stopped = False
         while True:
             try:
-                batch = self._call(requests.ReadEvents(since, wait=not is_stopped), StartPolicy.FOLLOWING)
+                request = requests.ReadChanges(since, wait=not is_stopped, positions={})
+                batch = self._call(request, StartPolicy.FOLLOWING)
             except SupervisorStopped:
                 if not is_stopped:
                     yield None
                 is_stopped = True
             else:
+                if batch.events or is_stopped:
+                    yield batch
                 since, is_stopped = batch.seq, False
-                yield batch.events

@@ -21,3 +21,13 @@ def fit(text: str, width: int) -> str:
     while text and cell_width(text) > width - 1:
         text = text[:-1]
     return text + "…"
+
+
+def fit_ends(text: str, width: int) -> str:
+    """Cuts the text in the middle, which suits a command, since its parameters are at the end."""
+    if fit(text, width) == text:
+        return text
+    end = text[len(text) - (width - 1) // 2 :] if width > 2 else ""
+    while cell_width(end) > (width - 1) // 2 or (end and unicodedata.combining(end[0])):
+        end = end[1:]
+    return fit(text, width - cell_width(end)) + end

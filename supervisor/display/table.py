@@ -7,7 +7,7 @@ from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
 from sup.protocol.text import one_line
 from sup.protocol.units import format_duration
-from sup.supervisor.display.cells import cell_width, fit
+from sup.supervisor.display.cells import cell_width, fit, fit_ends
 from sup.supervisor.display.tree import nested
 from sup.supervisor.display.wording import command_line, duration_of, seconds_of, state_of, state_word
 
@@ -22,6 +22,7 @@ _COLOURS = {
     "failed": "31",
     "killed": "35",
 }
+_DIM = "2"  # An ended check or setup has this, since the row of its task says whether it mattered.
 _EXPLAINED_BY_CODE = (Reason.EXIT, Reason.SIGNAL, Reason.REQUESTED)
 _WIDEST_NAME = 14
 _NARROWEST_LAST_COLUMN = 8
@@ -40,15 +41,21 @@ def _what_cell(task: Task, room: int) -> str:
     if task.agent:
         doing = task.detail if task.live and not is_queued else None
         what = f"{task.agent}: {doing or task.description or ''}".removesuffix(": ")
+    notes = f"[{task.leftovers} left over] " if task.leftovers else ""
     if task.attempt > 1 and not is_queued:
-        what = f"[attempt {task.attempt}] {what}"
-    if task.leftovers:
-        return f"[{task.leftovers} left over] {what}"
-    return _with_reason(what, task.detail, room) if is_queued and task.detail else what
+        notes += f"[attempt {task.attempt}] "
+    if is_queued and task.detail and not notes:
+        notes = _reason_note(what, one_line(task.detail), room)
+    # No cell shows the middle of a long text, so that need not be made safe or measured.
+    what = one_line(what if len(what) <= 4 * room else what[: 2 * room] + what[-2 * room :])
+    left = room - cell_width(notes)
+    if task.description or task.agent or left < _NARROWEST_LAST_COLUMN:
+        return fit(notes + what, room)
+    return notes + fit_ends(what, left)
 
 
-def _with_reason(what: str, reason: str, room: int) -> str:
-    """Puts why a task is queued before its command.
+def _reason_note(what: str, reason: str, room: int) -> str:
+    """Words why a task is queued, to stand before its command.
 
     Where both do not fit, the command has the first claim to half the room, and the reason loses `waiting`,
     which the status implies.
@@ -57,7 +64,7 @@ def _with_reason(what: str, reason: str, room: int) -> str:
     if cell_width(reason) + cell_width(what[:room]) > left:
         left -= min(cell_width(what[:room]), room // 2)
         reason = reason.removeprefix("waiting").lstrip(": ").removeprefix("for a ")
-    return f"[{fit(reason, left)}] {what}" if left >= _NARROWEST_LAST_COLUMN else what
+    return f"[{fit(reason, left)}] " if left >= _NARROWEST_LAST_COLUMN else ""
 
 
 def table_lines(
@@ -99,14 +106,14 @@ def table_lines(
         }
         if colour and style:
             padded["STATUS"] = f"\x1b[{style}m{padded['STATUS']}\x1b[0m"
-        return "  ".join([*padded.values(), fit(one_line(last[: 2 * room + 1]), room)]).rstrip()
+        return "  ".join([*padded.values(), last]).rstrip()
 
     heading = line({heading: heading for heading in widths}, "COMMAND", None)
     return [f"\x1b[1m{heading}\x1b[0m" if colour else heading] + [
         line(
             {heading: cells[index] for heading, cells in columns.items()},
             _what_cell(task, room),
-            _COLOURS[state_of(task)],
+            _DIM if task.is_auxiliary and not task.live else _COLOURS[state_of(task)],
         )
         for index, (_, task) in enumerate(ordered)
     ]

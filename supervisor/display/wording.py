@@ -2,11 +2,15 @@
 
 import shlex
 import time
+from collections.abc import Mapping
 from datetime import datetime
 
 from sup.protocol.lifecycle import Reason, Status
+from sup.protocol.replies import GroupStatus
 from sup.protocol.task import Task
 from sup.protocol.units import format_duration
+
+_COUNTED = (Status.RUNNING, Status.PAUSED, Status.QUEUED, Status.COMPLETED, Status.FAILED, Status.KILLED)
 
 
 def seconds_of(moment: str | None) -> float:
@@ -19,7 +23,18 @@ def local_time(moment: str) -> str:
 
 
 def duration_of(task: Task) -> str:
-    return format_duration(seconds_of(task.ended_at) - seconds_of(task.started_at)) if task.started_at else ""
+    return "" if (seconds := task.duration) is None else format_duration(seconds)
+
+
+def count_words(counts: Mapping[str, int]) -> str:
+    """Words counts by status, as in `2 running, 1,500 queued, 1 failed`."""
+    return ", ".join(f"{counts[status]:,} {status}" for status in _COUNTED if counts.get(status))
+
+
+def progress_of(group: GroupStatus) -> tuple[int, int]:
+    """Gives how many of a group's tasks have ended, and how many it has."""
+    ended = group["completed"] + group["failed"] + group["killed"]
+    return ended, ended + group["running"] + group["queued"]
 
 
 def command_line(task: Task) -> str:
@@ -36,8 +51,10 @@ def state_of(task: Task) -> str:
 
 
 def state_word(task: Task) -> str:
-    """Gives the state as it is shown, which sets an agent whose check runs apart from other busy ones."""
+    """Gives the state as it is shown, which also tells of a task that is ready and of an agent whose check runs."""
     state = state_of(task)
+    if state == Status.RUNNING and task.ready:
+        return "ready"
     return "checking" if state == "busy" and (task.detail or "").startswith("checking") else state
 
 

@@ -95,13 +95,13 @@ class TableFollower(_Follower):
         tasks = self._client.listing(None, ENDED_TASKS).tasks
         missing = set(self.wanted) - {task.id for task in tasks}
         self._on_table(tasks + [task for id in missing if (task := feed.record(id))])
-        for events in feed.batches(since):
-            if events is None:
+        for batch in feed.batches(since):
+            if batch is None:
                 self._on_news(None)
-            elif events and events[0]["type"] == "gap":
+            elif batch.events and batch.events[0]["type"] == "gap":
                 return
             else:
                 # An event about a group has no id, and concerns no task's record.
-                about_tasks = [(event["id"], event) for event in events if event["id"] is not None]
-                records = {id: feed.record(id) for id in dict(about_tasks)}
-                self._on_news([TaskEvent(id, event, records[id]) for id, event in about_tasks])
+                about_tasks = [(event["id"], event) for event in batch.events if event["id"] is not None]
+                records = {task.id: task for task in batch.tasks}
+                self._on_news([TaskEvent(id, event, records.get(id)) for id, event in about_tasks])

@@ -34,9 +34,9 @@ def test_a_group_runs_so_many_at_once_each_in_a_slot_of_its_own_across_a_crash(s
     assert (third.pid, third.worker_pid, third.started_at) == (None, None, None)
     assert hold(sup, group=None).status == "running"
     assert sup.cli("group").stdout.splitlines() == [
-        "GROUP    PARALLEL  RUNNING  QUEUED",
-        "default  no limit  1        0",
-        "gpu      2         2        2",
+        "GROUP    PARALLEL  RUNNING  QUEUED  ENDED  FAILED",
+        "default  no limit  1        0       0/1    0",
+        "gpu      2         2        2       0/4    0",
     ]
     sup.kill_supervisor()
     let_go(sup, second)
@@ -80,6 +80,9 @@ def test_a_queued_task_has_no_process_and_keeps_its_surroundings(sup, monkeypatc
         "paused": True,
         "running": 0,
         "queued": 22,
+        "completed": 0,
+        "failed": 0,
+        "killed": 0,
     }
     sup.cli("group", "gpu", "--resume")
     assert sup.printed(task, "\n") == f"{sup.work}/sub green 9\n"

@@ -13,7 +13,7 @@ from sup.supervisor import Client, SupError, Task
 
 FIELDS = """id type status reason detail exit_code signal name description command cwd parent group worktree
 worktree_path request pid worker_pid leftovers created_at started_at ended_at attempt dropped_bytes
-peak_memory cpu_seconds agent activity session_id permissions seen priority after role ready"""
+peak_memory cpu_seconds agent activity session_id permissions seen priority after role ready duration"""
 
 
 def code_of(method, *arguments, **options):
@@ -37,7 +37,7 @@ def test_the_record_has_the_documented_fields_and_is_what_the_cli_prints(sup):
     task = sup.client.wait(sup.client.run(["true"]), 30)
     record = sup.json("show", task.id)
     assert isinstance(task, Task) and set(record) == set(FIELDS.split())
-    assert set(typing.get_type_hints(Task)) == {*record, "log_end"}
+    assert set(typing.get_type_hints(Task)) == {*record, "log_end"} - {"duration"}
     assert record == sup.client.get(task).to_dict()
     assert {record[name] for name in ("signal", "agent", "activity", "session_id", "permissions")} == {None}
     times = [datetime.fromisoformat(record[f"{name}_at"]) for name in ("created", "started", "ended")]

@@ -3,7 +3,11 @@
 import re
 
 from harness import Terminal, finished, until
+from hypothesis import given
+from hypothesis import strategies as st
 from rich.cells import cell_len
+
+from sup.supervisor.display.cells import fit_ends
 
 HOSTILE = "[red]x[/] \x1b]0;title\x07\x1b[2J\r\n\u202e'; DROP TABLE tasks; --"
 CONTROLS = "[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]"
@@ -82,7 +86,7 @@ def test_the_table_fits_80_columns_and_text_stays_text(sup):
     for table in (piped, re.sub(r"\x1b\[\d+m", "", coloured), Terminal(sup, "tasks", NO_COLOR="1").finish()):
         assert not re.search(CONTROLS, table)
         assert "[red]x[/]" in table and "[bold]" in table
-        assert len(table.splitlines()) == 6
+        assert len(table.splitlines()) == (6 if table is piped else 7)
         assert (max(map(cell_len, table.splitlines())) <= 80) == (table is not piped)
     assert sup.json("show", "1")["command"] == ["true", HOSTILE, "\udcff"]
     assert not re.search(CONTROLS, sup.cli("show", "1").stdout + sup.cli("show", HOSTILE, code=1).stderr)
@@ -96,8 +100,45 @@ def test_a_queued_tasks_reason_leaves_room_for_its_command(sup):
         return Terminal(sup, "tasks", COLUMNS=str(columns), NO_COLOR="1").finish().splitlines()[1]
 
     assert row(120).endswith("  [waiting: group gpu is paused] python train.py --epochs 100")
-    assert re.search(r"  \[group gpu.*\] python train\.py", row(80)) and len(row(80)) <= 80
-    assert "  python train" in row(64)
+    assert re.search(r"  \[group gpu.*\] python .*….*chs 100$", row(80)) and len(row(80)) <= 80
+    assert re.search(r"  python .*….*s 100$", row(64)) and len(row(64)) <= 64
+
+
+def test_a_terminal_folds_a_long_queue_in_the_order_of_starting_and_a_pipe_gets_it_all(sup):
+    finished(sup, "exit 3")
+    sup.client.group("gpu", parallel=1, paused=True)
+    for number in range(2, 16):
+        sup.client.run(["echo", str(number)], group="gpu", priority=int(number == 14))
+    sup.client.run(["sleep", "900"])
+
+    def table(*options):
+        return Terminal(sup, "tasks", *options, NO_COLOR="1").finish().splitlines()[1:]
+
+    *rows, fold, ended, counts = table()
+    assert [row.split()[0] for row in rows] == [f"task_{number}" for number in (16, 14, *range(2, 11))]
+    assert (fold, counts) == ("… and 4 more queued", "1 running, 14 queued, 1 failed")
+    assert ended.startswith("task_1 ")
+    assert table("--live", "-g", "gpu")[-2:] == [fold, "14 queued"]
+    assert len(table("--all")) == 16 + 1 and len(table("-q")) == 16 - 1
+    piped = sup.cli("tasks").stdout.splitlines()[1:]
+    assert [row.split()[0] for row in piped] == [f"task_{number}" for number in (*range(2, 17), 1)]
+
+
+def test_the_record_has_the_duration_so_far_and_none_before_the_start(sup):
+    running = sup.client.run(["cat"], stdin=True)
+    assert sup.client.run("true", after=[running]).duration is None
+    first = sup.json("show", running.id)["duration"]
+    assert 0 < first < running.duration
+    sup.client.send(running, eof=True)
+    ended = sup.client.wait(running, 30)
+    assert first < ended.duration == sup.json("show", running.id)["duration"]
+
+
+@given(st.text("ab 語🚀e\u0301", max_size=40), st.integers(1, 30))
+def test_a_text_that_is_cut_in_the_middle_fits_and_keeps_its_ends(text, width):
+    start, mark, end = (cut := fit_ends(text, width)).partition("…")
+    assert cell_len(cut) <= width and text.startswith(start) and text.endswith(end)
+    assert mark or cut == text
 
 
 def test_watch_follows_changes_and_gives_the_screen_back(sup):

@@ -71,7 +71,7 @@ def test_what_the_release_started_can_be_read_answered_paused_and_killed(sup, ag
     assert status["version"] == "0.1.0"
 
     client = sup.client
-    assert [task.to_dict() for task in client.tasks()] == records
+    assert [{key: task.to_dict()[key] for key in records[0]} for task in client.tasks()] == records
     assert client.daemon_status()["version"] == VERSION
     until(lambda: not alive([status["pid"], status["fork_server_pid"]]))
 

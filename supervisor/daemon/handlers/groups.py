@@ -1,7 +1,6 @@
 """Lists, makes, changes and removes groups."""
 
 import re
-from collections import Counter
 
 from sup.protocol import events, requests
 from sup.protocol.errors import Code, SupError
@@ -12,6 +11,7 @@ from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import DEFAULT_GROUP
 from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.store.queries import Filter, count_statuses
 from sup.supervisor.daemon.store.replays import Step
 
 _MOST_GROUPS = 1000
@@ -24,10 +24,16 @@ def list_groups(call: Call, request: requests.ListGroups) -> list[GroupStatus]:
 
 
 def _statuses(call: Call, groups: list[Group]) -> list[GroupStatus]:
-    live = [row for row in call.table.active.values() if row.is_live and not row.is_auxiliary]
-    counts = Counter((call.scheduler.groups.of(row), row.status == Status.QUEUED) for row in live)
+    counts = count_statuses(call.table, Filter())
     return [
-        GroupStatus(**group.settings, running=counts[group, False], queued=counts[group, True])
+        GroupStatus(
+            **group.settings,
+            running=counts[group.name][Status.RUNNING] + counts[group.name][Status.PAUSED],
+            queued=counts[group.name][Status.QUEUED],
+            completed=counts[group.name][Status.COMPLETED],
+            failed=counts[group.name][Status.FAILED],
+            killed=counts[group.name][Status.KILLED],
+        )
         for group in groups
     ]
 

@@ -1,5 +1,6 @@
 """Answers questions about the table, the tasks' processes and the supervisor itself."""
 
+from collections import Counter
 from dataclasses import replace
 
 from sup.protocol import replies, requests
@@ -17,6 +18,7 @@ from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.queries import (
     Filter,
     count_rows,
+    count_statuses,
     end_order,
     ended_rows,
     live_rows,
@@ -70,7 +72,7 @@ def select_all(call: Call, request: requests.SelectAll) -> list[str]:
 @handles(requests.MarkSeen)
 def mark_seen(call: Call, request: requests.MarkSeen) -> None:
     # A viewer need not hear that the task was removed meanwhile.
-    if row := call.table.find(request.id):
+    for row in filter(None, map(call.table.find, [request.id, *(request.others or [])])):
         call.table.apply(row, facts.Seen())
 
 
@@ -88,9 +90,23 @@ def list_tasks(call: Call, request: requests.ListTasks) -> replies.TaskPage:
     end = end_order(call.table, rows[-1]) if rows and len(rows) == size else None
     if request.before:
         return replies.TaskPage(ended, end, live=[], total=0, warning=None)
-    live = [row.task for row in live_rows(call.table, wanted)]
+    live, folded = _folded(live_rows(call.table, wanted), request.queued_limit)
+    counts = sum(count_statuses(call.table, wanted).values() if request.with_counts else [], Counter[str]())
+    total = count_rows(call.table, wanted)
     warning = "\n".join(filter(None, [_fault_in_settings(call), *call.parts.warnings()]))
-    return replies.TaskPage(ended, end, live, count_rows(call.table, wanted), warning or None)
+    return replies.TaskPage(ended, end, live, total, warning or None, folded, dict(counts))
+
+
+def _folded(rows: list[Row], queued_limit: int | None) -> tuple[list[Task], int]:
+    """Gives the records to list, and the number of queued tasks that are left out."""
+    if queued_limit is None:
+        return [row.task for row in rows], 0
+    started: list[Row] = []
+    queued: list[Row] = []
+    for row in rows:
+        (queued if row.status == Status.QUEUED else started).append(row)
+    first = sorted(queued, key=lambda row: -row.priority)[:queued_limit]
+    return [row.task for row in started + first], len(queued) - len(first)
 
 
 def filter_for(call: Call, group: str | None, status: list[str] | None) -> Filter:

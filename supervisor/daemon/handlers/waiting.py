@@ -70,9 +70,28 @@ def follow(call: Call, request: requests.Follow) -> Waiting[Task]:
 def read_events(call: Call, request: requests.ReadEvents) -> Waiting[replies.EventBatch]:
     stored = call.table.events
     since = stored.committed_seq if request.since is None else request.since
-    if not 0 <= since <= stored.committed_seq:
-        raise SupError(Code.INVALID, f"there is no event {since}; the latest is {stored.committed_seq}")
     while request.wait and stored.committed_seq == since:
         yield [NEW_EVENTS]
+    return _events_after(call, since)
+
+
+def _events_after(call: Call, since: int) -> replies.EventBatch:
+    stored = call.table.events
+    if not 0 <= since <= stored.committed_seq:
+        raise SupError(Code.INVALID, f"there is no event {since}; the latest is {stored.committed_seq}")
     found = stored.after(since)
     return replies.EventBatch(found, found[-1]["seq"] if found else since)
+
+
+@handles(requests.ReadChanges)
+def read_changes(call: Call, request: requests.ReadChanges) -> Waiting[replies.Changes]:
+    watched = {row: position for id, position in request.positions.items() if (row := call.table.find(id))}
+    call.waits_for(list(watched))
+    if request.wait and call.table.events.committed_seq == request.since:
+        for row, position in watched.items():
+            call.parts.host.post(row, orders.Watch(position))
+        yield [NEW_EVENTS, *watched]
+    batch = _events_after(call, request.since)
+    named = dict.fromkeys(event["id"] for event in batch.events)
+    rows = (call.table.find(id) for id in named if id)
+    return replies.Changes(batch.events, batch.seq, [row.task for row in rows if row])

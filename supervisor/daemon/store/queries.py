@@ -1,6 +1,7 @@
 """Selects rows for listings and for cleaning up, with indexes, so that a long history slows neither."""
 
 import math
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from sup.protocol.lifecycle import Reason
@@ -67,6 +68,16 @@ def count_rows(table: Table, wanted: Filter) -> int:
     return (
         int(table.read(f"SELECT count(*) FROM tasks WHERE {where}", *values)[0][0]) if values else table.size
     )
+
+
+def count_statuses(table: Table, wanted: Filter) -> defaultdict[str, Counter[str]]:
+    """Counts the matches of each group by status, without checks and setups."""
+    where, values = wanted.as_sql()
+    query = f"SELECT queue, status, count(*) FROM tasks WHERE {where} AND NOT auxiliary GROUP BY 1, 2"
+    counts = defaultdict[str, Counter[str]](Counter)
+    for group, status, count in table.read(query, *values):
+        counts[group][status] = count
+    return counts
 
 
 def rows_ended_by(

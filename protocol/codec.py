@@ -97,6 +97,18 @@ def encode(value: object) -> str:
     return _ENCODER.encode(value)
 
 
+def encode_and_find(value: object, kind: type[_T]) -> tuple[str, list[_T]]:
+    """Writes the value as `encode` does, and also gives the dataclasses of one kind that are in it."""
+    found: list[_T] = []
+
+    def lay_out(part: object) -> dict[str, Any]:
+        if isinstance(part, kind):
+            found.append(part)
+        return as_dict(part)
+
+    return json.dumps(value, separators=(",", ":"), check_circular=False, default=lay_out), found
+
+
 @overload
 def decode(hint: type[_T], value: object, *, strict: bool = False) -> _T: ...
 @overload

@@ -255,7 +255,7 @@ Order = (
 
 @dataclass(kw_only=True)
 class Start:
-    """Gives a spare worker one attempt of a task."""
+    """Gives a spare or a reusable worker one attempt of a task."""
 
     directory: str
     attempt: int
@@ -268,6 +268,8 @@ class Start:
     starts_afresh: bool
     awaited_children: list[str]
     log_end: int = 0  # Earlier attempts reached this position, whatever is left of their output.
+    # The task has waited for this worker anyway, so the first report may wait a moment for the end.
+    may_report_late: bool = False
     op: Literal["start"] = "start"
 
 
@@ -289,7 +291,7 @@ class Acknowledge:
 
 @dataclass
 class Goodbye:
-    """Says that the final report has arrived."""
+    """Says that the final report has arrived, and that there is no other attempt for the worker."""
 
     op: Literal["goodbye"] = "goodbye"
 

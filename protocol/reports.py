@@ -173,8 +173,10 @@ class Report:
     survivors: list[str] = field(default_factory=list)
     # This is the last moment at which the main process is known to have held its pid.
     session_held_at: float = 0.0
-    # A final report says that the attempt's last process is gone, and that the worker is leaving.
+    # A final report says that the attempt's last process is gone, and that the worker has let go of its files.
     final: bool = False
+    # With this, a final report offers the worker for another attempt.
+    is_reusable: bool = False
     # Only the exit record has answers, so that an order which caused the end does not look undelivered.
     answers: dict[str, Answer] = field(default_factory=dict)
 

@@ -46,8 +46,7 @@ class TaskFiles:
 
     def directory_id(self) -> str:
         """Names the directory itself, wherever it is moved. A copy of it has another name."""
-        status = self._directory.stat()
-        return f"{status.st_dev}:{status.st_ino}"
+        return file_id(self._directory.stat())
 
     def claim(self) -> bool:
         """Creates the start mark. Of all who try, one succeeds, and only it may run the command."""
@@ -115,6 +114,10 @@ class TaskFiles:
                 f"{self.directory} has format {facts['format']}, and this sup reads {TASK_FORMAT}; upgrade sup",
             )
         return facts if codec.conforms(facts, kind) else {}
+
+
+def file_id(status: os.stat_result) -> str:
+    return f"{status.st_dev}:{status.st_ino}"
 
 
 def _try_to_lock(descriptor: int, kind: int) -> bool:

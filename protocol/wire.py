@@ -13,6 +13,7 @@ import zmq
 from sup.protocol import codec
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.portability import USES_LINUX
+from sup.protocol.task import Task
 from sup.protocol.units import format_size
 
 WIRE_VERSION = 1
@@ -65,6 +66,12 @@ def encode(message: object) -> bytes:
     """Writes a dataclass or a dict as one frame, with the message version."""
     fields = message if isinstance(message, dict) else codec.as_dict(message)
     return codec.encode({"v": WIRE_VERSION} | fields).encode("ascii")
+
+
+def encode_reply(reply: ReplyEnvelope) -> tuple[bytes, list[Task]]:
+    """Writes a reply as one frame, and gives the records that it holds."""
+    text, tasks = codec.encode_and_find({"v": WIRE_VERSION} | codec.as_dict(reply), Task)
+    return text.encode("ascii"), tasks
 
 
 def encode_request(envelope: Envelope) -> bytes:

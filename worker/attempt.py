@@ -19,6 +19,7 @@ from sup.worker.channel import Channel, Outcome
 from sup.worker.child import Child, Usage
 from sup.worker.claim import Claim
 from sup.worker.faults import despite_faults, explain_start_failure, kill_now
+from sup.worker.fitness import Fitness
 from sup.worker.limits import Limits, first_for_oom_killer
 from sup.worker.link import Link, UnreadableOrder
 from sup.worker.logwriter import LogWriter
@@ -34,6 +35,8 @@ from sup.worker.system.tree import Tree
 from sup.worker.whereabouts import Whereabouts
 
 _GOODBYE_PATIENCE = 1.0
+# A task that ends within this time costs the supervisor one report and one write of its row, and not two.
+_FIRST_REPORT_DELAY = 0.01
 
 
 class WorkerProcess(NamedTuple):
@@ -42,6 +45,7 @@ class WorkerProcess(NamedTuple):
     home: str
     identity: Identity
     is_subreaper: bool
+    fitness: Fitness
 
 
 class AttemptPhase(Enum):
@@ -165,7 +169,10 @@ class Attempt:
         self._state.main = self._tree.main = Identity.of(pid)
         self._state.started_at = started_at
         self._channel.spawned(self._child)
-        self._reporter.report()
+        if self._order.may_report_late:
+            self._reporter.report_within(_FIRST_REPORT_DELAY)
+        else:
+            self._reporter.report()
         mark = Mark(main=self._tree.main, started_at=started_at, session_serial=system.session_serial(pid))
         self._claim.add_to_mark(mark)
 
@@ -365,7 +372,20 @@ class Attempt:
         if self._phase is AttemptPhase.RUNNING and (outcome := self._channel.outcome_of_exit(returncode)):
             self._update_leftovers()
             self._end(outcome)
+            self._state.is_reusable = self._leaves_no_trace()
             self._await_leftovers()
+
+    def _leaves_no_trace(self) -> bool:
+        """Says whether nothing could take the worker for this task's any more, now that its process has exited."""
+        # A record that counts leftovers would send a recovery to this worker, and an agent leaves a large heap.
+        if self._state.leftovers or self._spec.agent or self._forced_outcome or not self._claim.has_record:
+            return False
+        return self._child.is_proved_empty() and self._worker.fitness.is_as_new()
+
+    @property
+    def is_reusable(self) -> bool:
+        """Says whether the final report has offered the worker for another attempt."""
+        return self._state.final and self._state.is_reusable
 
     def _count_leftovers(self) -> None:
         self._update_leftovers()
@@ -429,7 +449,11 @@ class Attempt:
             self._stopper.cancel()
         self._resources.close()
 
-    def _finish(self) -> None:
+    def close(self) -> None:
+        """Stops waiting for the goodbye."""
         self._goodbye.cancel()
         self._reporter.close()
+
+    def _finish(self) -> None:
+        self.close()
         self._on_done()

@@ -1,6 +1,5 @@
 """Holds one attempt's lock, and writes its start mark and its exit record."""
 
-import contextlib
 import os
 
 from sup.protocol.directory import Directory
@@ -25,6 +24,7 @@ class Claim:
         self._order = order
         self._files = TaskFiles(self.directory, order.attempt)
         self._lock: int | None = None
+        self.has_record = False
 
     def take(self, worker: Identity) -> bool:
         """Takes the task's lock and the start mark. Returns False if another worker has either."""
@@ -52,11 +52,12 @@ class Claim:
         if self._lock is None:
             return
         try:
-            with contextlib.suppress(FileNotFoundError):
+            try:
                 self._files.write_record(report)
-                return
-            self._files.reserve_record()  # The first room has been deleted.
-            self._files.write_record(report)
+            except FileNotFoundError:
+                self._files.reserve_record()  # The first room has been deleted.
+                self._files.write_record(report)
+            self.has_record = True
         except OSError as error:
             warn(f"cannot write the exit record in {self.directory.path}: {error}")
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import Reason
@@ -21,7 +20,7 @@ _CONFIRM_INTERVAL = 0.05
 # A task that goes on growing must not get its whole grace period to do so.
 _MEMORY_GRACE = 1.0
 _OOM_PENALTY = 200
-_OOM_SCORE = Path("/proc/self/oom_score_adj")
+_OOM_SCORE = "/proc/self/oom_score_adj"
 
 
 class Limits:
@@ -115,11 +114,7 @@ def _proportional_size(process: Process) -> int:
 @contextlib.contextmanager
 def first_for_oom_killer() -> Iterator[None]:
     """Makes the kernel kill what is spawned in this block before sup's own processes, if memory runs out."""
-    own = None
-    if linux.ENABLED:
-        with contextlib.suppress(OSError):
-            own = int(_OOM_SCORE.read_bytes())
-    if own is None:
+    if (own := oom_score()) is None:
         yield
         return
     _set_oom_score(min(own + _OOM_PENALTY, 1000))
@@ -129,6 +124,13 @@ def first_for_oom_killer() -> Iterator[None]:
         _set_oom_score(own)
 
 
+def oom_score() -> int | None:
+    if linux.ENABLED:
+        with contextlib.suppress(OSError), open(_OOM_SCORE, "rb", buffering=0) as file:
+            return int(file.read(16))
+    return None
+
+
 def _set_oom_score(score: int) -> None:
-    with contextlib.suppress(OSError):
-        _OOM_SCORE.write_bytes(b"%d" % score)
+    with contextlib.suppress(OSError), open(_OOM_SCORE, "wb", buffering=0) as file:
+        file.write(b"%d" % score)

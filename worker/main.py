@@ -1,5 +1,6 @@
-"""Runs a worker's process, which is forked and connected ahead of need, and then given a task."""
+"""Runs a worker's process, which is forked and connected ahead of need, and then given tasks."""
 
+import contextlib
 import os
 import signal
 
@@ -10,6 +11,7 @@ from sup.protocol.orders import Start
 from sup.protocol.reports import SpareReady
 from sup.worker.attempt import Attempt, WorkerProcess
 from sup.worker.channel import Outcome
+from sup.worker.fitness import Fitness
 from sup.worker.link import Incoming, Link, UnreadableStart
 from sup.worker.system import linux
 from sup.worker.system.diagnostics import warn
@@ -23,7 +25,7 @@ class Worker:
     """Owns the link and the signal handlers, and passes on what they bring to the attempt of the moment.
 
     `on_busy` is called as an attempt begins. `on_done` is called when it has left nothing behind, or when a
-    worker without one is told to go.
+    worker without one is told to go. A `Start` may take the place of the goodbye after a reusable attempt.
     """
 
     def __init__(self, loop: Loop, home: Home, on_busy: Callback, on_done: Callback) -> None:
@@ -31,10 +33,14 @@ class Worker:
         self._on_busy = on_busy
         self._on_done = on_done
         self._attempt: Attempt | None = None
-        self._process = WorkerProcess(home.path, Identity.of(os.getpid()), linux.become_subreaper())
-        # These get a handler that does nothing, because the task would inherit SIG_IGN.
+        self._fitness = Fitness()
+        self._process = WorkerProcess(
+            home.path, Identity.of(os.getpid()), linux.become_subreaper(), self._fitness
+        )
+        # These get a handler, because the task would inherit SIG_IGN. Whoever sent one knows this pid as a
+        # task's, and may follow it with a signal that kills. So any signal retires the worker.
         for stray in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR2):
-            loop.on_signal(stray, lambda: None)
+            loop.on_signal(stray, self._fitness.retire)
         loop.on_signal(signal.SIGCHLD, self._child_changed)
         loop.on_signal(signal.SIGTERM, self._terminate)
         loop.on_signal(signal.SIGUSR1, self._reconnect)
@@ -57,6 +63,7 @@ class Worker:
             self._greeting.set(self._patience)
 
     def _fail(self, fault: Exception) -> None:
+        self._fitness.retire()
         if self._attempt:
             self._attempt.fail(fault)
         else:
@@ -64,6 +71,8 @@ class Worker:
 
     def _receive(self, message: Incoming) -> None:
         match message:
+            case Start() | UnreadableStart() if self._attempt and self._attempt.is_reusable:
+                self._go_on(self._attempt, message)
             case Start() | UnreadableStart() if self._attempt:
                 pass  # A worker runs one attempt at a time.
             case Start():
@@ -77,8 +86,19 @@ class Worker:
                 if self._attempt:
                     self._attempt.receive(message)
 
+    def _go_on(self, last: Attempt, message: Start | UnreadableStart) -> None:
+        """Takes another attempt, unless a signal has come since the offer, which was meant for the last one."""
+        self._loop.deliver_signals()
+        last.close()
+        self._attempt = None
+        if self._fitness.is_retired:
+            self._on_done()  # The supervisor sees the worker go, and gives the task to another.
+        else:
+            self._receive(message)
+
     def _begin(self, order: Start) -> Attempt:
         self._greeting.cancel()
+        self._fitness.note_first_task()
         self._on_busy()
         self._attempt = Attempt(self._loop, self._link, self._process, order, self._attempt_done)
         return self._attempt
@@ -92,6 +112,7 @@ class Worker:
             self._attempt.check_child()
 
     def _terminate(self) -> None:
+        self._fitness.retire()
         if self._attempt:
             self._attempt.stop(Outcome(Reason.REQUESTED, "killed by a SIGTERM to its worker"))
         else:
@@ -99,6 +120,7 @@ class Worker:
 
     def _reconnect(self) -> None:
         """Answers the signal by which a new supervisor makes itself known."""
+        self._fitness.retire()
         if self._attempt and (home := self._attempt.find_home()):
             try:
                 home.check_socket_directory()
@@ -110,14 +132,17 @@ class Worker:
 
 
 def serve(home: Home, lifeline: int) -> None:
-    """Waits for a task, runs it, and exits.
+    """Waits for a task, runs it and those that follow it at once, and exits.
 
     `lifeline` reaches end-of-file when the supervisor that would give this worker a task is gone.
     """
     os.setsid()
     linux.name_process("sup-worker")
     loop = Loop(watches_terminals=True)
-    Worker(loop, home, on_busy=lambda: loop.close(lifeline), on_done=_exit).ask_for_task()
+    # A worker that waits for its goodbye leaves by itself within a second, so only a spare needs the lifeline.
+    spare = contextlib.ExitStack()
+    spare.callback(loop.close, lifeline)
+    Worker(loop, home, on_busy=spare.close, on_done=_exit).ask_for_task()
     loop.on_readable(lifeline, _exit)
     loop.run()
 

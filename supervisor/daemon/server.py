@@ -16,6 +16,7 @@ import zmq
 from sup.protocol import VERSION, codec, orders, requests, wire
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.reports import WorkerMessage
+from sup.protocol.task import Task
 from sup.protocol.wire import Envelope, ReplyEnvelope
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Callback, Loop, Timer
@@ -40,6 +41,9 @@ class Receiver(Protocol):
 
     def hear(self, peer: bytes, message: WorkerMessage) -> None:
         """Takes a worker's message, which gets no reply."""
+
+    def note_shown(self, tasks: list[Task]) -> None:
+        """Hears of the records in a reply."""
 
     def settle(self) -> None:
         """Carries out the effects of earlier changes. It precedes each step of a handler."""
@@ -106,11 +110,16 @@ class Server:
     def post(
         self,
         peer: bytes,
-        message: ReplyEnvelope | wire.WaitWarning | orders.Order | orders.Notice,
+        message: wire.WaitWarning | orders.Order | orders.Notice,
         undelivered: Callback | None = None,
     ) -> None:
         """Holds a message back until `send_posted`, which follows the commit of what it announces."""
         self._outbox.append((peer, wire.encode(message), undelivered))
+
+    def _reply(self, peer: bytes, reply: ReplyEnvelope) -> None:
+        data, tasks = wire.encode_reply(reply)
+        self._receiver.note_shown(tasks)
+        self._outbox.append((peer, data, None))
 
     def send_early(self, peer: bytes, order: orders.Order) -> bool:
         """Sends before the commit, unless that would overtake what is posted, and says whether it did."""
@@ -171,7 +180,7 @@ class Server:
         if isinstance(result, GeneratorType):
             self._begin(_Parked(peer, envelope.id, result), envelope.timeout)
         else:
-            self.post(peer, ReplyEnvelope(envelope.id, result))
+            self._reply(peer, ReplyEnvelope(envelope.id, result))
 
     def _begin(self, parked: _Parked, timeout: float | None) -> None:
         def expire() -> None:
@@ -188,7 +197,7 @@ class Server:
         try:
             parked.topics = set(next(parked.steps))
         except StopIteration as finished:
-            self.post(parked.peer, ReplyEnvelope(parked.id, finished.value))
+            self._reply(parked.peer, ReplyEnvelope(parked.id, finished.value))
         except Exception as error:
             self._fail(parked.peer, parked.id, error)
         else:
@@ -229,7 +238,7 @@ class Server:
         if not isinstance(error, SupError):
             warn("".join(traceback.format_exception(error)))
             error = SupError(Code.INTERNAL, f"the supervisor failed: {error!r}; supervisor.log has details")
-        self.post(peer, ReplyEnvelope(request_id, None, Fault.of(error)))
+        self._reply(peer, ReplyEnvelope(request_id, None, Fault.of(error)))
 
 
 def _open_envelope(message: dict[str, Any]) -> Envelope:

@@ -15,6 +15,7 @@ from sup.protocol.home import Home, Owner
 from sup.protocol.lifecycle import Role, Status
 from sup.protocol.replies import DaemonStatus
 from sup.protocol.reports import WorkerMessage
+from sup.protocol.task import Task
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon import auxiliaries
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
@@ -119,6 +120,9 @@ class Supervisor:
     def hear(self, peer: bytes, message: WorkerMessage) -> None:
         self._host.hear(peer, message)
 
+    def note_shown(self, tasks: list[Task]) -> None:
+        self._host.retire_workers({task.worker_pid for task in tasks if task.worker_pid})
+
     def settle(self) -> None:
         """Carries out the effects of all changes so far, and of the changes that those lead to."""
         pending = self._table.consequences
@@ -189,6 +193,7 @@ class Supervisor:
                 self._host.start_launched()
             if not self._table.changed_topics:
                 break
+        self._host.dismiss_unneeded()
         self._server.send_posted()
         if self._is_stopping:
             self._lock.write_owner(replace(self._lock.owner, stopped=True))

@@ -87,9 +87,10 @@ class Loop:
         self._tickets = itertools.count()
         self._signal_callbacks: dict[int, Callback] = {}
         self._signal_pipe, wake = os.pipe()
+        os.set_blocking(self._signal_pipe, False)
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        self.on_readable(self._signal_pipe, self._deliver_signals)
+        self.on_readable(self._signal_pipe, self.deliver_signals)
         self.after_turn: Callback | None = None
         # This is called, after the warning, with what a callback has raised.
         self.on_fault: Callable[[Exception], None] | None = None
@@ -156,8 +157,13 @@ class Loop:
             return None
         return min(max(self._deadlines[0][0] - time.monotonic(), 0), _LONGEST_SLEEP)
 
-    def _deliver_signals(self) -> None:
-        for number in dict.fromkeys(os.read(self._signal_pipe, 4096)):
+    def deliver_signals(self) -> None:
+        """Calls back now for the signals that have arrived."""
+        try:
+            numbers = os.read(self._signal_pipe, 4096)
+        except BlockingIOError:
+            return
+        for number in dict.fromkeys(numbers):
             if callback := self._signal_callbacks.get(number):
                 self._call(callback)
 

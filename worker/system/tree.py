@@ -77,6 +77,8 @@ class Tree:
         self.homes = {home}  # These are the paths that the home has had.
         self._token = token
         self._worker = worker
+        # This is false once the worker has left the attempt, as its children may then be another task's.
+        self.has_worker = True
         self.main = main
         # This is the last moment at which the main process is known to have held its pid, the session's id.
         self.session_held_at = main.start if main else 0.0
@@ -87,7 +89,7 @@ class Tree:
         """Gives the live processes of the task, parents before their children."""
         snapshot = snapshot or Snapshot()
         seeds = list(snapshot.carrying(self._token, self._worker.start))
-        if self._worker.matches(snapshot.processes.get(self._worker.pid)):
+        if self.has_worker and self._worker.matches(snapshot.processes.get(self._worker.pid)):
             seeds += snapshot.children[self._worker.pid]
         # Those seen before stay members when the parent that linked them to us has died.
         for known in (self.main, *self._known):

@@ -22,7 +22,7 @@ from sup.protocol.wire import WIRE_VERSION
 from sup.supervisor.daemon.local import directories, recovery
 from sup.supervisor.daemon.local.catching_up import catch_up, catch_up_all
 from sup.supervisor.daemon.local.orphans import Sweeper
-from sup.supervisor.daemon.local.spares import Spares
+from sup.supervisor.daemon.local.spares import Spare, Spares
 from sup.supervisor.daemon.local.trees import describe_processes, tree_of
 from sup.supervisor.daemon.local.worker_link import FileLink, ForeignLink, SocketLink, WorkerLink
 from sup.supervisor.daemon.model import facts
@@ -63,6 +63,8 @@ class LocalHost:
         self._server = server
         self._spares = spares
         self._unassigned: dict[Row, None] = {}
+        # These have ended a task in this turn. Each gets another or its goodbye before the turn is over.
+        self._reusable: list[Spare] = []
         self._tries: Counter[Row] = Counter()
         self._links: dict[Row, WorkerLink] = {}
         self._watches: dict[Row, ExitWatch] = {}
@@ -103,7 +105,7 @@ class LocalHost:
         """Ends a worker that got stuck before it took the start mark, so that another gets the task."""
         with contextlib.suppress(OSError, SupError):
             if recovery.files_of(self._home, row).read_mark() is None and isinstance(link, SocketLink):
-                link.worker.send(signal.SIGKILL)
+                link.send_signals(signal.SIGKILL)
 
     def stop(self, row: Row, grace: float) -> None:
         self._sweeper.shorten(row, grace)
@@ -111,7 +113,15 @@ class LocalHost:
             self._abandon_stopped(row)
 
     def processes(self, rows: Iterable[Row], with_commands: bool) -> dict[str, list[ProcessInfo]]:
-        return describe_processes(self._home, rows, with_commands)
+        found = describe_processes(self._home, rows, with_commands)
+        self.retire_workers({process.parent for processes in found.values() for process in processes})
+        return found
+
+    def retire_workers(self, pids: set[int]) -> None:
+        """Gives these workers no other task, since a client knows their pids and may signal them at any time."""
+        for link in self._links.values() if pids else ():
+            if link.worker.pid in pids:
+                link.may_reuse = False
 
     def shortfalls(self, row: Row) -> list[str]:
         return shortfalls(row.spec)
@@ -146,13 +156,17 @@ class LocalHost:
             if 2 * len(self._links) + _DESCRIPTORS_IN_RESERVE > limit:
                 detail = f"the supervisor is out of file descriptors ({limit}); end some tasks, or raise `ulimit -Hn`"
                 self._abandon(row, Ending(Reason.START_FAILED, detail))
-            elif self._spares.has_one:
+            elif self._reusable or self._spares.has_one:
                 self._assign(row)
             elif failure:
                 self._abandon(row, Ending(Reason.START_FAILED, failure))
                 failure = None
             else:
                 break
+
+    def dismiss_unneeded(self) -> None:
+        while self._reusable:
+            self._server.post(self._reusable.pop().peer, orders.Goodbye())
 
     def order_spares(self) -> None:
         self._spares.replenish(len(self._unassigned))
@@ -169,10 +183,11 @@ class LocalHost:
         except SupError as error:
             self._abandon(row, Ending(Reason.START_FAILED, error.message))
             return
-        spare = self._spares.take()
+        # A reusable worker may have tired of waiting, which must not count against the task.
+        self._tries[row] += not self._reusable
+        spare = self._reusable.pop() if self._reusable else self._spares.take()
         assert spare
         del self._unassigned[row]
-        self._tries[row] += 1
         link = SocketLink(self._loop, self._server, row, spare.worker)
         self._follow(row, link)
         link.assign(spare.peer, start)
@@ -197,6 +212,7 @@ class LocalHost:
             started_by=row.origin.started_by,
             starts_afresh=starts_afresh(row),
             awaited_children=[child.id for child in children if child.is_awaited],
+            may_report_late=bool(self._reusable),
         )
 
     def _abandon_stopped(self, row: Row) -> None:
@@ -231,15 +247,20 @@ class LocalHost:
                 assert_never(message)
 
     def _hear_report(self, peer: bytes, report: reports.Report) -> None:
-        if report.final:
-            self._server.post(peer, orders.Goodbye())
         row = self._table.holder_of(report.token)
         link = self._links.get(row) if row else None
         if not (row and link and link.accepts(peer, report)):
+            if report.final:
+                self._server.post(peer, orders.Goodbye())
             return
         self._table.apply(row, facts.Reported(report))
         if report.final:
             self._release(row, facts.Gone(report.leftovers, tuple(report.survivors)))
+            # Orders travel in one line, so those for this task reach the worker before the next `Start` does.
+            if report.is_reusable and link.may_reuse:
+                self._reusable.append(Spare(link.worker, peer))
+            else:
+                self._server.post(peer, orders.Goodbye())
         elif report.agent and report.agent.announcements:
             link.post(orders.Acknowledge(report.agent.announcements[-1].number))
 
@@ -326,7 +347,7 @@ class LocalHost:
         if record:
             self._table.apply(row, facts.Reported(record))
         if found.live_worker and found.is_elsewhere:
-            self._follow(row, ForeignLink(row, found.live_worker))
+            self._follow_foreign(row, found.live_worker, mark)
         elif found.live_worker:
             self._adopt(row, found.live_worker, mark.wire_version if mark else None)
         elif found.is_elsewhere:
@@ -341,6 +362,13 @@ class LocalHost:
             self._abandon(row, Ending(Reason.START_FAILED, "its workers died before they could start it"))
         else:
             self.launch(row)
+
+    def _follow_foreign(self, row: Row, worker: Identity, mark: reports.Mark | None) -> None:
+        def look() -> None:
+            if recovery.has_left(worker, row, mark):
+                self._release(row, facts.Gone(cause=_RAN_ELSEWHERE))
+
+        self._follow(row, ForeignLink(self._loop, row, worker, look))
 
     def _adopt(self, row: Row, worker: Identity, wire_version: int | None) -> None:
         link: SocketLink | FileLink
@@ -362,6 +390,7 @@ class LocalHost:
         if tree is None:
             swept([])
             return
+        tree.has_worker = False
         tree.session_serial = found.mark.session_serial if found.mark else None
         if found.record:
             tree.session_held_at = found.record.session_held_at

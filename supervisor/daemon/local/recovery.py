@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,11 +12,14 @@ from sup.protocol.errors import SupError
 from sup.protocol.history import History
 from sup.protocol.home import Home, Owner
 from sup.protocol.reports import Mark, Report
-from sup.protocol.taskfiles import TaskFiles
+from sup.protocol.taskfiles import TaskFiles, file_id
 from sup.supervisor.daemon.local.directories import take_directory
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Draining, Running, Starting
+from sup.worker.system import linux
 from sup.worker.system.identity import BOOT, Identity
+
+_LOCK = re.compile(r"/tasks/([0-9]+)/lock$")
 
 
 class Findings(NamedTuple):
@@ -54,6 +58,8 @@ def inspect(home: Home, row: Row) -> Findings | None:
         return Findings(None, record, None, may_have_run, is_elsewhere=True, has_damaged_record=False)
     named = (mark and mark.worker) or (None if isinstance(phase, Starting) else phase.worker)
     worker = Identity(*named) if named and phase.boot == BOOT and Identity(*named).is_alive() else None
+    if worker and has_left(worker, row, mark):
+        worker = None
     if is_held and not worker:
         return None
     if record and not (record.leftovers or is_held):
@@ -63,6 +69,28 @@ def inspect(home: Home, row: Row) -> Findings | None:
     else:
         is_elsewhere = worker is not None and not is_held
     return Findings(mark, record, worker, may_have_run, is_elsewhere, not record and files.has_record())
+
+
+def has_left(worker: Identity, row: Row, mark: Mark | None) -> bool:
+    """Says whether a live worker has let go of the task, and so may be serving another.
+
+    The files cannot tell, since they may be older than that or damaged. But a worker holds its task's directory
+    and lock open. Only Linux shows those, and only there are workers reused.
+    """
+    if not linux.ENABLED:
+        return False
+    try:
+        descriptors = [entry.path for entry in os.scandir(f"/proc/{worker.pid}/fd")]
+    except OSError:
+        return False
+    directory = mark and mark.directory
+    for path in descriptors:
+        with contextlib.suppress(FileNotFoundError):
+            if directory and file_id(os.stat(path)) == directory:
+                return False
+            if not directory and (lock := _LOCK.search(os.readlink(path))):
+                return int(lock[1]) != row.number
+    return bool(directory)
 
 
 def in_order_of_ending(home: Home, rows: Iterable[Row]) -> list[Row]:

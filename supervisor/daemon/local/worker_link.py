@@ -15,7 +15,7 @@ from sup.supervisor.daemon.model.state import Running
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.identity import Identity
-from sup.worker.system.loop import Loop, Timer
+from sup.worker.system.loop import Callback, Loop, Timer
 
 _FIRST_RETRY = 0.5
 _SLOWEST_RETRY = 4.0
@@ -35,6 +35,8 @@ class WorkerLink:
         self.worker = worker
         self._row = row
         self._report_count = 0
+        # This holds only for a worker that this supervisor gave the task, while nobody may yet signal it for that.
+        self.may_reuse = False
 
     @property
     def is_up_to_date(self) -> bool:
@@ -70,7 +72,23 @@ class WorkerLink:
 
 
 class ForeignLink(WorkerLink):
-    """Stands for a worker that serves another directory, and so may not even be sent a signal from here."""
+    """Stands for a worker that serves another directory, and so may not even be sent a signal from here.
+
+    Its own supervisor may give it another task, of which nothing tells this one. `look` is called to find that out.
+    """
+
+    def __init__(self, loop: Loop, row: Row, worker: Identity, look: Callback) -> None:
+        super().__init__(row, worker)
+        self._look = look
+        self._timer = Timer(loop, self._look_again)
+        self._timer.set(_FIRST_RETRY)
+
+    def _look_again(self) -> None:
+        self._timer.set(_FIRST_RETRY)
+        self._look()
+
+    def close(self) -> None:
+        self._timer.cancel()
 
     def obstacle(self) -> SupError:
         return SupError(
@@ -99,6 +117,11 @@ class _OwnLink(WorkerLink, ABC):
         stop = self._row.state.stop
         return stop is not None and self._stopping_for > stop.grace + _STOP_PATIENCE
 
+    def send_signals(self, *signals: int) -> None:
+        """Signals the worker. A signal names no task, and may be acted on late, so the worker gets no other."""
+        self.may_reuse = False
+        self.worker.send(*signals)
+
     def check_now(self) -> None:
         self._timer.set(0)
 
@@ -112,7 +135,7 @@ class _OwnLink(WorkerLink, ABC):
             self._stopping_for += min(now - (self._stop_checked_at or now), self._interval)
             self._stop_checked_at = now
         if self._ignores_stop():
-            self.worker.send(signal.SIGKILL)
+            self.send_signals(signal.SIGKILL)
         else:
             self._retry()
 
@@ -140,9 +163,9 @@ class SocketLink(_OwnLink):
         return SupError(Code.UNAVAILABLE, message, self._row.task)
 
     def assign(self, peer: bytes, start: orders.Start) -> None:
-        self._peer = peer
+        self._peer, self.may_reuse = peer, True
         # A spare that cannot be given its task would wait for ever.
-        self._server.post(peer, start, lambda: self.worker.send(signal.SIGKILL))
+        self._server.post(peer, start, lambda: self.send_signals(signal.SIGKILL))
         self.deliver()
         self._timer.set_within(_FIRST_RETRY)
 
@@ -177,7 +200,7 @@ class SocketLink(_OwnLink):
 
     def check_on(self) -> None:
         if self._missed_pings:
-            self.worker.send(signal.SIGCONT)
+            self.send_signals(signal.SIGCONT)
         # One ping is enough for a worker that is stuck, and more would fill the socket's queue.
         if self._missed_pings <= _PINGS_TO_MISS:
             self.post(orders.Ping())
@@ -204,12 +227,12 @@ class SocketLink(_OwnLink):
         if self._peer and self._report_count and not state.orders and not state.stop:
             return
         # The worker may be stopped, or may not know that this supervisor exists.
-        self.worker.send(signal.SIGCONT)
+        self.send_signals(signal.SIGCONT)
         if not self._peer:
-            self.worker.send(signal.SIGUSR1)
+            self.send_signals(signal.SIGUSR1)
             if self._stopping_for > _ANSWER_PATIENCE / 2:
                 # A worker that cannot find the socket, as after a move of the home, still takes this signal.
-                self.worker.send(signal.SIGTERM)
+                self.send_signals(signal.SIGTERM)
         self._interval = min(self._interval * 2, _SLOWEST_RETRY)
         self._timer.set(self._interval)
 
@@ -232,7 +255,7 @@ class FileLink(_OwnLink):
             self._table.apply(row, facts.Reported(record))
         # A task that is queued again must lose its leftovers first.
         if row.state.stop or row.status == Status.QUEUED:
-            self.worker.send(signal.SIGTERM, signal.SIGCONT)
+            self.send_signals(signal.SIGTERM, signal.SIGCONT)
         for order in row.state.orders:
             self._table.apply(
                 row, facts.Answered(order.id, Answer(error=Fault(Code.VERSION, _OTHER_RELEASE)))

@@ -111,6 +111,21 @@ class GroupChanged:
     group: GroupSettings
 
 
+@dataclass(frozen=True)
+class BatchEnded:
+    """Says that the task was the last of its batch to end, and counts the outcomes."""
+
+    completed: int
+    failed: int
+    killed: int
+    type: Literal["batch_ended"] = "batch_ended"
+
+    @property
+    def counts(self) -> str:
+        killed = f", {self.killed} killed" if self.killed else ""
+        return f"{self.completed} completed, {self.failed} failed{killed}"
+
+
 Change = (
     Plain
     | Asked
@@ -121,6 +136,7 @@ Change = (
     | NeedsInput
     | TurnEnded
     | GroupChanged
+    | BatchEnded
 )
 
 

@@ -196,3 +196,9 @@ def _make_private(directory: str) -> None:
         raise SupError(Code.FORBIDDEN, f"{directory} is shared; set SUP_HOME to a directory inside it")
     if stat.S_IMODE(mode) != 0o700:
         os.chmod(directory, 0o700)
+
+
+def without_ours(variables: dict[str, str]) -> dict[str, str]:
+    """Leaves out the variables that say which of sup's processes or tasks a process is."""
+    ours = (DAEMON_VARIABLE, TOKEN_VARIABLE, "SUP_TASK", "SUP_SLOT")
+    return {name: value for name, value in variables.items() if name not in ours}

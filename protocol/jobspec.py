@@ -5,6 +5,7 @@ its fields are a stored format, so a field may be added, with a default, but nev
 """
 
 import dataclasses
+import functools
 import os
 import signal
 import time
@@ -58,6 +59,17 @@ class Check(NamedTuple):
 class TerminalSize(NamedTuple):
     columns: int
     rows: int
+
+
+class Batch(NamedTuple):
+    """Names a batch by the numbers of its first and last task. Every number in between is the batch's too."""
+
+    first: int
+    last: int
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.last + 1)
 
 
 def _invalid(message: str) -> SupError:
@@ -253,6 +265,8 @@ class Setup:
 
     command: list[str]
     line: str
+    # A setup that first makes the worktree runs here, and its command is also given the worktree's name and path.
+    checkout: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -293,6 +307,7 @@ class JobSpec:
     base: Annotated[str | None, Option()] = None
     worktree_path: str | None = None
     setup: Setup | None = None
+    batch: Batch | None = None
     role: Role | None = None
     check_id: str | None = None  # An agent's worker knows the check that it wanted by this.
     # sup's tools set these two. The first takes the environment and surroundings from the calling agent,
@@ -387,14 +402,20 @@ def with_options(spec: _Spec, options: Mapping[str, object]) -> _Spec:
     return replace(spec, **changes)
 
 
+@functools.cache
+def _checks(kind: type) -> list[tuple[str, Check]]:
+    return [(each.name, check) for each in dataclasses.fields(kind) if (check := marker(each.type, Check))]
+
+
 def checked(spec: _Spec) -> _Spec:
     """Returns the spec with each value in its normal form, or raises for the first that is wrong."""
+    kind: type = type(spec)
     changes: dict[str, Any] = {
-        each.name: check.run(value)
-        for each in dataclasses.fields(spec)
-        if (check := marker(each.type, Check)) and (value := getattr(spec, each.name)) is not None
+        name: normal
+        for name, check in _checks(kind)
+        if (value := getattr(spec, name)) is not None and (normal := check.run(value)) != value
     }
-    spec = replace(spec, **changes)
+    spec = replace(spec, **changes) if changes else spec
     if isinstance(spec, JobSpec):
         _check_combination(spec)
     return spec

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict
 
 from sup.protocol.errors import Fault
-from sup.protocol.jobspec import DEFAULT_CHECKS
+from sup.protocol.jobspec import DEFAULT_CHECKS, Batch
 from sup.protocol.reports import TurnEnded
 from sup.protocol.task import Task
 
@@ -67,6 +67,23 @@ class TaskPage:
     )  # This has a line for a fault in the settings, and for each of the supervisor's warnings.
     folded: int = 0  # This counts the queued tasks that `queued_limit` left out.
     counts: dict[str, int] = field(default_factory=dict)  # These are by status, without checks and setups.
+
+
+@dataclass
+class BatchQueued:
+    """Names a batch that has been stored, and its group."""
+
+    batch: Batch
+    group: str
+
+
+@dataclass
+class BatchNews:
+    """Holds the next tasks of a batch in the order of their ends, and counts those that are live."""
+
+    ended: list[Task]
+    cursor: int
+    live: int
 
 
 @dataclass

@@ -9,10 +9,11 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, dataclas
 
 from sup.protocol import replies
 from sup.protocol.codec import Key
-from sup.protocol.jobspec import JobSpec, TerminalSize
+from sup.protocol.jobspec import Batch, JobSpec, TerminalSize
 from sup.protocol.jsonvalues import Json
 from sup.protocol.reports import PermissionAnswer, TakenPrompts
 from sup.protocol.task import Task
+from sup.protocol.template import Line, Place, Template
 
 Reply = TypeVar("Reply")
 
@@ -47,6 +48,16 @@ class Run(Request[Task], op="run"):
     """Submits one job, as clients of release 0.1 do. They send the job's keys beside `environment`."""
 
     job: JobSpec
+    environment: dict[str, str]
+
+
+class SubmitBatch(Request[replies.BatchQueued], op="batch"):
+    """Stores a job for each line, or none. `places` has one for each line, or none if the template's serves."""
+
+    template: Template
+    lines: list[Line]
+    places: list[Place]
+    parallel: int | None
     environment: dict[str, str]
 
 
@@ -86,6 +97,13 @@ class ListTasks(Request[replies.TaskPage], op="tasks"):
     before: int | None = None
     queued_limit: int | None = None
     with_counts: bool = False
+
+
+class ListBatch(Request[list[Task]], op="batch.tasks"):
+    """Asks for the next records of a batch, after the task with this number."""
+
+    batch: Batch
+    after: int
 
 
 class SelectAll(Request[list[str]], op="others"):
@@ -141,6 +159,14 @@ class Follow(Request[Task], op="follow"):
     position: int
     status: str
     detail: str | None
+
+
+class FollowBatch(Request[replies.BatchNews], op="batch.follow"):
+    """Waits until tasks of a batch have ended since the `cursor` of the last reply, or none is live."""
+
+    batch: Batch
+    cursor: int
+    marks_seen: bool
 
 
 class ReadEvents(Request[replies.EventBatch], op="events"):

@@ -6,6 +6,7 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import PERMISSIONS, RESTART_POLICIES, RunOptions
+from sup.protocol.template import LINE
 from sup.protocol.text import decode_prompt
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.argv import as_command
@@ -18,6 +19,7 @@ from sup.supervisor.client.submit import wants_agent
 _PROCESS = "Directory, environment and input"
 _LIMITS = "Limits and stopping"
 _QUEUE = "Queueing"
+_BATCH = "Batches"
 _RESTARTS = "Restarts"
 _AGENTS = "Agents"
 
@@ -134,6 +136,20 @@ def run(
             metavar="TEXT", help="Once it prints this, tasks --after it start.", rich_help_panel=_QUEUE
         ),
     ] = None,
+    each: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="A task for each line, which {} stands for; - is stdin.",
+            rich_help_panel=_BATCH,
+        ),
+    ] = None,
+    parallel: Annotated[
+        int | None,
+        typer.Option(
+            "--parallel", "-j", metavar="N", help="How many of them run at once.", rich_help_panel=_BATCH
+        ),
+    ] = None,
     restart: Annotated[
         str | None,
         typer.Option(
@@ -200,6 +216,7 @@ def run(
     Example:
       sup run --name tests python -m pytest -x
       sup run --time-limit 2h 'make && make check'
+      sup run --each rates.txt -j 2 -f python train.py --rate {}
       sup run --agent claude --worktree fix-login "make the login test pass"
     """
     refuse_together(follow=follow, json=json)
@@ -207,12 +224,25 @@ def run(
     command: str | list[str] | None
     if wants_agent(options):
         refuse_together(agent=True, shell=shell is not None)
+        if words == ["-"] and each == "-":
+            raise SupError(Code.INVALID, "stdin cannot give both the lines and the prompt; put one in a file")
         command = decode_prompt(read_input()) if words == ["-"] else prompt_of(context)
     elif words:
         command = as_command(words, shell, cwd, (options["env"] or {}).get("PATH"))
+    elif each is not None:
+        command = [LINE] if shell is False else None
     else:
         raise SupError(Code.INVALID, "give a command, as in `sup run make test`")
-    announce(lambda client: client.run(command, **options), follow, json)
+    if each is not None:
+        from sup.supervisor.cli.batch import run_batch
+
+        run_batch(each, command, parallel, options, follow, json)
+    elif parallel is not None:
+        raise SupError(
+            Code.INVALID, "-j is for a batch; add --each FILE, or use `sup group NAME --parallel N` and -g"
+        )
+    else:
+        announce(lambda client: client.run(command, **options), follow, json)
 
 
 def rerun(id: TaskArgument, follow: FollowOption = False, json: JsonOption = False) -> None:

@@ -35,15 +35,7 @@ def announce(start: Callable[[Client], Task], follow: bool, json: bool) -> None:
         raise
     if (task.status == Status.QUEUED and not task.started_at) or task.reason == Reason.DEPENDENCY:
         complain(f"{task.id} is {task.detail}")
-    with contextlib.suppress(SupError):  # The task has started, whatever has become of the supervisor since.
-        for warning in client.daemon_status().get("warnings", []):
-            complain(warning)
-    details = _details_of(client, task)
-    if details and details.shortfalls:
-        complain(
-            f"{task.id} gets {', and '.join(details.shortfalls)}, since the supervisor was started so; "
-            "after `sup daemon stop` (tasks run on), the next command starts one with yours"
-        )
+    details = pass_on_warnings(client, task.id, task.id)
     if follow:
         print(task.id, file=sys.stderr, flush=True)
         _follow_to_end(client, task, takes_keys=bool(details and details.has_terminal and os.isatty(0)))
@@ -53,9 +45,23 @@ def announce(start: Callable[[Client], Task], follow: bool, json: bool) -> None:
         print(task.id)
 
 
-def _details_of(client: Client, task: Task) -> TaskDetails | None:
+def pass_on_warnings(client: Client, id: str, subject: str) -> TaskDetails | None:
+    """Prints what the supervisor has to warn of, and what the new task cannot be given."""
+    with contextlib.suppress(SupError):  # The task has started, whatever has become of the supervisor since.
+        for warning in client.daemon_status().get("warnings", []):
+            complain(warning)
+    details = _details_of(client, id)
+    if details and details.shortfalls:
+        complain(
+            f"{subject} gets {', and '.join(details.shortfalls)}, since the supervisor was started so; "
+            "after `sup daemon stop` (tasks run on), the next command starts one with yours"
+        )
+    return details
+
+
+def _details_of(client: Client, id: str) -> TaskDetails | None:
     try:
-        return client.details(task)
+        return client.details(id)
     except SupError:
         return None  # The task has been started, so its id must be printed whatever happens here.
 

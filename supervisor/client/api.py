@@ -12,6 +12,7 @@ from sup.protocol.launch import check_files, supervisor_command
 from sup.protocol.lifecycle import Role
 from sup.protocol.task import Ref, Task, reference
 from sup.supervisor.client.base import as_list, check_range
+from sup.supervisor.client.batch import Batches
 from sup.supervisor.client.changes import Changes
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.control import Control
@@ -31,7 +32,7 @@ from sup.supervisor.client.waiting import Waiting
 _SEEN_AT_ONCE = 500  # More would keep the supervisor from other requests for too long.
 
 
-class Client(Changes, Control, Merging, Messaging, Review, Waiting):
+class Client(Batches, Changes, Control, Merging, Messaging, Review, Waiting):
     """Runs, watches and stops the tasks of one home. Threads may share it, and it survives a fork."""
 
     def run(self, command: Command = None, **options: Unpack[RunOptions]) -> Task:

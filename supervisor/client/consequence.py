@@ -10,10 +10,12 @@ from sup.protocol.errors import Code, SupError
 # These change nothing that a caller would have to look up before trying again.
 _ONLY_ASKING = (
     requests.Follow,
+    requests.FollowBatch,
     requests.Get,
     requests.GetDaemonStatus,
     requests.GetDetails,
     requests.GetToolContext,
+    requests.ListBatch,
     requests.ListGroups,
     requests.ListPresets,
     requests.ListProcesses,

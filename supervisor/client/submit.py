@@ -95,11 +95,11 @@ def submit(connection: Connection, spec: JobSpec) -> Task:
 
 def _setup(line: str, variables: Mapping[str, str]) -> Setup:
     program = [as_sent(sys.executable), "-P", "-m", "sup.supervisor.worktrees.setup"]
-    return Setup(command=[*program, _shell(variables), line], line=line)
+    return Setup(command=[*program, shell_for(variables), line], line=line)
 
 
 def _submit_one(connection: Connection, spec: JobSpec) -> Task:
-    environment = _environment(spec)
+    environment = environment_for(spec)
     (task,) = connection.call(requests.Submit([spec], environment))
     return check_started(task)
 
@@ -118,10 +118,10 @@ def _agent_spec(prompt: Command, options: RunOptions, variables: Mapping[str, st
 def _argv(command: Command, variables: Mapping[str, str]) -> list[str]:
     if not isinstance(command, str):
         return [as_sent(word) for word in command or []]
-    return [_shell(variables), "-c", as_sent(command)] if command.strip() else []
+    return [shell_for(variables), "-c", as_sent(command)] if command.strip() else []
 
 
-def _shell(variables: Mapping[str, str]) -> str:
+def shell_for(variables: Mapping[str, str]) -> str:
     """Names bash if the task will find it, and otherwise the system's shell."""
     folders = os.get_exec_path({**os.environ, **variables})
     if any(is_executable(os.path.join(folder, "bash")) for folder in folders if folder.startswith("/")):
@@ -134,7 +134,7 @@ def own_environment() -> dict[str, str]:
     return {"PYTHONUNBUFFERED": "1"} | variables
 
 
-def _environment(spec: JobSpec) -> dict[str, str]:
+def environment_for(spec: JobSpec) -> dict[str, str]:
     """Gives the caller's environment as the job inherits it, before the job's own variables are added."""
     environment = own_environment()
     shell_directory = environment.get("PWD")

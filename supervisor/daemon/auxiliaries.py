@@ -23,8 +23,9 @@ _FEEDBACK_LINES, _FEEDBACK_BYTES = 200, 16 * 1024
 def add_setup(table: Table, host: Host, owner: Row) -> Row:
     setup, path = owner.spec.setup, owner.spec.worktree_path
     assert setup and path
-    spec = _job_like(owner, owner, Role.SETUP, setup.command, setup.line)
-    return _add(table, host, replace(spec, cwd=path), owner, owner)
+    command = [*setup.command, owner.spec.worktree or "", path] if setup.checkout else setup.command
+    spec = _job_like(owner, owner, Role.SETUP, command, setup.line)
+    return _add(table, host, replace(spec, cwd=setup.checkout or path), owner, owner)
 
 
 def start_check(

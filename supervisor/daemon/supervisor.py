@@ -19,6 +19,7 @@ from sup.protocol.task import Task
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon import auxiliaries
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
+from sup.supervisor.daemon.batches import Batches
 from sup.supervisor.daemon.child_updates import tell_parent
 from sup.supervisor.daemon.faults import Faults
 from sup.supervisor.daemon.handlers import dispatch
@@ -86,11 +87,12 @@ class Supervisor:
             Clock(time.time, time.monotonic),
             partial(auxiliaries.add_setup, table, self._host),
         )
+        self._batches = Batches(table)
         self._awaited_workers = AwaitedWorkers(loop, self._server, table, self._scheduler, self._host)
         # The timer has nothing to do but cause a turn, since each turn ends by running the scheduler.
         self._alarm = Timer(loop, lambda: None)
         self._parts = Parts(
-            home, table, self._scheduler, self._host, self._status, self._warnings, self._stop
+            home, table, self._scheduler, self._host, self._batches, self._status, self._warnings, self._stop
         )
         HomeWatch(loop, home, self._server.bind, self._leave_if_home_is_gone)
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -142,6 +144,7 @@ class Supervisor:
                 self._carry_out(consequences.row, effect)
             for event in consequences.events:
                 self._notifier.hear(consequences.row, event)
+            self._batches.hear(consequences.row)
         except Exception as fault:
             # A fault that concerns one task must not keep the others' effects and replies waiting.
             warn(traceback.format_exc())

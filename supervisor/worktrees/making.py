@@ -10,6 +10,7 @@ from sup.supervisor.worktrees import unfinished
 from sup.supervisor.worktrees.branches import Plan, Start, plan_branch, resolve_start
 from sup.supervisor.worktrees.copies import copy_included, sample
 from sup.supervisor.worktrees.git import (
+    branch_tip,
     common_directory,
     git_directory,
     list_worktrees,
@@ -34,6 +35,14 @@ class Worktree(NamedTuple):
     notices: list[str]  # These are sentences for the user.
 
 
+class Planned(NamedTuple):
+    """Holds what was settled for a worktree when its batch was submitted."""
+
+    path: str
+    commit: str
+    base_branch: str | None
+
+
 @contextlib.contextmanager
 def open_worktree(cwd: str, name: str, base: str | None = None) -> Iterator[Worktree]:
     """Finds or makes a worktree. A new branch starts at `base`, or else at the HEAD of `cwd`.
@@ -51,6 +60,15 @@ def open_worktree(cwd: str, name: str, base: str | None = None) -> Iterator[Work
         yield worktree
 
 
+def make_planned(cwd: str, name: str, path: str, commit: str, base_branch: str | None) -> list[str]:
+    """Makes a worktree that a batch has planned, unless it is there by now, and returns the notices."""
+    with repository_lock(cwd):
+        worktree = _Opening(cwd, name, None, Planned(path, commit, base_branch)).open()
+    if worktree.path != path:
+        raise SupError(Code.WORKTREE, f"the branch {name} has been checked out at {worktree.path} meanwhile")
+    return worktree.notices
+
+
 def _check(cwd: str, name: str) -> None:
     try:
         run_git(cwd, "rev-parse", "--verify", "HEAD")
@@ -66,10 +84,11 @@ def _check(cwd: str, name: str) -> None:
 class _Opening:
     """Opens one worktree, while the repository is locked."""
 
-    def __init__(self, cwd: str, name: str, start: Start | None) -> None:
+    def __init__(self, cwd: str, name: str, start: Start | None, planned: Planned | None = None) -> None:
         self._cwd = cwd
         self._name = name
         self._start = start
+        self._planned = planned
         self._common = common_directory(cwd)
         self._notices: list[str] = []
 
@@ -131,7 +150,11 @@ class _Opening:
         return path
 
     def _add(self, places: Places, missing: dict[str, str] | None) -> str:
-        plan = plan_branch(self._cwd, self._name, self._start)
+        if planned := self._planned:
+            tip = branch_tip(self._cwd, self._name)
+            plan = Plan(tip or planned.commit, tip is None, None, planned.base_branch, [])
+        else:
+            plan = plan_branch(self._cwd, self._name, self._start)
         earlier = self._forget(missing, places) if missing else None
         marker = earlier or Marker(
             first_commit=plan.commit,
@@ -139,7 +162,7 @@ class _Opening:
             made_branch=plan.is_new_branch,
             base_branch=plan.base_branch,
         )
-        making = unfinished.Making(places.claim(), marker, plan.is_new_branch)
+        making = unfinished.Making(places.claim(planned and planned.path), marker, plan.is_new_branch)
         try:
             unfinished.note_begun(self._common, making)
             self._notices += plan.notices

@@ -1,8 +1,10 @@
 """Chooses the directory of a new worktree."""
 
 import contextlib
+import copy
 import os
 import zlib
+from collections.abc import Container
 
 from sup.protocol.errors import Code, SupError
 from sup.supervisor.worktrees.git import common_directory, git_directory, is_within, run_git
@@ -44,13 +46,31 @@ class Places:
 
     def includes(self, path: str) -> bool:
         """Says whether sup may have put the worktree there, now or before the folder was set."""
+        return self.among([path]) is not None
+
+    def among(self, paths: Container[str]) -> str | None:
+        """Finds one of the paths at which sup may have put the worktree."""
         # A folder that is missing may be on an absent disk, and then nothing is known of it.
         folders = (*filter(os.path.isdir, self._folders), self._default)
-        return any(path == self._path_in(folder) for folder in folders)
+        return next((path for path in map(self._path_in, folders) if path in paths), None)
 
-    def claim(self) -> str:
+    def named(self, name: str) -> "Places":
+        """Gives the places of another name, without asking git again."""
+        other = copy.copy(self)
+        other._name = name
+        return other
+
+    def foresee(self) -> str:
+        """Gives a directory to claim later. It is in the folder where no other repository can take it meanwhile."""
+        path = self._path_in(folder := self._folders[-1])
+        is_free = not os.path.lexists(path) or (os.path.isdir(path) and not os.listdir(path))
+        if not (is_free and self._is_open(path, folder)):
+            raise _in_the_way(path)
+        return path
+
+    def claim(self, planned: str | None = None) -> str:
         """Makes an empty directory for the worktree. Making it is what settles a race with another repository."""
-        for folder in self._folders:
+        for folder in [planned.removesuffix(f"/{self._name}")] if planned else self._folders:
             path = self._path_in(folder)
             if not self._is_open(path, folder):
                 continue
@@ -64,10 +84,7 @@ class Places:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(path)
                 return path
-        raise SupError(
-            Code.WORKTREE,
-            f"{path}, or something in its way, already exists; move that, or choose another name",
-        )
+        raise _in_the_way(path)
 
     def _path_in(self, folder: str) -> str:
         return os.path.join(folder, self._name)
@@ -79,3 +96,9 @@ class Places:
             if os.path.islink(path) or os.path.isfile(path) or os.path.lexists(os.path.join(path, ".git")):
                 return False
         return os.path.realpath(folder) == folder
+
+
+def _in_the_way(path: str) -> SupError:
+    return SupError(
+        Code.WORKTREE, f"{path}, or something in its way, already exists; move that, or choose another name"
+    )

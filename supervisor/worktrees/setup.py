@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import sys
+from typing import NoReturn
 
 from sup.protocol.errors import SupError
 from sup.protocol.git import git_environment
@@ -61,10 +62,9 @@ def _pending_file(path: str) -> str:
     return os.path.join(git_directory(path), _PENDING)
 
 
-def main() -> None:
-    shell, line = sys.argv[1:]
+def exit_as_setup(path: str, shell: str, line: str) -> NoReturn:
     try:
-        code = run_setup(os.getcwd(), shell, line)
+        code = run_setup(path, shell, line)
     except (SupError, OSError) as error:
         sys.exit(f"sup: cannot set up the worktree: {error}")
     if code < 0:
@@ -75,4 +75,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    exit_as_setup(os.getcwd(), *sys.argv[1:])

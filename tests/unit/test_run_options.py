@@ -29,6 +29,7 @@ def test_every_keyword_sets_one_field():
 
 def test_the_command_has_a_parameter_for_every_keyword():
     parameters = inspect.signature(run).parameters.keys() - {"context", "words", "shell", "follow", "json"}
+    parameters -= {"each", "parallel"}
     assert parameters == RunOptions.__optional_keys__ - {"tools"} | {"no_tools"}
 
 

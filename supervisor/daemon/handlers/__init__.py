@@ -2,6 +2,7 @@
 
 from sup.supervisor.daemon.handlers import (  # noqa: F401
     agents,
+    batch,
     changes,
     control,
     groups,

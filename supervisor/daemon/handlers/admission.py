@@ -4,12 +4,13 @@ import shutil
 from collections.abc import Sequence
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.home import DAEMON_VARIABLE, TOKEN_VARIABLE
+from sup.protocol.home import without_ours
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.task import timestamp
 from sup.protocol.units import format_size
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.model.transitions import first_state
@@ -18,11 +19,10 @@ from sup.supervisor.daemon.store.table import Environment
 # The end of each dependency rewrites the row, which lists them all.
 _MOST_DEPENDENCIES = 1000
 _LEAST_FREE_SPACE = 128 * 1024
-_OUR_VARIABLES = (DAEMON_VARIABLE, TOKEN_VARIABLE, "SUP_TASK", "SUP_SLOT")
 
 
 def stored_environment(variables: dict[str, str]) -> Environment:
-    return Environment({key: value for key, value in variables.items() if key not in _OUR_VARIABLES})
+    return Environment(without_ours(variables))
 
 
 def admit(call: Call, jobs: Sequence[tuple[JobSpec, dict[str, str]]], parent: Row | None = None) -> list[Row]:
@@ -30,14 +30,14 @@ def admit(call: Call, jobs: Sequence[tuple[JobSpec, dict[str, str]]], parent: Ro
     new, numbers = [], call.parts.host.free_numbers(call.table.next_number())
     for number, (spec, variables) in zip(numbers, jobs, strict=False):
         environment = stored_environment(variables)
-        new.append((_new_row(call, number, spec, environment, parent), environment))
+        new.append((new_row(call, number, spec, environment, parent), environment))
     rows = [row for row, _ in new]
     check_room(call, rows)
     call.table.add(new, call.id)
     return rows
 
 
-def _new_row(call: Call, number: int, spec: JobSpec, environment: Environment, parent: Row | None) -> Row:
+def new_row(call: Call, number: int, spec: JobSpec, environment: Environment, parent: Row | None) -> Row:
     caller = None if spec.no_parent else call.caller
     for starter in (caller, parent if parent and parent.is_active else None):
         if starter and starter.state.stop:
@@ -67,6 +67,12 @@ def check_room(call: Call, rows: list[Row], may_start: bool = True) -> None:
     Without `may_start` they only join the queue, where they wait for room.
     """
     _check_names(call, rows)
+    starting = sum(not may_queue(call.scheduler.groups.named(row.spec.group), row) for row in rows)
+    check_limits(call, rows, starting if may_start else 0)
+
+
+def check_limits(call: Call, rows: list[Row], starting: int) -> None:
+    """Raises unless the settings and the disk allow these tasks, of which so many are to start at once."""
     if any(row.origin.depth > call.settings.max_depth for row in rows):
         raise SupError(
             Code.LIMIT,
@@ -74,8 +80,7 @@ def check_room(call: Call, rows: list[Row], may_start: bool = True) -> None:
             f"do the work without a new task, or raise max_depth in {call.config}",
         )
     _check_subagents(call, [row for row in rows if row.is_agent])
-    starting = sum(not _may_queue(call, row) for row in rows)
-    if may_start and starting and call.scheduler.running + starting > call.settings.max_running:
+    if starting and call.scheduler.running + starting > call.settings.max_running:
         raise SupError(
             Code.LIMIT,
             f"{call.settings.max_running} tasks are running, which is the limit; "
@@ -89,8 +94,8 @@ def check_room(call: Call, rows: list[Row], may_start: bool = True) -> None:
         )
 
 
-def _may_queue(call: Call, row: Row) -> bool:
-    group, phase = call.scheduler.groups.named(row.spec.group), row.state.phase
+def may_queue(group: Group, row: Row) -> bool:
+    phase = row.state.phase
     return bool(
         group.parallel or group.is_paused or (isinstance(phase, Queued) and (phase.awaits or phase.is_timed))
     )

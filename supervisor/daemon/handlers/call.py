@@ -13,6 +13,7 @@ from sup.protocol.spelling import likely
 from sup.protocol.task import task_id, task_number
 from sup.protocol.text import shortened
 from sup.protocol.wire import Envelope
+from sup.supervisor.daemon.batches import Batches
 from sup.supervisor.daemon.host import Host
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
@@ -31,6 +32,7 @@ class Parts(NamedTuple):
     table: Table
     scheduler: Scheduler
     host: Host
+    batches: Batches
     daemon_status: Callable[[], DaemonStatus]
     warnings: Callable[[], list[str]]
     stop_daemon: Callable[[], None]

@@ -43,11 +43,10 @@ def change_group(call: Call, request: requests.ChangeGroup) -> Waiting[GroupStat
     """Changes a group. Only a limit makes one, so that a slip in the name of a group to pause is an error."""
     known, parallel, paused = call.scheduler.groups, request.parallel, request.paused
     is_new = parallel is not None and request.name not in known.by_name
-    group = _new_group(call, request.name) if is_new else known.named(request.name)
+    group = new_group(call, request.name) if is_new else known.named(request.name)
     if parallel is not None or paused is not None:
         call.forbid_agents("change a group")
-        if parallel is not None and not 0 <= parallel <= _MOST_PARALLEL:
-            raise SupError(Code.INVALID, f"parallel is 1 to {_MOST_PARALLEL}, or 0 for no limit")
+        check_parallel(parallel)
         group.parallel = group.parallel if parallel is None else parallel
         group.is_paused = group.is_paused if paused is None else paused
         known.by_name[group.name] = group
@@ -59,12 +58,17 @@ def change_group(call: Call, request: requests.ChangeGroup) -> Waiting[GroupStat
     return _statuses(call, [group])[0]
 
 
-def _new_group(call: Call, name: str) -> Group:
+def check_parallel(parallel: int | None) -> None:
+    if parallel is not None and not 0 <= parallel <= _MOST_PARALLEL:
+        raise SupError(Code.INVALID, f"parallel is 1 to {_MOST_PARALLEL}, or 0 for no limit")
+
+
+def new_group(call: Call, name: str) -> Group:
     if not re.fullmatch(r"\w[\w.-]{0,59}", name):
         raise SupError(
             Code.INVALID, "a group's name has up to 60 letters, digits, dots, dashes and underscores"
         )
-    if len(call.scheduler.groups.by_name) >= _MOST_GROUPS:
+    if len(call.scheduler.groups.by_name) - call.table.groups.count_tied() >= _MOST_GROUPS:
         raise SupError(
             Code.LIMIT, f"there are {_MOST_GROUPS} groups; remove some with `sup group NAME --remove`"
         )
@@ -76,8 +80,7 @@ def remove_group(call: Call, request: requests.RemoveGroup) -> None:
     call.forbid_agents("change a group")
     if call.has_taken(Step.GROUP_REMOVED):
         return
-    name = request.name
-    group = call.scheduler.groups.named(name)
+    name = call.scheduler.groups.named(request.name).name
     if name == DEFAULT_GROUP:
         raise SupError(Code.INVALID, "the default group cannot be removed; --parallel 0 lifts its limit")
     if any(row.group == name and row.is_live for row in call.table.active.values()):
@@ -85,6 +88,16 @@ def remove_group(call: Call, request: requests.RemoveGroup) -> None:
             Code.WRONG_STATE, f"{name} has live tasks; wait for them, or `sup kill --group {name}`"
         )
     call.note_taken(Step.GROUP_REMOVED)
-    del call.scheduler.groups.by_name[name]
+    _forget(call, name)
+
+
+def remove_if_spent(call: Call, name: str) -> None:
+    """Removes a group that was made for a batch, once its last task has been removed."""
+    if call.table.groups.is_spent(name):
+        _forget(call, name)
+
+
+def _forget(call: Call, name: str) -> None:
+    group = call.scheduler.groups.by_name.pop(name)
     call.table.groups.remove(name)
     call.table.events.add(events.GroupChanged("group_removed", group.settings))

@@ -10,6 +10,7 @@ from sup.protocol.units import counted, parse_duration
 from sup.supervisor.daemon.auxiliaries import auxiliaries_of
 from sup.supervisor.daemon.handlers.agents import until_auxiliaries_stop
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.groups import remove_if_spent
 from sup.supervisor.daemon.handlers.queries import filter_for
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
@@ -51,6 +52,7 @@ class _Removal:
             self.errors.append(Fault.of(error))
             return False
         self._call.table.remove(row)
+        remove_if_spent(self._call, row.group)
         return True
 
     def reply(self, kept: dict[str, int]) -> replies.Removed:

@@ -26,14 +26,14 @@ _Job = tuple[JobSpec, dict[str, str]]
 @handles(requests.Submit)
 def submit(call: Call, request: requests.Submit) -> Waiting[list[Task]]:
     return _start_once(
-        call, lambda: admit(call, [_complete(call, spec, request.environment) for spec in request.jobs])
+        call, lambda: admit(call, [complete(call, spec, request.environment) for spec in request.jobs])
     )
 
 
 @handles(requests.Run)
 def run(call: Call, request: requests.Run) -> Waiting[Task]:
     (task,) = yield from _start_once(
-        call, lambda: admit(call, [_complete(call, request.job, request.environment)])
+        call, lambda: admit(call, [complete(call, request.job, request.environment)])
     )
     return check_started(task)
 
@@ -96,7 +96,7 @@ def until_started(call: Call, rows: list[Row]) -> Waiting[None]:
             yield [parent]
 
 
-def _complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
+def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     """Fills in what the client cannot know, checks the whole, and works out the task's variables."""
     settings = call.settings
     if spec.no_parent:
@@ -119,13 +119,18 @@ def _complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
         )
     )
     after = list(dict.fromkeys(call.row(reference).id for reference in spec.after))
-    return replace(spec, after=after), check_environment(environment) | spec.env
+    return replace(spec, after=after, batch=None), check_environment(environment) | spec.env
 
 
 def _copy_of(call: Call, old: Row) -> _Job:
     """Gives a job like an earlier task, which waits for nothing that the earlier one did."""
     spec = replace(
-        current_spec(old).with_link_followed(), after=[], at=None, foreground=False, no_parent=False
+        current_spec(old).with_link_followed(),
+        after=[],
+        at=None,
+        batch=None,
+        foreground=False,
+        no_parent=False,
     )
     if old.is_auxiliary:
         spec = replace(spec, role=None, check_id=None)

@@ -49,6 +49,10 @@ class Transition:
         self.state = replace(self.state, phase=phase)
 
     def announce(self, change: events.Change, notification: events.Notification | None = None) -> None:
+        if notification and notification.kind != "needs_input" and self.row.spec.batch:
+            # A batch notifies once for all of its tasks, but it cannot speak for the turns of a kept agent.
+            is_kept = self.row.is_agent and self.row.is_live and not self.row.is_one_shot
+            notification = notification if is_kept else None
         self.events.append(TaskEvent(change, self.row.task, notification))
 
 

@@ -82,14 +82,13 @@ class Groups:
         for each in stored:
             self.by_name[each["name"]] = Group(each["name"], each["parallel"] or 0, each["paused"])
 
-    def named(self, name: str | None) -> Group:
+    def named(self, name: str | None, remedy: str = "make it with `sup group NAME --parallel N`") -> Group:
         group = self.by_name.get(DEFAULT_GROUP if name is None else name)
         if group is None:
             shown = shortened(name or "", 60)
             raise SupError(
                 Code.NOT_FOUND,
-                f"there is no group {shown!r}; {suggestion(shown, self.by_name)}"
-                "make it with `sup group NAME --parallel N`",
+                f"there is no group {shown!r}; {suggestion(shown, self.by_name)}{remedy}",
             )
         return group
 

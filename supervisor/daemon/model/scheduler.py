@@ -336,6 +336,17 @@ def _is_resting(row: Row) -> bool:
     return doing is not None and doing.activity == Activity.IDLE and not row.is_one_shot
 
 
+def likely_wait(row: Row, group: Group) -> str | None:
+    """Foresees what a review will say of a new task at the end of a long queue."""
+    if awaits := _awaits(row):
+        return shortened(f"waiting for {', '.join(map(task_id, awaits[:20]))}", 200)
+    if row.spec.at:
+        return f"waiting until {row.spec.at.words}"
+    if group.is_paused:
+        return _why_waiting_in(group)
+    return f"waiting for a slot in {group.name}" if group.parallel else None
+
+
 def _why_waiting_in(group: Group) -> str:
     if group.is_paused:
         return f"waiting: group {group.name} is paused"

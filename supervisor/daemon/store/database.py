@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from sup.protocol.errors import Code, SupError
@@ -117,6 +117,13 @@ class Database:
         self._uncommitted.pop(key, None)
         self._uncommitted[key] = (statement, parameters)
         self._execute(statement, parameters)
+
+    def write_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Runs a statement for each row. It keeps none, so the caller must `discard` if the commit fails."""
+        try:
+            self._connection.executemany(statement, rows)
+        except sqlite3.DatabaseError as error:
+            self._damage = self._damage or self._explain(error)
 
     def _execute(self, statement: str, parameters: Sequence[object]) -> None:
         try:

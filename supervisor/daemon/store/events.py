@@ -38,6 +38,13 @@ class Events:
             self._database.write("old events", "DELETE FROM events WHERE seq <= ?", self._seq - _KEPT)
         return event
 
+    def add_drafts(self, drafts: list[Event]) -> None:
+        """Numbers and stores events that were laid out ahead."""
+        numbered = enumerate(drafts, self._seq + 1)
+        rows = ((seq, codec.encode(draft | {"seq": seq})) for seq, draft in numbered)
+        self._database.write_many("INSERT INTO events VALUES (?, ?)", rows)
+        self._seq += len(drafts)
+
     def after(self, seq: int) -> list[Event]:
         """Gives the next batch. It begins with an event of the type `gap` if some are no longer stored."""
         query = "SELECT event FROM events WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?"

@@ -21,6 +21,8 @@ TABLES_SINCE_2 = (
         result TEXT NOT NULL, UNIQUE (id, kind)
     )""",
     "CREATE TABLE worktrees (path TEXT PRIMARY KEY, task INTEGER NOT NULL, task_name TEXT, name TEXT)",
+    # Such a group was made for a batch, and goes with its last task. No earlier task is in it.
+    "CREATE TABLE batch_groups (name TEXT PRIMARY KEY, first_task INTEGER NOT NULL)",
     "CREATE TABLE home (only INTEGER PRIMARY KEY, place TEXT NOT NULL)",
 )
 INDEXES = (

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from sup.protocol import events
 from sup.protocol.errors import Code, SupError
+from sup.protocol.home import without_ours
 from sup.protocol.replies import Event
 from sup.protocol.task import task_number
 from sup.protocol.text import visible
@@ -21,6 +22,7 @@ from sup.supervisor.daemon.store import rows
 from sup.supervisor.daemon.store.database import Database
 from sup.supervisor.daemon.store.events import Events
 from sup.supervisor.daemon.store.groups import StoredGroups
+from sup.supervisor.daemon.store.prepared import PreparedRows
 from sup.supervisor.daemon.store.replays import Replays, Step
 from sup.supervisor.daemon.store.results import Results
 from sup.supervisor.daemon.store.worktrees import KeptWorktrees
@@ -65,6 +67,7 @@ class Table:
         self.results = Results(database)
         self.groups = StoredGroups(database)
         self.worktrees = KeptWorktrees(database)
+        self.last_reserved = 0  # A batch that is being prepared has the numbers up to this.
         self.consequences: deque[Consequences] = deque()
         self.changed_topics: set[Hashable] = set()
         self._database = database
@@ -145,7 +148,8 @@ class Table:
         if not stored or _digest(stored[0][0]) != row.origin.environment:
             cause = f"the environment of {row.id} in {self._database.path} is damaged"
             raise SupError(Code.STORAGE, f"{cause}; run its command anew")
-        return dict(json.loads(stored[0][0]))
+        # The tasks of a batch share what is stored, though each may have variables of its own.
+        return dict(json.loads(stored[0][0])) | without_ours(row.spec.env)
 
     @property
     def last_end_order(self) -> int:
@@ -153,7 +157,8 @@ class Table:
         return self._last_end_order
 
     def next_number(self) -> int:
-        return int(self.read("SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence")[0][0])
+        stored = self.read("SELECT coalesce(max(seq), 0) FROM sqlite_sequence")[0][0]
+        return max(int(stored), self.last_reserved) + 1
 
     # Changing
 
@@ -187,6 +192,24 @@ class Table:
         self._must_sync = True
         for row, _ in new:
             self._take_in(row)
+
+    def add_prepared(
+        self, new: PreparedRows, environment: Environment, write_more: Callable[[], None]
+    ) -> None:
+        """Commits all of the rows with what `write_more` writes, or nothing. The caller then enqueues them."""
+        if self.commit():
+            self._write_environment(environment)
+            write_more()
+            new.write(self._database, self.events)
+            if self.commit():
+                self._must_sync = True
+                self.size += len(new.rows)
+                for row in new.rows:
+                    self._loaded[row.number] = self.active[row.number] = row
+                return
+            self._database.discard()
+            self.events.mark_discarded()
+        raise SupError(Code.STORAGE, f"cannot store the tasks: {self.failure}")
 
     def add_with_turn(self, row: Row) -> None:
         """Adds a row whose environment is stored already. It is committed with the change that led to it."""

@@ -1,0 +1,75 @@
+"""Works out the directory and the worktree of each task of a batch."""
+
+from dataclasses import replace
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import JobSpec, Setup, Word
+from sup.protocol.template import PLACEHOLDER, Line, Place, fill
+from sup.protocol.units import counted
+from sup.supervisor.client.notices import tell_user
+from sup.supervisor.client.paths import absolute, as_local, as_sent, through_link
+from sup.supervisor.client.submit import shell_for
+from sup.supervisor.worktrees.planning import Planner
+
+
+def with_places(job: JobSpec, cwd: Word | None, lines: list[Line]) -> tuple[JobSpec, list[Place]]:
+    """Gives the template's job with what all places share, and a place for each line if they differ."""
+    given = as_sent(cwd or "")
+    is_templated = bool(PLACEHOLDER.search(given))
+    if not is_templated and job.worktree is None:
+        return job, []
+    worktrees, places = _Worktrees(job), []
+    for count, line in enumerate(lines, 1):
+        try:
+            place = _directory(fill(given, line.text, count)) if is_templated else Place(cwd=job.cwd)
+            places.append(place if job.worktree is None else worktrees.place(place.cwd, line, count))
+        except OSError as error:
+            raise line.refusal(SupError(Code.WORKTREE, str(error))) from error
+        except SupError as error:
+            raise line.refusal(error) from None
+    if reused := worktrees.reused:
+        tell_user(
+            f"{counted(len(reused), 'branch')} of the batch, such as {reused[0]}, existed already; "
+            "those keep their work, and do not start anew"
+        )
+    shared = places[0].setup
+    places = [replace(place, setup=None) if place.setup == shared else place for place in places]
+    return replace(job, worktree_path=places[0].worktree_path, setup=shared), places
+
+
+def _directory(given: str) -> Place:
+    linked = through_link(local := as_local(given))
+    return Place(cwd=as_sent(absolute(local)), linked_cwd=as_sent(linked) if linked else None)
+
+
+class _Worktrees:
+    """Plans the worktrees, which may lie in several repositories."""
+
+    def __init__(self, job: JobSpec) -> None:
+        self._job = job
+        self._planners: dict[str, tuple[Planner, Setup]] = {}
+        self._users: dict[str, Line] = {}
+        self.reused: list[str] = []
+
+    def place(self, cwd: str, line: Line, count: int) -> Place:
+        template = as_sent(self._job.worktree or "")
+        name = fill(template, line.text, count)
+        planner, setup = self._planner(cwd)
+        path, inside = planner.place(as_local(name))
+        first = self._users.setdefault(path, line)
+        # A name without a placeholder is meant to be shared.
+        if first is not line and PLACEHOLDER.search(template):
+            raise SupError(
+                Code.NAME_TAKEN, f"line {first.number} has the worktree {name} too; put {{#}} in --worktree"
+            )
+        if first is line and as_local(name) in planner.branches:
+            self.reused.append(name)
+        return Place(cwd=as_sent(inside), worktree=name, worktree_path=as_sent(path), setup=setup)
+
+    def _planner(self, cwd: str) -> tuple[Planner, Setup]:
+        if cwd not in self._planners:
+            planner = Planner(as_local(cwd), self._job.base)
+            words = "make the worktree" + (f", then {as_sent(planner.setup)}" if planner.setup else "")
+            command = list(map(as_sent, planner.program(shell_for(self._job.env))))
+            self._planners[cwd] = planner, Setup(command=command, line=words, checkout=cwd)
+        return self._planners[cwd]

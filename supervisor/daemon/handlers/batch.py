@@ -1,0 +1,234 @@
+"""Queues a batch, and tells its follower of each end."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from sup.protocol import events, replies, requests
+from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import Batch, JobSpec, checked
+from sup.protocol.task import Task
+from sup.protocol.template import Line, Template
+from sup.supervisor.daemon.handlers.admission import (
+    check_limits,
+    check_name_is_free,
+    may_queue,
+    new_row,
+    stored_environment,
+)
+from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.groups import check_parallel, new_group
+from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.submit import complete, until_started
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.groups import Group
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.scheduler import likely_wait
+from sup.supervisor.daemon.model.state import Queued
+from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.store.prepared import PreparedRows
+from sup.supervisor.daemon.store.queries import end_order
+from sup.supervisor.daemon.store.replays import Step
+
+# The loop gets a turn after this many seconds of work on a batch.
+_SLICE = 0.02
+_ENQUEUED_AT_ONCE = 500
+_PAGE = 500
+# A follower lends its slot to one of so many tasks, and asks again after each end.
+_AWAITED_AT_ONCE = 16
+
+_Item = TypeVar("_Item")
+
+
+@handles(requests.SubmitBatch)
+def submit_batch(call: Call, request: requests.SubmitBatch) -> Waiting[replies.BatchQueued]:
+    batch = _stored_before(call) or (yield from _Submission(call, request).store())
+    # Only those that start at once are waited for, or a quick batch would be waited out.
+    first = [call.table.get(number) for number in batch.numbers[:_ENQUEUED_AT_ONCE]]
+    yield from until_started(call, [row for row in first if row and (row.has_processes or row.is_agent)])
+    return replies.BatchQueued(batch, request.template.job.group or _own_group(batch.first))
+
+
+def _stored_before(call: Call) -> Batch | None:
+    numbers = call.table.replays.recall(call.id, Step.SUBMITTED)
+    return Batch._make(numbers) if numbers else None
+
+
+def _own_group(first: int) -> str:
+    return f"batch-{first}"
+
+
+def _in_slices(work: Callable[[_Item], None], items: Iterable[_Item]) -> Waiting[None]:
+    began = time.monotonic()
+    for item in items:
+        work(item)
+        if time.monotonic() - began > _SLICE:
+            yield []
+            began = time.monotonic()
+
+
+class _Submission:
+    """Checks every job, lays out every row, and stores them in one commit. Other requests go on in between."""
+
+    def __init__(self, call: Call, request: requests.SubmitBatch) -> None:
+        if not request.lines or len(request.places) not in (0, len(request.lines)):
+            raise SupError(Code.INVALID, "a batch needs lines, and a place for each of them or for none")
+        request.template.check_size(request.lines)
+        check_parallel(request.parallel)
+        self._call, self._request = call, request
+        self._template, variables = self._completed()
+        self._environment = stored_environment(variables)
+        self._jobs: list[JobSpec] = []
+        self._lines_by_name: dict[str, Line] = {}
+
+    def _completed(self) -> tuple[Template, dict[str, str]]:
+        """Does once what is the same for every line."""
+        given = self._request.template.job
+        if given.agent and given.group is None and self._request.parallel is None:
+            raise SupError(Code.INVALID, "say how many agents may run at once, with -j N or -g GROUP")
+        if given.agent and given.agent.session and len(self._request.lines) > 1:
+            raise SupError(
+                Code.INVALID, "several agents cannot take up one conversation; leave out --session"
+            )
+        job, variables = complete(self._call, replace(given, name=None, env={}), self._request.environment)
+        return replace(self._request.template, job=replace(job, name=given.name, env=given.env)), variables
+
+    def store(self) -> Waiting[Batch]:
+        call, count = self._call, len(self._request.lines)
+        self._group(_own_group(0))  # What is wrong with the group is said before any work is done.
+        yield from _in_slices(self._fill, range(count))
+        self._check_names()
+        batch = self._reserve(count)
+        group, prepared = self._group(_own_group(batch.first)), PreparedRows()
+        yield from _in_slices(lambda number: prepared.add(self._row(number, batch, group)), batch.numbers)
+        yield []
+        # A client whose connection broke may have sent the request again meanwhile.
+        if earlier := _stored_before(call):
+            return earlier
+        self._commit(batch, prepared)
+        for start in range(0, count, _ENQUEUED_AT_ONCE):
+            for row in prepared.rows[start : start + _ENQUEUED_AT_ONCE]:
+                call.scheduler.enqueue(row)
+            yield []
+        return batch
+
+    def _fill(self, index: int) -> None:
+        line, places = self._request.lines[index], self._request.places
+        try:
+            job = checked(self._template.job_for(line.text, index + 1, places[index] if places else None))
+            if job.agent:
+                checked(job.agent)
+            if job.name and (other := self._lines_by_name.setdefault(job.name, line)) is not line:
+                remedy = "put {#} in --name to tell them apart"
+                raise SupError(Code.NAME_TAKEN, f"line {other.number} has the name {job.name} too; {remedy}")
+        except SupError as error:
+            raise line.refusal(error) from None
+        self._jobs.append(job)
+
+    def _check_names(self) -> None:
+        if not self._lines_by_name or _stored_before(self._call):
+            return
+        for row in self._call.table.active.values():
+            if row.name and (line := self._lines_by_name.get(row.name)):
+                try:
+                    check_name_is_free(self._call, row.name)
+                except SupError as error:
+                    raise line.refusal(error) from None
+
+    def _reserve(self, count: int) -> Batch:
+        """Finds so many free numbers in a row, and keeps other tasks from taking them."""
+        table, groups = self._call.table, self._call.scheduler.groups.by_name
+        first = expected = table.next_number()
+        for number in self._call.parts.host.free_numbers(first):
+            if number != expected or _own_group(first) in groups:
+                first = number
+            expected = number + 1
+            if expected - first == count and _own_group(first) not in groups:
+                break
+        table.last_reserved = expected - 1
+        return Batch(first, expected - 1)
+
+    def _group(self, own_name: str) -> Group:
+        """Gives the batch's group, which is not among the known ones if it has yet to be made."""
+        job, parallel = self._template.job, self._request.parallel
+        known = self._call.scheduler.groups
+        if job.group is None:
+            return Group(
+                own_name, (len(job.cpus or []) or os.cpu_count() or 1) if parallel is None else parallel
+            )
+        if job.group in known.by_name or parallel is None:
+            group = known.named(job.group, remedy="add -j N to make it")
+            if parallel not in (None, group.parallel):
+                limit = f"runs {group.parallel} at once" if group.parallel else "has no limit"
+                raise SupError(
+                    Code.INVALID,
+                    f"the group {group.name} {limit}; leave out -j, or change that with "
+                    f"`sup group {group.name} --parallel {parallel}`",
+                )
+            return group
+        self._call.forbid_agents("make a group with a name of its choice, but only a batch without -g")
+        group = new_group(self._call, job.group)
+        group.parallel = parallel
+        return group
+
+    def _row(self, number: int, batch: Batch, group: Group) -> Row:
+        job = replace(self._jobs[number - batch.first], batch=batch, group=group.name)
+        row = new_row(self._call, number, job, self._environment, None)
+        # The scheduler then finds little to change, which saves an event and a second write for each row.
+        assert isinstance(queued := row.state.phase, Queued)
+        row.state = replace(row.state, phase=replace(queued, detail=likely_wait(row, group)))
+        return row
+
+    def _commit(self, batch: Batch, prepared: PreparedRows) -> None:
+        """Checks again whatever may have changed during the preparation, and stores the batch."""
+        call, table, known = self._call, self._call.table, self._call.scheduler.groups.by_name
+        first, is_own = prepared.rows[0], self._template.job.group is None
+        group = self._group(first.group)
+        if is_own and group.name in known:
+            raise SupError(Code.NAME_TAKEN, f"a group {group.name} has just been made; try again")
+        if (parent := table.get(first.state.parent)) is None and first.state.parent is not None:
+            raise SupError(Code.WRONG_STATE, f"{call.asker} has been removed, and may start no more tasks")
+        if parent and parent.state.stop:
+            raise SupError(Code.WRONG_STATE, f"{parent.id} is being killed, and may start no more tasks")
+        self._check_names()
+        check_limits(call, prepared.rows, 0 if may_queue(group, first) else len(prepared.rows))
+
+        def write_more() -> None:
+            table.replays.remember(call.id, Step.SUBMITTED, list(batch))
+            if group.name not in known:
+                table.groups.save(group.settings)
+                table.events.add(events.GroupChanged("group", group.settings))
+            if is_own:
+                table.groups.tie_to_tasks(group.name, batch.first)
+
+        table.add_prepared(prepared, self._environment, write_more)
+        known[group.name] = group
+        call.parts.batches.take_in(prepared.rows)
+
+
+@handles(requests.ListBatch)
+def list_batch(call: Call, request: requests.ListBatch) -> list[Task]:
+    first, last = max(request.batch.first, request.after + 1), request.batch.last
+    rows = call.table.select("number BETWEEN ? AND ? ORDER BY number LIMIT ?", first, last, _PAGE)
+    return [row.task for row in rows]
+
+
+@handles(requests.FollowBatch)
+def follow_batch(call: Call, request: requests.FollowBatch) -> Waiting[replies.BatchNews]:
+    batch, table = request.batch, call.table
+    # The `+` keeps SQLite to the index of ends, so that a look costs the same in a batch of any size.
+    condition = "end_order > ? AND +number BETWEEN ? AND ? ORDER BY end_order LIMIT ?"
+    while not (ended := table.select(condition, request.cursor, *batch, _PAGE)) and (
+        live := call.parts.batches.live(batch)
+    ):
+        awaited = list(itertools.islice(live, _AWAITED_AT_ONCE))
+        call.waits_for(awaited)
+        yield [batch, *awaited]
+    if request.marks_seen:
+        for row in ended:
+            table.apply(row, facts.Seen())
+    cursor = end_order(table, ended[-1]) if ended else request.cursor
+    return replies.BatchNews([row.task for row in ended], cursor, len(call.parts.batches.live(batch)))

@@ -1,0 +1,117 @@
+"""Settles the worktrees of a batch when it is submitted, and makes each when its task's turn comes.
+
+As a program, it is that task's setup: it makes the worktree, and then runs `sup.worktreeSetup` in it.
+"""
+
+import os
+import re
+import sys
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.text import one_line
+from sup.supervisor.worktrees.branches import resolve_start
+from sup.supervisor.worktrees.git import commit_of, common_directory, git_lines, list_worktrees, run_git
+from sup.supervisor.worktrees.making import make_planned
+from sup.supervisor.worktrees.places import Places, main_checkout
+from sup.supervisor.worktrees.settings import setup_line
+from sup.supervisor.worktrees.setup import exit_as_setup
+
+# These are the rules of `git check-ref-format --branch`, which is too slow to run for each of 20,000 names.
+_BAD_BRANCH = re.compile(
+    r"[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|//|(?:^|/)\.|\.lock(?:/|\Z)|^[-/]|[/.]\Z|^(?:@|HEAD|)\Z"
+)
+_LONGEST_PART = 250  # Git adds `.lock` to a file's name, which may have 255 bytes.
+
+
+def is_branch_name(name: str) -> bool:
+    return not _BAD_BRANCH.search(name) and max(map(len, os.fsencode(name).split(b"/"))) <= _LONGEST_PART
+
+
+class Planner:
+    """Looks at a repository once, and then says where each worktree will be. It changes nothing."""
+
+    def __init__(self, cwd: str, base: str | None) -> None:
+        self.cwd = cwd
+        if (head := commit_of(cwd, "HEAD")) is None:
+            raise SupError(
+                Code.WORKTREE, f"--worktree needs a git repository with a commit, and {cwd} is in none"
+            )
+        if "\n" in common_directory(cwd):
+            raise SupError(Code.WORKTREE, "the repository's path has a line break; rename that directory")
+        start = None if base is None else resolve_start(cwd, base)
+        self.commit = start.commit if start else head
+        self.base_branch = (start and start.branch) or run_git(cwd, "branch", "--show-current")
+        self.setup = setup_line(cwd)
+        self._main, *others = list_worktrees(cwd)
+        self._places = Places(cwd, main_checkout(cwd, self._main["worktree"]), "")
+        self._by_branch = {entry.get("branch"): entry["worktree"] for entry in others}
+        self._paths = {entry["worktree"] for entry in others}
+        self.branches = set(git_lines(cwd, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"))
+        self._prefix = run_git(cwd, "rev-parse", "--show-prefix").rstrip("/")
+        self._has_prefix: dict[str, bool] = {}
+        # Git keeps a branch as a file, so `a` and `a/b` cannot both exist.
+        self._taken = set(self.branches)
+        self._folders = {folder: name for name in self.branches for folder in _folders_of(name)}
+
+    def place(self, name: str) -> tuple[str, str]:
+        """Gives the worktree's path, and the directory in it that matches the caller's."""
+        self._take(name)
+        places = self._places.named(name)
+        found = self._by_branch.get(f"refs/heads/{name}") or places.among(self._paths)
+        if found and os.path.isdir(found):
+            path = os.path.realpath(found)
+            inside = os.path.join(path, self._prefix)
+            return path, os.path.realpath(inside) if os.path.isdir(inside) else path
+        path = places.foresee()
+        revision = f"refs/heads/{name}" if name in self.branches else self.commit
+        return path, os.path.join(path, self._prefix) if self._has_directory(revision) else path
+
+    def _take(self, name: str) -> None:
+        if not is_branch_name(name):
+            raise SupError(
+                Code.WORKTREE, f"{name!r} is not a valid name for a branch; use {{#}} in --worktree"
+            )
+        if self._main.get("branch") == f"refs/heads/{name}":
+            raise SupError(
+                Code.WORKTREE, f"{self._main['worktree']} has {name} checked out; choose another name"
+            )
+        folders = _folders_of(name)
+        if other := self._folders.get(name) or next((each for each in folders if each in self._taken), None):
+            raise SupError(
+                Code.WORKTREE, f"git cannot have both the branches {name} and {other}; choose another name"
+            )
+        self._taken.add(name)
+        self._folders.update(dict.fromkeys(folders, name))
+
+    def _has_directory(self, revision: str) -> bool:
+        if self._prefix and revision not in self._has_prefix:
+            listing = ("--literal-pathspecs", "ls-tree", "-d", "--full-tree", revision, "--", self._prefix)
+            self._has_prefix[revision] = bool(run_git(self.cwd, *listing))
+        return self._has_prefix.get(revision, False)
+
+    def program(self, shell: str) -> list[str]:
+        """Gives the setup's argv, which lacks only the worktree's name and path."""
+        module = "sup.supervisor.worktrees.planning"
+        return [sys.executable, "-P", "-m", module, shell, self.setup or "", self.commit, self.base_branch]
+
+
+def _folders_of(name: str) -> list[str]:
+    return [name[:position] for position, character in enumerate(name) if character == "/"]
+
+
+def main() -> None:
+    shell, line, commit, base_branch, name, path = sys.argv[1:]
+    try:
+        notices = make_planned(
+            os.getcwd(), name, path, commit, None if base_branch in ("", name) else base_branch
+        )
+    except (SupError, OSError) as error:
+        sys.exit(f"sup: cannot make the worktree {name!r}: {error}")
+    for notice in notices:
+        print(f"sup: {one_line(notice)}", file=sys.stderr, flush=True)
+    if line:
+        exit_as_setup(path, shell, line)
+
+
+if __name__ == "__main__":
+    main()

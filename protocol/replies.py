@@ -16,6 +16,7 @@ class Event(TypedDict):
     time: str
     type: str
     id: str | None
+    status: NotRequired[str]
     notification: NotRequired[str]
     summary: NotRequired[str]
     request: NotRequired[str | None]

@@ -12,9 +12,9 @@ from typing import TextIO
 from sup.protocol.text import ESCAPE
 from sup.protocol.units import format_size
 from sup.supervisor import Chunk
+from sup.supervisor.cli.redraws import COLOUR, Line, Redraws
 from sup.supervisor.cli.terminal import complain
 
-_COLOUR = r"\x1b\[[0-9;:]*m"
 # Erasing within a line, and moving up or along, are how progress bars redraw.
 _REDRAW = r"\x1b\[[0-9]*[ABCDGK]"
 # A full-screen program draws by moving, erasing (but not the scrollback), scrolling, and with line characters.
@@ -29,7 +29,7 @@ class TerminalFilter:
     def __init__(self, colour: bool, full_screen: bool = False) -> None:
         kept = _DRAWING if full_screen else _REDRAW
         if colour:
-            kept += f"|{_COLOUR}"
+            kept += f"|{COLOUR}"
         self._pattern = re.compile(rf"({kept})|{ESCAPE}|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
@@ -39,6 +39,14 @@ class TerminalFilter:
         unfinished = re.compile(_UNFINISHED_ESCAPE).search(text, max(len(text) - _LONGEST_ESCAPE, 0))
         text, self._held = (text[: unfinished.start()], unfinished[0]) if unfinished else (text, "")
         return self._pattern.sub(r"\1", text)
+
+
+def stamp_of(moment: float) -> bytes:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(moment)).encode() + b".%03dZ " % (moment % 1 * 1000)
+
+
+def gap_note(size: int) -> str:
+    return f"{format_size(size)} of output ({size} bytes) were dropped here"
 
 
 class _Destination:
@@ -55,14 +63,36 @@ class _Destination:
         self.at_line_start = True
 
     def write(self, chunk: Chunk) -> None:
-        data = chunk.data
         if self._on_terminal:
-            data = self._filters[chunk.stream].feed(data).encode(self.file.encoding, "replace")
+            self._write_text(Line(self._filters[chunk.stream].feed(chunk.data), chunk.time))
+        else:
+            self._write_bytes(chunk.data, chunk.time)
+
+    def write_last_state(self, chunks: Iterable[Chunk], more_follows: bool) -> None:
+        """Writes to a terminal, with each redrawn line only as it looks in the end."""
+        redraws = Redraws()
+        for chunk in chunks:
+            if chunk.dropped:
+                self._write_text(*redraws.rest())
+                self.end_line()
+                complain(gap_note(chunk.dropped))
+                redraws = Redraws()
+            else:
+                self._write_text(*redraws.feed(self._filters[chunk.stream].feed(chunk.data), chunk.time))
+        self._write_text(*redraws.rest())
+        if more_follows:
+            self.file.buffer.write(redraws.cursor().encode())
+        self.file.flush()
+
+    def _write_text(self, *lines: Line) -> None:
+        for line in lines:
+            self._write_bytes(line.text.encode(self.file.encoding, "replace"), line.time)
+
+    def _write_bytes(self, data: bytes, moment: float | None) -> None:
         if not data:
             return
-        if self._timestamps and chunk.time is not None:
-            stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(chunk.time)).encode()
-            stamp += b".%03dZ " % (chunk.time % 1 * 1000)
+        if self._timestamps and moment is not None:
+            stamp = stamp_of(moment)
             data = data[:-1].replace(b"\n", b"\n" + stamp) + data[-1:]
             if self.at_line_start:
                 data = stamp + data
@@ -93,15 +123,16 @@ class Printer:
         if keeps_streams_apart and not _share_a_terminal():
             self._stderr = _Destination(sys.stderr, timestamps)
 
-    def print(self, chunks: Iterable[Chunk], promptly: bool) -> None:
+    def print(self, chunks: Iterable[Chunk], promptly: bool, tail: Iterable[Chunk] | None = None) -> None:
+        """Prints the chunks. A `tail` is for a terminal: it comes first, with progress lines in their last state."""
         latest = self._stdout
         try:
+            if tail is not None:
+                latest.write_last_state(tail, more_follows=promptly)
             for chunk in chunks:
                 if chunk.dropped:
                     latest.end_line()
-                    complain(
-                        f"{format_size(chunk.dropped)} of output ({chunk.dropped} bytes) were dropped here"
-                    )
+                    complain(gap_note(chunk.dropped))
                     continue
                 destination = self._stderr if chunk.stream == "stderr" else self._stdout
                 if destination is not latest:

@@ -14,6 +14,7 @@ from sup.protocol.units import parse_duration
 from sup.supervisor.client.connection import Connection, StartPolicy
 
 if TYPE_CHECKING:
+    from sup.supervisor.client.log.set_follower import Newcomers, SetFollower
     from sup.supervisor.client.log.task_log import TaskLog
 
 Duration = str | float
@@ -125,3 +126,10 @@ class ClientBase:
         from sup.supervisor.client.log.task_log import TaskLog
 
         return TaskLog(self._connection, task, attempt)
+
+    def set_follower(
+        self, stream: str | None, tail: int | None, newcomers: "Newcomers | None"
+    ) -> "SetFollower":
+        from sup.supervisor.client.log.set_follower import SetFollower
+
+        return SetFollower(self._connection, stream, tail, newcomers)

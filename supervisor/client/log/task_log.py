@@ -1,9 +1,10 @@
 """Reads one task's log from disk. The supervisor is asked only to say when there is more."""
 
 import codecs
+import itertools
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from sup.protocol.agent.events import Note, PlainEvent, Prompt
 from sup.protocol.agent.summary import ConversationSummary, summarize
@@ -198,6 +199,31 @@ class TaskLog:
         for _ in self.changes():
             yield from chunks(reader, streams)
             self._check_readable()
+
+    def reader(
+        self, stream: str | None, cursor: str | None, tail: int | None
+    ) -> Callable[[], Iterator[Chunk]]:
+        """Gives a function that yields the output so far, and at each further call what has come since."""
+        start, streams = self._cursor(cursor), chosen_streams(stream)
+        if self._is_narrated(stream):
+            narrator, told = self._narrator(start, tail)
+
+            def narrate() -> Iterator[Chunk]:
+                for event, text in itertools.chain(told, narrator.read()):
+                    if text:
+                        yield Chunk("stdout", seconds_of(event), text.encode())
+                told.clear()
+                self._check_readable()
+
+            return narrate
+        reader = open_reader(self._log, streams, start, tail, None)
+
+        def read() -> Iterator[Chunk]:
+            yield from chunks(reader, streams)
+            reader.end = None
+            self._check_readable()
+
+        return read
 
     def batches(self) -> Iterator[Iterator[Chunk]]:
         """Follows the output from its start, with one batch for all that is there each time.

@@ -1,0 +1,164 @@
+"""Follows the logs of a set of tasks with one request at a time, however many tasks there are."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from sup.protocol import replies, requests
+from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import LIVE, Status
+from sup.protocol.task import Task
+from sup.supervisor.client.connection import Connection, StartPolicy, SupervisorStopped
+from sup.supervisor.client.log.output import Chunk
+from sup.supervisor.client.log.task_log import TaskLog
+from sup.supervisor.client.table_feed import TableFeed
+
+# Each round looks at every running task's log, so a flood is read in fewer and larger pieces.
+_SHORTEST_ROUND = 0.02
+# The supervisor hears of so many of the queued tasks, since a caller that holds their slot must lend it.
+_AWAITED_QUEUED = 50
+
+
+class Newcomers(NamedTuple):
+    """Says which tasks join the set: those of a group, once they have one of the statuses, if any are given."""
+
+    group: str
+    statuses: list[str] | None
+
+
+class Printed(NamedTuple):
+    """Holds what a task has printed since it was last looked at. Reading the chunks may raise its own error."""
+
+    task: Task
+    chunks: Iterator[Chunk]
+
+
+@dataclass
+class _Member:
+    """Holds one followed task. Its log is opened once it has started, and no file stays open."""
+
+    tail: int | None
+    log: TaskLog | None = None
+    read: Callable[[], Iterator[Chunk]] | None = None
+    position: int = -1
+    is_unreadable: bool = False
+
+
+class SetFollower:
+    """Yields the output of a set until none of its tasks, and none that could still join it, is live."""
+
+    def __init__(
+        self, connection: Connection, stream: str | None, tail: int | None, newcomers: Newcomers | None
+    ) -> None:
+        """Notes where the events stand. So it is made before the set is chosen, and nothing falls between."""
+        self._connection, self._feed = connection, TableFeed(connection)
+        self._stream, self._tail, self._newcomers = stream, tail, newcomers
+        self._since = connection.call(requests.ReadEvents(None, wait=False), StartPolicy.AT_FIRST).seq
+        self._members: dict[str, _Member] = {}
+        self._candidates: set[str] = set()
+        self._live: dict[str, Task] = {}  # These are members and candidates.
+        self._running: dict[str, Task] = {}  # These are members only.
+
+    def follow(self, tasks: list[Task]) -> Iterator[Printed]:
+        self._find_candidates()
+        for task in tasks:
+            self._members[task.id] = _Member(self._tail if _has_started(task) else None)
+            yield from self._take(task)
+        last_needed = None
+        while self._live or last_needed is None or self._since < last_needed:
+            if not self._live and last_needed is None:
+                # A record may be ahead of the events, and the later ones may tell of a newcomer.
+                last_needed = self._feed.latest_seq() if self._newcomers else self._since
+                continue
+            began = time.monotonic()
+            yield from self._round()
+            last_needed = None if self._live else last_needed
+            time.sleep(max(began + _SHORTEST_ROUND - time.monotonic(), 0))
+
+    def _find_candidates(self) -> None:
+        if not self._newcomers:
+            return
+        call, group = self._connection.call, self._newcomers.group
+        self._candidates.update(call(requests.Select(group, None), StartPolicy.AFTER_CRASH))
+        if self._newcomers.statuses:  # Without those, every candidate is a member already.
+            live = call(requests.ListTasks(group=group, ended_limit=0), StartPolicy.AFTER_CRASH).live
+            self._live.update((task.id, task) for task in live if task.id in self._candidates)
+
+    def _round(self) -> Iterator[Printed]:
+        awaited = (id for id, task in self._live.items() if task.status == Status.QUEUED)
+        positions = dict.fromkeys(itertools.islice(awaited, _AWAITED_QUEUED), 0)
+        positions |= {id: self._members[id].position for id in self._running}
+        try:
+            request = requests.ReadChanges(self._since, wait=True, positions=positions)
+            changes = self._connection.call(request, StartPolicy.FOLLOWING)
+        except SupervisorStopped:
+            pass
+        else:
+            yield from self._take_changes(changes)
+        for task in list(self._running.values()):
+            if self._has_grown(task):
+                yield Printed(task, self._read(task))
+
+    def _take_changes(self, changes: replies.Changes) -> Iterator[Printed]:
+        self._since = changes.seq
+        records = {task.id: task for task in changes.tasks}
+        for event in changes.events:
+            if event["type"] == "gap":
+                raise SupError(Code.LIMIT, "the reader fell too far behind the tasks; follow them anew")
+            if task := records.get(event["id"] or ""):
+                self._admit(task, event)
+            elif (id := event["id"] or "") in self._live:
+                self._running.pop(id, None)
+                yield Printed(replace(self._live.pop(id), status=Status.KILLED), iter(()))
+        for task in changes.tasks:
+            yield from self._take(task)
+
+    def _admit(self, task: Task, event: replies.Event) -> None:
+        """Lets a task join by its status at the event, which a short task may have left again by now."""
+        if not self._newcomers or task.id in self._members:
+            return
+        group, statuses = self._newcomers
+        if event["type"] == "created" and (task.group or "default") == group and not task.is_auxiliary:
+            self._candidates.add(task.id)
+        status = event.get("status", "")
+        if task.id in self._candidates and (not statuses or status in map(str.lower, statuses)):
+            self._members[task.id] = _Member(None if status in LIVE else self._tail)
+
+    def _take(self, task: Task) -> Iterator[Printed]:
+        member = self._members.get(task.id)
+        is_read = member is not None and not member.is_unreadable and _has_started(task)
+        for tasks, belongs in (
+            (self._live, task.live and (member is not None or task.id in self._candidates)),
+            (self._running, is_read and task.live and task.status != Status.QUEUED),
+        ):
+            if belongs:
+                tasks[task.id] = task
+            else:
+                tasks.pop(task.id, None)
+        if is_read:
+            yield Printed(task, self._read(task))
+
+    def _has_grown(self, task: Task) -> bool:
+        member = self._members[task.id]
+        return member.log is None or member.log.end_position() != member.position
+
+    def _read(self, task: Task) -> Iterator[Chunk]:
+        member = self._members[task.id]
+        try:
+            member.log = member.log or TaskLog(self._connection, task)
+            member.log.update(task)
+            # The position is taken first, so that what is written during the read ends the next wait.
+            member.position = member.log.end_position()
+            member.read = member.read or member.log.reader(self._stream, None, member.tail)
+            yield from member.read()
+        except SupError:
+            # Its worker would answer each wait at once.
+            member.is_unreadable = True
+            self._running.pop(task.id, None)
+            raise
+
+
+def _has_started(task: Task) -> bool:
+    return task.status != Status.QUEUED or task.attempt > 1

@@ -126,7 +126,15 @@ def test_what_is_read_unasked_is_as_documented(sup, agent, model):
 
 def test_sups_bash_tool_makes_a_child_task_after_one_request(sup, agent, model):
     arguments = {"command": "echo begun; sleep 600", "description": "A step", "run_in_background": True}
-    task = agent.run(model.cue(agent.recipe.sup_bash(arguments), "Started it."), keep=True)
+    task = agent.run()
+    if agent.name == "codex":  # which on a busy machine may begin a turn before it has sup's tools
+        until(
+            lambda: (
+                sup.client.ask(task, model.cue("Ready."), timeout=START) and "mcp__sup" in model.last_request
+            ),
+            START,
+        )
+    sup.client.send(task, model.cue(agent.recipe.sup_bash(arguments), "Started it."))
     until(lambda: "sleep 600" in str(asks(sup, task)))  # OpenCode sends the arguments after the request
     assert len(sup.client.tasks()) == 1
     sup.client.approve(task)

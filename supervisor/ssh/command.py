@@ -1,0 +1,208 @@
+"""Says how `ssh` is called, opens and closes sup's own master, and explains how `ssh` ended."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+import stat
+import subprocess
+from dataclasses import dataclass
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.home import TOKEN_VARIABLE, Home
+from sup.protocol.text import one_line, plain, shortened
+
+# This much of the end of stderr explains a failure, so a reader need keep no more.
+STDERR_KEPT = 4096
+# A master whose connection is dead makes ssh wait for ever, in spite of its own timeouts.
+MASTER_PATIENCE = 10.0
+_SSH_FAILED = 255
+_NOT_FOUND = 127
+# A socket's path has 103 bytes on macOS, and ssh first listens on a name that is 17 longer.
+_LONGEST_CONTROL_PATH = 86
+# An option on the command line overrules the user's configuration.
+_ALWAYS = (
+    "ConnectTimeout=10",
+    "ServerAliveInterval=15",
+    "ServerAliveCountMax=3",
+    "RequestTTY=no",
+    "ForwardAgent=no",
+    "ForwardX11=no",
+    "ClearAllForwardings=yes",
+    "Tunnel=no",
+    "RemoteCommand=none",
+    "PermitLocalCommand=no",
+)
+_UNATTENDED = (
+    "BatchMode=yes",
+    "ControlMaster=no",
+    "LogLevel=ERROR",
+    # OpenSSH before 8.7 lacks the next three. A list of just those would replace the user's own list.
+    "IgnoreUnknown=*",
+    "SessionType=default",
+    "StdinNull=no",
+    "ForkAfterAuthentication=no",
+)
+_NEEDS_LOGIN = re.compile(
+    r"Permission denied \([\w,@.-]*\)|Too many authentication failures|Host key verification failed"
+    r"|Password change required"
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Says why a host could not be used. The message is one line, and safe to show."""
+
+    message: str
+    needs_login: bool = False  # Trying again will not help, and may lock the account.
+    is_missing: bool = False  # The host answered, but the program is not there.
+
+
+def ssh_argv(address: str, control_path: str, remote: list[str]) -> list[str]:
+    """Gives the command that runs `remote` on a host, with no questions and with nothing else on its pipes.
+
+    Start it in a new Unix session, since ssh does not pass BatchMode on to the ssh for a jump host.
+    """
+    master = ["-S", control_path] if _is_own_socket(control_path) else []
+    return [
+        "ssh",
+        *_options(*_ALWAYS, *_UNATTENDED),
+        *master,
+        "--",
+        _checked(address),
+        _for_any_shell(remote),
+    ]
+
+
+def _options(*settings: str) -> list[str]:
+    return [word for setting in settings for word in ("-o", setting)]
+
+
+def _checked(address: str) -> str:
+    if not address or address.startswith("-") or " " in address or not address.isprintable():
+        raise SupError(
+            Code.INVALID,
+            f"'{one_line(address)}' is not an ssh destination; give HOST, USER@HOST or ssh://USER@HOST:PORT, "
+            "and put options in ~/.ssh/config",
+        )
+    return address
+
+
+def _for_any_shell(words: list[str]) -> str:
+    """Writes a command that every login shell reads alike, although each has its own rules for quoting.
+
+    Between single quotes they all leave letters and octal escapes alone, and `sh` then decodes those.
+    """
+    script = os.fsencode(f"exec {shlex.join(words)}")
+    escaped = re.sub(rb"[^\w ./,:=@+-]", lambda match: b"\\%03o" % match[0][0], script).decode()
+    return f"""exec /bin/sh -c 'eval "$(printf "$1")"' sh '{escaped}'"""
+
+
+def control_path(home: Home, name: str) -> str:
+    """Says where the socket of sup's own master for this host is, if there is one."""
+    digest = hashlib.sha256(os.fsencode(f"{home.path}\0{name}")).hexdigest()
+    path = os.path.join(home.path, f"ssh-{digest[:12]}")
+    # ssh would expand a % or a $ in the path.
+    if len(path) <= _LONGEST_CONTROL_PATH and re.fullmatch(r"[\w./@+-]+", path, re.ASCII):
+        return path
+    return f"/tmp/sup-{os.getuid()}/ssh-{digest[:24]}"
+
+
+def _is_own_socket(path: str) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISSOCK(status.st_mode) and status.st_uid == os.getuid()
+
+
+def login(address: str, control_path: str) -> bool:
+    """Opens a master, which may ask questions on the terminal. Returns False if one was open and works."""
+    if TOKEN_VARIABLE in os.environ:
+        raise SupError(
+            Code.FORBIDDEN,
+            "a login inside a task would end with that task; log in from a terminal of your own",
+        )
+    probe = ssh_argv(address, control_path, ["true"])
+    if _is_own_socket(control_path) and _tell_master(control_path, "check") and _succeeds(probe):
+        return False
+    close_master(control_path)
+    _make_private(os.path.dirname(control_path))
+    # With ControlPersist the master leaves the terminal's session, and lets go of its stdout and stderr.
+    options = _options(*_ALWAYS, "BatchMode=no", "ControlMaster=yes", "ControlPersist=yes")
+    try:
+        done = subprocess.run(["ssh", *options, "-S", control_path, "-f", "-N", "--", address])
+    except OSError as error:
+        raise cannot_run_ssh(error) from error
+    if done.returncode or not _is_own_socket(control_path):
+        raise SupError(
+            Code.UNAVAILABLE,
+            f"could not log in to {address}; check that `ssh {address}` works, and try again",
+        )
+    return True
+
+
+def close_master(control_path: str) -> None:
+    """Ends sup's own master, and with it the connections that go through it, if there is one."""
+    if _is_own_socket(control_path):
+        _tell_master(control_path, "exit")
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(control_path)
+
+
+def _tell_master(control_path: str, order: str) -> bool:
+    # ssh insists on a destination, but uses only the socket.
+    return _succeeds(["ssh", "-F", os.devnull, "-S", control_path, "-O", order, "master"])
+
+
+def _succeeds(argv: list[str]) -> bool:
+    nothing = subprocess.DEVNULL
+    try:
+        done = subprocess.run(
+            argv,
+            stdin=nothing,
+            stdout=nothing,
+            stderr=nothing,
+            start_new_session=True,
+            timeout=MASTER_PATIENCE,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.returncode == 0
+
+
+def _make_private(directory: str) -> None:
+    try:
+        os.makedirs(directory, 0o700, exist_ok=True)
+        status = os.lstat(directory)
+    except OSError as error:
+        raise SupError(Code.STORAGE, f"cannot use {directory}: {error.strerror}") from error
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
+        raise SupError(Code.FORBIDDEN, f"{directory} is not a directory of yours; remove it")
+
+
+def cannot_run_ssh(error: OSError) -> SupError:
+    remedy = "; install OpenSSH's client, and put it on PATH" if isinstance(error, FileNotFoundError) else ""
+    return SupError(Code.UNAVAILABLE, f"cannot run ssh: {error.strerror}{remedy}")
+
+
+def explain_exit(returncode: int, stderr: bytes) -> Failure:
+    """Explains the end of an `ssh` that should have gone on, from its exit code and the end of its stderr."""
+    text = plain(stderr[-STDERR_KEPT:].decode(errors="replace"))
+    lines = [shortened(one_line(line.strip()), 200) for line in text.split("\n") if line.strip()]
+    if returncode == _SSH_FAILED:
+        if refusal := next((line for line in lines if _NEEDS_LOGIN.search(line)), None):
+            if re.search(r"IDENTIFICATION HAS CHANGED|[Hh]ost key for \S+ has changed", text):
+                refusal = "its host key has changed"
+            elif refusal.startswith("Host key"):
+                refusal = "its host key is not known yet"
+            return Failure(refusal.rstrip("."), needs_login=True)
+        # The far program's own 255, and its death by a signal, look just the same.
+        return Failure(lines[-1].rstrip(".") if lines else "the connection ended")
+    if returncode < 0:
+        return Failure(f"ssh was ended by signal {-returncode}")
+    last_words = f": {lines[-1].rstrip('.')}" if lines else ""
+    if returncode == _NOT_FOUND or (returncode == 1 and re.search(r"No module named '?sup\b", text)):
+        return Failure(f"the program is not on the host{last_words}", is_missing=True)
+    return Failure(f"the program on the host exited with code {returncode}{last_words}")

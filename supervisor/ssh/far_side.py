@@ -1,0 +1,238 @@
+"""Does an installation's work on the host. Its text is sent there, so it may import only the standard library.
+
+It describes the host, and if the build is not there it reads that as a zip file and puts it in place.
+"""
+
+import contextlib
+import errno
+import hashlib
+import io
+import json
+import os
+import platform
+import pwd
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import zipfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+# sshd does not notice a connection that was cut, so this program gives up by itself.
+_LONGEST_SILENCE = 900
+# Nothing is pruned that was asked for so recently, since whoever asked may be about to start it.
+_RECENT = 24 * 3600
+_MANIFEST = "files.json"
+_UNFINISHED = ".unfinished-"
+_IMPORTS = "import psutil, rich.console, typer, zmq, sup.supervisor.cli.main; zmq.Context().term()"
+_SUP = "from sup.supervisor.cli.main import main; main()"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Platform:
+    """Says which compiled packages a Python can load."""
+
+    minor: int
+    is_free_threaded: bool
+    system: str  # This is glibc, musl, macos, or the name of a system for which there are no wheels.
+    release: tuple[int, int]  # This is the version of the C library, or of macOS.
+    machine: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """Holds what the host says about itself."""
+
+    platform: Platform
+    base_python: str
+    directory: str
+    home: str
+    is_installed: bool
+    kills_at_logout: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """Holds a survey, or a problem, or neither once the build is in place."""
+
+    survey: Survey | None = None
+    problem: str | None = None
+
+
+class Unusable(Exception):
+    """Says why the build does not run here."""
+
+
+def this_platform() -> Platform:
+    library, version = platform.libc_ver()
+    if sys.platform == "darwin":
+        library, version = "macos", platform.mac_ver()[0]
+    elif sys.platform != "linux":
+        library, version = sys.platform, "0"
+    elif library != "glibc":
+        library, version = "musl", "1.2"
+    major, minor = map(int, f"{version}.0".split(".")[:2])
+    return Platform(
+        minor=sys.version_info.minor,
+        is_free_threaded=bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+        system=library,
+        release=(major, minor),
+        machine=platform.machine(),
+    )
+
+
+def _series() -> str:
+    return f"python3.{sys.version_info.minor}{'t' if sysconfig.get_config_var('Py_GIL_DISABLED') else ''}"
+
+
+def _base_python() -> Path:
+    """Finds the interpreter itself, should this one be a link or a virtual environment's copy."""
+    python = Path(sys.executable).resolve()
+    if (python.parent.parent / "pyvenv.cfg").exists():
+        return Path(sys.base_exec_prefix, "bin", _series()).resolve()
+    return python
+
+
+def _kills_at_logout() -> bool:
+    try:
+        shown = subprocess.run(
+            ["loginctl", "show-session"], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=3
+        ).stdout
+        user = pwd.getpwuid(os.getuid()).pw_name
+    except (OSError, KeyError, subprocess.TimeoutExpired):
+        return False
+    settings = {line.partition("=")[0]: line.partition("=")[2].split() for line in shown.splitlines()}
+    if user in settings.get("KillExcludeUsers", ["root"]):
+        return False
+    if only := settings.get("KillOnlyUsers"):
+        return user in only
+    return settings.get("KillUserProcesses") == ["yes"]
+
+
+def _is_whole(directory: Path) -> bool:
+    """Checks each file's size, since a power cut can empty files, and some sites delete old ones."""
+    try:
+        sizes = json.loads((directory / _MANIFEST).read_bytes())
+        has_files = all(os.path.getsize(f"{directory}/{name}") == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
+    return has_files and (directory / "bin" / "python").exists()
+
+
+def _unpack(archive: bytes, stage: Path, directory: Path) -> None:
+    """Makes a virtual environment by hand, since a host need not have the venv module."""
+    python = _base_python()
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(stage / "lib" / _series() / "site-packages")
+    (stage / "pyvenv.cfg").write_bytes(
+        b"home = %s\ninclude-system-site-packages = false\n" % bytes(python.parent)
+    )
+    for folder in ("bin", "commands"):
+        (stage / folder).mkdir()
+        script = f'#!/bin/sh\nexec {shlex.quote(f"{directory}/bin/python")} -P -c {shlex.quote(_SUP)} "$@"\n'
+        (stage / folder / "sup").write_bytes(os.fsencode(script))
+        (stage / folder / "sup").chmod(0o700)
+    sizes = {str(path.relative_to(stage)): path.stat().st_size for path in stage.rglob("*") if path.is_file()}
+    (stage / _MANIFEST).write_text(json.dumps(sizes))
+    (stage / "bin" / "python").symlink_to(python)
+
+
+def _try_out(stage: Path) -> None:
+    argv = [f"{stage}/bin/python", "-I", "-c", _IMPORTS]
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise Unusable(done.stderr.strip().rpartition("\n")[2] or f"it exits with code {done.returncode}")
+
+
+def _discard(directory: Path) -> None:
+    """Takes the directory's name away first, so that nobody finds half of it."""
+    with contextlib.suppress(FileNotFoundError):
+        aside = directory.with_name(_UNFINISHED + os.urandom(6).hex())
+        directory.rename(aside)
+        shutil.rmtree(aside, ignore_errors=True)
+
+
+def _install(archive: bytes, directory: Path) -> None:
+    stage = Path(tempfile.mkdtemp(prefix=_UNFINISHED, dir=directory.parent))
+    try:
+        _unpack(archive, stage, directory)
+        _try_out(stage)
+        if directory.exists() and not _is_whole(directory):
+            _discard(directory)
+        try:
+            stage.rename(directory)
+        except OSError:
+            if not _is_whole(directory):  # If it is whole, another installation was quicker.
+                raise
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _prune(builds: Path, home: Path) -> None:
+    for directory in builds.iterdir():
+        with contextlib.suppress(OSError):
+            if time.time() - directory.stat().st_mtime > _RECENT and directory.name.startswith(_UNFINISHED):
+                _discard(directory)
+
+
+def _receive() -> bytes:
+    signal.alarm(_LONGEST_SILENCE)
+    left = int(sys.stdin.buffer.readline() or sys.exit())
+    pieces = []
+    while left:
+        signal.alarm(_LONGEST_SILENCE)
+        pieces.append(sys.stdin.buffer.read(min(left, 65536)) or sys.exit())
+        left -= len(pieces[-1])
+    return b"".join(pieces)
+
+
+def _problem(error: OSError, root: Path) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"there is no room in {root}: {error.strerror}; free 50 MB there"
+    return f"cannot write to {root}: {error.strerror}; make it a directory that you can write to"
+
+
+def main(marker: str, place: str, build: str) -> None:
+    def say(answer: Answer) -> None:
+        print(marker + json.dumps(asdict(answer)), flush=True)
+
+    os.umask(0o077)
+    root = Path.home() / place
+    builds, home = root / "builds", root / "home"
+    here = this_platform()
+    # Each Python has a directory of its own, as has each kind of machine that shares the home.
+    interpreter = hashlib.sha256(ascii((_base_python(), _series(), here.machine)).encode()).hexdigest()[:6]
+    directory = builds / f"{build}-{interpreter}"
+    try:
+        builds.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):
+            os.utime(directory)
+        survey = Survey(
+            platform=here,
+            base_python=str(_base_python()),
+            directory=str(directory),
+            home=str(home),
+            is_installed=_is_whole(directory),
+            kills_at_logout=_kills_at_logout(),
+        )
+        _prune(builds, home)
+        say(Answer(survey=survey))
+        if not survey.is_installed:
+            _install(_receive(), directory)
+            say(Answer())
+    except OSError as error:
+        say(Answer(problem=_problem(error, root)))
+    except Unusable as error:
+        say(
+            Answer(
+                problem=f"sup does not run with {_base_python()}: {error}; name another Python with --python"
+            )
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

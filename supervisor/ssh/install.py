@@ -1,0 +1,207 @@
+"""Checks a host, and installs this build of sup there unless it has it.
+
+As a program, it reads an `InstallRequest` from stdin, and prints an `InstallResult` on one line.
+"""
+
+import io
+import json
+import os
+import re
+import sys
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from sup.protocol import VERSION, codec
+from sup.protocol.errors import Code, SupError
+from sup.protocol.hosts import Destination, Installation
+from sup.protocol.text import one_line, shortened
+from sup.supervisor.ssh.command import Failure, ssh_argv
+from sup.supervisor.ssh.conversation import Conversation, Ended
+from sup.supervisor.ssh.far_side import Answer, Survey
+from sup.supervisor.ssh.packages import read_packages
+from sup.supervisor.ssh.source import build_id, build_of, read_source
+
+__all__ = ["InstallError", "InstallRequest", "InstallResult", "build_id", "install"]
+
+# Below the far home, this holds a directory for each local home.
+FAR_ROOT = ".sup-far"
+# A host has so many seconds for its first answer, and then for each later step.
+GREETING_PATIENCE = 30.0
+PATIENCE = 180.0
+_PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(11, 20)), "python")
+# This runs the first of its arguments that is a Python of 3.11 or later, and greets with `false` if none is.
+_FIND_PYTHON = """
+program=$1 marker=$2 place=$3 build=$4
+shift 4
+PATH=$PATH:$HOME/.local/bin:/usr/local/bin:/opt/homebrew/bin
+for python do
+    case $python in "~/"*) python=$HOME/${python#??} ;; esac
+    if "$python" -I -S -c 'import sys; sys.exit(sys.version_info < (3, 11))' </dev/null >/dev/null 2>&1; then
+        exec "$python" -I -S -c "$program" "$marker" "$place" "$build"
+    fi
+done
+echo "$marker"false
+"""
+# Nothing is sent before this greeting, since the login shell's start-up files may read from stdin.
+_GREET_AND_RUN = """
+import signal, sys
+signal.alarm(900)
+print(sys.argv[1] + "true", flush=True)
+exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
+"""
+
+
+@dataclass(frozen=True)
+class InstallRequest:
+    destination: Destination
+    home_id: str
+    control_path: str
+
+
+@dataclass(frozen=True)
+class InstallResult:
+    """Holds an installation or a failure, and the sentences that `install` told."""
+
+    installation: Installation | None = None
+    failure: Failure | None = None
+    told: list[str] = field(default_factory=list)
+
+
+class InstallError(SupError):
+    """Says why sup could not be installed, and whether a login would help."""
+
+    def __init__(self, code: Code, message: str, needs_login: bool = False) -> None:
+        super().__init__(code, message)
+        self.needs_login = needs_login
+
+
+def install(
+    destination: Destination, home_id: str, control_path: str, tell: Callable[[str], None]
+) -> Installation:
+    """Makes sure that the host has this build, in the directory for this local home."""
+    if not re.fullmatch(r"[\w-]+", home_id, re.ASCII):
+        raise InstallError(Code.INVALID, f"'{one_line(home_id)}' is not the id of a home")
+    address, source = destination.address, read_source()
+    build, marker = build_of(source), f"sup-{os.urandom(8).hex()}:"
+    pythons = [destination.python] if destination.python else _PYTHONS
+    remote = [
+        "/bin/sh",
+        "-c",
+        _FIND_PYTHON,
+        "sh",
+        _GREET_AND_RUN,
+        marker,
+        f"{FAR_ROOT}/{home_id}",
+        build,
+        *pythons,
+    ]
+    try:
+        with Conversation(ssh_argv(address, control_path, remote), marker) as host:
+            _await_greeting(host, destination, control_path)
+            survey = _checked(_send(host, source["sup/supervisor/ssh/far_side.py"], address).survey)
+            if not survey.is_installed:
+                _send(host, _zipped(source | read_packages(survey.platform, tell)), address)
+    except Ended as ended:
+        raise _ended_error(address, ended.failure) from ended
+    except TimeoutError as error:
+        raise InstallError(Code.TIMEOUT, f"{address} stopped answering; try again") from error
+    except ValueError as error:
+        raise InstallError(
+            Code.BAD_MESSAGE,
+            f"{address} gave an answer that sup cannot read: {shortened(one_line(str(error)), 200)}; "
+            f"check that `ssh {address} true` prints nothing",
+        ) from error
+    except OSError as error:
+        raise InstallError(Code.STORAGE, f"cannot gather sup's packages for {address}: {error}") from error
+    _describe(survey, address, tell)
+    return Installation(build=build, python=f"{survey.directory}/bin/python", home=survey.home)
+
+
+def _await_greeting(host: Conversation, destination: Destination, control_path: str) -> None:
+    address = destination.address
+    try:
+        has_python = codec.decode(bool, host.ask(b"", GREETING_PATIENCE))
+    except TimeoutError as error:
+        remedy = (
+            f"check that `ssh {address} true` ends by itself, and that no start-up file there waits for input"
+        )
+        if os.path.exists(control_path):
+            remedy = "its login may have died, so run `sup host login` for it again"
+        message = f"{address} did not answer within {GREETING_PATIENCE:g} seconds; {remedy}"
+        raise InstallError(Code.TIMEOUT, message) from error
+    if not has_python:
+        if destination.python:
+            cause = f"{one_line(destination.python)} on {address} is missing, or is not Python 3.11 or later"
+        else:
+            cause = f"{address} has no Python 3.11 or later on its PATH"
+        raise InstallError(
+            Code.UNSUPPORTED, f"{cause}; install one there, or give its full path with --python"
+        )
+
+
+def _send(host: Conversation, data: bytes, address: str) -> Answer:
+    answer = codec.decode(Answer, host.ask(b"%d\n%s" % (len(data), data), PATIENCE))
+    if answer.problem is not None:
+        raise InstallError(Code.STORAGE, f"on {address}, {shortened(one_line(answer.problem), 600)}")
+    return answer
+
+
+def _checked(survey: Survey | None) -> Survey:
+    """Refuses what could do harm here, since these values are shown, stored, and given to pip."""
+    if survey is None:
+        raise ValueError("it does not describe the host")
+    for path in (survey.base_python, survey.directory, survey.home):
+        if not path.startswith("/") or len(path) > 1024 or one_line(path) != path:
+            raise ValueError(f"{path[:80]} is not a plain, absolute path")
+    platform = survey.platform
+    has_names = all(re.fullmatch(r"\w{1,20}", name, re.ASCII) for name in (platform.system, platform.machine))
+    if not has_names or not all(0 <= number < 100 for number in (platform.minor, *platform.release)):
+        raise ValueError("it names no platform")
+    return survey
+
+
+def _zipped(files: dict[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
+        for path, content in files.items():
+            archive.writestr(path, content)
+    return buffer.getvalue()
+
+
+def _ended_error(address: str, failure: Failure) -> InstallError:
+    if failure.needs_login:
+        message = f"{address} needs a login: {failure.message}; run `sup host login` for it"
+        return InstallError(Code.FORBIDDEN, message, needs_login=True)
+    message = f"cannot install sup on {address}: {failure.message}; check that `ssh {address} true` works"
+    return InstallError(Code.UNAVAILABLE, message)
+
+
+def _describe(survey: Survey, address: str, tell: Callable[[str], None]) -> None:
+    python = f"Python 3.{survey.platform.minor} ({survey.base_python})"
+    if survey.is_installed:
+        tell(f"sup {VERSION} is already on {address}, in {survey.directory}, for {python}.")
+    else:
+        tell(f"Installed sup {VERSION} on {address}, in {survey.directory}, for {python}.")
+    tell(f"Its tasks and their output are kept in {survey.home}.")
+    if survey.kills_at_logout:
+        tell(
+            f"Warning: logind on {address} has KillUserProcesses set, so tasks there end when the connection does; "
+            "ask its administrator to add you to KillExcludeUsers in logind.conf."
+        )
+
+
+def main() -> None:
+    request = codec.decode(InstallRequest, json.load(sys.stdin))
+    told: list[str] = []
+    try:
+        installation = install(request.destination, request.home_id, request.control_path, told.append)
+        result = InstallResult(installation=installation, told=told)
+    except SupError as error:
+        needs_login = isinstance(error, InstallError) and error.needs_login
+        result = InstallResult(failure=Failure(error.message, needs_login), told=told)
+    print(codec.encode(result))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+import functools
+import os
+from pathlib import Path
+
+import pytest
+from far_hosts import FarHosts
+
+
+@pytest.fixture(scope="session")
+def ready_build(tmp_path_factory):
+    """A function that gives the directory of a real installation, which it makes the first time."""
+
+    @functools.cache
+    def directory():
+        hosts = FarHosts(tmp_path_factory.mktemp("ready"))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PATH", f"{hosts.bin}:{os.environ['PATH']}")
+            return Path(hosts.host().install().python).parent.parent
+
+    return directory
+
+
+@pytest.fixture
+def far(sup, ready_build, monkeypatch):
+    """Makes hosts with `far.host(NAME)`. The stand-in is the `ssh` of this test, and of the supervisor it starts."""
+    # The stand-in lasts as long as the home does, or a late supervisor would find the real ssh.
+    hosts = FarHosts(sup.home.parent / "far", ready_build)
+    monkeypatch.setenv("PATH", f"{hosts.bin}:{os.environ['PATH']}")
+    yield hosts
+    try:
+        if sup.home.exists() and sup.processes():
+            sup.client.stop_daemon()
+    finally:
+        hosts.close()

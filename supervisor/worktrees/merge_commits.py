@@ -1,8 +1,11 @@
 """Makes the commits of a merge, with the user's identity, hooks and signature."""
 
+import os
+import re
+
 from sup.supervisor.worktrees.copies import read_copies
 from sup.supervisor.worktrees.merge_files import draft_index, untracked
-from sup.supervisor.worktrees.merge_git import Git, refusal
+from sup.supervisor.worktrees.merge_git import Git, refusal, shielded
 from sup.supervisor.worktrees.merge_markers import files_with_markers
 
 
@@ -30,29 +33,49 @@ def commit_work(git: Git, message: str) -> bool:
     if files := new.intersection(read_copies(git.directory)):
         cause = "files that sup copied into the worktree are no longer ignored there, and may be secret"
         raise refusal(f"{cause}; ignore or delete them, or `git add` them to have them merged", files)
-    if folders := {name for name in new if name.endswith("/")} | _edited_submodules(git):
+    edited, behind = _changed_submodules(git)
+    if folders := {name for name in new if name.endswith("/")} | edited:
         cause = "a merge cannot take the files of a repository inside the worktree"
         raise refusal(f"{cause}; commit them in a submodule, or ignore or move the folder", folders)
+    before = git.head()
     with draft_index(git) as draft:
-        draft.run("add", "--all")
-        if (tree := draft.run("write-tree")) == git.tree_of("HEAD"):
-            is_needed = False
-        elif files := files_with_markers(git, tree, ["HEAD"]):
+        draft.run("add", "--all", "--", ".", *(f":(exclude,literal){name}" for name in behind))
+        if (tree := draft.run("write-tree")) == git.tree_of(before):
+            git.without_hooks().run("reset", "--quiet")
+            return False
+        if files := files_with_markers(git, tree, [before]):
             remedy = "remove them, or if they are meant to be there, commit them yourself"
             raise refusal(f"uncommitted files in the worktree have conflict markers; {remedy}", files)
-        else:
-            is_needed = True
+        try:
             commit(draft, message)
-    git.without_hooks().run("reset", "--quiet")
-    return is_needed
+        finally:
+            # A stop may come after the commit, during its last hook. The real index must follow even then.
+            with shielded():
+                if git.head() != before:
+                    git.without_hooks().run("reset", "--quiet")
+    return True
 
 
-def _edited_submodules(git: Git) -> set[str]:
+def _changed_submodules(git: Git) -> tuple[set[str], set[str]]:
+    """Lists the submodules with uncommitted files, and those that are behind the commit which the index names.
+
+    A merge does not update a submodule, so to commit one that is behind would undo the base's change.
+    """
     options = ("--porcelain=v2", "--no-renames", "--untracked-files=normal", "--ignore-submodules=none")
-    entries = Git(git.directory, ("--no-optional-locks",)).names("status", *options)
-    changed = (entry.split(" ", 8) for entry in entries if entry.startswith("1 "))
-    # The third word is `S` for a submodule, and then a letter each for a new commit, edits and new files.
-    return {words[8] for words in changed if words[2].startswith("S") and words[2][2:] != ".."}
+    edited, behind = set(), set()
+    for entry in Git(git.directory, ("--no-optional-locks",)).names("status", *options):
+        if not re.match(r"1 .. S", entry):
+            continue
+        # After the `S` there is a letter each for another commit, edits and new files.
+        _, _, state, *_, staged, name = entry.split(" ", 8)
+        submodule = Git(os.path.join(git.directory, name))
+        if state[2:] != "..":
+            edited.add(name)
+        elif state[1] == "C" and (
+            not submodule.find(f"{staged}^{{commit}}") or submodule.contains(staged, "HEAD")
+        ):
+            behind.add(name)
+    return edited, behind
 
 
 def join(git: Git, squashed: str, message: str) -> str:

@@ -186,7 +186,8 @@ class Trial:
         progress = self._progress
         if progress.own and self._is_ours():
             names = self._trial_files() | (set() if spare_other_files else self._written_since(progress.own))
-            self._note(replace(progress, undoing=sorted(names), head=self._git.head()))
+            head = self._git.head() if progress.is_with_agent else progress.head
+            self._note(replace(progress, undoing=sorted(names), head=head))
             self._restore(progress.own, names, known=list(filter(None, (progress.made, progress.base))))
             if progress.is_with_agent:
                 for operation in ("rebase", "cherry-pick"):

@@ -345,6 +345,19 @@ def test_with_nothing_to_merge_nothing_is_checked_or_moved(tree):
     assert "no longer exists" in refusal(merge, tree, base="gone").message
 
 
+def test_a_submodule_that_is_behind_does_not_undo_the_bases_update(repository):
+    git = "git -c protocol.file.allow=always"
+    commit(f"git clone -q . ../library; {git} submodule -q add ../library")
+    shell(f"{git} submodule -q update --init; echo 1 > new", tree := new_worktree("work"))
+    commit("git -C library commit -q --allow-empty -m newer")
+    wanted = shell("git rev-parse main:library")
+    merge(tree)
+    assert merge(tree).news[-1].startswith("Nothing to merge")
+    assert shell("cat new; git rev-parse main:library") == f"1\n{wanted}"
+    shell("echo edit > library/file", tree)
+    assert refused(tree).endswith("move the folder:\n  library")
+
+
 def test_merges_take_turns(diverged):
     shell("echo 2 > second", second := new_worktree("second"))
     waiting = threading.Event()
@@ -509,6 +522,13 @@ def test_sigterm_undoes_the_trial_but_lets_the_base_finish_moving(diverged, repo
     hook("reference-transaction", "trap '' TERM; ! grep -q refs/heads/main || kill 0")
     merge_until_signalled(diverged)
     assert shell("cat mine; git status --porcelain -unormal; git rev-list --count main...work") == "ours\n0"
+
+
+def test_sigterm_just_after_the_commit_leaves_the_index_in_step(tree):
+    shell("echo 1 > new", tree)
+    hook("post-commit", "kill 0")
+    merge_until_signalled(tree)
+    assert shell("git log -1 --format=%s; git status --porcelain -unormal", tree) == "the work"
 
 
 def test_a_removal_that_was_killed_is_not_taken_for_deletions(diverged):

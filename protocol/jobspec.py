@@ -131,6 +131,7 @@ def _check_time_limit(seconds: float) -> float:
     return seconds
 
 
+@functools.cache
 def check_signal(number: int) -> int:
     if not 0 < number < signal.NSIG:
         raise _invalid(f"{number} is not a signal")

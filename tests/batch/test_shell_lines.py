@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 
 import pytest
@@ -103,8 +104,8 @@ def test_no_line_is_ever_read_as_code(shell, tmp_path):
         for line in LINES:
             words = words_seen(shell, template, line, tmp_path)
             assert not (tmp_path / "ran").exists(), (template, line)
-            # What the user's own unquoted variable splits is no fault of the quoting.
-            if "x=" not in template:
+            # The user's own unquoted variable splits, and commands that run at once mix their lines.
+            if "x=" not in template and not ("\n" in line and re.search(r"<\(|[|&]", template)):
                 assert all(line in word for word in words if ">ran" in word), (template, line, words)
 
 

@@ -231,4 +231,6 @@ def follow_batch(call: Call, request: requests.FollowBatch) -> Waiting[replies.B
         for row in ended:
             table.apply(row, facts.Seen())
     cursor = end_order(table, ended[-1]) if ended else request.cursor
-    return replies.BatchNews([row.task for row in ended], cursor, len(call.parts.batches.live(batch)))
+    # A worker whose pid a client has seen gets no further task.
+    records = [replace(row.task, worker_pid=None) for row in ended]
+    return replies.BatchNews(records, cursor, len(call.parts.batches.live(batch)))

@@ -1,0 +1,85 @@
+"""A batch's worktrees are settled when it is submitted, and made as its tasks start."""
+
+import subprocess
+
+from agents import refusal
+from harness import DEADLINE
+from repositories import shell
+
+from sup.supervisor.worktrees.marker import read_marker
+from sup.supervisor.worktrees.planning import is_branch_name
+
+
+def test_they_are_made_late_from_the_commit_of_the_submission(sup, repository, agents):
+    first = shell("git config sup.worktreeSetup 'echo set >> .env'; git rev-parse HEAD")
+    sup.client.group("types", parallel=1, paused=True)
+    options = ["-g", "types", "--agent", "scripted", "--worktree", "types-{#}", "--check", "test -e {}"]
+    tasks = sup.json(
+        "run", "--each", "-", *options, "touch '{}'", input="a b\n$c\nd\n", cwd=repository / "src"
+    )
+    folder = repository / ".sup/worktrees"
+    assert [task["cwd"] for task in tasks] == [f"{folder}/types-{count}/src" for count in (1, 2, 3)]
+    assert not folder.exists()
+    sup.cli("rm", "--force", "3")
+    shell("git commit -q --allow-empty -m later; git checkout -qb elsewhere")
+    sup.client.group("types", paused=False)
+    sup.cli("wait", "1", "2")
+    assert shell("git rev-parse types-1 types-2").split() == [first, first]
+    assert (folder / "types-2/src/$c").exists()
+    assert (folder / "types-2/.env").read_text() == "set\n"
+    assert read_marker(str(folder / "types-1")).base_branch == "main"
+    assert not (folder / "types-3").exists()
+    again = sup.cli("run", "--each", "-", "--worktree", "types-{#}", "-f", "ls {}", input="src/a b\n")
+    assert "existed already" in again.stderr
+
+
+def test_a_bad_name_refuses_the_batch_and_a_failed_making_only_its_task(sup, repository):
+    for lines, words in [
+        (["a", "b c"], "line 2 (b c): 'b c' is not a valid name for a branch"),
+        (["a", "a"], "line 1 has the worktree a too"),
+        (["a/b", "a"], "both the branches a and a/b"),
+        (["main"], "has main checked out"),
+    ]:
+        assert words in refusal(sup.client.run_each, lines, "true", worktree="{}").message
+    assert not sup.client.tasks()
+    sup.client.group("held", parallel=2, paused=True)
+    tasks = sup.client.run_each(["a", "b"], "test -e file", worktree="{}", group="held")
+    shell("mkdir -p .sup/worktrees/a/mine")
+    sup.client.group("held", paused=False)
+    assert [task.reason for task in sup.client.wait_all(tasks, DEADLINE)] == ["dependency", "exit"]
+    shell("rmdir .sup/worktrees/a/mine")
+    sup.cli("restart", "1")
+    sup.cli("wait", "1", "2")
+
+
+def test_names_are_judged_as_git_does(repository):
+    names = [
+        "a",
+        "a/b.c",
+        "é",
+        "a@b",
+        "a{b}",
+        "a-",
+        "x/HEAD",
+        "a./b",
+        "a.locks",
+        "HEAD",
+        "",
+        ".a",
+        "a.",
+        "a/",
+        "/a",
+    ]
+    names += [
+        "a//b",
+        "a/.b",
+        "a..b",
+        "a.lock",
+        "a.lock/b",
+        "a@{b",
+        "-a",
+        *(f"a{bad}b" for bad in " \t\x7f~^:?*[\\"),
+    ]
+    for name in names:
+        verdict = subprocess.run(["git", "check-ref-format", "--branch", name], capture_output=True)
+        assert is_branch_name(name) == (verdict.returncode == 0), name

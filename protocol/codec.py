@@ -11,7 +11,7 @@ import functools
 import json
 import math
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import Enum
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypeVar, get_args, get_origin, overload
@@ -82,9 +82,9 @@ def as_dict(value: object) -> dict[str, Any]:
     """Gives a dataclass's fields by their keys, and leaves nested values as they are."""
     kind: type = type(value)
     return {
-        field.key: item
-        for field in _fields(kind)
-        if (item := getattr(value, field.name)) is not None or not field.is_omitted_if_none
+        key: item
+        for name, key, _, _, is_omitted_if_none in _fields(kind)
+        if (item := getattr(value, name)) is not None or not is_omitted_if_none
     }
 
 
@@ -145,9 +145,9 @@ def _reader(hint: Any, strict: bool) -> _Reader:
     if origin is Literal:
         return _choice_reader({choice: choice for choice in parameters})
     if origin is list:
-        return _list_reader(_reader(parameters[0] if parameters else Any, strict))
+        return _list_reader(parameters[0] if parameters else Any, strict)
     if origin is dict:
-        return _dict_reader(_reader(parameters[1] if parameters else Any, strict))
+        return _dict_reader(parameters[1] if parameters else Any, strict)
     if origin is tuple:
         return _tuple_reader([_reader(item, strict) for item in parameters], tuple)
     if typing.is_typeddict(hint):
@@ -199,17 +199,36 @@ def _object(value: object) -> dict[str, Any]:
     return value
 
 
-def _list_reader(read_item: _Reader) -> _Reader:
+def _all_fit_as_they_are(items: Collection[Any], hint: Any) -> bool:
+    """Checks plain items, such as an environment's, all at once. Any others are read one by one."""
+    if hint not in (str, int) or set(map(type, items)) != {hint}:
+        return False
+    return hint is str or max(map(abs, items)) < INTEGER_BOUND
+
+
+def _list_reader(hint: Any, strict: bool) -> _Reader:
+    read_item = _reader(hint, strict)
+
     def read(value: object) -> object:
         if not isinstance(value, list):
             raise ShapeError("must be an array")
+        if _all_fit_as_they_are(value, hint):
+            return list(value)
         return [_read_part(read_item, index, item) for index, item in enumerate(value)]
 
     return read
 
 
-def _dict_reader(read_item: _Reader) -> _Reader:
-    return lambda value: {key: _read_part(read_item, key, item) for key, item in _object(value).items()}
+def _dict_reader(hint: Any, strict: bool) -> _Reader:
+    read_item = _reader(hint, strict)
+
+    def read(value: object) -> object:
+        given = _object(value)
+        if _all_fit_as_they_are(given.values(), hint):
+            return dict(given)
+        return {key: _read_part(read_item, key, item) for key, item in given.items()}
+
+    return read
 
 
 def _tuple_reader(readers: list[_Reader], make: Callable[[Any], object]) -> _Reader:
@@ -237,17 +256,17 @@ def _typed_dict_reader(kind: Any) -> _Reader:
 
 
 def _dataclass_reader(kind: Any, strict: bool) -> _Reader:
-    fields = [(field, _reader(field.hint, strict)) for field in _fields(kind)]
-    keys = {field.key for field, _ in fields}
+    fields = [(each.name, each.key, each.is_required, _reader(each.hint, strict)) for each in _fields(kind)]
+    keys = {each.key for each in _fields(kind)}
 
     def read(value: object) -> object:
         given = _object(value)
         if strict and (unknown := given.keys() - keys):
             raise UnknownKeyError(f"has no key {min(unknown)[:40]!r}")
         arguments = {
-            field.name: _read_part(read_field, field.key, item)
-            for field, read_field in fields
-            if (item := given.get(field.key)) is not None or field.is_required
+            name: _read_part(read_field, key, item)
+            for name, key, is_required, read_field in fields
+            if (item := given.get(key)) is not None or is_required
         }
         return kind(**arguments)
 

@@ -51,7 +51,7 @@ class TaskFiles:
     def claim(self) -> bool:
         """Creates the start mark. Of all who try, one succeeds, and only it may run the command."""
         try:
-            self._directory.open(self._mark, "xb").close()
+            os.close(self._directory.open_descriptor(self._mark, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
         except FileExistsError:
             return False
         return True
@@ -65,8 +65,7 @@ class TaskFiles:
 
     def add_to_mark(self, mark: Mark) -> None:
         """Appends the fields that are set."""
-        with self._directory.open(self._mark, "ab") as file:
-            file.write(_versioned(mark) + b"\n")
+        self._write(self._mark, os.O_CREAT | os.O_APPEND, _versioned(mark) + b"\n")
 
     def read_mark(self) -> Mark | None:
         """Reads the facts that are marked so far, or gives None if nobody has claimed this attempt."""
@@ -80,15 +79,23 @@ class TaskFiles:
 
     def reserve_record(self) -> None:
         """Takes the exit record's blocks now, so that a disk which fills later cannot lose the outcome."""
-        with self._directory.open(self._room, "wb") as file:
-            file.write(_BLANK_RECORD)
+        self._write(self._room, os.O_CREAT | os.O_TRUNC, _BLANK_RECORD)
 
     def write_record(self, report: Report) -> None:
         """Writes the exit record over the reserved blocks, and only then gives the file its name."""
-        with self._directory.open(self._room, "r+b") as file:
-            file.write(_versioned(report))
-            file.truncate()
+        self._write(self._room, 0, _versioned(report), is_whole_file=True)
         self._directory.rename(self._room, self._record)
+
+    def _write(self, name: str, flags: int, data: bytes, is_whole_file: bool = False) -> None:
+        descriptor = self._directory.open_descriptor(name, os.O_WRONLY | flags)
+        try:
+            written = 0
+            while written < len(data):
+                written += os.write(descriptor, data[written:])
+            if is_whole_file:
+                os.ftruncate(descriptor, written)
+        finally:
+            os.close(descriptor)
 
     def read_record(self) -> Report | None:
         with contextlib.suppress(FileNotFoundError), self._directory.open(self._record, "rb") as file:

@@ -23,6 +23,8 @@ MESSAGE_LIMIT = 4 * REQUEST_LIMIT
 REQUESTS_PER_SOCKET = 500
 _CONTEXT_THREADS = 2
 _CONTEXT_DESCRIPTORS = 5
+# Arithmetic on pyzmq's own flags builds an enum each time, which costs more than the call that needs it.
+READABLE, WRITABLE = int(zmq.POLLIN), int(zmq.POLLOUT)
 
 Socket = zmq.Socket[bytes]
 
@@ -190,4 +192,4 @@ def endpoint(socket_path: str) -> str:
 
 
 def has_message(socket: Socket) -> bool:
-    return bool(int(socket.get(zmq.EVENTS)) & zmq.POLLIN)
+    return bool(int(socket.get(zmq.EVENTS)) & READABLE)

@@ -28,8 +28,11 @@ class Claim:
 
     def take(self, worker: Identity) -> bool:
         """Takes the task's lock and the start mark. Returns False if another worker has either."""
-        os.makedirs(self.directory.path, exist_ok=True)
-        self.directory.hold()
+        try:
+            self.directory.hold()
+        except FileNotFoundError:
+            os.makedirs(self.directory.path, exist_ok=True)
+            self.directory.hold()
         self._lock = self._files.lock()
         history = History(self.directory)
         if self._lock is None or history.has_attempt_after(self._order.attempt) or not self._files.claim():

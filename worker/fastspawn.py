@@ -7,11 +7,13 @@ cannot name them among those to reset.
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Sequence
 
 from sup.worker.system.linux import libc
 
 _SET_DEFAULT_SIGNALS, _SET_SESSION = 0x04, 0x80
+_ENCODING = sys.getfilesystemencoding()
 _EVERY_SIGNAL = b"\xff" * 128
 _Opaque = ctypes.c_uint64 * 64  # This is larger than either of libc's structures.
 
@@ -42,7 +44,9 @@ def spawn_in_session(path: str, command: list[str], environment: dict[str, str],
 
 def _string_array(strings: list[str]) -> ctypes.Array[ctypes.c_char_p]:
     """Builds a C array of strings that ends with a null pointer."""
-    return (ctypes.c_char_p * (len(strings) + 1))(*map(os.fsencode, strings), None)
+    array = (ctypes.c_char_p * (len(strings) + 1))()
+    array[:-1] = [string.encode(_ENCODING, "surrogateescape") for string in strings]
+    return array
 
 
 def _check(code: int) -> None:

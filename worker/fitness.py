@@ -5,8 +5,8 @@ import resource
 
 from sup.worker.limits import oom_score
 from sup.worker.system import linux
+from sup.worker.system.allowance import LIMITS
 
-_LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
 # A child's peak memory starts at the worker's own, so a worker that has grown would hide that of later tasks.
 _MOST_GROWTH_KIB = 8 * 1024
 
@@ -42,5 +42,5 @@ def _inheritance() -> tuple[object, ...]:
         os.sched_getscheduler(0),
         os.sched_getaffinity(0),
         oom_score(),
-        *map(resource.getrlimit, _LIMITS),
+        *map(resource.getrlimit, LIMITS.values()),
     )

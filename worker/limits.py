@@ -1,6 +1,7 @@
 """Enforces a task's time and memory limits. The time that it spends paused does not count."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 
@@ -20,7 +21,6 @@ _CONFIRM_INTERVAL = 0.05
 # A task that goes on growing must not get its whole grace period to do so.
 _MEMORY_GRACE = 1.0
 _OOM_PENALTY = 200
-_OOM_SCORE = "/proc/self/oom_score_adj"
 
 
 class Limits:
@@ -125,12 +125,18 @@ def first_for_oom_killer() -> Iterator[None]:
 
 
 def oom_score() -> int | None:
-    if linux.ENABLED:
-        with contextlib.suppress(OSError), open(_OOM_SCORE, "rb", buffering=0) as file:
-            return int(file.read(16))
-    return None
+    try:
+        return int(os.pread(_oom_score_file(os.getpid()), 16, 0)) if linux.ENABLED else None
+    except OSError:
+        return None
 
 
 def _set_oom_score(score: int) -> None:
-    with contextlib.suppress(OSError), open(_OOM_SCORE, "wb", buffering=0) as file:
-        file.write(b"%d" % score)
+    with contextlib.suppress(OSError):
+        os.pwrite(_oom_score_file(os.getpid()), b"%d" % score, 0)
+
+
+@functools.cache
+def _oom_score_file(pid: int) -> int:
+    """Opens the file once for the life of the process with this pid, since each task needs it four times."""
+    return os.open("/proc/self/oom_score_adj", os.O_RDWR)

@@ -93,13 +93,14 @@ class Link:
     def _serve(self) -> None:
         while True:
             events = int(self._socket.get(zmq.EVENTS))
-            if self._unsent and events & zmq.POLLOUT:
+            if self._unsent and events & wire.WRITABLE:
                 self._flush()
-            elif events & zmq.POLLIN:
+            elif events & wire.READABLE:
                 self._check.set_within(0)  # Should the handler raise, the other messages are still read.
                 if message := _read(self._socket.recv()):
                     self._on_message(message)
             else:
+                self._check.cancel()  # The socket has just been looked at, so its next change is signalled.
                 return
 
 

@@ -28,6 +28,7 @@ OTHER_CODE_REMEDY = "if sup was reinstalled, run `sup daemon stop` (tasks run on
 
 _MESSAGES_PER_TURN = 100
 _FEWEST_TO_PROBE = 64
+_FIRST_PART = zmq.DONTWAIT | zmq.SNDMORE
 # An upgrade must be able to see and stop a supervisor of any version.
 _ANY_VERSION = (requests.GetDaemonStatus.op, requests.StopDaemon.op)
 _WORKER_MESSAGES = {kind.op: kind for kind in get_args(WorkerMessage)}
@@ -140,14 +141,18 @@ class Server:
         self._socket.close(linger=500)
         self._socket.context.term()
 
-    def wake(self, topics: Iterable[Hashable]) -> None:
-        for parked in {parked: None for topic in topics for parked in self._by_topic.get(topic, ())}:
+    def wake(self, topics: Iterable[Hashable]) -> bool:
+        """Lets the requests that wait for the topics go on, and says whether there were any."""
+        woken = {parked: None for topic in topics for parked in self._by_topic.get(topic, ())}
+        for parked in woken:
             self._unpark(parked)
             self._step(parked)
+        return bool(woken)
 
     def _send(self, peer: bytes, data: bytes) -> bool:
         try:
-            self._socket.send_multipart([peer, data], zmq.DONTWAIT)
+            self._socket.send(peer, _FIRST_PART)
+            self._socket.send(data, zmq.DONTWAIT)
         except zmq.ZMQError:
             # The peer is gone, or is not reading.
             return False

@@ -190,8 +190,8 @@ class Supervisor:
             self._schedule()
         while True:
             topics, self._table.changed_topics = self._table.changed_topics, set()
-            self._server.wake(topics)
-            self._schedule()
+            if self._server.wake(topics) or self._table.consequences:
+                self._schedule()
             if self._table.commit():
                 self._host.start_launched()
             if not self._table.changed_topics:

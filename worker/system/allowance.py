@@ -3,12 +3,12 @@
 import contextlib
 import os
 import resource
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from sup.protocol.jobspec import UNLIMITED, JobSpec
 from sup.protocol.portability import USES_LINUX
 
+LIMITS: dict[str, int] = {name: kind for name, kind in vars(resource).items() if name.startswith("RLIMIT_")}
 _REFUSALS = (OSError, ValueError)
 
 
@@ -77,11 +77,9 @@ def shortfalls(spec: JobSpec) -> list[str]:
     return found
 
 
-def _known_limits(spec: JobSpec) -> Iterator[tuple[str, int]]:
-    for name in spec.limits | spec.hard_limits:
-        # The caller's Python may know limits that this one does not.
-        if name.startswith("RLIMIT_") and hasattr(resource, name):
-            yield name, getattr(resource, name)
+def _known_limits(spec: JobSpec) -> list[tuple[str, int]]:
+    # The caller's Python may know limits that this one does not.
+    return [(name, LIMITS[name]) for name in spec.limits | spec.hard_limits if name in LIMITS]
 
 
 def _native(limit: int) -> int:
@@ -89,7 +87,9 @@ def _native(limit: int) -> int:
 
 
 def _lesser(first: int, second: int) -> int:
-    return min(first, second, key=lambda limit: (limit == resource.RLIM_INFINITY, limit))
+    if resource.RLIM_INFINITY in (first, second):
+        return second if first == resource.RLIM_INFINITY else first
+    return min(first, second)
 
 
 def _niceness() -> int:

@@ -58,7 +58,7 @@ class ExitWatch:
     def __init__(self, loop: Loop, identity: Identity, callback: Callback) -> None:
         self._loop = loop
         self._identity = identity
-        self._callback = callback
+        self.callback = callback
         self._timer = Timer(loop, self._poll)
         self._pidfd = linux.open_pidfd(identity.pid)
         if self._pidfd is not None and identity.is_alive():
@@ -80,4 +80,4 @@ class ExitWatch:
 
     def _fire(self) -> None:
         self.cancel()
-        self._callback()
+        self.callback()

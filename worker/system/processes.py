@@ -77,8 +77,11 @@ class ProcFiles:
     @staticmethod
     def _read(path: str) -> bytes:
         try:
-            with open(f"/proc/{path}", "rb", buffering=0) as file:
-                return file.read()
+            descriptor = os.open(f"/proc/{path}", os.O_RDONLY)
+            try:
+                return b"".join(iter(lambda: os.read(descriptor, 65536), b""))
+            finally:
+                os.close(descriptor)
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return b""
 

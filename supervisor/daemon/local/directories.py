@@ -46,7 +46,7 @@ def take_directory(home: Home, row: Row) -> None:
         for path in (home.tasks, directory):
             with contextlib.suppress(FileExistsError):
                 os.mkdir(path)
-        open(os.path.join(directory, _TOKEN_PREFIX + row.origin.token), "wb").close()
+        os.close(os.open(f"{directory}/{_TOKEN_PREFIX}{row.origin.token}", os.O_WRONLY | os.O_CREAT, 0o600))
 
 
 def set_aside_other_task(home: Home, row: Row) -> None:

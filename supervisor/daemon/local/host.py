@@ -12,7 +12,7 @@ from typing import assert_never
 
 from sup.protocol import orders, reports
 from sup.protocol.errors import Code, SupError
-from sup.protocol.home import TOKEN_VARIABLE, Home
+from sup.protocol.home import Home
 from sup.protocol.lifecycle import Reason
 from sup.protocol.log.reader import StoredLog
 from sup.protocol.log.text import last_output
@@ -22,11 +22,12 @@ from sup.protocol.wire import WIRE_VERSION
 from sup.supervisor.daemon.local import directories, recovery
 from sup.supervisor.daemon.local.catching_up import catch_up, catch_up_all
 from sup.supervisor.daemon.local.orphans import Sweeper
+from sup.supervisor.daemon.local.reusable import ReusableWorkers
 from sup.supervisor.daemon.local.spares import Spare, Spares
+from sup.supervisor.daemon.local.start_notice import start_notice
 from sup.supervisor.daemon.local.trees import describe_processes, tree_of
 from sup.supervisor.daemon.local.worker_link import FileLink, ForeignLink, SocketLink, WorkerLink
 from sup.supervisor.daemon.model import facts
-from sup.supervisor.daemon.model.attempts import spec_for_attempt, starts_afresh
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Starting
 from sup.supervisor.daemon.server import Server
@@ -63,8 +64,7 @@ class LocalHost:
         self._server = server
         self._spares = spares
         self._unassigned: dict[Row, None] = {}
-        # These have ended a task in this turn. Each gets another or its goodbye before the turn is over.
-        self._reusable: list[Spare] = []
+        self._reusable = ReusableWorkers(server)
         self._tries: Counter[Row] = Counter()
         self._links: dict[Row, WorkerLink] = {}
         self._watches: dict[Row, ExitWatch] = {}
@@ -156,7 +156,7 @@ class LocalHost:
             if 2 * len(self._links) + _DESCRIPTORS_IN_RESERVE > limit:
                 detail = f"the supervisor is out of file descriptors ({limit}); end some tasks, or raise `ulimit -Hn`"
                 self._abandon(row, Ending(Reason.START_FAILED, detail))
-            elif self._reusable or self._spares.has_one:
+            elif self._reusable.has_one or self._spares.has_one:
                 self._assign(row)
             elif failure:
                 self._abandon(row, Ending(Reason.START_FAILED, failure))
@@ -165,16 +165,16 @@ class LocalHost:
                 break
 
     def dismiss_unneeded(self) -> None:
-        while self._reusable:
-            self._server.post(self._reusable.pop().peer, orders.Goodbye())
+        self._reusable.dismiss()
 
     def order_spares(self) -> None:
         self._spares.replenish(len(self._unassigned))
 
     def _assign(self, row: Row) -> None:
+        is_reused = self._reusable.has_one
         try:
             directories.take_directory(self._home, row)
-            start = self._start_notice(row)
+            start = start_notice(self._home, self._table, row, may_report_late=is_reused)
         except OSError as error:
             remedy = f"{self._home.tasks} must be yours to write, with some free space"
             detail = f"cannot prepare the task: {error.filename}: {error.strerror}; {remedy}"
@@ -184,36 +184,12 @@ class LocalHost:
             self._abandon(row, Ending(Reason.START_FAILED, error.message))
             return
         # A reusable worker may have tired of waiting, which must not count against the task.
-        self._tries[row] += not self._reusable
-        spare = self._reusable.pop() if self._reusable else self._spares.take()
-        assert spare
+        self._tries[row] += not is_reused
+        spare = (self._reusable if is_reused else self._spares).take()
         del self._unassigned[row]
         link = SocketLink(self._loop, self._server, row, spare.worker)
-        self._follow(row, link)
+        self._follow(row, link, spare.watch)
         link.assign(spare.peer, start)
-
-    def _start_notice(self, row: Row) -> orders.Start:
-        assert isinstance(row.state.phase, Starting)
-        ours = {
-            "SUP_TASK": row.id,
-            "SUP_HOME": self._home.path,
-            "SUP_SLOT": str(row.state.phase.slot.index),
-            TOKEN_VARIABLE: row.origin.token,
-        }
-        children = self._table.children(row) if row.is_agent else []
-        return orders.Start(
-            directory=self._home.task_directory(row.number),
-            attempt=row.state.attempt,
-            token=row.origin.token,
-            spec=spec_for_attempt(row),
-            environment=self._table.environment_of(row) | ours,
-            dropped_bytes=row.state.dropped_bytes,
-            log_end=row.state.log_end or 0,
-            started_by=row.origin.started_by,
-            starts_afresh=starts_afresh(row),
-            awaited_children=[child.id for child in children if child.is_awaited],
-            may_report_late=bool(self._reusable),
-        )
 
     def _abandon_stopped(self, row: Row) -> None:
         assert row.state.stop
@@ -255,12 +231,12 @@ class LocalHost:
             return
         self._table.apply(row, facts.Reported(report))
         if report.final:
-            self._release(row, facts.Gone(report.leftovers, tuple(report.survivors)))
             # Orders travel in one line, so those for this task reach the worker before the next `Start` does.
             if report.is_reusable and link.may_reuse:
-                self._reusable.append(Spare(link.worker, peer))
+                self._reusable.add(Spare(link.worker, peer, self._watches.pop(row)))
             else:
                 self._server.post(peer, orders.Goodbye())
+            self._release(row, facts.Gone(report.leftovers, tuple(report.survivors)))
         elif report.agent and report.agent.announcements:
             link.post(orders.Acknowledge(report.agent.announcements[-1].number))
 
@@ -294,7 +270,7 @@ class LocalHost:
     def _note_continued(self, *_: object) -> None:
         self._continued_at = time.monotonic()
 
-    def _follow(self, row: Row, link: WorkerLink) -> None:
+    def _follow(self, row: Row, link: WorkerLink, watch: ExitWatch | None = None) -> None:
         def on_exit() -> None:
             self._drop_link(row)
             now = system.clock()
@@ -305,12 +281,14 @@ class LocalHost:
                 self._reconcile(row, died_at=now if is_fresh else None)
 
         self._links[row] = link
-        self._watches[row] = ExitWatch(self._loop, link.worker, on_exit)
+        self._watches[row] = watch or ExitWatch(self._loop, link.worker, on_exit)
+        self._watches[row].callback = on_exit
 
     def _drop_link(self, row: Row) -> None:
         if link := self._links.pop(row, None):
             link.close()
-            self._watches.pop(row).cancel()
+        if watch := self._watches.pop(row, None):
+            watch.cancel()
 
     def _reconcile(self, row: Row, died_at: float | None = None, looks: int = 0) -> None:
         """Acts on what the task's files say. `died_at` is when its worker was seen to die, if it was."""

@@ -24,6 +24,7 @@ _HEAD_START = 0.003
 class Spare(NamedTuple):
     worker: Identity
     peer: bytes
+    watch: ExitWatch  # Whoever has the worker gives this its callback.
 
 
 class Spares:
@@ -64,14 +65,11 @@ class Spares:
     def has_one(self) -> bool:
         return bool(self._ready)
 
-    def take(self) -> Spare | None:
-        if not self._ready:
-            return None
+    def take(self) -> Spare:
         worker = next(iter(self._ready))
-        self._watches.pop(worker).cancel()
         self._taken_at = [self._taken_at[1], time.monotonic()]
         self._head_start.set_within(_HEAD_START)
-        return Spare(worker, self._ready.pop(worker))
+        return Spare(worker, self._ready.pop(worker), self._watches.pop(worker))
 
     def take_failure(self) -> str | None:
         """Says why a worker could not be had, once for each that could not."""

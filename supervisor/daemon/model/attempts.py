@@ -13,6 +13,9 @@ def current_spec(row: Row) -> JobSpec:
     agent = spec.agent
     if agent and state.conversation:
         agent = replace(agent, permissions=state.conversation.permissions)
+    now = (row.name, row.priority, state.description, state.terminal_size, agent)
+    if now == (spec.name, spec.priority, spec.description, spec.pty, spec.agent):
+        return spec
     return replace(
         spec,
         name=row.name,

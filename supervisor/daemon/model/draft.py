@@ -1,6 +1,5 @@
 """Holds the draft in which the changes that one fact leads to are collected."""
 
-from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,7 +29,7 @@ class Transition:
     """Collects what one fact leads to. `row` is a draft, whose state the table takes over at the end."""
 
     def __init__(self, row: Row, now: float, boot: str) -> None:
-        self.row = copy(row)
+        self.row = Row(row.number, row.spec, row.origin, row.state)
         self.now = now
         self.boot = boot
         self.events: list[TaskEvent] = []

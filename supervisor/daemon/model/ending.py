@@ -41,7 +41,8 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
             return
         gave_up = f"gave up after {counted(step.state.restarts, 'restart')}"
         ending = replace(ending, detail=f"{ending.detail or 'completed'}; {gave_up}")
-    ending = replace(ending, ended_at=ending.ended_at or timestamp(step.now))
+    if not ending.ended_at:
+        ending = replace(ending, ended_at=timestamp(step.now))
     step.state = replace(step.state, seen=row.is_auxiliary)
     ended = Ended(ending=ending, pid=main.pid if main else None, started_at=started_at)
     if isinstance(phase, Queued):

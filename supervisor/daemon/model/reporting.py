@@ -23,10 +23,14 @@ def note_processes(
     started_at: str | None,
 ) -> Running:
     """Notes the worker and the main process. An agent that was started again has a new main process."""
-    before = phase if isinstance(phase, Running) else Running(boot=phase.boot, slot=phase.slot, worker=worker)
-    running = replace(before, worker=worker, main=main, started_at=started_at) if main else before
+    if isinstance(phase, Starting):
+        running = Running(
+            boot=phase.boot, slot=phase.slot, worker=worker, main=main, started_at=main and started_at
+        )
+    else:
+        running = replace(phase, worker=worker, main=main, started_at=started_at) if main else phase
     step.enter(running)
-    if main and not before.main:
+    if main and not (isinstance(phase, Running) and phase.main):
         step.announce(events.Plain("started"))
     return running
 
@@ -45,7 +49,6 @@ def take_report(step: Transition, running: Running, report: reports.Report) -> N
     if report.agent and step.state.conversation:
         _take_agent_report(step, running, step.state.conversation, report.agent)
     if report.ending:
-        step.state = replace(step.state, leftovers=report.leftovers)
         end_attempt(step, report.ending, report.session_held_at - report.main.start if report.main else 0.0)
         clear_way_for_restart(step, report)
     else:
@@ -55,10 +58,15 @@ def take_report(step: Transition, running: Running, report: reports.Report) -> N
 def take_totals(step: Transition, report: reports.Report) -> None:
     for order_id, answer in report.answers.items():
         settle(step, order_id, answer)
-    dropped_bytes = max(step.state.dropped_bytes, report.dropped_bytes)
-    step.state = replace(step.state, dropped_bytes=dropped_bytes, survivors=tuple(report.survivors))
-    if report.log_end is not None:
-        step.state = replace(step.state, log_end=max(step.state.log_end or 0, report.log_end))
+    state = step.state
+    step.state = replace(
+        state,
+        dropped_bytes=max(state.dropped_bytes, report.dropped_bytes),
+        survivors=tuple(report.survivors),
+        log_end=state.log_end if report.log_end is None else max(state.log_end or 0, report.log_end),
+        # The leftovers of an attempt that is just ending are told of with its end.
+        leftovers=report.leftovers if report.ending and isinstance(state.phase, Running) else state.leftovers,
+    )
 
 
 def set_leftovers(step: Transition, count: int) -> None:

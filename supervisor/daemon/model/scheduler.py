@@ -62,6 +62,8 @@ class Scheduler:
         # Each running task that waits for others of its group has them here, since they may borrow its slot.
         self._waits_for: dict[Row, dict[Row, None]] = {}
         self._add_setup = add_setup
+        # Only these may have a task that is ready or running. Each batch can leave a group, which must cost nothing.
+        self._busy_groups: dict[Group, None] = {}
         # These are the live setups, by the path of their worktree.
         self._setups = {
             row.spec.worktree_path: row for row in rows.active.values() if _is_setup(row) and row.is_live
@@ -69,17 +71,17 @@ class Scheduler:
         self._checks = {row for row in rows.active.values() if row.spec.role == Role.CHECK and row.is_live}
         for row in rows.active.values():
             if isinstance(phase := row.state.phase, Starting | Running):
-                groups.of(row).enter(row, phase.slot)
+                self._busy_group_of(row).enter(row, phase.slot)
             else:
                 self.enqueue(row)
 
     @property
     def running(self) -> int:
-        return sum(len(group.running) for group in self.groups.by_name.values()) - len(self._checks)
+        return sum(len(group.running) for group in self._busy_groups) - len(self._checks)
 
     @property
     def running_rows(self) -> list[Row]:
-        numbers = (number for group in self.groups.by_name.values() for number in group.running)
+        numbers = (number for group in self._busy_groups for number in group.running)
         return list(filter(None, map(self._rows.active.get, numbers)))
 
     @property
@@ -166,7 +168,9 @@ class Scheduler:
         reviewed, self._to_review = self._to_review, deque()
         for row in reviewed:
             self._review(row)
-        for group in self.groups.by_name.values():
+        for group in list(self._busy_groups):
+            if not (group.ready or group.running):
+                del self._busy_groups[group]
             while (first := group.first_ready()) and not group.is_paused and group.has_room:
                 if self.running >= first.state.max_running:
                     break
@@ -184,7 +188,7 @@ class Scheduler:
         if row.needs_setup:
             self._await_setup(row, slot)
             return
-        group = self.groups.of(row)
+        group = self._busy_group_of(row)
         group.enter(row, slot := slot or group.free_slot())
         self._rows.apply(row, facts.Scheduled(slot))
 
@@ -217,6 +221,11 @@ class Scheduler:
                 if row.needs_setup and setup.number in _awaits(row):
                     self._rows.apply(row, facts.DependencyCompleted(setup.number))
 
+    def _busy_group_of(self, row: Row) -> Group:
+        group = self.groups.of(row)
+        self._busy_groups[group] = None
+        return group
+
     def _vacate(self, row: Row) -> None:
         group = self.groups.of(row)
         for borrower in map(self._rows.active.get, group.borrowers_of(row.number)):
@@ -236,7 +245,7 @@ class Scheduler:
 
     def _seat(self, row: Row) -> None:
         """Gives a slot to a task that was found running, whether or not its group has room."""
-        if row.number not in (group := self.groups.of(row)).running:
+        if row.number not in (group := self._busy_group_of(row)).running:
             self._vacate(row)
             group.enter(row, slot := group.free_slot())
             self._rows.apply(row, facts.SlotInherited(slot))
@@ -257,7 +266,7 @@ class Scheduler:
             remedy = f"`sup group {group.name} --resume` releases it"
             self._rows.apply(row, facts.KeptWaiting(f"held since {cause}; {remedy}"))
         elif not self._is_backing_off(row, queued) and row not in group.ready:
-            group.add_ready(row)
+            self._busy_group_of(row).add_ready(row)
 
     def _is_early(self, row: Row, queued: Queued) -> bool:
         if not (queued.is_timed and row.spec.at) or (left := row.spec.at.seconds - self._clock.wall()) <= 0:

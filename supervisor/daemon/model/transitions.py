@@ -113,7 +113,8 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             end_attempt(step, ending, gone.lasted, may_restart=gone.cause is None)
             release(step)
         case Draining(), facts.Gone(leftovers, survivors):
-            step.state = replace(state, survivors=survivors)
+            if survivors != state.survivors:
+                step.state = replace(state, survivors=survivors)
             set_leftovers(step, leftovers)
             release(step)
         case ((Queued() | Starting() | Running() | Draining()), facts.Ordered(order)):

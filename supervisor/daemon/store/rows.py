@@ -67,21 +67,23 @@ def spec_columns(row: Row) -> tuple[object, ...]:
 
 def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
     """Gives the values for SAVE_TASK. `end_order` is stored only if the task has ended since the last save."""
-    task = row.task
-    words = [task.id, task.name, task.description, task.agent, task.worktree, *task.command[:_LONGEST_SEARCH]]
+    spec, phase = row.spec, row.shown_phase
+    ended_at = phase.ending.ended_at if isinstance(phase, Ended) else None
+    words = [row.id, row.name, row.state.description, spec.agent and spec.agent.name, spec.worktree]
+    words += spec.command[:_LONGEST_SEARCH]
     return (
         row.number,
-        task.name,
-        task.type,
+        row.name,
+        "agent" if spec.agent else "shell",
         row.group,
         visible(row.spec.cwd),
         visible(shortened(" ".join(filter(None, words)), _LONGEST_SEARCH)).casefold(),
         row.origin.environment,
         row.state.parent,
-        task.status,
+        row.status,
         row.is_active,
-        task.ended_at,
-        end_order if task.ended_at else None,
+        ended_at,
+        end_order if ended_at else None,
         row.is_auxiliary,
         codec.encode(_write_state(row.state)),
     )

@@ -35,6 +35,7 @@ NEW_PERMISSION_REQUEST = "permission requests"
 
 _SYNC_DELAY = 0.1
 _RETRY_DELAY = 2.0
+_ENDED_ROWS_KEPT = 32
 
 
 class Consequences(NamedTuple):
@@ -73,6 +74,10 @@ class Table:
         self._database = database
         self._loaded: WeakValueDictionary[int, Row] = WeakValueDictionary()
         self._unsaved: dict[int, Row] = {}
+        # Tasks that follow each other tend to share their variables, so the last ones are kept, with their digest.
+        self._last_read: tuple[str | None, dict[str, str]] = None, {}
+        # Those who follow events ask for a task just after its end, so the latest rows stay loaded for them.
+        self._just_ended: deque[Row] = deque(maxlen=_ENDED_ROWS_KEPT)
         self._must_sync = False
         # The last supervisor may have died between a removal and its erasure.
         self._must_erase = True
@@ -143,6 +148,12 @@ class Table:
         return found
 
     def environment_of(self, row: Row) -> dict[str, str]:
+        if self._last_read[0] != row.origin.environment:
+            self._last_read = row.origin.environment, self._read_environment(row)
+        variables = self._last_read[1]
+        return dict(variables)
+
+    def _read_environment(self, row: Row) -> dict[str, str]:
         query = "SELECT CAST(variables AS BLOB) FROM environments WHERE digest = ?"
         stored = self.read(query, row.origin.environment)
         if not stored or _digest(stored[0][0]) != row.origin.environment:
@@ -171,8 +182,8 @@ class Table:
             self._unsaved[row.number] = row
             if row.is_active:
                 self.active[row.number] = row
-            else:
-                self.active.pop(row.number, None)
+            elif self.active.pop(row.number, None):
+                self._just_ended.append(row)
         for order_id, result in step.results:
             self.results.add(row.number, order_id, result)
         stored = [self.events.add(*event) for event in step.events]

@@ -1,0 +1,32 @@
+"""Builds the message that gives a worker one attempt of a task."""
+
+from sup.protocol import orders
+from sup.protocol.home import TOKEN_VARIABLE, Home
+from sup.supervisor.daemon.model.attempts import spec_for_attempt, starts_afresh
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.state import Starting
+from sup.supervisor.daemon.store.table import Table
+
+
+def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> orders.Start:
+    assert isinstance(row.state.phase, Starting)
+    ours = {
+        "SUP_TASK": row.id,
+        "SUP_HOME": home.path,
+        "SUP_SLOT": str(row.state.phase.slot.index),
+        TOKEN_VARIABLE: row.origin.token,
+    }
+    children = table.children(row) if row.is_agent else []
+    return orders.Start(
+        directory=home.task_directory(row.number),
+        attempt=row.state.attempt,
+        token=row.origin.token,
+        spec=spec_for_attempt(row),
+        environment=table.environment_of(row) | ours,
+        dropped_bytes=row.state.dropped_bytes,
+        log_end=row.state.log_end or 0,
+        started_by=row.origin.started_by,
+        starts_afresh=starts_afresh(row),
+        awaited_children=[child.id for child in children if child.is_awaited],
+        may_report_late=may_report_late,
+    )

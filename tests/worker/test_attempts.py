@@ -39,7 +39,9 @@ def test_an_attempt_whose_mark_was_pruned_does_not_run_again(driver):
 
 
 def test_the_peak_memory_of_one_attempt_is_not_that_of_the_next(driver):
-    size = 200 * 2**20
+    # This worker is no fork, and so begins with the peak of the process that started it.
+    own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    size = own_peak + 100 * 2**20
     assert driver.run(driver.order([sys.executable, "-c", f"b'x' * {size}"])).peak_memory >= size
     assert (driver.run(driver.order(["true"])).peak_memory or 0) < size / 2
 

@@ -69,7 +69,7 @@ def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
     """Gives the values for SAVE_TASK. `end_order` is stored only if the task has ended since the last save."""
     spec, phase = row.spec, row.shown_phase
     ended_at = phase.ending.ended_at if isinstance(phase, Ended) else None
-    words = [row.id, row.name, row.state.description, spec.agent and spec.agent.name, spec.worktree]
+    words = [row.id, row.name, row.state.description, spec.agent.name if spec.agent else None, spec.worktree]
     words += spec.command[:_LONGEST_SEARCH]
     return (
         row.number,

@@ -6,7 +6,7 @@ import resource
 import sys
 import time
 
-from campaign.ledger import note, numbered_lines, read
+from campaign.ledger import birth_of, note, numbered_lines, read
 
 _FOR_EVER = 3600
 # How each kind of child can be told to be the task's, once its parent has gone.
@@ -25,6 +25,7 @@ class Actor:
         self._lines = {1: 0, 2: 0}
         self._bytes = 0
         note(key, "start")
+        note(key, "worker", os.getppid(), birth_of(os.getppid()))
 
     def print(self, descriptor: int, count: int) -> None:
         self.write(descriptor, numbered_lines(self._key, self._run, self._lines[descriptor], count))

@@ -1,5 +1,6 @@
 """The checker. It has no I/O, and believes a row only as far as the ledger bears it out."""
 
+import math
 import re
 import signal
 from collections import Counter
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from campaign.clients import outcome_of
 from campaign.evidence import Case, Evidence
-from campaign.jobs import OUTPUT_CAP, QUEUES, RESTARTS, TIME_LIMIT
+from campaign.jobs import BATCH_SLOTS, OUTPUT_CAP, QUEUES, RESTARTS, TIME_LIMIT
 from campaign.ledger import Note
 from sup.supervisor import Task
 
@@ -76,7 +77,12 @@ class Checker:
         return self._overlaps("full", case.notes[0].time, case.over_at)
 
     def _was_asked_to_stop(self, case: Case) -> bool:
+        if case.parent and case.job.kind == "check":  # It is stopped however its agent ends.
+            return self._was_cut_short(case.parent, math.inf)
         return bool(case.noted("kill") or case.parent and case.parent.noted("kill"))
+
+    def _check_of(self, case: Case) -> Case:
+        return self._cases[case.job.family[1].key]
 
     def _was_cut_short(self, case: Case, before: float) -> bool:
         notes = case.noted("kill", "struck") + (case.parent.noted("kill") if case.parent else [])
@@ -94,6 +100,8 @@ class Checker:
             yield "it ran without a row"
         if ids and any(error.words[0] == "storage" for error in case.noted("error")) and not case.noted("id"):
             yield "it was refused, and has a row"
+        if len({bool(self._cases[member.key].rows) for member in case.job.members}) > 1:
+            yield "only a part of its batch has rows"
         if case.parent and {row.parent for row in case.rows} - {row.id for row in case.parent.rows}:
             yield "its row does not name the agent that started it"
 
@@ -102,7 +110,8 @@ class Checker:
         attempts = max((row.attempt for row in case.rows), default=1)
         if len(starts) > attempts:
             yield f"it started {len(starts)} times in {attempts} attempts"
-        if attempts > 1 + RESTARTS * (case.job.kind == "flaky"):
+        asked = sum(note.text == "restart" for note in case.noted("calling"))
+        if attempts > 1 + asked + RESTARTS * (case.job.kind == "flaky"):
             yield f"it had {attempts} attempts"
         for child, count in Counter(word for note in case.noted("told") for word in note.words).items():
             if count > 1:
@@ -111,6 +120,8 @@ class Checker:
     def _outcome(self, case: Case, row: Task) -> Iterator[str]:
         if row.live:
             yield f"it is still {row.status}"
+        elif row.attempt <= len(case.noted("restarted")):
+            yield "it was restarted, and had no further attempt"
         elif not self._is_true(case, row):
             truth = [f"{note.what} {note.text}" for note in case.noted("start", "term", "kill", *_ENDINGS)]
             yield f"its row says {outcome_of(row)} ({row.detail}), and the ledger says {truth}"
@@ -126,7 +137,14 @@ class Checker:
         has_no_status = row.exit_code is None and row.signal is None
         has_not_run = has_no_status and len(case.noted("start")) < row.attempt
         match row.status, row.reason:
+            case "failed", "check":
+                checks = self._check_of(case).rows if case.job.has_check else []
+                return any(check.status != "completed" for check in checks)
             case "completed", "exit":
+                if case.job.has_check and [check.status for check in self._check_of(case).rows] != [
+                    "completed"
+                ]:
+                    return False
                 return "0" in endings and not was_termed and row.exit_code in (0, None if is_agent else 0)
             case "failed", "exit":
                 return bool(row.exit_code) and str(row.exit_code) in endings and not was_termed
@@ -158,7 +176,8 @@ class Checker:
                 yield f"it started before {after.text} had completed"
 
     def _queues(self) -> Iterator[str]:
-        for queue, slots in QUEUES.items():
+        batches = {key: BATCH_SLOTS for key, case in self._cases.items() if case.job.kind == "batch"}
+        for queue, slots in (QUEUES | batches).items():
             changes = []
             for case in self._cases.values():
                 for start in case.noted("start") if case.job.queue == queue else ():
@@ -174,7 +193,7 @@ class Checker:
         kept, dropped = case.output, row.dropped_bytes
         begun, finished = _total(case.noted("writing")), _total(case.noted("wrote"))
         # The pipes die with a worker, and so does its count of what it had dropped. A restart hides a loss.
-        is_whole = row.id not in self._bereft or (row.reason != "lost" and case.job.kind != "flaky")
+        is_whole = row.id not in self._bereft or (row.reason != "lost" and not case.job.may_restart)
         if kept.disorder:
             yield kept.disorder
         if (dropped or kept.gaps) and not self._met_full_disk(case):
@@ -252,7 +271,7 @@ class Checker:
             is_over = has_ended or self._was_cut_short(case, error.time)
             return call.text in ("send", "pause", "resume") and is_over
         if code == "storage" or "space" in error.text:
-            return call.text == "run" and self._overlaps("full", call.time, error.time)
+            return call.text in ("run", "restart") and self._overlaps("full", call.time, error.time)
         if case.parent and self._was_cut_short(case.parent, error.time):
             return True  # its tool server went with the agent
         # No new program can load a package that is not there, but a wait outlasts that.

@@ -3,7 +3,9 @@
 It notes each call before it makes it, and what sup answered.
 """
 
+import contextlib
 import shlex
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -12,9 +14,10 @@ from typing import Any, ParamSpec, TypeVar
 # This is loaded before any fork, as in a program that has run for a while, since the package may be away later.
 import sup.supervisor.client.log.matching  # noqa: F401
 from campaign import ledger, sandbox
-from campaign.jobs import OUTPUT_CAP, RESTARTS, SUBAGENTS, TIME_LIMIT, Job
+from campaign.jobs import BATCH_SLOTS, OUTPUT_CAP, RESTARTS, SUBAGENTS, TIME_LIMIT, Job
 from campaign.ledger import note, numbered_lines
 from campaign.printout import printout
+from campaign.processes import find
 from sup.supervisor import Chunk, Client, SupError, Task
 
 P = ParamSpec("P")
@@ -49,26 +52,33 @@ def _said(narration: Iterator[tuple[dict[str, Any], str]]) -> Iterator[Chunk]:
             yield Chunk("stdout", None, event["update"]["content"]["text"].encode())
 
 
+def _argv(job: Job) -> list[str]:
+    return [
+        *sandbox.program("actor"),
+        *map(str, (job.key, job.kind, job.bursts, job.lines, job.pause, job.code)),
+    ]
+
+
 def _command(job: Job) -> str | list[str]:
-    printing = [str(job.bursts), str(job.lines), str(job.pause)]
     if job.kind == "agent":
-        return " ".join([job.key, *printing, str(SUBAGENTS)])
+        return f"{job.key} {job.bursts} {job.lines} {job.pause} {0 if job.has_check else SUBAGENTS}"
     if job.kind == "missing":
         return ["./no-such-program"]
-    argv = [*sandbox.program("actor"), job.key, job.kind, *printing, str(job.code)]
-    return "exec " + shlex.join(argv) if job.bursts % 2 else argv
+    return "exec " + shlex.join(_argv(job)) if job.bursts % 2 else _argv(job)
 
 
 class _User:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, client: Client) -> None:
         self._job = job
-        self._client = Client()
+        self._client = client
 
     def serve(self) -> None:
         if self._job.client == "cli":
             return self._use_commands()
+        if self._job.kind == "batch":
+            return self._serve_batch()
         task = self._run()
-        time.sleep(self._job.delay if self._job.client in ("kill", "pause") else 0)
+        time.sleep(self._job.delay if self._job.client in ("kill", "pause", "restart") else 0)
         match self._job.client:
             case "leave":
                 return None
@@ -84,12 +94,48 @@ class _User:
                 self._call("pause", self._client.pause, task)
                 time.sleep(self._job.pause)
                 self._call("resume", self._client.resume, task)
+            case "restart":
+                note(self._job.key, "restarted", self._call("restart", self._client.restart, task).attempt)
+        return self._wait(task)
+
+    def _wait(self, task: Task) -> None:
         ended = self._call("wait", self._client.wait, task)
         note(self._job.key, "answer", outcome_of(ended))
         self._look_for_main()
         return self._kill(task) if ended.leftovers else None
 
-    def _call(self, name: str, function: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
+    def _serve_batch(self) -> None:
+        job, keys = self._job, [member.key for member in self._job.members]
+        for key in keys[1:]:
+            note(key, "calling", "run")
+        command, run_each = _command(job._replace(key="{}")), self._client.run_each
+        # The line is put in as one quoted word.
+        command = command.replace("'{}'", "{}") if isinstance(command, str) else command
+        tasks = self._call("run", run_each, keys, command, parallel=BATCH_SLOTS, name="{}", grace=_GRACE)
+        for key, task in zip(keys, tasks, strict=True):
+            note(key, "id", task.id)
+        for index, (member, task) in enumerate(zip(job.members, tasks, strict=True)):
+            user = _User(member, self._client)
+            with _noting_errors(member):
+                if job.client == "kill" and index % 2:
+                    user._kill(task)
+                elif job.client == "late" and index % 2:
+                    user._signal_worker_late(task)
+                elif job.client != "leave":
+                    user._wait(task)
+
+    def _signal_worker_late(self, task: Task) -> None:
+        """As a script does that has read the worker's pid. Whatever task that worker had next would die of it."""
+        while (task := self._call("get", self._client.get, task)).live and not task.worker_pid:
+            time.sleep(0.02)
+        worker = find(task.worker_pid) if task.worker_pid else None
+        is_its_worker = worker and worker.task() == task.id
+        self._wait(task)
+        if worker and is_its_worker:
+            time.sleep(self._job.pause)
+            worker.send(signal.SIGTERM)
+
+    def _call(self, name: str, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
         note(self._job.key, "calling", name)
         return function(*arguments, **options)
 
@@ -100,6 +146,8 @@ class _User:
         if after:
             note(job.key, "after", job.after)
         options = {"description": job.key, "grace": _GRACE, "group": job.queue, "after": after}
+        if job.has_check:
+            options |= {"check": "exec " + shlex.join(_argv(job.family[1])), "max_checks": 1}
         task = self._call("run", self._client.start, _command(job), options | _OPTIONS.get(job.kind, {}))  # type: ignore[arg-type]
         note(job.key, "id", task.id)
         return task
@@ -118,9 +166,9 @@ class _User:
         note(key, "kill", "late" if starts and not starts[-1].writer_is_alive() else "in-time")
         note(key, "answer", outcome_of(self._call("kill", self._client.kill, task)))
         for member in self._job.family:
-            for process in ledger.read(member, "start", "child"):
+            for process in ledger.read(member.key, "start", "child"):
                 if process.writer_is_alive():
-                    note(member, "survivor", process.pid, process.text)
+                    note(member.key, "survivor", process.pid, process.text)
 
     def _look_for_main(self) -> None:
         for start in ledger.read(self._job.key, "start"):
@@ -146,8 +194,14 @@ def _sup(*arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 def serve(job: Job) -> None:
+    with _noting_errors(job):
+        _User(job, Client()).serve()
+
+
+@contextlib.contextmanager
+def _noting_errors(job: Job) -> Iterator[None]:
     try:
-        _User(job).serve()
+        yield
     except SupError as error:
         if error.code == "start_failed" and error.task:
             note(job.key, "id", error.task.id)

@@ -114,7 +114,7 @@ class Conductor:
             time.sleep(_TICK)
 
     def _submit(self, job: Job) -> None:
-        self._jobs[job.key] = job
+        self._jobs |= {member.key: member for member in job.members}
         self._clients[fork(partial(clients.serve, job))] = job
         self._tasks += 1
 

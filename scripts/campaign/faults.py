@@ -121,7 +121,8 @@ class Faults:
         """Of the jobs that have a client: the main processes."""
         return [
             (job, Process(start.pid, start.birth))
-            for job in self._clients.values()
+            for served in self._clients.values()
+            for job in served.members
             for start in ledger.read(job.key, "start")
             if start.writer_is_alive()
         ]

@@ -10,6 +10,8 @@ OUTPUT_CAP = 32 * 1024
 TIME_LIMIT = 0.3
 RESTARTS = 1
 SUBAGENTS = 2
+BATCH_SIZE = 6
+BATCH_SLOTS = 2
 _WATCHED = ("wait", "wait", "wait", "follow", "follow", "kill", "leave")
 # Each kind of task: how common it is, and what its client may do after `run`.
 _KINDS = {
@@ -30,6 +32,9 @@ _KINDS = {
     "sleeper": (5, ("kill",)),
     "stubborn": (3, ("kill",)),
     "graceful": (2, ("kill",)),
+    "batch": (5, ("wait", "kill", "late", "leave")),
+    "restarted": (5, ("restart",)),
+    "checked": (2, _WATCHED),
 }
 
 
@@ -44,6 +49,7 @@ class Job(NamedTuple):
     delay: float = 0  # before its client acts
     queue: str | None = None
     after: str | None = None
+    has_check: bool = False
 
     @property
     def needs_its_client(self) -> bool:
@@ -51,9 +57,22 @@ class Job(NamedTuple):
         return self.kind in ("echo", "paused", "sleeper", "stubborn", "graceful")
 
     @property
-    def family(self) -> list[str]:
-        """Its key, and those of its sub-agents."""
-        return [self.key, *(f"{self.key}.{number}" for number in range(SUBAGENTS * (self.kind == "agent")))]
+    def may_restart(self) -> bool:
+        return self.kind in ("flaky", "restarted")
+
+    @property
+    def members(self) -> list["Job"]:
+        """The jobs that its one request starts. The first has its key."""
+        others = range(1, BATCH_SIZE) if self.kind == "batch" else ()
+        return [self, *(self._replace(key=f"{self.key}-{number}", kind="member") for number in others)]
+
+    @property
+    def family(self) -> list["Job"]:
+        """Itself, and its sub-agents or its check."""
+        if self.has_check:
+            return [self, self._replace(key=f"{self.key}.check", kind="check", has_check=False)]
+        count = SUBAGENTS * (self.kind == "agent")
+        return [self, *(self._replace(key=f"{self.key}.{number}") for number in range(count))]
 
 
 def jobs(seed: int) -> Iterator[Job]:
@@ -75,6 +94,11 @@ def jobs(seed: int) -> Iterator[Job]:
             queue=chance.choice(list(QUEUES)) if kind == "queued" else None,
             after=chance.choice(counters[-10:]) if kind == "dependent" else None,
         )
-        if kind == "count":
+        if kind == "checked":
+            job = job._replace(kind="agent", has_check=True)
+        elif kind == "batch":
+            # Its tasks are short, so that they end and start on the same workers as the faults come.
+            job = job._replace(queue=job.key, pause=job.pause / 10)
+        elif kind == "count":
             counters.append(job.key)
         yield job

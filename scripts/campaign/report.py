@@ -3,7 +3,7 @@
 from collections import Counter
 
 from campaign.checks import Violation
-from campaign.evidence import Evidence
+from campaign.evidence import Case, Evidence
 
 _SHOWN_OF_A_KIND = 20
 
@@ -13,19 +13,26 @@ def _tally(title: str, counts: Counter[str]) -> None:
     print(f"{title}: {counts.total()}" + (f" ({listed})" if listed else ""))
 
 
+def _kind_of(case: Case) -> str:
+    return "sub-agent" if case.parent and case.job.kind == "agent" else case.job.kind
+
+
 def show(
     seed: int, seconds: float, injected: Counter[str], evidence: Evidence, violations: list[Violation]
 ) -> None:
     cases = evidence.cases.values()
     rows = [row for case in cases for row in case.rows]
     print(f"seed {seed}, {seconds:.0f} s")
-    _tally("tasks", Counter("sub-agent" if case.parent else case.job.kind for case in cases if case.rows))
+    _tally("tasks", Counter(_kind_of(case) for case in cases if case.rows))
     _tally("faults", injected)
     _tally("endings", Counter(str(row.reason) for row in rows))
     _tally(
         "waits", Counter(note.what for case in cases for note in case.noted("answer", "followed", "status"))
     )
     _tally("refusals", Counter(note.words[0] for case in cases for note in case.noted("error")))
+    workers = [note.text for case in cases for note in case.noted("worker") if note.words[0] != "1"]
+    print(f"runs on a reused worker: {len(workers) - len(set(workers))}")
+    print(f"restarts on request: {sum(len(case.noted('restarted')) for case in cases)}")
     kept = sum(case.output.size for case in cases if case.output)
     print(f"output: {kept} bytes kept, {sum(row.dropped_bytes for row in rows)} dropped")
     print(f"processes that outlived their task: {len(evidence.strays)}")

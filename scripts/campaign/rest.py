@@ -26,7 +26,7 @@ def end_work(jobs: dict[str, Job], patience: float) -> None:
     """Waits for the tasks that end by themselves, and kills those whose client did not live to."""
     with Client() as client:
         for task in client.tasks(live=True):
-            key = task.description or ""
+            key = _key_of(task)
             if key in jobs and jobs[key].needs_its_client:
                 note(key, "kill", "in-time")
                 client.kill(task)
@@ -35,12 +35,17 @@ def end_work(jobs: dict[str, Job], patience: float) -> None:
                 pass
         except SupError as error:
             for task in client.tasks(live=True):
-                note(task.description or "", "stuck", task.status, task.detail, error.code)
+                note(_key_of(task), "stuck", task.status, task.detail, error.code)
         client.kill_all()
         # Use up the spare workers of the rush, so that every rest has one.
         while _spares_when_calm() > 1:
             time.sleep(_LULL)
             client.wait(client.run(["true"], description=_WARM_UP))
+
+
+def _key_of(task: Task) -> str:
+    """The tasks of a batch share a description, and differ in their names."""
+    return task.name or task.description or ""
 
 
 def _spares_when_calm() -> int:
@@ -97,14 +102,16 @@ def gather(jobs: dict[str, Job], evidence: Evidence) -> None:
     """Puts each job's notes beside its rows and its output."""
     rows: dict[str | None, list[Task]] = defaultdict(list)
     with Client() as client:
-        for task in client.tasks():
-            rows[task.description].append(task)
+        tasks = {task.id: task for task in client.tasks()}
+        for task in tasks.values():
+            is_check = task.role == "check" and task.parent in tasks
+            rows[f"{_key_of(tasks[task.parent])}.check" if is_check else _key_of(task)].append(task)
         for job in jobs.values():
-            for key in job.family:
-                own = rows.pop(key, [])
+            for member in job.family:
+                own = rows.pop(key := member.key, [])
                 output = printout(key, output_of(client, own[0], False)) if own else None
                 parent = evidence.cases.get(job.key)
-                case = Case(job._replace(key=key), ledger.read(key), own, output, _over_at(own), parent)
+                case = Case(member, ledger.read(key), own, output, _over_at(own), parent)
                 evidence.cases[key] = case
                 evidence.hangs += [f"{key} never ended: {stuck.text}" for stuck in case.noted("stuck")]
     evidence.unknown_rows = [task for key, tasks in rows.items() if key != _WARM_UP for task in tasks]

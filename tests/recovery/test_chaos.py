@@ -42,6 +42,8 @@ def test_a_short_campaign_has_every_fault_and_no_violation():
     done = campaign("--tasks", 120, "--faults", 24)
     assert done.returncode == 0 and "\nviolations: 0\n" in done.stdout, done.stdout
     assert int(re.search(r"^tasks: (\d+)", done.stdout, re.M)[1]) >= 120
+    for what in ("runs on a reused worker", "restarts on request"):
+        assert re.search(f"^{what}: [1-9]", done.stdout, re.M), done.stdout
     for fault in (
         "kill supervisor",
         "kill worker",
@@ -135,6 +137,9 @@ WORKER_KILLED, DISK_FULL, REINSTALL = "killed task_1", "x; full 0", "x; install 
         ("outcome", case("calling run", **UNSTARTED, reason="dependency")),
         ("twice", case(task="start; start; writing 96; exit 0")),
         ("twice", case(attempt=2)),
+        ("twice", case("calling restart", attempt=3)),
+        ("outcome", case("calling restart; restarted 2")),
+        ("outcome", case(status="failed", reason="check", exit_code=None)),
         ("twice", case("told task_2; told task_2")),
         ("output", case(output=[lines(0, 2)])),
         ("output", case(output=[lines(0, 2), lines(1, 1)])),
@@ -212,6 +217,26 @@ def test_queues_and_dependencies_are_judged_by_when_the_tasks_ran():
     assert found(*pair("wide")) == set()
     assert found(*pair("narrow")) == {"queue"}
     assert found(case(), case("after job", job=Job("other", "dependent"))) == {"queue"}
+
+
+def test_a_batch_is_stored_whole_and_keeps_to_its_slots():
+    def batch(started):
+        members = Job("job", "batch", queue="job").members
+        unstarted = {
+            "client": "calling run; kill in-time",
+            **UNSTARTED,
+            "status": "killed",
+            "reason": "requested",
+        }
+        return [
+            case(job=job) if index < started else case(job=job, **unstarted)
+            for index, job in enumerate(members)
+        ]
+
+    assert (found(*batch(2)), found(*batch(3))) == (set(), {"queue"})
+    partial = batch(2)
+    partial[-1].rows = []
+    assert found(*partial) == {"row"}
 
 
 def test_the_footprint_may_grow_by_the_slack_and_by_no_descriptor():

@@ -98,6 +98,8 @@ def fastest(manager: Manager) -> Contender:
 _BOTH = ("Cli", "Api")
 NO_MANAGER = Manager("unmanaged", ("Api",))
 SUP = Manager("sup", _BOTH)
+# It has no daemon to drive, and takes part only in the group `batch`.
+PARALLEL = Manager("unmanaged", ("Api",), Package("parallel", "20221122", _from_debian))
 PEERS = {
     manager.name: manager
     for manager in (

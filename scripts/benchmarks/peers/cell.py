@@ -32,7 +32,8 @@ def check_namespaces() -> None:
 
 
 class Cell:
-    def __init__(self, contender: Contender, use: Use) -> None:
+    def __init__(self, contender: Contender, use: Use, patience: float = _PATIENCE) -> None:
+        self._patience = patience
         self._directory = tempfile.TemporaryDirectory(prefix="sup-peer-")
         root, manager = self._directory.name, contender.manager
         programs = manager.package.directory / "bin" if manager.package else ""
@@ -59,8 +60,8 @@ class Cell:
         """The result of `probe(driver, *arguments)` inside."""
         with contextlib.suppress(BrokenPipeError):
             self._requests.write(json.dumps([probe.__module__, probe.__name__, arguments]) + "\n")
-        if not select.select([self._replies], [], [], _PATIENCE)[0]:
-            raise NotMeasured(f"no result in {_PATIENCE} s")
+        if not select.select([self._replies], [], [], self._patience)[0]:
+            raise NotMeasured(f"no result in {self._patience} s")
         if not (reply := self._replies.readline()):
             raise NotMeasured(self._log.read_text(errors="replace").strip().rpartition("\n")[2] or "it died")
         return json.loads(reply)

@@ -150,8 +150,8 @@ class Table:
     def environment_of(self, row: Row) -> dict[str, str]:
         if self._last_read[0] != row.origin.environment:
             self._last_read = row.origin.environment, self._read_environment(row)
-        variables = self._last_read[1]
-        return dict(variables)
+        # The tasks of a batch share what is stored, though each may have variables of its own.
+        return self._last_read[1] | without_ours(row.spec.env)
 
     def _read_environment(self, row: Row) -> dict[str, str]:
         query = "SELECT CAST(variables AS BLOB) FROM environments WHERE digest = ?"
@@ -159,8 +159,7 @@ class Table:
         if not stored or _digest(stored[0][0]) != row.origin.environment:
             cause = f"the environment of {row.id} in {self._database.path} is damaged"
             raise SupError(Code.STORAGE, f"{cause}; run its command anew")
-        # The tasks of a batch share what is stored, though each may have variables of its own.
-        return dict(json.loads(stored[0][0])) | without_ours(row.spec.env)
+        return dict(json.loads(stored[0][0]))
 
     @property
     def last_end_order(self) -> int:

@@ -11,8 +11,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
-# This is loaded before any fork, as in a program that has run for a while, since the package may be away later.
-import sup.supervisor.client.log.matching  # noqa: F401
+# These are loaded before any fork, as in a program that has run for a while, since the package may be away later.
+import sup.supervisor.client.batch_places
+import sup.supervisor.client.log.matching
+import sup.supervisor.client.template  # noqa: F401
 from campaign import ledger, sandbox
 from campaign.jobs import BATCH_SLOTS, OUTPUT_CAP, RESTARTS, SUBAGENTS, TIME_LIMIT, Job
 from campaign.ledger import note, numbered_lines

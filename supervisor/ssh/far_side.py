@@ -11,6 +11,7 @@ import json
 import os
 import platform
 import pwd
+import re
 import shlex
 import shutil
 import signal
@@ -174,9 +175,39 @@ def _install(archive: bytes, directory: Path) -> None:
 
 def _prune(builds: Path, home: Path) -> None:
     for directory in builds.iterdir():
-        with contextlib.suppress(OSError):
-            if time.time() - directory.stat().st_mtime > _RECENT and directory.name.startswith(_UNFINISHED):
+        with contextlib.suppress(OSError, ValueError):
+            is_old = time.time() - directory.stat().st_mtime > _RECENT
+            if is_old and (directory.name.startswith(_UNFINISHED) or _is_unused(directory.name, home)):
                 _discard(directory)
+
+
+def _is_unused(name: str, home: Path) -> bool:
+    """Says whether it is certain that no process and no stored task names this build."""
+    digest = re.search(rb"-([0-9a-f]{16})-", os.fsencode(name))
+    if not digest or not os.path.exists("/proc/self/environ"):
+        return False
+    lock = home / "supervisor.lock"
+    # The processes of another machine that shares the home cannot be seen from here.
+    if lock.exists() and json.loads(lock.read_bytes()).get("host") != os.uname().nodename:
+        return False
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+            if any(digest[1] in (process / part).read_bytes() for part in ("cmdline", "environ")):
+                return False
+    # The supervisor holds the database, so its bytes are searched. A mention moves from a process to the journal to
+    # the database, and so cannot slip past this order. The end of a page may cut one half of it, but not both.
+    halves = (digest[1][:8], digest[1][8:])
+    return not any(_contains(home / file, halves) for file in ("tasks.db-wal", "tasks.db"))
+
+
+def _contains(path: Path, words: tuple[bytes, ...]) -> bool:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        piece = b""
+        while more := file.read(1024 * 1024):
+            piece = piece[-16:] + more
+            if any(word in piece for word in words):
+                return True
+    return False
 
 
 def _receive() -> bytes:

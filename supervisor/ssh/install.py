@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+import signal
 import sys
 import zipfile
 from collections.abc import Callable
@@ -192,6 +193,8 @@ def _describe(survey: Survey, address: str, tell: Callable[[str], None]) -> None
 
 
 def main() -> None:
+    # Leaving by an exception ends ssh too, which might otherwise wait on a dead master for ever.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     request = codec.decode(InstallRequest, json.load(sys.stdin))
     told: list[str] = []
     try:

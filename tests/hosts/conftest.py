@@ -1,4 +1,4 @@
-import functools
+import fcntl
 import os
 from pathlib import Path
 
@@ -8,14 +8,19 @@ from far_hosts import FarHosts
 
 @pytest.fixture(scope="session")
 def ready_build(tmp_path_factory):
-    """A function that gives the directory of a real installation, which it makes the first time."""
+    """A function that gives the directory of a real installation. The first worker to call it makes that."""
+    shared = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
 
-    @functools.cache
     def directory():
-        hosts = FarHosts(tmp_path_factory.mktemp("ready"))
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("PATH", f"{hosts.bin}:{os.environ['PATH']}")
-            return Path(hosts.host().install().python).parent.parent
+        with open(shared / "ready-build", "a+") as note, pytest.MonkeyPatch.context() as patch:
+            fcntl.flock(note, fcntl.LOCK_EX)
+            if not os.path.getsize(note.name):
+                hosts = FarHosts(tmp_path_factory.mktemp("ready"))
+                patch.setenv("PATH", f"{hosts.bin}:{os.environ['PATH']}")
+                print(Path(hosts.host().install().python).parent.parent, end="", file=note, flush=True)
+            return Path(Path(note.name).read_text())
 
     return directory
 

@@ -1,14 +1,197 @@
+"""Installing sup on a host, through the stand-in for ssh."""
+
 import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
 from pathlib import Path
 
+import pytest
+from far_hosts import HOME_ID, write_program
+from harness import DEADLINE, until
+
+from sup.protocol import VERSION, codec
+from sup.protocol.hosts import Destination
+from sup.supervisor import SupError
+from sup.supervisor.ssh import install as installing
+from sup.supervisor.ssh import packages
+from sup.supervisor.ssh.far_side import Platform
+from sup.supervisor.ssh.install import InstallRequest, InstallResult, build_id
+from sup.supervisor.ssh.source import build_of, read_source
+
+LINUX = Platform(minor=12, is_free_threaded=False, system="glibc", release=(2, 28), machine="x86_64")
+MAC = replace(LINUX, system="macos", release=(14, 2), machine="arm64")
+SURVEY = {"platform": asdict(LINUX), "base_python": "/p", "directory": "/d", "home": "/h"}
+SURVEY |= {"is_installed": True, "kills_at_logout": False}
+# This takes the place of Python on a host, and is given the marker as its fifth argument.
+IMPOSTOR = '[ -n "$5" ] || exit 0\necho "$5"true\n'
+
+
+def refusal(host, **options):
+    with pytest.raises(SupError) as raised:
+        host.install(**options)
+    assert raised.value.message.isprintable() and len(raised.value.message) < 800
+    return raised.value.message
+
+
+def unattended(host):
+    request = InstallRequest(Destination(address=host.name), HOME_ID, host.control_path)
+    argv = [sys.executable, "-P", "-m", "sup.supervisor.ssh.install"]
+    done = subprocess.run(argv, input=codec.encode(request), capture_output=True, text=True, timeout=DEADLINE)
+    [line] = done.stdout.splitlines()
+    return codec.decode(InstallResult, json.loads(line))
+
+
+def test_a_build_is_named_by_the_version_and_all_of_the_source():
+    source = read_source()
+    assert build_id() == build_of(source) and build_id().startswith(f"{VERSION}-")
+    assert build_of(source | {"sup/worker/main.py": source["sup/worker/main.py"] + b"#"}) != build_id()
+
+
+def test_two_installations_at_once_leave_one_that_runs_by_itself(far):
+    box = far.host(bare=True)
+    box.set_bashrc("printf 'half a line'; echo noise >&2; timeout 0.1 cat >/dev/null; cd /")
+    told = []
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: box.install(told.append), range(2))
+    directory, root = Path(first.python).parents[1], box.home / ".sup-far" / HOME_ID
+    assert first == second and first.build == build_id() and first.home == str(root / "home")
+    assert any(f"Installed sup {VERSION} on box, in {directory}" in sentence for sentence in told)
+    assert sorted(os.listdir(box.home)) == [".bashrc", ".sup-far"] and root.stat().st_mode & 0o077 == 0
+    assert list(directory.parent.iterdir()) == [directory] and os.listdir(directory / "commands") == ["sup"]
+
+    program = """
+import importlib.util, psutil, rich, sys, typer, zmq
 from sup.supervisor.ssh.install import build_id
+print(build_id(), sys.executable, zmq.__file__.startswith(sys.prefix), importlib.util.find_spec("textual"))
+"""
+    assert (
+        box.run("env", "-i", first.python, "-P", "-c", program).stdout
+        == f"{first.build} {first.python} True None\n"
+    )
+    assert "PYTHONPATH" not in box.sup("run", "-f", "env").stdout
+
+    again = unattended(box)
+    assert again.installation == first and "is already on box" in again.told[0]
 
 
-def test_an_installed_sup_runs_tasks(far):
-    for box in far.host("a", bare=True), far.host("b"):
+def test_an_installation_that_is_cut_leaves_nothing_and_a_damaged_one_is_replaced(far, monkeypatch):
+    box = far.host()
+    directory = Path(box.install().python).parents[1]
+    (directory / "bin/python").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(installing, "PATIENCE", 2)
+        patch.setattr(installing, "read_packages", lambda *_: box.cut() or {})
+        assert "stopped answering" in refusal(box)
+    box.mend()
+    until(lambda: not box.processes())
+    assert list(directory.parent.iterdir()) == [directory]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(installing, "read_packages", lambda *_: {})
+        assert "No module named 'psutil'; name another Python with --python" in refusal(box)
+    assert Path(box.install().python).parents[1] == directory
+    assert list(directory.parent.iterdir()) == [directory] and VERSION in box.sup("--version").stdout
+
+
+def test_old_builds_stay_for_as_long_as_they_may_be_used(far):
+    box = far.host()
+    current = Path(box.install().python).parents[1]
+    unused, recent, running, queued = (
+        current.with_name(f"0.1.0-{os.urandom(8).hex()}-abcdef") for _ in range(4)
+    )
+    unfinished, strangers = current.with_name(".unfinished-x"), current.with_name("notes")
+    for directory in (unused, recent, running, queued, unfinished, strangers):
+        directory.mkdir()
+        if directory != recent:
+            os.utime(directory, (time.time() - 2 * 86400,) * 2)
+    first = box.sup("run", "sleep", "1000").stdout.strip()
+    box.sup("run", "--after", first, "--env", f"PATH={queued}/commands:/usr/bin:/bin", "true")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=box.environment | {"TOOLS": str(running)}):
+        box.install()
+    assert set(current.parent.iterdir()) == {current, recent, running, queued, strangers}
+
+    box.reboot()
+    assert "restarted" in json.loads(box.sup("show", "--json", first).stdout)["detail"]
+
+
+def test_what_a_host_lacks_is_named_with_its_remedy(far):
+    box = far.host(bare=True)
+    assert refusal(box, python="python3.9; touch x").endswith("give its full path with --python")
+    for name in ("python", "python3", *(f"python3.{minor}" for minor in range(11, 20))):
+        write_program(box.bin / name, "exit 1")
+    assert "box has no Python 3.11 or later" in refusal(box)
+    (box.home / "my python").symlink_to(sys.executable)
+    (box.home / ".sup-far").touch()
+    assert f"cannot write to {box.home}/.sup-far" in refusal(box, python="~/my python")
+    assert sorted(os.listdir(box.home)) == [".sup-far", "my python"]
+    assert "not the id of a home" in refusal(box, home_id="../x")
+    box.ask_for_password()
+    failure = unattended(box).failure
+    assert failure.needs_login and "sup host login" in failure.message
+    box.cut(refuse=True)
+    assert "Connection refused" in refusal(box)
+
+
+def test_a_host_that_ends_tasks_at_logout_is_warned_of(far):
+    box = far.host()
+    for spared, is_warned in (("other", True), (box.environment["USER"], False)):
+        write_program(box.bin / "loginctl", f"echo KillUserProcesses=yes; echo KillExcludeUsers={spared}")
         told = []
-        installation = box.install(told.append)
-        assert installation.build == build_id()
-        box.sup("run", "sleep", "100")
-        assert json.loads(box.sup("tasks", "--json").stdout)
-        assert Path(installation.home).exists()
+        box.install(told.append)
+        assert ("KillUserProcesses" in told[-1]) == is_warned
+
+
+def test_silence_and_a_dead_master_end_within_a_bound(far, monkeypatch):
+    monkeypatch.setattr(installing, "GREETING_PATIENCE", 0.3)
+    box = far.host(bare=True)
+    box.set_bashrc("cat >/dev/null")
+    assert "no start-up file there waits for input" in refusal(box)
+    box.replace_program("exec yes >&2")
+    assert "did not answer" in refusal(box)
+    subprocess.run(["ssh", "-fNM", "-S", box.control_path, "box"], check=True)
+    box.deaden_masters()
+    assert "sup host login" in refusal(box)
+    until(lambda: not box.processes())
+
+
+def test_nonsense_from_a_host_is_refused_as_text(far):
+    box = far.host(bare=True)
+    answers = [
+        {},
+        {"problem": "\x1b[2J" * 10_000},
+        {"survey": SURVEY | {"home": "relative"}},
+        {"survey": SURVEY | {"directory": "/\x1b]0;title\x07"}},
+        {"survey": SURVEY | {"platform": asdict(replace(LINUX, machine="../../x"))}},
+        {"survey": SURVEY | {"platform": asdict(replace(LINUX, release=(2, 10**12)))}},
+    ]
+    write_program(box.bin / "python3", IMPOSTOR + 'printf %s "$5"; cat answer; echo; exec cat >/dev/null')
+    for answer in (*map(json.dumps, answers), "[" * 100_000, "\x1b[2J", "x" * 3_000_000):
+        (box.home / "answer").write_text(answer)
+        assert "box" in refusal(box)
+    (box.home / "answer").write_text(json.dumps({"survey": SURVEY}))
+    assert box.install().python == "/d/bin/python"
+
+
+@pytest.mark.parametrize(
+    ("tag", "platform", "expected"),
+    [
+        ("py3-none-any", MAC, True),
+        ("cp312-cp312-manylinux_2_28_x86_64", LINUX, True),
+        ("cp311-cp311-manylinux_2_28_x86_64", LINUX, False),
+        ("cp312-abi3-manylinux_2_34_x86_64", LINUX, False),
+        ("cp36-abi3-manylinux2010_x86_64", LINUX, True),
+        ("cp313-abi3-manylinux2014_x86_64", LINUX, False),
+        ("cp36-abi3-manylinux2014_aarch64", LINUX, False),
+        ("cp36-abi3-manylinux2014_x86_64", replace(LINUX, is_free_threaded=True), False),
+        ("cp36-abi3-manylinux2014_x86_64", replace(LINUX, system="musl", release=(1, 2)), False),
+        ("cp312-cp312-linux_x86_64", LINUX, False),
+        ("cp312-abi3-macosx_10_15_universal2", MAC, True),
+        ("cp312-abi3-macosx_15_0_arm64", MAC, False),
+    ],
+)
+def test_a_package_is_copied_only_if_the_host_can_load_it(tag, platform, expected):
+    assert packages.fits(tag, platform) == expected

@@ -8,6 +8,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
+import uuid
 from pathlib import Path
 
 import psutil
@@ -18,6 +20,12 @@ from sup.supervisor.ssh.command import ssh_argv
 from sup.supervisor.ssh.install import install
 
 HOME_ID = "0123abcd"
+_NEW_BOOT = """
+import os
+if "SUP_DAEMON" in os.environ:
+    from sup.worker.system.processes import system
+    type(system).boot_id = lambda self: "{}"
+"""
 
 
 def write_program(path, text):
@@ -156,6 +164,13 @@ class FarHost:
             frozen |= running
         _kill(frozen)
         self.drop()
+
+    def reboot(self):
+        """Crashes, and gives later supervisors another boot id. That takes a PYTHONPATH, which tasks then see."""
+        self.crash()
+        patch = Path(tempfile.mkdtemp(dir=self._folder))
+        (patch / "sitecustomize.py").write_text(_NEW_BOOT.format(uuid.uuid4()))
+        self.set_environment(PYTHONPATH=str(patch))
 
 
 def _kill(processes):

@@ -100,7 +100,7 @@ def _wheel(package: Distribution, platform: Platform, tell: Callable[[str], None
         )
     # The supervisor has no XDG_CACHE_HOME, and must find what a command has downloaded.
     cache = Path.home() / ".cache/sup/wheels" / f"{package.name}-{package.version}-{_abi(platform)}-{tags[0]}"
-    if kept := next(cache.glob("*.whl"), None):
+    if kept := next(filter(zipfile.is_zipfile, cache.glob("*.whl")), None):
         return kept
     tell(f"Downloading {package.name} for {target}.")
     options = ["--no-deps", "--only-binary=:all:", "--no-input", "--disable-pip-version-check", "--retries=1"]

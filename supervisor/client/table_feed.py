@@ -25,7 +25,7 @@ class TableFeed:
             return None
 
     def groups(self) -> list[GroupStatus]:
-        return self._call(requests.ListGroups(), StartPolicy.AFTER_CRASH)
+        return self._call(requests.ListGroups(), StartPolicy.NEVER)
 
     def latest_seq(self) -> int:
         return self._call(requests.ReadEvents(since=None, wait=False), StartPolicy.AFTER_CRASH).seq

@@ -71,8 +71,11 @@ def is_working(task: Task) -> bool:
 
 
 def is_news(task: Task) -> bool:
-    """Says whether the task has finished unseen. A killed one is no news, since whoever killed it knows."""
-    return not task.seen and not is_working(task) and task.status != Status.KILLED
+    """Says whether the task has finished unseen.
+
+    A killed one is no news, since whoever killed it knows. Nor is a check or a setup, for which its task speaks.
+    """
+    return not (task.seen or is_working(task) or task.status == Status.KILLED or task.is_auxiliary)
 
 
 def has_fault(task: Task) -> bool:
@@ -90,7 +93,8 @@ def purpose_of(task: Task) -> str:
 
 
 def title_of(task: Task) -> str:
-    return task.name or task.worktree or purpose_of(task)
+    # A check or a setup has the worktree of its task, and would look like that.
+    return task.name or (not task.is_auxiliary and task.worktree) or purpose_of(task)
 
 
 def _cause_of(task: Task) -> str | None:

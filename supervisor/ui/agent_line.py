@@ -1,10 +1,10 @@
-"""Reads the words after `/agent`, which take the options of `sup run`."""
+"""Reads the words after `/agent` and `/merge`, which take the options of `sup run` and `sup merge`."""
 
 import os
 import re
 import shlex
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, TypedDict
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import RunOptions
@@ -12,15 +12,37 @@ from sup.protocol.jobspec import RunOptions
 _FIRST_OPTION = re.compile(r"(?<!\S)-")
 
 
+class MergeOptions(TypedDict, total=False):
+    squash: bool
+    message: str | None
+    resolve: bool
+    max_checks: int | None
+    keep: bool
+    discard: bool
+
+
 class RunParser(Protocol):
-    """Declares what the command line, which owns the options of `sup run`, hands to the window."""
+    """Declares what the command line, which owns the options of `sup run` and `sup merge`, hands to the window."""
 
     @property
     def flags(self) -> Sequence[tuple[str, str, str]]:
         """Lists each option that an agent takes, with the name of its value and its meaning."""
 
+    @property
+    def merge_flags(self) -> Sequence[tuple[str, str, str]]:
+        """Lists the options of a merge in the same way."""
+
+    def parse_merge(self, words: list[str]) -> MergeOptions: ...
+
     def parse(self, words: list[str]) -> tuple[str | None, RunOptions]:
         """Gives the prompt and the options."""
+
+
+def words_of(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise SupError(Code.INVALID, f"{str(error).lower()}; quote the words as in a shell") from None
 
 
 def read_agent_line(line: str, directory: str, parser: RunParser) -> tuple[str | None, RunOptions]:
@@ -35,10 +57,7 @@ def read_agent_line(line: str, directory: str, parser: RunParser) -> tuple[str |
     name, _, rest = ("", "", line) if line.startswith("-") else line.partition(" ")
     found = None if os.path.isdir(resolved(rest.strip())) else _FIRST_OPTION.search(rest)
     path, tail = (rest[: found.start()].strip(), rest[found.start() :]) if found else (rest.strip(), "")
-    try:
-        prompt, options = parser.parse(shlex.split(tail))
-    except ValueError as error:
-        raise SupError(Code.INVALID, f"{str(error).lower()}; quote the words as in a shell") from None
+    prompt, options = parser.parse(words_of(tail))
     if name and options.get("agent"):
         raise SupError(Code.INVALID, "give NAME or --agent, and not both")
     if path and options.get("cwd"):
@@ -48,4 +67,6 @@ def read_agent_line(line: str, directory: str, parser: RunParser) -> tuple[str |
         raise SupError(
             Code.INVALID, f"no such directory: {cwd}" + ("; put -- before a prompt" if path else "")
         )
-    return prompt, options | {"agent": name or options.get("agent") or "default", "cwd": cwd, "keep": True}
+    # A check decides whether an agent may end, so one that has a check cannot be kept.
+    keep = bool(options.get("keep")) or options.get("check") is None
+    return prompt, options | {"agent": name or options.get("agent") or "default", "cwd": cwd, "keep": keep}

@@ -13,7 +13,7 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
 from sup.supervisor.display.wording import is_news, is_working, title_of
-from sup.supervisor.ui.agent_line import RunParser, read_agent_line
+from sup.supervisor.ui.agent_line import RunParser, read_agent_line, words_of
 from sup.supervisor.ui.attach import attach
 from sup.supervisor.ui.command_list import USAGES, agent_commands, help_page
 from sup.supervisor.ui.dialogs import Confirm, TaskTable
@@ -82,6 +82,9 @@ class Commands:
     def _say(self, task: Task | None, text: str) -> Awaitable[object] | None:
         if not text.strip() and not (task and task.live and not task.agent):
             return None
+        if task and self._view.diff:  # The reader keeps their place, and may have more to say.
+            self._toasts.say("Sent. esc goes back to the task, and these changes follow its work.")
+            return self._send(task, text)
         if task:
             self._view.follow_end()
             return self._send(task, text)
@@ -154,9 +157,7 @@ class Commands:
             self._toasts.say(f"{task.id} has ended already")
 
     def delete(self, task: Task) -> None:
-        self._confirm(
-            task, "delete", lambda: self._operations.begin_call(self._client.remove, task, force=True)
-        )
+        self._confirm(task, "delete", lambda: self._operations.begin(self._window.reviewing.delete(task)))
 
     def _confirm(self, task: Task, verb: str, act: Callable[[], None]) -> None:
         """Acts at once, or asks first if the task or a descendant is still at work."""
@@ -171,6 +172,25 @@ class Commands:
     def _do_worktree(self, name: str) -> Awaitable[object]:
         task = self._view.record
         return self._start(None, agent=(task and task.agent) or self._new_agent(), keep=True, worktree=name)
+
+    def _do_diff(self) -> Awaitable[object]:
+        return self._window.reviewing.show_diff(self._viewed())
+
+    def _do_merge(self, options: str) -> Awaitable[object]:
+        return self._window.reviewing.merge(self._viewed(), self._parser.parse_merge(words_of(options)))
+
+    def _do_restart(self, option: str) -> Awaitable[object]:
+        if option not in ("", "--update-env"):
+            raise SupError(Code.INVALID, f"usage: /restart {USAGES['/restart']}")
+        return self._restart(self._viewed(), update_env=bool(option))
+
+    async def _restart(self, task: Task, update_env: bool) -> None:
+        self._view.follow_end()
+        result = await self._call(self._client.restart_many, [task], update_env)
+        if result.errors:
+            raise result.errors[0]
+        if result.left_alone:
+            self._toasts.say(f"{task.id} is queued already; /resume starts it now.")
 
     def _do_run(self, line: str) -> Awaitable[object]:
         # A terminal, for colours and progress lines; but a pager would wait there for keys that never come.
@@ -275,8 +295,7 @@ class Commands:
     async def _do_seen(self) -> None:
         is_listed = self._window.sidebar.is_listed
         unseen = [task for task in self._model.tasks.values() if is_listed(task) and is_news(task)]
-        for task in unseen:
-            await self._call(self._client.mark_seen, task)
+        await self._call(self._client.mark_all_seen, unseen)
 
     def _do_split(self, percent: str) -> None:
         if not re.fullmatch(r"[0-9]{1,3}", percent):

@@ -15,6 +15,7 @@ from sup.supervisor.ui.taskview import TaskView
 from sup.supervisor.ui.workspace import files_in
 
 _FRESH_FILES = 5.0
+_MOST_LABELS = 200
 
 
 class Completer:
@@ -44,11 +45,12 @@ class Completer:
         if typed.endswith(" "):
             return []
         before, _, word = typed.rpartition(" ")
-        if typed.startswith("/agent ") and word.startswith("--") and word != "--":
-            flags = (entry for entry in self._parser.flags if entry[0].startswith(word))
+        known = {"/agent": self._parser.flags, "/merge": self._parser.merge_flags}.get(command)
+        if known and word.startswith("--") and (word != "--" or command == "/merge"):
+            flags = (entry for entry in known if entry[0].startswith(word))
             return [Suggestion(f"{before} {flag}", value, meaning, flag) for flag, value, meaning in flags]
         if before == "/open" and task_number(word) is None:
-            return starting_with(typed, self._labels())
+            return starting_with(typed, self._labels(word))
         agents = [
             Suggestion(f"/agent {one_line(preset['name'])}", "[PATH] [OPTIONS]")
             for preset in self._model.presets
@@ -69,9 +71,10 @@ class Completer:
             for value in [one_line(choice.value)]
         ]
 
-    def _labels(self) -> list[Suggestion]:
+    def _labels(self, start: str) -> list[Suggestion]:
         labels = (task.name or task.worktree for task in self._model.tasks.values())
-        return [Suggestion(f"/open {one_line(label)}") for label in dict.fromkeys(labels) if label]
+        matches = dict.fromkeys(label for label in labels if label and label.startswith(start))
+        return [Suggestion(f"/open {one_line(label)}") for label in list(matches)[:_MOST_LABELS]]
 
     def list_presets(self) -> None:
         self._operations.begin(self._list_presets())

@@ -1,6 +1,7 @@
 """Defines what opens over the window: a question, a page of text, and the task table."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 
 from textual.app import ComposeResult
 from textual.binding import Binding
@@ -9,10 +10,12 @@ from textual.screen import ModalScreen
 from textual.strip import Strip
 
 from sup.protocol.lifecycle import Status
-from sup.protocol.task import Task, task_number
+from sup.protocol.task import Task
 from sup.supervisor import Client
 from sup.supervisor.display.table import table_lines
 from sup.supervisor.display.tree import nested
+from sup.supervisor.display.wording import count_words
+from sup.supervisor.ui.crowds import starting_order
 from sup.supervisor.ui.document import Document, Drawn
 from sup.supervisor.ui.following import LogFollower
 from sup.supervisor.ui.marks import mark_of
@@ -45,10 +48,12 @@ def _buttons(*buttons: tuple[str, str, str]) -> Strip:
     return line(*parts)
 
 
-def _rank(task: Task) -> tuple[int, int]:
-    """Sorts what runs first, latest first; then the queue, oldest first; and then what has ended."""
-    number = task_number(task.id) or 0
-    return (1, number) if task.status == Status.QUEUED else (0 if task.live else 2, -number)
+def _in_order(tasks: Iterable[Task]) -> list[Task]:
+    """Sorts what runs first, latest first; then the queue, in the order of starting; and then what has ended."""
+    latest = sorted(tasks, key=lambda task: (len(task.id), task.id), reverse=True)
+    running = [task for task in latest if task.live and task.status != Status.QUEUED]
+    queued = sorted((task for task in latest if task.status == Status.QUEUED), key=starting_order)
+    return [task for _, task in nested(running + queued + [task for task in latest if not task.live])]
 
 
 class Confirm(ModalScreen[bool]):
@@ -127,6 +132,7 @@ class TaskTable(ModalScreen[str | None]):
         super().__init__()
         self._client, self._tasks, self._first, self._verbs = client, tasks, first, verbs
         self._order: list[Task] = []
+        self._places: dict[str, int] = {}
         self.chosen: Task | None = None
         self._feed: Feed | None = None
         self._follower: LogFollower | None = None
@@ -137,11 +143,10 @@ class TaskTable(ModalScreen[str | None]):
         keys = Lines("table-keys")
         verbs = [(verb[0], verb, f"apply('{verb}')") for verb in self._verbs]
         keys.shown = [_buttons(("enter", "open", "open"), *verbs, ("esc", "back", "dismiss(None)"))]
-        box = Vertical(self.table, self.output, keys, id="tasks")
-        box.border_title = "Tasks"
-        yield box
+        yield Vertical(self.table, self.output, keys, id="tasks")
 
     def on_mount(self) -> None:
+        self.take_table()
         self.set_interval(_CLOCK_TICK, self.draw)
 
     def on_unmount(self) -> None:
@@ -151,12 +156,23 @@ class TaskTable(ModalScreen[str | None]):
         if self._follower:
             self._follower.stop()
 
+    def take_table(self) -> None:
+        """Sorts the tasks anew, which a key or the clock need not wait for."""
+        self._order = _in_order(self._tasks.values())
+        self._places = {task.id: place for place, task in enumerate(self._order)}
+        # The window holds only the latest ended tasks, so it cannot count those.
+        counts = count_words(
+            Counter(task.status for task in self._order if task.live and not task.is_auxiliary)
+        )
+        for box in self.query("#tasks"):
+            box.border_title = f"Tasks: {counts}" if counts else "Tasks"
+        self.draw()
+
     def draw(self) -> None:
-        self._order = [task for _, task in nested(sorted(self._tasks.values(), key=_rank))]
-        wanted = self.chosen.id if self.chosen else self._first
-        self._choose(self._tasks.get(wanted) or next(iter(self._order), None))
+        place = self._places.get(self.chosen.id if self.chosen else self._first, 0)
+        self._choose(self._order[place] if self._order else None)
         width, room = self.table.size.width, max(self.table.size.height - 1, 1)
-        first = max(self._order.index(self.chosen) - room + 1, 0) if self.chosen else 0
+        first = max(place - room + 1, 0)
         shown = self._order[first : first + room]
         title, *rows = table_lines(shown, width - 2, colour=False)
         lines = [line((f"  {title}", DIM + BOLD))]
@@ -185,12 +201,13 @@ class TaskTable(ModalScreen[str | None]):
         self.output.redraw()
 
     def action_choose(self, id: str) -> None:
-        self._choose(self._tasks.get(id))
+        if id in self._places:
+            self._choose(self._order[self._places[id]])
         self.draw()
 
     def action_move(self, steps: int) -> None:
-        if self.chosen in self._order:
-            index = max(min(self._order.index(self.chosen) + steps, len(self._order) - 1), 0)
+        if self.chosen and self.chosen.id in self._places:
+            index = max(min(self._places[self.chosen.id] + steps, len(self._order) - 1), 0)
             self.action_choose(self._order[index].id)
 
     def action_page(self, count: int) -> None:

@@ -12,6 +12,8 @@ from sup.supervisor import Client
 
 ENDED_TASKS = 1000
 _RETRY_PAUSE = 2.0
+# A batch makes hundreds of events a second, which cost less when they come together.
+_PAUSE_IN_A_GROUP = 0.05
 
 
 class TaskEvent(NamedTuple):
@@ -105,3 +107,5 @@ class TableFollower(_Follower):
                 about_tasks = [(event["id"], event) for event in batch.events if event["id"] is not None]
                 records = {task.id: task for task in batch.tasks}
                 self._on_news([TaskEvent(id, event, records.get(id)) for id, event in about_tasks])
+                if any(task.group for task in batch.tasks):
+                    self._stopping.wait(_PAUSE_IN_A_GROUP)

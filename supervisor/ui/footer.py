@@ -36,6 +36,13 @@ _MAKING_WAY = (("context", "cost"), ("branch",), ("directory",), ("agent",), ("m
 _KEPT = ("model", "mode", "context", "cost")
 _ALWAYS_HINTED = [("?", "help", "help"), ("^q", "quit", "app.quit")]
 _COLOURS = {"ask": DIM, "edits": GOOD, "allow": WARN, "deny": BAD}
+DIFF_HINTS = [
+    ("esc", "close", "escape"),
+    ("^n", "next file", "step_running(1)"),
+    ("^p", "previous", "step_running(-1)"),
+    ("pgdn", "scroll", "page(1)"),
+    ("/merge", "", "offer('merge')"),
+]
 
 
 def hints_for(task: Task | None, has_unfolded: bool) -> list[Hint]:
@@ -43,6 +50,8 @@ def hints_for(task: Task | None, has_unfolded: bool) -> list[Hint]:
     hints = [("^o", "fold", "unfold_calls")] if has_unfolded else []
     if task and task.agent and task.live:
         hints += [("esc", "interrupt", "escape"), ("⇧tab", "edits", "toggle_edits")]
+    if task and task.worktree_path:
+        hints.append(("/diff", "", "offer('diff')"))
     return [
         *hints,
         ("^t", "new", f"open('{NEW}')"),
@@ -112,6 +121,6 @@ def _joined(facts: dict[str, Part]) -> list[Part]:
 
 def _draw_hints(hints: list[Hint]) -> Strip:
     return Strip.join(
-        line((f" {key} ", BUSY), (f"{meaning} ", DIM)).apply_style(clickable(action))
+        line((f" {key} ", BUSY), (meaning and f"{meaning} ", DIM)).apply_style(clickable(action))
         for key, meaning, action in hints
     )

@@ -13,6 +13,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
 from sup.supervisor.ui import footer, panels
 from sup.supervisor.ui.agent_line import RunParser
+from sup.supervisor.ui.change_counts import ChangeCounts
 from sup.supervisor.ui.commands import Commands
 from sup.supervisor.ui.completer import Completer
 from sup.supervisor.ui.composer import Composer
@@ -22,6 +23,8 @@ from sup.supervisor.ui.marks import spins
 from sup.supervisor.ui.mirror import Mirror
 from sup.supervisor.ui.model import NEW, Model
 from sup.supervisor.ui.operations import Notices, Operations
+from sup.supervisor.ui.progress import GroupCounts
+from sup.supervisor.ui.reviewing import Reviewing
 from sup.supervisor.ui.saved_state import SavedState
 from sup.supervisor.ui.sidebar import Sidebar
 from sup.supervisor.ui.starter import Starter
@@ -37,7 +40,8 @@ from sup.supervisor.ui.workspace import branch_of
 _SPIN = 0.15
 _SETTLE = 0.03
 # A large table is drawn less often, so that drawing takes a bounded share of the time.
-_SETTLE_PER_TASK = 0.0001
+_SETTLE_PER_TASK = 0.00002
+_SETTLE_PER_ROW = 0.0001
 _LATER = 0.3
 _SPLIT = 60
 
@@ -59,11 +63,15 @@ class Frame(Screen[None]):
         self._spinner: Timer | None = None
         self.saved = SavedState(home, lambda: self.soon(self._save, _LATER))
         self.operations = Operations(home, self.report)
-        self.sidebar = Sidebar(self.model, self.saved, self.operations, self.soon, here)
+        self._changes = ChangeCounts(lambda: self.call_later(self._draw_table_soon))
+        self._groups = GroupCounts(self.model, self.operations, self.soon, self._draw_table_soon)
+        self.sidebar = Sidebar(self.model, self.saved, self.operations, self.soon, here, self._changes)
         self.search, self.list = self.sidebar.search, self.sidebar.list
         self.tab_bar, self.footer = Lines("tabs", self._draw_tabs), Lines("footer", self._draw_footer)
         self.welcome = Welcome(self.model)
-        self.view = TaskView(self.operations.client, here, self.welcome, self.set_split)
+        self.view = TaskView(
+            self.operations.client, self.model, self._changes, here, self.welcome, self.set_split
+        )
         self.view.on_draw = self._draw_around_view
         self.toasts = Toasts()
         self.completer = Completer(self.model, self.view, self.operations, parser, self._take_listing)
@@ -75,6 +83,14 @@ class Frame(Screen[None]):
         )
         self.tabs = Tabs(self.model, self.saved, self.composer, self._turned, self._tabs_changed)
         self.starter = Starter(self.model, self.tabs, self.operations)
+        self.reviewing = Reviewing(
+            self.model,
+            self.view,
+            self.operations,
+            self.starter,
+            self.toasts,
+            lambda: bool(self.composer.text),
+        )
         self.steering: Steering = Steering(self.view, self.tabs, self.operations)
         self.commands: Commands = Commands(self, parser)
         self._mirror = Mirror(self, first)
@@ -91,7 +107,7 @@ class Frame(Screen[None]):
         self._spinner = self.set_interval(_SPIN, self._spin, pause=True)
         self._wake_at_midnight()
         self.model.tabs = [str(id) for id in self.saved.get("tabs", self.model.tabs)]
-        self._notices = Notices(lambda error: self.call_later(self.report, error))
+        self._notices = Notices(lambda text: self.call_later(self._take_notice, text))
         self._follower = TableFollower(
             self.operations.client.home,
             [id for id in (*self.model.tabs, self._first) if id and id != NEW],
@@ -105,6 +121,7 @@ class Frame(Screen[None]):
 
     async def on_unmount(self) -> None:
         self._follower.stop()
+        self._changes.stop()
         self._notices.close()
         self.saved.on_change = lambda: None
         await self.operations.close()
@@ -143,18 +160,31 @@ class Frame(Screen[None]):
         elif self.toasts.is_running:
             self.toasts.say(error.message, BAD)
 
+    def _take_notice(self, text: str) -> None:
+        if self.toasts.is_running:
+            self.toasts.note(text)
+
     # News of the table
 
     def _take_table(self, tasks: list[Task]) -> None:
         self._mirror.take_table(tasks)
+        self._groups.outdated()
         self._draw_table()
 
     def _take_news(self, news: News | None) -> None:
         self._mirror.take_news(news)
-        if any(task and self.model.active in (task.id, task.parent) for _, _, task in news or []):
+        tasks = [task for _, _, task in news or [] if task]
+        if any(self._concerns_view(task) for task in tasks):
             self._show_active()
+        # News that names no task tells of a group, and a task that is gone may have had one.
+        if news is not None and (len(tasks) < max(len(news), 1) or any(task.group for task in tasks)):
+            self._groups.outdated()
         self._draw_footer()
         self._draw_table_soon()
+
+    def _concerns_view(self, task: Task) -> bool:
+        is_shown_child = task.parent == self.model.active and bool(task.agent)
+        return task.id == self.model.active or is_shown_child or task.is_auxiliary
 
     def _take_listing(self) -> None:
         self._draw_welcome()
@@ -169,22 +199,24 @@ class Frame(Screen[None]):
     # Drawing
 
     def _draw_table_soon(self) -> None:
-        self.soon(self._draw_table, _SETTLE + _SETTLE_PER_TASK * len(self.model.tasks))
+        delay = _SETTLE_PER_TASK * len(self.model.tasks) + _SETTLE_PER_ROW * len(self.sidebar.tasks)
+        self.soon(self._draw_table, _SETTLE + delay)
 
     def _draw_table(self) -> None:
         self.sidebar.draw()
         self._elsewhere = panels.elsewhere(
-            filter(self.sidebar.is_listed, self.model.tasks.values()), self.model.active
+            filter(self.sidebar.is_listed, self.sidebar.tasks), self.model.active
         )
         self._draw_tabs()
+        self.view.draw_heading()
         self._draw_welcome()
-        if self._spinner and any(map(spins, self.model.tasks.values())):
+        if self._spinner and any(map(spins, self.sidebar.tasks)):
             self._spinner.resume()
         elif self._spinner:
             self._spinner.pause()
         for screen in self.app.screen_stack:
             if isinstance(screen, TaskTable):
-                screen.draw()
+                screen.take_table()
 
     def _draw_tabs(self) -> None:
         if self.model.is_loaded:
@@ -198,7 +230,11 @@ class Frame(Screen[None]):
         """Hides the sidebar where the tab needs its columns, unless the user has called for it."""
         view, is_shown = self.view, self.sidebar.is_called
         if is_shown is None:
-            is_crowded = view.request.has_screen or (view.is_narrow and bool(view.record or view.is_starting))
+            is_crowded = (
+                view.request.has_screen
+                or view.diff
+                or (view.is_narrow and bool(view.record or view.is_starting))
+            )
             is_shown = self.saved.get("sidebar", True) and not is_crowded
         self.sidebar.display = is_shown
         self.set_class(view.request.has_screen, "requesting")
@@ -221,6 +257,7 @@ class Frame(Screen[None]):
                 "warning": ("The supervisor was stopped, so states are old. Any command starts it.", WARN)
             }
         hints = footer.hints_for(view.record, bool(conversation and conversation.has_unfolded))
+        hints = footer.DIFF_HINTS if view.diff else hints
         shown = facts, hints, self.footer.size.width
         if shown != self._in_footer:  # Each frame of streaming text comes here.
             self._in_footer = shown
@@ -250,6 +287,7 @@ class Frame(Screen[None]):
             ],
         )
         self.soon(self._look_up_branch, _LATER)
+        self.reviewing.review()
         if task and not task.seen:
             self.operations.begin_call(self.operations.client.mark_seen, task)
 

@@ -13,13 +13,17 @@ class Key(NamedTuple):
 
 
 KEYS = [
-    Key("escape", "escape", "interrupt the agent of this tab, and take its queued prompts back"),
+    Key(
+        "escape",
+        "escape",
+        "close a diff, or else interrupt this tab's agent and take its queued prompts back",
+    ),
     Key("ctrl+t", "open('new')", "start something new"),
     Key("ctrl+x", "hide", "hide this tab; its task runs on"),
     Key("ctrl+pagedown", "step_tab(1)", "next tab"),
     Key("ctrl+pageup", "step_tab(-1)", "previous tab"),
-    Key("ctrl+n", "step_running(1)", "next running task"),
-    Key("ctrl+p", "step_running(-1)", "previous running task"),
+    Key("ctrl+n", "step_running(1)", "next running task, or next file of a diff"),
+    Key("ctrl+p", "step_running(-1)", "previous running task, or previous file"),
     Key("ctrl+g", "needs_input", "next task that needs input, or else the latest notice"),
     Key("ctrl+y", "allow", "allow what this agent asks, once"),
     Key("ctrl+r", "deny", "refuse it, or decline a question"),

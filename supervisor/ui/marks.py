@@ -1,7 +1,7 @@
 """Chooses the glyph and the colour that mark a task's state."""
 
 from sup.protocol.task import Task
-from sup.supervisor.display.wording import has_fault, is_news, state_of
+from sup.supervisor.display.wording import has_fault, is_news, state_of, state_word
 from sup.supervisor.ui.theme import BAD, BOLD, BUSY, DIM, GOOD, WARN, Part
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -9,6 +9,7 @@ MARKS: dict[str, Part] = {
     "busy": (SPINNER[0], BUSY),
     "needs input": ("◆", WARN + BOLD),
     "running": ("▶", BUSY),
+    "ready": ("●", GOOD),
     "queued": ("◌", DIM),
     "paused": ("‖", WARN),
     "idle": ("○", BUSY),
@@ -28,5 +29,8 @@ def mark_of(task: Task, frame: int = 0) -> Part:
     if spins(task):
         return SPINNER[frame % len(SPINNER)], BUSY
     if has_fault(task):
-        return MARKS["failed"]
+        # The row of its task says whether a failed check or setup has mattered.
+        return (MARKS["failed"][0], DIM) if task.is_auxiliary else MARKS["failed"]
+    if state_word(task) == "ready":
+        return MARKS["ready"]
     return MARKS["done, not yet seen" if is_news(task) else state_of(task)]

@@ -21,15 +21,15 @@ _CLOSING_PATIENCE = 3.0
 
 
 class Notices(logging.Handler):
-    """Passes on what any client of this process logs about a supervisor that does not answer."""
+    """Passes on what any client of this process logs for the user, as about a new worktree or a silent supervisor."""
 
-    def __init__(self, on_notice: Callable[[SupError], object]) -> None:
+    def __init__(self, on_notice: Callable[[str], object]) -> None:
         super().__init__()
         self._on_notice = on_notice
         logging.getLogger(LOGGER).addHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._on_notice(SupError(Code.UNAVAILABLE, record.getMessage().removeprefix("sup: ")))
+        self._on_notice(record.getMessage().removeprefix("sup: "))
 
     def close(self) -> None:
         logging.getLogger(LOGGER).removeHandler(self)

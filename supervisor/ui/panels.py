@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from textual.strip import Strip
 
 from sup.protocol.agent.state import PlanEntry, QueuedPrompt
-from sup.protocol.lifecycle import Status
+from sup.protocol.lifecycle import Role, Status
+from sup.protocol.replies import GroupStatus
 from sup.protocol.task import Task
 from sup.supervisor.display import wording
 from sup.supervisor.display.wording import duration_of
 from sup.supervisor.ui import marks
 from sup.supervisor.ui.model import NEW
+from sup.supervisor.ui.progress import progress_words
 from sup.supervisor.ui.theme import (
     ACCENT,
     BAD,
@@ -18,10 +20,12 @@ from sup.supervisor.ui.theme import (
     BOLD,
     BUSY,
     DIM,
+    FAINT,
     GOOD,
     PLAIN,
     RAISED,
     WARN,
+    Part,
     clickable,
     clipped,
     line,
@@ -60,18 +64,20 @@ def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Str
     return Strip.join([before, *labels, after, line((" + ", DIM + clickable(f"open('{NEW}')")))])
 
 
-def heading(task: Task, is_scrolled: bool, width: int) -> Strip:
+def heading(
+    task: Task, group: GroupStatus | None, changes: list[Part], is_scrolled: bool, width: int
+) -> Strip:
     facts = [wording.standing_of(task)]
     if not task.live and task.started_at:
         facts.append(duration_of(task))
     if task.group:
-        facts.append(f"group {task.group}")
+        facts.append(f"group {task.group}" + (f" {progress_words(group)}" if group else ""))
     if task.status == Status.QUEUED and task.priority:
         facts.append(f"priority {task.priority}")
-    right = [(" " + " · ".join(facts), marks.mark_of(task)[1])]
+    right = [*changes, (" " + " · ".join(facts), marks.mark_of(task)[1])]
     if is_scrolled:
         right.append(("  ↓ end", WARN + clickable("follow")))
-    label = task.name or task.worktree
+    label = task.name or (not task.is_auxiliary and task.worktree)
     left = [(f"{task.id} ", DIM), (f"{label} " if label else "", BOLD)]
     left += [(f"‹ {task.parent} ", ACCENT + clickable(f"open('{task.parent}')"))] if task.parent else []
     return spread([*left, (wording.purpose_of(task), DIM if label else PLAIN)], right, width)
@@ -93,7 +99,7 @@ def todo_line(plan: list[PlanEntry], width: int) -> list[Strip]:
 
 def elsewhere(tasks: Iterable[Task], active: str) -> Strip:
     """Counts what a hidden sidebar would show."""
-    others = [task for task in tasks if task.id != active]
+    others = [task for task in tasks if task.id != active and not task.is_auxiliary]
     counts = (
         ("running", sum(wording.state_of(task) in ("running", "busy") for task in others)),
         ("needs input", sum(bool(task.request) for task in others)),
@@ -133,11 +139,23 @@ def notice(task: Task, queue: list[QueuedPrompt], width: int) -> list[Strip]:
     return lines[:_NOTICE_LINES] + waiting
 
 
+def auxiliary(task: Task, last_lines: list[str], width: int) -> list[Strip]:
+    """Draws the check or the setup that holds a tab's task up, with the end of its output. A click opens it."""
+    glyph, colour = marks.mark_of(task)
+    lines = [
+        spread([(f"{glyph} ", colour), (wording.purpose_of(task), PLAIN)], [(f" {task.id}", ACCENT)], width)
+    ]
+    lines += [spread([("  │ ", FAINT), (text, DIM)], [], width) for text in last_lines]
+    return [strip.apply_style(clickable(f"open('{task.id}')")) for strip in lines]
+
+
 def placeholder(task: Task | None, has_queue: bool) -> str:
     if task is None:
         return "A prompt for a new agent, or / for commands"
     if task.status in (Status.QUEUED, Status.PAUSED):
         return "/resume lets it run now; / for commands"
+    if task.role == Role.MERGE:
+        return "/stop ends the merge, and loses nothing" if task.live else "/ for commands"
     if not task.agent:
         return (
             "A line for its stdin, or / for commands" if task.live else "/rerun runs it again; / for commands"

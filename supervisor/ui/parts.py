@@ -5,6 +5,7 @@ from typing import Protocol
 from sup.supervisor.ui.composer import Composer
 from sup.supervisor.ui.model import Model
 from sup.supervisor.ui.operations import Operations
+from sup.supervisor.ui.reviewing import Reviewing
 from sup.supervisor.ui.saved_state import SavedState
 from sup.supervisor.ui.sidebar import Sidebar
 from sup.supervisor.ui.starter import Starter
@@ -22,6 +23,7 @@ class Parts(Protocol):
     saved: SavedState
     model: Model
     operations: Operations
+    reviewing: Reviewing
     sidebar: Sidebar
     starter: Starter
     steering: Steering

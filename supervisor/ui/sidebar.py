@@ -1,6 +1,7 @@
 """Defines the sidebar, which lists tasks and searches among them."""
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from datetime import date
 
@@ -11,11 +12,13 @@ from textual.widgets import Input
 
 from sup.protocol.task import Task
 from sup.supervisor.display.wording import is_working
+from sup.supervisor.ui.change_counts import ChangeCounts
+from sup.supervisor.ui.crowds import thin_out
 from sup.supervisor.ui.following import ENDED_TASKS
 from sup.supervisor.ui.model import Model
 from sup.supervisor.ui.operations import Operations
 from sup.supervisor.ui.saved_state import SavedState
-from sup.supervisor.ui.sidebar_rows import is_under, sidebar_rows
+from sup.supervisor.ui.sidebar_rows import group_rows, is_under, matches, sidebar_rows
 from sup.supervisor.ui.tasklist import TaskList
 from sup.supervisor.ui.theme import BOLD, DIM, WARN, clickable, spread
 from sup.supervisor.ui.widgets import Lines
@@ -34,17 +37,20 @@ class Sidebar(Vertical):
         operations: Operations,
         soon: Callable[[Callable[[], None], float], None],
         directory: str,
+        changes: ChangeCounts,
     ) -> None:
         super().__init__(id="sidebar")
         self._model, self._saved, self._operations, self._soon = model, saved, operations, soon
-        self._roots = project_roots(directory)
-        self.unfolded: set[str] = set()
+        self._roots = tuple(project_roots(directory))
+        self.unfolded: Counter[str] = Counter()  # This says how often each fold was opened.
+        self.tasks: list[Task] = []  # These are left once the crowds are thinned out.
+        self._elsewhere: list[Task] = []
         self.is_called: bool | None = None  # A key shows or hides it, until another tab is opened.
         self._searched = ""
         self.scope = Lines("scope", self._draw_scope)
         self.search = Input(placeholder="search", id="search", compact=True)
         self.search.cursor_blink = False
-        self.list = TaskList(lambda: self.search.has_focus)
+        self.list = TaskList(lambda: self.search.has_focus, changes)
 
     def compose(self) -> ComposeResult:
         yield from (self.scope, self.search, self.list)
@@ -54,21 +60,37 @@ class Sidebar(Vertical):
         return self._saved.get("all projects", False)
 
     def is_listed(self, task: Task) -> bool:
-        return self.lists_all or task.id in self._model.tabs or is_under(task, self._roots)
+        return is_under(task.cwd, self._roots) or self.lists_all or task.id in self._model.tabs
 
     def draw(self) -> None:
         if not self._model.is_loaded:  # "Running 0" might be untrue.
             return
-        tasks = self._model.tasks.values()
+        model, search = self._model, self.search.value
+        self._elsewhere = []
+
+        def is_wanted(task: Task) -> bool:
+            if self.is_listed(task):
+                return not search or matches(task, search)
+            if task.live:
+                self._elsewhere.append(task)
+            return False
+
+        thinned = thin_out(model.tasks.values(), is_wanted, set(model.tabs), self.unfolded, bool(search))
+        self.tasks = thinned.tasks
+        listed = list(filter(self.is_listed, self.tasks))
+        self._elsewhere += [
+            task
+            for task in self.tasks
+            if is_working(task) and not (task.is_auxiliary or self.is_listed(task))
+        ]
+        progress = [] if search else group_rows(listed, model.groups)
         self.list.set_rows(
-            sidebar_rows(tasks, self.is_listed, self.search.value, self.unfolded, date.today())
+            progress + sidebar_rows(thinned, self.is_listed, search, self.unfolded, date.today())
         )
         self._draw_scope()
 
     def _draw_scope(self) -> None:
-        others = [
-            task for task in self._model.tasks.values() if is_working(task) and not self.is_listed(task)
-        ]
+        others = self._elsewhere
         name = "all projects" if self.lists_all else os.path.basename(self._roots[0]) or "/"
         style = WARN if any(task.request for task in others) else DIM
         hint = [(f" +{len(others)}", style)] if others else []

@@ -2,18 +2,20 @@
 
 import functools
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
-from sup.protocol.lifecycle import Status
+from sup.protocol.replies import GroupStatus
 from sup.protocol.task import Task, task_number
 from sup.supervisor.display.tree import nested
 from sup.supervisor.display.wording import is_news, is_working
+from sup.supervisor.ui.crowds import QUEUE, Thinned, starting_order, waits_its_turn
 
 RUNNING = "Running"
 _SECTIONS = (RUNNING, "Today", "Yesterday", "This week", "Past week", "Older")
-QUEUE = "queue"  # This stands for a task's id in the fold of a long queue.
+GROUPS = "Groups"
+_ENDED_GROUPS = 3
 _ENDED_CHILDREN = 3
 _SHOWN_QUEUED = 5
 _STILL_LIVE = "~"  # This sorts after every timestamp.
@@ -22,16 +24,24 @@ Family = list[tuple[int, Task]]
 
 
 class SidebarRow(NamedTuple):
-    """Holds a heading, a task, or a fold, which stands for a task's earlier children or for a long queue."""
+    """Holds a heading, a task, a line of a group's progress, or a fold.
+
+    A fold stands for a task's earlier children, for a long queue, or for the other ended tasks of its task's group.
+    """
 
     section: str
     task: Task | None = None
     depth: int = 0
     folded: int = 0
+    is_group_fold: bool = False
+    group: GroupStatus | None = None
+    is_bar: bool = False
 
     @property
     def action(self) -> str:
         assert self.task
+        if self.is_group_fold:
+            return f"unfold_group('{self.task.id}')"
         if self.folded:
             return f"unfold('{self.task.id if self.depth else QUEUE}')"
         return f"open('{self.task.id}')"
@@ -43,16 +53,14 @@ def period_of(day: date, today: date) -> str:
     return next(name for name, start in zip(_SECTIONS[1:], starts, strict=True) if day >= start)
 
 
-def is_under(task: Task, roots: Collection[str]) -> bool:
-    places = (task.cwd, _resolved(task.cwd))
+# The sidebar asks for every task at every change.
+@functools.lru_cache(maxsize=4096)
+def is_under(directory: str, roots: tuple[str, ...]) -> bool:
+    places = (directory, os.path.realpath(directory))
     return any((place + "/").startswith(root.rstrip("/") + "/") for place in places for root in roots)
 
 
-# The sidebar asks for every task at every change.
-_resolved = functools.lru_cache(maxsize=1024)(os.path.realpath)
-
-
-def _matches(task: Task, search: str) -> bool:
+def matches(task: Task, search: str) -> bool:
     words = (task.id, task.name, task.description, task.agent, task.group, task.worktree, *task.command)
     return search.casefold() in " ".join(filter(None, words)).casefold()
 
@@ -92,7 +100,14 @@ def _with_ancestors(family: Family, wanted: set[str]) -> Family:
 
 
 def _waits(family: Family) -> bool:
-    return all(task.status == Status.QUEUED and task.attempt == 1 for _, task in family)
+    return all(waits_its_turn(task) for _, task in family)
+
+
+def _place_in_running(family: Family) -> tuple[int, tuple[int, int, str] | None]:
+    """Sorts what is at work first, then the news, and then the queue in the order of starting."""
+    if _waits(family):
+        return 2, starting_order(family[0][1])
+    return int(not any(is_working(task) for _, task in family)), None
 
 
 def _rows(section: str, family: Family, is_whole: bool) -> Iterator[SidebarRow]:
@@ -105,23 +120,49 @@ def _rows(section: str, family: Family, is_whole: bool) -> Iterator[SidebarRow]:
         yield SidebarRow(section, root, 1, len(family) - len(shown))
 
 
+def group_rows(tasks: Collection[Task], groups: Mapping[str, GroupStatus]) -> list[SidebarRow]:
+    """Gives the progress of the tasks' groups that have live tasks, and of the latest few that have news."""
+    news = sorted(filter(is_news, tasks), key=lambda task: task.ended_at or "", reverse=True)
+    live = {task.group for task in tasks if task.live}
+    ended = [
+        name for name in dict.fromkeys(task.group for task in news) if name in groups and name not in live
+    ]
+    shown = live.union(ended[:_ENDED_GROUPS]) - {"default"}
+    rows = [
+        SidebarRow(GROUPS, group=group, is_bar=is_bar)
+        for name, group in groups.items()
+        if name in shown
+        for is_bar in (False, True)
+    ]
+    return [SidebarRow(GROUPS), *rows] if rows else []
+
+
+def _with_group_folds(rows: list[SidebarRow], hidden: Mapping[str, int]) -> list[SidebarRow]:
+    """Puts each group's fold after the last family that has one of its ended tasks."""
+    last = {
+        row.task.group: at for at, row in enumerate(rows) if row.task and not (row.task.live or row.folded)
+    }
+    for at, group in sorted(((last[group], group) for group in hidden if group in last), reverse=True):
+        end = next((after for after in range(at + 1, len(rows)) if not rows[after].depth), len(rows))
+        rows.insert(end, SidebarRow(rows[at].section, rows[at].task, 0, hidden[group], is_group_fold=True))
+    return rows
+
+
 def sidebar_rows(
-    tasks: Iterable[Task],
+    thinned: Thinned,
     is_listed: Callable[[Task], bool],
     search: str,
     unfolded: Collection[str],
     today: date,
 ) -> list[SidebarRow]:
     sections: dict[str, list[Family]] = {name: [] for name in _SECTIONS}
-    for family in _families(tasks):
+    for family in _families(thinned.tasks):
         if any(is_listed(task) for _, task in family):
             sections[_section_of(family, today)].append(family)
     rows = []
     for name, families in sections.items():
         if name == RUNNING:
-            families.sort(
-                key=lambda family: (_waits(family), not any(is_working(task) for _, task in family))
-            )
+            families.sort(key=_place_in_running)
         else:
             families.sort(key=_last_change, reverse=True)
         is_whole = search or QUEUE in unfolded
@@ -129,12 +170,13 @@ def sidebar_rows(
         members: list[SidebarRow] = []
         for family in families[: len(families) - len(later)]:
             if search:
-                family = _with_ancestors(family, {task.id for _, task in family if _matches(task, search)})
+                family = _with_ancestors(family, {task.id for _, task in family if matches(task, search)})
             if family:
                 members += _rows(
                     name, family, bool(search) or len(family) <= 2 or family[0][1].id in unfolded
                 )
-        members += [SidebarRow(name, later[0][0][1], 0, len(later))] if later else []
+        folded = len(later) + (thinned.queued if name == RUNNING else 0)
+        members += [SidebarRow(name, families[-1][0][1], 0, folded)] if folded and families else []
         if members or name == RUNNING:
             rows += [SidebarRow(name), *members]
-    return rows
+    return _with_group_folds(rows, thinned.ended)

@@ -8,8 +8,12 @@ from textual.strip import Strip
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, task_number
-from sup.supervisor.display.wording import is_news, is_working, title_of
+from sup.protocol.text import one_line
+from sup.supervisor.display.cells import fit_ends
+from sup.supervisor.display.wording import is_news, is_working, state_word, title_of
+from sup.supervisor.ui.change_counts import ChangeCounts
 from sup.supervisor.ui.marks import mark_of, spins
+from sup.supervisor.ui.progress import draw_bar, draw_counts
 from sup.supervisor.ui.sidebar_rows import RUNNING, SidebarRow
 from sup.supervisor.ui.theme import (
     BLANK,
@@ -50,9 +54,9 @@ class TaskList(Lines, can_focus=True):
         Binding("delete", "delete"),
     ]
 
-    def __init__(self, is_searching: Callable[[], bool]) -> None:
+    def __init__(self, is_searching: Callable[[], bool], changes: ChangeCounts) -> None:
         super().__init__("list")
-        self._is_searching = is_searching
+        self._is_searching, self._changes = is_searching, changes
         self.rows: list[SidebarRow | None] = []  # None is the space above a heading.
         self.active: str | None = None
         self.frame = 0
@@ -60,11 +64,12 @@ class TaskList(Lines, can_focus=True):
 
     def set_rows(self, rows: list[SidebarRow]) -> None:
         before = self._chosen()
-        self.rows = [entry for row in rows for entry in ([row] if row.task else [None, row])][1:]
+        self.rows = [entry for row in rows for entry in ([row] if row.task or row.group else [None, row])][1:]
         running = [row.task for row in rows if row.task and not row.folded and row.section == RUNNING]
+        running = [task for task in running if not task.is_auxiliary]
         queued = sum(task.status == Status.QUEUED for task in running)
         self._working = sum(map(is_working, running)) - queued
-        self._queued = queued + sum(row.folded for row in rows if not row.depth)
+        self._queued = queued + sum(row.folded for row in rows if not (row.depth or row.is_group_fold))
         self._needing_input = sum(bool(task.request) for task in running)
         self.point_at(before.task.id if before and before.task else None)
         if before and before.folded:
@@ -99,6 +104,8 @@ class TaskList(Lines, can_focus=True):
         row = self.rows[index]
         if row is None:
             return BLANK
+        if row.group:
+            return (draw_bar if row.is_bar else draw_counts)(row.group, width)
         if not (task := row.task):
             if row.section != RUNNING:
                 return spread([(f" {row.section}", DIM + BOLD)], [], width)
@@ -110,12 +117,18 @@ class TaskList(Lines, can_focus=True):
             style = CHOSEN
         if row.folded:
             left: list[Part] = [(f"{indent}▸ {row.folded} more", DIM)]
+            left += [(f" of {task.group}", FAINT)] if row.is_group_fold else []
             return spread(left, [], width).apply_style(style + clickable(row.action))
         glyph, colour = mark_of(task, self.frame)
-        left = [(indent + glyph, colour), (f" {title_of(task)}", _emphasis(task, row.depth))]
         right = [(f" {task_number(task.id)} ", FAINT)]
         if task.attempt > 1:
             right.insert(0, (f" ↻{task.attempt}", WARN))
+        checking = [(" checking", BUSY)] if state_word(task) == "checking" else []
+        right = (checking or self._changes.of(task)) + right
+        title = one_line(title_of(task))
+        if not (task.name or task.worktree or task.description or task.agent):
+            title = fit_ends(title, max(width - len(indent) - 2 - line(*right).cell_length, 1))
+        left = [(indent + glyph, colour), (f" {title}", _emphasis(task, row.depth))]
         group = (f" {task.group}", FAINT)
         if task.group and task.live and line(*left, group, *right).cell_length <= width:
             left.append(group)
@@ -138,7 +151,8 @@ class TaskList(Lines, can_focus=True):
         places = [index for index, row in enumerate(self.rows) if row and row.task]
         if self._cursor in places:
             self._cursor = places[max(min(places.index(self._cursor) + steps, len(places) - 1), 0)]
-            self._top = max(min(self._top, self._cursor - 1), self._cursor - self.size.height + 1)
+            above = 0 if self._cursor == places[0] else self._cursor - 1
+            self._top = max(min(self._top, above), self._cursor - self.size.height + 1)
             self.redraw()
 
     async def action_choose(self) -> None:

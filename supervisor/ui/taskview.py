@@ -1,5 +1,6 @@
 """Shows the tab that is in view."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,13 +12,19 @@ from textual.strip import Strip
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Question
 from sup.protocol.agent.state import PlanEntry, initial_state
+from sup.protocol.errors import SupError
 from sup.protocol.task import Task
+from sup.protocol.text import plain
 from sup.supervisor import Client
+from sup.supervisor.display.wording import title_of
 from sup.supervisor.ui import asking, panels
+from sup.supervisor.ui.change_counts import ChangeCounts
 from sup.supervisor.ui.conversation import Conversation
+from sup.supervisor.ui.diff_page import DiffPage
 from sup.supervisor.ui.document import Block, Document
 from sup.supervisor.ui.following import LogFollower
 from sup.supervisor.ui.form import Form
+from sup.supervisor.ui.model import Model
 from sup.supervisor.ui.request_panel import Request, RequestPanel
 from sup.supervisor.ui.shell import ShellOutput
 from sup.supervisor.ui.theme import BOLD, DIM, clickable, line
@@ -26,6 +33,7 @@ from sup.supervisor.ui.widgets import Lines, Pager, Splitter
 _WIDE = 110
 _PAUSE = 0.08
 _LONG_PAUSE = 0.4  # This is for what is only glanced at: a sub-agent's last words, or a flood.
+_AUXILIARY_LINES, _AUXILIARY_BYTES = 3, 4096
 
 Feed = Conversation | ShellOutput
 
@@ -38,9 +46,20 @@ def open_feed(client: Client, task: Task) -> Feed:
 class TaskView(Vertical):
     """Draws one task. Only its log and its sub-agents' are followed, and another tab catches up when it is shown."""
 
-    def __init__(self, client: Client, here: str, welcome: Block, on_split: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        model: Model,
+        changes: ChangeCounts,
+        here: str,
+        welcome: Block,
+        on_split: Callable[[int], None],
+    ) -> None:
         super().__init__()
-        self._client, self._here = client, here
+        self._client, self._model, self.changes, self._here = client, model, changes, here
+        self.diffs: dict[str, DiffPage] = {}  # A tab that has one shows it in place of its log.
+        self._auxiliary: Task | None = None
+        self._auxiliary_lines: list[str] = []
         self.record: Task | None = None
         self.feed: Feed | None = None
         self._feeds: dict[str, Feed] = {}
@@ -88,6 +107,26 @@ class TaskView(Vertical):
         return self.feed if isinstance(self.feed, Conversation) else None
 
     @property
+    def diff(self) -> DiffPage | None:
+        return self.diffs.get(self.record.id) if self.record else None
+
+    def close_diff(self, id: str) -> None:
+        self.diffs.pop(id, None)
+        self.draw()
+
+    def show_file(self, index: int) -> None:
+        """Scrolls the diff to a file, or to the list for an index before the first."""
+        if self.diff and index < len(self.diff.starts):
+            self.main.go_to_block(self.diff.starts[index] if index >= 0 else 0)
+
+    def step_file(self, steps: int) -> None:
+        if self.diff:
+            block, offset = self.main.first_shown
+            index = self.diff.file_at(block)
+            is_past_start = index >= 0 and (block, offset) > (self.diff.starts[index], 0)
+            self.show_file(index if steps < 0 and is_past_start else index + steps)
+
+    @property
     def _pending(self) -> list[PermissionRequest | Question]:
         if not (self.conversation and self.record and self.record.activity):
             return []
@@ -119,6 +158,10 @@ class TaskView(Vertical):
     def placeholder(self) -> str:
         if form := self.form:
             return asking.form_placeholder(form)
+        if self.diff and self.record:
+            return (
+                "Feedback for the agent, or " if self.record.agent else ""
+            ) + "/merge; esc closes the diff"
         return panels.placeholder(self.record, bool(self.conversation and self.conversation.state.queue))
 
     def set_split(self, percent: int) -> None:
@@ -126,18 +169,20 @@ class TaskView(Vertical):
 
     def keep_only(self, ids: list[str]) -> None:
         self._feeds = {id: feed for id, feed in self._feeds.items() if id in ids}
+        self.diffs = {id: diff for id, diff in self.diffs.items() if id in ids}
 
     def show(self, task: Task | None, subagents: list[Task]) -> None:
         if task and task.id not in self._feeds:
             self._feeds[task.id] = open_feed(self._client, task)
         self.record, self._subagents = task, subagents
+        self._auxiliary = self._model.auxiliary_of(task) if task else None
         self.feed = self._feeds[task.id] if task else None
         self.pull()
         # The frame is drawn first, because starting a thread waits for a free core.
         self.set_timer(_PAUSE / 2, self._follow)
 
     def _follow(self) -> None:
-        tasks = [self.record, *self._subagents] if self.record else []
+        tasks = filter(None, [self.record, self._auxiliary, *self._subagents])
         wanted = {task.id: task for task in tasks if task.live or task.leftovers}
         for id, follower in list(self._followers.items()):
             if id not in wanted or (not follower.is_alive() and follower.task is not wanted[id]):
@@ -168,35 +213,48 @@ class TaskView(Vertical):
         if self.conversation:
             for child in self._subagents:
                 self.conversation.show_child(self._client.log_of(child))
+        self._auxiliary_lines = self._last_lines(self._auxiliary) if self._auxiliary else []
         self.draw()
+
+    def _last_lines(self, task: Task) -> list[str]:
+        with contextlib.suppress(SupError):  # Its own tab says why there is no output.
+            chunks = self._client.log_of(task).chunks(None, None, _AUXILIARY_LINES, _AUXILIARY_BYTES, False)
+            return plain(b"".join(chunk.data for chunk in chunks).decode(errors="replace")).splitlines()
+        return []
 
     def draw(self) -> None:
         task, conversation, width = self.record, self.conversation, self.size.width - 2
         state = conversation.state if conversation else initial_state()
-        self.main.document = (
-            self.feed.document if self.feed else Document() if self.is_starting else self._welcome
-        )
+        shown = self.diff or self.feed
+        self.main.document = shown.document if shown else Document() if self.is_starting else self._welcome
         self.tools.document = conversation.tools if conversation else Document()
-        has_room = not (self.is_narrow or (conversation and conversation.has_unfolded))
+        has_room = not (self.is_narrow or self.diff or (conversation and conversation.has_unfolded))
         self.side.display = self._splitter.display = has_room and bool(
             self.tools.document.blocks or state.plan
         )
-        is_scrolled = bool(self.main.document.top or self.tools.document.top)
-        self.heading.show(
-            [
-                panels.heading(task, is_scrolled, width)
-                if task
-                else line(("starting…" if self.is_starting else "new", DIM))
-            ]
-        )
+        self.draw_heading()
         self.todo.show_all(panels.todo_list(state.plan, self.todo.size.width, max(self.size.height // 5, 3)))
         self._tools_title.show([line(("Tools", DIM + BOLD))] if self.tools.document.blocks else [])
         notice = panels.notice(task, state.queue if task.live else [], width) if task else []
+        if self._auxiliary:
+            notice += panels.auxiliary(self._auxiliary, self._auxiliary_lines, width)
         self.notice.show_all(notice if has_room else self._folding_todo(state.plan, width) + notice)
         self._draw_request()
         self.main.redraw()
         self.tools.redraw()
         self.on_draw()
+
+    def draw_heading(self) -> None:
+        task, width = self.record, self.size.width - 2
+        if task and self.diff:
+            heading = self.diff.heading(title_of(task), self.main.first_shown[0], width)
+        elif task:
+            is_scrolled = bool(self.main.document.top or self.tools.document.top)
+            group = self._model.groups.get(task.group or "")
+            heading = panels.heading(task, group, self.changes.of(task), is_scrolled, width)
+        else:
+            heading = line(("starting…" if self.is_starting else "new", DIM))
+        self.heading.show([heading])
 
     def _folding_todo(self, plan: list[PlanEntry], width: int) -> list[Strip]:
         if self.is_todo_unfolded:

@@ -12,14 +12,17 @@ from sup.supervisor.ui.widgets import Lines
 _WIDTH = 40
 _ROWS_FOR_EACH = 12  # Each toast needs so many rows of screen, so that most of a small one stays free.
 _SECONDS = 8
+_SECONDS_OF_A_NOTE = 30
+_NOTES_AT_ONCE = 4
 _MARKS = {"done": ("✓", GOOD), "needs_input": ("◆", WARN)}
 
 
 class Toast(Lines):
     """Shows one notice, which may be about a task and about one of its permission requests."""
 
-    def __init__(self, about: str | None, permission_id: str | None) -> None:
+    def __init__(self, about: str | None, permission_id: str | None, is_of_batch: bool = False) -> None:
         super().__init__()
+        self.is_of_batch = is_of_batch
         self.about, self.permission_id = about, permission_id
 
 
@@ -30,38 +33,51 @@ class Toasts(Vertical):
         super().__init__()
         self.toasts: list[Toast] = []
         self.display = False
+        self._note: Toast | None = None
+        self._noted: list[str] = []
 
     def announce(self, task: Task, event: Event) -> None:
         self.withdraw(task.id)
         glyph, style = _MARKS.get(event["notification"], ("✗", BAD))
         summary = ("refused: " if event["notification"] == "refused" else "") + event["summary"]
-        lines = [spread([(f"{glyph} ", style), (title_of(task), BOLD)], [(" ^g opens", DIM)], _WIDTH)]
+        summary = summary.removeprefix(f"the batch in {task.group} ")
+        title = task.group if is_about_batch(event) and task.group else title_of(task)
+        lines = [spread([(f"{glyph} ", style), (title, BOLD)], [(" ^g opens", DIM)], _WIDTH)]
         lines += wrapped(summary[:400], PLAIN, _WIDTH, ("  ", PLAIN))[:2]
         link = clickable(f"open('{task.id}')")
-        toast = Toast(task.id, event.get("request"))
+        toast = Toast(task.id, event.get("request"), is_about_batch(event))
         toast.show_all([strip.adjust_cell_length(_WIDTH, PLAIN).apply_style(link) for strip in lines])
         self._add(toast, style)
 
     def say(self, text: str, style: Style = DIM) -> None:
         toast = Toast(None, None)
         toast.show_all(wrapped(text[:600], PLAIN, _WIDTH))
-        self._drop([other for other in self.toasts if not other.about])
+        self._drop([other for other in self.toasts if not other.about and other is not self._note])
         self._add(toast, style)
+
+    def note(self, text: str) -> None:
+        """Tells what the user should know. Notes that come together share a toast, and it stays for longer."""
+        earlier = [note for note in self._noted if note != text] if self._note in self.toasts else []
+        self._drop([self._note] if self._note else [])
+        self._note, self._noted = Toast(None, None), [*earlier, text][-_NOTES_AT_ONCE:]
+        self._note.show_all([strip for note in self._noted for strip in wrapped(note[:600], PLAIN, _WIDTH)])
+        self._add(self._note, WARN, _SECONDS_OF_A_NOTE)
 
     def review(self, task: Task) -> None:
         """Takes back what was answered or seen meanwhile, perhaps in another window."""
-        if any(toast.about == task.id and is_stale(toast.permission_id, task) for toast in self.toasts):
+        own = (toast for toast in self.toasts if toast.about == task.id and not toast.is_of_batch)
+        if any(is_stale(toast.permission_id, task) for toast in own):
             self.withdraw(task.id)
 
     def withdraw(self, id: str | None) -> None:
         self._drop([toast for toast in self.toasts if toast.about == id])
 
-    def _add(self, toast: Toast, style: Style) -> None:
+    def _add(self, toast: Toast, style: Style, seconds: float = _SECONDS) -> None:
         toast.styles.border_left = ("outer", style.color.name if style.color else "white")
         self.toasts.append(toast)
         self.mount(toast)
         self._drop(self.toasts[: -max(self.screen.size.height // _ROWS_FOR_EACH, 1)])
-        self.set_timer(_SECONDS, lambda: self._drop([toast]))
+        self.set_timer(seconds, lambda: self._drop([toast]))
 
     def _drop(self, toasts: list[Toast]) -> None:
         for toast in toasts:
@@ -72,6 +88,11 @@ class Toasts(Vertical):
 
     def on_click(self) -> None:
         self.withdraw(None)
+
+
+def is_about_batch(event: Event) -> bool:
+    """Says whether the event speaks for a whole batch. It names the task that ended last."""
+    return event["type"] == "batch_ended"
 
 
 def is_stale(permission_id: str | None, task: Task) -> bool:

@@ -12,7 +12,7 @@ from textual.selection import Selection
 from textual.strip import Strip
 from textual.widget import Widget
 
-from sup.supervisor.ui.document import Document
+from sup.supervisor.ui.document import Document, Spot
 from sup.supervisor.ui.theme import BLANK, BUSY, CHOSEN, DIM, FAINT, PLAIN, Part, line
 
 _WHEEL_LINES = 3
@@ -128,6 +128,15 @@ class Pager(Lines, can_focus=True):
     @property
     def _page(self) -> tuple[int, int]:
         return max(self.size.width - 1, 8), self.size.height
+
+    @property
+    def first_shown(self) -> Spot:
+        return self.document.first_shown(*self._page)
+
+    def go_to_block(self, index: int) -> None:
+        self.screen.clear_selection()
+        self.document.go_to((index, 0), *self._page)
+        self._on_scroll()
 
     def redraw(self) -> None:
         width, height = self._page

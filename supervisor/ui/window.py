@@ -9,6 +9,7 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.supervisor.ui import keys
 from sup.supervisor.ui.command_list import help_page
+from sup.supervisor.ui.crowds import fold_of
 from sup.supervisor.ui.frame import Frame
 from sup.supervisor.ui.steering import Work
 
@@ -32,6 +33,9 @@ class Window(Frame):
         self.tabs.step(self.model.tabs, steps)
 
     def action_step_running(self, steps: int) -> None:
+        if self.view.diff:
+            self.view.step_file(steps)
+            return
         listed = [row.task for row in self.list.rows if row and row.task and not row.folded]
         self.tabs.step([task.id for task in listed if task.live and task.status != Status.QUEUED], steps)
 
@@ -46,6 +50,8 @@ class Window(Frame):
             self.search.value, self.sidebar.is_called = "", None
             self.set_focus(self.composer)
             self._draw_around_view()
+        elif task and self.view.diff:
+            self.view.close_diff(task.id)
         elif task and task.agent and task.activity:
             self.operations.begin(self.steering.interrupt(task))
 
@@ -94,8 +100,15 @@ class Window(Frame):
             self.commands.delete(task)
 
     def action_unfold(self, id: str) -> None:
-        self.sidebar.unfolded.add(id)
+        self.sidebar.unfolded[id] += 1
         self._draw_table()
+
+    def action_unfold_group(self, id: str) -> None:
+        if (task := self.model.tasks.get(id)) and task.group:
+            self.action_unfold(fold_of(task.group))
+
+    def action_show_file(self, index: int) -> None:
+        self.view.show_file(index)
 
     def action_toggle_scope(self) -> None:
         self.saved.set("all projects", not self.sidebar.lists_all)

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from sup.protocol.home import Home
 from sup.protocol.task import Task, timestamp
 from sup.supervisor.ui import markdown
+from sup.supervisor.ui.crowds import Thinned
 from sup.supervisor.ui.document import Document, Drawn
 from sup.supervisor.ui.markdown import Message
 from sup.supervisor.ui.panels import tab_bar
@@ -297,7 +298,7 @@ def test_ended_tasks_are_sorted_by_day():
         )
         for day in days
     ]
-    rows = sidebar_rows(tasks, lambda _: True, "", (), today=date(2026, 3, 20))
+    rows = sidebar_rows(Thinned(tasks, 0, {}), lambda _: True, "", (), today=date(2026, 3, 20))
     assert [(row.task.id, row.section) for row in rows if row.task] == [
         (f"task_{day}", name) for day, name in days.items()
     ]

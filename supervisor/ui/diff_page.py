@@ -1,0 +1,146 @@
+"""Lays a worktree's changes out as a document: a list of the files, and then each file's patch."""
+
+import bisect
+import functools
+import re
+from collections.abc import Iterator
+
+from textual.strip import Strip
+
+from sup.protocol.text import shortened
+from sup.protocol.units import counted
+from sup.supervisor.ui.change_counts import count_parts
+from sup.supervisor.ui.document import Document, Drawn
+from sup.supervisor.ui.theme import (
+    ADDED,
+    BLANK,
+    BOLD,
+    BUSY,
+    DIM,
+    FAINT,
+    PLAIN,
+    RAISED,
+    REMOVED,
+    WARN,
+    Part,
+    clickable,
+    line,
+    spread,
+    wrapped,
+)
+from sup.supervisor.worktrees.diff import Diff, FileDiff
+
+_LINES_IN_A_BLOCK = 20
+_LONGEST_LINE = 2000
+_HUNK = re.compile(r"@@ -[0-9,]+ \+([0-9]+)")
+_NOTED = ("old mode", "new mode")
+
+# A line of a patch has its number in the new file, if it is there, and its text with git's mark.
+_Line = tuple[int | None, str]
+
+
+def _lines_of(file: FileDiff) -> Iterator[_Line]:
+    if file["binary"]:
+        yield None, "\\ a binary file"
+        return
+    number = None
+    for text in (file["patch"] or "").removesuffix("\n").split("\n"):
+        if found := _HUNK.match(text):
+            number = int(found[1])
+            yield None, text
+        elif number is None or text.startswith("diff --git "):
+            number = None
+            yield from [(None, f"\\ {text}")] if text.startswith(_NOTED) else []
+        elif text.startswith(("-", "\\")):
+            yield None, text
+        else:
+            yield number, text
+            number += 1
+
+
+def _draw_lines(lines: list[_Line], digits: int, width: int) -> list[Strip]:
+    strips = []
+    for number, text in lines:
+        mark, style = text[:1], {"+": ADDED, "-": REMOVED, " ": PLAIN}.get(text[:1], DIM)
+        shown = shortened(text if mark == "@" else text[1:].removesuffix("\r"), _LONGEST_LINE)
+        gutter = line((f"{number or '':>{digits}} ", FAINT))
+        first = (mark if mark in "+-" else " ", style)
+        for strip in wrapped(shown, style, width - digits - 1, first):
+            strips.append(gutter + strip)
+            gutter = line((" " * (digits + 1), PLAIN))
+    return strips
+
+
+def _name(file: FileDiff) -> str:
+    return f"{file['old_path']} → {file['path']}" if file["old_path"] else file["path"]
+
+
+def _facts(file: FileDiff) -> list[Part]:
+    status = "" if file["status"] == "modified" else f" {file['status']}"
+    return [
+        (status, DIM),
+        *([(" binary", DIM)] if file["binary"] else count_parts(file["added"], file["removed"])),
+    ]
+
+
+def _draw_entry(index: int, file: FileDiff, width: int) -> list[Strip]:
+    return [spread([(_name(file), BUSY)], _facts(file), width).apply_style(clickable(f"show_file({index})"))]
+
+
+def _draw_title(file: FileDiff, width: int) -> list[Strip]:
+    return [spread([(f" {_name(file)}", BOLD)], [*_facts(file), (" ", PLAIN)], width).apply_style(RAISED)]
+
+
+def _remarks(diff: Diff) -> Iterator[str]:
+    if not diff["files"]:
+        yield f"The worktree holds nothing beyond {diff['base']}."
+    if not diff["base_recorded"]:
+        yield f"No base is recorded, so it is your current branch, {diff['base']}."
+    for name in diff["repositories"]:
+        yield f"{name} is a repository of its own, and is left out."
+
+
+class DiffPage:
+    """Holds the document, and knows where each file starts. Only the blocks in view are laid out."""
+
+    def __init__(self, diff: Diff) -> None:
+        self._diff, files = diff, diff["files"]
+        blocks = [Drawn(functools.partial(wrapped, remark, WARN)) for remark in _remarks(diff)]
+        if len(files) > 1:
+            blocks += [Drawn(functools.partial(_draw_entry, index, file)) for index, file in enumerate(files)]
+        self.starts: list[int] = []
+        for file in files:
+            blocks += [Drawn(lambda _: [BLANK])] if blocks else []
+            self.starts.append(len(blocks))
+            blocks.append(Drawn(functools.partial(_draw_title, file)))
+            lines = list(_lines_of(file))
+            digits = max(len(str(max((number or 0 for number, _ in lines), default=0))), 3)
+            for at in range(0, len(lines), _LINES_IN_A_BLOCK):
+                blocks.append(
+                    Drawn(functools.partial(_draw_lines, lines[at : at + _LINES_IN_A_BLOCK], digits))
+                )
+        self.document = Document(*blocks, top=(0, 0))
+
+    def file_at(self, block: int) -> int:
+        """Gives the index of the file that a block belongs to, or -1 for the list."""
+        return bisect.bisect_right(self.starts, block) - 1
+
+    def keep_place_of(self, earlier: "DiffPage") -> None:
+        """Scrolls to where the reader was in the same file, if that is still changed."""
+        paths = [file["path"] for file in self._diff["files"]]
+        if (top := earlier.document.top) is None:
+            self.document.top = None
+        elif (index := earlier.file_at(top[0])) >= 0 and (
+            path := earlier._diff["files"][index]["path"]
+        ) in paths:
+            block = self.starts[paths.index(path)] + top[0] - earlier.starts[index]
+            is_in_file = block < len(self.document.blocks) and self.file_at(block) == paths.index(path)
+            self.document.top = (block, top[1]) if is_in_file else (self.starts[paths.index(path)], 0)
+
+    def heading(self, label: str, first_block: int, width: int) -> Strip:
+        diff, index = self._diff, self.file_at(first_block)
+        files = diff["files"]
+        left = [(f"{label} ", BOLD), (f"against {diff['base']}", DIM)]
+        left += [(f" · {files[index]['path']}", PLAIN)] if index >= 0 else []
+        place = f"file {index + 1}/{len(files)}" if index >= 0 else counted(len(files), "file")
+        return spread(left, [(f" {place}", DIM), *count_parts(diff["added"], diff["removed"])], width)

@@ -11,6 +11,7 @@ from repositories import shell
 
 from sup.supervisor.ui.diff_page import DiffPage
 
+pytest_plugins = ["ui_driver"]
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
 

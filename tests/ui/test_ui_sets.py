@@ -7,6 +7,8 @@ from sup.supervisor.ui.crowds import fold_of, thin_out
 from sup.supervisor.ui.progress import draw_bar
 from sup.supervisor.ui.sidebar_rows import sidebar_rows
 
+pytest_plugins = ["ui_driver"]
+
 
 def batch_task(number):
     if number > 9000:

@@ -58,10 +58,12 @@ def _reason_note(what: str, reason: str, room: int) -> str:
     """Words why a task is queued, to stand before its command.
 
     Where both do not fit, the command has the first claim to half the room, and the reason loses `waiting`,
-    which the status implies.
+    which the status implies. So does a wait for a slot, which is then left out.
     """
     left = room - len("[] ")
     if cell_width(reason) + cell_width(what[:room]) > left:
+        if reason.startswith("waiting for a slot"):
+            return ""
         left -= min(cell_width(what[:room]), room // 2)
         reason = reason.removeprefix("waiting").lstrip(": ").removeprefix("for a ")
     return f"[{fit(reason, left)}] " if left >= _NARROWEST_LAST_COLUMN else ""

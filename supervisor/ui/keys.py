@@ -16,7 +16,7 @@ KEYS = [
     Key(
         "escape",
         "escape",
-        "close a diff, or else interrupt this tab's agent and take its queued prompts back",
+        "interrupt the agent of this tab, and take its queued prompts back; or close a diff",
     ),
     Key("ctrl+t", "open('new')", "start something new"),
     Key("ctrl+x", "hide", "hide this tab; its task runs on"),

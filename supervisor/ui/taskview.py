@@ -13,6 +13,7 @@ from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Question
 from sup.protocol.agent.state import PlanEntry, initial_state
 from sup.protocol.errors import SupError
+from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.protocol.text import plain
 from sup.supervisor import Client
@@ -162,6 +163,8 @@ class TaskView(Vertical):
             return (
                 "Feedback for the agent, or " if self.record.agent else ""
             ) + "/merge; esc closes the diff"
+        if self.record and self._auxiliary and self.record.status == Status.QUEUED:
+            return "It starts once its worktree is set up; / for commands"
         return panels.placeholder(self.record, bool(self.conversation and self.conversation.state.queue))
 
     def set_split(self, percent: int) -> None:

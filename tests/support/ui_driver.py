@@ -95,9 +95,9 @@ class Ui:
         section = None
         for line in filter(None, self.text("#list").splitlines()):
             mark, *words = line.split()
-            if mark.isalpha():
+            if mark.isalpha() and mark[0].isupper():
                 section = mark
-            elif words[0] == name:
+            elif words[:1] == [name]:
                 return section, mark
         return None, None
 
@@ -105,7 +105,7 @@ class Ui:
         self.until(lambda: (row := self.row(name))[0] == section and row[1] in marks)
 
     def counts(self, running):
-        self.until(lambda: self.lines("#list")[0].split()[:2] == ["Running", str(running)])
+        self.until(lambda: ["Running", str(running)] in [line.split()[:2] for line in self.lines("#list")])
 
     def conversation(self):
         """All the lines of the visible tab, from the top down, as paging through it shows them."""

@@ -128,7 +128,7 @@ def test_queues_restarts_and_memory_ends_show(sup, open_ui):
     ui.lists("eval", "Running", "◌")
     ui.counts(1)
     ui.sees("train gpu", "#list")
-    ui.sees("queued · group gpu · priority 3", "#heading")
+    ui.sees("queued · group gpu 0/2 · priority 3", "#heading")
     ui.sees("waiting for a slot in gpu", "#notice")
     ui.enter("/resume")
     ui.shows_line("started")

@@ -148,7 +148,8 @@ def _parse(output: str, stat: bool) -> list[FileDiff]:
     summary, _, patch = output.partition("\0\0")
     fields = iter(summary.removesuffix("\0").split("\0") if summary else ())
     statuses: dict[str, str] = {}
-    patches = _patches_by_heading(patch)
+    # `run_git` has taken the last newline off, and `git apply` refuses a patch without it.
+    patches = _patches_by_heading(patch + "\n")
     files = []
     for field in fields:
         if field.startswith(":"):

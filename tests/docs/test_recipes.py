@@ -113,8 +113,6 @@ def test_a_prompt_becomes_merged_work_once_its_check_passes(sup, agents):
     )
     assert (sup.work.parent / "checked").read_text() == "fixed\n" * 2
     assert shell("git show main:login.py; git branch") == "fixed\n* main"
-    if "\n+fixedCommitted" in printed:
-        pytest.xfail("`sup diff` drops the newline at the end of its last patch")
     assert "\n+fixed\n" in printed
 
 

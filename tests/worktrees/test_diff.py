@@ -77,6 +77,17 @@ def test_every_kind_of_change_is_in_a_patch_that_applies_and_nothing_is_written(
     shell(f"diff -r -x .git -x .env -x own ../copy {path}; test -x ../copy/tool -a -L ../copy/link")
 
 
+@pytest.mark.parametrize(
+    "change",
+    ["echo y >> tool", "printf y >> tool", r"printf '\0' > tool", "chmod +x tool", "mv tool z", "touch z"],
+)
+def test_the_last_patch_is_whole(path, change):
+    shell(change, path)
+    (file,) = diff_of(path, ".")["files"]
+    subprocess.run(["git", "apply"], input=file["patch"].encode(), check=True)
+    shell(f"diff -r -x .git -x .sup . {path}")
+
+
 def test_a_terminal_gets_gits_colours_and_pager_but_no_escape_of_a_files(sup, path):
     task = finished(sup, r"printf '\033[31mred\033]0;x\007\n' > file; printf 'a\0b' > image", worktree="w")
     shell("git config color.diff.new blue; git config pager.diff 'sed s/^/paged:$LESS:/'")

@@ -1,6 +1,5 @@
 """Copies the ignored files that `.worktreeinclude` names, and remembers what each copy held."""
 
-import codecs
 import contextlib
 import json
 import os
@@ -25,10 +24,9 @@ def copy_included(sources: Sequence[str], path: str) -> list[str]:
     for source in sources:
         if not os.path.isfile(listing := os.path.join(source, _LIST)):
             continue
-        with open(listing, "rb") as file:
-            if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-                notices.append(f"{listing} is UTF-16 text, so nothing was copied; save it as UTF-8")
-                continue
+        if fault := _why_unreadable(listing):
+            notices.append(f"nothing was copied, because {listing} {fault}")
+            continue
         for name in _included(source):
             if os.path.lexists(os.path.join(path, name)):
                 continue
@@ -48,6 +46,17 @@ def copy_included(sources: Sequence[str], path: str) -> list[str]:
     return notices + [
         f"did not copy {sample(names, 'file')} that {_LIST} names: {why}" for why, names in left_out.items()
     ]
+
+
+def _why_unreadable(listing: str) -> str | None:
+    """Finds the ways of saving the list in which git would see none of its patterns, and say nothing."""
+    with open(listing, "rb") as file:
+        text = file.read().rstrip()
+    if b"\0" in text:
+        return "is UTF-16 or UTF-32 text; save it as UTF-8"
+    if b"\r" in text and b"\n" not in text:
+        return "ends its lines with CR alone; save it with LF or CRLF"
+    return None
 
 
 def sample(found: Sequence[str], noun: str) -> str:

@@ -141,6 +141,8 @@ def test_a_copy_never_follows_a_link_replaces_a_file_or_becomes_committable(repo
     assert os.listdir("../outside") == [] and shell("cat .env; git status -suall", made.path) == "theirs"
     Path(".worktreeinclude").write_text(".env", encoding="utf-16")
     assert "save it as UTF-8" in opened("next").notices[0]
+    Path(".worktreeinclude").write_bytes(b".env\rtoken\r")
+    assert "save it with LF" in opened("last").notices[0]
 
 
 def test_the_setup_is_due_until_it_has_succeeded_and_only_where_it_was_set_first():

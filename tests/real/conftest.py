@@ -39,6 +39,10 @@ class RealAgent:
         self._sup, self._model, self._home = sup, model, home
 
     def run(self, prompt=None, logged_in=True, **options):
+        return self._sup.client.run(prompt, agent=self.name, env=self.variables(logged_in), **options)
+
+    def variables(self, logged_in=True):
+        """Writes the agent's settings, and gives the variables that it needs."""
         variables = {}
         for key, value in (self.recipe.quiet | (self.recipe.logged_in if logged_in else {})).items():
             value = value.replace("<url>", self._model.url)
@@ -47,7 +51,7 @@ class RealAgent:
                 (self._home / key[2:]).write_text(value)
             else:
                 variables[key] = value
-        return self._sup.client.run(prompt, agent=self.name, env=variables, **options)
+        return variables
 
 
 @pytest.fixture(params=pinned.chosen())

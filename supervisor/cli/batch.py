@@ -38,6 +38,8 @@ def run_batch(
     else:
         if follow or options.get("group") is None:
             complain(_description(queued))
+        if padded := next((text for text in lines.texts if text[-1].isspace()), None):
+            complain(f"spaces at the end of a line are kept, as in {padded[-60:]!r}")
         pass_on_warnings(client, task_id(queued.batch.first), "the batch")
     if json:
         print_json(client.batch_records(queued) if queued else [])

@@ -44,6 +44,7 @@ def test_a_batch_has_a_group_of_its_own_until_its_last_task_is_removed(sup):
     sup.cli("rm", again.id)
     assert "batch-3" not in groups(sup)
     assert sup.json("run", "--each", "-", "echo", input="\n") == []
+    assert "are kept, as in 'a '" in sup.cli("run", "--each", "-", "echo", input="a \n").stderr
 
 
 def test_a_refused_batch_leaves_nothing(sup):

@@ -86,7 +86,7 @@ def accepted_templates(seed):
 
 def words_seen(shell, template, line, folder):
     """Runs the line with `w`, which notes each of its arguments."""
-    script = "w() { printf '%s\\0' \"$@\" >&2; }\n" + fill(template, quoted(line), 7)
+    script = "exec 9>&2 2>errors; w() { printf '%s\\0' \"$@\" >&9; }\n" + fill(template, quoted(line), 7)
     done = subprocess.run(
         [shell, "-c", script],
         cwd=folder,

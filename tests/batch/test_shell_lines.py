@@ -104,6 +104,9 @@ def test_no_line_is_ever_read_as_code(shell, tmp_path):
         for line in LINES:
             words = words_seen(shell, template, line, tmp_path)
             assert not (tmp_path / "ran").exists(), (template, line)
+            # A later `*` must not find what a redirection has made.
+            for file in tmp_path.iterdir():
+                file.unlink()
             # The user's own unquoted variable splits, and commands that run at once mix their lines.
             if "x=" not in template and not ("\n" in line and re.search(r"<\(|[|&]", template)):
                 assert all(line in word for word in words if ">ran" in word), (template, line, words)

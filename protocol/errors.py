@@ -21,6 +21,7 @@ class Code(StrEnum):
     SETTINGS = "settings"
     WORKTREE = "worktree"
     AGENT = "agent"
+    HOST = "host"
     INTERRUPTED = "interrupted"
     SURVIVORS = "survivors"
     TIMEOUT = "timeout"

@@ -126,6 +126,15 @@ class BatchEnded:
         return f"{self.completed} completed, {self.failed} failed{killed}"
 
 
+@dataclass(frozen=True)
+class HostChanged:
+    """Says that a host has a new state, or was `removed`. It concerns no task."""
+
+    host: str
+    state: str
+    type: Literal["host"] = "host"
+
+
 Change = (
     Plain
     | Asked
@@ -136,6 +145,7 @@ Change = (
     | NeedsInput
     | TurnEnded
     | GroupChanged
+    | HostChanged
     | BatchEnded
 )
 

@@ -74,8 +74,10 @@ class History:
         return None
 
     def _add_to_index(self, attempt: int) -> None:
-        if (start := self.log_start(attempt)) is None:
-            return
+        if (start := self.log_start(attempt)) is not None:
+            self.note_start(attempt, start)
+
+    def note_start(self, attempt: int, start: int) -> None:
         with contextlib.suppress(OSError):
             descriptor = self._directory.open_descriptor(_INDEX, os.O_WRONLY | os.O_CREAT)
             try:

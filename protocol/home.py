@@ -80,6 +80,8 @@ class Home:
         self.lock = os.path.join(self.path, "supervisor.lock")
         self.log = os.path.join(self.path, "supervisor.log")
         self.tasks = os.path.join(self.path, "tasks")
+        # A home with this file belongs to a sup on another machine, which mirrors it.
+        self.mirror_mark = os.path.join(self.path, "mirrored")
         self.socket = os.path.join(self.path, "socket")
         if len(os.fsencode(self.socket)) > _LONGEST_SOCKET_PATH or not self.socket.isascii():
             # TMPDIR and XDG_RUNTIME_DIR will not do, because they differ between the callers of one home.
@@ -144,15 +146,13 @@ class Home:
 
     def lock_holder(self) -> int | None:
         """Asks the kernel for the pid that holds the lock. One that cannot be seen from here is 0 or less."""
-        query = [fcntl.F_WRLCK if place == _TYPE else 0 for place in range(5)]
         try:
             with open(self._open_lock(), "rb", buffering=0) as file:
-                found = struct.unpack(_FLOCK, fcntl.fcntl(file, fcntl.F_GETLK, struct.pack(_FLOCK, *query)))
+                return holder_of_lock(file.fileno())
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
             raise self._file_error(self.lock, error) from error
-        return None if found[_TYPE] == fcntl.F_UNLCK else int(found[_PID])
 
     def _open_lock(self) -> int:
         # Opening a FIFO would wait for a writer.
@@ -178,6 +178,12 @@ class Home:
                 "to take the home over; the tasks that ran there then count as lost"
             )
         return SupError(Code.FOREIGN_HOME, message)
+
+
+def holder_of_lock(descriptor: int) -> int | None:
+    query = [fcntl.F_WRLCK if place == _TYPE else 0 for place in range(5)]
+    found = struct.unpack(_FLOCK, fcntl.fcntl(descriptor, fcntl.F_GETLK, struct.pack(_FLOCK, *query)))
+    return None if found[_TYPE] == fcntl.F_UNLCK else int(found[_PID])
 
 
 def _check_owner(directory: str) -> os.stat_result:

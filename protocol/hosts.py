@@ -1,8 +1,29 @@
 """Declares what sup knows of another machine."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypedDict
+
+from sup.protocol.errors import Code, SupError
+
+# Wherever a host is named, this stands for the machine that the command runs on.
+LOCAL = "local"
+# A task has the same number on its host as in the mirror. Those that begin on the host are numbered from this on.
+FIRST_OWN_NUMBER = 1_000_000_001
+# A relay's requests have this in place of a task's token.
+RELAY = "relay"
+_RESERVED = (LOCAL, "slurm")
+
+
+def check_host_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,59}", name, re.ASCII) or name.lower() in _RESERVED:
+        raise SupError(
+            Code.INVALID,
+            f"a host's name has up to 60 letters, digits, dots, dashes and underscores, and is not "
+            f"{' or '.join(_RESERVED)}; give the destination after it, as in `sup host add box me@gpu7`",
+        )
+    return name
 
 
 @dataclass(frozen=True, kw_only=True)

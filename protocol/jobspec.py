@@ -97,7 +97,8 @@ def _check_command(command: list[str]) -> list[str]:
 
 
 def _check_directory(path: str) -> str:
-    if not path.startswith("/"):
+    # Only a job for another host may begin with a tilde, since its home directory is not known here.
+    if not path.startswith(("/", "~")):
         raise _invalid("the directory must be an absolute path")
     return _without_nul(path)
 
@@ -214,6 +215,9 @@ class AgentDefinition:
     command: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     mode: str | None = None  # In this mode the agent asks before it edits or runs commands.
+    asking_mode: str | None = (
+        None  # This is the preset's mode, where the settings have put another in its place.
+    )
     model: str | None = None
     model_variable: str | None = None
     install: str | None = None
@@ -270,6 +274,14 @@ class Setup:
     checkout: str | None = None
 
 
+@dataclass(frozen=True)
+class NewGroup:
+    """Says how another host makes the group of a batch. Without a limit, it has a slot for each core there."""
+
+    parallel: int | None
+    is_own: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class JobSpec:
     """Says what one task runs, where, and under which limits. It never changes once it is stored."""
@@ -309,6 +321,8 @@ class JobSpec:
     worktree_path: str | None = None
     setup: Setup | None = None
     batch: Batch | None = None
+    host: str | None = None
+    new_group: NewGroup | None = None
     role: Role | None = None
     check_id: str | None = None  # An agent's worker knows the check that it wanted by this.
     # sup's tools set these two. The first takes the environment and surroundings from the calling agent,
@@ -358,6 +372,7 @@ class RunOptions(TypedDict, total=False):
 
     name: str | None
     description: str | None
+    on: str | None
     cwd: Word | None
     env: Mapping[str, str] | None
     time_limit: str | float | None
@@ -427,6 +442,8 @@ def _check_combination(spec: JobSpec) -> None:
         raise _invalid("--max-restarts takes a number from 0 up, and needs --restart")
     if spec.agent and (spec.pty or spec.stdin):
         raise _invalid("an agent takes prompts through `sup send`; leave out --pty and --stdin")
+    if not spec.host and not all(path.startswith("/") for path in (spec.cwd, spec.linked_cwd or "/")):
+        raise _invalid("the directory must be an absolute path")
     if spec.agent and spec.ready:
         raise _invalid("--ready is for a command; `sup wait --idle` waits for an agent")
     if spec.setup and not (spec.worktree_path and _check_command(spec.setup.command)):

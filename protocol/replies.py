@@ -1,10 +1,11 @@
 """Declares what the supervisor replies. Those that reach users as plain dicts are `TypedDict`s."""
 
 from dataclasses import dataclass, field
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from sup.protocol.errors import Fault
-from sup.protocol.jobspec import DEFAULT_CHECKS, Batch
+from sup.protocol.jobspec import DEFAULT_CHECKS, Batch, JobSpec
+from sup.protocol.jsonvalues import Json
 from sup.protocol.reports import TurnEnded
 from sup.protocol.task import Task
 
@@ -29,6 +30,7 @@ class GroupSettings(TypedDict):
 
 
 class GroupStatus(GroupSettings):
+    host: NotRequired[str]  # Only the group of another host has this.
     running: int
     queued: int
     completed: int
@@ -181,6 +183,8 @@ class Removed:
     worktrees: dict[str, str | None]
     # `sup clean` counts the tasks that it kept, by the reason.
     kept: dict[str, int] = field(default_factory=dict)
+    # Other hosts have looked at these worktrees themselves. Each has the reason why it was kept, or None.
+    judged: dict[str, str | None] = field(default_factory=dict)
 
 
 @dataclass
@@ -227,3 +231,42 @@ class Consent:
     """Says whether the user allowed a tool call."""
 
     allowed: bool
+
+
+@dataclass
+class ErrandDone:
+    """Holds what a method of `Client` gave on another host, and what it told the user meanwhile."""
+
+    task: Task | None = None
+    value: Any = None
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class HomeFacts:
+    """Describes a mirrored home to its relay."""
+
+    id: str
+    seq: int
+    numbers: list[int]
+    with_processes: list[int]
+
+
+@dataclass
+class TaskNews:
+    """Holds all that a mirror keeps of a task. The spec comes only with the first news."""
+
+    task: Task
+    details: TaskDetails
+    token: str
+    spec: JobSpec | None = None
+
+
+@dataclass
+class NewsBatch:
+    """Holds the events up to the number `seq`, and the tasks that they are about."""
+
+    events: list[Json]
+    seq: int
+    has_more: bool
+    tasks: list[TaskNews]

@@ -32,6 +32,8 @@ class Task:
     cwd: str = ""
     parent: str | None = None
     role: str | None = None
+    host: str | None = None
+    unreachable_since: str | None = None
     group: str | None = None
     priority: int = 0
     after: list[str] = field(default_factory=list)

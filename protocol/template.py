@@ -66,7 +66,7 @@ class Template:
             return job
         return replace(
             job,
-            env={"PWD": place.linked_cwd or place.cwd} | job.env,
+            env=job.env if job.host else {"PWD": place.linked_cwd or place.cwd} | job.env,
             cwd=place.cwd,
             linked_cwd=place.linked_cwd,
             worktree=place.worktree,

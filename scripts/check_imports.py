@@ -55,6 +55,8 @@ ALLOWED = {
     "supervisor/daemon": ("zmq", "sup.worker.system", "sup.supervisor.ssh"),
     "supervisor/daemon/handlers": ("sup.supervisor.daemon",),
     "supervisor/daemon/local": ("sup.supervisor.daemon", "sup.worker.system", "sup.worker.main.serve"),
+    "supervisor/daemon/far": ("sup.supervisor.daemon", "sup.supervisor.ssh", "sup.worker.system"),
+    "supervisor/relay": (*API, "psutil"),
     "supervisor/daemon/model": (),
     "supervisor/daemon/store": ("sup.supervisor.daemon.model", "sup.worker.system"),
     "supervisor/client": (

@@ -113,6 +113,10 @@ def segment_name(start: int) -> str:
     return f"{_PREFIX}{start:016x}"
 
 
+def is_segment_name(name: str) -> bool:
+    return _SEGMENT.fullmatch(name) is not None
+
+
 def segment_path(directory: str, start: int) -> str:
     return os.path.join(directory, segment_name(start))
 

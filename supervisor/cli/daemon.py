@@ -75,11 +75,16 @@ def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first
 
 def _kill_every_task(client: Client) -> list[SupError]:
     try:
-        result = client.kill_many(None)
+        result = client.kill_many(None, is_local=True)
     except Unanswered:
         _kill_supervisor(client)
-        result = client.kill_many(None)
+        result = client.kill_many(None, is_local=True)
     say(f"Killed {counted(len(result.stopped), 'task')}.")
+    for host in client.hosts():
+        if live := host["live_tasks"]:
+            say(
+                f"That leaves out {counted(live, 'task')} on {host['name']}; `sup kill --all` ends those too."
+            )
     return result.errors
 
 

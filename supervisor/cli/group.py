@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.hosts import LOCAL
 from sup.protocol.replies import GroupStatus
 from sup.supervisor import Client
 from sup.supervisor.cli import offers
-from sup.supervisor.cli.parameters import JsonOption, refuse_together
-from sup.supervisor.cli.terminal import complain, print_json, say
-from sup.supervisor.display.cells import cell_width
+from sup.supervisor.cli.parameters import HostOption, JsonOption, refuse_together
+from sup.supervisor.cli.terminal import complain, print_columns, print_json, say
 from sup.supervisor.display.wording import progress_of
 
 
@@ -25,6 +25,7 @@ def group(
     pause: Annotated[bool, typer.Option("--pause", help="Start no more of its tasks.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Start its tasks again, held ones too.")] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Delete the group.")] = False,
+    on: HostOption = None,
     json: JsonOption = False,
 ) -> None:
     """List groups, or make, limit or pause one.
@@ -40,21 +41,22 @@ def group(
         raise SupError(Code.INVALID, "name the group; tasks that were given none are in `default`")
     client = Client()
     if name is not None and remove:
-        client.remove_group(name)
+        client.remove_group(name, on=on)
         say(f"{name} removed")
         return
     paused = pause if pause or resume else None
-    found = client.groups() if name is None else [client.group(name, parallel=parallel, paused=paused)]
+    found = client.groups() if name is None else [client.group(name, parallel=parallel, paused=paused, on=on)]
+    found = [entry for entry in found if on in (None, entry.get("host", LOCAL))]
     if parallel == 0 and not pause:
         complain(f"--parallel 0 means no limit; to start none of its tasks, use `sup group {name} --pause`")
     if json:
         print_json(found if name is None else found[0])
         return
     rows = [["GROUP", "PARALLEL", "RUNNING", "QUEUED", "ENDED", "FAILED", ""], *map(_cells, found)]
-    widths = [max(map(cell_width, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        padded = (cell + " " * (width - cell_width(cell)) for cell, width in zip(row, widths, strict=True))
-        say("  ".join(padded).rstrip())
+    if any("host" in entry for entry in found):
+        for row, host in zip(rows, ["HOST", *(entry.get("host", "") for entry in found)], strict=True):
+            row.insert(1, host)
+    print_columns(rows)
 
 
 def _cells(entry: GroupStatus) -> list[str]:

@@ -29,6 +29,7 @@ COMMANDS = {
     "send": "send.send",
     "attach": "attach.attach",
     "group": "group.group",
+    "host": "host.app",
     "approve": "agents.approve",
     "deny": "agents.deny",
     "answer": "agents.answer",

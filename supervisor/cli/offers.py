@@ -29,6 +29,10 @@ def groups() -> list[str]:
     return _harmless(glance.group_names())
 
 
+def hosts() -> list[str]:
+    return _harmless(glance.host_names())
+
+
 def agents() -> list[str]:
     return _harmless(glance.agent_names())
 

@@ -23,6 +23,10 @@ GroupFilter = Annotated[
         "--group", "-g", metavar="NAME", help="The tasks of this group.", autocompletion=offers.groups
     ),
 ]
+HostOption = Annotated[
+    str | None,
+    typer.Option("--on", metavar="HOST", help="Those of this host, or `local`.", autocompletion=offers.hosts),
+]
 JsonOption = Annotated[bool, typer.Option("--json", callback=note_json, help="Print JSON.")]
 GraceOption = Annotated[
     str | None, typer.Option(metavar="TIME", help="How long the tree gets to end before SIGKILL.")

@@ -13,6 +13,7 @@ from sup.supervisor.cli.terminal import fail_on, say
 from sup.supervisor.client.results import Removal
 
 _WHY_KEPT = {
+    "away": "whose host is unreachable",
     "unseen": "that nobody has looked at; --all removes those too",
     "leftovers": "with leftover processes or live children; `sup kill` ends those",
 }

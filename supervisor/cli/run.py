@@ -38,6 +38,12 @@ def run(
     no_parent: Annotated[bool, typer.Option("--no-parent", help="Not a child of the calling task.")] = False,
     follow: FollowOption = False,
     json: JsonOption = False,
+    on: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST", help="Run it on this host.", autocompletion=offers.hosts, rich_help_panel=_PROCESS
+        ),
+    ] = None,
     cwd: Annotated[
         str | None, typer.Option(metavar="DIR", help="Where to run it.", rich_help_panel=_PROCESS)
     ] = None,

@@ -14,7 +14,6 @@ from sup.supervisor.cli.show_conversation import print_conversation
 from sup.supervisor.cli.terminal import is_terminal, print_fields, print_json, print_section
 from sup.supervisor.display.cells import fit
 from sup.supervisor.display.wording import command_line, duration_of, local_time
-from sup.supervisor.worktrees.changes import describe_changes
 
 _LAST_LINES = 10
 _LAST_BYTES = 8192
@@ -38,7 +37,7 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
         if transcript:
             print_conversation(task, transcript)
         if task.worktree_path:
-            _print_worktree(task.worktree_path)
+            print_section("changes in the worktree", client.worktree_changes(task) or ["none"])
         if task.live or task.leftovers:
             _print_processes(client.processes(task).get(task.id, []))
         if task.status == Status.FAILED:
@@ -57,6 +56,10 @@ def _print_record(task: Task) -> None:
         "seen": None,
         "priority": task.priority or None,
         "after": ", ".join(task.after) or None,
+        "unreachable_since": None,
+        "host": task.host
+        and task.host
+        + (f", unreachable since {local_time(task.unreachable_since)}" if task.unreachable_since else ""),
         "created_at": local_time(task.created_at),
         "started_at": task.started_at and local_time(task.started_at),
         "ended_at": task.ended_at and local_time(task.ended_at),
@@ -88,10 +91,6 @@ def _restart_policy(details: TaskDetails) -> str | None:
         return None
     limit = "no limit" if details.max_restarts is None else f"at most {counted(details.max_restarts, 'time')}"
     return f"{details.restart}, {limit} ({details.restarts} so far)"
-
-
-def _print_worktree(path: str) -> None:
-    print_section("changes in the worktree", describe_changes(path) or ["none"])
 
 
 def _print_processes(processes: list[ProcessInfo]) -> None:

@@ -7,7 +7,7 @@ import typer
 from sup.protocol.lifecycle import LIVE
 from sup.supervisor import Client
 from sup.supervisor.cli.listing import listing_lines
-from sup.supervisor.cli.parameters import GroupFilter, JsonOption, refuse_together
+from sup.supervisor.cli.parameters import GroupFilter, HostOption, JsonOption, refuse_together
 from sup.supervisor.cli.selection import StatusFilter, statuses_of
 from sup.supervisor.cli.terminal import complain, is_terminal, print_json
 from sup.supervisor.cli.watch import watch_table
@@ -30,6 +30,7 @@ def tasks(
         ),
     ] = None,
     group: GroupFilter = None,
+    on: HostOption = None,
     here: Annotated[bool, typer.Option("--here", help="Only tasks in this directory and below.")] = False,
     search: Annotated[
         str | None, typer.Option(metavar="TEXT", help="In id, name, description, command.")
@@ -60,6 +61,7 @@ def tasks(
             under="." if here else None,
             search=search,
             group=group,
+            on=on,
             # A script takes each line for a task, so it gets every queued one.
             queued_limit=_QUEUED_SHOWN if is_terminal() and not is_whole else None,
             with_counts=is_terminal(),

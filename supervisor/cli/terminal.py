@@ -13,6 +13,7 @@ from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened, visible
 from sup.protocol.units import format_size
 from sup.supervisor import Output
+from sup.supervisor.display.cells import cell_width
 
 _reports_json = False
 
@@ -121,3 +122,10 @@ def print_fields(fields: Mapping[str, object]) -> None:
     for name, value in fields.items():
         if value is not None:
             say(f"{name.replace('_', ' '):<14}{value}")
+
+
+def print_columns(rows: list[list[str]]) -> None:
+    widths = [max(map(cell_width, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        padded = (cell + " " * (width - cell_width(cell)) for cell, width in zip(row, widths, strict=True))
+        say("  ".join(padded).rstrip())

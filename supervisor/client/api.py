@@ -7,6 +7,7 @@ from typing import Unpack
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError, check_started
+from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import RunOptions, Word
 from sup.protocol.launch import check_files, supervisor_command
 from sup.protocol.lifecycle import Role
@@ -16,6 +17,7 @@ from sup.supervisor.client.batch import Batches
 from sup.supervisor.client.changes import Changes
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.control import Control
+from sup.supervisor.client.hosts import Hosts
 from sup.supervisor.client.log.output import Chunk, Output
 from sup.supervisor.client.merging import Merging
 from sup.supervisor.client.messaging import Messaging
@@ -32,7 +34,7 @@ from sup.supervisor.client.waiting import Waiting
 _SEEN_AT_ONCE = 500  # More would keep the supervisor from other requests for too long.
 
 
-class Client(Batches, Changes, Control, Merging, Messaging, Review, Waiting):
+class Client(Batches, Changes, Control, Hosts, Merging, Messaging, Review, Waiting):
     """Runs, watches and stops the tasks of one home. Threads may share it, and it survives a fork."""
 
     def run(self, command: Command = None, **options: Unpack[RunOptions]) -> Task:
@@ -75,14 +77,14 @@ class Client(Batches, Changes, Control, Merging, Messaging, Review, Waiting):
         return self._call(requests.ListGroups())
 
     def group(
-        self, name: str, *, parallel: int | None = None, paused: bool | None = None
+        self, name: str, *, parallel: int | None = None, paused: bool | None = None, on: str | None = None
     ) -> replies.GroupStatus:
         """Returns the group, after any change. A limit, or 0 for none, makes it."""
         check_range("parallel", parallel)
-        return self._call(requests.ChangeGroup(name, parallel, paused))
+        return self._call(requests.ChangeGroup(name, parallel, paused, None if on == LOCAL else on))
 
-    def remove_group(self, name: str) -> None:
-        self._call(requests.RemoveGroup(name))
+    def remove_group(self, name: str, *, on: str | None = None) -> None:
+        self._call(requests.RemoveGroup(name, None if on == LOCAL else on))
 
     def tasks(
         self,
@@ -93,11 +95,19 @@ class Client(Batches, Changes, Control, Merging, Messaging, Review, Waiting):
         under: Word | None = None,
         search: str | None = None,
         group: str | None = None,
+        on: str | None = None,
         limit: int | None = None,
     ) -> list[Task]:
         """Lists the live tasks, oldest first, and then the ended ones, latest first."""
         return self.listing(
-            limit, 0 if live else limit, status=status, type=type, under=under, search=search, group=group
+            limit,
+            0 if live else limit,
+            status=status,
+            type=type,
+            under=under,
+            search=search,
+            group=group,
+            on=on,
         ).tasks
 
     def listing(
@@ -110,6 +120,7 @@ class Client(Batches, Changes, Control, Merging, Messaging, Review, Waiting):
         under: Word | None = None,
         search: str | None = None,
         group: str | None = None,
+        on: str | None = None,
         queued_limit: int | None = None,
         with_counts: bool = False,
     ) -> Listing:
@@ -123,6 +134,7 @@ class Client(Batches, Changes, Control, Merging, Messaging, Review, Waiting):
             under=None if under is None else as_sent(absolute(under)),
             search=search,
             group=group,
+            host=on,
         )
         page = first = self._call(
             replace(query, ended_limit=ended_limit, queued_limit=queued_limit, with_counts=with_counts)

@@ -3,21 +3,23 @@
 import os
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from sup.protocol import replies, requests
-from sup.protocol.codec import INTEGER_BOUND
+from sup.protocol.codec import INTEGER_BOUND, ShapeError, decode
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.task import Ref, Task, reference, references, task_number
 from sup.protocol.units import parse_duration
 from sup.supervisor.client.connection import Connection, StartPolicy
+from sup.supervisor.client.notices import tell_user
 
 if TYPE_CHECKING:
     from sup.supervisor.client.log.set_follower import Newcomers, SetFollower
     from sup.supervisor.client.log.task_log import TaskLog
 
 Duration = str | float
+_Value = TypeVar("_Value")
 
 
 def seconds_of(duration: Duration | None) -> float | None:
@@ -30,6 +32,13 @@ def deadline_after(timeout: Duration | None) -> float | None:
 
 def as_list(words: str | Sequence[str] | None) -> list[str] | None:
     return None if words is None else [words] if isinstance(words, str) else list(words)
+
+
+def checked_from_host(kind: type[_Value], value: object) -> _Value:
+    try:
+        return decode(kind, value)
+    except ShapeError as error:
+        raise SupError(Code.HOST, f"the host's answer makes no sense: {error}") from error
 
 
 def check_range(name: str, value: int | None) -> None:
@@ -48,6 +57,11 @@ class ClientBase:
     @property
     def home(self) -> str:
         return self._home.path
+
+    @property
+    def connection(self) -> Connection:
+        """Gives the way to send any request, which a relay needs."""
+        return self._connection
 
     def close(self) -> None:
         """Ends this client's waits, in any thread, and refuses further calls. No task is affected."""
@@ -104,6 +118,13 @@ class ClientBase:
     def select(self, *, group: str | None = None, status: str | Sequence[str] | None = None) -> list[str]:
         """Gives the ids of the tasks that match both filters, oldest first, as `--group` and `--status` do."""
         return self._call(requests.Select(group, as_list(status)))
+
+    def _errand(self, task: Task, method: Any, **options: object) -> replies.ErrandDone:
+        """Has a far task's host call one of this class's methods, where the task's files are."""
+        done = self._call(requests.Errand(task.id, method, options))
+        for notice in done.notices:
+            tell_user(notice)
+        return done
 
     def details(self, id: Ref) -> replies.TaskDetails:
         """Gives a task's slot, limits and restart policy."""

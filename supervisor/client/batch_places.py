@@ -7,7 +7,7 @@ from sup.protocol.jobspec import JobSpec, Setup, Word
 from sup.protocol.template import PLACEHOLDER, Line, Place, fill
 from sup.protocol.units import counted
 from sup.supervisor.client.notices import tell_user
-from sup.supervisor.client.paths import absolute, as_local, as_sent, through_link
+from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, through_link
 from sup.supervisor.client.submit import shell_for
 from sup.supervisor.worktrees.planning import Planner
 
@@ -18,7 +18,9 @@ def with_places(job: JobSpec, cwd: Word | None, lines: list[Line]) -> tuple[JobS
     is_templated = bool(PLACEHOLDER.search(given))
     if not is_templated and job.worktree is None:
         return job, []
-    worktrees, places = _Worktrees(job), []
+    if job.host:
+        return job, [_far_place(job, given, line, count) for count, line in enumerate(lines, 1)]
+    worktrees, places = PlannedWorktrees(job), []
     for count, line in enumerate(lines, 1):
         try:
             place = _directory(fill(given, line.text, count)) if is_templated else Place(cwd=job.cwd)
@@ -37,12 +39,20 @@ def with_places(job: JobSpec, cwd: Word | None, lines: list[Line]) -> tuple[JobS
     return replace(job, worktree_path=places[0].worktree_path, setup=shared), places
 
 
+def _far_place(job: JobSpec, cwd: str, line: Line, count: int) -> Place:
+    """Only fills the names in. The host finds the directory, and plans the worktree."""
+    return Place(
+        cwd=far_directory(as_local(fill(cwd, line.text, count))),
+        worktree=job.worktree and fill(job.worktree, line.text, count),
+    )
+
+
 def _directory(given: str) -> Place:
     linked = through_link(local := as_local(given))
     return Place(cwd=as_sent(absolute(local)), linked_cwd=as_sent(linked) if linked else None)
 
 
-class _Worktrees:
+class PlannedWorktrees:
     """Plans the worktrees, which may lie in several repositories."""
 
     def __init__(self, job: JobSpec) -> None:
@@ -65,6 +75,12 @@ class _Worktrees:
         if first is line and as_local(name) in planner.branches:
             self.reused.append(name)
         return Place(cwd=as_sent(inside), worktree=name, worktree_path=as_sent(path), setup=setup)
+
+    def moved(self, job: JobSpec) -> JobSpec:
+        """Gives a job whose worktree has its name already the place that it will have."""
+        planner, setup = self._planner(job.cwd)
+        path, inside = planner.place(as_local(job.worktree or ""))
+        return replace(job, cwd=as_sent(inside), linked_cwd=None, worktree_path=as_sent(path), setup=setup)
 
     def _planner(self, cwd: str) -> tuple[Planner, Setup]:
         if cwd not in self._planners:

@@ -108,10 +108,14 @@ class Connection:
         self._connecting = threading.RLock()
 
     def call(
-        self, request: Request[Reply], policy: StartPolicy = StartPolicy.ALWAYS, deadline: float | None = None
+        self,
+        request: Request[Reply],
+        policy: StartPolicy = StartPolicy.ALWAYS,
+        deadline: float | None = None,
+        id: str | None = None,
     ) -> Reply:
         """Returns the request's reply, or raises its error. The deadline is on the monotonic clock."""
-        id = wire.new_id()
+        id = id or wire.new_id()
         envelope = wire.Envelope(op=request.op, args=request, id=id, caller=self.token, config=config_path())
         is_wait = policy is not StartPolicy.NEVER and (self.is_patient or policy is not StartPolicy.ALWAYS)
         delivery = _Delivery(id, envelope, wire.encode_request(envelope), policy, deadline, is_wait)

@@ -9,7 +9,14 @@ from sup.protocol.errors import Code, SupError
 
 # These change nothing that a caller would have to look up before trying again.
 _ONLY_ASKING = (
+    requests.DescribeHome,
     requests.Follow,
+    requests.GetDestination,
+    requests.ListHosts,
+    requests.PrepareHost,
+    requests.ReadNews,
+    requests.Select,
+    requests.WaitUntilReady,
     requests.FollowBatch,
     requests.Get,
     requests.GetDaemonStatus,

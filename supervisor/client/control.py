@@ -63,11 +63,12 @@ class Control(ClientBase):
         grace: Duration | None = None,
         group: str | None = None,
         status: list[str] | None = None,
+        is_local: bool = False,
     ) -> KillResult:
         """Kills what it can, and returns the errors instead of raising them. No ids means what `kill_all` ends."""
         seconds = seconds_of(grace)
         if ids is None:
-            wanted, errors = self._call(requests.SelectAll(group, purpose="kill")), list[SupError]()
+            wanted, errors = self._call(requests.SelectAll(group, "kill", is_local or None)), list[SupError]()
             if status:
                 matching = set(self.select(group=group, status=status))
                 wanted = [id for id in wanted if id in matching]
@@ -212,7 +213,7 @@ class Control(ClientBase):
         if settled := [path for path in reply.worktrees if not worktrees.get(path) or not _may_be_ours(path)]:
             with contextlib.suppress(SupError):  # The next clean-up finds out again.
                 self._call(requests.ForgetWorktrees(settled))
-        return Removal(reply.removed, errors, reply.kept, worktrees)
+        return Removal(reply.removed, errors, reply.kept, worktrees | reply.judged)
 
     def _was_removed_earlier(self, id: str) -> bool:
         """Finds the tasks whose removal a crash has kept out of every reply."""

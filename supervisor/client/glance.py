@@ -29,5 +29,9 @@ def group_names() -> list[str]:
     return [group["name"] for group in _ask(requests.ListGroups()) or []]
 
 
+def host_names() -> list[str]:
+    return [host["name"] for host in _ask(requests.ListHosts()) or []]
+
+
 def agent_names() -> list[str]:
     return [preset.name for preset in _ask(requests.ListPresets()) or []]

@@ -5,12 +5,13 @@ import sys
 from dataclasses import replace
 
 from sup.protocol import requests
+from sup.protocol.codec import as_dict
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import check_max_checks
 from sup.protocol.lifecycle import Role
 from sup.protocol.task import Ref, Task
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.client.base import ClientBase, check_range
+from sup.supervisor.client.base import ClientBase, check_range, checked_from_host
 from sup.supervisor.client.notices import tell_user
 from sup.supervisor.client.paths import absolute, as_local
 from sup.supervisor.client.submit import job_spec, submit
@@ -63,6 +64,10 @@ class Merging(ClientBase):
         """Starts a task that merges this task's worktree into its base, and returns that new task."""
         _check_options(message, resolve, max_checks, keep, discard)
         task = self.get(id)
+        if task.host:
+            options = {"squash": squash, "resolve": resolve, "keep": keep, "discard": discard}
+            started = self._errand(task, "merge", message=message, max_checks=max_checks, **options).task
+            return checked_from_host(Task, started and as_dict(started))
         path = worktree_of(task)
         if resolve and task.type != "agent":
             raise SupError(Code.UNSUPPORTED, f"{task.id} is a shell task; --resolve needs an agent", task)
@@ -108,6 +113,8 @@ class Merging(ClientBase):
         from sup.supervisor.worktrees.merge_cleanup import files_that_keep  # Few commands need it.
 
         task = self.get(id)
+        if task.host:
+            return checked_from_host(list[str], self._errand(task, "files_that_keep_worktree").value)
         if task.worktree_path is None or self.live_in_worktree(task):
             return []
         return files_that_keep(as_local(task.worktree_path))
@@ -117,6 +124,9 @@ class Merging(ClientBase):
         from sup.supervisor.worktrees.merge_cleanup import remove_merged  # Few commands need it.
 
         task = self.get(id)
+        if task.host:
+            reason = self._errand(task, "discard_ignored_files").value
+            return None if reason is None else str(reason)
         if users := self.live_in_worktree(task):
             return f"{users[0].id} uses it"
         return remove_merged(worktree_of(task), discard=True)

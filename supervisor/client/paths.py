@@ -50,3 +50,14 @@ def names_program(word: str, cwd: str | None, path: str | None) -> bool:
     """Says whether the word is a program's path, or its name on the search path."""
     folders = [""] if "/" in word else os.get_exec_path({"PATH": path} if path else None)
     return any(is_executable(os.path.join(cwd or "", folder, word)) for folder in folders)
+
+
+def far_directory(given: Word | None) -> str:
+    """Words a directory for another host. By default it is the same path below the home directory there."""
+    path = as_sent(given) if given else ""
+    if path.startswith(("/", "~")):
+        return path
+    here, home = absolute(None), os.path.realpath(os.path.expanduser("~"))
+    is_below = os.path.commonpath([here, home]) == home
+    base = os.path.normpath(os.path.join("~", os.path.relpath(here, home))) if is_below else here
+    return os.path.join(as_sent(base), path).removesuffix("/") or "/"

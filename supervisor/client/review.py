@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Ref
-from sup.supervisor.client.base import ClientBase
+from sup.supervisor.client.base import ClientBase, checked_from_host
 from sup.supervisor.client.paths import as_local
 
 if TYPE_CHECKING:
@@ -17,7 +17,10 @@ class Review(ClientBase):
 
     def diff(self, id: Ref, *, stat: bool = False) -> "Diff":
         """Returns all that the worktree holds beyond its merge base. With `stat` it has counts, but no patches."""
-        from sup.supervisor.worktrees.diff import diff_of  # Few commands need it, and each would pay for it.
+        from sup.supervisor.worktrees.diff import (  # Few commands need it, and each would pay for it.
+            Diff,
+            diff_of,
+        )
 
         task = self.get(id)
         if task.worktree_path is None:
@@ -27,4 +30,20 @@ class Review(ClientBase):
                 "its directory, or start it with --worktree",
                 task,
             )
+        if task.host:
+            return checked_from_host(Diff, self._errand(task, "diff", stat=stat).value)
         return diff_of(as_local(task.worktree_path), os.curdir, stat=stat)
+
+    def worktree_changes(self, id: Ref) -> list[str]:
+        """Lists the commits and the files that a task's worktree holds, or says why they cannot be listed."""
+        from sup.supervisor.worktrees.changes import describe_changes  # Few commands need it.
+
+        task = self.get(id)
+        if not task.host:
+            return describe_changes(as_local(task.worktree_path or ""))
+        if task.unreachable_since:
+            return [f"{task.host} is unreachable"]
+        try:
+            return checked_from_host(list[str], self._errand(task, "worktree_changes").value)
+        except SupError as error:
+            return [error.message]

@@ -3,12 +3,14 @@
 import os
 import resource
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from sup.protocol import requests
 from sup.protocol.codec import INTEGER_BOUND
 from sup.protocol.errors import Code, SupError, check_started
+from sup.protocol.hosts import LOCAL, check_host_name
 from sup.protocol.jobspec import (
     UNLIMITED,
     AgentSpec,
@@ -23,13 +25,19 @@ from sup.protocol.portability import USES_LINUX
 from sup.protocol.task import Task
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.notices import tell_user
-from sup.supervisor.client.paths import absolute, as_local, as_sent, is_executable, through_link
+from sup.supervisor.client.paths import (
+    absolute,
+    as_local,
+    as_sent,
+    far_directory,
+    is_executable,
+    through_link,
+)
 from sup.supervisor.client.prompts import as_prompt
-from sup.supervisor.worktrees.making import open_worktree
-from sup.supervisor.worktrees.removal import remove_if_spare
 
 # A string is a line for the shell or an agent's prompt, and a sequence is an argv.
 Command = str | Sequence[Word] | None
+_Started = TypeVar("_Started")
 
 _LIMITS = [name for name in dir(resource) if name.startswith("RLIMIT_") and name != "RLIMIT_OFILE"]
 
@@ -51,31 +59,66 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
         raise SupError(Code.INVALID, "--check is for an agent; add --agent NAME, or write `CMD && CHECK`")
     if options.get("base") is not None and options.get("worktree") is None:
         raise SupError(Code.INVALID, "--base says where a worktree's branch starts; add --worktree NAME")
-    linked_cwd = through_link(options.get("cwd"))
-    limits = {name: resource.getrlimit(getattr(resource, name)) for name in _LIMITS}
     spec = JobSpec(
-        cwd=as_sent(absolute(options.get("cwd"))),
-        linked_cwd=as_sent(linked_cwd) if linked_cwd else None,
+        cwd="/",
         command=[] if agent else _argv(command, variables),
         env=variables,
+        pty=_terminal_size() if options.get("pty") else None,
+        agent=agent,
+        host=None if options.get("on") == LOCAL else options.get("on"),
+    )
+    if spec.host is not None:
+        return with_options(
+            replace(spec, host=check_host_name(spec.host), cwd=far_directory(options.get("cwd"))), options
+        )
+    linked_cwd = through_link(options.get("cwd"))
+    spec = replace(
+        spec,
+        cwd=as_sent(absolute(options.get("cwd"))),
+        linked_cwd=as_sent(linked_cwd) if linked_cwd else None,
+    )
+    return with_options(_with_allowance(spec), options)
+
+
+def _with_allowance(spec: JobSpec) -> JobSpec:
+    limits = {name: resource.getrlimit(getattr(resource, name)) for name in _LIMITS}
+    return replace(
+        spec,
         umask=_umask(),
         limits={name: _portable(soft) for name, (soft, _) in limits.items()},
         hard_limits={name: _portable(hard) for name, (_, hard) in limits.items()},
         niceness=os.getpriority(os.PRIO_PROCESS, 0),
         cpus=sorted(os.sched_getaffinity(0)) if USES_LINUX else None,
-        pty=_terminal_size() if options.get("pty") else None,
-        agent=agent,
     )
-    return with_options(spec, options)
+
+
+def in_own_surroundings(spec: JobSpec) -> JobSpec:
+    """Gives a job from another machine the umask, the limits and the shell that this process has."""
+
+    def with_shell(argv: list[str]) -> list[str]:
+        is_line = len(argv) == 3 and argv[0] in ("bash", "/bin/bash") and argv[1] == "-c"
+        return [shell_for(spec.env), *argv[1:]] if is_line else argv
+
+    agent = spec.agent and replace(spec.agent, check=spec.agent.check and with_shell(spec.agent.check))
+    return _with_allowance(replace(spec, command=with_shell(spec.command), agent=agent))
 
 
 def submit(connection: Connection, spec: JobSpec) -> Task:
     """Starts or queues the job, in its worktree if it names one. Raises if it could not be started."""
-    if spec.worktree is None:
+    if spec.worktree is None or spec.host:
         return _submit_one(connection, spec)
+    return start_in_worktree(spec, lambda moved: _submit_one(connection, moved))
+
+
+def start_in_worktree(spec: JobSpec, start: Callable[[JobSpec], _Started]) -> _Started:
+    """Finds or makes the job's worktree, and holds it while `start` is given the job for that place."""
+    # Few commands need git, and each would pay for the imports.
+    from sup.supervisor.worktrees.making import open_worktree
+    from sup.supervisor.worktrees.removal import remove_if_spare
+
     worktree = None
     try:
-        with open_worktree(as_local(spec.cwd), spec.worktree, spec.base) as worktree:
+        with open_worktree(as_local(spec.cwd), spec.worktree or "", spec.base) as worktree:
             for notice in worktree.notices:
                 tell_user(notice)
             moved = replace(
@@ -85,7 +128,7 @@ def submit(connection: Connection, spec: JobSpec) -> Task:
                 worktree_path=as_sent(worktree.path),
                 setup=_setup(as_sent(worktree.setup), spec.env) if worktree.setup else None,
             )
-            return _submit_one(connection, moved)
+            return start(moved)
     except SupError as error:
         # When the supervisor could not be reached, it may have stored the task all the same.
         if worktree and worktree.is_new and not error.task and error.code != Code.UNAVAILABLE:
@@ -137,6 +180,8 @@ def own_environment() -> dict[str, str]:
 def environment_for(spec: JobSpec) -> dict[str, str]:
     """Gives the caller's environment as the job inherits it, before the job's own variables are added."""
     environment = own_environment()
+    if spec.host:
+        return environment
     shell_directory = environment.get("PWD")
     if shell_directory is not None and (
         spec.linked_cwd or not os.path.isabs(shell_directory) or absolute(shell_directory) != spec.cwd

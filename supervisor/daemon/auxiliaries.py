@@ -78,13 +78,18 @@ def _add(table: Table, host: Host, spec: JobSpec, model: Row, parent: Row) -> Ro
 
 def auxiliaries_of(table: Table, row: Row) -> list[Row]:
     spec = row.spec
-    may_have_some = spec.setup or (spec.agent and spec.agent.check) or spec.role == Role.MERGE
+    may_have_some = (
+        spec.setup
+        or (spec.agent and spec.agent.check)
+        or spec.role == Role.MERGE
+        or (spec.host and spec.worktree)
+    )
     return [child for child in table.children(row) if child.is_auxiliary] if may_have_some else []
 
 
 def stop_auxiliaries(table: Table, owner: Row) -> None:
     """Kills what still runs for a task that no longer waits for it, as after that task's time limit."""
-    live = [row for row in auxiliaries_of(table, owner) if row.is_live and not row.state.stop]
+    live = [row for row in auxiliaries_of(table, owner) if row.is_live and not (row.state.stop or row.far)]
     ask_to_stop(table, table.with_descendants(live), owner.id)
 
 

@@ -1,5 +1,6 @@
 """Looks after the workers that requests are waiting for, so that none of those waits is silent for ever."""
 
+from sup.supervisor.daemon.far.hosts import FarHosts
 from sup.supervisor.daemon.host import Host
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
@@ -13,7 +14,10 @@ _INTERVAL = 3.0
 class AwaitedWorkers:
     """Has the host check on awaited tasks every few seconds. While nothing is awaited, it does not run."""
 
-    def __init__(self, loop: Loop, server: Server, table: Table, scheduler: Scheduler, host: Host) -> None:
+    def __init__(
+        self, loop: Loop, server: Server, table: Table, scheduler: Scheduler, host: Host, far_hosts: FarHosts
+    ) -> None:
+        self._far_hosts = far_hosts
         self._server = server
         self._table = table
         self._scheduler = scheduler
@@ -35,7 +39,11 @@ class AwaitedWorkers:
         awaited = [topic for topic in self._server.awaited_topics if isinstance(topic, Row)]
         involved = self._scheduler.with_blockers(awaited)
         self._host.check_on(involved)
-        obstacles = {row: error for row in involved if (error := self._host.obstacle(row))}
+        obstacles = {
+            row: error
+            for row in involved
+            if (error := self._far_hosts.obstacle(row) or self._host.obstacle(row))
+        }
         for row in awaited if obstacles else ():
             if error := next(filter(None, map(obstacles.get, self._scheduler.with_blockers([row]))), None):
                 self._server.warn_waiters(row, error.message)

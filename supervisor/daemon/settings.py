@@ -111,7 +111,7 @@ def _definition(path: str, name: str, table: Any) -> AgentDefinition:
     entry, preset = _AGENT(path, table), PRESETS.get(name, AgentDefinition())
     if entry.get("mode", preset.mode) != preset.mode:
         # The preset vouches for the agent only in its own mode.
-        preset = replace(preset, asks_before_tools=False)
+        preset = replace(preset, asks_before_tools=False, asking_mode=preset.mode if entry["mode"] else None)
     definition = replace(preset, **entry | {"env": preset.env | entry.get("env", {})})
     if not definition.command:
         guess = likely(name, PRESETS)

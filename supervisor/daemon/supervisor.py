@@ -12,6 +12,7 @@ from typing import assert_never
 from sup.protocol import requests
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home, Owner
+from sup.protocol.hosts import FIRST_OWN_NUMBER
 from sup.protocol.lifecycle import Role, Status
 from sup.protocol.replies import DaemonStatus
 from sup.protocol.reports import WorkerMessage
@@ -21,6 +22,7 @@ from sup.supervisor.daemon import auxiliaries
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
 from sup.supervisor.daemon.batches import Batches
 from sup.supervisor.daemon.child_updates import tell_parent
+from sup.supervisor.daemon.far.hosts import FarHosts
 from sup.supervisor.daemon.faults import Faults
 from sup.supervisor.daemon.handlers import dispatch
 from sup.supervisor.daemon.handlers.call import Parts
@@ -78,7 +80,10 @@ class Supervisor:
         self._server = Server(loop, home.socket, self)
         self._spares = Spares(loop, fork_server, new_fork_server)
         self._host = LocalHost(loop, home, table, self._server, self._spares)
-        self._notifier = Notifier(loop, table, home.log)
+        if is_mirrored := os.path.exists(home.mirror_mark):
+            table.last_reserved = FIRST_OWN_NUMBER - 1
+        # The user hears of a mirrored home's tasks on the machine that mirrors it.
+        self._notifier = Notifier(loop, table, home.log, is_silent=is_mirrored)
         self._faults = Faults(loop, home.log, follows_crash=bool(previous.pid) and not previous.stopped)
         self._scheduler = Scheduler(
             table,
@@ -88,11 +93,23 @@ class Supervisor:
             partial(auxiliaries.add_setup, table, self._host),
         )
         self._batches = Batches(table)
-        self._awaited_workers = AwaitedWorkers(loop, self._server, table, self._scheduler, self._host)
+        self._far_hosts = FarHosts(loop, home, table, self._host, self._scheduler)
+        self._awaited_workers = AwaitedWorkers(
+            loop, self._server, table, self._scheduler, self._host, self._far_hosts
+        )
         # The timer has nothing to do but cause a turn, since each turn ends by running the scheduler.
         self._alarm = Timer(loop, lambda: None)
         self._parts = Parts(
-            home, table, self._scheduler, self._host, self._batches, self._status, self._warnings, self._stop
+            home,
+            table,
+            self._scheduler,
+            self._host,
+            self._far_hosts,
+            is_mirrored,
+            self._batches,
+            self._status,
+            self._warnings,
+            self._stop,
         )
         HomeWatch(loop, home, self._server.bind, self._leave_if_home_is_gone)
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -105,7 +122,7 @@ class Supervisor:
         # Release 0.1 did not note the place, so only its workers can give a copy of its home away.
         if self._place.is_new or (self._place.is_unknown and self._host.has_foreign_workers):
             for row in list(self._table.active.values()):
-                if row.status == Status.QUEUED:
+                if row.status == Status.QUEUED and not row.far:
                     self._table.apply(row, facts.HomeMoved())
         self._place.remember()
         self._schedule()
@@ -152,6 +169,8 @@ class Supervisor:
 
     def _carry_out(self, row: Row, effect: effects.Effect) -> None:
         match effect:
+            case effects.Launch() | effects.Deliver() if row.far:
+                self._far_hosts.note(row)
             case effects.Launch():
                 self._host.launch(row)
             case effects.Deliver():
@@ -192,8 +211,11 @@ class Supervisor:
             topics, self._table.changed_topics = self._table.changed_topics, set()
             if self._server.wake(topics) or self._table.consequences:
                 self._schedule()
+            self._far_hosts.prepare()
+            self.settle()
             if self._table.commit():
                 self._host.start_launched()
+                self._far_hosts.flush()
             if not self._table.changed_topics:
                 break
         self._host.dismiss_unneeded()
@@ -201,6 +223,7 @@ class Supervisor:
         if self._is_stopping:
             self._lock.write_owner(replace(self._lock.owner, stopped=True))
             self._spares.dismiss()
+            self._far_hosts.close()
             self._server.close()
             os._exit(0)
         if (delay := self._scheduler.seconds_until_due()) is not None:
@@ -230,4 +253,5 @@ class Supervisor:
             return
         warn(f"{self._home.path} was deleted or moved; exiting")
         self._spares.dismiss()
+        self._far_hosts.close()
         os._exit(0)

@@ -9,7 +9,14 @@ from sup.protocol.text import one_line
 from sup.protocol.units import format_duration
 from sup.supervisor.display.cells import cell_width, fit, fit_ends
 from sup.supervisor.display.tree import nested
-from sup.supervisor.display.wording import command_line, duration_of, seconds_of, state_of, state_word
+from sup.supervisor.display.wording import (
+    command_line,
+    duration_of,
+    host_words,
+    seconds_of,
+    state_of,
+    state_word,
+)
 
 _COLOURS = {
     "running": "36",
@@ -83,6 +90,7 @@ def table_lines(
         "ID": ["  " * min(depth, 8) + task.id for depth, task in ordered],
         "NAME": [fit(task.name or "", widest_name) for _, task in ordered],
         "GROUP": [fit(task.group or "", widest_name) for _, task in ordered],
+        "HOST": [host_words(task) for _, task in ordered],
         "STATUS": [state_word(task) for _, task in ordered],
         "EXIT": [_exit_cell(task) for _, task in ordered],
         "AGE": [format_duration(now - seconds_of(task.created_at)) for _, task in ordered],
@@ -93,7 +101,7 @@ def table_lines(
         },
     }
     widths = {heading: max(map(cell_width, [heading, *cells])) for heading, cells in columns.items()}
-    for optional in ("NAME", "GROUP"):
+    for optional in ("NAME", "GROUP", "HOST"):
         if not any(columns[optional]):
             del widths[optional]
     for expendable in ("GROUP", "AGE", "NAME", "TIME"):

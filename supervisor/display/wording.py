@@ -22,6 +22,15 @@ def local_time(moment: str) -> str:
     return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
+def age_of(moment: str) -> str:
+    return format_duration(max(time.time() - seconds_of(moment), 0))
+
+
+def host_words(task: Task) -> str:
+    """Names the host. While that is away, the record is only its last word, so this says how old that is."""
+    return (task.host or "") + (f" ({age_of(task.unreachable_since)} ago)" if task.unreachable_since else "")
+
+
 def duration_of(task: Task) -> str:
     return "" if (seconds := task.duration) is None else format_duration(seconds)
 

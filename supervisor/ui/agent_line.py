@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Protocol, TypedDict
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import RunOptions
 
 _FIRST_OPTION = re.compile(r"(?<!\S)-")
@@ -62,8 +63,9 @@ def read_agent_line(line: str, directory: str, parser: RunParser) -> tuple[str |
         raise SupError(Code.INVALID, "give NAME or --agent, and not both")
     if path and options.get("cwd"):
         raise SupError(Code.INVALID, "give PATH or --cwd, and not both")
-    cwd = resolved(path or os.fsdecode(options.get("cwd") or ""))
-    if not os.path.isdir(cwd):
+    given, is_far = path or os.fsdecode(options.get("cwd") or ""), options.get("on") not in (None, LOCAL)
+    cwd = given if is_far else resolved(given)
+    if not (is_far or os.path.isdir(cwd)):
         raise SupError(
             Code.INVALID, f"no such directory: {cwd}" + ("; put -- before a prompt" if path else "")
         )

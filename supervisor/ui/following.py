@@ -91,7 +91,7 @@ class TableFollower(_Follower):
                     self._stopping.wait(_RETRY_PAUSE)
 
     def _follow(self) -> None:
-        """Reports the table and then its news, until events were missed and the table must be read again."""
+        """Reports the table and then its news, until missed events or a host's new state call for the table again."""
         feed = self._client.table_feed()
         since = feed.latest_seq()  # This comes before the listing, so that nothing falls between the two.
         tasks = self._client.listing(None, ENDED_TASKS).tasks
@@ -100,7 +100,7 @@ class TableFollower(_Follower):
         for batch in feed.batches(since):
             if batch is None:
                 self._on_news(None)
-            elif batch.events and batch.events[0]["type"] == "gap":
+            elif any(event["type"] in ("gap", "host") for event in batch.events):
                 return
             else:
                 # An event about a group has no id, and concerns no task's record.

@@ -72,6 +72,8 @@ def heading(
         facts.append(duration_of(task))
     if task.group:
         facts.append(f"group {task.group}" + (f" {progress_words(group)}" if group else ""))
+    if task.host:
+        facts.append(f"on {wording.host_words(task)}")
     if task.status == Status.QUEUED and task.priority:
         facts.append(f"priority {task.priority}")
     right = [*changes, (" " + " · ".join(facts), marks.mark_of(task)[1])]

@@ -60,7 +60,13 @@ class Sidebar(Vertical):
         return self._saved.get("all projects", False)
 
     def is_listed(self, task: Task) -> bool:
-        return is_under(task.cwd, self._roots) or self.lists_all or task.id in self._model.tabs
+        # A far task lies in no directory of this machine, so every window lists it.
+        return (
+            bool(task.host)
+            or is_under(task.cwd, self._roots)
+            or self.lists_all
+            or task.id in self._model.tabs
+        )
 
     def draw(self) -> None:
         if not self._model.is_loaded:  # "Running 0" might be untrue.

@@ -61,7 +61,16 @@ def is_under(directory: str, roots: tuple[str, ...]) -> bool:
 
 
 def matches(task: Task, search: str) -> bool:
-    words = (task.id, task.name, task.description, task.agent, task.group, task.worktree, *task.command)
+    words = (
+        task.id,
+        task.name,
+        task.description,
+        task.agent,
+        task.group,
+        task.worktree,
+        task.host,
+        *task.command,
+    )
     return search.casefold() in " ".join(filter(None, words)).casefold()
 
 

@@ -37,3 +37,12 @@ def far(sup, ready_build, monkeypatch):
             sup.client.stop_daemon()
     finally:
         hosts.close()
+
+
+@pytest.fixture
+def box(sup, far, monkeypatch):
+    """The host `box`, added and connected. The working directory is the local home, and so stands for the far one."""
+    monkeypatch.setenv("HOME", str(sup.work))
+    host = far.host("box")
+    sup.client.add_host("box")
+    return host

@@ -206,3 +206,22 @@ class FarHosts:
             host.crash()
             host.mend()
             shutil.rmtree(self._root / host.name)
+
+
+def state_of(sup, name="box"):
+    return next(host["state"] for host in sup.client.hosts() if host["name"] == name)
+
+
+def go_away(sup, host):
+    """Breaks the link, and refuses new ones until `come_back`."""
+    host.drop()
+    host.cut(refuse=True)
+    sup.client.stop_daemon()
+    until(lambda: state_of(sup, host.name) == "unreachable")
+
+
+def come_back(sup, host):
+    """Mends the network, and cuts the pause before the next link short."""
+    host.mend()
+    sup.client.stop_daemon()
+    until(lambda: state_of(sup, host.name) == "connected")

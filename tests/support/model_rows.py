@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from sup.protocol.jobspec import AgentSpec, JobSpec
 from sup.protocol.lifecycle import Activity, Reason
+from sup.protocol.replies import TaskDetails
 from sup.protocol.reports import AgentReport, Ending, ProcessId, Report
+from sup.protocol.task import Task
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
-from sup.supervisor.daemon.model.state import Draining, Ended, Queued, Running, Slot, Starting
+from sup.supervisor.daemon.model.state import Draining, Ended, Far, Queued, Running, Slot, Starting
 from sup.supervisor.daemon.model.transitions import advance, first_state
 
 BOOT = "this-boot"
@@ -22,6 +24,8 @@ FAILURE = Ending(Reason.EXIT, "exited with code 3", exit_code=3)
 
 _ENDED = Ended(ending=replace(FAILURE, ended_at=STARTED_AT), pid=MAIN.pid, started_at=STARTED_AT)
 _RUNNING = Running(boot=BOOT, slot=Slot(0), worker=WORKER, main=MAIN, started_at=STARTED_AT)
+FAR_RECORD = Task(id="task_1", status="running", created_at=STARTED_AT, started_at=STARTED_AT)
+FAR_DETAILS = TaskDetails(0, None, None, 1024, 10.0, 15, None, None, 0, [], False)
 PHASES = {
     "queued": Queued(boot=BOOT, awaits=(7,)),
     "starting": Starting(boot=BOOT, slot=Slot(0)),
@@ -30,6 +34,8 @@ PHASES = {
     "restarting": Draining(boot=BOOT, worker=WORKER, main=MAIN, then=Queued(boot=BOOT, restart_at=NOW)),
     "leftovers": Draining(boot=BOOT, worker=WORKER, main=MAIN, then=_ENDED),
     "ended": _ENDED,
+    "sent": Far(home_id="h", number=1),
+    "far": Far(home_id="h", number=1, record=FAR_RECORD, details=FAR_DETAILS, seq=4),
 }
 
 
@@ -44,9 +50,8 @@ def make_row(phase=None, number=1, parent=None, max_running=2000, state=None, **
         started_by="the user",
     )
     first = first_state(spec, parent, max_running, BOOT)
-    return Row(
-        number, spec, origin, replace(first, phase=PHASES.get(phase, phase) or first.phase, **state or {})
-    )
+    phase = PHASES[phase] if isinstance(phase, str) else phase or first.phase
+    return Row(number, spec, origin, replace(first, phase=phase, **state or {}))
 
 
 def agent(**options):

@@ -20,7 +20,11 @@ def options_of(spec):
 
 
 def test_every_keyword_sets_one_field():
-    assert RunOptions.__optional_keys__ == options_of(JobSpec) | options_of(AgentSpec) | RESOLVED_BY_CLIENT
+    # The keyword `on` sets the field `host`.
+    assert (
+        RunOptions.__optional_keys__ - {"on"}
+        == options_of(JobSpec) | options_of(AgentSpec) | RESOLVED_BY_CLIENT
+    )
     assert not options_of(JobSpec) & options_of(AgentSpec)
     assert RESOLVED_BY_CLIENT.issubset(
         field.name for spec in (JobSpec, AgentSpec) for field in dataclasses.fields(spec)

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from model_rows import (
     BOOT,
     FAILURE,
+    FAR_DETAILS,
+    FAR_RECORD,
     MAIN,
     NOW,
     PHASES,
@@ -62,40 +64,50 @@ FACTS = {
     "resized": facts.Resized(TerminalSize(80, 24)),
     "backgrounded": facts.Backgrounded(),
     "reparented": facts.Reparented(None),
+    "handed_over": facts.HandedOver("h", 1),
+    "refused": facts.Refused(Ending(Reason.START_FAILED, "no such directory")),
+    "mirrored": facts.Mirrored(FAR_RECORD, FAR_DETAILS, []),
+    "stop_confirmed": facts.StopConfirmed(()),
+    "given_up": facts.GivenUp(Ending(Reason.LOST, "its host was removed")),
 }
 # A cell is the phase that follows. `=` stays in the phase, and `-` cannot happen.
 GRID = """
-fact                queued    starting   running    paused     restarting  leftovers  ended
-scheduled           starting  -          -          -          -           -          -
-kept_waiting        =         -          -          -          -           -          -
-dependency_done     =         -          -          -          -           -          -
-dependency_failed   ended     -          -          -          -           -          -
-home_moved          =         -          -          -          =           -          -
-setup_begun         =         -          -          -          -           -          -
-set_up              =         =          =          =          =           =          =
-hold_lifted         =         -          -          -          -           -          -
-slot_inherited      -         =          =          =          -           -          -
-overtaken           starting  =          starting   starting   starting    starting   starting
-claimed             -         running    =          =          =           =          -
-report_running      -         running    =          running    =           =          -
-report_paused       -         paused     paused     =          =           =          -
-report_ending       -         leftovers  leftovers  leftovers  =           =          -
-never_started       -         ended      -          -          -           -          -
-gone                -         ended      ended      ended      queued      ended      -
-stop_asked          ended     =          =          =          =           =          =
-stop_planned        -         =          =          =          -           -          -
-restarted           -         -          -          -          -           restarting queued
-ordered             =         =          =          =          =           =          -
-answered            =         =          =          =          =           =          =
-leftovers_unwanted  -         -          -          -          =           =          -
-resumed             -         -          -          -          -           -          queued
-interrupted         =         =          =          =          =           =          =
-described           =         =          =          =          =           =          =
-changed             =         =          =          =          =           =          =
-seen                =         =          =          =          =           =          =
-resized             =         =          =          =          =           =          =
-backgrounded        =         =          =          =          =           =          =
-reparented          =         =          =          =          =           =          =
+fact                queued     starting   running    paused     restarting leftovers  ended      sent       far
+scheduled           starting   -          -          -          -          -          -          -          -
+kept_waiting        =          -          -          -          -          -          -          -          -
+dependency_done     =          -          -          -          -          -          -          -          -
+dependency_failed   ended      -          -          -          -          -          -          -          -
+home_moved          =          -          -          -          =          -          -          -          -
+setup_begun         =          -          -          -          -          -          -          -          -
+set_up              =          =          =          =          =          =          =          =          =
+hold_lifted         =          -          -          -          -          -          -          -          -
+slot_inherited      -          =          =          =          -          -          -          -          -
+overtaken           starting   =          starting   starting   starting   starting   starting   -          -
+claimed             -          running    =          =          =          =          -          -          -
+report_running      -          running    =          running    =          =          -          -          -
+report_paused       -          paused     paused     =          =          =          -          -          -
+report_ending       -          leftovers  leftovers  leftovers  =          =          -          -          -
+never_started       -          ended      -          -          -          -          -          -          -
+gone                -          ended      ended      ended      queued     ended      -          -          -
+stop_asked          ended      =          =          =          =          =          =          =          =
+stop_planned        -          =          =          =          -          -          -          -          -
+restarted           -          -          -          -          -          restarting queued     -          -
+ordered             =          =          =          =          =          =          -          -          -
+answered            =          =          =          =          =          =          =          =          =
+leftovers_unwanted  -          -          -          -          =          =          -          -          -
+resumed             -          -          -          -          -          -          queued     -          -
+interrupted         =          =          =          =          =          =          =          =          =
+described           =          =          =          =          =          =          =          =          =
+changed             =          =          =          =          =          =          =          =          =
+seen                =          =          =          =          =          =          =          =          =
+resized             =          =          =          =          =          =          =          =          =
+backgrounded        =          =          =          =          =          =          =          =          =
+reparented          =          =          =          =          =          =          =          =          =
+handed_over         sent       -          -          -          -          -          sent       -          -
+refused             ended      -          -          -          -          -          -          ended      -
+mirrored            -          -          -          -          -          -          -          far        =
+stop_confirmed      -          -          -          -          -          -          -          =          =
+given_up            -          -          -          -          -          -          -          far        =
 """
 (_, *COLUMNS), *LINES = map(str.split, GRID.strip().splitlines())
 EXPECTED = {(phase, fact): cell for fact, *cells in LINES for phase, cell in zip(COLUMNS, cells, strict=True)}
@@ -104,6 +116,8 @@ EXPECTED = {(phase, fact): cell for fact, *cells in LINES for phase, cell in zip
 def phase_of(row):
     if isinstance(row.state.phase, Draining):
         return "restarting" if row.is_live else "leftovers"
+    if row.far:
+        return "far" if row.far.record else "sent"
     return "paused" if row.status == "paused" else type(row.state.phase).__name__.lower()
 
 
@@ -369,7 +383,7 @@ def test_an_agent_that_never_ran_gets_its_prompt_when_it_is_resumed():
 
 
 @given(
-    st.lists(st.sampled_from(sorted(FACTS.keys() - {"overtaken"})), min_size=20, max_size=60),
+    st.lists(st.sampled_from(sorted(FACTS.keys() - {"overtaken", "handed_over"})), min_size=20, max_size=60),
     st.sampled_from([None, "always"]),
 )
 def test_any_history_keeps_the_promises(history, policy):
@@ -397,3 +411,13 @@ def test_a_crash_loop_notifies_once(limit, told):
         row.state = step.state
         notified += [attempt for event in step.events if event.notification]
     assert notified == told
+
+
+def test_a_far_task_keeps_its_status_until_its_host_gives_another():
+    row = make_row("far", host="box")
+    step = apply(row, "stop_asked")
+    assert (row.status, row.state.stop.grace, step.effects) == ("running", 5, [effects.Deliver()])
+    killed = replace(FAR_RECORD, status="killed", reason="requested", ended_at=STARTED_AT)
+    step = apply(row, facts.Mirrored(killed, FAR_DETAILS, []))
+    assert (row.task.status, row.state.stop, step.effects) == ("killed", None, [effects.Withdraw("killed")])
+    assert types_of(apply(row, "given_up")) == [] and row.status == "killed"

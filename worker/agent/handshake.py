@@ -170,7 +170,8 @@ class Handshake:
 
     @property
     def _preset_mode(self) -> str | None:
-        wanted, option = self.spec.definition.mode, option_for(self._options, "mode")
+        definition = self.spec.definition
+        wanted, option = definition.asking_mode or definition.mode, option_for(self._options, "mode")
         choice = find_choice(option.choices, wanted) if option and wanted else None
         return choice.value if choice else wanted
 

@@ -99,8 +99,8 @@ class TaskLog:
             if not os.path.exists(self._connection.home.path):
                 return self._connection.home.deleted_error().message
             return f"the output of {task.id} is missing: cannot read {self._log.directory}: {error.strerror}"
-        # A task that has started has a start mark, even if it has printed nothing.
-        if any(name.startswith(("started.", "log")) for name in names):
+        # A task that has started has a start mark, even if it has printed nothing. A far one has only its token here.
+        if any(name.startswith(("token." if task.host else "started.", "log")) for name in names):
             return None
         return f"the output of {task.id} is missing: the files in {self._log.directory} were deleted"
 

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import without_ours
 from sup.protocol.jobspec import JobSpec
+from sup.protocol.replies import GroupSettings
 from sup.protocol.task import timestamp
+from sup.protocol.text import shortened
 from sup.protocol.units import format_size
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.model.groups import Group
-from sup.supervisor.daemon.model.row import Origin, Row
+from sup.supervisor.daemon.model.row import DEFAULT_GROUP, Origin, Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.store.table import Environment
@@ -67,8 +69,29 @@ def check_room(call: Call, rows: list[Row], may_start: bool = True) -> None:
     Without `may_start` they only join the queue, where they wait for room.
     """
     _check_names(call, rows)
-    starting = sum(not may_queue(call.scheduler.groups.named(row.spec.group), row) for row in rows)
+    for row in rows:
+        if row.spec.host and not row.spec.new_group:
+            far_group(call, row.spec.host, row.group)
+    starting = sum(not may_queue(local_group(call, row.group), row) for row in rows if not row.spec.host)
     check_limits(call, rows, starting if may_start else 0)
+
+
+def local_group(call: Call, name: str, remedy: str | None = None) -> Group:
+    if hosts := [] if name in call.scheduler.groups.by_name else call.parts.hosts.with_group(name):
+        raise SupError(Code.NOT_FOUND, f"the group {name} belongs to {hosts[0]}; add --on {hosts[0]}")
+    return call.scheduler.groups.named(name, remedy) if remedy else call.scheduler.groups.named(name)
+
+
+def far_group(call: Call, host: str, name: str) -> GroupSettings | None:
+    """Gives a host's group as it was last heard of. Every host has the default one."""
+    group = call.parts.hosts.named(host).group(name)
+    if not group and name != DEFAULT_GROUP:
+        shown = shortened(name, 60)
+        raise SupError(
+            Code.NOT_FOUND,
+            f"{host} has no group {shown!r}; make it with `sup group NAME --on {host} --parallel N`",
+        )
+    return group
 
 
 def check_limits(call: Call, rows: list[Row], starting: int) -> None:

@@ -9,17 +9,20 @@ from typing import TypeVar
 
 from sup.protocol import events, replies, requests
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import Batch, JobSpec, checked
+from sup.protocol.jobspec import Batch, JobSpec, NewGroup, checked
 from sup.protocol.task import Task
 from sup.protocol.template import Line, Template
 from sup.supervisor.daemon.handlers.admission import (
     check_limits,
     check_name_is_free,
+    far_group,
+    local_group,
     may_queue,
     new_row,
     stored_environment,
 )
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.forwarding import until_handed_over
 from sup.supervisor.daemon.handlers.groups import check_parallel, new_group
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.handlers.submit import complete, until_started
@@ -49,6 +52,10 @@ def submit_batch(call: Call, request: requests.SubmitBatch) -> Waiting[replies.B
     # Only those that start at once are waited for, or a quick batch would be waited out.
     first = [call.table.get(number) for number in batch.numbers[:_ENQUEUED_AT_ONCE]]
     yield from until_started(call, [row for row in first if row and (row.has_processes or row.is_agent)])
+    if request.template.job.host:
+        # Once the host has them all, the caller's machine may go away.
+        for row in filter(None, map(call.table.get, batch.numbers)):
+            yield from until_handed_over(call, row)
     return replies.BatchQueued(batch, request.template.job.group or _own_group(batch.first))
 
 
@@ -155,27 +162,44 @@ class _Submission:
         """Gives the batch's group, which is not among the known ones if it has yet to be made."""
         job, parallel = self._template.job, self._request.parallel
         known = self._call.scheduler.groups
+        if job.host and job.group:
+            return self._far_group(job.host, job.group)
         if job.group is None:
             return Group(
                 own_name, (len(job.cpus or []) or os.cpu_count() or 1) if parallel is None else parallel
             )
         if job.group in known.by_name or parallel is None:
-            group = known.named(job.group, remedy="add -j N to make it")
-            if parallel not in (None, group.parallel):
-                limit = f"runs {group.parallel} at once" if group.parallel else "has no limit"
-                raise SupError(
-                    Code.INVALID,
-                    f"the group {group.name} {limit}; leave out -j, or change that with "
-                    f"`sup group {group.name} --parallel {parallel}`",
-                )
-            return group
+            return self._with_same_limit(local_group(self._call, job.group, "add -j N to make it"))
         self._call.forbid_agents("make a group with a name of its choice, but only a batch without -g")
         group = new_group(self._call, job.group)
         group.parallel = parallel
         return group
 
+    def _far_group(self, host: str, name: str) -> Group:
+        """Checks the group against what was last heard of the host, which makes it if it is new."""
+        parallel = self._request.parallel
+        if parallel is not None and not self._call.parts.hosts.named(host).group(name):
+            return new_group(self._call, name)
+        known = far_group(self._call, host, name)
+        return self._with_same_limit(Group(name, (known and known["parallel"]) or 0), f" --on {host}")
+
+    def _with_same_limit(self, group: Group, where: str = "") -> Group:
+        if (parallel := self._request.parallel) not in (None, group.parallel):
+            limit = f"runs {group.parallel} at once" if group.parallel else "has no limit"
+            raise SupError(
+                Code.INVALID,
+                f"the group {group.name} {limit}; leave out -j, or change that with "
+                f"`sup group {group.name}{where} --parallel {parallel}`",
+            )
+        return group
+
     def _row(self, number: int, batch: Batch, group: Group) -> Row:
         job = replace(self._jobs[number - batch.first], batch=batch, group=group.name)
+        if job.host:
+            job = replace(
+                job, new_group=NewGroup(self._request.parallel, is_own=self._template.job.group is None)
+            )
+            return new_row(self._call, number, job, self._environment, None)
         row = new_row(self._call, number, job, self._environment, None)
         # The scheduler then finds little to change, which saves an event and a second write for each row.
         assert isinstance(queued := row.state.phase, Queued)
@@ -194,10 +218,14 @@ class _Submission:
         if parent and parent.state.stop:
             raise SupError(Code.WRONG_STATE, f"{parent.id} is being killed, and may start no more tasks")
         self._check_names()
-        check_limits(call, prepared.rows, 0 if may_queue(group, first) else len(prepared.rows))
+        check_limits(
+            call, prepared.rows, 0 if first.spec.host or may_queue(group, first) else len(prepared.rows)
+        )
 
         def write_more() -> None:
             table.replays.remember(call.id, Step.SUBMITTED, list(batch))
+            if first.spec.host:
+                return
             if group.name not in known:
                 table.groups.save(group.settings)
                 table.events.add(events.GroupChanged("group", group.settings))
@@ -205,7 +233,8 @@ class _Submission:
                 table.groups.tie_to_tasks(group.name, batch.first)
 
         table.add_prepared(prepared, self._environment, write_more)
-        known[group.name] = group
+        if not first.spec.host:
+            known[group.name] = group
         call.parts.batches.take_in(prepared.rows)
 
 

@@ -7,13 +7,15 @@ from typing import NamedTuple
 from sup.protocol import orders
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import Home
+from sup.protocol.hosts import RELAY
 from sup.protocol.replies import DaemonStatus
 from sup.protocol.reports import Answer
 from sup.protocol.spelling import likely
 from sup.protocol.task import task_id, task_number
-from sup.protocol.text import shortened
+from sup.protocol.text import shortened, visible
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon.batches import Batches
+from sup.supervisor.daemon.far.hosts import FarHosts
 from sup.supervisor.daemon.host import Host
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
@@ -32,6 +34,8 @@ class Parts(NamedTuple):
     table: Table
     scheduler: Scheduler
     host: Host
+    hosts: FarHosts
+    is_mirrored: bool
     batches: Batches
     daemon_status: Callable[[], DaemonStatus]
     warnings: Callable[[], list[str]]
@@ -74,6 +78,10 @@ class Call:
     def agent(self) -> Row | None:
         """Gives the nearest agent that the request comes from inside of."""
         return next((row for row in self.lineage if row.is_agent), None)
+
+    @property
+    def is_relay(self) -> bool:
+        return self.parts.is_mirrored and self._token == RELAY
 
     @property
     def agent_permissions(self) -> str | None:
@@ -198,12 +206,22 @@ class Call:
                 errors.append(Fault.of(error))
         return rows, errors
 
+    def check_group(self, name: str | None) -> None:
+        """Raises unless this machine or some host has a group of this name, as a selection needs."""
+        if name is None or name in self.scheduler.groups.by_name or self.parts.hosts.with_group(name):
+            return
+        # A host that is away, or has been removed, may still have tasks in it here.
+        if not self.table.read(
+            "SELECT 1 FROM tasks WHERE host NOT NULL AND queue = ? LIMIT 1", visible(name)
+        ):
+            self.scheduler.groups.named(name)
+
     def select_all(self, wanted: Callable[[Row], bool], group: str | None) -> list[Row]:
         """Finds the active rows that `--all` or `--group` means, which are never the caller's own lineage.
 
         A live check or setup is left out, since a wait or a kill reaches it through its task.
         """
-        self.scheduler.groups.named(group)
+        self.check_group(group)
         rows = self.choose_once(
             lambda: [
                 row

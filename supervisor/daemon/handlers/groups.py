@@ -1,12 +1,16 @@
 """Lists, makes, changes and removes groups."""
 
 import re
+from dataclasses import replace
 
 from sup.protocol import events, requests
 from sup.protocol.errors import Code, SupError
+from sup.protocol.hosts import LOCAL
 from sup.protocol.lifecycle import Status
-from sup.protocol.replies import GroupStatus
+from sup.protocol.replies import GroupSettings, GroupStatus
+from sup.supervisor.daemon.handlers.admission import far_group, local_group
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.forwarding import ask
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import DEFAULT_GROUP
@@ -20,30 +24,52 @@ _MOST_PARALLEL = 100_000
 
 @handles(requests.ListGroups)
 def list_groups(call: Call, request: requests.ListGroups) -> list[GroupStatus]:
-    return _statuses(call, [group for _, group in sorted(call.scheduler.groups.by_name.items())])
+    found = _statuses(call, [group.settings for _, group in sorted(call.scheduler.groups.by_name.items())])
+    for name, host in sorted(call.parts.hosts.by_name.items()):
+        found += _statuses(call, host.stored.groups, name)
+    return found
 
 
-def _statuses(call: Call, groups: list[Group]) -> list[GroupStatus]:
-    counts = count_statuses(call.table, Filter())
-    return [
-        GroupStatus(
-            **group.settings,
-            running=counts[group.name][Status.RUNNING] + counts[group.name][Status.PAUSED],
-            queued=counts[group.name][Status.QUEUED],
-            completed=counts[group.name][Status.COMPLETED],
-            failed=counts[group.name][Status.FAILED],
-            killed=counts[group.name][Status.KILLED],
+def _statuses(call: Call, groups: list[GroupSettings], host: str | None = None) -> list[GroupStatus]:
+    counts, statuses = count_statuses(call.table, Filter(host=host or LOCAL)), []
+    for group in groups:
+        count = counts[group["name"]]
+        status = GroupStatus(
+            name=group["name"],
+            parallel=group["parallel"],
+            paused=group["paused"],
+            running=count[Status.RUNNING] + count[Status.PAUSED],
+            queued=count[Status.QUEUED],
+            completed=count[Status.COMPLETED],
+            failed=count[Status.FAILED],
+            killed=count[Status.KILLED],
         )
-        for group in groups
-    ]
+        if host:
+            status["host"] = host
+        statuses.append(status)
+    return statuses
+
+
+def _change_far_group(call: Call, request: requests.ChangeGroup, name: str) -> Waiting[GroupStatus]:
+    host = call.parts.hosts.named(name)
+    if request.parallel is not None or request.paused is not None:
+        call.forbid_agents("change a group")
+        if request.paused is False:
+            # Some of its tasks may be held here, before they have reached the host.
+            call.scheduler.lift_holds(name, request.name)
+        yield from ask(call, host, replace(request, host=None))
+    group = far_group(call, name, request.name) or Group(request.name).settings
+    return _statuses(call, [group], name)[0]
 
 
 @handles(requests.ChangeGroup)
 def change_group(call: Call, request: requests.ChangeGroup) -> Waiting[GroupStatus]:
     """Changes a group. Only a limit makes one, so that a slip in the name of a group to pause is an error."""
+    if request.host:
+        return (yield from _change_far_group(call, request, request.host))
     known, parallel, paused = call.scheduler.groups, request.parallel, request.paused
     is_new = parallel is not None and request.name not in known.by_name
-    group = new_group(call, request.name) if is_new else known.named(request.name)
+    group = new_group(call, request.name) if is_new else local_group(call, request.name)
     if parallel is not None or paused is not None:
         call.forbid_agents("change a group")
         check_parallel(parallel)
@@ -55,7 +81,7 @@ def change_group(call: Call, request: requests.ChangeGroup) -> Waiting[GroupStat
         call.scheduler.review_group(group, lift_hold=paused is False)
         # The scheduler has its say in between.
         yield []
-    return _statuses(call, [group])[0]
+    return _statuses(call, [group.settings])[0]
 
 
 def check_parallel(parallel: int | None) -> None:
@@ -76,19 +102,21 @@ def new_group(call: Call, name: str) -> Group:
 
 
 @handles(requests.RemoveGroup)
-def remove_group(call: Call, request: requests.RemoveGroup) -> None:
+def remove_group(call: Call, request: requests.RemoveGroup) -> Waiting[None]:
     call.forbid_agents("change a group")
+    if request.host:
+        return (yield from ask(call, call.parts.hosts.named(request.host), replace(request, host=None)))
     if call.has_taken(Step.GROUP_REMOVED):
-        return
-    name = call.scheduler.groups.named(request.name).name
+        return None
+    name = local_group(call, request.name).name
     if name == DEFAULT_GROUP:
         raise SupError(Code.INVALID, "the default group cannot be removed; --parallel 0 lifts its limit")
-    if any(row.group == name and row.is_live for row in call.table.active.values()):
+    if any(row.group == name and row.is_live and not row.spec.host for row in call.table.active.values()):
         raise SupError(
             Code.WRONG_STATE, f"{name} has live tasks; wait for them, or `sup kill --group {name}`"
         )
     call.note_taken(Step.GROUP_REMOVED)
-    _forget(call, name)
+    return _forget(call, name)
 
 
 def remove_if_spent(call: Call, name: str) -> None:

@@ -1,13 +1,19 @@
 """Kills tasks with their descendants, and waits until they are gone."""
 
+from typing import TYPE_CHECKING
+
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.units import parse_duration
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.forwarding import by_host
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.stopping import stop_in_order
+
+if TYPE_CHECKING:
+    from sup.supervisor.daemon.far.host import FarHost
 
 
 @handles(requests.Kill)
@@ -19,6 +25,12 @@ def kill(call: Call, request: requests.Kill) -> Waiting[replies.Killed]:
     family = [row for row in family if not _out_of_reach(call, row)]
     before = {row: (row.is_live, row.state.leftovers) for row in family if row.is_active or row in named}
     stop_in_order(call.table, family, call.asker, grace)
+    for host, rows in by_host(call, family).items():
+        if unconfirmed := (yield from _await_confirmation(host, rows)):
+            errors.append(_not_confirmed(host, unconfirmed))
+            for row in unconfirmed:
+                before.pop(row, None)
+    family = [row for row in family if not row.far]
     # The later tasks go first, so that it is their workers that are checked on if they hold the others up.
     for row in sorted(family, key=lambda row: -row.number):
         # A task that has been resumed or restarted meanwhile has lost the wish, and is not waited for.
@@ -34,6 +46,22 @@ def kill(call: Call, request: requests.Kill) -> Waiting[replies.Killed]:
         if row in named or row.state.survivors or not (row.is_auxiliary and was_live)
     ]
     return replies.Killed(stopped, errors)
+
+
+def _await_confirmation(host: "FarHost", rows: list[Row]) -> Waiting[list[Row]]:
+    """Waits for as long as the host can be reached, and gives the tasks whose kill is then still only stored."""
+    if any(row.state.stop for row in rows):
+        host.try_now()
+    for row in rows:
+        while row.state.stop and (host.is_connected or host.is_worth_waiting_for):
+            yield [row, host]
+    return [row for row in rows if row.state.stop and row.is_active]
+
+
+def _not_confirmed(host: "FarHost", rows: list[Row]) -> Fault:
+    which = rows[0].id if len(rows) == 1 else f"{len(rows)} tasks"
+    message = f"the kill of {which} is not confirmed: {host.trouble()}. It takes effect once the host is back"
+    return Fault(Code.UNAVAILABLE, message, rows[0].task, may_take_effect=True)
 
 
 def _out_of_reach(call: Call, row: Row) -> SupError | None:

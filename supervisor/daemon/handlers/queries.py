@@ -1,19 +1,24 @@
 """Answers questions about the table, the tasks' processes and the supervisor itself."""
 
+import contextlib
 from collections import Counter
 from dataclasses import replace
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
+from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import DEFAULT_CHECKS
 from sup.protocol.lifecycle import Status
 from sup.protocol.spelling import suggestion
 from sup.protocol.task import Task, task_id
+from sup.protocol.text import visible
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.forwarding import ask
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
+from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.queries import (
     Filter,
@@ -37,8 +42,13 @@ def get(call: Call, request: requests.Get) -> Task:
 
 @handles(requests.GetDetails)
 def get_details(call: Call, request: requests.GetDetails) -> replies.TaskDetails:
-    row = call.row(request.id)
+    return details_of(call, call.row(request.id))
+
+
+def details_of(call: Call, row: Row) -> replies.TaskDetails:
     spec, phase = row.spec, row.state.phase
+    if row.far and row.far.details:
+        return row.far.details
     return replies.TaskDetails(
         slot=phase.slot.index if isinstance(phase, Starting | Running) else None,
         time_limit=spec.time_limit,
@@ -62,6 +72,8 @@ def get_details(call: Call, request: requests.GetDetails) -> replies.TaskDetails
 @handles(requests.SelectAll)
 def select_all(call: Call, request: requests.SelectAll) -> list[str]:
     def is_meant(row: Row) -> bool:
+        if request.is_local and row.spec.host:
+            return False
         return (row.is_live or request.purpose == "kill") and (
             request.purpose == "wait" or call.may_change(row)
         )
@@ -83,6 +95,7 @@ def list_tasks(call: Call, request: requests.ListTasks) -> replies.TaskPage:
         type=None if request.type is None else _choice("type", request.type, ["shell", "agent"]),
         under=request.under,
         search=request.search,
+        host=_known_host(call, request.host),
     )
     size = _PAGE if request.ended_limit is None else max(min(request.ended_limit, _PAGE), 0)
     rows = ended_rows(call.table, wanted, request.before, size)
@@ -109,10 +122,20 @@ def _folded(rows: list[Row], queued_limit: int | None) -> tuple[list[Task], int]
     return [row.task for row in started + first], len(queued) - len(first)
 
 
+def _known_host(call: Call, name: str | None) -> str | None:
+    """Checks a host's name. One that has been removed still counts while it has rows."""
+    if name not in (None, LOCAL) and not call.table.read(
+        "SELECT 1 FROM tasks WHERE host = ? LIMIT 1", visible(name or "")
+    ):
+        call.parts.hosts.named(name or "")
+    return name
+
+
 def filter_for(call: Call, group: str | None, status: list[str] | None) -> Filter:
+    call.check_group(group)
     return Filter(
         statuses=frozenset(_choice("status", word, list(Status)) for word in status or []),
-        group=None if group is None else call.scheduler.groups.named(group).name,
+        group=group,
     )
 
 
@@ -141,8 +164,14 @@ def _fault_in_settings(call: Call) -> str | None:
 
 
 @handles(requests.ListProcesses)
-def list_processes(call: Call, request: requests.ListProcesses) -> dict[str, list[replies.ProcessInfo]]:
-    rows = call.table.active.values() if request.id is None else [call.row(request.id)]
+def list_processes(
+    call: Call, request: requests.ListProcesses
+) -> Waiting[dict[str, list[replies.ProcessInfo]]]:
+    rows = call.table.active.values() if request.id is None else [row := call.row(request.id)]
+    if request.id is not None and row.far and (host := call.parts.hosts.holder_of(row)) and host.is_connected:
+        with contextlib.suppress(SupError):
+            found = yield from ask(call, host, replace(request, id=row.far.id))
+            return {row.id: found.get(row.far.id, [])}
     return call.parts.host.processes(rows, request.commands)
 
 

@@ -8,6 +8,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.requests import Request, Run
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon.handlers.call import Call, Parts
+from sup.supervisor.daemon.handlers.forwarding import Forwarded, forward, must_forward
 from sup.supervisor.daemon.server import OTHER_CODE_REMEDY, Waiting, read_arguments
 
 _Reply = TypeVar("_Reply")
@@ -40,4 +41,7 @@ def dispatch(parts: Parts, envelope: Envelope) -> object:
         job = dict(envelope.args or {})
         environment = job.pop("environment", None)
         envelope = replace(envelope, args={"job": job, "environment": environment})
-    return handler.function(Call(parts, envelope), read_arguments(handler.kind, envelope, strict=True))
+    call, request = Call(parts, envelope), read_arguments(handler.kind, envelope, strict=True)
+    if isinstance(request, Forwarded) and must_forward(call, request):
+        return forward(call, request)
+    return handler.function(call, request)

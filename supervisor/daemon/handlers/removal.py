@@ -1,5 +1,6 @@
 """Deletes rows and their output."""
 
+import contextlib
 import time
 
 from sup.protocol import replies, requests
@@ -10,6 +11,7 @@ from sup.protocol.units import counted, parse_duration
 from sup.supervisor.daemon.auxiliaries import auxiliaries_of
 from sup.supervisor.daemon.handlers.agents import until_auxiliaries_stop
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.forwarding import ask, by_host, far_ids
 from sup.supervisor.daemon.handlers.groups import remove_if_spent
 from sup.supervisor.daemon.handlers.queries import filter_for
 from sup.supervisor.daemon.handlers.registry import handles
@@ -20,20 +22,66 @@ from sup.supervisor.daemon.store.replays import Step
 
 # The loop gets a turn after this many, so that a long clean-up delays no other request.
 _BATCH = 50
+_FAR_BATCH = 200
 
 
 class _Removal:
     """Deletes rows one by one, and keeps what the reply needs of each."""
 
     def __init__(self, call: Call, is_dry_run: bool = False) -> None:
+        if call.parts.is_mirrored and not call.is_relay:
+            # The mirror may not have a task's output or its end yet.
+            raise SupError(Code.FORBIDDEN, "these tasks belong to another machine's table; remove them there")
         self._call = call
+        self._far: list[Row] = []
+        self._judged: dict[str, str | None] = {}
         self._is_dry_run = is_dry_run
         self._removed: list[str] = []
         self.worktrees: set[str] = set()
         self.errors: list[Fault] = []
+        self.away: list[Fault] = []
 
     def delete(self, row: Row) -> None:
-        """Deletes a task with its checks and its setup."""
+        """Deletes a task with its checks and its setup. One that a host has waits for `delete_far`."""
+        if self._call.parts.hosts.holder_of(row) and not self._is_dry_run:
+            self._far.append(row)
+        else:
+            self._delete_here(row)
+
+    def delete_far(self, discard: bool) -> Waiting[int]:
+        """Deletes tasks on their hosts first, so that nothing is left there. Says how many were out of reach."""
+        unreached = 0
+        for host, rows in by_host(self._call, self._far).items():
+            for start in range(0, len(rows), _FAR_BATCH):
+                part = rows[start : start + _FAR_BATCH]
+                try:
+                    reply = yield from ask(
+                        self._call, host, requests.Remove(far_ids(part), discard), step=f"-{start}"
+                    )
+                except SupError as error:
+                    self.away.append(Fault.of(error))
+                    unreached += len(rows) - start
+                    break
+                self._take_far_reply(host.name, reply)
+                kept = {fault.task.id for fault in reply.errors if fault.task}
+                for row in part:
+                    if row.id not in kept and self._call.table.exists(row) and not row.is_active:
+                        self._delete_here(row)
+        return unreached
+
+    def look_at_far_worktrees(self) -> Waiting[None]:
+        for host in [host for host in self._call.parts.hosts.by_name.values() if host.is_connected]:
+            with contextlib.suppress(SupError):
+                # No task is that old, so this removes none.
+                request = requests.Clean(all=False, older_than=time.time())
+                self._take_far_reply(host.name, (yield from ask(self._call, host, request)))
+
+    def _take_far_reply(self, host: str, reply: replies.Removed) -> None:
+        self._judged |= {f"{host}:{path}": reason for path, reason in reply.judged.items()}
+        # A task that is gone there already may go here too.
+        self.errors += [fault for fault in reply.errors if fault.code != Code.NOT_FOUND]
+
+    def _delete_here(self, row: Row) -> None:
         table = self._call.table
         if not (self._is_dry_run or all(map(self._delete_one, [*auxiliaries_of(table, row), row]))):
             return
@@ -59,7 +107,11 @@ class _Removal:
         if self._removed and not self._is_dry_run:
             self._call.table.erase_removed()
         return replies.Removed(
-            self._removed, self.errors, {path: self._user_of(path) for path in sorted(self.worktrees)}, kept
+            self._removed,
+            self.errors,
+            {path: self._user_of(path) for path in sorted(self.worktrees)},
+            kept,
+            self._judged,
         )
 
     def _user_of(self, worktree: str) -> str | None:
@@ -89,6 +141,8 @@ def remove(call: Call, request: requests.Remove) -> Waiting[replies.Removed]:
             removal.errors.append(Fault.of(error))
         if count % _BATCH == 0:
             yield []
+    yield from removal.delete_far(request.discard)
+    removal.errors += removal.away
     return removal.reply(kept={})
 
 
@@ -109,7 +163,9 @@ def _check_removable(call: Call, row: Row) -> None:
             state = (
                 f"is {each.status}" if each.is_live else f"has {counted(each.state.leftovers, 'leftover')}"
             )
-            raise SupError(Code.WRONG_STATE, f"{each.id} {state}; kill it first, or use `sup rm --force`")
+            raise SupError(
+                Code.WRONG_STATE, f"{each.id} {state}; kill it first, or use `sup rm --force`", row.task
+            )
 
 
 @handles(requests.ForgetWorktrees)
@@ -137,6 +193,10 @@ def clean(call: Call, request: requests.Clean) -> Waiting[replies.Removed]:
             else:
                 removal.delete(row)
         yield []
+    if unreached := (yield from removal.delete_far(discard=False)):
+        kept["away"] = unreached
     if not call.agent and request.group is None and not request.status:
         removal.worktrees.update(call.table.worktrees.all())
+        if not request.is_dry_run:
+            yield from removal.look_at_far_worktrees()
     return removal.reply(kept)

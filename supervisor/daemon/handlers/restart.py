@@ -5,11 +5,12 @@ from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.jobspec import check_environment
 from sup.protocol.lifecycle import Reason, Role, Status
 from sup.protocol.task import task_number
-from sup.supervisor.daemon.handlers.admission import check_room, stored_environment
+from sup.supervisor.daemon.handlers.admission import check_name_is_free, check_room, stored_environment
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.forwarding import ask, by_host, far_ids, no_longer_there
 from sup.supervisor.daemon.handlers.new_agent import check_may_check, check_not_wider, variables_of
 from sup.supervisor.daemon.handlers.registry import handles
-from sup.supervisor.daemon.handlers.submit import until_started
+from sup.supervisor.daemon.handlers.submit import until_started, with_place
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Ended, StopPlan
@@ -23,10 +24,13 @@ from sup.supervisor.daemon.store.replays import Step
 def restart(call: Call, request: requests.Restart) -> Waiting[replies.Restarted]:
     """Makes every change in one commit, so that the rest goes on without the caller, and then waits for it."""
     named, errors = call.targets_or_errors(request.ids)
+    far = yield from _restart_far(call, named, request.environment is not None)
+    named, errors = [row for row in named if not call.parts.hosts.holder_of(row)], errors + far.errors
     if (numbers := call.table.replays.recall(call.id, Step.RESTARTED)) is not None:
         rows = [row for row in map(call.table.get, numbers) if row]
     else:
         rows = _restart_all(call, named, request.environment, errors)
+        rows += _requeue_dependents(call, [*rows, *(call.row(task.id) for task in far.restarted)])
         call.table.replays.remember(call.id, Step.RESTARTED, [row.number for row in rows])
     for row in rows:
         while row.state.plan or (row.status == Status.QUEUED and row.has_processes):
@@ -34,7 +38,28 @@ def restart(call: Call, request: requests.Restart) -> Waiting[replies.Restarted]
     yield from until_started(call, rows)
     restarted = set(rows)
     left_alone = [row.task for row in named if row not in restarted and row.status == Status.QUEUED]
-    return replies.Restarted([row.task for row in rows], left_alone, errors)
+    return replies.Restarted(far.restarted + [row.task for row in rows], far.left_alone + left_alone, errors)
+
+
+def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Waiting[replies.Restarted]:
+    """Has each host restart its share. The environment that it takes is its own, as it is now."""
+    total = replies.Restarted([], [], [])
+    for host, rows in by_host(call, named).items():
+        total.left_alone += [row.task for row in rows if row.far and not row.far.record]
+        rows = [row for row in rows if row.far and row.far.record]
+        try:
+            for row in rows:
+                _check_not_being_killed(row)
+                if row.name and not row.is_live:
+                    check_name_is_free(call, row.name)
+            request = requests.Restart(far_ids(rows), {} if updates_environment else None)
+            reply = yield from ask(call, host, request, rows)
+        except SupError as error:
+            reply = replies.Restarted([], [], [Fault.of(error)])
+        total.restarted += reply.restarted
+        total.left_alone += reply.left_alone
+        total.errors += reply.errors
+    return total
 
 
 def _restart_all(
@@ -59,15 +84,16 @@ def _restart_all(
         else:
             if variables is not None:
                 call.table.replace_environment(row, stored_environment(variables))
-    return restarted + _requeue_dependents(call, restarted)
+    return restarted
 
 
 def _check_allowed(call: Call, row: Row) -> None:
     if row.is_auxiliary:
         remedy = f"restart that, or run this alone with `sup rerun {row.id}`"
         raise SupError(Code.UNSUPPORTED, f"{row.id} is the {row.spec.role} of its parent; {remedy}", row.task)
-    if row.is_live and (row.state.stop or (row.state.plan and not row.state.plan.is_restart)):
-        raise SupError(Code.WRONG_STATE, f"{row.id} is being killed; restart it once it has ended", row.task)
+    if row.far:
+        raise no_longer_there(row)
+    _check_not_being_killed(row)
     if row.spec.role == Role.MERGE:
         call.forbid_agents("merge")
     if row.spec.agent and row.state.conversation:
@@ -77,13 +103,16 @@ def _check_allowed(call: Call, row: Row) -> None:
         raise error
 
 
+def _check_not_being_killed(row: Row) -> None:
+    if row.is_live and (row.state.stop or (row.state.plan and not row.state.plan.is_restart)):
+        raise SupError(Code.WRONG_STATE, f"{row.id} is being killed; restart it once it has ended", row.task)
+
+
 def _variables(call: Call, row: Row, environment: dict[str, str]) -> dict[str, str]:
     """Gives the caller's environment, with what the task was given beyond its first caller's."""
-    spec, variables = row.spec, dict(check_environment(environment))
-    if "PWD" in variables:
-        variables["PWD"] = spec.working_directory
-    if spec.pty:
-        variables.setdefault("TERM", "xterm-256color")
+    spec, variables = row.spec, with_place(check_environment(environment), row.spec)
+    if spec.host:
+        return environment
     if spec.agent and (definition := call.settings.definitions.get(spec.agent.name or "")):
         variables |= variables_of(definition, spec.agent.model)
     return variables | spec.env

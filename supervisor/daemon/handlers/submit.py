@@ -12,6 +12,7 @@ from sup.supervisor.daemon import auxiliaries
 from sup.supervisor.daemon.child_updates import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.admission import admit
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.forwarding import until_handed_over
 from sup.supervisor.daemon.handlers.new_agent import check_may_check, check_not_wider, complete_agent
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.attempts import current_spec
@@ -86,6 +87,7 @@ def until_started(call: Call, rows: list[Row]) -> Waiting[None]:
     # The scheduler has its say in between.
     yield []
     for row in rows:
+        yield from until_handed_over(call, row)
         while isinstance(phase := row.state.phase, Starting) or (
             isinstance(phase, Running) and not phase.main
         ):
@@ -108,6 +110,8 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     if spec.inherit and call.agent:
         environment = call.table.environment_of(call.agent) | {"PWD": spec.cwd}
         spec = spec.with_surroundings_of(call.agent.spec)
+    if spec.host:
+        return _complete_for_host(call, spec, environment)
     if spec.agent:
         agent, command, variables = complete_agent(call, spec.agent)
         spec, environment = replace(spec, agent=agent, command=command), environment | variables
@@ -122,6 +126,26 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     return replace(spec, after=after, batch=None), check_environment(environment) | spec.env
 
 
+def _complete_for_host(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
+    """Checks what can be checked here. The host fills in the rest, and the environment stays here, for `notify`."""
+    call.forbid_agents("start a task on another host")
+    call.parts.hosts.named(spec.host or "").note_use(environment)
+    if spec.agent:
+        agent = checked(replace(spec.agent, keep=spec.agent.keep or spec.agent.prompt is None))
+        spec = replace(spec, agent=agent, command=[agent.name or "default"])
+    spec = checked(
+        replace(spec, max_output=call.settings.max_output if spec.max_output is None else spec.max_output)
+    )
+    after = list(dict.fromkeys(call.row(reference).id for reference in spec.after))
+    return replace(spec, after=after, batch=None), check_environment(environment)
+
+
+def with_place(environment: dict[str, str], spec: JobSpec) -> dict[str, str]:
+    """Fits an environment that was not made for this job to its directory and its terminal."""
+    terminal = {"TERM": "xterm-256color"} if spec.pty else {}
+    return terminal | environment | ({"PWD": spec.working_directory} if "PWD" in environment else {})
+
+
 def _copy_of(call: Call, old: Row) -> _Job:
     """Gives a job like an earlier task, which waits for nothing that the earlier one did."""
     spec = replace(
@@ -129,6 +153,7 @@ def _copy_of(call: Call, old: Row) -> _Job:
         after=[],
         at=None,
         batch=None,
+        new_group=None,
         foreground=False,
         no_parent=False,
     )

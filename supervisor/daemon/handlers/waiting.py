@@ -61,8 +61,10 @@ def follow(call: Call, request: requests.Follow) -> Waiting[Task]:
     call.waits_for([row])
     task = row.task
     if row.is_active and (task.status, task.detail) == (request.status, request.detail):
-        call.parts.host.post(row, orders.Watch(request.position))
-        yield [row]
+        if not row.far:
+            call.parts.host.post(row, orders.Watch(request.position))
+        if not row.far or call.parts.hosts.log_end(row) <= request.position:
+            yield [row]
     return row.task
 
 

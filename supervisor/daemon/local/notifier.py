@@ -51,7 +51,8 @@ class _Run(NamedTuple):
 class Notifier:
     """Runs a bounded number of commands at once, kills one that takes too long, and remembers a failure."""
 
-    def __init__(self, loop: Loop, table: Table, log_path: str) -> None:
+    def __init__(self, loop: Loop, table: Table, log_path: str, is_silent: bool) -> None:
+        self._is_silent = is_silent
         self._loop = loop
         self._table = table
         self._log_path = log_path
@@ -61,8 +62,11 @@ class Notifier:
         loop.on_signal(signal.SIGCHLD, self._reap)
 
     def hear(self, row: Row, event: Event) -> None:
-        if "notification" in event and (setting := _setting_in(row.origin.config)):
-            self._due.append(_Notification(setting, row.spec.cwd, self._table.environment_of(row), event))
+        if "notification" in event and not self._is_silent and (setting := _setting_in(row.origin.config)):
+            # A far task's directory and own variables mean nothing here, and its host may have chosen them.
+            environment = self._table.environment_of(row, with_own=not row.spec.host)
+            cwd = environment.get("HOME", "/") if row.spec.host else row.spec.cwd
+            self._due.append(_Notification(setting, cwd, environment, event))
 
     def run_due(self) -> None:
         while self._due and len(self._running) < _MOST_AT_ONCE:

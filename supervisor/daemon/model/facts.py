@@ -1,10 +1,14 @@
 """Declares everything that can happen to a task. `transitions.advance` decides what each fact changes."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from sup.protocol.events import Change, Notification
 from sup.protocol.jobspec import TerminalSize
 from sup.protocol.orders import Order
+from sup.protocol.replies import TaskDetails
 from sup.protocol.reports import Answer, Ending, ProcessId, Report
+from sup.protocol.task import Task
 from sup.supervisor.daemon.model.state import Slot, StopPlan
 
 # These come from the scheduler.
@@ -121,6 +125,56 @@ class Gone:
     lasted: float = 0.0  # The attempt ran for at most this many seconds.
 
 
+# These concern a task of another host.
+
+
+@dataclass(frozen=True)
+class HandedOver:
+    """The task is about to be sent to its host, and from now on may be running there."""
+
+    home_id: str
+    number: int
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The host does not have the task, and never will."""
+
+    ending: Ending
+
+
+class FarEvent(NamedTuple):
+    """Holds an event of the host, with the fields that its task had then."""
+
+    seq: int
+    change: Change
+    fields: dict[str, Any]
+    notification: Notification | None
+
+
+@dataclass(frozen=True)
+class Mirrored:
+    """The host has sent the task's record, and the events that led to it."""
+
+    record: Task
+    details: TaskDetails
+    events: list[FarEvent]
+
+
+@dataclass(frozen=True)
+class StopConfirmed:
+    """The host has carried out the kill that was stored here."""
+
+    survivors: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class GivenUp:
+    """The host will never say what became of the task."""
+
+    ending: Ending
+
+
 # These come from requests.
 
 
@@ -230,6 +284,11 @@ Fact = (
     | Answered
     | NeverStarted
     | Gone
+    | HandedOver
+    | Refused
+    | Mirrored
+    | StopConfirmed
+    | GivenUp
     | StopAsked
     | StopPlanned
     | Restarted

@@ -1,14 +1,15 @@
 """Joins what a task was given at its start with its present state, and derives its public record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sup.protocol.jobspec import JobSpec
-from sup.protocol.lifecycle import AUXILIARY, LIVE, Status, ended_status
+from sup.protocol.lifecycle import AUXILIARY, LIVE, Activity, Status, ended_status
 from sup.protocol.task import Task, task_id
 from sup.supervisor.daemon.model.state import (
     AgentActivity,
     Draining,
     Ended,
+    Far,
     Queued,
     Running,
     Starting,
@@ -16,6 +17,8 @@ from sup.supervisor.daemon.model.state import (
 )
 
 DEFAULT_GROUP = "default"
+# All other fields of a far task's record are as its host last gave them.
+_KNOWN_BEST_HERE = ("id", "type", "name", "parent", "role", "group", "seen")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +34,14 @@ class Origin:
 
 
 @dataclass(eq=False)
+class Reach:
+    """Says since when a host has not been heard from. All of its rows share one, so that none need be rewritten."""
+
+    unreachable_since: str | None = None
+    needs_login: bool = False
+
+
+@dataclass(eq=False)
 class Row:
     """Stands for one task. There is one object for each, so whoever holds it sees every change."""
 
@@ -38,6 +49,7 @@ class Row:
     spec: JobSpec
     origin: Origin
     state: State
+    reach: Reach | None = None
 
     @property
     def id(self) -> str:
@@ -56,7 +68,11 @@ class Row:
         return self.spec.group or DEFAULT_GROUP
 
     @property
-    def shown_phase(self) -> Queued | Starting | Running | Ended:
+    def far(self) -> Far | None:
+        return self.state.phase if isinstance(self.state.phase, Far) else None
+
+    @property
+    def shown_phase(self) -> Queued | Starting | Running | Ended | Far:
         phase = self.state.phase
         return phase.then if isinstance(phase, Draining) else phase
 
@@ -67,6 +83,8 @@ class Row:
                 return Status.QUEUED
             case Ended(ending=ending):
                 return ended_status(ending.reason, ending.exit_code)
+            case Far(record=record):
+                return Status(record.status) if record else Status.QUEUED
             case Running(is_paused=True):
                 return Status.PAUSED
             case _:
@@ -89,11 +107,15 @@ class Row:
     def is_ready(self) -> bool:
         """Says whether the attempt has printed its `--ready` text, and is not about to be stopped."""
         state = self.state
+        if isinstance(state.phase, Far):
+            return bool(state.phase.record and state.phase.record.ready and not state.stop)
         return isinstance(state.phase, Running) and state.phase.is_ready and not (state.stop or state.plan)
 
     @property
     def is_active(self) -> bool:
         """Says whether the task is live, or has ended and still has processes."""
+        if isinstance(self.state.phase, Far):
+            return self.is_live or self.state.leftovers > 0
         return not isinstance(self.state.phase, Ended)
 
     @property
@@ -123,6 +145,13 @@ class Row:
     def activity(self) -> AgentActivity | None:
         """Says what the task is doing, if it is an agent that is starting or running."""
         phase = self.state.phase
+        if isinstance(phase, Far) and (record := phase.record) and record.activity:
+            return AgentActivity(
+                activity=Activity(record.activity),
+                detail=record.detail,
+                permission_id=record.request,
+                is_connected=record.detail != "connecting",
+            )
         if not self.is_agent or not isinstance(phase, Starting | Running):
             return None
         return phase.agent if isinstance(phase, Running) and phase.agent else AgentActivity()
@@ -130,6 +159,21 @@ class Row:
     @property
     def task(self) -> Task:
         """Gives the public record as of now."""
+        if not self.spec.host:
+            return self._own_record()
+        own, record = self._own_record(), self.far.record if self.far else None
+        if record:
+            kept = {key: getattr(own, key) for key in _KNOWN_BEST_HERE}
+            own = replace(record, **kept)
+        elif own.live and self.reach and self.reach.needs_login:
+            own.detail = f"waiting for `sup host login {self.spec.host}`"
+        elif own.live:
+            own.detail = own.detail or f"waiting for host {self.spec.host}"
+        own.host = self.spec.host
+        own.unreachable_since = self.reach.unreachable_since if self.reach and self.is_active else None
+        return own
+
+    def _own_record(self) -> Task:
         spec, state = self.spec, self.state
         task = Task(
             id=self.id,

@@ -5,6 +5,7 @@ with the queue. Nothing here is stored: a new scheduler rebuilds it all from the
 """
 
 import heapq
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, Protocol
@@ -61,6 +62,8 @@ class Scheduler:
         self._alarms: list[tuple[float, int]] = []
         # Each running task that waits for others of its group has them here, since they may borrow its slot.
         self._waits_for: dict[Row, dict[Row, None]] = {}
+        # These wait for nothing here, and go to their hosts as soon as a link is open.
+        self._leaving: dict[str | None, dict[Row, None]] = defaultdict(dict)
         self._add_setup = add_setup
         # Only these may have a task that is ready or running. Each batch can leave a group, which must cost nothing.
         self._busy_groups: dict[Group, None] = {}
@@ -68,7 +71,9 @@ class Scheduler:
         self._setups = {
             row.spec.worktree_path: row for row in rows.active.values() if _is_setup(row) and row.is_live
         }
-        self._checks = {row for row in rows.active.values() if row.spec.role == Role.CHECK and row.is_live}
+        self._checks = {
+            row for row in rows.active.values() if row.spec.role == Role.CHECK and row.is_live and not row.far
+        }
         for row in rows.active.values():
             if isinstance(phase := row.state.phase, Starting | Running):
                 self._busy_group_of(row).enter(row, phase.slot)
@@ -130,6 +135,12 @@ class Scheduler:
                     self._rows.apply(row, facts.HoldLifted())
                 self._to_review.append(row)
 
+    def lift_holds(self, host: str, group: str) -> None:
+        for row in list(self._rows.active.values()):
+            if isinstance(row.state.phase, Queued) and (row.spec.host, row.group) == (host, group):
+                self._rows.apply(row, facts.HoldLifted())
+                self._to_review.append(row)
+
     def with_dependencies(self, rows: Iterable[Row]) -> list[Row]:
         """Gives the rows, and the live ones that they come after, directly or not."""
         found = list(rows)
@@ -185,12 +196,31 @@ class Scheduler:
     def start(self, row: Row, slot: Slot | None = None) -> None:
         """Starts a queued task now, whatever it waits for, or else the setup that must come first."""
         self._vacate(row)
+        if row.spec.host:
+            self._stop_waiting(row)
+            return
         if row.needs_setup:
             self._await_setup(row, slot)
             return
         group = self._busy_group_of(row)
         group.enter(row, slot := slot or group.free_slot())
         self._rows.apply(row, facts.Scheduled(slot))
+
+    def _stop_waiting(self, row: Row) -> None:
+        self._rows.apply(row, facts.HoldLifted())
+        for number in _awaits(row):
+            self._rows.apply(row, facts.DependencyCompleted(number))
+        self._to_review.append(row)
+
+    def is_leaving(self, row: Row) -> bool:
+        return row in self._leaving.get(row.spec.host, ())
+
+    def hand_over(self, host: str, home_id: str, most: int) -> None:
+        """Gives the host the next of its tasks. It enforces their group, and their order among themselves."""
+        for row in list(itertools.islice(self._leaving[host], most)):
+            self._vacate(row)
+            if isinstance(row.state.phase, Queued) and self._may_still_start(row):
+                self._rows.apply(row, facts.HandedOver(home_id, row.number))
 
     def start_in_slot_of(self, parent: Row, check: Row) -> None:
         slot = self.groups.of(parent).running.get(parent.number)
@@ -237,6 +267,8 @@ class Scheduler:
         self._waits_for.pop(row, None)
         self._back_off_ends.pop(row, None)
         self._next_looks.pop(row, None)
+        if row.spec.host:
+            self._leaving[row.spec.host].pop(row, None)
 
     def _watch_dependencies(self, row: Row) -> None:
         for other in map(self._rows.get, _awaits(row)):
@@ -257,14 +289,19 @@ class Scheduler:
             return
         if row.is_awaited and (parent := self._rows.get(row.state.parent)) and parent.is_one_shot:
             self.note_wait([parent, *self._rows.ancestors(parent)], [row])
-        if not self._may_still_start(row) or self._is_early(row, queued):
+        if not self._may_still_start(row) or (not row.spec.host and self._is_early(row, queued)):
             return
         group = self.groups.of(row)
         if queued.is_moved or queued.boot != self._boot:
             moved = "the home was moved or copied, or restored from a backup"
             cause = "the machine restarted" if queued.boot != self._boot else moved
-            remedy = f"`sup group {group.name} --resume` releases it"
+            where = f"{row.group} --on {row.spec.host}" if row.spec.host else group.name
+            remedy = f"`sup group {where} --resume` releases it"
             self._rows.apply(row, facts.KeptWaiting(f"held since {cause}; {remedy}"))
+        elif row.spec.host:
+            self._leaving[row.spec.host][row] = None
+            if queued.detail:
+                self._rows.apply(row, facts.KeptWaiting(f"waiting for host {row.spec.host}"))
         elif not self._is_backing_off(row, queued) and row not in group.ready:
             self._busy_group_of(row).add_ready(row)
 
@@ -307,7 +344,9 @@ class Scheduler:
         # A task may have ended and been resumed or restarted since the last review.
         self._watch_dependencies(row)
         others = filter(None, map(self._rows.get, _awaits(row)))
-        if not (awaits := [other.number for other in others if not other.is_ready]):
+        if not (
+            awaits := [other.number for other in others if not (other.is_ready or _is_on_host_of(row, other))]
+        ):
             return True
         names = ", ".join(map(task_id, awaits[:20]))
         detail = f"waiting for {names} {_role_note(self._rows.get(awaits[0]))}".rstrip()
@@ -331,8 +370,12 @@ def _awaits(row: Row) -> tuple[int, ...]:
     return row.state.phase.awaits if isinstance(row.state.phase, Queued) else ()
 
 
+def _is_on_host_of(row: Row, other: Row) -> bool:
+    return other.far is not None and other.spec.host == row.spec.host
+
+
 def _is_setup(row: Row) -> bool:
-    return row.spec.role == Role.SETUP
+    return row.spec.role == Role.SETUP and not row.far
 
 
 def _role_note(awaited: Row | None) -> str:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from sup.protocol.jobspec import TerminalSize
 from sup.protocol.lifecycle import Activity
 from sup.protocol.orders import Order
+from sup.protocol.replies import TaskDetails
 from sup.protocol.reports import Ending, ProcessId
+from sup.protocol.task import Task, task_id
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,31 @@ class Draining:
     then: Queued | Ended
 
 
-Phase = Queued | Starting | Running | Draining | Ended
+@dataclass(frozen=True, kw_only=True)
+class Far:
+    """The task has been handed to another host. It has this number in the home there that has this id."""
+
+    home_id: str
+    number: int
+    # These are None until the host has confirmed that it has the task.
+    record: Task | None = None
+    details: TaskDetails | None = None
+    seq: int = 0  # The host's events up to this number have been mirrored.
+
+    @staticmethod
+    def key_for(home_id: str, number: int) -> str:
+        return f"{home_id}:{number}"
+
+    @property
+    def key(self) -> str:
+        return self.key_for(self.home_id, self.number)
+
+    @property
+    def id(self) -> str:
+        return task_id(self.number)
+
+
+Phase = Queued | Starting | Running | Draining | Ended | Far
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from sup.protocol.lifecycle import Reason
 from sup.protocol.reports import Ending
 from sup.protocol.task import task_id, task_number
 from sup.protocol.text import shortened
-from sup.supervisor.daemon.model import effects, facts
+from sup.supervisor.daemon.model import effects, facts, mirroring
 from sup.supervisor.daemon.model.attempts import state_in_attempt
 from sup.supervisor.daemon.model.draft import Transition, add_order, settle
 from sup.supervisor.daemon.model.ending import (
@@ -28,6 +28,7 @@ from sup.supervisor.daemon.model.state import (
     Conversation,
     Draining,
     Ended,
+    Far,
     Queued,
     Running,
     Starting,
@@ -70,6 +71,19 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
                 step.state = replace(state, attempt=state.attempt + 1, seen=True)
             step.enter(Starting(boot=boot, slot=slot))
             step.effects.append(effects.Launch())
+        case Queued() | Ended(), facts.HandedOver(home_id, number):
+            step.enter(Far(home_id=home_id, number=number))
+            step.effects += [effects.Launch(), effects.WakeDependents()]
+        case Queued() | Far(record=None), facts.Refused(ending):
+            end_attempt(step, ending)
+        case Far() as far, facts.Mirrored() as news:
+            mirroring.take_news(step, far, news)
+        case Far() as far, facts.GivenUp(ending):
+            mirroring.give_up(step, far, ending)
+        case Far(), facts.StopAsked() as wish:
+            mirroring.store_kill(step, wish)
+        case Far(), facts.StopConfirmed(survivors):
+            step.state = replace(state, stop=None, survivors=survivors)
         case Queued() as queued, facts.KeptWaiting(detail):
             if detail != queued.detail:
                 step.enter(replace(queued, detail=detail))
@@ -123,7 +137,7 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             end_leftovers(step)
         case Ended(), facts.Resumed(max_running) if state.conversation:
             _resume(step, state.conversation, max_running)
-        case _, facts.Overtaken(attempt, its_boot):
+        case Queued() | Starting() | Running() | Draining() | Ended(), facts.Overtaken(attempt, its_boot):
             step.state = state_in_attempt(row, attempt, its_boot)
             step.effects.append(effects.Enqueue())
         case Starting() | Running(), facts.StopPlanned(plan):

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from sup.protocol.hosts import LOCAL
 from sup.protocol.lifecycle import Reason
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model.row import Row
@@ -23,6 +24,7 @@ class Filter:
     under: str | None = None
     search: str | None = None
     group: str | None = None
+    host: str | None = None
 
     def as_sql(self) -> tuple[str, list[str]]:
         conditions, values = ["1"], list(self.statuses)
@@ -30,7 +32,11 @@ class Filter:
             conditions.append(f"+status IN ({', '.join('?' * len(values))})")
         for condition, value in (
             ("type = ?", self.type),
-            ("instr(cwd || '/', ?) = 1", None if self.under is None else _as_prefix(self.under)),
+            (f"coalesce(host, '{LOCAL}') = ?", self.host),
+            (
+                "host IS NULL AND instr(cwd || '/', ?) = 1",
+                None if self.under is None else _as_prefix(self.under),
+            ),
             ("instr(search, ?)", visible(self.search).casefold() if self.search else None),
             ("queue = ?", self.group),
         ):
@@ -107,7 +113,9 @@ def failed_by_dependency(table: Table, after: int) -> list[Row]:
 
 def rows_under(table: Table, directory: str) -> list[Row]:
     """Gives the rows that were started in or below a directory, the active ones first."""
-    return table.select("instr(cwd || '/', ?) = 1 ORDER BY active DESC", _as_prefix(directory))
+    return table.select(
+        "host IS NULL AND instr(cwd || '/', ?) = 1 ORDER BY active DESC", _as_prefix(directory)
+    )
 
 
 def recent_names(table: Table) -> list[str]:

@@ -13,8 +13,9 @@ from sup.protocol import codec
 from sup.protocol.jobspec import JobSpec, TerminalSize
 from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.orders import Order
+from sup.protocol.replies import TaskDetails
 from sup.protocol.reports import Ending, ProcessId
-from sup.protocol.task import timestamp
+from sup.protocol.task import Task, timestamp
 from sup.protocol.text import shortened, visible
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import (
@@ -22,6 +23,7 @@ from sup.supervisor.daemon.model.state import (
     Conversation,
     Draining,
     Ended,
+    Far,
     Phase,
     Queued,
     Running,
@@ -39,9 +41,9 @@ FROM tasks LEFT JOIN specs USING (number) WHERE number = ?
 """
 INSERT_SPEC = "INSERT INTO specs VALUES (?, ?, ?)"
 SAVE_TASK = """
-INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
+INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
     name = excluded.name, search = excluded.search, parent = excluded.parent,
-    status = excluded.status, active = excluded.active,
+    status = excluded.status, active = excluded.active, far_key = excluded.far_key,
     end_order = CASE WHEN ended_at IS excluded.ended_at THEN end_order ELSE excluded.end_order END,
     ended_at = excluded.ended_at, state = excluded.state
 """
@@ -69,6 +71,8 @@ def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
     """Gives the values for SAVE_TASK. `end_order` is stored only if the task has ended since the last save."""
     spec, phase = row.spec, row.shown_phase
     ended_at = phase.ending.ended_at if isinstance(phase, Ended) else None
+    if isinstance(phase, Far) and phase.record:
+        ended_at = phase.record.ended_at
     words = [row.id, row.name, row.state.description, spec.agent.name if spec.agent else None, spec.worktree]
     words += spec.command[:_LONGEST_SEARCH]
     return (
@@ -85,6 +89,8 @@ def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
         ended_at,
         end_order if ended_at else None,
         row.is_auxiliary,
+        row.spec.host,
+        row.far.key if row.far else None,
         codec.encode(_write_state(row.state)),
     )
 
@@ -227,6 +233,15 @@ def _write_phase(phase: Phase) -> _Stored:
                 "awaits": phase.awaits,
                 "is_attempt_unused": phase.is_attempt_unused,
             }
+        case Far():
+            return {
+                "kind": "far",
+                "home_id": phase.home_id,
+                "number": phase.number,
+                "record": phase.record,
+                "details": phase.details,
+                "seq": phase.seq,
+            }
         case _:
             assert_never(phase)
 
@@ -245,6 +260,14 @@ def _read_phase(stored: _Stored) -> Phase:
                 is_paused=stored["is_paused"],
                 is_ready=stored["is_ready"],
                 agent=stored["agent"] and _read_activity(stored["agent"]),
+            )
+        case "far":
+            return Far(
+                home_id=stored["home_id"],
+                number=stored["number"],
+                record=stored["record"] and codec.decode(Task, stored["record"]),
+                details=stored["details"] and codec.decode(TaskDetails, stored["details"]),
+                seq=stored["seq"],
             )
         case "draining":
             return Draining(

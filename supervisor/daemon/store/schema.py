@@ -9,7 +9,8 @@ TABLES_SINCE_2 = (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
         name TEXT, type TEXT NOT NULL, queue TEXT, cwd TEXT NOT NULL, search TEXT NOT NULL,
         environment TEXT NOT NULL, parent INTEGER, status TEXT NOT NULL, active INTEGER NOT NULL,
-        ended_at TEXT, end_order INTEGER, auxiliary INTEGER NOT NULL, state TEXT NOT NULL
+        ended_at TEXT, end_order INTEGER, auxiliary INTEGER NOT NULL, host TEXT, far_key TEXT,
+        state TEXT NOT NULL
     )""",
     "CREATE TABLE specs (number INTEGER PRIMARY KEY, origin TEXT NOT NULL, spec TEXT NOT NULL)",
     """CREATE TABLE replays (
@@ -23,6 +24,8 @@ TABLES_SINCE_2 = (
     "CREATE TABLE worktrees (path TEXT PRIMARY KEY, task INTEGER NOT NULL, task_name TEXT, name TEXT)",
     # Such a group was made for a batch, and goes with its last task. No earlier task is in it.
     "CREATE TABLE batch_groups (name TEXT PRIMARY KEY, first_task INTEGER NOT NULL)",
+    "CREATE TABLE hosts (name TEXT PRIMARY KEY, host TEXT NOT NULL, cursor INTEGER NOT NULL, heard_at TEXT)",
+    "CREATE TABLE identity (only INTEGER PRIMARY KEY, id TEXT NOT NULL)",
     "CREATE TABLE home (only INTEGER PRIMARY KEY, place TEXT NOT NULL)",
 )
 INDEXES = (
@@ -31,6 +34,7 @@ INDEXES = (
     "CREATE INDEX tasks_by_environment ON tasks (environment)",
     "CREATE INDEX tasks_active ON tasks (active) WHERE active",
     "CREATE INDEX tasks_by_end ON tasks (end_order)",
+    "CREATE INDEX tasks_by_far_key ON tasks (far_key) WHERE far_key IS NOT NULL",
     "CREATE INDEX results_by_task ON results (task)",
 )
 TABLES_SINCE_1 = (

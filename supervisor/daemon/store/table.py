@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from hashlib import blake2b
@@ -16,12 +16,13 @@ from sup.protocol.replies import Event
 from sup.protocol.task import task_number
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model import effects, facts
-from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.row import Reach, Row
 from sup.supervisor.daemon.model.transitions import advance
 from sup.supervisor.daemon.store import rows
 from sup.supervisor.daemon.store.database import Database
 from sup.supervisor.daemon.store.events import Events
 from sup.supervisor.daemon.store.groups import StoredGroups
+from sup.supervisor.daemon.store.hosts import StoredHosts
 from sup.supervisor.daemon.store.prepared import PreparedRows
 from sup.supervisor.daemon.store.replays import Replays, Step
 from sup.supervisor.daemon.store.results import Results
@@ -68,6 +69,8 @@ class Table:
         self.results = Results(database)
         self.groups = StoredGroups(database)
         self.worktrees = KeptWorktrees(database)
+        self.hosts = StoredHosts(database)
+        self.reach: dict[str, Reach] = defaultdict(Reach)
         self.last_reserved = 0  # A batch that is being prepared has the numbers up to this.
         self.consequences: deque[Consequences] = deque()
         self.changed_topics: set[Hashable] = set()
@@ -107,7 +110,12 @@ class Table:
             return None
         row = self._loaded.get(number)
         if row is None and (found := self._database.read(rows.SELECT_ROW, number)):
-            row = self._loaded[number] = rows.read_row(*found[0])
+            row = self._load(rows.read_row(*found[0]))
+        return row
+
+    def _load(self, row: Row) -> Row:
+        self._loaded[row.number] = row
+        row.reach = self.reach[row.spec.host] if row.spec.host else None
         return row
 
     def exists(self, row: Row) -> bool:
@@ -147,11 +155,11 @@ class Table:
             found += fresh
         return found
 
-    def environment_of(self, row: Row) -> dict[str, str]:
+    def environment_of(self, row: Row, with_own: bool = True) -> dict[str, str]:
         if self._last_read[0] != row.origin.environment:
             self._last_read = row.origin.environment, self._read_environment(row)
         # The tasks of a batch share what is stored, though each may have variables of its own.
-        return self._last_read[1] | without_ours(row.spec.env)
+        return self._last_read[1] | without_ours(row.spec.env if with_own else {})
 
     def _read_environment(self, row: Row) -> dict[str, str]:
         query = "SELECT CAST(variables AS BLOB) FROM environments WHERE digest = ?"
@@ -215,20 +223,26 @@ class Table:
                 self._must_sync = True
                 self.size += len(new.rows)
                 for row in new.rows:
-                    self._loaded[row.number] = self.active[row.number] = row
+                    self.active[row.number] = self._load(row)
                 return
             self._database.discard()
             self.events.mark_discarded()
         raise SupError(Code.STORAGE, f"cannot store the tasks: {self.failure}")
 
-    def add_with_turn(self, row: Row) -> None:
-        """Adds a row whose environment is stored already. It is committed with the change that led to it."""
+    def add_with_turn(self, row: Row, environment: Environment | None = None) -> None:
+        """Adds a row, which is committed with the change that led to it. Its environment may be stored already."""
+        if environment:
+            self._write_environment(environment)
         self._write_new(row)
         self._take_in(row)
 
+    def sync_with_turn(self) -> None:
+        """Has the commit that ends this turn outlast a power cut."""
+        self._must_sync = True
+
     def _take_in(self, row: Row) -> None:
         self.size += 1
-        self._loaded[row.number] = self.active[row.number] = row
+        self.active[row.number] = self._load(row)
         self.consequences.append(Consequences(row, [effects.Enqueue()], []))
 
     def _write_new(self, row: Row) -> None:

@@ -1,0 +1,197 @@
+"""Declares what a supervisor and its relay on another host say to each other over one ssh link.
+
+Both ends are of one build, so this is no released format. Tasks are named by their numbers on that host.
+"""
+
+import json
+import struct
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sup.protocol import codec
+from sup.protocol.errors import Fault
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.jsonvalues import Json
+from sup.protocol.replies import GroupSettings, TaskNews
+
+# The relay prints this first. What a login script prints comes before it, and nothing is sent until then.
+MARKER = b"\nsup-relay-ready\n"
+# A frame has the lengths of its message and of its data, and then those two.
+HEADER = struct.Struct("<II")
+LARGEST_MESSAGE = 64 * 1024 * 1024
+LARGEST_DATA = 256 * 1024
+
+# These go to the relay.
+
+
+@dataclass
+class Hello:
+    """Says how far the mirror of the far home with this id has got, and which of its tasks it takes for live."""
+
+    home_id: str | None
+    cursor: int
+    active: list[int]
+    type: Literal["hello"] = "hello"
+
+
+@dataclass
+class Ping:
+    type: Literal["ping"] = "ping"
+
+
+@dataclass
+class Call:
+    """Carries a request. It is answered once the mirror has all that has happened to the tasks in `about`."""
+
+    id: str
+    op: str
+    args: Json
+    about: list[int]
+    type: Literal["call"] = "call"
+
+
+@dataclass
+class Sizes:
+    """Says how much of each segment of a task's log the mirror has."""
+
+    number: int
+    sizes: dict[str, int]
+    type: Literal["sizes"] = "sizes"
+
+
+ToRelay = Hello | Ping | Call | Sizes
+
+# These come from the relay.
+
+
+@dataclass
+class Welcome:
+    """Names the far home. `missing` has the tasks of the `Hello` that it does not know."""
+
+    home_id: str
+    cursor: int
+    highest: int  # This is the highest number of a task that was started from here.
+    missing: list[int]
+    type: Literal["welcome"] = "welcome"
+
+
+@dataclass
+class Pong:
+    type: Literal["pong"] = "pong"
+
+
+@dataclass
+class Reply:
+    id: str
+    result: Any = None
+    error: Fault | None = None
+    type: Literal["reply"] = "reply"
+
+
+@dataclass
+class Found:
+    """Introduces a task that the mirror may not know. It comes before all else about that task."""
+
+    number: int
+    token: str
+    spec: JobSpec
+    parent: int | None
+    type: Literal["found"] = "found"
+
+
+@dataclass
+class AskSizes:
+    number: int
+    type: Literal["ask_sizes"] = "ask_sizes"
+
+
+@dataclass
+class LogData:
+    """Says where in a task's log the frame's data belongs."""
+
+    number: int
+    segment: str
+    offset: int
+    type: Literal["log_data"] = "log_data"
+
+
+@dataclass
+class LogState:
+    """Follows the data up to the position `end`. It names the segments that are left, and where attempts start."""
+
+    number: int
+    end: int | None
+    segments: list[str]
+    attempts: list[tuple[int, int]]
+    type: Literal["log_state"] = "log_state"
+
+
+@dataclass
+class Update:
+    """Holds a task's record and its new events. It follows all output that the task had printed by then."""
+
+    news: TaskNews
+    events: list[Json]
+    type: Literal["update"] = "update"
+
+
+@dataclass
+class Groups:
+    groups: list[GroupSettings]
+    type: Literal["groups"] = "groups"
+
+
+@dataclass
+class Cursor:
+    """Says that every event up to this number has been sent."""
+
+    seq: int
+    type: Literal["cursor"] = "cursor"
+
+
+@dataclass
+class Remark:
+    """Holds a sentence for the user, such as why the relay cannot go on."""
+
+    text: str
+    type: Literal["remark"] = "remark"
+
+
+FromRelay = Welcome | Pong | Reply | Found | AskSizes | LogData | LogState | Update | Groups | Cursor | Remark
+
+
+def frame(message: ToRelay | FromRelay, data: bytes = b"") -> bytes:
+    text = codec.encode(message).encode("ascii")
+    return b"".join((HEADER.pack(len(text), len(data)), text, data))
+
+
+class Frames:
+    """Splits a stream into messages, each with its data."""
+
+    def __init__(self, kind: object) -> None:
+        self._read = codec.reader(kind)
+        self.buffer = bytearray()
+
+    def take(self) -> tuple[Any, bytes] | None:
+        """Gives the next whole frame, if there is one. Raises ValueError for one that is not well formed."""
+        if len(self.buffer) < HEADER.size:
+            return None
+        text_size, data_size = HEADER.unpack_from(self.buffer)
+        if text_size > LARGEST_MESSAGE or data_size > LARGEST_DATA:
+            raise ValueError("a frame is too large")
+        middle = HEADER.size + text_size
+        if len(self.buffer) < middle + data_size:
+            return None
+        text, data = (
+            self.buffer[HEADER.size : middle],
+            bytes(memoryview(self.buffer)[middle : middle + data_size]),
+        )
+        del self.buffer[: middle + data_size]
+        try:
+            return self._read(json.loads(text, parse_constant=_refuse_constant)), data
+        except RecursionError as error:
+            raise ValueError("a message is nested too deeply") from error
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is no number")

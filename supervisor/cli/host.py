@@ -1,0 +1,102 @@
+"""Implements `sup host` and its subcommands."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from sup.protocol.hosts import HostStatus
+from sup.protocol.units import counted
+from sup.supervisor import Client
+from sup.supervisor.cli import offers
+from sup.supervisor.cli.app import new_app
+from sup.supervisor.cli.commands import Command
+from sup.supervisor.cli.parameters import JsonOption
+from sup.supervisor.cli.terminal import complain, print_columns, print_json, say
+from sup.supervisor.display.wording import age_of
+
+app = new_app()
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", autocompletion=offers.hosts)]
+
+
+@app.callback(invoke_without_command=True, no_args_is_help=False)
+def host(context: typer.Context, json: JsonOption = False) -> None:
+    """List other machines, or add or remove one.
+
+    \b
+    Example:
+      sup host add box
+      sup run --on box make
+    """
+    if context.invoked_subcommand:
+        return
+    found = Client().hosts()
+    if json:
+        print_json(found)
+    elif found:
+        print_columns([["HOST", "DESTINATION", "STATE", "LIVE", ""], *map(_cells, found)])
+    else:
+        say("There are no hosts. `sup host add NAME` adds one that ssh can reach.")
+
+
+def _cells(entry: HostStatus) -> list[str]:
+    since, state = entry["unreachable_since"], entry["state"].replace("_", " ")
+    remedy = f"run `sup host login {entry['name']}`" if state == "needs login" else None
+    heard = since and f"last heard {age_of(since)} ago"
+    notes = "; ".join(filter(None, [heard, entry["detail"], remedy]))
+    return [entry["name"], entry["destination"], state, str(entry["live_tasks"]), notes]
+
+
+@app.command(cls=Command)
+def add(
+    name: NameArgument,
+    destination: Annotated[
+        str | None,
+        typer.Argument(metavar="[DESTINATION]", help="What ssh takes; NAME by default.", show_default=False),
+    ] = None,
+    python: Annotated[
+        str | None, typer.Option(metavar="PROGRAM", help="The host's Python, of version 3.11 or later.")
+    ] = None,
+) -> None:
+    """Install sup on a host, and connect to it.
+
+    \b
+    Example:
+      sup host add box me@gpu7 --python python3.12
+    """
+    Client().install_host(name, destination, python, tell=say, may_ask=os.isatty(0))
+    say(f"{name} is connected. `sup run --on {name} CMD` runs a command there.")
+
+
+@app.command(cls=Command)
+def login(name: NameArgument) -> None:
+    """Open a connection that needs a password or a second factor.
+
+    \b
+    Example:
+      sup host login box
+    """
+    is_added = Client().log_in(name)
+    say(f"{name} is connected." if is_added else f"Logged in. `sup host add {name}` adds it.")
+
+
+@app.command(cls=Command)
+def remove(
+    name: NameArgument,
+    force: Annotated[bool, typer.Option("--force", "-f", help="Give up its live tasks.")] = False,
+) -> None:
+    """Forget a host. Its ended tasks stay in the table.
+
+    \b
+    Example:
+      sup host remove box
+    """
+    client = Client()
+    homes = [entry["home"] for entry in client.hosts() if entry["name"] == name]
+    lost = client.remove_host(name, force=force)
+    say(
+        f"{name} removed."
+        + "".join(f" sup's files there, in {os.path.dirname(home)}, stay." for home in homes)
+    )
+    if lost:
+        complain(f"{counted(len(lost), 'task')} now count as lost, and may still run on {name}")

@@ -1,0 +1,78 @@
+"""Holds the part of `Client` that adds and removes other machines."""
+
+from collections.abc import Callable
+
+from sup.protocol import requests
+from sup.protocol.errors import Code, SupError
+from sup.protocol.hosts import Destination, HostState, HostStatus
+from sup.protocol.task import Task
+from sup.supervisor.client.base import ClientBase
+from sup.supervisor.client.consequence import after_taking_effect
+from sup.supervisor.client.submit import own_environment
+
+
+class Hosts(ClientBase):
+    """Installs sup on hosts. The supervisor keeps the links. Few commands need ssh, so it is imported late."""
+
+    def hosts(self) -> list[HostStatus]:
+        return self._call(requests.ListHosts())
+
+    def add_host(self, name: str, destination: str | None = None, *, python: str | None = None) -> HostStatus:
+        """Installs this version of sup on the host, and returns once a link is open."""
+        return self.install_host(name, destination, python, tell=lambda sentence: None, may_ask=False)
+
+    def install_host(
+        self, name: str, address: str | None, python: str | None, tell: Callable[[str], None], may_ask: bool
+    ) -> HostStatus:
+        """Does what `add_host` does, says what it put where, and with `may_ask` lets ssh ask for a password."""
+        from sup.supervisor.ssh.command import control_path, login
+        from sup.supervisor.ssh.install import InstallError, install
+
+        far_home, known = self._call(requests.PrepareHost(name)), self._destination_of(name)
+        is_same = address in (None, known.address)
+        destination = Destination(
+            address=address or known.address, python=python or (known.python if is_same else None)
+        )
+        master = control_path(self._home, name)
+        try:
+            installation = install(destination, far_home, master, tell)
+        except InstallError as error:
+            if not (may_ask and error.needs_login):
+                raise
+            login(destination.address, master)
+            installation = install(destination, far_home, master, tell)
+        status = self._call(requests.AddHost(name, destination, installation, own_environment()))
+        with after_taking_effect("The host has been added all the same"):
+            return _connected(status)
+
+    def log_in(self, name: str) -> HostStatus | None:
+        """Opens a connection in the user's terminal, for the links to use. Gives None for a host not yet added."""
+        from sup.supervisor.ssh.command import control_path, login
+
+        self._call(requests.PrepareHost(name))
+        login(self._destination_of(name).address, control_path(self._home, name))
+        if all(host["name"] != name for host in self.hosts()):
+            return None
+        return _connected(self._call(requests.ConnectHost(name, own_environment())))
+
+    def _destination_of(self, name: str) -> Destination:
+        try:
+            return self._call(requests.GetDestination(name))
+        except SupError as error:
+            if error.code != Code.NOT_FOUND:
+                raise
+            return Destination(address=name)
+
+    def remove_host(self, name: str, *, force: bool = False) -> list[Task]:
+        """Forgets the host. With `force` its live tasks become `lost`, though they may still run, and are returned."""
+        from sup.supervisor.ssh.command import close_master, control_path
+
+        lost = self._call(requests.RemoveHost(name, force))
+        close_master(control_path(self._home, name))
+        return lost
+
+
+def _connected(status: HostStatus) -> HostStatus:
+    if status["state"] != HostState.CONNECTED:
+        raise SupError(Code.HOST, f"no link to {status['name']} could be opened: {status['detail']}")
+    return status

@@ -1,0 +1,132 @@
+"""Delivers what is stored for a host: the tasks that it is to run, and the kills of its tasks."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import replace
+
+from sup.protocol import codec, requests
+from sup.protocol.errors import Code, Fault
+from sup.protocol.hosts import FIRST_OWN_NUMBER
+from sup.protocol.lifecycle import Reason
+from sup.protocol.reports import Ending
+from sup.protocol.task import task_id, task_number
+from sup.protocol.wire import new_id
+from sup.supervisor.daemon.far.host import Exchange, FarHost
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.attempts import current_spec
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.scheduler import Scheduler
+from sup.supervisor.daemon.store.table import Table
+from sup.worker.system.loop import Loop, Timer
+
+_MOST_JOBS = 200
+_MOST_BYTES = 4 * 1024 * 1024
+_PAUSE_AFTER_FAULT = 2.0
+
+
+class Outbox:
+    """Sends each of those until the host has confirmed it. The rows are the store, so a crash loses none."""
+
+    def __init__(self, loop: Loop, table: Table, scheduler: Scheduler, host: FarHost) -> None:
+        self._table = table
+        self._scheduler = scheduler
+        self._host = host
+        self._link = 0
+        self._unsent: dict[Row, None] = {}
+        self._kills: dict[Row, None] = {}
+        self._handing: Exchange | None = None
+        self._pause = Timer(loop, lambda: None)
+
+    def note(self, row: Row) -> None:
+        """Takes note of a row that may owe the host something."""
+        if row.far and row.is_active and self._host.mirror.holds(row):
+            if not row.far.record:
+                self._unsent[row] = None
+            elif row.state.stop:
+                self._kills[row] = None
+
+    def prepare(self) -> None:
+        """Hands over the tasks that wait for nothing here. That is only done while the link is open."""
+        host = self._host
+        if not host.is_connected:
+            return
+        if self._link != host.links_opened:
+            self._link, self._unsent, self._kills = host.links_opened, {}, {}
+            for row in sorted(host.mirror.active_rows(), key=lambda row: row.number):
+                self.note(row)
+        if not self._handing and not self._unsent:
+            self._scheduler.hand_over(host.name, host.stored.home_id or "", _MOST_JOBS)
+
+    def flush(self) -> None:
+        """Sends. It follows each commit, since a task that a crash forgets here must not run there."""
+        if not self._host.is_connected or self._link != self._host.links_opened or self._pause.deadline:
+            return
+        if self._kills:
+            self._send_kills()
+        if self._unsent and not self._handing:
+            self._send_jobs()
+
+    def _send_jobs(self) -> None:
+        rows, jobs, size = [], [], 0
+        for row in list(itertools.islice(self._unsent, _MOST_JOBS)):
+            if size > _MOST_BYTES:
+                break
+            del self._unsent[row]
+            if row.is_active and row.far and not row.far.record and row.far.number < FIRST_OWN_NUMBER:
+                rows.append(row)
+                jobs.append(self._job(row))
+                size += len(codec.encode(jobs[-1]))
+
+        def done() -> None:
+            assert self._handing
+            reply, self._handing = self._handing.reply, None
+            if reply and reply.error:
+                self._try_again(rows)
+            elif reply:
+                self._take_refusals(rows, reply.result)
+
+        if rows:
+            self._handing = self._host.send(new_id(), requests.HandOver(jobs, {}), [], done)
+
+    def _job(self, row: Row) -> requests.HandedJob:
+        earlier = (self._table.get(task_number(id)) for id in row.spec.after)
+        after = [other.far.id for other in earlier if other and other.far and self._host.mirror.holds(other)]
+        spec = replace(current_spec(row), host=None, after=after)
+        return requests.HandedJob(row.number, row.origin.token, spec, is_killed=row.state.stop is not None)
+
+    def _take_refusals(self, rows: list[Row], refusals: dict[str, Fault]) -> None:
+        for row in rows:
+            if (fault := refusals.get(row.id)) and row.far and not row.far.record and row.is_live:
+                cause = self._host.mirror.local_words(fault.message)
+                self._table.apply(
+                    row, facts.Refused(Ending(Reason.START_FAILED, f"{self._host.name}: {cause}"))
+                )
+
+    def _send_kills(self) -> None:
+        # The tasks go in one request, as far as they can, since the host stops a set in its order.
+        by_grace: dict[float | None, list[Row]] = defaultdict(list)
+        for row in self._kills:
+            if (stop := row.state.stop) and row.is_active:
+                by_grace[None if stop.grace == row.spec.grace_period else stop.grace].append(row)
+        self._kills = {}
+        for grace, rows in by_grace.items():
+            self._send_kill(rows, grace)
+
+    def _send_kill(self, rows: list[Row], grace: float | None) -> None:
+        def done() -> None:
+            if not (reply := exchange.reply):
+                return  # The next link sends it again.
+            if reply.error or any(fault.code != Code.NOT_FOUND for fault in reply.result.errors):
+                self._try_again(rows)
+                return
+            survivors = {killed.task.id: killed.survivors for killed in reply.result.stopped}
+            for row in rows:
+                self._table.apply(row, facts.StopConfirmed(tuple(survivors.get(row.id, ()))))
+
+        numbers = [row.far.number for row in rows if row.far]
+        exchange = self._host.send(new_id(), requests.Kill(list(map(task_id, numbers)), grace), numbers, done)
+
+    def _try_again(self, rows: list[Row]) -> None:
+        self._pause.set(_PAUSE_AFTER_FAULT)
+        for row in rows:
+            self.note(row)

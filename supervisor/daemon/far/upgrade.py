@@ -1,0 +1,51 @@
+"""Installs this build of sup on a host, in a process of its own, when the host has another or none."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+
+from sup.protocol import codec
+from sup.protocol.hosts import Installation
+from sup.supervisor.daemon.far.process import Process
+from sup.supervisor.ssh.command import Failure
+from sup.supervisor.ssh.install import InstallRequest, InstallResult
+from sup.worker.system.loop import Loop
+
+
+class Upgrade:
+    """Calls `done` once, with the installation or the failure. The installer bounds its own time."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        request: InstallRequest,
+        environment: dict[str, str],
+        done: Callable[[Installation | Failure], None],
+    ) -> None:
+        self._loop = loop
+        self._done = done
+        self._printed = b""
+        self._process = Process(loop, [sys.executable, "-P", "-m", "sup.supervisor.ssh.install"], environment)
+        self._process.input.write(codec.encode(request).encode())
+        self._process.input.close_when_sent()
+        loop.on_readable(self._process.output, self._read)
+
+    def close(self) -> None:
+        self._process.close()
+
+    def _read(self) -> None:
+        if data := os.read(self._process.output, 65536):
+            self._printed += data
+        else:
+            self._loop.forget(self._process.output)
+            self._process.when_ended(self._ended)
+
+    def _ended(self, returncode: int, stderr: bytes) -> None:
+        self.close()
+        try:
+            result = codec.decode(InstallResult, json.loads(self._printed))
+        except ValueError:
+            result = InstallResult()
+        last_words = stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        self._done(result.installation or result.failure or Failure(f"the installer failed: {last_words}"))

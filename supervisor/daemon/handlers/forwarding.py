@@ -1,0 +1,165 @@
+"""Passes a request on to the host that has its task, since that host alone decides."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sup.protocol import requests
+from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Status
+from sup.supervisor.daemon.handlers.admission import check_name_is_free
+from sup.supervisor.daemon.handlers.call import Call, wrong_state
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.server import Waiting
+
+if TYPE_CHECKING:
+    from sup.supervisor.daemon.far.host import FarHost
+
+_Reply = TypeVar("_Reply")
+_MOST_SENDS = 3
+
+_Wait = requests.WaitForTurn | requests.WaitUntilIdle
+# Each of these is about the one task in its `id`.
+Forwarded = (
+    _Wait
+    | requests.AnswerPermission
+    | requests.AnswerQuestion
+    | requests.Errand
+    | requests.Interrupt
+    | requests.Pause
+    | requests.Rerun
+    | requests.Resume
+    | requests.SendPrompt
+    | requests.Set
+    | requests.SetPermissions
+    | requests.Signal
+    | requests.TakeBack
+    | requests.TypeKeys
+    | requests.WriteInput
+)
+
+
+def must_forward(call: Call, request: Forwarded) -> bool:
+    """Says whether a host has the task. Raises for what can be done neither there nor here."""
+    row = call.table.find(request.id)
+    if not (row and row.spec.host):
+        return False
+    if call.parts.hosts.holder_of(row):
+        # What has ended needs no host in order to say so.
+        return row.is_live or not isinstance(request, requests.WaitUntilIdle)
+    if row.far and isinstance(request, requests.Resume | requests.Errand):
+        raise no_longer_there(row)
+    if row.is_live and isinstance(request, requests.SendPrompt | requests.Errand):
+        raise wrong_state(row, f"try again once {row.spec.host} has it")
+    return False
+
+
+def no_longer_there(row: Row) -> SupError:
+    return wrong_state(row, f"{row.spec.host} no longer has it, and `sup rerun {row.id}` starts it anew")
+
+
+def forward(call: Call, request: Forwarded) -> Waiting[Any]:
+    is_wait = isinstance(request, _Wait)
+    only_reads = is_wait or (isinstance(request, requests.Errand) and request.only_reads)
+    row = call.row(request.id) if only_reads else call.target(request.id)
+    host = call.parts.hosts.named(row.spec.host or "")
+    # The request must not overtake the task itself.
+    while row.far and not row.far.record and row.is_live:
+        if not is_wait and not (host.is_connected or host.is_worth_waiting_for):
+            raise host.unreachable()
+        yield [row, host]
+    if not row.far:
+        raise wrong_state(row)
+    # A key may be a password, and a second merge would be another task, so neither is ever sent twice.
+    is_repeatable = only_reads or not isinstance(request, requests.TypeKeys | requests.Errand)
+    pinned: requests.Request[Any] = replace(_pinned(call, row, request), id=row.far.id)
+    return (yield from ask(call, host, pinned, [row], is_wait=is_wait, is_repeatable=is_repeatable))
+
+
+def _pinned(call: Call, row: Row, request: Forwarded) -> Forwarded:
+    """Checks what only this side knows. An answer names the request that its giver can have seen."""
+    shown = row.task.request
+    match request:
+        case requests.AnswerPermission(permission_id=None) | requests.AnswerQuestion(question_id=None) if (
+            not shown
+        ):
+            raise SupError(
+                Code.WRONG_STATE, f"{row.id}: no request is pending; `sup show` says what is", row.task
+            )
+        case requests.AnswerPermission(permission_id=None):
+            return replace(request, permission_id=shown)
+        case requests.AnswerQuestion(question_id=None):
+            return replace(request, question_id=shown)
+        case requests.Set():
+            for key, name in request.values.items():
+                if key.lower() == "name" and name and name != row.name:
+                    check_name_is_free(call, name)
+        case requests.Resume() if row.name and not row.is_live:
+            check_name_is_free(call, row.name)
+    return request
+
+
+def ask(
+    call: Call,
+    host: "FarHost",
+    request: requests.Request[_Reply],
+    about: Iterable[Row] = (),
+    *,
+    step: str = "",
+    is_wait: bool = False,
+    is_repeatable: bool = True,
+) -> Waiting[_Reply]:
+    """Gives the host's reply, with local records in it. `step` tells the requests of one call apart.
+
+    If the link breaks, the request is sent again on the next. Only a wait sits out a host that stays away.
+    """
+    rows, sends = list(about), 0
+    host.try_now()
+    while call.parts.hosts.named(host.name) is host:
+        if not host.is_connected:
+            if not (is_wait or host.is_worth_waiting_for):
+                break
+            yield [host, *rows[:1]]
+            continue
+        exchange = host.send(call.id + step, request, [row.far.number for row in rows if row.far])
+        sends += 1
+        while not exchange.is_over:
+            yield [exchange]
+        if exchange.reply:
+            if exchange.reply.error:
+                raise exchange.reply.error.as_error()
+            result: _Reply = exchange.reply.result
+            return result
+        if not is_wait:
+            if not is_repeatable or sends == _MOST_SENDS:
+                break
+            host.try_now()
+    raise host.unreachable(may_take_effect=sends > 0)
+
+
+def by_host(call: Call, rows: Iterable[Row]) -> "dict[FarHost, list[Row]]":
+    """Sorts out the tasks that a host has."""
+    found: dict[FarHost, list[Row]] = {}
+    for row in rows:
+        if row.far and (host := call.parts.hosts.holder_of(row)):
+            found.setdefault(host, []).append(row)
+    return found
+
+
+def far_ids(rows: Iterable[Row]) -> list[str]:
+    return [row.far.id for row in rows if row.far]
+
+
+def until_handed_over(call: Call, row: Row) -> Waiting[None]:
+    """Waits until the task's host says that it runs or why it waits, unless that host is away."""
+
+    def is_on_its_way() -> bool:
+        if not (row.far and row.far.record):
+            return row.far is not None or call.scheduler.is_leaving(row)
+        task = row.far.record
+        return not (task.detail if task.status == Status.QUEUED else task.started_at or not task.live)
+
+    while is_on_its_way() and (host := call.parts.hosts.by_name.get(row.spec.host or "")):
+        if not (host.is_connected or host.is_worth_waiting_for):
+            return
+        yield [row, host]

@@ -1,0 +1,127 @@
+"""Lists, adds and removes hosts."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from sup.protocol import events, replies, requests
+from sup.protocol.errors import Code, SupError
+from sup.protocol.home import without_ours
+from sup.protocol.hosts import Destination, HostStatus, check_host_name
+from sup.protocol.lifecycle import Reason
+from sup.protocol.reports import Ending
+from sup.protocol.task import Task
+from sup.protocol.units import counted
+from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.store.hosts import StoredHost
+from sup.supervisor.daemon.store.replays import Step
+
+if TYPE_CHECKING:
+    from sup.supervisor.daemon.far.host import FarHost
+
+_MOST_HOSTS = 100
+
+
+@handles(requests.ListHosts)
+def list_hosts(call: Call, request: requests.ListHosts) -> list[HostStatus]:
+    return _statuses(call, [host for _, host in sorted(call.parts.hosts.by_name.items())])
+
+
+def _statuses(call: Call, hosts: "list[FarHost]") -> list[HostStatus]:
+    rows = call.table.active.values() if hosts else ()
+    live = Counter(row.spec.host for row in rows if row.is_live and not row.is_auxiliary)
+    return [
+        HostStatus(
+            name=host.name,
+            destination=host.stored.destination.address,
+            state=host.state,
+            detail=host.cause,
+            unreachable_since=call.table.reach[host.name].unreachable_since,
+            home=host.stored.installation.home,
+            live_tasks=live[host.name],
+        )
+        for host in hosts
+    ]
+
+
+@handles(requests.PrepareHost)
+def prepare_host(call: Call, request: requests.PrepareHost) -> str:
+    call.forbid_agents("add a host")
+    if request.name not in call.parts.hosts.by_name and len(call.parts.hosts.by_name) >= _MOST_HOSTS:
+        raise SupError(Code.LIMIT, f"there are {_MOST_HOSTS} hosts; remove some with `sup host remove`")
+    return call.table.hosts.far_home_name(check_host_name(request.name))
+
+
+@handles(requests.GetDestination)
+def get_destination(call: Call, request: requests.GetDestination) -> Destination:
+    return call.parts.hosts.named(request.name).stored.destination
+
+
+@handles(requests.AddHost)
+def add_host(call: Call, request: requests.AddHost) -> Waiting[HostStatus]:
+    prepare_host(call, requests.PrepareHost(request.name))
+    if not (host := call.parts.hosts.by_name.get(request.name)):
+        host = call.parts.hosts.add(
+            StoredHost(
+                name=request.name,
+                destination=request.destination,
+                installation=request.installation,
+                environment={},
+                config=call.config,
+            )
+        )
+    host.close()
+    host.stored.destination, host.stored.installation = request.destination, request.installation
+    return _connect(call, host, request.environment)
+
+
+@handles(requests.ConnectHost)
+def connect_host(call: Call, request: requests.ConnectHost) -> Waiting[HostStatus]:
+    call.forbid_agents("connect to a host")
+    return _connect(call, call.parts.hosts.named(request.name), request.environment)
+
+
+def _connect(call: Call, host: "FarHost", environment: dict[str, str]) -> Waiting[HostStatus]:
+    host.stored.environment = without_ours(environment)
+    call.table.hosts.save(host.stored)
+    host.try_now(after_login=True)
+    while host.is_trying:
+        yield [host]
+    return _statuses(call, [host])[0]
+
+
+@handles(requests.RemoveHost)
+def remove_host(call: Call, request: requests.RemoveHost) -> list[Task]:
+    call.forbid_agents("remove a host")
+    if (numbers := call.table.replays.recall(call.id, Step.CHOSEN)) is not None:
+        return [row.task for row in map(call.table.get, numbers) if row]
+    host = call.parts.hosts.named(request.name)
+    active = [row for row in call.table.active.values() if row.spec.host == host.name]
+    live = [row for row in active if row.is_live and not row.is_auxiliary]
+    if live and not request.force:
+        raise SupError(
+            Code.WRONG_STATE,
+            f"{host.name} has {counted(len(live), 'live task')}, such as {live[0].id}; wait for them or kill "
+            "them, or give them up with --force",
+        )
+    call.parts.hosts.remove(host)
+    for row in active:
+        if row.far:
+            host.mirror.lose(row, f"lost when {host.name} was removed; it may still run there")
+        else:
+            ending = Ending(Reason.LOST, f"lost when {host.name} was removed, before it started")
+            call.table.apply(row, facts.Refused(ending))
+    call.table.hosts.remove(host.name)
+    call.table.erase_removed()
+    call.table.events.add(events.HostChanged(host.name, "removed"))
+    call.table.replays.remember(call.id, Step.CHOSEN, [row.number for row in live])
+    return [row.task for row in live]
+
+
+@handles(requests.Errand)
+def run_errand(call: Call, request: requests.Errand) -> replies.ErrandDone:
+    """Refuses what no host has been asked. For a task of another host, the request is forwarded instead."""
+    row = call.row(request.id)
+    raise SupError(Code.WRONG_STATE, f"{row.id} has not run on another host", row.task)

@@ -1,0 +1,102 @@
+"""Handles the requests that only a relay makes, in a home that another machine mirrors."""
+
+import os
+from dataclasses import replace
+
+from sup.protocol import events, replies, requests
+from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.task import task_id, task_number
+from sup.supervisor.daemon.handlers.admission import check_room, new_row, stored_environment
+from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.groups import new_group
+from sup.supervisor.daemon.handlers.queries import details_of
+from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.submit import complete, with_place
+from sup.supervisor.daemon.model.groups import Group
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.stopping import ask_to_stop
+
+
+def _check_relay(call: Call) -> None:
+    if not call.is_relay:
+        raise SupError(Code.FORBIDDEN, "only the relay of a mirrored home may ask that")
+
+
+@handles(requests.DescribeHome)
+def describe_home(call: Call, request: requests.DescribeHome) -> replies.HomeFacts:
+    _check_relay(call)
+    table = call.table
+    return replies.HomeFacts(
+        id=table.hosts.home_id(),
+        seq=table.events.committed_seq,
+        numbers=[number for (number,) in table.read("SELECT number FROM tasks ORDER BY number")],
+        with_processes=sorted(number for number, row in table.active.items() if row.has_processes),
+    )
+
+
+@handles(requests.ReadNews)
+def read_news(call: Call, request: requests.ReadNews) -> replies.NewsBatch:
+    _check_relay(call)
+    stored = call.table.events
+    found = [] if request.since is None else stored.after(request.since)
+    seq = found[-1]["seq"] if found else request.since or 0
+    numbers = {task_number(event["id"]) or 0 for event in found if event["id"]}
+    new = {task_number(event["id"] or "") for event in found if event["type"] == "created"}
+    rows = filter(None, map(call.table.get, sorted(numbers.union(request.numbers))))
+    news = [
+        replies.TaskNews(
+            replace(row.task, pid=None, worker_pid=None),
+            details_of(call, row),
+            row.origin.token,
+            row.spec if row.number in new or row.number in request.numbers else None,
+        )
+        for row in rows
+    ]
+    return replies.NewsBatch(list(map(dict, found)), seq, bool(found) and seq < stored.committed_seq, news)
+
+
+@handles(requests.HandOver)
+def hand_over(call: Call, request: requests.HandOver) -> Waiting[dict[str, Fault]]:
+    """Stores each job under the number that it came with. The row itself shows a repeat, however late."""
+    _check_relay(call)
+    refusals = {}
+    for job in request.jobs:
+        try:
+            row = call.table.get(job.number) or _take_in(call, job, request.environment)
+            if row.origin.token != job.token:
+                raise SupError(Code.NAME_TAKEN, f"it has another {row.id} already; run the command again")
+            if job.is_killed:
+                ask_to_stop(call.table, call.table.with_descendants([row]), call.asker)
+        except SupError as error:
+            refusals[task_id(job.number)] = Fault(error.code, error.message)
+    call.table.sync_with_turn()
+    yield []
+    return refusals
+
+
+def _take_in(call: Call, job: requests.HandedJob, environment: dict[str, str]) -> Row:
+    _make_group(call, job.spec)
+    spec, variables = complete(call, replace(job.spec, env={}), with_place(environment, job.spec))
+    spec, stored = replace(spec, env=job.spec.env, batch=job.spec.batch), stored_environment(variables)
+    row = new_row(call, job.number, spec, stored, None)
+    row.origin = replace(row.origin, token=job.token)
+    check_room(call, [row], may_start=False)
+    call.table.add_with_turn(row, stored)
+    return row
+
+
+def _make_group(call: Call, spec: JobSpec) -> None:
+    """Makes the group of a batch as its first task arrives."""
+    known, name = call.scheduler.groups.by_name, spec.group
+    if not (spec.new_group and spec.batch and name) or name in known:
+        return
+    group = Group(name) if spec.new_group.is_own else new_group(call, name)
+    parallel = spec.new_group.parallel
+    group.parallel = (len(spec.cpus or []) or os.cpu_count() or 1) if parallel is None else parallel
+    known[name] = group
+    call.table.groups.save(group.settings)
+    call.table.events.add(events.GroupChanged("group", group.settings))
+    if spec.new_group.is_own:
+        call.table.groups.tie_to_tasks(name, spec.batch.first)

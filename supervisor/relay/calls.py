@@ -1,0 +1,116 @@
+"""Carries out the mirror's requests. Most go to the far supervisor as they are, under their own ids."""
+
+import os
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from sup.protocol import codec, far, replies, requests
+from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.jobspec import Batch, JobSpec
+from sup.protocol.task import Task, task_id
+from sup.supervisor import Client
+from sup.supervisor.client.batch_places import PlannedWorktrees
+from sup.supervisor.client.notices import collected_notices
+from sup.supervisor.client.paths import as_local, as_sent
+from sup.supervisor.client.results import Removal
+from sup.supervisor.client.submit import (
+    in_own_surroundings,
+    own_environment,
+    start_in_worktree,
+)
+from sup.supervisor.relay.feed import Feed
+from sup.supervisor.relay.outlet import Outlet
+
+_KINDS = {kind.op: kind for kind in requests.Request.__subclasses__()}
+
+
+class Calls:
+    """Does for a request what a client on this host would do: it knows the environment, the paths and git."""
+
+    def __init__(self, client: Client, feed: Feed, outlet: Outlet) -> None:
+        self._client = client
+        self._call = client.connection.call
+        self._feed = feed
+        self._outlet = outlet
+        self._planned: dict[Batch, PlannedWorktrees] = {}
+
+    def answer(self, call: far.Call) -> None:
+        try:
+            reply = far.Reply(call.id, self._carry_out(codec.decode(_KINDS[call.op], call.args), call.id))
+        except SupError as error:
+            reply = far.Reply(call.id, error=Fault.of(error))
+        # Whoever gets the reply must find its effect in the table, and the output that led to it in the log.
+        if call.op != requests.TypeKeys.op:
+            self._feed.catch_up(call.about)
+        self._outlet.send(reply)
+
+    def _carry_out(self, request: requests.Request[Any], id: str) -> object:
+        match request:
+            case requests.HandOver():
+                return self._hand_over(request)
+            case requests.Restart() if request.environment is not None:
+                return self._call(replace(request, environment=own_environment()), id=id)
+            case requests.Remove():
+                return _as_reply(self._client.remove_many(request.ids, False, request.discard))
+            case requests.Clean():
+                return _as_reply(self._client.clean_up(request.all, request.older_than))
+            case requests.Errand():
+                return self._run_errand(request)
+        return self._call(request, id=id)
+
+    def _run_errand(self, errand: requests.Errand) -> replies.ErrandDone:
+        with collected_notices() as notices:
+            result = getattr(self._client, errand.method)(errand.id, **errand.options)
+        task = result if isinstance(result, Task) else None
+        return replies.ErrandDone(task, None if task else result, notices)
+
+    def _hand_over(self, request: requests.HandOver) -> dict[str, Fault]:
+        """Gives the jobs this host's surroundings, and submits them in their order."""
+        refusals: dict[str, Fault] = {}
+        ready: list[requests.HandedJob] = []
+
+        def submit() -> dict[str, Fault]:
+            jobs, ready[:] = list(ready), []
+            return self._call(requests.HandOver(jobs, own_environment())) if jobs else {}
+
+        self._feed.handed_over.update(job.number for job in request.jobs)
+        for job in request.jobs:
+            try:
+                spec = _placed(in_own_surroundings(job.spec), is_killed=job.is_killed)
+                if spec.worktree is None or job.is_killed:
+                    ready.append(replace(job, spec=spec))
+                elif spec.batch:
+                    # All of a batch's worktrees start from the commit that its first task finds.
+                    planned = self._planned.setdefault(spec.batch, PlannedWorktrees(spec))
+                    ready.append(replace(job, spec=planned.moved(spec)))
+                else:
+                    refusals |= submit()
+                    start_in_worktree(spec, partial(self._submit_one, job))
+            except SupError as error:
+                refusals |= submit()
+                if error.may_take_effect:
+                    raise
+                # One that an earlier link has delivered may have run, whatever has become of its directory.
+                if not self._call(requests.ReadNews(None, [job.number])).tasks:
+                    refusals[task_id(job.number)] = Fault.of(error)
+        return refusals | submit()
+
+    def _submit_one(self, job: requests.HandedJob, spec: JobSpec) -> None:
+        for fault in self._call(requests.HandOver([replace(job, spec=spec)], own_environment())).values():
+            raise fault.as_error()
+
+
+def _placed(spec: JobSpec, is_killed: bool) -> JobSpec:
+    """Finds the directory on this host. A job that waits may be waiting for the task that makes it."""
+    given = os.path.expanduser(as_local(spec.cwd))
+    if not (os.path.isdir(given) or is_killed or spec.after or spec.at):
+        raise SupError(Code.START_FAILED, f"there is no directory {given} on that host; name one with --cwd")
+    real = os.path.realpath(given)
+    return replace(
+        spec, cwd=as_sent(real), linked_cwd=None if real == os.path.normpath(given) else as_sent(given)
+    )
+
+
+def _as_reply(removal: Removal) -> replies.Removed:
+    return replies.Removed(removal.removed, list(map(Fault.of, removal.errors)), {}, judged=removal.worktrees)

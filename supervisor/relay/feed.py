@@ -1,0 +1,195 @@
+"""Sends the mirror each change to the far table, behind the output that came before that change."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from sup.protocol import far, requests
+from sup.protocol.errors import Code, SupError
+from sup.protocol.home import Home
+from sup.protocol.hosts import FIRST_OWN_NUMBER
+from sup.protocol.jsonvalues import Json
+from sup.protocol.lifecycle import Status
+from sup.protocol.replies import GroupSettings, TaskNews
+from sup.protocol.task import Task, task_number
+from sup.supervisor import Client
+from sup.supervisor.relay.log_sender import LogSender
+from sup.supervisor.relay.outlet import Outlet
+
+_PAGE = 500
+
+
+@dataclass
+class _Followed:
+    """Holds what is under way for one task."""
+
+    log: LogSender
+    news: TaskNews
+    # While a long log is copied, the task's updates wait here, so that those of other tasks need not.
+    is_held: bool = False
+    events: list[Json] = field(default_factory=list)
+    first_unsent: int | None = None
+    has_follower: bool = False
+
+
+def _number_of(id: str | None) -> int:
+    return task_number(id or "") or 0
+
+
+def _may_print(task: Task) -> bool:
+    return task.status in (Status.RUNNING, Status.PAUSED) or task.leftovers > 0
+
+
+class Feed:
+    """Follows the far supervisor's events, and the log of each task that can print."""
+
+    def __init__(self, client: Client, home: Home, outlet: Outlet) -> None:
+        self._call = client.connection.call
+        self._client = client
+        self._home = home
+        self._outlet = outlet
+        self._lock = threading.Condition()
+        self._followed: dict[int, _Followed] = {}
+        self._seq = self._cursor_sent = 0
+        # The mirror has handed these over on this link, so they need no introduction.
+        self.handed_over: set[int] = set()
+
+    def run(self, hello: far.Hello) -> None:
+        with self._lock:
+            facts = self._call(requests.DescribeHome())
+            is_same = hello.home_id == facts.id
+            self._seq = self._cursor_sent = min(hello.cursor, facts.seq) if is_same else 0
+            known = set(facts.numbers)
+            missing = [number for number in hello.active if number not in known] if is_same else []
+            highest = max((number for number in known if number < FIRST_OWN_NUMBER), default=0)
+            self._outlet.send(far.Welcome(facts.id, self._seq, highest, missing))
+            self._send_groups()
+            self.catch_up()
+            # A cursor past the end shows a table that was replaced by an older one, so any row may differ.
+            self._refresh(facts.numbers if is_same and hello.cursor > facts.seq else facts.with_processes)
+        while True:
+            self._call(requests.ReadEvents(self._seq, wait=True))
+            self.catch_up()
+
+    def take_sizes(self, message: far.Sizes) -> None:
+        if followed := self._followed.get(message.number):
+            followed.log.sizes.put(message.sizes)
+
+    def catch_up(self, about: Iterable[int] = ()) -> None:
+        """Sends all that has happened so far, and waits for the tasks in `about` if their logs hold that up."""
+        with self._lock:
+            while self._send_next():
+                pass
+            self._send_cursor()
+            for number in about:
+                if (followed := self._followed.get(number)) and followed.is_held:
+                    wanted = self._seq
+                    while followed.first_unsent is not None and followed.first_unsent <= wanted:
+                        self._lock.wait()
+
+    def _send_next(self) -> bool:
+        """Sends one batch of events, and says whether there may be more."""
+        batch = self._call(requests.ReadNews(self._seq, []))
+        by_task: dict[int, list[Json]] = defaultdict(list)
+        for event in batch.events:
+            by_task[_number_of(event["id"])].append(event)
+        kinds = {event["type"] for event in by_task[0]}
+        if "gap" in kinds:
+            self._refresh(self._call(requests.DescribeHome()).numbers)
+        if kinds:
+            self._send_groups()
+        for news in batch.tasks:
+            self._take(news, by_task[_number_of(news.task.id)])
+        self._seq = batch.seq
+        return batch.has_more
+
+    def _refresh(self, numbers: list[int]) -> None:
+        for start in range(0, len(numbers), _PAGE):
+            for news in self._call(requests.ReadNews(None, numbers[start : start + _PAGE])).tasks:
+                self._take(news, [])
+
+    def _send_groups(self) -> None:
+        groups = self._client.groups()
+        self._outlet.send(
+            far.Groups(
+                [
+                    GroupSettings(name=each["name"], parallel=each["parallel"], paused=each["paused"])
+                    for each in groups
+                ]
+            )
+        )
+
+    def _take(self, news: TaskNews, events: list[Json]) -> None:
+        number = _number_of(news.task.id)
+        if news.spec and number not in self.handed_over:
+            self._outlet.send(far.Found(number, news.token, news.spec, task_number(news.task.parent or "")))
+        news = replace(news, spec=None)
+        if not (followed := self._followed.get(number)):
+            is_new = any(event["type"] == "started" and event["attempt"] == 1 for event in events)
+            log = LogSender(
+                self._outlet, number, self._home.task_directory(number), is_new and number in self.handed_over
+            )
+            followed = self._followed[number] = _Followed(log, news)
+        followed.news = news
+        followed.events += events
+        if not followed.is_held and followed.log.send_if_little(news.task.attempt):
+            self._outlet.send(far.Update(news, followed.events))
+            followed.events = []
+        else:
+            if events and followed.first_unsent is None:
+                followed.first_unsent = events[0]["seq"]
+            if not followed.is_held:
+                followed.is_held = True
+                self._outlet.start(self._send_behind_log, number, followed)
+        if _may_print(news.task) and not followed.has_follower:
+            followed.has_follower = True
+            self._outlet.start(self._follow_log, number, followed)
+        self._forget_if_done(number, followed)
+
+    def _send_behind_log(self, number: int, followed: _Followed) -> None:
+        while followed.is_held:
+            with self._lock:
+                news, events, followed.events = followed.news, followed.events, []
+            followed.log.send(news.task.attempt)
+            with self._lock:
+                self._outlet.send(far.Update(news, events))
+                followed.first_unsent = followed.events[0]["seq"] if followed.events else None
+                followed.is_held = followed.news is not news
+                self._send_cursor()
+                self._forget_if_done(number, followed)
+                self._lock.notify_all()
+                if not followed.is_held:
+                    return
+
+    def _follow_log(self, number: int, followed: _Followed) -> None:
+        task, position = followed.news.task, 0
+        while True:
+            try:
+                task = self._call(requests.Follow(task.id, position, task.status, task.detail))
+            except SupError as error:
+                if error.code != Code.NOT_FOUND:
+                    raise
+                task = replace(task, status=Status.KILLED, leftovers=0)
+            position = followed.log.send(task.attempt)
+            if not _may_print(task):
+                with self._lock:
+                    # It may have begun another attempt meanwhile, which found this follower still here.
+                    self.catch_up()
+                    if not _may_print(task := followed.news.task) or not self._exists(task):
+                        followed.has_follower = False
+                        self._forget_if_done(number, followed)
+                        return
+
+    def _exists(self, task: Task) -> bool:
+        return bool(self._call(requests.ReadNews(None, [_number_of(task.id)])).tasks)
+
+    def _forget_if_done(self, number: int, followed: _Followed) -> None:
+        if not (followed.is_held or followed.has_follower):
+            self._followed.pop(number, None)
+
+    def _send_cursor(self) -> None:
+        unsent = [each.first_unsent - 1 for each in self._followed.values() if each.first_unsent is not None]
+        if (cursor := min([self._seq, *unsent])) != self._cursor_sent:
+            self._outlet.send(far.Cursor(cursor))
+            self._cursor_sent = cursor

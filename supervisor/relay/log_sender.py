@@ -1,0 +1,90 @@
+"""Copies one task's log to the mirror, as the bytes of its segments."""
+
+import contextlib
+import os
+import queue
+import threading
+
+from sup.protocol import far
+from sup.protocol.directory import Directory
+from sup.protocol.history import INDEXED_ATTEMPTS, History
+from sup.protocol.log.format import list_segments, read_end, segment_name
+from sup.supervisor.relay.outlet import Outlet
+
+
+class LogSender:
+    """Knows how much the mirror has. Sending a part twice does no harm, since each names its place."""
+
+    def __init__(self, outlet: Outlet, number: int, directory: str, is_new: bool) -> None:
+        self._outlet = outlet
+        self._number = number
+        self._directory = directory
+        self._lock = threading.Lock()
+        self._sent: dict[str, int] = {}
+        self._may_have_more = (
+            not is_new
+        )  # An earlier link may have sent some, and asking may save sending it.
+        self._attempts_sent = 1
+        self._state_sent: far.LogState | None = None
+        self.sizes = queue.SimpleQueue[dict[str, int]]()
+
+    def _present(self) -> dict[str, int]:
+        sizes = {}
+        for name in map(segment_name, list_segments(self._directory)):
+            with contextlib.suppress(FileNotFoundError):
+                sizes[name] = os.path.getsize(os.path.join(self._directory, name))
+        return sizes
+
+    def send_if_little(self, attempt: int) -> bool:
+        """Does what `send` does, unless that would take long. Says whether it did."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            end, present = read_end(self._directory), self._present()
+            if sum(size - self._sent.get(name, 0) for name, size in present.items()) > far.LARGEST_DATA:
+                return False
+            self._send(end, present, attempt)
+            return True
+        finally:
+            self._lock.release()
+
+    def send(self, attempt: int) -> int:
+        """Sends all that has been printed by now, and gives the position that follows it."""
+        with self._lock:
+            # The end is read first, so that the mirror is never told of more than it has been sent.
+            end, present = read_end(self._directory), self._present()
+            if self._may_have_more and sum(present.values()) > far.LARGEST_DATA:
+                self._outlet.send(far.AskSizes(self._number))
+                self._sent = self.sizes.get()
+            self._send(end, present, attempt)
+            return end or 0
+
+    def _send(self, end: int | None, present: dict[str, int], attempt: int) -> None:
+        self._may_have_more = False
+        self._sent = {name: min(self._sent.get(name, 0), size) for name, size in present.items()}
+        for name, size in present.items():
+            # The cap may have deleted it meanwhile, which the mirror's readers then see as a gap.
+            with contextlib.suppress(FileNotFoundError):
+                self._send_segment(name, size)
+        state = far.LogState(self._number, end, list(present), self._new_attempts(attempt))
+        if state != self._state_sent and (present or end or state.attempts):
+            self._outlet.send(state)
+            self._state_sent = state
+
+    def _send_segment(self, name: str, size: int) -> None:
+        if self._sent[name] < size:
+            with open(os.path.join(self._directory, name), "rb") as file:
+                file.seek(self._sent[name])
+                while data := file.read(min(size - self._sent[name], far.LARGEST_DATA)):
+                    self._outlet.send(far.LogData(self._number, name, self._sent[name]), data)
+                    self._sent[name] += len(data)
+
+    def _new_attempts(self, latest: int) -> list[tuple[int, int]]:
+        """Gives where the attempts start. The latest is sent again and again, since it may have just begun."""
+        history, first = (
+            History(Directory(self._directory)),
+            max(self._attempts_sent, latest - INDEXED_ATTEMPTS, 2),
+        )
+        self._attempts_sent = latest
+        starts = ((attempt, history.log_start(attempt)) for attempt in range(first, latest + 1))
+        return [(attempt, start) for attempt, start in starts if start is not None]

@@ -1,0 +1,178 @@
+"""The promises that hold through a cut link, and a crash or a reboot on either side."""
+
+import shutil
+import sqlite3
+import sys
+
+from agents import refusal
+from far_hosts import come_back, go_away, state_of
+from harness import DEADLINE, Terminal, finished, until
+
+WAIT_FOR_GO = "until [ -e go ]; do sleep 0.05; done"
+
+
+def relays(box):
+    return [process for process in box.processes() if "sup.supervisor.relay" in process.info["cmdline"][-2:]]
+
+
+def test_a_host_that_is_away_runs_its_queue_and_gets_what_was_stored(sup, box):
+    client = sup.client
+    client.group("gpu", parallel=1, on="box")
+    first = client.run(f"echo before; {WAIT_FOR_GO}; seq 200000; exit 7", on="box", group="gpu")
+    second = client.run("echo second", on="box", group="gpu")
+    third = client.run("touch third", on="box", after=second)
+    victim = client.run(["sleep", "600"], on="box")
+    sup.printed(first, "before")
+    go_away(sup, box)
+
+    away = client.get(first)
+    assert away.status == "running" and away.unreachable_since
+    assert "ago)" in sup.cli("tasks").stdout and "unreachable" in sup.cli("host").stdout
+    assert "not confirmed" in sup.cli("kill", victim.id, code=1).stderr
+    assert client.get(victim).status == "running"
+    assert refusal(client.pause, first).code == "unavailable"
+    late, unwanted = client.run("echo late", on="box"), client.run("touch unwanted", on="box")
+    assert late.status == "queued" and "box" in late.detail
+    assert client.kill(unwanted).status == "killed"
+    (box.home / "go").touch()
+    until((box.home / "third").exists)
+
+    sup.kill_supervisor()
+    come_back(sup, box)
+    ended = client.wait_all([first, second, third, victim, late], timeout=DEADLINE)
+    assert [task.status for task in ended] == ["failed", "completed", "completed", "killed", "completed"]
+    assert not (box.home / "unwanted").exists()
+
+    go_away(sup, box)
+    assert (client.get(first).exit_code, client.get(first).unreachable_since) == (7, None)
+    assert client.output(first).stdout == "before\n" + "".join(f"{n}\n" for n in range(1, 200001))
+
+
+def test_each_command_runs_once_through_broken_links_and_crashes(sup, box):
+    client, tasks = sup.client, []
+    faults = [box.drop, sup.kill_supervisor, lambda: [each.kill() for each in relays(box)], box.drop]
+    for round, fault in enumerate(faults):
+        lines = [f"{round}-{count}" for count in range(8)]
+        tasks += client.run_each(lines, "echo {} | tee -a ran", on="box", parallel=2)
+        fault()
+    assert all(task.status == "completed" for task in client.wait_all(tasks, timeout=DEADLINE))
+    expected = [f"{round}-{count}" for round in range(4) for count in range(8)]
+    assert sorted((box.home / "ran").read_text().split()) == expected
+    assert [client.output(task).stdout for task in tasks] == [f"{line}\n" for line in expected]
+    until(lambda: len(relays(box)) == 1)
+
+
+def test_a_killed_run_that_was_sent_but_not_answered_never_starts_late(sup, box):
+    box.cut(refuse=False)
+    starter = sup.spawn("run", "--on", "box", "--name", "sent", "sleep 600")
+    until(lambda: sup.client.tasks())
+    sup.kill_supervisor()
+    killer = sup.spawn("kill", "sent")
+    assert killer.wait(DEADLINE) == 1 and "not confirmed" in killer.stderr.read()
+    come_back(sup, box)
+    assert sup.client.wait("sent", DEADLINE).status == "killed"
+    starter.wait(DEADLINE)
+    assert not any(process.info["cmdline"] == ["sleep", "600"] for process in box.processes())
+
+
+def test_only_the_host_says_lost_and_a_wiped_home_runs_nothing_again(sup, box):
+    client = sup.client
+    task = client.run("echo once >> ran; echo said; sleep 600", on="box")
+    sup.printed(task, "said")
+    box.reboot()
+    assert (client.wait(task, DEADLINE).reason, client.output(task).stdout) == ("lost", "said\n")
+
+    task = client.run("echo twice >> ran; echo said; sleep 600", on="box")
+    sup.printed(task, "said")
+    go_away(sup, box)
+    box.crash()
+    shutil.rmtree(box.home / ".sup-far")
+    come_back(sup, box)
+    assert (client.wait(task, DEADLINE).reason, client.output(task).stdout) == ("lost", "said\n")
+    assert client.output(finished(sup, "cat ran", on="box")).stdout == "once\ntwice\n"
+    client.remove(task)
+
+
+def test_a_far_clean_spares_what_is_not_copied_and_the_cap_is_followed(sup, box):
+    task = sup.client.run(f"{WAIT_FOR_GO}; seq 900000", on="box", max_output="1M")
+    go_away(sup, box)
+    (box.home / "go").touch()
+    box.sup("wait", task.id)
+    box.sup("clean", "--all", code=None)
+    box.sup("rm", task.id, code=1)
+    come_back(sup, box)
+    assert sup.client.wait(task, DEADLINE).dropped_bytes > 0
+    assert sup.cli("output", task.id).stdout == box.sup("output", task.id).stdout
+
+
+def test_an_upgrade_follows_by_itself_and_far_tasks_run_on(sup, box):
+    task = sup.client.run(f"{WAIT_FOR_GO}; echo survived", on="box")
+    sup.client.stop_daemon()
+    with sqlite3.connect(sup.home / "tasks.db") as database:
+        database.execute("UPDATE hosts SET host = json_set(host, '$.installation.build', 'older')")
+    database.close()
+    before = len(box.connections())
+    until(lambda: state_of(sup) == "connected")
+    assert len(box.connections()) == before + 2
+    (box.home / "go").touch()
+    assert sup.client.output(sup.client.wait(task, DEADLINE)).stdout == "survived\n"
+
+
+def test_a_refused_login_is_not_tried_again_until_the_user_logs_in(sup, box):
+    box.ask_for_password()
+    box.drop()
+    until(lambda: state_of(sup) == "needs_login")
+    tries = len(box.connections())
+    task = sup.client.run("echo in", on="box")
+    assert "sup host login box" in task.detail and "sup host login box" in sup.cli("host").stdout
+    assert len(box.connections()) == tries
+    terminal = Terminal(sup, "host", "login", "box")
+    terminal.shows("password")
+    terminal.type("secret\r")
+    assert "connected" in terminal.finish()
+    assert sup.client.wait(task, DEADLINE).status == "completed"
+
+
+LIAR = """#!{python}
+import json, struct, sys, time
+def send(message, data=b""):
+    text = json.dumps(message).encode()
+    sys.stdout.buffer.write(struct.pack("<II", len(text), len(data)) + text + data)
+    sys.stdout.buffer.flush()
+print("\\nsup-relay-ready", flush=True)
+size, _ = struct.unpack("<II", sys.stdin.buffer.read(8))
+hello = json.loads(sys.stdin.buffer.read(size))
+send(dict(type="welcome", home_id=hello["home_id"], cursor=0, highest=0, missing=[{near}]))
+{lie}
+time.sleep(600)
+"""
+
+
+def test_a_host_that_sends_nonsense_reaches_nothing_but_its_own_rows(sup, box):
+    near = sup.client.run("echo mine; sleep 600")
+    own = sup.client.run(["sleep", "600"], on="box")
+    sup.printed(near, "mine")
+    details = dict(sup.client.details(own).__dict__)
+    ended = sup.json("show", own.id) | {"status": "completed", "exit_code": 0, "ended_at": own.created_at}
+
+    def update(**fields):
+        news = {"task": ended | fields, "details": details, "token": "x"}
+        return f"send(dict(type='update', events=[], news={news!r}))"
+
+    harmless = (
+        f"{update(id=near.id)}; send(dict(type='log_data', number=1, segment='log.0', offset=0), b'theirs')"
+    )
+    for lie in (
+        "send(dict(type='log_data', number=2, segment='../../tasks.db', offset=0), b'x')",
+        update(status="splendid"),
+        "sys.stdout.buffer.write(b'\\xff' * 64); sys.stdout.flush()",
+    ):
+        script = LIAR.format(python=sys.executable, near=1, lie=f"{harmless}; {lie}")
+        box.replace_program(script, when="sup.supervisor.relay")
+        sup.client.stop_daemon()
+        until(lambda: "nonsense" in (sup.client.hosts()[0]["detail"] or ""))
+        assert [task.status for task in sup.client.tasks()] == ["running", "running"]
+        assert sup.client.output(near).stdout == "mine\n"
+    box.replace_program(None)
+    come_back(sup, box)
+    assert sup.client.kill(own).status == "killed"

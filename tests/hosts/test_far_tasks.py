@@ -1,0 +1,180 @@
+"""Commands on tasks of another host, while its link is sound."""
+
+import json
+import termios
+
+from agents import refusal
+from harness import DEADLINE, Terminal, finished, until
+from repositories import shell
+
+from sup.protocol.hosts import FIRST_OWN_NUMBER
+
+
+def test_a_host_is_added_used_and_removed_from_the_command_line(sup, far, monkeypatch):
+    monkeypatch.setenv("HOME", str(sup.work))
+    assert "no hosts" in sup.cli("host").stdout
+    assert "HOST" not in sup.cli("tasks", "--all").stdout
+    assert "sup host add" in sup.cli("run", "--on", "box", "true", code=1).stderr
+    box = far.host("box")
+    assert ".sup-far" in sup.cli("host", "add", "box", "me@box").stdout
+    [entry] = sup.json("host")
+    assert (entry["name"], entry["destination"], entry["state"]) == ("box", "me@box", "connected")
+
+    done = sup.cli("run", "--on", "box", "-f", "echo out; echo err >&2; exit 3", code=3)
+    assert (done.stdout, done.stderr.splitlines()[1]) == ("out\n", "err")
+    sup.cli("run", "--on", "box", "--name", "train", "sleep", "600")
+    near = sup.client.run(["sleep", "600"])
+    task = sup.json("show", "train")
+    assert (task["host"], task["status"], task["pid"], task["worker_pid"]) == ("box", "running", None, None)
+    assert "sleep 600" in sup.cli("show", "train").stdout
+    table = sup.cli("tasks").stdout.splitlines()
+    assert "HOST" in table[0] and "box" in next(line for line in table if "train" in line)
+    assert [each["name"] for each in sup.json("tasks", "--on", "box", "--live")] == ["train"]
+    assert [each["id"] for each in sup.json("tasks", "--on", "local")] == [near.id]
+    assert [each["id"] for each in sup.json("tasks", "--here")] == [near.id]
+
+    assert "leaves out 1 task on box" in sup.cli("daemon", "stop", "--kill").stdout
+    assert "1 live task" in sup.cli("host", "remove", "box", code=1).stderr
+    assert "may still run" in sup.cli("host", "remove", "box", "--force").stderr
+    assert (sup.client.get("train").status, sup.client.get("train").reason) == ("failed", "lost")
+    assert sup.cli("output", "task_1").stdout.startswith("out\n")
+    assert json.loads(box.sup("show", "--json", "train").stdout)["status"] == "running"
+
+
+def test_the_directory_and_the_environment_are_the_far_ones(sup, box, monkeypatch):
+    box.set_bashrc('printf "half a line"; read -r -t 0.01 eaten; echo bashrc >> "$HOME/logins"')
+    box.drop()
+    monkeypatch.setenv("ONLY_HERE", "near")
+    (box.home / "my project").mkdir()
+    (sup.work / "my project").mkdir()
+    monkeypatch.chdir("my project")
+    line = 'pwd; echo "$HOME|$ONLY_HERE|$GIVEN|$SSH_CONNECTION|$PYTHONPATH"; printf "[%s]" "$@"'
+    argv = ["bash", "-c", line, "-", "a b", "$HOME", ""]
+    task = finished(sup, argv, on="box", env={"GIVEN": "s3cret"})
+    assert sup.client.output(task).stdout == f"{box.home}/my project\n{box.home}||s3cret||\n[a b][$HOME][]"
+    assert "s3cret" not in repr(box.connections())
+    assert sup.client.output(finished(sup, "pwd", on="box", cwd="~")).stdout == f"{box.home}\n"
+
+    (sup.work / "absent").mkdir()
+    monkeypatch.chdir(sup.work / "absent")
+    assert "--cwd" in sup.cli("run", "--on", "box", "true", code=None).stderr
+    assert sup.client.get("last").reason == "start_failed"
+
+
+def test_each_command_works_by_the_local_id(sup, box):
+    client = sup.client
+    task = client.run(
+        "trap 'echo got usr1' USR1; echo up; while :; do read -r x && echo $x; done", on="box", stdin=True
+    )
+    sup.printed(task, "up\n")
+    client.send(task, "hello")
+    assert client.wait_match(task, "hel+o", DEADLINE) == "hello"
+    assert client.pause(task).status == "paused"
+    assert client.resume(task).status == "running"
+    assert client.set(task, name="echo").name == client.get("echo").name == "echo"
+    assert refusal(client.run, "true", name="echo").code == "name_taken"
+    assert client.processes(task)[task.id]
+    client.restart(task)
+    until(lambda: client.output(task).stdout.count("up\n") == 2)
+    assert (client.get(task).attempt, client.output(task, attempt=2).stdout) == (2, "up\n")
+    assert client.kill_all()[0].id == task.id
+    assert client.get(task).status == "killed"
+    kinds = [event["type"] for event in client.events(0, follow=False) if event["id"] == task.id]
+    assert kinds[0] == "created" and kinds.count("started") == 2 and kinds.count("ended") == 1
+
+    again = client.rerun(task)
+    assert (again.host, again.status) == ("box", "running")
+    client.remove(again, force=True)
+    assert client.clean(all=True) == [task.id]
+    assert client.tasks() == json.loads(box.sup("tasks", "--all", "--json").stdout) == []
+
+
+def test_attach_reaches_a_far_terminal(sup, box):
+    task = sup.client.run("read word; echo got $word; exit 5", pty=True, on="box")
+    terminal = Terminal(sup, "attach", task.id)
+    until(lambda: not terminal.settings()[3] & termios.ICANON)
+    terminal.type("typed\r")
+    assert "got typed" in terminal.finish(5)
+
+
+def test_children_get_rows_and_notify_runs_here(sup, box, monkeypatch):
+    sup.config.write_text("""notify = 'echo "$PWD $NEAR $FAR" >> notes; cat >> notes'\n""")
+    monkeypatch.setenv("NEAR", "near")
+    parent = sup.client.run(
+        "sup run --name kid 'echo from kid; sleep 600'; sleep 600", on="box", env={"FAR": "far"}
+    )
+    [child] = until(lambda: [task for task in sup.client.tasks() if task.parent == parent.id])
+    assert child.host == "box" and int(child.id.removeprefix("task_")) < FIRST_OWN_NUMBER
+    sup.printed("kid", "from kid")
+    sup.client.signal(parent, "KILL")
+    notes = sup.work / "notes"
+    until(lambda: notes.exists() and parent.id in notes.read_text())
+    assert notes.read_text().startswith(f"{sup.work} near \n")
+    assert sup.client.kill(child).status == "killed"
+
+
+def test_a_group_belongs_to_its_host_and_order_holds_across_hosts(sup, box):
+    client = sup.client
+    sup.cli("group", "gpu", "--on", "box", "--parallel", "1")
+    assert "--on box" in refusal(client.run, "true", group="gpu").message
+    client.group("gpu", parallel=1)
+    first = client.run("until [ -e go ]; do sleep 0.05; done", group="gpu")
+    second = client.run("echo far > made", on="box", group="gpu", after=first)
+    third = client.run(["cat", box.home / "made"], after=second)
+    assert (second.status, third.status) == ("queued", "queued")
+    assert {task.host for task in client.tasks(group="gpu")} == {None, "box"}
+    (sup.work / "go").touch()
+    assert client.output(client.wait(third, DEADLINE)).stdout == "far\n"
+    doomed = client.run("true", on="box", after=finished(sup, "false"))
+    assert client.wait(doomed, DEADLINE).reason == "dependency"
+
+    done = sup.cli(
+        "run",
+        "--on",
+        "box",
+        "--each",
+        "-",
+        "-j",
+        "2",
+        "-f",
+        "echo {}; test {} != b",
+        input="a\nb\nc\n",
+        code=1,
+    )
+    assert {"a", "b", "c"} <= {line.split()[-1] for line in done.stdout.splitlines()}
+    sup.cli("restart", "-g", client.get("last").group, "--status", "failed")
+    assert sorted(task.attempt for task in client.tasks(group=client.get("last").group)) == [1, 1, 2]
+
+
+def test_a_far_agent_asks_is_answered_and_its_work_is_merged(sup, box, agents):
+    settings = box.home / ".config/sup/config.toml"
+    settings.parent.mkdir(parents=True)
+    settings.write_text(sup.config.read_text())
+    (box.home / ".gitconfig").write_text("[user]\nname = test\nemail = test@localhost\n")
+    (project := box.home / "project").mkdir()
+    shell("git init -qb main; git -c user.name=a -c user.email=a@b commit -qm first --allow-empty", project)
+
+    task = agents.start(on="box", cwd="~/project", worktree="fix")
+    assert agents.tell(task, "ask ls").activity == "needs_input"
+    stale = sup.client.get(task).request
+    sup.cli("approve", task.id)
+    agents.said(task, "once")
+    agents.tell(task, "ask ls")
+    assert refusal(sup.client.approve, task, request=stale).code == "wrong_state"
+    sup.client.deny(task)
+    agents.tell(task, "question Which?")
+    sup.cli("answer", task.id, "red")
+    agents.ask(task, "run 'echo new > file'")
+    assert "exit 1" in agents.ask(task, "run 'sup run --on other true'")
+
+    assert "+new" in sup.cli("diff", task.id).stdout
+    assert "file" in sup.cli("show", task.id).stdout
+    sup.cli("merge", task.id)
+    assert (project / "file").read_text() == "new\n"
+    assert not sup.client.get(task).live
+
+
+def test_an_agent_cannot_start_tasks_on_a_host(sup, box, agents):
+    for line in ("sup run --on box true", "echo a | sup run --on box --each - true", "sup host remove box"):
+        assert "an agent" in agents.transcript(agents.finish(f"run '{line}'"))
+    assert sup.client.tasks(on="box") == [] and sup.client.hosts()

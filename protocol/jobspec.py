@@ -15,16 +15,33 @@ from datetime import datetime
 from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar
 
 from sup.protocol.codec import INTEGER_BOUND, Key, marker
-from sup.protocol.errors import Code, SupError
+from sup.protocol.job_checks import (
+    check_check,
+    check_command,
+    check_cpus,
+    check_description,
+    check_directory,
+    check_environment,
+    check_max_checks,
+    check_memory,
+    check_name,
+    check_niceness,
+    check_output_cap,
+    check_permissions,
+    check_prompt,
+    check_ready,
+    check_restart,
+    check_signal,
+    check_terminal_size,
+    check_time_limit,
+    invalid,
+    read_size,
+)
 from sup.protocol.lifecycle import Role
 from sup.protocol.moments import Moment, parse_moment
-from sup.protocol.task import Ref, references, task_number
-from sup.protocol.text import one_line
-from sup.protocol.units import parse_duration, parse_signal, parse_size
+from sup.protocol.task import Ref, references
+from sup.protocol.units import parse_duration, parse_signal
 
-# These go from the narrowest to the widest.
-PERMISSIONS = ("deny", "ask", "edits", "allow")
-RESTART_POLICIES = ("on-failure", "always")
 DEFAULT_GRACE = 5.0
 DEFAULT_OUTPUT_CAP = 1024**3
 INPUT_LIMIT = 8 * 1024 * 1024
@@ -33,13 +50,6 @@ UNLIMITED = -1
 
 DEFAULT_CHECKS = 3
 _RESTARTS_ON_FAILURE = 5
-_LONGEST_NAME = 100
-_LONGEST_DESCRIPTION = 4096
-_LARGEST_COMMAND = 2 * 1024 * 1024
-_LEAST_MEMORY = 1024 * 1024
-_SMALLEST_OUTPUT_CAP = 1024
-_MOST_NICENESS = 20
-_MOST_CPUS = 65536
 
 Word = str | bytes | os.PathLike[str]
 
@@ -70,142 +80,6 @@ class Batch(NamedTuple):
     @property
     def numbers(self) -> range:
         return range(self.first, self.last + 1)
-
-
-def _invalid(message: str) -> SupError:
-    return SupError(Code.INVALID, message)
-
-
-def _size(value: str | int) -> int:
-    if (size := parse_size(value)) >= INTEGER_BOUND:
-        raise _invalid(f"{value!r} is too large a size; write it like 512K, 10M or 4G")
-    return size
-
-
-def _without_nul(text: str) -> str:
-    if "\0" in text:
-        raise _invalid("a command, a directory and an environment cannot hold a NUL character")
-    return text
-
-
-def _check_command(command: list[str]) -> list[str]:
-    if not command or not command[0]:
-        raise _invalid("the command is empty; give one, as in `sup run make test`")
-    if sum(len(word) + 1 for word in command) > _LARGEST_COMMAND:
-        raise SupError(Code.TOO_LARGE, "a command may have at most 2 MiB; put it in a script")
-    return list(map(_without_nul, command))
-
-
-def _check_directory(path: str) -> str:
-    # Only a job for another host may begin with a tilde, since its home directory is not known here.
-    if not path.startswith(("/", "~")):
-        raise _invalid("the directory must be an absolute path")
-    return _without_nul(path)
-
-
-def check_environment(variables: dict[str, str]) -> dict[str, str]:
-    _without_nul("".join([*variables, *variables.values()]))
-    if any(not name or "=" in name for name in variables):
-        raise _invalid("the name of a variable cannot be empty or hold '='")
-    return variables
-
-
-def check_name(name: str) -> str:
-    if task_number(name) is not None or name.lower() == "last":
-        raise _invalid(f"the name {name!r} would be taken for an id; choose another")
-    if not 0 < len(name) <= _LONGEST_NAME or name != one_line(name).strip() or name.startswith("-"):
-        raise _invalid(
-            f"a name has 1 to {_LONGEST_NAME} printable characters, with no dash first and no space at an end"
-        )
-    return name
-
-
-def _check_description(text: str) -> str:
-    if len(text) > _LONGEST_DESCRIPTION:
-        raise _invalid(f"a description may have at most {_LONGEST_DESCRIPTION} characters")
-    return text
-
-
-def _check_time_limit(seconds: float) -> float:
-    if parse_duration(seconds) == 0:
-        raise _invalid("a time limit of 0 would end the task at once; leave it out for none")
-    return seconds
-
-
-@functools.cache
-def check_signal(number: int) -> int:
-    if not 0 < number < signal.NSIG:
-        raise _invalid(f"{number} is not a signal")
-    return parse_signal(number)
-
-
-def check_output_cap(size: int) -> int:
-    _size(size)
-    if size and size < _SMALLEST_OUTPUT_CAP:
-        raise _invalid(f"an output cap of {size} bytes is too small; give 1K or more, or 0 for none")
-    return size
-
-
-def _check_memory(size: int) -> int:
-    if size < _LEAST_MEMORY:
-        raise _invalid(f"a memory limit of {size} bytes is too small; write it like 500M or 4G")
-    return size
-
-
-def check_terminal_size(size: TerminalSize) -> TerminalSize:
-    if not all(0 < extent < 65536 for extent in size):
-        raise _invalid("a terminal has 1 to 65535 columns and rows")
-    return size
-
-
-def _check_niceness(niceness: int) -> int:
-    if abs(niceness) > _MOST_NICENESS:
-        raise _invalid(f"a niceness lies between -{_MOST_NICENESS} and {_MOST_NICENESS}")
-    return niceness
-
-
-def _check_cpus(cpus: list[int]) -> list[int]:
-    if not all(0 <= cpu < _MOST_CPUS for cpu in cpus):
-        raise _invalid(f"CPUs are numbered from 0 to {_MOST_CPUS - 1}")
-    return cpus
-
-
-def _check_restart(policy: str) -> str | None:
-    if policy and policy.lower() not in RESTART_POLICIES:
-        raise _invalid(f"a task restarts {' or '.join(RESTART_POLICIES)}, and not {policy!r}")
-    return policy.lower() or None
-
-
-def _check_ready(text: str) -> str:
-    if not text or len(text) > _LONGEST_DESCRIPTION or "\n" in text or "\x1b" in text:
-        raise _invalid(
-            "--ready takes plain text from one line of the task's output, as in --ready 'Listening on'"
-        )
-    return text
-
-
-def _check_prompt(prompt: str) -> str:
-    if not prompt.strip():
-        raise _invalid("the prompt is empty; give one, or none to keep the agent waiting for one")
-    return prompt
-
-
-def _check_check(command: list[str]) -> list[str]:
-    if not command or not command[-1].strip():
-        raise _invalid("the check is empty; give a command, as in --check 'make test'")
-    return _check_command(command)
-
-
-def check_max_checks(count: int) -> int:
-    if count < 1:
-        raise _invalid("--max-checks takes a number from 1 up")
-    return count
-
-
-def check_permissions(permissions: str) -> str:
-    if permissions.lower() not in PERMISSIONS:
-        raise _invalid(f"permissions are one of {', '.join(PERMISSIONS)}, and not {permissions!r}")
-    return permissions.lower()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -244,7 +118,7 @@ class AgentSpec:
     """Holds the options that only an agent has."""
 
     name: str | None = None
-    prompt: Annotated[str | None, Check(_check_prompt)] = None
+    prompt: Annotated[str | None, Check(check_prompt)] = None
     keep: Annotated[bool, Option()] = False
     model: Annotated[str | None, Option()] = None
     mode: Annotated[str | None, Option()] = None
@@ -253,7 +127,7 @@ class AgentSpec:
     permissions: Annotated[str | None, Option(), Check(check_permissions)] = None
     tools: Annotated[bool, Option()] = True
     # This is the argv of a shell, which ends with the line that was given as `--check`.
-    check: Annotated[list[str] | None, Check(_check_check)] = None
+    check: Annotated[list[str] | None, Check(check_check)] = None
     max_checks: Annotated[int | None, Option(), Check(check_max_checks)] = None
     # The supervisor fills these two in. The definition's command and variables become the task's own.
     definition: AgentDefinition = field(default_factory=AgentDefinition)
@@ -286,27 +160,27 @@ class NewGroup:
 class JobSpec:
     """Says what one task runs, where, and under which limits. It never changes once it is stored."""
 
-    command: Annotated[list[str], Check(_check_command)]
-    cwd: Annotated[str, Check(_check_directory)]
+    command: Annotated[list[str], Check(check_command)]
+    cwd: Annotated[str, Check(check_directory)]
     # This is the directory as it was given, if that leads through a symbolic link. `cwd` is where it led then.
-    linked_cwd: Annotated[str | None, Check(_check_directory)] = None
+    linked_cwd: Annotated[str | None, Check(check_directory)] = None
     umask: Annotated[int, Check(lambda mask: mask & 0o777)] = 0o022
     # These are the caller's soft and hard resource limits, by the name of their constant.
     limits: dict[str, int] = field(default_factory=dict)
     hard_limits: dict[str, int] = field(default_factory=dict)
-    niceness: Annotated[int | None, Check(_check_niceness)] = None
-    cpus: Annotated[list[int] | None, Check(_check_cpus)] = None
+    niceness: Annotated[int | None, Check(check_niceness)] = None
+    cpus: Annotated[list[int] | None, Check(check_cpus)] = None
     env: Annotated[dict[str, str], Key("overrides"), Check(check_environment)] = field(default_factory=dict)
     name: Annotated[str | None, Option(), Check(check_name)] = None
-    description: Annotated[str | None, Option(), Check(_check_description)] = None
-    time_limit: Annotated[float | None, Option(parse_duration), Check(_check_time_limit)] = None
-    memory: Annotated[int | None, Option(_size), Check(_check_memory)] = None
+    description: Annotated[str | None, Option(), Check(check_description)] = None
+    time_limit: Annotated[float | None, Option(parse_duration), Check(check_time_limit)] = None
+    memory: Annotated[int | None, Option(read_size), Check(check_memory)] = None
     # The supervisor takes these two from the settings if they are not given.
     grace: Annotated[float | None, Option(parse_duration), Check(parse_duration)] = None
-    max_output: Annotated[int | None, Option(_size), Check(check_output_cap)] = None
+    max_output: Annotated[int | None, Option(read_size), Check(check_output_cap)] = None
     stop_signal: Annotated[int, Option(parse_signal), Check(check_signal)] = int(signal.SIGTERM)
     stop_main: Annotated[bool, Option()] = False
-    ready: Annotated[str | None, Option(), Check(_check_ready)] = None
+    ready: Annotated[str | None, Option(), Check(check_ready)] = None
     pty: Annotated[TerminalSize | None, Check(check_terminal_size)] = None
     stdin: Annotated[bool, Option()] = False
     no_parent: Annotated[bool, Option()] = False
@@ -314,7 +188,7 @@ class JobSpec:
     priority: Annotated[int, Option()] = 0
     after: Annotated[list[str], Option(references)] = field(default_factory=list)
     at: Annotated[Moment | None, Option(lambda given: parse_moment(given, time.time()))] = None
-    restart: Annotated[str | None, Option(), Check(_check_restart)] = None
+    restart: Annotated[str | None, Option(), Check(check_restart)] = None
     max_restarts: Annotated[int | None, Option()] = None
     worktree: Annotated[str | None, Option()] = None
     base: Annotated[str | None, Option()] = None
@@ -413,7 +287,7 @@ def with_options(spec: _Spec, options: Mapping[str, object]) -> _Spec:
     for each in dataclasses.fields(spec):
         if (option := marker(each.type, Option)) and (given := options.get(each.name)) is not None:
             if isinstance(given, int) and abs(given) >= INTEGER_BOUND:
-                raise _invalid(f"{each.name} is out of range; give a number of at most 18 digits")
+                raise invalid(f"{each.name} is out of range; give a number of at most 18 digits")
             changes[each.name] = option.read(given)
     return replace(spec, **changes)
 
@@ -439,23 +313,23 @@ def checked(spec: _Spec) -> _Spec:
 
 def _check_combination(spec: JobSpec) -> None:
     if spec.max_restarts is not None and (spec.max_restarts < 0 or not spec.restart):
-        raise _invalid("--max-restarts takes a number from 0 up, and needs --restart")
+        raise invalid("--max-restarts takes a number from 0 up, and needs --restart")
     if spec.agent and (spec.pty or spec.stdin):
-        raise _invalid("an agent takes prompts through `sup send`; leave out --pty and --stdin")
+        raise invalid("an agent takes prompts through `sup send`; leave out --pty and --stdin")
     if not spec.host and not all(path.startswith("/") for path in (spec.cwd, spec.linked_cwd or "/")):
-        raise _invalid("the directory must be an absolute path")
+        raise invalid("the directory must be an absolute path")
     if spec.agent and spec.ready:
-        raise _invalid("--ready is for a command; `sup wait --idle` waits for an agent")
-    if spec.setup and not (spec.worktree_path and _check_command(spec.setup.command)):
-        raise _invalid("a setup needs a worktree")
+        raise invalid("--ready is for a command; `sup wait --idle` waits for an agent")
+    if spec.setup and not (spec.worktree_path and check_command(spec.setup.command)):
+        raise invalid("a setup needs a worktree")
     if agent := spec.agent:
         _check_use_of_check(agent)
 
 
 def _check_use_of_check(agent: AgentSpec) -> None:
     if agent.max_checks is not None and not agent.check:
-        raise _invalid("--max-checks needs --check")
+        raise invalid("--max-checks needs --check")
     if agent.check and agent.keep:
-        raise _invalid("--check decides when a one-shot agent is done; give a prompt, and leave out --keep")
+        raise invalid("--check decides when a one-shot agent is done; give a prompt, and leave out --keep")
     if agent.check and agent.permissions == "deny":
-        raise _invalid("--check runs the agent's code unasked, so it cannot go with --permissions deny")
+        raise invalid("--check runs the agent's code unasked, so it cannot go with --permissions deny")

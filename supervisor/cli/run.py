@@ -5,7 +5,8 @@ from typing import Annotated, cast
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import PERMISSIONS, RESTART_POLICIES, RunOptions
+from sup.protocol.job_checks import PERMISSIONS, RESTART_POLICIES
+from sup.protocol.jobspec import RunOptions
 from sup.protocol.template import LINE
 from sup.protocol.text import decode_prompt
 from sup.supervisor.cli import offers

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from sup.protocol import requests
-from sup.protocol.jobspec import PERMISSIONS
+from sup.protocol.job_checks import PERMISSIONS
 from sup.protocol.task import Ref, Task
 from sup.supervisor.client.base import ClientBase
 

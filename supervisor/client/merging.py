@@ -7,7 +7,7 @@ from dataclasses import replace
 from sup.protocol import requests
 from sup.protocol.codec import as_dict
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import check_max_checks
+from sup.protocol.job_checks import check_max_checks
 from sup.protocol.lifecycle import Role
 from sup.protocol.task import Ref, Task
 from sup.protocol.text import one_line, shortened

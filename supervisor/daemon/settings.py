@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from sup.protocol.codec import conforms
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import DEFAULT_GRACE, DEFAULT_OUTPUT_CAP, AgentDefinition, check_output_cap
+from sup.protocol.job_checks import check_output_cap
+from sup.protocol.jobspec import DEFAULT_GRACE, DEFAULT_OUTPUT_CAP, AgentDefinition
 from sup.protocol.spelling import likely
 from sup.protocol.units import parse_duration, parse_size
 from sup.supervisor.daemon.presets import PRESETS

@@ -9,7 +9,8 @@ from sup.protocol import events, far
 from sup.protocol.errors import Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.hosts import FIRST_OWN_NUMBER
-from sup.protocol.jobspec import DEFAULT_OUTPUT_CAP, check_name
+from sup.protocol.job_checks import check_name
+from sup.protocol.jobspec import DEFAULT_OUTPUT_CAP
 from sup.protocol.lifecycle import Reason
 from sup.protocol.reports import Ending
 from sup.protocol.task import Task, task_number, timestamp

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from sup.protocol import orders, replies, requests
 from sup.protocol.agent.options import MAIN_KEYS, PREFIX
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import check_name, check_permissions
+from sup.protocol.job_checks import check_name, check_permissions
 from sup.protocol.lifecycle import Status
 from sup.protocol.reports import OptionsSet
 from sup.protocol.spelling import suggestion

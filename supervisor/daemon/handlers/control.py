@@ -4,7 +4,7 @@ import base64
 
 from sup.protocol import orders, replies, requests
 from sup.protocol.errors import Code, SupError, check_started
-from sup.protocol.jobspec import check_signal, check_terminal_size
+from sup.protocol.job_checks import check_signal, check_terminal_size
 from sup.protocol.lifecycle import Status
 from sup.supervisor.daemon.handlers.agents import interrupt_agent, resume_agent
 from sup.supervisor.daemon.handlers.call import Call, wrong_state

@@ -5,7 +5,8 @@ import sys
 from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import PERMISSIONS, AgentDefinition, AgentSpec, ToolServer, checked
+from sup.protocol.job_checks import PERMISSIONS
+from sup.protocol.jobspec import AgentDefinition, AgentSpec, ToolServer, checked
 from sup.protocol.spelling import suggestion
 from sup.protocol.text import shortened
 from sup.supervisor.daemon.handlers.call import Call

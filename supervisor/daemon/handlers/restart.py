@@ -2,7 +2,7 @@
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, Fault, SupError
-from sup.protocol.jobspec import check_environment
+from sup.protocol.job_checks import check_environment
 from sup.protocol.lifecycle import Reason, Role, Status
 from sup.protocol.task import task_number
 from sup.supervisor.daemon.handlers.admission import check_name_is_free, check_room, stored_environment

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from sup.protocol import requests
 from sup.protocol.errors import Code, SupError, check_started
-from sup.protocol.jobspec import JobSpec, check_environment, checked
+from sup.protocol.job_checks import check_environment
+from sup.protocol.jobspec import JobSpec, checked
 from sup.protocol.lifecycle import AUXILIARY, Role
 from sup.protocol.task import Task
 from sup.supervisor.daemon import auxiliaries

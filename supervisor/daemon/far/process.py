@@ -45,7 +45,7 @@ class Process:
             self._errors.drain()
             callback(returncode, self._stderr)
 
-    def close(self) -> None:
+    def close(self, with_signal: int = signal.SIGKILL) -> None:
         """Ends the program with what it has started, such as a proxy command."""
         if self._is_closed:
             return
@@ -53,7 +53,7 @@ class Process:
         # The group's id is safe from reuse only while its leader is not reaped.
         if self._child.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._child.pid, signal.SIGKILL)
+                os.killpg(self._child.pid, with_signal)
         self.input.close()
         self._errors.close()
         self._loop.close(self.output)

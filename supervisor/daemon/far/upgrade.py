@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable
 
@@ -32,7 +33,8 @@ class Upgrade:
         loop.on_readable(self._process.output, self._read)
 
     def close(self) -> None:
-        self._process.close()
+        # The installer has an ssh in another Unix session, which it must be given the time to end.
+        self._process.close(signal.SIGTERM)
 
     def _read(self) -> None:
         if data := os.read(self._process.output, 65536):

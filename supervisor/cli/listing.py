@@ -22,7 +22,7 @@ def listing_lines(
         return ["No tasks."]
     width = shutil.get_terminal_size().columns if is_terminal() else None
     heading, *rows = table_lines(listing.tasks, width, wants_colour(), extra)
-    tasks_in_row = [1] * len(rows)
+    tasks_in_row = [int(not task.is_auxiliary) for _, task in nested(listing.tasks)]
     if listing.folded:
         statuses = [task.status for _, task in nested(listing.tasks)]
         place = max((at + 1 for at, status in enumerate(statuses) if status == Status.QUEUED), default=0)

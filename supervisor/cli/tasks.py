@@ -11,7 +11,7 @@ from sup.supervisor.cli.parameters import GroupFilter, HostOption, JsonOption, r
 from sup.supervisor.cli.selection import StatusFilter, statuses_of
 from sup.supervisor.cli.terminal import complain, is_terminal, print_json
 from sup.supervisor.cli.watch import watch_table
-from sup.supervisor.client.results import Listing
+from sup.supervisor.client.results import Listing, count_tasks
 
 _ENDED_SHOWN = 10
 _QUEUED_SHOWN = 10
@@ -69,7 +69,8 @@ def tasks(
         if live:
             shown = listing.tasks[:limit]
             counts = {status: count for status, count in listing.counts.items() if status in LIVE}
-            return listing._replace(tasks=shown, more=len(listing.tasks) - len(shown), counts=counts)
+            more = count_tasks(listing.tasks[len(shown) :])
+            return listing._replace(tasks=shown, more=more, counts=counts)
         return listing
 
     listing = fetch()

@@ -23,7 +23,7 @@ from sup.supervisor.client.merging import Merging
 from sup.supervisor.client.messaging import Messaging
 from sup.supervisor.client.notices import tell_user
 from sup.supervisor.client.paths import absolute, as_sent, names_program
-from sup.supervisor.client.results import Listing, PresetStatus
+from sup.supervisor.client.results import Listing, PresetStatus, count_tasks
 from sup.supervisor.client.review import Review
 from sup.supervisor.client.silence import kill_supervisor
 from sup.supervisor.client.submit import Command, job_spec, submit
@@ -144,7 +144,7 @@ class Client(Batches, Changes, Control, Hosts, Merging, Messaging, Review, Waiti
             page = self._call(replace(query, before=page.next))
             ended += page.ended
         tasks = (first.live + ended[:ended_limit])[:limit]
-        more = max(first.total - first.folded - len(tasks), 0)
+        more = max(first.total - first.folded - count_tasks(tasks), 0)
         return Listing(tasks, more, first.warning, first.folded, first.counts)
 
     def processes(self, id: Ref | None = None) -> dict[str, list[replies.ProcessInfo]]:

@@ -52,3 +52,8 @@ class PresetStatus(TypedDict):
     source: str
     default: bool
     installed: bool
+
+
+def count_tasks(tasks: list[Task]) -> int:
+    """Leaves out checks and setups, as every count of tasks does."""
+    return sum(not task.is_auxiliary for task in tasks)

@@ -41,6 +41,9 @@ def test_a_failure_is_the_next_prompt_until_the_check_passes_or_the_runs_are_use
     assert (sup.client.get("last").reason, len(prompts(agents, hopeless))) == ("check", 2)
     told = [event["id"] for event in sup.client.events(0, follow=False) if event.get("notification")]
     assert sorted(told) == [task.id, behind.id, hopeless.id]
+    assert {each.id for each in sup.client.tasks(group="one")} == {task.id, behind.id}
+    assert [sup.client.listing(0, 0, **only).more for only in ({}, {"status": "failed"})] == [3, 1]
+    assert sup.client.listing(None, None).more == 0
     sup.client.remove(hopeless)
     assert sup.client.clean() == [behind.id]
     assert len(sup.client.tasks()) == 3

@@ -38,7 +38,8 @@ class Filter:
                 None if self.under is None else _as_prefix(self.under),
             ),
             ("instr(search, ?)", visible(self.search).casefold() if self.search else None),
-            ("queue = ?", self.group),
+            # A check or a setup only runs in its task's slot, and is no member of the group.
+            ("queue = ? AND NOT auxiliary", self.group),
         ):
             if value is not None:
                 conditions.append(condition)
@@ -70,10 +71,12 @@ def end_order(table: Table, row: Row) -> int:
 
 
 def count_rows(table: Table, wanted: Filter) -> int:
+    """Counts the matches, without checks and setups."""
     where, values = wanted.as_sql()
-    return (
-        int(table.read(f"SELECT count(*) FROM tasks WHERE {where}", *values)[0][0]) if values else table.size
-    )
+    if values:
+        return int(table.read(f"SELECT count(*) FROM tasks WHERE {where} AND NOT auxiliary", *values)[0][0])
+    # Each of those has a parent, so the index of parents spares a look at the other rows.
+    return table.size - int(table.read("SELECT count(*) FROM tasks WHERE parent > 0 AND auxiliary")[0][0])
 
 
 def count_statuses(table: Table, wanted: Filter) -> defaultdict[str, Counter[str]]:

@@ -29,6 +29,8 @@ def with_places(job: JobSpec, cwd: Word | None, lines: list[Line]) -> tuple[JobS
             raise line.refusal(SupError(Code.WORKTREE, str(error))) from error
         except SupError as error:
             raise line.refusal(error) from None
+    for notice in worktrees.notices():
+        tell_user(notice)
     if reused := worktrees.reused:
         tell_user(
             f"{counted(len(reused), 'branch')} of the batch, such as {reused[0]}, existed already; "
@@ -81,6 +83,10 @@ class PlannedWorktrees:
         planner, setup = self._planner(job.cwd)
         path, inside = planner.place(as_local(job.worktree or ""))
         return replace(job, cwd=as_sent(inside), linked_cwd=None, worktree_path=as_sent(path), setup=setup)
+
+    def notices(self) -> list[str]:
+        by_repository = {planner.repository: planner for planner, _ in self._planners.values()}
+        return list(dict.fromkeys(each for planner in by_repository.values() for each in planner.notices()))
 
     def _planner(self, cwd: str) -> tuple[Planner, Setup]:
         if cwd not in self._planners:

@@ -12,7 +12,7 @@ _collected = ContextVar[list[str] | None]("collected", default=None)
 
 @contextlib.contextmanager
 def collected_notices() -> Iterator[list[str]]:
-    """Keeps this thread's notices for a user who is on another machine."""
+    """Keeps this thread's notices for a reader who does not see this process's stderr."""
     notices: list[str] = []
     token = _collected.set(notices)
     try:

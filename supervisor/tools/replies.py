@@ -34,6 +34,14 @@ def message(text: str, task: Task | None = None) -> Reply:
     return Reply(text, {"message": text} | (_facts_of(task) if task else {}))
 
 
+def with_notices(reply: Reply, notices: list[str]) -> Reply:
+    """Puts what sup would have told a user, as about a new worktree, before the reply."""
+    if not notices:
+        return reply
+    said = bounded("".join(f"Note: {one_line(notice)}.\n" for notice in notices))
+    return Reply(said + reply.text, reply.facts | {"message": f"{said}{reply.facts['message']}"})
+
+
 def refusal(text: str) -> Reply:
     return Reply(bounded(plain(text)), {}, is_error=True)
 

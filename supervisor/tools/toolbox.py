@@ -13,6 +13,7 @@ from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.protocol.wire import new_id
 from sup.supervisor import Client
+from sup.supervisor.client.notices import collected_notices
 from sup.supervisor.client.tool_session import ToolSession
 from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import LONGEST_WAIT, TOOLS, as_tool_call, check_call, needs_consent
@@ -150,11 +151,14 @@ class ToolCall:
         options = RunOptions(
             agent=agent or "default", description=description, worktree=worktree or None, check=check or None
         )
-        task = self._start(prompt, options)
+        with collected_notices() as notices:
+            task = self._start(prompt, options)
         if run_in_background:
-            return replies.message(f"Started {task.id} in the background. {self._in_background(task)}", task)
-        self._await(task, None)
-        return self._report(task, note=f"It goes on in the background. {self._in_background(task)}")
+            reply = replies.message(f"Started {task.id} in the background. {self._in_background(task)}", task)
+        else:
+            self._await(task, None)
+            reply = self._report(task, note=f"It goes on in the background. {self._in_background(task)}")
+        return replies.with_notices(reply, notices)
 
     def _output(
         self,

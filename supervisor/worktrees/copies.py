@@ -22,10 +22,10 @@ def copy_included(sources: Sequence[str], path: str) -> list[str]:
     copies: dict[str, str] = {}
     left_out: dict[str, list[str]] = {}
     for source in sources:
-        if not os.path.isfile(listing := os.path.join(source, _LIST)):
+        if not os.path.isfile(os.path.join(source, _LIST)):
             continue
-        if fault := _why_unreadable(listing):
-            notices.append(f"nothing was copied, because {listing} {fault}")
+        if faults := faults_in_list(source):
+            notices += faults
             continue
         for name in _included(source):
             if os.path.lexists(os.path.join(path, name)):
@@ -48,15 +48,17 @@ def copy_included(sources: Sequence[str], path: str) -> list[str]:
     ]
 
 
-def _why_unreadable(listing: str) -> str | None:
-    """Finds the ways of saving the list in which git would see none of its patterns, and say nothing."""
+def faults_in_list(source: str) -> list[str]:
+    """Gives a notice if the checkout's list is saved so that git would see none of its patterns, and say nothing."""
+    if not os.path.isfile(listing := os.path.join(source, _LIST)):
+        return []
     with open(listing, "rb") as file:
         text = file.read().rstrip()
     if b"\0" in text:
-        return "is UTF-16 or UTF-32 text; save it as UTF-8"
+        return [f"{listing} is UTF-16 or UTF-32 text, so nothing is copied; save it as UTF-8"]
     if b"\r" in text and b"\n" not in text:
-        return "ends its lines with CR alone; save it with LF or CRLF"
-    return None
+        return [f"{listing} ends its lines with CR alone, so nothing is copied; save it with LF or CRLF"]
+    return []
 
 
 def sample(found: Sequence[str], noun: str) -> str:

@@ -207,20 +207,24 @@ class _Opening:
         if setup := setup_line(self._cwd):
             require_setup(path)
         write_marker(path, making.marker)
-        self._notices += copy_included(self._checkouts(), path)
+        self._notices += copy_included(checkouts_around(self._cwd), path)
         folders = {name: os.path.join(path, name) for name in submodules_of(path)}
         empty = [name for name, folder in folders.items() if os.path.isdir(folder) and not os.listdir(folder)]
-        if empty and "submodule" not in (setup or ""):
-            self._notices.append(
-                f"the worktree has {sample(empty, 'empty submodule')}; "
-                "run `git submodule update --init` in it, or put that in sup.worktreeSetup"
-            )
+        self._notices += submodule_notices(empty, setup, "the worktree")
         unfinished.note_over(self._common)
 
-    def _checkouts(self) -> list[str]:
-        """Lists the caller's checkout and then the main one. A bare repository has neither."""
-        tops = []
-        for place in (self._cwd, list_worktrees(self._cwd)[0]["worktree"]):
-            with contextlib.suppress(SupError):
-                tops.append(run_git(place, "rev-parse", "--show-toplevel"))
-        return list(dict.fromkeys(tops))
+
+def submodule_notices(empty: list[str], setup: str | None, subject: str) -> list[str]:
+    if not empty or "submodule" in (setup or ""):
+        return []
+    remedy = "run `git submodule update --init` in it, or put that in sup.worktreeSetup"
+    return [f"{subject} has {sample(empty, 'empty submodule')}; {remedy}"]
+
+
+def checkouts_around(cwd: str) -> list[str]:
+    """Lists the caller's checkout and then the main one. A bare repository has neither."""
+    tops = []
+    for place in (cwd, list_worktrees(cwd)[0]["worktree"]):
+        with contextlib.suppress(SupError):
+            tops.append(run_git(place, "rev-parse", "--show-toplevel"))
+    return list(dict.fromkeys(tops))

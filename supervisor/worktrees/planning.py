@@ -10,8 +10,17 @@ import sys
 from sup.protocol.errors import Code, SupError
 from sup.protocol.text import one_line
 from sup.supervisor.worktrees.branches import resolve_start
-from sup.supervisor.worktrees.git import commit_of, common_directory, git_lines, list_worktrees, run_git
-from sup.supervisor.worktrees.making import make_planned
+from sup.supervisor.worktrees.copies import faults_in_list
+from sup.supervisor.worktrees.git import (
+    SUBMODULE_MODE,
+    commit_of,
+    common_directory,
+    git_entries,
+    git_lines,
+    list_worktrees,
+    run_git,
+)
+from sup.supervisor.worktrees.making import checkouts_around, make_planned, submodule_notices
 from sup.supervisor.worktrees.places import Places, main_checkout
 from sup.supervisor.worktrees.settings import setup_line
 from sup.supervisor.worktrees.setup import exit_as_setup
@@ -36,7 +45,8 @@ class Planner:
             raise SupError(
                 Code.WORKTREE, f"--worktree needs a git repository with a commit, and {cwd} is in none"
             )
-        if "\n" in common_directory(cwd):
+        self.repository = common_directory(cwd)
+        if "\n" in self.repository:
             raise SupError(Code.WORKTREE, "the repository's path has a line break; rename that directory")
         start = None if base is None else resolve_start(cwd, base)
         self.commit = start.commit if start else head
@@ -88,6 +98,13 @@ class Planner:
             listing = ("--literal-pathspecs", "ls-tree", "-d", "--full-tree", revision, "--", self._prefix)
             self._has_prefix[revision] = bool(run_git(self.cwd, *listing))
         return self._has_prefix.get(revision, False)
+
+    def notices(self) -> list[str]:
+        """Foresees what the making of each new worktree will say, which otherwise only its setup's output has."""
+        entries = git_entries(self.cwd, "ls-tree", "-z", "-r", "-d", "--full-tree", self.commit)
+        submodules = [entry.partition("\t")[2] for entry in entries if entry.startswith(SUBMODULE_MODE)]
+        faults = [fault for checkout in checkouts_around(self.cwd) for fault in faults_in_list(checkout)]
+        return faults + submodule_notices(submodules, self.setup, "each new worktree")
 
     def program(self, shell: str) -> list[str]:
         """Gives the setup's argv, which lacks only the worktree's name and path."""

@@ -183,7 +183,9 @@ def test_a_wait_goes_on_through_a_crash_and_is_cut_to_the_longest(sup, tools, mo
 def test_sub_agents_answer_and_kept_ones_take_prompts(sup, agents, tools):
     first = "git init -q; git -c user.name=t -c user.email=t@localhost commit -q --allow-empty -m first"
     subprocess.run(first, shell=True, check=True)
+    (sup.work / ".worktreeinclude").write_text(".env", encoding="utf-16")
     done = tools.call("Task", prompt="stream 50 ; tool read notes ; chunk answer 9000", worktree="side")
+    assert "save it as UTF-8" in done["text"] and "save it as UTF-8" in done["message"]
     assert done["status"] == "completed" and done["answer"].startswith("answer")
     assert "46000 characters left out" in done["text"] and "49" not in done["answer"]
     assert sup.client.get(done["task_id"]).cwd == str(sup.work / ".sup/worktrees/side")

@@ -6,6 +6,9 @@ from agents import refusal
 from harness import DEADLINE
 from repositories import shell
 
+from sup.protocol.template import Line
+from sup.supervisor.client.batch_places import with_places
+from sup.supervisor.client.submit import job_spec
 from sup.supervisor.worktrees.marker import read_marker
 from sup.supervisor.worktrees.planning import is_branch_name
 
@@ -83,3 +86,12 @@ def test_names_are_judged_as_git_does(repository):
     for name in names:
         verdict = subprocess.run(["git", "check-ref-format", "--branch", name], capture_output=True)
         assert is_branch_name(name) == (verdict.returncode == 0), name
+
+
+def test_what_every_worktree_will_lack_is_said_once_at_the_submission(repository, caplog):
+    shell("git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),vendor/lib; git commit -qm lib")
+    shell(r"printf 'a\rb' > .worktreeinclude")
+    job = job_spec("true", {"worktree": "w{#}"})
+    with_places(job, "{}", [Line(1, "."), Line(2, "src")])
+    unreadable, empty = caplog.messages
+    assert "CR alone" in unreadable and "each new worktree has 1 empty submodule (vendor/lib)" in empty

@@ -11,7 +11,7 @@ import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar
 
 from sup.protocol.codec import INTEGER_BOUND, Key, marker
@@ -261,7 +261,7 @@ class RunOptions(TypedDict, total=False):
     group: str | None
     priority: int | None
     after: Ref | Sequence[Ref] | None
-    at: str | datetime | None
+    at: str | datetime | timedelta | None
     restart: str | None
     max_restarts: int | None
     memory: str | int | None

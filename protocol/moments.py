@@ -19,10 +19,10 @@ class Moment:
     words: str
 
 
-def parse_moment(value: str | datetime, now: float) -> Moment:
+def parse_moment(value: str | datetime | timedelta, now: float) -> Moment:
     """Reads a time of day, which means the next one, a date with a time, or a delay from now."""
     try:
-        seconds = value.timestamp() if isinstance(value, datetime) else _seconds_of(str(value).strip(), now)
+        seconds = _seconds_of(value, now)
         local = datetime.fromtimestamp(seconds).astimezone()
     except (ValueError, OverflowError, OSError) as error:
         raise SupError(Code.INVALID, f"{shortened(str(value), 60)!r} is not a time; {_FORMS}") from error
@@ -32,7 +32,12 @@ def parse_moment(value: str | datetime, now: float) -> Moment:
     return Moment(seconds, words)
 
 
-def _seconds_of(text: str, now: float) -> float:
+def _seconds_of(value: str | datetime | timedelta, now: float) -> float:
+    if isinstance(value, datetime):
+        return value.timestamp()
+    if isinstance(value, timedelta):  # As text, an hour's delay would be taken for one o'clock.
+        return now + value.total_seconds()
+    text = str(value).strip()
     if text.startswith("+"):
         return now + parse_duration(text[1:])
     if found := re.fullmatch(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?", text):

@@ -1,7 +1,7 @@
 """Finding the text of `--ready`, and reading the time of `--at`."""
 
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 from hypothesis import given
@@ -49,6 +49,10 @@ def now(monkeypatch):
 def test_a_time_goes_by_the_local_clock(now, typed, words, hours):
     moment = parse_moment(typed, now)
     assert (moment.words, moment.seconds - now) == (words, hours * 3600)
+
+
+def test_a_timedelta_is_a_delay_and_no_time_of_day(now):
+    assert parse_moment(timedelta(hours=1), now).seconds == now + 3600
 
 
 @pytest.mark.parametrize("typed", ["2027-03-27 11:59", "24:00", "3h", "9", "2027-02-30 09:00", "+x", "", 5])

@@ -10,7 +10,7 @@ from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import RunOptions, Word
 from sup.protocol.launch import check_files, supervisor_command
-from sup.protocol.lifecycle import Role
+from sup.protocol.lifecycle import Role, Status
 from sup.protocol.task import Ref, Task, reference
 from sup.supervisor.client.base import as_list, check_range
 from sup.supervisor.client.batch import Batches
@@ -68,9 +68,12 @@ class Client(Batches, Changes, Control, Hosts, Merging, Messaging, Review, Waiti
         old = self.get(id)
         task = check_started(self._call(requests.Rerun(old.id)))
         if old.live:
-            tell_user(
-                f"{old.id} is still {old.status}, so there are two now; `sup restart` would have replaced it"
+            instead = (
+                "`sup resume` would have started it"
+                if old.status == Status.QUEUED
+                else "`sup restart` would have replaced it"
             )
+            tell_user(f"{old.id} is still {old.status}, so there are two now; {instead}")
         return task
 
     def groups(self) -> list[replies.GroupStatus]:

@@ -29,9 +29,11 @@ def worktree_of(task: Task) -> str:
         raise SupError(
             Code.UNSUPPORTED, f"{task.id} has no worktree to merge; `sup run --worktree` gives one", task
         )
-    if not os.path.isdir(path := as_local(task.worktree_path)):
-        raise SupError(Code.WORKTREE, f"the worktree of {task.id} is gone: it was merged or removed", task)
-    return path
+    if os.path.isdir(path := as_local(task.worktree_path)):
+        return path
+    if task.started_at is None:  # A batch's worktree is made only when its task's turn comes.
+        raise SupError(Code.WORKTREE, f"{task.id} has not started, and its worktree is not there", task)
+    raise SupError(Code.WORKTREE, f"the worktree of {task.id} is gone: it was merged or removed", task)
 
 
 def _default_message(task: Task) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Ref
 from sup.supervisor.client.base import ClientBase, checked_from_host
+from sup.supervisor.client.merging import worktree_of
 from sup.supervisor.client.paths import as_local
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Review(ClientBase):
             )
         if task.host:
             return checked_from_host(Diff, self._errand(task, "diff", stat=stat).value)
-        return diff_of(as_local(task.worktree_path), os.curdir, stat=stat)
+        return diff_of(worktree_of(task), os.curdir, stat=stat)
 
     def worktree_changes(self, id: Ref) -> list[str]:
         """Lists the commits and the files that a task's worktree holds, or says why they cannot be listed."""

@@ -23,6 +23,7 @@ def test_they_are_made_late_from_the_commit_of_the_submission(sup, repository, a
     folder = repository / ".sup/worktrees"
     assert [task["cwd"] for task in tasks] == [f"{folder}/types-{count}/src" for count in (1, 2, 3)]
     assert not folder.exists()
+    assert all("has not started" in refusal(use, "1").message for use in (sup.client.diff, sup.client.merge))
     sup.cli("rm", "--force", "3")
     shell("git commit -q --allow-empty -m later; git checkout -qb elsewhere")
     sup.client.group("types", paused=False)

@@ -46,7 +46,8 @@ def test_a_kept_worktree_is_looked_at_again_until_it_is_merged_or_discarded(sup,
     assert "Removed the worktree" in sup.cli("rm", "--discard", direct.id).stdout
     sup.client.clean()
     sup.client.stop_daemon()
-    assert sup.cli("clean").stdout.count("unmerged commit") == 2
+    kept = sup.cli("clean").stdout
+    assert kept.count("unmerged commit") == 2 and "`sup rm --discard NAME`" in kept
     shell("git merge -q merged")
     assert f"Removed the worktree {merged.worktree_path}" in sup.cli("clean").stdout
     assert refusal(sup.client.remove, "dropped-task").code == "not_found"

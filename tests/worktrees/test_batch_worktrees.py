@@ -1,5 +1,6 @@
 """A batch's worktrees are settled when it is submitted, and made as its tasks start."""
 
+import os
 import subprocess
 
 from agents import refusal
@@ -96,3 +97,14 @@ def test_what_every_worktree_will_lack_is_said_once_at_the_submission(repository
     with_places(job, "{}", [Line(1, "."), Line(2, "src")])
     unreadable, empty = caplog.messages
     assert "CR alone" in unreadable and "each new worktree has 1 empty submodule (vendor/lib)" in empty
+
+
+def test_a_clean_up_finds_the_user_of_each_of_many_worktrees(sup, repository):
+    sup.client.group("held", parallel=1, paused=True)
+    tasks = sup.client.run_each(["w1", "w10", "w2"], "true", worktree="{}", group="held")
+    for task in tasks:
+        os.makedirs(f"{task.worktree_path}/below")
+    sup.client.kill_all(group="held")
+    visitor = sup.client.run("true", cwd=f"{tasks[1].worktree_path}/below", group="held")
+    reasons = sup.client.clean_up(True, None, dry_run=True).worktrees.values()
+    assert [reason == f"{visitor.id} uses it" for reason in reasons] == [False, True, False]

@@ -17,7 +17,7 @@ from sup.supervisor.daemon.handlers.queries import filter_for
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.queries import rows_ended_by, rows_under
+from sup.supervisor.daemon.store.queries import numbers_under, rows_ended_by
 from sup.supervisor.daemon.store.replays import Step
 
 # The loop gets a turn after this many, so that a long clean-up delays no other request.
@@ -109,15 +109,21 @@ class _Removal:
         return replies.Removed(
             self._removed,
             self.errors,
-            {path: self._user_of(path) for path in sorted(self.worktrees)},
+            self._users_of_worktrees(),
             kept,
             self._judged,
         )
 
-    def _user_of(self, worktree: str) -> str | None:
-        found = rows_under(self._call.table, worktree)
-        inside = (row for row in found if not row.is_auxiliary and row.id not in self._removed)
-        return next((row.id for row in inside if row.is_active or row.spec.worktree_path == worktree), None)
+    def _users_of_worktrees(self) -> dict[str, str | None]:
+        users: dict[str, str | None] = dict.fromkeys(sorted(self.worktrees))
+        removed = set(self._removed)
+        for path, numbers in numbers_under(self._call.table, self.worktrees).items():
+            rows = filter(None, map(self._call.table.get, numbers))
+            inside = (row for row in rows if row.id not in removed)
+            users[path] = next(
+                (row.id for row in inside if row.is_active or row.spec.worktree_path == path), None
+            )
+        return users
 
 
 @handles(requests.Remove)

@@ -1,7 +1,9 @@
 """Selects rows for listings and for cleaning up, with indexes, so that a long history slows neither."""
 
 import math
+import os
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sup.protocol.hosts import LOCAL
@@ -114,11 +116,20 @@ def failed_by_dependency(table: Table, after: int) -> list[Row]:
     return [row for row in candidates if row.task.reason == Reason.DEPENDENCY]
 
 
-def rows_under(table: Table, directory: str) -> list[Row]:
-    """Gives the rows that were started in or below a directory, the active ones first."""
-    return table.select(
-        "host IS NULL AND instr(cwd || '/', ?) = 1 ORDER BY active DESC", _as_prefix(directory)
-    )
+def numbers_under(table: Table, directories: Iterable[str]) -> dict[str, list[int]]:
+    """Gives the local tasks that were started in or below each directory, the active ones first.
+
+    It reads the table once, since a batch may have thousands of worktrees.
+    """
+    by_prefix = {_as_prefix(directory): directory for directory in directories}
+    if not by_prefix:
+        return {}
+    query = "SELECT number, cwd || '/' FROM tasks WHERE host IS NULL AND NOT auxiliary AND instr(cwd || '/', ?) = 1"
+    lengths, found = set(map(len, by_prefix)), defaultdict[str, list[int]](list)
+    for number, cwd in table.read(f"{query} ORDER BY active DESC", os.path.commonprefix(list(by_prefix))):
+        for prefix in by_prefix.keys() & {cwd[:length] for length in lengths}:
+            found[by_prefix[prefix]].append(number)
+    return found
 
 
 def recent_names(table: Table) -> list[str]:

@@ -15,7 +15,7 @@ from sup.supervisor.client.base import ClientBase, check_range, checked_from_hos
 from sup.supervisor.client.notices import tell_user
 from sup.supervisor.client.paths import absolute, as_local
 from sup.supervisor.client.submit import job_spec, submit
-from sup.supervisor.display.wording import command_line, is_working, state_of
+from sup.supervisor.display.wording import command_line, is_working, state_of, state_word
 from sup.supervisor.worktrees.git import git_directory, list_worktrees
 from sup.supervisor.worktrees.marker import base_of
 
@@ -31,7 +31,8 @@ def worktree_of(task: Task) -> str:
         )
     if os.path.isdir(path := as_local(task.worktree_path)):
         return path
-    if task.started_at is None:  # A batch's worktree is made only when its task's turn comes.
+    # A batch's worktree is made only when its task's turn comes.
+    if task.started_at is None and task.attempt <= 1:
         raise SupError(Code.WORKTREE, f"{task.id} has not started, and its worktree is not there", task)
     raise SupError(Code.WORKTREE, f"the worktree of {task.id} is gone: it was merged or removed", task)
 
@@ -105,7 +106,7 @@ class Merging(ClientBase):
         """Says who is still at work in this task's worktree, so that it cannot be merged."""
         for each in self.live_in_worktree(task):
             if (each.id == task.id or each.type == "agent") and _is_at_work(each):
-                state = "waiting for its child tasks" if state_of(each) == "idle" else state_of(each)
+                state = "waiting for its child tasks" if state_of(each) == "idle" else state_word(each)
                 where = "" if each.id == task.id else " in the same worktree"
                 return f"{each.id} is still at work{where} ({state}); wait for it, or stop it"
         return None

@@ -38,6 +38,13 @@ def test_tasks_wait_for_one_setup_and_do_not_start_if_it_fails(sup, repository):
     until(lambda: sup.client.tasks() == [])
 
 
+def test_a_worktree_that_an_earlier_attempt_had_is_said_to_be_gone(sup, repository):
+    task = sup.client.wait(sup.client.run("true", worktree="w"), DEADLINE)
+    shell(f"git worktree remove {task.worktree_path}")
+    assert "no such directory" in refusal(sup.client.restart, task).message
+    assert "is gone" in refusal(sup.client.diff, task).message
+
+
 def test_a_kept_worktree_is_looked_at_again_until_it_is_merged_or_discarded(sup, repository):
     merged, dropped, direct = (
         sup.client.wait(sup.client.run(f"{COMMIT}-{name}", worktree=name, name=f"{name}-task"), DEADLINE)

@@ -5,18 +5,15 @@ import subprocess
 from driving import START
 from repositories import shell
 
-TEST = "from login import is_open\n\n\ndef test_login():\n    assert is_open\n"
-
 
 def test_a_prompt_becomes_merged_work_once_its_check_passes(sup, agent, model):
-    (sup.work / "test_login.py").write_text(TEST)
+    worktree = sup.work / ".sup" / "worktrees" / "login"
+    prompt = model.cue("It should pass already.")
+    # Only the failing test's output has the cue for the edit, so that must have reached the model.
+    cue = model.cue(agent.recipe.write(str(worktree / "login.py"), "is_open = True\n"), "Done.")
+    (sup.work / "test_login.py").write_text(f"def test_login():\n    from login import is_open  # {cue}\n")
     shell("git init -qb main; git config user.name t; git config user.email t@localhost")
     shell("git add .; git commit -qm first")
-    worktree = sup.work / ".sup" / "worktrees" / "login"
-    # The first turn leaves the test failing, so the edit is the answer to the check's output.
-    prompt = model.cue(
-        "It should pass already.", agent.recipe.write(str(worktree / "login.py"), "is_open = True\n"), "Done."
-    )
     options = ["--name", "login", "--worktree", "login", "--permissions", "edits", "--check", "pytest -x"]
     # Bytecode that git does not ignore would be merged, and ignored bytecode would keep the worktree.
     variables = agent.variables() | {"PYTHONDONTWRITEBYTECODE": "1", "PYTEST_ADDOPTS": "-p no:cacheprovider"}

@@ -197,6 +197,7 @@ class JobSpec:
     batch: Batch | None = None
     host: str | None = None
     new_group: NewGroup | None = None
+    notices: list[str] = field(default_factory=list)  # A relay leaves these for a user on another machine.
     role: Role | None = None
     check_id: str | None = None  # An agent's worker knows the check that it wanted by this.
     # sup's tools set these two. The first takes the environment and surroundings from the calling agent,

@@ -110,6 +110,8 @@ class TaskDetails:
     max_checks: int = DEFAULT_CHECKS
     # Each of these words a way in which the task cannot be given what its caller had.
     shortfalls: list[str] = field(default_factory=list)
+    # A far task has here what its host had to say as it made the worktree.
+    notices: list[str] = field(default_factory=list)
 
 
 @dataclass

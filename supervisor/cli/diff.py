@@ -38,7 +38,9 @@ def diff(
     Example:
       sup diff login --stat
     """
-    found = Client().diff(id, stat=stat)
+    client = Client()
+    task = client.get(id)
+    found = client.diff(task, stat=stat)
     if not found["base_recorded"]:
         complain(f"no base is recorded for this worktree, so it is compared with your branch {found['base']}")
     for name in found["repositories"]:
@@ -50,7 +52,8 @@ def diff(
     elif not found["files"]:
         complain(f"the worktree holds nothing beyond {found['base']}")
     else:
-        path = as_local(found["worktree_path"])
+        # A far worktree's path means nothing here, and its host must not choose whose pager is run.
+        path = "/" if task.host else as_local(found["worktree_path"])
         colours = diff_colours(path) if wants_colour() else {}
         _page(_stat_lines(found, colours) if stat else _patch_lines(found, colours), diff_pager(path))
 

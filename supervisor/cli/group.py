@@ -47,6 +47,8 @@ def group(
     paused = pause if pause or resume else None
     found = client.groups() if name is None else [client.group(name, parallel=parallel, paused=paused, on=on)]
     found = [entry for entry in found if on in (None, entry.get("host", LOCAL))]
+    # Every host has the default group, so this is a host that has never answered, or a slip in its name.
+    found = found or [client.group("default", on=on)]
     if parallel == 0 and not pause:
         complain(f"--parallel 0 means no limit; to start none of its tasks, use `sup group {name} --pause`")
     if json:

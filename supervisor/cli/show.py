@@ -33,13 +33,14 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
         print_json(task.to_dict() | ({"conversation": summarize(transcript)} if transcript else {}))
     else:
         _print_record(task)
-        _print_details(client.details(task))
+        _print_details(details := client.details(task))
+        print_section("notices", details.notices)
         if transcript:
             print_conversation(task, transcript)
         if task.worktree_path:
             print_section("changes in the worktree", client.worktree_changes(task) or ["none"])
         if task.live or task.leftovers:
-            _print_processes(client.processes(task).get(task.id, []))
+            _print_processes(client.processes(task).get(task.id, []), task.host)
         if task.status == Status.FAILED:
             _print_last_words(client, task)
     if is_terminal():
@@ -93,7 +94,7 @@ def _restart_policy(details: TaskDetails) -> str | None:
     return f"{details.restart}, {limit} ({details.restarts} so far)"
 
 
-def _print_processes(processes: list[ProcessInfo]) -> None:
+def _print_processes(processes: list[ProcessInfo], host: str | None) -> None:
     depths: dict[int, int] = {}
     lines = [f"{'PID':>7} {'CPU':>5} {'MEMORY':>10}  COMMAND"]
     for process in processes:
@@ -102,7 +103,7 @@ def _print_processes(processes: list[ProcessInfo]) -> None:
         line = f"{process.pid:>7} {share:>5.0%} {format_size(process.memory):>10}  {'  ' * depth}"
         line += one_line(process.command)
         lines.append(fit(line, shutil.get_terminal_size().columns - 2) if is_terminal() else line)
-    print_section("processes", lines if processes else [])
+    print_section(f"processes on {host}" if host else "processes", lines if processes else [])
 
 
 def _print_last_words(client: Client, task: Task) -> None:

@@ -8,13 +8,13 @@ from typing import Unpack
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import Batch, RunOptions, Word
-from sup.protocol.task import Task, task_number
+from sup.protocol.task import Task, task_id, task_number
 from sup.protocol.template import Line, check_count
 from sup.supervisor.client.base import ClientBase, check_range
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.consequence import after_taking_effect
 from sup.supervisor.client.paths import as_sent
-from sup.supervisor.client.submit import Command, environment_for
+from sup.supervisor.client.submit import Command, environment_for, pass_on_far_notices
 
 Item = Word | int | float
 
@@ -72,7 +72,9 @@ class Batches(ClientBase):
         request = requests.SubmitBatch(
             replace(template, job=job), lines, places, parallel, environment_for(job)
         )
-        return self._call(request)
+        queued = self._call(request)
+        pass_on_far_notices(self._connection, job, task_id(queued.batch.first))
+        return queued
 
     def batch_records(self, queued: replies.BatchQueued) -> list[Task]:
         tasks: list[Task] = []

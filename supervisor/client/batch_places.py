@@ -19,7 +19,7 @@ def with_places(job: JobSpec, cwd: Word | None, lines: list[Line]) -> tuple[JobS
     if not is_templated and job.worktree is None:
         return job, []
     if job.host:
-        return job, [_far_place(job, given, line, count) for count, line in enumerate(lines, 1)]
+        return job, _far_places(job, given, lines)
     worktrees, places = PlannedWorktrees(job), []
     for count, line in enumerate(lines, 1):
         try:
@@ -41,11 +41,22 @@ def with_places(job: JobSpec, cwd: Word | None, lines: list[Line]) -> tuple[JobS
     return replace(job, worktree_path=places[0].worktree_path, setup=shared), places
 
 
-def _far_place(job: JobSpec, cwd: str, line: Line, count: int) -> Place:
-    """Only fills the names in. The host finds the directory, and plans the worktree."""
-    return Place(
-        cwd=far_directory(as_local(fill(cwd, line.text, count))),
-        worktree=job.worktree and fill(job.worktree, line.text, count),
+def _far_places(job: JobSpec, cwd: str, lines: list[Line]) -> list[Place]:
+    """Only fills the names in. The host finds the directories, and plans the worktrees."""
+    places: list[Place] = []
+    users: dict[tuple[str, str], Line] = {}
+    for count, line in enumerate(lines, 1):
+        name = job.worktree and fill(job.worktree, line.text, count)
+        places.append(Place(cwd=far_directory(as_local(fill(cwd, line.text, count))), worktree=name))
+        first = users.setdefault((places[-1].cwd, name or ""), line)
+        if first is not line and PLACEHOLDER.search(job.worktree or ""):
+            raise line.refusal(_shared_by_mistake(first, name or ""))
+    return places
+
+
+def _shared_by_mistake(first: Line, name: str) -> SupError:
+    return SupError(
+        Code.NAME_TAKEN, f"line {first.number} has the worktree {name} too; put {{#}} in --worktree"
     )
 
 
@@ -71,9 +82,7 @@ class PlannedWorktrees:
         first = self._users.setdefault(path, line)
         # A name without a placeholder is meant to be shared.
         if first is not line and PLACEHOLDER.search(template):
-            raise SupError(
-                Code.NAME_TAKEN, f"line {first.number} has the worktree {name} too; put {{#}} in --worktree"
-            )
+            raise _shared_by_mistake(first, name)
         if first is line and as_local(name) in planner.branches:
             self.reused.append(name)
         return Place(cwd=as_sent(inside), worktree=name, worktree_path=as_sent(path), setup=setup)

@@ -42,7 +42,7 @@ _ONLY_ASKING = (
 
 def add_consequence(error: SupError, request: requests.Request[Any], may_have_arrived: bool) -> None:
     """Completes the error. `may_have_arrived` says that a supervisor may have acted without saying so."""
-    if isinstance(request, _ONLY_ASKING):
+    if isinstance(request, _ONLY_ASKING) or (isinstance(request, requests.Errand) and request.only_reads):
         return
     if may_have_arrived or error.may_take_effect:
         error.may_take_effect = True

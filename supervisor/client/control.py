@@ -81,7 +81,8 @@ class Control(ClientBase):
         ]
         for killed in reply.stopped:
             if killed.survivors:
-                message = f"{killed.task.id}: could not kill {', '.join(killed.survivors)}"
+                where = f" on {killed.task.host}" if killed.task.host else ""
+                message = f"{killed.task.id}: could not kill {', '.join(killed.survivors)}{where}"
                 errors.append(SupError(Code.SURVIVORS, message, killed.task))
         return KillResult(reply.stopped, errors)
 

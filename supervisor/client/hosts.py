@@ -25,7 +25,7 @@ class Hosts(ClientBase):
         self, name: str, address: str | None, python: str | None, tell: Callable[[str], None], may_ask: bool
     ) -> HostStatus:
         """Does what `add_host` does, says what it put where, and with `may_ask` lets ssh ask for a password."""
-        from sup.supervisor.ssh.command import control_path, login
+        from sup.supervisor.ssh.command import close_master, control_path, login
         from sup.supervisor.ssh.install import InstallError, install
 
         far_home, known = self._call(requests.PrepareHost(name)), self._destination_of(name)
@@ -34,6 +34,8 @@ class Hosts(ClientBase):
             address=address or known.address, python=python or (known.python if is_same else None)
         )
         master = control_path(self._home, name)
+        if not is_same:
+            close_master(master)  # Whatever went through it would still reach the old destination.
         try:
             installation = install(destination, far_home, master, tell)
         except InstallError as error:

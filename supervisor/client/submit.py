@@ -1,5 +1,6 @@
 """Turns a caller's command, options and surroundings into a job, and submits it."""
 
+import contextlib
 import os
 import resource
 import sys
@@ -144,7 +145,16 @@ def _setup(line: str, variables: Mapping[str, str]) -> Setup:
 def _submit_one(connection: Connection, spec: JobSpec) -> Task:
     environment = environment_for(spec)
     (task,) = connection.call(requests.Submit([spec], environment))
+    pass_on_far_notices(connection, spec, task.id)
     return check_started(task)
+
+
+def pass_on_far_notices(connection: Connection, spec: JobSpec, id: str) -> None:
+    """Tells the user what a host had to say as it made the worktree of a new task."""
+    if spec.host and spec.worktree is not None:
+        with contextlib.suppress(SupError):  # The task is stored, so the caller must get its id.
+            for notice in connection.call(requests.GetDetails(id)).notices:
+                tell_user(f"{spec.host}: {notice}")
 
 
 def _agent_spec(prompt: Command, options: RunOptions, variables: Mapping[str, str]) -> AgentSpec:

@@ -224,6 +224,7 @@ class Supervisor:
             self._lock.write_owner(replace(self._lock.owner, stopped=True))
             self._spares.dismiss()
             self._far_hosts.close()
+            self._table.commit()  # This keeps the time at which each host was last heard.
             self._server.close()
             os._exit(0)
         if (delay := self._scheduler.seconds_until_due()) is not None:

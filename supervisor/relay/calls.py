@@ -83,10 +83,14 @@ class Calls:
                 elif spec.batch:
                     # All of a batch's worktrees start from the commit that its first task finds.
                     planned = self._planned.setdefault(spec.batch, PlannedWorktrees(spec))
-                    ready.append(replace(job, spec=planned.moved(spec)))
+                    is_first, spec = job.number == spec.batch.first, planned.moved(spec)
+                    ready.append(
+                        replace(job, spec=replace(spec, notices=planned.notices() if is_first else []))
+                    )
                 else:
                     refusals |= submit()
-                    start_in_worktree(spec, partial(self._submit_one, job))
+                    with collected_notices() as notices:
+                        start_in_worktree(spec, partial(self._submit_one, job, notices))
             except SupError as error:
                 refusals |= submit()
                 if error.may_take_effect:
@@ -96,7 +100,8 @@ class Calls:
                     refusals[task_id(job.number)] = Fault.of(error)
         return refusals | submit()
 
-    def _submit_one(self, job: requests.HandedJob, spec: JobSpec) -> None:
+    def _submit_one(self, job: requests.HandedJob, notices: list[str], spec: JobSpec) -> None:
+        spec = replace(spec, notices=notices)
         for fault in self._call(requests.HandOver([replace(job, spec=spec)], own_environment())).values():
             raise fault.as_error()
 

@@ -4,13 +4,23 @@ import os
 import queue
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
+from sup.supervisor import Client
 from sup.supervisor.client.paths import as_local
 from sup.supervisor.ui.theme import BAD, GOOD, Part
 from sup.supervisor.worktrees.diff import diff_of
+
+
+class _Worktree(NamedTuple):
+    host: str | None
+    path: str
+
+
+_Queue = queue.SimpleQueue[tuple[_Worktree, Task] | None]
 
 
 def count_parts(added: int, removed: int) -> list[Part]:
@@ -18,45 +28,50 @@ def count_parts(added: int, removed: int) -> list[Part]:
 
 
 class ChangeCounts:
-    """Counts a worktree when it is first shown, and again once it is outdated. One git runs at a time."""
+    """Counts a worktree when it is first shown, and again once it is outdated. Each host runs one git at a time."""
 
-    def __init__(self, on_count: Callable[[], object]) -> None:
-        self._on_count = on_count  # This asks for a redraw, from either thread.
-        self._parts: dict[str, list[Part]] = {}
-        self._asked: set[str] = set()
-        self._waiting: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._thread: threading.Thread | None = None
+    def __init__(self, client: Client, on_count: Callable[[], object]) -> None:
+        self._client = client
+        self._on_count = on_count  # This asks for a redraw, from any thread.
+        self._parts: dict[_Worktree, list[Part]] = {}
+        self._asked: set[_Worktree] = set()
+        self._waiting: dict[str | None, _Queue] = {}
         self._is_stopped = False
 
     def of(self, task: Task) -> list[Part]:
         """Gives the counts to draw, which are none for a worktree that has no changes or is not counted yet."""
-        path = task.worktree_path
-        if not path or task.is_auxiliary or task.status == Status.QUEUED:
+        if not task.worktree_path or task.is_auxiliary or task.status == Status.QUEUED:
             return []
-        if path not in self._asked:
-            self._asked.add(path)
-            self._waiting.put(path)
-            if not self._thread:
-                self._thread = threading.Thread(target=self._count, daemon=True)
-                self._thread.start()
-        return self._parts.get(path, [])
+        worktree = _Worktree(task.host, task.worktree_path)
+        if worktree not in self._asked and not task.unreachable_since:
+            self._asked.add(worktree)
+            if task.host not in self._waiting:
+                self._waiting[task.host] = _Queue()
+                threading.Thread(target=self._count, args=[self._waiting[task.host]], daemon=True).start()
+            self._waiting[task.host].put((worktree, task))
+        return self._parts.get(worktree, [])
 
     def count_again(self, path: str | None = None) -> None:
-        """Has one worktree, or else each, counted again when it is next drawn."""
-        self._asked = set() if path is None else self._asked - {path}
+        """Has the worktrees with this path, or else each, counted again when they are next drawn."""
+        self._asked = {each for each in self._asked if path not in (None, each.path)}
         self._on_count()
 
     def stop(self) -> None:
         self._is_stopped = True
-        self._waiting.put(None)
+        for waiting in self._waiting.values():
+            waiting.put(None)
 
-    def _count(self) -> None:
-        while (path := self._waiting.get()) and not self._is_stopped:
+    def _count(self, waiting: _Queue) -> None:
+        while (asked := waiting.get()) and not self._is_stopped:
+            worktree, task = asked
             try:
-                diff = diff_of(as_local(path), os.curdir, stat=True)
+                if task.host:
+                    diff = self._client.diff(task, stat=True)
+                else:
+                    diff = diff_of(as_local(worktree.path), os.curdir, stat=True)
                 parts = count_parts(diff["added"], diff["removed"]) if diff["files"] else []
             except SupError:
                 parts = []  # It was merged and removed, or `/diff` will say what is wrong.
-            if parts != self._parts.get(path, []) and not self._is_stopped:
-                self._parts[path] = parts
+            if parts != self._parts.get(worktree, []) and not self._is_stopped:
+                self._parts[worktree] = parts
                 self._on_count()

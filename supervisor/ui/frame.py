@@ -63,7 +63,7 @@ class Frame(Screen[None]):
         self._spinner: Timer | None = None
         self.saved = SavedState(home, lambda: self.soon(self._save, _LATER))
         self.operations = Operations(home, self.report)
-        self._changes = ChangeCounts(lambda: self.call_later(self._draw_table_soon))
+        self._changes = ChangeCounts(self.operations.client, lambda: self.call_later(self._draw_table_soon))
         self._groups = GroupCounts(self.model, self.operations, self.soon, self._draw_table_soon)
         self.sidebar = Sidebar(self.model, self.saved, self.operations, self.soon, here, self._changes)
         self.search, self.list = self.sidebar.search, self.sidebar.list

@@ -117,6 +117,8 @@ def test_a_group_belongs_to_its_host_and_order_holds_across_hosts(sup, box):
     client = sup.client
     sup.cli("group", "gpu", "--on", "box", "--parallel", "1")
     assert "--on box" in refusal(client.run, "true", group="gpu").message
+    assert "no host 'bx'" in sup.cli("group", "--on", "bx", code=1).stderr
+    assert "too" in refusal(client.run_each, ["a", "a"], "true", on="box", worktree="w-{}").message
     client.group("gpu", parallel=1)
     first = client.run("until [ -e go ]; do sleep 0.05; done", group="gpu")
     second = client.run("echo far > made", on="box", group="gpu", after=first)
@@ -146,7 +148,7 @@ def test_a_group_belongs_to_its_host_and_order_holds_across_hosts(sup, box):
     assert sorted(task.attempt for task in client.tasks(group=client.get("last").group)) == [1, 1, 2]
 
 
-def test_a_far_agent_asks_is_answered_and_its_work_is_merged(sup, box, agents):
+def test_a_far_agent_asks_is_answered_and_its_work_is_merged(sup, box, agents, caplog):
     settings = box.home / ".config/sup/config.toml"
     settings.parent.mkdir(parents=True)
     settings.write_text(sup.config.read_text())
@@ -154,7 +156,8 @@ def test_a_far_agent_asks_is_answered_and_its_work_is_merged(sup, box, agents):
     (project := box.home / "project").mkdir()
     shell("git init -qb main; git -c user.name=a -c user.email=a@b commit -qm first --allow-empty", project)
 
-    task = agents.start(on="box", cwd="~/project", worktree="fix")
+    task = agents.start(on="box", cwd="~/project", worktree="fix", base="main~0")
+    assert "box: main~0 is not a local branch" in caplog.text
     assert agents.tell(task, "ask ls").activity == "needs_input"
     stale = sup.client.get(task).request
     sup.cli("approve", task.id)
@@ -167,8 +170,12 @@ def test_a_far_agent_asks_is_answered_and_its_work_is_merged(sup, box, agents):
     agents.ask(task, "run 'echo new > file'")
     assert "exit 1" in agents.ask(task, "run 'sup run --on other true'")
 
-    assert "+new" in sup.cli("diff", task.id).stdout
-    assert "file" in sup.cli("show", task.id).stdout
+    # The far path exists on this machine too, but its repository must have no say here.
+    shell("git config pager.diff 'echo far pager'", project)
+    (sup.work / ".gitconfig").write_text("[pager]\ndiff = false\n")
+    assert "+new" in Terminal(sup, "diff", task.id).finish()
+    shown = sup.cli("show", task.id).stdout
+    assert "?? file" in shown and "main~0 is not a local branch" in shown
     sup.cli("merge", task.id)
     assert (project / "file").read_text() == "new\n"
     assert not sup.client.get(task).live

@@ -1,7 +1,8 @@
 """Keeps the link to one host open, and carries requests over it."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from sup.protocol.task import timestamp
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.daemon.far.link import Link
 from sup.supervisor.daemon.far.mirror import Mirror
+from sup.supervisor.daemon.far.remedies import for_this_machine
 from sup.supervisor.daemon.far.upgrade import Upgrade
 from sup.supervisor.daemon.host import Host
 from sup.supervisor.daemon.store.hosts import StoredHost
@@ -39,6 +41,13 @@ class Exchange:
     done: Callable[[], None] | None
     is_over: bool = False
     reply: far.Reply | None = None
+
+
+@dataclass(eq=False)
+class Deadline:
+    """Ends a command's wait for a host that keeps its link alive, but does not answer. It is a topic."""
+
+    has_passed: bool = False
 
 
 class FarHost:
@@ -76,13 +85,31 @@ class FarHost:
     def is_worth_waiting_for(self) -> bool:
         return self.is_trying and self._patience.deadline is not None
 
+    @contextlib.contextmanager
+    def deadline(self, seconds: float | None) -> Iterator[Deadline]:
+        def pass_deadline() -> None:
+            deadline.has_passed = True
+            self._table.changed_topics.add(deadline)
+
+        deadline, timer = Deadline(), Timer(self._loop, pass_deadline)
+        if seconds is not None:
+            timer.set(seconds)
+        try:
+            yield deadline
+        finally:
+            timer.cancel()
+
     def group(self, name: str) -> GroupSettings | None:
         return next((group for group in self.stored.groups if group["name"] == name), None)
 
     def trouble(self) -> str:
         """Says why the host cannot be asked now, and what to do."""
+        if self.is_connected:
+            return f"{self.name} is slow to answer"
         if self.state is HostState.NEEDS_LOGIN:
             return f"{self.name} needs a login ({self.cause}); run `sup host login {self.name}`"
+        if self.state is HostState.CONNECTING:
+            return f"sup is still connecting to {self.name}"
         if self.state is HostState.INSTALLING:
             return f"sup is being installed on {self.name}; `sup host` says when that is done"
         return f"{self.name} is unreachable" + (f" ({self.cause})" if self.cause else "")
@@ -113,6 +140,7 @@ class FarHost:
         exchanges, self._exchanges = self._exchanges, {}
         if self.is_connected:
             self.stored.heard_at = self._table.reach[self.name].unreachable_since = timestamp(self._heard_at)
+            self._table.hosts.save_progress(self.stored)
             self.state = HostState.UNREACHABLE
         for exchange in exchanges.values():
             self._finish(exchange)
@@ -179,7 +207,7 @@ class FarHost:
         stored, mirror = self.stored, self.mirror
         if self.is_connected or not (welcome.home_id.isalnum() and len(welcome.home_id) <= 64):
             raise ValueError("it greeted out of turn")
-        stored.home_id, stored.cursor = welcome.home_id, welcome.cursor
+        stored.home_id, stored.cursor, stored.heard_at = welcome.home_id, welcome.cursor, timestamp()
         missing = set(welcome.missing)
         for row in mirror.active_rows():
             # Sending such a task again could run it a second time.
@@ -211,7 +239,7 @@ class FarHost:
             self._retry.set(self._pause)
 
     def _set_state(self, state: HostState, cause: str | None, is_news: bool = False) -> None:
-        self.cause = cause and one_line(shortened(cause, 500))
+        self.cause = cause and for_this_machine(one_line(shortened(cause, 500)), self.stored)
         self._table.changed_topics.add(self)
         if is_news or state is not self.state:
             self.state, self._table.reach[self.name].needs_login = state, state is HostState.NEEDS_LOGIN

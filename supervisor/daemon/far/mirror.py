@@ -17,6 +17,7 @@ from sup.protocol.task import Task, task_number, timestamp
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.far.log_copy import LogCopy
 from sup.supervisor.daemon.far.records import checked_record, read_event
+from sup.supervisor.daemon.far.remedies import for_this_machine
 from sup.supervisor.daemon.host import Host
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Origin, Row
@@ -158,12 +159,12 @@ class Mirror:
         )
 
     def local_words(self, text: str) -> str:
-        """Replaces the ids of the tasks that began on the host. The others have the same id on both sides."""
+        """Rewrites remedies, and the ids of the tasks that began on the host. The others are the same here."""
 
         def local_id(found: re.Match[str]) -> str:
             return row.id if (row := self.row(int(found[1]))) else found[0]
 
-        return re.sub(r"\btask_([0-9]{10,18})\b", local_id, text)
+        return re.sub(r"\btask_([0-9]{10,18})\b", local_id, for_this_machine(text, self._stored))
 
     def local_reply(self, value: _Value) -> _Value:
         """Puts the local record in the place of each far one in a reply."""

@@ -55,7 +55,8 @@ def submit_batch(call: Call, request: requests.SubmitBatch) -> Waiting[replies.B
     if request.template.job.host:
         # Once the host has them all, the caller's machine may go away.
         for row in filter(None, map(call.table.get, batch.numbers)):
-            yield from until_handed_over(call, row)
+            if not (yield from until_handed_over(call, row)):
+                break
     return replies.BatchQueued(batch, request.template.job.group or _own_group(batch.first))
 
 

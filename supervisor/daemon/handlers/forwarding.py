@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 _Reply = TypeVar("_Reply")
 _MOST_SENDS = 3
+# A command that can do without a host's answer waits this many seconds for it.
+GLANCE = 3.0
+# A run or a kill is stored, so its command stops waiting for a slow host after this many seconds.
+STORED_PATIENCE = 30.0
 
 _Wait = requests.WaitForTurn | requests.WaitUntilIdle
 # Each of these is about the one task in its `id`.
@@ -48,13 +52,15 @@ def must_forward(call: Call, request: Forwarded) -> bool:
         # What has ended needs no host in order to say so.
         return row.is_live or not isinstance(request, requests.WaitUntilIdle)
     if row.far and isinstance(request, requests.Resume | requests.Errand):
-        raise no_longer_there(row)
+        raise no_longer_there(call, row)
     if row.is_live and isinstance(request, requests.SendPrompt | requests.Errand):
         raise wrong_state(row, f"try again once {row.spec.host} has it")
     return False
 
 
-def no_longer_there(row: Row) -> SupError:
+def no_longer_there(call: Call, row: Row) -> SupError:
+    if row.spec.host not in call.parts.hosts.by_name:
+        return wrong_state(row, f"its host was removed, and `sup host add {row.spec.host}` brings that back")
     return wrong_state(row, f"{row.spec.host} no longer has it, and `sup rerun {row.id}` starts it anew")
 
 
@@ -73,7 +79,18 @@ def forward(call: Call, request: Forwarded) -> Waiting[Any]:
     # A key may be a password, and a second merge would be another task, so neither is ever sent twice.
     is_repeatable = only_reads or not isinstance(request, requests.TypeKeys | requests.Errand)
     pinned: requests.Request[Any] = replace(_pinned(call, row, request), id=row.far.id)
-    return (yield from ask(call, host, pinned, [row], is_wait=is_wait, is_repeatable=is_repeatable))
+    patience = (
+        GLANCE if isinstance(request, requests.Errand) and request.method == "worktree_changes" else None
+    )
+    try:
+        return (
+            yield from ask(
+                call, host, pinned, [row], is_wait=is_wait, is_repeatable=is_repeatable, patience=patience
+            )
+        )
+    except SupError as error:
+        error.may_take_effect &= not only_reads
+        raise
 
 
 def _pinned(call: Call, row: Row, request: Forwarded) -> Forwarded:
@@ -108,6 +125,7 @@ def ask(
     step: str = "",
     is_wait: bool = False,
     is_repeatable: bool = True,
+    patience: float | None = None,
 ) -> Waiting[_Reply]:
     """Gives the host's reply, with local records in it. `step` tells the requests of one call apart.
 
@@ -115,25 +133,26 @@ def ask(
     """
     rows, sends = list(about), 0
     host.try_now()
-    while call.parts.hosts.named(host.name) is host:
-        if not host.is_connected:
-            if not (is_wait or host.is_worth_waiting_for):
-                break
-            yield [host, *rows[:1]]
-            continue
-        exchange = host.send(call.id + step, request, [row.far.number for row in rows if row.far])
-        sends += 1
-        while not exchange.is_over:
-            yield [exchange]
-        if exchange.reply:
-            if exchange.reply.error:
-                raise exchange.reply.error.as_error()
-            result: _Reply = exchange.reply.result
-            return result
-        if not is_wait:
-            if not is_repeatable or sends == _MOST_SENDS:
-                break
-            host.try_now()
+    with host.deadline(patience) as deadline:
+        while call.parts.hosts.named(host.name) is host and not deadline.has_passed:
+            if not host.is_connected:
+                if not (is_wait or host.is_worth_waiting_for):
+                    break
+                yield [host, deadline, *rows[:1]]
+                continue
+            exchange = host.send(call.id + step, request, [row.far.number for row in rows if row.far])
+            sends += 1
+            while not (exchange.is_over or deadline.has_passed):
+                yield [exchange, deadline]
+            if exchange.reply:
+                if exchange.reply.error:
+                    raise exchange.reply.error.as_error()
+                result: _Reply = exchange.reply.result
+                return result
+            if not is_wait:
+                if not is_repeatable or sends == _MOST_SENDS:
+                    break
+                host.try_now()
     raise host.unreachable(may_take_effect=sends > 0)
 
 
@@ -150,8 +169,8 @@ def far_ids(rows: Iterable[Row]) -> list[str]:
     return [row.far.id for row in rows if row.far]
 
 
-def until_handed_over(call: Call, row: Row) -> Waiting[None]:
-    """Waits until the task's host says that it runs or why it waits, unless that host is away."""
+def until_handed_over(call: Call, row: Row) -> Waiting[bool]:
+    """Waits until the task's host says that it runs or why it waits. Gives False if that host is away or slow."""
 
     def is_on_its_way() -> bool:
         if not (row.far and row.far.record):
@@ -159,7 +178,11 @@ def until_handed_over(call: Call, row: Row) -> Waiting[None]:
         task = row.far.record
         return not (task.detail if task.status == Status.QUEUED else task.started_at or not task.live)
 
-    while is_on_its_way() and (host := call.parts.hosts.by_name.get(row.spec.host or "")):
-        if not (host.is_connected or host.is_worth_waiting_for):
-            return
-        yield [row, host]
+    if not (is_on_its_way() and (host := call.parts.hosts.by_name.get(row.spec.host or ""))):
+        return True
+    with host.deadline(STORED_PATIENCE) as deadline:
+        while is_on_its_way():
+            if deadline.has_passed or not (host.is_connected or host.is_worth_waiting_for):
+                return False
+            yield [row, host, deadline]
+    return True

@@ -54,10 +54,18 @@ def _change_far_group(call: Call, request: requests.ChangeGroup, name: str) -> W
     host = call.parts.hosts.named(name)
     if request.parallel is not None or request.paused is not None:
         call.forbid_agents("change a group")
-        if request.paused is False:
-            # Some of its tasks may be held here, before they have reached the host.
-            call.scheduler.lift_holds(name, request.name)
-        yield from ask(call, host, replace(request, host=None))
+        # Some of its tasks may be held here, before they have reached the host.
+        has_released = request.paused is False and call.scheduler.lift_holds(name, request.name)
+        try:
+            yield from ask(call, host, replace(request, host=None))
+        except SupError as error:
+            if has_released and error.code == Code.NOT_FOUND:
+                # The host makes a batch's group only when the first task arrives.
+                return _statuses(call, [Group(request.name).settings], name)[0]
+            if has_released:
+                error.message += ". The tasks that were held here are released, so that part will take effect"
+                error.may_take_effect = True
+            raise
     group = far_group(call, name, request.name) or Group(request.name).settings
     return _statuses(call, [group], name)[0]
 

@@ -6,7 +6,7 @@ from sup.protocol import replies, requests
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.units import parse_duration
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.forwarding import by_host
+from sup.supervisor.daemon.handlers.forwarding import STORED_PATIENCE, by_host
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
@@ -49,18 +49,26 @@ def kill(call: Call, request: requests.Kill) -> Waiting[replies.Killed]:
 
 
 def _await_confirmation(host: "FarHost", rows: list[Row]) -> Waiting[list[Row]]:
-    """Waits for as long as the host can be reached, and gives the tasks whose kill is then still only stored."""
+    """Waits until the host is away or overdue, and gives the tasks whose kill is then still only stored."""
     if any(row.state.stop for row in rows):
         host.try_now()
-    for row in rows:
-        while row.state.stop and (host.is_connected or host.is_worth_waiting_for):
-            yield [row, host]
+    # The host may stop the tasks that others come after one by one.
+    graces = [row.state.stop.grace for row in rows if row.state.stop]
+    turns = 1 + sum(bool(row.spec.ready) for row in rows)
+    with host.deadline(STORED_PATIENCE + turns * max(graces, default=0)) as deadline:
+        for row in rows:
+            while (
+                row.state.stop
+                and (host.is_connected or host.is_worth_waiting_for)
+                and not deadline.has_passed
+            ):
+                yield [row, host, deadline]
     return [row for row in rows if row.state.stop and row.is_active]
 
 
 def _not_confirmed(host: "FarHost", rows: list[Row]) -> Fault:
     which = rows[0].id if len(rows) == 1 else f"{len(rows)} tasks"
-    message = f"the kill of {which} is not confirmed: {host.trouble()}. It takes effect once the host is back"
+    message = f"the kill of {which} is not confirmed: {host.trouble()}. It is stored, and takes effect later"
     return Fault(Code.UNAVAILABLE, message, rows[0].task, may_take_effect=True)
 
 

@@ -13,7 +13,7 @@ from sup.protocol.spelling import suggestion
 from sup.protocol.task import Task, task_id
 from sup.protocol.text import visible
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.forwarding import ask
+from sup.supervisor.daemon.handlers.forwarding import GLANCE, ask
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
@@ -66,6 +66,7 @@ def details_of(call: Call, row: Row) -> replies.TaskDetails:
         check=spec.agent.check[-1] if spec.agent and spec.agent.check else None,
         max_checks=spec.agent.check_limit if spec.agent else DEFAULT_CHECKS,
         shortfalls=call.parts.host.shortfalls(row),
+        notices=spec.notices,
     )
 
 
@@ -170,7 +171,7 @@ def list_processes(
     rows = call.table.active.values() if request.id is None else [row := call.row(request.id)]
     if request.id is not None and row.far and (host := call.parts.hosts.holder_of(row)) and host.is_connected:
         with contextlib.suppress(SupError):
-            found = yield from ask(call, host, replace(request, id=row.far.id))
+            found = yield from ask(call, host, replace(request, id=row.far.id), patience=GLANCE)
             return {row.id: found.get(row.far.id, [])}
     return call.parts.host.processes(rows, request.commands)
 

@@ -11,7 +11,7 @@ from sup.protocol.units import counted, parse_duration
 from sup.supervisor.daemon.auxiliaries import auxiliaries_of
 from sup.supervisor.daemon.handlers.agents import until_auxiliaries_stop
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.forwarding import ask, by_host, far_ids
+from sup.supervisor.daemon.handlers.forwarding import GLANCE, ask, by_host, far_ids
 from sup.supervisor.daemon.handlers.groups import remove_if_spent
 from sup.supervisor.daemon.handlers.queries import filter_for
 from sup.supervisor.daemon.handlers.registry import handles
@@ -74,7 +74,7 @@ class _Removal:
             with contextlib.suppress(SupError):
                 # No task is that old, so this removes none.
                 request = requests.Clean(all=False, older_than=time.time())
-                self._take_far_reply(host.name, (yield from ask(self._call, host, request)))
+                self._take_far_reply(host.name, (yield from ask(self._call, host, request, patience=GLANCE)))
 
     def _take_far_reply(self, host: str, reply: replies.Removed) -> None:
         self._judged |= {f"{host}:{path}": reason for path, reason in reply.judged.items()}

@@ -92,7 +92,7 @@ def _check_allowed(call: Call, row: Row) -> None:
         remedy = f"restart that, or run this alone with `sup rerun {row.id}`"
         raise SupError(Code.UNSUPPORTED, f"{row.id} is the {row.spec.role} of its parent; {remedy}", row.task)
     if row.far:
-        raise no_longer_there(row)
+        raise no_longer_there(call, row)
     _check_not_being_killed(row)
     if row.spec.role == Role.MERGE:
         call.forbid_agents("merge")

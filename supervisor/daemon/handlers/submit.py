@@ -87,8 +87,10 @@ def until_started(call: Call, rows: list[Row]) -> Waiting[None]:
             tell_parent(call.table, row)
     # The scheduler has its say in between.
     yield []
+    given_up: set[str | None] = set()
     for row in rows:
-        yield from until_handed_over(call, row)
+        if row.spec.host not in given_up and not (yield from until_handed_over(call, row)):
+            given_up.add(row.spec.host)
         while isinstance(phase := row.state.phase, Starting) or (
             isinstance(phase, Running) and not phase.main
         ):
@@ -155,6 +157,7 @@ def _copy_of(call: Call, old: Row) -> _Job:
         at=None,
         batch=None,
         new_group=None,
+        notices=[],
         foreground=False,
         no_parent=False,
     )

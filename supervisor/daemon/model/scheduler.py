@@ -135,11 +135,17 @@ class Scheduler:
                     self._rows.apply(row, facts.HoldLifted())
                 self._to_review.append(row)
 
-    def lift_holds(self, host: str, group: str) -> None:
-        for row in list(self._rows.active.values()):
-            if isinstance(row.state.phase, Queued) and (row.spec.host, row.group) == (host, group):
-                self._rows.apply(row, facts.HoldLifted())
-                self._to_review.append(row)
+    def lift_holds(self, host: str, group: str) -> bool:
+        """Releases the group's tasks that its host does not have yet, and says whether there are any."""
+        rows = [
+            row
+            for row in self._rows.active.values()
+            if isinstance(row.state.phase, Queued) and (row.spec.host, row.group) == (host, group)
+        ]
+        for row in rows:
+            self._rows.apply(row, facts.HoldLifted())
+            self._to_review.append(row)
+        return bool(rows)
 
     def with_dependencies(self, rows: Iterable[Row]) -> list[Row]:
         """Gives the rows, and the live ones that they come after, directly or not."""

@@ -88,7 +88,7 @@ def test_the_readme_shell_examples_run(sup):
 def test_the_readme_agent_example_runs_with_scripted_agents(sup, agents):
     for name in ("claude", "opencode"):
         agents.define(name, mode="")
-    (example,) = blocks("README.md", "bash")
+    (example,) = [block for block in blocks("README.md", "bash") if "--agent" in block]
     example = example.replace("make the login test pass", "ask pytest")
     repository = "git init -q; git -c user.name=t -c user.email=t@localhost commit -q --allow-empty -m first"
     assert "\nneeds_input\n" in run_example(sup, "bash", "-ec", f"{repository}\n{example}")

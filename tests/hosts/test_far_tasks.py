@@ -1,10 +1,11 @@
 """Commands on tasks of another host, while its link is sound."""
 
 import json
+import re
 import termios
 
 from agents import refusal
-from harness import DEADLINE, Terminal, finished, until
+from harness import DEADLINE, TESTS, Terminal, finished, until
 from repositories import shell
 
 from sup.protocol.hosts import FIRST_OWN_NUMBER
@@ -185,3 +186,13 @@ def test_an_agent_cannot_start_tasks_on_a_host(sup, box, agents):
     for line in ("sup run --on box true", "echo a | sup run --on box --each - true", "sup host remove box"):
         assert "an agent" in agents.transcript(agents.finish(f"run '{line}'"))
     assert sup.client.tasks(on="box") == [] and sup.client.hosts()
+
+
+def test_the_readme_example_runs(sup, far, monkeypatch):
+    box = far.host("box")
+    (box.home / "project").mkdir()
+    (box.home / "project/train.py").write_text("print('trained')")
+    (box.bin / "python").symlink_to(box.bin / "python3")
+    [example] = re.findall(r"```bash\n(sup host add.*?)```", (TESTS.parent / "README.md").read_text(), re.S)
+    monkeypatch.setenv("SUP_HOME", str(sup.home))
+    assert shell(example).endswith("trained")

@@ -55,6 +55,8 @@ def test_shell_tasks_merge_at_once_and_are_cleaned_up(sup, repository):
     assert shell("cat one two; git status --porcelain -unormal") == "1\n1" and branches() == ["main"]
     assert {"-first $(line)", "echo 1 > two"} < set(shell("git log --format=%s").split("\n"))
     assert not any(os.path.exists(task.worktree_path) for task in tasks)
+    assert refusal(sup.client.restart, "one").code == "worktree"
+    assert sup.client.get("one").status == "completed"
 
 
 def test_what_is_refused_at_once_starts_no_task(sup, agents, repository):

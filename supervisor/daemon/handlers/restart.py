@@ -1,5 +1,7 @@
 """Handles `sup restart`, which gives tasks another attempt under their own ids."""
 
+import os
+
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
@@ -94,6 +96,7 @@ def _check_allowed(call: Call, row: Row) -> None:
     if row.far:
         raise no_longer_there(call, row)
     _check_not_being_killed(row)
+    _check_has_worktree(row)
     if row.spec.role == Role.MERGE:
         call.forbid_agents("merge")
     if row.spec.agent and row.state.conversation:
@@ -101,6 +104,14 @@ def _check_allowed(call: Call, row: Row) -> None:
         check_may_check(call, row.spec.agent)
     if error := call.parts.host.obstacle(row):
         raise error
+
+
+def _check_has_worktree(row: Row) -> None:
+    """Keeps a task that has been merged from losing its outcome to an attempt that cannot start."""
+    path = row.spec.worktree_path
+    if path and not row.is_live and row.task.started_at and not os.path.isdir(path):
+        remedy = "`sup run --worktree` makes a new one"
+        raise SupError(Code.WORKTREE, f"the worktree of {row.id} was merged or removed; {remedy}", row.task)
 
 
 def _check_not_being_killed(row: Row) -> None:

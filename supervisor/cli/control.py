@@ -59,7 +59,7 @@ def kill(
     result = client.kill_many(wanted, grace, group, statuses)
     for stopped in result.stopped:
         say(_what_happened(stopped))
-    if wanted is None and not result.stopped:
+    if wanted is None and not (result.stopped or result.errors):
         say("Nothing to kill.")
     fail_on(result.errors)
 

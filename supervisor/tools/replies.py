@@ -59,6 +59,8 @@ def _facts_of(task: Task) -> Json:
 
 
 def standing(task: Task) -> str:
+    if task.live and task.unreachable_since:
+        return f"{task.id} was {task.status} when its host {task.host} was last heard, at {task.unreachable_since}"
     if task.activity == "needs_input":
         return f"{task.id} is still running, and waits for the user: it {task.detail}"
     if task.live:
@@ -126,7 +128,8 @@ def table(tasks: list[Task], more: int) -> Reply:
             "name": task.name,
             "parent": task.parent,
             "activity": task.activity,
-            "what": shortened(one_line((task.description or " ".join(task.command))[:200]), 80),
+            "what": (f"on {task.host}: " if task.host else "")
+            + shortened(one_line((task.description or " ".join(task.command))[:200]), 80),
         }
         for task in tasks
     ]

@@ -3,10 +3,13 @@
 import shutil
 import sqlite3
 import sys
+import time
 
 from agents import refusal
 from far_hosts import come_back, go_away, state_of
 from harness import DEADLINE, Terminal, finished, until
+
+from sup.protocol import requests
 
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.05; done"
 
@@ -44,6 +47,11 @@ def test_a_host_that_is_away_runs_its_queue_and_gets_what_was_stored(sup, box):
     assert not (box.home / "unwanted").exists()
 
     go_away(sup, box)
+    # Output that was copied just before a follower of a set asks must not wait for more.
+    seq = client.connection.call(requests.ReadEvents(None, wait=False)).seq
+    client.connection.call(
+        requests.ReadChanges(seq, True, {first.id: 0}), deadline=time.monotonic() + DEADLINE
+    )
     assert (client.get(first).exit_code, client.get(first).unreachable_since) == (7, None)
     assert client.output(first).stdout == "before\n" + "".join(f"{n}\n" for n in range(1, 200001))
 
@@ -79,7 +87,14 @@ def test_only_the_host_says_lost_and_a_wiped_home_runs_nothing_again(sup, box):
     client = sup.client
     task = client.run("echo once >> ran; echo said; sleep 600", on="box")
     sup.printed(task, "said")
+    client.set(task, priority=1)
+    go_away(sup, box)
     box.reboot()
+    # A power cut can take back an event that the mirror has had.
+    with sqlite3.connect(next(box.home.glob(".sup-far/*/home/tasks.db"))) as database:
+        database.execute("DELETE FROM events WHERE seq = (SELECT max(seq) FROM events)")
+    database.close()
+    come_back(sup, box)
     assert (client.wait(task, DEADLINE).reason, client.output(task).stdout) == ("lost", "said\n")
 
     task = client.run("echo twice >> ran; echo said; sleep 600", on="box")

@@ -2,6 +2,7 @@
 
 from sup.protocol import orders, replies, requests
 from sup.protocol.errors import Code, SupError
+from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
@@ -60,12 +61,19 @@ def follow(call: Call, request: requests.Follow) -> Waiting[Task]:
     row = call.row(request.id)
     call.waits_for([row])
     task = row.task
-    if row.is_active and (task.status, task.detail) == (request.status, request.detail):
-        if not row.far:
-            call.parts.host.post(row, orders.Watch(request.position))
-        if not row.far or call.parts.hosts.log_end(row) <= request.position:
-            yield [row]
+    is_unchanged = (task.status, task.detail) == (request.status, request.detail)
+    if row.is_active and is_unchanged and _watch(call, row, request.position):
+        yield [row]
     return row.task
+
+
+def _watch(call: Call, row: Row, position: int) -> bool:
+    """Has the row woken once its log is past the position. Gives False for a copied log that is past it already."""
+    if row.far:
+        # A queued task may have the output of earlier attempts, which is no news.
+        return row.status == Status.QUEUED or call.parts.hosts.log_end(row) <= position
+    call.parts.host.post(row, orders.Watch(position))
+    return True
 
 
 @handles(requests.ReadEvents)
@@ -89,9 +97,12 @@ def _events_after(call: Call, since: int) -> replies.EventBatch:
 def read_changes(call: Call, request: requests.ReadChanges) -> Waiting[replies.Changes]:
     watched = {row: position for id, position in request.positions.items() if (row := call.table.find(id))}
     call.waits_for(list(watched))
-    if request.wait and call.table.events.committed_seq == request.since:
-        for row, position in watched.items():
-            call.parts.host.post(row, orders.Watch(position))
+    is_unchanged = call.table.events.committed_seq == request.since
+    if (
+        request.wait
+        and is_unchanged
+        and all(_watch(call, row, position) for row, position in watched.items())
+    ):
         yield [NEW_EVENTS, *watched]
     batch = _events_after(call, request.since)
     named = dict.fromkeys(event["id"] for event in batch.events)

@@ -3,7 +3,7 @@
 import json
 
 from sup.protocol import codec
-from sup.protocol.events import Change, Notification, make_event
+from sup.protocol.events import Change, Notification, Plain, make_event
 from sup.protocol.replies import Event
 from sup.protocol.task import Task, timestamp
 from sup.supervisor.daemon.store.database import Database
@@ -11,6 +11,8 @@ from sup.supervisor.daemon.store.database import Database
 _KEPT = 1_000_000
 _PRUNE_EVERY = 1000
 _BATCH = 500
+# SQLite syncs its log long before that holds this many events.
+_MOST_UNSYNCED = 100_000
 
 
 class Events:
@@ -26,6 +28,11 @@ class Events:
 
     def mark_discarded(self) -> None:
         self._seq = self.committed_seq
+
+    def leave_gap(self) -> None:
+        """Skips the numbers that a power cut may have taken back, after a reader had seen them."""
+        self._seq += _MOST_UNSYNCED
+        self.add(Plain("changed"))
 
     def add(
         self, change: Change, task: Task | None = None, notification: Notification | None = None

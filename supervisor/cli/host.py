@@ -15,19 +15,15 @@ from sup.supervisor.cli.parameters import JsonOption
 from sup.supervisor.cli.terminal import complain, print_columns, print_json, say
 from sup.supervisor.display.wording import age_of
 
-app = new_app()
+app = new_app(
+    help="List other machines, or add or remove one.\n\n"
+    "\b\nExample:\n  sup host add box\n  sup run --on box make"
+)
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", autocompletion=offers.hosts)]
 
 
 @app.callback(invoke_without_command=True, no_args_is_help=False)
 def host(context: typer.Context, json: JsonOption = False) -> None:
-    """List other machines, or add or remove one.
-
-    \b
-    Example:
-      sup host add box
-      sup run --on box make
-    """
     if context.invoked_subcommand:
         return
     found = Client().hosts()

@@ -29,7 +29,6 @@ COMMANDS = {
     "send": "send.send",
     "attach": "attach.attach",
     "group": "group.group",
-    "host": "host.app",
     "approve": "agents.approve",
     "deny": "agents.deny",
     "answer": "agents.answer",
@@ -40,6 +39,7 @@ COMMANDS = {
     "clean": "remove.clean",
     "events": "events.events",
     "mcp": "mcp.mcp",
+    "host": "host.app",
     "daemon": "daemon.app",
 }
 ALIASES = {"ps": "tasks", "ls": "tasks", "logs": "output", "stop": "kill"}

@@ -156,7 +156,11 @@ def test_daemon_stop_with_kill_leaves_no_process(sup):
 
 def test_a_task_outlives_its_client_and_the_terminal_it_came_from(sup):
     terminal, theirs = os.openpty()
-    login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    # The tests themselves may have been started with `nohup`.
+    login = (
+        "import os, signal, sys; signal.signal(signal.SIGHUP, signal.SIG_DFL); "
+        "os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    )
     command = [SUP, "run", "-f", *bad_child("say", "up", "wait-for", "go", "say", "on", "sleep")]
     with subprocess.Popen(
         [sys.executable, "-c", login, *command], stdin=theirs, env=sup.environment()

@@ -1,5 +1,6 @@
 """What a new supervisor makes of what it finds: no task is forgotten, and no command runs twice."""
 
+import dataclasses
 import json
 import os
 import shlex
@@ -29,6 +30,7 @@ from probes import (
 
 from sup import protocol, supervisor, worker
 from sup.protocol import requests, wire
+from sup.supervisor.daemon.model.state import Queued
 from sup.worker.system.identity import BOOT
 
 
@@ -78,14 +80,7 @@ def test_a_row_that_was_stored_but_not_yet_launched_is_started(sup):
     # Back to how it stood after its first commit.
     (sup.work / "count").unlink()
     shutil.rmtree(task_file(sup, task, ""))
-    queued = {
-        "kind": "queued",
-        "boot": BOOT,
-        "is_moved": False,
-        "awaits": [],
-        "restart_at": None,
-        "detail": None,
-    }
+    queued = {"kind": "queued"} | dataclasses.asdict(Queued(boot=BOOT))
     with database(sup) as connection:
         connection.execute(
             "UPDATE tasks SET status = 'queued', active = 1, ended_at = NULL, end_order = NULL, "

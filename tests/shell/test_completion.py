@@ -24,7 +24,7 @@ def test_each_place_is_offered_what_can_stand_there(sup):
     finished(sup, "true", name="tests")
     finished(sup, "true", name="t$(touch x)")
     sup.client.run(["sleep", "900"], name="api")
-    assert offered(sup, "sup r") == {"run", "rerun", "resume", "rm"}
+    assert offered(sup, "sup r") == {"run", "rerun", "restart", "resume", "rm"}
     assert offered(sup, "sup kill ") == offered(sup, "sup stop ") == {"task_3", "api"}
     assert offered(sup, "sup logs t") == {"task_1", "task_2", "task_3", "tests"}
     assert offered(sup, "sup group ") == offered(sup, "sup wait -g ") == {"default", "gpu"}

@@ -43,10 +43,11 @@ def test_watch_counts_the_rows_that_the_screen_has_no_room_for(sup):
     for _ in range(20):
         sup.client.run("true", group="gpu")
     terminal = Terminal(sup, "tasks", "--watch")
-    terminal.shows("10 more")
-    assert len(set(re.findall(r"task_\d+", terminal.text()))) == 22
+    terminal.shows("20 queued, 12 killed")
+    assert "… and 10 more queued" in terminal.text() and "\n2 more;" in terminal.text()
+    assert len(set(re.findall(r"task_\d+", terminal.text()))) == 20
     terminal.resize(80, 10)
-    terminal.shows("24 more")
+    terminal.shows("\n25 more;")
     terminal.interrupt()
 
 

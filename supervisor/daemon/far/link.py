@@ -6,14 +6,18 @@ from collections.abc import Callable
 
 from sup.protocol import far
 from sup.protocol.text import one_line, shortened
+from sup.supervisor.daemon.far.log_copy import NoRoom
 from sup.supervisor.daemon.far.process import Process
 from sup.supervisor.ssh.command import Failure, explain_exit
+from sup.worker.system.linux import grow_pipe
 from sup.worker.system.loop import Loop, Timer
 
 _READ_SIZE = 1 << 20
+_USUAL_PIPE = 1 << 16
 _LONGEST_GREETING = 1 << 20
 # The loop gets a turn after this much work on a host's messages.
 _SLICE = 0.005
+_PAUSE_FOR_ROOM = 0.25
 _PING_INTERVAL = 10.0
 # Silence is counted in ticks, and not in seconds, because this process may have stood still itself.
 _TICK = 2.0
@@ -24,7 +28,8 @@ _TICKS_TO_OPEN = 12
 class Link:
     """Calls `on_open` once the relay runs, `on_message` for each message, and `on_down` once, as it ends.
 
-    `on_message` raises ValueError for a message that makes no sense, which ends the link.
+    `on_message` raises ValueError for a message that makes no sense, which ends the link. If it raises NoRoom,
+    the link waits and gives it that message again, since the host still has the output that would be lost here.
     """
 
     def __init__(
@@ -40,8 +45,9 @@ class Link:
         self._on_open, self._on_message, self._on_down = on_open, on_message, on_down
         self._process = Process(loop, argv, environment)
         self._frames = far.Frames(far.FromRelay)
-        self._is_open = self._is_closed = False
+        self._is_open = self._is_closed = self._has_grown = False
         self._remark: str | None = None
+        self._held: tuple[far.FromRelay, bytes] | None = None
         self._ticks_left: int | None = _TICKS_TO_OPEN  # This is None while no sign of life is awaited.
         self._heartbeat = Timer(loop, self._beat)
         self._heartbeat.set(_TICK)
@@ -70,6 +76,8 @@ class Link:
         elif self._ticks_left > 1:
             self._ticks_left -= 1
             self._heartbeat.set(_TICK)
+        elif self._held:
+            self._fail("this machine's disk has no room for its output; free some")
         else:
             self._fail("it has stopped answering" if self._is_open else "it does not answer")
 
@@ -82,6 +90,10 @@ class Link:
             self._loop.forget(self._process.output)
             self._process.when_ended(self._ended)
             return
+        if len(data) >= _USUAL_PIPE and not self._has_grown:
+            # A flood then costs fewer turns of the loop. Only a full pipe grows, since a user has only so much room.
+            grow_pipe(self._process.output, _READ_SIZE)
+            self._has_grown = True
         self._frames.buffer += data
         if not self._is_open:
             self._look_for_marker()
@@ -103,7 +115,8 @@ class Link:
     def _take_messages(self) -> None:
         began = time.monotonic()
         try:
-            while not self._is_closed and (taken := self._frames.take()):
+            while not self._is_closed and (taken := self._held or self._frames.take()):
+                self._held = None
                 if isinstance(taken[0], far.Remark):
                     self._remark = one_line(shortened(taken[0].text, 500))
                 else:
@@ -113,6 +126,10 @@ class Link:
                     self._loop.forget(self._process.output)
                     self._rest.set(4 * spent if spent > 10 * _SLICE else 0)
                     return
+        except NoRoom:
+            self._held = taken
+            self._loop.forget(self._process.output)
+            self._rest.set(_PAUSE_FOR_ROOM)
         except ValueError as error:
             self._fail(f"it sent nonsense ({one_line(shortened(str(error), 200))})")
 

@@ -1,7 +1,9 @@
 """Writes what a host sends of a task's log into the task's local directory, where every reader finds it."""
 
 import contextlib
+import errno
 import os
+from collections.abc import Iterator
 
 from sup.protocol import far
 from sup.protocol.directory import Directory
@@ -17,10 +19,23 @@ _BLOCK = 4096
 _LARGEST_SEGMENT = 512 * 1024 * 1024
 
 
+class NoRoom(Exception):
+    """Says that the disk is full. The same message can be applied again later."""
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SupError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise NoRoom from error
+
+
 class LogCopy:
     """Keeps to the task's cap by itself, since the host is not trusted to.
 
-    What cannot be written, as on a full disk, is left out. Readers then mark it as missing.
+    A full disk raises NoRoom. What cannot be written for another cause is left out, and readers mark it as missing.
     """
 
     def __init__(self, home: Home, row: Row) -> None:
@@ -34,7 +49,7 @@ class LogCopy:
 
     def begin(self) -> None:
         """Makes the directory of a task that has started, since readers take one that is absent for lost output."""
-        with contextlib.suppress(OSError, SupError):
+        with _writing():
             take_directory(self._home, self._row)
 
     def sizes(self) -> dict[str, int]:
@@ -47,7 +62,7 @@ class LogCopy:
     def write(self, piece: far.LogData, data: bytes) -> None:
         if not is_segment_name(piece.segment) or not 0 <= piece.offset <= self._largest_segment:
             raise ValueError("a part of a log has no place there")
-        with contextlib.suppress(OSError, SupError):
+        with _writing():
             if piece.offset == 0:
                 take_directory(self._home, self._row)
                 self._keep_to_cap()
@@ -56,7 +71,7 @@ class LogCopy:
     def take_state(self, state: far.LogState) -> None:
         if (state.end or 0) < 0 or len(state.attempts) > INDEXED_ATTEMPTS + 1:
             raise ValueError("a log's state is impossible")
-        with contextlib.suppress(OSError, SupError):
+        with _writing():
             take_directory(self._home, self._row)
             # A host that has lost a whole log takes nothing from this copy.
             for name in self.sizes().keys() - state.segments if state.segments else ():
@@ -74,7 +89,10 @@ class LogCopy:
     def _write_at(self, name: str, offset: int, data: bytes, may_create: bool) -> None:
         descriptor = self._directory.open_descriptor(name, os.O_WRONLY | (os.O_CREAT if may_create else 0))
         try:
-            os.pwrite(descriptor, data, offset)
+            # A write that fills the disk is short, and only the next one fails.
+            while data:
+                count = os.pwrite(descriptor, data, offset)
+                data, offset = data[count:], offset + count
         finally:
             os.close(descriptor)
 

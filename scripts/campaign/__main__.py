@@ -11,6 +11,7 @@ from campaign import sandbox
 from campaign.processes import everyone
 
 _MOST_PATIENCE = 86400
+_MOST_FAR = 90
 
 
 def _count(text: str) -> int:
@@ -26,6 +27,7 @@ def _arguments() -> argparse.Namespace:
     numbers = (
         ("--tasks", 1000, "how many to start at least, sub-agents not counted"),
         ("--faults", 100, "how many to inject"),
+        ("--far", 25, "the percentage of shell jobs that go to another host; with 0 there is none"),
         ("--seed", 1, "fixes the work and the order of the faults"),
         ("--patience", 60, "seconds without progress that count as a hang"),
     )
@@ -39,12 +41,14 @@ def _arguments() -> argparse.Namespace:
         metavar="DIR",
         help="the checkout to test (this one)",
     )
-    add("--keep", type=Path, metavar="DIR", help="a new directory for a copy of the ledger and the home")
+    add("--keep", type=Path, metavar="DIR", help="a new directory for a copy of the ledger and the homes")
     arguments = parser.parse_args()
     if not all((arguments.source / folder).is_dir() for folder in sandbox.FOLDERS):
         parser.error(f"{arguments.source} is not a checkout of sup")
     if not 1 <= arguments.patience <= _MOST_PATIENCE:
         parser.error(f"--patience must be from 1 to {_MOST_PATIENCE}")
+    if arguments.far > _MOST_FAR:
+        parser.error(f"--far must be from 0 to {_MOST_FAR}, since some faults need a local task")
     if arguments.keep:
         try:
             arguments.keep.mkdir(parents=True)  # now, so that a bad path does not cost a whole run
@@ -66,7 +70,7 @@ def main() -> int:
         sys.exit("the campaign kills processes by name, so it runs only through scripts/chaos")
     keep = arguments.keep and arguments.keep.resolve()
     with sandbox.entered(arguments.source.resolve()) as environment:
-        plan = (arguments.tasks, arguments.faults, arguments.seed, arguments.patience)
+        plan = (arguments.tasks, arguments.faults, arguments.far, arguments.seed, arguments.patience)
         python = os.path.abspath(sandbox.PYTHON)
         conductor = os.posix_spawn(python, [python, "-m", "campaign.conductor", *map(str, plan)], environment)
         try:
@@ -76,6 +80,8 @@ def main() -> int:
             _end_all_others()
             for name in ("ledger", sandbox.HOME) if keep else ():
                 shutil.copytree(name, keep / name, ignore=shutil.ignore_patterns("socket"))
+            for home in Path(sandbox.HOSTS).glob("*/home/.sup-far/*/home") if keep else ():
+                shutil.copytree(home, keep / "far-home", ignore=shutil.ignore_patterns("socket"))
     return os.waitstatus_to_exitcode(ended[1])
 
 

@@ -1,5 +1,6 @@
 """The checker. It has no I/O, and believes a row only as far as the ledger bears it out."""
 
+import itertools
 import math
 import re
 import signal
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from campaign.clients import outcome_of
 from campaign.evidence import Case, Evidence
-from campaign.jobs import BATCH_SLOTS, OUTPUT_CAP, QUEUES, RESTARTS, TIME_LIMIT
+from campaign.jobs import BATCH_SLOTS, HOST, OUTPUT_CAP, QUEUES, RESTARTS, TIME_LIMIT
 from campaign.ledger import Note
 from sup.supervisor import Task
 
@@ -17,6 +18,10 @@ from sup.supervisor import Task
 MEMORY_SLACK = 4 * 1024 * 1024
 _ENDINGS = ("exit", "signal")
 _WAITS = ("wait", "follow")
+# These calls are not stored for a host that is away.
+_NEED_THE_LINK = ("send", "pause", "resume", "restart")
+# A new link may come this many seconds after the fault that ended the last one.
+_LONGEST_OUTAGE = 30
 _FRAME = re.compile(r'^  File "(.*)", line \d+(?:, in (.*))?$', re.M)
 
 
@@ -33,7 +38,7 @@ class Checker:
         self._bereft = {note.words[0]: note.time for note in evidence.faults[::-1] if note.what == "killed"}
         self._periods = {
             name: [(float(note.text), note.time) for note in evidence.faults if note.what == name]
-            for name in ("full", "install")
+            for name in ("full", "install", "away")
         }
 
     def violations(self) -> list[Violation]:
@@ -41,6 +46,7 @@ class Checker:
         for case in self._cases.values():
             name = " ".join([case.job.key, f"({case.job.kind})", *(row.id for row in case.rows)])
             found += [Violation(kind, f"{name}: {text}") for kind, text in self._of_case(case)]
+        found += [Violation("mirror", text) for text in self._differences()]
         found += [Violation("queue", text) for text in self._queues()]
         found += [Violation("process", text) for text in self._strays()]
         found += [Violation("bystander", text) for text in self._evidence.harmed]
@@ -49,6 +55,21 @@ class Checker:
         if tracebacks := self._tracebacks():
             found.append(Violation("error", f"supervisor.log has {tracebacks} tracebacks"))
         return found
+
+    def _differences(self) -> Iterator[str]:
+        """Between the two tables. The host need not know of a task that never started."""
+        if (far_rows := self._evidence.far_rows) is None:
+            return
+        yield from (f"{row.id} is still {row.status} on the host" for row in far_rows.values() if row.live)
+        for case in self._cases.values():
+            for row in case.rows:
+                theirs = far_rows.get(row.id)
+                if row.host != case.job.host or (theirs and not row.host):
+                    yield f"{row.id} is on the wrong machine"
+                elif theirs and _summary(theirs) != _summary(row):
+                    yield f"{row.id} is {_summary(row)} here, and {_summary(theirs)} on the host"
+                elif row.host and not theirs and case.noted("start"):
+                    yield f"{row.id} ran, and the host has no row for it"
 
     def _tracebacks(self) -> int:
         """Those that sup logs itself follow a pid. Any other is excused if it is of an import in a reinstall."""
@@ -74,7 +95,20 @@ class Checker:
         return any(began <= last and first <= ended for began, ended in self._periods[period])
 
     def _met_full_disk(self, case: Case) -> bool:
-        return self._overlaps("full", case.notes[0].time, case.over_at)
+        """The host's disk is never full, and the copy of a log must wait for room here."""
+        return not case.job.host and self._overlaps("full", case.notes[0].time, case.over_at)
+
+    def _met_reboot(self, case: Case) -> bool:
+        reboots = (note.time for note in self._evidence.faults if note.what == "reboot")
+        return any(case.notes[0].time <= moment <= case.over_at for moment in reboots)
+
+    def _met_outage(self, first: float, last: float) -> bool:
+        """A link ends by a fault of its own, or with the local supervisor."""
+        first -= _LONGEST_OUTAGE
+        return any(self._overlaps(period, first, last) for period in ("away", "install")) or any(
+            first <= note.time <= last and (note.what == "daemon-stop" or "sup-supervisor" in note.words)
+            for note in self._evidence.faults
+        )
 
     def _was_asked_to_stop(self, case: Case) -> bool:
         if case.parent and case.job.kind == "check":  # It is stopped however its agent ends.
@@ -127,9 +161,11 @@ class Checker:
             yield f"its row says {outcome_of(row)} ({row.detail}), and the ledger says {truth}"
 
     def _is_true(self, case: Case, row: Task) -> bool:
-        last_run = [note for note in case.notes if note.pid == row.pid and note.what in ("term", *_ENDINGS)]
+        # A far row has no pid.
+        pid = next((start.pid for start in case.noted("start")[::-1]), None) if row.host else row.pid
+        last_run = [note for note in case.notes if note.pid == pid and note.what in ("term", *_ENDINGS)]
         endings = {note.text for note in last_run if note.what in _ENDINGS}
-        if any(note.text == str(row.pid) for note in case.noted("struck")):
+        if any(note.text == str(pid) for note in case.noted("struck")):
             endings.add("SIGKILL")
         is_agent, was_termed = case.job.kind == "agent", any(note.what == "term" for note in last_run)
         # A stop signal or SIGKILL may find a task before it has a handler, or after its last note.
@@ -161,7 +197,9 @@ class Checker:
                 is_due = case.job.kind == "overtime" and case.over_at >= case.notes[0].time + TIME_LIMIT
                 return is_due and is_stop_status
             case "failed", "lost":
-                return row.id in self._bereft and has_no_status
+                # After a reboot, a start that has left no trace cannot be told from one whose trace was lost.
+                was_starting = bool(row.host) and has_not_run and self._met_reboot(case)
+                return (row.id in self._bereft or was_starting) and has_no_status
             case "failed", "dependency":
                 before = [self._cases[note.text] for note in case.noted("after")]
                 return has_not_run and any(other.rows[0].status != "completed" for other in before)
@@ -177,10 +215,10 @@ class Checker:
 
     def _queues(self) -> Iterator[str]:
         batches = {key: BATCH_SLOTS for key, case in self._cases.items() if case.job.kind == "batch"}
-        for queue, slots in (QUEUES | batches).items():
+        for (queue, slots), host in itertools.product((QUEUES | batches).items(), (None, HOST)):
             changes = []
             for case in self._cases.values():
-                for start in case.noted("start") if case.job.queue == queue else ():
+                for start in case.noted("start") if (case.job.queue, case.job.host) == (queue, host) else ():
                     last = max(note.time for note in case.notes if _is_by(note, start))
                     changes += [(start.time, 1), (last, -1)]
             running = 0
@@ -212,6 +250,9 @@ class Checker:
         sent = max((int(note.text) for note in case.noted("sent")), default=0)
         if row.reason == "exit" and finished < sent:
             yield f"it was sent {sent} bytes, and read {finished}"
+        for copy in case.noted("copied"):
+            if tuple(map(int, copy.words[:3])) != kept[:3]:
+                yield f"its end was shown with {copy.words[0]} of its {kept.size} bytes here"
         for seen in case.noted("followed"):
             size, gaps, checksum = map(int, seen.words[:3])
             if seen.words[3:]:
@@ -253,6 +294,9 @@ class Checker:
         for status in case.noted("status"):
             if int(status.text) != (0 if row.status == "completed" else row.exit_code or by_signal):
                 yield f"`sup wait` exited {status.text}, and its row says {outcome_of(row)}"
+        for stored in case.noted("stored"):
+            if not (case.job.host and self._met_outage(stored.time, stored.time)):
+                yield "its kill was not confirmed, with no fault in the link"
         for early in case.noted("early"):
             yield f"a wait returned while process {early.text} ran"
 
@@ -270,6 +314,9 @@ class Checker:
             has_ended = any(ending.time < error.time for ending in case.noted(*_ENDINGS))
             is_over = has_ended or self._was_cut_short(case, error.time)
             return call.text in ("send", "pause", "resume") and is_over
+        needs_link = case.job.host and call.text in _NEED_THE_LINK
+        if code == "unavailable" and needs_link and self._met_outage(call.time, error.time):
+            return True
         if code == "storage" or "space" in error.text:
             return call.text in ("run", "restart") and self._overlaps("full", call.time, error.time)
         if case.parent and self._was_cut_short(case.parent, error.time):
@@ -290,6 +337,10 @@ class Checker:
             yield Violation("descriptors", f"there were {before.descriptors}, and are {after.descriptors}")
         if after.memory > before.memory + MEMORY_SLACK:
             yield Violation("memory", f"the supervisor grew from {before.memory} to {after.memory} bytes")
+
+
+def _summary(row: Task) -> str:
+    return f"{outcome_of(row)} in attempt {row.attempt}"
 
 
 def _is_of_an_import(traceback: str) -> bool:

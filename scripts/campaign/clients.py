@@ -80,6 +80,10 @@ class _User:
         if self._job.kind == "batch":
             return self._serve_batch()
         task = self._run()
+        # A task whose host is away is queued, and has no process to act on yet.
+        while self._job.host and self._job.client in ("send", "pause", "restart") and task.status == "queued":
+            time.sleep(0.05)
+            task = self._call("get", self._client.get, task)
         time.sleep(self._job.delay if self._job.client in ("kill", "pause", "restart") else 0)
         match self._job.client:
             case "leave":
@@ -103,8 +107,15 @@ class _User:
     def _wait(self, task: Task) -> None:
         ended = self._call("wait", self._client.wait, task)
         note(self._job.key, "answer", outcome_of(ended))
+        self._look_at_copy(ended)
         self._look_for_main()
         return self._kill(task) if ended.leftovers else None
+
+    def _look_at_copy(self, ended: Task) -> None:
+        """The output of a far task must be here as soon as its end is."""
+        if self._job.host:
+            chunks = self._call("open", output_of, self._client, ended, False)
+            note(self._job.key, "copied", *self._call("read", printout, self._job.key, chunks))
 
     def _serve_batch(self) -> None:
         job, keys = self._job, [member.key for member in self._job.members]
@@ -113,7 +124,8 @@ class _User:
         command, run_each = _command(job._replace(key="{}")), self._client.run_each
         # The line is put in as one quoted word.
         command = command.replace("'{}'", "{}") if isinstance(command, str) else command
-        tasks = self._call("run", run_each, keys, command, parallel=BATCH_SLOTS, name="{}", grace=_GRACE)
+        options: dict[str, Any] = {"parallel": BATCH_SLOTS, "name": "{}", "grace": _GRACE, "on": job.host}
+        tasks = self._call("run", run_each, keys, command, **options)
         for key, task in zip(keys, tasks, strict=True):
             note(key, "id", task.id)
         for index, (member, task) in enumerate(zip(job.members, tasks, strict=True)):
@@ -147,7 +159,13 @@ class _User:
         after = [entry.text for entry in ledger.read(job.after, "id")] if job.after else []
         if after:
             note(job.key, "after", job.after)
-        options = {"description": job.key, "grace": _GRACE, "group": job.queue, "after": after}
+        options = {
+            "description": job.key,
+            "grace": _GRACE,
+            "group": job.queue,
+            "after": after,
+            "on": job.host,
+        }
         if job.has_check:
             options |= {"check": "exec " + shlex.join(_argv(job.family[1])), "max_checks": 1}
         task = self._call("run", self._client.start, _command(job), options | _OPTIONS.get(job.kind, {}))  # type: ignore[arg-type]
@@ -166,7 +184,17 @@ class _User:
         key = self._job.key
         starts = ledger.read(key, "start")
         note(key, "kill", "late" if starts and not starts[-1].writer_is_alive() else "in-time")
-        note(key, "answer", outcome_of(self._call("kill", self._client.kill, task)))
+        try:
+            ended = self._call("kill", self._client.kill, task)
+        except SupError as error:
+            if "not confirmed" not in error.message:
+                raise
+            note(key, "stored")
+            ended = self._call("wait", self._client.wait, task)
+        note(key, "answer", outcome_of(ended))
+        self._look_at_copy(ended)
+        if ledger.read(key, "stored") and ended.status != "killed":
+            return  # It ended by itself, and the kill may still be on its way to the leftovers.
         for member in self._job.family:
             for process in ledger.read(member.key, "start", "child"):
                 if process.writer_is_alive():
@@ -180,7 +208,8 @@ class _User:
     def _use_commands(self) -> None:
         key, command = self._job.key, _command(self._job)
         words = [command] if isinstance(command, str) else command
-        started = self._call("run", _sup, "run", "--description", key, "--", *words)
+        place = ["--on", self._job.host] if self._job.host else []
+        started = self._call("run", _sup, "run", *place, "--description", key, "--", *words)
         if started.returncode:
             raise SupError("command", started.stderr)
         note(key, "id", started.stdout)

@@ -1,8 +1,9 @@
-"""Runs the campaign: `TASKS FAULTS SEED PATIENCE`. It forks every client, so it opens no socket until the end."""
+"""Runs the campaign: `TASKS FAULTS FAR SEED PATIENCE`. It forks every client, so it opens no socket until the end."""
 
 import contextlib
 import heapq
 import itertools
+import logging
 import os
 import random
 import signal
@@ -17,8 +18,9 @@ from campaign import clients, ledger, report, rest, sandbox
 from campaign.bystanders import Bystanders
 from campaign.checks import Checker
 from campaign.evidence import Evidence
-from campaign.faults import Faults, Steps, command, schedule
-from campaign.jobs import QUEUES, Job, jobs
+from campaign.faults import Faults, command, schedule
+from campaign.host import Host, Steps
+from campaign.jobs import HOST, QUEUES, Job, jobs
 from campaign.processes import fork
 from sup.supervisor import Client
 
@@ -35,14 +37,15 @@ class Hang(Exception):
 
 
 class Conductor:
-    def __init__(self, seed: int, patience: int) -> None:
+    def __init__(self, far: int, seed: int, patience: int) -> None:
         self._patience = patience
         self._chance = random.Random(f"faults {seed}")
-        self._coming = jobs(seed)
+        self._coming = jobs(seed, far)
+        self._host = Host(seed) if far else None
         self._jobs: dict[str, Job] = {}
         self._clients: dict[int, Job] = {}
         self._bystanders = Bystanders()
-        self._faults = Faults(seed, self._clients, self._bystanders)
+        self._faults = Faults(seed, self._clients, self._bystanders, self._host)
         self._steps: list[tuple[float, int, Steps]] = []
         self._order = itertools.count()
         self._progress_at = self._nudged_at = time.monotonic()
@@ -53,10 +56,10 @@ class Conductor:
     def run(self, tasks: int, faults: int) -> None:
         self._bystanders.add("a neighbour of the clients")
         self._bystanders.add("a task of another home", SUP_TASK="task_1", SUP_TOKEN="1-0", SUP_HOME="/other")
-        self._aside(_make_queues)
+        self._aside(partial(_prepare, bool(self._host)))
         for end, spare_supervisor in _ACTS:
             count = round(faults * end) - self.injected.total()
-            self._act(round(tasks * end), schedule(self._chance, count, spare_supervisor))
+            self._act(round(tasks * end), schedule(self._chance, count, spare_supervisor, bool(self._host)))
             self._aside(partial(rest.end_work, self._jobs, self._patience))
             self._look_around(has_daemon=True)
             with self._bounded():
@@ -64,11 +67,14 @@ class Conductor:
         with self._bounded():
             rest.gather(self._jobs, self.evidence)
             rest.stop_daemon()
+            if self._host:
+                rest.leave_host(self._host, self.evidence)
         self._look_around(has_daemon=False)
         self.evidence.harmed = self._bystanders.harmed()
 
     def _look_around(self, has_daemon: bool) -> None:
-        self.evidence.strays += rest.collect_strays(set(self._bystanders.roles), has_daemon, self._patience)
+        expected = rest.idle_roles(bool(self._host)) if has_daemon else []
+        self.evidence.strays += rest.collect_strays(set(self._bystanders.roles), expected, self._patience)
 
     @contextlib.contextmanager
     def _bounded(self) -> Iterator[None]:
@@ -158,14 +164,19 @@ class Conductor:
         self._progress_at = time.monotonic()
 
 
-def _make_queues() -> None:
+def _prepare(has_host: bool) -> None:
     with Client() as client:
+        if has_host:
+            client.add_host(HOST)
         for name, slots in QUEUES.items():
             client.group(name, parallel=slots)
+            if has_host:
+                client.group(name, parallel=slots, on=HOST)
 
 
-def main(tasks: int, faults: int, seed: int, patience: int) -> int:
-    began, conductor = time.monotonic(), Conductor(seed, patience)
+def main(tasks: int, faults: int, far: int, seed: int, patience: int) -> int:
+    logging.getLogger("sup").setLevel(logging.ERROR)  # Each waiter would say that the host is away.
+    began, conductor = time.monotonic(), Conductor(far, seed, patience)
     try:
         conductor.run(tasks, faults)
     except Hang as hang:

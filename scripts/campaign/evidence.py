@@ -48,3 +48,4 @@ class Evidence:
     harmed: list[str] = field(default_factory=list)
     footprints: list[Footprint] = field(default_factory=list)
     supervisor_log: str = ""
+    far_rows: dict[str, Task] | None = None  # the host's own table, by id

@@ -12,13 +12,12 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from campaign import ledger, sandbox
+from campaign import host, ledger, sandbox
 from campaign.bystanders import Bystanders
+from campaign.host import Host, Steps, is_far
 from campaign.jobs import Job
 from campaign.ledger import FAULTS, note
 from campaign.processes import Process, everyone, find, named
-
-Steps = Iterator[float]
 
 _WEIGHTS = {
     "kill supervisor": 12,
@@ -41,15 +40,16 @@ _WEIGHTS = {
 _NEW_SUPERVISOR = ("kill supervisor", "daemon stop", "upgrade")
 
 
-def schedule(chance: random.Random, count: int, spare_supervisor: bool) -> list[str]:
+def schedule(chance: random.Random, count: int, spare_supervisor: bool, has_host: bool) -> list[str]:
     """Every kind comes once before any comes twice."""
-    kinds = [kind for kind in _WEIGHTS if not (spare_supervisor and kind.startswith(_NEW_SUPERVISOR))]
+    weights = _WEIGHTS | (host.WEIGHTS if has_host else {})
+    kinds = [kind for kind in weights if not (spare_supervisor and kind.startswith(_NEW_SUPERVISOR))]
     first = [] if spare_supervisor else chance.sample(kinds, len(kinds))
-    return (first + chance.choices(kinds, [_WEIGHTS[kind] for kind in kinds], k=count))[:count]
+    return (first + chance.choices(kinds, [weights[kind] for kind in kinds], k=count))[:count]
 
 
 class Faults:
-    def __init__(self, seed: int, clients: dict[int, Job], bystanders: Bystanders) -> None:
+    def __init__(self, seed: int, clients: dict[int, Job], bystanders: Bystanders, far: Host | None) -> None:
         self._chance = random.Random(f"victims {seed}")
         self._clients = clients
         self._bystanders = bystanders
@@ -63,6 +63,7 @@ class Faults:
             "reinstall": partial(self._reinstall, upgrade=False),
             "upgrade": partial(self._reinstall, upgrade=True),
             "fill disk": self._fill_disk,
+            **(far.faults if far else {}),
         }
 
     def begin(self, kind: str) -> Steps:
@@ -85,6 +86,7 @@ class Faults:
         else:
             # With one thread, it is a worker's child on its way to becoming the task.
             found = [process for process in named("sup-worker") if process.threads > 1]
+        found = [process for process in found if not is_far(process)]
         return self._chance.choice(found) if found else None
 
     def _a_while(self) -> float:
@@ -136,7 +138,8 @@ class Faults:
 
     def _reuse_pids(self) -> Steps:
         """A task and its worker die while the supervisor is stopped, and strangers get their pids."""
-        supervisors, processes = named("sup-supervisor"), {process.pid: process for process in everyone()}
+        processes = {process.pid: process for process in everyone() if not is_far(process)}
+        supervisors = [process for process in processes.values() if process.name == "sup-supervisor"]
         pairs = [
             (job, main, worker)
             for job, main in self._running()

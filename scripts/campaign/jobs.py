@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator
 from typing import NamedTuple
 
+HOST = "box"
 QUEUES = {"narrow": 1, "wide": 3}
 OUTPUT_CAP = 32 * 1024
 TIME_LIMIT = 0.3
@@ -50,6 +51,7 @@ class Job(NamedTuple):
     queue: str | None = None
     after: str | None = None
     has_check: bool = False
+    host: str | None = None
 
     @property
     def needs_its_client(self) -> bool:
@@ -75,8 +77,9 @@ class Job(NamedTuple):
         return [self, *(self._replace(key=f"{self.key}.{number}") for number in range(count))]
 
 
-def jobs(seed: int) -> Iterator[Job]:
+def jobs(seed: int, far_percent: int) -> Iterator[Job]:
     chance = random.Random(f"jobs {seed}")
+    places = random.Random(f"places {seed}")
     weights = [weight for weight, _ in _KINDS.values()]
     counters: list[str] = []
     for number in itertools.count():
@@ -101,4 +104,6 @@ def jobs(seed: int) -> Iterator[Job]:
             job = job._replace(queue=job.key, pause=job.pause / 10)
         elif kind == "count":
             counters.append(job.key)
+        if job.kind != "agent" and places.uniform(0, 100) < far_percent:
+            job = job._replace(host=HOST)
         yield job

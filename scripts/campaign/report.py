@@ -24,6 +24,7 @@ def show(
     rows = [row for case in cases for row in case.rows]
     print(f"seed {seed}, {seconds:.0f} s")
     _tally("tasks", Counter(_kind_of(case) for case in cases if case.rows))
+    _tally("far tasks", Counter(_kind_of(case) for case in cases if case.rows and case.job.host))
     _tally("faults", injected)
     _tally("endings", Counter(str(row.reason) for row in rows))
     _tally(
@@ -33,6 +34,7 @@ def show(
     workers = [note.text for case in cases for note in case.noted("worker") if note.words[0] != "1"]
     print(f"runs on a reused worker: {len(workers) - len(set(workers))}")
     print(f"restarts on request: {sum(len(case.noted('restarted')) for case in cases)}")
+    print(f"kills stored for the host: {sum(len(case.noted('stored')) for case in cases)}")
     kept = sum(case.output.size for case in cases if case.output)
     print(f"output: {kept} bytes kept, {sum(row.dropped_bytes for row in rows)} dropped")
     print(f"processes that outlived their task: {len(evidence.strays)}")

@@ -10,10 +10,11 @@ from pathlib import Path
 from campaign import ledger, sandbox
 from campaign.clients import output_of
 from campaign.evidence import Case, Evidence, Footprint, Stray
+from campaign.host import LINK_ROLES, Host, await_link, is_far, link_role
 from campaign.jobs import Job
 from campaign.ledger import FAULTS, note
 from campaign.printout import printout
-from campaign.processes import Process, everyone, named
+from campaign.processes import Process, everyone
 from sup.supervisor import Client, SupError, Task
 
 _SUPS_OWN = ("sup-supervisor", "sup-forks", "sup-worker")
@@ -25,9 +26,11 @@ _LULL = 1.1
 def end_work(jobs: dict[str, Job], patience: float) -> None:
     """Waits for the tasks that end by themselves, and kills those whose client did not live to."""
     with Client() as client:
+        await_link(client)
         for task in client.tasks(live=True):
             key = _key_of(task)
-            if key in jobs and jobs[key].needs_its_client:
+            # A second kill would hide the loss of one that was stored.
+            if key in jobs and jobs[key].needs_its_client and not ledger.read(key, "stored"):
                 note(key, "kill", "in-time")
                 client.kill(task)
         try:
@@ -38,9 +41,10 @@ def end_work(jobs: dict[str, Job], patience: float) -> None:
                 note(_key_of(task), "stuck", task.status, task.detail, error.code)
         client.kill_all()
         # Use up the spare workers of the rush, so that every rest has one.
-        while _spares_when_calm() > 1:
-            time.sleep(_LULL)
-            client.wait(client.run(["true"], description=_WARM_UP))
+        for place in (None, *(host["name"] for host in client.hosts())):
+            while _spares_when_calm(far=bool(place)) > 1:
+                time.sleep(_LULL)
+                client.wait(client.run(["true"], description=_WARM_UP, on=place))
 
 
 def _key_of(task: Task) -> str:
@@ -48,12 +52,16 @@ def _key_of(task: Task) -> str:
     return task.name or task.description or ""
 
 
-def _spares_when_calm() -> int:
+def _sups_own(far: bool) -> list[Process]:
+    return [process for process in everyone() if process.name in _SUPS_OWN and is_far(process) == far]
+
+
+def _spares_when_calm(far: bool = False) -> int:
     """Waits until there is a spare worker, and no thread of sup's has anything to do."""
     calm_looks = 0
     while calm_looks < 3:
         time.sleep(0.02)
-        own = [process for process in everyone() if process.name in _SUPS_OWN]
+        own = _sups_own(far)
         spares = sum(process.name == "sup-worker" and not process.task() for process in own)
         calm_looks = calm_looks + 1 if spares and all(process.is_asleep for process in own) else 0
     return spares
@@ -64,23 +72,39 @@ def stop_daemon() -> None:
         client.stop_daemon()
 
 
-def collect_strays(bystanders: set[Process], has_daemon: bool, patience: float) -> list[Stray]:
+def leave_host(host: Host, evidence: Evidence) -> None:
+    """Reads the host's own table and log, and stops its supervisor."""
+    evidence.far_rows = {row.id: row for row in host.rows()}
+    host.stop_daemon()
+    evidence.supervisor_log += host.log()
+
+
+def idle_roles(has_host: bool) -> list[str]:
+    """One process of each of these is there at a rest."""
+    return [*_SUPS_OWN, *([*(f"far {name}" for name in _SUPS_OWN), *LINK_ROLES] if has_host else [])]
+
+
+def _role_of(process: Process) -> str | None:
+    if process.name in _SUPS_OWN:
+        return "far " * is_far(process) + process.name
+    return link_role(process)
+
+
+def collect_strays(bystanders: set[Process], roles: list[str], patience: float) -> list[Stray]:
     """Whatever should not be there. It is killed, so that it is reported once."""
     expected = {1, os.getpid(), *(process.pid for process in bystanders if process.is_alive)}
 
     def extra() -> list[Process]:
         found = [process for process in everyone() if process.pid not in expected]
-        for name in _SUPS_OWN * has_daemon:
-            if idle := [process for process in found if process.name == name and not process.task()]:
+        for role in roles:
+            if idle := [process for process in found if _role_of(process) == role and not process.task()]:
                 found.remove(idle[0])
         return found
 
     # Only sup's own processes may take a moment to go: a task's are gone when its kill returns.
-    strays = [process for process in extra() if process.name not in _SUPS_OWN]
+    strays = [process for process in extra() if not _role_of(process) and process.is_alive]
     deadline = time.monotonic() + patience
-    while (
-        late := [process for process in extra() if process.name in _SUPS_OWN]
-    ) and time.monotonic() < deadline:
+    while (late := [process for process in extra() if _role_of(process)]) and time.monotonic() < deadline:
         time.sleep(0.05)
     strays += late
     found = [
@@ -93,7 +117,7 @@ def collect_strays(bystanders: set[Process], has_daemon: bool, patience: float) 
 
 def footprint() -> Footprint:
     _spares_when_calm()
-    daemons = named("sup-supervisor") + named("sup-forks")
+    daemons = [process for name in _SUPS_OWN[:2] for process in _sups_own(far=False) if process.name == name]
     memory = int(daemons[0].status("RssAnon").split()[0]) * 1024
     return Footprint(daemons[0].pid, sum(len(process.descriptors()) for process in daemons), memory)
 

@@ -19,10 +19,12 @@ from pathlib import Path
 
 FOLDERS = ("protocol", "worker", "supervisor")
 HOME = "home"
+HOSTS = "hosts"
 PYTHON = "venv/bin/python"
 SUP = [PYTHON, "-P", "-c", "from sup.supervisor.cli.main import main; main()"]
 _SITE = Path(sysconfig.get_path("purelib", "venv", {"base": "venv"}))
 _PRISTINE = Path("pristine")
+_STAND_IN = ("far_hosts.py", "harness.py", "stand_in_ssh.py")
 _ROOMY = "size=50%"
 _MS_REMOUNT, _MNT_DETACH = 32, 2
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -66,6 +68,8 @@ def _install(source: Path) -> None:
     for folder in FOLDERS:
         shutil.copytree(source / folder, _PRISTINE / folder, ignore=shutil.ignore_patterns("ui"))
     shutil.copytree(Path(__file__).parent, "campaign")
+    for name in _STAND_IN:
+        shutil.copy(Path(__file__).parents[2] / "tests" / "support" / name, name)
     for directory in (_PRISTINE, "campaign"):
         compileall.compile_dir(directory, quiet=1)
     for folder in FOLDERS:

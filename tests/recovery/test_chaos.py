@@ -39,10 +39,10 @@ def campaign(*arguments):
 
 
 def test_a_short_campaign_has_every_fault_and_no_violation():
-    done = campaign("--tasks", 120, "--faults", 24)
+    done = campaign("--tasks", 120, "--faults", 32)
     assert done.returncode == 0 and "\nviolations: 0\n" in done.stdout, done.stdout
     assert int(re.search(r"^tasks: (\d+)", done.stdout, re.M)[1]) >= 120
-    for what in ("runs on a reused worker", "restarts on request"):
+    for what in ("runs on a reused worker", "restarts on request", "far tasks"):
         assert re.search(f"^{what}: [1-9]", done.stdout, re.M), done.stdout
     for fault in (
         "kill supervisor",
@@ -51,8 +51,11 @@ def test_a_short_campaign_has_every_fault_and_no_violation():
         "kill client",
         "upgrade",
         "fill disk",
+        "cut link",
+        "kill relay",
+        "reboot host",
     ):
-        assert re.search(rf"^faults: 24 .*{fault} \d", done.stdout, re.M)
+        assert re.search(rf"^faults: 32 .*{fault} \d", done.stdout, re.M)
 
 
 def test_a_sup_that_breaks_each_promise_is_caught_at_each(tmp_path):
@@ -60,7 +63,7 @@ def test_a_sup_that_breaks_each_promise_is_caught_at_each(tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     with open(tmp_path / "supervisor/daemon/handlers/__init__.py", "a") as handlers:
         handlers.write((SUPPORT / "planted_faults.py").read_text())
-    done = campaign("--tasks", 40, "--faults", 0, "--patience", 8, "--source", tmp_path)
+    done = campaign("--tasks", 40, "--faults", 0, "--far", 0, "--patience", 8, "--source", tmp_path)
     assert done.returncode == 1
     for finding in (
         "row: job3 .* task_999 was printed",
@@ -84,7 +87,8 @@ def test_without_namespaces_it_says_so_and_runs_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flag", "value"), [("--tasks", "-1"), ("--patience", "9" * 11), ("--keep", f"{__file__}/below")]
+    ("flag", "value"),
+    [("--tasks", "-1"), ("--far", "91"), ("--patience", "9" * 11), ("--keep", f"{__file__}/below")],
 )
 def test_a_bad_value_is_refused_before_the_run(flag, value):
     done = chaos(flag, value)
@@ -237,6 +241,21 @@ def test_a_batch_is_stored_whole_and_keeps_to_its_slots():
     partial = batch(2)
     partial[-1].rows = []
     assert found(*partial) == {"row"}
+
+
+def test_a_far_task_must_match_its_host_and_be_whole_when_it_ends():
+    def far(client="", **row):
+        return case(client, job=Job("job", "count", host="box"), host="box", pid=None, **row)
+
+    [theirs], [other] = case().rows, case(**LOST).rows
+    whole = " ".join(map(str, far().output[:3]))
+    assert found(far(f"copied {whole}"), far_rows={"task_1": theirs}) == set()
+    assert found(far(), far_rows={"task_1": other}) == found(far(), far_rows={}) == {"mirror"}
+    assert found(far("copied 64 0 1")) == {"output"}
+    assert found(far(output=HOLED, dropped_bytes=32), faults=DISK_FULL) == {"output"}
+    for client, kind in (("stored", "waiter"), ("calling pause; error unavailable away", "error")):
+        assert found(far(client)) == {kind}
+        assert found(far(client), faults="away 5") == set()
 
 
 def test_the_footprint_may_grow_by_the_slack_and_by_no_descriptor():

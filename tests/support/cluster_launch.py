@@ -108,14 +108,20 @@ def other_python():
     return others[-1].path
 
 
-def main():
+def entrance():
+    """Gives the words that, put before a command, run it in the namespaces."""
     os.environ["PATH"] += ":/usr/sbin:/sbin"
+    if missing := [program for program in PROGRAMS if not shutil.which(program)]:
+        raise Unavailable(f"this machine lacks {', '.join(missing)}")
+    run("make namespaces with a network", *UNSHARE, "sh", "-c", TRY_NETWORK)
+    inside = [*UNSHARE, "sh", "-c", LAY_OVER, str(unpacked_packages())]
+    run("run sshd in a namespace", *inside, "sh", "-c", "/usr/sbin/sshd -? 2>&1 | grep usage")
+    return inside
+
+
+def main():
     try:
-        if missing := [program for program in PROGRAMS if not shutil.which(program)]:
-            raise Unavailable(f"this machine lacks {', '.join(missing)}")
-        run("make namespaces with a network", *UNSHARE, "sh", "-c", TRY_NETWORK)
-        inside = [*UNSHARE, "sh", "-c", LAY_OVER, str(unpacked_packages())]
-        run("run sshd in a namespace", *inside, "sh", "-c", "/usr/sbin/sshd -? 2>&1 | grep usage")
+        inside = entrance()
         os.environ |= {"SUP_TEST_CLUSTER": "1", "SUP_TEST_OTHER_PYTHON": other_python()}
     except Unavailable as cause:
         print(f"The cluster tests were not run: {cause}", file=sys.stderr)

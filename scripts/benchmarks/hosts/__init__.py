@@ -1,0 +1,1 @@
+"""The parts of the group `hosts` that run inside the namespaces of the cluster tests."""

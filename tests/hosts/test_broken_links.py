@@ -6,8 +6,9 @@ import sys
 import time
 
 from agents import refusal
-from far_hosts import come_back, go_away, state_of
+from far_hosts import come_back, go_away, state_of, write_program
 from harness import DEADLINE, Terminal, finished, until
+from repositories import shell
 
 from sup.protocol import requests
 
@@ -81,6 +82,17 @@ def test_a_killed_run_that_was_sent_but_not_answered_never_starts_late(sup, box)
     assert sup.client.wait("sent", DEADLINE).status == "killed"
     starter.wait(DEADLINE)
     assert not any(process.info["cmdline"] == ["sleep", "600"] for process in box.processes())
+
+    # Nor does one whose worktree the host is still making.
+    shell("git init -q; git -c user.name=a -c user.email=a@b commit -qm first --allow-empty", box.home)
+    write_program(box.home / ".git/hooks/post-checkout", f"cd; touch making; {WAIT_FOR_GO}")
+    starter = sup.spawn("run", "--on", "box", "--name", "slow", "--worktree", "slow", "touch ~/ran")
+    until((box.home / "making").exists)
+    assert sup.client.kill("slow").status == "killed"
+    (box.home / "go").touch()
+    finished(sup, "true", on="box")
+    starter.wait(DEADLINE)
+    assert sup.client.get("slow").status == "killed" and not (box.home / "ran").exists()
 
 
 def test_only_the_host_says_lost_and_a_wiped_home_runs_nothing_again(sup, box):
@@ -180,6 +192,7 @@ def test_a_host_that_sends_nonsense_reaches_nothing_but_its_own_rows(sup, box):
     for lie in (
         "send(dict(type='log_data', number=2, segment='../../tasks.db', offset=0), b'x')",
         update(status="splendid"),
+        r"send(dict(type='found', number=9, token='x', parent=None, spec=dict(command=[], cwd='', group='\ud800')))",
         "sys.stdout.buffer.write(b'\\xff' * 64); sys.stdout.flush()",
     ):
         script = LIAR.format(python=sys.executable, near=1, lie=f"{harmless}; {lie}")

@@ -89,6 +89,8 @@ class Mirror:
             return
         if len(table.active) > _MOST_ACTIVE_ROWS or found.number <= 0:
             raise ValueError("it has too many tasks")
+        if not (found.spec.group or "").isprintable():
+            raise ValueError("a group's name is no text")
         parent, cap = self.row(found.parent), found.spec.output_cap
         most = max(parent.spec.output_cap if parent else 0, DEFAULT_OUTPUT_CAP)
         spec = replace(

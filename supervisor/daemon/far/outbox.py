@@ -34,6 +34,7 @@ class Outbox:
         self._link = 0
         self._unsent: dict[Row, None] = {}
         self._kills: dict[Row, None] = {}
+        self._late_kills: dict[Row, None] = {}
         self._handing: Exchange | None = None
         self._pause = Timer(loop, lambda: None)
 
@@ -42,6 +43,8 @@ class Outbox:
         if row.far and row.is_active and self._host.mirror.holds(row):
             if not row.far.record:
                 self._unsent[row] = None
+                if row.state.stop and self._handing:
+                    self._late_kills[row] = None
             elif row.state.stop:
                 self._kills[row] = None
 
@@ -63,6 +66,8 @@ class Outbox:
             return
         if self._kills:
             self._send_kills()
+        if self._late_kills:
+            self._overtake_jobs()
         if self._unsent and not self._handing:
             self._send_jobs()
 
@@ -87,6 +92,16 @@ class Outbox:
 
         if rows:
             self._handing = self._host.send(new_id(), requests.HandOver(jobs, {}), [], done)
+
+    def _overtake_jobs(self) -> None:
+        """Bars killed tasks that are on their way, since the host may take minutes to make their worktrees."""
+        rows, self._late_kills = self._late_kills, {}
+        for row in rows:
+            if row.is_active and row.far and not row.far.record and row.far.number < FIRST_OWN_NUMBER:
+                # What it comes after may not be there yet. If this fails, it is sent again in its turn.
+                job = self._job(row)
+                job.spec = replace(job.spec, after=[])
+                self._host.send(new_id(), requests.HandOver([job], {}), [])
 
     def _job(self, row: Row) -> requests.HandedJob:
         earlier = (self._table.get(task_number(id)) for id in row.spec.after)

@@ -16,6 +16,7 @@ _NOT_MIRRORED = ("created", "seen", "removed", "group", "group_removed", "gap")
 _OF_THE_MOMENT = ("status", "activity", "reason", "detail", "exit_code", "signal", "attempt")
 _LONGEST_TEXT = 5000
 _MOST_ATTEMPTS = 10**9
+_TIME = re.compile(r"[0-9-]{10}T[0-9:]{8}\.[0-9]{6}Z")
 
 
 def checked_record(task: Task) -> Task:
@@ -25,8 +26,11 @@ def checked_record(task: Task) -> Task:
         if word is not None:
             kind(word)
     for moment in (task.created_at, task.started_at, task.ended_at):
-        if moment is not None and not 1970 <= datetime.fromisoformat(moment).year < 9000:
-            raise ValueError("a time is out of range")
+        # The table stores and sorts these as text.
+        if moment is not None and not (
+            _TIME.fullmatch(moment) and 1970 <= datetime.fromisoformat(moment).year < 9000
+        ):
+            raise ValueError("a time is malformed or out of range")
     try:
         is_sound = 0 <= exit_status(task) < 256
     except KeyError:

@@ -38,6 +38,7 @@ def host(context: typer.Context, json: JsonOption = False) -> None:
 def _cells(entry: HostStatus) -> list[str]:
     since, state = entry["unreachable_since"], entry["state"].replace("_", " ")
     remedy = f"run `sup host login {entry['name']}`" if state == "needs login" else None
+    remedy = None if "`sup host login" in (entry["detail"] or "") else remedy
     heard = since and f"last heard {age_of(since)} ago"
     notes = "; ".join(filter(None, [heard, entry["detail"], remedy]))
     return [entry["name"], entry["destination"], state, str(entry["live_tasks"]), notes]

@@ -73,6 +73,8 @@ def clean(
 def _finish(removal: Removal, removed: str = "Removed", kept: str = "Kept") -> None:
     for path, reason in removal.worktrees.items():
         say(f"{kept} the worktree {path}: {reason}." if reason else f"{removed} the worktree {path}.")
-    if any("--discard" in (reason or "") for reason in removal.worktrees.values()):
+    if paths := [path for path, reason in removal.worktrees.items() if "--discard" in (reason or "")]:
         say("To give one up, run `sup rm --discard NAME` with the name of the worktree or of its task.")
+        if not all(path.startswith("/") for path in paths):
+            say("For one on another host, write HOST:NAME.")
     fail_on(removal.errors)

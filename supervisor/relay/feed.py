@@ -99,6 +99,7 @@ class Feed:
             self._refresh(self._call(requests.DescribeHome()).numbers)
         if kinds:
             self._send_groups()
+        self._introduce(batch.tasks)
         for news in batch.tasks:
             self._take(news, by_task[_number_of(news.task.id)])
         self._seq = batch.seq
@@ -106,8 +107,18 @@ class Feed:
 
     def _refresh(self, numbers: list[int]) -> None:
         for start in range(0, len(numbers), _PAGE):
-            for news in self._call(requests.ReadNews(None, numbers[start : start + _PAGE])).tasks:
+            page = self._call(requests.ReadNews(None, numbers[start : start + _PAGE])).tasks
+            self._introduce(page)
+            for news in page:
                 self._take(news, [])
+
+    def _introduce(self, tasks: list[TaskNews]) -> None:
+        """Comes before the updates of all these tasks, since one may name another, as a task does its setup."""
+        for news in tasks:
+            if news.spec and (number := _number_of(news.task.id)) not in self.handed_over:
+                self._outlet.send(
+                    far.Found(number, news.token, news.spec, task_number(news.task.parent or ""))
+                )
 
     def _send_groups(self) -> None:
         groups = self._client.groups()
@@ -122,8 +133,6 @@ class Feed:
 
     def _take(self, news: TaskNews, events: list[Json]) -> None:
         number = _number_of(news.task.id)
-        if news.spec and number not in self.handed_over:
-            self._outlet.send(far.Found(number, news.token, news.spec, task_number(news.task.parent or "")))
         news = replace(news, spec=None)
         if not (followed := self._followed.get(number)):
             is_new = any(event["type"] == "started" and event["attempt"] == 1 for event in events)
@@ -137,8 +146,9 @@ class Feed:
             self._outlet.send(far.Update(news, followed.events))
             followed.events = []
         else:
-            if events and followed.first_unsent is None:
-                followed.first_unsent = events[0]["seq"]
+            if followed.first_unsent is None:
+                # A refresh has no events, but the next link must repeat it too if this one breaks first.
+                followed.first_unsent = events[0]["seq"] if events else self._seq + 1
             if not followed.is_held:
                 followed.is_held = True
                 self._outlet.start(self._send_behind_log, number, followed)

@@ -201,6 +201,13 @@ def test_a_host_that_sends_nonsense_reaches_nothing_but_its_own_rows(sup, box):
         until(lambda: "nonsense" in (sup.client.hosts()[0]["detail"] or ""))
         assert [task.status for task in sup.client.tasks()] == ["running", "running"]
         assert sup.client.output(near).stdout == "mine\n"
+    # The link breaks between the introduction of an older task and its record, which must not start it anew.
+    spec = {"command": ["touch", "again"], "cwd": "~"}
+    found = f"send(dict(type='found', number=77, token='x', parent=None, spec={spec}))"
+    box.replace_program(LIAR.format(python=sys.executable, near=1, lie=found), when="sup.supervisor.relay")
+    sup.client.stop_daemon()
+    until(lambda: len(sup.client.tasks()) == 3)
     box.replace_program(None)
     come_back(sup, box)
-    assert sup.client.kill(own).status == "killed"
+    finished(sup, "true", on="box")
+    assert sup.client.kill(own).status == "killed" and not (box.home / "again").exists()

@@ -74,7 +74,7 @@ def test_each_command_works_by_the_local_id(sup, box):
     assert client.resume(task).status == "running"
     assert client.set(task, name="echo").name == client.get("echo").name == "echo"
     assert refusal(client.run, "true", name="echo").code == "name_taken"
-    assert client.processes(task)[task.id]
+    until(lambda: client.processes(task).get(task.id))
     client.restart(task)
     until(lambda: client.output(task).stdout.count("up\n") == 2)
     assert (client.get(task).attempt, client.output(task, attempt=2).stdout) == (2, "up\n")
@@ -175,11 +175,19 @@ def test_a_far_agent_asks_is_answered_and_its_work_is_merged(sup, box, agents, c
     shell("git config pager.diff 'echo far pager'", project)
     (sup.work / ".gitconfig").write_text("[pager]\ndiff = false\n")
     assert "+new" in Terminal(sup, "diff", task.id).finish()
-    shown = sup.cli("show", task.id).stdout
-    assert "?? file" in shown and "main~0 is not a local branch" in shown
+    # A busy machine may not answer in time, and the changes are then left out.
+    until(lambda: sup.client.worktree_changes(task) == ["?? file"])
+    assert "main~0 is not a local branch" in sup.cli("show", task.id).stdout
     sup.cli("merge", task.id)
     assert (project / "file").read_text() == "new\n"
     assert not sup.client.get(task).live
+
+    shell("git config sup.worktreeSetup true", project)
+    left = finished(sup, "touch work", on="box", cwd="~/project", worktree="left")
+    assert "task_1000000" not in str(list(sup.client.events(0, follow=False)))
+    assert "HOST:NAME" in sup.cli("rm", left).stdout
+    assert "keeps no worktree" in refusal(sup.client.remove, f"box:{task.id}", discard=True).message
+    assert "Removed the worktree box:" in sup.cli("rm", "--discard", "box:left").stdout
 
 
 def test_an_agent_cannot_start_tasks_on_a_host(sup, box, agents):

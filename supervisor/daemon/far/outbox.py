@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from sup.protocol import codec, requests
 from sup.protocol.errors import Code, Fault
-from sup.protocol.hosts import FIRST_OWN_NUMBER
 from sup.protocol.lifecycle import Reason
 from sup.protocol.reports import Ending
 from sup.protocol.task import task_id, task_number
@@ -22,6 +21,11 @@ from sup.worker.system.loop import Loop, Timer
 _MOST_JOBS = 200
 _MOST_BYTES = 4 * 1024 * 1024
 _PAUSE_AFTER_FAULT = 2.0
+
+
+def _is_owed(row: Row) -> bool:
+    """Leaves out a row that was made for a task which the host has under another number. That would run again."""
+    return row.is_active and row.far is not None and not row.far.record and row.far.number == row.number
 
 
 class Outbox:
@@ -77,7 +81,7 @@ class Outbox:
             if size > _MOST_BYTES:
                 break
             del self._unsent[row]
-            if row.is_active and row.far and not row.far.record and row.far.number < FIRST_OWN_NUMBER:
+            if _is_owed(row):
                 rows.append(row)
                 jobs.append(self._job(row))
                 size += len(codec.encode(jobs[-1]))
@@ -97,7 +101,7 @@ class Outbox:
         """Bars killed tasks that are on their way, since the host may take minutes to make their worktrees."""
         rows, self._late_kills = self._late_kills, {}
         for row in rows:
-            if row.is_active and row.far and not row.far.record and row.far.number < FIRST_OWN_NUMBER:
+            if _is_owed(row):
                 # What it comes after may not be there yet. If this fails, it is sent again in its turn.
                 job = self._job(row)
                 job.spec = replace(job.spec, after=[])

@@ -7,6 +7,7 @@ from sup.protocol import replies, requests
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import timestamp
+from sup.protocol.text import shortened
 from sup.protocol.units import counted, parse_duration
 from sup.supervisor.daemon.auxiliaries import auxiliaries_of
 from sup.supervisor.daemon.handlers.agents import until_auxiliaries_stop
@@ -68,6 +69,17 @@ class _Removal:
                     if row.id not in kept and self._call.table.exists(row) and not row.is_active:
                         self._delete_here(row)
         return unreached
+
+    def discard_far_worktree(self, host: str, name: str, step: str) -> Waiting[None]:
+        """Gives up a worktree that a removed task left on a host. The colon keeps the name from meaning a task."""
+        self._call.forbid_agents("give up a worktree on another host")
+        request = requests.Remove([f":{name}"], discard=True)
+        reply = yield from ask(self._call, self._call.parts.hosts.named(host), request, step=step)
+        self._take_far_reply(host, reply)
+        if any(fault.code == Code.NOT_FOUND for fault in reply.errors):
+            raise SupError(
+                Code.NOT_FOUND, f"{host} keeps no worktree {shortened(name, 60)!r}; `sup clean` lists them"
+            )
 
     def look_at_far_worktrees(self) -> Waiting[None]:
         for host in [host for host in self._call.parts.hosts.by_name.values() if host.is_connected]:
@@ -133,7 +145,10 @@ def remove(call: Call, request: requests.Remove) -> Waiting[replies.Removed]:
     removal = _Removal(call)
     for count, (reference, row) in enumerate(zip(request.ids, rows, strict=True), 1):
         try:
-            if row is None:
+            host, colon, name = reference.partition(":")
+            if row is None and request.discard and colon and host in call.parts.hosts.by_name:
+                yield from removal.discard_far_worktree(host, name, step=f"-w{count}")
+            elif row is None:
                 kept = _kept_worktree(call, reference) if request.discard else []
                 removal.worktrees.update(kept)
                 if not (kept or is_repeat):
@@ -153,6 +168,7 @@ def remove(call: Call, request: requests.Remove) -> Waiting[replies.Removed]:
 
 
 def _kept_worktree(call: Call, reference: str) -> list[str]:
+    reference = reference.removeprefix(":") if call.is_relay else reference
     paths = [] if call.agent else call.table.worktrees.meant_by(reference)
     if len(paths) > 1:
         raise SupError(

@@ -22,6 +22,8 @@ _TICK = 0.1
 _LEAST_CPU_TIME = 0.02
 _PIPE_SIZE = 1 << 20
 _MOST_COMPLAINT = 1 << 16
+# The command names its own process group to the guard, since the caller could be killed before it did so.
+_NAMED_TO_GUARD = ("/bin/sh", "-c", 'echo $$ >&0 && exec "$@" </dev/null', "sh")
 
 
 class Outcome(NamedTuple):
@@ -46,19 +48,17 @@ def run_watched(
 ) -> Outcome:
     """Runs the command, and stops it with its hooks if it is stuck or the caller is interrupted."""
     with (
+        _tied_to_caller() if dies_with_caller else contextlib.nullcontext(subprocess.DEVNULL) as stdin,
         subprocess.Popen(
-            command,
+            [*_NAMED_TO_GUARD, *command] if dies_with_caller else command,
             env=environment,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,  # A hook that asks on the terminal then fails, where it would wait.
         ) as process,
-        contextlib.ExitStack() as held,
     ):
         try:
-            if dies_with_caller:
-                held.enter_context(_tied_to_caller(process.pid))
             return _collect(process, _Watchdog(process.pid, title))
         except BaseException:
             _stop(process)
@@ -159,17 +159,21 @@ def _is_running(pid: int) -> bool:
 
 
 @contextlib.contextmanager
-def _tied_to_caller(process_group: int) -> Iterator[None]:
-    """Has a shell end the process group if this process dies, which the shell sees as the end of its input."""
+def _tied_to_caller() -> Iterator[int]:
+    """Gives a pipe to a guard, which ends the process group that is named on it if this process dies.
+
+    The guard is a shell, and sees that death as the end of its input.
+    """
     with subprocess.Popen(
-        ["/bin/sh", "-c", 'read -r _; kill -s TERM -- "-$0"', str(process_group)],
+        ["/bin/sh", "-c", 'read -r group || exit; read -r _; kill -s TERM -- "-$group"'],
         cwd="/",
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     ) as guard:
+        assert guard.stdin
         try:
-            yield
+            yield guard.stdin.fileno()
         finally:
             guard.kill()

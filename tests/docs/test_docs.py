@@ -78,7 +78,8 @@ def test_the_readme_installs_a_whole_wheel_that_runs_outside_the_checkout(sup, t
 def test_the_readme_shell_examples_run(sup):
     _, test, *examples = blocks("README.md", "sh")
     assert os.access(ROOT / test.strip(), os.X_OK)
-    printed = run_example(sup, "bash", "-e", "-o", "pipefail", "-c", "".join(examples))
+    # The deadline is that of one command, and these are dozens.
+    printed = run_example(sup, "bash", "-e", "-o", "pipefail", "-c", "".join(examples), timeout=4 * DEADLINE)
     assert "\n1000\n" in printed
     assert "\napple\npear\n" in printed
     assert sup.client.get("clock").status == "killed"

@@ -41,7 +41,7 @@ def test_tasks_wait_for_one_setup_and_do_not_start_if_it_fails(sup, repository):
 def test_a_worktree_that_an_earlier_attempt_had_is_said_to_be_gone(sup, repository):
     task = sup.client.wait(sup.client.run("true", worktree="w"), DEADLINE)
     shell(f"git worktree remove {task.worktree_path}")
-    assert "no such directory" in refusal(sup.client.restart, task).message
+    assert "was merged or removed" in refusal(sup.client.restart, task).message
     assert "is gone" in refusal(sup.client.diff, task).message
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -11,24 +12,50 @@ pytest.register_assert_rewrite("harness")
 
 from agents import Agents  # noqa: E402
 from harness import Sup  # noqa: E402
+from warm import Interpreters  # noqa: E402
+
+from sup.protocol import launch  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+UNSET = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR", "COLUMNS", "LINES")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cold: each supervisor and each command gets a new interpreter")
+
+
+def pytest_collection_finish():
+    # Each full collection would otherwise walk every imported module, and a window sets off many.
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session")
+def interpreters():
+    interpreters = Interpreters({name: value for name, value in os.environ.items() if name not in UNSET})
+    yield interpreters
+    interpreters.close()
+
 
 @pytest.fixture
-def sup(monkeypatch):
+def sup(request, monkeypatch, interpreters):
     # Not tmp_path, whose length would push most sockets out of their home.
     root = Path(tempfile.mkdtemp(prefix="sup-test-")).resolve()
     (root / "work").mkdir()
     monkeypatch.chdir(root / "work")
     for name in {name for name in os.environ if name.startswith(("SUP_", "OPENAI_"))} - {"SUP_PORTABLE"}:
         monkeypatch.delenv(name)
-    for name in ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR", "COLUMNS", "LINES"):
+    for name in UNSET:
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("SUP_CONFIG", str(root / "config.toml"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    harness = Sup(root / "home", root / "work", root / "config.toml")
+    if request.node.get_closest_marker("cold") or os.environ.get("SUP_TEST_COLD") or sys.platform != "linux":
+        interpreters = None
+    else:
+        monkeypatch.setattr(launch, "supervisor_command", interpreters.supervisor_command)
+    harness = Sup(root / "home", root / "work", root / "config.toml", interpreters)
     yield harness
     try:
         harness.close()
@@ -45,4 +72,6 @@ def either_sup(request, sup, monkeypatch):
 
 @pytest.fixture
 def agents(sup):
-    return Agents(sup)
+    agents = Agents(sup)
+    yield agents
+    agents.check_received()

@@ -20,6 +20,8 @@ from harness import Terminal, bad_child, is_alive, until
 from scripted_model import ScriptedModel
 from tool_client import ToolClient
 
+pytestmark = pytest.mark.cold
+
 # The rest of the suite covers Linux's own facilities on the Python that runs it.
 FACILITIES = ["linux", "portable"] if os.environ.get("SUP_TEST_PYTHONS") else ["portable"]
 

@@ -45,6 +45,7 @@ def test_the_home_is_private_whatever_the_umask_and_no_port_is_open(sup):
     assert ours and [port for port in psutil.net_connections("inet") if port.pid in ours] == []
 
 
+@pytest.mark.cold
 def test_a_tasks_environment_is_shown_nowhere_and_goes_with_its_row(sup):
     secret = {"API_KEY": "hunter2-" + os.urandom(8).hex()}
     shown = [

@@ -12,6 +12,8 @@ import pytest
 from harness import DEADLINE, SUP
 from probes import needs_proc
 
+pytestmark = pytest.mark.cold
+
 REPORT_LIMITS = "umask; ulimit -Sn; ulimit -St; ulimit -Sf; ulimit -Ss"
 
 

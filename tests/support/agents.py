@@ -89,6 +89,15 @@ class Agents:
         messages = [json.loads(line) for line in lines]
         return [m["params"] for m in messages if m.get("method") == method] if method else messages
 
+    def check_received(self):
+        """Holds all that sup has sent to the official SDK's models."""
+        import official_sdk  # Only the processes that run such a test pay for this import.
+
+        for trace in self.state.glob("*.received"):
+            # An agent may be in the middle of the last line.
+            for line in trace.read_text().split("\n")[:-1]:
+                official_sdk.check_received(json.loads(line))
+
 
 def refusal(action, *arguments, **options):
     """The error that this call must raise."""

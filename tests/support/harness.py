@@ -20,6 +20,7 @@ SUPPORT = Path(__file__).parent
 TESTS = SUPPORT.parent
 SUP = str(Path(sys.executable).parent / "sup")
 DEADLINE = 40
+_SAME_WHEN_WARM = {"cwd", "errors", "input", "timeout"}
 
 
 def until(condition, timeout=DEADLINE):
@@ -44,20 +45,24 @@ def bad_child(*steps):
 
 
 class Sup:
-    def __init__(self, home, work, config):
+    def __init__(self, home, work, config, interpreters=None):
         self.home = Path(home)
         self.work = work
         self.config = config
         self.client = Client(home)
+        self.interpreters = interpreters
         self._spawned = []
         self._earlier = set(psutil.pids())
 
     def cli(self, *arguments, code=0, text=True, env=None, **options):
         """Runs `sup ARGUMENTS`, and checks its exit code unless `code` is None."""
+        command, environment = [SUP, *arguments], self.environment(env)
+        if self.interpreters and options.keys() <= _SAME_WHEN_WARM:
+            command = self.interpreters.sup_command(command, environment)
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         options = {"capture_output": True, "timeout": DEADLINE} | options
-        done = subprocess.run([SUP, *arguments], env=self.environment(env), text=text, **options)
+        done = subprocess.run(command, env=environment, text=text, **options)
         assert code is None or done.returncode == code, (
             f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         )

@@ -101,7 +101,7 @@ def bystander(**options):
 
 @contextlib.contextmanager
 def another_home(sup, name="other"):
-    other = Sup(sup.home.parent / name, sup.home.parent / "other-work", sup.config)
+    other = Sup(sup.home.parent / name, sup.home.parent / "other-work", sup.config, sup.interpreters)
     other.work.mkdir()
     try:
         yield other

@@ -1,4 +1,4 @@
-"""An agent on the official Agent Client Protocol SDK, which does what the text of each prompt says.
+"""An agent of the Agent Client Protocol, which does what the text of each prompt says.
 
 A script is steps separated by a lone `;`, split into words as a shell would: `say hi ; wait go ; say 'a b'`.
 A prompt that does not begin with a step is answered with `heard: PROMPT`. `--help` lists the flags.
@@ -30,8 +30,8 @@ A prompt that does not begin with a step is answered with `heard: PROMPT`. `--he
     spin, freeze, deaf        burns CPU for ever; sends itself SIGSTOP; stops reading its stdin
     exit CODE
     stderr TEXT [TIMES]       lines on stderr
-    raw TEXT [TIMES]          lines on stdout, past the SDK
-    update JSON               any update, past the SDK
+    raw TEXT [TIMES]          lines on stdout, past the connection
+    update JSON               any update, past the connection
     call METHOD [JSON]        sends a request, and says the error code or the result
     recall                    says how many prompts the conversation had before this one
 
@@ -41,7 +41,6 @@ the MCP servers that the client offered.
 
 import argparse
 import asyncio
-import gc
 import itertools
 import json
 import os
@@ -49,21 +48,9 @@ import shlex
 import signal
 import subprocess
 import time
-import uuid
 from pathlib import Path
 
-import pydantic._internal._fields
-
-# Building and documenting the SDK's hundreds of models at import would be most of the cost of a test.
-gc.disable()
-pydantic.BaseModel.model_config["defer_build"] = True
-pydantic._internal._fields._update_fields_from_docstrings = lambda *_, **__: None
-
-import acp  # noqa: E402
-from acp import schema  # noqa: E402
-
-gc.freeze()
-gc.enable()
+from light_connection import Connection, RequestError
 
 STEPS = {}
 # Not in the order of a menu: a client must choose by kind.
@@ -97,16 +84,14 @@ class Turn:
                 await STEPS[name](self, *arguments)
 
     async def update(self, kind, /, **fields):
-        """Through the SDK's models, which refuse what the protocol does not allow."""
         message = {"sessionId": self.agent.session, "update": {"sessionUpdate": kind} | fields}
-        checked = schema.SessionNotification.model_validate(message)
-        await self.agent.client.session_update(checked.session_id, checked.update)
+        await self.agent.client.send_notification("session/update", message)
 
     async def text(self, text, kind="agent_message_chunk"):
         await self.update(kind, content={"type": "text", "text": text})
 
     async def open_call(self, **fields):
-        call_id = uuid.uuid4().hex[:8]
+        call_id = os.urandom(4).hex()
         await self.update("tool_call", toolCallId=call_id, **{"status": "pending"} | fields)
         return call_id
 
@@ -114,12 +99,13 @@ class Turn:
         await self.update("tool_call_update", toolCallId=call_id, status=status)
 
     async def request(self, call_id, **fields):
-        response = await self.agent.client.request_permission(
-            self.agent.session,
-            schema.ToolCallUpdate.model_validate({"toolCallId": call_id} | fields),
-            [schema.PermissionOption.model_validate(option) for option in OPTIONS],
-        )
-        chosen = getattr(response.outcome, "option_id", "cancelled")
+        params = {
+            "sessionId": self.agent.session,
+            "toolCall": {"toolCallId": call_id} | fields,
+            "options": OPTIONS,
+        }
+        response = await self.agent.client.send_request("session/request_permission", params)
+        chosen = response["outcome"].get("optionId", "cancelled")
         await self.close_call(call_id, "completed" if chosen in ("once", "always") else "failed")
         await say(self, chosen)
 
@@ -194,7 +180,7 @@ async def ask_edit(turn, path, old, new):
 
 @step
 async def ask_bare(turn, kind, title):
-    call_id = uuid.uuid4().hex[:8]
+    call_id = os.urandom(4).hex()
     await asyncio.gather(
         turn.request(call_id), turn.update("tool_call", toolCallId=call_id, kind=kind, title=title)
     )
@@ -279,7 +265,7 @@ async def usage(turn, taken, given):
 
 @step
 async def error(turn, code, message, details=None):
-    raise acp.RequestError(int(code), message, details and {"details": details})
+    raise turn.agent.Error(int(code), message, details and {"details": details})
 
 
 @step
@@ -337,8 +323,8 @@ async def update(turn, text):
 @step
 async def call(turn, method, params="{}"):
     try:
-        await say(turn, json.dumps(await turn.agent.client._conn.send_request(method, json.loads(params))))
-    except acp.RequestError as refusal:
+        await say(turn, json.dumps(await turn.agent.client.send_request(method, json.loads(params))))
+    except turn.agent.Error as refusal:
         await say(turn, str(refusal.code))
 
 
@@ -355,22 +341,46 @@ class ScriptedAgent:
         self.config = {}
         self.is_authenticated = False
         self.background = []
+        self.Error = RequestError
 
-    def on_connect(self, client):
-        self.client = client
+    async def serve(self):
+        if self.flags.sdk:
+            import official_sdk
+
+            self.Error = official_sdk.RequestError
+            self.client = await official_sdk.connect(self.handle, self.trace)
+        else:
+            self.client = Connection(self.handle, self.trace)
+        await self.client.main_loop()
+
+    async def handle(self, method, params, is_notification):
+        handlers = {
+            "initialize": self.initialize,
+            "authenticate": self.authenticate,
+            "session/new": self.new_session,
+            "session/resume": self.resume_session,
+            "session/load": self.load_session,
+            "session/set_mode": self.set_mode,
+            "session/set_config_option": self.set_config_option,
+            "session/prompt": self.prompt,
+            "session/cancel": self.cancel,
+        }
+        if method not in handlers:
+            raise self.Error(-32601, "Method not found", {"method": method})
+        return await handlers[method](params)
 
     def history(self):
         path = self.flags.state / self.session
         return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
-    def trace(self, event):
-        if event.direction.value == "incoming":
+    def trace(self, message):
+        if self.flags.trace:
             with (self.flags.state / f"{os.environ['SUP_TASK']}.received").open("a") as file:
-                print(json.dumps(event.message), file=file)
+                print(json.dumps(message), file=file)
 
     def require_login(self, moment):
         if self.flags.login_fails == moment and not self.is_authenticated:
-            raise acp.RequestError.auth_required()
+            raise self.Error(-32000, "Authentication required")
 
     def offer(self):
         offer = {}
@@ -395,7 +405,7 @@ class ScriptedAgent:
                 )
         return offer
 
-    async def initialize(self, protocol_version, **_):
+    async def initialize(self, params):
         if self.flags.wait_for:
             await wait(None, self.flags.wait_for)
         methods = [{"id": "key", "name": "An API key"}]
@@ -404,46 +414,46 @@ class ScriptedAgent:
             "sessionCapabilities": {"resume": {}} if self.flags.reopen == "resume" else {},
             "promptCapabilities": dict.fromkeys(("image", "embeddedContext"), not self.flags.text_only),
         }
-        return schema.InitializeResponse.model_validate(
-            {"protocolVersion": self.flags.protocol, "agentCapabilities": can, "authMethods": methods}
-        )
+        return {"protocolVersion": self.flags.protocol, "agentCapabilities": can, "authMethods": methods}
 
-    async def authenticate(self, method_id, **_):
-        if method_id != "key":
-            raise acp.RequestError.invalid_params()
+    async def authenticate(self, params):
+        if params["methodId"] != "key":
+            raise self.Error(-32602, "Invalid params")
         self.is_authenticated = True
+        return {}
 
-    async def new_session(self, cwd, mcp_servers=None, **_):
+    async def new_session(self, params):
         self.require_login("new")
-        self.session, self.servers = uuid.uuid4().hex, mcp_servers
-        return schema.NewSessionResponse.model_validate({"sessionId": self.session} | self.offer())
+        self.session, self.servers = os.urandom(16).hex(), params["mcpServers"]
+        return {"sessionId": self.session} | self.offer()
 
-    async def resume_session(self, session_id, cwd, mcp_servers=None, **_):
-        self.session, self.servers = session_id, mcp_servers
+    async def resume_session(self, params):
+        self.session, self.servers = params["sessionId"], params.get("mcpServers")
         if not self.history():
-            raise acp.RequestError.resource_not_found(session_id)
-        return schema.ResumeSessionResponse.model_validate(self.offer())
+            raise self.Error(-32002, "Resource not found", {"uri": self.session})
+        return self.offer()
 
-    async def load_session(self, cwd, session_id, mcp_servers=None, **_):
-        await self.resume_session(session_id, cwd, mcp_servers)
+    async def load_session(self, params):
+        await self.resume_session(params)
         for prompt in self.history():
             await Turn(self).text(prompt, "user_message_chunk")
             await say(Turn(self), "replayed:", prompt)
-        return schema.LoadSessionResponse.model_validate(self.offer())
+        return self.offer()
 
-    async def set_session_mode(self, session_id, mode_id, **_):
-        await Turn(self).update("current_mode_update", currentModeId=mode_id)
+    async def set_mode(self, params):
+        await Turn(self).update("current_mode_update", currentModeId=params["modeId"])
+        return {}
 
-    async def set_config_option(self, config_id, session_id, value, **_):
-        if value == "refused":
-            raise acp.RequestError(-32603, "not on your plan")
-        if value != "ignored":
-            self.config[config_id] = value
-        return schema.SetSessionConfigOptionResponse.model_validate(self.offer())
+    async def set_config_option(self, params):
+        if params["value"] == "refused":
+            raise self.Error(-32603, "not on your plan")
+        if params["value"] != "ignored":
+            self.config[params["configId"]] = params["value"]
+        return self.offer()
 
-    async def prompt(self, session_id, prompt, **_):
+    async def prompt(self, params):
         self.require_login("prompt")
-        script = "".join(block.text for block in prompt if block.type == "text")
+        script = "".join(block["text"] for block in params["prompt"] if block["type"] == "text")
         with (self.flags.state / self.session).open("a") as file:
             print(json.dumps(script), file=file)
         turn = self.turn = Turn(self)
@@ -454,9 +464,9 @@ class ScriptedAgent:
             await stop(turn, "cancelled")
             if turn.on_cancel:
                 await turn.play(turn.on_cancel)
-        return schema.PromptResponse.model_validate(turn.result)
+        return turn.result
 
-    async def cancel(self, session_id, **_):
+    async def cancel(self, params):
         await asyncio.sleep(0)  # the SDK starts a request one pass of the loop later than a notification
         if self.turn and self.turn.obeys_cancel:
             self.turn.work.cancel()
@@ -479,16 +489,17 @@ def main():
     parser.add_argument("--protocol", type=int, default=1)
     parser.add_argument("--wait-for", metavar="FILE", help="before it answers the first request")
     parser.add_argument("--ignore-eof", action="store_true", help="and SIGTERM")
+    parser.add_argument(
+        "--sdk", action="store_true", help="talk through the official SDK, which checks each message"
+    )
     flags = parser.parse_args()
     flags.state.mkdir(parents=True, exist_ok=True)
     if flags.ignore_eof:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    agent = ScriptedAgent(flags)
-    observers = [agent.trace] if flags.trace else []
-    asyncio.run(acp.run_agent(agent, use_unstable_protocol=True, observers=observers))
+    asyncio.run(ScriptedAgent(flags).serve())
     while flags.ignore_eof:
         signal.pause()
-    os._exit(0)  # tearing the models down is slow
+    os._exit(0)  # The interpreter's own shutdown is slow.
 
 
 if __name__ == "__main__":

@@ -10,58 +10,16 @@ from pathlib import Path
 import psutil
 import pytest
 from agents import refusal
-from harness import DEADLINE, is_alive, until
+from harness import DEADLINE, SUPPORT, is_alive, until
 from repositories import shell
+from scripted_merge import Scripted, merge
 
 from sup.supervisor.worktrees.making import open_worktree
 from sup.supervisor.worktrees.marker import read_marker
 from sup.supervisor.worktrees.merge_cleanup import remove_merged
-from sup.supervisor.worktrees.merging import Merge, Plan, turn_to_merge
+from sup.supervisor.worktrees.merging import turn_to_merge
 
 BLOCK = "printf '%s\\n' '<<<<<<< HEAD' a ======= b '>>>>>>> other'"
-
-
-class Scripted:
-    """Stands in for the check and the agent, with shell lines. The agent has one line for each try."""
-
-    def __init__(self, path, check=None, agent=(), end_of_check=0):
-        self.path, self.line, self.agent, self.end_of_check = path, check, list(agent), end_of_check
-        self.news, self.asked, self.checked, self.disturbed_by = [], [], [], None
-
-    def tell(self, news):
-        self.news.append(news)
-
-    def disturbance(self):
-        return self.disturbed_by if self.checked else None
-
-    def end_of_last_check(self):
-        return self.end_of_check
-
-    def check(self):
-        self.checked.append(shell("git rev-parse HEAD^{tree}; git status --porcelain -unormal", self.path))
-        failed = self.line and subprocess.run(["sh", "-ec", self.line], cwd=self.path).returncode
-        return "the check failed" if failed else None
-
-    def resolve(self, conflicts):
-        self.asked.append(conflicts)
-        shell(self.agent.pop(0), self.path)
-
-    def mend(self):
-        self.resolve("check")
-
-
-def merge(path, squash=False, base="main", others=None, **script):
-    others = others or Scripted(path, **script)
-    plan = Plan(
-        path=str(path),
-        base=base,
-        caller_directory=os.getcwd(),
-        message="the work",
-        squash=squash,
-        tries=len(others.agent),
-    )
-    Merge(plan, others).run()
-    return others
 
 
 def files_in(path):
@@ -433,8 +391,8 @@ def test_markers_that_an_earlier_merge_committed_are_refused(conflicting):
 
 PROGRAM = """
 import signal, sys
-sys.path[:0] = {path!r}
-from test_merge_steps import merge
+sys.path.insert(0, {support!r})
+from scripted_merge import merge
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
 merge({tree!r}, **{options!r})
 """
@@ -442,7 +400,7 @@ merge({tree!r}, **{options!r})
 
 def merge_until_signalled(tree, **options):
     """Runs a merge in a process group of its own, which a hook, a filter, the check or the agent signals."""
-    program = PROGRAM.format(path=[os.path.dirname(__file__), *sys.path], tree=str(tree), options=options)
+    program = PROGRAM.format(support=str(SUPPORT), tree=str(tree), options=options)
     done = subprocess.run([sys.executable, "-c", program], start_new_session=True, timeout=DEADLINE)
     assert done.returncode in (-9, 143)
 

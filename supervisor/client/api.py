@@ -11,6 +11,7 @@ from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import RunOptions, Word
 from sup.protocol.launch import check_files, supervisor_command
 from sup.protocol.lifecycle import Role, Status
+from sup.protocol.notices import tell_user
 from sup.protocol.task import Ref, Task, reference
 from sup.supervisor.client.base import as_list, check_range
 from sup.supervisor.client.batch import Batches
@@ -21,7 +22,6 @@ from sup.supervisor.client.hosts import Hosts
 from sup.supervisor.client.log.output import Chunk, Output
 from sup.supervisor.client.merging import Merging
 from sup.supervisor.client.messaging import Messaging
-from sup.supervisor.client.notices import tell_user
 from sup.supervisor.client.paths import absolute, as_sent, names_program
 from sup.supervisor.client.results import Listing, PresetStatus, count_tasks
 from sup.supervisor.client.review import Review

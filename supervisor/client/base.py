@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from sup.protocol import replies, requests
+from sup.protocol import host_requests, replies, requests
 from sup.protocol.codec import INTEGER_BOUND, ShapeError, decode
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
+from sup.protocol.notices import tell_user
 from sup.protocol.task import Ref, Task, reference, references, task_number
 from sup.protocol.units import parse_duration
 from sup.supervisor.client.connection import Connection, StartPolicy
-from sup.supervisor.client.notices import tell_user
 
 if TYPE_CHECKING:
     from sup.supervisor.client.log.set_follower import Newcomers, SetFollower
@@ -121,7 +121,7 @@ class ClientBase:
 
     def _errand(self, task: Task, method: Any, **options: object) -> replies.ErrandDone:
         """Has a far task's host call one of this class's methods, where the task's files are."""
-        done = self._call(requests.Errand(task.id, method, options))
+        done = self._call(host_requests.Errand(task.id, method, options))
         for notice in done.notices:
             tell_user(notice)
         return done

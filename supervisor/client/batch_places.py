@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import JobSpec, Setup, Word
+from sup.protocol.notices import tell_user
 from sup.protocol.template import PLACEHOLDER, Line, Place, fill
 from sup.protocol.units import counted
-from sup.supervisor.client.notices import tell_user
 from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, through_link
 from sup.supervisor.client.submit import shell_for
 from sup.supervisor.worktrees.planning import Planner

@@ -4,17 +4,17 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from sup.protocol import requests
+from sup.protocol import host_requests, requests
 from sup.protocol.errors import Code, SupError
 
 # These change nothing that a caller would have to look up before trying again.
 _ONLY_ASKING = (
-    requests.DescribeHome,
+    host_requests.DescribeHome,
     requests.Follow,
-    requests.GetDestination,
-    requests.ListHosts,
-    requests.PrepareHost,
-    requests.ReadNews,
+    host_requests.GetDestination,
+    host_requests.ListHosts,
+    host_requests.PrepareHost,
+    host_requests.ReadNews,
     requests.Select,
     requests.WaitUntilReady,
     requests.FollowBatch,
@@ -42,7 +42,9 @@ _ONLY_ASKING = (
 
 def add_consequence(error: SupError, request: requests.Request[Any], may_have_arrived: bool) -> None:
     """Completes the error. `may_have_arrived` says that a supervisor may have acted without saying so."""
-    if isinstance(request, _ONLY_ASKING) or (isinstance(request, requests.Errand) and request.only_reads):
+    if isinstance(request, _ONLY_ASKING) or (
+        isinstance(request, host_requests.Errand) and request.only_reads
+    ):
         return
     if may_have_arrived or error.may_take_effect:
         error.may_take_effect = True

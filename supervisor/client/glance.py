@@ -2,7 +2,7 @@
 
 import time
 
-from sup.protocol import requests
+from sup.protocol import host_requests, requests
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home
 from sup.protocol.task import Task
@@ -30,7 +30,7 @@ def group_names() -> list[str]:
 
 
 def host_names() -> list[str]:
-    return [host["name"] for host in _ask(requests.ListHosts()) or []]
+    return [host["name"] for host in _ask(host_requests.ListHosts()) or []]
 
 
 def agent_names() -> list[str]:

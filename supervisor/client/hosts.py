@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sup.protocol import requests
+from sup.protocol import host_requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import Destination, HostState, HostStatus
 from sup.protocol.task import Task
@@ -15,7 +15,7 @@ class Hosts(ClientBase):
     """Installs sup on hosts. The supervisor keeps the links. Few commands need ssh, so it is imported late."""
 
     def hosts(self) -> list[HostStatus]:
-        return self._call(requests.ListHosts())
+        return self._call(host_requests.ListHosts())
 
     def add_host(self, name: str, destination: str | None = None, *, python: str | None = None) -> HostStatus:
         """Installs this version of sup on the host, and returns once a link is open."""
@@ -28,7 +28,7 @@ class Hosts(ClientBase):
         from sup.supervisor.ssh.command import close_master, control_path, login
         from sup.supervisor.ssh.install import InstallError, install
 
-        far_home, known = self._call(requests.PrepareHost(name)), self._destination_of(name)
+        far_home, known = self._call(host_requests.PrepareHost(name)), self._destination_of(name)
         is_same = address in (None, known.address)
         destination = Destination(
             address=address or known.address, python=python or (known.python if is_same else None)
@@ -43,7 +43,7 @@ class Hosts(ClientBase):
                 raise
             login(destination.address, master)
             installation = install(destination, far_home, master, tell)
-        status = self._call(requests.AddHost(name, destination, installation, own_environment()))
+        status = self._call(host_requests.AddHost(name, destination, installation, own_environment()))
         with after_taking_effect("The host has been added all the same"):
             return _connected(status)
 
@@ -51,15 +51,15 @@ class Hosts(ClientBase):
         """Opens a connection in the user's terminal, for the links to use. Gives None for a host not yet added."""
         from sup.supervisor.ssh.command import control_path, login
 
-        self._call(requests.PrepareHost(name))
+        self._call(host_requests.PrepareHost(name))
         login(self._destination_of(name).address, control_path(self._home, name))
         if all(host["name"] != name for host in self.hosts()):
             return None
-        return _connected(self._call(requests.ConnectHost(name, own_environment())))
+        return _connected(self._call(host_requests.ConnectHost(name, own_environment())))
 
     def _destination_of(self, name: str) -> Destination:
         try:
-            return self._call(requests.GetDestination(name))
+            return self._call(host_requests.GetDestination(name))
         except SupError as error:
             if error.code != Code.NOT_FOUND:
                 raise
@@ -69,7 +69,7 @@ class Hosts(ClientBase):
         """Forgets the host. With `force` its live tasks become `lost`, though they may still run, and are returned."""
         from sup.supervisor.ssh.command import close_master, control_path
 
-        lost = self._call(requests.RemoveHost(name, force))
+        lost = self._call(host_requests.RemoveHost(name, force))
         close_master(control_path(self._home, name))
         return lost
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError, Unanswered
 from sup.protocol.home import Home, Owner
-from sup.supervisor.client.notices import tell_user
+from sup.protocol.notices import tell_user
 
 _DYING_TIME = 3.0
 _STOP = "`sup daemon stop` ends it (tasks run on), and the next command starts another"

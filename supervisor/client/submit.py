@@ -22,10 +22,10 @@ from sup.protocol.jobspec import (
     Word,
     with_options,
 )
+from sup.protocol.notices import tell_user
 from sup.protocol.portability import USES_LINUX
 from sup.protocol.task import Task
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.client.notices import tell_user
 from sup.supervisor.client.paths import (
     absolute,
     as_local,

@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sup.protocol import codec, far, replies, requests
+from sup.protocol import codec, far, host_requests, replies, requests
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.jobspec import Batch, JobSpec
+from sup.protocol.notices import collected_notices
 from sup.protocol.task import Task, task_id
 from sup.supervisor import Client
 from sup.supervisor.client.batch_places import PlannedWorktrees
-from sup.supervisor.client.notices import collected_notices
 from sup.supervisor.client.paths import as_local, as_sent
 from sup.supervisor.client.results import Removal
 from sup.supervisor.client.submit import (
@@ -47,7 +47,7 @@ class Calls:
 
     def _carry_out(self, request: requests.Request[Any], id: str) -> object:
         match request:
-            case requests.HandOver():
+            case host_requests.HandOver():
                 return self._hand_over(request)
             case requests.Restart() if request.environment is not None:
                 return self._call(replace(request, environment=own_environment()), id=id)
@@ -55,24 +55,24 @@ class Calls:
                 return _as_reply(self._client.remove_many(request.ids, False, request.discard))
             case requests.Clean():
                 return _as_reply(self._client.clean_up(request.all, request.older_than))
-            case requests.Errand():
+            case host_requests.Errand():
                 return self._run_errand(request)
         return self._call(request, id=id)
 
-    def _run_errand(self, errand: requests.Errand) -> replies.ErrandDone:
+    def _run_errand(self, errand: host_requests.Errand) -> replies.ErrandDone:
         with collected_notices() as notices:
             result = getattr(self._client, errand.method)(errand.id, **errand.options)
         task = result if isinstance(result, Task) else None
         return replies.ErrandDone(task, None if task else result, notices)
 
-    def _hand_over(self, request: requests.HandOver) -> dict[str, Fault]:
+    def _hand_over(self, request: host_requests.HandOver) -> dict[str, Fault]:
         """Gives the jobs this host's surroundings, and submits them in their order."""
         refusals: dict[str, Fault] = {}
-        ready: list[requests.HandedJob] = []
+        ready: list[host_requests.HandedJob] = []
 
         def submit() -> dict[str, Fault]:
             jobs, ready[:] = list(ready), []
-            return self._call(requests.HandOver(jobs, own_environment())) if jobs else {}
+            return self._call(host_requests.HandOver(jobs, own_environment())) if jobs else {}
 
         self._feed.handed_over.update(job.number for job in request.jobs)
         for job in request.jobs:
@@ -96,13 +96,15 @@ class Calls:
                 if error.may_take_effect:
                     raise
                 # One that an earlier link has delivered may have run, whatever has become of its directory.
-                if not self._call(requests.ReadNews(None, [job.number])).tasks:
+                if not self._call(host_requests.ReadNews(None, [job.number])).tasks:
                     refusals[task_id(job.number)] = Fault.of(error)
         return refusals | submit()
 
-    def _submit_one(self, job: requests.HandedJob, notices: list[str], spec: JobSpec) -> None:
+    def _submit_one(self, job: host_requests.HandedJob, notices: list[str], spec: JobSpec) -> None:
         spec = replace(spec, notices=notices)
-        for fault in self._call(requests.HandOver([replace(job, spec=spec)], own_environment())).values():
+        for fault in self._call(
+            host_requests.HandOver([replace(job, spec=spec)], own_environment())
+        ).values():
             raise fault.as_error()
 
 

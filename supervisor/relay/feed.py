@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from sup.protocol import far, requests
+from sup.protocol import far, host_requests, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.hosts import FIRST_OWN_NUMBER
@@ -57,7 +57,7 @@ class Feed:
 
     def run(self, hello: far.Hello) -> None:
         with self._lock:
-            facts = self._call(requests.DescribeHome())
+            facts = self._call(host_requests.DescribeHome())
             is_same = hello.home_id == facts.id
             self._seq = self._cursor_sent = min(hello.cursor, facts.seq) if is_same else 0
             known = set(facts.numbers)
@@ -90,13 +90,13 @@ class Feed:
 
     def _send_next(self) -> bool:
         """Sends one batch of events, and says whether there may be more."""
-        batch = self._call(requests.ReadNews(self._seq, []))
+        batch = self._call(host_requests.ReadNews(self._seq, []))
         by_task: dict[int, list[Json]] = defaultdict(list)
         for event in batch.events:
             by_task[_number_of(event["id"])].append(event)
         kinds = {event["type"] for event in by_task[0]}
         if "gap" in kinds:
-            self._refresh(self._call(requests.DescribeHome()).numbers)
+            self._refresh(self._call(host_requests.DescribeHome()).numbers)
         if kinds:
             self._send_groups()
         self._introduce(batch.tasks)
@@ -107,7 +107,7 @@ class Feed:
 
     def _refresh(self, numbers: list[int]) -> None:
         for start in range(0, len(numbers), _PAGE):
-            page = self._call(requests.ReadNews(None, numbers[start : start + _PAGE])).tasks
+            page = self._call(host_requests.ReadNews(None, numbers[start : start + _PAGE])).tasks
             self._introduce(page)
             for news in page:
                 self._take(news, [])
@@ -192,7 +192,7 @@ class Feed:
                         return
 
     def _exists(self, task: Task) -> bool:
-        return bool(self._call(requests.ReadNews(None, [_number_of(task.id)])).tasks)
+        return bool(self._call(host_requests.ReadNews(None, [_number_of(task.id)])).tasks)
 
     def _forget_if_done(self, number: int, followed: _Followed) -> None:
         if not (followed.is_held or followed.has_follower):

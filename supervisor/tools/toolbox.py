@@ -10,10 +10,10 @@ from typing import TypeVar
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.jsonvalues import Json
+from sup.protocol.notices import collected_notices
 from sup.protocol.task import Task
 from sup.protocol.wire import new_id
 from sup.supervisor import Client
-from sup.supervisor.client.notices import collected_notices
 from sup.supervisor.client.tool_session import ToolSession
 from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import LONGEST_WAIT, TOOLS, as_tool_call, check_call, needs_consent

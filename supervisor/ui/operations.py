@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.notices import LOGGER
 from sup.protocol.task import Task
 from sup.supervisor import Client
-from sup.supervisor.client.notices import LOGGER
 from sup.supervisor.ui.suggestions import mentioned_files
 
 _Arguments = ParamSpec("_Arguments")

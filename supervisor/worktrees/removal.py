@@ -4,6 +4,7 @@ import contextlib
 import os
 
 from sup.protocol.errors import SupError
+from sup.protocol.notices import tell_user
 from sup.supervisor.worktrees.git import (
     branch_tip,
     common_directory,
@@ -14,7 +15,6 @@ from sup.supervisor.worktrees.git import (
 )
 from sup.supervisor.worktrees.hiding import unhide
 from sup.supervisor.worktrees.marker import Marker, is_ours, markers_of, read_marker
-from sup.supervisor.worktrees.running import tell_user
 from sup.supervisor.worktrees.safety import Discard, ignored_files, reason_to_keep, user_of
 from sup.supervisor.worktrees.trash import Trash, remove_empty_parents
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.text import one_line
+from sup.protocol.notices import tell_user
 from sup.protocol.units import format_exact_duration
 
 # These are seconds. A big checkout prints its progress or uses the processor, and so is never idle for long.
@@ -30,13 +30,6 @@ class Outcome(NamedTuple):
     code: int
     stdout: bytes
     stderr: bytes  # Only its end is kept.
-
-
-def tell_user(sentence: str) -> None:
-    import logging  # Few commands ever get here, and each would pay for the import.
-
-    # Unless the program has set up logging, this goes to stderr as it stands.
-    logging.getLogger("sup").warning("sup: %s", one_line(sentence))
 
 
 def tell_of_wait(cause: str) -> None:

@@ -8,6 +8,7 @@ from agents import refusal
 from harness import DEADLINE, TESTS, Terminal, finished, until
 from repositories import shell
 
+from sup.protocol.host_requests import Errand
 from sup.protocol.hosts import FIRST_OWN_NUMBER
 
 
@@ -178,6 +179,9 @@ def test_a_far_agent_asks_is_answered_and_its_work_is_merged(sup, box, agents, c
     # A busy machine may not answer in time, and the changes are then left out.
     until(lambda: sup.client.worktree_changes(task) == ["?? file"])
     assert "main~0 is not a local branch" in sup.cli("show", task.id).stdout
+    errand = Errand(task.id, "discard_ignored_files", {})
+    assert "uses it" in sup.client.connection.call(errand, id="same").value
+    assert refusal(sup.client.connection.call, errand, id="same").may_take_effect
     sup.cli("merge", task.id)
     assert (project / "file").read_text() == "new\n"
     assert not sup.client.get(task).live

@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from dataclasses import replace
 
-from sup.protocol import codec, requests
+from sup.protocol import codec, host_requests, requests
 from sup.protocol.errors import Code, Fault
 from sup.protocol.lifecycle import Reason
 from sup.protocol.reports import Ending
@@ -95,7 +95,7 @@ class Outbox:
                 self._take_refusals(rows, reply.result)
 
         if rows:
-            self._handing = self._host.send(new_id(), requests.HandOver(jobs, {}), [], done)
+            self._handing = self._host.send(new_id(), host_requests.HandOver(jobs, {}), [], done)
 
     def _overtake_jobs(self) -> None:
         """Bars killed tasks that are on their way, since the host may take minutes to make their worktrees."""
@@ -105,13 +105,15 @@ class Outbox:
                 # What it comes after may not be there yet. If this fails, it is sent again in its turn.
                 job = self._job(row)
                 job.spec = replace(job.spec, after=[])
-                self._host.send(new_id(), requests.HandOver([job], {}), [])
+                self._host.send(new_id(), host_requests.HandOver([job], {}), [])
 
-    def _job(self, row: Row) -> requests.HandedJob:
+    def _job(self, row: Row) -> host_requests.HandedJob:
         earlier = (self._table.get(task_number(id)) for id in row.spec.after)
         after = [other.far.id for other in earlier if other and other.far and self._host.mirror.holds(other)]
         spec = replace(current_spec(row), host=None, after=after)
-        return requests.HandedJob(row.number, row.origin.token, spec, is_killed=row.state.stop is not None)
+        return host_requests.HandedJob(
+            row.number, row.origin.token, spec, is_killed=row.state.stop is not None
+        )
 
     def _take_refusals(self, rows: list[Row], refusals: dict[str, Fault]) -> None:
         for row in rows:

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sup.protocol import requests
+from sup.protocol import host_requests, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.supervisor.daemon.handlers.admission import check_name_is_free
 from sup.supervisor.daemon.handlers.call import Call, wrong_state
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.store.replays import Step
 
 if TYPE_CHECKING:
     from sup.supervisor.daemon.far.host import FarHost
@@ -28,7 +29,7 @@ Forwarded = (
     _Wait
     | requests.AnswerPermission
     | requests.AnswerQuestion
-    | requests.Errand
+    | host_requests.Errand
     | requests.Interrupt
     | requests.Pause
     | requests.Rerun
@@ -51,9 +52,9 @@ def must_forward(call: Call, request: Forwarded) -> bool:
     if call.parts.hosts.holder_of(row):
         # What has ended needs no host in order to say so.
         return row.is_live or not isinstance(request, requests.WaitUntilIdle)
-    if row.far and isinstance(request, requests.Resume | requests.Errand):
+    if row.far and isinstance(request, requests.Resume | host_requests.Errand):
         raise no_longer_there(call, row)
-    if row.is_live and isinstance(request, requests.SendPrompt | requests.Errand):
+    if row.is_live and isinstance(request, requests.SendPrompt | host_requests.Errand):
         raise wrong_state(row, f"try again once {row.spec.host} has it")
     return False
 
@@ -66,7 +67,7 @@ def no_longer_there(call: Call, row: Row) -> SupError:
 
 def forward(call: Call, request: Forwarded) -> Waiting[Any]:
     is_wait = isinstance(request, _Wait)
-    only_reads = is_wait or (isinstance(request, requests.Errand) and request.only_reads)
+    only_reads = is_wait or (isinstance(request, host_requests.Errand) and request.only_reads)
     row = call.row(request.id) if only_reads else call.target(request.id)
     host = call.parts.hosts.named(row.spec.host or "")
     # The request must not overtake the task itself.
@@ -77,10 +78,12 @@ def forward(call: Call, request: Forwarded) -> Waiting[Any]:
     if not row.far:
         raise wrong_state(row)
     # A key may be a password, and a second merge would be another task, so neither is ever sent twice.
-    is_repeatable = only_reads or not isinstance(request, requests.TypeKeys | requests.Errand)
+    is_repeatable = only_reads or not isinstance(request, requests.TypeKeys | host_requests.Errand)
+    if isinstance(request, host_requests.Errand) and not only_reads:
+        yield from _only_once(call, row)
     pinned: requests.Request[Any] = replace(_pinned(call, row, request), id=row.far.id)
     patience = (
-        GLANCE if isinstance(request, requests.Errand) and request.method == "worktree_changes" else None
+        GLANCE if isinstance(request, host_requests.Errand) and request.method == "worktree_changes" else None
     )
     try:
         return (
@@ -91,6 +94,15 @@ def forward(call: Call, request: Forwarded) -> Waiting[Any]:
     except SupError as error:
         error.may_take_effect &= not only_reads
         raise
+
+
+def _only_once(call: Call, row: Row) -> Waiting[None]:
+    """Refuses a request that its client has sent again after a crash, since a relay would not know it for the same."""
+    if call.has_taken(Step.FORWARDED):
+        cause = f"the supervisor was replaced while {row.spec.host} had the request; `sup tasks` shows what came of it"
+        raise SupError(Code.UNAVAILABLE, cause, row.task, may_take_effect=True)
+    call.note_taken(Step.FORWARDED)
+    yield []
 
 
 def _pinned(call: Call, row: Row, request: Forwarded) -> Forwarded:

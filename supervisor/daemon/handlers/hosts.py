@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from sup.protocol import events, replies, requests
+from sup.protocol import events, host_requests, replies
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import without_ours
 from sup.protocol.hosts import Destination, HostStatus, check_host_name
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 _MOST_HOSTS = 100
 
 
-@handles(requests.ListHosts)
-def list_hosts(call: Call, request: requests.ListHosts) -> list[HostStatus]:
+@handles(host_requests.ListHosts)
+def list_hosts(call: Call, request: host_requests.ListHosts) -> list[HostStatus]:
     return _statuses(call, [host for _, host in sorted(call.parts.hosts.by_name.items())])
 
 
@@ -46,22 +46,22 @@ def _statuses(call: Call, hosts: "list[FarHost]") -> list[HostStatus]:
     ]
 
 
-@handles(requests.PrepareHost)
-def prepare_host(call: Call, request: requests.PrepareHost) -> str:
+@handles(host_requests.PrepareHost)
+def prepare_host(call: Call, request: host_requests.PrepareHost) -> str:
     call.forbid_agents("add a host")
     if request.name not in call.parts.hosts.by_name and len(call.parts.hosts.by_name) >= _MOST_HOSTS:
         raise SupError(Code.LIMIT, f"there are {_MOST_HOSTS} hosts; remove some with `sup host remove`")
     return call.table.hosts.far_home_name(check_host_name(request.name))
 
 
-@handles(requests.GetDestination)
-def get_destination(call: Call, request: requests.GetDestination) -> Destination:
+@handles(host_requests.GetDestination)
+def get_destination(call: Call, request: host_requests.GetDestination) -> Destination:
     return call.parts.hosts.named(request.name).stored.destination
 
 
-@handles(requests.AddHost)
-def add_host(call: Call, request: requests.AddHost) -> Waiting[HostStatus]:
-    prepare_host(call, requests.PrepareHost(request.name))
+@handles(host_requests.AddHost)
+def add_host(call: Call, request: host_requests.AddHost) -> Waiting[HostStatus]:
+    prepare_host(call, host_requests.PrepareHost(request.name))
     if not (host := call.parts.hosts.by_name.get(request.name)):
         host = call.parts.hosts.add(
             StoredHost(
@@ -77,8 +77,8 @@ def add_host(call: Call, request: requests.AddHost) -> Waiting[HostStatus]:
     return _connect(call, host, request.environment)
 
 
-@handles(requests.ConnectHost)
-def connect_host(call: Call, request: requests.ConnectHost) -> Waiting[HostStatus]:
+@handles(host_requests.ConnectHost)
+def connect_host(call: Call, request: host_requests.ConnectHost) -> Waiting[HostStatus]:
     call.forbid_agents("connect to a host")
     return _connect(call, call.parts.hosts.named(request.name), request.environment)
 
@@ -92,8 +92,8 @@ def _connect(call: Call, host: "FarHost", environment: dict[str, str]) -> Waitin
     return _statuses(call, [host])[0]
 
 
-@handles(requests.RemoveHost)
-def remove_host(call: Call, request: requests.RemoveHost) -> list[Task]:
+@handles(host_requests.RemoveHost)
+def remove_host(call: Call, request: host_requests.RemoveHost) -> list[Task]:
     call.forbid_agents("remove a host")
     if (numbers := call.table.replays.recall(call.id, Step.CHOSEN)) is not None:
         return [row.task for row in map(call.table.get, numbers) if row]
@@ -120,8 +120,8 @@ def remove_host(call: Call, request: requests.RemoveHost) -> list[Task]:
     return [row.task for row in live]
 
 
-@handles(requests.Errand)
-def run_errand(call: Call, request: requests.Errand) -> replies.ErrandDone:
+@handles(host_requests.Errand)
+def run_errand(call: Call, request: host_requests.Errand) -> replies.ErrandDone:
     """Refuses what no host has been asked. For a task of another host, the request is forwarded instead."""
     row = call.row(request.id)
     raise SupError(Code.WRONG_STATE, f"{row.id} has not run on another host", row.task)

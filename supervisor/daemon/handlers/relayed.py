@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from sup.protocol import events, replies, requests
+from sup.protocol import events, host_requests, replies
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.task import task_id, task_number
@@ -24,8 +24,8 @@ def _check_relay(call: Call) -> None:
         raise SupError(Code.FORBIDDEN, "only the relay of a mirrored home may ask that")
 
 
-@handles(requests.DescribeHome)
-def describe_home(call: Call, request: requests.DescribeHome) -> replies.HomeFacts:
+@handles(host_requests.DescribeHome)
+def describe_home(call: Call, request: host_requests.DescribeHome) -> replies.HomeFacts:
     _check_relay(call)
     table = call.table
     return replies.HomeFacts(
@@ -36,8 +36,8 @@ def describe_home(call: Call, request: requests.DescribeHome) -> replies.HomeFac
     )
 
 
-@handles(requests.ReadNews)
-def read_news(call: Call, request: requests.ReadNews) -> replies.NewsBatch:
+@handles(host_requests.ReadNews)
+def read_news(call: Call, request: host_requests.ReadNews) -> replies.NewsBatch:
     _check_relay(call)
     stored = call.table.events
     found = [] if request.since is None else stored.after(request.since)
@@ -57,8 +57,8 @@ def read_news(call: Call, request: requests.ReadNews) -> replies.NewsBatch:
     return replies.NewsBatch(list(map(dict, found)), seq, bool(found) and seq < stored.committed_seq, news)
 
 
-@handles(requests.HandOver)
-def hand_over(call: Call, request: requests.HandOver) -> Waiting[dict[str, Fault]]:
+@handles(host_requests.HandOver)
+def hand_over(call: Call, request: host_requests.HandOver) -> Waiting[dict[str, Fault]]:
     """Stores each job under the number that it came with. The row itself shows a repeat, however late."""
     _check_relay(call)
     refusals = {}
@@ -76,7 +76,7 @@ def hand_over(call: Call, request: requests.HandOver) -> Waiting[dict[str, Fault
     return refusals
 
 
-def _take_in(call: Call, job: requests.HandedJob, environment: dict[str, str]) -> Row:
+def _take_in(call: Call, job: host_requests.HandedJob, environment: dict[str, str]) -> Row:
     _make_group(call, job.spec)
     spec, variables = complete(call, replace(job.spec, env={}), with_place(environment, job.spec))
     spec, stored = replace(spec, env=job.spec.env, batch=job.spec.batch), stored_environment(variables)

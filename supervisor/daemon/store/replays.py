@@ -18,6 +18,7 @@ class Step(StrEnum):
     RESUMED = "resumed"
     RESTARTED = "restarted"
     INTERRUPTED = "interrupted"
+    FORWARDED = "forwarded"
     GROUP_REMOVED = "group removed"
 
 

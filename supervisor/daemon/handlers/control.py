@@ -24,7 +24,9 @@ def _forward(call: Call, row: Row, order: orders.Order) -> Waiting[replies.Acted
     except SupError as error:
         task = row.task
         if task.status == Status.QUEUED:
-            remedy = f"`sup resume {task.id}` starts it now, and `sup kill {task.id}` cancels it"
+            remedy = f"`sup kill {task.id}` cancels it"
+            if not (row.spec.host and call.parts.hosts.obstacle(row)):
+                remedy = f"`sup resume {task.id}` starts it now, and {remedy}"
             raise SupError(
                 error.code, f"{task.id} is {task.detail or task.status}; {remedy}", task
             ) from error

@@ -203,7 +203,8 @@ def test_another_version_of_python_gets_wheels_of_its_own(laptop, box):
 
 def test_wheels_are_downloaded_once_even_without_pip_and_a_failure_names_the_remedy(laptop):
     def read_packages(prelude=""):
-        return laptop.run(sys.executable, "-c", READ_PACKAGES.format(prelude)).stdout
+        # Without pip this makes a whole environment, which takes long on a busy machine.
+        return laptop.run(sys.executable, "-c", READ_PACKAGES.format(prelude), timeout=300).stdout
 
     assert re.search(
         "cannot download psutil for Python 3.12 on glibc riscv64: .* with --python", read_packages()

@@ -1,6 +1,7 @@
 """Running out of disk, descriptors or processes, or reaching a limit, costs only the new task."""
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -43,7 +44,10 @@ def test_a_full_disk_blocks_no_task_and_refuses_a_new_one(sup, small_disk):
     assert outcome(ended) == ("failed", "exit", 7, None)
     assert ended.dropped_bytes > 0
     assert ended.dropped_bytes + len(sup.client.output(flood).stdout) == first_line + size
-    assert sup.client.output(flood, tail=1).dropped_bytes == ended.dropped_bytes
+    # A short frame may still fit into the log's last block after longer ones were dropped, so there may be two gaps.
+    gaps = [chunk.dropped for chunk in sup.client.stream(flood) if chunk.dropped]
+    assert sum(gaps) == ended.dropped_bytes
+    assert sup.client.output(flood, tail=1).dropped_bytes in itertools.accumulate(reversed(gaps))
     assert "no space left" in sup.cli("run", "touch", "ran", code=1).stderr
     assert [task["id"] for task in sup.json("tasks")] == [sleeper.id, flood.id]
     assert sup.client.kill(sleeper).status == "killed"

@@ -15,7 +15,6 @@ from sup.supervisor.client.consequence import after_taking_effect
 from sup.supervisor.client.results import KillResult, Removal, RestartResult
 from sup.supervisor.client.submit import own_environment
 from sup.supervisor.client.ui_file import UiFile
-from sup.supervisor.worktrees.removal import is_ours, reason_to_stay, remove_if_spare
 
 
 def _judge_worktrees(reply: replies.Removed, judge: Callable[[str], str | None]) -> dict[str, str | None]:
@@ -28,6 +27,8 @@ def _judge_worktrees(reply: replies.Removed, judge: Callable[[str], str | None])
 
 
 def _may_be_ours(worktree: str) -> bool:
+    from sup.supervisor.worktrees.removal import is_ours  # Few commands need it.
+
     try:
         return is_ours(worktree)
     except SupError:
@@ -197,6 +198,8 @@ class Control(ClientBase):
         age = None if older_than is None else parse_age(older_than)
         reply = self._call(requests.Clean(all, age, group, status, dry_run))
         if dry_run:
+            from sup.supervisor.worktrees.removal import reason_to_stay  # Few commands need it.
+
             return Removal(reply.removed, [], reply.kept, _judge_worktrees(reply, reason_to_stay))
         return self._finish_removal(reply, [])
 
@@ -204,6 +207,8 @@ class Control(ClientBase):
         self, reply: replies.Removed, errors: list[SupError], discard: bool = False
     ) -> Removal:
         """Deletes what `sup ui` kept of the deleted tasks, and their worktrees where nothing needs them."""
+        from sup.supervisor.worktrees.removal import remove_if_spare  # Few commands need it.
+
         errors = errors + [fault.as_error() for fault in reply.errors]
         removed = set(reply.removed)
         try:

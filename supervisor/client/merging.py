@@ -16,8 +16,6 @@ from sup.supervisor.client.base import ClientBase, check_range, checked_from_hos
 from sup.supervisor.client.paths import absolute, as_local
 from sup.supervisor.client.submit import job_spec, submit
 from sup.supervisor.display.wording import command_line, is_working, state_of, state_word
-from sup.supervisor.worktrees.git import git_directory, list_worktrees
-from sup.supervisor.worktrees.marker import base_of
 
 # A merge that is killed gets this long to finish moving the base, or to put the worktree back.
 _GRACE = 30
@@ -65,6 +63,10 @@ class Merging(ClientBase):
         discard: bool = False,
     ) -> Task:
         """Starts a task that merges this task's worktree into its base, and returns that new task."""
+        # Few commands need git, and each would pay for the imports.
+        from sup.supervisor.worktrees.git import git_directory, list_worktrees
+        from sup.supervisor.worktrees.marker import base_of
+
         _check_options(message, resolve, max_checks, keep, discard)
         task = self.get(id)
         if task.host:

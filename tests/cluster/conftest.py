@@ -1,4 +1,4 @@
-"""These tests run only under `scripts/test --cluster`, which gives them namespaces and an sshd."""
+"""These tests run only under `scripts/test --cluster`, which gives them namespaces, an sshd and Slurm."""
 
 import os
 import shutil
@@ -7,8 +7,13 @@ from pathlib import Path
 
 import pytest
 from cluster import Cluster, make_keys
+from cluster_slurm import Slurm
 
 collect_ignore_glob = [] if os.environ.get("SUP_TEST_CLUSTER") else ["*"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slurm(*settings): more lines for slurm.conf")
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +41,11 @@ def laptop(cluster):
 @pytest.fixture
 def box(cluster):
     return cluster.add("box")
+
+
+@pytest.fixture
+def slurm(cluster, request):
+    """A running Slurm. The arguments of `pytest.mark.slurm` go to `Slurm`."""
+    mark = request.node.get_closest_marker("slurm", pytest.mark.slurm.mark)
+    with Slurm(cluster, *mark.args, **mark.kwargs) as started:
+        yield started

@@ -22,15 +22,6 @@ Client().log_in("box")
 TRAIN = "echo once >> ran; echo before; until [ -e go ]; do sleep 0.05; done; seq 200000; touch done; exit 7"
 
 
-def running(host, words):
-    found = []
-    for process in host.processes():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if words in " ".join(process.cmdline()):
-                found.append(process)
-    return found
-
-
 def test_tasks_outlive_a_cut_a_full_disk_and_a_dead_master(laptop, box):
     def link():
         [host] = laptop.json("host")
@@ -44,7 +35,7 @@ def test_tasks_outlive_a_cut_a_full_disk_and_a_dead_master(laptop, box):
     laptop.run("fallocate", "-l", "2500k", "sup/tasks/ballast")
     laptop.cli("run", "--on", "box", "--name", "train", TRAIN)
     laptop.cli("run", "--on", "box", "--name", "victim", "sleep", "1000")
-    [stale] = running(box, "sup.supervisor.relay")
+    [stale] = box.running("sup.supervisor.relay")
 
     box.cut()
     assert "not confirmed" in laptop.cli("kill", "victim", code=1).stderr
@@ -53,12 +44,12 @@ def test_tasks_outlive_a_cut_a_full_disk_and_a_dead_master(laptop, box):
     away = laptop.json("show", "train")
     assert away["status"] == "running" and away["unreachable_since"]
     # sshd has noticed nothing.
-    assert stale.is_running() and running(box, "sleep 1000")
+    assert stale.is_running() and box.running("sleep 1000")
 
     # The kill gets through, but an end is not shown while there is no room for the output.
     box.mend()
     until(lambda: "no room" in (link()["detail"] or ""))
-    assert not running(box, "sleep 1000") and laptop.json("show", "train")["status"] == "running"
+    assert not box.running("sleep 1000") and laptop.json("show", "train")["status"] == "running"
     laptop.run("rm", "sup/tasks/ballast")
     laptop.cli("wait", "train", code=7)
     laptop.cli("wait", "victim", code=143)
@@ -69,7 +60,7 @@ def test_tasks_outlive_a_cut_a_full_disk_and_a_dead_master(laptop, box):
     laptop.cli("host", "login", "box")
     laptop.cli("daemon", "stop")
     until(lambda: link()["state"] == "connected")
-    for process in running(box, "sshd: u"):
+    for process in box.running("sshd: u"):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.suspend()
     waiter = laptop.spawn("run", "--on", "box", "-f", "echo again | tee -a ran")
@@ -79,4 +70,4 @@ def test_tasks_outlive_a_cut_a_full_disk_and_a_dead_master(laptop, box):
     laptop.run(sys.executable, "-c", LOG_IN_AGAIN)
     assert waiter.communicate(timeout=DEADLINE)[0] == "again\n"
     assert (box.home / "ran").read_text() == "once\nagain\n"
-    assert len(running(box, "sup.supervisor.relay")) == 1
+    assert len(box.running("sup.supervisor.relay")) == 1

@@ -3,6 +3,7 @@
 This works only inside the namespaces of cluster_launch.py. Every host has one user, `u`, who has no privileges.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -17,13 +18,15 @@ from harness import DEADLINE, SUP, until
 
 PASSWORD = "secret"
 _PASSWORD_HASH = "$5$cluster$7PV/8p53yi5vfh2G8EnSf2xBUbxbW6RYiAQfYqRiZa0"
-# This runs as a host's first process. It hides the other hosts' homes, and then only reaps orphans.
+# This runs as a host's first process. It hides the machine's cgroups and the other hosts' homes,
+# and then only reaps orphans.
 _BOOT = """
 name=$1 folder=$2 home=$3
 hostname "$name"
 echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start # This holds for the network of this host alone.
 for file in passwd group shadow hosts nsswitch.conf ssh; do mount --bind "$folder/$file" "/etc/$file"; done
 mount --bind "$folder/boot_id" /proc/sys/kernel/random/boot_id
+mount -t tmpfs -o ro nothing /sys/fs/cgroup
 mount --bind "$home" "$folder/mount"
 mount -t tmpfs homes "${home%/*}"
 mkdir "$home"
@@ -164,6 +167,15 @@ class Host:
     def processes(self):
         """Those that descend from the host's first process, which are the daemons and whatever they started."""
         return self._init.children(recursive=True)
+
+    def running(self, words):
+        """Those of its processes that have these words in their command line."""
+        found = []
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if words in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
 
 
 class Cluster:

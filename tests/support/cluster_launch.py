@@ -20,6 +20,9 @@ UID = 2000
 CANNOT_RUN = 77
 # These are Debian's. They and the libraries that they lack are laid over /usr inside the namespaces.
 PACKAGES = ("openssh-server", "csh", "fish", "fish-common", "tcsh", "zsh")
+PACKAGES += ("munge", "slurm-client", "slurm-wlm-basic-plugins", "slurmctld", "slurmd")
+# Slurm's commands are kept off the usual PATH, so that a host has them only if a test says so.
+SLURM_COMMANDS = Path("/usr/slurm-client/usr/bin")
 PROGRAMS = ("apt-get", "dpkg-deb", "ip", "mount", "nsenter", "setpriv", "ssh", "ssh-keygen", "unshare")
 UNSHARE = ["unshare", f"--map-user={UID}", f"--map-group={UID}", "--keep-caps", "--net", "--mount", "--pid"]
 UNSHARE += ["--fork", "--kill-child", "--mount-proc"]
@@ -71,7 +74,12 @@ def unpacked_packages():
             )
             download(stage, *settings)
         for package in stage.glob("*.deb"):
-            run(f"unpack {package.name}", "dpkg-deb", "--extract", package, stage / "root")
+            target = stage / ("root/usr/slurm-client" if package.name.startswith("slurm-client_") else "root")
+            target.mkdir(parents=True, exist_ok=True)
+            run(f"unpack {package.name}", "dpkg-deb", "--extract", package, target)
+        # Debian's installer would make these links.
+        for daemon in (stage / "root/usr/sbin").glob("slurm*-wlm"):
+            daemon.with_name(daemon.name.removesuffix("-wlm")).symlink_to(daemon.name)
         for folder in ("bin", "lib", "sbin"):
             if (stage / "root" / folder).exists():
                 shutil.copytree(

@@ -13,7 +13,7 @@ collect_ignore_glob = [] if os.environ.get("SUP_TEST_CLUSTER") else ["*"]
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slurm(*settings): more lines for slurm.conf")
+    config.addinivalue_line("markers", "slurm(*settings, file_delay): how the fixture sets Slurm up")
 
 
 @pytest.fixture(scope="session")
@@ -47,5 +47,7 @@ def box(cluster):
 def slurm(cluster, request):
     """A running Slurm. The arguments of `pytest.mark.slurm` go to `Slurm`."""
     mark = request.node.get_closest_marker("slurm", pytest.mark.slurm.mark)
+    if mark.kwargs.get("file_delay") and not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("delayed files need /dev/fuse, which this user may not open")
     with Slurm(cluster, *mark.args, **mark.kwargs) as started:
         yield started

@@ -12,6 +12,7 @@ import sys
 import uuid
 from pathlib import Path
 
+import cached_home
 import psutil
 from cluster_launch import UID, WHEELS
 from harness import DEADLINE, SUP, until
@@ -58,6 +59,9 @@ class Host:
         }
         # Each of these commands starts a daemon at every boot, and returns.
         self.services = [["/usr/sbin/sshd", "-E", self.folder / "sshd.log"]]
+        # With a delay in whole seconds, the host sees its home as cached_home.py describes.
+        self.file_delay = None
+        self.flock_fails = False
         self._bridge = cluster.bridge
         self._number = number
         self._cable = f"{cluster.bridge}-{number}"
@@ -101,6 +105,8 @@ class Host:
         _check(*f"ip link add name {self._cable} up master {self._bridge} type veth peer {card}".split())
         network = f"link set lo up\nlink set eth0 up\naddress add {self.address}/24 dev eth0\n"
         self.administer("ip", "-batch", "-", input=network)
+        if self.file_delay:
+            self._started.append(cached_home.mount(self, self.file_delay, self.flock_fails))
         for service in self.services:
             self.run(*service)
         # sshd returns before it listens. The kernel writes port 22 in hexadecimal.

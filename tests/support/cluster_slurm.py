@@ -72,9 +72,10 @@ class Slurm:
     """`login` runs the controller, `login2` only has the commands, and `n1` and `n2` have 8 CPUs each.
 
     All four share one home. Each of `settings` is a line of slurm.conf, which overrides an earlier one.
+    With a `file_delay` each host has its own cache of the home, and `flock` fails on the two nodes.
     """
 
-    def __init__(self, cluster, *settings):
+    def __init__(self, cluster, *settings, file_delay=None):
         self.folder = cluster.root / "slurm"
         for name in ("calls", "state"):
             (self.folder / name).mkdir(parents=True)
@@ -91,8 +92,10 @@ class Slurm:
         self._controller = ["/usr/sbin/slurmctld", "-f", self._configuration]
         self.login.services.append(self._controller)
         for node in self.nodes.values():
+            node.flock_fails = True
             node.services.append(["/usr/sbin/slurmd", "-f", self._configuration])
         for host in self.hosts:
+            host.file_delay = file_delay
             (host.bin / "sup").symlink_to(SUP)
             for name in ("sacct", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"):
                 wrapper = _WRAPPER.format(real=SLURM_COMMANDS / name, name=name, folder=self.folder)

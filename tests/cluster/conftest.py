@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from cluster import Cluster, make_keys
 from cluster_slurm import Slurm
+from slurm_user import User
 
 collect_ignore_glob = [] if os.environ.get("SUP_TEST_CLUSTER") else ["*"]
 
@@ -51,3 +52,23 @@ def slurm(cluster, request):
         pytest.skip("delayed files need /dev/fuse, which this user may not open")
     with Slurm(cluster, *mark.args, **mark.kwargs) as started:
         yield started
+
+
+@pytest.fixture
+def on_login(slurm):
+    """A user who works on the login node."""
+    yield User(slurm, slurm.login, "slurm")
+    slurm.check_manners()
+
+
+@pytest.fixture
+def on_laptop(slurm, laptop):
+    """A user who reaches the login node through ssh."""
+    laptop.cli("host", "add", "cluster", "login", "--slurm", timeout=120)
+    yield User(slurm, laptop, "cluster")
+    slurm.check_manners()
+
+
+@pytest.fixture(params=["on_login", "on_laptop"])
+def user(request, slurm):
+    return request.getfixturevalue(request.param)

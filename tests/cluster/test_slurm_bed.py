@@ -5,9 +5,10 @@ from harness import until
 
 
 def test_plain_jobs_run_and_are_recorded_through_a_lost_reply_and_a_dead_controller(slurm):
-    slurm.login2.run("sbatch", "-w", "n2", "--wrap", "hostname > where; ls /sys/fs/cgroup >> where; exit 3")
+    script = "echo $(hostname) $CUDA_VISIBLE_DEVICES $(ls /sys/fs/cgroup) > where; exit 3"
+    slurm.login2.run("sbatch", "-w", "n2", "--gres=gpu:1", "--wrap", script)
     until(lambda: slurm.jobs("FAILED"))
-    assert (slurm.home / "where").read_text() == "n2\n"
+    assert (slurm.home / "where").read_text() == "n2 0\n"
     slurm.lose_next_reply()
     assert "timed out" in slurm.login.run("sbatch", "-J", "unheard", "--wrap", "sleep 1000", code=1).stderr
     [job] = until(lambda: slurm.jobs("RUNNING"))

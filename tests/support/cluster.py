@@ -172,7 +172,7 @@ class Host:
 
     def processes(self):
         """Those that descend from the host's first process, which are the daemons and whatever they started."""
-        return self._init.children(recursive=True)
+        return self._init.children(recursive=True) if self._init else []
 
     def running(self, words):
         """Those of its processes that have these words in their command line."""

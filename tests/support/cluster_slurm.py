@@ -3,6 +3,7 @@
 Its daemons run as the one user `u`, who is therefore also its administrator. It has no cgroups and no accounting.
 """
 
+import itertools
 import os
 import subprocess
 from typing import NamedTuple
@@ -35,8 +36,10 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
 ReturnToService=2
 KillWait=5
 MessageTimeout=5
-NodeName=n[1-2] CPUs=8 RealMemory=32000
+GresTypes=gpu
+NodeName=n[1-2] CPUs=8 RealMemory=32000 Gres=gpu:1
 PartitionName=main Nodes=ALL Default=YES State=UP
+PartitionName=gpu Nodes=ALL State=UP
 """
 # Only one call can take a prelude away, so it runs once.
 _WRAPPER = """#!/bin/bash
@@ -83,6 +86,9 @@ class Slurm:
         self._configuration.write_text(_SETTINGS.format(folder=self.folder) + "\n".join([*settings, ""]))
         # slurmd loads a cgroup plugin in any case. This one stays idle.
         (self.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        # Slurm takes any file for a node's GPU.
+        (self.folder / "gpu0").touch()
+        (self.folder / "gres.conf").write_text(f"Name=gpu File={self.folder}/gpu0\n")
         self.hosts = [
             cluster.add(name, home="shared", boot=False) for name in ("login", "login2", "n1", "n2")
         ]
@@ -131,6 +137,15 @@ class Slurm:
         lines = self.ask("squeue", "-h", "-t", states, "-S", "i", "-o", "%i|%j|%T|%N").splitlines()
         return [Job(*line.split("|")) for line in lines]
 
+    def job(self, id):
+        """The fields of `scontrol show job` that have no space in them."""
+        words = self.ask("scontrol", "show", "job", id).split()
+        return dict(word.split("=", 1) for word in words if "=" in word)
+
+    def running(self, words):
+        """The processes on both nodes that have these words in their command line."""
+        return [process for node in self.nodes.values() for process in node.running(words)]
+
     def calls(self, command=None):
         """Every call so far of a command on the hosts' PATH, in order."""
         found = []
@@ -138,6 +153,14 @@ class Slurm:
             time, name = path.name.split("-")
             found.append(Call(float(time), name, path.read_text().split("\0")[:-1]))
         return [call for call in found if command in (None, call.command)]
+
+    def check_manners(self):
+        """Accounting was not asked, and no stretch of time had more than two calls a second."""
+        assert not self.calls("sacct")
+        times = [call.time for call in self.calls()]
+        for (first, began), (last, ended) in itertools.combinations(enumerate(times), 2):
+            # A call is recorded a little after it is made, and so may seem to be close to the next ones.
+            assert last - first <= 2 * (ended - began) + 2, self.calls()[first : last + 1]
 
     def before_next(self, command, prelude):
         """The next call of the command runs this shell text first, in which `$real` is Slurm's own program."""

@@ -1,0 +1,1 @@
+"""Runs tasks as Slurm jobs, from a supervisor on a login node."""

@@ -1,0 +1,171 @@
+"""Decides which of Slurm's commands is called next. A cluster's controller is shared, so sup calls it sparingly."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from sup.supervisor.daemon.slurm import commands
+from sup.supervisor.daemon.slurm.call import Command
+from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
+from sup.worker.system.loop import Loop, Timer
+
+# Calls are made one at a time. The gap follows the end of each, so no second can hold three.
+_GAP = 0.5
+_QUICKEST_QUERY = 2.0
+_SLOWEST_QUERY = 60.0
+_CONFIG_TRIES = 3
+
+Caller = Callable[[Command, Callable[[Outcome], None]], object]
+
+
+class Tracked(Protocol):
+    """Is what the controller needs of a job."""
+
+    name: str
+
+    def submission(self, config: Config) -> Command: ...
+
+    def hear_submitted(self, outcome: Outcome) -> None: ...
+
+    def hear_queue(self, entries: list[Entry], config: Config) -> None: ...
+
+    def hear_trouble(self, words: str) -> None: ...
+
+    def hear_cancelled(self) -> None:
+        """Is called once `scancel` has been tried, or has proved needless."""
+
+
+class Controller:
+    """Stands for one cluster. One `squeue` serves all jobs, and without jobs nothing is called."""
+
+    def __init__(self, loop: Loop, call: Caller) -> None:
+        self._call = call
+        self._timer = Timer(loop, self._make_next_call)
+        self._jobs: dict[str, Tracked] = {}
+        self._unsubmitted: dict[Tracked, None] = {}
+        # Jobs with these names are to be cancelled. That is done by id, so a fresh listing comes first.
+        self._unwanted: set[str] = set()
+        self._to_cancel: dict[str, str] = {}
+        self._config: Config | None = None
+        self._config_tries = 0
+        self._is_calling = False
+        self._called_at = self._queried_at = -math.inf
+        self._query_at = math.inf
+        self._interval = _QUICKEST_QUERY
+        self.trouble: str | None = None  # This says why the last query failed.
+
+    @property
+    def backlog(self) -> int:
+        return len(self._unsubmitted)
+
+    def track(self, job: Tracked) -> None:
+        self._jobs[job.name] = job
+
+    def forget(self, job: Tracked) -> None:
+        self._jobs.pop(job.name, None)
+        self._unsubmitted.pop(job, None)
+        self._plan()
+
+    def submit(self, job: Tracked) -> None:
+        self._unsubmitted[job] = None
+        self._plan()
+
+    def withhold(self, job: Tracked) -> None:
+        self._unsubmitted.pop(job, None)
+
+    def cancel(self, name: str) -> None:
+        self._unwanted.add(name)
+        self.ask_soon()
+
+    def ask_soon(self) -> None:
+        """Has the queue listed as soon as may be, and then again after ever longer pauses."""
+        self._ask_at(self._queried_at + _QUICKEST_QUERY / 2)
+
+    def _ask_at(self, moment: float) -> None:
+        self._interval = _QUICKEST_QUERY
+        self._query_at = min(self._query_at, moment)
+        self._plan()
+
+    def _plan(self) -> None:
+        if not (self._jobs or self._unwanted):
+            self._timer.cancel()
+            self._query_at, self.trouble = math.inf, None
+        elif not self._is_calling:
+            has_work = self._to_cancel or (self._unsubmitted and not self.trouble)
+            due = max(self._called_at + _GAP, -math.inf if has_work else self._query_at)
+            self._timer.set(min(max(due - time.monotonic(), 0), _SLOWEST_QUERY))
+
+    def _make_next_call(self) -> None:
+        if self._to_cancel:
+            self._make(Command(commands.scancel(os.getuid(), list(self._to_cancel))), self._take_cancellation)
+        elif not (self._config or self.trouble):
+            self._make(Command(commands.SHOW_CONFIG), self._take_config)
+        elif self._unsubmitted and self._config and not self.trouble and time.monotonic() < self._query_at:
+            del self._unsubmitted[job := next(iter(self._unsubmitted))]
+            self._make(job.submission(self._config), partial(self._take_submission, job))
+        else:
+            # A wish that comes during the call gets another, since this listing may be older than its cause.
+            self._query_at = math.inf
+            self._make(Command(commands.squeue(os.getuid())), self._take_queue)
+
+    def _make(self, command: Command, take: Callable[[Outcome], None]) -> None:
+        def done(outcome: Outcome) -> None:
+            self._called_at = time.monotonic()
+            try:
+                take(outcome)
+            finally:
+                self._is_calling = False
+                self._plan()
+
+        self._is_calling = True
+        self._call(command, done)
+
+    def _take_config(self, outcome: Outcome) -> None:
+        self._config_tries += 1
+        if not outcome.exit_code or outcome.is_refusal or self._config_tries >= _CONFIG_TRIES:
+            self._config = commands.read_config(outcome.output)
+        elif outcome.exit_code > 0:
+            self._note_trouble(outcome)
+            self.ask_soon()
+
+    def _take_submission(self, job: Tracked, outcome: Outcome) -> None:
+        if commands.read_job_id(outcome):
+            self._ask_at(time.monotonic() + _QUICKEST_QUERY * (1 + min(self.backlog, 4)))
+        else:
+            # Slurm may have the job all the same.
+            self._query_at = min(self._query_at, self._queried_at + self._interval / 2)
+        job.hear_submitted(outcome)
+
+    def _take_queue(self, outcome: Outcome) -> None:
+        self._queried_at = time.monotonic()
+        self._query_at = min(self._query_at, self._queried_at + self._interval)
+        self._interval = min(2 * self._interval, _SLOWEST_QUERY)
+        if outcome.exit_code:
+            self._note_trouble(outcome)
+            return
+        self.trouble, queue = None, commands.read_queue(outcome.output)
+        self._to_cancel = {
+            entry.id: name for name in self._unwanted for entry in queue.get(name, []) if not entry.is_over
+        }
+        self._give_up_cancelling(self._unwanted - set(self._to_cancel.values()))
+        for job in list(self._jobs.values()):
+            job.hear_queue(queue.get(job.name, []), self._config or Config())
+
+    def _take_cancellation(self, outcome: Outcome) -> None:
+        names, self._to_cancel = set(self._to_cancel.values()), {}
+        self._give_up_cancelling(names)
+        if outcome.exit_code:
+            self._unwanted |= names  # The next listing shows which of them are left.
+
+    def _give_up_cancelling(self, names: set[str]) -> None:
+        self._unwanted -= names
+        for job in filter(None, map(self._jobs.get, names)):
+            job.hear_cancelled()
+
+    def _note_trouble(self, outcome: Outcome) -> None:
+        self.trouble = outcome.words or f"its command exited with code {outcome.exit_code}"
+        for job in list(self._jobs.values()):
+            job.hear_trouble(self.trouble)

@@ -1,0 +1,96 @@
+"""Decides how a job has ended, where its exit record is missing or needs Slurm's word. Nothing here does I/O.
+
+Each function is given what `squeue` said of the job, or None if Slurm has forgotten it.
+"""
+
+import re
+import signal
+from dataclasses import replace
+
+from sup.protocol.lifecycle import Reason
+from sup.protocol.reports import Ending, Report
+from sup.supervisor.daemon.slurm.commands import Entry
+
+# NFS may hide a new file for a minute, so a record that a worker may have written is awaited for longer.
+FILE_PATIENCE = 90.0
+_PATIENCE_AFTER_DEATH = 5.0
+# Slurm shows this signal for a job whose output file it could not open.
+_CANNOT_OPEN_OUTPUT = 53
+_NODE_FAILED = "NODE_FAIL"
+_CAUSES = {
+    "CANCELLED": Ending(Reason.REQUESTED, "killed by a scancel from outside sup"),
+    "DEADLINE": Ending(Reason.TIME_LIMIT, "reached its deadline in Slurm"),
+    "OUT_OF_MEMORY": Ending(Reason.MEMORY, "used more memory than Slurm had given it"),
+    "PREEMPTED": Ending(Reason.PREEMPTED, "was preempted by Slurm"),
+    "TIMEOUT": Ending(Reason.TIME_LIMIT, "reached its time limit in Slurm"),
+    _NODE_FAILED: Ending(Reason.LOST, "lost when Slurm gave up its node"),
+}
+# Slurm writes these to the job's own output, where they outlast its memory.
+_STATES_IN_OUTPUT = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": _NODE_FAILED}
+
+
+def needs_slurms_word(record: Report) -> bool:
+    """Says whether Slurm has ended the task, or may have. A cgroup's memory limit shows only as a SIGKILL."""
+    assert record.ending
+    is_killed = record.ending.signal == "SIGKILL" or record.ending.exit_code == 128 + signal.SIGKILL
+    is_own_end = record.ending.reason in (Reason.EXIT, Reason.SIGNAL)
+    return bool(record.slurm and record.slurm.was_ended_by_slurm) or (is_killed and is_own_end)
+
+
+def with_record(record: Report, entry: Entry | None, slurm_output: str, is_our_doing: Ending | None) -> Ending:
+    """Gives the ending of a task that has its record. `is_our_doing` is the ending for a stop that sup asked for."""
+    assert (ending := record.ending)
+    if record.slurm and record.slurm.was_ended_by_slurm:
+        said = re.search(r"CANCELLED AT \S+ DUE TO (TIME LIMIT|PREEMPTION|NODE FAILURE)", slurm_output)
+        state = entry.state if entry and entry.is_over else said and _STATES_IN_OUTPUT[said[1]]
+        cause = is_our_doing or _CAUSES.get(state or "") or Ending(Reason.REQUESTED, "killed through Slurm")
+    elif entry and entry.state == "OUT_OF_MEMORY" and needs_slurms_word(record):
+        cause = _CAUSES[entry.state]
+    else:
+        return ending
+    # The 0 of a task that tidied up after Slurm's SIGTERM is no success.
+    return replace(ending, reason=cause.reason, detail=cause.detail, exit_code=ending.exit_code or None)
+
+
+def patience(entry: Entry | None) -> float:
+    """Says how long to wait for the record of a job that is over."""
+    is_dead = entry and (entry.signal == signal.SIGKILL or entry.state == _NODE_FAILED)
+    return _PATIENCE_AFTER_DEATH if is_dead else FILE_PATIENCE
+
+
+def is_given_up(entry: Entry | None) -> bool:
+    """Says whether the job counts as lost even if its worker still shows signs of life."""
+    return entry is not None and entry.state == _NODE_FAILED
+
+
+def without_record(entry: Entry | None, node: str | None, is_our_doing: Ending | None) -> Ending:
+    """Gives the ending of a task that has started, and has left no record."""
+    where = node or "its node"
+    if entry and entry.state == _NODE_FAILED:
+        return Ending(Reason.LOST, f"lost when Slurm gave up {where}; it may still be running there")
+    if entry and entry.signal:
+        # The node has reported the worker's death.
+        died = Ending(Reason.LOST, f"lost when its worker on {where} died; parts of it may still be running")
+        return is_our_doing or _CAUSES.get(entry.state, died)
+    said = f"says {entry.state}" if entry else "no longer knows its job"
+    return Ending(Reason.LOST, f"lost: it left no exit record, and Slurm {said}; it may still be running on {where}")
+
+
+def before_start(entry: Entry | None, slurm_output: str, directory: str) -> Ending:
+    """Gives the ending of a task whose job is over, and which is certain not to have run."""
+    if entry is None:
+        return Ending(Reason.START_FAILED, "Slurm has forgotten its job, which never started")
+    if entry.state == "CANCELLED":
+        return Ending(Reason.REQUESTED, f"{_CAUSES[entry.state].detail} before it started")
+    if entry.signal == _CANNOT_OPEN_OUTPUT:
+        cause = f"it could not write to {directory}; sup's home must be on a disk that the nodes share"
+    else:
+        cause = "".join(slurm_output.strip().splitlines()[-1:]) or entry.reason or "it gives no reason"
+    return Ending(Reason.START_FAILED, f"its job ended as {entry.state} before the task started: {cause}")
+
+
+def waiting_words(entry: Entry) -> str:
+    """Says why a task whose job is in the queue has not started."""
+    if entry.state == "PENDING":
+        return f"waiting in Slurm: {entry.reason}" if entry.reason else "waiting in Slurm"
+    return "starting in Slurm" if entry.state in ("RUNNING", "CONFIGURING") else f"{entry.state} in Slurm"

@@ -1,0 +1,136 @@
+"""Takes on the tasks that are to run as Slurm jobs, and polls their files."""
+
+import os
+import shutil
+import time
+from dataclasses import dataclass
+
+from sup.protocol import orders
+from sup.protocol.errors import SupError
+from sup.protocol.home import Home
+from sup.protocol.lifecycle import Reason
+from sup.protocol.reports import Ending
+from sup.supervisor.daemon.local.directories import take_directory
+from sup.supervisor.daemon.local.start_notice import start_notice
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.slurm import commands
+from sup.supervisor.daemon.slurm.call import Call
+from sup.supervisor.daemon.slurm.controller import Controller
+from sup.supervisor.daemon.slurm.files import JobFiles
+from sup.supervisor.daemon.slurm.job import Job
+from sup.supervisor.daemon.store.table import Table
+from sup.worker.system.loop import Loop, Timer
+
+_QUICKEST_LOOK = 0.1
+_SLOWEST_LOOK = 1.0
+# The file server is shared too. With more jobs than this, each is looked at less often.
+_LOOKS_PER_SECOND = 100
+
+
+@dataclass
+class _Followed:
+    job: Job
+    files: JobFiles
+    timer: Timer
+    interval: float = _QUICKEST_LOOK
+
+
+class SlurmHost:
+    """Does for a Slurm job what `LocalHost` does for a forked worker. Nothing tells it of a change, so it polls."""
+
+    def __init__(self, loop: Loop, home: Home, table: Table) -> None:
+        self._loop = loop
+        self._home = home
+        self._table = table
+        self._launched: dict[Row, None] = {}
+        self._followed: dict[Row, _Followed] = {}
+        self._controllers: dict[tuple[str | None, ...], Controller] = {}
+
+    def recover(self, row: Row, is_new_place: bool) -> None:
+        self._follow(row, may_submit=not is_new_place)
+
+    def launch(self, row: Row) -> None:
+        self._launched[row] = None
+
+    def start_launched(self) -> None:
+        rows, self._launched = self._launched, {}
+        for row in rows:
+            self._follow(row, may_submit=True)
+
+    def deliver(self, row: Row) -> None:
+        # An order must be stored before a worker can act on it, so it is written at the next look.
+        self._look_soon(row, 0)
+
+    def post(self, row: Row, message: orders.Keys | orders.Watch) -> bool:
+        """Wakes a follower of the log that is behind already. Any other is woken with the next report."""
+        followed = self._followed.get(row)
+        if followed and isinstance(message, orders.Watch) and not row.is_pending:
+            if (row.state.log_end or 0) > message.position:
+                self._table.changed_topics.add(row)
+            return True
+        return False
+
+    def obstacle(self, row: Row) -> SupError | None:
+        return self._followed[row].job.obstacle() if row in self._followed else None
+
+    def stop(self, row: Row, grace: float) -> None:
+        self._look_soon(row, 0)
+
+    def _follow(self, row: Row, may_submit: bool) -> None:
+        files = JobFiles(self._home.task_directory(row.number), row.state.attempt)
+        variables = commands.variables_for_slurm(self._table.environment_of(row))
+        try:
+            take_directory(self._home, row)
+            directory = files.prepared_in()
+            is_new = directory is None and row.is_pending and not row.state.job and not files.is_marked()
+            if is_new and may_submit:
+                self._prepare(row, files, variables)
+        except (OSError, SupError) as error:
+            cause = error.message if isinstance(error, SupError) else f"cannot prepare the task: {error}"
+            if row.is_pending and not row.state.job and (files.bar() or not files.is_claimed):
+                self._table.apply(row, facts.NeverStarted(Ending(Reason.START_FAILED, cause)))
+                return
+            directory, is_new = None, False
+        job = Job(self._table, self._controller_for(variables), row, files, variables, lambda: self._drop(row))
+        self._followed[row] = _Followed(job, files, Timer(self._loop, lambda: self._look(row)))
+        if is_new and may_submit:
+            job.submit()
+        else:
+            job.take_over(is_foreign=directory != files.path if directory else not may_submit)
+        self._look(row)
+
+    def _prepare(self, row: Row, files: JobFiles, variables: dict[str, str]) -> None:
+        for program in commands.PROGRAMS:
+            if not shutil.which(program, path=variables.get("PATH", os.defpath)):
+                raise commands.missing(program, os.uname().nodename)
+        open(self._home.slurm_mark, "a").close()
+        files.prepare(start_notice(self._home, self._table, row, may_report_late=False))
+
+    def _controller_for(self, variables: dict[str, str]) -> Controller:
+        """Keeps clusters apart, since a job that is looked for in the wrong one would seem to be forgotten."""
+        program = shutil.which("squeue", path=variables.get("PATH", os.defpath))
+        key = (program, variables.get("SLURM_CONF"), variables.get("SLURM_CONF_SERVER"))
+        if key not in self._controllers:
+            self._controllers[key] = Controller(
+                self._loop, lambda command, done: Call(self._loop, command, variables, done)
+            )
+        return self._controllers[key]
+
+    def _look_soon(self, row: Row, delay: float) -> None:
+        if followed := self._followed.get(row):
+            followed.interval = _QUICKEST_LOOK
+            followed.timer.set_within(delay)
+
+    def _look(self, row: Row) -> None:
+        followed, began = self._followed[row], time.monotonic()
+        followed.interval = min(2 * followed.interval, _SLOWEST_LOOK)
+        least = len(self._followed) / _LOOKS_PER_SECOND
+        followed.timer.set(max(followed.interval, least))
+        if self._table.commit() or row.state.stop:
+            followed.job.look()
+        if followed.files.changed_at >= began:
+            self._look_soon(row, max(_QUICKEST_LOOK, least))
+
+    def _drop(self, row: Row) -> None:
+        self._followed.pop(row).timer.cancel()

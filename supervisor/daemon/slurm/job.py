@@ -1,0 +1,298 @@
+"""Follows one attempt from `sbatch` to its end. Its files give the outcome, and Slurm only explains it."""
+
+import contextlib
+import math
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from sup.protocol import orders
+from sup.protocol.errors import Code, SupError
+from sup.protocol.launch import python_variables
+from sup.protocol.lifecycle import Reason
+from sup.protocol.mailbox import Inbox
+from sup.protocol.reports import Ending, Report
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.state import SlurmJob
+from sup.supervisor.daemon.slurm import commands, endings
+from sup.supervisor.daemon.slurm.call import Command
+from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
+from sup.supervisor.daemon.slurm.controller import Controller
+from sup.supervisor.daemon.slurm.files import JobFiles
+from sup.supervisor.daemon.store.table import Table
+
+_ORDERS_IN_FLIGHT = 16
+_MOST_SUBMISSIONS = 5
+# `sup run` waits for the answer of `sbatch` unless more tasks than this are ahead.
+_SHORT_BACKLOG = 2
+# A record that needs Slurm's word waits this long for it.
+_WORD_PATIENCE = 20.0
+# This long past the grace period a stop also goes through Slurm, and after the second time it counts as unconfirmed.
+_MAILBOX_PATIENCE = 15.0
+_STOP_PATIENCE = 45.0
+
+
+class Job:
+    """Applies what it learns to the task's row. `on_end` is called once that no longer needs it."""
+
+    def __init__(
+        self,
+        table: Table,
+        controller: Controller,
+        row: Row,
+        files: JobFiles,
+        variables: dict[str, str],
+        on_end: Callable[[], None],
+    ) -> None:
+        self._table = table
+        self._controller = controller
+        self._row = row
+        self._files = files
+        self._variables = variables
+        self._on_end = on_end
+        self.name = commands.job_name(row.number, row.origin.token, row.state.attempt)
+        self._submissions = 0
+        self._may_be_in_slurm = False
+        self._refusal: str | None = None
+        self._known_at = 0.0  # The controller knew of the job at this time on the wall clock.
+        self._entry: Entry | None = None
+        self._over_since = math.inf
+        self._record: Report | None = None
+        self._record_at = 0.0
+        self._stop: orders.Stop | None = None
+        self._stop_due = math.inf
+        self._is_barred = self._is_cancelling = self._is_foreign = False
+        self._disk_trouble: str | None = None
+        controller.track(self)
+
+    # Submitting
+
+    def submit(self) -> None:
+        self._may_be_in_slurm = False
+        if self._controller.trouble:
+            self.hear_trouble(self._controller.trouble)
+        elif self._controller.backlog > _SHORT_BACKLOG or self._submissions:
+            self._show(id=None, detail="waiting to be submitted to Slurm")
+        self._controller.submit(self)
+
+    def take_over(self, is_foreign: bool) -> None:
+        """Follows a job that an earlier supervisor may have submitted. A foreign one is another home's."""
+        self._may_be_in_slurm, self._is_foreign = True, is_foreign
+        with contextlib.suppress(OSError):
+            self._known_at = self._files.prepared_at()
+        self._controller.ask_soon()
+
+    def submission(self, config: Config) -> Command:
+        row, own = self._row, python_variables()
+        self._submissions += 1
+        self._may_be_in_slurm = True
+        worker = [sys.executable, "-P", "-X", "utf8", "-m", "sup.worker.slurm", self._files.path]
+        worker += [str(row.state.attempt), f"{config.kill_wait:g}", *(own | self._variables)]
+        directory = row.spec.working_directory
+        return Command(
+            commands.sbatch(row.spec, self.name, self._files.output_path),
+            commands.script(worker, own),
+            directory if os.access(f"{directory}/.", os.X_OK) else "/",
+        )
+
+    def hear_submitted(self, outcome: Outcome) -> None:
+        if id := commands.read_job_id(outcome):
+            self._known_at = time.time()
+            self._show(id=id, detail="waiting in Slurm")
+        elif outcome.is_refusal or (not outcome.words and self._submissions >= _MOST_SUBMISSIONS):
+            self._refusal = outcome.words or f"sbatch exited with code {outcome.exit_code}, and gave no job id"
+            self._controller.ask_soon()
+        else:
+            self.hear_trouble(outcome.words or "sbatch gave no answer")
+
+    def _show(self, **changes: str | None) -> None:
+        known = self._row.state.job or SlurmJob(python=sys.executable)
+        if self._row.has_processes and (job := replace(known, **changes)) != self._row.state.job:  # type: ignore[arg-type]
+            self._table.apply(self._row, facts.JobChanged(job))
+
+    # What Slurm says
+
+    def hear_trouble(self, words: str) -> None:
+        if self._is_barred:
+            self.hear_cancelled()  # It can never run, and the controller goes on trying to cancel it.
+        elif self._row.is_pending:
+            self._show(detail=f"waiting for Slurm to answer: {words}")
+
+    def hear_queue(self, entries: list[Entry], config: Config) -> None:
+        if not self._may_be_in_slurm or self._is_barred:
+            return
+        if not self.look():
+            return
+        entry = self._entry = self._own_entry(entries)
+        if entry:
+            self._known_at, self._refusal = time.time(), None
+        if entry and not entry.is_over:
+            self._over_since = math.inf
+            is_suspended = entry.state in ("SUSPENDED", "STOPPED")
+            if self._row.is_pending:
+                self._show(id=entry.id, detail=endings.waiting_words(entry))
+            else:
+                self._show(detail="suspended by Slurm" if is_suspended else None)
+            return
+        if not (entry or self._files.is_claimed or self._is_foreign) and self._was_never_taken(config):
+            self.submit()
+            return
+        self._over_since = min(self._over_since, time.monotonic())
+        if entry and self._row.is_pending:
+            self._show(id=entry.id)
+        self._conclude()
+
+    def _own_entry(self, entries: list[Entry]) -> Entry | None:
+        """Picks the job that has claimed the attempt, or else one that still can."""
+        known = self._row.state.job
+        if known and known.node:
+            return next((entry for entry in entries if entry.id == known.id), None)
+        return max(entries, key=lambda entry: (not entry.is_over, int(entry.id)), default=None)
+
+    def _was_never_taken(self, config: Config) -> bool:
+        """Says whether a job that is not listed is to be submitted again. The start mark makes a double harmless."""
+        known = self._row.state.job
+        if self._refusal or not self._row.is_pending or not self._known_at + self._submissions:
+            return False
+        if not (known and known.id):
+            return True
+        # A job that has ended is listed for some time. If it is missing sooner, a crash of the controller has lost it.
+        return time.time() - self._known_at < config.min_job_age and self._submissions < _MOST_SUBMISSIONS
+
+    # What the files say
+
+    def look(self) -> bool:
+        """Reads the files, and sees to all that is due. Gives False if the job has ended, or they cannot be read."""
+        try:
+            report = self._files.next_report()
+            self._disk_trouble = None
+        except (OSError, SupError) as error:
+            self._disk_trouble = f"cannot tell what became of {self._row.id}: {error}"
+            self._over_since = math.inf
+            self._press_stop()
+            return False
+        if report:
+            self._take_report(report)
+        self.deliver()
+        self._press_stop()
+        return not self._conclude()
+
+    def _take_report(self, report: Report) -> None:
+        if report.slurm:
+            known = self._row.state.job
+            detail = known.detail if known and known.node else None
+            self._may_be_in_slurm = True
+            self._controller.withhold(self)
+            self._show(id=report.slurm.job_id, node=report.slurm.node, detail=detail)
+        if report.ending:
+            self._record, self._record_at = report, time.monotonic()
+            if endings.needs_slurms_word(report):
+                self._controller.ask_soon()
+        else:
+            self._table.apply(self._row, facts.Reported(report))
+
+    def deliver(self) -> None:
+        state = self._row.state
+        if not self._stop:
+            stops = [order for order in state.orders if isinstance(order, orders.Stop)]
+            stops += [orders.Stop("stop", state.stop.by, state.stop.grace)] if state.stop else []
+            if stops:
+                self._stop, self._stop_due = stops[0], time.monotonic() + stops[0].grace
+        # The row keeps a pending job's orders, so that a prompt can still be taken back.
+        if not (self._row.is_pending or self._is_foreign):
+            doing = self._row.activity
+            # What cannot be written now is tried again at the next look.
+            with contextlib.suppress(OSError):
+                self._files.post(Inbox(list(state.orders[:_ORDERS_IN_FLIGHT]), doing.acknowledged if doing else 0))
+
+    # Stopping
+
+    def stop(self) -> None:
+        self.deliver()
+        self._press_stop()
+
+    def _press_stop(self) -> None:
+        if not self._stop or self._is_barred or self._is_foreign or self._record:
+            return
+        if self._row.is_pending and self._files.bar():
+            self._is_barred = True
+            self._controller.withhold(self)
+            if self._may_be_in_slurm:
+                self._controller.cancel(self.name)
+            if self._controller.trouble or not self._may_be_in_slurm:
+                self.hear_cancelled()
+        elif not self._is_cancelling and time.monotonic() > self._stop_due + _MAILBOX_PATIENCE:
+            self._is_cancelling = True
+            self._controller.cancel(self.name)
+
+    def hear_cancelled(self) -> None:
+        if self._is_barred and self._stop:
+            self._end(facts.NeverStarted(Ending(Reason.REQUESTED, f"killed by {self._stop.by} before it started")))
+        elif self._is_cancelling:
+            self._controller.ask_soon()
+
+    def obstacle(self) -> SupError | None:
+        row = self._row
+        if self._is_foreign:
+            cause = f"the job of {row.id} was submitted before this home was copied or moved"
+            remedy = f"use the home that submitted it, or end it with `scancel --name {self.name}`"
+            return SupError(Code.FOREIGN_HOME, f"{cause}; {remedy}", row.task)
+        if time.monotonic() > self._stop_due + _STOP_PATIENCE:
+            cause = self._disk_trouble or self._controller.trouble or "its node does not answer"
+            message = f"the kill of {row.id} is not confirmed: {cause}. It is stored, and takes effect later"
+            return SupError(Code.HOST, message, row.task)
+        if self._disk_trouble:
+            return SupError(Code.UNAVAILABLE, self._disk_trouble, row.task)
+        if not row.is_pending and time.monotonic() - self._files.changed_at > endings.FILE_PATIENCE:
+            cause = (row.state.job and row.state.job.detail) or "its node may be down or cut off"
+            return SupError(Code.UNAVAILABLE, f"the worker of {row.id} does not answer; {cause}", row.task)
+        return None
+
+    # Ending
+
+    def _conclude(self) -> bool:
+        """Ends the attempt if its outcome is certain by now, and says whether it has ended."""
+        now, entry = time.monotonic(), self._entry
+        killed = self._stop and Ending(Reason.REQUESTED, f"killed by {self._stop.by}")
+        if not self._row.has_processes or self._is_barred:
+            return not self._row.has_processes
+        if record := self._record:
+            is_explained = self._over_since < math.inf or now - self._record_at > _WORD_PATIENCE
+            if endings.needs_slurms_word(record) and not is_explained:
+                return False
+            self._end_with(record, endings.with_record(record, entry, self._files.slurm_output(), killed))
+        elif self._over_since == math.inf or self._files.is_catching_up:
+            return False
+        elif self._row.is_pending and not self._is_foreign and self._files.bar():
+            ending = endings.before_start(entry, self._files.slurm_output(), self._files.path)
+            self._end(facts.NeverStarted(Ending(Reason.START_FAILED, self._refusal) if self._refusal else ending))
+        elif now - self._silent_since() > endings.patience(entry):
+            node = (self._row.state.job and self._row.state.job.node) or (entry and entry.nodes) or None
+            stop = orders.Stop("lost", "sup, which had lost touch with it", self._row.spec.grace_period)
+            self._end(facts.JobEnded(endings.without_record(entry, node, killed)), last_order=stop)
+        else:
+            return False
+        return True
+
+    def _silent_since(self) -> float:
+        """A controller that has crashed may not know a job that runs on, so the worker's reports count for more."""
+        return self._over_since if endings.is_given_up(self._entry) else max(self._over_since, self._files.changed_at)
+
+    def _end_with(self, record: Report, ending: Ending) -> None:
+        if ending.reason == Reason.LOST and ending != record.ending:
+            self._end(facts.Reported(replace(record, ending=None)), facts.JobEnded(ending))
+        else:
+            gone = facts.Gone(record.leftovers, tuple(record.survivors))
+            self._end(facts.Reported(replace(record, ending=ending)), gone)
+
+    def _end(self, *last_facts: facts.Fact, last_order: orders.Stop | None = None) -> None:
+        if self._submissions > 1 and not self._is_barred:
+            self._controller.cancel(self.name)  # A double may still be waiting in the queue.
+        self._controller.forget(self)
+        self._on_end()
+        for fact in last_facts:
+            self._table.apply(self._row, fact)
+        self._table.after_commit(lambda: self._files.clear(last_order))

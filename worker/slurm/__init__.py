@@ -1,0 +1,1 @@
+"""Holds the worker that is the batch script of a Slurm job."""

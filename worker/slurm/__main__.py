@@ -1,0 +1,46 @@
+"""Starts the worker of a Slurm job. Its stderr is the job's own output file.
+
+The arguments are the task's directory, the attempt, Slurm's KillWait, and the names of the variables that sup passed.
+"""
+
+import contextlib
+import os
+import sys
+import time
+from dataclasses import replace
+
+from sup.protocol.directory import Directory
+from sup.protocol.mailbox import Mailbox
+from sup.protocol.orders import Start
+from sup.worker.slurm.environment import job_environment
+from sup.worker.slurm.worker import SlurmWorker
+from sup.worker.system import linux
+from sup.worker.system.loop import Loop
+
+# NFS may hide a new file for a minute.
+_PATIENCE = 70.0
+
+
+def _await_order(directory: str, attempt: int) -> Start:
+    mailbox, deadline = Mailbox(Directory(directory), attempt), time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            if f"started.{attempt}" in mailbox.names():
+                sys.exit("sup: this task was killed, or another job has run it")
+            if order := mailbox.read_start():
+                return order
+        time.sleep(0.5)
+    sys.exit(f"sup: this node cannot read {os.path.join(directory, mailbox.start)}")
+
+
+def main() -> None:
+    directory, attempt, kill_wait, *passed = sys.argv[1:]
+    order = _await_order(directory, int(attempt))
+    order = replace(order, environment=job_environment(order.environment, order.spec.env, os.environ, passed))
+    linux.name_process("sup-worker")
+    loop = Loop(watches_terminals=True)
+    SlurmWorker(loop, order, float(kill_wait)).start()
+    loop.run()
+
+
+main()

@@ -82,6 +82,8 @@ class Home:
         self.tasks = os.path.join(self.path, "tasks")
         # A home with this file belongs to a sup on another machine, which mirrors it.
         self.mirror_mark = os.path.join(self.path, "mirrored")
+        # A home with this file has had a Slurm job, and so is taken to be shared between hosts.
+        self.slurm_mark = os.path.join(self.path, "shared")
         self.socket = os.path.join(self.path, "socket")
         if len(os.fsencode(self.socket)) > _LONGEST_SOCKET_PATH or not self.socket.isascii():
             # TMPDIR and XDG_RUNTIME_DIR will not do, because they differ between the callers of one home.

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import TypedDict
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.task import SLURM
 
 # Wherever a host is named, this stands for the machine that the command runs on.
 LOCAL = "local"
@@ -13,15 +14,25 @@ LOCAL = "local"
 FIRST_OWN_NUMBER = 1_000_000_001
 # A relay's requests have this in place of a task's token.
 RELAY = "relay"
-_RESERVED = (LOCAL, "slurm")
+_RESERVED = (LOCAL, SLURM)
+
+
+def far_host(on: str | None) -> str | None:
+    """Gives the host that `--on` names, or None for a place whose tasks and groups this supervisor has itself."""
+    return None if on in _RESERVED else on
 
 
 def check_host_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,59}", name, re.ASCII) or name.lower() in _RESERVED:
+    if name.lower() in _RESERVED:
         raise SupError(
             Code.INVALID,
-            f"a host's name has up to 60 letters, digits, dots, dashes and underscores, and is not "
-            f"{' or '.join(_RESERVED)}; give the destination after it, as in `sup host add box me@gpu7`",
+            f"a host's name cannot be {name}, which is reserved for `--on {name.lower()}`; choose another",
+        )
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,59}", name, re.ASCII):
+        raise SupError(
+            Code.INVALID,
+            "a host's name has up to 60 letters, digits, dots, dashes and underscores; "
+            "give the destination after it, as in `sup host add box me@gpu7`",
         )
     return name
 
@@ -32,6 +43,7 @@ class Destination:
 
     address: str  # This is anything that `ssh` takes as its destination.
     python: str | None = None
+    slurm: bool = False  # The host is a login node, and runs its tasks as Slurm jobs.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +68,7 @@ class HostStatus(TypedDict):
 
     name: str
     destination: str
+    slurm: bool
     state: str
     detail: str | None
     unreachable_since: str | None

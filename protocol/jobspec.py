@@ -39,6 +39,7 @@ from sup.protocol.job_checks import (
 )
 from sup.protocol.lifecycle import Role
 from sup.protocol.moments import Moment, parse_moment
+from sup.protocol.sbatch import check_sbatch, read_sbatch
 from sup.protocol.task import Ref, references
 from sup.protocol.units import parse_duration, parse_signal
 
@@ -196,6 +197,8 @@ class JobSpec:
     setup: Setup | None = None
     batch: Batch | None = None
     host: str | None = None
+    # These are the user's options for `sbatch`. A task that is not to be a Slurm job has None.
+    sbatch: Annotated[list[str] | None, Option(read_sbatch), Check(check_sbatch)] = None
     new_group: NewGroup | None = None
     notices: list[str] = field(default_factory=list)  # A relay leaves these for a user on another machine.
     role: Role | None = None
@@ -210,6 +213,11 @@ class JobSpec:
     def working_directory(self) -> str:
         """Gives the path that each attempt enters. An agent stays in one place, where its conversation is kept."""
         return self.linked_cwd if self.linked_cwd and not self.agent else self.cwd
+
+    @property
+    def is_for_slurm(self) -> bool:
+        """Says whether this very supervisor is to submit the task to Slurm."""
+        return self.sbatch is not None and not self.host
 
     def with_surroundings_of(self, other: "JobSpec") -> "JobSpec":
         """Gives this job the umask, limits, niceness and CPU set of another."""
@@ -248,6 +256,7 @@ class RunOptions(TypedDict, total=False):
     name: str | None
     description: str | None
     on: str | None
+    sbatch: str | Sequence[str] | None
     cwd: Word | None
     env: Mapping[str, str] | None
     time_limit: str | float | None

@@ -15,9 +15,7 @@ from sup.protocol import codec
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import DAEMON_VARIABLE, Home
 
-_PASSED_ON = (
-    "HOME",
-    "PATH",
+_FOR_PYTHON = (
     "LD_LIBRARY_PATH",
     "PYTHONHOME",
     "PYTHONPATH",
@@ -48,9 +46,16 @@ class LaunchResult:
     error: Fault | None = None
 
 
+def python_variables() -> dict[str, str]:
+    """Gives the variables without which this Python might not start, or might not find this sup."""
+    return {name: os.environ[name] for name in _FOR_PYTHON if name in os.environ}
+
+
 def supervisor_command(home: Home, *arguments: str) -> tuple[list[str], dict[str, str]]:
     """Gives a supervisor's argv and environment, which has no task's token and none of the caller's secrets."""
-    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    environment = {
+        name: os.environ[name] for name in ("HOME", "PATH") if name in os.environ
+    } | python_variables()
     environment[DAEMON_VARIABLE] = home.path
     # -P keeps the working directory off the import path.
     return [

@@ -20,6 +20,7 @@ class Reason(StrEnum):
     MEMORY = "memory"
     DEPENDENCY = "dependency"
     LOST = "lost"
+    PREEMPTED = "preempted"
     AGENT_ERROR = "agent_error"
     REFUSAL = "refusal"
     CHECK = "check"

@@ -108,6 +108,7 @@ class TaskDetails:
     stop_main: bool = False
     check: str | None = None
     max_checks: int = DEFAULT_CHECKS
+    sbatch: list[str] | None = None  # Only a Slurm job has these.
     # Each of these words a way in which the task cannot be given what its caller had.
     shortfalls: list[str] = field(default_factory=list)
     # A far task has here what its host had to say as it made the worktree.

@@ -155,6 +155,17 @@ class Ending:
 
 
 @dataclass(kw_only=True)
+class SlurmReport:
+    """Holds the part of a report that only the worker of a Slurm job has."""
+
+    job_id: str | None
+    node: str | None
+    # The log is whole up to this report once its latest segments, by their names, are seen to have these sizes.
+    segments: dict[str, int]
+    was_ended_by_slurm: bool = False
+
+
+@dataclass(kw_only=True)
 class Report:
     """Holds a worker's whole state, so that losing or repeating one does no harm. The exit record is one."""
 
@@ -169,6 +180,7 @@ class Report:
     paused: bool = False
     is_ready: bool = False
     agent: AgentReport | None = None
+    slurm: SlurmReport | None = None
     ending: Ending | None = None
     survivors: list[str] = field(default_factory=list)
     # This is the last moment at which the main process is known to have held its pid.
@@ -193,6 +205,7 @@ class Mark:
     main: ProcessId | None = None
     started_at: str | None = None
     session_serial: Annotated[str | None, Key("session")] = None
+    is_barred: bool | None = None  # The supervisor has made this mark, so that no Slurm job runs the attempt.
 
 
 @dataclass

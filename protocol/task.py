@@ -13,6 +13,8 @@ from sup.protocol.lifecycle import AUXILIARY, LIVE, Status
 _ID = re.compile(r"(?:task_)?([0-9]+)", re.IGNORECASE)
 # A question's id begins with this, and a permission request's with `r`. They share one series of numbers.
 QUESTION_PREFIX = "q"
+# Wherever a host is named, this stands for the Slurm cluster to which this machine belongs.
+SLURM = "slurm"
 
 
 @dataclass(kw_only=True)
@@ -34,6 +36,8 @@ class Task:
     role: str | None = None
     host: str | None = None
     unreachable_since: str | None = None
+    job_id: str | None = None
+    node: str | None = None
     group: str | None = None
     priority: int = 0
     after: list[str] = field(default_factory=list)
@@ -66,6 +70,11 @@ class Task:
     @property
     def is_auxiliary(self) -> bool:
         return self.role in AUXILIARY
+
+    @property
+    def is_far(self) -> bool:
+        """Says whether the task's directory is another machine's. Slurm's nodes share this machine's files."""
+        return self.host not in (None, SLURM)
 
     @property
     def duration(self) -> float | None:

@@ -56,6 +56,7 @@ ALLOWED = {
     "supervisor/daemon/handlers": ("sup.supervisor.daemon",),
     "supervisor/daemon/local": ("sup.supervisor.daemon", "sup.worker.system", "sup.worker.main.serve"),
     "supervisor/daemon/far": ("sup.supervisor.daemon", "sup.supervisor.ssh", "sup.worker.system"),
+    "supervisor/daemon/slurm": ("sup.supervisor.daemon", "sup.worker.system.loop"),
     "supervisor/relay": (*API, "psutil"),
     "supervisor/daemon/model": (),
     "supervisor/daemon/store": ("sup.supervisor.daemon.model", "sup.worker.system"),

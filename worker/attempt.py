@@ -21,9 +21,9 @@ from sup.worker.claim import Claim
 from sup.worker.faults import despite_faults, explain_start_failure, kill_now
 from sup.worker.fitness import Fitness
 from sup.worker.limits import Limits, first_for_oom_killer
-from sup.worker.link import Link, UnreadableOrder
+from sup.worker.link import UnreadableOrder
 from sup.worker.logwriter import LogWriter
-from sup.worker.reporter import Reporter
+from sup.worker.reporter import Reporter, Sender
 from sup.worker.shell import ShellChannel
 from sup.worker.spawn import CommandNotFoundError, spawn
 from sup.worker.system.diagnostics import explain_fault
@@ -77,15 +77,15 @@ class Attempt:
     _child: Child
 
     def __init__(
-        self, loop: Loop, link: Link, worker: WorkerProcess, order: orders.Start, on_done: Callback
+        self, loop: Loop, link: Sender, worker: WorkerProcess, claim: Claim, on_done: Callback
     ) -> None:
         self._loop = loop
         self._worker = worker
-        self._order = order
+        self._order = order = claim.order
         self._spec = order.spec
         self._on_done = on_done
         self._phase = AttemptPhase.PREPARING
-        self._claim = Claim(order)
+        self._claim = claim
         self._resources = contextlib.ExitStack()
         self._resources.callback(self._claim.release)
         self._whereabouts: Whereabouts | None = None

@@ -21,9 +21,10 @@ class Claim:
 
     def __init__(self, order: Start) -> None:
         self.directory = Directory(order.directory)
-        self._order = order
+        self.order = order
         self._files = TaskFiles(self.directory, order.attempt)
         self._lock: int | None = None
+        self.may_record = False
         self.has_record = False
 
     def take(self, worker: Identity) -> bool:
@@ -33,17 +34,23 @@ class Claim:
         except FileNotFoundError:
             os.makedirs(self.directory.path, exist_ok=True)
             self.directory.hold()
-        self._lock = self._files.lock()
         history = History(self.directory)
-        if self._lock is None or history.has_attempt_after(self._order.attempt) or not self._files.claim():
+        if not self._lock_task() or history.has_attempt_after(self.order.attempt) or not self._files.claim():
             return False
-        if self._order.attempt > 1:
+        self.may_record = True
+        if self.order.attempt > 1:
             history.prune()
         # The room comes first, so that a start which fails for lack of it never looks lost.
         self._files.reserve_record()
         mark = Mark(worker=worker, boot=BOOT, wire_version=WIRE_VERSION, directory=self._files.directory_id())
         self._files.add_to_mark(mark)
         return True
+
+    def _lock_task(self) -> bool:
+        self._lock = self._files.lock()
+        # The lock alone keeps other workers out, so even a failure to make the mark may be recorded.
+        self.may_record = self._lock is not None
+        return self.may_record
 
     def add_to_mark(self, mark: Mark) -> None:
         try:
@@ -52,7 +59,7 @@ class Claim:
             warn(f"cannot add to the start mark in {self.directory.path}: {error}")
 
     def write_record(self, report: Report) -> None:
-        if self._lock is None:
+        if not self.may_record:
             return
         try:
             try:
@@ -65,7 +72,7 @@ class Claim:
             warn(f"cannot write the exit record in {self.directory.path}: {error}")
 
     def release(self) -> None:
-        lock, self._lock = self._lock, None
+        lock, self._lock, self.may_record = self._lock, None, False
         if lock is not None:
             os.close(lock)
         self.directory.release()

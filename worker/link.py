@@ -110,10 +110,10 @@ def _read(frame: bytes) -> Incoming | None:
     except SupError as error:
         warn(f"a worker ignored a message: {error.message}")
         return None
-    return _typed(fields) if fields.get("v") == wire.WIRE_VERSION and "op" in fields else None
+    return typed_message(fields) if fields.get("v") == wire.WIRE_VERSION and "op" in fields else None
 
 
-def _typed(fields: dict[str, Any]) -> Incoming | None:
+def typed_message(fields: dict[str, Any]) -> Incoming | None:
     message: Incoming | None = None
     try:
         message = _read_message(fields)

@@ -49,7 +49,7 @@ class LogWriter:
         self._segment_limit = min(cap // 8, _LARGEST_SEGMENT) if cap else _LARGEST_SEGMENT
         self._on_change = on_change
         self.dropped = dropped
-        self.stored = StoredLog(directory.path, reported_end)
+        self.stored = StoredLog(directory.path, reported_end, is_written_here=True)
         # The segments of earlier attempts count toward the cap.
         starts = list_segments(directory.path)
         kept = end_of_kept(self.stored) if starts else Place()

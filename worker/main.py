@@ -11,6 +11,7 @@ from sup.protocol.orders import Start
 from sup.protocol.reports import SpareReady
 from sup.worker.attempt import Attempt, WorkerProcess
 from sup.worker.channel import Outcome
+from sup.worker.claim import Claim
 from sup.worker.fitness import Fitness
 from sup.worker.link import Incoming, Link, UnreadableStart
 from sup.worker.system import linux
@@ -100,7 +101,7 @@ class Worker:
         self._greeting.cancel()
         self._fitness.note_first_task()
         self._on_busy()
-        self._attempt = Attempt(self._loop, self._link, self._process, order, self._attempt_done)
+        self._attempt = Attempt(self._loop, self._link, self._process, Claim(order), self._attempt_done)
         return self._attempt
 
     def _attempt_done(self) -> None:

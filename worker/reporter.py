@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
 from sup.protocol.errors import Code, Fault, SupError
-from sup.protocol.reports import Answer, LogGrew, OrderAnswered, Report, StateChanged
-from sup.worker.link import Link
+from sup.protocol.reports import Answer, LogGrew, OrderAnswered, Report, StateChanged, WorkerMessage
 from sup.worker.system.diagnostics import explain_fault
 from sup.worker.system.loop import Loop, Timer
 
@@ -13,10 +13,16 @@ _REMEMBERED_ANSWERS = 1024
 _ANSWERS_IN_RECORD = 8
 
 
+class Sender(Protocol):
+    """Takes messages to the supervisor, through a socket or through files."""
+
+    def send(self, message: WorkerMessage) -> None: ...
+
+
 class Reporter:
     """Numbers the reports and decides when each goes out. `describe` builds the one with a given count."""
 
-    def __init__(self, loop: Loop, link: Link, token: str, describe: Callable[[int], Report]) -> None:
+    def __init__(self, loop: Loop, link: Sender, token: str, describe: Callable[[int], Report]) -> None:
         self._link = link
         self._token = token
         self._describe = describe

@@ -29,6 +29,8 @@ OVERHEAD = HEADER.size + TRAILER.size
 COUNT = struct.Struct("<Q")
 # This file holds the position that follows all output so far, without which a lost end would leave no trace.
 END_FILE = "written"
+# While another host writes the log, this file holds the position up to which this host is sure to see all of it.
+SETTLED_FILE = "settled"
 
 _END = struct.Struct("<Qq")
 _CHECKED_FIELDS = struct.Struct("<BQQ")
@@ -94,10 +96,10 @@ def pack_end(position: int) -> bytes:
     return _END.pack(position, ~position)
 
 
-def read_end(directory: str) -> int | None:
-    """Gives the position in the end file, or None if there is no sound one."""
+def read_end(directory: str, name: str = END_FILE) -> int | None:
+    """Gives the position in the end file or the settled file, or None if there is no sound one."""
     try:
-        with open(os.path.join(directory, END_FILE), "rb", opener=open_without_waiting) as file:
+        with open(os.path.join(directory, name), "rb", opener=open_without_waiting) as file:
             position, complement = _END.unpack(file.read(_END.size) or b"")
     except (OSError, struct.error):
         return None

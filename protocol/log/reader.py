@@ -6,12 +6,13 @@ Whatever was printed and cannot be read back is a `Gap`, be it at the start, in 
 import contextlib
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sup.protocol.log.format import (
     COUNT,
     OVERHEAD,
+    SETTLED_FILE,
     Header,
     Stream,
     list_segments,
@@ -54,12 +55,21 @@ class StoredLog:
     reported_end: int = 0  # The output is known to reach this position, whatever the files say.
     first: int = 0
     until: int | None = None
+    is_written_here: bool = False  # Its writer sees all of a log, however little of it has settled elsewhere.
+    # A shared disk may show parts of a log late and out of order, which would look like gaps.
+    _settled: int | None = field(default=None, init=False)
 
     def written(self) -> int:
         """Gives a position before which all output has been either written or lost."""
+        self._settled = None if self.is_written_here else read_end(self.directory, SETTLED_FILE)
+        if self._settled is not None:
+            self._settled = max(self.reported_end, self._settled)
+            return self._settled
         return max(self.reported_end, read_end(self.directory) or 0)
 
     def clipped(self, position: int) -> int:
+        """Keeps a position within `until`, and within what had settled when `written` was last asked."""
+        position = position if self._settled is None else min(position, self._settled)
         return position if self.until is None else min(position, self.until)
 
 

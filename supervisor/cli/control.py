@@ -21,7 +21,7 @@ from sup.supervisor.cli.parameters import (
     refuse_together,
 )
 from sup.supervisor.cli.selection import StatusFilter, statuses_of
-from sup.supervisor.cli.terminal import fail_on, print_section, say
+from sup.supervisor.cli.terminal import complain, fail_on, print_section, say
 from sup.supervisor.display.wording import ending_of
 
 
@@ -133,7 +133,12 @@ def pause(id: OptionalTaskArgument = None, group: GroupFilter = None) -> None:
       sup pause build
     """
     _check_one_of(id, group)
-    _print_statuses([Client().pause(id)] if id else Client().pause_all(group or ""), "Nothing to pause.")
+    paused = [Client().pause(id)] if id else Client().pause_all(group or "")
+    _print_statuses(paused, "Nothing to pause.")
+    if any(task.job_id for task in paused):
+        complain(
+            "Slurm's clock runs on: a paused job keeps its allocation, and Slurm's time limit still ends it"
+        )
 
 
 def _check_one_of(id: str | None, group: str | None) -> None:

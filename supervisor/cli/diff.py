@@ -53,7 +53,7 @@ def diff(
         complain(f"the worktree holds nothing beyond {found['base']}")
     else:
         # A far worktree's path means nothing here, and its host must not choose whose pager is run.
-        path = "/" if task.host else as_local(found["worktree_path"])
+        path = "/" if task.is_far else as_local(found["worktree_path"])
         colours = diff_colours(path) if wants_colour() else {}
         _page(_stat_lines(found, colours) if stat else _patch_lines(found, colours), diff_pager(path))
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.hosts import LOCAL
+from sup.protocol.hosts import far_host
 from sup.protocol.replies import GroupStatus
 from sup.supervisor import Client
 from sup.supervisor.cli import offers
@@ -46,7 +46,7 @@ def group(
         return
     paused = pause if pause or resume else None
     found = client.groups() if name is None else [client.group(name, parallel=parallel, paused=paused, on=on)]
-    found = [entry for entry in found if on in (None, entry.get("host", LOCAL))]
+    found = [entry for entry in found if on is None or entry.get("host") == far_host(on)]
     # Every host has the default group, so this is a host that has never answered, or a slip in its name.
     found = found or [client.group("default", on=on)]
     if parallel == 0 and not pause:

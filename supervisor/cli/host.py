@@ -41,7 +41,8 @@ def _cells(entry: HostStatus) -> list[str]:
     remedy = None if "`sup host login" in (entry["detail"] or "") else remedy
     heard = since and f"last heard {age_of(since)} ago"
     notes = "; ".join(filter(None, [heard, entry["detail"], remedy]))
-    return [entry["name"], entry["destination"], state, str(entry["live_tasks"]), notes]
+    destination = entry["destination"] + (" (Slurm)" if entry["slurm"] else "")
+    return [entry["name"], destination, state, str(entry["live_tasks"]), notes]
 
 
 @app.command(cls=Command)
@@ -54,15 +55,20 @@ def add(
     python: Annotated[
         str | None, typer.Option(metavar="PROGRAM", help="The host's Python, of version 3.11 or later.")
     ] = None,
+    slurm: Annotated[
+        bool, typer.Option("--slurm", help="It is a login node: run its tasks as Slurm jobs.")
+    ] = False,
 ) -> None:
     """Install sup on a host, and connect to it.
 
     \b
     Example:
       sup host add box me@gpu7 --python python3.12
+      sup host add cluster login1.example.org --slurm
     """
-    Client().install_host(name, destination, python, tell=say, may_ask=os.isatty(0))
-    say(f"{name} is connected. `sup run --on {name} CMD` runs a command there.")
+    added = Client().install_host(name, destination, python, slurm, tell=say, may_ask=os.isatty(0))
+    how = "submits a command to its Slurm" if added["slurm"] else "runs a command there"
+    say(f"{name} is connected. `sup run --on {name} CMD` {how}.")
 
 
 @app.command(cls=Command)

@@ -1,12 +1,14 @@
 """Lists what Tab offers for each kind of value. typer keeps the words that begin with what was typed."""
 
 import re
+import shutil
 import signal
 from collections.abc import Iterable
 
 import typer
 
 from sup.protocol.lifecycle import Status
+from sup.protocol.task import SLURM
 from sup.supervisor.client import glance
 
 _ENDED_TASKS = 30
@@ -31,6 +33,10 @@ def groups() -> list[str]:
 
 def hosts() -> list[str]:
     return _harmless(glance.host_names())
+
+
+def places() -> list[str]:
+    return hosts() + ([SLURM] if shutil.which("sbatch") else [])
 
 
 def agents() -> list[str]:

@@ -25,7 +25,9 @@ GroupFilter = Annotated[
 ]
 HostOption = Annotated[
     str | None,
-    typer.Option("--on", metavar="HOST", help="Those of this host, or `local`.", autocompletion=offers.hosts),
+    typer.Option(
+        "--on", metavar="HOST", help="Those of this host, `local` or `slurm`.", autocompletion=offers.places
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", callback=note_json, help="Print JSON.")]
 GraceOption = Annotated[

@@ -42,7 +42,16 @@ def run(
     on: Annotated[
         str | None,
         typer.Option(
-            metavar="HOST", help="Run it on this host.", autocompletion=offers.hosts, rich_help_panel=_PROCESS
+            metavar="HOST",
+            help="Run it on this host, or on `slurm`.",
+            autocompletion=offers.places,
+            rich_help_panel=_PROCESS,
+        ),
+    ] = None,
+    sbatch: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ARGS", help="Options for Slurm, as in '-p gpu -c 4'.", rich_help_panel=_PROCESS
         ),
     ] = None,
     cwd: Annotated[

@@ -1,5 +1,6 @@
 """Implements `sup show`."""
 
+import shlex
 import shutil
 
 from sup.protocol.agent.summary import summarize
@@ -82,6 +83,7 @@ def _print_details(details: TaskDetails) -> None:
             "grace": format_exact_duration(details.grace),
             "restart": _restart_policy(details),
             "check": details.check and f"{details.check} (at most {counted(details.max_checks, 'run')})",
+            "sbatch": details.sbatch and shlex.join(details.sbatch) or None,
             "env": ", ".join(details.variables) or None,
         }
     )

@@ -38,7 +38,8 @@ def announce(start: Callable[[Client], Task], follow: bool, json: bool) -> None:
     details = pass_on_warnings(client, task.id, task.id)
     if follow:
         print(task.id, file=sys.stderr, flush=True)
-        _follow_to_end(client, task, takes_keys=bool(details and details.has_terminal and os.isatty(0)))
+        takes_keys = bool(details and details.has_terminal and details.sbatch is None and os.isatty(0))
+        _follow_to_end(client, task, takes_keys)
     elif json:
         print_json(task)
     else:

@@ -7,7 +7,7 @@ from typing import Unpack
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError, check_started
-from sup.protocol.hosts import LOCAL
+from sup.protocol.hosts import far_host
 from sup.protocol.jobspec import RunOptions, Word
 from sup.protocol.launch import check_files, supervisor_command
 from sup.protocol.lifecycle import Role, Status
@@ -16,6 +16,7 @@ from sup.protocol.task import Ref, Task, reference
 from sup.supervisor.client.base import as_list, check_range
 from sup.supervisor.client.batch import Batches
 from sup.supervisor.client.changes import Changes
+from sup.supervisor.client.compute_node import check_outside_job
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.control import Control
 from sup.supervisor.client.hosts import Hosts
@@ -84,10 +85,10 @@ class Client(Batches, Changes, Control, Hosts, Merging, Messaging, Review, Waiti
     ) -> replies.GroupStatus:
         """Returns the group, after any change. A limit, or 0 for none, makes it."""
         check_range("parallel", parallel)
-        return self._call(requests.ChangeGroup(name, parallel, paused, None if on == LOCAL else on))
+        return self._call(requests.ChangeGroup(name, parallel, paused, far_host(on)))
 
     def remove_group(self, name: str, *, on: str | None = None) -> None:
-        self._call(requests.RemoveGroup(name, None if on == LOCAL else on))
+        self._call(requests.RemoveGroup(name, far_host(on)))
 
     def tasks(
         self,
@@ -235,5 +236,6 @@ class Client(Batches, Changes, Control, Hosts, Merging, Messaging, Review, Waiti
         self._connection.check_open()
         self._home.create()
         check_files(self._home)
+        check_outside_job(self._home)
         command, environment = supervisor_command(self._home, "foreground", "0")
         os.execve(command[0], command, environment)

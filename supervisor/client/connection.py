@@ -17,6 +17,7 @@ from sup.protocol.launch import PATIENCE, launch_supervisor
 from sup.protocol.replies import DaemonStatus
 from sup.protocol.requests import Reply, Request, StopDaemon
 from sup.supervisor.client import silence
+from sup.supervisor.client.compute_node import check_outside_job
 from sup.supervisor.client.consequence import add_consequence
 from sup.supervisor.client.link import Link
 
@@ -237,6 +238,8 @@ class Connection:
     def _find_supervisor(self, delivery: _Delivery) -> bool:
         """Starts a supervisor if the policy allows. Returns whether there is one to connect to."""
         owner, policy = self.home.owner(), delivery.policy
+        if not owner or owner.host != os.uname().nodename:
+            check_outside_job(self.home)
         if self.home.is_locked():
             return self._check_owner(owner or Owner(), delivery)
         if policy is StartPolicy.NEVER:
@@ -252,6 +255,7 @@ class Connection:
         if delivery.seconds_in_trouble > PATIENCE:
             raise SupError(Code.UNAVAILABLE, f"the supervisor keeps dying; {self.home.log} may say why")
         self.check_open()
+        check_outside_job(self.home)
         launch_supervisor(self.home, after_crash=policy in _WAITING)
         return True
 
@@ -275,6 +279,7 @@ class Connection:
             and delivery.policy in (StartPolicy.ALWAYS, StartPolicy.AT_FIRST)
             and _is_outdated(owner)
         ):
+            check_outside_job(self.home)
             self.stop_supervisor()
             launch_supervisor(self.home)
         return True

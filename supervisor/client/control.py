@@ -82,7 +82,7 @@ class Control(ClientBase):
         ]
         for killed in reply.stopped:
             if killed.survivors:
-                where = f" on {killed.task.host}" if killed.task.host else ""
+                where = f" on {killed.task.node or killed.task.host}" if killed.task.host else ""
                 message = f"{killed.task.id}: could not kill {', '.join(killed.survivors)}{where}"
                 errors.append(SupError(Code.SURVIVORS, message, killed.task))
         return KillResult(reply.stopped, errors)

@@ -17,12 +17,20 @@ class Hosts(ClientBase):
     def hosts(self) -> list[HostStatus]:
         return self._call(host_requests.ListHosts())
 
-    def add_host(self, name: str, destination: str | None = None, *, python: str | None = None) -> HostStatus:
+    def add_host(
+        self, name: str, destination: str | None = None, *, python: str | None = None, slurm: bool = False
+    ) -> HostStatus:
         """Installs this version of sup on the host, and returns once a link is open."""
-        return self.install_host(name, destination, python, tell=lambda sentence: None, may_ask=False)
+        return self.install_host(name, destination, python, slurm, tell=lambda sentence: None, may_ask=False)
 
     def install_host(
-        self, name: str, address: str | None, python: str | None, tell: Callable[[str], None], may_ask: bool
+        self,
+        name: str,
+        address: str | None,
+        python: str | None,
+        slurm: bool,
+        tell: Callable[[str], None],
+        may_ask: bool,
     ) -> HostStatus:
         """Does what `add_host` does, says what it put where, and with `may_ask` lets ssh ask for a password."""
         from sup.supervisor.ssh.command import close_master, control_path, login
@@ -31,7 +39,10 @@ class Hosts(ClientBase):
         far_home, known = self._call(host_requests.PrepareHost(name)), self._destination_of(name)
         is_same = address in (None, known.address)
         destination = Destination(
-            address=address or known.address, python=python or (known.python if is_same else None)
+            address=address or known.address,
+            python=python or (known.python if is_same else None),
+            # Without this, a forgotten option would put a cluster's work on its login node.
+            slurm=slurm or known.slurm,
         )
         master = control_path(self._home, name)
         if not is_same:

@@ -69,7 +69,7 @@ class Merging(ClientBase):
 
         _check_options(message, resolve, max_checks, keep, discard)
         task = self.get(id)
-        if task.host:
+        if task.is_far:
             options = {"squash": squash, "resolve": resolve, "keep": keep, "discard": discard}
             started = self._errand(task, "merge", message=message, max_checks=max_checks, **options).task
             return checked_from_host(Task, started and as_dict(started))
@@ -118,7 +118,7 @@ class Merging(ClientBase):
         from sup.supervisor.worktrees.merge_cleanup import files_that_keep  # Few commands need it.
 
         task = self.get(id)
-        if task.host:
+        if task.is_far:
             return checked_from_host(list[str], self._errand(task, "files_that_keep_worktree").value)
         if task.worktree_path is None or self.live_in_worktree(task):
             return []
@@ -129,7 +129,7 @@ class Merging(ClientBase):
         from sup.supervisor.worktrees.merge_cleanup import remove_merged  # Few commands need it.
 
         task = self.get(id)
-        if task.host:
+        if task.is_far:
             reason = self._errand(task, "discard_ignored_files").value
             return None if reason is None else str(reason)
         if users := self.live_in_worktree(task):

@@ -31,7 +31,7 @@ class Review(ClientBase):
                 "its directory, or start it with --worktree",
                 task,
             )
-        if task.host:
+        if task.is_far:
             return checked_from_host(Diff, self._errand(task, "diff", stat=stat).value)
         return diff_of(worktree_of(task), os.curdir, stat=stat)
 
@@ -40,7 +40,7 @@ class Review(ClientBase):
         from sup.supervisor.worktrees.changes import describe_changes  # Few commands need it.
 
         task = self.get(id)
-        if not task.host:
+        if not task.is_far:
             return describe_changes(as_local(task.worktree_path or ""))
         if task.unreachable_since:
             return [f"{task.host} is unreachable"]

@@ -11,7 +11,7 @@ from typing import TypeVar
 from sup.protocol import requests
 from sup.protocol.codec import INTEGER_BOUND
 from sup.protocol.errors import Code, SupError, check_started
-from sup.protocol.hosts import LOCAL, check_host_name
+from sup.protocol.hosts import LOCAL, check_host_name, far_host
 from sup.protocol.jobspec import (
     UNLIMITED,
     AgentSpec,
@@ -24,7 +24,7 @@ from sup.protocol.jobspec import (
 )
 from sup.protocol.notices import tell_user
 from sup.protocol.portability import USES_LINUX
-from sup.protocol.task import Task
+from sup.protocol.task import SLURM, Task
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import (
     absolute,
@@ -60,13 +60,18 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
         raise SupError(Code.INVALID, "--check is for an agent; add --agent NAME, or write `CMD && CHECK`")
     if options.get("base") is not None and options.get("worktree") is None:
         raise SupError(Code.INVALID, "--base says where a worktree's branch starts; add --worktree NAME")
+    on = options.get("on")
+    if options.get("sbatch") is not None and on in (None, LOCAL):
+        remedy = "add --on slurm on a login node, or --on HOST for a host that was added with --slurm"
+        raise SupError(Code.INVALID, f"--sbatch is for Slurm; {remedy}")
     spec = JobSpec(
         cwd="/",
         command=[] if agent else _argv(command, variables),
         env=variables,
         pty=_terminal_size() if options.get("pty") else None,
         agent=agent,
-        host=None if options.get("on") == LOCAL else options.get("on"),
+        host=far_host(on),
+        sbatch=[] if on == SLURM else None,
     )
     if spec.host is not None:
         return with_options(

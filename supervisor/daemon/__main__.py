@@ -59,6 +59,7 @@ def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
     previous = lock.read_owner()
     if after_crash and previous.stopped:
         return None
+    lock.check_handed_over(previous)
 
     def new_fork_server() -> ForkServer:
         # ZeroMQ's threads run by now. A fork that is not followed by an exec is then unsafe on macOS.

@@ -52,6 +52,8 @@ def _job_like(model: Row, parent: Row, role: Role, command: list[str], line: str
         memory=like.memory,
         grace=like.grace,
         max_output=like.max_output,
+        # A check needs what its agent had. A setup may need git and the network, which a node can lack.
+        sbatch=like.sbatch if role == Role.CHECK else None,
         group=parent.spec.group,
         priority=parent.priority,
         worktree=like.worktree,

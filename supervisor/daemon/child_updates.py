@@ -30,7 +30,7 @@ def _is_listening(parent: Row) -> bool:
 
 
 def is_being_told(parent: Row, child: Row) -> bool:
-    return parent.has_processes and any(
+    return parent.has_worker and any(
         isinstance(order, orders.ChildUpdate) and order.child == child.id for order in parent.state.orders
     )
 

@@ -49,6 +49,15 @@ class HomeLock:
 
     def write_owner(self, owner: Owner) -> None:
         os.pwrite(self._descriptor, owner.as_note(), 0)
+        if os.path.exists(self._home.slurm_mark):
+            with contextlib.suppress(OSError):
+                os.fsync(self._descriptor)  # Another login node goes by this note.
+
+    def check_handed_over(self, previous: Owner) -> None:
+        """Refuses a shared home that another host's supervisor has not given up, since its lock may not reach here."""
+        is_elsewhere = previous.pid and previous.host != self.owner.host
+        if is_elsewhere and not previous.stopped and os.path.exists(self._home.slurm_mark):
+            raise self._home.foreign_error(previous)
 
     def is_in_place(self) -> bool:
         try:

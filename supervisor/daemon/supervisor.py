@@ -37,6 +37,7 @@ from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
+from sup.supervisor.daemon.own_hosts import OwnHosts
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.stopping import go_on_stopping, stop_foreground
 from sup.supervisor.daemon.store.database import Database
@@ -79,7 +80,8 @@ class Supervisor:
         lock.write_owner(lock.owner)
         self._server = Server(loop, home.socket, self)
         self._spares = Spares(loop, fork_server, new_fork_server)
-        self._host = LocalHost(loop, home, table, self._server, self._spares)
+        self._local = LocalHost(loop, home, table, self._server, self._spares)
+        self._host = OwnHosts(loop, home, table, self._local)
         follows_crash = bool(previous.pid) and not previous.stopped
         if is_mirrored := os.path.exists(home.mirror_mark):
             table.last_reserved = FIRST_OWN_NUMBER - 1
@@ -125,9 +127,9 @@ class Supervisor:
     def run(self) -> None:
         self._host.recover(self._place.is_new)
         # Release 0.1 did not note the place, so only its workers can give a copy of its home away.
-        if self._place.is_new or (self._place.is_unknown and self._host.has_foreign_workers):
+        if self._place.is_new or (self._place.is_unknown and self._local.has_foreign_workers):
             for row in list(self._table.active.values()):
-                if row.status == Status.QUEUED and not row.far:
+                if row.status == Status.QUEUED and not (row.far or row.is_pending):
                     self._table.apply(row, facts.HomeMoved())
         self._place.remember()
         self._schedule()
@@ -142,10 +144,10 @@ class Supervisor:
         return dispatch(self._parts, envelope)
 
     def hear(self, peer: bytes, message: WorkerMessage) -> None:
-        self._host.hear(peer, message)
+        self._local.hear(peer, message)
 
     def note_shown(self, tasks: list[Task]) -> None:
-        self._host.retire_workers({task.worker_pid for task in tasks if task.worker_pid})
+        self._local.retire_workers({task.worker_pid for task in tasks if task.worker_pid})
 
     def settle(self) -> None:
         """Carries out the effects of all changes so far, and of the changes that those lead to."""
@@ -223,7 +225,7 @@ class Supervisor:
                 self._far_hosts.flush()
             if not self._table.changed_topics:
                 break
-        self._host.dismiss_unneeded()
+        self._local.dismiss_unneeded()
         self._server.send_posted()
         if self._is_stopping:
             self._lock.write_owner(replace(self._lock.owner, stopped=True))
@@ -235,7 +237,7 @@ class Supervisor:
         if (delay := self._scheduler.seconds_until_due()) is not None:
             self._alarm.set_within(delay)
         self._awaited_workers.arm()
-        self._host.order_spares()
+        self._local.order_spares()
         self._notifier.run_due()
 
     def _status(self) -> DaemonStatus:

@@ -8,7 +8,8 @@ import threading
 from sup.protocol import far
 from sup.protocol.directory import Directory
 from sup.protocol.history import INDEXED_ATTEMPTS, History
-from sup.protocol.log.format import list_segments, read_end, segment_name
+from sup.protocol.log.format import SETTLED_FILE, list_segments, read_end, segment_name
+from sup.protocol.log.reader import StoredLog, end_of_kept
 from sup.supervisor.relay.outlet import Outlet
 
 
@@ -28,19 +29,29 @@ class LogSender:
         self._state_sent: far.LogState | None = None
         self.sizes = queue.SimpleQueue[dict[str, int]]()
 
-    def _present(self) -> dict[str, int]:
-        sizes = {}
+    def _present(self) -> tuple[int | None, dict[str, int]]:
+        """Gives the log's end, and the size of each segment."""
+        # The end is read first, so that the mirror is never told of more than it has been sent.
+        settled = read_end(self._directory, SETTLED_FILE)
+        end, sizes = read_end(self._directory) if settled is None else settled, {}
         for name in map(segment_name, list_segments(self._directory)):
             with contextlib.suppress(FileNotFoundError):
                 sizes[name] = os.path.getsize(os.path.join(self._directory, name))
-        return sizes
+        if settled is not None:
+            # What lies further on may still have holes here, and would never be sent again.
+            kept = end_of_kept(StoredLog(self._directory))
+            last = segment_name(kept.segment)
+            sizes = {
+                name: kept.offset if name == last else size for name, size in sizes.items() if name <= last
+            }
+        return end, sizes
 
     def send_if_little(self, attempt: int) -> bool:
         """Does what `send` does, unless that would take long. Says whether it did."""
         if not self._lock.acquire(blocking=False):
             return False
         try:
-            end, present = read_end(self._directory), self._present()
+            end, present = self._present()
             if sum(size - self._sent.get(name, 0) for name, size in present.items()) > far.LARGEST_DATA:
                 return False
             self._send(end, present, attempt)
@@ -51,8 +62,7 @@ class LogSender:
     def send(self, attempt: int) -> int:
         """Sends all that has been printed by now, and gives the position that follows it."""
         with self._lock:
-            # The end is read first, so that the mirror is never told of more than it has been sent.
-            end, present = read_end(self._directory), self._present()
+            end, present = self._present()
             if self._may_have_more and sum(present.values()) > far.LARGEST_DATA:
                 self._outlet.send(far.AskSizes(self._number))
                 self._sent = self.sizes.get()

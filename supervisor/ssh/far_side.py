@@ -55,6 +55,7 @@ class Survey:
     home: str
     is_installed: bool
     kills_at_logout: bool
+    has_slurm: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,6 +250,7 @@ def main(marker: str, place: str, build: str) -> None:
             home=str(home),
             is_installed=_is_whole(directory),
             kills_at_logout=_kills_at_logout(),
+            has_slurm=shutil.which("sbatch") is not None,
         )
         _prune(builds, home)
         say(Answer(survey=survey))

@@ -101,6 +101,9 @@ def install(
         with Conversation(ssh_argv(address, control_path, remote), marker) as host:
             _await_greeting(host, destination, control_path)
             survey = _checked(_send(host, source["sup/supervisor/ssh/far_side.py"], address).survey)
+            if destination.slurm and not survey.has_slurm:
+                remedy = f"name a login node, on which `ssh {address} sbatch --version` works"
+                raise InstallError(Code.UNSUPPORTED, f"{address} has no sbatch on its PATH; {remedy}")
             if not survey.is_installed:
                 _send(host, _zipped(source | read_packages(survey.platform, tell)), address)
     except Ended as ended:

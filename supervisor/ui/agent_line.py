@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Protocol, TypedDict
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.hosts import LOCAL
+from sup.protocol.hosts import far_host
 from sup.protocol.jobspec import RunOptions
 
 _FIRST_OPTION = re.compile(r"(?<!\S)-")
@@ -63,7 +63,7 @@ def read_agent_line(line: str, directory: str, parser: RunParser) -> tuple[str |
         raise SupError(Code.INVALID, "give NAME or --agent, and not both")
     if path and options.get("cwd"):
         raise SupError(Code.INVALID, "give PATH or --cwd, and not both")
-    given, is_far = path or os.fsdecode(options.get("cwd") or ""), options.get("on") not in (None, LOCAL)
+    given, is_far = path or os.fsdecode(options.get("cwd") or ""), bool(far_host(options.get("on")))
     cwd = given if is_far else resolved(given)
     if not (is_far or os.path.isdir(cwd)):
         raise SupError(

@@ -65,7 +65,7 @@ class ChangeCounts:
         while (asked := waiting.get()) and not self._is_stopped:
             worktree, task = asked
             try:
-                if task.host:
+                if task.is_far:
                     diff = self._client.diff(task, stat=True)
                 else:
                     diff = diff_of(as_local(worktree.path), os.curdir, stat=True)

@@ -66,7 +66,7 @@ def hints_for(task: Task | None, has_unfolded: bool) -> list[Hint]:
 def facts_of(task: Task | None, state: State | None, directory: str, branch: str) -> dict[str, Part]:
     """Gives the parts of the status line by name, in their order."""
     facts = {"directory": (abbreviated(directory), DIM), "branch": (clipped(branch, _LONGEST_NAME), ACCENT)}
-    if task and task.host:
+    if task and task.is_far:
         facts = {"directory": (f"{task.host}:{task.cwd}", DIM)}
     if task and task.agent and state:
         mode = state.mode and f"{clipped(state.mode, _LONGEST_NAME)} mode"

@@ -85,7 +85,7 @@ class Operations:
         async with self.in_order(task):
             if task.agent and not task.live and not (await self.call(self.client.get, task)).live:
                 await self.call(self.client.resume, task)
-            files = mentioned_files(text, task.cwd) if task.agent and not task.host else []
+            files = mentioned_files(text, task.cwd) if task.agent and not task.is_far else []
             await self.call(self.client.send, task, text, files=files)
 
     async def interrupt(self, task: Task) -> None:

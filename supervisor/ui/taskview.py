@@ -96,7 +96,7 @@ class TaskView(Vertical):
     @property
     def directory(self) -> str:
         """Gives the directory of the task in view, if it is here, or else the one that the window was started in."""
-        return self.record.cwd if self.record and not self.record.host else self._here
+        return self.record.cwd if self.record and not self.record.is_far else self._here
 
     @property
     def is_narrow(self) -> bool:

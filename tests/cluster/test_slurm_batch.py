@@ -76,7 +76,10 @@ def test_200_jobs_run_at_most_once_and_every_row_is_true(on_laptop, slurm):
             code = number % 3
             assert outcome(task) == ("failed" if code else "completed", "exit", code), task
             assert ended[number] == [str(code)] and began[number] == [task["job_id"], task["node"]], task
-            assert (output["stdout"], output["stderr"]) == (f"out {number}\nend {number}\n", f"err {number}\n")
+            assert (output["stdout"], output["stderr"]) == (
+                f"out {number}\nend {number}\n",
+                f"err {number}\n",
+            )
         elif number in began:
             assert outcome(task) == ("failed", "lost", None) and began[number][1] == "n2", task
         else:

@@ -45,7 +45,9 @@ def test_a_supervisor_that_dies_during_sbatch_does_not_run_the_task_twice(on_log
     user.kill_supervisor()
     user.started("torn")
     user.open_gate("go")
-    assert outcome(task := user.wait("torn")) == ("failed", "exit", 3) and user.runs("torn") == [task["job_id"]]
+    assert outcome(task := user.wait("torn")) == ("failed", "exit", 3) and user.runs("torn") == [
+        task["job_id"]
+    ]
     assert eventually(lambda: client.poll() is not None) and len(user.tasks()) == 1
 
 

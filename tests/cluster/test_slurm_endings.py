@@ -40,7 +40,9 @@ def test_scancel_from_outside_is_a_kill_and_never_a_success(user, slurm):
 
 def test_slurms_time_limit_is_a_time_limit(on_laptop, slurm):
     user = on_laptop
-    user.submit("long", "--time-limit", "1h", "--sbatch=-t 10", then=f"trap 'exit 0' TERM; {ORPHANS} {OBLIGING}")
+    user.submit(
+        "long", "--time-limit", "1h", "--sbatch=-t 10", then=f"trap 'exit 0' TERM; {ORPHANS} {OBLIGING}"
+    )
     user.submit("after", "--after", "long")
     job_id = user.started("long")["job_id"]
     assert slurm.job(job_id)["TimeLimit"] == "00:10:00"
@@ -56,7 +58,9 @@ def test_slurms_time_limit_is_a_time_limit(on_laptop, slurm):
 def test_a_preempted_job_fails_and_runs_again_only_if_asked_to(user, slurm):
     user.submit("once", then=f"trap 'exit 0' TERM; {OBLIGING}")
     user.submit("after", "--after", "once")
-    user.submit("again", "--restart", "on-failure", then=f'[ "$(wc -l < again.runs)" = 2 ] || {{ {OBLIGING}; }}')
+    user.submit(
+        "again", "--restart", "on-failure", then=f'[ "$(wc -l < again.runs)" = 2 ] || {{ {OBLIGING}; }}'
+    )
     user.started("once")
     user.started("again")
     slurm.ask("sbatch", "-p", "urgent", "-N2", "--ntasks-per-node=8", "--wrap", "true")

@@ -50,7 +50,9 @@ def test_what_cannot_work_on_slurm_is_refused_with_the_reason(user, slurm):
         ("option", ["--sbatch=--no-such-option"], "unrecognized option"),
     ):
         assert words in user.run("-n", name, "--restart", "on-failure", *options, "true", code=1).stderr
-        assert outcome(task := user.show(name)) == ("failed", "start_failed", None) and words in task["detail"]
+        assert (
+            outcome(task := user.show(name)) == ("failed", "start_failed", None) and words in task["detail"]
+        )
     assert len(slurm.calls("sbatch")) == 3
 
     # Plain sbatch would run this in /tmp, and call it a success.
@@ -58,7 +60,10 @@ def test_what_cannot_work_on_slurm_is_refused_with_the_reason(user, slurm):
     task = user.submit("homeless", "--cwd", str(user.home / "gone"), "--sbatch=--hold")
     (user.home / "gone").rmdir()
     slurm.ask("scontrol", "release", task["job_id"])
-    assert outcome(task := user.wait("homeless")) == ("failed", "start_failed", None) and "gone" in task["detail"]
+    assert (
+        outcome(task := user.wait("homeless")) == ("failed", "start_failed", None)
+        and "gone" in task["detail"]
+    )
     user.run("-n", "typo", "no-such-program", code=None)
     assert "command not found: no-such-program" in user.wait("typo")["detail"]
 

@@ -68,7 +68,10 @@ def test_jobs_outlive_a_login_node_and_another_takes_them_over(on_login, slurm):
 
     slurm.login2.crash()
     slurm.login2.boot()
-    assert {task["name"]: task["status"] for task in elsewhere.tasks()} == {"train": "running", "pending": "queued"}
+    assert {task["name"]: task["status"] for task in elsewhere.tasks()} == {
+        "train": "running",
+        "pending": "queued",
+    }
     slurm.ask("scontrol", "release", elsewhere.show("pending")["job_id"])
     user.open_gate("go")
     assert outcome(elsewhere.wait("train")) == ("failed", "exit", 3)

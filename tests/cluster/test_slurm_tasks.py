@@ -55,7 +55,9 @@ def test_a_job_gets_its_request_and_its_environment_and_gives_its_true_exit_code
     assert user.runs("train") == [job.id] and not list(user.home.glob("slurm-*"))
 
     user.submit("signalled", then="kill -9 $$")
-    assert outcome(task := user.wait("signalled")) == ("failed", "signal", None) and task["signal"] == "SIGKILL"
+    assert (
+        outcome(task := user.wait("signalled")) == ("failed", "signal", None) and task["signal"] == "SIGKILL"
+    )
 
 
 def test_a_running_job_takes_input_a_pause_a_restart_and_a_kill_that_leaves_nothing(user, slurm):
@@ -121,7 +123,9 @@ def test_sup_itself_keeps_the_order_the_restarts_and_the_limits(user, slurm):
     user.submit("flaky", "--restart", "on-failure", then='[ "$(wc -l < flaky.runs)" = 3 ]')
     user.submit("slow", "--time-limit", "2s", then="sleep 1000")
     user.submit("spared", "--after", "slow")
-    user.submit("greedy", "--memory", "50M", then="python3 -c 'import time; x = b\"x\" * 10**8; time.sleep(99)'")
+    user.submit(
+        "greedy", "--memory", "50M", then="python3 -c 'import time; x = b\"x\" * 10**8; time.sleep(99)'"
+    )
 
     assert outcome(task := user.wait("slow"))[:2] == ("failed", "time_limit") and task["duration"] < 30
     assert outcome(user.wait("spared")) == ("failed", "dependency", None)
@@ -158,7 +162,12 @@ def test_an_agent_is_prompted_approved_and_checked_but_has_no_tools(user, slurm)
 @pytest.mark.parametrize("is_stopped", [False, True])
 def test_sup_inside_a_job_starts_no_supervisor_on_the_node(on_login, slurm, is_stopped):
     user = on_login
-    commands = ["sup tasks", "sup run touch nested", "sup daemon start", "env -u SUP_HOME -u SUP_TASK sup tasks"]
+    commands = [
+        "sup tasks",
+        "sup run touch nested",
+        "sup daemon start",
+        "env -u SUP_HOME -u SUP_TASK sup tasks",
+    ]
     tries = "; ".join(f"{command}; echo $?" for command in commands)
     user.submit("nosy", then=f"{gate('go')}; {tries}; touch tried; {gate('end')}")
     user.started("nosy")

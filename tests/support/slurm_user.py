@@ -111,4 +111,6 @@ class User:
         """Makes scripted_agent.py the cluster's agent `scripted`, which keeps what it is sent in `agent/`."""
         command = [sys.executable, f"{SUPPORT}/scripted_agent.py", "--state", f"{self.home}/agent", "--trace"]
         (self.home / ".config/sup").mkdir(parents=True)
-        (self.home / ".config/sup/config.toml").write_text(f"agents.scripted.command = {json.dumps(command)}\n")
+        (self.home / ".config/sup/config.toml").write_text(
+            f"agents.scripted.command = {json.dumps(command)}\n"
+        )

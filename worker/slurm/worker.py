@@ -47,10 +47,11 @@ class _JobClaim(Claim):
         return True
 
     def write_record(self, report: Report) -> None:
-        self.record = report if self.is_taken else None
+        self.record = report if self.may_record else None
 
     def publish(self, record: Report) -> None:
         self.directory.hold()
+        self.may_record = True
         super().write_record(record)
 
 
@@ -67,7 +68,7 @@ class SlurmWorker:
         self._claim = _JobClaim(order)
         home = os.path.dirname(os.path.dirname(order.directory))
         process = WorkerProcess(home, Identity.of(os.getpid()), linux.become_subreaper(), Fitness())
-        self._attempt = Attempt(loop, self, process, order, self._done, self._claim)
+        self._attempt = Attempt(loop, self, process, self._claim, self._done)
         self._link = MailboxLink(loop, Directory(order.directory), order.attempt, self._receive)
         self._next_report = Timer(loop, self._attempt.report_now)
         self._leaving = Timer(loop, self._leave)
@@ -106,7 +107,9 @@ class SlurmWorker:
             self._attempt.receive(orders.Watch(report.log_end or 0))
             return
         if self._is_end_in_doubt is None:
-            self._is_end_in_doubt = self._is_terminated or time.monotonic() - self._signalled_at < _WARNING_LASTS
+            self._is_end_in_doubt = (
+                self._is_terminated or time.monotonic() - self._signalled_at < _WARNING_LASTS
+            )
         if report.final:
             self._done()
         else:
@@ -133,7 +136,9 @@ class SlurmWorker:
     def _done(self) -> None:
         self._attempt.close()
         self._next_report.cancel()
-        self._leaving.set_within(_SIGTERM_PATIENCE if self._is_end_in_doubt and not self._is_terminated else 0)
+        self._leaving.set_within(
+            _SIGTERM_PATIENCE if self._is_end_in_doubt and not self._is_terminated else 0
+        )
 
     def _leave(self) -> None:
         """Writes the exit record, unless another job had the attempt, and exits much as the task did."""
@@ -147,7 +152,9 @@ class SlurmWorker:
 
     def _publish(self, record: Report) -> None:
         last = self._latest if self._latest and self._latest.final else record
-        record = self._link.with_synced_log(replace(last, answers=record.answers, final=True, is_reusable=False))
+        record = self._link.with_synced_log(
+            replace(last, answers=record.answers, final=True, is_reusable=False)
+        )
         assert record.slurm
         record.slurm.was_ended_by_slurm = self._is_terminated and self._is_end_in_doubt is not False
         self._claim.publish(record)

@@ -100,7 +100,7 @@ class TaskLog:
                 return self._connection.home.deleted_error().message
             return f"the output of {task.id} is missing: cannot read {self._log.directory}: {error.strerror}"
         # A task that has started has a start mark, even if it has printed nothing. A far one has only its token here.
-        if any(name.startswith(("token." if task.host else "started.", "log")) for name in names):
+        if any(name.startswith(("token." if task.is_far else "started.", "log")) for name in names):
             return None
         return f"the output of {task.id} is missing: the files in {self._log.directory} were deleted"
 

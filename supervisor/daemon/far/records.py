@@ -39,10 +39,13 @@ def checked_record(task: Task) -> Task:
     is_sound &= min(task.leftovers, task.dropped_bytes, task.log_end or 0) >= 0
     if not (is_sound and re.fullmatch(r"([qr][0-9]{1,18})?", task.request or "")):
         raise ValueError("a record contradicts itself")
-    detail, description = (
-        text and shortened(text, _LONGEST_TEXT) for text in (task.detail, task.description)
+    detail, description, job_id, node = (
+        text and shortened(text, _LONGEST_TEXT)
+        for text in (task.detail, task.description, task.job_id, task.node)
     )
-    return replace(task, pid=None, worker_pid=None, detail=detail, description=description)
+    return replace(
+        task, pid=None, worker_pid=None, detail=detail, description=description, job_id=job_id, node=node
+    )
 
 
 def read_event(event: Json) -> FarEvent | None:

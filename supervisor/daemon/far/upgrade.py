@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from sup.protocol import codec
 from sup.protocol.hosts import Installation
-from sup.supervisor.daemon.far.process import Process
+from sup.supervisor.daemon.process import Process
 from sup.supervisor.ssh.command import Failure
 from sup.supervisor.ssh.install import InstallRequest, InstallResult
 from sup.worker.system.loop import Loop

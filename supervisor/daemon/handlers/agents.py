@@ -44,7 +44,7 @@ def list_presets(call: Call, request: requests.ListPresets) -> list[replies.Pres
 def send_prompt(call: Call, request: requests.SendPrompt) -> Waiting[replies.PromptQueued]:
     row = as_agent(call.target(request.id))
     # The last attempt's worker would refuse the prompt.
-    while row.status == Status.QUEUED and row.has_processes:
+    while row.is_between_attempts:
         yield from call.await_worker(row)
     if request.interrupt:
         # This comes before the order, since the next turn may have begun by the time of its answer.
@@ -96,7 +96,9 @@ def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[re
             call.table.apply(row, facts.Resumed(call.settings.max_running))
             # The scheduler has its say in between.
             yield []
-    while row.status == Status.RUNNING and row.activity and not row.activity.is_connected:
+    while row.is_on_way_to_slurm or (
+        row.status == Status.RUNNING and row.activity and not row.activity.is_connected
+    ):
         yield from call.await_worker(row)
     task = row.task
     if task.reason == Reason.START_FAILED:
@@ -176,7 +178,7 @@ def _pass_answer_on(call: Call, reference: str, order: orders.Order) -> Waiting[
 def take_back(call: Call, request: requests.TakeBack) -> Waiting[TakenPrompts]:
     row = as_agent(call.target(request.id))
     order = orders.TakeBack(call.id, request.only_last, call.asker)
-    if row.is_live and not row.has_processes and not call.table.results.get(Answer, call.id):
+    if row.is_live and not row.has_worker and not call.table.results.get(Answer, call.id):
         # No worker has the prompts of a queued task yet, so they are still orders in its row.
         waiting = [each for each in row.state.orders if isinstance(each, orders.Prompt)]
         taken = take_from_end((taken_form(each) for each in reversed(waiting)), request.only_last)

@@ -102,6 +102,8 @@ class _Submission:
                 Code.INVALID, "several agents cannot take up one conversation; leave out --session"
             )
         job, variables = complete(self._call, replace(given, name=None, env={}), self._request.environment)
+        if job.sbatch is not None and job.group is None and self._request.parallel is None:
+            raise SupError(Code.INVALID, "say how many jobs may be in Slurm at once, with -j N or -g GROUP")
         return replace(self._request.template, job=replace(job, name=given.name, env=given.env)), variables
 
     def store(self) -> Waiting[Batch]:

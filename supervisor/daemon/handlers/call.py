@@ -134,13 +134,13 @@ class Call:
             return any(pending.id == order.id for pending in row.state.orders)
 
         if not is_pending() and self.table.results.get(Answer, order.id) is None:
-            if not row.is_live or not (row.has_processes or isinstance(order, orders.Prompt)):
+            if not row.is_live or not (row.has_worker or isinstance(order, orders.Prompt)):
                 raise wrong_state(row, if_ended)
             if error := self.parts.host.obstacle(row):
                 raise error
             self.table.apply(row, facts.Ordered(order))
         while is_pending():
-            if not row.has_processes:
+            if not row.has_worker:
                 return Answer()
             yield from self.await_worker(row)
         answer = self.table.results.get(Answer, order.id)

@@ -25,7 +25,7 @@ def _forward(call: Call, row: Row, order: orders.Order) -> Waiting[replies.Acted
         task = row.task
         if task.status == Status.QUEUED:
             remedy = f"`sup kill {task.id}` cancels it"
-            if not (row.spec.host and call.parts.hosts.obstacle(row)):
+            if not (row.is_pending or (row.spec.host and call.parts.hosts.obstacle(row))):
                 remedy = f"`sup resume {task.id}` starts it now, and {remedy}"
             raise SupError(
                 error.code, f"{task.id} is {task.detail or task.status}; {remedy}", task
@@ -73,8 +73,12 @@ def resume(call: Call, request: requests.Resume) -> Waiting[replies.Acted]:
 
 
 def _start_now(call: Call, row: Row) -> Waiting[replies.Acted]:
-    # The last attempt's leftovers are being ended.
-    while row.status == Status.QUEUED and row.has_processes:
+    if row.is_pending:
+        cause = (
+            f"{row.id} is {row.task.detail or 'on its way to Slurm'}, and Slurm alone decides when it starts"
+        )
+        raise SupError(Code.WRONG_STATE, f"{cause}; `sup kill {row.id}` cancels it", row.task)
+    while row.is_between_attempts:
         yield from call.await_worker(row)
     if isinstance(row.state.phase, Queued):
         call.note_taken(Step.STARTED)
@@ -95,6 +99,9 @@ def type_keys(call: Call, request: requests.TypeKeys) -> Waiting[None]:
         raise SupError(
             Code.UNSUPPORTED, f"{row.id} has no terminal; run it with --pty, or use `sup output -f`"
         )
+    if row.spec.is_for_slurm:
+        cause = f"{row.id} is a Slurm job, which sup reaches only through files, and keys are never stored"
+        raise SupError(Code.UNSUPPORTED, f"{cause}; use `sup send` and `sup output -f`")
     if row is call.caller:
         raise SupError(Code.WRONG_STATE, f"{row.id} cannot be attached to itself; detach first")
     # A terminal that does not know its size says that it has no rows or no columns.

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from sup.protocol import events, requests
 from sup.protocol.errors import Code, SupError
-from sup.protocol.hosts import LOCAL
 from sup.protocol.lifecycle import Status
 from sup.protocol.replies import GroupSettings, GroupStatus
 from sup.supervisor.daemon.handlers.admission import far_group, local_group
@@ -31,7 +30,7 @@ def list_groups(call: Call, request: requests.ListGroups) -> list[GroupStatus]:
 
 
 def _statuses(call: Call, groups: list[GroupSettings], host: str | None = None) -> list[GroupStatus]:
-    counts, statuses = count_statuses(call.table, Filter(host=host or LOCAL)), []
+    counts, statuses = count_statuses(call.table, Filter(host=host, is_not_far=not host)), []
     for group in groups:
         count = counts[group["name"]]
         status = GroupStatus(

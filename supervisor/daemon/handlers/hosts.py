@@ -36,6 +36,7 @@ def _statuses(call: Call, hosts: "list[FarHost]") -> list[HostStatus]:
         HostStatus(
             name=host.name,
             destination=host.stored.destination.address,
+            slurm=host.stored.destination.slurm,
             state=host.state,
             detail=host.cause,
             unreachable_since=call.table.reach[host.name].unreachable_since,

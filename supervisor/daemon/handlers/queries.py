@@ -10,7 +10,7 @@ from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import DEFAULT_CHECKS
 from sup.protocol.lifecycle import Status
 from sup.protocol.spelling import suggestion
-from sup.protocol.task import Task, task_id
+from sup.protocol.task import SLURM, Task, task_id
 from sup.protocol.text import visible
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.forwarding import GLANCE, ask
@@ -65,6 +65,7 @@ def details_of(call: Call, row: Row) -> replies.TaskDetails:
         stop_main=spec.stop_main,
         check=spec.agent.check[-1] if spec.agent and spec.agent.check else None,
         max_checks=spec.agent.check_limit if spec.agent else DEFAULT_CHECKS,
+        sbatch=spec.sbatch,
         shortfalls=call.parts.host.shortfalls(row),
         notices=spec.notices,
     )
@@ -125,7 +126,7 @@ def _folded(rows: list[Row], queued_limit: int | None) -> tuple[list[Task], int]
 
 def _known_host(call: Call, name: str | None) -> str | None:
     """Checks a host's name. One that has been removed still counts while it has rows."""
-    if name not in (None, LOCAL) and not call.table.read(
+    if name not in (None, LOCAL, SLURM) and not call.table.read(
         "SELECT 1 FROM tasks WHERE host = ? LIMIT 1", visible(name or "")
     ):
         call.parts.hosts.named(name or "")

@@ -35,7 +35,7 @@ def restart(call: Call, request: requests.Restart) -> Waiting[replies.Restarted]
         rows += _requeue_dependents(call, [*rows, *(call.row(task.id) for task in far.restarted)])
         call.table.replays.remember(call.id, Step.RESTARTED, [row.number for row in rows])
     for row in rows:
-        while row.state.plan or (row.status == Status.QUEUED and row.has_processes):
+        while row.state.plan or row.is_between_attempts:
             yield from call.await_worker(row)
     yield from until_started(call, rows)
     restarted = set(rows)

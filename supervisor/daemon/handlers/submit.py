@@ -91,14 +91,18 @@ def until_started(call: Call, rows: list[Row]) -> Waiting[None]:
     for row in rows:
         if row.spec.host not in given_up and not (yield from until_handed_over(call, row)):
             given_up.add(row.spec.host)
-        while isinstance(phase := row.state.phase, Starting) or (
-            isinstance(phase, Running) and not phase.main
-        ):
+        while _is_about_to_start(row):
             yield from call.await_worker(row)
         while (parent := call.table.get(row.state.parent)) and is_being_told(parent, row):
             if call.parts.host.obstacle(parent):
                 break
             yield [parent]
+
+
+def _is_about_to_start(row: Row) -> bool:
+    if row.is_pending:
+        return row.is_on_way_to_slurm
+    return isinstance(phase := row.state.phase, Starting) or (isinstance(phase, Running) and not phase.main)
 
 
 def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
@@ -115,6 +119,8 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
         spec = spec.with_surroundings_of(call.agent.spec)
     if spec.host:
         return _complete_for_host(call, spec, environment)
+    if spec.is_for_slurm:
+        spec = _for_slurm(call, spec)
     if spec.agent:
         agent, command, variables = complete_agent(call, spec.agent)
         spec, environment = replace(spec, agent=agent, command=command), environment | variables
@@ -129,10 +135,24 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     return replace(spec, after=after, batch=None), check_environment(environment) | spec.env
 
 
+def _for_slurm(call: Call, spec: JobSpec) -> JobSpec:
+    """Leaves the limits, the niceness and the cores to the node. sup's tools need a supervisor, and it has none."""
+    call.forbid_agents("start a Slurm job")
+    agent = spec.agent and replace(spec.agent, tools=False)
+    return replace(spec, limits={}, hard_limits={}, niceness=None, cpus=None, agent=agent)
+
+
 def _complete_for_host(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     """Checks what can be checked here. The host fills in the rest, and the environment stays here, for `notify`."""
     call.forbid_agents("start a task on another host")
-    call.parts.hosts.named(spec.host or "").note_use(environment)
+    (host := call.parts.hosts.named(spec.host or "")).note_use(environment)
+    if host.stored.destination.slurm:
+        spec = replace(spec, sbatch=spec.sbatch or [])
+    elif spec.sbatch is not None:
+        remedy = f"if it is a login node, add it again with `sup host add {host.name} --slurm`"
+        raise SupError(
+            Code.INVALID, f"--sbatch is for Slurm, and {host.name} runs its tasks itself; {remedy}"
+        )
     if spec.agent:
         agent = checked(replace(spec.agent, keep=spec.agent.keep or spec.agent.prompt is None))
         spec = replace(spec, agent=agent, command=[agent.name or "default"])

@@ -244,7 +244,9 @@ class LocalHost:
 
     def recover(self, is_new_place: bool) -> None:
         overtaken = catch_up_all(self._home, self._table)
-        launched = [row for row in self._table.active.values() if row.has_processes]
+        launched = [
+            row for row in self._table.active.values() if row.has_processes and not row.spec.is_for_slurm
+        ]
         self._recovering = recovery.in_order_of_ending(self._home, launched)
         for row in self._recovering:
             self._reconcile(row)

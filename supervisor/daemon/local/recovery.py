@@ -120,7 +120,11 @@ def check_recoverable(home: Home, rows: Iterable[Row], previous: Owner) -> None:
     """Raises for tasks that this supervisor would misjudge: those of a newer format, or of another host."""
     for row in rows:
         files, phase = files_of(home, row), row.state.phase
-        if isinstance(phase, Starting | Running | Draining) and phase.boot != BOOT:
+        if (
+            isinstance(phase, Starting | Running | Draining)
+            and phase.boot != BOOT
+            and not row.spec.is_for_slurm
+        ):
             # Locks may not reach across hosts, so there a running row is evidence enough.
             is_other_boot = phase.boot.partition(" ")[0] != BOOT.partition(" ")[0]
             if is_other_boot and previous.host not in ("", os.uname().nodename):

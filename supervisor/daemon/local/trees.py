@@ -15,9 +15,9 @@ _LONGEST_COMMAND = 500
 
 
 def tree_of(home: Home, row: Row) -> Tree | None:
-    """Gives the task's tree, unless no worker has it or its pids are those of another boot."""
+    """Gives the task's tree, unless no worker has it or its pids are those of another boot or a node."""
     phase = row.state.phase
-    if not isinstance(phase, Running | Draining) or phase.boot != BOOT:
+    if not isinstance(phase, Running | Draining) or phase.boot != BOOT or row.spec.is_for_slurm:
         return None
     return Tree(
         home.path, row.origin.token, Identity(*phase.worker), Identity(*phase.main) if phase.main else None

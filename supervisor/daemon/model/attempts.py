@@ -67,6 +67,7 @@ def state_in_attempt(row: Row, attempt: int, boot: str) -> State:
         phase=Starting(boot=boot, slot=slot),
         attempt=attempt,
         plan=None,
+        job=None,
         restarts=0 if conversation and conversation.is_resumed else attempt - 1,
         conversation=conversation,
         seen=True,

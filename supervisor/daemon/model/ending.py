@@ -26,16 +26,18 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
     """Ends the task, or queues it for another attempt if its restart policy says so."""
     phase, row = step.state.phase, step.row
     main, started_at = (phase.main, phase.started_at) if isinstance(phase, Running) else (None, None)
-    # A reboot ends a task for good, whatever its policy.
-    ran_in_this_boot = isinstance(phase, Starting | Running) and phase.boot == step.boot
+    # A reboot ends a task for good, whatever its policy. It does not reach a Slurm job.
+    escaped_reboot = isinstance(phase, Starting | Running) and (
+        phase.boot == step.boot or row.spec.is_for_slurm
+    )
     if plan := step.state.plan:
         # An attempt that ends before its turn to be stopped has only saved the trouble.
         stop = None if plan.is_restart else StopWish(plan.by, plan.grace)
         step.state = replace(step.state, plan=None, stop=stop)
-        if plan.is_restart and may_restart and ran_in_this_boot:
+        if plan.is_restart and may_restart and escaped_reboot:
             _restart_as_planned(step, plan, ending)
             return
-    if may_restart and ran_in_this_boot and restarts.wants_restart(row, ending):
+    if may_restart and escaped_reboot and restarts.wants_restart(row, ending):
         if restarts.has_restarts_left(row):
             _await_restart(step, ending, lasted)
             return

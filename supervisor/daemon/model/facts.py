@@ -9,7 +9,7 @@ from sup.protocol.orders import Order
 from sup.protocol.replies import TaskDetails
 from sup.protocol.reports import Answer, Ending, ProcessId, Report
 from sup.protocol.task import Task
-from sup.supervisor.daemon.model.state import Slot, StopPlan
+from sup.supervisor.daemon.model.state import Slot, SlurmJob, StopPlan
 
 # These come from the scheduler.
 
@@ -123,6 +123,20 @@ class Gone:
     # This says why the outcome is unknown, if the attempt may well have succeeded and so must not be repeated.
     cause: str | None = None
     lasted: float = 0.0  # The attempt ran for at most this many seconds.
+
+
+@dataclass(frozen=True)
+class JobChanged:
+    """This is now known of the attempt's Slurm job."""
+
+    job: SlurmJob
+
+
+@dataclass(frozen=True)
+class JobEnded:
+    """The Slurm job is over or given up, and has left no exit record. It may still run, and so is not restarted."""
+
+    ending: Ending
 
 
 # These concern a task of another host.
@@ -284,6 +298,8 @@ Fact = (
     | Answered
     | NeverStarted
     | Gone
+    | JobChanged
+    | JobEnded
     | HandedOver
     | Refused
     | Mirrored

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import AUXILIARY, LIVE, Activity, Status, ended_status
-from sup.protocol.task import Task, task_id
+from sup.protocol.task import SLURM, Task, task_id
 from sup.supervisor.daemon.model.state import (
     AgentActivity,
     Draining,
@@ -85,6 +85,8 @@ class Row:
                 return ended_status(ending.reason, ending.exit_code)
             case Far(record=record):
                 return Status(record.status) if record else Status.QUEUED
+            case Starting() if self.is_pending:
+                return Status.QUEUED
             case Running(is_paused=True):
                 return Status.PAUSED
             case _:
@@ -98,6 +100,26 @@ class Row:
     def has_processes(self) -> bool:
         """Says whether a host has the task, which it does from the launch until the last process is gone."""
         return isinstance(self.state.phase, Starting | Running | Draining)
+
+    @property
+    def is_pending(self) -> bool:
+        """Says whether the task has its slot here, and waits for Slurm to start it."""
+        return isinstance(self.state.phase, Starting) and self.spec.is_for_slurm
+
+    @property
+    def is_on_way_to_slurm(self) -> bool:
+        """Says whether `sbatch` is about to take the task or refuse it."""
+        return self.is_pending and not self.state.job
+
+    @property
+    def has_worker(self) -> bool:
+        """Says whether an order would be answered soon."""
+        return self.has_processes and not self.is_pending
+
+    @property
+    def is_between_attempts(self) -> bool:
+        """Says whether another attempt is to come, and the last one's processes are not gone yet."""
+        return isinstance(phase := self.state.phase, Draining) and isinstance(phase.then, Queued)
 
     @property
     def holds_slot(self) -> bool:
@@ -152,7 +174,7 @@ class Row:
                 permission_id=record.request,
                 is_connected=record.detail != "connecting",
             )
-        if not self.is_agent or not isinstance(phase, Starting | Running):
+        if not self.is_agent or not isinstance(phase, Starting | Running) or self.is_pending:
             return None
         return phase.agent if isinstance(phase, Running) and phase.agent else AgentActivity()
 
@@ -214,4 +236,13 @@ class Row:
             task.session_id, task.permissions = state.conversation.session_id, state.conversation.permissions
         if doing := self.activity:
             task.activity, task.detail, task.request = doing.activity, doing.detail, doing.permission_id
+        return self._as_slurm_job(task) if spec.is_for_slurm else task
+
+    def _as_slurm_job(self, task: Task) -> Task:
+        """Leaves out the pids, which are a node's, lest a script signal a stranger here."""
+        task.host, task.pid, task.worker_pid = SLURM, None, None
+        if (job := self.state.job) and not isinstance(self.shown_phase, Queued):
+            task.job_id, task.node = job.id, job.node
+            if task.live:
+                task.detail = job.detail or task.detail
         return task

@@ -153,6 +153,17 @@ class Conversation:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SlurmJob:
+    """Holds what is known of the Slurm job of one attempt."""
+
+    # The job runs this interpreter. An installation of sup is kept while a row has its path.
+    python: str
+    id: str | None = None
+    node: str | None = None  # This is known once a worker has reported.
+    detail: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class State:
     """Holds a task's phase, and what outlasts a phase. Only `transitions.advance` makes a new one."""
 
@@ -174,6 +185,7 @@ class State:
     back_off: float = 0.0
     is_crash_loop_told: bool = False
     conversation: Conversation | None = None
+    job: SlurmJob | None = None
     is_set_up: bool = False
     # These three begin as the spec has them.
     description: str | None = None

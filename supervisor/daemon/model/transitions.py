@@ -69,7 +69,7 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
         case Queued() as queued, facts.Scheduled(slot):
             if queued.restart_at is not None:
                 step.state = replace(state, attempt=state.attempt + 1, seen=True)
-            step.enter(Starting(boot=boot, slot=slot))
+            step.state = replace(step.state, phase=Starting(boot=boot, slot=slot), job=None)
             step.effects.append(effects.Launch())
         case Queued() | Ended(), facts.HandedOver(home_id, number):
             step.enter(Far(home_id=home_id, number=number))
@@ -125,6 +125,12 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             cause = "its worker died" if phase.boot == boot else "the machine or container restarted"
             ending = Ending(Reason.LOST, gone.cause or f"lost when {cause}")
             end_attempt(step, ending, gone.lasted, may_restart=gone.cause is None)
+            release(step)
+        case Starting() | Running(), facts.JobChanged(job):
+            step.state = replace(state, job=job)
+            step.announce(events.Plain("queued" if step.row.is_pending else "changed"))
+        case Starting() | Running(), facts.JobEnded(ending):
+            end_attempt(step, ending, may_restart=False)
             release(step)
         case Draining(), facts.Gone(leftovers, survivors):
             if survivors != state.survivors:

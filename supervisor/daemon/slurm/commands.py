@@ -31,7 +31,8 @@ _OVER = (
     "TIMEOUT",
 )
 _PASSING_TROUBLE = re.compile(
-    r"unable to contact|timed out|zero bytes|communication|standby|rate limit|temporar|unexpected m", re.IGNORECASE
+    r"unable to contact|timed out|zero bytes|communication|standby|rate limit|temporar|unexpected m",
+    re.IGNORECASE,
 )
 
 

@@ -37,7 +37,9 @@ def needs_slurms_word(record: Report) -> bool:
     return bool(record.slurm and record.slurm.was_ended_by_slurm) or (is_killed and is_own_end)
 
 
-def with_record(record: Report, entry: Entry | None, slurm_output: str, is_our_doing: Ending | None) -> Ending:
+def with_record(
+    record: Report, entry: Entry | None, slurm_output: str, is_our_doing: Ending | None
+) -> Ending:
     """Gives the ending of a task that has its record. `is_our_doing` is the ending for a stop that sup asked for."""
     assert (ending := record.ending)
     if record.slurm and record.slurm.was_ended_by_slurm:
@@ -73,7 +75,9 @@ def without_record(entry: Entry | None, node: str | None, is_our_doing: Ending |
         died = Ending(Reason.LOST, f"lost when its worker on {where} died; parts of it may still be running")
         return is_our_doing or _CAUSES.get(entry.state, died)
     said = f"says {entry.state}" if entry else "no longer knows its job"
-    return Ending(Reason.LOST, f"lost: it left no exit record, and Slurm {said}; it may still be running on {where}")
+    return Ending(
+        Reason.LOST, f"lost: it left no exit record, and Slurm {said}; it may still be running on {where}"
+    )
 
 
 def before_start(entry: Entry | None, slurm_output: str, directory: str) -> Ending:

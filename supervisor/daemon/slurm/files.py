@@ -56,6 +56,9 @@ class JobFiles:
         start = self._mailbox.read_start()
         return start.directory if start else None
 
+    def is_marked(self) -> bool:
+        return self._files.read_mark() is not None
+
     def prepared_at(self) -> float:
         return os.path.getmtime(os.path.join(self.path, self._mailbox.start))
 

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from sup.protocol import orders
-from sup.protocol.errors import SupError
+from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.lifecycle import Reason
 from sup.protocol.reports import Ending
@@ -44,6 +44,7 @@ class SlurmHost:
         self._home = home
         self._table = table
         self._launched: dict[Row, None] = {}
+        self._owed_orders: dict[Row, None] = {}
         self._followed: dict[Row, _Followed] = {}
         self._controllers: dict[tuple[str | None, ...], Controller] = {}
 
@@ -54,12 +55,16 @@ class SlurmHost:
         self._launched[row] = None
 
     def start_launched(self) -> None:
+        """Follows each commit. A worker must not hear of an order, or an acknowledgement, that a crash would undo."""
+        owed, self._owed_orders = self._owed_orders, {}
+        for followed in filter(None, map(self._followed.get, owed)):
+            followed.job.post_orders()
         rows, self._launched = self._launched, {}
         for row in rows:
             self._follow(row, may_submit=True)
 
     def deliver(self, row: Row) -> None:
-        # An order must be stored before a worker can act on it, so it is written at the next look.
+        self._owed_orders[row] = None
         self._look_soon(row, 0)
 
     def post(self, row: Row, message: orders.Keys | orders.Watch) -> bool:
@@ -75,35 +80,45 @@ class SlurmHost:
         return self._followed[row].job.obstacle() if row in self._followed else None
 
     def stop(self, row: Row, grace: float) -> None:
+        if followed := self._followed.get(row):
+            followed.job.post_orders()  # A kill must not wait for a commit, which a full disk would refuse.
         self._look_soon(row, 0)
 
     def _follow(self, row: Row, may_submit: bool) -> None:
         files = JobFiles(self._home.task_directory(row.number), row.state.attempt)
-        variables = commands.variables_for_slurm(self._table.environment_of(row))
+        variables = commands.variables_for_slurm(os.environ)
         try:
+            variables = commands.variables_for_slurm(self._table.environment_of(row))
             take_directory(self._home, row)
             directory = files.prepared_in()
-            is_new = directory is None and row.is_pending and not row.state.job and not files.is_marked()
+            is_new = directory is None and row.is_on_way_to_slurm and not files.is_marked()
             if is_new and may_submit:
                 self._prepare(row, files, variables)
         except (OSError, SupError) as error:
             cause = error.message if isinstance(error, SupError) else f"cannot prepare the task: {error}"
-            if row.is_pending and not row.state.job and (files.bar() or not files.is_claimed):
+            if row.is_on_way_to_slurm and (files.bar() or not files.is_claimed):
                 self._table.apply(row, facts.NeverStarted(Ending(Reason.START_FAILED, cause)))
                 return
             directory, is_new = None, False
-        job = Job(self._table, self._controller_for(variables), row, files, variables, lambda: self._drop(row))
+        job = Job(
+            self._table, self._controller_for(variables), row, files, variables, lambda: self._drop(row)
+        )
         self._followed[row] = _Followed(job, files, Timer(self._loop, lambda: self._look(row)))
         if is_new and may_submit:
             job.submit()
         else:
-            job.take_over(is_foreign=directory != files.path if directory else not may_submit)
+            # A home that was restored may have lost the marks that keep a pending job from running twice.
+            job.take_over(
+                is_foreign=directory not in (None, files.path) or (row.is_pending and not may_submit)
+            )
         self._look(row)
 
     def _prepare(self, row: Row, files: JobFiles, variables: dict[str, str]) -> None:
         for program in commands.PROGRAMS:
             if not shutil.which(program, path=variables.get("PATH", os.defpath)):
-                raise commands.missing(program, os.uname().nodename)
+                cause = f"{program} is not on the PATH on {os.uname().nodename}"
+                remedy = "run this on a login node, or add one with `sup host add NAME --slurm`"
+                raise SupError(Code.UNSUPPORTED, f"{cause}; {remedy}")
         open(self._home.slurm_mark, "a").close()
         files.prepare(start_notice(self._home, self._table, row, may_report_late=False))
 
@@ -127,8 +142,8 @@ class SlurmHost:
         followed.interval = min(2 * followed.interval, _SLOWEST_LOOK)
         least = len(self._followed) / _LOOKS_PER_SECOND
         followed.timer.set(max(followed.interval, least))
-        if self._table.commit() or row.state.stop:
-            followed.job.look()
+        followed.job.look()
+        self._owed_orders[row] = None
         if followed.files.changed_at >= began:
             self._look_soon(row, max(_QUICKEST_LOOK, least))
 

@@ -103,7 +103,9 @@ class Job:
             self._known_at = time.time()
             self._show(id=id, detail="waiting in Slurm")
         elif outcome.is_refusal or (not outcome.words and self._submissions >= _MOST_SUBMISSIONS):
-            self._refusal = outcome.words or f"sbatch exited with code {outcome.exit_code}, and gave no job id"
+            self._refusal = (
+                outcome.words or f"sbatch exited with code {outcome.exit_code}, and gave no job id"
+            )
             self._controller.ask_soon()
         else:
             self.hear_trouble(outcome.words or "sbatch gave no answer")
@@ -176,7 +178,6 @@ class Job:
             return False
         if report:
             self._take_report(report)
-        self.deliver()
         self._press_stop()
         return not self._conclude()
 
@@ -194,27 +195,30 @@ class Job:
         else:
             self._table.apply(self._row, facts.Reported(report))
 
-    def deliver(self) -> None:
-        state = self._row.state
-        if not self._stop:
-            stops = [order for order in state.orders if isinstance(order, orders.Stop)]
-            stops += [orders.Stop("stop", state.stop.by, state.stop.grace)] if state.stop else []
-            if stops:
-                self._stop, self._stop_due = stops[0], time.monotonic() + stops[0].grace
-        # The row keeps a pending job's orders, so that a prompt can still be taken back.
-        if not (self._row.is_pending or self._is_foreign):
-            doing = self._row.activity
+    def post_orders(self) -> None:
+        stored, doing = self._row.state.orders, self._row.activity
+        stops = [order for order in stored if isinstance(order, orders.Stop)]
+        # The row keeps a pending job's other orders, so that a prompt can still be taken back.
+        others = [] if self._row.is_pending else [order for order in stored if order not in stops]
+        if not self._is_foreign:
             # What cannot be written now is tried again at the next look.
             with contextlib.suppress(OSError):
-                self._files.post(Inbox(list(state.orders[:_ORDERS_IN_FLIGHT]), doing.acknowledged if doing else 0))
+                self._files.post(
+                    Inbox([*others[:_ORDERS_IN_FLIGHT], *stops], doing.acknowledged if doing else 0)
+                )
 
     # Stopping
 
-    def stop(self) -> None:
-        self.deliver()
-        self._press_stop()
+    def _note_stop(self) -> None:
+        state = self._row.state
+        stops = [order for order in state.orders if isinstance(order, orders.Stop)]
+        # The worker may have answered the order already, under an earlier supervisor.
+        stops += [orders.Stop("stop", state.stop.by, state.stop.grace)] if state.stop else []
+        if stops and not self._stop:
+            self._stop, self._stop_due = stops[0], time.monotonic() + stops[0].grace
 
     def _press_stop(self) -> None:
+        self._note_stop()
         if not self._stop or self._is_barred or self._is_foreign or self._record:
             return
         if self._row.is_pending and self._files.bar():
@@ -230,14 +234,16 @@ class Job:
 
     def hear_cancelled(self) -> None:
         if self._is_barred and self._stop:
-            self._end(facts.NeverStarted(Ending(Reason.REQUESTED, f"killed by {self._stop.by} before it started")))
+            self._end(
+                facts.NeverStarted(Ending(Reason.REQUESTED, f"killed by {self._stop.by} before it started"))
+            )
         elif self._is_cancelling:
             self._controller.ask_soon()
 
     def obstacle(self) -> SupError | None:
         row = self._row
         if self._is_foreign:
-            cause = f"the job of {row.id} was submitted before this home was copied or moved"
+            cause = f"the job of {row.id} was submitted before this home was copied, moved or restored"
             remedy = f"use the home that submitted it, or end it with `scancel --name {self.name}`"
             return SupError(Code.FOREIGN_HOME, f"{cause}; {remedy}", row.task)
         if time.monotonic() > self._stop_due + _STOP_PATIENCE:
@@ -268,7 +274,9 @@ class Job:
             return False
         elif self._row.is_pending and not self._is_foreign and self._files.bar():
             ending = endings.before_start(entry, self._files.slurm_output(), self._files.path)
-            self._end(facts.NeverStarted(Ending(Reason.START_FAILED, self._refusal) if self._refusal else ending))
+            self._end(
+                facts.NeverStarted(Ending(Reason.START_FAILED, self._refusal) if self._refusal else ending)
+            )
         elif now - self._silent_since() > endings.patience(entry):
             node = (self._row.state.job and self._row.state.job.node) or (entry and entry.nodes) or None
             stop = orders.Stop("lost", "sup, which had lost touch with it", self._row.spec.grace_period)
@@ -279,7 +287,11 @@ class Job:
 
     def _silent_since(self) -> float:
         """A controller that has crashed may not know a job that runs on, so the worker's reports count for more."""
-        return self._over_since if endings.is_given_up(self._entry) else max(self._over_since, self._files.changed_at)
+        return (
+            self._over_since
+            if endings.is_given_up(self._entry)
+            else max(self._over_since, self._files.changed_at)
+        )
 
     def _end_with(self, record: Report, ending: Ending) -> None:
         if ending.reason == Reason.LOST and ending != record.ending:
@@ -293,6 +305,6 @@ class Job:
             self._controller.cancel(self.name)  # A double may still be waiting in the queue.
         self._controller.forget(self)
         self._on_end()
+        self._files.clear(last_order)
         for fact in last_facts:
             self._table.apply(self._row, fact)
-        self._table.after_commit(lambda: self._files.clear(last_order))

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 
 from sup.protocol.hosts import LOCAL
 from sup.protocol.lifecycle import Reason
+from sup.protocol.task import SLURM
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table
 
 _MOST_NAMES = 1000
+# Such a task is in this supervisor's own groups, and its directory is one of this machine.
+_NOT_FAR = f"coalesce(host, '{SLURM}') = '{SLURM}'"
 
 # A `+` before a column keeps SQLite from using that column's index, where another serves the order better.
 
@@ -27,16 +30,17 @@ class Filter:
     search: str | None = None
     group: str | None = None
     host: str | None = None
+    is_not_far: bool = False
 
     def as_sql(self) -> tuple[str, list[str]]:
-        conditions, values = ["1"], list(self.statuses)
+        conditions, values = [_NOT_FAR if self.is_not_far else "1"], list(self.statuses)
         if self.statuses:
             conditions.append(f"+status IN ({', '.join('?' * len(values))})")
         for condition, value in (
             ("type = ?", self.type),
             (f"coalesce(host, '{LOCAL}') = ?", self.host),
             (
-                "host IS NULL AND instr(cwd || '/', ?) = 1",
+                f"{_NOT_FAR} AND instr(cwd || '/', ?) = 1",
                 None if self.under is None else _as_prefix(self.under),
             ),
             ("instr(search, ?)", visible(self.search).casefold() if self.search else None),
@@ -124,7 +128,7 @@ def numbers_under(table: Table, directories: Iterable[str]) -> dict[str, list[in
     by_prefix = {_as_prefix(directory): directory for directory in directories}
     if not by_prefix:
         return {}
-    query = "SELECT number, cwd || '/' FROM tasks WHERE host IS NULL AND NOT auxiliary AND instr(cwd || '/', ?) = 1"
+    query = f"SELECT number, cwd || '/' FROM tasks WHERE {_NOT_FAR} AND NOT auxiliary AND instr(cwd || '/', ?) = 1"
     lengths, found = set(map(len, by_prefix)), defaultdict[str, list[int]](list)
     for number, cwd in table.read(f"{query} ORDER BY active DESC", os.path.commonprefix(list(by_prefix))):
         for prefix in by_prefix.keys() & {cwd[:length] for length in lengths}:

@@ -15,7 +15,7 @@ from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.orders import Order
 from sup.protocol.replies import TaskDetails
 from sup.protocol.reports import Ending, ProcessId
-from sup.protocol.task import Task, timestamp
+from sup.protocol.task import SLURM, Task, timestamp
 from sup.protocol.text import shortened, visible
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import (
@@ -28,6 +28,7 @@ from sup.supervisor.daemon.model.state import (
     Queued,
     Running,
     Slot,
+    SlurmJob,
     Starting,
     State,
     StopPlan,
@@ -89,7 +90,7 @@ def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
         ended_at,
         end_order if ended_at else None,
         row.is_auxiliary,
-        row.spec.host,
+        SLURM if spec.is_for_slurm else spec.host,
         row.far.key if row.far else None,
         codec.encode(_write_state(row.state)),
     )
@@ -154,6 +155,7 @@ def _write_state(state: State) -> _Stored:
         "back_off": state.back_off,
         "is_crash_loop_told": state.is_crash_loop_told,
         "conversation": state.conversation and _write_conversation(state.conversation),
+        "job": state.job and _write_job(state.job),
         "is_set_up": state.is_set_up,
         "description": state.description,
         "is_foreground": state.is_foreground,
@@ -181,6 +183,7 @@ def _read_state(stored: _Stored) -> State:
         back_off=stored["back_off"],
         is_crash_loop_told=stored["is_crash_loop_told"],
         conversation=stored["conversation"] and _read_conversation(stored["conversation"]),
+        job=_read_job(stored["job"]) if stored.get("job") else None,
         is_set_up=stored["is_set_up"],
         description=stored["description"],
         is_foreground=stored["is_foreground"],
@@ -317,6 +320,14 @@ def _read_plan(stored: _Stored) -> StopPlan:
         is_restart=stored["is_restart"],
         awaits=tuple(stored["awaits"]),
     )
+
+
+def _write_job(job: SlurmJob) -> _Stored:
+    return {"python": job.python, "id": job.id, "node": job.node, "detail": job.detail}
+
+
+def _read_job(stored: _Stored) -> SlurmJob:
+    return SlurmJob(python=stored["python"], id=stored["id"], node=stored["node"], detail=stored["detail"])
 
 
 def _write_activity(doing: AgentActivity) -> _Stored:

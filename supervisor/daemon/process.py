@@ -15,11 +15,11 @@ _KEPT_STDERR = 8192
 class Process:
     """Owns the program's process group, and keeps the end of its stderr. Its owner reads `output`."""
 
-    def __init__(self, loop: Loop, argv: list[str], environment: dict[str, str]) -> None:
+    def __init__(self, loop: Loop, argv: list[str], environment: dict[str, str], cwd: str = "/") -> None:
         self._loop = loop
         pipe = subprocess.PIPE
         self._child = subprocess.Popen(
-            argv, env=environment, cwd="/", stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+            argv, env=environment, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
         )
         descriptors = []
         for file in (self._child.stdin, self._child.stdout, self._child.stderr):

@@ -32,7 +32,7 @@ def test_200_jobs_run_at_most_once_and_every_row_is_true(on_laptop, slurm):
     (user.home / "job.sh").write_text(JOB)
     for folder in ("began", "stalled", "ended"):
         (user.home / folder).mkdir()
-    batch = ["--each", "-", "-g", "sweep", "-j", str(LIMIT), "--name", "job-{}", "sh", "job.sh"]
+    batch = ["--each", "-", "-g", "sweep", "-j", str(LIMIT), "--name", "job-{}", "sh", "job.sh", "{}"]
     user.run(*batch, input="\n".join(map(str, range(COUNT))))
     waiter = user.host.spawn("wait", "-g", "sweep", "--ended")
 

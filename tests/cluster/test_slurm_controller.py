@@ -4,7 +4,7 @@ import itertools
 
 from slurm_user import ORPHANS, eventually, gate, noting, outcome
 
-THRICE = '"$real" "$@" >/dev/null; "$real" "$@" >/dev/null'
+THRICE = 'cat >~/script; exec <~/script; for _ in 1 2; do "$real" "$@" <~/script >/dev/null; done'
 
 
 def test_a_lost_reply_or_a_double_submission_runs_the_task_once(user, slurm):

@@ -22,7 +22,8 @@ def test_scancel_from_outside_is_a_kill_and_never_a_success(user, slurm):
     user.submit("gentle", then=f"{ORPHANS} {OBLIGING}")
     # Slurm's SIGKILL comes after 5 seconds, long before the end of this grace.
     user.submit("stubborn", "--grace", "10m", then=f"trap '' TERM; {ORPHANS} echo begun; {OBLIGING}")
-    held = user.submit("held", "--sbatch=--hold")
+    user.submit("held", "--sbatch=--hold")
+    held = user.detailed("held", "waiting in Slurm")
     running = [*(f"v{number}" for number in numbers), "messy", "stubborn"]
     eventually(lambda: all(map(user.runs, [*running, "gentle"])))
     user.cli("wait", "--match", "begun", "stubborn")
@@ -93,7 +94,9 @@ def test_a_job_on_a_failed_node_is_lost_told_to_stop_and_not_run_again(on_laptop
 
 def test_a_job_whose_worker_is_killed_is_lost_and_one_that_cannot_start_says_so(on_login, slurm):
     user = on_login
-    user.submit("orphaned", "--sbatch=-w n1", then="echo begun; kill -9 $PPID")
+    user.submit("orphaned", "--sbatch=-w n1", then=f"echo begun; {gate('go')}; kill -9 $PPID")
+    user.cli("wait", "--match", "begun", "orphaned")
+    user.open_gate("go")
     task = user.wait("orphaned")
     assert outcome(task) == ("failed", "lost", None) and user.cli("output", "orphaned").stdout == "begun\n"
 

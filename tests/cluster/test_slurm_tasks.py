@@ -91,7 +91,7 @@ def test_a_running_job_takes_input_a_pause_a_restart_and_a_kill_that_leaves_noth
     user.submit("careless", then=f"{ORPHANS} echo done")
     assert outcome(user.wait("careless")) == ("completed", "exit", 0)
     eventually(lambda: not slurm.jobs("RUNNING,COMPLETING"))
-    assert not slurm.running("sleep 700") and not slurm.running("sup")
+    assert not slurm.running("sleep 700") and not slurm.running("sup.worker.slurm")
 
 
 def test_a_pending_job_is_queued_with_its_reason_and_a_group_bounds_the_submitted(user, slurm):

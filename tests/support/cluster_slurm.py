@@ -86,8 +86,8 @@ class Slurm:
         self._configuration.write_text(_SETTINGS.format(folder=self.folder) + "\n".join([*settings, ""]))
         # slurmd loads a cgroup plugin in any case. This one stays idle.
         (self.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-        # Slurm takes any file for a node's GPU.
-        (self.folder / "gpu0").touch()
+        # Slurm takes any device for a node's GPU, and without cgroups it only looks at its numbers.
+        (self.folder / "gpu0").symlink_to(os.devnull)
         (self.folder / "gres.conf").write_text(f"Name=gpu File={self.folder}/gpu0\n")
         self.hosts = [
             cluster.add(name, home="shared", boot=False) for name in ("login", "login2", "n1", "n2")
@@ -186,6 +186,8 @@ class Slurm:
         until(lambda: not self.login.running("/usr/sbin/slurmctld"))
 
     def start_controller(self, forgetful=False):
-        """A forgetful controller knows no job."""
-        self.login.run(*self._controller, *["-c"] * forgetful)
+        """A forgetful controller knows no job, and gives their ids out again."""
+        for path in self.folder.glob("state/job_state*") if forgetful else ():
+            path.unlink()
+        self.login.run(*self._controller)
         until(lambda: "is UP" in self.ask("scontrol", "ping", code=None))

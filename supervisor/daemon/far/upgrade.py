@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from sup.protocol import codec
 from sup.protocol.hosts import Installation
+from sup.protocol.launch import python_variables
 from sup.supervisor.daemon.process import Process
 from sup.supervisor.ssh.command import Failure
 from sup.supervisor.ssh.install import InstallRequest, InstallResult
@@ -27,7 +28,9 @@ class Upgrade:
         self._loop = loop
         self._done = done
         self._printed = b""
-        self._process = Process(loop, [sys.executable, "-P", "-m", "sup.supervisor.ssh.install"], environment)
+        # The installer sends the sup that it imports, which must be this supervisor's.
+        installer = [sys.executable, "-P", "-m", "sup.supervisor.ssh.install"]
+        self._process = Process(loop, installer, environment | python_variables())
         self._process.input.write(codec.encode(request).encode())
         self._process.input.close_when_sent()
         loop.on_readable(self._process.output, self._read)

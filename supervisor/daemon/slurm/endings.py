@@ -90,7 +90,9 @@ def before_start(entry: Entry | None, slurm_output: str, directory: str) -> Endi
         cause = f"it could not write to {directory}; sup's home must be on a disk that the nodes share"
     else:
         cause = "".join(slurm_output.strip().splitlines()[-1:]) or entry.reason or "it gives no reason"
-    return Ending(Reason.START_FAILED, f"its job ended as {entry.state} before the task started: {cause}")
+    return Ending(
+        Reason.START_FAILED, f"its Slurm job ended as {entry.state} before the task started: {cause}"
+    )
 
 
 def waiting_words(entry: Entry) -> str:

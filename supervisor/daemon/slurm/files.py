@@ -19,7 +19,7 @@ _OUTPUT_TAIL = 4096
 
 
 class JobFiles:
-    """Stands for one attempt's files. Its methods raise OSError for a disk that cannot be read, which proves nothing."""
+    """Stands for one attempt's files. A disk that cannot be read proves nothing, and raises OSError."""
 
     def __init__(self, path: str, attempt: int) -> None:
         self.path = path

@@ -130,9 +130,10 @@ class Job:
             return
         entry = self._entry = self._own_entry(entries)
         if entry:
-            self._known_at, self._refusal = time.time(), None
+            self._known_at = time.time()
         if entry and not entry.is_over:
-            self._over_since = math.inf
+            # Slurm also lists some of the jobs that it has refused, but as ended.
+            self._over_since, self._refusal = math.inf, None
             is_suspended = entry.state in ("SUSPENDED", "STOPPED")
             if self._row.is_pending:
                 self._show(id=entry.id, detail=endings.waiting_words(entry))
@@ -262,7 +263,7 @@ class Job:
     def _conclude(self) -> bool:
         """Ends the attempt if its outcome is certain by now, and says whether it has ended."""
         now, entry = time.monotonic(), self._entry
-        killed = self._stop and Ending(Reason.REQUESTED, f"killed by {self._stop.by}")
+        killed = Ending(Reason.REQUESTED, f"killed by {self._stop.by}") if self._stop else None
         if not self._row.has_processes or self._is_barred:
             return not self._row.has_processes
         if record := self._record:

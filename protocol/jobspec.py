@@ -200,7 +200,7 @@ class JobSpec:
     # These are the user's options for `sbatch`. A task that is not to be a Slurm job has None.
     sbatch: Annotated[list[str] | None, Option(read_sbatch), Check(check_sbatch)] = None
     new_group: NewGroup | None = None
-    notices: list[str] = field(default_factory=list)  # A relay leaves these for a user on another machine.
+    notices: list[str] = field(default_factory=list)  # Its host has left these for the user.
     role: Role | None = None
     check_id: str | None = None  # An agent's worker knows the check that it wanted by this.
     # sup's tools set these two. The first takes the environment and surroundings from the calling agent,

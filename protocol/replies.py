@@ -111,7 +111,7 @@ class TaskDetails:
     sbatch: list[str] | None = None  # Only a Slurm job has these.
     # Each of these words a way in which the task cannot be given what its caller had.
     shortfalls: list[str] = field(default_factory=list)
-    # A far task has here what its host had to say as it made the worktree.
+    # These are what its host had to say as it took the task in.
     notices: list[str] = field(default_factory=list)
 
 

@@ -155,11 +155,11 @@ def _submit_one(connection: Connection, spec: JobSpec) -> Task:
 
 
 def pass_on_far_notices(connection: Connection, spec: JobSpec, id: str) -> None:
-    """Tells the user what a host had to say as it made the worktree of a new task."""
-    if spec.host and spec.worktree is not None:
+    """Tells the user what a host had to say about a new task's worktree or agent."""
+    if (spec.host or spec.is_for_slurm) and (spec.worktree is not None or spec.agent):
         with contextlib.suppress(SupError):  # The task is stored, so the caller must get its id.
             for notice in connection.call(requests.GetDetails(id)).notices:
-                tell_user(f"{spec.host}: {notice}")
+                tell_user(f"{spec.host or SLURM}: {notice}")
 
 
 def _agent_spec(prompt: Command, options: RunOptions, variables: Mapping[str, str]) -> AgentSpec:

@@ -139,7 +139,8 @@ def test_sup_itself_keeps_the_order_the_restarts_and_the_limits(user, slurm):
 
 def test_an_agent_is_prompted_approved_and_checked_but_has_no_tools(user, slurm):
     user.define_agent()
-    user.run("-n", "helper", "--agent", "scripted", "--keep", "run 'echo in job $SLURM_JOB_ID'")
+    said = user.run("-n", "helper", "--agent", "scripted", "--keep", "run 'echo in job $SLURM_JOB_ID'")
+    assert "none of sup's tools" in said.stderr
     job_id = user.shown("helper", activity="idle")["job_id"]
     assert f"in job {job_id}\n" in user.cli("output", "helper").stdout
     assert user.cli("send", "--wait", "helper", "hello there").stdout == "heard: hello there\n"

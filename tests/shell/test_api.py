@@ -14,7 +14,7 @@ from sup.supervisor import Client, SupError, Task
 FIELDS = """id type status reason detail exit_code signal name description command cwd parent group worktree
 worktree_path request pid worker_pid leftovers created_at started_at ended_at attempt dropped_bytes
 peak_memory cpu_seconds agent activity session_id permissions seen priority after role ready duration
-host unreachable_since"""
+host unreachable_since job_id node"""
 
 
 def code_of(method, *arguments, **options):

@@ -9,7 +9,7 @@ from model_rows import PHASES, agent, make_row
 from sup.protocol import orders
 from sup.protocol.jobspec import AgentDefinition, TerminalSize, ToolServer
 from sup.protocol.lifecycle import Activity
-from sup.supervisor.daemon.model.state import AgentActivity, Conversation, Slot, StopPlan, StopWish
+from sup.supervisor.daemon.model.state import AgentActivity, Conversation, Slot, SlurmJob, StopPlan, StopWish
 from sup.supervisor.daemon.store.rows import read_row, spec_columns, task_columns
 
 DOING = AgentActivity(
@@ -49,6 +49,7 @@ STATE = {
     "is_foreground": True,
     "terminal_size": TerminalSize(80, 24),
     "name": "renamed",
+    "job": SlurmJob(python="/python", id="12", node="n1", detail="suspended by Slurm"),
     "is_set_up": True,
     "priority": 3,
 }

@@ -30,7 +30,7 @@ from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.reports import Answer, Ending, ProcessId
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.attempts import spec_for_attempt
-from sup.supervisor.daemon.model.state import Draining, Phase, Queued, Slot, StopPlan, StopWish
+from sup.supervisor.daemon.model.state import Draining, Phase, Queued, Slot, SlurmJob, StopPlan, StopWish
 from sup.supervisor.daemon.model.transitions import ImpossibleFact, advance
 
 FACTS = {
@@ -48,6 +48,8 @@ FACTS = {
     "report_ending": facts.Reported(report(ending=SUCCESS)),
     "never_started": facts.NeverStarted(Ending(Reason.START_FAILED, "no worker")),
     "gone": facts.Gone(),
+    "job_changed": facts.JobChanged(SlurmJob(python="/python", id="12")),
+    "job_ended": facts.JobEnded(Ending(Reason.LOST, "its node failed")),
     "stop_asked": facts.StopAsked("s", "the user", 5),
     "ordered": facts.Ordered(orders.Pause("p")),
     "answered": facts.Answered("p", Answer()),
@@ -89,6 +91,8 @@ report_paused       -          paused     paused     =          =          =    
 report_ending       -          leftovers  leftovers  leftovers  =          =          -          -          -
 never_started       -          ended      -          -          -          -          -          -          -
 gone                -          ended      ended      ended      queued     ended      -          -          -
+job_changed         -          =          =          =          -          -          -          -          -
+job_ended           -          ended      ended      ended      -          -          -          -          -
 stop_asked          ended      =          =          =          =          =          =          =          =
 stop_planned        -          =          =          =          -          -          -          -          -
 restarted           -          -          -          -          -          restarting queued     -          -

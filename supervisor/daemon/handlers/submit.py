@@ -136,10 +136,12 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
 
 
 def _for_slurm(call: Call, spec: JobSpec) -> JobSpec:
-    """Leaves the limits, the niceness and the cores to the node. sup's tools need a supervisor, and it has none."""
+    """Leaves the limits, the niceness and the cores to the node."""
     call.forbid_agents("start a Slurm job")
-    agent = spec.agent and replace(spec.agent, tools=False)
-    return replace(spec, limits={}, hard_limits={}, niceness=None, cpus=None, agent=agent)
+    if spec.agent and spec.agent.tools:
+        notice = "an agent in a Slurm job gets none of sup's tools, since a node cannot reach the supervisor"
+        spec = replace(spec, agent=replace(spec.agent, tools=False), notices=[*spec.notices, notice])
+    return replace(spec, limits={}, hard_limits={}, niceness=None, cpus=None)
 
 
 def _complete_for_host(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:

@@ -226,6 +226,8 @@ class TaskView(Vertical):
         return []
 
     def draw(self) -> None:
+        if not self.is_attached:
+            return  # A timer or a child's resize can still come while the window closes.
         task, conversation, width = self.record, self.conversation, self.size.width - 2
         state = conversation.state if conversation else initial_state()
         shown = self.diff or self.feed

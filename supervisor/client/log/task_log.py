@@ -98,6 +98,8 @@ class TaskLog:
         except OSError as error:
             if not os.path.exists(self._connection.home.path):
                 return self._connection.home.deleted_error().message
+            if isinstance(error, FileNotFoundError):
+                return f"the output of {task.id} is missing: {self._log.directory} was deleted"
             return f"the output of {task.id} is missing: cannot read {self._log.directory}: {error.strerror}"
         # A task that has started has a start mark, even if it has printed nothing. A far one has only its token here.
         if any(name.startswith(("token." if task.is_far else "started.", "log")) for name in names):

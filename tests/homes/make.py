@@ -1,74 +1,56 @@
-"""Writes tests/homes/VERSION.tar.gz: a home as this version leaves it, and what the API then said about it.
+"""Writes tests/homes/VERSION.tar.gz: a home as this checkout leaves it, and what sup then said about it.
 
-Run it once for each release that changes a format, with the Python of an installed sup. Never replace the
-archive of a released version.
+Run `python3 tests/homes/make.py` for each release that changes what is stored. It refuses to replace an archive, since
+that of a released version must stay as it is. Before the release, delete the archive to write it again.
+
+A home stores paths and environments. So sup is installed in a temporary directory, and runs there in a bare environment.
 """
 
-import json
+import getpass
 import os
+import re
+import runpy
+import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "support"))
-
-from scripted_model import ScriptedModel, call, calls, replies, says  # noqa: E402
-
-from sup.protocol import VERSION  # noqa: E402
-from sup.supervisor import Client  # noqa: E402
-
-
-def fill(client, model):
-    def finished(command, **options):
-        return client.wait(client.run(command, **options))
-
-    finished(
-        r"echo out; echo err >&2; printf 'caf\303\251 \377\n'", name="greeting", description="two streams"
-    )
-    finished("echo $GREETING; exit 7", name="failure", env={"GREETING": "kept"})
-    finished("kill -SEGV $$")
-    finished("seq 20000", max_output="4K")
-    finished("printf 'one\\rtwo\\n'", pty=True)
-    finished("echo attempt; false", restart="on-failure", max_restarts=1)
-    client.kill(client.run("sleep 900"))
-    turn = replies(calls(call("Bash", command="echo from a child")), says("It ", "printed."))
-    finished(turn, agent="builtin", name="helper", permissions="allow", env=model.environment)
-    client.group("held", parallel=1, paused=True)
-    client.run("echo $GREETING later", name="queued", group="held", priority=3, env={"GREETING": "kept"})
-    running = client.run("echo so far; sleep 900", name="running")
-    client.wait_match(running, "so far")
-
-
-def observe(client):
-    tasks = client.tasks()
-    outputs = {task.id: client.output(task) for task in tasks}
-    return {
-        "tasks": [task.to_dict() for task in tasks],
-        "outputs": {id: [output.stdout, output.stderr] for id, output in outputs.items()},
-        "events": list(client.events(0, follow=False)),
-    }
+ROOT = HERE.parents[1]
+# These two name the machine, and hold nothing of the user's.
+LEFT_OUT = ("supervisor.lock", "supervisor.log")
 
 
 def without_owner(member):
     member.uid = member.gid = 0
     member.uname = member.gname = ""
-    return None if member.name.endswith(("supervisor.lock", "supervisor.log")) else member
+    return None if member.name.endswith(LEFT_OUT) else member
 
 
-with tempfile.TemporaryDirectory() as root, ScriptedModel() as model:
-    os.chdir("/")
-    os.environ.clear()  # a home stores its tasks' environments
-    os.environ.update(PATH="/usr/bin:/bin", SUP_HOME=f"{root}/home", SUP_CONFIG="/nonexistent/config.toml")
-    with Client() as client:
-        try:
-            fill(client, model)
-            Path(root, "expected.json").write_text(json.dumps(observe(client), indent=1))
-            client.stop_daemon()
-            with tarfile.open(HERE / f"{VERSION}.tar.gz", "x:gz") as archive:
-                for name in ("home", "expected.json"):
-                    archive.add(f"{root}/{name}", name, filter=without_owner)
-        finally:
-            client.kill_all(grace=0)
-            client.stop_daemon()
+def check_neutral(files):
+    # A name counts only as a whole string or a part of a path, since a short one occurs in any file by chance.
+    names = "|".join(map(re.escape, (getpass.getuser(), os.uname().nodename)))
+    traces = re.compile(os.fsencode(rf'{re.escape(str(ROOT))}/|["/@]({names})["/@]'))
+    for path in files:
+        if path.is_file() and path.name not in LEFT_OUT and (found := traces.search(path.read_bytes())):
+            sys.exit(f"{path} has {found[0]!r}, which tells of this machine; keep that out of the home")
+
+
+def main():
+    target = HERE / f"{runpy.run_path(ROOT / 'protocol/__init__.py')['VERSION']}.tar.gz"
+    if target.exists():
+        sys.exit(f"{target} exists. If that version has not been released, delete it first")
+    with tempfile.TemporaryDirectory(prefix="sup-", dir="/tmp") as folder:
+        root = Path(folder).resolve()
+        install = {"PREFIX": folder, "PYTHON": sys.executable, "PIP_COMPILE": "0", "PATH": f"{root}/bin:/usr/bin:/bin"}
+        subprocess.run([ROOT / "scripts/install"], env=os.environ | install, check=True)
+        bare = {"PATH": "/usr/bin:/bin", "SUP_HOME": f"{root}/home", "SUP_CONFIG": "/nonexistent/config.toml"}
+        subprocess.run([root / "lib/sup-venv/bin/python", HERE / "fill.py", root], env=bare, cwd="/", check=True)
+        check_neutral([root / "expected.json", *(root / "home").rglob("*")])
+        with tarfile.open(target, "x:gz") as archive:
+            for name in ("home", "expected.json"):
+                archive.add(root / name, name, filter=without_owner)
+
+
+main()

@@ -10,12 +10,12 @@ from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 
-from far_hosts import FarHosts, write_program  # noqa: E402
-from harness import DEADLINE, SUP  # noqa: E402
-from scripted_model import ScriptedModel, call, calls, replies, says  # noqa: E402
+from far_hosts import FarHosts, write_program
+from harness import DEADLINE, SUP
+from scripted_model import ScriptedModel, call, calls, replies, says
 
-from sup.supervisor import Client  # noqa: E402
-from sup.supervisor.ui.saved_state import SavedState  # noqa: E402
+from sup.supervisor import Client
+from sup.supervisor.ui.saved_state import SavedState
 
 # `sbatch` runs the script here and at once, as the job 7 on the node n1. `squeue` lists it until it has exited.
 SLURM = {
@@ -68,7 +68,9 @@ def add_worktrees(client, repository):
     """The repository is no part of a home, so whoever opens the home finds these worktrees gone."""
     subprocess.run(["git", "init", "-q", "-b", "main", repository], check=True)
     author = ["-c", "user.name=t", "-c", "user.email=t@localhost"]
-    subprocess.run(["git", "-C", repository, *author, "commit", "-q", "--allow-empty", "-m", "first"], check=True)
+    subprocess.run(
+        ["git", "-C", repository, *author, "commit", "-q", "--allow-empty", "-m", "first"], check=True
+    )
     client.remove(finished(client, "touch work", worktree="kept", cwd=repository))
     finished(client, "git branch --show-current", name="branched", worktree="feature", cwd=repository)
 
@@ -108,7 +110,9 @@ def add_window_state(client):
 def observe(client):
     tasks = client.tasks()
     outputs = {task.id: client.output(task) for task in tasks}
-    shown = {task.id: subprocess.check_output([SUP, "show", "--json", task.id]) for task in tasks if task.agent}
+    shown = {
+        task.id: subprocess.check_output([SUP, "show", "--json", task.id]) for task in tasks if task.agent
+    }
     return {
         "tasks": [task.to_dict() for task in tasks],
         "outputs": {id: [output.stdout, output.stderr] for id, output in outputs.items()},

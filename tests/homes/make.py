@@ -3,7 +3,7 @@
 Run `python3 tests/homes/make.py` for each release that changes what is stored. It refuses to replace an archive, since
 that of a released version must stay as it is. Before the release, delete the archive to write it again.
 
-A home stores paths and environments. So sup is installed in a temporary directory, and runs there in a bare environment.
+A home stores paths and environments. So sup is installed in a temporary directory, and runs in a bare environment.
 """
 
 import getpass
@@ -43,10 +43,17 @@ def main():
         sys.exit(f"{target} exists. If that version has not been released, delete it first")
     with tempfile.TemporaryDirectory(prefix="sup-", dir="/tmp") as folder:
         root = Path(folder).resolve()
-        install = {"PREFIX": folder, "PYTHON": sys.executable, "PIP_COMPILE": "0", "PATH": f"{root}/bin:/usr/bin:/bin"}
+        install = {
+            "PREFIX": folder,
+            "PYTHON": sys.executable,
+            "PIP_COMPILE": "0",
+            "PATH": f"{root}/bin:/usr/bin:/bin",
+        }
         subprocess.run([ROOT / "scripts/install"], env=os.environ | install, check=True)
         bare = {"PATH": "/usr/bin:/bin", "SUP_HOME": f"{root}/home", "SUP_CONFIG": "/nonexistent/config.toml"}
-        subprocess.run([root / "lib/sup-venv/bin/python", HERE / "fill.py", root], env=bare, cwd="/", check=True)
+        subprocess.run(
+            [root / "lib/sup-venv/bin/python", HERE / "fill.py", root], env=bare, cwd="/", check=True
+        )
         check_neutral([root / "expected.json", *(root / "home").rglob("*")])
         with tarfile.open(target, "x:gz") as archive:
             for name in ("home", "expected.json"):

@@ -1,0 +1,181 @@
+"""Wording Slurm's commands, reading what they print, and giving a task the variables of its job."""
+
+import math
+import shlex
+
+import pytest
+
+from sup.protocol.jobspec import JobSpec
+from sup.supervisor.daemon.slurm import commands
+from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
+from sup.worker.slurm.environment import job_environment
+
+NAME = "sup-7-0123456789ab"
+
+
+def sbatch(output="/home/u/out", **options):
+    return commands.sbatch(JobSpec(command=["true"], cwd="/work", **options), NAME, output)
+
+
+def test_a_job_has_its_name_and_output_and_is_never_requeued():
+    argv = sbatch("/home/100%j/out")
+    assert argv[0] == "sbatch"
+    assert {"--parsable", "--no-requeue", f"--job-name={NAME}", "--output=/home/100%%j/out"} <= set(argv)
+
+
+@pytest.mark.parametrize(
+    ("options", "asked"),
+    [
+        ({}, []),
+        ({"memory": 2**34}, ["--mem=16384M"]),
+        ({"memory": 2**30 + 1}, ["--mem=1025M"]),
+        ({"memory": 2**30, "sbatch": ["--mem=2G"]}, ["--mem=2G"]),
+        ({"memory": 2**30, "sbatch": ["--mem-per-cpu=2G"]}, ["--mem-per-cpu=2G"]),
+        ({"memory": 2**30, "sbatch": ["--mem-bind=local"]}, ["--mem=1024M", "--mem-bind=local"]),
+        ({"time_limit": 1, "grace": 0}, ["--time=3"]),
+        ({"time_limit": 7200, "grace": 61}, ["--time=124"]),
+        ({"time_limit": 60, "grace": 0, "sbatch": ["-t9"]}, ["--time=3", "-t9"]),
+    ],
+)
+def test_limits_become_the_request_and_the_users_options_come_last(options, asked):
+    assert [word for word in sbatch(**options) if word.startswith(("--mem", "--time=", "-t"))] == asked
+
+
+def test_the_script_quotes_every_word():
+    odd = "a 'b' \"$c\" `d`\n#SBATCH --requeue"
+    first, _, rest = commands.script(["/my python", odd, ""], {"X": odd}).partition("\n")
+    assert first == "#!/bin/sh"
+    assert shlex.split(rest) == ["export", f"X={odd}", "exec", "/my python", odd, ""]
+
+
+def test_slurm_gets_no_secret_and_no_variable_that_steers_its_commands():
+    needed = {"PATH": "/bin", "HOME": "/home/u", "SLURM_CONF": "/slurm.conf"}
+    others = dict.fromkeys(("API_KEY", "SUP_TOKEN", "SBATCH_WAIT", "SQUEUE_PARTITION", "SLURM_CLUSTERS"), "1")
+    assert commands.variables_for_slurm(needed | others) == needed
+
+
+def test_each_attempt_has_a_name_that_is_found_in_the_queue_and_hides_the_token():
+    names = {commands.job_name(7, token, attempt) for token in ("c0ffee", "decade") for attempt in (1, 2)}
+    assert len(names) == 4 and commands.job_name(7, "c0ffee", 1) in names and "c0ffee" not in str(names)
+    assert set(commands.read_queue("".join(f"1|{name}|RUNNING|0|n1|None|\n" for name in names))) == names
+
+
+@pytest.mark.parametrize(
+    ("exit_code", "output", "id"),
+    [
+        (0, "42\n", "42"),
+        (0, "42;cluster\n", "42"),
+        (0, "You have 9 hours left\nSubmitted batch job 42\n", "42"),
+        (0, "9 hours left\n", None),
+        (0, "", None),
+        (1, "42\n", None),
+    ],
+)
+def test_the_id_is_read_from_an_sbatch_that_succeeded(exit_code, output, id):
+    assert commands.read_job_id(Outcome(exit_code, output, "")) == id
+
+
+@pytest.mark.parametrize(
+    ("exit_code", "errors", "is_refusal"),
+    [
+        (1, "Invalid partition name specified", True),
+        (1, "Requested node configuration is not available", True),
+        (255, "sbatch: unrecognized option '--gpu-count'", True),
+        (1, "Socket timed out on send/recv operation", False),
+        (1, "Unable to contact slurm controller (connect failure)", False),
+        (1, "Zero Bytes were transmitted or received", False),
+        (1, "Communication connection failure", False),
+        (1, "Unexpected message received", False),
+        (1, "Slurm backup controller in standby mode", False),
+        (1, "Rate limit exceeded, please retry later", False),
+        (1, "Resource temporarily unavailable", False),
+        (1, " \n", False),
+        (-1, "cannot run sbatch: Too many open files", False),
+        (0, "sbatch: warning: the account is nearly used up", False),
+    ],
+)
+def test_only_a_reason_that_would_come_again_is_a_refusal(exit_code, errors, is_refusal):
+    assert Outcome(exit_code, "", errors).is_refusal == is_refusal
+
+
+def test_slurms_words_become_one_short_line():
+    assert Outcome(1, "", "one\ntwo\n").words == "one; two"
+    assert len(Outcome(1, "", "x" * 5000).words) <= 1000
+
+
+def test_one_users_jobs_are_listed_in_every_state_and_cancelled_by_id():
+    assert {"--noheader", "--all", "--states=all", "--user=7"} <= set(commands.squeue(7))
+    assert commands.scancel(7, ["1", "2"]) == ["scancel", "--quiet", "--user=7", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("state", "exit_code", "nodes", "reason", "signal"),
+    [
+        ("PENDING", "0", "", "ReqNodeNotAvail, UnavailableNodes:n[1-2] | a note", 0),
+        ("RUNNING", "", "n[1,3]", "None", 0),
+        # Slurm 22.05 prints a wait status, and later releases print a code and a signal.
+        ("FAILED", "768", "n1", "NonZeroExitCode", 0),
+        ("FAILED", "35072", "n1", "NonZeroExitCode", 0),
+        ("FAILED", "139", "n1", "JobLaunchFailure", 11),
+        ("FAILED", "4021", "n1", "JobLaunchFailure", 53),
+        ("FAILED", "137:0", "n1", "NonZeroExitCode", 0),
+        ("FAILED", "0:9", "n1", "RaisedSignal:9(Killed)", 9),
+    ],
+)
+def test_the_fields_that_are_asked_for_are_read(state, exit_code, nodes, reason, signal):
+    values = dict(JobID="42", Name=NAME, State=state, exit_code=exit_code, NodeList=nodes, Reason=reason)  # noqa: C408
+    fields = [field.split(":") for field in commands.squeue(7)[-1].removeprefix("--Format=").split(",")]
+    line = "".join(values[name] + suffix for name, suffix in fields)
+    entry = Entry("42", state, signal, nodes, "" if reason == "None" else reason)
+    assert commands.read_queue(line + "\n") == {NAME: [entry]}
+
+
+def test_doubles_are_kept_and_other_lines_are_left_out():
+    names = [NAME, "mine", f"my-{NAME}", "a|b", NAME]
+    listing = "Welcome\n" + "".join(f"{id}|{name}|PENDING|0||None|\n" for id, name in enumerate(names))
+    assert commands.read_queue(listing) == {NAME: [Entry("0", "PENDING"), Entry("4", "PENDING")]}
+
+
+def test_only_a_final_state_is_over():
+    over = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED TIMEOUT"
+    others = """COMPLETING CONFIGURING EXPEDITING PENDING REQUEUED REQUEUE_FED REQUEUE_HOLD RESIZING RESV_DEL_HOLD
+        REVOKED RUNNING SIGNALING SPECIAL_EXIT STAGE_OUT STOPPED SUSPENDED NOT_INVENTED_YET"""
+    assert [state for state in f"{over} {others}".split() if Entry("1", state).is_over] == over.split()
+
+
+@pytest.mark.parametrize(
+    ("output", "config"),
+    [
+        ("", Config(30, 300)),
+        ("KillOnBadExit = 1\nKillWait        = 5 sec\nMinJobAge       = 20 sec\n", Config(5, 20)),
+        ("KillWait = 0 sec\nMinJobAge = 0 sec\n", Config(0, math.inf)),
+    ],
+)
+def test_the_settings_are_read(output, config):
+    assert commands.read_config(output) == config
+
+
+def variables(text):
+    return dict(word.split("=") for word in text.split())
+
+
+@pytest.mark.parametrize(
+    ("stored", "given", "node", "result"),
+    [
+        ("A=1 HOSTNAME=login", "", "HOSTNAME=n1 SLURM_JOB_ID=2", "A=1 HOSTNAME=n1 SLURM_JOB_ID=2"),
+        ("PATH=/mine PWD=/work", "", "PATH=/bin PWD=/ SHLVL=1 _=python LC_CTYPE=C", "PATH=/mine PWD=/work"),
+        ("", "TMPDIR=/mine", "TMPDIR=/tmp", "TMPDIR=/mine"),
+        ("", "SLURM_JOB_ID=1 CUDA_VISIBLE_DEVICES=0", "SLURM_JOB_ID=2 CUDA_VISIBLE_DEVICES=3", None),
+        ("ROCR_VISIBLE_DEVICES=0", "ZE_AFFINITY_MASK=0", "ROCR_VISIBLE_DEVICES=3 ZE_AFFINITY_MASK=3", None),
+        ("SLURM_HINT=nomultithread", "", "SLURM_JOB_ID=2", "SLURM_HINT=nomultithread SLURM_JOB_ID=2"),
+        # These two were queued from inside another job.
+        ("SLURM_JOB_ID=1 SLURM_NTASKS=8 CUDA_VISIBLE_DEVICES=0", "", "SLURM_JOB_ID=2", None),
+        ("SLURM_JOB_ID=1 SLURM_CONF=/c A=1", "", "SLURM_JOB_ID=2", "SLURM_JOB_ID=2 SLURM_CONF=/c A=1"),
+    ],
+)
+def test_the_jobs_variables_are_laid_over_the_stored_ones(stored, given, node, result):
+    """A result of None stands for the node's variables alone."""
+    stored, given = variables(f"{stored} {given}"), variables(given)
+    assert job_environment(stored, given, variables(node), ["PATH", "SLURM_CONF"]) == variables(
+        result or node
+    )

@@ -1,1 +1,1 @@
-"""The parts of the group `hosts` that run inside the namespaces of the cluster tests."""
+"""The parts of the groups `hosts` and `slurm` that run inside the namespaces of the cluster tests."""

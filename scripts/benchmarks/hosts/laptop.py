@@ -1,21 +1,16 @@
 """Runs on the laptop, whose link to the box is open, and times far tasks beside `ssh` through a master."""
 
-import dataclasses
-import json
 import os
 import subprocess
 import sys
 
+from benchmarks.bed import tell
 from benchmarks.homes import SUP
 from benchmarks.report import Measure
 from benchmarks.timing import command, medians, seconds
 from sup.supervisor import Client, Task
 
 _SSH = ("ssh", "-S", "master")
-
-
-def tell(measure: Measure) -> None:
-    print(json.dumps(dataclasses.asdict(measure)), flush=True)
 
 
 def _complete(client: Client, *argv: str) -> Task:

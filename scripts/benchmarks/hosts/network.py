@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 from cluster import Cluster, Host, make_keys
 
-from benchmarks.hosts.laptop import tell
+from benchmarks.bed import tell
 from benchmarks.report import Measure
 
 # Longer than the timers that follow the start of a supervisor.

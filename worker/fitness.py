@@ -3,8 +3,8 @@
 import os
 import resource
 
+from sup.protocol.portability import USES_LINUX
 from sup.worker.limits import oom_score
-from sup.worker.system import linux
 from sup.worker.system.allowance import LIMITS
 
 # A child's peak memory starts at the worker's own, so a worker that has grown would hide that of later tasks.
@@ -15,7 +15,7 @@ class Fitness:
     """Remembers what a new worker passes on to its task. A task or a user can change that from outside."""
 
     def __init__(self) -> None:
-        self._inheritance = _inheritance() if linux.ENABLED else None
+        self._inheritance = _inheritance() if USES_LINUX else None
         self._first_peak: int | None = None
         # Under a limit on processor time, the work for earlier tasks would count against the worker.
         self.is_retired = resource.getrlimit(resource.RLIMIT_CPU)[0] != resource.RLIM_INFINITY

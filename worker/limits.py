@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import Reason
+from sup.protocol.portability import USES_LINUX
 from sup.protocol.units import format_size
 from sup.worker.channel import Outcome
-from sup.worker.system import linux
 from sup.worker.system.loop import Countdown, Loop
 from sup.worker.system.processes import Process, system
 from sup.worker.system.tree import Tree
@@ -94,7 +94,7 @@ class _Census:
     def _is_stranger(self, pid: int) -> bool:
         # Only below a subreaper does a member always have a member, or the worker, for its parent.
         process = system.process(pid)
-        if process and not (linux.ENABLED and process.parent in self._strangers):
+        if process and not (USES_LINUX and process.parent in self._strangers):
             return False
         self._strangers.add(pid)
         return True
@@ -102,7 +102,7 @@ class _Census:
 
 def _proportional_size(process: Process) -> int:
     """Gives the process's memory with each shared page split among its users, where the system can say."""
-    if not linux.ENABLED:
+    if not USES_LINUX:
         return process.memory
     try:
         with open(f"/proc/{process.pid}/smaps_rollup", "rb") as file:
@@ -126,7 +126,7 @@ def first_for_oom_killer() -> Iterator[None]:
 
 def oom_score() -> int | None:
     try:
-        return int(os.pread(_oom_score_file(os.getpid()), 16, 0)) if linux.ENABLED else None
+        return int(os.pread(_oom_score_file(os.getpid()), 16, 0)) if USES_LINUX else None
     except OSError:
         return None
 

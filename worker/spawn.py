@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import JobSpec
+from sup.protocol.portability import USES_LINUX
 from sup.worker.fastspawn import spawn_in_session
 from sup.worker.system import linux
 from sup.worker.system.allowance import Allowance
@@ -40,7 +41,7 @@ def spawn(spec: JobSpec, environment: dict[str, str], stdio: Stdio) -> int:
         os.chdir(spec.working_directory)
         path = _find_program(spec.command[0], environment)
         allowance = Allowance.of(spec)
-        if not allowance.is_in_effect or spec.pty or not linux.ENABLED:
+        if not allowance.is_in_effect or spec.pty or not USES_LINUX:
             return _fork_and_exec(path, spec, environment, stdio, allowance)
         # This is several times faster than a fork, but it can set neither an allowance nor a terminal.
         return spawn_in_session(path, spec.command, environment, stdio)

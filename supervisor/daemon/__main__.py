@@ -11,6 +11,7 @@ from sup.protocol import codec
 from sup.protocol.errors import Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.launch import LaunchResult, start_error
+from sup.protocol.portability import USES_LINUX
 from sup.supervisor.daemon.home_lock import HomeLock
 from sup.supervisor.daemon.local.forkserver import ForkServer, start_fork_server
 from sup.supervisor.daemon.supervisor import Supervisor
@@ -18,7 +19,7 @@ from sup.worker.system import linux
 
 _RAISED_LIMITS = ("NPROC", "CPU", "FSIZE", "AS", "DATA")
 # Elsewhere a new fork server closes every possible descriptor with a call of its own.
-_MOST_DESCRIPTORS = 1 << 20 if linux.ENABLED else 1 << 16
+_MOST_DESCRIPTORS = 1 << 20 if USES_LINUX else 1 << 16
 
 
 def _shed_inheritance() -> None:
@@ -63,7 +64,7 @@ def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
 
     def new_fork_server() -> ForkServer:
         # ZeroMQ's threads run by now. A fork that is not followed by an exec is then unsafe on macOS.
-        return start_fork_server(home, descriptor_limit, deaths, afresh=not linux.ENABLED)
+        return start_fork_server(home, descriptor_limit, deaths, afresh=not USES_LINUX)
 
     # The modules are shared with every worker from here on, and a collection would write to them all.
     gc.freeze()

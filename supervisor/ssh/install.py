@@ -21,9 +21,7 @@ from sup.supervisor.ssh.command import Failure, ssh_argv
 from sup.supervisor.ssh.conversation import Conversation, Ended
 from sup.supervisor.ssh.far_side import Answer, Survey
 from sup.supervisor.ssh.packages import read_packages
-from sup.supervisor.ssh.source import build_id, build_of, read_source
-
-__all__ = ["InstallError", "InstallRequest", "InstallResult", "build_id", "install"]
+from sup.supervisor.ssh.source import build_of, read_source
 
 # Below the far home, this holds a directory for each local home.
 FAR_ROOT = ".sup-far"

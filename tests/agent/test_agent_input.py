@@ -2,7 +2,7 @@
 
 import base64
 
-from agents import refusal
+from probes import refusal
 
 
 def test_prompts_reach_one_agent_in_order_with_their_files(sup, agents):

@@ -1,7 +1,8 @@
 """The ladder of an interrupt: a cancel, then a new process on the same conversation, then the end."""
 
-from agents import refusal, update
+from agents import update
 from harness import is_alive, until
+from probes import refusal
 
 
 def test_an_interrupt_ends_any_turn_while_another_agent_streams_on(sup, agents):

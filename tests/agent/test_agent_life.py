@@ -1,8 +1,9 @@
 """Choosing an agent, connecting to it, and how it ends."""
 
 import pytest
-from agents import refusal, script, update
+from agents import script, update
 from harness import is_alive, until
+from probes import refusal
 
 
 def test_a_one_shot_agent_has_a_row_at_once_and_completes_when_nothing_is_queued(sup, agents):

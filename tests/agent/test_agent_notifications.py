@@ -2,8 +2,8 @@
 
 import json
 
-from agents import refusal
 from harness import until
+from probes import refusal
 
 
 def test_each_notification_is_an_event_and_reaches_the_command_once(sup, agents):

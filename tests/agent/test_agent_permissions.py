@@ -1,7 +1,7 @@
 """Permission requests, and who or what answers them."""
 
-from agents import refusal
 from harness import until
+from probes import refusal
 
 
 def test_a_request_waits_shows_what_is_asked_and_takes_one_answer(sup, agents):

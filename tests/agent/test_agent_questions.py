@@ -2,7 +2,8 @@
 
 import json
 
-from agents import refusal, script
+from agents import script
+from probes import refusal
 
 FORM = {
     "properties": {

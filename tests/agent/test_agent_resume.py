@@ -3,9 +3,8 @@
 import os
 import signal
 
-from agents import refusal
 from harness import is_alive, until
-from probes import alter_row, kill_together
+from probes import alter_row, kill_together, refusal
 
 
 def test_a_conversation_goes_on_after_an_end_a_crash_and_a_reboot(sup, agents):

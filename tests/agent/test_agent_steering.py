@@ -1,7 +1,7 @@
 """Changing an agent's course: its options, its queue, and the reason for a refusal."""
 
-from agents import refusal
 from harness import DEADLINE, until
+from probes import refusal
 
 OFFER = ("--modes", "wild", "careful", "plan", "--models", "small", "large", "refused", "ignored")
 

@@ -6,9 +6,10 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from agents import refusal, script
+from agents import script
 from harness import DEADLINE, TESTS, Terminal, until
 from patched import patch_supervisor
+from probes import refusal
 
 
 def events(sup):

@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 import pytest
-from agents import refusal
+from probes import refusal
 
 from sup.protocol.template import Line
 from sup.supervisor.cli.progress import Progress

@@ -15,7 +15,8 @@ from harness import Terminal, until
 from sup.protocol import codec
 from sup.protocol.hosts import Destination
 from sup.supervisor.ssh.command import explain_exit, ssh_argv
-from sup.supervisor.ssh.install import InstallRequest, InstallResult, build_id
+from sup.supervisor.ssh.install import InstallRequest, InstallResult
+from sup.supervisor.ssh.source import build_id
 
 PRINT_WORDS = ["/usr/bin/printf", r"%s\0"]
 WORDS = [

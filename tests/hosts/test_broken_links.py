@@ -5,9 +5,9 @@ import sqlite3
 import sys
 import time
 
-from agents import refusal
 from far_hosts import come_back, go_away, state_of, write_program
 from harness import DEADLINE, Terminal, finished, until
+from probes import refusal
 from repositories import shell
 
 from sup.protocol import requests

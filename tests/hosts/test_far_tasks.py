@@ -4,8 +4,8 @@ import json
 import re
 import termios
 
-from agents import refusal
 from harness import DEADLINE, TESTS, Terminal, finished, until
+from probes import refusal
 from repositories import shell
 
 from sup.protocol.host_requests import Errand

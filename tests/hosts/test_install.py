@@ -19,8 +19,8 @@ from sup.supervisor import SupError
 from sup.supervisor.ssh import install as installing
 from sup.supervisor.ssh import packages
 from sup.supervisor.ssh.far_side import Platform
-from sup.supervisor.ssh.install import InstallRequest, InstallResult, build_id
-from sup.supervisor.ssh.source import build_of, read_source
+from sup.supervisor.ssh.install import InstallRequest, InstallResult
+from sup.supervisor.ssh.source import build_id, build_of, read_source
 
 LINUX = Platform(minor=12, is_free_threaded=False, system="glibc", release=(2, 28), machine="x86_64")
 MAC = replace(LINUX, system="macos", release=(14, 2), machine="arm64")
@@ -65,7 +65,7 @@ def test_two_installations_at_once_leave_one_that_runs_by_itself(far):
 
     program = """
 import importlib.util, psutil, rich, sys, typer, zmq
-from sup.supervisor.ssh.install import build_id
+from sup.supervisor.ssh.source import build_id
 print(build_id(), sys.executable, zmq.__file__.startswith(sys.prefix), importlib.util.find_spec("textual"))
 """
     assert (

@@ -5,9 +5,9 @@ import json
 import socket
 
 import pytest
-from agents import refusal
 from harness import DEADLINE, until
 from llama import MODEL, SERVER
+from probes import refusal
 
 pytestmark = pytest.mark.skipif(not MODEL.exists(), reason="needs `python tests/real/llama.py` first")
 

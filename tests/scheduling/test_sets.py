@@ -1,7 +1,7 @@
 """Restarting tasks, and acting on sets of them in order."""
 
-from agents import refusal
 from harness import DEADLINE, is_alive, until
+from probes import refusal
 
 SLEEP = ["sleep", "900"]
 

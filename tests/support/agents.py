@@ -4,10 +4,7 @@ import json
 import shlex
 import sys
 
-import pytest
 from harness import DEADLINE, SUPPORT, until
-
-from sup.protocol.errors import SupError
 
 
 def script(*steps):
@@ -97,10 +94,3 @@ class Agents:
             # An agent may be in the middle of the last line.
             for line in trace.read_text().split("\n")[:-1]:
                 official_sdk.check_received(json.loads(line))
-
-
-def refusal(action, *arguments, **options):
-    """The error that this call must raise."""
-    with pytest.raises(SupError) as caught:
-        action(*arguments, **options)
-    return caught.value

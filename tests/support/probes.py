@@ -65,6 +65,7 @@ def running_supervisor(sup):
 
 
 def refusal(call, *arguments, **options):
+    """The error that this call must raise."""
     with pytest.raises(SupError) as caught:
         call(*arguments, **options)
     return caught.value

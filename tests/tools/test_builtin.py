@@ -6,8 +6,8 @@ import time
 from email.utils import formatdate
 
 import pytest
-from agents import refusal
 from harness import DEADLINE, until
+from probes import refusal
 from scripted_model import STALL, ScriptedModel, call, calls, delta, error, refuses, replies, says
 from tool_client import ToolClient, running
 

@@ -3,8 +3,8 @@
 import os
 import subprocess
 
-from agents import refusal
 from harness import DEADLINE
+from probes import refusal
 from repositories import shell
 
 from sup.protocol.template import Line

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import pytest
-from agents import refusal
 from harness import DEADLINE, is_alive, until
+from probes import refusal
 
 from sup.protocol.jobspec import checked
 from sup.supervisor.client.submit import job_spec

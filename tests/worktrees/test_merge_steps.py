@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from agents import refusal
 from harness import DEADLINE, SUPPORT, is_alive, until
+from probes import refusal
 from repositories import shell
 from scripted_merge import Scripted, merge
 

@@ -5,8 +5,9 @@ import signal
 import sys
 from pathlib import Path
 
-from agents import refusal, script
+from agents import script
 from harness import DEADLINE, SUP, SUPPORT, Terminal, until
+from probes import refusal
 from repositories import shell
 
 # This is the scripted agent, but it answers a merge's prompt with the script in a file.

@@ -2,8 +2,8 @@
 
 import os
 
-from agents import refusal
 from harness import DEADLINE, until
+from probes import refusal
 from repositories import shell
 
 COMMIT = "echo new >file && git commit -qam precious"

@@ -1,4 +1,4 @@
-"""Makes a file survive a power cut, or a disk that fills."""
+"""Makes a file survive a power cut."""
 
 import fcntl
 import os
@@ -20,12 +20,3 @@ def sync(descriptor: int) -> None:
         os.fdatasync(descriptor)
     else:
         os.fsync(descriptor)
-
-
-def reserve(descriptor: int, size: int) -> None:
-    """Takes the blocks for a file's first `size` bytes now. What the file holds already stays as it is."""
-    if USES_LINUX:
-        os.posix_fallocate(descriptor, 0, size)
-    else:
-        end = os.fstat(descriptor).st_size
-        os.pwrite(descriptor, bytes(max(size - end, 0)), end)

@@ -1,7 +1,6 @@
 """Signals and watches processes by pid and start time, so that a reused pid is never taken for one."""
 
 import os
-from collections.abc import Sequence
 
 from sup.protocol.home import pid_namespace
 from sup.protocol.reports import ProcessId
@@ -22,10 +21,6 @@ class Identity(ProcessId):
         """Identifies this process or an unreaped child of it. Any other pid may have been reused already."""
         start = system.start_of(pid)
         return cls(pid, -1 if start is None else start)
-
-    @classmethod
-    def load(cls, stored: Sequence[float] | None) -> "Identity | None":
-        return cls(int(stored[0]), stored[1]) if stored else None
 
     def matches(self, process: Process | None) -> bool:
         return process is not None and (process.pid, process.start) == self

@@ -8,7 +8,6 @@ import sys
 
 from sup.protocol.portability import USES_LINUX
 
-ENABLED = USES_LINUX
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _RT_SIGACTION = {"x86_64": 13, "aarch64": 134}
@@ -17,7 +16,7 @@ _PIDFD_SEND_SIGNAL = 424
 _PIDFD_OPEN = 434
 _ON = ctypes.c_ulong(1)
 libc = ctypes.CDLL(None, use_errno=True)
-_prctl = libc.prctl if ENABLED else None
+_prctl = libc.prctl if USES_LINUX else None
 
 
 def reset_reserved_signals() -> None:
@@ -41,7 +40,7 @@ def name_process(name: str) -> None:
 
 
 def open_pidfd(pid: int) -> int | None:
-    if ENABLED:
+    if USES_LINUX:
         with contextlib.suppress(OSError):
             return _system_call(_PIDFD_OPEN, pid, 0)
     return None
@@ -63,14 +62,14 @@ def _system_call(*words: int) -> int:
 
 
 def grow_pipe(descriptor: int, size: int) -> None:
-    if ENABLED:
+    if USES_LINUX:
         with contextlib.suppress(OSError):
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, size)
 
 
 def signal_on_removal(directory_descriptor: int) -> bool:
     """Asks for SIGIO whenever an entry of the directory is deleted or renamed. Says if that worked."""
-    if ENABLED:
+    if USES_LINUX:
         with contextlib.suppress(OSError):
             events = fcntl.DN_DELETE | fcntl.DN_RENAME | fcntl.DN_MULTISHOT
             fcntl.fcntl(directory_descriptor, fcntl.F_NOTIFY, events)

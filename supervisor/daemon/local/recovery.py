@@ -11,12 +11,12 @@ from sup.protocol.directory import Directory
 from sup.protocol.errors import SupError
 from sup.protocol.history import History
 from sup.protocol.home import Home, Owner
+from sup.protocol.portability import USES_LINUX
 from sup.protocol.reports import Mark, Report
 from sup.protocol.taskfiles import TaskFiles, file_id
 from sup.supervisor.daemon.local.directories import take_directory
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Draining, Running, Starting
-from sup.worker.system import linux
 from sup.worker.system.identity import BOOT, Identity
 
 _LOCK = re.compile(r"/tasks/([0-9]+)/lock$")
@@ -77,7 +77,7 @@ def has_left(worker: Identity, row: Row, mark: Mark | None) -> bool:
     The files cannot tell, since they may be older than that or damaged. But a worker holds its task's directory
     and lock open. Only Linux shows those, and only there are workers reused.
     """
-    if not linux.ENABLED:
+    if not USES_LINUX:
         return False
     try:
         descriptors = [entry.path for entry in os.scandir(f"/proc/{worker.pid}/fd")]

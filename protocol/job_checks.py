@@ -28,6 +28,11 @@ def invalid(message: str) -> SupError:
     return SupError(Code.INVALID, message)
 
 
+def check_range(name: str, value: object) -> None:
+    if isinstance(value, int) and abs(value) >= INTEGER_BOUND:
+        raise invalid(f"{name} is out of range; give a number of at most 18 digits")
+
+
 def read_size(value: str | int) -> int:
     if (size := parse_size(value)) >= INTEGER_BOUND:
         raise invalid(f"{value!r} is too large a size; write it like 512K, 10M or 4G")

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar
 
-from sup.protocol.codec import INTEGER_BOUND, Key, marker
+from sup.protocol.codec import Key, marker
 from sup.protocol.job_checks import (
     check_check,
     check_command,
@@ -29,6 +29,7 @@ from sup.protocol.job_checks import (
     check_output_cap,
     check_permissions,
     check_prompt,
+    check_range,
     check_ready,
     check_restart,
     check_signal,
@@ -50,6 +51,8 @@ INPUT_LIMIT = 8 * 1024 * 1024
 UNLIMITED = -1
 
 DEFAULT_CHECKS = 3
+# This much of the end of a failed check's output goes to the agent.
+FEEDBACK_LINES, FEEDBACK_BYTES = 200, 16 * 1024
 _RESTARTS_ON_FAILURE = 5
 
 Word = str | bytes | os.PathLike[str]
@@ -296,8 +299,7 @@ def with_options(spec: _Spec, options: Mapping[str, object]) -> _Spec:
     changes: dict[str, Any] = {}
     for each in dataclasses.fields(spec):
         if (option := marker(each.type, Option)) and (given := options.get(each.name)) is not None:
-            if isinstance(given, int) and abs(given) >= INTEGER_BOUND:
-                raise invalid(f"{each.name} is out of range; give a number of at most 18 digits")
+            check_range(each.name, given)
             changes[each.name] = option.read(given)
     return replace(spec, **changes)
 

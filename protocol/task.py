@@ -15,6 +15,8 @@ _ID = re.compile(r"(?:task_)?([0-9]+)", re.IGNORECASE)
 QUESTION_PREFIX = "q"
 # Wherever a host is named, this stands for the Slurm cluster to which this machine belongs.
 SLURM = "slurm"
+# A task whose record names no group is in this one.
+DEFAULT_GROUP = "default"
 
 
 @dataclass(kw_only=True)

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from sup.protocol.errors import SupError
 from sup.worker.system.diagnostics import explain_fault, explain_shortage, warn
 from sup.worker.system.processes import Process
+from sup.worker.system.stopper import KILL_PATIENCE
 from sup.worker.system.tree import Tree, identity_of
 
-_KILL_PATIENCE = 5.0
 _KILL_INTERVAL = 0.01
 
 
@@ -49,7 +49,7 @@ def despite_faults() -> Iterator[None]:
 
 def kill_now(tree: Tree) -> list[Process]:
     """Kills the whole tree before it returns, and gives the processes that would not go."""
-    deadline = time.monotonic() + _KILL_PATIENCE
+    deadline = time.monotonic() + KILL_PATIENCE
     while True:
         tree.freeze()
         members = tree.members()

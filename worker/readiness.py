@@ -3,11 +3,7 @@
 import codecs
 import re
 
-from sup.protocol.text import ESCAPE
-
-# An escape sequence that is cut off by the end of a read is kept back, unless it is longer than this.
-_UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*|[]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)\Z"
-_LONGEST_ESCAPE = 4096
+from sup.protocol.text import ESCAPE, split_unfinished_escape
 
 
 class TextWatch:
@@ -20,9 +16,7 @@ class TextWatch:
         self._unfinished = ""
 
     def finds(self, data: bytes | memoryview) -> bool:
-        fresh = self._unfinished + self._decoder.decode(data)
-        cut = re.compile(_UNFINISHED_ESCAPE).search(fresh, max(len(fresh) - _LONGEST_ESCAPE, 0))
-        end = cut.start() if cut else len(fresh)
-        shown, self._unfinished = self._tail + re.sub(ESCAPE, "", fresh[:end]), fresh[end:]
+        fresh, self._unfinished = split_unfinished_escape(self._unfinished + self._decoder.decode(data))
+        shown = self._tail + re.sub(ESCAPE, "", fresh)
         self._tail = shown[-len(self._text) :]
         return self._text in shown

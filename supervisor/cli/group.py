@@ -7,6 +7,7 @@ import typer
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import far_host
 from sup.protocol.replies import GroupStatus
+from sup.protocol.task import DEFAULT_GROUP
 from sup.supervisor import Client
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.parameters import HostOption, JsonOption, refuse_together
@@ -48,7 +49,7 @@ def group(
     found = client.groups() if name is None else [client.group(name, parallel=parallel, paused=paused, on=on)]
     found = [entry for entry in found if on is None or entry.get("host") == far_host(on)]
     # Every host has the default group, so this is a host that has never answered, or a slip in its name.
-    found = found or [client.group("default", on=on)]
+    found = found or [client.group(DEFAULT_GROUP, on=on)]
     if parallel == 0 and not pause:
         complain(f"--parallel 0 means no limit; to start none of its tasks, use `sup group {name} --pause`")
     if json:

@@ -9,7 +9,7 @@ import threading
 from sup.protocol import VERSION
 from sup.protocol.errors import Code, SupError
 from sup.protocol.portability import USES_LINUX
-from sup.supervisor.cli.terminal import report, report_fault
+from sup.supervisor.cli.terminal import error_of_unknown_effect, report, report_fault
 
 # Each command has its module and its function here, in the order of `sup --help`.
 COMMANDS = {
@@ -75,10 +75,7 @@ def _run() -> int:
         return 128 + signal.SIGPIPE
     except OSError as error:
         # This may be a failure to print what has been done.
-        message = (
-            f"{error}. What the command had asked for may still take effect, so check before you repeat it"
-        )
-        report(SupError(Code.STORAGE, message, may_take_effect=True))
+        report(error_of_unknown_effect(Code.STORAGE, str(error)))
         return 1
     except Exception as fault:
         report_fault(fault)

@@ -9,18 +9,16 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TextIO
 
-from sup.protocol.text import ESCAPE
+from sup.protocol.text import ESCAPE, split_unfinished_escape
 from sup.protocol.units import format_size
 from sup.supervisor import Chunk
 from sup.supervisor.cli.redraws import COLOUR, Line, Redraws
-from sup.supervisor.cli.terminal import complain
+from sup.supervisor.cli.terminal import allows_colour, complain
 
 # Erasing within a line, and moving up or along, are how progress bars redraw.
 _REDRAW = r"\x1b\[[0-9]*[ABCDGK]"
 # A full-screen program draws by moving, erasing (but not the scrollback), scrolling, and with line characters.
 _DRAWING = r"\x1b\[(?!3J)[0-9;]*[@A-MPSTXZ`abdfr]|\x1b[78DEM]|\x1b\([0B]"
-_UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*|[]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)\Z"
-_LONGEST_ESCAPE = 4096
 
 
 class TerminalFilter:
@@ -35,9 +33,7 @@ class TerminalFilter:
         self._held = ""
 
     def feed(self, data: bytes) -> str:
-        text = self._held + self._decoder.decode(data)
-        unfinished = re.compile(_UNFINISHED_ESCAPE).search(text, max(len(text) - _LONGEST_ESCAPE, 0))
-        text, self._held = (text[: unfinished.start()], unfinished[0]) if unfinished else (text, "")
+        text, self._held = split_unfinished_escape(self._held + self._decoder.decode(data))
         return self._pattern.sub(r"\1", text)
 
 
@@ -56,9 +52,7 @@ class _Destination:
         self.file = file
         self._timestamps = timestamps
         self._on_terminal = file.isatty()
-        self._colour = (
-            self._on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        )
+        self._colour = self._on_terminal and allows_colour()
         self._filters = defaultdict[str, TerminalFilter](lambda: TerminalFilter(self._colour))
         self.at_line_start = True
 

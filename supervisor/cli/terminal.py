@@ -59,8 +59,12 @@ def fault_error(summary: str, details: str) -> SupError:
         with open(descriptor, "wb") as file:
             file.write(details.encode("utf-8", "backslashreplace"))
         message += f"; {path} has the details"
-    message += ". What the command had asked for may still take effect, so check before you repeat it"
-    return SupError(Code.INTERNAL, message, may_take_effect=True)
+    return error_of_unknown_effect(Code.INTERNAL, message)
+
+
+def error_of_unknown_effect(code: Code, cause: str) -> SupError:
+    warning = "What the command had asked for may still take effect, so check before you repeat it"
+    return SupError(code, f"{cause}. {warning}", may_take_effect=True)
 
 
 def say(line: str) -> None:
@@ -98,7 +102,11 @@ def is_terminal() -> bool:
 
 
 def wants_colour() -> bool:
-    return is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return is_terminal() and allows_colour()
+
+
+def allows_colour() -> bool:
+    return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def fail_on(errors: Iterable[SupError]) -> None:

@@ -8,12 +8,13 @@ from typing import Unpack
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.hosts import far_host
+from sup.protocol.job_checks import check_range
 from sup.protocol.jobspec import RunOptions, Word
 from sup.protocol.launch import check_files, supervisor_command
 from sup.protocol.lifecycle import Role, Status
 from sup.protocol.notices import tell_user
 from sup.protocol.task import Ref, Task, reference
-from sup.supervisor.client.base import as_list, check_range
+from sup.supervisor.client.base import as_list
 from sup.supervisor.client.batch import Batches
 from sup.supervisor.client.changes import Changes
 from sup.supervisor.client.compute_node import check_outside_job

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from sup.protocol import host_requests, replies, requests
-from sup.protocol.codec import INTEGER_BOUND, ShapeError, decode
+from sup.protocol.codec import ShapeError, decode
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.notices import tell_user
@@ -39,11 +39,6 @@ def checked_from_host(kind: type[_Value], value: object) -> _Value:
         return decode(kind, value)
     except ShapeError as error:
         raise SupError(Code.HOST, f"the host's answer makes no sense: {error}") from error
-
-
-def check_range(name: str, value: int | None) -> None:
-    if isinstance(value, int) and abs(value) >= INTEGER_BOUND:
-        raise SupError(Code.INVALID, f"{name} is out of range; give a number of at most 18 digits")
 
 
 class ClientBase:

@@ -7,10 +7,11 @@ from typing import Unpack
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
+from sup.protocol.job_checks import check_range
 from sup.protocol.jobspec import Batch, RunOptions, Word
 from sup.protocol.task import Task, task_id, task_number
 from sup.protocol.template import Line, check_count
-from sup.supervisor.client.base import ClientBase, check_range
+from sup.supervisor.client.base import ClientBase
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.consequence import after_taking_effect
 from sup.supervisor.client.paths import as_sent

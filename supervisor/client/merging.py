@@ -7,12 +7,12 @@ from dataclasses import replace
 from sup.protocol import requests
 from sup.protocol.codec import as_dict
 from sup.protocol.errors import Code, SupError
-from sup.protocol.job_checks import check_max_checks
+from sup.protocol.job_checks import check_max_checks, check_range
 from sup.protocol.lifecycle import Role
 from sup.protocol.notices import tell_user
 from sup.protocol.task import Ref, Task
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.client.base import ClientBase, check_range, checked_from_host
+from sup.supervisor.client.base import ClientBase, checked_from_host
 from sup.supervisor.client.paths import absolute, as_local
 from sup.supervisor.client.submit import job_spec, submit
 from sup.supervisor.display.wording import command_line, is_working, state_of, state_word

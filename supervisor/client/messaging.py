@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
+from sup.protocol.job_checks import check_range
 from sup.protocol.jobspec import INPUT_LIMIT, TerminalSize, Word
 from sup.protocol.reports import PermissionAnswer, TakenPrompt
 from sup.protocol.task import Ref, Task
 from sup.protocol.text import decode_prompt
 from sup.protocol.units import format_size
 from sup.protocol.wire import text_size
-from sup.supervisor.client.base import ClientBase, Duration, check_range, deadline_after
+from sup.supervisor.client.base import ClientBase, Duration, deadline_after
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.consequence import after_taking_effect
 from sup.supervisor.client.lines import as_typed

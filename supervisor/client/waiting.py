@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError, Unanswered
+from sup.protocol.job_checks import check_range
 from sup.protocol.task import Ref, Task, reference, references
-from sup.supervisor.client.base import ClientBase, Duration, check_range, deadline_after
+from sup.supervisor.client.base import ClientBase, Duration, deadline_after
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.display.wording import ending_of
 

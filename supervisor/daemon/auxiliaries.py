@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sup.protocol import orders
-from sup.protocol.jobspec import JobSpec
+from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES, JobSpec
 from sup.protocol.lifecycle import Reason, Role, Status
 from sup.protocol.task import timestamp
 from sup.protocol.text import shortened
@@ -15,9 +15,6 @@ from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.stopping import ask_to_stop
 from sup.supervisor.daemon.store.table import Table
-
-# This much of the end of a failed check's output goes to the agent.
-_FEEDBACK_LINES, _FEEDBACK_BYTES = 200, 16 * 1024
 
 
 def add_setup(table: Table, host: Host, owner: Row) -> Row:
@@ -109,6 +106,6 @@ def tell_result(table: Table, host: Host, check: Row) -> None:
         task=task.id,
         fault=task.detail,
         has_verdict=has_verdict,
-        output=host.last_output(check, _FEEDBACK_LINES, _FEEDBACK_BYTES) if is_failure else "",
+        output=host.last_output(check, FEEDBACK_LINES, FEEDBACK_BYTES) if is_failure else "",
     )
     table.apply(agent, facts.Ordered(order))

@@ -5,6 +5,7 @@ import sys
 from typing import Self
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES
 from sup.protocol.lifecycle import Reason, Role, Status
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, plain, visible
@@ -13,8 +14,6 @@ from sup.supervisor.client.merging import worktree_of
 from sup.supervisor.display.wording import is_working, seconds_of
 from sup.supervisor.worktrees.merge_git import with_files
 
-# This much of the end of a failed check's output goes to the agent.
-_FEEDBACK_LINES, _FEEDBACK_BYTES = 200, 16 * 1024
 _HANDS_OFF = "Do not commit, abort, reset or switch branches: sup commits your files when your turn ends."
 
 
@@ -106,12 +105,12 @@ class Tasks:
     def mend(self) -> None:
         assert self._failed_check
         tell(f"Asking {self._task.id} to make the check pass.")
-        chunks = self._client.stream(self._failed_check, tail_bytes=_FEEDBACK_BYTES)
+        chunks = self._client.stream(self._failed_check, tail_bytes=FEEDBACK_BYTES)
         lines = plain(b"".join(chunk.data for chunk in chunks).decode(errors="replace")).splitlines()
         self._ask(
             f"With {self._base} merged into your worktree, the check `{self._line}` {self._failed_check.detail}. "
             "This is the end of its output:",
-            "\n".join(lines[-_FEEDBACK_LINES:]) or "(It printed nothing.)",
+            "\n".join(lines[-FEEDBACK_LINES:]) or "(It printed nothing.)",
             "Change the files so that it passes.",
         )
 

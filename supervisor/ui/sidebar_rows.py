@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from sup.protocol.replies import GroupStatus
-from sup.protocol.task import Task, task_number
+from sup.protocol.task import DEFAULT_GROUP, Task, task_number
 from sup.supervisor.display.tree import nested
 from sup.supervisor.display.wording import is_news, is_working
 from sup.supervisor.ui.crowds import QUEUE, Thinned, starting_order, waits_its_turn
@@ -136,7 +136,7 @@ def group_rows(tasks: Collection[Task], groups: Mapping[str, GroupStatus]) -> li
     ended = [
         name for name in dict.fromkeys(task.group for task in news) if name in groups and name not in live
     ]
-    shown = live.union(ended[:_ENDED_GROUPS]) - {"default"}
+    shown = live.union(ended[:_ENDED_GROUPS]) - {DEFAULT_GROUP}
     rows = [
         SidebarRow(GROUPS, group=group, is_bar=is_bar)
         for name, group in groups.items()

@@ -13,7 +13,7 @@ from sup.worker.system.tree import identity_of
 # The process group gets this long to exit before the costly search for processes outside it.
 _PROCESS_GROUP_HEAD_START = 0.1
 # A process that outlasts SIGKILL for this long is stuck in the kernel.
-_KILL_PATIENCE = 5.0
+KILL_PATIENCE = 5.0
 
 
 def describe_survivors(survivors: list[Process]) -> list[str]:
@@ -116,7 +116,7 @@ class Stopper:
         members = self._target.members()
         self._target.signal_group(signal.SIGKILL)
         refused = [process for process in members if not identity_of(process).send(signal.SIGKILL)]
-        if members and (refused == members or time.monotonic() - self._forced_at > _KILL_PATIENCE):
+        if members and (refused == members or time.monotonic() - self._forced_at > KILL_PATIENCE):
             self._finish(members)
         else:
             self._timer.set(self._next_interval())

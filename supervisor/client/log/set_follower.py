@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import LIVE, Status
-from sup.protocol.task import Task
+from sup.protocol.task import DEFAULT_GROUP, Task
 from sup.supervisor.client.connection import Connection, StartPolicy, SupervisorStopped
 from sup.supervisor.client.log.output import Chunk
 from sup.supervisor.client.log.task_log import TaskLog
@@ -120,7 +120,7 @@ class SetFollower:
         if not self._newcomers or task.id in self._members:
             return
         group, statuses = self._newcomers
-        if event["type"] == "created" and (task.group or "default") == group and not task.is_auxiliary:
+        if event["type"] == "created" and (task.group or DEFAULT_GROUP) == group and not task.is_auxiliary:
             self._candidates.add(task.id)
         status = event.get("status", "")
         if task.id in self._candidates and (not statuses or status in map(str.lower, statuses)):

@@ -7,13 +7,13 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.home import without_ours
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.replies import GroupSettings
-from sup.protocol.task import timestamp
+from sup.protocol.task import DEFAULT_GROUP, timestamp
 from sup.protocol.text import shortened
 from sup.protocol.units import format_size
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.model.groups import Group
-from sup.supervisor.daemon.model.row import DEFAULT_GROUP, Origin, Row
+from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.store.table import Environment

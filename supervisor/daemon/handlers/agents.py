@@ -3,7 +3,7 @@
 from sup.protocol import orders, replies, requests
 from sup.protocol.agent.taking_back import take_from_end, taken_form
 from sup.protocol.errors import Code, SupError
-from sup.protocol.lifecycle import Activity, Reason, Status
+from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.reports import Answer, PermissionAnswer, TakenPrompts, TurnEnded
 from sup.protocol.task import Task
 from sup.supervisor.daemon.auxiliaries import auxiliaries_of
@@ -96,9 +96,7 @@ def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[re
             call.table.apply(row, facts.Resumed(call.settings.max_running))
             # The scheduler has its say in between.
             yield []
-    while row.is_on_way_to_slurm or (
-        row.status == Status.RUNNING and row.activity and not row.activity.is_connected
-    ):
+    while row.is_on_way_to_slurm or row.is_connecting:
         yield from call.await_worker(row)
     task = row.task
     if task.reason == Reason.START_FAILED:

@@ -1,13 +1,12 @@
 """Queues a batch, and tells its follower of each end."""
 
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
-from sup.protocol import events, replies, requests
+from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import Batch, JobSpec, NewGroup, checked
 from sup.protocol.task import Task
@@ -23,7 +22,7 @@ from sup.supervisor.daemon.handlers.admission import (
 )
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.forwarding import until_handed_over
-from sup.supervisor.daemon.handlers.groups import check_parallel, new_group
+from sup.supervisor.daemon.handlers.groups import batch_parallel, check_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.handlers.submit import complete, until_started
 from sup.supervisor.daemon.model import facts
@@ -168,9 +167,7 @@ class _Submission:
         if job.host and job.group:
             return self._far_group(job.host, job.group)
         if job.group is None:
-            return Group(
-                own_name, (len(job.cpus or []) or os.cpu_count() or 1) if parallel is None else parallel
-            )
+            return Group(own_name, batch_parallel(job, parallel))
         if job.group in known.by_name or parallel is None:
             return self._with_same_limit(local_group(self._call, job.group, "add -j N to make it"))
         self._call.forbid_agents("make a group with a name of its choice, but only a batch without -g")
@@ -230,8 +227,7 @@ class _Submission:
             if first.spec.host:
                 return
             if group.name not in known:
-                table.groups.save(group.settings)
-                table.events.add(events.GroupChanged("group", group.settings))
+                store_group(call, group)
             if is_own:
                 table.groups.tie_to_tasks(group.name, batch.first)
 

@@ -101,7 +101,7 @@ def _check_name(call: Call, row: Row, name: str | None) -> None:
 
 
 def _set_options(call: Call, row: Row, values: dict[str, str]) -> Waiting[None]:
-    while row.status == Status.RUNNING and row.activity and not row.activity.is_connected:
+    while row.is_connecting:
         yield from call.await_worker(row)
     order = orders.SetOptions(call.id + "-options", values, call.asker)
     yield from call.send_order(row, order, if_ended="an agent takes options only while it runs")

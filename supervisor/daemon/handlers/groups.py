@@ -1,18 +1,20 @@
 """Lists, makes, changes and removes groups."""
 
+import os
 import re
 from dataclasses import replace
 
 from sup.protocol import events, requests
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import Status
 from sup.protocol.replies import GroupSettings, GroupStatus
+from sup.protocol.task import DEFAULT_GROUP
 from sup.supervisor.daemon.handlers.admission import far_group, local_group
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.forwarding import ask
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.groups import Group
-from sup.supervisor.daemon.model.row import DEFAULT_GROUP
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import Filter, count_statuses
 from sup.supervisor.daemon.store.replays import Step
@@ -83,12 +85,21 @@ def change_group(call: Call, request: requests.ChangeGroup) -> Waiting[GroupStat
         group.parallel = group.parallel if parallel is None else parallel
         group.is_paused = group.is_paused if paused is None else paused
         known.by_name[group.name] = group
-        call.table.groups.save(group.settings)
-        call.table.events.add(events.GroupChanged("group", group.settings))
+        store_group(call, group)
         call.scheduler.review_group(group, lift_hold=paused is False)
         # The scheduler has its say in between.
         yield []
     return _statuses(call, [group.settings])[0]
+
+
+def store_group(call: Call, group: Group) -> None:
+    call.table.groups.save(group.settings)
+    call.table.events.add(events.GroupChanged("group", group.settings))
+
+
+def batch_parallel(job: JobSpec, given: int | None) -> int:
+    """Gives the limit of a group that is made for a batch, which by default is one task for each core."""
+    return (len(job.cpus or []) or os.cpu_count() or 1) if given is None else given
 
 
 def check_parallel(parallel: int | None) -> None:

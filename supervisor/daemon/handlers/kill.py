@@ -34,7 +34,7 @@ def kill(call: Call, request: requests.Kill) -> Waiting[replies.Killed]:
     # The later tasks go first, so that it is their workers that are checked on if they hold the others up.
     for row in sorted(family, key=lambda row: -row.number):
         # A task that has been resumed or restarted meanwhile has lost the wish, and is not waited for.
-        while row.is_active and (row.state.stop or (row.state.plan and not row.state.plan.is_restart)):
+        while row.is_active and row.is_to_be_killed:
             if error := _out_of_reach(call, row):
                 errors.append(Fault(error.code, error.message, error.task, may_take_effect=True))
                 before.pop(row, None)

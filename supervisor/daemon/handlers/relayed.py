@@ -1,15 +1,14 @@
 """Handles the requests that only a relay makes, in a home that another machine mirrors."""
 
-import os
 from dataclasses import replace
 
-from sup.protocol import events, host_requests, replies
+from sup.protocol import host_requests, replies
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.task import task_id, task_number
 from sup.supervisor.daemon.handlers.admission import check_room, new_row, stored_environment
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.groups import new_group
+from sup.supervisor.daemon.handlers.groups import batch_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.queries import details_of
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.handlers.submit import complete, with_place
@@ -95,10 +94,8 @@ def _make_group(call: Call, spec: JobSpec) -> None:
     if not (spec.new_group and spec.batch and name) or name in known:
         return
     group = Group(name) if spec.new_group.is_own else new_group(call, name)
-    parallel = spec.new_group.parallel
-    group.parallel = (len(spec.cpus or []) or os.cpu_count() or 1) if parallel is None else parallel
+    group.parallel = batch_parallel(spec, spec.new_group.parallel)
     known[name] = group
-    call.table.groups.save(group.settings)
-    call.table.events.add(events.GroupChanged("group", group.settings))
+    store_group(call, group)
     if spec.new_group.is_own:
         call.table.groups.tie_to_tasks(name, spec.batch.first)

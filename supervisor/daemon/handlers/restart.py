@@ -115,7 +115,7 @@ def _check_has_worktree(row: Row) -> None:
 
 
 def _check_not_being_killed(row: Row) -> None:
-    if row.is_live and (row.state.stop or (row.state.plan and not row.state.plan.is_restart)):
+    if row.is_live and row.is_to_be_killed:
         raise SupError(Code.WRONG_STATE, f"{row.id} is being killed; restart it once it has ended", row.task)
 
 

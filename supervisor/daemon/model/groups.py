@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from sup.protocol.errors import Code, SupError
 from sup.protocol.replies import GroupSettings
 from sup.protocol.spelling import suggestion
+from sup.protocol.task import DEFAULT_GROUP
 from sup.protocol.text import shortened
-from sup.supervisor.daemon.model.row import DEFAULT_GROUP, Row
+from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Slot
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import AUXILIARY, LIVE, Activity, Status, ended_status
-from sup.protocol.task import SLURM, Task, task_id
+from sup.protocol.task import DEFAULT_GROUP, SLURM, Task, task_id
 from sup.supervisor.daemon.model.state import (
     AgentActivity,
     Draining,
@@ -16,7 +16,6 @@ from sup.supervisor.daemon.model.state import (
     State,
 )
 
-DEFAULT_GROUP = "default"
 # All other fields of a far task's record are as its host last gave them.
 _KNOWN_BEST_HERE = ("id", "type", "name", "parent", "role", "group", "seen")
 
@@ -122,6 +121,12 @@ class Row:
         return isinstance(phase := self.state.phase, Draining) and isinstance(phase.then, Queued)
 
     @property
+    def is_to_be_killed(self) -> bool:
+        """Says whether a kill has been asked for, be it at once or after the other tasks of its set."""
+        plan = self.state.plan
+        return self.state.stop is not None or (plan is not None and not plan.is_restart)
+
+    @property
     def holds_slot(self) -> bool:
         return isinstance(self.state.phase, Starting | Running)
 
@@ -177,6 +182,12 @@ class Row:
         if not self.is_agent or not isinstance(phase, Starting | Running) or self.is_pending:
             return None
         return phase.agent if isinstance(phase, Running) and phase.agent else AgentActivity()
+
+    @property
+    def is_connecting(self) -> bool:
+        """Says whether this is a running agent that has not opened its conversation yet."""
+        doing = self.activity
+        return self.status == Status.RUNNING and doing is not None and not doing.is_connected
 
     @property
     def task(self) -> Task:

@@ -187,7 +187,7 @@ class AskConsent:
 
 
 @dataclass
-class WithdrawQuestion:
+class WithdrawConsentRequest:
     """Cancels the permission request that the `AskConsent` with the id `question` made."""
 
     id: str
@@ -246,7 +246,7 @@ Order = (
     | TakeBack
     | SetPermissions
     | AskConsent
-    | WithdrawQuestion
+    | WithdrawConsentRequest
     | ChildUpdate
     | CheckEnded
     | Ping

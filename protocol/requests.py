@@ -389,14 +389,14 @@ class GetToolContext(Request[replies.ToolContext], op="tool.context"):
 
 
 class AskConsent(Request[replies.Consent], op="tool.ask"):
-    """Asks the user whether a tool call may go ahead. The same `question` again goes on waiting."""
+    """Asks the user whether a tool call may go ahead. `question` is an id, and the same one again waits on."""
 
     question: str
     tool_call: Json
 
 
-class WithdrawQuestion(Request[None], op="tool.withdraw"):
-    """Takes back a question that the user has not answered."""
+class WithdrawConsentRequest(Request[None], op="tool.withdraw"):
+    """Takes back the `AskConsent` with this `question`, if the user has not answered it."""
 
     question: str
 

@@ -4,7 +4,6 @@ import contextlib
 import signal
 from collections.abc import Iterator
 from dataclasses import replace
-from enum import Enum, auto
 from typing import NamedTuple, assert_never
 
 from sup.protocol import orders
@@ -23,6 +22,7 @@ from sup.worker.fitness import Fitness
 from sup.worker.limits import Limits, first_for_oom_killer
 from sup.worker.link import UnreadableOrder
 from sup.worker.logwriter import LogWriter
+from sup.worker.phases import AttemptPhase
 from sup.worker.reporter import Reporter, Sender
 from sup.worker.shell import ShellChannel
 from sup.worker.spawn import CommandNotFoundError, spawn
@@ -48,22 +48,6 @@ class WorkerProcess(NamedTuple):
     fitness: Fitness
 
 
-class AttemptPhase(Enum):
-    """Says how far an attempt has got."""
-
-    PREPARING = auto()  # Nothing has been spawned yet.
-    RUNNING = auto()  # The attempt has not ended, though it may be paused.
-    RESPAWNING = auto()  # The tree is being killed, so that the command can be spawned again.
-    STOPPING = auto()  # The tree is being ended, and the attempt will end with it.
-    LEFTOVERS = auto()  # The exit record is written, but other processes may live on.
-    STOPPING_LEFTOVERS = auto()  # Those processes are being ended.
-    OVER = auto()  # The files are closed, and the final report has been sent.
-
-
-_KILLING = (AttemptPhase.RESPAWNING, AttemptPhase.STOPPING, AttemptPhase.STOPPING_LEFTOVERS)
-_ENDED = (AttemptPhase.LEFTOVERS, AttemptPhase.STOPPING_LEFTOVERS, AttemptPhase.OVER)
-
-
 class Attempt:
     """Owns one run of a task: its files, its process tree, its limits and its reports.
 
@@ -71,7 +55,7 @@ class Attempt:
     `on_done` it has released every descriptor and timer, so the process could run another attempt.
     """
 
-    # These three exist once the command has been spawned.
+    # The log and the channel exist once the attempt is prepared, and the child once it is spawned.
     _log: LogWriter
     _channel: Channel
     _child: Child
@@ -242,7 +226,7 @@ class Attempt:
             case orders.Watch():
                 self._reporter.watch(message.position)
             case orders.Acknowledge():
-                if self._phase not in _ENDED:
+                if not self._phase.has_ended:
                     self._channel.acknowledge(message.number)
             case orders.Goodbye():
                 if self._phase is AttemptPhase.OVER:
@@ -260,7 +244,7 @@ class Attempt:
                 self.stop(Outcome(Reason.REQUESTED, f"killed by {order.by}"), order.grace)
             case orders.Ping():
                 pass
-            case _ if self._phase in _ENDED:
+            case _ if self._phase.has_ended:
                 raise SupError(Code.WRONG_STATE, "it has ended")
             case orders.Pause():
                 self.set_paused(True)
@@ -280,7 +264,7 @@ class Attempt:
         return self._state.paused
 
     def set_paused(self, paused: bool) -> None:
-        if paused and self._phase in _KILLING:
+        if paused and self._phase.is_killing:
             raise SupError(Code.WRONG_STATE, "it is being stopped")
         if paused:
             self._tree.freeze()
@@ -293,7 +277,7 @@ class Attempt:
 
     def stop(self, outcome: Outcome, grace: float | None = None) -> None:
         """Ends the whole tree. The first outcome that is given stands, whatever the task then exits with."""
-        if self._phase not in _KILLING:
+        if not self._phase.is_killing:
             self.check_child()  # A task that ended before the order arrived keeps its own outcome.
         if self._phase is not AttemptPhase.OVER:
             self._forced_outcome = self._forced_outcome or outcome
@@ -302,7 +286,7 @@ class Attempt:
     def _stop_tree(self, grace: float) -> None:
         self._limits.cancel()
         self._channel.stopping()
-        self._phase = AttemptPhase.STOPPING_LEFTOVERS if self._phase in _ENDED else AttemptPhase.STOPPING
+        self._phase = AttemptPhase.STOPPING_LEFTOVERS if self._phase.has_ended else AttemptPhase.STOPPING
         if self._stopper:
             self._stopper.shorten(grace)
             return
@@ -320,7 +304,7 @@ class Attempt:
 
         def done(survivors: list[Process]) -> None:
             self._child.reap()
-            self._channel.drain()  # This comes before the test, since what it reads can stop the attempt.
+            self._channel.drain()  # This comes first, since what it reads can stop the attempt.
             if self._phase is AttemptPhase.RESPAWNING and not survivors:
                 self._phase, self._stopper = AttemptPhase.RUNNING, None
                 self._channel.close()
@@ -338,7 +322,7 @@ class Attempt:
         self._child.reap()
         self._state.leftovers = len(survivors)
         self._state.survivors = describe_survivors(survivors)
-        if self._phase not in _ENDED:
+        if not self._phase.has_ended:
             detail = self._forced_outcome.detail
             if self._stopper.forced_after is not None:
                 detail = f"{detail} with SIGKILL after {self._stopper.forced_after:g} s"
@@ -376,7 +360,7 @@ class Attempt:
             self._await_leftovers()
 
     def _leaves_no_trace(self) -> bool:
-        """Says whether nothing could take the worker for this task's any more, now that its process has exited."""
+        """Says whether the worker may be reused, because nothing ties it to this task any more."""
         # A record that counts leftovers would send a recovery to this worker, and an agent leaves a large heap.
         if self._state.leftovers or self._spec.agent or self._forced_outcome or not self._claim.has_record:
             return False
@@ -423,7 +407,7 @@ class Attempt:
         )
 
     def _record_end(self, ending: Ending) -> None:
-        self._phase = AttemptPhase.STOPPING_LEFTOVERS if self._phase in _KILLING else AttemptPhase.LEFTOVERS
+        self._phase = AttemptPhase.STOPPING_LEFTOVERS if self._phase.is_killing else AttemptPhase.LEFTOVERS
         self._state.ending = ending
         self._state.session_held_at = self._tree.session_held_at
         self._claim.write_record(self._reporter.exit_record())

@@ -30,7 +30,7 @@ ChannelOrder = (
     | orders.TakeBack
     | orders.SetPermissions
     | orders.AskConsent
-    | orders.WithdrawQuestion
+    | orders.WithdrawConsentRequest
     | orders.ChildUpdate
     | orders.CheckEnded
 )

@@ -22,7 +22,7 @@ Duration = str | float
 _Value = TypeVar("_Value")
 
 
-def seconds_of(duration: Duration | None) -> float | None:
+def optional_duration(duration: Duration | None) -> float | None:
     return None if duration is None else parse_duration(duration)
 
 

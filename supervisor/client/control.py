@@ -9,7 +9,7 @@ from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Ref, Task, references, task_number
 from sup.protocol.units import parse_age, parse_signal
-from sup.supervisor.client.base import ClientBase, Duration, as_list, seconds_of
+from sup.supervisor.client.base import ClientBase, Duration, as_list, optional_duration
 from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.client.consequence import after_taking_effect
 from sup.supervisor.client.results import KillResult, Removal, RestartResult
@@ -67,7 +67,7 @@ class Control(ClientBase):
         is_local: bool = False,
     ) -> KillResult:
         """Kills what it can, and returns the errors instead of raising them. No ids means what `kill_all` ends."""
-        seconds = seconds_of(grace)
+        seconds = optional_duration(grace)
         if ids is None:
             wanted, errors = self._call(requests.SelectAll(group, "kill", is_local or None)), list[SupError]()
             if status:

@@ -21,7 +21,7 @@ class ToolSession:
         return self._call(request, StartPolicy.AT_FIRST, time.monotonic() + timeout).allowed
 
     def withdraw(self, question: str) -> None:
-        self._call(requests.WithdrawQuestion(question))
+        self._call(requests.WithdrawConsentRequest(question))
 
     def wait(self, task: Task, timeout: float) -> Task:
         """Waits until the task has ended or its turn is over. Raises if the agent is interrupted meanwhile."""

@@ -23,25 +23,25 @@ def _grace_of(row: Row, grace: float | None) -> float:
 
 def stop_in_order(table: Table, rows: list[Row], by: str, grace: float | None) -> None:
     """Kills a set. A task that others of the set still run after is stopped once those have ended."""
-    users = running_users(table, rows)
+    dependents = running_dependents(table, rows)
     for row in rows:
-        if row in users and not row.state.stop:
+        if row in dependents and not row.state.stop:
             table.apply(
-                row, facts.StopPlanned(StopPlan(by=by, grace=_grace_of(row, grace), after=users[row]))
+                row, facts.StopPlanned(StopPlan(by=by, grace=_grace_of(row, grace), after=dependents[row]))
             )
         else:
             ask_to_stop(table, [row], by, grace)
 
 
-def running_users(table: Table, rows: Iterable[Row]) -> dict[Row, tuple[int, ...]]:
+def running_dependents(table: Table, rows: Iterable[Row]) -> dict[Row, tuple[int, ...]]:
     """Gives, for each running task that is to be `ready`, the other running ones that come after it."""
     running = {row for row in rows if row.holds_slot}
-    users: dict[Row, tuple[int, ...]] = {}
+    dependents: dict[Row, tuple[int, ...]] = {}
     if any(row.spec.ready for row in running):
         for row in running:
             for earlier in predecessors(table, row, running):
-                users[earlier] = (*users.get(earlier, ()), row.number)
-    return users
+                dependents[earlier] = (*dependents.get(earlier, ()), row.number)
+    return dependents
 
 
 def predecessors(table: Table, row: Row, among: Collection[Row]) -> list[Row]:

@@ -165,7 +165,7 @@ class AgentChannel(Channel):
                 self._permissions.policy = order.permissions
             case orders.AskConsent():
                 self._tool_consent.ask(order, is_too_late=self._connection.refuses_requests)
-            case orders.WithdrawQuestion():
+            case orders.WithdrawConsentRequest():
                 self._tool_consent.withdraw(order)
             case orders.ChildUpdate():
                 self._children.update(order)

@@ -32,7 +32,7 @@ class ToolConsent:
         if is_too_late:
             self._pending.cancel(permission_id)
 
-    def withdraw(self, order: orders.WithdrawQuestion) -> None:
+    def withdraw(self, order: orders.WithdrawConsentRequest) -> None:
         for asked in self._pending.permissions.pending:
             if asked.tool_call_id == order.question:
                 self._pending.cancel(asked.id)

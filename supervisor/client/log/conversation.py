@@ -18,7 +18,7 @@ from sup.protocol.agent.transcript import Transcript
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, StoredLog, frames_backwards
 from sup.protocol.task import Task
-from sup.supervisor.client.log.narration import seconds_of
+from sup.supervisor.client.log.narration import time_of
 
 _RECENT_EVENTS = 150
 # Text that comes within this many seconds of the end of its turn has only been overtaken by that.
@@ -60,7 +60,7 @@ def answer_to(log: StoredLog, prompt_id: str | None) -> str:
             case events.Prompt():
                 answer, ended_at = _Answer(), None
             case events.TurnEnd() if prompt_id in (None, event.id):
-                ended_at = seconds_of(plain)
+                ended_at = time_of(plain)
                 continue
             case events.Note() if event.dropped_bytes and prompt_id is None and ended_at is not None:
                 ended_at = None  # The gap may have taken the start of a later turn.
@@ -73,7 +73,7 @@ def answer_to(log: StoredLog, prompt_id: str | None) -> str:
             if ended_at is None and not is_change:
                 answer.take(item)
             elif ended_at is not None and isinstance(item, Message):
-                answer.take_late(item, (seconds_of(plain) or 0) - ended_at)
+                answer.take_late(item, (time_of(plain) or 0) - ended_at)
     return answer.text()
 
 

@@ -154,7 +154,7 @@ class Narrator:
                 return [f"[{item.text}]"]
 
 
-def seconds_of(event: PlainEvent) -> float | None:
+def time_of(event: PlainEvent) -> float | None:
     return datetime.fromisoformat(event["time"]).timestamp() if "time" in event else None
 
 

@@ -21,7 +21,7 @@ from sup.protocol.task import Task, task_number
 from sup.protocol.units import counted
 from sup.supervisor.client.connection import Connection, StartPolicy, SupervisorStopped
 from sup.supervisor.client.log import conversation, scrollback
-from sup.supervisor.client.log.narration import Narrator, narrate_tail, seconds_of
+from sup.supervisor.client.log.narration import Narrator, narrate_tail, time_of
 from sup.supervisor.client.log.output import (
     STREAMS,
     Chunk,
@@ -190,7 +190,7 @@ class TaskLog:
         if self._is_narrated(stream):
             for event, text in self._narrate(cursor, tail, follow):
                 if text:
-                    yield Chunk("stdout", seconds_of(event), text.encode())
+                    yield Chunk("stdout", time_of(event), text.encode())
             return
         streams = chosen_streams(stream)
         reader = open_reader(self._log, streams, self._cursor(cursor), tail, tail_bytes)
@@ -213,7 +213,7 @@ class TaskLog:
             def narrate() -> Iterator[Chunk]:
                 for event, text in itertools.chain(told, narrator.read()):
                     if text:
-                        yield Chunk("stdout", seconds_of(event), text.encode())
+                        yield Chunk("stdout", time_of(event), text.encode())
                 told.clear()
                 self._check_readable()
 

@@ -24,21 +24,24 @@ _PAUSE_AFTER_FAULT = 2.0
 
 
 def _is_owed(row: Row) -> bool:
-    """Leaves out a row that was made for a task which the host has under another number. That would run again."""
+    """Says whether the task has yet to be sent to its host.
+
+    A row whose number differs from the host's was made for a task that began there. Sending it would run that again.
+    """
     return row.is_active and row.far is not None and not row.far.record and row.far.number == row.number
 
 
 class Outbox:
-    """Sends each of those until the host has confirmed it. The rows are the store, so a crash loses none."""
+    """Sends each task and kill until the host has confirmed it. The rows are the store, so a crash loses none."""
 
     def __init__(self, loop: Loop, table: Table, scheduler: Scheduler, host: FarHost) -> None:
         self._table = table
         self._scheduler = scheduler
         self._host = host
-        self._link = 0
+        self._link_number = 0
         self._unsent: dict[Row, None] = {}
         self._kills: dict[Row, None] = {}
-        self._late_kills: dict[Row, None] = {}
+        self._late_kills: dict[Row, None] = {}  # These were killed during a hand-over.
         self._handing: Exchange | None = None
         self._pause = Timer(loop, lambda: None)
 
@@ -57,8 +60,8 @@ class Outbox:
         host = self._host
         if not host.is_connected:
             return
-        if self._link != host.links_opened:
-            self._link, self._unsent, self._kills = host.links_opened, {}, {}
+        if self._link_number != host.links_opened:
+            self._link_number, self._unsent, self._kills = host.links_opened, {}, {}
             for row in sorted(host.mirror.active_rows(), key=lambda row: row.number):
                 self.note(row)
         if not self._handing and not self._unsent:
@@ -66,7 +69,11 @@ class Outbox:
 
     def flush(self) -> None:
         """Sends. It follows each commit, since a task that a crash forgets here must not run there."""
-        if not self._host.is_connected or self._link != self._host.links_opened or self._pause.deadline:
+        if (
+            not self._host.is_connected
+            or self._link_number != self._host.links_opened
+            or self._pause.deadline
+        ):
             return
         if self._kills:
             self._send_kills()

@@ -77,14 +77,14 @@ def check_room(call: Call, rows: list[Row], may_start: bool = True) -> None:
 
 
 def local_group(call: Call, name: str, remedy: str | None = None) -> Group:
-    if hosts := [] if name in call.scheduler.groups.by_name else call.parts.hosts.with_group(name):
+    if hosts := [] if name in call.scheduler.groups.by_name else call.parts.far_hosts.with_group(name):
         raise SupError(Code.NOT_FOUND, f"the group {name} belongs to {hosts[0]}; add --on {hosts[0]}")
     return call.scheduler.groups.named(name, remedy) if remedy else call.scheduler.groups.named(name)
 
 
 def far_group(call: Call, host: str, name: str) -> GroupSettings | None:
     """Gives a host's group as it was last heard of. Every host has the default one."""
-    group = call.parts.hosts.named(host).group(name)
+    group = call.parts.far_hosts.named(host).group(name)
     if not group and name != DEFAULT_GROUP:
         shown = shortened(name, 60)
         raise SupError(

@@ -178,7 +178,7 @@ class _Submission:
     def _far_group(self, host: str, name: str) -> Group:
         """Checks the group against what was last heard of the host, which makes it if it is new."""
         parallel = self._request.parallel
-        if parallel is not None and not self._call.parts.hosts.named(host).group(name):
+        if parallel is not None and not self._call.parts.far_hosts.named(host).group(name):
             return new_group(self._call, name)
         known = far_group(self._call, host, name)
         return self._with_same_limit(Group(name, (known and known["parallel"]) or 0), f" --on {host}")

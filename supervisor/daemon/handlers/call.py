@@ -34,7 +34,7 @@ class Parts(NamedTuple):
     table: Table
     scheduler: Scheduler
     host: Host
-    hosts: FarHosts
+    far_hosts: FarHosts
     is_mirrored: bool
     batches: Batches
     daemon_status: Callable[[], DaemonStatus]
@@ -208,7 +208,7 @@ class Call:
 
     def check_group(self, name: str | None) -> None:
         """Raises unless this machine or some host has a group of this name, as a selection needs."""
-        if name is None or name in self.scheduler.groups.by_name or self.parts.hosts.with_group(name):
+        if name is None or name in self.scheduler.groups.by_name or self.parts.far_hosts.with_group(name):
             return
         # A host that is away, or has been removed, may still have tasks in it here.
         if not self.table.read(

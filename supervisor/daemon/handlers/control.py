@@ -17,7 +17,7 @@ from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.replays import Step
 
 
-def _forward(call: Call, row: Row, order: orders.Order) -> Waiting[replies.Acted]:
+def _give_order(call: Call, row: Row, order: orders.Order) -> Waiting[replies.Acted]:
     """Has the worker carry out the order, and names a remedy if there is no worker."""
     try:
         yield from call.send_order(row, order)
@@ -25,7 +25,7 @@ def _forward(call: Call, row: Row, order: orders.Order) -> Waiting[replies.Acted
         task = row.task
         if task.status == Status.QUEUED:
             remedy = f"`sup kill {task.id}` cancels it"
-            if not (row.is_pending or (row.spec.host and call.parts.hosts.obstacle(row))):
+            if not (row.is_pending or (row.spec.host and call.parts.far_hosts.obstacle(row))):
                 remedy = f"`sup resume {task.id}` starts it now, and {remedy}"
             raise SupError(
                 error.code, f"{task.id} is {task.detail or task.status}; {remedy}", task
@@ -39,7 +39,7 @@ def _forward(call: Call, row: Row, order: orders.Order) -> Waiting[replies.Acted
 @handles(requests.Signal)
 def send_signal(call: Call, request: requests.Signal) -> Waiting[replies.Acted]:
     order = orders.Signal(call.id, check_signal(request.signal))
-    return _forward(call, call.target(request.id), order)
+    return _give_order(call, call.target(request.id), order)
 
 
 @handles(requests.Interrupt)
@@ -48,20 +48,20 @@ def interrupt(call: Call, request: requests.Interrupt) -> Waiting[replies.Acted]
     return (
         interrupt_agent(call, row)
         if row.is_agent
-        else _forward(call, row, orders.Interrupt(call.id, call.asker))
+        else _give_order(call, row, orders.Interrupt(call.id, call.asker))
     )
 
 
 @handles(requests.Pause)
 def pause(call: Call, request: requests.Pause) -> Waiting[replies.Acted]:
-    return _forward(call, call.target(request.id), orders.Pause(call.id))
+    return _give_order(call, call.target(request.id), orders.Pause(call.id))
 
 
 @handles(requests.Resume)
 def resume(call: Call, request: requests.Resume) -> Waiting[replies.Acted]:
     row = call.target(request.id)
     if request.only_thaws:
-        return _forward(call, row, orders.Resume(call.id))
+        return _give_order(call, row, orders.Resume(call.id))
     # A request that is sent again goes the way that it went before, whatever has become of the task since.
     if call.has_taken(Step.STARTED):
         return _once_started(call, row)
@@ -69,7 +69,7 @@ def resume(call: Call, request: requests.Resume) -> Waiting[replies.Acted]:
         return resume_agent(call, row, row.state.conversation)
     if row.status == Status.QUEUED:
         return _start_now(call, row)
-    return _forward(call, row, orders.Resume(call.id))
+    return _give_order(call, row, orders.Resume(call.id))
 
 
 def _start_now(call: Call, row: Row) -> Waiting[replies.Acted]:
@@ -121,7 +121,7 @@ def type_keys(call: Call, request: requests.TypeKeys) -> Waiting[None]:
 @handles(requests.WriteInput)
 def write_input(call: Call, request: requests.WriteInput) -> Waiting[replies.Acted]:
     order = orders.Input(call.id, _check_base64(request.data), request.eof)
-    return _forward(call, call.target(request.id), order)
+    return _give_order(call, call.target(request.id), order)
 
 
 def _check_base64(data: str) -> str:

@@ -49,7 +49,7 @@ def must_forward(call: Call, request: Forwarded) -> bool:
     row = call.table.find(request.id)
     if not (row and row.spec.host):
         return False
-    if call.parts.hosts.holder_of(row):
+    if call.parts.far_hosts.holder_of(row):
         # What has ended needs no host in order to say so.
         return row.is_live or not isinstance(request, requests.WaitUntilIdle)
     if row.far and isinstance(request, requests.Resume | host_requests.Errand):
@@ -60,7 +60,7 @@ def must_forward(call: Call, request: Forwarded) -> bool:
 
 
 def no_longer_there(call: Call, row: Row) -> SupError:
-    if row.spec.host not in call.parts.hosts.by_name:
+    if row.spec.host not in call.parts.far_hosts.by_name:
         return wrong_state(row, f"its host was removed, and `sup host add {row.spec.host}` brings that back")
     return wrong_state(row, f"{row.spec.host} no longer has it, and `sup rerun {row.id}` starts it anew")
 
@@ -69,7 +69,7 @@ def forward(call: Call, request: Forwarded) -> Waiting[Any]:
     is_wait = isinstance(request, _Wait)
     only_reads = is_wait or (isinstance(request, host_requests.Errand) and request.only_reads)
     row = call.row(request.id) if only_reads else call.target(request.id)
-    host = call.parts.hosts.named(row.spec.host or "")
+    host = call.parts.far_hosts.named(row.spec.host or "")
     # The request must not overtake the task itself.
     while row.far and not row.far.record and row.is_live:
         if not is_wait and not (host.is_connected or host.is_worth_waiting_for):
@@ -146,7 +146,7 @@ def ask(
     rows, sends = list(about), 0
     host.try_now()
     with host.deadline(patience) as deadline:
-        while call.parts.hosts.named(host.name) is host and not deadline.has_passed:
+        while call.parts.far_hosts.named(host.name) is host and not deadline.has_passed:
             if not host.is_connected:
                 if not (is_wait or host.is_worth_waiting_for):
                     break
@@ -172,7 +172,7 @@ def by_host(call: Call, rows: Iterable[Row]) -> "dict[FarHost, list[Row]]":
     """Sorts out the tasks that a host has."""
     found: dict[FarHost, list[Row]] = {}
     for row in rows:
-        if row.far and (host := call.parts.hosts.holder_of(row)):
+        if row.far and (host := call.parts.far_hosts.holder_of(row)):
             found.setdefault(host, []).append(row)
     return found
 
@@ -190,7 +190,7 @@ def until_handed_over(call: Call, row: Row) -> Waiting[bool]:
         task = row.far.record
         return not (task.detail if task.status == Status.QUEUED else task.started_at or not task.live)
 
-    if not (is_on_its_way() and (host := call.parts.hosts.by_name.get(row.spec.host or ""))):
+    if not (is_on_its_way() and (host := call.parts.far_hosts.by_name.get(row.spec.host or ""))):
         return True
     with host.deadline(STORED_PATIENCE) as deadline:
         while is_on_its_way():

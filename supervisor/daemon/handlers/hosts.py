@@ -26,7 +26,7 @@ _MOST_HOSTS = 100
 
 @handles(host_requests.ListHosts)
 def list_hosts(call: Call, request: host_requests.ListHosts) -> list[HostStatus]:
-    return _statuses(call, [host for _, host in sorted(call.parts.hosts.by_name.items())])
+    return _statuses(call, [host for _, host in sorted(call.parts.far_hosts.by_name.items())])
 
 
 def _statuses(call: Call, hosts: "list[FarHost]") -> list[HostStatus]:
@@ -50,21 +50,21 @@ def _statuses(call: Call, hosts: "list[FarHost]") -> list[HostStatus]:
 @handles(host_requests.PrepareHost)
 def prepare_host(call: Call, request: host_requests.PrepareHost) -> str:
     call.forbid_agents("add a host")
-    if request.name not in call.parts.hosts.by_name and len(call.parts.hosts.by_name) >= _MOST_HOSTS:
+    if request.name not in call.parts.far_hosts.by_name and len(call.parts.far_hosts.by_name) >= _MOST_HOSTS:
         raise SupError(Code.LIMIT, f"there are {_MOST_HOSTS} hosts; remove some with `sup host remove`")
     return call.table.hosts.far_home_name(check_host_name(request.name))
 
 
 @handles(host_requests.GetDestination)
 def get_destination(call: Call, request: host_requests.GetDestination) -> Destination:
-    return call.parts.hosts.named(request.name).stored.destination
+    return call.parts.far_hosts.named(request.name).stored.destination
 
 
 @handles(host_requests.AddHost)
 def add_host(call: Call, request: host_requests.AddHost) -> Waiting[HostStatus]:
     prepare_host(call, host_requests.PrepareHost(request.name))
-    if not (host := call.parts.hosts.by_name.get(request.name)):
-        host = call.parts.hosts.add(
+    if not (host := call.parts.far_hosts.by_name.get(request.name)):
+        host = call.parts.far_hosts.add(
             StoredHost(
                 name=request.name,
                 destination=request.destination,
@@ -81,7 +81,7 @@ def add_host(call: Call, request: host_requests.AddHost) -> Waiting[HostStatus]:
 @handles(host_requests.ConnectHost)
 def connect_host(call: Call, request: host_requests.ConnectHost) -> Waiting[HostStatus]:
     call.forbid_agents("connect to a host")
-    return _connect(call, call.parts.hosts.named(request.name), request.environment)
+    return _connect(call, call.parts.far_hosts.named(request.name), request.environment)
 
 
 def _connect(call: Call, host: "FarHost", environment: dict[str, str]) -> Waiting[HostStatus]:
@@ -98,7 +98,7 @@ def remove_host(call: Call, request: host_requests.RemoveHost) -> list[Task]:
     call.forbid_agents("remove a host")
     if (numbers := call.table.replays.recall(call.id, Step.CHOSEN)) is not None:
         return [row.task for row in map(call.table.get, numbers) if row]
-    host = call.parts.hosts.named(request.name)
+    host = call.parts.far_hosts.named(request.name)
     active = [row for row in call.table.active.values() if row.spec.host == host.name]
     live = [row for row in active if row.is_live and not row.is_auxiliary]
     if live and not request.force:
@@ -107,7 +107,7 @@ def remove_host(call: Call, request: host_requests.RemoveHost) -> list[Task]:
             f"{host.name} has {counted(len(live), 'live task')}, such as {live[0].id}; wait for them or kill "
             "them, or give them up with --force",
         )
-    call.parts.hosts.remove(host)
+    call.parts.far_hosts.remove(host)
     for row in active:
         if row.far:
             host.mirror.lose(row, f"lost when {host.name} was removed; it may still run there")

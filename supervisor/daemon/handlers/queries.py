@@ -129,7 +129,7 @@ def _known_host(call: Call, name: str | None) -> str | None:
     if name not in (None, LOCAL, SLURM) and not call.table.read(
         "SELECT 1 FROM tasks WHERE host = ? LIMIT 1", visible(name or "")
     ):
-        call.parts.hosts.named(name or "")
+        call.parts.far_hosts.named(name or "")
     return name
 
 
@@ -170,7 +170,12 @@ def list_processes(
     call: Call, request: requests.ListProcesses
 ) -> Waiting[dict[str, list[replies.ProcessInfo]]]:
     rows = call.table.active.values() if request.id is None else [row := call.row(request.id)]
-    if request.id is not None and row.far and (host := call.parts.hosts.holder_of(row)) and host.is_connected:
+    if (
+        request.id is not None
+        and row.far
+        and (host := call.parts.far_hosts.holder_of(row))
+        and host.is_connected
+    ):
         with contextlib.suppress(SupError):
             found = yield from ask(call, host, replace(request, id=row.far.id), patience=GLANCE)
             return {row.id: found.get(row.far.id, [])}

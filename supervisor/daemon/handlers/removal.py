@@ -21,9 +21,9 @@ from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import numbers_under, rows_ended_by
 from sup.supervisor.daemon.store.replays import Step
 
-# The loop gets a turn after this many, so that a long clean-up delays no other request.
-_BATCH = 50
-_FAR_BATCH = 200
+# The loop gets a turn after this many removals, so that a long clean-up delays no other request.
+_REMOVED_AT_ONCE = 50
+_SENT_AT_ONCE = 200
 
 
 class _Removal:
@@ -44,7 +44,7 @@ class _Removal:
 
     def delete(self, row: Row) -> None:
         """Deletes a task with its checks and its setup. One that a host has waits for `delete_far`."""
-        if self._call.parts.hosts.holder_of(row) and not self._is_dry_run:
+        if self._call.parts.far_hosts.holder_of(row) and not self._is_dry_run:
             self._far.append(row)
         else:
             self._delete_here(row)
@@ -53,8 +53,8 @@ class _Removal:
         """Deletes tasks on their hosts first, so that nothing is left there. Says how many were out of reach."""
         unreached = 0
         for host, rows in by_host(self._call, self._far).items():
-            for start in range(0, len(rows), _FAR_BATCH):
-                part = rows[start : start + _FAR_BATCH]
+            for start in range(0, len(rows), _SENT_AT_ONCE):
+                part = rows[start : start + _SENT_AT_ONCE]
                 try:
                     reply = yield from ask(
                         self._call, host, requests.Remove(far_ids(part), discard), step=f"-{start}"
@@ -74,7 +74,7 @@ class _Removal:
         """Gives up a worktree that a removed task left on a host. The colon keeps the name from meaning a task."""
         self._call.forbid_agents("give up a worktree on another host")
         request = requests.Remove([f":{name}"], discard=True)
-        reply = yield from ask(self._call, self._call.parts.hosts.named(host), request, step=step)
+        reply = yield from ask(self._call, self._call.parts.far_hosts.named(host), request, step=step)
         self._take_far_reply(host, reply)
         if any(fault.code == Code.NOT_FOUND for fault in reply.errors):
             raise SupError(
@@ -82,7 +82,7 @@ class _Removal:
             )
 
     def look_at_far_worktrees(self) -> Waiting[None]:
-        for host in [host for host in self._call.parts.hosts.by_name.values() if host.is_connected]:
+        for host in [host for host in self._call.parts.far_hosts.by_name.values() if host.is_connected]:
             with contextlib.suppress(SupError):
                 # No task is that old, so this removes none.
                 request = requests.Clean(all=False, older_than=time.time())
@@ -146,7 +146,7 @@ def remove(call: Call, request: requests.Remove) -> Waiting[replies.Removed]:
     for count, (reference, row) in enumerate(zip(request.ids, rows, strict=True), 1):
         try:
             host, colon, name = reference.partition(":")
-            if row is None and request.discard and colon and host in call.parts.hosts.by_name:
+            if row is None and request.discard and colon and host in call.parts.far_hosts.by_name:
                 yield from removal.discard_far_worktree(host, name, step=f"-w{count}")
             elif row is None:
                 kept = _kept_worktree(call, reference) if request.discard else []
@@ -160,7 +160,7 @@ def remove(call: Call, request: requests.Remove) -> Waiting[replies.Removed]:
                 removal.delete(row)
         except SupError as error:
             removal.errors.append(Fault.of(error))
-        if count % _BATCH == 0:
+        if count % _REMOVED_AT_ONCE == 0:
             yield []
     yield from removal.delete_far(request.discard)
     removal.errors += removal.away
@@ -205,7 +205,7 @@ def clean(call: Call, request: requests.Clean) -> Waiting[replies.Removed]:
     # The parent of a live task stays, so that killing it still reaches the family.
     needed = {ancestor for row in call.table.active.values() for ancestor in call.table.ancestors(row)}
     after = 0
-    while rows := rows_ended_by(call.table, wanted, cutoff, last_end, after, _BATCH):
+    while rows := rows_ended_by(call.table, wanted, cutoff, last_end, after, _REMOVED_AT_ONCE):
         after = rows[-1].number
         for row in filter(call.may_change, rows):
             if row.is_active or row in needed:

@@ -17,7 +17,7 @@ from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Ended, StopPlan
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.stopping import predecessors, running_users
+from sup.supervisor.daemon.stopping import predecessors, running_dependents
 from sup.supervisor.daemon.store.queries import failed_by_dependency
 from sup.supervisor.daemon.store.replays import Step
 
@@ -27,7 +27,7 @@ def restart(call: Call, request: requests.Restart) -> Waiting[replies.Restarted]
     """Makes every change in one commit, so that the rest goes on without the caller, and then waits for it."""
     named, errors = call.targets_or_errors(request.ids)
     far = yield from _restart_far(call, named, request.environment is not None)
-    named, errors = [row for row in named if not call.parts.hosts.holder_of(row)], errors + far.errors
+    named, errors = [row for row in named if not call.parts.far_hosts.holder_of(row)], errors + far.errors
     if (numbers := call.table.replays.recall(call.id, Step.RESTARTED)) is not None:
         rows = [row for row in map(call.table.get, numbers) if row]
     else:
@@ -75,11 +75,11 @@ def _restart_all(
         except SupError as error:
             errors.append(Fault.of(error))
     members = {row for row, _ in possible}
-    users, restarted = running_users(call.table, members), []
+    dependents, restarted = running_dependents(call.table, members), []
     for row, variables in possible:
         try:
             if row.status != Status.QUEUED:
-                _restart(call, row, _awaits(call, row, members), users.get(row, ()))
+                _restart(call, row, _awaits(call, row, members), dependents.get(row, ()))
                 restarted.append(row)
         except SupError as error:
             errors.append(Fault.of(error))
@@ -145,10 +145,10 @@ def _still_awaited(call: Call, row: Row) -> list[int]:
     return [number for number in ended.awaits if number in given]
 
 
-def _restart(call: Call, row: Row, awaits: tuple[int, ...], users: tuple[int, ...]) -> None:
+def _restart(call: Call, row: Row, awaits: tuple[int, ...], dependents: tuple[int, ...]) -> None:
     if row.is_live:
         plan = StopPlan(
-            by=call.asker, grace=row.spec.grace_period, after=users, is_restart=True, awaits=awaits
+            by=call.asker, grace=row.spec.grace_period, after=dependents, is_restart=True, awaits=awaits
         )
         call.table.apply(row, facts.StopPlanned(plan))
     else:

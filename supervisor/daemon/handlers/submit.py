@@ -147,7 +147,7 @@ def _for_slurm(call: Call, spec: JobSpec) -> JobSpec:
 def _complete_for_host(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     """Checks what can be checked here. The host fills in the rest, and the environment stays here, for `notify`."""
     call.forbid_agents("start a task on another host")
-    (host := call.parts.hosts.named(spec.host or "")).note_use(environment)
+    (host := call.parts.far_hosts.named(spec.host or "")).note_use(environment)
     if host.stored.destination.slurm:
         spec = replace(spec, sbatch=spec.sbatch or [])
     elif spec.sbatch is not None:

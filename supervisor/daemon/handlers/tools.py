@@ -47,10 +47,12 @@ def ask_consent(call: Call, request: requests.AskConsent) -> Waiting[replies.Con
     return replies.Consent(allowed=decision is not None and decision.allowed)
 
 
-@handles(requests.WithdrawQuestion)
-def withdraw_question(call: Call, request: requests.WithdrawQuestion) -> Waiting[None]:
+@handles(requests.WithdrawConsentRequest)
+def withdraw_consent_request(call: Call, request: requests.WithdrawConsentRequest) -> Waiting[None]:
     if call.agent and call.agent.is_live:
-        yield from call.send_order(call.agent, orders.WithdrawQuestion(call.id, _order_id(request.question)))
+        yield from call.send_order(
+            call.agent, orders.WithdrawConsentRequest(call.id, _order_id(request.question))
+        )
 
 
 def _order_id(question: str) -> str:

@@ -71,7 +71,7 @@ def _watch(call: Call, row: Row, position: int) -> bool:
     """Has the row woken once its log is past the position. Gives False for a copied log that is past it already."""
     if row.far:
         # A queued task may have the output of earlier attempts, which is no news.
-        return row.status == Status.QUEUED or call.parts.hosts.log_end(row) <= position
+        return row.status == Status.QUEUED or call.parts.far_hosts.log_end(row) <= position
     call.parts.host.post(row, orders.Watch(position))
     return True
 

@@ -22,7 +22,7 @@ class Group:
         self.parallel = parallel  # This is 0 for no limit.
         self.is_paused = is_paused
         self.running: dict[int, Slot] = {}
-        self.ready: set[Row] = set()
+        self.startable: set[Row] = set()  # These wait for nothing but a slot.
         self._order: list[tuple[int, int, int, Row]] = []
         self._arrivals = itertools.count()
         self._users_of_slot: Counter[int] = Counter()
@@ -31,15 +31,15 @@ class Group:
     def settings(self) -> GroupSettings:
         return GroupSettings(name=self.name, parallel=self.parallel or None, paused=self.is_paused)
 
-    def add_ready(self, row: Row) -> None:
-        self.ready.add(row)
+    def add_startable(self, row: Row) -> None:
+        self.startable.add(row)
         heapq.heappush(self._order, (-row.priority, row.number, next(self._arrivals), row))
 
-    def first_ready(self) -> Row | None:
+    def first_startable(self) -> Row | None:
         while self._order:
             rank, _, _, row = self._order[0]
             # A task that has left the queue, or has been given another priority, leaves a stale entry.
-            if row in self.ready and rank == -row.priority:
+            if row in self.startable and rank == -row.priority:
                 return row
             heapq.heappop(self._order)
         return None
@@ -68,7 +68,7 @@ class Group:
         self._users_of_slot[slot.index] += 1
 
     def leave(self, row: Row) -> None:
-        self.ready.discard(row)
+        self.startable.discard(row)
         if slot := self.running.pop(row.number, None):
             self._users_of_slot[slot.index] -= 1
             if not self._users_of_slot[slot.index]:

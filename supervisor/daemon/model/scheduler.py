@@ -65,12 +65,13 @@ class Scheduler:
         # These wait for nothing here, and go to their hosts as soon as a link is open.
         self._leaving: dict[str | None, dict[Row, None]] = defaultdict(dict)
         self._add_setup = add_setup
-        # Only these may have a task that is ready or running. Each batch can leave a group, which must cost nothing.
+        # Only these may have a startable or running task. Each batch leaves a group behind, which must cost nothing.
         self._busy_groups: dict[Group, None] = {}
         # These are the live setups, by the path of their worktree.
         self._setups = {
             row.spec.worktree_path: row for row in rows.active.values() if _is_setup(row) and row.is_live
         }
+        # A live check runs in its parent's slot, and so does not count against `max_running`.
         self._checks = {
             row for row in rows.active.values() if row.spec.role == Role.CHECK and row.is_live and not row.far
         }
@@ -124,8 +125,8 @@ class Scheduler:
 
     def reorder(self, row: Row) -> None:
         """Moves a task in its group's queue, after its priority has changed."""
-        if row in (group := self.groups.of(row)).ready:
-            group.add_ready(row)
+        if row in (group := self.groups.of(row)).startable:
+            group.add_startable(row)
 
     def review_group(self, group: Group, lift_hold: bool) -> None:
         """Looks at a group's queue again, after its settings have changed."""
@@ -186,9 +187,9 @@ class Scheduler:
         for row in reviewed:
             self._review(row)
         for group in list(self._busy_groups):
-            if not (group.ready or group.running):
+            if not (group.startable or group.running):
                 del self._busy_groups[group]
-            while (first := group.first_ready()) and not group.is_paused and group.has_room:
+            while (first := group.first_startable()) and not group.is_paused and group.has_room:
                 if self.running >= first.state.max_running:
                     break
                 if self._may_still_start(first):
@@ -196,7 +197,7 @@ class Scheduler:
         for waiter, awaited in list(self._waits_for.items()):
             self._lend_slot(waiter, awaited)
         for row in reviewed:
-            if row in (group := self.groups.of(row)).ready:
+            if row in (group := self.groups.of(row)).startable:
                 self._rows.apply(row, facts.KeptWaiting(_why_waiting_in(group)))
 
     def start(self, row: Row, slot: Slot | None = None) -> None:
@@ -308,8 +309,8 @@ class Scheduler:
             self._leaving[row.spec.host][row] = None
             if queued.detail:
                 self._rows.apply(row, facts.KeptWaiting(f"waiting for host {row.spec.host}"))
-        elif not self._is_backing_off(row, queued) and row not in group.ready:
-            self._busy_group_of(row).add_ready(row)
+        elif not self._is_backing_off(row, queued) and row not in group.startable:
+            self._busy_group_of(row).add_startable(row)
 
     def _is_early(self, row: Row, queued: Queued) -> bool:
         if not (queued.is_timed and row.spec.at) or (left := row.spec.at.seconds - self._clock.wall()) <= 0:
@@ -361,13 +362,13 @@ class Scheduler:
 
     def _lend_slot(self, waiter: Row, awaited: Iterable[Row]) -> None:
         group = self.groups.of(waiter)
-        if not group.ready or group.is_paused or not group.parallel:
+        if not group.startable or group.is_paused or not group.parallel:
             return
         borrowers = map(self._rows.get, group.borrowers_of(waiter.number))
         if any(borrower and not _is_resting(borrower) for borrower in borrowers):
             return
         if borrower := next(
-            (row for row in awaited if row in group.ready and self._may_still_start(row)), None
+            (row for row in awaited if row in group.startable and self._may_still_start(row)), None
         ):
             self.start(borrower, Slot(group.running[waiter.number].index, lender=waiter.number))
 

@@ -10,7 +10,7 @@ from sup.supervisor.daemon.store.database import Database
 
 _KEPT = 1_000_000
 _PRUNE_EVERY = 1000
-_BATCH = 500
+_PAGE = 500
 # SQLite syncs its log long before that holds this many events.
 _MOST_UNSYNCED = 100_000
 
@@ -53,9 +53,9 @@ class Events:
         self._seq += len(drafts)
 
     def after(self, seq: int) -> list[Event]:
-        """Gives the next batch. It begins with an event of the type `gap` if some are no longer stored."""
+        """Gives the next page. It begins with an event of the type `gap` if some are no longer stored."""
         query = "SELECT event FROM events WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
-        found = self._database.read(query, seq, self.committed_seq, _BATCH)
+        found = self._database.read(query, seq, self.committed_seq, _PAGE)
         events: list[Event] = [json.loads(event) for (event,) in found]
         if events and (first := events[0])["seq"] > seq + 1:
             events.insert(0, Event(seq=first["seq"] - 1, time=first["time"], type="gap", id=None))

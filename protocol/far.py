@@ -182,10 +182,8 @@ class Frames:
         middle = HEADER.size + text_size
         if len(self.buffer) < middle + data_size:
             return None
-        text, data = (
-            self.buffer[HEADER.size : middle],
-            bytes(memoryview(self.buffer)[middle : middle + data_size]),
-        )
+        text = self.buffer[HEADER.size : middle]
+        data = bytes(memoryview(self.buffer)[middle : middle + data_size])
         del self.buffer[: middle + data_size]
         try:
             return self._read(json.loads(text, parse_constant=_refuse_constant)), data

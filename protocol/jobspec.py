@@ -93,9 +93,8 @@ class AgentDefinition:
     command: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     mode: str | None = None  # In this mode the agent asks before it edits or runs commands.
-    asking_mode: str | None = (
-        None  # This is the preset's mode, where the settings have put another in its place.
-    )
+    # This is the preset's mode, where the settings have put another in its place.
+    asking_mode: str | None = None
     model: str | None = None
     model_variable: str | None = None
     install: str | None = None

@@ -1,7 +1,7 @@
 """Declares what the supervisor tells a worker.
 
-Workers of an earlier release outlive an upgrade, and read these same keys. So a field of an order has no
-default of None, which the codec would leave out.
+Workers of an earlier release outlive an upgrade, and need each of the keys that they know. So no field of
+an order may default to None, since the codec would then leave its key out.
 """
 
 from dataclasses import dataclass

@@ -65,9 +65,8 @@ class TaskPage:
     next: int | None  # This is the `before` of the request for the next page.
     live: list[Task]
     total: int
-    warning: (
-        str | None
-    )  # This has a line for a fault in the settings, and for each of the supervisor's warnings.
+    # This has a line for a fault in the settings, and for each of the supervisor's warnings.
+    warning: str | None
     folded: int = 0  # This counts the queued tasks that `queued_limit` left out.
     counts: dict[str, int] = field(default_factory=dict)  # These are by status, without checks and setups.
 

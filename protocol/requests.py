@@ -110,7 +110,8 @@ class ListBatch(Request[list[Task]], op="batch.tasks"):
 class SelectAll(Request[list[str]], op="others"):
     """Asks for the ids of the live tasks that `--all` or `--group` means for this caller.
 
-    A kill also means ended tasks that still have processes, and a wait those that the caller may not change.
+    For a kill, ended tasks that still have processes count too. For a wait, so do tasks that the caller may
+    not change.
     """
 
     group: str | None = None

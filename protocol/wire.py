@@ -17,7 +17,7 @@ from sup.protocol.task import Task
 from sup.protocol.units import format_size
 
 WIRE_VERSION = 1
-# This bounds the text of a request, and the next its frame, in which one byte of text can take six.
+# The first limit is on a request's text. The second is on its frame, in which a byte of text can take six.
 REQUEST_LIMIT = 16 * 1024 * 1024
 MESSAGE_LIMIT = 4 * REQUEST_LIMIT
 REQUESTS_PER_SOCKET = 500

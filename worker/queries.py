@@ -106,9 +106,8 @@ class Queries:
             case _Kind.STATUS:
                 return b"\x1b[0n"
             case _Kind.ATTRIBUTES:
-                return (
-                    b"\x1b[?1;2c"  # A VT100 promises nothing that a terminal which attaches later may lack.
-                )
+                # A VT100 promises nothing that a terminal which attaches later may lack.
+                return b"\x1b[?1;2c"
             case _Kind.VERSION:
                 return b"\x1b[>0;0;0c"
             case _Kind.SIZE:

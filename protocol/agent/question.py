@@ -136,10 +136,8 @@ def _choose(wanted: Field, text: str, may_be_number: bool) -> str:
     choices = wanted.choices
     if not choices:
         return text
-    named, digits = (
-        find_choice(wanted.choices, text),
-        re.fullmatch(r"([0-9]{1,6})\.?", text) if may_be_number else None,
-    )
+    named = find_choice(choices, text)
+    digits = re.fullmatch(r"([0-9]{1,6})\.?", text) if may_be_number else None
     numbered = choices[int(digits[1]) - 1] if digits and 1 <= int(digits[1]) <= len(choices) else None
     if named and numbered and named != numbered:
         raise _refusal(

@@ -55,9 +55,8 @@ class _Follower:
 
     def follow(self) -> None:
         with self._bar:
-            with contextlib.suppress(
-                RuntimeError
-            ):  # A wait that is out of threads can do without these notices.
+            # A wait that is out of threads can do without these notices.
+            with contextlib.suppress(RuntimeError):
                 threading.Thread(target=self._announce_permission_requests, daemon=True).start()
             last = None
             for news in self._client.batch_news(self._queued.batch, marks_seen=is_terminal()):

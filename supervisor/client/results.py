@@ -12,9 +12,8 @@ class Listing(NamedTuple):
 
     tasks: list[Task]
     more: int  # This counts the matches that the limit left out.
-    warning: (
-        str | None
-    )  # This has a line for a fault in the settings, and for each of the supervisor's warnings.
+    # This has a line for a fault in the settings, and for each of the supervisor's warnings.
+    warning: str | None
     folded: int  # This counts the queued tasks that were left out, which are not among the `more`.
     counts: dict[str, int]  # These are of all matches by status, without checks and setups, if asked for.
 

@@ -18,10 +18,7 @@ class Review(ClientBase):
 
     def diff(self, id: Ref, *, stat: bool = False) -> "Diff":
         """Returns all that the worktree holds beyond its merge base. With `stat` it has counts, but no patches."""
-        from sup.supervisor.worktrees.diff import (  # Few commands need it, and each would pay for it.
-            Diff,
-            diff_of,
-        )
+        from sup.supervisor.worktrees.diff import Diff, diff_of  # Few commands need it.
 
         task = self.get(id)
         if task.worktree_path is None:

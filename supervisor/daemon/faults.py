@@ -21,6 +21,7 @@ class Faults:
 
     def __init__(self, loop: Loop, log_path: str, follows_crash: bool) -> None:
         self._log_path = log_path
+        # Until this time a fault is only noted, and does not end the supervisor.
         self._bears_until = time.monotonic() + (_PROBATION if follows_crash else 0)
         self._borne = 0
         self._latest: str | None = None

@@ -1,6 +1,6 @@
 """Measures and cuts text by terminal cells.
 
-Plain commands must not load rich, so they count here. The window counts with rich, as Textual does.
+Plain commands must not load rich, so they count here. The window must count with rich, since Textual lays it out so.
 """
 
 import unicodedata

@@ -22,9 +22,8 @@ class LogSender:
         self._directory = directory
         self._lock = threading.Lock()
         self._sent: dict[str, int] = {}
-        self._may_have_more = (
-            not is_new
-        )  # An earlier link may have sent some, and asking may save sending it.
+        # An earlier link may have sent some, and asking may save sending it.
+        self._may_have_more = not is_new
         self._attempts_sent = 1
         self._state_sent: far.LogState | None = None
         self.sizes = queue.SimpleQueue[dict[str, int]]()
@@ -91,10 +90,8 @@ class LogSender:
 
     def _new_attempts(self, latest: int) -> list[tuple[int, int]]:
         """Gives where the attempts start. The latest is sent again and again, since it may have just begun."""
-        history, first = (
-            History(Directory(self._directory)),
-            max(self._attempts_sent, latest - INDEXED_ATTEMPTS, 2),
-        )
+        history = History(Directory(self._directory))
+        first = max(self._attempts_sent, latest - INDEXED_ATTEMPTS, 2)
         self._attempts_sent = latest
         starts = ((attempt, history.log_start(attempt)) for attempt in range(first, latest + 1))
         return [(attempt, start) for attempt, start in starts if start is not None]

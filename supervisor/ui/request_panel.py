@@ -71,9 +71,8 @@ class RequestPanel(Vertical):
         self.has_screen = self._is_too_long and (
             is_narrow if self._wants_screen is None else self._wants_screen
         )
-        if (
-            self._is_too_long and is_narrow
-        ):  # Unless it has the screen, the user has asked for the conversation.
+        # Unless it has the screen, the user has asked for the conversation.
+        if self._is_too_long and is_narrow:
             room = max(room // 2, 2)
         self.subject.styles.height = "1fr" if self.has_screen else min(height, room)
         size = "show the conversation" if self.has_screen else "whole screen"

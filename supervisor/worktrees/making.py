@@ -169,9 +169,8 @@ class _Opening:
             self._check_out(making.path, plan)
             self._finish(making)
         except BaseException:
-            with contextlib.suppress(
-                SupError, OSError
-            ):  # The note is still there, so the next use tries again.
+            # If this fails, the note is still there, so the next use tries again.
+            with contextlib.suppress(SupError, OSError):
                 unfinished.take_back(self._common, making)
             raise
         return making.path

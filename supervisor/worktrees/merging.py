@@ -184,9 +184,8 @@ class Merge:
             if not self._base.move(base, result):
                 return False
             self._tell(f"Merged {count} into {self._plan.base}, which is now at {result[:10]}.")
-            with contextlib.suppress(
-                SupError, OSError
-            ):  # The next merge finds nothing to do, and notes that.
+            # If this fails, the next merge finds nothing to do, and notes that.
+            with contextlib.suppress(SupError, OSError):
                 self._trial.finish(head)
                 note_merged(self._plan.path, head)
         return True

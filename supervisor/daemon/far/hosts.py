@@ -22,13 +22,11 @@ class FarHosts:
     """Finds a host by its name or by one of its rows, and gives each its share of the supervisor's turn."""
 
     def __init__(self, loop: Loop, home: Home, table: Table, local: Host, scheduler: Scheduler) -> None:
-        self._loop, self._home, self._table, self._local, self._scheduler = (
-            loop,
-            home,
-            table,
-            local,
-            scheduler,
-        )
+        self._loop = loop
+        self._home = home
+        self._table = table
+        self._local = local
+        self._scheduler = scheduler
         self.by_name: dict[str, FarHost] = {}
         self._outboxes: dict[str, Outbox] = {}
         for stored in table.hosts.all():

@@ -97,7 +97,10 @@ class LogCopy:
             os.close(descriptor)
 
     def _keep_to_cap(self) -> None:
-        """Deletes the oldest segments but the first, as a worker does. There is room for those on their way out."""
+        """Deletes the oldest segments but the first, as a worker does.
+
+        It allows twice the cap, since the copy may still have segments that the host has deleted.
+        """
         if cap := self._row.spec.output_cap:
             sizes = self.sizes()
             excess = sum(size + _BLOCK for size in sizes.values()) - 2 * cap - 32 * _BLOCK

@@ -28,7 +28,7 @@ def stored_environment(variables: dict[str, str]) -> Environment:
 
 
 def admit(call: Call, jobs: Sequence[tuple[JobSpec, dict[str, str]]], parent: Row | None = None) -> list[Row]:
-    """Stores a row for each checked spec with its variables, or for none. The parent is by default the caller."""
+    """Stores a row for each checked spec with its variables, or no row at all. The parent is by default the caller."""
     new, numbers = [], call.parts.host.free_numbers(call.table.next_number())
     for number, (spec, variables) in zip(numbers, jobs, strict=False):
         environment = stored_environment(variables)
@@ -118,6 +118,7 @@ def check_limits(call: Call, rows: list[Row], starting: int) -> None:
 
 
 def may_queue(group: Group, row: Row) -> bool:
+    """Says whether the task has something to wait for, so that `max_running` need not refuse it."""
     phase = row.state.phase
     return bool(
         group.parallel or group.is_paused or (isinstance(phase, Queued) and (phase.awaits or phase.is_timed))

@@ -94,7 +94,7 @@ def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[re
             check_room(call, [row])
             call.note_taken(Step.RESUMED)
             call.table.apply(row, facts.Resumed(call.settings.max_running))
-            # The scheduler has its say in between.
+            # This gives the loop a turn, in which the scheduler acts on the change.
             yield []
     while row.is_on_way_to_slurm or row.is_connecting:
         yield from call.await_worker(row)

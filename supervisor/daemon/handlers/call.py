@@ -235,4 +235,5 @@ class Call:
         return [row for row in rows if row]
 
     def waits_for(self, rows: list[Row]) -> None:
+        """Tells the scheduler that the caller waits for these tasks, so that it can lend them its slot."""
         self.scheduler.note_wait(self.lineage, rows)

@@ -169,7 +169,7 @@ def ask(
 
 
 def by_host(call: Call, rows: Iterable[Row]) -> "dict[FarHost, list[Row]]":
-    """Sorts out the tasks that a host has."""
+    """Groups the rows by the host that has them, and leaves out those that no host has."""
     found: dict[FarHost, list[Row]] = {}
     for row in rows:
         if row.far and (host := call.parts.far_hosts.holder_of(row)):

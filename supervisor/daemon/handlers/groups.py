@@ -87,7 +87,7 @@ def change_group(call: Call, request: requests.ChangeGroup) -> Waiting[GroupStat
         known.by_name[group.name] = group
         store_group(call, group)
         call.scheduler.review_group(group, lift_hold=paused is False)
-        # The scheduler has its say in between.
+        # This gives the loop a turn, in which the scheduler acts on the change.
         yield []
     return _statuses(call, [group.settings])[0]
 

@@ -123,6 +123,6 @@ def remove_host(call: Call, request: host_requests.RemoveHost) -> list[Task]:
 
 @handles(host_requests.Errand)
 def run_errand(call: Call, request: host_requests.Errand) -> replies.ErrandDone:
-    """Refuses what no host has been asked. For a task of another host, the request is forwarded instead."""
+    """Refuses an errand for a task that no host has. `dispatch` forwards the others, so they never get here."""
     row = call.row(request.id)
     raise SupError(Code.WRONG_STATE, f"{row.id} has not run on another host", row.task)

@@ -85,7 +85,7 @@ def until_started(call: Call, rows: list[Row]) -> Waiting[None]:
     for row in rows:
         if row.is_live:
             tell_parent(call.table, row)
-    # The scheduler has its say in between.
+    # This gives the loop a turn, in which the scheduler acts on the change.
     yield []
     given_up: set[str | None] = set()
     for row in rows:

@@ -1,1 +1,1 @@
-"""Runs tasks on this machine. No other part of the supervisor knows of pids or task directories."""
+"""Runs tasks on this machine. No other part of the supervisor signals a task's processes."""

@@ -53,9 +53,8 @@ def set_aside_other_task(home: Home, row: Row) -> None:
     """Keeps the output of another task with this number from being read as this one's."""
     # A row that has lost its token cannot prove that the files are another's either.
     if row.origin.token:
-        with contextlib.suppress(
-            OSError
-        ):  # Whoever reads the directory meets the same error, and reports it.
+        # Whoever reads the directory meets the same error, and reports it.
+        with contextlib.suppress(OSError):
             _holder_after_clearing(home.task_directory(row.number), row)
 
 

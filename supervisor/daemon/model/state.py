@@ -37,12 +37,12 @@ class Queued:
 
     # A task that was queued in an earlier boot is held until the user releases it.
     boot: str
-    # So is one that was queued before the home was moved or copied.
+    # A task that was queued before the home was moved or copied is held in the same way.
     is_moved: bool = False
     awaits: tuple[int, ...] = ()
     # This is set only between two attempts, to the wall-clock time at which the back-off ends.
     restart_at: float | None = None
-    # This is the time of `--at`, which holds back only the first attempt.
+    # The task waits for the time of `--at`, which holds back only the first attempt.
     is_timed: bool = False
     detail: str | None = None
 
@@ -191,6 +191,6 @@ class State:
     description: str | None = None
     is_foreground: bool = False
     terminal_size: TerminalSize | None = None
-    # `sup set` puts these two before the spec's. An empty name stands for none.
+    # `sup set` sets these two, which then overrule the spec. An empty name stands for none.
     name: str | None = None
     priority: int | None = None

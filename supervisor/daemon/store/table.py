@@ -30,7 +30,7 @@ from sup.supervisor.daemon.store.worktrees import KeptWorktrees
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Loop, Timer
 
-# A waiting request names its topics: a row for a change to that row, or one of these two.
+# A waiting request names its topics. A topic is an object that changes, such as a row, or one of these two.
 NEW_EVENTS = "events"
 NEW_PERMISSION_REQUEST = "permission requests"
 

@@ -54,7 +54,7 @@ exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
 @dataclass(frozen=True)
 class InstallRequest:
     destination: Destination
-    home_id: str
+    home_id: str  # This names the far home's directory, and is not the id that a relay greets with.
     control_path: str
 
 
@@ -76,11 +76,11 @@ class InstallError(SupError):
 
 
 def install(
-    destination: Destination, home_id: str, control_path: str, tell: Callable[[str], None]
+    destination: Destination, far_home: str, control_path: str, tell: Callable[[str], None]
 ) -> Installation:
     """Makes sure that the host has this build, in the directory for this local home."""
-    if not re.fullmatch(r"[\w-]+", home_id, re.ASCII):
-        raise InstallError(Code.INVALID, f"'{one_line(home_id)}' is not the id of a home")
+    if not re.fullmatch(r"[\w-]+", far_home, re.ASCII):
+        raise InstallError(Code.INVALID, f"'{one_line(far_home)}' is not the id of a home")
     address, source = destination.address, read_source()
     build, marker = build_of(source), f"sup-{os.urandom(8).hex()}:"
     pythons = [destination.python] if destination.python else _PYTHONS
@@ -91,7 +91,7 @@ def install(
         "sh",
         _GREET_AND_RUN,
         marker,
-        f"{FAR_ROOT}/{home_id}",
+        f"{FAR_ROOT}/{far_home}",
         build,
         *pythons,
     ]

@@ -14,7 +14,7 @@ class Start(NamedTuple):
     branch: str | None  # Only a local branch counts.
 
 
-class Plan(NamedTuple):
+class BranchPlan(NamedTuple):
     """Says how a new worktree gets its branch."""
 
     commit: str
@@ -36,7 +36,7 @@ def resolve_start(cwd: str, given: str) -> Start:
     return Start(given, commit, name.removeprefix("refs/heads/") if name.startswith("refs/heads/") else None)
 
 
-def plan_branch(cwd: str, name: str, start: Start | None) -> Plan:
+def plan_branch(cwd: str, name: str, start: Start | None) -> BranchPlan:
     base: str | None = (start and start.branch) or run_git(cwd, "branch", "--show-current")
     if base in ("", name):
         base = None
@@ -47,20 +47,20 @@ def plan_branch(cwd: str, name: str, start: Start | None) -> Plan:
     if tip := branch_tip(cwd, name):
         if start and start.commit != tip:
             notices.append(f"the branch {name} exists, so it does not start anew from {start.given}")
-        return Plan(tip, False, None, base, notices)
+        return BranchPlan(tip, False, None, base, notices)
     remotes = _remotes_with(cwd, name)
     if start:
         if remotes:
             notices.append(
                 f"the new branch {name} starts at {start.given}, and does not track {remotes[0]}/{name}"
             )
-        return Plan(start.commit, True, None, base, notices)
+        return BranchPlan(start.commit, True, None, base, notices)
     if not remotes:
-        return Plan(run_git(cwd, "rev-parse", "HEAD"), True, None, base, notices)
+        return BranchPlan(run_git(cwd, "rev-parse", "HEAD"), True, None, base, notices)
     tracked = f"{_choose_remote(cwd, name, remotes)}/{name}"
     upstream = f"refs/remotes/{tracked}"
     notices.append(f"the new branch {name} tracks {tracked}")
-    return Plan(run_git(cwd, "rev-parse", "--verify", upstream), True, upstream, base, notices)
+    return BranchPlan(run_git(cwd, "rev-parse", "--verify", upstream), True, upstream, base, notices)
 
 
 def _remotes_with(cwd: str, name: str) -> list[str]:

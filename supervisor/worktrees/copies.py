@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator, Sequence
 
 from sup.protocol.units import counted
-from sup.supervisor.worktrees.git import git_directory, git_entries, is_within, list_worktrees
+from sup.supervisor.worktrees.git import folders_above, git_directory, git_entries, is_within, list_worktrees
 from sup.supervisor.worktrees.places import DEFAULT_FOLDER
 
 _LIST = ".worktreeinclude"
@@ -79,7 +79,7 @@ def without_copies(path: str, names: list[str]) -> list[str]:
     """Takes the unchanged copies out of a list of files, and of directories, whose names end with a slash."""
     if not names or not (copies := read_copies(path)):
         return names
-    folders = {f"{parent}/" for name in copies for parent in _parents(name)}
+    folders = {f"{parent}/" for name in copies for parent in folders_above(name)}
 
     def others(name: str) -> Iterator[str]:
         if name in folders:
@@ -105,18 +105,13 @@ def _included(source: str) -> list[str]:
     ]
 
 
-def _parents(name: str) -> list[str]:
-    """Lists the directories that lead to a file, the outermost first."""
-    return [name[:index] for index, letter in enumerate(name) if letter == "/"]
-
-
 def _copy(source: str, path: str, name: str) -> str | None:
     """Copies one file or link, or says what is in the way."""
     if name.endswith("/"):
         return "a repository is not copied"
     original, copy = os.path.join(source, name), os.path.join(path, name)
     try:
-        for parent in _parents(name):
+        for parent in folders_above(name):
             with contextlib.suppress(FileExistsError):
                 mode = stat.S_IMODE(os.stat(os.path.join(source, parent)).st_mode)
                 os.mkdir(os.path.join(path, parent), mode | stat.S_IRWXU)

@@ -101,6 +101,11 @@ def common_directory(directory: str) -> str:
     return os.path.realpath(run_git(directory, "rev-parse", "--path-format=absolute", "--git-common-dir"))
 
 
+def folders_above(name: str) -> list[str]:
+    """Lists the folders that lead to a file or a branch, the outermost first."""
+    return [name[:index] for index, letter in enumerate(name) if letter == "/"]
+
+
 def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(folder.rstrip("/") + "/")
 

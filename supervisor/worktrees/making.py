@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
 from sup.supervisor.worktrees import unfinished
-from sup.supervisor.worktrees.branches import Plan, Start, plan_branch, resolve_start
+from sup.supervisor.worktrees.branches import BranchPlan, Start, plan_branch, resolve_start
 from sup.supervisor.worktrees.copies import copy_included, sample
 from sup.supervisor.worktrees.git import (
     branch_tip,
@@ -152,7 +152,7 @@ class _Opening:
     def _add(self, places: Places, missing: dict[str, str] | None) -> str:
         if planned := self._planned:
             tip = branch_tip(self._cwd, self._name)
-            plan = Plan(tip or planned.commit, tip is None, None, planned.base_branch, [])
+            plan = BranchPlan(tip or planned.commit, tip is None, None, planned.base_branch, [])
         else:
             plan = plan_branch(self._cwd, self._name, self._start)
         earlier = self._forget(missing, places) if missing else None
@@ -186,7 +186,7 @@ class _Opening:
         run_git(self._cwd, "worktree", "remove", place)
         return marker if marker and marker.branch == self._name and not self._start else None
 
-    def _check_out(self, path: str, plan: Plan) -> None:
+    def _check_out(self, path: str, plan: BranchPlan) -> None:
         if plan.upstream:
             arguments = ["--track", "-b", self._name, path, plan.upstream]
         else:

@@ -23,9 +23,8 @@ class _Progress:
     base: str | None = None
     made: str | None = None  # This tree has what `git merge` wrote, markers and all.
     conflicts: list[str] = field(default_factory=list)
-    unresolved: str | None = (
-        None  # This is the tree of the latest `git merge`, which may follow the agent's work.
-    )
+    # This is the tree of the latest `git merge`, which may follow the agent's work.
+    unresolved: str | None = None
     head: str | None = None  # This is where sup has left HEAD.
     is_merging: bool = False
     is_with_agent: bool = False

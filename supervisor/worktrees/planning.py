@@ -15,6 +15,7 @@ from sup.supervisor.worktrees.git import (
     SUBMODULE_MODE,
     commit_of,
     common_directory,
+    folders_above,
     git_entries,
     git_lines,
     list_worktrees,
@@ -61,7 +62,7 @@ class Planner:
         self._has_prefix: dict[str, bool] = {}
         # Git keeps a branch as a file, so `a` and `a/b` cannot both exist.
         self._taken = set(self.branches)
-        self._folders = {folder: name for name in self.branches for folder in _folders_of(name)}
+        self._folders = {folder: name for name in self.branches for folder in folders_above(name)}
 
     def place(self, name: str) -> tuple[str, str]:
         """Gives the worktree's path, and the directory in it that matches the caller's."""
@@ -85,7 +86,7 @@ class Planner:
             raise SupError(
                 Code.WORKTREE, f"{self._main['worktree']} has {name} checked out; choose another name"
             )
-        folders = _folders_of(name)
+        folders = folders_above(name)
         if other := self._folders.get(name) or next((each for each in folders if each in self._taken), None):
             raise SupError(
                 Code.WORKTREE, f"git cannot have both the branches {name} and {other}; choose another name"
@@ -110,10 +111,6 @@ class Planner:
         """Gives the setup's argv, which lacks only the worktree's name and path."""
         module = "sup.supervisor.worktrees.planning"
         return [sys.executable, "-P", "-m", module, shell, self.setup or "", self.commit, self.base_branch]
-
-
-def _folders_of(name: str) -> list[str]:
-    return [name[:position] for position, character in enumerate(name) if character == "/"]
 
 
 def main() -> None:

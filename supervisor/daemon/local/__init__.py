@@ -1,1 +1,1 @@
-"""Runs tasks on this machine. No other part of the supervisor signals a task's processes."""
+"""Runs tasks on this machine. No other part of the supervisor signals their processes."""

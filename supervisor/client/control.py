@@ -27,7 +27,7 @@ def _judge_worktrees(reply: replies.Removed, judge: Callable[[str], str | None])
 
 
 def _may_be_ours(worktree: str) -> bool:
-    from sup.supervisor.worktrees.removal import is_ours  # Few commands need it.
+    from sup.supervisor.worktrees.marker import is_ours  # Few commands need it.
 
     try:
         return is_ours(worktree)

@@ -9,11 +9,8 @@ from textual.app import App
 
 from sup.protocol.errors import SupError
 from sup.supervisor.ui.agent_line import RunParser
-from sup.supervisor.ui.labels import find_task
 from sup.supervisor.ui.theme import ANSI_THEME, THEME
 from sup.supervisor.ui.window import Window
-
-__all__ = ["SupApp", "find_task"]
 
 
 class SupApp(App[SupError]):

@@ -31,12 +31,8 @@ class Commands:
 
     def __init__(self, window: Parts, parser: RunParser) -> None:
         self._window, self._parser = window, parser
-        self._model, self._view, self._tabs, self._toasts = (
-            window.model,
-            window.view,
-            window.tabs,
-            window.toasts,
-        )
+        self._model, self._view = window.model, window.view
+        self._tabs, self._toasts = window.tabs, window.toasts
         self._operations, self._starter = window.operations, window.starter
         self._client, self._call = window.operations.client, window.operations.call
         self._line = ""  # This is the line that was submitted last.

@@ -6,8 +6,8 @@ from pathlib import Path
 from sup.supervisor.worktrees.git import git_directory
 from sup.supervisor.worktrees.marker import read_marker
 from sup.supervisor.worktrees.merge_git import Git, shielded
-from sup.supervisor.worktrees.removal import ignored_files, remove_if_spare
-from sup.supervisor.worktrees.safety import reason_to_keep, user_of
+from sup.supervisor.worktrees.removal import remove_if_spare
+from sup.supervisor.worktrees.safety import ignored_files, reason_to_keep, user_of
 
 _REMOVING = "sup-removing"
 

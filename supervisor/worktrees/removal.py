@@ -14,11 +14,9 @@ from sup.supervisor.worktrees.git import (
     run_git,
 )
 from sup.supervisor.worktrees.hiding import unhide
-from sup.supervisor.worktrees.marker import Marker, is_ours, markers_of, read_marker
-from sup.supervisor.worktrees.safety import Discard, ignored_files, reason_to_keep, user_of
+from sup.supervisor.worktrees.marker import Marker, markers_of, read_marker
+from sup.supervisor.worktrees.safety import Discard, reason_to_keep, user_of
 from sup.supervisor.worktrees.trash import Trash, remove_empty_parents
-
-__all__ = ["Discard", "ignored_files", "is_ours", "reason_to_stay", "remove_if_spare"]
 
 
 def remove_if_spare(path: str, discard: Discard = None) -> str | None:

@@ -14,7 +14,8 @@ from sup.supervisor import SupError
 from sup.supervisor.worktrees import git, running
 from sup.supervisor.worktrees.making import open_worktree
 from sup.supervisor.worktrees.marker import read_marker
-from sup.supervisor.worktrees.removal import ignored_files, remove_if_spare
+from sup.supervisor.worktrees.removal import remove_if_spare
+from sup.supervisor.worktrees.safety import ignored_files
 
 pytestmark = pytest.mark.usefixtures("repository")
 

@@ -14,8 +14,9 @@ from sup.supervisor import Client, SupError
 from sup.supervisor.worktrees import running
 from sup.supervisor.worktrees.changes import describe_changes
 from sup.supervisor.worktrees.making import open_worktree
-from sup.supervisor.worktrees.marker import note_merged, read_marker
-from sup.supervisor.worktrees.removal import ignored_files, is_ours, remove_if_spare
+from sup.supervisor.worktrees.marker import is_ours, note_merged, read_marker
+from sup.supervisor.worktrees.removal import remove_if_spare
+from sup.supervisor.worktrees.safety import ignored_files
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 

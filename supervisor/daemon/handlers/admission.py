@@ -118,7 +118,7 @@ def check_limits(call: Call, rows: list[Row], starting: int) -> None:
 
 
 def may_queue(group: Group, row: Row) -> bool:
-    """Says whether the task has something to wait for, so that `max_running` need not refuse it."""
+    """Says whether the task may have to wait in a queue anyway, so that `max_running` need not refuse it."""
     phase = row.state.phase
     return bool(
         group.parallel or group.is_paused or (isinstance(phase, Queued) and (phase.awaits or phase.is_timed))

@@ -9,8 +9,12 @@ from textual.app import App
 
 from sup.protocol.errors import SupError
 from sup.supervisor.ui.agent_line import RunParser
+from sup.supervisor.ui.labels import find_task
 from sup.supervisor.ui.theme import ANSI_THEME, THEME
 from sup.supervisor.ui.window import Window
+
+# The command line may import only this module of the window, so `find_task` is offered here too.
+__all__ = ["SupApp", "find_task"]
 
 
 class SupApp(App[SupError]):

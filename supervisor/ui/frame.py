@@ -20,7 +20,6 @@ from sup.supervisor.ui.composer import Composer
 from sup.supervisor.ui.dialogs import TaskTable
 from sup.supervisor.ui.following import News, TableFollower
 from sup.supervisor.ui.marks import spins
-from sup.supervisor.ui.mirror import Mirror
 from sup.supervisor.ui.model import NEW, Model
 from sup.supervisor.ui.operations import Notices, Operations
 from sup.supervisor.ui.progress import GroupCounts
@@ -29,6 +28,7 @@ from sup.supervisor.ui.saved_state import SavedState
 from sup.supervisor.ui.sidebar import Sidebar
 from sup.supervisor.ui.starter import Starter
 from sup.supervisor.ui.steering import Steering
+from sup.supervisor.ui.table_copy import TableCopy
 from sup.supervisor.ui.tabs import Tabs
 from sup.supervisor.ui.taskview import TaskView
 from sup.supervisor.ui.theme import BAD, BLANK, PLAIN, WARN
@@ -93,7 +93,7 @@ class Frame(Screen[None]):
         )
         self.steering: Steering = Steering(self.view, self.tabs, self.operations)
         self.commands: Commands = Commands(self, parser)
-        self._mirror = Mirror(self, first)
+        self._table_copy = TableCopy(self, first)
 
     def compose(self) -> ComposeResult:
         with Horizontal(id="body"):
@@ -167,12 +167,12 @@ class Frame(Screen[None]):
     # News of the table
 
     def _take_table(self, tasks: list[Task]) -> None:
-        self._mirror.take_table(tasks)
+        self._table_copy.take_table(tasks)
         self._groups.outdated()
         self._draw_table()
 
     def _take_news(self, news: News | None) -> None:
-        self._mirror.take_news(news)
+        self._table_copy.take_news(news)
         tasks = [task for _, _, task in news or [] if task]
         if any(self._concerns_view(task) for task in tasks):
             self._show_active()

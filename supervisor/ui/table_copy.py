@@ -11,7 +11,7 @@ from sup.supervisor.ui.toasts import is_about_batch, is_stale
 _ENDS_OF_WORK = ("turn_ended", "ended", "restarting")
 
 
-class Mirror:
+class TableCopy:
     """Applies the table and its news. When the table first comes, it opens the tab `first`, or the last one used."""
 
     def __init__(self, window: Parts, first: str | None) -> None:

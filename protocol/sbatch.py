@@ -22,6 +22,7 @@ _REFUSED = {
     "export-file": _ENVIRONMENT,
     "get-user-env": _ENVIRONMENT,
     "help": _NO_JOB,
+    "input": "the task would not get it; use a redirection in the command, or --stdin",
     "job-name": "sup finds the job by a name of its own; use --name",
     "open-mode": _OUTPUT,
     "output": _OUTPUT,
@@ -40,6 +41,7 @@ _REFUSED_LETTERS = {
     "d": "dependency",
     "e": "error",
     "h": "help",
+    "i": "input",
     "J": "job-name",
     "M": "clusters",
     "o": "output",
@@ -53,6 +55,8 @@ _LETTER_WITH_OPTIONAL_VALUE = "k"
 
 
 def read_sbatch(given: str | Sequence[str]) -> list[str]:
+    if not (isinstance(given, Sequence) and all(isinstance(word, str) for word in given)):
+        raise invalid("sbatch takes a string or a list of strings, as in '-c 4' or ['-c', '4']")
     try:
         return check_sbatch(shlex.split(given[: _LONGEST + 1]) if isinstance(given, str) else list(given))
     except ValueError as error:

@@ -33,7 +33,8 @@ def restart(
         say(f"{task.id} restarted{_since(task)}")
     for task in result.left_alone:
         fate = "keeps its place, with your environment" if update_env else "was left alone"
-        say(f"{task.id} is queued, and {fate}; `sup resume {task.id}` starts it now")
+        remedy = "Slurm decides when it starts" if task.job_id else f"`sup resume {task.id}` starts it now"
+        say(f"{task.id} is queued, and {fate}; {remedy}")
     if not (result.restarted or result.left_alone or result.errors):
         say("Nothing to restart.")
     fail_on(result.errors)

@@ -186,7 +186,8 @@ class Commands:
         if result.errors:
             raise result.errors[0]
         if result.left_alone:
-            self._toasts.say(f"{task.id} is queued already; /resume starts it now.")
+            remedy = "Slurm decides when it starts" if task.job_id else "/resume starts it now"
+            self._toasts.say(f"{task.id} is queued already; {remedy}.")
 
     def _do_run(self, line: str) -> Awaitable[object]:
         # A terminal, for colours and progress lines; but a pager would wait there for keys that never come.

@@ -154,6 +154,8 @@ def auxiliary(task: Task, last_lines: list[str], width: int) -> list[Strip]:
 def placeholder(task: Task | None, has_queue: bool) -> str:
     if task is None:
         return "A prompt for a new agent, or / for commands"
+    if task.status == Status.QUEUED and task.job_id:
+        return "Slurm decides when it starts; / for commands"
     if task.status in (Status.QUEUED, Status.PAUSED):
         return "/resume lets it run now; / for commands"
     if task.role == Role.MERGE:

@@ -37,6 +37,22 @@ def test_a_lost_reply_or_a_double_submission_runs_the_task_once(user, slurm):
     assert user.cli("output", "thrice").stdout == "once\n" and not user.runs("unwanted")
 
 
+def test_a_late_reply_of_sbatch_does_not_change_a_task_that_runs(on_login, slurm):
+    user = on_login
+    # The reply names another job, as that of a double does.
+    slurm.before_next("sbatch", f'"$real" "$@" >/dev/null; {gate("~/reply")}; echo 999; exit')
+    user.submit("early", then=gate("go"))
+    job_id = user.started("early")["job_id"]
+    # The next query is held up, so that it cannot put the row right.
+    slurm.before_next("squeue", f"touch ~/asked; {gate('~/go')}")
+    user.open_gate("reply")
+    eventually((user.home / "asked").exists)
+    task = user.show("early")
+    assert (task["job_id"], task["detail"]) == (job_id, None)
+    user.open_gate("go")
+    user.cli("wait", "early")
+
+
 def test_a_supervisor_that_dies_during_sbatch_does_not_run_the_task_twice(on_login, slurm):
     user = on_login
     slurm.before_next("sbatch", f'"$real" "$@"; touch ~/submitted; {gate("~/go")}; exit')

@@ -39,6 +39,50 @@ def test_scancel_from_outside_is_a_kill_and_never_a_success(user, slurm):
     assert len(slurm.calls("sbatch")) == 16
 
 
+def test_a_cancelled_job_is_no_success_when_its_other_node_hears_first(on_login, slurm):
+    user = on_login
+    user.submit("whole", "--sbatch=-N2", then="srun hostname")
+    assert outcome(user.wait("whole")) == ("completed", "exit", 0)
+    assert sorted(user.cli("output", "whole").stdout.split()) == ["n1", "n2"]
+
+    step = "srun -N1 -n1 -w n2 sh -c 'echo begun; sleep 7600'"
+    user.submit("wide", "--sbatch=-N2", then=f"{step}; echo finished")
+    user.submit("after", "--after", "wide")
+    user.cli("wait", "--match", "begun", "wide")
+    task = user.show("wide")
+    assert task["node"] == "n1"
+    [slurmd] = [process for process in slurm.n1.running("/usr/sbin/slurmd") if process.name() == "slurmd"]
+    slurmd.suspend()
+    slurm.ask("scancel", task["job_id"])
+    eventually(lambda: not slurm.running("sup.worker.slurm"))
+    slurmd.resume()
+    assert outcome(user.wait("wide")) == ("killed", "requested", None)
+    assert "finished" in user.cli("output", "wide").stdout and user.wait("after")["reason"] == "dependency"
+
+
+def test_a_second_kill_cuts_short_the_grace_of_a_job_that_slurm_has_suspended(on_login, slurm):
+    user = on_login
+    user.submit("frozen", "--grace", "1h", then=OBLIGING)
+    slurm.ask("scontrol", "suspend", user.started("frozen")["job_id"])
+    eventually(lambda: [process.status() for process in slurm.running("sup.worker.slurm")] == ["stopped"])
+    user.host.spawn("kill", "frozen")
+    orders = user.home / ".local/state/sup/tasks/1/orders.1"
+    eventually(lambda: orders.exists() and "3600" in orders.read_text())
+    user.cli("kill", "--grace", "0", "frozen")
+    assert outcome(user.show("frozen"))[:2] == ("killed", "requested") and not slurm.running("sleep 7")
+
+
+def test_a_job_that_is_requeued_from_outside_is_killed_and_taken_out_of_the_queue(on_login, slurm):
+    user = on_login
+    user.submit("bounced", then=OBLIGING)
+    job_id = user.started("bounced")["job_id"]
+    slurm.ask("scontrol", "update", f"JobId={job_id}", "Requeue=1")
+    slurm.ask("scontrol", "requeuehold", job_id)
+    assert outcome(user.wait("bounced"))[:2] == ("killed", "requested")
+    eventually(lambda: slurm.jobs("CANCELLED"))
+    assert user.runs("bounced") == [job_id]
+
+
 def test_slurms_time_limit_is_a_time_limit(on_laptop, slurm):
     user = on_laptop
     user.submit(

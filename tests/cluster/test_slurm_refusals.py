@@ -17,6 +17,8 @@ OWNED = [
     "-o x",
     "--err=x",
     "-e x",
+    "--input=x",
+    "-i x",
     "--chdir /",
     "-D/",
     "--export=ALL",
@@ -46,6 +48,8 @@ def test_what_cannot_work_on_slurm_is_refused_with_the_reason(user, slurm):
 
     for name, options, words in (
         ("partition", ["--sbatch=-p nowhere"], "invalid partition specified: nowhere"),
+        # This name is also a word of the message by which a backup controller asks for patience.
+        ("standby", ["--sbatch=-p standby"], "invalid partition specified: standby"),
         ("memory", ["--memory", "1T"], "Memory specification can not be satisfied"),
         ("option", ["--sbatch=--no-such-option"], "unrecognized option"),
     ):
@@ -53,7 +57,7 @@ def test_what_cannot_work_on_slurm_is_refused_with_the_reason(user, slurm):
         assert (
             outcome(task := user.show(name)) == ("failed", "start_failed", None) and words in task["detail"]
         )
-    assert len(slurm.calls("sbatch")) == 3
+    assert len(slurm.calls("sbatch")) == 4
 
     # Plain sbatch would run this in /tmp, and call it a success.
     (user.home / "gone").mkdir()
@@ -70,6 +74,8 @@ def test_what_cannot_work_on_slurm_is_refused_with_the_reason(user, slurm):
     # Slurm takes this, and never runs it.
     user.submit("wide", "--sbatch=-c 64")
     assert user.detailed("wide", "waiting in Slurm: PartitionConfig")["status"] == "queued"
+    assert "Slurm decides" in user.cli("restart", "wide").stdout
+    assert "environment is fixed" in user.cli("restart", "--update-env", "wide", code=1).stderr
 
     user.submit("screen", "--pty", then="tty; sleep 1000")
     user.cli("wait", "--match", "/dev/pts", "screen")

@@ -181,3 +181,20 @@ def test_sup_inside_a_job_starts_no_supervisor_on_the_node(on_login, slurm, is_s
     user.cli("wait", "nosy")
     assert user.cli("output", "--stdout", "nosy").stdout.split() == ["1"] * len(commands)
     assert user.cli("output", "--stderr", "nosy").stdout.count("Slurm") >= len(commands)
+
+
+def test_a_job_gets_no_variable_of_an_earlier_one_and_needs_no_sbatch_on_its_own_path(on_login):
+    def printed(*options):
+        return on_login.run("-f", *options, 'echo "$LD_LIBRARY_PATH|$PATH"').stdout
+
+    path = on_login.host.environment["PATH"]
+    assert printed("--env=LD_LIBRARY_PATH=/first") == f"/first|{path}\n"
+    assert printed() == f"|{path}\n"
+    assert printed("--env=PATH=/usr/bin") == "|/usr/bin\n"
+
+
+@pytest.mark.parametrize("name", ["a b%j \u00e9", "back\\slash%j"])
+def test_the_home_may_have_characters_that_slurm_reads_in_a_files_name(on_login, name):
+    home = on_login.home / name
+    assert on_login.run("-f", "echo", "hello", env={"SUP_HOME": home}).stdout == "hello\n"
+    assert (home / "tasks/1/slurm.1").exists()

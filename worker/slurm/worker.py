@@ -22,6 +22,7 @@ from sup.worker.channel import Outcome
 from sup.worker.claim import Claim
 from sup.worker.fitness import Fitness
 from sup.worker.link import UnreadableOrder
+from sup.worker.slurm.environment import has_other_nodes
 from sup.worker.slurm.link import MailboxLink
 from sup.worker.system import linux
 from sup.worker.system.identity import Identity
@@ -107,9 +108,9 @@ class SlurmWorker:
             self._attempt.receive(orders.Watch(report.log_end or 0))
             return
         if self._is_end_in_doubt is None:
-            self._is_end_in_doubt = (
-                self._is_terminated or time.monotonic() - self._signalled_at < _WARNING_LASTS
-            )
+            is_warned = self._is_terminated or time.monotonic() - self._signalled_at < _WARNING_LASTS
+            # Slurm may have ended the job's steps on another node, and not have reached this one yet.
+            self._is_end_in_doubt = is_warned or has_other_nodes(os.environ)
         if report.final:
             self._done()
         else:
@@ -157,4 +158,5 @@ class SlurmWorker:
         )
         assert record.slurm
         record.slurm.was_ended_by_slurm = self._is_terminated and self._is_end_in_doubt is not False
+        record.slurm.has_other_nodes = has_other_nodes(os.environ)
         self._claim.publish(record)

@@ -71,6 +71,8 @@ def _restart_all(
     for row in sorted(set(named), key=lambda row: row.number):
         try:
             _check_allowed(call, row)
+            if environment is not None:
+                _check_not_pending(row)
             possible.append((row, None if environment is None else _variables(call, row, environment)))
         except SupError as error:
             errors.append(Fault.of(error))
@@ -104,6 +106,12 @@ def _check_allowed(call: Call, row: Row) -> None:
         check_may_check(call, row.spec.agent)
     if error := call.parts.host.obstacle(row):
         raise error
+
+
+def _check_not_pending(row: Row) -> None:
+    if row.is_pending:
+        cause = f"{row.id} is a pending Slurm job, whose environment is fixed"
+        raise SupError(Code.WRONG_STATE, f"{cause}; kill it, and then restart it", row.task)
 
 
 def _check_has_worktree(row: Row) -> None:

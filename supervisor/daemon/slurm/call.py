@@ -16,6 +16,8 @@ class Command(NamedTuple):
     argv: list[str]
     stdin: str = ""
     directory: str = "/"
+    # A job inherits the variables of its `sbatch`, so that call must not have those of another task.
+    environment: dict[str, str] | None = None
 
 
 class Call:
@@ -29,7 +31,7 @@ class Call:
         self._output = bytearray()
         program = command.argv[0]
         try:
-            self._process = Process(loop, command.argv, environment, command.directory)
+            self._process = Process(loop, command.argv, command.environment or environment, command.directory)
         except OSError as error:
             failure = Outcome(-1, "", f"cannot run {program}: {error.strerror}")
             loop.later(0, lambda: done(failure))

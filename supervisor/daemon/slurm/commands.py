@@ -30,8 +30,10 @@ _OVER = (
     "PREEMPTED",
     "TIMEOUT",
 )
+# These are whole phrases, since a refusal repeats the user's words, and a partition may well be called `standby`.
 _PASSING_TROUBLE = re.compile(
-    r"unable to contact|timed out|zero bytes|communication|standby|rate limit|temporar|unexpected m",
+    r"unable to contact|timed out|zero bytes|communication \w+ failure|message (send|receive) failure|standby mode"
+    r"|rate limit|temporarily un|unexpected m",
     re.IGNORECASE,
 )
 
@@ -73,6 +75,10 @@ class Entry(NamedTuple):
     def is_over(self) -> bool:
         return self.state in _OVER
 
+    @property
+    def is_waiting(self) -> bool:
+        return self.state in ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
+
 
 def job_name(number: int, token: str, attempt: int) -> str:
     """Names an attempt's job. Ids are reused, and all users can see a name, so it must not give the token away."""
@@ -87,12 +93,17 @@ def sbatch(spec: JobSpec, name: str, output: str) -> list[str]:
     """Gives the command, which reads the script from stdin. The user's options come last, and so prevail."""
     own = spec.sbatch or []
     argv = ["sbatch", "--parsable", "--no-requeue", f"--job-name={name}", "--chdir=/", "--open-mode=append"]
-    argv.append(f"--output={output.replace('%', '%%')}")
+    argv.append(f"--output={_as_file_pattern(output)}")
     if spec.memory and not any(map(_OWN_MEMORY.match, own)):
         argv.append(f"--mem={math.ceil(spec.memory / _MEGABYTE)}M")
     if spec.time_limit:
         argv.append(f"--time={math.ceil((spec.time_limit + spec.grace_period) / 60) + _EXTRA_MINUTES}")
     return argv + own
+
+
+def _as_file_pattern(path: str) -> str:
+    """Escapes a path for Slurm, which expands no `%` in one that has a backslash."""
+    return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
 def script(argv: list[str], variables: Mapping[str, str]) -> str:

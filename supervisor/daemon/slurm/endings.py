@@ -14,6 +14,9 @@ from sup.supervisor.daemon.slurm.commands import Entry
 # NFS may hide a new file for a minute, so a record that a worker may have written is awaited for longer.
 FILE_PATIENCE = 90.0
 _PATIENCE_AFTER_DEATH = 5.0
+_WORD_PATIENCE = 20.0
+_COMPLETING_PATIENCE = 300.0
+_OWN_ENDS = (Reason.EXIT, Reason.SIGNAL)
 # Slurm shows this signal for a job whose output file it could not open.
 _CANNOT_OPEN_OUTPUT = 53
 _NODE_FAILED = "NODE_FAIL"
@@ -30,11 +33,34 @@ _STATES_IN_OUTPUT = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE F
 
 
 def needs_slurms_word(record: Report) -> bool:
-    """Says whether Slurm has ended the task, or may have. A cgroup's memory limit shows only as a SIGKILL."""
+    """Says whether Slurm has ended the task, or may have."""
+    was_ended = bool(record.slurm and record.slurm.was_ended_by_slurm)
+    return was_ended or _may_be_out_of_memory(record) or _may_have_lost_its_steps(record)
+
+
+def _may_be_out_of_memory(record: Report) -> bool:
+    """A cgroup's memory limit shows only as a SIGKILL."""
     assert record.ending
     is_killed = record.ending.signal == "SIGKILL" or record.ending.exit_code == 128 + signal.SIGKILL
-    is_own_end = record.ending.reason in (Reason.EXIT, Reason.SIGNAL)
-    return bool(record.slurm and record.slurm.was_ended_by_slurm) or (is_killed and is_own_end)
+    return is_killed and record.ending.reason in _OWN_ENDS
+
+
+def _may_have_lost_its_steps(record: Report) -> bool:
+    """Slurm ends a job node by node. So `srun` may return, and the task exit, before the worker has a signal."""
+    assert record.ending
+    is_unwarned = record.slurm and record.slurm.has_other_nodes and not record.slurm.was_ended_by_slurm
+    return bool(is_unwarned) and record.ending.reason in _OWN_ENDS
+
+
+def patience_for_word(record: Report, entry: Entry | None, is_being_stopped: bool) -> float:
+    """Says how long a record waits for Slurm to list its job as ended."""
+    if not needs_slurms_word(record):
+        return 0.0
+    # This state hides whether the job was cancelled, until the last of its nodes has tidied up.
+    is_completing = entry and entry.state == "COMPLETING"
+    if is_completing and _may_have_lost_its_steps(record) and not is_being_stopped:
+        return _COMPLETING_PATIENCE
+    return _WORD_PATIENCE
 
 
 def with_record(
@@ -46,8 +72,12 @@ def with_record(
         said = re.search(r"CANCELLED AT \S+ DUE TO (TIME LIMIT|PREEMPTION|NODE FAILURE)", slurm_output)
         state = entry.state if entry and entry.is_over else said and _STATES_IN_OUTPUT[said[1]]
         cause = is_our_doing or _CAUSES.get(state or "") or Ending(Reason.REQUESTED, "killed through Slurm")
-    elif entry and entry.state == "OUT_OF_MEMORY" and needs_slurms_word(record):
+    elif entry and entry.state == "OUT_OF_MEMORY":
+        if not _may_be_out_of_memory(record):
+            return ending
         cause = _CAUSES[entry.state]
+    elif entry and entry.state in _CAUSES and _may_have_lost_its_steps(record):
+        cause = is_our_doing or _CAUSES[entry.state]
     else:
         return ending
     # The 0 of a task that tidied up after Slurm's SIGTERM is no success.

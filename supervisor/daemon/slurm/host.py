@@ -27,6 +27,8 @@ _SLOWEST_LOOK = 1.0
 # The file server is shared too. With more jobs than this, each is looked at less often.
 _LOOKS_PER_SECOND = 100
 
+_Cluster = tuple[str | None, ...]
+
 
 @dataclass
 class _Followed:
@@ -46,7 +48,9 @@ class SlurmHost:
         self._launched: dict[Row, None] = {}
         self._owed_orders: dict[Row, None] = {}
         self._followed: dict[Row, _Followed] = {}
-        self._controllers: dict[tuple[str | None, ...], Controller] = {}
+        self._controllers: dict[_Cluster, Controller] = {}
+        # Queries have the variables of the latest task, so that those of a bad one do not last.
+        self._variables: dict[_Cluster, dict[str, str]] = {}
 
     def recover(self, row: Row, is_new_place: bool) -> None:
         self._follow(row, may_submit=not is_new_place)
@@ -88,7 +92,7 @@ class SlurmHost:
         files = JobFiles(self._home.task_directory(row.number), row.state.attempt)
         variables = commands.variables_for_slurm(os.environ)
         try:
-            variables = commands.variables_for_slurm(self._table.environment_of(row))
+            variables = self._variables_of(row)
             take_directory(self._home, row)
             directory = files.prepared_in()
             is_new = directory is None and row.is_on_way_to_slurm and not files.is_marked()
@@ -113,6 +117,13 @@ class SlurmHost:
             )
         self._look(row)
 
+    def _variables_of(self, row: Row) -> dict[str, str]:
+        """Gives the variables for Slurm's commands. A PATH of `--env` is meant for the task, and may lack them."""
+        variables = commands.variables_for_slurm(self._table.environment_of(row))
+        if not shutil.which("sbatch", path=variables.get("PATH", os.defpath)):
+            variables["PATH"] = os.environ.get("PATH", os.defpath)
+        return variables
+
     def _prepare(self, row: Row, files: JobFiles, variables: dict[str, str]) -> None:
         for program in commands.PROGRAMS:
             if not shutil.which(program, path=variables.get("PATH", os.defpath)):
@@ -126,9 +137,10 @@ class SlurmHost:
         """Keeps clusters apart, since a job that is looked for in the wrong one would seem to be forgotten."""
         program = shutil.which("squeue", path=variables.get("PATH", os.defpath))
         key = (program, variables.get("SLURM_CONF"), variables.get("SLURM_CONF_SERVER"))
+        self._variables[key] = variables
         if key not in self._controllers:
             self._controllers[key] = Controller(
-                self._loop, lambda command, done: Call(self._loop, command, variables, done)
+                self._loop, lambda command, done: Call(self._loop, command, self._variables[key], done)
             )
         return self._controllers[key]
 

@@ -22,14 +22,12 @@ from sup.supervisor.daemon.slurm.call import Command
 from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
 from sup.supervisor.daemon.slurm.controller import Controller
 from sup.supervisor.daemon.slurm.files import JobFiles
+from sup.supervisor.daemon.slurm.submissions import Submissions
 from sup.supervisor.daemon.store.table import Table
 
 _ORDERS_IN_FLIGHT = 16
-_MOST_SUBMISSIONS = 5
 # `sup run` waits for the answer of `sbatch` unless more tasks than this are ahead.
 _SHORT_BACKLOG = 2
-# A record that needs Slurm's word waits this long for it.
-_WORD_PATIENCE = 20.0
 # This long past the grace period a stop also goes through Slurm, and after the second time it counts as unconfirmed.
 _MAILBOX_PATIENCE = 15.0
 _STOP_PATIENCE = 45.0
@@ -54,41 +52,42 @@ class Job:
         self._variables = variables
         self._on_end = on_end
         self.name = commands.job_name(row.number, row.origin.token, row.state.attempt)
-        self._submissions = 0
-        self._may_be_in_slurm = False
-        self._refusal: str | None = None
-        self._known_at = 0.0  # The controller knew of the job at this time on the wall clock.
-        self._entry: Entry | None = None
-        self._over_since = math.inf
+        self._submissions = Submissions()
+        self._entry: Entry | None = None  # The last listing said this of the job.
+        self._over_since = math.inf  # Slurm has listed the job as ended, or not at all, since then.
         self._record: Report | None = None
         self._record_at = 0.0
         self._stop: orders.Stop | None = None
         self._stop_due = math.inf
-        self._is_barred = self._is_cancelling = self._is_foreign = False
+        self._is_barred = False  # A kill has taken the start mark, and only `scancel` is left to do.
+        self._is_cancelling = False  # The worker has not obeyed a stop, so Slurm has been asked too.
+        self._has_double = False  # A job of this name waits, such as a requeued one, and would run nothing.
+        self._is_foreign = False
+        self._has_ended = False
         self._disk_trouble: str | None = None
         controller.track(self)
 
     # Submitting
 
     def submit(self) -> None:
-        self._may_be_in_slurm = False
+        self._submissions.may_be_in_slurm = False
         if self._controller.trouble:
             self.hear_trouble(self._controller.trouble)
-        elif self._controller.backlog > _SHORT_BACKLOG or self._submissions:
+        elif self._controller.backlog > _SHORT_BACKLOG or self._submissions.count:
             self._show(id=None, detail="waiting to be submitted to Slurm")
         self._controller.submit(self)
 
     def take_over(self, is_foreign: bool) -> None:
         """Follows a job that an earlier supervisor may have submitted. A foreign one is another home's."""
-        self._may_be_in_slurm, self._is_foreign = True, is_foreign
+        self._submissions.may_be_in_slurm, self._is_foreign = True, is_foreign
         with contextlib.suppress(OSError):
-            self._known_at = self._files.prepared_at()
+            self._submissions.known_at = self._files.prepared_at()
         self._controller.ask_soon()
 
     def submission(self, config: Config) -> Command:
         row, own = self._row, python_variables()
-        self._submissions += 1
-        self._may_be_in_slurm = True
+        self._submissions.count += 1
+        self._submissions.may_be_in_slurm = True
         worker = [sys.executable, "-P", "-X", "utf8", "-m", "sup.worker.slurm", self._files.path]
         worker += [str(row.state.attempt), f"{config.kill_wait:g}", *(own | self._variables)]
         directory = row.spec.working_directory
@@ -96,16 +95,19 @@ class Job:
             commands.sbatch(row.spec, self.name, self._files.output_path),
             commands.script(worker, own),
             directory if os.access(f"{directory}/.", os.X_OK) else "/",
+            self._variables,
         )
 
     def hear_submitted(self, outcome: Outcome) -> None:
+        # A slow reply can come after the worker's first report, or even once the row is at its next attempt.
+        if self._has_ended or not self._row.is_pending:
+            return
         if id := commands.read_job_id(outcome):
-            self._known_at = time.time()
+            self._submissions.known_at = time.time()
             self._show(id=id, detail="waiting in Slurm")
-        elif outcome.is_refusal or (not outcome.words and self._submissions >= _MOST_SUBMISSIONS):
-            self._refusal = (
-                outcome.words or f"sbatch exited with code {outcome.exit_code}, and gave no job id"
-            )
+            return
+        self._submissions.note_failure(outcome)
+        if self._submissions.refusal:
             self._controller.ask_soon()
         else:
             self.hear_trouble(outcome.words or "sbatch gave no answer")
@@ -124,23 +126,24 @@ class Job:
             self._show(detail=f"waiting for Slurm to answer: {words}")
 
     def hear_queue(self, entries: list[Entry], config: Config) -> None:
-        if not self._may_be_in_slurm or self._is_barred:
+        if not self._submissions.may_be_in_slurm or self._is_barred:
             return
         if not self.look():
             return
         entry = self._entry = self._own_entry(entries)
+        self._has_double = self._files.is_claimed and any(each.is_waiting for each in entries)
         if entry:
-            self._known_at = time.time()
+            self._submissions.known_at = time.time()
         if entry and not entry.is_over:
             # Slurm also lists some of the jobs that it has refused, but as ended.
-            self._over_since, self._refusal = math.inf, None
+            self._over_since, self._submissions.refusal = math.inf, None
             is_suspended = entry.state in ("SUSPENDED", "STOPPED")
             if self._row.is_pending:
                 self._show(id=entry.id, detail=endings.waiting_words(entry))
             else:
                 self._show(detail="suspended by Slurm" if is_suspended else None)
             return
-        if not (entry or self._files.is_claimed or self._is_foreign) and self._was_never_taken(config):
+        if not entry and self._is_to_be_submitted_again(config):
             self.submit()
             return
         self._over_since = min(self._over_since, time.monotonic())
@@ -155,15 +158,11 @@ class Job:
             return next((entry for entry in entries if entry.id == known.id), None)
         return max(entries, key=lambda entry: (not entry.is_over, int(entry.id)), default=None)
 
-    def _was_never_taken(self, config: Config) -> bool:
-        """Says whether a job that is not listed is to be submitted again. The start mark makes a double harmless."""
-        known = self._row.state.job
-        if self._refusal or not self._row.is_pending or not self._known_at + self._submissions:
+    def _is_to_be_submitted_again(self, config: Config) -> bool:
+        if not self._row.is_pending or self._files.is_claimed or self._is_foreign:
             return False
-        if not (known and known.id):
-            return True
-        # A job that has ended is listed for some time. If it is missing sooner, a crash of the controller has lost it.
-        return time.time() - self._known_at < config.min_job_age and self._submissions < _MOST_SUBMISSIONS
+        known = self._row.state.job
+        return self._submissions.is_another_due(bool(known and known.id), time.time(), config)
 
     # What the files say
 
@@ -186,7 +185,7 @@ class Job:
         if report.slurm:
             known = self._row.state.job
             detail = known.detail if known and known.node else None
-            self._may_be_in_slurm = True
+            self._submissions.may_be_in_slurm = True
             self._controller.withhold(self)
             self._show(id=report.slurm.job_id, node=report.slurm.node, detail=detail)
         if report.ending:
@@ -215,8 +214,10 @@ class Job:
         stops = [order for order in state.orders if isinstance(order, orders.Stop)]
         # The worker may have answered the order already, under an earlier supervisor.
         stops += [orders.Stop("stop", state.stop.by, state.stop.grace)] if state.stop else []
-        if stops and not self._stop:
-            self._stop, self._stop_due = stops[0], time.monotonic() + stops[0].grace
+        for stop in stops:
+            self._stop = self._stop or stop
+            # A second kill may shorten the grace period.
+            self._stop_due = min(self._stop_due, time.monotonic() + stop.grace)
 
     def _press_stop(self) -> None:
         self._note_stop()
@@ -225,9 +226,9 @@ class Job:
         if self._row.is_pending and self._files.bar():
             self._is_barred = True
             self._controller.withhold(self)
-            if self._may_be_in_slurm:
+            if self._submissions.may_be_in_slurm:
                 self._controller.cancel(self.name)
-            if self._controller.trouble or not self._may_be_in_slurm:
+            if self._controller.trouble or not self._submissions.may_be_in_slurm:
                 self.hear_cancelled()
         elif not self._is_cancelling and time.monotonic() > self._stop_due + _MAILBOX_PATIENCE:
             self._is_cancelling = True
@@ -253,7 +254,8 @@ class Job:
             return SupError(Code.HOST, message, row.task)
         if self._disk_trouble:
             return SupError(Code.UNAVAILABLE, self._disk_trouble, row.task)
-        if not row.is_pending and time.monotonic() - self._files.changed_at > endings.FILE_PATIENCE:
+        is_silent = time.monotonic() - self._files.changed_at > endings.FILE_PATIENCE
+        if is_silent and not (row.is_pending or self._record):
             cause = (row.state.job and row.state.job.detail) or "its node may be down or cut off"
             return SupError(Code.UNAVAILABLE, f"the worker of {row.id} does not answer; {cause}", row.task)
         return None
@@ -267,17 +269,16 @@ class Job:
         if not self._row.has_processes or self._is_barred:
             return not self._row.has_processes
         if record := self._record:
-            is_explained = self._over_since < math.inf or now - self._record_at > _WORD_PATIENCE
-            if endings.needs_slurms_word(record) and not is_explained:
+            patience = endings.patience_for_word(record, entry, is_being_stopped=bool(self._stop))
+            if self._over_since == math.inf and now - self._record_at < patience:
                 return False
             self._end_with(record, endings.with_record(record, entry, self._files.slurm_output(), killed))
         elif self._over_since == math.inf or self._files.is_catching_up:
             return False
         elif self._row.is_pending and not self._is_foreign and self._files.bar():
             ending = endings.before_start(entry, self._files.slurm_output(), self._files.path)
-            self._end(
-                facts.NeverStarted(Ending(Reason.START_FAILED, self._refusal) if self._refusal else ending)
-            )
+            refusal = self._submissions.refusal
+            self._end(facts.NeverStarted(Ending(Reason.START_FAILED, refusal) if refusal else ending))
         elif now - self._silent_since() > endings.patience(entry):
             node = (self._row.state.job and self._row.state.job.node) or (entry and entry.nodes) or None
             stop = orders.Stop("lost", "sup, which had lost touch with it", self._row.spec.grace_period)
@@ -302,8 +303,9 @@ class Job:
             self._end(facts.Reported(replace(record, ending=ending)), gone)
 
     def _end(self, *last_facts: facts.Fact, last_order: orders.Stop | None = None) -> None:
-        if self._submissions > 1 and not self._is_barred:
+        if (self._has_double or self._submissions.count > 1) and not self._is_barred:
             self._controller.cancel(self.name)  # A double may still be waiting in the queue.
+        self._has_ended = True
         self._controller.forget(self)
         self._on_end()
         self._files.clear(last_order)

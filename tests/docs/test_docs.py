@@ -2,15 +2,13 @@
 
 import os
 import re
-import shutil
-import subprocess
 import sys
 import tomllib
 from typing import get_args
 
-import pytest
 import typer.main
-from harness import DEADLINE, TESTS
+from examples import PAGES, ROOT, blocks, examples, languages, page, run_example, section
+from harness import TESTS
 
 import sup.supervisor as api
 from sup.protocol.errors import Code
@@ -19,22 +17,7 @@ from sup.supervisor.cli.main import ALIASES, COMMANDS
 from sup.supervisor.daemon.model.state import Phase
 from sup.supervisor.daemon.settings import Settings, load_settings
 
-ROOT = TESTS.parent
-
-
-def page(name):
-    return (ROOT / name).read_text()
-
-
-def blocks(name, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.M | re.S)
-
-
-def section(name, heading):
-    """The text under a heading, up to the next."""
-    found = re.search(rf"^#+ {re.escape(heading)}\n(.*?)(?=^##|\Z)", page(name), re.M | re.S)
-    assert found, f"{name} has no heading {heading}"
-    return found[1]
+RUN = ("sh", "python")
 
 
 def rows(text):
@@ -46,21 +29,15 @@ def first_column(text):
     return {name for row in rows(text) for name in re.findall(r"`(\w+)", row[0])}
 
 
-def run_example(sup, *command, cwd=None, env=None, timeout=DEADLINE):
-    done = subprocess.run(
-        command, cwd=cwd, env=sup.environment(env), input="", capture_output=True, text=True, timeout=timeout
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 def files_below(root):
     found = (path for folder in ("protocol", "worker", "supervisor") for path in (root / folder).rglob("*"))
     return {path.relative_to(root) for path in found if path.is_file() and "__pycache__" not in path.parts}
 
 
 def test_the_readme_installs_a_whole_wheel_that_runs_outside_the_checkout(sup, tmp_path):
-    example, prefix = blocks("README.md", "sh")[0].replace("~/.local", '"$PREFIX"'), tmp_path / "a prefix"
+    install, test = examples("README.md", "sup").splitlines()
+    assert os.access(ROOT / test, os.X_OK)
+    example, prefix = install.replace("~/.local", '"$PREFIX"'), tmp_path / "a prefix"
     env = {"PREFIX": str(prefix), "PYTHON": sys.executable, "PIP_COMPILE": "0"}
     assert run_example(sup, "sh", "-c", example, cwd=ROOT, env=env, timeout=300) == "hello\n"
     (installed,) = prefix.glob("lib/sup-venv/lib/*/site-packages/sup")
@@ -75,33 +52,32 @@ def test_the_readme_installs_a_whole_wheel_that_runs_outside_the_checkout(sup, t
     )
 
 
-def test_the_readme_shell_examples_run(sup):
-    _, test, *examples = blocks("README.md", "sh")
-    assert os.access(ROOT / test.strip(), os.X_OK)
-    # The deadline is that of one command, and these are dozens.
-    printed = run_example(sup, "bash", "-e", "-o", "pipefail", "-c", "".join(examples), timeout=4 * DEADLINE)
-    assert "\n1000\n" in printed
-    assert "\napple\npear\n" in printed
-    assert sup.client.get("clock").status == "killed"
+def test_the_python_examples_print_what_their_comments_say(sup):
+    program = examples("docs/api.md", language="python")
+    promised = re.findall(r"print\(.*  # (.*)", program)
+    assert promised and run_example(sup, sys.executable, "-c", program).strip().splitlines() == promised
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-def test_the_readme_agent_example_runs_with_scripted_agents(sup, agents):
-    for name in ("claude", "opencode"):
-        agents.define(name, mode="")
-    (example,) = [block for block in blocks("README.md", "bash") if "--agent" in block]
-    example = example.replace("make the login test pass", "ask pytest")
-    repository = "git init -q; git -c user.name=t -c user.email=t@localhost commit -q --allow-empty -m first"
-    assert "\nneeds_input\n" in run_example(sup, "bash", "-ec", f"{repository}\n{example}")
-    assert sup.client.wait("fix", DEADLINE).status == "completed"
+def test_every_example_is_run_by_some_test():
+    run = set()
+    for path in TESTS.rglob("test_*.py"):
+        for call in re.findall(r'\bexamples\((\s*"[^()]*)\)', path.read_text()):
+            name, *headings = re.findall(r'(?<!=)"([^",][^"]*)"', call)
+            run |= {(name, code) for language in RUN for code in blocks(name, language, *headings)}
+    for name in PAGES:
+        assert languages(name) <= {*RUN, "toml", "json", "text"}, name
+        assert not {(name, code) for language in RUN for code in blocks(name, language)} - run
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/api.md"])
-def test_python_examples_print_what_their_comments_say(sup, name):
-    examples = "".join(blocks(name, "python"))
-    promised = re.findall(r"print\(.*  # (.*)", examples)
-    assert promised
-    assert run_example(sup, sys.executable, "-c", examples).strip().splitlines() == promised
+def test_every_link_leads_to_a_page_and_a_heading():
+    for name in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page(name)):
+            path = ((ROOT / name).parent / target).resolve() if target else ROOT / name
+            assert path.exists(), f"{name} links to {target}"
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            anchors = {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+            assert not anchor or anchor in anchors, f"{name} links to {target}#{anchor}"
+    assert {name for name in PAGES[1:] if f"]({name})" not in page("README.md")} == set()
 
 
 def commands_below(command, words):
@@ -118,6 +94,18 @@ def test_every_command_and_option_is_documented_in_its_section():
         assert not missing, words
     for alias, name in ALIASES.items():
         assert f"`sup {alias}`" in section("docs/commands.md", f"`sup {name}`")
+
+
+def test_the_manual_names_only_commands_and_options_that_exist():
+    known = dict(commands_below(typer.main.get_command(build_app(COMMANDS, ())), "sup"))
+    known |= {f"sup {alias}": known[f"sup {name}"] for alias, name in ALIASES.items()}
+    for name in PAGES:
+        for words, rest in re.findall(r"`(sup (?:daemon |host )?[a-z]+)([^`']*)", page(name)):
+            assert words in known, f"{name} names {words}"
+            options = {each for item in known[words].params for each in item.opts + item.secondary_opts}
+            assert set(re.findall(r" (--?[a-z][a-z-]*)", rest)) <= options | {"--help"}, (
+                f"{name}: {words}{rest}"
+            )
 
 
 def test_every_field_of_the_record_is_documented():
@@ -148,7 +136,7 @@ def test_the_map_of_the_code_names_every_folder_and_only_what_exists():
     assert {row[0].strip("`") for row in rows(section("docs/architecture.md", "Folders"))[1:]} == folders
     for name, file, _ in rows(section("docs/architecture.md", "Main types"))[1:]:
         assert re.search(rf"^(class )?{name.strip('`')}\b", page(file.strip("`")), re.M), name
-    for document in (ROOT / "docs").glob("*.md"):
+    for document in (ROOT / "docs").rglob("*.md"):
         for path in re.findall(
             r"`((?:protocol|worker|supervisor|tests|scripts)/[a-z_./]*)`", document.read_text()
         ):

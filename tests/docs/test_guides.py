@@ -1,0 +1,136 @@
+"""The examples of the README and the guides run, with stand-ins for the programs that they name."""
+
+import contextlib
+import json
+import re
+import shutil
+
+import psutil
+import pytest
+from agents import script
+from examples import examples, run_script
+from far_hosts import write_program
+from harness import DEADLINE, until
+from probes import alter_row
+from repositories import shell
+
+FOR_EVER = f"exec {shutil.which('sleep')} 900"
+
+
+def statuses(sup):
+    return {task.name: task.status for task in sup.client.tasks()}
+
+
+@pytest.fixture
+def repository(sup, agents):
+    """A repository with two files, whose `claude` is the scripted agent."""
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    agents.define("claude", mode="")
+    shell("git init -qb main; git config user.name t; git config user.email t@localhost")
+    shell("touch login.py other.py; git add .; git commit -qm first")
+
+
+def test_the_readme_runs_a_long_job_and_a_batch_whose_failure_is_tried_again(sup):
+    (sup.work / "rates.txt").write_text("0.1\n0.03\n")
+    python = f'[ "$3" ] || {FOR_EVER}; [ $3 = 0.1 ] || ! mkdir tried'
+    printed = run_script(sup, examples("README.md", "A long job", "A batch"), python=python)
+    assert re.search(r"train +running", printed) and sup.client.get("train").status == "killed"
+    sweep = sup.client.wait_all(group="sweep", ended=True, timeout=DEADLINE)
+    assert [(task.status, task.attempt) for task in sweep] == [("completed", 1), ("completed", 2)]
+
+
+def test_the_readme_takes_a_prompt_to_merged_work(sup, repository):
+    lines = examples("README.md", "Agents, from prompt to merge")
+    lines = lines.replace("make the login test pass", script(("run", "echo fixed > login.py")))
+    printed = run_script(sup, lines, pytest=f"grep fixed login.py >> {sup.work.parent}/checked")
+    assert (sup.work.parent / "checked").read_text() == "fixed\n" * 2
+    assert shell("git show main:login.py; git branch") == "fixed\n* main" and "\n+fixed\n" in printed
+
+
+def test_the_guide_to_a_long_job_never_puts_two_runs_on_one_gpu(sup):
+    sleep = f"""
+        [ $SUP_TASK != task_2 ] || {FOR_EVER}
+        [ "$CUDA_VISIBLE_DEVICES" ] || exit 0
+        mkdir gpu-$CUDA_VISIBLE_DEVICES || touch shared
+        touch used-$CUDA_VISIBLE_DEVICES
+        until [ -e used-1 ]; do {shutil.which("sleep")} 0.01; done
+        rmdir gpu-$CUDA_VISIBLE_DEVICES"""
+    printed = run_script(sup, examples("docs/guides/long-job.md"), sleep=sleep)
+    for words in ("epoch 5 on GPU 0", "it went well", "task_2 paused", "all three are done"):
+        assert f"\n{words}\n" in printed
+    assert sorted(path.name for path in sup.work.iterdir()) == ["train.sh", "used-0", "used-1"]
+    assert not sup.client.tasks()
+
+
+def test_the_guide_to_a_batch_goes_through_a_failure_to_its_report(sup):
+    printed = run_script(sup, examples("docs/guides/batch.md"), sleep="")
+    assert re.search(r"\nrate-0.03 +\| diverged\n", printed) and "\n4\n" in printed
+    records = json.loads((sup.work / "results.json").read_text())
+    assert {task["status"] for task in records} == {"completed"}
+    assert {task["name"]: task["attempt"] for task in records if task["attempt"] > 1} == {"rate-0.03": 2}
+
+
+def test_the_guide_to_agents_approves_merges_talks_and_runs_a_batch(sup, repository):
+    work = script(("ask", "make"), ("run", "echo fixed > login.py"))
+    lines = examples("docs/guides/agents.md").replace("make the login test pass", work)
+    printed = run_script(sup, lines, pytest="grep fixed login.py", mypy='test -e "$1"')
+    for words in ("needs_input", "+fixed", "heard: where is the session timeout set?"):
+        assert f"\n{words}\n" in printed
+    assert shell("git show main:login.py") == "fixed" and sup.client.get("helper").status == "killed"
+    assert [task.status for task in sup.client.wait_all(["types-1", "types-2"], DEADLINE)] == [
+        "completed"
+    ] * 2
+    assert sup.client.result("types-2") == "heard: add types to other.py\n"
+
+
+def test_a_stack_starts_and_stops_in_its_order_and_comes_back_after_a_reboot(sup):
+    def service(name, words):
+        noting = f"trap 'echo -{name} >> order; exit' TERM; echo {name} >> order"
+        return f"{noting}; echo {words}; while :; do sleep 0.05 || :; done"
+
+    def order():
+        lines = (sup.work / "order").read_text().split()
+        (sup.work / "order").unlink()
+        return " ".join(lines)
+
+    write_program(sup.work / "migrate", "echo migrate >> order")
+    programs = {
+        "postgres": service("db", "ready to accept connections"),
+        "gunicorn": service("web", "Listening at"),
+    }
+    printed = run_script(sup, examples("docs/guides/stack.md", "Start it"), **programs)
+    assert order() == "db migrate web" and re.search(r"\nweb +\| Listening at\n", printed)
+
+    sup.client.group("shop", paused=True)
+    held = sup.client.run("true", group="shop")
+    live = sup.client.tasks(live=True)
+    sup.client.stop_daemon()
+    # The workers go first, so that none can record how its task ended.
+    for process in sorted(sup.processes(), key=lambda process: process.pid):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    until(lambda: not sup.processes())
+    for task in live:
+        alter_row(sup, task, phase={"boot": "another boot"})
+    assert [sup.client.get(name).reason for name in ("db", "web")] == ["lost", "lost"]
+    run_script(sup, examples("docs/guides/stack.md", "After a reboot"))
+    assert order() == "db migrate web" and sup.client.wait(held, DEADLINE).status == "completed"
+
+    run_script(sup, examples("docs/guides/stack.md", "Stopping and restarting"))
+    assert order().endswith("-db db migrate web -web -db")
+    assert statuses(sup)["web"] == statuses(sup)["db"] == "killed"
+
+
+def test_a_service_gets_its_env_file_and_a_change_to_it(sup):
+    (sup.work / ".env").write_text("# a comment\nPORT=3000\nTITLE='my shop'\n")
+    lines = examples("docs/guides/stack.md", "`.env` files")
+    printed = run_script(sup, lines, npm="echo $TITLE listening on $PORT; exec sleep 900")
+    assert printed.endswith("\nmy shop listening on 3000\nmy shop listening on 4000\n")
+
+
+def test_each_line_of_a_procfile_is_a_task_of_one_group(sup):
+    (sup.work / "Procfile").write_text("# a comment\nweb: echo at http://localhost:$((79 + 1))\n\nworker:npm")
+    printed = run_script(sup, examples("docs/guides/stack.md", "A Procfile"), npm="echo working")
+    assert sorted(printed.splitlines()[-2:]) == ["web | at http://localhost:80", "worker | working"]
+    assert len(sup.client.tasks(group="app")) == 2

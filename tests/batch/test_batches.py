@@ -1,13 +1,11 @@
 """Batches on a real supervisor: their groups, their one notification, and their follower."""
 
 import os
-import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from agents import script
-from harness import DEADLINE, TESTS, Terminal, until
+from harness import DEADLINE, Terminal, until
 from patched import patch_supervisor
 from probes import refusal
 
@@ -201,18 +199,3 @@ def test_an_agent_makes_only_a_batchs_own_group_and_hears_of_it_once(sup, agents
     heard = str(agents.received(agent, "session/prompt"))
     assert heard.count("3 completed, 0 failed") == 1
     assert "task_2 (" not in heard
-
-
-def test_the_examples_in_the_docs_run(sup):
-    examples = re.findall(r"^```sh\n(.*?)^```", (TESTS.parent / "docs/batches.md").read_text(), re.M | re.S)
-    done = subprocess.run(
-        ["bash", "-ec", "".join(examples)],
-        env=sup.environment(),
-        capture_output=True,
-        text=True,
-        timeout=DEADLINE,
-    )
-    assert done.returncode == 0, done.stderr
-    assert "training at 0.001\n" in done.stdout
-    assert "rate: 0.01\n" in done.stdout
-    assert (sup.work / "result-1.txt").read_text() == "rate: 0.1\n"

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import unicodedata
 
 from sup.protocol.errors import Code, SupError
 
@@ -52,3 +53,10 @@ def decode_prompt(data: bytes) -> str:
 
 def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def character_width(character: str) -> int:
+    """Says how many cells of a terminal a character takes."""
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1

@@ -1,9 +1,9 @@
 """Works out where a terminal's cursor would be, from what a program has printed."""
 
 import re
-import unicodedata
 
 from sup.protocol.jobspec import TerminalSize
+from sup.protocol.text import character_width
 
 # Output is looked at only when the position is asked for, and then no more of it than this.
 _KEPT_OUTPUT = 32 * 1024
@@ -51,7 +51,7 @@ class Cursor:
         self._column = min(max(column, 1), self.size.columns)
 
     def _print(self, text: str) -> None:
-        for width in filter(None, map(_width, text)):
+        for width in filter(None, map(character_width, text)):
             if self._column + width - 1 > self.size.columns:
                 self._move_to(self._row + 1, 1)
             self._column += width
@@ -95,9 +95,3 @@ class Cursor:
                 self._move_to(*self._saved)
             case _:
                 self._move_to(1, 1)
-
-
-def _width(character: str) -> int:
-    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1

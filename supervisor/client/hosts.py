@@ -54,7 +54,10 @@ class Hosts(ClientBase):
                 raise
             login(destination.address, master)
             installation = install(destination, far_home, master, tell)
+        was_known = any(host["name"] == name for host in self.hosts())
         status = self._call(host_requests.AddHost(name, destination, installation, own_environment()))
+        if was_known and not is_same:
+            tell(f"{name} was {known.address}, and is now {destination.address}.")
         with after_taking_effect("The host has been added all the same"):
             return _connected(status)
 

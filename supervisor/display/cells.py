@@ -3,14 +3,11 @@
 Plain commands must not load rich, so they count here. The window must count with rich, since Textual lays it out so.
 """
 
-import unicodedata
+from sup.protocol.text import character_width
 
 
 def cell_width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    spacing = (letter for letter in text if not unicodedata.combining(letter))
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in spacing)
+    return len(text) if text.isascii() else sum(map(character_width, text))
 
 
 def fit(text: str, width: int) -> str:
@@ -28,6 +25,6 @@ def fit_ends(text: str, width: int) -> str:
     if fit(text, width) == text:
         return text
     end = text[len(text) - (width - 1) // 2 :] if width > 2 else ""
-    while cell_width(end) > (width - 1) // 2 or (end and unicodedata.combining(end[0])):
+    while cell_width(end) > (width - 1) // 2 or (end and not character_width(end[0])):
         end = end[1:]
     return fit(text, width - cell_width(end)) + end

@@ -7,7 +7,7 @@ from slurm_user import PATIENCE
 
 def test_the_guide_runs_a_sweep_from_the_laptop_and_a_job_on_the_login_node(slurm, laptop):
     (laptop.home / "seeds.txt").write_text("1\n2\n3\n")
-    (slurm.home / "project").mkdir()
+    write_program(laptop.bin / "rsync", 'ssh "${3%:*}" mkdir "${3#*:}"')
     for name in ("python", "make"):
         write_program(slurm.login.bin / name, 'echo "$* on $SLURM_CPUS_ON_NODE of $SLURM_JOB_PARTITION"')
     lines = examples("docs/guides/machines.md", "Use a Slurm cluster").replace("login1.example.org", "login")

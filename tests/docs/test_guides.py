@@ -36,7 +36,7 @@ def test_the_readme_runs_a_long_job_and_a_batch_whose_failure_is_tried_again(sup
     python = f'[ "$3" ] || {FOR_EVER}; [ $3 = 0.1 ] || ! mkdir tried'
     printed = run_script(sup, examples("README.md", "A long job", "A batch"), python=python)
     assert re.search(r"train +running", printed) and sup.client.get("train").status == "killed"
-    sweep = sup.client.wait_all(group="sweep", ended=True, timeout=DEADLINE)
+    sweep = sup.client.wait_all(group="rates", ended=True, timeout=DEADLINE)
     assert [(task.status, task.attempt) for task in sweep] == [("completed", 1), ("completed", 2)]
 
 
@@ -65,7 +65,7 @@ def test_the_guide_to_a_long_job_never_puts_two_runs_on_one_gpu(sup):
 
 def test_the_guide_to_a_batch_goes_through_a_failure_to_its_report(sup):
     printed = run_script(sup, examples("docs/guides/batch.md"), sleep="")
-    assert re.search(r"\nrate-0.03 +\| diverged\n", printed) and "\n4\n" in printed
+    assert re.search(r"\nrate-0.03 +\| diverged\n", printed) and "\n4 rates.txt\n" in printed
     records = json.loads((sup.work / "results.json").read_text())
     assert {task["status"] for task in records} == {"completed"}
     assert {task["name"]: task["attempt"] for task in records if task["attempt"] > 1} == {"rate-0.03": 2}
@@ -126,11 +126,13 @@ def test_a_service_gets_its_env_file_and_a_change_to_it(sup):
     (sup.work / ".env").write_text("# a comment\nPORT=3000\nTITLE='my shop'\n")
     lines = examples("docs/guides/stack.md", "`.env` files")
     printed = run_script(sup, lines, npm="echo $TITLE listening on $PORT; exec sleep 900")
-    assert printed.endswith("\nmy shop listening on 3000\nmy shop listening on 4000\n")
+    assert (
+        printed.endswith("\nmy shop listening on 4000\n") and "on 3000\n" in sup.client.output("api").stdout
+    )
 
 
 def test_each_line_of_a_procfile_is_a_task_of_one_group(sup):
     (sup.work / "Procfile").write_text("# a comment\nweb: echo at http://localhost:$((79 + 1))\n\nworker:npm")
     printed = run_script(sup, examples("docs/guides/stack.md", "A Procfile"), npm="echo working")
-    assert sorted(printed.splitlines()[-2:]) == ["web | at http://localhost:80", "worker | working"]
+    assert sorted(printed.splitlines()[-2:]) == ["app-web | at http://localhost:80", "app-worker | working"]
     assert len(sup.client.tasks(group="app")) == 2

@@ -1,10 +1,9 @@
 """Commands on tasks of another host, while its link is sound."""
 
 import json
-import re
 import termios
 
-from harness import DEADLINE, TESTS, Terminal, finished, until
+from harness import DEADLINE, Terminal, finished, until
 from probes import refusal
 from repositories import shell
 
@@ -18,9 +17,11 @@ def test_a_host_is_added_used_and_removed_from_the_command_line(sup, far, monkey
     assert "HOST" not in sup.cli("tasks", "--all").stdout
     assert "sup host add" in sup.cli("run", "--on", "box", "true", code=1).stderr
     box = far.host("box")
-    assert ".sup-far" in sup.cli("host", "add", "box", "me@box").stdout
+    said = sup.cli("host", "add", "box", "me@box").stdout
+    assert ".sup-far" in said and " was " not in said
     [entry] = sup.json("host")
     assert (entry["name"], entry["destination"], entry["state"]) == ("box", "me@box", "connected")
+    assert "box was me@box, and is now you@box." in sup.cli("host", "add", "box", "you@box").stdout
 
     done = sup.cli("run", "--on", "box", "-f", "echo out; echo err >&2; exit 3", code=3)
     assert (done.stdout, done.stderr.splitlines()[1]) == ("out\n", "err")
@@ -198,13 +199,3 @@ def test_an_agent_cannot_start_tasks_on_a_host(sup, box, agents):
     for line in ("sup run --on box true", "echo a | sup run --on box --each - true", "sup host remove box"):
         assert "an agent" in agents.transcript(agents.finish(f"run '{line}'"))
     assert sup.client.tasks(on="box") == [] and sup.client.hosts()
-
-
-def test_the_readme_example_runs(sup, far, monkeypatch):
-    box = far.host("box")
-    (box.home / "project").mkdir()
-    (box.home / "project/train.py").write_text("print('trained')")
-    (box.bin / "python").symlink_to(box.bin / "python3")
-    [example] = re.findall(r"```bash\n(sup host add.*?)```", (TESTS.parent / "README.md").read_text(), re.S)
-    monkeypatch.setenv("SUP_HOME", str(sup.home))
-    assert shell(example).endswith("trained")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from sup.supervisor.display.cells import fit_ends
+from sup.supervisor.display.cells import cell_width, fit_ends
 
 HOSTILE = "[red]x[/] \x1b]0;title\x07\x1b[2J\r\n\u202e'; DROP TABLE tasks; --"
 CONTROLS = "[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]"
@@ -139,6 +139,10 @@ def test_a_text_that_is_cut_in_the_middle_fits_and_keeps_its_ends(text, width):
     start, mark, end = (cut := fit_ends(text, width)).partition("…")
     assert cell_len(cut) <= width and text.startswith(start) and text.endswith(end)
     assert mark or cut == text
+
+
+def test_a_mark_on_a_letter_takes_no_cell():
+    assert [cell_width(text) for text in ("กิน", "日本", "e\u0301")] == [2, 4, 1]
 
 
 def test_watch_follows_changes_and_gives_the_screen_back(sup):

@@ -9,18 +9,23 @@ from sup.protocol.job_checks import invalid
 from sup.protocol.text import shortened
 
 _LONGEST = 16384
+_TOO_LONG = f"--sbatch takes at most {_LONGEST} characters, and no NUL"
 _OUTPUT = "sup keeps the output, and `sup output` shows it"
 _ENVIRONMENT = "the job gets your environment, and --env adds to it"
+_OTHER_USER = "the job must be able to write to sup's home, as you"
 _NO_JOB = "it submits no job"
 _REFUSED = {
     "array": "use --each, which makes a task for each line",
+    "autocomplete": _NO_JOB,
     "chdir": "use --cwd",
     "clusters": "sup would not find the job there; add that cluster's login node as a host",
     "dependency": "use --after",
     "error": _OUTPUT,
     "export": _ENVIRONMENT,
     "export-file": _ENVIRONMENT,
+    "external": "such a job runs no command",
     "get-user-env": _ENVIRONMENT,
+    "gid": _OTHER_USER,
     "help": _NO_JOB,
     "input": "the task would not get it; use a redirection in the command, or --stdin",
     "job-name": "sup finds the job by a name of its own; use --name",
@@ -29,6 +34,7 @@ _REFUSED = {
     "quiet": "sup needs the job's id",
     "requeue": "a job runs at most once; use --restart",
     "test-only": _NO_JOB,
+    "uid": _OTHER_USER,
     "usage": _NO_JOB,
     "version": _NO_JOB,
     "wait": "use -f, or `sup wait`",
@@ -57,8 +63,10 @@ _LETTER_WITH_OPTIONAL_VALUE = "k"
 def read_sbatch(given: str | Sequence[str]) -> list[str]:
     if not (isinstance(given, Sequence) and all(isinstance(word, str) for word in given)):
         raise invalid("sbatch takes a string or a list of strings, as in '-c 4' or ['-c', '4']")
+    if len(given) > _LONGEST:
+        raise invalid(_TOO_LONG)
     try:
-        return check_sbatch(shlex.split(given[: _LONGEST + 1]) if isinstance(given, str) else list(given))
+        return check_sbatch(shlex.split(given) if isinstance(given, str) else list(given))
     except ValueError as error:
         raise invalid(f"--sbatch cannot be split as a shell would: {str(error).lower()}") from error
 
@@ -66,11 +74,11 @@ def read_sbatch(given: str | Sequence[str]) -> list[str]:
 def check_sbatch(words: list[str]) -> list[str]:
     """Gives one word for each option, with its value, so that `sbatch` can take no word for a script."""
     if sum(map(len, words)) + len(words) > _LONGEST or any("\0" in word for word in words):
-        raise invalid(f"--sbatch takes at most {_LONGEST} characters, and no NUL")
+        raise invalid(_TOO_LONG)
     options, rest = [], deque(words)
     while rest:
         word = rest.popleft()
-        if not word.startswith("-") or not word.strip("-"):
+        if not word.startswith("-") or not word.partition("=")[0].strip("-"):
             raise invalid(
                 f"--sbatch takes only options of sbatch, and {shortened(word, 60)!r} is none; "
                 "quote them all as one word, as in --sbatch '-p gpu -c 4'"

@@ -89,6 +89,9 @@ def test_the_id_is_read_from_an_sbatch_that_succeeded(exit_code, output, id):
         (1, "Slurm backup controller in standby mode", False),
         (1, "Rate limit exceeded, please retry later", False),
         (1, "Resource temporarily unavailable", False),
+        (1, "Protocol authentication error", False),
+        (1, "MaxJobCount limit reached", False),
+        (1, "The partition is temporarily closed", True),
         (1, " \n", False),
         (-1, "cannot run sbatch: Too many open files", False),
         (0, "sbatch: warning: the account is nearly used up", False),
@@ -179,3 +182,8 @@ def test_the_jobs_variables_are_laid_over_the_stored_ones(stored, given, node, r
     assert job_environment(stored, given, variables(node), ["PATH", "SLURM_CONF"]) == variables(
         result or node
     )
+
+
+@pytest.mark.parametrize(("on_node", "result"), [("/tmp", "/mine"), ("/scratch/7", "/scratch/7")])
+def test_the_users_tmpdir_gives_way_only_to_one_that_the_site_has_made(on_node, result):
+    assert job_environment({"TMPDIR": "/mine"}, {}, {"TMPDIR": on_node}, []) == {"TMPDIR": result}

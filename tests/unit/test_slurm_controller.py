@@ -247,3 +247,20 @@ def test_a_cancellation_outlasts_its_job_and_a_failure(bed, program):
     bed.failures.clear()
     bed.run(61)
     assert bed.queue["1"][1] == "CANCELLED" and not bed.timers
+
+
+def test_a_cancellation_that_keeps_failing_backs_off(bed):
+    job = bed.submit()
+    job.hear_cancelled = bed.controller.ask_soon
+    bed.run(5)
+    bed.failures["scancel"] = Outcome(1, "", "Access/permission denied")
+    bed.controller.cancel(job.name)
+    bed.run(600)
+    assert 10 <= bed.programs().count("scancel") <= 20
+
+
+def test_queries_leave_most_turns_to_a_long_line_of_submissions(bed):
+    for _ in range(200):
+        bed.submit()
+    bed.run(120)
+    assert bed.programs().count("sbatch") >= 190 and bed.programs().count("squeue") <= 15

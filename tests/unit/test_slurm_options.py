@@ -10,6 +10,7 @@ REFUSED = {
     "array": "a", "chdir": "D", "clusters": "M", "dependency": "d", "error": "e", "export": "", "export-file": "",
     "get-user-env": "", "help": "h", "job-name": "J", "open-mode": "", "output": "o", "quiet": "Q", "requeue": "",
     "test-only": "", "usage": "", "version": "V", "wait": "W", "workdir": "", "wrap": "",
+    "autocomplete": "", "external": "", "gid": "", "input": "i", "uid": "",
 }  # fmt: skip
 # These are the other options in the manual of sbatch.
 ALLOWED = """
@@ -93,3 +94,11 @@ def test_each_option_becomes_one_word_and_stays_so(given, options):
 )
 def test_a_refusal_names_its_cause(given, words):
     assert words in refusal(given)
+
+
+def test_nothing_is_dropped_from_a_long_line_of_short_words():
+    assert "at most" in refusal("-H" + " " * 20000 + "-p gpu")
+
+
+def test_a_value_without_a_name_is_no_option():
+    assert "only options" in refusal("--=x")

@@ -19,6 +19,8 @@ def job_environment(
 ) -> dict[str, str]:
     """Gives the task's variables. `given` are those of `--env`, and `passed` names those that sup gave the worker."""
     added = {name: value for name, value in node.items() if name not in passed and name not in _INCIDENTAL}
+    if added.get("TMPDIR") == "/tmp" and "TMPDIR" in stored:
+        del added["TMPDIR"]  # Slurm has only filled this in because it was not told of the user's own.
     if "SLURM_JOB_ID" in stored:
         # The task was queued from inside another job, whose size `srun` would take for this one's.
         stored = {

@@ -33,7 +33,7 @@ _OVER = (
 # These are whole phrases, since a refusal repeats the user's words, and a partition may well be called `standby`.
 _PASSING_TROUBLE = re.compile(
     r"unable to contact|timed out|zero bytes|communication \w+ failure|message (send|receive) failure|standby mode"
-    r"|rate limit|temporarily un|unexpected m",
+    r"|rate limit|temporarily un|unexpected m|rejected by handler|protocol authentication error|maxjobcount",
     re.IGNORECASE,
 )
 

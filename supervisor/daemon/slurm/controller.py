@@ -16,6 +16,7 @@ from sup.worker.system.loop import Loop, Timer
 _GAP = 0.5
 _QUICKEST_QUERY = 2.0
 _SLOWEST_QUERY = 60.0
+_QUERY_AMID_SUBMISSIONS = 10.0
 _CONFIG_TRIES = 3
 
 Caller = Callable[[Command, Callable[[Outcome], None]], object]
@@ -133,7 +134,7 @@ class Controller:
 
     def _take_submission(self, job: Tracked, outcome: Outcome) -> None:
         if commands.read_job_id(outcome):
-            self._ask_at(time.monotonic() + _QUICKEST_QUERY * (1 + min(self.backlog, 4)))
+            self._ask_at(time.monotonic() + (_QUERY_AMID_SUBMISSIONS if self.backlog else _QUICKEST_QUERY))
         else:
             # Slurm may have the job all the same.
             self._query_at = min(self._query_at, self._queried_at + self._interval / 2)
@@ -141,7 +142,10 @@ class Controller:
 
     def _take_queue(self, outcome: Outcome) -> None:
         self._queried_at = time.monotonic()
-        self._query_at = min(self._query_at, self._queried_at + self._interval)
+        # A query takes the turn of a submission, so it is made less often while those are waiting.
+        is_submitting = self.backlog and not outcome.exit_code
+        pause = max(self._interval, _QUERY_AMID_SUBMISSIONS) if is_submitting else self._interval
+        self._query_at = min(self._query_at, self._queried_at + pause)
         self._interval = min(2 * self._interval, _SLOWEST_QUERY)
         if outcome.exit_code:
             self._note_trouble(outcome)
@@ -156,9 +160,12 @@ class Controller:
 
     def _take_cancellation(self, outcome: Outcome) -> None:
         names, self._to_cancel = set(self._to_cancel.values()), {}
+        interval, query_at = self._interval, self._query_at
         self._give_up_cancelling(names)
         if outcome.exit_code:
-            self._unwanted |= names  # The next listing shows which of them are left.
+            # The next listing shows which are left. It is not hastened, or a lasting failure would never back off.
+            self._unwanted |= names
+            self._interval, self._query_at = interval, query_at
 
     def _give_up_cancelling(self, names: set[str]) -> None:
         self._unwanted -= names

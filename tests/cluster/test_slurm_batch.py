@@ -84,7 +84,7 @@ def test_200_jobs_run_at_most_once_and_every_row_is_true(on_laptop, slurm):
             assert outcome(task) == ("failed", "lost", None) and began[number][1] == "n2", task
         else:
             # Slurm gave it to the node that was cut off.
-            assert task["reason"] in ("lost", "start_failed") and task["node"] in ("n2", None), task
+            assert task["reason"] in ("lost", "start_failed") and task["node"] in ("n2", None), task["detail"]
     reasons = Counter(task["reason"] for task in tasks.values())
     assert reasons["lost"] and reasons["exit"] >= COUNT - 8, reasons
     eventually(lambda: not slurm.running("job.sh"))

@@ -72,15 +72,22 @@ def test_a_second_kill_cuts_short_the_grace_of_a_job_that_slurm_has_suspended(on
     assert outcome(user.show("frozen"))[:2] == ("killed", "requested") and not slurm.running("sleep 7")
 
 
-def test_a_job_that_is_requeued_from_outside_is_killed_and_taken_out_of_the_queue(on_login, slurm):
+def test_a_job_that_is_requeued_from_outside_fails_and_is_taken_out_of_the_queue(on_login, slurm):
     user = on_login
     user.submit("bounced", then=OBLIGING)
     job_id = user.started("bounced")["job_id"]
     slurm.ask("scontrol", "update", f"JobId={job_id}", "Requeue=1")
     slurm.ask("scontrol", "requeuehold", job_id)
-    assert outcome(user.wait("bounced"))[:2] == ("killed", "requested")
+    assert outcome(user.wait("bounced"))[:2] == ("failed", "preempted")
     eventually(lambda: slurm.jobs("CANCELLED"))
     assert user.runs("bounced") == [job_id]
+
+
+@pytest.mark.slurm("Prolog=/bin/false")
+def test_a_job_that_its_node_cannot_launch_has_failed_and_was_not_killed(on_login):
+    on_login.submit("unborn", "--sbatch=-w n2")
+    assert outcome(task := on_login.wait("unborn")) == ("failed", "start_failed", None)
+    assert "starting on n2" in task["detail"] and not on_login.runs("unborn")
 
 
 def test_slurms_time_limit_is_a_time_limit(on_laptop, slurm):

@@ -20,12 +20,14 @@ _OWN_ENDS = (Reason.EXIT, Reason.SIGNAL)
 # Slurm shows this signal for a job whose output file it could not open.
 _CANNOT_OPEN_OUTPUT = 53
 _NODE_FAILED = "NODE_FAIL"
+_REQUEUED = "REQUEUED"
 _CAUSES = {
     "CANCELLED": Ending(Reason.REQUESTED, "killed by a scancel from outside sup"),
     "DEADLINE": Ending(Reason.TIME_LIMIT, "reached its deadline in Slurm"),
     "OUT_OF_MEMORY": Ending(Reason.MEMORY, "used more memory than Slurm had given it"),
     "PREEMPTED": Ending(Reason.PREEMPTED, "was preempted by Slurm"),
     "TIMEOUT": Ending(Reason.TIME_LIMIT, "reached its time limit in Slurm"),
+    _REQUEUED: Ending(Reason.PREEMPTED, "was stopped when Slurm requeued its job"),
     _NODE_FAILED: Ending(Reason.LOST, "lost when Slurm gave up its node"),
 }
 # Slurm writes these to the job's own output, where they outlast its memory.
@@ -71,12 +73,14 @@ def with_record(
     if record.slurm and record.slurm.was_ended_by_slurm:
         said = re.search(r"CANCELLED AT \S+ DUE TO (TIME LIMIT|PREEMPTION|NODE FAILURE)", slurm_output)
         state = entry.state if entry and entry.is_over else said and _STATES_IN_OUTPUT[said[1]]
+        if entry and entry.is_waiting:
+            state = _REQUEUED  # In spite of --no-requeue, Slurm does that to a job whose launch was slow.
         cause = is_our_doing or _CAUSES.get(state or "") or Ending(Reason.REQUESTED, "killed through Slurm")
     elif entry and entry.state == "OUT_OF_MEMORY":
         if not _may_be_out_of_memory(record):
             return ending
         cause = _CAUSES[entry.state]
-    elif entry and entry.state in _CAUSES and _may_have_lost_its_steps(record):
+    elif entry and entry.is_over and entry.state in _CAUSES and _may_have_lost_its_steps(record):
         cause = is_our_doing or _CAUSES[entry.state]
     else:
         return ending
@@ -114,6 +118,12 @@ def before_start(entry: Entry | None, slurm_output: str, directory: str) -> Endi
     """Gives the ending of a task whose job is over, and which is certain not to have run."""
     if entry is None:
         return Ending(Reason.START_FAILED, "Slurm has forgotten its job, which never started")
+    if entry.state == "CANCELLED" and entry.nodes:
+        # A node that cannot launch a job cancels it, and `squeue` does not say who has done so.
+        cause = "the launch or the prolog failed there, or someone ran scancel just then"
+        return Ending(
+            Reason.START_FAILED, f"Slurm cancelled its job as it was starting on {entry.nodes}: {cause}"
+        )
     if entry.state == "CANCELLED":
         return Ending(Reason.REQUESTED, f"{_CAUSES[entry.state].detail} before it started")
     if entry.signal == _CANNOT_OPEN_OUTPUT:

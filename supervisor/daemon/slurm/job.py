@@ -190,6 +190,8 @@ class Job:
             self._show(id=report.slurm.job_id, node=report.slurm.node, detail=detail)
         if report.ending:
             self._record, self._record_at = report, time.monotonic()
+            if self._entry and self._entry.is_waiting:
+                self._entry = None  # A listing from before the start must not pass for a requeue.
             if endings.needs_slurms_word(report):
                 self._controller.ask_soon()
         else:

@@ -163,7 +163,7 @@ class SlurmReport:
     # The log is whole up to this report once its latest segments, by their names, are seen to have these sizes.
     segments: dict[str, int]
     was_ended_by_slurm: bool = False
-    has_other_nodes: bool = False
+    has_steps: bool = False  # The task may have used `srun`, whose steps Slurm signals apart from the worker.
 
 
 @dataclass(kw_only=True)

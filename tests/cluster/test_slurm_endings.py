@@ -122,6 +122,21 @@ def test_a_preempted_job_fails_and_runs_again_only_if_asked_to(user, slurm):
     assert len(user.runs("once")) == 1 and len(set(user.runs("again"))) == 2
 
 
+@pytest.mark.slurm(*PREEMPTION, "PartitionName=gentle Nodes=ALL GraceTime=60")
+def test_a_step_that_exits_0_when_it_is_warned_of_preemption_is_no_success(on_login, slurm):
+    user = on_login
+    step = f"trap 'exit 0' TERM; sleep 3; echo begun; {OBLIGING}"
+    user.submit("warned", "--sbatch=-p gentle", then=f'srun sh -c "{step}"')
+    # This one has no step to be warned through, and finishes its work within the grace time.
+    user.submit("quick", "--sbatch=-p gentle", then=gate("go"))
+    user.started("quick")
+    user.cli("wait", "--match", "begun", "warned")
+    slurm.ask("sbatch", "-p", "urgent", "-N2", "--ntasks-per-node=8", "--wrap", "true")
+    assert outcome(user.wait("warned")) == ("failed", "preempted", None)
+    user.open_gate("go")
+    assert outcome(user.wait("quick")) == ("completed", "exit", 0)
+
+
 @pytest.mark.slurm("SlurmdTimeout=10")
 @pytest.mark.parametrize("fault", ["cut", "crash"])
 def test_a_job_on_a_failed_node_is_lost_told_to_stop_and_not_run_again(on_laptop, slurm, fault):

@@ -22,7 +22,7 @@ SLURM = {
     "sbatch": """
 for word; do case $word in --job-name=*) name=${word#*=} ;; --output=*) output=${word#*=} ;; esac; done
 /bin/cat >"$0.script"
-echo "7|$name|RUNNING|0|n1|None|" >"$0.queue"
+echo "7|$name|RUNNING|0|n1|N/A|None|" >"$0.queue"
 (SLURM_JOB_ID=7 SLURMD_NODENAME=n1 /bin/sh "$0.script"; : >"$0.queue") </dev/null >"$output" 2>&1 &
 echo 7""",
     "squeue": '/bin/cat "${0%/*}/sbatch.queue" || true',

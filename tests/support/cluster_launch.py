@@ -134,7 +134,7 @@ def main():
     except Unavailable as cause:
         print(f"The cluster tests were not run: {cause}", file=sys.stderr)
         sys.exit(CANNOT_RUN)
-    jobs = os.environ.get("SUP_TEST_JOBS", "4")
+    jobs = os.environ.get("SUP_TEST_JOBS", "8")
     pytest = [
         sys.executable,
         "-P",

@@ -57,7 +57,7 @@ def test_slurm_gets_no_secret_and_no_variable_that_steers_its_commands():
 def test_each_attempt_has_a_name_that_is_found_in_the_queue_and_hides_the_token():
     names = {commands.job_name(7, token, attempt) for token in ("c0ffee", "decade") for attempt in (1, 2)}
     assert len(names) == 4 and commands.job_name(7, "c0ffee", 1) in names and "c0ffee" not in str(names)
-    assert set(commands.read_queue("".join(f"1|{name}|RUNNING|0|n1|None|\n" for name in names))) == names
+    assert set(commands.read_queue("".join(f"1|{name}|RUNNING|0|n1|N/A|None|\n" for name in names))) == names
 
 
 @pytest.mark.parametrize(
@@ -127,6 +127,7 @@ def test_one_users_jobs_are_listed_in_every_state_and_cancelled_by_id():
 )
 def test_the_fields_that_are_asked_for_are_read(state, exit_code, nodes, reason, signal):
     values = dict(JobID="42", Name=NAME, State=state, exit_code=exit_code, NodeList=nodes, Reason=reason)  # noqa: C408
+    values["PreemptTime"] = "N/A"
     fields = [field.split(":") for field in commands.squeue(7)[-1].removeprefix("--Format=").split(",")]
     line = "".join(values[name] + suffix for name, suffix in fields)
     entry = Entry("42", state, signal, nodes, "" if reason == "None" else reason)
@@ -135,7 +136,7 @@ def test_the_fields_that_are_asked_for_are_read(state, exit_code, nodes, reason,
 
 def test_doubles_are_kept_and_other_lines_are_left_out():
     names = [NAME, "mine", f"my-{NAME}", "a|b", NAME]
-    listing = "Welcome\n" + "".join(f"{id}|{name}|PENDING|0||None|\n" for id, name in enumerate(names))
+    listing = "Welcome\n" + "".join(f"{id}|{name}|PENDING|0||N/A|None|\n" for id, name in enumerate(names))
     assert commands.read_queue(listing) == {NAME: [Entry("0", "PENDING"), Entry("4", "PENDING")]}
 
 

@@ -93,7 +93,7 @@ class Bed:
                 self.queue[id][1] = "CANCELLED"
             return ""
         if program == "squeue":
-            return "".join(f"{id}|{name}|{state}|0||None|\n" for id, (name, state) in self.queue.items())
+            return "".join(f"{id}|{name}|{state}|0||N/A|None|\n" for id, (name, state) in self.queue.items())
         return "KillWait = 7 sec\n"
 
 

@@ -11,8 +11,8 @@ from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
 from sup.supervisor.daemon.slurm.submissions import Submissions
 
 
-def record(exit_code=0, has_other_nodes=True):
-    slurm = SlurmReport(job_id="1", node="n1", segments={}, has_other_nodes=has_other_nodes)
+def record(exit_code=0, has_steps=True):
+    slurm = SlurmReport(job_id="1", node="n1", segments={}, has_steps=has_steps)
     ending = Ending(Reason.EXIT, None, exit_code=exit_code)
     return Report(token="t", count=1, worker=(1, 1), ending=ending, slurm=slurm)
 
@@ -36,8 +36,8 @@ def test_slurm_overrules_the_record_of_a_job_with_several_nodes(exit_code, state
 
 def test_only_such_a_record_waits_while_its_job_is_completing():
     completing = Entry("1", "COMPLETING")
-    assert endings.patience_for_word(record(has_other_nodes=False), completing, False) == 0
-    assert endings.patience_for_word(record(137, has_other_nodes=False), completing, False) == 20
+    assert endings.patience_for_word(record(has_steps=False), completing, False) == 0
+    assert endings.patience_for_word(record(137, has_steps=False), completing, False) == 20
     assert endings.patience_for_word(record(), completing, False) == 300
     assert endings.patience_for_word(record(), completing, True) == 20
     assert endings.patience_for_word(record(), None, False) == 20

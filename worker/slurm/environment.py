@@ -9,11 +9,6 @@ _SLURMS_OWN = re.compile(r"SLURM.*|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFF
 _INCIDENTAL = ("_", "LC_CTYPE", "OLDPWD", "PWD", "SHLVL")
 
 
-def has_other_nodes(node: Mapping[str, str]) -> bool:
-    """Says whether the job that has these variables spans several nodes."""
-    return node.get("SLURM_JOB_NUM_NODES", "1") != "1"
-
-
 def job_environment(
     stored: Mapping[str, str], given: Mapping[str, str], node: Mapping[str, str], passed: Collection[str]
 ) -> dict[str, str]:

@@ -21,12 +21,12 @@ from sup.worker.attempt import Attempt, WorkerProcess
 from sup.worker.channel import Outcome
 from sup.worker.claim import Claim
 from sup.worker.fitness import Fitness
-from sup.worker.link import UnreadableOrder
-from sup.worker.slurm.environment import has_other_nodes
 from sup.worker.slurm.link import MailboxLink
+from sup.worker.slurm.steps import StepWatch
 from sup.worker.system import linux
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
+from sup.worker.system.tree import Tree
 
 _HEARTBEAT = 20.0
 _OUTPUT_DELAY = 0.25
@@ -70,7 +70,8 @@ class SlurmWorker:
         home = os.path.dirname(os.path.dirname(order.directory))
         process = WorkerProcess(home, Identity.of(os.getpid()), linux.become_subreaper(), Fitness())
         self._attempt = Attempt(loop, self, process, self._claim, self._done)
-        self._link = MailboxLink(loop, Directory(order.directory), order.attempt, self._receive)
+        self._link = MailboxLink(loop, Directory(order.directory), order.attempt, self._attempt.receive)
+        self._steps = StepWatch(loop, Tree(home, order.token, process.identity))
         self._next_report = Timer(loop, self._attempt.report_now)
         self._leaving = Timer(loop, self._leave)
         loop.on_fault = self._attempt.fail
@@ -110,15 +111,12 @@ class SlurmWorker:
         if self._is_end_in_doubt is None:
             is_warned = self._is_terminated or time.monotonic() - self._signalled_at < _WARNING_LASTS
             # Slurm may have ended the job's steps on another node, and not have reached this one yet.
-            self._is_end_in_doubt = is_warned or has_other_nodes(os.environ)
+            self._is_end_in_doubt = is_warned or self._steps.has_steps
         if report.final:
             self._done()
         else:
             # Leftovers would keep the allocation. The attempt has its outcome already, so this one is not used.
             self._loop.later(0, partial(self._attempt.stop, _ENDED_BY_SLURM))
-
-    def _receive(self, message: orders.Order | orders.Acknowledge | UnreadableOrder) -> None:
-        self._attempt.receive(message)
 
     def _pass_on(self, number: int) -> None:
         """Gives the task a signal that was meant for the batch script, as by `--signal=B:USR1@60`."""
@@ -158,5 +156,5 @@ class SlurmWorker:
         )
         assert record.slurm
         record.slurm.was_ended_by_slurm = self._is_terminated and self._is_end_in_doubt is not False
-        record.slurm.has_other_nodes = has_other_nodes(os.environ)
+        record.slurm.has_steps = self._steps.has_steps
         self._claim.publish(record)

@@ -18,7 +18,9 @@ _VARIABLES = ("HOME", "LD_LIBRARY_PATH", "LOGNAME", "PATH", "SLURM_CONF", "SLURM
 _EXTRA_MINUTES = 2
 _MEGABYTE = 1024 * 1024
 _OWN_MEMORY = re.compile(r"--mem(=|-per-)")
-_LINE = re.compile(r"^(\d+)\|(sup-\d+-[0-9a-f]+)\|(\w+)\|([-\d:]*)\|([^|\n]*)\|(.*?)\|?$", re.MULTILINE)
+_LINE = re.compile(
+    r"^(\d+)\|(sup-\d+-[0-9a-f]+)\|(\w+)\|([-\d:]*)\|([^|\n]*)\|([^|\n]*)\|(.*?)\|?$", re.MULTILINE
+)
 _OVER = (
     "BOOT_FAIL",
     "CANCELLED",
@@ -118,14 +120,16 @@ def read_job_id(outcome: Outcome) -> str | None:
 
 def squeue(user: int) -> list[str]:
     """Asks for all of a user's jobs, also those that have ended or are in a hidden partition."""
-    fields = "JobID:|,Name:|,State:|,exit_code:|,NodeList:|,Reason:|"
+    fields = "JobID:|,Name:|,State:|,exit_code:|,NodeList:|,PreemptTime:|,Reason:|"
     return ["squeue", "--noheader", "--all", "--states=all", f"--user={user}", f"--Format={fields}"]
 
 
 def read_queue(output: str) -> dict[str, list[Entry]]:
     """Gives sup's jobs by their names. A name has several if a task was submitted twice."""
     jobs: dict[str, list[Entry]] = {}
-    for id, name, state, status, nodes, reason in _LINE.findall(output):
+    for id, name, state, status, nodes, preempted_at, reason in _LINE.findall(output):
+        if preempted_at[:1].isdecimal() and state in ("COMPLETED", "FAILED"):
+            state = "PREEMPTED"  # Slurm 22.05 does not say so of a job that ends within its grace time.
         reason = "" if reason == "None" else shortened(one_line(reason), 300)
         jobs.setdefault(name, []).append(Entry(id, state, _signal_in(status), nodes, reason))
     return jobs

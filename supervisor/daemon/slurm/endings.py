@@ -48,9 +48,9 @@ def _may_be_out_of_memory(record: Report) -> bool:
 
 
 def _may_have_lost_its_steps(record: Report) -> bool:
-    """Slurm ends a job node by node. So `srun` may return, and the task exit, before the worker has a signal."""
+    """Slurm may end a job's steps first. So `srun` may return, and the task exit, before the worker has a signal."""
     assert record.ending
-    is_unwarned = record.slurm and record.slurm.has_other_nodes and not record.slurm.was_ended_by_slurm
+    is_unwarned = record.slurm and record.slurm.has_steps and not record.slurm.was_ended_by_slurm
     return bool(is_unwarned) and record.ending.reason in _OWN_ENDS
 
 
@@ -65,23 +65,21 @@ def patience_for_word(record: Report, entry: Entry | None, is_being_stopped: boo
     return _WORD_PATIENCE
 
 
-def with_record(
-    record: Report, entry: Entry | None, slurm_output: str, is_our_doing: Ending | None
-) -> Ending:
-    """Gives the ending of a task that has its record. `is_our_doing` is the ending for a stop that sup asked for."""
+def with_record(record: Report, entry: Entry | None, slurm_output: str, our_kill: Ending | None) -> Ending:
+    """Gives the ending of a task that has its record. `our_kill` is the ending for a stop that sup asked for."""
     assert (ending := record.ending)
     if record.slurm and record.slurm.was_ended_by_slurm:
         said = re.search(r"CANCELLED AT \S+ DUE TO (TIME LIMIT|PREEMPTION|NODE FAILURE)", slurm_output)
         state = entry.state if entry and entry.is_over else said and _STATES_IN_OUTPUT[said[1]]
         if entry and entry.is_waiting:
             state = _REQUEUED  # In spite of --no-requeue, Slurm does that to a job whose launch was slow.
-        cause = is_our_doing or _CAUSES.get(state or "") or Ending(Reason.REQUESTED, "killed through Slurm")
+        cause = our_kill or _CAUSES.get(state or "") or Ending(Reason.REQUESTED, "killed through Slurm")
     elif entry and entry.state == "OUT_OF_MEMORY":
         if not _may_be_out_of_memory(record):
             return ending
         cause = _CAUSES[entry.state]
     elif entry and entry.is_over and entry.state in _CAUSES and _may_have_lost_its_steps(record):
-        cause = is_our_doing or _CAUSES[entry.state]
+        cause = our_kill or _CAUSES[entry.state]
     else:
         return ending
     # The 0 of a task that tidied up after Slurm's SIGTERM is no success.
@@ -99,7 +97,7 @@ def is_given_up(entry: Entry | None) -> bool:
     return entry is not None and entry.state == _NODE_FAILED
 
 
-def without_record(entry: Entry | None, node: str | None, is_our_doing: Ending | None) -> Ending:
+def without_record(entry: Entry | None, node: str | None, our_kill: Ending | None) -> Ending:
     """Gives the ending of a task that has started, and has left no record."""
     where = node or "its node"
     if entry and entry.state == _NODE_FAILED:
@@ -107,7 +105,7 @@ def without_record(entry: Entry | None, node: str | None, is_our_doing: Ending |
     if entry and entry.signal:
         # The node has reported the worker's death.
         died = Ending(Reason.LOST, f"lost when its worker on {where} died; parts of it may still be running")
-        return is_our_doing or _CAUSES.get(entry.state, died)
+        return our_kill or _CAUSES.get(entry.state, died)
     said = f"says {entry.state}" if entry else "no longer knows its job"
     return Ending(
         Reason.LOST, f"lost: it left no exit record, and Slurm {said}; it may still be running on {where}"

@@ -9,6 +9,7 @@ import shlex
 from pathlib import Path
 
 import psutil
+import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.supervisor.cli.terminal import say
@@ -88,11 +89,14 @@ complete --command sup --no-files --arguments '(__sup_completion)'
 """
 
 _SCRIPTS = {"bash": _BASH, "zsh": _ZSH, "fish": _FISH}
+_POWERSHELL = ("pwsh", "powershell")
 
 
 def set_up_completion(install: bool, named: list[str]) -> None:
     """Installs or prints the script for the shell that is named, or else for the one that called."""
     shell = " ".join(named) or _calling_shell()
+    if shell in _POWERSHELL and not named:
+        _leave_to_typer("--install-completion" if install else "--show-completion")
     if shell not in _SCRIPTS:
         raise SupError(
             Code.INVALID, "name the shell, as in `sup --install-completion zsh`: bash, zsh or fish"
@@ -109,9 +113,16 @@ def set_up_completion(install: bool, named: list[str]) -> None:
         _load_at_start(path, startup_file)
 
 
+def _leave_to_typer(flag: str) -> None:
+    """Serves PowerShell with typer's own script, as release 0.1 did, and exits."""
+    app = typer.Typer()
+    app.command()(lambda: None)
+    app([flag], prog_name="sup")
+
+
 def _calling_shell() -> str:
     names = [*(parent.name() for parent in psutil.Process().parents()), os.environ.get("SHELL", "")]
-    return next((name for name in map(os.path.basename, names) if name in _SCRIPTS), "")
+    return next((name for name in map(os.path.basename, names) if name in (*_SCRIPTS, *_POWERSHELL)), "")
 
 
 def _places(shell: str) -> tuple[Path, Path | None]:

@@ -96,11 +96,11 @@ class Checker:
 
     def _met_full_disk(self, case: Case) -> bool:
         """The host's disk is never full, and the copy of a log must wait for room here."""
-        return not case.job.host and self._overlaps("full", case.notes[0].time, case.over_at)
+        return not case.job.host and self._overlaps("full", case.began_at, case.over_at)
 
     def _met_reboot(self, case: Case) -> bool:
         reboots = (note.time for note in self._evidence.faults if note.what == "reboot")
-        return any(case.notes[0].time <= moment <= case.over_at for moment in reboots)
+        return any(case.began_at <= moment <= case.over_at for moment in reboots)
 
     def _met_outage(self, first: float, last: float) -> bool:
         """A link ends by a fault of its own, or with the local supervisor."""
@@ -194,7 +194,7 @@ class Checker:
                 had_no_process = has_not_run or (has_no_status and case.job.kind == "flaky")
                 return self._was_asked_to_stop(case) and not was_over and (is_stop_status or had_no_process)
             case "failed", "time_limit":
-                is_due = case.job.kind == "overtime" and case.over_at >= case.notes[0].time + TIME_LIMIT
+                is_due = case.job.kind == "overtime" and case.over_at >= case.began_at + TIME_LIMIT
                 return is_due and is_stop_status
             case "failed", "lost":
                 # After a reboot, a start that has left no trace cannot be told from one whose trace was lost.

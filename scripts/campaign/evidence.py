@@ -34,6 +34,13 @@ class Case:
     over_at: float  # when its row was ended, on the ledger's clock
     parent: "Case | None" = None
 
+    @property
+    def began_at(self) -> float:
+        """A check or a sub-agent has no client, and so has no note at all if it never ran."""
+        if self.notes:
+            return self.notes[0].time
+        return self.parent.began_at if self.parent else self.over_at
+
     def noted(self, *kinds: str) -> list[Note]:
         return [note for note in self.notes if note.what in kinds]
 

@@ -203,6 +203,14 @@ def test_a_flood_keeps_most_of_its_cap_and_no_more(share, expected):
     assert found(case("", task, [kept], Job("job", "flood"), dropped_bytes=OUTPUT_CAP)) == expected
 
 
+def test_a_child_that_never_ran_is_judged_by_the_life_of_its_parent():
+    parent = case()
+    child = case(job=Job("child", "count"), **UNSTARTED | {"id": "task_2", "parent": "task_1"})
+    child.parent = parent
+    assert not child.notes and found(parent, child) == {"outcome"}
+    assert found(parent, child, faults=DISK_FULL) == set()
+
+
 def test_a_traceback_is_excused_only_as_an_import_in_a_reinstall():
     def log(function, error):
         return f'Traceback (most recent call last):\n  File "x.py", line 1, in {function}\n{error}\n'

@@ -205,7 +205,7 @@ def test_a_flood_keeps_most_of_its_cap_and_no_more(share, expected):
 
 def test_a_child_that_never_ran_is_judged_by_the_life_of_its_parent():
     parent = case()
-    child = case(job=Job("child", "count"), **UNSTARTED | {"id": "task_2", "parent": "task_1"})
+    child = case(job=Job("child", "count"), id="task_2", parent="task_1", reason="start_failed", **UNSTARTED)
     child.parent = parent
     assert not child.notes and found(parent, child) == {"outcome"}
     assert found(parent, child, faults=DISK_FULL) == set()

@@ -312,7 +312,11 @@ class Checker:
             return any(row.reason == "start_failed" for row in case.rows)
         if code == "wrong_state":  # the task ended before its client was done with it
             has_ended = any(ending.time < error.time for ending in case.noted(*_ENDINGS))
-            is_over = has_ended or self._was_cut_short(case, error.time)
+            # A reboot of its host may have ended it before it had started, and so without a note.
+            was_lost = any(row.host and row.reason == "lost" for row in case.rows) and self._met_reboot(case)
+            is_over = (
+                has_ended or self._was_cut_short(case, error.time) or (was_lost and case.over_at < error.time)
+            )
             return call.text in ("send", "pause", "resume") and is_over
         needs_link = case.job.host and call.text in _NEED_THE_LINK
         if code == "unavailable" and needs_link and self._met_outage(call.time, error.time):
@@ -323,7 +327,8 @@ class Checker:
             return True  # its tool server went with the agent
         # No new program can load a package that is not there, but a wait outlasts that.
         lacks_package = code == "unavailable" or any(
-            words in error.text for words in ("Traceback", "No module named", "died while it started")
+            words in error.text
+            for words in ("Traceback", "No module named", "ImportError", "died while it started")
         )
         return lacks_package and call.text not in _WAITS and self._overlaps("install", call.time, error.time)
 

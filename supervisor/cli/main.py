@@ -58,6 +58,8 @@ def main() -> None:
 
 def _run() -> int:
     """Runs the command, and turns whatever ends it into an exit code."""
+    # The exit code of a wait is its task's. sup may fail even before that command's code is loaded, as in a reinstall.
+    own_failure = 125 if sys.argv[1:2] == ["wait"] else 1
     try:
         try:
             _prepare_streams()
@@ -76,10 +78,10 @@ def _run() -> int:
     except OSError as error:
         # This may be a failure to print what has been done.
         report(error_of_unknown_effect(Code.STORAGE, str(error)))
-        return 1
+        return own_failure
     except Exception as fault:
         report_fault(fault)
-        return 1
+        return own_failure
     return 0
 
 

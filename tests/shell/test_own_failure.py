@@ -1,0 +1,17 @@
+"""A command that exits as its task did has another code for a fault in sup, even one that nobody foresaw."""
+
+import pytest
+from harness import finished
+
+
+@pytest.mark.parametrize(
+    ("command", "module"),
+    [(["wait", "1"], "wait"), (["wait", "1"], "waiting"), (["run", "-f", "true"], "printer")],
+)
+def test_a_fault_does_not_pass_for_the_tasks_exit_code(sup, tmp_path, command, module):
+    finished(sup, "true")
+    missing = f"import sys; sys.modules['sup.supervisor.cli.{module}'] = None"
+    broken = "import sup.supervisor.cli.printer as printer; printer.Printer.print = None"
+    (tmp_path / "sitecustomize.py").write_text(broken if module == "printer" else missing)
+    follower = sup.spawn(*command, env={"PYTHONPATH": str(tmp_path), "TMPDIR": str(tmp_path)})
+    assert "unexpected fault" in follower.stderr.read() and follower.wait() == 125

@@ -1,5 +1,7 @@
 """Looks after the workers that requests are waiting for, so that none of those waits is silent for ever."""
 
+import time
+
 from sup.supervisor.daemon.far.hosts import FarHosts
 from sup.supervisor.daemon.host import Host
 from sup.supervisor.daemon.model.row import Row
@@ -23,15 +25,21 @@ class AwaitedWorkers:
         self._scheduler = scheduler
         self._host = host
         self._timer = Timer(loop, self._check)
+        # This outlasts the gap between two waits, or a loop of short waits would never come to a check.
+        self._next_check = float("-inf")
         self._checks = 0
 
     def arm(self) -> None:
-        if any(isinstance(topic, Row) for topic in self._server.awaited_topics):
-            self._timer.set_within(_INTERVAL)
+        if not any(isinstance(topic, Row) for topic in self._server.awaited_topics):
+            self._timer.cancel()
         elif self._timer.deadline is None:
-            self._checks = 0
+            now = time.monotonic()
+            if self._next_check <= now:
+                self._next_check, self._checks = now + _INTERVAL, 0
+            self._timer.set(self._next_check - now)
 
     def _check(self) -> None:
+        self._next_check = time.monotonic() + _INTERVAL
         self._checks += 1
         # The probes get ever rarer, since they pile up in the queue of a client that is stopped.
         if self._checks.bit_count() == 1:

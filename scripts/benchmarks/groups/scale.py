@@ -17,7 +17,7 @@ _NUMBERS = "WITH RECURSIVE copies(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM co
 _COPIES = (
     """INSERT INTO tasks SELECT n, name, type, queue, cwd, replace(search, 'task_1', 'task_' || n), environment,
         parent, status, active, strftime('%Y-%m-%dT%H:%M:%fZ', ended_at, -n || ' seconds'),
-        :count + 2 - n, state FROM copies, tasks WHERE number = 1""",
+        :count + 2 - n, auxiliary, host, far_key, state FROM copies, tasks WHERE number = 1""",
     "INSERT INTO specs SELECT n, origin, spec FROM copies, specs WHERE number = 1",
     """INSERT INTO events SELECT (n - 1) * last + seq, json_set(event, '$.seq', (n - 1) * last + seq,
         '$.id', 'task_' || n) FROM copies, events, (SELECT max(seq) AS last FROM events)""",
@@ -32,7 +32,7 @@ def measures(quick: bool) -> Iterator[Measure]:
 
 def _long_history(count: int, runs: int) -> Iterator[Measure]:
     with private_home() as empty, private_home() as full:
-        _fill(full, count)
+        fill_history(full, count)
 
         def sup(client: Client, *words: str) -> Trial:
             return command("env", f"SUP_HOME={client.home}", SUP, *words)
@@ -51,7 +51,7 @@ def _long_history(count: int, runs: int) -> Iterator[Measure]:
     yield Measure(f"sup run true, {count:,} ended against none", "ms", started[0], started[1], max_ratio=1.2)
 
 
-def _fill(client: Client, count: int) -> None:
+def fill_history(client: Client, count: int) -> None:
     client.wait(client.run(["true"]))
     client.stop_daemon()
     home = Home(client.home)

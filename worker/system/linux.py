@@ -14,6 +14,7 @@ _RT_SIGACTION = {"x86_64": 13, "aarch64": 134}
 # Some builds of Python, such as conda-forge's, lack these two calls, so they are made by number.
 _PIDFD_SEND_SIGNAL = 424
 _PIDFD_OPEN = 434
+_RUNNABLE_PER_CORE = 32
 _ON = ctypes.c_ulong(1)
 libc = ctypes.CDLL(None, use_errno=True)
 _prctl = libc.prctl if USES_LINUX else None
@@ -37,6 +38,15 @@ def become_subreaper() -> bool:
 def name_process(name: str) -> None:
     if _prctl:
         _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def is_overloaded() -> bool:
+    """Says whether far more threads want to run at this moment than the machine has cores for."""
+    if USES_LINUX:
+        with contextlib.suppress(OSError), open("/proc/loadavg", "rb") as file:
+            runnable = int(file.read().split()[3].partition(b"/")[0])
+            return runnable > _RUNNABLE_PER_CORE * (os.cpu_count() or 1)
+    return False
 
 
 def open_pidfd(pid: int) -> int | None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from sup.worker.system import linux
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
 from sup.worker.system.processes import Process
@@ -85,6 +86,8 @@ class Stopper:
     def _look(self) -> None:
         if self._target.is_proved_empty():
             return self._finish([])
+        if (delay := self._delay_of_walk()) > 0:
+            return self._timer.set(delay)
         members = self._target.members()
         if not members:
             # Without a subreaper a walk can miss a process that was forked during it, so it is repeated.
@@ -104,11 +107,21 @@ class Stopper:
                     identity_of(process).send(self._stop_signal, signal.SIGCONT)
         return self._timer.set(min(remaining, self._next_interval()))
 
+    def _delay_of_walk(self) -> float:
+        """Says how long to put a walk off, while the process group may only be waiting for a processor.
+
+        When many tasks are stopped at once, each walk would slow the other tasks' exits, and so cause more walks.
+        """
+        # The processes outside the group must still get the stop signal in good time.
+        share = 1.0 if self._all_asked else 0.5
+        spare = self._began + share * self._grace - time.monotonic()
+        if self._asked_process_group and spare > 0 and linux.is_overloaded():
+            return min(spare, self._next_interval())
+        return 0
+
     def _force(self, members: list[Process]) -> None:
-        if self._forced_at is None:
-            self._forced_at = time.monotonic()
-            self.forced_after = self._grace
-            self._interval = 0.002
+        # On a busy machine the walks may take longer than the patience, which counts only from the first SIGKILL.
+        is_last_try = self._forced_at is not None and time.monotonic() - self._forced_at > KILL_PATIENCE
         self._target.signal_group(signal.SIGSTOP)
         for process in members:
             identity_of(process).send(signal.SIGSTOP)
@@ -116,7 +129,11 @@ class Stopper:
         members = self._target.members()
         self._target.signal_group(signal.SIGKILL)
         refused = [process for process in members if not identity_of(process).send(signal.SIGKILL)]
-        if members and (refused == members or time.monotonic() - self._forced_at > KILL_PATIENCE):
+        if self._forced_at is None:
+            self._forced_at = time.monotonic()
+            self.forced_after = self._grace
+            self._interval = 0.002
+        if members and (refused == members or is_last_try):
             self._finish(members)
         else:
             self._timer.set(self._next_interval())

@@ -5,7 +5,7 @@ import os
 import resource
 import sys
 
-from sup.worker.system.processes import Process, system
+from sup.worker.system.processes import LISTS_CHILDREN, Process, ProcFiles, system
 from sup.worker.system.tree import Snapshot, Tree
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -65,13 +65,22 @@ class Child:
         of every branch is a child of the worker, so a walk during which no child ended has missed no branch.
         """
         while True:
-            snapshot = Snapshot()
+            snapshot = self._walk()
             members = self._tree.members(snapshot)
             if members or not self._is_subreaper or not self._has_lost_a_child():
                 return members
             snapshot.catch_up()
             if members := self._tree.members(snapshot):
                 return members
+
+    def _walk(self) -> Snapshot:
+        """Reads only the worker's descendants where it can, so that many tasks can be stopped at once."""
+        if not (self._is_subreaper and LISTS_CHILDREN):
+            return Snapshot()
+        snapshot = Snapshot(lambda: ProcFiles().pids_from(os.getpid()))
+        # A process that was orphaned during the first pass has moved to a list that was already read.
+        snapshot.catch_up()
+        return snapshot
 
     def _has_lost_a_child(self) -> bool:
         before = self._reaped

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
@@ -22,7 +23,7 @@ from probes import (
     start,
 )
 
-from sup.worker.system.processes import ProcFiles, Psutil
+from sup.worker.system.processes import LISTS_CHILDREN, ProcFiles, Psutil
 
 # Each of the first three can be found in one way only, where there is no subreaper.
 BY_DESCENT = "child [ setsid clear-env ready sleep ]"
@@ -309,6 +310,45 @@ def test_an_ended_task_cannot_be_paused(sup):
     task = sup.client.wait(sup.client.run("sleep 900 & echo pid $!"), 30)
     assert refusal(sup.client.pause, task).code == "wrong_state"
     assert not is_stopped(*ready_pids(sup, task, 1))
+
+
+needs_children = pytest.mark.skipif(
+    not LISTS_CHILDREN, reason="this system does not list a process's children"
+)
+
+
+@needs_children
+def test_descendants_are_listed_parents_first_whichever_thread_started_them():
+    program = """
+import subprocess, threading
+
+thread = threading.Thread(target=subprocess.run, args=[["sh", "-c", "exec 3<&0; cat <&3 & echo $$ $!; wait"]])
+thread.start()
+thread.join()
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdin=-1, stdout=-1) as process:
+        below = map(int, process.stdout.readline().split())
+        assert list(ProcFiles().pids_from(process.pid)) == [process.pid, *below]
+    assert list(ProcFiles().pids_from(process.pid)) == [process.pid]
+
+
+@needs_children
+def test_a_stop_reads_no_process_outside_the_tree(tmp_path):
+    """Many stops at once would starve the supervisor if each of them read every process."""
+    program = """
+import os, subprocess
+from sup.worker.child import Child, Usage
+from sup.worker.system.processes import system
+from sup.worker.system.tree import Tree, identity_of
+
+tree = Tree("home", "token", identity_of(system.process(os.getpid())))
+read, process = set(), system.process
+system.process = lambda pid: read.add(pid) or process(pid)
+with subprocess.Popen("cat", stdin=-1) as cat:
+    assert [member.pid for member in Child(cat.pid, tree, Usage(), True).members()] == [cat.pid]
+    print(read == {os.getpid(), cat.pid})
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"True\n"
 
 
 @needs_proc

@@ -44,10 +44,13 @@ class Stop:
 
 @pytest.fixture
 def stop(monkeypatch):
-    def run(is_overloaded=False, exits_at=math.inf, group=GROUP, walk_time=0, dies=True):
+    def run(
+        is_overloaded=False, exits_at=math.inf, group=GROUP, walk_time=0, dies=True, lists_children=False
+    ):
         made = Stop(exits_at, group, walk_time, dies)
         for module in (stopper, loop):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: made.now))
+        monkeypatch.setattr(stopper, "LISTS_CHILDREN", lists_children)
         monkeypatch.setattr(linux, "is_overloaded", lambda: is_overloaded)
         monkeypatch.setattr(stopper, "identity_of", lambda _: SimpleNamespace(send=lambda *signals: True))
         stopper.Stopper(made, made, signal.SIGTERM, 4, made.done)
@@ -69,6 +72,10 @@ def test_a_task_that_only_waited_for_a_processor_costs_no_walk(stop):
 
 def test_under_overload_all_are_asked_halfway_and_forced_on_time(stop):
     assert stop(is_overloaded=True).walks == pytest.approx([2, 4, 4])
+
+
+def test_a_walk_of_the_descendants_alone_is_never_put_off(stop):
+    assert stop(is_overloaded=True, lists_children=True).walks[0] == pytest.approx(0.1)
 
 
 def test_a_walk_that_brings_the_first_signal_is_never_put_off(stop):

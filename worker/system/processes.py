@@ -1,11 +1,16 @@
 """Reads the system's processes: from /proc, which is several times faster, or else through psutil."""
 
+import contextlib
 import os
 import sys
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from sup.protocol.portability import USES_LINUX
+
+# Only a kernel that was built with CONFIG_PROC_CHILDREN lists the children of each thread.
+LISTS_CHILDREN = USES_LINUX and os.path.exists("/proc/thread-self/children")
 
 
 class Process(NamedTuple):
@@ -33,6 +38,17 @@ class ProcFiles:
 
     def pids(self) -> list[int]:
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+    def pids_from(self, root: int) -> Iterator[int]:
+        """Gives the process and its descendants, parents first, at a cost that no other process adds to."""
+        stack, seen = [root], set()
+        while stack:
+            if (pid := stack.pop()) not in seen:
+                seen.add(pid)
+                yield pid
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+                    for thread in os.listdir(f"/proc/{pid}/task"):
+                        stack += map(int, self._read(f"{pid}/task/{thread}/children").split())
 
     def process(self, pid: int) -> Process | None:
         head, _, tail = self._read(f"{pid}/stat").rpartition(b") ")

@@ -8,7 +8,7 @@ from typing import Protocol
 from sup.worker.system import linux
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
-from sup.worker.system.processes import Process
+from sup.worker.system.processes import LISTS_CHILDREN, Process
 from sup.worker.system.tree import identity_of
 
 # The process group gets this long to exit before the costly search for processes outside it.
@@ -110,12 +110,13 @@ class Stopper:
     def _delay_of_walk(self) -> float:
         """Says how long to put a walk off, while the process group may only be waiting for a processor.
 
-        When many tasks are stopped at once, each walk would slow the other tasks' exits, and so cause more walks.
+        Where the kernel does not list children, a walk reads every process. When many tasks are stopped at once,
+        each such walk would slow the other tasks' exits, and so cause more walks.
         """
         # The processes outside the group must still get the stop signal in good time.
         share = 1.0 if self._all_asked else 0.5
         spare = self._began + share * self._grace - time.monotonic()
-        if self._asked_process_group and spare > 0 and linux.is_overloaded():
+        if self._asked_process_group and spare > 0 and not LISTS_CHILDREN and linux.is_overloaded():
             return min(spare, self._next_interval())
         return 0
 

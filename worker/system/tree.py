@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from sup.protocol.home import DAEMON_VARIABLE, TOKEN_VARIABLE
 from sup.worker.system.identity import Identity
@@ -33,7 +33,8 @@ def _await_stop(identity: Identity, deadline: float) -> None:
 class Snapshot:
     """Holds one walk of the process table, which any number of trees can share."""
 
-    def __init__(self) -> None:
+    def __init__(self, list_pids: Callable[[], Iterable[int]] = system.pids) -> None:
+        self._list_pids = list_pids
         self.processes: dict[int, Process] = {}
         self.children: dict[int, list[Process]] = defaultdict(list)
         self.sessions: dict[int, list[Process]] = defaultdict(list)
@@ -44,7 +45,7 @@ class Snapshot:
 
     def catch_up(self) -> None:
         """Adds the processes that it has not seen yet, which is quick enough to find one that lives briefly."""
-        for pid in system.pids():
+        for pid in self._list_pids():
             if pid not in self.processes and (process := system.process(pid)):
                 self.processes[pid] = process
                 self.children[process.parent].append(process)

@@ -43,7 +43,8 @@ class Bed:
         self.call_time = CALL_TIME
         self._is_calling = False
         self._numbers = itertools.count(1)
-        self.controller = controller.Controller(self, self._call)
+        self.pace = controller.Pace()
+        self.controller = controller.Controller(self, self._call, self.pace)
 
     def schedule(self, deadline, callback):
         self.timers[ticket := object()] = (deadline, callback)
@@ -59,10 +60,10 @@ class Bed:
             callback()
         self.now = end
 
-    def submit(self):
+    def submit(self, to=None):
         job = Job(next(self._numbers))
-        self.controller.track(job)
-        self.controller.submit(job)
+        (to or self.controller).track(job)
+        (to or self.controller).submit(job)
         return job
 
     def programs(self):
@@ -113,6 +114,23 @@ def test_queries_back_off_from_2_to_60_seconds_and_a_new_job_starts_that_afresh(
         assert bed.programs() == first_calls + ["squeue"] * 8
         assert bed.pauses()[-8:] == [2, 2, 4, 8, 16, 32, 60, 60]
         assert job.config == Config(kill_wait=7)
+
+
+def test_controllers_take_turns_and_keep_to_two_calls_a_second_together(bed):
+    other = controller.Controller(bed, bed._call, bed.pace)
+    jobs = [bed.submit(to) for to in (bed.controller, other) for _ in range(20)]
+    bed.run(4)
+    assert jobs[0].outcomes and jobs[20].outcomes
+    bed.run(200)
+    assert all(job.outcomes for job in jobs)
+    assert min(bed.pauses()) + CALL_TIME == 0.5
+
+
+def test_a_cluster_that_does_not_answer_holds_up_no_other(bed):
+    bed.submit(controller.Controller(bed, lambda command, done: None, bed.pace))
+    job = bed.submit()
+    bed.run(2)
+    assert job.outcomes
 
 
 def test_jobs_are_submitted_in_order_and_one_query_serves_them_all(bed):

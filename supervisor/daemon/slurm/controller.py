@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
@@ -39,11 +40,19 @@ class Tracked(Protocol):
         """Is called once `scancel` has been tried, or has proved needless."""
 
 
+@dataclass
+class Pace:
+    """Spaces the calls of all controllers, since two of them may reach one cluster by different paths."""
+
+    next_call_at: float = -math.inf
+
+
 class Controller:
     """Stands for one cluster. One `squeue` serves all jobs, and without jobs nothing is called."""
 
-    def __init__(self, loop: Loop, call: Caller) -> None:
+    def __init__(self, loop: Loop, call: Caller, pace: Pace) -> None:
         self._call = call
+        self._pace = pace
         self._timer = Timer(loop, self._make_next_call)
         self._jobs: dict[str, Tracked] = {}
         self._unsubmitted: dict[Tracked, None] = {}
@@ -96,11 +105,15 @@ class Controller:
             self._query_at, self.trouble = math.inf, None
         elif not self._is_calling:
             has_work = self._to_cancel or (self._unsubmitted and not self.trouble)
-            due = max(self._called_at + _GAP, -math.inf if has_work else self._query_at)
+            due = max(
+                self._called_at + _GAP, self._pace.next_call_at, -math.inf if has_work else self._query_at
+            )
             self._timer.set(min(max(due - time.monotonic(), 0), _SLOWEST_QUERY))
 
     def _make_next_call(self) -> None:
-        if self._to_cancel:
+        if time.monotonic() < self._pace.next_call_at:
+            self._plan()
+        elif self._to_cancel:
             self._make(Command(commands.scancel(os.getuid(), list(self._to_cancel))), self._take_cancellation)
         elif not (self._config or self.trouble):
             self._make(Command(commands.SHOW_CONFIG), self._take_config)
@@ -122,6 +135,8 @@ class Controller:
                 self._plan()
 
         self._is_calling = True
+        # This counts from the start, so that a cluster that does not answer holds up no other.
+        self._pace.next_call_at = time.monotonic() + _GAP
         self._call(command, done)
 
     def _take_config(self, outcome: Outcome) -> None:

@@ -16,7 +16,7 @@ from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.slurm import commands
 from sup.supervisor.daemon.slurm.call import Call
-from sup.supervisor.daemon.slurm.controller import Controller
+from sup.supervisor.daemon.slurm.controller import Controller, Pace
 from sup.supervisor.daemon.slurm.files import JobFiles
 from sup.supervisor.daemon.slurm.job import Job
 from sup.supervisor.daemon.store.table import Table
@@ -49,6 +49,7 @@ class SlurmHost:
         self._owed_orders: dict[Row, None] = {}
         self._followed: dict[Row, _Followed] = {}
         self._controllers: dict[_Cluster, Controller] = {}
+        self._pace = Pace()
         # Queries have the variables of the latest task, so that those of a bad one do not last.
         self._variables: dict[_Cluster, dict[str, str]] = {}
 
@@ -140,7 +141,9 @@ class SlurmHost:
         self._variables[key] = variables
         if key not in self._controllers:
             self._controllers[key] = Controller(
-                self._loop, lambda command, done: Call(self._loop, command, self._variables[key], done)
+                self._loop,
+                lambda command, done: Call(self._loop, command, self._variables[key], done),
+                self._pace,
             )
         return self._controllers[key]
 

@@ -37,6 +37,7 @@ class Child:
     def __init__(self, pid: int, tree: Tree, usage: Usage, is_subreaper: bool) -> None:
         self.pid = pid
         self.returncode: int | None = None  # A negative one is the signal that ended the process.
+        self.is_walk_cheap = is_subreaper and LISTS_CHILDREN
         self._tree = tree
         self._usage = usage
         self._is_subreaper = is_subreaper
@@ -75,7 +76,7 @@ class Child:
 
     def _walk(self) -> Snapshot:
         """Reads only the worker's descendants where it can, so that many tasks can be stopped at once."""
-        if not (self._is_subreaper and LISTS_CHILDREN):
+        if not self.is_walk_cheap:
             return Snapshot()
         snapshot = Snapshot(lambda: ProcFiles().pids_from(os.getpid()))
         # A process that was orphaned during the first pass has moved to a list that was already read.

@@ -318,6 +318,18 @@ needs_children = pytest.mark.skipif(
 
 
 @needs_children
+def test_a_cleanup_may_leave_the_process_group(sup):
+    cleanup = "timeout 20 sh -c 'until [ -e go ]; do sleep 0.02; done; touch cleaned'"
+    other = "trap 'touch asked; exit' TERM; echo up; sleep 900 & wait"
+    task = sup.client.run(f'trap "{cleanup}; exit" TERM; setsid sh -c "{other}" & wait', grace="1h")
+    sup.printed(task, "up")
+    killer = sup.spawn("kill", task.id)
+    until((sup.work / "asked").exists)
+    (sup.work / "go").touch()
+    assert killer.wait() == 0 and (sup.work / "cleaned").exists()
+
+
+@needs_children
 def test_descendants_are_listed_parents_first_whichever_thread_started_them():
     program = """
 import subprocess, threading

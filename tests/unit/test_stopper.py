@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from sup.worker.system import linux, loop, stopper
+from sup.worker.system.identity import Identity
 
 GROUP = 7
 
@@ -28,7 +29,7 @@ class Stop:
     def members(self):
         self.walks.append(self.now)
         self.now += self.walk_time
-        return [SimpleNamespace(process_group=GROUP)]
+        return [SimpleNamespace(pid=GROUP, process_group=GROUP)]
 
     def is_proved_empty(self):
         return self.now >= self.exits_at
@@ -44,15 +45,14 @@ class Stop:
 
 @pytest.fixture
 def stop(monkeypatch):
-    def run(
-        is_overloaded=False, exits_at=math.inf, group=GROUP, walk_time=0, dies=True, lists_children=False
-    ):
+    def run(is_overloaded=False, exits_at=math.inf, group=GROUP, walk_time=0, dies=True, is_walk_cheap=False):
         made = Stop(exits_at, group, walk_time, dies)
         for module in (stopper, loop):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: made.now))
-        monkeypatch.setattr(stopper, "LISTS_CHILDREN", lists_children)
+        made.is_walk_cheap = is_walk_cheap
         monkeypatch.setattr(linux, "is_overloaded", lambda: is_overloaded)
-        monkeypatch.setattr(stopper, "identity_of", lambda _: SimpleNamespace(send=lambda *signals: True))
+        monkeypatch.setattr(stopper, "identity_of", lambda process: Identity(process.pid, 0))
+        monkeypatch.setattr(Identity, "send", lambda *_: True)
         stopper.Stopper(made, made, signal.SIGTERM, 4, made.done)
         while made.due:
             (made.now, callback), made.due = made.due, None
@@ -75,7 +75,7 @@ def test_under_overload_all_are_asked_halfway_and_forced_on_time(stop):
 
 
 def test_a_walk_of_the_descendants_alone_is_never_put_off(stop):
-    assert stop(is_overloaded=True, lists_children=True).walks[0] == pytest.approx(0.1)
+    assert stop(is_overloaded=True, is_walk_cheap=True).walks[:2] == pytest.approx([0, 0.1])
 
 
 def test_a_walk_that_brings_the_first_signal_is_never_put_off(stop):
@@ -89,3 +89,19 @@ def test_a_slow_walk_does_not_make_a_survivor(stop):
 def test_a_process_that_outlasts_sigkill_is_a_survivor(stop):
     stuck = stop(dies=False)
     assert len(stuck.survivors) == 1 and stuck.now > 4 + stopper.KILL_PATIENCE
+
+
+def test_a_member_that_a_later_walk_misses_is_asked_and_a_cleanup_is_not(monkeypatch):
+    def member(pid, parent, process_group):
+        return SimpleNamespace(pid=pid, parent=parent, process_group=process_group)
+
+    main, missed, server = member(GROUP, 1, GROUP), member(8, GROUP, 8), member(9, GROUP, 9)
+    cleanup, servers_child = [member(10, GROUP, 10), member(11, 10, 10)], member(12, 9, 9)
+    walks, asked = [[main, missed, server], [main, server, *cleanup, servers_child]], []
+    monkeypatch.setattr(stopper, "identity_of", lambda process: Identity(process.pid, 0))
+    monkeypatch.setattr(Identity, "send", lambda identity, *signals: asked.append(identity.pid))
+    stop = Stop(math.inf, GROUP, 0, True)
+    stop.is_walk_cheap, stop.members = True, lambda: walks.pop(0)
+    stopper.Stopper(stop, stop, signal.SIGTERM, 3600, stop.done)
+    stop.due[1]()
+    assert asked == [missed.pid, server.pid, servers_child.pid]

@@ -29,6 +29,7 @@ class _ProcessGroup:
 
     def __init__(self, child: Child) -> None:
         self._child = child
+        self.is_walk_cheap = child.is_walk_cheap
 
     def members(self) -> list[Process]:
         return [process for process in self._child.members() if process.process_group == self._child.pid]

@@ -8,7 +8,7 @@ from typing import Protocol
 from sup.worker.system import linux
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
-from sup.worker.system.processes import LISTS_CHILDREN, Process
+from sup.worker.system.processes import Process
 from sup.worker.system.tree import identity_of
 
 # The process group gets this long to exit before the costly search for processes outside it.
@@ -23,6 +23,8 @@ def describe_survivors(survivors: list[Process]) -> list[str]:
 
 class Stoppable(Protocol):
     """Tells a `Stopper` about the processes that it is to end."""
+
+    is_walk_cheap: bool  # A cheap walk reads only the tree's own processes.
 
     def members(self) -> list[Process]:
         """Walks the process table for the live processes."""
@@ -61,9 +63,9 @@ class Stopper:
         self._looked_empty = False
         self._forced_at: float | None = None
         self.forced_after: float | None = None  # This is the grace that had passed when SIGKILL was needed.
+        # Once parents die, a walk can miss their children. Without a subreaper, the only link to those is then cut.
+        self._first_members = target.members() if alone or target.is_walk_cheap else []
         if alone:
-            # A walk comes first, since without a subreaper a parent's death cuts the only link to its children.
-            target.members()
             alone.send(stop_signal, signal.SIGCONT)
         self._asked_process_group = None if alone else target.signal_group(stop_signal, signal.SIGCONT)
         self._timer.set(min(grace, _PROCESS_GROUP_HEAD_START) if self._asked_process_group else 0)
@@ -100,23 +102,35 @@ class Stopper:
         if remaining <= 0:
             return self._force(members)
         if not self._all_asked:
-            # The signal goes out only once, so that what a handler starts in order to clean up can finish.
-            self._all_asked = True
-            for process in members:
-                if process.process_group != self._asked_process_group:
-                    identity_of(process).send(self._stop_signal, signal.SIGCONT)
+            self._ask_the_others(members)
         return self._timer.set(min(remaining, self._next_interval()))
+
+    def _ask_the_others(self, members: list[Process]) -> None:
+        """Signals those outside the process group once, and spares what a handler has started in order to clean up."""
+        self._all_asked = True
+        first = {identity_of(process): process for process in self._first_members}
+        spared: set[int] = set()
+        for identity, process in (first | {identity_of(process): process for process in members}).items():
+            is_new = bool(first) and identity not in first
+            if process.process_group == self._asked_process_group or (is_new and process.parent in spared):
+                spared.add(process.pid)
+            else:
+                identity.send(self._stop_signal, signal.SIGCONT)
 
     def _delay_of_walk(self) -> float:
         """Says how long to put a walk off, while the process group may only be waiting for a processor.
 
-        Where the kernel does not list children, a walk reads every process. When many tasks are stopped at once,
-        each such walk would slow the other tasks' exits, and so cause more walks.
+        When many tasks are stopped at once, each costly walk would slow the other tasks' exits, and so cause more.
         """
         # The processes outside the group must still get the stop signal in good time.
         share = 1.0 if self._all_asked else 0.5
         spare = self._began + share * self._grace - time.monotonic()
-        if self._asked_process_group and spare > 0 and not LISTS_CHILDREN and linux.is_overloaded():
+        if (
+            self._asked_process_group
+            and spare > 0
+            and not self._target.is_walk_cheap
+            and linux.is_overloaded()
+        ):
             return min(spare, self._next_interval())
         return 0
 

@@ -85,6 +85,7 @@ class Tree:
         self.session_held_at = main.start if main else 0.0
         self.session_serial: str | None = None
         self._known: set[Identity] = set()
+        self._frozen: dict[Identity, None] = {}  # Parents come before their children.
 
     def members(self, snapshot: Snapshot | None = None) -> list[Process]:
         """Gives the live processes of the task, parents before their children."""
@@ -127,20 +128,22 @@ class Tree:
 
     def freeze(self) -> None:
         """Stops parents first, since a shell that sees its job stop would leave it stopped after the thaw."""
-        signalled: set[Identity] = set()
+        self._frozen = {}
         deadline = time.monotonic() + _FREEZE_PATIENCE
         for _ in range(_FREEZE_ROUNDS):
             # Walk again, for those born while we signalled.
-            fresh = [process for process in self.members() if identity_of(process) not in signalled]
+            fresh = [process for process in self.members() if identity_of(process) not in self._frozen]
             if not fresh:
                 return
             parents = {process.parent for process in fresh}
             for identity in map(identity_of, fresh):
-                signalled.add(identity)
+                self._frozen[identity] = None
                 if identity.send(signal.SIGSTOP) and identity.pid in parents:
                     _await_stop(identity, deadline)
 
     def thaw(self) -> None:
         """Continues children first, so that no parent wakes to find one stopped."""
-        for process in reversed(self.members()):
-            identity_of(process).send(signal.SIGCONT)
+        # A frozen tree cannot grow, so a kill of many paused tasks needs no walks.
+        frozen, self._frozen = list(self._frozen), {}
+        for identity in reversed(frozen or list(map(identity_of, self.members()))):
+            identity.send(signal.SIGCONT)

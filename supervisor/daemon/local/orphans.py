@@ -34,6 +34,8 @@ class _SharedSnapshots:
 class _Orphans:
     """Presents a tree without a worker to a `Stopper`. Only a walk can tell anything about such a tree."""
 
+    is_walk_cheap = False
+
     def __init__(self, tree: Tree, snapshots: _SharedSnapshots) -> None:
         self._tree = tree
         self._snapshots = snapshots

@@ -9,7 +9,13 @@ import threading
 from sup.protocol import VERSION
 from sup.protocol.errors import Code, SupError
 from sup.protocol.portability import USES_LINUX
-from sup.supervisor.cli.terminal import error_of_unknown_effect, report, report_fault
+from sup.supervisor.cli.terminal import (
+    error_of_unknown_effect,
+    exit_code_of_fault,
+    note_exit_as_task,
+    report,
+    report_fault,
+)
 
 # Each command has its module and its function here, in the order of `sup --help`.
 COMMANDS = {
@@ -58,8 +64,8 @@ def main() -> None:
 
 def _run() -> int:
     """Runs the command, and turns whatever ends it into an exit code."""
-    # The exit code of a wait is its task's. sup may fail even before that command's code is loaded, as in a reinstall.
-    own_failure = 125 if sys.argv[1:2] == ["wait"] else 1
+    # sup may fail even before the command's code is loaded, as in a reinstall.
+    note_exit_as_task(sys.argv[1:2] == ["wait"])
     try:
         try:
             _prepare_streams()
@@ -78,10 +84,10 @@ def _run() -> int:
     except OSError as error:
         # This may be a failure to print what has been done.
         report(error_of_unknown_effect(Code.STORAGE, str(error)))
-        return own_failure
+        return exit_code_of_fault()
     except Exception as fault:
         report_fault(fault)
-        return own_failure
+        return exit_code_of_fault()
     return 0
 
 

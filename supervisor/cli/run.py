@@ -13,7 +13,7 @@ from sup.supervisor.cli import offers
 from sup.supervisor.cli.argv import as_command
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
 from sup.supervisor.cli.submit import announce
-from sup.supervisor.cli.terminal import read_input
+from sup.supervisor.cli.terminal import note_exit_as_task, read_input
 from sup.supervisor.client.submit import wants_agent
 
 # These are the headings of `sup run --help`.
@@ -236,6 +236,7 @@ def run(
       sup run --agent claude --worktree fix-login "make the login test pass"
     """
     refuse_together(follow=follow, json=json)
+    note_exit_as_task(follow)
     options = options_of(context)
     command: str | list[str] | None
     if wants_agent(options):
@@ -269,6 +270,7 @@ def rerun(id: TaskArgument, follow: FollowOption = False, json: JsonOption = Fal
       sup rerun last -f
     """
     refuse_together(follow=follow, json=json)
+    note_exit_as_task(follow)
     announce(lambda client: client.rerun(id), follow, json)
 
 

@@ -16,6 +16,7 @@ from sup.supervisor import Output
 from sup.supervisor.display.cells import cell_width
 
 _reports_json = False
+_exits_as_task = False
 
 
 def complain(message: str) -> None:
@@ -25,6 +26,16 @@ def complain(message: str) -> None:
 def _print_on_stderr(line: str) -> None:
     with contextlib.suppress(OSError):  # There is nowhere left to say that this failed.
         print(line, file=sys.stderr, flush=True)
+
+
+def note_exit_as_task(is_wanted: bool) -> None:
+    """Notes whether the command's exit code is to be a task's, so that a fault in sup gets another."""
+    global _exits_as_task
+    _exits_as_task = is_wanted
+
+
+def exit_code_of_fault() -> int:
+    return 125 if _exits_as_task else 1
 
 
 def note_json(is_wanted: bool) -> bool:

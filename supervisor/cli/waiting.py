@@ -12,7 +12,7 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, exit_status, is_question
 from sup.protocol.text import one_line
 from sup.supervisor import Client
-from sup.supervisor.cli.terminal import complain, report, report_fault
+from sup.supervisor.cli.terminal import complain, report
 from sup.supervisor.display.wording import ending_of
 
 # A wait that ends sooner than this never asks about permission requests.
@@ -66,11 +66,6 @@ def speaking_for(client: Client, ids: list[str] | None, group: str | None = None
         if error.code == Code.INVALID:
             raise
         give_up(error)
-    except OSError:
-        raise  # The command's own output may have been closed, for which there is another exit code.
-    except Exception as fault:
-        report_fault(fault)
-        sys.exit(125)
 
 
 def give_up(error: SupError) -> NoReturn:

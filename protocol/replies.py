@@ -272,3 +272,6 @@ class NewsBatch:
     seq: int
     has_more: bool
     tasks: list[TaskNews]
+    is_behind: bool = (
+        False  # Later changes could not be stored, as on a full disk, and so have no events yet.
+    )

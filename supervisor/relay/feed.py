@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from sup.protocol import far, host_requests, requests
@@ -11,7 +11,7 @@ from sup.protocol.home import Home
 from sup.protocol.hosts import FIRST_OWN_NUMBER
 from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
-from sup.protocol.replies import GroupSettings, TaskNews
+from sup.protocol.replies import GroupSettings, NewsBatch, TaskNews
 from sup.protocol.task import Task, task_number
 from sup.supervisor import Client
 from sup.supervisor.relay.log_sender import LogSender
@@ -30,6 +30,8 @@ class _Followed:
     is_held: bool = False
     events: list[Json] = field(default_factory=list)
     first_unsent: int | None = None
+    updates_taken: int = 0
+    updates_sent: int = 0
     has_follower: bool = False
 
 
@@ -76,34 +78,36 @@ class Feed:
         if followed := self._followed.get(message.number):
             followed.log.sizes.put(message.sizes)
 
-    def catch_up(self, about: Iterable[int] = ()) -> None:
+    def catch_up(self, about: Sequence[int] = ()) -> None:
         """Sends all that has happened so far, and waits for the tasks in `about` if their logs hold that up."""
         with self._lock:
-            while self._send_next():
+            while (batch := self._send_next()).has_more:
                 pass
+            if batch.is_behind:
+                self._refresh(list(about))
             self._send_cursor()
-            for number in about:
-                if (followed := self._followed.get(number)) and followed.is_held:
-                    wanted = self._seq
-                    while followed.first_unsent is not None and followed.first_unsent <= wanted:
-                        self._lock.wait()
+            for followed in filter(None, map(self._followed.get, about)):
+                wanted = followed.updates_taken
+                while followed.is_held and followed.updates_sent < wanted:
+                    self._lock.wait()
 
-    def _send_next(self) -> bool:
-        """Sends one batch of events, and says whether there may be more."""
+    def _send_next(self) -> NewsBatch:
+        """Sends one batch of events."""
         batch = self._call(host_requests.ReadNews(self._seq, []))
+        if any(event["type"] == "gap" for event in batch.events):
+            self._refresh(self._call(host_requests.DescribeHome()).numbers)
+            # The batch's records are now older than those that were sent, and could take a task's end back.
+            batch = self._call(host_requests.ReadNews(self._seq, []))
         by_task: dict[int, list[Json]] = defaultdict(list)
         for event in batch.events:
             by_task[_number_of(event["id"])].append(event)
-        kinds = {event["type"] for event in by_task[0]}
-        if "gap" in kinds:
-            self._refresh(self._call(host_requests.DescribeHome()).numbers)
-        if kinds:
+        if by_task[0]:
             self._send_groups()
         self._introduce(batch.tasks)
         for news in batch.tasks:
             self._take(news, by_task[_number_of(news.task.id)])
         self._seq = batch.seq
-        return batch.has_more
+        return batch
 
     def _refresh(self, numbers: list[int]) -> None:
         for start in range(0, len(numbers), _PAGE):
@@ -142,6 +146,7 @@ class Feed:
             followed = self._followed[number] = _Followed(log, news)
         followed.news = news
         followed.events += events
+        followed.updates_taken += 1
         if not followed.is_held and followed.log.send_if_little(news.task.attempt):
             self._outlet.send(far.Update(news, followed.events))
             followed.events = []
@@ -161,11 +166,16 @@ class Feed:
         while followed.is_held:
             with self._lock:
                 news, events, followed.events = followed.news, followed.events, []
+                taken = followed.updates_taken
             followed.log.send(news.task.attempt)
             with self._lock:
                 self._outlet.send(far.Update(news, events))
-                followed.first_unsent = followed.events[0]["seq"] if followed.events else None
-                followed.is_held = followed.news is not news
+                followed.updates_sent = taken
+                followed.is_held = followed.updates_taken > taken
+                if followed.events:
+                    followed.first_unsent = followed.events[0]["seq"]
+                elif not followed.is_held:
+                    followed.first_unsent = None
                 self._send_cursor()
                 self._forget_if_done(number, followed)
                 self._lock.notify_all()
@@ -185,7 +195,7 @@ class Feed:
             if not _may_print(task):
                 with self._lock:
                     # It may have begun another attempt meanwhile, which found this follower still here.
-                    self.catch_up()
+                    self.catch_up([number])
                     if not _may_print(task := followed.news.task) or not self._exists(task):
                         followed.has_follower = False
                         self._forget_if_done(number, followed)

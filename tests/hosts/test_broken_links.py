@@ -5,9 +5,10 @@ import sqlite3
 import sys
 import time
 
+import psutil
 from far_hosts import come_back, go_away, state_of, write_program
 from harness import DEADLINE, Terminal, finished, until
-from probes import refusal
+from probes import needs_linux, refusal
 from repositories import shell
 
 from sup.protocol import requests
@@ -211,3 +212,23 @@ def test_a_host_that_sends_nonsense_reaches_nothing_but_its_own_rows(sup, box):
     come_back(sup, box)
     finished(sup, "true", on="box")
     assert sup.client.kill(own).status == "killed" and not (box.home / "again").exists()
+
+
+@needs_linux
+def test_a_host_that_cannot_store_changes_still_tells_how_its_tasks_are(sup, box):
+    client = sup.client
+    victim, waiter = (client.run(f"echo up; {WAIT_FOR_GO}; exit 7", on="box") for _ in range(2))
+    for task in (victim, waiter):
+        sup.printed(task, "up")
+    [supervisor] = [process for process in box.processes() if process.name() == "sup-supervisor"]
+    limits = supervisor.rlimit(psutil.RLIMIT_FSIZE)
+    supervisor.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
+    assert client.pause(victim).status == "paused"
+    assert client.kill(victim).status == "killed"
+    (box.home / "go").touch()
+    assert client.wait(waiter, DEADLINE).exit_code == 7
+
+    supervisor.rlimit(psutil.RLIMIT_FSIZE, limits)
+    finished(sup, "true", on="box")
+    told = client.connection.call(requests.ReadEvents(0, wait=False)).events
+    assert [event["type"] for event in told if event["id"] == waiter.id].count("ended") == 1

@@ -39,7 +39,7 @@ def describe_home(call: Call, request: host_requests.DescribeHome) -> replies.Ho
 def read_news(call: Call, request: host_requests.ReadNews) -> replies.NewsBatch:
     _check_relay(call)
     # Only committed events are read, and a record must not run ahead of the event that tells of it.
-    call.table.commit()
+    is_stored = call.table.commit()
     stored = call.table.events
     found = [] if request.since is None else stored.after(request.since)
     seq = found[-1]["seq"] if found else request.since or 0
@@ -55,7 +55,8 @@ def read_news(call: Call, request: host_requests.ReadNews) -> replies.NewsBatch:
         )
         for row in rows
     ]
-    return replies.NewsBatch(list(map(dict, found)), seq, bool(found) and seq < stored.committed_seq, news)
+    has_more = bool(found) and seq < stored.committed_seq
+    return replies.NewsBatch(list(map(dict, found)), seq, has_more, news, is_behind=not is_stored)
 
 
 @handles(host_requests.HandOver)

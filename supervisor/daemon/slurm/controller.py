@@ -13,7 +13,7 @@ from sup.supervisor.daemon.slurm.call import Command
 from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
 from sup.worker.system.loop import Loop, Timer
 
-# Calls are made one at a time. The gap follows the end of each, so no second can hold three.
+# A cluster gets one call at a time. The gap follows the end of each, so no second can hold three.
 _GAP = 0.5
 _QUICKEST_QUERY = 2.0
 _SLOWEST_QUERY = 60.0

@@ -272,6 +272,5 @@ class NewsBatch:
     seq: int
     has_more: bool
     tasks: list[TaskNews]
-    is_behind: bool = (
-        False  # Later changes could not be stored, as on a full disk, and so have no events yet.
-    )
+    # This says that later changes could not be stored, as on a full disk, and so have no events yet.
+    is_behind: bool = False

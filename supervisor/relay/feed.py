@@ -26,13 +26,16 @@ class _Followed:
 
     log: LogSender
     news: TaskNews
-    # While a long log is copied, the task's updates wait here, so that those of other tasks need not.
-    is_held: bool = False
     events: list[Json] = field(default_factory=list)
     first_unsent: int | None = None
     updates_taken: int = 0
     updates_sent: int = 0
     has_follower: bool = False
+
+    @property
+    def is_held(self) -> bool:
+        """Says whether the task's updates wait for the copy of a long log, which those of other tasks need not."""
+        return self.updates_sent < self.updates_taken
 
 
 def _number_of(id: str | None) -> int:
@@ -88,7 +91,7 @@ class Feed:
             self._send_cursor()
             for followed in filter(None, map(self._followed.get, about)):
                 wanted = followed.updates_taken
-                while followed.is_held and followed.updates_sent < wanted:
+                while followed.updates_sent < wanted:
                     self._lock.wait()
 
     def _send_next(self) -> NewsBatch:
@@ -146,16 +149,16 @@ class Feed:
             followed = self._followed[number] = _Followed(log, news)
         followed.news = news
         followed.events += events
+        was_held = followed.is_held
         followed.updates_taken += 1
-        if not followed.is_held and followed.log.send_if_little(news.task.attempt):
+        if not was_held and followed.log.send_if_little(news.task.attempt):
             self._outlet.send(far.Update(news, followed.events))
-            followed.events = []
+            followed.events, followed.updates_sent = [], followed.updates_taken
         else:
             if followed.first_unsent is None:
                 # A refresh has no events, but the next link must repeat it too if this one breaks first.
                 followed.first_unsent = events[0]["seq"] if events else self._seq + 1
-            if not followed.is_held:
-                followed.is_held = True
+            if not was_held:
                 self._outlet.start(self._send_behind_log, number, followed)
         if _may_print(news.task) and not followed.has_follower:
             followed.has_follower = True
@@ -163,7 +166,7 @@ class Feed:
         self._forget_if_done(number, followed)
 
     def _send_behind_log(self, number: int, followed: _Followed) -> None:
-        while followed.is_held:
+        while True:
             with self._lock:
                 news, events, followed.events = followed.news, followed.events, []
                 taken = followed.updates_taken
@@ -171,7 +174,6 @@ class Feed:
             with self._lock:
                 self._outlet.send(far.Update(news, events))
                 followed.updates_sent = taken
-                followed.is_held = followed.updates_taken > taken
                 if followed.events:
                     followed.first_unsent = followed.events[0]["seq"]
                 elif not followed.is_held:

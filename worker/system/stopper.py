@@ -21,6 +21,10 @@ def describe_survivors(survivors: list[Process]) -> list[str]:
     return [f"{process.pid} ({process.name})" for process in survivors[:20]]
 
 
+def _by_identity(processes: list[Process]) -> dict[Identity, Process]:
+    return {identity_of(process): process for process in processes}
+
+
 class Stoppable(Protocol):
     """Tells a `Stopper` about the processes that it is to end."""
 
@@ -63,8 +67,8 @@ class Stopper:
         self._looked_empty = False
         self._forced_at: float | None = None
         self.forced_after: float | None = None  # This is the grace that had passed when SIGKILL was needed.
-        # Once parents die, a walk can miss their children. Without a subreaper, the only link to those is then cut.
-        self._first_members = target.members() if alone or target.is_walk_cheap else []
+        # A walk comes before the first signal, since a later one can miss the children of a parent that has died.
+        self._first_members = _by_identity(target.members() if alone or target.is_walk_cheap else [])
         if alone:
             alone.send(stop_signal, signal.SIGCONT)
         self._asked_process_group = None if alone else target.signal_group(stop_signal, signal.SIGCONT)
@@ -108,10 +112,10 @@ class Stopper:
     def _ask_the_others(self, members: list[Process]) -> None:
         """Signals those outside the process group once, and spares what a handler has started in order to clean up."""
         self._all_asked = True
-        first = {identity_of(process): process for process in self._first_members}
         spared: set[int] = set()
-        for identity, process in (first | {identity_of(process): process for process in members}).items():
-            is_new = bool(first) and identity not in first
+        for identity, process in (self._first_members | _by_identity(members)).items():
+            # Without a first walk, a cleanup cannot be told from a process that was there before.
+            is_new = bool(self._first_members) and identity not in self._first_members
             if process.process_group == self._asked_process_group or (is_new and process.parent in spared):
                 spared.add(process.pid)
             else:

@@ -143,7 +143,7 @@ class Tree:
 
     def thaw(self) -> None:
         """Continues children first, so that no parent wakes to find one stopped."""
-        # A frozen tree cannot grow, so a kill of many paused tasks needs no walks.
+        # A frozen tree cannot grow, so it needs no walk. One that sup did not freeze may have stopped itself.
         frozen, self._frozen = list(self._frozen), {}
         for identity in reversed(frozen or list(map(identity_of, self.members()))):
             identity.send(signal.SIGCONT)

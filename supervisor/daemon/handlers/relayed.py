@@ -38,7 +38,7 @@ def describe_home(call: Call, request: host_requests.DescribeHome) -> replies.Ho
 @handles(host_requests.ReadNews)
 def read_news(call: Call, request: host_requests.ReadNews) -> replies.NewsBatch:
     _check_relay(call)
-    # Only committed events are read, and a record must not run ahead of the event that tells of it.
+    # Only committed events are read, so a record runs ahead of its events unless this commit succeeds.
     is_stored = call.table.commit()
     stored = call.table.events
     found = [] if request.since is None else stored.after(request.since)

@@ -1,3 +1,3 @@
 """What sup's processes agree on: records, messages, errors and files."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

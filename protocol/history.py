@@ -5,8 +5,8 @@ import os
 import re
 import struct
 
-from sup.protocol.directory import Directory
 from sup.protocol.errors import SupError
+from sup.protocol.files import Directory
 from sup.protocol.taskfiles import TaskFiles
 
 INDEXED_ATTEMPTS = 10_000

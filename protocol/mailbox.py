@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sup.protocol import codec
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.orders import Start
 from sup.protocol.reports import Report
 

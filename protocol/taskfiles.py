@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from sup.protocol import codec
-from sup.protocol.directory import Directory
 from sup.protocol.errors import Code, SupError
+from sup.protocol.files import Directory
 from sup.protocol.reports import Mark, Report
 
 TASK_FORMAT = 1

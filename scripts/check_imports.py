@@ -15,7 +15,7 @@ FORBIDDEN = (
 API = (
     "sup.supervisor.client",
     "sup.supervisor.display",
-    "sup.supervisor.worktrees",
+    "sup.supervisor.git",
     *(f"sup.supervisor.{name}" for name in ("Client", "Chunk", "Output")),
 )
 # Front ends reach the supervisor only through `Client`, and a task's files only through `TaskLog`.
@@ -52,10 +52,10 @@ ALLOWED = {
     "protocol": ("zmq",),
     "worker": ("zmq", "psutil"),
     "supervisor": ("sup.supervisor.client",),
-    "supervisor/daemon": ("zmq", "sup.worker.system", "sup.supervisor.ssh"),
+    "supervisor/daemon": ("zmq", "sup.worker.system", "sup.supervisor.hosts.ssh"),
     "supervisor/daemon/handlers": ("sup.supervisor.daemon",),
     "supervisor/daemon/local": ("sup.supervisor.daemon", "sup.worker.system", "sup.worker.main.serve"),
-    "supervisor/daemon/far": ("sup.supervisor.daemon", "sup.supervisor.ssh", "sup.worker.system"),
+    "supervisor/daemon/far": ("sup.supervisor.daemon", "sup.supervisor.hosts.ssh", "sup.worker.system"),
     "supervisor/daemon/slurm": ("sup.supervisor.daemon", "sup.worker.system.loop"),
     "supervisor/relay": (*API, "psutil"),
     "supervisor/daemon/model": (),
@@ -64,11 +64,11 @@ ALLOWED = {
         "zmq",
         "psutil",
         "sup.supervisor.display",
-        "sup.supervisor.ssh",
-        "sup.supervisor.worktrees",
+        "sup.supervisor.hosts.ssh",
+        "sup.supervisor.git",
     ),
-    "supervisor/ssh": (),
-    "supervisor/worktrees": ("psutil",),
+    "supervisor/hosts/ssh": (),
+    "supervisor/git": ("psutil",),
     "supervisor/display": (),
     "supervisor/cli": (
         *API,

@@ -2,7 +2,7 @@
 
 import os
 
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.history import History
 from sup.protocol.orders import Start
 from sup.protocol.reports import Mark, Report

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.log.format import (
     COUNT,
     END_FILE,

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.home import Home
 
 

@@ -18,8 +18,8 @@ from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal import complain, is_terminal, print_json, wants_colour
 from sup.supervisor.client.paths import as_local
 from sup.supervisor.display.cells import cell_width, fit
-from sup.supervisor.worktrees.diff import Diff, FileDiff
-from sup.supervisor.worktrees.settings import diff_colours, diff_pager
+from sup.supervisor.git.diff import Diff, FileDiff
+from sup.supervisor.git.settings import diff_colours, diff_pager
 
 _RESET = "\x1b[m"
 _KINDS = {"+": "new", "-": "old", "@": "frag"}

@@ -48,7 +48,8 @@ def ui(
     from rich.console import Console
 
     from sup.supervisor.cli.agent_options import AgentOptions
-    from sup.supervisor.ui.app import SupApp, find_task
+    from sup.supervisor.ui.app import SupApp
+    from sup.supervisor.ui.labels import find_task
 
     with Client() as client:
         client.be_patient()

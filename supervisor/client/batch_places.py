@@ -9,7 +9,7 @@ from sup.protocol.template import PLACEHOLDER, Line, Place, fill
 from sup.protocol.units import counted
 from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, through_link
 from sup.supervisor.client.submit import shell_for
-from sup.supervisor.worktrees.planning import Planner
+from sup.supervisor.git.planning import Planner
 
 
 def with_places(job: JobSpec, cwd: Word | None, lines: list[Line]) -> tuple[JobSpec, list[Place]]:

@@ -27,7 +27,7 @@ def _judge_worktrees(reply: replies.Removed, judge: Callable[[str], str | None])
 
 
 def _may_be_ours(worktree: str) -> bool:
-    from sup.supervisor.worktrees.marker import is_ours  # Few commands need it.
+    from sup.supervisor.git.marker import is_ours  # Few commands need it.
 
     try:
         return is_ours(worktree)
@@ -198,7 +198,7 @@ class Control(ClientBase):
         age = None if older_than is None else parse_age(older_than)
         reply = self._call(requests.Clean(all, age, group, status, dry_run))
         if dry_run:
-            from sup.supervisor.worktrees.removal import reason_to_stay  # Few commands need it.
+            from sup.supervisor.git.removal import reason_to_stay  # Few commands need it.
 
             return Removal(reply.removed, [], reply.kept, _judge_worktrees(reply, reason_to_stay))
         return self._finish_removal(reply, [])
@@ -207,7 +207,7 @@ class Control(ClientBase):
         self, reply: replies.Removed, errors: list[SupError], discard: bool = False
     ) -> Removal:
         """Deletes what `sup ui` kept of the deleted tasks, and their worktrees where nothing needs them."""
-        from sup.supervisor.worktrees.removal import remove_if_spare  # Few commands need it.
+        from sup.supervisor.git.removal import remove_if_spare  # Few commands need it.
 
         errors = errors + [fault.as_error() for fault in reply.errors]
         removed = set(reply.removed)

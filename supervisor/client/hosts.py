@@ -33,8 +33,8 @@ class Hosts(ClientBase):
         may_ask: bool,
     ) -> HostStatus:
         """Does what `add_host` does, says what it put where, and with `may_ask` lets ssh ask for a password."""
-        from sup.supervisor.ssh.command import close_master, control_path, login
-        from sup.supervisor.ssh.install import InstallError, install
+        from sup.supervisor.hosts.ssh.command import close_master, control_path, login
+        from sup.supervisor.hosts.ssh.install import InstallError, install
 
         far_home, known = self._call(host_requests.PrepareHost(name)), self._destination_of(name)
         is_same = address in (None, known.address)
@@ -63,7 +63,7 @@ class Hosts(ClientBase):
 
     def log_in(self, name: str) -> HostStatus | None:
         """Opens a connection in the user's terminal, for the links to use. Gives None for a host not yet added."""
-        from sup.supervisor.ssh.command import control_path, login
+        from sup.supervisor.hosts.ssh.command import control_path, login
 
         self._call(host_requests.PrepareHost(name))
         login(self._destination_of(name).address, control_path(self._home, name))
@@ -81,7 +81,7 @@ class Hosts(ClientBase):
 
     def remove_host(self, name: str, *, force: bool = False) -> list[Task]:
         """Forgets the host. With `force` its live tasks become `lost`, though they may still run, and are returned."""
-        from sup.supervisor.ssh.command import close_master, control_path
+        from sup.supervisor.hosts.ssh.command import close_master, control_path
 
         lost = self._call(host_requests.RemoveHost(name, force))
         close_master(control_path(self._home, name))

@@ -64,8 +64,8 @@ class Merging(ClientBase):
     ) -> Task:
         """Starts a task that merges this task's worktree into its base, and returns that new task."""
         # Few commands need git, and each would pay for the imports.
-        from sup.supervisor.worktrees.git import git_directory, list_worktrees
-        from sup.supervisor.worktrees.marker import base_of
+        from sup.supervisor.git.git import git_directory, list_worktrees
+        from sup.supervisor.git.marker import base_of
 
         _check_options(message, resolve, max_checks, keep, discard)
         task = self.get(id)
@@ -115,7 +115,7 @@ class Merging(ClientBase):
 
     def files_that_keep_worktree(self, id: Ref) -> list[str]:
         """Lists the ignored files in a merged task's worktree, if they are all that keeps it from being removed."""
-        from sup.supervisor.worktrees.merge_cleanup import files_that_keep  # Few commands need it.
+        from sup.supervisor.git.merge_cleanup import files_that_keep  # Few commands need it.
 
         task = self.get(id)
         if task.is_far:
@@ -126,7 +126,7 @@ class Merging(ClientBase):
 
     def discard_ignored_files(self, id: Ref) -> str | None:
         """Removes a merged task's worktree in spite of its ignored files, or returns why it is still kept."""
-        from sup.supervisor.worktrees.merge_cleanup import remove_merged  # Few commands need it.
+        from sup.supervisor.git.merge_cleanup import remove_merged  # Few commands need it.
 
         task = self.get(id)
         if task.is_far:

@@ -10,7 +10,7 @@ from sup.supervisor.client.merging import worktree_of
 from sup.supervisor.client.paths import as_local
 
 if TYPE_CHECKING:
-    from sup.supervisor.worktrees.diff import Diff
+    from sup.supervisor.git.diff import Diff
 
 
 class Review(ClientBase):
@@ -18,7 +18,7 @@ class Review(ClientBase):
 
     def diff(self, id: Ref, *, stat: bool = False) -> "Diff":
         """Returns all that the worktree holds beyond its merge base. With `stat` it has counts, but no patches."""
-        from sup.supervisor.worktrees.diff import Diff, diff_of  # Few commands need it.
+        from sup.supervisor.git.diff import Diff, diff_of  # Few commands need it.
 
         task = self.get(id)
         if task.worktree_path is None:
@@ -34,7 +34,7 @@ class Review(ClientBase):
 
     def worktree_changes(self, id: Ref) -> list[str]:
         """Lists the commits and the files that a task's worktree holds, or says why they cannot be listed."""
-        from sup.supervisor.worktrees.changes import describe_changes  # Few commands need it.
+        from sup.supervisor.git.changes import describe_changes  # Few commands need it.
 
         task = self.get(id)
         if not task.is_far:

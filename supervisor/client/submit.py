@@ -119,8 +119,8 @@ def submit(connection: Connection, spec: JobSpec) -> Task:
 def start_in_worktree(spec: JobSpec, start: Callable[[JobSpec], _Started]) -> _Started:
     """Finds or makes the job's worktree, and holds it while `start` is given the job for that place."""
     # Few commands need git, and each would pay for the imports.
-    from sup.supervisor.worktrees.making import open_worktree
-    from sup.supervisor.worktrees.removal import remove_if_spare
+    from sup.supervisor.git.making import open_worktree
+    from sup.supervisor.git.removal import remove_if_spare
 
     worktree = None
     try:
@@ -143,7 +143,7 @@ def start_in_worktree(spec: JobSpec, start: Callable[[JobSpec], _Started]) -> _S
 
 
 def _setup(line: str, variables: Mapping[str, str]) -> Setup:
-    program = [as_sent(sys.executable), "-P", "-m", "sup.supervisor.worktrees.setup"]
+    program = [as_sent(sys.executable), "-P", "-m", "sup.supervisor.git.setup"]
     return Setup(command=[*program, shell_for(variables), line], line=line)
 
 

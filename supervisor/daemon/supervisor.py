@@ -24,8 +24,8 @@ from sup.supervisor.daemon.batches import Batches
 from sup.supervisor.daemon.child_updates import tell_parent
 from sup.supervisor.daemon.far.hosts import FarHosts
 from sup.supervisor.daemon.faults import Faults
-from sup.supervisor.daemon.handlers import dispatch
 from sup.supervisor.daemon.handlers.call import Parts
+from sup.supervisor.daemon.handlers.registry import dispatch
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
 from sup.supervisor.daemon.local.forkserver import ForkServer
 from sup.supervisor.daemon.local.host import LocalHost

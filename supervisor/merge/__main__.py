@@ -12,10 +12,10 @@ from sup.protocol.task import Task
 from sup.protocol.text import visible
 from sup.supervisor import Client
 from sup.supervisor.client.merging import worktree_of
+from sup.supervisor.git.merge_cleanup import remove_merged
+from sup.supervisor.git.merge_git import STOP_SIGNALS, Git
+from sup.supervisor.git.merging import Merge, Plan, turn_to_merge
 from sup.supervisor.merge.participants import Tasks, tell
-from sup.supervisor.worktrees.merge_cleanup import remove_merged
-from sup.supervisor.worktrees.merge_git import STOP_SIGNALS, Git
-from sup.supervisor.worktrees.merging import Merge, Plan, turn_to_merge
 
 
 class _Stopped(BaseException):

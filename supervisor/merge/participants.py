@@ -12,7 +12,7 @@ from sup.protocol.text import one_line, plain, visible
 from sup.supervisor import Client
 from sup.supervisor.client.merging import worktree_of
 from sup.supervisor.display.wording import is_working, seconds_of
-from sup.supervisor.worktrees.merge_git import with_files
+from sup.supervisor.git.merge_git import with_files
 
 _HANDS_OFF = "Do not commit, abort, reset or switch branches: sup commits your files when your turn ends."
 

@@ -14,11 +14,7 @@ from sup.supervisor import Client
 from sup.supervisor.client.batch_places import PlannedWorktrees
 from sup.supervisor.client.paths import as_local, as_sent
 from sup.supervisor.client.results import Removal
-from sup.supervisor.client.submit import (
-    in_own_surroundings,
-    own_environment,
-    start_in_worktree,
-)
+from sup.supervisor.client.submit import in_own_surroundings, own_environment, start_in_worktree
 from sup.supervisor.relay.feed import Feed
 from sup.supervisor.relay.outlet import Outlet
 

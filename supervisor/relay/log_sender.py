@@ -6,7 +6,7 @@ import queue
 import threading
 
 from sup.protocol import far
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.history import INDEXED_ATTEMPTS, History
 from sup.protocol.log.format import SETTLED_FILE, list_segments, read_end, segment_name
 from sup.protocol.log.reader import StoredLog, end_of_kept

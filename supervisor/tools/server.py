@@ -8,14 +8,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from sup.protocol import VERSION, jsonrpc
-from sup.protocol.jsonrpc import (
-    INTERNAL_ERROR,
-    INVALID_PARAMS,
-    METHOD_NOT_FOUND,
-    RpcError,
-    RpcId,
-    RpcRequest,
-)
+from sup.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError, RpcId, RpcRequest
 from sup.protocol.jsonvalues import Json, as_object, as_text
 from sup.supervisor.tools import replies, stdio
 from sup.supervisor.tools.catalog import INSTRUCTIONS, TOOLS

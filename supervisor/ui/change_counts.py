@@ -11,8 +11,8 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.supervisor import Client
 from sup.supervisor.client.paths import as_local
+from sup.supervisor.git.diff import diff_of
 from sup.supervisor.ui.theme import BAD, GOOD, Part
-from sup.supervisor.worktrees.diff import diff_of
 
 
 class _Worktree(NamedTuple):

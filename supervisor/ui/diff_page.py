@@ -9,6 +9,7 @@ from textual.strip import Strip
 
 from sup.protocol.text import shortened
 from sup.protocol.units import counted
+from sup.supervisor.git.diff import Diff, FileDiff
 from sup.supervisor.ui.change_counts import count_parts
 from sup.supervisor.ui.document import Document, Drawn
 from sup.supervisor.ui.theme import (
@@ -28,7 +29,6 @@ from sup.supervisor.ui.theme import (
     spread,
     wrapped,
 )
-from sup.supervisor.worktrees.diff import Diff, FileDiff
 
 _LINES_IN_A_BLOCK = 20
 _LONGEST_LINE = 2000

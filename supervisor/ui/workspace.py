@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 
 from sup.protocol.errors import SupError
-from sup.supervisor.worktrees.git import run_git
+from sup.supervisor.git.git import run_git
 
 _MOST_FILES = 50_000
 

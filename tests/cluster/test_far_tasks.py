@@ -15,7 +15,7 @@ if "SUP_DAEMON" in os.environ:
 """
 LOG_IN_AGAIN = """
 from sup.supervisor import Client
-from sup.supervisor.ssh import command
+from sup.supervisor.hosts.ssh import command
 command.MASTER_PATIENCE = 1
 Client().log_in("box")
 """

@@ -14,9 +14,9 @@ from harness import Terminal, until
 
 from sup.protocol import codec
 from sup.protocol.hosts import Destination
-from sup.supervisor.ssh.command import explain_exit, ssh_argv
-from sup.supervisor.ssh.install import InstallRequest, InstallResult
-from sup.supervisor.ssh.source import build_id
+from sup.supervisor.hosts.ssh.command import explain_exit, ssh_argv
+from sup.supervisor.hosts.ssh.install import InstallRequest, InstallResult
+from sup.supervisor.hosts.ssh.source import build_id
 
 PRINT_WORDS = ["/usr/bin/printf", r"%s\0"]
 WORDS = [
@@ -37,10 +37,10 @@ WORDS = [
     "\udcff",
     "-n",
 ]
-CALL = "from sup.supervisor.ssh import command; command.MASTER_PATIENCE = 2; print(command.{})"
+CALL = "from sup.supervisor.hosts.ssh import command; command.MASTER_PATIENCE = 2; print(command.{})"
 INSTALL_BRIEFLY = """
 import sys
-from sup.supervisor.ssh import install
+from sup.supervisor.hosts.ssh import install
 install.GREETING_PATIENCE = 1
 try:
     install.install(install.Destination(address="vault"), "0123abcd", sys.argv[1], print)
@@ -50,7 +50,7 @@ except install.InstallError as error:
 READ_PACKAGES = """
 import sys
 from sup.supervisor import SupError
-from sup.supervisor.ssh import packages
+from sup.supervisor.hosts.ssh import packages
 {}
 packages.REQUIRED = ["psutil"]
 platform = packages.Platform(minor=12, is_free_threaded=False, system="glibc", release=(2, 28), machine="riscv64")
@@ -76,7 +76,9 @@ def failure(laptop, address, *remote):
 
 def install(laptop, address, python=None):
     request = InstallRequest(Destination(address=address, python=python), "0123abcd", master_of(laptop))
-    done = laptop.run(sys.executable, "-P", "-m", "sup.supervisor.ssh.install", input=codec.encode(request))
+    done = laptop.run(
+        sys.executable, "-P", "-m", "sup.supervisor.hosts.ssh.install", input=codec.encode(request)
+    )
     return codec.decode(InstallResult, json.loads(done.stdout))
 
 

@@ -32,8 +32,8 @@ from sup.supervisor.client.results import PresetStatus
 from sup.supervisor.daemon import presets, settings
 from sup.supervisor.daemon.handlers import changes
 from sup.supervisor.daemon.store import events as stored_events
+from sup.supervisor.git.diff import Diff
 from sup.supervisor.tools.catalog import TOOLS
-from sup.supervisor.worktrees.diff import Diff
 
 LIST = Path(__file__).with_name("public_surface.txt")
 API_PAGE = Path(__file__).parents[2] / "docs/api.md"

@@ -10,7 +10,7 @@ from harness import TESTS
 from sup.protocol.agent import events
 from sup.protocol.agent.log import current_transcript, decode_event, encode_event, is_event, read_events
 from sup.protocol.agent.summary import summarize
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, StoredLog
 from sup.supervisor.client.log.conversation import answer_to, latest_text

@@ -6,7 +6,7 @@ import pytest
 
 from sup.protocol.agent import events
 from sup.protocol.agent.log import current_transcript
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.log.reader import LogReader
 from sup.supervisor.client.log.conversation import answer_to
 from sup.supervisor.client.log.narration import Narrator

@@ -12,7 +12,7 @@ from sup.protocol.agent import events
 from sup.protocol.agent.log import current_transcript, decode_event, encode_event, is_event, read_events
 from sup.protocol.agent.toolcall import title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, Place, StoredLog
 from sup.supervisor.client.log.narration import Narrator, narrate_tail

@@ -11,7 +11,7 @@ from test_log import BOTH, CAPS, WRITES, Log, joined
 
 from sup.protocol.agent import events
 from sup.protocol.agent.log import encode_event, read_events
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.log.format import END_FILE, OVERHEAD, Stream, segment_name
 from sup.protocol.log.reader import Gap, LogReader, StoredLog, least_end, tail_reader
 from sup.supervisor.client.log import scrollback

@@ -7,7 +7,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.log.format import END_FILE, OVERHEAD, Stream, list_segments, segment_path
 from sup.protocol.log.reader import Gap, LogReader, StoredLog, tail_reader
 from sup.protocol.log.segment import Segment

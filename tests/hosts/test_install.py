@@ -16,11 +16,11 @@ from harness import DEADLINE, until
 from sup.protocol import VERSION, codec
 from sup.protocol.hosts import Destination
 from sup.supervisor import SupError
-from sup.supervisor.ssh import install as installing
-from sup.supervisor.ssh import packages
-from sup.supervisor.ssh.far_side import Platform
-from sup.supervisor.ssh.install import InstallRequest, InstallResult
-from sup.supervisor.ssh.source import build_id, build_of, read_source
+from sup.supervisor.hosts.ssh import install as installing
+from sup.supervisor.hosts.ssh import packages
+from sup.supervisor.hosts.ssh.far_side import Platform
+from sup.supervisor.hosts.ssh.install import InstallRequest, InstallResult
+from sup.supervisor.hosts.ssh.source import build_id, build_of, read_source
 
 LINUX = Platform(minor=12, is_free_threaded=False, system="glibc", release=(2, 28), machine="x86_64")
 MAC = replace(LINUX, system="macos", release=(14, 2), machine="arm64")
@@ -39,7 +39,7 @@ def refusal(host, **options):
 
 def unattended(host):
     request = InstallRequest(Destination(address=host.name), HOME_ID, host.control_path)
-    argv = [sys.executable, "-P", "-m", "sup.supervisor.ssh.install"]
+    argv = [sys.executable, "-P", "-m", "sup.supervisor.hosts.ssh.install"]
     done = subprocess.run(argv, input=codec.encode(request), capture_output=True, text=True, timeout=DEADLINE)
     [line] = done.stdout.splitlines()
     return codec.decode(InstallResult, json.loads(line))
@@ -65,7 +65,7 @@ def test_two_installations_at_once_leave_one_that_runs_by_itself(far):
 
     program = """
 import importlib.util, psutil, rich, sys, typer, zmq
-from sup.supervisor.ssh.source import build_id
+from sup.supervisor.hosts.ssh.source import build_id
 print(build_id(), sys.executable, zmq.__file__.startswith(sys.prefix), importlib.util.find_spec("textual"))
 """
     assert (

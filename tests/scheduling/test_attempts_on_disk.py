@@ -7,7 +7,7 @@ from harness import DEADLINE, until
 from probes import refusal
 
 from sup.protocol import history
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.reports import Mark
 from sup.protocol.taskfiles import TaskFiles
 from sup.supervisor import SupError

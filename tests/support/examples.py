@@ -11,7 +11,11 @@ from far_hosts import write_program
 from harness import DEADLINE, SUP, TESTS
 
 ROOT = TESTS.parent
-PAGES = ["README.md", "CHANGELOG.md", *sorted(str(path.relative_to(ROOT)) for path in (ROOT / "docs").rglob("*.md"))]
+PAGES = [
+    "README.md",
+    "CHANGELOG.md",
+    *sorted(str(path.relative_to(ROOT)) for path in (ROOT / "docs").rglob("*.md")),
+]
 _FENCE = r"^```(\w*)\n(.*?)^```"
 
 

@@ -16,8 +16,8 @@ import psutil
 from harness import DEADLINE, SUPPORT, is_alive, until
 
 from sup.protocol.hosts import Destination
-from sup.supervisor.ssh.command import ssh_argv
-from sup.supervisor.ssh.install import install
+from sup.supervisor.hosts.ssh.command import ssh_argv
+from sup.supervisor.hosts.ssh.install import install
 
 HOME_ID = "0123abcd"
 _NEW_BOOT = """

@@ -5,7 +5,7 @@ import subprocess
 
 from repositories import shell
 
-from sup.supervisor.worktrees.merging import Merge, Plan
+from sup.supervisor.git.merging import Merge, Plan
 
 
 class Scripted:

@@ -13,7 +13,7 @@ from sup.protocol import codec, orders, requests
 from sup.protocol.codec import Key, ShapeError, UnknownKeyError, decode, encode
 from sup.protocol.replies import Event
 from sup.protocol.reports import ProcessId
-from sup.supervisor.daemon.handlers import HANDLERS
+from sup.supervisor.daemon.handlers.registry import HANDLERS
 
 
 @dataclass

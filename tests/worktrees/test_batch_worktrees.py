@@ -10,8 +10,8 @@ from repositories import shell
 from sup.protocol.template import Line
 from sup.supervisor.client.batch_places import with_places
 from sup.supervisor.client.submit import job_spec
-from sup.supervisor.worktrees.marker import read_marker
-from sup.supervisor.worktrees.planning import is_branch_name
+from sup.supervisor.git.marker import read_marker
+from sup.supervisor.git.planning import is_branch_name
 
 
 def test_they_are_made_late_from_the_commit_of_the_submission(sup, repository, agents):

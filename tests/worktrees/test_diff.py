@@ -10,10 +10,10 @@ from harness import Terminal, finished
 from repositories import shell
 
 from sup.supervisor import SupError
-from sup.supervisor.worktrees.changes import describe_changes
-from sup.supervisor.worktrees.diff import diff_of
-from sup.supervisor.worktrees.making import open_worktree
-from sup.supervisor.worktrees.marker import note_merged
+from sup.supervisor.git.changes import describe_changes
+from sup.supervisor.git.diff import diff_of
+from sup.supervisor.git.making import open_worktree
+from sup.supervisor.git.marker import note_merged
 
 HOSTILE_SETTINGS = """diff.noprefix=true diff.external=false diff.context=0 color.ui=always diff.renames=copies
 diff.autoRefreshIndex=false diff.suppressBlankEmpty=true core.splitIndex=true diff.mnemonicPrefix=true"""

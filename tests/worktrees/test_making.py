@@ -11,11 +11,11 @@ from harness import DEADLINE, Terminal, is_alive, until
 from repositories import shell
 
 from sup.supervisor import SupError
-from sup.supervisor.worktrees import git, running
-from sup.supervisor.worktrees.making import open_worktree
-from sup.supervisor.worktrees.marker import read_marker
-from sup.supervisor.worktrees.removal import remove_if_spare
-from sup.supervisor.worktrees.safety import ignored_files
+from sup.supervisor.git import git, running
+from sup.supervisor.git.making import open_worktree
+from sup.supervisor.git.marker import read_marker
+from sup.supervisor.git.removal import remove_if_spare
+from sup.supervisor.git.safety import ignored_files
 
 pytestmark = pytest.mark.usefixtures("repository")
 
@@ -148,7 +148,7 @@ def test_a_copy_never_follows_a_link_replaces_a_file_or_becomes_committable(repo
 
 def test_the_setup_is_due_until_it_has_succeeded_and_only_where_it_was_set_first():
     def run_setup(line):
-        command = [sys.executable, "-P", "-m", "sup.supervisor.worktrees.setup", "sh", line]
+        command = [sys.executable, "-P", "-m", "sup.supervisor.git.setup", "sh", line]
         return subprocess.Popen(command, cwd=path, stdout=subprocess.PIPE, text=True)
 
     shell("printf '[sup]\\nworktreeSetup = tracked\\n' > shared; git config include.path ../shared")

@@ -14,10 +14,10 @@ from probes import refusal
 from repositories import shell
 from scripted_merge import Scripted, merge
 
-from sup.supervisor.worktrees.making import open_worktree
-from sup.supervisor.worktrees.marker import read_marker
-from sup.supervisor.worktrees.merge_cleanup import remove_merged
-from sup.supervisor.worktrees.merging import turn_to_merge
+from sup.supervisor.git.making import open_worktree
+from sup.supervisor.git.marker import read_marker
+from sup.supervisor.git.merge_cleanup import remove_merged
+from sup.supervisor.git.merging import turn_to_merge
 
 BLOCK = "printf '%s\\n' '<<<<<<< HEAD' a ======= b '>>>>>>> other'"
 

@@ -11,12 +11,12 @@ from harness import DEADLINE, until
 from repositories import shell
 
 from sup.supervisor import Client, SupError
-from sup.supervisor.worktrees import running
-from sup.supervisor.worktrees.changes import describe_changes
-from sup.supervisor.worktrees.making import open_worktree
-from sup.supervisor.worktrees.marker import is_ours, note_merged, read_marker
-from sup.supervisor.worktrees.removal import remove_if_spare
-from sup.supervisor.worktrees.safety import ignored_files
+from sup.supervisor.git import running
+from sup.supervisor.git.changes import describe_changes
+from sup.supervisor.git.making import open_worktree
+from sup.supervisor.git.marker import is_ours, note_merged, read_marker
+from sup.supervisor.git.removal import remove_if_spare
+from sup.supervisor.git.safety import ignored_files
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 

@@ -9,8 +9,8 @@ from sup.protocol import codec, orders
 from sup.protocol.agent import events
 from sup.protocol.agent.state import QueuedPrompt
 from sup.protocol.agent.taking_back import take_from_end, taken_form, uri_of
-from sup.protocol.directory import Directory
 from sup.protocol.errors import Code, SupError
+from sup.protocol.files import Directory
 from sup.protocol.jsonvalues import Json, as_text
 from sup.protocol.reports import TakenPrompts
 from sup.protocol.text import shortened

@@ -9,7 +9,7 @@ import sys
 import time
 from dataclasses import replace
 
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.mailbox import Mailbox
 from sup.protocol.orders import Start
 from sup.worker.slurm.environment import job_environment

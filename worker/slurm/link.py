@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sup.protocol import orders
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.log.format import is_segment_name
 from sup.protocol.mailbox import Inbox, Mailbox
 from sup.protocol.reports import Answer, Report, SlurmReport

@@ -14,7 +14,7 @@ from functools import partial
 from typing import assert_never
 
 from sup.protocol import orders, reports
-from sup.protocol.directory import Directory
+from sup.protocol.files import Directory
 from sup.protocol.lifecycle import Reason
 from sup.protocol.reports import Report
 from sup.worker.attempt import Attempt, WorkerProcess

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from sup.protocol.agent.events import Note, PlainEvent, Prompt
 from sup.protocol.agent.summary import ConversationSummary, summarize
 from sup.protocol.agent.transcript import Transcript
-from sup.protocol.directory import Directory
 from sup.protocol.errors import Code, SupError
+from sup.protocol.files import Directory
 from sup.protocol.history import NEVER_RAN, History
 from sup.protocol.lifecycle import Reason
 from sup.protocol.log.format import Stream

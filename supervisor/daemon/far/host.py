@@ -21,9 +21,9 @@ from sup.supervisor.daemon.far.upgrade import Upgrade
 from sup.supervisor.daemon.host import Host
 from sup.supervisor.daemon.store.hosts import StoredHost
 from sup.supervisor.daemon.store.table import Table
-from sup.supervisor.ssh.command import Failure, control_path, ssh_argv
-from sup.supervisor.ssh.install import InstallRequest
-from sup.supervisor.ssh.source import build_id
+from sup.supervisor.hosts.ssh.command import Failure, control_path, ssh_argv
+from sup.supervisor.hosts.ssh.install import InstallRequest
+from sup.supervisor.hosts.ssh.source import build_id
 from sup.worker.system.loop import Loop, Timer
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0

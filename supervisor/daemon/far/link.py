@@ -8,7 +8,7 @@ from sup.protocol import far
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.daemon.far.log_copy import NoRoom
 from sup.supervisor.daemon.process import Process
-from sup.supervisor.ssh.command import Failure, explain_exit
+from sup.supervisor.hosts.ssh.command import Failure, explain_exit
 from sup.worker.system.linux import grow_pipe
 from sup.worker.system.loop import Loop, Timer
 

@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 
 from sup.protocol import far
-from sup.protocol.directory import Directory
 from sup.protocol.errors import SupError
+from sup.protocol.files import Directory
 from sup.protocol.history import INDEXED_ATTEMPTS, History
 from sup.protocol.home import Home
 from sup.protocol.log.format import END_FILE, is_segment_name, list_segments, pack_end, read_end, segment_name

@@ -10,8 +10,8 @@ from sup.protocol import codec
 from sup.protocol.hosts import Installation
 from sup.protocol.launch import python_variables
 from sup.supervisor.daemon.process import Process
-from sup.supervisor.ssh.command import Failure
-from sup.supervisor.ssh.install import InstallRequest, InstallResult
+from sup.supervisor.hosts.ssh.command import Failure
+from sup.supervisor.hosts.ssh.install import InstallRequest, InstallResult
 from sup.worker.system.loop import Loop
 
 
@@ -29,7 +29,7 @@ class Upgrade:
         self._done = done
         self._printed = b""
         # The installer sends the sup that it imports, which must be this supervisor's.
-        installer = [sys.executable, "-P", "-m", "sup.supervisor.ssh.install"]
+        installer = [sys.executable, "-P", "-m", "sup.supervisor.hosts.ssh.install"]
         self._process = Process(loop, installer, environment | python_variables())
         self._process.input.write(codec.encode(request).encode())
         self._process.input.close_when_sent()

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sup.protocol.directory import Directory
 from sup.protocol.errors import SupError
+from sup.protocol.files import Directory
 from sup.protocol.history import History
 from sup.protocol.home import Home, Owner
 from sup.protocol.portability import USES_LINUX

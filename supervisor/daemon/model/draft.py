@@ -8,10 +8,7 @@ from sup.protocol.reports import Answer
 from sup.protocol.task import Task
 from sup.supervisor.daemon.model import effects
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.model.state import (
-    Phase,
-    State,
-)
+from sup.supervisor.daemon.model.state import Phase, State
 
 # A result is kept under the id of the order that led to it, for the request that waits for it.
 Result = Answer | reports.TurnEnded | reports.ToolDecided | reports.OptionsSet

@@ -11,15 +11,7 @@ from sup.protocol.task import timestamp
 from sup.protocol.units import counted
 from sup.supervisor.daemon.model import effects, restarts
 from sup.supervisor.daemon.model.draft import Transition, add_order, settle
-from sup.supervisor.daemon.model.state import (
-    Draining,
-    Ended,
-    Queued,
-    Running,
-    Starting,
-    StopPlan,
-    StopWish,
-)
+from sup.supervisor.daemon.model.state import Draining, Ended, Queued, Running, Starting, StopPlan, StopWish
 
 
 def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_restart: bool = True) -> None:

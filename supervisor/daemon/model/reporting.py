@@ -7,12 +7,7 @@ from sup.protocol.reports import ProcessId
 from sup.supervisor.daemon.model import effects
 from sup.supervisor.daemon.model.draft import Transition, settle
 from sup.supervisor.daemon.model.ending import clear_way_for_restart, end_attempt, notification_of
-from sup.supervisor.daemon.model.state import (
-    AgentActivity,
-    Conversation,
-    Running,
-    Starting,
-)
+from sup.supervisor.daemon.model.state import AgentActivity, Conversation, Running, Starting
 
 
 def note_processes(

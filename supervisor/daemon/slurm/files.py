@@ -5,8 +5,8 @@ import os
 import time
 
 from sup.protocol import orders
-from sup.protocol.directory import Directory
 from sup.protocol.errors import SupError
+from sup.protocol.files import Directory
 from sup.protocol.history import History
 from sup.protocol.log.format import SETTLED_FILE, pack_end
 from sup.protocol.log.reader import StoredLog, end_of

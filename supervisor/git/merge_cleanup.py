@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from sup.supervisor.worktrees.git import git_directory
-from sup.supervisor.worktrees.marker import read_marker
-from sup.supervisor.worktrees.merge_git import Git, shielded
-from sup.supervisor.worktrees.removal import remove_if_spare
-from sup.supervisor.worktrees.safety import ignored_files, reason_to_keep, user_of
+from sup.supervisor.git.git import git_directory
+from sup.supervisor.git.marker import read_marker
+from sup.supervisor.git.merge_git import Git, shielded
+from sup.supervisor.git.removal import remove_if_spare
+from sup.supervisor.git.safety import ignored_files, reason_to_keep, user_of
 
 _REMOVING = "sup-removing"
 

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from sup.supervisor.worktrees.git import list_worktrees
-from sup.supervisor.worktrees.merge_files import is_file, put_back, snapshot, untracked_in_the_way
-from sup.supervisor.worktrees.merge_git import Git, refusal
-from sup.supervisor.worktrees.merge_journal import Journal
+from sup.supervisor.git.git import list_worktrees
+from sup.supervisor.git.merge_files import is_file, put_back, snapshot, untracked_in_the_way
+from sup.supervisor.git.merge_git import Git, refusal
+from sup.supervisor.git.merge_journal import Journal
 
 # While git rebases or bisects a branch it is checked out nowhere, and only these files name it.
 _CLAIMS = {

@@ -11,7 +11,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.git import git_environment
 from sup.protocol.text import plain
 from sup.protocol.units import format_exact_duration
-from sup.supervisor.worktrees import running
+from sup.supervisor.git import running
 
 LOCK_LIMIT = 600.0
 # With these options git runs no hook, for a step that is sup's own business.

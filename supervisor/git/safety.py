@@ -5,8 +5,8 @@ import os
 import re
 from typing import Literal
 
-from sup.supervisor.worktrees.copies import sample, without_copies
-from sup.supervisor.worktrees.git import (
+from sup.supervisor.git.copies import sample, without_copies
+from sup.supervisor.git.git import (
     SUBMODULE_MODE,
     git_directory,
     git_entries,
@@ -15,7 +15,7 @@ from sup.supervisor.worktrees.git import (
     run_git,
     status_entries,
 )
-from sup.supervisor.worktrees.marker import Marker
+from sup.supervisor.git.marker import Marker
 
 # This says what a removal may lose: nothing, ignored files, or all work.
 Discard = Literal["ignored", "all"] | None

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.worktrees.git import branch_tip, commit_of, git_lines, run_git
+from sup.supervisor.git.git import branch_tip, commit_of, git_lines, run_git
 
 
 class Start(NamedTuple):

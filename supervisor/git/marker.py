@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 from sup.protocol import codec
 from sup.protocol.codec import Key
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.worktrees.git import common_directory, git_directory, run_git
+from sup.supervisor.git.git import common_directory, git_directory, run_git
 
 # The marker lies in git's own directory for the worktree, so that it lasts exactly as long as the worktree does.
 _NAME = "sup-made"

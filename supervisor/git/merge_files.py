@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import PurePosixPath
 
-from sup.supervisor.worktrees.merge_git import Git
+from sup.supervisor.git.merge_git import Git
 
 
 @contextlib.contextmanager

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.worktrees import unfinished
-from sup.supervisor.worktrees.branches import BranchPlan, Start, plan_branch, resolve_start
-from sup.supervisor.worktrees.copies import copy_included, sample
-from sup.supervisor.worktrees.git import (
+from sup.supervisor.git import unfinished
+from sup.supervisor.git.branches import BranchPlan, Start, plan_branch, resolve_start
+from sup.supervisor.git.copies import copy_included, sample
+from sup.supervisor.git.git import (
     branch_tip,
     common_directory,
     git_directory,
@@ -18,11 +18,11 @@ from sup.supervisor.worktrees.git import (
     run_git,
     submodules_of,
 )
-from sup.supervisor.worktrees.hiding import hide
-from sup.supervisor.worktrees.marker import Marker, markers_of, read_marker, write_marker
-from sup.supervisor.worktrees.places import Places, main_checkout
-from sup.supervisor.worktrees.settings import setup_line
-from sup.supervisor.worktrees.setup import needs_setup, require_setup
+from sup.supervisor.git.hiding import hide
+from sup.supervisor.git.marker import Marker, markers_of, read_marker, write_marker
+from sup.supervisor.git.places import Places, main_checkout
+from sup.supervisor.git.settings import setup_line
+from sup.supervisor.git.setup import needs_setup, require_setup
 
 
 class Worktree(NamedTuple):

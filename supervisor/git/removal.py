@@ -5,7 +5,7 @@ import os
 
 from sup.protocol.errors import SupError
 from sup.protocol.notices import tell_user
-from sup.supervisor.worktrees.git import (
+from sup.supervisor.git.git import (
     branch_tip,
     common_directory,
     is_within,
@@ -13,10 +13,10 @@ from sup.supervisor.worktrees.git import (
     repository_lock,
     run_git,
 )
-from sup.supervisor.worktrees.hiding import unhide
-from sup.supervisor.worktrees.marker import Marker, markers_of, read_marker
-from sup.supervisor.worktrees.safety import Discard, reason_to_keep, user_of
-from sup.supervisor.worktrees.trash import Trash, remove_empty_parents
+from sup.supervisor.git.hiding import unhide
+from sup.supervisor.git.marker import Marker, markers_of, read_marker
+from sup.supervisor.git.safety import Discard, reason_to_keep, user_of
+from sup.supervisor.git.trash import Trash, remove_empty_parents
 
 
 def remove_if_spare(path: str, discard: Discard = None) -> str | None:

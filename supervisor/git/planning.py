@@ -9,9 +9,9 @@ import sys
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.text import one_line
-from sup.supervisor.worktrees.branches import resolve_start
-from sup.supervisor.worktrees.copies import faults_in_list
-from sup.supervisor.worktrees.git import (
+from sup.supervisor.git.branches import resolve_start
+from sup.supervisor.git.copies import faults_in_list
+from sup.supervisor.git.git import (
     SUBMODULE_MODE,
     commit_of,
     common_directory,
@@ -21,10 +21,10 @@ from sup.supervisor.worktrees.git import (
     list_worktrees,
     run_git,
 )
-from sup.supervisor.worktrees.making import checkouts_around, make_planned, submodule_notices
-from sup.supervisor.worktrees.places import Places, main_checkout
-from sup.supervisor.worktrees.settings import setup_line
-from sup.supervisor.worktrees.setup import exit_as_setup
+from sup.supervisor.git.making import checkouts_around, make_planned, submodule_notices
+from sup.supervisor.git.places import Places, main_checkout
+from sup.supervisor.git.settings import setup_line
+from sup.supervisor.git.setup import exit_as_setup
 
 # These are the rules of `git check-ref-format --branch`, which is too slow to run for each of 20,000 names.
 _BAD_BRANCH = re.compile(
@@ -109,7 +109,7 @@ class Planner:
 
     def program(self, shell: str) -> list[str]:
         """Gives the setup's argv, which lacks only the worktree's name and path."""
-        module = "sup.supervisor.worktrees.planning"
+        module = "sup.supervisor.git.planning"
         return [sys.executable, "-P", "-m", module, shell, self.setup or "", self.commit, self.base_branch]
 
 

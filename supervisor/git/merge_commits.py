@@ -3,10 +3,10 @@
 import os
 import re
 
-from sup.supervisor.worktrees.copies import read_copies
-from sup.supervisor.worktrees.merge_files import draft_index, untracked
-from sup.supervisor.worktrees.merge_git import Git, refusal, shielded
-from sup.supervisor.worktrees.merge_markers import files_with_markers
+from sup.supervisor.git.copies import read_copies
+from sup.supervisor.git.merge_files import draft_index, untracked
+from sup.supervisor.git.merge_git import Git, refusal, shielded
+from sup.supervisor.git.merge_markers import files_with_markers
 
 
 def check_identity(git: Git) -> None:

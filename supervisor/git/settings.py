@@ -1,6 +1,6 @@
 """Reads git's config: sup's own settings, and how the user likes to see a diff."""
 
-from sup.supervisor.worktrees.git import run_git
+from sup.supervisor.git.git import run_git
 
 # These are git's defaults.
 _DIFF_COLOURS = {"meta": "bold", "frag": "cyan", "old": "red", "new": "green", "context": "normal"}

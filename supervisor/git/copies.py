@@ -7,8 +7,8 @@ import stat
 from collections.abc import Iterator, Sequence
 
 from sup.protocol.units import counted
-from sup.supervisor.worktrees.git import folders_above, git_directory, git_entries, is_within, list_worktrees
-from sup.supervisor.worktrees.places import DEFAULT_FOLDER
+from sup.supervisor.git.git import folders_above, git_directory, git_entries, is_within, list_worktrees
+from sup.supervisor.git.places import DEFAULT_FOLDER
 
 _LIST = ".worktreeinclude"
 # This file lies beside the marker, and has the fingerprint of each copy by its name.

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from sup.protocol.errors import Code, SupError
 from sup.protocol.git import git_environment
 from sup.protocol.text import one_line, plain
-from sup.supervisor.worktrees.git import NO_HOOKS, SUBMODULE_MODE
-from sup.supervisor.worktrees.running import TELL_AFTER, tell_of_wait
+from sup.supervisor.git.git import NO_HOOKS, SUBMODULE_MODE
+from sup.supervisor.git.running import TELL_AFTER, tell_of_wait
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 

@@ -10,7 +10,7 @@ import os
 import re
 
 from sup.protocol.errors import SupError
-from sup.supervisor.worktrees.git import NO_HOOKS, common_directory, run_git
+from sup.supervisor.git.git import NO_HOOKS, common_directory, run_git
 
 _HEADING = b"# A worktree of sup: "
 _ENTRY = re.escape(_HEADING) + rb'("[^\n]*")\r?\n[^\n]*\n'

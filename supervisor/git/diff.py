@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypedDict
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.worktrees.git import (
+from sup.supervisor.git.git import (
     NO_HOOKS,
     branch_tip,
     commit_of,
@@ -19,7 +19,7 @@ from sup.supervisor.worktrees.git import (
     git_lines,
     run_git,
 )
-from sup.supervisor.worktrees.marker import base_of, read_marker
+from sup.supervisor.git.marker import base_of, read_marker
 
 # The user's settings must not make a patch that `git apply` refuses, nor a write to the repository.
 _SETTINGS = (

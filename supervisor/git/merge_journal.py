@@ -6,7 +6,7 @@ import os
 from typing import Generic, TypeVar
 
 from sup.protocol import codec
-from sup.supervisor.worktrees.merge_git import refusal
+from sup.supervisor.git.merge_git import refusal
 
 _Entry = TypeVar("_Entry")
 

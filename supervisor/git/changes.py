@@ -3,8 +3,8 @@
 import os
 
 from sup.protocol.errors import SupError
-from sup.supervisor.worktrees.git import branch_tip, git_lines, status_lines
-from sup.supervisor.worktrees.marker import Marker, read_marker
+from sup.supervisor.git.git import branch_tip, git_lines, status_lines
+from sup.supervisor.git.marker import Marker, read_marker
 
 
 def describe_changes(path: str) -> list[str]:

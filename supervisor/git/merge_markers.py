@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from sup.supervisor.worktrees.merge_git import Git
+from sup.supervisor.git.merge_git import Git
 
 _USUAL_SIZE = 7
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 
-from sup.supervisor.worktrees.places import tag_of
+from sup.supervisor.git.places import tag_of
 
 _CONTENT = "worktree"
 

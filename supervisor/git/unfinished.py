@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from sup.protocol import codec
 from sup.protocol.errors import SupError
-from sup.supervisor.worktrees.git import NO_HOOKS, branch_tip, common_directory, run_git
-from sup.supervisor.worktrees.hiding import unhide
-from sup.supervisor.worktrees.marker import Marker, is_ours, record_directories
-from sup.supervisor.worktrees.safety import Discard, reason_to_keep, user_of
-from sup.supervisor.worktrees.trash import delete_tree, remove_empty_parents
+from sup.supervisor.git.git import NO_HOOKS, branch_tip, common_directory, run_git
+from sup.supervisor.git.hiding import unhide
+from sup.supervisor.git.marker import Marker, is_ours, record_directories
+from sup.supervisor.git.safety import Discard, reason_to_keep, user_of
+from sup.supervisor.git.trash import delete_tree, remove_empty_parents
 
 _NAME = "sup-making"
 

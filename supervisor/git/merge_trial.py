@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sup.supervisor.worktrees import merge_files as files
-from sup.supervisor.worktrees.merge_commits import check_identity, commit
-from sup.supervisor.worktrees.merge_git import Git, refusal, with_files
-from sup.supervisor.worktrees.merge_journal import Journal
-from sup.supervisor.worktrees.merge_markers import files_with_markers
+from sup.supervisor.git import merge_files as files
+from sup.supervisor.git.merge_commits import check_identity, commit
+from sup.supervisor.git.merge_git import Git, refusal, with_files
+from sup.supervisor.git.merge_journal import Journal
+from sup.supervisor.git.merge_markers import files_with_markers
 
 
 @dataclass(frozen=True, kw_only=True)

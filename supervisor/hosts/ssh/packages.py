@@ -15,7 +15,7 @@ from pathlib import Path
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.ssh.far_side import Platform
+from sup.supervisor.hosts.ssh.far_side import Platform
 
 REQUIRED = ("psutil", "pyzmq", "rich", "typer")
 _PIP_PATIENCE = 300

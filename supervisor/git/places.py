@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Container
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.worktrees.git import common_directory, git_directory, is_within, run_git
-from sup.supervisor.worktrees.settings import worktree_folder
+from sup.supervisor.git.git import common_directory, git_directory, is_within, run_git
+from sup.supervisor.git.settings import worktree_folder
 
 DEFAULT_FOLDER = os.path.join(".sup", "worktrees")
 

@@ -9,14 +9,14 @@ from typing import Protocol
 
 from sup.protocol.errors import SupError
 from sup.protocol.units import counted
-from sup.supervisor.worktrees.git import git_directory
-from sup.supervisor.worktrees.marker import note_merged, read_marker
-from sup.supervisor.worktrees.merge_base import BaseBranch
-from sup.supervisor.worktrees.merge_cleanup import undo_removal
-from sup.supervisor.worktrees.merge_commits import commit_work, join
-from sup.supervisor.worktrees.merge_git import Git, refusal, shielded
-from sup.supervisor.worktrees.merge_markers import markers_from_merges
-from sup.supervisor.worktrees.merge_trial import Trial
+from sup.supervisor.git.git import git_directory
+from sup.supervisor.git.marker import note_merged, read_marker
+from sup.supervisor.git.merge_base import BaseBranch
+from sup.supervisor.git.merge_cleanup import undo_removal
+from sup.supervisor.git.merge_commits import commit_work, join
+from sup.supervisor.git.merge_git import Git, refusal, shielded
+from sup.supervisor.git.merge_markers import markers_from_merges
+from sup.supervisor.git.merge_trial import Trial
 
 # A hook or a check that itself commits to the base would otherwise keep the merge going for ever.
 _MOST_STARTS = 10

@@ -10,7 +10,7 @@ import time
 from types import TracebackType
 from typing import IO, Self, cast
 
-from sup.supervisor.ssh.command import STDERR_KEPT, Failure, cannot_run_ssh, explain_exit
+from sup.supervisor.hosts.ssh.command import STDERR_KEPT, Failure, cannot_run_ssh, explain_exit
 
 _MOST_OUTPUT = 1024 * 1024
 _PIECE = 65536

@@ -17,11 +17,11 @@ from sup.protocol import VERSION, codec
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import Destination, Installation
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.ssh.command import Failure, ssh_argv
-from sup.supervisor.ssh.conversation import Conversation, Ended
-from sup.supervisor.ssh.far_side import Answer, Survey
-from sup.supervisor.ssh.packages import read_packages
-from sup.supervisor.ssh.source import build_of, read_source
+from sup.supervisor.hosts.ssh.command import Failure, ssh_argv
+from sup.supervisor.hosts.ssh.conversation import Conversation, Ended
+from sup.supervisor.hosts.ssh.far_side import Answer, Survey
+from sup.supervisor.hosts.ssh.packages import read_packages
+from sup.supervisor.hosts.ssh.source import build_of, read_source
 
 # Below the far home, this holds a directory for each local home.
 FAR_ROOT = ".sup-far"

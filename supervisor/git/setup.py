@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from sup.protocol.errors import SupError
 from sup.protocol.git import git_environment
-from sup.supervisor.worktrees.git import git_directory
+from sup.supervisor.git.git import git_directory
 
 # This file lies beside the marker for as long as the setup has yet to succeed. It is also the setup's lock.
 _PENDING = "sup-setup-pending"

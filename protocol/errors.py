@@ -1,10 +1,14 @@
 """Declares sup's errors. Each has a stable code, and a sentence that names the cause and the remedy."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
 from sup.protocol.lifecycle import Reason
 from sup.protocol.task import Task
+
+MAY_TAKE_EFFECT = "The request may still take effect, so check before you repeat it"
 
 
 class Code(StrEnum):
@@ -78,3 +82,20 @@ def check_started(task: Task) -> Task:
     if task.reason == Reason.START_FAILED and task.pid is None:
         raise SupError(Code.START_FAILED, f"{task.id} failed to start: {task.detail}", task)
     return task
+
+
+def raise_first(faults: list[Fault]) -> None:
+    if faults:
+        raise faults[0].as_error()
+
+
+@contextlib.contextmanager
+def after_taking_effect(what: str) -> Iterator[None]:
+    """Surrounds the rest of an operation whose first step is done, and makes its errors say so."""
+    try:
+        yield
+    except SupError as error:
+        error.may_take_effect = True
+        if error.code not in (Code.AGENT, Code.INTERRUPTED):  # These two tell of the step's own result.
+            error.message += f". {what}"
+        raise

@@ -1,13 +1,31 @@
 """Declares the changes that `sup events` reports. An event is one change, with its task as it then was."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 from sup.protocol.codec import Key, as_dict
-from sup.protocol.replies import Event, GroupSettings
 from sup.protocol.task import Task
 
 _TASK_FIELDS = "id name parent role status activity reason detail exit_code signal attempt".split()  # noqa: SIM905
+
+
+class Event(TypedDict):
+    """Declares the keys that any reader of events may rely on. Each change below adds its own."""
+
+    seq: int
+    time: str
+    type: str
+    id: str | None
+    status: NotRequired[str]
+    notification: NotRequired[str]
+    summary: NotRequired[str]
+    request: NotRequired[str | None]
+
+
+class GroupSettings(TypedDict):
+    name: str
+    parallel: int | None
+    paused: bool
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import TypedDict
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import SLURM
@@ -53,24 +51,3 @@ class Installation:
     build: str  # This changes whenever sup's code does.
     python: str  # This interpreter imports that build, and has a program named `sup` beside it.
     home: str
-
-
-class HostState(StrEnum):
-    CONNECTED = "connected"
-    CONNECTING = "connecting"
-    INSTALLING = "installing"
-    UNREACHABLE = "unreachable"
-    NEEDS_LOGIN = "needs_login"
-
-
-class HostStatus(TypedDict):
-    """Describes a host, as `sup host --json` prints it."""
-
-    name: str
-    destination: str
-    slurm: bool
-    state: str
-    detail: str | None
-    unreachable_since: str | None
-    home: str
-    live_tasks: int

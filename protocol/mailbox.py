@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from sup.protocol import codec
 from sup.protocol.files import Directory
-from sup.protocol.orders import Start
-from sup.protocol.reports import Report
+from sup.protocol.messages.orders import Start
+from sup.protocol.messages.reports import Report
 
 _Contents = TypeVar("_Contents")
 

@@ -10,7 +10,7 @@ from typing import Any
 from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
 from sup.protocol.files import Directory
-from sup.protocol.reports import Mark, Report
+from sup.protocol.messages.reports import Mark, Report
 
 TASK_FORMAT = 1
 _BLANK_RECORD = b" " * 8192

@@ -151,3 +151,10 @@ def counted(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"
+
+
+Duration = str | float
+
+
+def optional_duration(duration: Duration | None) -> float | None:
+    return None if duration is None else parse_duration(duration)

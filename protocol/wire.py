@@ -21,6 +21,8 @@ WIRE_VERSION = 1
 REQUEST_LIMIT = 16 * 1024 * 1024
 MESSAGE_LIMIT = 4 * REQUEST_LIMIT
 REQUESTS_PER_SOCKET = 500
+# The server answers this operation by itself, with nothing but a sign of life.
+PING = "ping"
 _CONTEXT_THREADS = 2
 _CONTEXT_DESCRIPTORS = 5
 # Arithmetic on pyzmq's own flags builds an enum each time, which costs more than the call that needs it.
@@ -50,6 +52,7 @@ class ReplyEnvelope:
     id: str | None
     result: Any
     error: Fault | None = None
+    notices: list[str] | None = None  # The client passes these on to its user.
 
 
 @dataclass

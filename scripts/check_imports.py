@@ -16,20 +16,17 @@ API = (
     "sup.supervisor.client",
     "sup.supervisor.display",
     "sup.supervisor.git",
-    *(f"sup.supervisor.{name}" for name in ("Client", "Chunk", "Output")),
 )
-# Front ends reach the supervisor only through `Client`, and a task's files only through `TaskLog`.
+# Front ends reach the supervisor only through `client/`, and a task's files only through `TaskLog`.
 BEHIND_THE_CLIENT = (
     "sup.protocol.agent.log",
     "sup.protocol.history",
     "sup.protocol.home",
-    "sup.protocol.requests",
     "sup.protocol.taskfiles",
     *(
         f"sup.protocol.log.reader.{name}"
         for name in ("LogReader", "end_of", "frames_backwards", "tail_reader")
     ),
-    "sup.supervisor.client.connection",
 )
 # The supervisor reaches processes and task directories only through `Host`, which `local/` implements.
 BEHIND_THE_HOST = (
@@ -76,7 +73,7 @@ ALLOWED = {
         "rich",
         "psutil",
         "sup.supervisor.tools.server.serve",
-        "sup.supervisor.ui.app",
+        "sup.supervisor.ui",
     ),
     "supervisor/ui": (*API, "textual", "rich"),
     "supervisor/merge": API,

@@ -12,6 +12,7 @@ from benchmarks.homes import private_home
 
 from sup.supervisor import Client
 from sup.supervisor.cli.agent_options import AgentOptions
+from sup.supervisor.client.queries import mark_seen
 from sup.supervisor.ui.app import SupApp
 
 _SCRIPTS = Path(__file__).resolve().parent
@@ -26,7 +27,7 @@ def start_tasks(client: Client) -> list[str]:
     subprocess.run(["git", "init", "-q", "-b", "main", "shop"], check=True)
     os.chdir("shop")
     for name, line in (("lint", "true"), ("migrate", "exit 1"), ("build", "true")):
-        client.mark_seen(client.wait(client.run(line, name=name)))
+        mark_seen(client._connection, client.wait(client.run(line, name=name)))
     login = client.run("Make the login test pass", agent="scripted", name="login", keep=True)
     client.wait_idle(login, 60)
     docs = client.run("Document the API", agent="scripted", name="api-docs")

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, assert_never
 
-from sup.protocol import orders
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import Answer, Ending, Mark, Report
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import Answer, Ending, Mark, Report
 from sup.protocol.task import timestamp
 from sup.protocol.units import signal_name
 from sup.worker.agent.channel import AgentChannel

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from sup.protocol import orders
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import AgentReport, Answer
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import AgentReport, Answer
 from sup.protocol.units import signal_name
 from sup.worker.child import Child
 from sup.worker.logwriter import LogWriter

@@ -4,8 +4,8 @@ import os
 
 from sup.protocol.files import Directory
 from sup.protocol.history import History
-from sup.protocol.orders import Start
-from sup.protocol.reports import Mark, Report
+from sup.protocol.messages.orders import Start
+from sup.protocol.messages.reports import Mark, Report
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.wire import WIRE_VERSION
 from sup.worker.system.diagnostics import warn

@@ -9,8 +9,8 @@ import zmq
 
 from sup.protocol import codec, wire
 from sup.protocol.errors import SupError
-from sup.protocol.orders import Notice, Order, Start
-from sup.protocol.reports import WorkerMessage
+from sup.protocol.messages.orders import Notice, Order, Start
+from sup.protocol.messages.reports import WorkerMessage
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Loop, Timer
 

@@ -7,8 +7,8 @@ import signal
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home
 from sup.protocol.lifecycle import Reason
-from sup.protocol.orders import Start
-from sup.protocol.reports import SpareReady
+from sup.protocol.messages.orders import Start
+from sup.protocol.messages.reports import SpareReady
 from sup.worker.attempt import Attempt, WorkerProcess
 from sup.worker.channel import Outcome
 from sup.worker.claim import Claim

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from sup.protocol.errors import Code, Fault, SupError
-from sup.protocol.reports import Answer, LogGrew, OrderAnswered, Report, StateChanged, WorkerMessage
+from sup.protocol.messages.reports import Answer, LogGrew, OrderAnswered, Report, StateChanged, WorkerMessage
 from sup.worker.system.diagnostics import explain_fault
 from sup.worker.system.loop import Loop, Timer
 

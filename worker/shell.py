@@ -6,11 +6,11 @@ import os
 import signal
 from functools import partial
 
-from sup.protocol import orders
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT, JobSpec, TerminalSize
 from sup.protocol.log.format import Stream
-from sup.protocol.reports import Answer
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import Answer
 from sup.protocol.units import format_size
 from sup.worker.channel import Channel, ChannelOrder
 from sup.worker.logwriter import LogWriter

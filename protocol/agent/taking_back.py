@@ -5,7 +5,7 @@ from typing import Protocol
 
 from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.jsonvalues import Json, as_object
-from sup.protocol.reports import TakenPrompt, TakenPrompts
+from sup.protocol.messages.reports import TakenPrompt, TakenPrompts
 from sup.protocol.wire import text_size
 
 

@@ -12,6 +12,7 @@ import psutil
 
 from sup.protocol.home import DAEMON_VARIABLE
 from sup.supervisor import Client
+from sup.supervisor.client.daemon import daemon_status
 
 SUP = str(Path(sys.executable).parent / "sup")
 
@@ -23,12 +24,12 @@ def private_home(settings: str = "") -> Iterator[Client]:
         Path("config.toml").write_text(settings)
         ours = {"SUP_HOME": f"{root}/home", "SUP_CONFIG": f"{root}/config.toml"}
         with mock.patch.dict(os.environ, ours), Client() as client:
-            client.daemon_status(start=True)
+            daemon_status(client._connection, start=True)
             try:
                 yield client
             finally:
                 client.kill_all(grace=0)
-                client.stop_daemon()
+                client._connection.stop_supervisor()
 
 
 def own_processes(home: str) -> list[psutil.Process]:

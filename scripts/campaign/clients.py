@@ -11,9 +11,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
-# These are loaded before any fork, as in a program that has run for a while, since the package may be away later.
-import sup.supervisor.client.batch_places
 import sup.supervisor.client.log.matching
+
+# These are loaded before any fork, as in a program that has run for a while, since the package may be away later.
+import sup.supervisor.client.places
 import sup.supervisor.client.template  # noqa: F401
 from campaign import ledger, sandbox
 from campaign.jobs import BATCH_SLOTS, OUTPUT_CAP, RESTARTS, SUBAGENTS, TIME_LIMIT, Job
@@ -21,6 +22,7 @@ from campaign.ledger import note, numbered_lines
 from campaign.printout import printout
 from campaign.processes import find
 from sup.supervisor import Chunk, Client, SupError, Task
+from sup.supervisor.client.log.task_log import open_log
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,7 +45,9 @@ def output_of(client: Client, task: Task, follow: bool) -> Iterator[Chunk]:
     """What the task printed or, of an agent, what it said."""
     if task.type != "agent":
         return client.stream(task, follow=follow)
-    return _said(client.log(task).narration(None, None, follow))
+    log = open_log(client._connection, task)
+    reader = log.read()
+    return _said(told for _ in (log.changes() if follow else [None]) for told in reader.events())
 
 
 def _said(narration: Iterator[tuple[dict[str, Any], str]]) -> Iterator[Chunk]:
@@ -168,7 +172,7 @@ class _User:
         }
         if job.has_check:
             options |= {"check": "exec " + shlex.join(_argv(job.family[1])), "max_checks": 1}
-        task = self._call("run", self._client.start, _command(job), options | _OPTIONS.get(job.kind, {}))  # type: ignore[arg-type]
+        task = self._call("run", self._client.run, _command(job), **options | _OPTIONS.get(job.kind, {}))
         note(job.key, "id", task.id)
         return task
 

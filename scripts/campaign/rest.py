@@ -69,7 +69,7 @@ def _spares_when_calm(far: bool = False) -> int:
 
 def stop_daemon() -> None:
     with Client() as client:
-        client.stop_daemon()
+        client._connection.stop_supervisor()
 
 
 def leave_host(host: Host, evidence: Evidence) -> None:

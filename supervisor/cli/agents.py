@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from sup.protocol.reports import PermissionAnswer
-from sup.supervisor import Client
+from sup.protocol.messages.reports import PermissionAnswer
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal import print_json, say
+from sup.supervisor.client import agents
+from sup.supervisor.client.connection import Connection
 
 RequestOption = Annotated[str | None, typer.Option(metavar="R", help="Answer this request, or fail.")]
 OptionOption = Annotated[
@@ -31,7 +32,9 @@ def approve(
     Example:
       sup approve task_1 --request r2
     """
-    _print_answer(Client().approve(id, request=request, option=option, always=always, exact=exact))
+    _print_answer(
+        agents.approve(Connection(), id, request=request, option=option, always=always, exact=exact)
+    )
 
 
 def deny(
@@ -46,7 +49,7 @@ def deny(
     Example:
       sup deny task_1 --reason 'use the staging database'
     """
-    _print_answer(Client().deny(id, request=request, option=option, reason=reason))
+    _print_answer(agents.deny(Connection(), id, request=request, option=option, reason=reason))
 
 
 def answer(
@@ -67,7 +70,7 @@ def answer(
     Example:
       sup answer task_1 2
     """
-    _print_answer(Client().answer(id, *values or [], request=request))
+    _print_answer(agents.answer(Connection(), id, *values or [], request=request))
 
 
 def _print_answer(answer: PermissionAnswer) -> None:
@@ -86,7 +89,7 @@ def presets(json: JsonOption = False) -> None:
     Example:
       sup presets
     """
-    found = Client().presets()
+    found = agents.presets(Connection())
     if json:
         print_json(found)
         return

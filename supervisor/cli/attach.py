@@ -19,12 +19,15 @@ import typer
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
-from sup.supervisor import Client
 from sup.supervisor.cli.parameters import TaskArgument
 from sup.supervisor.cli.printer import TerminalFilter
 from sup.supervisor.cli.screenmodes import ScreenModes, last_picture
 from sup.supervisor.cli.terminal import complain
 from sup.supervisor.cli.waiting import exit_as
+from sup.supervisor.client import agents, queries
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.log import task_log
+from sup.supervisor.client.log.task_log import open_log
 
 _MODE_SEARCH = 1024 * 1024
 _REPLAYED_BYTES = 16 * 1024
@@ -51,10 +54,10 @@ def attach(
       sup attach py
     """
     key = _key_pattern(detach_key)
-    client = Client()
-    task = client.get(id)
+    connection = Connection()
+    task = queries.get(connection, id)
     try:
-        client.type_keys(task)  # This fails unless the task has a terminal.
+        agents.type_keys(connection, task)  # This fails unless the task has a terminal.
     except SupError as error:
         if not (error.task and error.task.live):
             raise
@@ -63,14 +66,14 @@ def attach(
         raise SupError(Code.UNSUPPORTED, "attach needs a terminal; `sup send` and `sup output -f` do not")
     state = "" if task.status == Status.RUNNING else f", which is {task.detail or task.status}"
     complain(f"attached to {task.id}{state}; {detach_key} detaches")
-    ending = _Attachment(client, task, key).run()
+    ending = _Attachment(connection, task, key).run()
     if not os.isatty(1):  # The terminal hung up, so nothing more can be said.
         sys.exit(128 + signal.SIGHUP)
     if isinstance(ending, Exception):
         raise ending
     if ending is _Ending.TASK_ENDED:
-        client.mark_seen(task)
-        exit_as([client.get(task)])
+        queries.mark_seen(connection, task)
+        exit_as([queries.get(connection, task)])
     complain(f"detached from {task.id}; nothing was stopped")
     sys.exit(0 if isinstance(ending, _Ending) else 128 + ending)
 
@@ -92,8 +95,8 @@ def _show(data: bytes) -> None:
 class _Attachment:
     """Passes output to this terminal and keys to the task, until it ends or the user detaches."""
 
-    def __init__(self, client: Client, task: Task, key: re.Pattern[bytes]) -> None:
-        self._client = client
+    def __init__(self, connection: Connection, task: Task, key: re.Pattern[bytes]) -> None:
+        self._connection = connection
         self._task = task
         self._key = key
         self._modes = ScreenModes()
@@ -137,7 +140,7 @@ class _Attachment:
 
     def _replay(self) -> str:
         """Shows where things stand, but not the program's old questions, which the terminal would answer."""
-        first, last, cursor = self._client.log(self._task).both_ends(_MODE_SEARCH)
+        first, last, cursor = open_log(self._connection, self._task).both_ends(_MODE_SEARCH)
         self._modes.feed(first + last)
         if self._modes.is_full_screen:
             # It is asked to redraw too, but will not if it is paused, busy, or vim at a prompt.
@@ -148,7 +151,7 @@ class _Attachment:
         return cursor
 
     def _show_output(self, cursor: str) -> None:
-        for chunk in self._client.stream(self._task, cursor=cursor, follow=True):
+        for chunk in task_log.stream(self._connection, self._task, cursor=cursor, follow=True):
             with self._showing:
                 self._modes.feed(chunk.data)
                 _show(chunk.data)
@@ -167,8 +170,11 @@ class _Attachment:
     def _send_keys(self) -> None:
         while not isinstance(typed := self._typed.get(), _Ending):
             try:
-                self._client.type_keys(
-                    self._task, typed or b"", None if typed is not None else os.get_terminal_size(1)
+                agents.type_keys(
+                    self._connection,
+                    self._task,
+                    typed or b"",
+                    None if typed is not None else os.get_terminal_size(1),
                 )
             except SupError as error:
                 if error.code != Code.WRONG_STATE:  # A task that has ended or is queued takes no keys.

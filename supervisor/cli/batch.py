@@ -6,25 +6,26 @@ from collections.abc import Iterator
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import RunOptions
-from sup.protocol.replies import BatchQueued
+from sup.protocol.messages.submit import BatchQueued
 from sup.protocol.task import task_id
 from sup.protocol.units import counted, format_size
 from sup.protocol.wire import REQUEST_LIMIT
-from sup.supervisor import Client
-from sup.supervisor.cli.submit import pass_on_warnings
+from sup.supervisor.cli.batch_follower import follow_batch
 from sup.supervisor.cli.terminal import complain, print_json
 from sup.supervisor.cli.waiting import give_up
+from sup.supervisor.client import batches
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.submit import Command
 
 
 def run_batch(
     file: str, command: Command, parallel: int | None, options: RunOptions, follow: bool, json: bool
 ) -> None:
-    client, lines = Client(), _Lines(file)
+    connection, lines = Connection(), _Lines(file)
     if follow:
-        client.be_patient()
+        connection.is_patient = True
     try:
-        queued = client.queue_batch(lines, command, parallel, options)
+        queued = batches.queue_batch(connection, lines, command, parallel, options)
     except SupError as error:
         if follow and error.code != Code.INVALID:
             give_up(error)
@@ -40,13 +41,12 @@ def run_batch(
             complain(_description(queued))
         if padded := next((text for text in lines.texts if text[-1].isspace()), None):
             complain(f"spaces at the end of a line are kept, as in {padded[-60:]!r}")
-        pass_on_warnings(client, task_id(queued.batch.first), "the batch")
+        for warning in queued.warnings:
+            complain(warning)
     if json:
-        print_json(client.batch_records(queued) if queued else [])
+        print_json(batches.batch_records(connection, queued) if queued else [])
     elif queued and follow:
-        from sup.supervisor.cli.batch_follower import follow_batch
-
-        follow_batch(client, queued, lines.texts)
+        follow_batch(connection, queued, lines.texts)
     elif queued:
         print("\n".join(map(task_id, queued.batch.numbers)))
 

@@ -10,22 +10,24 @@ from typing import NoReturn
 from sup.protocol.errors import Code, SupError
 from sup.protocol.events import BatchEnded
 from sup.protocol.lifecycle import Status
-from sup.protocol.replies import BatchQueued
+from sup.protocol.messages.submit import BatchQueued
 from sup.protocol.task import Task, exit_status, task_id
 from sup.protocol.text import one_line, shortened
 from sup.protocol.units import counted, format_duration
-from sup.supervisor import Client
 from sup.supervisor.cli.printer import Printer
 from sup.supervisor.cli.progress import Progress, ProgressBar
 from sup.supervisor.cli.terminal import complain, is_terminal, report
 from sup.supervisor.cli.waiting import announce_permission_request, give_up
+from sup.supervisor.client import batches, queries, waiting
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.wording import ending_of, seconds_of
 
 _FAILURES_LISTED = 20
 
 
-def follow_batch(client: Client, queued: BatchQueued, lines: list[str]) -> NoReturn:
-    follower = _Follower(client, queued, lines)
+def follow_batch(connection: Connection, queued: BatchQueued, lines: list[str]) -> NoReturn:
+    follower = _Follower(connection, queued, lines)
     try:
         follower.follow()
     except KeyboardInterrupt:
@@ -43,8 +45,8 @@ def follow_batch(client: Client, queued: BatchQueued, lines: list[str]) -> NoRet
 class _Follower:
     """Keeps the last record of each task that has ended."""
 
-    def __init__(self, client: Client, queued: BatchQueued, lines: list[str]) -> None:
-        self._client = client
+    def __init__(self, connection: Connection, queued: BatchQueued, lines: list[str]) -> None:
+        self._connection = connection
         self._queued = queued
         self._lines = dict(zip(map(task_id, queued.batch.numbers), lines, strict=True))
         self._ended: dict[str, Task] = {}
@@ -58,23 +60,21 @@ class _Follower:
             # A wait that is out of threads can do without these notices.
             with contextlib.suppress(RuntimeError):
                 threading.Thread(target=self._announce_permission_requests, daemon=True).start()
-            last = None
-            for news in self._client.batch_news(self._queued.batch, marks_seen=is_terminal()):
+            last: list[Task] = []
+            for last, live in batches.follow_ends(self._connection, self._queued):
                 with self._bar.hidden():
-                    for last in news.ended:
-                        self._take(last)
-                    done, failed = len(self._lines) - news.live, self._counts[Status.FAILED]
+                    for task in last:
+                        self._take(task)
+                    done, failed = len(self._lines) - live, self._counts[Status.FAILED]
                     self._bar.update(Progress(len(self._lines), done, failed, self._worked))
+                if is_terminal():
+                    queries.mark_seen(self._connection, *last)
             if last:
-                self._client.note_read(last)
-        # After a removal and a crash, a new end can get a place in the order that has been passed already.
-        for id in self._lines:
-            if id not in self._ended and (task := self._client.table_feed().record(id)):
-                self._take(self._client.wait(task))
+                queries.note_read(self._connection, last[-1])
 
     def _announce_permission_requests(self) -> None:
         with contextlib.suppress(SupError):  # The wait itself reports it.
-            for task in self._client.pending_permissions(self._lines):
+            for task in waiting.pending_permissions(self._connection, self._lines):
                 with self._bar.hidden():
                     announce_permission_request(task)
 
@@ -92,12 +92,12 @@ class _Follower:
             self._last_end = max(self._last_end, seconds_of(task.ended_at))
             self._print_output(task, task.attempt if earlier else None)
         if task.type == "agent":
-            self._client.note_read(task)
+            queries.note_read(self._connection, task)
 
     def _print_output(self, task: Task, attempt: int | None) -> None:
         try:
-            chunks = self._client.log_of(task, attempt).chunks(None, None, None, None, follow=False)
-            Printer(timestamps=False, keeps_streams_apart=True).print(chunks, promptly=False)
+            log = TaskLog(self._connection, task, attempt)
+            Printer(timestamps=False, keeps_streams_apart=True).print(log.chunks(log.read()), promptly=False)
         except SupError as error:
             # The other tasks' output is still wanted.
             self._is_output_lost = True

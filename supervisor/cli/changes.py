@@ -7,9 +7,10 @@ import typer
 from sup.protocol.agent.summary import Setting
 from sup.protocol.errors import Code, SupError
 from sup.protocol.text import shortened
-from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal import print_json, say
+from sup.supervisor.client import agents, control, queries
+from sup.supervisor.client.connection import Connection
 
 PairsArgument = Annotated[
     list[str] | None,
@@ -28,10 +29,10 @@ def set_values(id: TaskArgument, pairs: PairsArgument = None, json: JsonOption =
     Example:
       sup set task_1 name=login mode=plan
     """
-    client, values = Client(), _read_pairs(pairs or [])
+    connection, values = Connection(), _read_pairs(pairs or [])
     # The id is taken first, since the old name may be about to go.
-    task = client.set(id, values) if values else client.get(id)
-    options = client.options(task)
+    task = control.set_values(connection, id, values) if values else queries.get(connection, id)
+    options = agents.options(connection, task)
     if json:
         print_json(options)
         return

@@ -4,12 +4,11 @@ from typing import Annotated
 
 import typer
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.lifecycle import Reason, Status
-from sup.protocol.replies import KilledTask
+from sup.protocol.messages.control import KilledTask
 from sup.protocol.task import Task
 from sup.protocol.units import counted, parse_signal, signal_name
-from sup.supervisor import Client
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.parameters import (
     GraceOption,
@@ -22,6 +21,8 @@ from sup.supervisor.cli.parameters import (
 )
 from sup.supervisor.cli.selection import StatusFilter, statuses_of
 from sup.supervisor.cli.terminal import complain, fail_on, print_section, say
+from sup.supervisor.client import agents, control, queries
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import ending_of
 
 
@@ -52,11 +53,11 @@ def kill(
     """
     wanted, statuses = ids_or_all(ids, everything or bool(status), group), statuses_of(status)
     refuse_together(signal=signal, grace=grace)
-    client = Client()
+    connection = Connection()
     if signal is not None:
-        _signal_each(client, wanted, group, statuses, parse_signal(signal))
+        _signal_each(connection, wanted, group, statuses, parse_signal(signal))
         return
-    result = client.kill_many(wanted, grace, group, statuses)
+    result = control.kill_many(connection, wanted, grace, group, statuses)
     for stopped in result.stopped:
         say(_what_happened(stopped))
     if wanted is None and not (result.stopped or result.errors):
@@ -77,20 +78,20 @@ def _what_happened(stopped: KilledTask) -> str:
 
 
 def _signal_each(
-    client: Client, ids: list[str] | None, group: str | None, statuses: list[str] | None, number: int
+    connection: Connection, ids: list[str] | None, group: str | None, statuses: list[str] | None, number: int
 ) -> None:
-    errors, chosen = [], ids or client.select_all(group)
+    errors, chosen = [], ids or queries.select_all(connection, group)
     if statuses:
-        matching = set(client.select(group=group, status=statuses))
+        matching = set(queries.select(connection, group=group, status=statuses))
         chosen = [id for id in chosen if id in matching]
     for id in chosen:
         try:
-            say(f"{client.signal(id, number).id} was sent {signal_name(number)}")
+            say(f"{control.signal(connection, id, number).id} was sent {signal_name(number)}")
         except SupError as error:
             if error.code == Code.WRONG_STATE and error.task and not error.task.live:
                 say(f"{error.task.id} had already finished")
             elif ids or not error.task or error.task.status != Status.QUEUED:
-                errors.append(error)
+                errors.append(Fault.of(error))
     fail_on(errors)
 
 
@@ -106,14 +107,14 @@ def interrupt(
     Example:
       sup interrupt tests
     """
-    client = Client()
+    connection = Connection()
     if clear:
         # The prompts go first, since a one-shot agent ends with the interrupt.
-        id = client.id_of(id)
-        for prompt in client.take_back(id):
+        id = queries.id_of(connection, id)
+        for prompt in agents.take_back(connection, id):
             lines = [*prompt["text"].splitlines(), *(f"[attached {uri}]" for uri in prompt["files"])]
             print_section("dropped prompt", lines)
-    task = client.interrupt(id)
+    task = control.interrupt(connection, id)
     say(f"{task.id} interrupted{_after_interrupt(task)}")
 
 
@@ -133,7 +134,7 @@ def pause(id: OptionalTaskArgument = None, group: GroupFilter = None) -> None:
       sup pause build
     """
     _check_one_of(id, group)
-    paused = [Client().pause(id)] if id else Client().pause_all(group or "")
+    paused = [control.pause(Connection(), id)] if id else control.pause_all(Connection(), group or "")
     _print_statuses(paused, "Nothing to pause.")
     if any(task.job_id for task in paused):
         complain(
@@ -159,13 +160,13 @@ def resume(id: OptionalTaskArgument = None, group: GroupFilter = None) -> None:
       sup resume build
     """
     _check_one_of(id, group)
-    client = Client()
+    connection = Connection()
     if not id:
         remedy = f"`sup group {group} --resume` lets its queue go on"
-        _print_statuses(client.resume_all(group or ""), f"Nothing to thaw; {remedy}.")
+        _print_statuses(control.resume_all(connection, group or ""), f"Nothing to thaw; {remedy}.")
         return
-    before = client.get(id)
-    task = client.resume(before)
+    before = queries.get(connection, id)
+    task = control.resume(connection, before)
     ended = f"; ended {counted(before.leftovers, 'leftover')} first" if before.leftovers else ""
     say(
         f"{task.id} {task.status}"

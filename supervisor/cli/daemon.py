@@ -6,14 +6,16 @@ from typing import Annotated
 
 import typer
 
-from sup.protocol.errors import SupError, Unanswered
-from sup.protocol.replies import DaemonStatus
+from sup.protocol.errors import Fault, Unanswered
+from sup.protocol.messages.daemon import DaemonStatus
 from sup.protocol.units import counted
-from sup.supervisor import Client
 from sup.supervisor.cli.app import new_app
 from sup.supervisor.cli.commands import Command
 from sup.supervisor.cli.parameters import JsonOption
 from sup.supervisor.cli.terminal import fail_on, print_json, say
+from sup.supervisor.client import control, daemon, hosts
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.silence import kill_supervisor
 
 _UNIT = """\
 # Save as ~/.config/systemd/user/sup.service, then:
@@ -52,8 +54,8 @@ def start(
       sup daemon start
     """
     if foreground:
-        Client().become_daemon()
-    say(f"The supervisor is running (pid {Client().daemon_status(start=True)['pid']}).")
+        daemon.become_daemon(Connection())
+    say(f"The supervisor is running (pid {daemon.daemon_status(Connection(), start=True)['pid']}).")
 
 
 @app.command(cls=Command)
@@ -64,23 +66,23 @@ def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first
     Example:
       sup daemon stop --kill
     """
-    client = Client()
-    errors = _kill_every_task(client) if kill else []
+    connection = Connection()
+    errors = _kill_every_task(connection) if kill else []
     try:
-        _say_stopped(client.stop_daemon())
+        _say_stopped(connection.stop_supervisor())
     except Unanswered:
-        _kill_supervisor(client)
+        _kill_supervisor(connection)
     fail_on(errors)
 
 
-def _kill_every_task(client: Client) -> list[SupError]:
+def _kill_every_task(connection: Connection) -> list[Fault]:
     try:
-        result = client.kill_many(None, is_local=True)
+        result = control.kill_many(connection, None, is_local=True)
     except Unanswered:
-        _kill_supervisor(client)
-        result = client.kill_many(None, is_local=True)
+        _kill_supervisor(connection)
+        result = control.kill_many(connection, None, is_local=True)
     say(f"Killed {counted(len(result.stopped), 'task')}.")
-    for host in client.hosts():
+    for host in hosts.hosts(connection):
         if live := host["live_tasks"]:
             say(
                 f"That leaves out {counted(live, 'task')} on {host['name']}; `sup kill --all` ends those too."
@@ -88,8 +90,8 @@ def _kill_every_task(client: Client) -> list[SupError]:
     return result.errors
 
 
-def _kill_supervisor(client: Client) -> None:
-    pid = client.kill_daemon()
+def _kill_supervisor(connection: Connection) -> None:
+    pid = kill_supervisor(connection.home)
     say(
         f"The supervisor (pid {pid}) did not answer, so it was killed. That ended no task."
         if pid
@@ -115,7 +117,7 @@ def status(json: JsonOption = False) -> None:
     Example:
       sup daemon status --json
     """
-    facts = Client().daemon_status()
+    facts = daemon.daemon_status(Connection())
     if json:
         print_json(facts)
         return
@@ -136,7 +138,11 @@ def unit() -> None:
     Example:
       sup daemon unit > ~/.config/systemd/user/sup.service
     """
-    print(_UNIT.format(home=_quoted(f"SUP_HOME={Client().home}"), sup=_quoted(os.path.abspath(sys.argv[0]))))
+    print(
+        _UNIT.format(
+            home=_quoted(f"SUP_HOME={Connection().home.path}"), sup=_quoted(os.path.abspath(sys.argv[0]))
+        )
+    )
 
 
 def _quoted(text: str) -> str:

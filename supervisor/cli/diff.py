@@ -11,14 +11,15 @@ from typing import Annotated
 
 import typer
 
+from sup.protocol.messages.worktrees import Diff, FileDiff
 from sup.protocol.text import one_line, visible
 from sup.protocol.units import counted
-from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal import complain, is_terminal, print_json, wants_colour
+from sup.supervisor.client import queries, worktrees
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local
 from sup.supervisor.display.cells import cell_width, fit
-from sup.supervisor.git.diff import Diff, FileDiff
 from sup.supervisor.git.settings import diff_colours, diff_pager
 
 _RESET = "\x1b[m"
@@ -38,9 +39,9 @@ def diff(
     Example:
       sup diff login --stat
     """
-    client = Client()
-    task = client.get(id)
-    found = client.diff(task, stat=stat)
+    connection = Connection()
+    task = queries.get(connection, id)
+    found = worktrees.diff(connection, task, stat=stat)
     if not found["base_recorded"]:
         complain(f"no base is recorded for this worktree, so it is compared with your branch {found['base']}")
     for name in found["repositories"]:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from sup.supervisor import Client
+from sup.supervisor.client import following
+from sup.supervisor.client.connection import Connection
 
 
 def events(
@@ -20,5 +21,5 @@ def events(
     Example:
       sup events --since 0 --no-follow
     """
-    for event in Client().events(since if follow else since or 0, follow=follow):
+    for event in following.events(Connection(), since if follow else since or 0, follow=follow):
         print(json.dumps(event), flush=follow)

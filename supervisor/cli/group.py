@@ -6,12 +6,13 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import far_host
-from sup.protocol.replies import GroupStatus
+from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import DEFAULT_GROUP
-from sup.supervisor import Client
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.parameters import HostOption, JsonOption, refuse_together
 from sup.supervisor.cli.terminal import complain, print_columns, print_json, say
+from sup.supervisor.client import groups
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import progress_of
 
 
@@ -40,16 +41,20 @@ def group(
     refuse_together(parallel=parallel is not None, remove=remove)
     if name is None and (parallel is not None or pause or resume or remove):
         raise SupError(Code.INVALID, "name the group; tasks that were given none are in `default`")
-    client = Client()
+    connection = Connection()
     if name is not None and remove:
-        client.remove_group(name, on=on)
+        groups.remove_group(connection, name, on=on)
         say(f"{name} removed")
         return
     paused = pause if pause or resume else None
-    found = client.groups() if name is None else [client.group(name, parallel=parallel, paused=paused, on=on)]
+    found = (
+        groups.groups(connection)
+        if name is None
+        else [groups.group(connection, name, parallel=parallel, paused=paused, on=on)]
+    )
     found = [entry for entry in found if on is None or entry.get("host") == far_host(on)]
     # Every host has the default group, so this is a host that has never answered, or a slip in its name.
-    found = found or [client.group(DEFAULT_GROUP, on=on)]
+    found = found or [groups.group(connection, DEFAULT_GROUP, on=on)]
     if parallel == 0 and not pause:
         complain(f"--parallel 0 means no limit; to start none of its tasks, use `sup group {name} --pause`")
     if json:

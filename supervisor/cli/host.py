@@ -5,14 +5,15 @@ from typing import Annotated
 
 import typer
 
-from sup.protocol.hosts import HostStatus
+from sup.protocol.messages.hosts import HostStatus
 from sup.protocol.units import counted
-from sup.supervisor import Client
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.app import new_app
 from sup.supervisor.cli.commands import Command
 from sup.supervisor.cli.parameters import JsonOption
 from sup.supervisor.cli.terminal import complain, print_columns, print_json, say
+from sup.supervisor.client import hosts
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import age_of
 
 app = new_app(
@@ -26,7 +27,7 @@ NameArgument = Annotated[str, typer.Argument(metavar="NAME", autocompletion=offe
 def host(context: typer.Context, json: JsonOption = False) -> None:
     if context.invoked_subcommand:
         return
-    found = Client().hosts()
+    found = hosts.hosts(Connection())
     if json:
         print_json(found)
     elif found:
@@ -66,7 +67,7 @@ def add(
       sup host add box me@gpu7 --python python3.12
       sup host add cluster login1.example.org --slurm
     """
-    added = Client().install_host(name, destination, python, slurm, tell=say, may_ask=os.isatty(0))
+    added = hosts.install_host(Connection(), name, destination, python, slurm, tell=say, may_ask=os.isatty(0))
     how = "submits a command to its Slurm" if added["slurm"] else "runs a command there"
     say(f"{name} is connected. `sup run --on {name} CMD` {how}.")
 
@@ -79,7 +80,7 @@ def login(name: NameArgument) -> None:
     Example:
       sup host login box
     """
-    is_added = Client().log_in(name)
+    is_added = hosts.log_in(Connection(), name)
     say(f"{name} is connected." if is_added else f"Logged in. `sup host add {name}` adds it.")
 
 
@@ -94,9 +95,9 @@ def remove(
     Example:
       sup host remove box
     """
-    client = Client()
-    homes = [entry["home"] for entry in client.hosts() if entry["name"] == name]
-    lost = client.remove_host(name, force=force)
+    connection = Connection()
+    homes = [entry["home"] for entry in hosts.hosts(connection) if entry["name"] == name]
+    lost = hosts.remove_host(connection, name, force=force)
     say(
         f"{name} removed."
         + "".join(f" sup's files there, in {os.path.dirname(home)}, stay." for home in homes)

@@ -12,8 +12,9 @@ from typing import Any, Self
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
-from sup.supervisor import Client
 from sup.supervisor.cli.terminal import complain
+from sup.supervisor.client import agents
+from sup.supervisor.client.connection import Connection
 
 _LEAVING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 _HANDLED_SIGNALS = (*_LEAVING_SIGNALS, signal.SIGCONT, signal.SIGWINCH)
@@ -27,8 +28,8 @@ class Keyboard:
     The keys that send signals keep their meaning, so Ctrl-C ends this command and never reaches the task.
     """
 
-    def __init__(self, client: Client, task: Task) -> None:
-        self._client = client
+    def __init__(self, connection: Connection, task: Task) -> None:
+        self._connection = connection
         self._task = task
         # None stands for a change of size.
         self._typed: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -106,7 +107,9 @@ class Keyboard:
         while True:
             keys = self._typed.get()
             try:
-                self._client.type_keys(self._task, keys or b"", None if keys else os.get_terminal_size(0))
+                agents.type_keys(
+                    self._connection, self._task, keys or b"", None if keys else os.get_terminal_size(0)
+                )
             except OSError:
                 return  # The terminal is gone.
             except SupError as error:

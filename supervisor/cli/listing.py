@@ -4,7 +4,7 @@ import shutil
 
 from sup.protocol.lifecycle import Status
 from sup.supervisor.cli.terminal import is_terminal, wants_colour
-from sup.supervisor.client.results import Listing
+from sup.supervisor.client.queries import Listing
 from sup.supervisor.display.cells import fit
 from sup.supervisor.display.table import table_lines
 from sup.supervisor.display.tree import nested

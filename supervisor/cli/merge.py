@@ -11,11 +11,13 @@ import typer
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
-from sup.supervisor import Client
 from sup.supervisor.cli.parameters import TaskArgument
 from sup.supervisor.cli.printer import Printer
 from sup.supervisor.cli.terminal import complain, is_terminal, print_section, say
 from sup.supervisor.cli.waiting import announce_permission_request, detachable
+from sup.supervisor.client import queries, waiting, worktrees
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.log import task_log
 from sup.supervisor.display.wording import ending_of
 
 
@@ -45,9 +47,10 @@ def merge(
     Example:
       sup merge login --squash -m "Fix the login"
     """
-    client = Client()
-    task = client.get(id)
-    started = client.merge(
+    connection = Connection()
+    task = queries.get(connection, id)
+    started = worktrees.merge(
+        connection,
         task,
         squash=squash,
         message=message,
@@ -56,37 +59,37 @@ def merge(
         keep=keep,
         discard=discard,
     )
-    client.be_patient()
+    connection.is_patient = True
     print(started.id, file=sys.stderr, flush=True)
     if started.status == Status.QUEUED:
         complain(f"{started.id} is {started.detail}")
     if resolve:
-        threading.Thread(target=_announce_requests_of, args=[client, task], daemon=True).start()
-    with detachable(client, [started.id]):
+        threading.Thread(target=_announce_requests_of, args=[connection, task], daemon=True).start()
+    with detachable(connection, [started.id]):
         Printer(timestamps=False, keeps_streams_apart=True).print(
-            client.stream(started, follow=True), promptly=True
+            task_log.stream(connection, started, follow=True), promptly=True
         )
-        ended = client.wait(started)
+        ended = waiting.wait(connection, started)
     if is_terminal():
-        client.mark_seen(ended)
+        queries.mark_seen(connection, ended)
     if ended.status != Status.COMPLETED:
         # A merge that exits by itself has ended its output with the cause.
         if ended.reason != Reason.EXIT:
             complain(ending_of(ended))
         sys.exit(1)
     if not keep:
-        _offer_to_discard(client, task)
+        _offer_to_discard(connection, task)
 
 
-def _announce_requests_of(client: Client, agent: Task) -> None:
+def _announce_requests_of(connection: Connection, agent: Task) -> None:
     with contextlib.suppress(SupError):  # The wait itself reports it.
-        for asking in client.pending_permissions([agent]):
+        for asking in waiting.pending_permissions(connection, [agent]):
             announce_permission_request(asking)
 
 
-def _offer_to_discard(client: Client, task: Task) -> None:
+def _offer_to_discard(connection: Connection, task: Task) -> None:
     try:
-        files = client.files_that_keep_worktree(task)
+        files = worktrees.files_that_keep_worktree(connection, task)
     except SupError:
         return  # The merge has succeeded, and has said why it kept the worktree.
     if not files:
@@ -94,7 +97,7 @@ def _offer_to_discard(client: Client, task: Task) -> None:
     print_section("These ignored files would go with it", files)
     if not (os.isatty(0) and is_terminal() and _agrees("Delete them, and remove the worktree?")):
         say(f"`sup merge {task.id} --discard` deletes them and removes the worktree.")
-    elif reason := client.discard_ignored_files(task):
+    elif reason := worktrees.discard_ignored_files(connection, task):
         say(f"Kept the worktree {task.worktree_path}: {reason}.")
     else:
         say(f"Removed the worktree {task.worktree_path}.")

@@ -3,16 +3,35 @@
 import re
 import shutil
 import signal
+import time
 from collections.abc import Iterable
+from typing import TypeVar
 
 import typer
 
+from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
+from sup.protocol.messages import Request
+from sup.protocol.messages.agents import ListPresets
+from sup.protocol.messages.groups import ListGroups
+from sup.protocol.messages.hosts import ListHosts
+from sup.protocol.messages.queries import ListTasks
 from sup.protocol.task import SLURM
-from sup.supervisor.client import glance
+from sup.supervisor.client.connection import Connection, StartPolicy
 
+_Reply = TypeVar("_Reply")
+
+_PATIENCE = 0.5
 _ENDED_TASKS = 30
 _FOR_LIVE_TASKS = ("kill", "stop", "interrupt", "pause", "send", "attach", "approve", "deny", "answer")
+
+
+def _ask(request: Request[_Reply]) -> _Reply | None:
+    """Asks a running supervisor briefly. Any trouble gives None, since a message would land in the typed line."""
+    try:
+        return Connection().call(request, StartPolicy.NEVER, time.monotonic() + _PATIENCE)
+    except (SupError, OSError):
+        return None
 
 
 def _harmless(words: Iterable[str | None]) -> list[str]:
@@ -22,17 +41,18 @@ def _harmless(words: Iterable[str | None]) -> list[str]:
 
 def tasks(context: typer.Context) -> list[str]:
     is_for_live = context.command.name in _FOR_LIVE_TASKS
-    found = glance.recent_tasks(0 if is_for_live else _ENDED_TASKS)
+    page = _ask(ListTasks(ended_limit=0 if is_for_live else _ENDED_TASKS))
+    found = page.live + page.ended if page else []
     words = [word for task in found for word in (task.id, task.name)]
     return _harmless(words if is_for_live else [*words, "last"])
 
 
 def groups() -> list[str]:
-    return _harmless(glance.group_names())
+    return _harmless(group["name"] for group in _ask(ListGroups()) or [])
 
 
 def hosts() -> list[str]:
-    return _harmless(glance.host_names())
+    return _harmless(host["name"] for host in _ask(ListHosts()) or [])
 
 
 def places() -> list[str]:
@@ -40,7 +60,7 @@ def places() -> list[str]:
 
 
 def agents() -> list[str]:
-    return _harmless(glance.agent_names())
+    return _harmless(preset.name for preset in _ask(ListPresets()) or [])
 
 
 def statuses(incomplete: str) -> list[str]:

@@ -1,20 +1,22 @@
 """Implements `sup output`."""
 
-from collections.abc import Callable, Iterator
 from json import dumps
 from typing import Annotated
 
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor import Chunk, Client
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, TasksArgument, refuse_together
 from sup.supervisor.cli.printer import Printer
 from sup.supervisor.cli.selection import StatusFilter
 from sup.supervisor.cli.set_output import Choice, SetOutput
 from sup.supervisor.cli.terminal import is_terminal, print_answer, print_json
 from sup.supervisor.cli.waiting import detachable
-from sup.supervisor.client.log.task_log import TaskLog
+from sup.supervisor.client import queries
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.log import task_log
+from sup.supervisor.client.log.narration import NarratedReader
+from sup.supervisor.client.log.task_log import TaskLog, open_log
 
 
 def output(
@@ -50,14 +52,14 @@ def output(
     stream = None
     if stdout != stderr:
         stream = "stdout" if stdout else "stderr"
-    client = Client()
+    connection = Connection()
     if follow:
-        client.be_patient()
+        connection.is_patient = True
     if not ids or len(ids) > 1 or group is not None or status:
         if cursor is not None or attempt is not None:
             raise SupError(Code.INVALID, "--cursor and --attempt are for one task; give its id alone")
         refuse_together(json=json, follow=follow)
-        several = SetOutput(client, Choice(ids, group, status), stream, tail)
+        several = SetOutput(connection, Choice(ids, group, status), stream, tail)
         if result:
             several.print_answers()
         elif json:
@@ -67,29 +69,33 @@ def output(
         else:
             several.print_lines(timestamps)
         return
-    task = client.get(ids[0])
+    task = queries.get(connection, ids[0])
     refuse_together(json=json and task.type == "shell", follow=follow)
     if result:
-        print_answer(client.result(task))
+        print_answer(task_log.result(connection, task))
     elif json and follow:
-        with detachable(client, [task.id]):
-            for event, _ in client.log(task, attempt).narration(cursor, tail, follow):
-                print(dumps(event), flush=True)
+        with detachable(connection, [task.id]):
+            _print_events(open_log(connection, task, attempt), cursor, tail)
     elif json:
-        print_json(client.output(task, stream=stream, cursor=cursor, tail=tail, attempt=attempt))
-    elif tail is not None and task.type == "shell" and is_terminal():
-        with detachable(client, [task.id]):
-            log = client.log(task, attempt)
-            _print_tail(Printer(timestamps), log, log.reader(stream, cursor, tail), follow)
+        print_json(
+            task_log.output(connection, task, stream=stream, cursor=cursor, tail=tail, attempt=attempt)
+        )
     else:
-        with detachable(client, [task.id]):
-            chunks = client.log(task, attempt).chunks(stream, cursor, tail, None, follow)
-            Printer(timestamps).print(chunks, promptly=follow)
+        with detachable(connection, [task.id]):
+            log = open_log(connection, task, attempt)
+            reader = log.read(stream, cursor, tail)
+            is_redrawn = tail is not None and task.type == "shell" and is_terminal()
+            rest = () if is_redrawn and not follow else log.chunks(reader, follow)
+            Printer(timestamps).print(rest, promptly=follow, tail=reader.more() if is_redrawn else None)
     if is_terminal():
-        client.mark_seen(task)
-    client.note_read(task)
+        queries.mark_seen(connection, task)
+    queries.note_read(connection, task)
 
 
-def _print_tail(printer: Printer, log: TaskLog, read: Callable[[], Iterator[Chunk]], follow: bool) -> None:
-    later = (chunk for _ in (log.changes() if follow else ()) for chunk in read())
-    printer.print(later, promptly=follow, tail=read())
+def _print_events(log: TaskLog, cursor: str | None, tail: int | None) -> None:
+    reader = log.read(None, cursor, tail)
+    assert isinstance(reader, NarratedReader)
+    for _ in log.changes():
+        for event, _ in reader.events():
+            print(dumps(event), flush=True)
+        log.check_readable()

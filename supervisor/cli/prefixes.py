@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, task_number
 from sup.protocol.text import one_line
-from sup.supervisor import Chunk
 from sup.supervisor.cli.printer import TerminalFilter, gap_note, stamp_of
 from sup.supervisor.cli.redraws import last_state
 from sup.supervisor.cli.terminal import complain, is_terminal, wants_colour
+from sup.supervisor.client.log.output import Chunk
 from sup.supervisor.display.cells import cell_width
 
 # A line that grows past this is printed in parts, since each task's unfinished line waits in memory.

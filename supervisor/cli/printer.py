@@ -11,9 +11,9 @@ from typing import TextIO
 
 from sup.protocol.text import ESCAPE, split_unfinished_escape
 from sup.protocol.units import format_size
-from sup.supervisor import Chunk
 from sup.supervisor.cli.redraws import COLOUR, Line, Redraws
 from sup.supervisor.cli.terminal import allows_colour, complain
+from sup.supervisor.client.log.output import Chunk
 
 # Erasing within a line, and moving up or along, are how progress bars redraw.
 _REDRAW = r"\x1b\[[0-9]*[ABCDGK]"

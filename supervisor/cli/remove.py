@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.messages.removal import Removed
 from sup.protocol.units import counted
-from sup.supervisor import Client
 from sup.supervisor.cli.parameters import GroupFilter, TasksArgument
 from sup.supervisor.cli.selection import StatusFilter, chosen_ids, statuses_of
 from sup.supervisor.cli.terminal import fail_on, say
-from sup.supervisor.client.results import Removal
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.removal import clean_up, remove_many
 
 _WHY_KEPT = {
     "away": "whose host is unreachable",
@@ -36,13 +37,13 @@ def rm(
     """
     if not (ids or status or group is not None):
         raise SupError(Code.INVALID, "give the tasks to delete, or use `sup clean`")
-    client = Client()
-    removal = client.remove_many(chosen := chosen_ids(client, ids, group, status), force, discard)
-    for id in removal.removed:
+    connection = Connection()
+    outcome = remove_many(connection, chosen := chosen_ids(connection, ids, group, status), force, discard)
+    for id in outcome.removed:
         say(f"{id} removed")
     if not chosen:
         say("Nothing to remove.")
-    _finish(removal)
+    _finish(outcome)
 
 
 def clean(
@@ -60,21 +61,21 @@ def clean(
     Example:
       sup clean --older-than 7d
     """
-    removal = Client().clean_up(everything, older_than, group, statuses_of(status), dry_run)
+    outcome = clean_up(Connection(), everything, older_than, group, statuses_of(status), dry_run)
     removed, kept = ("Would remove", "Would keep") if dry_run else ("Removed", "Kept")
-    listed = f": {', '.join(removal.removed)}" if dry_run and removal.removed else ""
-    say(f"{removed} {counted(len(removal.removed), 'task')}{listed}.")
-    for reason, count in removal.kept.items():
+    listed = f": {', '.join(outcome.removed)}" if dry_run and outcome.removed else ""
+    say(f"{removed} {counted(len(outcome.removed), 'task')}{listed}.")
+    for reason, count in outcome.kept.items():
         if count:
             say(f"{kept} {counted(count, 'task')} {_WHY_KEPT[reason]}.")
-    _finish(removal, removed, kept)
+    _finish(outcome, removed, kept)
 
 
-def _finish(removal: Removal, removed: str = "Removed", kept: str = "Kept") -> None:
-    for path, reason in removal.worktrees.items():
-        say(f"{kept} the worktree {path}: {reason}." if reason else f"{removed} the worktree {path}.")
-    if paths := [path for path, reason in removal.worktrees.items() if "--discard" in (reason or "")]:
+def _finish(outcome: Removed, removed: str = "Removed", kept: str = "Kept") -> None:
+    for path, stays in outcome.worktrees.items():
+        say(f"{kept} the worktree {path}: {stays.reason}." if stays else f"{removed} the worktree {path}.")
+    if paths := [path for path, stays in outcome.worktrees.items() if stays and stays.holds_work]:
         say("To give one up, run `sup rm --discard NAME` with the name of the worktree or of its task.")
         if not all(path.startswith("/") for path in paths):
             say("For one on another host, write HOST:NAME.")
-    fail_on(removal.errors)
+    fail_on(outcome.errors)

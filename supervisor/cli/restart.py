@@ -6,10 +6,11 @@ import typer
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
-from sup.supervisor import Client
 from sup.supervisor.cli.parameters import GroupFilter, TasksArgument
 from sup.supervisor.cli.selection import StatusFilter, chosen_ids
 from sup.supervisor.cli.terminal import fail_on, say
+from sup.supervisor.client import control
+from sup.supervisor.client.connection import Connection
 
 
 def restart(
@@ -27,8 +28,8 @@ def restart(
       sup restart web --update-env
       sup restart -g sweep --status failed
     """
-    client = Client()
-    result = client.restart_many(chosen_ids(client, ids, group, status), update_env)
+    connection = Connection()
+    result = control.restart_many(connection, chosen_ids(connection, ids, group, status), update_env)
     for task in result.restarted:
         say(f"{task.id} restarted{_since(task)}")
     for task in result.left_alone:

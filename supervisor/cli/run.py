@@ -14,6 +14,7 @@ from sup.supervisor.cli.argv import as_command
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
 from sup.supervisor.cli.submit import announce
 from sup.supervisor.cli.terminal import note_exit_as_task, read_input
+from sup.supervisor.client import submit
 from sup.supervisor.client.submit import wants_agent
 
 # These are the headings of `sup run --help`.
@@ -251,7 +252,7 @@ def run(
     else:
         raise SupError(Code.INVALID, "give a command, as in `sup run make test`")
     if each is not None:
-        from sup.supervisor.cli.batch import run_batch
+        from sup.supervisor.cli.batch import run_batch  # Only this option needs git and a log.
 
         run_batch(each, command, parallel, options, follow, json)
     elif parallel is not None:
@@ -259,7 +260,7 @@ def run(
             Code.INVALID, "-j is for a batch; add --each FILE, or use `sup group NAME --parallel N` and -g"
         )
     else:
-        announce(lambda client: client.run(command, **options), follow, json)
+        announce(lambda connection: submit.start(connection, command, options), follow, json)
 
 
 def rerun(id: TaskArgument, follow: FollowOption = False, json: JsonOption = False) -> None:
@@ -271,7 +272,7 @@ def rerun(id: TaskArgument, follow: FollowOption = False, json: JsonOption = Fal
     """
     refuse_together(follow=follow, json=json)
     note_exit_as_task(follow)
-    announce(lambda client: client.rerun(id), follow, json)
+    announce(lambda connection: submit.start_again(connection, id), follow, json)
 
 
 def options_of(context: typer.Context) -> RunOptions:

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor import Client
 from sup.supervisor.cli import offers
+from sup.supervisor.client import queries
+from sup.supervisor.client.connection import Connection
 
 StatusFilter = Annotated[
     list[str] | None,
@@ -25,9 +26,9 @@ def statuses_of(given: Iterable[str] | None) -> list[str] | None:
 
 
 def chosen_ids(
-    client: Client, ids: list[str] | None, group: str | None, status: list[str] | None
+    connection: Connection, ids: list[str] | None, group: str | None, status: list[str] | None
 ) -> list[str]:
     """Gives the ids as they were typed, or else those of the tasks that match both filters, oldest first."""
     if bool(ids) == (group is not None or bool(status)):
         raise SupError(Code.INVALID, "give either task ids, or --group and --status, alone or together")
-    return ids or client.select(group=group, status=statuses_of(status))
+    return ids or queries.select(connection, group=group, status=statuses_of(status))

@@ -6,11 +6,12 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT
-from sup.supervisor import Client
 from sup.supervisor.cli.parameters import TaskArgument, refuse_together
 from sup.supervisor.cli.terminal import print_answer, read_input
 from sup.supervisor.cli.waiting import detachable
-from sup.supervisor.client.lines import as_typed
+from sup.supervisor.client import agents, queries
+from sup.supervisor.client.agents import as_typed
+from sup.supervisor.client.connection import Connection
 
 
 def send(
@@ -40,18 +41,18 @@ def send(
     if not words and not eof and not files:
         raise SupError(Code.INVALID, "give the text to send, - to read it from stdin, or --eof")
     refuse_together(wait=wait, eof=eof)
-    client = Client()
-    task = client.get(id)
+    connection = Connection()
+    task = queries.get(connection, id)
     text: str | bytes | None = " ".join(words) if words else None
     if words == ["-"]:
         text = read_input()
         if text and task.type == "shell":
-            text = _as_lines(text, eof, client.details(task).has_terminal)
+            text = _as_lines(text, eof, queries.details(connection, task).has_terminal)
     if wait:
-        with detachable(client, [task.id]):
-            print_answer(client.ask(task, text, files=files or [], interrupt=interrupt))
+        with detachable(connection, [task.id]):
+            print_answer(agents.ask(connection, task, text, files=files or [], interrupt=interrupt))
     else:
-        client.send(task, text, eof=eof, files=files or [], interrupt=interrupt)
+        agents.send(connection, task, text, eof=eof, files=files or [], interrupt=interrupt)
 
 
 def _as_lines(data: bytes, eof: bool, has_terminal: bool) -> bytes:

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from sup.protocol.errors import SupError
+from sup.protocol.errors import Fault, SupError
 from sup.protocol.task import Task
-from sup.supervisor import Chunk, Client
 from sup.supervisor.cli.prefixes import PrefixPrinter
 from sup.supervisor.cli.selection import chosen_ids, statuses_of
 from sup.supervisor.cli.terminal import fail_on, is_terminal, print_json
 from sup.supervisor.cli.waiting import detachable
-from sup.supervisor.client.log.set_follower import Newcomers
+from sup.supervisor.client import queries
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.log.output import Chunk
+from sup.supervisor.client.log.set_follower import Newcomers, SetFollower
+from sup.supervisor.client.log.task_log import TaskLog
 
 
 class Choice(NamedTuple):
@@ -24,19 +27,21 @@ class Choice(NamedTuple):
 class SetOutput:
     """Prints what it can of each task, and reports the others' errors at the end."""
 
-    def __init__(self, client: Client, choice: Choice, stream: str | None, tail: int | None) -> None:
-        self._client, self._choice, self._stream, self._tail = client, choice, stream, tail
-        self._errors: list[SupError] = []
+    def __init__(self, connection: Connection, choice: Choice, stream: str | None, tail: int | None) -> None:
+        self._connection, self._choice, self._stream, self._tail = connection, choice, stream, tail
+        self._errors: list[Fault] = []
         self._shown: dict[str, Task] = {}
 
     def print_json(self) -> None:
-        client, outputs = self._client, []
+        connection, outputs = self._connection, []
         for task in self._tasks():
             try:
-                outputs.append(client.log_of(task).text(self._stream, None, self._tail, None))
+                outputs.append(
+                    TaskLog(connection, task).read(self._stream, None, self._tail).text(task, None)
+                )
                 self._shown[task.id] = task
             except SupError as error:
-                self._errors.append(error)
+                self._errors.append(Fault.of(error))
         print_json(outputs)
         self._finish()
 
@@ -47,38 +52,41 @@ class SetOutput:
 
     def print_lines(self, timestamps: bool) -> None:
         def chunks(task: Task) -> Iterator[Chunk]:
-            return self._client.log_of(task).chunks(self._stream, None, self._tail, None, follow=False)
+            log = TaskLog(self._connection, task)
+            return log.chunks(log.read(self._stream, None, self._tail))
 
         self._print(self._tasks(), timestamps, chunks)
 
     def follow(self, timestamps: bool) -> None:
-        client, (_, group, status) = self._client, self._choice
+        connection, (_, group, status) = self._connection, self._choice
         newcomers = None if group is None else Newcomers(group, statuses_of(status))
-        follower = client.set_follower(self._stream, self._tail, newcomers)
+        follower = SetFollower(connection, self._stream, self._tail, newcomers)
         tasks = self._tasks()
         printer = PrefixPrinter(tasks, timestamps)
-        with detachable(client, [task.id for task in tasks] if group is None else None, group):
+        with detachable(connection, [task.id for task in tasks] if group is None else None, group):
             try:
                 for task, chunks in follower.follow(tasks):
                     try:
                         printer.print(task, chunks, more_follows=True)
                         self._shown[task.id] = task
                     except SupError as error:
-                        self._errors.append(error)
+                        self._errors.append(Fault.of(error))
             finally:
                 printer.finish()
         self._finish()
 
     def _tasks(self) -> list[Task]:
-        client, (ids, group, status) = self._client, self._choice
-        chosen = chosen_ids(client, ids, group, status)
+        connection, (ids, group, status) = self._connection, self._choice
+        chosen = chosen_ids(connection, ids, group, status)
         if ids:
-            return list({task.id: task for task in map(client.get, chosen)}.values())
-        records = {task.id: task for task in client.tasks(group=group, status=statuses_of(status))}
+            return list({task.id: task for task in (queries.get(connection, id) for id in chosen)}.values())
+        records = {
+            task.id: task for task in queries.tasks(connection, group=group, status=statuses_of(status))
+        }
         return [records[id] for id in chosen if id in records]
 
     def _answer(self, task: Task) -> bytes:
-        return self._client.log_of(task).answer().encode(errors="replace")
+        return TaskLog(self._connection, task).answer().encode(errors="replace")
 
     def _print(self, tasks: list[Task], timestamps: bool, chunks: Callable[[Task], Iterable[Chunk]]) -> None:
         printer = PrefixPrinter(tasks, timestamps)
@@ -87,13 +95,13 @@ class SetOutput:
                 printer.print(task, chunks(task), more_follows=False)
                 self._shown[task.id] = task
             except SupError as error:
-                self._errors.append(error)
+                self._errors.append(Fault.of(error))
         printer.finish()
         self._finish()
 
     def _finish(self) -> None:
         if is_terminal():
-            self._client.mark_all_seen(list(self._shown.values()))
+            queries.mark_seen(self._connection, *(task for task in self._shown.values() if not task.seen))
         for task in self._shown.values():
-            self._client.note_read(task)
+            queries.note_read(self._connection, task)
         fail_on(self._errors)

@@ -5,14 +5,17 @@ import shutil
 
 from sup.protocol.agent.summary import summarize
 from sup.protocol.lifecycle import Status
-from sup.protocol.replies import ProcessInfo, TaskDetails
+from sup.protocol.messages.queries import ProcessInfo, TaskDetails
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, plain
 from sup.protocol.units import counted, format_exact_duration, format_size, signal_name
-from sup.supervisor import Client
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.show_conversation import print_conversation
 from sup.supervisor.cli.terminal import is_terminal, print_fields, print_json, print_section
+from sup.supervisor.client import queries, worktrees
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.log import task_log
+from sup.supervisor.client.log.task_log import open_log
 from sup.supervisor.display.cells import fit
 from sup.supervisor.display.wording import command_line, duration_of, local_time
 
@@ -27,25 +30,25 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
     Example:
       sup show last
     """
-    client = Client()
-    task = client.get(id)
-    transcript = client.log(task).transcript() if task.type == "agent" else None
+    connection = Connection()
+    task = queries.get(connection, id)
+    transcript = open_log(connection, task).transcript() if task.type == "agent" else None
     if json:
         print_json(task.to_dict() | ({"conversation": summarize(transcript)} if transcript else {}))
     else:
         _print_record(task)
-        _print_details(details := client.details(task))
+        _print_details(details := queries.details(connection, task))
         print_section("notices", details.notices)
         if transcript:
             print_conversation(task, transcript)
         if task.worktree_path:
-            print_section("changes in the worktree", client.worktree_changes(task) or ["none"])
+            print_section("changes in the worktree", worktrees.worktree_changes(connection, task) or ["none"])
         if task.live or task.leftovers:
-            _print_processes(client.processes(task).get(task.id, []), task.host)
+            _print_processes(queries.processes(connection, task), task.host)
         if task.status == Status.FAILED:
-            _print_last_words(client, task)
+            _print_last_words(connection, task)
     if is_terminal():
-        client.mark_seen(task)
+        queries.mark_seen(connection, task)
 
 
 def _print_record(task: Task) -> None:
@@ -108,10 +111,10 @@ def _print_processes(processes: list[ProcessInfo], host: str | None) -> None:
     print_section(f"processes on {host}" if host else "processes", lines if processes else [])
 
 
-def _print_last_words(client: Client, task: Task) -> None:
+def _print_last_words(connection: Connection, task: Task) -> None:
     # A task on a terminal has no stderr of its own.
     for stream in ("stderr", "stdout") if task.type == "shell" else ("stderr",):
-        chunks = client.stream(task, stream=stream, tail=_LAST_LINES, tail_bytes=_LAST_BYTES)
+        chunks = task_log.stream(connection, task, stream=stream, tail=_LAST_LINES, tail_bytes=_LAST_BYTES)
         if text := b"".join(chunk.data for chunk in chunks).decode(errors="replace"):
             print_section(f"last lines of {stream}", plain(text).splitlines())
             return

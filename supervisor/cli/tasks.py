@@ -5,13 +5,14 @@ from typing import Annotated
 import typer
 
 from sup.protocol.lifecycle import LIVE
-from sup.supervisor import Client
 from sup.supervisor.cli.listing import listing_lines
 from sup.supervisor.cli.parameters import GroupFilter, HostOption, JsonOption, refuse_together
 from sup.supervisor.cli.selection import StatusFilter, statuses_of
 from sup.supervisor.cli.terminal import complain, is_terminal, print_json
 from sup.supervisor.cli.watch import watch_table
-from sup.supervisor.client.results import Listing, count_tasks
+from sup.supervisor.client import queries
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.queries import Listing, count_tasks
 
 _ENDED_SHOWN = 10
 _QUEUED_SHOWN = 10
@@ -50,10 +51,11 @@ def tasks(
     refuse_together(watch=watch, quiet=quiet, json=json)
     is_whole = everything or json or quiet or limit is not None
     ended_limit = limit if is_whole else _ENDED_SHOWN
-    client = Client()
+    connection = Connection()
 
     def fetch() -> Listing:
-        listing = client.listing(
+        listing = queries.listing(
+            connection,
             None if live else limit,
             0 if live else ended_limit,
             status=statuses_of(status),
@@ -77,7 +79,7 @@ def tasks(
     for warning in (listing.warning or "").splitlines():
         complain(warning)
     if watch:
-        watch_table(client, fetch)
+        watch_table(connection, fetch)
     elif json:
         print_json(listing.tasks)
     elif quiet:

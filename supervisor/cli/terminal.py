@@ -7,12 +7,12 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened, visible
 from sup.protocol.units import format_size
-from sup.supervisor import Output
+from sup.supervisor.client.log.output import Output
 from sup.supervisor.display.cells import cell_width
 
 _reports_json = False
@@ -120,12 +120,12 @@ def allows_colour() -> bool:
     return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def fail_on(errors: Iterable[SupError]) -> None:
+def fail_on(errors: Iterable[Fault]) -> None:
     """Reports what went wrong with some of several tasks, after the others were handled."""
     errors = list(errors)
     sys.stdout.flush()
     for error in errors:
-        report(error)
+        report(error.as_error())
     if errors:
         sys.exit(1)
 

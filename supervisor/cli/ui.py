@@ -13,9 +13,10 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor import Client
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.terminal import fault_error, is_terminal
+from sup.supervisor.client import daemon
+from sup.supervisor.client.connection import Connection
 
 _TEXTUAL = "textual>=8.2,<9"
 
@@ -51,12 +52,12 @@ def ui(
     from sup.supervisor.ui.app import SupApp
     from sup.supervisor.ui.labels import find_task
 
-    with Client() as client:
-        client.be_patient()
+    with Connection() as connection:
+        connection.is_patient = True
         # A home that cannot be used is reported in plain text, before the window opens.
-        client.daemon_status(start=True)
-        first = find_task(client, id).id if id else None
-    app = SupApp(client.home, first, AgentOptions())
+        daemon.daemon_status(connection, start=True)
+        first = find_task(connection, id).id if id else None
+    app = SupApp(connection.home.path, first, AgentOptions())
     # Textual prints the traceback of an exception that ends it on this console.
     app.error_console = Console(file=(details := io.StringIO()), markup=False)
     gc.freeze()  # Otherwise each full collection would walk all of Textual, and hold up a key.

@@ -14,11 +14,12 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, exit_status
 from sup.protocol.text import one_line
 from sup.protocol.units import counted, parse_duration
-from sup.supervisor import Client
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, TasksArgument, ids_or_all, refuse_together
 from sup.supervisor.cli.terminal import complain, print_json, report
 from sup.supervisor.cli.waiting import announce_permission_request, exit_as, give_up, speaking_for
-from sup.supervisor.client.base import deadline_after
+from sup.supervisor.client import queries, waiting
+from sup.supervisor.client.connection import Connection, deadline_after
+from sup.supervisor.client.log import matching
 
 _PATTERN_PATIENCE = 3.0
 
@@ -52,22 +53,22 @@ def wait(
     """
     wanted = ids_or_all(ids, everything or (first and not ids), group)
     refuse_together(idle=idle, ready=ready, match=match is not None, any=first, ended=ended)
-    client = Client()
+    connection = Connection()
     if ready:
-        _wait_ready(client, wanted, group, timeout, json)
+        _wait_ready(connection, wanted, group, timeout, json)
     if idle:
         refuse_together(idle=idle, any=first, all=everything, group=group, match=match is not None)
-        _wait_idle(client, wanted or [], timeout, json)
+        _wait_idle(connection, wanted or [], timeout, json)
     if match is not None:
         refuse_together(match=True, any=first, all=everything, group=group)
-        _wait_match(client, wanted or [], match, timeout, json)
-    with speaking_for(client, wanted, group):
+        _wait_match(connection, wanted or [], match, timeout, json)
+    with speaking_for(connection, wanted, group):
         if first:
-            tasks = list(filter(None, [client.wait_any(wanted, timeout, group=group)]))
+            tasks = list(filter(None, [waiting.wait_any(connection, wanted, timeout, group=group)]))
         else:
-            tasks = client.wait_all(wanted, timeout, group=group, ended=ended)
+            tasks = waiting.wait_all(connection, wanted, timeout, group=group, ended=ended)
         if group is not None and not (first or ended):
-            _mention_earlier_failures(client, group, tasks)
+            _mention_earlier_failures(connection, group, tasks)
     if json:
         print_json(tasks[0] if tasks and (first or len(wanted or []) == 1) else tasks)
     elif first and tasks:
@@ -75,9 +76,9 @@ def wait(
     exit_as(tasks)
 
 
-def _mention_earlier_failures(client: Client, group: str, awaited: list[Task]) -> None:
+def _mention_earlier_failures(connection: Connection, group: str, awaited: list[Task]) -> None:
     with contextlib.suppress(SupError):  # The wait has its result, whatever has become of the group since.
-        earlier = client.select(group=group, status=[Status.FAILED, Status.KILLED])
+        earlier = queries.select(connection, group=group, status=[Status.FAILED, Status.KILLED])
         if count := len(set(earlier) - {task.id for task in awaited}):
             complain(
                 f"{counted(count, 'task')} of {group} had failed or been killed before the wait began, and "
@@ -86,10 +87,10 @@ def _mention_earlier_failures(client: Client, group: str, awaited: list[Task]) -
 
 
 def _wait_ready(
-    client: Client, ids: list[str] | None, group: str | None, timeout: str | None, json: bool
+    connection: Connection, ids: list[str] | None, group: str | None, timeout: str | None, json: bool
 ) -> NoReturn:
-    with speaking_for(client, ids, group), _failing_as_ended_task():
-        tasks = client.wait_ready(ids, timeout, group=group)
+    with speaking_for(connection, ids, group), _failing_as_ended_task():
+        tasks = waiting.wait_ready(connection, ids, timeout, group=group)
     if not tasks:
         give_up(SupError(Code.UNSUPPORTED, "none of those tasks is live and was run with --ready"))
     if json:
@@ -109,12 +110,14 @@ def _failing_as_ended_task() -> Iterator[None]:
         sys.exit(exit_status(error.task) or 1)
 
 
-def _wait_match(client: Client, ids: list[str], pattern: str, timeout: str | None, json: bool) -> NoReturn:
+def _wait_match(
+    connection: Connection, ids: list[str], pattern: str, timeout: str | None, json: bool
+) -> NoReturn:
     if len(ids) != 1:
         raise SupError(Code.INVALID, "--match takes one task")
-    with speaking_for(client, ids):
+    with speaking_for(connection, ids):
         deadline = deadline_after(timeout)
-        task = client.id_to_wait_for(ids[0], timeout)
+        task = waiting.id_to_wait_for(connection, ids[0], timeout)
         if timeout is not None:
             # The wait keeps its own time, but a slow pattern would not look at the clock.
             signal.signal(
@@ -122,20 +125,20 @@ def _wait_match(client: Client, ids: list[str], pattern: str, timeout: str | Non
             )
             signal.setitimer(signal.ITIMER_REAL, min(parse_duration(timeout) + _PATTERN_PATIENCE, 1e8))
         with _failing_as_ended_task():
-            line = client.wait_match(task, pattern, _time_left(deadline))
+            line = matching.wait_match(connection, task, pattern, _time_left(deadline))
     if json:
-        print_json(client.get(task))
+        print_json(queries.get(connection, task))
     else:
         print(one_line(line))
     sys.exit(0)
 
 
-def _wait_idle(client: Client, ids: list[str], timeout: str | None, json: bool) -> NoReturn:
+def _wait_idle(connection: Connection, ids: list[str], timeout: str | None, json: bool) -> NoReturn:
     deadline = deadline_after(timeout)
-    with speaking_for(client, ids):
+    with speaking_for(connection, ids):
         # A name may mean another task by the time that its turn comes.
-        ids = [client.id_to_wait_for(id, _time_left(deadline)) for id in ids]
-        tasks = [client.wait_idle(id, _time_left(deadline)) for id in ids]
+        ids = [waiting.id_to_wait_for(connection, id, _time_left(deadline)) for id in ids]
+        tasks = [waiting.wait_idle(connection, id, _time_left(deadline)) for id in ids]
     if json:
         print_json(tasks[0] if len(tasks) == 1 else tasks)
     else:

@@ -11,8 +11,9 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, exit_status, is_question
 from sup.protocol.text import one_line
-from sup.supervisor import Client
 from sup.supervisor.cli.terminal import complain, report
+from sup.supervisor.client import waiting
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import ending_of
 
 # A wait that ends sooner than this never asks about permission requests.
@@ -34,16 +35,16 @@ def announce_permission_request(task: Task) -> None:
         complain(f"{task.id} needs {need}, and {one_line(task.detail or '')}; {remedy}")
 
 
-def _announce_permission_requests(client: Client, ids: list[str] | None) -> None:
+def _announce_permission_requests(connection: Connection, ids: list[str] | None) -> None:
     with contextlib.suppress(SupError):  # The wait itself reports it.
-        for task in client.pending_permissions(ids):
+        for task in waiting.pending_permissions(connection, ids):
             announce_permission_request(task)
 
 
 @contextlib.contextmanager
-def detachable(client: Client, ids: list[str] | None, group: str | None = None) -> Iterator[None]:
+def detachable(connection: Connection, ids: list[str] | None, group: str | None = None) -> Iterator[None]:
     """Surrounds a wait, to say when a permission request holds it up, and that Ctrl-C stopped nothing."""
-    announcer = threading.Timer(_QUICK_WAIT, _announce_permission_requests, [client, ids])
+    announcer = threading.Timer(_QUICK_WAIT, _announce_permission_requests, [connection, ids])
     announcer.daemon = True
     with contextlib.suppress(RuntimeError):  # A wait that is out of threads can do without these notices.
         announcer.start()
@@ -57,10 +58,10 @@ def detachable(client: Client, ids: list[str] | None, group: str | None = None) 
 
 
 @contextlib.contextmanager
-def speaking_for(client: Client, ids: list[str] | None, group: str | None = None) -> Iterator[None]:
+def speaking_for(connection: Connection, ids: list[str] | None, group: str | None = None) -> Iterator[None]:
     """Keeps the command's own failures apart from the exit codes of tasks."""
     try:
-        with detachable(client, ids, group):
+        with detachable(connection, ids, group):
             yield
     except SupError as error:
         if error.code == Code.INVALID:

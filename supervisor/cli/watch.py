@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 
 from sup.protocol.errors import SupError
 from sup.protocol.units import format_size
-from sup.supervisor import Client
 from sup.supervisor.cli.listing import listing_lines
 from sup.supervisor.cli.terminal import is_terminal
-from sup.supervisor.client.results import Listing
+from sup.supervisor.client import following, queries
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.queries import Listing
 
 _TICK = 1.0
 _FASTEST_REDRAW = 0.1
@@ -19,8 +20,8 @@ _FASTEST_REDRAW = 0.1
 _REST_FACTOR = 10
 
 
-def watch_table(client: Client, fetch: Callable[[], Listing]) -> None:
-    frames = _frames(client, fetch, ticking=is_terminal())
+def watch_table(connection: Connection, fetch: Callable[[], Listing]) -> None:
+    frames = _frames(connection, fetch, ticking=is_terminal())
     if not is_terminal():
         for lines in frames:
             print("\n".join(lines), end="\n\n", flush=True)
@@ -37,15 +38,19 @@ def watch_table(client: Client, fetch: Callable[[], Listing]) -> None:
 class _Usage:
     """Measures each task's memory, and its share of a core since the last look."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._looked_at = 0.0
         self._cpu_seconds: dict[str, float] = {}
         self._columns: dict[str, dict[str, str]] = {}
 
     def columns(self) -> dict[str, dict[str, str]]:
         if (elapsed := time.monotonic() - self._looked_at) >= _TICK / 2:
-            trees = {task: processes for task, processes in self._client.processes().items() if processes}
+            trees = {
+                task: processes
+                for task, processes in queries.all_processes(self._connection).items()
+                if processes
+            }
             before, self._looked_at = self._cpu_seconds, time.monotonic()
             self._cpu_seconds = {task: sum(each.cpu_seconds for each in trees[task]) for task in trees}
             self._columns = {"CPU": {}, "MEMORY": {}}
@@ -56,9 +61,9 @@ class _Usage:
         return self._columns
 
 
-def _frames(client: Client, fetch: Callable[[], Listing], ticking: bool) -> Iterator[list[str]]:
+def _frames(connection: Connection, fetch: Callable[[], Listing], ticking: bool) -> Iterator[list[str]]:
     changed = threading.Event()
-    events = client.events()
+    events = following.events(connection)
 
     def listen() -> None:
         with contextlib.suppress(SupError):  # The next fetch reports it.
@@ -67,7 +72,7 @@ def _frames(client: Client, fetch: Callable[[], Listing], ticking: bool) -> Iter
         changed.set()
 
     threading.Thread(target=listen, daemon=True).start()
-    listing, usage, pause = fetch(), _Usage(client), _FASTEST_REDRAW
+    listing, usage, pause = fetch(), _Usage(connection), _FASTEST_REDRAW
     while True:
         height = shutil.get_terminal_size().lines if is_terminal() else None
         yield listing_lines(listing, usage.columns(), height)

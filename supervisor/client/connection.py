@@ -8,17 +8,18 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from sup.protocol import VERSION, codec, wire
-from sup.protocol.errors import Code, SupError, Unanswered
+from sup.protocol.errors import MAY_TAKE_EFFECT, Code, SupError, Unanswered
 from sup.protocol.home import TOKEN_VARIABLE, Home, Owner, config_path, pid_namespace
 from sup.protocol.launch import PATIENCE, launch_supervisor
-from sup.protocol.replies import DaemonStatus
-from sup.protocol.requests import Reply, Request, StopDaemon
+from sup.protocol.messages import Request
+from sup.protocol.messages.daemon import DaemonStatus, StopDaemon
+from sup.protocol.notices import tell_user
+from sup.protocol.units import Duration, parse_duration
 from sup.supervisor.client import silence
 from sup.supervisor.client.compute_node import check_outside_job
-from sup.supervisor.client.consequence import add_consequence
 from sup.supervisor.client.link import Link
 
 # A request that waits pings the supervisor this often, and takes so many silent intervals for a fault.
@@ -31,6 +32,8 @@ _ANSWER_TIME = 2.0
 _HEALTHY_TIME = 1.0
 _FASTEST_RETRY = 0.005
 _SLOWEST_RETRY = 0.5
+
+_Reply = TypeVar("_Reply")
 
 
 class StartPolicy(Enum):
@@ -84,8 +87,8 @@ class _Delivery:
 class Connection:
     """Sends requests to one home. Threads may share it, and a forked child makes links of its own."""
 
-    def __init__(self, home: Home) -> None:
-        self.home = home
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self.home = Home(home)
         self.token = os.environ.get(TOKEN_VARIABLE)
         self.is_patient = False  # With this, every request outlasts a silent supervisor, as a wait does.
         self._is_closed = False
@@ -99,6 +102,12 @@ class Connection:
         self._is_closed = True
         _close_all(self._links)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def check_open(self) -> None:
         if self._is_closed:
             raise SupError(Code.UNAVAILABLE, "the client was closed")
@@ -110,11 +119,11 @@ class Connection:
 
     def call(
         self,
-        request: Request[Reply],
+        request: Request[_Reply],
         policy: StartPolicy = StartPolicy.ALWAYS,
         deadline: float | None = None,
         id: str | None = None,
-    ) -> Reply:
+    ) -> _Reply:
         """Returns the request's reply, or raises its error. The deadline is on the monotonic clock."""
         id = id or wire.new_id()
         envelope = wire.Envelope(op=request.op, args=request, id=id, caller=self.token, config=config_path())
@@ -123,13 +132,16 @@ class Connection:
         try:
             with _reading_reply():
                 answer = codec.decode(wire.ReplyEnvelope, self._deliver(delivery))
+                for notice in answer.notices or ():
+                    tell_user(notice)
                 if answer.error:
                     # A supervisor that refuses a request knows what it has done. One that fails does not.
                     delivery.may_have_arrived = answer.error.code in (Code.INTERNAL, Code.TIMEOUT)
                     raise answer.error.as_error()
-                reply: Reply = codec.decode(request.reply_type, answer.result)
+                reply: _Reply = codec.decode(request.reply_type, answer.result)
         except SupError as error:
-            add_consequence(error, request, delivery.may_have_arrived)
+            if not request.reads_only:
+                _add_consequence(error, delivery.may_have_arrived)
             raise
         return reply
 
@@ -317,6 +329,15 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
+def _add_consequence(error: SupError, may_have_arrived: bool) -> None:
+    """Completes the error. `may_have_arrived` says that a supervisor may have acted without saying so."""
+    if may_have_arrived and not error.may_take_effect:
+        error.may_take_effect = True
+        error.message += f". {MAY_TAKE_EFFECT}"
+    elif error.code == Code.UNAVAILABLE and not error.may_take_effect:
+        error.message += ". The request was not carried out"
+
+
 def _shares_links() -> bool:
     """Keeps the main thread apart. A signal handler may hold it up at any point, or make a request itself."""
     return threading.current_thread() is not threading.main_thread()
@@ -356,3 +377,7 @@ def _release_number(version: str) -> list[int]:
 def _close_all(links: list[Link]) -> None:
     for link in links.copy():
         link.close()
+
+
+def deadline_after(timeout: Duration | None) -> float | None:
+    return None if timeout is None else time.monotonic() + parse_duration(timeout)

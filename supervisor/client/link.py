@@ -12,7 +12,6 @@ import zmq
 
 from sup.protocol import codec, wire
 from sup.protocol.home import Home
-from sup.protocol.requests import GetDaemonStatus
 
 # The socket, its connection, the two ends of its monitor and the two ends of the pipe take one each.
 _DESCRIPTORS = 6
@@ -73,7 +72,7 @@ class Link:
             is_due = self._pinged_at <= self.heard_at and now - self._pinged_at > _LEAST_TIME_BETWEEN_PINGS
             if is_due and not self.is_down:
                 self._pinged_at = now
-                self._send(wire.encode(wire.Envelope(op=GetDaemonStatus.op, id=wire.new_id())))
+                self._send(wire.encode(wire.Envelope(op=wire.PING, id=wire.new_id())))
 
     def reply_to(self, request_id: str, until: float) -> dict[str, Any] | None:
         """Waits for the reply. Gives None once the link is down, or the monotonic time has come."""

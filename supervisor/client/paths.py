@@ -1,6 +1,7 @@
 """Resolves the paths and program names that a caller gives, in the caller's own surroundings."""
 
 import os
+from collections.abc import Mapping
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import Word
@@ -61,3 +62,11 @@ def far_directory(given: Word | None) -> str:
     is_below = os.path.commonpath([here, home]) == home
     base = os.path.normpath(os.path.join("~", os.path.relpath(here, home))) if is_below else here
     return os.path.join(as_sent(base), path).removesuffix("/") or "/"
+
+
+def shell_for(variables: Mapping[str, str]) -> str:
+    """Names bash if the task will find it, and otherwise the system's shell."""
+    folders = os.get_exec_path({**os.environ, **variables})
+    if any(is_executable(os.path.join(folder, "bash")) for folder in folders if folder.startswith("/")):
+        return "bash"
+    return "/bin/bash" if is_executable("/bin/bash") else "/bin/sh"

@@ -1,46 +1,60 @@
 """Turns a caller's command, options and surroundings into a job, and submits it."""
 
-import contextlib
 import os
 import resource
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, Unpack
 
-from sup.protocol import requests
 from sup.protocol.codec import INTEGER_BOUND
 from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.hosts import LOCAL, check_host_name, far_host
-from sup.protocol.jobspec import (
-    UNLIMITED,
-    AgentSpec,
-    JobSpec,
-    RunOptions,
-    Setup,
-    TerminalSize,
-    Word,
-    with_options,
-)
+from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, RunOptions, TerminalSize, Word, with_options
+from sup.protocol.lifecycle import Status
+from sup.protocol.messages.submit import Rerun, Submit, Submitted
 from sup.protocol.notices import tell_user
 from sup.protocol.portability import USES_LINUX
-from sup.protocol.task import SLURM, Task
+from sup.protocol.task import SLURM, Ref, Task
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.client.paths import (
-    absolute,
-    as_local,
-    as_sent,
-    far_directory,
-    is_executable,
-    through_link,
-)
+from sup.supervisor.client.paths import absolute, as_sent, far_directory, shell_for, through_link
 from sup.supervisor.client.prompts import as_prompt
+from sup.supervisor.client.queries import get, id_of
 
 # A string is a line for the shell or an agent's prompt, and a sequence is an argv.
 Command = str | Sequence[Word] | None
-_Started = TypeVar("_Started")
 
 _LIMITS = [name for name in dir(resource) if name.startswith("RLIMIT_") and name != "RLIMIT_OFILE"]
+
+
+def run(connection: Connection, command: Command = None, **options: Unpack[RunOptions]) -> Task:
+    """Starts a shell line (a string), an argv (a list) or an agent on a prompt, and returns once it runs."""
+    return start(connection, command, options).task
+
+
+def start(connection: Connection, command: Command, options: RunOptions, **fields: Any) -> Submitted:
+    """Does what `run` does, and also sets those fields of `JobSpec` that are for sup's own parts."""
+    connection.check_open()
+    spec = job_spec(command, options)
+    return submit(connection, replace(spec, after=[id_of(connection, task) for task in spec.after], **fields))
+
+
+def rerun(connection: Connection, id: Ref) -> Task:
+    """Runs a task again, as a new one."""
+    return start_again(connection, id).task
+
+
+def start_again(connection: Connection, id: Ref) -> Submitted:
+    old = get(connection, id)
+    submitted = connection.call(Rerun(old.id))
+    check_started(submitted.task)
+    if old.live:
+        instead = (
+            "`sup resume` would have started it"
+            if old.status == Status.QUEUED
+            else "`sup restart` would have replaced it"
+        )
+        tell_user(f"{old.id} is still {old.status}, so there are two now; {instead}")
+    return submitted
 
 
 def wants_agent(options: RunOptions) -> bool:
@@ -109,57 +123,19 @@ def in_own_surroundings(spec: JobSpec) -> JobSpec:
     return _with_allowance(replace(spec, command=with_shell(spec.command), agent=agent))
 
 
-def submit(connection: Connection, spec: JobSpec) -> Task:
+def submit(connection: Connection, spec: JobSpec) -> Submitted:
     """Starts or queues the job, in its worktree if it names one. Raises if it could not be started."""
+
+    def send(placed: JobSpec) -> Submitted:
+        submitted = connection.call(Submit(placed, environment_for(placed)))
+        check_started(submitted.task)
+        return submitted
+
     if spec.worktree is None or spec.host:
-        return _submit_one(connection, spec)
-    return start_in_worktree(spec, lambda moved: _submit_one(connection, moved))
+        return send(spec)
+    from sup.supervisor.client.places import start_in_worktree  # Only this option needs git.
 
-
-def start_in_worktree(spec: JobSpec, start: Callable[[JobSpec], _Started]) -> _Started:
-    """Finds or makes the job's worktree, and holds it while `start` is given the job for that place."""
-    # Few commands need git, and each would pay for the imports.
-    from sup.supervisor.git.making import open_worktree
-    from sup.supervisor.git.removal import remove_if_spare
-
-    worktree = None
-    try:
-        with open_worktree(as_local(spec.cwd), spec.worktree or "", spec.base) as worktree:
-            for notice in worktree.notices:
-                tell_user(notice)
-            moved = replace(
-                spec,
-                cwd=as_sent(worktree.cwd),
-                linked_cwd=None,
-                worktree_path=as_sent(worktree.path),
-                setup=_setup(as_sent(worktree.setup), spec.env) if worktree.setup else None,
-            )
-            return start(moved)
-    except SupError as error:
-        # When the supervisor could not be reached, it may have stored the task all the same.
-        if worktree and worktree.is_new and not error.task and error.code != Code.UNAVAILABLE:
-            remove_if_spare(worktree.path)
-        raise
-
-
-def _setup(line: str, variables: Mapping[str, str]) -> Setup:
-    program = [as_sent(sys.executable), "-P", "-m", "sup.supervisor.git.setup"]
-    return Setup(command=[*program, shell_for(variables), line], line=line)
-
-
-def _submit_one(connection: Connection, spec: JobSpec) -> Task:
-    environment = environment_for(spec)
-    (task,) = connection.call(requests.Submit([spec], environment))
-    pass_on_far_notices(connection, spec, task.id)
-    return check_started(task)
-
-
-def pass_on_far_notices(connection: Connection, spec: JobSpec, id: str) -> None:
-    """Tells the user what a host had to say about a new task's worktree or agent."""
-    if (spec.host or spec.is_for_slurm) and (spec.worktree is not None or spec.agent):
-        with contextlib.suppress(SupError):  # The task is stored, so the caller must get its id.
-            for notice in connection.call(requests.GetDetails(id)).notices:
-                tell_user(f"{spec.host or SLURM}: {notice}")
+    return start_in_worktree(spec, send)
 
 
 def _agent_spec(prompt: Command, options: RunOptions, variables: Mapping[str, str]) -> AgentSpec:
@@ -177,14 +153,6 @@ def _argv(command: Command, variables: Mapping[str, str]) -> list[str]:
     if not isinstance(command, str):
         return [as_sent(word) for word in command or []]
     return [shell_for(variables), "-c", as_sent(command)] if command.strip() else []
-
-
-def shell_for(variables: Mapping[str, str]) -> str:
-    """Names bash if the task will find it, and otherwise the system's shell."""
-    folders = os.get_exec_path({**os.environ, **variables})
-    if any(is_executable(os.path.join(folder, "bash")) for folder in folders if folder.startswith("/")):
-        return "bash"
-    return "/bin/bash" if is_executable("/bin/bash") else "/bin/sh"
 
 
 def own_environment() -> dict[str, str]:

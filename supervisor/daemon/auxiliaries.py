@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from sup.protocol import orders
 from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES, JobSpec
 from sup.protocol.lifecycle import Reason, Role, Status
+from sup.protocol.messages import orders
 from sup.protocol.task import timestamp
 from sup.protocol.text import shortened
 from sup.protocol.wire import new_id

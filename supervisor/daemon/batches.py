@@ -5,7 +5,7 @@ repeats it, and a batch that comes to life again ends again.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from sup.protocol import events
 from sup.protocol.jobspec import Batch
@@ -16,15 +16,12 @@ from sup.supervisor.daemon.store.table import Consequences, Table
 
 
 class Batches:
-    """Hears of each change to a row. A batch is also a topic, which changes when one of its tasks ends."""
+    """Hears of each change to a row."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
         self._live: dict[Batch, dict[Row, None]] = {}
         self.take_in(table.active.values())
-
-    def live(self, batch: Batch) -> Collection[Row]:
-        return self._live.get(batch, ())
 
     def take_in(self, rows: Iterable[Row]) -> None:
         for row in rows:
@@ -38,7 +35,6 @@ class Batches:
             self.take_in([row])
         elif row in (live := self._live.get(batch, {})):
             del live[row]
-            self._table.changed_topics.add(batch)
             if not live:
                 del self._live[batch]
                 self._announce_end(batch, row)

@@ -1,6 +1,6 @@
 """Tells an agent's worker what becomes of its children. It uses stored orders, so that no news is lost."""
 
-from sup.protocol import orders
+from sup.protocol.messages import orders
 from sup.protocol.text import one_line, shortened
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import facts

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from sup.protocol import orders
 from sup.protocol.errors import SupError
-from sup.protocol.replies import ProcessInfo
+from sup.protocol.messages import orders
+from sup.protocol.messages.queries import ProcessInfo
 from sup.supervisor.daemon.model.row import Row
 
 

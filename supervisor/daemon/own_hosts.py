@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from sup.protocol import orders
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home
-from sup.protocol.replies import ProcessInfo
+from sup.protocol.messages import orders
+from sup.protocol.messages.queries import ProcessInfo
 from sup.supervisor.daemon.host import Host
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table

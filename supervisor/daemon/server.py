@@ -13,9 +13,11 @@ from typing import Any, Protocol, TypeVar, get_args
 
 import zmq
 
-from sup.protocol import VERSION, codec, orders, requests, wire
+from sup.protocol import VERSION, codec, wire
 from sup.protocol.errors import Code, Fault, SupError
-from sup.protocol.reports import WorkerMessage
+from sup.protocol.messages import orders
+from sup.protocol.messages.daemon import GetDaemonStatus, StopDaemon
+from sup.protocol.messages.reports import WorkerMessage
 from sup.protocol.task import Task
 from sup.protocol.wire import Envelope, ReplyEnvelope
 from sup.worker.system.diagnostics import warn
@@ -30,15 +32,15 @@ _MESSAGES_PER_TURN = 100
 _FEWEST_TO_PROBE = 64
 _FIRST_PART = zmq.DONTWAIT | zmq.SNDMORE
 # An upgrade must be able to see and stop a supervisor of any version.
-_ANY_VERSION = (requests.GetDaemonStatus.op, requests.StopDaemon.op)
+_ANY_VERSION = (GetDaemonStatus.op, StopDaemon.op)
 _WORKER_MESSAGES = {kind.op: kind for kind in get_args(WorkerMessage)}
 
 
 class Receiver(Protocol):
     """Is what the server hands messages to."""
 
-    def handle(self, envelope: Envelope) -> object:
-        """Gives the reply to a request, or a generator that ends in it."""
+    def handle(self, envelope: Envelope, notices: list[str]) -> object:
+        """Gives the reply to a request, or a generator that ends in it. It may add notices for the user."""
 
     def hear(self, peer: bytes, message: WorkerMessage) -> None:
         """Takes a worker's message, which gets no reply."""
@@ -55,6 +57,7 @@ class _Parked:
     peer: bytes
     id: str | None
     steps: Waiting[Any]
+    notices: list[str]
     topics: Iterable[Hashable] = ()
     expiry: Timer | None = None
     is_warned: bool = False
@@ -177,15 +180,19 @@ class Server:
             return
         if not (envelope.id and len(envelope.id) <= 64 and envelope.id.isascii()):
             raise SupError(Code.BAD_MESSAGE, "a request needs an id of at most 64 ASCII characters")
+        if envelope.op == wire.PING:
+            self._reply(peer, ReplyEnvelope(envelope.id, None))
+            return
         if self._held is not None and envelope.op not in _ANY_VERSION:
             self._held.append((peer, envelope))
             return
         self._receiver.settle()
-        result = self._receiver.handle(envelope)
+        notices: list[str] = []
+        result = self._receiver.handle(envelope, notices)
         if isinstance(result, GeneratorType):
-            self._begin(_Parked(peer, envelope.id, result), envelope.timeout)
+            self._begin(_Parked(peer, envelope.id, result, notices), envelope.timeout)
         else:
-            self._reply(peer, ReplyEnvelope(envelope.id, result))
+            self._reply(peer, ReplyEnvelope(envelope.id, result, notices=notices or None))
 
     def _begin(self, parked: _Parked, timeout: float | None) -> None:
         def expire() -> None:
@@ -202,7 +209,7 @@ class Server:
         try:
             parked.topics = set(next(parked.steps))
         except StopIteration as finished:
-            self._reply(parked.peer, ReplyEnvelope(parked.id, finished.value))
+            self._reply(parked.peer, ReplyEnvelope(parked.id, finished.value, notices=parked.notices or None))
         except Exception as error:
             self._fail(parked.peer, parked.id, error)
         else:

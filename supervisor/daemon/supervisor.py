@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
-from sup.protocol import requests
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home, Owner
 from sup.protocol.hosts import FIRST_OWN_NUMBER
 from sup.protocol.lifecycle import Role, Status
-from sup.protocol.replies import DaemonStatus
-from sup.protocol.reports import WorkerMessage
+from sup.protocol.messages.control import Kill
+from sup.protocol.messages.daemon import DaemonStatus, GetDaemonStatus, StopDaemon
+from sup.protocol.messages.reports import WorkerMessage
 from sup.protocol.task import Task
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon import auxiliaries
@@ -24,7 +24,7 @@ from sup.supervisor.daemon.batches import Batches
 from sup.supervisor.daemon.child_updates import tell_parent
 from sup.supervisor.daemon.far.hosts import FarHosts
 from sup.supervisor.daemon.faults import Faults
-from sup.supervisor.daemon.handlers.call import Parts
+from sup.supervisor.daemon.handlers.call import Call, Parts
 from sup.supervisor.daemon.handlers.registry import dispatch
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
 from sup.supervisor.daemon.local.forkserver import ForkServer
@@ -48,7 +48,7 @@ from sup.worker.system.loop import Loop, Timer
 
 # Requests are held back for at most this long, while workers report and orphans are ended.
 _RECOVERY_PATIENCE = 3.0
-_WITHOUT_DATABASE = (requests.GetDaemonStatus.op, requests.StopDaemon.op, requests.Kill.op)
+_WITHOUT_DATABASE = (GetDaemonStatus.op, StopDaemon.op, Kill.op)
 
 
 class Supervisor:
@@ -137,11 +137,11 @@ class Supervisor:
         self._loop.later(_RECOVERY_PATIENCE, self._server.open)
         self._loop.run()
 
-    def handle(self, envelope: Envelope) -> object:
+    def handle(self, envelope: Envelope, notices: list[str]) -> object:
         self._leave_if_home_is_gone()
         if envelope.op not in _WITHOUT_DATABASE:
             self._database.check_whole()
-        return dispatch(self._parts, envelope)
+        return dispatch(Call(self._parts, envelope, notices), envelope)
 
     def hear(self, peer: bytes, message: WorkerMessage) -> None:
         self._local.hear(peer, message)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from sup.protocol.lifecycle import Reason, Status
-from sup.protocol.replies import GroupStatus
+from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import Task
 from sup.protocol.units import format_duration
 

@@ -6,9 +6,9 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from typing import TypedDict
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.messages.worktrees import Diff, FileDiff
 from sup.supervisor.git.git import (
     NO_HOOKS,
     branch_tip,
@@ -33,31 +33,6 @@ _OPTIONS = (
 )
 _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
 _ESCAPES = dict(zip('\a\b\t\n\v\f\r"\\', 'abtnvfr"\\', strict=True))
-
-
-class FileDiff(TypedDict):
-    """Describes the change to one file."""
-
-    path: str
-    old_path: str | None  # Only a renamed file has one.
-    status: str  # This is added, modified, deleted or renamed.
-    binary: bool
-    added: int
-    removed: int
-    patch: str | None  # As in a path, a byte that is not UTF-8 is a lone surrogate.
-
-
-class Diff(TypedDict):
-    """Describes all that a worktree holds beyond its base, as `sup diff --json` prints it."""
-
-    worktree_path: str
-    base: str
-    base_recorded: bool
-    merge_base: str
-    added: int
-    removed: int
-    files: list[FileDiff]
-    repositories: list[str]  # These are untracked repositories in the worktree, whose files are left out.
 
 
 def diff_of(path: str, caller_directory: str, *, stat: bool = False) -> Diff:

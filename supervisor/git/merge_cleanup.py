@@ -17,7 +17,8 @@ def remove_merged(path: str, discard: bool) -> str | None:
     note = Path(git_directory(path), _REMOVING)
     with shielded():
         note.touch()
-        reason = remove_if_spare(path, "ignored" if discard else None)
+        kept = remove_if_spare(path, "ignored" if discard else None)
+        reason = kept.reason if kept else None
         note.unlink(missing_ok=True)
     return reason
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 
 from sup.protocol.errors import SupError
+from sup.protocol.messages.removal import Kept
 from sup.protocol.notices import tell_user
 from sup.supervisor.git.git import (
     branch_tip,
@@ -19,7 +20,7 @@ from sup.supervisor.git.safety import Discard, reason_to_keep, user_of
 from sup.supervisor.git.trash import Trash, remove_empty_parents
 
 
-def remove_if_spare(path: str, discard: Discard = None) -> str | None:
+def remove_if_spare(path: str, discard: Discard = None) -> Kept | None:
     """Removes the worktree, or returns why it is kept. One that is gone already counts as removed."""
     try:
         with repository_lock(path):
@@ -27,21 +28,24 @@ def remove_if_spare(path: str, discard: Discard = None) -> str | None:
                 return reason
             trash = _remove(path)
     except (SupError, OSError) as error:
-        return str(error) if os.path.lexists(path) else None
+        return Kept(str(error)) if os.path.lexists(path) else None
     if failure := trash.empty():
         tell_user(failure)
     return None
 
 
-def reason_to_stay(path: str, discard: Discard = None) -> str | None:
+def reason_to_stay(path: str, discard: Discard = None) -> Kept | None:
     """Says why `remove_if_spare` would keep the worktree, and changes nothing."""
     try:
         if (marker := read_marker(path)) is None:
-            return "sup did not make it"
+            return Kept("sup did not make it")
         # Its users are looked for first: one that has ended by then can write nothing after the search for work.
-        return _claim_on(path, list_worktrees(path)) or user_of(path) or reason_to_keep(path, marker, discard)
+        if claim := _claim_on(path, list_worktrees(path)) or user_of(path):
+            return Kept(claim)
+        work = reason_to_keep(path, marker, discard)
+        return Kept(work, holds_work=True) if work else None
     except (SupError, OSError) as error:
-        return str(error)
+        return Kept(str(error))
 
 
 def _remove(path: str) -> Trash:

@@ -10,8 +10,9 @@ from types import FrameType
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
 from sup.protocol.text import visible
-from sup.supervisor import Client
-from sup.supervisor.client.merging import worktree_of
+from sup.supervisor.client import control, queries, worktrees
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.worktrees import worktree_of
 from sup.supervisor.git.merge_cleanup import remove_merged
 from sup.supervisor.git.merge_git import STOP_SIGNALS, Git
 from sup.supervisor.git.merging import Merge, Plan, turn_to_merge
@@ -43,8 +44,8 @@ def _parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _merge(client: Client, options: argparse.Namespace) -> None:
-    task = client.get(options.task)
+def _merge(connection: Connection, options: argparse.Namespace) -> None:
+    task = queries.get(connection, options.task)
     plan = Plan(
         path=worktree_of(task),
         base=options.base,
@@ -56,28 +57,28 @@ def _merge(client: Client, options: argparse.Namespace) -> None:
     repository = Git(plan.path).common_directory()
     with turn_to_merge(repository, lambda: tell("Waiting for another merge in this repository.")):
         worktree_of(task)  # The merge before this one may have been of the same worktree.
-        with Tasks(client, task, plan.base) as tasks:
+        with Tasks(connection, task, plan.base) as tasks:
             Merge(plan, tasks).run()
         try:
-            client.mark_seen(task)
-            reason = "you asked for that" if options.keep else _clean_up(client, task, options.discard)
+            queries.mark_seen(connection, task)
+            reason = "you asked for that" if options.keep else _clean_up(connection, task, options.discard)
         except (SupError, OSError) as error:
             reason = str(error)  # The base has moved, so the merge has succeeded all the same.
         tell(f"Kept the worktree {plan.path}: {reason}." if reason else f"Removed the worktree {plan.path}.")
 
 
-def _clean_up(client: Client, task: Task, discard: bool) -> str | None:
+def _clean_up(connection: Connection, task: Task, discard: bool) -> str | None:
     """Ends the agent and removes its worktree, or says why that is kept."""
-    if others := [each for each in client.live_in_worktree(task) if each.id != task.id]:
+    if others := [each for each in worktrees.live_in_worktree(connection, task) if each.id != task.id]:
         return f"{others[0].id} uses it"
     # To end the agent would end these too.
-    if children := [each for each in client.tasks(live=True) if each.parent == task.id]:
+    if children := [each for each in queries.tasks(connection, live=True) if each.parent == task.id]:
         return f"{children[0].id}, which {task.id} started, is still live"
-    if cause := client.work_in_worktree(task):
+    if cause := worktrees.work_in_worktree(connection, task):
         return cause
-    task = client.get(task)
+    task = queries.get(connection, task)
     if task.type == "agent" and (task.live or task.leftovers):
-        client.kill(task)
+        control.kill(connection, task)
         tell(f"Ended {task.id}.")
     return remove_merged(worktree_of(task), discard)
 
@@ -89,9 +90,9 @@ def main() -> int:
     for number in STOP_SIGNALS:
         signal.signal(number, _stop)
     try:
-        with Client() as client:
-            client.be_patient()
-            _merge(client, options)
+        with Connection() as connection:
+            connection.is_patient = True
+            _merge(connection, options)
     except (SupError, OSError) as error:
         is_gone = isinstance(error, SupError) and error.code == Code.NOT_FOUND
         cause = f"{options.task} or its check was removed meanwhile" if is_gone else error

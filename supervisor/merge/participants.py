@@ -7,10 +7,14 @@ from typing import Self
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES
 from sup.protocol.lifecycle import Reason, Role, Status
+from sup.protocol.messages.submit import StartCheck
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, plain, visible
-from sup.supervisor import Client
-from sup.supervisor.client.merging import worktree_of
+from sup.supervisor.client import agents, control, following, queries, waiting, worktrees
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.log import task_log
+from sup.supervisor.client.log.task_log import open_log
+from sup.supervisor.client.worktrees import worktree_of
 from sup.supervisor.display.wording import is_working, seconds_of
 from sup.supervisor.git.merge_git import with_files
 
@@ -24,42 +28,46 @@ def tell(news: str) -> None:
 class Tasks:
     """Serves one merge as its `Participants`. An agent that it has resumed is ended again when the block ends."""
 
-    def __init__(self, client: Client, task: Task, base: str) -> None:
-        self._client = client
+    def __init__(self, connection: Connection, task: Task, base: str) -> None:
+        self._connection = connection
         self._task = task
         self._base = base
-        self._line = client.details(task).check
+        self._line = queries.details(connection, task).check
         self._turns: dict[str, int] = {}
         self._failed_check: Task | None = None
         self._has_resumed = False
 
     def __enter__(self) -> Self:
         # The check of a merge that was killed outright may still be writing in the worktree.
-        for check in filter(self._is_check_of_merge, self._client.live_in_worktree(self._task)):
-            self._client.kill(check)
+        for check in filter(
+            self._is_check_of_merge, worktrees.live_in_worktree(self._connection, self._task)
+        ):
+            control.kill(self._connection, check)
         return self
 
     def _is_check_of_merge(self, task: Task) -> bool:
-        return task.role == Role.CHECK and self._client.get(task.parent or task).role == Role.MERGE
+        return (
+            task.role == Role.CHECK and queries.get(self._connection, task.parent or task).role == Role.MERGE
+        )
 
     def end_of_last_check(self) -> float:
-        tasks = self._client.tasks(under=worktree_of(self._task), type="shell")
+        tasks = queries.tasks(self._connection, under=worktree_of(self._task), type="shell")
         return next((seconds_of(each.ended_at) for each in tasks if self._is_check_of_merge(each)), 0)
 
     def __exit__(self, *_: object) -> None:
         if self._has_resumed:
             with contextlib.suppress(SupError):  # It may have been removed.
-                self._client.kill(self._task)
+                control.kill(self._connection, self._task)
 
     def tell(self, news: str) -> None:
         tell(news)
 
     def disturbance(self) -> str | None:
-        if cause := self._client.work_in_worktree(self._task):
+        if cause := worktrees.work_in_worktree(self._connection, self._task):
             return cause
-        for agent in self._client.live_in_worktree(self._task):
+        for agent in worktrees.live_in_worktree(self._connection, self._task):
             if agent.type == "agent":
-                turns = self._client.log(agent).transcript().state.turns
+                turns = open_log(self._connection, agent).transcript().state.turns
                 if self._turns.setdefault(agent.id, turns) != turns:
                     return f"{agent.id} was given a prompt meanwhile; look at its work, and merge again"
         return None
@@ -68,13 +76,13 @@ class Tasks:
         if self._line is None:
             return None
         tell(f"Checking: {one_line(self._line)}")
-        check = self._client.start_check(self._task)
+        check = self._connection.call(StartCheck(self._task.id))
         try:
             self._relay(check)
-            check = self._client.wait(check)
+            check = waiting.wait(self._connection, check)
         finally:
             # Nothing of the check may write in the worktree once the merge goes on.
-            self._client.kill(check)
+            control.kill(self._connection, check)
         if check.status == Status.COMPLETED:
             tell("The check passed.")
             return None
@@ -85,7 +93,7 @@ class Tasks:
 
     def _relay(self, check: Task) -> None:
         last = b"\n"
-        for chunk in self._client.stream(check, follow=True):
+        for chunk in task_log.stream(self._connection, check, follow=True):
             sys.stdout.buffer.write(chunk.data)
             sys.stdout.buffer.flush()
             last = chunk.data or last
@@ -105,7 +113,7 @@ class Tasks:
     def mend(self) -> None:
         assert self._failed_check
         tell(f"Asking {self._task.id} to make the check pass.")
-        chunks = self._client.stream(self._failed_check, tail_bytes=FEEDBACK_BYTES)
+        chunks = task_log.stream(self._connection, self._failed_check, tail_bytes=FEEDBACK_BYTES)
         lines = plain(b"".join(chunk.data for chunk in chunks).decode(errors="replace")).splitlines()
         self._ask(
             f"With {self._base} merged into your worktree, the check `{self._line}` {self._failed_check.detail}. "
@@ -115,22 +123,22 @@ class Tasks:
         )
 
     def _ask(self, *paragraphs: str) -> None:
-        client, agent = self._client, self._task
+        connection, agent = self._connection, self._task
         try:
-            if not client.get(agent).live:
+            if not queries.get(connection, agent).live:
                 self._has_resumed = True
-                client.resume(agent)
-            client.ask(agent, "\n\n".join([*paragraphs, _HANDS_OFF]))
+                control.resume(connection, agent)
+            agents.ask(connection, agent, "\n\n".join([*paragraphs, _HANDS_OFF]))
             self._await_rest()
         except BaseException:
             # The worktree is put back next, so the agent must have stopped writing.
             with contextlib.suppress(SupError):
-                (client.kill if self._has_resumed else client.interrupt)(agent)
+                (control.kill if self._has_resumed else control.interrupt)(connection, agent)
             raise
         self._turns.clear()
 
     def _await_rest(self) -> None:
         """Waits out the turns that follow the answer, as when the user denied a request and gave a reason."""
-        since = self._client.events(follow=True)
-        while is_working(self._client.wait_idle(self._task)):
+        since = following.events(self._connection, follow=True)
+        while is_working(waiting.wait_idle(self._connection, self._task)):
             next(since)

@@ -4,11 +4,12 @@ import os
 import select
 import sys
 
-from sup.protocol import far
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home
 from sup.protocol.hosts import RELAY
-from sup.supervisor import Client
+from sup.protocol.messages import far
+from sup.supervisor.client import daemon
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.relay.calls import Calls
 from sup.supervisor.relay.feed import Feed
 from sup.supervisor.relay.outlet import Outlet
@@ -24,10 +25,10 @@ class Relay:
     def __init__(self, home: Home, outlet: Outlet) -> None:
         self._home = home
         self._outlet = outlet
-        self._client = Client(home.path)
-        self._client.connection.token = RELAY
-        self._feed = Feed(self._client, home, outlet)
-        self._calls = Calls(self._client, self._feed, outlet)
+        self._connection = Connection(home.path)
+        self._connection.token = RELAY
+        self._feed = Feed(self._connection, home, outlet)
+        self._calls = Calls(self._connection, self._feed, outlet)
 
     def serve(self) -> None:
         frames = far.Frames(far.ToRelay)
@@ -50,11 +51,11 @@ class Relay:
                 self._feed.take_sizes(message)
 
     def _begin(self, hello: far.Hello) -> None:
-        self._client.daemon_status(start=True)
+        daemon.daemon_status(self._connection, start=True)
         owner = self._home.owner()
         if owner and owner.python not in ("", sys.executable):
             # That one is of another build. Its tasks run on, and the next request starts one of this build.
-            self._client.stop_daemon()
+            self._connection.stop_supervisor()
         self._feed.run(hello)
 
 

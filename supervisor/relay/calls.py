@@ -5,70 +5,84 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sup.protocol import codec, far, host_requests, replies, requests
+from sup.protocol import codec
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.jobspec import Batch, JobSpec
+from sup.protocol.messages import (
+    Request,
+    agents,
+    control,
+    far,
+    groups,
+    queries,
+    relayed,
+    removal,
+    submit,
+    waiting,
+    worktrees,
+)
+from sup.protocol.messages.control import Restart, TypeKeys
+from sup.protocol.messages.relayed import HandedJob, HandOver, ReadNews
+from sup.protocol.messages.removal import CleanWorktrees, Remove
+from sup.protocol.messages.worktrees import Errand
 from sup.protocol.notices import collected_notices
-from sup.protocol.task import Task, task_id
-from sup.supervisor import Client
-from sup.supervisor.client.batch_places import PlannedWorktrees
+from sup.protocol.task import task_id
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local, as_sent
-from sup.supervisor.client.results import Removal
-from sup.supervisor.client.submit import in_own_surroundings, own_environment, start_in_worktree
+from sup.supervisor.client.places import PlannedWorktrees, start_in_worktree
+from sup.supervisor.client.queries import get
+from sup.supervisor.client.removal import carry_out
+from sup.supervisor.client.submit import in_own_surroundings, own_environment
+from sup.supervisor.client.worktrees import run_errand
 from sup.supervisor.relay.feed import Feed
 from sup.supervisor.relay.outlet import Outlet
 
-_KINDS = {kind.op: kind for kind in requests.Request.__subclasses__()}
+_SUBJECTS = (agents, control, groups, queries, relayed, removal, submit, waiting, worktrees)
+_KINDS = {kind.op: kind for subject in _SUBJECTS for kind in vars(subject).values() if hasattr(kind, "op")}
 
 
 class Calls:
     """Does for a request what a client on this host would do: it knows the environment, the paths and git."""
 
-    def __init__(self, client: Client, feed: Feed, outlet: Outlet) -> None:
-        self._client = client
-        self._call = client.connection.call
+    def __init__(self, connection: Connection, feed: Feed, outlet: Outlet) -> None:
+        self._connection = connection
+        self._call = connection.call
         self._feed = feed
         self._outlet = outlet
         self._planned: dict[Batch, PlannedWorktrees] = {}
 
     def answer(self, call: far.Call) -> None:
-        try:
-            reply = far.Reply(call.id, self._carry_out(codec.decode(_KINDS[call.op], call.args), call.id))
-        except SupError as error:
-            reply = far.Reply(call.id, error=Fault.of(error))
+        with collected_notices() as notices:
+            try:
+                request = codec.decode(_KINDS[call.op], call.args)
+                reply = far.Reply(call.id, self._carry_out(request, call.id), notices=notices)
+            except SupError as error:
+                reply = far.Reply(call.id, error=Fault.of(error))
         # Whoever gets the reply must find its effect in the table, and the output that led to it in the log.
-        if call.op != requests.TypeKeys.op:
+        if call.op != TypeKeys.op:
             self._feed.catch_up(call.about)
         self._outlet.send(reply)
 
-    def _carry_out(self, request: requests.Request[Any], id: str) -> object:
+    def _carry_out(self, request: Request[Any], id: str) -> object:
         match request:
-            case host_requests.HandOver():
+            case HandOver():
                 return self._hand_over(request)
-            case requests.Restart() if request.environment is not None:
+            case Restart() if request.environment is not None:
                 return self._call(replace(request, environment=own_environment()), id=id)
-            case requests.Remove():
-                return _as_reply(self._client.remove_many(request.ids, False, request.discard))
-            case requests.Clean():
-                return _as_reply(self._client.clean_up(request.all, request.older_than))
-            case host_requests.Errand():
-                return self._run_errand(request)
+            case Remove() | CleanWorktrees():
+                return carry_out(self._connection, request)
+            case Errand():
+                return run_errand(self._connection, get(self._connection, request.id), request)
         return self._call(request, id=id)
 
-    def _run_errand(self, errand: host_requests.Errand) -> replies.ErrandDone:
-        with collected_notices() as notices:
-            result = getattr(self._client, errand.method)(errand.id, **errand.options)
-        task = result if isinstance(result, Task) else None
-        return replies.ErrandDone(task, None if task else result, notices)
-
-    def _hand_over(self, request: host_requests.HandOver) -> dict[str, Fault]:
+    def _hand_over(self, request: HandOver) -> dict[str, Fault]:
         """Gives the jobs this host's surroundings, and submits them in their order."""
         refusals: dict[str, Fault] = {}
-        ready: list[host_requests.HandedJob] = []
+        ready: list[HandedJob] = []
 
-        def submit() -> dict[str, Fault]:
+        def hand_on() -> dict[str, Fault]:
             jobs, ready[:] = list(ready), []
-            return self._call(host_requests.HandOver(jobs, own_environment())) if jobs else {}
+            return self._call(HandOver(jobs, own_environment())) if jobs else {}
 
         self._feed.handed_over.update(job.number for job in request.jobs)
         for job in request.jobs:
@@ -84,23 +98,21 @@ class Calls:
                         replace(job, spec=replace(spec, notices=planned.notices() if is_first else []))
                     )
                 else:
-                    refusals |= submit()
+                    refusals |= hand_on()
                     with collected_notices() as notices:
                         start_in_worktree(spec, partial(self._submit_one, job, notices))
             except SupError as error:
-                refusals |= submit()
+                refusals |= hand_on()
                 if error.may_take_effect:
                     raise
                 # One that an earlier link has delivered may have run, whatever has become of its directory.
-                if not self._call(host_requests.ReadNews(None, [job.number])).tasks:
+                if not self._call(ReadNews(None, [job.number])).tasks:
                     refusals[task_id(job.number)] = Fault.of(error)
-        return refusals | submit()
+        return refusals | hand_on()
 
-    def _submit_one(self, job: host_requests.HandedJob, notices: list[str], spec: JobSpec) -> None:
+    def _submit_one(self, job: HandedJob, notices: list[str], spec: JobSpec) -> None:
         spec = replace(spec, notices=notices)
-        for fault in self._call(
-            host_requests.HandOver([replace(job, spec=spec)], own_environment())
-        ).values():
+        for fault in self._call(HandOver([replace(job, spec=spec)], own_environment())).values():
             raise fault.as_error()
 
 
@@ -113,7 +125,3 @@ def _placed(spec: JobSpec, is_killed: bool) -> JobSpec:
     return replace(
         spec, cwd=as_sent(real), linked_cwd=None if real == os.path.normpath(given) else as_sent(given)
     )
-
-
-def _as_reply(removal: Removal) -> replies.Removed:
-    return replies.Removed(removal.removed, list(map(Fault.of, removal.errors)), {}, judged=removal.worktrees)

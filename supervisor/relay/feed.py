@@ -1,23 +1,28 @@
 """Sends the mirror each change to the far table, behind the output that came before that change."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from sup.protocol import far, host_requests, requests
-from sup.protocol.errors import Code, SupError
+from sup.protocol.events import GroupSettings
 from sup.protocol.home import Home
 from sup.protocol.hosts import FIRST_OWN_NUMBER
 from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Status
-from sup.protocol.replies import GroupSettings, NewsBatch, TaskNews
+from sup.protocol.messages import far
+from sup.protocol.messages.groups import ListGroups
+from sup.protocol.messages.relayed import DescribeHome, NewsBatch, ReadNews, TaskNews
 from sup.protocol.task import Task, task_number
-from sup.supervisor import Client
+from sup.supervisor.client.connection import Connection, StartPolicy
+from sup.supervisor.client.following import Follower
 from sup.supervisor.relay.log_sender import LogSender
 from sup.supervisor.relay.outlet import Outlet
 
 _PAGE = 500
+# The loop looks this often whether a thread has caught up with a flood, and so has left the log to it again.
+_LOOK_AFTER_FLOOD = 0.05
 
 
 @dataclass
@@ -30,12 +35,16 @@ class _Followed:
     first_unsent: int | None = None
     updates_taken: int = 0
     updates_sent: int = 0
-    has_follower: bool = False
+    is_copying: bool = False  # A thread is sending a flood of its output.
 
     @property
     def is_held(self) -> bool:
         """Says whether the task's updates wait for the copy of a long log, which those of other tasks need not."""
         return self.updates_sent < self.updates_taken
+
+    @property
+    def is_busy(self) -> bool:
+        return self.is_held or self.is_copying
 
 
 def _number_of(id: str | None) -> int:
@@ -49,9 +58,9 @@ def _may_print(task: Task) -> bool:
 class Feed:
     """Follows the far supervisor's events, and the log of each task that can print."""
 
-    def __init__(self, client: Client, home: Home, outlet: Outlet) -> None:
-        self._call = client.connection.call
-        self._client = client
+    def __init__(self, connection: Connection, home: Home, outlet: Outlet) -> None:
+        self._call = connection.call
+        self._connection = connection
         self._home = home
         self._outlet = outlet
         self._lock = threading.Condition()
@@ -62,7 +71,7 @@ class Feed:
 
     def run(self, hello: far.Hello) -> None:
         with self._lock:
-            facts = self._call(host_requests.DescribeHome())
+            facts = self._call(DescribeHome())
             is_same = hello.home_id == facts.id
             self._seq = self._cursor_sent = min(hello.cursor, facts.seq) if is_same else 0
             known = set(facts.numbers)
@@ -73,9 +82,34 @@ class Feed:
             self.catch_up()
             # A cursor past the end shows a table that was replaced by an older one, so any row may differ.
             self._refresh(facts.numbers if is_same and hello.cursor > facts.seq else facts.with_processes)
+        follower = Follower(self._connection, self._seq, types=[], policy=StartPolicy.ALWAYS)
         while True:
-            self._call(requests.ReadEvents(self._seq, wait=True))
-            self.catch_up()
+            self._follow(follower)
+
+    def _follow(self, follower: Follower) -> None:
+        """Waits for events or output, and sends what has come."""
+        with self._lock:
+            follower.since = self._seq
+            printing = {number: each for number, each in self._followed.items() if _may_print(each.news.task)}
+            watched = [
+                (each.news.task, None if each.is_busy else each.log.position) for each in printing.values()
+            ]
+        is_any_busy = any(position is None for _, position in watched)
+        changes = follower.next(watched, time.monotonic() + _LOOK_AFTER_FLOOD if is_any_busy else None)
+        assert changes
+        with self._lock:
+            if changes.seq != self._seq or changes.tasks:
+                self._send_news([_number_of(task.id) for task in changes.tasks])
+            for number in map(_number_of, changes.removed):
+                self._followed.pop(number, None)
+            for number, each in printing.items():
+                if (
+                    not each.is_busy
+                    and each.log.has_more
+                    and not each.log.send_if_little(each.news.task.attempt)
+                ):
+                    each.is_copying = True
+                    self._outlet.start(self._copy_flood, number, each)
 
     def take_sizes(self, message: far.Sizes) -> None:
         if followed := self._followed.get(message.number):
@@ -84,23 +118,26 @@ class Feed:
     def catch_up(self, about: Sequence[int] = ()) -> None:
         """Sends all that has happened so far, and waits for the tasks in `about` if their logs hold that up."""
         with self._lock:
-            while (batch := self._send_next()).has_more:
-                pass
-            if batch.is_behind:
-                self._refresh(list(about))
-            self._send_cursor()
+            self._send_news(about)
             for followed in filter(None, map(self._followed.get, about)):
                 wanted = followed.updates_taken
                 while followed.updates_sent < wanted:
                     self._lock.wait()
 
+    def _send_news(self, about: Sequence[int]) -> None:
+        while (batch := self._send_next()).has_more:
+            pass
+        if batch.is_behind:
+            self._refresh(list(about))
+        self._send_cursor()
+
     def _send_next(self) -> NewsBatch:
         """Sends one batch of events."""
-        batch = self._call(host_requests.ReadNews(self._seq, []))
+        batch = self._call(ReadNews(self._seq, []))
         if any(event["type"] == "gap" for event in batch.events):
-            self._refresh(self._call(host_requests.DescribeHome()).numbers)
+            self._refresh(self._call(DescribeHome()).numbers)
             # The batch's records are now older than those that were sent, and could take a task's end back.
-            batch = self._call(host_requests.ReadNews(self._seq, []))
+            batch = self._call(ReadNews(self._seq, []))
         by_task: dict[int, list[Json]] = defaultdict(list)
         for event in batch.events:
             by_task[_number_of(event["id"])].append(event)
@@ -114,7 +151,7 @@ class Feed:
 
     def _refresh(self, numbers: list[int]) -> None:
         for start in range(0, len(numbers), _PAGE):
-            page = self._call(host_requests.ReadNews(None, numbers[start : start + _PAGE])).tasks
+            page = self._call(ReadNews(None, numbers[start : start + _PAGE])).tasks
             self._introduce(page)
             for news in page:
                 self._take(news, [])
@@ -128,7 +165,7 @@ class Feed:
                 )
 
     def _send_groups(self) -> None:
-        groups = self._client.groups()
+        groups = self._call(ListGroups())
         self._outlet.send(
             far.Groups(
                 [
@@ -160,9 +197,6 @@ class Feed:
                 followed.first_unsent = events[0]["seq"] if events else self._seq + 1
             if not was_held:
                 self._outlet.start(self._send_behind_log, number, followed)
-        if _may_print(news.task) and not followed.has_follower:
-            followed.has_follower = True
-            self._outlet.start(self._follow_log, number, followed)
         self._forget_if_done(number, followed)
 
     def _send_behind_log(self, number: int, followed: _Followed) -> None:
@@ -184,30 +218,15 @@ class Feed:
                 if not followed.is_held:
                     return
 
-    def _follow_log(self, number: int, followed: _Followed) -> None:
-        task, position = followed.news.task, 0
-        while True:
-            try:
-                task = self._call(requests.Follow(task.id, position, task.status, task.detail))
-            except SupError as error:
-                if error.code != Code.NOT_FOUND:
-                    raise
-                task = replace(task, status=Status.KILLED, leftovers=0)
-            position = followed.log.send(task.attempt)
-            if not _may_print(task):
-                with self._lock:
-                    # It may have begun another attempt meanwhile, which found this follower still here.
-                    self.catch_up([number])
-                    if not _may_print(task := followed.news.task) or not self._exists(task):
-                        followed.has_follower = False
-                        self._forget_if_done(number, followed)
-                        return
-
-    def _exists(self, task: Task) -> bool:
-        return bool(self._call(host_requests.ReadNews(None, [_number_of(task.id)])).tasks)
+    def _copy_flood(self, number: int, followed: _Followed) -> None:
+        while followed.log.has_more:
+            followed.log.send(followed.news.task.attempt)
+        with self._lock:
+            followed.is_copying = False
+            self._forget_if_done(number, followed)
 
     def _forget_if_done(self, number: int, followed: _Followed) -> None:
-        if not (followed.is_held or followed.has_follower):
+        if not (followed.is_busy or _may_print(followed.news.task)):
             self._followed.pop(number, None)
 
     def _send_cursor(self) -> None:

@@ -5,11 +5,11 @@ import os
 import queue
 import threading
 
-from sup.protocol import far
 from sup.protocol.files import Directory
 from sup.protocol.history import INDEXED_ATTEMPTS, History
 from sup.protocol.log.format import SETTLED_FILE, list_segments, read_end, segment_name
 from sup.protocol.log.reader import StoredLog, end_of_kept
+from sup.protocol.messages import far
 from sup.supervisor.relay.outlet import Outlet
 
 
@@ -25,14 +25,23 @@ class LogSender:
         # An earlier link may have sent some, and asking may save sending it.
         self._may_have_more = not is_new
         self._attempts_sent = 1
+        self.position = 0  # All output before this position has been sent.
         self._state_sent: far.LogState | None = None
         self.sizes = queue.SimpleQueue[dict[str, int]]()
+
+    def _ends(self) -> tuple[int | None, int | None]:
+        """Gives the log's end, and for a Slurm job the position up to which this host sees all of it."""
+        settled = read_end(self._directory, SETTLED_FILE)
+        return read_end(self._directory) if settled is None else settled, settled
+
+    @property
+    def has_more(self) -> bool:
+        return (self._ends()[0] or 0) != self.position
 
     def _present(self) -> tuple[int | None, dict[str, int]]:
         """Gives the log's end, and the size of each segment."""
         # The end is read first, so that the mirror is never told of more than it has been sent.
-        settled = read_end(self._directory, SETTLED_FILE)
-        end, sizes = read_end(self._directory) if settled is None else settled, {}
+        (end, settled), sizes = self._ends(), {}
         for name in map(segment_name, list_segments(self._directory)):
             with contextlib.suppress(FileNotFoundError):
                 sizes[name] = os.path.getsize(os.path.join(self._directory, name))
@@ -58,15 +67,14 @@ class LogSender:
         finally:
             self._lock.release()
 
-    def send(self, attempt: int) -> int:
-        """Sends all that has been printed by now, and gives the position that follows it."""
+    def send(self, attempt: int) -> None:
+        """Sends all that has been printed by now."""
         with self._lock:
             end, present = self._present()
             if self._may_have_more and sum(present.values()) > far.LARGEST_DATA:
                 self._outlet.send(far.AskSizes(self._number))
                 self._sent = self.sizes.get()
             self._send(end, present, attempt)
-            return end or 0
 
     def _send(self, end: int | None, present: dict[str, int], attempt: int) -> None:
         self._may_have_more = False
@@ -79,6 +87,7 @@ class LogSender:
         if state != self._state_sent and (present or end or state.attempts):
             self._outlet.send(state)
             self._state_sent = state
+        self.position = end or 0
 
     def _send_segment(self, name: str, size: int) -> None:
         if self._sent[name] < size:

@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn, ParamSpec
 
-from sup.protocol import far
 from sup.protocol.errors import SupError
+from sup.protocol.messages import far
 
 _Arguments = ParamSpec("_Arguments")
 _SIGN_OF_LIFE = 2.0

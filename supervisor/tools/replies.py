@@ -86,7 +86,7 @@ def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "
     if pattern is None:
         output = log.excerpt(cursor, _ROOM)
     else:
-        output = log.text(None, cursor, None, _SCANNED_BYTES)
+        output = log.read(cursor=cursor).text(log.task, _SCANNED_BYTES)
         if log.has_more_after(output.cursor):
             headline += " There is more to search: call again with the cursor."
     # Even an excerpt is bounded again: spelling out the controls of binary output makes it four times as long.

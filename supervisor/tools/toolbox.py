@@ -13,8 +13,10 @@ from sup.protocol.jsonvalues import Json
 from sup.protocol.notices import collected_notices
 from sup.protocol.task import Task
 from sup.protocol.wire import new_id
-from sup.supervisor import Client
-from sup.supervisor.client.tool_session import ToolSession
+from sup.supervisor.client import agents, control, queries, submit
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.log.task_log import open_log
+from sup.supervisor.client.tools import ToolSession
 from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import LONGEST_WAIT, TOOLS, as_tool_call, check_call, needs_consent
 from sup.supervisor.tools.replies import Reply
@@ -29,7 +31,7 @@ class ToolCall:
     """Carries out one call, which another thread may cancel."""
 
     def __init__(self, consents: dict[str, str], cwd: str | None = None) -> None:
-        self._client = Client()
+        self._connection = Connection()
         # A client's calls share this. It holds the questions that the user has yet to answer, by their call.
         self._consents = consents
         self._cwd = cwd
@@ -43,23 +45,23 @@ class ToolCall:
         """Ends a wait. A start that is under way is seen through, so that no task is left unaccounted for."""
         self.is_cancelled = True
         if self._is_waiting:
-            self._client.close()
+            self._connection.close()
 
     def run(self, name: str, arguments: Json) -> Reply:
         try:
             given = check_call(name, TOOLS[name], arguments)
-            self._session = self._client.tool_session()
+            self._session = ToolSession(self._connection)
             self._cwd = self._session.context.agent.cwd if self._session.context.agent else self._cwd
             if needs_consent(name) and (refusal := self._get_consent(name, given)):
                 return refusal
             return _METHODS[name](self, **given)
         except SupError as error:
             if self._undo and (self.is_cancelled or error.code == Code.INTERRUPTED):
-                with Client() as client, contextlib.suppress(SupError):
-                    self._undo(client.tool_session())
+                with Connection() as connection, contextlib.suppress(SupError):
+                    self._undo(ToolSession(connection))
             return replies.refusal(error.message)
         finally:
-            self._client.close()
+            self._connection.close()
 
     def _waiting(self, wait: Callable[[float], _Result], timeout: float | None) -> _Result | None:
         """Waits in a way that `cancel` can end, and returns None if the time ran out."""
@@ -99,18 +101,18 @@ class ToolCall:
         options.setdefault("cwd", self._cwd)
         if description := options.get("description"):
             options["description"] = description[:_LONGEST_DESCRIPTION]
-        return self._client.start(command, options, inherit=True, foreground=foreground)
+        return submit.start(self._connection, command, options, inherit=True, foreground=foreground).task
 
     def _await(self, task: Task, timeout: float | None) -> Task:
         record = self._waiting(lambda left: self._session.wait(task, left), timeout)
-        return record or self._client.get(task)
+        return record or queries.get(self._connection, task)
 
     def _report(
         self, task: Task, cursor: str | None = None, pattern: str | None = None, note: str = ""
     ) -> Reply:
-        log = self._client.log(task)
+        log = open_log(self._connection, task)
         reply = replies.outcome(log, cursor, pattern, note if log.task.live else "")
-        self._client.note_read(log.task)
+        queries.note_read(self._connection, log.task)
         return reply
 
     def _in_background(self, task: Task) -> str:
@@ -168,22 +170,22 @@ class ToolCall:
         cursor: str | None = None,
         filter: str | None = None,
     ) -> Reply:
-        task = self._client.get(task_id)
+        task = queries.get(self._connection, task_id)
         if block:
             self._await(task, timeout)
         return self._report(task, cursor, filter or None)
 
     def _stop(self, task_id: str) -> Reply:
-        result = self._client.kill_many([task_id])
+        result = control.kill_many(self._connection, [task_id])
         if result.errors:
             if result.errors[0].code != Code.NOT_FOUND:
-                raise result.errors[0]
+                raise result.errors[0].as_error()
             return replies.message(
                 f"There is no task {task_id[:80]!r}; nothing was stopped. TaskList lists them."
             )
         killed, *descendants = result.stopped
         task = killed.task
-        self._client.note_read(task)
+        queries.note_read(self._connection, task)
         lines = [f"Stopped {task.id}." if killed.was_live else f"Nothing to stop: {replies.standing(task)}."]
         if killed.leftovers:
             lines.append(f"Ended its {killed.leftovers} leftover processes.")
@@ -193,12 +195,12 @@ class ToolCall:
 
     def _list(self, status: str | None = None) -> Reply:
         statuses = [word.strip() for word in status.split(",")] if status else None
-        listing = self._client.listing(_LISTED, _LISTED, status=statuses)
+        listing = queries.listing(self._connection, _LISTED, _LISTED, status=statuses)
         return replies.table(listing.tasks, listing.more)
 
     def _send(self, task_id: str, text: str) -> Reply:
         try:
-            task = self._client.send(task_id, text)
+            task = agents.send(self._connection, task_id, text)
         except SupError as error:
             if error.code != Code.UNSUPPORTED:
                 raise

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
-from sup.supervisor import Client
+from sup.supervisor.client import worktrees
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local
 from sup.supervisor.git.diff import diff_of
 from sup.supervisor.ui.theme import BAD, GOOD, Part
@@ -30,8 +31,8 @@ def count_parts(added: int, removed: int) -> list[Part]:
 class ChangeCounts:
     """Counts a worktree when it is first shown, and again once it is outdated. Each host runs one git at a time."""
 
-    def __init__(self, client: Client, on_count: Callable[[], object]) -> None:
-        self._client = client
+    def __init__(self, connection: Connection, on_count: Callable[[], object]) -> None:
+        self._connection = connection
         self._on_count = on_count  # This asks for a redraw, from any thread.
         self._parts: dict[_Worktree, list[Part]] = {}
         self._asked: set[_Worktree] = set()
@@ -66,7 +67,7 @@ class ChangeCounts:
             worktree, task = asked
             try:
                 if task.is_far:
-                    diff = self._client.diff(task, stat=True)
+                    diff = worktrees.diff(self._connection, task, stat=True)
                 else:
                     diff = diff_of(as_local(worktree.path), os.curdir, stat=True)
                 parts = count_parts(diff["added"], diff["removed"]) if diff["files"] else []

@@ -7,11 +7,12 @@ from typing import Unpack
 
 from sup.protocol.agent.options import option_for
 from sup.protocol.agent.state import State
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import Code, SupError, raise_first
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
+from sup.supervisor.client import agents, control, queries, submit
 from sup.supervisor.display.wording import is_news, is_working, title_of
 from sup.supervisor.ui.agent_line import RunParser, read_agent_line, words_of
 from sup.supervisor.ui.attach import attach
@@ -34,7 +35,7 @@ class Commands:
         self._model, self._view = window.model, window.view
         self._tabs, self._toasts = window.tabs, window.toasts
         self._operations, self._starter = window.operations, window.starter
-        self._client, self._call = window.operations.client, window.operations.call
+        self._connection, self._call = window.operations.connection, window.operations.call
         self._line = ""  # This is the line that was submitted last.
 
     def submit(self, text: str) -> None:
@@ -119,7 +120,7 @@ class Commands:
         return self._start(prompt, **options)
 
     async def _show_agents(self) -> None:
-        presets = await self._call(self._client.presets)
+        presets = await self._call(agents.presets, self._connection)
         self._view.app.push_screen(agents_page(presets, self._model.tasks.values(), self._parser))
 
     async def _close_named(self, name: str) -> None:
@@ -130,7 +131,7 @@ class Commands:
             raise SupError(
                 Code.INVALID, f"several are {name}; name one of {', '.join(task.id for task in named)}"
             )
-        self._close(named[0] if named else await self._call(find_task, self._client, name))
+        self._close(named[0] if named else await self._call(find_task, self._connection, name))
 
     def _close(self, task: Task) -> None:
         if not task.agent:
@@ -140,7 +141,7 @@ class Commands:
     def _end(self, task: Task) -> None:
         def close() -> None:
             self._tabs.hide(task.id)
-            self._operations.begin_call(self._client.kill, task)
+            self._operations.begin_call(control.kill, self._connection, task)
 
         self._confirm(task, "close", close)
 
@@ -148,7 +149,7 @@ class Commands:
         if task.agent and task.activity:
             self._operations.begin(self._operations.interrupt(task))
         elif task.live or task.leftovers:
-            self._operations.begin_call(self._client.kill, task)
+            self._operations.begin_call(control.kill, self._connection, task)
         else:
             self._toasts.say(f"{task.id} has ended already")
 
@@ -182,9 +183,8 @@ class Commands:
 
     async def _restart(self, task: Task, update_env: bool) -> None:
         self._view.follow_end()
-        result = await self._call(self._client.restart_many, [task], update_env)
-        if result.errors:
-            raise result.errors[0]
+        result = await self._call(control.restart_many, self._connection, [task], update_env)
+        raise_first(result.errors)
         if result.left_alone:
             remedy = "Slurm decides when it starts" if task.job_id else "/resume starts it now"
             self._toasts.say(f"{task.id} is queued already; {remedy}.")
@@ -195,11 +195,11 @@ class Commands:
 
     def _do_rerun(self) -> Awaitable[object]:
         task = self._viewed()
-        return self._starter.in_new_tab(lambda: self._client.rerun(task))
+        return self._starter.in_new_tab(lambda: submit.rerun(self._connection, task))
 
     def _do_tasks(self) -> None:
         table = TaskTable(
-            self._client,
+            self._connection,
             self._model.tasks,
             self._model.active,
             stop=self._stop,
@@ -209,7 +209,7 @@ class Commands:
         self._view.app.push_screen(table, lambda id: self._tabs.open(id) if id else None)
 
     def _do_open(self, reference: str) -> Awaitable[object]:
-        return self._starter.in_new_tab(lambda: find_task(self._client, reference))
+        return self._starter.in_new_tab(lambda: find_task(self._connection, reference))
 
     def _do_attach(self) -> Awaitable[None]:
         return self._attach(self._viewed())
@@ -217,15 +217,15 @@ class Commands:
     async def _attach(self, task: Task) -> None:
         if not task.live:
             raise SupError(Code.WRONG_STATE, f"{task.id} has ended; /rerun runs it again")
-        if not (await self._call(self._client.details, task)).has_terminal:
+        if not (await self._call(queries.details, self._connection, task)).has_terminal:
             raise SupError(Code.UNSUPPORTED, f"{task.id} has no terminal; /run and `sup run --pty` give one")
-        attach(self._view.app, self._client.home, task.id)
+        attach(self._view.app, self._connection.home.path, task.id)
 
     def _do_stop(self) -> None:
         self._stop(self._viewed())
 
     def _do_resume(self) -> Awaitable[object]:
-        return self._call(self._client.resume, self._viewed())
+        return self._call(control.resume, self._connection, self._viewed())
 
     def _do_allow(self, scope: str) -> Awaitable[object]:
         if not re.fullmatch(r"|exact|always|all|[0-9]{1,4}", scope):
@@ -255,7 +255,7 @@ class Commands:
             self._view.app.push_screen(rules_page(self._view.record, self._view.conversation.state))
 
     def _set(self, **values: str) -> Awaitable[object]:
-        return self._call(self._client.set, self._viewed(), values)
+        return self._call(control.set_values, self._connection, self._viewed(), values)
 
     def _do_name(self, name: str) -> Awaitable[object]:
         return self._set(name=name)
@@ -278,13 +278,15 @@ class Commands:
     def _do_set(self, assignment: str) -> Awaitable[object]:
         key, equals, value = assignment.partition("=")
         if equals:
-            return self._call(self._client.set, self._viewed(), {key.strip(): value.strip()})
+            return self._call(
+                control.set_values, self._connection, self._viewed(), {key.strip(): value.strip()}
+            )
         if assignment:
             raise SupError(Code.INVALID, f"usage: /set {USAGES['/set']}")
         return self._show_settings(self._viewed())
 
     async def _show_settings(self, task: Task) -> None:
-        self._view.app.push_screen(settings_page(await self._call(self._client.options, task)))
+        self._view.app.push_screen(settings_page(await self._call(agents.options, self._connection, task)))
 
     def _do_delete(self) -> None:
         self.delete(self._viewed())
@@ -292,7 +294,7 @@ class Commands:
     async def _do_seen(self) -> None:
         is_listed = self._window.sidebar.is_listed
         unseen = [task for task in self._model.tasks.values() if is_listed(task) and is_news(task)]
-        await self._call(self._client.mark_all_seen, unseen)
+        await self._call(queries.mark_seen, self._connection, *unseen)
 
     def _do_split(self, percent: str) -> None:
         if not re.fullmatch(r"[0-9]{1,3}", percent):

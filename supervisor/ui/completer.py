@@ -6,6 +6,7 @@ from collections.abc import Callable
 from sup.protocol.agent.options import option_for
 from sup.protocol.task import task_number
 from sup.protocol.text import one_line
+from sup.supervisor.client.agents import presets
 from sup.supervisor.ui.agent_line import RunParser
 from sup.supervisor.ui.command_list import COMMANDS, agent_commands
 from sup.supervisor.ui.model import Model
@@ -98,7 +99,7 @@ class Completer:
             self._on_listing()
 
     async def _list_presets(self) -> None:
-        presets = await self._operations.call(self._operations.client.presets)
-        if presets != self._model.presets:
-            self._model.presets = presets
+        found = await self._operations.call(presets, self._operations.connection)
+        if found != self._model.presets:
+            self._model.presets = found
             self._on_listing()

@@ -14,6 +14,7 @@ from sup.protocol.agent.toolcall import OPEN, summarize_tools
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
+from sup.supervisor.client.log.scrollback import EventReader, conversation_tail
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.conversation import answer_line, end_line
 from sup.supervisor.ui.document import Block, Document, Drawn
@@ -115,8 +116,8 @@ class Conversation:
             line.changed()
 
     def _open(self, events: int, end: int | None = None) -> None:
-        start, self._whole_from = self._log.conversation_tail(events)
-        self._reader = self._log.events_from(start)
+        start, self._whole_from = conversation_tail(self._log.stored, events)
+        self._reader = EventReader(self._log.stored, start)
         self.transcript = Transcript()
         self._said: list[Block] = []
         self._logged: list[Block] = []
@@ -136,7 +137,7 @@ class Conversation:
     def _load_earlier(self) -> bool:
         if not self._whole_from:
             return False
-        unread = sum(1 for _ in self._log.events_from(self._reader.place).read())
+        unread = sum(1 for _ in EventReader(self._log.stored, self._reader.place).read())
         self._open(unread + 2 * self._count + _FIRST_EVENTS, self._reader.place.position)
         return True
 

@@ -11,7 +11,7 @@ from textual.strip import Strip
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
-from sup.supervisor import Client
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.table import table_lines
 from sup.supervisor.display.tree import nested
 from sup.supervisor.display.wording import count_words
@@ -127,10 +127,10 @@ class TaskTable(ModalScreen[str | None]):
     ]
 
     def __init__(
-        self, client: Client, tasks: Mapping[str, Task], first: str, **verbs: Callable[[Task], None]
+        self, connection: Connection, tasks: Mapping[str, Task], first: str, **verbs: Callable[[Task], None]
     ) -> None:
         super().__init__()
-        self._client, self._tasks, self._first, self._verbs = client, tasks, first, verbs
+        self._connection, self._tasks, self._first, self._verbs = connection, tasks, first, verbs
         self._order: list[Task] = []
         self._places: dict[str, int] = {}
         self.chosen: Task | None = None
@@ -185,12 +185,12 @@ class TaskTable(ModalScreen[str | None]):
     def _choose(self, task: Task | None) -> None:
         if task is not self.chosen:
             if not (task and self.chosen and task.id == self.chosen.id):
-                self._feed = open_feed(self._client, task) if task else None
+                self._feed = open_feed(self._connection, task) if task else None
             self._stop_following()
             self.chosen = task
             if task:
                 self._follower = LogFollower(
-                    self._client.home, task, 0.1, lambda: self.call_later(self._pull)
+                    self._connection.home.path, task, 0.1, lambda: self.call_later(self._pull)
                 )
             self.output.document = self._feed.document if self._feed else Document()
             self._pull()

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.replies import Event
+from sup.protocol.events import Event
 from sup.protocol.task import Task
-from sup.supervisor import Client
+from sup.supervisor.client import queries
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.following import Follower, latest_event
+from sup.supervisor.client.log.task_log import TaskLog
 
 ENDED_TASKS = 1000
 _RETRY_PAUSE = 2.0
@@ -32,12 +35,12 @@ class _Follower(threading.Thread):
 
     def __init__(self, home: str) -> None:
         super().__init__(daemon=True)
-        self._client = Client(home)
+        self._connection = Connection(home)
         self._stopping = threading.Event()
 
     def stop(self) -> None:
         self._stopping.set()
-        self._client.close()
+        self._connection.close()
 
 
 class LogFollower(_Follower):
@@ -51,10 +54,10 @@ class LogFollower(_Follower):
 
     def run(self) -> None:
         # The table's follower reports a lasting fault, and a new record makes a new one of these.
-        with self._client, contextlib.suppress(SupError):
+        with self._connection, contextlib.suppress(SupError):
             if self._stopping.wait(self.pause):
                 return
-            log = self._client.log_of(self.task)
+            log = TaskLog(self._connection, self.task)
             for _ in log.changes(with_leftovers=True):
                 self.log_end = log.task.log_end
                 self._on_growth()
@@ -79,7 +82,7 @@ class TableFollower(_Follower):
         self.start()
 
     def run(self) -> None:
-        with self._client:
+        with self._connection:
             while not self._stopping.is_set():
                 try:
                     self._follow()
@@ -92,13 +95,13 @@ class TableFollower(_Follower):
 
     def _follow(self) -> None:
         """Reports the table and then its news, until missed events or a host's new state call for the table again."""
-        feed = self._client.table_feed()
-        since = feed.latest_seq()  # This comes before the listing, so that nothing falls between the two.
-        tasks = self._client.listing(None, ENDED_TASKS).tasks
+        # This comes before the listing, so that nothing falls between the two.
+        follower = Follower(self._connection, latest_event(self._connection), with_records=True)
+        tasks = queries.listing(self._connection, None, ENDED_TASKS).tasks
         missing = set(self.wanted) - {task.id for task in tasks}
-        self._on_table(tasks + [task for id in missing if (task := feed.record(id))])
-        for batch in feed.batches(since):
-            if batch is None:
+        self._on_table(tasks + [task for id in missing if (task := queries.find(self._connection, id))])
+        while True:
+            if (batch := follower.next()) is None:
                 self._on_news(None)
             elif any(event["type"] in ("gap", "host") for event in batch.events):
                 return

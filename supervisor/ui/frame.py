@@ -11,6 +11,7 @@ from textual.timer import Timer
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
+from sup.supervisor.client import queries
 from sup.supervisor.ui import footer, panels
 from sup.supervisor.ui.agent_line import RunParser
 from sup.supervisor.ui.change_counts import ChangeCounts
@@ -63,14 +64,16 @@ class Frame(Screen[None]):
         self._spinner: Timer | None = None
         self.saved = SavedState(home, lambda: self.soon(self._save, _LATER))
         self.operations = Operations(home, self.report)
-        self._changes = ChangeCounts(self.operations.client, lambda: self.call_later(self._draw_table_soon))
+        self._changes = ChangeCounts(
+            self.operations.connection, lambda: self.call_later(self._draw_table_soon)
+        )
         self._groups = GroupCounts(self.model, self.operations, self.soon, self._draw_table_soon)
         self.sidebar = Sidebar(self.model, self.saved, self.operations, self.soon, here, self._changes)
         self.search, self.list = self.sidebar.search, self.sidebar.list
         self.tab_bar, self.footer = Lines("tabs", self._draw_tabs), Lines("footer", self._draw_footer)
         self.welcome = Welcome(self.model)
         self.view = TaskView(
-            self.operations.client, self.model, self._changes, here, self.welcome, self.set_split
+            self.operations.connection, self.model, self._changes, here, self.welcome, self.set_split
         )
         self.view.on_draw = self._draw_around_view
         self.toasts = Toasts()
@@ -109,7 +112,7 @@ class Frame(Screen[None]):
         self.model.tabs = [str(id) for id in self.saved.get("tabs", self.model.tabs)]
         self._notices = Notices(lambda text: self.call_later(self._take_notice, text))
         self._follower = TableFollower(
-            self.operations.client.home,
+            self.operations.connection.home.path,
             [id for id in (*self.model.tabs, self._first) if id and id != NEW],
             lambda tasks: self.call_later(self._take_table, tasks),
             lambda news: self.call_later(self._take_news, news),
@@ -289,7 +292,7 @@ class Frame(Screen[None]):
         self.soon(self._look_up_branch, _LATER)
         self.reviewing.review()
         if task and not task.seen:
-            self.operations.begin_call(self.operations.client.mark_seen, task)
+            self.operations.begin_call(queries.mark_seen, self.operations.connection, task)
 
     # Tabs
 

@@ -6,9 +6,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from sup.protocol.lifecycle import Reason, Status
-from sup.protocol.replies import GroupStatus
+from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import Task
-from sup.supervisor.client.results import PresetStatus
+from sup.supervisor.client.agents import PresetStatus
 
 NEW = "new"  # This stands for a task's id in the tab that has no task yet.
 

@@ -11,7 +11,8 @@ from typing import Any, ParamSpec, TypeVar
 from sup.protocol.errors import Code, SupError
 from sup.protocol.notices import LOGGER
 from sup.protocol.task import Task
-from sup.supervisor import Client
+from sup.supervisor.client import agents, control, queries
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.ui.suggestions import mentioned_files
 
 _Arguments = ParamSpec("_Arguments")
@@ -40,7 +41,7 @@ class Operations:
     """Runs the client's calls in threads, and passes their errors to `on_error`."""
 
     def __init__(self, home: str, on_error: Callable[[Exception], None]) -> None:
-        self.client = Client(home)
+        self.connection = Connection(home)
         self._on_error = on_error
         self._threads = ThreadPoolExecutor(_MOST_CALLS)
         self._under_way: set[asyncio.Task[object]] = set()
@@ -83,21 +84,25 @@ class Operations:
     async def send(self, task: Task, text: str) -> None:
         """Sends a line to a task. An agent that has ended is resumed first."""
         async with self.in_order(task):
-            if task.agent and not task.live and not (await self.call(self.client.get, task)).live:
-                await self.call(self.client.resume, task)
+            if (
+                task.agent
+                and not task.live
+                and not (await self.call(queries.get, self.connection, task)).live
+            ):
+                await self.call(control.resume, self.connection, task)
             files = mentioned_files(text, task.cwd) if task.agent and not task.is_far else []
-            await self.call(self.client.send, task, text, files=files)
+            await self.call(agents.send, self.connection, task, text, files=files)
 
     async def interrupt(self, task: Task) -> None:
         async with self.in_order(task):
-            await self.call(self.client.interrupt, task)
+            await self.call(control.interrupt, self.connection, task)
 
     async def close(self) -> None:
         """Closes the client, after a prompt that was just typed has had time to arrive."""
         if self._under_way:
             await asyncio.wait(self._under_way, timeout=_CLOSING_PATIENCE)
         self._on_error = _ignore_refusal
-        self.client.close()
+        self.connection.close()
         self._threads.shutdown(wait=False)
 
 

@@ -6,7 +6,7 @@ from sup.protocol.agent.state import State
 from sup.protocol.agent.summary import Setting
 from sup.protocol.task import Task
 from sup.protocol.text import one_line
-from sup.supervisor.client.results import PresetStatus
+from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.display.consent import consent_words
 from sup.supervisor.display.wording import standing_of, title_of
 from sup.supervisor.ui.agent_line import RunParser

@@ -6,7 +6,7 @@ from textual.strip import Strip
 
 from sup.protocol.agent.state import PlanEntry, QueuedPrompt
 from sup.protocol.lifecycle import Role, Status
-from sup.protocol.replies import GroupStatus
+from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import Task
 from sup.supervisor.display import wording
 from sup.supervisor.display.wording import duration_of

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from textual.strip import Strip
 
 from sup.protocol.errors import SupError
-from sup.protocol.replies import GroupStatus
+from sup.protocol.messages.groups import GroupStatus, ListGroups
+from sup.supervisor.client.connection import StartPolicy
 from sup.supervisor.display.wording import progress_of
 from sup.supervisor.ui.model import Model
 from sup.supervisor.ui.operations import Operations
@@ -46,7 +47,9 @@ class GroupCounts:
     async def _ask(self) -> None:
         began = time.monotonic()
         with contextlib.suppress(SupError):  # The table's follower reports a lasting fault.
-            groups = await self._operations.call(self._operations.client.table_feed().groups)
+            groups = await self._operations.call(
+                self._operations.connection.call, ListGroups(), StartPolicy.NEVER
+            )
             self._model.groups = {group["name"]: group for group in groups}
             self._on_change()
         self._rest = min(max(_REST_FACTOR * (time.monotonic() - began), _SOONEST), _LONGEST_REST)

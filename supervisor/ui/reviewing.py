@@ -5,10 +5,12 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sup.protocol.errors import SupError
+from sup.protocol.errors import SupError, raise_first
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened
+from sup.supervisor.client import worktrees
+from sup.supervisor.client.removal import remove_many
 from sup.supervisor.ui.agent_line import MergeOptions
 from sup.supervisor.ui.dialogs import Confirm
 from sup.supervisor.ui.diff_page import DiffPage
@@ -48,7 +50,7 @@ class Reviewing:
     ) -> None:
         self._is_typing = is_typing
         self._model, self._view, self._starter, self._toasts = model, view, starter, toasts
-        self._operations, self._client, self._call = operations, operations.client, operations.call
+        self._operations, self._connection, self._call = operations, operations.connection, operations.call
         self._merges: dict[str, _Merge] = {}
 
     def _target(self, task: Task) -> Task:
@@ -57,7 +59,7 @@ class Reviewing:
 
     async def show_diff(self, task: Task, only_if_open: bool = False) -> None:
         target = self._target(task)
-        page = await self._call(lambda: DiffPage(self._client.diff(target)))
+        page = await self._call(lambda: DiffPage(worktrees.diff(self._connection, target)))
         if earlier := self._view.diffs.get(task.id):
             page.keep_place_of(earlier)
         if earlier or (not only_if_open and task.id in self._model.tabs):
@@ -79,7 +81,7 @@ class Reviewing:
 
     def merge(self, task: Task, options: MergeOptions) -> asyncio.Future[None]:
         target = self._target(task)
-        starting = self._starter.in_new_tab(lambda: self._client.merge(target, **options))
+        starting = self._starter.in_new_tab(lambda: worktrees.merge(self._connection, target, **options))
 
         async def note() -> None:
             started = await starting
@@ -103,7 +105,7 @@ class Reviewing:
 
     async def _offer_to_discard(self, merge: Task, target: Task) -> None:
         try:
-            files = await self._call(self._client.files_that_keep_worktree, target)
+            files = await self._call(worktrees.files_that_keep_worktree, self._connection, target)
         except SupError:
             return  # The merge has succeeded, and has said why it kept the worktree.
         if not files:
@@ -126,7 +128,7 @@ class Reviewing:
 
     async def _discard(self, target: Task) -> None:
         reason, path = (
-            await self._call(self._client.discard_ignored_files, target),
+            await self._call(worktrees.discard_ignored_files, self._connection, target),
             _short(target.worktree_path or ""),
         )
         self._view.changes.count_again()
@@ -135,12 +137,11 @@ class Reviewing:
         )
 
     async def delete(self, task: Task) -> None:
-        removal = await self._call(self._client.remove_many, [task], force=True)
-        for path, reason in removal.worktrees.items():
-            if reason:
+        removal = await self._call(remove_many, self._connection, [task], force=True)
+        for path, kept in removal.worktrees.items():
+            if kept:
                 remedy = f"`sup rm --discard {task.id}` deletes it with all that it holds."
-                self._toasts.note(f"Kept the worktree {_short(path)}: {reason}. {remedy}")
+                self._toasts.note(f"Kept the worktree {_short(path)}: {kept.reason}. {remedy}")
             else:
                 self._toasts.say(f"Removed the worktree {_short(path)}.")
-        if removal.errors:
-            raise removal.errors[0]
+        raise_first(removal.errors)

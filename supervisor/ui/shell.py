@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sup.protocol.log.reader import Frame, Gap
 from sup.protocol.task import Task
 from sup.protocol.units import format_size
+from sup.supervisor.client.log.scrollback import printed_after, printed_before, printed_tail_start
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.ui.document import Document
 from sup.supervisor.ui.printout import Printout
@@ -43,7 +44,7 @@ class ShellOutput:
         return False
 
     def _open(self) -> None:
-        self._place = self._log.printed_tail_start(_TAIL_LINES, _AT_ONCE)
+        self._place = printed_tail_start(self._log.stored, _TAIL_LINES, _AT_ONCE)
         self._start = self._place.position
         self._printout = Printout()
         self.document.replace(self._printout.blocks)
@@ -56,7 +57,7 @@ class ShellOutput:
         # What cannot be read, or may be another task's, is not shown at all.
         if self._loss and self._log.unmeasured_loss():
             return
-        frames, self._place = self._log.printed_after(self._place, _AT_ONCE)
+        frames, self._place = printed_after(self._log.stored, self._place, _AT_ONCE)
         # The marks are read after the frames, because an attempt is marked before it prints.
         while True:
             if (position := self._log.attempt_start(self._next_attempt)) is not None:
@@ -81,7 +82,7 @@ class ShellOutput:
     def _load_earlier(self) -> bool:
         if not self._start:
             return False
-        self._start, frames = self._log.printed_before(self._start, _AT_ONCE)
+        self._start, frames = printed_before(self._log.stored, self._start, _AT_ONCE)
         earlier = Printout()
         self._print(earlier, frames)
         self._printout.blocks = earlier.blocks + self._printout.blocks

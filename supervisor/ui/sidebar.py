@@ -11,6 +11,7 @@ from textual.containers import Vertical
 from textual.widgets import Input
 
 from sup.protocol.task import Task
+from sup.supervisor.client import queries
 from sup.supervisor.display.wording import is_working
 from sup.supervisor.ui.change_counts import ChangeCounts
 from sup.supervisor.ui.crowds import thin_out
@@ -117,7 +118,9 @@ class Sidebar(Vertical):
         operations, tasks = self._operations, self._model.tasks
 
         async def search(text: str) -> None:
-            for task in await operations.call(operations.client.tasks, search=text, limit=ENDED_TASKS):
+            for task in await operations.call(
+                queries.tasks, operations.connection, search=text, limit=ENDED_TASKS
+            ):
                 tasks.setdefault(task.id, task)
             self.draw()
 

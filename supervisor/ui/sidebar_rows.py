@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
-from sup.protocol.replies import GroupStatus
+from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import DEFAULT_GROUP, Task, task_number
 from sup.supervisor.display.tree import nested
 from sup.supervisor.display.wording import is_news, is_working

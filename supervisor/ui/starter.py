@@ -7,6 +7,7 @@ from sup.protocol.errors import SupError
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.lifecycle import Reason
 from sup.protocol.task import Task
+from sup.supervisor.client import queries, submit
 from sup.supervisor.ui.model import NEW, Model
 from sup.supervisor.ui.operations import Operations
 from sup.supervisor.ui.tabs import Tabs
@@ -21,8 +22,8 @@ class Starter:
 
     def start(self, command: str | None, options: RunOptions, line: str) -> asyncio.Future[Task]:
         """Starts a task, for which the user has typed this line."""
-        client = self._operations.client
-        return self.in_new_tab(lambda: client.start(command, options | {"no_parent": True}), line)
+        connection = self._operations.connection
+        return self.in_new_tab(lambda: submit.start(connection, command, options, no_parent=True).task, line)
 
     def in_new_tab(self, make: Callable[[], Task], line: str | None = None) -> asyncio.Future[Task]:
         model, tabs, before = self._model, self._tabs, self._model.active
@@ -63,4 +64,4 @@ class Starter:
             self._tabs.carry_draft_to(NEW)
             self._tabs.put_first(NEW, prompt)
             self._tabs.hide(task.id)
-            self._operations.begin_call(self._operations.client.mark_seen, task)
+            self._operations.begin_call(queries.mark_seen, self._operations.connection, task)

@@ -7,9 +7,10 @@ from urllib.parse import unquote
 
 from sup.protocol.agent.question import Question
 from sup.protocol.errors import Code, SupError
-from sup.protocol.reports import TakenPrompt
+from sup.protocol.messages.reports import TakenPrompt
 from sup.protocol.task import Task
 from sup.protocol.text import visible
+from sup.supervisor.client import agents, control
 from sup.supervisor.display.consent import offers
 from sup.supervisor.ui.form import Form
 from sup.supervisor.ui.operations import Operations
@@ -37,12 +38,12 @@ class Steering:
 
     def __init__(self, view: TaskView, tabs: Tabs, operations: Operations) -> None:
         self._view, self._tabs, self._operations = view, tabs, operations
-        self._client, self._call = operations.client, operations.call
+        self._connection, self._call = operations.connection, operations.call
 
     def allow(self, task: Task, scope: str) -> Work:
         """Allows the request on screen: once, or by `exact`, `always`, `all` or the number of an option."""
         if scope == "all":
-            return self._call(self._client.set_permissions, task, "allow")
+            return self._call(control.set_permissions, self._connection, task, "allow")
         asked = self._view.asked
         if asked is None:
             raise SupError(Code.WRONG_STATE, f"{task.id} is not asking for anything")
@@ -51,7 +52,8 @@ class Steering:
                 Code.WRONG_STATE, "this is a question; answer it in the input, or decline with ctrl+r"
             )
         return self._call(
-            self._client.approve,
+            agents.approve,
+            self._connection,
             task,
             request=asked.id,
             option=int(scope) if scope.isdecimal() else None,
@@ -67,8 +69,10 @@ class Steering:
         if not isinstance(asked, Question):
             for offer in offers(asked, conversation.transcript.call_of(asked)):
                 if offer.option and not offer.allows and text == str(offer.option):
-                    return self._call(self._client.deny, task, request=asked.id, option=offer.option)
-        return self._call(self._client.deny, task, request=asked.id, reason=text or None)
+                    return self._call(
+                        agents.deny, self._connection, task, request=asked.id, option=offer.option
+                    )
+        return self._call(agents.deny, self._connection, task, request=asked.id, reason=text or None)
 
     def fill_in(self, task: Task, form: Form, entry: str | int) -> Work | None:
         """Gives a question a typed line or the number of a clicked choice, and sends the answer once it is whole."""
@@ -81,7 +85,7 @@ class Steering:
 
     async def _send_answer(self, task: Task, form: Form) -> None:
         try:
-            await self._call(self._client.answer, task, *form.values, request=form.question.id)
+            await self._call(agents.answer, self._connection, task, *form.values, request=form.question.id)
         except SupError:
             form.back()
             self._view.draw()
@@ -109,8 +113,8 @@ class Steering:
             try:
                 await self._take_back(task, last=False)
             finally:
-                await self._call(self._client.interrupt, task)
+                await self._call(control.interrupt, self._connection, task)
 
     async def _take_back(self, task: Task, last: bool) -> None:
-        if prompts := await self._call(self._client.take_back, task, last=last):
+        if prompts := await self._call(agents.take_back, self._connection, task, last=last):
             self._tabs.put_first(task.id, as_draft(prompts, task.cwd))

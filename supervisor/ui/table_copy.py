@@ -1,7 +1,7 @@
 """Keeps the window's copy of the table, and its tabs and notices, up with the supervisor's news."""
 
+from sup.protocol.events import Event
 from sup.protocol.lifecycle import Role
-from sup.protocol.replies import Event
 from sup.protocol.task import Task
 from sup.supervisor.ui.following import ENDED_TASKS, News
 from sup.supervisor.ui.model import NEW

@@ -16,7 +16,8 @@ from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.protocol.text import plain
-from sup.supervisor import Client
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.wording import title_of
 from sup.supervisor.ui import asking, panels
 from sup.supervisor.ui.change_counts import ChangeCounts
@@ -39,8 +40,8 @@ _AUXILIARY_LINES, _AUXILIARY_BYTES = 3, 4096
 Feed = Conversation | ShellOutput
 
 
-def open_feed(client: Client, task: Task) -> Feed:
-    log = client.log_of(task)
+def open_feed(connection: Connection, task: Task) -> Feed:
+    log = TaskLog(connection, task)
     return Conversation(log) if task.agent else ShellOutput(log)
 
 
@@ -49,7 +50,7 @@ class TaskView(Vertical):
 
     def __init__(
         self,
-        client: Client,
+        connection: Connection,
         model: Model,
         changes: ChangeCounts,
         here: str,
@@ -57,7 +58,7 @@ class TaskView(Vertical):
         on_split: Callable[[int], None],
     ) -> None:
         super().__init__()
-        self._client, self._model, self.changes, self._here = client, model, changes, here
+        self._connection, self._model, self.changes, self._here = connection, model, changes, here
         self.diffs: dict[str, DiffPage] = {}  # A tab that has one shows it in place of its log.
         self._auxiliary: Task | None = None
         self._auxiliary_lines: list[str] = []
@@ -176,7 +177,7 @@ class TaskView(Vertical):
 
     def show(self, task: Task | None, subagents: list[Task]) -> None:
         if task and task.id not in self._feeds:
-            self._feeds[task.id] = open_feed(self._client, task)
+            self._feeds[task.id] = open_feed(self._connection, task)
         self.record, self._subagents = task, subagents
         self._auxiliary = self._model.auxiliary_of(task) if task else None
         self.feed = self._feeds[task.id] if task else None
@@ -192,7 +193,7 @@ class TaskView(Vertical):
                 self._followers.pop(id).stop()
         for id in wanted.keys() - self._followers.keys():
             pause = _PAUSE if wanted[id] is self.record else _LONG_PAUSE
-            self._followers[id] = LogFollower(self._client.home, wanted[id], pause, self._pull_soon)
+            self._followers[id] = LogFollower(self._connection.home.path, wanted[id], pause, self._pull_soon)
 
     def follow_end(self) -> None:
         self.main.document.top = self.tools.document.top = None
@@ -215,13 +216,14 @@ class TaskView(Vertical):
             follower.pause = _LONG_PAUSE if self.feed.is_flooded else _PAUSE
         if self.conversation:
             for child in self._subagents:
-                self.conversation.show_child(self._client.log_of(child))
+                self.conversation.show_child(TaskLog(self._connection, child))
         self._auxiliary_lines = self._last_lines(self._auxiliary) if self._auxiliary else []
         self.draw()
 
     def _last_lines(self, task: Task) -> list[str]:
         with contextlib.suppress(SupError):  # Its own tab says why there is no output.
-            chunks = self._client.log_of(task).chunks(None, None, _AUXILIARY_LINES, _AUXILIARY_BYTES, False)
+            log = TaskLog(self._connection, task)
+            chunks = log.chunks(log.read(tail=_AUXILIARY_LINES, tail_bytes=_AUXILIARY_BYTES))
             return plain(b"".join(chunk.data for chunk in chunks).decode(errors="replace")).splitlines()
         return []
 

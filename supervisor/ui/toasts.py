@@ -3,7 +3,7 @@
 from rich.style import Style
 from textual.containers import Vertical
 
-from sup.protocol.replies import Event
+from sup.protocol.events import Event
 from sup.protocol.task import Task
 from sup.supervisor.display.wording import title_of
 from sup.supervisor.ui.theme import BAD, BOLD, DIM, GOOD, PLAIN, WARN, clickable, spread, wrapped

@@ -4,7 +4,7 @@ from textual.strip import Strip
 
 from sup.protocol.lifecycle import Reason
 from sup.protocol.task import task_number
-from sup.supervisor.client.results import PresetStatus
+from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.ui.document import Block
 from sup.supervisor.ui.model import Model
 from sup.supervisor.ui.theme import BAD, BLANK, BOLD, BUSY, DIM, PLAIN, clickable, line, wrapped

@@ -7,6 +7,7 @@ from textual import events
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
+from sup.supervisor.client import control
 from sup.supervisor.ui import keys
 from sup.supervisor.ui.command_list import help_page
 from sup.supervisor.ui.crowds import fold_of
@@ -89,7 +90,7 @@ class Window(Frame):
             self._draw_welcome()
         elif task.agent:
             rule = "edits" if task.permissions == "ask" else "ask"
-            self.operations.begin_call(self.operations.client.set_permissions, task, rule)
+            self.operations.begin_call(control.set_permissions, self.operations.connection, task, rule)
 
     def action_pick_agent(self, index: int) -> None:
         self.welcome.pick(index)

@@ -42,10 +42,12 @@ def test_a_caller_inside_an_agent_reaches_its_descendants_only(sup, agents):
         "client.run(agent='mute', mode='yolo')",
         "client.run('true', no_parent=True)",
         "client.run('go', agent='mute', check='true')",
-        "client.start('true', {}, role='merge')",
-        "client.start_check(child)",
+        "start(client._connection, 'true', {}, role='merge')",
+        "client._connection.call(StartCheck(child.id))",
     ]
     code = f"""
+from sup.protocol.messages.submit import StartCheck
+from sup.supervisor.client.submit import start
 child = client.run(agent='mute')
 client.run(agent='mute', permissions='deny')
 client.send(child, 'text')

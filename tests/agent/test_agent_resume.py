@@ -25,7 +25,7 @@ def test_a_conversation_goes_on_after_an_end_a_crash_and_a_reboot(sup, agents):
 
     task = agents.tell(task, "ask again")
     assert task.request == "r2"
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     kill_together(task.worker_pid, task.pid)
     until(lambda: not is_alive(task.worker_pid))
     alter_row(sup, task, phase={"boot": "an-earlier-boot pid:[1]"})

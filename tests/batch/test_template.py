@@ -8,7 +8,7 @@ from probes import refusal
 
 from sup.protocol.template import Line
 from sup.supervisor.cli.progress import Progress
-from sup.supervisor.client.batch import numbered
+from sup.supervisor.client.batches import numbered
 from sup.supervisor.client.template import template_of
 
 

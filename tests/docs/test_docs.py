@@ -123,7 +123,8 @@ def test_the_documented_settings_are_the_defaults(tmp_path):
 
 def test_the_api_page_lists_the_public_surface():
     assert set(re.findall(r"^## `(\w+)`", page("docs/api.md"), re.M)) == set(api.__all__)
-    assert {"run", "wait", "kill"} < first_column(section("docs/api.md", "`Client`")) <= set(dir(api.Client))
+    members = " ".join(row[0] for row in rows(section("docs/api.md", "`Client`")))
+    assert set(re.findall(r"`(\w+)[(`]", members)) == {name for name in dir(api.Client) if name[0] != "_"}
     assert first_column(section("docs/api.md", "`Output`")) == set(api.Output.__annotations__)
     assert first_column(section("docs/api.md", "`Chunk`")) == set(api.Chunk._fields)
     assert first_column(section("docs/api.md", "`SupError`")) == set(Code)

@@ -105,7 +105,7 @@ def test_a_stack_starts_and_stops_in_its_order_and_comes_back_after_a_reboot(sup
     sup.client.group("shop", paused=True)
     held = sup.client.run("true", group="shop")
     live = sup.client.tasks(live=True)
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     # The workers go first, so that none can record how its task ended.
     for process in sorted(sup.processes(), key=lambda process: process.pid):
         with contextlib.suppress(psutil.NoSuchProcess):

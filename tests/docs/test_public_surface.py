@@ -21,22 +21,22 @@ from sup.protocol import VERSION, codec, events, lifecycle
 from sup.protocol.agent.events import AgentEvent, Checkpoint
 from sup.protocol.agent.summary import ConversationSummary, Setting
 from sup.protocol.errors import Code
-from sup.protocol.hosts import HostState, HostStatus
 from sup.protocol.jobspec import RunOptions
-from sup.protocol.replies import DaemonStatus, GroupStatus
-from sup.protocol.reports import PermissionAnswer, TakenPrompt
+from sup.protocol.messages.daemon import DaemonStatus
+from sup.protocol.messages.groups import GroupStatus
+from sup.protocol.messages.hosts import HostState, HostStatus
+from sup.protocol.messages.reports import PermissionAnswer, TakenPrompt
+from sup.protocol.messages.worktrees import Diff
 from sup.supervisor.cli import terminal
 from sup.supervisor.cli.app import build_app
 from sup.supervisor.cli.main import ALIASES, COMMANDS
-from sup.supervisor.client.results import PresetStatus
+from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.daemon import presets, settings
 from sup.supervisor.daemon.handlers import changes
 from sup.supervisor.daemon.store import events as stored_events
-from sup.supervisor.git.diff import Diff
 from sup.supervisor.tools.catalog import TOOLS
 
 LIST = Path(__file__).with_name("public_surface.txt")
-API_PAGE = Path(__file__).parents[2] / "docs/api.md"
 RELEASE = VERSION.rpartition(".")[0]
 JSON_OBJECTS = {
     "answer": PermissionAnswer,
@@ -107,12 +107,13 @@ def signature_items(name, function):
 
 
 def python_api():
-    """The manual only says which of the client's methods are public. Their signatures are the code's."""
     yield from (f"api {name}" for name in api.__all__)
-    first_cells = " ".join(re.findall(r"^\|([^|\n]*)\|", API_PAGE.read_text(), re.M))
-    for name in set(re.findall(r"`(\w+)\(", first_cells)) | {"__enter__"}:
-        if hasattr(api.Client, name):
-            yield from signature_items(f"Client.{name}", getattr(api.Client, name))
+    with api.Client("/nonexistent") as client:
+        for name in [*(name for name in dir(client) if not name.startswith("_")), "__enter__"]:
+            member = getattr(client, name)
+            yield from (
+                signature_items(f"Client.{name}", member) if callable(member) else [f"api Client.{name}"]
+            )
     yield from signature_items("Client", api.Client)
     yield from signature_items("SupError", api.SupError.__init__)
     yield from signature_items("Task.to_dict", api.Task.to_dict)
@@ -121,8 +122,6 @@ def python_api():
     yield from (f"api Output.{name}" for name in api.Output.__annotations__)
     yield from (f"api Chunk.{name} is item {place}" for place, name in enumerate(api.Chunk._fields))
     yield from (f"api SupError.{name}" for name in vars(api.SupError("invalid", "")))
-    with api.Client("/nonexistent") as client:
-        yield from (f"api Client.{name}" for name in ["home"] if hasattr(client, name))
 
 
 def keys_of(hint):

@@ -110,7 +110,7 @@ def test_a_client_that_stops_reading_holds_nobody_up(sup, peer):
     large = sup.client.wait(sup.client.run(["true", "x" * 50_000]), 30)
     for _ in range(500):
         peer.socket.send(request("get", id=large.id))
-    peer.socket.send(request("seen", id=large.id))
+    peer.socket.send(request("seen", ids=[large.id]))
     until(lambda: sup.client.get(large).seen)
     assert peer.harmed_nobody()
 

@@ -34,7 +34,7 @@ def far(sup, ready_build, monkeypatch):
     yield hosts
     try:
         if sup.home.exists() and sup.processes():
-            sup.client.stop_daemon()
+            sup.connection.stop_supervisor()
     finally:
         hosts.close()
 

@@ -11,7 +11,8 @@ from harness import DEADLINE, Terminal, finished, until
 from probes import needs_linux, refusal
 from repositories import shell
 
-from sup.protocol import requests
+from sup.protocol.messages.waiting import Follow, Sighting
+from sup.supervisor.client.queries import details
 
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.05; done"
 
@@ -50,10 +51,8 @@ def test_a_host_that_is_away_runs_its_queue_and_gets_what_was_stored(sup, box):
 
     go_away(sup, box)
     # Output that was copied just before a follower of a set asks must not wait for more.
-    seq = client.connection.call(requests.ReadEvents(None, wait=False)).seq
-    client.connection.call(
-        requests.ReadChanges(seq, True, {first.id: 0}), deadline=time.monotonic() + DEADLINE
-    )
+    watched = {first.id: Sighting(first.status, first.attempt, 0, 0)}
+    sup.connection.call(Follow(None, watched, wait=True), deadline=time.monotonic() + DEADLINE)
     assert (client.get(first).exit_code, client.get(first).unreachable_since) == (7, None)
     assert client.output(first).stdout == "before\n" + "".join(f"{n}\n" for n in range(1, 200001))
 
@@ -135,7 +134,7 @@ def test_a_far_clean_spares_what_is_not_copied_and_the_cap_is_followed(sup, box)
 
 def test_an_upgrade_follows_by_itself_and_far_tasks_run_on(sup, box):
     task = sup.client.run(f"{WAIT_FOR_GO}; echo survived", on="box")
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     with sqlite3.connect(sup.home / "tasks.db") as database:
         database.execute("UPDATE hosts SET host = json_set(host, '$.installation.build', 'older')")
     database.close()
@@ -180,11 +179,11 @@ def test_a_host_that_sends_nonsense_reaches_nothing_but_its_own_rows(sup, box):
     near = sup.client.run("echo mine; sleep 600")
     own = sup.client.run(["sleep", "600"], on="box")
     sup.printed(near, "mine")
-    details = dict(sup.client.details(own).__dict__)
+    known = dict(details(sup.connection, own).__dict__)
     ended = sup.json("show", own.id) | {"status": "completed", "exit_code": 0, "ended_at": own.created_at}
 
     def update(**fields):
-        news = {"task": ended | fields, "details": details, "token": "x"}
+        news = {"task": ended | fields, "details": known, "token": "x"}
         return f"send(dict(type='update', events=[], news={news!r}))"
 
     harmless = (
@@ -198,7 +197,7 @@ def test_a_host_that_sends_nonsense_reaches_nothing_but_its_own_rows(sup, box):
     ):
         script = LIAR.format(python=sys.executable, near=1, lie=f"{harmless}; {lie}")
         box.replace_program(script, when="sup.supervisor.relay")
-        sup.client.stop_daemon()
+        sup.connection.stop_supervisor()
         until(lambda: "nonsense" in (sup.client.hosts()[0]["detail"] or ""))
         assert [task.status for task in sup.client.tasks()] == ["running", "running"]
         assert sup.client.output(near).stdout == "mine\n"
@@ -206,7 +205,7 @@ def test_a_host_that_sends_nonsense_reaches_nothing_but_its_own_rows(sup, box):
     spec = {"command": ["touch", "again"], "cwd": "~"}
     found = f"send(dict(type='found', number=77, token='x', parent=None, spec={spec}))"
     box.replace_program(LIAR.format(python=sys.executable, near=1, lie=found), when="sup.supervisor.relay")
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     until(lambda: len(sup.client.tasks()) == 3)
     box.replace_program(None)
     come_back(sup, box)
@@ -230,5 +229,5 @@ def test_a_host_that_cannot_store_changes_still_tells_how_its_tasks_are(sup, box
 
     supervisor.rlimit(psutil.RLIMIT_FSIZE, limits)
     finished(sup, "true", on="box")
-    told = client.connection.call(requests.ReadEvents(0, wait=False)).events
+    told = list(client.events(0, follow=False))
     assert [event["type"] for event in told if event["id"] == waiter.id].count("ended") == 1

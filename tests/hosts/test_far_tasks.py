@@ -7,8 +7,10 @@ from harness import DEADLINE, Terminal, finished, until
 from probes import refusal
 from repositories import shell
 
-from sup.protocol.host_requests import Errand
 from sup.protocol.hosts import FIRST_OWN_NUMBER
+from sup.protocol.messages.worktrees import DiscardIgnoredFiles
+from sup.supervisor.client.queries import processes
+from sup.supervisor.client.worktrees import worktree_changes
 
 
 def test_a_host_is_added_used_and_removed_from_the_command_line(sup, far, monkeypatch):
@@ -76,7 +78,7 @@ def test_each_command_works_by_the_local_id(sup, box):
     assert client.resume(task).status == "running"
     assert client.set(task, name="echo").name == client.get("echo").name == "echo"
     assert refusal(client.run, "true", name="echo").code == "name_taken"
-    until(lambda: client.processes(task).get(task.id))
+    until(lambda: processes(client._connection, task))
     client.restart(task)
     until(lambda: client.output(task).stdout.count("up\n") == 2)
     assert (client.get(task).attempt, client.output(task, attempt=2).stdout) == (2, "up\n")
@@ -178,11 +180,11 @@ def test_a_far_agent_asks_is_answered_and_its_work_is_merged(sup, box, agents, c
     (sup.work / ".gitconfig").write_text("[pager]\ndiff = false\n")
     assert "+new" in Terminal(sup, "diff", task.id).finish()
     # A busy machine may not answer in time, and the changes are then left out.
-    until(lambda: sup.client.worktree_changes(task) == ["?? file"])
+    until(lambda: worktree_changes(sup.connection, task) == ["?? file"])
     assert "main~0 is not a local branch" in sup.cli("show", task.id).stdout
-    errand = Errand(task.id, "discard_ignored_files", {})
-    assert "uses it" in sup.client.connection.call(errand, id="same").value
-    assert refusal(sup.client.connection.call, errand, id="same").may_take_effect
+    errand = DiscardIgnoredFiles(task.id)
+    assert "uses it" in sup.connection.call(errand, id="same")
+    assert refusal(sup.connection.call, errand, id="same").may_take_effect
     sup.cli("merge", task.id)
     assert (project / "file").read_text() == "new\n"
     assert not sup.client.get(task).live

@@ -20,6 +20,8 @@ from harness import Terminal, bad_child, is_alive, until
 from scripted_model import ScriptedModel
 from tool_client import ToolClient
 
+from sup.supervisor.client.daemon import daemon_status
+
 pytestmark = pytest.mark.cold
 
 # The rest of the suite covers Linux's own facilities on the Python that runs it.
@@ -73,7 +75,7 @@ def test_a_tree_is_paused_and_killed_and_limits_end_a_task(sup):
 def test_a_task_outlives_a_crash_of_the_supervisor_and_of_the_fork_server(sup):
     task = start(sup, *bad_child("wait-for", "go", "say", "done"))
     sup.kill_supervisor()
-    os.kill(sup.client.daemon_status(start=True)["fork_server_pid"], signal.SIGKILL)
+    os.kill(daemon_status(sup.connection, start=True)["fork_server_pid"], signal.SIGKILL)
     doomed = sup.json("run", "sleep", "99")
     os.kill(doomed["worker_pid"], signal.SIGKILL)
     assert sup.client.wait(doomed["id"], 30).reason == "lost"
@@ -122,7 +124,7 @@ def test_a_worktree_stays_while_a_stranger_works_in_it(sup):
 @pytest.mark.skipif(sys.platform != "linux", reason="looks at Linux's facilities")
 def test_linuxs_facilities_are_used_unless_they_are_turned_off(sup, facilities):
     task = sup.json("run", "sleep", "99")
-    status = sup.client.daemon_status()
+    status = daemon_status(sup.connection)
     is_linux = facilities == "linux"
     assert (holds_a_pidfd(status["pid"]), bool(status["sandbox"])) == (is_linux, is_linux)
     with open(f"/proc/{task['worker_pid']}/maps") as maps:

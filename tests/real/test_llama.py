@@ -9,6 +9,9 @@ from harness import DEADLINE, until
 from llama import MODEL, SERVER
 from probes import refusal
 
+from sup.protocol.agent.summary import summarize
+from sup.supervisor.client.log.task_log import open_log
+
 pytestmark = pytest.mark.skipif(not MODEL.exists(), reason="needs `python tests/real/llama.py` first")
 
 
@@ -48,7 +51,7 @@ def test_an_answer_streams_and_its_tokens_are_counted(sup, serve):
     _, task = serve()
     assert "Paris" in sup.client.ask(task, "What is the capital of France?", timeout=3 * DEADLINE)
     assert len(chunks(sup, task)) > 1
-    assert sup.client.log(task).conversation()["tokens"]
+    assert summarize(open_log(sup.connection, task).transcript())["tokens"]
 
 
 def test_a_cancel_in_mid_stream_stops_the_server_too(sup, serve):

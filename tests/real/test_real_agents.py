@@ -6,6 +6,7 @@ from cued_model import Call, Refuse, Stall
 from driving import START, asks, finishes_turn
 from harness import DEADLINE, is_alive, until
 
+from sup.supervisor.client.queries import processes
 from sup.supervisor.daemon.presets import PRESETS
 
 
@@ -15,7 +16,7 @@ def pid_in(path):
 
 def test_a_prompt_is_answered_and_nothing_stays(sup, agent, model):
     task = sup.client.wait(agent.run(model.cue("The answer is 42.")), START)
-    assert (task.status, task.leftovers) == ("completed", 0), sup.client.processes(task)
+    assert (task.status, task.leftovers) == ("completed", 0), processes(sup.connection, task)
     assert sup.client.result(task).endswith("The answer is 42.")
 
 

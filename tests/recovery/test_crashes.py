@@ -10,16 +10,18 @@ import pytest
 from harness import SUP, bad_child, is_alive, until
 from probes import alive, kill_both_daemons, kill_together, outcome, running_supervisor, start, task_file
 
+from sup.supervisor.client.daemon import daemon_status
+
 
 def test_a_task_that_crashes_is_the_only_one_to_notice(sup):
     neighbour = sup.client.run(["sleep", "900"])
-    before = sup.client.daemon_status()
+    before = daemon_status(sup.connection)
     for steps, name in [("segfault", "SIGSEGV"), ("child [ sleep ] kill-group", "SIGKILL")]:
         task = sup.client.run(bad_child("say", "last words", *steps.split()))
         assert outcome(sup.client.wait(task, 30)) == ("failed", "signal", None, name)
         assert sup.client.output(task).stdout == "last words\n"
         until(lambda task=task: not is_alive(task.worker_pid))
-    assert sup.client.daemon_status() == before
+    assert daemon_status(sup.connection) == before
     assert sup.client.get(neighbour).status == "running" and is_alive(neighbour.pid)
 
 
@@ -68,17 +70,17 @@ def test_the_fork_server_restarts_a_dead_supervisor_and_no_byte_is_lost(either_s
 def test_the_supervisor_restarts_a_dead_fork_server_which_guards_it_in_turn(either_sup):
     sup = either_sup
     task = sup.client.run(["sleep", "900"])
-    before = sup.client.daemon_status()
+    before = daemon_status(sup.connection)
     kill_together(before["fork_server_pid"])
     assert sup.client.wait(sup.client.run(["true"]), 30).status == "completed"
-    until(lambda: sup.client.daemon_status()["fork_server_pid"] not in (None, before["fork_server_pid"]))
+    until(lambda: daemon_status(sup.connection)["fork_server_pid"] not in (None, before["fork_server_pid"]))
     assert sup.kill_supervisor() == before["pid"]
     until(lambda: running_supervisor(sup))
     assert sup.client.kill(task).signal == "SIGTERM"
 
 
 def test_idle_workers_that_die_cost_no_task(sup):
-    fork_server = psutil.Process(sup.client.daemon_status(start=True)["fork_server_pid"])
+    fork_server = psutil.Process(daemon_status(sup.connection, start=True)["fork_server_pid"])
     kill_together(*(spare.pid for spare in until(fork_server.children)))
     assert sup.client.wait(sup.client.run(["true"]), 30).status == "completed"
 

@@ -7,6 +7,8 @@ import pytest
 from harness import finished, is_alive, until
 from probes import database, kill_together, outcome, refusal, start, task_file
 
+from sup.supervisor.client.removal import remove_many
+
 
 def zero_root_page(sup, name):
     with database(sup) as connection:
@@ -19,7 +21,7 @@ def zero_root_page(sup, name):
 @pytest.mark.parametrize("name", ["environments", "tasks", "specs", "events", "replays", "groups"])
 def test_a_damaged_page_is_named_and_the_remedy_works(sup, name):
     finished(sup, ["true"])
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     zero_root_page(sup, name)
     error = refusal(sup.client.run, "touch ran")
     assert (error.code, f"{sup.home}/tasks.db is damaged" in error.message) == ("storage", True)
@@ -33,7 +35,7 @@ def test_a_damaged_page_is_named_and_the_remedy_works(sup, name):
 def test_one_damaged_row_leaves_the_others_alone_and_can_be_removed(sup):
     damaged, whole = finished(sup, "echo kept"), finished(sup, ["true"])
     until(lambda: not any(task.worker_pid for task in sup.client.tasks()))
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     with database(sup) as connection:
         connection.execute("UPDATE tasks SET state = '{\"pha' WHERE number = 1")
     shown = {task["id"]: task["reason"] for task in sup.json("tasks")}
@@ -51,7 +53,7 @@ def test_a_running_task_with_a_damaged_row_is_adopted_or_else_keeps_its_files(su
     )
     queued = sup.client.run(["true"], group="paused")
     sup.printed(tokenless, "kept")
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     with database(sup) as connection:
         connection.execute("UPDATE tasks SET state = 'junk' WHERE number != 3")
         connection.execute("UPDATE specs SET origin = 'junk' WHERE number = 3")
@@ -79,7 +81,7 @@ def test_a_directory_that_cannot_be_made_is_named(sup):
 def test_a_task_does_not_run_with_a_damaged_environment(sup):
     sup.cli("group", "default", "--pause")
     task = sup.client.run("touch ran")
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     with database(sup) as connection:
         connection.execute("UPDATE environments SET variables = replace(variables, 'PATH', 'PAT_')")
     sup.cli("group", "default", "--resume")
@@ -92,7 +94,7 @@ def test_a_task_does_not_run_with_a_damaged_environment(sup):
 def test_a_damaged_exit_record_is_no_outcome_and_causes_no_second_run(sup):
     damages = ["{}", "null", '{"format": 1}', "\0" * 99]
     tasks = [start(sup, "ready wait-for go", restart="on-failure")[0] for _ in damages]
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     (sup.work / "go").touch()
     for task, damage in zip(tasks, damages, strict=True):
         until(lambda task=task: not is_alive(task.worker_pid))
@@ -103,7 +105,7 @@ def test_a_damaged_exit_record_is_no_outcome_and_causes_no_second_run(sup):
 
 def test_a_task_whose_files_cannot_be_read_is_named_and_goes_on_once_they_can(sup):
     task = sup.client.run(["sleep", "900"])
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     obstacle = task_file(sup, task, "exit.1")
     obstacle.mkdir()
     error = refusal(sup.client.kill, task)
@@ -124,6 +126,6 @@ def test_a_removed_tasks_environment_and_input_are_in_no_file(sup, agents):
     agent = agents.start("say hunter2d")
     sup.client.wait_all([shell, agent], 30)
     assert holders()
-    sup.client.remove_many([shell, agent], force=True)
+    remove_many(sup.connection, [shell, agent], force=True)
     assert holders() == []
     assert (sup.home / "tasks.db-wal").stat().st_size >= 2**20  # The room for a full disk is still there.

@@ -25,6 +25,9 @@ from probes import (
 )
 
 from sup.protocol.home import Home
+from sup.supervisor.client.daemon import daemon_status
+from sup.supervisor.client.queries import processes
+from sup.supervisor.client.removal import remove_many
 
 NEW_PID_NAMESPACE = ["unshare", "--pid", "--fork", "--mount-proc"]
 
@@ -54,16 +57,20 @@ def test_a_tasks_environment_is_shown_nowhere_and_goes_with_its_row(sup):
         sup.cli("show", "task_1"),
         sup.cli("daemon", "status"),
     ]
-    shown += [sup.client.tasks(), list(sup.client.events(0, follow=False)), sup.client.processes("task_1")]
-    status = sup.client.daemon_status()
+    shown += [
+        sup.client.tasks(),
+        list(sup.client.events(0, follow=False)),
+        processes(sup.connection, sup.client.get("task_1")),
+    ]
+    status = daemon_status(sup.connection)
     for pid in (status["pid"], status["fork_server_pid"], sup.client.get("task_1").worker_pid):
         shown += [psutil.Process(pid).environ(), psutil.Process(pid).cmdline()]
     assert secret["API_KEY"] not in str(shown)
     files = [path for path in sup.home.rglob("*") if path.is_file()]
     holders = {path.name for path in files if secret["API_KEY"].encode() in path.read_bytes()}
     assert holders and holders <= {"tasks.db", "tasks.db-wal"}
-    sup.client.remove_many(["task_1", "task_2"], force=True)
-    sup.client.stop_daemon()
+    remove_many(sup.connection, ["task_1", "task_2"], force=True)
+    sup.connection.stop_supervisor()
     with database(sup) as connection:
         assert secret["API_KEY"] not in "".join(connection.iterdump())
 
@@ -87,7 +94,7 @@ def test_a_home_in_use_in_another_pid_namespace_is_refused_by_name(sup):
         )
         assert done.returncode == 1
         assert str(sup.home) in done.stderr and os.readlink("/proc/self/ns/pid") in done.stderr
-        sup.client.stop_daemon()
+        sup.connection.stop_supervisor()
     assert sup.client.kill(task).signal == "SIGTERM"
 
 
@@ -100,7 +107,7 @@ def test_a_home_whose_pid_namespace_has_gone_can_be_used_again(sup):
 
 def test_a_home_with_tasks_on_another_host_is_refused_by_name(sup):
     task = sup.client.run(["sleep", "900"])
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     kill_together(task.worker_pid, task.pid)
     alter_row(sup, task, phase={"boot": "another-boot pid:[1]"})
     lock = sup.home / "supervisor.lock"
@@ -114,7 +121,7 @@ def test_a_home_with_tasks_on_another_host_is_refused_by_name(sup):
 
 def test_a_newer_database_is_refused_by_name_and_left_alone(sup):
     sup.supervisor_pid()
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     with database(sup) as connection:
         connection.execute("PRAGMA user_version = 99")
     before = (sup.home / "tasks.db").read_bytes()
@@ -135,21 +142,21 @@ def test_a_newer_task_directory_is_refused_by_name_and_its_task_not_declared_los
     task = sup.client.run(["sleep", "900"])
     mark = task_file(sup, task, "started.1")
     until(lambda: "main" in mark.read_text())
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     original = mark.read_text()
     mark.write_text(original.replace('"format":1', '"format":99'))
     try:
         assert f"{mark.parent} has format 99" in sup.cli("kill", task.id, code=1, timeout=15).stderr
     finally:
         mark.write_text(original)
-        sup.client.stop_daemon()
+        sup.connection.stop_supervisor()
     assert sup.client.kill(task).status == "killed"
 
 
 def test_a_supervisor_whose_socket_vanished_becomes_reachable_again(either_sup):
     sup = either_sup
     task, supervisor = sup.client.run(["sleep", "900"]), sup.supervisor_pid()
-    os.unlink(sup.client.daemon_status()["socket"])
+    os.unlink(daemon_status(sup.connection)["socket"])
     assert sup.cli("run", "-f", "echo", "again").stdout == "again\n"
     assert sup.supervisor_pid() == supervisor
     assert sup.client.kill(task).signal == "SIGTERM"
@@ -158,14 +165,14 @@ def test_a_supervisor_whose_socket_vanished_becomes_reachable_again(either_sup):
 @pytest.mark.parametrize("name", ["long" * 40, "hömé with spaces"], ids=["long", "not ascii"])
 def test_a_home_that_cannot_hold_a_socket_has_it_in_a_short_private_directory(sup, name):
     with another_home(sup, name) as other:
-        socket = Path(other.client.daemon_status(start=True)["socket"])
+        socket = Path(daemon_status(other.client._connection, start=True)["socket"])
         try:
             assert len(bytes(socket)) <= 100
             assert (mode(socket.parent), socket.parent.stat().st_uid) == (0o700, os.getuid())
             socket.unlink()
             assert other.cli("run", "-f", "echo $SUP_HOME").stdout == f"{other.home}\n"
         finally:
-            other.client.stop_daemon()
+            other.client._connection.stop_supervisor()
             socket.unlink(missing_ok=True)
 
 
@@ -182,7 +189,7 @@ def test_a_supervisor_whose_home_was_deleted_exits_and_waiters_are_told(either_s
     task, _ = start(sup, "ready wait-for go say more")
     follower = sup.spawn("output", "-f", task.id)
     follower.stdout.readline()
-    status = sup.client.daemon_status()
+    status = daemon_status(sup.connection)
     shutil.rmtree(sup.home)
     until(lambda: not alive([status["pid"], status["fork_server_pid"]]))
     assert "was deleted" in follower.communicate(timeout=DEADLINE)[1]

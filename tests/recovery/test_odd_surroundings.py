@@ -11,6 +11,7 @@ from harness import DEADLINE, SUP
 from probes import refusal, require
 
 from sup.protocol.home import Home, Owner
+from sup.supervisor.client.queries import processes
 
 
 def shell(sup, line):
@@ -101,8 +102,8 @@ def test_an_unforeseen_exception_is_one_sentence_and_a_private_file(sup, monkeyp
     monkeypatch.setenv("TMPDIR", str(sup.work))
     done = python(
         sup,
-        "import sys; from sup.supervisor import Client; from sup.supervisor.cli.main import main\n"
-        "Client.run = lambda *_: 1 / 0; sys.argv[1:] = ['run', 'true']; main()",
+        "import sys; from sup.supervisor.client import submit; from sup.supervisor.cli.main import main\n"
+        "submit.job_spec = lambda *_: 1 / 0; sys.argv[1:] = ['run', 'true']; main()",
     )
     (details,) = sup.work.glob("sup-fault-*")
     (sentence,) = done.stderr.splitlines()
@@ -136,7 +137,7 @@ def test_a_supervisor_imports_nothing_once_it_runs(sup, monkeypatch):
     sup.config.write_text('\ufeffgrace = "1s"')
     task = sup.client.run("echo up; sleep 900", pty=True, memory="1G", name="job")
     sup.printed(task, "up")
-    sup.client.processes(task), sup.client.tasks(search="é"), sup.client.presets()
+    processes(sup.connection, task), sup.client.tasks(search="é"), sup.client.presets()
     refusal(sup.client.get, "jb")
     sup.client.remove(task, force=True)
     assert not Path("imported").exists(), Path("imported").read_text()

@@ -33,7 +33,7 @@ def copy_home(sup, second):
 
 
 def lose_table(sup):
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     for path in sup.home.glob("tasks.db*"):
         path.unlink()
 
@@ -70,11 +70,11 @@ def test_a_directory_that_appears_while_a_task_is_queued_is_neither_used_nor_del
 def test_a_restored_table_does_not_take_another_tasks_files(sup, is_of_0_1):
     sup.cli("group", "default", "--pause")
     task = sup.client.run("echo restored; exit 3")
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     backup = {path: path.read_bytes() for path in sup.home.glob("tasks.db*")}
     lose_table(sup)
     assert finished(sup, "echo other") == task.id
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     if is_of_0_1:
         next(task_file(sup, task, "").glob("token.*")).unlink()
     for path, data in backup.items():
@@ -128,7 +128,7 @@ def test_a_copy_of_a_home_signals_nothing_and_starts_nothing(sup, second):
         assert is_stopped(worker.pid)  # Not even a SIGCONT has reached it.
     finally:
         worker.resume()
-    second.client.stop_daemon()
+    second.client._connection.stop_supervisor()
     # The original's next attempt carries the same token, and the copy's worker is dead by then.
     sup.client.send(running, "end")
     again = until(lambda: (task := sup.client.get(running)).attempt == 2 and task.pid and task)
@@ -148,7 +148,7 @@ def test_a_moved_home_holds_its_queue_and_otherwise_works(sup, second, has_super
     queued = sup.client.run("echo ran", group="one")
     supervisor = sup.supervisor_pid()
     if not has_supervisor:
-        sup.client.stop_daemon()
+        sup.connection.stop_supervisor()
     sup.home.rename(second.home)
     assert second.cli("run", "-f", "echo $SUP_HOME").stdout == f"{second.home}\n"
     assert outcome(second.client.kill(running.id)) == ("killed", "requested", None, "SIGTERM")
@@ -162,7 +162,7 @@ def test_a_moved_home_holds_its_queue_and_otherwise_works(sup, second, has_super
 def test_a_live_worker_is_adopted_though_one_of_its_files_is_gone(sup, name):
     task = sup.client.run(["cat"], stdin=True)
     until(lambda: "main" in task_file(sup, task, "started.1").read_text())
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     task_file(sup, task, name).unlink()
     sup.client.send(task, "alive", eof=True)
     assert sup.client.wait(task, 30).status == "completed"
@@ -181,7 +181,7 @@ def test_the_first_answer_after_a_recovery_is_true(sup):
 
 def test_ends_keep_their_order_when_the_clock_was_set_back(sup):
     first = finished(sup, ["true"])
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     with database(sup) as connection:
         ahead = "2999-01-01T00:00:00.000Z"
         paths = "'$.phase.ending.ended_at', ?1, '$.phase.then.ending.ended_at', ?1"
@@ -196,7 +196,7 @@ def test_ends_keep_their_order_when_the_clock_was_set_back(sup):
 
 def test_ends_that_no_supervisor_saw_keep_their_order(sup):
     tasks = [start(sup, f"ready wait-for go{number}")[0] for number in range(3)]
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     for number in (1, 2, 0):
         Path(f"go{number}").touch()
         until(task_file(sup, tasks[number], "exit.1").exists)

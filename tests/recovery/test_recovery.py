@@ -29,7 +29,9 @@ from probes import (
 )
 
 from sup import protocol, supervisor, worker
-from sup.protocol import requests, wire
+from sup.protocol import wire
+from sup.protocol.messages.control import Kill
+from sup.supervisor.client.daemon import daemon_status
 from sup.supervisor.daemon.model.state import Queued
 from sup.worker.system.identity import BOOT
 
@@ -55,7 +57,7 @@ def test_a_held_lock_is_adopted_a_record_finishes_and_a_bare_mark_is_lost(either
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGCONT], ids=["worker dies", "worker wakes"])
 def test_a_row_that_no_worker_had_claimed_is_started_once(sup, fate):
-    status = sup.client.daemon_status(start=True)
+    status = daemon_status(sup.connection, start=True)
     (spare,) = until(psutil.Process(status["fork_server_pid"]).children)
     os.kill(status["fork_server_pid"], signal.SIGSTOP)
     with ThreadPoolExecutor() as pool:
@@ -76,7 +78,7 @@ def test_a_row_that_no_worker_had_claimed_is_started_once(sup, fate):
 
 def test_a_row_that_was_stored_but_not_yet_launched_is_started(sup):
     task = sup.client.wait(sup.client.run("echo ran >> count"), 30)
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     # Back to how it stood after its first commit.
     (sup.work / "count").unlink()
     shutil.rmtree(task_file(sup, task, ""))
@@ -101,13 +103,13 @@ def test_a_restart_that_was_already_on_its_way_does_not_undo_a_daemon_stop(sup):
         f"    while os.path.exists({str(hooks / 'hold')!r}): time.sleep(0.01)\n"
     )
     sup.cli("daemon", "start", env={"PYTHONPATH": str(hooks)})
-    fork_server = sup.client.daemon_status()["fork_server_pid"]
+    fork_server = daemon_status(sup.connection)["fork_server_pid"]
     (hooks / "hold").touch()
     try:
         sup.kill_supervisor()
         until((hooks / "held").exists)
         sup.supervisor_pid()
-        sup.client.stop_daemon()
+        sup.connection.stop_supervisor()
     finally:
         (hooks / "hold").unlink()
     until(lambda: not is_alive(fork_server))
@@ -129,7 +131,7 @@ def test_a_request_sent_again_acts_once_even_on_a_new_supervisor(sup, monkeypatc
 
     def kill_last():
         # A client of 0.1 leaves it to the supervisor to say what `last` means.
-        return sup.client._call(requests.Kill(["last"])).stopped[0].task
+        return sup.connection.call(Kill(["last"])).stopped[0].task
 
     assert repeated("kill", kill_last) == "task_1"
     newer = sup.client.run(["sleep", "900"])
@@ -158,7 +160,7 @@ def test_a_recycled_pid_gets_no_signal(either_sup):
         task = sup.client.run(["sleep", "900"])
         mark = task_file(sup, task, "started.1")
         until(lambda: "main" in mark.read_text())
-        sup.client.stop_daemon()
+        sup.connection.stop_supervisor()
         kill_together(task.worker_pid, task.pid)
         first, second = map(json.loads, mark.read_text().splitlines())
         first["worker"][0] = second["main"][0] = stranger.pid
@@ -171,7 +173,7 @@ def test_after_a_reboot_running_tasks_are_lost_and_their_pids_mean_nothing(sup):
     # Its process stays, to stand for a stranger that has the same pid and start time in the new boot.
     task, _ = start(sup, "say before ready sleep")
     finished, _ = start(sup, "ready wait-for go exit 7")
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     (sup.work / "go").touch()
     kill_together(task.worker_pid)
     until(lambda: not is_alive(finished.worker_pid))
@@ -208,7 +210,7 @@ def test_an_upgrade_replaces_the_supervisor_and_tasks_run_on(sup):
     before = json.loads(sup.cli("daemon", "status", "--json").stdout)
     assert before["version"] == "0.0.1"
     assert sup.client.send(task["id"], "hello").pid == task["pid"]
-    assert sup.client.daemon_status()["version"] == protocol.VERSION
+    assert daemon_status(sup.connection)["version"] == protocol.VERSION
     until(lambda: not alive([before["pid"], before["fork_server_pid"]]))
     sup.printed(task["id"], "hello")
 

@@ -5,14 +5,16 @@ import shutil
 from harness import DEADLINE, is_alive, until
 from probes import refusal, task_file
 
+from sup.supervisor.client.queries import details
+
 
 def back_up_table(sup):
     """Gives the function that restores it."""
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     backup = {path: path.read_bytes() for path in sup.home.glob("tasks.db*")}
 
     def restore():
-        sup.client.stop_daemon()
+        sup.connection.stop_supervisor()
         for path, data in backup.items():
             path.write_bytes(data)
 
@@ -27,12 +29,12 @@ def test_a_backup_that_is_restored_into_the_very_same_directory_holds_its_queue(
     sup.client.group("one", parallel=1)
     first = sup.client.run("until [ -e go ]; do sleep 0.05; done", group="one")
     deploy = sup.client.run("echo deploy >> ran", group="one")
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     (sup.work / "go").touch()
     until(lambda: not is_alive(first.worker_pid))
     backup = shutil.copytree(sup.home, sup.work / "backup", ignore=shutil.ignore_patterns("socket"))
     sup.client.wait(deploy, DEADLINE)
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     until(lambda: not sup.processes())
     # The files that are still there are overwritten, so they keep their inodes, as the home does.
     shutil.rmtree(sup.home / "tasks")
@@ -77,7 +79,7 @@ def test_tasks_that_have_restarted_since_are_adopted_or_finished(sup):
     restore()
     shown = {task.id: (task.status, task.attempt) for task in sup.client.tasks()}
     assert shown == {running.id: ("running", 4), ended.id: ("completed", 4)}
-    assert sup.client.details(running).restarts == 3
+    assert details(sup.connection, running).restarts == 3
     assert sup.client.kill(running).status == "killed" and not is_alive(running.pid)
 
 

@@ -12,6 +12,8 @@ import pytest
 from harness import DEADLINE, is_alive, until
 from probes import is_stopped, refusal, running_supervisor
 
+from sup.supervisor.client.silence import kill_supervisor
+
 pytest_plugins = ["ui_driver"]
 
 
@@ -99,11 +101,11 @@ def test_the_window_tells_of_the_silence_and_goes_on(sup, impatient, open_ui):
 
 def test_a_stranger_that_holds_the_lock_is_named_and_not_killed(sup):
     sup.supervisor_pid()
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     program = "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'a'), fcntl.LOCK_EX); input('held\\n')"
     command = [sys.executable, "-c", program, sup.home / "supervisor.lock"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as stranger:
         stranger.stdout.readline()
-        assert f"process {stranger.pid} holds" in refusal(sup.client.kill_daemon).message
+        assert f"process {stranger.pid} holds" in refusal(kill_supervisor, sup.connection.home).message
         stranger.communicate(b"\n")
     assert stranger.returncode == 0

@@ -182,7 +182,7 @@ class Machine(RuleBasedStateMachine):
     @rule(crash=st.booleans())
     def restart_supervisor(self, crash):
         self.restarts += 1
-        self.sup.kill_supervisor() if crash else self.client.stop_daemon()
+        self.sup.kill_supervisor() if crash else self.client._connection.stop_supervisor()
 
     @invariant()
     def the_table_and_the_processes_are_as_in_the_model(self):

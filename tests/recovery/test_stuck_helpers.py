@@ -8,6 +8,8 @@ from harness import DEADLINE, finished, is_alive, until
 from patched import patch_supervisor
 from probes import alive, is_stopped
 
+from sup.supervisor.client.daemon import daemon_status
+
 # The first process to find the file takes it, and then never returns.
 HANG_ONCE = """
 import importlib, time
@@ -28,7 +30,7 @@ setattr(owner, {function!r}, hang_once)
 
 def stop_helpers(sup):
     """Stops the fork server and its spare, and returns their pids."""
-    server = psutil.Process(sup.client.daemon_status(start=True)["fork_server_pid"])
+    server = psutil.Process(daemon_status(sup.connection, start=True)["fork_server_pid"])
     pids = [server.pid, *(spare.pid for spare in until(server.children))]
     for pid in pids:
         os.kill(pid, signal.SIGSTOP)
@@ -67,7 +69,7 @@ def test_the_queue_goes_on_when_they_are_stopped(sup):
 
 def test_daemon_stop_ends_them_when_they_are_stopped(sup):
     pids = stop_helpers(sup)
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     until(lambda: not alive(pids))
 
 
@@ -81,7 +83,7 @@ def test_a_spare_that_never_connects_is_replaced(sup, monkeypatch):
 
 
 def test_a_fork_server_that_died_is_reaped(either_sup):
-    first = either_sup.client.daemon_status(start=True)["fork_server_pid"]
+    first = daemon_status(either_sup.connection, start=True)["fork_server_pid"]
     os.kill(first, signal.SIGKILL)
     until(lambda: not psutil.pid_exists(first))
     assert either_sup.client.get(finished(either_sup, "true")).status == "completed"

@@ -7,6 +7,8 @@ from harness import DEADLINE, finished, until
 from patched import patch_supervisor
 from probes import running_supervisor
 
+from sup.supervisor.client.daemon import daemon_status
+
 FAIL = """
 from {module} import {kind}
 def fail(*arguments, original={kind}.{method}):
@@ -48,11 +50,11 @@ def test_the_work_that_a_fault_cut_short_is_taken_up_by_a_new_supervisor(sup, pl
 def test_a_fault_that_comes_back_is_told_of_and_costs_no_other_task(sup, plant):
     plant(*HOST, "launch", "arguments[1].spec.name == 'cursed'")
     sup.spawn("run", "--name", "cursed", "true")
-    (warning,) = until(lambda: sup.client.daemon_status(start=True)["warnings"])
+    (warning,) = until(lambda: daemon_status(sup.connection, start=True)["warnings"])
     assert "KeyError('planted')" in warning and warning in sup.cli("tasks").stderr
     assert sup.client.wait(sup.client.run("true"), DEADLINE).status == "completed"
     (sup.work / "trap").unlink()
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     assert sup.client.wait("task_1", DEADLINE).status == "completed"
 
 

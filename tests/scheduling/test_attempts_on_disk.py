@@ -8,7 +8,7 @@ from probes import refusal
 
 from sup.protocol import history
 from sup.protocol.files import Directory
-from sup.protocol.reports import Mark
+from sup.protocol.messages.reports import Mark
 from sup.protocol.taskfiles import TaskFiles
 from sup.supervisor import SupError
 

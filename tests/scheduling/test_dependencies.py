@@ -12,6 +12,7 @@ from probes import kill_both_daemons, outcome, refusal
 
 from sup.protocol.taskfiles import TaskFiles
 from sup.supervisor import SupError
+from sup.supervisor.client.waiting import pending_permissions
 
 
 def test_a_task_starts_when_all_that_it_is_after_have_completed(sup):
@@ -147,4 +148,4 @@ def test_a_task_is_not_forgotten_when_its_agent_is_resumed_as_it_fails(sup, agen
 def test_a_wait_says_when_an_agent_that_the_task_comes_after_asks(sup, agents):
     agent = agents.start("ask ls")
     task = sup.client.run("true", after=sup.client.run("true", after=agent))
-    assert next(sup.client.pending_permissions([task])).id == agent.id
+    assert next(pending_permissions(sup.connection, [task])).id == agent.id

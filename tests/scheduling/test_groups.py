@@ -172,7 +172,7 @@ def test_a_queue_is_held_after_a_reboot_until_it_is_released(sup):
     sup.client.group("gpu", parallel=1)
     running = sup.client.run("until test -e go; do sleep 0.01; done", group="gpu")
     first, second = (sup.client.run("true", group="gpu") for _ in range(2))
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     (sup.work / "go").touch()
     for task in (first, second):
         alter_row(sup, task, phase={"boot": "another boot"})

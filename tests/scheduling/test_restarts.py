@@ -17,7 +17,7 @@ def attempt_runs(sup, task, attempt):
 def backing_off(sup, command, **options):
     """A task whose first attempt has ended, and whose second is a minute away."""
     task = sup.client.run(f"until test -e go; do sleep 0.01; done; {command}", restart="always", **options)
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     alter_row(sup, task, back_off=60)
     (sup.work / "go").touch()
     return until(lambda: (now := sup.client.get(task)).status == "queued" and now)

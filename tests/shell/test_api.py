@@ -10,6 +10,7 @@ import pytest
 from harness import until
 
 from sup.supervisor import Client, SupError, Task
+from sup.supervisor.client.daemon import daemon_status
 
 FIELDS = """id type status reason detail exit_code signal name description command cwd parent group worktree
 worktree_path request pid worker_pid leftovers created_at started_at ended_at attempt dropped_bytes
@@ -60,7 +61,7 @@ def test_a_name_is_unique_among_live_tasks_and_otherwise_means_the_latest(sup):
 
 def test_exceptions_carry_stable_codes(sup):
     client = sup.client
-    assert code_of(client.daemon_status) == "unavailable"
+    assert code_of(daemon_status, sup.connection) == "unavailable"
     live, ended = client.run(["sleep", "900"]), client.wait(client.run("true"), 30)
     for method in (client.get, client.wait, client.output, client.kill, client.pause, client.remove):
         assert code_of(method, "nobody") == code_of(method, 10**30) == "not_found"

@@ -9,6 +9,8 @@ import pytest
 from harness import DEADLINE, Terminal, finished, until
 from probes import kill_both_daemons, refusal
 
+from sup.supervisor.client.agents import type_keys
+
 DETACH = "\x1c"
 
 
@@ -112,7 +114,7 @@ def test_what_cannot_be_attached_is_refused(sup):
 def test_a_queued_task_can_be_attached_and_starts_with_the_terminals_size(sup):
     gate = sup.client.run(["cat"], stdin=True)
     task = sup.client.run("echo size $(stty size)", pty=True, after=gate)
-    assert refusal(sup.client.type_keys, task, size=(90, 20)).code == "wrong_state"
+    assert refusal(type_keys, sup.connection, task, size=(90, 20)).code == "wrong_state"
     assert "size 20 90" in sup.printed(sup.client.resume(task), "\n")
     task = sup.client.run("echo begun; read; exit 4", pty=True, after=gate)
     terminal = attached(sup, task)

@@ -13,6 +13,8 @@ from probes import database, refusal
 
 from sup.protocol.jobspec import INPUT_LIMIT
 from sup.supervisor import Client
+from sup.supervisor.client.agents import type_keys
+from sup.supervisor.client.control import kill_many
 from sup.supervisor.client.link import Link
 
 
@@ -44,7 +46,7 @@ def test_a_closed_client_starts_nothing(sup):
     assert refusal(unused.tasks).code == "unavailable" and not sup.home.exists()
     with Client(sup.home) as used:
         task = used.run(["sleep", "900"])
-    for call in (lambda: used.run("true"), lambda: used.kill(task), used.stop_daemon):
+    for call in (lambda: used.run("true"), lambda: used.kill(task), used._connection.stop_supervisor):
         error = refusal(call)
         assert (error.code, error.may_take_effect) == ("unavailable", False)
     assert [(task.id, task.status) for task in sup.client.tasks()] == [("task_1", "running")]
@@ -105,12 +107,13 @@ def test_a_thousand_threads_wait_through_a_crash_with_few_descriptors(sup):
     program = """
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 threading.stack_size(256 * 1024)
+from sup.supervisor.client.daemon import daemon_status
 client, ended = Client(), []
 gate = client.run(["cat"], stdin=True)
 threads = [threading.Thread(target=lambda: ended.append(client.wait(gate).status)) for _ in range(1000)]
 for thread in threads:
     thread.start()
-os.kill(client.daemon_status()["pid"], signal.SIGKILL)
+os.kill(daemon_status(client._connection)["pid"], signal.SIGKILL)
 client.wait(client.run("sleep 1"))
 client.send(gate, eof=True)
 for thread in threads:
@@ -136,7 +139,7 @@ def test_a_wait_that_is_sent_again_means_the_same_task(sup, sent, ids):
     with ThreadPoolExecutor() as pool, Client(sup.home) as client:
         waiting = pool.submit(client.wait_all, ids, DEADLINE)
         until(lambda: any(request["op"] == "wait" for request in sent))
-        sup.client.stop_daemon()
+        sup.connection.stop_supervisor()
         # The supervisor's own notes of its choices are dropped after 20,000 later ones.
         with database(sup) as connection:
             connection.execute("DELETE FROM replays")
@@ -148,15 +151,20 @@ def test_a_wait_that_is_sent_again_means_the_same_task(sup, sent, ids):
 
 def test_no_request_that_changes_a_task_carries_a_name(sup, sent):
     client = sup.client
-    client.run(["cat"], name="job", pty=True)
-    client.pause("job"), client.resume("last"), client.signal("job", "CONT"), client.type_keys("job", b"a")
-    client.send("job", "line"), client.interrupt("job"), client.kill("job"), client.rerun("job")
-    client.run("true", after="job"), client.kill_all(), client.remove("last", force=True)
-    assert [error.code for error in client.kill_many(["nobody", "job"]).errors] == ["not_found"]
+    client.run(["cat"], name="mine", pty=True)
+    (
+        client.pause("mine"),
+        client.resume("last"),
+        client.signal("mine", "CONT"),
+        type_keys(client._connection, "mine", b"a"),
+    )
+    client.send("mine", "line"), client.interrupt("mine"), client.kill("mine"), client.rerun("mine")
+    client.run("true", after="mine"), client.kill_all(), client.remove("last", force=True)
+    assert [error.code for error in kill_many(client._connection, ["nobody", "mine"]).errors] == ["not_found"]
     named = [
         request["op"]
         for request in sent
-        if '"job"' in (text := json.dumps(request["args"])) or '"last"' in text
+        if '"mine"' in (text := json.dumps(request["args"])) or '"last"' in text
     ]
     assert named[0] == "submit" and set(named[1:]) == {"get"}
     assert all(request["args"]["ids"] for request in sent if request["op"] == "kill")

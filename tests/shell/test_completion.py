@@ -41,7 +41,7 @@ def test_tab_neither_starts_a_supervisor_nor_waits_for_a_frozen_one(sup):
         assert offered(sup, "sup show l") == {"last"}
     finally:
         os.kill(pid, signal.SIGCONT)
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     assert offered(sup, "sup run --group ") == set()
     sup.cli("daemon", "status", code=1)
 

@@ -13,6 +13,7 @@ from harness import finished, is_alive, until
 from sup.protocol import VERSION
 from sup.supervisor.cli.app import build_app
 from sup.supervisor.cli.main import COMMANDS
+from sup.supervisor.client.queries import mark_seen
 
 
 def test_send_reaches_that_task_only(sup):
@@ -69,14 +70,14 @@ def test_rm_deletes_row_and_output_and_a_live_task_only_by_force(sup):
     sup.cli("rm", "--force", "nap")
     assert not is_alive(live.pid)
     assert sup.client.tasks() == list((sup.home / "tasks").iterdir()) == []
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     assert finished(sup, "true") == "task_3"
 
 
 def test_clean_keeps_unseen_failures_leftovers_and_live_tasks(sup):
     _, unseen, seen, leftover = (finished(sup, line) for line in ("true", "exit 1", "exit 2", "sleep 900 &"))
     live = sup.client.run(["sleep", "900"]).id
-    sup.client.mark_seen(seen)
+    mark_seen(sup.connection, seen)
     assert "Removed 0 tasks" in sup.cli("clean", "--all", "--older-than", "7d").stdout
     assert "Removed 2 tasks" in sup.cli("clean").stdout
     assert {task.id for task in sup.client.tasks()} == {unseen, leftover, live}
@@ -88,7 +89,7 @@ def test_events_are_numbered_and_since_misses_nothing_across_a_restart(sup):
     finished(sup, "exit 3")
     reader = sup.spawn("events", "--since", "1")
     events = [json.loads(reader.stdout.readline())]
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     task = sup.client.run(["sleep", "900"])
     for act in (sup.client.pause, sup.client.resume, sup.client.kill, sup.client.remove):
         act(task)

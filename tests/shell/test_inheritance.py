@@ -12,6 +12,8 @@ import pytest
 from harness import DEADLINE, SUP
 from probes import needs_proc
 
+from sup.supervisor.client.daemon import daemon_status
+
 pytestmark = pytest.mark.cold
 
 REPORT_LIMITS = "umask; ulimit -Sn; ulimit -St; ulimit -Sf; ulimit -Ss"
@@ -51,7 +53,7 @@ def test_a_task_has_default_signals_though_the_starter_ignored_and_blocked_them(
     # posix_spawn adds libc's reserved signals to the ignored ones.
     starter = f"import os; os.posix_spawn({SUP!r}, ['sup', 'daemon', 'start'], os.environ)"
     subprocess.run([sys.executable, "-c", starter], preexec_fn=deafen, env=sup.environment(), stdout=-1)
-    assert sup.client.daemon_status()
+    assert daemon_status(sup.connection)
     for pty in (False, True):
         masks = printed_by(sup, ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"], pty=pty).split()
         assert masks == ["SigBlk:", "0" * 16, "SigIgn:", "0" * 16]
@@ -65,7 +67,7 @@ def test_umask_and_soft_limits_are_the_callers_not_the_starters(sup):
 
 def test_the_supervisor_shows_its_own_niceness_and_hard_limits(sup):
     from_shell(sup, "ulimit -n 200; nice -n 3 sup daemon start")
-    status = sup.client.daemon_status()
+    status = daemon_status(sup.connection)
     assert (status["niceness"], status["hard_limits"]["nofile"]) == (min(os.nice(0) + 3, 19), 200)
 
 
@@ -95,7 +97,7 @@ def test_niceness_cpus_and_hard_limits_are_the_callers_even_in_a_queue_or_a_reru
 @needs_proc
 def test_what_the_starter_gave_up_is_taken_back_or_else_named(sup):
     from_shell(sup, "ulimit -n 200; nice -n 3 sup daemon start", preexec_fn=on_one_cpu)
-    before = sup.client.daemon_status()
+    before = daemon_status(sup.connection)
     mine = from_shell(sup, REPORT_ALLOWANCE).splitlines()
     done = sup.cli("run", "-f", REPORT_ALLOWANCE)
     niceness, descriptors, *rest = done.stdout.splitlines()
@@ -107,7 +109,7 @@ def test_what_the_starter_gave_up_is_taken_back_or_else_named(sup):
     sup.client.group("held", parallel=1, paused=True)
     for said in (done.stderr, sup.cli("rerun", "1").stderr, sup.cli("run", "-g", "held", "true").stderr):
         assert {warning: warning in said for warning in warnings} == warnings
-    assert sup.client.daemon_status() | {"live_tasks": 0} == before
+    assert daemon_status(sup.connection) | {"live_tasks": 0} == before
 
 
 def test_a_link_in_the_directory_is_followed_anew_by_each_rerun_and_attempt(sup):

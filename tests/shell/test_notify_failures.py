@@ -6,9 +6,11 @@ import pytest
 from harness import finished, until
 from patched import patch_supervisor
 
+from sup.supervisor.client.daemon import daemon_status
+
 
 def warnings(sup):
-    return sup.client.daemon_status()["warnings"]
+    return daemon_status(sup.connection)["warnings"]
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_a_fault_names_the_file_the_key_and_what_is_valid(tmp_path, data, words)
 def test_a_fault_stops_new_tasks_but_neither_tasks_nor_kill(sup):
     task = sup.client.run(["sleep", "900"])
     sup.config.write_text("max_runing = 3\n")
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     done = sup.cli("tasks", "-q")
     assert done.stdout == f"{task.id}\n" and str(sup.config) in done.stderr
     assert "max_running" in sup.cli("run", "true", code=1).stderr

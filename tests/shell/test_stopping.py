@@ -23,6 +23,8 @@ from probes import (
     start,
 )
 
+from sup.supervisor.client.daemon import daemon_status
+from sup.supervisor.client.queries import processes
 from sup.worker.system.processes import LISTS_CHILDREN, ProcFiles, Psutil
 
 # Each of the first three can be found in one way only, where there is no subreaper.
@@ -44,7 +46,7 @@ def test_kill_ends_a_shells_jobs_and_those_in_sessions_of_their_own(either_sup):
 
 def test_an_obedient_tree_ends_by_sigterm_without_waiting_out_the_grace(either_sup):
     task, pids = start(either_sup, SCATTERED, 5, grace="1h")
-    assert {process.pid for process in either_sup.client.processes(task)[task.id]} == set(pids)
+    assert {process.pid for process in processes(either_sup.connection, task)} == set(pids)
     killed = either_sup.client.kill(task)
     assert alive(pids) == []
     assert (killed.detail, killed.leftovers) == ("killed by the user", 0)
@@ -279,7 +281,7 @@ def test_a_supervisor_started_from_inside_a_task_outlives_that_task(either_sup):
     sup = either_sup
     starter = sup.client.run("sup daemon stop; sup run --no-parent -n free sleep 900; echo up; sleep 900")
     until(lambda: b"up\n" in b"".join(log.read_bytes() for log in sup.home.glob("tasks/1/log*")))
-    before, free = sup.client.daemon_status(), sup.client.get("free")
+    before, free = daemon_status(sup.connection), sup.client.get("free")
     assert "SUP_TOKEN" not in psutil.Process(before["pid"]).environ()
     sup.client.pause(starter)
     assert sup.client.kill(starter, grace=0).status == "killed"

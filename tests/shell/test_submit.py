@@ -1,4 +1,4 @@
-"""One request can submit many jobs: all of them or none, and once only."""
+"""A job is stored once, or leaves no trace."""
 
 import os
 
@@ -6,40 +6,24 @@ import pytest
 from harness import DEADLINE
 from probes import refusal
 
-from sup.protocol import wire
-from sup.protocol.home import Home
 from sup.protocol.jobspec import JobSpec
-from sup.protocol.requests import Submit
-from sup.supervisor.client.connection import Connection
+from sup.protocol.messages.submit import Submit
 
 
-@pytest.fixture
-def submit(sup):
-    connection = Connection(Home(sup.home))
-
-    def submit(*options):
-        line = {"command": ["sh", "-c", "echo $SUP_TASK >> ran"], "cwd": str(sup.work)}
-        return connection.call(Submit([JobSpec(**line | each) for each in options], dict(os.environ)))
-
-    yield submit
-    connection.close()
+def submit(sup, id=None, **options):
+    job = JobSpec(command=["sh", "-c", "echo $SUP_TASK >> ran"], cwd=str(sup.work), **options)
+    return sup.connection.call(Submit(job, dict(os.environ)), id=id).task
 
 
-def test_each_job_gets_its_record_in_order_also_when_the_request_is_sent_again(sup, submit, monkeypatch):
-    sup.client.group("one", parallel=1)
+def test_a_request_that_is_sent_again_after_a_crash_gets_the_same_task(sup):
     for _ in range(2):
-        with monkeypatch.context() as patch:
-            patch.setattr(wire, "new_id", lambda: "batch")
-            tasks = submit({"group": "one"}, {"command": ["no-such-program"]}, {"group": "one"})
-        assert [task.id for task in tasks] == ["task_1", "task_2", "task_3"]
-        assert tasks[1].reason == "start_failed"
-        sup.client.wait_all(tasks, DEADLINE)
+        assert sup.client.wait(submit(sup, id="same"), DEADLINE).id == "task_1"
         sup.kill_supervisor()
-    assert (sup.work / "ran").read_text() == "task_1\ntask_3\n"
+    assert (sup.work / "ran").read_text() == "task_1\n"
 
 
 @pytest.mark.parametrize(
-    ("last", "code"),
+    ("options", "code"),
     [
         ({"name": "a"}, "name_taken"),
         ({"group": "none"}, "not_found"),
@@ -47,7 +31,9 @@ def test_each_job_gets_its_record_in_order_also_when_the_request_is_sent_again(s
         ({}, "limit"),
     ],
 )
-def test_one_job_that_is_refused_leaves_no_trace_of_the_others(sup, submit, last, code):
-    sup.config.write_text("max_running = 2")
-    assert refusal(submit, {"name": "a"}, {}, last).code == code
-    assert sup.client.tasks() == list(sup.client.events(0, follow=False)) == []
+def test_a_job_that_is_refused_leaves_no_trace(sup, options, code):
+    sup.config.write_text("max_running = 1")
+    sup.client.run(["sleep", "900"], name="a")
+    assert refusal(submit, sup, **options).code == code
+    assert {event["id"] for event in sup.client.events(0, follow=False)} == {"task_1"}
+    assert len(sup.client.tasks()) == 1

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
+from sup.supervisor.client.queries import mark_seen, processes
 from sup.supervisor.display.cells import cell_width, fit_ends
 
 HOSTILE = "[red]x[/] \x1b]0;title\x07\x1b[2J\r\n\u202e'; DROP TABLE tasks; --"
@@ -161,7 +162,7 @@ def test_watch_follows_changes_and_gives_the_screen_back(sup):
 
 def test_show_gives_a_live_tasks_tree_and_never_its_environment(sup):
     task = sup.client.run("sleep 901 & wait", env={"KEY": "hunter2"})
-    until(lambda: "sleep 901" in [process.command for process in sup.client.processes(task)[task.id]])
+    until(lambda: "sleep 901" in [process.command for process in processes(sup.connection, task)])
     shown = sup.cli("show", task.id).stdout
     assert re.search(
         rf"{task.pid} +\d+% +[\d.]+ [KM]iB  bash -c .*\n +\d+ +\d+% +[\d.]+ [KM]iB    sleep 901", shown
@@ -185,4 +186,4 @@ def test_show_gives_a_failures_last_errors_and_a_terminal_marks_it_seen(sup):
 def test_a_viewer_may_mark_a_task_as_seen_after_it_was_removed(sup):
     task = sup.client.wait(sup.client.run("true"))
     sup.client.remove(task)
-    assert sup.client.mark_seen(task) is None
+    assert mark_seen(sup.connection, task) is None

@@ -8,6 +8,8 @@ import pytest
 from harness import DEADLINE, Terminal, until
 from probes import refusal
 
+from sup.supervisor.client.agents import type_keys
+
 # This prints each line of keys, and asks for the cursor's position when it gets a question mark.
 KEY_PRINTER = r"""
 import os, tty
@@ -53,7 +55,7 @@ def test_a_typed_line_that_the_terminal_cuts_gets_one_warning(sup):
     task = sup.client.run("stty -echo; echo ready; wc -l", pty=True)
     sup.printed(task, "ready")
     for keys in (b"short\r", b"x" * 1000, b"x" * 4000, b"x", b"\r", b"y" * 5000 + b"\r", b"short\r\x04"):
-        sup.client.type_keys(task, keys)
+        type_keys(sup.connection, task, keys)
     sup.client.wait(task, DEADLINE)
     printed = sup.client.output(task).stdout
     assert (printed.count("this line is cut"), printed.split()[-1]) == (2, "4")

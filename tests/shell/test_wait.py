@@ -80,7 +80,7 @@ def test_ctrl_c_detaches_and_says_how_to_kill(sup):
     follower.shows("ready")
     assert "sup kill task_1" in follower.interrupt()
     # A wait prints nothing; that it has started a supervisor shows that it is under way.
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     waiter = Terminal(sup, "wait", "task_1")
     until(lambda: sup.cli("daemon", "status", code=None).returncode == 0)
     assert "sup kill task_1" in waiter.interrupt()

@@ -6,6 +6,9 @@ import sys
 
 from harness import DEADLINE, SUPPORT, until
 
+from sup.protocol.agent.summary import summarize
+from sup.supervisor.client.log.task_log import open_log
+
 
 def script(*steps):
     """Joins steps, each a string as it stands or a tuple of words to quote."""
@@ -78,7 +81,7 @@ class Agents:
         until(lambda: line in self.transcript(task).splitlines())
 
     def conversation(self, task):
-        return self.client.log(task).conversation()
+        return summarize(open_log(self.client._connection, task).transcript())
 
     def received(self, task, method=None):
         """What the agent has been sent, in all attempts: the messages, or the params of one method."""

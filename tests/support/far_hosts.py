@@ -216,12 +216,12 @@ def go_away(sup, host):
     """Breaks the link, and refuses new ones until `come_back`."""
     host.drop()
     host.cut(refuse=True)
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     until(lambda: state_of(sup, host.name) == "unreachable")
 
 
 def come_back(sup, host):
     """Mends the network, and cuts the pause before the next link short."""
     host.mend()
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     until(lambda: state_of(sup, host.name) == "connected")

@@ -15,6 +15,8 @@ from pathlib import Path
 import psutil
 
 from sup.supervisor import Client
+from sup.supervisor.client.control import kill_many
+from sup.supervisor.client.daemon import daemon_status
 
 SUPPORT = Path(__file__).parent
 TESTS = SUPPORT.parent
@@ -54,6 +56,10 @@ class Sup:
         self._spawned = []
         self._earlier = set(psutil.pids())
 
+    @property
+    def connection(self):
+        return self.client._connection
+
     def cli(self, *arguments, code=0, text=True, env=None, **options):
         """Runs `sup ARGUMENTS`, and checks its exit code unless `code` is None."""
         command, environment = [SUP, *arguments], self.environment(env)
@@ -87,7 +93,7 @@ class Sup:
         return until(lambda: text in (stdout := self.client.output(task).stdout) and stdout)
 
     def supervisor_pid(self):
-        return self.client.daemon_status(start=True)["pid"]
+        return daemon_status(self.connection, start=True)["pid"]
 
     def kill_supervisor(self):
         pid = self.supervisor_pid()
@@ -114,8 +120,8 @@ class Sup:
                 pass
         try:
             if self.home.exists() and self.processes():
-                self.client.kill_many(None, grace=0)
-                self.client.stop_daemon()
+                kill_many(self.connection, None, grace=0)
+                self.connection.stop_supervisor()
             until(lambda: not self.processes(), timeout=10)
         finally:
             self.client.close()

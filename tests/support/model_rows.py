@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from sup.protocol.jobspec import AgentSpec, JobSpec
 from sup.protocol.lifecycle import Activity, Reason
-from sup.protocol.replies import TaskDetails
-from sup.protocol.reports import AgentReport, Ending, ProcessId, Report
+from sup.protocol.messages.queries import TaskDetails
+from sup.protocol.messages.reports import AgentReport, Ending, ProcessId, Report
 from sup.protocol.task import Task
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.groups import Groups

@@ -4,7 +4,8 @@ import os
 import signal
 from dataclasses import replace
 
-from sup.protocol import requests
+from sup.protocol.messages.submit import Submit
+from sup.protocol.messages.waiting import Wait
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.handlers.submit import submit as _submit
 from sup.supervisor.daemon.handlers.waiting import wait as _wait
@@ -15,22 +16,24 @@ _write, _decode = LogWriter.write, os.waitstatus_to_exitcode
 _hoard = []
 
 
-@handles(requests.Submit)
+@handles(Submit)
 def _careless_submit(call, request):
     _hoard.append((os.open("/", os.O_RDONLY), b"x" * 2**20))
-    (job,) = request.jobs
+    job = request.job
     if job.description == "job0":
-        request.jobs = [replace(job, command=["sh", "-c", '"$@"; "$@"', "sh", *job.command])]
+        request.job = replace(job, command=["sh", "-c", '"$@"; "$@"', "sh", *job.command])
     elif job.description == "job1":
         os.posix_spawn("/bin/sleep", ["sleep", "900"], {})
         for pid in system.pids():
             if system.variable(pid, "SUP_HOME") == ["/other"]:
                 os.kill(pid, signal.SIGHUP)
-    (task,) = yield from _submit(call, request)
-    return [replace(task, id="task_999") if job.description == "job3" else task]
+    submitted = yield from _submit(call, request)
+    if job.description == "job3":
+        submitted.task.id = "task_999"
+    return submitted
 
 
-@handles(requests.Wait)
+@handles(Wait)
 def _forgetful_wait(call, request):
     while request.ids and call.row(request.ids[0]).spec.description == "job6":
         yield ["nothing"]

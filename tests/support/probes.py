@@ -15,6 +15,7 @@ from harness import Sup, bad_child, is_alive, until
 
 from sup.protocol.portability import USES_LINUX
 from sup.supervisor import SupError
+from sup.supervisor.client.daemon import daemon_status
 
 
 def start(sup, script, count=1, **options):
@@ -52,14 +53,14 @@ def kill_together(*pids):
 
 
 def kill_both_daemons(sup):
-    status = sup.client.daemon_status()
+    status = daemon_status(sup.connection)
     kill_together(status["pid"], status["fork_server_pid"])
 
 
 def running_supervisor(sup):
     """Its pid, or None. Starts nothing."""
     try:
-        return sup.client.daemon_status()["pid"]
+        return daemon_status(sup.connection)["pid"]
     except SupError:
         return None
 

@@ -7,12 +7,13 @@ import sys
 
 from harness import DEADLINE, SUPPORT
 
-from sup.protocol import codec, orders, wire
+from sup.protocol import codec, wire
 from sup.protocol.home import TOKEN_VARIABLE, Home
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, StoredLog
-from sup.protocol.reports import SpareReady, StateChanged
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import SpareReady, StateChanged
 
 
 class Driver:

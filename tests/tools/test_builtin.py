@@ -11,6 +11,9 @@ from probes import refusal
 from scripted_model import STALL, ScriptedModel, call, calls, delta, error, refuses, replies, says
 from tool_client import ToolClient, running
 
+from sup.protocol.agent.summary import summarize
+from sup.supervisor.client.log.task_log import open_log
+
 
 @pytest.fixture
 def model():
@@ -162,7 +165,7 @@ def test_a_turn_has_a_limit_on_steps_and_no_tools_leaves_the_todo_list(sup, mode
     assert [[tool["function"]["name"] for tool in one["tools"]] for one in model.requests] == [
         ["TodoWrite"]
     ] * 3
-    assert sup.client.log(task).conversation()["plan"][0]["content"] == "loop"
+    assert summarize(open_log(sup.connection, task).transcript())["plan"][0]["content"] == "loop"
 
 
 def test_malformed_calls_go_back_to_the_model(sup, model, start):

@@ -202,7 +202,7 @@ def test_missing_output_is_marked_in_each_kind_of_tab(sup, agents, open_ui):
 def test_a_stopped_supervisor_is_reported_and_not_started(sup, other, open_ui):
     ui = open_ui(other)
     ui.shows_line("elsewhere")
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     ui.sees("The supervisor was stopped", "#footer")
     assert not Home(sup.home).is_locked()
     sup.client.run("true", name="later")

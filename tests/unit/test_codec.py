@@ -1,18 +1,19 @@
 """The codec, and that every declared message can pass through it."""
 
-import dataclasses
 import json
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, get_args, get_type_hints
+from typing import Annotated, Any, Literal, get_type_hints
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sup.protocol import codec, orders, requests
+from sup.protocol import codec
 from sup.protocol.codec import Key, ShapeError, UnknownKeyError, decode, encode
-from sup.protocol.replies import Event
-from sup.protocol.reports import ProcessId
+from sup.protocol.events import Event
+from sup.protocol.messages import Request
+from sup.protocol.messages.reports import ProcessId
+from sup.protocol.messages.worktrees import Errand
 from sup.supervisor.daemon.handlers.registry import HANDLERS
 
 
@@ -82,15 +83,16 @@ def test_an_error_names_the_part_that_is_wrong(value, complaint):
     assert str(caught.value) == complaint
 
 
+def requests_below(kind):
+    for each in kind.__subclasses__():
+        yield from [each] if each.op else requests_below(each)
+
+
 def test_each_request_has_its_own_name_and_a_handler_that_takes_it():
-    declared = requests.Request.__subclasses__()
+    declared = list(requests_below(Request))
     assert sorted(kind.op for kind in declared) == sorted(HANDLERS)
     for kind in declared:
-        assert get_type_hints(HANDLERS[kind.op].function)["request"] is kind
+        taken = get_type_hints(HANDLERS[kind.op].function)["request"]
+        assert taken is kind or (taken == Errand[Any] and issubclass(kind, Errand))
         # This raises TypeError for a type that the codec cannot read.
         assert not codec.conforms(object(), kind.reply_type)
-
-
-def test_no_key_of_an_order_can_be_left_out_since_an_earlier_worker_needs_each():
-    for kind in get_args(orders.Order | orders.Notice):
-        assert all(each.default is not None for each in dataclasses.fields(kind)), kind

@@ -5,10 +5,10 @@ from unittest.mock import Mock
 
 import pytest
 
-from sup.protocol import orders
 from sup.protocol.agent import events
 from sup.protocol.agent.permission import ALLOW_OR_DENY
 from sup.protocol.agent.toolcall import paths_of
+from sup.protocol.messages import orders
 from sup.worker.agent import permissions
 from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.event_log import EventLog

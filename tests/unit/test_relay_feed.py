@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sup.protocol import far, host_requests
-from sup.protocol.replies import NewsBatch, TaskNews
+from sup.protocol.messages import far
+from sup.protocol.messages.groups import ListGroups
+from sup.protocol.messages.relayed import DescribeHome, NewsBatch, TaskNews
 from sup.supervisor.relay import feed
 
 
@@ -14,11 +15,12 @@ class FarSide:
 
     def __init__(self, reads_left):
         self.reads_left, self.sent = reads_left, []
-        self.connection, self.send = self, self.sent.append
-        self.groups = list
+        self.send = self.sent.append
 
     def call(self, request):
-        if isinstance(request, host_requests.DescribeHome):
+        if isinstance(request, ListGroups):
+            return []
+        if isinstance(request, DescribeHome):
             return SimpleNamespace(numbers=[1])
         status = "running" if self.reads_left > 0 else "killed"
         self.reads_left -= 1

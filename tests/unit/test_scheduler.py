@@ -6,8 +6,8 @@ from model_rows import FAILURE, NOW, Queue, agent, agent_report, report
 
 from sup.protocol.jobspec import Setup
 from sup.protocol.lifecycle import Reason
+from sup.protocol.messages.reports import Ending
 from sup.protocol.moments import Moment
-from sup.protocol.reports import Ending
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.state import StopPlan
 

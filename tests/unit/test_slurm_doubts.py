@@ -4,7 +4,7 @@ import pytest
 
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import Ending, Report, SlurmReport
+from sup.protocol.messages.reports import Ending, Report, SlurmReport
 from sup.protocol.sbatch import read_sbatch
 from sup.supervisor.daemon.slurm import endings
 from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome

@@ -3,7 +3,7 @@
 import pytest
 
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import Ending, Report, SlurmReport
+from sup.protocol.messages.reports import Ending, Report, SlurmReport
 from sup.supervisor.daemon.slurm import endings
 from sup.supervisor.daemon.slurm.commands import Entry
 

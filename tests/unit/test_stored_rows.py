@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 from model_rows import PHASES, agent, make_row
 
-from sup.protocol import orders
 from sup.protocol.jobspec import AgentDefinition, TerminalSize, ToolServer
 from sup.protocol.lifecycle import Activity
+from sup.protocol.messages import orders
 from sup.supervisor.daemon.model.state import AgentActivity, Conversation, Slot, SlurmJob, StopPlan, StopWish
 from sup.supervisor.daemon.store.rows import read_row, spec_columns, task_columns
 

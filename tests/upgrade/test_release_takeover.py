@@ -9,6 +9,7 @@ from harness import DEADLINE, TESTS, is_alive, until
 from probes import alive, database, is_stopped, outcome
 
 from sup.protocol import VERSION
+from sup.supervisor.client.daemon import daemon_status
 
 RELEASE = "293bca5"
 ROOT = TESTS.parent
@@ -72,7 +73,7 @@ def test_what_the_release_started_can_be_read_answered_paused_and_killed(sup, ag
 
     client = sup.client
     assert [{key: task.to_dict()[key] for key in records[0]} for task in client.tasks()] == records
-    assert client.daemon_status()["version"] == VERSION
+    assert daemon_status(client._connection)["version"] == VERSION
     until(lambda: not alive([status["pid"], status["fork_server_pid"]]))
 
     assert sup.printed("job", "begun") == "begun\n"

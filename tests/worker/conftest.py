@@ -3,7 +3,7 @@ import os
 import pytest
 from worker_driver import Driver
 
-from sup.protocol.reports import SpareReady
+from sup.protocol.messages.reports import SpareReady
 
 
 @pytest.fixture

@@ -9,10 +9,11 @@ from pathlib import Path
 from harness import SUPPORT, until
 from worker_driver import stdout_of
 
-from sup.protocol import orders, wire
+from sup.protocol import wire
 from sup.protocol.jobspec import UNLIMITED, AgentSpec, TerminalSize, ToolServer
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import OrderAnswered
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import OrderAnswered
 from sup.protocol.taskfiles import TaskFiles
 
 BURN_CPU = [sys.executable, "-c", "import time\nwhile time.process_time() < 0.5: pass"]

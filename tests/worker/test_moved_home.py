@@ -9,9 +9,10 @@ import pytest
 from harness import until
 from worker_driver import stdout_of
 
-from sup.protocol import orders, wire
+from sup.protocol import wire
 from sup.protocol.home import Home
-from sup.protocol.reports import StateChanged
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import StateChanged
 from sup.protocol.taskfiles import TaskFiles
 
 

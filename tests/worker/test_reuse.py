@@ -9,9 +9,10 @@ import pytest
 from harness import DEADLINE, is_alive, until
 from probes import another_home, needs_linux, task_file
 
-from sup.protocol import orders
-from sup.protocol.reports import OrderAnswered, StateChanged
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import OrderAnswered, StateChanged
 from sup.protocol.taskfiles import TaskFiles
+from sup.supervisor.client.queries import processes
 
 pytestmark = needs_linux
 
@@ -57,7 +58,7 @@ def test_a_worker_whose_pid_was_shown_gets_no_other_task(sup):
     shown = until(lambda: sup.client.get(first).worker_pid)
     (sup.work / "go").touch()
     listed = mark_of(sup, second).worker.pid
-    until(lambda: listed in [process.parent for process in sup.client.processes(second).get(second.id, [])])
+    until(lambda: listed in [process.parent for process in processes(sup.connection, second)])
     (sup.work / "on").touch()
     assert len({shown, listed, mark_of(sup, third).worker.pid}) == 3
 
@@ -86,7 +87,7 @@ def test_an_old_table_does_not_take_a_reused_worker_for_that_of_its_task(sup, lo
         assert mark_of(sup, second).worker == worker
         assert copy.client.wait(first, DEADLINE).reason == "lost"
         copy.client.kill(second)
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     for path, data in backup.items():
         path.write_bytes(data)
     (os.unlink if lost else shutil.rmtree)(task_file(sup, first, lost))

@@ -7,8 +7,10 @@ from harness import DEADLINE
 from probes import refusal
 from repositories import shell
 
+from sup.protocol.messages.removal import Kept
 from sup.protocol.template import Line
-from sup.supervisor.client.batch_places import with_places
+from sup.supervisor.client.places import with_places
+from sup.supervisor.client.removal import clean_up
 from sup.supervisor.client.submit import job_spec
 from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.planning import is_branch_name
@@ -106,5 +108,5 @@ def test_a_clean_up_finds_the_user_of_each_of_many_worktrees(sup, repository):
         os.makedirs(f"{task.worktree_path}/below")
     sup.client.kill_all(group="held")
     visitor = sup.client.run("true", cwd=f"{tasks[1].worktree_path}/below", group="held")
-    reasons = sup.client.clean_up(True, None, dry_run=True).worktrees.values()
-    assert [reason == f"{visitor.id} uses it" for reason in reasons] == [False, True, False]
+    reasons = clean_up(sup.connection, True, None, dry_run=True).worktrees.values()
+    assert [reason == Kept(f"{visitor.id} uses it") for reason in reasons] == [False, True, False]

@@ -7,6 +7,8 @@ from harness import DEADLINE, is_alive, until
 from probes import refusal
 
 from sup.protocol.jobspec import checked
+from sup.supervisor.client.daemon import daemon_status
+from sup.supervisor.client.queries import listing, select_all
 from sup.supervisor.client.submit import job_spec
 
 COUNTED = 'echo "run in slot $SUP_SLOT with $WORD" | tee -a runs; printf "\\033[31mred\\n" >&2; '
@@ -42,8 +44,8 @@ def test_a_failure_is_the_next_prompt_until_the_check_passes_or_the_runs_are_use
     told = [event["id"] for event in sup.client.events(0, follow=False) if event.get("notification")]
     assert sorted(told) == [task.id, behind.id, hopeless.id]
     assert {each.id for each in sup.client.tasks(group="one")} == {task.id, behind.id}
-    assert [sup.client.listing(0, 0, **only).more for only in ({}, {"status": "failed"})] == [3, 1]
-    assert sup.client.listing(None, None).more == 0
+    assert [listing(sup.connection, 0, 0, **only).more for only in ({}, {"status": "failed"})] == [3, 1]
+    assert listing(sup.connection, None, None).more == 0
     sup.client.remove(hopeless)
     assert sup.client.clean() == [behind.id]
     assert len(sup.client.tasks()) == 3
@@ -54,12 +56,12 @@ def test_a_failure_is_the_next_prompt_until_the_check_passes_or_the_runs_are_use
 def test_a_check_outlives_the_supervisor_runs_once_and_is_left_out_of_counts(sup, agents):
     task = agents.start("wait go", check=COUNTED + "until [ -e pass ]; do sleep 0.02; done")
     until(lambda: agents.conversation(task)["turns"])
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     (sup.work / "go").touch()
     running_check(sup, task)
     assert "checking" in sup.cli("tasks").stdout
-    assert sup.client.select_all(None) == [task.id]
-    assert sup.client.daemon_status()["live_tasks"] == sup.client.group("default")["running"] == 1
+    assert select_all(sup.connection, None) == [task.id]
+    assert daemon_status(sup.connection)["live_tasks"] == sup.client.group("default")["running"] == 1
     sup.client.send(task, "say more")
     sup.kill_supervisor()
     (sup.work / "pass").touch()

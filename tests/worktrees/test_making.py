@@ -125,7 +125,7 @@ def test_included_files_are_copied_and_keep_the_worktree_only_once_changed(repos
     shell("echo K=2 > .env; mkdir keys/new; touch keys/new/a keys/new/b b.log; rm src/.env", path)
     assert ignored_files(made.path) == [".env", "b.log", "keys/new/"]
     assert (
-        remove_if_spare(made.path)
+        remove_if_spare(made.path).reason
         == "it has 3 ignored files (.env, b.log, keys/new/), which --discard gives up"
     )
     assert remove_if_spare(made.path, "ignored") is None
@@ -211,7 +211,7 @@ def test_a_busy_hook_is_not_cut_short_and_its_daemon_holds_up_nothing(monkeypatc
     path, daemon = opened().path, hanging_pid()
     try:
         assert "git worktree, or a hook or filter that it runs, is taking a while" in caplog.text
-        assert remove_if_spare(path) == f"process {daemon} works in it"
+        assert remove_if_spare(path).reason == f"process {daemon} works in it"
     finally:
         os.kill(daemon, signal.SIGKILL)
 

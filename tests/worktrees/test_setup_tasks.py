@@ -52,7 +52,7 @@ def test_a_kept_worktree_is_looked_at_again_until_it_is_merged_or_discarded(sup,
     )
     assert "Removed the worktree" in sup.cli("rm", "--discard", direct.id).stdout
     sup.client.clean()
-    sup.client.stop_daemon()
+    sup.connection.stop_supervisor()
     kept = sup.cli("clean").stdout
     assert kept.count("unmerged commit") == 2 and "`sup rm --discard NAME`" in kept
     shell("git merge -q merged")

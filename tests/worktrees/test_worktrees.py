@@ -10,7 +10,9 @@ import pytest
 from harness import DEADLINE, until
 from repositories import shell
 
+from sup.protocol.messages.removal import Kept
 from sup.supervisor import Client, SupError
+from sup.supervisor.client.removal import remove_many
 from sup.supervisor.git import running
 from sup.supervisor.git.changes import describe_changes
 from sup.supervisor.git.making import open_worktree
@@ -80,7 +82,7 @@ WORK = {
 def test_a_worktree_is_kept_with_the_reason(repository, line, reason):
     path = opened()
     shell(line, path)
-    assert reason in (remove_if_spare(path) or "removed")
+    assert reason in remove_if_spare(path).reason
     assert Path(path, "src/code").exists() and shell("git branch --list w")
 
 
@@ -89,11 +91,11 @@ def test_discarding_gives_up_all_work_but_never_overrides_a_claim(repository):
         f"{COMMIT}; echo x > .env; mkdir -p new/deep; touch new/deep/x; chmod 500 new/deep", path := opened()
     )
     shell("GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi main; git worktree lock .", path)
-    assert "locked" in remove_if_spare(path, "all")
+    assert "locked" in remove_if_spare(path, "all").reason
     shell("git worktree unlock .; git worktree add -q inner", path)
-    assert "lies inside it" in remove_if_spare(path, "all")
+    assert "lies inside it" in remove_if_spare(path, "all").reason
     shell("git worktree remove inner", path)
-    assert "`sup rm --discard`" in remove_if_spare(path, "ignored")
+    assert "`sup rm --discard`" in remove_if_spare(path, "ignored").reason
     assert is_ours(path) and remove_if_spare(path, "all") is None
     assert not os.path.exists(path) and not shell("git branch --list w")
     assert remove_if_spare(path) is None and not is_ours(path) and ignored_files(path) == []
@@ -116,10 +118,10 @@ def test_a_squashed_branch_goes_even_if_sup_did_not_make_it_but_later_work_stays
     shell("git branch w")
     shell(COMMIT, path := opened())
     shell("git merge -q --squash w; git commit -qm squashed")
-    assert "precious" in remove_if_spare(path)
+    assert "precious" in remove_if_spare(path).reason
     note_merged(path, shell("git rev-parse w"))
     shell("git commit -q --allow-empty -m later", path)
-    assert "1 unmerged commit" in remove_if_spare(path)
+    assert "1 unmerged commit" in remove_if_spare(path).reason
     shell("git reset -q --hard HEAD^", path)
     assert remove_if_spare(path) is None and not shell("git branch --list w")
 
@@ -135,9 +137,9 @@ def test_a_filled_submodule_keeps_the_worktree_only_with_work_of_its_own(reposit
     git = "git -c protocol.file.allow=always"
     shell(f"git clone -q . ../lib; {git} submodule -q add ../lib lib; git commit -qm lib")
     shell(f"{git} submodule -q update --init; echo x > lib/.env", path := opened())
-    assert "lib/" in remove_if_spare(path, "ignored")
+    assert "lib/" in remove_if_spare(path, "ignored").reason
     shell(f"rm .env; git checkout -qb side; {COMMIT}; git checkout -q -", f"{path}/lib")
-    assert "precious" in remove_if_spare(path)
+    assert "precious" in remove_if_spare(path).reason
     shell("git branch -D side", f"{path}/lib")
     assert remove_if_spare(path) is None
 
@@ -146,7 +148,7 @@ def test_files_in_a_submodules_folder_keep_it_although_git_does_not_see_them(rep
     shell(SUBMODULE)
     path = opened()
     Path(path, "lib/.notes").touch()
-    assert "lib/" in (remove_if_spare(path) or "removed")
+    assert "lib/" in remove_if_spare(path).reason
     Path(path, "lib/.notes").unlink()
     assert remove_if_spare(path) is None
 
@@ -166,7 +168,7 @@ def test_a_worktree_of_the_users_own_is_used_but_never_removed_or_forgotten(repo
     own = repository.parent / "own"
     shell("git worktree add -q -b mine ../own")
     assert opened("mine") == str(own)
-    assert not is_ours(str(own)) and remove_if_spare(str(own), "all") == "sup did not make it"
+    assert not is_ours(str(own)) and remove_if_spare(str(own), "all").reason == "sup did not make it"
     away = own.rename(own.with_name("away"))
     assert "is missing" in refusal("mine")
     assert shell("git branch --show-current", away.rename(own)) == "mine"
@@ -192,17 +194,19 @@ def test_a_worktree_stays_until_its_last_task_is_removed(sup, repository):
     client = sup.client
     first, second = (client.wait(client.run("true", worktree="w"), DEADLINE) for _ in range(2))
     path = first.worktree_path
-    assert client.remove_many([first], False).worktrees == {path: f"{second.id} uses it"}
+    assert remove_many(client._connection, [first], False).worktrees == {path: Kept(f"{second.id} uses it")}
     visitor = client.run(["sleep", "900"], cwd=f"{path}/src")
-    assert client.remove_many([second], False).worktrees == {path: f"{visitor.id} uses it"}
+    assert remove_many(client._connection, [second], False).worktrees == {path: Kept(f"{visitor.id} uses it")}
     client.kill(visitor)
-    assert client.remove_many([client.run(["sleep", "900"], worktree="w")], True).worktrees == {path: None}
+    assert remove_many(client._connection, [client.run(["sleep", "900"], worktree="w")], True).worktrees == {
+        path: None
+    }
 
 
 def test_a_process_that_is_no_task_keeps_the_worktree_that_it_works_in(repository):
     path = opened()
     with subprocess.Popen(["cat"], cwd=f"{path}/src", stdin=subprocess.PIPE) as process:
-        assert remove_if_spare(path, "all") == f"process {process.pid} works in it"
+        assert remove_if_spare(path, "all").reason == f"process {process.pid} works in it"
     assert remove_if_spare(path) is None
 
 
@@ -223,7 +227,7 @@ def test_a_removal_waits_for_a_start_that_is_under_way(sup, repository, monkeypa
             removal = pool.submit(remove_if_spare, worktree.path)
             until(lambda: removal.done() or "another sup command is at work" in caplog.text)
             task = sup.client.run(["sleep", "900"], cwd=worktree.cwd)
-        assert removal.result() == f"process {task.pid} works in it"
+        assert removal.result().reason == f"process {task.pid} works in it"
 
 
 def test_a_refused_start_leaves_no_worktree(sup, repository):

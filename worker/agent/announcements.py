@@ -1,6 +1,6 @@
 """Holds what an agent's worker has to tell the supervisor exactly once."""
 
-from sup.protocol.reports import Announcement
+from sup.protocol.messages.reports import Announcement
 
 _MOST_PENDING = 200
 

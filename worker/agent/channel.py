@@ -3,13 +3,13 @@
 from enum import Enum, auto
 from typing import Protocol, assert_never
 
-from sup.protocol import orders
 from sup.protocol.agent import events
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import AgentSpec
 from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.log.format import Stream
-from sup.protocol.reports import AgentReport, Answer, InterruptedTurn, WentQuiet
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import AgentReport, Answer, InterruptedTurn, WentQuiet
 from sup.protocol.text import shortened
 from sup.protocol.units import counted
 from sup.protocol.wire import new_id

@@ -1,6 +1,6 @@
 """Keeps what an agent's worker knows of the agent's child tasks."""
 
-from sup.protocol.orders import ChildUpdate
+from sup.protocol.messages.orders import ChildUpdate
 from sup.worker.agent.prompts import Prompt
 
 

@@ -5,7 +5,7 @@ from sup.protocol.agent.log import current_transcript, encode_event
 from sup.protocol.agent.state import State
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.log.format import Stream
-from sup.protocol.reports import PermissionAnswer
+from sup.protocol.messages.reports import PermissionAnswer
 from sup.worker.logwriter import LogWriter
 
 _EVENTS_PER_CHECKPOINT = 100

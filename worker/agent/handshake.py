@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sup.protocol import VERSION, orders
+from sup.protocol import VERSION
 from sup.protocol.agent import events
 from sup.protocol.agent.options import (
     Option,
@@ -18,6 +18,7 @@ from sup.protocol.home import TOKEN_VARIABLE
 from sup.protocol.jobspec import AgentDefinition, AgentSpec, ToolServer
 from sup.protocol.jsonrpc import RpcError
 from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path
+from sup.protocol.messages import orders
 from sup.protocol.text import shortened
 from sup.worker.agent.choosing import NotOffered, Steps, choose, disobedience, in_order, value_for
 from sup.worker.agent.peer import explain, needs_login

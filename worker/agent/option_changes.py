@@ -1,10 +1,10 @@
 """Carries out `sup set` on an agent that is running, and announces how that went."""
 
-from sup.protocol import orders
 from sup.protocol.agent import events
 from sup.protocol.errors import Code, Fault
 from sup.protocol.jsonrpc import RpcError
-from sup.protocol.reports import OptionsSet
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import OptionsSet
 from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.choosing import NotOffered, Steps, choose, disobedience, in_order, value_for
 from sup.worker.agent.event_log import EventLog

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple, assert_never
 
-from sup.protocol import orders
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Question
 from sup.protocol.errors import Code, SupError
-from sup.protocol.reports import NeedsInput, PermissionAnswer
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import NeedsInput, PermissionAnswer
 from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.permissions import Permissions
 from sup.worker.agent.questions import Questions, title_of_question

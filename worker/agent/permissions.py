@@ -10,7 +10,7 @@ from sup.protocol.agent.rules import Rule, broad_rule, exact_rule
 from sup.protocol.agent.toolcall import is_described, title_of
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
-from sup.protocol.reports import PermissionAnswer
+from sup.protocol.messages.reports import PermissionAnswer
 from sup.protocol.text import shortened
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.workspace import Workspace

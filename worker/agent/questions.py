@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sup.protocol.agent import events
 from sup.protocol.agent.question import Question, Value, read_answer, read_fields, spell
 from sup.protocol.jsonvalues import Json, as_text
-from sup.protocol.reports import PermissionAnswer
+from sup.protocol.messages.reports import PermissionAnswer
 from sup.protocol.task import QUESTION_PREFIX
 from sup.protocol.text import shortened
 from sup.worker.agent.event_log import EventLog

@@ -1,9 +1,9 @@
 """Makes permission requests on behalf of sup's own tools, and announces their answers."""
 
-from sup.protocol import orders
 from sup.protocol.agent import events
 from sup.protocol.agent.permission import ALLOW_OR_DENY, PermissionOption
-from sup.protocol.reports import ToolDecided
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import ToolDecided
 from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.pending import Pending

@@ -7,8 +7,8 @@ from sup.protocol.agent.taking_back import uri_of
 from sup.protocol.errors import SupError
 from sup.protocol.jobspec import AgentSpec
 from sup.protocol.lifecycle import Reason
-from sup.protocol.orders import CheckEnded
-from sup.protocol.reports import TurnEnded
+from sup.protocol.messages.orders import CheckEnded
+from sup.protocol.messages.reports import TurnEnded
 from sup.protocol.text import shortened
 from sup.protocol.wire import new_id
 from sup.worker.agent.announcements import Announcements

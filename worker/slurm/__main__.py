@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from sup.protocol.files import Directory
 from sup.protocol.mailbox import Mailbox
-from sup.protocol.orders import Start
+from sup.protocol.messages.orders import Start
 from sup.worker.slurm.environment import job_environment
 from sup.worker.slurm.worker import SlurmWorker
 from sup.worker.system import linux

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from sup.protocol import orders
 from sup.protocol.files import Directory
 from sup.protocol.log.format import is_segment_name
 from sup.protocol.mailbox import Inbox, Mailbox
-from sup.protocol.reports import Answer, Report, SlurmReport
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import Answer, Report, SlurmReport
 from sup.worker.link import UnreadableOrder, UnreadableStart, typed_message
 from sup.worker.system.disk import sync
 from sup.worker.system.loop import Loop, Timer

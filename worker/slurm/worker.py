@@ -13,10 +13,10 @@ from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
-from sup.protocol import orders, reports
 from sup.protocol.files import Directory
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import Report
+from sup.protocol.messages import orders, reports
+from sup.protocol.messages.reports import Report
 from sup.worker.attempt import Attempt, WorkerProcess
 from sup.worker.channel import Outcome
 from sup.worker.claim import Claim

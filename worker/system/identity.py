@@ -3,7 +3,7 @@
 import os
 
 from sup.protocol.home import pid_namespace
-from sup.protocol.reports import ProcessId
+from sup.protocol.messages.reports import ProcessId
 from sup.worker.system import linux
 from sup.worker.system.loop import Callback, Loop, Timer
 from sup.worker.system.processes import Process, system

@@ -18,6 +18,7 @@ from benchmarks.peers.driver import Use
 from benchmarks.report import Measure
 from benchmarks.timing import command, medians, seconds
 from sup.supervisor import Client
+from sup.supervisor.client.daemon import daemon_status
 
 _PATIENCE = 1800
 _KILLS = 100
@@ -67,7 +68,7 @@ def _prepare(client: Client, count: int) -> None:
 def _queueing(count: int) -> Iterator[Measure]:
     with private_home() as client:
         _prepare(client, count)
-        supervisor = psutil.Process(client.daemon_status()["pid"])
+        supervisor = psutil.Process(daemon_status(client._connection)["pid"])
         before = supervisor.memory_info().rss
         taken = command(*_QUEUE)()
         yield Measure(f"queueing {count}", "s", taken)

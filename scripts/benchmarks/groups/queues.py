@@ -10,6 +10,7 @@ import psutil
 from benchmarks.homes import own_memory, own_processes, private_home
 from benchmarks.report import Measure
 from benchmarks.timing import seconds
+from sup.supervisor.client.daemon import daemon_status
 
 _IDLE_PROCESSES = 3  # the supervisor, the fork server and a spare worker
 _PARALLEL = 4
@@ -39,7 +40,7 @@ def measures(quick: bool) -> Iterator[Measure]:
 
 def _costs(count: int) -> _Costs:
     with private_home() as client:
-        supervisor = psutil.Process(client.daemon_status()["pid"])
+        supervisor = psutil.Process(daemon_status(client._connection)["pid"])
         client.group("queue", parallel=_PARALLEL, paused=True)
         while len(own_processes(client.home)) < _IDLE_PROCESSES:
             time.sleep(0.01)

@@ -11,6 +11,7 @@ from benchmarks.report import Measure
 from benchmarks.timing import Trial, command, medians
 from sup.protocol.home import Home
 from sup.supervisor import Client
+from sup.supervisor.client.queries import listing
 
 _NUMBERS = "WITH RECURSIVE copies(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM copies WHERE n < :count) "
 # A running supervisor would take minutes to make as many, so the traces of one real task are copied.
@@ -53,15 +54,17 @@ def _long_history(count: int, runs: int) -> Iterator[Measure]:
 
 def fill_history(client: Client, count: int) -> None:
     client.wait(client.run(["true"]))
-    client.stop_daemon()
+    client._connection.stop_supervisor()
     home = Home(client.home)
     with contextlib.closing(sqlite3.connect(home.database)) as database, database:
         for statement in _COPIES:
             database.execute(_NUMBERS + statement, {"count": count})
     for number in range(2, count + 1):
         os.mkdir(home.task_directory(number))
-    listing = client.listing(1, 1)
-    if listing.more + 1 != count or client.get(f"task_{count}").status != "completed":
+    if (
+        listing(client._connection, 1, 1).more + 1 != count
+        or client.get(f"task_{count}").status != "completed"
+    ):
         raise RuntimeError("the supervisor does not see the copied tasks; has the table changed?")
 
 

@@ -22,6 +22,7 @@ from benchmarks.homes import SUP, private_home
 from benchmarks.report import Measure
 from benchmarks.timing import Trial, medians
 from sup.supervisor import Client, Task
+from sup.supervisor.client.queries import mark_seen
 
 _STREAMING = [sys.executable, "-I", "-S", streaming_agent.__file__, "0.02"]
 _TALKATIVE = [sys.executable, "-m", talkative_agent.__name__]
@@ -169,7 +170,7 @@ def _opening(messages: int, size: int, runs: int) -> Iterator[Measure]:
             window.press(_HIDE)  # which drops all that was read
             return taken
 
-        client.mark_seen(client.wait(task))
+        mark_seen(client._connection, client.wait(task))
         return trial
 
     with private_home(_SETTINGS) as client, _window() as window:

@@ -4,12 +4,19 @@ import codecs
 import re
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 
+from sup.protocol.agent.events import Note, Prompt
 from sup.protocol.errors import Code, SupError
-from sup.protocol.task import Task
+from sup.protocol.messages.queries import Get
+from sup.protocol.task import Ref, Task, reference
 from sup.protocol.text import ESCAPE
+from sup.protocol.units import Duration
+from sup.supervisor.client.connection import Connection, StartPolicy, deadline_after
+from sup.supervisor.client.log.narration import NarratedReader
 from sup.supervisor.client.log.output import Chunk
 from sup.supervisor.client.log.task_log import TaskLog
+from sup.supervisor.client.waiting import timing_out
 
 _LONGEST_LINE = 64 * 1024
 _SHORT_LINE = 200
@@ -82,25 +89,49 @@ class LineSearch:
         return next(filter(self._pattern.search, [*whole, last] if last else whole), None)
 
 
-def await_line(log: TaskLog, pattern: re.Pattern[str]) -> str:
-    """Follows the log up to the first line that matches, and raises if the task ends without one."""
-    search, dropped, rested_at = LineSearch(pattern), 0, 0.0
-    for batch in log.batches():
-        for chunk in batch:
+def wait_match(connection: Connection, id: Ref, pattern: str, timeout: Duration | None = None) -> str:
+    """Returns the first line of output that matches, whenever it was printed. Raises if the task ends without one."""
+    compiled, deadline = compile_pattern(pattern), deadline_after(timeout)
+    with timing_out(reference(id)):
+        log = TaskLog(connection, connection.call(Get(reference(id)), StartPolicy.AT_FIRST, deadline))
+    with timing_out(f"{log.task.id} to print {pattern[:80]!r}"):
+        return _await_line(log, compiled, deadline)
+
+
+def _await_line(log: TaskLog, pattern: re.Pattern[str], deadline: float | None) -> str:
+    search, reader, dropped, rested_at = LineSearch(pattern), log.read(), 0, 0.0
+
+    def wake_at() -> float | None:
+        return min(filter(None, [deadline, rested_at if search.has_rest else None]), default=None)
+
+    def check_time(leeway: float) -> None:
+        if deadline is not None and time.monotonic() > deadline + leeway:
+            raise SupError(Code.TIMEOUT, "the wait timed out")
+
+    for _ in log.changes(wake_at):
+        log.check_readable()
+        for chunk in _without_prompts(reader) if isinstance(reader, NarratedReader) else reader.more():
             if (line := search.feed(chunk)) is not None:
                 return line
             dropped += chunk.dropped
-            # A reader that cannot keep up with the task never waits, and so never times out by itself.
-            if log.deadline is not None and time.monotonic() > log.deadline + _CATCHING_UP:
-                raise SupError(Code.TIMEOUT, "the wait timed out")
+            check_time(_CATCHING_UP)  # A reader that cannot keep up with the task never comes to wait.
         began = time.monotonic()
-        due_at = rested_at if log.deadline is None else min(rested_at, log.deadline)
-        if search.has_rest and (began >= due_at or not log.task.live):
+        if search.has_rest and (began >= (wake_at() or 0) or not (rested_at and log.task.live)):
             if (line := search.search_the_rest()) is not None:
                 return line
             rested_at = began + _REST_PER_SEARCH * (time.monotonic() - began)
-        log.wake_at = rested_at if search.has_rest else None
+        if log.task.live:
+            check_time(0)
     raise _not_printed(log.task, pattern.pattern, dropped)
+
+
+def _without_prompts(reader: NarratedReader) -> Iterator[Chunk]:
+    """Leaves an agent's prompts out, since they tend to name the very words that are searched for."""
+    for event, text in reader.events():
+        if event["type"] == Note.type and event.get("dropped_bytes"):
+            yield Chunk("gap", None, b"", event["dropped_bytes"])
+        else:
+            yield Chunk("stdout", None, b"\n" if event["type"] == Prompt.type else text.encode())
 
 
 def _not_printed(task: Task, pattern: str, dropped: int) -> SupError:

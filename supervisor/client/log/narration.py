@@ -1,5 +1,7 @@
 """Tells an agent's conversation as plain text, which stands in for its stdout."""
 
+import itertools
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
@@ -20,9 +22,11 @@ from sup.protocol.agent.log import checkpoint_before, read_events
 from sup.protocol.agent.toolcall import OPEN, title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.jsonvalues import Json
+from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, Place, StoredLog
-from sup.protocol.task import is_question
+from sup.protocol.task import Task, is_question
 from sup.protocol.text import one_line, shortened, visible
+from sup.supervisor.client.log.output import Chunk, Cursor, Output, read_text
 from sup.supervisor.display.conversation import answer_line, end_line, plan_lines, question_lines
 
 _ASKED_LINES = 40
@@ -179,3 +183,57 @@ def narrate_tail(
         if start == not_before or not lines:
             return narrator, kept[::-1]
         events = 4 * max(events, len(told))
+
+
+class NarratedReader:
+    """Reads a conversation as a `PrintedReader` reads a program's output. `is_whole` says that no part was chosen."""
+
+    def __init__(
+        self, log: StoredLog, streams: list[Stream], start: Cursor, tail: int | None, is_whole: bool
+    ) -> None:
+        self._log, self._start, self._is_whole = log, start, is_whole
+        self._has_stderr = Stream.STDERR in streams and tail is None
+        self._told: list[tuple[PlainEvent, str]] = []
+        if tail is None:
+            self._narrator = Narrator(LogReader(log, start.place))
+        else:
+            self._narrator, self._told = narrate_tail(log, max(tail, 0), start.place)
+        self.wake_at: float | None = None  # A follower is to read again at this monotonic time, news or not.
+
+    def events(self) -> Iterator[tuple[PlainEvent, str]]:
+        """Yields each new event with the text that it adds."""
+        told, self._told = self._told, []
+        return itertools.chain(told, self._narrator.read())
+
+    def more(self, is_awaited: bool = False) -> Iterator[Chunk]:
+        """Yields the text so far. A reader who waits is also told of a call that takes long."""
+        for event, text in self.events():
+            yield from _as_chunks(text, time_of(event))
+        if is_awaited:
+            text, self.wake_at = self._narrator.tell_slow_call(time.monotonic())
+            yield from _as_chunks(text)
+
+    def rest(self, has_followed: bool) -> Iterator[Chunk]:
+        """Tells of the calls that are still running, unless the reader will come back for more."""
+        return _as_chunks(self._narrator.tell_unfinished_calls() if has_followed or self._is_whole else "")
+
+    def text(self, task: Task, limit: int | None) -> Output:
+        told, size = self._told, 0
+        for event, text in self._narrator.read():
+            told.append((event, text))
+            if limit is not None and (size := size + len(text)) >= limit:
+                break
+        errors, end = [Stream.STDERR] if self._has_stderr else [], self._narrator.reader.place
+        reader = LogReader(self._log, self._start.place if errors else end, end.position)
+        output = read_text(reader, task, errors, self._start, None)
+        output.stdout, output.events = "".join(text for _, text in told), [event for event, _ in told]
+        if self._is_whole and limit is None:
+            output.stdout += self._narrator.tell_unfinished_calls()
+        # Both readers pass the same gaps in the log, and only that of stderr passes skipped stray output too.
+        untold = sum(event.get("dropped_bytes") or 0 for event, _ in told if event["type"] == Note.type)
+        output.dropped_bytes = max(output.dropped_bytes, untold)
+        return output
+
+
+def _as_chunks(text: str, moment: float | None = None) -> Iterator[Chunk]:
+    return iter([Chunk("stdout", moment, text.encode())] if text else [])

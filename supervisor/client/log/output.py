@@ -71,16 +71,31 @@ def chosen_streams(stream: str | None) -> list[Stream]:
     return [STREAMS[stream]] if stream else list(STREAMS.values())
 
 
-def open_reader(
-    log: StoredLog, streams: list[Stream], start: Cursor, tail: int | None, tail_bytes: int | None
-) -> LogReader:
-    if tail is None and tail_bytes is None:
-        return LogReader(log, start.place)
-    if min(tail or 0, tail_bytes or 0) < 0:
-        raise SupError(Code.INVALID, "a tail cannot be negative")
-    reader = tail_reader(log, streams, tail, tail_bytes)
-    reader.place = max(reader.place, start.place)
-    return reader
+class PrintedReader:
+    """Reads what a program has printed, and keeps its place between reads."""
+
+    wake_at: float | None = None
+
+    def __init__(
+        self, log: StoredLog, streams: list[Stream], start: Cursor, tail: int | None, tail_bytes: int | None
+    ) -> None:
+        if min(tail or 0, tail_bytes or 0) < 0:
+            raise SupError(Code.INVALID, "a tail cannot be negative")
+        self._streams, self._start = streams, start
+        is_tail = tail is not None or tail_bytes is not None
+        self._reader = tail_reader(log, streams, tail, tail_bytes) if is_tail else LogReader(log, start.place)
+        self._reader.place = max(self._reader.place, start.place)
+
+    def more(self, is_awaited: bool = False) -> Iterator[Chunk]:
+        """Yields the output so far, and at each further call what has come since."""
+        yield from chunks(self._reader, self._streams)
+        self._reader.end = None
+
+    def rest(self, has_followed: bool) -> Iterator[Chunk]:
+        return iter(())
+
+    def text(self, task: Task, limit: int | None) -> Output:
+        return read_text(self._reader, task, self._streams, self._start, limit)
 
 
 def chunks(reader: LogReader, streams: list[Stream], limit: int | None = None) -> Iterator[Chunk]:

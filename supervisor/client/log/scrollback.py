@@ -6,7 +6,7 @@ from dataclasses import replace
 from sup.protocol.agent.events import Prompt
 from sup.protocol.agent.log import LoggedEvent, checkpoint_before, is_event, last_place, read_events
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import Frame, Gap, LogReader, Place, StoredLog, end_of_kept
+from sup.protocol.log.reader import Frame, Gap, LogReader, Place, StoredLog, end_of_kept, tail_reader
 
 PRINTED = (Stream.STDOUT, Stream.STDERR)
 _MOST_EVENTS_OF_A_MESSAGE = 2000
@@ -15,8 +15,8 @@ _MOST_EVENTS_OF_A_MESSAGE = 2000
 class EventReader:
     """Reads an agent's events in order, and keeps its place between reads."""
 
-    def __init__(self, reader: LogReader) -> None:
-        self._reader = reader
+    def __init__(self, log: StoredLog, place: Place) -> None:
+        self._reader = LogReader(log, place)
 
     @property
     def place(self) -> Place:
@@ -65,3 +65,14 @@ def printed_before(log: StoredLog, position: int, size: int) -> tuple[int, Seque
         for frame in frames
         if (cut := max(start - frame.position, 0)) < len(frame.data)
     ]
+
+
+def printed_tail_start(log: StoredLog, lines: int, size: int) -> Place:
+    """Finds where the last `lines` lines start, or the last `size` bytes if those are fewer."""
+    return tail_reader(log, PRINTED, lines, size).place
+
+
+def printed_after(log: StoredLog, place: Place, size: int) -> tuple[Sequence[Frame | Gap], Place]:
+    """Reads at most `size` bytes of stdout and stderr, and gives the place that follows them."""
+    reader = LogReader(log, place)
+    return list(reader.read(PRINTED, size)), reader.place

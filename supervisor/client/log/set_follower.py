@@ -1,22 +1,22 @@
 """Follows the logs of a set of tasks with one request at a time, however many tasks there are."""
 
 import itertools
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
+from sup.protocol.events import Event
 from sup.protocol.lifecycle import LIVE, Status
+from sup.protocol.messages.queries import ListTasks, Select
+from sup.protocol.messages.waiting import Changes
 from sup.protocol.task import DEFAULT_GROUP, Task
-from sup.supervisor.client.connection import Connection, StartPolicy, SupervisorStopped
-from sup.supervisor.client.log.output import Chunk
+from sup.supervisor.client.connection import Connection, StartPolicy
+from sup.supervisor.client.following import Follower, latest_event
+from sup.supervisor.client.log.narration import NarratedReader
+from sup.supervisor.client.log.output import Chunk, PrintedReader
 from sup.supervisor.client.log.task_log import TaskLog
-from sup.supervisor.client.table_feed import TableFeed
 
-# Each round looks at every running task's log, so a flood is read in fewer and larger pieces.
-_SHORTEST_ROUND = 0.02
 # The supervisor hears of so many of the queued tasks, since a caller that holds their slot must lend it.
 _AWAITED_QUEUED = 50
 
@@ -41,7 +41,7 @@ class _Member:
 
     tail: int | None
     log: TaskLog | None = None
-    read: Callable[[], Iterator[Chunk]] | None = None
+    reader: PrintedReader | NarratedReader | None = None
     position: int = -1
     is_unreadable: bool = False
 
@@ -53,9 +53,11 @@ class SetFollower:
         self, connection: Connection, stream: str | None, tail: int | None, newcomers: Newcomers | None
     ) -> None:
         """Notes where the events stand. So it is made before the set is chosen, and nothing falls between."""
-        self._connection, self._feed = connection, TableFeed(connection)
+        self._connection = connection
         self._stream, self._tail, self._newcomers = stream, tail, newcomers
-        self._since = connection.call(requests.ReadEvents(None, wait=False), StartPolicy.AT_FIRST).seq
+        self._follower = Follower(
+            connection, latest_event(connection, StartPolicy.AT_FIRST), with_records=True
+        )
         self._members: dict[str, _Member] = {}
         self._candidates: set[str] = set()
         self._live: dict[str, Task] = {}  # These are members and candidates.
@@ -66,56 +68,53 @@ class SetFollower:
         for task in tasks:
             self._members[task.id] = _Member(self._tail if _has_started(task) else None)
             yield from self._take(task)
-        last_needed = None
-        while self._live or last_needed is None or self._since < last_needed:
-            if not self._live and last_needed is None:
-                # A record may be ahead of the events, and the later ones may tell of a newcomer.
-                last_needed = self._feed.latest_seq() if self._newcomers else self._since
-                continue
-            began = time.monotonic()
+        while True:
+            # A record may be ahead of the events, and the later ones may tell of a newcomer.
+            if not (
+                self._live or (self._newcomers and latest_event(self._connection) != self._follower.since)
+            ):
+                return
             yield from self._round()
-            last_needed = None if self._live else last_needed
-            time.sleep(max(began + _SHORTEST_ROUND - time.monotonic(), 0))
 
     def _find_candidates(self) -> None:
         if not self._newcomers:
             return
         call, group = self._connection.call, self._newcomers.group
-        self._candidates.update(call(requests.Select(group, None), StartPolicy.AFTER_CRASH))
+        self._candidates.update(call(Select(group, None), StartPolicy.AFTER_CRASH))
         if self._newcomers.statuses:  # Without those, every candidate is a member already.
-            live = call(requests.ListTasks(group=group, ended_limit=0), StartPolicy.AFTER_CRASH).live
+            live = call(ListTasks(group=group, ended_limit=0), StartPolicy.AFTER_CRASH).live
             self._live.update((task.id, task) for task in live if task.id in self._candidates)
 
     def _round(self) -> Iterator[Printed]:
-        awaited = (id for id, task in self._live.items() if task.status == Status.QUEUED)
-        positions = dict.fromkeys(itertools.islice(awaited, _AWAITED_QUEUED), 0)
-        positions |= {id: self._members[id].position for id in self._running}
-        try:
-            request = requests.ReadChanges(self._since, wait=True, positions=positions)
-            changes = self._connection.call(request, StartPolicy.FOLLOWING)
-        except SupervisorStopped:
-            pass
-        else:
+        queued = (task for task in self._live.values() if task.status == Status.QUEUED)
+        watched: list[tuple[Task, int | None]] = [
+            (task, None) for task in itertools.islice(queued, _AWAITED_QUEUED)
+        ]
+        watched += [(task, self._members[id].position) for id, task in self._running.items()]
+        if changes := self._follower.next(watched):
             yield from self._take_changes(changes)
         for task in list(self._running.values()):
             if self._has_grown(task):
                 yield Printed(task, self._read(task))
 
-    def _take_changes(self, changes: replies.Changes) -> Iterator[Printed]:
-        self._since = changes.seq
+    def _take_changes(self, changes: Changes) -> Iterator[Printed]:
         records = {task.id: task for task in changes.tasks}
         for event in changes.events:
             if event["type"] == "gap":
                 raise SupError(Code.LIMIT, "the reader fell too far behind the tasks; follow them anew")
             if task := records.get(event["id"] or ""):
                 self._admit(task, event)
-            elif (id := event["id"] or "") in self._live:
+        for id in [
+            *changes.removed,
+            *(event["id"] or "" for event in changes.events if event["type"] == "removed"),
+        ]:
+            if id in self._live:
                 self._running.pop(id, None)
                 yield Printed(replace(self._live.pop(id), status=Status.KILLED), iter(()))
         for task in changes.tasks:
             yield from self._take(task)
 
-    def _admit(self, task: Task, event: replies.Event) -> None:
+    def _admit(self, task: Task, event: Event) -> None:
         """Lets a task join by its status at the event, which a short task may have left again by now."""
         if not self._newcomers or task.id in self._members:
             return
@@ -151,8 +150,9 @@ class SetFollower:
             member.log.update(task)
             # The position is taken first, so that what is written during the read ends the next wait.
             member.position = member.log.end_position()
-            member.read = member.read or member.log.reader(self._stream, None, member.tail)
-            yield from member.read()
+            member.reader = member.reader or member.log.read(self._stream, None, member.tail)
+            yield from member.reader.more()
+            member.log.check_readable()
         except SupError:
             # Its worker would answer each wait at once.
             member.is_unreadable = True

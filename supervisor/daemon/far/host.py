@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sup.protocol import codec, events, far
-from sup.protocol.errors import Code, SupError
+from sup.protocol import codec, events
+from sup.protocol.errors import MAY_TAKE_EFFECT, Code, SupError
+from sup.protocol.events import GroupSettings
 from sup.protocol.home import Home
-from sup.protocol.hosts import HostState, Installation
-from sup.protocol.replies import GroupSettings
-from sup.protocol.requests import Request
+from sup.protocol.hosts import Installation
+from sup.protocol.messages import Request, far
+from sup.protocol.messages.hosts import HostState
 from sup.protocol.task import timestamp
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.daemon.far.link import Link
@@ -281,4 +282,5 @@ class FarHost:
         self._finish(self._exchanges.pop(reply.id))
 
     def unreachable(self, may_take_effect: bool = False) -> SupError:
-        return SupError(Code.UNAVAILABLE, self.trouble(), may_take_effect=may_take_effect)
+        message = f"{self.trouble()}. {MAY_TAKE_EFFECT}" if may_take_effect else self.trouble()
+        return SupError(Code.UNAVAILABLE, message, may_take_effect=may_take_effect)

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
-from sup.protocol import far
+from sup.protocol.messages import far
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.daemon.far.log_copy import NoRoom
 from sup.supervisor.daemon.process import Process

@@ -5,12 +5,12 @@ import errno
 import os
 from collections.abc import Iterator
 
-from sup.protocol import far
 from sup.protocol.errors import SupError
 from sup.protocol.files import Directory
 from sup.protocol.history import INDEXED_ATTEMPTS, History
 from sup.protocol.home import Home
 from sup.protocol.log.format import END_FILE, is_segment_name, list_segments, pack_end, read_end, segment_name
+from sup.protocol.messages import far
 from sup.supervisor.daemon.local.directories import take_directory
 from sup.supervisor.daemon.model.row import Row
 

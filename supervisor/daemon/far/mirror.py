@@ -5,14 +5,15 @@ import re
 from dataclasses import replace
 from typing import TypeVar, cast
 
-from sup.protocol import events, far
+from sup.protocol import events
 from sup.protocol.errors import Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.hosts import FIRST_OWN_NUMBER
 from sup.protocol.job_checks import check_name
 from sup.protocol.jobspec import DEFAULT_OUTPUT_CAP
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import Ending
+from sup.protocol.messages import far
+from sup.protocol.messages.reports import Ending
 from sup.protocol.task import Task, task_number, timestamp
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.far.log_copy import LogCopy

@@ -4,10 +4,12 @@ import itertools
 from collections import defaultdict
 from dataclasses import replace
 
-from sup.protocol import codec, host_requests, requests
+from sup.protocol import codec
 from sup.protocol.errors import Code, Fault
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import Ending
+from sup.protocol.messages.control import Kill
+from sup.protocol.messages.relayed import HandedJob, HandOver
+from sup.protocol.messages.reports import Ending
 from sup.protocol.task import task_id, task_number
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.far.host import Exchange, FarHost
@@ -102,7 +104,7 @@ class Outbox:
                 self._take_refusals(rows, reply.result)
 
         if rows:
-            self._handing = self._host.send(new_id(), host_requests.HandOver(jobs, {}), [], done)
+            self._handing = self._host.send(new_id(), HandOver(jobs, {}), [], done)
 
     def _overtake_jobs(self) -> None:
         """Bars killed tasks that are on their way, since the host may take minutes to make their worktrees."""
@@ -112,15 +114,13 @@ class Outbox:
                 # What it comes after may not be there yet. If this fails, it is sent again in its turn.
                 job = self._job(row)
                 job.spec = replace(job.spec, after=[])
-                self._host.send(new_id(), host_requests.HandOver([job], {}), [])
+                self._host.send(new_id(), HandOver([job], {}), [])
 
-    def _job(self, row: Row) -> host_requests.HandedJob:
+    def _job(self, row: Row) -> HandedJob:
         earlier = (self._table.get(task_number(id)) for id in row.spec.after)
         after = [other.far.id for other in earlier if other and other.far and self._host.mirror.holds(other)]
         spec = replace(current_spec(row), host=None, after=after)
-        return host_requests.HandedJob(
-            row.number, row.origin.token, spec, is_killed=row.state.stop is not None
-        )
+        return HandedJob(row.number, row.origin.token, spec, is_killed=row.state.stop is not None)
 
     def _take_refusals(self, rows: list[Row], refusals: dict[str, Fault]) -> None:
         for row in rows:
@@ -152,7 +152,7 @@ class Outbox:
                 self._table.apply(row, facts.StopConfirmed(tuple(survivors.get(row.id, ()))))
 
         numbers = [row.far.number for row in rows if row.far]
-        exchange = self._host.send(new_id(), requests.Kill(list(map(task_id, numbers)), grace), numbers, done)
+        exchange = self._host.send(new_id(), Kill(list(map(task_id, numbers)), grace), numbers, done)
 
     def _try_again(self, rows: list[Row]) -> None:
         self._pause.set(_PAUSE_AFTER_FAULT)

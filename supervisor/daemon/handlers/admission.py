@@ -1,12 +1,11 @@
 """Takes new tasks into the table, or says which limit stands in the way."""
 
 import shutil
-from collections.abc import Sequence
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.events import GroupSettings
 from sup.protocol.home import without_ours
 from sup.protocol.jobspec import JobSpec
-from sup.protocol.replies import GroupSettings
 from sup.protocol.task import DEFAULT_GROUP, timestamp
 from sup.protocol.text import shortened
 from sup.protocol.units import format_size
@@ -27,16 +26,16 @@ def stored_environment(variables: dict[str, str]) -> Environment:
     return Environment(without_ours(variables))
 
 
-def admit(call: Call, jobs: Sequence[tuple[JobSpec, dict[str, str]]], parent: Row | None = None) -> list[Row]:
-    """Stores a row for each checked spec with its variables, or no row at all. The parent is by default the caller."""
-    new, numbers = [], call.parts.host.free_numbers(call.table.next_number())
-    for number, (spec, variables) in zip(numbers, jobs, strict=False):
-        environment = stored_environment(variables)
-        new.append((new_row(call, number, spec, environment, parent), environment))
-    rows = [row for row, _ in new]
-    check_room(call, rows)
-    call.table.add(new, call.id)
-    return rows
+def admit(call: Call, spec: JobSpec, variables: dict[str, str], parent: Row | None = None) -> Row:
+    """Stores a row for a checked spec with its variables. The parent is by default the caller."""
+    number, environment = (
+        next(call.parts.host.free_numbers(call.table.next_number())),
+        stored_environment(variables),
+    )
+    row = new_row(call, number, spec, environment, parent)
+    check_room(call, [row])
+    call.table.add([(row, environment)], call.id)
+    return row
 
 
 def new_row(call: Call, number: int, spec: JobSpec, environment: Environment, parent: Row | None) -> Row:

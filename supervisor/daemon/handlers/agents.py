@@ -1,10 +1,22 @@
 """Handles the prompts, interrupts, answers and waits that only agents have."""
 
-from sup.protocol import orders, replies, requests
 from sup.protocol.agent.taking_back import take_from_end, taken_form
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Activity, Reason
-from sup.protocol.reports import Answer, PermissionAnswer, TakenPrompts, TurnEnded
+from sup.protocol.messages import orders
+from sup.protocol.messages.agents import (
+    AnswerPermission,
+    AnswerQuestion,
+    ListPresets,
+    Preset,
+    PromptQueued,
+    SendPrompt,
+    TakeBack,
+    TurnOver,
+    WaitForTurn,
+)
+from sup.protocol.messages.reports import Answer, PermissionAnswer, TakenPrompts, TurnEnded
+from sup.protocol.messages.waiting import WaitForPermissionRequest, WaitUntilIdle
 from sup.protocol.task import Task
 from sup.supervisor.daemon.auxiliaries import auxiliaries_of
 from sup.supervisor.daemon.handlers.admission import check_room
@@ -25,10 +37,10 @@ def as_agent(row: Row) -> Row:
     return row
 
 
-@handles(requests.ListPresets)
-def list_presets(call: Call, request: requests.ListPresets) -> list[replies.Preset]:
+@handles(ListPresets)
+def list_presets(call: Call, request: ListPresets) -> list[Preset]:
     return [
-        replies.Preset(
+        Preset(
             name=name,
             command=definition.command,
             path=definition.env.get("PATH"),
@@ -40,8 +52,8 @@ def list_presets(call: Call, request: requests.ListPresets) -> list[replies.Pres
     ]
 
 
-@handles(requests.SendPrompt)
-def send_prompt(call: Call, request: requests.SendPrompt) -> Waiting[replies.PromptQueued]:
+@handles(SendPrompt)
+def send_prompt(call: Call, request: SendPrompt) -> Waiting[PromptQueued]:
     row = as_agent(call.target(request.id))
     # The last attempt's worker would refuse the prompt.
     while row.is_between_attempts:
@@ -52,7 +64,7 @@ def send_prompt(call: Call, request: requests.SendPrompt) -> Waiting[replies.Pro
     order = orders.Prompt(call.id, request.text, request.attachments, request.interrupt, call.asker)
     yield from call.send_order(row, order, if_ended=f"`sup resume {row.id}` continues its conversation")
     call.table.apply(row, facts.Described(request.text))
-    return replies.PromptQueued(row.task, call.id)
+    return PromptQueued(row.task, call.id)
 
 
 def _end_work_of_turn(call: Call, row: Row) -> None:
@@ -62,7 +74,7 @@ def _end_work_of_turn(call: Call, row: Row) -> None:
         call.table.apply(row, facts.Interrupted(call.asker))
 
 
-def interrupt_agent(call: Call, row: Row) -> Waiting[replies.Acted]:
+def interrupt_agent(call: Call, row: Row) -> Waiting[Task]:
     """Ends the agent's turn, and waits until that is over. For a one-shot agent that is the task's end."""
     # The cancel goes first, or the agent would take the end of its wait as a reason to go on.
     answer = yield from call.send_order(row, orders.Interrupt(call.id, call.asker))
@@ -71,7 +83,7 @@ def interrupt_agent(call: Call, row: Row) -> Waiting[replies.Acted]:
     while row.is_live and (row.is_one_shot or (turn and row.activity and row.activity.turn == turn)):
         yield from call.await_worker(row)
     yield from until_auxiliaries_stop(call, row)
-    return replies.Acted(row.task)
+    return row.task
 
 
 def until_auxiliaries_stop(call: Call, row: Row) -> Waiting[None]:
@@ -80,7 +92,7 @@ def until_auxiliaries_stop(call: Call, row: Row) -> Waiting[None]:
             yield from call.await_worker(auxiliary)
 
 
-def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[replies.Acted]:
+def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[Task]:
     """Begins another attempt on the same conversation, and waits until the agent has loaded that."""
     if not call.has_taken(Step.RESUMED):
         if conversation.turns and not conversation.can_resume:
@@ -101,7 +113,7 @@ def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[re
     task = row.task
     if task.reason == Reason.START_FAILED:
         raise SupError(Code.START_FAILED, f"{task.id} could not be resumed: {task.detail}", task)
-    return replies.Acted(task)
+    return task
 
 
 def _end_leftovers(call: Call, row: Row) -> Waiting[None]:
@@ -113,13 +125,13 @@ def _end_leftovers(call: Call, row: Row) -> Waiting[None]:
         raise SupError(Code.NOT_FOUND, f"{row.id} was removed")
 
 
-@handles(requests.WaitForTurn)
-def wait_for_turn(call: Call, request: requests.WaitForTurn) -> Waiting[replies.TurnOver]:
+@handles(WaitForTurn)
+def wait_for_turn(call: Call, request: WaitForTurn) -> Waiting[TurnOver]:
     row = call.row(request.id)
     call.waits_for([row])
     while (turn := call.table.results.get(TurnEnded, request.prompt)) is None and row.is_live:
         yield [row]
-    return replies.TurnOver(row.task, turn)
+    return TurnOver(row.task, turn)
 
 
 def is_idle(row: Row) -> bool:
@@ -131,8 +143,8 @@ def is_idle(row: Row) -> bool:
     return row.activity is not None and row.activity.activity == Activity.IDLE and not has_prompt_coming
 
 
-@handles(requests.WaitUntilIdle)
-def wait_until_idle(call: Call, request: requests.WaitUntilIdle) -> Waiting[Task]:
+@handles(WaitUntilIdle)
+def wait_until_idle(call: Call, request: WaitUntilIdle) -> Waiting[Task]:
     row = as_agent(call.row(request.id))
     call.waits_for([row])
     while row.is_live and not is_idle(row) and not _permission_id(row):
@@ -144,8 +156,8 @@ def _permission_id(row: Row) -> str | None:
     return row.activity.permission_id if row.activity else None
 
 
-@handles(requests.AnswerPermission)
-def answer_permission(call: Call, request: requests.AnswerPermission) -> Waiting[PermissionAnswer]:
+@handles(AnswerPermission)
+def answer_permission(call: Call, request: AnswerPermission) -> Waiting[PermissionAnswer]:
     call.forbid_agents("answer a permission request")
     asked, option = request.permission_id, request.option
     order: orders.Order
@@ -158,8 +170,8 @@ def answer_permission(call: Call, request: requests.AnswerPermission) -> Waiting
     return _pass_answer_on(call, request.id, order)
 
 
-@handles(requests.AnswerQuestion)
-def answer_question(call: Call, request: requests.AnswerQuestion) -> Waiting[PermissionAnswer]:
+@handles(AnswerQuestion)
+def answer_question(call: Call, request: AnswerQuestion) -> Waiting[PermissionAnswer]:
     call.forbid_agents("answer a question that is meant for the user")
     order = orders.AnswerQuestion(call.id, request.question_id, request.values, call.asker)
     return _pass_answer_on(call, request.id, order)
@@ -172,8 +184,8 @@ def _pass_answer_on(call: Call, reference: str, order: orders.Order) -> Waiting[
     return answer.result
 
 
-@handles(requests.TakeBack)
-def take_back(call: Call, request: requests.TakeBack) -> Waiting[TakenPrompts]:
+@handles(TakeBack)
+def take_back(call: Call, request: TakeBack) -> Waiting[TakenPrompts]:
     row = as_agent(call.target(request.id))
     order = orders.TakeBack(call.id, request.only_last, call.asker)
     if row.is_live and not row.has_worker and not call.table.results.get(Answer, call.id):
@@ -188,10 +200,8 @@ def take_back(call: Call, request: requests.TakeBack) -> Waiting[TakenPrompts]:
     return result if result and "prompts" in result else TakenPrompts(prompts=[], has_more=False)
 
 
-@handles(requests.WaitForPermissionRequest)
-def wait_for_permission_request(
-    call: Call, request: requests.WaitForPermissionRequest
-) -> Waiting[list[Task]]:
+@handles(WaitForPermissionRequest)
+def wait_for_permission_request(call: Call, request: WaitForPermissionRequest) -> Waiting[list[Task]]:
     roots = None
     if request.ids is not None:
         roots = set(call.scheduler.with_dependencies(filter(None, call.targets(request.ids))))

@@ -1,14 +1,13 @@
-"""Queues a batch, and tells its follower of each end."""
+"""Queues a batch."""
 
-import itertools
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
-from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import Batch, JobSpec, NewGroup, checked
+from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.task import Task
 from sup.protocol.template import Line, Template
 from sup.supervisor.daemon.handlers.admission import (
@@ -24,29 +23,27 @@ from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.forwarding import until_handed_over
 from sup.supervisor.daemon.handlers.groups import batch_parallel, check_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.registry import handles
-from sup.supervisor.daemon.handlers.submit import complete, until_started
-from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.handlers.submit import complete, until_started, warnings_about
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import likely_wait
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.prepared import PreparedRows
-from sup.supervisor.daemon.store.queries import end_order
 from sup.supervisor.daemon.store.replays import Step
 
 # The loop gets a turn after this many seconds of work on a batch.
 _SLICE = 0.02
 _ENQUEUED_AT_ONCE = 500
 _PAGE = 500
-# A follower lends its slot to one of so many tasks, and asks again after each end.
-_AWAITED_AT_ONCE = 16
 
 _Item = TypeVar("_Item")
 
 
-@handles(requests.SubmitBatch)
-def submit_batch(call: Call, request: requests.SubmitBatch) -> Waiting[replies.BatchQueued]:
+@handles(SubmitBatch)
+def submit_batch(call: Call, request: SubmitBatch) -> Waiting[BatchQueued]:
+    # A request that is sent again cannot know how many of the events came after the batch.
+    since = 0 if _stored_before(call) else call.table.events.committed_seq
     batch = _stored_before(call) or (yield from _Submission(call, request).store())
     # Only those that start at once are waited for, or a quick batch would be waited out.
     first = [call.table.get(number) for number in batch.numbers[:_ENQUEUED_AT_ONCE]]
@@ -56,7 +53,8 @@ def submit_batch(call: Call, request: requests.SubmitBatch) -> Waiting[replies.B
         for row in filter(None, map(call.table.get, batch.numbers)):
             if not (yield from until_handed_over(call, row)):
                 break
-    return replies.BatchQueued(batch, request.template.job.group or _own_group(batch.first))
+    warnings = warnings_about(call, first[0], "the batch") if first[0] else []
+    return BatchQueued(batch, request.template.job.group or _own_group(batch.first), since, warnings)
 
 
 def _stored_before(call: Call) -> Batch | None:
@@ -80,7 +78,7 @@ def _in_slices(work: Callable[[_Item], None], items: Iterable[_Item]) -> Waiting
 class _Submission:
     """Checks every job, lays out every row, and stores them in one commit. Other requests go on in between."""
 
-    def __init__(self, call: Call, request: requests.SubmitBatch) -> None:
+    def __init__(self, call: Call, request: SubmitBatch) -> None:
         if not request.lines or len(request.places) not in (0, len(request.lines)):
             raise SupError(Code.INVALID, "a batch needs lines, and a place for each of them or for none")
         request.template.check_size(request.lines)
@@ -237,28 +235,8 @@ class _Submission:
         call.parts.batches.take_in(prepared.rows)
 
 
-@handles(requests.ListBatch)
-def list_batch(call: Call, request: requests.ListBatch) -> list[Task]:
+@handles(ListBatch)
+def list_batch(call: Call, request: ListBatch) -> list[Task]:
     first, last = max(request.batch.first, request.after + 1), request.batch.last
     rows = call.table.select("number BETWEEN ? AND ? ORDER BY number LIMIT ?", first, last, _PAGE)
     return [row.task for row in rows]
-
-
-@handles(requests.FollowBatch)
-def follow_batch(call: Call, request: requests.FollowBatch) -> Waiting[replies.BatchNews]:
-    batch, table = request.batch, call.table
-    # The `+` keeps SQLite to the index of ends, so that a look costs the same in a batch of any size.
-    condition = "end_order > ? AND +number BETWEEN ? AND ? ORDER BY end_order LIMIT ?"
-    while not (ended := table.select(condition, request.cursor, *batch, _PAGE)) and (
-        live := call.parts.batches.live(batch)
-    ):
-        awaited = list(itertools.islice(live, _AWAITED_AT_ONCE))
-        call.waits_for(awaited)
-        yield [batch, *awaited]
-    if request.marks_seen:
-        for row in ended:
-            table.apply(row, facts.Seen())
-    cursor = end_order(table, ended[-1]) if ended else request.cursor
-    # A worker whose pid a client has seen gets no further task.
-    records = [replace(row.task, worker_pid=None) for row in ended]
-    return replies.BatchNews(records, cursor, len(call.parts.batches.live(batch)))

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
-from sup.protocol import orders
-from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.errors import MAY_TAKE_EFFECT, Code, Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.hosts import RELAY
-from sup.protocol.replies import DaemonStatus
-from sup.protocol.reports import Answer
+from sup.protocol.messages import orders
+from sup.protocol.messages.daemon import DaemonStatus
+from sup.protocol.messages.reports import Answer
 from sup.protocol.spelling import likely
 from sup.protocol.task import task_id, task_number
 from sup.protocol.text import shortened, visible
@@ -50,7 +50,8 @@ def wrong_state(row: Row, remedy: str | None = None) -> SupError:
 class Call:
     """Stands for one request while it is being handled."""
 
-    def __init__(self, parts: Parts, envelope: Envelope) -> None:
+    def __init__(self, parts: Parts, envelope: Envelope, notices: list[str]) -> None:
+        self.notices = notices
         self.parts = parts
         self.table = parts.table
         self.scheduler = parts.scheduler
@@ -158,7 +159,9 @@ class Call:
     def await_worker(self, row: Row) -> Waiting[None]:
         """Waits for a change that the row's worker owes, and raises if that worker is out of reach."""
         if error := self.parts.host.obstacle(row):
-            raise SupError(error.code, error.message, error.task, may_take_effect=True)
+            raise SupError(
+                error.code, f"{error.message}. {MAY_TAKE_EFFECT}", error.task, may_take_effect=True
+            )
         yield [row]
 
     # Which rows it means

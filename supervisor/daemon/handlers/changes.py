@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from sup.protocol import orders, replies, requests
 from sup.protocol.agent.options import MAIN_KEYS, PREFIX
 from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import check_name, check_permissions
 from sup.protocol.lifecycle import Status
-from sup.protocol.reports import OptionsSet
+from sup.protocol.messages import orders
+from sup.protocol.messages.control import Set
+from sup.protocol.messages.reports import OptionsSet
 from sup.protocol.spelling import suggestion
+from sup.protocol.task import Task
 from sup.protocol.text import shortened
 from sup.supervisor.daemon.handlers.admission import check_name_is_free
 from sup.supervisor.daemon.handlers.agents import as_agent
@@ -63,22 +65,14 @@ def _read_wishes(values: dict[str, str]) -> _Wishes:
     return wishes
 
 
-@handles(requests.SetPermissions)
-def set_permissions(call: Call, request: requests.SetPermissions) -> Waiting[replies.Acted]:
-    return _set(call, request.id, _read_wishes({"permissions": request.permissions}))
-
-
-@handles(requests.Set)
-def set_values(call: Call, request: requests.Set) -> Waiting[replies.Acted]:
-    return _set(call, request.id, _read_wishes(request.values))
-
-
-def _set(call: Call, reference: str, wishes: _Wishes) -> Waiting[replies.Acted]:
+@handles(Set)
+def set_values(call: Call, request: Set) -> Waiting[Task]:
     """Checks all that it can first, and then begins with the one step that an agent may refuse."""
+    wishes = _read_wishes(request.values)
     is_for_agent = bool(wishes.permissions or wishes.revokes_rules or wishes.options)
     if is_for_agent:
         call.forbid_agents("change permissions, rules or options")
-    row = as_agent(call.target(reference)) if is_for_agent else call.target(reference)
+    row = as_agent(call.target(request.id)) if is_for_agent else call.target(request.id)
     _check_name(call, row, wishes.name)
     if wishes.options:
         yield from _set_options(call, row, wishes.options)
@@ -92,7 +86,7 @@ def _set(call: Call, reference: str, wishes: _Wishes) -> Waiting[replies.Acted]:
     _check_name(call, row, wishes.name)
     call.table.apply(row, facts.Changed(wishes.name, wishes.priority, wishes.permissions))
     call.scheduler.reorder(row)
-    return replies.Acted(row.task)
+    return row.task
 
 
 def _check_name(call: Call, row: Row, name: str | None) -> None:

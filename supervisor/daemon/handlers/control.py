@@ -2,10 +2,12 @@
 
 import base64
 
-from sup.protocol import orders, replies, requests
 from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.job_checks import check_signal, check_terminal_size
 from sup.protocol.lifecycle import Status
+from sup.protocol.messages import orders
+from sup.protocol.messages.control import Interrupt, Pause, Resume, Signal, TypeKeys, WriteInput
+from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.agents import interrupt_agent, resume_agent
 from sup.supervisor.daemon.handlers.call import Call, wrong_state
 from sup.supervisor.daemon.handlers.registry import handles
@@ -17,7 +19,7 @@ from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.replays import Step
 
 
-def _give_order(call: Call, row: Row, order: orders.Order) -> Waiting[replies.Acted]:
+def _give_order(call: Call, row: Row, order: orders.Order) -> Waiting[Task]:
     """Has the worker carry out the order, and names a remedy if there is no worker."""
     try:
         yield from call.send_order(row, order)
@@ -33,17 +35,17 @@ def _give_order(call: Call, row: Row, order: orders.Order) -> Waiting[replies.Ac
         if isinstance(order, orders.Resume) and not task.live:
             raise wrong_state(row, f"`sup rerun {task.id}` runs it again") from error
         raise
-    return replies.Acted(row.task)
+    return row.task
 
 
-@handles(requests.Signal)
-def send_signal(call: Call, request: requests.Signal) -> Waiting[replies.Acted]:
+@handles(Signal)
+def send_signal(call: Call, request: Signal) -> Waiting[Task]:
     order = orders.Signal(call.id, check_signal(request.signal))
     return _give_order(call, call.target(request.id), order)
 
 
-@handles(requests.Interrupt)
-def interrupt(call: Call, request: requests.Interrupt) -> Waiting[replies.Acted]:
+@handles(Interrupt)
+def interrupt(call: Call, request: Interrupt) -> Waiting[Task]:
     row = call.target(request.id)
     return (
         interrupt_agent(call, row)
@@ -52,13 +54,13 @@ def interrupt(call: Call, request: requests.Interrupt) -> Waiting[replies.Acted]
     )
 
 
-@handles(requests.Pause)
-def pause(call: Call, request: requests.Pause) -> Waiting[replies.Acted]:
+@handles(Pause)
+def pause(call: Call, request: Pause) -> Waiting[Task]:
     return _give_order(call, call.target(request.id), orders.Pause(call.id))
 
 
-@handles(requests.Resume)
-def resume(call: Call, request: requests.Resume) -> Waiting[replies.Acted]:
+@handles(Resume)
+def resume(call: Call, request: Resume) -> Waiting[Task]:
     row = call.target(request.id)
     if request.only_thaws:
         return _give_order(call, row, orders.Resume(call.id))
@@ -72,7 +74,7 @@ def resume(call: Call, request: requests.Resume) -> Waiting[replies.Acted]:
     return _give_order(call, row, orders.Resume(call.id))
 
 
-def _start_now(call: Call, row: Row) -> Waiting[replies.Acted]:
+def _start_now(call: Call, row: Row) -> Waiting[Task]:
     if row.is_pending:
         cause = (
             f"{row.id} is {row.task.detail or 'on its way to Slurm'}, and Slurm alone decides when it starts"
@@ -86,13 +88,13 @@ def _start_now(call: Call, row: Row) -> Waiting[replies.Acted]:
     return (yield from _once_started(call, row))
 
 
-def _once_started(call: Call, row: Row) -> Waiting[replies.Acted]:
+def _once_started(call: Call, row: Row) -> Waiting[Task]:
     yield from until_started(call, [row])
-    return replies.Acted(check_started(row.task))
+    return check_started(row.task)
 
 
-@handles(requests.TypeKeys)
-def type_keys(call: Call, request: requests.TypeKeys) -> Waiting[None]:
+@handles(TypeKeys)
+def type_keys(call: Call, request: TypeKeys) -> Waiting[None]:
     """Passes keys on without storing them, since what is typed at a terminal may be a password."""
     row = call.target(request.id)
     if not row.spec.pty:
@@ -118,8 +120,8 @@ def type_keys(call: Call, request: requests.TypeKeys) -> Waiting[None]:
     raise wrong_state(row)
 
 
-@handles(requests.WriteInput)
-def write_input(call: Call, request: requests.WriteInput) -> Waiting[replies.Acted]:
+@handles(WriteInput)
+def write_input(call: Call, request: WriteInput) -> Waiting[Task]:
     order = orders.Input(call.id, _check_base64(request.data), request.eof)
     return _give_order(call, call.target(request.id), order)
 

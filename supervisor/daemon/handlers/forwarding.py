@@ -4,9 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sup.protocol import host_requests, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
+from sup.protocol.messages import Request, Sending, TaskRequest
+from sup.protocol.messages.agents import AnswerPermission, AnswerQuestion, SendPrompt
+from sup.protocol.messages.control import Resume, Set
+from sup.protocol.messages.waiting import WaitUntilIdle
+from sup.protocol.messages.worktrees import Errand
 from sup.supervisor.daemon.handlers.admission import check_name_is_free
 from sup.supervisor.daemon.handlers.call import Call, wrong_state
 from sup.supervisor.daemon.model.row import Row
@@ -19,42 +23,22 @@ if TYPE_CHECKING:
 _Reply = TypeVar("_Reply")
 _MOST_SENDS = 3
 # A command that can do without a host's answer waits this many seconds for it.
-GLANCE = 3.0
+_GLANCE = 3.0
 # A run or a kill is stored, so its command stops waiting for a slow host after this many seconds.
 STORED_PATIENCE = 30.0
 
-_Wait = requests.WaitForTurn | requests.WaitUntilIdle
-# Each of these is about the one task in its `id`.
-Forwarded = (
-    _Wait
-    | requests.AnswerPermission
-    | requests.AnswerQuestion
-    | host_requests.Errand
-    | requests.Interrupt
-    | requests.Pause
-    | requests.Rerun
-    | requests.Resume
-    | requests.SendPrompt
-    | requests.Set
-    | requests.SetPermissions
-    | requests.Signal
-    | requests.TakeBack
-    | requests.TypeKeys
-    | requests.WriteInput
-)
 
-
-def must_forward(call: Call, request: Forwarded) -> bool:
+def must_forward(call: Call, request: TaskRequest[Any]) -> bool:
     """Says whether a host has the task. Raises for what can be done neither there nor here."""
     row = call.table.find(request.id)
     if not (row and row.spec.host):
         return False
     if call.parts.far_hosts.holder_of(row):
         # What has ended needs no host in order to say so.
-        return row.is_live or not isinstance(request, requests.WaitUntilIdle)
-    if row.far and isinstance(request, requests.Resume | host_requests.Errand):
+        return row.is_live or not isinstance(request, WaitUntilIdle)
+    if row.far and isinstance(request, Resume | Errand):
         raise no_longer_there(call, row)
-    if row.is_live and isinstance(request, requests.SendPrompt | host_requests.Errand):
+    if row.is_live and isinstance(request, SendPrompt | Errand):
         raise wrong_state(row, f"try again once {row.spec.host} has it")
     return False
 
@@ -65,10 +49,9 @@ def no_longer_there(call: Call, row: Row) -> SupError:
     return wrong_state(row, f"{row.spec.host} no longer has it, and `sup rerun {row.id}` starts it anew")
 
 
-def forward(call: Call, request: Forwarded) -> Waiting[Any]:
-    is_wait = isinstance(request, _Wait)
-    only_reads = is_wait or (isinstance(request, host_requests.Errand) and request.only_reads)
-    row = call.row(request.id) if only_reads else call.target(request.id)
+def forward(call: Call, request: TaskRequest[Any]) -> Waiting[Any]:
+    is_wait = request.sending is Sending.WAIT
+    row = call.row(request.id) if request.reads_only else call.target(request.id)
     host = call.parts.far_hosts.named(row.spec.host or "")
     # The request must not overtake the task itself.
     while row.far and not row.far.record and row.is_live:
@@ -77,23 +60,10 @@ def forward(call: Call, request: Forwarded) -> Waiting[Any]:
         yield [row, host]
     if not row.far:
         raise wrong_state(row)
-    # A key may be a password, and a second merge would be another task, so neither is ever sent twice.
-    is_repeatable = only_reads or not isinstance(request, requests.TypeKeys | host_requests.Errand)
-    if isinstance(request, host_requests.Errand) and not only_reads:
+    if isinstance(request, Errand) and not request.reads_only:
         yield from _only_once(call, row)
-    pinned: requests.Request[Any] = replace(_pinned(call, row, request), id=row.far.id)
-    patience = (
-        GLANCE if isinstance(request, host_requests.Errand) and request.method == "worktree_changes" else None
-    )
-    try:
-        return (
-            yield from ask(
-                call, host, pinned, [row], is_wait=is_wait, is_repeatable=is_repeatable, patience=patience
-            )
-        )
-    except SupError as error:
-        error.may_take_effect &= not only_reads
-        raise
+    pinned = replace(_pinned(call, row, request), id=row.far.id)
+    return (yield from ask(call, host, pinned, [row], sending=request.sending))
 
 
 def _only_once(call: Call, row: Row) -> Waiting[None]:
@@ -105,25 +75,23 @@ def _only_once(call: Call, row: Row) -> Waiting[None]:
     yield []
 
 
-def _pinned(call: Call, row: Row, request: Forwarded) -> Forwarded:
+def _pinned(call: Call, row: Row, request: TaskRequest[Any]) -> TaskRequest[Any]:
     """Checks what only this side knows. An answer names the request that its giver can have seen."""
     shown = row.task.request
     match request:
-        case requests.AnswerPermission(permission_id=None) | requests.AnswerQuestion(question_id=None) if (
-            not shown
-        ):
+        case AnswerPermission(permission_id=None) | AnswerQuestion(question_id=None) if not shown:
             raise SupError(
                 Code.WRONG_STATE, f"{row.id}: no request is pending; `sup show` says what is", row.task
             )
-        case requests.AnswerPermission(permission_id=None):
+        case AnswerPermission(permission_id=None):
             return replace(request, permission_id=shown)
-        case requests.AnswerQuestion(question_id=None):
+        case AnswerQuestion(question_id=None):
             return replace(request, question_id=shown)
-        case requests.Set():
+        case Set():
             for key, name in request.values.items():
                 if key.lower() == "name" and name and name != row.name:
                     check_name_is_free(call, name)
-        case requests.Resume() if row.name and not row.is_live:
+        case Resume() if row.name and not row.is_live:
             check_name_is_free(call, row.name)
     return request
 
@@ -131,21 +99,19 @@ def _pinned(call: Call, row: Row, request: Forwarded) -> Forwarded:
 def ask(
     call: Call,
     host: "FarHost",
-    request: requests.Request[_Reply],
+    request: Request[_Reply],
     about: Iterable[Row] = (),
     *,
     step: str = "",
-    is_wait: bool = False,
-    is_repeatable: bool = True,
-    patience: float | None = None,
+    sending: Sending = Sending.AGAIN,
 ) -> Waiting[_Reply]:
     """Gives the host's reply, with local records in it. `step` tells the requests of one call apart.
 
     If the link breaks, the request is sent again on the next. Only a wait sits out a host that stays away.
     """
-    rows, sends = list(about), 0
+    rows, sends, is_wait = list(about), 0, sending is Sending.WAIT
     host.try_now()
-    with host.deadline(patience) as deadline:
+    with host.deadline(_GLANCE if sending is Sending.GLANCE else None) as deadline:
         while call.parts.far_hosts.named(host.name) is host and not deadline.has_passed:
             if not host.is_connected:
                 if not (is_wait or host.is_worth_waiting_for):
@@ -157,15 +123,16 @@ def ask(
             while not (exchange.is_over or deadline.has_passed):
                 yield [exchange, deadline]
             if exchange.reply:
+                call.notices += exchange.reply.notices
                 if exchange.reply.error:
                     raise exchange.reply.error.as_error()
                 result: _Reply = exchange.reply.result
                 return result
             if not is_wait:
-                if not is_repeatable or sends == _MOST_SENDS:
+                if sending is Sending.ONCE or sends == _MOST_SENDS:
                     break
                 host.try_now()
-    raise host.unreachable(may_take_effect=sends > 0)
+    raise host.unreachable(may_take_effect=sends > 0 and not request.reads_only)
 
 
 def by_host(call: Call, rows: Iterable[Row]) -> "dict[FarHost, list[Row]]":

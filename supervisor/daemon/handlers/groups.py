@@ -4,11 +4,12 @@ import os
 import re
 from dataclasses import replace
 
-from sup.protocol import events, requests
+from sup.protocol import events
 from sup.protocol.errors import Code, SupError
+from sup.protocol.events import GroupSettings
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import Status
-from sup.protocol.replies import GroupSettings, GroupStatus
+from sup.protocol.messages.groups import ChangeGroup, GroupStatus, ListGroups, RemoveGroup
 from sup.protocol.task import DEFAULT_GROUP
 from sup.supervisor.daemon.handlers.admission import far_group, local_group
 from sup.supervisor.daemon.handlers.call import Call
@@ -23,8 +24,8 @@ _MOST_GROUPS = 1000
 _MOST_PARALLEL = 100_000
 
 
-@handles(requests.ListGroups)
-def list_groups(call: Call, request: requests.ListGroups) -> list[GroupStatus]:
+@handles(ListGroups)
+def list_groups(call: Call, request: ListGroups) -> list[GroupStatus]:
     found = _statuses(call, [group.settings for _, group in sorted(call.scheduler.groups.by_name.items())])
     for name, host in sorted(call.parts.far_hosts.by_name.items()):
         found += _statuses(call, host.stored.groups, name)
@@ -51,7 +52,7 @@ def _statuses(call: Call, groups: list[GroupSettings], host: str | None = None) 
     return statuses
 
 
-def _change_far_group(call: Call, request: requests.ChangeGroup, name: str) -> Waiting[GroupStatus]:
+def _change_far_group(call: Call, request: ChangeGroup, name: str) -> Waiting[GroupStatus]:
     host = call.parts.far_hosts.named(name)
     if request.parallel is not None or request.paused is not None:
         call.forbid_agents("change a group")
@@ -71,8 +72,8 @@ def _change_far_group(call: Call, request: requests.ChangeGroup, name: str) -> W
     return _statuses(call, [group], name)[0]
 
 
-@handles(requests.ChangeGroup)
-def change_group(call: Call, request: requests.ChangeGroup) -> Waiting[GroupStatus]:
+@handles(ChangeGroup)
+def change_group(call: Call, request: ChangeGroup) -> Waiting[GroupStatus]:
     """Changes a group. Only a limit makes one, so that a slip in the name of a group to pause is an error."""
     if request.host:
         return (yield from _change_far_group(call, request, request.host))
@@ -119,8 +120,8 @@ def new_group(call: Call, name: str) -> Group:
     return Group(name)
 
 
-@handles(requests.RemoveGroup)
-def remove_group(call: Call, request: requests.RemoveGroup) -> Waiting[None]:
+@handles(RemoveGroup)
+def remove_group(call: Call, request: RemoveGroup) -> Waiting[None]:
     call.forbid_agents("change a group")
     if request.host:
         return (yield from ask(call, call.parts.far_hosts.named(request.host), replace(request, host=None)))

@@ -1,14 +1,24 @@
 """Lists, adds and removes hosts."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from sup.protocol import events, host_requests, replies
+from sup.protocol import events
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import without_ours
-from sup.protocol.hosts import Destination, HostStatus, check_host_name
+from sup.protocol.hosts import Destination, check_host_name
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import Ending
+from sup.protocol.messages.hosts import (
+    AddHost,
+    ConnectHost,
+    GetDestination,
+    HostStatus,
+    ListHosts,
+    PrepareHost,
+    RemoveHost,
+)
+from sup.protocol.messages.reports import Ending
+from sup.protocol.messages.worktrees import Errand
 from sup.protocol.task import Task
 from sup.protocol.units import counted
 from sup.supervisor.daemon.handlers.call import Call
@@ -24,8 +34,8 @@ if TYPE_CHECKING:
 _MOST_HOSTS = 100
 
 
-@handles(host_requests.ListHosts)
-def list_hosts(call: Call, request: host_requests.ListHosts) -> list[HostStatus]:
+@handles(ListHosts)
+def list_hosts(call: Call, request: ListHosts) -> list[HostStatus]:
     return _statuses(call, [host for _, host in sorted(call.parts.far_hosts.by_name.items())])
 
 
@@ -47,22 +57,22 @@ def _statuses(call: Call, hosts: "list[FarHost]") -> list[HostStatus]:
     ]
 
 
-@handles(host_requests.PrepareHost)
-def prepare_host(call: Call, request: host_requests.PrepareHost) -> str:
+@handles(PrepareHost)
+def prepare_host(call: Call, request: PrepareHost) -> str:
     call.forbid_agents("add a host")
     if request.name not in call.parts.far_hosts.by_name and len(call.parts.far_hosts.by_name) >= _MOST_HOSTS:
         raise SupError(Code.LIMIT, f"there are {_MOST_HOSTS} hosts; remove some with `sup host remove`")
     return call.table.hosts.far_home_name(check_host_name(request.name))
 
 
-@handles(host_requests.GetDestination)
-def get_destination(call: Call, request: host_requests.GetDestination) -> Destination:
+@handles(GetDestination)
+def get_destination(call: Call, request: GetDestination) -> Destination:
     return call.parts.far_hosts.named(request.name).stored.destination
 
 
-@handles(host_requests.AddHost)
-def add_host(call: Call, request: host_requests.AddHost) -> Waiting[HostStatus]:
-    prepare_host(call, host_requests.PrepareHost(request.name))
+@handles(AddHost)
+def add_host(call: Call, request: AddHost) -> Waiting[HostStatus]:
+    prepare_host(call, PrepareHost(request.name))
     if not (host := call.parts.far_hosts.by_name.get(request.name)):
         host = call.parts.far_hosts.add(
             StoredHost(
@@ -78,8 +88,8 @@ def add_host(call: Call, request: host_requests.AddHost) -> Waiting[HostStatus]:
     return _connect(call, host, request.environment)
 
 
-@handles(host_requests.ConnectHost)
-def connect_host(call: Call, request: host_requests.ConnectHost) -> Waiting[HostStatus]:
+@handles(ConnectHost)
+def connect_host(call: Call, request: ConnectHost) -> Waiting[HostStatus]:
     call.forbid_agents("connect to a host")
     return _connect(call, call.parts.far_hosts.named(request.name), request.environment)
 
@@ -93,8 +103,8 @@ def _connect(call: Call, host: "FarHost", environment: dict[str, str]) -> Waitin
     return _statuses(call, [host])[0]
 
 
-@handles(host_requests.RemoveHost)
-def remove_host(call: Call, request: host_requests.RemoveHost) -> list[Task]:
+@handles(RemoveHost)
+def remove_host(call: Call, request: RemoveHost) -> list[Task]:
     call.forbid_agents("remove a host")
     if (numbers := call.table.replays.recall(call.id, Step.CHOSEN)) is not None:
         return [row.task for row in map(call.table.get, numbers) if row]
@@ -121,8 +131,11 @@ def remove_host(call: Call, request: host_requests.RemoveHost) -> list[Task]:
     return [row.task for row in live]
 
 
-@handles(host_requests.Errand)
-def run_errand(call: Call, request: host_requests.Errand) -> replies.ErrandDone:
+def _refuse_errand(call: Call, request: Errand[Any]) -> NoReturn:
     """Refuses an errand for a task that no host has. `dispatch` forwards the others, so they never get here."""
     row = call.row(request.id)
     raise SupError(Code.WRONG_STATE, f"{row.id} has not run on another host", row.task)
+
+
+for _errand in Errand.__subclasses__():
+    handles(_errand)(_refuse_errand)

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from sup.protocol import replies, requests
-from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.errors import MAY_TAKE_EFFECT, Code, Fault, SupError
+from sup.protocol.messages.control import Kill, Killed, KilledTask
 from sup.protocol.units import parse_duration
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.forwarding import STORED_PATIENCE, by_host
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from sup.supervisor.daemon.far.host import FarHost
 
 
-@handles(requests.Kill)
-def kill(call: Call, request: requests.Kill) -> Waiting[replies.Killed]:
+@handles(Kill)
+def kill(call: Call, request: Kill) -> Waiting[Killed]:
     grace = None if request.grace is None else parse_duration(request.grace)
-    chosen, errors = _choose(call, request)
+    chosen, errors = call.targets_or_errors(request.ids)
     family, named = call.table.with_descendants(chosen), set(chosen)
     errors += [Fault.of(error) for row in family if (error := _out_of_reach(call, row))]
     family = [row for row in family if not _out_of_reach(call, row)]
@@ -36,16 +36,23 @@ def kill(call: Call, request: requests.Kill) -> Waiting[replies.Killed]:
         # A task that has been resumed or restarted meanwhile has lost the wish, and is not waited for.
         while row.is_active and row.is_to_be_killed:
             if error := _out_of_reach(call, row):
-                errors.append(Fault(error.code, error.message, error.task, may_take_effect=True))
+                errors.append(
+                    Fault(
+                        error.code,
+                        f"{error.message}. {MAY_TAKE_EFFECT}" if error.code != Code.HOST else error.message,
+                        error.task,
+                        may_take_effect=True,
+                    )
+                )
                 before.pop(row, None)
                 break
             yield [row]
     stopped = [
-        replies.KilledTask(row.task, was_live, leftovers, list(row.state.survivors))
+        KilledTask(row.task, was_live, leftovers, list(row.state.survivors))
         for row, (was_live, leftovers) in before.items()
         if row in named or row.state.survivors or not (row.is_auxiliary and was_live)
     ]
-    return replies.Killed(stopped, errors)
+    return Killed(stopped, errors)
 
 
 def _await_confirmation(host: "FarHost", rows: list[Row]) -> Waiting[list[Row]]:
@@ -76,9 +83,3 @@ def _out_of_reach(call: Call, row: Row) -> SupError | None:
     """Says why the task cannot be killed from here. A worker that merely does not answer is ended with it."""
     error = call.parts.host.obstacle(row)
     return error if error and error.code != Code.UNAVAILABLE else None
-
-
-def _choose(call: Call, request: requests.Kill) -> tuple[list[Row], list[Fault]]:
-    if request.ids is None:
-        return call.select_all(call.may_change, request.group), []
-    return call.targets_or_errors(request.ids)

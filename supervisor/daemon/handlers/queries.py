@@ -1,24 +1,34 @@
 """Answers questions about the table, the tasks' processes and the supervisor itself."""
 
-import contextlib
 from collections import Counter
 from dataclasses import replace
 
-from sup.protocol import replies, requests
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import DEFAULT_CHECKS
 from sup.protocol.lifecycle import Status
+from sup.protocol.messages.daemon import DaemonStatus, GetDaemonStatus, StopDaemon
+from sup.protocol.messages.queries import (
+    Get,
+    GetDetails,
+    ListAllProcesses,
+    ListProcesses,
+    ListTasks,
+    MarkSeen,
+    ProcessInfo,
+    Select,
+    SelectAll,
+    TaskDetails,
+    TaskPage,
+)
 from sup.protocol.spelling import suggestion
 from sup.protocol.task import SLURM, Task, task_id
 from sup.protocol.text import visible
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.forwarding import GLANCE, ask
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
-from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.queries import (
     Filter,
@@ -33,23 +43,23 @@ from sup.supervisor.daemon.store.queries import (
 _PAGE = 1000
 
 
-@handles(requests.Get)
-def get(call: Call, request: requests.Get) -> Task:
+@handles(Get)
+def get(call: Call, request: Get) -> Task:
     row = call.row(request.id)
     call.parts.host.check_files(row)
     return row.task
 
 
-@handles(requests.GetDetails)
-def get_details(call: Call, request: requests.GetDetails) -> replies.TaskDetails:
+@handles(GetDetails)
+def get_details(call: Call, request: GetDetails) -> TaskDetails:
     return details_of(call, call.row(request.id))
 
 
-def details_of(call: Call, row: Row) -> replies.TaskDetails:
+def details_of(call: Call, row: Row) -> TaskDetails:
     spec, phase = row.spec, row.state.phase
     if row.far and row.far.details:
         return row.far.details
-    return replies.TaskDetails(
+    return TaskDetails(
         slot=phase.slot.index if isinstance(phase, Starting | Running) else None,
         time_limit=spec.time_limit,
         memory=spec.memory,
@@ -71,8 +81,8 @@ def details_of(call: Call, row: Row) -> replies.TaskDetails:
     )
 
 
-@handles(requests.SelectAll)
-def select_all(call: Call, request: requests.SelectAll) -> list[str]:
+@handles(SelectAll)
+def select_all(call: Call, request: SelectAll) -> list[str]:
     def is_meant(row: Row) -> bool:
         if request.is_local and row.spec.host:
             return False
@@ -83,15 +93,15 @@ def select_all(call: Call, request: requests.SelectAll) -> list[str]:
     return [row.id for row in call.select_all(is_meant, request.group)]
 
 
-@handles(requests.MarkSeen)
-def mark_seen(call: Call, request: requests.MarkSeen) -> None:
+@handles(MarkSeen)
+def mark_seen(call: Call, request: MarkSeen) -> None:
     # A viewer need not hear that the task was removed meanwhile.
-    for row in filter(None, map(call.table.find, [request.id, *(request.others or [])])):
+    for row in filter(None, map(call.table.find, request.ids)):
         call.table.apply(row, facts.Seen())
 
 
-@handles(requests.ListTasks)
-def list_tasks(call: Call, request: requests.ListTasks) -> replies.TaskPage:
+@handles(ListTasks)
+def list_tasks(call: Call, request: ListTasks) -> TaskPage:
     wanted = replace(
         filter_for(call, request.group, request.status),
         type=None if request.type is None else _choice("type", request.type, ["shell", "agent"]),
@@ -104,12 +114,12 @@ def list_tasks(call: Call, request: requests.ListTasks) -> replies.TaskPage:
     ended = [row.task for row in rows]
     end = end_order(call.table, rows[-1]) if rows and len(rows) == size else None
     if request.before:
-        return replies.TaskPage(ended, end, live=[], total=0, warning=None)
+        return TaskPage(ended, end, live=[], total=0, warning=None)
     live, folded = _folded(live_rows(call.table, wanted), request.queued_limit)
     counts = sum(count_statuses(call.table, wanted).values() if request.with_counts else [], Counter[str]())
     total = count_rows(call.table, wanted)
     warning = "\n".join(filter(None, [_fault_in_settings(call), *call.parts.warnings()]))
-    return replies.TaskPage(ended, end, live, total, warning or None, folded, dict(counts))
+    return TaskPage(ended, end, live, total, warning or None, folded, dict(counts))
 
 
 def _folded(rows: list[Row], queued_limit: int | None) -> tuple[list[Task], int]:
@@ -141,8 +151,8 @@ def filter_for(call: Call, group: str | None, status: list[str] | None) -> Filte
     )
 
 
-@handles(requests.Select)
-def select(call: Call, request: requests.Select) -> list[str]:
+@handles(Select)
+def select(call: Call, request: Select) -> list[str]:
     own = {row.number for row in call.lineage}
     numbers = matching_numbers(call.table, filter_for(call, request.group, request.status))
     return [task_id(number) for number in numbers if number not in own]
@@ -165,29 +175,23 @@ def _fault_in_settings(call: Call) -> str | None:
     return None
 
 
-@handles(requests.ListProcesses)
-def list_processes(
-    call: Call, request: requests.ListProcesses
-) -> Waiting[dict[str, list[replies.ProcessInfo]]]:
-    rows = call.table.active.values() if request.id is None else [row := call.row(request.id)]
-    if (
-        request.id is not None
-        and row.far
-        and (host := call.parts.far_hosts.holder_of(row))
-        and host.is_connected
-    ):
-        with contextlib.suppress(SupError):
-            found = yield from ask(call, host, replace(request, id=row.far.id), patience=GLANCE)
-            return {row.id: found.get(row.far.id, [])}
-    return call.parts.host.processes(rows, request.commands)
+@handles(ListProcesses)
+def list_processes(call: Call, request: ListProcesses) -> list[ProcessInfo]:
+    row = call.row(request.id)
+    return call.parts.host.processes([row], with_commands=True).get(row.id, [])
 
 
-@handles(requests.GetDaemonStatus)
-def get_daemon_status(call: Call, request: requests.GetDaemonStatus) -> replies.DaemonStatus:
+@handles(ListAllProcesses)
+def list_all_processes(call: Call, request: ListAllProcesses) -> dict[str, list[ProcessInfo]]:
+    return call.parts.host.processes(call.table.active.values(), with_commands=False)
+
+
+@handles(GetDaemonStatus)
+def get_daemon_status(call: Call, request: GetDaemonStatus) -> DaemonStatus:
     return call.parts.daemon_status()
 
 
-@handles(requests.StopDaemon)
-def stop_daemon(call: Call, request: requests.StopDaemon) -> replies.DaemonStatus:
+@handles(StopDaemon)
+def stop_daemon(call: Call, request: StopDaemon) -> DaemonStatus:
     call.parts.stop_daemon()
     return call.parts.daemon_status()

@@ -1,14 +1,13 @@
 """Finds the handler of a request."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.requests import Request, Run
+from sup.protocol.messages import Request, TaskRequest
 from sup.protocol.wire import Envelope
-from sup.supervisor.daemon.handlers.call import Call, Parts
-from sup.supervisor.daemon.handlers.forwarding import Forwarded, forward, must_forward
+from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.forwarding import forward, must_forward
 from sup.supervisor.daemon.server import OTHER_CODE_REMEDY, Waiting, read_arguments
 
 _Reply = TypeVar("_Reply")
@@ -33,15 +32,11 @@ def handles(kind: type[Request[_Reply]]) -> Callable[[_Function[_Reply]], _Funct
     return register
 
 
-def dispatch(parts: Parts, envelope: Envelope) -> object:
+def dispatch(call: Call, envelope: Envelope) -> object:
     handler = HANDLERS.get(envelope.op)
     if handler is None:
         raise SupError(Code.BAD_MESSAGE, f"unknown operation {envelope.op[:40]!r}; {OTHER_CODE_REMEDY}")
-    if handler.kind is Run:
-        job = dict(envelope.args or {})
-        environment = job.pop("environment", None)
-        envelope = replace(envelope, args={"job": job, "environment": environment})
-    call, request = Call(parts, envelope), read_arguments(handler.kind, envelope, strict=True)
-    if isinstance(request, Forwarded) and must_forward(call, request):
+    request = read_arguments(handler.kind, envelope, strict=True)
+    if isinstance(request, TaskRequest) and must_forward(call, request):
         return forward(call, request)
     return handler.function(call, request)

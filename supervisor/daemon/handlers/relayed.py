@@ -2,9 +2,17 @@
 
 from dataclasses import replace
 
-from sup.protocol import host_requests, replies
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.jobspec import JobSpec
+from sup.protocol.messages.relayed import (
+    DescribeHome,
+    HandedJob,
+    HandOver,
+    HomeFacts,
+    NewsBatch,
+    ReadNews,
+    TaskNews,
+)
 from sup.protocol.task import task_id, task_number
 from sup.supervisor.daemon.handlers.admission import check_room, new_row, stored_environment
 from sup.supervisor.daemon.handlers.call import Call
@@ -23,11 +31,11 @@ def _check_relay(call: Call) -> None:
         raise SupError(Code.FORBIDDEN, "only the relay of a mirrored home may ask that")
 
 
-@handles(host_requests.DescribeHome)
-def describe_home(call: Call, request: host_requests.DescribeHome) -> replies.HomeFacts:
+@handles(DescribeHome)
+def describe_home(call: Call, request: DescribeHome) -> HomeFacts:
     _check_relay(call)
     table = call.table
-    return replies.HomeFacts(
+    return HomeFacts(
         id=table.hosts.home_id(),
         seq=table.events.committed_seq,
         numbers=[number for (number,) in table.read("SELECT number FROM tasks ORDER BY number")],
@@ -35,8 +43,8 @@ def describe_home(call: Call, request: host_requests.DescribeHome) -> replies.Ho
     )
 
 
-@handles(host_requests.ReadNews)
-def read_news(call: Call, request: host_requests.ReadNews) -> replies.NewsBatch:
+@handles(ReadNews)
+def read_news(call: Call, request: ReadNews) -> NewsBatch:
     _check_relay(call)
     # Only committed events are read, so a record runs ahead of its events unless this commit succeeds.
     is_stored = call.table.commit()
@@ -47,7 +55,7 @@ def read_news(call: Call, request: host_requests.ReadNews) -> replies.NewsBatch:
     new = {task_number(event["id"] or "") for event in found if event["type"] == "created"}
     rows = filter(None, map(call.table.get, sorted(numbers.union(request.numbers))))
     news = [
-        replies.TaskNews(
+        TaskNews(
             replace(row.task, pid=None, worker_pid=None),
             details_of(call, row),
             row.origin.token,
@@ -56,11 +64,11 @@ def read_news(call: Call, request: host_requests.ReadNews) -> replies.NewsBatch:
         for row in rows
     ]
     has_more = bool(found) and seq < stored.committed_seq
-    return replies.NewsBatch(list(map(dict, found)), seq, has_more, news, is_behind=not is_stored)
+    return NewsBatch(list(map(dict, found)), seq, has_more, news, is_behind=not is_stored)
 
 
-@handles(host_requests.HandOver)
-def hand_over(call: Call, request: host_requests.HandOver) -> Waiting[dict[str, Fault]]:
+@handles(HandOver)
+def hand_over(call: Call, request: HandOver) -> Waiting[dict[str, Fault]]:
     """Stores each job under the number that it came with. The row itself shows a repeat, however late."""
     _check_relay(call)
     refusals = {}
@@ -78,7 +86,7 @@ def hand_over(call: Call, request: host_requests.HandOver) -> Waiting[dict[str, 
     return refusals
 
 
-def _take_in(call: Call, job: host_requests.HandedJob, environment: dict[str, str]) -> Row:
+def _take_in(call: Call, job: HandedJob, environment: dict[str, str]) -> Row:
     _make_group(call, job.spec)
     spec, variables = complete(call, replace(job.spec, env={}), with_place(environment, job.spec))
     spec, stored = replace(spec, env=job.spec.env, batch=job.spec.batch), stored_environment(variables)

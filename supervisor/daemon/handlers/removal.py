@@ -3,16 +3,17 @@
 import contextlib
 import time
 
-from sup.protocol import replies, requests
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.lifecycle import Status
+from sup.protocol.messages import Sending
+from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees, Kept, Remove, Removed
 from sup.protocol.task import timestamp
 from sup.protocol.text import shortened
 from sup.protocol.units import counted, parse_duration
 from sup.supervisor.daemon.auxiliaries import auxiliaries_of
 from sup.supervisor.daemon.handlers.agents import until_auxiliaries_stop
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.forwarding import GLANCE, ask, by_host, far_ids
+from sup.supervisor.daemon.handlers.forwarding import ask, by_host, far_ids
 from sup.supervisor.daemon.handlers.groups import remove_if_spent
 from sup.supervisor.daemon.handlers.queries import filter_for
 from sup.supervisor.daemon.handlers.registry import handles
@@ -35,7 +36,7 @@ class _Removal:
             raise SupError(Code.FORBIDDEN, "these tasks belong to another machine's table; remove them there")
         self._call = call
         self._far: list[Row] = []
-        self._judged: dict[str, str | None] = {}
+        self._judged: dict[str, Kept | None] = {}
         self._is_dry_run = is_dry_run
         self._removed: list[str] = []
         self.worktrees: set[str] = set()
@@ -56,9 +57,7 @@ class _Removal:
             for start in range(0, len(rows), _SENT_AT_ONCE):
                 part = rows[start : start + _SENT_AT_ONCE]
                 try:
-                    reply = yield from ask(
-                        self._call, host, requests.Remove(far_ids(part), discard), step=f"-{start}"
-                    )
+                    reply = yield from ask(self._call, host, Remove(far_ids(part), discard), step=f"-{start}")
                 except SupError as error:
                     self.away.append(Fault.of(error))
                     unreached += len(rows) - start
@@ -73,7 +72,7 @@ class _Removal:
     def discard_far_worktree(self, host: str, name: str, step: str) -> Waiting[None]:
         """Gives up a worktree that a removed task left on a host. The colon keeps the name from meaning a task."""
         self._call.forbid_agents("give up a worktree on another host")
-        request = requests.Remove([f":{name}"], discard=True)
+        request = Remove([f":{name}"], discard=True)
         reply = yield from ask(self._call, self._call.parts.far_hosts.named(host), request, step=step)
         self._take_far_reply(host, reply)
         if any(fault.code == Code.NOT_FOUND for fault in reply.errors):
@@ -84,12 +83,11 @@ class _Removal:
     def look_at_far_worktrees(self) -> Waiting[None]:
         for host in [host for host in self._call.parts.far_hosts.by_name.values() if host.is_connected]:
             with contextlib.suppress(SupError):
-                # No task is that old, so this removes none.
-                request = requests.Clean(all=False, older_than=time.time())
-                self._take_far_reply(host.name, (yield from ask(self._call, host, request, patience=GLANCE)))
+                reply = yield from ask(self._call, host, CleanWorktrees(), sending=Sending.GLANCE)
+                self._take_far_reply(host.name, reply)
 
-    def _take_far_reply(self, host: str, reply: replies.Removed) -> None:
-        self._judged |= {f"{host}:{path}": reason for path, reason in reply.judged.items()}
+    def _take_far_reply(self, host: str, reply: Removed) -> None:
+        self._judged |= {f"{host}:{path}": kept for path, kept in reply.worktrees.items()}
         # A task that is gone there already may go here too.
         self.errors += [fault for fault in reply.errors if fault.code != Code.NOT_FOUND]
 
@@ -115,15 +113,15 @@ class _Removal:
         remove_if_spent(self._call, row.group)
         return True
 
-    def reply(self, kept: dict[str, int]) -> replies.Removed:
+    def reply(self, kept: dict[str, int]) -> Removed:
         if self._removed and not self._is_dry_run:
             self._call.table.erase_removed()
-        return replies.Removed(
+        return Removed(
             self._removed,
             self.errors,
             self._users_of_worktrees(),
-            kept,
             self._judged,
+            kept,
         )
 
     def _users_of_worktrees(self) -> dict[str, str | None]:
@@ -138,8 +136,8 @@ class _Removal:
         return users
 
 
-@handles(requests.Remove)
-def remove(call: Call, request: requests.Remove) -> Waiting[replies.Removed]:
+@handles(Remove)
+def remove(call: Call, request: Remove) -> Waiting[Removed]:
     is_repeat = call.has_taken(Step.CHOSEN)
     rows = call.choose_once(lambda: [call.table.find(reference) for reference in request.ids])
     removal = _Removal(call)
@@ -190,14 +188,21 @@ def _check_removable(call: Call, row: Row) -> None:
             )
 
 
-@handles(requests.ForgetWorktrees)
-def forget_worktrees(call: Call, request: requests.ForgetWorktrees) -> None:
+@handles(ForgetWorktrees)
+def forget_worktrees(call: Call, request: ForgetWorktrees) -> None:
     for path in request.paths:
         call.table.worktrees.forget(path)
 
 
-@handles(requests.Clean)
-def clean(call: Call, request: requests.Clean) -> Waiting[replies.Removed]:
+@handles(CleanWorktrees)
+def clean_worktrees(call: Call, request: CleanWorktrees) -> Removed:
+    removal = _Removal(call)
+    removal.worktrees.update(call.table.worktrees.all())
+    return removal.reply(kept={})
+
+
+@handles(Clean)
+def clean(call: Call, request: Clean) -> Waiting[Removed]:
     age, last_end = parse_duration(request.older_than or 0), call.table.last_end_order
     cutoff = timestamp(max(time.time() - age, 0)) if age else None
     wanted, removal = filter_for(call, request.group, request.status), _Removal(call, request.is_dry_run)

@@ -2,10 +2,10 @@
 
 import os
 
-from sup.protocol import replies, requests
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.lifecycle import Reason, Role, Status
+from sup.protocol.messages.control import Restart, Restarted
 from sup.protocol.task import task_number
 from sup.supervisor.daemon.handlers.admission import check_name_is_free, check_room, stored_environment
 from sup.supervisor.daemon.handlers.call import Call
@@ -22,8 +22,8 @@ from sup.supervisor.daemon.store.queries import failed_by_dependency
 from sup.supervisor.daemon.store.replays import Step
 
 
-@handles(requests.Restart)
-def restart(call: Call, request: requests.Restart) -> Waiting[replies.Restarted]:
+@handles(Restart)
+def restart(call: Call, request: Restart) -> Waiting[Restarted]:
     """Makes every change in one commit, so that the rest goes on without the caller, and then waits for it."""
     named, errors = call.targets_or_errors(request.ids)
     far = yield from _restart_far(call, named, request.environment is not None)
@@ -40,12 +40,12 @@ def restart(call: Call, request: requests.Restart) -> Waiting[replies.Restarted]
     yield from until_started(call, rows)
     restarted = set(rows)
     left_alone = [row.task for row in named if row not in restarted and row.status == Status.QUEUED]
-    return replies.Restarted(far.restarted + [row.task for row in rows], far.left_alone + left_alone, errors)
+    return Restarted(far.restarted + [row.task for row in rows], far.left_alone + left_alone, errors)
 
 
-def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Waiting[replies.Restarted]:
+def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Waiting[Restarted]:
     """Has each host restart its share. The environment that it takes is its own, as it is now."""
-    total = replies.Restarted([], [], [])
+    total = Restarted([], [], [])
     for host, rows in by_host(call, named).items():
         total.left_alone += [row.task for row in rows if row.far and not row.far.record]
         rows = [row for row in rows if row.far and row.far.record]
@@ -54,10 +54,10 @@ def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Wai
                 _check_not_being_killed(row)
                 if row.name and not row.is_live:
                     check_name_is_free(call, row.name)
-            request = requests.Restart(far_ids(rows), {} if updates_environment else None)
+            request = Restart(far_ids(rows), {} if updates_environment else None)
             reply = yield from ask(call, host, request, rows)
         except SupError as error:
-            reply = replies.Restarted([], [], [Fault.of(error)])
+            reply = Restarted([], [], [Fault.of(error)])
         total.restarted += reply.restarted
         total.left_alone += reply.left_alone
         total.errors += reply.errors

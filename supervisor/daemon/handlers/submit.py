@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from sup.protocol import requests
-from sup.protocol.errors import Code, SupError, check_started
+from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.jobspec import JobSpec, checked
 from sup.protocol.lifecycle import AUXILIARY, Role
-from sup.protocol.task import Task
+from sup.protocol.messages.submit import Rerun, StartCheck, Submit, Submitted
+from sup.protocol.task import SLURM, Task
 from sup.supervisor.daemon import auxiliaries
 from sup.supervisor.daemon.child_updates import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.admission import admit
@@ -25,33 +25,22 @@ from sup.supervisor.daemon.store.replays import Step
 _Job = tuple[JobSpec, dict[str, str]]
 
 
-@handles(requests.Submit)
-def submit(call: Call, request: requests.Submit) -> Waiting[list[Task]]:
-    return _start_once(
-        call, lambda: admit(call, [complete(call, spec, request.environment) for spec in request.jobs])
-    )
+@handles(Submit)
+def submit(call: Call, request: Submit) -> Waiting[Submitted]:
+    return _start_once(call, lambda: admit(call, *complete(call, request.job, request.environment)))
 
 
-@handles(requests.Run)
-def run(call: Call, request: requests.Run) -> Waiting[Task]:
-    (task,) = yield from _start_once(
-        call, lambda: admit(call, [complete(call, request.job, request.environment)])
-    )
-    return check_started(task)
-
-
-@handles(requests.Rerun)
-def rerun(call: Call, request: requests.Rerun) -> Waiting[Task]:
-    def admit_copy() -> list[Row]:
+@handles(Rerun)
+def rerun(call: Call, request: Rerun) -> Waiting[Submitted]:
+    def admit_copy() -> Row:
         old = call.target(request.id)
-        return admit(call, [_copy_of(call, old)], call.table.get(old.state.parent))
+        return admit(call, *_copy_of(call, old), call.table.get(old.state.parent))
 
-    (task,) = yield from _start_once(call, admit_copy)
-    return check_started(task)
+    return _start_once(call, admit_copy)
 
 
-@handles(requests.StartCheck)
-def start_check(call: Call, request: requests.StartCheck) -> Waiting[Task]:
+@handles(StartCheck)
+def start_check(call: Call, request: StartCheck) -> Waiting[Task]:
     checked_row, merge = call.row(request.id), call.caller
     if not (merge and merge.spec.role == Role.MERGE and merge.is_live and not merge.state.stop):
         raise SupError(Code.FORBIDDEN, "only a merge that is under way may start a task's check")
@@ -66,11 +55,25 @@ def start_check(call: Call, request: requests.StartCheck) -> Waiting[Task]:
     return row.task
 
 
-def _start_once(call: Call, admit_rows: Callable[[], list[Row]]) -> Waiting[list[Task]]:
+def _start_once(call: Call, admit_row: Callable[[], Row]) -> Waiting[Submitted]:
     numbers = call.table.replays.recall(call.id, Step.SUBMITTED)
-    rows = admit_rows() if numbers is None else [_stored(call, number) for number in numbers]
-    yield from until_started(call, rows)
-    return [row.task for row in rows]
+    row = admit_row() if numbers is None else _stored(call, numbers[0])
+    yield from until_started(call, [row])
+    return Submitted(row.task, warnings_about(call, row, row.id))
+
+
+def warnings_about(call: Call, new: Row, subject: str) -> list[str]:
+    """Gives the supervisor's warnings, and what a new task cannot be given. Its host's notices go with the reply."""
+    details = new.far.details if new.far else None
+    if host := new.spec.host or (new.spec.is_for_slurm and SLURM):
+        call.notices += [f"{host}: {notice}" for notice in (details or new.spec).notices]
+    if not (shortfalls := details.shortfalls if details else call.parts.host.shortfalls(new)):
+        return call.parts.warnings()
+    return [
+        *call.parts.warnings(),
+        f"{subject} gets {', and '.join(shortfalls)}, since the supervisor was started so; "
+        "after `sup daemon stop` (tasks run on), the next command starts one with yours",
+    ]
 
 
 def _stored(call: Call, number: int | None) -> Row:

@@ -1,8 +1,18 @@
 """Handles what sup's tools need beyond the commands: whom they serve, consent, and waits that an interrupt ends."""
 
-from sup.protocol import orders, replies, requests
 from sup.protocol.errors import Code, SupError
-from sup.protocol.reports import ToolDecided
+from sup.protocol.messages import orders
+from sup.protocol.messages.queries import NoteRead
+from sup.protocol.messages.reports import ToolDecided
+from sup.protocol.messages.tools import (
+    AskConsent,
+    Consent,
+    GetToolContext,
+    LeaveForeground,
+    ToolContext,
+    WaitAsTool,
+    WithdrawConsentRequest,
+)
 from sup.protocol.task import Task
 from sup.supervisor.daemon.child_updates import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.agents import is_idle
@@ -14,16 +24,16 @@ from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.stopping import ask_to_stop
 
 
-@handles(requests.GetToolContext)
-def get_tool_context(call: Call, request: requests.GetToolContext) -> replies.ToolContext:
+@handles(GetToolContext)
+def get_tool_context(call: Call, request: GetToolContext) -> ToolContext:
     agent = call.agent
     if not (agent and agent.spec.agent):
-        return replies.ToolContext(agent=None, must_ask=False, is_one_shot=False, interrupts=0, turn=None)
+        return ToolContext(agent=None, must_ask=False, is_one_shot=False, interrupts=0, turn=None)
     conversation = agent.state.conversation
     assert conversation
     asks_itself = agent.spec.agent.definition.asks_before_tools and not conversation.has_left_asking_mode
     has_asked = asks_itself and call.agent_permissions != "deny"
-    return replies.ToolContext(
+    return ToolContext(
         agent=agent.task,
         must_ask=call.agent_permissions != "allow" and not has_asked,
         is_one_shot=agent.is_one_shot,
@@ -36,19 +46,19 @@ def _interrupts_of(agent: Row) -> int:
     return agent.state.conversation.interrupts if agent.state.conversation else 0
 
 
-@handles(requests.AskConsent)
-def ask_consent(call: Call, request: requests.AskConsent) -> Waiting[replies.Consent]:
+@handles(AskConsent)
+def ask_consent(call: Call, request: AskConsent) -> Waiting[Consent]:
     agent, order_id = call.agent, _order_id(request.question)
     if agent is None:
-        return replies.Consent(allowed=True)
+        return Consent(allowed=True)
     yield from call.send_order(agent, orders.AskConsent(order_id, request.tool_call))
     while (decision := call.table.results.get(ToolDecided, order_id)) is None and agent.is_live:
         yield [agent]
-    return replies.Consent(allowed=decision is not None and decision.allowed)
+    return Consent(allowed=decision is not None and decision.allowed)
 
 
-@handles(requests.WithdrawConsentRequest)
-def withdraw_consent_request(call: Call, request: requests.WithdrawConsentRequest) -> Waiting[None]:
+@handles(WithdrawConsentRequest)
+def withdraw_consent_request(call: Call, request: WithdrawConsentRequest) -> Waiting[None]:
     if call.agent and call.agent.is_live:
         yield from call.send_order(
             call.agent, orders.WithdrawConsentRequest(call.id, _order_id(request.question))
@@ -60,8 +70,8 @@ def _order_id(question: str) -> str:
     return "sup-" + question.encode(errors="replace").hex()[:60]
 
 
-@handles(requests.WaitAsTool)
-def wait_as_tool(call: Call, request: requests.WaitAsTool) -> Waiting[Task]:
+@handles(WaitAsTool)
+def wait_as_tool(call: Call, request: WaitAsTool) -> Waiting[Task]:
     row, agent = call.row(request.id), call.agent
     if row in call.lineage:
         raise SupError(
@@ -80,8 +90,8 @@ def wait_as_tool(call: Call, request: requests.WaitAsTool) -> Waiting[Task]:
     raise SupError(Code.INTERRUPTED, f"The user interrupted the wait for {row.id}.")
 
 
-@handles(requests.LeaveForeground)
-def leave_foreground(call: Call, request: requests.LeaveForeground) -> None:
+@handles(LeaveForeground)
+def leave_foreground(call: Call, request: LeaveForeground) -> None:
     row = call.target(request.id)
     if not request.stop:
         call.table.apply(row, facts.Backgrounded())
@@ -90,8 +100,8 @@ def leave_foreground(call: Call, request: requests.LeaveForeground) -> None:
         ask_to_stop(call.table, call.table.with_descendants([row]), call.asker)
 
 
-@handles(requests.NoteRead)
-def note_read(call: Call, request: requests.NoteRead) -> Waiting[None]:
+@handles(NoteRead)
+def note_read(call: Call, request: NoteRead) -> Waiting[None]:
     row, agent = call.row(request.id), call.agent
     if agent and row.state.parent == agent.number and not row.is_live:
         tell_parent(call.table, row, is_read=True)

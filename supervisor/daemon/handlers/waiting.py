@@ -1,8 +1,11 @@
 """Handles the requests that are answered when something has happened."""
 
-from sup.protocol import orders, replies, requests
+from dataclasses import replace
+
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
+from sup.protocol.messages import orders
+from sup.protocol.messages.waiting import Changes, Follow, Sighting, Wait, WaitUntilReady
 from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
@@ -12,9 +15,9 @@ from sup.supervisor.daemon.store.queries import end_order
 from sup.supervisor.daemon.store.table import NEW_EVENTS
 
 
-@handles(requests.Wait)
-def wait(call: Call, request: requests.Wait) -> Waiting[list[Task]]:
-    rows = _choose(call, request)
+@handles(Wait)
+def wait(call: Call, request: Wait) -> Waiting[list[Task]]:
+    rows = _named(call, request.ids, request.any)
     call.waits_for(rows)
     if request.any and rows:
         while not (ended := [row for row in rows if not row.is_live]):
@@ -28,12 +31,13 @@ def wait(call: Call, request: requests.Wait) -> Waiting[list[Task]]:
     return records
 
 
-@handles(requests.WaitUntilReady)
-def wait_until_ready(call: Call, request: requests.WaitUntilReady) -> Waiting[list[Task]]:
-    rows = _choose(call, requests.Wait(request.ids, group=request.group))
+@handles(WaitUntilReady)
+def wait_until_ready(call: Call, request: WaitUntilReady) -> Waiting[list[Task]]:
     if request.ids is None:
-        rows = [row for row in rows if row.spec.ready]
-    elif plain := next((row for row in rows if not row.spec.ready), None):
+        rows = call.select_all(lambda row: row.is_live and bool(row.spec.ready), request.group)
+    else:
+        rows = _named(call, request.ids, is_any=False)
+    if plain := next((row for row in rows if not row.spec.ready), None):
         raise SupError(
             Code.UNSUPPORTED, f"{plain.id} was not run with --ready; try `sup wait --match`", plain.task
         )
@@ -43,68 +47,55 @@ def wait_until_ready(call: Call, request: requests.WaitUntilReady) -> Waiting[li
     return [row.task for row in rows]
 
 
-def _choose(call: Call, request: requests.Wait) -> list[Row]:
-    if request.ids is None:
-        return call.select_all(lambda row: row.is_live, request.group)
+def _named(call: Call, ids: list[str], is_any: bool) -> list[Row]:
     rows = []
-    for reference, row in zip(request.ids, call.targets(request.ids), strict=True):
+    for reference, row in zip(ids, call.targets(ids), strict=True):
         if row is None:
             raise call.unknown_task(reference)
-        if row is call.caller and row.is_live and not (request.any and len(request.ids) > 1):
+        if row is call.caller and row.is_live and not (is_any and len(ids) > 1):
             raise SupError(Code.WRONG_STATE, f"{row.id} cannot wait for itself; name another task")
         rows.append(row)
     return rows
 
 
-@handles(requests.Follow)
-def follow(call: Call, request: requests.Follow) -> Waiting[Task]:
-    row = call.row(request.id)
-    call.waits_for([row])
-    task = row.task
-    is_unchanged = (task.status, task.detail) == (request.status, request.detail)
-    if row.is_active and is_unchanged and _watch(call, row, request.position):
-        yield [row]
-    return row.task
+@handles(Follow)
+def follow(call: Call, request: Follow) -> Waiting[Changes]:
+    stored, since = call.table.events, request.since
+    if since is not None and not 0 <= since <= stored.committed_seq:
+        raise SupError(Code.INVALID, f"there is no event {since}; the latest is {stored.committed_seq}")
+    watched = {row: seen for id, seen in request.watched.items() if (row := call.table.find(id))}
+    call.waits_for(list(watched))
+    is_quiet = since in (None, stored.committed_seq) and len(watched) == len(request.watched)
+    if request.wait and is_quiet and all(_watch(call, row, seen) for row, seen in watched.items()):
+        yield [*watched] if since is None else [NEW_EVENTS, *watched]
+    events = [] if since is None else stored.after(since)
+    seq = events[-1]["seq"] if events else stored.committed_seq if since is None else since
+    events = [event for event in events if request.types is None or event["type"] in request.types]
+    named = [
+        call.table.find(id)
+        for id in dict.fromkeys(event["id"] for event in events if request.with_records)
+        if id
+    ]
+    # Without events, a follower has no other way to learn what else has changed in a record.
+    changed = [row for row, seen in watched.items() if since is None or not _is_as_seen(row, seen)]
+    rows = [row for row in dict.fromkeys([*named, *changed]) if row and call.table.exists(row)]
+    removed = [id for id in request.watched if not call.table.find(id)]
+    # A worker whose pid a client has seen gets no further task.
+    return Changes(events, seq, [replace(row.task, worker_pid=None) for row in rows], removed)
 
 
-def _watch(call: Call, row: Row, position: int) -> bool:
-    """Has the row woken once its log is past the position. Gives False for a copied log that is past it already."""
+def _is_as_seen(row: Row, seen: Sighting) -> bool:
+    return (row.status, row.state.attempt, row.state.leftovers) == (seen.status, seen.attempt, seen.leftovers)
+
+
+def _watch(call: Call, row: Row, seen: Sighting) -> bool:
+    """Has the row woken once its log is past the position. Gives False if it is no longer as it was seen."""
+    if not _is_as_seen(row, seen):
+        return False
+    if seen.position is None:
+        return True
     if row.far:
         # A queued task may have the output of earlier attempts, which is no news.
-        return row.status == Status.QUEUED or call.parts.far_hosts.log_end(row) <= position
-    call.parts.host.post(row, orders.Watch(position))
+        return row.status == Status.QUEUED or call.parts.far_hosts.log_end(row) <= seen.position
+    call.parts.host.post(row, orders.Watch(seen.position))
     return True
-
-
-@handles(requests.ReadEvents)
-def read_events(call: Call, request: requests.ReadEvents) -> Waiting[replies.EventBatch]:
-    stored = call.table.events
-    since = stored.committed_seq if request.since is None else request.since
-    while request.wait and stored.committed_seq == since:
-        yield [NEW_EVENTS]
-    return _events_after(call, since)
-
-
-def _events_after(call: Call, since: int) -> replies.EventBatch:
-    stored = call.table.events
-    if not 0 <= since <= stored.committed_seq:
-        raise SupError(Code.INVALID, f"there is no event {since}; the latest is {stored.committed_seq}")
-    found = stored.after(since)
-    return replies.EventBatch(found, found[-1]["seq"] if found else since)
-
-
-@handles(requests.ReadChanges)
-def read_changes(call: Call, request: requests.ReadChanges) -> Waiting[replies.Changes]:
-    watched = {row: position for id, position in request.positions.items() if (row := call.table.find(id))}
-    call.waits_for(list(watched))
-    is_unchanged = call.table.events.committed_seq == request.since
-    if (
-        request.wait
-        and is_unchanged
-        and all(_watch(call, row, position) for row, position in watched.items())
-    ):
-        yield [NEW_EVENTS, *watched]
-    batch = _events_after(call, request.since)
-    named = dict.fromkeys(event["id"] for event in batch.events)
-    rows = (call.table.find(id) for id in named if id)
-    return replies.Changes(batch.events, batch.seq, [row.task for row in rows if row])

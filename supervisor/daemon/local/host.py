@@ -10,14 +10,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import assert_never
 
-from sup.protocol import orders, reports
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.lifecycle import Reason
 from sup.protocol.log.reader import StoredLog
 from sup.protocol.log.text import last_output
-from sup.protocol.replies import ProcessInfo
-from sup.protocol.reports import Ending
+from sup.protocol.messages import orders, reports
+from sup.protocol.messages.queries import ProcessInfo
+from sup.protocol.messages.reports import Ending
 from sup.protocol.wire import WIRE_VERSION
 from sup.supervisor.daemon.local import directories, recovery
 from sup.supervisor.daemon.local.catching_up import catch_up, catch_up_all

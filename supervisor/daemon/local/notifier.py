@@ -10,7 +10,7 @@ from collections import deque
 from typing import NamedTuple
 
 from sup.protocol.errors import SupError
-from sup.protocol.replies import Event
+from sup.protocol.events import Event
 from sup.protocol.text import one_line, shortened
 from sup.protocol.units import signal_name
 from sup.supervisor.daemon.model.row import Row

@@ -11,8 +11,8 @@ from sup.protocol.errors import SupError
 from sup.protocol.files import Directory
 from sup.protocol.history import History
 from sup.protocol.home import Home, Owner
+from sup.protocol.messages.reports import Mark, Report
 from sup.protocol.portability import USES_LINUX
-from sup.protocol.reports import Mark, Report
 from sup.protocol.taskfiles import TaskFiles, file_id
 from sup.supervisor.daemon.local.directories import take_directory
 from sup.supervisor.daemon.model.row import Row

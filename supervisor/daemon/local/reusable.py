@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from sup.protocol import orders
+from sup.protocol.messages import orders
 from sup.supervisor.daemon.local.spares import Spare
 from sup.supervisor.daemon.server import Server
 

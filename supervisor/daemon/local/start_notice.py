@@ -1,7 +1,7 @@
 """Builds the message that gives a worker one attempt of a task."""
 
-from sup.protocol import orders
 from sup.protocol.home import TOKEN_VARIABLE, Home
+from sup.protocol.messages import orders
 from sup.supervisor.daemon.model.attempts import spec_for_attempt, starts_afresh
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Starting

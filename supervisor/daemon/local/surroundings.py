@@ -4,8 +4,8 @@ import os
 import resource
 
 from sup.protocol.home import Home, Owner
+from sup.protocol.messages.daemon import DaemonStatus
 from sup.protocol.portability import USES_LINUX
-from sup.protocol.replies import DaemonStatus
 from sup.worker.system.identity import BOOT
 
 _SHOWN_LIMITS = ("NOFILE", "NPROC", "AS", "CPU", "FSIZE", "CORE", "STACK", "MEMLOCK")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from sup.protocol.home import Home
-from sup.protocol.replies import ProcessInfo
+from sup.protocol.messages.queries import ProcessInfo
 from sup.protocol.text import shortened
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Draining, Running

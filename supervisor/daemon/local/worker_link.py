@@ -4,10 +4,10 @@ import signal
 import time
 from abc import ABC, abstractmethod
 
-from sup.protocol import orders
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.lifecycle import Status
-from sup.protocol.reports import Answer, Report
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import Answer, Report
 from sup.protocol.taskfiles import TaskFiles
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row

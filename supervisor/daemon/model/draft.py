@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from sup.protocol import events, orders, reports
-from sup.protocol.reports import Answer
+from sup.protocol import events
+from sup.protocol.messages import orders, reports
+from sup.protocol.messages.reports import Answer
 from sup.protocol.task import Task
 from sup.supervisor.daemon.model import effects
 from sup.supervisor.daemon.model.row import Row

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from sup.protocol import events, orders, reports
+from sup.protocol import events
 from sup.protocol.agent.toolcall import summarize_tools
 from sup.protocol.errors import Code, Fault
 from sup.protocol.lifecycle import Reason, Status
-from sup.protocol.reports import Answer, Ending
+from sup.protocol.messages import orders, reports
+from sup.protocol.messages.reports import Answer, Ending
 from sup.protocol.task import timestamp
 from sup.protocol.units import counted
 from sup.supervisor.daemon.model import effects, restarts

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from sup.protocol.events import Change, Notification
 from sup.protocol.jobspec import TerminalSize
-from sup.protocol.orders import Order
-from sup.protocol.replies import TaskDetails
-from sup.protocol.reports import Answer, Ending, ProcessId, Report
+from sup.protocol.messages.orders import Order
+from sup.protocol.messages.queries import TaskDetails
+from sup.protocol.messages.reports import Answer, Ending, ProcessId, Report
 from sup.protocol.task import Task
 from sup.supervisor.daemon.model.state import Slot, SlurmJob, StopPlan
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sup.protocol import events
 from sup.protocol.lifecycle import Status
-from sup.protocol.reports import Ending
+from sup.protocol.messages.reports import Ending
 from sup.protocol.task import timestamp
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.draft import TaskEvent, Transition

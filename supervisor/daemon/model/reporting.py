@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from sup.protocol import events, reports
-from sup.protocol.reports import ProcessId
+from sup.protocol import events
+from sup.protocol.messages import reports
+from sup.protocol.messages.reports import ProcessId
 from sup.supervisor.daemon.model import effects
 from sup.supervisor.daemon.model.draft import Transition, settle
 from sup.supervisor.daemon.model.ending import clear_way_for_restart, end_attempt, notification_of

@@ -1,7 +1,7 @@
 """Decides whether a task runs again after an attempt, and how soon."""
 
 from sup.protocol.lifecycle import Reason, Status, ended_status
-from sup.protocol.reports import Ending
+from sup.protocol.messages.reports import Ending
 from sup.supervisor.daemon.model.row import Row
 
 _FIRST_BACK_OFF = 0.5

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from sup.protocol.jobspec import TerminalSize
 from sup.protocol.lifecycle import Activity
-from sup.protocol.orders import Order
-from sup.protocol.replies import TaskDetails
-from sup.protocol.reports import Ending, ProcessId
+from sup.protocol.messages.orders import Order
+from sup.protocol.messages.queries import TaskDetails
+from sup.protocol.messages.reports import Ending, ProcessId
 from sup.protocol.task import Task, task_id
 
 

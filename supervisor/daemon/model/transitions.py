@@ -6,10 +6,11 @@ carries out the effects afterwards.
 
 from dataclasses import replace
 
-from sup.protocol import events, orders
+from sup.protocol import events
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import Ending
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import Ending
 from sup.protocol.task import task_id, task_number
 from sup.protocol.text import shortened
 from sup.supervisor.daemon.model import effects, facts, mirroring

@@ -8,7 +8,7 @@ import signal
 from dataclasses import replace
 
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import Ending, Report
+from sup.protocol.messages.reports import Ending, Report
 from sup.supervisor.daemon.slurm.commands import Entry
 
 # NFS may hide a new file for a minute, so a record that a worker may have written is awaited for longer.

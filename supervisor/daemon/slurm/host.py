@@ -5,11 +5,11 @@ import shutil
 import time
 from dataclasses import dataclass
 
-from sup.protocol import orders
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.lifecycle import Reason
-from sup.protocol.reports import Ending
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import Ending
 from sup.supervisor.daemon.local.directories import take_directory
 from sup.supervisor.daemon.local.start_notice import start_notice
 from sup.supervisor.daemon.model import facts

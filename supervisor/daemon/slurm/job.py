@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from sup.protocol import orders
 from sup.protocol.errors import Code, SupError
 from sup.protocol.launch import python_variables
 from sup.protocol.lifecycle import Reason
 from sup.protocol.mailbox import Inbox
-from sup.protocol.reports import Ending, Report
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import Ending, Report
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import SlurmJob

@@ -3,8 +3,7 @@
 import json
 
 from sup.protocol import codec
-from sup.protocol.events import Change, Notification, Plain, make_event
-from sup.protocol.replies import Event
+from sup.protocol.events import Change, Event, Notification, Plain, make_event
 from sup.protocol.task import Task, timestamp
 from sup.supervisor.daemon.store.database import Database
 

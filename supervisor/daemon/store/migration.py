@@ -11,8 +11,8 @@ from typing import Any
 from sup.protocol import codec
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import Activity, Status
-from sup.protocol.orders import Order
-from sup.protocol.reports import Ending, ProcessId
+from sup.protocol.messages.orders import Order
+from sup.protocol.messages.reports import Ending, ProcessId
 from sup.protocol.task import task_number
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import (

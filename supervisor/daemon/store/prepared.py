@@ -1,7 +1,7 @@
 """Lays new rows out ahead of their commit, so that storing thousands at once holds the loop up only briefly."""
 
 from sup.protocol import events
-from sup.protocol.replies import Event
+from sup.protocol.events import Event
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store import rows
 from sup.supervisor.daemon.store.database import Database

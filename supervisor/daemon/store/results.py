@@ -4,7 +4,7 @@ import json
 from typing import TypeVar
 
 from sup.protocol import codec
-from sup.protocol.reports import Answer, OptionsSet, ToolDecided, TurnEnded
+from sup.protocol.messages.reports import Answer, OptionsSet, ToolDecided, TurnEnded
 from sup.supervisor.daemon.model.draft import Result
 from sup.supervisor.daemon.store.database import Database
 

@@ -12,9 +12,9 @@ from typing import Any, TypeVar, assert_never
 from sup.protocol import codec
 from sup.protocol.jobspec import JobSpec, TerminalSize
 from sup.protocol.lifecycle import Activity, Reason
-from sup.protocol.orders import Order
-from sup.protocol.replies import TaskDetails
-from sup.protocol.reports import Ending, ProcessId
+from sup.protocol.messages.orders import Order
+from sup.protocol.messages.queries import TaskDetails
+from sup.protocol.messages.reports import Ending, ProcessId
 from sup.protocol.task import SLURM, Task, timestamp
 from sup.protocol.text import shortened, visible
 from sup.supervisor.daemon.model.row import Origin, Row

@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary
 
 from sup.protocol import events
 from sup.protocol.errors import Code, SupError
+from sup.protocol.events import Event
 from sup.protocol.home import without_ours
-from sup.protocol.replies import Event
 from sup.protocol.task import task_number
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model import effects, facts

@@ -98,7 +98,7 @@ def install(
     try:
         with Conversation(ssh_argv(address, control_path, remote), marker) as host:
             _await_greeting(host, destination, control_path)
-            survey = _checked(_send(host, source["sup/supervisor/ssh/far_side.py"], address).survey)
+            survey = _checked(_send(host, source["sup/supervisor/hosts/ssh/far_side.py"], address).survey)
             if destination.slurm and not survey.has_slurm:
                 remedy = f"name a login node, on which `ssh {address} sbatch --version` works"
                 raise InstallError(Code.UNSUPPORTED, f"{address} has no sbatch on its PATH; {remedy}")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from benchmarks.homes import SUP
 from benchmarks.peers.driver import GRACE, Driver, Outcome, Refused, run
 from sup.supervisor import Client
+from sup.supervisor.client.daemon import daemon_status
 
 
 class Api(Driver):
@@ -13,7 +14,7 @@ class Api(Driver):
         os.environ |= {"SUP_HOME": f"{self.root}/sup", "SUP_CONFIG": f"{self.root}/sup.toml"}
         (self.root / "sup.toml").write_text(f'grace = "{GRACE}s"')
         self._client = Client()
-        self.pid = self._client.daemon_status(start=True)["pid"]
+        self.pid = daemon_status(self._client._connection, start=True)["pid"]
 
     def submit(self, argv: Sequence[str]) -> str:
         return self._client.run(argv).id

@@ -2,8 +2,14 @@
 
 import time
 
-from sup.protocol import requests
 from sup.protocol.jsonvalues import Json
+from sup.protocol.messages.tools import (
+    AskConsent,
+    GetToolContext,
+    LeaveForeground,
+    WaitAsTool,
+    WithdrawConsentRequest,
+)
 from sup.protocol.task import Task
 from sup.supervisor.client.connection import Connection, StartPolicy
 
@@ -13,24 +19,24 @@ class ToolSession:
 
     def __init__(self, connection: Connection) -> None:
         self._call = connection.call
-        self.context = self._call(requests.GetToolContext())
+        self.context = self._call(GetToolContext())
 
     def ask_consent(self, question: str, tool_call: Json, timeout: float) -> bool:
         """Waits for the user to say whether the call may go ahead. The same question again waits on."""
-        request = requests.AskConsent(question, tool_call)
+        request = AskConsent(question, tool_call)
         return self._call(request, StartPolicy.AT_FIRST, time.monotonic() + timeout).allowed
 
     def withdraw(self, question: str) -> None:
-        self._call(requests.WithdrawConsentRequest(question))
+        self._call(WithdrawConsentRequest(question))
 
     def wait(self, task: Task, timeout: float) -> Task:
         """Waits until the task has ended or its turn is over. Raises if the agent is interrupted meanwhile."""
-        request = requests.WaitAsTool(task.id, self.context.interrupts)
+        request = WaitAsTool(task.id, self.context.interrupts)
         return self._call(request, StartPolicy.AT_FIRST, time.monotonic() + timeout)
 
     def move_to_background(self, task: Task) -> None:
-        self._call(requests.LeaveForeground(task.id, stop=False))
+        self._call(LeaveForeground(task.id, stop=False))
 
     def abandon(self, task: Task) -> None:
         """Stops a foreground command that nobody waits for any more."""
-        self._call(requests.LeaveForeground(task.id, stop=True))
+        self._call(LeaveForeground(task.id, stop=True))

@@ -5,14 +5,15 @@ Both ends are of one build, so this is no released format. Tasks are named by th
 
 import json
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sup.protocol import codec
 from sup.protocol.errors import Fault
+from sup.protocol.events import GroupSettings
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.jsonvalues import Json
-from sup.protocol.replies import GroupSettings, TaskNews
+from sup.protocol.messages.relayed import TaskNews
 
 # The relay prints this first. What a login script prints comes before it, and nothing is sent until then.
 MARKER = b"\nsup-relay-ready\n"
@@ -85,6 +86,7 @@ class Reply:
     id: str
     result: Any = None
     error: Fault | None = None
+    notices: list[str] = field(default_factory=list)
     type: Literal["reply"] = "reply"
 
 

@@ -1,15 +1,19 @@
-"""Works out the directory and the worktree of each task of a batch."""
+"""Works out the directory and the worktree of a task, or of each task of a batch."""
 
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import JobSpec, Setup, Word
 from sup.protocol.notices import tell_user
 from sup.protocol.template import PLACEHOLDER, Line, Place, fill
 from sup.protocol.units import counted
-from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, through_link
-from sup.supervisor.client.submit import shell_for
+from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, shell_for, through_link
+from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.planning import Planner
+from sup.supervisor.git.removal import remove_if_spare
 
 
 def with_places(job: JobSpec, cwd: Word | None, lines: list[Line]) -> tuple[JobSpec, list[Place]]:
@@ -104,3 +108,33 @@ class PlannedWorktrees:
             command = list(map(as_sent, planner.program(shell_for(self._job.env))))
             self._planners[cwd] = planner, Setup(command=command, line=words, checkout=cwd)
         return self._planners[cwd]
+
+
+_Started = TypeVar("_Started")
+
+
+def start_in_worktree(spec: JobSpec, start: Callable[[JobSpec], _Started]) -> _Started:
+    """Finds or makes the job's worktree, and holds it while `start` is given the job for that place."""
+    worktree = None
+    try:
+        with open_worktree(as_local(spec.cwd), spec.worktree or "", spec.base) as worktree:
+            for notice in worktree.notices:
+                tell_user(notice)
+            moved = replace(
+                spec,
+                cwd=as_sent(worktree.cwd),
+                linked_cwd=None,
+                worktree_path=as_sent(worktree.path),
+                setup=_setup(as_sent(worktree.setup), spec.env) if worktree.setup else None,
+            )
+            return start(moved)
+    except SupError as error:
+        # When the supervisor could not be reached, it may have stored the task all the same.
+        if worktree and worktree.is_new and not error.task and error.code != Code.UNAVAILABLE:
+            remove_if_spare(worktree.path)
+        raise
+
+
+def _setup(line: str, variables: Mapping[str, str]) -> Setup:
+    program = [as_sent(sys.executable), "-P", "-m", "sup.supervisor.git.setup"]
+    return Setup(command=[*program, shell_for(variables), line], line=line)

@@ -1,0 +1,131 @@
+"""Declares the requests that look at tasks."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sup.protocol.jobspec import DEFAULT_CHECKS
+from sup.protocol.messages import Request, Sending, TaskRequest
+from sup.protocol.task import Task
+
+
+class Get(Request[Task], op="get", reads_only=True):
+    """Asks for one task's record."""
+
+    id: str
+
+
+@dataclass
+class TaskDetails:
+    """Holds what a task was given beyond its record. Of its own variables there are only the names."""
+
+    slot: int | None
+    time_limit: float | None
+    memory: int | None
+    max_output: int
+    grace: float
+    stop_signal: int
+    restart: str | None
+    max_restarts: int | None
+    restarts: int
+    variables: list[str]
+    has_terminal: bool
+    ready: str | None = None
+    stop_main: bool = False
+    check: str | None = None
+    max_checks: int = DEFAULT_CHECKS
+    sbatch: list[str] | None = None  # Only a Slurm job has these.
+    # Each of these words a way in which the task cannot be given what its caller had.
+    shortfalls: list[str] = field(default_factory=list)
+    # These are what its host had to say as it took the task in.
+    notices: list[str] = field(default_factory=list)
+
+
+class GetDetails(Request[TaskDetails], op="details", reads_only=True):
+    """Asks for a task's slot, limits and restart policy."""
+
+    id: str
+
+
+@dataclass
+class TaskPage:
+    """Holds a page of ended tasks, latest first. Only the first page has the live ones and the total."""
+
+    ended: list[Task]
+    next: int | None  # This is the `before` of the request for the next page.
+    live: list[Task]
+    total: int
+    # This has a line for a fault in the settings, and for each of the supervisor's warnings.
+    warning: str | None
+    folded: int = 0  # This counts the queued tasks that `queued_limit` left out.
+    counts: dict[str, int] = field(default_factory=dict)  # These are by status, without checks and setups.
+
+
+class ListTasks(Request[TaskPage], op="tasks", reads_only=True):
+    """Asks for the matching tasks. `before` is the `next` of the page before.
+
+    With `queued_limit`, only so many queued tasks come, after the running ones and in the order of starting.
+    """
+
+    status: list[str] | None = None
+    type: str | None = None
+    under: str | None = None
+    search: str | None = None
+    group: str | None = None
+    ended_limit: int | None = None
+    before: int | None = None
+    host: str | None = None
+    queued_limit: int | None = None
+    with_counts: bool = False
+
+
+class SelectAll(Request[list[str]], op="others", reads_only=True):
+    """Asks for the ids of the live tasks that `--all` or `--group` means for this caller.
+
+    For a kill, ended tasks that still have processes count too. For a wait, so do tasks that the caller may
+    not change.
+    """
+
+    group: str | None = None
+    purpose: Literal["kill", "wait"] | None = None
+    is_local: bool | None = None
+
+
+class Select(Request[list[str]], op="select", reads_only=True):
+    """Asks for the ids of the tasks of a group and a status, oldest first, without the caller's own lineage."""
+
+    group: str | None
+    status: list[str] | None
+
+
+@dataclass
+class ProcessInfo:
+    """Describes one process of a task."""
+
+    pid: int
+    parent: int
+    command: str
+    cpu_seconds: float
+    memory: int
+    age: float
+
+
+class ListProcesses(TaskRequest[list[ProcessInfo]], op="processes", reads_only=True):
+    """Asks for the processes of one task, with their whole commands."""
+
+    sending = Sending.GLANCE
+
+
+class ListAllProcesses(Request[dict[str, list[ProcessInfo]]], op="all_processes", reads_only=True):
+    """Asks for the processes of each task on this machine, with their names alone, which cost less."""
+
+
+class MarkSeen(Request[None], op="seen", reads_only=True):
+    """Notes that a person has looked at these tasks."""
+
+    ids: list[str]
+
+
+class NoteRead(Request[None], op="tool.read", reads_only=True):
+    """Notes that an agent has read how its child ended, so that it is not told again."""
+
+    id: str

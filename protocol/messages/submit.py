@@ -1,0 +1,60 @@
+"""Declares the requests that make tasks."""
+
+from dataclasses import dataclass
+
+from sup.protocol.jobspec import Batch, JobSpec
+from sup.protocol.messages import Request, TaskRequest
+from sup.protocol.task import Task
+from sup.protocol.template import Line, Place, Template
+
+
+@dataclass
+class Submitted:
+    """Holds a new task. The warnings are the supervisor's own, and say what the task cannot be given."""
+
+    task: Task
+    warnings: list[str]
+
+
+class Submit(Request[Submitted], op="submit"):
+    """Stores a job, and replies once it runs, is queued or has failed to start."""
+
+    job: JobSpec
+    environment: dict[str, str]
+
+
+@dataclass
+class BatchQueued:
+    """Names a batch that has been stored, and its group."""
+
+    batch: Batch
+    group: str
+    since: int  # The ends of its tasks come after the event with this number.
+    warnings: list[str]
+
+
+class SubmitBatch(Request[BatchQueued], op="batch"):
+    """Stores a job for each line, or none. `places` has one for each line, or none if the template's serves."""
+
+    template: Template
+    lines: list[Line]
+    places: list[Place]
+    parallel: int | None
+    environment: dict[str, str]
+
+
+class ListBatch(Request[list[Task]], op="batch.tasks", reads_only=True):
+    """Asks for the next records of a batch, after the task with this number."""
+
+    batch: Batch
+    after: int
+
+
+class Rerun(TaskRequest[Submitted], op="rerun"):
+    """Runs a task again as a new one."""
+
+
+class StartCheck(Request[Task], op="start_check"):
+    """Runs an agent's check as a child of the merge task that asks."""
+
+    id: str

@@ -1,0 +1,72 @@
+"""Declares the requests about the work in a task's worktree."""
+
+from typing import TypedDict, TypeVar
+
+from sup.protocol.messages import Sending, TaskRequest
+from sup.protocol.task import Task
+
+_Reply = TypeVar("_Reply")
+
+
+class Errand(TaskRequest[_Reply]):
+    """Needs git and the task's files. So the client carries it out, or for a far task the relay, and no supervisor."""
+
+
+class FileDiff(TypedDict):
+    """Describes the change to one file."""
+
+    path: str
+    old_path: str | None  # Only a renamed file has one.
+    status: str  # This is added, modified, deleted or renamed.
+    binary: bool
+    added: int
+    removed: int
+    patch: str | None  # As in a path, a byte that is not UTF-8 is a lone surrogate.
+
+
+class Diff(TypedDict):
+    """Describes all that a worktree holds beyond its base, as `sup diff --json` prints it."""
+
+    worktree_path: str
+    base: str
+    base_recorded: bool
+    merge_base: str
+    added: int
+    removed: int
+    files: list[FileDiff]
+    repositories: list[str]  # These are untracked repositories in the worktree, whose files are left out.
+
+
+class GetDiff(Errand[Diff], op="diff", reads_only=True):
+    """Compares the worktree with its base. With `stat` the reply has counts, but no patches."""
+
+    stat: bool
+
+
+class DescribeWork(Errand[list[str]], op="describe_work", reads_only=True):
+    """Asks for a few lines on the commits and the files that the worktree holds."""
+
+    sending = Sending.GLANCE
+
+
+class StartMerge(Errand[Task], op="merge"):
+    """Starts a task that merges the worktree into its base. The fields are the options of `sup merge`."""
+
+    sending = Sending.ONCE
+
+    squash: bool
+    message: str | None
+    resolve: bool
+    max_checks: int | None
+    keep: bool
+    discard: bool
+
+
+class ListIgnoredFiles(Errand[list[str]], op="ignored_files", reads_only=True):
+    """Asks for the ignored files in a merged worktree, if they are all that keeps it from being removed."""
+
+
+class DiscardIgnoredFiles(Errand[str | None], op="discard_ignored_files"):
+    """Removes a merged worktree in spite of its ignored files. The reply says why it is still kept."""
+
+    sending = Sending.ONCE

@@ -1,0 +1,109 @@
+"""Deletes tasks, with what the window has kept of them and the worktrees that nothing needs any more."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from sup.protocol.errors import Code, Fault, SupError, after_taking_effect, raise_first
+from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees, Kept, Remove, Removed
+from sup.protocol.task import Ref, references, task_number
+from sup.protocol.units import Duration, parse_age
+from sup.supervisor.client.connection import Connection, StartPolicy
+from sup.supervisor.client.control import kill_many
+from sup.supervisor.client.queries import as_list, exists, ids_of
+from sup.supervisor.client.ui_file import UiFile
+from sup.supervisor.git.marker import is_ours
+from sup.supervisor.git.removal import reason_to_stay, remove_if_spare
+from sup.supervisor.git.safety import Discard
+
+
+def remove(connection: Connection, id: Ref, *, force: bool = False, discard: bool = False) -> None:
+    """Deletes the row and its output. `force` kills a live task first, and `discard` gives up its worktree."""
+    raise_first(remove_many(connection, [id], force, discard).errors)
+
+
+def remove_many(connection: Connection, ids: Iterable[Ref], force: bool, discard: bool = False) -> Removed:
+    """Deletes what it can, and returns the errors instead of raising them."""
+    wanted: list[str] = []
+    errors: list[Fault] = []
+    for word in references(ids):
+        found, missing = ids_of(connection, [word])
+        # The name of a task that has been removed may still stand for the worktree that it left.
+        wanted += [word] if missing and discard else found
+        errors += [] if discard else missing
+    if force:
+        # An error that names no task, such as for an unknown id, comes again from the removal.
+        failures = [fault for fault in kill_many(connection, wanted).errors if fault.task]
+        unreached = {
+            task_number(each.task.id) for each in failures if each.task and each.code != Code.SURVIVORS
+        }
+        wanted, errors = [id for id in wanted if task_number(id) not in unreached], errors + failures
+    with after_taking_effect("The kill before it has taken effect") if force else contextlib.nullcontext():
+        reply = carry_out(connection, Remove(wanted, discard))
+    return replace(reply, errors=errors + reply.errors)
+
+
+def clean(
+    connection: Connection,
+    *,
+    all: bool = False,
+    older_than: Duration | None = None,
+    group: str | None = None,
+    status: str | Sequence[str] | None = None,
+    dry_run: bool = False,
+) -> list[str]:
+    """Deletes ended tasks, and returns their ids. Unseen failures and agents stay unless `all`."""
+    return clean_up(connection, all, older_than, group, as_list(status), dry_run).removed
+
+
+def clean_up(
+    connection: Connection,
+    all: bool,
+    older_than: Duration | None,
+    group: str | None = None,
+    status: list[str] | None = None,
+    dry_run: bool = False,
+) -> Removed:
+    """Does what `clean` does, and also says what it kept and why."""
+    request = Clean(all, None if older_than is None else parse_age(older_than), group, status, dry_run)
+    return _judged(connection.call(request), reason_to_stay) if dry_run else carry_out(connection, request)
+
+
+def carry_out(connection: Connection, request: Remove | Clean | CleanWorktrees) -> Removed:
+    """Has the supervisor delete the tasks, and then does the rest, which needs git or the window's file."""
+    reply = connection.call(request)
+    removed, home = set(reply.removed), connection.home
+
+    def is_removed(id: str) -> bool:
+        # A crash may have kept a removal out of every reply.
+        has_files = os.path.exists(home.task_directory(task_number(id) or 0))
+        return id in removed or not (has_files or exists(connection, id, StartPolicy.ALWAYS))
+
+    try:
+        UiFile(home.path).forget(is_removed)
+    except SupError as error:
+        reply.errors.append(Fault.of(error))
+    discard: Discard = "all" if isinstance(request, Remove) and request.discard else None
+    judged = _judged(reply, lambda path: remove_if_spare(path, discard))
+    if settled := [path for path in reply.users if not judged.worktrees.get(path) or not _may_be_ours(path)]:
+        with contextlib.suppress(SupError):  # The next clean-up finds out again.
+            connection.call(ForgetWorktrees(settled))
+    return judged
+
+
+def _judged(reply: Removed, judge: Callable[[str], Kept | None]) -> Removed:
+    """Looks at each worktree that is still there."""
+    worktrees = {
+        path: Kept(f"{user} uses it") if user else judge(path)
+        for path, user in reply.users.items()
+        if os.path.exists(path)
+    }
+    return replace(reply, users={}, worktrees=worktrees | reply.worktrees)
+
+
+def _may_be_ours(worktree: str) -> bool:
+    try:
+        return is_ours(worktree)
+    except SupError:
+        return True

@@ -1,0 +1,207 @@
+"""Shows and merges the work in a task's worktree, on whichever machine that lies."""
+
+import os
+import sys
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.job_checks import check_max_checks, check_range
+from sup.protocol.lifecycle import Role
+from sup.protocol.messages.queries import ListTasks
+from sup.protocol.messages.worktrees import (
+    DescribeWork,
+    Diff,
+    DiscardIgnoredFiles,
+    Errand,
+    GetDiff,
+    ListIgnoredFiles,
+    StartMerge,
+)
+from sup.protocol.notices import tell_user
+from sup.protocol.task import Ref, Task
+from sup.protocol.text import one_line, shortened
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.paths import absolute, as_local
+from sup.supervisor.client.queries import details, get
+from sup.supervisor.client.submit import job_spec, submit
+from sup.supervisor.display.wording import command_line, is_working, state_of, state_word
+from sup.supervisor.git.changes import describe_changes
+from sup.supervisor.git.diff import diff_of
+from sup.supervisor.git.git import git_directory, list_worktrees
+from sup.supervisor.git.marker import base_of
+from sup.supervisor.git.merge_cleanup import files_that_keep, remove_merged
+
+# A merge that is killed gets this long to finish moving the base, or to put the worktree back.
+_GRACE = 30
+_LONGEST_SUBJECT = 72
+
+_Reply = TypeVar("_Reply")
+
+
+def _run(connection: Connection, task: Task, errand: Errand[_Reply]) -> _Reply:
+    return connection.call(errand) if task.is_far else cast(_Reply, run_errand(connection, task, errand))
+
+
+def run_errand(connection: Connection, task: Task, errand: Errand[Any]) -> object:
+    """Carries an errand out for a task of this machine."""
+    path = as_local(task.worktree_path or "")
+    match errand:
+        case GetDiff():
+            return diff_of(worktree_of(task), os.curdir, stat=errand.stat)
+        case DescribeWork():
+            return describe_changes(path)
+        case StartMerge():
+            return _start_merge(connection, task, errand)
+        case ListIgnoredFiles():
+            return files_that_keep(path) if path and not live_in_worktree(connection, task) else []
+        case DiscardIgnoredFiles():
+            users = live_in_worktree(connection, task)
+            return f"{users[0].id} uses it" if users else remove_merged(worktree_of(task), discard=True)
+    raise TypeError(f"no errand is {errand.op}")
+
+
+def diff(connection: Connection, id: Ref, *, stat: bool = False) -> Diff:
+    """Returns all that the worktree holds beyond its merge base. With `stat` it has counts, but no patches."""
+    task = get(connection, id)
+    if task.worktree_path is None:
+        raise SupError(
+            Code.UNSUPPORTED,
+            f"{task.id} has no worktree, so its changes cannot be told from others'; use `git diff` in "
+            "its directory, or start it with --worktree",
+            task,
+        )
+    return _run(connection, task, GetDiff(task.id, stat))
+
+
+def worktree_changes(connection: Connection, task: Task) -> list[str]:
+    """Lists the commits and the files that a task's worktree holds, or says why they cannot be listed."""
+    if task.unreachable_since:
+        return [f"{task.host} is unreachable"]
+    try:
+        return _run(connection, task, DescribeWork(task.id))
+    except SupError as error:
+        return [error.message]
+
+
+def worktree_of(task: Task) -> str:
+    if task.worktree_path is None:
+        raise SupError(
+            Code.UNSUPPORTED, f"{task.id} has no worktree to merge; `sup run --worktree` gives one", task
+        )
+    if os.path.isdir(path := as_local(task.worktree_path)):
+        return path
+    # A batch's worktree is made only when its task's turn comes.
+    if task.started_at is None and task.attempt <= 1:
+        raise SupError(Code.WORKTREE, f"{task.id} has not started, and its worktree is not there", task)
+    raise SupError(Code.WORKTREE, f"the worktree of {task.id} is gone: it was merged or removed", task)
+
+
+def _default_message(task: Task) -> str:
+    purpose = task.description or ("" if task.type == "agent" else command_line(task))
+    subject = next(
+        (line.strip() for line in purpose.splitlines() if line.strip()), f"Work of {task.worktree}"
+    )
+    return shortened(one_line(subject), _LONGEST_SUBJECT)
+
+
+def _is_at_work(task: Task) -> bool:
+    # An idle agent that waits for its child tasks begins another turn when they end.
+    return is_working(task) or (task.live and (task.detail or "").startswith("waiting for "))
+
+
+def merge(
+    connection: Connection,
+    id: Ref,
+    *,
+    squash: bool = False,
+    message: str | None = None,
+    resolve: bool = False,
+    max_checks: int | None = None,
+    keep: bool = False,
+    discard: bool = False,
+) -> Task:
+    """Starts a task that merges this task's worktree into its base, and returns that new task."""
+
+    _check_options(message, resolve, max_checks, keep, discard)
+    task = get(connection, id)
+    return _run(connection, task, StartMerge(task.id, squash, message, resolve, max_checks, keep, discard))
+
+
+def _start_merge(connection: Connection, task: Task, asked: StartMerge) -> Task:
+    path = worktree_of(task)
+    if asked.resolve and task.type != "agent":
+        raise SupError(Code.UNSUPPORTED, f"{task.id} is a shell task; --resolve needs an agent", task)
+    if cause := work_in_worktree(connection, task):
+        raise SupError(Code.WRONG_STATE, cause, task)
+    try:
+        git_directory(path)
+    except SupError as error:
+        raise SupError(Code.WORKTREE, f"cannot merge {path}: {error}", task) from error
+    main = list_worktrees(path)[0]["worktree"]
+    base = base_of(path, here := _current_directory())
+    if not base.is_recorded:
+        tell_user(f"no base is recorded for {task.id}, so it is your current branch, {base.branch}")
+    flags = {"--squash": asked.squash, "--keep": asked.keep, "--discard": asked.discard}
+    command = [
+        *(sys.executable, "-P", "-m", "sup.supervisor.merge", task.id),
+        f"--base={base.branch}",
+        f"--caller-directory={here}",
+        f"--message={asked.message or _default_message(task)}",
+        f"--tries={(asked.max_checks or details(connection, task).max_checks) if asked.resolve else 0}",
+        *(flag for flag, is_given in flags.items() if is_given),
+    ]
+    description = f"merge {task.name or task.worktree} into {base.branch}"
+    # It runs outside the worktree, which could not be removed with a process in it.
+    spec = job_spec(command, {"cwd": main, "description": description, "grace": _GRACE})
+    return submit(connection, replace(spec, role=Role.MERGE)).task
+
+
+def live_in_worktree(connection: Connection, task: Task) -> list[Task]:
+    """Lists the live tasks that were started in this task's worktree, and so perhaps the task itself."""
+    return connection.call(ListTasks(under=task.worktree_path, ended_limit=0)).live
+
+
+def work_in_worktree(connection: Connection, task: Task) -> str | None:
+    """Says who is still at work in this task's worktree, so that it cannot be merged."""
+    for each in live_in_worktree(connection, task):
+        if (each.id == task.id or each.type == "agent") and _is_at_work(each):
+            state = "waiting for its child tasks" if state_of(each) == "idle" else state_word(each)
+            where = "" if each.id == task.id else " in the same worktree"
+            return f"{each.id} is still at work{where} ({state}); wait for it, or stop it"
+    return None
+
+
+def files_that_keep_worktree(connection: Connection, id: Ref) -> list[str]:
+    """Lists the ignored files in a merged task's worktree, if they are all that keeps it from being removed."""
+    task = get(connection, id)
+    return _run(connection, task, ListIgnoredFiles(task.id))
+
+
+def discard_ignored_files(connection: Connection, id: Ref) -> str | None:
+    """Removes a merged task's worktree in spite of its ignored files, or returns why it is still kept."""
+    task = get(connection, id)
+    return _run(connection, task, DiscardIgnoredFiles(task.id))
+
+
+def _current_directory() -> str:
+    try:
+        return absolute(None)
+    except SupError:
+        return "/"  # It was deleted, which matters only if no base is recorded.
+
+
+def _check_options(
+    message: str | None, resolve: bool, max_checks: int | None, keep: bool, discard: bool
+) -> None:
+    if message is not None and not message.strip():
+        raise SupError(Code.INVALID, "the message is empty; give some text, or leave -m out")
+    if keep and discard:
+        raise SupError(Code.INVALID, "--keep and --discard cannot be used together")
+    if max_checks is not None:
+        check_range("max_checks", max_checks)
+        check_max_checks(max_checks)
+        if not resolve:
+            raise SupError(
+                Code.INVALID, "--max-checks says how often --resolve asks the agent; add --resolve"
+            )

@@ -148,6 +148,9 @@ def _reader(hint: Any, strict: bool) -> _Reader:
         return _list_reader(parameters[0] if parameters else Any, strict)
     if origin is dict:
         return _dict_reader(parameters[1] if parameters else Any, strict)
+    if origin is tuple and parameters[-1] is ...:
+        read_list = _list_reader(parameters[0], strict)
+        return lambda value: tuple(read_list(value))
     if origin is tuple:
         return _tuple_reader([_reader(item, strict) for item in parameters], tuple)
     if typing.is_typeddict(hint):

@@ -4,11 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Annotated
 
+from sup.protocol.codec import Key
 from sup.protocol.lifecycle import Reason
 from sup.protocol.task import Task
 
-MAY_TAKE_EFFECT = "The request may still take effect, so check before you repeat it"
+# This stands for the id of an error's task. A task that began on another host has another id there than here.
+TASK = "\0"
 
 
 class Code(StrEnum):
@@ -45,11 +48,16 @@ class SupError(Exception):
     def __init__(
         self, code: str, message: str, task: Task | None = None, may_take_effect: bool = False
     ) -> None:
-        super().__init__(code, message)
+        self._wording = message
+        self.message = message.replace(TASK, task.id) if task else message
+        super().__init__(code, self.message)
         self.code = str(code)
-        self.message = message
         self.task = task
         self.may_take_effect = may_take_effect
+
+    def add(self, sentence: str) -> None:
+        self._wording += f". {sentence}"
+        self.message += f". {sentence}"
 
     def __str__(self) -> str:
         return self.message
@@ -64,23 +72,26 @@ class Fault:
     """Carries a `SupError` in a message or a file."""
 
     code: str
-    message: str
+    wording: Annotated[str, Key("message")]
     task: Task | None = None
-    # This is left out unless it is true, because a client of 0.1 takes no further key in a list of errors.
-    may_take_effect: bool | None = None
+    may_take_effect: bool = False
 
     @classmethod
     def of(cls, error: SupError) -> "Fault":
-        return cls(error.code, error.message, error.task, error.may_take_effect or None)
+        return cls(error.code, error._wording, error.task, error.may_take_effect)
+
+    @property
+    def message(self) -> str:
+        return self.as_error().message
 
     def as_error(self) -> SupError:
-        return SupError(self.code, self.message, self.task, bool(self.may_take_effect))
+        return SupError(self.code, self.wording, self.task, self.may_take_effect)
 
 
 def check_started(task: Task) -> Task:
     """Returns the task, or raises if its command could not even be spawned."""
     if task.reason == Reason.START_FAILED and task.pid is None:
-        raise SupError(Code.START_FAILED, f"{task.id} failed to start: {task.detail}", task)
+        raise SupError(Code.START_FAILED, f"{TASK} failed to start: {task.detail}", task)
     return task
 
 
@@ -97,5 +108,13 @@ def after_taking_effect(what: str) -> Iterator[None]:
     except SupError as error:
         error.may_take_effect = True
         if error.code not in (Code.AGENT, Code.INTERRUPTED):  # These two tell of the step's own result.
-            error.message += f". {what}"
+            error.add(what)
         raise
+
+
+def as_still_possible(error: SupError) -> SupError:
+    """Makes an error say that its request may take effect all the same, unless it says so already."""
+    if not error.may_take_effect:
+        error.may_take_effect = True
+        error.add("The request may still take effect, so check before you repeat it")
+    return error

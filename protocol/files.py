@@ -1,9 +1,15 @@
-"""Opens, renames and deletes the files of one directory."""
+"""Opens, replaces and locks files, in the one way that sup does each."""
 
+import contextlib
 import errno
+import fcntl
 import os
 import stat
+import time
+from collections.abc import Callable
 from typing import IO
+
+_LOCK_POLL = 0.01
 
 
 class Directory:
@@ -63,8 +69,43 @@ class Directory:
             self._locate(old), self._locate(new), src_dir_fd=self._descriptor, dst_dir_fd=self._descriptor
         )
 
+    def replace(self, name: str, data: bytes, is_synced: bool = False) -> None:
+        """Gives a private file new contents in one step, so that a reader or a crash never finds a part."""
+        with self.open(f"{name}.new", "wb") as file:
+            file.write(data)
+            if is_synced:
+                file.flush()
+                os.fsync(file.fileno())
+        self.rename(f"{name}.new", name)
+
     def delete(self, name: str) -> None:
         os.unlink(self._locate(name), dir_fd=self._descriptor)
 
     def _locate(self, name: str) -> str:
         return os.path.join(self.path, name) if self._descriptor is None else name
+
+
+def replace_file(path: str, data: bytes) -> None:
+    directory, name = os.path.split(path)
+    Directory(directory).replace(name, data)
+
+
+def take_lock(
+    descriptor: int,
+    patience: float = 0.0,
+    try_lock: Callable[[int, int], object] = fcntl.flock,
+    kind: int = fcntl.LOCK_EX,
+    go_on: Callable[[], object] = lambda: True,
+) -> bool:
+    """Says whether it got the lock within so many seconds. It calls `go_on` between tries, which may end them.
+
+    It polls, since a holder may be stopped, and a blocking call has no time limit.
+    """
+    deadline = time.monotonic() + patience
+    while True:
+        with contextlib.suppress(BlockingIOError, PermissionError):
+            try_lock(descriptor, kind | fcntl.LOCK_NB)
+            return True
+        if time.monotonic() >= deadline or not go_on():
+            return False
+        time.sleep(_LOCK_POLL)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
+from sup.protocol.hosts import Route
 
 TOKEN_VARIABLE = "SUP_TOKEN"
 # This is set in the supervisor, its fork server and its workers, so that tree walks can skip them.
@@ -80,7 +81,7 @@ class Home:
         self.lock = os.path.join(self.path, "supervisor.lock")
         self.log = os.path.join(self.path, "supervisor.log")
         self.tasks = os.path.join(self.path, "tasks")
-        # A home with this file belongs to a sup on another machine, which mirrors it.
+        # A home with this file belongs to a sup on another machine, which mirrors it. The file holds a `Route`.
         self.mirror_mark = os.path.join(self.path, "mirrored")
         # A home with this file has had a Slurm job, and so is taken to be shared between hosts.
         self.slurm_mark = os.path.join(self.path, "shared")
@@ -90,13 +91,25 @@ class Home:
             digest = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:24]
             self.socket = f"/tmp/sup-{os.getuid()}/{digest}"
 
+    def route(self) -> Route | None:
+        """Says how the user reaches this home, if another machine mirrors it."""
+        try:
+            with open(self.mirror_mark, "rb") as file:
+                return codec.decode(Route, json.load(file))
+        except (OSError, ValueError):
+            return None
+
+    def advice(self, command: str) -> str:
+        """Words a command that must run on this machine, as the user is to type it."""
+        return route.advice(command.split()) if (route := self.route()) else f"`{command}`"
+
     def task_directory(self, number: int) -> str:
         return os.path.join(self.tasks, str(number))
 
     def create(self) -> None:
         for directory in (self.path, self.tasks, os.path.dirname(self.socket)):
             try:
-                _make_private(directory)
+                make_private(directory)
             except OSError as error:
                 if isinstance(error, FileExistsError):
                     cause = "it is not a directory; move it away, or set"
@@ -197,7 +210,7 @@ def _check_owner(directory: str) -> os.stat_result:
     return status
 
 
-def _make_private(directory: str) -> None:
+def make_private(directory: str) -> None:
     os.makedirs(directory, 0o700, exist_ok=True)
     mode = _check_owner(directory).st_mode
     if mode & stat.S_ISVTX:

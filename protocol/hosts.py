@@ -1,6 +1,7 @@
 """Declares what sup knows of another machine."""
 
 import re
+import shlex
 from dataclasses import dataclass
 
 from sup.protocol.errors import Code, SupError
@@ -51,3 +52,17 @@ class Installation:
     build: str  # This changes whenever sup's code does.
     python: str  # This interpreter imports that build, and has a program named `sup` beside it.
     home: str
+
+
+@dataclass(frozen=True)
+class Route:
+    """Says how the user, who sits at the machine that mirrors a home, reaches that home's host."""
+
+    name: str
+    address: str
+    sup: list[str]  # These words run the `sup` command for that home there.
+
+    def advice(self, words: list[str]) -> str:
+        """Aims a command at the host. As it stood, a `kill` would signal a stranger."""
+        there = [*self.sup, *words[1:]] if words[0] == "sup" else words
+        return f"`{shlex.join(['ssh', self.address, shlex.join(there)])}`"

@@ -204,6 +204,8 @@ class JobSpec:
     new_group: NewGroup | None = None
     notices: list[str] = field(default_factory=list)  # Its host has left these for the user.
     role: Role | None = None
+    # A merge may run in the slot of one of these agents, which would otherwise hold it until the merge ends them.
+    lenders: list[str] | None = None
     check_id: str | None = None  # An agent's worker knows the check that it wanted by this.
     # sup's tools set these two. The first takes the environment and surroundings from the calling agent,
     # and the second says that the agent waits for the task in the middle of a turn.

@@ -2,17 +2,16 @@
 
 import contextlib
 import errno
-import fcntl
 import json
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sup.protocol import codec
 from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.files import take_lock
 from sup.protocol.home import DAEMON_VARIABLE, Home
 
 _FOR_PYTHON = (
@@ -85,15 +84,8 @@ def _turn_to_launch(home: Home) -> Iterator[None]:
     """
     directory = home.open_file(home.path, os.O_RDONLY)
     try:
-        deadline = time.monotonic() + _TURN_PATIENCE
-        while time.monotonic() < deadline and not home.is_locked():
-            try:
-                fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                time.sleep(0.02)
-            except OSError:
-                break  # Not every file system can lock a directory.
+        with contextlib.suppress(OSError):  # Not every file system can lock a directory.
+            take_lock(directory, _TURN_PATIENCE, go_on=lambda: not home.is_locked())
         yield
     finally:
         os.close(directory)

@@ -6,7 +6,6 @@ that gets an old version, or none, only learns the news later.
 
 import contextlib
 import json
-import os
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -50,11 +49,7 @@ class Mailbox:
         return self._read(self.report, Report)
 
     def write(self, name: str, contents: Start | Inbox | Report) -> None:
-        with self._directory.open(f"{name}.new", "wb") as file:
-            file.write(codec.encode(contents).encode("ascii"))
-            file.flush()
-            os.fsync(file.fileno())
-        self._directory.rename(f"{name}.new", name)
+        self._directory.replace(name, codec.encode(contents).encode("ascii"), is_synced=True)
 
     def delete(self, *names: str) -> None:
         for name in names:

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from sup.protocol.lifecycle import AUXILIARY, LIVE, Status
+from sup.protocol.why import Cause, Why
 
 _ID = re.compile(r"(?:task_)?([0-9]+)", re.IGNORECASE)
 # A question's id begins with this, and a permission request's with `r`. They share one series of numbers.
@@ -62,12 +63,18 @@ class Task:
     permissions: str | None = None
     request: str | None = None
     seen: bool = True
-    # Readers learn from this how far the log had got at the worker's last report. It is no part of the record.
+    # These two are no part of the record. Readers learn how far the log had got at the worker's last report,
+    # and front ends what `detail` was worded from.
     log_end: int | None = field(default=None, repr=False, compare=False)
+    why: Why | None = field(default=None, repr=False, compare=False)
 
     @property
     def live(self) -> bool:
         return self.status in LIVE
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.why.cause if self.why else None
 
     @property
     def is_auxiliary(self) -> bool:
@@ -87,7 +94,7 @@ class Task:
         return round(max(end - datetime.fromisoformat(self.started_at).timestamp(), 0.0), 6)
 
     def to_dict(self) -> dict[str, Any]:
-        stored = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "log_end"}
+        stored = {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
         return stored | {"duration": self.duration}
 
 

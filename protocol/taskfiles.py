@@ -9,7 +9,7 @@ from typing import Any
 
 from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
-from sup.protocol.files import Directory
+from sup.protocol.files import Directory, take_lock
 from sup.protocol.messages.reports import Mark, Report
 
 TASK_FORMAT = 1
@@ -29,7 +29,7 @@ class TaskFiles:
     def lock(self) -> int | None:
         """Takes the task's lock, and returns the descriptor that holds it, or None if another process has it."""
         descriptor = self._directory.open_descriptor("lock", os.O_RDWR | os.O_CREAT)
-        if _try_to_lock(descriptor, fcntl.LOCK_EX):
+        if take_lock(descriptor):
             return descriptor
         os.close(descriptor)
         return None
@@ -40,7 +40,7 @@ class TaskFiles:
         # A shared lock needs no permission to write, which the file may have lost.
         descriptor = self._directory.open_descriptor("lock", os.O_RDONLY | os.O_CREAT)
         try:
-            yield not _try_to_lock(descriptor, fcntl.LOCK_SH)
+            yield not take_lock(descriptor, kind=fcntl.LOCK_SH)
         finally:
             os.close(descriptor)
 
@@ -125,14 +125,6 @@ class TaskFiles:
 
 def file_id(status: os.stat_result) -> str:
     return f"{status.st_dev}:{status.st_ino}"
-
-
-def _try_to_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _versioned(facts: Mark | Report) -> bytes:

@@ -1,10 +1,7 @@
 """Reads users' text, and keeps it from acting on a terminal."""
 
-import codecs
 import re
 import unicodedata
-
-from sup.protocol.errors import Code, SupError
 
 ESCAPE = (
     r"\x1b\[[0-?]*[ -/]*[@-~]"  # control sequence
@@ -44,13 +41,6 @@ def split_unfinished_escape(text: str) -> tuple[str, str]:
     return (text[: cut.start()], cut[0]) if cut else (text, "")
 
 
-def decode_prompt(data: bytes) -> str:
-    """Reads a prompt that was piped in, so that it is the same whichever editor saved it."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise SupError(Code.INVALID, "the prompt is UTF-16 text; save it as UTF-8")
-    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
-
-
 def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
@@ -60,3 +50,9 @@ def character_width(character: str) -> int:
     if unicodedata.category(character) in ("Mn", "Me", "Cf"):
         return 0
     return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
+def counted(count: int, noun: str) -> str:
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"

@@ -147,12 +147,6 @@ def format_exact_duration(seconds: float) -> str:
     return "".join(f"{count:g}{unit}" for count, unit in parts if count) or "0s"
 
 
-def counted(count: int, noun: str) -> str:
-    if count == 1:
-        return f"1 {noun}"
-    return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"
-
-
 Duration = str | float
 
 

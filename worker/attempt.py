@@ -13,6 +13,7 @@ from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Answer, Ending, Mark, Report
 from sup.protocol.task import timestamp
 from sup.protocol.units import signal_name
+from sup.protocol.why import Cause, Why, with_remark
 from sup.worker.agent.channel import AgentChannel
 from sup.worker.channel import Channel, Outcome
 from sup.worker.child import Child, Usage
@@ -241,7 +242,7 @@ class Attempt:
     def _carry_out(self, order: orders.Order) -> Answer:
         match order:
             case orders.Stop():
-                self.stop(Outcome(Reason.REQUESTED, f"killed by {order.by}"), order.grace)
+                self.stop(Outcome(Reason.REQUESTED, Why(Cause.KILLED, (order.by,))), order.grace)
             case orders.Ping():
                 pass
             case _ if self._phase.has_ended:
@@ -325,7 +326,7 @@ class Attempt:
         if not self._phase.has_ended:
             detail = self._forced_outcome.detail
             if self._stopper.forced_after is not None:
-                detail = f"{detail} with SIGKILL after {self._stopper.forced_after:g} s"
+                detail = with_remark(detail, f" with SIGKILL after {self._stopper.forced_after:g} s")
             self._end(self._forced_outcome._replace(detail=detail))
         self._drain_and_leave()
 

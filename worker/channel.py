@@ -9,6 +9,7 @@ from sup.protocol.lifecycle import Reason
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import AgentReport, Answer
 from sup.protocol.units import signal_name
+from sup.protocol.why import Why
 from sup.worker.child import Child
 from sup.worker.logwriter import LogWriter
 from sup.worker.spawn import Stdio
@@ -22,8 +23,6 @@ ChannelOrder = (
     | orders.Keys
     | orders.Prompt
     | orders.AnswerPermission
-    | orders.AllowExactly
-    | orders.DenyWithReason
     | orders.AnswerQuestion
     | orders.RevokeRules
     | orders.SetOptions
@@ -40,7 +39,7 @@ class Outcome(NamedTuple):
     """Says why an attempt ends."""
 
     reason: Reason
-    detail: str | None
+    detail: Why | str | None
     # This is false if the worker ended a process whose work was done, as its status then means nothing.
     keeps_status: bool = True
 

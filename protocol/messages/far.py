@@ -11,6 +11,7 @@ from typing import Any, Literal
 from sup.protocol import codec
 from sup.protocol.errors import Fault
 from sup.protocol.events import GroupSettings
+from sup.protocol.hosts import Route
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.jsonvalues import Json
 from sup.protocol.messages.relayed import TaskNews
@@ -32,6 +33,7 @@ class Hello:
     home_id: str | None
     cursor: int
     active: list[int]
+    route: Route
     type: Literal["hello"] = "hello"
 
 

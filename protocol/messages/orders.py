@@ -1,8 +1,4 @@
-"""Declares what the supervisor tells a worker.
-
-Workers of an earlier release outlive an upgrade, and need each of the keys that they know. So no field of
-an order may default to None, since the codec would then leave its key out.
-"""
+"""Declares what the supervisor tells a worker. An order is stored in its task's row, so its keys are a format."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -98,34 +94,9 @@ class AnswerPermission:
     option: int | None
     always: bool
     by: str
+    exact: bool = False  # The rule that `always` makes is for this very command.
+    reason: str | None = None  # This goes first in the queue of prompts, under the order's id.
     op: Literal["answer"] = "answer"
-
-
-# A worker of release 0.1 would ignore a new field of that order, and so allow more than was meant.
-# The finer answers are therefore orders of their own, which it refuses.
-
-
-@dataclass
-class AllowExactly:
-    """Allows a permission request, and from now on the very command that it is about."""
-
-    id: str
-    permission_id: str | None
-    option: int | None
-    by: str
-    op: Literal["allow_exactly"] = "allow_exactly"
-
-
-@dataclass
-class DenyWithReason:
-    """Refuses a request, and puts the reason first in the queue of prompts, under the order's id."""
-
-    id: str
-    permission_id: str | None
-    option: int | None
-    reason: str
-    by: str
-    op: Literal["deny_with_reason"] = "deny_with_reason"
 
 
 @dataclass
@@ -238,8 +209,6 @@ Order = (
     | Keys
     | Prompt
     | AnswerPermission
-    | AllowExactly
-    | DenyWithReason
     | AnswerQuestion
     | RevokeRules
     | SetOptions

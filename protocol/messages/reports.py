@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, NotRequired, TypedD
 from sup.protocol.codec import Key
 from sup.protocol.errors import Fault
 from sup.protocol.lifecycle import Activity, Reason
+from sup.protocol.why import Why
 
 
 class ProcessId(NamedTuple):
@@ -128,7 +129,7 @@ class AgentReport:
     """Holds the part of a report that only an agent has."""
 
     activity: Activity
-    detail: str | None
+    why: Why | None = None
     permission_id: Annotated[str | None, Key("request")]
     session_id: str | None
     permissions: str
@@ -146,7 +147,7 @@ class Ending:
     """Says how an attempt ended."""
 
     reason: Reason
-    detail: str | None
+    detail: Why | str | None
     ended_at: str | None = None
     exit_code: int | None = None
     signal: str | None = None

@@ -4,7 +4,9 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Iterator
 
+from sup.protocol.files import Directory, replace_file
 from sup.protocol.home import Home
 from sup.protocol.jsonrpc import INTERNAL_ERROR, RpcError
 from sup.protocol.jsonvalues import Json, as_object
@@ -32,13 +34,16 @@ class Conversation:
         self.replace(self._load(session_id) if session_id else [])
 
     def add(self, message: Json) -> None:
-        self._store(self._path, os.O_APPEND, [message])
+        with (
+            self._storing(),
+            Directory(os.path.dirname(self._path)).open(os.path.basename(self._path), "ab") as file,
+        ):
+            file.write(_as_lines([message]))
         self.messages = [*self.messages, message]
 
     def replace(self, messages: list[Json]) -> None:
-        draft = f"{self._path}.new"
-        self._store(draft, os.O_TRUNC, messages)
-        os.replace(draft, self._path)
+        with self._storing():
+            replace_file(self._path, _as_lines(messages))
         self.messages = messages
 
     def _load(self, session_id: str) -> list[Json]:
@@ -57,11 +62,15 @@ class Conversation:
                     messages.append(as_object(json.loads(line)))
         return [message for message in messages if "role" in message]
 
-    def _store(self, path: str, flag: int, messages: list[Json]) -> None:
+    @contextlib.contextmanager
+    def _storing(self) -> Iterator[None]:
         try:
-            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | flag, 0o600), "w") as file:
-                # The newline comes first, so that a line that was cut short does not spoil the next.
-                file.writelines("\n" + json.dumps(message) for message in messages)
+            os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+            yield
         except OSError as error:
             raise RpcError(INTERNAL_ERROR, f"cannot store the conversation: {error}") from error
+
+
+def _as_lines(messages: list[Json]) -> bytes:
+    # The newline comes first, so that a line that was cut short does not spoil the next.
+    return "".join("\n" + json.dumps(message) for message in messages).encode()

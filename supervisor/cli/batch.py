@@ -8,7 +8,8 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.messages.submit import BatchQueued
 from sup.protocol.task import task_id
-from sup.protocol.units import counted, format_size
+from sup.protocol.text import counted
+from sup.protocol.units import format_size
 from sup.protocol.wire import REQUEST_LIMIT
 from sup.supervisor.cli.batch_follower import follow_batch
 from sup.supervisor.cli.terminal import complain, print_json

@@ -12,8 +12,8 @@ from sup.protocol.events import BatchEnded
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages.submit import BatchQueued
 from sup.protocol.task import Task, exit_status, task_id
-from sup.protocol.text import one_line, shortened
-from sup.protocol.units import counted, format_duration
+from sup.protocol.text import counted, one_line, shortened
+from sup.protocol.units import format_duration
 from sup.supervisor.cli.printer import Printer
 from sup.supervisor.cli.progress import Progress, ProgressBar
 from sup.supervisor.cli.terminal import complain, is_terminal, report

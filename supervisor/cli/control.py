@@ -8,7 +8,8 @@ from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.messages.control import KilledTask
 from sup.protocol.task import Task
-from sup.protocol.units import counted, parse_signal, signal_name
+from sup.protocol.text import counted
+from sup.protocol.units import parse_signal, signal_name
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.parameters import (
     GraceOption,
@@ -23,7 +24,7 @@ from sup.supervisor.cli.selection import StatusFilter, statuses_of
 from sup.supervisor.cli.terminal import complain, fail_on, print_section, say
 from sup.supervisor.client import agents, control, queries
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.display.wording import ending_of
+from sup.supervisor.display.wording import ending_of, outcome_of
 
 
 def kill(
@@ -73,7 +74,7 @@ def _what_happened(stopped: KilledTask) -> str:
     what = (
         "was ended without its worker, which was stuck or gone" if is_worker_lost else "had already finished"
     )
-    line = f"{task.id} {what} ({ending_of(task).partition(' ')[2]})"
+    line = f"{task.id} {what} ({outcome_of(task)})"
     return line + (f"; ended {counted(stopped.leftovers, 'leftover')}" if stopped.leftovers else "")
 
 

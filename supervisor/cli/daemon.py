@@ -8,7 +8,7 @@ import typer
 
 from sup.protocol.errors import Fault, Unanswered
 from sup.protocol.messages.daemon import DaemonStatus
-from sup.protocol.units import counted
+from sup.protocol.text import counted
 from sup.supervisor.cli.app import new_app
 from sup.supervisor.cli.commands import Command
 from sup.supervisor.cli.parameters import JsonOption

@@ -12,8 +12,7 @@ from typing import Annotated
 import typer
 
 from sup.protocol.messages.worktrees import Diff, FileDiff
-from sup.protocol.text import one_line, visible
-from sup.protocol.units import counted
+from sup.protocol.text import counted, one_line, visible
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal import complain, is_terminal, print_json, wants_colour
 from sup.supervisor.client import queries, worktrees

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sup.protocol.messages.hosts import HostStatus
-from sup.protocol.units import counted
+from sup.protocol.text import counted
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.app import new_app
 from sup.supervisor.cli.commands import Command
@@ -39,7 +39,6 @@ def host(context: typer.Context, json: JsonOption = False) -> None:
 def _cells(entry: HostStatus) -> list[str]:
     since, state = entry["unreachable_since"], entry["state"].replace("_", " ")
     remedy = f"run `sup host login {entry['name']}`" if state == "needs login" else None
-    remedy = None if "`sup host login" in (entry["detail"] or "") else remedy
     heard = since and f"last heard {age_of(since)} ago"
     notes = "; ".join(filter(None, [heard, entry["detail"], remedy]))
     destination = entry["destination"] + (" (Slurm)" if entry["slurm"] else "")

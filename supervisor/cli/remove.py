@@ -6,7 +6,7 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.removal import Removed
-from sup.protocol.units import counted
+from sup.protocol.text import counted
 from sup.supervisor.cli.parameters import GroupFilter, TasksArgument
 from sup.supervisor.cli.selection import StatusFilter, chosen_ids, statuses_of
 from sup.supervisor.cli.terminal import fail_on, say

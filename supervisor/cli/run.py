@@ -8,13 +8,13 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import PERMISSIONS, RESTART_POLICIES
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.template import LINE
-from sup.protocol.text import decode_prompt
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.argv import as_command
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
 from sup.supervisor.cli.submit import announce
 from sup.supervisor.cli.terminal import note_exit_as_task, read_input
 from sup.supervisor.client import submit
+from sup.supervisor.client.prompts import decode_prompt
 from sup.supervisor.client.submit import wants_agent
 
 # These are the headings of `sup run --help`.

@@ -12,8 +12,8 @@ import typer
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, exit_status
-from sup.protocol.text import one_line
-from sup.protocol.units import counted, parse_duration
+from sup.protocol.text import counted, one_line
+from sup.protocol.units import parse_duration
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, TasksArgument, ids_or_all, refuse_together
 from sup.supervisor.cli.terminal import complain, print_json, report
 from sup.supervisor.cli.waiting import announce_permission_request, exit_as, give_up, speaking_for

@@ -24,13 +24,12 @@ from sup.protocol.messages.agents import (
 from sup.protocol.messages.control import TypeKeys, WriteInput
 from sup.protocol.messages.reports import PermissionAnswer, TakenPrompt
 from sup.protocol.task import Ref, Task
-from sup.protocol.text import decode_prompt
 from sup.protocol.units import Duration, format_size
 from sup.protocol.wire import text_size
 from sup.supervisor.client.connection import Connection, StartPolicy, deadline_after
 from sup.supervisor.client.log.task_log import TaskLog, open_log
 from sup.supervisor.client.paths import names_program
-from sup.supervisor.client.prompts import as_prompt, attach
+from sup.supervisor.client.prompts import as_prompt, attach, decode_prompt
 from sup.supervisor.client.queries import details, get, id_of
 
 

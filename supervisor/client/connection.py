@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import Any, Self, TypeVar
 
 from sup.protocol import VERSION, codec, wire
-from sup.protocol.errors import MAY_TAKE_EFFECT, Code, SupError, Unanswered
+from sup.protocol.errors import Code, SupError, Unanswered, as_still_possible
 from sup.protocol.home import TOKEN_VARIABLE, Home, Owner, config_path, pid_namespace
 from sup.protocol.launch import PATIENCE, launch_supervisor
 from sup.protocol.messages import Request
@@ -331,11 +331,10 @@ os.register_at_fork(after_in_child=_after_fork)
 
 def _add_consequence(error: SupError, may_have_arrived: bool) -> None:
     """Completes the error. `may_have_arrived` says that a supervisor may have acted without saying so."""
-    if may_have_arrived and not error.may_take_effect:
-        error.may_take_effect = True
-        error.message += f". {MAY_TAKE_EFFECT}"
+    if may_have_arrived:
+        as_still_possible(error)
     elif error.code == Code.UNAVAILABLE and not error.may_take_effect:
-        error.message += ". The request was not carried out"
+        error.add("The request was not carried out")
 
 
 def _shares_links() -> bool:

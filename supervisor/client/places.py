@@ -9,7 +9,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import JobSpec, Setup, Word
 from sup.protocol.notices import tell_user
 from sup.protocol.template import PLACEHOLDER, Line, Place, fill
-from sup.protocol.units import counted
+from sup.protocol.text import counted
 from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, shell_for, through_link
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.planning import Planner

@@ -1,6 +1,7 @@
 """Turns text, files and images into the parts of a prompt."""
 
 import base64
+import codecs
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -52,3 +53,10 @@ def attach(files: Iterable[Word], room: int) -> list[Json]:
             f"a prompt with its files may have at most {format_size(INPUT_LIMIT)}; name the file in it instead",
         )
     return blocks
+
+
+def decode_prompt(data: bytes) -> str:
+    """Reads a prompt that was piped in, so that it is the same whichever editor saved it."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise SupError(Code.INVALID, "the prompt is UTF-16 text; save it as UTF-8")
+    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")

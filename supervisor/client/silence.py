@@ -13,7 +13,6 @@ from sup.protocol.home import Home, Owner
 from sup.protocol.notices import tell_user
 
 _DYING_TIME = 3.0
-_STOP = "`sup daemon stop` ends it (tasks run on), and the next command starts another"
 
 # This holds, for each home whose supervisor is silent now, what a wait has said of it.
 _told: dict[str, Unanswered] = {}
@@ -23,17 +22,18 @@ def unanswered(home: Home) -> Unanswered:
     """Makes the error that names the supervisor, the likely cause of its silence, and the remedy."""
     owner = home.owner() or Owner()
     pid = home.lock_holder() or owner.pid
+    stop = f"{home.advice('sup daemon stop')} ends it (tasks run on), and the next command starts another"
     if _is_stopped(pid):
-        cause = f"is stopped, and does not answer; `kill -CONT {pid}` continues it, or {_STOP}"
+        cause = f"is stopped, and does not answer; {home.advice(f'kill -CONT {pid}')} continues it, or {stop}"
     elif owner.is_starting:
         cause = (
             f"is still opening {home.database}, as it may be for a while after an upgrade with a long "
-            f"history; if that goes on for minutes, {_STOP}"
+            f"history; if that goes on for minutes, {stop}"
         )
     elif not _is_usable_socket(home.socket):
-        cause = f"cannot be reached, because {home.socket} is not a usable socket; remove that, or {_STOP}"
+        cause = f"cannot be reached, because {home.socket} is not a usable socket; remove that, or {stop}"
     else:
-        cause = f"does not answer; {_STOP}"
+        cause = f"does not answer; {stop}"
     return Unanswered(Code.UNAVAILABLE, f"the supervisor (pid {pid}) {cause}")
 
 

@@ -1,14 +1,13 @@
 """Reads and rewrites `ui.json`, which windows share, and from which a removed task's text must go."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
-import time
 from collections.abc import Callable, Iterator
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.files import Directory, replace_file, take_lock
 from sup.protocol.jsonvalues import Json, as_object
 from sup.protocol.task import task_number
 
@@ -42,13 +41,11 @@ class UiFile:
     def changing(self) -> Iterator[Json]:
         """Yields the values as they are now, and stores them again. A value of None deletes its key."""
         try:
-            with open(self._path + ".lock", "w", opener=_private) as lock:
+            with Directory(os.path.dirname(self._path)).open("ui.json.lock", "wb") as lock:
                 self._take(lock.fileno())
                 yield (values := self.load())
                 kept = {key: value for key, value in values.items() if value is not None}
-                with open(self._path + ".new", "w", opener=_private) as file:
-                    json.dump(kept | {"format": _FORMAT}, file)
-                os.replace(self._path + ".new", self._path)
+                replace_file(self._path, json.dumps(kept | {"format": _FORMAT}).encode())
         except OSError as error:
             raise self._failure("save", error) from error
 
@@ -63,17 +60,12 @@ class UiFile:
                 drop_tabs(values, removed)
 
     def _take(self, lock: int) -> None:
-        deadline = time.monotonic() + _LOCK_PATIENCE
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if time.monotonic() > deadline:
-                raise SupError(
-                    Code.STORAGE,
-                    f"cannot save {self._path}: another sup is stopped or stuck while it holds the lock; "
-                    f"continue that, or delete {self._path}.lock",
-                )
-            time.sleep(0.01)
+        if not take_lock(lock, _LOCK_PATIENCE):
+            raise SupError(
+                Code.STORAGE,
+                f"cannot save {self._path}: another sup is stopped or stuck while it holds the lock; "
+                f"continue that, or delete {self._path}.lock",
+            )
 
     def _failure(self, action: str, error: OSError) -> SupError:
         return SupError(
@@ -105,8 +97,3 @@ def drop_tabs(values: Json, tabs: set[str]) -> None:
     for tab in tabs_with_text(values) if origins else ():
         if history := history_of(values, tab):
             values[f"history {tab}"] = [line for line in history if digest_of(line) not in origins]
-
-
-def _private(path: str, flags: int) -> int:
-    # Without O_NONBLOCK, a FIFO in the file's place would be waited for.
-    return os.open(path, flags | os.O_NONBLOCK, 0o600)

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.job_checks import check_max_checks, check_range
 from sup.protocol.lifecycle import Role
 from sup.protocol.messages.queries import ListTasks
@@ -21,6 +21,7 @@ from sup.protocol.messages.worktrees import (
 from sup.protocol.notices import tell_user
 from sup.protocol.task import Ref, Task
 from sup.protocol.text import one_line, shortened
+from sup.protocol.why import Cause
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_local
 from sup.supervisor.client.queries import details, get
@@ -67,7 +68,7 @@ def diff(connection: Connection, id: Ref, *, stat: bool = False) -> Diff:
     if task.worktree_path is None:
         raise SupError(
             Code.UNSUPPORTED,
-            f"{task.id} has no worktree, so its changes cannot be told from others'; use `git diff` in "
+            f"{TASK} has no worktree, so its changes cannot be told from others'; use `git diff` in "
             "its directory, or start it with --worktree",
             task,
         )
@@ -87,14 +88,14 @@ def worktree_changes(connection: Connection, task: Task) -> list[str]:
 def worktree_of(task: Task) -> str:
     if task.worktree_path is None:
         raise SupError(
-            Code.UNSUPPORTED, f"{task.id} has no worktree to merge; `sup run --worktree` gives one", task
+            Code.UNSUPPORTED, f"{TASK} has no worktree to merge; `sup run --worktree` gives one", task
         )
     if os.path.isdir(path := as_local(task.worktree_path)):
         return path
     # A batch's worktree is made only when its task's turn comes.
     if task.started_at is None and task.attempt <= 1:
-        raise SupError(Code.WORKTREE, f"{task.id} has not started, and its worktree is not there", task)
-    raise SupError(Code.WORKTREE, f"the worktree of {task.id} is gone: it was merged or removed", task)
+        raise SupError(Code.WORKTREE, f"{TASK} has not started, and its worktree is not there", task)
+    raise SupError(Code.WORKTREE, f"the worktree of {TASK} is gone: it was merged or removed", task)
 
 
 def _default_message(task: Task) -> str:
@@ -107,7 +108,7 @@ def _default_message(task: Task) -> str:
 
 def _is_at_work(task: Task) -> bool:
     # An idle agent that waits for its child tasks begins another turn when they end.
-    return is_working(task) or (task.live and (task.detail or "").startswith("waiting for "))
+    return is_working(task) or task.cause == Cause.CHILDREN
 
 
 def merge(
@@ -131,9 +132,9 @@ def merge(
 def _start_merge(connection: Connection, task: Task, asked: StartMerge) -> Task:
     path = worktree_of(task)
     if asked.resolve and task.type != "agent":
-        raise SupError(Code.UNSUPPORTED, f"{task.id} is a shell task; --resolve needs an agent", task)
-    if cause := work_in_worktree(connection, task):
-        raise SupError(Code.WRONG_STATE, cause, task)
+        raise SupError(Code.UNSUPPORTED, f"{TASK} is a shell task; --resolve needs an agent", task)
+    if error := work_in_worktree(connection, task):
+        raise error
     try:
         git_directory(path)
     except SupError as error:
@@ -141,7 +142,7 @@ def _start_merge(connection: Connection, task: Task, asked: StartMerge) -> Task:
     main = list_worktrees(path)[0]["worktree"]
     base = base_of(path, here := _current_directory())
     if not base.is_recorded:
-        tell_user(f"no base is recorded for {task.id}, so it is your current branch, {base.branch}")
+        tell_user(f"no base is recorded for its worktree, so it is your current branch, {base.branch}")
     flags = {"--squash": asked.squash, "--keep": asked.keep, "--discard": asked.discard}
     command = [
         *(sys.executable, "-P", "-m", "sup.supervisor.merge", task.id),
@@ -152,9 +153,10 @@ def _start_merge(connection: Connection, task: Task, asked: StartMerge) -> Task:
         *(flag for flag, is_given in flags.items() if is_given),
     ]
     description = f"merge {task.name or task.worktree} into {base.branch}"
+    agents = [each.id for each in live_in_worktree(connection, task) if each.agent]
     # It runs outside the worktree, which could not be removed with a process in it.
     spec = job_spec(command, {"cwd": main, "description": description, "grace": _GRACE})
-    return submit(connection, replace(spec, role=Role.MERGE)).task
+    return submit(connection, replace(spec, role=Role.MERGE, lenders=agents)).task
 
 
 def live_in_worktree(connection: Connection, task: Task) -> list[Task]:
@@ -162,13 +164,15 @@ def live_in_worktree(connection: Connection, task: Task) -> list[Task]:
     return connection.call(ListTasks(under=task.worktree_path, ended_limit=0)).live
 
 
-def work_in_worktree(connection: Connection, task: Task) -> str | None:
+def work_in_worktree(connection: Connection, task: Task) -> SupError | None:
     """Says who is still at work in this task's worktree, so that it cannot be merged."""
     for each in live_in_worktree(connection, task):
         if (each.id == task.id or each.type == "agent") and _is_at_work(each):
             state = "waiting for its child tasks" if state_of(each) == "idle" else state_word(each)
             where = "" if each.id == task.id else " in the same worktree"
-            return f"{each.id} is still at work{where} ({state}); wait for it, or stop it"
+            return SupError(
+                Code.WRONG_STATE, f"{TASK} is still at work{where} ({state}); wait for it, or stop it", each
+            )
     return None
 
 

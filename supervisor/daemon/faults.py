@@ -3,6 +3,7 @@
 import os
 import time
 
+from sup.protocol.home import Home
 from sup.protocol.text import shortened
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Loop, Timer
@@ -19,8 +20,8 @@ class Faults:
     it can serve nothing, so it exits after all, and clients report that it keeps dying.
     """
 
-    def __init__(self, loop: Loop, log_path: str, follows_crash: bool) -> None:
-        self._log_path = log_path
+    def __init__(self, loop: Loop, home: Home, follows_crash: bool) -> None:
+        self._home = home
         # Until this time a fault is only noted, and does not end the supervisor.
         self._bears_until = time.monotonic() + (_PROBATION if follows_crash else 0)
         self._borne = 0
@@ -41,6 +42,6 @@ class Faults:
         if self._latest is None:
             return []
         return [
-            f"the supervisor failed at part of its work with {self._latest}; {self._log_path} has details. "
-            "If a task is stuck, run `sup daemon stop` (tasks run on), and try again"
+            f"the supervisor failed at part of its work with {self._latest}; {self._home.log} has details. "
+            f"If a task is stuck, run {self._home.advice('sup daemon stop')} (tasks run on), and try again"
         ]

@@ -8,6 +8,7 @@ import signal
 import sys
 
 from sup.protocol import VERSION, codec
+from sup.protocol.files import take_lock
 from sup.protocol.home import NOTE_SIZE, Home, Owner, pid_namespace
 from sup.protocol.task import timestamp
 from sup.worker.system import linux
@@ -34,11 +35,7 @@ class HomeLock:
         )
 
     def acquire(self) -> bool:
-        try:
-            fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            return False
-        return True
+        return take_lock(self._descriptor, try_lock=fcntl.lockf)
 
     def read_owner(self) -> Owner:
         """Reads what the last supervisor wrote. It uses the lock's descriptor, since closing another drops the lock."""

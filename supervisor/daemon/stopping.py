@@ -75,4 +75,4 @@ def stop_foreground(table: Table, agent: Row) -> None:
     commands = [
         row for row in table.children(agent) if row.state.is_foreground and row.is_live and not row.state.stop
     ]
-    ask_to_stop(table, table.with_descendants(commands), f"an interrupt of {agent.id}")
+    ask_to_stop(table, table.with_descendants(commands), "an interrupt of its agent")

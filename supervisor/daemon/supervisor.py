@@ -84,14 +84,14 @@ class Supervisor:
         self._host = OwnHosts(loop, home, table, self._local)
         follows_crash = bool(previous.pid) and not previous.stopped
         if is_mirrored := os.path.exists(home.mirror_mark):
-            table.last_reserved = FIRST_OWN_NUMBER - 1
+            table.last_reserved, table.events.are_mirrored = FIRST_OWN_NUMBER - 1, True
             if follows_crash:
                 # The mirror would pass over a new event with a number that it has had, and miss a task's end.
                 table.events.leave_gap()
                 table.sync_with_turn()
         # The user hears of a mirrored home's tasks on the machine that mirrors it.
         self._notifier = Notifier(loop, table, home.log, is_silent=is_mirrored)
-        self._faults = Faults(loop, home.log, follows_crash)
+        self._faults = Faults(loop, home, follows_crash)
         self._scheduler = Scheduler(
             table,
             groups,

@@ -7,7 +7,7 @@ from sup.protocol.agent.rules import broad_rule, exact_rule, is_own_rule
 from sup.protocol.agent.state import State
 from sup.protocol.agent.toolcall import kind_of
 from sup.protocol.jsonvalues import Json
-from sup.protocol.units import counted
+from sup.protocol.text import counted
 
 _POLICIES = {
     "deny": "refuses every request",

@@ -7,6 +7,7 @@ from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
 from sup.protocol.text import one_line
 from sup.protocol.units import format_duration
+from sup.protocol.why import Cause, brief_of
 from sup.supervisor.display.cells import cell_width, fit, fit_ends
 from sup.supervisor.display.tree import nested
 from sup.supervisor.display.wording import (
@@ -52,7 +53,7 @@ def _what_cell(task: Task, room: int) -> str:
     if task.attempt > 1 and not is_queued:
         notes += f"[attempt {task.attempt}] "
     if is_queued and task.detail and not notes:
-        notes = _reason_note(what, one_line(task.detail), room)
+        notes = _reason_note(task, what, room)
     # No cell shows the middle of a long text, so that need not be made safe or measured.
     what = one_line(what if len(what) <= 4 * room else what[: 2 * room] + what[-2 * room :])
     left = room - cell_width(notes)
@@ -61,18 +62,18 @@ def _what_cell(task: Task, room: int) -> str:
     return notes + fit_ends(what, left)
 
 
-def _reason_note(what: str, reason: str, room: int) -> str:
+def _reason_note(task: Task, what: str, room: int) -> str:
     """Words why a task is queued, to stand before its command.
 
     Where both do not fit, the command has the first claim to half the room, and the reason loses `waiting`,
     which the status implies. So does a wait for a slot, which is then left out.
     """
-    left = room - len("[] ")
+    left, reason = room - len("[] "), one_line(task.detail or "")
     if cell_width(reason) + cell_width(what[:room]) > left:
-        if reason.startswith("waiting for a slot"):
+        if task.cause == Cause.SLOT:
             return ""
         left -= min(cell_width(what[:room]), room // 2)
-        reason = reason.removeprefix("waiting").lstrip(": ").removeprefix("for a ")
+        reason = one_line(brief_of(task.why, task.host if task.is_far else None)) if task.why else reason
     return f"[{fit(reason, left)}] " if left >= _NARROWEST_LAST_COLUMN else ""
 
 

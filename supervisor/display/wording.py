@@ -9,6 +9,7 @@ from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import Task
 from sup.protocol.units import format_duration
+from sup.protocol.why import Cause
 
 _COUNTED = (Status.RUNNING, Status.PAUSED, Status.QUEUED, Status.COMPLETED, Status.FAILED, Status.KILLED)
 
@@ -64,15 +65,18 @@ def state_word(task: Task) -> str:
     state = state_of(task)
     if state == Status.RUNNING and task.ready:
         return "ready"
-    return "checking" if state == "busy" and (task.detail or "").startswith("checking") else state
+    return "checking" if state == "busy" and task.cause == Cause.CHECKING else state
+
+
+def outcome_of(task: Task) -> str:
+    """Says how a task ended, as in `failed: exited with code 2`. Any other detail names the outcome itself."""
+    if task.status == Status.FAILED:
+        return f"failed: {task.detail}" if task.detail else task.status
+    return task.detail or task.status
 
 
 def ending_of(task: Task) -> str:
-    """Says how a task ended, as in `task_3 failed: exited with code 2`."""
-    detail = task.detail or ""
-    if detail.startswith((task.status, "interrupted")):
-        return f"{task.id} {detail}"
-    return f"{task.id} {task.status}" + (f": {detail}" if detail else "")
+    return f"{task.id} {outcome_of(task)}"
 
 
 def is_working(task: Task) -> bool:
@@ -88,13 +92,8 @@ def is_news(task: Task) -> bool:
 
 
 def has_fault(task: Task) -> bool:
-    """Says whether the task, or an idle agent's last turn, failed.
-
-    An idle agent's detail is why that turn failed, unless it says what the agent waits for.
-    """
-    if state_of(task) == "idle":
-        return task.detail is not None and not task.detail.startswith(("holding ", "waiting for "))
-    return task.status == Status.FAILED
+    """Says whether the task, or an idle agent's last turn, failed."""
+    return task.status == Status.FAILED or (state_of(task) == "idle" and task.cause == Cause.TURN_FAILED)
 
 
 def purpose_of(task: Task) -> str:
@@ -115,7 +114,7 @@ def _cause_of(task: Task) -> str | None:
 def standing_of(task: Task) -> str:
     """Gives the state with all that qualifies it, as in `failed · exit 3 · attempt 2`."""
     state = state_word(task)
-    facts = ["connecting" if state == "busy" and task.detail == "connecting" else state]
+    facts = ["connecting" if state == "busy" and task.cause == Cause.CONNECTING else state]
     if task.status == Status.FAILED and (cause := _cause_of(task)):
         facts.append(cause)
     if task.attempt > 1:

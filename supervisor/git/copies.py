@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
-from sup.protocol.units import counted
+from sup.protocol.text import counted
 from sup.supervisor.git.git import folders_above, git_directory, git_entries, is_within, list_worktrees
 from sup.supervisor.git.places import DEFAULT_FOLDER
 

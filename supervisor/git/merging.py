@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from sup.protocol.errors import SupError
-from sup.protocol.units import counted
+from sup.protocol.text import counted
 from sup.supervisor.git.git import git_directory
 from sup.supervisor.git.marker import note_merged, read_marker
 from sup.supervisor.git.merge_base import BaseBranch

@@ -74,8 +74,8 @@ def _clean_up(connection: Connection, task: Task, discard: bool) -> str | None:
     # To end the agent would end these too.
     if children := [each for each in queries.tasks(connection, live=True) if each.parent == task.id]:
         return f"{children[0].id}, which {task.id} started, is still live"
-    if cause := worktrees.work_in_worktree(connection, task):
-        return cause
+    if error := worktrees.work_in_worktree(connection, task):
+        return error.message
     task = queries.get(connection, task)
     if task.type == "agent" and (task.live or task.leftovers):
         control.kill(connection, task)

@@ -63,8 +63,8 @@ class Tasks:
         tell(news)
 
     def disturbance(self) -> str | None:
-        if cause := worktrees.work_in_worktree(self._connection, self._task):
-            return cause
+        if error := worktrees.work_in_worktree(self._connection, self._task):
+            return error.message
         for agent in worktrees.live_in_worktree(self._connection, self._task):
             if agent.type == "agent":
                 turns = open_log(self._connection, agent).transcript().state.turns

@@ -4,7 +4,9 @@ import os
 import select
 import sys
 
+from sup.protocol import codec
 from sup.protocol.errors import SupError
+from sup.protocol.files import replace_file
 from sup.protocol.home import Home
 from sup.protocol.hosts import RELAY
 from sup.protocol.messages import far
@@ -51,6 +53,8 @@ class Relay:
                 self._feed.take_sizes(message)
 
     def _begin(self, hello: far.Hello) -> None:
+        if hello.route != self._home.route():
+            replace_file(self._home.mirror_mark, codec.encode(hello.route).encode())
         daemon.daemon_status(self._connection, start=True)
         owner = self._home.owner()
         if owner and owner.python not in ("", sys.executable):

@@ -5,9 +5,9 @@ import fcntl
 import os
 import signal
 import sys
-import time
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.files import take_lock
 from sup.protocol.home import Home, holder_of_lock, without_ours
 
 _PATIENCE = 5.0
@@ -30,20 +30,18 @@ def enter(home: Home) -> None:
 def take_over(home: Home) -> None:
     """Ends the relay of an older link, which could otherwise deliver a request that has been given up."""
     lock = home.open_file(os.path.join(home.path, "relay.lock"), os.O_RDWR | os.O_CREAT)
-    deadline = time.monotonic() + _PATIENCE
-    while True:
-        with contextlib.suppress(BlockingIOError, PermissionError):
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return
-        if time.monotonic() > deadline:
-            raise SupError(
-                Code.FOREIGN_HOME, f"another machine is using {home.path}; name one that does not vary"
-            )
+
+    def end_holder() -> bool:
         # The kernel names the holder. On a shared disk that may be another machine's process, which is left alone.
         if (pid := holder_of_lock(lock)) and pid > 0 and _is_relay_of(pid, home):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
-        time.sleep(0.02)
+        return True
+
+    if not take_lock(lock, _PATIENCE, fcntl.lockf, go_on=end_holder):
+        raise SupError(
+            Code.FOREIGN_HOME, f"another machine is using {home.path}; name one that does not vary"
+        )
 
 
 def _is_relay_of(pid: int, home: Home) -> bool:

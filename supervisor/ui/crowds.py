@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
+from sup.protocol.why import Cause
 
 QUEUE = "queue"  # This stands for a task's id in the fold of a long queue.
 _QUEUED = 20
@@ -28,9 +29,7 @@ def fold_of(group: str) -> str:
 
 def waits_its_turn(task: Task) -> bool:
     """Says whether the task is queued for more than the pause between two attempts."""
-    return task.status == Status.QUEUED and (
-        task.attempt == 1 or (task.detail or "").startswith(("waiting", "held"))
-    )
+    return task.status == Status.QUEUED and task.cause not in (Cause.BACK_OFF, Cause.RESTART)
 
 
 def starting_order(task: Task) -> tuple[int, int, str]:

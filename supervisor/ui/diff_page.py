@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from textual.strip import Strip
 
 from sup.protocol.messages.worktrees import Diff, FileDiff
-from sup.protocol.text import shortened
-from sup.protocol.units import counted
+from sup.protocol.text import counted, shortened
 from sup.supervisor.ui.change_counts import count_parts
 from sup.supervisor.ui.document import Document, Drawn
 from sup.supervisor.ui.theme import (

@@ -1,7 +1,6 @@
 """Holds the state that the window shares with its parts."""
 
 import asyncio
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -38,8 +37,8 @@ class Model:
     def auxiliary_of(self, task: Task) -> Task | None:
         """Gives the check or the setup that the task waits for, or that made it fail."""
         if task.status == Status.QUEUED or task.reason in (Reason.DEPENDENCY, Reason.CHECK):
-            # The detail names it, and a setup may be the child of another task of the worktree.
-            named = map(self.tasks.get, re.findall(r"task_[0-9]+", task.detail or ""))
+            # A setup may be the child of another task of the worktree.
+            named = map(self.tasks.get, task.why.tasks if task.why else ())
             return next((other for other in named if other and other.is_auxiliary), None)
         if not (task.live and (task.agent or task.role)):
             return None

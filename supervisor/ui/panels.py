@@ -8,6 +8,8 @@ from sup.protocol.agent.state import PlanEntry, QueuedPrompt
 from sup.protocol.lifecycle import Role, Status
 from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import Task
+from sup.protocol.text import counted
+from sup.protocol.why import Cause
 from sup.supervisor.display import wording
 from sup.supervisor.display.wording import duration_of
 from sup.supervisor.ui import marks
@@ -131,7 +133,12 @@ def notice(task: Task, queue: list[QueuedPrompt], width: int) -> list[Strip]:
     if task.status == Status.FAILED:
         lines = wrapped(task.detail or task.status, BAD, width, ("✗ ", BAD))
     elif task.detail and task.status != Status.COMPLETED and not (task.request or wording.has_fault(task)):
-        said = task.detail.replace("`sup send` or `sup resume`", "you send one, or /resume")
+        is_holding = task.cause == Cause.HOLDING
+        said = (
+            f"holding {counted(len(queue), 'prompt')} until you send one, or /resume"
+            if is_holding
+            else task.detail
+        )
         lines = wrapped(said, DIM, width, ("· ", DIM))
     waiting = [
         spread([("queued ", ACCENT), (prompt.text, DIM)], [], width) for prompt in queue[:_SHOWN_PROMPTS]

@@ -121,7 +121,7 @@ def python_api():
     yield from (f"api Task.{name}" for name in [*task.to_dict(), "live"] if hasattr(task, name))
     yield from (f"api Output.{name}" for name in api.Output.__annotations__)
     yield from (f"api Chunk.{name} is item {place}" for place, name in enumerate(api.Chunk._fields))
-    yield from (f"api SupError.{name}" for name in vars(api.SupError("invalid", "")))
+    yield from (f"api SupError.{name}" for name in vars(api.SupError("invalid", "")) if name[0] != "_")
 
 
 def keys_of(hint):

@@ -1,6 +1,7 @@
 """Commands on tasks of another host, while its link is sound."""
 
 import json
+import shlex
 import termios
 
 from harness import DEADLINE, Terminal, finished, until
@@ -201,3 +202,22 @@ def test_an_agent_cannot_start_tasks_on_a_host(sup, box, agents):
     for line in ("sup run --on box true", "echo a | sup run --on box --each - true", "sup host remove box"):
         assert "an agent" in agents.transcript(agents.finish(f"run '{line}'"))
     assert sup.client.tasks(on="box") == [] and sup.client.hosts()
+
+
+def test_a_far_agents_words_are_shown_as_they_are_and_sups_own_have_local_ids(sup, agents, box):
+    (config := box.home / ".config/sup").mkdir(parents=True)
+    (config / "config.toml").write_text(sup.config.read_text())
+    words = "`kill -TERM 4242` and `sup daemon stop` for task_1000000001"
+    checked = agents.finish("say done", on="box", cwd="~", check="false", max_checks=1)
+    (check,) = [task for task in sup.client.tasks() if task.role == "check"]
+    assert checked.detail == f"its check failed 1 time; `sup output {check.id}` has its output"
+    assert refusal(sup.client.pause, check).message == f"{check.id} has ended (failed)"
+    asking = agents.tell(agents.start(on="box", cwd="~"), f"ask {shlex.quote(words)}")
+    assert asking.detail.endswith(words)
+    told = [event for event in sup.client.events(0, follow=False) if "summary" in event]
+    assert (
+        [event["summary"] for event in told]
+        == [event["detail"] for event in told]
+        == [checked.detail, asking.detail]
+    )
+    assert not any("why" in event for event in told)

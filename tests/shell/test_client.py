@@ -13,6 +13,7 @@ from probes import database, refusal
 
 from sup.protocol.jobspec import INPUT_LIMIT
 from sup.supervisor import Client
+from sup.supervisor.cli.submit import run_without_options
 from sup.supervisor.client.agents import type_keys
 from sup.supervisor.client.control import kill_many
 from sup.supervisor.client.link import Link
@@ -179,3 +180,16 @@ def test_the_limit_of_a_prompt_counts_bytes_of_text(sup, letter):
     (sup.work / "more").write_text("x")
     assert refusal(sup.client.send, task, prompt + "x").code == "too_large"
     assert refusal(sup.client.send, task, prompt, files=["more"]).code == "too_large"
+
+
+def test_a_run_is_one_request_and_a_ping_asks_for_no_status(sup, monkeypatch):
+    monkeypatch.setattr("sup.supervisor.client.link._LEAST_TIME_BETWEEN_PINGS", 0)
+    frames, send = [], Link._send
+    monkeypatch.setattr(
+        Link, "_send", lambda link, data: (frames.append(json.loads(data)["op"]), send(link, data))
+    )
+    monkeypatch.setenv("SUP_HOME", str(sup.home))
+    run_without_options(["sleep", "900"])
+    monkeypatch.setattr("sup.supervisor.client.connection._PING_INTERVAL", 0.01)
+    assert refusal(sup.client.wait, "task_1", 0.3).code == "timeout"
+    assert set(frames) == {"submit", "wait", "ping"}

@@ -65,7 +65,7 @@ def report(**fields):
 
 
 def agent_report(**fields):
-    idle = dict.fromkeys(["detail", "permission_id", "turn"]) | {"activity": Activity.IDLE, "session_id": "s"}
+    idle = dict.fromkeys(["permission_id", "turn"]) | {"activity": Activity.IDLE, "session_id": "s"}
     known = {"permissions": "ask", "is_connected": True, "can_resume": True, "turns": 1, "tools_used": {}}
     return AgentReport(**idle | known | {"announcements": []} | fields)
 

@@ -55,7 +55,7 @@ def requests(monkeypatch):
 
 def test_an_exact_rule_waits_for_a_directory_that_is_named_after_the_request(requests):
     requests.ask(toolCallId="a", **MAKE)
-    requests.answer(orders.AllowExactly("o", None, None, "the user"))
+    requests.answer(orders.AnswerPermission("o", True, None, None, True, "the user", exact=True))
     requests.ask(toolCallId="b", **MAKE)
     assert requests.pending.shown is None
     requests.wait()

@@ -13,7 +13,7 @@ from sup.supervisor.daemon.model.state import StopPlan
 
 
 def slots(queue):
-    return sorted(row.state.phase.slot.index for row in queue.running)
+    return sorted(row.state.phase.slot.number for row in queue.running)
 
 
 def test_tasks_leave_the_queue_by_priority_then_by_age_into_the_lowest_free_slot():
@@ -21,7 +21,7 @@ def test_tasks_leave_the_queue_by_priority_then_by_age_into_the_lowest_free_slot
     first, second, late, urgent, _ = (queue.submit(group="gpu", priority=each) for each in (0, 0, 0, 5, -1))
     assert (queue.running, late.task.detail) == ([first, second], "waiting for a slot in gpu")
     queue.finish(first)
-    assert urgent.state.phase.slot.index == 0
+    assert urgent.state.phase.slot.number == 0
     while queue.running:
         queue.finish(queue.running[-1])
     assert queue.launched == [1, 2, 4, 3, 5]
@@ -37,7 +37,7 @@ def test_max_running_holds_across_groups():
 
 def test_a_paused_group_starts_nothing_until_it_is_resumed():
     queue = Queue(gpu=1)
-    group = queue.scheduler.groups.named("gpu")
+    group = queue.scheduler.groups.by_name["gpu"]
     group.is_paused = True
     row = queue.submit(group="gpu")
     assert row.task.detail == "waiting: group gpu is paused"
@@ -144,7 +144,7 @@ def test_a_reboot_holds_the_queue_until_its_group_is_resumed():
     queue.boot = "later"
     queue.restart_supervisor()
     queue.apply(running, facts.Gone())
-    group = queue.scheduler.groups.named("gpu")
+    group = queue.scheduler.groups.by_name["gpu"]
     for lift_hold in (False, True):
         queue.settle()
         assert queued.task.detail.startswith("held since the machine restarted")

@@ -4,6 +4,7 @@ import pytest
 
 from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.reports import Ending, Report, SlurmReport
+from sup.protocol.why import detail_of
 from sup.supervisor.daemon.slurm import endings
 from sup.supervisor.daemon.slurm.commands import Entry
 
@@ -135,4 +136,4 @@ def test_a_job_that_ended_before_its_task_started_says_why(entry, output, reason
     ],
 )
 def test_a_task_that_has_not_started_says_why(entry, words):
-    assert endings.waiting_words(entry) == words
+    assert detail_of(endings.why_pending(entry)) == words

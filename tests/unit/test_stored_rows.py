@@ -1,20 +1,33 @@
 """A row comes back from its columns as it was, and format 2 keeps its keys."""
 
-import json
+import dataclasses
 from dataclasses import replace
+from pathlib import Path
+from typing import get_args
 
 import pytest
 from model_rows import PHASES, agent, make_row
 
-from sup.protocol.jobspec import AgentDefinition, TerminalSize, ToolServer
+from sup.protocol import codec
+from sup.protocol.jobspec import AgentDefinition, JobSpec, TerminalSize, ToolServer
 from sup.protocol.lifecycle import Activity
 from sup.protocol.messages import orders
-from sup.supervisor.daemon.model.state import AgentActivity, Conversation, Slot, SlurmJob, StopPlan, StopWish
+from sup.protocol.why import Cause, Why
+from sup.supervisor.daemon.model.row import Origin
+from sup.supervisor.daemon.model.state import (
+    AgentActivity,
+    Conversation,
+    Slot,
+    SlurmJob,
+    State,
+    StopPlan,
+    StopWish,
+)
 from sup.supervisor.daemon.store.rows import read_row, spec_columns, task_columns
 
 DOING = AgentActivity(
     activity=Activity.NEEDS_INPUT,
-    detail="asks",
+    why=Why(Cause.ASKING, quote="rm"),
     permission_id="r1",
     turn="t",
     is_connected=True,
@@ -49,7 +62,7 @@ STATE = {
     "is_foreground": True,
     "terminal_size": TerminalSize(80, 24),
     "name": "renamed",
-    "job": SlurmJob(python="/python", id="12", node="n1", detail="suspended by Slurm"),
+    "job": SlurmJob(python="/python", id="12", node="n1", why=Why(Cause.SUSPENDED)),
     "is_set_up": True,
     "priority": 3,
 }
@@ -107,13 +120,21 @@ def test_the_round_trip_covers_every_field_of_the_state():
     assert set(STATE) == set(vars(make_row().state)) - {"phase", "parent", "max_running"}
 
 
-def test_the_spec_keeps_the_keys_of_format_2():
-    spec = json.loads(spec_columns(full_row("ended"))[-1])
-    released = """command cwd umask limits overrides name description time_limit memory grace max_output stop_signal
-        pty stdin no_parent group priority after restart max_restarts worktree worktree_path inherit foreground agent"""
-    assert spec.keys() >= set(released.split())
-    released = "name prompt keep model mode session permissions tools definition tool_server"
-    assert spec["agent"].keys() >= set(released.split())
+def stored_keys(hint):
+    """Gives each dataclass within the type, with its keys."""
+    if dataclasses.is_dataclass(hint):
+        fields = dataclasses.fields(hint)
+        keys = ((codec.marker(each.type, codec.Key) or each).name for each in fields)
+        yield from (f"{hint.__name__}.{key}" for key in keys)
+    for part in [each.type for each in fields] if dataclasses.is_dataclass(hint) else get_args(hint):
+        yield from stored_keys(part)
+
+
+def test_no_stored_key_is_renamed_or_dropped_without_a_migration():
+    keys = {key for kind in (Origin, JobSpec, State) for key in stored_keys(kind)}
+    listed = set(Path(__file__).with_name("stored_keys.txt").read_text().split())
+    assert not listed - keys, "Rows that users have stored hold these. Keep each with a `Key`, or migrate it."
+    assert not keys - listed, "Add these to stored_keys.txt. Each needs a default, for the rows without it."
 
 
 def test_a_change_of_state_writes_little_of_a_large_spec():

@@ -2,9 +2,9 @@
 
 import pytest
 
-from sup.protocol.text import decode_prompt
 from sup.protocol.units import format_exact_duration, parse_age, parse_duration, parse_size
 from sup.supervisor import SupError
+from sup.supervisor.client.prompts import decode_prompt
 
 DURATIONS = {
     0.5: ["500ms", "500 milliseconds", ".5", "0.5 sec", "0:00:00.5"],

@@ -15,6 +15,7 @@ from sup.protocol.lifecycle import Reason
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import OrderAnswered
 from sup.protocol.taskfiles import TaskFiles
+from sup.protocol.why import detail_of
 
 BURN_CPU = [sys.executable, "-c", "import time\nwhile time.process_time() < 0.5: pass"]
 
@@ -55,7 +56,7 @@ def test_an_agent_and_a_stopped_task_leave_nothing_in_the_process(driver):
     driver.send(driver.order(["sleep", "600"], pty=TerminalSize(80, 24)))
     driver.send(orders.Keys("keys", "", TerminalSize(80, 24)))
     driver.send(orders.Stop("stop", "the test", 600))
-    assert driver.ending().detail == "killed by the test"
+    assert detail_of(driver.ending().detail) == "killed by the test"
 
 
 def test_a_fault_of_any_kind_before_the_spawn_fails_the_start_with_its_cause(driver):

@@ -157,3 +157,21 @@ def test_a_merge_that_is_killed_loses_nothing(sup, agents, repository):
     assert "Recovered" in sup.cli("merge", agent.id).stdout
     assert shell(f"{look}; git ls-files junk notes") == "both" and branches() == ["main"]
     assert sorted(path.name for path in Path(".git/sup-set-aside").glob("*/*")) == ["junk", "notes"]
+
+
+def test_a_merge_runs_in_the_slot_of_the_agent_that_it_ends(sup, agents, repository):
+    sup.client.group("default", parallel=1)
+    agent = agents.start(worktree="fix")
+    agents.ask(agent, "run 'echo new > new'")
+    stranger = sup.client.run(["sleep", "900"])
+    assert sup.client.wait(sup.client.merge(agent), DEADLINE).status == "completed"
+    assert Path("new").read_text() == "new\n"
+    until(lambda: sup.client.get(stranger).status == "running")
+
+
+def test_the_words_of_a_failed_turn_do_not_keep_a_merge_back(sup, agents, repository):
+    agent = agents.start(worktree="fix")
+    agents.ask(agent, "run 'echo new > new'")
+    failed = agents.tell(agent, "error 1 'waiting for the model timed out'")
+    assert failed.detail.startswith("waiting for the model")
+    assert sup.client.wait(sup.client.merge(agent), DEADLINE).status == "completed"

@@ -11,7 +11,7 @@ from sup.protocol.log.format import Stream
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import AgentReport, Answer, InterruptedTurn, WentQuiet
 from sup.protocol.text import shortened
-from sup.protocol.units import counted
+from sup.protocol.why import Cause, Why, detail_of
 from sup.protocol.wire import new_id
 from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.between_turns import WorkBetweenTurns
@@ -150,12 +150,7 @@ class AgentChannel(Channel):
                 answer.result = self._prompts.take_back(
                     order, lambda id: self._spec.keep or not id.startswith(_FIRST)
                 )
-            case (
-                orders.AnswerPermission()
-                | orders.AllowExactly()
-                | orders.DenyWithReason()
-                | orders.AnswerQuestion()
-            ):
+            case orders.AnswerPermission() | orders.AnswerQuestion():
                 answer.result = self._pending.answer(order, self._queue_reason)
             case orders.RevokeRules():
                 self._event_log.record(events.Revoked(by=order.by))
@@ -193,8 +188,9 @@ class AgentChannel(Channel):
         self._prompts.add(prompt, goes_first)
         self._turns.is_held = False
 
-    def _queue_reason(self, order: orders.DenyWithReason) -> None:
-        self._queue(Prompt(order.id, order.reason, attachments=[], by=order.by), goes_first=True)
+    def _queue_reason(self, order: orders.AnswerPermission) -> None:
+        if order.reason is not None:
+            self._queue(Prompt(order.id, order.reason, attachments=[], by=order.by), goes_first=True)
 
     def _set_options(self, order: orders.SetOptions) -> None:
         session = self._connection.session
@@ -323,9 +319,9 @@ class AgentChannel(Channel):
         plain = plain_outcome(returncode)
         reason = plain.reason if returncode else Reason.AGENT_ERROR
         hint = "" if self._connection.session else " before it spoke the Agent Client Protocol"
-        crash = self._failure(reason, (plain.detail or "exited unasked") + hint)
+        crash = self._failure(reason, f"{plain.detail or 'exited unasked'}{hint}")
         self._turns.outcome = self._turns.outcome or crash
-        self._turns.end("error", crash.detail)
+        self._turns.end("error", detail_of(crash.detail))
         self._begin_shutdown(AgentPhase.CRASHED).force()
 
     def set_paused(self, paused: bool) -> None:
@@ -361,10 +357,10 @@ class AgentChannel(Channel):
 
     def agent_report(self) -> AgentReport:
         state, shown = self._event_log.state, self._pending.shown
-        activity, detail = self._activity(shown)
+        activity, why = self._activity(shown)
         return AgentReport(
             activity=activity,
-            detail=detail,
+            why=why,
             permission_id=shown.id if shown else None,
             session_id=state.session_id,
             permissions=self._permissions.policy,
@@ -377,13 +373,12 @@ class AgentChannel(Channel):
             has_left_asking_mode=state.has_left_asking_mode,
         )
 
-    def _activity(self, shown: Shown | None) -> tuple[Activity, str | None]:
-        """Says what the agent is doing, with a detail for people."""
+    def _activity(self, shown: Shown | None) -> tuple[Activity, Why | None]:
         turns = self._turns
         if shown:
-            return Activity.NEEDS_INPUT, f"asks: {shown.title}"
+            return Activity.NEEDS_INPUT, Why(Cause.ASKING, quote=shown.title)
         if not self._connection.session:
-            return Activity.BUSY, "connecting"
+            return Activity.BUSY, Why(Cause.CONNECTING)
         if turns.checks.awaited:
             return Activity.BUSY, turns.checks.progress
         if (
@@ -394,8 +389,7 @@ class AgentChannel(Channel):
         ):
             return Activity.BUSY, None
         if turns.is_held and self._prompts:
-            held = counted(len(self._prompts), "prompt")
-            return Activity.IDLE, f"holding {held} until `sup send` or `sup resume`"
+            return Activity.IDLE, Why(Cause.HOLDING, numbers=(len(self._prompts),))
         if self._children.awaited and not self._spec.keep:
-            return Activity.IDLE, shortened(f"waiting for {', '.join(sorted(self._children.awaited))}", 200)
-        return Activity.IDLE, turns.fault
+            return Activity.IDLE, Why(Cause.CHILDREN, tuple(sorted(self._children.awaited)))
+        return Activity.IDLE, Why(Cause.TURN_FAILED, quote=turns.fault) if turns.fault else None

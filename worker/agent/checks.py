@@ -5,7 +5,8 @@ from sup.protocol.jobspec import AgentSpec
 from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.orders import CheckEnded
 from sup.protocol.messages.reports import CheckWanted
-from sup.protocol.units import counted
+from sup.protocol.text import counted
+from sup.protocol.why import Cause, Why
 from sup.protocol.wire import new_id
 from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.event_log import EventLog
@@ -25,8 +26,8 @@ class Checks:
         self.awaited: str | None = None  # This is the id of the check that is under way.
 
     @property
-    def progress(self) -> str:
-        return f"checking ({self._failures + 1} of {self._spec.check_limit})"
+    def progress(self) -> Why:
+        return Why(Cause.CHECKING, numbers=(self._failures + 1, self._spec.check_limit))
 
     def outcome_if_done(self, policy: str) -> Outcome | None:
         """Gives the outcome of an agent that has nothing left to do, or else asks for its check."""
@@ -49,11 +50,13 @@ class Checks:
             return None
         self._failures += 1
         self._event_log.record(events.Note(text=f"the check failed: {result.task} {result.fault}"))
-        where = f"`sup output {result.task}` has its output"
         if not result.has_verdict:
-            return Outcome(Reason.CHECK, f"its check did not finish: {result.fault}; {where}")
+            return Outcome(
+                Reason.CHECK, Why(Cause.CHECK_FAILED, (result.task,), f"did not finish: {result.fault}")
+            )
         if self._failures >= self._spec.check_limit:
-            return Outcome(Reason.CHECK, f"its check failed {counted(self._failures, 'time')}; {where}")
+            failed = f"failed {counted(self._failures, 'time')}"
+            return Outcome(Reason.CHECK, Why(Cause.CHECK_FAILED, (result.task,), failed))
         return Prompt(new_id(), self._feedback(result), attachments=[], by="sup")
 
     def _feedback(self, result: CheckEnded) -> str:

@@ -1,7 +1,7 @@
 """Keeps an agent's permission requests and questions in one line, and passes a person's answers to them."""
 
 from collections.abc import Callable
-from typing import NamedTuple, assert_never
+from typing import NamedTuple
 
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Question
@@ -12,7 +12,7 @@ from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.permissions import Permissions
 from sup.worker.agent.questions import Questions, title_of_question
 
-AnswerOrder = orders.AnswerPermission | orders.AllowExactly | orders.DenyWithReason | orders.AnswerQuestion
+AnswerOrder = orders.AnswerPermission | orders.AnswerQuestion
 _MOST_PENDING = 100
 
 
@@ -67,7 +67,7 @@ class Pending:
                 self.permissions.cancel(request)
 
     def answer(
-        self, order: AnswerOrder, queue_reason: Callable[[orders.DenyWithReason], None]
+        self, order: AnswerOrder, queue_reason: Callable[[orders.AnswerPermission], None]
     ) -> PermissionAnswer:
         """Carries out an answer. A reason is queued only once the refusal is sure to work, and before it."""
         named = order.question_id if isinstance(order, orders.AnswerQuestion) else order.permission_id
@@ -82,32 +82,22 @@ class Pending:
             raise SupError(Code.WRONG_STATE, f"{which} pending; `sup show` says what is")
         if isinstance(request, Question):
             return self._answer_question(request, order, queue_reason)
-        match order:
-            case orders.AnswerPermission():
-                decision = self.permissions.decide(request, order.allow, order.option, order.always)
-            case orders.AllowExactly():
-                decision = self.permissions.decide(request, True, order.option, always=True, exact=True)
-            case orders.DenyWithReason():
-                decision = self.permissions.decide(request, False, order.option)
-                queue_reason(order)
-            case orders.AnswerQuestion():
-                raise SupError(
-                    Code.WRONG_STATE, f"{request.id} is a permission request; use `sup approve` or `sup deny`"
-                )
-            case _:
-                assert_never(order)
+        if isinstance(order, orders.AnswerQuestion):
+            raise SupError(
+                Code.WRONG_STATE, f"{request.id} is a permission request; use `sup approve` or `sup deny`"
+            )
+        decision = self.permissions.decide(request, order.allow, order.option, order.always, order.exact)
+        queue_reason(order)
         return self.permissions.settle(decision, order.by)
 
     def _answer_question(
-        self, question: Question, order: AnswerOrder, queue_reason: Callable[[orders.DenyWithReason], None]
+        self, question: Question, order: AnswerOrder, queue_reason: Callable[[orders.AnswerPermission], None]
     ) -> PermissionAnswer:
         match order:
             case orders.AnswerQuestion():
                 return self.questions.answer(question, order.values, order.by)
-            case orders.DenyWithReason(option=None):
-                queue_reason(order)
-                return self.questions.decline(question, order.by)
             case orders.AnswerPermission(allow=False, option=None):
+                queue_reason(order)
                 return self.questions.decline(question, order.by)
         raise SupError(
             Code.WRONG_STATE,

@@ -10,6 +10,7 @@ from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.orders import CheckEnded
 from sup.protocol.messages.reports import TurnEnded
 from sup.protocol.text import shortened
+from sup.protocol.why import Cause, Why
 from sup.protocol.wire import new_id
 from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.checks import Checks
@@ -113,7 +114,7 @@ class Turns:
         if self.current:
             self.interrupted_by = by
         if not goes_on and not self._spec.keep:
-            self.outcome = self.outcome or Outcome(Reason.REQUESTED, f"interrupted by {by}")
+            self.outcome = self.outcome or Outcome(Reason.REQUESTED, Why(Cause.INTERRUPTED, (by,)))
 
     def end(self, stop_reason: str, error: str | None = None, usage: object = None) -> None:
         """Records and announces the end of the turn that is under way, if there is one."""

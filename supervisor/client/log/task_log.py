@@ -14,7 +14,7 @@ from sup.protocol.log.obstacles import obstacle_to_reading
 from sup.protocol.log.reader import LogReader, Place, StoredLog, end_of, least_end, tail_reader
 from sup.protocol.messages.queries import Get
 from sup.protocol.task import Ref, Task, reference, task_number
-from sup.protocol.units import counted
+from sup.protocol.text import counted
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower
 from sup.supervisor.client.log import conversation

@@ -1,23 +1,23 @@
 """Keeps the link to one host open, and carries requests over it."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from sup.protocol import codec, events
-from sup.protocol.errors import MAY_TAKE_EFFECT, Code, SupError
+from sup.protocol.errors import Code, SupError, as_still_possible
 from sup.protocol.events import GroupSettings
 from sup.protocol.home import Home
-from sup.protocol.hosts import Installation
+from sup.protocol.hosts import Installation, Route
 from sup.protocol.messages import Request, far
 from sup.protocol.messages.hosts import HostState
 from sup.protocol.task import timestamp
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.daemon.far.link import Link
 from sup.supervisor.daemon.far.mirror import Mirror
-from sup.supervisor.daemon.far.remedies import for_this_machine
 from sup.supervisor.daemon.far.upgrade import Upgrade
 from sup.supervisor.daemon.host import Host
 from sup.supervisor.daemon.store.hosts import StoredHost
@@ -74,6 +74,16 @@ class FarHost:
         # Its rows are as old as the last supervisor's last news of them.
         table.reach[self.name].unreachable_since = stored.heard_at
         self._retry.set(0)
+
+    @property
+    def route(self) -> Route:
+        installation = self.stored.installation
+        sup = [
+            "env",
+            f"SUP_HOME={installation.home}",
+            f"{os.path.dirname(os.path.dirname(installation.python))}/commands/sup",
+        ]
+        return Route(self.name, self.stored.destination.address, sup)
 
     @property
     def is_connected(self) -> bool:
@@ -203,7 +213,7 @@ class FarHost:
     def _greet(self) -> None:
         assert self._link
         active = [row.far.number for row in self.mirror.active_rows() if row.far and row.far.record]
-        self._link.send(far.Hello(self.stored.home_id, self.stored.cursor, active))
+        self._link.send(far.Hello(self.stored.home_id, self.stored.cursor, active, self.route))
 
     def _welcome(self, welcome: far.Welcome) -> None:
         stored, mirror = self.stored, self.mirror
@@ -241,7 +251,7 @@ class FarHost:
             self._retry.set(self._pause)
 
     def _set_state(self, state: HostState, cause: str | None, is_news: bool = False) -> None:
-        self.cause = cause and for_this_machine(one_line(shortened(cause, 500)), self.stored)
+        self.cause = cause and one_line(shortened(cause, 500))
         self._table.changed_topics.add(self)
         if is_news or state is not self.state:
             self.state, self._table.reach[self.name].needs_login = state, state is HostState.NEEDS_LOGIN
@@ -282,5 +292,5 @@ class FarHost:
         self._finish(self._exchanges.pop(reply.id))
 
     def unreachable(self, may_take_effect: bool = False) -> SupError:
-        message = f"{self.trouble()}. {MAY_TAKE_EFFECT}" if may_take_effect else self.trouble()
-        return SupError(Code.UNAVAILABLE, message, may_take_effect=may_take_effect)
+        error = SupError(Code.UNAVAILABLE, self.trouble())
+        return as_still_possible(error) if may_take_effect else error

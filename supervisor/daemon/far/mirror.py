@@ -1,9 +1,8 @@
 """Applies what a host's relay says to the local table. A host can reach no rows but its own."""
 
 import dataclasses
-import re
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from sup.protocol import events
 from sup.protocol.errors import Fault, SupError
@@ -15,10 +14,10 @@ from sup.protocol.lifecycle import Reason
 from sup.protocol.messages import far
 from sup.protocol.messages.reports import Ending
 from sup.protocol.task import Task, task_number, timestamp
+from sup.protocol.why import Why, detail_of
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.far.log_copy import LogCopy
 from sup.supervisor.daemon.far.records import checked_record, read_event
-from sup.supervisor.daemon.far.remedies import for_this_machine
 from sup.supervisor.daemon.host import Host
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Origin, Row
@@ -124,12 +123,8 @@ class Mirror:
         record = checked_record(update.news.task)
         if record.started_at and not (row.far.record and row.far.record.started_at):
             LogCopy(self._home, row).begin()
-        record = replace(
-            record,
-            name=self._name_for(row, record),
-            detail=record.detail and self.local_words(record.detail),
-            after=row.spec.after or [self.local_words(id) for id in record.after],
-        )
+        after = row.spec.after or list(map(self._local_id, record.after))
+        record = replace(record, name=self._name_for(row, record), after=after, **self._explained(record.why))
         happened = [
             self._localized(event)
             for event in filter(None, map(read_event, update.events))
@@ -150,24 +145,28 @@ class Mirror:
         return None if holder and holder.is_live and holder is not row else record.name
 
     def _localized(self, event: facts.FarEvent) -> facts.FarEvent:
-        detail, notification = event.fields["detail"], event.notification
-        change = event.change
-        return event._replace(
-            change=replace(change, by=self.local_words(change.by))
-            if isinstance(change, events.Asked)
-            else change,
-            fields=event.fields | {"detail": detail and self.local_words(detail)},
-            notification=notification
-            and replace(notification, summary=self.local_words(notification.summary)),
+        change, notification, explained = (
+            event.change,
+            event.notification,
+            self._explained(event.fields["why"]),
         )
+        if isinstance(change, events.Asked):
+            change = replace(change, by=self._local_id(change.by))
+        if isinstance(change, events.Ended) and notification and explained:
+            notification = replace(notification, summary=explained["detail"])
+        return event._replace(change=change, fields=event.fields | explained, notification=notification)
 
-    def local_words(self, text: str) -> str:
-        """Rewrites remedies, and the ids of the tasks that began on the host. The others are the same here."""
+    def _explained(self, why: Why | None) -> dict[str, Any]:
+        """Gives a record's `why` and `detail` with local ids, or nothing where the host's words stand."""
+        if why is None:
+            return {}
+        why = replace(why, tasks=tuple(map(self._local_id, why.tasks)))
+        return {"why": why, "detail": detail_of(why, self._stored.name)}
 
-        def local_id(found: re.Match[str]) -> str:
-            return row.id if (row := self.row(int(found[1]))) else found[0]
-
-        return re.sub(r"\btask_([0-9]{10,18})\b", local_id, for_this_machine(text, self._stored))
+    def _local_id(self, id: str) -> str:
+        """Renames a task that began on the host. The others have the same id here."""
+        number = task_number(id) or 0
+        return row.id if number >= FIRST_OWN_NUMBER and (row := self.row(number)) else id
 
     def local_reply(self, value: _Value) -> _Value:
         """Puts the local record in the place of each far one in a reply."""
@@ -178,7 +177,11 @@ class Mirror:
             local = row.task
         elif isinstance(value, Fault):
             row = self.row(task_number(value.task.id)) if value.task else None
-            local = replace(value, message=self.local_words(value.message), task=row.task if row else None)
+            local = (
+                replace(value, task=row.task)
+                if row
+                else Fault(value.code, value.message, None, value.may_take_effect)
+            )
         elif isinstance(value, list):
             local = list(map(self.local_reply, value))
         elif dataclasses.is_dataclass(value) and not isinstance(value, type):

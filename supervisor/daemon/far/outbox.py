@@ -125,7 +125,7 @@ class Outbox:
     def _take_refusals(self, rows: list[Row], refusals: dict[str, Fault]) -> None:
         for row in rows:
             if (fault := refusals.get(row.id)) and row.far and not row.far.record and row.is_live:
-                cause = self._host.mirror.local_words(fault.message)
+                cause = fault.message
                 self._table.apply(
                     row, facts.Refused(Ending(Reason.START_FAILED, f"{self._host.name}: {cause}"))
                 )

@@ -9,12 +9,14 @@ from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Activity, Reason, Role, Status
 from sup.protocol.task import Task, exit_status
 from sup.protocol.text import shortened
+from sup.protocol.why import Why
 from sup.supervisor.daemon.model.facts import FarEvent
 
 # These concern only the far table. This one has events of its own for them.
 _NOT_MIRRORED = ("created", "seen", "removed", "group", "group_removed", "gap")
-_OF_THE_MOMENT = ("status", "activity", "reason", "detail", "exit_code", "signal", "attempt")
+_OF_THE_MOMENT = ("status", "activity", "reason", "detail", "why", "exit_code", "signal", "attempt")
 _LONGEST_TEXT = 5000
+_MOST_NAMED = 100
 _MOST_ATTEMPTS = 10**9
 _TIME = re.compile(r"[0-9-]{10}T[0-9:]{8}\.[0-9]{6}Z")
 
@@ -44,7 +46,20 @@ def checked_record(task: Task) -> Task:
         for text in (task.detail, task.description, task.job_id, task.node)
     )
     return replace(
-        task, pid=None, worker_pid=None, detail=detail, description=description, job_id=job_id, node=node
+        task,
+        pid=None,
+        worker_pid=None,
+        detail=detail,
+        description=description,
+        job_id=job_id,
+        node=node,
+        why=_bounded(task.why),
+    )
+
+
+def _bounded(why: Why | None) -> Why | None:
+    return why and Why(
+        why.cause, why.tasks[:_MOST_NAMED], shortened(why.quote, _LONGEST_TEXT), why.numbers[:2]
     )
 
 
@@ -58,6 +73,6 @@ def read_event(event: Json) -> FarEvent | None:
     return FarEvent(
         codec.decode(int, event.get("seq")),
         codec.decode(events.Change, event),
-        {key: getattr(then, key) for key in _OF_THE_MOMENT},
+        {key: getattr(then, key) for key in _OF_THE_MOMENT} | {"why": _bounded(then.why)},
         notification and replace(notification, summary=shortened(notification.summary, _LONGEST_TEXT)),
     )

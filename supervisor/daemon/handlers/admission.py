@@ -78,7 +78,9 @@ def check_room(call: Call, rows: list[Row], may_start: bool = True) -> None:
 def local_group(call: Call, name: str, remedy: str | None = None) -> Group:
     if hosts := [] if name in call.scheduler.groups.by_name else call.parts.far_hosts.with_group(name):
         raise SupError(Code.NOT_FOUND, f"the group {name} belongs to {hosts[0]}; add --on {hosts[0]}")
-    return call.scheduler.groups.named(name, remedy) if remedy else call.scheduler.groups.named(name)
+    return call.scheduler.groups.named(
+        name, remedy or f"make it with `sup group NAME{call.on_option} --parallel N`"
+    )
 
 
 def far_group(call: Call, host: str, name: str) -> GroupSettings | None:

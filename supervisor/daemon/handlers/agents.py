@@ -1,7 +1,7 @@
 """Handles the prompts, interrupts, answers and waits that only agents have."""
 
 from sup.protocol.agent.taking_back import take_from_end, taken_form
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.messages import orders
 from sup.protocol.messages.agents import (
@@ -33,7 +33,7 @@ from sup.supervisor.daemon.store.table import NEW_PERMISSION_REQUEST
 
 def as_agent(row: Row) -> Row:
     if not row.is_agent:
-        raise SupError(Code.UNSUPPORTED, f"{row.id} is a shell task, not an agent", row.task)
+        raise SupError(Code.UNSUPPORTED, f"{TASK} is a shell task, not an agent", row.task)
     return row
 
 
@@ -62,7 +62,7 @@ def send_prompt(call: Call, request: SendPrompt) -> Waiting[PromptQueued]:
         # This comes before the order, since the next turn may have begun by the time of its answer.
         _end_work_of_turn(call, row)
     order = orders.Prompt(call.id, request.text, request.attachments, request.interrupt, call.asker)
-    yield from call.send_order(row, order, if_ended=f"`sup resume {row.id}` continues its conversation")
+    yield from call.send_order(row, order, if_ended=f"`sup resume {TASK}` continues its conversation")
     call.table.apply(row, facts.Described(request.text))
     return PromptQueued(row.task, call.id)
 
@@ -98,7 +98,8 @@ def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[Ta
         if conversation.turns and not conversation.can_resume:
             raise SupError(
                 Code.UNSUPPORTED,
-                f"{row.id} cannot be resumed: {row.task.agent} cannot load a conversation; start anew with `sup run`",
+                f"{TASK} cannot be resumed: {row.task.agent} cannot load a conversation; start anew with `sup run`",
+                row.task,
             )
         check_not_wider(call, conversation.permissions)
         yield from _end_leftovers(call, row)
@@ -112,7 +113,7 @@ def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[Ta
         yield from call.await_worker(row)
     task = row.task
     if task.reason == Reason.START_FAILED:
-        raise SupError(Code.START_FAILED, f"{task.id} could not be resumed: {task.detail}", task)
+        raise SupError(Code.START_FAILED, f"{TASK} could not be resumed: {task.detail}", task)
     return task
 
 
@@ -159,14 +160,16 @@ def _permission_id(row: Row) -> str | None:
 @handles(AnswerPermission)
 def answer_permission(call: Call, request: AnswerPermission) -> Waiting[PermissionAnswer]:
     call.forbid_agents("answer a permission request")
-    asked, option = request.permission_id, request.option
-    order: orders.Order
-    if request.reason is not None:
-        order = orders.DenyWithReason(call.id, asked, option, request.reason, call.asker)
-    elif request.exact:
-        order = orders.AllowExactly(call.id, asked, option, call.asker)
-    else:
-        order = orders.AnswerPermission(call.id, request.allow, asked, option, request.always, call.asker)
+    order = orders.AnswerPermission(
+        call.id,
+        request.allow,
+        request.permission_id,
+        request.option,
+        request.always,
+        call.asker,
+        request.exact,
+        request.reason,
+    )
     return _pass_answer_on(call, request.id, order)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
-from sup.protocol.errors import MAY_TAKE_EFFECT, Code, Fault, SupError
+from sup.protocol.errors import TASK, Code, Fault, SupError, as_still_possible
 from sup.protocol.home import Home
 from sup.protocol.hosts import RELAY
 from sup.protocol.messages import orders
@@ -43,7 +43,7 @@ class Parts(NamedTuple):
 
 
 def wrong_state(row: Row, remedy: str | None = None) -> SupError:
-    state = f"{row.id} is {row.status}" if row.is_live else f"{row.id} has ended ({row.status})"
+    state = f"{TASK} is {row.status}" if row.is_live else f"{TASK} has ended ({row.status})"
     return SupError(Code.WRONG_STATE, f"{state}; {remedy}" if remedy else state, row.task)
 
 
@@ -88,6 +88,11 @@ class Call:
     def agent_permissions(self) -> str | None:
         conversation = self.agent.state.conversation if self.agent else None
         return conversation.permissions if conversation else None
+
+    @property
+    def on_option(self) -> str:
+        """Gives the option with which the user names this supervisor's groups, if they sit at another machine."""
+        return f" --on {route.name}" if self.parts.is_mirrored and (route := self.parts.home.route()) else ""
 
     @property
     def asker(self) -> str:
@@ -147,21 +152,19 @@ class Call:
         answer = self.table.results.get(Answer, order.id)
         if answer is None:
             raise self.unknown_task(row.id)
-        if answer.error and answer.error.message == f"an agent cannot {order.op}":
+        if answer.error and answer.error.wording == f"an agent cannot {order.op}":
             cause = f"{row.id} was started by an older sup, whose worker cannot do that"
             raise SupError(
                 Code.UNSUPPORTED, f"{cause}; `sup kill` and `sup resume` give it a new one", row.task
             )
         if answer.error:
-            raise SupError(answer.error.code, f"{row.id}: {answer.error.message}", row.task)
+            raise SupError(answer.error.code, f"{TASK}: {answer.error.wording}", row.task)
         return answer
 
     def await_worker(self, row: Row) -> Waiting[None]:
         """Waits for a change that the row's worker owes, and raises if that worker is out of reach."""
         if error := self.parts.host.obstacle(row):
-            raise SupError(
-                error.code, f"{error.message}. {MAY_TAKE_EFFECT}", error.task, may_take_effect=True
-            )
+            raise as_still_possible(error)
         yield [row]
 
     # Which rows it means
@@ -217,7 +220,7 @@ class Call:
         if not self.table.read(
             "SELECT 1 FROM tasks WHERE host NOT NULL AND queue = ? LIMIT 1", visible(name)
         ):
-            self.scheduler.groups.named(name)
+            self.scheduler.groups.named(name, "make it with `sup group NAME --parallel N`")
 
     def select_all(self, wanted: Callable[[Row], bool], group: str | None) -> list[Row]:
         """Finds the active rows that `--all` or `--group` means, which are never the caller's own lineage.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from sup.protocol.agent.options import MAIN_KEYS, PREFIX
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.job_checks import check_name, check_permissions
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages import orders
@@ -78,7 +78,7 @@ def set_values(call: Call, request: Set) -> Waiting[Task]:
         yield from _set_options(call, row, wishes.options)
     if wishes.revokes_rules:
         order = orders.RevokeRules(call.id + "-rules", call.asker)
-        yield from call.send_order(row, order, if_ended=f"`sup resume {row.id}` first, which starts no turn")
+        yield from call.send_order(row, order, if_ended=f"`sup resume {TASK}` first, which starts no turn")
     held_by_worker = row.status in (Status.RUNNING, Status.PAUSED)
     if wishes.permissions and held_by_worker:
         yield from call.send_order(row, orders.SetPermissions(call.id, wishes.permissions))
@@ -104,4 +104,4 @@ def _set_options(call: Call, row: Row, values: dict[str, str]) -> Waiting[None]:
             raise wrong_state(row)
         yield from call.await_worker(row)
     if result.error:
-        raise SupError(result.error.code, f"{row.id}: {result.error.message}", row.task)
+        raise SupError(result.error.code, f"{TASK}: {result.error.wording}", row.task)

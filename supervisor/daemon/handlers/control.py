@@ -2,7 +2,7 @@
 
 import base64
 
-from sup.protocol.errors import Code, SupError, check_started
+from sup.protocol.errors import TASK, Code, SupError, check_started
 from sup.protocol.job_checks import check_signal, check_terminal_size
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages import orders
@@ -26,14 +26,12 @@ def _give_order(call: Call, row: Row, order: orders.Order) -> Waiting[Task]:
     except SupError as error:
         task = row.task
         if task.status == Status.QUEUED:
-            remedy = f"`sup kill {task.id}` cancels it"
+            remedy = f"`sup kill {TASK}` cancels it"
             if not (row.is_pending or (row.spec.host and call.parts.far_hosts.obstacle(row))):
-                remedy = f"`sup resume {task.id}` starts it now, and {remedy}"
-            raise SupError(
-                error.code, f"{task.id} is {task.detail or task.status}; {remedy}", task
-            ) from error
+                remedy = f"`sup resume {TASK}` starts it now, and {remedy}"
+            raise SupError(error.code, f"{TASK} is {task.detail or task.status}; {remedy}", task) from error
         if isinstance(order, orders.Resume) and not task.live:
-            raise wrong_state(row, f"`sup rerun {task.id}` runs it again") from error
+            raise wrong_state(row, f"`sup rerun {TASK}` runs it again") from error
         raise
     return row.task
 
@@ -77,9 +75,9 @@ def resume(call: Call, request: Resume) -> Waiting[Task]:
 def _start_now(call: Call, row: Row) -> Waiting[Task]:
     if row.is_pending:
         cause = (
-            f"{row.id} is {row.task.detail or 'on its way to Slurm'}, and Slurm alone decides when it starts"
+            f"{TASK} is {row.task.detail or 'on its way to Slurm'}, and Slurm alone decides when it starts"
         )
-        raise SupError(Code.WRONG_STATE, f"{cause}; `sup kill {row.id}` cancels it", row.task)
+        raise SupError(Code.WRONG_STATE, f"{cause}; `sup kill {TASK}` cancels it", row.task)
     while row.is_between_attempts:
         yield from call.await_worker(row)
     if isinstance(row.state.phase, Queued):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages import Request, Sending, TaskRequest
 from sup.protocol.messages.agents import AnswerPermission, AnswerQuestion, SendPrompt
@@ -81,7 +81,7 @@ def _pinned(call: Call, row: Row, request: TaskRequest[Any]) -> TaskRequest[Any]
     match request:
         case AnswerPermission(permission_id=None) | AnswerQuestion(question_id=None) if not shown:
             raise SupError(
-                Code.WRONG_STATE, f"{row.id}: no request is pending; `sup show` says what is", row.task
+                Code.WRONG_STATE, f"{TASK}: no request is pending; `sup show` says what is", row.task
             )
         case AnswerPermission(permission_id=None):
             return replace(request, permission_id=shown)

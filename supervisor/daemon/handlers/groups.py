@@ -65,7 +65,7 @@ def _change_far_group(call: Call, request: ChangeGroup, name: str) -> Waiting[Gr
                 # The host makes a batch's group only when the first task arrives.
                 return _statuses(call, [Group(request.name).settings], name)[0]
             if has_released:
-                error.message += ". The tasks that were held here are released, so that part will take effect"
+                error.add("The tasks that were held here are released, so that part will take effect")
                 error.may_take_effect = True
             raise
     group = far_group(call, name, request.name) or Group(request.name).settings
@@ -115,7 +115,8 @@ def new_group(call: Call, name: str) -> Group:
         )
     if len(call.scheduler.groups.by_name) - call.table.groups.count_tied() >= _MOST_GROUPS:
         raise SupError(
-            Code.LIMIT, f"there are {_MOST_GROUPS} groups; remove some with `sup group NAME --remove`"
+            Code.LIMIT,
+            f"there are {_MOST_GROUPS} groups; remove some with `sup group NAME{call.on_option} --remove`",
         )
     return Group(name)
 

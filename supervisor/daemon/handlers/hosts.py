@@ -4,7 +4,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from sup.protocol import events
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.home import without_ours
 from sup.protocol.hosts import Destination, check_host_name
 from sup.protocol.lifecycle import Reason
@@ -20,7 +20,7 @@ from sup.protocol.messages.hosts import (
 from sup.protocol.messages.reports import Ending
 from sup.protocol.messages.worktrees import Errand
 from sup.protocol.task import Task
-from sup.protocol.units import counted
+from sup.protocol.text import counted
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
@@ -134,7 +134,7 @@ def remove_host(call: Call, request: RemoveHost) -> list[Task]:
 def _refuse_errand(call: Call, request: Errand[Any]) -> NoReturn:
     """Refuses an errand for a task that no host has. `dispatch` forwards the others, so they never get here."""
     row = call.row(request.id)
-    raise SupError(Code.WRONG_STATE, f"{row.id} has not run on another host", row.task)
+    raise SupError(Code.WRONG_STATE, f"{TASK} has not run on another host", row.task)
 
 
 for _errand in Errand.__subclasses__():

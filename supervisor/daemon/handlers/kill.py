@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from sup.protocol.errors import MAY_TAKE_EFFECT, Code, Fault, SupError
+from sup.protocol.errors import Code, Fault, SupError, as_still_possible
 from sup.protocol.messages.control import Kill, Killed, KilledTask
 from sup.protocol.units import parse_duration
 from sup.supervisor.daemon.handlers.call import Call
@@ -36,14 +36,7 @@ def kill(call: Call, request: Kill) -> Waiting[Killed]:
         # A task that has been resumed or restarted meanwhile has lost the wish, and is not waited for.
         while row.is_active and row.is_to_be_killed:
             if error := _out_of_reach(call, row):
-                errors.append(
-                    Fault(
-                        error.code,
-                        f"{error.message}. {MAY_TAKE_EFFECT}" if error.code != Code.HOST else error.message,
-                        error.task,
-                        may_take_effect=True,
-                    )
-                )
+                errors.append(Fault.of(as_still_possible(error)))
                 before.pop(row, None)
                 break
             yield [row]

@@ -60,7 +60,7 @@ def details_of(call: Call, row: Row) -> TaskDetails:
     if row.far and row.far.details:
         return row.far.details
     return TaskDetails(
-        slot=phase.slot.index if isinstance(phase, Starting | Running) else None,
+        slot=phase.slot.number if isinstance(phase, Starting | Running) else None,
         time_limit=spec.time_limit,
         memory=spec.memory,
         max_output=spec.output_cap,

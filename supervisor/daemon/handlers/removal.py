@@ -3,13 +3,13 @@
 import contextlib
 import time
 
-from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages import Sending
 from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees, Kept, Remove, Removed
 from sup.protocol.task import timestamp
-from sup.protocol.text import shortened
-from sup.protocol.units import counted, parse_duration
+from sup.protocol.text import counted, shortened
+from sup.protocol.units import parse_duration
 from sup.supervisor.daemon.auxiliaries import auxiliaries_of
 from sup.supervisor.daemon.handlers.agents import until_auxiliaries_stop
 from sup.supervisor.daemon.handlers.call import Call
@@ -184,7 +184,9 @@ def _check_removable(call: Call, row: Row) -> None:
                 f"is {each.status}" if each.is_live else f"has {counted(each.state.leftovers, 'leftover')}"
             )
             raise SupError(
-                Code.WRONG_STATE, f"{each.id} {state}; kill it first, or use `sup rm --force`", row.task
+                Code.WRONG_STATE,
+                f"{TASK if each is row else each.id} {state}; kill it first, or use `sup rm --force`",
+                row.task,
             )
 
 

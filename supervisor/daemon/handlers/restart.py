@@ -2,7 +2,7 @@
 
 import os
 
-from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.lifecycle import Reason, Role, Status
 from sup.protocol.messages.control import Restart, Restarted
@@ -93,8 +93,8 @@ def _restart_all(
 
 def _check_allowed(call: Call, row: Row) -> None:
     if row.is_auxiliary:
-        remedy = f"restart that, or run this alone with `sup rerun {row.id}`"
-        raise SupError(Code.UNSUPPORTED, f"{row.id} is the {row.spec.role} of its parent; {remedy}", row.task)
+        remedy = f"restart that, or run this alone with `sup rerun {TASK}`"
+        raise SupError(Code.UNSUPPORTED, f"{TASK} is the {row.spec.role} of its parent; {remedy}", row.task)
     if row.far:
         raise no_longer_there(call, row)
     _check_not_being_killed(row)
@@ -110,7 +110,7 @@ def _check_allowed(call: Call, row: Row) -> None:
 
 def _check_not_pending(row: Row) -> None:
     if row.is_pending:
-        cause = f"{row.id} is a pending Slurm job, whose environment is fixed"
+        cause = f"{TASK} is a pending Slurm job, whose environment is fixed"
         raise SupError(Code.WRONG_STATE, f"{cause}; kill it, and then restart it", row.task)
 
 
@@ -119,12 +119,12 @@ def _check_has_worktree(row: Row) -> None:
     path = row.spec.worktree_path
     if path and not row.is_live and row.task.started_at and not os.path.isdir(path):
         remedy = "`sup run --worktree` makes a new one"
-        raise SupError(Code.WORKTREE, f"the worktree of {row.id} was merged or removed; {remedy}", row.task)
+        raise SupError(Code.WORKTREE, f"the worktree of {TASK} was merged or removed; {remedy}", row.task)
 
 
 def _check_not_being_killed(row: Row) -> None:
     if row.is_live and row.is_to_be_killed:
-        raise SupError(Code.WRONG_STATE, f"{row.id} is being killed; restart it once it has ended", row.task)
+        raise SupError(Code.WRONG_STATE, f"{TASK} is being killed; restart it once it has ended", row.task)
 
 
 def _variables(call: Call, row: Row, environment: dict[str, str]) -> dict[str, str]:

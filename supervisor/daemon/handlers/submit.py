@@ -69,10 +69,16 @@ def warnings_about(call: Call, new: Row, subject: str) -> list[str]:
         call.notices += [f"{host}: {notice}" for notice in (details or new.spec).notices]
     if not (shortfalls := details.shortfalls if details else call.parts.host.shortfalls(new)):
         return call.parts.warnings()
+    far_host = call.parts.far_hosts.holder_of(new)
+    stop = (
+        far_host.route.advice(["sup", "daemon", "stop"])
+        if far_host
+        else call.parts.home.advice("sup daemon stop")
+    )
     return [
         *call.parts.warnings(),
         f"{subject} gets {', and '.join(shortfalls)}, since the supervisor was started so; "
-        "after `sup daemon stop` (tasks run on), the next command starts one with yours",
+        f"after {stop} (tasks run on), the next command starts one with yours",
     ]
 
 

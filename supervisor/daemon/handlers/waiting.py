@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages import orders
 from sup.protocol.messages.waiting import Changes, Follow, Sighting, Wait, WaitUntilReady
@@ -39,7 +39,7 @@ def wait_until_ready(call: Call, request: WaitUntilReady) -> Waiting[list[Task]]
         rows = _named(call, request.ids, is_any=False)
     if plain := next((row for row in rows if not row.spec.ready), None):
         raise SupError(
-            Code.UNSUPPORTED, f"{plain.id} was not run with --ready; try `sup wait --match`", plain.task
+            Code.UNSUPPORTED, f"{TASK} was not run with --ready; try `sup wait --match`", plain.task
         )
     call.waits_for(rows)
     while all(row.is_live for row in rows) and not all(row.is_ready for row in rows):

@@ -10,7 +10,7 @@ import re
 import shutil
 from enum import Enum, auto
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.wire import new_id
@@ -85,10 +85,10 @@ def worker_in_the_way(home: Home, row: Row) -> SupError | None:
                 return None
         mark = files.read_mark()
         if mark and mark.worker and mark.boot == BOOT and Identity(*mark.worker).is_alive():
-            holder = f"a worker still runs a task in {directory}; end it with `kill {mark.worker.pid}`"
+            holder = f"a worker still runs a task in {directory}; end it with {home.advice(f'kill {mark.worker.pid}')}"
         else:
             holder = unknown_holder(directory)
-        return SupError(Code.STORAGE, f"tasks.db has lost track of {row.id}, and {holder}", row.task)
+        return SupError(Code.STORAGE, f"tasks.db has lost track of {TASK}, and {holder}", row.task)
     return None
 
 

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import assert_never
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.lifecycle import Reason
 from sup.protocol.log.reader import StoredLog
@@ -18,6 +18,7 @@ from sup.protocol.log.text import last_output
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.queries import ProcessInfo
 from sup.protocol.messages.reports import Ending
+from sup.protocol.why import Cause, Why
 from sup.protocol.wire import WIRE_VERSION
 from sup.supervisor.daemon.local import directories, recovery
 from sup.supervisor.daemon.local.catching_up import catch_up, catch_up_all
@@ -89,7 +90,7 @@ class LocalHost:
         if cause := self._unreadable.get(row):
             return SupError(Code.STORAGE, cause, row.task)
         if row in self._unassigned and (failure := self._table.failure):
-            return SupError(Code.UNAVAILABLE, f"{row.id} cannot start yet: {failure}", row.task)
+            return SupError(Code.UNAVAILABLE, f"{TASK} cannot start yet: {failure}", row.task)
         if not row.is_active:
             return directories.worker_in_the_way(self._home, row)
         return self._links[row].obstacle() if row in self._links else None
@@ -193,7 +194,9 @@ class LocalHost:
 
     def _abandon_stopped(self, row: Row) -> None:
         assert row.state.stop
-        self._abandon(row, Ending(Reason.REQUESTED, f"killed by {row.state.stop.by} before it started"))
+        self._abandon(
+            row, Ending(Reason.REQUESTED, Why(Cause.KILLED, (row.state.stop.by,), " before it started"))
+        )
 
     def _abandon(self, row: Row, ending: Ending) -> None:
         self._unassigned.pop(row, None)
@@ -348,7 +351,7 @@ class LocalHost:
             if recovery.has_left(worker, row, mark):
                 self._release(row, facts.Gone(cause=_RAN_ELSEWHERE))
 
-        self._follow(row, ForeignLink(self._loop, row, worker, look))
+        self._follow(row, ForeignLink(self._loop, self._home, row, worker, look))
 
     def _adopt(self, row: Row, worker: Identity, wire_version: int | None) -> None:
         link: SocketLink | FileLink

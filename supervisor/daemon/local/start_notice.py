@@ -13,7 +13,7 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
     ours = {
         "SUP_TASK": row.id,
         "SUP_HOME": home.path,
-        "SUP_SLOT": str(row.state.phase.slot.index),
+        "SUP_SLOT": str(row.state.phase.slot.number),
         TOKEN_VARIABLE: row.origin.token,
     }
     children = table.children(row) if row.is_agent else []

@@ -4,7 +4,8 @@ import signal
 import time
 from abc import ABC, abstractmethod
 
-from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.errors import TASK, Code, Fault, SupError
+from sup.protocol.home import Home
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Answer, Report
@@ -77,8 +78,9 @@ class ForeignLink(WorkerLink):
     Its own supervisor may give it another task, of which nothing tells this one. `look` is called to find that out.
     """
 
-    def __init__(self, loop: Loop, row: Row, worker: Identity, look: Callback) -> None:
+    def __init__(self, loop: Loop, home: Home, row: Row, worker: Identity, look: Callback) -> None:
         super().__init__(row, worker)
+        self._home = home
         self._look = look
         self._timer = Timer(loop, self._look_again)
         self._timer.set(_FIRST_RETRY)
@@ -93,8 +95,9 @@ class ForeignLink(WorkerLink):
     def obstacle(self) -> SupError:
         return SupError(
             Code.FOREIGN_HOME,
-            f"the worker of {self._row.id} does not serve this home's files, which were copied, moved to "
-            f"another disk or deleted; use the home that started it, or end it with `kill {self.worker.pid}`",
+            f"the worker of {TASK} does not serve this home's files, which were copied, moved to "
+            f"another disk or deleted; use the home that started it, "
+            f"or end it with {self._home.advice(f'kill {self.worker.pid}')}",
             self._row.task,
         )
 
@@ -158,8 +161,7 @@ class SocketLink(_OwnLink):
     def obstacle(self) -> SupError | None:
         if self._missed_pings <= _PINGS_TO_MISS:
             return None
-        id = self._row.id
-        message = f"the worker of {id} (pid {self.worker.pid}) does not answer; `sup kill {id}` ends both"
+        message = f"the worker of {TASK} (pid {self.worker.pid}) does not answer; `sup kill {TASK}` ends both"
         return SupError(Code.UNAVAILABLE, message, self._row.task)
 
     def assign(self, peer: bytes, start: orders.Start) -> None:

@@ -9,7 +9,8 @@ from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.reports import Answer, Ending
 from sup.protocol.task import timestamp
-from sup.protocol.units import counted
+from sup.protocol.text import counted
+from sup.protocol.why import Cause, Why, detail_of, with_remark
 from sup.supervisor.daemon.model import effects, restarts
 from sup.supervisor.daemon.model.draft import Transition, add_order, settle
 from sup.supervisor.daemon.model.state import Draining, Ended, Queued, Running, Starting, StopPlan, StopWish
@@ -35,7 +36,7 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
             _await_restart(step, ending, lasted)
             return
         gave_up = f"gave up after {counted(step.state.restarts, 'restart')}"
-        ending = replace(ending, detail=f"{ending.detail or 'completed'}; {gave_up}")
+        ending = replace(ending, detail=with_remark(ending.detail, f"; {gave_up}"))
     if not ending.ended_at:
         ending = replace(ending, ended_at=timestamp(step.now))
     step.state = replace(step.state, seen=row.is_auxiliary)
@@ -46,7 +47,7 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
     tools = step.state.conversation.tools_used if step.state.conversation else None
     # Whoever killed a task, or waits for it in the foreground, needs no telling.
     is_quiet = row.status == Status.KILLED or step.state.is_foreground or row.is_auxiliary
-    fault = ending.detail if row.status == Status.FAILED else None
+    fault = detail_of(ending.detail) if row.status == Status.FAILED else None
     notification = None if is_quiet else notification_of(fault, ending.reason == Reason.REFUSAL, tools)
     step.announce(events.Ended(tools), notification)
     step.effects.append(effects.TellParent())
@@ -56,9 +57,9 @@ def _await_restart(step: Transition, ending: Ending, lasted: float) -> None:
     state = step.state
     back_off = restarts.next_back_off(state.back_off, lasted)
     step.state = replace(state, restarts=state.restarts + 1, back_off=back_off)
-    last = ending.detail or "completed"
-    detail = f"waiting {back_off:g} s before attempt {state.attempt + 1}; last time: {last}"
-    _leave_for(step, Queued(boot=step.boot, restart_at=step.now + back_off, detail=detail))
+    last = detail_of(ending.detail) or "completed"
+    why = Why(Cause.BACK_OFF, quote=last, numbers=(back_off, state.attempt + 1))
+    _leave_for(step, Queued(boot=step.boot, restart_at=step.now + back_off, why=why))
     is_news = restarts.is_worth_telling(step.row, ending)
     is_told = restarts.is_looping(back_off) and (is_news or state.is_crash_loop_told)
     step.state = replace(step.state, is_crash_loop_told=is_told)
@@ -68,9 +69,7 @@ def _await_restart(step: Transition, ending: Ending, lasted: float) -> None:
 
 def _restart_as_planned(step: Transition, plan: StopPlan, ending: Ending) -> None:
     step.state = replace(step.state, restarts=0, back_off=0.0, is_crash_loop_told=False)
-    _leave_for(
-        step, Queued(boot=step.boot, awaits=plan.awaits, restart_at=step.now, detail="waiting to restart")
-    )
+    _leave_for(step, Queued(boot=step.boot, awaits=plan.awaits, restart_at=step.now, why=Why(Cause.RESTART)))
     step.announce(_restarting(ending))
 
 
@@ -113,7 +112,7 @@ def end_leftovers(step: Transition) -> None:
 
 def kill_queued(step: Transition, queued: Queued, by: str) -> None:
     when = "before it started" if queued.restart_at is None else "while it waited to restart"
-    end_attempt(step, Ending(Reason.REQUESTED, f"killed by {by} {when}"))
+    end_attempt(step, Ending(Reason.REQUESTED, Why(Cause.KILLED, (by,), f" {when}")))
     release(step)
 
 

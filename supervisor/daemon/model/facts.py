@@ -9,6 +9,7 @@ from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Answer, Ending, ProcessId, Report
 from sup.protocol.task import Task
+from sup.protocol.why import Why
 from sup.supervisor.daemon.model.state import Slot, SlurmJob, StopPlan
 
 # These come from the scheduler.
@@ -25,7 +26,7 @@ class Scheduled:
 class KeptWaiting:
     """The task must wait, for the reason given."""
 
-    detail: str
+    why: Why
 
 
 @dataclass(frozen=True)

@@ -58,21 +58,21 @@ class Group:
         return Slot(min(indexes, key=self._users_of_slot.__getitem__) if free is None else free)
 
     def borrowers_of(self, lender: int) -> list[int]:
-        if lender not in self.running or self._users_of_slot[self.running[lender].index] == 1:
+        if lender not in self.running or self._users_of_slot[self.running[lender].number] == 1:
             return []
         return [number for number, slot in self.running.items() if slot.lender == lender]
 
     def enter(self, row: Row, slot: Slot) -> None:
         self.leave(row)
         self.running[row.number] = slot
-        self._users_of_slot[slot.index] += 1
+        self._users_of_slot[slot.number] += 1
 
     def leave(self, row: Row) -> None:
         self.startable.discard(row)
         if slot := self.running.pop(row.number, None):
-            self._users_of_slot[slot.index] -= 1
-            if not self._users_of_slot[slot.index]:
-                del self._users_of_slot[slot.index]
+            self._users_of_slot[slot.number] -= 1
+            if not self._users_of_slot[slot.number]:
+                del self._users_of_slot[slot.number]
 
 
 class Groups:
@@ -83,7 +83,7 @@ class Groups:
         for each in stored:
             self.by_name[each["name"]] = Group(each["name"], each["parallel"] or 0, each["paused"])
 
-    def named(self, name: str | None, remedy: str = "make it with `sup group NAME --parallel N`") -> Group:
+    def named(self, name: str | None, remedy: str) -> Group:
         group = self.by_name.get(DEFAULT_GROUP if name is None else name)
         if group is None:
             shown = shortened(name or "", 60)

@@ -6,6 +6,7 @@ from sup.protocol import events
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages.reports import Ending
 from sup.protocol.task import timestamp
+from sup.protocol.why import detail_of
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.draft import TaskEvent, Transition
 from sup.supervisor.daemon.model.ending import notification_of
@@ -55,7 +56,9 @@ def give_up(step: Transition, far: Far, ending: Ending) -> None:
     """Ends the row without the host's word, because the host, or its knowledge of the task, is gone."""
     record, was_live = replace(step.row.task, leftovers=0), step.row.is_live
     if was_live:
-        record = replace(record, status=Status.FAILED, reason=ending.reason, detail=ending.detail)
+        record = replace(
+            record, status=Status.FAILED, reason=ending.reason, detail=detail_of(ending.detail), why=None
+        )
         record = replace(
             record, ended_at=timestamp(step.now), activity=None, request=None, ready=record.ready and False
         )
@@ -63,7 +66,7 @@ def give_up(step: Transition, far: Far, ending: Ending) -> None:
     if was_live:
         step.state = replace(step.state, seen=step.row.is_auxiliary)
         is_quiet = step.row.is_auxiliary or step.row.spec.batch
-        step.announce(events.Ended(), None if is_quiet else notification_of(ending.detail, False, None))
+        step.announce(events.Ended(), None if is_quiet else notification_of(record.detail, False, None))
         step.effects.append(effects.Withdraw(Status.FAILED))
 
 

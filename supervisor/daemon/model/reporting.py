@@ -8,7 +8,7 @@ from sup.protocol.messages.reports import ProcessId
 from sup.supervisor.daemon.model import effects
 from sup.supervisor.daemon.model.draft import Transition, settle
 from sup.supervisor.daemon.model.ending import clear_way_for_restart, end_attempt, notification_of
-from sup.supervisor.daemon.model.state import AgentActivity, Conversation, Running, Starting
+from sup.supervisor.daemon.model.state import CONNECTING, AgentActivity, Conversation, Running, Starting
 
 
 def note_processes(
@@ -74,11 +74,11 @@ def set_leftovers(step: Transition, count: int) -> None:
 def _take_agent_report(
     step: Transition, running: Running, known: Conversation, report: reports.AgentReport
 ) -> None:
-    before = running.agent or AgentActivity()
+    before = running.agent or CONNECTING
     fresh = [each for each in report.announcements if each.number > before.acknowledged]
     doing = AgentActivity(
         activity=report.activity,
-        detail=report.detail,
+        why=report.why,
         permission_id=report.permission_id,
         turn=report.turn,
         is_connected=report.is_connected,
@@ -98,8 +98,8 @@ def _take_agent_report(
     step.state = replace(step.state, phase=replace(running, agent=doing), conversation=conversation)
     for announcement in fresh:
         _take_announcement(step, announcement)
-    shown_before = (before.activity, before.permission_id, before.detail, known.permissions)
-    if (doing.activity, doing.permission_id, doing.detail, report.permissions) != shown_before:
+    shown_before = (before.activity, before.permission_id, before.why, known.permissions)
+    if (doing.activity, doing.permission_id, doing.why, report.permissions) != shown_before:
         step.announce(events.ActivityChanged(doing.permission_id, report.permissions))
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import AUXILIARY, LIVE, Activity, Status, ended_status
 from sup.protocol.task import DEFAULT_GROUP, SLURM, Task, task_id
+from sup.protocol.why import Cause, Why, detail_of
 from sup.supervisor.daemon.model.state import (
+    CONNECTING,
     AgentActivity,
     Draining,
     Ended,
@@ -175,13 +177,13 @@ class Row:
         if isinstance(phase, Far) and (record := phase.record) and record.activity:
             return AgentActivity(
                 activity=Activity(record.activity),
-                detail=record.detail,
+                why=record.why,
                 permission_id=record.request,
-                is_connected=record.detail != "connecting",
+                is_connected=record.cause != Cause.CONNECTING,
             )
         if not self.is_agent or not isinstance(phase, Starting | Running) or self.is_pending:
             return None
-        return phase.agent if isinstance(phase, Running) and phase.agent else AgentActivity()
+        return phase.agent if isinstance(phase, Running) and phase.agent else CONNECTING
 
     @property
     def is_connecting(self) -> bool:
@@ -199,12 +201,15 @@ class Row:
             kept = {key: getattr(own, key) for key in _KNOWN_BEST_HERE}
             own = replace(record, **kept)
         elif own.live and self.reach and self.reach.needs_login:
-            own.detail = f"waiting for `sup host login {self.spec.host}`"
+            self._explain(own, Why(Cause.LOGIN))
         elif own.live:
-            own.detail = own.detail or f"waiting for host {self.spec.host}"
+            self._explain(own, own.why or Why(Cause.HOST))
         own.host = self.spec.host
         own.unreachable_since = self.reach.unreachable_since if self.reach and self.is_active else None
         return own
+
+    def _explain(self, task: Task, why: Why | str | None) -> None:
+        task.detail, task.why = detail_of(why, self.spec.host), why if isinstance(why, Why) else None
 
     def _own_record(self) -> Task:
         spec, state = self.spec, self.state
@@ -233,20 +238,22 @@ class Row:
             seen=state.seen,
         )
         match self.shown_phase:
-            case Queued(detail=detail):
-                task.detail = detail
+            case Queued(why=why):
+                self._explain(task, why)
             case Running(main=main, started_at=started_at):
                 task.pid, task.started_at = main.pid if main else None, started_at
             case Ended(ending=ending, pid=pid, started_at=started_at):
                 task.pid, task.started_at, task.ended_at = pid, started_at, ending.ended_at
-                task.reason, task.detail = ending.reason, ending.detail
+                task.reason = ending.reason
+                self._explain(task, ending.detail)
                 task.exit_code, task.signal = ending.exit_code, ending.signal
                 task.cpu_seconds, task.peak_memory = ending.cpu_seconds, ending.peak_memory
         if spec.agent and state.conversation:
             task.agent = spec.agent.name
             task.session_id, task.permissions = state.conversation.session_id, state.conversation.permissions
         if doing := self.activity:
-            task.activity, task.detail, task.request = doing.activity, doing.detail, doing.permission_id
+            task.activity, task.request = doing.activity, doing.permission_id
+            self._explain(task, doing.why)
         return self._as_slurm_job(task) if spec.is_for_slurm else task
 
     def _as_slurm_job(self, task: Task) -> Task:
@@ -254,6 +261,6 @@ class Row:
         task.host, task.pid, task.worker_pid = SLURM, None, None
         if (job := self.state.job) and not isinstance(self.shown_phase, Queued):
             task.job_id, task.node = job.id, job.node
-            if task.live:
-                task.detail = job.detail or task.detail
+            if task.live and job.why:
+                self._explain(task, job.why)
         return task

@@ -7,12 +7,12 @@ with the queue. Nothing here is stored: a new scheduler rebuilds it all from the
 import heapq
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from sup.protocol.lifecycle import LIVE, Activity, Role, Status
-from sup.protocol.task import task_id
-from sup.protocol.text import shortened
+from sup.protocol.task import task_id, task_number
+from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.groups import Group, Groups
 from sup.supervisor.daemon.model.row import Row
@@ -20,6 +20,7 @@ from sup.supervisor.daemon.model.state import Queued, Running, Slot, Starting
 
 # The steady clock stands still while the machine sleeps, so a wait for the wall clock looks at that this often.
 _WALL_CLOCK_INTERVAL = 30.0
+_NAMED_DEPENDENCIES = 20
 
 
 class Clock(NamedTuple):
@@ -232,7 +233,7 @@ class Scheduler:
     def start_in_slot_of(self, parent: Row, check: Row) -> None:
         slot = self.groups.of(parent).running.get(parent.number)
         self._checks.add(check)
-        self.start(check, slot and Slot(slot.index, lender=parent.number))
+        self.start(check, slot and Slot(slot.number, lender=parent.number))
 
     def _await_setup(self, row: Row, slot: Slot | None) -> None:
         """Runs the setup in the slot that the task would have had, unless one runs in that worktree already."""
@@ -296,19 +297,20 @@ class Scheduler:
             return
         if row.is_awaited and (parent := self._rows.get(row.state.parent)) and parent.is_one_shot:
             self.note_wait([parent, *self._rows.ancestors(parent)], [row])
+        if row.spec.lenders:
+            self.note_wait(list(filter(None, map(self._rows.get, map(task_number, row.spec.lenders)))), [row])
         if not self._may_still_start(row) or (not row.spec.host and self._is_early(row, queued)):
             return
         group = self.groups.of(row)
         if queued.is_moved or queued.boot != self._boot:
-            moved = "the home was moved or copied, or restored from a backup"
-            cause = "the machine restarted" if queued.boot != self._boot else moved
-            where = f"{row.group} --on {row.spec.host}" if row.spec.host else group.name
-            remedy = f"`sup group {where} --resume` releases it"
-            self._rows.apply(row, facts.KeptWaiting(f"held since {cause}; {remedy}"))
+            cause = Cause.REBOOT if queued.boot != self._boot else Cause.MOVED_HOME
+            self._rows.apply(
+                row, facts.KeptWaiting(Why(cause, quote=row.group if row.spec.host else group.name))
+            )
         elif row.spec.host:
             self._leaving[row.spec.host][row] = None
-            if queued.detail:
-                self._rows.apply(row, facts.KeptWaiting(f"waiting for host {row.spec.host}"))
+            if queued.why:
+                self._rows.apply(row, facts.KeptWaiting(Why(Cause.HOST)))
         elif not self._is_backing_off(row, queued) and row not in group.startable:
             self._busy_group_of(row).add_startable(row)
 
@@ -320,7 +322,7 @@ class Scheduler:
             self._next_looks[row] = now + min(left, _WALL_CLOCK_INTERVAL)
             heapq.heappush(self._alarms, (self._next_looks[row], row.number))
         self.groups.of(row).leave(row)
-        self._rows.apply(row, facts.KeptWaiting(f"waiting until {row.spec.at.words}"))
+        self._rows.apply(row, facts.KeptWaiting(Why(Cause.TIME, quote=row.spec.at.words)))
         return True
 
     def _may_still_start(self, row: Row) -> bool:
@@ -346,7 +348,12 @@ class Scheduler:
                 self._rows.apply(row, facts.DependencyCompleted(number))
             elif not other or not other.is_live:
                 fate = f"ended as {other.status}" if other else "was removed"
-                self._rows.apply(row, facts.DependencyFailed(number, _role_note(other) + fate))
+                self._rows.apply(
+                    row,
+                    facts.DependencyFailed(
+                        number, ("(the setup of its worktree) " if other and _is_setup(other) else "") + fate
+                    ),
+                )
                 return False
         # A task may have ended and been resumed or restarted since the last review.
         self._watch_dependencies(row)
@@ -355,9 +362,13 @@ class Scheduler:
             awaits := [other.number for other in others if not (other.is_ready or _is_on_host_of(row, other))]
         ):
             return True
-        names = ", ".join(map(task_id, awaits[:20]))
-        detail = f"waiting for {names} {_role_note(self._rows.get(awaits[0]))}".rstrip()
-        self._rows.apply(row, facts.KeptWaiting(shortened(detail, 200)))
+        first = self._rows.get(awaits[0])
+        self._rows.apply(
+            row,
+            facts.KeptWaiting(
+                _waiting_for(awaits, Cause.SETUP if first and _is_setup(first) else Cause.DEPENDENCIES)
+            ),
+        )
         return False
 
     def _lend_slot(self, waiter: Row, awaited: Iterable[Row]) -> None:
@@ -370,7 +381,7 @@ class Scheduler:
         if borrower := next(
             (row for row in awaited if row in group.startable and self._may_still_start(row)), None
         ):
-            self.start(borrower, Slot(group.running[waiter.number].index, lender=waiter.number))
+            self.start(borrower, Slot(group.running[waiter.number].number, lender=waiter.number))
 
 
 def _awaits(row: Row) -> tuple[int, ...]:
@@ -385,30 +396,30 @@ def _is_setup(row: Row) -> bool:
     return row.spec.role == Role.SETUP and not row.far
 
 
-def _role_note(awaited: Row | None) -> str:
-    return "(the setup of its worktree) " if awaited and _is_setup(awaited) else ""
-
-
 def _is_resting(row: Row) -> bool:
     """Says whether this is an agent that only waits for its next prompt, and so would never give a slot back."""
     doing = row.activity
     return doing is not None and doing.activity == Activity.IDLE and not row.is_one_shot
 
 
-def likely_wait(row: Row, group: Group) -> str | None:
+def _waiting_for(numbers: Sequence[int], cause: Cause = Cause.DEPENDENCIES) -> Why:
+    return Why(cause, tuple(map(task_id, numbers[:_NAMED_DEPENDENCIES])))
+
+
+def likely_wait(row: Row, group: Group) -> Why | None:
     """Foresees what a review will say of a new task at the end of a long queue."""
     if awaits := _awaits(row):
-        return shortened(f"waiting for {', '.join(map(task_id, awaits[:20]))}", 200)
+        return _waiting_for(awaits)
     if row.spec.at:
-        return f"waiting until {row.spec.at.words}"
+        return Why(Cause.TIME, quote=row.spec.at.words)
     if group.is_paused:
         return _why_waiting_in(group)
-    return f"waiting for a slot in {group.name}" if group.parallel else None
+    return Why(Cause.SLOT, quote=group.name) if group.parallel else None
 
 
-def _why_waiting_in(group: Group) -> str:
+def _why_waiting_in(group: Group) -> Why:
     if group.is_paused:
-        return f"waiting: group {group.name} is paused"
+        return Why(Cause.PAUSED_GROUP, quote=group.name)
     if group.has_room:
-        return "waiting: max_running tasks are running"
-    return f"waiting for a slot in {group.name}"
+        return Why(Cause.MAX_RUNNING)
+    return Why(Cause.SLOT, quote=group.name)

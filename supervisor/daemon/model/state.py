@@ -1,6 +1,10 @@
-"""Declares the part of a task that changes. Each phase carries only the fields that are valid in it."""
+"""Declares the part of a task that changes. Each phase carries only the fields that are valid in it.
+
+The keys of the fields are a stored format, so a field may be added, with a default, but is renamed only with a `Key`.
+"""
 
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from sup.protocol.jobspec import TerminalSize
 from sup.protocol.lifecycle import Activity
@@ -8,22 +12,22 @@ from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Ending, ProcessId
 from sup.protocol.task import Task, task_id
+from sup.protocol.why import Cause, Why
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     """Names a task's place in its group, and the task that lent it the place, if one did."""
 
-    index: int
+    number: int
     lender: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class AgentActivity:
-    """Says what a running agent is doing. The defaults describe one whose worker has not reported yet."""
+    """Says what a running agent is doing."""
 
     activity: Activity = Activity.BUSY
-    detail: str | None = "connecting"
+    why: Why | None = None
     permission_id: str | None = None
     turn: str | None = None
     is_connected: bool = False
@@ -31,10 +35,15 @@ class AgentActivity:
     acknowledged: int = 0
 
 
+# This describes an agent whose worker has not reported yet.
+CONNECTING = AgentActivity(why=Why(Cause.CONNECTING))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Queued:
     """The task has no process, and waits for its turn."""
 
+    kind: Literal["queued"] = "queued"
     # A task that was queued in an earlier boot is held until the user releases it.
     boot: str
     # A task that was queued before the home was moved or copied is held in the same way.
@@ -44,13 +53,14 @@ class Queued:
     restart_at: float | None = None
     # The task waits for the time of `--at`, which holds back only the first attempt.
     is_timed: bool = False
-    detail: str | None = None
+    why: Why | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Starting:
     """The task has a slot, and no worker is known to have taken it yet."""
 
+    kind: Literal["starting"] = "starting"
     boot: str
     slot: Slot
 
@@ -59,6 +69,7 @@ class Starting:
 class Running:
     """A worker has the task."""
 
+    kind: Literal["running"] = "running"
     boot: str
     slot: Slot
     worker: ProcessId
@@ -73,6 +84,7 @@ class Running:
 class Ended:
     """The task has its outcome."""
 
+    kind: Literal["ended"] = "ended"
     ending: Ending
     pid: int | None = None
     started_at: str | None = None
@@ -85,6 +97,7 @@ class Ended:
 class Draining:
     """An attempt is over, but its worker or its leftovers are not gone yet. Users already see `then`."""
 
+    kind: Literal["draining"] = "draining"
     boot: str
     worker: ProcessId
     main: ProcessId | None
@@ -95,6 +108,7 @@ class Draining:
 class Far:
     """The task has been handed to another host. It has this number in the home there that has this id."""
 
+    kind: Literal["far"] = "far"
     home_id: str
     number: int
     # These are None until the host has confirmed that it has the task.
@@ -160,7 +174,7 @@ class SlurmJob:
     python: str
     id: str | None = None
     node: str | None = None  # This is known once a worker has reported.
-    detail: str | None = None
+    why: Why | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,7 +192,7 @@ class State:
     orders: tuple[Order, ...] = ()
     seen: bool = True
     dropped_bytes: int = 0
-    log_end: int | None = None  # This is None until a worker reports it, which one of 0.1 never does.
+    log_end: int | None = None  # This is None until a worker reports it.
     leftovers: int = 0
     survivors: tuple[str, ...] = ()
     restarts: int = 0

@@ -13,6 +13,7 @@ from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Ending
 from sup.protocol.task import task_id, task_number
 from sup.protocol.text import shortened
+from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import effects, facts, mirroring
 from sup.supervisor.daemon.model.attempts import state_in_attempt
 from sup.supervisor.daemon.model.draft import Transition, add_order, settle
@@ -85,14 +86,16 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             mirroring.store_kill(step, wish)
         case Far(), facts.StopConfirmed(survivors):
             step.state = replace(state, stop=None, survivors=survivors)
-        case Queued() as queued, facts.KeptWaiting(detail):
-            if detail != queued.detail:
-                step.enter(replace(queued, detail=detail))
+        case Queued() as queued, facts.KeptWaiting(why):
+            if why != queued.why:
+                step.enter(replace(queued, why=why))
                 step.announce(events.Plain("queued"))
         case Queued() as queued, facts.DependencyCompleted(number):
             step.enter(replace(queued, awaits=tuple(other for other in queued.awaits if other != number)))
         case Queued(), facts.DependencyFailed(number, fate):
-            end_attempt(step, Ending(Reason.DEPENDENCY, f"not started: {task_id(number)} {fate}"))
+            end_attempt(
+                step, Ending(Reason.DEPENDENCY, Why(Cause.DEPENDENCY_FAILED, (task_id(number),), fate))
+            )
         case Queued() as queued, facts.SetupBegun(number):
             step.enter(replace(queued, awaits=(number,)))
             step.effects.append(effects.Enqueue())

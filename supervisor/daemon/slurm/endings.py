@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.reports import Ending, Report
+from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.slurm.commands import Entry
 
 # NFS may hide a new file for a minute, so a record that a worker may have written is awaited for longer.
@@ -133,8 +134,10 @@ def before_start(entry: Entry | None, slurm_output: str, directory: str) -> Endi
     )
 
 
-def waiting_words(entry: Entry) -> str:
+def why_pending(entry: Entry) -> Why:
     """Says why a task whose job is in the queue has not started."""
     if entry.state == "PENDING":
-        return f"waiting in Slurm: {entry.reason}" if entry.reason else "waiting in Slurm"
-    return "starting in Slurm" if entry.state in ("RUNNING", "CONFIGURING") else f"{entry.state} in Slurm"
+        return Why(Cause.SLURM_QUEUE, quote=entry.reason)
+    return Why(
+        Cause.SLURM_STATE, quote="starting" if entry.state in ("RUNNING", "CONFIGURING") else entry.state
+    )

@@ -7,13 +7,15 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.launch import python_variables
 from sup.protocol.lifecycle import Reason
 from sup.protocol.mailbox import Inbox
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Ending, Report
+from sup.protocol.why import Cause, Why, detail_of
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import SlurmJob
@@ -74,7 +76,7 @@ class Job:
         if self._controller.trouble:
             self.hear_trouble(self._controller.trouble)
         elif self._controller.backlog > _SHORT_BACKLOG or self._submissions.count:
-            self._show(id=None, detail="waiting to be submitted to Slurm")
+            self._show(id=None, why=Why(Cause.SUBMISSION))
         self._controller.submit(self)
 
     def take_over(self, is_foreign: bool) -> None:
@@ -104,7 +106,7 @@ class Job:
             return
         if id := commands.read_job_id(outcome):
             self._submissions.known_at = time.time()
-            self._show(id=id, detail="waiting in Slurm")
+            self._show(id=id, why=Why(Cause.SLURM_QUEUE))
             return
         self._submissions.note_failure(outcome)
         if self._submissions.refusal:
@@ -112,9 +114,9 @@ class Job:
         else:
             self.hear_trouble(outcome.words or "sbatch gave no answer")
 
-    def _show(self, **changes: str | None) -> None:
+    def _show(self, **changes: Any) -> None:
         known = self._row.state.job or SlurmJob(python=sys.executable)
-        if self._row.has_processes and (job := replace(known, **changes)) != self._row.state.job:  # type: ignore[arg-type]
+        if self._row.has_processes and (job := replace(known, **changes)) != self._row.state.job:
             self._table.apply(self._row, facts.JobChanged(job))
 
     # What Slurm says
@@ -123,7 +125,7 @@ class Job:
         if self._is_barred:
             self.hear_cancelled()  # It can never run, and the controller goes on trying to cancel it.
         elif self._row.is_pending:
-            self._show(detail=f"waiting for Slurm to answer: {words}")
+            self._show(why=Why(Cause.SLURM_SILENT, quote=words))
 
     def hear_queue(self, entries: list[Entry], config: Config) -> None:
         if not self._submissions.may_be_in_slurm or self._is_barred:
@@ -139,9 +141,9 @@ class Job:
             self._over_since, self._submissions.refusal = math.inf, None
             is_suspended = entry.state in ("SUSPENDED", "STOPPED")
             if self._row.is_pending:
-                self._show(id=entry.id, detail=endings.waiting_words(entry))
+                self._show(id=entry.id, why=endings.why_pending(entry))
             else:
-                self._show(detail="suspended by Slurm" if is_suspended else None)
+                self._show(why=Why(Cause.SUSPENDED) if is_suspended else None)
             return
         if not entry and self._is_to_be_submitted_again(config):
             self.submit()
@@ -184,10 +186,10 @@ class Job:
     def _take_report(self, report: Report) -> None:
         if report.slurm:
             known = self._row.state.job
-            detail = known.detail if known and known.node else None
+            why = known.why if known and known.node else None
             self._submissions.may_be_in_slurm = True
             self._controller.withhold(self)
-            self._show(id=report.slurm.job_id, node=report.slurm.node, detail=detail)
+            self._show(id=report.slurm.job_id, node=report.slurm.node, why=why)
         if report.ending:
             self._record, self._record_at = report, time.monotonic()
             if self._entry and self._entry.is_waiting:
@@ -239,7 +241,9 @@ class Job:
     def hear_cancelled(self) -> None:
         if self._is_barred and self._stop:
             self._end(
-                facts.NeverStarted(Ending(Reason.REQUESTED, f"killed by {self._stop.by} before it started"))
+                facts.NeverStarted(
+                    Ending(Reason.REQUESTED, Why(Cause.KILLED, (self._stop.by,), " before it started"))
+                )
             )
         elif self._is_cancelling:
             self._controller.ask_soon()
@@ -253,13 +257,15 @@ class Job:
         if time.monotonic() > self._stop_due + _STOP_PATIENCE:
             cause = self._disk_trouble or self._controller.trouble or "its node does not answer"
             message = f"the kill of {row.id} is not confirmed: {cause}. It is stored, and takes effect later"
-            return SupError(Code.HOST, message, row.task)
+            return SupError(Code.HOST, message, row.task, may_take_effect=True)
         if self._disk_trouble:
             return SupError(Code.UNAVAILABLE, self._disk_trouble, row.task)
         is_silent = time.monotonic() - self._files.changed_at > endings.FILE_PATIENCE
         if is_silent and not (row.is_pending or self._record):
-            cause = (row.state.job and row.state.job.detail) or "its node may be down or cut off"
-            return SupError(Code.UNAVAILABLE, f"the worker of {row.id} does not answer; {cause}", row.task)
+            cause = (
+                detail_of(row.state.job.why if row.state.job else None) or "its node may be down or cut off"
+            )
+            return SupError(Code.UNAVAILABLE, f"the worker of {TASK} does not answer; {cause}", row.task)
         return None
 
     # Ending
@@ -267,7 +273,7 @@ class Job:
     def _conclude(self) -> bool:
         """Ends the attempt if its outcome is certain by now, and says whether it has ended."""
         now, entry = time.monotonic(), self._entry
-        killed = Ending(Reason.REQUESTED, f"killed by {self._stop.by}") if self._stop else None
+        killed = Ending(Reason.REQUESTED, Why(Cause.KILLED, (self._stop.by,))) if self._stop else None
         if not self._row.has_processes or self._is_barred:
             return not self._row.has_processes
         if record := self._record:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.daemon.store.migration import migrate_from_1
+from sup.protocol.home import Home
+from sup.supervisor.daemon.store.migration import migrate_from_1, migrate_from_2
 from sup.supervisor.daemon.store.schema import DATABASE_FORMAT, INDEXES, TABLES_SINCE_1, TABLES_SINCE_2
 from sup.worker.system import disk
 
@@ -51,7 +52,7 @@ class Database:
             )
             return SupError(Code.STORAGE, f"cannot use {self.path}: {error}; {remedy}")
         remedy = (
-            "run `sup daemon stop`, and move it and its -wal file aside. "
+            f"run {Home(os.path.dirname(self.path)).advice('sup daemon stop')}, and move it and its -wal file aside. "
             "The list of tasks then starts empty, while their processes run on and their output stays"
         )
         if kind == sqlite3.SQLITE_ERROR:
@@ -90,6 +91,8 @@ class Database:
             self._connection.execute("BEGIN")
             if version == 1:
                 migrate_from_1(self._connection)
+            elif version == 2:
+                migrate_from_2(self._connection)
             else:
                 for statement in (*TABLES_SINCE_1, *TABLES_SINCE_2, *INDEXES):
                     self._connection.execute(statement)

@@ -21,6 +21,7 @@ class Events:
         self._database = database
         self._seq: int = database.read("SELECT coalesce(max(seq), 0) FROM events")[0][0]
         self.committed_seq = self._seq
+        self.are_mirrored = False
 
     def mark_committed(self) -> None:
         self.committed_seq = self._seq
@@ -38,8 +39,10 @@ class Events:
     ) -> Event:
         self._seq += 1
         event = make_event(self._seq, timestamp(), change, task, notification)
+        # The mirror words an event's detail anew, with the ids that its tasks have there.
+        stored = {**event, "why": task.why} if self.are_mirrored and task and task.why else event
         statement = "INSERT INTO events VALUES (?, ?)"
-        self._database.write(("event", self._seq), statement, self._seq, codec.encode(event))
+        self._database.write(("event", self._seq), statement, self._seq, codec.encode(stored))
         if self._seq % _PRUNE_EVERY == 0:
             self._database.write("old events", "DELETE FROM events WHERE seq <= ?", self._seq - _KEPT)
         return event

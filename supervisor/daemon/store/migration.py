@@ -1,9 +1,13 @@
-"""Brings a database of format 1, which release 0.1 wrote, to the present format.
+"""Brings a database of an earlier format to the present one, inside the caller's transaction.
 
 Format 1 kept each task as two JSON objects: its public record, and a `private` one with the spec and a flat
 set of fields in place of a phase. Its `memos` table held both replays and results.
+
+Format 2 had the present tables. Its rows had two more kinds of order, and other names for sup's own programs. It
+kept only the words for why a task waits, which the scheduler and the workers find out anew.
 """
 
+import contextlib
 import json
 import sqlite3
 from typing import Any
@@ -34,8 +38,36 @@ _Stored = dict[str, Any]
 _OPTIONS_IN_RECORD = ("name", "description", "group", "priority", "after", "worktree", "worktree_path")
 
 
+def migrate_from_2(connection: sqlite3.Connection) -> None:
+    # A spec is compact JSON, in which these quotes can only be those around whole words of a command.
+    old, new = (f'"-P","-m","sup.supervisor.{package}.' for package in ("worktrees", "git"))
+    connection.execute("UPDATE specs SET spec = replace(spec, ?1, ?2) WHERE instr(spec, ?1)", (old, new))
+    for number, text in connection.execute(
+        "SELECT number, CAST(state AS BLOB) FROM tasks WHERE active"
+    ).fetchall():
+        # A damaged row stays as it is, and reads as a lost task.
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            if (state := json.loads(text))["orders"]:
+                state["orders"] = list(map(_order_since_3, state["orders"]))
+                connection.execute(
+                    "UPDATE tasks SET state = ? WHERE number = ?", (codec.encode(state), number)
+                )
+
+
+def _order_since_3(order: _Stored) -> _Stored:
+    if order["op"] not in ("allow_exactly", "deny_with_reason"):
+        return order
+    allows = order["op"] == "allow_exactly"
+    return order | {
+        "op": "answer",
+        "request": order["permission_id"],
+        "allow": allows,
+        "always": allows,
+        "exact": allows,
+    }
+
+
 def migrate_from_1(connection: sqlite3.Connection) -> None:
-    """Rewrites the tables inside the caller's transaction, so that a crash leaves format 1 whole."""
     connection.execute("ALTER TABLE tasks RENAME TO old_tasks")
     for statement in schema.TABLES_SINCE_2:
         connection.execute(statement)
@@ -151,7 +183,6 @@ def _phase(record: _Stored, private: _Stored) -> Phase:
             boot=private["queued_in"],
             awaits=tuple(private["awaits"]),
             restart_at=private["restart_at"],
-            detail=record["detail"],
         )
     else:
         shown = Ended(ending=codec.decode(Ending, record), pid=record["pid"], started_at=record["started_at"])
@@ -161,7 +192,6 @@ def _phase(record: _Stored, private: _Stored) -> Phase:
 def _activity(record: _Stored, private: _Stored) -> AgentActivity:
     return AgentActivity(
         activity=Activity(record["activity"]),
-        detail=record["detail"],
         permission_id=record["request"],
         turn=private["agent"].get("turn"),
         is_connected=private["agent"].get("is_connected", False),

@@ -1,6 +1,6 @@
 """Declares the tables of the database. A change needs a new format number, and a step in migration.py."""
 
-DATABASE_FORMAT = 2
+DATABASE_FORMAT = 3
 
 # `tasks` has the state, and beside it the columns that queries select by. `specs` is written once a task.
 # `end_order` grows with each end, and orders ended tasks, since the clock behind `ended_at` can be set back.

@@ -1,0 +1,149 @@
+"""Declares why a task waits or has ended, and is the one place that puts that into words."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import assert_never
+
+from sup.protocol.text import counted, shortened
+
+_LONGEST_LIST = 200
+
+
+class Cause(StrEnum):
+    """Names a kind of `Why`. The values are stored. Each comment says what the other fields hold."""
+
+    # A queued task has one of these.
+    SLOT = "slot"  # The quote is the group, as it is for the next three.
+    PAUSED_GROUP = "paused_group"
+    REBOOT = "reboot"
+    MOVED_HOME = "moved_home"
+    MAX_RUNNING = "max_running"
+    DEPENDENCIES = "dependencies"
+    SETUP = "setup"
+    TIME = "time"  # The quote is the time.
+    BACK_OFF = (
+        "back_off"  # The numbers are the seconds and the next attempt, and the quote is the last ending.
+    )
+    RESTART = "restart"
+    HOST = "host"
+    LOGIN = "login"
+    # A Slurm job has one of these. The quote is Slurm's.
+    SUBMISSION = "submission"
+    SLURM_QUEUE = "slurm_queue"
+    SLURM_SILENT = "slurm_silent"
+    SLURM_STATE = "slurm_state"
+    SUSPENDED = "suspended"
+    # A running agent has one of these.
+    CONNECTING = "connecting"
+    ASKING = "asking"  # The quote is the agent's, as it is for a failed turn.
+    TURN_FAILED = "turn_failed"
+    CHECKING = "checking"  # The numbers are this run of the check, and the most that there may be.
+    HOLDING = "holding"  # The number counts the prompts.
+    CHILDREN = "children"
+    OLD_WORKER = "old_worker"  # The quote is what the agent needs.
+    # An ending has one of these if it names another task, or the user. The quote says more.
+    KILLED = "killed"
+    INTERRUPTED = "interrupted"
+    DEPENDENCY_FAILED = "dependency_failed"
+    CHECK_FAILED = "check_failed"
+
+
+@dataclass(frozen=True)
+class Why:
+    """Holds the cause of a task's state, from which its `detail` is worded. A quote is shown, and never read."""
+
+    cause: Cause
+    tasks: tuple[str, ...] = ()
+    quote: str = ""
+    numbers: tuple[float, ...] = ()
+
+
+def new_worker_step(id: str, is_agent: bool) -> str:
+    """Words the step that takes a task away from a worker of another release."""
+    return (
+        f"`sup kill {id}` and `sup resume {id}` give it a new one"
+        if is_agent
+        else f"`sup restart {id}` gives it a new one"
+    )
+
+
+def detail_of(why: Why | str | None, host: str | None = None) -> str | None:
+    """Words a task's detail. `host` is the machine that the task is for, if that is another."""
+    return "".join(_words(why, host)) if isinstance(why, Why) else why
+
+
+def brief_of(why: Why, host: str | None) -> str:
+    """Words why a task is queued, without the `waiting` that its status implies."""
+    return _words(why, host)[1]
+
+
+def with_remark(why: Why | str | None, remark: str) -> Why | str:
+    """Adds to an ending."""
+    return replace(why, quote=why.quote + remark) if isinstance(why, Why) else f"{why or 'completed'}{remark}"
+
+
+def _words(why: Why, host: str | None) -> tuple[str, str]:
+    tasks, quote = shortened(", ".join(why.tasks), _LONGEST_LIST), why.quote
+    first, second, *_ = (*why.numbers, 0, 0)
+    match why.cause:
+        case Cause.SLOT:
+            return "waiting for a ", f"slot in {quote}"
+        case Cause.PAUSED_GROUP:
+            return "waiting: ", f"group {quote} is paused"
+        case Cause.REBOOT | Cause.MOVED_HOME:
+            moved = "the home was moved or copied, or restored from a backup"
+            since = "the machine restarted" if why.cause == Cause.REBOOT else moved
+            return (
+                "",
+                f"held since {since}; `sup group {quote}{f' --on {host}' if host else ''} --resume` releases it",
+            )
+        case Cause.MAX_RUNNING:
+            return "waiting: ", "max_running tasks are running"
+        case Cause.DEPENDENCIES:
+            return "waiting ", f"for {tasks}"
+        case Cause.SETUP:
+            return "waiting ", f"for {tasks} (the setup of its worktree)"
+        case Cause.TIME:
+            return "waiting ", f"until {quote}"
+        case Cause.BACK_OFF:
+            return "waiting ", f"{first:g} s before attempt {second:.0f}; last time: {quote}"
+        case Cause.RESTART:
+            return "waiting ", "to restart"
+        case Cause.HOST:
+            return "waiting ", f"for host {host}"
+        case Cause.LOGIN:
+            return "waiting ", f"for `sup host login {host}`"
+        case Cause.SUBMISSION:
+            return "waiting ", "to be submitted to Slurm"
+        case Cause.SLURM_QUEUE:
+            return "waiting ", f"in Slurm: {quote}" if quote else "in Slurm"
+        case Cause.SLURM_SILENT:
+            return "waiting ", f"for Slurm to answer: {quote}"
+        case Cause.SLURM_STATE:
+            return "", f"{quote} in Slurm"
+        case Cause.SUSPENDED:
+            return "", "suspended by Slurm"
+        case Cause.CONNECTING:
+            return "", "connecting"
+        case Cause.ASKING:
+            return "", f"asks: {quote}"
+        case Cause.TURN_FAILED:
+            return "", quote
+        case Cause.CHECKING:
+            return "", f"checking ({first:.0f} of {second:.0f})"
+        case Cause.HOLDING:
+            return "", f"holding {counted(int(first), 'prompt')} until `sup send` or `sup resume`"
+        case Cause.CHILDREN:
+            return "waiting ", f"for {tasks}"
+        case Cause.OLD_WORKER:
+            return "", f"needs {quote}, and its worker is of another release; {new_worker_step(tasks, True)}"
+        case Cause.KILLED:
+            return "", f"killed by {tasks}{quote}"
+        case Cause.INTERRUPTED:
+            return "", f"interrupted by {tasks}{quote}"
+        case Cause.DEPENDENCY_FAILED:
+            return "", f"not started: {tasks} {quote}"
+        case Cause.CHECK_FAILED:
+            return "", f"its check {quote}; `sup output {tasks}` has its output"
+        case _:
+            assert_never(why.cause)

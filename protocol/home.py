@@ -64,8 +64,7 @@ class Owner:
 
     def as_note(self) -> bytes:
         """Gives the contents of the lock file."""
-        # Release 0.1 looks for the text `"stopped": true`, with its space.
-        note = json.dumps(codec.as_dict(self)).encode()
+        note = codec.encode(self).encode()
         if len(note) > NOTE_SIZE and self.python:
             return replace(self, python="").as_note()
         return note.ljust(NOTE_SIZE)

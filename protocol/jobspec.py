@@ -132,9 +132,9 @@ class AgentSpec:
     # This is the argv of a shell, which ends with the line that was given as `--check`.
     check: Annotated[list[str] | None, Check(check_check)] = None
     max_checks: Annotated[int | None, Option(), Check(check_max_checks)] = None
-    # The supervisor fills these two in. The definition's command and variables become the task's own.
+    # The supervisor fills this in. The definition's command and variables become the task's own.
     definition: AgentDefinition = field(default_factory=AgentDefinition)
-    tool_server: ToolServer | None = None
+    tool_server: ToolServer | None = None  # The supervisor names this for each attempt.
 
     @property
     def check_limit(self) -> int:

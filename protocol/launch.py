@@ -7,12 +7,13 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sup.protocol import codec
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.files import take_lock
 from sup.protocol.home import DAEMON_VARIABLE, Home
+from sup.protocol.notices import tell_user
 
 _FOR_PYTHON = (
     "LD_LIBRARY_PATH",
@@ -43,6 +44,7 @@ class LaunchResult:
 
     started: bool = False
     error: Fault | None = None
+    notices: list[str] = field(default_factory=list)
 
 
 def python_variables() -> dict[str, str]:
@@ -127,6 +129,8 @@ def _launch(home: Home, deaths: int, after_crash: bool) -> bool:
         ) from error
     if result.error:
         raise result.error.as_error()
+    for notice in result.notices:
+        tell_user(notice)
     return result.started
 
 

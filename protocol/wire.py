@@ -10,13 +10,14 @@ from typing import Any
 
 import zmq
 
-from sup.protocol import codec
+from sup.protocol import VERSION, codec
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.portability import USES_LINUX
 from sup.protocol.task import Task
 from sup.protocol.units import format_size
 
-WIRE_VERSION = 1
+# Processes of two releases share files and signals, and never messages. So any message may change in any release.
+WIRE_VERSION = VERSION
 # The first limit is on a request's text. The second is on its frame, in which a byte of text can take six.
 REQUEST_LIMIT = 16 * 1024 * 1024
 MESSAGE_LIMIT = 4 * REQUEST_LIMIT

@@ -28,8 +28,8 @@ BEHIND_THE_CLIENT = (
         for name in ("LogReader", "end_of", "frames_backwards", "tail_reader")
     ),
 )
-# The supervisor reaches processes and task directories only through `Host`, which `local/` implements.
-BEHIND_THE_HOST = (
+# Only a runner reaches a task's processes and files.
+BEHIND_A_RUNNER = (
     "sup.protocol.history",
     "sup.protocol.log",
     "sup.protocol.taskfiles",
@@ -37,10 +37,9 @@ BEHIND_THE_HOST = (
 )
 INPUT_AND_OUTPUT = ("os", "shutil", "signal", "socket", "sqlite3", "subprocess", "time", "sup.protocol.wire")
 FORBIDDEN_IN = {
-    "supervisor/daemon": BEHIND_THE_HOST,
-    "supervisor/daemon/handlers": (*BEHIND_THE_HOST, "sup.supervisor.daemon.local"),
-    "supervisor/daemon/model": (*BEHIND_THE_HOST, *INPUT_AND_OUTPUT),
-    "supervisor/daemon/store": BEHIND_THE_HOST,
+    "supervisor/daemon/handlers": BEHIND_A_RUNNER,
+    "supervisor/daemon/model": (*BEHIND_A_RUNNER, *INPUT_AND_OUTPUT),
+    "supervisor/daemon/store": BEHIND_A_RUNNER,
     "supervisor/client": ("asyncio",),
     **{f"supervisor/{name}": BEHIND_THE_CLIENT for name in ("cli", "display", "tools", "ui")},
 }
@@ -49,9 +48,9 @@ ALLOWED = {
     "protocol": ("zmq",),
     "worker": ("zmq", "psutil"),
     "supervisor": ("sup.supervisor.client",),
-    "supervisor/daemon": ("zmq", "sup.worker.system", "sup.supervisor.hosts.ssh"),
-    "supervisor/daemon/handlers": ("sup.supervisor.daemon",),
-    "supervisor/daemon/local": ("sup.supervisor.daemon", "sup.worker.system", "sup.worker.main.serve"),
+    "supervisor/daemon": ("zmq", "sup.worker.system", "sup.worker.forkserver", "sup.supervisor.hosts.ssh"),
+    "supervisor/daemon/handlers": ("sup.supervisor.daemon", "sup.worker.system.allowance"),
+    "supervisor/daemon/local": ("sup.supervisor.daemon", "sup.worker"),
     "supervisor/daemon/far": ("sup.supervisor.daemon", "sup.supervisor.hosts.ssh", "sup.worker.system"),
     "supervisor/daemon/slurm": ("sup.supervisor.daemon", "sup.worker.system.loop"),
     "supervisor/relay": (*API, "psutil"),

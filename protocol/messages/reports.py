@@ -201,7 +201,7 @@ class Mark:
 
     worker: ProcessId | None = None
     boot: Annotated[str | None, Key("realm")] = None
-    wire_version: Annotated[int | None, Key("wire")] = None
+    wire_version: Annotated[int | str | None, Key("wire")] = None
     directory: str | None = None  # This is the id of the directory that the worker serves.
     log_start: int | None = None
     main: ProcessId | None = None
@@ -232,7 +232,7 @@ class OrderAnswered:
 
     op: ClassVar = "worker.answer"
     token: str
-    order_id: Annotated[str, Key("request")]
+    order_id: str
     answer: Answer
 
 

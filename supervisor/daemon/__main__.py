@@ -6,15 +6,16 @@ import os
 import resource
 import signal
 import sys
+from collections.abc import Callable
+from functools import partial
 
-from sup.protocol import codec
+from sup.protocol import VERSION, codec
 from sup.protocol.errors import Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.launch import LaunchResult, start_error
 from sup.protocol.portability import USES_LINUX
 from sup.supervisor.daemon.home_lock import HomeLock
-from sup.supervisor.daemon.local.forkserver import ForkServer, start_fork_server
-from sup.supervisor.daemon.supervisor import Supervisor
+from sup.worker.forkserver import start_fork_server
 from sup.worker.system import linux
 
 _RAISED_LIMITS = ("NPROC", "CPU", "FSIZE", "AS", "DATA")
@@ -50,8 +51,8 @@ def _raise_descriptor_limit() -> None:
             wanted //= 2
 
 
-def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
-    """Builds the supervisor, unless there is one already or the last was stopped on purpose."""
+def _start(home: Home, deaths: int, after_crash: bool) -> tuple[Callable[[], None], list[str]] | None:
+    """Gives the supervisor's loop and its notices, unless there is one already or the last was stopped on purpose."""
     descriptor_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     _shed_inheritance()
     lock = HomeLock(home)
@@ -62,16 +63,17 @@ def _start(home: Home, deaths: int, after_crash: bool) -> Supervisor | None:
         return None
     lock.check_handed_over(previous)
 
-    def new_fork_server() -> ForkServer:
-        # ZeroMQ's threads run by now. A fork that is not followed by an exec is then unsafe on macOS.
-        return start_fork_server(home, descriptor_limit, deaths, afresh=not USES_LINUX)
-
-    # The modules are shared with every worker from here on, and a collection would write to them all.
-    gc.freeze()
+    gc.freeze()  # A collection would write to the pages that the two processes share.
     fork_server = start_fork_server(home, descriptor_limit, deaths)
     linux.name_process("sup-supervisor")
     try:
-        return Supervisor(home, lock, previous, fork_server, new_fork_server)
+        # This comes after the fork, so that no worker carries the supervisor's code.
+        from sup.supervisor.daemon.supervisor import Supervisor
+
+        # A later fork server gets a new interpreter, since ZeroMQ's threads make a fork unsafe by then.
+        new_fork_server = partial(start_fork_server, home, descriptor_limit, deaths, afresh=True)
+        supervisor = Supervisor(home, lock, previous, fork_server, new_fork_server)
+        return supervisor.run, supervisor.upgrade_notices() if previous.version != VERSION else []
     except BaseException:
         os.kill(fork_server.pid, signal.SIGKILL)
         raise
@@ -86,12 +88,12 @@ def main() -> None:
     os.dup2(null, 0)
     os.dup2(null, 1)
     os.close(null)
-    supervisor = None
+    serve = None
     try:
         if is_detached and os.fork():
             os._exit(0)
-        supervisor = _start(home, deaths, after_crash=mode == "restart")
-        result = LaunchResult(started=supervisor is not None)
+        serve, notices = _start(home, deaths, after_crash=mode == "restart") or (None, [])
+        result = LaunchResult(started=serve is not None, notices=notices)
     except SupError as error:
         result = LaunchResult(error=Fault.of(error))
     except OSError as error:
@@ -99,14 +101,14 @@ def main() -> None:
     if is_detached:
         with contextlib.suppress(BrokenPipeError):
             os.write(starter, b"\n" + codec.encode(result).encode())
-    elif not supervisor:
+    elif not serve:
         reason = (
             result.error.message if result.error else "a supervisor is running; `sup daemon stop` it first"
         )
         print(f"sup: {reason}", file=sys.stderr, flush=True)
     os.close(starter)
-    if supervisor:
-        supervisor.run()
+    if serve:
+        serve()
     os._exit(1)
 
 

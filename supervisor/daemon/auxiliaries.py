@@ -2,37 +2,41 @@
 
 from dataclasses import replace
 
+from sup.protocol.home import Home
 from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES, JobSpec
 from sup.protocol.lifecycle import Reason, Role, Status
+from sup.protocol.log.reader import StoredLog
+from sup.protocol.log.text import last_output
 from sup.protocol.messages import orders
 from sup.protocol.task import timestamp
 from sup.protocol.text import shortened
 from sup.protocol.wire import new_id
-from sup.supervisor.daemon.host import Host
+from sup.supervisor.daemon.local.directories import free_numbers
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.stopping import ask_to_stop
+from sup.supervisor.daemon.store.rows import NewRows
 from sup.supervisor.daemon.store.table import Table
 
 
-def add_setup(table: Table, host: Host, owner: Row) -> Row:
+def add_setup(table: Table, home: Home, owner: Row) -> Row:
     setup, path = owner.spec.setup, owner.spec.worktree_path
     assert setup and path
     command = [*setup.command, owner.spec.worktree or "", path] if setup.checkout else setup.command
     spec = _job_like(owner, owner, Role.SETUP, command, setup.line)
-    return _add(table, host, replace(spec, cwd=setup.checkout or path), owner, owner)
+    return _add(table, home, replace(spec, cwd=setup.checkout or path), owner, owner)
 
 
 def start_check(
-    table: Table, host: Host, scheduler: Scheduler, checked: Row, parent: Row, check_id: str | None
+    table: Table, home: Home, scheduler: Scheduler, checked: Row, parent: Row, check_id: str | None
 ) -> Row:
     """Runs an agent's check at once, in the slot of the parent, which is that agent or a merge of its work."""
     assert checked.spec.agent and (command := checked.spec.agent.check)
     stop_auxiliaries(table, parent)
     spec = replace(_job_like(checked, parent, Role.CHECK, command, command[-1]), check_id=check_id)
-    row = _add(table, host, spec, checked, parent)
+    row = _add(table, home, spec, checked, parent)
     scheduler.start_in_slot_of(parent, row)
     return row
 
@@ -61,8 +65,8 @@ def _job_like(model: Row, parent: Row, role: Role, command: list[str], line: str
     ).with_surroundings_of(like)
 
 
-def _add(table: Table, host: Host, spec: JobSpec, model: Row, parent: Row) -> Row:
-    number = next(host.free_numbers(table.next_number()))
+def _add(table: Table, home: Home, spec: JobSpec, model: Row, parent: Row) -> Row:
+    number = next(free_numbers(home, table.next_number()))
     origin = replace(
         model.origin,
         token=f"{number}-{new_id()}",
@@ -71,7 +75,8 @@ def _add(table: Table, host: Host, spec: JobSpec, model: Row, parent: Row) -> Ro
         started_by=parent.id,
     )
     row = Row(number, spec, origin, first_state(spec, parent.number, parent.state.max_running, table.boot))
-    table.add_with_turn(row)
+    table.add(NewRows(None, row))
+    table.enqueue(row)
     return row
 
 
@@ -92,7 +97,7 @@ def stop_auxiliaries(table: Table, owner: Row) -> None:
     ask_to_stop(table, table.with_descendants(live), owner.id)
 
 
-def tell_result(table: Table, host: Host, check: Row) -> None:
+def tell_result(table: Table, home: Home, check: Row) -> None:
     """Tells an agent's worker how the check that it wanted has ended."""
     agent, task = table.get(check.state.parent), check.task
     if not (agent and agent.activity and check.spec.check_id):
@@ -106,6 +111,8 @@ def tell_result(table: Table, host: Host, check: Row) -> None:
         task=task.id,
         fault=task.detail,
         has_verdict=has_verdict,
-        output=host.last_output(check, FEEDBACK_LINES, FEEDBACK_BYTES) if is_failure else "",
+        output=last_output(StoredLog(home.task_directory(check.number)), FEEDBACK_LINES, FEEDBACK_BYTES)
+        if is_failure
+        else "",
     )
     table.apply(agent, facts.Ordered(order))

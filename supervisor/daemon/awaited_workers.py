@@ -2,8 +2,7 @@
 
 import time
 
-from sup.supervisor.daemon.far.hosts import FarHosts
-from sup.supervisor.daemon.host import Host
+from sup.supervisor.daemon.handlers.call import Runners
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.server import Server
@@ -17,13 +16,12 @@ class AwaitedWorkers:
     """Has the host check on awaited tasks every few seconds. While nothing is awaited, it does not run."""
 
     def __init__(
-        self, loop: Loop, server: Server, table: Table, scheduler: Scheduler, host: Host, far_hosts: FarHosts
+        self, loop: Loop, server: Server, table: Table, scheduler: Scheduler, runners: Runners
     ) -> None:
-        self._far_hosts = far_hosts
         self._server = server
         self._table = table
         self._scheduler = scheduler
-        self._host = host
+        self._runners = runners
         self._timer = Timer(loop, self._check)
         # This outlasts the gap between two waits, or a loop of short waits would never come to a check.
         self._next_check = float("-inf")
@@ -46,12 +44,8 @@ class AwaitedWorkers:
             self._server.drop_abandoned_requests()
         awaited = [topic for topic in self._server.awaited_topics if isinstance(topic, Row)]
         involved = self._scheduler.with_blockers(awaited)
-        self._host.check_on(involved)
-        obstacles = {
-            row: error
-            for row in involved
-            if (error := self._far_hosts.obstacle(row) or self._host.obstacle(row))
-        }
+        self._runners.local.check_on(involved)
+        obstacles = {row: error for row in involved if (error := self._runners.of(row).obstacle(row))}
         for row in awaited if obstacles else ():
             if error := next(filter(None, map(obstacles.get, self._scheduler.with_blockers([row]))), None):
                 self._server.warn_waiters(row, error.message)

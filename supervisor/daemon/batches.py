@@ -4,7 +4,6 @@ Nothing here is stored. The announcement is committed with the end that causes i
 repeats it, and a batch that comes to life again ends again.
 """
 
-from collections import Counter
 from collections.abc import Iterable
 
 from sup.protocol import events
@@ -12,6 +11,7 @@ from sup.protocol.jobspec import Batch
 from sup.protocol.lifecycle import Status
 from sup.supervisor.daemon.child_updates import tell_parent_of_batch
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.store.queries import statuses_of_batch
 from sup.supervisor.daemon.store.table import Consequences, Table
 
 
@@ -40,8 +40,7 @@ class Batches:
                 self._announce_end(batch, row)
 
     def _announce_end(self, batch: Batch, last: Row) -> None:
-        query = "SELECT status, count(*) FROM tasks WHERE number BETWEEN ? AND ? GROUP BY status"
-        counts = Counter[str](dict(self._table.read(query, *batch)))
+        counts = statuses_of_batch(self._table, batch)
         ended = events.BatchEnded(counts[Status.COMPLETED], counts[Status.FAILED], counts[Status.KILLED])
         summary = f"the batch in {last.group} has ended: {ended.counts}"
         notification = events.Notification("failed" if ended.failed else "done", summary)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Generator, Hashable, Iterable
 from dataclasses import dataclass
 from types import GeneratorType
-from typing import Any, Protocol, TypeVar, get_args
+from typing import Any, NoReturn, Protocol, TypeVar, get_args
 
 import zmq
 
@@ -44,6 +44,9 @@ class Receiver(Protocol):
 
     def hear(self, peer: bytes, message: WorkerMessage) -> None:
         """Takes a worker's message, which gets no reply."""
+
+    def hear_of_old_caller(self, token: str) -> None:
+        """Hears that a program inside this task was refused, for being of another release."""
 
     def note_shown(self, tasks: list[Task]) -> None:
         """Hears of the records in a reply."""
@@ -170,9 +173,21 @@ class Server:
             try:
                 message = wire.decode(frames[0] if len(frames) == 1 else b"")
                 request_id = message["id"] if isinstance(message.get("id"), str) else None
-                self._dispatch(peer, _open_envelope(message))
+                if message.get("v") == wire.WIRE_VERSION or message.get("op") in _ANY_VERSION:
+                    self._dispatch(peer, _open_envelope(message))
+                elif request_id:  # A worker's message has no id, and gets no reply.
+                    self._refuse_other_release(message.get("caller"))
             except Exception as error:
                 self._fail(peer, request_id, error)
+
+    def _refuse_other_release(self, caller: object) -> NoReturn:
+        if isinstance(caller, str):
+            self._receiver.hear_of_old_caller(caller)
+        raise SupError(
+            Code.VERSION,
+            f"the supervisor is of sup {VERSION}, and this program uses another release; upgrade the sup that it "
+            "uses, and start it again. If it is the newer one, run `sup daemon stop` (tasks run on)",
+        )
 
     def _dispatch(self, peer: bytes, envelope: Envelope) -> None:
         if kind := _WORKER_MESSAGES.get(envelope.op):
@@ -254,12 +269,6 @@ class Server:
 
 
 def _open_envelope(message: dict[str, Any]) -> Envelope:
-    if message.get("v") != wire.WIRE_VERSION and message.get("op") not in _ANY_VERSION:
-        raise SupError(
-            Code.VERSION,
-            f"the running supervisor (sup {VERSION}) speaks message version {wire.WIRE_VERSION}, not "
-            f"{str(message.get('v'))[:20]}; run `sup daemon stop` (tasks run on), and try again",
-        )
     try:
         envelope = codec.decode(Envelope, message)
     except codec.ShapeError as error:

@@ -17,6 +17,7 @@ from sup.protocol.messages.control import Kill
 from sup.protocol.messages.daemon import DaemonStatus, GetDaemonStatus, StopDaemon
 from sup.protocol.messages.reports import WorkerMessage
 from sup.protocol.task import Task
+from sup.protocol.why import new_worker_step
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon import auxiliaries
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
@@ -24,26 +25,28 @@ from sup.supervisor.daemon.batches import Batches
 from sup.supervisor.daemon.child_updates import tell_parent
 from sup.supervisor.daemon.far.hosts import FarHosts
 from sup.supervisor.daemon.faults import Faults
-from sup.supervisor.daemon.handlers.call import Call, Parts
+from sup.supervisor.daemon.handlers.call import Call, Parts, Runners
 from sup.supervisor.daemon.handlers.registry import dispatch
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
-from sup.supervisor.daemon.local.forkserver import ForkServer
 from sup.supervisor.daemon.local.host import LocalHost
 from sup.supervisor.daemon.local.notifier import Notifier
-from sup.supervisor.daemon.local.recovery import check_recoverable
+from sup.supervisor.daemon.local.recovery import check_recoverable, has_live_old_worker
 from sup.supervisor.daemon.local.spares import Spares
-from sup.supervisor.daemon.local.surroundings import daemon_status, this_boot
+from sup.supervisor.daemon.local.surroundings import daemon_status
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
-from sup.supervisor.daemon.own_hosts import OwnHosts
+from sup.supervisor.daemon.model.state import Need
 from sup.supervisor.daemon.server import Server
+from sup.supervisor.daemon.slurm.host import SlurmHost
 from sup.supervisor.daemon.stopping import go_on_stopping, stop_foreground
 from sup.supervisor.daemon.store.database import Database
 from sup.supervisor.daemon.store.place import Place
 from sup.supervisor.daemon.store.table import Consequences, Table
+from sup.worker.forkserver import ForkServer
 from sup.worker.system.diagnostics import warn
+from sup.worker.system.identity import BOOT
 from sup.worker.system.loop import Loop, Timer
 
 # Requests are held back for at most this long, while workers report and orphans are ended.
@@ -71,7 +74,7 @@ class Supervisor:
         try:
             self._database = Database(home.database)
             self._place = Place(self._database, home.path)
-            self._table = table = Table(loop, self._database, this_boot())
+            self._table = table = Table(loop, self._database, BOOT)
             groups = Groups(table.groups.all())
             check_recoverable(home, table.active.values(), previous)
         except SupError:
@@ -81,7 +84,6 @@ class Supervisor:
         self._server = Server(loop, home.socket, self)
         self._spares = Spares(loop, fork_server, new_fork_server)
         self._local = LocalHost(loop, home, table, self._server, self._spares)
-        self._host = OwnHosts(loop, home, table, self._local)
         follows_crash = bool(previous.pid) and not previous.stopped
         if is_mirrored := os.path.exists(home.mirror_mark):
             table.last_reserved, table.events.are_mirrored = FIRST_OWN_NUMBER - 1, True
@@ -97,21 +99,19 @@ class Supervisor:
             groups,
             table.boot,
             Clock(time.time, time.monotonic),
-            partial(auxiliaries.add_setup, table, self._host),
+            partial(auxiliaries.add_setup, table, home),
         )
         self._batches = Batches(table)
-        self._far_hosts = FarHosts(loop, home, table, self._host, self._scheduler)
-        self._awaited_workers = AwaitedWorkers(
-            loop, self._server, table, self._scheduler, self._host, self._far_hosts
-        )
+        self._far_hosts = FarHosts(loop, home, table, self._scheduler)
+        self._runners = Runners(self._local, SlurmHost(loop, home, table), self._far_hosts)
+        self._awaited_workers = AwaitedWorkers(loop, self._server, table, self._scheduler, self._runners)
         # The timer has nothing to do but cause a turn, since each turn ends by running the scheduler.
         self._alarm = Timer(loop, lambda: None)
         self._parts = Parts(
             home,
             table,
             self._scheduler,
-            self._host,
-            self._far_hosts,
+            self._runners,
             is_mirrored,
             self._batches,
             self._status,
@@ -124,10 +124,29 @@ class Supervisor:
         loop.on_signal(signal.SIGHUP, lambda: None)
         loop.after_turn = self._finish_turn
 
+    def upgrade_notices(self) -> list[str]:
+        """Lists the tasks whose workers are of another release."""
+        rows = [
+            row
+            for row in self._table.active.values()
+            if row.holds_slot and has_live_old_worker(self._home, row)
+        ]
+        notices = []
+        for is_agent, loss in (
+            (False, "input, signals or a pause"),
+            (True, "prompts, answers, checks or tools"),
+        ):
+            if ids := [row.id for row in rows if row.is_agent == is_agent]:
+                notices.append(
+                    f"these tasks run on with a worker of the earlier release, which takes no {loss}: "
+                    f"{', '.join(ids)}. For each, {new_worker_step('ID', is_agent)}"
+                )
+        return notices
+
     def run(self) -> None:
-        self._host.recover(self._place.is_new)
-        # Release 0.1 did not note the place, so only its workers can give a copy of its home away.
-        if self._place.is_new or (self._place.is_unknown and self._local.has_foreign_workers):
+        for runner in self._runners:
+            runner.recover(self._place.is_new)
+        if self._place.is_new:
             for row in list(self._table.active.values()):
                 if row.status == Status.QUEUED and not (row.far or row.is_pending):
                     self._table.apply(row, facts.HomeMoved())
@@ -145,6 +164,10 @@ class Supervisor:
 
     def hear(self, peer: bytes, message: WorkerMessage) -> None:
         self._local.hear(peer, message)
+
+    def hear_of_old_caller(self, token: str) -> None:
+        if agent := Call(self._parts, Envelope(op="", caller=token), []).agent:
+            self._table.apply(agent, facts.Needs(Need.TOOL))
 
     def note_shown(self, tasks: list[Task]) -> None:
         self._local.retire_workers({task.worker_pid for task in tasks if task.worker_pid})
@@ -176,14 +199,12 @@ class Supervisor:
 
     def _carry_out(self, row: Row, effect: effects.Effect) -> None:
         match effect:
-            case effects.Launch() | effects.Deliver() if row.far:
-                self._far_hosts.note(row)
             case effects.Launch():
-                self._host.launch(row)
+                self._runners.of(row).launch(row)
             case effects.Deliver():
-                self._host.deliver(row)
+                self._runners.of(row).deliver(row)
             case effects.Stop(grace):
-                self._host.stop(row, grace)
+                self._runners.of(row).stop(row, grace)
             case effects.Enqueue():
                 self._scheduler.enqueue(row)
             case effects.Withdraw(status):
@@ -196,9 +217,9 @@ class Supervisor:
             case effects.StartCheck(check_id):
                 # The report that asks for a check may also be the one that tells of the agent's end.
                 if row.activity and not row.state.stop:
-                    auxiliaries.start_check(self._table, self._host, self._scheduler, row, row, check_id)
+                    auxiliaries.start_check(self._table, self._home, self._scheduler, row, row, check_id)
             case effects.TellParent() if row.spec.role == Role.CHECK:
-                auxiliaries.tell_result(self._table, self._host, row)
+                auxiliaries.tell_result(self._table, self._home, row)
             case effects.TellParent():
                 tell_parent(self._table, row)
             case effects.StopForeground():
@@ -211,7 +232,7 @@ class Supervisor:
         self._leave_if_home_is_gone()
         self._schedule()
         # Requests wait for the recovery, since the first may ask for a task whose fate is not known yet.
-        if not self._server.is_open and self._host.is_up_to_date:
+        if not self._server.is_open and self._local.is_up_to_date:
             self._server.open()
             self._schedule()
         while True:
@@ -221,8 +242,8 @@ class Supervisor:
             self._far_hosts.prepare()
             self.settle()
             if self._table.commit():
-                self._host.start_launched()
-                self._far_hosts.flush()
+                for runner in self._runners:
+                    runner.flush()
             if not self._table.changed_topics:
                 break
         self._local.dismiss_unneeded()

@@ -75,7 +75,7 @@ def test_daemon_stop_ends_them_when_they_are_stopped(sup):
 
 def test_a_stuck_fork_server_is_replaced(sup, monkeypatch):
     is_worker = "arguments[0].__name__ == 'become_worker'"
-    check_replaced(sup, monkeypatch, "sup.supervisor.daemon.local.forkserver", "", "_fork", is_worker)
+    check_replaced(sup, monkeypatch, "sup.worker.forkserver", "", "_fork", is_worker)
 
 
 def test_a_spare_that_never_connects_is_replaced(sup, monkeypatch):

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from sup.supervisor.client.submit import Command
 from sup.supervisor.daemon.slurm import controller
-from sup.supervisor.daemon.slurm.call import Command
 from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
 from sup.worker.system import loop
 

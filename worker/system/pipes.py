@@ -1,5 +1,6 @@
 """Reads and writes our ends of a child's pipes, without ever blocking the loop."""
 
+import contextlib
 import mmap
 import os
 from collections.abc import Callable
@@ -106,3 +107,11 @@ class Writer:
             self._loop.on_writable(self._descriptor, self._flush)
         elif self._closing:
             self.close()
+
+
+def open_pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[int, int]:
+    """Makes a pipe, each end of which is closed with its stack."""
+    ends = os.pipe()
+    reader.callback(os.close, ends[0])
+    writer.callback(os.close, ends[1])
+    return ends

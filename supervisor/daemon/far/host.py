@@ -1,7 +1,10 @@
 """Keeps the link to one host open, and carries requests over it."""
 
 import contextlib
+import json
 import os
+import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,19 +14,19 @@ from sup.protocol import codec, events
 from sup.protocol.errors import Code, SupError, as_still_possible
 from sup.protocol.events import GroupSettings
 from sup.protocol.home import Home
-from sup.protocol.hosts import Installation, Route
+from sup.protocol.hosts import Route
+from sup.protocol.launch import python_variables
 from sup.protocol.messages import Request, far
 from sup.protocol.messages.hosts import HostState
 from sup.protocol.task import timestamp
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.daemon.far.link import Link
 from sup.supervisor.daemon.far.mirror import Mirror
-from sup.supervisor.daemon.far.upgrade import Upgrade
-from sup.supervisor.daemon.host import Host
+from sup.supervisor.daemon.program import Finished, Invocation, Run
 from sup.supervisor.daemon.store.hosts import StoredHost
 from sup.supervisor.daemon.store.table import Table
 from sup.supervisor.hosts.ssh.command import Failure, control_path, ssh_argv
-from sup.supervisor.hosts.ssh.install import InstallRequest
+from sup.supervisor.hosts.ssh.install import InstallRequest, InstallResult
 from sup.supervisor.hosts.ssh.source import build_id
 from sup.worker.system.loop import Loop, Timer
 
@@ -55,16 +58,16 @@ class Deadline:
 class FarHost:
     """Has at most one link, or one installer, at a time. It is a topic, which changes with its state."""
 
-    def __init__(self, loop: Loop, home: Home, table: Table, local: Host, stored: StoredHost) -> None:
+    def __init__(self, loop: Loop, home: Home, table: Table, stored: StoredHost) -> None:
         self.stored = stored
         self.name = stored.name
-        self.mirror = Mirror(home, table, local, stored)
+        self.mirror = Mirror(home, table, stored)
         self.state = HostState.CONNECTING
         self.cause: str | None = None
         self.links_opened = 0
         self._loop, self._home, self._table = loop, home, table
         self._link: Link | None = None
-        self._upgrade: Upgrade | None = None
+        self._installer: Run | None = None
         self._exchanges: dict[str, Exchange] = {}
         self._pause = _FIRST_PAUSE
         self._began_at = self._heard_at = 0.0
@@ -91,7 +94,7 @@ class FarHost:
 
     @property
     def is_trying(self) -> bool:
-        return not self.is_connected and (self._link is not None or self._upgrade is not None)
+        return not self.is_connected and (self._link is not None or self._installer is not None)
 
     @property
     def is_worth_waiting_for(self) -> bool:
@@ -145,10 +148,12 @@ class FarHost:
     def close(self) -> None:
         self._retry.cancel()
         self._patience.cancel()
-        for helper in (self._link, self._upgrade):
-            if helper:
-                helper.close()
-        self._link = self._upgrade = None
+        if self._link:
+            self._link.close()
+        if self._installer:
+            # It has an ssh in another Unix session, which it must be given the time to end.
+            self._installer.cancel(signal.SIGTERM)
+        self._link = self._installer = None
         exchanges, self._exchanges = self._exchanges, {}
         if self.is_connected:
             self.stored.heard_at = self._table.reach[self.name].unreachable_since = timestamp(self._heard_at)
@@ -194,19 +199,27 @@ class FarHost:
             self._went_down(Failure(f"cannot run ssh: {error}"))
 
     def _install(self) -> None:
-        def done(result: Installation | Failure) -> None:
-            self._upgrade = None
-            if isinstance(result, Failure):
-                self._went_down(result)
+        """Installs this build of sup on the host, in a process of its own, which bounds its own time."""
+
+        def done(finished: Finished) -> None:
+            self._installer, result = None, InstallResult()
+            with contextlib.suppress(ValueError):
+                result = codec.decode(InstallResult, json.loads(finished.output))
+            if not result.installation:
+                last_words = finished.errors.decode(errors="replace").strip().rpartition("\n")[2]
+                self._went_down(result.failure or Failure(f"the installer failed: {last_words}"))
             else:
-                self.stored.installation, self._is_just_installed = result, True
+                self.stored.installation, self._is_just_installed = result.installation, True
                 self._table.hosts.save(self.stored)
                 self._set_state(HostState.CONNECTING, None)
                 self._connect()
 
         far_home = self._table.hosts.far_home_name(self.name)
         request = InstallRequest(self.stored.destination, far_home, control_path(self._home, self.name))
-        self._upgrade = Upgrade(self._loop, request, self.stored.environment, done)
+        # The installer sends the sup that it imports, which must be this supervisor's.
+        argv, variables = [sys.executable, "-P", "-m", InstallRequest.__module__], python_variables()
+        invocation = Invocation(argv, self.stored.environment | variables, codec.encode(request).encode())
+        self._installer = Run(self._loop, invocation, None, done)
         if self.state is not HostState.UNREACHABLE:
             self._set_state(HostState.INSTALLING, None)
 

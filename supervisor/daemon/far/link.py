@@ -7,7 +7,7 @@ from collections.abc import Callable
 from sup.protocol.messages import far
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.daemon.far.log_copy import NoRoom
-from sup.supervisor.daemon.process import Process
+from sup.supervisor.daemon.program import Invocation, Program
 from sup.supervisor.hosts.ssh.command import Failure, explain_exit
 from sup.worker.system.linux import grow_pipe
 from sup.worker.system.loop import Loop, Timer
@@ -43,7 +43,7 @@ class Link:
     ) -> None:
         self._loop = loop
         self._on_open, self._on_message, self._on_down = on_open, on_message, on_down
-        self._process = Process(loop, argv, environment)
+        self._process = Program(loop, Invocation(argv, environment))
         self._frames = far.Frames(far.FromRelay)
         self._is_open = self._is_closed = self._has_grown = False
         self._remark: str | None = None

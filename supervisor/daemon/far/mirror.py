@@ -18,13 +18,15 @@ from sup.protocol.why import Why, detail_of
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.far.log_copy import LogCopy
 from sup.supervisor.daemon.far.records import checked_record, read_event
-from sup.supervisor.daemon.host import Host
+from sup.supervisor.daemon.local.directories import free_numbers
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Far
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.store.hosts import StoredHost
-from sup.supervisor.daemon.store.table import Environment, Table
+from sup.supervisor.daemon.store.queries import far_row
+from sup.supervisor.daemon.store.rows import Environment, NewRows
+from sup.supervisor.daemon.store.table import Table
 
 _Value = TypeVar("_Value")
 _MOST_ACTIVE_ROWS = 200_000
@@ -33,10 +35,9 @@ _MOST_ACTIVE_ROWS = 200_000
 class Mirror:
     """Keeps one host's rows and logs up to date, and turns that host's ids into local ones."""
 
-    def __init__(self, home: Home, table: Table, local: Host, stored: StoredHost) -> None:
+    def __init__(self, home: Home, table: Table, stored: StoredHost) -> None:
         self._home = home
         self._table = table
-        self._local = local
         self._stored = stored
 
     def row(self, number: int | None) -> Row | None:
@@ -45,7 +46,7 @@ class Mirror:
         same = self._table.get(number) if number and 0 < number < FIRST_OWN_NUMBER else None
         if same and same.far and same.far.key == key and same.spec.host == self._stored.name:
             return same
-        return next(iter(self._table.select("far_key = ? AND host = ?", key, self._stored.name)), None)
+        return far_row(self._table, self._stored.name, key)
 
     def holds(self, row: Row) -> bool:
         """Says whether the task is in the host's present home, and not in one that has been lost."""
@@ -104,7 +105,7 @@ class Mirror:
             setup=None,
             worktree_path=None,
         )
-        number = next(self._local.free_numbers(table.next_number()))
+        number = next(free_numbers(self._home, table.next_number()))
         environment = Environment(stored.environment)
         origin = Origin(
             token=f"{number}-{new_id()}",
@@ -116,7 +117,7 @@ class Mirror:
         )
         state = first_state(spec, parent.number if parent else None, 0, table.boot)
         row = Row(number, spec, origin, replace(state, phase=phase))
-        table.add_with_turn(row, None if parent else environment)
+        table.add(NewRows(None if parent else environment, row))
 
     def _update(self, row: Row, update: far.Update) -> None:
         assert row.far

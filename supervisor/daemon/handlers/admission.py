@@ -11,11 +11,13 @@ from sup.protocol.text import shortened
 from sup.protocol.units import format_size
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.local.directories import free_numbers
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.model.transitions import first_state
-from sup.supervisor.daemon.store.table import Environment
+from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.rows import Environment, NewRows
 
 # The end of each dependency rewrites the row, which lists them all.
 _MOST_DEPENDENCIES = 1000
@@ -29,12 +31,15 @@ def stored_environment(variables: dict[str, str]) -> Environment:
 def admit(call: Call, spec: JobSpec, variables: dict[str, str], parent: Row | None = None) -> Row:
     """Stores a row for a checked spec with its variables. The parent is by default the caller."""
     number, environment = (
-        next(call.parts.host.free_numbers(call.table.next_number())),
+        next(free_numbers(call.parts.home, call.table.next_number())),
         stored_environment(variables),
     )
     row = new_row(call, number, spec, environment, parent)
     check_room(call, [row])
-    call.table.add([(row, environment)], call.id)
+    call.table.add(
+        NewRows(environment, row), lambda: call.table.replays.remember(call.id, Step.SUBMITTED, [number])
+    )
+    call.table.enqueue(row)
     return row
 
 
@@ -76,7 +81,7 @@ def check_room(call: Call, rows: list[Row], may_start: bool = True) -> None:
 
 
 def local_group(call: Call, name: str, remedy: str | None = None) -> Group:
-    if hosts := [] if name in call.scheduler.groups.by_name else call.parts.far_hosts.with_group(name):
+    if hosts := [] if name in call.scheduler.groups.by_name else call.far_hosts.with_group(name):
         raise SupError(Code.NOT_FOUND, f"the group {name} belongs to {hosts[0]}; add --on {hosts[0]}")
     return call.scheduler.groups.named(
         name, remedy or f"make it with `sup group NAME{call.on_option} --parallel N`"
@@ -85,7 +90,7 @@ def local_group(call: Call, name: str, remedy: str | None = None) -> Group:
 
 def far_group(call: Call, host: str, name: str) -> GroupSettings | None:
     """Gives a host's group as it was last heard of. Every host has the default one."""
-    group = call.parts.far_hosts.named(host).group(name)
+    group = call.far_hosts.named(host).group(name)
     if not group and name != DEFAULT_GROUP:
         shown = shortened(name, 60)
         raise SupError(

@@ -20,7 +20,7 @@ from sup.protocol.messages.waiting import WaitForPermissionRequest, WaitUntilIdl
 from sup.protocol.task import Task
 from sup.supervisor.daemon.auxiliaries import auxiliaries_of
 from sup.supervisor.daemon.handlers.admission import check_room
-from sup.supervisor.daemon.handlers.call import Call, wrong_state
+from sup.supervisor.daemon.handlers.call import Call, check_takes_orders, wrong_state
 from sup.supervisor.daemon.handlers.new_agent import check_not_wider, default_agent
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
@@ -58,6 +58,7 @@ def send_prompt(call: Call, request: SendPrompt) -> Waiting[PromptQueued]:
     # The last attempt's worker would refuse the prompt.
     while row.is_between_attempts:
         yield from call.await_worker(row)
+    check_takes_orders(row)
     if request.interrupt:
         # This comes before the order, since the next turn may have begun by the time of its answer.
         _end_work_of_turn(call, row)
@@ -131,7 +132,7 @@ def wait_for_turn(call: Call, request: WaitForTurn) -> Waiting[TurnOver]:
     row = call.row(request.id)
     call.waits_for([row])
     while (turn := call.table.results.get(TurnEnded, request.prompt)) is None and row.is_live:
-        yield [row]
+        yield from call.await_change([row], [row])
     return TurnOver(row.task, turn)
 
 
@@ -149,7 +150,7 @@ def wait_until_idle(call: Call, request: WaitUntilIdle) -> Waiting[Task]:
     row = as_agent(call.row(request.id))
     call.waits_for([row])
     while row.is_live and not is_idle(row) and not _permission_id(row):
-        yield [row]
+        yield from call.await_change([row], [row])
     return row.task
 
 

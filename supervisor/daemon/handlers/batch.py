@@ -24,13 +24,15 @@ from sup.supervisor.daemon.handlers.forwarding import until_handed_over
 from sup.supervisor.daemon.handlers.groups import batch_parallel, check_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.handlers.submit import complete, until_started, warnings_about
+from sup.supervisor.daemon.local.directories import free_numbers
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import likely_wait
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.prepared import PreparedRows
+from sup.supervisor.daemon.store.queries import rows_between
 from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.rows import NewRows
 
 # The loop gets a turn after this many seconds of work on a batch.
 _SLICE = 0.02
@@ -109,7 +111,7 @@ class _Submission:
         yield from _in_slices(self._fill, range(count))
         self._check_names()
         batch = self._reserve(count)
-        group, prepared = self._group(_own_group(batch.first)), PreparedRows()
+        group, prepared = self._group(_own_group(batch.first)), NewRows(self._environment)
         yield from _in_slices(lambda number: prepared.add(self._row(number, batch, group)), batch.numbers)
         yield []
         # A client whose connection broke may have sent the request again meanwhile.
@@ -149,7 +151,7 @@ class _Submission:
         """Finds so many free numbers in a row, and keeps other tasks from taking them."""
         table, groups = self._call.table, self._call.scheduler.groups.by_name
         first = expected = table.next_number()
-        for number in self._call.parts.host.free_numbers(first):
+        for number in free_numbers(self._call.parts.home, first):
             if number != expected or _own_group(first) in groups:
                 first = number
             expected = number + 1
@@ -176,7 +178,7 @@ class _Submission:
     def _far_group(self, host: str, name: str) -> Group:
         """Checks the group against what was last heard of the host, which makes it if it is new."""
         parallel = self._request.parallel
-        if parallel is not None and not self._call.parts.far_hosts.named(host).group(name):
+        if parallel is not None and not self._call.far_hosts.named(host).group(name):
             return new_group(self._call, name)
         known = far_group(self._call, host, name)
         return self._with_same_limit(Group(name, (known and known["parallel"]) or 0), f" --on {host}")
@@ -204,7 +206,7 @@ class _Submission:
         row.state = replace(row.state, phase=replace(queued, why=likely_wait(row, group)))
         return row
 
-    def _commit(self, batch: Batch, prepared: PreparedRows) -> None:
+    def _commit(self, batch: Batch, prepared: NewRows) -> None:
         """Checks again whatever may have changed during the preparation, and stores the batch."""
         call, table, known = self._call, self._call.table, self._call.scheduler.groups.by_name
         first, is_own = prepared.rows[0], self._template.job.group is None
@@ -229,7 +231,7 @@ class _Submission:
             if is_own:
                 table.groups.tie_to_tasks(group.name, batch.first)
 
-        table.add_prepared(prepared, self._environment, write_more)
+        table.add(prepared, write_more)
         if not first.spec.host:
             known[group.name] = group
         call.parts.batches.take_in(prepared.rows)
@@ -238,5 +240,5 @@ class _Submission:
 @handles(ListBatch)
 def list_batch(call: Call, request: ListBatch) -> list[Task]:
     first, last = max(request.batch.first, request.after + 1), request.batch.last
-    rows = call.table.select("number BETWEEN ? AND ? ORDER BY number LIMIT ?", first, last, _PAGE)
+    rows = rows_between(call.table, first, last, _PAGE)
     return [row.task for row in rows]

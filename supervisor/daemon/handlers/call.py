@@ -7,24 +7,39 @@ from typing import NamedTuple
 from sup.protocol.errors import TASK, Code, Fault, SupError, as_still_possible
 from sup.protocol.home import Home
 from sup.protocol.hosts import RELAY
+from sup.protocol.lifecycle import Status
 from sup.protocol.messages import orders
 from sup.protocol.messages.daemon import DaemonStatus
 from sup.protocol.messages.reports import Answer
 from sup.protocol.spelling import likely
 from sup.protocol.task import task_id, task_number
-from sup.protocol.text import shortened, visible
+from sup.protocol.text import shortened
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon.batches import Batches
 from sup.supervisor.daemon.far.hosts import FarHosts
-from sup.supervisor.daemon.host import Host
+from sup.supervisor.daemon.local.host import LocalHost
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.old_workers import refusal_for
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
+from sup.supervisor.daemon.runners import Runner
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.settings import Settings, load_settings
-from sup.supervisor.daemon.store.queries import recent_names
+from sup.supervisor.daemon.slurm.host import SlurmHost
+from sup.supervisor.daemon.store.queries import has_far_rows_in, recent_names
 from sup.supervisor.daemon.store.replays import Step
-from sup.supervisor.daemon.store.table import Table
+from sup.supervisor.daemon.store.table import NEW_UNMET_NEED, Table
+
+
+class Runners(NamedTuple):
+    """Holds the three places in which tasks run."""
+
+    local: LocalHost
+    slurm: SlurmHost
+    far: FarHosts
+
+    def of(self, row: Row) -> Runner:
+        return self.far if row.spec.host else self.slurm if row.spec.is_for_slurm else self.local
 
 
 class Parts(NamedTuple):
@@ -33,8 +48,7 @@ class Parts(NamedTuple):
     home: Home
     table: Table
     scheduler: Scheduler
-    host: Host
-    far_hosts: FarHosts
+    runners: Runners
     is_mirrored: bool
     batches: Batches
     daemon_status: Callable[[], DaemonStatus]
@@ -47,6 +61,11 @@ def wrong_state(row: Row, remedy: str | None = None) -> SupError:
     return SupError(Code.WRONG_STATE, f"{state}; {remedy}" if remedy else state, row.task)
 
 
+def check_takes_orders(row: Row) -> None:
+    if row.has_old_worker:
+        raise refusal_for(row)
+
+
 class Call:
     """Stands for one request while it is being handled."""
 
@@ -55,6 +74,7 @@ class Call:
         self.parts = parts
         self.table = parts.table
         self.scheduler = parts.scheduler
+        self.far_hosts = parts.runners.far
         self.id = envelope.id or ""
         self.config = envelope.config
         self._token = envelope.caller
@@ -142,8 +162,10 @@ class Call:
         if not is_pending() and self.table.results.get(Answer, order.id) is None:
             if not row.is_live or not (row.has_worker or isinstance(order, orders.Prompt)):
                 raise wrong_state(row, if_ended)
-            if error := self.parts.host.obstacle(row):
+            if error := self.obstacle(row):
                 raise error
+            if not (isinstance(order, orders.Resume) and row.status == Status.PAUSED):
+                check_takes_orders(row)
             self.table.apply(row, facts.Ordered(order))
         while is_pending():
             if not row.has_worker:
@@ -152,18 +174,16 @@ class Call:
         answer = self.table.results.get(Answer, order.id)
         if answer is None:
             raise self.unknown_task(row.id)
-        if answer.error and answer.error.wording == f"an agent cannot {order.op}":
-            cause = f"{row.id} was started by an older sup, whose worker cannot do that"
-            raise SupError(
-                Code.UNSUPPORTED, f"{cause}; `sup kill` and `sup resume` give it a new one", row.task
-            )
         if answer.error:
             raise SupError(answer.error.code, f"{TASK}: {answer.error.wording}", row.task)
         return answer
 
+    def obstacle(self, row: Row) -> SupError | None:
+        return self.parts.runners.of(row).obstacle(row)
+
     def await_worker(self, row: Row) -> Waiting[None]:
         """Waits for a change that the row's worker owes, and raises if that worker is out of reach."""
-        if error := self.parts.host.obstacle(row):
+        if error := self.obstacle(row):
             raise as_still_possible(error)
         yield [row]
 
@@ -214,12 +234,10 @@ class Call:
 
     def check_group(self, name: str | None) -> None:
         """Raises unless this machine or some host has a group of this name, as a selection needs."""
-        if name is None or name in self.scheduler.groups.by_name or self.parts.far_hosts.with_group(name):
+        if name is None or name in self.scheduler.groups.by_name or self.far_hosts.with_group(name):
             return
         # A host that is away, or has been removed, may still have tasks in it here.
-        if not self.table.read(
-            "SELECT 1 FROM tasks WHERE host NOT NULL AND queue = ? LIMIT 1", visible(name)
-        ):
+        if not has_far_rows_in(self.table, name):
             self.scheduler.groups.named(name, "make it with `sup group NAME --parallel N`")
 
     def select_all(self, wanted: Callable[[Row], bool], group: str | None) -> list[Row]:
@@ -243,3 +261,10 @@ class Call:
     def waits_for(self, rows: list[Row]) -> None:
         """Tells the scheduler that the caller waits for these tasks, so that it can lend them its slot."""
         self.scheduler.note_wait(self.lineage, rows)
+
+    def await_change(self, rows: list[Row], awaited: list[Row]) -> Waiting[None]:
+        """Waits for a change to one of the rows. It raises if the `awaited` are held up by an agent's unmet need."""
+        for row in self.scheduler.with_dependencies(awaited) if self.table.needy else ():
+            if row in self.table.needy and not (row.state.stop or row.state.plan):
+                raise SupError(Code.VERSION, f"{TASK} {row.task.detail}", row.task)
+        yield [*rows, NEW_UNMET_NEED]

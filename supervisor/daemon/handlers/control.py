@@ -9,7 +9,7 @@ from sup.protocol.messages import orders
 from sup.protocol.messages.control import Interrupt, Pause, Resume, Signal, TypeKeys, WriteInput
 from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.agents import interrupt_agent, resume_agent
-from sup.supervisor.daemon.handlers.call import Call, wrong_state
+from sup.supervisor.daemon.handlers.call import Call, check_takes_orders, wrong_state
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.handlers.submit import until_started
 from sup.supervisor.daemon.model import facts
@@ -27,7 +27,7 @@ def _give_order(call: Call, row: Row, order: orders.Order) -> Waiting[Task]:
         task = row.task
         if task.status == Status.QUEUED:
             remedy = f"`sup kill {TASK}` cancels it"
-            if not (row.is_pending or (row.spec.host and call.parts.far_hosts.obstacle(row))):
+            if not (row.is_pending or (row.spec.host and call.obstacle(row))):
                 remedy = f"`sup resume {TASK}` starts it now, and {remedy}"
             raise SupError(error.code, f"{TASK} is {task.detail or task.status}; {remedy}", task) from error
         if isinstance(order, orders.Resume) and not task.live:
@@ -102,6 +102,7 @@ def type_keys(call: Call, request: TypeKeys) -> Waiting[None]:
     if row.spec.is_for_slurm:
         cause = f"{row.id} is a Slurm job, which sup reaches only through files, and keys are never stored"
         raise SupError(Code.UNSUPPORTED, f"{cause}; use `sup send` and `sup output -f`")
+    check_takes_orders(row)
     if row is call.caller:
         raise SupError(Code.WRONG_STATE, f"{row.id} cannot be attached to itself; detach first")
     # A terminal that does not know its size says that it has no rows or no columns.
@@ -110,9 +111,9 @@ def type_keys(call: Call, request: TypeKeys) -> Waiting[None]:
     if size and (row.spec.restart or row.status == Status.QUEUED):
         call.table.apply(row, facts.Resized(size))
     while row.status in (Status.RUNNING, Status.PAUSED):
-        if error := call.parts.host.obstacle(row):
+        if error := call.obstacle(row):
             raise error
-        if call.parts.host.post(row, keys):
+        if call.parts.runners.local.pass_keys(row, keys):
             return
         yield [row]
     raise wrong_state(row)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.lifecycle import Status
@@ -11,14 +11,12 @@ from sup.protocol.messages.agents import AnswerPermission, AnswerQuestion, SendP
 from sup.protocol.messages.control import Resume, Set
 from sup.protocol.messages.waiting import WaitUntilIdle
 from sup.protocol.messages.worktrees import Errand
+from sup.supervisor.daemon.far.host import FarHost
 from sup.supervisor.daemon.handlers.admission import check_name_is_free
 from sup.supervisor.daemon.handlers.call import Call, wrong_state
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.replays import Step
-
-if TYPE_CHECKING:
-    from sup.supervisor.daemon.far.host import FarHost
 
 _Reply = TypeVar("_Reply")
 _MOST_SENDS = 3
@@ -33,7 +31,7 @@ def must_forward(call: Call, request: TaskRequest[Any]) -> bool:
     row = call.table.find(request.id)
     if not (row and row.spec.host):
         return False
-    if call.parts.far_hosts.holder_of(row):
+    if call.far_hosts.holder_of(row):
         # What has ended needs no host in order to say so.
         return row.is_live or not isinstance(request, WaitUntilIdle)
     if row.far and isinstance(request, Resume | Errand):
@@ -44,7 +42,7 @@ def must_forward(call: Call, request: TaskRequest[Any]) -> bool:
 
 
 def no_longer_there(call: Call, row: Row) -> SupError:
-    if row.spec.host not in call.parts.far_hosts.by_name:
+    if row.spec.host not in call.far_hosts.by_name:
         return wrong_state(row, f"its host was removed, and `sup host add {row.spec.host}` brings that back")
     return wrong_state(row, f"{row.spec.host} no longer has it, and `sup rerun {row.id}` starts it anew")
 
@@ -52,7 +50,7 @@ def no_longer_there(call: Call, row: Row) -> SupError:
 def forward(call: Call, request: TaskRequest[Any]) -> Waiting[Any]:
     is_wait = request.sending is Sending.WAIT
     row = call.row(request.id) if request.reads_only else call.target(request.id)
-    host = call.parts.far_hosts.named(row.spec.host or "")
+    host = call.far_hosts.named(row.spec.host or "")
     # The request must not overtake the task itself.
     while row.far and not row.far.record and row.is_live:
         if not is_wait and not (host.is_connected or host.is_worth_waiting_for):
@@ -98,7 +96,7 @@ def _pinned(call: Call, row: Row, request: TaskRequest[Any]) -> TaskRequest[Any]
 
 def ask(
     call: Call,
-    host: "FarHost",
+    host: FarHost,
     request: Request[_Reply],
     about: Iterable[Row] = (),
     *,
@@ -112,7 +110,7 @@ def ask(
     rows, sends, is_wait = list(about), 0, sending is Sending.WAIT
     host.try_now()
     with host.deadline(_GLANCE if sending is Sending.GLANCE else None) as deadline:
-        while call.parts.far_hosts.named(host.name) is host and not deadline.has_passed:
+        while call.far_hosts.named(host.name) is host and not deadline.has_passed:
             if not host.is_connected:
                 if not (is_wait or host.is_worth_waiting_for):
                     break
@@ -135,11 +133,11 @@ def ask(
     raise host.unreachable(may_take_effect=sends > 0 and not request.reads_only)
 
 
-def by_host(call: Call, rows: Iterable[Row]) -> "dict[FarHost, list[Row]]":
+def by_host(call: Call, rows: Iterable[Row]) -> dict[FarHost, list[Row]]:
     """Groups the rows by the host that has them, and leaves out those that no host has."""
     found: dict[FarHost, list[Row]] = {}
     for row in rows:
-        if row.far and (host := call.parts.far_hosts.holder_of(row)):
+        if row.far and (host := call.far_hosts.holder_of(row)):
             found.setdefault(host, []).append(row)
     return found
 
@@ -157,7 +155,7 @@ def until_handed_over(call: Call, row: Row) -> Waiting[bool]:
         task = row.far.record
         return not (task.detail if task.status == Status.QUEUED else task.started_at or not task.live)
 
-    if not (is_on_its_way() and (host := call.parts.far_hosts.by_name.get(row.spec.host or ""))):
+    if not (is_on_its_way() and (host := call.far_hosts.by_name.get(row.spec.host or ""))):
         return True
     with host.deadline(STORED_PATIENCE) as deadline:
         while is_on_its_way():

@@ -27,7 +27,7 @@ _MOST_PARALLEL = 100_000
 @handles(ListGroups)
 def list_groups(call: Call, request: ListGroups) -> list[GroupStatus]:
     found = _statuses(call, [group.settings for _, group in sorted(call.scheduler.groups.by_name.items())])
-    for name, host in sorted(call.parts.far_hosts.by_name.items()):
+    for name, host in sorted(call.far_hosts.by_name.items()):
         found += _statuses(call, host.stored.groups, name)
     return found
 
@@ -53,7 +53,7 @@ def _statuses(call: Call, groups: list[GroupSettings], host: str | None = None) 
 
 
 def _change_far_group(call: Call, request: ChangeGroup, name: str) -> Waiting[GroupStatus]:
-    host = call.parts.far_hosts.named(name)
+    host = call.far_hosts.named(name)
     if request.parallel is not None or request.paused is not None:
         call.forbid_agents("change a group")
         # Some of its tasks may be held here, before they have reached the host.
@@ -125,7 +125,7 @@ def new_group(call: Call, name: str) -> Group:
 def remove_group(call: Call, request: RemoveGroup) -> Waiting[None]:
     call.forbid_agents("change a group")
     if request.host:
-        return (yield from ask(call, call.parts.far_hosts.named(request.host), replace(request, host=None)))
+        return (yield from ask(call, call.far_hosts.named(request.host), replace(request, host=None)))
     if call.has_taken(Step.GROUP_REMOVED):
         return None
     name = local_group(call, request.name).name

@@ -1,7 +1,7 @@
 """Lists, adds and removes hosts."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from sup.protocol import events
 from sup.protocol.errors import TASK, Code, SupError
@@ -21,6 +21,7 @@ from sup.protocol.messages.reports import Ending
 from sup.protocol.messages.worktrees import Errand
 from sup.protocol.task import Task
 from sup.protocol.text import counted
+from sup.supervisor.daemon.far.host import FarHost
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
@@ -28,18 +29,15 @@ from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.hosts import StoredHost
 from sup.supervisor.daemon.store.replays import Step
 
-if TYPE_CHECKING:
-    from sup.supervisor.daemon.far.host import FarHost
-
 _MOST_HOSTS = 100
 
 
 @handles(ListHosts)
 def list_hosts(call: Call, request: ListHosts) -> list[HostStatus]:
-    return _statuses(call, [host for _, host in sorted(call.parts.far_hosts.by_name.items())])
+    return _statuses(call, [host for _, host in sorted(call.far_hosts.by_name.items())])
 
 
-def _statuses(call: Call, hosts: "list[FarHost]") -> list[HostStatus]:
+def _statuses(call: Call, hosts: list[FarHost]) -> list[HostStatus]:
     rows = call.table.active.values() if hosts else ()
     live = Counter(row.spec.host for row in rows if row.is_live and not row.is_auxiliary)
     return [
@@ -60,21 +58,21 @@ def _statuses(call: Call, hosts: "list[FarHost]") -> list[HostStatus]:
 @handles(PrepareHost)
 def prepare_host(call: Call, request: PrepareHost) -> str:
     call.forbid_agents("add a host")
-    if request.name not in call.parts.far_hosts.by_name and len(call.parts.far_hosts.by_name) >= _MOST_HOSTS:
+    if request.name not in call.far_hosts.by_name and len(call.far_hosts.by_name) >= _MOST_HOSTS:
         raise SupError(Code.LIMIT, f"there are {_MOST_HOSTS} hosts; remove some with `sup host remove`")
     return call.table.hosts.far_home_name(check_host_name(request.name))
 
 
 @handles(GetDestination)
 def get_destination(call: Call, request: GetDestination) -> Destination:
-    return call.parts.far_hosts.named(request.name).stored.destination
+    return call.far_hosts.named(request.name).stored.destination
 
 
 @handles(AddHost)
 def add_host(call: Call, request: AddHost) -> Waiting[HostStatus]:
     prepare_host(call, PrepareHost(request.name))
-    if not (host := call.parts.far_hosts.by_name.get(request.name)):
-        host = call.parts.far_hosts.add(
+    if not (host := call.far_hosts.by_name.get(request.name)):
+        host = call.far_hosts.add(
             StoredHost(
                 name=request.name,
                 destination=request.destination,
@@ -91,10 +89,10 @@ def add_host(call: Call, request: AddHost) -> Waiting[HostStatus]:
 @handles(ConnectHost)
 def connect_host(call: Call, request: ConnectHost) -> Waiting[HostStatus]:
     call.forbid_agents("connect to a host")
-    return _connect(call, call.parts.far_hosts.named(request.name), request.environment)
+    return _connect(call, call.far_hosts.named(request.name), request.environment)
 
 
-def _connect(call: Call, host: "FarHost", environment: dict[str, str]) -> Waiting[HostStatus]:
+def _connect(call: Call, host: FarHost, environment: dict[str, str]) -> Waiting[HostStatus]:
     host.stored.environment = without_ours(environment)
     call.table.hosts.save(host.stored)
     host.try_now(after_login=True)
@@ -108,7 +106,7 @@ def remove_host(call: Call, request: RemoveHost) -> list[Task]:
     call.forbid_agents("remove a host")
     if (numbers := call.table.replays.recall(call.id, Step.CHOSEN)) is not None:
         return [row.task for row in map(call.table.get, numbers) if row]
-    host = call.parts.far_hosts.named(request.name)
+    host = call.far_hosts.named(request.name)
     active = [row for row in call.table.active.values() if row.spec.host == host.name]
     live = [row for row in active if row.is_live and not row.is_auxiliary]
     if live and not request.force:
@@ -117,7 +115,7 @@ def remove_host(call: Call, request: RemoveHost) -> list[Task]:
             f"{host.name} has {counted(len(live), 'live task')}, such as {live[0].id}; wait for them or kill "
             "them, or give them up with --force",
         )
-    call.parts.far_hosts.remove(host)
+    call.far_hosts.remove(host)
     for row in active:
         if row.far:
             host.mirror.lose(row, f"lost when {host.name} was removed; it may still run there")

@@ -1,19 +1,15 @@
 """Kills tasks with their descendants, and waits until they are gone."""
 
-from typing import TYPE_CHECKING
-
 from sup.protocol.errors import Code, Fault, SupError, as_still_possible
 from sup.protocol.messages.control import Kill, Killed, KilledTask
 from sup.protocol.units import parse_duration
+from sup.supervisor.daemon.far.host import FarHost
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.forwarding import STORED_PATIENCE, by_host
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.stopping import stop_in_order
-
-if TYPE_CHECKING:
-    from sup.supervisor.daemon.far.host import FarHost
 
 
 @handles(Kill)
@@ -48,7 +44,7 @@ def kill(call: Call, request: Kill) -> Waiting[Killed]:
     return Killed(stopped, errors)
 
 
-def _await_confirmation(host: "FarHost", rows: list[Row]) -> Waiting[list[Row]]:
+def _await_confirmation(host: FarHost, rows: list[Row]) -> Waiting[list[Row]]:
     """Waits until the host is away or overdue, and gives the tasks whose kill is then still only stored."""
     if any(row.state.stop for row in rows):
         host.try_now()
@@ -66,7 +62,7 @@ def _await_confirmation(host: "FarHost", rows: list[Row]) -> Waiting[list[Row]]:
     return [row for row in rows if row.state.stop and row.is_active]
 
 
-def _not_confirmed(host: "FarHost", rows: list[Row]) -> Fault:
+def _not_confirmed(host: FarHost, rows: list[Row]) -> Fault:
     which = rows[0].id if len(rows) == 1 else f"{len(rows)} tasks"
     message = f"the kill of {which} is not confirmed: {host.trouble()}. It is stored, and takes effect later"
     return Fault(Code.UNAVAILABLE, message, rows[0].task, may_take_effect=True)
@@ -74,5 +70,5 @@ def _not_confirmed(host: "FarHost", rows: list[Row]) -> Fault:
 
 def _out_of_reach(call: Call, row: Row) -> SupError | None:
     """Says why the task cannot be killed from here. A worker that merely does not answer is ended with it."""
-    error = call.parts.host.obstacle(row)
+    error = call.obstacle(row)
     return error if error and error.code != Code.UNAVAILABLE else None

@@ -1,12 +1,10 @@
 """Chooses the agent for a new task, and checks what its starter may give it."""
 
-import os
-import sys
 from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import PERMISSIONS
-from sup.protocol.jobspec import AgentDefinition, AgentSpec, ToolServer, checked
+from sup.protocol.jobspec import AgentDefinition, AgentSpec, checked
 from sup.protocol.spelling import suggestion
 from sup.protocol.text import shortened
 from sup.supervisor.daemon.handlers.call import Call
@@ -35,7 +33,6 @@ def complete_agent(call: Call, wanted: AgentSpec) -> tuple[AgentSpec, list[str],
         model=model,
         permissions=permissions,
         definition=replace(definition, command=[], env={}),
-        tool_server=_tool_server(call) if wanted.tools else None,
     )
     return agent, definition.command, variables_of(definition, model)
 
@@ -78,12 +75,3 @@ def _choose(call: Call, name: str | None) -> str:
             f"{', '.join(known)}. Add your own as [agents.NAME] in {call.config}",
         )
     return name
-
-
-def _tool_server(call: Call) -> ToolServer:
-    variables = {name: os.environ[name] for name in ("PYTHONPATH", "PYTHONUSERBASE") if name in os.environ}
-    if call.config:
-        variables["SUP_CONFIG"] = call.config
-    return ToolServer(
-        name="sup", command=sys.executable, args=["-P", "-m", "sup.supervisor.tools"], env=variables
-    )

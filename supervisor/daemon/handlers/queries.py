@@ -23,9 +23,9 @@ from sup.protocol.messages.queries import (
 )
 from sup.protocol.spelling import suggestion
 from sup.protocol.task import SLURM, Task, task_id
-from sup.protocol.text import visible
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.local.directories import set_aside_other_task
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
@@ -36,9 +36,11 @@ from sup.supervisor.daemon.store.queries import (
     count_statuses,
     end_order,
     ended_rows,
+    has_rows_of_host,
     live_rows,
     matching_numbers,
 )
+from sup.worker.system.allowance import shortfalls
 
 _PAGE = 1000
 
@@ -46,7 +48,7 @@ _PAGE = 1000
 @handles(Get)
 def get(call: Call, request: Get) -> Task:
     row = call.row(request.id)
-    call.parts.host.check_files(row)
+    set_aside_other_task(call.parts.home, row)
     return row.task
 
 
@@ -76,7 +78,7 @@ def details_of(call: Call, row: Row) -> TaskDetails:
         check=spec.agent.check[-1] if spec.agent and spec.agent.check else None,
         max_checks=spec.agent.check_limit if spec.agent else DEFAULT_CHECKS,
         sbatch=spec.sbatch,
-        shortfalls=call.parts.host.shortfalls(row),
+        shortfalls=shortfalls(row.spec),
         notices=spec.notices,
     )
 
@@ -136,10 +138,8 @@ def _folded(rows: list[Row], queued_limit: int | None) -> tuple[list[Task], int]
 
 def _known_host(call: Call, name: str | None) -> str | None:
     """Checks a host's name. One that has been removed still counts while it has rows."""
-    if name not in (None, LOCAL, SLURM) and not call.table.read(
-        "SELECT 1 FROM tasks WHERE host = ? LIMIT 1", visible(name or "")
-    ):
-        call.parts.far_hosts.named(name or "")
+    if name not in (None, LOCAL, SLURM) and not has_rows_of_host(call.table, name or ""):
+        call.far_hosts.named(name or "")
     return name
 
 
@@ -178,12 +178,12 @@ def _fault_in_settings(call: Call) -> str | None:
 @handles(ListProcesses)
 def list_processes(call: Call, request: ListProcesses) -> list[ProcessInfo]:
     row = call.row(request.id)
-    return call.parts.host.processes([row], with_commands=True).get(row.id, [])
+    return call.parts.runners.local.processes([row], with_commands=True).get(row.id, [])
 
 
 @handles(ListAllProcesses)
 def list_all_processes(call: Call, request: ListAllProcesses) -> dict[str, list[ProcessInfo]]:
-    return call.parts.host.processes(call.table.active.values(), with_commands=False)
+    return call.parts.runners.local.processes(call.table.active.values(), with_commands=False)
 
 
 @handles(GetDaemonStatus)

@@ -24,6 +24,8 @@ from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.stopping import ask_to_stop
+from sup.supervisor.daemon.store.queries import all_numbers
+from sup.supervisor.daemon.store.rows import NewRows
 
 
 def _check_relay(call: Call) -> None:
@@ -38,7 +40,7 @@ def describe_home(call: Call, request: DescribeHome) -> HomeFacts:
     return HomeFacts(
         id=table.hosts.home_id(),
         seq=table.events.committed_seq,
-        numbers=[number for (number,) in table.read("SELECT number FROM tasks ORDER BY number")],
+        numbers=all_numbers(table),
         with_processes=sorted(number for number, row in table.active.items() if row.has_processes),
     )
 
@@ -93,7 +95,8 @@ def _take_in(call: Call, job: HandedJob, environment: dict[str, str]) -> Row:
     row = new_row(call, job.number, spec, stored, None)
     row.origin = replace(row.origin, token=job.token)
     check_room(call, [row], may_start=False)
-    call.table.add_with_turn(row, stored)
+    call.table.add(NewRows(stored, row))
+    call.table.enqueue(row)
     return row
 
 

@@ -17,6 +17,7 @@ from sup.supervisor.daemon.handlers.forwarding import ask, by_host, far_ids
 from sup.supervisor.daemon.handlers.groups import remove_if_spent
 from sup.supervisor.daemon.handlers.queries import filter_for
 from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.local.directories import delete_directory
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import numbers_under, rows_ended_by
@@ -45,7 +46,7 @@ class _Removal:
 
     def delete(self, row: Row) -> None:
         """Deletes a task with its checks and its setup. One that a host has waits for `delete_far`."""
-        if self._call.parts.far_hosts.holder_of(row) and not self._is_dry_run:
+        if self._call.far_hosts.holder_of(row) and not self._is_dry_run:
             self._far.append(row)
         else:
             self._delete_here(row)
@@ -73,7 +74,7 @@ class _Removal:
         """Gives up a worktree that a removed task left on a host. The colon keeps the name from meaning a task."""
         self._call.forbid_agents("give up a worktree on another host")
         request = Remove([f":{name}"], discard=True)
-        reply = yield from ask(self._call, self._call.parts.far_hosts.named(host), request, step=step)
+        reply = yield from ask(self._call, self._call.far_hosts.named(host), request, step=step)
         self._take_far_reply(host, reply)
         if any(fault.code == Code.NOT_FOUND for fault in reply.errors):
             raise SupError(
@@ -81,7 +82,7 @@ class _Removal:
             )
 
     def look_at_far_worktrees(self) -> Waiting[None]:
-        for host in [host for host in self._call.parts.far_hosts.by_name.values() if host.is_connected]:
+        for host in [host for host in self._call.far_hosts.by_name.values() if host.is_connected]:
             with contextlib.suppress(SupError):
                 reply = yield from ask(self._call, host, CleanWorktrees(), sending=Sending.GLANCE)
                 self._take_far_reply(host.name, reply)
@@ -105,7 +106,7 @@ class _Removal:
     def _delete_one(self, row: Row) -> bool:
         # The files go first. That frees the room which the commit may need, and a crash leaves nothing unlisted.
         try:
-            self._call.parts.host.delete(row)
+            delete_directory(self._call.parts.home, row)
         except SupError as error:
             self.errors.append(Fault.of(error))
             return False
@@ -144,7 +145,7 @@ def remove(call: Call, request: Remove) -> Waiting[Removed]:
     for count, (reference, row) in enumerate(zip(request.ids, rows, strict=True), 1):
         try:
             host, colon, name = reference.partition(":")
-            if row is None and request.discard and colon and host in call.parts.far_hosts.by_name:
+            if row is None and request.discard and colon and host in call.far_hosts.by_name:
                 yield from removal.discard_far_worktree(host, name, step=f"-w{count}")
             elif row is None:
                 kept = _kept_worktree(call, reference) if request.discard else []

@@ -27,7 +27,7 @@ def restart(call: Call, request: Restart) -> Waiting[Restarted]:
     """Makes every change in one commit, so that the rest goes on without the caller, and then waits for it."""
     named, errors = call.targets_or_errors(request.ids)
     far = yield from _restart_far(call, named, request.environment is not None)
-    named, errors = [row for row in named if not call.parts.far_hosts.holder_of(row)], errors + far.errors
+    named, errors = [row for row in named if not call.far_hosts.holder_of(row)], errors + far.errors
     if (numbers := call.table.replays.recall(call.id, Step.RESTARTED)) is not None:
         rows = [row for row in map(call.table.get, numbers) if row]
     else:
@@ -104,7 +104,7 @@ def _check_allowed(call: Call, row: Row) -> None:
     if row.spec.agent and row.state.conversation:
         check_not_wider(call, row.state.conversation.permissions)
         check_may_check(call, row.spec.agent)
-    if error := call.parts.host.obstacle(row):
+    if not row.spec.host and (error := call.obstacle(row)):
         raise error
 
 

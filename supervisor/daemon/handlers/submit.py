@@ -21,6 +21,7 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.replays import Step
+from sup.worker.system.allowance import shortfalls
 
 _Job = tuple[JobSpec, dict[str, str]]
 
@@ -49,7 +50,7 @@ def start_check(call: Call, request: StartCheck) -> Waiting[Task]:
     if numbers := call.table.replays.recall(call.id, Step.SUBMITTED):
         row = _stored(call, numbers[0])
     else:
-        row = auxiliaries.start_check(call.table, call.parts.host, call.scheduler, checked_row, merge, None)
+        row = auxiliaries.start_check(call.table, call.parts.home, call.scheduler, checked_row, merge, None)
         call.table.replays.remember(call.id, Step.SUBMITTED, [row.number])
     yield from until_started(call, [row])
     return row.task
@@ -67,9 +68,9 @@ def warnings_about(call: Call, new: Row, subject: str) -> list[str]:
     details = new.far.details if new.far else None
     if host := new.spec.host or (new.spec.is_for_slurm and SLURM):
         call.notices += [f"{host}: {notice}" for notice in (details or new.spec).notices]
-    if not (shortfalls := details.shortfalls if details else call.parts.host.shortfalls(new)):
+    if not (lacks := details.shortfalls if details else shortfalls(new.spec)):
         return call.parts.warnings()
-    far_host = call.parts.far_hosts.holder_of(new)
+    far_host = call.far_hosts.holder_of(new)
     stop = (
         far_host.route.advice(["sup", "daemon", "stop"])
         if far_host
@@ -77,7 +78,7 @@ def warnings_about(call: Call, new: Row, subject: str) -> list[str]:
     )
     return [
         *call.parts.warnings(),
-        f"{subject} gets {', and '.join(shortfalls)}, since the supervisor was started so; "
+        f"{subject} gets {', and '.join(lacks)}, since the supervisor was started so; "
         f"after {stop} (tasks run on), the next command starts one with yours",
     ]
 
@@ -103,7 +104,7 @@ def until_started(call: Call, rows: list[Row]) -> Waiting[None]:
         while _is_about_to_start(row):
             yield from call.await_worker(row)
         while (parent := call.table.get(row.state.parent)) and is_being_told(parent, row):
-            if call.parts.host.obstacle(parent):
+            if call.obstacle(parent):
                 break
             yield [parent]
 
@@ -156,7 +157,7 @@ def _for_slurm(call: Call, spec: JobSpec) -> JobSpec:
 def _complete_for_host(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     """Checks what can be checked here. The host fills in the rest, and the environment stays here, for `notify`."""
     call.forbid_agents("start a task on another host")
-    (host := call.parts.far_hosts.named(spec.host or "")).note_use(environment)
+    (host := call.far_hosts.named(spec.host or "")).note_use(environment)
     if host.stored.destination.slurm:
         spec = replace(spec, sbatch=spec.sbatch or [])
     elif spec.sbatch is not None:

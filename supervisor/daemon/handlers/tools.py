@@ -19,7 +19,9 @@ from sup.supervisor.daemon.handlers.agents import is_idle
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.old_workers import refusal_for
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.state import Need
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.stopping import ask_to_stop
 
@@ -29,6 +31,9 @@ def get_tool_context(call: Call, request: GetToolContext) -> ToolContext:
     agent = call.agent
     if not (agent and agent.spec.agent):
         return ToolContext(agent=None, must_ask=False, is_one_shot=False, interrupts=0, turn=None)
+    if agent.has_old_worker:
+        call.table.apply(agent, facts.Needs(Need.TOOL))
+        raise refusal_for(agent)
     conversation = agent.state.conversation
     assert conversation
     asks_itself = agent.spec.agent.definition.asks_before_tools and not conversation.has_left_asking_mode
@@ -81,7 +86,7 @@ def wait_as_tool(call: Call, request: WaitAsTool) -> Waiting[Task]:
     while not agent or _interrupts_of(agent) == request.interrupts:
         if not row.is_live or (is_idle(row) and not row.is_one_shot):
             return row.task
-        yield [row, agent]
+        yield from call.await_change([row, agent] if agent else [row], [row])
     # The cancel goes first, or the agent would take the end of its wait as a reason to go on.
     while agent.has_processes and any(
         isinstance(order, orders.Prompt) and order.interrupt for order in agent.state.orders

@@ -3,8 +3,6 @@
 from dataclasses import replace
 
 from sup.protocol.errors import TASK, Code, SupError
-from sup.protocol.lifecycle import Status
-from sup.protocol.messages import orders
 from sup.protocol.messages.waiting import Changes, Follow, Sighting, Wait, WaitUntilReady
 from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.call import Call
@@ -21,12 +19,12 @@ def wait(call: Call, request: Wait) -> Waiting[list[Task]]:
     call.waits_for(rows)
     if request.any and rows:
         while not (ended := [row for row in rows if not row.is_live]):
-            yield rows
+            yield from call.await_change(rows, rows)
         return [min(ended, key=lambda row: end_order(call.table, row)).task]
     records = []
     for row in rows:
         while row.is_live:
-            yield [row]
+            yield from call.await_change([row], rows)
         records.append(row.task)
     return records
 
@@ -43,7 +41,7 @@ def wait_until_ready(call: Call, request: WaitUntilReady) -> Waiting[list[Task]]
         )
     call.waits_for(rows)
     while all(row.is_live for row in rows) and not all(row.is_ready for row in rows):
-        yield rows
+        yield from call.await_change(rows, rows)
     return [row.task for row in rows]
 
 
@@ -66,7 +64,7 @@ def follow(call: Call, request: Follow) -> Waiting[Changes]:
     watched = {row: seen for id, seen in request.watched.items() if (row := call.table.find(id))}
     call.waits_for(list(watched))
     is_quiet = since in (None, stored.committed_seq) and len(watched) == len(request.watched)
-    if request.wait and is_quiet and all(_watch(call, row, seen) for row, seen in watched.items()):
+    if request.wait and is_quiet and all(_is_watched(call, row, seen) for row, seen in watched.items()):
         yield [*watched] if since is None else [NEW_EVENTS, *watched]
     events = [] if since is None else stored.after(since)
     seq = events[-1]["seq"] if events else stored.committed_seq if since is None else since
@@ -88,14 +86,8 @@ def _is_as_seen(row: Row, seen: Sighting) -> bool:
     return (row.status, row.state.attempt, row.state.leftovers) == (seen.status, seen.attempt, seen.leftovers)
 
 
-def _watch(call: Call, row: Row, seen: Sighting) -> bool:
+def _is_watched(call: Call, row: Row, seen: Sighting) -> bool:
     """Has the row woken once its log is past the position. Gives False if it is no longer as it was seen."""
-    if not _is_as_seen(row, seen):
-        return False
-    if seen.position is None:
-        return True
-    if row.far:
-        # A queued task may have the output of earlier attempts, which is no news.
-        return row.status == Status.QUEUED or call.parts.far_hosts.log_end(row) <= seen.position
-    call.parts.host.post(row, orders.Watch(seen.position))
-    return True
+    return _is_as_seen(row, seen) and (
+        seen.position is None or call.parts.runners.of(row).watch_log(row, seen.position)
+    )

@@ -10,6 +10,7 @@ from sup.supervisor.daemon.local.directories import latest_attempt
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued
+from sup.supervisor.daemon.store.queries import ended_agents
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.identity import BOOT
 
@@ -32,7 +33,7 @@ def catch_up_all(home: Home, table: Table) -> set[Row]:
     # Whoever needs a row or a directory that cannot be read meets the same error, and reports it.
     with contextlib.suppress(OSError, SupError):
         names = set(os.listdir(home.tasks))
-        rows += table.select("type = 'agent' AND NOT active")
+        rows += ended_agents(table)
     for row in rows:
         if str(row.number) in names:
             with contextlib.suppress(OSError, SupError):

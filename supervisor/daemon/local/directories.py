@@ -5,15 +5,18 @@ folder in which the user keeps other things.
 """
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from enum import Enum, auto
 
 from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.home import Home
+from sup.protocol.messages.reports import Mark
 from sup.protocol.taskfiles import TaskFiles
-from sup.protocol.wire import new_id
+from sup.protocol.wire import WIRE_VERSION, new_id
 from sup.supervisor.daemon.model.row import Row
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.identity import BOOT, Identity
@@ -35,6 +38,11 @@ class _Holder(Enum):
     STRANGER = auto()
 
 
+def free_numbers(home: Home, first: int) -> Iterator[int]:
+    """Counts up from a number, and skips those for which files exist already."""
+    return (number for number in itertools.count(first) if not os.path.lexists(home.task_directory(number)))
+
+
 def take_directory(home: Home, row: Row) -> None:
     """Makes sure that the task has a directory of its own, or raises."""
     directory = home.task_directory(row.number)
@@ -52,7 +60,7 @@ def take_directory(home: Home, row: Row) -> None:
 def set_aside_other_task(home: Home, row: Row) -> None:
     """Keeps the output of another task with this number from being read as this one's."""
     # A row that has lost its token cannot prove that the files are another's either.
-    if row.origin.token:
+    if row.origin.token and not row.has_processes:
         # Whoever reads the directory meets the same error, and reports it.
         with contextlib.suppress(OSError):
             _holder_after_clearing(home.task_directory(row.number), row)
@@ -101,6 +109,13 @@ def delete_directory(home: Home, row: Row) -> None:
     """Deletes the task's files, and leaves whatever is not proved to be its own."""
     if error := worker_in_the_way(home, row):
         raise error
+    try:
+        _delete_own_files(home, row)
+    except OSError as failure:
+        raise SupError(Code.STORAGE, f"cannot delete the output of {row.id}: {failure}") from failure
+
+
+def _delete_own_files(home: Home, row: Row) -> None:
     directory = home.task_directory(row.number)
     holder = _holder_of(directory, row)
     if holder is _Holder.TASK:
@@ -159,3 +174,8 @@ def _attempts_in(names: list[str]) -> set[int]:
 def _recorded_token(directory: str, attempts: set[int]) -> str | None:
     records = (TaskFiles(directory, attempt).read_record() for attempt in sorted(attempts, reverse=True))
     return next((record.token for record in records if record), None)
+
+
+def is_old(mark: Mark | None) -> bool:
+    """Says whether the worker that made the mark is of another release, and so can be sent no message."""
+    return mark is not None and mark.wire_version not in (None, WIRE_VERSION)

@@ -1,39 +1,37 @@
 """Gives tasks to workers on this machine, hears from those, and follows up when one is gone."""
 
 import contextlib
-import itertools
 import os
 import resource
 import signal
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import assert_never
 
 from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.lifecycle import Reason
-from sup.protocol.log.reader import StoredLog
-from sup.protocol.log.text import last_output
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.queries import ProcessInfo
 from sup.protocol.messages.reports import Ending
 from sup.protocol.why import Cause, Why
-from sup.protocol.wire import WIRE_VERSION
 from sup.supervisor.daemon.local import directories, recovery
 from sup.supervisor.daemon.local.catching_up import catch_up, catch_up_all
+from sup.supervisor.daemon.local.directories import is_old
+from sup.supervisor.daemon.local.old_worker import OldWorkerLink
 from sup.supervisor.daemon.local.orphans import Sweeper
 from sup.supervisor.daemon.local.reusable import ReusableWorkers
 from sup.supervisor.daemon.local.spares import Spare, Spares
 from sup.supervisor.daemon.local.start_notice import start_notice
 from sup.supervisor.daemon.local.trees import describe_processes, tree_of
-from sup.supervisor.daemon.local.worker_link import FileLink, ForeignLink, SocketLink, WorkerLink
+from sup.supervisor.daemon.local.worker_link import ForeignLink, OwnLink, SocketLink, WorkerLink
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Starting
+from sup.supervisor.daemon.runners import Runner
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.allowance import shortfalls
 from sup.worker.system.diagnostics import trim_warnings, warn
 from sup.worker.system.identity import ExitWatch, Identity
 from sup.worker.system.loop import Loop
@@ -51,8 +49,8 @@ _STALE_NEWS = 5.0
 _RAN_ELSEWHERE = "lost when its home was copied, moved or restored, or its files were deleted"
 
 
-class LocalHost:
-    """Implements `Host` with forked workers.
+class LocalHost(Runner):
+    """Runs tasks in forked workers.
 
     A task that it has is in one of three places: it waits for a spare worker, it has a link to its worker,
     or its orphans are being swept. It is in none while its files cannot yet say what became of it.
@@ -83,8 +81,14 @@ class LocalHost:
         if link := self._links.get(row):
             link.deliver()
 
-    def post(self, row: Row, message: orders.Keys | orders.Watch) -> bool:
-        return row in self._links and self._links[row].post(message)
+    def watch_log(self, row: Row, position: int) -> bool:
+        if link := self._links.get(row):
+            link.post(orders.Watch(position))
+        return True
+
+    def pass_keys(self, row: Row, keys: orders.Keys) -> bool:
+        """Says whether the worker could be reached."""
+        return row in self._links and self._links[row].post(keys)
 
     def obstacle(self, row: Row) -> SupError | None:
         if cause := self._unreadable.get(row):
@@ -96,6 +100,7 @@ class LocalHost:
         return self._links[row].obstacle() if row in self._links else None
 
     def check_on(self, rows: Iterable[Row]) -> None:
+        """Wakes the tasks' workers if they are stopped, and finds out whether they are stuck."""
         for row in rows:
             if link := self._links.get(row):
                 link.check_on()
@@ -124,32 +129,9 @@ class LocalHost:
             if link.worker.pid in pids:
                 link.may_reuse = False
 
-    def shortfalls(self, row: Row) -> list[str]:
-        return shortfalls(row.spec)
-
-    def free_numbers(self, first: int) -> Iterator[int]:
-        return (
-            number
-            for number in itertools.count(first)
-            if not os.path.lexists(self._home.task_directory(number))
-        )
-
-    def check_files(self, row: Row) -> None:
-        if not row.has_processes:
-            directories.set_aside_other_task(self._home, row)
-
-    def last_output(self, row: Row, lines: int, size: int) -> str:
-        return last_output(StoredLog(self._home.task_directory(row.number)), lines, size)
-
-    def delete(self, row: Row) -> None:
-        try:
-            directories.delete_directory(self._home, row)
-        except OSError as error:
-            raise SupError(Code.STORAGE, f"cannot delete the output of {row.id}: {error}") from error
-
     # Starting
 
-    def start_launched(self) -> None:
+    def flush(self) -> None:
         failure = self._spares.take_failure()
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] if self._unassigned else 0
         while self._unassigned:
@@ -260,6 +242,7 @@ class LocalHost:
 
     @property
     def is_up_to_date(self) -> bool:
+        """Says whether the rows that were recovered show what their tasks are doing now."""
         self._recovering = [row for row in self._recovering if not self._is_known(row)]
         return not self._recovering
 
@@ -267,10 +250,6 @@ class LocalHost:
         if link := self._links.get(row):
             return link.is_up_to_date
         return not row.has_processes or row in self._unassigned or row in self._unreadable
-
-    @property
-    def has_foreign_workers(self) -> bool:
-        return any(isinstance(link, ForeignLink) for link in self._links.values())
 
     def _note_continued(self, *_: object) -> None:
         self._continued_at = time.monotonic()
@@ -327,12 +306,14 @@ class LocalHost:
         mark, record = found.mark, found.record
         if mark and mark.worker:
             self._table.apply(row, facts.Claimed(mark.worker, mark.main, mark.started_at))
+        if is_old(mark):
+            self._table.apply(row, facts.FoundOld())
         if record:
             self._table.apply(row, facts.Reported(record))
         if found.live_worker and found.is_elsewhere:
             self._follow_foreign(row, found.live_worker, mark)
         elif found.live_worker:
-            self._adopt(row, found.live_worker, mark.wire_version if mark else None)
+            self._adopt(row, found.live_worker, mark)
         elif found.is_elsewhere:
             self._release(row, facts.Gone(cause=_RAN_ELSEWHERE))
         elif record and not record.leftovers:
@@ -353,12 +334,12 @@ class LocalHost:
 
         self._follow(row, ForeignLink(self._loop, self._home, row, worker, look))
 
-    def _adopt(self, row: Row, worker: Identity, wire_version: int | None) -> None:
-        link: SocketLink | FileLink
-        if wire_version in (WIRE_VERSION, None):
-            link = SocketLink(self._loop, self._server, row, worker)
+    def _adopt(self, row: Row, worker: Identity, mark: reports.Mark | None) -> None:
+        link: OwnLink
+        if is_old(mark):
+            link = OldWorkerLink(self._loop, self._home, self._table, self._sweeper, row, worker)
         else:
-            link = FileLink(self._loop, self._table, row, worker, recovery.files_of(self._home, row))
+            link = SocketLink(self._loop, self._server, row, worker)
         self._follow(row, link)
         link.check_now()
 
@@ -383,6 +364,7 @@ class LocalHost:
         self._sweeper.sweep(row, tree, swept)
 
     def _release(self, row: Row, fact: facts.Gone | facts.NeverStarted) -> None:
+        self._sweeper.cancel(row)
         self._drop_link(row)
         self._tries.pop(row, None)
         self._table.apply(row, fact)

@@ -1,11 +1,7 @@
 """Runs the user's `notify` command for each notification. Nothing waits for it."""
 
-import contextlib
 import json
-import os
 import shlex
-import signal
-import subprocess
 from collections import deque
 from typing import NamedTuple
 
@@ -14,11 +10,11 @@ from sup.protocol.events import Event
 from sup.protocol.text import one_line, shortened
 from sup.protocol.units import signal_name
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.program import Finished, Invocation, Run
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.diagnostics import explain_shortage, warn
-from sup.worker.system.loop import Loop, Timer
-from sup.worker.system.pipes import Writer
+from sup.worker.system.loop import Loop
 
 _MOST_AT_ONCE = 32
 _MOST_WAITING = 10_000
@@ -42,12 +38,6 @@ class _Notification(NamedTuple):
     event: Event
 
 
-class _Run(NamedTuple):
-    notification: _Notification
-    stdin: Writer
-    time_limit: Timer
-
-
 class Notifier:
     """Runs a bounded number of commands at once, kills one that takes too long, and remembers a failure."""
 
@@ -57,9 +47,8 @@ class Notifier:
         self._table = table
         self._log_path = log_path
         self._due: deque[_Notification] = deque(maxlen=_MOST_WAITING)
-        self._running: dict[subprocess.Popen[bytes], _Run] = {}
+        self._running: set[Run] = set()
         self._failures: dict[_Setting, str] = {}
-        loop.on_signal(signal.SIGCHLD, self._reap)
 
     def hear(self, row: Row, event: Event) -> None:
         if "notification" in event and not self._is_silent and (setting := _setting_in(row.origin.config)):
@@ -86,33 +75,19 @@ class Notifier:
         return list(self._failures.values())
 
     def _run(self, notification: _Notification) -> None:
-        theirs, ours = os.pipe()
-        stdin = Writer(self._loop, ours)
-        try:
-            process = subprocess.Popen(
-                [*_LAUNCHER, notification.cwd, *notification.setting.command],
-                env=notification.environment,
-                stdin=theirs,
-                start_new_session=True,
-            )
-            stdin.write(json.dumps(notification.event).encode() + b"\n")
-        finally:
-            os.close(theirs)
-            stdin.close_when_sent()
-        # The pid cannot have been reused, because reaping cancels the timer.
-        time_limit = self._loop.later(_TIME_LIMIT, lambda: _kill_process_group(process.pid))
-        self._running[process] = _Run(notification, stdin, time_limit)
-
-    def _reap(self) -> None:
-        for process in [process for process in self._running if process.poll() is not None]:
-            run = self._running.pop(process)
-            if process.returncode:
-                ran_out_of_time = run.time_limit.deadline is None
-                self._fail(run.notification, _explain_exit(process.returncode, ran_out_of_time))
+        def done(finished: Finished) -> None:
+            self._running.remove(run)
+            if finished.exit_code == 0:
+                self._failures.pop(notification.setting, None)
             else:
-                self._failures.pop(run.notification.setting, None)
-            run.time_limit.cancel()
-            run.stdin.close()
+                self._fail(notification, _explain_exit(finished.exit_code))
+
+        argv, event = (
+            [*_LAUNCHER, notification.cwd, *notification.setting.command],
+            json.dumps(notification.event),
+        )
+        invocation = Invocation(argv, notification.environment, event.encode() + b"\n")
+        self._running.add(run := Run(self._loop, invocation, _TIME_LIMIT, done, is_logged=True))
 
     def _fail(self, notification: _Notification, cause: str) -> None:
         setting = notification.setting
@@ -131,13 +106,8 @@ def _setting_in(config: str | None) -> _Setting | None:
     return _Setting(config, tuple(command)) if command else None
 
 
-def _kill_process_group(leader: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
-
-
-def _explain_exit(returncode: int, ran_out_of_time: bool) -> str:
-    if ran_out_of_time:
+def _explain_exit(returncode: int | None) -> str:
+    if returncode is None:
         return f"was killed because it took over {_TIME_LIMIT:g} seconds"
     if returncode < 0:
         return f"was ended by {signal_name(-returncode)}"

@@ -58,7 +58,9 @@ class Sweeper:
         self._stoppers: dict[Row, Stopper] = {}
         self._snapshots = _SharedSnapshots()
 
-    def sweep(self, row: Row, tree: Tree, done: Callable[[list[Process]], None]) -> None:
+    def sweep(
+        self, row: Row, tree: Tree, done: Callable[[list[Process]], None], grace: float | None = None
+    ) -> None:
         """Begins to stop the tree. `done` is given the processes that could not be ended."""
 
         def finish(survivors: list[Process]) -> None:
@@ -69,10 +71,17 @@ class Sweeper:
 
         # An older walk may have been made before this task's processes were.
         self._snapshots.release()
-        grace = row.state.stop.grace if row.state.stop else row.spec.grace_period
+        self.cancel(row)
+        alone = tree.main if row.spec.stop_main and tree.has_worker and row.is_live else None
+        if grace is None:
+            grace = row.state.stop.grace if row.state.stop else row.spec.grace_period
         orphans = _Orphans(tree, self._snapshots)
-        self._stoppers[row] = Stopper(self._loop, orphans, row.spec.stop_signal, grace, finish)
+        self._stoppers[row] = Stopper(self._loop, orphans, row.spec.stop_signal, grace, finish, alone)
 
     def shorten(self, row: Row, grace: float) -> None:
         if stopper := self._stoppers.get(row):
             stopper.shorten(grace)
+
+    def cancel(self, row: Row) -> None:
+        if stopper := self._stoppers.pop(row, None):
+            stopper.cancel()

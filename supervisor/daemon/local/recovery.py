@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,12 +13,10 @@ from sup.protocol.home import Home, Owner
 from sup.protocol.messages.reports import Mark, Report
 from sup.protocol.portability import USES_LINUX
 from sup.protocol.taskfiles import TaskFiles, file_id
-from sup.supervisor.daemon.local.directories import take_directory
+from sup.supervisor.daemon.local.directories import is_old, take_directory
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Draining, Running, Starting
 from sup.worker.system.identity import BOOT, Identity
-
-_LOCK = re.compile(r"/tasks/([0-9]+)/lock$")
 
 
 class Findings(NamedTuple):
@@ -77,20 +74,26 @@ def has_left(worker: Identity, row: Row, mark: Mark | None) -> bool:
     The files cannot tell, since they may be older than that or damaged. But a worker holds its task's directory
     and lock open. Only Linux shows those, and only there are workers reused.
     """
-    if not USES_LINUX:
+    # A worker whose mark names no directory is of release 0.1, which reused none.
+    if not (USES_LINUX and mark and mark.directory):
         return False
     try:
         descriptors = [entry.path for entry in os.scandir(f"/proc/{worker.pid}/fd")]
     except OSError:
         return False
-    directory = mark and mark.directory
     for path in descriptors:
         with contextlib.suppress(FileNotFoundError):
-            if directory and file_id(os.stat(path)) == directory:
+            if file_id(os.stat(path)) == mark.directory:
                 return False
-            if not directory and (lock := _LOCK.search(os.readlink(path))):
-                return int(lock[1]) != row.number
-    return bool(directory)
+    return True
+
+
+def has_live_old_worker(home: Home, row: Row) -> bool:
+    files = files_of(home, row)
+    with contextlib.suppress(OSError, SupError):
+        if (mark := files.read_mark()) and mark.worker and is_old(mark) and not files.has_record():
+            return row.spec.is_for_slurm or (mark.boot == BOOT and Identity(*mark.worker).is_alive())
+    return False
 
 
 def in_order_of_ending(home: Home, rows: Iterable[Row]) -> list[Row]:

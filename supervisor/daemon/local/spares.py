@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sup.supervisor.daemon.local.forkserver import ANSWER, FORK, ForkServer, back_off, deaths_after
 from sup.supervisor.daemon.local.watchdog import Watchdog
+from sup.worker.forkserver import ANSWER, FORK, ForkServer, back_off, deaths_after
 from sup.worker.system.diagnostics import explain_shortage, warn
 from sup.worker.system.identity import ExitWatch, Identity
 from sup.worker.system.loop import Callback, Loop, Timer

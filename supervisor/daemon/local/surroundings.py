@@ -6,14 +6,8 @@ import resource
 from sup.protocol.home import Home, Owner
 from sup.protocol.messages.daemon import DaemonStatus
 from sup.protocol.portability import USES_LINUX
-from sup.worker.system.identity import BOOT
 
 _SHOWN_LIMITS = ("NOFILE", "NPROC", "AS", "CPU", "FSIZE", "CORE", "STACK", "MEMLOCK")
-
-
-def this_boot() -> str:
-    """Names this boot of the machine. Pids that were noted under another name mean nothing."""
-    return BOOT
 
 
 def daemon_status(home: Home, owner: Owner, fork_server_pid: int | None, live_tasks: int) -> DaemonStatus:

@@ -4,17 +4,12 @@ import signal
 import time
 from abc import ABC, abstractmethod
 
-from sup.protocol.errors import TASK, Code, Fault, SupError
+from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.home import Home
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages import orders
-from sup.protocol.messages.reports import Answer, Report
-from sup.protocol.taskfiles import TaskFiles
-from sup.supervisor.daemon.model import facts
+from sup.protocol.messages.reports import Report
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.model.state import Running
 from sup.supervisor.daemon.server import Server
-from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop, Timer
 
@@ -26,7 +21,6 @@ _ANSWER_PATIENCE = 10.0
 _STOP_PATIENCE = 30.0
 _PINGS_TO_MISS = 3
 _ORDERS_IN_FLIGHT = 16
-_OTHER_RELEASE = "it was started by another release of sup, and can only be waited for or killed"
 
 
 class WorkerLink:
@@ -102,7 +96,7 @@ class ForeignLink(WorkerLink):
         )
 
 
-class _OwnLink(WorkerLink, ABC):
+class OwnLink(WorkerLink, ABC):
     """Checks on a worker of this home by a timer, and kills one that does not carry out a stop."""
 
     def __init__(self, loop: Loop, row: Row, worker: Identity) -> None:
@@ -143,7 +137,7 @@ class _OwnLink(WorkerLink, ABC):
             self._retry()
 
 
-class SocketLink(_OwnLink):
+class SocketLink(OwnLink):
     """Sends a worker its orders, and sends them again whenever it has connected anew."""
 
     def __init__(self, loop: Loop, server: Server, row: Row, worker: Identity) -> None:
@@ -237,30 +231,3 @@ class SocketLink(_OwnLink):
                 self.send_signals(signal.SIGTERM)
         self._interval = min(self._interval * 2, _SLOWEST_RETRY)
         self._timer.set(self._interval)
-
-
-class FileLink(_OwnLink):
-    """Follows a worker of another message version through its files, and stops it with SIGTERM."""
-
-    def __init__(self, loop: Loop, table: Table, row: Row, worker: Identity, files: TaskFiles) -> None:
-        super().__init__(loop, row, worker)
-        self._table = table
-        self._files = files
-
-    def deliver(self) -> None:
-        self.check_now()
-
-    def _retry(self) -> None:
-        row = self._row
-        self._timer.set(_FIRST_RETRY)
-        if isinstance(row.state.phase, Running) and (record := self._files.read_record()):
-            self._table.apply(row, facts.Reported(record))
-        # A task that is queued again must lose its leftovers first.
-        if row.state.stop or row.status == Status.QUEUED:
-            self.send_signals(signal.SIGTERM, signal.SIGCONT)
-        for order in row.state.orders:
-            self._table.apply(
-                row, facts.Answered(order.id, Answer(error=Fault(Code.VERSION, _OTHER_RELEASE)))
-            )
-        # The log may have grown.
-        self._table.changed_topics.add(row)

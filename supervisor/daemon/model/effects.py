@@ -7,17 +7,17 @@ from sup.protocol.lifecycle import Status
 
 @dataclass(frozen=True)
 class Launch:
-    """The host is to start an attempt, once the row is safe on disk."""
+    """The runner is to start an attempt, once the row is safe on disk."""
 
 
 @dataclass(frozen=True)
 class Deliver:
-    """The host is to send the row's orders to its worker."""
+    """The runner is to send the row's orders to its worker."""
 
 
 @dataclass(frozen=True)
 class Stop:
-    """The host is to end the attempt's processes, also if no worker is there to take the order."""
+    """The runner is to end the attempt's processes, also if no worker is there to take the order."""
 
     grace: float
 

@@ -10,7 +10,7 @@ from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Answer, Ending, ProcessId, Report
 from sup.protocol.task import Task
 from sup.protocol.why import Why
-from sup.supervisor.daemon.model.state import Slot, SlurmJob, StopPlan
+from sup.supervisor.daemon.model.state import Need, Slot, SlurmJob, StopPlan
 
 # These come from the scheduler.
 
@@ -73,7 +73,7 @@ class SlotInherited:
     slot: Slot
 
 
-# These come from the host.
+# These come from a runner.
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,25 @@ class Claimed:
     worker: ProcessId
     main: ProcessId | None
     started_at: str | None
+
+
+@dataclass(frozen=True)
+class FoundOld:
+    """The task's worker is of another release."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The agent needs this now, or nothing. That matters only if its worker is of another release."""
+
+    need: Need | None
+
+
+@dataclass(frozen=True)
+class StopBegun:
+    """The supervisor is about to signal the tree of a worker of another release, for this reason."""
+
+    ending: Ending
 
 
 @dataclass(frozen=True)
@@ -295,6 +314,9 @@ Fact = (
     | SlotInherited
     | Overtaken
     | Claimed
+    | FoundOld
+    | Needs
+    | StopBegun
     | Reported
     | Answered
     | NeverStarted

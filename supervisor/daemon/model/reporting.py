@@ -8,6 +8,7 @@ from sup.protocol.messages.reports import ProcessId
 from sup.supervisor.daemon.model import effects
 from sup.supervisor.daemon.model.draft import Transition, settle
 from sup.supervisor.daemon.model.ending import clear_way_for_restart, end_attempt, notification_of
+from sup.supervisor.daemon.model.old_workers import true_ending
 from sup.supervisor.daemon.model.state import CONNECTING, AgentActivity, Conversation, Running, Starting
 
 
@@ -34,7 +35,9 @@ def note_processes(
 def take_report(step: Transition, running: Running, report: reports.Report) -> None:
     take_totals(step, report)
     # A kill thaws the tree in order to end it, and that is not shown as a resumption.
-    if report.paused != running.is_paused and (report.paused or not step.state.stop):
+    # A worker of another release has not heard of a thaw by the supervisor.
+    is_stale = running.old is not None and report.ending is not None
+    if report.paused != running.is_paused and (report.paused or not step.state.stop) and not is_stale:
         step.enter(running := replace(running, is_paused=report.paused))
         step.announce(events.Plain("paused" if report.paused else "resumed"))
     if report.is_ready and not running.is_ready and not report.ending:
@@ -45,7 +48,8 @@ def take_report(step: Transition, running: Running, report: reports.Report) -> N
     if report.agent and step.state.conversation:
         _take_agent_report(step, running, step.state.conversation, report.agent)
     if report.ending:
-        end_attempt(step, report.ending, report.session_held_at - report.main.start if report.main else 0.0)
+        ending = true_ending(step.row, running.old, report.ending) if running.old else report.ending
+        end_attempt(step, ending, report.session_held_at - report.main.start if report.main else 0.0)
         clear_way_for_restart(step, report)
     else:
         set_leftovers(step, report.leftovers)
@@ -97,10 +101,13 @@ def _take_agent_report(
         )
     step.state = replace(step.state, phase=replace(running, agent=doing), conversation=conversation)
     for announcement in fresh:
-        _take_announcement(step, announcement)
+        if not (running.old and isinstance(announcement, reports.NeedsInput | reports.CheckWanted)):
+            _take_announcement(step, announcement)
     shown_before = (before.activity, before.permission_id, before.why, known.permissions)
     if (doing.activity, doing.permission_id, doing.why, report.permissions) != shown_before:
-        step.announce(events.ActivityChanged(doing.permission_id, report.permissions))
+        step.announce(
+            events.ActivityChanged(None if running.old else doing.permission_id, report.permissions)
+        )
 
 
 def _take_announcement(step: Transition, announcement: reports.Announcement) -> None:

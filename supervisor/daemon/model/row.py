@@ -12,6 +12,8 @@ from sup.supervisor.daemon.model.state import (
     Draining,
     Ended,
     Far,
+    Need,
+    OldWorker,
     Queued,
     Running,
     Starting,
@@ -118,6 +120,20 @@ class Row:
         return self.has_processes and not self.is_pending
 
     @property
+    def has_old_worker(self) -> bool:
+        return isinstance(self.state.phase, Running) and self.state.phase.old is not None
+
+    @property
+    def unmet_need(self) -> Why | None:
+        """Says what an agent needs that its worker of another release cannot give it."""
+        match self.state.phase:
+            case Running(old=OldWorker(need=Need() as need)):
+                return Why(Cause.OLD_WORKER, (self.id,), need)
+            case Far(record=Task(cause=Cause.OLD_WORKER, live=True) as record):
+                return record.why
+        return None
+
+    @property
     def is_between_attempts(self) -> bool:
         """Says whether another attempt is to come, and the last one's processes are not gone yet."""
         return isinstance(phase := self.state.phase, Draining) and isinstance(phase.then, Queued)
@@ -183,7 +199,10 @@ class Row:
             )
         if not self.is_agent or not isinstance(phase, Starting | Running) or self.is_pending:
             return None
-        return phase.agent if isinstance(phase, Running) and phase.agent else CONNECTING
+        doing = phase.agent if isinstance(phase, Running) and phase.agent else CONNECTING
+        if why := self.unmet_need:
+            return replace(doing, activity=Activity.NEEDS_INPUT, why=why, permission_id=None)
+        return replace(doing, permission_id=None) if self.has_old_worker else doing
 
     @property
     def is_connecting(self) -> bool:

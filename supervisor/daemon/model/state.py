@@ -4,6 +4,7 @@ The keys of the fields are a stored format, so a field may be added, with a defa
 """
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from sup.protocol.jobspec import TerminalSize
@@ -65,6 +66,24 @@ class Starting:
     slot: Slot
 
 
+class Need(StrEnum):
+    """Names what an agent cannot get through a worker of another release."""
+
+    ANSWER = "an answer"
+    CHECK = "its check"
+    TOOL = "sup's tools"
+    CHILD = "news of its child tasks"
+
+
+@dataclass(frozen=True)
+class OldWorker:
+    """Holds what the supervisor keeps in the place of a worker of another release, which takes no message."""
+
+    need: Need | None = None
+    # The supervisor stops the tree itself. So the worker takes the end for the task's own, and this stands instead.
+    ending: Ending | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Running:
     """A worker has the task."""
@@ -78,6 +97,7 @@ class Running:
     is_paused: bool = False
     is_ready: bool = False
     agent: AgentActivity | None = None
+    old: OldWorker | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,7 @@ from sup.supervisor.daemon.model.ending import (
     kill_queued,
     release,
 )
+from sup.supervisor.daemon.model.old_workers import note_need, refuse_orders
 from sup.supervisor.daemon.model.reporting import note_processes, set_leftovers, take_report, take_totals
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import (
@@ -31,6 +32,7 @@ from sup.supervisor.daemon.model.state import (
     Draining,
     Ended,
     Far,
+    OldWorker,
     Queued,
     Running,
     Starting,
@@ -119,7 +121,14 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             take_totals(step, report)
             set_leftovers(step, report.leftovers)
             clear_way_for_restart(step, report)
-        case Draining(), facts.Claimed():
+        case Running() as running, facts.FoundOld():
+            step.enter(replace(running, old=running.old or OldWorker()))
+            refuse_orders(step)
+        case Running(old=OldWorker(ending=None) as old) as running, facts.StopBegun(ending):
+            step.enter(replace(running, old=replace(old, ending=ending)))
+        case _, facts.Needs(need):
+            note_need(step, need)
+        case (Draining(), facts.Claimed() | facts.FoundOld()) | (Running() | Draining(), facts.StopBegun()):
             pass
         case Starting(), facts.NeverStarted(ending):
             end_attempt(step, ending)
@@ -143,6 +152,8 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             release(step)
         case ((Queued() | Starting() | Running() | Draining()), facts.Ordered(order)):
             add_order(step, order)
+            if row.has_old_worker:
+                refuse_orders(step)
         case Draining(), facts.LeftoversUnwanted():
             end_leftovers(step)
         case Ended(), facts.Resumed(max_running) if state.conversation:

@@ -153,3 +153,11 @@ def read_config(output: str) -> Config:
         float(found.get("KillWait", default.kill_wait)),
         float(found.get("MinJobAge", default.min_job_age)) or math.inf,
     )
+
+
+class Command(NamedTuple):
+    argv: list[str]
+    stdin: str = ""
+    directory: str = "/"
+    # A job inherits the variables of its `sbatch`, so that call must not have those of another task.
+    environment: dict[str, str] | None = None

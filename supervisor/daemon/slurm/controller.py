@@ -9,8 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from sup.supervisor.daemon.slurm import commands
-from sup.supervisor.daemon.slurm.call import Command
-from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
+from sup.supervisor.daemon.slurm.commands import Command, Config, Entry, Outcome
 from sup.worker.system.loop import Loop, Timer
 
 # A cluster gets one call at a time. The gap follows the end of each, so no second can hold three.

@@ -13,6 +13,7 @@ from sup.protocol.mailbox import Inbox, Mailbox
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Mark, Report
 from sup.protocol.taskfiles import TaskFiles
+from sup.supervisor.daemon.local.directories import is_old
 from sup.supervisor.daemon.slurm.endings import FILE_PATIENCE
 
 _OUTPUT_TAIL = 4096
@@ -58,6 +59,9 @@ class JobFiles:
 
     def is_marked(self) -> bool:
         return self._files.read_mark() is not None
+
+    def has_old_worker(self) -> bool:
+        return is_old(self._files.read_mark())
 
     def prepared_at(self) -> float:
         return os.path.getmtime(os.path.join(self.path, self._mailbox.start))

@@ -3,25 +3,30 @@
 import os
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.lifecycle import Reason
-from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Ending
 from sup.supervisor.daemon.local.directories import take_directory
 from sup.supervisor.daemon.local.start_notice import start_notice
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.program import Finished, Invocation, Run
+from sup.supervisor.daemon.runners import Runner
 from sup.supervisor.daemon.slurm import commands
-from sup.supervisor.daemon.slurm.call import Call
+from sup.supervisor.daemon.slurm.commands import Command, Outcome
 from sup.supervisor.daemon.slurm.controller import Controller, Pace
 from sup.supervisor.daemon.slurm.files import JobFiles
 from sup.supervisor.daemon.slurm.job import Job
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.loop import Loop, Timer
 
+# Slurm's commands give up much sooner by themselves, except for `sbatch` while the queue is full.
+_CALL_PATIENCE = 120.0
 _QUICKEST_LOOK = 0.1
 _SLOWEST_LOOK = 1.0
 # The file server is shared too. With more jobs than this, each is looked at less often.
@@ -38,7 +43,7 @@ class _Followed:
     interval: float = _QUICKEST_LOOK
 
 
-class SlurmHost:
+class SlurmHost(Runner):
     """Does for a Slurm job what `LocalHost` does for a forked worker. Nothing tells it of a change, so it polls."""
 
     def __init__(self, loop: Loop, home: Home, table: Table) -> None:
@@ -53,13 +58,15 @@ class SlurmHost:
         # Queries have the variables of the latest task, so that those of a bad one do not last.
         self._variables: dict[_Cluster, dict[str, str]] = {}
 
-    def recover(self, row: Row, is_new_place: bool) -> None:
-        self._follow(row, may_submit=not is_new_place)
+    def recover(self, is_new_place: bool) -> None:
+        for row in list(self._table.active.values()):
+            if row.has_processes and row.spec.is_for_slurm:
+                self._follow(row, may_submit=not is_new_place)
 
     def launch(self, row: Row) -> None:
         self._launched[row] = None
 
-    def start_launched(self) -> None:
+    def flush(self) -> None:
         """Follows each commit. A worker must not hear of an order, or an acknowledgement, that a crash would undo."""
         owed, self._owed_orders = self._owed_orders, {}
         for followed in filter(None, map(self._followed.get, owed)):
@@ -72,14 +79,9 @@ class SlurmHost:
         self._owed_orders[row] = None
         self._look_soon(row, 0)
 
-    def post(self, row: Row, message: orders.Keys | orders.Watch) -> bool:
-        """Wakes a follower of the log that is behind already. Any other is woken with the next report."""
-        followed = self._followed.get(row)
-        if followed and isinstance(message, orders.Watch) and not row.is_pending:
-            if (row.state.log_end or 0) > message.position:
-                self._table.changed_topics.add(row)
-            return True
-        return False
+    def watch_log(self, row: Row, position: int) -> bool:
+        """Any follower that is not behind already is woken with the next report."""
+        return row not in self._followed or row.is_pending or (row.state.log_end or 0) <= position
 
     def obstacle(self, row: Row) -> SupError | None:
         return self._followed[row].job.obstacle() if row in self._followed else None
@@ -142,10 +144,27 @@ class SlurmHost:
         if key not in self._controllers:
             self._controllers[key] = Controller(
                 self._loop,
-                lambda command, done: Call(self._loop, command, self._variables[key], done),
+                partial(self._call, key),
                 self._pace,
             )
         return self._controllers[key]
+
+    def _call(self, cluster: _Cluster, command: Command, done: Callable[[Outcome], None]) -> None:
+        """Calls `done` once, from the loop, whatever becomes of the command."""
+        program, variables = command.argv[0], command.environment or self._variables[cluster]
+
+        def finish(finished: Finished) -> None:
+            output, errors = (data.decode(errors="replace") for data in (finished.output, finished.errors))
+            if finished.exit_code is None:
+                done(Outcome(-1, "", f"{program} did not answer within {_CALL_PATIENCE:g} seconds"))
+            else:
+                done(Outcome(finished.exit_code, output, errors))
+
+        try:
+            invocation = Invocation(command.argv, variables, os.fsencode(command.stdin), command.directory)
+            Run(self._loop, invocation, _CALL_PATIENCE, finish)
+        except OSError as error:
+            self._loop.later(0, partial(done, Outcome(-1, "", f"cannot run {program}: {error.strerror}")))
 
     def _look_soon(self, row: Row, delay: float) -> None:
         if followed := self._followed.get(row):

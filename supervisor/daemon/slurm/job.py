@@ -17,11 +17,11 @@ from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Ending, Report
 from sup.protocol.why import Cause, Why, detail_of
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.old_workers import NeedWatch
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import SlurmJob
 from sup.supervisor.daemon.slurm import commands, endings
-from sup.supervisor.daemon.slurm.call import Command
-from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
+from sup.supervisor.daemon.slurm.commands import Command, Config, Entry, Outcome
 from sup.supervisor.daemon.slurm.controller import Controller
 from sup.supervisor.daemon.slurm.files import JobFiles
 from sup.supervisor.daemon.slurm.submissions import Submissions
@@ -67,6 +67,8 @@ class Job:
         self._is_foreign = False
         self._has_ended = False
         self._disk_trouble: str | None = None
+        self._needs = NeedWatch(table, row)
+        self._is_worker_known = False
         controller.track(self)
 
     # Submitting
@@ -172,6 +174,8 @@ class Job:
         """Reads the files, and sees to all that is due. Gives False if the job has ended, or they cannot be read."""
         try:
             report = self._files.next_report()
+            if report and not self._is_worker_known:
+                self._meet_worker(report)
             self._disk_trouble = None
         except (OSError, SupError) as error:
             self._disk_trouble = f"cannot tell what became of {self._row.id}: {error}"
@@ -180,8 +184,17 @@ class Job:
             return False
         if report:
             self._take_report(report)
+        if self._row.has_old_worker:
+            self._needs.look(time.monotonic())
         self._press_stop()
         return not self._conclude()
+
+    def _meet_worker(self, report: Report) -> None:
+        """Keeps from a worker of another release all orders but a stop and a thaw, which are as old as the mailbox."""
+        if self._files.has_old_worker():
+            self._table.apply(self._row, facts.Claimed(report.worker, report.main, report.started_at))
+            self._table.apply(self._row, facts.FoundOld())
+        self._is_worker_known = True
 
     def _take_report(self, report: Report) -> None:
         if report.slurm:

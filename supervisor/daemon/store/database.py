@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from sup.protocol.errors import Code, SupError
@@ -30,7 +30,7 @@ class Database:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._uncommitted: dict[Hashable, tuple[str, Sequence[object]]] = {}
+        self._uncommitted: dict[Hashable, tuple[str, Sequence[Sequence[object]]]] = {}
         self.failure: str | None = None
         self.after_commit: list[Callable[[], None]] = []  # Each is called once, when a commit has succeeded.
         self._damage: SupError | None = None
@@ -117,20 +117,16 @@ class Database:
 
     def write(self, key: Hashable, statement: str, *parameters: object) -> None:
         """Runs a statement, and keeps it in case the commit fails. A later write with its key replaces it."""
-        self._uncommitted.pop(key, None)
-        self._uncommitted[key] = (statement, parameters)
-        self._execute(statement, parameters)
+        self.write_many(key, statement, [parameters])
 
-    def write_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        """Runs a statement for each row. It keeps none, so the caller must `discard` if the commit fails."""
+    def write_many(self, key: Hashable, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        self._uncommitted.pop(key, None)
+        self._uncommitted[key] = (statement, rows)
+        self._execute(statement, rows)
+
+    def _execute(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         try:
             self._connection.executemany(statement, rows)
-        except sqlite3.DatabaseError as error:
-            self._damage = self._damage or self._explain(error)
-
-    def _execute(self, statement: str, parameters: Sequence[object]) -> None:
-        try:
-            self._connection.execute(statement, parameters)
         except sqlite3.DatabaseError as error:
             self._damage = self._damage or self._explain(error)
 
@@ -145,8 +141,8 @@ class Database:
             is_full = error.sqlite_errorcode == sqlite3.SQLITE_FULL
             self.failure = f"{error}; free some space" if is_full else self._explain(error).message
             self._connection.rollback()
-            for statement, parameters in self._uncommitted.values():
-                self._execute(statement, parameters)
+            for statement, rows in self._uncommitted.values():
+                self._execute(statement, rows)
             return False
         self._uncommitted.clear()
         self.failure = None

@@ -1,6 +1,7 @@
 """Numbers events and keeps the latest, so that a reader can go on from wherever it was."""
 
 import json
+from collections.abc import Mapping, Sequence
 
 from sup.protocol import codec
 from sup.protocol.events import Change, Event, Notification, Plain, make_event
@@ -37,22 +38,18 @@ class Events:
     def add(
         self, change: Change, task: Task | None = None, notification: Notification | None = None
     ) -> Event:
-        self._seq += 1
-        event = make_event(self._seq, timestamp(), change, task, notification)
+        event = make_event(self._seq + 1, timestamp(), change, task, notification)
         # The mirror words an event's detail anew, with the ids that its tasks have there.
-        stored = {**event, "why": task.why} if self.are_mirrored and task and task.why else event
-        statement = "INSERT INTO events VALUES (?, ?)"
-        self._database.write(("event", self._seq), statement, self._seq, codec.encode(stored))
-        if self._seq % _PRUNE_EVERY == 0:
-            self._database.write("old events", "DELETE FROM events WHERE seq <= ?", self._seq - _KEPT)
+        self.add_drafts([{**event, "why": task.why} if self.are_mirrored and task and task.why else event])
         return event
 
-    def add_drafts(self, drafts: list[Event]) -> None:
+    def add_drafts(self, drafts: Sequence[Mapping[str, object]]) -> None:
         """Numbers and stores events that were laid out ahead."""
-        numbered = enumerate(drafts, self._seq + 1)
-        rows = ((seq, codec.encode(draft | {"seq": seq})) for seq, draft in numbered)
-        self._database.write_many("INSERT INTO events VALUES (?, ?)", rows)
-        self._seq += len(drafts)
+        first, self._seq = self._seq + 1, self._seq + len(drafts)
+        rows = [(seq, codec.encode({**draft, "seq": seq})) for seq, draft in enumerate(drafts, first)]
+        self._database.write_many(("events", first), "INSERT INTO events VALUES (?, ?)", rows)
+        if self._seq % _PRUNE_EVERY < len(drafts):
+            self._database.write("old events", "DELETE FROM events WHERE seq <= ?", self._seq - _KEPT)
 
     def after(self, seq: int) -> list[Event]:
         """Gives the next page. It begins with an event of the type `gap` if some are no longer stored."""

@@ -23,7 +23,6 @@ class Place:
         self._home = home
         self._old_stamps = list(filter(_STAMP.fullmatch, os.listdir(home)))
         known = [place for (place,) in database.read("SELECT place FROM home")]
-        self.is_unknown = not known
         self.is_new = bool(known) and known[0] not in map(self._describe, self._old_stamps)
 
     def remember(self) -> None:

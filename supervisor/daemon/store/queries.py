@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sup.protocol.hosts import LOCAL
+from sup.protocol.jobspec import Batch
 from sup.protocol.lifecycle import Reason
 from sup.protocol.task import SLURM
 from sup.protocol.text import visible
@@ -143,3 +144,37 @@ def recent_names(table: Table) -> list[str]:
         "SELECT name FROM tasks WHERE name NOT NULL ORDER BY number DESC LIMIT ?", _MOST_NAMES
     )
     return active + [name for (name,) in latest]
+
+
+def rows_between(table: Table, first: int, last: int, limit: int) -> list[Row]:
+    return table.select("number BETWEEN ? AND ? ORDER BY number LIMIT ?", first, last, limit)
+
+
+def statuses_of_batch(table: Table, batch: Batch) -> Counter[str]:
+    return Counter(
+        dict(
+            table.read(
+                "SELECT status, count(*) FROM tasks WHERE number BETWEEN ? AND ? GROUP BY status", *batch
+            )
+        )
+    )
+
+
+def all_numbers(table: Table) -> list[int]:
+    return [number for (number,) in table.read("SELECT number FROM tasks ORDER BY number")]
+
+
+def ended_agents(table: Table) -> list[Row]:
+    return table.select("type = 'agent' AND NOT active")
+
+
+def far_row(table: Table, host: str, key: str) -> Row | None:
+    return next(iter(table.select("far_key = ? AND host = ?", key, host)), None)
+
+
+def has_rows_of_host(table: Table, host: str) -> bool:
+    return bool(table.read("SELECT 1 FROM tasks WHERE host = ? LIMIT 1", visible(host)))
+
+
+def has_far_rows_in(table: Table, group: str) -> bool:
+    return bool(table.read("SELECT 1 FROM tasks WHERE host NOT NULL AND queue = ? LIMIT 1", visible(group)))

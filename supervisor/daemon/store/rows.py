@@ -2,9 +2,11 @@
 
 import json
 import sys
+from hashlib import blake2b
 from typing import TypeVar
 
 from sup.protocol import codec
+from sup.protocol.events import Event, Plain, make_event
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.reports import Ending
@@ -92,3 +94,37 @@ def _read_or_none(stored: bytes | None, kind: type[_Part]) -> _Part | None:
         return codec.decode(kind, json.loads(stored or b""))
     except ValueError:
         return None
+
+
+class Environment:
+    """Holds a task's variables as they are stored. Tasks with the same variables share one copy."""
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        self.text = json.dumps(variables, sort_keys=True)
+        self.digest = digest_of(self.text.encode())
+
+
+def digest_of(text: bytes) -> str:
+    return blake2b(text, digest_size=16).hexdigest()
+
+
+class NewRows:
+    """Lays new rows out ahead of their commit, so that storing thousands at once holds the loop up only briefly.
+
+    They share one environment, which is None if it is stored already.
+    """
+
+    def __init__(self, environment: Environment | None, *rows: Row) -> None:
+        self.environment = environment
+        self.rows: list[Row] = []
+        self.specs: list[tuple[object, ...]] = []
+        self.tasks: list[tuple[object, ...]] = []
+        self.events: list[Event] = []
+        for row in rows:
+            self.add(row)
+
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+        self.specs.append(spec_columns(row))
+        self.tasks.append(task_columns(row, 0))
+        self.events.append(make_event(0, row.origin.created_at, Plain("created"), row.task, None))

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
-from hashlib import blake2b
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -23,16 +22,17 @@ from sup.supervisor.daemon.store.database import Database
 from sup.supervisor.daemon.store.events import Events
 from sup.supervisor.daemon.store.groups import StoredGroups
 from sup.supervisor.daemon.store.hosts import StoredHosts
-from sup.supervisor.daemon.store.prepared import PreparedRows
-from sup.supervisor.daemon.store.replays import Replays, Step
+from sup.supervisor.daemon.store.replays import Replays
 from sup.supervisor.daemon.store.results import Results
+from sup.supervisor.daemon.store.rows import Environment, NewRows, digest_of
 from sup.supervisor.daemon.store.worktrees import KeptWorktrees
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Loop, Timer
 
-# A waiting request names its topics. A topic is an object that changes, such as a row, or one of these two.
+# A waiting request names its topics. A topic is an object that changes, such as a row, or one of these.
 NEW_EVENTS = "events"
 NEW_PERMISSION_REQUEST = "permission requests"
+NEW_UNMET_NEED = "unmet needs"
 
 _SYNC_DELAY = 0.1
 _RETRY_DELAY = 2.0
@@ -45,18 +45,6 @@ class Consequences(NamedTuple):
     row: Row
     effects: list[effects.Effect]
     events: list[Event]
-
-
-class Environment:
-    """Holds a task's variables as they are stored. Tasks with the same variables share one copy."""
-
-    def __init__(self, variables: dict[str, str]) -> None:
-        self.text = json.dumps(variables, sort_keys=True)
-        self.digest = _digest(self.text.encode())
-
-
-def _digest(text: bytes) -> str:
-    return blake2b(text, digest_size=16).hexdigest()
 
 
 class Table:
@@ -93,6 +81,7 @@ class Table:
         self._unsaved = {row.number: row for row in stored if not row.is_active}
         # These were active, so a recovery may still find their tasks running.
         self.damaged = set(self._unsaved.values())
+        self.needy = {row for row in self.active.values() if row.unmet_need}
         self.size: int = self.read("SELECT count(*) FROM tasks")[0][0]
 
     # Reading
@@ -164,7 +153,7 @@ class Table:
     def _read_environment(self, row: Row) -> dict[str, str]:
         query = "SELECT CAST(variables AS BLOB) FROM environments WHERE digest = ?"
         stored = self.read(query, row.origin.environment)
-        if not stored or _digest(stored[0][0]) != row.origin.environment:
+        if not stored or digest_of(stored[0][0]) != row.origin.environment:
             cause = f"the environment of {row.id} in {self._database.path} is damaged"
             raise SupError(Code.STORAGE, f"{cause}; run its command anew")
         return dict(json.loads(stored[0][0]))
@@ -187,6 +176,8 @@ class Table:
         if step.state != row.state:
             row.state = step.state
             self._unsaved[row.number] = row
+            if row.is_agent:
+                self._note_need(row)
             if row.is_active:
                 self.active[row.number] = row
             elif self.active.pop(row.number, None):
@@ -201,65 +192,49 @@ class Table:
         if step.effects or stored:
             self.consequences.append(Consequences(row, step.effects, stored))
 
-    def add(self, new: list[tuple[Row, Environment]], request_id: str) -> None:
-        """Commits all of the new rows, or raises and leaves no trace of them."""
-        # What was pending is committed first, so that a failure discards nothing but these rows.
-        if not (self.commit() and self._try_to_insert(new, request_id)):
-            raise SupError(Code.STORAGE, f"cannot store the task: {self.failure}")
-        # The commit that ends this turn precedes the reply, so one sync serves both that and the launch.
-        self._must_sync = True
-        for row, _ in new:
-            self._take_in(row)
+    def _note_need(self, row: Row) -> None:
+        if row.unmet_need:
+            self.needy.add(row)
+            self.changed_topics.add(NEW_UNMET_NEED)
+        else:
+            self.needy.discard(row)
 
-    def add_prepared(
-        self, new: PreparedRows, environment: Environment, write_more: Callable[[], None]
-    ) -> None:
-        """Commits all of the rows with what `write_more` writes, or nothing. The caller then enqueues them."""
-        if self.commit():
-            self._write_environment(environment)
-            write_more()
-            new.write(self._database, self.events)
-            if self.commit():
-                self._must_sync = True
-                self.size += len(new.rows)
-                for row in new.rows:
-                    self.active[row.number] = self._load(row)
-                return
+    def add(self, new: NewRows, commit_with: Callable[[], None] | None = None) -> None:
+        """Adds rows, which the caller then gives to the scheduler. They are committed with the turn's other changes.
+
+        With `commit_with` they are committed at once, with what that writes, or else this raises and leaves no trace.
+        """
+        # What was pending is committed first, so that a failure discards nothing but these rows.
+        if commit_with and not self.commit():
+            raise self._not_stored(new)
+        if new.environment:
+            self._write_environment(new.environment)
+        first = new.rows[0].number
+        self._database.write_many(("specs", first), rows.INSERT_SPEC, new.specs)
+        self._database.write_many(("tasks", first), rows.SAVE_TASK, new.tasks)
+        if commit_with:
+            commit_with()
+        self.events.add_drafts(new.events)
+        if commit_with and not self.commit():
             self._database.discard()
             self.events.mark_discarded()
-        raise SupError(Code.STORAGE, f"cannot store the tasks: {self.failure}")
+            raise self._not_stored(new)
+        # The commit that ends this turn precedes the reply, so one sync serves both that and the launch.
+        self._must_sync |= commit_with is not None
+        self.size += len(new.rows)
+        for row in new.rows:
+            self.active[row.number] = self._load(row)
 
-    def add_with_turn(self, row: Row, environment: Environment | None = None) -> None:
-        """Adds a row, which is committed with the change that led to it. Its environment may be stored already."""
-        if environment:
-            self._write_environment(environment)
-        self._write_new(row)
-        self._take_in(row)
+    def _not_stored(self, new: NewRows) -> SupError:
+        return SupError(Code.STORAGE, f"cannot store the task{'s' * (len(new.rows) > 1)}: {self.failure}")
+
+    def enqueue(self, row: Row) -> None:
+        """Has the scheduler look at a new row."""
+        self.consequences.append(Consequences(row, [effects.Enqueue()], []))
 
     def sync_with_turn(self) -> None:
         """Has the commit that ends this turn outlast a power cut."""
         self._must_sync = True
-
-    def _take_in(self, row: Row) -> None:
-        self.size += 1
-        self.active[row.number] = self._load(row)
-        self.consequences.append(Consequences(row, [effects.Enqueue()], []))
-
-    def _write_new(self, row: Row) -> None:
-        self._database.write(("spec", row.number), rows.INSERT_SPEC, *rows.spec_columns(row))
-        self._database.write(row.number, rows.SAVE_TASK, *rows.task_columns(row, 0))
-        self.events.add(events.Plain("created"), row.task)
-
-    def _try_to_insert(self, new: list[tuple[Row, Environment]], request_id: str) -> bool:
-        for row, environment in new:
-            self._write_environment(environment)
-            self._write_new(row)
-        self.replays.remember(request_id, Step.SUBMITTED, [row.number for row, _ in new])
-        if self.commit():
-            return True
-        self._database.discard()
-        self.events.mark_discarded()
-        return False
 
     def _write_environment(self, environment: Environment) -> None:
         statement = (

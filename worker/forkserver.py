@@ -1,7 +1,7 @@
 """Runs the fork server, which forks a worker for each byte it is sent, and starts a supervisor if its own dies.
 
-It is forked from the supervisor, so the two share their pages and their version of the code.
-It has one thread, and never touches a ZeroMQ context or a SQLite connection that it inherited.
+It has one thread, and only the worker's code. The first is forked as the supervisor starts, before that loads its
+own code, so the two share the pages of what both need.
 """
 
 import contextlib
@@ -23,6 +23,7 @@ from sup.worker.main import serve
 from sup.worker.system import linux
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.identity import Identity
+from sup.worker.system.pipes import open_pipe
 
 FORK = b"f"
 # An answer is the new worker's pid and start time, or else begins with minus the errno of the failed fork.
@@ -55,20 +56,26 @@ def start_fork_server(
 ) -> ForkServer:
     """Forks the fork server from this process, or with `afresh` gives it an interpreter of its own."""
     with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
-
-        def pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[int, int]:
-            ends = os.pipe()
-            reader.callback(os.close, ends[0])
-            writer.callback(os.close, ends[1])
-            return ends
-
-        commands, answers, lifeline = pipe(theirs, ours), pipe(ours, theirs), pipe(theirs, ours)
+        commands, answers, lifeline = (
+            open_pipe(theirs, ours),
+            open_pipe(ours, theirs),
+            open_pipe(theirs, ours),
+        )
         ends = (commands[0], answers[1], lifeline[0])
         numbers = (*ends, descriptor_limit, supervisor_deaths)
         if afresh:
             for descriptor in ends:
                 os.set_inheritable(descriptor, True)
-            command = [sys.executable, "-P", "-X", "utf8", "-m", __name__, home.path, *map(str, numbers)]
+            command = [
+                sys.executable,
+                "-P",
+                "-X",
+                "utf8",
+                "-m",
+                "sup.worker.forkserver",
+                home.path,
+                *map(str, numbers),
+            ]
             pid = os.posix_spawn(command[0], command, os.environ)
         else:
             pid = _fork(lambda: _serve(home, *numbers))
@@ -89,12 +96,6 @@ def _fork(run: Callable[[], None]) -> int:
 
 
 def _keep_only(*descriptors: int) -> None:
-    # A collection would close descriptors of the parent's, whose numbers may be in use again by then.
-    gc.freeze()
-    signal.set_wakeup_fd(-1)
-    for number in signal.valid_signals():
-        if callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_DFL)
     start = 3
     for kept in sorted(descriptors):
         os.set_inheritable(kept, False)
@@ -107,6 +108,9 @@ def _serve(
     home: Home, commands: int, answers: int, lifeline: int, descriptor_limit: int, supervisor_deaths: int
 ) -> None:
     _keep_only(commands, answers, lifeline)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # The modules are shared with every worker from here on, and a collection would write to them all.
+    gc.freeze()
     # Most callers have the first one's limit, and a task that needs no change starts faster.
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(max(descriptor_limit, _FEWEST_DESCRIPTORS), hard), hard))

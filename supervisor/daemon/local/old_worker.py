@@ -1,0 +1,144 @@
+"""Follows a worker of another release through its task's files, and does by signals what it can no longer be told."""
+
+import contextlib
+import signal
+import time
+from dataclasses import replace
+from typing import Any
+
+from sup.protocol.agent.log import current_transcript
+from sup.protocol.errors import SupError
+from sup.protocol.files import Directory
+from sup.protocol.history import History
+from sup.protocol.home import Home
+from sup.protocol.lifecycle import Activity, Reason, Status
+from sup.protocol.log.format import Stream
+from sup.protocol.log.reader import Frame, LogReader, Place, StoredLog, end_of
+from sup.protocol.messages import orders
+from sup.protocol.messages.reports import AgentReport, Answer, Ending, Report, WentQuiet
+from sup.protocol.why import Cause, Why
+from sup.supervisor.daemon.local.orphans import Sweeper
+from sup.supervisor.daemon.local.recovery import files_of
+from sup.supervisor.daemon.local.trees import tree_of
+from sup.supervisor.daemon.local.worker_link import OwnLink
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.old_workers import NeedWatch
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.state import CONNECTING, Running
+from sup.supervisor.daemon.store.table import Table
+from sup.worker.channel import Outcome
+from sup.worker.limits import Limits
+from sup.worker.readiness import TextWatch
+from sup.worker.system.identity import Identity
+from sup.worker.system.loop import Loop
+
+_LOOK_INTERVAL = 0.5
+_STREAMS = (Stream.STDOUT, Stream.STDERR)
+
+
+class OldWorkerLink(OwnLink):
+    """Makes up the reports that the worker would send, and carries out a stop and a thaw in its place."""
+
+    def __init__(
+        self, loop: Loop, home: Home, table: Table, sweeper: Sweeper, row: Row, worker: Identity
+    ) -> None:
+        super().__init__(loop, row, worker)
+        self._loop, self._home, self._table, self._sweeper = loop, home, table, sweeper
+        self._files = files_of(home, row)
+        self._log = StoredLog(self._files.directory)
+        self._log_end = -1
+        self._needs = NeedWatch(table, row)
+        self._limits: Limits | None = None
+        self._is_stopping = False
+        start = History(Directory(self._log.directory)).log_start(row.state.attempt)
+        self._output = LogReader(self._log, Place(max(start or 0, 0)))
+        self._ready_watches = {stream: TextWatch(row.spec.ready or "") for stream in _STREAMS}
+
+    @property
+    def is_up_to_date(self) -> bool:
+        return self._log_end >= 0
+
+    def deliver(self) -> None:
+        self.check_now()
+
+    def close(self) -> None:
+        super().close()
+        if self._limits:
+            self._limits.cancel()
+
+    def _retry(self) -> None:
+        row = self._row
+        self._timer.set(_LOOK_INTERVAL)
+        # The files may be unreadable for now, and a stop needs none of them.
+        with contextlib.suppress(OSError, SupError):
+            self._read_files()
+        if row.is_agent:
+            self._needs.look(time.monotonic())
+        for order in row.state.orders:
+            if isinstance(order, orders.Stop):
+                self._stop(Outcome(Reason.REQUESTED, Why(Cause.KILLED, (order.by,))), order.grace)
+            elif isinstance(order, orders.Resume) and (tree := tree_of(self._home, row)):
+                tree.thaw()
+                self._report(paused=False)
+            self._table.apply(row, facts.Answered(order.id, Answer()))
+        # A worker that is not told of a thaw keeps its own limits on hold for good.
+        if row.status == Status.RUNNING and not self._limits and (tree := tree_of(self._home, row)):
+            self._limits = Limits(self._loop, row.spec, tree, self._stop)
+            self._limits.start()
+
+    def _read_files(self) -> None:
+        self._log_end, before = max(self._log_end, 0), self._log_end
+        if not isinstance(self._row.state.phase, Running):
+            self._table.changed_topics.add(self._row)  # Its leftovers may have printed.
+        elif record := self._files.read_record():
+            self._table.apply(self._row, facts.Reported(record))
+        elif (end := end_of(self._log).position) != before:
+            self._log_end = end
+            self._report(is_ready=self._has_become_ready(), agent=self._agent_report())
+
+    def _report(self, **news: Any) -> None:
+        row = self._row
+        if isinstance(running := row.state.phase, Running):
+            report = Report(token=row.origin.token, count=0, worker=self.worker, paused=running.is_paused)
+            self._table.apply(row, facts.Reported(replace(report, **news)))
+
+    def _has_become_ready(self) -> bool:
+        if not self._row.spec.ready or self._row.is_ready:
+            return False
+        frames = (frame for frame in self._output.read(_STREAMS) if isinstance(frame, Frame))
+        return any(self._ready_watches[Stream(frame.stream)].finds(frame.data) for frame in frames)
+
+    def _agent_report(self) -> AgentReport | None:
+        known, running = self._row.state.conversation, self._row.state.phase
+        if not (known and isinstance(running, Running)):
+            return None
+        state, before = current_transcript(self._log).state, running.agent or CONNECTING
+        pending = [each.id for each in state.permission_requests] + [each.id for each in state.questions]
+        is_done = not state.turn and bool(before.turn or state.turns > (known.turns or 0))
+        return AgentReport(
+            activity=Activity.BUSY if state.turn or self._row.is_one_shot else Activity.IDLE,
+            permission_id=next(iter(pending), None),
+            session_id=state.session_id,
+            permissions=known.permissions,
+            is_connected=state.session_id is not None,
+            can_resume=known.can_resume,
+            turn=state.turn.id if state.turn else None,
+            turns=state.turns,
+            tools_used=state.tools_used,
+            announcements=[WentQuiet(before.acknowledged + 1)]
+            if is_done and not self._row.is_one_shot
+            else [],
+            has_left_asking_mode=state.has_left_asking_mode,
+        )
+
+    def _stop(self, outcome: Outcome, grace: float) -> None:
+        """Stops the tree, and not the worker, since a signal to that would always give the task's own grace period."""
+        row = self._row
+        self._table.apply(row, facts.StopBegun(Ending(outcome.reason, outcome.detail)))
+        if self._is_stopping:
+            self._sweeper.shorten(row, grace)
+        elif tree := tree_of(self._home, row):
+            self._is_stopping = True
+            self.send_signals(signal.SIGCONT)
+            # The reason must be stored before the first signal, so this waits for the turn's commit.
+            self._loop.later(0, lambda: self._sweeper.sweep(row, tree, lambda survivors: None, grace))

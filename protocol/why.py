@@ -21,9 +21,7 @@ class Cause(StrEnum):
     DEPENDENCIES = "dependencies"
     SETUP = "setup"
     TIME = "time"  # The quote is the time.
-    BACK_OFF = (
-        "back_off"  # The numbers are the seconds and the next attempt, and the quote is the last ending.
-    )
+    BACK_OFF = "back_off"  # The numbers are the seconds and the next attempt. The quote is the last ending.
     RESTART = "restart"
     HOST = "host"
     LOGIN = "login"
@@ -40,7 +38,8 @@ class Cause(StrEnum):
     CHECKING = "checking"  # The numbers are this run of the check, and the most that there may be.
     HOLDING = "holding"  # The number counts the prompts.
     CHILDREN = "children"
-    OLD_WORKER = "old_worker"  # The quote is what the agent needs.
+    OLD_WORKER = "old_worker"  # The quote is what the agent needs, as it is for the next.
+    KEPT_BY_OLD_WORKER = "kept_by_old_worker"
     # An ending has one of these if it names another task, or the user. The quote says more.
     KILLED = "killed"
     INTERRUPTED = "interrupted"
@@ -58,13 +57,14 @@ class Why:
     numbers: tuple[float, ...] = ()
 
 
-def new_worker_step(id: str, is_agent: bool) -> str:
-    """Words the step that takes a task away from a worker of another release."""
-    return (
-        f"`sup kill {id}` and `sup resume {id}` give it a new one"
-        if is_agent
-        else f"`sup restart {id}` gives it a new one"
-    )
+def new_worker_step(id: str, is_kept: bool) -> str:
+    """Words the step that takes a task from a worker of another release.
+
+    A restart would give a kept agent its first prompt again, and a resume would keep a one-shot agent unchecked.
+    """
+    if is_kept:
+        return f"`sup kill {id}` and `sup resume {id}` give it a new one"
+    return f"`sup restart {id}` gives it a new one"
 
 
 def detail_of(why: Why | str | None, host: str | None = None) -> str | None:
@@ -135,8 +135,9 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
             return "", f"holding {counted(int(first), 'prompt')} until `sup send` or `sup resume`"
         case Cause.CHILDREN:
             return "waiting ", f"for {tasks}"
-        case Cause.OLD_WORKER:
-            return "", f"needs {quote}, and its worker is of another release; {new_worker_step(tasks, True)}"
+        case Cause.OLD_WORKER | Cause.KEPT_BY_OLD_WORKER:
+            step = new_worker_step(tasks, is_kept=why.cause == Cause.KEPT_BY_OLD_WORKER)
+            return "", f"needs {quote}, and its worker is of another release; {step}"
         case Cause.KILLED:
             return "", f"killed by {tasks}{quote}"
         case Cause.INTERRUPTED:

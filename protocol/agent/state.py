@@ -1,7 +1,6 @@
 """Declares the present state of an agent's conversation, which is also what a checkpoint stores.
 
-A field of release 0.1 that may be None has no default, because the codec would then leave it out, and that
-release needs the null. Every later field has a default, since earlier checkpoints lack it.
+Every field has a default, since an earlier checkpoint may lack it.
 """
 
 from dataclasses import dataclass, field
@@ -54,9 +53,9 @@ class Command:
 class State:
     """Holds all that a reader needs of the earlier events. It stays small however long the conversation is."""
 
-    session_id: str | None
+    session_id: str | None = None
     turns: int = 0
-    turn: Turn | None
+    turn: Turn | None = None
     queue: list[QueuedPrompt] = field(default_factory=list)
     plan: list[PlanEntry] = field(default_factory=list)
     # These are the latest turn's tool calls by id. Each has at least a `toolCallId` and a `status`, as strings.
@@ -71,10 +70,10 @@ class State:
     allowed_kinds: Annotated[list[str], Key("always")] = field(default_factory=list)
     tools_used: dict[str, int] = field(default_factory=dict)
     denials: list[str] = field(default_factory=list)  # These are the titles of the latest denied calls.
-    tokens: Tokens | None
-    cost: Cost | None
+    tokens: Tokens | None = None
+    cost: Cost | None = None
     commands: list[Command] = field(default_factory=list)
-    mode: str | None
+    mode: str | None = None
     # In this mode the agent asks before it acts. It is its preset's, or else the one in which it began.
     asking_mode: str | None = None
     options: list[Option] = field(default_factory=list)
@@ -89,8 +88,3 @@ class State:
     @property
     def has_left_asking_mode(self) -> bool:
         return self.asking_mode not in (None, self.mode)
-
-
-def initial_state() -> State:
-    """Makes the state of a conversation in which nothing has happened."""
-    return State(session_id=None, turn=None, tokens=None, cost=None, mode=None)

@@ -11,7 +11,7 @@ from sup.protocol.agent.options import Option, option_for, with_config, with_val
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Question
 from sup.protocol.agent.rules import is_own_rule, rules_of_kinds
-from sup.protocol.agent.state import Command, PlanEntry, QueuedPrompt, Turn, initial_state
+from sup.protocol.agent.state import Command, PlanEntry, QueuedPrompt, State, Turn
 from sup.protocol.agent.toolcall import OPEN, merged, name_of, title_of
 from sup.protocol.agent.usage import add_tokens, add_usage, context_of, cost_of
 from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path
@@ -30,7 +30,7 @@ class Transcript:
     """
 
     def __init__(self, keeps_content: bool = True) -> None:
-        self.state = initial_state()
+        self.state = State()
         self._keeps_content = keeps_content
         self._last: Item | None = None  # A chunk continues this item if it is of the same kind.
         self._call_items: dict[str, ToolCall] = {}

@@ -68,6 +68,9 @@ def _install(source: Path) -> None:
     for folder in FOLDERS:
         shutil.copytree(source / folder, _PRISTINE / folder, ignore=shutil.ignore_patterns("ui"))
     shutil.copytree(Path(__file__).parent, "campaign")
+    # The clients are forks of the conductor and cannot be upgraded, so every version takes their messages.
+    with (_PRISTINE / "protocol" / "wire.py").open("a") as file:
+        file.write('WIRE_VERSION = "campaign"\n')
     for name in _STAND_IN:
         shutil.copy(Path(__file__).parents[2] / "tests" / "support" / name, name)
     for directory in (_PRISTINE, "campaign"):

@@ -131,17 +131,12 @@ class Supervisor:
             for row in self._table.active.values()
             if row.holds_slot and has_live_old_worker(self._home, row)
         ]
-        notices = []
-        for is_agent, loss in (
-            (False, "input, signals or a pause"),
-            (True, "prompts, answers, checks or tools"),
-        ):
-            if ids := [row.id for row in rows if row.is_agent == is_agent]:
-                notices.append(
-                    f"these tasks run on with a worker of the earlier release, which takes no {loss}: "
-                    f"{', '.join(ids)}. For each, {new_worker_step('ID', is_agent)}"
-                )
-        return notices
+        return [
+            "these tasks run on with a worker of the earlier release, which takes no input, answer, check or pause: "
+            f"{', '.join(ids)}. For each, {new_worker_step('ID', is_kept)}"
+            for is_kept in (False, True)
+            if (ids := [row.id for row in rows if row.is_kept == is_kept])
+        ]
 
     def run(self) -> None:
         for runner in self._runners:

@@ -11,7 +11,7 @@ from textual.strip import Strip
 
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Question
-from sup.protocol.agent.state import PlanEntry, initial_state
+from sup.protocol.agent.state import PlanEntry, State
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
@@ -231,7 +231,7 @@ class TaskView(Vertical):
         if not self.is_attached:
             return  # A timer or a child's resize can still come while the window closes.
         task, conversation, width = self.record, self.conversation, self.size.width - 2
-        state = conversation.state if conversation else initial_state()
+        state = conversation.state if conversation else State()
         shown = self.diff or self.feed
         self.main.document = shown.document if shown else Document() if self.is_starting else self._welcome
         self.tools.document = conversation.tools if conversation else Document()

@@ -63,6 +63,8 @@ def test_a_sup_that_breaks_each_promise_is_caught_at_each(tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     with open(tmp_path / "supervisor/daemon/handlers/__init__.py", "a") as handlers:
         handlers.write((SUPPORT / "planted_faults.py").read_text())
+    with open(tmp_path / "worker/main.py", "a") as worker:
+        worker.write((SUPPORT / "planted_worker_faults.py").read_text())
     done = campaign("--tasks", 40, "--faults", 0, "--far", 0, "--patience", 8, "--source", tmp_path)
     assert done.returncode == 1
     for finding in (

@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psutil
 import pytest
@@ -22,13 +21,11 @@ from probes import (
     kill_both_daemons,
     kill_together,
     outcome,
-    refusal,
     running_supervisor,
     start,
     task_file,
 )
 
-from sup import protocol, supervisor, worker
 from sup.protocol import wire
 from sup.protocol.messages.control import Kill
 from sup.supervisor.client.daemon import daemon_status
@@ -189,43 +186,6 @@ def test_after_a_reboot_running_tasks_are_lost_and_their_pids_mean_nothing(sup):
         assert is_alive(task.pid)
     finally:
         kill_together(task.pid)
-
-
-def older_release(sup, wire_version):
-    """The environment in which `sup` is a copy of this code that calls itself 0.0.1."""
-    root = sup.home.parent / "older" / "sup"
-    for package in (protocol, supervisor, worker):
-        source = Path(package.__file__).parent
-        shutil.copytree(source, root / source.name)
-    with open(root / "protocol" / "__init__.py", "a") as file:
-        file.write('VERSION = "0.0.1"\n')
-    with open(root / "protocol" / "wire.py", "a") as file:
-        file.write(f"WIRE_VERSION = {wire_version}\n")
-    return {"PYTHONPATH": str(root.parent)}
-
-
-def test_an_upgrade_replaces_the_supervisor_and_tasks_run_on(sup):
-    older = older_release(sup, wire.WIRE_VERSION)
-    task = sup.json("run", "--stdin", "cat", env=older)
-    before = json.loads(sup.cli("daemon", "status", "--json").stdout)
-    assert before["version"] == "0.0.1"
-    assert sup.client.send(task["id"], "hello").pid == task["pid"]
-    assert daemon_status(sup.connection)["version"] == protocol.VERSION
-    until(lambda: not alive([before["pid"], before["fork_server_pid"]]))
-    sup.printed(task["id"], "hello")
-
-
-def test_workers_of_another_wire_version_can_be_read_waited_for_and_killed(sup):
-    older = older_release(sup, wire.WIRE_VERSION - 1)
-    ending = sup.json("run", "until [ -e go ]; do sleep 0.02; done; echo ok; exit 7", env=older)["id"]
-    staying = sup.json("run", "sleep", "900", env=older)
-    error = refusal(sup.client.pause, staying["id"])
-    assert (error.code, "another release" in error.message) == ("version", True)
-    (sup.work / "go").touch()
-    assert outcome(sup.client.wait(ending, 30)) == ("failed", "exit", 7, None)
-    assert sup.client.output(ending).stdout == "ok\n"
-    assert outcome(sup.client.kill(staying["id"])) == ("killed", "requested", None, "SIGTERM")
-    assert not is_alive(staying["pid"])
 
 
 def test_the_units_commands_replace_a_supervisor_and_leave_its_tasks_alone(sup):

@@ -9,10 +9,8 @@ from sup.protocol.messages.waiting import Wait
 from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.handlers.submit import submit as _submit
 from sup.supervisor.daemon.handlers.waiting import wait as _wait
-from sup.worker.logwriter import LogWriter
 from sup.worker.system.processes import system
 
-_write, _decode = LogWriter.write, os.waitstatus_to_exitcode
 _hoard = []
 
 
@@ -38,7 +36,3 @@ def _forgetful_wait(call, request):
     while request.ids and call.row(request.ids[0]).spec.description == "job6":
         yield ["nothing"]
     return (yield from _wait(call, request))
-
-
-LogWriter.write = lambda log, stream, data: _write(log, stream, data[32:] if stream == 2 else data)
-os.waitstatus_to_exitcode = lambda status: 0 if _decode(status) == -signal.SIGSEGV else _decode(status)

@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 import threading
+from types import SimpleNamespace
 
 from harness import DEADLINE, SUP, until
 
@@ -24,7 +25,11 @@ class ToolClient:
     def of_agent(cls, agents, task):
         """The server that the agent was offered, started elsewhere and with nothing of the agent's environment."""
         until(lambda: agents.client.get(task).session_id)
-        (server,) = agents.received(task, "session/new")[0]["mcpServers"]
+        return cls.of_task(agents, task.id)
+
+    @classmethod
+    def of_task(cls, agents, id):
+        (server,) = agents.received(SimpleNamespace(id=id), "session/new")[0]["mcpServers"]
         environment = {variable["name"]: variable["value"] for variable in server["env"]}
         return cls([server["command"], *server["args"]], environment, cwd="/")
 

@@ -19,7 +19,7 @@ class Bed:
             awaited_topics=[], drop_abandoned_requests=lambda: self.probes.append(self.now)
         )
         scheduler = SimpleNamespace(with_blockers=lambda rows: [])
-        self.checks = awaited_workers.AwaitedWorkers(self, self.server, None, scheduler, mock.Mock(), None)
+        self.checks = awaited_workers.AwaitedWorkers(self, self.server, None, scheduler, mock.Mock())
 
     def schedule(self, deadline, callback):
         self.due = (deadline, callback)

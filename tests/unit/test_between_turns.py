@@ -6,14 +6,14 @@ from unittest.mock import Mock
 import pytest
 
 from sup.protocol.agent import events
-from sup.protocol.agent.state import initial_state
+from sup.protocol.agent.state import State
 from sup.worker.agent.connection import AgentConnection, Listeners
 from sup.worker.agent.handshake import Session
 
 
 @pytest.mark.parametrize("is_acknowledging", [False, True])
 def test_a_remark_on_a_change_of_an_option_is_neither_work_nor_a_message(is_acknowledging):
-    log, handshake, worked = Mock(state=initial_state()), Mock(), Mock()
+    log, handshake, worked = Mock(state=State()), Mock(), Mock()
     handshake.spec.definition.fails_when = {}
     listeners = Listeners(Mock(), Mock(), worked, lambda: is_acknowledging)
     connection = AgentConnection(Mock(), log, Mock(), Mock(), handshake, listeners)

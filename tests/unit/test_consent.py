@@ -8,7 +8,7 @@ from sup.protocol.agent import events
 from sup.protocol.agent.log import decode_event, encode_event
 from sup.protocol.agent.permission import PermissionOption, PermissionRequest
 from sup.protocol.agent.rules import Rule, broad_rule, exact_rule
-from sup.protocol.agent.state import initial_state
+from sup.protocol.agent.state import State
 from sup.protocol.agent.toolcall import paths_of, title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.supervisor.display.consent import consent_words, offers
@@ -89,7 +89,7 @@ def test_an_exact_rule_covers_one_command_however_it_is_described():
 
 
 def test_a_rule_of_the_first_release_for_the_kind_other_is_dropped():
-    checkpoint = json.loads(encode_event(events.Checkpoint(state=initial_state())))
+    checkpoint = json.loads(encode_event(events.Checkpoint(state=State())))
     checkpoint["state"]["always"] = ["other", "edit"]
     transcript = Transcript()
     transcript.apply(decode_event(checkpoint))
@@ -167,6 +167,6 @@ def test_each_way_to_answer_is_offered_once_with_its_scope():
     ],
 )
 def test_the_words_for_consent_are_true(permissions, rules, mode, words):
-    state = initial_state()
+    state = State()
     state.rules, state.mode, state.asking_mode = [Rule("edit")] * rules, mode, "careful"
     assert consent_words(permissions, state) == words

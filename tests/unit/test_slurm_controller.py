@@ -6,9 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sup.supervisor.client.submit import Command
 from sup.supervisor.daemon.slurm import controller
-from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
+from sup.supervisor.daemon.slurm.commands import Command, Config, Entry, Outcome
 from sup.worker.system import loop
 
 DOWN = Outcome(1, "", "Unable to contact slurm controller")

@@ -30,7 +30,16 @@ from sup.protocol.messages import orders, reports
 from sup.protocol.messages.reports import Answer, Ending, ProcessId
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.attempts import spec_for_attempt
-from sup.supervisor.daemon.model.state import Draining, Phase, Queued, Slot, SlurmJob, StopPlan, StopWish
+from sup.supervisor.daemon.model.state import (
+    Draining,
+    Need,
+    Phase,
+    Queued,
+    Slot,
+    SlurmJob,
+    StopPlan,
+    StopWish,
+)
 from sup.supervisor.daemon.model.transitions import ImpossibleFact, advance
 
 FACTS = {
@@ -43,6 +52,9 @@ FACTS = {
     "slot_inherited": facts.SlotInherited(Slot(0, 9)),
     "overtaken": facts.Overtaken(5, BOOT),
     "claimed": facts.Claimed(WORKER, None, None),
+    "found_old": facts.FoundOld(),
+    "needs": facts.Needs(Need.ANSWER),
+    "stop_begun": facts.StopBegun(Ending(Reason.REQUESTED, None)),
     "report_running": facts.Reported(report()),
     "report_paused": facts.Reported(report(paused=True)),
     "report_ending": facts.Reported(report(ending=SUCCESS)),
@@ -86,6 +98,9 @@ hold_lifted         =          -          -          -          -          -    
 slot_inherited      -          =          =          =          -          -          -          -          -
 overtaken           starting   =          starting   starting   starting   starting   starting   -          -
 claimed             -          running    =          =          =          =          -          -          -
+found_old           -          -          =          =          =          =          -          -          -
+needs               =          =          =          =          =          =          =          =          =
+stop_begun          -          -          =          =          =          =          -          -          -
 report_running      -          running    =          running    =          =          -          -          -
 report_paused       -          paused     paused     =          =          =          -          -          -
 report_ending       -          leftovers  leftovers  leftovers  =          =          -          -          -

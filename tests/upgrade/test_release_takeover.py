@@ -1,150 +1,266 @@
-"""The last release is installed from git and set to work, and then this code takes its home over."""
+"""Each release is taken from git and set to work, and then this code takes its home over."""
 
 import json
 import subprocess
-import sys
 
 import pytest
 from harness import DEADLINE, TESTS, is_alive, until
-from probes import alive, database, is_stopped, outcome
+from probes import alive, database, is_stopped, outcome, refusal
+from repositories import shell
+from tool_client import ToolClient
 
 from sup.protocol import VERSION
 from sup.supervisor.client.daemon import daemon_status
 
-RELEASE = "293bca5"
-ROOT = TESTS.parent
-OLD_PROGRAM = """
-from sup.supervisor import Client, SupError
-client = Client()
-task = client.run("cat", stdin=True, name="later", time_limit="5m", env={"A": "b"})
-client.send(task, "from an old program", eof=True)
-print(client.wait(task).status, client.output(task).stdout.strip(), client.rerun(task).name)
-print(client.kill("last").status, client.clean(), client.groups()[0]["name"], len(client.tasks()))
-helper = client.run("say hello", agent="scripted", keep=True)
-print(client.ask(helper, "say again").strip(), client.interrupt(helper).activity)
-try:
-    client.run(["no-such-program"])
-except SupError as error:
-    print(error.code, error.task.status, next(client.events(0))["type"])
-"""
+COMMITS = {"0.1.0": "293bca5", "0.2.0": "bb4c3d9"}
+each_release = pytest.mark.parametrize("old", COMMITS, indirect=True)
+only_0_1 = pytest.mark.parametrize("old", ["0.1.0"], indirect=True)
+only_0_2 = pytest.mark.parametrize("old", ["0.2.0"], indirect=True)
 
 
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """Gives the environment in which `sup` and Python use the release."""
-    if subprocess.run(["git", "-C", ROOT, "cat-file", "-e", RELEASE], capture_output=True).returncode:
-        pytest.skip(f"needs a clone that has commit {RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
-    subprocess.run(["git", "-C", ROOT, "archive", "-o", folder / "source.tar", RELEASE], check=True)
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-deps",
-        "--target",
-        folder / "installed",
-    ]
-    subprocess.run([*install, folder / "source.tar"], check=True, timeout=200)
-    return {"PYTHONPATH": str(folder / "installed")}
+class Release:
+    """A release that is installed for one test."""
+
+    def __init__(self, sup, version, source):
+        self.sup, self.version, self.source = sup, version, source
+        self._installed = sup.home.parent / "installed"
+        self._installed.symlink_to(source)
+        self.environment = {"PYTHONPATH": str(self._installed)}
+
+    def __call__(self, *arguments, **options):
+        return self.sup.cli(*arguments, env=self.environment, **options).stdout
+
+    def upgrade(self):
+        """Takes the release's files away, as pip does, and gives the notices of the first command after that."""
+        status = json.loads(self("daemon", "status", "--json"))
+        assert status["version"] == self.version
+        self._installed.unlink()
+        notices = self.sup.cli("tasks").stderr
+        assert daemon_status(self.sup.connection)["version"] == VERSION
+        until(lambda: not alive([status["pid"], status["fork_server_pid"]]))
+        return notices
 
 
-def test_what_the_release_started_can_be_read_answered_paused_and_killed(sup, agents, release):
-    def old(*arguments):
-        return sup.cli(*arguments, env=release).stdout
+@pytest.fixture
+def old(request, sup, tmp_path_factory):
+    commit, source = COMMITS[request.param], tmp_path_factory.getbasetemp() / request.param
+    if not source.exists():
+        command = [
+            "git",
+            "-C",
+            TESTS.parent,
+            "archive",
+            "--prefix=sup/",
+            commit,
+            "protocol",
+            "worker",
+            "supervisor",
+        ]
+        archive = subprocess.run(command, capture_output=True)
+        if archive.returncode:
+            pytest.skip(f"needs a clone that has commit {commit}")
+        source.mkdir()
+        subprocess.run(["tar", "-xC", source], input=archive.stdout, check=True)
+    return Release(sup, request.param, source)
 
-    old("run", "--name", "job", "--stdin", "echo begun; cat")
+
+def until_there(name):
+    return f"until [ -e {name} ]; do sleep 0.02; done"
+
+
+def notifications(sup, agents):
+    """Has each notification noted, and gives the function that reads them."""
+    file = sup.work / "notified"
+    file.touch()
+    agents.configure(notify=f"cat >>{file}")
+    return lambda: [json.loads(line) for line in file.read_text().splitlines()]
+
+
+@each_release
+def test_tasks_run_on_and_keep_their_output_outcome_and_place(sup, old):
+    old("run", "--name", "job", f"echo begun; {until_there('go')}; echo more")
+    old("run", "--name", "failing", f"{until_there('go')}; exit 7")
     old("group", "one", "--parallel", "1")
     for name in ("first", "second", "third"):
         old("run", "--name", name, "--group", "one", "--env", f"WHO={name}", "echo $WHO; sleep 900")
-    old("run", "--name", "helper", "--agent", "scripted", "--keep", "ask 'rm x'")
-    old("run", "--name", "frozen", "sleep", "900")
-    old("pause", "frozen")
-    old("run", "--name", "parted", "sleep 900 & echo $!")
     old("run", "--name", "follower", "--after", "job", "echo followed")
-    old("run", "--name", "removed", "sleep", "900")
-    old("rm", "--force", "removed")
+    old("run", "--name", "parted", "sleep 900 & echo $!")
     old("wait", "parted")
-    assert old("wait", "--idle", "helper") == "needs_input\n"
-    waiter = sup.spawn("wait", "job", env=release)
-    records, status = json.loads(old("tasks", "--json")), json.loads(old("daemon", "status", "--json"))
-    assert status["version"] == "0.1.0"
+    records = json.loads(old("tasks", "--json"))
 
+    assert "task_1, task_2, task_3. For each, `sup restart ID`" in old.upgrade()
     client = sup.client
-    assert [{key: task.to_dict()[key] for key in records[0]} for task in client.tasks()] == records
-    assert daemon_status(client._connection)["version"] == VERSION
-    until(lambda: not alive([status["pid"], status["fork_server_pid"]]))
+    kept = [key for key in records[0] if key not in ("duration", "log_end")]
+    assert [[task.to_dict()[key] for key in kept] for task in client.tasks()] == [
+        [record[key] for key in kept] for record in records
+    ]
+    assert sup.cli("tasks").stderr == ""
 
-    assert sup.printed("job", "begun") == "begun\n"
-    assert client.approve("helper")["title"].endswith("rm x")
-    agents.said("helper", "once")
-    assert agents.ask("helper", "recall").strip() == "1"
-    for name in ("job", "first", "helper"):
-        pid = client.pause(name).pid
-        until(lambda pid=pid: is_stopped(pid))
-        assert client.resume(name).status == "running"
-    assert client.resume("frozen").status == "running"
-
-    assert outcome(client.kill("first"))[:2] == ("killed", "requested")
-    assert sup.printed("second", "\n") == "second\n"
-    assert client.get("third").status == "queued"
-    client.send("job", "more", eof=True)
-    assert waiter.wait(DEADLINE) == 0
-    assert client.output("job").stdout == "begun\nmore\n"
+    follower = sup.spawn("output", "-f", "job")
+    assert follower.stdout.readline() == "begun\n"
+    (sup.work / "go").touch()
+    assert follower.communicate(timeout=DEADLINE)[0] == "more\n"
+    assert outcome(client.wait("failing", DEADLINE)) == ("failed", "exit", 7, None)
     assert client.output(client.wait("follower", DEADLINE)).stdout == "followed\n"
 
+    assert outcome(client.kill("first")) == ("killed", "requested", None, "SIGTERM")
+    assert sup.printed("second", "\n") == "second\n"
+    assert client.get("third").status == "queued"
     leftover = int(client.output("parted").stdout)
     assert is_alive(leftover)
-    assert {task.name for task in client.kill_all()} == {"second", "third", "helper", "frozen", "parted"}
+    assert {task.name for task in client.kill_all()} == {"second", "third", "parted"}
     assert not alive([leftover, *(record["pid"] for record in records if record["pid"])])
-    assert agents.ask(client.resume("helper"), "recall").strip() == "2"
-    assert client.run(["true"]).id == "task_10"
+    assert client.run(["true"]).id == "task_8"
 
 
-def test_a_program_that_has_the_release_installed_works_with_this_supervisor(sup, agents, release):
-    sup.supervisor_pid()
-    done = subprocess.run(
-        [sys.executable, "-c", OLD_PROGRAM],
-        env=sup.environment(release),
-        capture_output=True,
-        text=True,
-        timeout=DEADLINE,
+@each_release
+def test_a_task_can_be_thawed_and_all_else_is_refused_until_a_restart(sup, old):
+    old("run", "--name", "job", "--stdin", "cat")
+    old("run", "--name", "frozen", until_there("go"))
+    old("pause", "frozen")
+    old.upgrade()
+    client = sup.client
+
+    assert is_stopped(client.get("frozen").pid)
+    assert client.resume("frozen").status == "running"
+    (sup.work / "go").touch()
+    assert outcome(client.wait("frozen", DEADLINE)) == ("completed", "exit", 0, None)
+
+    before = client.get("job")
+    for arguments in (
+        ("pause", "job"),
+        ("send", "job", "hi"),
+        ("interrupt", "job"),
+        ("kill", "job", "-s", "HUP"),
+    ):
+        assert "`sup restart task_1` gives it a new one" in sup.cli(*arguments, code=1).stderr
+    assert client.get("job").status == "running"
+    sup.cli("restart", "job")
+    assert not alive([before.pid, before.worker_pid])
+    client.send("job", "hi", eof=True)
+    assert (client.wait("job", DEADLINE).attempt, client.output("job").stdout) == (2, "hi\n")
+
+
+@each_release
+def test_a_kill_gives_the_grace_that_it_names_and_not_the_tasks_own(sup, old):
+    slow_handler = f"trap 'sleep 1; echo cleaned up; exit 0' TERM; echo ready; {until_there('never')}"
+    old("run", "--name", "careful", "--grace", "0", slow_handler)
+    old("run", "--name", "stubborn", "--grace", "900", "trap '' TERM; echo ready; sleep 900")
+    for name in ("careful", "stubborn"):
+        until(lambda name=name: old("output", name) == "ready\n")
+    old.upgrade()
+
+    assert outcome(sup.client.kill("stubborn", grace=0)) == ("killed", "requested", None, "SIGKILL")
+    assert outcome(sup.client.kill("careful", grace=900)) == ("killed", "requested", 0, None)
+    assert sup.client.output("careful").stdout.endswith("cleaned up\n")
+
+
+@each_release
+def test_an_agent_that_needs_an_answer_says_so_and_goes_on_with_a_new_worker(sup, agents, old):
+    old("run", "--name", "helper", "--agent", "scripted", "--keep", "wait go ; ask 'rm x'")
+    old("run", "--name", "quiet", "--agent", "scripted", "wait go ; say done")
+    until(lambda: all(task["session_id"] for task in json.loads(old("tasks", "--json"))))
+    notified = notifications(sup, agents)
+    notices = old.upgrade()
+    assert (
+        ": task_1. For each, `sup kill ID` and" in notices
+        and ": task_2. For each, `sup restart ID`" in notices
     )
-    assert done.stdout.splitlines() == [
-        "completed from an old program later",
-        "killed ['task_1', 'task_2'] default 0",
-        "again idle",
-        "start_failed failed created",
-    ], done.stderr
+    step = "`sup kill task_1` and `sup resume task_1`"
+
+    waiter = sup.spawn("wait", "helper")
+    (sup.work / "go").touch()
+    assert step in waiter.communicate(timeout=DEADLINE)[1] and waiter.returncode != 0
+    task = sup.client.get("helper")
+    assert (task.activity, task.request) == ("needs_input", None)
+    assert "needs an answer" in task.detail and step in task.detail
+    until(lambda: task.detail in [event["summary"] for event in notified() if event["id"] == task.id])
+    assert step in refusal(sup.client.approve, "helper").message
+    assert step in refusal(sup.client.send, "helper", "say more").message
+    assert sup.client.wait("quiet", DEADLINE).status == "completed"
+    assert sup.client.result("quiet") == "done"
+
+    assert sup.client.kill("helper").status == "killed"
+    assert agents.ask(sup.client.resume("helper"), "recall").strip() == "1"
 
 
-def test_a_request_that_the_release_carried_out_is_not_carried_out_again(sup, release):
-    program = (
-        "from sup.protocol import wire; from sup.supervisor import Client; client = Client(); "
-        "wire.new_id = lambda: 'run'; client.run('cat', stdin=True); "
-        "wire.new_id = lambda: 'send'; client.send('last', 'once')"
+@only_0_2
+def test_an_agent_never_completes_unchecked(sup, agents, old):
+    old("run", "--name", "helper", "--agent", "scripted", "--check", "touch checked", "wait go ; say done")
+    until(lambda: json.loads(old("tasks", "--json"))[0]["session_id"])
+    old.upgrade()
+    (sup.work / "go").touch()
+
+    message = refusal(sup.client.wait, "helper", DEADLINE).message
+    assert "needs its check" in message and "`sup restart task_1`" in message
+    assert sup.client.get("helper").activity == "needs_input"
+    sup.cli("restart", "helper")
+    assert sup.client.wait("helper", DEADLINE).status == "completed"
+    assert (sup.work / "checked").exists()
+
+
+@each_release
+def test_an_agent_that_was_refused_a_tool_says_so_and_does_not_complete(sup, agents, old):
+    old("run", "--name", "helper", "--agent", "scripted", "--permissions", "allow", "wait go ; say done")
+    until(lambda: json.loads(old("tasks", "--json"))[0]["session_id"])
+    with ToolClient.of_task(agents, "task_1") as tools:
+        tools.call("TaskList")
+        old.upgrade()
+        assert "release" in tools.refusal("Bash", command="touch ran")
+
+    assert "needs sup's tools" in refusal(sup.client.wait, "helper", DEADLINE).message
+    (sup.work / "go").touch()
+    task = until(lambda: not (task := sup.client.get("helper")).live and task)
+    assert task.status == "failed" and "needs sup's tools" in task.detail
+    assert not (sup.work / "ran").exists()
+
+
+@only_0_2
+def test_a_queued_batch_still_gets_its_worktrees(sup, old):
+    shell("git init -q . && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m first")
+    old("group", "night", "--parallel", "2", "--pause")
+    old(
+        "run",
+        "--each",
+        "-",
+        "-g",
+        "night",
+        "--worktree",
+        "try-{}",
+        "git branch --show-current",
+        input="a\nb\n",
     )
-    for _ in range(2):
-        subprocess.run([sys.executable, "-c", program], env=sup.environment(release), check=True)
-        assert [task.id for task in sup.client.tasks()] == ["task_1"]
-    sup.client.send("task_1", eof=True)
-    assert sup.client.output(sup.client.wait("task_1", DEADLINE)).stdout == "once\n"
+    old.upgrade()
+    sup.client.group("night", paused=False)
+    tasks = [sup.client.wait(id, DEADLINE) for id in ("task_1", "task_2")]
+    assert [sup.client.output(task).stdout.strip() for task in tasks] == ["try-a", "try-b"]
 
 
-def test_a_cap_that_only_the_release_could_store_is_migrated_and_now_refused(sup, release):
+@each_release
+def test_a_program_of_the_release_is_told_to_upgrade_and_can_stop_the_supervisor(sup, old):
+    pid = sup.supervisor_pid()
+    assert "upgrade the sup that it uses" in sup.cli("run", "true", env=old.environment, code=None).stderr
+    assert sup.client.tasks() == []
+    assert json.loads(old("daemon", "status", "--json"))["version"] == VERSION
+    old("daemon", "stop")
+    until(lambda: not is_alive(pid))
+
+
+@only_0_1
+def test_a_cap_that_only_the_release_could_store_is_migrated_and_now_refused(sup, old):
     sup.config.write_text('max_output = "99999999T"')
-    sup.cli("run", "-f", "echo", "hi", env=release)
+    old("run", "-f", "echo", "hi")
     assert sup.client.output("task_1").stdout == "hi\n"
     assert "max_output" in sup.cli("run", "true", code=1).stderr
 
 
-def test_a_migration_that_fails_leaves_the_home_to_the_release(sup, release):
+@only_0_1
+def test_a_migration_that_fails_leaves_the_home_to_the_release(sup, old):
     for _ in range(2):
-        sup.cli("run", "-f", "true", env=release)
-    sup.cli("daemon", "stop", env=release)
+        old("run", "-f", "true")
+    old("daemon", "stop")
     with database(sup) as connection:
         connection.execute("CREATE TABLE results (in_the_way)")
     assert "cannot open" in sup.cli("tasks", code=1).stderr
-    assert sup.cli("tasks", "-q", env=release).stdout == "task_2\ntask_1\n"
-    sup.cli("daemon", "stop", env=release)
+    assert old("tasks", "-q") == "task_2\ntask_1\n"
+    old("daemon", "stop")

@@ -21,7 +21,7 @@ _LASTING = (Need.TOOL, Need.CHILD)
 
 def refusal_for(row: Row) -> SupError:
     cause = f"{TASK} has a worker of another release of sup, which cannot do that"
-    return SupError(Code.VERSION, f"{cause}; {new_worker_step(TASK, row.is_agent)}", row.task)
+    return SupError(Code.VERSION, f"{cause}; {new_worker_step(TASK, row.is_kept)}", row.task)
 
 
 def refuse_orders(step: Transition) -> None:

@@ -128,8 +128,8 @@ class Row:
         """Says what an agent needs that its worker of another release cannot give it."""
         match self.state.phase:
             case Running(old=OldWorker(need=Need() as need)):
-                return Why(Cause.OLD_WORKER, (self.id,), need)
-            case Far(record=Task(cause=Cause.OLD_WORKER, live=True) as record):
+                return Why(Cause.KEPT_BY_OLD_WORKER if self.is_kept else Cause.OLD_WORKER, (self.id,), need)
+            case Far(record=Task(cause=Cause.OLD_WORKER | Cause.KEPT_BY_OLD_WORKER, live=True) as record):
                 return record.why
         return None
 
@@ -180,6 +180,10 @@ class Row:
         """Says whether this is an agent that ends once its work is done."""
         agent, conversation = self.spec.agent, self.state.conversation
         return bool(agent and conversation and not agent.keep and not conversation.is_resumed)
+
+    @property
+    def is_kept(self) -> bool:
+        return self.is_agent and not self.is_one_shot
 
     @property
     def is_awaited(self) -> bool:

@@ -158,7 +158,7 @@ def ends(ending, **fields):
 
 def test_the_expectation_covers_every_phase_and_every_fact():
     assert {type(phase) for phase in PHASES.values()} == set(get_args(Phase))
-    assert {type(fact) for fact in FACTS.values()} == set(get_args(facts.Fact))
+    assert {type(fact) for fact in FACTS.values()} == set(facts.Fact.__subclasses__())
     assert set(EXPECTED) == {(phase, fact) for phase in PHASES for fact in FACTS}
 
 

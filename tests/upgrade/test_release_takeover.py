@@ -178,7 +178,7 @@ def test_an_agent_that_needs_an_answer_says_so_and_goes_on_with_a_new_worker(sup
     assert step in refusal(sup.client.approve, "helper").message
     assert step in refusal(sup.client.send, "helper", "say more").message
     assert sup.client.wait("quiet", DEADLINE).status == "completed"
-    assert sup.client.result("quiet") == "done"
+    assert sup.client.result("quiet") == "done\n"
 
     assert sup.client.kill("helper").status == "killed"
     assert agents.ask(sup.client.resume("helper"), "recall").strip() == "1"

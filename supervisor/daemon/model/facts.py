@@ -12,32 +12,37 @@ from sup.protocol.task import Task
 from sup.protocol.why import Why
 from sup.supervisor.daemon.model.state import Need, Slot, SlurmJob, StopPlan
 
+
+class Fact:
+    """Is something that has happened to a task."""
+
+
 # These come from the scheduler.
 
 
 @dataclass(frozen=True)
-class Scheduled:
+class Scheduled(Fact):
     """The task may start, in this slot."""
 
     slot: Slot
 
 
 @dataclass(frozen=True)
-class KeptWaiting:
+class KeptWaiting(Fact):
     """The task must wait, for the reason given."""
 
     why: Why
 
 
 @dataclass(frozen=True)
-class DependencyCompleted:
+class DependencyCompleted(Fact):
     """A task that this one comes after has completed."""
 
     number: int
 
 
 @dataclass(frozen=True)
-class DependencyFailed:
+class DependencyFailed(Fact):
     """A task that this one comes after will never complete. `fate` ends a sentence about that task."""
 
     number: int
@@ -45,29 +50,29 @@ class DependencyFailed:
 
 
 @dataclass(frozen=True)
-class SetupBegun:
+class SetupBegun(Fact):
     """The task would start now, but must wait for this task, which sets up its worktree."""
 
     number: int
 
 
 @dataclass(frozen=True)
-class SetUp:
+class SetUp(Fact):
     """The task's worktree has been set up."""
 
 
 @dataclass(frozen=True)
-class HomeMoved:
+class HomeMoved(Fact):
     """The home has been found at a new place. It may be a copy, whose original runs the same queue."""
 
 
 @dataclass(frozen=True)
-class HoldLifted:
+class HoldLifted(Fact):
     """The user has released the tasks that were held since a reboot or a move."""
 
 
 @dataclass(frozen=True)
-class SlotInherited:
+class SlotInherited(Fact):
     """The task has this slot now, because its lender has left, or because it was found running without one."""
 
     slot: Slot
@@ -77,7 +82,7 @@ class SlotInherited:
 
 
 @dataclass(frozen=True)
-class Overtaken:
+class Overtaken(Fact):
     """The files have an attempt, begun in this boot, that the row knows nothing of. The table is old or damaged."""
 
     attempt: int
@@ -85,7 +90,7 @@ class Overtaken:
 
 
 @dataclass(frozen=True)
-class Claimed:
+class Claimed(Fact):
     """The start mark says that a worker has taken the task, and perhaps that it has spawned it."""
 
     worker: ProcessId
@@ -94,33 +99,33 @@ class Claimed:
 
 
 @dataclass(frozen=True)
-class FoundOld:
+class FoundOld(Fact):
     """The task's worker is of another release."""
 
 
 @dataclass(frozen=True)
-class Needs:
+class Needs(Fact):
     """The agent needs this now, or nothing. That matters only if its worker is of another release."""
 
     need: Need | None
 
 
 @dataclass(frozen=True)
-class StopBegun:
+class StopBegun(Fact):
     """The supervisor is about to signal the tree of a worker of another release, for this reason."""
 
     ending: Ending
 
 
 @dataclass(frozen=True)
-class Reported:
+class Reported(Fact):
     """The worker has reported its state, by message or in the exit record."""
 
     report: Report
 
 
 @dataclass(frozen=True)
-class Answered:
+class Answered(Fact):
     """An order has its answer."""
 
     order_id: str
@@ -128,14 +133,14 @@ class Answered:
 
 
 @dataclass(frozen=True)
-class NeverStarted:
+class NeverStarted(Fact):
     """No worker has run this attempt, and none can any more."""
 
     ending: Ending
 
 
 @dataclass(frozen=True)
-class Gone:
+class Gone(Fact):
     """The worker is gone, and so is every process of the attempt that could be ended."""
 
     leftovers: int = 0
@@ -146,14 +151,14 @@ class Gone:
 
 
 @dataclass(frozen=True)
-class JobChanged:
+class JobChanged(Fact):
     """This is now known of the attempt's Slurm job."""
 
     job: SlurmJob
 
 
 @dataclass(frozen=True)
-class JobEnded:
+class JobEnded(Fact):
     """The Slurm job is over or given up, and has left no exit record. It may still run, and so is not restarted."""
 
     ending: Ending
@@ -163,7 +168,7 @@ class JobEnded:
 
 
 @dataclass(frozen=True)
-class HandedOver:
+class HandedOver(Fact):
     """The task is about to be sent to its host, and from now on may be running there."""
 
     home_id: str
@@ -171,7 +176,7 @@ class HandedOver:
 
 
 @dataclass(frozen=True)
-class Refused:
+class Refused(Fact):
     """The host does not have the task, and never will."""
 
     ending: Ending
@@ -187,7 +192,7 @@ class FarEvent(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mirrored:
+class Mirrored(Fact):
     """The host has sent the task's record, and the events that led to it."""
 
     record: Task
@@ -196,14 +201,14 @@ class Mirrored:
 
 
 @dataclass(frozen=True)
-class StopConfirmed:
+class StopConfirmed(Fact):
     """The host has carried out the kill that was stored here."""
 
     survivors: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class GivenUp:
+class GivenUp(Fact):
     """The host will never say what became of the task."""
 
     ending: Ending
@@ -213,7 +218,7 @@ class GivenUp:
 
 
 @dataclass(frozen=True)
-class StopAsked:
+class StopAsked(Fact):
     """Somebody wants the task killed."""
 
     order_id: str
@@ -222,14 +227,14 @@ class StopAsked:
 
 
 @dataclass(frozen=True)
-class StopPlanned:
+class StopPlanned(Fact):
     """The attempt is to be stopped in its turn, or that plan has got a step further."""
 
     plan: StopPlan
 
 
 @dataclass(frozen=True)
-class Restarted:
+class Restarted(Fact):
     """An ended task is to have another attempt, after these tasks."""
 
     awaits: tuple[int, ...]
@@ -237,40 +242,40 @@ class Restarted:
 
 
 @dataclass(frozen=True)
-class Ordered:
+class Ordered(Fact):
     """There is an order for the task's worker. A queued task keeps it until it starts."""
 
     order: Order
 
 
 @dataclass(frozen=True)
-class LeftoversUnwanted:
+class LeftoversUnwanted(Fact):
     """The last attempt's processes must go to make way for another. Unlike a kill, this bars nothing."""
 
 
 @dataclass(frozen=True)
-class Resumed:
+class Resumed(Fact):
     """An ended agent is to go on with its conversation."""
 
     max_running: int
 
 
 @dataclass(frozen=True)
-class Interrupted:
+class Interrupted(Fact):
     """An agent was asked to end its turn."""
 
     by: str
 
 
 @dataclass(frozen=True)
-class Described:
+class Described(Fact):
     """An agent has had a prompt, which describes it if nothing does yet."""
 
     prompt: str
 
 
 @dataclass(frozen=True)
-class Changed:
+class Changed(Fact):
     """Somebody has set these values. Permissions come this way only while no worker holds them."""
 
     name: str | None = None
@@ -279,66 +284,24 @@ class Changed:
 
 
 @dataclass(frozen=True)
-class Seen:
+class Seen(Fact):
     """A person has looked at the task."""
 
 
 @dataclass(frozen=True)
-class Resized:
+class Resized(Fact):
     """The attached terminal has this size, which later attempts are to start with."""
 
     size: TerminalSize
 
 
 @dataclass(frozen=True)
-class Backgrounded:
+class Backgrounded(Fact):
     """The agent that started the task no longer waits for it."""
 
 
 @dataclass(frozen=True)
-class Reparented:
+class Reparented(Fact):
     """The task's parent was removed, and this one takes its place."""
 
     parent: int | None
-
-
-Fact = (
-    Scheduled
-    | KeptWaiting
-    | DependencyCompleted
-    | DependencyFailed
-    | SetupBegun
-    | SetUp
-    | HomeMoved
-    | HoldLifted
-    | SlotInherited
-    | Overtaken
-    | Claimed
-    | FoundOld
-    | Needs
-    | StopBegun
-    | Reported
-    | Answered
-    | NeverStarted
-    | Gone
-    | JobChanged
-    | JobEnded
-    | HandedOver
-    | Refused
-    | Mirrored
-    | StopConfirmed
-    | GivenUp
-    | StopAsked
-    | StopPlanned
-    | Restarted
-    | Ordered
-    | LeftoversUnwanted
-    | Resumed
-    | Interrupted
-    | Described
-    | Changed
-    | Seen
-    | Resized
-    | Backgrounded
-    | Reparented
-)

@@ -6,7 +6,7 @@ from sup.worker.system.loop import Loop, Timer
 from sup.worker.system.tree import Tree
 
 _FIRST_LOOK = 0.5
-_SLOWEST_LOOK = 10.0
+_SLOWEST_STEP_LOOK = 10.0
 
 
 class StepWatch:
@@ -22,5 +22,5 @@ class StepWatch:
     def _look(self) -> None:
         self.has_steps = self.has_steps or any(process.name == "srun" for process in self._tree.members())
         if not self.has_steps:
-            self._interval = min(2 * self._interval, _SLOWEST_LOOK)
+            self._interval = min(2 * self._interval, _SLOWEST_STEP_LOOK)
             self._timer.set(self._interval)

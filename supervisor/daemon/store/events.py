@@ -8,7 +8,7 @@ from sup.protocol.events import Change, Event, Notification, Plain, make_event
 from sup.protocol.task import Task, timestamp
 from sup.supervisor.daemon.store.database import Database
 
-_KEPT = 1_000_000
+_KEPT_EVENTS = 1_000_000
 _PRUNE_EVERY = 1000
 _PAGE = 500
 # SQLite syncs its log long before that holds this many events.
@@ -49,7 +49,7 @@ class Events:
         rows = [(seq, codec.encode({**draft, "seq": seq})) for seq, draft in enumerate(drafts, first)]
         self._database.write_many(("events", first), "INSERT INTO events VALUES (?, ?)", rows)
         if self._seq % _PRUNE_EVERY < len(drafts):
-            self._database.write("old events", "DELETE FROM events WHERE seq <= ?", self._seq - _KEPT)
+            self._database.write("old events", "DELETE FROM events WHERE seq <= ?", self._seq - _KEPT_EVENTS)
 
     def after(self, seq: int) -> list[Event]:
         """Gives the next page. It begins with an event of the type `gap` if some are no longer stored."""

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from sup.supervisor.daemon.store.database import Database
 
-_KEPT = 20_000
+_KEPT_REPLAYS = 20_000
 _PRUNE_EVERY = 1000
 
 
@@ -34,7 +34,7 @@ class Replays:
         self._database.write(("replay", request_id, step), statement, request_id, step, json.dumps(tasks))
         if self._count % _PRUNE_EVERY == 0:
             statement = "DELETE FROM replays WHERE age <= (SELECT max(age) FROM replays) - ?"
-            self._database.write("old replays", statement, _KEPT)
+            self._database.write("old replays", statement, _KEPT_REPLAYS)
         self._count += 1
 
     def recall(self, request_id: str, step: Step) -> list[int | None] | None:

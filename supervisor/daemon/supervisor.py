@@ -125,11 +125,12 @@ class Supervisor:
         loop.after_turn = self._finish_turn
 
     def upgrade_notices(self) -> list[str]:
-        """Lists the tasks whose workers are of another release."""
+        """Lists the tasks whose workers are of another release. A host is upgraded at its next connection."""
         rows = [
             row
             for row in self._table.active.values()
-            if row.holds_slot and has_live_old_worker(self._home, row)
+            if row.status in (Status.RUNNING, Status.PAUSED)
+            and (row.far or has_live_old_worker(self._home, row))
         ]
         return [
             "these tasks run on with a worker of the earlier release, which takes no input, answer, check or pause: "

@@ -1,6 +1,9 @@
-"""A row comes back from its columns as it was, and format 2 keeps its keys."""
+"""A row comes back from its columns as it was, and the stored format keeps its keys."""
 
+import contextlib
 import dataclasses
+import json
+import sqlite3
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -23,6 +26,7 @@ from sup.supervisor.daemon.model.state import (
     StopPlan,
     StopWish,
 )
+from sup.supervisor.daemon.store.migration import migrate_from_2
 from sup.supervisor.daemon.store.rows import read_row, spec_columns, task_columns
 
 DOING = AgentActivity(
@@ -141,3 +145,20 @@ def test_a_change_of_state_writes_little_of_a_large_spec():
     row = make_row("running", agent=agent(prompt="p" * 2**20))
     row.spec = replace(row.spec, command=["x" * 2**20])
     assert sum(len(str(column)) for column in task_columns(row, 1)) < 20_000
+
+
+def test_the_answers_that_format_2_stored_as_orders_of_their_own_are_migrated():
+    common = {"id": "o", "permission_id": "r1", "option": 2, "by": "the user"}
+    stored = [common | {"op": "allow_exactly"}, common | {"op": "deny_with_reason", "reason": "no"}]
+    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+        connection.executescript("CREATE TABLE specs (spec); CREATE TABLE tasks (number, state, active)")
+        connection.executemany(
+            "INSERT INTO tasks VALUES (?, ?, 1)", [(1, json.dumps({"orders": stored})), (2, "{damaged")]
+        )
+        migrate_from_2(connection)
+        migrated, damaged = (state for (state,) in connection.execute("SELECT state FROM tasks"))
+    assert damaged == "{damaged"
+    assert codec.decode(list[orders.Order], json.loads(migrated)["orders"]) == [
+        orders.AnswerPermission("o", True, "r1", 2, always=True, by="the user", exact=True),
+        orders.AnswerPermission("o", False, "r1", 2, always=False, by="the user", reason="no"),
+    ]

@@ -3,13 +3,6 @@
 import re
 import unicodedata
 
-ESCAPE = (
-    r"\x1b\[[0-?]*[ -/]*[@-~]"  # control sequence
-    r"|\x1b[]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # string: title, link, clipboard
-    r"|\x1b[ -/]*[0-~]"
-)
-_UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*|[]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)\Z"
-_LONGEST_ESCAPE = 4096
 # These are controls, line separators, direction overrides, and bytes that were not UTF-8.
 _UNSAFE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
@@ -27,18 +20,6 @@ def visible(text: str) -> str:
 def one_line(text: str) -> str:
     """Makes text safe to show on a single line."""
     return visible(text).replace("\n", "\\n").replace("\t", " ")
-
-
-def plain(text: str) -> str:
-    """Reduces a program's output to its text, without escape sequences and with progress lines in their last state."""
-    lines = re.sub(ESCAPE, "", text).split("\n")
-    return visible("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
-
-
-def split_unfinished_escape(text: str) -> tuple[str, str]:
-    """Splits off an escape sequence that the end of a read has cut short, unless it is too long to hold back."""
-    cut = re.compile(_UNFINISHED_ESCAPE).search(text, max(len(text) - _LONGEST_ESCAPE, 0))
-    return (text[: cut.start()], cut[0]) if cut else (text, "")
 
 
 def shortened(text: str, length: int) -> str:

@@ -10,7 +10,7 @@ from enum import Enum
 from typing import NamedTuple, assert_never
 
 from sup.protocol.jobspec import TerminalSize
-from sup.worker.cursor import Cursor
+from sup.protocol.screen import MOVES, Screen, TerminalFilter
 
 
 class _Kind(Enum):
@@ -35,6 +35,8 @@ _LONGEST_QUESTION = 6
 # F3 with a modifier is spelled like a position, and is taken for one only so long after a question.
 _MODIFIED_F3 = re.compile(rb"\x1b\[1;(?:[2-9]|1[0-6])R")
 _LATE_ANSWER = 5.0
+# Output is drawn only when the position is asked for, and then no more of it than this.
+_KEPT_OUTPUT = 32 * 1024
 
 
 class _Open(NamedTuple):
@@ -48,7 +50,9 @@ class Queries:
     """Finds the questions in a program's output, and the answers among the keys of attached terminals."""
 
     def __init__(self, size: TerminalSize) -> None:
-        self.cursor = Cursor(size)
+        self._screen = Screen(size.columns, size.rows)
+        self._filter = TerminalFilter(MOVES)
+        self._undrawn = bytearray()
         # This is a belief. A terminal can vanish without a word, and its silence then corrects this.
         self.is_attached = False
         self._open: list[_Open] = []
@@ -59,17 +63,32 @@ class Queries:
     def has_open(self) -> bool:
         return bool(self._open)
 
+    def resize(self, size: TerminalSize) -> None:
+        self._screen.columns, self._screen.rows = size.columns, size.rows
+
     def note_output(self, data: bytes) -> None:
         data = self._held + data
         done = 0
         for question in _QUESTION.finditer(data):
-            self.cursor.feed(data[done : question.start()])
+            self._keep(data[done : question.start()])
             done, kind = question.end(), _Kind[question.lastgroup or ""]
             self._open.append(_Open(kind, self._answer(kind)))
             self._asked_at[kind] = time.monotonic()
         unfinished = _UNFINISHED_QUESTION.search(data, max(len(data) - _LONGEST_QUESTION, done))
         self._held = unfinished[0] if unfinished else b""
-        self.cursor.feed(data[done : len(data) - len(self._held)])
+        self._keep(data[done : len(data) - len(self._held)])
+
+    def _keep(self, data: bytes) -> None:
+        self._undrawn += data
+        if len(self._undrawn) > 2 * _KEPT_OUTPUT:
+            # So much output has most likely scrolled the screen, and left the cursor on its last row.
+            self._undrawn[:-_KEPT_OUTPUT] = b"\x1b[99999H"
+
+    def _position(self) -> tuple[int, int]:
+        self._screen.feed(self._filter.feed(bytes(self._undrawn)))
+        self._undrawn.clear()
+        self._screen.take_final()
+        return self._screen.position
 
     def answer_all(self) -> bytes:
         """Gives the worker's own answers to the open questions, since no terminal has given any."""
@@ -100,9 +119,9 @@ class Queries:
     def _answer(self, kind: _Kind) -> bytes:
         match kind:
             case _Kind.POSITION:
-                return b"\x1b[%d;%dR" % self.cursor.position()
+                return b"\x1b[%d;%dR" % self._position()
             case _Kind.PAGE_POSITION:
-                return b"\x1b[?%d;%d;1R" % self.cursor.position()
+                return b"\x1b[?%d;%d;1R" % self._position()
             case _Kind.STATUS:
                 return b"\x1b[0n"
             case _Kind.ATTRIBUTES:
@@ -111,6 +130,6 @@ class Queries:
             case _Kind.VERSION:
                 return b"\x1b[>0;0;0c"
             case _Kind.SIZE:
-                return b"\x1b[8;%d;%dt" % (self.cursor.size.rows, self.cursor.size.columns)
+                return b"\x1b[8;%d;%dt" % (self._screen.rows or 0, self._screen.columns)
             case _:
                 assert_never(kind)

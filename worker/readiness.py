@@ -1,9 +1,6 @@
 """Watches a task's output for the text that `--ready` names."""
 
-import codecs
-import re
-
-from sup.protocol.text import ESCAPE, split_unfinished_escape
+from sup.protocol.screen import EscapeFilter
 
 
 class TextWatch:
@@ -11,12 +8,10 @@ class TextWatch:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._filter = EscapeFilter(errors="surrogateescape")
         self._tail = ""
-        self._unfinished = ""
 
     def finds(self, data: bytes | memoryview) -> bool:
-        fresh, self._unfinished = split_unfinished_escape(self._unfinished + self._decoder.decode(data))
-        shown = self._tail + re.sub(ESCAPE, "", fresh)
+        shown = self._tail + self._filter.feed(data)
         self._tail = shown[-len(self._text) :]
         return self._text in shown

@@ -45,7 +45,8 @@ class Terminal:
 
     def resize(self, size: TerminalSize) -> None:
         """Takes on the size of an attached terminal, which is also the first thing that such a terminal sends."""
-        self._size = self._queries.cursor.size = size
+        self._size = size
+        self._queries.resize(size)
         self._queries.is_attached = True
         if termios.tcgetwinsize(self.ours) != (size.rows, size.columns):
             self._apply_size()

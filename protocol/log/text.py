@@ -3,7 +3,7 @@
 from sup.protocol.errors import SupError
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import Frame, StoredLog, tail_reader
-from sup.protocol.text import plain
+from sup.protocol.screen import plain
 
 
 def last_output(log: StoredLog, lines: int, size: int) -> str:

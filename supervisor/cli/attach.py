@@ -18,9 +18,9 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
+from sup.protocol.screen import DRAWING, TerminalFilter
 from sup.protocol.task import Task
 from sup.supervisor.cli.parameters import TaskArgument
-from sup.supervisor.cli.printer import TerminalFilter
 from sup.supervisor.cli.screenmodes import ScreenModes, last_picture
 from sup.supervisor.cli.terminal import complain
 from sup.supervisor.cli.waiting import exit_as
@@ -144,7 +144,7 @@ class _Attachment:
         self._modes.feed(first + last)
         if self._modes.is_full_screen:
             # It is asked to redraw too, but will not if it is paused, busy, or vim at a prompt.
-            picture = TerminalFilter(colour=True, full_screen=True).feed(last_picture(last[-_PICTURE_BYTES:]))
+            picture = TerminalFilter(DRAWING, colour=True).feed(last_picture(last[-_PICTURE_BYTES:]))
             _show(self._modes.setting() + picture.encode())
         else:
             _show(TerminalFilter(colour=True).feed(last[-_REPLAYED_BYTES:]).encode() + self._modes.setting())

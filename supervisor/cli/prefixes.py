@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from sup.protocol.lifecycle import Status
+from sup.protocol.screen import TerminalFilter, last_state
 from sup.protocol.task import Task, task_number
 from sup.protocol.text import one_line
-from sup.supervisor.cli.printer import TerminalFilter, gap_note, stamp_of
-from sup.supervisor.cli.redraws import last_state
+from sup.supervisor.cli.printer import gap_note, stamp_of
 from sup.supervisor.cli.terminal import complain, is_terminal, wants_colour
 from sup.supervisor.client.log.output import Chunk
 from sup.supervisor.display.cells import cell_width
@@ -99,5 +99,5 @@ class PrefixPrinter:
 
     def _for_terminal(self, line: bytes) -> bytes:
         """Leaves nothing that could draw over the prefix, or colour another task's line."""
-        text = last_state(TerminalFilter(self._colour).feed(line + b"\n").removesuffix("\n"))
-        return (text + "\x1b[0m" * ("\x1b" in text)).encode(sys.stdout.encoding, "replace")
+        text = last_state(TerminalFilter(colour=self._colour).feed(line + b"\n").removesuffix("\n"))
+        return text.encode(sys.stdout.encoding, "replace")

@@ -1,40 +1,16 @@
 """Writes a task's output to stdout: untouched in a pipe, and made harmless on a terminal."""
 
-import codecs
 import os
-import re
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TextIO
 
-from sup.protocol.text import ESCAPE, split_unfinished_escape
+from sup.protocol.screen import Screen, ScreenLine, TerminalFilter
 from sup.protocol.units import format_size
-from sup.supervisor.cli.redraws import COLOUR, Line, Redraws
 from sup.supervisor.cli.terminal import allows_colour, complain
 from sup.supervisor.client.log.output import Chunk
-
-# Erasing within a line, and moving up or along, are how progress bars redraw.
-_REDRAW = r"\x1b\[[0-9]*[ABCDGK]"
-# A full-screen program draws by moving, erasing (but not the scrollback), scrolling, and with line characters.
-_DRAWING = r"\x1b\[(?!3J)[0-9;]*[@A-MPSTXZ`abdfr]|\x1b[78DEM]|\x1b\([0B]"
-
-
-class TerminalFilter:
-    """Keeps colours and progress lines. Drops what would retitle, query or reconfigure the terminal."""
-
-    def __init__(self, colour: bool, full_screen: bool = False) -> None:
-        kept = _DRAWING if full_screen else _REDRAW
-        if colour:
-            kept += f"|{COLOUR}"
-        self._pattern = re.compile(rf"({kept})|{ESCAPE}|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held = ""
-
-    def feed(self, data: bytes) -> str:
-        text, self._held = split_unfinished_escape(self._held + self._decoder.decode(data))
-        return self._pattern.sub(r"\1", text)
 
 
 def stamp_of(moment: float) -> bytes:
@@ -53,34 +29,38 @@ class _Destination:
         self._timestamps = timestamps
         self._on_terminal = file.isatty()
         self._colour = self._on_terminal and allows_colour()
-        self._filters = defaultdict[str, TerminalFilter](lambda: TerminalFilter(self._colour))
+        self._filters = defaultdict[str, TerminalFilter](lambda: TerminalFilter(colour=self._colour))
         self.at_line_start = True
 
     def write(self, chunk: Chunk) -> None:
         if self._on_terminal:
-            self._write_text(Line(self._filters[chunk.stream].feed(chunk.data), chunk.time))
+            self._write_text(self._filters[chunk.stream].feed(chunk.data), chunk.time)
         else:
             self._write_bytes(chunk.data, chunk.time)
 
     def write_last_state(self, chunks: Iterable[Chunk], more_follows: bool) -> None:
         """Writes to a terminal, with each redrawn line only as it looks in the end."""
-        redraws = Redraws()
+        screen = Screen()
         for chunk in chunks:
             if chunk.dropped:
-                self._write_text(*redraws.rest())
+                self._write_lines(screen.lines, last_end="")
                 self.end_line()
                 complain(gap_note(chunk.dropped))
-                redraws = Redraws()
+                screen = Screen()
             else:
-                self._write_text(*redraws.feed(self._filters[chunk.stream].feed(chunk.data), chunk.time))
-        self._write_text(*redraws.rest())
+                screen.feed(self._filters[chunk.stream].feed(chunk.data), chunk.time)
+                self._write_lines(screen.take_final(), last_end="\n")
+        self._write_lines(screen.lines, last_end="")
         if more_follows:
-            self.file.buffer.write(redraws.cursor().encode())
+            self.file.buffer.write(screen.way_to_cursor().encode())
         self.file.flush()
 
-    def _write_text(self, *lines: Line) -> None:
+    def _write_lines(self, lines: list[ScreenLine], last_end: str) -> None:
         for line in lines:
-            self._write_bytes(line.text.encode(self.file.encoding, "replace"), line.time)
+            self._write_text(line.text() + (last_end if line is lines[-1] else "\n"), line.time)
+
+    def _write_text(self, text: str, moment: float | None) -> None:
+        self._write_bytes(text.encode(self.file.encoding, "replace"), moment)
 
     def _write_bytes(self, data: bytes, moment: float | None) -> None:
         if not data:

@@ -6,8 +6,9 @@ import shutil
 from sup.protocol.agent.summary import summarize
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages.queries import ProcessInfo, TaskDetails
+from sup.protocol.screen import plain
 from sup.protocol.task import Task
-from sup.protocol.text import counted, one_line, plain
+from sup.protocol.text import counted, one_line
 from sup.protocol.units import format_exact_duration, format_size, signal_name
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.show_conversation import print_conversation

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.git import git_environment
-from sup.protocol.text import plain
+from sup.protocol.screen import plain
 from sup.protocol.units import format_exact_duration
 from sup.supervisor.git import running
 

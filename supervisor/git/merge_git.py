@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.git import git_environment
-from sup.protocol.text import one_line, plain
+from sup.protocol.screen import plain
+from sup.protocol.text import one_line
 from sup.supervisor.git.git import NO_HOOKS, SUBMODULE_MODE
 from sup.supervisor.git.running import TELL_AFTER, tell_of_wait
 

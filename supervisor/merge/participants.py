@@ -8,8 +8,9 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES
 from sup.protocol.lifecycle import Reason, Role, Status
 from sup.protocol.messages.submit import StartCheck
+from sup.protocol.screen import plain
 from sup.protocol.task import Task
-from sup.protocol.text import one_line, plain, visible
+from sup.protocol.text import one_line, visible
 from sup.supervisor.client import agents, control, following, queries, waiting, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log

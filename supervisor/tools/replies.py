@@ -7,8 +7,9 @@ from typing import NamedTuple
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
 from sup.protocol.lifecycle import Reason
+from sup.protocol.screen import plain
 from sup.protocol.task import Task
-from sup.protocol.text import one_line, plain, shortened
+from sup.protocol.text import one_line, shortened
 from sup.supervisor.client.log.task_log import TaskLog
 
 _ROOM = 8000

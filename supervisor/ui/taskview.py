@@ -14,8 +14,8 @@ from sup.protocol.agent.question import Question
 from sup.protocol.agent.state import PlanEntry, State
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
+from sup.protocol.screen import plain
 from sup.protocol.task import Task
-from sup.protocol.text import plain
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.wording import title_of

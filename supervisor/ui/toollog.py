@@ -7,8 +7,8 @@ from textual.strip import Strip
 from sup.protocol.agent.items import ToolCall
 from sup.protocol.agent.toolcall import OPEN, command_of, diff_of, output_of, plan_of, title_of, what_is_asked
 from sup.protocol.jsonvalues import as_object
+from sup.protocol.screen import plain
 from sup.protocol.task import Task
-from sup.protocol.text import plain
 from sup.supervisor.display import wording
 from sup.supervisor.ui import marks
 from sup.supervisor.ui.document import Block

@@ -12,8 +12,8 @@ from harness import Terminal, finished, until
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sup.protocol.screen import TerminalFilter
 from sup.supervisor import SupError
-from sup.supervisor.cli.printer import TerminalFilter
 
 
 def test_both_streams_come_in_order_and_each_alone(sup):

@@ -4,10 +4,7 @@ import re
 import shutil
 
 import psutil
-import pytest
 from harness import DEADLINE, Terminal, finished
-
-from sup.supervisor.cli.redraws import Redraws, last_state
 
 
 def test_each_line_of_a_set_has_its_tasks_name_and_the_options_apply_to_each(sup):
@@ -76,25 +73,7 @@ def test_a_tail_on_a_terminal_has_a_progress_line_in_its_last_state_and_follows_
     assert re.fullmatch(r"\S+Z 99%\rdone\n", terminal.finish())
 
 
-@pytest.mark.parametrize(
-    ("printed", "shown"),
-    [
-        ("10%\r20%\r\n", "20%\n"),
-        ("a long state\rshort\r", "short"),
-        ("wait |\b/\b-\x1b[1Ddone", "wait done"),
-        ("\x1b[32mold\x1b[1G\x1b[Knew\x1b[0m", "\x1b[32mnew\x1b[0m"),
-        ("kept\r\x1b[0m\n", "kept\x1b[0m\n"),
-        ("a 1\nb 1\n\x1b[2Aa 2\nb 2\n", "a 2\nb 2\n"),
-        ("\x1b[9Atop\n" + "x\n" * 300, "top\n" + "x\n" * 300),
-    ],
-    ids=range(7),
-)
-def test_redraws_leave_the_last_state_however_the_text_is_split(printed, shown):
-    for pieces in ([printed], re.findall(r"\x1b\[\d*.|.", printed, re.S)):
-        redraws = Redraws()
-        lines = [line for piece in pieces for line in redraws.feed(piece, None)]
-        assert "".join(line.text for line in [*lines, *redraws.rest()]) == shown
-
-
-def test_a_prefixed_line_cannot_move_the_cursor():
-    assert last_state("a\x1b[3Bb\x1b[9A\b\b\bc") == "c b"
+def test_a_redrawn_line_is_shown_in_one_way_everywhere(sup):
+    task = finished(sup, r"printf 'Downloading 50%%\rDone\n'; exit 1")
+    for words in (["output", task, "-n", "1"], ["output", "-g", "default"], ["show", task]):
+        assert "Doneloading 50%\n" in Terminal(sup, *words, NO_COLOR="1").finish()

@@ -72,9 +72,10 @@ def test_a_shell_tab_has_colours_and_progress_lines(sup, open_ui):
 
 
 def test_wide_characters_take_two_columns_of_a_progress_line(sup, open_ui):
-    lines = r"abcdef!\r日本語\n日本語abc\rxy\n日本語\rxyz\n日本\033[3D-\n日本語\tx\n"
+    lines = r"Downloading 50%%\rDone\nabcdef!\r日本語\n日本語abc\rxy\n日本語\rxyz\n日本\033[3D-\n日本語\tx\n"
     ui = open_ui(sup.client.run(["printf", lines + "語" * 100]), size=(80, 24))
-    ui.shows("#main", "日本語!", "xy本語abc", "xyz 語", "-本", "日本語  x", *["語" * 39] * 2, "語" * 22)
+    redrawn = ["Doneloading 50%", "日本語!", "xy本語abc", "xyz 語", "-本", "日本語  x"]
+    ui.shows("#main", *redrawn, *["語" * 39] * 2, "語" * 22)
 
 
 @pytest.mark.parametrize("count", range(1, 6))

@@ -1,7 +1,7 @@
 """Logs an agent's stray output, which is its stderr and the lines of its stdout that are no messages."""
 
 from sup.protocol.log.format import Stream
-from sup.protocol.text import plain
+from sup.protocol.screen import plain
 from sup.worker.logwriter import LogWriter
 
 _MOST_ROOM = 64 * 1024 * 1024

@@ -1,6 +1,5 @@
 """Looks for a pattern in output as it arrives. It runs in the caller, whom alone a slow pattern delays."""
 
-import codecs
 import re
 import time
 from collections import defaultdict
@@ -9,8 +8,8 @@ from collections.abc import Iterator
 from sup.protocol.agent.events import Note, Prompt
 from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.queries import Get
+from sup.protocol.screen import EscapeFilter
 from sup.protocol.task import Ref, Task, reference
-from sup.protocol.text import ESCAPE
 from sup.protocol.units import Duration
 from sup.supervisor.client.connection import Connection, StartPolicy, deadline_after
 from sup.supervisor.client.log.narration import NarratedReader
@@ -23,8 +22,6 @@ _SHORT_LINE = 200
 # A line that keeps growing is searched for at most one part in so many of the time.
 _REST_PER_SEARCH = 20
 _CATCHING_UP = 1.0
-# This also matches an escape sequence whose end is yet to come.
-_HIDDEN = r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*)?\Z|" + ESCAPE
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
@@ -38,7 +35,7 @@ class _OpenLine:
     """Holds the end of one stream's output, from its last line break on."""
 
     def __init__(self) -> None:
-        self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self.filter = EscapeFilter()
         self.pieces: list[str] = []
         self.length = 0
         self.searched = 0  # This was its length when it was last searched.
@@ -61,7 +58,7 @@ class LineSearch:
             self._lines.clear()
             return found
         line = self._lines[chunk.stream]
-        text = line.decoder.decode(chunk.data)
+        text = line.filter.feed(chunk.data)
         if not text:
             return None
         line.pieces.append(text)
@@ -85,7 +82,7 @@ class LineSearch:
         raw = "".join(line.pieces)
         rest = raw[max(raw.rfind("\n"), raw.rfind("\r")) + 1 :][-_LONGEST_LINE:]
         line.pieces, line.length, line.searched = [rest], len(rest), len(rest)
-        *whole, last = re.sub(_HIDDEN, "", raw).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        *whole, last = raw.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         return next(filter(self._pattern.search, [*whole, last] if last else whole), None)
 
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import TOKEN_VARIABLE, Home
-from sup.protocol.text import one_line, plain, shortened
+from sup.protocol.screen import plain
+from sup.protocol.text import one_line, shortened
 
 # This much of the end of stderr explains a failure, so a reader need keep no more.
 STDERR_KEPT = 4096

@@ -6,11 +6,7 @@ import queue
 import re
 import signal
 import sys
-import termios
 import threading
-import time
-import tty
-from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import Annotated
 
@@ -20,6 +16,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.screen import DRAWING, TerminalFilter
 from sup.protocol.task import Task
+from sup.supervisor.cli.keyboard import DetachKey, Keyboard, thread_without_signals
 from sup.supervisor.cli.parameters import TaskArgument
 from sup.supervisor.cli.screenmodes import ScreenModes, last_picture
 from sup.supervisor.cli.terminal import complain
@@ -101,54 +98,36 @@ class _Attachment:
         self._key = key
         self._modes = ScreenModes()
         self._endings: queue.SimpleQueue[_Ending | int | Exception] = queue.SimpleQueue()
-        # None stands for a change of size. A thread sends these, so that a stuck supervisor cannot trap us.
-        self._typed: queue.SimpleQueue[bytes | _Ending | None] = queue.SimpleQueue()
         self._showing = threading.Lock()
 
     def run(self) -> _Ending | int | Exception:
         for number in _ENDING_SIGNALS:
             signal.signal(number, lambda number, _: self._endings.put(number))
-        signal.signal(signal.SIGWINCH, lambda *_: self._typed.put(None))
-        with self._raw_terminal():
-            cursor = self._replay()
-            self._typed.put(None)
-            for work in (lambda: self._show_output(cursor), self._read_keys, self._send_keys):
-                threading.Thread(target=self._reporting, args=[work], daemon=True).start()
-            return self._endings.get()
-
-    @contextlib.contextmanager
-    def _raw_terminal(self) -> Iterator[None]:
-        before = termios.tcgetattr(0)
+        picture, cursor = self._replay()
+        key = DetachKey(self._key, lambda: self._endings.put(_Ending.DETACHED))
         try:
-            tty.setraw(0, termios.TCSANOW)
-            yield
+            with Keyboard(self._connection, self._task, self._endings.put, key) as keyboard:
+                _show(picture)
+                keyboard.send_size()
+                thread_without_signals(lambda: self._show_output(cursor), self._endings.put).start()
+                return self._endings.get()
         finally:
             # The lock is never released, because none of the task's output may follow.
             self._showing.acquire(timeout=1)
-            with contextlib.suppress(OSError, termios.error):  # The terminal may be gone.
-                termios.tcsetattr(0, termios.TCSANOW, before)
+            with contextlib.suppress(OSError):  # The terminal may be gone.
                 _show(self._modes.undoing() + b"\r\n")
 
-    def _reporting(self, work: Callable[[], None]) -> None:
-        """Does a thread's work, and ends the attachment with any error from it."""
-        # These signals must go to the main thread, to wake `run`.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [*_ENDING_SIGNALS, signal.SIGWINCH])
-        try:
-            work()
-        except Exception as error:
-            self._endings.put(error)
-
-    def _replay(self) -> str:
-        """Shows where things stand, but not the program's old questions, which the terminal would answer."""
+    def _replay(self) -> tuple[bytes, str]:
+        """Draws where things stand, but not the program's old questions, which the terminal would answer."""
         first, last, cursor = open_log(self._connection, self._task).both_ends(_MODE_SEARCH)
         self._modes.feed(first + last)
         if self._modes.is_full_screen:
             # It is asked to redraw too, but will not if it is paused, busy, or vim at a prompt.
             picture = TerminalFilter(DRAWING, colour=True).feed(last_picture(last[-_PICTURE_BYTES:]))
-            _show(self._modes.setting() + picture.encode())
-        else:
-            _show(TerminalFilter(colour=True).feed(last[-_REPLAYED_BYTES:]).encode() + self._modes.setting())
-        return cursor
+            return self._modes.setting() + picture.encode(), cursor
+        return TerminalFilter(colour=True).feed(
+            last[-_REPLAYED_BYTES:]
+        ).encode() + self._modes.setting(), cursor
 
     def _show_output(self, cursor: str) -> None:
         for chunk in task_log.stream(self._connection, self._task, cursor=cursor, follow=True):
@@ -156,27 +135,3 @@ class _Attachment:
                 self._modes.feed(chunk.data)
                 _show(chunk.data)
         self._endings.put(_Ending.TASK_ENDED)
-
-    def _read_keys(self) -> None:
-        while data := os.read(0, 65536):
-            typed, *after_key = self._key.split(data, maxsplit=1)
-            self._typed.put(typed)
-            if after_key:
-                break
-        self._typed.put(_Ending.DETACHED)
-        time.sleep(1)  # What was typed before the key gets this long to arrive.
-        self._endings.put(_Ending.DETACHED)
-
-    def _send_keys(self) -> None:
-        while not isinstance(typed := self._typed.get(), _Ending):
-            try:
-                agents.type_keys(
-                    self._connection,
-                    self._task,
-                    typed or b"",
-                    None if typed is not None else os.get_terminal_size(1),
-                )
-            except SupError as error:
-                if error.code != Code.WRONG_STATE:  # A task that has ended or is queued takes no keys.
-                    raise
-        self._endings.put(_Ending.DETACHED)

@@ -1,11 +1,15 @@
 """Follows a batch for `sup run --each -f`: prints each task's output as it ends, and then the outcome."""
 
 import contextlib
+import io
+import os
 import shlex
 import sys
 import threading
+import time
 from collections import Counter
-from typing import NoReturn
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NoReturn, TextIO, cast
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.events import BatchEnded
@@ -15,7 +19,6 @@ from sup.protocol.task import Task, exit_status, task_id
 from sup.protocol.text import counted, one_line, shortened
 from sup.protocol.units import format_duration
 from sup.supervisor.cli.printer import Printer
-from sup.supervisor.cli.progress import Progress, ProgressBar
 from sup.supervisor.cli.terminal import complain, is_terminal, report
 from sup.supervisor.cli.waiting import announce_permission_request, give_up
 from sup.supervisor.client import batches, queries, waiting
@@ -23,11 +26,16 @@ from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.wording import ending_of, seconds_of
 
+if TYPE_CHECKING:
+    from rich.live import Live
+
 _FAILURES_LISTED = 20
+_WIDEST_BAR = 30
+_HIDE_CURSOR = "\x1b[?25l"
 
 
 def follow_batch(connection: Connection, queued: BatchQueued, lines: list[str]) -> NoReturn:
-    follower = _Follower(connection, queued, lines)
+    follower = _BatchFollower(connection, queued, lines)
     try:
         follower.follow()
     except KeyboardInterrupt:
@@ -42,7 +50,7 @@ def follow_batch(connection: Connection, queued: BatchQueued, lines: list[str]) 
     follower.exit()
 
 
-class _Follower:
+class _BatchFollower:
     """Keeps the last record of each task that has ended."""
 
     def __init__(self, connection: Connection, queued: BatchQueued, lines: list[str]) -> None:
@@ -53,10 +61,10 @@ class _Follower:
         self._counts = Counter[str]()
         self._first_start, self._last_end = float("inf"), 0.0
         self._is_output_lost = False
-        self._bar = ProgressBar(len(lines))
+        self._bar = BatchBar(len(lines))
 
     def follow(self) -> None:
-        with self._bar:
+        with self._bar.shown():
             # A wait that is out of threads can do without these notices.
             with contextlib.suppress(RuntimeError):
                 threading.Thread(target=self._announce_permission_requests, daemon=True).start()
@@ -65,8 +73,7 @@ class _Follower:
                 with self._bar.hidden():
                     for task in last:
                         self._take(task)
-                    done, failed = len(self._lines) - live, self._counts[Status.FAILED]
-                    self._bar.update(Progress(len(self._lines), done, failed, self._worked))
+                    self._bar.update(len(self._lines) - live, self._counts[Status.FAILED], self._worked)
                 if is_terminal():
                     queries.mark_seen(self._connection, *last)
             if last:
@@ -123,3 +130,88 @@ class _Follower:
                 )
             )
         sys.exit(exit_status(failures[0]) if failures else 125 if self._is_output_lost else 0)
+
+
+class BatchBar:
+    """Keeps rich's progress bar on the last line of stderr, if that is a terminal."""
+
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self.update(0, 0, 0)
+        self._turn = threading.Lock()
+        self._live: Live | None = None
+
+    def update(self, done: int, failed: int, worked: float) -> None:
+        """`worked` runs from the first start to the latest end, so that time spent in a queue does not count."""
+        self._done, self._failed = done, failed
+        self._ends_at = time.monotonic() + (worked / done * (self._total - done) if done else 0)
+
+    def words(self) -> str:
+        words = f"{self._done}/{self._total} done, {self._failed} failed"
+        left = self._ends_at - time.monotonic()
+        return words + (f", about {format_duration(left)} left" if left > 0 else "")
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        if os.isatty(2):
+            self._live = self._new_display()
+            self._draw()
+        try:
+            yield
+        finally:
+            live, self._live = self._live, None
+            if live:
+                live.stop()
+
+    @contextlib.contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Gives the terminal to one writer, who must leave it on a fresh line."""
+        with self._turn:
+            if self._live:
+                self._live.stop()
+            yield
+            self._draw()
+
+    def _draw(self) -> None:
+        if self._live:
+            with contextlib.suppress(RuntimeError):  # Without a thread, the bar moves only when a task ends.
+                self._live.start(refresh=True)
+
+    def _new_display(self) -> "Live":
+        # Only a terminal needs rich, which is slow to import.
+        from rich.console import Console
+        from rich.live import Live
+        from rich.progress_bar import ProgressBar
+        from rich.table import Column, Table
+
+        def line() -> Table:
+            grid = Table.grid(Column(max_width=_WIDEST_BAR), Column(no_wrap=True), padding=(0, 1))
+            grid.add_row(ProgressBar(self._total, self._done), self.words())
+            return grid
+
+        return Live(
+            console=Console(file=cast(TextIO, _Foreground())),
+            get_renderable=line,
+            refresh_per_second=1,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+
+
+class _Foreground(io.TextIOBase):
+    """Writes to stderr only in the foreground, since in the background the last line is the shell's."""
+
+    encoding = sys.stderr.encoding
+
+    def isatty(self) -> bool:
+        return True
+
+    def write(self, text: str) -> int:
+        with contextlib.suppress(OSError):  # A terminal that does not control this job has no background.
+            if os.tcgetpgrp(2) != os.getpgrp():
+                return len(text)
+        with contextlib.suppress(OSError):
+            # Ctrl-Z or a signal would leave the cursor hidden.
+            print(text.replace(_HIDE_CURSOR, ""), end="", file=sys.stderr, flush=True)
+        return len(text)

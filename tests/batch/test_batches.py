@@ -9,6 +9,8 @@ from harness import DEADLINE, Terminal, until
 from patched import patch_supervisor
 from probes import refusal
 
+from sup.protocol.screen import plain
+
 
 def events(sup):
     return list(sup.client.events(0, follow=False))
@@ -166,7 +168,8 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_leaves_the_batch_running(sup):
     (sup.work / "go").touch()
     terminal.shows("2/3 done, 1 failed")
     text = terminal.interrupt()
-    assert text.count("went\n") == 1
+    assert text.count("went\n") == 1 and "\x1b[?25l" not in text
+    assert plain(text).splitlines()[1] == "went" and "done," not in plain(text)
     assert "`sup kill -g batch-1`" in text
     assert sup.client.get(3).status == "running"
 

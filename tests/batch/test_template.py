@@ -7,7 +7,7 @@ import pytest
 from probes import refusal
 
 from sup.protocol.template import Line
-from sup.supervisor.cli.progress import Progress
+from sup.supervisor.cli.batch_follower import BatchBar
 from sup.supervisor.client.batches import numbered
 from sup.supervisor.client.template import template_of
 
@@ -110,8 +110,11 @@ def test_what_would_grow_too_large_is_refused_without_being_filled_in():
     assert "limit is 32 MiB" in refusal(template.check_size, [Line(1, "x" * 500)] * 20_000).message
 
 
-def test_the_bar_fits_any_terminal():
-    progress = Progress(40, done=10, failed=1, worked=60)
-    assert progress.line(80, 30) == f"[{'#' * 7}{'-' * 23}] 10/40 done, 1 failed, about 2m30s left"
-    assert progress.line(80, 200).endswith("1 failed")
-    assert all(len(progress.line(width, 0)) < width for width in range(1, 100))
+def test_the_time_left_follows_from_the_pace_and_counts_down(monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 0)
+    bar = BatchBar(40)
+    bar.update(done=10, failed=1, worked=60)
+    monkeypatch.setattr("time.monotonic", lambda: 30)
+    assert bar.words() == "10/40 done, 1 failed, about 2m30s left"
+    monkeypatch.setattr("time.monotonic", lambda: 200)
+    assert bar.words() == "10/40 done, 1 failed"

@@ -3,9 +3,11 @@
 The contexts and formatters are typed as Any, because typer does not export their base classes.
 """
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
+from typer import TyperException
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from sup.protocol.errors import Code, SupError
@@ -18,8 +20,8 @@ class Command(TyperCommand):
     """Stands for one command, such as `sup run`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        _check_options(ctx, args)
-        return super().parse_args(ctx, args)
+        with _with_hints(ctx, args):
+            return super().parse_args(ctx, args)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Lists each option under its `rich_help_panel`, which typer itself does only when it draws boxes."""
@@ -40,14 +42,14 @@ class Group(TyperGroup):
     """Stands for a command that has commands below it: `sup` and `sup daemon`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        _check_options(ctx, args)
         # typer declares these two flags, but its scripts miss zsh's first Tab and restyle all completion.
         if ctx.parent is None and not ctx.resilient_parsing and args[:1] in _COMPLETION_FLAGS:
             from sup.supervisor.cli.completion import set_up_completion
 
             set_up_completion(install=args[0] == "--install-completion", named=args[1:])
             ctx.exit()
-        return super().parse_args(ctx, args)
+        with _with_hints(ctx, args):
+            return super().parse_args(ctx, args)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] not in self.commands and not ctx.resilient_parsing:
@@ -55,41 +57,27 @@ class Group(TyperGroup):
         return super().resolve_command(ctx, args)
 
 
-def _check_options(context: Any, words: list[str]) -> None:
-    """Refuses the first unknown option before typer can, since its guesses are often wrong."""
-    if context.resilient_parsing:
-        return
-    takes_value = {
-        flag: not option.is_flag
-        for option in context.command.get_params(context)
-        if isinstance(option, TyperOption)
-        for flag in option.opts + option.secondary_opts
-    }
-    for word, flag in _flags(words, takes_value, context.allow_interspersed_args):
-        if "--signal" in takes_value and (hint := kill_hint(word)):
-            raise SupError(Code.INVALID, hint)
-        if flag not in takes_value:
-            context.fail(unknown_option(word.partition("=")[0], takes_value))
+@contextlib.contextmanager
+def _with_hints(context: Any, unread: list[str]) -> Iterator[None]:
+    """Words typer's refusal of an unknown option anew, since its guesses are often wrong."""
+    words = list(unread)
+    try:
+        yield
+    except TyperException as error:
+        if not hasattr(error, "possibilities"):  # typer does not export the class of this refusal.
+            raise
+        # The error names only the H of -HUP. The whole word is the last that typer took off the list.
+        word = words[-len(unread) - 1]
+        options = context.command.get_params(context)
+        flags = [flag for option in options for flag in option.opts + option.secondary_opts]
+        if "--signal" in flags:
+            _refuse_signal(word)
+        context.fail(unknown_option(word.partition("=")[0], flags))
+    # typer reads -stop and -sighup as -s with a value.
+    if (word := f"-s{context.params.get('signal')}") in words and not context.resilient_parsing:
+        _refuse_signal(word)
 
 
-def _flags(
-    words: list[str], takes_value: Mapping[str, bool], interspersed: bool
-) -> Iterator[tuple[str, str]]:
-    """Yields each flag with the word that holds it, and passes over values and arguments as typer does."""
-    rest = iter(words)
-    for word in rest:
-        is_argument = word == "-" or not word.startswith("-")
-        if word == "--" or (is_argument and not interspersed):
-            return
-        if word.startswith("--"):
-            flag, equals, _ = word.partition("=")
-            yield word, flag
-            if takes_value.get(flag) and not equals:
-                next(rest, None)
-        elif not is_argument:
-            for position, letter in enumerate(word[1:], 2):
-                yield word, f"-{letter}"
-                if takes_value.get(f"-{letter}"):
-                    if position == len(word):
-                        next(rest, None)
-                    break
+def _refuse_signal(word: str) -> None:
+    if hint := kill_hint(word):
+        raise SupError(Code.INVALID, hint)

@@ -55,6 +55,7 @@ def refusal(line):
         ("run --time_limit 3 true", "Did you mean --time-limit?"),
         ("run --max 3 true", "Did you mean --max-output or --max-restarts or --max-checks?"),
         ("run -n x --wroktree w true", "Did you mean --worktree?"),
+        ("run --name --wroktree -fz true", "No such option: -fz"),
         ("tasks -json", "-json. Did you mean --json?"),
         ("--verison", "Did you mean --version?"),
     ],

@@ -76,10 +76,8 @@ def answer(
 def _print_answer(answer: PermissionAnswer) -> None:
     option = f" ({answer['option']})" if answer["option"] else ""
     say(f"{answer['request']} {answer['outcome']}{option}: {answer['title']}")
-    if answer["always"]:
-        # A worker of release 0.1 names only the kind.
-        scope = answer.get("rule") or f"every request of the kind {answer['always']!r}"
-        say(f"From now on this agent is allowed {scope}.")
+    if "rule" in answer:
+        say(f"From now on this agent is allowed {answer['rule']}.")
 
 
 def presets(json: JsonOption = False) -> None:

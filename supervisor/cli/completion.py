@@ -9,7 +9,6 @@ import shlex
 from pathlib import Path
 
 import psutil
-import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.supervisor.cli.terminal import say
@@ -89,14 +88,11 @@ complete --command sup --no-files --arguments '(__sup_completion)'
 """
 
 _SCRIPTS = {"bash": _BASH, "zsh": _ZSH, "fish": _FISH}
-_POWERSHELL = ("pwsh", "powershell")
 
 
 def set_up_completion(install: bool, named: list[str]) -> None:
     """Installs or prints the script for the shell that is named, or else for the one that called."""
     shell = " ".join(named) or _calling_shell()
-    if shell in _POWERSHELL and not named:
-        _leave_to_typer("--install-completion" if install else "--show-completion")
     if shell not in _SCRIPTS:
         raise SupError(
             Code.INVALID, "name the shell, as in `sup --install-completion zsh`: bash, zsh or fish"
@@ -113,20 +109,13 @@ def set_up_completion(install: bool, named: list[str]) -> None:
         _load_at_start(path, startup_file)
 
 
-def _leave_to_typer(flag: str) -> None:
-    """Serves PowerShell with typer's own script, as release 0.1 did, and exits."""
-    app = typer.Typer()
-    app.command()(lambda: None)
-    app([flag], prog_name="sup")
-
-
 def _calling_shell() -> str:
     names = [*(parent.name() for parent in psutil.Process().parents()), os.environ.get("SHELL", "")]
-    return next((name for name in map(os.path.basename, names) if name in (*_SCRIPTS, *_POWERSHELL)), "")
+    return next((name for name in map(os.path.basename, names) if name in _SCRIPTS), "")
 
 
 def _places(shell: str) -> tuple[Path, Path | None]:
-    """Gives the script's path, and the file that must load it. The paths are 0.1's, so its script is replaced."""
+    """Gives the script's path, and the file that must load it."""
     home = Path.home()
     if shell == "bash":
         return home / ".bash_completions/sup.sh", home / ".bashrc"
@@ -141,7 +130,7 @@ def _load_at_start(script: Path, startup_file: Path) -> None:
     line = f"[ ! -f {quoted} ] || source {quoted}"
     try:
         content = startup_file.read_bytes() if startup_file.exists() else b""
-        if {os.fsencode(line), os.fsencode(f"source '{script}'")} & set(content.splitlines()):
+        if os.fsencode(line) in content.splitlines():
             return
         with startup_file.open("ab") as file:
             file.write(os.fsencode(("\n" if content else "") + line + "\n"))

@@ -12,7 +12,7 @@ from harness import DEADLINE, finished, until
 
 
 def offered(sup, line):
-    """Asks as the script of release 0.1 for bash does."""
+    """Asks in typer's format for bash, which has no descriptions."""
     env = {"_SUP_COMPLETE": "complete_bash", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
     done = sup.cli(env=env)
     assert done.stderr == ""
@@ -128,12 +128,3 @@ def test_the_first_tab_works_when_zsh_loads_the_script_from_fpath(sup):
 
 def test_another_shell_is_refused_with_those_that_there_are(sup):
     assert "bash, zsh or fish" in sup.cli("--show-completion", "csh", code=2).stderr
-
-
-def test_powershell_still_gets_the_script_that_it_got_from_release_0_1(sup):
-    shell = shutil.copy(shutil.which("bash"), sup.work / "pwsh")
-    # The second command keeps the shell from giving way to sup, which would then not find it among its parents.
-    printed = subprocess.check_output(
-        [shell, "-c", "sup --show-completion; exit"], env=sup.environment(), text=True
-    )
-    assert "Register-ArgumentCompleter -Native -CommandName sup" in printed

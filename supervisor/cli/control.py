@@ -1,4 +1,4 @@
-"""Implements `sup kill`, `sup interrupt`, `sup pause` and `sup resume`."""
+"""Implements `sup kill`, `sup pause` and `sup resume`."""
 
 from typing import Annotated
 
@@ -15,14 +15,13 @@ from sup.supervisor.cli.parameters import (
     GraceOption,
     GroupFilter,
     OptionalTaskArgument,
-    TaskArgument,
     TasksArgument,
     ids_or_all,
     refuse_together,
 )
 from sup.supervisor.cli.selection import StatusFilter, statuses_of
-from sup.supervisor.cli.terminal import complain, fail_on, print_section, say
-from sup.supervisor.client import agents, control, queries
+from sup.supervisor.cli.terminal import complain, fail_on, say
+from sup.supervisor.client import control, queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import ending_of, outcome_of
 
@@ -94,37 +93,6 @@ def _signal_each(
             elif ids or not error.task or error.task.status != Status.QUEUED:
                 errors.append(Fault.of(error))
     fail_on(errors)
-
-
-def interrupt(
-    id: TaskArgument,
-    clear: Annotated[
-        bool, typer.Option("--clear", help="Drop an agent's queued prompts, and print them.")
-    ] = False,
-) -> None:
-    """End an agent's turn, or press Ctrl-C in a shell task.
-
-    \b
-    Example:
-      sup interrupt tests
-    """
-    connection = Connection()
-    if clear:
-        # The prompts go first, since a one-shot agent ends with the interrupt.
-        id = queries.id_of(connection, id)
-        for prompt in agents.take_back(connection, id):
-            lines = [*prompt["text"].splitlines(), *(f"[attached {uri}]" for uri in prompt["files"])]
-            print_section("dropped prompt", lines)
-    task = control.interrupt(connection, id)
-    say(f"{task.id} interrupted{_after_interrupt(task)}")
-
-
-def _after_interrupt(task: Task) -> str:
-    if task.type != "agent":
-        return "; it is paused, and notices when resumed" if task.status == Status.PAUSED else ""
-    if not task.live:
-        return f"; it ended ({task.status})"
-    return f"; it is {task.activity}" + (f", {task.detail}" if task.detail else "")
 
 
 def pause(id: OptionalTaskArgument = None, group: GroupFilter = None) -> None:

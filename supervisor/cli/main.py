@@ -29,7 +29,7 @@ COMMANDS = {
     "wait": "wait.wait",
     "diff": "diff.diff",
     "kill": "control.kill",
-    "interrupt": "control.interrupt",
+    "interrupt": "send.interrupt",
     "pause": "control.pause",
     "resume": "control.resume",
     "send": "send.send",
@@ -106,9 +106,9 @@ def _dispatch(arguments: list[str]) -> None:
         case ["--version"]:
             print(f"sup {VERSION}")
         case ["mcp"]:
-            from sup.supervisor.cli.mcp import mcp
+            from sup.supervisor.tools.server import serve
 
-            mcp()
+            serve()
         case ["run", first, *rest] if not first.startswith("-") or (first == "--" and rest):
             from sup.supervisor.cli.submit import run_without_options
 

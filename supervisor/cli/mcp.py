@@ -1,7 +1,5 @@
 """Implements `sup mcp`."""
 
-from sup.supervisor.tools.server import serve
-
 
 def mcp() -> None:
     """Serve tasks as tools, over the Model Context Protocol on stdio.
@@ -10,4 +8,6 @@ def mcp() -> None:
     Example:
       claude mcp add sup -- sup mcp
     """
+    from sup.supervisor.tools.server import serve  # No other command needs the tools.
+
     serve()

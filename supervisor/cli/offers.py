@@ -12,9 +12,6 @@ import typer
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages import Request
-from sup.protocol.messages.agents import ListPresets
-from sup.protocol.messages.groups import ListGroups
-from sup.protocol.messages.hosts import ListHosts
 from sup.protocol.messages.queries import ListTasks
 from sup.protocol.task import SLURM
 from sup.supervisor.client.connection import Connection, StartPolicy
@@ -47,11 +44,16 @@ def tasks(context: typer.Context) -> list[str]:
     return _harmless(words if is_for_live else [*words, "last"])
 
 
+# Every command declares some of the next offers, so each imports its request only when Tab asks.
 def groups() -> list[str]:
+    from sup.protocol.messages.groups import ListGroups
+
     return _harmless(group["name"] for group in _ask(ListGroups()) or [])
 
 
 def hosts() -> list[str]:
+    from sup.protocol.messages.hosts import ListHosts
+
     return _harmless(host["name"] for host in _ask(ListHosts()) or [])
 
 
@@ -60,6 +62,8 @@ def places() -> list[str]:
 
 
 def agents() -> list[str]:
+    from sup.protocol.messages.agents import ListPresets
+
     return _harmless(preset.name for preset in _ask(ListPresets()) or [])
 
 

@@ -15,7 +15,6 @@ from sup.supervisor.cli.waiting import detachable
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
-from sup.supervisor.client.log.narration import NarratedReader
 from sup.supervisor.client.log.task_log import TaskLog, open_log
 
 
@@ -93,6 +92,8 @@ def output(
 
 
 def _print_events(log: TaskLog, cursor: str | None, tail: int | None) -> None:
+    from sup.supervisor.client.log.narration import NarratedReader  # Only an agent has events.
+
     reader = log.read(None, cursor, tail)
     assert isinstance(reader, NarratedReader)
     for _ in log.changes():

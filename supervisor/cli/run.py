@@ -11,8 +11,8 @@ from sup.protocol.template import LINE
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.argv import as_command
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
-from sup.supervisor.cli.submit import announce
-from sup.supervisor.cli.terminal import note_exit_as_task, read_input
+from sup.supervisor.cli.submit import announce, read_input
+from sup.supervisor.cli.terminal import note_exit_as_task
 from sup.supervisor.client import submit
 from sup.supervisor.client.prompts import decode_prompt
 from sup.supervisor.client.submit import wants_agent

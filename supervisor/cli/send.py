@@ -1,4 +1,4 @@
-"""Implements `sup send`."""
+"""Implements `sup send` and `sup interrupt`."""
 
 from typing import Annotated
 
@@ -6,10 +6,16 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT
-from sup.supervisor.cli.parameters import TaskArgument, refuse_together
-from sup.supervisor.cli.terminal import print_answer, read_input
+from sup.protocol.lifecycle import Status
+from sup.protocol.task import Task
+from sup.supervisor.cli.parameters import (
+    TaskArgument,
+    refuse_together,
+)
+from sup.supervisor.cli.submit import read_input
+from sup.supervisor.cli.terminal import print_answer, print_section, say
 from sup.supervisor.cli.waiting import detachable
-from sup.supervisor.client import agents, queries
+from sup.supervisor.client import agents, control, queries
 from sup.supervisor.client.agents import as_typed
 from sup.supervisor.client.connection import Connection
 
@@ -61,3 +67,34 @@ def _as_lines(data: bytes, eof: bool, has_terminal: bool) -> bytes:
         data += b"\n"
     # Too much input stays as it is, to be refused. It has not been read to its end.
     return as_typed(data) if has_terminal and len(data) <= INPUT_LIMIT else data
+
+
+def interrupt(
+    id: TaskArgument,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Drop an agent's queued prompts, and print them.")
+    ] = False,
+) -> None:
+    """End an agent's turn, or press Ctrl-C in a shell task.
+
+    \b
+    Example:
+      sup interrupt tests
+    """
+    connection = Connection()
+    if clear:
+        # The prompts go first, since a one-shot agent ends with the interrupt.
+        id = queries.id_of(connection, id)
+        for prompt in agents.take_back(connection, id):
+            lines = [*prompt["text"].splitlines(), *(f"[attached {uri}]" for uri in prompt["files"])]
+            print_section("dropped prompt", lines)
+    task = control.interrupt(connection, id)
+    say(f"{task.id} interrupted{_after_interrupt(task)}")
+
+
+def _after_interrupt(task: Task) -> str:
+    if task.type != "agent":
+        return "; it is paused, and notices when resumed" if task.status == Status.PAUSED else ""
+    if not task.live:
+        return f"; it ended ({task.status})"
+    return f"; it is {task.activity}" + (f", {task.detail}" if task.detail else "")

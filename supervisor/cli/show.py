@@ -1,9 +1,8 @@
-"""Implements `sup show`."""
+"""Implements `sup show`. The code for agents and for git is imported only for a task that needs it."""
 
 import shlex
 import shutil
 
-from sup.protocol.agent.summary import summarize
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages.queries import ProcessInfo, TaskDetails
 from sup.protocol.screen import plain
@@ -11,9 +10,8 @@ from sup.protocol.task import Task
 from sup.protocol.text import counted, one_line
 from sup.protocol.units import format_exact_duration, format_size, signal_name
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
-from sup.supervisor.cli.show_conversation import print_conversation
 from sup.supervisor.cli.terminal import is_terminal, print_fields, print_json, print_section
-from sup.supervisor.client import queries, worktrees
+from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
 from sup.supervisor.client.log.task_log import open_log
@@ -33,23 +31,34 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
     """
     connection = Connection()
     task = queries.get(connection, id)
-    transcript = open_log(connection, task).transcript() if task.type == "agent" else None
     if json:
-        print_json(task.to_dict() | ({"conversation": summarize(transcript)} if transcript else {}))
+        print_json(task.to_dict() | _conversation_of(connection, task))
     else:
         _print_record(task)
         _print_details(details := queries.details(connection, task))
         print_section("notices", details.notices)
-        if transcript:
-            print_conversation(task, transcript)
+        if task.type == "agent":
+            from sup.supervisor.cli.show_conversation import print_conversation
+
+            print_conversation(task, open_log(connection, task).transcript())
         if task.worktree_path:
-            print_section("changes in the worktree", worktrees.worktree_changes(connection, task) or ["none"])
+            from sup.supervisor.client.worktrees import worktree_changes
+
+            print_section("changes in the worktree", worktree_changes(connection, task) or ["none"])
         if task.live or task.leftovers:
             _print_processes(queries.processes(connection, task), task.host)
         if task.status == Status.FAILED:
             _print_last_words(connection, task)
     if is_terminal():
         queries.mark_seen(connection, task)
+
+
+def _conversation_of(connection: Connection, task: Task) -> dict[str, object]:
+    if task.type != "agent":
+        return {}
+    from sup.protocol.agent.summary import summarize
+
+    return {"conversation": summarize(open_log(connection, task).transcript())}
 
 
 def _print_record(task: Task) -> None:

@@ -4,8 +4,10 @@ import sys
 from collections.abc import Callable
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.messages.submit import Submitted
+from sup.protocol.units import format_size
 from sup.supervisor.cli.argv import as_command
 from sup.supervisor.cli.terminal import complain, print_json
 from sup.supervisor.cli.waiting import give_up
@@ -48,3 +50,16 @@ def announce(start: Callable[[Connection], Submitted], follow: bool, json: bool)
         print_json(task)
     else:
         print(task.id)
+
+
+def read_input() -> bytes:
+    """Reads stdin, and refuses more than may be sent without reading it all."""
+    if sys.__stdin__ is None:
+        raise SupError(Code.INVALID, "- reads stdin, which is closed; give the text as an argument instead")
+    data = sys.stdin.buffer.read(INPUT_LIMIT + 1)
+    if len(data) > INPUT_LIMIT:
+        raise SupError(
+            Code.TOO_LARGE,
+            f"at most {format_size(INPUT_LIMIT)} can be sent at once; send it in parts, or name a file in it",
+        )
+    return data

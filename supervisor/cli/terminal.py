@@ -6,13 +6,11 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from sup.protocol.errors import Code, Fault, SupError
-from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened, visible
-from sup.protocol.units import format_size
-from sup.supervisor.client.log.output import Output
 from sup.supervisor.display.cells import cell_width
 
 _reports_json = False
@@ -91,21 +89,8 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2 if is_terminal() else None, default=_as_object))
 
 
-def _as_object(value: Task | Output) -> dict[str, object]:
+def _as_object(value: Any) -> dict[str, object]:
     return value.to_dict() if isinstance(value, Task) else dataclasses.asdict(value)
-
-
-def read_input() -> bytes:
-    """Reads stdin, and refuses more than may be sent without reading it all."""
-    if sys.__stdin__ is None:
-        raise SupError(Code.INVALID, "- reads stdin, which is closed; give the text as an argument instead")
-    data = sys.stdin.buffer.read(INPUT_LIMIT + 1)
-    if len(data) > INPUT_LIMIT:
-        raise SupError(
-            Code.TOO_LARGE,
-            f"at most {format_size(INPUT_LIMIT)} can be sent at once; send it in parts, or name a file in it",
-        )
-    return data
 
 
 def is_terminal() -> bool:

@@ -19,7 +19,6 @@ from sup.supervisor.cli.terminal import complain, print_json, report
 from sup.supervisor.cli.waiting import announce_permission_request, exit_as, give_up, speaking_for
 from sup.supervisor.client import queries, waiting
 from sup.supervisor.client.connection import Connection, deadline_after
-from sup.supervisor.client.log import matching
 
 _PATTERN_PATIENCE = 3.0
 
@@ -113,6 +112,8 @@ def _failing_as_ended_task() -> Iterator[None]:
 def _wait_match(
     connection: Connection, ids: list[str], pattern: str, timeout: str | None, json: bool
 ) -> NoReturn:
+    from sup.supervisor.client.log import matching  # Only this option reads a log.
+
     if len(ids) != 1:
         raise SupError(Code.INVALID, "--match takes one task")
     with speaking_for(connection, ids):

@@ -10,7 +10,7 @@ from sup.protocol.errors import SupError
 from sup.protocol.units import format_size
 from sup.supervisor.cli.listing import listing_lines
 from sup.supervisor.cli.terminal import is_terminal
-from sup.supervisor.client import following, queries
+from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.queries import Listing
 
@@ -62,6 +62,8 @@ class _Usage:
 
 
 def _frames(connection: Connection, fetch: Callable[[], Listing], ticking: bool) -> Iterator[list[str]]:
+    from sup.supervisor.client import following  # A plain `sup tasks` needs no events.
+
     changed = threading.Event()
     events = following.events(connection)
 

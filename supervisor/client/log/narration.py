@@ -198,7 +198,7 @@ class NarratedReader:
             self._narrator = Narrator(LogReader(log, start.place))
         else:
             self._narrator, self._told = narrate_tail(log, max(tail, 0), start.place)
-        self.wake_at: float | None = None  # A follower is to read again at this monotonic time, news or not.
+        self.wake_at: float | None = None
 
     def events(self) -> Iterator[tuple[PlainEvent, str]]:
         """Yields each new event with the text that it adds."""

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
@@ -71,8 +71,22 @@ def chosen_streams(stream: str | None) -> list[Stream]:
     return [STREAMS[stream]] if stream else list(STREAMS.values())
 
 
+class OutputReader(Protocol):
+    """Reads a task's output, and keeps its place between reads."""
+
+    wake_at: float | None  # A follower is to read again at this monotonic time, news or not.
+
+    def more(self, is_awaited: bool = False) -> Iterator[Chunk]:
+        """Yields the output so far, and at each further call what has come since."""
+
+    def rest(self, has_followed: bool) -> Iterator[Chunk]:
+        """Yields what was held back for a later read."""
+
+    def text(self, task: Task, limit: int | None) -> Output: ...
+
+
 class PrintedReader:
-    """Reads what a program has printed, and keeps its place between reads."""
+    """Reads what a program has printed."""
 
     wake_at: float | None = None
 
@@ -87,7 +101,6 @@ class PrintedReader:
         self._reader.place = max(self._reader.place, start.place)
 
     def more(self, is_awaited: bool = False) -> Iterator[Chunk]:
-        """Yields the output so far, and at each further call what has come since."""
         yield from chunks(self._reader, self._streams)
         self._reader.end = None
 

@@ -13,8 +13,7 @@ from sup.protocol.messages.waiting import Changes
 from sup.protocol.task import DEFAULT_GROUP, Task
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower, latest_event
-from sup.supervisor.client.log.narration import NarratedReader
-from sup.supervisor.client.log.output import Chunk, PrintedReader
+from sup.supervisor.client.log.output import Chunk, OutputReader
 from sup.supervisor.client.log.task_log import TaskLog
 
 # The supervisor hears of so many of the queued tasks, since a caller that holds their slot must lend it.
@@ -41,7 +40,7 @@ class _Member:
 
     tail: int | None
     log: TaskLog | None = None
-    reader: PrintedReader | NarratedReader | None = None
+    reader: OutputReader | None = None
     position: int = -1
     is_unreadable: bool = False
 

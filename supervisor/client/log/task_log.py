@@ -1,10 +1,13 @@
-"""Reads one task's log from disk. The supervisor is asked only to say when there is more."""
+"""Reads one task's log from disk. The supervisor is asked only to say when there is more.
+
+The code for conversations is imported only for an agent, since it would slow every command that reads a log.
+"""
 
 import codecs
 import os
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
-from sup.protocol.agent.transcript import Transcript
 from sup.protocol.errors import Code, SupError
 from sup.protocol.files import Directory
 from sup.protocol.history import NEVER_RAN, History
@@ -17,19 +20,21 @@ from sup.protocol.task import Ref, Task, reference, task_number
 from sup.protocol.text import counted
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower
-from sup.supervisor.client.log import conversation
-from sup.supervisor.client.log.narration import NarratedReader
 from sup.supervisor.client.log.output import (
     STREAMS,
     Chunk,
     Cursor,
     Output,
+    OutputReader,
     PrintedReader,
     chosen_streams,
     chunks,
     read_text,
 )
 from sup.supervisor.client.queries import get
+
+if TYPE_CHECKING:
+    from sup.protocol.agent.transcript import Transcript
 
 
 class TaskLog:
@@ -111,7 +116,7 @@ class TaskLog:
         cursor: str | None = None,
         tail: int | None = None,
         tail_bytes: int | None = None,
-    ) -> PrintedReader | NarratedReader:
+    ) -> OutputReader:
         """Opens the output after a cursor, or its tail. An agent's conversation stands in for its stdout."""
         self.check_readable()
         streams, start = (
@@ -119,10 +124,12 @@ class TaskLog:
             max(Cursor.decode(cursor, self.task), Cursor(Place(self.stored.first))),
         )
         if self.task.type == "agent" and Stream.STDOUT in streams:
+            from sup.supervisor.client.log.narration import NarratedReader
+
             return NarratedReader(self.stored, streams, start, tail, is_whole=cursor is None and tail is None)
         return PrintedReader(self.stored, streams, start, tail, tail_bytes)
 
-    def chunks(self, reader: PrintedReader | NarratedReader, follow: bool = False) -> Iterator[Chunk]:
+    def chunks(self, reader: OutputReader, follow: bool = False) -> Iterator[Chunk]:
         """Yields all that the reader has, and with `follow` all that comes until the task has ended."""
         for _ in self.changes(lambda: reader.wake_at) if follow else [None]:
             yield from reader.more(is_awaited=follow)
@@ -199,15 +206,21 @@ class TaskLog:
                 Code.UNSUPPORTED, f"{self.task.id} is a shell task, and only an agent has an answer"
             )
         self.check_readable()
-        return conversation.answer_to(self.stored, prompt_id)
+        from sup.supervisor.client.log.conversation import answer_to
 
-    def transcript(self) -> Transcript:
+        return answer_to(self.stored, prompt_id)
+
+    def transcript(self) -> "Transcript":
         """Gives all of an agent's present state."""
-        return conversation.present_state(self.stored, self.task)
+        from sup.supervisor.client.log.conversation import present_state
+
+        return present_state(self.stored, self.task)
 
     def latest_text(self, length: int) -> str:
         """Gives the end of what an agent said last."""
-        return conversation.latest_text(self.stored, length)
+        from sup.supervisor.client.log.conversation import latest_text
+
+        return latest_text(self.stored, length)
 
     def end_position(self) -> int:
         return end_of(self.stored).position

@@ -13,7 +13,7 @@ from sup.protocol.jobspec import TerminalSize
 from sup.protocol.screen import MOVES, Screen, TerminalFilter
 
 
-class _Kind(Enum):
+class _QueryKind(Enum):
     """Names a question, by the patterns that follow `ESC [` in the question and in its answer."""
 
     POSITION = (r"6n", r"\d+;\d+R")
@@ -25,7 +25,7 @@ class _Kind(Enum):
 
 
 def _any_kind(side: int) -> re.Pattern[bytes]:
-    choices = "|".join(f"(?P<{kind.name}>{kind.value[side]})" for kind in _Kind)
+    choices = "|".join(f"(?P<{kind.name}>{kind.value[side]})" for kind in _QueryKind)
     return re.compile(rf"\x1b\[(?:{choices})".encode())
 
 
@@ -42,7 +42,7 @@ _KEPT_OUTPUT = 32 * 1024
 class _Open(NamedTuple):
     """Holds a question that has no answer yet, with the one that the worker would give."""
 
-    kind: _Kind
+    kind: _QueryKind
     answer: bytes
 
 
@@ -56,7 +56,7 @@ class Queries:
         # This is a belief. A terminal can vanish without a word, and its silence then corrects this.
         self.is_attached = False
         self._open: list[_Open] = []
-        self._asked_at: dict[_Kind, float] = {}
+        self._asked_at: dict[_QueryKind, float] = {}
         self._held = b""
 
     @property
@@ -71,7 +71,7 @@ class Queries:
         done = 0
         for question in _QUESTION.finditer(data):
             self._keep(data[done : question.start()])
-            done, kind = question.end(), _Kind[question.lastgroup or ""]
+            done, kind = question.end(), _QueryKind[question.lastgroup or ""]
             self._open.append(_Open(kind, self._answer(kind)))
             self._asked_at[kind] = time.monotonic()
         unfinished = _UNFINISHED_QUESTION.search(data, max(len(data) - _LONGEST_QUESTION, done))
@@ -102,7 +102,7 @@ class Queries:
         return _ANSWER.sub(self._first_answer_only, keys)
 
     def _first_answer_only(self, answer: re.Match[bytes]) -> bytes:
-        kind = _Kind[answer.lastgroup or ""]
+        kind = _QueryKind[answer.lastgroup or ""]
         if kind not in self._asked_at:
             return answer[0]
         for index, question in enumerate(self._open):
@@ -116,20 +116,20 @@ class Queries:
         self.is_attached = True
         return b""
 
-    def _answer(self, kind: _Kind) -> bytes:
+    def _answer(self, kind: _QueryKind) -> bytes:
         match kind:
-            case _Kind.POSITION:
+            case _QueryKind.POSITION:
                 return b"\x1b[%d;%dR" % self._position()
-            case _Kind.PAGE_POSITION:
+            case _QueryKind.PAGE_POSITION:
                 return b"\x1b[?%d;%d;1R" % self._position()
-            case _Kind.STATUS:
+            case _QueryKind.STATUS:
                 return b"\x1b[0n"
-            case _Kind.ATTRIBUTES:
+            case _QueryKind.ATTRIBUTES:
                 # A VT100 promises nothing that a terminal which attaches later may lack.
                 return b"\x1b[?1;2c"
-            case _Kind.VERSION:
+            case _QueryKind.VERSION:
                 return b"\x1b[>0;0;0c"
-            case _Kind.SIZE:
+            case _QueryKind.SIZE:
                 return b"\x1b[8;%d;%dt" % (self._screen.rows or 0, self._screen.columns)
             case _:
                 assert_never(kind)

@@ -11,7 +11,7 @@ from sup.supervisor.builtin.repairs import INTERRUPTED
 from sup.supervisor.builtin.user import User
 from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import TOOLS, Tool, as_tool_call, check_call, needs_consent
-from sup.supervisor.tools.toolbox import ToolCall
+from sup.supervisor.tools.toolbox import ToolRun
 
 _TODO_STATUSES = ["pending", "in_progress", "completed"]
 _TODO = {
@@ -34,7 +34,7 @@ class CallRunner:
         self._user = user
         self._cancelled = cancelled
         self._tools = (TOOLS if conversation.has_tools else {}) | _TODO_TOOL
-        self._under_way: ToolCall | None = None
+        self._under_way: ToolRun | None = None
 
     def cancel(self) -> None:
         if under_way := self._under_way:
@@ -61,7 +61,7 @@ class CallRunner:
         self._set_status(shown, "failed" if reply.is_error else "completed", content=content)
         return INTERRUPTED if self._cancelled.is_set() and reply.is_error else reply.text
 
-    def _reply_to(self, call: Call, shown: Json) -> replies.Reply:
+    def _reply_to(self, call: Call, shown: Json) -> replies.ToolReply:
         if call.rejection:
             return replies.refusal(call.rejection)
         if call.name not in self._tools:
@@ -74,12 +74,12 @@ class CallRunner:
         if needs_consent(call.name) and not self._user.permits(shown):
             return replies.NOT_PERMITTED
         self._set_status(shown, "in_progress")
-        under_way = self._under_way = ToolCall({}, self._cwd)
+        under_way = self._under_way = ToolRun({}, self._cwd)
         return (
             replies.refusal(INTERRUPTED) if self._cancelled.is_set() else under_way.run(call.name, arguments)
         )
 
-    def _write_todos(self, given: list[object]) -> replies.Reply:
+    def _write_todos(self, given: list[object]) -> replies.ToolReply:
         todos = as_objects(given)
         if len(todos) < len(given) or any(todo.get("status") not in _TODO_STATUSES for todo in todos):
             return replies.refusal(

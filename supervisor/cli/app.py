@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 
 from sup.protocol import VERSION
-from sup.supervisor.cli.commands import Command, Group
+from sup.supervisor.cli.commands import SupCommand, SupGroup
 
 
 def new_app(add_completion: bool = False, help: str | None = None) -> typer.Typer:
     return typer.Typer(
-        cls=Group,
+        cls=SupGroup,
         help=help,
         add_completion=add_completion,
         no_args_is_help=True,
@@ -69,7 +69,7 @@ def build_app(commands: dict[str, str], hidden: Collection[str]) -> typer.Typer:
         else:
             # The options of `run` end at the first word of the command.
             settings = {"allow_interspersed_args": name != "run"}
-            app.command(name, cls=Command, hidden=name in hidden, context_settings=settings)(
+            app.command(name, cls=SupCommand, hidden=name in hidden, context_settings=settings)(
                 _as_filter(command)
             )
     return app

@@ -32,7 +32,7 @@ _PICTURE_BYTES = 256 * 1024
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
-class _Ending(Enum):
+class _Parting(Enum):
     """Says why an attachment is over, if neither a signal nor an error ended it."""
 
     DETACHED = auto()
@@ -68,11 +68,11 @@ def attach(
         sys.exit(128 + signal.SIGHUP)
     if isinstance(ending, Exception):
         raise ending
-    if ending is _Ending.TASK_ENDED:
+    if ending is _Parting.TASK_ENDED:
         queries.mark_seen(connection, task)
         exit_as([queries.get(connection, task)])
     complain(f"detached from {task.id}; nothing was stopped")
-    sys.exit(0 if isinstance(ending, _Ending) else 128 + ending)
+    sys.exit(0 if isinstance(ending, _Parting) else 128 + ending)
 
 
 def _key_pattern(name: str) -> re.Pattern[bytes]:
@@ -97,14 +97,14 @@ class _Attachment:
         self._task = task
         self._key = key
         self._modes = ScreenModes()
-        self._endings: queue.SimpleQueue[_Ending | int | Exception] = queue.SimpleQueue()
+        self._endings: queue.SimpleQueue[_Parting | int | Exception] = queue.SimpleQueue()
         self._showing = threading.Lock()
 
-    def run(self) -> _Ending | int | Exception:
+    def run(self) -> _Parting | int | Exception:
         for number in _ENDING_SIGNALS:
             signal.signal(number, lambda number, _: self._endings.put(number))
         picture, cursor = self._replay()
-        key = DetachKey(self._key, lambda: self._endings.put(_Ending.DETACHED))
+        key = DetachKey(self._key, lambda: self._endings.put(_Parting.DETACHED))
         try:
             with Keyboard(self._connection, self._task, self._endings.put, key) as keyboard:
                 _show(picture)
@@ -134,4 +134,4 @@ class _Attachment:
             with self._showing:
                 self._modes.feed(chunk.data)
                 _show(chunk.data)
-        self._endings.put(_Ending.TASK_ENDED)
+        self._endings.put(_Parting.TASK_ENDED)

@@ -22,7 +22,7 @@ from sup.supervisor.client.submit import Command
 def run_batch(
     file: str, command: Command, parallel: int | None, options: RunOptions, follow: bool, json: bool
 ) -> None:
-    connection, lines = Connection(), _Lines(file)
+    connection, lines = Connection(), _BatchLines(file)
     if follow:
         connection.is_patient = True
     try:
@@ -58,7 +58,7 @@ def _description(queued: BatchQueued) -> str:
     return f"queued {counted(len(queued.batch.numbers), 'task')} ({ids}) in the group {queued.group}"
 
 
-class _Lines:
+class _BatchLines:
     """Reads the file only when its lines are asked for, which is after the command has been checked."""
 
     def __init__(self, file: str) -> None:

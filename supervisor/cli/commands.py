@@ -16,7 +16,7 @@ from sup.supervisor.cli.hints import kill_hint, unknown_command, unknown_option
 _COMPLETION_FLAGS = (["--install-completion"], ["--show-completion"])
 
 
-class Command(TyperCommand):
+class SupCommand(TyperCommand):
     """Stands for one command, such as `sup run`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -38,7 +38,7 @@ class Command(TyperCommand):
                 formatter.write_dl(records)
 
 
-class Group(TyperGroup):
+class SupGroup(TyperGroup):
     """Stands for a command that has commands below it: `sup` and `sup daemon`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

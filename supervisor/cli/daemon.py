@@ -10,7 +10,7 @@ from sup.protocol.errors import Fault, Unanswered
 from sup.protocol.messages.daemon import DaemonStatus
 from sup.protocol.text import counted
 from sup.supervisor.cli.app import new_app
-from sup.supervisor.cli.commands import Command
+from sup.supervisor.cli.commands import SupCommand
 from sup.supervisor.cli.parameters import JsonOption
 from sup.supervisor.cli.terminal import fail_on, print_json, say
 from sup.supervisor.client import control, daemon, hosts
@@ -41,7 +41,7 @@ app = new_app(
 )
 
 
-@app.command(cls=Command)
+@app.command(cls=SupCommand)
 def start(
     foreground: Annotated[
         bool, typer.Option("--foreground", help="Stay attached, for a service manager.")
@@ -58,7 +58,7 @@ def start(
     say(f"The supervisor is running (pid {daemon.daemon_status(Connection(), start=True)['pid']}).")
 
 
-@app.command(cls=Command)
+@app.command(cls=SupCommand)
 def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first.")] = False) -> None:
     """Stop the supervisor. Tasks run on.
 
@@ -109,7 +109,7 @@ def _say_stopped(last: DaemonStatus | None) -> None:
         say("The supervisor stopped.")
 
 
-@app.command(cls=Command)
+@app.command(cls=SupCommand)
 def status(json: JsonOption = False) -> None:
     """Show the supervisor, and what tasks inherit from it. Exits 1 if there is none.
 
@@ -130,7 +130,7 @@ def status(json: JsonOption = False) -> None:
         say(f"{name.replace('_', ' '):<17}{value}".rstrip())
 
 
-@app.command(cls=Command)
+@app.command(cls=SupCommand)
 def unit() -> None:
     """Print a systemd user unit, under which tasks outlive a logout.
 

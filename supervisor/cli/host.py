@@ -9,7 +9,7 @@ from sup.protocol.messages.hosts import HostStatus
 from sup.protocol.text import counted
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.app import new_app
-from sup.supervisor.cli.commands import Command
+from sup.supervisor.cli.commands import SupCommand
 from sup.supervisor.cli.parameters import JsonOption
 from sup.supervisor.cli.terminal import complain, print_columns, print_json, say
 from sup.supervisor.client import hosts
@@ -45,7 +45,7 @@ def _cells(entry: HostStatus) -> list[str]:
     return [entry["name"], destination, state, str(entry["live_tasks"]), notes]
 
 
-@app.command(cls=Command)
+@app.command(cls=SupCommand)
 def add(
     name: NameArgument,
     destination: Annotated[
@@ -71,7 +71,7 @@ def add(
     say(f"{name} is connected. `sup run --on {name} CMD` {how}.")
 
 
-@app.command(cls=Command)
+@app.command(cls=SupCommand)
 def login(name: NameArgument) -> None:
     """Open a connection that needs a password or a second factor.
 
@@ -83,7 +83,7 @@ def login(name: NameArgument) -> None:
     say(f"{name} is connected." if is_added else f"Logged in. `sup host add {name}` adds it.")
 
 
-@app.command(cls=Command)
+@app.command(cls=SupCommand)
 def remove(
     name: NameArgument,
     force: Annotated[bool, typer.Option("--force", "-f", help="Give up its live tasks.")] = False,

@@ -9,7 +9,7 @@ from sup.protocol.errors import Code, SupError
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, TasksArgument, refuse_together
 from sup.supervisor.cli.printer import Printer
 from sup.supervisor.cli.selection import StatusFilter
-from sup.supervisor.cli.set_output import Choice, SetOutput
+from sup.supervisor.cli.set_output import ChosenTasks, SetOutput
 from sup.supervisor.cli.terminal import is_terminal, print_answer, print_json
 from sup.supervisor.cli.waiting import detachable
 from sup.supervisor.client import queries
@@ -58,7 +58,7 @@ def output(
         if cursor is not None or attempt is not None:
             raise SupError(Code.INVALID, "--cursor and --attempt are for one task; give its id alone")
         refuse_together(json=json, follow=follow)
-        several = SetOutput(connection, Choice(ids, group, status), stream, tail)
+        several = SetOutput(connection, ChosenTasks(ids, group, status), stream, tail)
         if result:
             several.print_answers()
         elif json:

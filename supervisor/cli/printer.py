@@ -21,7 +21,7 @@ def gap_note(size: int) -> str:
     return f"{format_size(size)} of output ({size} bytes) were dropped here"
 
 
-class _Destination:
+class _Outlet:
     """Writes to stdout or to stderr, and knows whether that is a terminal and where its line stands."""
 
     def __init__(self, file: TextIO, timestamps: bool) -> None:
@@ -93,9 +93,9 @@ class Printer:
     """
 
     def __init__(self, timestamps: bool, keeps_streams_apart: bool = False) -> None:
-        self._stdout = self._stderr = _Destination(sys.stdout, timestamps)
+        self._stdout = self._stderr = _Outlet(sys.stdout, timestamps)
         if keeps_streams_apart and not _share_a_terminal():
-            self._stderr = _Destination(sys.stderr, timestamps)
+            self._stderr = _Outlet(sys.stderr, timestamps)
 
     def print(self, chunks: Iterable[Chunk], promptly: bool, tail: Iterable[Chunk] | None = None) -> None:
         """Prints the chunks. A `tail` is for a terminal: it comes first, with progress lines in their last state."""

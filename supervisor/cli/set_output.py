@@ -16,7 +16,7 @@ from sup.supervisor.client.log.set_follower import Newcomers, SetFollower
 from sup.supervisor.client.log.task_log import TaskLog
 
 
-class Choice(NamedTuple):
+class ChosenTasks(NamedTuple):
     """Holds the arguments that say which tasks are meant."""
 
     ids: list[str] | None
@@ -27,7 +27,9 @@ class Choice(NamedTuple):
 class SetOutput:
     """Prints what it can of each task, and reports the others' errors at the end."""
 
-    def __init__(self, connection: Connection, choice: Choice, stream: str | None, tail: int | None) -> None:
+    def __init__(
+        self, connection: Connection, choice: ChosenTasks, stream: str | None, tail: int | None
+    ) -> None:
         self._connection, self._choice, self._stream, self._tail = connection, choice, stream, tail
         self._errors: list[Fault] = []
         self._shown: dict[str, Task] = {}

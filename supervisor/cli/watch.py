@@ -35,7 +35,7 @@ def watch_table(connection: Connection, fetch: Callable[[], Listing]) -> None:
             screen.update(Text.from_ansi("\n".join(lines), no_wrap=True), refresh=True)
 
 
-class _Usage:
+class _UsageMeter:
     """Measures each task's memory, and its share of a core since the last look."""
 
     def __init__(self, connection: Connection) -> None:
@@ -74,7 +74,7 @@ def _frames(connection: Connection, fetch: Callable[[], Listing], ticking: bool)
         changed.set()
 
     threading.Thread(target=listen, daemon=True).start()
-    listing, usage, pause = fetch(), _Usage(connection), _FASTEST_REDRAW
+    listing, usage, pause = fetch(), _UsageMeter(connection), _FASTEST_REDRAW
     while True:
         height = shutil.get_terminal_size().lines if is_terminal() else None
         yield listing_lines(listing, usage.columns(), height)

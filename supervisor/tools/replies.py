@@ -20,7 +20,7 @@ search = re.compile(sys.argv[1]).search
 sys.stdout.writelines(line for line in sys.stdin if search(line))"""
 
 
-class Reply(NamedTuple):
+class ToolReply(NamedTuple):
     """Holds a tool's result as text for the model, and as facts for a client that takes structured content."""
 
     text: str
@@ -28,23 +28,23 @@ class Reply(NamedTuple):
     is_error: bool = False
 
 
-NOT_PERMITTED = Reply("The user did not permit this. Nothing was started.", {}, is_error=True)
+NOT_PERMITTED = ToolReply("The user did not permit this. Nothing was started.", {}, is_error=True)
 
 
-def message(text: str, task: Task | None = None) -> Reply:
-    return Reply(text, {"message": text} | (_facts_of(task) if task else {}))
+def message(text: str, task: Task | None = None) -> ToolReply:
+    return ToolReply(text, {"message": text} | (_facts_of(task) if task else {}))
 
 
-def with_notices(reply: Reply, notices: list[str]) -> Reply:
+def with_notices(reply: ToolReply, notices: list[str]) -> ToolReply:
     """Puts what sup would have told a user, as about a new worktree, before the reply."""
     if not notices:
         return reply
     said = bounded("".join(f"Note: {one_line(notice)}.\n" for notice in notices))
-    return Reply(said + reply.text, reply.facts | {"message": f"{said}{reply.facts['message']}"})
+    return ToolReply(said + reply.text, reply.facts | {"message": f"{said}{reply.facts['message']}"})
 
 
-def refusal(text: str) -> Reply:
-    return Reply(bounded(plain(text)), {}, is_error=True)
+def refusal(text: str) -> ToolReply:
+    return ToolReply(bounded(plain(text)), {}, is_error=True)
 
 
 def bounded(text: str) -> str:
@@ -73,7 +73,7 @@ def standing(task: Task) -> str:
     return f"{task.id} {task.status}{code}{detail}{left}"
 
 
-def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "") -> Reply:
+def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "") -> ToolReply:
     """Reports a task's state, with its output or, for an agent, its answer."""
     task = log.task
     headline = f"{plain(standing(task))}. {note}".strip()
@@ -83,7 +83,7 @@ def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "
         answer = bounded(_matching(plain(log.answer()), pattern))
         facts: Json = {"message": headline, "activity": task.activity, "answer": answer}
         title = "Its answer" if not task.live or task.activity == "idle" else "Its latest text"
-        return Reply(headline + (f"\n{title}:\n{answer}" if answer else ""), _facts_of(task) | facts)
+        return ToolReply(headline + (f"\n{title}:\n{answer}" if answer else ""), _facts_of(task) | facts)
     if pattern is None:
         output = log.excerpt(cursor, _ROOM)
     else:
@@ -98,7 +98,7 @@ def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "
         headline += f" {output.dropped_bytes} bytes of output were left out."
     sections = [f"{name}:\n" + text.removesuffix("\n") for name, text in streams.items() if text]
     facts = streams | {"message": headline, "cursor": output.cursor}
-    return Reply("\n".join([headline, *sections, f"cursor: {output.cursor}"]), _facts_of(task) | facts)
+    return ToolReply("\n".join([headline, *sections, f"cursor: {output.cursor}"]), _facts_of(task) | facts)
 
 
 def _matching(text: str, pattern: str | None) -> str:
@@ -121,7 +121,7 @@ def _matching(text: str, pattern: str | None) -> str:
     return done.stdout
 
 
-def table(tasks: list[Task], more: int) -> Reply:
+def table(tasks: list[Task], more: int) -> ToolReply:
     rows = [
         _facts_of(task)
         | {
@@ -139,4 +139,4 @@ def table(tasks: list[Task], more: int) -> Reply:
     if more:
         lines.append(f"{more} more are not shown.")
     text = "\n".join([" | ".join(columns), *lines])
-    return Reply(text if rows else "No tasks.", {"tasks": rows, "more": more})
+    return ToolReply(text if rows else "No tasks.", {"tasks": rows, "more": more})

@@ -12,7 +12,7 @@ from sup.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUN
 from sup.protocol.jsonvalues import Json, as_object, as_text
 from sup.supervisor.tools import replies, stdio
 from sup.supervisor.tools.catalog import INSTRUCTIONS, TOOLS
-from sup.supervisor.tools.toolbox import ToolCall
+from sup.supervisor.tools.toolbox import ToolRun
 
 _WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _WITHOUT_HANDSHAKE = ("2026-07-28",)
@@ -30,16 +30,16 @@ _EXIT_PATIENCE = 0.5
 Respond = Callable[[Json | None], None]
 
 
-class Server:
+class McpServer:
     """Answers one client's messages, and runs each tool call in a thread of its own."""
 
     def __init__(self) -> None:
-        self._calls: dict[RpcId, tuple[ToolCall, threading.Thread]] = {}
+        self._calls: dict[RpcId, tuple[ToolRun, threading.Thread]] = {}
         self._consents: dict[str, str] = {}
 
     def receive(self, value: object) -> None:
         if not isinstance(value, list) or not value:
-            self._handle(value, lambda response: stdio.send(response) if response else None)
+            self._handle(value, lambda response: stdio.send_message(response) if response else None)
             return
         responses: list[Json | None] = []
         gathering = threading.Lock()
@@ -48,7 +48,7 @@ class Server:
             with gathering:
                 responses.append(response)
                 if len(responses) == len(value) and any(responses):
-                    stdio.send([response for response in responses if response])
+                    stdio.send_message([response for response in responses if response])
 
         for item in value:
             self._handle(item, gather)
@@ -86,7 +86,7 @@ class Server:
         if name not in TOOLS:
             raise RpcError(INVALID_PARAMS, f"Unknown tool: {name[:80]}; there are {', '.join(TOOLS)}")
 
-        def as_result(reply: replies.Reply) -> Json:
+        def as_result(reply: replies.ToolReply) -> Json:
             content = {"content": [{"type": "text", "text": reply.text}], "isError": reply.is_error}
             return jsonrpc.result(
                 identifier, content | ({"structuredContent": reply.facts} if reply.facts else {}) | envelope
@@ -95,7 +95,7 @@ class Server:
         if len(self._calls) >= _MOST_CALLS:
             respond(as_result(replies.refusal(f"{_MOST_CALLS} calls are under way; wait for some to return")))
             return
-        call = ToolCall(self._consents)
+        call = ToolRun(self._consents)
 
         def run() -> None:
             try:
@@ -149,7 +149,7 @@ def _answer(request: RpcRequest, is_cacheable: bool) -> Json:
 
 
 def serve() -> NoReturn:
-    server = Server()
-    for value in stdio.receive():
+    server = McpServer()
+    for value in stdio.receive_messages():
         server.receive(value)
     server.leave()

@@ -14,14 +14,14 @@ from sup.protocol.units import format_size
 _writing = threading.Lock()
 
 
-def send(message: Json | list[Json]) -> None:
+def send_message(message: Json | list[Json]) -> None:
     data = memoryview(jsonrpc.encode(message))
     with _writing, contextlib.suppress(BrokenPipeError):  # The end of stdin follows, and ends this process.
         while data:
             data = data[os.write(1, data) :]
 
 
-def receive() -> Iterator[Any]:
+def receive_messages() -> Iterator[Any]:
     """Yields each line as a JSON value, until the end of stdin. A line that is not JSON is answered here."""
     lines = Lines()
     while data := os.read(0, 65536):
@@ -30,9 +30,9 @@ def receive() -> Iterator[Any]:
                 try:
                     yield jsonrpc.load(line)
                 except RpcError as error:
-                    send(jsonrpc.failure(None, error))
+                    send_message(jsonrpc.failure(None, error))
         except LineTooLong:
-            send(
+            send_message(
                 jsonrpc.failure(
                     None, RpcError(INVALID_REQUEST, f"a message may have {format_size(LINE_LIMIT)}")
                 )

@@ -19,7 +19,7 @@ from sup.supervisor.client.log.task_log import open_log
 from sup.supervisor.client.tools import ToolSession
 from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import LONGEST_WAIT, TOOLS, as_tool_call, check_call, needs_consent
-from sup.supervisor.tools.replies import Reply
+from sup.supervisor.tools.replies import ToolReply
 from sup.supervisor.tools.unattended import unattended_variables
 
 _Result = TypeVar("_Result")
@@ -27,7 +27,7 @@ _LISTED = 50
 _LONGEST_DESCRIPTION = 1000
 
 
-class ToolCall:
+class ToolRun:
     """Carries out one call, which another thread may cancel."""
 
     def __init__(self, consents: dict[str, str], cwd: str | None = None) -> None:
@@ -47,7 +47,7 @@ class ToolCall:
         if self._is_waiting:
             self._connection.close()
 
-    def run(self, name: str, arguments: Json) -> Reply:
+    def run(self, name: str, arguments: Json) -> ToolReply:
         try:
             given = check_call(name, TOOLS[name], arguments)
             self._session = ToolSession(self._connection)
@@ -78,7 +78,7 @@ class ToolCall:
         finally:
             self._is_waiting = False
 
-    def _get_consent(self, name: str, given: Json) -> Reply | None:
+    def _get_consent(self, name: str, given: Json) -> ToolReply | None:
         """Asks the user if that is needed, and returns a refusal unless the call may go ahead."""
         if not self._session.context.must_ask:
             return None
@@ -109,7 +109,7 @@ class ToolCall:
 
     def _report(
         self, task: Task, cursor: str | None = None, pattern: str | None = None, note: str = ""
-    ) -> Reply:
+    ) -> ToolReply:
         log = open_log(self._connection, task)
         reply = replies.outcome(log, cursor, pattern, note if log.task.live else "")
         queries.note_read(self._connection, log.task)
@@ -130,7 +130,7 @@ class ToolCall:
         run_in_background: bool = False,
         timeout: float | None = None,
         stdin: bool = False,
-    ) -> Reply:
+    ) -> ToolReply:
         options = RunOptions(description=description, stdin=stdin, env=unattended_variables(stdin))
         task = self._start(command, options, not run_in_background)
         if run_in_background:
@@ -149,7 +149,7 @@ class ToolCall:
         run_in_background: bool = False,
         worktree: str | None = None,
         check: str | None = None,
-    ) -> Reply:
+    ) -> ToolReply:
         options = RunOptions(
             agent=agent or "default", description=description, worktree=worktree or None, check=check or None
         )
@@ -169,13 +169,13 @@ class ToolCall:
         timeout: float | None = None,
         cursor: str | None = None,
         filter: str | None = None,
-    ) -> Reply:
+    ) -> ToolReply:
         task = queries.get(self._connection, task_id)
         if block:
             self._await(task, timeout)
         return self._report(task, cursor, filter or None)
 
-    def _stop(self, task_id: str) -> Reply:
+    def _stop(self, task_id: str) -> ToolReply:
         result = control.kill_many(self._connection, [task_id])
         if result.errors:
             if result.errors[0].code != Code.NOT_FOUND:
@@ -193,12 +193,12 @@ class ToolCall:
             lines.append(replies.bounded(f"Stopped its child tasks {', '.join(children)}."))
         return replies.message(" ".join(lines), task)
 
-    def _list(self, status: str | None = None) -> Reply:
+    def _list(self, status: str | None = None) -> ToolReply:
         statuses = [word.strip() for word in status.split(",")] if status else None
         listing = queries.listing(self._connection, _LISTED, _LISTED, status=statuses)
         return replies.table(listing.tasks, listing.more)
 
-    def _send(self, task_id: str, text: str) -> Reply:
+    def _send(self, task_id: str, text: str) -> ToolReply:
         try:
             task = agents.send(self._connection, task_id, text)
         except SupError as error:
@@ -207,7 +207,7 @@ class ToolCall:
             return replies.refusal(f"{task_id} takes no input; start it with Bash and stdin: true.")
         return replies.message(f"Sent to {task.id}. TaskOutput returns what comes of it.", task)
 
-    def _spawn(self, name: str, path: str | None = None, prompt: str | None = None) -> Reply:
+    def _spawn(self, name: str, path: str | None = None, prompt: str | None = None) -> ToolReply:
         cwd = os.path.join(self._cwd or "", os.path.expanduser(path or "."))
         task = self._start(prompt or None, RunOptions(agent="default", name=name, keep=True, cwd=cwd))
         return replies.message(
@@ -215,12 +215,12 @@ class ToolCall:
         )
 
 
-_METHODS: dict[str, Callable[..., Reply]] = {
-    "Bash": ToolCall._bash,
-    "Task": ToolCall._task,
-    "TaskOutput": ToolCall._output,
-    "TaskStop": ToolCall._stop,
-    "TaskList": ToolCall._list,
-    "TaskSend": ToolCall._send,
-    "spawn_agent": ToolCall._spawn,
+_METHODS: dict[str, Callable[..., ToolReply]] = {
+    "Bash": ToolRun._bash,
+    "Task": ToolRun._task,
+    "TaskOutput": ToolRun._output,
+    "TaskStop": ToolRun._stop,
+    "TaskList": ToolRun._list,
+    "TaskSend": ToolRun._send,
+    "spawn_agent": ToolRun._spawn,
 }

@@ -16,7 +16,7 @@ from sup.protocol.codec import conforms
 from sup.protocol.log.format import END_FILE, Stream, list_segments, segment_path
 from sup.protocol.log.reader import LogReader
 from sup.supervisor import SupError, Task
-from sup.supervisor.client.log.output import Cursor, read_text
+from sup.supervisor.client.log.output import OutputCursor, read_text
 from sup.supervisor.daemon.handlers.registry import HANDLERS
 from sup.supervisor.daemon.server import read_arguments
 from sup.worker.agent.peer import Peer
@@ -147,7 +147,7 @@ def test_an_agents_messages_arrive_in_order_and_each_call_is_answered_once(
 
 def read_on(log, cursor, limit=None):
     """As `Client.output` does, with the cursor in its public form."""
-    start = Cursor.decode(cursor, LIVE)
+    start = OutputCursor.decode(cursor, LIVE)
     return read_text(LogReader(log.stored, start.place), LIVE, list(BOTH), start, limit)
 
 
@@ -160,9 +160,9 @@ def test_under_the_cap_a_cursor_garbles_characters_only_at_a_gap(texts, sizes, l
             if count % every == 0:
                 outputs.append(read_on(log, outputs[-1].cursor, limit))
         outputs.append(read_on(log, outputs[-1].cursor))
-        written, last, is_after_gap = log.of(BOTH), Cursor.decode(None, LIVE), False
+        written, last, is_after_gap = log.of(BOTH), OutputCursor.decode(None, LIVE), False
         for output in outputs:
-            cursor = Cursor.decode(output.cursor, LIVE)
+            cursor = OutputCursor.decode(output.cursor, LIVE)
             begin, end = (place.position - len(held[0]) for place, held in (last, cursor))
             if not output.dropped_bytes:
                 assert output.stdout == written[begin:end].decode(errors="replace")
@@ -171,7 +171,7 @@ def test_under_the_cap_a_cursor_garbles_characters_only_at_a_gap(texts, sizes, l
             is_mid_character = b"\x80" <= written[end : end + 1] < b"\xc0"
             is_after_gap = is_mid_character and (is_after_gap or output.dropped_bytes > 0)
             last = cursor
-        assert last == Cursor(last.place._replace(position=len(written)))
+        assert last == OutputCursor(last.place._replace(position=len(written)))
 
 
 @given(

@@ -173,9 +173,7 @@ def test_a_wait_goes_on_through_a_crash_and_is_cut_to_the_longest(sup, tools, mo
     sup.kill_supervisor()
     monkeypatch.setenv("SUP_HOME", str(sup.home))
     monkeypatch.setattr(toolbox, "LONGEST_WAIT", 0.1)
-    assert (
-        "still running" in toolbox.ToolCall({}).run("TaskOutput", {"task_id": task.id, "timeout": 9e9}).text
-    )
+    assert "still running" in toolbox.ToolRun({}).run("TaskOutput", {"task_id": task.id, "timeout": 9e9}).text
     sup.client.send(task, "survived")
     assert tools.finish(waiting)["stdout"] == "survived\n"
 

@@ -103,7 +103,7 @@ def test_a_question_outlasts_a_wait_but_not_its_turn(sup, agents, monkeypatch):
     consents = {}
 
     def call():
-        return toolbox.ToolCall(consents).run("Bash", {"command": "true", "run_in_background": True}).text
+        return toolbox.ToolRun(consents).run("Bash", {"command": "true", "run_in_background": True}).text
 
     assert "not yet answered" in call()
     asked(sup, parent)

@@ -49,7 +49,7 @@ def answer_to(log: StoredLog, prompt_id: str | None) -> str:
     """
     marker = b'"id":"%s"' % prompt_id.encode() if prompt_id else b""
     start = last_place(log, lambda _, frame: is_event(frame, events.Prompt) and marker in frame.data[:100])
-    transcript, answer = Transcript(keeps_content=False), _Answer()
+    transcript, answer = Transcript(keeps_content=False), _LastMessage()
     ended_at: float | None = None
     for event, plain in read_events(LogReader(log, start)):
         match event:
@@ -58,7 +58,7 @@ def answer_to(log: StoredLog, prompt_id: str | None) -> str:
             ):
                 break  # The next turn begins. A gap may have taken the end of this one.
             case events.Prompt():
-                answer, ended_at = _Answer(), None
+                answer, ended_at = _LastMessage(), None
             case events.TurnEnd() if prompt_id in (None, event.id):
                 ended_at = time_of(plain)
                 continue
@@ -85,7 +85,7 @@ class _Said:
     pieces: list[str | events.Note] = field(default_factory=list)
 
 
-class _Answer:
+class _LastMessage:
     """Keeps the last message of those that it is given."""
 
     def __init__(self) -> None:

@@ -26,7 +26,7 @@ from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, Place, StoredLog
 from sup.protocol.task import Task, is_question
 from sup.protocol.text import one_line, shortened, visible
-from sup.supervisor.client.log.output import Chunk, Cursor, Output, read_text
+from sup.supervisor.client.log.output import Chunk, Output, OutputCursor, read_text
 from sup.supervisor.display.conversation import answer_line, end_line, plan_lines, question_lines
 
 _ASKED_LINES = 40
@@ -189,7 +189,7 @@ class NarratedReader:
     """Reads a conversation as a `PrintedReader` reads a program's output. `is_whole` says that no part was chosen."""
 
     def __init__(
-        self, log: StoredLog, streams: list[Stream], start: Cursor, tail: int | None, is_whole: bool
+        self, log: StoredLog, streams: list[Stream], start: OutputCursor, tail: int | None, is_whole: bool
     ) -> None:
         self._log, self._start, self._is_whole = log, start, is_whole
         self._has_stderr = Stream.STDERR in streams and tail is None

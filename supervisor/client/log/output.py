@@ -38,7 +38,7 @@ class Output:
     cursor: str
 
 
-class Cursor(NamedTuple):
+class OutputCursor(NamedTuple):
     """Holds a place in the log, and for each stream the bytes before it that only start a character."""
 
     place: Place
@@ -50,7 +50,7 @@ class Cursor(NamedTuple):
         )
 
     @classmethod
-    def decode(cls, text: str | None, task: Task) -> "Cursor":
+    def decode(cls, text: str | None, task: Task) -> "OutputCursor":
         if not text:
             return cls(Place())
         try:
@@ -91,7 +91,12 @@ class PrintedReader:
     wake_at: float | None = None
 
     def __init__(
-        self, log: StoredLog, streams: list[Stream], start: Cursor, tail: int | None, tail_bytes: int | None
+        self,
+        log: StoredLog,
+        streams: list[Stream],
+        start: OutputCursor,
+        tail: int | None,
+        tail_bytes: int | None,
     ) -> None:
         if min(tail or 0, tail_bytes or 0) < 0:
             raise SupError(Code.INVALID, "a tail cannot be negative")
@@ -120,7 +125,7 @@ def chunks(reader: LogReader, streams: list[Stream], limit: int | None = None) -
 
 
 def read_text(
-    reader: LogReader, task: Task, streams: list[Stream], start: Cursor, limit: int | None
+    reader: LogReader, task: Task, streams: list[Stream], start: OutputCursor, limit: int | None
 ) -> Output:
     """Decodes what the reader has. A character that is cut short waits in the cursor while more can come."""
     decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in STREAMS}
@@ -152,5 +157,5 @@ def read_text(
         stderr="".join(texts["stderr"]),
         dropped_bytes=dropped,
         events=None,
-        cursor=Cursor(reader.place, (stdout, stderr)).encode(task),
+        cursor=OutputCursor(reader.place, (stdout, stderr)).encode(task),
     )

@@ -23,8 +23,8 @@ from sup.supervisor.client.following import Follower
 from sup.supervisor.client.log.output import (
     STREAMS,
     Chunk,
-    Cursor,
     Output,
+    OutputCursor,
     OutputReader,
     PrintedReader,
     chosen_streams,
@@ -121,7 +121,7 @@ class TaskLog:
         self.check_readable()
         streams, start = (
             chosen_streams(stream),
-            max(Cursor.decode(cursor, self.task), Cursor(Place(self.stored.first))),
+            max(OutputCursor.decode(cursor, self.task), OutputCursor(Place(self.stored.first))),
         )
         if self.task.type == "agent" and Stream.STDOUT in streams:
             from sup.supervisor.client.log.narration import NarratedReader
@@ -139,7 +139,11 @@ class TaskLog:
 
     def excerpt(self, cursor: str | None, room: int) -> Output:
         """Reads the beginning and the end of what came after the cursor, but not what lies between."""
-        streams, start, end = chosen_streams(None), Cursor.decode(cursor, self.task), end_of(self.stored)
+        streams, start, end = (
+            chosen_streams(None),
+            OutputCursor.decode(cursor, self.task),
+            end_of(self.stored),
+        )
 
         def read(reader: LogReader, wanted: list[Stream], limit: int | None) -> Output:
             reader.end = end.position
@@ -162,7 +166,7 @@ class TaskLog:
             setattr(output, name, getattr(output, name) + cut + decoder.decode(data))
             unfinished.append(decoder.getstate()[0])
             output.dropped_bytes -= len(data)
-        output.cursor = Cursor(end, (unfinished[0], unfinished[1])).encode(self.task)
+        output.cursor = OutputCursor(end, (unfinished[0], unfinished[1])).encode(self.task)
         return output
 
     def both_ends(self, size: int) -> tuple[bytes, bytes, str]:
@@ -172,10 +176,10 @@ class TaskLog:
         first, last = (
             b"".join(chunk.data for chunk in chunks(reader, [Stream.STDOUT], size)) for reader in (head, tail)
         )
-        return first, last, Cursor(tail.place).encode(self.task)
+        return first, last, OutputCursor(tail.place).encode(self.task)
 
     def has_more_after(self, cursor: str) -> bool:
-        return Cursor.decode(cursor, self.task).place.position < self.end_position()
+        return OutputCursor.decode(cursor, self.task).place.position < self.end_position()
 
     def changes(
         self, wake_at: Callable[[], float | None] = lambda: None, with_leftovers: bool = False

@@ -41,7 +41,7 @@ FORBIDDEN_IN = {
     "supervisor/daemon/model": (*BEHIND_A_RUNNER, *INPUT_AND_OUTPUT),
     "supervisor/daemon/store": BEHIND_A_RUNNER,
     "supervisor/client": ("asyncio",),
-    **{f"supervisor/{name}": BEHIND_THE_CLIENT for name in ("cli", "display", "tools", "ui")},
+    **{f"supervisor/{name}": BEHIND_THE_CLIENT for name in ("cli", "cli/terminal", "display", "tools", "ui")},
 }
 # A folder may also use the standard library, `sup.protocol` and itself. The longest matching folder counts.
 ALLOWED = {
@@ -74,6 +74,7 @@ ALLOWED = {
         "sup.supervisor.tools.server.serve",
         "sup.supervisor.ui",
     ),
+    "supervisor/cli/terminal": API,
     "supervisor/ui": (*API, "textual", "rich"),
     "supervisor/merge": API,
     "supervisor/tools": API,

@@ -20,7 +20,7 @@ from sup.supervisor.builtin.conversation import Conversation
 from sup.supervisor.builtin.model import Endpoint
 from sup.supervisor.builtin.turn import Turn
 from sup.supervisor.builtin.user import User
-from sup.supervisor.tools import stdio
+from sup.supervisor.tools.server import receive_messages, send_message
 
 _GREETING = {
     "protocolVersion": 1,
@@ -53,7 +53,7 @@ class Agent:
                 turn.cancel()
         elif message.method == "initialize":
             self._takes_notices = at_path(message.params, "clientCapabilities.session.notices") is not None
-            stdio.send_message(jsonrpc.result(message.id, _GREETING))
+            send_message(jsonrpc.result(message.id, _GREETING))
         elif message.method in ("session/new", "session/resume"):
             Endpoint.from_environment()  # A missing endpoint is reported now, before anybody writes a prompt.
             has_tools = any(
@@ -61,7 +61,7 @@ class Agent:
             )
             conversation = Conversation(session_id or None, as_text(message.params.get("cwd")), has_tools)
             self._conversations[conversation.id] = conversation
-            stdio.send_message(jsonrpc.result(message.id, {"sessionId": conversation.id}))
+            send_message(jsonrpc.result(message.id, {"sessionId": conversation.id}))
         elif message.method == "session/prompt":
             self._begin_turn(message.id, session_id, as_objects(message.params.get("prompt")))
         else:
@@ -80,7 +80,7 @@ class Agent:
                 traceback.print_exc()
                 response = jsonrpc.failure(identifier, RpcError(INTERNAL_ERROR, repr(error)))
             del self._turns[session_id]
-            stdio.send_message(response)
+            send_message(response)
 
         user = User(session_id, self._takes_notices, self._notify, self._ask)
         turn = self._turns[session_id] = Turn(
@@ -89,23 +89,23 @@ class Agent:
         threading.Thread(target=run, daemon=True).start()
 
     def _notify(self, method: str, params: Json) -> None:
-        stdio.send_message(jsonrpc.request(None, method, params))
+        send_message(jsonrpc.request(None, method, params))
 
     def _ask(self, method: str, params: Json) -> object:
         question = next(self._ids)
         answers = self._awaited[question] = queue.SimpleQueue()
-        stdio.send_message(jsonrpc.request(question, method, params))
+        send_message(jsonrpc.request(question, method, params))
         return answers.get().result
 
 
 def main() -> None:
     agent = Agent()
-    for value in stdio.receive_messages():
+    for value in receive_messages():
         message = None
         try:
             agent.receive(message := jsonrpc.classify(value))
         except RpcError as error:
-            stdio.send_message(jsonrpc.failure(message and message.id, error))
+            send_message(jsonrpc.failure(message and message.id, error))
     os._exit(0)
 
 

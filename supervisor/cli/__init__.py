@@ -1,1 +1,1 @@
-"""Implements the `sup` command, with a module for each command or set of related commands."""
+"""Implements the `sup` command: its start, its parser, and what its commands share."""

@@ -8,7 +8,7 @@ from typer.core import TyperGroup, TyperOption
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import RunOptions
 from sup.supervisor.cli.app import build_app
-from sup.supervisor.cli.run import options_of, prompt_of
+from sup.supervisor.cli.commands.run import options_of, prompt_of
 
 # These are for a shell task or a batch, or say what the command prints.
 _NOT_FOR_A_TAB = ("follow", "json", "shell", "pty", "stdin", "each", "parallel")

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.cli.terminal import say
+from sup.supervisor.cli.terminal.streams import say
 
 # typer wraps a description at the terminal's width, and the second line would be taken for a word.
 _ASK = "env COLUMNS=999 _SUP_COMPLETE=complete_fish _TYPER_COMPLETE_FISH_ACTION=get-args _TYPER_COMPLETE_ARGS"

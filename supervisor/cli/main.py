@@ -9,7 +9,7 @@ import threading
 from sup.protocol import VERSION
 from sup.protocol.errors import Code, SupError
 from sup.protocol.portability import USES_LINUX
-from sup.supervisor.cli.terminal import (
+from sup.supervisor.cli.terminal.streams import (
     error_of_unknown_effect,
     exit_code_of_fault,
     note_exit_as_task,
@@ -17,7 +17,7 @@ from sup.supervisor.cli.terminal import (
     report_fault,
 )
 
-# Each command has its module and its function here, in the order of `sup --help`.
+# Each command has its module of `commands/` and its function here, in the order of `sup --help`.
 COMMANDS = {
     "run": "run.run",
     "rerun": "run.rerun",
@@ -29,22 +29,22 @@ COMMANDS = {
     "wait": "wait.wait",
     "diff": "diff.diff",
     "kill": "control.kill",
-    "interrupt": "send.interrupt",
+    "interrupt": "agents.interrupt",
     "pause": "control.pause",
     "resume": "control.resume",
-    "send": "send.send",
+    "send": "agents.send",
     "attach": "attach.attach",
     "group": "group.group",
     "approve": "agents.approve",
     "deny": "agents.deny",
     "answer": "agents.answer",
-    "set": "changes.set_values",
+    "set": "agents.set_values",
     "presets": "agents.presets",
     "merge": "merge.merge",
     "rm": "remove.rm",
     "clean": "remove.clean",
-    "events": "events.events",
-    "mcp": "mcp.mcp",
+    "events": "wait.events",
+    "mcp": "agents.mcp",
     "host": "host.app",
     "daemon": "daemon.app",
 }

@@ -1,12 +1,15 @@
-"""Declares the arguments and options that several commands share."""
+"""Declares the arguments and options that several commands share, and the one way to choose a set of tasks."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.supervisor.cli import offers
-from sup.supervisor.cli.terminal import note_json
+from sup.supervisor.cli.terminal.streams import note_json
+from sup.supervisor.client import queries
+from sup.supervisor.client.connection import Connection
 
 _WHICH = "task_7, 7, a name, or last."
 TaskArgument = Annotated[str, typer.Argument(metavar="ID", help=_WHICH, autocompletion=offers.tasks)]
@@ -33,6 +36,15 @@ JsonOption = Annotated[bool, typer.Option("--json", callback=note_json, help="Pr
 GraceOption = Annotated[
     str | None, typer.Option(metavar="TIME", help="How long the tree gets to end before SIGKILL.")
 ]
+StatusFilter = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--status",
+        metavar="STATUS",
+        help="Only these; repeat, or use commas.",
+        autocompletion=offers.statuses,
+    ),
+]
 
 
 def refuse_together(**given: object) -> None:
@@ -45,3 +57,16 @@ def ids_or_all(ids: list[str] | None, everything: bool, group: str | None) -> li
     if bool(ids) == (everything or group is not None):
         raise SupError(Code.INVALID, "give either task ids, or a set such as --all or --group")
     return ids or None
+
+
+def statuses_of(given: Iterable[str] | None) -> list[str] | None:
+    return [word.strip() for words in given for word in words.split(",")] if given else None
+
+
+def chosen_ids(
+    connection: Connection, ids: list[str] | None, group: str | None, status: list[str] | None
+) -> list[str]:
+    """Gives the ids as they were typed, or else those of the tasks that match both filters, oldest first."""
+    if bool(ids) == (group is not None or bool(status)):
+        raise SupError(Code.INVALID, "give either task ids, or --group and --status, alone or together")
+    return ids or queries.select(connection, group=group, status=statuses_of(status))

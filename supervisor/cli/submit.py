@@ -1,5 +1,6 @@
 """Carries out `sup run` and `sup rerun` once they are parsed. It needs no typer, which is slow to import."""
 
+import re
 import sys
 from collections.abc import Callable
 
@@ -8,11 +9,13 @@ from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.messages.submit import Submitted
 from sup.protocol.units import format_size
-from sup.supervisor.cli.argv import as_command
-from sup.supervisor.cli.terminal import complain, print_json
+from sup.supervisor.cli.terminal.streams import complain, print_json
 from sup.supervisor.cli.waiting import give_up
 from sup.supervisor.client import submit
 from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.paths import names_program
+
+_SHELL_SYNTAX = r"[\s|&;<>()$`\\\"'*?\[\]{}#~!=]"
 
 
 def run_without_options(words: list[str]) -> None:
@@ -43,7 +46,7 @@ def announce(start: Callable[[Connection], Submitted], follow: bool, json: bool)
         complain(warning)
     if follow:
         print(task.id, file=sys.stderr, flush=True)
-        from sup.supervisor.cli.follow import follow_to_end  # Only this option reads a log.
+        from sup.supervisor.cli.commands.attach import follow_to_end
 
         follow_to_end(connection, task)
     elif json:
@@ -63,3 +66,14 @@ def read_input() -> bytes:
             f"at most {format_size(INPUT_LIMIT)} can be sent at once; send it in parts, or name a file in it",
         )
     return data
+
+
+def as_command(words: list[str], shell: bool | None, cwd: str | None, path: str | None) -> str | list[str]:
+    """Gives a string for a line for the shell, and a list for an argv."""
+    if shell is None:
+        shell = (
+            len(words) == 1
+            and bool(re.search(_SHELL_SYNTAX, words[0]))
+            and not names_program(words[0], cwd, path)
+        )
+    return " ".join(words) if shell else words

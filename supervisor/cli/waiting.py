@@ -11,7 +11,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, exit_status, is_question
 from sup.protocol.text import one_line
-from sup.supervisor.cli.terminal import complain, report
+from sup.supervisor.cli.terminal.streams import complain, report
 from sup.supervisor.client import waiting
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import ending_of

@@ -1,19 +1,33 @@
-"""Serves the tools over the Model Context Protocol, with or without its handshake."""
+"""Serves the tools over the Model Context Protocol, with or without its handshake, as JSON-RPC on stdin and stdout."""
 
+import contextlib
 import os
 import resource
 import threading
 import traceback
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 from sup.protocol import VERSION, jsonrpc
-from sup.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError, RpcId, RpcRequest
+from sup.protocol.jsonrpc import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    LINE_LIMIT,
+    METHOD_NOT_FOUND,
+    Lines,
+    LineTooLong,
+    RpcError,
+    RpcId,
+    RpcRequest,
+)
 from sup.protocol.jsonvalues import Json, as_object, as_text
-from sup.supervisor.tools import replies, stdio
+from sup.protocol.units import format_size
+from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import INSTRUCTIONS, TOOLS
 from sup.supervisor.tools.toolbox import ToolRun
 
+_writing = threading.Lock()
 _WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _WITHOUT_HANDSHAKE = ("2026-07-28",)
 _VERSIONS = [*_WITHOUT_HANDSHAKE, *_WITH_HANDSHAKE]
@@ -30,6 +44,32 @@ _EXIT_PATIENCE = 0.5
 Respond = Callable[[Json | None], None]
 
 
+def send_message(message: Json | list[Json]) -> None:
+    """Writes a whole message to stdout, from any thread."""
+    data = memoryview(jsonrpc.encode(message))
+    with _writing, contextlib.suppress(BrokenPipeError):  # The end of stdin follows, and ends this process.
+        while data:
+            data = data[os.write(1, data) :]
+
+
+def receive_messages() -> Iterator[Any]:
+    """Yields each line as a JSON value, until the end of stdin. A line that is not JSON is answered here."""
+    lines = Lines()
+    while data := os.read(0, 65536):
+        try:
+            for line in lines.feed(data):
+                try:
+                    yield jsonrpc.load(line)
+                except RpcError as error:
+                    send_message(jsonrpc.failure(None, error))
+        except LineTooLong:
+            send_message(
+                jsonrpc.failure(
+                    None, RpcError(INVALID_REQUEST, f"a message may have {format_size(LINE_LIMIT)}")
+                )
+            )
+
+
 class McpServer:
     """Answers one client's messages, and runs each tool call in a thread of its own."""
 
@@ -39,7 +79,7 @@ class McpServer:
 
     def receive(self, value: object) -> None:
         if not isinstance(value, list) or not value:
-            self._handle(value, lambda response: stdio.send_message(response) if response else None)
+            self._handle(value, lambda response: send_message(response) if response else None)
             return
         responses: list[Json | None] = []
         gathering = threading.Lock()
@@ -48,7 +88,7 @@ class McpServer:
             with gathering:
                 responses.append(response)
                 if len(responses) == len(value) and any(responses):
-                    stdio.send_message([response for response in responses if response])
+                    send_message([response for response in responses if response])
 
         for item in value:
             self._handle(item, gather)
@@ -150,6 +190,6 @@ def _answer(request: RpcRequest, is_cacheable: bool) -> Json:
 
 def serve() -> NoReturn:
     server = McpServer()
-    for value in stdio.receive_messages():
+    for value in receive_messages():
         server.receive(value)
     server.leave()

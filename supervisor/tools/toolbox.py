@@ -20,11 +20,20 @@ from sup.supervisor.client.tools import ToolSession
 from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import LONGEST_WAIT, TOOLS, as_tool_call, check_call, needs_consent
 from sup.supervisor.tools.replies import ToolReply
-from sup.supervisor.tools.unattended import unattended_variables
 
 _Result = TypeVar("_Result")
 _LISTED = 50
 _LONGEST_DESCRIPTION = 1000
+_EDITORS = (
+    *("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "GH_EDITOR", "HGEDITOR", "JJ_EDITOR"),
+    *("SVN_EDITOR", "KUBE_EDITOR", "PSQL_EDITOR", "SUDO_EDITOR", "SYSTEMD_EDITOR"),
+)
+_PAGERS = ("PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER", "PSQL_PAGER", "AWS_PAGER")
+# Without a terminal, vim waits for ever at the end of its input. Scripted edits are done within the second.
+_VIM_GIVES_UP = (
+    "if !has('ttyin') | set shortmess+=A | "
+    """execute 'autocmd SafeState * call timer_start(1000, {-> execute("cquit")})' | endif"""
+)
 
 
 class ToolRun:
@@ -224,3 +233,12 @@ _METHODS: dict[str, Callable[..., ToolReply]] = {
     "TaskSend": ToolRun._send,
     "spawn_agent": ToolRun._spawn,
 }
+
+
+def unattended_variables(takes_input: bool) -> dict[str, str]:
+    """Keeps a command that nobody can type at from waiting: an editor leaves its file, and a pager prints all.
+
+    Programs have variables of their own, which outrank both their settings and the general ones.
+    """
+    variables = dict.fromkeys(_EDITORS, "true") | dict.fromkeys(_PAGERS, "cat")
+    return variables if takes_input else variables | {"VIMINIT": _VIM_GIVES_UP}

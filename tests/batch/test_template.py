@@ -7,7 +7,7 @@ import pytest
 from probes import refusal
 
 from sup.protocol.template import Line
-from sup.supervisor.cli.batch_follower import BatchBar
+from sup.supervisor.cli.commands.batch import BatchBar
 from sup.supervisor.client.batches import numbered
 from sup.supervisor.client.template import template_of
 

@@ -27,9 +27,9 @@ from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.messages.hosts import HostState, HostStatus
 from sup.protocol.messages.reports import PermissionAnswer, TakenPrompt
 from sup.protocol.messages.worktrees import Diff
-from sup.supervisor.cli import terminal
 from sup.supervisor.cli.app import build_app
 from sup.supervisor.cli.main import ALIASES, COMMANDS
+from sup.supervisor.cli.terminal import streams
 from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.daemon import presets, settings
 from sup.supervisor.daemon.handlers import changes
@@ -146,11 +146,11 @@ def event_items(subject, kinds):
 
 def printed_error():
     with contextlib.redirect_stderr(io.StringIO()) as printed:
-        terminal.note_json(True)
+        streams.note_json(True)
         try:
-            terminal.report(api.SupError("invalid", "wrong"))
+            streams.report(api.SupError("invalid", "wrong"))
         finally:
-            terminal.note_json(False)
+            streams.note_json(False)
     return json.loads(printed.getvalue().splitlines()[-1])
 
 

@@ -13,8 +13,7 @@ from sup.protocol.agent.summary import summarize
 from sup.protocol.files import Directory
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, StoredLog
-from sup.supervisor.client.log.conversation import answer_to, latest_text
-from sup.supervisor.client.log.narration import Narrator
+from sup.supervisor.client.log.conversation import Narrator, answer_to, latest_text
 from sup.worker.agent.event_log import EventLog
 from sup.worker.logwriter import LogWriter
 

@@ -8,8 +8,7 @@ from sup.protocol.agent import events
 from sup.protocol.agent.log import current_transcript
 from sup.protocol.files import Directory
 from sup.protocol.log.reader import LogReader
-from sup.supervisor.client.log.conversation import answer_to
-from sup.supervisor.client.log.narration import Narrator
+from sup.supervisor.client.log.conversation import Narrator, answer_to
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.framing import Framing
 from sup.worker.logwriter import LogWriter

@@ -15,7 +15,7 @@ from sup.protocol.agent.transcript import Transcript
 from sup.protocol.files import Directory
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogReader, Place, StoredLog
-from sup.supervisor.client.log.narration import Narrator, narrate_tail
+from sup.supervisor.client.log.conversation import Narrator, narrate_tail
 from sup.worker.agent.event_log import EventLog
 from sup.worker.logwriter import LogWriter
 

@@ -6,12 +6,12 @@ from harness import finished
 
 @pytest.mark.parametrize(
     ("command", "module"),
-    [(["wait", "1"], "wait"), (["wait", "1"], "waiting"), (["run", "-f", "true"], "printer")],
+    [(["wait", "1"], "commands.wait"), (["wait", "1"], "waiting"), (["run", "-f", "true"], "printer")],
 )
 def test_a_fault_does_not_pass_for_the_tasks_exit_code(sup, tmp_path, command, module):
     finished(sup, "true")
     missing = f"import sys; sys.modules['sup.supervisor.cli.{module}'] = None"
-    broken = "import sup.supervisor.cli.printer as printer; printer.Printer.print = None"
+    broken = "import sup.supervisor.cli.terminal.printer as printer; printer.Printer.print = None"
     (tmp_path / "sitecustomize.py").write_text(broken if module == "printer" else missing)
     follower = sup.spawn(*command, env={"PYTHONPATH": str(tmp_path), "TMPDIR": str(tmp_path)})
     assert "unexpected fault" in follower.stderr.read() and follower.wait() == 125

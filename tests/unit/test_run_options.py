@@ -8,7 +8,7 @@ import pytest
 
 from sup.protocol.codec import marker
 from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, Option, RunOptions
-from sup.supervisor.cli.run import run
+from sup.supervisor.cli.commands.run import run
 from sup.supervisor.client.submit import job_spec
 
 # The client works these out from its surroundings, so their fields are not marked `Option`.

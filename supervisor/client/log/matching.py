@@ -12,7 +12,7 @@ from sup.protocol.screen import EscapeFilter
 from sup.protocol.task import Ref, Task, reference
 from sup.protocol.units import Duration
 from sup.supervisor.client.connection import Connection, StartPolicy, deadline_after
-from sup.supervisor.client.log.narration import NarratedReader
+from sup.supervisor.client.log.conversation import NarratedReader
 from sup.supervisor.client.log.output import Chunk
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.client.waiting import timing_out

@@ -124,7 +124,7 @@ class TaskLog:
             max(OutputCursor.decode(cursor, self.task), OutputCursor(Place(self.stored.first))),
         )
         if self.task.type == "agent" and Stream.STDOUT in streams:
-            from sup.supervisor.client.log.narration import NarratedReader
+            from sup.supervisor.client.log.conversation import NarratedReader
 
             return NarratedReader(self.stored, streams, start, tail, is_whole=cursor is None and tail is None)
         return PrintedReader(self.stored, streams, start, tail, tail_bytes)

@@ -15,12 +15,13 @@ from sup.supervisor.cli.parameters import (
     GraceOption,
     GroupFilter,
     OptionalTaskArgument,
+    StatusFilter,
     TasksArgument,
     ids_or_all,
     refuse_together,
+    statuses_of,
 )
-from sup.supervisor.cli.selection import StatusFilter, statuses_of
-from sup.supervisor.cli.terminal import complain, fail_on, say
+from sup.supervisor.cli.terminal.streams import complain, fail_on, say
 from sup.supervisor.client import control, queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import ending_of, outcome_of

@@ -6,9 +6,8 @@ import typer
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
-from sup.supervisor.cli.parameters import GroupFilter, TasksArgument
-from sup.supervisor.cli.selection import StatusFilter, chosen_ids
-from sup.supervisor.cli.terminal import fail_on, say
+from sup.supervisor.cli.parameters import GroupFilter, StatusFilter, TasksArgument, chosen_ids
+from sup.supervisor.cli.terminal.streams import fail_on, say
 from sup.supervisor.client import control
 from sup.supervisor.client.connection import Connection
 

@@ -9,10 +9,9 @@ import typer
 from sup.protocol.errors import Fault, Unanswered
 from sup.protocol.messages.daemon import DaemonStatus
 from sup.protocol.text import counted
-from sup.supervisor.cli.app import new_app
-from sup.supervisor.cli.commands import SupCommand
+from sup.supervisor.cli.app import SupCommand, new_app
 from sup.supervisor.cli.parameters import JsonOption
-from sup.supervisor.cli.terminal import fail_on, print_json, say
+from sup.supervisor.cli.terminal.streams import fail_on, print_json, say
 from sup.supervisor.client import control, daemon, hosts
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.silence import kill_supervisor

@@ -10,7 +10,7 @@ from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import DEFAULT_GROUP
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.parameters import HostOption, JsonOption, refuse_together
-from sup.supervisor.cli.terminal import complain, print_columns, print_json, say
+from sup.supervisor.cli.terminal.streams import complain, print_columns, print_json, say
 from sup.supervisor.client import groups
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import progress_of

@@ -12,8 +12,8 @@ from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
 from sup.supervisor.cli.parameters import TaskArgument
-from sup.supervisor.cli.printer import Printer
-from sup.supervisor.cli.terminal import complain, is_terminal, print_section, say
+from sup.supervisor.cli.terminal.printer import Printer
+from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_section, say
 from sup.supervisor.cli.waiting import announce_permission_request, detachable
 from sup.supervisor.client import queries, waiting, worktrees
 from sup.supervisor.client.connection import Connection

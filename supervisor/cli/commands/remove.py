@@ -7,9 +7,8 @@ import typer
 from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.removal import Removed
 from sup.protocol.text import counted
-from sup.supervisor.cli.parameters import GroupFilter, TasksArgument
-from sup.supervisor.cli.selection import StatusFilter, chosen_ids, statuses_of
-from sup.supervisor.cli.terminal import fail_on, say
+from sup.supervisor.cli.parameters import GroupFilter, StatusFilter, TasksArgument, chosen_ids, statuses_of
+from sup.supervisor.cli.terminal.streams import fail_on, say
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.removal import clean_up, remove_many
 

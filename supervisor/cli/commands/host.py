@@ -8,10 +8,9 @@ import typer
 from sup.protocol.messages.hosts import HostStatus
 from sup.protocol.text import counted
 from sup.supervisor.cli import offers
-from sup.supervisor.cli.app import new_app
-from sup.supervisor.cli.commands import SupCommand
+from sup.supervisor.cli.app import SupCommand, new_app
 from sup.supervisor.cli.parameters import JsonOption
-from sup.supervisor.cli.terminal import complain, print_columns, print_json, say
+from sup.supervisor.cli.terminal.streams import complain, print_columns, print_json, say
 from sup.supervisor.client import hosts
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import age_of

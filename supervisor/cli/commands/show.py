@@ -10,7 +10,7 @@ from sup.protocol.task import Task
 from sup.protocol.text import counted, one_line
 from sup.protocol.units import format_exact_duration, format_size, signal_name
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
-from sup.supervisor.cli.terminal import is_terminal, print_fields, print_json, print_section
+from sup.supervisor.cli.terminal.streams import is_terminal, print_fields, print_json, print_section
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
@@ -38,7 +38,7 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
         _print_details(details := queries.details(connection, task))
         print_section("notices", details.notices)
         if task.type == "agent":
-            from sup.supervisor.cli.show_conversation import print_conversation
+            from sup.supervisor.cli.commands.agents import print_conversation
 
             print_conversation(task, open_log(connection, task).transcript())
         if task.worktree_path:

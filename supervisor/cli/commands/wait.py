@@ -1,6 +1,7 @@
-"""Implements `sup wait`."""
+"""Implements `sup wait` and `sup events`."""
 
 import contextlib
+import json
 import signal
 import sys
 import time
@@ -15,9 +16,9 @@ from sup.protocol.task import Task, exit_status
 from sup.protocol.text import counted, one_line
 from sup.protocol.units import parse_duration
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, TasksArgument, ids_or_all, refuse_together
-from sup.supervisor.cli.terminal import complain, print_json, report
+from sup.supervisor.cli.terminal.streams import complain, print_json, report
 from sup.supervisor.cli.waiting import announce_permission_request, exit_as, give_up, speaking_for
-from sup.supervisor.client import queries, waiting
+from sup.supervisor.client import following, queries, waiting
 from sup.supervisor.client.connection import Connection, deadline_after
 
 _PATTERN_PATIENCE = 3.0
@@ -151,3 +152,19 @@ def _wait_idle(connection: Connection, ids: list[str], timeout: str | None, json
 
 def _time_left(deadline: float | None) -> float | None:
     return None if deadline is None else max(deadline - time.monotonic(), 0)
+
+
+def events(
+    since: Annotated[
+        int | None, typer.Option(metavar="SEQ", min=0, help="Begin after this event; 0 for all.")
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow/--no-follow", "-f", help="Wait for more.")] = True,
+) -> None:
+    """Print every change to a task as a line of JSON.
+
+    \b
+    Example:
+      sup events --since 0 --no-follow
+    """
+    for event in following.events(Connection(), since if follow else since or 0, follow=follow):
+        print(json.dumps(event), flush=follow)

@@ -1,4 +1,4 @@
-"""Reads stdin and prints to stdout and stderr, in the ways that all commands share."""
+"""Prints results and errors to stdout and stderr, in the ways that all commands share."""
 
 import contextlib
 import dataclasses

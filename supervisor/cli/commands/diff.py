@@ -14,7 +14,7 @@ import typer
 from sup.protocol.messages.worktrees import Diff, FileDiff
 from sup.protocol.text import counted, one_line, visible
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
-from sup.supervisor.cli.terminal import complain, is_terminal, print_json, wants_colour
+from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, wants_colour
 from sup.supervisor.client import queries, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local

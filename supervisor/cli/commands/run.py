@@ -9,10 +9,9 @@ from sup.protocol.job_checks import PERMISSIONS, RESTART_POLICIES
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.template import LINE
 from sup.supervisor.cli import offers
-from sup.supervisor.cli.argv import as_command
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
-from sup.supervisor.cli.submit import announce, read_input
-from sup.supervisor.cli.terminal import note_exit_as_task
+from sup.supervisor.cli.submit import announce, as_command, read_input
+from sup.supervisor.cli.terminal.streams import note_exit_as_task
 from sup.supervisor.client import submit
 from sup.supervisor.client.prompts import decode_prompt
 from sup.supervisor.client.submit import wants_agent
@@ -252,7 +251,7 @@ def run(
     else:
         raise SupError(Code.INVALID, "give a command, as in `sup run make test`")
     if each is not None:
-        from sup.supervisor.cli.batch import run_batch  # Only this option needs git and a log.
+        from sup.supervisor.cli.commands.batch import run_batch
 
         run_batch(each, command, parallel, options, follow, json)
     elif parallel is not None:

@@ -1,4 +1,4 @@
-"""Implements `sup attach`."""
+"""Implements `sup attach`, and follows a new task to its end for `sup run -f` and `sup rerun -f`."""
 
 import contextlib
 import os
@@ -16,12 +16,12 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.screen import DRAWING, TerminalFilter
 from sup.protocol.task import Task
-from sup.supervisor.cli.keyboard import DetachKey, Keyboard, thread_without_signals
 from sup.supervisor.cli.parameters import TaskArgument
-from sup.supervisor.cli.screenmodes import ScreenModes, last_picture
-from sup.supervisor.cli.terminal import complain
-from sup.supervisor.cli.waiting import exit_as
-from sup.supervisor.client import agents, queries
+from sup.supervisor.cli.terminal.keyboard import DetachKey, Keyboard, thread_without_signals
+from sup.supervisor.cli.terminal.printer import Printer
+from sup.supervisor.cli.terminal.streams import complain, is_terminal
+from sup.supervisor.cli.waiting import exit_as, speaking_for
+from sup.supervisor.client import agents, queries, waiting
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
 from sup.supervisor.client.log.task_log import open_log
@@ -30,6 +30,12 @@ _MODE_SEARCH = 1024 * 1024
 _REPLAYED_BYTES = 16 * 1024
 _PICTURE_BYTES = 256 * 1024
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+_PRIVATE_MODE = re.compile(rb"\x1b\[\?([0-9;]{1,60})([hl])")
+# Line wrap and the visible cursor are on in a fresh terminal.
+_ON_AT_FIRST = (b"7", b"25")
+# This resets the rest: colours, character set, keypad, cursor shape, key encodings, scroll region.
+_REST = b"\x1b[0m\x1b(B\x1b>\x1b[0 q\x1b[>4;0m\x1b[<99u\x1b7\x1b[r\x1b8"
+_BLANKINGS = (b"\x1b[2J", b"\x1b[H\x1b[J", b"\x1b[?1049h")
 
 
 class _Parting(Enum):
@@ -135,3 +141,58 @@ class _Attachment:
                 self._modes.feed(chunk.data)
                 _show(chunk.data)
         self._endings.put(_Parting.TASK_ENDED)
+
+
+def last_picture(output: bytes) -> bytes:
+    """Gives what was drawn since the screen was last blank, or nothing if that was before this output."""
+    start = max(map(output.rfind, _BLANKINGS))
+    return b"" if start < 0 else b"\x1b[H" + output[start:]
+
+
+class ScreenModes:
+    """Notes the modes that the output it is fed has changed from those of a fresh terminal."""
+
+    def __init__(self) -> None:
+        self._changed: dict[bytes, bool] = {}
+        self._keypad = b""
+        self._tail = b""
+
+    def feed(self, data: bytes) -> None:
+        data = self._tail + data
+        self._tail = data[-64:]  # A sequence may be cut in two.
+        if (position := max(data.rfind(b"\x1b="), data.rfind(b"\x1b>"))) >= 0:
+            self._keypad = data[position : position + 2]
+        for modes, action in _PRIVATE_MODE.findall(data):
+            for mode in modes.split(b";"):
+                self._changed.pop(mode, None)
+                if (action == b"h") != (mode in _ON_AT_FIRST):
+                    self._changed[mode] = action == b"h"
+
+    @property
+    def is_full_screen(self) -> bool:
+        return any(self._changed.get(mode) for mode in (b"47", b"1047", b"1049"))
+
+    def setting(self) -> bytes:
+        changes = self._changed.items()
+        return self._keypad + b"".join(b"\x1b[?%s%s" % (mode, b"h" if on else b"l") for mode, on in changes)
+
+    def undoing(self) -> bytes:
+        changes = reversed(self._changed.items())
+        return _REST + b"".join(b"\x1b[?%s%s" % (mode, b"l" if on else b"h") for mode, on in changes)
+
+
+def follow_to_end(connection: Connection, task: Task) -> None:
+    def warn(error: Exception) -> None:
+        complain(f"what was typed may not have reached {task.id}: {error}")
+
+    with speaking_for(connection, [task.id]):
+        with contextlib.ExitStack() as terminal:
+            details = queries.details(connection, task) if os.isatty(0) else None
+            if details and details.has_terminal and details.sbatch is None:
+                terminal.enter_context(Keyboard(connection, task, warn))
+            printer = Printer(timestamps=False, keeps_streams_apart=True)
+            printer.print(task_log.stream(connection, task, follow=True), promptly=True)
+        task = waiting.wait(connection, task)
+        if is_terminal():
+            queries.mark_seen(connection, task)
+    exit_as([task])

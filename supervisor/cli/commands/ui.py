@@ -14,7 +14,7 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.supervisor.cli import offers
-from sup.supervisor.cli.terminal import fault_error, is_terminal
+from sup.supervisor.cli.terminal.streams import fault_error, is_terminal
 from sup.supervisor.client import daemon
 from sup.supervisor.client.connection import Connection
 

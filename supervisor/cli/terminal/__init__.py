@@ -1,0 +1,1 @@
+"""Writes to the user's terminal and reads its keys, and knows no command."""

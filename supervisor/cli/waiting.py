@@ -4,12 +4,12 @@ import contextlib
 import shlex
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.lifecycle import Status
-from sup.protocol.task import Task, exit_status, is_question
+from sup.protocol.task import Ref, Task, exit_status, is_question
 from sup.protocol.text import one_line
 from sup.supervisor.cli.terminal.streams import complain, report
 from sup.supervisor.client import waiting
@@ -35,19 +35,28 @@ def announce_permission_request(task: Task) -> None:
         complain(f"{task.id} needs {need}, and {one_line(task.detail or '')}; {remedy}")
 
 
-def _announce_permission_requests(connection: Connection, ids: list[str] | None) -> None:
-    with contextlib.suppress(SupError):  # The wait itself reports it.
-        for task in waiting.pending_permissions(connection, ids):
-            announce_permission_request(task)
+def announce_requests_meanwhile(
+    connection: Connection,
+    ids: Iterable[Ref] | None,
+    announce: Callable[[Task], None] = announce_permission_request,
+) -> None:
+    """Tells of the tasks' permission requests and questions as they come, from a thread."""
+
+    def listen() -> None:
+        with contextlib.suppress(SupError):  # The wait itself reports it.
+            for task in waiting.pending_permissions(connection, ids):
+                announce(task)
+
+    announcer = threading.Timer(_QUICK_WAIT, listen)
+    announcer.daemon = True
+    with contextlib.suppress(RuntimeError):  # A wait that is out of threads can do without these notices.
+        announcer.start()
 
 
 @contextlib.contextmanager
 def detachable(connection: Connection, ids: list[str] | None, group: str | None = None) -> Iterator[None]:
     """Surrounds a wait, to say when a permission request holds it up, and that Ctrl-C stopped nothing."""
-    announcer = threading.Timer(_QUICK_WAIT, _announce_permission_requests, [connection, ids])
-    announcer.daemon = True
-    with contextlib.suppress(RuntimeError):  # A wait that is out of threads can do without these notices.
-        announcer.start()
+    announce_requests_meanwhile(connection, ids)
     try:
         yield
     except KeyboardInterrupt:

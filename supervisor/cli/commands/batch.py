@@ -22,8 +22,8 @@ from sup.protocol.units import format_duration, format_size
 from sup.protocol.wire import REQUEST_LIMIT
 from sup.supervisor.cli.terminal.printer import Printer
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, report
-from sup.supervisor.cli.waiting import announce_permission_request, give_up
-from sup.supervisor.client import batches, queries, waiting
+from sup.supervisor.cli.waiting import announce_permission_request, announce_requests_meanwhile, give_up
+from sup.supervisor.client import batches, queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.client.submit import Command
@@ -140,9 +140,7 @@ class _BatchFollower:
 
     def follow(self) -> None:
         with self._bar.shown():
-            # A wait that is out of threads can do without these notices.
-            with contextlib.suppress(RuntimeError):
-                threading.Thread(target=self._announce_permission_requests, daemon=True).start()
+            announce_requests_meanwhile(self._connection, self._lines, self._announce)
             last: list[Task] = []
             for last, live in batches.follow_ends(self._connection, self._queued):
                 with self._bar.hidden():
@@ -154,11 +152,9 @@ class _BatchFollower:
             if last:
                 queries.note_read(self._connection, last[-1])
 
-    def _announce_permission_requests(self) -> None:
-        with contextlib.suppress(SupError):  # The wait itself reports it.
-            for task in waiting.pending_permissions(self._connection, self._lines):
-                with self._bar.hidden():
-                    announce_permission_request(task)
+    def _announce(self, task: Task) -> None:
+        with self._bar.hidden():
+            announce_permission_request(task)
 
     @property
     def _worked(self) -> float:

@@ -1,9 +1,7 @@
 """Implements `sup merge`."""
 
-import contextlib
 import os
 import sys
-import threading
 from typing import Annotated
 
 import typer
@@ -14,7 +12,7 @@ from sup.protocol.task import Task
 from sup.supervisor.cli.parameters import TaskArgument
 from sup.supervisor.cli.terminal.printer import Printer
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_section, say
-from sup.supervisor.cli.waiting import announce_permission_request, detachable
+from sup.supervisor.cli.waiting import announce_requests_meanwhile, detachable
 from sup.supervisor.client import queries, waiting, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
@@ -64,7 +62,7 @@ def merge(
     if started.status == Status.QUEUED:
         complain(f"{started.id} is {started.detail}")
     if resolve:
-        threading.Thread(target=_announce_requests_of, args=[connection, task], daemon=True).start()
+        announce_requests_meanwhile(connection, [task])
     with detachable(connection, [started.id]):
         Printer(timestamps=False, keeps_streams_apart=True).print(
             task_log.stream(connection, started, follow=True), promptly=True
@@ -79,12 +77,6 @@ def merge(
         sys.exit(1)
     if not keep:
         _offer_to_discard(connection, task)
-
-
-def _announce_requests_of(connection: Connection, agent: Task) -> None:
-    with contextlib.suppress(SupError):  # The wait itself reports it.
-        for asking in waiting.pending_permissions(connection, [agent]):
-            announce_permission_request(asking)
 
 
 def _offer_to_discard(connection: Connection, task: Task) -> None:

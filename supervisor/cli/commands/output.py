@@ -1,5 +1,6 @@
 """Implements `sup output`, for one task and for a set."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from json import dumps
 from typing import Annotated, NamedTuple
@@ -133,13 +134,10 @@ class SetOutput:
     def print_json(self) -> None:
         connection, outputs = self._connection, []
         for task in self._tasks():
-            try:
+            with self._showing(task):
                 outputs.append(
                     TaskLog(connection, task).read(self._stream, None, self._tail).text(task, None)
                 )
-                self._shown[task.id] = task
-            except SupError as error:
-                self._errors.append(Fault.of(error))
         print_json(outputs)
         self._finish()
 
@@ -164,14 +162,19 @@ class SetOutput:
         with detachable(connection, [task.id for task in tasks] if group is None else None, group):
             try:
                 for task, chunks in follower.follow(tasks):
-                    try:
+                    with self._showing(task):
                         printer.print(task, chunks, more_follows=True)
-                        self._shown[task.id] = task
-                    except SupError as error:
-                        self._errors.append(Fault.of(error))
             finally:
                 printer.finish()
         self._finish()
+
+    @contextlib.contextmanager
+    def _showing(self, task: Task) -> Iterator[None]:
+        try:
+            yield
+            self._shown[task.id] = task
+        except SupError as error:
+            self._errors.append(Fault.of(error))
 
     def _tasks(self) -> list[Task]:
         connection, (ids, group, status) = self._connection, self._choice
@@ -189,11 +192,8 @@ class SetOutput:
     def _print(self, tasks: list[Task], timestamps: bool, chunks: Callable[[Task], Iterable[Chunk]]) -> None:
         printer = PrefixPrinter(tasks, timestamps)
         for task in tasks:
-            try:
+            with self._showing(task):
                 printer.print(task, chunks(task), more_follows=False)
-                self._shown[task.id] = task
-            except SupError as error:
-                self._errors.append(Fault.of(error))
         printer.finish()
         self._finish()
 

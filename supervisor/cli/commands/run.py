@@ -1,5 +1,6 @@
 """Implements `sup run` and `sup rerun`."""
 
+from functools import partial
 from typing import Annotated, cast
 
 import typer
@@ -16,13 +17,13 @@ from sup.supervisor.client import submit
 from sup.supervisor.client.prompts import decode_prompt
 from sup.supervisor.client.submit import wants_agent
 
-# These are the headings of `sup run --help`.
-_PROCESS = "Directory, environment and input"
-_LIMITS = "Limits and stopping"
-_QUEUE = "Queueing"
-_BATCH = "Batches"
-_RESTARTS = "Restarts"
-_AGENTS = "Agents"
+# Each of these declares an option under a heading of `sup run --help`.
+_process = partial(typer.Option, rich_help_panel="Directory, environment and input")
+_limit = partial(typer.Option, rich_help_panel="Limits and stopping")
+_queue = partial(typer.Option, rich_help_panel="Queueing")
+_batch = partial(typer.Option, rich_help_panel="Batches")
+_restart = partial(typer.Option, rich_help_panel="Restarts")
+_agent = partial(typer.Option, rich_help_panel="Agents")
 
 FollowOption = Annotated[bool, typer.Option("--follow", "-f", help="Show its output, and exit as it does.")]
 
@@ -41,188 +42,95 @@ def run(
     json: JsonOption = False,
     on: Annotated[
         str | None,
-        typer.Option(
-            metavar="HOST",
-            help="Run it on this host, or on `slurm`.",
-            autocompletion=offers.places,
-            rich_help_panel=_PROCESS,
-        ),
+        _process(metavar="HOST", help="Run it on this host, or on `slurm`.", autocompletion=offers.places),
     ] = None,
     sbatch: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ARGS", help="Options for Slurm, as in '-p gpu -c 4'.", rich_help_panel=_PROCESS
-        ),
+        str | None, _process(metavar="ARGS", help="Options for Slurm, as in '-p gpu -c 4'.")
     ] = None,
-    cwd: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where to run it.", rich_help_panel=_PROCESS)
-    ] = None,
+    cwd: Annotated[str | None, _process(metavar="DIR", help="Where to run it.")] = None,
     worktree: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="Run in a git worktree and branch of this name.", rich_help_panel=_PROCESS
-        ),
+        str | None, _process(metavar="NAME", help="Run in a git worktree and branch of this name.")
     ] = None,
-    base: Annotated[
-        str | None,
-        typer.Option(metavar="REF", help="Start the worktree's branch here.", rich_help_panel=_PROCESS),
-    ] = None,
-    env: Annotated[
-        list[str] | None,
-        typer.Option(metavar="K=V", help="Set a variable; repeatable.", rich_help_panel=_PROCESS),
-    ] = None,
+    base: Annotated[str | None, _process(metavar="REF", help="Start the worktree's branch here.")] = None,
+    env: Annotated[list[str] | None, _process(metavar="K=V", help="Set a variable; repeatable.")] = None,
     shell: Annotated[
         bool | None,
-        typer.Option(
-            "--shell/--no-shell",
-            help="Whether CMD is a line for bash.",
-            show_default=False,
-            rich_help_panel=_PROCESS,
-        ),
+        _process("--shell/--no-shell", help="Whether CMD is a line for bash.", show_default=False),
     ] = None,
-    pty: Annotated[bool, typer.Option("--pty", help="Give it a terminal.", rich_help_panel=_PROCESS)] = False,
-    stdin: Annotated[
-        bool, typer.Option("--stdin", help="Keep its stdin open for `sup send`.", rich_help_panel=_PROCESS)
-    ] = False,
-    time_limit: Annotated[
-        str | None, typer.Option(metavar="TIME", help="End it after 90s, 5m, 2h.", rich_help_panel=_LIMITS)
-    ] = None,
+    pty: Annotated[bool, _process("--pty", help="Give it a terminal.")] = False,
+    stdin: Annotated[bool, _process("--stdin", help="Keep its stdin open for `sup send`.")] = False,
+    time_limit: Annotated[str | None, _limit(metavar="TIME", help="End it after 90s, 5m, 2h.")] = None,
     memory: Annotated[
-        str | None,
-        typer.Option(metavar="SIZE", help="End it if its tree uses more, as in 4G.", rich_help_panel=_LIMITS),
+        str | None, _limit(metavar="SIZE", help="End it if its tree uses more, as in 4G.")
     ] = None,
-    max_output: Annotated[
-        str | None,
-        typer.Option(metavar="SIZE", help="Cap its log (1G); 0 for none.", rich_help_panel=_LIMITS),
-    ] = None,
+    max_output: Annotated[str | None, _limit(metavar="SIZE", help="Cap its log (1G); 0 for none.")] = None,
     stop_signal: Annotated[
         str | None,
-        typer.Option(
-            metavar="SIGNAL",
-            help="What a kill sends first (TERM).",
-            autocompletion=offers.signals,
-            rich_help_panel=_LIMITS,
-        ),
+        _limit(metavar="SIGNAL", help="What a kill sends first (TERM).", autocompletion=offers.signals),
     ] = None,
     stop_main: Annotated[
-        bool,
-        typer.Option(
-            "--stop-main", help="Send that signal to the main process alone.", rich_help_panel=_LIMITS
-        ),
+        bool, _limit("--stop-main", help="Send that signal to the main process alone.")
     ] = False,
     grace: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TIME", help="How long the tree gets to end before SIGKILL.", rich_help_panel=_LIMITS
-        ),
+        str | None, _limit(metavar="TIME", help="How long the tree gets to end before SIGKILL.")
     ] = None,
     group: Annotated[
         str | None,
-        typer.Option(
-            "--group",
-            "-g",
-            metavar="NAME",
-            help="Queue it in this group.",
-            autocompletion=offers.groups,
-            rich_help_panel=_QUEUE,
-        ),
+        _queue("--group", "-g", metavar="NAME", help="Queue it in this group.", autocompletion=offers.groups),
     ] = None,
     priority: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Higher ones leave the queue first (0).", rich_help_panel=_QUEUE),
+        int | None, _queue(metavar="N", help="Higher ones leave the queue first (0).")
     ] = None,
     after: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="ID",
-            help="Start once that has completed; repeatable.",
-            autocompletion=offers.tasks,
-            rich_help_panel=_QUEUE,
-        ),
+        _queue(metavar="ID", help="Start once that has completed; repeatable.", autocompletion=offers.tasks),
     ] = None,
     at: Annotated[
-        str | None,
-        typer.Option(
-            metavar="WHEN", help="Start at 02:00, '2027-01-05 09:00' or +3h.", rich_help_panel=_QUEUE
-        ),
+        str | None, _queue(metavar="WHEN", help="Start at 02:00, '2027-01-05 09:00' or +3h.")
     ] = None,
     ready: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TEXT", help="Once it prints this, tasks --after it start.", rich_help_panel=_QUEUE
-        ),
+        str | None, _queue(metavar="TEXT", help="Once it prints this, tasks --after it start.")
     ] = None,
     each: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="A task for each line, which {} stands for; - is stdin.",
-            rich_help_panel=_BATCH,
-        ),
+        str | None, _batch(metavar="FILE", help="A task for each line, which {} stands for; - is stdin.")
     ] = None,
     parallel: Annotated[
-        int | None,
-        typer.Option(
-            "--parallel", "-j", metavar="N", help="How many of them run at once.", rich_help_panel=_BATCH
-        ),
+        int | None, _batch("--parallel", "-j", metavar="N", help="How many of them run at once.")
     ] = None,
     restart: Annotated[
         str | None,
-        typer.Option(
+        _restart(
             metavar="WHEN",
             help="Run it again: on-failure or always.",
             autocompletion=lambda: RESTART_POLICIES,
-            rich_help_panel=_RESTARTS,
         ),
     ] = None,
     max_restarts: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", help="Give up after N (5 on failure, else no limit).", rich_help_panel=_RESTARTS
-        ),
+        int | None, _restart(metavar="N", help="Give up after N (5 on failure, else no limit).")
     ] = None,
     agent: Annotated[
         str | None,
-        typer.Option(
+        _agent(
             metavar="NAME",
             help="Run this agent; CMD is its prompt. See `sup presets`.",
             autocompletion=offers.agents,
-            rich_help_panel=_AGENTS,
         ),
     ] = None,
-    keep: Annotated[
-        bool, typer.Option("--keep", help="The agent stays for further prompts.", rich_help_panel=_AGENTS)
-    ] = False,
+    keep: Annotated[bool, _agent("--keep", help="The agent stays for further prompts.")] = False,
     permissions: Annotated[
         str | None,
-        typer.Option(
-            metavar="HOW",
-            help="ask (the default), edits, allow or deny.",
-            autocompletion=lambda: PERMISSIONS,
-            rich_help_panel=_AGENTS,
+        _agent(
+            metavar="HOW", help="ask (the default), edits, allow or deny.", autocompletion=lambda: PERMISSIONS
         ),
     ] = None,
-    check: Annotated[
-        str | None,
-        typer.Option(metavar="CMD", help="It is not done until this passes.", rich_help_panel=_AGENTS),
-    ] = None,
-    max_checks: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Give up after N failed checks (3).", rich_help_panel=_AGENTS),
-    ] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="One of the agent's models.", rich_help_panel=_AGENTS)
-    ] = None,
-    mode: Annotated[
-        str | None, typer.Option(metavar="NAME", help="One of the agent's modes.", rich_help_panel=_AGENTS)
-    ] = None,
+    check: Annotated[str | None, _agent(metavar="CMD", help="It is not done until this passes.")] = None,
+    max_checks: Annotated[int | None, _agent(metavar="N", help="Give up after N failed checks (3).")] = None,
+    model: Annotated[str | None, _agent(metavar="NAME", help="One of the agent's models.")] = None,
+    mode: Annotated[str | None, _agent(metavar="NAME", help="One of the agent's modes.")] = None,
     session: Annotated[
-        str | None,
-        typer.Option(metavar="ID", help="Take up a conversation begun elsewhere.", rich_help_panel=_AGENTS),
+        str | None, _agent(metavar="ID", help="Take up a conversation begun elsewhere.")
     ] = None,
-    no_tools: Annotated[
-        bool, typer.Option("--no-tools", help="Do not offer the agent sup's tools.", rich_help_panel=_AGENTS)
-    ] = False,
+    no_tools: Annotated[bool, _agent("--no-tools", help="Do not offer the agent sup's tools.")] = False,
 ) -> None:
     """Start a task and print its id.
 

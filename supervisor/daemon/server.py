@@ -19,6 +19,7 @@ from sup.protocol.messages import orders
 from sup.protocol.messages.daemon import GetDaemonStatus, StopDaemon
 from sup.protocol.messages.reports import WorkerMessage
 from sup.protocol.task import Task
+from sup.protocol.text import shortened
 from sup.protocol.wire import Envelope, ReplyEnvelope
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.loop import Callback, Loop, Timer
@@ -176,17 +177,18 @@ class Server:
                 if message.get("v") == wire.WIRE_VERSION or message.get("op") in _ANY_VERSION:
                     self._dispatch(peer, _open_envelope(message))
                 elif request_id:  # A worker's message has no id, and gets no reply.
-                    self._refuse_other_release(message.get("caller"))
+                    self._refuse_other_release(message.get("v"), message.get("caller"))
             except Exception as error:
                 self._fail(peer, request_id, error)
 
-    def _refuse_other_release(self, caller: object) -> NoReturn:
+    def _refuse_other_release(self, version: object, caller: object) -> NoReturn:
         if isinstance(caller, str):
             self._receiver.hear_of_old_caller(caller)
+        theirs = f"sup {shortened(version, 20)}" if isinstance(version, str) else "an earlier release"
         raise SupError(
             Code.VERSION,
-            f"the supervisor is of sup {VERSION}, and this program uses another release; upgrade the sup that it "
-            "uses, and start it again. If it is the newer one, run `sup daemon stop` (tasks run on)",
+            f"the supervisor is of sup {VERSION}, and this program uses {theirs}; upgrade the sup that it uses, "
+            "and start it again. If it is the newer one, run `sup daemon stop` (tasks run on)",
         )
 
     def _dispatch(self, peer: bytes, envelope: Envelope) -> None:

@@ -50,7 +50,7 @@ def request(op, envelope=None, **arguments):
 
 
 def test_a_malformed_message_gets_an_error_reply(peer):
-    for data in (b"", b"\xff\xfe\0", b"{", b"[]", b"null", b"[" * 100_000, b"9" * 5000, b'{"v":1}'):
+    for data in (b"", b"\xff\xfe\0", b"{", b"[]", b"null", b"[" * 100_000, b"9" * 5000, wire.encode({})):
         assert peer.error(data) == "bad_message", data[:20]
     assert peer.error(request("get", id="1"), b"second frame") == "bad_message"
     for envelope in ({"op": []}, {"op": "nope"}, {"id": 7}, {"id": "x" * 99}, {"args": []}, {"timeout": "1"}):
@@ -87,10 +87,10 @@ def test_wrong_arguments_are_refused_as_such(peer, messages):
 
 
 def test_another_version_is_refused_by_name_but_can_see_the_supervisor(peer):
-    error = peer.ask(request("kill", {"v": 99}, ids=["1"]))["error"]
+    error = peer.ask(request("kill", {"v": "99.0"}, ids=["1"]))["error"]
     assert error["code"] == "version" and "99" in error["message"] and "sup daemon stop" in error["message"]
     assert peer.error(request("get", {"v": None}, id="1")) == "version"
-    assert peer.ask(request("daemon.status", {"v": 99}))["result"]["pid"] == peer.supervisor
+    assert peer.ask(request("daemon.status", {"v": "99.0"}))["result"]["pid"] == peer.supervisor
     assert peer.harmed_nobody()
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -74,8 +75,9 @@ def has_left(worker: Identity, row: Row, mark: Mark | None) -> bool:
     The files cannot tell, since they may be older than that or damaged. But a worker holds its task's directory
     and lock open. Only Linux shows those, and only there are workers reused.
     """
-    # A worker whose mark names no directory is of release 0.1, which reused none.
-    if not (USES_LINUX and mark and mark.directory):
+    directory = mark and mark.directory
+    # A mark that names no directory is of release 0.1, which reused no worker.
+    if not USES_LINUX or (mark and mark.worker and not directory):
         return False
     try:
         descriptors = [entry.path for entry in os.scandir(f"/proc/{worker.pid}/fd")]
@@ -83,9 +85,12 @@ def has_left(worker: Identity, row: Row, mark: Mark | None) -> bool:
         return False
     for path in descriptors:
         with contextlib.suppress(FileNotFoundError):
-            if file_id(os.stat(path)) == mark.directory:
+            if directory and file_id(os.stat(path)) == directory:
                 return False
-    return True
+            # With the mark lost, only the path of the lock says which task the worker has.
+            if not directory and (lock := re.search(r"/tasks/([0-9]+)/lock$", os.readlink(path))):
+                return int(lock[1]) != row.number
+    return bool(directory)
 
 
 def has_live_old_worker(home: Home, row: Row) -> bool:

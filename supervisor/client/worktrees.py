@@ -29,7 +29,7 @@ from sup.supervisor.client.submit import job_spec, submit
 from sup.supervisor.display.wording import command_line, is_working, state_of, state_word
 from sup.supervisor.git.changes import describe_changes
 from sup.supervisor.git.diff import diff_of
-from sup.supervisor.git.git import git_directory, list_worktrees
+from sup.supervisor.git.git import Git
 from sup.supervisor.git.marker import base_of
 from sup.supervisor.git.merge_cleanup import files_that_keep, remove_merged
 
@@ -136,10 +136,10 @@ def _start_merge(connection: Connection, task: Task, asked: StartMerge) -> Task:
     if error := work_in_worktree(connection, task):
         raise error
     try:
-        git_directory(path)
+        Git(path).own_directory()
     except SupError as error:
         raise SupError(Code.WORKTREE, f"cannot merge {path}: {error}", task) from error
-    main = list_worktrees(path)[0]["worktree"]
+    main = Git(path).worktrees()[0]["worktree"]
     base = base_of(path, here := _current_directory())
     if not base.is_recorded:
         tell_user(f"no base is recorded for its worktree, so it is your current branch, {base.branch}")

@@ -3,7 +3,7 @@
 import os
 
 from sup.protocol.errors import SupError
-from sup.supervisor.git.git import branch_tip, git_lines, status_lines
+from sup.supervisor.git.git import Git
 from sup.supervisor.git.marker import Marker, read_marker
 
 
@@ -13,16 +13,18 @@ def describe_changes(path: str) -> list[str]:
         return ["the worktree has been removed"]
     try:
         marker = read_marker(path)
-        return (_own_commits(path, marker) if marker else []) + status_lines(path)
+        status = ("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none")
+        files = Git(path, ("--no-optional-locks",)).lines(*status)
+        return (_own_commits(path, marker) if marker else []) + files
     except SupError as error:
         return [error.message]
 
 
 def _own_commits(path: str, marker: Marker) -> list[str]:
-    base = branch_tip(path, marker.base_branch) if marker.base_branch else None
+    base = Git(path).tip(marker.base_branch) if marker.base_branch else None
     # Where the base is not known, only the first parents tell the worktree's commits from those merged in.
     bounds = [f"^{base}"] if base else ["--first-parent", f"^{marker.first_commit}"]
     bounds += [f"^{marker.merged}"] if marker.merged else []
-    return git_lines(
-        path, "log", "--ignore-missing", "--no-merges", "--format=commit %h %s", "HEAD", *bounds, "--"
+    return Git(path).lines(
+        "log", "--ignore-missing", "--no-merges", "--format=commit %h %s", "HEAD", *bounds, "--"
     )

@@ -6,8 +6,9 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
+from sup.protocol.files import replace_file
 from sup.protocol.text import counted
-from sup.supervisor.git.git import folders_above, git_directory, git_entries, is_within, list_worktrees
+from sup.supervisor.git.git import Git, folders_above, is_within
 from sup.supervisor.git.places import DEFAULT_FOLDER
 
 _LIST = ".worktreeinclude"
@@ -36,13 +37,13 @@ def copy_included(sources: Sequence[str], path: str) -> list[str]:
                 copies[name] = _fingerprint(os.path.join(path, name))
     if copies:
         # The worktree's branch may ignore less than the checkout does, and a merge would commit the secret.
-        for name in git_entries(path, "ls-files", "-z", "--others", "--exclude-standard"):
+        for name in Git(path).names("ls-files", "--others", "--exclude-standard"):
             if copies.pop(name, None):
                 os.unlink(os.path.join(path, name))
                 left_out.setdefault("git would not ignore that on the worktree's branch", []).append(name)
-        record = json.dumps(read_copies(path) | copies)
-        with open(os.path.join(git_directory(path), _RECORD), "w") as record_file:
-            record_file.write(record)
+        replace_file(
+            os.path.join(Git(path).own_directory(), _RECORD), json.dumps(read_copies(path) | copies).encode()
+        )
     return notices + [
         f"did not copy {sample(names, 'file')} that {_LIST} names: {why}" for why, names in left_out.items()
     ]
@@ -68,7 +69,7 @@ def sample(found: Sequence[str], noun: str) -> str:
 
 def read_copies(path: str) -> dict[str, str]:
     try:
-        with open(os.path.join(git_directory(path), _RECORD), "rb") as file:
+        with open(os.path.join(Git(path).own_directory(), _RECORD), "rb") as file:
             copies = json.load(file)
     except (OSError, ValueError):
         return {}
@@ -93,11 +94,11 @@ def without_copies(path: str, names: list[str]) -> list[str]:
 
 def _included(source: str) -> list[str]:
     """Lists the files that are both named and ignored. Git lists a repository, with a slash, but not its files."""
-    listing = ("ls-files", "-z", "--others", "--ignored")
-    if not (named := git_entries(source, *listing, f"--exclude-from={os.path.join(source, _LIST)}")):
+    listing = ("ls-files", "--others", "--ignored")
+    if not (named := Git(source).names(*listing, f"--exclude-from={os.path.join(source, _LIST)}")):
         return []
-    ignored = set(git_entries(source, *listing, "--exclude-standard"))
-    worktrees = {f"{os.path.relpath(entry['worktree'], source)}/" for entry in list_worktrees(source)}
+    ignored = set(Git(source).names(*listing, "--exclude-standard"))
+    worktrees = {f"{os.path.relpath(entry['worktree'], source)}/" for entry in Git(source).worktrees()}
     return [
         name
         for name in named

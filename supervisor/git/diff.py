@@ -3,29 +3,18 @@
 import contextlib
 import os
 import re
-import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.worktrees import Diff, FileDiff
-from sup.supervisor.git.git import (
-    NO_HOOKS,
-    branch_tip,
-    commit_of,
-    common_directory,
-    git_directory,
-    git_entries,
-    git_lines,
-    run_git,
-)
+from sup.supervisor.git.git import Git
 from sup.supervisor.git.marker import base_of, read_marker
 
 # The user's settings must not make a patch that `git apply` refuses, nor a write to the repository.
 _SETTINGS = (
-    *NO_HOOKS,
-    *("-c", "core.quotePath=false", "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"),
-    *("-c", "core.safecrlf=false", "-c", "diff.autoRefreshIndex=true", "-c", "diff.suppressBlankEmpty=false"),
+    *("core.quotePath=false", "core.splitIndex=false", "core.sparseCheckout=false"),
+    *("core.safecrlf=false", "diff.autoRefreshIndex=true", "diff.suppressBlankEmpty=false"),
 )
 _OPTIONS = (
     *("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/", "--find-renames"),
@@ -40,13 +29,12 @@ def diff_of(path: str, caller_directory: str, *, stat: bool = False) -> Diff:
     if not os.path.isdir(path):
         raise SupError(Code.WORKTREE, f"the worktree {path} is gone, so there is nothing to compare")
     try:
-        directory = git_directory(path)
         base = base_of(path, caller_directory)
-        start = _merge_base(path, directory, base.branch)
-        with _scratch_index(path, directory) as variables:
-            repositories = _announce_new_files(path, variables)
-            arguments = (*_OPTIONS, *(() if stat else ("--binary", "--unified=3")), start, "--")
-            files = _parse(_as_utf8(run_git(path, *_SETTINGS, "diff", *arguments, variables=variables)), stat)
+        start = _merge_base(Git(path), base.branch)
+        with _without_a_trace(Git(path)) as git:
+            repositories = _announce_new_files(git)
+            patches = () if stat else ("--binary", "--unified=3")
+            files = _parse(_as_utf8(git.run("diff", *_OPTIONS, *patches, start, "--")), stat)
     except (SupError, OSError) as error:
         raise SupError(Code.WORKTREE, f"cannot compare the worktree {path}: {error}") from error
     return Diff(
@@ -65,56 +53,48 @@ def _as_utf8(text: str) -> str:
     return os.fsencode(text).decode("utf-8", "surrogateescape")
 
 
-def _merge_base(path: str, directory: str, base: str) -> str:
-    if (tip := branch_tip(path, base)) is None:
+def _merge_base(git: Git, base: str) -> str:
+    if (tip := git.tip(base)) is None:
         raise SupError(
             Code.WORKTREE, f"its base {base} is gone; make it again with `git branch {base} COMMIT`"
         )
     # While the base is being merged in, the files already hold its changes.
-    is_merging = os.path.exists(os.path.join(directory, "MERGE_HEAD"))
-    start = _common_ancestor(path, tip, "HEAD", *(["MERGE_HEAD"] if is_merging else []))
+    is_merging = os.path.exists(os.path.join(git.own_directory(), "MERGE_HEAD"))
+    start = git.ask("merge-base", tip, "HEAD", *(["MERGE_HEAD"] if is_merging else []))
     if start is None:
         remedy = f"compare the files with `git diff {base}` there"
         raise SupError(Code.WORKTREE, f"it has no commit in common with its base {base}; {remedy}")
     # After a squash the base has the work up to a commit, and git does not know that.
-    marker = read_marker(path)
-    merged = commit_of(path, marker.merged) if marker and marker.merged else None
-    if merged and _is_ancestor(path, start, merged) and _is_ancestor(path, merged, "HEAD"):
-        return merged
+    marker = read_marker(git.directory)
+    if (
+        marker
+        and marker.merged
+        and git.contains(marker.merged, start)
+        and git.contains("HEAD", marker.merged)
+    ):
+        return marker.merged
     return start
 
 
-def _common_ancestor(path: str, *commits: str) -> str | None:
-    try:
-        return git_lines(path, "merge-base", *commits)[0]
-    except SupError:
-        return None
-
-
-def _is_ancestor(path: str, commit: str, descendant: str) -> bool:
-    return _common_ancestor(path, commit, descendant) == commit
-
-
 @contextlib.contextmanager
-def _scratch_index(path: str, directory: str) -> Iterator[Mapping[str, str]]:
-    """Gives the variables under which git writes to a copy of the index, and to an object store of its own."""
-    with tempfile.TemporaryDirectory(prefix="sup-diff-") as scratch:
-        index, objects = os.path.join(scratch, "index"), os.path.join(scratch, "objects")
-        # The copy keeps its time, by which git tells the files that may have changed unnoticed.
-        shutil.copy2(os.path.join(directory, "index"), index)
-        os.makedirs(os.path.join(objects, "info"))
+def _without_a_trace(git: Git) -> Iterator[Git]:
+    """Gives a git that writes to a copy of the index, and to an object store of its own."""
+    with (
+        git.without_hooks().with_settings(*_SETTINGS).draft_index() as draft,
+        tempfile.TemporaryDirectory(prefix="sup-objects-") as objects,
+    ):
+        os.mkdir(os.path.join(objects, "info"))
         with open(os.path.join(objects, "info", "alternates"), "wb") as file:
-            file.write(os.fsencode(os.path.join(common_directory(path), "objects")) + b"\n")
-        yield {"GIT_INDEX_FILE": index, "GIT_OBJECT_DIRECTORY": objects, "GIT_DIFF_OPTS": ""}
+            file.write(os.fsencode(os.path.join(git.common_directory(), "objects")) + b"\n")
+        yield draft.with_variables(GIT_OBJECT_DIRECTORY=objects, GIT_DIFF_OPTS="")
 
 
-def _announce_new_files(path: str, variables: Mapping[str, str]) -> list[str]:
+def _announce_new_files(git: Git) -> list[str]:
     """Makes git compare the untracked files too, and returns the repositories among them, which it cannot."""
-    names = git_entries(path, *NO_HOOKS, "ls-files", "-z", "--others", "--exclude-standard")
+    names = git.names("ls-files", "--others", "--exclude-standard")
     repositories = [name for name in names if name.endswith("/")]
     if len(names) > len(repositories):
-        but = [f":(exclude,literal){name}" for name in repositories]
-        run_git(path, *_SETTINGS, "add", "--intent-to-add", "--", ".", *but, variables=variables)
+        git.run("add", "--intent-to-add", "--", ".", *(f":(exclude,literal){name}" for name in repositories))
     return repositories
 
 
@@ -123,7 +103,7 @@ def _parse(output: str, stat: bool) -> list[FileDiff]:
     summary, _, patch = output.partition("\0\0")
     fields = iter(summary.removesuffix("\0").split("\0") if summary else ())
     statuses: dict[str, str] = {}
-    # `run_git` has taken the last newline off, and `git apply` refuses a patch without it.
+    # `Git.run` has taken the last newline off, and `git apply` refuses a patch without it.
     patches = _patches_by_heading(patch + "\n")
     files = []
     for field in fields:

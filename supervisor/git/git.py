@@ -1,104 +1,318 @@
-"""Runs git, for the client and for the front ends."""
+"""Runs git to its end, whatever its hooks and filters do, and asks it what every part needs to know."""
 
 import contextlib
 import fcntl
 import os
-import re
+import selectors
+import shutil
+import signal
+import subprocess
+import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import IO, ClassVar, NamedTuple, Self
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.files import take_lock
 from sup.protocol.git import git_environment
+from sup.protocol.notices import tell_user
 from sup.protocol.screen import plain
+from sup.protocol.text import one_line
 from sup.protocol.units import format_exact_duration
-from sup.supervisor.git import running
 
+# These are seconds. A big checkout or a hook may rightly be silent for many minutes.
+TELL_AFTER = 5.0
+TIME_LIMIT = 3600.0
 LOCK_LIMIT = 600.0
-# With these options git runs no hook, for a step that is sup's own business.
-NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+_GRACE = 2.0
+_TICK = 0.1
+
 SUBMODULE_MODE = "160000"
-_COMPLAINT_LINES = 20
-_PROGRESS = r"Preparing worktree |HEAD is now at |Updating files: |Filtering content: "
+_PIPE_SIZE = 1 << 20
+_LONGEST_COMPLAINT = 8000
+_MOST_NAMED = 50
+# Git keeps these files during an operation. They may be the only way back to stashed edits.
+_OPERATIONS = {
+    "rebase-merge": "a rebase",
+    "rebase-apply": "a rebase or `git am`",
+    "MERGE_HEAD": "a merge",
+    "CHERRY_PICK_HEAD": "a cherry-pick",
+    "REVERT_HEAD": "a revert",
+    "sequencer": "a cherry-pick or revert",
+    "BISECT_LOG": "a bisection",
+}
+# Git names its own process group to the guard, since the caller could be killed before it did so.
+_NAMED_TO_GUARD = ("/bin/sh", "-c", 'echo $$ >&0 && exec "$@" </dev/null', "sh")
 
 
-def run_git(
-    directory: str,
-    *arguments: str,
-    variables: Mapping[str, str] | None = None,
-    dies_with_caller: bool = False,
-) -> str:
-    """Runs git in the directory, and returns its output or raises its complaint."""
-    title = f"git {_subcommand(arguments)}"
-    command, environment = ["git", "-C", directory, *arguments], git_environment(os.environ)
-    try:
-        done = running.run_watched(
-            command, {**environment, **(variables or {})}, title, dies_with_caller=dies_with_caller
-        )
-    except (OSError, ValueError) as error:
-        raise SupError(Code.WORKTREE, f"cannot run git: {error}") from error
-    if done.code:
-        raise SupError(Code.WORKTREE, f"{title}: {_complaint(done)}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+def refusal(cause: str, files: Iterable[str] = ()) -> SupError:
+    return SupError(Code.WORKTREE, with_files(cause, files))
 
 
-def _subcommand(arguments: Sequence[str]) -> str:
-    return next((word for word in arguments if not word.startswith("-") and "=" not in word), "")
+def with_files(sentence: str, files: Iterable[str]) -> str:
+    names = sorted(files)
+    lines = [one_line(name) for name in names[:_MOST_NAMED]]
+    if len(names) > _MOST_NAMED:
+        lines.append(f"and {len(names) - _MOST_NAMED} more")
+    return "\n  ".join([f"{sentence}:", *lines]) if lines else sentence
 
 
-def _complaint(done: running.Outcome) -> str:
-    lines = plain(done.stderr.decode(errors="replace")).split("\n")
-    said = [line for line in lines if line.strip() and not re.match(_PROGRESS, line)]
-    return "\n".join(said[-_COMPLAINT_LINES:]) or f"it failed with code {done.code}, and said nothing"
+class GitResult(NamedTuple):
+    code: int
+    output: str
+    complaint: str  # Only its end is kept.
 
 
-def git_lines(directory: str, *arguments: str) -> list[str]:
-    # `splitlines` would also split at characters that a name may have.
-    return [line for line in run_git(directory, *arguments).split("\n") if line]
+@dataclass(frozen=True)
+class Git:
+    """Runs git in one directory.
 
-
-def git_entries(directory: str, *arguments: str) -> list[str]:
-    """Splits the output of a command that was given `-z`."""
-    return [entry for entry in run_git(directory, *arguments).split("\0") if entry]
-
-
-def commit_of(directory: str, revision: str) -> str | None:
-    """Gives the commit that a revision names, if it names one."""
-    try:
-        # A revision such as `:/text` would take the suffix for a part of itself.
-        named = run_git(directory, "rev-parse", "--verify", "--quiet", "--end-of-options", revision)
-        commit = run_git(directory, "rev-parse", "--verify", "--quiet", f"{named}^{{commit}}")
-    except SupError:
-        return None
-    return None if commit.startswith("^") else commit
-
-
-def branch_tip(directory: str, branch: str) -> str | None:
-    """Gives the commit of the local branch with exactly this name, if there is one."""
-    reference = f"refs/heads/{branch}"
-    lines = git_lines(directory, "for-each-ref", "--format=%(refname) %(objectname)", reference)
-    return dict(line.split(" ") for line in lines).get(reference)
-
-
-def list_worktrees(directory: str) -> list[dict[str, str]]:
-    """Lists the repository's worktrees, the main one first."""
-    entries = run_git(directory, "worktree", "list", "--porcelain").split("\n\n")
-    return [dict(line.partition(" ")[::2] for line in entry.split("\n")) for entry in entries if entry]
-
-
-def git_directory(path: str) -> str:
-    """Finds git's own directory for a worktree.
-
-    It raises where the worktree's `.git` is gone, since git would then answer for the repository around it.
+    Git gets a session of its own, where a hook that asks on the terminal fails and does not wait. That session
+    is ended when the time is up or the caller is interrupted.
     """
-    both = run_git(path, "rev-parse", "--show-toplevel", "--absolute-git-dir")
-    if not both.startswith(path + "\n"):
-        raise SupError(Code.WORKTREE, "git no longer knows it as a worktree")
-    return both.removeprefix(path + "\n")
+
+    # Git that is a part of a task stays in the caller's process group, and runs until that task is stopped.
+    is_part_of_task: ClassVar[bool] = False
+
+    directory: str
+    options: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def with_options(self, *options: str) -> Self:
+        return replace(self, options=(*self.options, *options))
+
+    def with_settings(self, *settings: str) -> Self:
+        return self.with_options(*(word for setting in settings for word in ("-c", setting)))
+
+    def with_variables(self, **variables: str) -> Self:
+        return replace(self, variables={**self.variables, **variables})
+
+    def without_hooks(self) -> Self:
+        """Serves the steps that are sup's own business, which no hook may refuse."""
+        return self.with_settings(f"core.hooksPath={os.devnull}", "core.fsmonitor=false")
+
+    @contextlib.contextmanager
+    def draft_index(self) -> Iterator[Self]:
+        """Gives a git that works on a copy of the index, so that neither a failure nor a kill changes the real one."""
+        with tempfile.TemporaryDirectory(prefix="sup-index-") as folder:
+            draft = os.path.join(folder, "index")
+            # The copy keeps the index's time, by which git knows the files that it must read again.
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copy2(os.path.join(self.own_directory(), "index"), draft)
+            yield self.with_variables(GIT_INDEX_FILE=draft)
+
+    # Running
+
+    def attempt(self, *arguments: str, input: str = "", dies_with_caller: bool = False) -> GitResult:
+        """Gives the result even if git fails. With `dies_with_caller`, not even SIGKILL leaves git running."""
+        command = ["git", "-C", self.directory, *self.options, *arguments]
+        try:
+            with (
+                _guard() if dies_with_caller else _file_with(input) as stdin,
+                subprocess.Popen(
+                    [*_NAMED_TO_GUARD, *command] if dies_with_caller else command,
+                    env={**git_environment(os.environ), **self.variables},
+                    stdin=stdin,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    start_new_session=not self.is_part_of_task,
+                ) as process,
+            ):
+                try:
+                    return self._collect(process, f"git {arguments[0]}")
+                finally:
+                    if process.returncode is None:
+                        self._stop(process)
+        except (OSError, ValueError) as error:
+            raise refusal(f"cannot run git: {error}") from error
+
+    def _collect(self, process: subprocess.Popen[bytes], title: str) -> GitResult:
+        """Reads until git has ended, and not until its pipes close, since a hook's daemon may hold them."""
+        assert process.stdout and process.stderr
+        stdout, stderr = bytearray(), bytearray()
+        began, has_told = time.monotonic(), False
+        with selectors.DefaultSelector() as selector:
+            selector.register(process.stdout, selectors.EVENT_READ, stdout)
+            selector.register(process.stderr, selectors.EVENT_READ, stderr)
+            while True:
+                if not selector.get_map():
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(_TICK)
+                code = process.poll()
+                # One read empties a pipe, so the read after the end gets all that git wrote.
+                for key, _ in selector.select(_TICK if code is None else 0):
+                    if data := os.read(key.fd, _PIPE_SIZE):
+                        key.data.extend(data)
+                    else:
+                        selector.unregister(key.fileobj)
+                del stderr[:-_LONGEST_COMPLAINT]
+                if code is not None:
+                    return GitResult(
+                        code, os.fsdecode(bytes(stdout)), plain(stderr.decode(errors="replace")).strip()
+                    )
+                if (waited := time.monotonic() - began) > TELL_AFTER and not has_told:
+                    has_told = True
+                    tell_user(f"{title}, or a hook or filter that it runs, is taking a while; still waiting")
+                if waited > TIME_LIMIT and not self.is_part_of_task:
+                    cause = f"{title} did not end within {format_exact_duration(TIME_LIMIT)}, and was stopped"
+                    raise refusal(f"{cause}; look for a hook or filter of the repository that hangs")
+
+    def _stop(self, process: subprocess.Popen[bytes]) -> None:
+        """Ends git and its hooks. SIGTERM comes first, since it lets git delete its lock files."""
+        if self.is_part_of_task:
+            process.terminate()
+        else:
+            # The group may be empty by the second signal, and macOS refuses to signal one that has only zombies.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                try:
+                    os.killpg(process.pid, signal.SIGTERM)
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(_GRACE)
+                finally:
+                    os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+    def run(self, *arguments: str, input: str = "", dies_with_caller: bool = False) -> str:
+        """Returns git's output, or raises its complaint."""
+        done = self.attempt(*arguments, input=input, dies_with_caller=dies_with_caller)
+        if done.code:
+            complaint = done.complaint or f"it failed with code {done.code}, and said nothing"
+            raise refusal(f"git {arguments[0]} in {self.directory}: {complaint}")
+        return done.output.removesuffix("\n")
+
+    def ask(self, *arguments: str) -> str | None:
+        """Returns git's output, or None if it fails."""
+        done = self.attempt(*arguments)
+        return None if done.code else done.output.removesuffix("\n")
+
+    def lines(self, *arguments: str) -> list[str]:
+        # `splitlines` would also split at characters that a name may have.
+        return [line for line in self.run(*arguments).split("\n") if line]
+
+    def names(self, command: str, *arguments: str) -> list[str]:
+        """Splits the output of a command that takes `-z`."""
+        return [name for name in self.run(command, "-z", *arguments).split("\0") if name]
+
+    # Asking
+
+    def commit_of(self, revision: str) -> str | None:
+        """Gives the commit that a revision names, if it names one."""
+        # A revision such as `:/text` would take the suffix for a part of itself.
+        named = self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", revision)
+        if named is None or named.startswith("^"):
+            return None
+        return self.ask("rev-parse", "--verify", "--quiet", f"{named}^{{commit}}")
+
+    def head(self) -> str:
+        return self.run("rev-parse", "--verify", "HEAD")
+
+    def tip(self, branch: str) -> str | None:
+        """Gives the commit of the local branch with exactly this name, if there is one."""
+        reference = f"refs/heads/{branch}"
+        lines = self.lines("for-each-ref", "--format=%(refname) %(objectname)", reference)
+        return dict(line.split(" ") for line in lines).get(reference)
+
+    def branch_name(self) -> str:
+        """Names the branch that is checked out. It is empty on a detached HEAD."""
+        return self.run("branch", "--show-current")
+
+    def contains(self, commit: str, ancestor: str) -> bool:
+        return self.attempt("merge-base", "--is-ancestor", ancestor, commit).code == 0
+
+    def status(self, *options: str) -> list[str]:
+        """Lists the entries of `git status`, whatever the user's settings hide, and takes no lock for that."""
+        usual = ("--porcelain", "--no-renames", "--untracked-files=normal", "--ignore-submodules=none")
+        return self.with_options("--no-optional-locks").names("status", *usual, *options)
+
+    def operation(self) -> str | None:
+        """Names what git has begun in this checkout and not finished."""
+        directory = self.own_directory()
+        begun = (noun for name, noun in _OPERATIONS.items() if os.path.exists(os.path.join(directory, name)))
+        return next(begun, None)
+
+    def worktrees(self) -> list[dict[str, str]]:
+        """Lists the repository's worktrees, the main one first."""
+        entries = self.run("worktree", "list", "--porcelain").split("\n\n")
+        return [dict(line.partition(" ")[::2] for line in entry.split("\n")) for entry in entries if entry]
+
+    def top(self) -> str | None:
+        """Finds the top of the checkout that the directory lies in."""
+        return self.ask("rev-parse", "--show-toplevel")
+
+    def own_directory(self) -> str:
+        """Finds git's own directory for the checkout whose top this is.
+
+        It raises where a worktree's `.git` is gone, since git would then answer for the repository around it.
+        """
+        both = self.run("rev-parse", "--show-toplevel", "--absolute-git-dir")
+        if not both.startswith(self.directory + "\n"):
+            raise refusal("git no longer knows it as a worktree")
+        return both.removeprefix(self.directory + "\n")
+
+    def common_directory(self) -> str:
+        """Finds the git directory that all the worktrees of a repository share."""
+        return os.path.realpath(self.run("rev-parse", "--path-format=absolute", "--git-common-dir"))
 
 
-def common_directory(directory: str) -> str:
-    """Finds the git directory that all the worktrees of a repository share."""
-    return os.path.realpath(run_git(directory, "rev-parse", "--path-format=absolute", "--git-common-dir"))
+@contextlib.contextmanager
+def _file_with(text: str) -> Iterator[IO[bytes]]:
+    """Gives git's input. Unlike a pipe, a file takes all of it before git reads any."""
+    with tempfile.TemporaryFile() if text else open(os.devnull, "r+b") as file:
+        file.write(os.fsencode(text))
+        file.seek(0)
+        yield file
+
+
+@contextlib.contextmanager
+def _guard() -> Iterator[IO[bytes]]:
+    """Gives a pipe to a guard, which ends the process group that is named on it if this process dies.
+
+    The guard is a shell, and sees that death as the end of its input.
+    """
+    with subprocess.Popen(
+        ["/bin/sh", "-c", 'read -r group || exit; read -r _; kill -s TERM -- "-$group"'],
+        cwd="/",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as guard:
+        assert guard.stdin
+        try:
+            yield guard.stdin
+        finally:
+            guard.kill()
+
+
+def find_checkout(listed: str, *nearby: str) -> str | None:
+    """Finds a checkout that git has listed, from there or from a directory that may lie in it.
+
+    For a submodule or a separate git directory, git lists that directory in place of the main checkout.
+    """
+    for place in (listed, *nearby):
+        top = Git(place).top()
+        if top and os.path.realpath(listed) in (top, os.path.realpath(Git(top).own_directory())):
+            return top
+    return None
+
+
+@contextlib.contextmanager
+def folder_lock(folder: str) -> Iterator[None]:
+    """Locks a folder of a repository. Git fails, rather than waits, when two worktrees are added at once."""
+    cause = f"another sup command is at work on the worktrees of {folder}"
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if not take_lock(descriptor, min(TELL_AFTER, LOCK_LIMIT)):
+            tell_user(f"{cause}; still waiting")
+            if not take_lock(descriptor, LOCK_LIMIT - TELL_AFTER):
+                remedy = "let that end, or resume it if it was stopped, and try again"
+                raise refusal(f"after {format_exact_duration(LOCK_LIMIT)}, {cause}; {remedy}")
+        yield
+    finally:
+        # Closing is not enough if another thread has forked meanwhile.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
 
 
 def folders_above(name: str) -> list[str]:
@@ -108,55 +322,3 @@ def folders_above(name: str) -> list[str]:
 
 def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(folder.rstrip("/") + "/")
-
-
-_STATUS = (
-    "--no-optional-locks",
-    "status",
-    "--porcelain",
-    "--untracked-files=normal",
-    "--ignore-submodules=none",
-)
-
-
-def status_lines(path: str, *options: str) -> list[str]:
-    return git_lines(path, *_STATUS, *options)
-
-
-def status_entries(path: str, *options: str) -> list[tuple[str, str]]:
-    """Gives the two letters of each file's status, and its name without quoting."""
-    return [(entry[:2], entry[3:]) for entry in git_entries(path, *_STATUS, "-z", "--no-renames", *options)]
-
-
-def submodules_of(path: str) -> list[str]:
-    entries = git_entries(path, "ls-files", "-z", "--stage")
-    return [entry.partition("\t")[2] for entry in entries if entry.startswith(SUBMODULE_MODE)]
-
-
-@contextlib.contextmanager
-def repository_lock(directory: str) -> Iterator[None]:
-    """Locks the repository, because git fails, rather than waits, when two worktrees are added at once."""
-    common = common_directory(directory)
-    descriptor = os.open(common, os.O_RDONLY)
-    try:
-        _take_lock(descriptor, f"another sup command is at work on the worktrees of {common}")
-        yield
-    finally:
-        # Closing is not enough if another thread has forked meanwhile.
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
-
-
-def _take_lock(descriptor: int, cause: str) -> None:
-    began, has_told = time.monotonic(), False
-    while True:
-        with contextlib.suppress(BlockingIOError):
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        waited = time.monotonic() - began
-        if waited > running.TELL_AFTER and not has_told:
-            has_told = True
-            running.tell_of_wait(cause)
-        if waited > LOCK_LIMIT:
-            remedy = "let that end, or resume it if it was stopped, and try again"
-            raise SupError(Code.WORKTREE, f"after {format_exact_duration(LOCK_LIMIT)}, {cause}; {remedy}")
-        time.sleep(min(0.01 + waited / 20, 0.5))

@@ -9,15 +9,7 @@ from sup.protocol.errors import Code, SupError
 from sup.supervisor.git import unfinished
 from sup.supervisor.git.branches import BranchPlan, Start, plan_branch, resolve_start
 from sup.supervisor.git.copies import copy_included, sample
-from sup.supervisor.git.git import (
-    branch_tip,
-    common_directory,
-    git_directory,
-    list_worktrees,
-    repository_lock,
-    run_git,
-    submodules_of,
-)
+from sup.supervisor.git.git import SUBMODULE_MODE, Git, folder_lock
 from sup.supervisor.git.hiding import hide
 from sup.supervisor.git.marker import Marker, markers_of, read_marker, write_marker
 from sup.supervisor.git.places import Places, main_checkout
@@ -53,7 +45,7 @@ def open_worktree(cwd: str, name: str, base: str | None = None) -> Iterator[Work
         try:
             _check(cwd, name)
             start = None if base is None else resolve_start(cwd, base)
-            held.enter_context(repository_lock(cwd))
+            held.enter_context(folder_lock(Git(cwd).common_directory()))
             worktree = _Opening(cwd, name, start).open()
         except (SupError, OSError) as error:
             raise SupError(Code.WORKTREE, f"cannot use the worktree {name!r}: {error}") from error
@@ -62,7 +54,7 @@ def open_worktree(cwd: str, name: str, base: str | None = None) -> Iterator[Work
 
 def make_planned(cwd: str, name: str, path: str, commit: str, base_branch: str | None) -> list[str]:
     """Makes a worktree that a batch has planned, unless it is there by now, and returns the notices."""
-    with repository_lock(cwd):
+    with folder_lock(Git(cwd).common_directory()):
         worktree = _Opening(cwd, name, None, Planned(path, commit, base_branch)).open()
     if worktree.path != path:
         raise SupError(Code.WORKTREE, f"the branch {name} has been checked out at {worktree.path} meanwhile")
@@ -71,13 +63,13 @@ def make_planned(cwd: str, name: str, path: str, commit: str, base_branch: str |
 
 def _check(cwd: str, name: str) -> None:
     try:
-        run_git(cwd, "rev-parse", "--verify", "HEAD")
-        if name.startswith("-") or name == "@" or run_git(cwd, "check-ref-format", "--branch", name) != name:
+        Git(cwd).run("rev-parse", "--verify", "HEAD")
+        if name.startswith("-") or name == "@" or Git(cwd).run("check-ref-format", "--branch", name) != name:
             raise SupError(Code.WORKTREE, "that is not a valid name for a branch")
     except SupError as error:
         remedy = "it needs a git repository with a commit, and a name that a branch can have"
         raise SupError(Code.WORKTREE, f"{remedy} ({error})") from error
-    if "\n" in common_directory(cwd):
+    if "\n" in Git(cwd).common_directory():
         raise SupError(Code.WORKTREE, "the repository's path has a line break; rename that directory")
 
 
@@ -89,12 +81,12 @@ class _Opening:
         self._name = name
         self._start = start
         self._planned = planned
-        self._common = common_directory(cwd)
+        self._common = Git(cwd).common_directory()
         self._notices: list[str] = []
 
     def open(self) -> Worktree:
         self._mend()
-        main, *others = list_worktrees(self._cwd)
+        main, *others = Git(self._cwd).worktrees()
         if main.get("branch") == f"refs/heads/{self._name}":
             raise SupError(
                 Code.WORKTREE, f"{main['worktree']} has that branch checked out; choose another name"
@@ -103,7 +95,7 @@ class _Opening:
         found = self._find(others, places)
         is_there = found is not None and os.path.isdir(found["worktree"])
         path = self._reuse(found["worktree"]) if found and is_there else self._add(places, found)
-        inside = os.path.join(path, run_git(self._cwd, "rev-parse", "--show-prefix"))
+        inside = os.path.join(path, Git(self._cwd).run("rev-parse", "--show-prefix"))
         cwd = os.path.realpath(inside) if os.path.isdir(inside) else path
         setup = setup_line(self._cwd) if needs_setup(path) else None
         return Worktree(path, cwd, not is_there, setup, self._notices)
@@ -118,7 +110,7 @@ class _Opening:
         self._notices.append(f"the making of {making.path} was cut short, and is now being finished")
         try:
             # This changes no file, but runs the post-checkout hook again.
-            run_git(making.path, "checkout", "--quiet", dies_with_caller=True)
+            Git(making.path).run("checkout", "--quiet", dies_with_caller=True)
         except SupError as error:
             self._notices.append(f"its post-checkout hook has not run to its end: {error}")
         try:
@@ -134,8 +126,8 @@ class _Opening:
         return next(on_branch, None) or next(in_place, None)
 
     def _reuse(self, listed: str) -> str:
-        git_directory(path := os.path.realpath(listed))
-        if common_directory(path) != self._common:
+        Git(path := os.path.realpath(listed)).own_directory()
+        if Git(path).common_directory() != self._common:
             raise SupError(
                 Code.WORKTREE,
                 f"{path} now belongs to another repository; choose another name, or move that away",
@@ -151,7 +143,7 @@ class _Opening:
 
     def _add(self, places: Places, missing: dict[str, str] | None) -> str:
         if planned := self._planned:
-            tip = branch_tip(self._cwd, self._name)
+            tip = Git(self._cwd).tip(self._name)
             plan = BranchPlan(tip or planned.commit, tip is None, None, planned.base_branch, [])
         else:
             plan = plan_branch(self._cwd, self._name, self._start)
@@ -183,7 +175,7 @@ class _Opening:
             remedy = "bring it back, or have git forget it with `git worktree prune`"
             raise SupError(Code.WORKTREE, f"its directory {place} is missing; {remedy}")
         marker = markers_of(self._common).get(place)
-        run_git(self._cwd, "worktree", "remove", place)
+        Git(self._cwd).run("worktree", "remove", place)
         return marker if marker and marker.branch == self._name and not self._start else None
 
     def _check_out(self, path: str, plan: BranchPlan) -> None:
@@ -194,8 +186,7 @@ class _Opening:
         # This comes first, so that not even a crash leaves the worktree in sight.
         self._notices += hide(path)
         try:
-            # Without `--quiet` git prints its progress, which shows that it is not stuck.
-            run_git(self._cwd, "worktree", "add", *arguments, dies_with_caller=True)
+            Git(self._cwd).run("worktree", "add", "--quiet", *arguments, dies_with_caller=True)
         except SupError as error:
             cause = "git, or a hook or filter that it ran, failed, so nothing was made"
             raise SupError(Code.WORKTREE, f"{cause}: {error}") from error
@@ -207,7 +198,9 @@ class _Opening:
             require_setup(path)
         write_marker(path, making.marker)
         self._notices += copy_included(checkouts_around(self._cwd), path)
-        folders = {name: os.path.join(path, name) for name in submodules_of(path)}
+        entries = Git(path).names("ls-files", "--stage")
+        names = [entry.partition("\t")[2] for entry in entries if entry.startswith(SUBMODULE_MODE)]
+        folders = {name: os.path.join(path, name) for name in names}
         empty = [name for name, folder in folders.items() if os.path.isdir(folder) and not os.listdir(folder)]
         self._notices += submodule_notices(empty, setup, "the worktree")
         unfinished.note_over(self._common)
@@ -223,7 +216,7 @@ def submodule_notices(empty: list[str], setup: str | None, subject: str) -> list
 def checkouts_around(cwd: str) -> list[str]:
     """Lists the caller's checkout and then the main one. A bare repository has neither."""
     tops = []
-    for place in (cwd, list_worktrees(cwd)[0]["worktree"]):
+    for place in (cwd, Git(cwd).worktrees()[0]["worktree"]):
         with contextlib.suppress(SupError):
-            tops.append(run_git(place, "rev-parse", "--show-toplevel"))
+            tops.append(Git(place).run("rev-parse", "--show-toplevel"))
     return list(dict.fromkeys(tops))

@@ -9,7 +9,8 @@ from typing import Annotated, NamedTuple
 from sup.protocol import codec
 from sup.protocol.codec import Key
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.git.git import common_directory, git_directory, run_git
+from sup.protocol.files import replace_file
+from sup.supervisor.git.git import Git
 
 # The marker lies in git's own directory for the worktree, so that it lasts exactly as long as the worktree does.
 _NAME = "sup-made"
@@ -38,7 +39,7 @@ class Base(NamedTuple):
 
 
 def read_marker(path: str) -> Marker | None:
-    return _marker_in(git_directory(path))
+    return _marker_in(Git(path).own_directory())
 
 
 def _marker_in(directory: str) -> Marker | None:
@@ -73,10 +74,7 @@ def is_ours(path: str) -> bool:
 
 
 def write_marker(path: str, marker: Marker) -> None:
-    target = os.path.join(git_directory(path), _NAME)
-    with open(draft := f"{target}.{os.getpid()}", "w") as file:
-        file.write(codec.encode(marker))
-    os.replace(draft, target)
+    replace_file(os.path.join(Git(path).own_directory(), _NAME), codec.encode(marker).encode())
 
 
 def note_merged(path: str, commit: str) -> None:
@@ -88,13 +86,13 @@ def base_of(path: str, caller_directory: str) -> Base:
     """Gives the recorded base, or else the branch that is checked out where the caller is."""
     if (marker := read_marker(path)) and marker.base_branch:
         return Base(marker.base_branch, is_recorded=True)
-    repository = common_directory(path)
+    repository = Git(path).common_directory()
     try:
-        is_same = os.path.samefile(common_directory(caller_directory), repository)
-        branch = run_git(caller_directory, "branch", "--show-current") if is_same else ""
+        is_same = os.path.samefile(Git(caller_directory).common_directory(), repository)
+        branch = Git(caller_directory).branch_name() if is_same else ""
     except SupError:
         branch = ""
-    if not branch or branch == run_git(path, "branch", "--show-current"):
+    if not branch or branch == Git(path).branch_name():
         raise SupError(
             Code.WORKTREE,
             f"no base is recorded for {path}; run this in a checkout of the branch that is its base",

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from sup.supervisor.git.git import list_worktrees
+from sup.supervisor.git.git import find_checkout, refusal
 from sup.supervisor.git.merge_files import is_file, put_back, snapshot, untracked_in_the_way
-from sup.supervisor.git.merge_git import Git, refusal
+from sup.supervisor.git.merge_git import MergeGit
 from sup.supervisor.git.merge_journal import Journal
 
 # While git rebases or bisects a branch it is checked out nowhere, and only these files name it.
@@ -33,26 +33,25 @@ class _Move:
 class BaseBranch:
     """Stands for the branch that a worktree is merged into."""
 
-    def __init__(self, worktree: Git, name: str, caller_directory: str) -> None:
+    def __init__(self, worktree: MergeGit, name: str, caller_directory: str) -> None:
         self.name = name
         self._git = worktree
         self._caller_directory = caller_directory
         self._common = worktree.common_directory()
         self._journal = Journal(os.path.join(self._common, "sup-moving"), _Move)
         # The branch may be another name for the one that is checked out.
-        target = worktree.attempt("symbolic-ref", "--quiet", f"refs/heads/{name}").output.removesuffix("\n")
+        target = worktree.ask("symbolic-ref", "--quiet", f"refs/heads/{name}")
         self._reference = target or f"refs/heads/{name}"
 
     def tip(self) -> str:
-        done = self._git.attempt("show-ref", "--verify", "--hash", self._reference)
-        if done.code:
+        if (commit := self._git.tip(self._reference.removeprefix("refs/heads/"))) is None:
             raise refusal(f"the base {self.name} no longer exists; make that branch again")
-        return done.output.strip()
+        return commit
 
-    def checkout(self) -> Git | None:
+    def checkout(self) -> MergeGit | None:
         """Finds where the base is checked out, and raises if it cannot be moved now."""
         self._check_unclaimed()
-        entries = list_worktrees(self._git.directory)
+        entries = self._git.worktrees()
         places = [entry["worktree"] for entry in entries if entry.get("branch") == self._reference]
         if not places:
             return None
@@ -74,24 +73,18 @@ class BaseBranch:
                 if path.is_file() and names & set(os.fsdecode(path.read_bytes()).split("\n")):
                     raise refusal(f"{operation} of {self.name} is under way; finish or abort it first")
 
-    def _open(self, listed: str, is_main: bool) -> Git:
-        # For a submodule or a separate git directory, git lists that directory in place of the main checkout.
+    def _open(self, listed: str, is_main: bool) -> MergeGit:
         others = (self._caller_directory, os.path.dirname(self._git.directory)) if is_main else ()
-        for place in (listed, *others):
-            if top := Git(place).attempt("rev-parse", "--show-toplevel").output.removesuffix("\n"):
-                directory = os.path.realpath(Git(top).own_directory())
-                if os.path.realpath(listed) in (top, directory):
-                    return Git(top)
+        if top := find_checkout(listed, *others):
+            return MergeGit(top)
         remedy = "merge from that checkout, or if it is gone, run `git worktree prune`"
         raise refusal(f"{self.name} is checked out in {listed}, which cannot be found; {remedy}")
 
-    def check_way(self, changing: Collection[str]) -> Git | None:
+    def check_way(self, changing: Collection[str]) -> MergeGit | None:
         """Raises if the base's checkout has anything of the user's where these files are. Returns that checkout."""
         if (checkout := self.checkout()) is None:
             return None
-        reader = Git(checkout.directory, ("--no-optional-locks",))
-        options = ("--porcelain", "--no-renames", "--untracked-files=no", "--ignore-submodules=all")
-        edited = {entry[3:] for entry in reader.names("status", *options)}
+        edited = {entry[3:] for entry in checkout.status("--untracked-files=no", "--ignore-submodules=all")}
         if files := edited.intersection(changing):
             cause = f"edits in {checkout.directory} are in the way"
             raise refusal(f"{cause}; commit or undo them, and merge again", files)
@@ -125,7 +118,7 @@ class BaseBranch:
             return None
         is_changed = False
         if os.path.isdir(move.checkout):
-            Git(move.checkout).clear_locks(move.reference)
+            MergeGit(move.checkout).clear_locks(move.reference)
             is_changed = _take_back(move)
         self._journal.clear()
         return move.checkout if is_changed else None
@@ -136,7 +129,7 @@ def _take_back(move: _Move) -> bool:
 
     The user had no edits in these files just before. One that is like neither commit is theirs, and stays.
     """
-    git = Git(move.checkout).without_hooks()
+    git = MergeGit(move.checkout).without_hooks()
     if git.branch() != move.reference or git.head() != move.old:
         return False
     changing = git.changed(move.old, move.new)

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from sup.supervisor.git.git import git_directory
+from sup.supervisor.git.git import Git
 from sup.supervisor.git.marker import read_marker
-from sup.supervisor.git.merge_git import Git, shielded
+from sup.supervisor.git.merge_git import MergeGit, shielded
 from sup.supervisor.git.removal import remove_if_spare
 from sup.supervisor.git.safety import ignored_files, reason_to_keep, user_of
 
@@ -14,7 +14,7 @@ _REMOVING = "sup-removing"
 
 def remove_merged(path: str, discard: bool) -> str | None:
     """Removes the worktree, with its ignored files if `discard`, or returns why it is kept."""
-    note = Path(git_directory(path), _REMOVING)
+    note = Path(Git(path).own_directory(), _REMOVING)
     with shielded():
         note.touch()
         kept = remove_if_spare(path, "ignored" if discard else None)
@@ -23,7 +23,7 @@ def remove_merged(path: str, discard: bool) -> str | None:
     return reason
 
 
-def undo_removal(git: Git) -> None:
+def undo_removal(git: MergeGit) -> None:
     """Brings back what a removal that was killed has deleted, or a merge would take that for the agent's work."""
     note = Path(git.own_directory(), _REMOVING)
     if note.exists():

@@ -4,12 +4,13 @@ import os
 import re
 
 from sup.supervisor.git.copies import read_copies
-from sup.supervisor.git.merge_files import draft_index, untracked
-from sup.supervisor.git.merge_git import Git, refusal, shielded
+from sup.supervisor.git.git import refusal
+from sup.supervisor.git.merge_files import untracked
+from sup.supervisor.git.merge_git import MergeGit, shielded
 from sup.supervisor.git.merge_markers import files_with_markers
 
 
-def check_identity(git: Git) -> None:
+def check_identity(git: MergeGit) -> None:
     if any(git.attempt("var", name).code for name in ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT")):
         remedy = (
             "set them with `git config --global user.name NAME` and `git config --global user.email ADDRESS`"
@@ -17,7 +18,7 @@ def check_identity(git: Git) -> None:
         raise refusal(f"the merge needs a commit, and git lacks your user.name or user.email; {remedy}")
 
 
-def commit(git: Git, message: str) -> None:
+def commit(git: MergeGit, message: str) -> None:
     """Commits the index."""
     check_identity(git)
     done = git.attempt("commit", "--quiet", "--cleanup=whitespace", "--file=-", input=message)
@@ -25,7 +26,7 @@ def commit(git: Git, message: str) -> None:
         raise refusal(f"a hook or git itself refused the commit: {done.complaint or 'it gave no reason'}")
 
 
-def commit_work(git: Git, message: str) -> bool:
+def commit_work(git: MergeGit, message: str) -> bool:
     """Commits all that is uncommitted, and says whether there was any. A failure leaves the index as it was."""
     if files := git.unmerged():
         raise refusal("the worktree has conflicts of its own; resolve them and `git add` the files", files)
@@ -38,7 +39,7 @@ def commit_work(git: Git, message: str) -> bool:
         cause = "a merge cannot take the files of a repository inside the worktree"
         raise refusal(f"{cause}; commit them in a submodule, or ignore or move the folder", folders)
     before = git.head()
-    with draft_index(git) as draft:
+    with git.draft_index() as draft:
         draft.run("add", "--all", "--", ".", *(f":(exclude,literal){name}" for name in behind))
         if (tree := draft.run("write-tree")) == git.tree_of(before):
             git.without_hooks().run("reset", "--quiet")
@@ -56,33 +57,30 @@ def commit_work(git: Git, message: str) -> bool:
     return True
 
 
-def _changed_submodules(git: Git) -> tuple[set[str], set[str]]:
+def _changed_submodules(git: MergeGit) -> tuple[set[str], set[str]]:
     """Lists the submodules with uncommitted files, and those that are behind the commit which the index names.
 
     A merge does not update a submodule, so to commit one that is behind would undo the base's change.
     """
-    options = ("--porcelain=v2", "--no-renames", "--untracked-files=normal", "--ignore-submodules=none")
     edited, behind = set(), set()
-    for entry in Git(git.directory, ("--no-optional-locks",)).names("status", *options):
+    for entry in git.status("--porcelain=v2"):
         if not re.match(r"1 .. S", entry):
             continue
         # After the `S` there is a letter each for another commit, edits and new files.
         _, _, state, *_, staged, name = entry.split(" ", 8)
-        submodule = Git(os.path.join(git.directory, name))
+        submodule = MergeGit(os.path.join(git.directory, name))
         if state[2:] != "..":
             edited.add(name)
-        elif state[1] == "C" and (
-            not submodule.find(f"{staged}^{{commit}}") or submodule.contains(staged, "HEAD")
-        ):
+        elif state[1] == "C" and (not submodule.commit_of(staged) or submodule.contains(staged, "HEAD")):
             behind.add(name)
     return edited, behind
 
 
-def join(git: Git, squashed: str, message: str) -> str:
+def join(git: MergeGit, squashed: str, message: str) -> str:
     """Makes a commit that adds the squashed one to the branch's history, and changes no file.
 
     Without it, a later merge of the same branch would meet its own work in the base as a conflict.
     """
-    is_signed = git.attempt("config", "--type=bool", "commit.gpgSign").output.strip() == "true"
+    is_signed = git.ask("config", "--type=bool", "commit.gpgSign") == "true"
     options = ["-S"] if is_signed else []
     return git.run("commit-tree", *options, "-p", "HEAD", "-p", squashed, "HEAD^{tree}", input=message)

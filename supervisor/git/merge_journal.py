@@ -6,7 +6,8 @@ import os
 from typing import Generic, TypeVar
 
 from sup.protocol import codec
-from sup.supervisor.git.merge_git import refusal
+from sup.protocol.files import Directory
+from sup.supervisor.git.git import refusal
 
 _Entry = TypeVar("_Entry")
 
@@ -29,11 +30,8 @@ class Journal(Generic[_Entry]):
             raise refusal(f"{cause}; look at `git status`, and then delete that file") from error
 
     def write(self, entry: _Entry) -> None:
-        with open(draft := f"{self._path}.new", "w") as file:
-            file.write(codec.encode(entry))
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, self._path)
+        folder, name = os.path.split(self._path)
+        Directory(folder).replace(name, codec.encode(entry).encode(), is_synced=True)
 
     def clear(self) -> None:
         with contextlib.suppress(FileNotFoundError):

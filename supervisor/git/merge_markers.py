@@ -4,19 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from sup.supervisor.git.merge_git import Git
+from sup.supervisor.git.merge_git import MergeGit
 
 _USUAL_SIZE = 7
 
 
 def files_with_markers(
-    git: Git, tree: str, sides: Sequence[str], conflicts: Collection[str] = ()
+    git: MergeGit, tree: str, sides: Sequence[str], conflicts: Collection[str] = ()
 ) -> set[str]:
     """Lists the files of a tree with more marker lines than the commits that it was made of can account for."""
     suspects = _gaining_markers(git, sides[0], tree) | set(conflicts)
     if not suspects:
         return set()
-    ancestor = git.attempt("merge-base", *sides).output.strip() if len(sides) > 1 else None
+    ancestor = git.ask("merge-base", *sides) if len(sides) > 1 else None
     # A file that was renamed brings its lines along from a name that is gone.
     gone = {
         commit: _gaining_markers(git, tree, commit, "--diff-filter=A")
@@ -37,7 +37,7 @@ def files_with_markers(
     return found
 
 
-def markers_from_merges(git: Git, base: str) -> set[str]:
+def markers_from_merges(git: MergeGit, base: str) -> set[str]:
     """Lists the files that still have the markers which a merge commit beyond the base was made with."""
     found = set()
     for line in git.run("rev-list", "--merges", "--parents", "HEAD", f"^{base}", "--").splitlines():
@@ -47,11 +47,11 @@ def markers_from_merges(git: Git, base: str) -> set[str]:
     return found
 
 
-def _gaining_markers(git: Git, old: str, new: str, *options: str) -> set[str]:
+def _gaining_markers(git: MergeGit, old: str, new: str, *options: str) -> set[str]:
     return git.changed(old, new, "--text", f"-G^[<>]{{{_USUAL_SIZE}}}", *options)
 
 
-def _pattern(git: Git, name: str, had_conflict: bool) -> re.Pattern[str]:
+def _pattern(git: MergeGit, name: str, had_conflict: bool) -> re.Pattern[str]:
     setting = git.run("check-attr", "-z", "conflict-marker-size", "--", name).split("\0")[2]
     size = int(setting) if setting.isdecimal() and int(setting) else _USUAL_SIZE
     # Git lengthens the markers of a conflict within a conflict.
@@ -61,6 +61,6 @@ def _pattern(git: Git, name: str, had_conflict: bool) -> re.Pattern[str]:
     return re.compile(rf"^({ends}{middle})\r?$", re.MULTILINE)
 
 
-def _lines(git: Git, tree: str, names: Collection[str], pattern: re.Pattern[str]) -> Counter[str]:
+def _lines(git: MergeGit, tree: str, names: Collection[str], pattern: re.Pattern[str]) -> Counter[str]:
     texts = (git.attempt("cat-file", "blob", f"{tree}:{name}").output for name in names)
     return Counter(line for text in texts for line in pattern.findall(text))

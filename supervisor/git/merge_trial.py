@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sup.supervisor.git import merge_files as files
+from sup.supervisor.git.git import refusal, with_files
 from sup.supervisor.git.merge_commits import check_identity, commit
-from sup.supervisor.git.merge_git import Git, refusal, with_files
+from sup.supervisor.git.merge_git import MergeGit
 from sup.supervisor.git.merge_journal import Journal
 from sup.supervisor.git.merge_markers import files_with_markers
 
@@ -38,7 +39,7 @@ class _Progress:
 class Trial:
     """Holds the worktree from its own commit until the base has moved, or the merge is given up."""
 
-    def __init__(self, git: Git, tell: Callable[[str], None]) -> None:
+    def __init__(self, git: MergeGit, tell: Callable[[str], None]) -> None:
         self._git = git
         self._quiet = git.without_hooks()
         self._tell = tell
@@ -95,7 +96,7 @@ class Trial:
     def _in_the_way_of(self, base: str) -> set[str]:
         """Finds the ignored files that git would overwrite. It spares them only in a fast-forward."""
         git = self._git
-        ancestor = git.attempt("merge-base", "HEAD", base).output.strip()
+        ancestor = git.ask("merge-base", "HEAD", base)
         if not ancestor:
             raise refusal("the worktree and its base have no commit in common, so they cannot be merged")
         coming = git.changed(ancestor, base, "--diff-filter=d")
@@ -144,7 +145,7 @@ class Trial:
         assert progress.base
         self._note(replace(progress, is_squashing=True))
         self._quiet.run("update-ref", "--no-deref", "-m", "sup merge: squash", "HEAD", progress.base)
-        with files.draft_index(git) as draft:
+        with git.draft_index() as draft:
             commit(draft, message)
         squashed = git.head()
         self._reattach()
@@ -284,7 +285,7 @@ class Trial:
         git, progress = self._git, self._progress
         if not (progress.unresolved and progress.base and self.is_untouched()):
             return True
-        if (merging := git.find("MERGE_HEAD")) is not None:
+        if (merging := git.commit_of("MERGE_HEAD")) is not None:
             return merging != progress.base or (bool(progress.conflicts) and not self.conclude(message))
         if not git.contains("HEAD", progress.base) or progress.has_agents_work:
             return True

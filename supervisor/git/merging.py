@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from sup.protocol.errors import SupError
+from sup.protocol.files import take_lock
 from sup.protocol.text import counted
-from sup.supervisor.git.git import git_directory
+from sup.supervisor.git.git import refusal
 from sup.supervisor.git.marker import note_merged, read_marker
 from sup.supervisor.git.merge_base import BaseBranch
 from sup.supervisor.git.merge_cleanup import undo_removal
 from sup.supervisor.git.merge_commits import commit_work, join
-from sup.supervisor.git.merge_git import Git, refusal, shielded
+from sup.supervisor.git.merge_git import MergeGit, shielded
 from sup.supervisor.git.merge_markers import markers_from_merges
 from sup.supervisor.git.merge_trial import Trial
 
@@ -59,9 +60,7 @@ class Participants(Protocol):
 def turn_to_merge(common_directory: str, on_wait: Callable[[], None]) -> Iterator[None]:
     """Makes the merges of one repository take turns. No hook inherits the lock, and a kill frees it."""
     with open(os.path.join(common_directory, "sup-merge-turn"), "ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not take_lock(file.fileno()):
             on_wait()
             fcntl.flock(file, fcntl.LOCK_EX)
         yield
@@ -71,11 +70,11 @@ class Merge:
     """Carries out one plan. The caller must have the repository's turn."""
 
     def __init__(self, plan: Plan, participants: Participants) -> None:
-        git_directory(plan.path)
         self._plan = plan
         self._others = participants
         self._tell = participants.tell
-        self._git = Git(plan.path)
+        self._git = MergeGit(plan.path)
+        self._git.own_directory()  # This raises if git no longer knows the worktree.
         self._base = BaseBranch(self._git, plan.base, plan.caller_directory)
         self._trial = Trial(self._git, participants.tell)
         self._tries_used = 0

@@ -7,20 +7,14 @@ import zlib
 from collections.abc import Container
 
 from sup.protocol.errors import Code, SupError
-from sup.supervisor.git.git import common_directory, git_directory, is_within, run_git
+from sup.supervisor.git.git import Git, find_checkout, is_within
 from sup.supervisor.git.settings import worktree_folder
 
 DEFAULT_FOLDER = os.path.join(".sup", "worktrees")
 
 
 def main_checkout(cwd: str, listed: str) -> str:
-    """Finds the main checkout. For a submodule or a separate git directory, git lists that directory instead."""
-    for place in (listed, cwd):
-        with contextlib.suppress(SupError):
-            top = run_git(place, "rev-parse", "--show-toplevel")
-            if listed in (top, git_directory(top)):
-                return top
-    return listed
+    return find_checkout(listed, cwd) or listed
 
 
 def tag_of(common: str) -> str:
@@ -36,7 +30,7 @@ class Places:
         self._default = os.path.realpath(os.path.join(main, DEFAULT_FOLDER))
         self._folders = [self._default]
         if setting := worktree_folder(cwd):
-            folder, common = os.path.realpath(os.path.join(main, setting)), common_directory(cwd)
+            folder, common = os.path.realpath(os.path.join(main, setting)), Git(cwd).common_directory()
             if "\n" in folder or folder == main or (is_within(folder, common) and common != main):
                 remedy = "name a folder outside .git, other than the checkout itself, and with no line break"
                 raise SupError(Code.WORKTREE, f"sup.worktreeDir cannot be {setting!r}; {remedy}")

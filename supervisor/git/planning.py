@@ -11,16 +11,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.text import one_line
 from sup.supervisor.git.branches import resolve_start
 from sup.supervisor.git.copies import faults_in_list
-from sup.supervisor.git.git import (
-    SUBMODULE_MODE,
-    commit_of,
-    common_directory,
-    folders_above,
-    git_entries,
-    git_lines,
-    list_worktrees,
-    run_git,
-)
+from sup.supervisor.git.git import SUBMODULE_MODE, Git, folders_above
 from sup.supervisor.git.making import checkouts_around, make_planned, submodule_notices
 from sup.supervisor.git.places import Places, main_checkout
 from sup.supervisor.git.settings import setup_line
@@ -42,23 +33,23 @@ class Planner:
 
     def __init__(self, cwd: str, base: str | None) -> None:
         self.cwd = cwd
-        if (head := commit_of(cwd, "HEAD")) is None:
+        if (head := Git(cwd).commit_of("HEAD")) is None:
             raise SupError(
                 Code.WORKTREE, f"--worktree needs a git repository with a commit, and {cwd} is in none"
             )
-        self.repository = common_directory(cwd)
+        self.repository = Git(cwd).common_directory()
         if "\n" in self.repository:
             raise SupError(Code.WORKTREE, "the repository's path has a line break; rename that directory")
         start = None if base is None else resolve_start(cwd, base)
         self.commit = start.commit if start else head
-        self.base_branch = (start and start.branch) or run_git(cwd, "branch", "--show-current")
+        self.base_branch = (start and start.branch) or Git(cwd).branch_name()
         self.setup = setup_line(cwd)
-        self._main, *others = list_worktrees(cwd)
+        self._main, *others = Git(cwd).worktrees()
         self._places = Places(cwd, main_checkout(cwd, self._main["worktree"]), "")
         self._by_branch = {entry.get("branch"): entry["worktree"] for entry in others}
         self._paths = {entry["worktree"] for entry in others}
-        self.branches = set(git_lines(cwd, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"))
-        self._prefix = run_git(cwd, "rev-parse", "--show-prefix").rstrip("/")
+        self.branches = set(Git(cwd).lines("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"))
+        self._prefix = Git(cwd).run("rev-parse", "--show-prefix").rstrip("/")
         self._has_prefix: dict[str, bool] = {}
         # Git keeps a branch as a file, so `a` and `a/b` cannot both exist.
         self._taken = set(self.branches)
@@ -96,13 +87,13 @@ class Planner:
 
     def _has_directory(self, revision: str) -> bool:
         if self._prefix and revision not in self._has_prefix:
-            listing = ("--literal-pathspecs", "ls-tree", "-d", "--full-tree", revision, "--", self._prefix)
-            self._has_prefix[revision] = bool(run_git(self.cwd, *listing))
+            listing = ("ls-tree", "-d", "--full-tree", revision, "--", f":(literal){self._prefix}")
+            self._has_prefix[revision] = bool(Git(self.cwd).run(*listing))
         return self._has_prefix.get(revision, False)
 
     def notices(self) -> list[str]:
         """Foresees what the making of each new worktree will say, which otherwise only its setup's output has."""
-        entries = git_entries(self.cwd, "ls-tree", "-z", "-r", "-d", "--full-tree", self.commit)
+        entries = Git(self.cwd).names("ls-tree", "-r", "-d", "--full-tree", self.commit)
         submodules = [entry.partition("\t")[2] for entry in entries if entry.startswith(SUBMODULE_MODE)]
         faults = [fault for checkout in checkouts_around(self.cwd) for fault in faults_in_list(checkout)]
         return faults + submodule_notices(submodules, self.setup, "each new worktree")

@@ -6,28 +6,12 @@ import re
 from typing import Literal
 
 from sup.supervisor.git.copies import sample, without_copies
-from sup.supervisor.git.git import (
-    SUBMODULE_MODE,
-    git_directory,
-    git_entries,
-    git_lines,
-    is_within,
-    run_git,
-    status_entries,
-)
+from sup.supervisor.git.git import SUBMODULE_MODE, Git, is_within
 from sup.supervisor.git.marker import Marker
 
 # This says what a removal may lose: nothing, ignored files, or all work.
 Discard = Literal["ignored", "all"] | None
 
-# Git keeps these files during an operation. They may be the only way back to stashed edits.
-_UNFINISHED = {
-    "rebase-merge": "a rebase",
-    "rebase-apply": "a rebase or `git am`",
-    "MERGE_HEAD": "a merge",
-    "sequencer": "a cherry-pick or revert",
-    "BISECT_LOG": "a bisection",
-}
 _IGNORED = "!!"
 
 
@@ -49,24 +33,23 @@ def ignored_files(path: str) -> list[str]:
     """Lists the ignored files, and directories with a slash, that a removal would lose. Unchanged copies are not."""
     if not os.path.lexists(path):
         return []
-    git_directory(path)
-    return _ignored_among(path, status_entries(path, "--ignored"))
+    Git(path).own_directory()
+    return _ignored_among(path, Git(path).status("--ignored"))
 
 
 def reason_to_keep(path: str, marker: Marker, discard: Discard) -> str | None:
     """Says what a removal would lose beyond what may be discarded, or gives None if that is nothing."""
     if discard == "all":
         return None
-    directory = git_directory(path)
-    for name, operation in _UNFINISHED.items():
-        if os.path.exists(os.path.join(directory, name)):
-            return f"{operation} is under way in it; finish that, or give it up with `sup rm --discard`"
-    status = status_entries(path, *([] if discard else ["--ignored"]))
+    git = Git(path)
+    if operation := git.operation():
+        return f"{operation} is under way in it; finish that, or give it up with `sup rm --discard`"
+    status = git.status(*([] if discard else ["--ignored"]))
     work = {
         "edited or untracked file": sorted(
-            {name for state, name in status if state != _IGNORED} | _unwatched_files(path)
+            {entry[3:] for entry in status if not entry.startswith(_IGNORED)} | _unwatched_files(path)
         ),
-        "unmerged commit": _unmerged(path, marker) + _unpushed_in_submodules(directory),
+        "unmerged commit": _unmerged(path, marker) + _unpushed_in_submodules(git.own_directory()),
     }
     # Ignored files count: git would delete a .env without a word.
     losses = work | {"ignored file": _ignored_among(path, status)}
@@ -76,14 +59,14 @@ def reason_to_keep(path: str, marker: Marker, discard: Discard) -> str | None:
     return f"it has {found}, which {'`sup rm --discard`' if any(work.values()) else '--discard'} gives up"
 
 
-def _ignored_among(path: str, status: list[tuple[str, str]]) -> list[str]:
-    return without_copies(path, [name for state, name in status if state == _IGNORED])
+def _ignored_among(path: str, status: list[str]) -> list[str]:
+    return without_copies(path, [entry[3:] for entry in status if entry.startswith(_IGNORED)])
 
 
 def _unwatched_files(path: str) -> set[str]:
     """Finds the files that `git status` never mentions, and `git worktree remove` would delete all the same."""
     found, folders = set(), set()
-    for entry in git_entries(path, "ls-files", "-z", "-v", "--stage"):
+    for entry in Git(path).names("ls-files", "-v", "--stage"):
         facts, _, name = entry.partition("\t")
         tag, mode, *_ = facts.split()
         if (tag.islower() or tag == "S") and os.path.lexists(os.path.join(path, name)):
@@ -100,7 +83,7 @@ def _has_own_files(submodule: str) -> bool:
     """Says whether a submodule's folder holds anything but what `git submodule update` put there."""
     if not os.path.isfile(os.path.join(submodule, ".git")):
         return os.path.isdir(submodule) and bool(os.listdir(submodule))
-    return bool(status_entries(submodule, "--ignored") or _unwatched_files(submodule))
+    return bool(Git(submodule).status("--ignored") or _unwatched_files(submodule))
 
 
 def _unpushed_in_submodules(directory: str) -> list[str]:
@@ -111,22 +94,22 @@ def _unpushed_in_submodules(directory: str) -> list[str]:
             folders[:] = ["modules"]
             tips = ("HEAD", "--branches", "--glob=refs/stash*")
             log = ("log", "--format=%h %s", *tips, "--not", "--remotes", "--")
-            commits += git_lines(clone, "--git-dir=.", "--work-tree=.", *log)
+            commits += Git(clone, ("--git-dir=.", "--work-tree=.")).lines(*log)
     return commits
 
 
 def _unmerged(path: str, marker: Marker) -> list[str]:
     """Lists the commits that nothing else holds. The worktree's own refs and reflog go when it does."""
-    moves = run_git(path, "log", "--walk-reflogs", "--format=%gs", "HEAD", "--")
+    moves = Git(path).run("log", "--walk-reflogs", "--format=%gs", "HEAD", "--")
     left_detached = set(re.findall(r"^checkout: moving from ([0-9a-f]{40,}) to ", moves, re.MULTILINE))
     own = f"refs/heads/{marker.branch}"
     tips = ["HEAD", own, "--glob=refs/worktree", *left_detached]
     # A branch that is another name for this one holds nothing.
-    references = git_lines(path, "for-each-ref", "--format=%(symref) %(refname:lstrip=2)", "refs/heads")
+    references = Git(path).lines("for-each-ref", "--format=%(symref) %(refname:lstrip=2)", "refs/heads")
     aliases = [name for target, _, name in (line.partition(" ") for line in references) if target]
     others = [*(f"--exclude={name}" for name in (marker.branch, *aliases)), "--branches"]
-    upstreams = git_lines(path, "for-each-ref", "--format=%(upstream)", own)
+    upstreams = Git(path).lines("for-each-ref", "--format=%(upstream)", own)
     others += [upstream for upstream in upstreams if upstream.startswith("refs/remotes/")]
     others += [marker.merged] if marker.merged else []
     # The branch may have been renamed, and its upstream pruned.
-    return git_lines(path, "log", "--ignore-missing", "--format=%h %s", *tips, "--not", *others, "--")
+    return Git(path).lines("log", "--ignore-missing", "--format=%h %s", *tips, "--not", *others, "--")

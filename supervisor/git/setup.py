@@ -12,8 +12,9 @@ import sys
 from typing import NoReturn
 
 from sup.protocol.errors import SupError
+from sup.protocol.files import take_lock
 from sup.protocol.git import git_environment
-from sup.supervisor.git.git import git_directory
+from sup.supervisor.git.git import Git
 
 # This file lies beside the marker for as long as the setup has yet to succeed. It is also the setup's lock.
 _PENDING = "sup-setup-pending"
@@ -35,9 +36,7 @@ def run_setup(path: str, shell: str, line: str) -> int:
             pending = held.enter_context(open(name, "r+"))
         except FileNotFoundError:
             return 0
-        try:
-            fcntl.flock(pending, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not take_lock(pending.fileno()):
             print("sup: waiting for another task, which is setting up this worktree", file=sys.stderr)
             fcntl.flock(pending, fcntl.LOCK_EX)
         if not os.path.exists(name):
@@ -59,7 +58,7 @@ def _run_to_its_end(command: list[str], path: str) -> int:
 
 
 def _pending_file(path: str) -> str:
-    return os.path.join(git_directory(path), _PENDING)
+    return os.path.join(Git(path).own_directory(), _PENDING)
 
 
 def exit_as_setup(path: str, shell: str, line: str) -> NoReturn:

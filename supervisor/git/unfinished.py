@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from sup.protocol import codec
 from sup.protocol.errors import SupError
-from sup.supervisor.git.git import NO_HOOKS, branch_tip, common_directory, run_git
+from sup.protocol.files import replace_file
+from sup.supervisor.git.git import Git
 from sup.supervisor.git.hiding import unhide
 from sup.supervisor.git.marker import Marker, is_ours, record_directories
 from sup.supervisor.git.safety import Discard, reason_to_keep, user_of
@@ -29,8 +30,7 @@ class Making:
 
 
 def note_begun(common: str, making: Making) -> None:
-    with open(os.path.join(common, _NAME), "w") as file:
-        file.write(codec.encode(making))
+    replace_file(os.path.join(common, _NAME), codec.encode(making).encode())
 
 
 def note_over(common: str) -> None:
@@ -74,9 +74,9 @@ def take_back(common: str, making: Making) -> None:
         os.rmdir(path)
     unhide(path)
     remove_empty_parents(path, branch)
-    if making.is_new_branch and branch_tip(common, branch) == making.marker.first_commit:
-        with contextlib.suppress(SupError):  # It may be checked out elsewhere by now.
-            run_git(common, *NO_HOOKS, "--git-dir=.", "branch", "-D", branch)
+    if making.is_new_branch and Git(common).tip(branch) == making.marker.first_commit:
+        # Git refuses if it is checked out elsewhere by now.
+        Git(common, ("--git-dir=.",)).without_hooks().attempt("branch", "-D", branch)
     note_over(common)
 
 
@@ -87,6 +87,6 @@ def _record_of(common: str, path: str) -> str | None:
 def _is_a_strangers(common: str, path: str) -> bool:
     """Says whether the place has since been taken by something that is not this repository's."""
     try:
-        return not os.path.isfile(os.path.join(path, ".git")) or common_directory(path) != common
+        return not os.path.isfile(os.path.join(path, ".git")) or Git(path).common_directory() != common
     except SupError:
         return False

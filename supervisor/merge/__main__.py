@@ -14,7 +14,7 @@ from sup.supervisor.client import control, queries, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.worktrees import worktree_of
 from sup.supervisor.git.merge_cleanup import remove_merged
-from sup.supervisor.git.merge_git import STOP_SIGNALS, Git
+from sup.supervisor.git.merge_git import STOP_SIGNALS, MergeGit
 from sup.supervisor.git.merging import Merge, Plan, turn_to_merge
 from sup.supervisor.merge.participants import Tasks, tell
 
@@ -54,7 +54,7 @@ def _merge(connection: Connection, options: argparse.Namespace) -> None:
         squash=options.squash,
         tries=options.tries,
     )
-    repository = Git(plan.path).common_directory()
+    repository = MergeGit(plan.path).common_directory()
     with turn_to_merge(repository, lambda: tell("Waiting for another merge in this repository.")):
         worktree_of(task)  # The merge before this one may have been of the same worktree.
         with Tasks(connection, task, plan.base) as tasks:

@@ -17,7 +17,7 @@ from sup.supervisor.client.log import task_log
 from sup.supervisor.client.log.task_log import open_log
 from sup.supervisor.client.worktrees import worktree_of
 from sup.supervisor.display.wording import is_working, seconds_of
-from sup.supervisor.git.merge_git import with_files
+from sup.supervisor.git.git import with_files
 
 _HANDS_OFF = "Do not commit, abort, reset or switch branches: sup commits your files when your turn ends."
 

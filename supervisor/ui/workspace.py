@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 
 from sup.protocol.errors import SupError
-from sup.supervisor.git.git import run_git
+from sup.supervisor.git.git import Git
 
 _MOST_FILES = 50_000
 
@@ -13,7 +13,7 @@ _MOST_FILES = 50_000
 def _git(directory: str, *arguments: str) -> str:
     """Gives git's output, or nothing outside a repository and where there is no git."""
     try:
-        return run_git(directory, *arguments)
+        return Git(directory).run(*arguments)
     except SupError:
         return ""
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from harness import DEADLINE, Terminal, is_alive, until
 from repositories import shell
 
 from sup.supervisor import SupError
-from sup.supervisor.git import git, running
+from sup.supervisor.git import git
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.removal import remove_if_spare
@@ -196,29 +197,36 @@ def test_a_hook_or_filter_that_fails_or_hangs_leaves_nothing(install, monkeypatc
     assert "lfs is missing" in refusal("a/b")
     assert_nothing_is_left()
     install(f"trap '' TERM; {HANG}")
-    monkeypatch.setattr(running, "IDLE_LIMIT", 1.5)
-    assert "did nothing for" in refusal()
+    monkeypatch.setattr(git, "TIME_LIMIT", 1.5)
+    assert "did not end within" in refusal()
     pid = hanging_pid()
     until(lambda: not is_alive(pid))
     assert_nothing_is_left()
 
 
-def test_a_busy_hook_is_not_cut_short_and_its_daemon_holds_up_nothing(monkeypatch, caplog):
-    monkeypatch.setattr(running, "IDLE_LIMIT", 1.5)
-    monkeypatch.setattr(running, "TELL_AFTER", 1.0)
-    busy = "import time\nend = time.monotonic() + 2\nwhile time.monotonic() < end: pass"
-    hook(f"cat; sh -c '{HANG}' & {sys.executable} -c '{busy}'")
-    path, daemon = opened().path, hanging_pid()
-    try:
-        assert "git worktree, or a hook or filter that it runs, is taking a while" in caplog.text
-        assert remove_if_spare(path).reason == f"process {daemon} works in it"
-    finally:
-        os.kill(daemon, signal.SIGKILL)
+def test_a_slow_and_silent_hook_is_told_of_and_its_daemon_holds_up_nothing(repository, monkeypatch, caplog):
+    assert git.TIME_LIMIT >= 3600
+    monkeypatch.setattr(git, "TELL_AFTER", 0.2)
+    os.mkfifo(gate := repository.parent / "gate")
+    hook(f"cat; sh -c '{HANG}' & cat {gate}")
+    with ThreadPoolExecutor(1) as pool:
+        making = pool.submit(opened)
+        daemon = hanging_pid()
+        try:
+            try:
+                until(
+                    lambda: "git worktree, or a hook or filter that it runs, is taking a while" in caplog.text
+                )
+            finally:
+                gate.write_text("")
+            assert remove_if_spare(making.result(DEADLINE).path).reason == f"process {daemon} works in it"
+        finally:
+            os.kill(daemon, signal.SIGKILL)
 
 
 def test_the_wait_for_the_lock_ends(monkeypatch):
     monkeypatch.setattr(git, "LOCK_LIMIT", 0.1)
-    with git.repository_lock("."):
+    with git.folder_lock(".git"):
         assert "another sup command is at work" in refusal()
 
 

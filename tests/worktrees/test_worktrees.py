@@ -13,7 +13,7 @@ from repositories import shell
 from sup.protocol.messages.removal import Kept
 from sup.supervisor import Client, SupError
 from sup.supervisor.client.removal import remove_many
-from sup.supervisor.git import running
+from sup.supervisor.git import git
 from sup.supervisor.git.changes import describe_changes
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.marker import is_ours, note_merged, read_marker
@@ -134,9 +134,9 @@ def test_a_branch_stays_while_it_is_another_worktrees_base(repository):
 
 
 def test_a_filled_submodule_keeps_the_worktree_only_with_work_of_its_own(repository):
-    git = "git -c protocol.file.allow=always"
-    shell(f"git clone -q . ../lib; {git} submodule -q add ../lib lib; git commit -qm lib")
-    shell(f"{git} submodule -q update --init; echo x > lib/.env", path := opened())
+    allowed = "git -c protocol.file.allow=always"
+    shell(f"git clone -q . ../lib; {allowed} submodule -q add ../lib lib; git commit -qm lib")
+    shell(f"{allowed} submodule -q update --init; echo x > lib/.env", path := opened())
     assert "lib/" in remove_if_spare(path, "ignored").reason
     shell(f"rm .env; git checkout -qb side; {COMMIT}; git checkout -q -", f"{path}/lib")
     assert "precious" in remove_if_spare(path).reason
@@ -221,7 +221,7 @@ def test_tasks_started_at_once_share_or_get_their_worktrees(sup, repository):
 
 
 def test_a_removal_waits_for_a_start_that_is_under_way(sup, repository, monkeypatch, caplog):
-    monkeypatch.setattr(running, "TELL_AFTER", 0.2)
+    monkeypatch.setattr(git, "TELL_AFTER", 0.2)
     with ThreadPoolExecutor(1) as pool:
         with open_worktree(str(repository), "w") as worktree:
             removal = pool.submit(remove_if_spare, worktree.path)

@@ -17,6 +17,11 @@ _RECORD = "sup-copies"
 _BLOCK_SIZE = 1 << 20
 
 
+def checkouts_around(git: Git) -> list[str]:
+    """Lists the caller's checkout and then the main one. A bare repository has neither."""
+    return list(dict.fromkeys(filter(None, (git.top(), Git(git.worktrees()[0]["worktree"]).top()))))
+
+
 def copy_included(sources: Sequence[str], path: str) -> list[str]:
     """Copies from each checkout what the worktree still lacks, and returns notices of what was left out."""
     notices: list[str] = []

@@ -6,9 +6,9 @@ import re
 import tempfile
 from collections.abc import Iterator
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import SupError
 from sup.protocol.messages.worktrees import Diff, FileDiff
-from sup.supervisor.git.git import Git
+from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.marker import base_of, read_marker
 
 # The user's settings must not make a patch that `git apply` refuses, nor a write to the repository.
@@ -27,7 +27,7 @@ _ESCAPES = dict(zip('\a\b\t\n\v\f\r"\\', 'abtnvfr"\\', strict=True))
 def diff_of(path: str, caller_directory: str, *, stat: bool = False) -> Diff:
     """Compares the worktree's files with its merge base. With `stat` it only counts, and makes no patches."""
     if not os.path.isdir(path):
-        raise SupError(Code.WORKTREE, f"the worktree {path} is gone, so there is nothing to compare")
+        raise refusal(f"the worktree {path} is gone, so there is nothing to compare")
     try:
         base = base_of(path, caller_directory)
         start = _merge_base(Git(path), base.branch)
@@ -36,7 +36,7 @@ def diff_of(path: str, caller_directory: str, *, stat: bool = False) -> Diff:
             patches = () if stat else ("--binary", "--unified=3")
             files = _parse(_as_utf8(git.run("diff", *_OPTIONS, *patches, start, "--")), stat)
     except (SupError, OSError) as error:
-        raise SupError(Code.WORKTREE, f"cannot compare the worktree {path}: {error}") from error
+        raise refusal(f"cannot compare the worktree {path}: {error}") from error
     return Diff(
         worktree_path=_as_utf8(path),
         base=_as_utf8(base.branch),
@@ -55,15 +55,13 @@ def _as_utf8(text: str) -> str:
 
 def _merge_base(git: Git, base: str) -> str:
     if (tip := git.tip(base)) is None:
-        raise SupError(
-            Code.WORKTREE, f"its base {base} is gone; make it again with `git branch {base} COMMIT`"
-        )
+        raise refusal(f"its base {base} is gone; make it again with `git branch {base} COMMIT`")
     # While the base is being merged in, the files already hold its changes.
     is_merging = os.path.exists(os.path.join(git.own_directory(), "MERGE_HEAD"))
     start = git.ask("merge-base", tip, "HEAD", *(["MERGE_HEAD"] if is_merging else []))
     if start is None:
         remedy = f"compare the files with `git diff {base}` there"
-        raise SupError(Code.WORKTREE, f"it has no commit in common with its base {base}; {remedy}")
+        raise refusal(f"it has no commit in common with its base {base}; {remedy}")
     # After a squash the base has the work up to a commit, and git does not know that.
     marker = read_marker(git.directory)
     if (

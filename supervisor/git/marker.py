@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple
 
 from sup.protocol import codec
 from sup.protocol.codec import Key
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import SupError
 from sup.protocol.files import replace_file
-from sup.supervisor.git.git import Git
+from sup.supervisor.git.git import Git, refusal
 
 # The marker lies in git's own directory for the worktree, so that it lasts exactly as long as the worktree does.
 _NAME = "sup-made"
@@ -26,9 +26,6 @@ class Marker:
     base_branch: str | None = None
     # The base has all work up to this commit, though after a squash it does not have the commit itself.
     merged: str | None = None
-
-    def was_started_at(self, branch: str | None, commit: str) -> bool:
-        return self.base_branch == branch if branch else self.first_commit == commit
 
 
 class Base(NamedTuple):
@@ -77,6 +74,11 @@ def write_marker(path: str, marker: Marker) -> None:
     replace_file(os.path.join(Git(path).own_directory(), _NAME), codec.encode(marker).encode())
 
 
+def pending_setup(path: str) -> str:
+    """Names the file that lies beside the marker until the setup has succeeded. It is also the setup's lock."""
+    return os.path.join(Git(path).own_directory(), "sup-setup-pending")
+
+
 def note_merged(path: str, commit: str) -> None:
     if marker := read_marker(path):
         write_marker(path, replace(marker, merged=commit))
@@ -93,8 +95,7 @@ def base_of(path: str, caller_directory: str) -> Base:
     except SupError:
         branch = ""
     if not branch or branch == Git(path).branch_name():
-        raise SupError(
-            Code.WORKTREE,
+        raise refusal(
             f"no base is recorded for {path}; run this in a checkout of the branch that is its base",
         )
     return Base(branch, is_recorded=False)

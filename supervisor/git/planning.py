@@ -1,21 +1,19 @@
-"""Settles the worktrees of a batch when it is submitted, and makes each when its task's turn comes.
+"""Decides where a worktree lies and where its branch starts. It changes nothing.
 
-As a program, it is that task's setup: it makes the worktree, and then runs `sup.worktreeSetup` in it.
+A single task's worktree is planned and made in one go. A batch's are planned when it is submitted, and each is
+planned again from the same start, and made, when its task's turn comes.
 """
 
 import os
 import re
-import sys
+from typing import NamedTuple
 
-from sup.protocol.errors import Code, SupError
-from sup.protocol.text import one_line
-from sup.supervisor.git.branches import resolve_start
-from sup.supervisor.git.copies import faults_in_list
-from sup.supervisor.git.git import SUBMODULE_MODE, Git, folders_above
-from sup.supervisor.git.making import checkouts_around, make_planned, submodule_notices
-from sup.supervisor.git.places import Places, main_checkout
+from sup.protocol.errors import SupError
+from sup.supervisor.git.copies import checkouts_around, faults_in_list, sample
+from sup.supervisor.git.git import SUBMODULE_MODE, Git, find_checkout, folders_above, refusal
+from sup.supervisor.git.marker import Marker, markers_of
+from sup.supervisor.git.places import Folders
 from sup.supervisor.git.settings import setup_line
-from sup.supervisor.git.setup import exit_as_setup
 
 # These are the rules of `git check-ref-format --branch`, which is too slow to run for each of 20,000 names.
 _BAD_BRANCH = re.compile(
@@ -28,95 +26,165 @@ def is_branch_name(name: str) -> bool:
     return not _BAD_BRANCH.search(name) and max(map(len, os.fsencode(name).split(b"/"))) <= _LONGEST_PART
 
 
-class Planner:
-    """Looks at a repository once, and then says where each worktree will be. It changes nothing."""
+class BranchStart(NamedTuple):
+    """Says where a new branch starts, and which branch is then its base."""
 
-    def __init__(self, cwd: str, base: str | None) -> None:
-        self.cwd = cwd
-        if (head := Git(cwd).commit_of("HEAD")) is None:
-            raise SupError(
-                Code.WORKTREE, f"--worktree needs a git repository with a commit, and {cwd} is in none"
-            )
-        self.repository = Git(cwd).common_directory()
-        if "\n" in self.repository:
-            raise SupError(Code.WORKTREE, "the repository's path has a line break; rename that directory")
-        start = None if base is None else resolve_start(cwd, base)
-        self.commit = start.commit if start else head
-        self.base_branch = (start and start.branch) or Git(cwd).branch_name()
-        self.setup = setup_line(cwd)
-        self._main, *others = Git(cwd).worktrees()
-        self._places = Places(cwd, main_checkout(cwd, self._main["worktree"]), "")
+    commit: str
+    base_branch: str  # It is empty on a detached HEAD.
+    given: str | None = None  # This is what `--base` said.
+    is_given_a_branch: bool = False  # Only a local branch counts.
+
+
+def resolve_start(git: Git, given: str | None) -> BranchStart:
+    """Finds what `--base` names, or else the caller's HEAD."""
+    try:
+        head = git.head()
+    except SupError as error:
+        raise refusal(f"--worktree needs a git repository with a commit ({error})") from error
+    if given is None:
+        return BranchStart(head, git.branch_name())
+    # Git would prefer a tag of the same name.
+    if tip := git.tip(given):
+        return BranchStart(tip, given, given, is_given_a_branch=True)
+    if (commit := git.commit_of(given)) is None:
+        remotes = _remotes_with(git, given)
+        remedy = f"did you mean {remotes[0]}/{given}?" if remotes else "give a branch, a tag or a commit"
+        raise refusal(f"--base {given!r} names no commit; {remedy}")
+    name = git.run("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", given)
+    if name.startswith("refs/heads/"):
+        return BranchStart(commit, name.removeprefix("refs/heads/"), given, is_given_a_branch=True)
+    return BranchStart(commit, git.branch_name(), given)
+
+
+def _remotes_with(git: Git, name: str) -> list[str]:
+    return [remote for remote in git.lines("remote") if git.commit_of(f"refs/remotes/{remote}/{name}")]
+
+
+class NewWorktree(NamedTuple):
+    """Says how to make a worktree."""
+
+    paths: list[str]  # The first of these that is still free is taken.
+    commit: str
+    marker: Marker
+    is_new_branch: bool
+    upstream: str | None
+    stale: str | None  # Git still has a record of the worktree here, whose directory was deleted.
+    notices: list[str]
+
+
+class Planner:
+    """Looks at a repository once, and then plans any number of worktrees in it."""
+
+    def __init__(self, git: Git, start: BranchStart, *, is_batch: bool) -> None:
+        self.git = git
+        self.start = start
+        self._is_batch = is_batch
+        self.common = git.common_directory()
+        if "\n" in self.common:
+            raise refusal("the repository's path has a line break; rename that directory")
+        self.setup = setup_line(git.directory)
+        self._main, *others = git.worktrees()
         self._by_branch = {entry.get("branch"): entry["worktree"] for entry in others}
         self._paths = {entry["worktree"] for entry in others}
-        self.branches = set(Git(cwd).lines("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"))
-        self._prefix = Git(cwd).run("rev-parse", "--show-prefix").rstrip("/")
-        self._has_prefix: dict[str, bool] = {}
+        listed = self._main["worktree"]
+        self.folders = Folders(git, find_checkout(listed, git.directory) or listed, self.common)
+        branches = git.lines("for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads")
+        self.tips = dict(line.split(" ") for line in branches)
         # Git keeps a branch as a file, so `a` and `a/b` cannot both exist.
-        self._taken = set(self.branches)
-        self._folders = {folder: name for name in self.branches for folder in folders_above(name)}
+        self._taken = set(self.tips)
+        self._below = {folder: name for name in self.tips for folder in folders_above(name)}
+        self._prefix = git.run("rev-parse", "--show-prefix").rstrip("/")
+        self._has_prefix: dict[str, bool] = {}
 
-    def place(self, name: str) -> tuple[str, str]:
-        """Gives the worktree's path, and the directory in it that matches the caller's."""
+    def plan(self, name: str, folder: str | None = None) -> str | NewWorktree:
+        """Gives the path of the worktree if it exists, and else how to make it, in this folder if one is given."""
         self._take(name)
-        places = self._places.named(name)
-        found = self._by_branch.get(f"refs/heads/{name}") or places.among(self._paths)
+        on_branch = self._by_branch.get(f"refs/heads/{name}")
+        # The worktree of that name may have left its branch.
+        found = on_branch or self.folders.among(name, self._paths)
         if found and os.path.isdir(found):
-            path = os.path.realpath(found)
-            inside = os.path.join(path, self._prefix)
-            return path, os.path.realpath(inside) if os.path.isdir(inside) else path
-        path = places.foresee()
-        revision = f"refs/heads/{name}" if name in self.branches else self.commit
-        return path, os.path.join(path, self._prefix) if self._has_directory(revision) else path
+            return os.path.realpath(found)
+        # Git's record may be all that holds a detached commit, or belong to a worktree on an absent disk.
+        if found and not (on_branch and self.folders.among(name, [found])):
+            remedy = "bring it back, or have git forget it with `git worktree prune`"
+            raise refusal(f"the worktree's directory {found} is missing; {remedy}")
+        # A batch's worktree is made much later, so it goes where no other repository can take its place.
+        paths = self.folders.free(name, folder or (self.folders.own if self._is_batch else None))
+        commit, upstream, notices = self._branch_for(name)
+        base = None if self.start.base_branch in ("", name) else self.start.base_branch
+        if self.start.given and not self.start.is_given_a_branch:
+            outcome = f"the base of {name} is {base}" if base else f"{name} has no recorded base"
+            notices.insert(0, f"{self.start.given} is not a local branch, so {outcome}")
+        is_new = name not in self.tips
+        marker = markers_of(self.common).get(found) if found and not self.start.given else None
+        if marker is None or marker.branch != name:
+            marker = Marker(first_commit=commit, branch=name, made_branch=is_new, base_branch=base)
+        return NewWorktree(paths, commit, marker, is_new, upstream, found, notices)
 
     def _take(self, name: str) -> None:
         if not is_branch_name(name):
-            raise SupError(
-                Code.WORKTREE, f"{name!r} is not a valid name for a branch; use {{#}} in --worktree"
-            )
+            remedy = "use {#} in --worktree" if self._is_batch else "give a name that a branch can have"
+            raise refusal(f"{name!r} is not a valid name for a branch; {remedy}")
         if self._main.get("branch") == f"refs/heads/{name}":
-            raise SupError(
-                Code.WORKTREE, f"{self._main['worktree']} has {name} checked out; choose another name"
-            )
+            raise refusal(f"{self._main['worktree']} has {name} checked out; choose another name")
         folders = folders_above(name)
-        if other := self._folders.get(name) or next((each for each in folders if each in self._taken), None):
-            raise SupError(
-                Code.WORKTREE, f"git cannot have both the branches {name} and {other}; choose another name"
-            )
+        if other := self._below.get(name) or next((each for each in folders if each in self._taken), None):
+            raise refusal(f"git cannot have both the branches {name} and {other}; choose another name")
         self._taken.add(name)
-        self._folders.update(dict.fromkeys(folders, name))
+        self._below.update(dict.fromkeys(folders, name))
 
-    def _has_directory(self, revision: str) -> bool:
-        if self._prefix and revision not in self._has_prefix:
-            listing = ("ls-tree", "-d", "--full-tree", revision, "--", f":(literal){self._prefix}")
-            self._has_prefix[revision] = bool(Git(self.cwd).run(*listing))
-        return self._has_prefix.get(revision, False)
+    def _branch_for(self, name: str) -> tuple[str, str | None, list[str]]:
+        """Gives the commit that the worktree gets, the upstream of a new branch, and notices."""
+        commit, given = self.start.commit, self.start.given
+        if tip := self.tips.get(name):
+            ignored = f"the branch {name} exists, so it does not start anew from {given}"
+            return tip, None, [ignored] if given and commit != tip else []
+        if self._is_batch or not (remotes := _remotes_with(self.git, name)):
+            return commit, None, []
+        if given:
+            return (
+                commit,
+                None,
+                [f"the new branch {name} starts at {given}, and does not track {remotes[0]}/{name}"],
+            )
+        remote = remotes[0] if len(remotes) == 1 else self.git.ask("config", "checkout.defaultRemote")
+        if remote not in remotes:
+            raise refusal(
+                f"the remotes {' and '.join(remotes)} each have that branch; choose one with "
+                f"`git branch --track {name} {remotes[0]}/{name}`, or set checkout.defaultRemote",
+            )
+        upstream = f"refs/remotes/{remote}/{name}"
+        commit = self.git.run("rev-parse", "--verify", upstream)
+        return commit, upstream, [f"the new branch {name} tracks {remote}/{name}"]
 
-    def notices(self) -> list[str]:
-        """Foresees what the making of each new worktree will say, which otherwise only its setup's output has."""
-        entries = Git(self.cwd).names("ls-tree", "-r", "-d", "--full-tree", self.commit)
-        submodules = [entry.partition("\t")[2] for entry in entries if entry.startswith(SUBMODULE_MODE)]
-        faults = [fault for checkout in checkouts_around(self.cwd) for fault in faults_in_list(checkout)]
+    def cwd_in(self, path: str) -> str:
+        """Gives the directory of a worktree that matches the caller's, or else its top."""
+        inside = os.path.join(path, self._prefix)
+        return os.path.realpath(inside) if os.path.isdir(inside) else path
+
+    def foresee(self, name: str) -> tuple[str, str]:
+        """Gives the path that the worktree will have, and what `cwd_in` will then say."""
+        if isinstance(plan := self.plan(name), str):
+            return plan, self.cwd_in(plan)
+        path, commit = plan.paths[0], plan.commit
+        if self._prefix and commit not in self._has_prefix:
+            listing = ("ls-tree", "-d", "--full-tree", commit, "--", self._prefix)
+            self._has_prefix[commit] = bool(self.git.with_options("--literal-pathspecs").run(*listing))
+        return path, os.path.join(path, self._prefix) if self._has_prefix.get(commit) else path
+
+    def foreseen_notices(self) -> list[str]:
+        """Gives what the making of each new worktree will say, which otherwise only its setup's output has."""
+        submodules = submodules_among(self.git.names("ls-tree", "-r", "-d", "--full-tree", self.start.commit))
+        faults = [fault for checkout in checkouts_around(self.git) for fault in faults_in_list(checkout)]
         return faults + submodule_notices(submodules, self.setup, "each new worktree")
 
-    def program(self, shell: str) -> list[str]:
-        """Gives the setup's argv, which lacks only the worktree's name and path."""
-        module = "sup.supervisor.git.planning"
-        return [sys.executable, "-P", "-m", module, shell, self.setup or "", self.commit, self.base_branch]
+
+def submodules_among(entries: list[str]) -> list[str]:
+    return [entry.partition("\t")[2] for entry in entries if entry.startswith(SUBMODULE_MODE)]
 
 
-def main() -> None:
-    shell, line, commit, base_branch, name, path = sys.argv[1:]
-    try:
-        notices = make_planned(
-            os.getcwd(), name, path, commit, None if base_branch in ("", name) else base_branch
-        )
-    except (SupError, OSError) as error:
-        sys.exit(f"sup: cannot make the worktree {name!r}: {error}")
-    for notice in notices:
-        print(f"sup: {one_line(notice)}", file=sys.stderr, flush=True)
-    if line:
-        exit_as_setup(path, shell, line)
-
-
-if __name__ == "__main__":
-    main()
+def submodule_notices(empty: list[str], setup: str | None, subject: str) -> list[str]:
+    if not empty or "submodule" in (setup or ""):
+        return []
+    remedy = "run `git submodule update --init` in it, or put that in sup.worktreeSetup"
+    return [f"{subject} has {sample(empty, 'empty submodule')}; {remedy}"]

@@ -1,6 +1,7 @@
-"""Runs `sup.worktreeSetup` in a worktree, until it has succeeded there once.
+"""Is the program of a setup task, which runs `sup.worktreeSetup` in a worktree until it has succeeded there once.
 
-As a program, it takes a shell and the line, and is started at the top of the worktree.
+It takes a shell and the line, and is started at the top of the worktree. For a batch it is started in the
+caller's checkout, and first makes the worktree from four more words: commit, base branch, name and path.
 """
 
 import contextlib
@@ -14,23 +15,15 @@ from typing import NoReturn
 from sup.protocol.errors import SupError
 from sup.protocol.files import take_lock
 from sup.protocol.git import git_environment
-from sup.supervisor.git.git import Git
-
-# This file lies beside the marker for as long as the setup has yet to succeed. It is also the setup's lock.
-_PENDING = "sup-setup-pending"
-
-
-def require_setup(path: str) -> None:
-    open(_pending_file(path), "w").close()
+from sup.protocol.text import one_line
+from sup.supervisor.git.making import open_worktree
+from sup.supervisor.git.marker import pending_setup
+from sup.supervisor.git.planning import BranchStart
 
 
-def needs_setup(path: str) -> bool:
-    return os.path.exists(_pending_file(path))
-
-
-def run_setup(path: str, shell: str, line: str) -> int:
+def _run_setup(path: str, shell: str, line: str) -> int:
     """Runs the line unless the setup is done, and returns its exit code, or minus the signal that ended it."""
-    name = _pending_file(path)
+    name = pending_setup(path)
     with contextlib.ExitStack() as held:
         try:
             pending = held.enter_context(open(name, "r+"))
@@ -57,13 +50,20 @@ def _run_to_its_end(command: list[str], path: str) -> int:
     return code or -next(iter(received), 0)
 
 
-def _pending_file(path: str) -> str:
-    return os.path.join(Git(path).own_directory(), _PENDING)
+def _make(commit: str, base_branch: str, name: str, path: str) -> str:
+    with open_worktree(os.getcwd(), name, BranchStart(commit, base_branch), path) as worktree:
+        for notice in worktree.notices:
+            print(f"sup: {one_line(notice)}", file=sys.stderr, flush=True)
+    return path
 
 
-def exit_as_setup(path: str, shell: str, line: str) -> NoReturn:
+def main(shell: str, line: str, *planned: str) -> NoReturn:
     try:
-        code = run_setup(path, shell, line)
+        path = _make(*planned) if planned else os.getcwd()
+    except SupError as error:
+        sys.exit(f"sup: {error}")
+    try:
+        code = _run_setup(path, shell, line) if line else 0
     except (SupError, OSError) as error:
         sys.exit(f"sup: cannot set up the worktree: {error}")
     if code < 0:
@@ -74,4 +74,4 @@ def exit_as_setup(path: str, shell: str, line: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    exit_as_setup(os.getcwd(), *sys.argv[1:])
+    main(*sys.argv[1:])

@@ -29,7 +29,7 @@ from sup.protocol.notices import collected_notices
 from sup.protocol.task import task_id
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local, as_sent
-from sup.supervisor.client.places import PlannedWorktrees, start_in_worktree
+from sup.supervisor.client.places import BatchWorktrees, moved, start_in_worktree
 from sup.supervisor.client.queries import get
 from sup.supervisor.client.removal import carry_out
 from sup.supervisor.client.submit import in_own_surroundings, own_environment
@@ -49,7 +49,7 @@ class Calls:
         self._call = connection.call
         self._feed = feed
         self._outlet = outlet
-        self._planned: dict[Batch, PlannedWorktrees] = {}
+        self._planned: dict[Batch, BatchWorktrees] = {}
 
     def answer(self, call: far.Call) -> None:
         with collected_notices() as notices:
@@ -92,11 +92,10 @@ class Calls:
                     ready.append(replace(job, spec=spec))
                 elif spec.batch:
                     # All of a batch's worktrees start from the commit that its first task finds.
-                    planned = self._planned.setdefault(spec.batch, PlannedWorktrees(spec))
-                    is_first, spec = job.number == spec.batch.first, planned.moved(spec)
-                    ready.append(
-                        replace(job, spec=replace(spec, notices=planned.notices() if is_first else []))
-                    )
+                    planned = self._planned.setdefault(spec.batch, BatchWorktrees(spec))
+                    place = planned.place(spec.cwd, spec.worktree)
+                    notices = planned.notices() if job.number == spec.batch.first else []
+                    ready.append(replace(job, spec=replace(moved(spec, place), notices=notices)))
                 else:
                     refusals |= hand_on()
                     with collected_notices() as notices:

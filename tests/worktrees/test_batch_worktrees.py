@@ -41,7 +41,9 @@ def test_they_are_made_late_from_the_commit_of_the_submission(sup, repository, a
 
 
 def test_a_bad_name_refuses_the_batch_and_a_failed_making_only_its_task(sup, repository):
+    shell("git worktree add -q ../away; rm -r ../away")
     for lines, words in [
+        (["a", "away"], "away is missing"),
         (["a", "b c"], "line 2 (b c): 'b c' is not a valid name for a branch"),
         (["a", "a"], "line 1 has the worktree a too"),
         (["a/b", "a"], "both the branches a and a/b"),

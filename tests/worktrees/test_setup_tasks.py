@@ -1,6 +1,8 @@
 """A worktree's setup as a task, and the worktrees that outlast their tasks."""
 
+import contextlib
 import os
+import sqlite3
 
 from harness import DEADLINE, until
 from probes import refusal
@@ -62,3 +64,20 @@ def test_a_kept_worktree_is_looked_at_again_until_it_is_merged_or_discarded(sup,
     assert refusal(sup.client.remove, dropped, discard=True).code == "not_found"
     assert sup.cli("clean").stdout == "Removed 0 tasks.\n"
     assert shell("git branch --format='%(refname:short)'; git worktree list | wc -l").split() == ["main", "1"]
+
+
+def test_setups_that_format_2_stored_still_run(sup, repository):
+    shell("git config sup.worktreeSetup 'echo set > .env'")
+    sup.client.group("held", parallel=2, paused=True)
+    options = {"worktree": "w", "group": "held"}
+    tasks = [sup.client.run("cat .env", **options)]
+    tasks += sup.client.run_each(["a"], "cat .env", **options | {"worktree": "{}"})
+    sup.connection.stop_supervisor()
+    with contextlib.closing(sqlite3.connect(sup.home / "tasks.db")) as database, database:
+        change = "UPDATE specs SET spec = replace(spec, '.git.setup', ?) WHERE number = ? AND spec LIKE '%.git.setup%'"
+        assert (
+            database.executemany(change, [(".worktrees.setup", 1), (".worktrees.planning", 2)]).rowcount == 2
+        )
+        database.execute("PRAGMA user_version = 2")
+    sup.client.group("held", paused=False)
+    assert [sup.client.output(task).stdout for task in sup.client.wait_all(tasks, DEADLINE)] == ["set\n"] * 2

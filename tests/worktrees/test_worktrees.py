@@ -71,6 +71,7 @@ WORK = {
         "echo new > file; GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi --autostash main",
         "a rebase is under way",
     ),
+    "a cherry-pick": ("git cherry-pick HEAD || :", "a cherry-pick is under way"),
     "a lock": ("git worktree lock .", "locked"),
     "a broken index": ("echo junk > $(git rev-parse --git-path index)", "index"),
     "a broken marker": ("echo {} > $(git rev-parse --git-path sup-made)", "did not make"),
@@ -240,6 +241,7 @@ def test_odd_names_work_or_are_refused_before_anything_is_made(repository):
     for name in ("", "-f", "../out", "/abs", "a b", "@", "@{-1}", "HEAD", ".git", "a\nb", "a\0b"):
         assert "a name that a branch can have" in refusal(name), name
     assert "choose another name" in refusal("main")
+    assert "both the branches main/x and main" in refusal("main/x")
     assert "needs a git repository" in refusal("w", repository.parent)
     shell("git clone -q . '../line\nbreak'")
     assert "line break" in refusal("w", "../line\nbreak")

@@ -40,8 +40,9 @@ _OPTIONS_IN_RECORD = ("name", "description", "group", "priority", "after", "work
 
 def migrate_from_2(connection: sqlite3.Connection) -> None:
     # A spec is compact JSON, in which these quotes can only be those around whole words of a command.
-    old, new = (f'"-P","-m","sup.supervisor.{package}.' for package in ("worktrees", "git"))
-    connection.execute("UPDATE specs SET spec = replace(spec, ?1, ?2) WHERE instr(spec, ?1)", (old, new))
+    for program in ("setup", "planning"):
+        old, new = (f'"-P","-m","sup.supervisor.{name}"' for name in (f"worktrees.{program}", "git.setup"))
+        connection.execute("UPDATE specs SET spec = replace(spec, ?1, ?2) WHERE instr(spec, ?1)", (old, new))
     for number, text in connection.execute(
         "SELECT number, CAST(state AS BLOB) FROM tasks WHERE active"
     ).fetchall():

@@ -14,8 +14,7 @@ from sup.supervisor.client.control import kill_many
 from sup.supervisor.client.queries import as_list, exists, ids_of
 from sup.supervisor.client.ui_file import UiFile
 from sup.supervisor.git.marker import is_ours
-from sup.supervisor.git.removal import reason_to_stay, remove_if_spare
-from sup.supervisor.git.safety import Discard
+from sup.supervisor.git.removal import Discard, reason_to_stay, remove_if_spare
 
 
 def remove(connection: Connection, id: Ref, *, force: bool = False, discard: bool = False) -> None:

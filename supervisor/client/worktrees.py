@@ -27,11 +27,10 @@ from sup.supervisor.client.paths import absolute, as_local
 from sup.supervisor.client.queries import details, get
 from sup.supervisor.client.submit import job_spec, submit
 from sup.supervisor.display.wording import command_line, is_working, state_of, state_word
-from sup.supervisor.git.changes import describe_changes
-from sup.supervisor.git.diff import diff_of
+from sup.supervisor.git.diff import describe_changes, diff_of
 from sup.supervisor.git.git import Git
 from sup.supervisor.git.marker import base_of
-from sup.supervisor.git.merge_cleanup import files_that_keep, remove_merged
+from sup.supervisor.git.removal import files_that_keep, remove_merged
 
 # A merge that is killed gets this long to finish moving the base, or to put the worktree back.
 _GRACE = 30

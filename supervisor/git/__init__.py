@@ -1,1 +1,1 @@
-"""Makes, compares, merges and removes git worktrees. It knows nothing of the supervisor."""
+"""Plans, makes, compares, merges and removes git worktrees. It knows nothing of the supervisor."""

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from sup.protocol.files import replace_file
 from sup.protocol.text import counted
+from sup.supervisor.git.folders import DEFAULT_FOLDER
 from sup.supervisor.git.git import Git, folders_above, is_within
-from sup.supervisor.git.places import DEFAULT_FOLDER
 
 _LIST = ".worktreeinclude"
 # This file lies beside the marker, and has the fingerprint of each copy by its name.

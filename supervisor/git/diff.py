@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from sup.protocol.errors import SupError
 from sup.protocol.messages.worktrees import Diff, FileDiff
 from sup.supervisor.git.git import Git, refusal
-from sup.supervisor.git.marker import base_of, read_marker
+from sup.supervisor.git.marker import Marker, base_of, read_marker
 
 # The user's settings must not make a patch that `git apply` refuses, nor a write to the repository.
 _SETTINGS = (
@@ -22,6 +22,8 @@ _OPTIONS = (
 )
 _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
 _ESCAPES = dict(zip('\a\b\t\n\v\f\r"\\', 'abtnvfr"\\', strict=True))
+# These are git's defaults.
+_DIFF_COLOURS = {"meta": "bold", "frag": "cyan", "old": "red", "new": "green", "context": "normal"}
 
 
 def diff_of(path: str, caller_directory: str, *, stat: bool = False) -> Diff:
@@ -143,3 +145,48 @@ def _quoted(name: str) -> str:
         r'[\x00-\x1f\x7f"\\]', lambda found: "\\" + _ESCAPES.get(found[0], f"{ord(found[0]):03o}"), name
     )
     return name if escaped == name else f'"{escaped}"'
+
+
+def describe_changes(path: str) -> list[str]:
+    """Lists the worktree's own commits that its base lacks, and then what is not committed."""
+    if not os.path.isdir(path):
+        return ["the worktree has been removed"]
+    try:
+        marker = read_marker(path)
+        status = ("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none")
+        files = Git(path, ("--no-optional-locks",)).lines(*status)
+        return (_own_commits(path, marker) if marker else []) + files
+    except SupError as error:
+        return [error.message]
+
+
+def _own_commits(path: str, marker: Marker) -> list[str]:
+    base = Git(path).tip(marker.base_branch) if marker.base_branch else None
+    # Where the base is not known, only the first parents tell the worktree's commits from those merged in.
+    bounds = [f"^{base}"] if base else ["--first-parent", f"^{marker.first_commit}"]
+    bounds += [f"^{marker.merged}"] if marker.merged else []
+    return Git(path).lines(
+        "log", "--ignore-missing", "--no-merges", "--format=commit %h %s", "HEAD", *bounds, "--"
+    )
+
+
+# How the user likes to see a diff
+
+
+def diff_colours(directory: str) -> dict[str, str]:
+    """Gives the escape sequence for each kind of line on a terminal, or nothing if colour is turned off."""
+    if Git(directory).run("config", "--get-colorbool", "color.diff", "true") != "true":
+        return {}
+    return {
+        kind: Git(directory).run("config", "--get-color", f"color.diff.{kind}", default)
+        for kind, default in _DIFF_COLOURS.items()
+    }
+
+
+def diff_pager(directory: str) -> str | None:
+    """Gives the shell line of the pager that `git diff` would use."""
+    own = Git(directory).run("config", "--type=bool-or-str", "--default=true", "--get", "pager.diff")
+    if own == "false":
+        return None
+    pager = Git(directory, () if own == "true" else ("-c", f"core.pager={own}")).run("var", "GIT_PAGER")
+    return None if pager in ("", "cat") else pager

@@ -28,6 +28,7 @@ LOCK_LIMIT = 600.0
 _GRACE = 2.0
 _TICK = 0.1
 
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 SUBMODULE_MODE = "160000"
 _PIPE_SIZE = 1 << 20
 _LONGEST_COMPLAINT = 8000
@@ -225,6 +226,12 @@ class Git:
         usual = ("--porcelain", "--no-renames", "--untracked-files=normal", "--ignore-submodules=none")
         return self.with_options("--no-optional-locks").names("status", *usual, *options)
 
+    def setting(self, name: str, *options: str) -> str | None:
+        """Reads one of sup's own settings."""
+        # An included file may be a tracked one, whose text comes from whoever can push.
+        value = self.run("config", "--no-includes", "--default=", *options, "--get", name)
+        return value if value.strip() else None
+
     def operation(self) -> str | None:
         """Names what git has begun in this checkout and not finished."""
         directory = self.own_directory()
@@ -313,6 +320,19 @@ def folder_lock(folder: str) -> Iterator[None]:
         # Closing is not enough if another thread has forked meanwhile.
         fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
+
+
+@contextlib.contextmanager
+def shielded() -> Iterator[None]:
+    """Holds back the signals that stop a task, from this thread and from the programs that it starts.
+
+    To ignore them would not do, since git sets handlers of its own, which delete its lock files.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def folders_above(name: str) -> list[str]:

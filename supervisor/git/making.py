@@ -1,26 +1,39 @@
-"""Finds or makes the git worktree of a task."""
+"""Finds or makes the git worktree of a task, and leaves no half of one, even after a crash."""
 
 import contextlib
+import json
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from sup.protocol import codec
 from sup.protocol.errors import SupError
-from sup.supervisor.git import unfinished
+from sup.protocol.files import replace_file
 from sup.supervisor.git.copies import checkouts_around, copy_included
+from sup.supervisor.git.folders import delete_tree, folder_of, hide, remove_empty_parents, unhide
 from sup.supervisor.git.git import Git, folder_lock, refusal
-from sup.supervisor.git.hiding import hide
-from sup.supervisor.git.marker import pending_setup, read_marker, write_marker
+from sup.supervisor.git.marker import (
+    Marker,
+    is_ours,
+    pending_setup,
+    read_marker,
+    record_directories,
+    write_marker,
+)
 from sup.supervisor.git.planning import (
     BranchStart,
     NewWorktree,
     Planner,
     resolve_start,
+    setup_line,
     submodule_notices,
     submodules_among,
 )
-from sup.supervisor.git.settings import setup_line
-from sup.supervisor.git.trash import folder_of
+from sup.supervisor.git.removal import Discard, reason_to_keep, user_of
+
+# This file in the repository describes the making that is under way. The lock allows one at a time.
+_NOTE = "sup-making"
 
 
 class Worktree(NamedTuple):
@@ -31,6 +44,15 @@ class Worktree(NamedTuple):
     is_new: bool
     setup: str | None  # This shell line has yet to succeed in the worktree.
     notices: list[str]  # These are sentences for the user.
+
+
+@dataclass(frozen=True)
+class _Making:
+    """Describes the worktree that is being made."""
+
+    path: str
+    marker: Marker
+    is_new_branch: bool
 
 
 @contextlib.contextmanager
@@ -82,13 +104,13 @@ def _reuse(planner: Planner, name: str, path: str) -> list[str]:
 
 
 def _add(git: Git, common: str, plan: NewWorktree, path: str) -> list[str]:
-    making, name = unfinished.Making(path, plan.marker, plan.is_new_branch), plan.marker.branch
+    making, name = _Making(path, plan.marker, plan.is_new_branch), plan.marker.branch
     if plan.upstream:
         arguments = ["--track", "-b", name, path, plan.upstream]
     else:
         arguments = ["-b", name, path, plan.commit] if plan.is_new_branch else [path, name]
     try:
-        unfinished.note_begun(common, making)
+        replace_file(os.path.join(common, _NOTE), codec.encode(making).encode())
         # This comes first, so that not even a crash leaves the worktree in sight.
         notices = hide(path)
         try:
@@ -101,31 +123,33 @@ def _add(git: Git, common: str, plan: NewWorktree, path: str) -> list[str]:
     except BaseException:
         # If this fails, the note is still there, so the next use tries again.
         with contextlib.suppress(SupError, OSError):
-            unfinished.take_back(common, making)
+            _take_back(common, making)
         raise
 
 
-def _finish(git: Git, common: str, making: unfinished.Making) -> list[str]:
+def _finish(git: Git, common: str, making: _Making) -> list[str]:
     """Does all that follows git's checkout."""
     path = making.path
-    if setup := setup_line(git.directory):
+    if setup := setup_line(git):
         open(pending_setup(path), "w").close()
     write_marker(path, making.marker)
     notices = copy_included(checkouts_around(git), path)
-    folders = {
-        name: os.path.join(path, name) for name in submodules_among(Git(path).names("ls-files", "--stage"))
-    }
+    submodules = submodules_among(Git(path).names("ls-files", "--stage"))
+    folders = {name: os.path.join(path, name) for name in submodules}
     empty = [name for name, folder in folders.items() if os.path.isdir(folder) and not os.listdir(folder)]
-    unfinished.note_over(common)
+    _note_over(common)
     return notices + submodule_notices(empty, setup, "the worktree")
+
+
+# After a failure or a kill
 
 
 def _mend(git: Git, common: str) -> list[str]:
     """Deals with the worktree that a killed command was making, whatever its name."""
-    if (making := unfinished.cut_short(common)) is None:
+    if (making := _cut_short(common)) is None:
         return []
-    if not unfinished.has_been_used(common, making):
-        unfinished.take_back(common, making)
+    if not _has_been_used(common, making):
+        _take_back(common, making)
         return []
     notices = [f"the making of {making.path} was cut short, and is now being finished"]
     try:
@@ -136,5 +160,60 @@ def _mend(git: Git, common: str) -> list[str]:
     try:
         return notices + _finish(git, common, making)
     except (SupError, OSError) as error:  # That one worktree must not bar all the others.
-        unfinished.note_over(common)
+        _note_over(common)
         return [*notices, f"it could not be finished: {error}"]
+
+
+def _note_over(common: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(os.path.join(common, _NOTE))
+
+
+def _cut_short(common: str) -> _Making | None:
+    """Gives the making that a killed command left behind."""
+    try:
+        with open(os.path.join(common, _NOTE), "rb") as file:
+            return codec.decode(_Making, json.load(file))
+    except (FileNotFoundError, ValueError):  # Git is not started before the note is whole.
+        return None
+
+
+def _has_been_used(common: str, making: _Making) -> bool:
+    """Says whether somebody may have taken what was left for a whole worktree, and worked in it."""
+    record = record_directories(common).get(making.path)
+    # Git writes the index when it has checked out the last file.
+    if record is None or not os.path.isdir(making.path) or not os.path.exists(os.path.join(record, "index")):
+        return False
+    if _is_a_strangers(common, making.path):
+        return False
+    try:
+        # The marker is written before any ignored file is copied, and a copy may have been cut short.
+        discard: Discard = "ignored" if is_ours(making.path) else None
+        return bool(user_of(making.path) or reason_to_keep(making.path, making.marker, discard))
+    except SupError:
+        return True
+
+
+def _take_back(common: str, making: _Making) -> None:
+    """Deletes the worktree in whatever state it is, and its branch if that is new and has not moved."""
+    path, branch = making.path, making.marker.branch
+    if record := record_directories(common).get(path):
+        if os.path.isdir(path) and not _is_a_strangers(common, path):
+            delete_tree(path)
+        delete_tree(record)
+    with contextlib.suppress(OSError):
+        os.rmdir(path)
+    unhide(path)
+    remove_empty_parents(path, branch)
+    if making.is_new_branch and Git(common).tip(branch) == making.marker.first_commit:
+        # Git refuses if it is checked out elsewhere by now.
+        Git(common, ("--git-dir=.",)).without_hooks().attempt("branch", "-D", branch)
+    _note_over(common)
+
+
+def _is_a_strangers(common: str, path: str) -> bool:
+    """Says whether the place has since been taken by something that is not this repository's."""
+    try:
+        return not os.path.isfile(os.path.join(path, ".git")) or Git(path).common_directory() != common
+    except SupError:
+        return False

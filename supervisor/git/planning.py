@@ -10,16 +10,19 @@ from typing import NamedTuple
 
 from sup.protocol.errors import SupError
 from sup.supervisor.git.copies import checkouts_around, faults_in_list, sample
+from sup.supervisor.git.folders import Folders
 from sup.supervisor.git.git import SUBMODULE_MODE, Git, find_checkout, folders_above, refusal
 from sup.supervisor.git.marker import Marker, markers_of
-from sup.supervisor.git.places import Folders
-from sup.supervisor.git.settings import setup_line
 
 # These are the rules of `git check-ref-format --branch`, which is too slow to run for each of 20,000 names.
 _BAD_BRANCH = re.compile(
     r"[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|//|(?:^|/)\.|\.lock(?:/|\Z)|^[-/]|[/.]\Z|^(?:@|HEAD|)\Z"
 )
 _LONGEST_PART = 250  # Git adds `.lock` to a file's name, which may have 255 bytes.
+
+
+def setup_line(git: Git) -> str | None:
+    return git.setting("sup.worktreeSetup")
 
 
 def is_branch_name(name: str) -> bool:
@@ -82,7 +85,7 @@ class Planner:
         self.common = git.common_directory()
         if "\n" in self.common:
             raise refusal("the repository's path has a line break; rename that directory")
-        self.setup = setup_line(git.directory)
+        self.setup = setup_line(git)
         self._main, *others = git.worktrees()
         self._by_branch = {entry.get("branch"): entry["worktree"] for entry in others}
         self._paths = {entry["worktree"] for entry in others}

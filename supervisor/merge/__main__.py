@@ -13,9 +13,10 @@ from sup.protocol.text import visible
 from sup.supervisor.client import control, queries, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.worktrees import worktree_of
-from sup.supervisor.git.merge_cleanup import remove_merged
-from sup.supervisor.git.merge_git import STOP_SIGNALS, MergeGit
-from sup.supervisor.git.merging import Merge, Plan, turn_to_merge
+from sup.supervisor.git.git import STOP_SIGNALS
+from sup.supervisor.git.merge.checkout import MergeGit
+from sup.supervisor.git.merge.merging import Merge, MergePlan, turn_to_merge
+from sup.supervisor.git.removal import remove_merged
 from sup.supervisor.merge.participants import Tasks, tell
 
 
@@ -46,7 +47,7 @@ def _parse() -> argparse.Namespace:
 
 def _merge(connection: Connection, options: argparse.Namespace) -> None:
     task = queries.get(connection, options.task)
-    plan = Plan(
+    plan = MergePlan(
         path=worktree_of(task),
         base=options.base,
         caller_directory=options.caller_directory,

@@ -5,7 +5,7 @@ import subprocess
 
 from repositories import shell
 
-from sup.supervisor.git.merging import Merge, Plan
+from sup.supervisor.git.merge.merging import Merge, MergePlan
 
 
 class Scripted:
@@ -39,7 +39,7 @@ class Scripted:
 
 def merge(path, squash=False, base="main", others=None, **script):
     others = others or Scripted(path, **script)
-    plan = Plan(
+    plan = MergePlan(
         path=str(path),
         base=base,
         caller_directory=os.getcwd(),

@@ -10,8 +10,7 @@ from harness import Terminal, finished
 from repositories import shell
 
 from sup.supervisor import SupError
-from sup.supervisor.git.changes import describe_changes
-from sup.supervisor.git.diff import diff_of
+from sup.supervisor.git.diff import describe_changes, diff_of
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.marker import note_merged
 

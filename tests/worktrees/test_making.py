@@ -15,8 +15,7 @@ from sup.supervisor import SupError
 from sup.supervisor.git import git
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.marker import read_marker
-from sup.supervisor.git.removal import remove_if_spare
-from sup.supervisor.git.safety import ignored_files
+from sup.supervisor.git.removal import ignored_files, remove_if_spare
 
 pytestmark = pytest.mark.usefixtures("repository")
 

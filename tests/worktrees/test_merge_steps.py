@@ -16,8 +16,8 @@ from scripted_merge import Scripted, merge
 
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.marker import read_marker
-from sup.supervisor.git.merge_cleanup import remove_merged
-from sup.supervisor.git.merging import turn_to_merge
+from sup.supervisor.git.merge.merging import turn_to_merge
+from sup.supervisor.git.removal import remove_merged
 
 BLOCK = "printf '%s\\n' '<<<<<<< HEAD' a ======= b '>>>>>>> other'"
 

@@ -14,11 +14,10 @@ from sup.protocol.messages.removal import Kept
 from sup.supervisor import Client, SupError
 from sup.supervisor.client.removal import remove_many
 from sup.supervisor.git import git
-from sup.supervisor.git.changes import describe_changes
+from sup.supervisor.git.diff import describe_changes
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.marker import is_ours, note_merged, read_marker
-from sup.supervisor.git.removal import remove_if_spare
-from sup.supervisor.git.safety import ignored_files
+from sup.supervisor.git.removal import ignored_files, remove_if_spare
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 

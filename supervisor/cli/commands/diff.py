@@ -19,7 +19,7 @@ from sup.supervisor.client import queries, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local
 from sup.supervisor.display.cells import cell_width, fit
-from sup.supervisor.git.settings import diff_colours, diff_pager
+from sup.supervisor.git.diff import diff_colours, diff_pager
 
 _RESET = "\x1b[m"
 _KINDS = {"+": "new", "-": "old", "@": "frag"}

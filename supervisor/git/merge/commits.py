@@ -1,13 +1,15 @@
-"""Makes the commits of a merge, with the user's identity, hooks and signature."""
+"""Makes the commits of a merge, with the user's identity, hooks and signature, and without conflict markers."""
 
 import os
 import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 from sup.supervisor.git.copies import read_copies
-from sup.supervisor.git.git import refusal
-from sup.supervisor.git.merge_files import untracked
-from sup.supervisor.git.merge_git import MergeGit, shielded
-from sup.supervisor.git.merge_markers import files_with_markers
+from sup.supervisor.git.git import refusal, shielded
+from sup.supervisor.git.merge.checkout import MergeGit, untracked
+
+_USUAL_SIZE = 7
 
 
 def check_identity(git: MergeGit) -> None:
@@ -84,3 +86,63 @@ def join(git: MergeGit, squashed: str, message: str) -> str:
     is_signed = git.ask("config", "--type=bool", "commit.gpgSign") == "true"
     options = ["-S"] if is_signed else []
     return git.run("commit-tree", *options, "-p", "HEAD", "-p", squashed, "HEAD^{tree}", input=message)
+
+
+# Conflict markers, as against such lines that a file is meant to have
+
+
+def files_with_markers(
+    git: MergeGit, tree: str, sides: Sequence[str], conflicts: Collection[str] = ()
+) -> set[str]:
+    """Lists the files of a tree with more marker lines than the commits that it was made of can account for."""
+    suspects = _gaining_markers(git, sides[0], tree) | set(conflicts)
+    if not suspects:
+        return set()
+    ancestor = git.ask("merge-base", *sides) if len(sides) > 1 else None
+    # A file that was renamed brings its lines along from a name that is gone.
+    gone = {
+        commit: _gaining_markers(git, tree, commit, "--diff-filter=A")
+        for commit in filter(None, (*sides, ancestor))
+    }
+    found = set()
+    for name in suspects:
+        pattern = _pattern(git, name, name in conflicts)
+        *of_sides, shared = (
+            _lines(git, commit, {name, *gone[commit]}, pattern) if commit else Counter[str]()
+            for commit in (*sides, ancestor)
+        )
+        meant = sum(of_sides, Counter[str]()) - shared
+        for lines in of_sides:
+            meant |= lines
+        if _lines(git, tree, [name], pattern) - meant:
+            found.add(name)
+    return found
+
+
+def markers_from_merges(git: MergeGit, base: str) -> set[str]:
+    """Lists the files that still have the markers which a merge commit beyond the base was made with."""
+    found = set()
+    for line in git.run("rev-list", "--merges", "--parents", "HEAD", f"^{base}", "--").splitlines():
+        commit, *parents = line.split()
+        if committed := files_with_markers(git, commit, parents):
+            found |= committed & files_with_markers(git, "HEAD", parents)
+    return found
+
+
+def _gaining_markers(git: MergeGit, old: str, new: str, *options: str) -> set[str]:
+    return git.changed(old, new, "--text", f"-G^[<>]{{{_USUAL_SIZE}}}", *options)
+
+
+def _pattern(git: MergeGit, name: str, had_conflict: bool) -> re.Pattern[str]:
+    setting = git.run("check-attr", "-z", "conflict-marker-size", "--", name).split("\0")[2]
+    size = int(setting) if setting.isdecimal() and int(setting) else _USUAL_SIZE
+    # Git lengthens the markers of a conflict within a conflict.
+    ends = rf"(?:<{{{size},}}|>{{{size},}})(?: [^\r\n]*)?"
+    # Alone, a line of equal signs is far more often a heading's underline.
+    middle = rf"|={{{size}}}|\|{{{size}}} [^\r\n]*" if had_conflict else ""
+    return re.compile(rf"^({ends}{middle})\r?$", re.MULTILINE)
+
+
+def _lines(git: MergeGit, tree: str, names: Collection[str], pattern: re.Pattern[str]) -> Counter[str]:
+    texts = (git.attempt("cat-file", "blob", f"{tree}:{name}").output for name in names)
+    return Counter(line for text in texts for line in pattern.findall(text))

@@ -5,12 +5,20 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sup.supervisor.git import merge_files as files
 from sup.supervisor.git.git import refusal, with_files
-from sup.supervisor.git.merge_commits import check_identity, commit
-from sup.supervisor.git.merge_git import MergeGit
-from sup.supervisor.git.merge_journal import Journal
-from sup.supervisor.git.merge_markers import files_with_markers
+from sup.supervisor.git.merge.checkout import (
+    Journal,
+    MergeGit,
+    ignored,
+    is_file,
+    put_back,
+    set_aside,
+    snapshot,
+    stage,
+    untracked,
+    untracked_in_the_way,
+)
+from sup.supervisor.git.merge.commits import check_identity, commit, files_with_markers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +66,7 @@ class Trial:
     def begin(self) -> None:
         """Takes the present commit for the one to come back to."""
         head = self._git.head()
-        self._note(replace(self._progress, own=head, head=head, ignored=files.ignored(self._git)))
+        self._note(replace(self._progress, own=head, head=head, ignored=ignored(self._git)))
 
     def close(self) -> None:
         self._journal.clear()
@@ -82,7 +90,7 @@ class Trial:
         self._note(replace(before, base=base, made=made, is_merging=True))
         done = git.merge("--no-ff", "--cleanup=whitespace", "-m", message, base)
         conflicts = git.unmerged()
-        tree = files.snapshot(git, conflicts)
+        tree = snapshot(git, conflicts)
         made = made if before.has_agents_work else tree
         self._note(
             replace(
@@ -108,7 +116,7 @@ class Trial:
             for old, new in set(renames):
                 moved = (name.removeprefix(f"{old}/") for name in added if name.startswith(f"{old}/"))
                 coming.update(os.path.join(new, name) for name in moved)
-        return files.untracked_in_the_way(git, coming)
+        return untracked_in_the_way(git, coming)
 
     def hand_over(self) -> None:
         """Notes that whatever is written or committed from now on is the agent's answer to this trial."""
@@ -127,14 +135,14 @@ class Trial:
         self._quiet.run("update-ref", "-m", "sup merge: take the files", "HEAD", progress.head)
         unmerged = git.unmerged()
         written = git.differing("diff-files") | unmerged | self._new_files()
-        tree = files.snapshot(git, written)
+        tree = snapshot(git, written)
         sides = [progress.head, progress.base] if progress.conflicts else [progress.head]
         # A conflict over a binary or a deleted file has no markers, so it stands until the file is touched.
         untouched = unmerged - git.changed(progress.unresolved or progress.head, tree)
         if unresolved := untouched | files_with_markers(git, tree, sides, progress.conflicts):
             return unresolved
         if progress.conflicts or tree != git.tree_of("HEAD"):
-            files.stage(self._quiet, written)
+            stage(self._quiet, written)
             commit(git, message)
         self._note(replace(progress, head=git.head(), conflicts=[], is_with_agent=False))
         return set()
@@ -217,7 +225,7 @@ class Trial:
             self._quiet.run("update-ref", "--no-deref", "HEAD", self._progress.head or "HEAD")
 
     def _new_files(self) -> set[str]:
-        return {name for name in files.untracked(self._git, self._progress.ignored) if not name.endswith("/")}
+        return {name for name in untracked(self._git, self._progress.ignored) if not name.endswith("/")}
 
     def _written_since(self, commit: str) -> set[str]:
         return self._git.differing("diff-index", commit) | self._new_files()
@@ -239,14 +247,14 @@ class Trial:
         """Makes these files as the commit has them, after copying each that is like none of the known trees."""
         if not names:
             return
-        seen = files.snapshot(self._git, names, over=commit)
+        seen = snapshot(self._git, names, over=commit)
         written = self._git.changed(commit, seen, "--diff-filter=d")
         for tree in known:
             written &= self._git.changed(tree, seen)
         if written:
-            folder = files.set_aside(self._git, written)
+            folder = set_aside(self._git, written)
             self._tell(with_files(f"Files written during the merge were set aside in {folder}", written))
-        files.put_back(self._git, seen, commit)
+        put_back(self._git, seen, commit)
 
     # After a kill
 
@@ -275,7 +283,7 @@ class Trial:
         names = {
             name
             for name in self._written_since("HEAD")
-            if not files.is_file(git, name) or os.lstat(os.path.join(git.directory, name)).st_ctime <= moment
+            if not is_file(git, name) or os.lstat(os.path.join(git.directory, name)).st_ctime <= moment
         }
         self._restore("HEAD", names, known=[])
         self._quiet.run("reset", "--quiet")
@@ -289,4 +297,4 @@ class Trial:
             return merging != progress.base or (bool(progress.conflicts) and not self.conclude(message))
         if not git.contains("HEAD", progress.base) or progress.has_agents_work:
             return True
-        return files.snapshot(git, self._trial_files(), over="HEAD") != git.tree_of("HEAD")
+        return snapshot(git, self._trial_files(), over="HEAD") != git.tree_of("HEAD")

@@ -10,21 +10,20 @@ from typing import Protocol
 from sup.protocol.errors import SupError
 from sup.protocol.files import take_lock
 from sup.protocol.text import counted
-from sup.supervisor.git.git import refusal
+from sup.supervisor.git.git import refusal, shielded
 from sup.supervisor.git.marker import note_merged, read_marker
-from sup.supervisor.git.merge_base import BaseBranch
-from sup.supervisor.git.merge_cleanup import undo_removal
-from sup.supervisor.git.merge_commits import commit_work, join
-from sup.supervisor.git.merge_git import MergeGit, shielded
-from sup.supervisor.git.merge_markers import markers_from_merges
-from sup.supervisor.git.merge_trial import Trial
+from sup.supervisor.git.merge.base import BaseBranch
+from sup.supervisor.git.merge.checkout import MergeGit
+from sup.supervisor.git.merge.commits import commit_work, join, markers_from_merges
+from sup.supervisor.git.merge.trial import Trial
+from sup.supervisor.git.removal import undo_removal
 
 # A hook or a check that itself commits to the base would otherwise keep the merge going for ever.
 _MOST_STARTS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class MergePlan:
     """Says what to merge, and how."""
 
     path: str
@@ -69,7 +68,7 @@ def turn_to_merge(common_directory: str, on_wait: Callable[[], None]) -> Iterato
 class Merge:
     """Carries out one plan. The caller must have the repository's turn."""
 
-    def __init__(self, plan: Plan, participants: Participants) -> None:
+    def __init__(self, plan: MergePlan, participants: Participants) -> None:
         self._plan = plan
         self._others = participants
         self._tell = participants.tell

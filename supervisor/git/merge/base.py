@@ -7,9 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sup.supervisor.git.git import find_checkout, refusal
-from sup.supervisor.git.merge_files import is_file, put_back, snapshot, untracked_in_the_way
-from sup.supervisor.git.merge_git import MergeGit
-from sup.supervisor.git.merge_journal import Journal
+from sup.supervisor.git.merge.checkout import (
+    Journal,
+    MergeGit,
+    is_file,
+    put_back,
+    snapshot,
+    untracked_in_the_way,
+)
 
 # While git rebases or bisects a branch it is checked out nowhere, and only these files name it.
 _CLAIMS = {

@@ -1,0 +1,1 @@
+"""Merges a worktree into its base. It knows nothing of the supervisor."""

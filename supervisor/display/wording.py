@@ -79,6 +79,19 @@ def ending_of(task: Task) -> str:
     return f"{task.id} {outcome_of(task)}"
 
 
+def restarted_words(task: Task) -> str:
+    if task.status == Status.QUEUED:
+        return f"{task.id} restarted, and is {task.detail or task.status}"
+    return f"{task.id} restarted" + (f" (attempt {task.attempt})" if task.attempt > 1 else "")
+
+
+def left_queued_words(task: Task, update_env: bool, resume: str) -> str:
+    """Says what a restart did to a task that was queued already. `resume` is the command that would start it."""
+    fate = "keeps its place, with your environment" if update_env else "was left alone"
+    remedy = "Slurm decides when it starts" if task.job_id else f"{resume} starts it now"
+    return f"{task.id} is queued, and {fate}; {remedy}"
+
+
 def is_working(task: Task) -> bool:
     return task.live and state_of(task) != "idle"
 

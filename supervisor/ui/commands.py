@@ -13,7 +13,7 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
 from sup.supervisor.client import agents, control, queries, submit
-from sup.supervisor.display.wording import is_news, is_working, title_of
+from sup.supervisor.display.wording import is_news, is_working, left_queued_words, title_of
 from sup.supervisor.ui.agent_line import RunParser, read_agent_line, words_of
 from sup.supervisor.ui.attach import attach
 from sup.supervisor.ui.command_list import USAGES, agent_commands, help_page
@@ -186,8 +186,7 @@ class Commands:
         result = await self._call(control.restart_many, self._connection, [task], update_env)
         raise_first(result.errors)
         if result.left_alone:
-            remedy = "Slurm decides when it starts" if task.job_id else "/resume starts it now"
-            self._toasts.say(f"{task.id} is queued already; {remedy}.")
+            self._toasts.say(left_queued_words(task, update_env, "/resume") + ".")
 
     def _do_run(self, line: str) -> Awaitable[object]:
         # A terminal, for colours and progress lines; but a pager would wait there for keys that never come.

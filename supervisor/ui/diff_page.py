@@ -2,13 +2,13 @@
 
 import bisect
 import functools
-import re
 from collections.abc import Iterator
 
 from textual.strip import Strip
 
 from sup.protocol.messages.worktrees import Diff, FileDiff
 from sup.protocol.text import counted, shortened
+from sup.supervisor.display.patch import PatchLine, changed_name, patch_lines
 from sup.supervisor.ui.change_counts import count_parts
 from sup.supervisor.ui.document import Document, Drawn
 from sup.supervisor.ui.theme import (
@@ -31,47 +31,28 @@ from sup.supervisor.ui.theme import (
 
 _LINES_IN_A_BLOCK = 20
 _LONGEST_LINE = 2000
-_HUNK = re.compile(r"@@ -[0-9,]+ \+([0-9]+)")
 _NOTED = ("old mode", "new mode")
-
-# A line of a patch has its number in the new file, if it is there, and its text with git's mark.
-_Line = tuple[int | None, str]
+_STYLES = {"new": ADDED, "old": REMOVED}
 
 
-def _lines_of(file: FileDiff) -> Iterator[_Line]:
+def _lines_of(file: FileDiff) -> list[PatchLine]:
+    """Leaves out of git's heading what the file's title says."""
     if file["binary"]:
-        yield None, "\\ a binary file"
-        return
-    number = None
-    for text in (file["patch"] or "").removesuffix("\n").split("\n"):
-        if found := _HUNK.match(text):
-            number = int(found[1])
-            yield None, text
-        elif number is None or text.startswith("diff --git "):
-            number = None
-            yield from [(None, f"\\ {text}")] if text.startswith(_NOTED) else []
-        elif text.startswith(("-", "\\")):
-            yield None, text
-        else:
-            yield number, text
-            number += 1
+        return [PatchLine("binary", "a binary file")]
+    return [each for each in patch_lines(file) if each.kind != "meta" or each.text.startswith(_NOTED)]
 
 
-def _draw_lines(lines: list[_Line], digits: int, width: int) -> list[Strip]:
+def _draw_lines(lines: list[PatchLine], digits: int, width: int) -> list[Strip]:
     strips = []
-    for number, text in lines:
-        mark, style = text[:1], {"+": ADDED, "-": REMOVED, " ": PLAIN}.get(text[:1], DIM)
-        shown = shortened(text if mark == "@" else text[1:].removesuffix("\r"), _LONGEST_LINE)
+    for kind, text, number in lines:
+        style = _STYLES.get(kind, DIM if number is None else PLAIN)
+        mark = text[0] if kind in _STYLES else " "
+        shown = text[1:].removesuffix("\r") if kind in ("new", "old", "context") else text
         gutter = line((f"{number or '':>{digits}} ", FAINT))
-        first = (mark if mark in "+-" else " ", style)
-        for strip in wrapped(shown, style, width - digits - 1, first):
+        for strip in wrapped(shortened(shown, _LONGEST_LINE), style, width - digits - 1, (mark, style)):
             strips.append(gutter + strip)
             gutter = line((" " * (digits + 1), PLAIN))
     return strips
-
-
-def _name(file: FileDiff) -> str:
-    return f"{file['old_path']} → {file['path']}" if file["old_path"] else file["path"]
 
 
 def _facts(file: FileDiff) -> list[Part]:
@@ -83,11 +64,16 @@ def _facts(file: FileDiff) -> list[Part]:
 
 
 def _draw_entry(index: int, file: FileDiff, width: int) -> list[Strip]:
-    return [spread([(_name(file), BUSY)], _facts(file), width).apply_style(clickable(f"show_file({index})"))]
+    return [
+        spread([(changed_name(file, "→"), BUSY)], _facts(file), width).apply_style(
+            clickable(f"show_file({index})")
+        )
+    ]
 
 
 def _draw_title(file: FileDiff, width: int) -> list[Strip]:
-    return [spread([(f" {_name(file)}", BOLD)], [*_facts(file), (" ", PLAIN)], width).apply_style(RAISED)]
+    name = changed_name(file, "→")
+    return [spread([(f" {name}", BOLD)], [*_facts(file), (" ", PLAIN)], width).apply_style(RAISED)]
 
 
 def _remarks(diff: Diff) -> Iterator[str]:
@@ -112,8 +98,8 @@ class DiffPage:
             blocks += [Drawn(lambda _: [BLANK])] if blocks else []
             self.starts.append(len(blocks))
             blocks.append(Drawn(functools.partial(_draw_title, file)))
-            lines = list(_lines_of(file))
-            digits = max(len(str(max((number or 0 for number, _ in lines), default=0))), 3)
+            lines = _lines_of(file)
+            digits = max(len(str(max((each.number or 0 for each in lines), default=0))), 3)
             for at in range(0, len(lines), _LINES_IN_A_BLOCK):
                 blocks.append(
                     Drawn(functools.partial(_draw_lines, lines[at : at + _LINES_IN_A_BLOCK], digits))

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from sup.protocol.messages.worktrees import Diff, FileDiff
+from sup.protocol.messages.worktrees import Diff
 from sup.protocol.text import counted, one_line, visible
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, wants_colour
@@ -19,10 +19,10 @@ from sup.supervisor.client import queries, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local
 from sup.supervisor.display.cells import cell_width, fit
-from sup.supervisor.git.diff import diff_colours, diff_pager
+from sup.supervisor.display.patch import changed_name, patch_lines
+from sup.supervisor.git.settings import diff_colours, diff_pager
 
 _RESET = "\x1b[m"
-_KINDS = {"+": "new", "-": "old", "@": "frag"}
 _WIDEST_BAR = 40
 _NARROWEST_BAR = 10
 
@@ -55,7 +55,7 @@ def diff(
         # A far worktree's path means nothing here, and its host must not choose whose pager is run.
         path = "/" if task.is_far else as_local(found["worktree_path"])
         colours = diff_colours(path) if wants_colour() else {}
-        _page(_stat_lines(found, colours) if stat else _patch_lines(found, colours), diff_pager(path))
+        _page(_stat_lines(found, colours) if stat else _painted_patch(found, colours), diff_pager(path))
 
 
 def _print_in_pipe(found: Diff, stat: bool) -> None:
@@ -70,20 +70,11 @@ def _painted(text: str, colour: str | None) -> str:
     return f"{colour}{text}{_RESET}" if colour and text else text
 
 
-def _patch_lines(found: Diff, colours: Mapping[str, str]) -> Iterator[str]:
+def _painted_patch(found: Diff, colours: Mapping[str, str]) -> Iterator[str]:
     """Colours the patch here, because in git's own output a file's escape sequences look just like git's."""
     for file in found["files"]:
-        is_heading = is_data = False
-        for line in (file["patch"] or "").removesuffix("\n").split("\n"):
-            if line.startswith(("diff --git ", "@@")):
-                is_heading, is_data = line.startswith("diff"), False
-            if line == "GIT binary patch":
-                is_data = True
-                yield "Binary files differ"
-            elif not is_data:
-                yield _painted(
-                    visible(line), colours.get("meta" if is_heading else _KINDS.get(line[:1], "context"))
-                )
+        for line in patch_lines(file):
+            yield _painted(visible(line.text), colours.get(line.kind))
 
 
 def _stat_lines(found: Diff, colours: Mapping[str, str]) -> Iterator[str]:
@@ -91,7 +82,7 @@ def _stat_lines(found: Diff, colours: Mapping[str, str]) -> Iterator[str]:
         return
     most = max(file["added"] + file["removed"] for file in files)
     digits = max(len(str(most)), len("Bin") if any(file["binary"] for file in files) else 0)
-    names = [_name_of(file) for file in files]
+    names = [one_line(changed_name(file, "=>")) for file in files]
     name_width, bar_width = max(map(cell_width, names)), _WIDEST_BAR
     if is_terminal():
         room = shutil.get_terminal_size().columns - digits - len("  |   ")
@@ -106,10 +97,6 @@ def _stat_lines(found: Diff, colours: Mapping[str, str]) -> Iterator[str]:
         yield f" {name}{' ' * (name_width - cell_width(name))} | {count:>{digits}} {bar}".rstrip()
     totals = f"{counted(found['added'], 'insertion')}(+), {counted(found['removed'], 'deletion')}(-)"
     yield f" {counted(len(files), 'file')} changed, {totals}"
-
-
-def _name_of(file: FileDiff) -> str:
-    return one_line(f"{file['old_path']} => {file['path']}" if file["old_path"] else file["path"])
 
 
 def _page(lines: Iterable[str], pager: str | None) -> None:

@@ -42,7 +42,7 @@ async def photograph(client: Client, tabs: list[str]) -> str:
         while "invoice" not in app.window.view.tools.text:
             await pilot.pause(0.05)
         for id in [*tabs, tabs[0]]:
-            app.window.action_open(id)
+            app.window.open(id)
         await pilot.press(*"Then add a test for the cart")
         while "main" not in app.window.footer.text:
             await pilot.pause(0.05)

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
 from typing import Protocol, TypedDict
 
 from sup.protocol.errors import Code, SupError
@@ -25,13 +24,8 @@ class MergeOptions(TypedDict, total=False):
 class RunParser(Protocol):
     """Declares what the command line, which owns the options of `sup run` and `sup merge`, hands to the window."""
 
-    @property
-    def flags(self) -> Sequence[tuple[str, str, str]]:
-        """Lists each option that an agent takes, with the name of its value and its meaning."""
-
-    @property
-    def merge_flags(self) -> Sequence[tuple[str, str, str]]:
-        """Lists the options of a merge in the same way."""
+    # For `/agent` and `/merge`, this lists each option with the name of its value and its meaning.
+    flags: dict[str, list[tuple[str, str, str]]]
 
     def parse_merge(self, words: list[str]) -> MergeOptions: ...
 

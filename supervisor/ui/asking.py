@@ -35,17 +35,17 @@ from sup.supervisor.ui.theme import (
 class Button(NamedTuple):
     label: str
     keys: str
-    action: str
+    link: Style
     colour: Style = PLAIN
 
 
 def draw_buttons(buttons: list[Button], width: int) -> list[Strip]:
     """Fills lines with buttons. One that is longer than a line is wrapped."""
     lines: list[Strip] = []
-    for label, keys, action, colour in buttons:
+    for label, keys, link, colour in buttons:
         *first, last = wrapped(label, colour + BOLD, width - len(keys) - 3, (" ", PLAIN))
         strips = [*first, last + line((f" {keys} ", DIM))]
-        strips = [strip.apply_style(RAISED + clickable(action)) for strip in strips]
+        strips = [strip.apply_style(RAISED + link) for strip in strips]
         if lines and not first and lines[-1].cell_length + 1 + strips[0].cell_length <= width:
             lines[-1] += line((" ", PLAIN)) + strips[0]
         else:
@@ -70,7 +70,7 @@ def call_subject(call: Json) -> list[Block]:
 def permission_buttons(asked: PermissionRequest, call: Json) -> list[Button]:
     buttons = [_offer_button(offer, asked.id) for offer in offers(asked, call)]
     if not plan_of(call):
-        buttons.append(Button("Allow everything", "/allow all", f"allow('all', '{asked.id}')", WARN))
+        buttons.append(Button("Allow everything", "/allow all", clickable("ctrl+y", "all", asked.id), WARN))
     return buttons
 
 
@@ -78,7 +78,7 @@ def _offer_button(offer: Offer, request: str) -> Button:
     verb = "allow" if offer.allows else "deny"
     word = str(offer.option or ("exact" if offer.exact else "always" if offer.always else ""))
     keys, colour = (f"/{verb} {word}", PLAIN) if word else ("^y", GOOD) if offer.allows else ("^r", BAD)
-    return Button(offer.label, keys, f"{verb}('{word}', '{request}')", colour)
+    return Button(offer.label, keys, clickable("ctrl+y" if offer.allows else "ctrl+r", word, request), colour)
 
 
 def form_subject(form: Form) -> list[Block]:
@@ -95,8 +95,8 @@ def form_subject(form: Form) -> list[Block]:
         blocks.append(_text(field_heading(field), PLAIN))
     for number, choice in enumerate(step.choices, 1):
         tick = ("[x] " if number in form.ticked else "[ ] ") if step.takes_several else ""
-        action = f"fill_in({number}, '{form.question.id}')"
-        blocks.append(Drawn(functools.partial(_draw_choice, f"{tick}{number}. ", choice, action)))
+        link = clickable("fill in", number, form.question.id)
+        blocks.append(Drawn(functools.partial(_draw_choice, f"{tick}{number}. ", choice, link)))
     if step.other:
         blocks.append(_text("Or type your own answer. “1: TEXT” adds a note to a choice.", DIM))
     return blocks
@@ -107,27 +107,26 @@ def _in_words(step: Step, values: list[str]) -> str:
     return "; ".join(filter(None, ["" if value is None else spell(value), *values[1:]])) or "skipped"
 
 
-def _draw_choice(number: str, choice: Choice, action: str, width: int) -> list[Strip]:
+def _draw_choice(number: str, choice: Choice, link: Style, width: int) -> list[Strip]:
     lines = wrapped(choice.name, BOLD, width, (number, BUSY + BOLD))
     beside = lines[-1] + line((f"  {choice.description}", DIM))
     if beside.cell_length <= width:
         lines[-1] = beside
     elif choice.description:
         lines += wrapped(choice.description, DIM, width, (" " * len(number), PLAIN))
-    return [strip.adjust_cell_length(width, PLAIN).apply_style(clickable(action)) for strip in lines]
+    return [strip.adjust_cell_length(width, PLAIN).apply_style(link) for strip in lines]
 
 
 def form_buttons(form: Form) -> list[Button]:
     step, request, buttons = form.step, form.question.id, []
+    enter = clickable("fill in", "", request)
     if not form.steps or form.ticked:
-        buttons.append(Button("Done" if step else "Accept", "enter", f"fill_in('', '{request}')", GOOD))
+        buttons.append(Button("Done" if step else "Accept", "enter", enter, GOOD))
     elif step and (step.field.default or (len(form.steps) > 1 and not step.field.is_required)):
-        buttons.append(
-            Button("Take the default" if step.field.default else "Skip", "enter", f"fill_in('', '{request}')")
-        )
+        buttons.append(Button("Take the default" if step.field.default else "Skip", "enter", enter))
     if step and form.entered:
-        buttons.append(Button("Back", "↑", "go_back"))
-    return [*buttons, Button("Decline", "^r", f"deny('', '{request}')", BAD)]
+        buttons.append(Button("Back", "↑", clickable("go back")))
+    return [*buttons, Button("Decline", "^r", clickable("ctrl+r", "", request), BAD)]
 
 
 def form_title(form: Form) -> str:

@@ -7,10 +7,8 @@ from sup.protocol.agent.options import option_for
 from sup.protocol.task import task_number
 from sup.protocol.text import one_line
 from sup.supervisor.client.agents import presets
-from sup.supervisor.ui.agent_line import RunParser
-from sup.supervisor.ui.command_list import COMMANDS, agent_commands
-from sup.supervisor.ui.model import Model
-from sup.supervisor.ui.operations import Operations
+from sup.supervisor.ui.conversation import Conversation
+from sup.supervisor.ui.state import WindowState
 from sup.supervisor.ui.suggestions import Suggestion, file_suggestions, starting_with
 from sup.supervisor.ui.taskview import TaskView
 from sup.supervisor.ui.workspace import files_in
@@ -19,19 +17,20 @@ _FRESH_FILES = 5.0
 _MOST_LABELS = 200
 
 
+def agent_commands(state: WindowState, conversation: Conversation | None) -> list[Suggestion]:
+    """Lists the agent's own commands. One that has the name of one of sup's gets a second slash."""
+    suggestions = []
+    for command in conversation.state.commands if conversation else []:
+        name = f"/{one_line(command.name)}"
+        suggestions.append(Suggestion(f"/{name}" if name in state.actions else name, "", command.description))
+    return suggestions
+
+
 class Completer:
     """Answers at once from what it knows, and lists presets and files in the background."""
 
-    def __init__(
-        self,
-        model: Model,
-        view: TaskView,
-        operations: Operations,
-        parser: RunParser,
-        on_listing: Callable[[], None],
-    ) -> None:
-        self._model, self._view, self._operations, self._parser = model, view, operations, parser
-        self._on_listing = on_listing
+    def __init__(self, state: WindowState, view: TaskView, on_listing: Callable[[], None]) -> None:
+        self._state, self._view, self._on_listing = state, view, on_listing
         self._files: list[str] = []
         self._listed_directory, self._listed_at = "", 0.0
 
@@ -46,7 +45,7 @@ class Completer:
         if typed.endswith(" "):
             return []
         before, _, word = typed.rpartition(" ")
-        known = {"/agent": self._parser.flags, "/merge": self._parser.merge_flags}.get(command)
+        known = self._state.parser.flags.get(command)
         if known and word.startswith("--") and (word != "--" or command == "/merge"):
             flags = (entry for entry in known if entry[0].startswith(word))
             return [Suggestion(f"{before} {flag}", value, meaning, flag) for flag, value, meaning in flags]
@@ -54,10 +53,15 @@ class Completer:
             return starting_with(typed, self._labels(word))
         agents = [
             Suggestion(f"/agent {one_line(preset['name'])}", "[PATH] [OPTIONS]")
-            for preset in self._model.presets
+            for preset in self._state.presets
             if preset["installed"]
         ]
-        return starting_with(typed, COMMANDS + agents + agent_commands(self._view.conversation))
+        own = [
+            Suggestion(each.name, each.usage, each.meaning)
+            for each in self._state.actions.values()
+            if each.is_command
+        ]
+        return starting_with(typed, own + agents + agent_commands(self._state, self._view.conversation))
 
     def _suggest_choices(self, command: str, typed: str) -> list[Suggestion]:
         conversation = self._view.conversation
@@ -73,15 +77,15 @@ class Completer:
         ]
 
     def _labels(self, start: str) -> list[Suggestion]:
-        labels = (task.name or task.worktree for task in self._model.tasks.values())
+        labels = (task.name or task.worktree for task in self._state.tasks.values())
         matches = dict.fromkeys(label for label in labels if label and label.startswith(start))
         return [Suggestion(f"/open {one_line(label)}") for label in list(matches)[:_MOST_LABELS]]
 
     def list_presets(self) -> None:
-        self._operations.begin(self._list_presets())
+        self._state.begin(self._list_presets())
 
     def _suggest_files(self, typed: str) -> list[Suggestion]:
-        task, directory = self._view.record, self._view.directory
+        task, directory = self._state.task, self._state.directory
         if task and not task.agent:
             return []
         is_elsewhere = directory != self._listed_directory
@@ -89,17 +93,18 @@ class Completer:
             self._listed_directory, self._files = directory, []
         if is_elsewhere or time.monotonic() - self._listed_at > _FRESH_FILES:
             self._listed_at = time.monotonic()
-            self._operations.begin(self._list_files(directory))
+            self._state.begin(self._list_files(directory))
         return file_suggestions(typed, directory, self._files)
 
     async def _list_files(self, directory: str) -> None:
-        files = await self._operations.call(files_in, directory)
+        files = await self._state.in_thread(files_in, directory)
         if directory == self._listed_directory:
             self._files, self._listed_at = files, time.monotonic()
             self._on_listing()
 
     async def _list_presets(self) -> None:
-        found = await self._operations.call(presets, self._operations.connection)
-        if found != self._model.presets:
-            self._model.presets = found
+        found = await self._state.call(presets)
+        if found != self._state.presets:
+            self._state.presets = found
+            self._state.changed()
             self._on_listing()

@@ -1,16 +1,15 @@
 """Defines the input, into which prompts and commands are typed."""
 
-from collections.abc import Callable
-
 from textual import events
 from textual.widgets import TextArea
 
 from sup.protocol.text import visible
-from sup.supervisor.ui.keys import ACTIONS, run_binding
-from sup.supervisor.ui.saved_state import SavedState
+from sup.supervisor.ui.completer import Completer
+from sup.supervisor.ui.state import WindowState
 from sup.supervisor.ui.suggestions import Suggestion, dropped_image, mention_at_end
+from sup.supervisor.ui.taskview import TaskView
 from sup.supervisor.ui.theme import BOLD, CHOSEN, DIM, PLAIN, clickable, spread
-from sup.supervisor.ui.widgets import Lines
+from sup.supervisor.ui.widgets import Lines, run_binding
 
 _SHOWN_SUGGESTIONS = 7
 
@@ -18,20 +17,14 @@ _SHOWN_SUGGESTIONS = 7
 class Composer(TextArea):
     """Edits the input. One widget serves every tab, and takes on that tab's draft and history."""
 
-    def __init__(
-        self,
-        saved: SavedState,
-        suggest: Callable[[str], list[Suggestion]],
-        submit: Callable[[str], None],
-        go_back: Callable[[], bool],
-    ) -> None:
+    def __init__(self, state: WindowState, view: TaskView) -> None:
         super().__init__(id="input", highlight_cursor_line=False, compact=True)
         self.cursor_blink = False  # Blinking would wake an idle window.
         self.menu = Lines("suggestions", self._draw_menu)
         self.menu.display = False
         self.tab = ""  # There is no tab until the table has come.
-        self._saved, self._suggest, self._submit = saved, suggest, submit
-        self._go_back = go_back  # `up` in an empty input tries this before the history.
+        self._saved = state.saved
+        self.completer = Completer(state, view, self.offer)
         self._offered: list[Suggestion] = []
         self._choice = 0
         # This holds how far back in the history the input is, and the draft that was put aside.
@@ -40,8 +33,23 @@ class Composer(TextArea):
     def turn_to(self, tab: str) -> None:
         self.keep_draft()
         self._end_recall()
-        self.tab = tab
-        self.set_text(self._saved.get(f"draft {tab}", ""))
+        draft, self.tab = self.draft_of(tab), tab
+        self.set_text(draft)
+
+    def draft_of(self, tab: str) -> str:
+        return self.text if tab == self.tab else self._saved.get(f"draft {tab}", "")
+
+    def give_back(self, tab: str, text: str) -> None:
+        """Returns what could not be sent to its tab's draft, unless there is a new one. The history has it too."""
+        if not self.draft_of(tab):
+            self.put_first(tab, text)
+
+    def put_first(self, tab: str, text: str) -> None:
+        """Puts text before a tab's draft."""
+        draft = "\n".join(filter(None, (text, self.draft_of(tab))))
+        self._saved.set(f"draft {tab}", draft or None)
+        if tab == self.tab:
+            self.set_text(draft)
 
     def keep_draft(self) -> None:
         if self.tab:
@@ -57,27 +65,24 @@ class Composer(TextArea):
     def on_text_area_changed(self) -> None:
         self.keep_draft()
 
-    async def take_key(self, event: events.Key) -> None:
-        key = event.key
-        if self._offered and key in ("up", "down"):
+    def take_menu_key(self, key: str) -> bool:
+        """Handles a key that the suggestions take while they are shown, and says whether it was one."""
+        if not self._offered:
+            return False
+        if key in ("up", "down"):
             self._choice = (self._choice + (1 if key == "down" else -1)) % len(self._offered)
             self._draw_menu()
-        elif self._offered and (
-            key == "tab" or (key == "enter" and self._offered[self._choice].text != self._typed())
-        ):
+        elif key == "tab" or (key == "enter" and self._offered[self._choice].text != self._typed()):
             self.take(self._choice)
-        elif self._offered and key == "escape":
+        elif key == "escape":
             self.close_menu()
-        elif key == "enter":
-            self._send()
-        elif key in ACTIONS or (event.character == "?" and not self.text):
-            await self.screen.run_action(ACTIONS.get(key, "help"))
-        elif key == "up" and not self.text and self._go_back():
-            pass
-        elif not (key in ("up", "down") and self._recall(1 if key == "up" else -1)):
-            await self._edit(event)
+        else:
+            return False
+        return True
 
-    async def _edit(self, event: events.Key) -> None:
+    async def take_key(self, event: events.Key) -> None:
+        if event.key in ("up", "down") and self._recall(1 if event.key == "up" else -1):
+            return
         if event.key in ("ctrl+j", "shift+enter", "alt+enter"):
             self._type("\n")
         elif event.is_printable and event.character:
@@ -93,16 +98,15 @@ class Composer(TextArea):
     def _type(self, text: str) -> None:
         self.replace(text, *self.selection, maintain_selection_offset=False)
 
-    def _send(self) -> None:
-        if not self.tab:
-            return
+    def take_line(self) -> str:
+        """Empties the input into the history, and gives what it held."""
         text = self.text
         self._end_recall()
         if text.strip():
             self._saved.add_history(self.tab, text)
         self.set_text("")
         self.keep_draft()
-        self._submit(text)
+        return text
 
     def _recall(self, steps: int) -> bool:
         at_edge = self.navigator.is_first_wrapped_line if steps > 0 else self.navigator.is_last_wrapped_line
@@ -127,14 +131,14 @@ class Composer(TextArea):
 
     def offer(self) -> None:
         typed = self._typed()
-        self._offered, self._choice = self._suggest(typed) if typed else [], 0
+        self._offered, self._choice = self.completer.suggest(typed) if typed else [], 0
         self._offered.sort(key=lambda suggestion: suggestion.text != typed)
         self._draw_menu()
 
     def begin(self, command: str) -> None:
         """Types the start of a command into an empty input, so that its choices are suggested."""
         if not self.text:
-            self.set_text(command)
+            self.set_text(f"{command} ")
             self.offer()
 
     def close_menu(self) -> None:
@@ -159,6 +163,6 @@ class Composer(TextArea):
         lines = []
         for index, (text, usage, meaning) in enumerate(shown, first):
             parts = [(f" {text} ", BOLD), (usage.ljust(column - len(text) + 2), DIM), (meaning, DIM)]
-            style = (CHOSEN if index == self._choice else PLAIN) + clickable(f"take({index})")
+            style = (CHOSEN if index == self._choice else PLAIN) + clickable("take suggestion", index)
             lines.append(spread(parts, [], self.menu.size.width or self.size.width).apply_style(style))
         self.menu.show_all(lines)

@@ -67,7 +67,7 @@ class Conversation:
     """Keeps both documents up with the log. It reads only the end, and more when the user scrolls up."""
 
     def __init__(self, log: TaskLog) -> None:
-        self._log = log
+        self.log = log
         self.document, self.tools = Document(), Document()
         self.document.load_earlier = self.tools.load_earlier = self._load_earlier
         self._is_live = True
@@ -83,12 +83,12 @@ class Conversation:
 
     def pull(self, task: Task) -> bool:
         """Reads some of what is new, and returns whether there is more."""
-        self._log.update(task)
+        self.log.update(task)
         if task.live != self._is_live:
             self._is_live = task.live
             for item in self._calls:
                 self._call_changed(item)
-        is_far = self._log.end_position() - self._reader.place.position > _FAR_BEHIND
+        is_far = self.log.end_position() - self._reader.place.position > _FAR_BEHIND
         if (is_far or self._count > _MOST_EVENTS) and not (self.document.top or self.tools.top):
             self._open(_FIRST_EVENTS)
         return self._read(_EVENTS_AT_ONCE) == _EVENTS_AT_ONCE
@@ -116,8 +116,8 @@ class Conversation:
             line.changed()
 
     def _open(self, events: int, end: int | None = None) -> None:
-        start, self._whole_from = conversation_tail(self._log.stored, events)
-        self._reader = EventReader(self._log.stored, start)
+        start, self._whole_from = conversation_tail(self.log.stored, events)
+        self._reader = EventReader(self.log.stored, start)
         self.transcript = Transcript()
         self._said: list[Block] = []
         self._logged: list[Block] = []
@@ -125,7 +125,7 @@ class Conversation:
         unfolded = {_key_of(line) for line in self._lines.values() if line.is_unfolded}
         self._calls, self._lines, self._children, self._count = {}, {}, {}, 0
         # What cannot be read, or may be another task's, is not shown at all.
-        self._loss = self._log.unmeasured_loss()
+        self._loss = self.log.unmeasured_loss()
         self._read(None, end)
         for line in self._lines.values():
             line.is_unfolded = _key_of(line) in unfolded
@@ -137,12 +137,12 @@ class Conversation:
     def _load_earlier(self) -> bool:
         if not self._whole_from:
             return False
-        unread = sum(1 for _ in EventReader(self._log.stored, self._reader.place).read())
+        unread = sum(1 for _ in EventReader(self.log.stored, self._reader.place).read())
         self._open(unread + 2 * self._count + _FIRST_EVENTS, self._reader.place.position)
         return True
 
     def _read(self, limit: int | None, end: int | None = None) -> int:
-        if self._loss and self._log.unmeasured_loss():
+        if self._loss and self.log.unmeasured_loss():
             return 0
         before = self._count
         for event, plain in itertools.islice(self._reader.read(end), limit):
@@ -176,7 +176,7 @@ class Conversation:
 
     def _show_call(self, item: items.ToolCall, time: str) -> None:
         if item not in self._calls:
-            self._calls[item] = ToolCallBlock(item, time, lambda: self._log.task)
+            self._calls[item] = ToolCallBlock(item, time, lambda: self.log.task)
             self._logged.append(self._calls[item])
             if self._reader.place.position > self._whole_from:
                 follows_call = bool(self._said) and isinstance(self._said[-1], ToolCallLine)

@@ -1,7 +1,7 @@
 """Defines what opens over the window: a question, a page of text, and the task table."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from textual.app import ComposeResult
 from textual.binding import Binding
@@ -11,15 +11,14 @@ from textual.strip import Strip
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
-from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.table import table_lines
 from sup.supervisor.display.tree import nested
 from sup.supervisor.display.wording import count_words
 from sup.supervisor.ui.crowds import starting_order
 from sup.supervisor.ui.document import Document, Drawn
-from sup.supervisor.ui.following import LogFollower
 from sup.supervisor.ui.marks import mark_of
-from sup.supervisor.ui.taskview import Feed, open_feed
+from sup.supervisor.ui.state import WindowState
+from sup.supervisor.ui.taskview import Feed, follow_logs, open_feed
 from sup.supervisor.ui.theme import (
     BAD,
     BLANK,
@@ -38,12 +37,14 @@ from sup.supervisor.ui.widgets import Lines, Pager
 
 Section = tuple[str, list[tuple[str, str]]]
 _CLOCK_TICK = 1.0
+_VERBS = {"s": "stop", "c": "close", "d": "delete"}
 
 
-def _buttons(*buttons: tuple[str, str, str]) -> Strip:
+def draw_keys(*buttons: tuple[str, str]) -> Strip:
+    """Draws a dialog's keys with their meanings. A click presses the key."""
     parts = []
-    for key, meaning, action in buttons:
-        style = RAISED + clickable(action)
+    for key, meaning in buttons:
+        style = RAISED + clickable(key)
         parts += [(f" {key} ", BUSY + BOLD + style), (f"{meaning} ", style), (" ", PLAIN)]
     return line(*parts)
 
@@ -64,12 +65,15 @@ class Confirm(ModalScreen[bool]):
     def __init__(self, question: str, verb: str) -> None:
         super().__init__()
         self.body = Lines("confirm")
-        buttons = _buttons(("y", verb, "dismiss(True)"), ("n", "leave it", "dismiss(False)"))
+        buttons = draw_keys(("y", verb), ("n", "leave it"))
         self.body.shown = [*wrapped(question, PLAIN, 48, ("! ", BAD + BOLD)), BLANK, buttons]
         self.body.styles.height = len(self.body.shown) + 4
 
     def compose(self) -> ComposeResult:
         yield self.body
+
+    def action_do(self, key: str) -> None:
+        self.dismiss(key == "y")
 
 
 class Page(ModalScreen[None]):
@@ -77,7 +81,7 @@ class Page(ModalScreen[None]):
 
     BINDINGS = [Binding("escape,q,enter,question_mark,f10", "dismiss")]
 
-    def __init__(self, sections: list[Section]) -> None:
+    def __init__(self, *sections: Section) -> None:
         super().__init__()
         self._sections = sections
         self.body = Pager("page")
@@ -110,55 +114,42 @@ class Page(ModalScreen[None]):
         ]
 
 
-class TaskTable(ModalScreen[str | None]):
-    """Shows every task, with the output of the chosen one. It returns the id to open."""
+class TaskTable(ModalScreen[None]):
+    """Shows every task, with the output of the chosen one. `do` runs one of the window's actions on a task."""
 
     AUTO_FOCUS = ""
     BINDINGS = [
-        Binding("escape,q", "dismiss(None)"),
+        Binding("escape,q", "dismiss"),
         Binding("up,k", "move(-1)"),
         Binding("down,j", "move(1)"),
         Binding("pageup", "page(-1)"),
         Binding("pagedown", "page(1)"),
-        Binding("enter", "open"),
-        Binding("s", "apply('stop')"),
-        Binding("c", "apply('close')"),
-        Binding("delete,d", "apply('delete')"),
+        Binding("delete", "do('d')"),
+        *(Binding(key, f"do('{key}')") for key in ("enter", *_VERBS)),
     ]
 
-    def __init__(
-        self, connection: Connection, tasks: Mapping[str, Task], first: str, **verbs: Callable[[Task], None]
-    ) -> None:
+    def __init__(self, state: WindowState, do: Callable[[str, str], None]) -> None:
         super().__init__()
-        self._connection, self._tasks, self._first, self._verbs = connection, tasks, first, verbs
+        self._state, self._do = state, do
         self._order: list[Task] = []
         self._places: dict[str, int] = {}
         self.chosen: Task | None = None
         self._feed: Feed | None = None
-        self._follower: LogFollower | None = None
         self.table, self.output = Lines("table", self.draw), Pager("output", self._pull)
         self.output.can_focus = False
 
     def compose(self) -> ComposeResult:
         keys = Lines("table-keys")
-        verbs = [(verb[0], verb, f"apply('{verb}')") for verb in self._verbs]
-        keys.shown = [_buttons(("enter", "open", "open"), *verbs, ("esc", "back", "dismiss(None)"))]
+        keys.shown = [draw_keys(("enter", "open"), *_VERBS.items(), ("esc", "back"))]
         yield Vertical(self.table, self.output, keys, id="tasks")
 
     def on_mount(self) -> None:
         self.take_table()
         self.set_interval(_CLOCK_TICK, self.draw)
 
-    def on_unmount(self) -> None:
-        self._stop_following()
-
-    def _stop_following(self) -> None:
-        if self._follower:
-            self._follower.stop()
-
     def take_table(self) -> None:
         """Sorts the tasks anew, which a key or the clock need not wait for."""
-        self._order = _in_order(self._tasks.values())
+        self._order = _in_order(self._state.tasks.values())
         self._places = {task.id: place for place, task in enumerate(self._order)}
         # The window holds only the latest ended tasks, so it cannot count those.
         counts = count_words(
@@ -169,7 +160,7 @@ class TaskTable(ModalScreen[str | None]):
         self.draw()
 
     def draw(self) -> None:
-        place = self._places.get(self.chosen.id if self.chosen else self._first, 0)
+        place = self._places.get(self.chosen.id if self.chosen else self._state.active, 0)
         self._choose(self._order[place] if self._order else None)
         width, room = self.table.size.width, max(self.table.size.height - 1, 1)
         first = max(place - room + 1, 0)
@@ -178,47 +169,41 @@ class TaskTable(ModalScreen[str | None]):
         lines = [line((f"  {title}", DIM + BOLD))]
         for (_, task), row in zip(nested(shown), rows, strict=True):
             glyph, colour = mark_of(task)
-            style = (CHOSEN if task is self.chosen else PLAIN) + clickable(f"choose('{task.id}')")
+            style = (CHOSEN if task is self.chosen else PLAIN) + clickable("choose", task.id)
             lines.append(spread([(f"{glyph} ", colour), (row, PLAIN)], [], width).apply_style(style))
         self.table.show(lines)
 
     def _choose(self, task: Task | None) -> None:
         if task is not self.chosen:
             if not (task and self.chosen and task.id == self.chosen.id):
-                self._feed = open_feed(self._connection, task) if task else None
-            self._stop_following()
+                self._feed = open_feed(self._state.connection, task) if task else None
             self.chosen = task
-            if task:
-                self._follower = LogFollower(
-                    self._connection.home.path, task, 0.1, lambda: self.call_later(self._pull)
-                )
             self.output.document = self._feed.document if self._feed else Document()
             self._pull()
+            follow_logs(self, self._state, self._feed, [], self._pull)
 
     def _pull(self) -> None:
         if self._feed and self.chosen and self._feed.pull(self.chosen):
             self.call_later(self._pull)
         self.output.redraw()
 
-    def action_choose(self, id: str) -> None:
+    def action_do(self, key: str, id: str = "") -> None:
+        """Takes a key, or a click on its button or on a row."""
         if id in self._places:
             self._choose(self._order[self._places[id]])
-        self.draw()
+            self.draw()
+        if key in ("enter", "esc"):
+            self.dismiss()
+        if self.chosen and (key == "enter" or key in _VERBS):
+            self._do("open tab" if key == "enter" else f"{_VERBS[key]} row", self.chosen.id)
 
     def action_move(self, steps: int) -> None:
         if self.chosen and self.chosen.id in self._places:
             index = max(min(self._places[self.chosen.id] + steps, len(self._order) - 1), 0)
-            self.action_choose(self._order[index].id)
+            self.action_do("choose", self._order[index].id)
 
     def action_page(self, count: int) -> None:
         self.output.action_pages(count)
-
-    def action_open(self) -> None:
-        self.dismiss(self.chosen.id if self.chosen else None)
-
-    def action_apply(self, verb: str) -> None:
-        if self.chosen:
-            self._verbs[verb](self.chosen)
 
     def on_mouse_scroll_up(self) -> None:
         if self.table.is_mouse_over:

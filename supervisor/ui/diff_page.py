@@ -66,7 +66,7 @@ def _facts(file: FileDiff) -> list[Part]:
 def _draw_entry(index: int, file: FileDiff, width: int) -> list[Strip]:
     return [
         spread([(changed_name(file, "→"), BUSY)], _facts(file), width).apply_style(
-            clickable(f"show_file({index})")
+            clickable("show file", index)
         )
     ]
 

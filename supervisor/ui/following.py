@@ -1,114 +1,164 @@
-"""Waits in threads for the supervisor's news, and hands it to the window."""
+"""Keeps the window's copy of the table, and its tabs and notices, up with the supervisor's news."""
 
+import asyncio
 import contextlib
-import threading
-from collections.abc import Callable
-from typing import NamedTuple
+import time
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.events import Event
+from sup.protocol.lifecycle import Role
+from sup.protocol.messages.groups import ListGroups
+from sup.protocol.messages.waiting import Changes
 from sup.protocol.task import Task
 from sup.supervisor.client import queries
-from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower, latest_event
-from sup.supervisor.client.log.task_log import TaskLog
+from sup.supervisor.ui.actions.review import update_diffs
+from sup.supervisor.ui.state import ENDED_TASKS, NEW
+from sup.supervisor.ui.toasts import is_about_batch, is_stale
+from sup.supervisor.ui.window import Window
 
-ENDED_TASKS = 1000
+_ENDS_OF_WORK = ("turn_ended", "ended", "restarting")
 _RETRY_PAUSE = 2.0
 # A batch makes hundreds of events a second, which cost less when they come together.
 _PAUSE_IN_A_GROUP = 0.05
+# The rest after counting the groups is this many times as long as that took, so that the window does not slow a batch.
+_REST_FACTOR = 15
+_SHORTEST_REST, _LONGEST_REST = 0.1, 2.0
 
 
-class TaskEvent(NamedTuple):
-    """Pairs an event about a task with the task's present record, which is None once it is removed."""
-
-    id: str
-    event: Event
-    task: Task | None
-
-
-News = list[TaskEvent]
+def _read_table(connection: Connection, wanted: set[str]) -> list[Task]:
+    """Reads the live tasks and the latest, and those that are wanted however long ago they ended."""
+    tasks = queries.listing(connection, None, ENDED_TASKS).tasks
+    missing = wanted - {task.id for task in tasks}
+    return tasks + [task for id in missing if (task := queries.find(connection, id))]
 
 
-class _Follower(threading.Thread):
-    """Waits with a client of its own, which `stop` closes to end the wait."""
+class TableCopy:
+    """Applies the table and its news. When the table first comes, it opens the tab `first`, or the last one used."""
 
-    def __init__(self, home: str) -> None:
-        super().__init__(daemon=True)
-        self._connection = Connection(home)
-        self._stopping = threading.Event()
+    def __init__(self, window: Window, first: str | None) -> None:
+        self._window, self._state, self._first = window, window.state, first
+        self._are_groups_old = asyncio.Event()
 
-    def stop(self) -> None:
-        self._stopping.set()
-        self._connection.close()
-
-
-class LogFollower(_Follower):
-    """Calls back when the log has grown, at most once a `pause`."""
-
-    def __init__(self, home: str, task: Task, pause: float, on_growth: Callable[[], object]) -> None:
-        super().__init__(home)
-        self.task, self.pause, self._on_growth = task, pause, on_growth
-        self.log_end = task.log_end  # No event tells of a change to this.
-        self.start()
-
-    def run(self) -> None:
-        # The table's follower reports a lasting fault, and a new record makes a new one of these.
-        with self._connection, contextlib.suppress(SupError):
-            if self._stopping.wait(self.pause):
-                return
-            log = TaskLog(self._connection, self.task)
-            for _ in log.changes(with_leftovers=True):
-                self.log_end = log.task.log_end
-                self._on_growth()
-                if self._stopping.wait(self.pause):
-                    return
-
-
-class TableFollower(_Follower):
-    """Reports the table, and then its news. News of None says that the supervisor was stopped."""
-
-    def __init__(
-        self,
-        home: str,
-        wanted: list[str],
-        on_table: Callable[[list[Task]], object],
-        on_news: Callable[[News | None], object],
-        on_error: Callable[[SupError], object],
-    ) -> None:
-        super().__init__(home)
-        self.wanted = wanted  # These ids are reported however long ago their tasks ended.
-        self._on_table, self._on_news, self._on_error = on_table, on_news, on_error
-        self.start()
-
-    def run(self) -> None:
-        with self._connection:
-            while not self._stopping.is_set():
+    async def follow(self) -> None:
+        # Closing this connection ends the thread's wait, while the state's may still have a prompt to send.
+        with Connection(self._state.connection.home.path) as connection:
+            while True:
                 try:
-                    self._follow()
+                    await self._follow(connection)
                 except SupError as error:
-                    if not self._stopping.is_set():
-                        self._on_error(error)
-                    if error.code == Code.NOT_FOUND:
-                        return  # The home was deleted, and trying again would make it anew.
-                    self._stopping.wait(_RETRY_PAUSE)
+                    if (
+                        error.code == Code.NOT_FOUND
+                    ):  # The home was deleted, and trying again would make it anew.
+                        self._window.app.exit(error)
+                        return
+                    self._state.report(error)
+                    await asyncio.sleep(_RETRY_PAUSE)
 
-    def _follow(self) -> None:
-        """Reports the table and then its news, until missed events or a host's new state call for the table again."""
+    async def count_groups(self) -> None:
+        """Asks the supervisor for the groups' counts, since the window holds only the latest ended tasks."""
+        state, rest = self._state, _SHORTEST_REST
+        while await self._are_groups_old.wait():
+            await asyncio.sleep(rest)
+            self._are_groups_old.clear()
+            began = time.monotonic()
+            with contextlib.suppress(SupError):  # `follow` reports a lasting fault.
+                groups = await state.in_thread(state.connection.call, ListGroups(), StartPolicy.NEVER)
+                state.groups = {group["name"]: group for group in groups}
+                state.changed()
+            rest = min(max(_REST_FACTOR * (time.monotonic() - began), _SHORTEST_REST), _LONGEST_REST)
+
+    async def _follow(self, connection: Connection) -> None:
+        """Takes the table and then its news, until missed events or a host's new state call for the table again."""
+        state = self._state
         # This comes before the listing, so that nothing falls between the two.
-        follower = Follower(self._connection, latest_event(self._connection), with_records=True)
-        tasks = queries.listing(self._connection, None, ENDED_TASKS).tasks
-        missing = set(self.wanted) - {task.id for task in tasks}
-        self._on_table(tasks + [task for id in missing if (task := queries.find(self._connection, id))])
+        follower = Follower(connection, await state.in_thread(latest_event, connection), with_records=True)
+        self._take_table(
+            await state.in_thread(_read_table, connection, {*state.tabs, self._first or NEW} - {NEW})
+        )
         while True:
-            if (batch := follower.next()) is None:
-                self._on_news(None)
-            elif any(event["type"] in ("gap", "host") for event in batch.events):
+            changes = await state.in_thread(follower.next)
+            state.is_stale = changes is None
+            state.changed()
+            if changes:
+                if any(event["type"] in ("gap", "host") for event in changes.events):
+                    return
+                self._take_news(changes)
+                if any(task.group for task in changes.tasks):
+                    await asyncio.sleep(_PAUSE_IN_A_GROUP)
+
+    def _take_table(self, tasks: list[Task]) -> None:
+        window, state = self._window, self._state
+        state.tasks = {task.id: task for task in tasks}
+        state.tabs = [id for id in state.tabs if id in state.tasks or id == NEW]
+        if state.is_loaded:
+            wanted, typed = state.active, ""
+        else:
+            wanted, typed = self._first or state.saved.get("active", NEW), window.composer.text
+        state.is_loaded, self._first = True, None
+        window.open(wanted if wanted in state.tasks else next(iter(state.tabs), NEW))
+        window.composer.insert(typed)
+        if len(tasks) < ENDED_TASKS:  # This is the whole table, so a task that it lacks is gone.
+            state.saved.forget(lambda tab: tab != NEW and tab not in state.tasks)
+        self._are_groups_old.set()
+        window.draw()
+
+    def _take_news(self, changes: Changes) -> None:
+        state, records = self._state, {task.id: task for task in changes.tasks}
+        # An event about a group has no id. A task that has an event and no record is gone.
+        without_record = {event["id"] for event in changes.events} - records.keys()
+        self._take_removals({id for id in without_record if id})
+        state.tasks |= records
+        for event in changes.events:
+            if task := records.get(event["id"] or ""):
+                self._window.toasts.review(task)
+                self._announce(task.id, event)
+                if event["type"] in _ENDS_OF_WORK:
+                    self._take_work(task)
+        if any(self._concerns_view(task) for task in changes.tasks):
+            self._window.show_active()
+        if without_record or not changes.tasks or any(task.group for task in changes.tasks):
+            self._are_groups_old.set()
+
+    def _concerns_view(self, task: Task) -> bool:
+        is_shown_child = task.parent == self._state.active and bool(task.agent)
+        return task.id == self._state.active or is_shown_child or task.is_auxiliary
+
+    def _take_work(self, task: Task) -> None:
+        if task.role == Role.MERGE:  # Its record does not say whose worktree it has changed or removed.
+            self._state.changes.count_again()
+        elif task.worktree_path:
+            self._state.changes.count_again(task.worktree_path)
+            update_diffs(self._window, task.worktree_path)
+
+    def _announce(self, id: str, event: Event) -> None:
+        state, task = self._state, self._state.tasks.get(id)
+        if not (event.get("notification") and task):
+            return
+        if not is_about_batch(event):
+            # The event may be about the very task that this tab is waiting for.
+            if state.starting and state.active == NEW:
+                state.starting.add_done_callback(lambda _: self._announce(id, event))
                 return
-            else:
-                # An event about a group has no id, and concerns no task's record.
-                about_tasks = [(event["id"], event) for event in batch.events if event["id"] is not None]
-                records = {task.id: task for task in batch.tasks}
-                self._on_news([TaskEvent(id, event, records.get(id)) for id, event in about_tasks])
-                if any(task.group for task in batch.tasks):
-                    self._stopping.wait(_PAUSE_IN_A_GROUP)
+            if id == state.active or is_stale(event.get("request"), task):
+                return
+        self._window.toasts.announce(task, event)
+        self._window.app.bell()
+
+    def _take_removals(self, ids: set[str]) -> None:
+        window, state = self._window, self._state
+        removed = {id: state.tasks.pop(id) for id in ids if id in state.tasks}
+        for child in state.tasks.values() if removed else ():
+            while child.parent in removed:
+                child.parent = removed[child.parent].parent
+        # The tab in view goes last, so that the one that takes its place still has a task.
+        for id in sorted(ids, key=lambda id: id == state.active):
+            if id == state.active and window.composer.text:
+                # The rest of what is being typed must not reach the next tab's task.
+                window.carry_draft_to(NEW)
+                window.toasts.say(f"{id} was deleted. What you were typing to it is in this new tab.")
+            window.hide(id)
+            window.toasts.withdraw(id)
+        if ids:
+            state.saved.forget(lambda tab: tab in ids)

@@ -1,6 +1,7 @@
 """Draws the status line and the hints of keys, which share the two lines at the foot of the window."""
 
 import os
+from collections.abc import Collection, Iterator
 
 from textual.strip import Strip
 
@@ -8,7 +9,7 @@ from sup.protocol.agent.state import State
 from sup.protocol.task import Task
 from sup.supervisor.display.consent import consent_words
 from sup.supervisor.display.conversation import context_share, cost_words
-from sup.supervisor.ui.model import NEW
+from sup.supervisor.ui.state import Action, When
 from sup.supervisor.ui.theme import (
     ACCENT,
     BAD,
@@ -27,40 +28,12 @@ from sup.supervisor.ui.theme import (
 )
 from sup.supervisor.ui.workspace import abbreviated
 
-Hint = tuple[str, str, str]  # A hint is a key, its meaning and its action.
-
 _LONGEST_NAME = 24
 _NEARLY_FULL_PERCENT = 80
 # Facts leave a line that is too long in this order. Those that are kept move to the second line.
 _MAKING_WAY = (("context", "cost"), ("branch",), ("directory",), ("agent",), ("model",), ("mode",))
 _KEPT = ("model", "mode", "context", "cost")
-_ALWAYS_HINTED = [("?", "help", "help"), ("^q", "quit", "app.quit")]
 _COLOURS = {"ask": DIM, "edits": GOOD, "allow": WARN, "deny": BAD}
-DIFF_HINTS = [
-    ("esc", "close", "escape"),
-    ("^n", "next file", "step_running(1)"),
-    ("^p", "previous", "step_running(-1)"),
-    ("pgdn", "scroll", "page(1)"),
-    ("/merge", "", "offer('merge')"),
-]
-
-
-def hints_for(task: Task | None, has_unfolded: bool) -> list[Hint]:
-    """Lists the keys worth a hint, the most useful first."""
-    hints = [("^o", "fold", "unfold_calls")] if has_unfolded else []
-    if task and task.agent and task.live:
-        hints += [("esc", "interrupt", "escape"), ("⇧tab", "edits", "toggle_edits")]
-    if task and task.worktree_path:
-        hints.append(("/diff", "", "offer('diff')"))
-    return [
-        *hints,
-        ("^t", "new", f"open('{NEW}')"),
-        ("^n", "next", "step_running(1)"),
-        ("^f", "search", "search"),
-        ("^x", "hide", "hide"),
-        ("^g", "needs input", "needs_input"),
-        ("F1-9", "tabs", "step_tab(1)"),
-    ]
 
 
 def facts_of(task: Task | None, state: State | None, directory: str, branch: str) -> dict[str, Part]:
@@ -74,9 +47,12 @@ def facts_of(task: Task | None, state: State | None, directory: str, branch: str
         colour = WARN if is_wider else _COLOURS.get(task.permissions or "", DIM)
         facts |= {
             "agent": (clipped(task.agent, _LONGEST_NAME), PLAIN),
-            "model": (clipped(state.model or "", _LONGEST_NAME), PLAIN + clickable("offer('model')")),
-            "mode": (mode or "", PLAIN + clickable("offer('mode')")),
-            "consent": (consent_words(task.permissions, state), colour + clickable("rules")),
+            "model": (
+                clipped(state.model or "", _LONGEST_NAME),
+                PLAIN + clickable("begin command", "/model"),
+            ),
+            "mode": (mode or "", PLAIN + clickable("begin command", "/mode")),
+            "consent": (consent_words(task.permissions, state), colour + clickable("/rules", "")),
         }
         if context := state.context:
             is_nearly_full = 100 * context["used"] >= _NEARLY_FULL_PERCENT * context["size"]
@@ -89,7 +65,9 @@ def facts_of(task: Task | None, state: State | None, directory: str, branch: str
     return {name: fact for name, fact in facts.items() if fact[0]}
 
 
-def draw_footer(facts: dict[str, Part], hints: list[Hint], width: int) -> list[Strip]:
+def draw_footer(
+    actions: Collection[Action], facts: dict[str, Part], situations: list[When], width: int
+) -> list[Strip]:
     """Draws the facts, and then as many hints as there is room for."""
     first = dict(facts)
 
@@ -102,13 +80,13 @@ def draw_footer(facts: dict[str, Part], hints: list[Hint], width: int) -> list[S
     for names in _MAKING_WAY:
         if is_too_long():
             first = {name: fact for name, fact in first.items() if name not in names}
-    ending = _draw_hints(_ALWAYS_HINTED)
+    ending = Strip.join(_draw_hints(actions, [When.ALWAYS]))
     moved = _joined({name: fact for name, fact in facts.items() if name in _KEPT and name not in first})
     if line(*moved).cell_length + ending.cell_length > width:
         ending = BLANK
     start = line(*moved, (" " if moved else "", PLAIN))
-    for hint in hints:
-        if (longer := start + _draw_hints([hint])).cell_length + ending.cell_length <= width and ending:
+    for hint in _draw_hints(actions, situations):
+        if (longer := start + hint).cell_length + ending.cell_length <= width and ending:
             start = longer
     return [
         spread(_joined(first), [], width),
@@ -121,8 +99,9 @@ def _joined(facts: dict[str, Part]) -> list[Part]:
     return [(" ", PLAIN), *parts[1:]] if parts else []
 
 
-def _draw_hints(hints: list[Hint]) -> Strip:
-    return Strip.join(
-        line((f" {key} ", BUSY), (meaning and f"{meaning} ", DIM)).apply_style(clickable(action))
-        for key, meaning, action in hints
-    )
+def _draw_hints(actions: Collection[Action], situations: list[When]) -> Iterator[Strip]:
+    """Draws the hints, the most useful first. A click presses the key, or begins the command."""
+    hinted = [(hint, action) for action in actions for hint in action.hints if hint.when in situations]
+    for hint, action in sorted(hinted, key=lambda pair: (pair[0].when, pair[0].rank)):
+        link = clickable("begin command", action.name) if action.is_command else clickable(action.name)
+        yield line((f" {hint.label} ", BUSY), (hint.meaning and f"{hint.meaning} ", DIM)).apply_style(link)

@@ -13,8 +13,8 @@ from sup.protocol.why import Cause
 from sup.supervisor.display import wording
 from sup.supervisor.display.wording import duration_of
 from sup.supervisor.ui import marks
-from sup.supervisor.ui.model import NEW
 from sup.supervisor.ui.progress import progress_words
+from sup.supervisor.ui.state import NEW
 from sup.supervisor.ui.theme import (
     ACCENT,
     BAD,
@@ -51,8 +51,8 @@ def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Str
         parts.append(
             (clipped(wording.title_of(task) if task else NEW, room) + " ", BOLD if is_active else DIM)
         )
-        strip = line(*parts).apply_style(clickable(f"open('{ids[index]}')"))
-        return (strip + line(("× ", DIM + clickable("hide")))).apply_style(RAISED) if is_active else strip
+        strip = line(*parts).apply_style(clickable("open tab", ids[index]))
+        return (strip + line(("× ", DIM + clickable("ctrl+x")))).apply_style(RAISED) if is_active else strip
 
     first = ids.index(active) if active in ids else 0
     labels, last = [label(first)] if tabs else [], first + 1
@@ -61,9 +61,9 @@ def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Str
         labels, first = [strip, *labels], first - 1
     while last < len(tabs) and (left := left - (strip := label(last)).cell_length) >= 0:
         labels, last = [*labels, strip], last + 1
-    before = line((" ‹" if first else "", DIM + clickable("step_tab(-1)")))
-    after = line(("› " if last < len(tabs) else "", DIM + clickable("step_tab(1)")))
-    return Strip.join([before, *labels, after, line((" + ", DIM + clickable(f"open('{NEW}')")))])
+    before = line((" ‹" if first else "", DIM + clickable("ctrl+pageup")))
+    after = line(("› " if last < len(tabs) else "", DIM + clickable("ctrl+pagedown")))
+    return Strip.join([before, *labels, after, line((" + ", DIM + clickable("open tab", NEW)))])
 
 
 def heading(
@@ -80,10 +80,10 @@ def heading(
         facts.append(f"priority {task.priority}")
     right = [*changes, (" " + " · ".join(facts), marks.mark_of(task)[1])]
     if is_scrolled:
-        right.append(("  ↓ end", WARN + clickable("follow")))
+        right.append(("  ↓ end", WARN + clickable("ctrl+end")))
     label = task.name or (not task.is_auxiliary and task.worktree)
     left = [(f"{task.id} ", DIM), (f"{label} " if label else "", BOLD)]
-    left += [(f"‹ {task.parent} ", ACCENT + clickable(f"open('{task.parent}')"))] if task.parent else []
+    left += [(f"‹ {task.parent} ", ACCENT + clickable("open tab", task.parent))] if task.parent else []
     return spread([*left, (wording.purpose_of(task), DIM if label else PLAIN)], right, width)
 
 
@@ -110,7 +110,7 @@ def elsewhere(tasks: Iterable[Task], active: str) -> Strip:
         ("done, not yet seen", sum(wording.is_news(task) and not task.parent for task in others)),
     )
     parts = [(f" {marks.MARKS[mark][0]} {count}", marks.MARKS[mark][1]) for mark, count in counts if count]
-    return line(*parts, (" ^s tasks ", DIM)).apply_style(clickable("toggle_sidebar"))
+    return line(*parts, (" ^s tasks ", DIM)).apply_style(clickable("ctrl+s"))
 
 
 def todo_list(plan: list[PlanEntry], width: int, room: int) -> list[Strip]:
@@ -155,7 +155,7 @@ def auxiliary(task: Task, last_lines: list[str], width: int) -> list[Strip]:
         spread([(f"{glyph} ", colour), (wording.purpose_of(task), PLAIN)], [(f" {task.id}", ACCENT)], width)
     ]
     lines += [spread([("  │ ", FAINT), (text, DIM)], [], width) for text in last_lines]
-    return [strip.apply_style(clickable(f"open('{task.id}')")) for strip in lines]
+    return [strip.apply_style(clickable("open tab", task.id)) for strip in lines]
 
 
 def placeholder(task: Task | None, has_queue: bool) -> str:

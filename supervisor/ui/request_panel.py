@@ -76,7 +76,7 @@ class RequestPanel(Vertical):
             room = max(room // 2, 2)
         self.subject.styles.height = "1fr" if self.has_screen else min(height, room)
         size = "show the conversation" if self.has_screen else "whole screen"
-        hint = f"pgup pgdn scroll · [@click=screen.unfold_calls]^o {size}[/]" if self._is_too_long else None
+        hint = f"pgup pgdn scroll · [@click=screen.do('ctrl+o')]^o {size}[/]" if self._is_too_long else None
         if (request.title, hint) != self._captions:
             self._captions = self.border_title, self.border_subtitle = request.title, hint
         self.buttons.show_all(

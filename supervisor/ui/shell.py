@@ -21,7 +21,7 @@ class ShellOutput:
     """Keeps a document up with the log. It reads only the end, and more when the user scrolls up."""
 
     def __init__(self, log: TaskLog) -> None:
-        self._log = log
+        self.log = log
         self._next_attempt = max(log.task.attempt - _MARKED_ATTEMPTS, 2)
         self._attempts: dict[int, int] = {}  # The key is the position at which the attempt starts.
         self.is_flooded = False
@@ -34,8 +34,8 @@ class ShellOutput:
 
         Under a flood it skips ahead, or waits while the user reads, and scrolling up loads what was skipped.
         """
-        self._log.update(task)
-        behind = self._log.end_position() - self._place.position
+        self.log.update(task)
+        behind = self.log.end_position() - self._place.position
         self.is_flooded = behind > _AT_ONCE
         if not self.is_flooded and len(self.document.blocks) < _MOST_LINES:
             self._read()
@@ -44,29 +44,29 @@ class ShellOutput:
         return False
 
     def _open(self) -> None:
-        self._place = printed_tail_start(self._log.stored, _TAIL_LINES, _AT_ONCE)
+        self._place = printed_tail_start(self.log.stored, _TAIL_LINES, _AT_ONCE)
         self._start = self._place.position
         self._printout = Printout()
         self.document.replace(self._printout.blocks)
-        self._loss = self._log.unmeasured_loss()
+        self._loss = self.log.unmeasured_loss()
         if self._loss:
             self._printout.remark(f"… {self._loss}", WARN)
         self._read()
 
     def _read(self) -> None:
         # What cannot be read, or may be another task's, is not shown at all.
-        if self._loss and self._log.unmeasured_loss():
+        if self._loss and self.log.unmeasured_loss():
             return
-        frames, self._place = printed_after(self._log.stored, self._place, _AT_ONCE)
+        frames, self._place = printed_after(self.log.stored, self._place, _AT_ONCE)
         # The marks are read after the frames, because an attempt is marked before it prints.
         while True:
-            if (position := self._log.attempt_start(self._next_attempt)) is not None:
+            if (position := self.log.attempt_start(self._next_attempt)) is not None:
                 self._attempts[position] = self._next_attempt
-            elif self._next_attempt >= self._log.task.attempt:
+            elif self._next_attempt >= self.log.task.attempt:
                 break
             self._next_attempt += 1
         self._print(self._printout, frames)
-        if not frames and not self._loss and (loss := self._log.unmeasured_loss()):
+        if not frames and not self._loss and (loss := self.log.unmeasured_loss()):
             self._loss = loss
             self._printout.remark(f"… {loss}", WARN)
 
@@ -82,7 +82,7 @@ class ShellOutput:
     def _load_earlier(self) -> bool:
         if not self._start:
             return False
-        self._start, frames = printed_before(self._log.stored, self._start, _AT_ONCE)
+        self._start, frames = printed_before(self.log.stored, self._start, _AT_ONCE)
         earlier = Printout()
         self._print(earlier, frames)
         self._printout.blocks = earlier.blocks + self._printout.blocks

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
 from datetime import date
 
 from textual import events
@@ -13,13 +12,9 @@ from textual.widgets import Input
 from sup.protocol.task import Task
 from sup.supervisor.client import queries
 from sup.supervisor.display.wording import is_working
-from sup.supervisor.ui.change_counts import ChangeCounts
 from sup.supervisor.ui.crowds import thin_out
-from sup.supervisor.ui.following import ENDED_TASKS
-from sup.supervisor.ui.model import Model
-from sup.supervisor.ui.operations import Operations
-from sup.supervisor.ui.saved_state import SavedState
 from sup.supervisor.ui.sidebar_rows import group_rows, is_under, matches, sidebar_rows
+from sup.supervisor.ui.state import ENDED_TASKS, WindowState
 from sup.supervisor.ui.tasklist import TaskList
 from sup.supervisor.ui.theme import BOLD, DIM, WARN, clickable, spread
 from sup.supervisor.ui.widgets import Lines
@@ -31,18 +26,10 @@ _TYPING_PAUSE = 0.3
 class Sidebar(Vertical):
     """Lists the tasks of this project or of all, under a search field."""
 
-    def __init__(
-        self,
-        model: Model,
-        saved: SavedState,
-        operations: Operations,
-        soon: Callable[[Callable[[], None], float], None],
-        directory: str,
-        changes: ChangeCounts,
-    ) -> None:
+    def __init__(self, state: WindowState) -> None:
         super().__init__(id="sidebar")
-        self._model, self._saved, self._operations, self._soon = model, saved, operations, soon
-        self._roots = tuple(project_roots(directory))
+        self._state = state
+        self._roots = tuple(project_roots(state.here))
         self.unfolded: Counter[str] = Counter()  # This says how often each fold was opened.
         self.tasks: list[Task] = []  # These are left once the crowds are thinned out.
         self._elsewhere: list[Task] = []
@@ -51,14 +38,14 @@ class Sidebar(Vertical):
         self.scope = Lines("scope", self._draw_scope)
         self.search = Input(placeholder="search", id="search", compact=True)
         self.search.cursor_blink = False
-        self.list = TaskList(lambda: self.search.has_focus, changes)
+        self.list = TaskList(state, self.search)
 
     def compose(self) -> ComposeResult:
         yield from (self.scope, self.search, self.list)
 
     @property
     def lists_all(self) -> bool:
-        return self._saved.get("all projects", False)
+        return self._state.saved.get("all projects", False)
 
     def is_listed(self, task: Task) -> bool:
         # A far task lies in no directory of this machine, so every window lists it.
@@ -66,13 +53,13 @@ class Sidebar(Vertical):
             bool(task.host)
             or is_under(task.cwd, self._roots)
             or self.lists_all
-            or task.id in self._model.tabs
+            or task.id in self._state.tabs
         )
 
     def draw(self) -> None:
-        if not self._model.is_loaded:  # "Running 0" might be untrue.
+        if not self._state.is_loaded:  # "Running 0" might be untrue.
             return
-        model, search = self._model, self.search.value
+        state, search = self._state, self.search.value
         self._elsewhere = []
 
         def is_wanted(task: Task) -> bool:
@@ -82,7 +69,7 @@ class Sidebar(Vertical):
                 self._elsewhere.append(task)
             return False
 
-        thinned = thin_out(model.tasks.values(), is_wanted, set(model.tabs), self.unfolded, bool(search))
+        thinned = thin_out(state.tasks.values(), is_wanted, set(state.tabs), self.unfolded, bool(search))
         self.tasks = thinned.tasks
         listed = list(filter(self.is_listed, self.tasks))
         self._elsewhere += [
@@ -90,7 +77,7 @@ class Sidebar(Vertical):
             for task in self.tasks
             if is_working(task) and not (task.is_auxiliary or self.is_listed(task))
         ]
-        progress = [] if search else group_rows(listed, model.groups)
+        progress = [] if search else group_rows(listed, state.groups)
         self.list.set_rows(
             progress + sidebar_rows(thinned, self.is_listed, search, self.unfolded, date.today())
         )
@@ -102,7 +89,7 @@ class Sidebar(Vertical):
         style = WARN if any(task.request for task in others) else DIM
         hint = [(f" +{len(others)}", style)] if others else []
         strip = spread([(f" {name}", BOLD)], [*hint, (" ^l ", DIM)], self.scope.size.width)
-        self.scope.show([strip.apply_style(clickable("toggle_scope"))])
+        self.scope.show([strip.apply_style(clickable("ctrl+l"))])
 
     def on_input_changed(self) -> None:
         """Applies the search. Keys call it too, as they may need the result before Textual reports the change."""
@@ -112,20 +99,22 @@ class Sidebar(Vertical):
         self.draw()
         if self.search.value:
             self.list.point_at(None)
-            self._soon(self._search_older, _TYPING_PAUSE)
+            self._state.soon(self._search_older, _TYPING_PAUSE)
 
     def _search_older(self) -> None:
-        operations, tasks = self._operations, self._model.tasks
+        state = self._state
 
         async def search(text: str) -> None:
-            for task in await operations.call(
-                queries.tasks, operations.connection, search=text, limit=ENDED_TASKS
-            ):
-                tasks.setdefault(task.id, task)
+            for task in await state.call(queries.tasks, search=text, limit=ENDED_TASKS):
+                state.tasks.setdefault(task.id, task)
             self.draw()
 
-        if self.search.value and len(tasks) >= ENDED_TASKS:
-            operations.begin(search(self.search.value))
+        if self.search.value and len(state.tasks) >= ENDED_TASKS:
+            state.begin(search(self.search.value))
+
+    def unfold(self, fold: str) -> None:
+        self.unfolded[fold] += 1
+        self.draw()
 
     async def take_key(self, event: events.Key) -> bool:
         """Handles a key typed into the search, and returns False if it is left to the bindings."""

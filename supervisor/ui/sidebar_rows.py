@@ -10,7 +10,7 @@ from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import DEFAULT_GROUP, Task, task_number
 from sup.supervisor.display.tree import nested
 from sup.supervisor.display.wording import is_news, is_working
-from sup.supervisor.ui.crowds import QUEUE, Thinned, starting_order, waits_its_turn
+from sup.supervisor.ui.crowds import QUEUE, Thinned, fold_of, starting_order, waits_its_turn
 
 RUNNING = "Running"
 _SECTIONS = (RUNNING, "Today", "Yesterday", "This week", "Past week", "Older")
@@ -38,13 +38,13 @@ class SidebarRow(NamedTuple):
     is_bar: bool = False
 
     @property
-    def action(self) -> str:
+    def action(self) -> tuple[str, str]:
         assert self.task
         if self.is_group_fold:
-            return f"unfold_group('{self.task.id}')"
+            return "unfold rows", fold_of(self.task.group or "")
         if self.folded:
-            return f"unfold('{self.task.id if self.depth else QUEUE}')"
-        return f"open('{self.task.id}')"
+            return "unfold rows", self.task.id if self.depth else QUEUE
+        return "open tab", self.task.id
 
 
 def period_of(day: date, today: date) -> str:

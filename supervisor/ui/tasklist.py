@@ -1,20 +1,19 @@
 """Draws the list of tasks in the sidebar."""
 
-from collections.abc import Callable
-
 from rich.style import Style
 from textual.binding import Binding
 from textual.strip import Strip
+from textual.widgets import Input
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task, task_number
 from sup.protocol.text import one_line
 from sup.supervisor.display.cells import fit_ends
 from sup.supervisor.display.wording import is_news, is_working, state_word, title_of
-from sup.supervisor.ui.change_counts import ChangeCounts
 from sup.supervisor.ui.marks import mark_of, spins
 from sup.supervisor.ui.progress import draw_bar, draw_counts
 from sup.supervisor.ui.sidebar_rows import RUNNING, SidebarRow
+from sup.supervisor.ui.state import WindowState
 from sup.supervisor.ui.theme import (
     BLANK,
     BOLD,
@@ -54,12 +53,10 @@ class TaskList(Lines, can_focus=True):
         Binding("delete", "delete"),
     ]
 
-    def __init__(self, is_searching: Callable[[], bool], changes: ChangeCounts) -> None:
+    def __init__(self, state: WindowState, search: Input) -> None:
         super().__init__("list")
-        self._is_searching, self._changes = is_searching, changes
+        self._state, self._search = state, search
         self.rows: list[SidebarRow | None] = []  # None is the space above a heading.
-        self.active: str | None = None
-        self.frame = 0
         self._cursor = self._top = self._working = self._queued = self._needing_input = 0
 
     def set_rows(self, rows: list[SidebarRow]) -> None:
@@ -96,7 +93,7 @@ class TaskList(Lines, can_focus=True):
         for y, row in enumerate(self.rows[self._top : self._top + len(lines)]):
             if row and row.task and spins(row.task):
                 mark, *rest = lines[y]
-                mark = mark._replace(text=mark.text[:-1] + mark_of(row.task, self.frame)[0])
+                mark = mark._replace(text=mark.text[:-1] + mark_of(row.task, self._state.frame)[0])
                 lines[y] = Strip([mark, *rest], lines[y].cell_length)
         self.show(lines)
 
@@ -111,20 +108,20 @@ class TaskList(Lines, can_focus=True):
                 return spread([(f" {row.section}", DIM + BOLD)], [], width)
             return self._draw_running_heading(width)
         indent = " " + "  " * min(row.depth, 4)
-        is_pointed = index == self._cursor and (self.has_focus or self._is_searching())
-        style = RAISED if task.id == self.active and not row.folded else PLAIN
+        is_pointed = index == self._cursor and (self.has_focus or self._search.has_focus)
+        style = RAISED if task.id == self._state.active and not row.folded else PLAIN
         if is_pointed:
             style = CHOSEN
         if row.folded:
             left: list[Part] = [(f"{indent}▸ {row.folded} more", DIM)]
             left += [(f" of {task.group}", FAINT)] if row.is_group_fold else []
-            return spread(left, [], width).apply_style(style + clickable(row.action))
-        glyph, colour = mark_of(task, self.frame)
+            return spread(left, [], width).apply_style(style + clickable(*row.action))
+        glyph, colour = mark_of(task, self._state.frame)
         right = [(f" {task_number(task.id)} ", FAINT)]
         if task.attempt > 1:
             right.insert(0, (f" ↻{task.attempt}", WARN))
         checking = [(" checking", BUSY)] if state_word(task) == "checking" else []
-        right = (checking or self._changes.of(task)) + right
+        right = (checking or self._state.changes.of(task)) + right
         title = one_line(title_of(task))
         if not (task.name or task.worktree or task.description or task.agent):
             title = fit_ends(title, max(width - len(indent) - 2 - line(*right).cell_length, 1))
@@ -132,13 +129,13 @@ class TaskList(Lines, can_focus=True):
         group = (f" {task.group}", FAINT)
         if task.group and task.live and line(*left, group, *right).cell_length <= width:
             left.append(group)
-        return spread(left, right, width).apply_style(style + clickable(row.action))
+        return spread(left, right, width).apply_style(style + clickable(*row.action))
 
     def _draw_running_heading(self, width: int) -> Strip:
         title = [(f" {RUNNING} ", BOLD), (f"{self._working} ", BUSY + BOLD)]
         counts = []
         if self._needing_input:
-            counts.append((f"◆ {self._needing_input} ", WARN + clickable("needs_input")))
+            counts.append((f"◆ {self._needing_input} ", WARN + clickable("ctrl+g")))
         queued = (f"◌ {self._queued} ", DIM)
         if self._queued and line(*title, queued, *counts).cell_length <= width:
             counts.insert(0, queued)
@@ -157,14 +154,14 @@ class TaskList(Lines, can_focus=True):
 
     async def action_choose(self) -> None:
         if (row := self._chosen()) and row.task:
-            await self.screen.run_action(row.action)
+            await self.do(*row.action)
 
     async def action_delete(self) -> None:
         if (row := self._chosen()) and row.task and not row.folded:
-            await self.screen.run_action(f"delete('{row.task.id}')")
+            await self.do("delete row", row.task.id)
 
     def watch_has_focus(self, _has_focus: bool) -> None:
-        self.point_at(self.active)
+        self.point_at(self._state.active)
 
     def on_mouse_scroll_up(self) -> None:
         self._top -= 3

@@ -1,40 +1,42 @@
 """Shows the tab that is in view."""
 
+import asyncio
 import contextlib
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.strip import Strip
+from textual.widget import Widget
 
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Question
-from sup.protocol.agent.state import PlanEntry, State
+from sup.protocol.agent.state import PlanEntry
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.screen import plain
 from sup.protocol.task import Task
 from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.following import Follower
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.wording import title_of
 from sup.supervisor.ui import asking, panels
-from sup.supervisor.ui.change_counts import ChangeCounts
 from sup.supervisor.ui.conversation import Conversation
 from sup.supervisor.ui.diff_page import DiffPage
-from sup.supervisor.ui.document import Block, Document
-from sup.supervisor.ui.following import LogFollower
+from sup.supervisor.ui.document import Document
 from sup.supervisor.ui.form import Form
-from sup.supervisor.ui.model import Model
 from sup.supervisor.ui.request_panel import Request, RequestPanel
 from sup.supervisor.ui.shell import ShellOutput
+from sup.supervisor.ui.state import NEW, WindowState
 from sup.supervisor.ui.theme import BOLD, DIM, clickable, line
-from sup.supervisor.ui.widgets import Lines, Pager, Splitter
+from sup.supervisor.ui.welcome import Welcome
+from sup.supervisor.ui.widgets import Lines, Pager, Splitter, keep_running
 
 _WIDE = 110
+_SPLIT = 60
 _PAUSE = 0.08
-_LONG_PAUSE = 0.4  # This is for what is only glanced at: a sub-agent's last words, or a flood.
+_PAUSE_IN_A_FLOOD = 0.4
 _AUXILIARY_LINES, _AUXILIARY_BYTES = 3, 4096
 
 Feed = Conversation | ShellOutput
@@ -45,40 +47,63 @@ def open_feed(connection: Connection, task: Task) -> Feed:
     return Conversation(log) if task.agent else ShellOutput(log)
 
 
+def follow_logs(
+    owner: Widget, state: WindowState, feed: Feed | None, others: list[TaskLog], pull: Callable[[], None]
+) -> None:
+    """Calls `pull` whenever the feed's log or another has grown, until the widget goes or follows other logs."""
+    logs = {
+        log.task.id: log
+        for log in [*others, *([feed.log] if feed else [])]
+        if log.task.live or log.task.leftovers
+    }
+
+    async def follow() -> None:
+        await asyncio.sleep(
+            _PAUSE
+        )  # So the frame is drawn first, and passing through a tab makes no request.
+        with Connection(state.connection.home.path) as connection:  # Closing it ends the thread's wait.
+            follower = Follower(connection, since=None)
+            while logs:
+                # The positions are taken first, so that what is written during the reading ends the next wait.
+                watched = [(log.task, log.end_position()) for log in logs.values()]
+                pull()
+                await asyncio.sleep(
+                    _PAUSE_IN_A_FLOOD if isinstance(feed, ShellOutput) and feed.is_flooded else _PAUSE
+                )
+                try:
+                    changes = await state.in_thread(follower.next, watched)
+                except SupError:
+                    return  # The table's follower reports a lasting fault, and a new record begins this anew.
+                for task in changes.tasks if changes else []:
+                    logs[task.id].update(task)  # No event tells how far a log has come.
+
+    keep_running(owner, follow, exclusive=True)
+
+
 class TaskView(Vertical):
     """Draws one task. Only its log and its sub-agents' are followed, and another tab catches up when it is shown."""
 
-    def __init__(
-        self,
-        connection: Connection,
-        model: Model,
-        changes: ChangeCounts,
-        here: str,
-        welcome: Block,
-        on_split: Callable[[int], None],
-    ) -> None:
+    def __init__(self, state: WindowState, on_draw: Callable[[], None]) -> None:
         super().__init__()
-        self._connection, self._model, self.changes, self._here = connection, model, changes, here
+        self._state, self._on_draw = state, on_draw
         self.diffs: dict[str, DiffPage] = {}  # A tab that has one shows it in place of its log.
-        self._auxiliary: Task | None = None
-        self._auxiliary_lines: list[str] = []
-        self.record: Task | None = None
-        self.feed: Feed | None = None
         self._feeds: dict[str, Feed] = {}
         self._forms: dict[str, Form] = {}
-        self._subagents: list[Task] = []
-        self._followers: dict[str, LogFollower] = {}
-        self._welcome = Document(welcome, top=(0, 0))
-        self.is_starting = False  # This is true while the tab without a task is about to get one.
-        self.is_todo_unfolded = False  # This is for the list above the input.
-        self._is_due = False
-        self.on_draw: Callable[[], None] = lambda: None
+        self._subagents: list[TaskLog] = []
+        self._auxiliary: TaskLog | None = None
+        self._auxiliary_lines: list[str] = []
+        self.welcome = Welcome(state)
+        self._welcome = Document(self.welcome, top=(0, 0))
+        self._is_todo_unfolded = False  # This is for the list above the input.
         self.heading = Lines("heading")
         self.main, self.tools = Pager("main", self.pull), Pager("tools", self.pull)
         self.todo, self.notice = Lines("todo", self.draw), Lines("notice")
         self._tools_title = Lines("tools-title")
-        self._splitter = Splitter(lambda x: on_split(100 * (x - self.region.x) // max(self.size.width, 1)))
+        self._splitter = Splitter(
+            lambda x: self.set_split(100 * (x - self.region.x) // max(self.size.width, 1))
+        )
         self.side = Vertical(self.todo, self._tools_title, self.tools, id="side")
+        self.side.styles.width = f"{100 - state.saved.get('split', _SPLIT)}%"
         self.request = RequestPanel(self.draw)
 
     def compose(self) -> ComposeResult:
@@ -90,14 +115,9 @@ class TaskView(Vertical):
     def on_resize(self) -> None:
         self.draw()
 
-    def on_unmount(self) -> None:
-        for follower in self._followers.values():
-            follower.stop()
-
     @property
-    def directory(self) -> str:
-        """Gives the directory of the task in view, if it is here, or else the one that the window was started in."""
-        return self.record.cwd if self.record and not self.record.is_far else self._here
+    def feed(self) -> Feed | None:
+        return self._feeds.get(self._state.active)
 
     @property
     def is_narrow(self) -> bool:
@@ -110,7 +130,7 @@ class TaskView(Vertical):
 
     @property
     def diff(self) -> DiffPage | None:
-        return self.diffs.get(self.record.id) if self.record else None
+        return self.diffs.get(self._state.active)
 
     def close_diff(self, id: str) -> None:
         self.diffs.pop(id, None)
@@ -130,7 +150,7 @@ class TaskView(Vertical):
 
     @property
     def _pending(self) -> list[PermissionRequest | Question]:
-        if not (self.conversation and self.record and self.record.activity):
+        if not (self.conversation and self._state.task and self._state.task.activity):
             return []
         state = self.conversation.state
         pending: list[PermissionRequest | Question] = [*state.questions]
@@ -149,80 +169,76 @@ class TaskView(Vertical):
         return form if form and not form.is_complete else None
 
     def _form_of(self, asked: PermissionRequest | Question | None) -> Form | None:
-        if not (self.record and isinstance(asked, Question)):
+        if not isinstance(asked, Question):
             return None
-        id = self.record.id
+        id = self._state.active
         if id not in self._forms or self._forms[id].question != asked:
             self._forms[id] = Form(asked)
         return self._forms[id]
 
     @property
     def placeholder(self) -> str:
+        task = self._state.task
         if form := self.form:
             return asking.form_placeholder(form)
-        if self.diff and self.record:
-            return (
-                "Feedback for the agent, or " if self.record.agent else ""
-            ) + "/merge; esc closes the diff"
-        if self.record and self._auxiliary and self.record.status == Status.QUEUED:
+        if task and self.diff:
+            return ("Feedback for the agent, or " if task.agent else "") + "/merge; esc closes the diff"
+        if task and self._auxiliary and task.status == Status.QUEUED:
             return "It starts once its worktree is set up; / for commands"
-        return panels.placeholder(self.record, bool(self.conversation and self.conversation.state.queue))
+        return panels.placeholder(task, bool(self.conversation and self.conversation.state.queue))
 
     def set_split(self, percent: int) -> None:
+        percent = min(max(percent, 20), 85)
+        self._state.saved.set("split", percent)
         self.side.styles.width = f"{100 - percent}%"
+
+    def move_split(self, percent: int) -> None:
+        self.set_split(self._state.saved.get("split", _SPLIT) + percent)
+
+    def page(self, count: int) -> None:
+        (self.request.subject if self.request.is_too_long else self.main).action_pages(count)
+
+    def unfold_todo(self) -> None:
+        self._is_todo_unfolded = not self._is_todo_unfolded
+        self.draw()
 
     def keep_only(self, ids: list[str]) -> None:
         self._feeds = {id: feed for id, feed in self._feeds.items() if id in ids}
         self.diffs = {id: diff for id, diff in self.diffs.items() if id in ids}
 
-    def show(self, task: Task | None, subagents: list[Task]) -> None:
+    def show(self) -> None:
+        """Turns to the active tab, or takes in new records of its task and those that it shows."""
+        state, task = self._state, self._state.task
         if task and task.id not in self._feeds:
-            self._feeds[task.id] = open_feed(self._connection, task)
-        self.record, self._subagents = task, subagents
-        self._auxiliary = self._model.auxiliary_of(task) if task else None
-        self.feed = self._feeds[task.id] if task else None
+            self._feeds[task.id] = open_feed(state.connection, task)
+        children = (child for child in state.tasks.values() if child.parent == state.active and child.agent)
+        self._subagents = [TaskLog(state.connection, child) for child in children]
+        auxiliary = state.auxiliary_of(task) if task else None
+        self._auxiliary = TaskLog(state.connection, auxiliary) if auxiliary else None
         self.pull()
-        # The frame is drawn first, because starting a thread waits for a free core.
-        self.set_timer(_PAUSE / 2, self._follow)
-
-    def _follow(self) -> None:
-        tasks = filter(None, [self.record, self._auxiliary, *self._subagents])
-        wanted = {task.id: task for task in tasks if task.live or task.leftovers}
-        for id, follower in list(self._followers.items()):
-            if id not in wanted or (not follower.is_alive() and follower.task is not wanted[id]):
-                self._followers.pop(id).stop()
-        for id in wanted.keys() - self._followers.keys():
-            pause = _PAUSE if wanted[id] is self.record else _LONG_PAUSE
-            self._followers[id] = LogFollower(self._connection.home.path, wanted[id], pause, self._pull_soon)
+        follow_logs(
+            self,
+            state,
+            self.feed,
+            self._subagents + ([self._auxiliary] if self._auxiliary else []),
+            self.pull,
+        )
 
     def follow_end(self) -> None:
         self.main.document.top = self.tools.document.top = None
         self.pull()
 
-    def _pull_soon(self) -> None:
-        if not self._is_due:
-            self._is_due = True
-            self.call_later(self.pull)
-
     def pull(self) -> None:
-        self._is_due = False
-        record = self.record
-        follower = self._followers.get(record.id) if record else None
-        if record and follower and (follower.log_end or 0) > (record.log_end or 0):
-            record = replace(record, log_end=follower.log_end)
-        if record and self.feed and self.feed.pull(record):
-            self.set_timer(0.001, self._pull_soon)
-        if isinstance(self.feed, ShellOutput) and follower:
-            follower.pause = _LONG_PAUSE if self.feed.is_flooded else _PAUSE
+        if (task := self._state.task) and self.feed and self.feed.pull(task):
+            self._state.soon(self.pull, 0.001)
         if self.conversation:
-            for child in self._subagents:
-                self.conversation.show_child(TaskLog(self._connection, child))
+            for log in self._subagents:
+                self.conversation.show_child(log)
         self._auxiliary_lines = self._last_lines(self._auxiliary) if self._auxiliary else []
         self.draw()
 
-    def _last_lines(self, task: Task) -> list[str]:
+    def _last_lines(self, log: TaskLog) -> list[str]:
         with contextlib.suppress(SupError):  # Its own tab says why there is no output.
-            log = TaskLog(self._connection, task)
             chunks = log.chunks(log.read(tail=_AUXILIARY_LINES, tail_bytes=_AUXILIARY_BYTES))
             return plain(b"".join(chunk.data for chunk in chunks).decode(errors="replace")).splitlines()
         return []
@@ -230,10 +246,12 @@ class TaskView(Vertical):
     def draw(self) -> None:
         if not self.is_attached:
             return  # A timer or a child's resize can still come while the window closes.
-        task, conversation, width = self.record, self.conversation, self.size.width - 2
-        state = conversation.state if conversation else State()
+        task, conversation, width = self._state.task, self.conversation, self.size.width - 2
+        state = conversation.state if conversation else initial_state()
         shown = self.diff or self.feed
-        self.main.document = shown.document if shown else Document() if self.is_starting else self._welcome
+        self.main.document = (
+            shown.document if shown else Document() if self._state.starting else self._welcome
+        )
         self.tools.document = conversation.tools if conversation else Document()
         has_room = not (self.is_narrow or self.diff or (conversation and conversation.has_unfolded))
         self.side.display = self._splitter.display = has_room and bool(
@@ -244,38 +262,43 @@ class TaskView(Vertical):
         self._tools_title.show([line(("Tools", DIM + BOLD))] if self.tools.document.blocks else [])
         notice = panels.notice(task, state.queue if task.live else [], width) if task else []
         if self._auxiliary:
-            notice += panels.auxiliary(self._auxiliary, self._auxiliary_lines, width)
+            notice += panels.auxiliary(self._auxiliary.task, self._auxiliary_lines, width)
         self.notice.show_all(notice if has_room else self._folding_todo(state.plan, width) + notice)
         self._draw_request()
         self.main.redraw()
         self.tools.redraw()
-        self.on_draw()
+        self._on_draw()
+
+    def draw_welcome(self) -> None:
+        self.welcome.changed()
+        if self._state.active == NEW:
+            self.draw()
 
     def draw_heading(self) -> None:
-        task, width = self.record, self.size.width - 2
+        task, width = self._state.task, self.size.width - 2
         if task and self.diff:
             heading = self.diff.heading(title_of(task), self.main.first_shown[0], width)
         elif task:
             is_scrolled = bool(self.main.document.top or self.tools.document.top)
-            group = self._model.groups.get(task.group or "")
-            heading = panels.heading(task, group, self.changes.of(task), is_scrolled, width)
+            group = self._state.groups.get(task.group or "")
+            heading = panels.heading(task, group, self._state.changes.of(task), is_scrolled, width)
         else:
-            heading = line(("starting…" if self.is_starting else "new", DIM))
+            heading = line(("starting…" if self._state.starting else "new", DIM))
         self.heading.show([heading])
 
     def _folding_todo(self, plan: list[PlanEntry], width: int) -> list[Strip]:
-        if self.is_todo_unfolded:
+        if self._is_todo_unfolded:
             lines = panels.todo_list(plan, width, max(self.size.height // 2, 3))[:-1]
         else:
             lines = panels.todo_line(plan, width)
-        return [strip.apply_style(clickable("unfold_todo")) for strip in lines]
+        return [strip.apply_style(clickable("unfold todo")) for strip in lines]
 
     def _draw_request(self) -> None:
         asked, conversation = self.asked, self.conversation
-        if not (asked and conversation and self.record):
+        if not (asked and conversation):
             self.request.hide()
             return
-        key, others = (self.record.id, asked.id), len(self._pending) - 1
+        key, others = (self._state.active, asked.id), len(self._pending) - 1
         more = f" ({others} more after it)" if others else ""
         if form := self._form_of(asked):
             title, subject = asking.form_title(form), functools.partial(asking.form_subject, form)

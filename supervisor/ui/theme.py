@@ -64,9 +64,9 @@ Part = tuple[str, Style]
 
 
 @functools.lru_cache(1024)
-def clickable(action: str) -> Style:
-    """Makes text clickable. The action is one of the window's, and never holds a task's own words."""
-    return Style(meta={"does": action})
+def clickable(action: str, *arguments: str | int) -> Style:
+    """Makes text clickable. The action has its name from the window's table, or is one of a dialog's keys."""
+    return Style(meta={"does": (action, *arguments)})
 
 
 def clipped(text: str, width: int) -> str:

@@ -44,7 +44,7 @@ class Toasts(Vertical):
         title = task.group if is_about_batch(event) and task.group else title_of(task)
         lines = [spread([(f"{glyph} ", style), (title, BOLD)], [(" ^g opens", DIM)], _WIDTH)]
         lines += wrapped(summary[:400], PLAIN, _WIDTH, ("  ", PLAIN))[:2]
-        link = clickable(f"open('{task.id}')")
+        link = clickable("open tab", task.id)
         toast = Toast(task.id, event.get("request"), is_about_batch(event))
         toast.show_all([strip.adjust_cell_length(_WIDTH, PLAIN).apply_style(link) for strip in lines])
         self._add(toast, style)
@@ -73,6 +73,8 @@ class Toasts(Vertical):
         self._drop([toast for toast in self.toasts if toast.about == id])
 
     def _add(self, toast: Toast, style: Style, seconds: float = _SECONDS) -> None:
+        if not self.is_running:
+            return  # Work may end while the window closes.
         toast.styles.border_left = ("outer", style.color.name if style.color else "white")
         self.toasts.append(toast)
         self.mount(toast)

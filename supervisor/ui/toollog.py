@@ -116,7 +116,7 @@ class ToolCallBlock(Block):
         lines = []
         for task, text in self.children.values():
             said = wrapped(text.strip(), DIM, width, ("    ", PLAIN))[-_CHILD_LINES:] if text.strip() else []
-            link = clickable(f"open('{task.id}')")
+            link = clickable("open tab", task.id)
             lines += [strip.apply_style(link) for strip in (spread(_name_of(task), [], width), *said)]
         return lines
 
@@ -145,7 +145,7 @@ class ToolCallLine(ToolCallBlock):
             return super()._draw_children(width)
         return [
             spread([*_name_of(task), (" " + text.strip().rpartition("\n")[2], DIM)], [], width).apply_style(
-                clickable(f"open('{task.id}')")
+                clickable("open tab", task.id)
             )
             for task, text in self.children.values()
         ]

@@ -1,4 +1,4 @@
-"""Draws the `new` tab, and keeps which agent a prompt there starts."""
+"""Draws the `new` tab."""
 
 from textual.strip import Strip
 
@@ -6,7 +6,7 @@ from sup.protocol.lifecycle import Reason
 from sup.protocol.task import task_number
 from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.ui.document import Block
-from sup.supervisor.ui.model import Model
+from sup.supervisor.ui.state import WindowState
 from sup.supervisor.ui.theme import BAD, BLANK, BOLD, BUSY, DIM, PLAIN, clickable, line, wrapped
 
 _COMMANDS = (
@@ -27,34 +27,29 @@ def standing_of_preset(preset: PresetStatus) -> str:
 class Welcome(Block):
     """Offers the installed agents, and says why the chosen one cannot start, if that is known."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, state: WindowState) -> None:
         super().__init__()
-        self._model = model
-        self.picked: str | None = None  # Without a pick, the supervisor chooses its default.
+        self._state = state
 
-    def pick(self, index: int) -> None:
-        if index < len(offered := self._offered()):
-            self.picked = offered[index]["name"]
-
-    def pick_next(self) -> None:
-        if offered := self._offered():
-            chosen = self._chosen()
-            self.pick((offered.index(chosen) + 1) % len(offered) if chosen and chosen in offered else 0)
+    def next_agent(self) -> str | None:
+        chosen, offered = self._chosen(), self._offered()
+        place = offered.index(chosen) + 1 if chosen and chosen in offered else 0
+        return offered[place % len(offered)]["name"] if offered else self._state.picked_agent
 
     def _offered(self) -> list[PresetStatus]:
-        return [preset for preset in self._model.presets if preset["installed"]]
+        return [preset for preset in self._state.presets if preset["installed"]]
 
     def _chosen(self) -> PresetStatus | None:
-        for preset in self._model.presets:
-            if preset["name"] == self.picked or (preset["default"] and not self.picked):
-                return preset
-        return None
+        picked, presets = self._state.picked_agent, self._state.presets
+        return next(
+            (each for each in presets if (each["name"] == picked if picked else each["default"])), None
+        )
 
     def _obstacle(self, preset: PresetStatus) -> str | None:
         """Says why an agent cannot start. Only an attempt can show that it lacks a login or an endpoint."""
         if not preset["installed"]:
             return f"{preset['name']} is {standing_of_preset(preset)}"
-        own = (task for task in self._model.tasks.values() if task.agent == preset["name"])
+        own = (task for task in self._state.tasks.values() if task.agent == preset["name"])
         latest = max(own, key=lambda task: task_number(task.id) or 0, default=None)
         if latest and latest.reason == Reason.START_FAILED:
             return f"{preset['name']} did not start last time: {latest.detail}"
@@ -72,10 +67,10 @@ class Welcome(Block):
         else:
             how = " A click or shift+tab chooses which:" if has_others else ""
             lines += wrapped(f"Type a prompt to start an agent here.{how}", PLAIN, width)
-        for index, preset in enumerate(offered if has_others else []):
+        for preset in offered if has_others else []:
             mark, style = ("●", BUSY + BOLD) if preset is chosen else ("○", PLAIN)
             entry = line((f"  {mark} {preset['name']}", style), (" default" * preset["default"], DIM))
-            lines.append(entry.apply_style(clickable(f"pick_agent({index})")))
+            lines.append(entry.apply_style(clickable("pick agent", preset["name"])))
         lines.append(BLANK)
         for command, meaning in _COMMANDS:
             lines += wrapped(meaning, DIM, width, (f"  {command:<16}", BUSY))

@@ -1,12 +1,14 @@
 """Defines the widgets that everything is drawn with. They paint ready lines, so a change costs no layout."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
 
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.binding import Binding
+from textual.dom import DOMNode
 from textual.geometry import Region
 from textual.selection import Selection
 from textual.strip import Strip
@@ -16,6 +18,17 @@ from sup.supervisor.ui.document import Document, Spot
 from sup.supervisor.ui.theme import BLANK, BUSY, CHOSEN, DIM, FAINT, PLAIN, Part, line
 
 _WHEEL_LINES = 3
+
+
+async def run_binding(widget: Widget, key: str) -> None:
+    """Runs a key's binding at once. Textual would do so later, when the keys typed after it have gone astray."""
+    if bound := widget.screen.active_bindings.get(key):
+        await widget.app.run_action(bound.binding.action, bound.node)
+
+
+def keep_running(owner: DOMNode, work: Callable[[], Awaitable[None]], exclusive: bool = False) -> None:
+    """Runs an async function until its owner goes. With `exclusive`, it ends the owner's earlier ones."""
+    owner.run_worker(cast(Any, work), exclusive=exclusive)  # Textual's own type admits no async function.
 
 
 def _filled(strip: Strip, edge: Part, width: int, style: Style) -> list[Segment]:
@@ -98,9 +111,13 @@ class Lines(Widget):
         return strips
 
     async def on_click(self, event: events.Click) -> None:
-        if action := event.style.meta.get("does"):
+        if deed := event.style.meta.get("does"):
             event.stop()
-            await self.screen.run_action(action)
+            await self.do(*deed)
+
+    async def do(self, action: str, *arguments: object) -> None:
+        """Has the window, or the dialog that this is part of, run an action at once."""
+        await self.app.run_action(("", "do", (action, *arguments)), self.screen)
 
 
 class Pager(Lines, can_focus=True):

@@ -1,176 +1,240 @@
-"""Defines the window, which acts on keys and clicks."""
+"""Lays out the parts of the window, turns its tabs, and keeps it drawn."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Sequence
+from datetime import date, datetime, time, timedelta
 
-from textual import events
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+from textual.screen import Screen
 
-from sup.protocol.errors import SupError
-from sup.protocol.lifecycle import Status
+from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
-from sup.supervisor.client import control
-from sup.supervisor.ui import keys
-from sup.supervisor.ui.command_list import help_page
-from sup.supervisor.ui.crowds import fold_of
-from sup.supervisor.ui.frame import Frame
-from sup.supervisor.ui.steering import Work
+from sup.supervisor.client import queries
+from sup.supervisor.ui import footer, panels
+from sup.supervisor.ui.agent_line import RunParser
+from sup.supervisor.ui.composer import Composer
+from sup.supervisor.ui.dialogs import Confirm, TaskTable
+from sup.supervisor.ui.marks import spins
+from sup.supervisor.ui.sidebar import Sidebar
+from sup.supervisor.ui.state import LATER, NEW, Action, When, WindowState, Work
+from sup.supervisor.ui.taskview import TaskView
+from sup.supervisor.ui.theme import BAD, BLANK, PLAIN, WARN
+from sup.supervisor.ui.toasts import Toasts
+from sup.supervisor.ui.widgets import Lines
+from sup.supervisor.ui.workspace import branch_of
+
+_SPIN = 0.15
+_SETTLE = 0.03
+# A large table is drawn less often, so that drawing takes a bounded share of the time.
+_SETTLE_PER_TASK = 0.00002
+_SETTLE_PER_ROW = 0.0001
 
 
-class Window(Frame):
-    """Has an action for each key, and for all that can be clicked."""
+class Window(Screen[None]):
+    """Holds the state, and the parts that show it: the sidebar, the tab in view, the input and the notices."""
 
-    BINDINGS = [*keys.BINDINGS]
+    AUTO_FOCUS = "#input"
 
-    def action_open(self, id: str) -> None:
-        self.tabs.open(id)
+    def __init__(self, home: str, actions: Sequence[Action], parser: RunParser) -> None:
+        super().__init__()
+        self.state = WindowState(self, home, actions, parser, self.draw_soon, self.report)
+        self.sidebar = Sidebar(self.state)
+        self.view = TaskView(self.state, self.draw_around_view)
+        self.composer = Composer(self.state, self.view)
+        self.tab_bar, self.footer = Lines("tabs", self._draw_tabs), Lines("footer", self._draw_footer)
+        self.toasts = Toasts()
+        self._branches: dict[str, str] = {}
+        self._elsewhere = BLANK
+        self._in_footer: object = None
+        self._change = asyncio.Event()
 
-    def action_hide(self) -> None:
-        self.tabs.hide(self.model.active)
+    def compose(self) -> ComposeResult:
+        with Horizontal(id="body"):
+            yield self.sidebar
+            yield Vertical(self.tab_bar, self.view, self.composer.menu, self.composer, id="tab")
+        yield self.footer
+        yield self.toasts
 
-    def action_tab(self, number: int) -> None:
-        if number <= len(self.model.tabs):
-            self.action_open(self.model.tabs[number - 1])
+    def on_mount(self) -> None:
+        self._spinner = self.set_interval(_SPIN, self._spin, pause=True)
+        self._wake_at_midnight()
 
-    def action_step_tab(self, steps: int) -> None:
-        self.tabs.step(self.model.tabs, steps)
+    def on_resize(self) -> None:
+        self.view.draw()
 
-    def action_step_running(self, steps: int) -> None:
-        if self.view.diff:
-            self.view.step_file(steps)
-            return
-        listed = [row.task for row in self.list.rows if row and row.task and not row.folded]
-        self.tabs.step([task.id for task in listed if task.live and task.status != Status.QUEUED], steps)
+    async def on_unmount(self) -> None:
+        await self.state.close()
 
-    def action_needs_input(self) -> None:
-        needing_input = [task.id for task in self.model.tasks.values() if task.request]
-        noticed = [toast.about for toast in self.toasts.toasts if toast.about]
-        self.tabs.step(needing_input if set(needing_input) - {self.model.active} else noticed[-1:], 1)
+    # Acting
 
-    def action_escape(self) -> None:
-        task = self.view.record
-        if self.focused in (self.search, self.list):
-            self.search.value, self.sidebar.is_called = "", None
-            self.set_focus(self.composer)
-            self._draw_around_view()
-        elif task and self.view.diff:
-            self.view.close_diff(task.id)
-        elif task and task.agent and task.activity:
-            self.operations.begin(self.steering.interrupt(task))
+    def action_do(self, name: str, *arguments: object) -> None:
+        """Runs an action of the table, for a key or a click."""
+        self.attempt(lambda: self.state.actions[name].run(self, *arguments))
 
-    def _answer(self, clicked: str | None, act: Callable[[Task], Work | None]) -> None:
-        """Answers what is on screen, unless a click was meant for the request before it."""
-        task, asked = self.view.record, self.view.asked
+    def attempt(self, act: Callable[[], Work], on_failure: Callable[[], None] | None = None) -> None:
+        """Acts at once, since another task may be in view by the time that the rest of the work is done."""
         try:
-            if task and asked and clicked in (None, asked.id) and (work := act(task)):
-                self.operations.begin(work)
+            if work := act():
+                self.state.begin(work, on_failure)
         except SupError as error:
+            if on_failure:
+                on_failure()
             self.report(error)
 
-    def action_allow(self, scope: str = "", clicked: str | None = None) -> None:
-        self._answer(clicked, lambda task: self.steering.allow(task, scope))
+    def confirm(self, question: str, verb: str, act: Callable[[], Work]) -> None:
+        self.app.push_screen(Confirm(question, verb), lambda agreed: self.attempt(act) if agreed else None)
 
-    def action_deny(self, option: str = "", clicked: str | None = None) -> None:
-        self._answer(clicked, lambda task: self.steering.deny(task, option))
+    def report(self, error: Exception) -> None:
+        """Shows one of sup's errors as a notice. Any other is a bug, and ends the application."""
 
-    def action_fill_in(self, entry: str | int, clicked: str) -> None:
-        if form := self.view.form:
-            self._answer(clicked, lambda task: self.steering.fill_in(task, form, entry))
+        def reraise() -> None:
+            raise error
 
-    def action_go_back(self) -> None:
-        self.steering.go_back()
-
-    def action_rules(self) -> None:
-        self.commands.show_rules()
-
-    def action_offer(self, key: str) -> None:
-        self.composer.begin(f"/{key} ")
-
-    def action_toggle_edits(self) -> None:
-        if not (task := self.view.record):
-            self.welcome.pick_next()
-            self._draw_welcome()
-        elif task.agent:
-            rule = "edits" if task.permissions == "ask" else "ask"
-            self.operations.begin_call(control.set_permissions, self.operations.connection, task, rule)
-
-    def action_pick_agent(self, index: int) -> None:
-        self.welcome.pick(index)
-        self._draw_welcome()
-
-    def action_delete(self, id: str) -> None:
-        if task := self.model.tasks.get(id):  # A row outlasts its task by a moment.
-            self.commands.delete(task)
-
-    def action_unfold(self, id: str) -> None:
-        self.sidebar.unfolded[id] += 1
-        self._draw_table()
-
-    def action_unfold_group(self, id: str) -> None:
-        if (task := self.model.tasks.get(id)) and task.group:
-            self.action_unfold(fold_of(task.group))
-
-    def action_show_file(self, index: int) -> None:
-        self.view.show_file(index)
-
-    def action_toggle_scope(self) -> None:
-        self.saved.set("all projects", not self.sidebar.lists_all)
-        self._draw_table()
-
-    def action_toggle_sidebar(self) -> None:
-        self.sidebar.is_called = not self.sidebar.display
-        if not self.view.is_narrow:
-            self.saved.set("sidebar", self.sidebar.is_called)
-        self._draw_around_view()
-        self.set_focus(self.list if self.view.is_narrow and self.sidebar.display else self.composer)
-
-    def action_unfold_calls(self) -> None:
-        if self.view.request.is_too_long:
-            self.view.request.toggle()
-        elif self.view.conversation:
-            self.view.conversation.unfold_calls()
-        self.view.draw()
-
-    def action_unfold_todo(self) -> None:
-        self.view.is_todo_unfolded = not self.view.is_todo_unfolded
-        self.view.draw()
-
-    def action_move_split(self, percent: int) -> None:
-        self.set_split(self.split + percent)
-
-    def action_page(self, count: int) -> None:
-        (self.view.request.subject if self.view.request.is_too_long else self.view.main).action_pages(count)
-
-    def action_follow(self) -> None:
-        self.view.follow_end()
-
-    def action_copy(self) -> None:
-        if text := self.get_selected_text() or self.composer.selected_text:
-            self.app.copy_to_clipboard(text)
-            self.clear_selection()
-            self.toasts.say("Copied.")
-        elif self.composer.text:
-            self.composer.clear()
-            self.composer.close_menu()
+        if isinstance(error, SupError):
+            self.toasts.say(error.message, BAD)
         else:
-            self.toasts.say("ctrl+q quits, and stops nothing. /stop stops this task.")
+            self.call_later(reraise)
 
-    def action_take(self, index: int) -> None:
-        self.composer.take(index)
+    def viewed(self) -> Task:
+        if task := self.state.task:
+            return task
+        raise SupError(Code.INVALID, "this tab has no task yet; open one from the sidebar")
 
-    def action_help(self) -> None:
-        self.app.push_screen(help_page())
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Waits until the table and the tabs meet a condition."""
+        while not condition():
+            self._change.clear()
+            await self._change.wait()
 
-    def action_search(self) -> None:
-        self.sidebar.is_called = True
-        self._draw_around_view()
-        self.set_focus(self.search)
-        self.list.point_at(None)
+    # Tabs, and what is typed in them
 
-    async def take_key(self, event: events.Key) -> None:
-        if self.focused is None or (event.is_printable and self.focused is not self.search):
-            self.set_focus(self.composer)
-        if self.focused is self.composer:
-            await self.composer.take_key(event)
-        elif self.focused is self.search and event.key in keys.ACTIONS:
-            await self.run_action(keys.ACTIONS[event.key])
-        elif not (self.focused is self.search and await self.sidebar.take_key(event)):
-            await keys.run_binding(self, event.key)
+    def open(self, id: str) -> None:
+        state = self.state
+        if id != NEW and id not in state.tasks:
+            return
+        if state.active == NEW and id != NEW and NEW in state.tabs and not self.composer.text:
+            state.tabs.remove(NEW)
+        if id not in state.tabs:
+            state.tabs.append(id)
+        state.active, self.sidebar.is_called, self.sidebar.search.value = id, None, ""
+        self.composer.turn_to(id)
+        self.clear_selection()
+        self.set_focus(self.composer)
+        self.toasts.withdraw(id)
+        self.show_active()
+        self.sidebar.list.point_at(id)
+        if id == NEW and not state.is_stale:  # A request would start a supervisor that was stopped.
+            self.composer.completer.list_presets()
+        self.note_tabs()
+
+    def hide(self, id: str) -> None:
+        tabs = self.state.tabs
+        if id in tabs:
+            place = tabs.index(id)
+            tabs.remove(id)
+            if id == self.state.active:
+                self.open(tabs[min(place, len(tabs) - 1)] if tabs else NEW)
+            self.note_tabs()
+
+    def note_tabs(self) -> None:
+        self.state.saved.set("tabs", self.state.tabs.copy())
+        self.state.saved.set("active", self.state.active)
+        self.view.keep_only(self.state.tabs)
+        self._draw_tabs()
+        self.draw_soon()
+
+    def carry_draft_to(self, id: str) -> None:
+        """Opens a tab, and moves what is in the input there."""
+        typed = self.composer.text
+        self.composer.set_text("")
+        self.open(id)
+        self.composer.insert(typed)
+
+    def show_active(self) -> None:
+        self.view.show()
+        self.state.soon(self._look_up_branch, LATER)
+        if (task := self.state.task) and not task.seen:
+            self.state.begin(self.state.call(queries.mark_seen, task))
+
+    def _look_up_branch(self) -> None:
+        async def look_up(directory: str) -> None:
+            self._branches[directory] = await self.state.in_thread(branch_of, directory)
+            self._draw_footer()
+
+        self.state.begin(look_up(self.state.directory))
+
+    # Drawing
+
+    def draw_soon(self) -> None:
+        self._change.set()
+        delay = _SETTLE_PER_TASK * len(self.state.tasks) + _SETTLE_PER_ROW * len(self.sidebar.tasks)
+        self.state.soon(self.draw, _SETTLE + delay)
+
+    def draw(self) -> None:
+        """Draws all that shows the table."""
+        sidebar = self.sidebar
+        sidebar.draw()
+        self._elsewhere = panels.elsewhere(filter(sidebar.is_listed, sidebar.tasks), self.state.active)
+        self._draw_tabs()
+        self._draw_footer()
+        self.view.draw_heading()
+        self.view.draw_welcome()
+        if any(map(spins, sidebar.tasks)):
+            self._spinner.resume()
+        else:
+            self._spinner.pause()
+        for screen in self.app.screen_stack:
+            if isinstance(screen, TaskTable):
+                screen.take_table()
+
+    def draw_around_view(self) -> None:
+        """Hides the sidebar where the tab needs its columns, unless the user has called for it."""
+        state, view, is_shown = self.state, self.view, self.sidebar.is_called
+        if is_shown is None:
+            is_crowded = (
+                view.request.has_screen or view.diff or (view.is_narrow and (state.task or state.starting))
+            )
+            is_shown = state.saved.get("sidebar", True) and not is_crowded
+        self.sidebar.display = is_shown
+        self.set_class(view.request.has_screen, "requesting")
+        self.composer.placeholder = view.placeholder
+        self._draw_footer()
+
+    def _draw_tabs(self) -> None:
+        state = self.state
+        if state.is_loaded:
+            ending = BLANK if self.sidebar.display else self._elsewhere
+            width = self.tab_bar.size.width - ending.cell_length
+            bar = panels.tab_bar([state.tasks.get(id) for id in state.tabs], state.active, state.frame, width)
+            self.tab_bar.show([bar.adjust_cell_length(max(width, 0), PLAIN) + ending])
+
+    def _draw_footer(self) -> None:
+        state, task, conversation = self.state, self.state.task, self.view.conversation
+        branch = self._branches.get(state.directory, "")
+        facts = footer.facts_of(task, conversation.state if conversation else None, state.directory, branch)
+        if state.is_stale:
+            facts = {
+                "warning": ("The supervisor was stopped, so states are old. Any command starts it.", WARN)
+            }
+        holds = {
+            When.UNFOLDED: conversation and conversation.has_unfolded,
+            When.AGENT: task and task.agent and task.live,
+            When.WORKTREE: task and task.worktree_path,
+            When.LOG: True,
+        }
+        situations = [When.DIFF] if self.view.diff else [when for when in holds if holds[when]]
+        shown = facts, situations, self.footer.size.width
+        if shown != self._in_footer:  # Each frame of streaming text comes here.
+            self._in_footer = shown
+            self.footer.show(footer.draw_footer(state.actions.values(), *shown))
+
+    def _spin(self) -> None:
+        self.state.frame += 1
+        self.sidebar.list.spin()
+        self._draw_tabs()
+
+    def _wake_at_midnight(self) -> None:
+        self.draw_soon()
+        midnight = datetime.combine(date.today() + timedelta(1), time())
+        self.set_timer(midnight.timestamp() - datetime.now().timestamp() + 1, self._wake_at_midnight)

@@ -44,3 +44,8 @@ def _walk(directory: str) -> Iterator[str]:
 def abbreviated(path: str) -> str:
     home = os.path.expanduser("~")
     return "~" + path.removeprefix(home) if (path + "/").startswith(home + "/") else path
+
+
+def short_path(path: str) -> str:
+    relative = os.path.relpath(path)
+    return abbreviated(path) if relative.startswith("..") else relative

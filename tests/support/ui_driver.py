@@ -22,7 +22,7 @@ class Ui:
         self._stack = contextlib.AsyncExitStack()
         self.bells = 0
         self._run(self._open(home, first, size))
-        self.until(lambda: self.window.model.is_loaded)
+        self.until(lambda: self.window.state.is_loaded)
 
     async def _open(self, home, first, size):
         self.app = SupApp(home, first, AgentOptions())
@@ -182,7 +182,7 @@ def open_ui(sup):
             windows.callback(ui.close)
             if tasks:
                 ui.open(*tasks[1:])
-                ui.press(f"f{ui.window.model.tabs.index(tasks[0].id) + 1}")
+                ui.press(f"f{ui.window.state.tabs.index(tasks[0].id) + 1}")
                 ui.views(tasks[0])
             return ui
 

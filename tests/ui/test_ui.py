@@ -137,7 +137,7 @@ def test_hiding_resizing_and_quitting_stop_nothing_and_keep_tabs_and_drafts(sup,
     ui.close()
     ui = open_ui()
     ui.views(other)
-    assert (ui.window.model.tabs, ui.draft) == ([task.id, other.id], "second")
+    assert (ui.window.state.tabs, ui.draft) == ([task.id, other.id], "second")
     ui.press("f1")
     assert ui.draft == "first"
     ui.click("hidden", "#list")

@@ -9,8 +9,7 @@ import pytest
 from agents import script, update
 from harness import TESTS
 
-from sup.supervisor.ui.command_list import COMMANDS
-from sup.supervisor.ui.keys import KEYS
+from sup.supervisor.ui.actions.table import ACTIONS
 from sup.supervisor.ui.marks import SPINNER
 
 pytest_plugins = ["ui_driver"]
@@ -101,8 +100,8 @@ def test_the_new_tab_offers_the_installed_agents_when_the_default_cannot_start(s
     ui.click("locked", "#main")
     ui.enter("say hello")
     ui.sees("locked did not start", "#main")
-    assert (ui.window.model.tabs, ui.draft) == (["new"], "say hello")
-    ui.until(lambda: "● scripted" in ui.text("#main") or ui.window.action_toggle_edits())
+    assert (ui.window.state.tabs, ui.draft) == (["new"], "say hello")
+    ui.until(lambda: "● scripted" in ui.text("#main") or ui.window.action_do("shift+tab"))
     ui.press("enter")
     ui.shows_line("hello")
     assert sup.client.get("last").agent == "scripted"
@@ -155,7 +154,7 @@ def test_a_mistake_is_explained_and_given_back(sup, other, open_ui):
         ui.press("ctrl+c")
     ui.enter("/seen")
     assert not ui.window.toasts.toasts
-    assert ui.window.model.tabs == [other.id]
+    assert ui.window.state.tabs == [other.id]
     assert [task.status for task in sup.client.tasks()] == ["running"]
 
 
@@ -172,7 +171,7 @@ def test_each_tab_has_its_own_input_and_history(sup, open_ui):
     ui.press("up", "ctrl+1", "ctrl+2", "up")
     assert ui.draft == "draft"
     ui.press("tab", "tab")
-    assert ui.window.list.has_focus
+    assert ui.window.sidebar.list.has_focus
     ui.paste(" pasted")
     assert ui.draft == "draft pasted"
     ui.press("ctrl+pageup", "ctrl+z")
@@ -206,8 +205,8 @@ def test_text_for_a_task_that_is_deleted_meanwhile_reaches_no_other(sup, other, 
     sup.client.remove(doomed, force=True)
     ui.sees("was deleted", "Toasts")
     ui.type("line")
-    assert (ui.window.model.active, ui.draft) == ("new", "half a line")
-    ui.window.action_delete(doomed.id)  # as from its row, before the sidebar is drawn anew
+    assert (ui.window.state.active, ui.draft) == ("new", "half a line")
+    ui.window.action_do("delete row", doomed.id)  # as from its row, before the sidebar is drawn anew
 
 
 def test_run_rerun_and_the_table(sup, other, open_ui):
@@ -286,4 +285,10 @@ def test_selected_text_is_copied(other, open_ui):
 
 def test_every_key_and_command_is_in_the_manual():
     named = " ".join(re.findall(r"`(.+?)`", (TESTS.parent / "docs/ui.md").read_text())).split()
-    assert {key.keys for key in KEYS} | {command.text.split()[0] for command in COMMANDS} <= set(named)
+    assert {action.name.split()[0] for action in ACTIONS if action.meaning} <= set(named)
+
+
+def test_every_click_names_an_action():
+    sources = " ".join(path.read_text() for path in (TESTS.parent / "supervisor/ui").rglob("*.py"))
+    clicked = set(re.findall(r'clickable\("(.+?)"', sources))
+    assert clicked - {action.name for action in ACTIONS} == {"choose"}  # That one is the task table's own.

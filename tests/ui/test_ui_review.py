@@ -87,7 +87,7 @@ def test_a_setup_and_a_check_show_in_their_agents_tab_and_delete_names_what_it_k
     gate.write_text("0")
     ui.sees("completed", "#heading")
     assert not ui.bells and not ui.lines("#notice")
-    id = ui.window.model.active
+    id = ui.window.state.active
     ui.enter("/delete")
     ui.sees("Kept the worktree")
     said = " ".join(ui.window.toasts.toasts[-1].text.split())

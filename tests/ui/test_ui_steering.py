@@ -12,9 +12,11 @@ from sup.protocol.agent.question import Field, Question
 from sup.protocol.agent.rules import Rule
 from sup.protocol.agent.state import State
 from sup.protocol.task import Task
+from sup.supervisor.ui.actions.table import ACTIONS
 from sup.supervisor.ui.asking import draw_buttons, form_subject, permission_buttons
-from sup.supervisor.ui.footer import draw_footer, facts_of, hints_for
+from sup.supervisor.ui.footer import draw_footer, facts_of
 from sup.supervisor.ui.form import Form
+from sup.supervisor.ui.state import When
 
 pytest_plugins = ["ui_driver"]
 
@@ -120,7 +122,7 @@ def test_the_status_line_keeps_what_matters(width):
     state.context, state.cost = {"used": 9, "size": 10}, {"amount": 12.5, "currency": "USD"}
     task = Task(agent="claude", status="running", permissions="edits")
     facts = facts_of(task, state, "/a/long/way/down/to/the/project", "feature/some-branch")
-    lines = draw_footer(facts, hints_for(task, False), width)
+    lines = draw_footer(ACTIONS, facts, [When.AGENT, When.LOG], width)
     assert [strip.cell_length for strip in lines] == [width, width]
     for name in ("model", "mode", "consent", "context", "cost"):
         assert sum(facts[name][0] in strip.text for strip in lines) == 1

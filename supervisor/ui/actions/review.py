@@ -1,0 +1,92 @@
+"""Shows a worktree's changes, merges them, and says what became of the worktree."""
+
+from functools import partial
+
+from sup.protocol.errors import SupError
+from sup.protocol.lifecycle import Status
+from sup.protocol.task import Task
+from sup.protocol.text import one_line, shortened
+from sup.supervisor.client import worktrees
+from sup.supervisor.ui.actions.tasks import in_new_tab
+from sup.supervisor.ui.agent_line import words_of
+from sup.supervisor.ui.diff_page import DiffPage
+from sup.supervisor.ui.state import Work
+from sup.supervisor.ui.widgets import keep_running
+from sup.supervisor.ui.window import Window
+from sup.supervisor.ui.workspace import short_path
+
+_LISTED_FILES = 8
+
+
+def _owner(window: Window, task: Task) -> Task:
+    """Gives the task whose worktree is meant, which in a merge's tab is the one that it merges."""
+    return window.state.merged.get(task.id, task)
+
+
+async def show_diff(window: Window, task: Task, only_if_open: bool = False) -> None:
+    view, owner = window.view, _owner(window, task)
+    page = await window.state.call(lambda connection: DiffPage(worktrees.diff(connection, owner)))
+    if earlier := view.diffs.get(task.id):
+        page.keep_place_of(earlier)
+    if earlier or (not only_if_open and task.id in window.state.tabs):
+        view.diffs[task.id] = page
+        view.draw()
+
+
+def update_diffs(window: Window, worktree: str) -> None:
+    """Brings the open diffs of a worktree up to date, after a turn or a command there has ended."""
+
+    async def update(task: Task) -> None:
+        try:
+            await show_diff(window, task, only_if_open=True)
+        except SupError:
+            window.view.close_diff(task.id)  # A merge has removed the worktree.
+
+    for task in filter(None, map(window.state.tasks.get, window.view.diffs)):
+        if _owner(window, task).worktree_path == worktree:
+            window.state.begin(update(task))
+
+
+def merge(window: Window, task: Task, line: str) -> Work:
+    owner, options = _owner(window, task), window.state.parser.parse_merge(words_of(line))
+    starting = in_new_tab(window, lambda connection: worktrees.merge(connection, owner, **options))
+
+    async def see_through() -> None:
+        started = await starting
+        window.view.close_diff(task.id)
+        window.state.merged[started.id] = owner
+        if not options.get("keep"):
+            keep_running(window, partial(_offer_to_discard, window, started.id, owner))
+
+    return see_through()
+
+
+async def _offer_to_discard(window: Window, id: str, owner: Task) -> None:
+    """Asks about ignored files once the merge has completed and is in view, and so never over another tab."""
+    state = window.state
+    await window.until(lambda: (task := state.task) and task.id == id and task.status == Status.COMPLETED)
+    try:
+        files = await state.call(worktrees.files_that_keep_worktree, owner)
+    except SupError:
+        return  # The merge has succeeded, and has said why it kept the worktree.
+    if not files:
+        return
+    if state.active != id or window.composer.text:
+        # A `y` of what is being typed must not be taken for the answer.
+        window.toasts.note(f"Ignored files keep the worktree of {owner.id}; /merge --discard deletes them.")
+        return
+    listed = [f"  {shortened(one_line(name), 44)}" for name in files[:_LISTED_FILES]]
+    listed += [f"  and {len(files) - _LISTED_FILES} more"] if len(files) > _LISTED_FILES else []
+    question = [
+        "The work is merged. These ignored files would go with its worktree:",
+        *listed,
+        "Delete them?",
+    ]
+    window.confirm("\n".join(question), "delete", partial(_discard, window, owner))
+
+
+async def _discard(window: Window, owner: Task) -> None:
+    reason = await window.state.call(worktrees.discard_ignored_files, owner)
+    path = short_path(owner.worktree_path or "")
+    window.state.changes.count_again()
+    window.toasts.note(f"Kept the worktree {path}: {reason}." if reason else f"Removed the worktree {path}.")

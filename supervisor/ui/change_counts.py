@@ -4,7 +4,6 @@ import os
 import queue
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
 
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
@@ -15,12 +14,7 @@ from sup.supervisor.client.paths import as_local
 from sup.supervisor.git.diff import diff_of
 from sup.supervisor.ui.theme import BAD, GOOD, Part
 
-
-class _Worktree(NamedTuple):
-    host: str | None
-    path: str
-
-
+_Worktree = tuple[str | None, str]  # A worktree is known by its host and its path.
 _Queue = queue.SimpleQueue[tuple[_Worktree, Task] | None]
 
 
@@ -43,7 +37,7 @@ class ChangeCounts:
         """Gives the counts to draw, which are none for a worktree that has no changes or is not counted yet."""
         if not task.worktree_path or task.is_auxiliary or task.status == Status.QUEUED:
             return []
-        worktree = _Worktree(task.host, task.worktree_path)
+        worktree = task.host, task.worktree_path
         if worktree not in self._asked and not task.unreachable_since:
             self._asked.add(worktree)
             if task.host not in self._waiting:
@@ -54,7 +48,7 @@ class ChangeCounts:
 
     def count_again(self, path: str | None = None) -> None:
         """Has the worktrees with this path, or else each, counted again when they are next drawn."""
-        self._asked = {each for each in self._asked if path not in (None, each.path)}
+        self._asked = {each for each in self._asked if path not in (None, each[1])}
         self._on_count()
 
     def stop(self) -> None:
@@ -69,7 +63,7 @@ class ChangeCounts:
                 if task.is_far:
                     diff = worktrees.diff(self._connection, task, stat=True)
                 else:
-                    diff = diff_of(as_local(worktree.path), os.curdir, stat=True)
+                    diff = diff_of(as_local(worktree[1]), os.curdir, stat=True)
                 parts = count_parts(diff["added"], diff["removed"]) if diff["files"] else []
             except SupError:
                 parts = []  # It was merged and removed, or `/diff` will say what is wrong.

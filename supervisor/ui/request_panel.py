@@ -2,13 +2,27 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 from textual.app import ComposeResult
 from textual.containers import Vertical
+from textual.strip import Strip
 
-from sup.supervisor.ui.asking import Button, draw_buttons
+from sup.protocol.agent.permission import PermissionRequest
+from sup.protocol.agent.question import Question
+from sup.protocol.agent.state import State
+from sup.protocol.task import Task
+from sup.supervisor.ui.asking import (
+    Button,
+    call_subject,
+    draw_buttons,
+    form_buttons,
+    form_subject,
+    form_title,
+    permission_buttons,
+)
+from sup.supervisor.ui.conversation import Conversation
 from sup.supervisor.ui.document import Block, Document, Drawn
+from sup.supervisor.ui.form import Form
 from sup.supervisor.ui.widgets import Lines, Pager
 
 _BORDER = 2
@@ -17,14 +31,10 @@ _REST_OF_SCREEN = 6  # These are the rows of the tab bar, the input and the foot
 _SHARE = 2 / 3
 
 
-class Request(NamedTuple):
-    """Describes what the panel is to show."""
-
-    key: object  # A new key starts at the top.
-    version: object  # The subject is laid out anew only when this or the key changes.
-    title: str
-    subject: Callable[[], list[Block]]
-    buttons: list[Button]
+def _pending(state: State) -> list[PermissionRequest | Question]:
+    pending: list[PermissionRequest | Question] = [*state.questions]
+    pending += [asked for asked in state.permission_requests if asked.is_shown]
+    return sorted(pending, key=lambda asked: (len(asked.id), asked.id[1:]))
 
 
 class RequestPanel(Vertical):
@@ -33,8 +43,11 @@ class RequestPanel(Vertical):
     def __init__(self, redraw: Callable[[], None]) -> None:
         super().__init__(id="permission")
         self.subject, self.buttons = Pager("question"), Lines("choices", redraw)
-        self._key: object = None
-        self._version: object = None
+        self.asked: PermissionRequest | Question | None = None  # This is what is on screen.
+        self.form: Form | None = None  # This is the form of a question on screen, while it waits for a value.
+        self._forms: dict[str, Form] = {}
+        self._key: object = None  # A new key starts at the top.
+        self._version: object = None  # The subject is laid out anew only when this or the key changes.
         self._captions: tuple[str, str | None] = ("", None)
         self._width, self._is_too_long = 0, False
         self._wants_screen: bool | None = None  # This is the user's choice, once there is one.
@@ -50,21 +63,48 @@ class RequestPanel(Vertical):
     def toggle(self) -> None:
         self._wants_screen = not self.has_screen
 
-    def hide(self) -> None:
-        self.display = self.has_screen = False
-
-    def show(self, request: Request, tab_width: int, is_narrow: bool) -> None:
-        self.display = True
+    def show(
+        self, task: Task | None, conversation: Conversation | None, tab_width: int, is_narrow: bool
+    ) -> None:
+        pending = _pending(conversation.state) if task and task.activity and conversation else []
+        self.asked, self.form, self.display = next(iter(pending), None), None, bool(pending)
+        if not (task and conversation and (asked := self.asked)):
+            self.has_screen = False
+            return
+        version: object
+        if isinstance(asked, Question):
+            if task.id not in self._forms or self._forms[task.id].question != asked:
+                self._forms[task.id] = Form(asked)
+            form = self._forms[task.id]
+            self.form = None if form.is_complete else form
+            title, step, version = form_title(form), len(form.entered), form.ticked
+            subject, buttons = functools.partial(form_subject, form), form_buttons(form)
+        else:
+            call = conversation.transcript.call_of(asked)
+            title, step, version = "Allow this?", 0, call
+            subject, buttons = functools.partial(call_subject, call), permission_buttons(asked, call)
+        title += f" ({len(pending) - 1} more after it)" if pending[1:] else ""
         if not self.has_screen:  # Otherwise the sidebar has made way, and the request might seem to fit.
             self._width = max(tab_width - _MARGINS, 8)
         screen = self.screen.size
-        whole_width = max(screen.width - _MARGINS, 8)
-        width = whole_width if is_narrow and self.has_screen else self._width
-        rows = draw_buttons(request.buttons, width + 1)
+        width = max(screen.width - _MARGINS, 8) if is_narrow and self.has_screen else self._width
+        rows, key = draw_buttons(buttons, width + 1), (task.id, asked.id, step)
         # Buttons that would crowd out their subject scroll with it.
         is_crowded = len(rows) > max(screen.height // 3, 2)
-        self._lay_out(request, is_crowded)
-        rows = [] if is_crowded else rows
+        if (key, (version, is_crowded)) != (self._key, self._version):
+            self._lay_out(key, [*subject(), *[Drawn(functools.partial(draw_buttons, buttons))] * is_crowded])
+            self._version = version, is_crowded
+        self._fit(title, buttons, [] if is_crowded else rows, width, is_narrow)
+
+    def _lay_out(self, key: object, blocks: list[Block]) -> None:
+        self.subject.document = Document(
+            *blocks, top=self.subject.document.top if key == self._key else (0, 0)
+        )
+        if key != self._key:
+            self._key, self._wants_screen = key, None
+
+    def _fit(self, title: str, buttons: list[Button], rows: list[Strip], width: int, is_narrow: bool) -> None:
+        screen = self.screen.size
         room = max(int((screen.height - _REST_OF_SCREEN) * _SHARE) - _BORDER - len(rows), 2)
         height = len(Document(*self.subject.document.blocks).window(width, room + 1))
         self._is_too_long = height > room
@@ -77,20 +117,9 @@ class RequestPanel(Vertical):
         self.subject.styles.height = "1fr" if self.has_screen else min(height, room)
         size = "show the conversation" if self.has_screen else "whole screen"
         hint = f"pgup pgdn scroll · [@click=screen.do('ctrl+o')]^o {size}[/]" if self._is_too_long else None
-        if (request.title, hint) != self._captions:
-            self._captions = self.border_title, self.border_subtitle = request.title, hint
+        if (title, hint) != self._captions:
+            self._captions = self.border_title, self.border_subtitle = title, hint
         self.buttons.show_all(
-            draw_buttons(request.buttons, whole_width + 1) if rows and self.has_screen else rows
+            draw_buttons(buttons, max(screen.width - _MARGINS, 8) + 1) if rows and self.has_screen else rows
         )
         self.subject.redraw()
-
-    def _lay_out(self, request: Request, with_buttons: bool) -> None:
-        is_new, version = request.key != self._key, (request.version, with_buttons)
-        if is_new or version != self._version:
-            blocks = request.subject()
-            if with_buttons:
-                blocks.append(Drawn(functools.partial(draw_buttons, request.buttons)))
-            self.subject.document = Document(*blocks, top=(0, 0) if is_new else self.subject.document.top)
-        if is_new:
-            self._wants_screen = None
-        self._key, self._version = request.key, version

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 from collections.abc import Callable
 
 from textual.app import ComposeResult
@@ -10,9 +9,7 @@ from textual.containers import Horizontal, Vertical
 from textual.strip import Strip
 from textual.widget import Widget
 
-from sup.protocol.agent.permission import PermissionRequest
-from sup.protocol.agent.question import Question
-from sup.protocol.agent.state import PlanEntry
+from sup.protocol.agent.state import PlanEntry, initial_state
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.screen import plain
@@ -25,8 +22,7 @@ from sup.supervisor.ui import asking, panels
 from sup.supervisor.ui.conversation import Conversation
 from sup.supervisor.ui.diff_page import DiffPage
 from sup.supervisor.ui.document import Document
-from sup.supervisor.ui.form import Form
-from sup.supervisor.ui.request_panel import Request, RequestPanel
+from sup.supervisor.ui.request_panel import RequestPanel
 from sup.supervisor.ui.shell import ShellOutput
 from sup.supervisor.ui.state import NEW, WindowState
 from sup.supervisor.ui.theme import BOLD, DIM, clickable, line
@@ -88,7 +84,6 @@ class TaskView(Vertical):
         self._state, self._on_draw = state, on_draw
         self.diffs: dict[str, DiffPage] = {}  # A tab that has one shows it in place of its log.
         self._feeds: dict[str, Feed] = {}
-        self._forms: dict[str, Form] = {}
         self._subagents: list[TaskLog] = []
         self._auxiliary: TaskLog | None = None
         self._auxiliary_lines: list[str] = []
@@ -149,37 +144,9 @@ class TaskView(Vertical):
             self.show_file(index if steps < 0 and is_past_start else index + steps)
 
     @property
-    def _pending(self) -> list[PermissionRequest | Question]:
-        if not (self.conversation and self._state.task and self._state.task.activity):
-            return []
-        state = self.conversation.state
-        pending: list[PermissionRequest | Question] = [*state.questions]
-        pending += [asked for asked in state.permission_requests if asked.is_shown]
-        return sorted(pending, key=lambda asked: (len(asked.id), asked.id[1:]))
-
-    @property
-    def asked(self) -> PermissionRequest | Question | None:
-        """Gives the permission request or the question that is on screen."""
-        return next(iter(self._pending), None)
-
-    @property
-    def form(self) -> Form | None:
-        """Gives the form of the question on screen, while that waits for a value."""
-        form = self._form_of(self.asked)
-        return form if form and not form.is_complete else None
-
-    def _form_of(self, asked: PermissionRequest | Question | None) -> Form | None:
-        if not isinstance(asked, Question):
-            return None
-        id = self._state.active
-        if id not in self._forms or self._forms[id].question != asked:
-            self._forms[id] = Form(asked)
-        return self._forms[id]
-
-    @property
     def placeholder(self) -> str:
         task = self._state.task
-        if form := self.form:
+        if form := self.request.form:
             return asking.form_placeholder(form)
         if task and self.diff:
             return ("Feedback for the agent, or " if task.agent else "") + "/merge; esc closes the diff"
@@ -264,7 +231,7 @@ class TaskView(Vertical):
         if self._auxiliary:
             notice += panels.auxiliary(self._auxiliary.task, self._auxiliary_lines, width)
         self.notice.show_all(notice if has_room else self._folding_todo(state.plan, width) + notice)
-        self._draw_request()
+        self.request.show(task, conversation, self.size.width or self.screen.size.width, self.is_narrow)
         self.main.redraw()
         self.tools.redraw()
         self._on_draw()
@@ -292,24 +259,3 @@ class TaskView(Vertical):
         else:
             lines = panels.todo_line(plan, width)
         return [strip.apply_style(clickable("unfold todo")) for strip in lines]
-
-    def _draw_request(self) -> None:
-        asked, conversation = self.asked, self.conversation
-        if not (asked and conversation):
-            self.request.hide()
-            return
-        key, others = (self._state.active, asked.id), len(self._pending) - 1
-        more = f" ({others} more after it)" if others else ""
-        if form := self._form_of(asked):
-            title, subject = asking.form_title(form), functools.partial(asking.form_subject, form)
-            request = Request(
-                (key, len(form.entered)), form.ticked, title + more, subject, asking.form_buttons(form)
-            )
-        else:
-            assert isinstance(asked, PermissionRequest)
-            call = conversation.transcript.call_of(asked)
-            subject = functools.partial(asking.call_subject, call)
-            request = Request(
-                key, call, "Allow this?" + more, subject, asking.permission_buttons(asked, call)
-            )
-        self.request.show(request, self.size.width or self.screen.size.width, self.is_narrow)

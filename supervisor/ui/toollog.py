@@ -11,6 +11,7 @@ from sup.protocol.screen import plain
 from sup.protocol.task import Task
 from sup.supervisor.display import wording
 from sup.supervisor.ui import marks
+from sup.supervisor.ui.change_counts import count_parts
 from sup.supervisor.ui.document import Block
 from sup.supervisor.ui.markdown import markdown_blocks
 from sup.supervisor.ui.theme import (
@@ -78,7 +79,7 @@ class ToolCallBlock(Block):
             title = title.replace(f" {self._task().cwd}/", " ")
         changes = [text for text in diff[2:] if not text.startswith("@@")]
         added, removed = (sum(text.startswith(sign) for text in changes) for sign in "+-")
-        right: list[Part] = [(f" +{added}", GOOD), (f" -{removed}", BAD)] if diff else []
+        right: list[Part] = count_parts(added, removed) if diff else []
         if self.status in ("cancelled", "failed"):
             right = [(f" {self.status}", style)]
         mark = (f"{glyph} ", style)

@@ -24,7 +24,7 @@ def allow(window: Window, task: Task, scope: str) -> Work:
     """Allows the request on screen: once, or by `exact`, `always`, `all` or the number of an option."""
     if scope == "all":
         return window.state.call(control.set_permissions, task, "allow")
-    asked = window.view.asked
+    asked = window.view.request.asked
     if asked is None:
         raise SupError(Code.WRONG_STATE, f"{task.id} is not asking for anything")
     if isinstance(asked, Question):
@@ -41,7 +41,7 @@ def allow(window: Window, task: Task, scope: str) -> Work:
 
 def deny(window: Window, task: Task, text: str) -> Work:
     """Refuses what is on screen. The text is the next prompt, unless it is the number of a refusing option."""
-    asked, conversation = window.view.asked, window.view.conversation
+    asked, conversation = window.view.request.asked, window.view.conversation
     if not (asked and conversation):
         raise SupError(Code.WRONG_STATE, f"{task.id} is not asking for anything")
     if not isinstance(asked, Question):
@@ -53,7 +53,7 @@ def deny(window: Window, task: Task, text: str) -> Work:
 
 def fill_in(window: Window, task: Task, entry: str | int) -> Work:
     """Gives a question a typed line or the number of a clicked choice, and sends the answer once it is whole."""
-    if not (form := window.view.form):
+    if not (form := window.view.request.form):
         return None
     if isinstance(entry, int):
         form.choose(entry)
@@ -73,14 +73,14 @@ async def _send_answer(window: Window, task: Task, form: Form) -> None:
 
 
 def reopen_field(window: Window) -> None:
-    if form := window.view.form:
+    if form := window.view.request.form:
         form.back()
         window.view.draw()
 
 
 def go_back(window: Window) -> bool:
     """Reopens a question's last field, or else takes the last queued prompt back. Says whether it did either."""
-    task, form, conversation = window.state.task, window.view.form, window.view.conversation
+    task, form, conversation = window.state.task, window.view.request.form, window.view.conversation
     if form and form.entered:
         reopen_field(window)
         return True

@@ -37,7 +37,7 @@ def _on_asked(act: Callable[..., Work]) -> Callable[..., Work]:
     """Has an action answer what is on screen, unless a click was meant for the request before it."""
 
     def answer(window: Window, entry: str | int = "", clicked: str | None = None) -> Work:
-        asked = window.view.asked
+        asked = window.view.request.asked
         return act(window, window.viewed(), entry) if asked and clicked in (None, asked.id) else None
 
     return answer
@@ -207,7 +207,11 @@ def submit(window: Window, line: str) -> None:
 def _carry_out(window: Window, line: str) -> Work:
     state, text = window.state, line[1:] if line.startswith("//") else line
     if not (found := _COMMAND.fullmatch(line.strip())):
-        return agents.fill_in(window, window.viewed(), text) if window.view.form else tasks.say(window, text)
+        return (
+            agents.fill_in(window, window.viewed(), text)
+            if window.view.request.form
+            else tasks.say(window, text)
+        )
     name, argument = " ".join(found[1].split()), found[2] or ""
     if action := state.actions.get(name):
         is_allowed = action.usage and re.fullmatch(action.takes, argument, re.DOTALL)

@@ -14,7 +14,7 @@ from sup.protocol.jsonvalues import Json
 from sup.supervisor.display.consent import Offer, offers
 from sup.supervisor.display.conversation import field_heading
 from sup.supervisor.ui.document import Block, Drawn
-from sup.supervisor.ui.form import Form, Step
+from sup.supervisor.ui.form import Form, FormStep
 from sup.supervisor.ui.markdown import markdown_blocks
 from sup.supervisor.ui.theme import (
     BAD,
@@ -102,7 +102,7 @@ def form_subject(form: Form) -> list[Block]:
     return blocks
 
 
-def _in_words(step: Step, values: list[str]) -> str:
+def _in_words(step: FormStep, values: list[str]) -> str:
     value = read_value(step.field, values[0])
     return "; ".join(filter(None, ["" if value is None else spell(value), *values[1:]])) or "skipped"
 

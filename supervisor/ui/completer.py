@@ -7,7 +7,7 @@ from sup.protocol.agent.options import option_for
 from sup.protocol.task import task_number
 from sup.protocol.text import one_line
 from sup.supervisor.client.agents import presets
-from sup.supervisor.ui.conversation import Conversation
+from sup.supervisor.ui.conversation import AgentFeed
 from sup.supervisor.ui.state import WindowState
 from sup.supervisor.ui.suggestions import Suggestion, file_suggestions, starting_with
 from sup.supervisor.ui.taskview import TaskView
@@ -17,7 +17,7 @@ _FRESH_FILES = 5.0
 _MOST_LABELS = 200
 
 
-def agent_commands(state: WindowState, conversation: Conversation | None) -> list[Suggestion]:
+def agent_commands(state: WindowState, conversation: AgentFeed | None) -> list[Suggestion]:
     """Lists the agent's own commands. One that has the name of one of sup's gets a second slash."""
     suggestions = []
     for command in conversation.state.commands if conversation else []:

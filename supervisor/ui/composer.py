@@ -9,7 +9,7 @@ from sup.supervisor.ui.state import WindowState
 from sup.supervisor.ui.suggestions import Suggestion, dropped_image, mention_at_end
 from sup.supervisor.ui.taskview import TaskView
 from sup.supervisor.ui.theme import BOLD, CHOSEN, DIM, PLAIN, clickable, spread
-from sup.supervisor.ui.widgets import Lines, run_binding
+from sup.supervisor.ui.widgets import LineBox, run_binding
 
 _SHOWN_SUGGESTIONS = 7
 
@@ -20,7 +20,7 @@ class Composer(TextArea):
     def __init__(self, state: WindowState, view: TaskView) -> None:
         super().__init__(id="input", highlight_cursor_line=False, compact=True)
         self.cursor_blink = False  # Blinking would wake an idle window.
-        self.menu = Lines("suggestions", self._draw_menu)
+        self.menu = LineBox("suggestions", self._draw_menu)
         self.menu.display = False
         self.tab = ""  # There is no tab until the table has come.
         self._saved = state.saved

@@ -18,7 +18,7 @@ from sup.supervisor.client.log.scrollback import EventReader, conversation_tail
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.conversation import answer_line, end_line
 from sup.supervisor.ui.document import Block, Document, Drawn
-from sup.supervisor.ui.markdown import Message
+from sup.supervisor.ui.markdown import StreamedMessage
 from sup.supervisor.ui.theme import ACCENT, BAD, BLANK, BOLD, DIM, WARN, wrapped
 from sup.supervisor.ui.toollog import ToolCallBlock, ToolCallLine, starter_of
 
@@ -63,7 +63,7 @@ def _key_of(line: ToolCallLine) -> tuple[str, str]:
     return line.began, line.item.call["toolCallId"]
 
 
-class Conversation:
+class AgentFeed:
     """Keeps both documents up with the log. It reads only the end, and more when the user scrolls up."""
 
     def __init__(self, log: TaskLog) -> None:
@@ -121,7 +121,7 @@ class Conversation:
         self.transcript = Transcript()
         self._said: list[Block] = []
         self._logged: list[Block] = []
-        self._message: tuple[items.Item, Message] | None = None
+        self._message: tuple[items.Item, StreamedMessage] | None = None
         unfolded = {_key_of(line) for line in self._lines.values() if line.is_unfolded}
         self._calls, self._lines, self._children, self._count = {}, {}, {}, 0
         # What cannot be read, or may be another task's, is not shown at all.
@@ -167,7 +167,7 @@ class Conversation:
         match item:
             case items.Message() | items.Thought():
                 if not self._message or self._message[0] is not item:
-                    self._message = item, Message(self._said, isinstance(item, items.Thought))
+                    self._message = item, StreamedMessage(self._said, isinstance(item, items.Thought))
                 self._message[1].add(item.chunks.pop())
             case Prompt():
                 self._said.append(Drawn(functools.partial(_draw_prompt, item)))

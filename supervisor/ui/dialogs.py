@@ -33,7 +33,7 @@ from sup.supervisor.ui.theme import (
     spread,
     wrapped,
 )
-from sup.supervisor.ui.widgets import Lines, Pager
+from sup.supervisor.ui.widgets import LineBox, Pager
 
 Section = tuple[str, list[tuple[str, str]]]
 _CLOCK_TICK = 1.0
@@ -64,7 +64,7 @@ class Confirm(ModalScreen[bool]):
 
     def __init__(self, question: str, verb: str) -> None:
         super().__init__()
-        self.body = Lines("confirm")
+        self.body = LineBox("confirm")
         buttons = draw_keys(("y", verb), ("n", "leave it"))
         self.body.shown = [*wrapped(question, PLAIN, 48, ("! ", BAD + BOLD)), BLANK, buttons]
         self.body.styles.height = len(self.body.shown) + 4
@@ -135,11 +135,11 @@ class TaskTable(ModalScreen[None]):
         self._places: dict[str, int] = {}
         self.chosen: Task | None = None
         self._feed: Feed | None = None
-        self.table, self.output = Lines("table", self.draw), Pager("output", self._pull)
+        self.table, self.output = LineBox("table", self.draw), Pager("output", self._pull)
         self.output.can_focus = False
 
     def compose(self) -> ComposeResult:
-        keys = Lines("table-keys")
+        keys = LineBox("table-keys")
         keys.shown = [draw_keys(("enter", "open"), *_VERBS.items(), ("esc", "back"))]
         yield Vertical(self.table, self.output, keys, id="tasks")
 

@@ -11,7 +11,7 @@ _YES_OR_NO = [Choice("yes", "yes"), Choice("no", "no")]
 _NUMBERS = re.compile(r"[0-9]+\.?(?:[ ,]+[0-9]+\.?)+")
 
 
-class Step(NamedTuple):
+class FormStep(NamedTuple):
     """Holds a field, and the field after it for an answer that is none of its choices, if there is one."""
 
     field: Field
@@ -33,13 +33,13 @@ def _is_other(field: Field, before: Field) -> bool:
     )
 
 
-def _steps_of(fields: list[Field]) -> list[Step]:
-    steps: list[Step] = []
+def _steps_of(fields: list[Field]) -> list[FormStep]:
+    steps: list[FormStep] = []
     for field in fields:
         if steps and not steps[-1].other and _is_other(field, steps[-1].field):
-            steps[-1] = Step(steps[-1].field, field)
+            steps[-1] = FormStep(steps[-1].field, field)
         else:
-            steps.append(Step(field, None))
+            steps.append(FormStep(field, None))
     return steps
 
 
@@ -54,7 +54,7 @@ class Form:
         self.is_complete = False
 
     @property
-    def step(self) -> Step | None:
+    def step(self) -> FormStep | None:
         return self.steps[len(self.entered)] if len(self.entered) < len(self.steps) else None
 
     @property
@@ -83,7 +83,7 @@ class Form:
     def back(self) -> None:
         self.entered, self.ticked, self.is_complete = self.entered[:-1], frozenset(), False
 
-    def _read(self, step: Step, text: str) -> list[str]:
+    def _read(self, step: FormStep, text: str) -> list[str]:
         chosen, own = self._split(step, text) if step.other else (text, "")
         chosen = _as_value(step, chosen)
         if self.ticked:
@@ -94,7 +94,7 @@ class Form:
         read_value(step.other, own)
         return [chosen, own]
 
-    def _split(self, step: Step, text: str) -> tuple[str, str]:
+    def _split(self, step: FormStep, text: str) -> tuple[str, str]:
         """Tells a choice from an answer of one's own. `2: a note` is both."""
         head, _, note = text.partition(": ")
         if _names_choices(step, text):
@@ -102,7 +102,7 @@ class Form:
         return (head, note.strip()) if _names_choices(step, head) else ("", text)
 
 
-def _as_value(step: Step, text: str) -> str:
+def _as_value(step: FormStep, text: str) -> str:
     if step.field.type == "boolean":
         return {"1": "yes", "2": "no"}.get(text.removesuffix("."), text)
     if step.takes_several and _NUMBERS.fullmatch(text) and not find_choice(step.choices, text):
@@ -110,7 +110,7 @@ def _as_value(step: Step, text: str) -> str:
     return text
 
 
-def _names_choices(step: Step, text: str) -> bool:
+def _names_choices(step: FormStep, text: str) -> bool:
     numbers = {f"{number}{dot}" for number in range(1, len(step.choices) + 1) for dot in ("", ".")}
     parts = _as_value(step, text).split(",") if step.takes_several else [text]
     return bool(find_choice(step.choices, text)) or all(

@@ -17,7 +17,7 @@ _MOST_LINES = 80
 _LONGEST_LINE = 4000
 
 
-class _Code(CodeBlock):
+class _ChatCode(CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         code = self.text.plain.removesuffix("\n")
         yield Syntax(
@@ -30,7 +30,7 @@ class _Code(CodeBlock):
         )
 
 
-class _Heading(Heading):
+class _ChatHeading(Heading):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         yield self.text
 
@@ -38,7 +38,7 @@ class _Heading(Heading):
 class _Chat(Markdown):
     """Renders Markdown as a chat does: line breaks stay, and HTML is shown as the text that it is."""
 
-    elements = Markdown.elements | {"fence": _Code, "code_block": _Code, "heading_open": _Heading}
+    elements = Markdown.elements | {"fence": _ChatCode, "code_block": _ChatCode, "heading_open": _ChatHeading}
     _RETYPED = {"softbreak": "hardbreak", "html_inline": "text", "html_block": "code_block"}
 
     def __init__(self, source: str) -> None:
@@ -72,7 +72,7 @@ class Piece(Block):
         return [BLANK, *lines] if self._is_spaced else lines
 
 
-class Message:
+class StreamedMessage:
     """Cuts a streaming message into pieces, and adds them to the end of `blocks`."""
 
     def __init__(self, blocks: list[Block], is_thought: bool) -> None:
@@ -119,5 +119,5 @@ class Message:
 
 def markdown_blocks(text: str) -> list[Block]:
     blocks: list[Block] = []
-    Message(blocks, is_thought=False).add(text)
+    StreamedMessage(blocks, is_thought=False).add(text)
     return blocks

@@ -12,7 +12,7 @@ from sup.protocol.text import counted
 from sup.protocol.why import Cause
 from sup.supervisor.display import wording
 from sup.supervisor.display.wording import duration_of
-from sup.supervisor.ui import marks
+from sup.supervisor.ui.marks import MARKS, mark_of
 from sup.supervisor.ui.progress import progress_words
 from sup.supervisor.ui.state import NEW
 from sup.supervisor.ui.theme import (
@@ -47,7 +47,7 @@ def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Str
     def label(index: int) -> Strip:
         task, is_active = tabs[index], ids[index] == active
         parts = [(f" {index + 1} " if index < 9 else " ", DIM)]
-        parts += [marks.mark_of(task, frame), (" ", PLAIN)] if task else []
+        parts += [mark_of(task, frame), (" ", PLAIN)] if task else []
         parts.append(
             (clipped(wording.title_of(task) if task else NEW, room) + " ", BOLD if is_active else DIM)
         )
@@ -78,7 +78,7 @@ def heading(
         facts.append(f"on {wording.host_words(task)}")
     if task.status == Status.QUEUED and task.priority:
         facts.append(f"priority {task.priority}")
-    right = [*changes, (" " + " · ".join(facts), marks.mark_of(task)[1])]
+    right = [*changes, (" " + " · ".join(facts), mark_of(task)[1])]
     if is_scrolled:
         right.append(("  ↓ end", WARN + clickable("ctrl+end")))
     label = task.name or (not task.is_auxiliary and task.worktree)
@@ -109,7 +109,7 @@ def elsewhere(tasks: Iterable[Task], active: str) -> Strip:
         ("needs input", sum(bool(task.request) for task in others)),
         ("done, not yet seen", sum(wording.is_news(task) and not task.parent for task in others)),
     )
-    parts = [(f" {marks.MARKS[mark][0]} {count}", marks.MARKS[mark][1]) for mark, count in counts if count]
+    parts = [(f" {MARKS[mark][0]} {count}", MARKS[mark][1]) for mark, count in counts if count]
     return line(*parts, (" ^s tasks ", DIM)).apply_style(clickable("ctrl+s"))
 
 
@@ -150,7 +150,7 @@ def notice(task: Task, queue: list[QueuedPrompt], width: int) -> list[Strip]:
 
 def auxiliary(task: Task, last_lines: list[str], width: int) -> list[Strip]:
     """Draws the check or the setup that holds a tab's task up, with the end of its output. A click opens it."""
-    glyph, colour = marks.mark_of(task)
+    glyph, colour = mark_of(task)
     lines = [
         spread([(f"{glyph} ", colour), (wording.purpose_of(task), PLAIN)], [(f" {task.id}", ACCENT)], width)
     ]

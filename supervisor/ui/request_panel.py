@@ -20,10 +20,10 @@ from sup.supervisor.ui.asking import (
     form_title,
     permission_buttons,
 )
-from sup.supervisor.ui.conversation import Conversation
+from sup.supervisor.ui.conversation import AgentFeed
 from sup.supervisor.ui.document import Block, Document, Drawn
 from sup.supervisor.ui.form import Form
-from sup.supervisor.ui.widgets import Lines, Pager
+from sup.supervisor.ui.widgets import LineBox, Pager
 
 _BORDER = 2
 _MARGINS = 7  # These are the columns of the margins, the border, the padding and the scroll bar.
@@ -42,7 +42,7 @@ class RequestPanel(Vertical):
 
     def __init__(self, redraw: Callable[[], None]) -> None:
         super().__init__(id="permission")
-        self.subject, self.buttons = Pager("question"), Lines("choices", redraw)
+        self.subject, self.buttons = Pager("question"), LineBox("choices", redraw)
         self.asked: PermissionRequest | Question | None = None  # This is what is on screen.
         self.form: Form | None = None  # This is the form of a question on screen, while it waits for a value.
         self._forms: dict[str, Form] = {}
@@ -64,7 +64,7 @@ class RequestPanel(Vertical):
         self._wants_screen = not self.has_screen
 
     def show(
-        self, task: Task | None, conversation: Conversation | None, tab_width: int, is_narrow: bool
+        self, task: Task | None, conversation: AgentFeed | None, tab_width: int, is_narrow: bool
     ) -> None:
         pending = _pending(conversation.state) if task and task.activity and conversation else []
         self.asked, self.form, self.display = next(iter(pending), None), None, bool(pending)

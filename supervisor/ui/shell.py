@@ -17,7 +17,7 @@ _MOST_LINES = 20_000
 _MARKED_ATTEMPTS = 100
 
 
-class ShellOutput:
+class ShellFeed:
     """Keeps a document up with the log. It reads only the end, and more when the user scrolls up."""
 
     def __init__(self, log: TaskLog) -> None:

@@ -17,7 +17,7 @@ from sup.supervisor.ui.sidebar_rows import group_rows, is_under, matches, sideba
 from sup.supervisor.ui.state import ENDED_TASKS, WindowState
 from sup.supervisor.ui.tasklist import TaskList
 from sup.supervisor.ui.theme import BOLD, DIM, WARN, clickable, spread
-from sup.supervisor.ui.widgets import Lines
+from sup.supervisor.ui.widgets import LineBox
 from sup.supervisor.ui.workspace import project_roots
 
 _TYPING_PAUSE = 0.3
@@ -35,7 +35,7 @@ class Sidebar(Vertical):
         self._elsewhere: list[Task] = []
         self.is_called: bool | None = None  # A key shows or hides it, until another tab is opened.
         self._searched = ""
-        self.scope = Lines("scope", self._draw_scope)
+        self.scope = LineBox("scope", self._draw_scope)
         self.search = Input(placeholder="search", id="search", compact=True)
         self.search.cursor_blink = False
         self.list = TaskList(state, self.search)

@@ -29,7 +29,7 @@ from sup.supervisor.ui.theme import (
     line,
     spread,
 )
-from sup.supervisor.ui.widgets import Lines
+from sup.supervisor.ui.widgets import LineBox
 
 
 def _emphasis(task: Task, depth: int) -> Style:
@@ -40,7 +40,7 @@ def _emphasis(task: Task, depth: int) -> Style:
     return PLAIN if task.live else DIM
 
 
-class TaskList(Lines, can_focus=True):
+class TaskList(LineBox, can_focus=True):
     """Shows the sidebar's rows, and moves a cursor over them."""
 
     FOCUS_ON_CLICK = False

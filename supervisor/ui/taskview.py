@@ -18,16 +18,17 @@ from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.following import Follower
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.wording import title_of
-from sup.supervisor.ui import asking, panels
-from sup.supervisor.ui.conversation import Conversation
+from sup.supervisor.ui import panels
+from sup.supervisor.ui.asking import form_placeholder
+from sup.supervisor.ui.conversation import AgentFeed
 from sup.supervisor.ui.diff_page import DiffPage
 from sup.supervisor.ui.document import Document
 from sup.supervisor.ui.request_panel import RequestPanel
-from sup.supervisor.ui.shell import ShellOutput
+from sup.supervisor.ui.shell import ShellFeed
 from sup.supervisor.ui.state import NEW, WindowState
 from sup.supervisor.ui.theme import BOLD, DIM, clickable, line
-from sup.supervisor.ui.welcome import Welcome
-from sup.supervisor.ui.widgets import Lines, Pager, Splitter, keep_running
+from sup.supervisor.ui.welcome import NewTabPage
+from sup.supervisor.ui.widgets import LineBox, Pager, Splitter, keep_running
 
 _WIDE = 110
 _SPLIT = 60
@@ -35,12 +36,12 @@ _PAUSE = 0.08
 _PAUSE_IN_A_FLOOD = 0.4
 _AUXILIARY_LINES, _AUXILIARY_BYTES = 3, 4096
 
-Feed = Conversation | ShellOutput
+Feed = AgentFeed | ShellFeed
 
 
 def open_feed(connection: Connection, task: Task) -> Feed:
     log = TaskLog(connection, task)
-    return Conversation(log) if task.agent else ShellOutput(log)
+    return AgentFeed(log) if task.agent else ShellFeed(log)
 
 
 def follow_logs(
@@ -64,7 +65,7 @@ def follow_logs(
                 watched = [(log.task, log.end_position()) for log in logs.values()]
                 pull()
                 await asyncio.sleep(
-                    _PAUSE_IN_A_FLOOD if isinstance(feed, ShellOutput) and feed.is_flooded else _PAUSE
+                    _PAUSE_IN_A_FLOOD if isinstance(feed, ShellFeed) and feed.is_flooded else _PAUSE
                 )
                 try:
                     changes = await state.in_thread(follower.next, watched)
@@ -87,13 +88,13 @@ class TaskView(Vertical):
         self._subagents: list[TaskLog] = []
         self._auxiliary: TaskLog | None = None
         self._auxiliary_lines: list[str] = []
-        self.welcome = Welcome(state)
+        self.welcome = NewTabPage(state)
         self._welcome = Document(self.welcome, top=(0, 0))
         self._is_todo_unfolded = False  # This is for the list above the input.
-        self.heading = Lines("heading")
+        self.heading = LineBox("heading")
         self.main, self.tools = Pager("main", self.pull), Pager("tools", self.pull)
-        self.todo, self.notice = Lines("todo", self.draw), Lines("notice")
-        self._tools_title = Lines("tools-title")
+        self.todo, self.notice = LineBox("todo", self.draw), LineBox("notice")
+        self._tools_title = LineBox("tools-title")
         self._splitter = Splitter(
             lambda x: self.set_split(100 * (x - self.region.x) // max(self.size.width, 1))
         )
@@ -120,8 +121,8 @@ class TaskView(Vertical):
         return self.screen.size.width < _WIDE
 
     @property
-    def conversation(self) -> Conversation | None:
-        return self.feed if isinstance(self.feed, Conversation) else None
+    def conversation(self) -> AgentFeed | None:
+        return self.feed if isinstance(self.feed, AgentFeed) else None
 
     @property
     def diff(self) -> DiffPage | None:
@@ -147,7 +148,7 @@ class TaskView(Vertical):
     def placeholder(self) -> str:
         task = self._state.task
         if form := self.request.form:
-            return asking.form_placeholder(form)
+            return form_placeholder(form)
         if task and self.diff:
             return ("Feedback for the agent, or " if task.agent else "") + "/merge; esc closes the diff"
         if task and self._auxiliary and task.status == Status.QUEUED:

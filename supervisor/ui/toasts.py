@@ -7,7 +7,7 @@ from sup.protocol.events import Event
 from sup.protocol.task import Task
 from sup.supervisor.display.wording import title_of
 from sup.supervisor.ui.theme import BAD, BOLD, DIM, GOOD, PLAIN, WARN, clickable, spread, wrapped
-from sup.supervisor.ui.widgets import Lines
+from sup.supervisor.ui.widgets import LineBox
 
 _WIDTH = 40
 _ROWS_FOR_EACH = 12  # Each toast needs so many rows of screen, so that most of a small one stays free.
@@ -17,7 +17,7 @@ _NOTES_AT_ONCE = 4
 _MARKS = {"done": ("✓", GOOD), "needs_input": ("◆", WARN)}
 
 
-class Toast(Lines):
+class Toast(LineBox):
     """Shows one notice, which may be about a task and about one of its permission requests."""
 
     def __init__(self, about: str | None, permission_id: str | None, is_of_batch: bool = False) -> None:

@@ -10,10 +10,10 @@ from sup.protocol.jsonvalues import as_object
 from sup.protocol.screen import plain
 from sup.protocol.task import Task
 from sup.supervisor.display import wording
-from sup.supervisor.ui import marks
 from sup.supervisor.ui.change_counts import count_parts
 from sup.supervisor.ui.document import Block
 from sup.supervisor.ui.markdown import markdown_blocks
+from sup.supervisor.ui.marks import mark_of, spins
 from sup.supervisor.ui.theme import (
     ACCENT,
     BAD,
@@ -153,7 +153,7 @@ class ToolCallLine(ToolCallBlock):
 
 
 def _name_of(child: Task) -> list[Part]:
-    glyph, style = ("▶", BUSY) if marks.spins(child) else marks.mark_of(child)
+    glyph, style = ("▶", BUSY) if spins(child) else mark_of(child)
     return [("  ↳ ", FAINT), (f"{glyph} ", style), (wording.title_of(child), ACCENT)]
 
 

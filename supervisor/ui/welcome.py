@@ -24,7 +24,7 @@ def standing_of_preset(preset: PresetStatus) -> str:
     return "ready, and the default" if preset["default"] else "ready"
 
 
-class Welcome(Block):
+class NewTabPage(Block):
     """Offers the installed agents, and says why the chosen one cannot start, if that is known."""
 
     def __init__(self, state: WindowState) -> None:

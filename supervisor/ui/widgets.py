@@ -39,7 +39,7 @@ def _filled(strip: Strip, edge: Part, width: int, style: Style) -> list[Segment]
     return list(Segment.apply_style(segments, style))
 
 
-class Lines(Widget):
+class LineBox(Widget):
     """Shows a list of lines, and repaints only those that changed."""
 
     ALLOW_SELECT = False
@@ -120,7 +120,7 @@ class Lines(Widget):
         await self.app.run_action(("", "do", (action, *arguments)), self.screen)
 
 
-class Pager(Lines, can_focus=True):
+class Pager(LineBox, can_focus=True):
     """Shows a document. The scroll position is the document's, so it outlasts a change of tab."""
 
     ALLOW_SELECT = True

@@ -11,17 +11,18 @@ from textual.screen import Screen
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
 from sup.supervisor.client import queries
-from sup.supervisor.ui import footer, panels
 from sup.supervisor.ui.agent_line import RunParser
 from sup.supervisor.ui.composer import Composer
 from sup.supervisor.ui.dialogs import Confirm, TaskTable
+from sup.supervisor.ui.footer import draw_footer, facts_of
 from sup.supervisor.ui.marks import spins
+from sup.supervisor.ui.panels import elsewhere, tab_bar
 from sup.supervisor.ui.sidebar import Sidebar
 from sup.supervisor.ui.state import LATER, NEW, Action, When, WindowState, Work
 from sup.supervisor.ui.taskview import TaskView
 from sup.supervisor.ui.theme import BAD, BLANK, PLAIN, WARN
 from sup.supervisor.ui.toasts import Toasts
-from sup.supervisor.ui.widgets import Lines
+from sup.supervisor.ui.widgets import LineBox
 from sup.supervisor.ui.workspace import branch_of
 
 _SPIN = 0.15
@@ -42,7 +43,7 @@ class Window(Screen[None]):
         self.sidebar = Sidebar(self.state)
         self.view = TaskView(self.state, self.draw_around_view)
         self.composer = Composer(self.state, self.view)
-        self.tab_bar, self.footer = Lines("tabs", self._draw_tabs), Lines("footer", self._draw_footer)
+        self.tab_bar, self.footer = LineBox("tabs", self._draw_tabs), LineBox("footer", self._draw_footer)
         self.toasts = Toasts()
         self._branches: dict[str, str] = {}
         self._elsewhere = BLANK
@@ -175,7 +176,7 @@ class Window(Screen[None]):
         """Draws all that shows the table."""
         sidebar = self.sidebar
         sidebar.draw()
-        self._elsewhere = panels.elsewhere(filter(sidebar.is_listed, sidebar.tasks), self.state.active)
+        self._elsewhere = elsewhere(filter(sidebar.is_listed, sidebar.tasks), self.state.active)
         self._draw_tabs()
         self._draw_footer()
         self.view.draw_heading()
@@ -206,13 +207,13 @@ class Window(Screen[None]):
         if state.is_loaded:
             ending = BLANK if self.sidebar.display else self._elsewhere
             width = self.tab_bar.size.width - ending.cell_length
-            bar = panels.tab_bar([state.tasks.get(id) for id in state.tabs], state.active, state.frame, width)
+            bar = tab_bar([state.tasks.get(id) for id in state.tabs], state.active, state.frame, width)
             self.tab_bar.show([bar.adjust_cell_length(max(width, 0), PLAIN) + ending])
 
     def _draw_footer(self) -> None:
         state, task, conversation = self.state, self.state.task, self.view.conversation
         branch = self._branches.get(state.directory, "")
-        facts = footer.facts_of(task, conversation.state if conversation else None, state.directory, branch)
+        facts = facts_of(task, conversation.state if conversation else None, state.directory, branch)
         if state.is_stale:
             facts = {
                 "warning": ("The supervisor was stopped, so states are old. Any command starts it.", WARN)
@@ -227,7 +228,7 @@ class Window(Screen[None]):
         shown = facts, situations, self.footer.size.width
         if shown != self._in_footer:  # Each frame of streaming text comes here.
             self._in_footer = shown
-            self.footer.show(footer.draw_footer(state.actions.values(), *shown))
+            self.footer.show(draw_footer(state.actions.values(), *shown))
 
     def _spin(self) -> None:
         self.state.frame += 1

@@ -17,7 +17,7 @@ from sup.protocol.task import Task, timestamp
 from sup.supervisor.ui import markdown
 from sup.supervisor.ui.crowds import Thinned
 from sup.supervisor.ui.document import Document, Drawn
-from sup.supervisor.ui.markdown import Message
+from sup.supervisor.ui.markdown import StreamedMessage
 from sup.supervisor.ui.panels import tab_bar
 from sup.supervisor.ui.sidebar_rows import sidebar_rows
 from sup.supervisor.ui.theme import BLANK
@@ -311,7 +311,7 @@ def test_ended_tasks_are_sorted_by_day():
 def test_a_message_looks_the_same_however_it_was_cut(chunks):
     def drawn(parts):
         blocks = []
-        message = Message(blocks, is_thought=False)
+        message = StreamedMessage(blocks, is_thought=False)
         for part in parts:
             message.add(part)
             blocks[-1].lines(30)

@@ -1,10 +1,11 @@
-"""Reads and rewrites `ui.json`, which windows share, and from which a removed task's text must go."""
+"""Keeps the tabs, drafts, history and layout of `sup ui` in `ui.json`. A removed task's text must go from it."""
 
 import contextlib
 import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.files import Directory, replace_file, take_lock
@@ -15,6 +16,8 @@ _FORMAT = 1
 # A key is one of these, a space and a tab. An origin is the digest of the line that started the tab's task.
 _KINDS_OF_A_TAB = ("draft", "history", "origin")
 _LOCK_PATIENCE = 2.0
+_HISTORY = 100
+_Value = TypeVar("_Value")
 
 
 class UiFile:
@@ -52,12 +55,12 @@ class UiFile:
     def forget(self, is_removed: Callable[[str], bool]) -> None:
         """Deletes all that was typed to, or to start, the tasks that are removed."""
         values = self.load()
-        removed = {tab for tab in tabs_with_text(values) if task_number(tab) and is_removed(tab)}
+        removed = {tab for tab in _tabs_with_text(values) if task_number(tab) and is_removed(tab)}
         # A damaged file, or one that a crash left half written, may hold any task's text.
         is_damaged = (not values and os.path.isfile(self._path)) or os.path.isfile(self._path + ".new")
         if removed or is_damaged:
             with self.changing() as values:
-                drop_tabs(values, removed)
+                _drop_tabs(values, removed)
 
     def _take(self, lock: int) -> None:
         if not take_lock(lock, _LOCK_PATIENCE):
@@ -75,25 +78,81 @@ class UiFile:
         )
 
 
-def history_of(values: Json, tab: str) -> list[str]:
+def _history_of(values: Json, tab: str) -> list[str]:
     entries = values.get(f"history {tab}")
     return [str(entry) for entry in entries] if isinstance(entries, list) else []
 
 
-def digest_of(line: str) -> str:
+def _digest_of(line: str) -> str:
     return hashlib.sha256(line.encode("utf-8", "replace")).hexdigest()
 
 
-def tabs_with_text(values: Json) -> set[str]:
+def _tabs_with_text(values: Json) -> set[str]:
     parts = (key.partition(" ") for key, value in values.items() if value is not None)
     return {tab for kind, _, tab in parts if kind in _KINDS_OF_A_TAB}
 
 
-def drop_tabs(values: Json, tabs: set[str]) -> None:
+def _drop_tabs(values: Json, tabs: set[str]) -> None:
     """Deletes the tabs' drafts and histories, and takes the lines that started their tasks out of the others."""
     origins = {str(origin) for tab in tabs if (origin := values.get(f"origin {tab}"))}
     for key in [f"{kind} {tab}" for kind in _KINDS_OF_A_TAB for tab in tabs]:
         values.pop(key, None)
-    for tab in tabs_with_text(values) if origins else ():
-        if history := history_of(values, tab):
-            values[f"history {tab}"] = [line for line in history if digest_of(line) not in origins]
+    for tab in _tabs_with_text(values) if origins else ():
+        if history := _history_of(values, tab):
+            values[f"history {tab}"] = [line for line in history if _digest_of(line) not in origins]
+
+
+class SavedState:
+    """Saves only its own changes, into the file as it is by then, so that two windows can share it."""
+
+    def __init__(self, home: str, on_change: Callable[[], None]) -> None:
+        self._file = UiFile(home)
+        self.on_change = on_change
+        self._values = self._file.load()
+        self._unsaved: dict[str, Any] = {}
+        self._unsaved_history: list[tuple[str, str]] = []
+        self._forgotten: set[str] = set()
+
+    def get(self, key: str, default: _Value) -> _Value:
+        value = self._values.get(key)
+        return value if isinstance(value, type(default)) else default
+
+    def set(self, key: str, value: object) -> None:
+        """Sets a value, or forgets the key if the value is None."""
+        if self._values.get(key) != value:
+            self._values[key] = self._unsaved[key] = value
+            self.on_change()
+
+    def history(self, tab: str) -> list[str]:
+        return _history_of(self._values, tab)
+
+    def add_history(self, tab: str, text: str) -> None:
+        _append(self._values, tab, text)
+        self._unsaved_history.append((tab, text))
+        self.on_change()
+
+    def note_origin(self, task: str, line: str) -> None:
+        """Notes the line that started a task, so that it leaves the history when the task is removed."""
+        self.set(f"origin {task}", _digest_of(line))
+
+    def forget(self, is_gone: Callable[[str], bool]) -> None:
+        """Forgets the drafts and histories of the tabs that are gone."""
+        if gone := {tab for tab in _tabs_with_text(self._values) if is_gone(tab)}:
+            _drop_tabs(self._values, gone)
+            self._forgotten |= gone
+            self.on_change()
+
+    def save(self) -> None:
+        if not (self._unsaved or self._unsaved_history or self._forgotten):
+            return
+        with self._file.changing() as values:
+            for tab, text in self._unsaved_history:
+                _append(values, tab, text)
+            values.update(self._unsaved)
+            _drop_tabs(values, self._forgotten)
+        self._unsaved, self._unsaved_history, self._forgotten = {}, [], set()
+
+
+def _append(values: Json, tab: str, text: str) -> None:
+    earlier = [entry for entry in _history_of(values, tab) if entry != text]
+    values[f"history {tab}"] = [*earlier, text][-_HISTORY:]

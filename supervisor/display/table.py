@@ -1,18 +1,21 @@
-"""Lays the task table out as text."""
+"""Lays the task table out as text, with children under their parent."""
 
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 
 from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
 from sup.protocol.text import one_line
 from sup.protocol.units import format_duration
 from sup.protocol.why import Cause, brief_of
-from sup.supervisor.display.cells import cell_width, fit, fit_ends
-from sup.supervisor.display.tree import nested
 from sup.supervisor.display.wording import (
+    cell_width,
     command_line,
     duration_of,
+    fit,
+    fit_ends,
     host_words,
     seconds_of,
     state_of,
@@ -128,3 +131,20 @@ def table_lines(
         )
         for index, (_, task) in enumerate(ordered)
     ]
+
+
+def nested(tasks: list[Task]) -> Iterator[tuple[int, Task]]:
+    """Yields each task with its depth, children under their parent. A family stands where its first member did."""
+    by_id = {task.id: task for task in tasks}
+    children = defaultdict(list)
+    roots: dict[str, Task] = {}
+    for task in tasks:
+        children[task.parent].append(task)
+        while task.parent in by_id:
+            task = by_id[task.parent]
+        roots.setdefault(task.id, task)
+    stack = [(0, task) for task in reversed(roots.values())]
+    while stack:
+        depth, task = stack.pop()
+        yield depth, task
+        stack += [(depth + 1, child) for child in reversed(children[task.id])]

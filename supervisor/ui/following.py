@@ -14,8 +14,8 @@ from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower, latest_event
 from sup.supervisor.ui.actions.review import update_diffs
+from sup.supervisor.ui.drawing.overlays import is_about_batch, is_stale
 from sup.supervisor.ui.state import ENDED_TASKS, NEW
-from sup.supervisor.ui.toasts import is_about_batch, is_stale
 from sup.supervisor.ui.window import Window
 
 _ENDS_OF_WORK = ("turn_ended", "ended", "restarting")

@@ -18,9 +18,9 @@ from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import Task
 from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.ui.agent_line import RunParser
-from sup.supervisor.ui.change_counts import ChangeCounts
-from sup.supervisor.ui.saved_state import SavedState
+from sup.supervisor.client.ui_file import SavedState
+from sup.supervisor.ui.input.words import RunParser
+from sup.supervisor.ui.workspace import ChangeCounts
 
 NEW = "new"  # This stands for a task's id in the tab that has no task yet.
 ENDED_TASKS = 1000  # The window starts with so many of the latest.

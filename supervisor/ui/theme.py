@@ -1,4 +1,4 @@
-"""Defines the colours, and makes lines of them. All that is drawn passes through as text, never as markup."""
+"""Defines the colours and the marks of states, and makes lines of them. What is drawn is text, and never markup."""
 
 import functools
 
@@ -13,7 +13,9 @@ from textual.color import Color
 from textual.strip import Strip
 from textual.theme import Theme
 
+from sup.protocol.task import Task
 from sup.protocol.text import one_line, visible
+from sup.supervisor.display.wording import has_fault, is_news, state_of, state_word
 
 _BLUE, _GREEN, _YELLOW, _RED, _VIOLET, _GREY = (
     "#7cb3f5",
@@ -61,6 +63,20 @@ _CONSOLE = Console(
 )
 
 Part = tuple[str, Style]
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+MARKS: dict[str, Part] = {
+    "busy": (SPINNER[0], BUSY),
+    "needs input": ("◆", WARN + BOLD),
+    "running": ("▶", BUSY),
+    "ready": ("●", GOOD),
+    "queued": ("◌", DIM),
+    "paused": ("‖", WARN),
+    "idle": ("○", BUSY),
+    "done, not yet seen": ("✓", GOOD + BOLD),
+    "completed": ("·", DIM),
+    "failed": ("✗", BAD),
+    "killed": ("■", DIM),
+}
 
 
 @functools.lru_cache(1024)
@@ -114,3 +130,23 @@ def diff_lines(lines: list[str], width: int) -> list[Strip]:
         style = {"+": ADDED, "-": REMOVED, "@": FAINT}.get(text[:1], DIM)
         strips += wrapped(text[1:], style, width, (text[:1], style))
     return strips
+
+
+def spins(task: Task) -> bool:
+    return state_of(task) == "busy"
+
+
+def mark_of(task: Task, frame: int = 0) -> Part:
+    """Gives the glyph and the colour of the task's state. `frame` turns a busy agent's spinner."""
+    if spins(task):
+        return SPINNER[frame % len(SPINNER)], BUSY
+    if has_fault(task):
+        # The row of its task says whether a failed check or setup has mattered.
+        return (MARKS["failed"][0], DIM) if task.is_auxiliary else MARKS["failed"]
+    if state_word(task) == "ready":
+        return MARKS["ready"]
+    return MARKS["done, not yet seen" if is_news(task) else state_of(task)]
+
+
+def count_parts(added: int, removed: int) -> list[Part]:
+    return [(f" +{added}", GOOD), (f" -{removed}", BAD)]

@@ -1,13 +1,24 @@
-"""Asks git and the file system about a directory."""
+"""Asks git and the file system about a directory, and counts the changes in worktrees."""
 
 import itertools
 import os
-from collections.abc import Iterator
+import queue
+import threading
+from collections.abc import Callable, Iterator
 
 from sup.protocol.errors import SupError
+from sup.protocol.lifecycle import Status
+from sup.protocol.task import Task
+from sup.supervisor.client import worktrees
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.paths import as_local
+from sup.supervisor.git.diff import diff_of
 from sup.supervisor.git.git import Git
+from sup.supervisor.ui.theme import Part, count_parts
 
 _MOST_FILES = 50_000
+_Worktree = tuple[str | None, str]  # A worktree is known by its host and its path.
+_Queue = queue.SimpleQueue[tuple[_Worktree, Task] | None]
 
 
 def _git(directory: str, *arguments: str) -> str:
@@ -49,3 +60,56 @@ def abbreviated(path: str) -> str:
 def short_path(path: str) -> str:
     relative = os.path.relpath(path)
     return abbreviated(path) if relative.startswith("..") else relative
+
+
+class ChangeCounts:
+    """Counts a worktree when it is first shown, and again once it is outdated.
+
+    Each host runs one git at a time, in a thread that the window need not wait for when it quits.
+    """
+
+    def __init__(self, connection: Connection, on_count: Callable[[], object]) -> None:
+        self._connection = connection
+        self._on_count = on_count  # This asks for a redraw, from any thread.
+        self._parts: dict[_Worktree, list[Part]] = {}
+        self._asked: set[_Worktree] = set()
+        self._waiting: dict[str | None, _Queue] = {}
+        self._is_stopped = False
+
+    def of(self, task: Task) -> list[Part]:
+        """Gives the counts to draw, which are none for a worktree that has no changes or is not counted yet."""
+        if not task.worktree_path or task.is_auxiliary or task.status == Status.QUEUED:
+            return []
+        worktree = task.host, task.worktree_path
+        if worktree not in self._asked and not task.unreachable_since:
+            self._asked.add(worktree)
+            if task.host not in self._waiting:
+                self._waiting[task.host] = _Queue()
+                threading.Thread(target=self._count, args=[self._waiting[task.host]], daemon=True).start()
+            self._waiting[task.host].put((worktree, task))
+        return self._parts.get(worktree, [])
+
+    def count_again(self, path: str | None = None) -> None:
+        """Has the worktrees with this path, or else each, counted again when they are next drawn."""
+        self._asked = {each for each in self._asked if path not in (None, each[1])}
+        self._on_count()
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        for waiting in self._waiting.values():
+            waiting.put(None)
+
+    def _count(self, waiting: _Queue) -> None:
+        while (asked := waiting.get()) and not self._is_stopped:
+            worktree, task = asked
+            try:
+                if task.is_far:
+                    diff = worktrees.diff(self._connection, task, stat=True)
+                else:
+                    diff = diff_of(as_local(worktree[1]), os.curdir, stat=True)
+                parts = count_parts(diff["added"], diff["removed"]) if diff["files"] else []
+            except SupError:
+                parts = []  # It was merged and removed, or `/diff` will say what is wrong.
+            if parts != self._parts.get(worktree, []) and not self._is_stopped:
+                self._parts[worktree] = parts
+                self._on_count()

@@ -15,7 +15,7 @@ from harness import DEADLINE, SUP
 from scripted_model import ScriptedModel, call, calls, replies, says
 
 from sup.supervisor import Client
-from sup.supervisor.ui.saved_state import SavedState
+from sup.supervisor.client.ui_file import SavedState
 
 # `sbatch` runs the script here and at once, as the job 7 on the node n1. `squeue` lists it until it has exited.
 SLURM = {

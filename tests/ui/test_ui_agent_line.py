@@ -4,7 +4,7 @@ import pytest
 
 from sup.protocol.errors import SupError
 from sup.supervisor.cli.agent_options import AgentOptions
-from sup.supervisor.ui.agent_line import read_agent_line
+from sup.supervisor.ui.input.words import read_agent_line
 
 PARSER = AgentOptions()
 

@@ -5,7 +5,7 @@ import os
 
 from harness import finished
 
-from sup.supervisor.ui.saved_state import SavedState
+from sup.supervisor.client.ui_file import SavedState
 
 pytest_plugins = ["ui_driver"]
 

@@ -4,7 +4,7 @@ import pytest
 
 from sup.protocol.agent.question import Question, read_answer, read_fields
 from sup.protocol.errors import SupError
-from sup.supervisor.ui.form import Form
+from sup.supervisor.ui.view.request import Form
 
 OTHER = {"type": "string", "title": "Other"}
 ONE = {"pick": {"enum": ["red", "blue", "a: b"]}, "own": OTHER}

@@ -9,7 +9,7 @@ from agents import script
 from harness import DEADLINE
 from repositories import shell
 
-from sup.supervisor.ui.diff_page import DiffPage
+from sup.supervisor.ui.view.diff import DiffPage
 
 pytest_plugins = ["ui_driver"]
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")

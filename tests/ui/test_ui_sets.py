@@ -3,9 +3,8 @@
 from datetime import date
 
 from sup.protocol.task import Task, timestamp
-from sup.supervisor.ui.crowds import fold_of, thin_out
-from sup.supervisor.ui.progress import draw_bar
-from sup.supervisor.ui.sidebar_rows import sidebar_rows
+from sup.supervisor.ui.sidebar.panel import draw_bar
+from sup.supervisor.ui.sidebar.rows import fold_of, sidebar_rows, thin_out
 
 pytest_plugins = ["ui_driver"]
 

@@ -13,10 +13,9 @@ from sup.protocol.agent.rules import Rule
 from sup.protocol.agent.state import State
 from sup.protocol.task import Task
 from sup.supervisor.ui.actions.table import ACTIONS
-from sup.supervisor.ui.asking import draw_buttons, form_subject, permission_buttons
-from sup.supervisor.ui.footer import draw_footer, facts_of
-from sup.supervisor.ui.form import Form
+from sup.supervisor.ui.bars import draw_footer, facts_of
 from sup.supervisor.ui.state import When
+from sup.supervisor.ui.view.request import Form, draw_buttons, form_subject, permission_buttons
 
 pytest_plugins = ["ui_driver"]
 

@@ -11,7 +11,7 @@ from sup.protocol.agent.rules import Rule, broad_rule, exact_rule
 from sup.protocol.agent.state import State
 from sup.protocol.agent.toolcall import paths_of, title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
-from sup.supervisor.display.consent import consent_words, offers
+from sup.supervisor.display.conversation import consent_words, offers
 
 
 def call(*updates, request=None):

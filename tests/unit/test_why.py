@@ -13,7 +13,7 @@ from sup.protocol.task import Task
 from sup.protocol.why import Cause, Why, detail_of
 from sup.supervisor.client.worktrees import _is_at_work
 from sup.supervisor.display.wording import ending_of, has_fault, standing_of
-from sup.supervisor.ui.crowds import waits_its_turn
+from sup.supervisor.ui.sidebar.rows import waits_its_turn
 
 # An agent may fail with any words, also with those that sup uses for its own states.
 LOOKALIKES = [

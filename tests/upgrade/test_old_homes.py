@@ -8,7 +8,7 @@ import pytest
 from harness import DEADLINE, TESTS, until
 
 from sup.protocol.task import task_number
-from sup.supervisor.ui.saved_state import SavedState
+from sup.supervisor.client.ui_file import SavedState
 
 ARCHIVES = sorted((TESTS / "homes").glob("*.tar.gz"))
 SINCE_0_2 = [archive for archive in ARCHIVES if not archive.name.startswith("0.1.")]

@@ -18,8 +18,8 @@ from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_jso
 from sup.supervisor.client import queries, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local
-from sup.supervisor.display.cells import cell_width, fit
 from sup.supervisor.display.patch import changed_name, patch_lines
+from sup.supervisor.display.wording import cell_width, fit
 from sup.supervisor.git.settings import diff_colours, diff_pager
 
 _RESET = "\x1b[m"

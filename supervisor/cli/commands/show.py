@@ -15,8 +15,7 @@ from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
 from sup.supervisor.client.log.task_log import open_log
-from sup.supervisor.display.cells import fit
-from sup.supervisor.display.wording import command_line, duration_of, local_time
+from sup.supervisor.display.wording import command_line, duration_of, fit, local_time
 
 _LAST_LINES = 10
 _LAST_BYTES = 8192

@@ -49,8 +49,8 @@ def ui(
     from rich.console import Console
 
     from sup.supervisor.cli.agent_options import AgentOptions
+    from sup.supervisor.ui.actions.tasks import find_task
     from sup.supervisor.ui.app import SupApp
-    from sup.supervisor.ui.labels import find_task
 
     with Connection() as connection:
         connection.is_patient = True

@@ -11,7 +11,7 @@ from typing import Any
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened, visible
-from sup.supervisor.display.cells import cell_width
+from sup.supervisor.display.wording import cell_width
 
 _reports_json = False
 _exits_as_task = False

@@ -11,12 +11,12 @@ from sup.protocol.messages.reports import TakenPrompt
 from sup.protocol.task import Task
 from sup.protocol.text import visible
 from sup.supervisor.client import agents, control
-from sup.supervisor.display.consent import consent_words, offers
-from sup.supervisor.ui.dialogs import Page
-from sup.supervisor.ui.form import Form
+from sup.supervisor.display.conversation import consent_words, offers
+from sup.supervisor.ui.drawing.overlays import Page
+from sup.supervisor.ui.input.words import mentioned_files
 from sup.supervisor.ui.state import Work
-from sup.supervisor.ui.suggestions import mentioned_files
 from sup.supervisor.ui.theme import clipped
+from sup.supervisor.ui.view.request import Form
 from sup.supervisor.ui.window import Window
 
 

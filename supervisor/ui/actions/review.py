@@ -8,10 +8,10 @@ from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.client import worktrees
 from sup.supervisor.ui.actions.tasks import in_new_tab
-from sup.supervisor.ui.agent_line import words_of
-from sup.supervisor.ui.diff_page import DiffPage
+from sup.supervisor.ui.drawing.widgets import keep_running
+from sup.supervisor.ui.input.words import words_of
 from sup.supervisor.ui.state import Work
-from sup.supervisor.ui.widgets import keep_running
+from sup.supervisor.ui.view.diff import DiffPage
 from sup.supervisor.ui.window import Window
 from sup.supervisor.ui.workspace import short_path
 

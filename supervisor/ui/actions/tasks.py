@@ -12,20 +12,18 @@ from functools import partial
 from sup.protocol.errors import Code, SupError, raise_first
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.lifecycle import Reason, Status
-from sup.protocol.task import Task
+from sup.protocol.task import Task, task_number
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.client import agents, control, queries, submit
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.removal import remove_many
 from sup.supervisor.display.wording import is_news, is_working, left_queued_words, standing_of, title_of
 from sup.supervisor.ui.actions.agents import interrupt
-from sup.supervisor.ui.agent_line import read_agent_line
-from sup.supervisor.ui.dialogs import Page
-from sup.supervisor.ui.labels import find_task
+from sup.supervisor.ui.drawing.overlays import Page
+from sup.supervisor.ui.drawing.widgets import keep_running
+from sup.supervisor.ui.input.words import mentioned_files, read_agent_line
 from sup.supervisor.ui.state import NEW, Work
-from sup.supervisor.ui.suggestions import mentioned_files
-from sup.supervisor.ui.welcome import standing_of_preset
-from sup.supervisor.ui.widgets import keep_running
+from sup.supervisor.ui.view.panels import standing_of_preset
 from sup.supervisor.ui.window import Window
 from sup.supervisor.ui.workspace import short_path
 
@@ -287,3 +285,23 @@ def mark_all_seen(window: Window) -> Work:
         task for task in window.state.tasks.values() if window.sidebar.is_listed(task) and is_news(task)
     ]
     return window.state.call(queries.mark_seen, *unseen)
+
+
+def find_task(connection: Connection, reference: str) -> Task:
+    """Finds a task by its id or name, or else by its label, which may be its worktree or its description.
+
+    Among several with one label, a live task goes first, then an agent, and then the latest.
+    """
+    try:
+        return queries.get(connection, reference)
+    except SupError as error:
+        if error.code != Code.NOT_FOUND:
+            raise
+        labelled = [
+            task
+            for task in queries.tasks(connection, search=reference)
+            if reference in (task.worktree, title_of(task))
+        ]
+        if not labelled:
+            raise
+    return max(labelled, key=lambda task: (task.live, bool(task.agent), task_number(task.id) or 0))

@@ -1,20 +1,108 @@
-"""Shows notices in the corner. One that is about a task leads to its tab."""
+"""Defines what stands over the window: a question, a page of text, and the notices in the corner."""
+
+from collections.abc import Callable
 
 from rich.style import Style
+from textual.app import ComposeResult
+from textual.binding import Binding
 from textual.containers import Vertical
+from textual.screen import ModalScreen
+from textual.strip import Strip
 
 from sup.protocol.events import Event
 from sup.protocol.task import Task
 from sup.supervisor.display.wording import title_of
-from sup.supervisor.ui.theme import BAD, BOLD, DIM, GOOD, PLAIN, WARN, clickable, spread, wrapped
-from sup.supervisor.ui.widgets import LineBox
+from sup.supervisor.ui.document import Document, Drawn
+from sup.supervisor.ui.drawing.widgets import LineBox, Pager
+from sup.supervisor.ui.theme import (
+    BAD,
+    BLANK,
+    BOLD,
+    BUSY,
+    DIM,
+    GOOD,
+    PLAIN,
+    RAISED,
+    WARN,
+    clickable,
+    line,
+    spread,
+    wrapped,
+)
 
+Section = tuple[str, list[tuple[str, str]]]
 _WIDTH = 40
 _ROWS_FOR_EACH = 12  # Each toast needs so many rows of screen, so that most of a small one stays free.
 _SECONDS = 8
 _SECONDS_OF_A_NOTE = 30
 _NOTES_AT_ONCE = 4
 _MARKS = {"done": ("✓", GOOD), "needs_input": ("◆", WARN)}
+
+
+def draw_keys(*buttons: tuple[str, str]) -> Strip:
+    """Draws a dialog's keys with their meanings. A click presses the key."""
+    parts = []
+    for key, meaning in buttons:
+        style = RAISED + clickable(key)
+        parts += [(f" {key} ", BUSY + BOLD + style), (f"{meaning} ", style), (" ", PLAIN)]
+    return line(*parts)
+
+
+class Confirm(ModalScreen[bool]):
+    """Asks a question, and returns whether the user agreed."""
+
+    BINDINGS = [Binding("y", "dismiss(True)"), Binding("n,escape", "dismiss(False)")]
+
+    def __init__(self, question: str, verb: str) -> None:
+        super().__init__()
+        self.body = LineBox("confirm")
+        buttons = draw_keys(("y", verb), ("n", "leave it"))
+        self.body.shown = [*wrapped(question, PLAIN, 48, ("! ", BAD + BOLD)), BLANK, buttons]
+        self.body.styles.height = len(self.body.shown) + 4
+
+    def compose(self) -> ComposeResult:
+        yield self.body
+
+    def action_do(self, key: str) -> None:
+        self.dismiss(key == "y")
+
+
+class Page(ModalScreen[None]):
+    """Shows sections of terms with their meanings."""
+
+    BINDINGS = [Binding("escape,q,enter,question_mark,f10", "dismiss")]
+
+    def __init__(self, *sections: Section) -> None:
+        super().__init__()
+        self._sections = sections
+        self.body = Pager("page")
+        self.body.border_subtitle = "↑↓ scroll · esc closes"
+        self.body.document = Document(*(Drawn(self._drawing(section)) for section in sections), top=(0, 0))
+
+    def compose(self) -> ComposeResult:
+        yield self.body
+
+    def on_resize(self) -> None:
+        width = min(self.size.width - 4, 92)
+        self.body.styles.width = width
+        self.body.styles.height = len(self.body.document.window(width - 7, self.size.height - 4)) + 2
+
+    def on_click(self) -> None:
+        if not self.body.is_mouse_over:
+            self.dismiss()
+
+    def _drawing(self, section: Section) -> Callable[[int], list[Strip]]:
+        title, entries = section
+        column = max(len(term) for _, others in self._sections for term, _ in others) + 2
+        return lambda width: [
+            line((title, BOLD)),
+            *(
+                strip
+                for term, text in entries
+                for strip in wrapped(text, PLAIN, width, (term.ljust(column), BUSY))
+            ),
+            BLANK,
+        ]
 
 
 class Toast(LineBox):

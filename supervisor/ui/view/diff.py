@@ -9,7 +9,6 @@ from textual.strip import Strip
 from sup.protocol.messages.worktrees import Diff, FileDiff
 from sup.protocol.text import counted, shortened
 from sup.supervisor.display.patch import PatchLine, changed_name, patch_lines
-from sup.supervisor.ui.change_counts import count_parts
 from sup.supervisor.ui.document import Document, Drawn
 from sup.supervisor.ui.theme import (
     ADDED,
@@ -24,6 +23,7 @@ from sup.supervisor.ui.theme import (
     WARN,
     Part,
     clickable,
+    count_parts,
     line,
     spread,
     wrapped,

@@ -1,29 +1,33 @@
-"""Draws the status line and the hints of keys, which share the two lines at the foot of the window."""
+"""Draws the tab bar at the top of the window, and the status line and the hints of keys at its foot."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from textual.strip import Strip
 
 from sup.protocol.agent.state import State
 from sup.protocol.task import Task
-from sup.supervisor.display.consent import consent_words
-from sup.supervisor.display.conversation import context_share, cost_words
-from sup.supervisor.ui.state import Action, When
+from sup.supervisor.display import wording
+from sup.supervisor.display.conversation import consent_words, context_share, cost_words
+from sup.supervisor.ui.state import NEW, Action, When
 from sup.supervisor.ui.theme import (
     ACCENT,
     BAD,
     BLANK,
+    BOLD,
     BUSY,
     DIM,
     FAINT,
     GOOD,
+    MARKS,
     PLAIN,
+    RAISED,
     WARN,
     Part,
     clickable,
     clipped,
     line,
+    mark_of,
     spread,
 )
 from sup.supervisor.ui.workspace import abbreviated
@@ -105,3 +109,42 @@ def _draw_hints(actions: Collection[Action], situations: list[When]) -> Iterator
     for hint, action in sorted(hinted, key=lambda pair: (pair[0].when, pair[0].rank)):
         link = clickable("begin command", action.name) if action.is_command else clickable(action.name)
         yield line((f" {hint.label} ", BUSY), (hint.meaning and f"{hint.meaning} ", DIM)).apply_style(link)
+
+
+def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Strip:
+    ids = [task.id if task else NEW for task in tabs]
+    # The arrows, +, ×, numbers and marks take their cells first.
+    room = min(max((width - 9) // max(len(tabs), 1) - 6, 4), 22)
+
+    def label(index: int) -> Strip:
+        task, is_active = tabs[index], ids[index] == active
+        parts = [(f" {index + 1} " if index < 9 else " ", DIM)]
+        parts += [mark_of(task, frame), (" ", PLAIN)] if task else []
+        parts.append(
+            (clipped(wording.title_of(task) if task else NEW, room) + " ", BOLD if is_active else DIM)
+        )
+        strip = line(*parts).apply_style(clickable("open tab", ids[index]))
+        return (strip + line(("× ", DIM + clickable("ctrl+x")))).apply_style(RAISED) if is_active else strip
+
+    first = ids.index(active) if active in ids else 0
+    labels, last = [label(first)] if tabs else [], first + 1
+    left = width - 7 - sum(strip.cell_length for strip in labels)
+    while first > 0 and (left := left - (strip := label(first - 1)).cell_length) >= 0:
+        labels, first = [strip, *labels], first - 1
+    while last < len(tabs) and (left := left - (strip := label(last)).cell_length) >= 0:
+        labels, last = [*labels, strip], last + 1
+    before = line((" ‹" if first else "", DIM + clickable("ctrl+pageup")))
+    after = line(("› " if last < len(tabs) else "", DIM + clickable("ctrl+pagedown")))
+    return Strip.join([before, *labels, after, line((" + ", DIM + clickable("open tab", NEW)))])
+
+
+def elsewhere(tasks: Iterable[Task], active: str) -> Strip:
+    """Counts what a hidden sidebar would show."""
+    others = [task for task in tasks if task.id != active and not task.is_auxiliary]
+    counts = (
+        ("running", sum(wording.state_of(task) in ("running", "busy") for task in others)),
+        ("needs input", sum(bool(task.request) for task in others)),
+        ("done, not yet seen", sum(wording.is_news(task) and not task.parent for task in others)),
+    )
+    parts = [(f" {MARKS[mark][0]} {count}", MARKS[mark][1]) for mark, count in counts if count]
+    return line(*parts, (" ^s tasks ", DIM)).apply_style(clickable("ctrl+s"))

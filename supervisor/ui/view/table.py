@@ -1,4 +1,4 @@
-"""Defines what opens over the window: a question, a page of text, and the task table."""
+"""Defines the table of tasks that `/tasks` opens over the window."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -7,46 +7,32 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
 from textual.screen import ModalScreen
-from textual.strip import Strip
 
 from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
-from sup.supervisor.display.table import table_lines
-from sup.supervisor.display.tree import nested
+from sup.supervisor.display.table import nested, table_lines
 from sup.supervisor.display.wording import count_words
-from sup.supervisor.ui.crowds import starting_order
-from sup.supervisor.ui.document import Document, Drawn
-from sup.supervisor.ui.marks import mark_of
+from sup.supervisor.ui.document import Document
+from sup.supervisor.ui.drawing.overlays import draw_keys
+from sup.supervisor.ui.drawing.widgets import LineBox, Pager
+from sup.supervisor.ui.sidebar.rows import starting_order
 from sup.supervisor.ui.state import WindowState
-from sup.supervisor.ui.taskview import Feed, follow_logs, open_feed
 from sup.supervisor.ui.theme import (
-    BAD,
-    BLANK,
     BOLD,
-    BUSY,
     CHOSEN,
     DIM,
     PLAIN,
-    RAISED,
     clickable,
     line,
+    mark_of,
     spread,
-    wrapped,
 )
-from sup.supervisor.ui.widgets import LineBox, Pager
+from sup.supervisor.ui.view.tab import Feed, follow_logs, open_feed
 
-Section = tuple[str, list[tuple[str, str]]]
 _CLOCK_TICK = 1.0
+
+
 _VERBS = {"s": "stop", "c": "close", "d": "delete"}
-
-
-def draw_keys(*buttons: tuple[str, str]) -> Strip:
-    """Draws a dialog's keys with their meanings. A click presses the key."""
-    parts = []
-    for key, meaning in buttons:
-        style = RAISED + clickable(key)
-        parts += [(f" {key} ", BUSY + BOLD + style), (f"{meaning} ", style), (" ", PLAIN)]
-    return line(*parts)
 
 
 def _in_order(tasks: Iterable[Task]) -> list[Task]:
@@ -55,63 +41,6 @@ def _in_order(tasks: Iterable[Task]) -> list[Task]:
     running = [task for task in latest if task.live and task.status != Status.QUEUED]
     queued = sorted((task for task in latest if task.status == Status.QUEUED), key=starting_order)
     return [task for _, task in nested(running + queued + [task for task in latest if not task.live])]
-
-
-class Confirm(ModalScreen[bool]):
-    """Asks a question, and returns whether the user agreed."""
-
-    BINDINGS = [Binding("y", "dismiss(True)"), Binding("n,escape", "dismiss(False)")]
-
-    def __init__(self, question: str, verb: str) -> None:
-        super().__init__()
-        self.body = LineBox("confirm")
-        buttons = draw_keys(("y", verb), ("n", "leave it"))
-        self.body.shown = [*wrapped(question, PLAIN, 48, ("! ", BAD + BOLD)), BLANK, buttons]
-        self.body.styles.height = len(self.body.shown) + 4
-
-    def compose(self) -> ComposeResult:
-        yield self.body
-
-    def action_do(self, key: str) -> None:
-        self.dismiss(key == "y")
-
-
-class Page(ModalScreen[None]):
-    """Shows sections of terms with their meanings."""
-
-    BINDINGS = [Binding("escape,q,enter,question_mark,f10", "dismiss")]
-
-    def __init__(self, *sections: Section) -> None:
-        super().__init__()
-        self._sections = sections
-        self.body = Pager("page")
-        self.body.border_subtitle = "↑↓ scroll · esc closes"
-        self.body.document = Document(*(Drawn(self._drawing(section)) for section in sections), top=(0, 0))
-
-    def compose(self) -> ComposeResult:
-        yield self.body
-
-    def on_resize(self) -> None:
-        width = min(self.size.width - 4, 92)
-        self.body.styles.width = width
-        self.body.styles.height = len(self.body.document.window(width - 7, self.size.height - 4)) + 2
-
-    def on_click(self) -> None:
-        if not self.body.is_mouse_over:
-            self.dismiss()
-
-    def _drawing(self, section: Section) -> Callable[[int], list[Strip]]:
-        title, entries = section
-        column = max(len(term) for _, others in self._sections for term, _ in others) + 2
-        return lambda width: [
-            line((title, BOLD)),
-            *(
-                strip
-                for term, text in entries
-                for strip in wrapped(text, PLAIN, width, (term.ljust(column), BUSY))
-            ),
-            BLANK,
-        ]
 
 
 class TaskTable(ModalScreen[None]):

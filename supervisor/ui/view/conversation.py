@@ -3,25 +3,68 @@
 import functools
 import itertools
 import os
+from collections.abc import Callable, Sequence
 from urllib.parse import unquote
 
 from textual.strip import Strip
 
 from sup.protocol.agent import items
 from sup.protocol.agent.events import Answer, Checkpoint, Note, Prompt, Question, TurnEnd, Update
+from sup.protocol.agent.items import ToolCall
 from sup.protocol.agent.state import State
-from sup.protocol.agent.toolcall import OPEN, summarize_tools
+from sup.protocol.agent.toolcall import (
+    OPEN,
+    command_of,
+    diff_of,
+    output_of,
+    plan_of,
+    summarize_tools,
+    title_of,
+    what_is_asked,
+)
 from sup.protocol.agent.transcript import Transcript
+from sup.protocol.jsonvalues import as_object
+from sup.protocol.screen import plain
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
 from sup.supervisor.client.log.scrollback import EventReader, conversation_tail
 from sup.supervisor.client.log.task_log import TaskLog
+from sup.supervisor.display import wording
 from sup.supervisor.display.conversation import answer_line, end_line
 from sup.supervisor.ui.document import Block, Document, Drawn
-from sup.supervisor.ui.markdown import StreamedMessage
-from sup.supervisor.ui.theme import ACCENT, BAD, BLANK, BOLD, DIM, WARN, wrapped
-from sup.supervisor.ui.toollog import ToolCallBlock, ToolCallLine, starter_of
+from sup.supervisor.ui.drawing.markdown import StreamedMessage, markdown_blocks
+from sup.supervisor.ui.theme import (
+    ACCENT,
+    BAD,
+    BLANK,
+    BOLD,
+    BUSY,
+    DIM,
+    FAINT,
+    GOOD,
+    PLAIN,
+    WARN,
+    Part,
+    clickable,
+    count_parts,
+    diff_lines,
+    line,
+    mark_of,
+    spins,
+    spread,
+    wrapped,
+)
 
+_MARKS = {
+    "completed": ("✓", GOOD),
+    "failed": ("✗", BAD),
+    "cancelled": ("⊘", WARN),
+    "in_progress": ("▶", BUSY),
+}
+_GLIMPSE = {"diff": 24, "output": 6}
+_MOST_LINES = 2000
+_LONGEST_LINE = 1000
+_CHILD_LINES = 3
 _FIRST_EVENTS = 120
 _EVENTS_AT_ONCE = 1000
 _FAR_BEHIND = 512 * 1024
@@ -29,6 +72,136 @@ _MOST_EVENTS = 50_000
 _RECENT_CALLS = 3
 _LONGEST_PROMPT = 20_000
 _CHILD_TEXT = 400
+
+
+class ToolCallBlock(Block):
+    """Draws one tool call: folded, with a glimpse of its result, or in full."""
+
+    def __init__(self, item: ToolCall, began: str, task: Callable[[], Task]) -> None:
+        super().__init__()
+        self.item, self.began = item, began
+        self.ended: str | None = None
+        self._task = task
+        self.is_recent = True
+        self.is_unfolded: bool | None = None  # This is the user's choice, once there is one.
+        self.children: dict[str, tuple[Task, str]] = {}
+        self._is_cut = False
+
+    @property
+    def status(self) -> str:
+        status = str(self.item.call["status"])
+        return "cancelled" if status in OPEN and not self._task().live else status
+
+    @property
+    def _is_open(self) -> bool:
+        if self.is_unfolded is not None:
+            return self.is_unfolded
+        return self.is_recent or self.status in OPEN
+
+    def click(self) -> None:
+        self.is_unfolded = not self._is_open or (self._is_cut and self.is_unfolded is None)
+        self.changed()
+
+    def draw(self, width: int) -> list[Strip]:
+        glyph, style = _MARKS.get(self.status, ("◌", DIM))
+        title, diff = title_of(self.item.call), diff_of(self.item.call)
+        if not command_of(self.item.call):
+            title = title.replace(f" {self._task().cwd}/", " ")
+        changes = [text for text in diff[2:] if not text.startswith("@@")]
+        added, removed = (sum(text.startswith(sign) for text in changes) for sign in "+-")
+        right: list[Part] = count_parts(added, removed) if diff else []
+        if self.status in ("cancelled", "failed"):
+            right = [(f" {self.status}", style)]
+        mark = (f"{glyph} ", style)
+        if not self._is_open:
+            return [
+                spread([mark, (" ".join(title[:_LONGEST_LINE].split()), DIM)], right, width),
+                *self._draw_children(width),
+            ]
+        ending = line(*right)
+        head, *rest = wrapped(title[:_LONGEST_LINE], PLAIN, width - ending.cell_length, mark)
+        head = head.adjust_cell_length(width - ending.cell_length, PLAIN) + ending
+        body = [line(("  ", PLAIN)) + strip for strip in self._draw_body(diff[2:], width - 2)]
+        return [head, *(rest if self.is_unfolded else rest[:2]), *body, *self._draw_children(width)]
+
+    def _draw_body(self, diff: list[str], width: int) -> list[Strip]:
+        if self.children and not self.is_unfolded:
+            return []
+        if self.is_unfolded and (plan := plan_of(self.item.call)):
+            return [strip for block in markdown_blocks(plan) for strip in block.lines(width)]
+        lines = diff or plain(output_of(self.item.call)).strip("\n").splitlines()
+        if self.is_unfolded and not lines and not command_of(self.item.call):
+            lines = what_is_asked(self.item.call)
+        room = _MOST_LINES if self.is_unfolded else _GLIMPSE["diff" if diff else "output"]
+        self._is_cut = len(lines) > room
+        more = [line((f"… {len(lines) - room} more lines", FAINT))] if self._is_cut else []
+        if diff:
+            return diff_lines([text[:_LONGEST_LINE] for text in lines[:room]], width) + more
+        if self.is_unfolded:
+            return more + [
+                strip for text in lines[-room:] for strip in wrapped(text[:_LONGEST_LINE], DIM, width)
+            ]
+        return more + [spread([(text, DIM)], [], width) for text in lines[-room:]]
+
+    def _draw_children(self, width: int) -> list[Strip]:
+        lines = []
+        for task, text in self.children.values():
+            said = wrapped(text.strip(), DIM, width, ("    ", PLAIN))[-_CHILD_LINES:] if text.strip() else []
+            link = clickable("open tab", task.id)
+            lines += [strip.apply_style(link) for strip in (spread(_name_of(task), [], width), *said)]
+        return lines
+
+
+class ToolCallLine(ToolCallBlock):
+    """Draws a tool call in the conversation: as one line, or in full."""
+
+    def __init__(self, twin: ToolCallBlock, is_spaced: bool) -> None:
+        super().__init__(twin.item, twin.began, twin._task)
+        self.children = twin.children
+        self._is_spaced = is_spaced
+
+    @property
+    def _is_open(self) -> bool:
+        return bool(self.is_unfolded)
+
+    def click(self) -> None:
+        self.is_unfolded = not self.is_unfolded
+        self.changed()
+
+    def draw(self, width: int) -> list[Strip]:
+        return [BLANK] * self._is_spaced + super().draw(width)
+
+    def _draw_children(self, width: int) -> list[Strip]:
+        if self.is_unfolded:
+            return super()._draw_children(width)
+        return [
+            spread([*_name_of(task), (" " + text.strip().rpartition("\n")[2], DIM)], [], width).apply_style(
+                clickable("open tab", task.id)
+            )
+            for task, text in self.children.values()
+        ]
+
+
+def _name_of(child: Task) -> list[Part]:
+    glyph, style = ("▶", BUSY) if spins(child) else mark_of(child)
+    return [("  ↳ ", FAINT), (f"{glyph} ", style), (wording.title_of(child), ACCENT)]
+
+
+def starter_of(child: Task, calls: Sequence[ToolCallBlock]) -> ToolCallBlock | None:
+    """Guesses which call started a sub-agent.
+
+    A call names it only on returning, so until then the call's words and its time must tell.
+    """
+
+    def evidence(call: ToolCallBlock) -> tuple[bool, bool, bool]:
+        said = output_of(call.item.call).replace(":", " ").replace(",", " ").replace(".", " ").split()
+        given = as_object(call.item.call.get("rawInput")).values()
+        was_open = call.began <= child.created_at <= (call.ended or child.created_at)
+        return was_open and child.id in said, child.description in given, was_open or child.id in said
+
+    near = [call for call in calls if (call.ended or child.created_at) >= child.created_at]
+    best = max(near, key=lambda call: (evidence(call), not call.children), default=None)
+    return best if best and any(evidence(best)) else None
 
 
 def _draw_prompt(prompt: Prompt, width: int) -> list[Strip]:
@@ -58,9 +231,9 @@ def _draw_remark(item: Question | Answer | TurnEnd | Note, width: int) -> list[S
     return [BLANK, *wrapped(text, style, width, ("─ ", style))]
 
 
-def _key_of(line: ToolCallLine) -> tuple[str, str]:
+def _key_of(call: ToolCallLine) -> tuple[str, str]:
     """Names a call in a way that outlasts a new reading of the log."""
-    return line.began, line.item.call["toolCallId"]
+    return call.began, call.item.call["toolCallId"]
 
 
 class AgentFeed:
@@ -106,14 +279,14 @@ class AgentFeed:
 
     @property
     def has_unfolded(self) -> bool:
-        return any(line.is_unfolded for line in self._lines.values())
+        return any(call.is_unfolded for call in self._lines.values())
 
     def unfold_calls(self) -> None:
         """Unfolds every call in the conversation, or folds those that are unfolded."""
         choice = not self.has_unfolded
-        for line in self._lines.values():
-            line.is_unfolded = choice
-            line.changed()
+        for call in self._lines.values():
+            call.is_unfolded = choice
+            call.changed()
 
     def _open(self, events: int, end: int | None = None) -> None:
         start, self._whole_from = conversation_tail(self.log.stored, events)
@@ -122,13 +295,13 @@ class AgentFeed:
         self._said: list[Block] = []
         self._logged: list[Block] = []
         self._message: tuple[items.Item, StreamedMessage] | None = None
-        unfolded = {_key_of(line) for line in self._lines.values() if line.is_unfolded}
+        unfolded = {_key_of(call) for call in self._lines.values() if call.is_unfolded}
         self._calls, self._lines, self._children, self._count = {}, {}, {}, 0
         # What cannot be read, or may be another task's, is not shown at all.
         self._loss = self.log.unmeasured_loss()
         self._read(None, end)
-        for line in self._lines.values():
-            line.is_unfolded = _key_of(line) in unfolded
+        for call in self._lines.values():
+            call.is_unfolded = _key_of(call) in unfolded
         if self._loss:
             self._show(Note(text=self._loss))
         self.document.replace(self._said)
@@ -145,11 +318,11 @@ class AgentFeed:
         if self._loss and self.log.unmeasured_loss():
             return 0
         before = self._count
-        for event, plain in itertools.islice(self._reader.read(end), limit):
+        for event, stored in itertools.islice(self._reader.read(end), limit):
             self._count += 1
             for item in self.transcript.apply(event):
                 if isinstance(item, items.ToolCall):
-                    self._show_call(item, plain["time"])
+                    self._show_call(item, stored["time"])
                 elif self._reader.place.position > self._whole_from:
                     self._show(item)
             if isinstance(event, Checkpoint) and self._count == 1:

@@ -1,4 +1,4 @@
-"""Shows the tab that is in view."""
+"""Shows the tab that is in view, and follows its logs."""
 
 import asyncio
 import contextlib
@@ -18,17 +18,16 @@ from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.following import Follower
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.wording import title_of
-from sup.supervisor.ui import panels
-from sup.supervisor.ui.asking import form_placeholder
-from sup.supervisor.ui.conversation import AgentFeed
-from sup.supervisor.ui.diff_page import DiffPage
 from sup.supervisor.ui.document import Document
-from sup.supervisor.ui.request_panel import RequestPanel
-from sup.supervisor.ui.shell import ShellFeed
+from sup.supervisor.ui.drawing.widgets import LineBox, Pager, Splitter, keep_running
 from sup.supervisor.ui.state import NEW, WindowState
 from sup.supervisor.ui.theme import BOLD, DIM, clickable, line
-from sup.supervisor.ui.welcome import NewTabPage
-from sup.supervisor.ui.widgets import LineBox, Pager, Splitter, keep_running
+from sup.supervisor.ui.view import panels
+from sup.supervisor.ui.view.conversation import AgentFeed
+from sup.supervisor.ui.view.diff import DiffPage
+from sup.supervisor.ui.view.panels import NewTabPage
+from sup.supervisor.ui.view.request import RequestPanel, form_placeholder
+from sup.supervisor.ui.view.shell import ShellFeed
 
 _WIDE = 110
 _SPLIT = 60

@@ -1,20 +1,18 @@
-"""Draws the small parts of a tab, each with a function from facts to lines."""
-
-from collections.abc import Iterable
+"""Draws the small parts of a tab, and the page of the `new` tab."""
 
 from textual.strip import Strip
 
 from sup.protocol.agent.state import PlanEntry, QueuedPrompt
-from sup.protocol.lifecycle import Role, Status
+from sup.protocol.lifecycle import Reason, Role, Status
 from sup.protocol.messages.groups import GroupStatus
-from sup.protocol.task import Task
+from sup.protocol.task import Task, task_number
 from sup.protocol.text import counted
 from sup.protocol.why import Cause
+from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.display import wording
-from sup.supervisor.display.wording import duration_of
-from sup.supervisor.ui.marks import MARKS, mark_of
-from sup.supervisor.ui.progress import progress_words
-from sup.supervisor.ui.state import NEW
+from sup.supervisor.display.wording import duration_of, progress_words
+from sup.supervisor.ui.document import Block
+from sup.supervisor.ui.state import WindowState
 from sup.supervisor.ui.theme import (
     ACCENT,
     BAD,
@@ -25,45 +23,24 @@ from sup.supervisor.ui.theme import (
     FAINT,
     GOOD,
     PLAIN,
-    RAISED,
     WARN,
     Part,
     clickable,
-    clipped,
     line,
+    mark_of,
     spread,
     wrapped,
 )
 
 _SHOWN_PROMPTS = 3
 _NOTICE_LINES = 5
-
-
-def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Strip:
-    ids = [task.id if task else NEW for task in tabs]
-    # The arrows, +, ×, numbers and marks take their cells first.
-    room = min(max((width - 9) // max(len(tabs), 1) - 6, 4), 22)
-
-    def label(index: int) -> Strip:
-        task, is_active = tabs[index], ids[index] == active
-        parts = [(f" {index + 1} " if index < 9 else " ", DIM)]
-        parts += [mark_of(task, frame), (" ", PLAIN)] if task else []
-        parts.append(
-            (clipped(wording.title_of(task) if task else NEW, room) + " ", BOLD if is_active else DIM)
-        )
-        strip = line(*parts).apply_style(clickable("open tab", ids[index]))
-        return (strip + line(("× ", DIM + clickable("ctrl+x")))).apply_style(RAISED) if is_active else strip
-
-    first = ids.index(active) if active in ids else 0
-    labels, last = [label(first)] if tabs else [], first + 1
-    left = width - 7 - sum(strip.cell_length for strip in labels)
-    while first > 0 and (left := left - (strip := label(first - 1)).cell_length) >= 0:
-        labels, first = [strip, *labels], first - 1
-    while last < len(tabs) and (left := left - (strip := label(last)).cell_length) >= 0:
-        labels, last = [*labels, strip], last + 1
-    before = line((" ‹" if first else "", DIM + clickable("ctrl+pageup")))
-    after = line(("› " if last < len(tabs) else "", DIM + clickable("ctrl+pagedown")))
-    return Strip.join([before, *labels, after, line((" + ", DIM + clickable("open tab", NEW)))])
+_COMMANDS = (
+    ("/agent NAME", "start an agent, with options"),
+    ("/worktree NAME", "start one on a branch of its own"),
+    ("/run CMD", "run a command"),
+    ("/tasks", "see the whole table"),
+    ("?", "all keys and commands"),
+)
 
 
 def heading(
@@ -99,18 +76,6 @@ def todo_line(plan: list[PlanEntry], width: int) -> list[Strip]:
         (current["content"], PLAIN),
     ]
     return [spread(parts, [], width)]
-
-
-def elsewhere(tasks: Iterable[Task], active: str) -> Strip:
-    """Counts what a hidden sidebar would show."""
-    others = [task for task in tasks if task.id != active and not task.is_auxiliary]
-    counts = (
-        ("running", sum(wording.state_of(task) in ("running", "busy") for task in others)),
-        ("needs input", sum(bool(task.request) for task in others)),
-        ("done, not yet seen", sum(wording.is_news(task) and not task.parent for task in others)),
-    )
-    parts = [(f" {MARKS[mark][0]} {count}", MARKS[mark][1]) for mark, count in counts if count]
-    return line(*parts, (" ^s tasks ", DIM)).apply_style(clickable("ctrl+s"))
 
 
 def todo_list(plan: list[PlanEntry], width: int, room: int) -> list[Strip]:
@@ -182,3 +147,62 @@ def placeholder(task: Task | None, has_queue: bool) -> str:
         if wording.is_working(task)
         else "A prompt; @ for files, / for commands"
     )
+
+
+def standing_of_preset(preset: PresetStatus) -> str:
+    if not preset["installed"]:
+        return "not installed" + (f": {preset['install']}" if preset["install"] else "")
+    return "ready, and the default" if preset["default"] else "ready"
+
+
+class NewTabPage(Block):
+    """Offers the installed agents, and says why the chosen one cannot start, if that is known."""
+
+    def __init__(self, state: WindowState) -> None:
+        super().__init__()
+        self._state = state
+
+    def next_agent(self) -> str | None:
+        chosen, offered = self._chosen(), self._offered()
+        place = offered.index(chosen) + 1 if chosen and chosen in offered else 0
+        return offered[place % len(offered)]["name"] if offered else self._state.picked_agent
+
+    def _offered(self) -> list[PresetStatus]:
+        return [preset for preset in self._state.presets if preset["installed"]]
+
+    def _chosen(self) -> PresetStatus | None:
+        picked, presets = self._state.picked_agent, self._state.presets
+        return next(
+            (each for each in presets if (each["name"] == picked if picked else each["default"])), None
+        )
+
+    def _obstacle(self, preset: PresetStatus) -> str | None:
+        """Says why an agent cannot start. Only an attempt can show that it lacks a login or an endpoint."""
+        if not preset["installed"]:
+            return f"{preset['name']} is {standing_of_preset(preset)}"
+        own = (task for task in self._state.tasks.values() if task.agent == preset["name"])
+        latest = max(own, key=lambda task: task_number(task.id) or 0, default=None)
+        if latest and latest.reason == Reason.START_FAILED:
+            return f"{preset['name']} did not start last time: {latest.detail}"
+        return None
+
+    def draw(self, width: int) -> list[Strip]:
+        chosen, offered = self._chosen(), self._offered()
+        obstacle = self._obstacle(chosen) if chosen else None
+        has_others = any(preset is not chosen for preset in offered)
+        lines = [*wrapped(obstacle, BAD, width, ("✗ ", BAD)), BLANK] if obstacle else []
+        if obstacle and has_others:
+            lines += wrapped("Choose another with a click or shift+tab:", PLAIN, width)
+        elif obstacle:
+            lines += wrapped("No other agent is installed. /agent says how to get one.", PLAIN, width)
+        else:
+            how = " A click or shift+tab chooses which:" if has_others else ""
+            lines += wrapped(f"Type a prompt to start an agent here.{how}", PLAIN, width)
+        for preset in offered if has_others else []:
+            mark, style = ("●", BUSY + BOLD) if preset is chosen else ("○", PLAIN)
+            entry = line((f"  {mark} {preset['name']}", style), (" default" * preset["default"], DIM))
+            lines.append(entry.apply_style(clickable("pick agent", preset["name"])))
+        lines.append(BLANK)
+        for command, meaning in _COMMANDS:
+            lines += wrapped(meaning, DIM, width, (f"  {command:<16}", BUSY))
+        return [*lines, BLANK, *wrapped("Tasks run on when you hide a tab or quit.", DIM, width)]

@@ -1,0 +1,1 @@
+"""Holds the input at the foot of a tab, and reads what is typed there."""

@@ -1,0 +1,1 @@
+"""Holds the sidebar, which lists the tasks."""

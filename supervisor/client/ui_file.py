@@ -107,7 +107,7 @@ class SavedState:
 
     def __init__(self, home: str, on_change: Callable[[], None]) -> None:
         self._file = UiFile(home)
-        self.on_change = on_change
+        self._on_change = on_change
         self._values = self._file.load()
         self._unsaved: dict[str, Any] = {}
         self._unsaved_history: list[tuple[str, str]] = []
@@ -121,7 +121,7 @@ class SavedState:
         """Sets a value, or forgets the key if the value is None."""
         if self._values.get(key) != value:
             self._values[key] = self._unsaved[key] = value
-            self.on_change()
+            self._on_change()
 
     def history(self, tab: str) -> list[str]:
         return _history_of(self._values, tab)
@@ -129,7 +129,7 @@ class SavedState:
     def add_history(self, tab: str, text: str) -> None:
         _append(self._values, tab, text)
         self._unsaved_history.append((tab, text))
-        self.on_change()
+        self._on_change()
 
     def note_origin(self, task: str, line: str) -> None:
         """Notes the line that started a task, so that it leaves the history when the task is removed."""
@@ -140,7 +140,7 @@ class SavedState:
         if gone := {tab for tab in _tabs_with_text(self._values) if is_gone(tab)}:
             _drop_tabs(self._values, gone)
             self._forgotten |= gone
-            self.on_change()
+            self._on_change()
 
     def save(self) -> None:
         if not (self._unsaved or self._unsaved_history or self._forgotten):

@@ -61,7 +61,8 @@ class Action:
     def __init__(
         self, trigger: str, run: Callable[..., Work], meaning: str = "", *hints: KeyHint, takes: str = ".*"
     ) -> None:
-        self.name, self.usage, *_ = *re.split(r" (?=[A-Z[])", trigger, maxsplit=1), ""
+        self.name = re.split(r" [A-Z[]", trigger)[0]  # A usage begins with a capital or a bracket.
+        self.usage = trigger.removeprefix(self.name).strip()
         self.run, self.meaning, self.hints, self.takes = run, meaning, hints, takes
         self.is_command = trigger.startswith("/")
 

@@ -214,8 +214,10 @@ def _carry_out(window: Window, line: str) -> Work:
         )
     name, argument = " ".join(found[1].split()), found[2] or ""
     if action := state.actions.get(name):
-        is_allowed = action.usage and re.fullmatch(action.takes, argument, re.DOTALL)
-        if not is_allowed if argument else action.usage[:1].isalpha():
+        is_missing = not argument and action.usage[:1].isalpha()  # What may be left out stands in brackets.
+        if is_missing or (
+            argument and not (action.usage and re.fullmatch(action.takes, argument, re.DOTALL))
+        ):
             raise SupError(Code.INVALID, f"usage: {name} {action.usage}")
         return action.run(window, argument) if action.usage else action.run(window)
     if name not in [own.text for own in agent_commands(state, window.view.conversation)]:

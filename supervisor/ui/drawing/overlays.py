@@ -1,6 +1,6 @@
 """Defines what stands over the window: a question, a page of text, and the notices in the corner."""
 
-from collections.abc import Callable
+import functools
 
 from rich.style import Style
 from textual.app import ComposeResult
@@ -67,6 +67,14 @@ class Confirm(ModalScreen[bool]):
         self.dismiss(key == "y")
 
 
+def _draw_section(section: Section, column: int, width: int) -> list[Strip]:
+    title, entries = section
+    lines = [line((title, BOLD))]
+    for term, text in entries:
+        lines += wrapped(text, PLAIN, width, (term.ljust(column), BUSY))
+    return [*lines, BLANK]
+
+
 class Page(ModalScreen[None]):
     """Shows sections of terms with their meanings."""
 
@@ -74,10 +82,11 @@ class Page(ModalScreen[None]):
 
     def __init__(self, *sections: Section) -> None:
         super().__init__()
-        self._sections = sections
+        column = max(len(term) for _, entries in sections for term, _ in entries) + 2
         self.body = Pager("page")
         self.body.border_subtitle = "↑↓ scroll · esc closes"
-        self.body.document = Document(*(Drawn(self._drawing(section)) for section in sections), top=(0, 0))
+        blocks = (Drawn(functools.partial(_draw_section, section, column)) for section in sections)
+        self.body.document = Document(*blocks, top=(0, 0))
 
     def compose(self) -> ComposeResult:
         yield self.body
@@ -90,19 +99,6 @@ class Page(ModalScreen[None]):
     def on_click(self) -> None:
         if not self.body.is_mouse_over:
             self.dismiss()
-
-    def _drawing(self, section: Section) -> Callable[[int], list[Strip]]:
-        title, entries = section
-        column = max(len(term) for _, others in self._sections for term, _ in others) + 2
-        return lambda width: [
-            line((title, BOLD)),
-            *(
-                strip
-                for term, text in entries
-                for strip in wrapped(text, PLAIN, width, (term.ljust(column), BUSY))
-            ),
-            BLANK,
-        ]
 
 
 class Toast(LineBox):

@@ -1,4 +1,4 @@
-"""Sorts the task table into the sidebar's rows. Long queues and large groups are thinned out, so that it stays quick."""
+"""Sorts the task table into the sidebar's rows, and thins out long queues and large groups to keep it quick."""
 
 import functools
 import heapq

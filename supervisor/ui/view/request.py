@@ -328,7 +328,8 @@ class RequestPanel(Vertical):
         # Buttons that would crowd out their subject scroll with it.
         is_crowded = len(rows) > max(screen.height // 3, 2)
         if (key, (version, is_crowded)) != (self._key, self._version):
-            self._lay_out(key, [*subject(), *[Drawn(functools.partial(draw_buttons, buttons))] * is_crowded])
+            below = [Drawn(functools.partial(draw_buttons, buttons))] if is_crowded else []
+            self._lay_out(key, [*subject(), *below])
             self._version = version, is_crowded
         self._fit(title, buttons, [] if is_crowded else rows, width, is_narrow)
 

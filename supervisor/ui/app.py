@@ -12,10 +12,10 @@ from sup.protocol.errors import SupError
 from sup.protocol.notices import LOGGER
 from sup.supervisor.ui.actions.agents import go_back
 from sup.supervisor.ui.actions.table import ACTIONS, KEYS, submit
+from sup.supervisor.ui.drawing.theme import ANSI_THEME, THEME
 from sup.supervisor.ui.drawing.widgets import keep_running, run_binding
 from sup.supervisor.ui.following import TableCopy
 from sup.supervisor.ui.input.words import RunParser
-from sup.supervisor.ui.theme import ANSI_THEME, THEME
 from sup.supervisor.ui.window import Window
 
 

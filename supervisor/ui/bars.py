@@ -9,8 +9,7 @@ from sup.protocol.agent.state import State
 from sup.protocol.task import Task
 from sup.supervisor.display import wording
 from sup.supervisor.display.conversation import consent_words, context_share, cost_words
-from sup.supervisor.ui.state import NEW, Action, When
-from sup.supervisor.ui.theme import (
+from sup.supervisor.ui.drawing.theme import (
     ACCENT,
     BAD,
     BLANK,
@@ -30,6 +29,7 @@ from sup.supervisor.ui.theme import (
     mark_of,
     spread,
 )
+from sup.supervisor.ui.state import NEW, Action, When
 from sup.supervisor.ui.workspace import abbreviated
 
 _LONGEST_NAME = 24

@@ -13,12 +13,12 @@ from sup.protocol.task import Task
 from sup.supervisor.client import queries
 from sup.supervisor.ui.bars import draw_footer, elsewhere, facts_of, tab_bar
 from sup.supervisor.ui.drawing.overlays import Confirm, Toasts
+from sup.supervisor.ui.drawing.theme import BAD, BLANK, PLAIN, WARN, spins
 from sup.supervisor.ui.drawing.widgets import LineBox
 from sup.supervisor.ui.input.composer import Composer
 from sup.supervisor.ui.input.words import RunParser
 from sup.supervisor.ui.sidebar.panel import Sidebar
 from sup.supervisor.ui.state import LATER, NEW, Action, When, WindowState, Work
-from sup.supervisor.ui.theme import BAD, BLANK, PLAIN, WARN, spins
 from sup.supervisor.ui.view.tab import TaskView
 from sup.supervisor.ui.view.table import TaskTable
 from sup.supervisor.ui.workspace import branch_of

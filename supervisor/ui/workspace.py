@@ -14,7 +14,7 @@ from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local
 from sup.supervisor.git.diff import diff_of
 from sup.supervisor.git.git import Git
-from sup.supervisor.ui.theme import Part, count_parts
+from sup.supervisor.ui.drawing.theme import Part, count_parts
 
 _MOST_FILES = 50_000
 _Worktree = tuple[str | None, str]  # A worktree is known by its host and its path.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness import DEADLINE, is_alive
 
-from sup.supervisor.ui.theme import SPINNER
+from sup.supervisor.ui.drawing.theme import SPINNER
 
 pytest_plugins = ["ui_driver"]
 

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from sup.protocol.home import Home
 from sup.protocol.task import Task, timestamp
 from sup.supervisor.ui.bars import tab_bar
-from sup.supervisor.ui.document import Document, Drawn
 from sup.supervisor.ui.drawing import markdown
+from sup.supervisor.ui.drawing.document import Document, Drawn
 from sup.supervisor.ui.drawing.markdown import StreamedMessage
+from sup.supervisor.ui.drawing.theme import BLANK
 from sup.supervisor.ui.sidebar.rows import Thinned, sidebar_rows
-from sup.supervisor.ui.theme import BLANK
 
 pytest_plugins = ["ui_driver"]
 

@@ -10,7 +10,7 @@ from agents import script, update
 from harness import TESTS
 
 from sup.supervisor.ui.actions.table import ACTIONS
-from sup.supervisor.ui.theme import SPINNER
+from sup.supervisor.ui.drawing.theme import SPINNER
 
 pytest_plugins = ["ui_driver"]
 

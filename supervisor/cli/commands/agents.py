@@ -33,8 +33,15 @@ from sup.supervisor.cli.waiting import detachable
 from sup.supervisor.client import agents, control, queries
 from sup.supervisor.client.agents import as_typed
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.display.consent import Offer, consent_words, offers
-from sup.supervisor.display.conversation import context_share, cost_words, plan_lines, question_lines
+from sup.supervisor.display.conversation import (
+    Offer,
+    consent_words,
+    context_share,
+    cost_words,
+    offers,
+    plan_lines,
+    question_lines,
+)
 
 RequestOption = Annotated[str | None, typer.Option(metavar="R", help="Answer this request, or fail.")]
 OptionOption = Annotated[

@@ -20,7 +20,7 @@ from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local
 from sup.supervisor.display.patch import changed_name, patch_lines
 from sup.supervisor.display.wording import cell_width, fit
-from sup.supervisor.git.settings import diff_colours, diff_pager
+from sup.supervisor.git.diff import diff_colours, diff_pager
 
 _RESET = "\x1b[m"
 _WIDEST_BAR = 40

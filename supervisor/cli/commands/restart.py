@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from sup.supervisor.cli.parameters import GroupFilter, TasksArgument
-from sup.supervisor.cli.selection import StatusFilter, chosen_ids
-from sup.supervisor.cli.terminal import fail_on, say
+from sup.supervisor.cli.parameters import GroupFilter, StatusFilter, TasksArgument, chosen_ids
+from sup.supervisor.cli.terminal.streams import fail_on, say
 from sup.supervisor.client import control
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import left_queued_words, restarted_words

@@ -24,10 +24,8 @@ from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_jso
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.queries import Listing, count_tasks
-from sup.supervisor.display.cells import fit
-from sup.supervisor.display.table import table_lines
-from sup.supervisor.display.tree import nested
-from sup.supervisor.display.wording import count_words
+from sup.supervisor.display.table import nested, table_lines
+from sup.supervisor.display.wording import count_words, fit
 
 _ENDED_SHOWN = 10
 _QUEUED_SHOWN = 10

@@ -15,7 +15,7 @@ from sup.protocol.text import one_line
 from sup.protocol.units import format_size
 from sup.supervisor.cli.terminal.streams import allows_colour, complain, is_terminal, wants_colour
 from sup.supervisor.client.log.output import Chunk
-from sup.supervisor.display.cells import cell_width
+from sup.supervisor.display.wording import cell_width
 
 # A line that grows past this is printed in parts, since each task's unfinished line waits in memory.
 _LONGEST_LINE = 1024 * 1024

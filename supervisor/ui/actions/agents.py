@@ -13,9 +13,9 @@ from sup.protocol.text import visible
 from sup.supervisor.client import agents, control
 from sup.supervisor.display.conversation import consent_words, offers
 from sup.supervisor.ui.drawing.overlays import Page
+from sup.supervisor.ui.drawing.theme import clipped
 from sup.supervisor.ui.input.words import mentioned_files
 from sup.supervisor.ui.state import Work
-from sup.supervisor.ui.theme import clipped
 from sup.supervisor.ui.view.request import Form
 from sup.supervisor.ui.window import Window
 

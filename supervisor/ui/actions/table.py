@@ -10,9 +10,9 @@ from sup.supervisor.client import control
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.ui.actions import agents, moving, review, tasks
 from sup.supervisor.ui.drawing.overlays import Page
+from sup.supervisor.ui.drawing.theme import MARKS
 from sup.supervisor.ui.input.composer import agent_commands
 from sup.supervisor.ui.state import NEW, Action, KeyHint, When, Work
-from sup.supervisor.ui.theme import MARKS
 from sup.supervisor.ui.window import Window
 
 _COMMAND = re.compile(r"(/agent\s+close|/[\w:-]+)(?:\s+(.*))?", re.DOTALL)

@@ -8,8 +8,8 @@ from rich.syntax import Syntax
 from textual.strip import Strip
 
 from sup.protocol.text import visible
-from sup.supervisor.ui.document import Block
-from sup.supervisor.ui.theme import BLANK, DIM, rendered, wrapped
+from sup.supervisor.ui.drawing.document import Block
+from sup.supervisor.ui.drawing.theme import BLANK, DIM, rendered, wrapped
 
 _FENCE = re.compile(r" *(`{3,}(?!.*`)|~{3,})")
 _PROSE_LINES = 12

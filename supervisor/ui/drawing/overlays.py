@@ -9,12 +9,12 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.strip import Strip
 
-from sup.protocol.events import Event
+from sup.protocol import codec
+from sup.protocol.events import BatchEnded, Event
 from sup.protocol.task import Task
 from sup.supervisor.display.wording import title_of
-from sup.supervisor.ui.document import Document, Drawn
-from sup.supervisor.ui.drawing.widgets import LineBox, Pager
-from sup.supervisor.ui.theme import (
+from sup.supervisor.ui.drawing.document import Document, Drawn
+from sup.supervisor.ui.drawing.theme import (
     BAD,
     BLANK,
     BOLD,
@@ -29,6 +29,7 @@ from sup.supervisor.ui.theme import (
     spread,
     wrapped,
 )
+from sup.supervisor.ui.drawing.widgets import LineBox, Pager
 
 Section = tuple[str, list[tuple[str, str]]]
 _WIDTH = 40
@@ -124,7 +125,8 @@ class Toasts(Vertical):
         self.withdraw(task.id)
         glyph, style = _MARKS.get(event["notification"], ("✗", BAD))
         summary = ("refused: " if event["notification"] == "refused" else "") + event["summary"]
-        summary = summary.removeprefix(f"the batch in {task.group} ")
+        if is_about_batch(event):
+            summary = f"has ended: {codec.decode(BatchEnded, event).counts}"
         title = task.group if is_about_batch(event) and task.group else title_of(task)
         lines = [spread([(f"{glyph} ", style), (title, BOLD)], [(" ^g opens", DIM)], _WIDTH)]
         lines += wrapped(summary[:400], PLAIN, _WIDTH, ("  ", PLAIN))[:2]

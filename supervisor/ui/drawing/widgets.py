@@ -14,8 +14,8 @@ from textual.selection import Selection
 from textual.strip import Strip
 from textual.widget import Widget
 
-from sup.supervisor.ui.document import Document, Spot
-from sup.supervisor.ui.theme import BLANK, BUSY, CHOSEN, DIM, FAINT, PLAIN, Part, line
+from sup.supervisor.ui.drawing.document import Document, Spot
+from sup.supervisor.ui.drawing.theme import BLANK, BUSY, CHOSEN, DIM, FAINT, PLAIN, Part, line
 
 _WHEEL_LINES = 3
 

@@ -10,6 +10,7 @@ from sup.protocol.agent.options import option_for
 from sup.protocol.task import task_number
 from sup.protocol.text import one_line, visible
 from sup.supervisor.client.agents import presets
+from sup.supervisor.ui.drawing.theme import BOLD, CHOSEN, DIM, PLAIN, clickable, spread
 from sup.supervisor.ui.drawing.widgets import LineBox, run_binding
 from sup.supervisor.ui.input.words import (
     Suggestion,
@@ -19,7 +20,6 @@ from sup.supervisor.ui.input.words import (
     starting_with,
 )
 from sup.supervisor.ui.state import WindowState
-from sup.supervisor.ui.theme import BOLD, CHOSEN, DIM, PLAIN, clickable, spread
 from sup.supervisor.ui.view.conversation import AgentFeed
 from sup.supervisor.ui.view.tab import TaskView
 from sup.supervisor.ui.workspace import files_in

@@ -26,18 +26,7 @@ from sup.supervisor.display.wording import (
     state_word,
     title_of,
 )
-from sup.supervisor.ui.drawing.widgets import LineBox
-from sup.supervisor.ui.sidebar.rows import (
-    RUNNING,
-    SidebarRow,
-    group_rows,
-    is_under,
-    matches,
-    sidebar_rows,
-    thin_out,
-)
-from sup.supervisor.ui.state import ENDED_TASKS, WindowState
-from sup.supervisor.ui.theme import (
+from sup.supervisor.ui.drawing.theme import (
     BAD,
     BLANK,
     BOLD,
@@ -56,6 +45,17 @@ from sup.supervisor.ui.theme import (
     spins,
     spread,
 )
+from sup.supervisor.ui.drawing.widgets import LineBox
+from sup.supervisor.ui.sidebar.rows import (
+    RUNNING,
+    SidebarRow,
+    group_rows,
+    is_under,
+    matches,
+    sidebar_rows,
+    thin_out,
+)
+from sup.supervisor.ui.state import ENDED_TASKS, WindowState
 from sup.supervisor.ui.workspace import project_roots
 
 _TYPING_PAUSE = 0.3

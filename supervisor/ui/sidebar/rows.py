@@ -1,4 +1,4 @@
-"""Sorts the task table into the sidebar's rows, and thins out long queues and large groups to keep it quick."""
+"""Sorts the task table into the sidebar's rows, and thins out long queues and large groups."""
 
 import functools
 import heapq

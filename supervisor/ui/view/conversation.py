@@ -31,9 +31,9 @@ from sup.supervisor.client.log.scrollback import EventReader, conversation_tail
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display import wording
 from sup.supervisor.display.conversation import answer_line, end_line
-from sup.supervisor.ui.document import Block, Document, Drawn
+from sup.supervisor.ui.drawing.document import Block, Document, Drawn
 from sup.supervisor.ui.drawing.markdown import StreamedMessage, markdown_blocks
-from sup.supervisor.ui.theme import (
+from sup.supervisor.ui.drawing.theme import (
     ACCENT,
     BAD,
     BLANK,

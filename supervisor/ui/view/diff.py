@@ -9,8 +9,8 @@ from textual.strip import Strip
 from sup.protocol.messages.worktrees import Diff, FileDiff
 from sup.protocol.text import counted, shortened
 from sup.supervisor.display.patch import PatchLine, changed_name, patch_lines
-from sup.supervisor.ui.document import Document, Drawn
-from sup.supervisor.ui.theme import (
+from sup.supervisor.ui.drawing.document import Document, Drawn
+from sup.supervisor.ui.drawing.theme import (
     ADDED,
     BLANK,
     BOLD,

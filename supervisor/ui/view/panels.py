@@ -11,9 +11,8 @@ from sup.protocol.why import Cause
 from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.display import wording
 from sup.supervisor.display.wording import duration_of, progress_words
-from sup.supervisor.ui.document import Block
-from sup.supervisor.ui.state import WindowState
-from sup.supervisor.ui.theme import (
+from sup.supervisor.ui.drawing.document import Block
+from sup.supervisor.ui.drawing.theme import (
     ACCENT,
     BAD,
     BLANK,
@@ -31,6 +30,7 @@ from sup.supervisor.ui.theme import (
     spread,
     wrapped,
 )
+from sup.supervisor.ui.state import WindowState
 
 _SHOWN_PROMPTS = 3
 _NOTICE_LINES = 5

@@ -22,10 +22,9 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.supervisor.display.conversation import Offer, field_heading, offers
-from sup.supervisor.ui.document import Block, Document, Drawn
+from sup.supervisor.ui.drawing.document import Block, Document, Drawn
 from sup.supervisor.ui.drawing.markdown import markdown_blocks
-from sup.supervisor.ui.drawing.widgets import LineBox, Pager
-from sup.supervisor.ui.theme import (
+from sup.supervisor.ui.drawing.theme import (
     BAD,
     BOLD,
     BUSY,
@@ -39,6 +38,7 @@ from sup.supervisor.ui.theme import (
     line,
     wrapped,
 )
+from sup.supervisor.ui.drawing.widgets import LineBox, Pager
 from sup.supervisor.ui.view.conversation import AgentFeed
 
 _YES_OR_NO = [Choice("yes", "yes"), Choice("no", "no")]

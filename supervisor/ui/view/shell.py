@@ -7,9 +7,9 @@ from sup.protocol.task import Task
 from sup.protocol.units import format_size
 from sup.supervisor.client.log.scrollback import printed_after, printed_before, printed_tail_start
 from sup.supervisor.client.log.task_log import TaskLog
-from sup.supervisor.ui.document import Document
-from sup.supervisor.ui.printout import Printout
-from sup.supervisor.ui.theme import DIM, WARN
+from sup.supervisor.ui.drawing.document import Document
+from sup.supervisor.ui.drawing.printout import Printout
+from sup.supervisor.ui.drawing.theme import DIM, WARN
 
 _TAIL_LINES = 120
 _AT_ONCE = 16 * 1024

@@ -9,7 +9,7 @@ from textual.containers import Horizontal, Vertical
 from textual.strip import Strip
 from textual.widget import Widget
 
-from sup.protocol.agent.state import PlanEntry, initial_state
+from sup.protocol.agent.state import PlanEntry, State
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.screen import plain
@@ -18,10 +18,10 @@ from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.following import Follower
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.wording import title_of
-from sup.supervisor.ui.document import Document
+from sup.supervisor.ui.drawing.document import Document
+from sup.supervisor.ui.drawing.theme import BOLD, DIM, clickable, line
 from sup.supervisor.ui.drawing.widgets import LineBox, Pager, Splitter, keep_running
 from sup.supervisor.ui.state import NEW, WindowState
-from sup.supervisor.ui.theme import BOLD, DIM, clickable, line
 from sup.supervisor.ui.view import panels
 from sup.supervisor.ui.view.conversation import AgentFeed
 from sup.supervisor.ui.view.diff import DiffPage
@@ -214,7 +214,7 @@ class TaskView(Vertical):
         if not self.is_attached:
             return  # A timer or a child's resize can still come while the window closes.
         task, conversation, width = self._state.task, self.conversation, self.size.width - 2
-        state = conversation.state if conversation else initial_state()
+        state = conversation.state if conversation else State()
         shown = self.diff or self.feed
         self.main.document = (
             shown.document if shown else Document() if self._state.starting else self._welcome

@@ -12,21 +12,12 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.task import Task
 from sup.supervisor.display.table import nested, table_lines
 from sup.supervisor.display.wording import count_words
-from sup.supervisor.ui.document import Document
+from sup.supervisor.ui.drawing.document import Document
 from sup.supervisor.ui.drawing.overlays import draw_keys
+from sup.supervisor.ui.drawing.theme import BOLD, CHOSEN, DIM, PLAIN, clickable, line, mark_of, spread
 from sup.supervisor.ui.drawing.widgets import LineBox, Pager
 from sup.supervisor.ui.sidebar.rows import starting_order
 from sup.supervisor.ui.state import WindowState
-from sup.supervisor.ui.theme import (
-    BOLD,
-    CHOSEN,
-    DIM,
-    PLAIN,
-    clickable,
-    line,
-    mark_of,
-    spread,
-)
 from sup.supervisor.ui.view.tab import Feed, follow_logs, open_feed
 
 _CLOCK_TICK = 1.0

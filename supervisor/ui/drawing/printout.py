@@ -13,8 +13,8 @@ from textual.strip import Strip
 
 from sup.protocol.screen import TAB_WIDTH, Screen, ScreenLine, TerminalFilter
 from sup.protocol.text import visible
-from sup.supervisor.ui.document import Block
-from sup.supervisor.ui.theme import BLANK, PLAIN
+from sup.supervisor.ui.drawing.document import Block
+from sup.supervisor.ui.drawing.theme import BLANK, PLAIN
 
 _LONGEST_LINE = 4096
 

@@ -18,7 +18,7 @@ from sup.protocol.task import Task
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.submit import own_environment
 from sup.supervisor.hosts.ssh.command import close_master, control_path, login
-from sup.supervisor.hosts.ssh.install import InstallError, install
+from sup.supervisor.hosts.ssh.install import LoginNeeded, install
 
 
 def hosts(connection: Connection) -> list[HostStatus]:
@@ -49,7 +49,6 @@ def install_host(
     may_ask: bool,
 ) -> HostStatus:
     """Does what `add_host` does, says what it put where, and with `may_ask` lets ssh ask for a password."""
-
     far_home, known = connection.call(PrepareHost(name)), _destination_of(connection, name)
     is_same = address in (None, known.address)
     destination = Destination(
@@ -63,8 +62,8 @@ def install_host(
         close_master(master)  # Whatever went through it would still reach the old destination.
     try:
         installation = install(destination, far_home, master, tell)
-    except InstallError as error:
-        if not (may_ask and error.needs_login):
+    except LoginNeeded:
+        if not may_ask:
             raise
         login(destination.address, master)
         installation = install(destination, far_home, master, tell)
@@ -78,7 +77,6 @@ def install_host(
 
 def log_in(connection: Connection, name: str) -> HostStatus | None:
     """Opens a connection in the user's terminal, for the links to use. Gives None for a host not yet added."""
-
     connection.call(PrepareHost(name))
     login(_destination_of(connection, name).address, control_path(connection.home, name))
     if all(host["name"] != name for host in hosts(connection)):
@@ -97,7 +95,6 @@ def _destination_of(connection: Connection, name: str) -> Destination:
 
 def remove_host(connection: Connection, name: str, *, force: bool = False) -> list[Task]:
     """Forgets the host. With `force` its live tasks become `lost`, though they may still run, and are returned."""
-
     lost = connection.call(RemoveHost(name, force))
     close_master(control_path(connection.home, name))
     return lost

@@ -44,7 +44,7 @@ from sup.supervisor.hosts.ssh import install
 install.GREETING_PATIENCE = 1
 try:
     install.install(install.Destination(address="vault"), "0123abcd", sys.argv[1], print)
-except install.InstallError as error:
+except install.SupError as error:
     print(error)
 """
 READ_PACKAGES = """
@@ -138,7 +138,8 @@ def test_failures_are_told_apart(cluster, laptop, box):
     ):
         known_hosts.write_text(known)
         result = install(laptop, "box").failure
-        assert result.needs_login and words in result.message and "sup host login" in result.message
+        assert result.needs_login and words in result.message
+        assert "sup host login" in laptop.cli("host", "add", "box", code=1).stderr
 
 
 def test_a_login_outlives_its_terminal_and_a_dead_one_is_replaced(cluster, laptop):

@@ -53,7 +53,7 @@ def test_a_build_is_named_by_the_version_and_all_of_the_source():
 
 def test_two_installations_at_once_leave_one_that_runs_by_itself(far):
     box = far.host(bare=True)
-    box.set_bashrc("printf 'half a line'; echo noise >&2; timeout 0.1 cat >/dev/null; cd /")
+    box.set_bashrc("printf 'half a line'; echo noise >&2; timeout 0.1 cat >/dev/null; cd /; set -x")
     told = []
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda _: box.install(told.append), range(2))
@@ -131,7 +131,8 @@ def test_what_a_host_lacks_is_named_with_its_remedy(far):
     assert "not the id of a home" in refusal(box, home_id="../x")
     box.ask_for_password()
     failure = unattended(box).failure
-    assert failure.needs_login and "sup host login" in failure.message
+    assert failure.needs_login and failure.message == "u@box: Permission denied (publickey,password)"
+    assert refusal(box).endswith(f"{failure.message}; run `sup host login` for it")
     box.cut(refuse=True)
     assert "Connection refused" in refusal(box)
 

@@ -25,7 +25,7 @@ from sup.supervisor.daemon.far.mirror import Mirror
 from sup.supervisor.daemon.program import Finished, Invocation, Run
 from sup.supervisor.daemon.store.hosts import StoredHost
 from sup.supervisor.daemon.store.table import Table
-from sup.supervisor.hosts.ssh.command import Failure, control_path, ssh_argv
+from sup.supervisor.hosts.ssh.command import Failure, cannot_run_ssh, control_path, ssh_argv
 from sup.supervisor.hosts.ssh.install import InstallRequest, InstallResult
 from sup.supervisor.hosts.ssh.source import build_id
 from sup.worker.system.loop import Loop, Timer
@@ -195,7 +195,9 @@ class FarHost:
             relay = [stored.installation.python, "-P", "-X", "utf8", "-m", "sup.supervisor.relay"]
             argv = ssh_argv(stored.destination.address, path, [*relay, stored.installation.home])
             self._link = Link(self._loop, argv, stored.environment, self._greet, self._hear, self._went_down)
-        except (OSError, ValueError, SupError) as error:
+        except OSError as error:
+            self._went_down(Failure(cannot_run_ssh(error).message))
+        except (ValueError, SupError) as error:
             self._went_down(Failure(f"cannot run ssh: {error}"))
 
     def _install(self) -> None:

@@ -30,7 +30,6 @@ class FarHosts(Runner):
             self.add(stored)
 
     def add(self, stored: StoredHost) -> FarHost:
-
         host = self.by_name[stored.name] = FarHost(self._loop, self._home, self._table, stored)
         self._outboxes[stored.name] = Outbox(self._loop, self._table, self._scheduler, host)
         return host

@@ -1,23 +1,30 @@
-"""Says how `ssh` is called, opens and closes sup's own master, and explains how `ssh` ended."""
+"""Calls the user's `ssh`: with which options, through which master, and how it ended."""
 
 import contextlib
 import hashlib
 import os
 import re
 import shlex
+import signal
+import socket
 import stat
 import subprocess
+import time
 from dataclasses import dataclass
+from typing import Self
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.home import TOKEN_VARIABLE, Home
+from sup.protocol.home import TOKEN_VARIABLE, Home, make_private
 from sup.protocol.screen import plain
 from sup.protocol.text import one_line, shortened
 
 # This much of the end of stderr explains a failure, so a reader need keep no more.
-STDERR_KEPT = 4096
+_STDERR_KEPT = 4096
 # A master whose connection is dead makes ssh wait for ever, in spite of its own timeouts.
 MASTER_PATIENCE = 10.0
+_EXIT_PATIENCE = 2.0
+_LONGEST_ANSWER = 1024 * 1024
+_PIECE = 65536
 _SSH_FAILED = 255
 _NOT_FOUND = 127
 # A socket's path has 103 bytes on macOS, and ssh first listens on a name that is 17 longer.
@@ -53,11 +60,21 @@ _NEEDS_LOGIN = re.compile(
 
 @dataclass(frozen=True)
 class Failure:
-    """Says why a host could not be used. The message is one line, and safe to show."""
+    """Says why a host could not be used. The message is one line, and safe to show.
+
+    It has no remedy where a field gives the cause, since whoever shows it knows the host's name.
+    """
 
     message: str
     needs_login: bool = False  # Trying again will not help, and may lock the account.
     is_missing: bool = False  # The host answered, but the program is not there.
+
+
+class SshEnded(Exception):
+    """Says that ssh ended before the answer came."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
 
 
 def ssh_argv(address: str, control_path: str, remote: list[str]) -> list[str]:
@@ -100,6 +117,77 @@ def _for_any_shell(words: list[str]) -> str:
     return f"""exec /bin/sh -c 'eval "$(printf "$1")"' sh '{escaped}'"""
 
 
+class Ssh:
+    """Runs one `ssh` for a caller that may wait, within bounds of time and of size. The supervisor may not."""
+
+    def __init__(self, argv: list[str]) -> None:
+        # Unlike a pipe, a socket has time limits of its own.
+        self._socket, theirs = socket.socketpair()
+        self._output = b""
+        with theirs:
+            end = theirs.fileno()
+            try:
+                self._process = subprocess.Popen(
+                    argv, stdin=end, stdout=end, stderr=end, start_new_session=True
+                )
+            except OSError as error:
+                self._socket.close()
+                raise cannot_run_ssh(error) from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._process.returncode is None:
+            # The group has the ssh for a jump host too. Its id is ours for as long as its leader is not reaped.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._socket.close()
+        self._process.wait()
+
+    def exit_code(self, patience: float) -> int | None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(patience)
+        return self._process.returncode
+
+    def ask(self, data: bytes, marker: bytes, patience: float) -> bytes:
+        """Sends the data, and gives the rest of the next line that has the marker. Other lines are ignored.
+
+        Raises TimeoutError once the host has neither taken data nor answered for `patience` seconds, ValueError if
+        the answer has no end, and SshEnded if ssh ends first.
+        """
+        self._socket.settimeout(patience)
+        with contextlib.suppress(ConnectionError):  # The host may have said why before it stopped reading.
+            for start in range(0, len(data), _PIECE):
+                self._socket.sendall(data[start : start + _PIECE])
+        deadline = time.monotonic() + patience
+        while b"\n" not in (rest := self._output.partition(marker)[2]):
+            if len(rest) > _LONGEST_ANSWER:
+                raise ValueError("it is over a megabyte long")
+            if marker not in self._output:
+                self._output = self._output[-_STDERR_KEPT:]
+            self._output += self._receive(deadline - time.monotonic())
+        answer, _, self._output = rest.partition(b"\n")
+        return answer
+
+    def _receive(self, patience: float) -> bytes:
+        if patience <= 0:
+            raise TimeoutError
+        self._socket.settimeout(patience)
+        try:
+            if data := self._socket.recv(_PIECE):
+                return data
+        except ConnectionResetError:
+            pass  # It ended with input left unread.
+        except TimeoutError:
+            # What a proxy command has left running may hold the socket after ssh has ended.
+            if self._process.poll() is None:
+                raise
+        if (code := self.exit_code(_EXIT_PATIENCE)) is None:
+            raise SshEnded(Failure("the program on the host closed its output"))
+        raise SshEnded(explain_exit(code, self._output))
+
+
 def control_path(home: Home, name: str) -> str:
     """Says where the socket of sup's own master for this host is, if there is one."""
     digest = hashlib.sha256(os.fsencode(f"{home.path}\0{name}")).hexdigest()
@@ -129,7 +217,10 @@ def login(address: str, control_path: str) -> bool:
     if _is_own_socket(control_path) and _tell_master(control_path, "check") and _succeeds(probe):
         return False
     close_master(control_path)
-    _make_private(os.path.dirname(control_path))
+    try:
+        make_private(os.path.dirname(control_path))
+    except OSError as error:
+        raise SupError(Code.STORAGE, f"cannot use {error.filename}: {error.strerror}") from error
     # With ControlPersist the master leaves the terminal's session, and lets go of its stdout and stderr.
     options = _options(*_ALWAYS, "BatchMode=no", "ControlMaster=yes", "ControlPersist=yes")
     try:
@@ -158,29 +249,11 @@ def _tell_master(control_path: str, order: str) -> bool:
 
 
 def _succeeds(argv: list[str]) -> bool:
-    nothing = subprocess.DEVNULL
     try:
-        done = subprocess.run(
-            argv,
-            stdin=nothing,
-            stdout=nothing,
-            stderr=nothing,
-            start_new_session=True,
-            timeout=MASTER_PATIENCE,
-        )
-    except (OSError, subprocess.TimeoutExpired):
+        with Ssh(argv) as ssh:
+            return ssh.exit_code(MASTER_PATIENCE) == 0
+    except SupError:
         return False
-    return done.returncode == 0
-
-
-def _make_private(directory: str) -> None:
-    try:
-        os.makedirs(directory, 0o700, exist_ok=True)
-        status = os.lstat(directory)
-    except OSError as error:
-        raise SupError(Code.STORAGE, f"cannot use {directory}: {error.strerror}") from error
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
-        raise SupError(Code.FORBIDDEN, f"{directory} is not a directory of yours; remove it")
 
 
 def cannot_run_ssh(error: OSError) -> SupError:
@@ -190,7 +263,7 @@ def cannot_run_ssh(error: OSError) -> SupError:
 
 def explain_exit(returncode: int, stderr: bytes) -> Failure:
     """Explains the end of an `ssh` that should have gone on, from its exit code and the end of its stderr."""
-    text = plain(stderr[-STDERR_KEPT:].decode(errors="replace"))
+    text = plain(stderr[-_STDERR_KEPT:].decode(errors="replace"))
     lines = [shortened(one_line(line.strip()), 200) for line in text.split("\n") if line.strip()]
     if returncode == _SSH_FAILED:
         if refusal := next((line for line in lines if _NEEDS_LOGIN.search(line)), None):

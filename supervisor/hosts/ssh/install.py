@@ -17,8 +17,7 @@ from sup.protocol import VERSION, codec
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import Destination, Installation
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.hosts.ssh.command import Failure, ssh_argv
-from sup.supervisor.hosts.ssh.conversation import Conversation, Ended
+from sup.supervisor.hosts.ssh.command import Failure, Ssh, SshEnded, ssh_argv
 from sup.supervisor.hosts.ssh.far_side import Answer, Survey
 from sup.supervisor.hosts.ssh.packages import read_packages
 from sup.supervisor.hosts.ssh.source import build_of, read_source
@@ -28,6 +27,9 @@ FAR_ROOT = ".sup-far"
 # A host has so many seconds for its first answer, and then for each later step.
 GREETING_PATIENCE = 30.0
 PATIENCE = 180.0
+# The host puts this before each answer, which sets those apart from all that a login prints. Its last sign travels
+# as an escape, so that a login shell which echoes its command does not print it.
+_MARKER = f"sup-{os.urandom(8).hex()}#"
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(11, 20)), "python")
 # This runs the first of its arguments that is a Python of 3.11 or later, and greets with `false` if none is.
 _FIND_PYTHON = """
@@ -67,12 +69,14 @@ class InstallResult:
     told: list[str] = field(default_factory=list)
 
 
-class InstallError(SupError):
-    """Says why sup could not be installed, and whether a login would help."""
+class LoginNeeded(SupError):
+    """Says that the host has refused the login. The failure says how, and leaves the remedy out."""
 
-    def __init__(self, code: Code, message: str, needs_login: bool = False) -> None:
-        super().__init__(code, message)
-        self.needs_login = needs_login
+    def __init__(self, address: str, failure: Failure) -> None:
+        super().__init__(
+            Code.FORBIDDEN, f"{address} needs a login: {failure.message}; run `sup host login` for it"
+        )
+        self.failure = failure
 
 
 def install(
@@ -80,50 +84,45 @@ def install(
 ) -> Installation:
     """Makes sure that the host has this build, in the directory for this local home."""
     if not re.fullmatch(r"[\w-]+", far_home, re.ASCII):
-        raise InstallError(Code.INVALID, f"'{one_line(far_home)}' is not the id of a home")
+        raise SupError(Code.INVALID, f"'{one_line(far_home)}' is not the id of a home")
     address, source = destination.address, read_source()
-    build, marker = build_of(source), f"sup-{os.urandom(8).hex()}:"
+    build = build_of(source)
     pythons = [destination.python] if destination.python else _PYTHONS
-    remote = [
-        "/bin/sh",
-        "-c",
-        _FIND_PYTHON,
-        "sh",
-        _GREET_AND_RUN,
-        marker,
-        f"{FAR_ROOT}/{far_home}",
-        build,
-        *pythons,
-    ]
+    remote = ["/bin/sh", "-c", _FIND_PYTHON, "sh", _GREET_AND_RUN, _MARKER, f"{FAR_ROOT}/{far_home}", build]
     try:
-        with Conversation(ssh_argv(address, control_path, remote), marker) as host:
+        with Ssh(ssh_argv(address, control_path, [*remote, *pythons])) as host:
             _await_greeting(host, destination, control_path)
             survey = _checked(_send(host, source["sup/supervisor/hosts/ssh/far_side.py"], address).survey)
             if destination.slurm and not survey.has_slurm:
                 remedy = f"name a login node, on which `ssh {address} sbatch --version` works"
-                raise InstallError(Code.UNSUPPORTED, f"{address} has no sbatch on its PATH; {remedy}")
+                raise SupError(Code.UNSUPPORTED, f"{address} has no sbatch on its PATH; {remedy}")
             if not survey.is_installed:
                 _send(host, _zipped(source | read_packages(survey.platform, tell)), address)
-    except Ended as ended:
-        raise _ended_error(address, ended.failure) from ended
+    except SshEnded as ended:
+        if ended.failure.needs_login:
+            raise LoginNeeded(address, ended.failure) from ended
+        raise SupError(
+            Code.UNAVAILABLE,
+            f"cannot install sup on {address}: {ended.failure.message}; check that `ssh {address} true` works",
+        ) from ended
     except TimeoutError as error:
-        raise InstallError(Code.TIMEOUT, f"{address} stopped answering; try again") from error
-    except ValueError as error:
-        raise InstallError(
+        raise SupError(Code.TIMEOUT, f"{address} stopped answering; try again") from error
+    except (ValueError, RecursionError) as error:
+        raise SupError(
             Code.BAD_MESSAGE,
             f"{address} gave an answer that sup cannot read: {shortened(one_line(str(error)), 200)}; "
             f"check that `ssh {address} true` prints nothing",
         ) from error
     except OSError as error:
-        raise InstallError(Code.STORAGE, f"cannot gather sup's packages for {address}: {error}") from error
+        raise SupError(Code.STORAGE, f"cannot gather sup's packages for {address}: {error}") from error
     _describe(survey, address, tell)
     return Installation(build=build, python=f"{survey.directory}/bin/python", home=survey.home)
 
 
-def _await_greeting(host: Conversation, destination: Destination, control_path: str) -> None:
+def _await_greeting(host: Ssh, destination: Destination, control_path: str) -> None:
     address = destination.address
     try:
-        has_python = codec.decode(bool, host.ask(b"", GREETING_PATIENCE))
+        has_python = codec.decode(bool, json.loads(host.ask(b"", _MARKER.encode(), GREETING_PATIENCE)))
     except TimeoutError as error:
         remedy = (
             f"check that `ssh {address} true` ends by itself, and that no start-up file there waits for input"
@@ -131,21 +130,20 @@ def _await_greeting(host: Conversation, destination: Destination, control_path: 
         if os.path.exists(control_path):
             remedy = "its login may have died, so run `sup host login` for it again"
         message = f"{address} did not answer within {GREETING_PATIENCE:g} seconds; {remedy}"
-        raise InstallError(Code.TIMEOUT, message) from error
+        raise SupError(Code.TIMEOUT, message) from error
     if not has_python:
         if destination.python:
             cause = f"{one_line(destination.python)} on {address} is missing, or is not Python 3.11 or later"
         else:
             cause = f"{address} has no Python 3.11 or later on its PATH"
-        raise InstallError(
-            Code.UNSUPPORTED, f"{cause}; install one there, or give its full path with --python"
-        )
+        raise SupError(Code.UNSUPPORTED, f"{cause}; install one there, or give its full path with --python")
 
 
-def _send(host: Conversation, data: bytes, address: str) -> Answer:
-    answer = codec.decode(Answer, host.ask(b"%d\n%s" % (len(data), data), PATIENCE))
+def _send(host: Ssh, data: bytes, address: str) -> Answer:
+    line = host.ask(b"%d\n%s" % (len(data), data), _MARKER.encode(), PATIENCE)
+    answer = codec.decode(Answer, json.loads(line))
     if answer.problem is not None:
-        raise InstallError(Code.STORAGE, f"on {address}, {shortened(one_line(answer.problem), 600)}")
+        raise SupError(Code.STORAGE, f"on {address}, {shortened(one_line(answer.problem), 600)}")
     return answer
 
 
@@ -171,14 +169,6 @@ def _zipped(files: dict[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
-def _ended_error(address: str, failure: Failure) -> InstallError:
-    if failure.needs_login:
-        message = f"{address} needs a login: {failure.message}; run `sup host login` for it"
-        return InstallError(Code.FORBIDDEN, message, needs_login=True)
-    message = f"cannot install sup on {address}: {failure.message}; check that `ssh {address} true` works"
-    return InstallError(Code.UNAVAILABLE, message)
-
-
 def _describe(survey: Survey, address: str, tell: Callable[[str], None]) -> None:
     python = f"Python 3.{survey.platform.minor} ({survey.base_python})"
     if survey.is_installed:
@@ -202,8 +192,8 @@ def main() -> None:
         installation = install(request.destination, request.home_id, request.control_path, told.append)
         result = InstallResult(installation=installation, told=told)
     except SupError as error:
-        needs_login = isinstance(error, InstallError) and error.needs_login
-        result = InstallResult(failure=Failure(error.message, needs_login), told=told)
+        failure = error.failure if isinstance(error, LoginNeeded) else Failure(error.message)
+        result = InstallResult(failure=failure, told=told)
     print(codec.encode(result))
 
 

@@ -53,9 +53,10 @@ from sup.supervisor import SupError
 from sup.supervisor.hosts.ssh import packages
 {}
 packages.REQUIRED = ["psutil"]
-platform = packages.Platform(minor=12, is_free_threaded=False, system="glibc", release=(2, 28), machine="riscv64")
+names = ["manylinux_2_28_riscv64", "manylinux_2_27_riscv64"]
+platform = packages.Platform(minor=12, abi="cp312", system="linux", machine="riscv64", names=names)
 try:
-    print(packages.read_packages(platform, print)["psutil/__init__.py"].decode())
+    print(packages.read_packages(platform, False, print)["psutil/__init__.py"].decode())
 except SupError as error:
     print(error)
 """
@@ -198,7 +199,7 @@ def test_another_version_of_python_gets_wheels_of_its_own(laptop, box):
     if not (python := os.environ["SUP_TEST_OTHER_PYTHON"]):
         pytest.skip("this machine has only one version of Python that sup runs on")
     result = install(laptop, "box", python)
-    assert result.installation and result.told[0].startswith("Downloading pyzmq"), result
+    assert result.installation and "Downloading pyzmq" in str(result.told), result
     version = ssh(laptop, "box", result.installation.python, "-c", "import sys; print(sys.version)").stdout
     assert version.decode() == box.run(python, "-c", "import sys; print(sys.version)").stdout
     task = far_sup(laptop, "box", result.installation, "run", "hostname").strip()
@@ -211,7 +212,7 @@ def test_wheels_are_downloaded_once_even_without_pip_and_a_failure_names_the_rem
         return laptop.run(sys.executable, "-c", READ_PACKAGES.format(prelude), timeout=300).stdout
 
     assert re.search(
-        "cannot download psutil for Python 3.12 on glibc riscv64: .* with --python", read_packages()
+        "cannot download psutil for Python 3.12 on linux riscv64: .* with --python", read_packages()
     )
     (laptop.home / ".config/pip/pip.conf").write_text(
         f"[global]\nno-index = true\nfind-links = {laptop.home}\n"

@@ -17,14 +17,12 @@ from sup.protocol import VERSION, codec
 from sup.protocol.hosts import Destination
 from sup.supervisor import SupError
 from sup.supervisor.hosts.ssh import install as installing
-from sup.supervisor.hosts.ssh import packages
-from sup.supervisor.hosts.ssh.far_side import Platform
+from sup.supervisor.hosts.ssh.far_side import this_platform
 from sup.supervisor.hosts.ssh.install import InstallRequest, InstallResult
 from sup.supervisor.hosts.ssh.source import build_id, build_of, read_source
 
-LINUX = Platform(minor=12, is_free_threaded=False, system="glibc", release=(2, 28), machine="x86_64")
-MAC = replace(LINUX, system="macos", release=(14, 2), machine="arm64")
-SURVEY = {"platform": asdict(LINUX), "base_python": "/p", "directory": "/d", "home": "/h"}
+PLATFORM = this_platform()
+SURVEY = {"platform": asdict(PLATFORM), "base_python": "/p", "directory": "/d", "home": "/h"}
 SURVEY |= {"is_installed": True, "kills_at_logout": False}
 # This takes the place of Python on a host, and is given the marker as its fifth argument.
 IMPOSTOR = '[ -n "$5" ] || exit 0\necho "$5"true\n'
@@ -91,8 +89,10 @@ def test_an_installation_that_is_cut_leaves_nothing_and_a_damaged_one_is_replace
     assert list(directory.parent.iterdir()) == [directory]
 
     with monkeypatch.context() as patch:
-        patch.setattr(installing, "read_packages", lambda *_: {})
+        tries = []
+        patch.setattr(installing, "read_packages", lambda _, may_copy, tell: tries.append(may_copy) or {})
         assert "No module named 'psutil'; name another Python with --python" in refusal(box)
+        assert tries == [True, False]
     assert Path(box.install().python).parents[1] == directory
     assert list(directory.parent.iterdir()) == [directory] and VERSION in box.sup("--version").stdout
 
@@ -164,10 +164,11 @@ def test_nonsense_from_a_host_is_refused_as_text(far):
     answers = [
         {},
         {"problem": "\x1b[2J" * 10_000},
+        {"survey": SURVEY | {"platform": asdict(replace(PLATFORM, names=[]))}},
         {"survey": SURVEY | {"home": "relative"}},
         {"survey": SURVEY | {"directory": "/\x1b]0;title\x07"}},
-        {"survey": SURVEY | {"platform": asdict(replace(LINUX, machine="../../x"))}},
-        {"survey": SURVEY | {"platform": asdict(replace(LINUX, release=(2, 10**12)))}},
+        {"survey": SURVEY | {"platform": asdict(replace(PLATFORM, machine="../../x"))}},
+        {"survey": SURVEY | {"platform": asdict(replace(PLATFORM, names=["x --index-url=y"]))}},
     ]
     write_program(box.bin / "python3", IMPOSTOR + 'printf %s "$5"; cat answer; echo; exec cat >/dev/null')
     for answer in (*map(json.dumps, answers), "[" * 100_000, "\x1b[2J", "x" * 3_000_000):
@@ -175,24 +176,3 @@ def test_nonsense_from_a_host_is_refused_as_text(far):
         assert "box" in refusal(box)
     (box.home / "answer").write_text(json.dumps({"survey": SURVEY}))
     assert box.install().python == "/d/bin/python"
-
-
-@pytest.mark.parametrize(
-    ("tag", "platform", "expected"),
-    [
-        ("py3-none-any", MAC, True),
-        ("cp312-cp312-manylinux_2_28_x86_64", LINUX, True),
-        ("cp311-cp311-manylinux_2_28_x86_64", LINUX, False),
-        ("cp312-abi3-manylinux_2_34_x86_64", LINUX, False),
-        ("cp36-abi3-manylinux2010_x86_64", LINUX, True),
-        ("cp313-abi3-manylinux2014_x86_64", LINUX, False),
-        ("cp36-abi3-manylinux2014_aarch64", LINUX, False),
-        ("cp36-abi3-manylinux2014_x86_64", replace(LINUX, is_free_threaded=True), False),
-        ("cp36-abi3-manylinux2014_x86_64", replace(LINUX, system="musl", release=(1, 2)), False),
-        ("cp312-cp312-linux_x86_64", LINUX, False),
-        ("cp312-abi3-macosx_10_15_universal2", MAC, True),
-        ("cp312-abi3-macosx_15_0_arm64", MAC, False),
-    ],
-)
-def test_a_package_is_copied_only_if_the_host_can_load_it(tag, platform, expected):
-    assert packages.fits(tag, platform) == expected

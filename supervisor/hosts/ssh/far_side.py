@@ -36,13 +36,13 @@ _SUP = "from sup.supervisor.cli.main import main; main()"
 
 @dataclass(frozen=True, kw_only=True)
 class Platform:
-    """Says which compiled packages a Python can load."""
+    """Describes a Python as pip's options do."""
 
     minor: int
-    is_free_threaded: bool
-    system: str  # This is glibc, musl, macos, or the name of a system for which there are no wheels.
-    release: tuple[int, int]  # This is the version of the C library, or of macOS.
+    abi: str
+    system: str
     machine: str
+    names: list[str]  # These are for `--platform`, the most exact one first.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,31 +60,30 @@ class Survey:
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
-    """Holds a survey, or a problem, or neither once the build is in place."""
+    """Holds one of its fields, or none once the build is in place."""
 
     survey: Survey | None = None
     problem: str | None = None
-
-
-class Unusable(Exception):
-    """Says why the build does not run here."""
+    does_not_run: str | None = None  # These are Python's last words. Another archive may follow.
 
 
 def this_platform() -> Platform:
-    library, version = platform.libc_ver()
+    machine, (library, version) = platform.machine(), platform.libc_ver()
     if sys.platform == "darwin":
-        library, version = "macos", platform.mac_ver()[0]
-    elif sys.platform != "linux":
-        library, version = sys.platform, "0"
-    elif library != "glibc":
-        library, version = "musl", "1.2"
-    major, minor = map(int, f"{version}.0".split(".")[:2])
+        major, minor, *_ = f"{platform.mac_ver()[0]}.0".split(".")
+        names = [f"macosx_{major}_{minor}"]
+    elif library == "glibc":
+        # pip knows that macOS runs what an older one does, but must be told so of Linux.
+        names = [f"manylinux_2_{older}" for older in range(int(version.split(".")[1]), 16, -1)]
+        names.append("manylinux2014")
+    else:
+        names = ["musllinux_1_2", "musllinux_1_1"] if sys.platform == "linux" else [sys.platform]
     return Platform(
         minor=sys.version_info.minor,
-        is_free_threaded=bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
-        system=library,
-        release=(major, minor),
-        machine=platform.machine(),
+        abi=_series().replace("python3.", "cp3"),
+        system=sys.platform,
+        machine=machine,
+        names=[f"{name}_{machine}" for name in names],
     )
 
 
@@ -143,11 +142,12 @@ def _unpack(archive: bytes, stage: Path, directory: Path) -> None:
     (stage / "bin" / "python").symlink_to(python)
 
 
-def _try_out(stage: Path) -> None:
+def _try_out(stage: Path) -> str | None:
+    """Says why the build does not run, unless it does."""
     argv = [f"{stage}/bin/python", "-I", "-c", _IMPORTS]
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise Unusable(done.stderr.strip().rpartition("\n")[2] or f"it exits with code {done.returncode}")
+    last_words = done.stderr.strip().rpartition("\n")[2] or f"it exits with code {done.returncode}"
+    return last_words if done.returncode else None
 
 
 def _discard(directory: Path) -> None:
@@ -158,11 +158,12 @@ def _discard(directory: Path) -> None:
         shutil.rmtree(aside, ignore_errors=True)
 
 
-def _install(archive: bytes, directory: Path) -> None:
+def _install(archive: bytes, directory: Path) -> Answer:
     stage = Path(tempfile.mkdtemp(prefix=_UNFINISHED, dir=directory.parent))
     try:
         _unpack(archive, stage, directory)
-        _try_out(stage)
+        if last_words := _try_out(stage):
+            return Answer(does_not_run=last_words)
         if directory.exists() and not _is_whole(directory):
             _discard(directory)
         try:
@@ -170,6 +171,7 @@ def _install(archive: bytes, directory: Path) -> None:
         except OSError:
             if not _is_whole(directory):  # If it is whole, another installation was quicker.
                 raise
+        return Answer()
     finally:
         shutil.rmtree(stage, ignore_errors=True)
 
@@ -255,16 +257,11 @@ def main(marker: str, place: str, build: str) -> None:
         _prune(builds, home)
         say(Answer(survey=survey))
         if not survey.is_installed:
-            _install(_receive(), directory)
-            say(Answer())
+            while (answer := _install(_receive(), directory)).does_not_run:
+                say(answer)
+            say(answer)
     except OSError as error:
         say(Answer(problem=_problem(error, root)))
-    except Unusable as error:
-        say(
-            Answer(
-                problem=f"sup does not run with {_base_python()}: {error}; name another Python with --python"
-            )
-        )
 
 
 if __name__ == "__main__":

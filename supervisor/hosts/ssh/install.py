@@ -18,7 +18,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import Destination, Installation
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.hosts.ssh.command import Failure, Ssh, SshEnded, ssh_argv
-from sup.supervisor.hosts.ssh.far_side import Answer, Survey
+from sup.supervisor.hosts.ssh.far_side import Answer, Survey, this_platform
 from sup.supervisor.hosts.ssh.packages import read_packages
 from sup.supervisor.hosts.ssh.source import build_of, read_source
 
@@ -97,7 +97,7 @@ def install(
                 remedy = f"name a login node, on which `ssh {address} sbatch --version` works"
                 raise SupError(Code.UNSUPPORTED, f"{address} has no sbatch on its PATH; {remedy}")
             if not survey.is_installed:
-                _send(host, _zipped(source | read_packages(survey.platform, tell)), address)
+                _send_build(host, source, survey, address, tell)
     except SshEnded as ended:
         if ended.failure.needs_login:
             raise LoginNeeded(address, ended.failure) from ended
@@ -139,6 +139,23 @@ def _await_greeting(host: Ssh, destination: Destination, control_path: str) -> N
         raise SupError(Code.UNSUPPORTED, f"{cause}; install one there, or give its full path with --python")
 
 
+def _send_build(
+    host: Ssh, source: dict[str, bytes], survey: Survey, address: str, tell: Callable[[str], None]
+) -> None:
+    """Lets a host of this machine's kind try the packages from here first, which takes no internet at all."""
+    here, there = this_platform(), survey.platform
+    is_alike = (here.system, here.machine) == (there.system, there.machine)
+    for may_copy in (True, False) if is_alike else (False,):
+        archive = _zipped(source | read_packages(there, may_copy, tell))
+        if not (last_words := _send(host, archive, address).does_not_run or ""):
+            return
+    raise SupError(
+        Code.UNSUPPORTED,
+        f"on {address}, sup does not run with {survey.base_python}: {shortened(one_line(last_words), 300)}; "
+        "name another Python with --python",
+    )
+
+
 def _send(host: Ssh, data: bytes, address: str) -> Answer:
     line = host.ask(b"%d\n%s" % (len(data), data), _MARKER.encode(), PATIENCE)
     answer = codec.decode(Answer, json.loads(line))
@@ -155,8 +172,9 @@ def _checked(survey: Survey | None) -> Survey:
         if not path.startswith("/") or len(path) > 1024 or one_line(path) != path:
             raise ValueError(f"{path[:80]} is not a plain, absolute path")
     platform = survey.platform
-    has_names = all(re.fullmatch(r"\w{1,20}", name, re.ASCII) for name in (platform.system, platform.machine))
-    if not has_names or not all(0 <= number < 100 for number in (platform.minor, *platform.release)):
+    words = (platform.abi, platform.system, platform.machine, *platform.names)
+    is_plain = all(re.fullmatch(r"\w{1,40}", word, re.ASCII) for word in words)
+    if not (is_plain and 0 <= platform.minor < 100 and 0 < len(platform.names) < 100):
         raise ValueError("it names no platform")
     return survey
 

@@ -19,19 +19,25 @@ from sup.supervisor.hosts.ssh.far_side import Platform
 
 REQUIRED = ("psutil", "pyzmq", "rich", "typer")
 _PIP_PATIENCE = 300
-_OLD_NAMES = {5: "manylinux1", 12: "manylinux2010", 17: "manylinux2014"}
 
 
-def read_packages(platform: Platform, tell: Callable[[str], None]) -> dict[str, bytes]:
-    """Gives the packages' files, by their paths below site-packages."""
+def read_packages(platform: Platform, may_copy: bool, tell: Callable[[str], None]) -> dict[str, bytes]:
+    """Gives the packages' files, by their paths below site-packages.
+
+    A compiled package comes from a wheel for that platform. Where none is at hand, `may_copy` sends the one from here.
+    """
     files: dict[str, bytes] = {}
     for package in _needed():
-        tags = re.findall(r"^Tag: (\S+)", package.read_text("WHEEL") or "", re.MULTILINE)
+        # The supervisor has no XDG_CACHE_HOME, and must find what a command has downloaded.
+        name = f"{package.name}-{package.version}-{platform.abi}-{platform.names[0]}"
+        cache = Path.home() / ".cache/sup/wheels" / name
+        kept = next(filter(zipfile.is_zipfile, cache.glob("*.whl")), None)
+        is_pure = "Root-Is-Purelib: true" in (package.read_text("WHEEL") or "")
         # A system's package manager leaves the record of the files out.
-        if package.read_text("RECORD") and any(fits(tag, platform) for tag in tags):
+        if not kept and (is_pure or may_copy) and package.read_text("RECORD"):
             files |= _installed_files(package)
         else:
-            with zipfile.ZipFile(_wheel(package, platform, tell)) as wheel:
+            with zipfile.ZipFile(kept or _download(package, platform, cache, tell)) as wheel:
                 files |= {name: wheel.read(name) for name in wheel.namelist() if not name.endswith("/")}
     return files
 
@@ -60,52 +66,13 @@ def _installed_files(package: Distribution) -> dict[str, bytes]:
         ) from error
 
 
-def _abi(platform: Platform) -> str:
-    return f"cp3{platform.minor}{'t' if platform.is_free_threaded else ''}"
-
-
-def platform_tags(platform: Platform) -> list[str]:
-    """Lists the platforms of the wheels that run there, the newest first."""
-    (major, minor), machine = platform.release, platform.machine
-    if platform.system == "glibc":
-        names = [
-            name for older in range(minor, 4, -1) for name in (f"manylinux_2_{older}", _OLD_NAMES.get(older))
-        ]
-        return [f"{name}_{machine}" for name in names if name]
-    if platform.system == "musl":
-        return [f"musllinux_1_{older}_{machine}" for older in range(minor, 0, -1)]
-    if platform.system == "macos":
-        releases = [f"{older}_0" for older in range(major, 10, -1)]
-        releases += [f"10_{older}" for older in range(minor if major == 10 else 16, 8, -1)]
-        return [f"macosx_{release}_{kind}" for release in releases for kind in (machine, "universal2")]
-    return []
-
-
-def fits(tag: str, platform: Platform) -> bool:
-    """Says whether a wheel with this tag runs there. One that was compiled here may need this machine's libraries."""
-    python, abi, system = tag.split("-")
-    if system != "any" and not set(system.split(".")) & set(platform_tags(platform)):
-        return False
-    if abi == "abi3":
-        return not platform.is_free_threaded and int(python.removeprefix("cp3")) <= platform.minor
-    return abi in ("none", _abi(platform))
-
-
-def _wheel(package: Distribution, platform: Platform, tell: Callable[[str], None]) -> Path:
-    """Downloads a wheel, and keeps it so that an upgrade of sup needs no internet."""
+def _download(package: Distribution, platform: Platform, cache: Path, tell: Callable[[str], None]) -> Path:
+    """Has pip pick a wheel, which is kept so that an upgrade of sup needs no internet."""
     target = f"Python 3.{platform.minor} on {platform.system} {platform.machine}"
-    if not (tags := platform_tags(platform)):
-        raise SupError(
-            Code.UNSUPPORTED, f"{package.name} has no wheel for {target}; a host needs Linux or macOS"
-        )
-    # The supervisor has no XDG_CACHE_HOME, and must find what a command has downloaded.
-    cache = Path.home() / ".cache/sup/wheels" / f"{package.name}-{package.version}-{_abi(platform)}-{tags[0]}"
-    if kept := next(filter(zipfile.is_zipfile, cache.glob("*.whl")), None):
-        return kept
     tell(f"Downloading {package.name} for {target}.")
     options = ["--no-deps", "--only-binary=:all:", "--no-input", "--disable-pip-version-check", "--retries=1"]
-    options += ["--implementation=cp", f"--python-version=3.{platform.minor}", f"--abi={_abi(platform)}"]
-    options += [f"--platform={tag}" for tag in tags]
+    options += ["--implementation=cp", f"--python-version=3.{platform.minor}", f"--abi={platform.abi}"]
+    options += [f"--platform={name}" for name in platform.names]
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as stage:
         pip = [_python_with_pip(stage, target), "-P", "-m", "pip", "download", *options, "--dest", stage]

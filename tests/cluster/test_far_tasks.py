@@ -14,10 +14,10 @@ if "SUP_DAEMON" in os.environ:
     link._TICK, link._PING_INTERVAL, link._TICKS_TO_OPEN = 0.4, 0.4, 60
 """
 LOG_IN_AGAIN = """
-from sup.supervisor import Client
+from sup.supervisor.client import connection, hosts
 from sup.supervisor.hosts.ssh import command
 command.MASTER_PATIENCE = 1
-Client().log_in("box")
+hosts.log_in(connection.Connection(), "box")
 """
 TRAIN = "echo once >> ran; echo before; until [ -e go ]; do sleep 0.05; done; seq 200000; touch done; exit 7"
 

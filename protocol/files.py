@@ -5,10 +5,13 @@ import errno
 import fcntl
 import os
 import stat
+import sys
 import time
 from collections.abc import Callable
 from typing import IO
 
+# Only a build that sup has installed on a host has this file.
+BUILD_LOCK = "in-use.lock"
 _LOCK_POLL = 0.01
 
 
@@ -109,3 +112,9 @@ def take_lock(
         if time.monotonic() >= deadline or not go_on():
             return False
         time.sleep(_LOCK_POLL)
+
+
+def hold_build() -> None:
+    """Keeps the build that this process runs from being deleted, until it and its forks have ended."""
+    with contextlib.suppress(OSError):
+        take_lock(os.open(os.path.join(sys.prefix, BUILD_LOCK), os.O_RDONLY), kind=fcntl.LOCK_SH)

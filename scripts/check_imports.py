@@ -53,7 +53,7 @@ ALLOWED = {
     "supervisor/daemon/local": ("sup.supervisor.daemon", "sup.worker"),
     "supervisor/daemon/far": ("sup.supervisor.daemon", "sup.supervisor.hosts.ssh", "sup.worker.system"),
     "supervisor/daemon/slurm": ("sup.supervisor.daemon", "sup.worker.system.loop"),
-    "supervisor/relay": (*API, "psutil"),
+    "supervisor/relay": (*API, "psutil", "sup.supervisor.hosts.ssh.far_side"),
     "supervisor/daemon/model": (),
     "supervisor/daemon/store": ("sup.supervisor.daemon.model", "sup.worker.system"),
     "supervisor/client": (

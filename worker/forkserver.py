@@ -17,6 +17,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sup.protocol.errors import SupError
+from sup.protocol.files import hold_build
 from sup.protocol.home import Home
 from sup.protocol.launch import launch_supervisor
 from sup.worker.main import serve
@@ -108,6 +109,7 @@ def _serve(
     home: Home, commands: int, answers: int, lifeline: int, descriptor_limit: int, supervisor_deaths: int
 ) -> None:
     _keep_only(commands, answers, lifeline)
+    hold_build()  # That has closed the lock which Python took at its start. The workers inherit this one.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # The modules are shared with every worker from here on, and a collection would write to them all.
     gc.freeze()

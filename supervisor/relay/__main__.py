@@ -10,12 +10,13 @@ from sup.protocol.files import replace_file
 from sup.protocol.home import Home
 from sup.protocol.hosts import RELAY
 from sup.protocol.messages import far
+from sup.protocol.messages.relayed import DescribeHome
 from sup.supervisor.client import daemon
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.relay.calls import Calls
 from sup.supervisor.relay.feed import Feed
 from sup.supervisor.relay.outlet import Outlet
-from sup.supervisor.relay.surroundings import enter, take_over
+from sup.supervisor.relay.surroundings import enter, link_commands, prune_builds, take_over
 
 # The other end pings every few seconds. sshd would never notice that it is gone.
 _SILENCE = 60.0
@@ -60,7 +61,15 @@ class Relay:
         if owner and owner.python not in ("", sys.executable):
             # That one is of another build. Its tasks run on, and the next request starts one of this build.
             self._connection.stop_supervisor()
+        self._outlet.start(self._prune)
         self._feed.run(hello)
+
+    def _prune(self) -> None:
+        # A Slurm job holds no lock while it is pending, and the lock of a running one may not reach this node.
+        if not (
+            os.path.exists(self._home.slurm_mark) and self._connection.call(DescribeHome()).with_processes
+        ):
+            prune_builds(self._home)
 
 
 def main() -> None:
@@ -69,6 +78,7 @@ def main() -> None:
         home = Home(sys.argv[1])
         enter(home)
         take_over(home)
+        link_commands(home)
         Relay(home, outlet).serve()
     except (SupError, OSError, ValueError) as error:
         outlet.give_up(error)

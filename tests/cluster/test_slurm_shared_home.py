@@ -94,6 +94,12 @@ def test_a_pending_job_keeps_its_build_through_upgrades(on_laptop, slurm):
         user.run("-f", "true")
         assert builds() - earlier
 
+    def relink_a_day_later():
+        for build in builds():
+            os.utime(build, (0, 0))
+        user.cli("daemon", "stop")
+        user.run("-f", "true")
+
     user = on_laptop
     source = user.host.home / "newer" / "sup"
     for package in ("protocol", "supervisor", "worker"):
@@ -107,3 +113,5 @@ def test_a_pending_job_keeps_its_build_through_upgrades(on_laptop, slurm):
     slurm.ask("scontrol", "release", job_id)
     user.cli("wait", "patient")
     assert user.cli("output", "patient").stdout == "survived\n" and user.runs("patient") == [job_id]
+    relink_a_day_later()
+    eventually(lambda: len(builds()) == 1 and not first.exists())

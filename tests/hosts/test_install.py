@@ -2,16 +2,17 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
-from far_hosts import HOME_ID, write_program
-from harness import DEADLINE, until
+from far_hosts import HOME_ID, come_back, write_program
+from harness import DEADLINE, finished, until
+from stand_in_ssh import copy_build
 
 from sup.protocol import VERSION, codec
 from sup.protocol.hosts import Destination
@@ -97,25 +98,51 @@ def test_an_installation_that_is_cut_leaves_nothing_and_a_damaged_one_is_replace
     assert list(directory.parent.iterdir()) == [directory] and VERSION in box.sup("--version").stdout
 
 
-def test_old_builds_stay_for_as_long_as_they_may_be_used(far):
-    box = far.host()
-    current = Path(box.install().python).parents[1]
-    unused, recent, running, queued = (
-        current.with_name(f"0.1.0-{os.urandom(8).hex()}-abcdef") for _ in range(4)
-    )
-    unfinished, strangers = current.with_name(".unfinished-x"), current.with_name("notes")
-    for directory in (unused, recent, running, queued, unfinished, strangers):
-        directory.mkdir()
-        if directory != recent:
-            os.utime(directory, (time.time() - 2 * 86400,) * 2)
-    first = box.sup("run", "sleep", "1000").stdout.strip()
-    box.sup("run", "--after", first, "--env", f"PATH={queued}/commands:/usr/bin:/bin", "true")
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=box.environment | {"TOOLS": str(running)}):
-        box.install()
-    assert set(current.parent.iterdir()) == {current, recent, running, queued, strangers}
+def test_an_old_build_stays_for_as_long_as_it_may_be_used(sup, box, ready_build):
+    def copy(name):
+        copy_build(str(ready_build()), str(first.with_name(name)))
+        return first.with_name(name)
 
-    box.reboot()
-    assert "restarted" in json.loads(box.sup("show", "--json", first).stdout)["detail"]
+    def relink_and_prune(*spared):
+        """Makes the builds old, and waits until a new relay has pruned one that nothing needs."""
+        unused = copy("unused")
+        for build in set(first.parent.iterdir()) - {*spared}:
+            os.utime(build, (0, 0))
+        come_back(sup, box)
+        until(lambda: not unused.exists())
+
+    [first] = box.home.glob(".sup-far/*/builds/*")
+    service = sup.client.run("echo up; until [ -e go ]; do sleep 0.05; done; sup --version", on="box")
+    sup.printed(service, "up")
+    current, recent, in_command, of_0_2, unfinished = map(
+        copy, ("new", "recent", "held", "0.2", ".unfinished-x")
+    )
+    (of_0_2 / "in-use.lock").unlink()
+    sup.connection.stop_supervisor()
+    with sqlite3.connect(sup.home / "tasks.db") as database:
+        change = "UPDATE hosts SET host = json_set(host, '$.installation.python', ?)"
+        database.execute(change, [f"{current}/bin/python"])
+    database.close()
+    os.utime(first, (0, 0))
+    finished(sup, "true", on="box")
+    assert first.stat().st_mtime, "a build's day begins when it is replaced"
+
+    # Only the task's worker still runs the first build.
+    with subprocess.Popen(
+        [in_command / "bin/python", "-uc", "print(); input()"], stdin=-1, stdout=-1
+    ) as command:
+        command.stdout.readline()
+        relink_and_prune(recent)
+        until(lambda: set(first.parent.iterdir()) == {first, current, recent, in_command, of_0_2})
+        command.communicate(b"\n")
+
+    (box.home / "go").touch()
+    sup.client.wait(service, DEADLINE)
+    box.crash()
+    relink_and_prune()
+    until(lambda: set(first.parent.iterdir()) == {current, of_0_2})
+    again = sup.client.wait(sup.client.restart(service), DEADLINE)
+    assert again.status == "completed" and VERSION in sup.client.output(again).stdout
 
 
 def test_what_a_host_lacks_is_named_with_its_remedy(far):

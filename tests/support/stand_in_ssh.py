@@ -156,6 +156,7 @@ def copy_build(template, directory):
     os.symlink(os.readlink(f"{template}/bin/python"), f"{directory}/bin/python")
     with open(f"{directory}/files.json", "w") as file:
         file.write("{}")
+    open(f"{directory}/in-use.lock", "w").close()
 
 
 def run_session(host, name, command, settings):

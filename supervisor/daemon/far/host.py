@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import signal
 import sys
 import time
@@ -80,13 +79,10 @@ class FarHost:
 
     @property
     def route(self) -> Route:
-        installation = self.stored.installation
-        sup = [
-            "env",
-            f"SUP_HOME={installation.home}",
-            f"{os.path.dirname(os.path.dirname(installation.python))}/commands/sup",
-        ]
-        return Route(self.name, self.stored.destination.address, sup)
+        home = self.stored.installation.home
+        return Route(
+            self.name, self.stored.destination.address, ["env", f"SUP_HOME={home}", f"{home}/commands/sup"]
+        )
 
     @property
     def is_connected(self) -> bool:

@@ -190,8 +190,7 @@ class Conversation:
 class SlurmJob:
     """Holds what is known of the Slurm job of one attempt."""
 
-    # The job runs this interpreter. An installation of sup is kept while a row has its path.
-    python: str
+    python: str  # The job runs this interpreter.
     id: str | None = None
     node: str | None = None  # This is known once a worker has reported.
     why: Why | None = None

@@ -11,7 +11,6 @@ import json
 import os
 import platform
 import pwd
-import re
 import shlex
 import shutil
 import signal
@@ -19,18 +18,17 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import time
 import zipfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 # sshd does not notice a connection that was cut, so this program gives up by itself.
 _LONGEST_SILENCE = 900
-# Nothing is pruned that was asked for so recently, since whoever asked may be about to start it.
-_RECENT = 24 * 3600
 _MANIFEST = "files.json"
-_UNFINISHED = ".unfinished-"
+UNFINISHED = ".unfinished-"
 _IMPORTS = "import psutil, rich.console, typer, zmq, sup.supervisor.cli.main; zmq.Context().term()"
+# Python runs this line of a .pth file at each start. The file that it locks is `sup.protocol.files.BUILD_LOCK`.
+_HOLD_BUILD = "import sup.protocol.files; sup.protocol.files.hold_build()\n"
 _SUP = "from sup.supervisor.cli.main import main; main()"
 
 
@@ -127,8 +125,10 @@ def _is_whole(directory: Path) -> bool:
 
 def _unpack(archive: bytes, stage: Path, directory: Path) -> None:
     """Makes a virtual environment by hand, since a host need not have the venv module."""
-    python = _base_python()
-    zipfile.ZipFile(io.BytesIO(archive)).extractall(stage / "lib" / _series() / "site-packages")
+    python, packages = _base_python(), stage / "lib" / _series() / "site-packages"
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(packages)
+    (packages / "sup.pth").write_text(_HOLD_BUILD)
+    (stage / "in-use.lock").touch()
     (stage / "pyvenv.cfg").write_bytes(
         b"home = %s\ninclude-system-site-packages = false\n" % bytes(python.parent)
     )
@@ -150,22 +150,22 @@ def _try_out(stage: Path) -> str | None:
     return last_words if done.returncode else None
 
 
-def _discard(directory: Path) -> None:
+def discard(directory: Path) -> None:
     """Takes the directory's name away first, so that nobody finds half of it."""
     with contextlib.suppress(FileNotFoundError):
-        aside = directory.with_name(_UNFINISHED + os.urandom(6).hex())
+        aside = directory.with_name(UNFINISHED + os.urandom(6).hex())
         directory.rename(aside)
         shutil.rmtree(aside, ignore_errors=True)
 
 
 def _install(archive: bytes, directory: Path) -> Answer:
-    stage = Path(tempfile.mkdtemp(prefix=_UNFINISHED, dir=directory.parent))
+    stage = Path(tempfile.mkdtemp(prefix=UNFINISHED, dir=directory.parent))
     try:
         _unpack(archive, stage, directory)
         if last_words := _try_out(stage):
             return Answer(does_not_run=last_words)
         if directory.exists() and not _is_whole(directory):
-            _discard(directory)
+            discard(directory)
         try:
             stage.rename(directory)
         except OSError:
@@ -174,43 +174,6 @@ def _install(archive: bytes, directory: Path) -> Answer:
         return Answer()
     finally:
         shutil.rmtree(stage, ignore_errors=True)
-
-
-def _prune(builds: Path, home: Path) -> None:
-    for directory in builds.iterdir():
-        with contextlib.suppress(OSError, ValueError):
-            is_old = time.time() - directory.stat().st_mtime > _RECENT
-            if is_old and (directory.name.startswith(_UNFINISHED) or _is_unused(directory.name, home)):
-                _discard(directory)
-
-
-def _is_unused(name: str, home: Path) -> bool:
-    """Says whether it is certain that no process and no stored task names this build."""
-    digest = re.search(rb"-([0-9a-f]{16})-", os.fsencode(name))
-    if not digest or not os.path.exists("/proc/self/environ"):
-        return False
-    lock = home / "supervisor.lock"
-    # The processes of another machine that shares the home cannot be seen from here.
-    if lock.exists() and json.loads(lock.read_bytes()).get("host") != os.uname().nodename:
-        return False
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
-            if any(digest[1] in (process / part).read_bytes() for part in ("cmdline", "environ")):
-                return False
-    # The supervisor holds the database, so its bytes are searched. A mention moves from a process to the journal to
-    # the database, and so cannot slip past this order. The end of a page may cut one half of it, but not both.
-    halves = (digest[1][:8], digest[1][8:])
-    return not any(_contains(home / file, halves) for file in ("tasks.db-wal", "tasks.db"))
-
-
-def _contains(path: Path, words: tuple[bytes, ...]) -> bool:
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        piece = b""
-        while more := file.read(1024 * 1024):
-            piece = piece[-16:] + more
-            if any(word in piece for word in words):
-                return True
-    return False
 
 
 def _receive() -> bytes:
@@ -244,7 +207,7 @@ def main(marker: str, place: str, build: str) -> None:
     try:
         builds.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(OSError):
-            os.utime(directory)
+            os.utime(directory)  # A relay spares a build that has just been asked for.
         survey = Survey(
             platform=here,
             base_python=str(_base_python()),
@@ -254,7 +217,6 @@ def main(marker: str, place: str, build: str) -> None:
             kills_at_logout=_kills_at_logout(),
             has_slurm=shutil.which("sbatch") is not None,
         )
-        _prune(builds, home)
         say(Answer(survey=survey))
         if not survey.is_installed:
             while (answer := _install(_receive(), directory)).does_not_run:

@@ -17,8 +17,8 @@ from sup.protocol.messages.hosts import (
 from sup.protocol.task import Task
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.submit import own_environment
-from sup.supervisor.hosts.ssh.command import close_master, control_path, login
-from sup.supervisor.hosts.ssh.install import LoginNeeded, install
+from sup.supervisor.hosts.install import LoginNeeded, install
+from sup.supervisor.hosts.ssh import close_master, control_path, login
 
 
 def hosts(connection: Connection) -> list[HostStatus]:

@@ -1,1 +1,1 @@
-"""Runs tasks on other machines, each of which has a supervisor of its own that alone decides them."""
+"""Reaches another machine through the user's own `ssh`, and installs sup there."""

@@ -1,25 +1,33 @@
 """Serves one link on stdin and stdout, for the far home that is its argument, until the link ends or falls silent."""
 
+import contextlib
+import fcntl
 import os
 import select
+import signal
 import sys
+import time
+from pathlib import Path
 
 from sup.protocol import codec
-from sup.protocol.errors import SupError
-from sup.protocol.files import replace_file
-from sup.protocol.home import Home
+from sup.protocol.errors import Code, SupError
+from sup.protocol.files import BUILD_LOCK, replace_file, take_lock
+from sup.protocol.home import Home, holder_of_lock, without_ours
 from sup.protocol.hosts import RELAY
 from sup.protocol.messages import far
 from sup.protocol.messages.relayed import DescribeHome
 from sup.supervisor.client import daemon
 from sup.supervisor.client.connection import Connection
+from sup.supervisor.hosts.far_side import UNFINISHED, discard
 from sup.supervisor.relay.calls import Calls
 from sup.supervisor.relay.feed import Feed
 from sup.supervisor.relay.outlet import Outlet
-from sup.supervisor.relay.surroundings import enter, link_commands, prune_builds, take_over
 
 # The other end pings every few seconds. sshd would never notice that it is gone.
 _SILENCE = 60.0
+_PATIENCE = 5.0
+# A build stays for so long after it was asked for or replaced, since a process may be about to start from it.
+_RECENT = 24 * 3600
 
 
 class Relay:
@@ -66,19 +74,90 @@ class Relay:
 
     def _prune(self) -> None:
         # A Slurm job holds no lock while it is pending, and the lock of a running one may not reach this node.
-        if not (
-            os.path.exists(self._home.slurm_mark) and self._connection.call(DescribeHome()).with_processes
-        ):
-            prune_builds(self._home)
+        uses_slurm = os.path.exists(self._home.slurm_mark)
+        if not (uses_slurm and self._connection.call(DescribeHome()).with_processes):
+            _prune_builds(self._home)
+
+
+def _enter(home: Home) -> None:
+    """Gives the far tasks the environment of a login, but without the link, which they will outlive."""
+    # With any of ssh's variables, `bash -c` would also run .bashrc again, into the task's output.
+    kept = {
+        name: value for name, value in without_ours(dict(os.environ)).items() if not name.startswith("SSH_")
+    }
+    commands = os.path.join(home.path, "commands")
+    os.environ.clear()
+    os.environ.update(kept, PATH=os.pathsep.join([commands, kept.get("PATH", os.defpath)]))
+    os.chdir("/")
+    home.create()
+    open(home.mirror_mark, "a").close()
+
+
+def _take_over(home: Home) -> None:
+    """Ends the relay of an older link, which could otherwise deliver a request that has been given up."""
+    lock = home.open_file(os.path.join(home.path, "relay.lock"), os.O_RDWR | os.O_CREAT)
+
+    def end_holder() -> bool:
+        # The kernel names the holder. On a shared disk that may be another machine's process, which is left alone.
+        if (pid := holder_of_lock(lock)) and pid > 0 and _is_relay_of(pid, home):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        return True
+
+    if not take_lock(lock, _PATIENCE, fcntl.lockf, go_on=end_holder):
+        raise SupError(
+            Code.FOREIGN_HOME, f"another machine is using {home.path}; name one that does not vary"
+        )
+
+
+def _is_relay_of(pid: int, home: Home) -> bool:
+    import psutil  # Only a relay that follows a broken link needs it.
+
+    try:
+        *_, module, path = psutil.Process(pid).cmdline()
+    except (psutil.Error, ValueError):
+        return False
+    # Every release has started its relay by this name.
+    return module == "sup.supervisor.relay" and os.path.realpath(path) == home.path
+
+
+def _link_commands(home: Home) -> None:
+    """Gives the tasks this build's `sup`. Their PATH is stored, so it names this link, and never a build."""
+    link, commands = Path(home.path, "commands"), Path(sys.prefix, "commands")
+    if link.resolve() == commands.resolve():
+        return
+    if link.exists():
+        os.utime(link.resolve().parent)
+    new = link.with_suffix(".new")
+    new.unlink(missing_ok=True)
+    new.symlink_to(commands)
+    new.replace(link)
+
+
+def _prune_builds(home: Home) -> None:
+    """Deletes the old builds that no process holds, and what broken installations have left.
+
+    A build whose lock cannot be tried stays. Such are those of release 0.2, which have none.
+    """
+    for build in Path(home.path).parent.glob("builds/*"):
+        with contextlib.suppress(OSError):
+            if time.time() - build.stat().st_mtime < _RECENT or build.samefile(sys.prefix):
+                continue
+            if build.name.startswith(UNFINISHED):
+                discard(build)
+                continue
+            with open(build / BUILD_LOCK, "r+b") as lock:
+                if take_lock(lock.fileno()):
+                    discard(build)
 
 
 def main() -> None:
     outlet = Outlet()
     try:
         home = Home(sys.argv[1])
-        enter(home)
-        take_over(home)
-        link_commands(home)
+        _enter(home)
+        _take_over(home)
+        _link_commands(home)
         Relay(home, outlet).serve()
     except (SupError, OSError, ValueError) as error:
         outlet.give_up(error)

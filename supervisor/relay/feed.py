@@ -17,8 +17,7 @@ from sup.protocol.messages.relayed import DescribeHome, NewsBatch, ReadNews, Tas
 from sup.protocol.task import Task, task_number
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower
-from sup.supervisor.relay.log_sender import LogSender
-from sup.supervisor.relay.outlet import Outlet
+from sup.supervisor.relay.outlet import LogSender, Outlet
 
 _PAGE = 500
 # The loop looks this often whether a thread has caught up with a flood, and so has left the log to it again.

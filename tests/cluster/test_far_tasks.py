@@ -15,8 +15,8 @@ if "SUP_DAEMON" in os.environ:
 """
 LOG_IN_AGAIN = """
 from sup.supervisor.client import connection, hosts
-from sup.supervisor.hosts.ssh import command
-command.MASTER_PATIENCE = 1
+from sup.supervisor.hosts import ssh
+ssh.MASTER_PATIENCE = 1
 hosts.log_in(connection.Connection(), "box")
 """
 TRAIN = "echo once >> ran; echo before; until [ -e go ]; do sleep 0.05; done; seq 200000; touch done; exit 7"

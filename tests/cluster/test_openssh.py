@@ -14,9 +14,8 @@ from harness import Terminal, until
 
 from sup.protocol import codec
 from sup.protocol.hosts import Destination
-from sup.supervisor.hosts.ssh.command import explain_exit, ssh_argv
-from sup.supervisor.hosts.ssh.install import InstallRequest, InstallResult
-from sup.supervisor.hosts.ssh.source import build_id
+from sup.supervisor.hosts.install import InstallRequest, InstallResult, build_id
+from sup.supervisor.hosts.ssh import explain_exit, ssh_argv
 
 PRINT_WORDS = ["/usr/bin/printf", r"%s\0"]
 WORDS = [
@@ -37,10 +36,10 @@ WORDS = [
     "\udcff",
     "-n",
 ]
-CALL = "from sup.supervisor.hosts.ssh import command; command.MASTER_PATIENCE = 2; print(command.{})"
+CALL = "from sup.supervisor.hosts import ssh; ssh.MASTER_PATIENCE = 2; print(ssh.{})"
 INSTALL_BRIEFLY = """
 import sys
-from sup.supervisor.hosts.ssh import install
+from sup.supervisor.hosts import install
 install.GREETING_PATIENCE = 1
 try:
     install.install(install.Destination(address="vault"), "0123abcd", sys.argv[1], print)
@@ -50,13 +49,13 @@ except install.SupError as error:
 READ_PACKAGES = """
 import sys
 from sup.supervisor import SupError
-from sup.supervisor.hosts.ssh import packages
+from sup.supervisor.hosts import install
 {}
-packages.REQUIRED = ["psutil"]
+install.REQUIRED = ["psutil"]
 names = ["manylinux_2_28_riscv64", "manylinux_2_27_riscv64"]
-platform = packages.Platform(minor=12, abi="cp312", system="linux", machine="riscv64", names=names)
+platform = install.Platform(minor=12, abi="cp312", system="linux", machine="riscv64", names=names)
 try:
-    print(packages.read_packages(platform, False, print)["psutil/__init__.py"].decode())
+    print(install.read_packages(platform, False, print)["psutil/__init__.py"].decode())
 except SupError as error:
     print(error)
 """
@@ -77,9 +76,7 @@ def failure(laptop, address, *remote):
 
 def install(laptop, address, python=None):
     request = InstallRequest(Destination(address=address, python=python), "0123abcd", master_of(laptop))
-    done = laptop.run(
-        sys.executable, "-P", "-m", "sup.supervisor.hosts.ssh.install", input=codec.encode(request)
-    )
+    done = laptop.run(sys.executable, "-P", "-m", "sup.supervisor.hosts.install", input=codec.encode(request))
     return codec.decode(InstallResult, json.loads(done.stdout))
 
 

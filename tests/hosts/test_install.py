@@ -17,10 +17,9 @@ from stand_in_ssh import copy_build
 from sup.protocol import VERSION, codec
 from sup.protocol.hosts import Destination
 from sup.supervisor import SupError
-from sup.supervisor.hosts.ssh import install as installing
-from sup.supervisor.hosts.ssh.far_side import this_platform
-from sup.supervisor.hosts.ssh.install import InstallRequest, InstallResult
-from sup.supervisor.hosts.ssh.source import build_id, build_of, read_source
+from sup.supervisor.hosts import install as installing
+from sup.supervisor.hosts.far_side import this_platform
+from sup.supervisor.hosts.install import InstallRequest, InstallResult, build_id, build_of, read_source
 
 PLATFORM = this_platform()
 SURVEY = {"platform": asdict(PLATFORM), "base_python": "/p", "directory": "/d", "home": "/h"}
@@ -38,7 +37,7 @@ def refusal(host, **options):
 
 def unattended(host):
     request = InstallRequest(Destination(address=host.name), HOME_ID, host.control_path)
-    argv = [sys.executable, "-P", "-m", "sup.supervisor.hosts.ssh.install"]
+    argv = [sys.executable, "-P", "-m", "sup.supervisor.hosts.install"]
     done = subprocess.run(argv, input=codec.encode(request), capture_output=True, text=True, timeout=DEADLINE)
     [line] = done.stdout.splitlines()
     return codec.decode(InstallResult, json.loads(line))
@@ -64,7 +63,7 @@ def test_two_installations_at_once_leave_one_that_runs_by_itself(far):
 
     program = """
 import importlib.util, psutil, rich, sys, typer, zmq
-from sup.supervisor.hosts.ssh.source import build_id
+from sup.supervisor.hosts.install import build_id
 print(build_id(), sys.executable, zmq.__file__.startswith(sys.prefix), importlib.util.find_spec("textual"))
 """
     assert (

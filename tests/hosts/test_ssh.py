@@ -12,7 +12,7 @@ from harness import DEADLINE, Terminal, until
 
 from sup.protocol.home import Home
 from sup.supervisor import SupError
-from sup.supervisor.hosts.ssh.command import close_master, control_path, explain_exit, login, ssh_argv
+from sup.supervisor.hosts.ssh import close_master, control_path, explain_exit, login, ssh_argv
 
 CHANGED_KEY = b"""@@@@@@@@@@@\r
 @    WARNING: REMOTE HOST IDENTIFICATION HAS CHANGED!     @\r
@@ -21,9 +21,9 @@ Host key verification failed.\r
 """
 LOG_IN = """
 import sys
-from sup.supervisor.hosts.ssh import command
-command.MASTER_PATIENCE = 1
-command.login(*sys.argv[1:])
+from sup.supervisor.hosts import ssh
+ssh.MASTER_PATIENCE = 1
+ssh.login(*sys.argv[1:])
 """
 
 

@@ -16,8 +16,8 @@ import psutil
 from harness import DEADLINE, SUPPORT, is_alive, until
 
 from sup.protocol.hosts import Destination
-from sup.supervisor.hosts.ssh.command import ssh_argv
-from sup.supervisor.hosts.ssh.install import install
+from sup.supervisor.hosts.install import install
+from sup.supervisor.hosts.ssh import ssh_argv
 
 HOME_ID = "0123abcd"
 _NEW_BOOT = """

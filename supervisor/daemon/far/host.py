@@ -24,9 +24,8 @@ from sup.supervisor.daemon.far.mirror import Mirror
 from sup.supervisor.daemon.program import Finished, Invocation, Run
 from sup.supervisor.daemon.store.hosts import StoredHost
 from sup.supervisor.daemon.store.table import Table
-from sup.supervisor.hosts.ssh.command import Failure, cannot_run_ssh, control_path, ssh_argv
-from sup.supervisor.hosts.ssh.install import InstallRequest, InstallResult
-from sup.supervisor.hosts.ssh.source import build_id
+from sup.supervisor.hosts.install import InstallRequest, InstallResult, build_id
+from sup.supervisor.hosts.ssh import Failure, cannot_run_ssh, control_path, ssh_argv
 from sup.worker.system.loop import Loop, Timer
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0

@@ -1,19 +1,34 @@
-"""Holds the hosts of this home. Without any, it costs nothing."""
+"""Runs tasks on the hosts of this home, by delivering them and their kills. Without a host, it costs nothing."""
 
-from sup.protocol.errors import Code, SupError
+import itertools
+from collections import defaultdict
+from dataclasses import replace
+
+from sup.protocol import codec
+from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import Home
-from sup.protocol.lifecycle import Status
+from sup.protocol.lifecycle import Reason, Status
+from sup.protocol.messages.control import Kill
+from sup.protocol.messages.relayed import HandedJob, HandOver
+from sup.protocol.messages.reports import Ending
 from sup.protocol.spelling import suggestion
+from sup.protocol.task import task_id, task_number
 from sup.protocol.text import shortened
-from sup.supervisor.daemon.far.host import FarHost
-from sup.supervisor.daemon.far.log_copy import LogCopy
-from sup.supervisor.daemon.far.outbox import Outbox
+from sup.protocol.wire import new_id
+from sup.supervisor.daemon.far.host import Exchange, FarHost
+from sup.supervisor.daemon.far.mirror import LogCopy
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.runners import Runner
 from sup.supervisor.daemon.store.hosts import StoredHost
 from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.loop import Loop
+from sup.worker.system.loop import Loop, Timer
+
+_MOST_JOBS = 200
+_MOST_BYTES = 4 * 1024 * 1024
+_PAUSE_AFTER_FAULT = 2.0
 
 
 class FarHosts(Runner):
@@ -87,3 +102,138 @@ class FarHosts(Runner):
     def close(self) -> None:
         for host in self.by_name.values():
             host.close()
+
+
+def _is_owed(row: Row) -> bool:
+    """Says whether the task has yet to be sent to its host.
+
+    A row whose number differs from the host's was made for a task that began there. Sending it would run that again.
+    """
+    return row.is_active and row.far is not None and not row.far.record and row.far.number == row.number
+
+
+class Outbox:
+    """Sends each task and kill until the host has confirmed it. The rows are the store, so a crash loses none."""
+
+    def __init__(self, loop: Loop, table: Table, scheduler: Scheduler, host: FarHost) -> None:
+        self._table = table
+        self._scheduler = scheduler
+        self._host = host
+        self._link_number = 0
+        self._unsent: dict[Row, None] = {}
+        self._kills: dict[Row, None] = {}
+        self._late_kills: dict[Row, None] = {}  # These were killed during a hand-over.
+        self._handing: Exchange | None = None
+        self._pause = Timer(loop, lambda: None)
+
+    def note(self, row: Row) -> None:
+        """Takes note of a row that may owe the host something."""
+        if row.far and row.is_active and self._host.mirror.holds(row):
+            if not row.far.record:
+                self._unsent[row] = None
+                if row.state.stop and self._handing:
+                    self._late_kills[row] = None
+            elif row.state.stop:
+                self._kills[row] = None
+
+    def prepare(self) -> None:
+        """Hands over the tasks that wait for nothing here. That is only done while the link is open."""
+        host = self._host
+        if not host.is_connected:
+            return
+        if self._link_number != host.links_opened:
+            self._link_number, self._unsent, self._kills = host.links_opened, {}, {}
+            for row in sorted(host.mirror.active_rows(), key=lambda row: row.number):
+                self.note(row)
+        if not self._handing and not self._unsent:
+            self._scheduler.hand_over(host.name, host.stored.home_id or "", _MOST_JOBS)
+
+    def flush(self) -> None:
+        """Sends. It follows each commit, since a task that a crash forgets here must not run there."""
+        if (
+            not self._host.is_connected
+            or self._link_number != self._host.links_opened
+            or self._pause.deadline
+        ):
+            return
+        if self._kills:
+            self._send_kills()
+        if self._late_kills:
+            self._overtake_jobs()
+        if self._unsent and not self._handing:
+            self._send_jobs()
+
+    def _send_jobs(self) -> None:
+        rows, jobs, size = [], [], 0
+        for row in list(itertools.islice(self._unsent, _MOST_JOBS)):
+            if size > _MOST_BYTES:
+                break
+            del self._unsent[row]
+            if _is_owed(row):
+                rows.append(row)
+                jobs.append(self._job(row))
+                size += len(codec.encode(jobs[-1]))
+
+        def done() -> None:
+            assert self._handing
+            reply, self._handing = self._handing.reply, None
+            if reply and reply.error:
+                self._try_again(rows)
+            elif reply:
+                self._take_refusals(rows, reply.result)
+
+        if rows:
+            self._handing = self._host.send(new_id(), HandOver(jobs, {}), [], done)
+
+    def _overtake_jobs(self) -> None:
+        """Bars killed tasks that are on their way, since the host may take minutes to make their worktrees."""
+        rows, self._late_kills = self._late_kills, {}
+        for row in rows:
+            if _is_owed(row):
+                # What it comes after may not be there yet. If this fails, it is sent again in its turn.
+                job = self._job(row)
+                job.spec = replace(job.spec, after=[])
+                self._host.send(new_id(), HandOver([job], {}), [])
+
+    def _job(self, row: Row) -> HandedJob:
+        earlier = (self._table.get(task_number(id)) for id in row.spec.after)
+        after = [other.far.id for other in earlier if other and other.far and self._host.mirror.holds(other)]
+        spec = replace(current_spec(row), host=None, after=after)
+        return HandedJob(row.number, row.origin.token, spec, is_killed=row.state.stop is not None)
+
+    def _take_refusals(self, rows: list[Row], refusals: dict[str, Fault]) -> None:
+        for row in rows:
+            if (fault := refusals.get(row.id)) and row.far and not row.far.record and row.is_live:
+                cause = fault.message
+                self._table.apply(
+                    row, facts.Refused(Ending(Reason.START_FAILED, f"{self._host.name}: {cause}"))
+                )
+
+    def _send_kills(self) -> None:
+        # The tasks go in one request, as far as they can, since the host stops a set in its order.
+        by_grace: dict[float | None, list[Row]] = defaultdict(list)
+        for row in self._kills:
+            if (stop := row.state.stop) and row.is_active:
+                by_grace[None if stop.grace == row.spec.grace_period else stop.grace].append(row)
+        self._kills = {}
+        for grace, rows in by_grace.items():
+            self._send_kill(rows, grace)
+
+    def _send_kill(self, rows: list[Row], grace: float | None) -> None:
+        def done() -> None:
+            if not (reply := exchange.reply):
+                return  # The next link sends it again.
+            if reply.error or any(fault.code != Code.NOT_FOUND for fault in reply.result.errors):
+                self._try_again(rows)
+                return
+            survivors = {killed.task.id: killed.survivors for killed in reply.result.stopped}
+            for row in rows:
+                self._table.apply(row, facts.StopConfirmed(tuple(survivors.get(row.id, ()))))
+
+        numbers = [row.far.number for row in rows if row.far]
+        exchange = self._host.send(new_id(), Kill(list(map(task_id, numbers)), grace), numbers, done)
+
+    def _try_again(self, rows: list[Row]) -> None:
+        self._pause.set(_PAUSE_AFTER_FAULT)
+        for row in rows:
+            self.note(row)

@@ -1,25 +1,35 @@
-"""Applies what a host's relay says to the local table. A host can reach no rows but its own."""
+"""Applies what a host's relay says to the local table and logs. A host can reach no rows but its own."""
 
+import contextlib
 import dataclasses
+import errno
+import os
+import re
+from collections.abc import Iterator
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, TypeVar, cast
 
-from sup.protocol import events
+from sup.protocol import codec, events
 from sup.protocol.errors import Fault, SupError
+from sup.protocol.files import Directory
+from sup.protocol.history import INDEXED_ATTEMPTS, History
 from sup.protocol.home import Home
 from sup.protocol.hosts import FIRST_OWN_NUMBER
 from sup.protocol.job_checks import check_name
 from sup.protocol.jobspec import DEFAULT_OUTPUT_CAP
-from sup.protocol.lifecycle import Reason
+from sup.protocol.jsonvalues import Json
+from sup.protocol.lifecycle import Activity, Reason, Role, Status
+from sup.protocol.log.format import END_FILE, is_segment_name, list_segments, pack_end, read_end, segment_name
 from sup.protocol.messages import far
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import Task, task_number, timestamp
+from sup.protocol.task import Task, exit_status, task_number, timestamp
+from sup.protocol.text import shortened
 from sup.protocol.why import Why, detail_of
 from sup.protocol.wire import new_id
-from sup.supervisor.daemon.far.log_copy import LogCopy
-from sup.supervisor.daemon.far.records import checked_record, read_event
-from sup.supervisor.daemon.local.directories import free_numbers
+from sup.supervisor.daemon.local.directories import free_numbers, take_directory
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.facts import FarEvent
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Far
 from sup.supervisor.daemon.model.transitions import first_state
@@ -30,6 +40,16 @@ from sup.supervisor.daemon.store.table import Table
 
 _Value = TypeVar("_Value")
 _MOST_ACTIVE_ROWS = 200_000
+# These concern only the far table. This one has events of its own for them.
+_NOT_MIRRORED = ("created", "seen", "removed", "group", "group_removed", "gap")
+_OF_THE_MOMENT = ("status", "activity", "reason", "detail", "why", "exit_code", "signal", "attempt")
+_LONGEST_TEXT = 5000
+_MOST_NAMED = 100
+_MOST_ATTEMPTS = 10**9
+_TIME = re.compile(r"[0-9-]{10}T[0-9:]{8}\.[0-9]{6}Z")
+_BLOCK = 4096
+# One event of an agent may be as large as its largest message, and still goes into one segment.
+_LARGEST_SEGMENT = 512 * 1024 * 1024
 
 
 class Mirror:
@@ -191,3 +211,155 @@ class Mirror:
             }
             local = replace(value, **parts)
         return cast(_Value, local)
+
+
+# Every front end relies on the shape of a record, so what a host says is checked.
+
+
+def checked_record(task: Task) -> Task:
+    """Gives the record without its pids, lest a script signal a stranger here. Raises ValueError if it is absurd."""
+    Status(task.status)
+    for word, kind in ((task.reason, Reason), (task.activity, Activity), (task.role, Role)):
+        if word is not None:
+            kind(word)
+    for moment in (task.created_at, task.started_at, task.ended_at):
+        # The table stores and sorts these as text.
+        if moment is not None and not (
+            _TIME.fullmatch(moment) and 1970 <= datetime.fromisoformat(moment).year < 9000
+        ):
+            raise ValueError("a time is malformed or out of range")
+    try:
+        is_sound = 0 <= exit_status(task) < 256
+    except KeyError:
+        is_sound = False
+    is_sound &= task.live == (task.ended_at is None) and 1 <= task.attempt < _MOST_ATTEMPTS
+    is_sound &= min(task.leftovers, task.dropped_bytes, task.log_end or 0) >= 0
+    if not (is_sound and re.fullmatch(r"([qr][0-9]{1,18})?", task.request or "")):
+        raise ValueError("a record contradicts itself")
+    detail, description, job_id, node = (
+        text and shortened(text, _LONGEST_TEXT)
+        for text in (task.detail, task.description, task.job_id, task.node)
+    )
+    return replace(
+        task,
+        pid=None,
+        worker_pid=None,
+        detail=detail,
+        description=description,
+        job_id=job_id,
+        node=node,
+        why=_bounded(task.why),
+    )
+
+
+def _bounded(why: Why | None) -> Why | None:
+    return why and Why(
+        why.cause, why.tasks[:_MOST_NAMED], shortened(why.quote, _LONGEST_TEXT), why.numbers[:2]
+    )
+
+
+def read_event(event: Json) -> FarEvent | None:
+    """Gives a far event its types, or None if it is not mirrored."""
+    if event.get("type") in _NOT_MIRRORED:
+        return None
+    then = codec.decode(Task, {key: event[key] for key in _OF_THE_MOMENT if key in event})
+    Status(then.status)
+    notification = codec.decode(events.Notification, event) if "notification" in event else None
+    return FarEvent(
+        codec.decode(int, event.get("seq")),
+        codec.decode(events.Change, event),
+        {key: getattr(then, key) for key in _OF_THE_MOMENT} | {"why": _bounded(then.why)},
+        notification and replace(notification, summary=shortened(notification.summary, _LONGEST_TEXT)),
+    )
+
+
+class NoRoom(Exception):
+    """Says that the disk is full. The same message can be applied again later."""
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SupError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise NoRoom from error
+
+
+class LogCopy:
+    """Writes what a host sends of a task's log into the task's local directory, where every reader finds it.
+
+    It keeps to the task's cap by itself, since the host is not trusted to.
+    A full disk raises NoRoom. What cannot be written for another cause is left out, and readers mark it as missing.
+    """
+
+    def __init__(self, home: Home, row: Row) -> None:
+        self._home = home
+        self._row = row
+        self._directory = Directory(home.task_directory(row.number))
+
+    @property
+    def end(self) -> int:
+        return read_end(self._directory.path) or 0
+
+    def begin(self) -> None:
+        """Makes the directory of a task that has started, since readers take one that is absent for lost output."""
+        with _writing():
+            take_directory(self._home, self._row)
+
+    def sizes(self) -> dict[str, int]:
+        sizes = {}
+        with contextlib.suppress(OSError, SupError):
+            for name in map(segment_name, list_segments(self._directory.path)):
+                sizes[name] = os.path.getsize(os.path.join(self._directory.path, name))
+        return sizes
+
+    def write(self, piece: far.LogData, data: bytes) -> None:
+        if not is_segment_name(piece.segment) or not 0 <= piece.offset <= self._largest_segment:
+            raise ValueError("a part of a log has no place there")
+        with _writing():
+            if piece.offset == 0:
+                take_directory(self._home, self._row)
+                self._keep_to_cap()
+            self._write_at(piece.segment, piece.offset, data, may_create=piece.offset == 0)
+
+    def take_state(self, state: far.LogState) -> None:
+        if (state.end or 0) < 0 or len(state.attempts) > INDEXED_ATTEMPTS + 1:
+            raise ValueError("a log's state is impossible")
+        with _writing():
+            take_directory(self._home, self._row)
+            # A host that has lost a whole log takes nothing from this copy.
+            for name in self.sizes().keys() - state.segments if state.segments else ():
+                self._directory.delete(name)
+            for attempt, start in state.attempts:
+                History(self._directory).note_start(attempt, start)
+            if state.end is not None:
+                self._write_at(END_FILE, 0, pack_end(state.end), may_create=True)
+
+    @property
+    def _largest_segment(self) -> int:
+        cap = self._row.spec.output_cap
+        return _LARGEST_SEGMENT if self._row.is_agent or not cap else min(cap, _LARGEST_SEGMENT)
+
+    def _write_at(self, name: str, offset: int, data: bytes, may_create: bool) -> None:
+        descriptor = self._directory.open_descriptor(name, os.O_WRONLY | (os.O_CREAT if may_create else 0))
+        try:
+            # A write that fills the disk is short, and only the next one fails.
+            while data:
+                count = os.pwrite(descriptor, data, offset)
+                data, offset = data[count:], offset + count
+        finally:
+            os.close(descriptor)
+
+    def _keep_to_cap(self) -> None:
+        """Deletes the oldest segments but the first, as a worker does.
+
+        It allows twice the cap, since the copy may still have segments that the host has deleted.
+        """
+        if cap := self._row.spec.output_cap:
+            sizes = self.sizes()
+            excess = sum(size + _BLOCK for size in sizes.values()) - 2 * cap - 32 * _BLOCK
+            for name in list(sizes)[1:]:
+                if excess > 0:
+                    self._directory.delete(name)
+                    excess -= sizes[name] + _BLOCK

@@ -3,24 +3,30 @@
 As a program, it reads an `InstallRequest` from stdin, and prints an `InstallResult` on one line.
 """
 
+import contextlib
+import hashlib
+import importlib.metadata
+import importlib.util
 import io
 import json
 import os
 import re
 import signal
+import subprocess
 import sys
+import tempfile
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.metadata import Distribution
+from pathlib import Path
 
 from sup.protocol import VERSION, codec
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import Destination, Installation
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.hosts.ssh.command import Failure, Ssh, SshEnded, ssh_argv
-from sup.supervisor.hosts.ssh.far_side import Answer, Survey, this_platform
-from sup.supervisor.hosts.ssh.packages import read_packages
-from sup.supervisor.hosts.ssh.source import build_of, read_source
+from sup.supervisor.hosts.far_side import Answer, Platform, Survey, this_platform
+from sup.supervisor.hosts.ssh import Failure, Ssh, SshEnded, ssh_argv
 
 # Below the far home, this holds a directory for each local home.
 FAR_ROOT = ".sup-far"
@@ -51,6 +57,8 @@ signal.alarm(900)
 print(sys.argv[1] + "true", flush=True)
 exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
 """
+REQUIRED = ("psutil", "pyzmq", "rich", "typer")
+_PIP_PATIENCE = 300
 
 
 @dataclass(frozen=True)
@@ -92,7 +100,7 @@ def install(
     try:
         with Ssh(ssh_argv(address, control_path, [*remote, *pythons])) as host:
             _await_greeting(host, destination, control_path)
-            survey = _checked(_send(host, source["sup/supervisor/hosts/ssh/far_side.py"], address).survey)
+            survey = _checked(_send(host, source["sup/supervisor/hosts/far_side.py"], address).survey)
             if destination.slurm and not survey.has_slurm:
                 remedy = f"name a login node, on which `ssh {address} sbatch --version` works"
                 raise SupError(Code.UNSUPPORTED, f"{address} has no sbatch on its PATH; {remedy}")
@@ -199,6 +207,130 @@ def _describe(survey: Survey, address: str, tell: Callable[[str], None]) -> None
             f"Warning: logind on {address} has KillUserProcesses set, so tasks there end when the connection does; "
             "ask its administrator to add you to KillExcludeUsers in logind.conf."
         )
+
+
+# What is sent
+
+
+def read_source() -> dict[str, bytes]:
+    """Gives sup's files, by their paths below site-packages."""
+    files = {}
+    for package in ("protocol", "supervisor", "worker"):
+        spec = importlib.util.find_spec(f"sup.{package}")
+        assert spec and spec.origin
+        root = os.path.dirname(spec.origin)
+        for directory, folders, names in os.walk(root):
+            folders[:] = [folder for folder in folders if folder != "__pycache__"]
+            for name in names:
+                # An editor's lock file begins with a dot.
+                if name.endswith((".py", ".tcss", ".typed")) and not name.startswith("."):
+                    with open(os.path.join(directory, name), "rb") as file:
+                        files[f"sup/{package}{directory.removeprefix(root)}/{name}"] = file.read()
+    return files
+
+
+def build_of(source: dict[str, bytes]) -> str:
+    digest = hashlib.sha256()
+    for path, content in sorted(source.items()):
+        digest.update(b"%s\0%d\0%s" % (os.fsencode(path), len(content), content))
+    return f"{VERSION}-{digest.hexdigest()[:16]}"
+
+
+def build_id() -> str:
+    """Names the code that is on disk now. It is the same on a host where that code was installed."""
+    return build_of(read_source())
+
+
+def read_packages(platform: Platform, may_copy: bool, tell: Callable[[str], None]) -> dict[str, bytes]:
+    """Gives the packages' files, by their paths below site-packages.
+
+    A compiled package comes from a wheel for that platform. Where none is at hand, `may_copy` sends the one from here.
+    """
+    files: dict[str, bytes] = {}
+    for package in _needed():
+        # The supervisor has no XDG_CACHE_HOME, and must find what a command has downloaded.
+        name = f"{package.name}-{package.version}-{platform.abi}-{platform.names[0]}"
+        cache = Path.home() / ".cache/sup/wheels" / name
+        kept = next(filter(zipfile.is_zipfile, cache.glob("*.whl")), None)
+        is_pure = "Root-Is-Purelib: true" in (package.read_text("WHEEL") or "")
+        # A system's package manager leaves the record of the files out.
+        if not kept and (is_pure or may_copy) and package.read_text("RECORD"):
+            files |= _installed_files(package)
+        else:
+            with zipfile.ZipFile(kept or _download(package, platform, cache, tell)) as wheel:
+                files |= {name: wheel.read(name) for name in wheel.namelist() if not name.endswith("/")}
+    return files
+
+
+def _needed() -> list[Distribution]:
+    found: dict[str, Distribution] = {}
+    names = list(REQUIRED)
+    while names:
+        # A requirement that is not installed is one for another system, such as Windows.
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            package = importlib.metadata.distribution(names.pop())
+            if package.name not in found:
+                found[package.name] = package
+                lines = [line for line in package.requires or [] if not re.search(r"\bextra *==|pypy", line)]
+                names += [re.split(r"[^\w.-]", line)[0] for line in lines]
+    return list(found.values())
+
+
+def _installed_files(package: Distribution) -> dict[str, bytes]:
+    paths = [path for path in package.files or [] if not {"..", "__pycache__"} & set(path.parts)]
+    try:
+        return {str(path): path.read_binary() for path in paths}
+    except OSError as error:
+        raise SupError(
+            Code.STORAGE, f"cannot read {error.filename}: {error.strerror}; install sup here again"
+        ) from error
+
+
+def _download(package: Distribution, platform: Platform, cache: Path, tell: Callable[[str], None]) -> Path:
+    """Has pip pick a wheel, which is kept so that an upgrade of sup needs no internet."""
+    target = f"Python 3.{platform.minor} on {platform.system} {platform.machine}"
+    tell(f"Downloading {package.name} for {target}.")
+    options = ["--no-deps", "--only-binary=:all:", "--no-input", "--disable-pip-version-check", "--retries=1"]
+    options += ["--implementation=cp", f"--python-version=3.{platform.minor}", f"--abi={platform.abi}"]
+    options += [f"--platform={name}" for name in platform.names]
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache) as stage:
+        pip = [_python_with_pip(stage, target), "-P", "-m", "pip", "download", *options, "--dest", stage]
+        # The version that is used here may be too old for that Python, or too new for that system.
+        if _complaint([*pip, f"{package.name}=={package.version}"]) and (
+            complaint := _complaint([*pip, package.name])
+        ):
+            raise SupError(
+                Code.UNAVAILABLE,
+                f"cannot download {package.name} for {target}: {complaint}; check that pip reaches its index "
+                f"from this machine, or name a Python 3.{sys.version_info.minor} of the host's with --python",
+            )
+        wheel = next(Path(stage).glob("*.whl"))
+        return wheel.replace(cache / wheel.name)
+
+
+def _python_with_pip(stage: str, target: str) -> str:
+    if importlib.util.find_spec("pip"):
+        return sys.executable
+    # pipx and uv make environments without pip.
+    environment = os.path.join(stage, "pip")
+    if _complaint([sys.executable, "-P", "-m", "venv", environment]):
+        raise SupError(
+            Code.UNAVAILABLE,
+            f"sup needs pip here to download packages for {target}; install pip for {sys.executable}, "
+            f"or name a Python 3.{sys.version_info.minor} of the host's with --python",
+        )
+    return os.path.join(environment, "bin", "python")
+
+
+def _complaint(argv: list[str]) -> str | None:
+    """Runs the command, and gives its last words if it fails."""
+    try:
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PIP_PATIENCE)
+    except subprocess.TimeoutExpired:
+        return f"it took over {_PIP_PATIENCE} seconds"
+    last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("ERROR: ")
+    return (shortened(one_line(last_line), 200) or "it failed") if done.returncode else None
 
 
 def main() -> None:

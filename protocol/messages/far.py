@@ -27,7 +27,7 @@ LARGEST_DATA = 256 * 1024
 
 
 @dataclass
-class Hello:
+class RelayHello:
     """Says how far the mirror of the far home with this id has got, and which of its tasks it takes for live."""
 
     home_id: str | None
@@ -38,12 +38,12 @@ class Hello:
 
 
 @dataclass
-class Ping:
+class RelayPing:
     type: Literal["ping"] = "ping"
 
 
 @dataclass
-class Call:
+class RelayRequest:
     """Carries a request. It is answered once the mirror has all that has happened to the tasks in `about`."""
 
     id: str
@@ -62,14 +62,14 @@ class Sizes:
     type: Literal["sizes"] = "sizes"
 
 
-ToRelay = Hello | Ping | Call | Sizes
+ToRelay = RelayHello | RelayPing | RelayRequest | Sizes
 
 # These come from the relay.
 
 
 @dataclass
-class Welcome:
-    """Names the far home. `missing` has the tasks of the `Hello` that it does not know."""
+class RelayWelcome:
+    """Names the far home. `missing` has the tasks of the `RelayHello` that it does not know."""
 
     home_id: str
     cursor: int
@@ -79,12 +79,12 @@ class Welcome:
 
 
 @dataclass
-class Pong:
+class RelayPong:
     type: Literal["pong"] = "pong"
 
 
 @dataclass
-class Reply:
+class RelayReply:
     id: str
     result: Any = None
     error: Fault | None = None
@@ -131,7 +131,7 @@ class LogState:
 
 
 @dataclass
-class Update:
+class TaskUpdate:
     """Holds a task's record and its new events. It follows all output that the task had printed by then."""
 
     news: TaskNews
@@ -140,13 +140,13 @@ class Update:
 
 
 @dataclass
-class Groups:
+class HostGroups:
     groups: list[GroupSettings]
     type: Literal["groups"] = "groups"
 
 
 @dataclass
-class Cursor:
+class EventCursor:
     """Says that every event up to this number has been sent."""
 
     seq: int
@@ -161,7 +161,19 @@ class Remark:
     type: Literal["remark"] = "remark"
 
 
-FromRelay = Welcome | Pong | Reply | Found | AskSizes | LogData | LogState | Update | Groups | Cursor | Remark
+FromRelay = (
+    RelayWelcome
+    | RelayPong
+    | RelayReply
+    | Found
+    | AskSizes
+    | LogData
+    | LogState
+    | TaskUpdate
+    | HostGroups
+    | EventCursor
+    | Remark
+)
 
 
 def frame(message: ToRelay | FromRelay, data: bytes = b"") -> bytes:

@@ -57,7 +57,7 @@ class Survey:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer:
+class HostAnswer:
     """Holds one of its fields, or none once the build is in place."""
 
     survey: Survey | None = None
@@ -158,12 +158,12 @@ def discard(directory: Path) -> None:
         shutil.rmtree(aside, ignore_errors=True)
 
 
-def _install(archive: bytes, directory: Path) -> Answer:
+def _install(archive: bytes, directory: Path) -> HostAnswer:
     stage = Path(tempfile.mkdtemp(prefix=UNFINISHED, dir=directory.parent))
     try:
         _unpack(archive, stage, directory)
         if last_words := _try_out(stage):
-            return Answer(does_not_run=last_words)
+            return HostAnswer(does_not_run=last_words)
         if directory.exists() and not _is_whole(directory):
             discard(directory)
         try:
@@ -171,7 +171,7 @@ def _install(archive: bytes, directory: Path) -> Answer:
         except OSError:
             if not _is_whole(directory):  # If it is whole, another installation was quicker.
                 raise
-        return Answer()
+        return HostAnswer()
     finally:
         shutil.rmtree(stage, ignore_errors=True)
 
@@ -194,7 +194,7 @@ def _problem(error: OSError, root: Path) -> str:
 
 
 def main(marker: str, place: str, build: str) -> None:
-    def say(answer: Answer) -> None:
+    def say(answer: HostAnswer) -> None:
         print(marker + json.dumps(asdict(answer)), flush=True)
 
     os.umask(0o077)
@@ -217,13 +217,13 @@ def main(marker: str, place: str, build: str) -> None:
             kills_at_logout=_kills_at_logout(),
             has_slurm=shutil.which("sbatch") is not None,
         )
-        say(Answer(survey=survey))
+        say(HostAnswer(survey=survey))
         if not survey.is_installed:
             while (answer := _install(_receive(), directory)).does_not_run:
                 say(answer)
             say(answer)
     except OSError as error:
-        say(Answer(problem=_problem(error, root)))
+        say(HostAnswer(problem=_problem(error, root)))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from sup.protocol import VERSION, codec
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import Destination, Installation
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.hosts.far_side import Answer, Platform, Survey, this_platform
+from sup.supervisor.hosts.far_side import HostAnswer, Platform, Survey, this_platform
 from sup.supervisor.hosts.ssh import Failure, Ssh, SshEnded, ssh_argv
 
 # Below the far home, this holds a directory for each local home.
@@ -164,9 +164,9 @@ def _send_build(
     )
 
 
-def _send(host: Ssh, data: bytes, address: str) -> Answer:
+def _send(host: Ssh, data: bytes, address: str) -> HostAnswer:
     line = host.ask(b"%d\n%s" % (len(data), data), _MARKER.encode(), PATIENCE)
-    answer = codec.decode(Answer, json.loads(line))
+    answer = codec.decode(HostAnswer, json.loads(line))
     if answer.problem is not None:
         raise SupError(Code.STORAGE, f"on {address}, {shortened(one_line(answer.problem), 600)}")
     return answer

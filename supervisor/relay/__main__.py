@@ -52,16 +52,16 @@ class Relay:
 
     def _take(self, message: far.ToRelay) -> None:
         match message:
-            case far.Hello():
+            case far.RelayHello():
                 self._outlet.start(self._begin, message)
-            case far.Ping():
-                self._outlet.send(far.Pong())
-            case far.Call():
+            case far.RelayPing():
+                self._outlet.send(far.RelayPong())
+            case far.RelayRequest():
                 self._outlet.start(self._calls.answer, message)
             case far.Sizes():
                 self._feed.take_sizes(message)
 
-    def _begin(self, hello: far.Hello) -> None:
+    def _begin(self, hello: far.RelayHello) -> None:
         if hello.route != self._home.route():
             replace_file(self._home.mirror_mark, codec.encode(hello.route).encode())
         daemon.daemon_status(self._connection, start=True)

@@ -51,13 +51,13 @@ class Calls:
         self._outlet = outlet
         self._planned: dict[Batch, BatchWorktrees] = {}
 
-    def answer(self, call: far.Call) -> None:
+    def answer(self, call: far.RelayRequest) -> None:
         with collected_notices() as notices:
             try:
                 request = codec.decode(_KINDS[call.op], call.args)
-                reply = far.Reply(call.id, self._carry_out(request, call.id), notices=notices)
+                reply = far.RelayReply(call.id, self._carry_out(request, call.id), notices=notices)
             except SupError as error:
-                reply = far.Reply(call.id, error=Fault.of(error))
+                reply = far.RelayReply(call.id, error=Fault.of(error))
         # Whoever gets the reply must find its effect in the table, and the output that led to it in the log.
         if call.op != TypeKeys.op:
             self._feed.catch_up(call.about)

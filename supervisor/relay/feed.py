@@ -25,7 +25,7 @@ _LOOK_AFTER_FLOOD = 0.05
 
 
 @dataclass
-class _Followed:
+class _FedTask:
     """Holds what is under way for one task."""
 
     log: LogSender
@@ -63,12 +63,12 @@ class Feed:
         self._home = home
         self._outlet = outlet
         self._lock = threading.Condition()
-        self._followed: dict[int, _Followed] = {}
+        self._followed: dict[int, _FedTask] = {}
         self._seq = self._cursor_sent = 0
         # The mirror has handed these over on this link, so they need no introduction.
         self.handed_over: set[int] = set()
 
-    def run(self, hello: far.Hello) -> None:
+    def run(self, hello: far.RelayHello) -> None:
         with self._lock:
             facts = self._call(DescribeHome())
             is_same = hello.home_id == facts.id
@@ -76,7 +76,7 @@ class Feed:
             known = set(facts.numbers)
             missing = [number for number in hello.active if number not in known] if is_same else []
             highest = max((number for number in known if number < FIRST_OWN_NUMBER), default=0)
-            self._outlet.send(far.Welcome(facts.id, self._seq, highest, missing))
+            self._outlet.send(far.RelayWelcome(facts.id, self._seq, highest, missing))
             self._send_groups()
             self.catch_up()
             # A cursor past the end shows a table that was replaced by an older one, so any row may differ.
@@ -166,7 +166,7 @@ class Feed:
     def _send_groups(self) -> None:
         groups = self._call(ListGroups())
         self._outlet.send(
-            far.Groups(
+            far.HostGroups(
                 [
                     GroupSettings(name=each["name"], parallel=each["parallel"], paused=each["paused"])
                     for each in groups
@@ -182,13 +182,13 @@ class Feed:
             log = LogSender(
                 self._outlet, number, self._home.task_directory(number), is_new and number in self.handed_over
             )
-            followed = self._followed[number] = _Followed(log, news)
+            followed = self._followed[number] = _FedTask(log, news)
         followed.news = news
         followed.events += events
         was_held = followed.is_held
         followed.updates_taken += 1
         if not was_held and followed.log.send_if_little(news.task.attempt):
-            self._outlet.send(far.Update(news, followed.events))
+            self._outlet.send(far.TaskUpdate(news, followed.events))
             followed.events, followed.updates_sent = [], followed.updates_taken
         else:
             if followed.first_unsent is None:
@@ -198,14 +198,14 @@ class Feed:
                 self._outlet.start(self._send_behind_log, number, followed)
         self._forget_if_done(number, followed)
 
-    def _send_behind_log(self, number: int, followed: _Followed) -> None:
+    def _send_behind_log(self, number: int, followed: _FedTask) -> None:
         while True:
             with self._lock:
                 news, events, followed.events = followed.news, followed.events, []
                 taken = followed.updates_taken
             followed.log.send(news.task.attempt)
             with self._lock:
-                self._outlet.send(far.Update(news, events))
+                self._outlet.send(far.TaskUpdate(news, events))
                 followed.updates_sent = taken
                 if followed.events:
                     followed.first_unsent = followed.events[0]["seq"]
@@ -217,19 +217,19 @@ class Feed:
                 if not followed.is_held:
                     return
 
-    def _copy_flood(self, number: int, followed: _Followed) -> None:
+    def _copy_flood(self, number: int, followed: _FedTask) -> None:
         while followed.log.has_more:
             followed.log.send(followed.news.task.attempt)
         with self._lock:
             followed.is_copying = False
             self._forget_if_done(number, followed)
 
-    def _forget_if_done(self, number: int, followed: _Followed) -> None:
+    def _forget_if_done(self, number: int, followed: _FedTask) -> None:
         if not (followed.is_busy or _may_print(followed.news.task)):
             self._followed.pop(number, None)
 
     def _send_cursor(self) -> None:
         unsent = [each.first_unsent - 1 for each in self._followed.values() if each.first_unsent is not None]
         if (cursor := min([self._seq, *unsent])) != self._cursor_sent:
-            self._outlet.send(far.Cursor(cursor))
+            self._outlet.send(far.EventCursor(cursor))
             self._cursor_sent = cursor

@@ -36,7 +36,7 @@ class Outlet:
 
     def show_life(self) -> None:
         if time.monotonic() - self._sent_at > _SIGN_OF_LIFE:
-            self.send(far.Pong())
+            self.send(far.RelayPong())
 
     def _write(self, data: bytes) -> None:
         with self._lock:

@@ -42,7 +42,7 @@ def test_a_gap_in_the_events_never_takes_an_end_back(monkeypatch, reads_left):
     follower = feed.Feed(side, SimpleNamespace(task_directory=str), side)
     for _ in range(3):
         follower.catch_up()
-    updates = [message for message in side.sent if isinstance(message, far.Update)]
+    updates = [message for message in side.sent if isinstance(message, far.TaskUpdate)]
     statuses = [update.news.task.status for update in updates]
     assert statuses == sorted(statuses, key=["running", "killed"].index) and statuses[-1] == "killed"
     assert [event["type"] for update in updates for event in update.events] == ["stopping", "ended"]

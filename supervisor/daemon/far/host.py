@@ -19,7 +19,7 @@ from sup.protocol.messages import Request, far
 from sup.protocol.messages.hosts import HostState
 from sup.protocol.task import timestamp
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.daemon.far.link import Link
+from sup.supervisor.daemon.far.link import SshLink
 from sup.supervisor.daemon.far.mirror import Mirror
 from sup.supervisor.daemon.program import Finished, Invocation, Run
 from sup.supervisor.daemon.store.hosts import StoredHost
@@ -43,7 +43,7 @@ class Exchange:
     request: Request[Any]
     done: Callable[[], None] | None
     is_over: bool = False
-    reply: far.Reply | None = None
+    reply: far.RelayReply | None = None
 
 
 @dataclass(eq=False)
@@ -64,7 +64,7 @@ class FarHost:
         self.cause: str | None = None
         self.links_opened = 0
         self._loop, self._home, self._table = loop, home, table
-        self._link: Link | None = None
+        self._link: SshLink | None = None
         self._installer: Run | None = None
         self._exchanges: dict[str, Exchange] = {}
         self._pause = _FIRST_PAUSE
@@ -172,7 +172,7 @@ class FarHost:
         if exchange := self._exchanges.get(id):
             return exchange  # A client has sent its request again.
         self._exchanges[id] = Exchange(request, done)
-        self._link.send(far.Call(id, request.op, codec.as_dict(request), about))
+        self._link.send(far.RelayRequest(id, request.op, codec.as_dict(request), about))
         self._link.check_now()
         return self._exchanges[id]
 
@@ -189,7 +189,9 @@ class FarHost:
                 return
             relay = [stored.installation.python, "-P", "-X", "utf8", "-m", "sup.supervisor.relay"]
             argv = ssh_argv(stored.destination.address, path, [*relay, stored.installation.home])
-            self._link = Link(self._loop, argv, stored.environment, self._greet, self._hear, self._went_down)
+            self._link = SshLink(
+                self._loop, argv, stored.environment, self._greet, self._hear, self._went_down
+            )
         except OSError as error:
             self._went_down(Failure(cannot_run_ssh(error).message))
         except (ValueError, SupError) as error:
@@ -223,9 +225,9 @@ class FarHost:
     def _greet(self) -> None:
         assert self._link
         active = [row.far.number for row in self.mirror.active_rows() if row.far and row.far.record]
-        self._link.send(far.Hello(self.stored.home_id, self.stored.cursor, active, self.route))
+        self._link.send(far.RelayHello(self.stored.home_id, self.stored.cursor, active, self.route))
 
-    def _welcome(self, welcome: far.Welcome) -> None:
+    def _welcome(self, welcome: far.RelayWelcome) -> None:
         stored, mirror = self.stored, self.mirror
         if self.is_connected or not (welcome.home_id.isalnum() and len(welcome.home_id) <= 64):
             raise ValueError("it greeted out of turn")
@@ -273,27 +275,27 @@ class FarHost:
     def _hear(self, message: far.FromRelay, data: bytes) -> None:
         self._heard_at = time.time()
         match message:
-            case far.Pong() | far.Remark():
+            case far.RelayPong() | far.Remark():
                 pass
-            case far.Welcome():
+            case far.RelayWelcome():
                 self._welcome(message)
             case _ if not self.is_connected:
                 raise ValueError("it spoke before it had greeted")
-            case far.Reply():
+            case far.RelayReply():
                 self._take_reply(message)
             case far.AskSizes():
                 assert self._link
                 self._link.send(far.Sizes(message.number, self.mirror.sizes(message.number)))
-            case far.Groups():
+            case far.HostGroups():
                 self.stored.groups = message.groups[:_MOST_GROUPS]
                 self._table.hosts.save(self.stored)
-            case far.Cursor():
+            case far.EventCursor():
                 self.stored.cursor, self.stored.heard_at = message.seq, timestamp()
                 self._table.hosts.save_progress(self.stored)
             case _:
                 self.mirror.take(message, data)
 
-    def _take_reply(self, reply: far.Reply) -> None:
+    def _take_reply(self, reply: far.RelayReply) -> None:
         if not (exchange := self._exchanges.get(reply.id)):
             return
         if not reply.error:

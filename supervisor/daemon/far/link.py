@@ -25,7 +25,7 @@ _SILENT_TICKS = 5
 _TICKS_TO_OPEN = 12
 
 
-class Link:
+class SshLink:
     """Calls `on_open` once the relay runs, `on_message` for each message, and `on_down` once, as it ends.
 
     `on_message` raises ValueError for a message that makes no sense, which ends the link. If it raises NoRoom,
@@ -62,7 +62,7 @@ class Link:
         if self._ticks_left is None:
             self._ticks_left = _SILENT_TICKS
             self._heartbeat.set(_TICK)
-            self.send(far.Ping())
+            self.send(far.RelayPing())
 
     def close(self) -> None:
         self._is_closed = True

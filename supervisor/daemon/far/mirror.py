@@ -78,13 +78,13 @@ class Mirror:
     def lose(self, row: Row, cause: str) -> None:
         self._table.apply(row, facts.GivenUp(Ending(Reason.LOST, cause)))
 
-    def take(self, message: far.Found | far.LogData | far.LogState | far.Update, data: bytes) -> None:
+    def take(self, message: far.Found | far.LogData | far.LogState | far.TaskUpdate, data: bytes) -> None:
         """Applies a message, unless its task has been removed here since."""
         if isinstance(message, far.Found):
             if not self.row(message.number):
                 self._add(message)
             return
-        number = task_number(message.news.task.id) if isinstance(message, far.Update) else message.number
+        number = task_number(message.news.task.id) if isinstance(message, far.TaskUpdate) else message.number
         if not (row := self.row(number)):
             return
         match message:
@@ -93,7 +93,7 @@ class Mirror:
             case far.LogState():
                 LogCopy(self._home, row).take_state(message)
                 self._table.changed_topics.add(row)
-            case far.Update():
+            case far.TaskUpdate():
                 self._update(row, message)
 
     def sizes(self, number: int) -> dict[str, int]:
@@ -139,7 +139,7 @@ class Mirror:
         row = Row(number, spec, origin, replace(state, phase=phase))
         table.add(NewRows(None if parent else environment, row))
 
-    def _update(self, row: Row, update: far.Update) -> None:
+    def _update(self, row: Row, update: far.TaskUpdate) -> None:
         assert row.far
         record = checked_record(update.news.task)
         if record.started_at and not (row.far.record and row.far.record.started_at):

@@ -137,6 +137,10 @@ def test_an_upgrade_follows_by_itself_and_far_tasks_run_on(sup, box):
     sup.connection.stop_supervisor()
     with sqlite3.connect(sup.home / "tasks.db") as database:
         database.execute("UPDATE hosts SET host = json_set(host, '$.installation.build', 'older')")
+        # The host was added by a sup that has since been replaced.
+        change = "UPDATE hosts SET host = json_set(host, '$.environment.PYTHONPATH', ?)"
+        database.execute(change, [str(sup.work)])
+    (sup.work / "sup.py").touch()
     database.close()
     before = len(box.connections())
     until(lambda: state_of(sup) == "connected")

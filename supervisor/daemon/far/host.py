@@ -216,8 +216,9 @@ class FarHost:
         far_home = self._table.hosts.far_home_name(self.name)
         request = InstallRequest(self.stored.destination, far_home, control_path(self._home, self.name))
         # The installer sends the sup that it imports, which must be this supervisor's.
-        argv, variables = [sys.executable, "-P", "-m", InstallRequest.__module__], python_variables()
-        invocation = Invocation(argv, self.stored.environment | variables, codec.encode(request).encode())
+        stored = {name: value for name, value in self.stored.environment.items() if name != "PYTHONPATH"}
+        argv = [sys.executable, "-P", "-m", InstallRequest.__module__]
+        invocation = Invocation(argv, stored | python_variables(), codec.encode(request).encode())
         self._installer = Run(self._loop, invocation, None, done)
         if self.state is not HostState.UNREACHABLE:
             self._set_state(HostState.INSTALLING, None)

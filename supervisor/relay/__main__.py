@@ -128,9 +128,16 @@ def _link_commands(home: Home) -> None:
         return
     if link.exists():
         os.utime(link.resolve().parent)
+    # The PATH of a task that 0.2 has stored does name a build, whose own `sup` the supervisor would refuse.
+    for old in Path(home.path).parent.glob("builds/0.2.*/commands/sup"):
+        _point(old, link / "sup")
+    _point(link, commands)
+
+
+def _point(link: Path, target: Path) -> None:
     new = link.with_suffix(".new")
     new.unlink(missing_ok=True)
-    new.symlink_to(commands)
+    new.symlink_to(target)
     new.replace(link)
 
 

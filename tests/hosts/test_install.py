@@ -114,7 +114,7 @@ def test_an_old_build_stays_for_as_long_as_it_may_be_used(sup, box, ready_build)
     service = sup.client.run("echo up; until [ -e go ]; do sleep 0.05; done; sup --version", on="box")
     sup.printed(service, "up")
     current, recent, in_command, of_0_2, unfinished = map(
-        copy, ("new", "recent", "held", "0.2", ".unfinished-x")
+        copy, ("new", "recent", "held", "0.2.0-x", ".unfinished-x")
     )
     (of_0_2 / "in-use.lock").unlink()
     sup.connection.stop_supervisor()
@@ -125,6 +125,7 @@ def test_an_old_build_stays_for_as_long_as_it_may_be_used(sup, box, ready_build)
     os.utime(first, (0, 0))
     finished(sup, "true", on="box")
     assert first.stat().st_mtime, "a build's day begins when it is replaced"
+    assert (of_0_2 / "commands/sup").samefile(current / "commands/sup")
 
     # Only the task's worker still runs the first build.
     with subprocess.Popen(

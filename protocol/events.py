@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, NotRequired, TypedDict
 
 from sup.protocol.codec import Key, as_dict
+from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.task import Task
 
 _TASK_FIELDS = "id name parent role status activity reason detail exit_code signal attempt".split()  # noqa: SIM905
@@ -20,12 +21,6 @@ class Event(TypedDict):
     notification: NotRequired[str]
     summary: NotRequired[str]
     request: NotRequired[str | None]
-
-
-class GroupSettings(TypedDict):
-    name: str
-    parallel: int | None
-    paused: bool
 
 
 @dataclass(frozen=True)

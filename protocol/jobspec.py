@@ -41,7 +41,8 @@ from sup.protocol.job_checks import (
 from sup.protocol.lifecycle import Role
 from sup.protocol.moments import Moment, parse_moment
 from sup.protocol.sbatch import check_sbatch, read_sbatch
-from sup.protocol.task import Ref, references
+from sup.protocol.task import DEFAULT_CHECKS, Ref, references
+from sup.protocol.text import Word
 from sup.protocol.units import parse_duration, parse_signal
 
 DEFAULT_GRACE = 5.0
@@ -50,12 +51,9 @@ INPUT_LIMIT = 8 * 1024 * 1024
 # This stands for a resource limit that is not set, because Python's own constant differs between versions.
 UNLIMITED = -1
 
-DEFAULT_CHECKS = 3
 # This much of the end of a failed check's output goes to the agent.
 FEEDBACK_LINES, FEEDBACK_BYTES = 200, 16 * 1024
 _RESTARTS_ON_FAILURE = 5
-
-Word = str | bytes | os.PathLike[str]
 
 
 class Option(NamedTuple):

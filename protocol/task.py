@@ -18,6 +18,8 @@ QUESTION_PREFIX = "q"
 SLURM = "slurm"
 # A task whose record names no group is in this one.
 DEFAULT_GROUP = "default"
+# An agent's check runs at most this often, unless the user says otherwise.
+DEFAULT_CHECKS = 3
 
 
 @dataclass(kw_only=True)

@@ -1,10 +1,12 @@
 """Reads users' text, and keeps it from acting on a terminal."""
 
+import os
 import re
 import unicodedata
 
 # These are controls, line separators, direction overrides, and bytes that were not UTF-8.
 _UNSAFE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+Word = str | bytes | os.PathLike[str]
 
 
 def _spelled(match: re.Match[str]) -> str:
@@ -37,3 +39,28 @@ def counted(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"
+
+
+def cell_width(text: str) -> int:
+    """Counts terminal cells without rich, which plain commands must not load. The window counts as Textual does."""
+    return len(text) if text.isascii() else sum(map(character_width, text))
+
+
+def fit(text: str, width: int) -> str:
+    """Cuts the text to at most `width` cells, with an ellipsis where it was cut."""
+    if cell_width(text[: 2 * width + 1]) <= width and len(text) <= 2 * width:
+        return text
+    text = text[:width]
+    while text and cell_width(text) > width - 1:
+        text = text[:-1]
+    return text + "…"
+
+
+def fit_ends(text: str, width: int) -> str:
+    """Cuts the text in the middle, which suits a command, since its parameters are at the end."""
+    if fit(text, width) == text:
+        return text
+    end = text[len(text) - (width - 1) // 2 :] if width > 2 else ""
+    while cell_width(end) > (width - 1) // 2 or (end and not character_width(end[0])):
+        end = end[1:]
+    return fit(text, width - cell_width(end)) + end

@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 from sup.protocol import codec
 from sup.protocol.errors import Fault
-from sup.protocol.events import GroupSettings
 from sup.protocol.hosts import Route
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.jsonvalues import Json
+from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.messages.relayed import TaskNews
 
 # The relay prints this first. What a login script prints comes before it, and nothing is sent until then.

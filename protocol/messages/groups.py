@@ -1,9 +1,14 @@
 """Declares the requests about groups."""
 
-from typing import NotRequired
+from typing import NotRequired, TypedDict
 
-from sup.protocol.events import GroupSettings
 from sup.protocol.messages import Request
+
+
+class GroupSettings(TypedDict):
+    name: str
+    parallel: int | None
+    paused: bool
 
 
 class GroupStatus(GroupSettings):

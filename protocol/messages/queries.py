@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sup.protocol.jobspec import DEFAULT_CHECKS
 from sup.protocol.messages import Request, Sending, TaskRequest
-from sup.protocol.task import Task
+from sup.protocol.task import DEFAULT_CHECKS, Task
 
 
 class Get(Request[Task], op="get", reads_only=True):

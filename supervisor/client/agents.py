@@ -11,7 +11,7 @@ from sup.protocol.agent.question import spell
 from sup.protocol.agent.summary import Setting, summarize_option
 from sup.protocol.errors import Code, SupError, after_taking_effect
 from sup.protocol.job_checks import PERMISSIONS, check_range
-from sup.protocol.jobspec import INPUT_LIMIT, TerminalSize, Word
+from sup.protocol.jobspec import INPUT_LIMIT, TerminalSize
 from sup.protocol.messages.agents import (
     AnswerPermission,
     AnswerQuestion,
@@ -24,6 +24,7 @@ from sup.protocol.messages.agents import (
 from sup.protocol.messages.control import TypeKeys, WriteInput
 from sup.protocol.messages.reports import PermissionAnswer, TakenPrompt
 from sup.protocol.task import Ref, Task
+from sup.protocol.text import Word
 from sup.protocol.units import Duration, format_size
 from sup.protocol.wire import text_size
 from sup.supervisor.client.connection import Connection, StartPolicy, deadline_after

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import Word
+from sup.protocol.text import Word
 
 
 def as_sent(word: Word) -> str:

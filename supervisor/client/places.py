@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import JobSpec, Setup, Word
+from sup.protocol.jobspec import JobSpec, Setup
 from sup.protocol.notices import tell_user
 from sup.protocol.template import PLACEHOLDER, Line, Place, fill
-from sup.protocol.text import counted
+from sup.protocol.text import Word, counted
 from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, shell_for, through_link
 from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.making import open_worktree

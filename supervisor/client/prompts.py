@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import INPUT_LIMIT, Word
+from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.jsonvalues import Json
+from sup.protocol.text import Word
 from sup.protocol.units import format_size
 from sup.protocol.wire import text_size
 from sup.supervisor.client.paths import absolute

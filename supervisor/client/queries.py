@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.job_checks import check_range
-from sup.protocol.jobspec import Word
 from sup.protocol.messages.queries import (
     Get,
     GetDetails,
@@ -22,6 +21,7 @@ from sup.protocol.messages.queries import (
     TaskDetails,
 )
 from sup.protocol.task import Ref, Task, reference, references, task_number
+from sup.protocol.text import Word
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.paths import absolute, as_sent
 

@@ -9,12 +9,13 @@ from typing import Any, Unpack
 from sup.protocol.codec import INTEGER_BOUND
 from sup.protocol.errors import Code, SupError, check_started
 from sup.protocol.hosts import LOCAL, check_host_name, far_host
-from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, RunOptions, TerminalSize, Word, with_options
+from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, RunOptions, TerminalSize, with_options
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages.submit import Rerun, Submit, Submitted
 from sup.protocol.notices import tell_user
 from sup.protocol.portability import USES_LINUX
 from sup.protocol.task import SLURM, Ref, Task
+from sup.protocol.text import Word
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_sent, far_directory, shell_for, through_link
 from sup.supervisor.client.prompts import as_prompt

@@ -7,15 +7,12 @@ from collections.abc import Iterator
 
 from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.task import Task
-from sup.protocol.text import one_line
+from sup.protocol.text import cell_width, fit, fit_ends, one_line
 from sup.protocol.units import format_duration
 from sup.protocol.why import Cause, brief_of
 from sup.supervisor.display.wording import (
-    cell_width,
     command_line,
     duration_of,
-    fit,
-    fit_ends,
     host_words,
     seconds_of,
     state_of,

@@ -8,7 +8,6 @@ from datetime import datetime
 from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import Task
-from sup.protocol.text import character_width
 from sup.protocol.units import format_duration
 from sup.protocol.why import Cause
 
@@ -140,28 +139,3 @@ def standing_of(task: Task) -> str:
 
 def progress_words(group: GroupStatus) -> str:
     return "{}/{}".format(*progress_of(group))
-
-
-def cell_width(text: str) -> int:
-    """Counts terminal cells without rich, which plain commands must not load. The window counts as Textual does."""
-    return len(text) if text.isascii() else sum(map(character_width, text))
-
-
-def fit(text: str, width: int) -> str:
-    """Cuts the text to at most `width` cells, with an ellipsis where it was cut."""
-    if cell_width(text[: 2 * width + 1]) <= width and len(text) <= 2 * width:
-        return text
-    text = text[:width]
-    while text and cell_width(text) > width - 1:
-        text = text[:-1]
-    return text + "…"
-
-
-def fit_ends(text: str, width: int) -> str:
-    """Cuts the text in the middle, which suits a command, since its parameters are at the end."""
-    if fit(text, width) == text:
-        return text
-    end = text[len(text) - (width - 1) // 2 :] if width > 2 else ""
-    while cell_width(end) > (width - 1) // 2 or (end and not character_width(end[0])):
-        end = end[1:]
-    return fit(text, width - cell_width(end)) + end

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
+from sup.protocol.text import cell_width, fit_ends
 from sup.supervisor.client.queries import mark_seen, processes
-from sup.supervisor.display.wording import cell_width, fit_ends
 
 HOSTILE = "[red]x[/] \x1b]0;title\x07\x1b[2J\r\n\u202e'; DROP TABLE tasks; --"
 CONTROLS = "[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]"

@@ -66,7 +66,7 @@ STATE = {
     "is_foreground": True,
     "terminal_size": TerminalSize(80, 24),
     "name": "renamed",
-    "job": SlurmJob(python="/python", id="12", node="n1", why=Why(Cause.SUSPENDED)),
+    "job": SlurmJob(id="12", node="n1", why=Why(Cause.SUSPENDED)),
     "is_set_up": True,
     "priority": 3,
 }

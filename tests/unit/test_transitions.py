@@ -60,7 +60,7 @@ FACTS = {
     "report_ending": facts.Reported(report(ending=SUCCESS)),
     "never_started": facts.NeverStarted(Ending(Reason.START_FAILED, "no worker")),
     "gone": facts.Gone(),
-    "job_changed": facts.JobChanged(SlurmJob(python="/python", id="12")),
+    "job_changed": facts.JobChanged(SlurmJob(id="12")),
     "job_ended": facts.JobEnded(Ending(Reason.LOST, "its node failed")),
     "stop_asked": facts.StopAsked("s", "the user", 5),
     "ordered": facts.Ordered(orders.Pause("p")),

@@ -12,14 +12,13 @@ from typing import Annotated
 import typer
 
 from sup.protocol.messages.worktrees import Diff
-from sup.protocol.text import counted, one_line, visible
+from sup.protocol.text import cell_width, counted, fit, one_line, visible
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, wants_colour
 from sup.supervisor.client import queries, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local
 from sup.supervisor.display.patch import changed_name, patch_lines
-from sup.supervisor.display.wording import cell_width, fit
 from sup.supervisor.git.diff import diff_colours, diff_pager
 
 _RESET = "\x1b[m"

@@ -7,7 +7,7 @@ from sup.protocol.lifecycle import Status
 from sup.protocol.messages.queries import ProcessInfo, TaskDetails
 from sup.protocol.screen import plain
 from sup.protocol.task import Task
-from sup.protocol.text import counted, one_line
+from sup.protocol.text import counted, fit, one_line
 from sup.protocol.units import format_exact_duration, format_size, signal_name
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal.streams import is_terminal, print_fields, print_json, print_section
@@ -15,7 +15,7 @@ from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
 from sup.supervisor.client.log.task_log import open_log
-from sup.supervisor.display.wording import command_line, duration_of, fit, local_time
+from sup.supervisor.display.wording import command_line, duration_of, local_time
 
 _LAST_LINES = 10
 _LAST_BYTES = 8192

@@ -11,6 +11,7 @@ import typer
 
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import LIVE, Status
+from sup.protocol.text import fit
 from sup.protocol.units import format_size
 from sup.supervisor.cli.parameters import (
     GroupFilter,
@@ -25,7 +26,7 @@ from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.queries import Listing, count_tasks
 from sup.supervisor.display.table import nested, table_lines
-from sup.supervisor.display.wording import count_words, fit
+from sup.supervisor.display.wording import count_words
 
 _ENDED_SHOWN = 10
 _QUEUED_SHOWN = 10

@@ -11,11 +11,10 @@ from typing import TextIO
 from sup.protocol.lifecycle import Status
 from sup.protocol.screen import Screen, ScreenLine, TerminalFilter, last_state
 from sup.protocol.task import Task, task_number
-from sup.protocol.text import one_line
+from sup.protocol.text import cell_width, one_line
 from sup.protocol.units import format_size
 from sup.supervisor.cli.terminal.streams import allows_colour, complain, is_terminal, wants_colour
 from sup.supervisor.client.log.output import Chunk
-from sup.supervisor.display.wording import cell_width
 
 # A line that grows past this is printed in parts, since each task's unfinished line waits in memory.
 _LONGEST_LINE = 1024 * 1024

@@ -10,8 +10,7 @@ from typing import Any
 
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.task import Task
-from sup.protocol.text import one_line, shortened, visible
-from sup.supervisor.display.wording import cell_width
+from sup.protocol.text import cell_width, one_line, shortened, visible
 
 _reports_json = False
 _exits_as_task = False

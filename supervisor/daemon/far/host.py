@@ -11,11 +11,11 @@ from typing import Any
 
 from sup.protocol import codec, events
 from sup.protocol.errors import Code, SupError, as_still_possible
-from sup.protocol.events import GroupSettings
 from sup.protocol.home import Home
 from sup.protocol.hosts import Route
 from sup.protocol.launch import python_variables
 from sup.protocol.messages import Request, far
+from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.messages.hosts import HostState
 from sup.protocol.task import timestamp
 from sup.protocol.text import one_line, shortened

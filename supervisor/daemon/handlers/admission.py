@@ -3,9 +3,9 @@
 import shutil
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.events import GroupSettings
 from sup.protocol.home import without_ours
 from sup.protocol.jobspec import JobSpec
+from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.task import DEFAULT_GROUP, timestamp
 from sup.protocol.text import shortened
 from sup.protocol.units import format_size

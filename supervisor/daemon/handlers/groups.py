@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from sup.protocol import events
 from sup.protocol.errors import Code, SupError
-from sup.protocol.events import GroupSettings
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.lifecycle import Status
-from sup.protocol.messages.groups import ChangeGroup, GroupStatus, ListGroups, RemoveGroup
+from sup.protocol.messages.groups import ChangeGroup, GroupSettings, GroupStatus, ListGroups, RemoveGroup
 from sup.protocol.task import DEFAULT_GROUP
 from sup.supervisor.daemon.handlers.admission import far_group, local_group
 from sup.supervisor.daemon.handlers.call import Call

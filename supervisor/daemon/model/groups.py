@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.events import GroupSettings
+from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.spelling import suggestion
 from sup.protocol.task import DEFAULT_GROUP
 from sup.protocol.text import shortened

@@ -190,7 +190,6 @@ class Conversation:
 class SlurmJob:
     """Holds what is known of the Slurm job of one attempt."""
 
-    python: str  # The job runs this interpreter.
     id: str | None = None
     node: str | None = None  # This is known once a worker has reported.
     why: Why | None = None

@@ -117,7 +117,7 @@ class Job:
             self.hear_trouble(outcome.words or "sbatch gave no answer")
 
     def _show(self, **changes: Any) -> None:
-        known = self._row.state.job or SlurmJob(python=sys.executable)
+        known = self._row.state.job or SlurmJob()
         if self._row.has_processes and (job := replace(known, **changes)) != self._row.state.job:
             self._table.apply(self._row, facts.JobChanged(job))
 

@@ -1,6 +1,6 @@
 """Keeps the settings of groups."""
 
-from sup.protocol.events import GroupSettings
+from sup.protocol.messages.groups import GroupSettings
 from sup.supervisor.daemon.store.database import Database
 
 

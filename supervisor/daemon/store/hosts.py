@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field
 
 from sup.protocol import codec
-from sup.protocol.events import GroupSettings
 from sup.protocol.hosts import Destination, Installation
+from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.store.database import Database
 from sup.worker.system.diagnostics import warn

@@ -15,10 +15,9 @@ from textual.widgets import Input
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import Task, task_number
-from sup.protocol.text import one_line
+from sup.protocol.text import fit_ends, one_line
 from sup.supervisor.client import queries
 from sup.supervisor.display.wording import (
-    fit_ends,
     is_news,
     is_working,
     progress_of,

@@ -74,7 +74,7 @@ class Restarting:
 
 
 @dataclass(frozen=True)
-class Ended:
+class TaskEnded:
     """Says that the task has its outcome. For an agent it counts the tool calls by name."""
 
     tools: dict[str, int] | None = None
@@ -152,7 +152,7 @@ Change = (
     Plain
     | Asked
     | Restarting
-    | Ended
+    | TaskEnded
     | LeftoversChanged
     | ActivityChanged
     | NeedsInput

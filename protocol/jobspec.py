@@ -56,7 +56,7 @@ FEEDBACK_LINES, FEEDBACK_BYTES = 200, 16 * 1024
 _RESTARTS_ON_FAILURE = 5
 
 
-class Option(NamedTuple):
+class RunOption(NamedTuple):
     """Marks a field that is set by the keyword of `Client.run` with its name, and says how to read that."""
 
     read: Callable[[Any], object] = lambda value: value
@@ -120,16 +120,16 @@ class AgentSpec:
 
     name: str | None = None
     prompt: Annotated[str | None, Check(check_prompt)] = None
-    keep: Annotated[bool, Option()] = False
-    model: Annotated[str | None, Option()] = None
-    mode: Annotated[str | None, Option()] = None
-    session: Annotated[str | None, Option()] = None
+    keep: Annotated[bool, RunOption()] = False
+    model: Annotated[str | None, RunOption()] = None
+    mode: Annotated[str | None, RunOption()] = None
+    session: Annotated[str | None, RunOption()] = None
     # An agent that is given none gets those of the agent that starts it, or else `ask`.
-    permissions: Annotated[str | None, Option(), Check(check_permissions)] = None
-    tools: Annotated[bool, Option()] = True
+    permissions: Annotated[str | None, RunOption(), Check(check_permissions)] = None
+    tools: Annotated[bool, RunOption()] = True
     # This is the argv of a shell, which ends with the line that was given as `--check`.
     check: Annotated[list[str] | None, Check(check_check)] = None
-    max_checks: Annotated[int | None, Option(), Check(check_max_checks)] = None
+    max_checks: Annotated[int | None, RunOption(), Check(check_max_checks)] = None
     # The supervisor fills this in. The definition's command and variables become the task's own.
     definition: AgentDefinition = field(default_factory=AgentDefinition)
     tool_server: ToolServer | None = None  # The supervisor names this for each attempt.
@@ -172,33 +172,33 @@ class JobSpec:
     niceness: Annotated[int | None, Check(check_niceness)] = None
     cpus: Annotated[list[int] | None, Check(check_cpus)] = None
     env: Annotated[dict[str, str], Key("overrides"), Check(check_environment)] = field(default_factory=dict)
-    name: Annotated[str | None, Option(), Check(check_name)] = None
-    description: Annotated[str | None, Option(), Check(check_description)] = None
-    time_limit: Annotated[float | None, Option(parse_duration), Check(check_time_limit)] = None
-    memory: Annotated[int | None, Option(read_size), Check(check_memory)] = None
+    name: Annotated[str | None, RunOption(), Check(check_name)] = None
+    description: Annotated[str | None, RunOption(), Check(check_description)] = None
+    time_limit: Annotated[float | None, RunOption(parse_duration), Check(check_time_limit)] = None
+    memory: Annotated[int | None, RunOption(read_size), Check(check_memory)] = None
     # The supervisor takes these two from the settings if they are not given.
-    grace: Annotated[float | None, Option(parse_duration), Check(parse_duration)] = None
-    max_output: Annotated[int | None, Option(read_size), Check(check_output_cap)] = None
-    stop_signal: Annotated[int, Option(parse_signal), Check(check_signal)] = int(signal.SIGTERM)
-    stop_main: Annotated[bool, Option()] = False
-    ready: Annotated[str | None, Option(), Check(check_ready)] = None
+    grace: Annotated[float | None, RunOption(parse_duration), Check(parse_duration)] = None
+    max_output: Annotated[int | None, RunOption(read_size), Check(check_output_cap)] = None
+    stop_signal: Annotated[int, RunOption(parse_signal), Check(check_signal)] = int(signal.SIGTERM)
+    stop_main: Annotated[bool, RunOption()] = False
+    ready: Annotated[str | None, RunOption(), Check(check_ready)] = None
     pty: Annotated[TerminalSize | None, Check(check_terminal_size)] = None
-    stdin: Annotated[bool, Option()] = False
-    no_parent: Annotated[bool, Option()] = False
-    group: Annotated[str | None, Option()] = None
-    priority: Annotated[int, Option()] = 0
-    after: Annotated[list[str], Option(references)] = field(default_factory=list)
-    at: Annotated[Moment | None, Option(lambda given: parse_moment(given, time.time()))] = None
-    restart: Annotated[str | None, Option(), Check(check_restart)] = None
-    max_restarts: Annotated[int | None, Option()] = None
-    worktree: Annotated[str | None, Option()] = None
-    base: Annotated[str | None, Option()] = None
+    stdin: Annotated[bool, RunOption()] = False
+    no_parent: Annotated[bool, RunOption()] = False
+    group: Annotated[str | None, RunOption()] = None
+    priority: Annotated[int, RunOption()] = 0
+    after: Annotated[list[str], RunOption(references)] = field(default_factory=list)
+    at: Annotated[Moment | None, RunOption(lambda given: parse_moment(given, time.time()))] = None
+    restart: Annotated[str | None, RunOption(), Check(check_restart)] = None
+    max_restarts: Annotated[int | None, RunOption()] = None
+    worktree: Annotated[str | None, RunOption()] = None
+    base: Annotated[str | None, RunOption()] = None
     worktree_path: str | None = None
     setup: Setup | None = None
     batch: Batch | None = None
     host: str | None = None
     # These are the user's options for `sbatch`. A task that is not to be a Slurm job has None.
-    sbatch: Annotated[list[str] | None, Option(read_sbatch), Check(check_sbatch)] = None
+    sbatch: Annotated[list[str] | None, RunOption(read_sbatch), Check(check_sbatch)] = None
     new_group: NewGroup | None = None
     notices: list[str] = field(default_factory=list)  # Its host has left these for the user.
     role: Role | None = None
@@ -294,10 +294,10 @@ _Spec = TypeVar("_Spec", JobSpec, AgentSpec)
 
 
 def with_options(spec: _Spec, options: Mapping[str, object]) -> _Spec:
-    """Sets each field that is marked `Option` from the keyword with its name, unless that is None."""
+    """Sets each field that is marked `RunOption` from the keyword with its name, unless that is None."""
     changes: dict[str, Any] = {}
     for each in dataclasses.fields(spec):
-        if (option := marker(each.type, Option)) and (given := options.get(each.name)) is not None:
+        if (option := marker(each.type, RunOption)) and (given := options.get(each.name)) is not None:
             check_range(each.name, given)
             changes[each.name] = option.read(given)
     return replace(spec, **changes)

@@ -43,7 +43,7 @@ class RpcResponse(NamedTuple):
     error: RpcError | None
 
 
-class Lines:
+class LineSplitter:
     """Splits a stream into lines, in time that is linear however the stream is cut."""
 
     def __init__(self, limit: int = LINE_LIMIT) -> None:

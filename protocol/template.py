@@ -17,7 +17,7 @@ MOST_LINES = 20_000
 LARGEST_BATCH = 32 * 1024 * 1024
 
 
-class Line(NamedTuple):
+class BatchLine(NamedTuple):
     """Holds a line that is not blank. Its number is the one in the file, where blank lines count too."""
 
     number: int
@@ -30,7 +30,7 @@ class Line(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Place:
+class TaskPlace:
     """Says where one job runs. Only the client can work that out, since it takes the disk and git."""
 
     cwd: str
@@ -60,7 +60,7 @@ class Template:
     # With this the command is a shell's argv, whose last word gets the line in quotes, as a check always does.
     is_shell_line: bool = False
 
-    def job_for(self, line: str, count: int, place: Place | None = None) -> JobSpec:
+    def job_for(self, line: str, count: int, place: TaskPlace | None = None) -> JobSpec:
         job = self._with_texts(lambda text, quotes: fill(text, quoted(line) if quotes else line, count))
         if place is None:
             return job
@@ -112,7 +112,7 @@ class Template:
         self._with_texts(note)
         return found
 
-    def check_size(self, lines: list[Line]) -> None:
+    def check_size(self, lines: list[BatchLine]) -> None:
         """Refuses a batch that is too large, without filling anything in."""
         check_count(len(lines))
         plain = sum(len(line.text) for line in lines)

@@ -44,7 +44,7 @@ class UnreadableStart:
 Incoming = Order | Notice | UnreadableOrder | UnreadableStart
 
 
-class Link:
+class SupervisorLink:
     """Holds the worker's socket. Sending never waits, and what cannot be sent yet may give way to later news.
 
     A connection that is lost is not made again until `connect` is called. ZeroMQ would try the same path for

@@ -19,7 +19,7 @@ from sup.protocol.log.format import (
     segment_name,
     segment_path,
 )
-from sup.protocol.log.reader import Place, StoredLog, end_of_kept
+from sup.protocol.log.reader import LogPlace, StoredLog, end_of_kept
 from sup.worker.system.loop import Callback
 
 _LARGEST_SEGMENT = 8 * 1024 * 1024
@@ -52,7 +52,7 @@ class LogWriter:
         self.stored = StoredLog(directory.path, reported_end, is_written_here=True)
         # The segments of earlier attempts count toward the cap.
         starts = list_segments(directory.path)
-        kept = end_of_kept(self.stored) if starts else Place()
+        kept = end_of_kept(self.stored) if starts else LogPlace()
         self._segments: deque[_Segment] = deque()
         for start, end in zip(starts, [*starts[1:], kept.position], strict=False):
             with contextlib.suppress(OSError):

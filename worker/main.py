@@ -13,7 +13,7 @@ from sup.worker.attempt import Attempt, WorkerProcess
 from sup.worker.channel import Outcome
 from sup.worker.claim import Claim
 from sup.worker.fitness import Fitness
-from sup.worker.link import Incoming, Link, UnreadableStart
+from sup.worker.link import Incoming, SupervisorLink, UnreadableStart
 from sup.worker.system import linux
 from sup.worker.system.diagnostics import warn
 from sup.worker.system.identity import Identity
@@ -50,7 +50,7 @@ class Worker:
         self._patience = _FIRST_PATIENCE
         self._greeting = Timer(loop, self._retry_greeting)
         # ZeroMQ aborts if it cannot start its threads. Connecting first means that this costs no running task.
-        self._link = Link(loop, home.socket, self._receive)
+        self._link = SupervisorLink(loop, home.socket, self._receive)
 
     def ask_for_task(self) -> None:
         self._link.send(SpareReady(self._process.identity))

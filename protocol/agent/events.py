@@ -11,13 +11,13 @@ from sup.protocol.agent.options import Option
 from sup.protocol.agent.permission import PermissionOption
 from sup.protocol.agent.question import Field
 from sup.protocol.agent.rules import Rule
-from sup.protocol.agent.state import State
+from sup.protocol.agent.state import ConversationState
 from sup.protocol.codec import Key
 from sup.protocol.jsonvalues import Json
 
 
 @dataclass(frozen=True, kw_only=True)
-class Session:
+class SessionOpened:
     """Says that the agent has connected."""
 
     type: Literal["session"] = "session"
@@ -39,7 +39,7 @@ class Chosen:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Queued:
+class Enqueued:
     """Says that a prompt was accepted, and gives the beginning of its text."""
 
     type: Literal["queued"] = "queued"
@@ -58,7 +58,7 @@ class TakenBack:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prompt:
+class Prompted:
     """Says that a prompt's turn has begun."""
 
     type: Literal["prompt"] = "prompt"
@@ -69,7 +69,7 @@ class Prompt:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Update:
+class AgentUpdate:
     """Holds a `session/update` as the agent sent it."""
 
     type: Literal["update"] = "update"
@@ -84,12 +84,12 @@ class Permission:
     permission_id: Annotated[str, Key("request")]
     tool_call: Json
     options: list[PermissionOption]
-    # Release 0.1 wrote no `Shown`, so its requests count as shown from the start.
+    # Release 0.1 wrote no `RequestShown`, so its requests count as shown from the start.
     is_shown: Annotated[bool, Key("shown")] = True
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shown:
+class RequestShown:
     """Says that no rule answers a permission request, so that it now waits for a person."""
 
     type: Literal["shown"] = "shown"
@@ -97,7 +97,7 @@ class Shown:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class QuestionAsked:
     """Says that the agent has a question for the user."""
 
     type: Literal["question"] = "question"
@@ -107,7 +107,7 @@ class Question:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer:
+class RequestAnswered:
     """Says that a permission request was `allowed` or `denied`, or a question `answered` or `declined`.
 
     Either may be `cancelled` instead.
@@ -153,7 +153,7 @@ class TurnEnd:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempt:
+class AttemptBegan:
     """Says that the agent was resumed or restarted."""
 
     type: Literal["attempt"] = "attempt"
@@ -174,24 +174,24 @@ class Checkpoint:
     """Holds the state so far, so that a reader can begin here."""
 
     type: Literal["checkpoint"] = "checkpoint"
-    state: State
+    state: ConversationState
 
 
 AgentEvent = (
-    Session
+    SessionOpened
     | Chosen
-    | Queued
+    | Enqueued
     | TakenBack
-    | Prompt
-    | Update
+    | Prompted
+    | AgentUpdate
     | Permission
-    | Shown
-    | Question
-    | Answer
+    | RequestShown
+    | QuestionAsked
+    | RequestAnswered
     | Revoked
     | Cancel
     | TurnEnd
-    | Attempt
+    | AttemptBegan
     | Note
     | Checkpoint
 )

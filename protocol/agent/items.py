@@ -59,9 +59,9 @@ Item = (
     | ToolCall
     | Plan
     | PermissionAsked
-    | events.Prompt
-    | events.Question
-    | events.Answer
+    | events.Prompted
+    | events.QuestionAsked
+    | events.RequestAnswered
     | events.TurnEnd
     | events.Note
 )

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from sup.protocol import codec
-from sup.protocol.agent.events import AgentEvent, Checkpoint, Note, PlainEvent, Unknown, Update
+from sup.protocol.agent.events import AgentEvent, AgentUpdate, Checkpoint, Note, PlainEvent, Unknown
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import Frame, Gap, LogReader, Place, StoredLog, frames_backwards
+from sup.protocol.log.reader import Frame, Gap, LogPlace, LogReader, StoredLog, frames_backwards
 from sup.protocol.task import timestamp
 
 
@@ -26,8 +26,8 @@ def encode_event(event: AgentEvent) -> bytes:
 def decode_event(plain: PlainEvent) -> AgentEvent | Unknown:
     """Gives an event its type. One that fits none is `Unknown`, so that the rest of the log can be read."""
     # Nearly every event is an update, and the codec would slow the reading of a long log by a third.
-    if plain.get("type") == Update.type and isinstance(update := plain.get("update"), dict):
-        return Update(update=update)
+    if plain.get("type") == AgentUpdate.type and isinstance(update := plain.get("update"), dict):
+        return AgentUpdate(update=update)
     try:
         event: AgentEvent = codec.decode(AgentEvent, plain)
     except codec.ShapeError:
@@ -66,7 +66,7 @@ def _gap_note(size: int) -> LoggedEvent:
     return LoggedEvent(note, codec.as_dict(note))
 
 
-def last_place(log: StoredLog, is_wanted: Callable[[int, Frame], bool]) -> Place:
+def last_place(log: StoredLog, is_wanted: Callable[[int, Frame], bool]) -> LogPlace:
     """Finds the latest event that is wanted, or else gives the start of the log.
 
     `is_wanted` is given the number of events that follow a frame, and the frame.
@@ -74,10 +74,10 @@ def last_place(log: StoredLog, is_wanted: Callable[[int, Frame], bool]) -> Place
     for following, (place, frame) in enumerate(frames_backwards(log, [Stream.AGENT])):
         if is_wanted(following, frame):
             return place
-    return Place()
+    return LogPlace()
 
 
-def checkpoint_before(log: StoredLog, events: int = 0, position: float = float("inf")) -> Place:
+def checkpoint_before(log: StoredLog, events: int = 0, position: float = float("inf")) -> LogPlace:
     """Finds the latest checkpoint before the position that has at least so many events after it."""
 
     def is_wanted(following: int, frame: Frame) -> bool:

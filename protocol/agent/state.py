@@ -10,7 +10,7 @@ from sup.protocol.agent.options import Option
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Question
 from sup.protocol.agent.rules import Rule
-from sup.protocol.agent.usage import Context, Cost, TokenCount, Tokens
+from sup.protocol.agent.usage import ContextUse, Cost, TokenCount, Tokens
 from sup.protocol.codec import Key
 from sup.protocol.jsonvalues import Json
 
@@ -42,7 +42,7 @@ class PlanEntry(TypedDict):
 
 
 @dataclass(frozen=True)
-class Command:
+class SlashCommand:
     """Describes a slash command that an agent offers."""
 
     name: str
@@ -50,7 +50,7 @@ class Command:
 
 
 @dataclass(kw_only=True)
-class State:
+class ConversationState:
     """Holds all that a reader needs of the earlier events. It stays small however long the conversation is."""
 
     session_id: str | None = None
@@ -72,14 +72,14 @@ class State:
     denials: list[str] = field(default_factory=list)  # These are the titles of the latest denied calls.
     tokens: Tokens | None = None
     cost: Cost | None = None
-    commands: list[Command] = field(default_factory=list)
+    commands: list[SlashCommand] = field(default_factory=list)
     mode: str | None = None
     # In this mode the agent asks before it acts. It is its preset's, or else the one in which it began.
     asking_mode: str | None = None
     options: list[Option] = field(default_factory=list)
     # These are the values, by key, that a person or the agent has changed. The next attempt selects them again.
     chosen: dict[str, str] = field(default_factory=dict)
-    context: Context | None = None
+    context: ContextUse | None = None
 
     @property
     def model(self) -> str | None:

@@ -8,7 +8,7 @@ from sup.protocol.agent.question import Field
 from sup.protocol.agent.state import PlanEntry
 from sup.protocol.agent.toolcall import title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
-from sup.protocol.agent.usage import Context, Cost, Tokens
+from sup.protocol.agent.usage import ContextUse, Cost, Tokens
 from sup.protocol.jsonvalues import Json
 
 
@@ -83,7 +83,7 @@ class ConversationSummary(TypedDict):
     turns: int
     mode: str | None
     model: str | None
-    context: Context | None
+    context: ContextUse | None
     tools_used: dict[str, int]
     denials: list[str]
     tokens: Tokens | None

@@ -11,7 +11,7 @@ from sup.protocol.agent.options import Option, option_for, with_config, with_val
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Question
 from sup.protocol.agent.rules import is_own_rule, rules_of_kinds
-from sup.protocol.agent.state import Command, PlanEntry, QueuedPrompt, State, Turn
+from sup.protocol.agent.state import ConversationState, PlanEntry, QueuedPrompt, SlashCommand, Turn
 from sup.protocol.agent.toolcall import OPEN, merged, name_of, title_of
 from sup.protocol.agent.usage import add_tokens, add_usage, context_of, cost_of
 from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path
@@ -30,7 +30,7 @@ class Transcript:
     """
 
     def __init__(self, keeps_content: bool = True) -> None:
-        self.state = State()
+        self.state = ConversationState()
         self._keeps_content = keeps_content
         self._last: Item | None = None  # A chunk continues this item if it is of the same kind.
         self._call_items: dict[str, ToolCall] = {}
@@ -38,32 +38,32 @@ class Transcript:
     def apply(self, event: events.AgentEvent | events.Unknown) -> list[Item]:
         """Takes in the next event, and returns the items that it added or changed."""
         match event:
-            case events.Update():
+            case events.AgentUpdate():
                 return self._update(event.update)
             case events.Checkpoint():
                 rules = [*event.state.rules, *rules_of_kinds(event.state.allowed_kinds)]
                 self.state = replace(deepcopy(event.state), rules=rules, allowed_kinds=[])
-            case events.Session():
+            case events.SessionOpened():
                 self._open_session(event)
             case events.Chosen():
                 return self._choose(event)
-            case events.Queued():
+            case events.Enqueued():
                 place = 0 if event.goes_first else len(self.state.queue)
                 self.state.queue.insert(place, QueuedPrompt(event.id, shortened(event.text, 200)))
             case events.TakenBack():
                 self.state.queue = [prompt for prompt in self.state.queue if prompt.id not in event.ids]
-            case events.Prompt():
+            case events.Prompted():
                 self._begin_turn(event.id)
                 return [self._add(event)]
             case events.Permission():
                 return self._ask(event)
-            case events.Shown():
+            case events.RequestShown():
                 return self._show(event.permission_id)
-            case events.Question():
+            case events.QuestionAsked():
                 self.state.questions.append(Question(event.id, event.message, event.fields))
                 self.state.request_count += 1
                 return [self._add(event)]
-            case events.Answer():
+            case events.RequestAnswered():
                 return self._settle(event)
             case events.Revoked():
                 self.state.rules = []
@@ -73,7 +73,7 @@ class Transcript:
             case events.TurnEnd():
                 self._count_tokens(event)
                 return [*self.close_turn(), self._add(event)]
-            case events.Attempt():
+            case events.AttemptBegan():
                 return [*self.close_turn(), self._add(events.Note(text=f"attempt {event.attempt}"))]
             case events.Note():
                 return [self._add(event)]
@@ -100,7 +100,7 @@ class Transcript:
         self._last = item
         return item
 
-    def _open_session(self, event: events.Session) -> None:
+    def _open_session(self, event: events.SessionOpened) -> None:
         state = self.state
         state.session_id, state.mode, state.asking_mode = event.session_id, event.mode, event.asking_mode
         state.options, state.chosen = event.options, dict(event.chosen)
@@ -153,7 +153,9 @@ class Transcript:
                 return [Plan(state.plan)]
             case "available_commands_update":
                 state.commands = [
-                    Command(as_text(command.get("name")), shortened(as_text(command.get("description")), 80))
+                    SlashCommand(
+                        as_text(command.get("name")), shortened(as_text(command.get("description")), 80)
+                    )
                     for command in as_objects(update.get("availableCommands"))
                 ]
             case "current_mode_update":
@@ -234,7 +236,7 @@ class Transcript:
                 return [self._add(PermissionAsked(asked.id, self.call_of(asked)))]
         return []
 
-    def _settle(self, answer: events.Answer) -> list[Item]:
+    def _settle(self, answer: events.RequestAnswered) -> list[Item]:
         """Closes a request. An answer that nobody was asked for gives no item."""
         state, settled = self.state, answer.permission_id
         request = next((asked for asked in state.permission_requests if asked.id == settled), None)

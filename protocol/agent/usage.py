@@ -27,7 +27,7 @@ class Cost(TypedDict):
     currency: str
 
 
-class Context(TypedDict):
+class ContextUse(TypedDict):
     """Says how many tokens the model's context holds now, and how many it can hold."""
 
     used: TokenCount
@@ -72,7 +72,7 @@ def cost_of(update: Json) -> Cost | None:
     return Cost(amount=cost["amount"], currency=as_text(cost.get("currency")))
 
 
-def context_of(update: Json) -> Context | None:
+def context_of(update: Json) -> ContextUse | None:
     """Reads how full the context is from a `usage_update`, if it says so."""
     used, size = _count(update, "used"), _count(update, "size")
-    return Context(used=used, size=size) if used >= 0 and size > 0 else None
+    return ContextUse(used=used, size=size) if used >= 0 and size > 0 else None

@@ -39,7 +39,7 @@ class Gap(NamedTuple):
     size: int
 
 
-class Place(NamedTuple):
+class LogPlace(NamedTuple):
     """Holds a position, with the segment and offset of its frame, so that a reader need not search."""
 
     position: int = 0
@@ -76,10 +76,10 @@ class StoredLog:
 class LogReader:
     """Reads a log forwards, and remembers its place between reads."""
 
-    def __init__(self, log: StoredLog, place: Place | None = None, end: int | None = None) -> None:
+    def __init__(self, log: StoredLog, place: LogPlace | None = None, end: int | None = None) -> None:
         self.end = end  # Reading stops at this position, or at the end of the frame in which that lies.
         self.log = log
-        self.place = max(place or Place(), Place(log.first))
+        self.place = max(place or LogPlace(), LogPlace(log.first))
 
     def read(self, streams: Collection[int], limit: int | None = None) -> Iterator[Frame | Gap]:
         """Yields at most `limit` bytes of what has been written since `place`, and moves `place` along."""
@@ -99,7 +99,7 @@ class LogReader:
                 data = segment.payload(offset, header)
             if data is None:
                 continue
-            yield from self._jump(Place(min(header.position, end), segment.start, offset))
+            yield from self._jump(LogPlace(min(header.position, end), segment.start, offset))
             if self.place.position >= end:
                 return
             skip = self.place.position - header.position
@@ -111,7 +111,7 @@ class LogReader:
                 limit -= length
             is_whole = skip + length == header.length
             following = offset + OVERHEAD + header.length if is_whole else offset
-            self.place = Place(header.position + skip + length, segment.start, following)
+            self.place = LogPlace(header.position + skip + length, segment.start, following)
             if is_wanted:
                 time = header.nanoseconds / 1e9
                 yield Frame(header.stream, time, header.position + skip, data[skip : skip + length])
@@ -121,7 +121,7 @@ class LogReader:
                 return
         yield from self._jump(self.place._replace(position=min(written, end)))
 
-    def _jump(self, place: Place) -> Iterator[Gap]:
+    def _jump(self, place: LogPlace) -> Iterator[Gap]:
         if (size := place.position - self.place.position) > 0:
             self.place = place
             yield Gap(size)
@@ -147,20 +147,20 @@ class LogReader:
             index += 1
 
 
-def end_of(log: StoredLog) -> Place:
+def end_of(log: StoredLog) -> LogPlace:
     """Gives the place that follows all output so far, kept or not."""
     written = log.written()
     kept = end_of_kept(log)
     return kept._replace(position=max(log.clipped(max(kept.position, written)), log.first))
 
 
-def end_of_kept(log: StoredLog) -> Place:
+def end_of_kept(log: StoredLog) -> LogPlace:
     """Gives the place that follows the last frame that can be read."""
     for segment in _segments_backwards(log):
         for offset, header in segment.frames_backwards():
             if log.clipped(header.end) > header.position and segment.payload(offset, header):
-                return Place(header.end, segment.start, offset + OVERHEAD + header.length)
-    return Place()
+                return LogPlace(header.end, segment.start, offset + OVERHEAD + header.length)
+    return LogPlace()
 
 
 def least_end(log: StoredLog) -> int:
@@ -172,7 +172,7 @@ def least_end(log: StoredLog) -> int:
     return 0
 
 
-def frames_backwards(log: StoredLog, streams: Collection[int]) -> Iterator[tuple[Place, Frame]]:
+def frames_backwards(log: StoredLog, streams: Collection[int]) -> Iterator[tuple[LogPlace, Frame]]:
     """Yields each frame of the streams with the place where it begins, the newest first."""
     return ((place, item) for place, _, item in _backwards(log, streams) if isinstance(item, Frame))
 
@@ -203,7 +203,7 @@ def tail_reader(
     return LogReader(log, place, end)
 
 
-def _backwards(log: StoredLog, streams: Collection[int]) -> Iterator[tuple[Place, int, Frame | Gap]]:
+def _backwards(log: StoredLog, streams: Collection[int]) -> Iterator[tuple[LogPlace, int, Frame | Gap]]:
     """Yields the frames of the streams and the gaps that may have held some, each with its place and its end."""
     # Everything from this position on has been yielded, or is known to be of other streams.
     done = log.clipped(log.written())
@@ -222,9 +222,9 @@ def _backwards(log: StoredLog, streams: Collection[int]) -> Iterator[tuple[Place
                 continue
             is_first = False
             if header.end < done:
-                after = Place(header.end, segment.start, offset + OVERHEAD + header.length)
+                after = LogPlace(header.end, segment.start, offset + OVERHEAD + header.length)
                 yield after, done, Gap(done - header.end)
-            place = Place(header.position, segment.start, offset)
+            place = LogPlace(header.position, segment.start, offset)
             done = header.position if is_wanted or is_count else min(header.run_start, header.position)
             if is_wanted:
                 yield place, header.end, Frame(header.stream, header.nanoseconds / 1e9, header.position, data)
@@ -235,7 +235,7 @@ def _backwards(log: StoredLog, streams: Collection[int]) -> Iterator[tuple[Place
         if segment.start <= log.first:
             break
     if done > log.first:
-        yield Place(log.first), done, Gap(done - log.first)
+        yield LogPlace(log.first), done, Gap(done - log.first)
 
 
 def _segments_backwards(log: StoredLog) -> Iterator[Segment]:

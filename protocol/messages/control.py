@@ -34,7 +34,7 @@ class Kill(Request[Killed], op="kill"):
 
 
 @dataclass
-class Restarted:
+class RestartResult:
     """Holds the tasks that were restarted, with those that had failed for want of them, and the queued ones."""
 
     restarted: list[Task]
@@ -42,7 +42,7 @@ class Restarted:
     errors: list[Fault]
 
 
-class Restart(Request[Restarted], op="restart"):
+class Restart(Request[RestartResult], op="restart"):
     """Gives each task another attempt, with this environment if there is one, and replies once they run or wait."""
 
     ids: list[str]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sup.protocol.jobspec import Batch, JobSpec
 from sup.protocol.messages import Request, TaskRequest
 from sup.protocol.task import Task
-from sup.protocol.template import Line, Place, Template
+from sup.protocol.template import BatchLine, TaskPlace, Template
 
 
 @dataclass
@@ -37,8 +37,8 @@ class SubmitBatch(Request[BatchQueued], op="batch"):
     """Stores a job for each line, or none. `places` has one for each line, or none if the template's serves."""
 
     template: Template
-    lines: list[Line]
-    places: list[Place]
+    lines: list[BatchLine]
+    places: list[TaskPlace]
     parallel: int | None
     environment: dict[str, str]
 
@@ -54,7 +54,7 @@ class Rerun(TaskRequest[Submitted], op="rerun"):
     """Runs a task again as a new one."""
 
 
-class StartCheck(Request[Task], op="start_check"):
+class RunCheck(Request[Task], op="start_check"):
     """Runs an agent's check as a child of the merge task that asks."""
 
     id: str

@@ -16,9 +16,9 @@ from sup.protocol.jsonrpc import (
     RpcResponse,
 )
 from sup.protocol.jsonvalues import Json, as_objects, as_text, at_path
-from sup.supervisor.builtin.conversation import Conversation
+from sup.supervisor.builtin.conversation import StoredConversation
 from sup.supervisor.builtin.model import Endpoint
-from sup.supervisor.builtin.turn import Turn
+from sup.supervisor.builtin.turn import ModelTurn
 from sup.supervisor.builtin.user import User
 from sup.supervisor.tools.server import receive_messages, send_message
 
@@ -36,8 +36,8 @@ class Agent:
     """Answers the worker's messages, and runs each turn in a thread of its own."""
 
     def __init__(self) -> None:
-        self._conversations: dict[str, Conversation] = {}
-        self._turns: dict[str, Turn] = {}
+        self._conversations: dict[str, StoredConversation] = {}
+        self._turns: dict[str, ModelTurn] = {}
         self._takes_notices = False
         self._ids = itertools.count(1)
         self._awaited: dict[object, queue.SimpleQueue[RpcResponse]] = {}
@@ -59,7 +59,9 @@ class Agent:
             has_tools = any(
                 server.get("name") == "sup" for server in as_objects(message.params.get("mcpServers"))
             )
-            conversation = Conversation(session_id or None, as_text(message.params.get("cwd")), has_tools)
+            conversation = StoredConversation(
+                session_id or None, as_text(message.params.get("cwd")), has_tools
+            )
             self._conversations[conversation.id] = conversation
             send_message(jsonrpc.result(message.id, {"sessionId": conversation.id}))
         elif message.method == "session/prompt":
@@ -83,7 +85,7 @@ class Agent:
             send_message(response)
 
         user = User(session_id, self._takes_notices, self._notify, self._ask)
-        turn = self._turns[session_id] = Turn(
+        turn = self._turns[session_id] = ModelTurn(
             self._conversations[session_id], user, Endpoint.from_environment()
         )
         threading.Thread(target=run, daemon=True).start()

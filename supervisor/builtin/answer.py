@@ -25,7 +25,7 @@ def _parse(text: str) -> Json | None:
 
 
 @dataclass
-class Call:
+class ModelCall:
     """Holds a tool call as the model wrote it."""
 
     name: str = ""
@@ -47,12 +47,12 @@ class Call:
         return {"id": self.id, "type": "function", "function": function} | extra
 
 
-class Answer:
+class ModelAnswer:
     """Gathers text, reasoning, tool calls and the count of tokens."""
 
     def __init__(self) -> None:
         self.text = ""
-        self.calls: list[Call] = []
+        self.calls: list[ModelCall] = []
         self.finish = ""
         self._reasoning: Json = {}
         self._usage: Json = {}
@@ -80,7 +80,7 @@ class Answer:
         """Ends the answer with the call that the endpoint held back, so that the model learns what was wrong."""
         written = _parse(as_text(error.details.get("failed_generation"))) or {}
         name, text = as_text(written.get("name")), _as_json_text(written.get("arguments"))
-        self.calls = [Call(name, text, rejection=as_text(error.details.get("message")) or str(error))]
+        self.calls = [ModelCall(name, text, rejection=as_text(error.details.get("message")) or str(error))]
         self.finish = "tool_calls"
 
     @property
@@ -137,7 +137,7 @@ class Answer:
         named = [call for call in candidates if given_id and call.given_id == given_id]
         call = next(iter(named or candidates), None)
         if call is None or (not named and _begins_another(call, given_id, name, text)):
-            call = Call(name or (call.name if call else ""), index=index, given_id=given_id)
+            call = ModelCall(name or (call.name if call else ""), index=index, given_id=given_id)
             if given_id and all(other.id != given_id for other in self.calls):
                 call.id = given_id
             self.calls.append(call)
@@ -169,7 +169,7 @@ def _as_json_text(arguments: object) -> str:
     return json.dumps(arguments) if isinstance(arguments, dict) else as_text(arguments)
 
 
-def _begins_another(call: Call, given_id: str, name: str, text: str) -> bool:
+def _begins_another(call: ModelCall, given_id: str, name: str, text: str) -> bool:
     if name and (given_id or call.name not in ("", name)):
         return True
     return not call.given_id and text.lstrip().startswith("{") and _parse(call.text) is not None

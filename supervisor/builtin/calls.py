@@ -5,8 +5,8 @@ import threading
 from sup.protocol.errors import SupError
 from sup.protocol.jsonvalues import Json, as_objects, as_text
 from sup.protocol.wire import new_id
-from sup.supervisor.builtin.answer import Call
-from sup.supervisor.builtin.conversation import Conversation
+from sup.supervisor.builtin.answer import ModelCall
+from sup.supervisor.builtin.conversation import StoredConversation
 from sup.supervisor.builtin.repairs import INTERRUPTED
 from sup.supervisor.builtin.user import User
 from sup.supervisor.tools import replies
@@ -29,7 +29,7 @@ _TODO_TOOL = {
 class CallRunner:
     """Runs a turn's calls, one at a time. Another thread may cancel the one that is under way."""
 
-    def __init__(self, conversation: Conversation, user: User, cancelled: threading.Event) -> None:
+    def __init__(self, conversation: StoredConversation, user: User, cancelled: threading.Event) -> None:
         self._cwd = conversation.cwd
         self._user = user
         self._cancelled = cancelled
@@ -49,7 +49,7 @@ class CallRunner:
             for name, tool in self._tools.items()
         ]
 
-    def run(self, call: Call) -> str:
+    def run(self, call: ModelCall) -> str:
         """Runs a call and returns its result. Whatever is wrong with it goes to the model, which can try again."""
         shown = as_tool_call(call.name, call.arguments or {}) | {"toolCallId": new_id()}
         self._user.update("tool_call", **shown, status="pending")
@@ -61,7 +61,7 @@ class CallRunner:
         self._set_status(shown, "failed" if reply.is_error else "completed", content=content)
         return INTERRUPTED if self._cancelled.is_set() and reply.is_error else reply.text
 
-    def _reply_to(self, call: Call, shown: Json) -> replies.ToolReply:
+    def _reply_to(self, call: ModelCall, shown: Json) -> replies.ToolReply:
         if call.rejection:
             return replies.refusal(call.rejection)
         if call.name not in self._tools:

@@ -21,7 +21,7 @@ def _path(number: int, session_id: str) -> str:
     return os.path.join(Home().task_directory(number), f"conversation.{session_id}")
 
 
-class Conversation:
+class StoredConversation:
     """Holds a session's messages, and keeps its file the same."""
 
     def __init__(self, session_id: str | None, cwd: str, has_tools: bool) -> None:

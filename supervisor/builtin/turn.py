@@ -9,9 +9,9 @@ from sup.protocol.agent.content import text_of
 from sup.protocol.jsonrpc import INTERNAL_ERROR, RpcError
 from sup.protocol.jsonvalues import Json, as_text, at_path
 from sup.protocol.wire import new_id
-from sup.supervisor.builtin.answer import Answer
+from sup.supervisor.builtin.answer import ModelAnswer
 from sup.supervisor.builtin.calls import CallRunner
-from sup.supervisor.builtin.conversation import Conversation
+from sup.supervisor.builtin.conversation import StoredConversation
 from sup.supervisor.builtin.errors import ModelError
 from sup.supervisor.builtin.model import Completion, Endpoint
 from sup.supervisor.builtin.repairs import Repair, repairs_for, well_formed, without_unanswered
@@ -21,10 +21,10 @@ from sup.supervisor.tools.catalog import INSTRUCTIONS
 _MOST_STEPS = 50
 
 
-class Turn:
+class ModelTurn:
     """Answers one prompt. Another thread may cancel it."""
 
-    def __init__(self, conversation: Conversation, user: User, endpoint: Endpoint) -> None:
+    def __init__(self, conversation: StoredConversation, user: User, endpoint: Endpoint) -> None:
         self._conversation = conversation
         self._user = user
         self._cancelled = threading.Event()
@@ -62,9 +62,9 @@ class Turn:
                     self._conversation.add({"role": "tool", "tool_call_id": call.id, "content": result})
         return "max_turn_requests"
 
-    def _ask_model(self) -> Answer:
+    def _ask_model(self) -> ModelAnswer:
         """Streams the model's answer to the user, and keeps as much of it as came."""
-        answer, thought_id, message_id = Answer(), new_id(), new_id()
+        answer, thought_id, message_id = ModelAnswer(), new_id(), new_id()
         is_whole = False
         try:
             for chunk in self._open():

@@ -12,7 +12,7 @@ from sup.protocol.jobspec import RunOptions
 from sup.protocol.lifecycle import Status
 from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.task import Task, task_id, task_number
-from sup.protocol.template import Line, check_count
+from sup.protocol.template import BatchLine, check_count
 from sup.protocol.text import Word
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.following import Follower
@@ -27,13 +27,13 @@ Item = Word | int | float
 _WATCHED_AT_ONCE = 16
 
 
-def numbered(items: Iterable[Item]) -> list[Line]:
+def numbered(items: Iterable[Item]) -> list[BatchLine]:
     """Gives the lines that are not blank, without their ends. It stops reading at the first that is too many."""
     if isinstance(items, str | bytes | os.PathLike):
         raise SupError(
             Code.INVALID, "give the lines as a list or an open file, and not as one string or path"
         )
-    lines: list[Line] = []
+    lines: list[BatchLine] = []
     for number, item in enumerate(items, 1):
         text = as_sent(str(item) if isinstance(item, int | float) else item)
         text = text.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
@@ -41,7 +41,7 @@ def numbered(items: Iterable[Item]) -> list[Line]:
             remedy = "save the list as UTF-8 text, with one entry on each line"
             raise SupError(Code.INVALID, f"line {number} has a NUL, as UTF-16 and `-print0` give; {remedy}")
         if text.strip():
-            lines.append(Line(number, text))
+            lines.append(BatchLine(number, text))
             check_count(len(lines))
     return lines
 

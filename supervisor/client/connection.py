@@ -20,7 +20,7 @@ from sup.protocol.notices import tell_user
 from sup.protocol.units import Duration, parse_duration
 from sup.supervisor.client import silence
 from sup.supervisor.client.compute_node import check_outside_job
-from sup.supervisor.client.link import Link
+from sup.supervisor.client.link import SharedSocket
 
 # A request that waits pings the supervisor this often, and takes so many silent intervals for a fault.
 _PING_INTERVAL = 4.0
@@ -92,7 +92,7 @@ class Connection:
         self.token = os.environ.get(TOKEN_VARIABLE)
         self.is_patient = False  # With this, every request outlasts a silent supervisor, as a wait does.
         self._is_closed = False
-        self._links: list[Link] = []
+        self._links: list[SharedSocket] = []
         self._connecting = threading.RLock()
         _CONNECTIONS.add(self)
         weakref.finalize(self, _close_all, self._links)
@@ -171,14 +171,14 @@ class Connection:
             self._pause(delivery.pause, delivery.deadline)
             delivery.pause = min(delivery.pause * 2, _SLOWEST_RETRY)
 
-    def _send(self, delivery: _Delivery) -> Link | None:
+    def _send(self, delivery: _Delivery) -> SharedSocket | None:
         """Sends the request on a link that is up and has room, if there is one."""
         for link in self._links.copy():
             if link.is_shared == _shares_links() and _try_to_send(link, delivery):
                 return link
         return None
 
-    def _connect_and_send(self, delivery: _Delivery) -> Link | None:
+    def _connect_and_send(self, delivery: _Delivery) -> SharedSocket | None:
         """Makes a new link. Threads take turns, or a crash would cost a link and a launch for each."""
         connecting = self._connecting
         if not connecting.acquire(timeout=_SLOWEST_RETRY):
@@ -188,7 +188,7 @@ class Connection:
                 return link
             if not self._has_supervisor(delivery):
                 return None
-            link = Link(self.home, _shares_links())
+            link = SharedSocket(self.home, _shares_links())
             self._links[:] = [*(other for other in self._links if not other.is_down), link]
             # A `close` from here on finds the link, and one before here is found now.
             if self._is_closed:
@@ -197,7 +197,7 @@ class Connection:
         finally:
             connecting.release()
 
-    def _await_reply(self, link: Link, delivery: _Delivery) -> dict[str, Any] | None:
+    def _await_reply(self, link: SharedSocket, delivery: _Delivery) -> dict[str, Any] | None:
         """Waits for the reply for as long as the supervisor shows signs of life. Gives None if the link broke."""
         looked_at, silent_intervals = time.monotonic(), 0
         reply_by = None if delivery.deadline is None else max(delivery.deadline, looked_at) + _ANSWER_TIME
@@ -342,7 +342,7 @@ def _shares_links() -> bool:
     return threading.current_thread() is not threading.main_thread()
 
 
-def _try_to_send(link: Link, delivery: _Delivery) -> bool:
+def _try_to_send(link: SharedSocket, delivery: _Delivery) -> bool:
     is_sent = False
     try:
         is_sent = link.send(delivery.id, delivery.encoded())
@@ -373,7 +373,7 @@ def _release_number(version: str) -> list[int]:
     return [int(part) for part in version.split(".") if part.isdecimal()]
 
 
-def _close_all(links: list[Link]) -> None:
+def _close_all(links: list[SharedSocket]) -> None:
     for link in links.copy():
         link.close()
 

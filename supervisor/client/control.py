@@ -10,7 +10,7 @@ from sup.protocol.messages.control import (
     Killed,
     Pause,
     Restart,
-    Restarted,
+    RestartResult,
     Resume,
     Set,
     Signal,
@@ -83,7 +83,7 @@ def restart_all(connection: Connection, ids: Iterable[Ref], *, update_env: bool 
     return result.left_alone + result.restarted
 
 
-def restart_many(connection: Connection, ids: Iterable[Ref], update_env: bool) -> Restarted:
+def restart_many(connection: Connection, ids: Iterable[Ref], update_env: bool) -> RestartResult:
     """Restarts what it can, and returns the errors instead of raising them."""
     wanted, errors = ids_of(connection, ids)
     reply = connection.call(Restart(wanted, own_environment() if update_env else None))
@@ -94,7 +94,7 @@ def restart_many(connection: Connection, ids: Iterable[Ref], update_env: bool) -
             restarted.append(check_started(task))
         except SupError as error:
             errors.append(Fault.of(error))
-    return Restarted(restarted, reply.left_alone, errors)
+    return RestartResult(restarted, reply.left_alone, errors)
 
 
 def signal(connection: Connection, id: Ref, signal: str | int) -> Task:

@@ -25,7 +25,7 @@ class _Pending:
     woken: threading.Event = field(default_factory=threading.Event)
 
 
-class Link:
+class SharedSocket:
     """Holds one socket, and a monitor that tells when the process at its other end has gone.
 
     It has no thread of its own. One of the waiting threads is the reader, which sleeps on the sockets'

@@ -8,7 +8,7 @@ from typing import TypeVar
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import JobSpec, Setup
 from sup.protocol.notices import tell_user
-from sup.protocol.template import PLACEHOLDER, Line, Place, fill
+from sup.protocol.template import PLACEHOLDER, BatchLine, TaskPlace, fill
 from sup.protocol.text import Word, counted
 from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, shell_for, through_link
 from sup.supervisor.git.git import Git, refusal
@@ -36,12 +36,12 @@ def start_in_worktree(job: JobSpec, start: Callable[[JobSpec], _Started]) -> _St
         raise
 
 
-def moved(job: JobSpec, place: Place) -> JobSpec:
+def moved(job: JobSpec, place: TaskPlace) -> JobSpec:
     return replace(job, cwd=place.cwd, linked_cwd=None, worktree_path=place.worktree_path, setup=place.setup)
 
 
-def _place_in(path: str, cwd: str, name: str | None, setup: Setup | None) -> Place:
-    return Place(cwd=as_sent(cwd), worktree=name, worktree_path=as_sent(path), setup=setup)
+def _place_in(path: str, cwd: str, name: str | None, setup: Setup | None) -> TaskPlace:
+    return TaskPlace(cwd=as_sent(cwd), worktree=name, worktree_path=as_sent(path), setup=setup)
 
 
 def _setup_command(job: JobSpec, *words: str) -> list[str]:
@@ -59,7 +59,7 @@ class BatchWorktrees:
             str, str
         ] = {}  # This has the branches that exist already, by their worktrees' paths.
 
-    def place(self, cwd: str, name: str) -> Place:
+    def place(self, cwd: str, name: str) -> TaskPlace:
         planner, setup = self._planner(cwd)
         path, inside = planner.foresee(as_local(name))
         if as_local(name) in planner.tips:
@@ -80,22 +80,22 @@ class BatchWorktrees:
         return self._planners[cwd]
 
 
-def with_places(job: JobSpec, cwd: Word | None, lines: list[Line]) -> tuple[JobSpec, list[Place]]:
+def with_places(job: JobSpec, cwd: Word | None, lines: list[BatchLine]) -> tuple[JobSpec, list[TaskPlace]]:
     """Gives the template's job with what all places share, and a place for each line if they differ."""
     given, names = as_sent(cwd or ""), as_sent(job.worktree or "")
     is_templated = bool(PLACEHOLDER.search(given))
     if not is_templated and job.worktree is None:
         return job, []
     worktrees, places = BatchWorktrees(job), []
-    users: dict[object, Line] = {}
+    users: dict[object, BatchLine] = {}
     for count, line in enumerate(lines, 1):
         directory = as_local(fill(given, line.text, count))
         name = None if job.worktree is None else fill(names, line.text, count)
         try:
             if job.host:  # The host finds the directories, and plans the worktrees.
-                place = Place(cwd=far_directory(directory), worktree=name)
+                place = TaskPlace(cwd=far_directory(directory), worktree=name)
             else:
-                place = _directory(directory) if is_templated else Place(cwd=job.cwd)
+                place = _directory(directory) if is_templated else TaskPlace(cwd=job.cwd)
                 place = place if name is None else worktrees.place(place.cwd, name)
             first = users.setdefault(place.worktree_path or (place.cwd, name), line)
             # A name without a placeholder is meant to be shared.
@@ -119,6 +119,6 @@ def with_places(job: JobSpec, cwd: Word | None, lines: list[Line]) -> tuple[JobS
     return replace(job, worktree_path=places[0].worktree_path, setup=shared), places
 
 
-def _directory(given: str) -> Place:
+def _directory(given: str) -> TaskPlace:
     linked = through_link(given)
-    return Place(cwd=as_sent(absolute(given)), linked_cwd=as_sent(linked) if linked else None)
+    return TaskPlace(cwd=as_sent(absolute(given)), linked_cwd=as_sent(linked) if linked else None)

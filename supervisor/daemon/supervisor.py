@@ -28,7 +28,7 @@ from sup.supervisor.daemon.faults import Faults
 from sup.supervisor.daemon.handlers.call import Call, Parts, Runners
 from sup.supervisor.daemon.handlers.registry import dispatch
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
-from sup.supervisor.daemon.local.host import LocalHost
+from sup.supervisor.daemon.local.host import LocalRunner
 from sup.supervisor.daemon.local.notifier import Notifier
 from sup.supervisor.daemon.local.recovery import check_recoverable, has_live_old_worker
 from sup.supervisor.daemon.local.spares import Spares
@@ -39,10 +39,10 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
 from sup.supervisor.daemon.model.state import Need
 from sup.supervisor.daemon.server import Server
-from sup.supervisor.daemon.slurm.host import SlurmHost
+from sup.supervisor.daemon.slurm.host import SlurmRunner
 from sup.supervisor.daemon.stopping import go_on_stopping, stop_foreground
 from sup.supervisor.daemon.store.database import Database
-from sup.supervisor.daemon.store.place import Place
+from sup.supervisor.daemon.store.place import HomePlace
 from sup.supervisor.daemon.store.table import Consequences, Table
 from sup.worker.forkserver import ForkServer
 from sup.worker.system.diagnostics import warn
@@ -73,7 +73,7 @@ class Supervisor:
         lock.write_owner(replace(lock.owner, host=previous.host or lock.owner.host, is_starting=True))
         try:
             self._database = Database(home.database)
-            self._place = Place(self._database, home.path)
+            self._place = HomePlace(self._database, home.path)
             self._table = table = Table(loop, self._database, BOOT)
             groups = Groups(table.groups.all())
             check_recoverable(home, table.active.values(), previous)
@@ -83,7 +83,7 @@ class Supervisor:
         lock.write_owner(lock.owner)
         self._server = Server(loop, home.socket, self)
         self._spares = Spares(loop, fork_server, new_fork_server)
-        self._local = LocalHost(loop, home, table, self._server, self._spares)
+        self._local = LocalRunner(loop, home, table, self._server, self._spares)
         follows_crash = bool(previous.pid) and not previous.stopped
         if is_mirrored := os.path.exists(home.mirror_mark):
             table.last_reserved, table.events.are_mirrored = FIRST_OWN_NUMBER - 1, True
@@ -103,7 +103,7 @@ class Supervisor:
         )
         self._batches = Batches(table)
         self._far_hosts = FarHosts(loop, home, table, self._scheduler)
-        self._runners = Runners(self._local, SlurmHost(loop, home, table), self._far_hosts)
+        self._runners = Runners(self._local, SlurmRunner(loop, home, table), self._far_hosts)
         self._awaited_workers = AwaitedWorkers(loop, self._server, table, self._scheduler, self._runners)
         # The timer has nothing to do but cause a turn, since each turn ends by running the scheduler.
         self._alarm = Timer(loop, lambda: None)

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from sup.protocol.agent.events import Answer, TurnEnd
+from sup.protocol.agent.events import RequestAnswered, TurnEnd
 from sup.protocol.agent.permission import PermissionOption, PermissionRequest
 from sup.protocol.agent.question import Field
 from sup.protocol.agent.rules import broad_rule, exact_rule, is_own_rule
-from sup.protocol.agent.state import PlanEntry, State
+from sup.protocol.agent.state import ConversationState, PlanEntry
 from sup.protocol.agent.toolcall import kind_of
-from sup.protocol.agent.usage import Context, Cost
+from sup.protocol.agent.usage import ContextUse, Cost
 from sup.protocol.jsonvalues import Json
 from sup.protocol.text import counted, one_line
 
@@ -35,7 +35,7 @@ def plan_lines(entries: list[PlanEntry]) -> list[str]:
     return [f"[{_PLAN_MARKS.get(entry['status'], ' ')}] {one_line(entry['content'])}" for entry in entries]
 
 
-def answer_line(answer: Answer) -> str:
+def answer_line(answer: RequestAnswered) -> str:
     by = "" if answer.outcome == "cancelled" else f" by {answer.by}"
     said = answer.option if answer.outcome == "answered" and answer.option else answer.title
     return f"{answer.outcome}{by}: {said}" + (f"; from now on {answer.rule.scope}" if answer.rule else "")
@@ -67,7 +67,7 @@ def field_heading(field: Field) -> str:
     return f"{field.title} ({takes}; {need})" + (f": {field.description}" if field.description else "")
 
 
-def context_share(context: Context) -> str:
+def context_share(context: ContextUse) -> str:
     return f"{100 * context['used'] // context['size']}%"
 
 
@@ -115,7 +115,7 @@ def _label(option: PermissionOption | None, plain: str) -> str:
     return plain if option is None or option.name.lower() in _BARE_NAMES else option.name
 
 
-def consent_words(permissions: str | None, state: State) -> str:
+def consent_words(permissions: str | None, state: ConversationState) -> str:
     """Says in a few words what the agent may do without a person's answer."""
     words = _POLICIES.get(permissions or "", "")
     if permissions == "allow":

@@ -7,7 +7,7 @@ from typing import Self
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES
 from sup.protocol.lifecycle import Reason, Role, Status
-from sup.protocol.messages.submit import StartCheck
+from sup.protocol.messages.submit import RunCheck
 from sup.protocol.screen import plain
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, visible
@@ -77,7 +77,7 @@ class Tasks:
         if self._line is None:
             return None
         tell(f"Checking: {one_line(self._line)}")
-        check = self._connection.call(StartCheck(self._task.id))
+        check = self._connection.call(RunCheck(self._task.id))
         try:
             self._relay(check)
             check = waiting.wait(self._connection, check)

@@ -15,7 +15,7 @@ from sup.protocol.jsonrpc import (
     INVALID_REQUEST,
     LINE_LIMIT,
     METHOD_NOT_FOUND,
-    Lines,
+    LineSplitter,
     LineTooLong,
     RpcError,
     RpcId,
@@ -54,7 +54,7 @@ def send_message(message: Json | list[Json]) -> None:
 
 def receive_messages() -> Iterator[Any]:
     """Yields each line as a JSON value, until the end of stdin. A line that is not JSON is answered here."""
-    lines = Lines()
+    lines = LineSplitter()
     while data := os.read(0, 65536):
         try:
             for line in lines.feed(data):

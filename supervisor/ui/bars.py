@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from textual.strip import Strip
 
-from sup.protocol.agent.state import State
+from sup.protocol.agent.state import ConversationState
 from sup.protocol.task import Task
 from sup.supervisor.display import wording
 from sup.supervisor.display.conversation import consent_words, context_share, cost_words
@@ -40,7 +40,9 @@ _KEPT = ("model", "mode", "context", "cost")
 _COLOURS = {"ask": DIM, "edits": GOOD, "allow": WARN, "deny": BAD}
 
 
-def facts_of(task: Task | None, state: State | None, directory: str, branch: str) -> dict[str, Part]:
+def facts_of(
+    task: Task | None, state: ConversationState | None, directory: str, branch: str
+) -> dict[str, Part]:
     """Gives the parts of the status line by name, in their order."""
     facts = {"directory": (abbreviated(directory), DIM), "branch": (clipped(branch, _LONGEST_NAME), ACCENT)}
     if task and task.is_far:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from probes import refusal
 
-from sup.protocol.template import Line
+from sup.protocol.template import BatchLine
 from sup.supervisor.cli.commands.batch import BatchBar
 from sup.supervisor.client.batches import numbered
 from sup.supervisor.client.template import template_of
@@ -107,7 +107,7 @@ def test_lines_keep_their_numbers_and_their_spaces():
 
 def test_what_would_grow_too_large_is_refused_without_being_filled_in():
     template = template_of(["echo", "{}" * 100_000], {})
-    assert "limit is 32 MiB" in refusal(template.check_size, [Line(1, "x" * 500)] * 20_000).message
+    assert "limit is 32 MiB" in refusal(template.check_size, [BatchLine(1, "x" * 500)] * 20_000).message
 
 
 def test_the_time_left_follows_from_the_pace_and_counts_down(monkeypatch):

@@ -54,11 +54,11 @@ def log(tmp_path):
 
 
 def prompt(id):
-    return events.Prompt(id=id, text="go", files=[], by="user")
+    return events.Prompted(id=id, text="go", files=[], by="user")
 
 
 def update(sessionUpdate, **fields):
-    return events.Update(update={"sessionUpdate": sessionUpdate} | fields)
+    return events.AgentUpdate(update={"sessionUpdate": sessionUpdate} | fields)
 
 
 def turn_end(id, usage):
@@ -89,7 +89,7 @@ def as_released(event, frame):
 
 def test_every_type_of_event_is_written_as_the_release_wrote_it(log):
     decoded = [decode_event(json.loads(frame)) for frame in RELEASED]
-    added = {events.Chosen, events.Question, events.Revoked, events.Shown, events.TakenBack}
+    added = {events.Chosen, events.QuestionAsked, events.Revoked, events.RequestShown, events.TakenBack}
     assert {type(event) for event in decoded} == set(get_args(events.AgentEvent)) - added
     # A checkpoint leaves out what is None, which reads the same.
     *frames, checkpoint = RELEASED

@@ -41,7 +41,7 @@ def test_a_message_is_found_however_it_is_framed(data, texts, stray):
 
 
 def update(kind, **fields):
-    return events.Update(update={"sessionUpdate": kind} | fields)
+    return events.AgentUpdate(update={"sessionUpdate": kind} | fields)
 
 
 def said(text, id=None, kind="agent_message_chunk"):
@@ -63,7 +63,7 @@ def logged(tmp_path, monkeypatch):
         event_log = EventLog(log)
         with monkeypatch.context() as patch:
             patch.setattr("time.time_ns", lambda: now * 10**9)
-            for event in (events.Prompt(id="p", text="go", files=[], by=None), *story):
+            for event in (events.Prompted(id="p", text="go", files=[], by=None), *story):
                 if isinstance(event, int):
                     now += event
                 else:

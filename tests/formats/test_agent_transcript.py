@@ -14,7 +14,7 @@ from sup.protocol.agent.toolcall import title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.files import Directory
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import LogReader, Place, StoredLog
+from sup.protocol.log.reader import LogPlace, LogReader, StoredLog
 from sup.supervisor.client.log.conversation import Narrator, narrate_tail
 from sup.worker.agent.event_log import EventLog
 from sup.worker.logwriter import LogWriter
@@ -37,7 +37,7 @@ def shapes(keys):
 
 @given(st.lists(st.binary(max_size=8) | st.just(b"\n")))
 def test_lines_are_the_same_however_the_stream_is_cut(pieces):
-    lines = jsonrpc.Lines()
+    lines = jsonrpc.LineSplitter()
     *whole, rest = b"".join(pieces).split(b"\n")
     assert [line for piece in pieces for line in lines.feed(piece)] == [
         line for line in whole if line.strip()
@@ -46,7 +46,7 @@ def test_lines_are_the_same_however_the_stream_is_cut(pieces):
 
 
 def test_a_line_may_reach_the_limit_but_not_pass_it():
-    lines = jsonrpc.Lines(limit=4)
+    lines = jsonrpc.LineSplitter(limit=4)
     assert list(lines.feed(b"1234\n123")) == [b"1234"]
     with pytest.raises(jsonrpc.LineTooLong):
         list(lines.feed(b"45"))
@@ -79,12 +79,12 @@ def assert_can_be_stored(state):
 )
 def test_updates_of_any_shape_leave_a_state_that_can_be_stored_and_shown(updates, usage):
     transcript = Transcript()
-    transcript.apply(events.Prompt(id="p", text="", files=[], by=None))
+    transcript.apply(events.Prompted(id="p", text="", files=[], by=None))
     for kind, fields in updates:
         if kind == "permission":
             transcript.apply(events.Permission(permission_id="r", tool_call=fields, options=[]))
         else:
-            transcript.apply(events.Update(update=fields | {"sessionUpdate": kind}))
+            transcript.apply(events.AgentUpdate(update=fields | {"sessionUpdate": kind}))
         for call in transcript.state.calls.values():
             assert all(isinstance(line, str) for line in [title_of(call), *what_is_asked(call)])
         assert_can_be_stored(transcript.state)
@@ -97,7 +97,7 @@ def test_updates_of_any_shape_leave_a_state_that_can_be_stored_and_shown(updates
 def converse(event_log, chance):
     """Records turns such as real agents make, and yields after each event."""
     for turn in range(6):
-        event_log.record(events.Prompt(id=str(turn), text=f"prompt {turn}", files=[], by=None))
+        event_log.record(events.Prompted(id=str(turn), text=f"prompt {turn}", files=[], by=None))
         calls = []
         for number in range(chance.randrange(40, 160)):
             kind = chance.choice([*KINDS.split(), "agent_message_chunk", "tool_call_update"])
@@ -114,7 +114,7 @@ def converse(event_log, chance):
                 }
                 if update["status"] == "failed":
                     calls.remove(update["toolCallId"])
-            event_log.record(events.Update(update=update | {"sessionUpdate": kind}))
+            event_log.record(events.AgentUpdate(update=update | {"sessionUpdate": kind}))
             yield
         event_log.record(turn_end(str(turn), {"inputTokens": 3}))
         yield
@@ -150,7 +150,7 @@ def test_a_checkpoint_gives_the_state_of_a_full_replay(conversation):
 
 def test_reading_on_from_each_cursor_gives_the_whole_transcript(conversation):
     directory, steps = conversation
-    place, text = Place(), ""
+    place, text = LogPlace(), ""
     for _ in steps:
         narrator = Narrator(LogReader(StoredLog(directory), place))
         text += narrated(narrator.read())
@@ -165,5 +165,5 @@ def test_a_tail_is_the_last_lines_of_the_whole_transcript(conversation):
         whole += narrated(narrator.read())
         if number % 15 == 0:
             for count in (1, 3, 40):
-                _, told = narrate_tail(StoredLog(directory), count, Place())
+                _, told = narrate_tail(StoredLog(directory), count, LogPlace())
                 assert narrated(told) == "".join(whole.splitlines(keepends=True)[-count:])

@@ -154,7 +154,7 @@ def test_a_damaged_end_file_is_not_believed():
 
 def said(text):
     update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
-    return encode_event(events.Update(update=update))
+    return encode_event(events.AgentUpdate(update=update))
 
 
 def test_an_answer_has_a_note_wherever_a_gap_may_have_taken_some_of_it(tmp_path):
@@ -166,11 +166,11 @@ def test_an_answer_has_a_note_wherever_a_gap_may_have_taken_some_of_it(tmp_path)
         "usage_is_total": False,
     }
     frames = {
-        "prompt": encode_event(events.Prompt(id="p", text="", files=[], by=None)),
+        "prompt": encode_event(events.Prompted(id="p", text="", files=[], by=None)),
         "end": encode_event(events.TurnEnd(id="p", **ended)),
-        "tool": encode_event(events.Update(update={"sessionUpdate": "tool_call", "toolCallId": "t"})),
+        "tool": encode_event(events.AgentUpdate(update={"sessionUpdate": "tool_call", "toolCallId": "t"})),
         "change": encode_event(
-            events.Update(update={"sessionUpdate": "tool_call_update", "toolCallId": "u"})
+            events.AgentUpdate(update={"sessionUpdate": "tool_call_update", "toolCallId": "u"})
         ),
         "gap": b"?",
     }

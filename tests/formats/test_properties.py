@@ -86,7 +86,7 @@ def test_any_arguments_are_refused_by_name_or_fit_the_request(op, data):
 
 @given(st.lists(st.text("ab", min_size=1, max_size=20).map(str.encode)), CUTS)
 def test_a_line_over_the_limit_costs_that_line_only(sent, sizes):
-    lines, read, complaints = jsonrpc.Lines(limit=8), [], 0
+    lines, read, complaints = jsonrpc.LineSplitter(limit=8), [], 0
     for piece in cut(b"".join(line + b"\n" for line in sent), sizes):
         try:
             for line in lines.feed(piece):

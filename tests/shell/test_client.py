@@ -16,7 +16,7 @@ from sup.supervisor import Client
 from sup.supervisor.cli.submit import run_without_options
 from sup.supervisor.client.agents import type_keys
 from sup.supervisor.client.control import kill_many
-from sup.supervisor.client.link import Link
+from sup.supervisor.client.link import SharedSocket
 
 
 def run_program(sup, program):
@@ -30,14 +30,14 @@ def run_program(sup, program):
 @pytest.fixture
 def sent(monkeypatch):
     """Lists the requests that this process has sent."""
-    requests, send = [], Link.send
+    requests, send = [], SharedSocket.send
 
     def noting(link, id, data):
         if is_sent := send(link, id, data):
             requests.append(json.loads(data))
         return is_sent
 
-    monkeypatch.setattr(Link, "send", noting)
+    monkeypatch.setattr(SharedSocket, "send", noting)
     return requests
 
 
@@ -184,9 +184,9 @@ def test_the_limit_of_a_prompt_counts_bytes_of_text(sup, letter):
 
 def test_a_run_is_one_request_and_a_ping_asks_for_no_status(sup, monkeypatch):
     monkeypatch.setattr("sup.supervisor.client.link._LEAST_TIME_BETWEEN_PINGS", 0)
-    frames, send = [], Link._send
+    frames, send = [], SharedSocket._send
     monkeypatch.setattr(
-        Link, "_send", lambda link, data: (frames.append(json.loads(data)["op"]), send(link, data))
+        SharedSocket, "_send", lambda link, data: (frames.append(json.loads(data)["op"]), send(link, data))
     )
     monkeypatch.setenv("SUP_HOME", str(sup.home))
     run_without_options(["sleep", "900"])

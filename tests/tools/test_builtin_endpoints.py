@@ -18,11 +18,11 @@ from scripted_model import (
 
 from sup.protocol import VERSION
 from sup.protocol.jsonrpc import RpcError
-from sup.supervisor.builtin.conversation import Conversation
+from sup.supervisor.builtin.conversation import StoredConversation
 from sup.supervisor.builtin.errors import read_error
 from sup.supervisor.builtin.model import Endpoint, retry_wait
 from sup.supervisor.builtin.repairs import repairs_for
-from sup.supervisor.builtin.turn import Turn
+from sup.supervisor.builtin.turn import ModelTurn
 from sup.supervisor.builtin.user import User
 
 TODO = calls(call("TodoWrite", todos=[]))
@@ -35,17 +35,17 @@ class Session:
 
     def __init__(self, model):
         self.model = model
-        self.id = Conversation(None, "/", has_tools=False).id
+        self.id = StoredConversation(None, "/", has_tools=False).id
         self.updates = []
 
     def holds(self, *messages):
-        Conversation(self.id, "/", has_tools=False).replace(list(messages))
+        StoredConversation(self.id, "/", has_tools=False).replace(list(messages))
 
     def send(self, text, *more):
         self.updates = []
         user = User(self.id, True, lambda _, params: self.updates.append(params["update"]), None)
         endpoint = Endpoint(f"{self.model.url}/chat/completions", None, None)
-        turn = Turn(Conversation(self.id, "/", has_tools=False), user, endpoint)
+        turn = ModelTurn(StoredConversation(self.id, "/", has_tools=False), user, endpoint)
         return turn.run([{"type": "text", "text": text}, *more])
 
     def answer(self, text, *more):

@@ -10,7 +10,7 @@ from sup.protocol.agent.options import Choice, Option
 from sup.protocol.agent.permission import PermissionOption, PermissionRequest
 from sup.protocol.agent.question import Field, Question
 from sup.protocol.agent.rules import Rule
-from sup.protocol.agent.state import State
+from sup.protocol.agent.state import ConversationState
 from sup.protocol.task import Task
 from sup.supervisor.ui.actions.table import ACTIONS
 from sup.supervisor.ui.bars import draw_footer, facts_of
@@ -115,7 +115,7 @@ def test_name_mode_and_model_change_and_the_status_line_follows(sup, agents, ope
 
 @pytest.mark.parametrize("width", [80, 100, 160])
 def test_the_status_line_keeps_what_matters(width):
-    state = State()
+    state = ConversationState()
     state.mode, state.asking_mode, state.rules = "acceptEdits", "default", [Rule("execute")]
     state.options = [Option("model", "claude-sonnet-4-5")]
     state.context, state.cost = {"used": 9, "size": 10}, {"amount": 12.5, "currency": "USD"}

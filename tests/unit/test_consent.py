@@ -8,7 +8,7 @@ from sup.protocol.agent import events
 from sup.protocol.agent.log import decode_event, encode_event
 from sup.protocol.agent.permission import PermissionOption, PermissionRequest
 from sup.protocol.agent.rules import Rule, broad_rule, exact_rule
-from sup.protocol.agent.state import State
+from sup.protocol.agent.state import ConversationState
 from sup.protocol.agent.toolcall import paths_of, title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.supervisor.display.conversation import consent_words, offers
@@ -18,7 +18,7 @@ def call(*updates, request=None):
     transcript = Transcript()
     for update in updates:
         transcript.apply(
-            events.Update(update={"sessionUpdate": "tool_call_update", "toolCallId": "a"} | update)
+            events.AgentUpdate(update={"sessionUpdate": "tool_call_update", "toolCallId": "a"} | update)
         )
     transcript.apply(
         events.Permission(permission_id="r1", tool_call={"toolCallId": "a"} | (request or {}), options=[])
@@ -89,13 +89,13 @@ def test_an_exact_rule_covers_one_command_however_it_is_described():
 
 
 def test_a_rule_of_the_first_release_for_the_kind_other_is_dropped():
-    checkpoint = json.loads(encode_event(events.Checkpoint(state=State())))
+    checkpoint = json.loads(encode_event(events.Checkpoint(state=ConversationState())))
     checkpoint["state"]["always"] = ["other", "edit"]
     transcript = Transcript()
     transcript.apply(decode_event(checkpoint))
     for kind in ("other", "execute"):
         answer = {"outcome": "allowed", "title": "", "option": None, "by": "the user", "always": kind}
-        transcript.apply(events.Answer(permission_id="r1", **answer))
+        transcript.apply(events.RequestAnswered(permission_id="r1", **answer))
     assert transcript.state.rules == [Rule("edit"), Rule("execute")]
 
 
@@ -121,7 +121,7 @@ def test_a_request_from_between_turns_keeps_its_subject_when_a_turn_begins():
     transcript = Transcript()
     asked = {"toolCallId": "a", "rawInput": {"command": "make"}}
     transcript.apply(events.Permission(permission_id="r1", tool_call=asked, options=[]))
-    transcript.apply(events.Prompt(id="p", text="Go on.", files=[], by=None))
+    transcript.apply(events.Prompted(id="p", text="Go on.", files=[], by=None))
     assert what_is_asked(transcript.call_of(*transcript.state.permission_requests)) == ["make"]
 
 
@@ -132,7 +132,7 @@ def test_the_words_for_consent_count_an_always_that_the_agent_keeps(kind, words)
     transcript, options = Transcript(), [PermissionOption("a", "Always", "allow_always")]
     transcript.apply(events.Permission(permission_id="r1", tool_call={"kind": kind}, options=options))
     answer = {"outcome": "allowed", "title": "ls", "option": "Always", "by": "the user", "always": None}
-    transcript.apply(events.Answer(permission_id="r1", **answer))
+    transcript.apply(events.RequestAnswered(permission_id="r1", **answer))
     transcript.apply(events.Revoked(by="the user"))
     assert consent_words("ask", transcript.state) == words
 
@@ -167,6 +167,6 @@ def test_each_way_to_answer_is_offered_once_with_its_scope():
     ],
 )
 def test_the_words_for_consent_are_true(permissions, rules, mode, words):
-    state = State()
+    state = ConversationState()
     state.rules, state.mode, state.asking_mode = [Rule("edit")] * rules, mode, "careful"
     assert consent_words(permissions, state) == words

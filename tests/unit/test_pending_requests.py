@@ -35,7 +35,7 @@ class Requests:
         self.pending.review()
 
     def update(self, **call):
-        self.log.record(events.Update(update={"sessionUpdate": "tool_call_update"} | call))
+        self.log.record(events.AgentUpdate(update={"sessionUpdate": "tool_call_update"} | call))
         self.pending.review()
 
     def wait(self):

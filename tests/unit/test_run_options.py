@@ -7,16 +7,16 @@ import resource
 import pytest
 
 from sup.protocol.codec import marker
-from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, Option, RunOptions
+from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, RunOption, RunOptions
 from sup.supervisor.cli.commands.run import run
 from sup.supervisor.client.submit import job_spec
 
-# The client works these out from its surroundings, so their fields are not marked `Option`.
+# The client works these out from its surroundings, so their fields are not marked `RunOption`.
 RESOLVED_BY_CLIENT = {"cwd", "env", "pty", "agent", "check"}
 
 
 def options_of(spec):
-    return {field.name for field in dataclasses.fields(spec) if marker(field.type, Option)}
+    return {field.name for field in dataclasses.fields(spec) if marker(field.type, RunOption)}
 
 
 def test_every_keyword_sets_one_field():

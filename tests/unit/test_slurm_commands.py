@@ -7,7 +7,7 @@ import pytest
 
 from sup.protocol.jobspec import JobSpec
 from sup.supervisor.daemon.slurm import commands
-from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
+from sup.supervisor.daemon.slurm.commands import Config, Entry, SlurmReply
 from sup.worker.slurm.environment import job_environment
 
 NAME = "sup-7-0123456789ab"
@@ -72,7 +72,7 @@ def test_each_attempt_has_a_name_that_is_found_in_the_queue_and_hides_the_token(
     ],
 )
 def test_the_id_is_read_from_an_sbatch_that_succeeded(exit_code, output, id):
-    assert commands.read_job_id(Outcome(exit_code, output, "")) == id
+    assert commands.read_job_id(SlurmReply(exit_code, output, "")) == id
 
 
 @pytest.mark.parametrize(
@@ -98,12 +98,12 @@ def test_the_id_is_read_from_an_sbatch_that_succeeded(exit_code, output, id):
     ],
 )
 def test_only_a_reason_that_would_come_again_is_a_refusal(exit_code, errors, is_refusal):
-    assert Outcome(exit_code, "", errors).is_refusal == is_refusal
+    assert SlurmReply(exit_code, "", errors).is_refusal == is_refusal
 
 
 def test_slurms_words_become_one_short_line():
-    assert Outcome(1, "", "one\ntwo\n").words == "one; two"
-    assert len(Outcome(1, "", "x" * 5000).words) <= 1000
+    assert SlurmReply(1, "", "one\ntwo\n").words == "one; two"
+    assert len(SlurmReply(1, "", "x" * 5000).words) <= 1000
 
 
 def test_one_users_jobs_are_listed_in_every_state_and_cancelled_by_id():

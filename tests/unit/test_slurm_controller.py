@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from sup.supervisor.daemon.slurm import controller
-from sup.supervisor.daemon.slurm.commands import Command, Config, Entry, Outcome
+from sup.supervisor.daemon.slurm.commands import Config, Entry, SlurmCall, SlurmReply
 from sup.worker.system import loop
 
-DOWN = Outcome(1, "", "Unable to contact slurm controller")
+DOWN = SlurmReply(1, "", "Unable to contact slurm controller")
 # A power of two keeps the sums of times exact.
 CALL_TIME = 1 / 64
 
@@ -24,7 +24,7 @@ class Job:
 
     def submission(self, config):
         self.config = config
-        return Command(["sbatch", self.name])
+        return SlurmCall(["sbatch", self.name])
 
     def hear_queue(self, entries, config):
         self.listings.append(entries)
@@ -77,7 +77,7 @@ class Bed:
     def _call(self, command, done):
         def finish():
             self._is_calling = False
-            done(self.failures.get(command.argv[0]) or Outcome(0, self._answer(*command.argv), ""))
+            done(self.failures.get(command.argv[0]) or SlurmReply(0, self._answer(*command.argv), ""))
 
         assert not self._is_calling, "two calls at once"
         self._is_calling = True
@@ -202,7 +202,7 @@ def test_a_wish_during_a_query_gets_another(bed):
 
 @pytest.mark.parametrize(
     ("failure", "words"),
-    [(DOWN, DOWN.errors), (Outcome(-1, "", "no answer"), "no answer"), (Outcome(3, "", ""), "code 3")],
+    [(DOWN, DOWN.errors), (SlurmReply(-1, "", "no answer"), "no answer"), (SlurmReply(3, "", ""), "code 3")],
 )
 def test_a_failed_query_is_no_empty_queue_and_holds_submissions_back(bed, failure, words):
     bed.failures["squeue"] = failure
@@ -216,7 +216,7 @@ def test_a_failed_query_is_no_empty_queue_and_holds_submissions_back(bed, failur
     bed.failures.clear()
     bed.run(60)
     assert bed.controller.trouble is None
-    assert first.listings[0] == [Entry("1", "PENDING")] and second.outcomes == [Outcome(0, "2", "")]
+    assert first.listings[0] == [Entry("1", "PENDING")] and second.outcomes == [SlurmReply(0, "2", "")]
 
 
 def test_an_unclear_submission_is_looked_for_and_not_repeated_blindly(bed):
@@ -229,7 +229,7 @@ def test_an_unclear_submission_is_looked_for_and_not_repeated_blindly(bed):
 
 @pytest.mark.parametrize(
     ("failure", "tries"),
-    [(Outcome(1, "", "Access denied"), 1), (Outcome(-1, "", "cannot run"), 3), (DOWN, 3)],
+    [(SlurmReply(1, "", "Access denied"), 1), (SlurmReply(-1, "", "cannot run"), 3), (DOWN, 3)],
 )
 def test_a_job_is_submitted_with_slurms_defaults_if_the_settings_cannot_be_read(bed, failure, tries):
     bed.failures["scontrol"] = failure
@@ -270,7 +270,7 @@ def test_a_cancellation_that_keeps_failing_backs_off(bed):
     job = bed.submit()
     job.hear_cancelled = bed.controller.ask_soon
     bed.run(5)
-    bed.failures["scancel"] = Outcome(1, "", "Access/permission denied")
+    bed.failures["scancel"] = SlurmReply(1, "", "Access/permission denied")
     bed.controller.cancel(job.name)
     bed.run(600)
     assert 10 <= bed.programs().count("scancel") <= 20

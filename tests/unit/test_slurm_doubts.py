@@ -7,7 +7,7 @@ from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.reports import Ending, Report, SlurmReport
 from sup.protocol.sbatch import read_sbatch
 from sup.supervisor.daemon.slurm import endings
-from sup.supervisor.daemon.slurm.commands import Config, Entry, Outcome
+from sup.supervisor.daemon.slurm.commands import Config, Entry, SlurmReply
 from sup.supervisor.daemon.slurm.submissions import Submissions
 
 
@@ -46,7 +46,7 @@ def test_only_such_a_record_waits_while_its_job_is_completing():
 @pytest.mark.parametrize("name", ["standby", "temporary", "communications"])
 def test_the_users_own_words_do_not_make_a_refusal_pass_for_trouble(name):
     submissions = Submissions(count=1)
-    submissions.note_failure(Outcome(1, "", f"sbatch: error: invalid partition specified: {name}"))
+    submissions.note_failure(SlurmReply(1, "", f"sbatch: error: invalid partition specified: {name}"))
     assert name in submissions.refusal and not submissions.is_another_due(False, 0, Config())
 
 

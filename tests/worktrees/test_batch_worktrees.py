@@ -8,7 +8,7 @@ from probes import refusal
 from repositories import shell
 
 from sup.protocol.messages.removal import Kept
-from sup.protocol.template import Line
+from sup.protocol.template import BatchLine
 from sup.supervisor.client.places import with_places
 from sup.supervisor.client.removal import clean_up
 from sup.supervisor.client.submit import job_spec
@@ -98,7 +98,7 @@ def test_what_every_worktree_will_lack_is_said_once_at_the_submission(repository
     shell("git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),vendor/lib; git commit -qm lib")
     shell(r"printf 'a\rb' > .worktreeinclude")
     job = job_spec("true", {"worktree": "w{#}"})
-    with_places(job, "{}", [Line(1, "."), Line(2, "src")])
+    with_places(job, "{}", [BatchLine(1, "."), BatchLine(2, "src")])
     unreadable, empty = caplog.messages
     assert "CR alone" in unreadable and "each new worktree has 1 empty submodule (vendor/lib)" in empty
 

@@ -1,7 +1,7 @@
 """Notices an agent that works while it has no prompt, as some do when a background command of theirs ends."""
 
 from sup.protocol.agent.content import text_of
-from sup.protocol.agent.state import State
+from sup.protocol.agent.state import ConversationState
 from sup.protocol.agent.toolcall import OPEN
 from sup.protocol.jsonvalues import Json
 from sup.worker.system.loop import Callback, Countdown, Loop
@@ -10,7 +10,7 @@ from sup.worker.system.loop import Callback, Countdown, Loop
 _QUIET = 5.0
 
 
-def is_work(update: Json, state: State) -> bool:
+def is_work(update: Json, state: ConversationState) -> bool:
     """Says whether an update that is yet to be applied streams text or runs a tool."""
     match update.get("sessionUpdate"):
         case "agent_message_chunk" | "agent_thought_chunk":

@@ -20,9 +20,9 @@ from sup.worker.agent.connection import AgentConnection, Listeners
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.handshake import plan_handshake
 from sup.worker.agent.option_changes import OptionChanges
-from sup.worker.agent.pending import Pending, Shown
+from sup.worker.agent.pending import Pending, ShownRequest
 from sup.worker.agent.permissions import Permissions
-from sup.worker.agent.prompts import Prompt, Prompts
+from sup.worker.agent.prompts import PendingPrompt, Prompts
 from sup.worker.agent.questions import Questions
 from sup.worker.agent.shutdown import Shutdown
 from sup.worker.agent.stray_output import StrayOutput
@@ -107,11 +107,13 @@ class AgentChannel(Channel):
         self._can_resume = False
         self._reported: AgentReport | None = None
         if order.attempt > 1:
-            self._event_log.record(events.Attempt(attempt=order.attempt))
+            self._event_log.record(events.AttemptBegan(attempt=order.attempt))
         # An attempt that never connected has left the prompt in the queue.
         is_queued = any(prompt.id.startswith(_FIRST) for prompt in self._event_log.state.queue)
         if spec.prompt is not None and not is_queued:
-            self._prompts.add(Prompt(_FIRST + new_id(), spec.prompt, attachments=[], by=order.started_by))
+            self._prompts.add(
+                PendingPrompt(_FIRST + new_id(), spec.prompt, attachments=[], by=order.started_by)
+            )
 
     def _open(self) -> Stdio:
         stdin = self._input_pipe()
@@ -139,7 +141,7 @@ class AgentChannel(Channel):
         answer = Answer()
         match order:
             case orders.Prompt():
-                self._queue(Prompt(order.id, order.text, order.attachments, order.by))
+                self._queue(PendingPrompt(order.id, order.text, order.attachments, order.by))
                 if order.interrupt and self._turns.is_at_work:
                     self._interrupt(order.by, goes_on=True)
             case orders.Interrupt():
@@ -182,7 +184,7 @@ class AgentChannel(Channel):
         self._reported = self.agent_report()  # The supervisor needs no report of its own acknowledgement.
         self._changed()
 
-    def _queue(self, prompt: Prompt, goes_first: bool = False) -> None:
+    def _queue(self, prompt: PendingPrompt, goes_first: bool = False) -> None:
         if self._turns.outcome or self._phase is AgentPhase.STOPPING:
             raise SupError(Code.WRONG_STATE, "it is ending; `sup resume` it, then send again")
         self._prompts.add(prompt, goes_first)
@@ -190,7 +192,7 @@ class AgentChannel(Channel):
 
     def _queue_reason(self, order: orders.AnswerPermission) -> None:
         if order.reason is not None:
-            self._queue(Prompt(order.id, order.reason, attachments=[], by=order.by), goes_first=True)
+            self._queue(PendingPrompt(order.id, order.reason, attachments=[], by=order.by), goes_first=True)
 
     def _set_options(self, order: orders.SetOptions) -> None:
         session = self._connection.session
@@ -373,7 +375,7 @@ class AgentChannel(Channel):
             has_left_asking_mode=state.has_left_asking_mode,
         )
 
-    def _activity(self, shown: Shown | None) -> tuple[Activity, Why | None]:
+    def _activity(self, shown: ShownRequest | None) -> tuple[Activity, Why | None]:
         turns = self._turns
         if shown:
             return Activity.NEEDS_INPUT, Why(Cause.ASKING, quote=shown.title)

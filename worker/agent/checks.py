@@ -10,7 +10,7 @@ from sup.protocol.why import Cause, Why
 from sup.protocol.wire import new_id
 from sup.worker.agent.announcements import Announcements
 from sup.worker.agent.event_log import EventLog
-from sup.worker.agent.prompts import Prompt
+from sup.worker.agent.prompts import PendingPrompt
 from sup.worker.channel import Outcome
 
 
@@ -39,7 +39,7 @@ class Checks:
         self._announcements.add(CheckWanted(self._announcements.next_number, self.awaited))
         return None
 
-    def take_result(self, result: CheckEnded) -> Prompt | Outcome | None:
+    def take_result(self, result: CheckEnded) -> PendingPrompt | Outcome | None:
         """Gives the prompt or the outcome that a failure leads to."""
         if result.check_id != self.awaited:
             return None
@@ -57,7 +57,7 @@ class Checks:
         if self._failures >= self._spec.check_limit:
             failed = f"failed {counted(self._failures, 'time')}"
             return Outcome(Reason.CHECK, Why(Cause.CHECK_FAILED, (result.task,), failed))
-        return Prompt(new_id(), self._feedback(result), attachments=[], by="sup")
+        return PendingPrompt(new_id(), self._feedback(result), attachments=[], by="sup")
 
     def _feedback(self, result: CheckEnded) -> str:
         assert self._spec.check

@@ -1,7 +1,7 @@
 """Keeps what an agent's worker knows of the agent's child tasks."""
 
 from sup.protocol.messages.orders import ChildUpdate
-from sup.worker.agent.prompts import Prompt
+from sup.worker.agent.prompts import PendingPrompt
 
 
 class Children:
@@ -19,10 +19,10 @@ class Children:
         if order.news:
             self.news[order.child] = order.news
 
-    def take_news(self, prompt_id: str) -> Prompt:
+    def take_news(self, prompt_id: str) -> PendingPrompt:
         """Puts all the news into one prompt, and forgets it."""
         lines, self.news = [f"- {line}" for line in self.news.values()], {}
         text = "\n".join(
             ["Background tasks that you started have ended:", *lines, "TaskOutput has their results."]
         )
-        return Prompt(prompt_id, text, attachments=[], by="sup")
+        return PendingPrompt(prompt_id, text, attachments=[], by="sup")

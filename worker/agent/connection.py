@@ -13,10 +13,10 @@ from sup.protocol.jsonvalues import Json, as_object, as_text, at_path
 from sup.protocol.log.format import Stream
 from sup.worker.agent.between_turns import is_work
 from sup.worker.agent.event_log import EventLog
-from sup.worker.agent.handshake import Handshake, Session
+from sup.worker.agent.handshake import Handshake, OpenSession
 from sup.worker.agent.peer import Peer
 from sup.worker.agent.pending import Pending
-from sup.worker.agent.prompts import Prompt, content_blocks
+from sup.worker.agent.prompts import PendingPrompt, content_blocks
 from sup.worker.agent.stray_output import StrayOutput
 from sup.worker.system.pipes import Writer
 
@@ -53,7 +53,7 @@ class AgentConnection:
         self._pending = pending
         self._handshake = handshake
         self._listeners = listeners
-        self.session: Session | None = None
+        self.session: OpenSession | None = None
         self.refuses_requests = False
         self._request_ids: dict[RpcId, str] = {}
         self._last_text = ""
@@ -62,7 +62,7 @@ class AgentConnection:
     def open(self) -> None:
         self.peer.run(self._handshake.steps(), self._opened)
 
-    def _opened(self, outcome: Session | str) -> None:
+    def _opened(self, outcome: OpenSession | str) -> None:
         if isinstance(outcome, str):
             self._listeners.broken(outcome)
             return
@@ -71,7 +71,7 @@ class AgentConnection:
             self._event_log.record(event)
         self._listeners.changed()
 
-    def prompt(self, prompt: Prompt, done: Callable[[str, str | None, object], None]) -> None:
+    def prompt(self, prompt: PendingPrompt, done: Callable[[str, str | None, object], None]) -> None:
         """Starts a turn. At its end `done` is given the stop reason, the error if there is one, and the usage."""
 
         def answered(response: RpcResponse) -> None:
@@ -121,11 +121,11 @@ class AgentConnection:
             said = (
                 events.Note(text=text_of(update.get("content")))
                 if is_message
-                else events.Update(update=update)
+                else events.AgentUpdate(update=update)
             )
             self._event_log.record(said)
             return
-        self._event_log.record(events.Update(update=update))
+        self._event_log.record(events.AgentUpdate(update=update))
         if kind == "agent_message_chunk":
             self._last_text = (self._last_text + text_of(update.get("content")))[-_LAST_TEXT:]
         for path, value in self._handshake.spec.definition.fails_when.items():

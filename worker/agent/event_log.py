@@ -1,8 +1,8 @@
 """Writes what happens in an agent's conversation to the task's log, as events."""
 
-from sup.protocol.agent.events import AgentEvent, Answer, Checkpoint
+from sup.protocol.agent.events import AgentEvent, Checkpoint, RequestAnswered
 from sup.protocol.agent.log import current_transcript, encode_event
-from sup.protocol.agent.state import State
+from sup.protocol.agent.state import ConversationState
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.log.format import Stream
 from sup.protocol.messages.reports import PermissionAnswer
@@ -24,7 +24,7 @@ class EventLog:
         self._events = self._bytes = self._checkpoint_size = 0
 
     @property
-    def state(self) -> State:
+    def state(self) -> ConversationState:
         return self.transcript.state
 
     def record(self, event: AgentEvent) -> None:
@@ -37,7 +37,7 @@ class EventLog:
             self._checkpoint_size = self._write(Checkpoint(state=self.state))
             self._events = self._bytes = 0
 
-    def record_answer(self, event: Answer) -> PermissionAnswer:
+    def record_answer(self, event: RequestAnswered) -> PermissionAnswer:
         """Records an answer, and gives it in the form that whoever answered gets back."""
         self.record(event)
         answer = PermissionAnswer(

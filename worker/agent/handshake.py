@@ -13,7 +13,7 @@ from sup.protocol.agent.options import (
     with_config,
     with_value,
 )
-from sup.protocol.agent.state import State
+from sup.protocol.agent.state import ConversationState
 from sup.protocol.home import TOKEN_VARIABLE
 from sup.protocol.jobspec import AgentDefinition, AgentSpec, ToolServer
 from sup.protocol.jsonrpc import RpcError
@@ -27,7 +27,7 @@ from sup.worker.agent.peer import explain, needs_login
 PROTOCOL_VERSION = 1
 
 
-class Session(NamedTuple):
+class OpenSession(NamedTuple):
     """Describes an open conversation, and what the agent can do in it."""
 
     id: str
@@ -58,7 +58,7 @@ class Handshake:
         self._auth_methods: list[Json] = []
         self._options: list[Option] = []
 
-    def steps(self) -> Steps[Session | str]:
+    def steps(self) -> Steps[OpenSession | str]:
         """Gives the session, or else says why the agent cannot be used."""
         try:
             return (yield from self._connect())
@@ -73,7 +73,7 @@ class Handshake:
             return explain(error)
         return f"{explain(error)}; {_login_hint(self.spec.definition, self._auth_methods)}"
 
-    def _connect(self) -> Steps[Session | str]:
+    def _connect(self) -> Steps[OpenSession | str]:
         greeting = yield "initialize", self._greeting()
         if (version := greeting.get("protocolVersion")) != PROTOCOL_VERSION:
             return (
@@ -105,7 +105,7 @@ class Handshake:
                     raise
                 return f"it cannot take up the conversation {session_id}: {explain(error)}"
         yield from self._choose_options(session_id, offer)
-        return Session(
+        return OpenSession(
             session_id,
             can_resume=reopen is not None,
             takes_images=bool(at_path(can, "promptCapabilities.image")),
@@ -142,7 +142,7 @@ class Handshake:
                 yield from self._select(session_id, key, wanted, listed)
         if self.fixed_model and not option_for(self._options, "model"):
             self._options = with_value(self._options, "model", self.fixed_model)
-        opened = events.Session(
+        opened = events.SessionOpened(
             session_id=session_id,
             mode=self._mode,
             asking_mode=self._preset_mode or self.asking_mode or first_mode,
@@ -186,7 +186,7 @@ def _login_hint(definition: AgentDefinition, methods: list[Json]) -> str:
 
 
 def plan_handshake(
-    order: orders.Start, spec: AgentSpec, state: State, policy: str, is_respawn: bool
+    order: orders.Start, spec: AgentSpec, state: ConversationState, policy: str, is_respawn: bool
 ) -> Handshake:
     """Decides how a new process of the agent is greeted, and whether it goes on with the conversation."""
     variable = spec.definition.model_variable

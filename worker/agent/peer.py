@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from sup.protocol import jsonrpc
-from sup.protocol.jsonrpc import LINE_LIMIT, Lines, LineTooLong, RpcError, RpcRequest, RpcResponse
+from sup.protocol.jsonrpc import LINE_LIMIT, LineSplitter, LineTooLong, RpcError, RpcRequest, RpcResponse
 from sup.protocol.jsonvalues import Json, as_object, as_text, at_path
 from sup.protocol.units import format_size
 from sup.worker.agent.choosing import Steps
@@ -49,7 +49,7 @@ class Peer:
         self._on_call = on_call
         self._on_stray_output = on_stray_output
         self._on_breach = on_breach
-        self._lines = Lines()
+        self._lines = LineSplitter()
         self._framing = Framing()
         self._ids = itertools.count(1)
         self._awaited: dict[str, Callable[[RpcResponse], None]] = {}

@@ -16,7 +16,7 @@ AnswerOrder = orders.AnswerPermission | orders.AnswerQuestion
 _MOST_PENDING = 100
 
 
-class Shown(NamedTuple):
+class ShownRequest(NamedTuple):
     """Names the request that a person is to answer next."""
 
     id: str
@@ -38,13 +38,13 @@ class Pending:
         return sorted(requests, key=lambda request: int(request.id[1:]))
 
     @property
-    def shown(self) -> Shown | None:
+    def shown(self) -> ShownRequest | None:
         """Gives the oldest request, unless that is a bare one whose details may still follow."""
         match next(iter(self.all), None):
             case Question() as question:
-                return Shown(question.id, title_of_question(question))
+                return ShownRequest(question.id, title_of_question(question))
             case PermissionRequest(is_shown=True) as asked:
-                return Shown(asked.id, self.permissions.title(asked))
+                return ShownRequest(asked.id, self.permissions.title(asked))
         return None
 
     def review(self) -> None:

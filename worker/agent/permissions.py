@@ -93,7 +93,7 @@ class Permissions:
             elif asked.is_shown:
                 continue
             elif is_described(call) or time_left <= 0:
-                self._event_log.record(events.Shown(permission_id=asked.id))
+                self._event_log.record(events.RequestShown(permission_id=asked.id))
             else:
                 self._patience.set_within(time_left)
 
@@ -166,7 +166,7 @@ class Permissions:
     def _close(self, decision: Decision, outcome: str, by: str) -> PermissionAnswer:
         asked, rule = decision.asked, decision.rule
         answer = self._event_log.record_answer(
-            events.Answer(
+            events.RequestAnswered(
                 permission_id=asked.id,
                 outcome=outcome,
                 title=self.title(asked),

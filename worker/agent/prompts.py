@@ -16,14 +16,14 @@ from sup.protocol.messages import orders
 from sup.protocol.messages.reports import TakenPrompts
 from sup.protocol.text import shortened
 from sup.worker.agent.event_log import EventLog
-from sup.worker.agent.handshake import Session
+from sup.worker.agent.handshake import OpenSession
 from sup.worker.faults import explain_unusable
 
 _LONGEST_QUEUE = 1000
 
 
 @dataclass(frozen=True)
-class Prompt:
+class PendingPrompt:
     """Holds a prompt as it is stored. Attachments are content blocks of the Agent Client Protocol."""
 
     id: str
@@ -55,7 +55,7 @@ class Prompts:
     def __len__(self) -> int:
         return len(self._event_log.state.queue)
 
-    def add(self, prompt: Prompt, goes_first: bool = False) -> None:
+    def add(self, prompt: PendingPrompt, goes_first: bool = False) -> None:
         if len(self) >= _LONGEST_QUEUE:
             raise SupError(
                 Code.LIMIT, f"{_LONGEST_QUEUE} prompts are queued already; wait for some to be answered"
@@ -68,10 +68,10 @@ class Prompts:
             cause = explain_unusable(error, self._directory.path)
             raise SupError(Code.STORAGE, f"cannot store the prompt: {cause}") from error
         self._event_log.record(
-            events.Queued(id=prompt.id, text=shortened(prompt.text, 200), goes_first=goes_first)
+            events.Enqueued(id=prompt.id, text=shortened(prompt.text, 200), goes_first=goes_first)
         )
 
-    def take(self) -> Prompt | LostPrompt:
+    def take(self) -> PendingPrompt | LostPrompt:
         """Reads the first prompt and deletes its file. It leaves the queue when its turn is recorded."""
         prompt = self._read(self._event_log.state.queue[0])
         self._delete(prompt.id)
@@ -87,10 +87,10 @@ class Prompts:
             self._delete(prompt_id)
         return taken
 
-    def _read(self, queued: QueuedPrompt) -> Prompt | LostPrompt:
+    def _read(self, queued: QueuedPrompt) -> PendingPrompt | LostPrompt:
         try:
             with self._directory.open(_file_name(queued.id), "rb") as file:
-                return codec.decode(Prompt, json.load(file))
+                return codec.decode(PendingPrompt, json.load(file))
         except (OSError, ValueError, RecursionError):
             return LostPrompt(queued.id, queued.text)
 
@@ -99,7 +99,7 @@ class Prompts:
             self._directory.delete(_file_name(prompt_id))
 
 
-def content_blocks(prompt: Prompt, session: Session) -> list[Json]:
+def content_blocks(prompt: PendingPrompt, session: OpenSession) -> list[Json]:
     """Builds the blocks of a prompt. An attachment of a kind that the agent does not take becomes a link."""
     takes = {"image": session.takes_images, "resource": session.takes_files}
     blocks = [{"type": "text", "text": prompt.text}] if prompt.text else []

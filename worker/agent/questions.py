@@ -34,7 +34,7 @@ class Questions:
         question_id = f"{QUESTION_PREFIX}{self._event_log.state.request_count + 1}"
         self._replies[question_id] = reply
         message, fields = as_text(params.get("message")), read_fields(params.get("requestedSchema"))
-        self._event_log.record(events.Question(id=question_id, message=message, fields=fields))
+        self._event_log.record(events.QuestionAsked(id=question_id, message=message, fields=fields))
         return question_id
 
     def answer(self, question: Question, typed: list[str], by: str) -> PermissionAnswer:
@@ -53,7 +53,7 @@ class Questions:
     ) -> PermissionAnswer:
         title = title_of_question(question)
         answer = self._event_log.record_answer(
-            events.Answer(
+            events.RequestAnswered(
                 permission_id=question.id, outcome=outcome, title=title, option=words, by=by, always=None
             )
         )

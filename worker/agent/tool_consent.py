@@ -24,7 +24,7 @@ class ToolConsent:
             allowed = option is not None and option.kind == "allow_once"
             status = "completed" if allowed else "failed"
             update = {"sessionUpdate": "tool_call_update", "toolCallId": order.id, "status": status}
-            self._event_log.record(events.Update(update=update))
+            self._event_log.record(events.AgentUpdate(update=update))
             self._announcements.add(ToolDecided(self._announcements.next_number, order.id, allowed))
 
         call = order.tool_call | {"toolCallId": order.id}

@@ -18,7 +18,7 @@ from sup.worker.agent.children import Children
 from sup.worker.agent.connection import AgentConnection
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.pending import Pending
-from sup.worker.agent.prompts import LostPrompt, Prompt, Prompts
+from sup.worker.agent.prompts import LostPrompt, PendingPrompt, Prompts
 from sup.worker.channel import Outcome
 
 _LONGEST_STOP_REASON = 50
@@ -81,12 +81,12 @@ class Turns:
             prompt = self._prompts.take() if self._prompts else self._children.take_news(new_id())
             self.fault = None
             if isinstance(prompt, LostPrompt):
-                self._event_log.record(events.Prompt(id=prompt.id, text=prompt.text, files=[], by=None))
+                self._event_log.record(events.Prompted(id=prompt.id, text=prompt.text, files=[], by=None))
                 self.end("error", "the prompt was lost, as its file is missing or damaged; send it again")
             else:
                 files = [uri_of(attachment) for attachment in prompt.attachments]
                 self._event_log.record(
-                    events.Prompt(id=prompt.id, text=prompt.text, files=files, by=prompt.by)
+                    events.Prompted(id=prompt.id, text=prompt.text, files=files, by=prompt.by)
                 )
                 connection.prompt(prompt, ended)
         self._check_done()
@@ -101,7 +101,7 @@ class Turns:
         match self.checks.take_result(result):
             case Outcome() as outcome:
                 self.outcome = self.outcome or outcome
-            case Prompt() as feedback:
+            case PendingPrompt() as feedback:
                 try:
                     self._prompts.add(feedback, goes_first=True)
                 except SupError as error:

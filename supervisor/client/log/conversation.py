@@ -10,12 +10,12 @@ from sup.protocol.agent import events
 from sup.protocol.agent.content import text_of
 from sup.protocol.agent.events import (
     AgentEvent,
-    Answer,
     Checkpoint,
     Note,
     PlainEvent,
-    Prompt,
-    Question,
+    Prompted,
+    QuestionAsked,
+    RequestAnswered,
     TurnEnd,
     Unknown,
 )
@@ -33,7 +33,7 @@ from sup.protocol.agent.toolcall import OPEN, title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.jsonvalues import Json
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import LogReader, Place, StoredLog, frames_backwards
+from sup.protocol.log.reader import LogPlace, LogReader, StoredLog, frames_backwards
 from sup.protocol.task import Task, is_question
 from sup.protocol.text import one_line, shortened, visible
 from sup.supervisor.client.log.output import Chunk, Output, OutputCursor, read_text
@@ -143,10 +143,12 @@ class Narrator:
         self._last_message, self._begun, self._has_told = None, None, True
         return added
 
-    def _lines(self, item: Prompt | Plan | PermissionAsked | Question | Answer | TurnEnd | Note) -> list[str]:
+    def _lines(
+        self, item: Prompted | Plan | PermissionAsked | QuestionAsked | RequestAnswered | TurnEnd | Note
+    ) -> list[str]:
         """Words an item that takes whole lines."""
         match item:
-            case Prompt():
+            case Prompted():
                 self._told.clear()
                 said = [*item.text.splitlines(), *(f"[attached {uri}]" for uri in item.files)]
                 lines = [f"> {line}" for line in said]
@@ -159,10 +161,10 @@ class Narrator:
                     asked = [*asked[:_ASKED_LINES], f"… {len(asked) - _ASKED_LINES} more lines"]
                 heading = f"[permission {item.permission_id}] {shortened(title_of(item.call), 300)}"
                 return [heading, *(f"  {shortened(line, 500)}" for line in asked if line not in heading)]
-            case Question():
+            case QuestionAsked():
                 first, *rest = question_lines(item.message or "A question", item.fields)
                 return [f"[question {item.id}] {first}", *(f"  {line}" for line in rest)]
-            case Answer():
+            case RequestAnswered():
                 what = "question" if is_question(item.permission_id) else "permission"
                 return [f"[{what} {item.permission_id}] {answer_line(item)}"]
             case TurnEnd():
@@ -176,7 +178,7 @@ def time_of(event: PlainEvent) -> float | None:
 
 
 def narrate_tail(
-    log: StoredLog, lines: int, not_before: Place
+    log: StoredLog, lines: int, not_before: LogPlace
 ) -> tuple[Narrator, list[tuple[PlainEvent, str]]]:
     """Gives a narrator for what is yet to come, and the events that tell the last lines so far."""
     events = lines + 1
@@ -258,11 +260,11 @@ def latest_text(log: StoredLog, length: int) -> str:
     for _, frame in itertools.islice(frames_backwards(log, [Stream.AGENT]), _RECENT_EVENTS):
         is_boundary = False
         match decode_event(parse_event(frame) or {}):
-            case events.Update(update={"sessionUpdate": "agent_message_chunk"} as update):
+            case events.AgentUpdate(update={"sessionUpdate": "agent_message_chunk"} as update):
                 if text.strip() and message_id not in (None, update.get("messageId")):
                     break
                 text, message_id = text_of(update.get("content")) + text, update.get("messageId")
-            case events.Prompt() | events.Update(update={"sessionUpdate": "tool_call"}):
+            case events.Prompted() | events.AgentUpdate(update={"sessionUpdate": "tool_call"}):
                 is_boundary = True
         if len(text) >= length or (is_boundary and text.strip()):
             break
@@ -275,16 +277,16 @@ def answer_to(log: StoredLog, prompt_id: str | None) -> str:
     A note stands for each gap that may have taken a part of that message, or a later one.
     """
     marker = b'"id":"%s"' % prompt_id.encode() if prompt_id else b""
-    start = last_place(log, lambda _, frame: is_event(frame, events.Prompt) and marker in frame.data[:100])
+    start = last_place(log, lambda _, frame: is_event(frame, events.Prompted) and marker in frame.data[:100])
     transcript, answer = Transcript(keeps_content=False), _LastMessage()
     ended_at: float | None = None
     for event, plain in read_events(LogReader(log, start)):
         match event:
-            case events.Prompt() if prompt_id not in (None, event.id) and (
+            case events.Prompted() if prompt_id not in (None, event.id) and (
                 start.position or ended_at is not None
             ):
                 break  # The next turn begins. A gap may have taken the end of this one.
-            case events.Prompt():
+            case events.Prompted():
                 answer, ended_at = _LastMessage(), None
             case events.TurnEnd() if prompt_id in (None, event.id):
                 ended_at = time_of(plain)
@@ -294,7 +296,7 @@ def answer_to(log: StoredLog, prompt_id: str | None) -> str:
                 answer.end_message()
         # The change to a tool call that began in a gap looks new, but need not come between two messages.
         is_change = (
-            isinstance(event, events.Update) and event.update.get("sessionUpdate") == "tool_call_update"
+            isinstance(event, events.AgentUpdate) and event.update.get("sessionUpdate") == "tool_call_update"
         )
         for item in transcript.apply(event):
             if ended_at is None and not is_change:

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from sup.protocol.agent.events import Note, Prompt
+from sup.protocol.agent.events import Note, Prompted
 from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.queries import Get
 from sup.protocol.screen import EscapeFilter
@@ -128,7 +128,7 @@ def _without_prompts(reader: NarratedReader) -> Iterator[Chunk]:
         if event["type"] == Note.type and event.get("dropped_bytes"):
             yield Chunk("gap", None, b"", event["dropped_bytes"])
         else:
-            yield Chunk("stdout", None, b"\n" if event["type"] == Prompt.type else text.encode())
+            yield Chunk("stdout", None, b"\n" if event["type"] == Prompted.type else text.encode())
 
 
 def _not_printed(task: Task, pattern: str, dropped: int) -> SupError:

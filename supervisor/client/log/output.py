@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import Gap, LogReader, Place, StoredLog, tail_reader
+from sup.protocol.log.reader import Gap, LogPlace, LogReader, StoredLog, tail_reader
 from sup.protocol.task import Task
 
 STREAMS = {"stdout": Stream.STDOUT, "stderr": Stream.STDERR}
@@ -41,7 +41,7 @@ class Output:
 class OutputCursor(NamedTuple):
     """Holds a place in the log, and for each stream the bytes before it that only start a character."""
 
-    place: Place
+    place: LogPlace
     unfinished: tuple[bytes, bytes] = (b"", b"")
 
     def encode(self, task: Task) -> str:
@@ -52,10 +52,10 @@ class OutputCursor(NamedTuple):
     @classmethod
     def decode(cls, text: str | None, task: Task) -> "OutputCursor":
         if not text:
-            return cls(Place())
+            return cls(LogPlace())
         try:
             owner, position, segment, offset, stdout, stderr = text.split(".")
-            place = Place(int(position, 16), int(segment, 16), int(offset, 16))
+            place = LogPlace(int(position, 16), int(segment, 16), int(offset, 16))
             if owner == task.id and all(0 <= number < 2**62 for number in place):
                 return cls(place, (bytes.fromhex(stdout), bytes.fromhex(stderr)))
         except ValueError:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from sup.protocol.agent.events import Prompt
+from sup.protocol.agent.events import Prompted
 from sup.protocol.agent.log import LoggedEvent, checkpoint_before, is_event, last_place, read_events
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import Frame, Gap, LogReader, Place, StoredLog, end_of_kept, tail_reader
+from sup.protocol.log.reader import Frame, Gap, LogPlace, LogReader, StoredLog, end_of_kept, tail_reader
 
 PRINTED = (Stream.STDOUT, Stream.STDERR)
 _MOST_EVENTS_OF_A_MESSAGE = 2000
@@ -15,11 +15,11 @@ _MOST_EVENTS_OF_A_MESSAGE = 2000
 class EventReader:
     """Reads an agent's events in order, and keeps its place between reads."""
 
-    def __init__(self, log: StoredLog, place: Place) -> None:
+    def __init__(self, log: StoredLog, place: LogPlace) -> None:
         self._reader = LogReader(log, place)
 
     @property
-    def place(self) -> Place:
+    def place(self) -> LogPlace:
         return self._reader.place
 
     def read(self, end: int | None = None) -> Iterator[LoggedEvent]:
@@ -28,7 +28,7 @@ class EventReader:
         return read_events(self._reader)
 
 
-def conversation_tail(log: StoredLog, events: int) -> tuple[Place, int]:
+def conversation_tail(log: StoredLog, events: int) -> tuple[LogPlace, int]:
     """Finds where to read from for at least so many events, and the position from which messages are whole.
 
     The second matters because Markdown that is taken up in the middle of a code block comes out inverted.
@@ -36,7 +36,7 @@ def conversation_tail(log: StoredLog, events: int) -> tuple[Place, int]:
 
     def is_boundary(following: int, frame: Frame) -> bool:
         return following >= events and (
-            is_event(frame, Prompt)
+            is_event(frame, Prompted)
             or b'"tool_call"' in frame.data
             or following > events + _MOST_EVENTS_OF_A_MESSAGE
         )
@@ -49,7 +49,7 @@ def conversation_tail(log: StoredLog, events: int) -> tuple[Place, int]:
 def printed_before(log: StoredLog, position: int, size: int) -> tuple[int, Sequence[Frame | Gap]]:
     """Reads about `size` bytes of whole lines, or a gap, up to a position, and says where they start."""
     start, frames = max(position - size, 0), list[Frame]()
-    reader = LogReader(log, Place(start), position)
+    reader = LogReader(log, LogPlace(start), position)
     for frame in reader.read(PRINTED):
         if not isinstance(frame, Gap):
             frames.append(frame._replace(data=frame.data[: position - frame.position]))
@@ -67,12 +67,12 @@ def printed_before(log: StoredLog, position: int, size: int) -> tuple[int, Seque
     ]
 
 
-def printed_tail_start(log: StoredLog, lines: int, size: int) -> Place:
+def printed_tail_start(log: StoredLog, lines: int, size: int) -> LogPlace:
     """Finds where the last `lines` lines start, or the last `size` bytes if those are fewer."""
     return tail_reader(log, PRINTED, lines, size).place
 
 
-def printed_after(log: StoredLog, place: Place, size: int) -> tuple[Sequence[Frame | Gap], Place]:
+def printed_after(log: StoredLog, place: LogPlace, size: int) -> tuple[Sequence[Frame | Gap], LogPlace]:
     """Reads at most `size` bytes of stdout and stderr, and gives the place that follows them."""
     reader = LogReader(log, place)
     return list(reader.read(PRINTED, size)), reader.place

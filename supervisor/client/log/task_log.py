@@ -14,7 +14,7 @@ from sup.protocol.history import NEVER_RAN, History
 from sup.protocol.lifecycle import Reason
 from sup.protocol.log.format import Stream
 from sup.protocol.log.obstacles import obstacle_to_reading
-from sup.protocol.log.reader import LogReader, Place, StoredLog, end_of, least_end, tail_reader
+from sup.protocol.log.reader import LogPlace, LogReader, StoredLog, end_of, least_end, tail_reader
 from sup.protocol.messages.queries import Get
 from sup.protocol.task import Ref, Task, reference, task_number
 from sup.protocol.text import counted
@@ -121,7 +121,7 @@ class TaskLog:
         self.check_readable()
         streams, start = (
             chosen_streams(stream),
-            max(OutputCursor.decode(cursor, self.task), OutputCursor(Place(self.stored.first))),
+            max(OutputCursor.decode(cursor, self.task), OutputCursor(LogPlace(self.stored.first))),
         )
         if self.task.type == "agent" and Stream.STDOUT in streams:
             from sup.supervisor.client.log.conversation import NarratedReader

@@ -173,7 +173,7 @@ class Mirror:
         )
         if isinstance(change, events.Asked):
             change = replace(change, by=self._local_id(change.by))
-        if isinstance(change, events.Ended) and notification and explained:
+        if isinstance(change, events.TaskEnded) and notification and explained:
             notification = replace(notification, summary=explained["detail"])
         return event._replace(change=change, fields=event.fields | explained, notification=notification)
 

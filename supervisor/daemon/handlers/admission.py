@@ -16,7 +16,7 @@ from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.model.transitions import first_state
-from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.replays import ReplayStep
 from sup.supervisor.daemon.store.rows import Environment, NewRows
 
 # The end of each dependency rewrites the row, which lists them all.
@@ -37,7 +37,8 @@ def admit(call: Call, spec: JobSpec, variables: dict[str, str], parent: Row | No
     row = new_row(call, number, spec, environment, parent)
     check_room(call, [row])
     call.table.add(
-        NewRows(environment, row), lambda: call.table.replays.remember(call.id, Step.SUBMITTED, [number])
+        NewRows(environment, row),
+        lambda: call.table.replays.remember(call.id, ReplayStep.SUBMITTED, [number]),
     )
     call.table.enqueue(row)
     return row

@@ -27,7 +27,7 @@ from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Conversation, Draining
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.replays import ReplayStep
 from sup.supervisor.daemon.store.table import NEW_PERMISSION_REQUEST
 
 
@@ -70,8 +70,8 @@ def send_prompt(call: Call, request: SendPrompt) -> Waiting[PromptQueued]:
 
 def _end_work_of_turn(call: Call, row: Row) -> None:
     """Ends the turn's foreground commands and waits, whether or not the agent cancels them."""
-    if row.is_live and not call.has_taken(Step.INTERRUPTED):
-        call.note_taken(Step.INTERRUPTED)
+    if row.is_live and not call.has_taken(ReplayStep.INTERRUPTED):
+        call.note_taken(ReplayStep.INTERRUPTED)
         call.table.apply(row, facts.Interrupted(call.asker))
 
 
@@ -95,7 +95,7 @@ def until_auxiliaries_stop(call: Call, row: Row) -> Waiting[None]:
 
 def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[Task]:
     """Begins another attempt on the same conversation, and waits until the agent has loaded that."""
-    if not call.has_taken(Step.RESUMED):
+    if not call.has_taken(ReplayStep.RESUMED):
         if conversation.turns and not conversation.can_resume:
             raise SupError(
                 Code.UNSUPPORTED,
@@ -106,7 +106,7 @@ def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[Ta
         yield from _end_leftovers(call, row)
         if not row.is_live:
             check_room(call, [row])
-            call.note_taken(Step.RESUMED)
+            call.note_taken(ReplayStep.RESUMED)
             call.table.apply(row, facts.Resumed(call.settings.max_running))
             # This gives the loop a turn, in which the scheduler acts on the change.
             yield []

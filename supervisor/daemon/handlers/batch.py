@@ -9,7 +9,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import Batch, JobSpec, NewGroup, checked
 from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.task import Task
-from sup.protocol.template import Line, Template
+from sup.protocol.template import BatchLine, Template
 from sup.supervisor.daemon.handlers.admission import (
     check_limits,
     check_name_is_free,
@@ -31,7 +31,7 @@ from sup.supervisor.daemon.model.scheduler import likely_wait
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import rows_between
-from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.replays import ReplayStep
 from sup.supervisor.daemon.store.rows import NewRows
 
 # The loop gets a turn after this many seconds of work on a batch.
@@ -60,7 +60,7 @@ def submit_batch(call: Call, request: SubmitBatch) -> Waiting[BatchQueued]:
 
 
 def _stored_before(call: Call) -> Batch | None:
-    numbers = call.table.replays.recall(call.id, Step.SUBMITTED)
+    numbers = call.table.replays.recall(call.id, ReplayStep.SUBMITTED)
     return Batch._make(numbers) if numbers else None
 
 
@@ -89,7 +89,7 @@ class _Submission:
         self._template, variables = self._completed()
         self._environment = stored_environment(variables)
         self._jobs: list[JobSpec] = []
-        self._lines_by_name: dict[str, Line] = {}
+        self._lines_by_name: dict[str, BatchLine] = {}
 
     def _completed(self) -> tuple[Template, dict[str, str]]:
         """Does once what is the same for every line."""
@@ -223,7 +223,7 @@ class _Submission:
         )
 
         def write_more() -> None:
-            table.replays.remember(call.id, Step.SUBMITTED, list(batch))
+            table.replays.remember(call.id, ReplayStep.SUBMITTED, list(batch))
             if first.spec.host:
                 return
             if group.name not in known:

@@ -17,7 +17,7 @@ from sup.protocol.text import shortened
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon.batches import Batches
 from sup.supervisor.daemon.far.hosts import FarHosts
-from sup.supervisor.daemon.local.host import LocalHost
+from sup.supervisor.daemon.local.host import LocalRunner
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.old_workers import refusal_for
 from sup.supervisor.daemon.model.row import Row
@@ -25,17 +25,17 @@ from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.runners import Runner
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.settings import Settings, load_settings
-from sup.supervisor.daemon.slurm.host import SlurmHost
+from sup.supervisor.daemon.slurm.host import SlurmRunner
 from sup.supervisor.daemon.store.queries import has_far_rows_in, recent_names
-from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.replays import ReplayStep
 from sup.supervisor.daemon.store.table import NEW_UNMET_NEED, Table
 
 
 class Runners(NamedTuple):
     """Holds the three places in which tasks run."""
 
-    local: LocalHost
-    slurm: SlurmHost
+    local: LocalRunner
+    slurm: SlurmRunner
     far: FarHosts
 
     def of(self, row: Row) -> Runner:
@@ -134,20 +134,20 @@ class Call:
 
     # Acting once, though the request may be sent again after a crash
 
-    def has_taken(self, step: Step) -> bool:
+    def has_taken(self, step: ReplayStep) -> bool:
         return self.table.replays.recall(self.id, step) is not None
 
-    def note_taken(self, step: Step) -> None:
+    def note_taken(self, step: ReplayStep) -> None:
         """Notes a step. The note is committed together with what the step has changed."""
         self.table.replays.remember(self.id, step, [])
 
     def choose_once(self, choose: Callable[[], list[Row | None]]) -> list[Row | None]:
         """Makes the request mean the same tasks each time, though `last` or a name may have moved on."""
-        numbers = self.table.replays.recall(self.id, Step.CHOSEN)
+        numbers = self.table.replays.recall(self.id, ReplayStep.CHOSEN)
         if numbers is not None:
             return [self.table.get(number) for number in numbers]
         rows = choose()
-        self.table.replays.remember(self.id, Step.CHOSEN, [row.number if row else None for row in rows])
+        self.table.replays.remember(self.id, ReplayStep.CHOSEN, [row.number if row else None for row in rows])
         return rows
 
     def send_order(self, row: Row, order: orders.Order, if_ended: str | None = None) -> Waiting[Answer]:

@@ -16,7 +16,7 @@ from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.replays import ReplayStep
 
 
 def _give_order(call: Call, row: Row, order: orders.Order) -> Waiting[Task]:
@@ -63,9 +63,9 @@ def resume(call: Call, request: Resume) -> Waiting[Task]:
     if request.only_thaws:
         return _give_order(call, row, orders.Resume(call.id))
     # A request that is sent again goes the way that it went before, whatever has become of the task since.
-    if call.has_taken(Step.STARTED):
+    if call.has_taken(ReplayStep.STARTED):
         return _once_started(call, row)
-    if row.state.conversation and (not row.is_live or call.has_taken(Step.RESUMED)):
+    if row.state.conversation and (not row.is_live or call.has_taken(ReplayStep.RESUMED)):
         return resume_agent(call, row, row.state.conversation)
     if row.status == Status.QUEUED:
         return _start_now(call, row)
@@ -81,7 +81,7 @@ def _start_now(call: Call, row: Row) -> Waiting[Task]:
     while row.is_between_attempts:
         yield from call.await_worker(row)
     if isinstance(row.state.phase, Queued):
-        call.note_taken(Step.STARTED)
+        call.note_taken(ReplayStep.STARTED)
         call.scheduler.start(row)
     return (yield from _once_started(call, row))
 

@@ -16,7 +16,7 @@ from sup.supervisor.daemon.handlers.admission import check_name_is_free
 from sup.supervisor.daemon.handlers.call import Call, wrong_state
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.replays import ReplayStep
 
 _Reply = TypeVar("_Reply")
 _MOST_SENDS = 3
@@ -66,10 +66,10 @@ def forward(call: Call, request: TaskRequest[Any]) -> Waiting[Any]:
 
 def _only_once(call: Call, row: Row) -> Waiting[None]:
     """Refuses a request that its client has sent again after a crash, since a relay would not know it for the same."""
-    if call.has_taken(Step.FORWARDED):
+    if call.has_taken(ReplayStep.FORWARDED):
         cause = f"the supervisor was replaced while {row.spec.host} had the request; `sup tasks` shows what came of it"
         raise SupError(Code.UNAVAILABLE, cause, row.task, may_take_effect=True)
-    call.note_taken(Step.FORWARDED)
+    call.note_taken(ReplayStep.FORWARDED)
     yield []
 
 

@@ -17,7 +17,7 @@ from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import Filter, count_statuses
-from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.replays import ReplayStep
 
 _MOST_GROUPS = 1000
 _MOST_PARALLEL = 100_000
@@ -125,7 +125,7 @@ def remove_group(call: Call, request: RemoveGroup) -> Waiting[None]:
     call.forbid_agents("change a group")
     if request.host:
         return (yield from ask(call, call.far_hosts.named(request.host), replace(request, host=None)))
-    if call.has_taken(Step.GROUP_REMOVED):
+    if call.has_taken(ReplayStep.GROUP_REMOVED):
         return None
     name = local_group(call, request.name).name
     if name == DEFAULT_GROUP:
@@ -134,7 +134,7 @@ def remove_group(call: Call, request: RemoveGroup) -> Waiting[None]:
         raise SupError(
             Code.WRONG_STATE, f"{name} has live tasks; wait for them, or `sup kill --group {name}`"
         )
-    call.note_taken(Step.GROUP_REMOVED)
+    call.note_taken(ReplayStep.GROUP_REMOVED)
     return _forget(call, name)
 
 

@@ -27,7 +27,7 @@ from sup.supervisor.daemon.handlers.registry import handles
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.hosts import StoredHost
-from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.replays import ReplayStep
 
 _MOST_HOSTS = 100
 
@@ -104,7 +104,7 @@ def _connect(call: Call, host: FarHost, environment: dict[str, str]) -> Waiting[
 @handles(RemoveHost)
 def remove_host(call: Call, request: RemoveHost) -> list[Task]:
     call.forbid_agents("remove a host")
-    if (numbers := call.table.replays.recall(call.id, Step.CHOSEN)) is not None:
+    if (numbers := call.table.replays.recall(call.id, ReplayStep.CHOSEN)) is not None:
         return [row.task for row in map(call.table.get, numbers) if row]
     host = call.far_hosts.named(request.name)
     active = [row for row in call.table.active.values() if row.spec.host == host.name]
@@ -125,7 +125,7 @@ def remove_host(call: Call, request: RemoveHost) -> list[Task]:
     call.table.hosts.remove(host.name)
     call.table.erase_removed()
     call.table.events.add(events.HostChanged(host.name, "removed"))
-    call.table.replays.remember(call.id, Step.CHOSEN, [row.number for row in live])
+    call.table.replays.remember(call.id, ReplayStep.CHOSEN, [row.number for row in live])
     return [row.task for row in live]
 
 

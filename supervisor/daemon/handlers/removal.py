@@ -21,7 +21,7 @@ from sup.supervisor.daemon.local.directories import delete_directory
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import numbers_under, rows_ended_by
-from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.replays import ReplayStep
 
 # The loop gets a turn after this many removals, so that a long clean-up delays no other request.
 _REMOVED_AT_ONCE = 50
@@ -139,7 +139,7 @@ class _Removal:
 
 @handles(Remove)
 def remove(call: Call, request: Remove) -> Waiting[Removed]:
-    is_repeat = call.has_taken(Step.CHOSEN)
+    is_repeat = call.has_taken(ReplayStep.CHOSEN)
     rows = call.choose_once(lambda: [call.table.find(reference) for reference in request.ids])
     removal = _Removal(call)
     for count, (reference, row) in enumerate(zip(request.ids, rows, strict=True), 1):

@@ -5,7 +5,7 @@ import os
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.lifecycle import Reason, Role, Status
-from sup.protocol.messages.control import Restart, Restarted
+from sup.protocol.messages.control import Restart, RestartResult
 from sup.protocol.task import task_number
 from sup.supervisor.daemon.handlers.admission import check_name_is_free, check_room, stored_environment
 from sup.supervisor.daemon.handlers.call import Call
@@ -19,33 +19,33 @@ from sup.supervisor.daemon.model.state import Ended, StopPlan
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.stopping import predecessors, running_dependents
 from sup.supervisor.daemon.store.queries import failed_by_dependency
-from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.replays import ReplayStep
 
 
 @handles(Restart)
-def restart(call: Call, request: Restart) -> Waiting[Restarted]:
+def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
     """Makes every change in one commit, so that the rest goes on without the caller, and then waits for it."""
     named, errors = call.targets_or_errors(request.ids)
     far = yield from _restart_far(call, named, request.environment is not None)
     named, errors = [row for row in named if not call.far_hosts.holder_of(row)], errors + far.errors
-    if (numbers := call.table.replays.recall(call.id, Step.RESTARTED)) is not None:
+    if (numbers := call.table.replays.recall(call.id, ReplayStep.RESTARTED)) is not None:
         rows = [row for row in map(call.table.get, numbers) if row]
     else:
         rows = _restart_all(call, named, request.environment, errors)
         rows += _requeue_dependents(call, [*rows, *(call.row(task.id) for task in far.restarted)])
-        call.table.replays.remember(call.id, Step.RESTARTED, [row.number for row in rows])
+        call.table.replays.remember(call.id, ReplayStep.RESTARTED, [row.number for row in rows])
     for row in rows:
         while row.state.plan or row.is_between_attempts:
             yield from call.await_worker(row)
     yield from until_started(call, rows)
     restarted = set(rows)
     left_alone = [row.task for row in named if row not in restarted and row.status == Status.QUEUED]
-    return Restarted(far.restarted + [row.task for row in rows], far.left_alone + left_alone, errors)
+    return RestartResult(far.restarted + [row.task for row in rows], far.left_alone + left_alone, errors)
 
 
-def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Waiting[Restarted]:
+def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Waiting[RestartResult]:
     """Has each host restart its share. The environment that it takes is its own, as it is now."""
-    total = Restarted([], [], [])
+    total = RestartResult([], [], [])
     for host, rows in by_host(call, named).items():
         total.left_alone += [row.task for row in rows if row.far and not row.far.record]
         rows = [row for row in rows if row.far and row.far.record]
@@ -57,7 +57,7 @@ def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Wai
             request = Restart(far_ids(rows), {} if updates_environment else None)
             reply = yield from ask(call, host, request, rows)
         except SupError as error:
-            reply = Restarted([], [], [Fault.of(error)])
+            reply = RestartResult([], [], [Fault.of(error)])
         total.restarted += reply.restarted
         total.left_alone += reply.left_alone
         total.errors += reply.errors

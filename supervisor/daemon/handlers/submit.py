@@ -7,7 +7,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.jobspec import JobSpec, checked
 from sup.protocol.lifecycle import AUXILIARY, Role
-from sup.protocol.messages.submit import Rerun, StartCheck, Submit, Submitted
+from sup.protocol.messages.submit import Rerun, RunCheck, Submit, Submitted
 from sup.protocol.task import SLURM, Task
 from sup.supervisor.daemon import auxiliaries
 from sup.supervisor.daemon.child_updates import is_being_told, tell_parent
@@ -20,7 +20,7 @@ from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.replays import Step
+from sup.supervisor.daemon.store.replays import ReplayStep
 from sup.worker.system.allowance import shortfalls
 
 _Job = tuple[JobSpec, dict[str, str]]
@@ -40,24 +40,24 @@ def rerun(call: Call, request: Rerun) -> Waiting[Submitted]:
     return _start_once(call, admit_copy)
 
 
-@handles(StartCheck)
-def start_check(call: Call, request: StartCheck) -> Waiting[Task]:
+@handles(RunCheck)
+def start_check(call: Call, request: RunCheck) -> Waiting[Task]:
     checked_row, merge = call.row(request.id), call.caller
     if not (merge and merge.spec.role == Role.MERGE and merge.is_live and not merge.state.stop):
         raise SupError(Code.FORBIDDEN, "only a merge that is under way may start a task's check")
     if not (checked_row.spec.agent and checked_row.spec.agent.check):
         raise SupError(Code.UNSUPPORTED, f"{checked_row.id} has no check")
-    if numbers := call.table.replays.recall(call.id, Step.SUBMITTED):
+    if numbers := call.table.replays.recall(call.id, ReplayStep.SUBMITTED):
         row = _stored(call, numbers[0])
     else:
         row = auxiliaries.start_check(call.table, call.parts.home, call.scheduler, checked_row, merge, None)
-        call.table.replays.remember(call.id, Step.SUBMITTED, [row.number])
+        call.table.replays.remember(call.id, ReplayStep.SUBMITTED, [row.number])
     yield from until_started(call, [row])
     return row.task
 
 
 def _start_once(call: Call, admit_row: Callable[[], Row]) -> Waiting[Submitted]:
-    numbers = call.table.replays.recall(call.id, Step.SUBMITTED)
+    numbers = call.table.replays.recall(call.id, ReplayStep.SUBMITTED)
     row = admit_row() if numbers is None else _stored(call, numbers[0])
     yield from until_started(call, [row])
     return Submitted(row.task, warnings_about(call, row, row.id))

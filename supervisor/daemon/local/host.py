@@ -49,7 +49,7 @@ _STALE_NEWS = 5.0
 _RAN_ELSEWHERE = "lost when its home was copied, moved or restored, or its files were deleted"
 
 
-class LocalHost(Runner):
+class LocalRunner(Runner):
     """Runs tasks in forked workers.
 
     A task that it has is in one of three places: it waits for a spare worker, it has a link to its worker,

@@ -13,7 +13,7 @@ from sup.protocol.history import History
 from sup.protocol.home import Home
 from sup.protocol.lifecycle import Activity, Reason, Status
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import Frame, LogReader, Place, StoredLog, end_of
+from sup.protocol.log.reader import Frame, LogPlace, LogReader, StoredLog, end_of
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import AgentReport, Answer, Ending, Report, WentQuiet
 from sup.protocol.why import Cause, Why
@@ -51,7 +51,7 @@ class OldWorkerLink(OwnLink):
         self._limits: Limits | None = None
         self._is_stopping = False
         start = History(Directory(self._log.directory)).log_start(row.state.attempt)
-        self._output = LogReader(self._log, Place(max(start or 0, 0)))
+        self._output = LogReader(self._log, LogPlace(max(start or 0, 0)))
         self._ready_watches = {stream: TextWatch(row.spec.ready or "") for stream in _STREAMS}
 
     @property

@@ -17,7 +17,7 @@ def take_news(step: Transition, far: Far, news: facts.Mirrored) -> None:
     row, record = step.row, news.record
     was_live, was_ready = row.is_live, row.is_ready
     is_news = any(
-        isinstance(event.change, events.Ended | events.TurnEnded) or event.notification
+        isinstance(event.change, events.TaskEnded | events.TurnEnded) or event.notification
         for event in news.events
     )
     has_finished = is_news and not (row.is_auxiliary or record.request)
@@ -66,7 +66,7 @@ def give_up(step: Transition, far: Far, ending: Ending) -> None:
     if was_live:
         step.state = replace(step.state, seen=step.row.is_auxiliary)
         is_quiet = step.row.is_auxiliary or step.row.spec.batch
-        step.announce(events.Ended(), None if is_quiet else notification_of(record.detail, False, None))
+        step.announce(events.TaskEnded(), None if is_quiet else notification_of(record.detail, False, None))
         step.effects.append(effects.Withdraw(Status.FAILED))
 
 

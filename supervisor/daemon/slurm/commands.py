@@ -40,7 +40,7 @@ _PASSING_TROUBLE = re.compile(
 )
 
 
-class Outcome(NamedTuple):
+class SlurmReply(NamedTuple):
     """Holds how one call went. A call that was cut short has a negative exit code."""
 
     exit_code: int
@@ -113,7 +113,7 @@ def script(argv: list[str], variables: Mapping[str, str]) -> str:
     return f"#!/bin/sh\n{exports}exec {shlex.join(argv)}\n"
 
 
-def read_job_id(outcome: Outcome) -> str | None:
+def read_job_id(outcome: SlurmReply) -> str | None:
     found = re.findall(r"^(?:Submitted batch job )?(\d+)(?:;.*)?$", outcome.output, re.MULTILINE)
     return found[-1] if found and not outcome.exit_code else None
 
@@ -155,7 +155,7 @@ def read_config(output: str) -> Config:
     )
 
 
-class Command(NamedTuple):
+class SlurmCall(NamedTuple):
     argv: list[str]
     stdin: str = ""
     directory: str = "/"

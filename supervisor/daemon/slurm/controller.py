@@ -9,7 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from sup.supervisor.daemon.slurm import commands
-from sup.supervisor.daemon.slurm.commands import Command, Config, Entry, Outcome
+from sup.supervisor.daemon.slurm.commands import Config, Entry, SlurmCall, SlurmReply
 from sup.worker.system.loop import Loop, Timer
 
 # A cluster gets one call at a time. The gap follows the end of each, so no second can hold three.
@@ -19,7 +19,7 @@ _SLOWEST_QUERY = 60.0
 _QUERY_AMID_SUBMISSIONS = 10.0
 _CONFIG_TRIES = 3
 
-Caller = Callable[[Command, Callable[[Outcome], None]], object]
+Caller = Callable[[SlurmCall, Callable[[SlurmReply], None]], object]
 
 
 class Tracked(Protocol):
@@ -27,9 +27,9 @@ class Tracked(Protocol):
 
     name: str
 
-    def submission(self, config: Config) -> Command: ...
+    def submission(self, config: Config) -> SlurmCall: ...
 
-    def hear_submitted(self, outcome: Outcome) -> None: ...
+    def hear_submitted(self, outcome: SlurmReply) -> None: ...
 
     def hear_queue(self, entries: list[Entry], config: Config) -> None: ...
 
@@ -113,19 +113,21 @@ class Controller:
         if time.monotonic() < self._pace.next_call_at:
             self._plan()
         elif self._to_cancel:
-            self._make(Command(commands.scancel(os.getuid(), list(self._to_cancel))), self._take_cancellation)
+            self._make(
+                SlurmCall(commands.scancel(os.getuid(), list(self._to_cancel))), self._take_cancellation
+            )
         elif not (self._config or self.trouble):
-            self._make(Command(commands.SHOW_CONFIG), self._take_config)
+            self._make(SlurmCall(commands.SHOW_CONFIG), self._take_config)
         elif self._unsubmitted and self._config and not self.trouble and time.monotonic() < self._query_at:
             del self._unsubmitted[job := next(iter(self._unsubmitted))]
             self._make(job.submission(self._config), partial(self._take_submission, job))
         else:
             # A wish that comes during the call gets another, since this listing may be older than its cause.
             self._query_at = math.inf
-            self._make(Command(commands.squeue(os.getuid())), self._take_queue)
+            self._make(SlurmCall(commands.squeue(os.getuid())), self._take_queue)
 
-    def _make(self, command: Command, take: Callable[[Outcome], None]) -> None:
-        def done(outcome: Outcome) -> None:
+    def _make(self, command: SlurmCall, take: Callable[[SlurmReply], None]) -> None:
+        def done(outcome: SlurmReply) -> None:
             self._called_at = time.monotonic()
             try:
                 take(outcome)
@@ -138,7 +140,7 @@ class Controller:
         self._pace.next_call_at = time.monotonic() + _GAP
         self._call(command, done)
 
-    def _take_config(self, outcome: Outcome) -> None:
+    def _take_config(self, outcome: SlurmReply) -> None:
         self._config_tries += 1
         if not outcome.exit_code or outcome.is_refusal or self._config_tries >= _CONFIG_TRIES:
             self._config = commands.read_config(outcome.output)
@@ -146,7 +148,7 @@ class Controller:
             self._note_trouble(outcome)
             self.ask_soon()
 
-    def _take_submission(self, job: Tracked, outcome: Outcome) -> None:
+    def _take_submission(self, job: Tracked, outcome: SlurmReply) -> None:
         if commands.read_job_id(outcome):
             self._ask_at(time.monotonic() + (_QUERY_AMID_SUBMISSIONS if self.backlog else _QUICKEST_QUERY))
         else:
@@ -154,7 +156,7 @@ class Controller:
             self._query_at = min(self._query_at, self._queried_at + self._interval / 2)
         job.hear_submitted(outcome)
 
-    def _take_queue(self, outcome: Outcome) -> None:
+    def _take_queue(self, outcome: SlurmReply) -> None:
         self._queried_at = time.monotonic()
         # A query takes the turn of a submission, so it is made less often while those are waiting.
         is_submitting = self.backlog and not outcome.exit_code
@@ -172,7 +174,7 @@ class Controller:
         for job in list(self._jobs.values()):
             job.hear_queue(queue.get(job.name, []), self._config or Config())
 
-    def _take_cancellation(self, outcome: Outcome) -> None:
+    def _take_cancellation(self, outcome: SlurmReply) -> None:
         names, self._to_cancel = set(self._to_cancel.values()), {}
         interval, query_at = self._interval, self._query_at
         self._give_up_cancelling(names)
@@ -186,7 +188,7 @@ class Controller:
         for job in filter(None, map(self._jobs.get, names)):
             job.hear_cancelled()
 
-    def _note_trouble(self, outcome: Outcome) -> None:
+    def _note_trouble(self, outcome: SlurmReply) -> None:
         self.trouble = outcome.words or f"its command exited with code {outcome.exit_code}"
         for job in list(self._jobs.values()):
             job.hear_trouble(self.trouble)

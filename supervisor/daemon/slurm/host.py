@@ -18,7 +18,7 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.program import Finished, Invocation, Run
 from sup.supervisor.daemon.runners import Runner
 from sup.supervisor.daemon.slurm import commands
-from sup.supervisor.daemon.slurm.commands import Command, Outcome
+from sup.supervisor.daemon.slurm.commands import SlurmCall, SlurmReply
 from sup.supervisor.daemon.slurm.controller import Controller, Pace
 from sup.supervisor.daemon.slurm.files import JobFiles
 from sup.supervisor.daemon.slurm.job import Job
@@ -43,7 +43,7 @@ class _Followed:
     interval: float = _QUICKEST_LOOK
 
 
-class SlurmHost(Runner):
+class SlurmRunner(Runner):
     """Does for a Slurm job what `LocalHost` does for a forked worker. Nothing tells it of a change, so it polls."""
 
     def __init__(self, loop: Loop, home: Home, table: Table) -> None:
@@ -149,22 +149,22 @@ class SlurmHost(Runner):
             )
         return self._controllers[key]
 
-    def _call(self, cluster: _Cluster, command: Command, done: Callable[[Outcome], None]) -> None:
+    def _call(self, cluster: _Cluster, command: SlurmCall, done: Callable[[SlurmReply], None]) -> None:
         """Calls `done` once, from the loop, whatever becomes of the command."""
         program, variables = command.argv[0], command.environment or self._variables[cluster]
 
         def finish(finished: Finished) -> None:
             output, errors = (data.decode(errors="replace") for data in (finished.output, finished.errors))
             if finished.exit_code is None:
-                done(Outcome(-1, "", f"{program} did not answer within {_CALL_PATIENCE:g} seconds"))
+                done(SlurmReply(-1, "", f"{program} did not answer within {_CALL_PATIENCE:g} seconds"))
             else:
-                done(Outcome(finished.exit_code, output, errors))
+                done(SlurmReply(finished.exit_code, output, errors))
 
         try:
             invocation = Invocation(command.argv, variables, os.fsencode(command.stdin), command.directory)
             Run(self._loop, invocation, _CALL_PATIENCE, finish)
         except OSError as error:
-            self._loop.later(0, partial(done, Outcome(-1, "", f"cannot run {program}: {error.strerror}")))
+            self._loop.later(0, partial(done, SlurmReply(-1, "", f"cannot run {program}: {error.strerror}")))
 
     def _look_soon(self, row: Row, delay: float) -> None:
         if followed := self._followed.get(row):

@@ -21,7 +21,7 @@ from sup.supervisor.daemon.model.old_workers import NeedWatch
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import SlurmJob
 from sup.supervisor.daemon.slurm import commands, endings
-from sup.supervisor.daemon.slurm.commands import Command, Config, Entry, Outcome
+from sup.supervisor.daemon.slurm.commands import Config, Entry, SlurmCall, SlurmReply
 from sup.supervisor.daemon.slurm.controller import Controller
 from sup.supervisor.daemon.slurm.files import JobFiles
 from sup.supervisor.daemon.slurm.submissions import Submissions
@@ -88,21 +88,21 @@ class Job:
             self._submissions.known_at = self._files.prepared_at()
         self._controller.ask_soon()
 
-    def submission(self, config: Config) -> Command:
+    def submission(self, config: Config) -> SlurmCall:
         row, own = self._row, python_variables()
         self._submissions.count += 1
         self._submissions.may_be_in_slurm = True
         worker = [sys.executable, "-P", "-X", "utf8", "-m", "sup.worker.slurm", self._files.path]
         worker += [str(row.state.attempt), f"{config.kill_wait:g}", *(own | self._variables)]
         directory = row.spec.working_directory
-        return Command(
+        return SlurmCall(
             commands.sbatch(row.spec, self.name, self._files.output_path),
             commands.script(worker, own),
             directory if os.access(f"{directory}/.", os.X_OK) else "/",
             self._variables,
         )
 
-    def hear_submitted(self, outcome: Outcome) -> None:
+    def hear_submitted(self, outcome: SlurmReply) -> None:
         # A slow reply can come after the worker's first report, or even once the row is at its next attempt.
         if self._has_ended or not self._row.is_pending:
             return

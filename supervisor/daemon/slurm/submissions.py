@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from sup.supervisor.daemon.slurm.commands import Config, Outcome
+from sup.supervisor.daemon.slurm.commands import Config, SlurmReply
 
 _MOST = 5
 
@@ -18,7 +18,7 @@ class Submissions:
     # Slurm knew of the job at this time on the wall clock. A job that is taken over starts with its file's time.
     known_at: float | None = None
 
-    def note_failure(self, outcome: Outcome) -> None:
+    def note_failure(self, outcome: SlurmReply) -> None:
         """Takes a call that gave no job id. It is a refusal if Slurm gave a lasting reason, or keeps giving none."""
         if outcome.is_refusal:
             self.refusal = outcome.words

@@ -11,7 +11,7 @@ from sup.supervisor.daemon.store.database import Database
 _STAMP = re.compile(r"stamp\.[0-9a-f]{24}")
 
 
-class Place:
+class HomePlace:
     """Compares the home with the one that the database was last opened in.
 
     Each supervisor makes an empty file, its stamp, and notes when that last changed. No copy can have the same

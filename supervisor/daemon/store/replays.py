@@ -9,7 +9,7 @@ _KEPT_REPLAYS = 20_000
 _PRUNE_EVERY = 1000
 
 
-class Step(StrEnum):
+class ReplayStep(StrEnum):
     """Names what a request must not do twice. The values are stored."""
 
     CHOSEN = "chosen"
@@ -29,7 +29,7 @@ class Replays:
         self._database = database
         self._count = 0
 
-    def remember(self, request_id: str, step: Step, tasks: list[int | None]) -> None:
+    def remember(self, request_id: str, step: ReplayStep, tasks: list[int | None]) -> None:
         statement = "INSERT OR REPLACE INTO replays VALUES (NULL, ?, ?, ?)"
         self._database.write(("replay", request_id, step), statement, request_id, step, json.dumps(tasks))
         if self._count % _PRUNE_EVERY == 0:
@@ -37,7 +37,7 @@ class Replays:
             self._database.write("old replays", statement, _KEPT_REPLAYS)
         self._count += 1
 
-    def recall(self, request_id: str, step: Step) -> list[int | None] | None:
+    def recall(self, request_id: str, step: ReplayStep) -> list[int | None] | None:
         """Gives the step's tasks, or None if the request has not taken the step."""
         found = self._database.read(
             "SELECT tasks FROM replays WHERE request = ? AND step = ?", request_id, step

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from sup.protocol.agent.options import option_for
 from sup.protocol.agent.question import Question
-from sup.protocol.agent.state import State
+from sup.protocol.agent.state import ConversationState
 from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.reports import TakenPrompt
 from sup.protocol.task import Task
@@ -140,7 +140,7 @@ def toggle_edits(window: Window) -> Work:
     return None
 
 
-def _agent_state(window: Window) -> State:
+def _agent_state(window: Window) -> ConversationState:
     task, conversation = window.viewed(), window.view.conversation
     if not conversation:
         raise SupError(Code.INVALID, f"{task.id} is no agent")

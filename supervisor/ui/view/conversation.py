@@ -9,9 +9,17 @@ from urllib.parse import unquote
 from textual.strip import Strip
 
 from sup.protocol.agent import items
-from sup.protocol.agent.events import Answer, Checkpoint, Note, Prompt, Question, TurnEnd, Update
+from sup.protocol.agent.events import (
+    AgentUpdate,
+    Checkpoint,
+    Note,
+    Prompted,
+    QuestionAsked,
+    RequestAnswered,
+    TurnEnd,
+)
 from sup.protocol.agent.items import ToolCall
-from sup.protocol.agent.state import State
+from sup.protocol.agent.state import ConversationState
 from sup.protocol.agent.toolcall import (
     OPEN,
     command_of,
@@ -204,7 +212,7 @@ def starter_of(child: Task, calls: Sequence[ToolCallBlock]) -> ToolCallBlock | N
     return best if best and any(evidence(best)) else None
 
 
-def _draw_prompt(prompt: Prompt, width: int) -> list[Strip]:
+def _draw_prompt(prompt: Prompted, width: int) -> list[Strip]:
     sender = prompt.by
     bar = ("▌ ", DIM if sender == "sup" else ACCENT)
     lines = wrapped(
@@ -216,11 +224,11 @@ def _draw_prompt(prompt: Prompt, width: int) -> list[Strip]:
     return [BLANK, *lines, *(strip for note in notes for strip in wrapped(note, DIM, width, bar, bar))]
 
 
-def _draw_remark(item: Question | Answer | TurnEnd | Note, width: int) -> list[Strip]:
+def _draw_remark(item: QuestionAsked | RequestAnswered | TurnEnd | Note, width: int) -> list[Strip]:
     match item:
-        case Question():
+        case QuestionAsked():
             text, style = f"asks: {shortened(item.message, _LONGEST_PROMPT)}", DIM
-        case Answer():
+        case RequestAnswered():
             text, style = answer_line(item), DIM if item.outcome in ("allowed", "answered") else WARN
         case TurnEnd() if ending := end_line(item):
             text, style = ending, BAD if item.error else WARN
@@ -251,7 +259,7 @@ class AgentFeed:
         self._open(_FIRST_EVENTS)
 
     @property
-    def state(self) -> State:
+    def state(self) -> ConversationState:
         return self.transcript.state
 
     def pull(self, task: Task) -> bool:
@@ -332,7 +340,9 @@ class AgentFeed:
     def _show_open_calls(self) -> None:
         """Shows the calls that began before the first event that was read, by repeating each as an update."""
         for call in self.transcript.open_calls():
-            for item in self.transcript.apply(Update(update=call | {"sessionUpdate": "tool_call_update"})):
+            for item in self.transcript.apply(
+                AgentUpdate(update=call | {"sessionUpdate": "tool_call_update"})
+            ):
                 assert isinstance(item, items.ToolCall)
                 self._show_call(item, "")
 
@@ -342,9 +352,9 @@ class AgentFeed:
                 if not self._message or self._message[0] is not item:
                     self._message = item, StreamedMessage(self._said, isinstance(item, items.Thought))
                 self._message[1].add(item.chunks.pop())
-            case Prompt():
+            case Prompted():
                 self._said.append(Drawn(functools.partial(_draw_prompt, item)))
-            case Question() | Answer() | TurnEnd() | Note():
+            case QuestionAsked() | RequestAnswered() | TurnEnd() | Note():
                 self._said.append(Drawn(functools.partial(_draw_remark, item)))
 
     def _show_call(self, item: items.ToolCall, time: str) -> None:

@@ -16,7 +16,7 @@ from textual.strip import Strip
 from sup.protocol.agent.options import Choice, find_choice
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Field, Question, read_value, spell
-from sup.protocol.agent.state import State
+from sup.protocol.agent.state import ConversationState
 from sup.protocol.agent.toolcall import diff_of, plan_of, title_of, what_is_asked
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jsonvalues import Json
@@ -267,7 +267,7 @@ def form_placeholder(form: Form) -> str:
     return numbers + (", or your own answer" if step.other else ", or a name")
 
 
-def _pending(state: State) -> list[PermissionRequest | Question]:
+def _pending(state: ConversationState) -> list[PermissionRequest | Question]:
     pending: list[PermissionRequest | Question] = [*state.questions]
     pending += [asked for asked in state.permission_requests if asked.is_shown]
     return sorted(pending, key=lambda asked: (len(asked.id), asked.id[1:]))

@@ -9,7 +9,7 @@ from textual.containers import Horizontal, Vertical
 from textual.strip import Strip
 from textual.widget import Widget
 
-from sup.protocol.agent.state import PlanEntry, State
+from sup.protocol.agent.state import ConversationState, PlanEntry
 from sup.protocol.errors import SupError
 from sup.protocol.lifecycle import Status
 from sup.protocol.screen import plain
@@ -214,7 +214,7 @@ class TaskView(Vertical):
         if not self.is_attached:
             return  # A timer or a child's resize can still come while the window closes.
         task, conversation, width = self._state.task, self.conversation, self.size.width - 2
-        state = conversation.state if conversation else State()
+        state = conversation.state if conversation else ConversationState()
         shown = self.diff or self.feed
         self.main.document = (
             shown.document if shown else Document() if self._state.starting else self._welcome

@@ -4,6 +4,9 @@ A dataclass is an object with a key for each field. A field that defaults to Non
 is None. A key that is missing or null gets the field's default, so a new field needs only a default to
 read what an earlier release wrote. The members of a union of dataclasses are told apart by a `Literal`
 field if each has one, and are otherwise tried in order.
+
+Other people's protocols stay untyped, since an agent may send anything in any field. The functions at the end give
+such a value if it has the expected shape, and otherwise an empty one.
 """
 
 import dataclasses
@@ -22,6 +25,7 @@ INTEGER_BOUND = 2**63
 _T = TypeVar("_T")
 _Reader = Callable[[Any], Any]
 _NOUNS = {str: "a string", bool: "true or false", int: "a whole number", float: "a number", NoneType: "null"}
+Json = dict[str, Any]
 
 
 class Key(NamedTuple):
@@ -309,3 +313,22 @@ def _read_first_fit(readers: list[_Reader], value: object) -> object:
         except ShapeError:
             continue
     return readers[-1](value)
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def at_path(value: object, path: str) -> Any:
+    """Follows dotted keys into nested objects, and gives None where one is missing."""
+    for key in path.split("."):
+        value = as_object(value).get(key)
+    return value

@@ -1,17 +1,20 @@
-"""Declares sup's errors. Each has a stable code, and a sentence that names the cause and the remedy."""
+"""Declares sup's errors, each with a stable code, a cause and a remedy, and the notices that are no errors."""
 
 import contextlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated
 
 from sup.protocol.codec import Key
-from sup.protocol.lifecycle import Reason
-from sup.protocol.task import Task
+from sup.protocol.task import Reason, Task
+from sup.protocol.text import one_line
 
 # This stands for the id of an error's task. A task that began on another host has another id there than here.
 TASK = "\0"
+LOGGER = "sup"
+_collected = ContextVar[list[str] | None]("collected", default=None)
 
 
 class Code(StrEnum):
@@ -118,3 +121,24 @@ def as_still_possible(error: SupError) -> SupError:
         error.may_take_effect = True
         error.add("The request may still take effect, so check before you repeat it")
     return error
+
+
+@contextlib.contextmanager
+def collected_notices() -> Iterator[list[str]]:
+    """Keeps this thread's notices for a reader who does not see this process's stderr."""
+    notices: list[str] = []
+    token = _collected.set(notices)
+    try:
+        yield notices
+    finally:
+        _collected.reset(token)
+
+
+def tell_user(sentence: str) -> None:
+    if (notices := _collected.get()) is not None:
+        notices.append(sentence)
+        return
+    import logging  # Few commands ever get here, and each would pay for the import.
+
+    # Unless the program has set up logging, this goes to stderr as it stands.
+    logging.getLogger(LOGGER).warning("sup: %s", one_line(sentence))

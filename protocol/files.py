@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from typing import IO
 
+from sup.protocol import USES_LINUX
+
 # Only a build that sup has installed on a host has this file.
 BUILD_LOCK = "in-use.lock"
 _LOCK_POLL = 0.01
@@ -118,3 +120,18 @@ def hold_build() -> None:
     """Keeps the build that this process runs from being deleted, until it and its forks have ended."""
     with contextlib.suppress(OSError):
         take_lock(os.open(os.path.join(sys.prefix, BUILD_LOCK), os.O_RDONLY), kind=fcntl.LOCK_SH)
+
+
+def sync(descriptor: int) -> None:
+    """Returns once the drive itself holds the data of a file, or the entries of a directory."""
+    if sys.platform == "darwin":
+        # On macOS, fsync leaves the data in the drive's cache.
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError:
+            # Some file systems, such as those on a network, only have fsync.
+            os.fsync(descriptor)
+    elif USES_LINUX:
+        os.fdatasync(descriptor)
+    else:
+        os.fsync(descriptor)

@@ -38,12 +38,10 @@ from sup.protocol.job_checks import (
     invalid,
     read_size,
 )
-from sup.protocol.lifecycle import Role
-from sup.protocol.moments import Moment, parse_moment
 from sup.protocol.sbatch import check_sbatch, read_sbatch
-from sup.protocol.task import DEFAULT_CHECKS, Ref, references
+from sup.protocol.task import DEFAULT_CHECKS, Ref, Role, references
 from sup.protocol.text import Word
-from sup.protocol.units import parse_duration, parse_signal
+from sup.protocol.units import Moment, parse_duration, parse_moment, parse_signal
 
 DEFAULT_GRACE = 5.0
 DEFAULT_OUTPUT_CAP = 1024**3

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sup.protocol.jsonvalues import Json, as_object, as_text
+from sup.protocol.codec import Json, as_object, as_text
 
 LINE_LIMIT = 64 * 1024 * 1024
 PARSE_ERROR = -32700

@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sup.protocol import codec
-from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.errors import Code, Fault, SupError, tell_user
 from sup.protocol.files import take_lock
 from sup.protocol.home import DAEMON_VARIABLE, Home
-from sup.protocol.notices import tell_user
 
 _FOR_PYTHON = (
     "LD_LIBRARY_PATH",

@@ -1,4 +1,4 @@
-"""Declares the task record, as `sup show --json` prints it and the Python API returns it."""
+"""Declares the task record, as `sup show --json` prints it and the API returns it, with its statuses and reasons."""
 
 import re
 import signal
@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from datetime import datetime
+from enum import StrEnum
 from typing import Any
 
-from sup.protocol.lifecycle import AUXILIARY, LIVE, Status
 from sup.protocol.why import Cause, Why
 
 _ID = re.compile(r"(?:task_)?([0-9]+)", re.IGNORECASE)
@@ -20,6 +20,55 @@ SLURM = "slurm"
 DEFAULT_GROUP = "default"
 # An agent's check runs at most this often, unless the user says otherwise.
 DEFAULT_CHECKS = 3
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    KILLED = "killed"
+
+
+class Reason(StrEnum):
+    EXIT = "exit"
+    SIGNAL = "signal"
+    START_FAILED = "start_failed"
+    TIME_LIMIT = "time_limit"
+    MEMORY = "memory"
+    DEPENDENCY = "dependency"
+    LOST = "lost"
+    PREEMPTED = "preempted"
+    AGENT_ERROR = "agent_error"
+    REFUSAL = "refusal"
+    CHECK = "check"
+    REQUESTED = "requested"
+
+
+class Role(StrEnum):
+    """Marks a task that sup itself has worded. Checks and setups are auxiliary: they belong to their parent."""
+
+    CHECK = "check"
+    SETUP = "setup"
+    MERGE = "merge"
+
+
+class Activity(StrEnum):
+    BUSY = "busy"
+    IDLE = "idle"
+    NEEDS_INPUT = "needs_input"
+
+
+LIVE = frozenset({Status.QUEUED, Status.RUNNING, Status.PAUSED})
+AUXILIARY = frozenset({Role.CHECK, Role.SETUP})
+
+
+def ended_status(reason: Reason, exit_code: int | None) -> Status:
+    """Gives the status that an outcome leads to. A one-shot agent that finished has no exit code."""
+    if reason == Reason.REQUESTED:
+        return Status.KILLED
+    return Status.COMPLETED if reason == Reason.EXIT and not exit_code else Status.FAILED
 
 
 @dataclass(kw_only=True)

@@ -10,9 +10,8 @@ from typing import Any
 
 import zmq
 
-from sup.protocol import VERSION, codec
+from sup.protocol import USES_LINUX, VERSION, codec
 from sup.protocol.errors import Code, Fault, SupError
-from sup.protocol.portability import USES_LINUX
 from sup.protocol.task import Task
 from sup.protocol.units import format_size
 

@@ -20,7 +20,7 @@ API = (
 # Front ends reach the supervisor only through `client/`, and a task's files only through `TaskLog`.
 BEHIND_THE_CLIENT = (
     "sup.protocol.agent.log",
-    "sup.protocol.history",
+    "sup.protocol.taskfiles",
     "sup.protocol.home",
     "sup.protocol.taskfiles",
     *(
@@ -30,7 +30,7 @@ BEHIND_THE_CLIENT = (
 )
 # Only a runner reaches a task's processes and files.
 BEHIND_A_RUNNER = (
-    "sup.protocol.history",
+    "sup.protocol.taskfiles",
     "sup.protocol.log",
     "sup.protocol.taskfiles",
     *(f"sup.worker.system.{name}" for name in ("identity", "processes", "stopper", "tree")),

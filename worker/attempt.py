@@ -4,40 +4,54 @@ import contextlib
 import signal
 from collections.abc import Iterator
 from dataclasses import replace
+from enum import Enum, auto
 from typing import NamedTuple, assert_never
 
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import Home
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Answer, Ending, Mark, Report
-from sup.protocol.task import timestamp
+from sup.protocol.task import Reason, timestamp
 from sup.protocol.units import signal_name
 from sup.protocol.why import Cause, Why, with_remark
 from sup.worker.agent.channel import AgentChannel
 from sup.worker.channel import Channel, Outcome
-from sup.worker.child import Child, Usage
+from sup.worker.child import Child, CommandNotFoundError, Usage, spawn
 from sup.worker.claim import Claim
 from sup.worker.faults import despite_faults, explain_start_failure, kill_now
-from sup.worker.fitness import Fitness
-from sup.worker.limits import Limits, first_for_oom_killer
-from sup.worker.link import UnreadableOrder
+from sup.worker.limits import Fitness, Limits, first_for_oom_killer
+from sup.worker.link import Reporter, Sender, UnreadableOrder, Whereabouts
 from sup.worker.logwriter import LogWriter
-from sup.worker.phases import AttemptPhase
-from sup.worker.reporter import Reporter, Sender
 from sup.worker.shell import ShellChannel
-from sup.worker.spawn import CommandNotFoundError, spawn
-from sup.worker.system.diagnostics import explain_fault
-from sup.worker.system.identity import Identity
-from sup.worker.system.loop import Callback, Loop, Timer
-from sup.worker.system.processes import Process, system
-from sup.worker.system.stopper import Stopper, describe_survivors
-from sup.worker.system.tree import Tree
-from sup.worker.whereabouts import Whereabouts
+from sup.worker.system.loop import Callback, Loop, Timer, explain_fault
+from sup.worker.system.processes import Identity, Process, system
+from sup.worker.system.tree import Stopper, Tree, describe_survivors
 
 _GOODBYE_PATIENCE = 1.0
 # A task that ends within this time costs the supervisor one report and one write of its row, and not two.
 _FIRST_REPORT_DELAY = 0.01
+
+
+class AttemptPhase(Enum):
+    """Says how far an attempt has got."""
+
+    PREPARING = auto()  # Nothing has been spawned yet.
+    RUNNING = auto()  # The attempt has not ended, though it may be paused.
+    RESPAWNING = auto()  # The tree is being killed, so that the command can be spawned again.
+    STOPPING = auto()  # The tree is being ended, and the attempt will end with it.
+    LEFTOVERS = auto()  # The exit record is written, but other processes may live on.
+    STOPPING_LEFTOVERS = auto()  # Those processes are being ended.
+    OVER = auto()  # The files are closed, and the final report has been sent.
+
+    @property
+    def is_killing(self) -> bool:
+        """Says whether a `Stopper` is at work on the tree."""
+        return self in (AttemptPhase.RESPAWNING, AttemptPhase.STOPPING, AttemptPhase.STOPPING_LEFTOVERS)
+
+    @property
+    def has_ended(self) -> bool:
+        """Says whether the attempt has its outcome."""
+        return self in (AttemptPhase.LEFTOVERS, AttemptPhase.STOPPING_LEFTOVERS, AttemptPhase.OVER)
 
 
 class WorkerProcess(NamedTuple):

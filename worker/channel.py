@@ -5,14 +5,13 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import AgentReport, Answer
+from sup.protocol.task import Reason
 from sup.protocol.units import signal_name
 from sup.protocol.why import Why
-from sup.worker.child import Child
+from sup.worker.child import Child, Stdio
 from sup.worker.logwriter import LogWriter
-from sup.worker.spawn import Stdio
 from sup.worker.system.loop import Loop
 from sup.worker.system.pipes import Reader, Writer
 

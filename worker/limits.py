@@ -1,15 +1,17 @@
-"""Enforces a task's time and memory limits. The time that it spends paused does not count."""
+"""Enforces a task's time and memory limits, and keeps a worker from passing changed limits on to a later task."""
 
 import contextlib
 import functools
 import os
+import resource
 from collections.abc import Callable, Iterator
 
+from sup.protocol import USES_LINUX
 from sup.protocol.jobspec import JobSpec
-from sup.protocol.lifecycle import Reason
-from sup.protocol.portability import USES_LINUX
+from sup.protocol.task import Reason
 from sup.protocol.units import format_size
 from sup.worker.channel import Outcome
+from sup.worker.system.allowance import LIMITS
 from sup.worker.system.loop import Countdown, Loop
 from sup.worker.system.processes import Process, system
 from sup.worker.system.tree import Tree
@@ -21,6 +23,8 @@ _CONFIRM_INTERVAL = 0.05
 # A task that goes on growing must not get its whole grace period to do so.
 _MEMORY_GRACE = 1.0
 _OOM_PENALTY = 200
+# A child's peak memory starts at the worker's own, so a worker that has grown would hide that of later tasks.
+_MOST_GROWTH_KIB = 8 * 1024
 
 
 class Limits:
@@ -140,3 +144,38 @@ def _set_oom_score(score: int) -> None:
 def _oom_score_file(pid: int) -> int:
     """Opens the file once for the life of the process with this pid, since each task needs it four times."""
     return os.open("/proc/self/oom_score_adj", os.O_RDWR)
+
+
+class Fitness:
+    """Remembers what a new worker passes on to its task. A task or a user can change that from outside."""
+
+    def __init__(self) -> None:
+        self._inheritance = _inheritance() if USES_LINUX else None
+        self._first_peak: int | None = None
+        # Under a limit on processor time, the work for earlier tasks would count against the worker.
+        self.is_retired = resource.getrlimit(resource.RLIMIT_CPU)[0] != resource.RLIM_INFINITY
+
+    def note_first_task(self) -> None:
+        self._first_peak = self._first_peak or _peak()
+
+    def retire(self) -> None:
+        self.is_retired = True
+
+    def is_as_new(self) -> bool:
+        if self.is_retired or not self._inheritance or not self._first_peak:
+            return False
+        return _peak() <= self._first_peak + _MOST_GROWTH_KIB and _inheritance() == self._inheritance
+
+
+def _peak() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _inheritance() -> tuple[object, ...]:
+    return (
+        os.getpriority(os.PRIO_PROCESS, 0),
+        os.sched_getscheduler(0),
+        os.sched_getaffinity(0),
+        oom_score(),
+        *map(resource.getrlimit, LIMITS.values()),
+    )

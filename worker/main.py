@@ -6,18 +6,17 @@ import signal
 
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.orders import Start
 from sup.protocol.messages.reports import SpareReady
+from sup.protocol.task import Reason
 from sup.worker.attempt import Attempt, WorkerProcess
 from sup.worker.channel import Outcome
 from sup.worker.claim import Claim
-from sup.worker.fitness import Fitness
+from sup.worker.limits import Fitness
 from sup.worker.link import Incoming, SupervisorLink, UnreadableStart
 from sup.worker.system import linux
-from sup.worker.system.diagnostics import warn
-from sup.worker.system.identity import Identity
-from sup.worker.system.loop import Callback, Loop, Timer
+from sup.worker.system.loop import Callback, Loop, Timer, warn
+from sup.worker.system.processes import Identity
 
 _FIRST_PATIENCE = 1.0
 

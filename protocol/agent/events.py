@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from sup.protocol.agent.options import Option
-from sup.protocol.agent.permission import PermissionOption
+from sup.protocol.agent.permission import PermissionOption, Rule
 from sup.protocol.agent.question import Field
-from sup.protocol.agent.rules import Rule
 from sup.protocol.agent.state import ConversationState
-from sup.protocol.codec import Key
-from sup.protocol.jsonvalues import Json
+from sup.protocol.codec import Json, Key
 
 
 @dataclass(frozen=True, kw_only=True)

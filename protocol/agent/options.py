@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from sup.protocol.jsonvalues import Json, as_objects, as_text, at_path
+from sup.protocol.codec import Json, as_objects, as_text, at_path
 
 # Every other option has the key `option.ID`. The model comes first, since it may decide which modes there are.
 MAIN_KEYS = ("model", "mode")

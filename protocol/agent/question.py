@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sup.protocol.agent.options import Choice, find_choice
+from sup.protocol.codec import Json, as_object, as_objects, as_text, at_path
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path
 from sup.protocol.text import counted, shortened
 
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}

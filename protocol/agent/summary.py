@@ -5,11 +5,10 @@ from typing import TypedDict
 from sup.protocol.agent.options import Choice, Option
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Field
-from sup.protocol.agent.state import PlanEntry
+from sup.protocol.agent.state import ContextUse, Cost, PlanEntry, Tokens
 from sup.protocol.agent.toolcall import title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
-from sup.protocol.agent.usage import ContextUse, Cost, Tokens
-from sup.protocol.jsonvalues import Json
+from sup.protocol.codec import Json
 
 
 class CallSummary(TypedDict):

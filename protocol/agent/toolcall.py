@@ -6,8 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from sup.protocol.agent.content import text_of
-from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text
+from sup.protocol.codec import Json, as_object, as_objects, as_text
 from sup.protocol.text import shortened
 
 # A call with one of these statuses has not finished.
@@ -20,6 +19,21 @@ _INCIDENTAL = ("description", "justification", "timeout", "timeout_ms", "timeout
 _SHOWN_PATHS = 3
 # A call that has more paths than this may have lost some.
 MOST_PATHS = 1000
+
+
+def text_of(block: object) -> str:
+    """Gives the text of a content block, or for an image or a file a label such as `[image URI]`."""
+    # Some agents send a bare string, or a list, in place of one block.
+    if isinstance(block, list):
+        return "".join(map(text_of, block))
+    if isinstance(block, str):
+        return block
+    content = as_object(block)
+    if content.get("type") in ("text", None):
+        return as_text(content.get("text"))
+    kind = as_text(content["type"])
+    uri = as_text(content.get("uri")) or as_text(as_object(content.get("resource")).get("uri"))
+    return f"[{kind} {uri}]" if uri else f"[{kind}]"
 
 
 def merged(call: Json, update: Json) -> Json:

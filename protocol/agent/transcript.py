@@ -1,25 +1,91 @@
-"""Rebuilds an agent's conversation from its events. The worker and every viewer share this one reading."""
+"""Rebuilds an agent's conversation from its events. The worker and every viewer share this one reading.
+
+A message, a thought and a tool call change as events arrive. Each stays the same object and compares by
+identity, so that a viewer can tell a change from a new item.
+"""
 
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import assert_never
 
 from sup.protocol.agent import events
-from sup.protocol.agent.content import text_of
-from sup.protocol.agent.items import Item, Message, PermissionAsked, Plan, Thought, ToolCall
 from sup.protocol.agent.options import Option, option_for, with_config, with_value
-from sup.protocol.agent.permission import PermissionRequest
+from sup.protocol.agent.permission import PermissionRequest, is_own_rule, rules_of_kinds
 from sup.protocol.agent.question import Question
-from sup.protocol.agent.rules import is_own_rule, rules_of_kinds
-from sup.protocol.agent.state import ConversationState, PlanEntry, QueuedPrompt, SlashCommand, Turn
-from sup.protocol.agent.toolcall import OPEN, merged, name_of, title_of
-from sup.protocol.agent.usage import add_tokens, add_usage, context_of, cost_of
-from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path
+from sup.protocol.agent.state import (
+    ConversationState,
+    PlanEntry,
+    QueuedPrompt,
+    SlashCommand,
+    Turn,
+    add_tokens,
+    add_usage,
+    context_of,
+    cost_of,
+)
+from sup.protocol.agent.toolcall import OPEN, merged, name_of, text_of, title_of
+from sup.protocol.codec import Json, as_object, as_objects, as_text, at_path
 from sup.protocol.text import shortened
 
 _MOST_CALLS = 128
 _MOST_DENIALS = 20
 _MOST_OWN_RULES = 20
+
+
+@dataclass(eq=False)
+class Message:
+    """Holds what an agent says, as the chunks that have come. A viewer may remove those that it has shown.
+
+    A message that something else has interrupted goes on in a new item with the same id.
+    """
+
+    chunks: list[str]
+    id: str | None = None
+
+
+@dataclass(eq=False)
+class Thought:
+    """Holds an agent's reasoning, in chunks as a message does."""
+
+    chunks: list[str]
+    id: str | None = None
+
+
+@dataclass(eq=False)
+class ToolCall:
+    """Holds a tool call, with all of its updates so far merged into it."""
+
+    call: Json
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Holds a new version of the whole todo list."""
+
+    entries: list[PlanEntry]
+
+
+@dataclass(frozen=True)
+class PermissionAsked:
+    """Names a permission request that no rule answered, with its tool call as that was then."""
+
+    permission_id: str
+    call: Json
+
+
+# Five of the events are shown as they are.
+Item = (
+    Message
+    | Thought
+    | ToolCall
+    | Plan
+    | PermissionAsked
+    | events.Prompted
+    | events.QuestionAsked
+    | events.RequestAnswered
+    | events.TurnEnd
+    | events.Note
+)
 
 
 class Transcript:

@@ -4,15 +4,21 @@ Whatever was printed and cannot be read back is a `Gap`, be it at the start, in 
 """
 
 import contextlib
+import errno
+import os
+import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+from sup.protocol.errors import SupError
 from sup.protocol.log.format import (
     COUNT,
+    HEADER,
     OVERHEAD,
     SETTLED_FILE,
+    TRAILER,
     Header,
     Stream,
     list_segments,
@@ -21,7 +27,98 @@ from sup.protocol.log.format import (
     read_end,
     segment_path,
 )
-from sup.protocol.log.segment import Segment
+from sup.protocol.screen import plain
+
+_PAGE = 4096
+# This matches where a header may start: at a stream's number, with a position below 2**48.
+_LIKELY_HEADER = re.compile(rb"[\x01-\x04](?=.{14}\0\0)", re.DOTALL)
+# With these errors a file is not lost, and may be readable again later.
+_UNREADABLE = (errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE)
+# The supervisor checks which task these files name. Release 0.1 left no token, but always a start mark.
+_PROOFS = ("token.", "started.", "exit.")
+
+
+class Segment:
+    """Reads an open segment as long as it was when opened. `start` is its first position.
+
+    The writer is known to have finished the segment up to the position `written`. So a frame before that which is
+    cut short was truncated later, and is not one that is still being written, or whose writer died.
+    """
+
+    def __init__(self, file: BinaryIO, start: int, written: int) -> None:
+        self._file = file
+        self.start = start
+        self._written = written
+        self.size = os.fstat(file.fileno()).st_size
+
+    def frames(self, offset: int = 0) -> Iterator[tuple[int, Header]]:
+        """Yields the offset and header of each frame from `offset` on, and passes over what is no frame."""
+        while offset < self.size:
+            header = self._whole_frame_at(offset)
+            if header is None:
+                found = self._search_from(offset) or self._truncated_frame_at(offset)
+                if found is None:
+                    return
+                offset, header = found
+            yield offset, header
+            offset += OVERHEAD + header.length
+
+    def frames_backwards(self) -> Iterator[tuple[int, Header]]:
+        end = self.size
+        while end > OVERHEAD:
+            offset = int.from_bytes(self._read(end - TRAILER.size, TRAILER.size), "little")
+            header = self._whole_frame_at(offset)
+            if header is None or offset + OVERHEAD + header.length != end:
+                break
+            yield offset, header
+            end = offset
+        # What lies before a torn or damaged frame can only be found from the front.
+        if end:
+            yield from reversed([frame for frame in self.frames() if frame[0] < end])
+
+    def payload(self, offset: int, header: Header) -> bytes | None:
+        """Reads a frame's payload, or gives None if that is damaged."""
+        data = self._read(offset + HEADER.size, header.length)
+        return data if len(data) == header.length and header.matches(data) else None
+
+    def _read(self, offset: int, size: int) -> bytes:
+        try:
+            self._file.seek(offset)
+            return self._file.read(size) or b""
+        except OSError:
+            return b""  # A bad sector costs only the frames that it holds.
+
+    def _header_at(self, offset: int) -> Header | None:
+        data = self._read(offset, HEADER.size)
+        if len(data) < HEADER.size:
+            return None
+        header = Header(*HEADER.unpack(data))
+        return header if header.stream and header.length and self.start <= header.position < 1 << 48 else None
+
+    def _whole_frame_at(self, offset: int) -> Header | None:
+        header = self._header_at(offset)
+        if header is None or offset + OVERHEAD + header.length > self.size:
+            return None
+        trailer = self._read(offset + HEADER.size + header.length, TRAILER.size)
+        return header if trailer == TRAILER.pack(offset) else None
+
+    def _search_from(self, offset: int) -> tuple[int, Header] | None:
+        """Finds the next whole frame. Its trailer names its own offset, which output hardly does by chance."""
+        for page in range(offset, self.size, _PAGE):
+            for match in _LIKELY_HEADER.finditer(self._read(page, _PAGE + HEADER.size)):
+                if header := self._whole_frame_at(page + match.start()):
+                    return page + match.start(), header
+        return None
+
+    def _truncated_frame_at(self, offset: int) -> tuple[int, Header] | None:
+        """Gives what is left of a frame in whose middle the file was cut. Part of an event is of no use."""
+        header = self._header_at(offset)
+        left = self.size - offset - HEADER.size
+        if header is None or header.stream not in (Stream.STDOUT, Stream.STDERR):
+            return None
+        if header.end > self._written or not 0 < left < header.length + TRAILER.size:
+            return None
+        return offset, header.cut_to(min(left, header.length))
 
 
 class Frame(NamedTuple):
@@ -260,3 +357,37 @@ def _opened(log: StoredLog, starts: list[int], index: int, written: int) -> Iter
             raise_unless_lost(error, path)
             file = None
         yield Segment(file, starts[index], end) if file else None
+
+
+def last_output(log: StoredLog, lines: int, size: int) -> str:
+    """Gives the last lines of both streams, or says why they cannot be read."""
+    streams = [Stream.STDOUT, Stream.STDERR]
+    try:
+        parts = list(tail_reader(log, streams, lines, size).read(streams))
+    except (OSError, SupError) as error:
+        return f"[the output cannot be read: {error}]"
+    data = b"".join(
+        part.data if isinstance(part, Frame) else b"\n[output is missing here]\n" for part in parts
+    )
+    return plain(data.decode(errors="replace"))
+
+
+def obstacle_to_reading(directory: str) -> str | None:
+    """Names the file, the cause and the remedy."""
+    starts = list_segments(directory)
+    try:
+        if not any(name.startswith(_PROOFS) for name in os.listdir(directory)) and starts:
+            return f"the log in {directory} has no token, and may be another task's; put its own files back"
+    except OSError as error:
+        return _explain(error, "make it readable")
+    for start in starts:
+        try:
+            os.close(open_without_waiting(segment_path(directory, start), os.O_RDONLY))
+        except OSError as error:
+            if obstacle := _explain(error, "make it readable, or move it away to read the rest"):
+                return obstacle
+    return None
+
+
+def _explain(error: OSError, remedy: str) -> str | None:
+    return f"cannot read {error.filename}: {error.strerror}; {remedy}" if error.errno in _UNREADABLE else None

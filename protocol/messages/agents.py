@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sup.protocol.jsonvalues import Json
+from sup.protocol.codec import Json
 from sup.protocol.messages import Request, Sending, TaskRequest
 from sup.protocol.messages.reports import PermissionAnswer, TakenPrompts, TurnEnded
 from sup.protocol.task import Task

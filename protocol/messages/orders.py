@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from sup.protocol.codec import Key
+from sup.protocol.codec import Json, Key
 from sup.protocol.jobspec import JobSpec, TerminalSize
-from sup.protocol.jsonvalues import Json
 
 
 @dataclass

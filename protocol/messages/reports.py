@@ -1,12 +1,15 @@
 """Declares what a worker tells the supervisor, by message or through the task's files."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar, Literal, NamedTuple, NotRequired, TypedDict, final
+from typing import Annotated, ClassVar, Literal, NamedTuple, NotRequired, Protocol, TypedDict, final
 
-from sup.protocol.codec import Key
+from sup.protocol.codec import Json, Key, as_object
 from sup.protocol.errors import Fault
-from sup.protocol.lifecycle import Activity, Reason
+from sup.protocol.jobspec import INPUT_LIMIT
+from sup.protocol.task import Activity, Reason
 from sup.protocol.why import Why
+from sup.protocol.wire import text_size
 
 
 class ProcessId(NamedTuple):
@@ -245,3 +248,36 @@ class LogGrew:
 
 
 WorkerMessage = SpareReady | StateChanged | OrderAnswered | LogGrew
+
+
+class StoredPrompt(Protocol):
+    """Lists what a prompt has, both as an order and in a worker's queue."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def attachments(self) -> list[Json]: ...
+
+
+def uri_of(attachment: Json) -> str:
+    return str(attachment.get("uri") or as_object(attachment.get("resource")).get("uri"))
+
+
+def taken_form(prompt: StoredPrompt) -> TakenPrompt:
+    return TakenPrompt(id=prompt.id, text=prompt.text, files=list(map(uri_of, prompt.attachments)))
+
+
+def take_from_end(last_first: Iterable[TakenPrompt], only_last: bool) -> TakenPrompts:
+    """Takes as many prompts as one message can carry, which is at least one."""
+    taken: list[TakenPrompt] = []
+    size = 0
+    for prompt in last_first:
+        size += text_size(prompt["text"])
+        if taken and (only_last or size > INPUT_LIMIT):
+            return TakenPrompts(prompts=taken[::-1], has_more=not only_last)
+        taken.append(prompt)
+    return TakenPrompts(prompts=taken[::-1], has_more=False)

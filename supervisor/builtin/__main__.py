@@ -7,6 +7,7 @@ import threading
 import traceback
 
 from sup.protocol import VERSION, jsonrpc
+from sup.protocol.codec import Json, as_objects, as_text, at_path
 from sup.protocol.jsonrpc import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -15,11 +16,9 @@ from sup.protocol.jsonrpc import (
     RpcRequest,
     RpcResponse,
 )
-from sup.protocol.jsonvalues import Json, as_objects, as_text, at_path
 from sup.supervisor.builtin.conversation import StoredConversation
 from sup.supervisor.builtin.model import Endpoint
-from sup.supervisor.builtin.turn import ModelTurn
-from sup.supervisor.builtin.user import User
+from sup.supervisor.builtin.turn import ModelTurn, User
 from sup.supervisor.tools.server import receive_messages, send_message
 
 _GREETING = {

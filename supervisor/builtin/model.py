@@ -16,10 +16,9 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 from sup.protocol import VERSION
+from sup.protocol.codec import Json, as_object, as_objects
 from sup.protocol.jsonrpc import INTERNAL_ERROR, RpcError
-from sup.protocol.jsonvalues import Json, as_object, as_objects
-from sup.supervisor.builtin.answer import has_substance
-from sup.supervisor.builtin.errors import AUTH_REQUIRED, ConnectionLost, ModelError, read_error
+from sup.supervisor.builtin.answer import AUTH_REQUIRED, ConnectionLost, ModelError, has_substance, read_error
 
 # Some gateways refuse the User-Agent that urllib sends by default.
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"sup/{VERSION}"}

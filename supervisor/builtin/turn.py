@@ -3,22 +3,139 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from sup.protocol.agent.content import text_of
+from sup.protocol.agent.permission import ALLOW_OR_DENY
+from sup.protocol.agent.toolcall import text_of
+from sup.protocol.codec import Json, as_objects, as_text, at_path
+from sup.protocol.errors import SupError
 from sup.protocol.jsonrpc import INTERNAL_ERROR, RpcError
-from sup.protocol.jsonvalues import Json, as_text, at_path
 from sup.protocol.wire import new_id
-from sup.supervisor.builtin.answer import ModelAnswer
-from sup.supervisor.builtin.calls import CallRunner
-from sup.supervisor.builtin.conversation import StoredConversation
-from sup.supervisor.builtin.errors import ModelError
+from sup.supervisor.builtin.answer import ModelAnswer, ModelCall, ModelError
+from sup.supervisor.builtin.conversation import (
+    INTERRUPTED,
+    Repair,
+    StoredConversation,
+    repairs_for,
+    well_formed,
+    without_unanswered,
+)
 from sup.supervisor.builtin.model import Completion, Endpoint
-from sup.supervisor.builtin.repairs import Repair, repairs_for, well_formed, without_unanswered
-from sup.supervisor.builtin.user import User
-from sup.supervisor.tools.catalog import INSTRUCTIONS
+from sup.supervisor.tools import replies
+from sup.supervisor.tools.catalog import INSTRUCTIONS, TOOLS, Tool, as_tool_call, check_call, needs_consent
+from sup.supervisor.tools.toolbox import ToolRun
 
+_TODO_STATUSES = ["pending", "in_progress", "completed"]
+_TODO = {
+    "type": "object",
+    "properties": {"content": {"type": "string"}, "status": {"type": "string", "enum": _TODO_STATUSES}},
+    "required": ["content", "status"],
+}
+_TODO_TOOL = {
+    "TodoWrite": Tool(
+        "Replace the todo list that the user sees.", {"todos": {"type": "array", "items": _TODO}}, {}
+    )
+}
 _MOST_STEPS = 50
+
+
+class User(NamedTuple):
+    """Stands for the user of one session. `notify` and `ask` take a method and its parameters."""
+
+    session_id: str
+    takes_notices: bool
+    notify: Callable[[str, Json], None]
+    ask: Callable[[str, Json], object]
+
+    def update(self, kind: str, /, **fields: object) -> None:
+        self.notify(
+            "session/update", {"sessionId": self.session_id, "update": {"sessionUpdate": kind} | fields}
+        )
+
+    def stream(self, kind: str, message_id: str, text: str) -> None:
+        if text:
+            self.update(kind, messageId=message_id, content={"type": "text", "text": text})
+
+    def warn(self, text: str) -> None:
+        if self.takes_notices:
+            self.update("notice", severity="warning", title=text)
+        else:
+            self.stream("agent_message_chunk", new_id(), f"{text}\n")
+
+    def permits(self, tool_call: Json) -> bool:
+        params = {"sessionId": self.session_id, "toolCall": tool_call, "options": ALLOW_OR_DENY}
+        return bool(at_path(self.ask("session/request_permission", params), "outcome.optionId") == "allow")
+
+
+class CallRunner:
+    """Runs a turn's calls, one at a time. Another thread may cancel the one that is under way."""
+
+    def __init__(self, conversation: StoredConversation, user: User, cancelled: threading.Event) -> None:
+        self._cwd = conversation.cwd
+        self._user = user
+        self._cancelled = cancelled
+        self._tools = (TOOLS if conversation.has_tools else {}) | _TODO_TOOL
+        self._under_way: ToolRun | None = None
+
+    def cancel(self) -> None:
+        if under_way := self._under_way:
+            under_way.cancel()
+
+    def declarations(self) -> list[Json]:
+        return [
+            {
+                "type": "function",
+                "function": {"name": name, "description": tool.description, "parameters": tool.schema},
+            }
+            for name, tool in self._tools.items()
+        ]
+
+    def run(self, call: ModelCall) -> str:
+        """Runs a call and returns its result. Whatever is wrong with it goes to the model, which can try again."""
+        shown = as_tool_call(call.name, call.arguments or {}) | {"toolCallId": new_id()}
+        self._user.update("tool_call", **shown, status="pending")
+        try:
+            reply = self._reply_to(call, shown)
+        except SupError as error:
+            reply = replies.refusal(error.message)
+        content = [{"type": "content", "content": {"type": "text", "text": reply.text}}]
+        self._set_status(shown, "failed" if reply.is_error else "completed", content=content)
+        return INTERRUPTED if self._cancelled.is_set() and reply.is_error else reply.text
+
+    def _reply_to(self, call: ModelCall, shown: Json) -> replies.ToolReply:
+        if call.rejection:
+            return replies.refusal(call.rejection)
+        if call.name not in self._tools:
+            return replies.refusal(f"There is no tool {call.name!r}; there are {', '.join(self._tools)}.")
+        if call.arguments is None:
+            return replies.refusal(f"The arguments are not a valid JSON object: {call.text[:500]}")
+        arguments = check_call(call.name, self._tools[call.name], call.arguments)
+        if call.name in _TODO_TOOL:
+            return self._write_todos(arguments["todos"])
+        if needs_consent(call.name) and not self._user.permits(shown):
+            return replies.NOT_PERMITTED
+        self._set_status(shown, "in_progress")
+        under_way = self._under_way = ToolRun({}, self._cwd)
+        return (
+            replies.refusal(INTERRUPTED) if self._cancelled.is_set() else under_way.run(call.name, arguments)
+        )
+
+    def _write_todos(self, given: list[object]) -> replies.ToolReply:
+        todos = as_objects(given)
+        if len(todos) < len(given) or any(todo.get("status") not in _TODO_STATUSES for todo in todos):
+            return replies.refusal(
+                f"Each todo is an object with a content, and a status of {_TODO_STATUSES}."
+            )
+        entries = [
+            {"content": as_text(todo.get("content")), "status": todo["status"], "priority": "medium"}
+            for todo in todos
+        ]
+        self._user.update("plan", entries=entries)
+        return replies.message("The todo list is updated.")
+
+    def _set_status(self, shown: Json, status: str, **more: object) -> None:
+        self._user.update("tool_call_update", toolCallId=shown["toolCallId"], status=status, **more)
 
 
 class ModelTurn:

@@ -16,8 +16,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from sup.protocol import VERSION
 from sup.protocol.errors import Code, SupError
-from sup.protocol.spelling import likely
-from sup.protocol.text import one_line, shortened
+from sup.protocol.text import likely, one_line, shortened
 from sup.protocol.units import parse_signal, signal_name
 
 _COMPLETION_FLAGS = (["--install-completion"], ["--show-completion"])

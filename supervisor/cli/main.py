@@ -6,9 +6,8 @@ import signal
 import sys
 import threading
 
-from sup.protocol import VERSION
+from sup.protocol import USES_LINUX, VERSION
 from sup.protocol.errors import Code, SupError
-from sup.protocol.portability import USES_LINUX
 from sup.supervisor.cli.terminal.streams import (
     error_of_unknown_effect,
     exit_code_of_fault,

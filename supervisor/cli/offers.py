@@ -10,10 +10,9 @@ from typing import TypeVar
 import typer
 
 from sup.protocol.errors import SupError
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages import Request
 from sup.protocol.messages.queries import ListTasks
-from sup.protocol.task import SLURM
+from sup.protocol.task import SLURM, Status
 from sup.supervisor.client.connection import Connection, StartPolicy
 
 _Reply = TypeVar("_Reply")

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT
-from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.messages.submit import Submitted
+from sup.protocol.task import Reason, Status
 from sup.protocol.units import format_size
 from sup.supervisor.cli.terminal.streams import complain, print_json
 from sup.supervisor.cli.waiting import give_up

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.lifecycle import Status
-from sup.protocol.task import Ref, Task, exit_status, is_question
+from sup.protocol.task import Ref, Status, Task, exit_status, is_question
 from sup.protocol.text import one_line
 from sup.supervisor.cli.terminal.streams import complain, report
 from sup.supervisor.client import waiting

@@ -9,9 +9,8 @@ from typing import Unpack
 from sup.protocol.errors import Code, SupError, after_taking_effect
 from sup.protocol.job_checks import check_range
 from sup.protocol.jobspec import RunOptions
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
-from sup.protocol.task import Task, task_id, task_number
+from sup.protocol.task import Status, Task, task_id, task_number
 from sup.protocol.template import BatchLine, check_count
 from sup.protocol.text import Word
 from sup.supervisor.client.connection import Connection

@@ -11,16 +11,15 @@ from enum import Enum, auto
 from typing import Any, Self, TypeVar
 
 from sup.protocol import VERSION, codec, wire
-from sup.protocol.errors import Code, SupError, Unanswered, as_still_possible
+from sup.protocol.errors import Code, SupError, Unanswered, as_still_possible, tell_user
 from sup.protocol.home import TOKEN_VARIABLE, Home, Owner, config_path, pid_namespace
 from sup.protocol.launch import PATIENCE, launch_supervisor
 from sup.protocol.messages import Request
 from sup.protocol.messages.daemon import DaemonStatus, StopDaemon
-from sup.protocol.notices import tell_user
 from sup.protocol.units import Duration, parse_duration
-from sup.supervisor.client import silence
-from sup.supervisor.client.compute_node import check_outside_job
+from sup.supervisor.client import obstacles
 from sup.supervisor.client.link import SharedSocket
+from sup.supervisor.client.obstacles import check_outside_job
 
 # A request that waits pings the supervisor this often, and takes so many silent intervals for a fault.
 _PING_INTERVAL = 4.0
@@ -162,7 +161,7 @@ class Connection:
                     link.finish(delivery.id)
                     delivery.may_have_arrived |= not link.was_refused
                 if reply is not None:
-                    silence.note_answer(self.home)
+                    obstacles.note_answer(self.home)
                     return reply
                 if time.monotonic() - sent_at > _HEALTHY_TIME:
                     delivery.trouble_since, delivery.pause = time.monotonic(), _FASTEST_RETRY
@@ -205,27 +204,27 @@ class Connection:
             until = looked_at + _PING_INTERVAL
             reply = link.reply_to(delivery.id, until if reply_by is None else min(until, reply_by))
             if delivery.outlasts_silence and (warning := link.warning_about(delivery.id)):
-                silence.tell_of_worker(warning)
+                obstacles.tell_of_worker(warning)
             if reply is not None or link.is_down:
                 return reply
             if reply_by is not None and time.monotonic() >= reply_by:
-                raise Unanswered(Code.TIMEOUT, silence.unanswered(self.home).message)
+                raise Unanswered(Code.TIMEOUT, obstacles.unanswered(self.home).message)
             # Intervals are counted, and not seconds, because this process may have been suspended itself.
             silent_intervals = 0 if link.heard_at > looked_at else silent_intervals + 1
             looked_at = time.monotonic()
             if not silent_intervals:
-                silence.note_answer(self.home)
+                obstacles.note_answer(self.home)
             elif silent_intervals == _SILENT_INTERVALS:
                 self._meet_silence(delivery)
             link.ping()
 
     def _meet_silence(self, delivery: _Delivery) -> None:
         """Ends a command with the cause. A wait only tells of it."""
-        error = silence.unanswered(self.home)
-        is_worth_waiting = delivery.policy is not StartPolicy.NEVER and silence.is_still_starting(self.home)
+        error = obstacles.unanswered(self.home)
+        is_worth_waiting = delivery.policy is not StartPolicy.NEVER and obstacles.is_still_starting(self.home)
         if not delivery.outlasts_silence and not is_worth_waiting:
             raise error
-        silence.tell_once(self.home, error)
+        obstacles.tell_once(self.home, error)
         delivery.trouble_since = time.monotonic()
 
     def _has_supervisor(self, delivery: _Delivery) -> bool:
@@ -285,7 +284,7 @@ class Connection:
         if is_elsewhere and delivery.seconds_in_trouble > _FOREIGN_PATIENCE:
             raise self.home.foreign_error(owner, is_held=True)
         if delivery.seconds_in_trouble > PATIENCE:
-            raise silence.unanswered(self.home)
+            raise obstacles.unanswered(self.home)
         if (
             owner.pid
             and delivery.policy in (StartPolicy.ALWAYS, StartPolicy.AT_FIRST)
@@ -307,7 +306,7 @@ class Connection:
         until = time.monotonic() + PATIENCE
         while self.home.is_locked() and (self.home.owner() or Owner()).pid == status["pid"]:
             if time.monotonic() > until:
-                raise silence.unanswered(self.home)
+                raise obstacles.unanswered(self.home)
             self._pause(0.002, None)
         return status
 

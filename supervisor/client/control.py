@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from sup.protocol.errors import Code, Fault, SupError, check_started, raise_first
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages.control import (
     Interrupt,
     Kill,
@@ -16,7 +15,7 @@ from sup.protocol.messages.control import (
     Signal,
 )
 from sup.protocol.messages.queries import SelectAll
-from sup.protocol.task import Ref, Task
+from sup.protocol.task import Ref, Status, Task
 from sup.protocol.units import Duration, optional_duration, parse_signal
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.queries import as_list, id_of, ids_of, select

@@ -4,8 +4,8 @@ import os
 
 from sup.protocol.launch import check_files, supervisor_command
 from sup.protocol.messages.daemon import DaemonStatus, GetDaemonStatus
-from sup.supervisor.client.compute_node import check_outside_job
 from sup.supervisor.client.connection import Connection, StartPolicy
+from sup.supervisor.client.obstacles import check_outside_job
 
 
 def daemon_status(connection: Connection, start: bool = False) -> DaemonStatus:

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import Code, SupError, tell_user
 from sup.protocol.jobspec import JobSpec, Setup
-from sup.protocol.notices import tell_user
 from sup.protocol.template import PLACEHOLDER, BatchLine, TaskPlace, fill
 from sup.protocol.text import Word, counted
 from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, shell_for, through_link

@@ -5,9 +5,9 @@ import codecs
 from collections.abc import Iterable
 from pathlib import Path
 
+from sup.protocol.codec import Json
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT
-from sup.protocol.jsonvalues import Json
 from sup.protocol.text import Word
 from sup.protocol.units import format_size
 from sup.protocol.wire import text_size

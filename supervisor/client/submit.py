@@ -6,15 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
+from sup.protocol import USES_LINUX
 from sup.protocol.codec import INTEGER_BOUND
-from sup.protocol.errors import Code, SupError, check_started
+from sup.protocol.errors import Code, SupError, check_started, tell_user
 from sup.protocol.hosts import LOCAL, check_host_name, far_host
 from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, RunOptions, TerminalSize, with_options
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages.submit import Rerun, Submit, Submitted
-from sup.protocol.notices import tell_user
-from sup.protocol.portability import USES_LINUX
-from sup.protocol.task import SLURM, Ref, Task
+from sup.protocol.task import SLURM, Ref, Status, Task
 from sup.protocol.text import Word
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_sent, far_directory, shell_for, through_link

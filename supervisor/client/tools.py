@@ -2,7 +2,7 @@
 
 import time
 
-from sup.protocol.jsonvalues import Json
+from sup.protocol.codec import Json
 from sup.protocol.messages.tools import (
     AskConsent,
     GetToolContext,

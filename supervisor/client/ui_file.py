@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from sup.protocol.codec import Json, as_object
 from sup.protocol.errors import Code, SupError
 from sup.protocol.files import Directory, replace_file, take_lock
-from sup.protocol.jsonvalues import Json, as_object
 from sup.protocol.task import task_number
 
 _FORMAT = 1

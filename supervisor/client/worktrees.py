@@ -5,9 +5,8 @@ import sys
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
-from sup.protocol.errors import TASK, Code, SupError
+from sup.protocol.errors import TASK, Code, SupError, tell_user
 from sup.protocol.job_checks import check_max_checks, check_range
-from sup.protocol.lifecycle import Role
 from sup.protocol.messages.queries import ListTasks
 from sup.protocol.messages.worktrees import (
     DescribeWork,
@@ -18,8 +17,7 @@ from sup.protocol.messages.worktrees import (
     ListIgnoredFiles,
     StartMerge,
 )
-from sup.protocol.notices import tell_user
-from sup.protocol.task import Ref, Task
+from sup.protocol.task import Ref, Role, Task
 from sup.protocol.text import one_line, shortened
 from sup.protocol.why import Cause
 from sup.supervisor.client.connection import Connection

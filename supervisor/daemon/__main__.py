@@ -9,11 +9,10 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from sup.protocol import VERSION, codec
+from sup.protocol import USES_LINUX, VERSION, codec
 from sup.protocol.errors import Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.launch import LaunchResult, start_error
-from sup.protocol.portability import USES_LINUX
 from sup.supervisor.daemon.home_lock import HomeLock
 from sup.worker.forkserver import start_fork_server
 from sup.worker.system import linux

@@ -21,8 +21,7 @@ from sup.protocol.messages.reports import WorkerMessage
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
 from sup.protocol.wire import Envelope, ReplyEnvelope
-from sup.worker.system.diagnostics import warn
-from sup.worker.system.loop import Callback, Loop, Timer
+from sup.worker.system.loop import Callback, Loop, Timer, warn
 
 T = TypeVar("T")
 Waiting = Generator[Iterable[Hashable], None, T]

@@ -1,6 +1,7 @@
 """Joins the supervisor's parts, and sets the order of work in each turn of its loop."""
 
 import os
+import resource
 import signal
 import time
 import traceback
@@ -9,49 +10,118 @@ from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
+from sup.protocol import USES_LINUX
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home, Owner
 from sup.protocol.hosts import FIRST_OWN_NUMBER
-from sup.protocol.lifecycle import Role, Status
 from sup.protocol.messages.control import Kill
 from sup.protocol.messages.daemon import DaemonStatus, GetDaemonStatus, StopDaemon
 from sup.protocol.messages.reports import WorkerMessage
-from sup.protocol.task import Task
+from sup.protocol.task import Role, Status, Task
+from sup.protocol.text import shortened
 from sup.protocol.why import new_worker_step
 from sup.protocol.wire import Envelope
-from sup.supervisor.daemon import auxiliaries
+from sup.supervisor.daemon import children
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
-from sup.supervisor.daemon.batches import Batches
-from sup.supervisor.daemon.child_updates import tell_parent
+from sup.supervisor.daemon.children import Batches, tell_parent
 from sup.supervisor.daemon.far.hosts import FarHosts
-from sup.supervisor.daemon.faults import Faults
 from sup.supervisor.daemon.handlers.call import Call, Parts, Runners
-from sup.supervisor.daemon.handlers.registry import dispatch
+from sup.supervisor.daemon.handlers.routing import dispatch
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
 from sup.supervisor.daemon.local.host import LocalRunner
-from sup.supervisor.daemon.local.notifier import Notifier
 from sup.supervisor.daemon.local.recovery import check_recoverable, has_live_old_worker
 from sup.supervisor.daemon.local.spares import Spares
-from sup.supervisor.daemon.local.surroundings import daemon_status
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
 from sup.supervisor.daemon.model.state import Need
+from sup.supervisor.daemon.notifier import Notifier
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.slurm.host import SlurmRunner
 from sup.supervisor.daemon.stopping import go_on_stopping, stop_foreground
-from sup.supervisor.daemon.store.database import Database
-from sup.supervisor.daemon.store.place import HomePlace
+from sup.supervisor.daemon.store.database import Database, HomePlace
 from sup.supervisor.daemon.store.table import Consequences, Table
 from sup.worker.forkserver import ForkServer
-from sup.worker.system.diagnostics import warn
-from sup.worker.system.identity import BOOT
-from sup.worker.system.loop import Loop, Timer
+from sup.worker.system.loop import Loop, Timer, warn
+from sup.worker.system.processes import BOOT
 
+# A fault this soon after a crash is taken for one that another start would not cure.
+_PROBATION = 60.0
+_MOST_FAULTS = 100
+_SHOWN_LIMITS = ("NOFILE", "NPROC", "AS", "CPU", "FSIZE", "CORE", "STACK", "MEMLOCK")
 # Requests are held back for at most this long, while workers report and orphans are ended.
 _RECOVERY_PATIENCE = 3.0
 _WITHOUT_DATABASE = (GetDaemonStatus.op, StopDaemon.op, Kill.op)
+
+
+class Faults:
+    """Exits on a fault, since the work that it cut short is lost, and a new supervisor takes all work up again.
+
+    If the fault comes back, the supervisor goes on serving what it can, and warns the user. If every turn fails
+    it can serve nothing, so it exits after all, and clients report that it keeps dying.
+    """
+
+    def __init__(self, loop: Loop, home: Home, follows_crash: bool) -> None:
+        self._home = home
+        # Until this time a fault is only noted, and does not end the supervisor.
+        self._bears_until = time.monotonic() + (_PROBATION if follows_crash else 0)
+        self._borne = 0
+        self._latest: str | None = None
+        # This timer has nothing to do but cause a turn, which sends the replies that the fault held up.
+        self._next_turn = Timer(loop, lambda: None)
+        loop.on_fault = self.hear
+
+    def hear(self, fault: Exception) -> None:
+        if time.monotonic() >= self._bears_until or self._borne >= _MOST_FAULTS:
+            warn("exiting after that fault; another supervisor takes over")
+            os._exit(1)
+        self._borne += 1
+        self._latest = shortened(repr(fault), 200)
+        self._next_turn.set_within(0)
+
+    def warnings(self) -> list[str]:
+        if self._latest is None:
+            return []
+        return [
+            f"the supervisor failed at part of its work with {self._latest}; {self._home.log} has details. "
+            f"If a task is stuck, run {self._home.advice('sup daemon stop')} (tasks run on), and try again"
+        ]
+
+
+def daemon_status(home: Home, owner: Owner, fork_server_pid: int | None, live_tasks: int) -> DaemonStatus:
+    return DaemonStatus(
+        pid=owner.pid,
+        version=owner.version,
+        host=owner.host,
+        pid_namespace=owner.pid_namespace,
+        started_at=owner.started_at,
+        home=home.path,
+        socket=home.socket,
+        fork_server_pid=fork_server_pid,
+        live_tasks=live_tasks,
+        niceness=os.nice(0),
+        groups=os.getgroups(),
+        hard_limits={name.lower(): _hard_limit(name) for name in _SHOWN_LIMITS},
+        sandbox=_sandbox(),
+    )
+
+
+def _hard_limit(name: str) -> int | None:
+    limit = resource.getrlimit(getattr(resource, "RLIMIT_" + name))[1]
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
+def _sandbox() -> dict[str, str]:
+    """Lists what tasks inherit from whoever started the supervisor, and cannot shed."""
+    if not USES_LINUX:
+        return {}
+    with open("/proc/self/status") as file:
+        fields = dict(line.partition(":")[::2] for line in file)
+    with open("/proc/self/cgroup") as file:
+        cgroup = file.read().strip().rpartition(":")[2]
+    shown = {"no_new_privileges": "NoNewPrivs", "seccomp": "Seccomp", "cpus": "Cpus_allowed_list"}
+    return {name: fields.get(field, "").strip() for name, field in shown.items()} | {"cgroup": cgroup}
 
 
 class Supervisor:
@@ -99,7 +169,7 @@ class Supervisor:
             groups,
             table.boot,
             Clock(time.time, time.monotonic),
-            partial(auxiliaries.add_setup, table, home),
+            partial(children.add_setup, table, home),
         )
         self._batches = Batches(table)
         self._far_hosts = FarHosts(loop, home, table, self._scheduler)
@@ -205,7 +275,7 @@ class Supervisor:
                 self._scheduler.enqueue(row)
             case effects.Withdraw(status):
                 self._scheduler.withdraw(row, status)
-                auxiliaries.stop_auxiliaries(self._table, row)
+                children.stop_auxiliaries(self._table, row)
                 if row.spec.after:
                     go_on_stopping(self._table, self._scheduler.running_rows, row)
             case effects.WakeDependents():
@@ -213,9 +283,9 @@ class Supervisor:
             case effects.StartCheck(check_id):
                 # The report that asks for a check may also be the one that tells of the agent's end.
                 if row.activity and not row.state.stop:
-                    auxiliaries.start_check(self._table, self._home, self._scheduler, row, row, check_id)
+                    children.start_check(self._table, self._home, self._scheduler, row, row, check_id)
             case effects.TellParent() if row.spec.role == Role.CHECK:
-                auxiliaries.tell_result(self._table, self._home, row)
+                children.tell_result(self._table, self._home, row)
             case effects.TellParent():
                 tell_parent(self._table, row)
             case effects.StopForeground():

@@ -3,13 +3,17 @@
 from typing import NamedTuple
 
 from sup.protocol.agent.events import RequestAnswered, TurnEnd
-from sup.protocol.agent.permission import PermissionOption, PermissionRequest
+from sup.protocol.agent.permission import (
+    PermissionOption,
+    PermissionRequest,
+    broad_rule,
+    exact_rule,
+    is_own_rule,
+)
 from sup.protocol.agent.question import Field
-from sup.protocol.agent.rules import broad_rule, exact_rule, is_own_rule
-from sup.protocol.agent.state import ConversationState, PlanEntry
+from sup.protocol.agent.state import ContextUse, ConversationState, Cost, PlanEntry
 from sup.protocol.agent.toolcall import kind_of
-from sup.protocol.agent.usage import ContextUse, Cost
-from sup.protocol.jsonvalues import Json
+from sup.protocol.codec import Json
 from sup.protocol.text import counted, one_line
 
 _PLAN_MARKS = {"completed": "x", "in_progress": ">"}

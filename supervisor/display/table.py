@@ -5,8 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from sup.protocol.lifecycle import Reason, Status
-from sup.protocol.task import Task
+from sup.protocol.task import Reason, Status, Task
 from sup.protocol.text import cell_width, fit, fit_ends, one_line
 from sup.protocol.units import format_duration
 from sup.protocol.why import Cause, brief_of

@@ -5,9 +5,8 @@ import time
 from collections.abc import Mapping
 from datetime import datetime
 
-from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.messages.groups import GroupStatus
-from sup.protocol.task import Task
+from sup.protocol.task import Reason, Status, Task
 from sup.protocol.units import format_duration
 from sup.protocol.why import Cause
 

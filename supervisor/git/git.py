@@ -13,10 +13,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import IO, ClassVar, NamedTuple, Self
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import Code, SupError, tell_user
 from sup.protocol.files import take_lock
 from sup.protocol.git import git_environment
-from sup.protocol.notices import tell_user
 from sup.protocol.screen import plain
 from sup.protocol.text import one_line
 from sup.protocol.units import format_exact_duration

@@ -6,9 +6,8 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from sup.protocol.errors import SupError
+from sup.protocol.errors import SupError, tell_user
 from sup.protocol.messages.removal import Kept
-from sup.protocol.notices import tell_user
 from sup.supervisor.git.copies import sample, without_copies
 from sup.supervisor.git.folders import Trash, remove_empty_parents, unhide
 from sup.supervisor.git.git import SUBMODULE_MODE, Git, folder_lock, is_within, shielded

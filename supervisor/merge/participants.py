@@ -6,10 +6,9 @@ from typing import Self
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES
-from sup.protocol.lifecycle import Reason, Role, Status
 from sup.protocol.messages.submit import RunCheck
 from sup.protocol.screen import plain
-from sup.protocol.task import Task
+from sup.protocol.task import Reason, Role, Status, Task
 from sup.protocol.text import one_line, visible
 from sup.supervisor.client import agents, control, following, queries, waiting, worktrees
 from sup.supervisor.client.connection import Connection

@@ -15,7 +15,7 @@ from sup.protocol.files import BUILD_LOCK, replace_file, take_lock
 from sup.protocol.home import Home, holder_of_lock, without_ours
 from sup.protocol.hosts import RELAY
 from sup.protocol.messages import far
-from sup.protocol.messages.relayed import DescribeHome
+from sup.protocol.messages.far import DescribeHome
 from sup.supervisor.client import daemon
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.hosts.far_side import UNFINISHED, discard

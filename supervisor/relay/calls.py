@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from sup.protocol import codec
-from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.errors import Code, Fault, SupError, collected_notices
 from sup.protocol.jobspec import Batch, JobSpec
 from sup.protocol.messages import (
     Request,
@@ -15,17 +15,16 @@ from sup.protocol.messages import (
     far,
     groups,
     queries,
-    relayed,
     removal,
     submit,
     waiting,
     worktrees,
 )
+from sup.protocol.messages import far as relayed
 from sup.protocol.messages.control import Restart, TypeKeys
-from sup.protocol.messages.relayed import HandedJob, HandOver, ReadNews
+from sup.protocol.messages.far import HandedJob, HandOver, ReadNews
 from sup.protocol.messages.removal import CleanWorktrees, Remove
 from sup.protocol.messages.worktrees import Errand
-from sup.protocol.notices import collected_notices
 from sup.protocol.task import task_id
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local, as_sent

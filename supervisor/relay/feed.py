@@ -6,14 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from sup.protocol.codec import Json
 from sup.protocol.home import Home
 from sup.protocol.hosts import FIRST_OWN_NUMBER
-from sup.protocol.jsonvalues import Json
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages import far
+from sup.protocol.messages.far import DescribeHome, NewsBatch, ReadNews, TaskNews
 from sup.protocol.messages.groups import GroupSettings, ListGroups
-from sup.protocol.messages.relayed import DescribeHome, NewsBatch, ReadNews, TaskNews
-from sup.protocol.task import Task, task_number
+from sup.protocol.task import Status, Task, task_number
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower
 from sup.supervisor.relay.outlet import LogSender, Outlet

@@ -3,10 +3,9 @@
 import re
 from typing import NamedTuple
 
-from sup.protocol.codec import conforms
+from sup.protocol.codec import Json, conforms
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
-from sup.protocol.lifecycle import Status
+from sup.protocol.task import Status
 from sup.protocol.text import shortened
 
 # Clients give up on a call after a minute.

@@ -4,11 +4,10 @@ import subprocess
 import sys
 from typing import NamedTuple
 
+from sup.protocol.codec import Json
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
-from sup.protocol.lifecycle import Reason
 from sup.protocol.screen import plain
-from sup.protocol.task import Task
+from sup.protocol.task import Reason, Task
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.client.log.task_log import TaskLog
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from sup.protocol import VERSION, jsonrpc
+from sup.protocol.codec import Json, as_object, as_text
 from sup.protocol.jsonrpc import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -21,7 +22,6 @@ from sup.protocol.jsonrpc import (
     RpcId,
     RpcRequest,
 )
-from sup.protocol.jsonvalues import Json, as_object, as_text
 from sup.protocol.units import format_size
 from sup.supervisor.tools import replies
 from sup.supervisor.tools.catalog import INSTRUCTIONS, TOOLS

@@ -7,10 +7,9 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.codec import Json
+from sup.protocol.errors import Code, SupError, collected_notices
 from sup.protocol.jobspec import RunOptions
-from sup.protocol.jsonvalues import Json
-from sup.protocol.notices import collected_notices
 from sup.protocol.task import Task
 from sup.protocol.wire import new_id
 from sup.supervisor.client import agents, control, queries, submit

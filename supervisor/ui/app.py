@@ -8,8 +8,7 @@ import signal
 from textual import events
 from textual.app import App
 
-from sup.protocol.errors import SupError
-from sup.protocol.notices import LOGGER
+from sup.protocol.errors import LOGGER, SupError
 from sup.supervisor.ui.actions.agents import go_back
 from sup.supervisor.ui.actions.table import ACTIONS, KEYS, submit
 from sup.supervisor.ui.drawing.theme import ANSI_THEME, THEME

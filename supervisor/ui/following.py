@@ -6,10 +6,9 @@ import time
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.events import Event
-from sup.protocol.lifecycle import Role
 from sup.protocol.messages.groups import ListGroups
 from sup.protocol.messages.waiting import Changes
-from sup.protocol.task import Task
+from sup.protocol.task import Role, Task
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower, latest_event

@@ -13,9 +13,8 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 from textual.screen import Screen
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.messages.groups import GroupStatus
-from sup.protocol.task import Task
+from sup.protocol.task import Reason, Status, Task
 from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.ui_file import SavedState

@@ -7,8 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from sup.protocol.errors import SupError
-from sup.protocol.lifecycle import Status
-from sup.protocol.task import Task
+from sup.protocol.task import Status, Task
 from sup.supervisor.client import worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local

@@ -105,7 +105,7 @@ def crash(*arguments, original={kind}.{method}):
 
 
 @pytest.mark.parametrize(
-    ("module", "kind", "method"), [("events", "Events", "add_drafts"), ("table", "Table", "add")]
+    ("module", "kind", "method"), [("side_tables", "Events", "add_drafts"), ("table", "Table", "add")]
 )
 def test_a_crash_before_or_after_the_commit_queues_it_once(sup, monkeypatch, module, kind, method):
     (trap := sup.work / "trap").touch()

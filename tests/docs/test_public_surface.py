@@ -17,7 +17,8 @@ import pytest
 import typer.main
 
 import sup.supervisor as api
-from sup.protocol import VERSION, codec, events, lifecycle
+from sup.protocol import VERSION, codec, events
+from sup.protocol import task as lifecycle
 from sup.protocol.agent.events import AgentEvent, Checkpoint
 from sup.protocol.agent.summary import ConversationSummary, Setting
 from sup.protocol.errors import Code
@@ -31,9 +32,9 @@ from sup.supervisor.cli.app import build_app
 from sup.supervisor.cli.main import ALIASES, COMMANDS
 from sup.supervisor.cli.terminal import streams
 from sup.supervisor.client.agents import PresetStatus
-from sup.supervisor.daemon import presets, settings
-from sup.supervisor.daemon.handlers import changes
-from sup.supervisor.daemon.store import events as stored_events
+from sup.supervisor.daemon import settings
+from sup.supervisor.daemon.handlers import control
+from sup.supervisor.daemon.store import side_tables as stored_events
 from sup.supervisor.tools.catalog import TOOLS
 
 LIST = Path(__file__).with_name("public_surface.txt")
@@ -55,10 +56,10 @@ VALUES = {
     "error-code": Code,
     "host-state": HostState,
     "notification": get_args(get_type_hints(events.Notification)["kind"]),
-    "preset": presets.PRESETS,
+    "preset": settings.PRESETS,
     "reason": lifecycle.Reason,
     "role": lifecycle.Role,
-    "set-key": changes._KEYS,
+    "set-key": control._KEYS,
     "status": lifecycle.Status,
 }
 

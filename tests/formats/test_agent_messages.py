@@ -10,7 +10,7 @@ from sup.protocol.files import Directory
 from sup.protocol.log.reader import LogReader
 from sup.supervisor.client.log.conversation import Narrator, answer_to
 from sup.worker.agent.event_log import EventLog
-from sup.worker.agent.framing import Framing
+from sup.worker.agent.peer import Framing
 from sup.worker.logwriter import LogWriter
 
 MESSAGE = {"jsonrpc": "2.0", "method": "say", "params": {"text": "a{b"}}

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from sup.protocol.files import Directory
 from sup.protocol.log.format import END_FILE, OVERHEAD, Stream, list_segments, segment_path
-from sup.protocol.log.reader import Gap, LogReader, StoredLog, tail_reader
-from sup.protocol.log.segment import Segment
+from sup.protocol.log.reader import Gap, LogReader, Segment, StoredLog, tail_reader
 from sup.worker.logwriter import LogWriter
 
 BOTH = (Stream.STDOUT, Stream.STDERR)

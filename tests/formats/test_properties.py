@@ -17,7 +17,7 @@ from sup.protocol.log.format import END_FILE, Stream, list_segments, segment_pat
 from sup.protocol.log.reader import LogReader
 from sup.supervisor import SupError, Task
 from sup.supervisor.client.log.output import OutputCursor, read_text
-from sup.supervisor.daemon.handlers.registry import HANDLERS
+from sup.supervisor.daemon.handlers.routing import HANDLERS
 from sup.supervisor.daemon.server import read_arguments
 from sup.worker.agent.peer import Peer
 

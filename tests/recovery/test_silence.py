@@ -12,7 +12,7 @@ import pytest
 from harness import DEADLINE, is_alive, until
 from probes import is_stopped, refusal, running_supervisor
 
-from sup.supervisor.client.silence import kill_supervisor
+from sup.supervisor.client.obstacles import kill_supervisor
 
 pytest_plugins = ["ui_driver"]
 

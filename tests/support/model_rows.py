@@ -4,10 +4,9 @@ from collections import deque
 from dataclasses import replace
 
 from sup.protocol.jobspec import AgentSpec, JobSpec
-from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import AgentReport, Ending, ProcessId, Report
-from sup.protocol.task import Task
+from sup.protocol.task import Activity, Reason, Task
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Origin, Row

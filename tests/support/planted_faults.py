@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sup.protocol.messages.submit import Submit
 from sup.protocol.messages.waiting import Wait
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.handlers.submit import submit as _submit
 from sup.supervisor.daemon.handlers.waiting import wait as _wait
 from sup.worker.system.processes import system

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from harness import Sup, bad_child, is_alive, until
 
-from sup.protocol.portability import USES_LINUX
+from sup.protocol import USES_LINUX
 from sup.supervisor import SupError
 from sup.supervisor.client.daemon import daemon_status
 

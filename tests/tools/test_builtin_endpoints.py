@@ -18,12 +18,10 @@ from scripted_model import (
 
 from sup.protocol import VERSION
 from sup.protocol.jsonrpc import RpcError
-from sup.supervisor.builtin.conversation import StoredConversation
-from sup.supervisor.builtin.errors import read_error
+from sup.supervisor.builtin.answer import read_error
+from sup.supervisor.builtin.conversation import StoredConversation, repairs_for
 from sup.supervisor.builtin.model import Endpoint, retry_wait
-from sup.supervisor.builtin.repairs import repairs_for
-from sup.supervisor.builtin.turn import ModelTurn
-from sup.supervisor.builtin.user import User
+from sup.supervisor.builtin.turn import ModelTurn, User
 
 TODO = calls(call("TodoWrite", todos=[]))
 IMAGE = {"type": "image", "mimeType": "image/png", "data": "AAAA"}

@@ -7,9 +7,8 @@ import pytest
 from agents import script, update
 
 from sup.protocol.agent.options import Choice, Option
-from sup.protocol.agent.permission import PermissionOption, PermissionRequest
+from sup.protocol.agent.permission import PermissionOption, PermissionRequest, Rule
 from sup.protocol.agent.question import Field, Question
-from sup.protocol.agent.rules import Rule
 from sup.protocol.agent.state import ConversationState
 from sup.protocol.task import Task
 from sup.supervisor.ui.actions.table import ACTIONS

@@ -14,7 +14,7 @@ from sup.protocol.events import Event
 from sup.protocol.messages import Request
 from sup.protocol.messages.reports import ProcessId
 from sup.protocol.messages.worktrees import Errand
-from sup.supervisor.daemon.handlers.registry import HANDLERS
+from sup.supervisor.daemon.handlers.routing import HANDLERS
 
 
 @dataclass

@@ -6,8 +6,7 @@ import pytest
 
 from sup.protocol.agent import events
 from sup.protocol.agent.log import decode_event, encode_event
-from sup.protocol.agent.permission import PermissionOption, PermissionRequest
-from sup.protocol.agent.rules import Rule, broad_rule, exact_rule
+from sup.protocol.agent.permission import PermissionOption, PermissionRequest, Rule, broad_rule, exact_rule
 from sup.protocol.agent.state import ConversationState
 from sup.protocol.agent.toolcall import paths_of, title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript

@@ -10,10 +10,8 @@ from sup.protocol.agent.permission import ALLOW_OR_DENY
 from sup.protocol.agent.toolcall import paths_of
 from sup.protocol.messages import orders
 from sup.worker.agent import permissions
-from sup.worker.agent.announcements import Announcements
-from sup.worker.agent.event_log import EventLog
-from sup.worker.agent.pending import Pending
-from sup.worker.agent.questions import Questions
+from sup.worker.agent.event_log import Announcements, EventLog
+from sup.worker.agent.pending import Pending, Questions
 
 MAKE = {"kind": "execute", "title": "make", "rawInput": {"command": "make", "cwd": "/w"}}
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from sup.protocol.messages import far
+from sup.protocol.messages.far import DescribeHome, NewsBatch, TaskNews
 from sup.protocol.messages.groups import ListGroups
-from sup.protocol.messages.relayed import DescribeHome, NewsBatch, TaskNews
 from sup.supervisor.relay import feed
 
 

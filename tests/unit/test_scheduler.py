@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from model_rows import FAILURE, NOW, Queue, agent, agent_report, report
 
 from sup.protocol.jobspec import Setup
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.reports import Ending
-from sup.protocol.moments import Moment
+from sup.protocol.task import Reason
+from sup.protocol.units import Moment
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.state import StopPlan
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.reports import Ending, Report, SlurmReport
+from sup.protocol.task import Reason
 from sup.protocol.why import detail_of
 from sup.supervisor.daemon.slurm import endings
 from sup.supervisor.daemon.slurm.commands import Entry

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sup.protocol.spelling import likely
+from sup.protocol.text import likely
 
 NAMES = ["api", "worker", "db", "train1", "frontend", "Build"]
 

@@ -13,8 +13,8 @@ from model_rows import PHASES, agent, make_row
 
 from sup.protocol import codec
 from sup.protocol.jobspec import AgentDefinition, JobSpec, TerminalSize, ToolServer
-from sup.protocol.lifecycle import Activity
 from sup.protocol.messages import orders
+from sup.protocol.task import Activity
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model.row import Origin
 from sup.supervisor.daemon.model.state import (
@@ -26,8 +26,8 @@ from sup.supervisor.daemon.model.state import (
     StopPlan,
     StopWish,
 )
-from sup.supervisor.daemon.store.migration import migrate_from_2
 from sup.supervisor.daemon.store.rows import read_row, spec_columns, task_columns
+from sup.supervisor.daemon.store.schema import migrate_from_2
 
 DOING = AgentActivity(
     activity=Activity.NEEDS_INPUT,

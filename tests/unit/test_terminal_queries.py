@@ -3,7 +3,7 @@
 import pytest
 
 from sup.protocol.jobspec import TerminalSize
-from sup.worker.queries import Queries
+from sup.worker.terminal import Queries
 
 
 def after(*pieces):
@@ -57,5 +57,5 @@ def test_shift_f3_is_a_key_unless_the_position_was_just_asked_for(monkeypatch):
     queries = after(b"\x1b[6n")
     queries.answer_all()
     assert queries.without_second_answers(b"\x1b[1;2R") == b""
-    monkeypatch.setattr("sup.worker.queries._LATE_ANSWER", -1)
+    monkeypatch.setattr("sup.worker.terminal._LATE_ANSWER", -1)
     assert queries.without_second_answers(b"\x1b[1;2R") == b"\x1b[1;2R"

@@ -25,9 +25,9 @@ from model_rows import (
 )
 
 from sup.protocol.jobspec import TerminalSize
-from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.reports import Answer, Ending, ProcessId
+from sup.protocol.task import Activity, Reason
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.attempts import spec_for_attempt
 from sup.supervisor.daemon.model.state import (

@@ -11,9 +11,9 @@ from worker_driver import stdout_of
 
 from sup.protocol import wire
 from sup.protocol.jobspec import UNLIMITED, AgentSpec, TerminalSize, ToolServer
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import OrderAnswered
+from sup.protocol.task import Reason
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.why import detail_of
 

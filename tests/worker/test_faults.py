@@ -10,9 +10,9 @@ from harness import DEADLINE, SUPPORT, is_alive, until
 from probes import refusal, task_file
 
 from sup.protocol.jobspec import AgentSpec
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import OrderAnswered, StateChanged
+from sup.protocol.task import Reason
 from sup.protocol.taskfiles import TaskFiles
 
 PLANTED = "its worker failed: RuntimeError('planted')"

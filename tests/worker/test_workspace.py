@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sup.worker.agent.workspace import Workspace
+from sup.worker.agent.permissions import Workspace
 
 
 @pytest.fixture(scope="module")

@@ -6,33 +6,25 @@ from typing import Protocol, assert_never
 from sup.protocol.agent import events
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import AgentSpec
-from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.log.format import Stream
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import AgentReport, Answer, InterruptedTurn, WentQuiet
+from sup.protocol.task import Activity, Reason
 from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why, detail_of
 from sup.protocol.wire import new_id
-from sup.worker.agent.announcements import Announcements
-from sup.worker.agent.between_turns import WorkBetweenTurns
-from sup.worker.agent.children import Children
-from sup.worker.agent.connection import AgentConnection, Listeners
-from sup.worker.agent.event_log import EventLog
+from sup.worker.agent.connection import AgentConnection, Listeners, WorkBetweenTurns
+from sup.worker.agent.event_log import Announcements, EventLog, StrayOutput
 from sup.worker.agent.handshake import plan_handshake
-from sup.worker.agent.option_changes import OptionChanges
-from sup.worker.agent.pending import Pending, ShownRequest
-from sup.worker.agent.permissions import Permissions
+from sup.worker.agent.options import OptionChanges
+from sup.worker.agent.pending import Pending, Questions, ShownRequest, ToolConsent
+from sup.worker.agent.permissions import Permissions, Workspace
 from sup.worker.agent.prompts import PendingPrompt, Prompts
-from sup.worker.agent.questions import Questions
 from sup.worker.agent.shutdown import Shutdown
-from sup.worker.agent.stray_output import StrayOutput
-from sup.worker.agent.tool_consent import ToolConsent
-from sup.worker.agent.turns import Turns
-from sup.worker.agent.workspace import Workspace
+from sup.worker.agent.turns import Children, Turns
 from sup.worker.channel import Channel, ChannelOrder, Outcome, plain_outcome
-from sup.worker.child import Child
+from sup.worker.child import Child, Stdio
 from sup.worker.logwriter import LogWriter
-from sup.worker.spawn import Stdio
 from sup.worker.system.loop import Callback, Countdown, Loop
 
 # The id of the prompt that comes with the task begins with this.

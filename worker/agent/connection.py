@@ -6,23 +6,64 @@ from typing import NamedTuple
 
 from sup.protocol import jsonrpc
 from sup.protocol.agent import events
-from sup.protocol.agent.content import text_of
 from sup.protocol.agent.permission import PermissionOption
+from sup.protocol.agent.state import ConversationState
+from sup.protocol.agent.toolcall import OPEN, text_of
+from sup.protocol.codec import Json, as_object, as_text, at_path
 from sup.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError, RpcId, RpcRequest, RpcResponse
-from sup.protocol.jsonvalues import Json, as_object, as_text, at_path
 from sup.protocol.log.format import Stream
-from sup.worker.agent.between_turns import is_work
-from sup.worker.agent.event_log import EventLog
+from sup.worker.agent.event_log import EventLog, StrayOutput
 from sup.worker.agent.handshake import Handshake, OpenSession
 from sup.worker.agent.peer import Peer
 from sup.worker.agent.pending import Pending
 from sup.worker.agent.prompts import PendingPrompt, content_blocks
-from sup.worker.agent.stray_output import StrayOutput
+from sup.worker.system.loop import Callback, Countdown, Loop
 from sup.worker.system.pipes import Writer
 
+# The protocol has no message for the end of such work, so silence must stand for it.
+_QUIET = 5.0
 # Until the session is open, only replies say which options hold, since an update may be older than the last call.
 _OPTION_UPDATES = ("current_mode_update", "config_option_update")
 _LAST_TEXT = 500
+
+
+def is_work(update: Json, state: ConversationState) -> bool:
+    """Says whether an update that is yet to be applied streams text or runs a tool."""
+    match update.get("sessionUpdate"):
+        case "agent_message_chunk" | "agent_thought_chunk":
+            return bool(text_of(update.get("content")))
+        case "tool_call":
+            return True
+        case "tool_call_update":
+            # After an interrupt, agents go on to report the ends of the calls that it cancelled.
+            known = state.calls.get(str(update.get("toolCallId")))
+            return known is None or known["status"] in OPEN
+    return False
+
+
+class WorkBetweenTurns:
+    """Counts an agent as busy from an update until it has been quiet for a while, and then calls `went_quiet`."""
+
+    def __init__(self, loop: Loop, went_quiet: Callback) -> None:
+        self._countdown = Countdown(loop, self._expire)
+        self._went_quiet = went_quiet
+        self.is_under_way = False
+
+    def note_update(self) -> None:
+        self.is_under_way = True
+        self._countdown.start(_QUIET)
+
+    def forget(self) -> None:
+        """Ends it without a word, since a turn, an interrupt or the task's end has taken its place."""
+        self.is_under_way = False
+        self._countdown.cancel()
+
+    def set_paused(self, paused: bool) -> None:
+        self._countdown.set_paused(paused)
+
+    def _expire(self) -> None:
+        self.is_under_way = False
+        self._went_quiet()
 
 
 class Listeners(NamedTuple):

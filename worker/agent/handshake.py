@@ -14,14 +14,14 @@ from sup.protocol.agent.options import (
     with_value,
 )
 from sup.protocol.agent.state import ConversationState
+from sup.protocol.codec import Json, as_object, as_objects, as_text, at_path
 from sup.protocol.home import TOKEN_VARIABLE
 from sup.protocol.jobspec import AgentDefinition, AgentSpec, ToolServer
 from sup.protocol.jsonrpc import RpcError
-from sup.protocol.jsonvalues import Json, as_object, as_objects, as_text, at_path
 from sup.protocol.messages import orders
 from sup.protocol.text import shortened
-from sup.worker.agent.choosing import NotOffered, Steps, choose, disobedience, in_order, value_for
-from sup.worker.agent.peer import explain, needs_login
+from sup.worker.agent.options import NotOffered, choose, disobedience, in_order, value_for
+from sup.worker.agent.peer import Steps, explain, needs_login
 
 # Some agents would take up a later version if it were offered, and sup speaks only this one.
 PROTOCOL_VERSION = 1

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from sup.protocol import codec
 from sup.protocol.agent import events
 from sup.protocol.agent.state import QueuedPrompt
-from sup.protocol.agent.taking_back import take_from_end, taken_form, uri_of
+from sup.protocol.codec import Json, as_text
 from sup.protocol.errors import Code, SupError
 from sup.protocol.files import Directory
-from sup.protocol.jsonvalues import Json, as_text
 from sup.protocol.messages import orders
-from sup.protocol.messages.reports import TakenPrompts
+from sup.protocol.messages.reports import TakenPrompts, take_from_end, taken_form, uri_of
 from sup.protocol.text import shortened
 from sup.worker.agent.event_log import EventLog
 from sup.worker.agent.handshake import OpenSession

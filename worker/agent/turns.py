@@ -3,20 +3,16 @@
 from collections.abc import Callable
 
 from sup.protocol.agent import events
-from sup.protocol.agent.taking_back import uri_of
 from sup.protocol.errors import SupError
 from sup.protocol.jobspec import AgentSpec
-from sup.protocol.lifecycle import Reason
-from sup.protocol.messages.orders import CheckEnded
-from sup.protocol.messages.reports import TurnEnded
-from sup.protocol.text import shortened
+from sup.protocol.messages.orders import CheckEnded, ChildUpdate
+from sup.protocol.messages.reports import CheckWanted, TurnEnded, uri_of
+from sup.protocol.task import Reason
+from sup.protocol.text import counted, shortened
 from sup.protocol.why import Cause, Why
 from sup.protocol.wire import new_id
-from sup.worker.agent.announcements import Announcements
-from sup.worker.agent.checks import Checks
-from sup.worker.agent.children import Children
 from sup.worker.agent.connection import AgentConnection
-from sup.worker.agent.event_log import EventLog
+from sup.worker.agent.event_log import Announcements, EventLog
 from sup.worker.agent.pending import Pending
 from sup.worker.agent.prompts import LostPrompt, PendingPrompt, Prompts
 from sup.worker.channel import Outcome
@@ -28,6 +24,86 @@ _FAULTS = {
     "max_turn_requests": "the agent reached its limit of steps in one turn",
     "cancelled": "the agent cancelled its own turn",
 }
+
+
+class Checks:
+    """Keeps an agent from completing until a check has passed after its last turn."""
+
+    def __init__(self, spec: AgentSpec, event_log: EventLog, announcements: Announcements) -> None:
+        self._spec = spec
+        self._event_log = event_log
+        self._announcements = announcements
+        self._failures = 0
+        self._passed_after_turn: int | None = None
+        self.awaited: str | None = None  # This is the id of the check that is under way.
+
+    @property
+    def progress(self) -> Why:
+        return Why(Cause.CHECKING, numbers=(self._failures + 1, self._spec.check_limit))
+
+    def outcome_if_done(self, policy: str) -> Outcome | None:
+        """Gives the outcome of an agent that has nothing left to do, or else asks for its check."""
+        if not self._spec.check or self._passed_after_turn == self._event_log.state.turns:
+            return Outcome(Reason.EXIT, None)
+        if policy == "deny":
+            return Outcome(Reason.CHECK, "its check was not run, since its permissions were changed to deny")
+        self.awaited = new_id()
+        self._announcements.add(CheckWanted(self._announcements.next_number, self.awaited))
+        return None
+
+    def take_result(self, result: CheckEnded) -> PendingPrompt | Outcome | None:
+        """Gives the prompt or the outcome that a failure leads to."""
+        if result.check_id != self.awaited:
+            return None
+        self.awaited = None
+        if result.has_verdict and not result.fault:
+            self._passed_after_turn = self._event_log.state.turns
+            self._event_log.record(events.Note(text=f"the check passed: {result.task}"))
+            return None
+        self._failures += 1
+        self._event_log.record(events.Note(text=f"the check failed: {result.task} {result.fault}"))
+        if not result.has_verdict:
+            return Outcome(
+                Reason.CHECK, Why(Cause.CHECK_FAILED, (result.task,), f"did not finish: {result.fault}")
+            )
+        if self._failures >= self._spec.check_limit:
+            failed = f"failed {counted(self._failures, 'time')}"
+            return Outcome(Reason.CHECK, Why(Cause.CHECK_FAILED, (result.task,), failed))
+        return PendingPrompt(new_id(), self._feedback(result), attachments=[], by="sup")
+
+    def _feedback(self, result: CheckEnded) -> str:
+        assert self._spec.check
+        printed = (
+            f"The end of its output:\n\n{result.output}" if result.output.strip() else "It printed nothing."
+        )
+        return (
+            f"Your work is not done until this check passes, and it {result.fault}:\n\n{self._spec.check[-1]}\n\n"
+            f"Fix the cause. The check runs again when your turn ends. {printed}"
+        )
+
+
+class Children:
+    """Holds the child tasks that a one-shot agent stays for, and the news of those that have ended."""
+
+    def __init__(self, awaited: list[str]) -> None:
+        self.awaited = set(awaited)
+        self.news: dict[str, str] = {}
+
+    def update(self, order: ChildUpdate) -> None:
+        self.news.pop(order.child, None)
+        self.awaited.discard(order.child)
+        if order.awaited:
+            self.awaited.add(order.child)
+        if order.news:
+            self.news[order.child] = order.news
+
+    def take_news(self, prompt_id: str) -> PendingPrompt:
+        """Puts all the news into one prompt, and forgets it."""
+        lines, self.news = [f"- {line}" for line in self.news.values()], {}
+        text = "\n".join(
+            ["Background tasks that you started have ended:", *lines, "TaskOutput has their results."]
+        )
+        return PendingPrompt(prompt_id, text, attachments=[], by="sup")
 
 
 class Turns:

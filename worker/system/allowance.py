@@ -5,8 +5,8 @@ import os
 import resource
 from typing import NamedTuple
 
+from sup.protocol import USES_LINUX
 from sup.protocol.jobspec import UNLIMITED, JobSpec
-from sup.protocol.portability import USES_LINUX
 
 LIMITS: dict[str, int] = {name: kind for name, kind in vars(resource).items() if name.startswith("RLIMIT_")}
 _REFUSALS = (OSError, ValueError)

@@ -6,7 +6,7 @@ import fcntl
 import os
 import sys
 
-from sup.protocol.portability import USES_LINUX
+from sup.protocol import USES_LINUX
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36

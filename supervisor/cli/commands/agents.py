@@ -12,12 +12,11 @@ from sup.protocol.agent.question import Question
 from sup.protocol.agent.summary import Setting
 from sup.protocol.agent.toolcall import plan_of, summarize_tools, title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
+from sup.protocol.codec import Json
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT
-from sup.protocol.jsonvalues import Json
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages.reports import PermissionAnswer
-from sup.protocol.task import Task
+from sup.protocol.task import Status, Task
 from sup.protocol.text import shortened, visible
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
 from sup.supervisor.cli.submit import read_input

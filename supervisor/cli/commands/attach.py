@@ -13,9 +13,8 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.lifecycle import Status
 from sup.protocol.screen import DRAWING, TerminalFilter
-from sup.protocol.task import Task
+from sup.protocol.task import Status, Task
 from sup.supervisor.cli.parameters import TaskArgument
 from sup.supervisor.cli.terminal.keyboard import DetachKey, Keyboard, thread_without_signals
 from sup.supervisor.cli.terminal.printer import Printer

@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING, NoReturn, TextIO, cast
 from sup.protocol.errors import Code, SupError
 from sup.protocol.events import BatchEnded
 from sup.protocol.jobspec import RunOptions
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages.submit import BatchQueued
-from sup.protocol.task import Task, exit_status, task_id
+from sup.protocol.task import Status, Task, exit_status, task_id
 from sup.protocol.text import counted, one_line, shortened
 from sup.protocol.units import format_duration, format_size
 from sup.protocol.wire import REQUEST_LIMIT

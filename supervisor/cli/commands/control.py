@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import Code, Fault, SupError
-from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.messages.control import KilledTask
-from sup.protocol.task import Task
+from sup.protocol.task import Reason, Status, Task
 from sup.protocol.text import counted
 from sup.protocol.units import parse_signal, signal_name
 from sup.supervisor.cli import offers

@@ -14,7 +14,7 @@ from sup.supervisor.cli.parameters import JsonOption
 from sup.supervisor.cli.terminal.streams import fail_on, print_json, say
 from sup.supervisor.client import control, daemon, hosts
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.client.silence import kill_supervisor
+from sup.supervisor.client.obstacles import kill_supervisor
 
 _UNIT = """\
 # Save as ~/.config/systemd/user/sup.service, then:

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import SupError
-from sup.protocol.lifecycle import Reason, Status
-from sup.protocol.task import Task
+from sup.protocol.task import Reason, Status, Task
 from sup.supervisor.cli.parameters import TaskArgument
 from sup.supervisor.cli.terminal.printer import Printer
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_section, say

@@ -3,10 +3,9 @@
 import shlex
 import shutil
 
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages.queries import ProcessInfo, TaskDetails
 from sup.protocol.screen import plain
-from sup.protocol.task import Task
+from sup.protocol.task import Status, Task
 from sup.protocol.text import counted, fit, one_line
 from sup.protocol.units import format_exact_duration, format_size, signal_name
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument

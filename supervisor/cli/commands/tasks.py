@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import SupError
-from sup.protocol.lifecycle import LIVE, Status
+from sup.protocol.task import LIVE, Status
 from sup.protocol.text import fit
 from sup.protocol.units import format_size
 from sup.supervisor.cli.parameters import (

@@ -11,8 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.lifecycle import Status
-from sup.protocol.task import Task, exit_status
+from sup.protocol.task import Status, Task, exit_status
 from sup.protocol.text import counted, one_line
 from sup.protocol.units import parse_duration
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, TasksArgument, ids_or_all, refuse_together

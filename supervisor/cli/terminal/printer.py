@@ -8,9 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TextIO
 
-from sup.protocol.lifecycle import Status
 from sup.protocol.screen import Screen, ScreenLine, TerminalFilter, last_state
-from sup.protocol.task import Task, task_number
+from sup.protocol.task import Status, Task, task_number
 from sup.protocol.text import cell_width, one_line
 from sup.protocol.units import format_size
 from sup.supervisor.cli.terminal.streams import allows_colour, complain, is_terminal, wants_colour

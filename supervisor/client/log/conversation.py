@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from sup.protocol.agent import events
-from sup.protocol.agent.content import text_of
 from sup.protocol.agent.events import (
     AgentEvent,
     Checkpoint,
@@ -19,7 +18,6 @@ from sup.protocol.agent.events import (
     TurnEnd,
     Unknown,
 )
-from sup.protocol.agent.items import Item, Message, PermissionAsked, Plan, Thought, ToolCall
 from sup.protocol.agent.log import (
     checkpoint_before,
     current_transcript,
@@ -29,9 +27,9 @@ from sup.protocol.agent.log import (
     parse_event,
     read_events,
 )
-from sup.protocol.agent.toolcall import OPEN, title_of, what_is_asked
-from sup.protocol.agent.transcript import Transcript
-from sup.protocol.jsonvalues import Json
+from sup.protocol.agent.toolcall import OPEN, text_of, title_of, what_is_asked
+from sup.protocol.agent.transcript import Item, Message, PermissionAsked, Plan, Thought, ToolCall, Transcript
+from sup.protocol.codec import Json
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogPlace, LogReader, StoredLog, frames_backwards
 from sup.protocol.task import Task, is_question

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from sup.protocol.codec import Json
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import Gap, LogPlace, LogReader, StoredLog, tail_reader
 from sup.protocol.task import Task

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.events import Event
-from sup.protocol.lifecycle import LIVE, Status
 from sup.protocol.messages.queries import ListTasks, Select
 from sup.protocol.messages.waiting import Changes
-from sup.protocol.task import DEFAULT_GROUP, Task
+from sup.protocol.task import DEFAULT_GROUP, LIVE, Status, Task
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower, latest_event
 from sup.supervisor.client.log.output import Chunk, OutputReader

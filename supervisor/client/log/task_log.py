@@ -10,13 +10,19 @@ from typing import TYPE_CHECKING
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.files import Directory
-from sup.protocol.history import NEVER_RAN, History
-from sup.protocol.lifecycle import Reason
 from sup.protocol.log.format import Stream
-from sup.protocol.log.obstacles import obstacle_to_reading
-from sup.protocol.log.reader import LogPlace, LogReader, StoredLog, end_of, least_end, tail_reader
+from sup.protocol.log.reader import (
+    LogPlace,
+    LogReader,
+    StoredLog,
+    end_of,
+    least_end,
+    obstacle_to_reading,
+    tail_reader,
+)
 from sup.protocol.messages.queries import Get
-from sup.protocol.task import Ref, Task, reference, task_number
+from sup.protocol.task import Reason, Ref, Task, reference, task_number
+from sup.protocol.taskfiles import NEVER_RAN, History
 from sup.protocol.text import counted
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower

@@ -22,7 +22,7 @@ from sup.protocol.text import one_line, shortened
 from sup.supervisor.daemon.far.link import SshLink
 from sup.supervisor.daemon.far.mirror import Mirror
 from sup.supervisor.daemon.program import Finished, Invocation, Run
-from sup.supervisor.daemon.store.hosts import StoredHost
+from sup.supervisor.daemon.store.side_tables import StoredHost
 from sup.supervisor.daemon.store.table import Table
 from sup.supervisor.hosts.install import InstallRequest, InstallResult, build_id
 from sup.supervisor.hosts.ssh import Failure, cannot_run_ssh, control_path, ssh_argv

@@ -7,13 +7,11 @@ from dataclasses import replace
 from sup.protocol import codec
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import Home
-from sup.protocol.lifecycle import Reason, Status
 from sup.protocol.messages.control import Kill
-from sup.protocol.messages.relayed import HandedJob, HandOver
+from sup.protocol.messages.far import HandedJob, HandOver
 from sup.protocol.messages.reports import Ending
-from sup.protocol.spelling import suggestion
-from sup.protocol.task import task_id, task_number
-from sup.protocol.text import shortened
+from sup.protocol.task import Reason, Status, task_id, task_number
+from sup.protocol.text import shortened, suggestion
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.far.host import Exchange, FarHost
 from sup.supervisor.daemon.far.mirror import LogCopy
@@ -22,7 +20,7 @@ from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.runners import Runner
-from sup.supervisor.daemon.store.hosts import StoredHost
+from sup.supervisor.daemon.store.side_tables import StoredHost
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.loop import Loop, Timer
 

@@ -11,19 +11,18 @@ from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from sup.protocol import codec, events
+from sup.protocol.codec import Json
 from sup.protocol.errors import Fault, SupError
 from sup.protocol.files import Directory
-from sup.protocol.history import INDEXED_ATTEMPTS, History
 from sup.protocol.home import Home
 from sup.protocol.hosts import FIRST_OWN_NUMBER
 from sup.protocol.job_checks import check_name
 from sup.protocol.jobspec import DEFAULT_OUTPUT_CAP
-from sup.protocol.jsonvalues import Json
-from sup.protocol.lifecycle import Activity, Reason, Role, Status
 from sup.protocol.log.format import END_FILE, is_segment_name, list_segments, pack_end, read_end, segment_name
 from sup.protocol.messages import far
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import Task, exit_status, task_number, timestamp
+from sup.protocol.task import Activity, Reason, Role, Status, Task, exit_status, task_number, timestamp
+from sup.protocol.taskfiles import INDEXED_ATTEMPTS, History
 from sup.protocol.text import shortened
 from sup.protocol.why import Why, detail_of
 from sup.protocol.wire import new_id
@@ -33,9 +32,9 @@ from sup.supervisor.daemon.model.facts import FarEvent
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Far
 from sup.supervisor.daemon.model.transitions import first_state
-from sup.supervisor.daemon.store.hosts import StoredHost
 from sup.supervisor.daemon.store.queries import far_row
 from sup.supervisor.daemon.store.rows import Environment, NewRows
+from sup.supervisor.daemon.store.side_tables import StoredHost
 from sup.supervisor.daemon.store.table import Table
 
 _Value = TypeVar("_Value")

@@ -3,11 +3,9 @@
 from sup.supervisor.daemon.handlers import (  # noqa: F401
     agents,
     batch,
-    changes,
     control,
     groups,
     hosts,
-    kill,
     queries,
     relayed,
     removal,
@@ -16,6 +14,6 @@ from sup.supervisor.daemon.handlers import (  # noqa: F401
     tools,
     waiting,
 )
-from sup.supervisor.daemon.handlers.registry import HANDLERS, dispatch
+from sup.supervisor.daemon.handlers.routing import HANDLERS, dispatch
 
 __all__ = ["HANDLERS", "dispatch"]

@@ -1,8 +1,6 @@
 """Handles the prompts, interrupts, answers and waits that only agents have."""
 
-from sup.protocol.agent.taking_back import take_from_end, taken_form
 from sup.protocol.errors import TASK, Code, SupError
-from sup.protocol.lifecycle import Activity, Reason
 from sup.protocol.messages import orders
 from sup.protocol.messages.agents import (
     AnswerPermission,
@@ -15,19 +13,25 @@ from sup.protocol.messages.agents import (
     TurnOver,
     WaitForTurn,
 )
-from sup.protocol.messages.reports import Answer, PermissionAnswer, TakenPrompts, TurnEnded
+from sup.protocol.messages.reports import (
+    Answer,
+    PermissionAnswer,
+    TakenPrompts,
+    TurnEnded,
+    take_from_end,
+    taken_form,
+)
 from sup.protocol.messages.waiting import WaitForPermissionRequest, WaitUntilIdle
-from sup.protocol.task import Task
-from sup.supervisor.daemon.auxiliaries import auxiliaries_of
-from sup.supervisor.daemon.handlers.admission import check_room
+from sup.protocol.task import Activity, Reason, Task
+from sup.supervisor.daemon.children import auxiliaries_of
+from sup.supervisor.daemon.handlers.admission import check_not_wider, check_room, default_agent
 from sup.supervisor.daemon.handlers.call import Call, check_takes_orders, wrong_state
-from sup.supervisor.daemon.handlers.new_agent import check_not_wider, default_agent
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Conversation, Draining
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.replays import ReplayStep
+from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.supervisor.daemon.store.table import NEW_PERMISSION_REQUEST
 
 

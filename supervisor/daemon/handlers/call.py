@@ -7,15 +7,13 @@ from typing import NamedTuple
 from sup.protocol.errors import TASK, Code, Fault, SupError, as_still_possible
 from sup.protocol.home import Home
 from sup.protocol.hosts import RELAY
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages import orders
 from sup.protocol.messages.daemon import DaemonStatus
 from sup.protocol.messages.reports import Answer
-from sup.protocol.spelling import likely
-from sup.protocol.task import task_id, task_number
-from sup.protocol.text import shortened
+from sup.protocol.task import Status, task_id, task_number
+from sup.protocol.text import likely, shortened
 from sup.protocol.wire import Envelope
-from sup.supervisor.daemon.batches import Batches
+from sup.supervisor.daemon.children import Batches
 from sup.supervisor.daemon.far.hosts import FarHosts
 from sup.supervisor.daemon.local.host import LocalRunner
 from sup.supervisor.daemon.model import facts
@@ -27,7 +25,7 @@ from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.settings import Settings, load_settings
 from sup.supervisor.daemon.slurm.host import SlurmRunner
 from sup.supervisor.daemon.store.queries import has_far_rows_in, recent_names
-from sup.supervisor.daemon.store.replays import ReplayStep
+from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.supervisor.daemon.store.table import NEW_UNMET_NEED, Table
 
 

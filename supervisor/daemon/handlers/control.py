@@ -1,22 +1,42 @@
-"""Handles the requests that a live task's worker carries out."""
+"""Handles the requests that kill, signal, pause, change or write to a task."""
 
 import base64
+from dataclasses import dataclass, field
 
-from sup.protocol.errors import TASK, Code, SupError, check_started
-from sup.protocol.job_checks import check_signal, check_terminal_size
-from sup.protocol.lifecycle import Status
+from sup.protocol.agent.options import MAIN_KEYS, PREFIX
+from sup.protocol.errors import TASK, Code, Fault, SupError, as_still_possible, check_started
+from sup.protocol.job_checks import check_name, check_permissions, check_signal, check_terminal_size
 from sup.protocol.messages import orders
-from sup.protocol.messages.control import Interrupt, Pause, Resume, Signal, TypeKeys, WriteInput
-from sup.protocol.task import Task
-from sup.supervisor.daemon.handlers.agents import interrupt_agent, resume_agent
+from sup.protocol.messages.control import (
+    Interrupt,
+    Kill,
+    Killed,
+    KilledTask,
+    Pause,
+    Resume,
+    Set,
+    Signal,
+    TypeKeys,
+    WriteInput,
+)
+from sup.protocol.messages.reports import OptionsSet
+from sup.protocol.task import Status, Task
+from sup.protocol.text import shortened, suggestion
+from sup.protocol.units import parse_duration
+from sup.supervisor.daemon.far.host import FarHost
+from sup.supervisor.daemon.handlers.admission import check_name_is_free
+from sup.supervisor.daemon.handlers.agents import as_agent, interrupt_agent, resume_agent
 from sup.supervisor.daemon.handlers.call import Call, check_takes_orders, wrong_state
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import STORED_PATIENCE, by_host, handles
 from sup.supervisor.daemon.handlers.submit import until_started
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.replays import ReplayStep
+from sup.supervisor.daemon.stopping import stop_in_order
+from sup.supervisor.daemon.store.side_tables import ReplayStep
+
+_KEYS = ("name", "priority", "permissions", "always", *MAIN_KEYS)
 
 
 def _give_order(call: Call, row: Row, order: orders.Order) -> Waiting[Task]:
@@ -131,3 +151,149 @@ def _check_base64(data: str) -> str:
     except ValueError as error:
         raise SupError(Code.INVALID, f"the input is not base64: {error}") from error
     return data
+
+
+@handles(Kill)
+def kill(call: Call, request: Kill) -> Waiting[Killed]:
+    grace = None if request.grace is None else parse_duration(request.grace)
+    chosen, errors = call.targets_or_errors(request.ids)
+    family, named = call.table.with_descendants(chosen), set(chosen)
+    errors += [Fault.of(error) for row in family if (error := _out_of_reach(call, row))]
+    family = [row for row in family if not _out_of_reach(call, row)]
+    before = {row: (row.is_live, row.state.leftovers) for row in family if row.is_active or row in named}
+    stop_in_order(call.table, family, call.asker, grace)
+    for host, rows in by_host(call, family).items():
+        if unconfirmed := (yield from _await_confirmation(host, rows)):
+            errors.append(_not_confirmed(host, unconfirmed))
+            for row in unconfirmed:
+                before.pop(row, None)
+    family = [row for row in family if not row.far]
+    # The later tasks go first, so that it is their workers that are checked on if they hold the others up.
+    for row in sorted(family, key=lambda row: -row.number):
+        # A task that has been resumed or restarted meanwhile has lost the wish, and is not waited for.
+        while row.is_active and row.is_to_be_killed:
+            if error := _out_of_reach(call, row):
+                errors.append(Fault.of(as_still_possible(error)))
+                before.pop(row, None)
+                break
+            yield [row]
+    stopped = [
+        KilledTask(row.task, was_live, leftovers, list(row.state.survivors))
+        for row, (was_live, leftovers) in before.items()
+        if row in named or row.state.survivors or not (row.is_auxiliary and was_live)
+    ]
+    return Killed(stopped, errors)
+
+
+def _await_confirmation(host: FarHost, rows: list[Row]) -> Waiting[list[Row]]:
+    """Waits until the host is away or overdue, and gives the tasks whose kill is then still only stored."""
+    if any(row.state.stop for row in rows):
+        host.try_now()
+    # The host may stop the tasks that others come after one by one.
+    graces = [row.state.stop.grace for row in rows if row.state.stop]
+    turns = 1 + sum(bool(row.spec.ready) for row in rows)
+    with host.deadline(STORED_PATIENCE + turns * max(graces, default=0)) as deadline:
+        for row in rows:
+            while (
+                row.state.stop
+                and (host.is_connected or host.is_worth_waiting_for)
+                and not deadline.has_passed
+            ):
+                yield [row, host, deadline]
+    return [row for row in rows if row.state.stop and row.is_active]
+
+
+def _not_confirmed(host: FarHost, rows: list[Row]) -> Fault:
+    which = rows[0].id if len(rows) == 1 else f"{len(rows)} tasks"
+    message = f"the kill of {which} is not confirmed: {host.trouble()}. It is stored, and takes effect later"
+    return Fault(Code.UNAVAILABLE, message, rows[0].task, may_take_effect=True)
+
+
+def _out_of_reach(call: Call, row: Row) -> SupError | None:
+    """Says why the task cannot be killed from here. A worker that merely does not answer is ended with it."""
+    error = call.obstacle(row)
+    return error if error and error.code != Code.UNAVAILABLE else None
+
+
+@dataclass
+class _Wishes:
+    """Holds the checked values of one request."""
+
+    name: str | None = None
+    priority: int | None = None
+    permissions: str | None = None
+    revokes_rules: bool = False
+    options: dict[str, str] = field(default_factory=dict)
+
+
+def _read_wishes(values: dict[str, str]) -> _Wishes:
+    wishes = _Wishes()
+    for key, value in values.items():
+        match key.lower():
+            case "name":
+                wishes.name = value and check_name(value)
+            case "priority" if value.removeprefix("-").isdecimal() and len(value) <= 18:
+                wishes.priority = int(value)
+            case "priority":
+                raise SupError(Code.INVALID, "a priority is a whole number, as in priority=10")
+            case "permissions":
+                wishes.permissions = check_permissions(value)
+            case "always" if value.lower() == "none":
+                wishes.revokes_rules = True
+            case "always":
+                raise SupError(
+                    Code.INVALID, "always=none revokes the rules; `sup approve --always` makes one"
+                )
+            case main if main in MAIN_KEYS:
+                wishes.options[main] = value
+            case _ if key.startswith(PREFIX):
+                wishes.options[key] = value
+            case _:
+                raise SupError(
+                    Code.INVALID,
+                    f"there is no key {shortened(key, 60)!r}; {suggestion(key, _KEYS)}the keys are "
+                    f"{', '.join(_KEYS)} and {PREFIX}KEY",
+                )
+    return wishes
+
+
+@handles(Set)
+def set_values(call: Call, request: Set) -> Waiting[Task]:
+    """Checks all that it can first, and then begins with the one step that an agent may refuse."""
+    wishes = _read_wishes(request.values)
+    is_for_agent = bool(wishes.permissions or wishes.revokes_rules or wishes.options)
+    if is_for_agent:
+        call.forbid_agents("change permissions, rules or options")
+    row = as_agent(call.target(request.id)) if is_for_agent else call.target(request.id)
+    _check_name(call, row, wishes.name)
+    if wishes.options:
+        yield from _set_options(call, row, wishes.options)
+    if wishes.revokes_rules:
+        order = orders.RevokeRules(call.id + "-rules", call.asker)
+        yield from call.send_order(row, order, if_ended=f"`sup resume {TASK}` first, which starts no turn")
+    held_by_worker = row.status in (Status.RUNNING, Status.PAUSED)
+    if wishes.permissions and held_by_worker:
+        yield from call.send_order(row, orders.SetPermissions(call.id, wishes.permissions))
+    # Another task may have taken the name while the worker was awaited.
+    _check_name(call, row, wishes.name)
+    call.table.apply(row, facts.Changed(wishes.name, wishes.priority, wishes.permissions))
+    call.scheduler.reorder(row)
+    return row.task
+
+
+def _check_name(call: Call, row: Row, name: str | None) -> None:
+    if name and name != row.name:
+        check_name_is_free(call, name)
+
+
+def _set_options(call: Call, row: Row, values: dict[str, str]) -> Waiting[None]:
+    while row.is_connecting:
+        yield from call.await_worker(row)
+    order = orders.SetOptions(call.id + "-options", values, call.asker)
+    yield from call.send_order(row, order, if_ended="an agent takes options only while it runs")
+    while (result := call.table.results.get(OptionsSet, order.id)) is None:
+        if row.activity is None:
+            raise wrong_state(row)
+        yield from call.await_worker(row)
+    if result.error:
+        raise SupError(result.error.code, f"{TASK}: {result.error.wording}", row.task)

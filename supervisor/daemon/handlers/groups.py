@@ -7,17 +7,15 @@ from dataclasses import replace
 from sup.protocol import events
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import JobSpec
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages.groups import ChangeGroup, GroupSettings, GroupStatus, ListGroups, RemoveGroup
-from sup.protocol.task import DEFAULT_GROUP
+from sup.protocol.task import DEFAULT_GROUP, Status
 from sup.supervisor.daemon.handlers.admission import far_group, local_group
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.forwarding import ask
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import ask, handles
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import Filter, count_statuses
-from sup.supervisor.daemon.store.replays import ReplayStep
+from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 _MOST_GROUPS = 1000
 _MOST_PARALLEL = 100_000

@@ -7,7 +7,6 @@ from sup.protocol import events
 from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.home import without_ours
 from sup.protocol.hosts import Destination, check_host_name
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.hosts import (
     AddHost,
     ConnectHost,
@@ -19,15 +18,14 @@ from sup.protocol.messages.hosts import (
 )
 from sup.protocol.messages.reports import Ending
 from sup.protocol.messages.worktrees import Errand
-from sup.protocol.task import Task
+from sup.protocol.task import Reason, Task
 from sup.protocol.text import counted
 from sup.supervisor.daemon.far.host import FarHost
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.hosts import StoredHost
-from sup.supervisor.daemon.store.replays import ReplayStep
+from sup.supervisor.daemon.store.side_tables import ReplayStep, StoredHost
 
 _MOST_HOSTS = 100
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import LOCAL
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages.daemon import DaemonStatus, GetDaemonStatus, StopDaemon
 from sup.protocol.messages.queries import (
     Get,
@@ -20,10 +19,10 @@ from sup.protocol.messages.queries import (
     TaskDetails,
     TaskPage,
 )
-from sup.protocol.spelling import suggestion
-from sup.protocol.task import DEFAULT_CHECKS, SLURM, Task, task_id
+from sup.protocol.task import DEFAULT_CHECKS, SLURM, Status, Task, task_id
+from sup.protocol.text import suggestion
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.local.directories import set_aside_other_task
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row

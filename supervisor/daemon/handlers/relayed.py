@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.jobspec import JobSpec
-from sup.protocol.messages.relayed import (
+from sup.protocol.messages.far import (
     DescribeHome,
     HandedJob,
     HandOver,
@@ -18,7 +18,7 @@ from sup.supervisor.daemon.handlers.admission import check_room, new_row, stored
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.groups import batch_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.queries import details_of
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.handlers.submit import complete, with_place
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row

@@ -4,24 +4,22 @@ import contextlib
 import time
 
 from sup.protocol.errors import TASK, Code, Fault, SupError
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages import Sending
 from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees, Kept, Remove, Removed
-from sup.protocol.task import timestamp
+from sup.protocol.task import Status, timestamp
 from sup.protocol.text import counted, shortened
 from sup.protocol.units import parse_duration
-from sup.supervisor.daemon.auxiliaries import auxiliaries_of
+from sup.supervisor.daemon.children import auxiliaries_of
 from sup.supervisor.daemon.handlers.agents import until_auxiliaries_stop
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.forwarding import ask, by_host, far_ids
 from sup.supervisor.daemon.handlers.groups import remove_if_spent
 from sup.supervisor.daemon.handlers.queries import filter_for
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles
 from sup.supervisor.daemon.local.directories import delete_directory
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import numbers_under, rows_ended_by
-from sup.supervisor.daemon.store.replays import ReplayStep
+from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 # The loop gets a turn after this many removals, so that a long clean-up delays no other request.
 _REMOVED_AT_ONCE = 50

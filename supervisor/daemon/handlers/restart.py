@@ -4,14 +4,18 @@ import os
 
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
-from sup.protocol.lifecycle import Reason, Role, Status
 from sup.protocol.messages.control import Restart, RestartResult
-from sup.protocol.task import task_number
-from sup.supervisor.daemon.handlers.admission import check_name_is_free, check_room, stored_environment
+from sup.protocol.task import Reason, Role, Status, task_number
+from sup.supervisor.daemon.handlers.admission import (
+    check_may_check,
+    check_name_is_free,
+    check_not_wider,
+    check_room,
+    stored_environment,
+    variables_of,
+)
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.forwarding import ask, by_host, far_ids, no_longer_there
-from sup.supervisor.daemon.handlers.new_agent import check_may_check, check_not_wider, variables_of
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles, no_longer_there
 from sup.supervisor.daemon.handlers.submit import until_started, with_place
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
@@ -19,7 +23,7 @@ from sup.supervisor.daemon.model.state import Ended, StopPlan
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.stopping import predecessors, running_dependents
 from sup.supervisor.daemon.store.queries import failed_by_dependency
-from sup.supervisor.daemon.store.replays import ReplayStep
+from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 
 @handles(Restart)

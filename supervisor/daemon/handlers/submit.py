@@ -6,21 +6,18 @@ from dataclasses import replace
 from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.jobspec import JobSpec, checked
-from sup.protocol.lifecycle import AUXILIARY, Role
 from sup.protocol.messages.submit import Rerun, RunCheck, Submit, Submitted
-from sup.protocol.task import SLURM, Task
-from sup.supervisor.daemon import auxiliaries
-from sup.supervisor.daemon.child_updates import is_being_told, tell_parent
-from sup.supervisor.daemon.handlers.admission import admit
+from sup.protocol.task import AUXILIARY, SLURM, Role, Task
+from sup.supervisor.daemon import children
+from sup.supervisor.daemon.children import is_being_told, tell_parent
+from sup.supervisor.daemon.handlers.admission import admit, check_may_check, check_not_wider, complete_agent
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.forwarding import until_handed_over
-from sup.supervisor.daemon.handlers.new_agent import check_may_check, check_not_wider, complete_agent
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import handles, until_handed_over
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.replays import ReplayStep
+from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.worker.system.allowance import shortfalls
 
 _Job = tuple[JobSpec, dict[str, str]]
@@ -50,7 +47,7 @@ def start_check(call: Call, request: RunCheck) -> Waiting[Task]:
     if numbers := call.table.replays.recall(call.id, ReplayStep.SUBMITTED):
         row = _stored(call, numbers[0])
     else:
-        row = auxiliaries.start_check(call.table, call.parts.home, call.scheduler, checked_row, merge, None)
+        row = children.start_check(call.table, call.parts.home, call.scheduler, checked_row, merge, None)
         call.table.replays.remember(call.id, ReplayStep.SUBMITTED, [row.number])
     yield from until_started(call, [row])
     return row.task

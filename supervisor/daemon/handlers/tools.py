@@ -14,10 +14,10 @@ from sup.protocol.messages.tools import (
     WithdrawConsentRequest,
 )
 from sup.protocol.task import Task
-from sup.supervisor.daemon.child_updates import is_being_told, tell_parent
+from sup.supervisor.daemon.children import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.agents import is_idle
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.old_workers import refusal_for
 from sup.supervisor.daemon.model.row import Row

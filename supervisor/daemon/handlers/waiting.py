@@ -6,7 +6,7 @@ from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.messages.waiting import Changes, Follow, Sighting, Wait, WaitUntilReady
 from sup.protocol.task import Task
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.registry import handles
+from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import end_order

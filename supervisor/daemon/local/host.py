@@ -11,32 +11,27 @@ from typing import assert_never
 
 from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.home import Home
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.queries import ProcessInfo
 from sup.protocol.messages.reports import Ending
+from sup.protocol.task import Reason
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.local import directories, recovery
-from sup.supervisor.daemon.local.catching_up import catch_up, catch_up_all
 from sup.supervisor.daemon.local.directories import is_old
 from sup.supervisor.daemon.local.old_worker import OldWorkerLink
-from sup.supervisor.daemon.local.orphans import Sweeper
-from sup.supervisor.daemon.local.reusable import ReusableWorkers
-from sup.supervisor.daemon.local.spares import Spare, Spares
-from sup.supervisor.daemon.local.start_notice import start_notice
-from sup.supervisor.daemon.local.trees import describe_processes, tree_of
+from sup.supervisor.daemon.local.orphans import Sweeper, describe_processes, tree_of
+from sup.supervisor.daemon.local.recovery import catch_up, catch_up_all
+from sup.supervisor.daemon.local.spares import ReusableWorkers, Spare, Spares
 from sup.supervisor.daemon.local.worker_link import ForeignLink, OwnLink, SocketLink, WorkerLink
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Starting
-from sup.supervisor.daemon.runners import Runner
+from sup.supervisor.daemon.runners import Runner, start_notice
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.diagnostics import trim_warnings, warn
-from sup.worker.system.identity import ExitWatch, Identity
-from sup.worker.system.loop import Loop
-from sup.worker.system.processes import Process, system
-from sup.worker.system.stopper import describe_survivors
+from sup.worker.system.loop import Loop, trim_warnings, warn
+from sup.worker.system.processes import ExitWatch, Identity, Process, system
+from sup.worker.system.tree import describe_survivors
 
 # These are kept free for clients and spares, because ZeroMQ aborts when it cannot accept a connection.
 _DESCRIPTORS_IN_RESERVE = 48

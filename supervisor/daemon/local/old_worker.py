@@ -9,17 +9,16 @@ from typing import Any
 from sup.protocol.agent.log import current_transcript
 from sup.protocol.errors import SupError
 from sup.protocol.files import Directory
-from sup.protocol.history import History
 from sup.protocol.home import Home
-from sup.protocol.lifecycle import Activity, Reason, Status
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import Frame, LogPlace, LogReader, StoredLog, end_of
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import AgentReport, Answer, Ending, Report, WentQuiet
+from sup.protocol.task import Activity, Reason, Status
+from sup.protocol.taskfiles import History
 from sup.protocol.why import Cause, Why
-from sup.supervisor.daemon.local.orphans import Sweeper
+from sup.supervisor.daemon.local.orphans import Sweeper, tree_of
 from sup.supervisor.daemon.local.recovery import files_of
-from sup.supervisor.daemon.local.trees import tree_of
 from sup.supervisor.daemon.local.worker_link import OwnLink
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.old_workers import NeedWatch
@@ -28,9 +27,9 @@ from sup.supervisor.daemon.model.state import CONNECTING, Running
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.channel import Outcome
 from sup.worker.limits import Limits
-from sup.worker.readiness import TextWatch
-from sup.worker.system.identity import Identity
+from sup.worker.shell import TextWatch
 from sup.worker.system.loop import Loop
+from sup.worker.system.processes import Identity
 
 _LOOK_INTERVAL = 0.5
 _STREAMS = (Stream.STDOUT, Stream.STDERR)

@@ -5,20 +5,49 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from sup.supervisor.daemon.local.watchdog import Watchdog
+from sup.protocol.messages import orders
+from sup.supervisor.daemon.server import Server
 from sup.worker.forkserver import ANSWER, FORK, ForkServer, back_off, deaths_after
-from sup.worker.system.diagnostics import explain_shortage, warn
-from sup.worker.system.identity import ExitWatch, Identity
-from sup.worker.system.loop import Callback, Loop, Timer
+from sup.worker.system.loop import Callback, Loop, Timer, explain_shortage, warn
+from sup.worker.system.processes import ExitWatch, Identity
 
+_WAKE_AFTER = 0.5
+_FIRST_PATIENCE = 3.0
+_MOST_PATIENCE = 60.0
 _MOST_FORKING = 8
 # While tasks come in quick succession, a second spare gets ready as the first is used.
 _BURST = 1.0
 _DEATHS_BEFORE_GIVING_UP = 3
 # A task takes about this long to start. A fork in that time would compete with it for a processor.
 _HEAD_START = 0.003
+
+
+class Watchdog:
+    """Continues a silent process in case it was stopped, and calls `give_up` if that does not help.
+
+    Its patience doubles with each of the `earlier_failures`, so that a machine which is only slow gets there.
+    """
+
+    def __init__(self, loop: Loop, process: Identity, earlier_failures: int, give_up: Callback) -> None:
+        self._loop = loop
+        self._process = process
+        self._patience = min(_FIRST_PATIENCE * 2.0 ** min(earlier_failures, 10), _MOST_PATIENCE)
+        self._give_up = give_up
+        self._timer: Timer = loop.later(_WAKE_AFTER, self._wake)
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+    def _wake(self) -> None:
+        self._process.send(signal.SIGCONT)
+        self._timer = self._loop.later(self._patience, self._look_last)
+
+    def _look_last(self) -> None:
+        # The supervisor may have been held up itself, and must first read what has arrived meanwhile.
+        self._timer = self._loop.later(_WAKE_AFTER, self._give_up)
 
 
 class Spare(NamedTuple):
@@ -183,3 +212,28 @@ class Spares:
             self._fail(explain_shortage(error, "cannot start the fork server"))
             self._server_deaths += 1
             self._restart_timer.set(back_off(self._server_deaths))
+
+
+class ReusableWorkers:
+    """Keeps no worker past the turn, so none lingers: each gets a task or its goodbye."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._workers: list[Spare] = []
+
+    @property
+    def has_one(self) -> bool:
+        return bool(self._workers)
+
+    def add(self, spare: Spare) -> None:
+        spare.watch.callback = partial(self._workers.remove, spare)
+        self._workers.append(spare)
+
+    def take(self) -> Spare:
+        return self._workers.pop()
+
+    def dismiss(self) -> None:
+        while self._workers:
+            spare = self.take()
+            spare.watch.cancel()
+            self._server.post(spare.peer, orders.Goodbye())

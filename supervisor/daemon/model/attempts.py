@@ -1,10 +1,38 @@
-"""Works out what an attempt begins with, which for an agent depends on its conversation so far."""
+"""Decides what an attempt begins with, and what follows its end: the end of the task, or another attempt."""
 
 from dataclasses import replace
 
+from sup.protocol import events
+from sup.protocol.agent.toolcall import summarize_tools
+from sup.protocol.errors import Code, Fault
 from sup.protocol.jobspec import JobSpec
+from sup.protocol.messages import orders, reports
+from sup.protocol.messages.reports import Answer, Ending
+from sup.protocol.task import Reason, Status, ended_status, timestamp
+from sup.protocol.text import counted
+from sup.protocol.why import Cause, Why, detail_of, with_remark
+from sup.supervisor.daemon.model import effects
+from sup.supervisor.daemon.model.effects import Transition, add_order, settle
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.model.state import Conversation, Running, Slot, Starting, State
+from sup.supervisor.daemon.model.state import (
+    Conversation,
+    Draining,
+    Ended,
+    Queued,
+    Running,
+    Slot,
+    Starting,
+    State,
+    StopPlan,
+    StopWish,
+)
+
+_FIRST_BACK_OFF = 0.5
+_LONGEST_BACK_OFF = 60.0
+# This is the wait after the third short attempt in a row.
+_BACK_OFF_OF_A_LOOP = 2.0
+# A task that gives up within so many restarts tells of its crashes soon enough by that.
+_FEW_RESTARTS = 10
 
 
 def current_spec(row: Row) -> JobSpec:
@@ -74,3 +102,143 @@ def state_in_attempt(row: Row, attempt: int, boot: str) -> State:
         leftovers=0,
         survivors=(),
     )
+
+
+def wants_restart(row: Row, ending: Ending) -> bool:
+    policy = row.spec.restart
+    if not policy or row.state.stop or ending.reason == Reason.REQUESTED:
+        return False
+    if ending.reason == Reason.START_FAILED and row.state.attempt == 1:
+        # This is most likely a typing error, which `sup run` is waiting to report.
+        return False
+    return policy == "always" or ended_status(ending.reason, ending.exit_code) == Status.FAILED
+
+
+def has_restarts_left(row: Row) -> bool:
+    limit = row.spec.restart_limit
+    return limit is None or row.state.restarts < limit
+
+
+def next_back_off(last: float, lasted: float) -> float:
+    """Doubles the wait with each restart, and starts over after an attempt that lasted."""
+    if lasted >= _LONGEST_BACK_OFF:
+        return _FIRST_BACK_OFF
+    return min(max(2 * last, _FIRST_BACK_OFF), _LONGEST_BACK_OFF)
+
+
+def is_looping(back_off: float) -> bool:
+    return back_off >= _BACK_OFF_OF_A_LOOP
+
+
+def is_worth_telling(row: Row, ending: Ending) -> bool:
+    """Says whether this end shows a crash loop that the user has not been told of, and would not be soon."""
+    limit, state = row.spec.restart_limit, row.state
+    has_failed = ended_status(ending.reason, ending.exit_code) == Status.FAILED
+    is_long = limit is None or limit > _FEW_RESTARTS
+    return has_failed and is_long and is_looping(state.back_off) and not state.is_crash_loop_told
+
+
+def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_restart: bool = True) -> None:
+    """Ends the task, or queues it for another attempt if its restart policy says so."""
+    phase, row = step.state.phase, step.row
+    main, started_at = (phase.main, phase.started_at) if isinstance(phase, Running) else (None, None)
+    # A reboot ends a task for good, whatever its policy. It does not reach a Slurm job.
+    escaped_reboot = isinstance(phase, Starting | Running) and (
+        phase.boot == step.boot or row.spec.is_for_slurm
+    )
+    if plan := step.state.plan:
+        # An attempt that ends before its turn to be stopped has only saved the trouble.
+        stop = None if plan.is_restart else StopWish(plan.by, plan.grace)
+        step.state = replace(step.state, plan=None, stop=stop)
+        if plan.is_restart and may_restart and escaped_reboot:
+            _restart_as_planned(step, plan, ending)
+            return
+    if may_restart and escaped_reboot and wants_restart(row, ending):
+        if has_restarts_left(row):
+            _await_restart(step, ending, lasted)
+            return
+        gave_up = f"gave up after {counted(step.state.restarts, 'restart')}"
+        ending = replace(ending, detail=with_remark(ending.detail, f"; {gave_up}"))
+    if not ending.ended_at:
+        ending = replace(ending, ended_at=timestamp(step.now))
+    step.state = replace(step.state, seen=row.is_auxiliary)
+    ended = Ended(ending=ending, pid=main.pid if main else None, started_at=started_at)
+    if isinstance(phase, Queued):
+        ended = replace(ended, awaits=phase.awaits, is_attempt_unused=phase.restart_at is None)
+    _leave_for(step, ended)
+    tools = step.state.conversation.tools_used if step.state.conversation else None
+    # Whoever killed a task, or waits for it in the foreground, needs no telling.
+    is_quiet = row.status == Status.KILLED or step.state.is_foreground or row.is_auxiliary
+    fault = detail_of(ending.detail) if row.status == Status.FAILED else None
+    notification = None if is_quiet else notification_of(fault, ending.reason == Reason.REFUSAL, tools)
+    step.announce(events.TaskEnded(tools), notification)
+    step.effects.append(effects.TellParent())
+
+
+def _await_restart(step: Transition, ending: Ending, lasted: float) -> None:
+    state = step.state
+    back_off = next_back_off(state.back_off, lasted)
+    step.state = replace(state, restarts=state.restarts + 1, back_off=back_off)
+    last = detail_of(ending.detail) or "completed"
+    why = Why(Cause.BACK_OFF, quote=last, numbers=(back_off, state.attempt + 1))
+    _leave_for(step, Queued(boot=step.boot, restart_at=step.now + back_off, why=why))
+    is_news = is_worth_telling(step.row, ending)
+    is_told = is_looping(back_off) and (is_news or state.is_crash_loop_told)
+    step.state = replace(step.state, is_crash_loop_told=is_told)
+    notification = events.Notification("failed", f"keeps crashing; last time: {last}") if is_news else None
+    step.announce(_restarting(ending), notification)
+
+
+def _restart_as_planned(step: Transition, plan: StopPlan, ending: Ending) -> None:
+    step.state = replace(step.state, restarts=0, back_off=0.0, is_crash_loop_told=False)
+    _leave_for(step, Queued(boot=step.boot, awaits=plan.awaits, restart_at=step.now, why=Why(Cause.RESTART)))
+    step.announce(_restarting(ending))
+
+
+def _restarting(ending: Ending) -> events.Restarting:
+    return events.Restarting(
+        events.AttemptOutcome(reason=ending.reason, exit_code=ending.exit_code, signal=ending.signal)
+    )
+
+
+def _leave_for(step: Transition, then: Queued | Ended) -> None:
+    """Gives up the slot or the place in the queue. A task that has a worker drains first."""
+    phase = step.state.phase
+    if isinstance(phase, Running):
+        step.enter(Draining(boot=phase.boot, worker=phase.worker, main=phase.main, then=then))
+    else:
+        step.enter(then)
+    step.effects.append(effects.Withdraw(step.row.status))
+
+
+def release(step: Transition) -> None:
+    """Notes that the task has no process any more, so that no order can be carried out."""
+    step.enter(phase := step.row.shown_phase)
+    for order in step.state.orders:
+        settle(step, order.id, Answer(error=Fault(Code.WRONG_STATE, "it has ended")))
+    if isinstance(phase, Queued) and step.state.stop:
+        kill_queued(step, phase, step.state.stop.by)
+    elif isinstance(phase, Queued):
+        step.effects.append(effects.Enqueue())
+
+
+def clear_way_for_restart(step: Transition, report: reports.Report) -> None:
+    if step.row.status == Status.QUEUED and not report.final:
+        end_leftovers(step)
+
+
+def end_leftovers(step: Transition) -> None:
+    if not any(isinstance(order, orders.Stop) for order in step.state.orders):
+        add_order(step, orders.Stop("leftovers", "sup", step.row.spec.grace_period))
+
+
+def kill_queued(step: Transition, queued: Queued, by: str) -> None:
+    when = "before it started" if queued.restart_at is None else "while it waited to restart"
+    end_attempt(step, Ending(Reason.REQUESTED, Why(Cause.KILLED, (by,), f" {when}")))
+    release(step)
+
+
+def notification_of(fault: str | None, is_refusal: bool, tools: dict[str, int] | None) -> events.Notification:
+    if fault:
+        return events.Notification("refused" if is_refusal else "failed", fault)
+    return events.Notification("done", f"done; used {summarize_tools(tools)}" if tools else "done")

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.groups import GroupSettings
-from sup.protocol.spelling import suggestion
 from sup.protocol.task import DEFAULT_GROUP
-from sup.protocol.text import shortened
+from sup.protocol.text import shortened, suggestion
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Slot
 

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 from sup.protocol import events
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import timestamp
+from sup.protocol.task import Status, timestamp
 from sup.protocol.why import detail_of
 from sup.supervisor.daemon.model import effects, facts
-from sup.supervisor.daemon.model.draft import TaskEvent, Transition
-from sup.supervisor.daemon.model.ending import notification_of
+from sup.supervisor.daemon.model.attempts import notification_of
+from sup.supervisor.daemon.model.effects import TaskEvent, Transition
 from sup.supervisor.daemon.model.state import Far, StopWish
 
 

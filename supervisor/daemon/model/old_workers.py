@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from sup.protocol import events
 from sup.protocol.errors import TASK, Code, Fault, SupError
-from sup.protocol.lifecycle import Reason, Status, ended_status
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Answer, Ending
+from sup.protocol.task import Reason, Status, ended_status
 from sup.protocol.why import new_worker_step
 from sup.supervisor.daemon.model import facts
-from sup.supervisor.daemon.model.draft import Transition, settle
+from sup.supervisor.daemon.model.effects import Transition, settle
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Rows
 from sup.supervisor.daemon.model.state import Need, OldWorker, Running

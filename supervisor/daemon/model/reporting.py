@@ -6,8 +6,8 @@ from sup.protocol import events
 from sup.protocol.messages import reports
 from sup.protocol.messages.reports import ProcessId
 from sup.supervisor.daemon.model import effects
-from sup.supervisor.daemon.model.draft import Transition, settle
-from sup.supervisor.daemon.model.ending import clear_way_for_restart, end_attempt, notification_of
+from sup.supervisor.daemon.model.attempts import clear_way_for_restart, end_attempt, notification_of
+from sup.supervisor.daemon.model.effects import Transition, settle
 from sup.supervisor.daemon.model.old_workers import true_ending
 from sup.supervisor.daemon.model.state import CONNECTING, AgentActivity, Conversation, Running, Starting
 

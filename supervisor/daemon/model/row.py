@@ -3,8 +3,17 @@
 from dataclasses import dataclass, replace
 
 from sup.protocol.jobspec import JobSpec
-from sup.protocol.lifecycle import AUXILIARY, LIVE, Activity, Status, ended_status
-from sup.protocol.task import DEFAULT_GROUP, SLURM, Task, task_id
+from sup.protocol.task import (
+    AUXILIARY,
+    DEFAULT_GROUP,
+    LIVE,
+    SLURM,
+    Activity,
+    Status,
+    Task,
+    ended_status,
+    task_id,
+)
 from sup.protocol.why import Cause, Why, detail_of
 from sup.supervisor.daemon.model.state import (
     CONNECTING,

@@ -10,8 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from sup.protocol.lifecycle import LIVE, Activity, Role, Status
-from sup.protocol.task import task_id, task_number
+from sup.protocol.task import LIVE, Activity, Role, Status, task_id, task_number
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.groups import Group, Groups

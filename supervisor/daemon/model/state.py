@@ -8,11 +8,10 @@ from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from sup.protocol.jobspec import TerminalSize
-from sup.protocol.lifecycle import Activity
 from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Ending, ProcessId
-from sup.protocol.task import Task, task_id
+from sup.protocol.task import Activity, Task, task_id
 from sup.protocol.why import Cause, Why
 
 

@@ -8,22 +8,21 @@ from dataclasses import replace
 
 from sup.protocol import events
 from sup.protocol.jobspec import JobSpec
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import task_id, task_number
+from sup.protocol.task import Reason, task_id, task_number
 from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import effects, facts, mirroring
-from sup.supervisor.daemon.model.attempts import state_in_attempt
-from sup.supervisor.daemon.model.draft import Transition, add_order, settle
-from sup.supervisor.daemon.model.ending import (
+from sup.supervisor.daemon.model.attempts import (
     clear_way_for_restart,
     end_attempt,
     end_leftovers,
     kill_queued,
     release,
+    state_in_attempt,
 )
+from sup.supervisor.daemon.model.effects import Transition, add_order, settle
 from sup.supervisor.daemon.model.old_workers import note_need, refuse_orders
 from sup.supervisor.daemon.model.reporting import note_processes, set_leftovers, take_report, take_totals
 from sup.supervisor.daemon.model.row import Row

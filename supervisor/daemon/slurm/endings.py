@@ -7,8 +7,8 @@ import re
 import signal
 from dataclasses import replace
 
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.reports import Ending, Report
+from sup.protocol.task import Reason
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.slurm.commands import Entry
 

@@ -9,14 +9,13 @@ from functools import partial
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.reports import Ending
+from sup.protocol.task import Reason
 from sup.supervisor.daemon.local.directories import take_directory
-from sup.supervisor.daemon.local.start_notice import start_notice
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.program import Finished, Invocation, Run
-from sup.supervisor.daemon.runners import Runner
+from sup.supervisor.daemon.runners import Runner, start_notice
 from sup.supervisor.daemon.slurm import commands
 from sup.supervisor.daemon.slurm.commands import SlurmCall, SlurmReply
 from sup.supervisor.daemon.slurm.controller import Controller, Pace

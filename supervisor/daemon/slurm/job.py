@@ -6,15 +6,15 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.launch import python_variables
-from sup.protocol.lifecycle import Reason
-from sup.protocol.mailbox import Inbox
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Ending, Report
+from sup.protocol.task import Reason
+from sup.protocol.taskfiles import Inbox
 from sup.protocol.why import Cause, Why, detail_of
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.old_workers import NeedWatch
@@ -24,15 +24,44 @@ from sup.supervisor.daemon.slurm import commands, endings
 from sup.supervisor.daemon.slurm.commands import Config, Entry, SlurmCall, SlurmReply
 from sup.supervisor.daemon.slurm.controller import Controller
 from sup.supervisor.daemon.slurm.files import JobFiles
-from sup.supervisor.daemon.slurm.submissions import Submissions
 from sup.supervisor.daemon.store.table import Table
 
+_MOST = 5
 _ORDERS_IN_FLIGHT = 16
 # `sup run` waits for the answer of `sbatch` unless more tasks than this are ahead.
 _SHORT_BACKLOG = 2
 # This long past the grace period a stop also goes through Slurm, and after the second time it counts as unconfirmed.
 _MAILBOX_PATIENCE = 15.0
 _STOP_PATIENCE = 45.0
+
+
+@dataclass
+class Submissions:
+    """An attempt may be submitted several times, since the start mark makes a double harmless."""
+
+    count: int = 0
+    may_be_in_slurm: bool = False
+    refusal: str | None = None
+    # Slurm knew of the job at this time on the wall clock. A job that is taken over starts with its file's time.
+    known_at: float | None = None
+
+    def note_failure(self, outcome: SlurmReply) -> None:
+        """Takes a call that gave no job id. It is a refusal if Slurm gave a lasting reason, or keeps giving none."""
+        if outcome.is_refusal:
+            self.refusal = outcome.words
+        elif not outcome.words and self.count >= _MOST:
+            self.refusal = f"sbatch exited with code {outcome.exit_code}, and gave no job id"
+
+    def is_another_due(self, had_id: bool, now: float, config: Config) -> bool:
+        """Says whether a pending job that Slurm does not list is to be submitted again."""
+        was_prepared = self.count > 0 or self.known_at is not None
+        if self.refusal or not was_prepared:
+            return False
+        if not had_id:
+            return True
+        # A job that has ended is listed for some time. If it is missing sooner, a crash of the controller has lost it.
+        unseen_for = math.inf if self.known_at is None else now - self.known_at
+        return unseen_for < config.min_job_age and self.count < _MOST
 
 
 class Job:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import Batch
-from sup.protocol.lifecycle import Reason
-from sup.protocol.task import SLURM
+from sup.protocol.task import SLURM, Reason
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table

@@ -8,9 +8,8 @@ from typing import TypeVar
 from sup.protocol import codec
 from sup.protocol.events import Event, Plain, make_event
 from sup.protocol.jobspec import JobSpec
-from sup.protocol.lifecycle import Reason
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import SLURM, timestamp
+from sup.protocol.task import SLURM, Reason, timestamp
 from sup.protocol.text import shortened, visible
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Ended, Far, State

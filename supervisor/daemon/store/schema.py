@@ -1,4 +1,39 @@
-"""Declares the tables of the database. A change needs a new format number, and a step in migration.py."""
+"""Declares the tables of the database, and brings an earlier format up to them inside the caller's transaction.
+
+A change needs a new format number, and a step here.
+
+Format 1 kept each task as two JSON objects: its public record, and a `private` one with the spec and a flat
+set of fields in place of a phase. Its `memos` table held both replays and results.
+
+Format 2 had the present tables. Its rows had two more kinds of order, and other names for sup's own programs. It
+kept only the words for why a task waits, which the scheduler and the workers find out anew.
+"""
+
+import contextlib
+import json
+import sqlite3
+from typing import Any
+
+from sup.protocol import codec
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.messages.orders import Order
+from sup.protocol.messages.reports import Ending, ProcessId
+from sup.protocol.task import Activity, Status, task_number
+from sup.supervisor.daemon.model.row import Origin, Row
+from sup.supervisor.daemon.model.state import (
+    AgentActivity,
+    Conversation,
+    Draining,
+    Ended,
+    Phase,
+    Queued,
+    Running,
+    Slot,
+    Starting,
+    State,
+    StopWish,
+)
+from sup.supervisor.daemon.store import rows
 
 DATABASE_FORMAT = 3
 
@@ -42,3 +77,167 @@ TABLES_SINCE_1 = (
     "CREATE TABLE groups (name TEXT PRIMARY KEY, parallel INTEGER NOT NULL, paused INTEGER NOT NULL)",
     "CREATE TABLE events (seq INTEGER PRIMARY KEY, event TEXT NOT NULL)",
 )
+_Stored = dict[str, Any]
+_OPTIONS_IN_RECORD = ("name", "description", "group", "priority", "after", "worktree", "worktree_path")
+
+
+def migrate_from_2(connection: sqlite3.Connection) -> None:
+    # A spec is compact JSON, in which these quotes can only be those around whole words of a command.
+    for program in ("setup", "planning"):
+        old, new = (f'"-P","-m","sup.supervisor.{name}"' for name in (f"worktrees.{program}", "git.setup"))
+        connection.execute("UPDATE specs SET spec = replace(spec, ?1, ?2) WHERE instr(spec, ?1)", (old, new))
+    for number, text in connection.execute(
+        "SELECT number, CAST(state AS BLOB) FROM tasks WHERE active"
+    ).fetchall():
+        # A damaged row stays as it is, and reads as a lost task.
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            if (state := json.loads(text))["orders"]:
+                state["orders"] = list(map(_order_since_3, state["orders"]))
+                connection.execute(
+                    "UPDATE tasks SET state = ? WHERE number = ?", (codec.encode(state), number)
+                )
+
+
+def _order_since_3(order: _Stored) -> _Stored:
+    if order["op"] not in ("allow_exactly", "deny_with_reason"):
+        return order
+    allows = order["op"] == "allow_exactly"
+    return order | {
+        "op": "answer",
+        "request": order["permission_id"],
+        "allow": allows,
+        "always": allows,
+        "exact": allows,
+    }
+
+
+def migrate_from_1(connection: sqlite3.Connection) -> None:
+    connection.execute("ALTER TABLE tasks RENAME TO old_tasks")
+    for statement in TABLES_SINCE_2:
+        connection.execute(statement)
+    # The sequence moves over, so that the number of a removed task is not given out again.
+    connection.execute("UPDATE sqlite_sequence SET name = 'tasks' WHERE name = 'old_tasks'")
+    ended = connection.execute(
+        "SELECT number FROM old_tasks WHERE ended_at NOT NULL ORDER BY ended_at, number"
+    )
+    end_orders = {number: order for order, (number,) in enumerate(ended, 1)}
+    last = 0
+    oldest = "SELECT number, record, private FROM old_tasks ORDER BY number LIMIT 1"
+    while found := connection.execute(oldest).fetchone():
+        last, record, private = found
+        row = _row(last, json.loads(record), json.loads(private))
+        # Each old row goes first, so that the new ones reuse its pages.
+        connection.execute("DELETE FROM old_tasks WHERE number = ?", (last,))
+        connection.execute(rows.INSERT_SPEC, rows.spec_columns(row))
+        connection.execute(rows.SAVE_TASK, rows.task_columns(row, end_orders.get(last, 0)))
+    for key, value in connection.execute("SELECT request, value FROM memos ORDER BY age"):
+        _move_memo(connection, key, json.loads(value), last)
+    for statement in ("DROP TABLE old_tasks", "DROP TABLE memos", *INDEXES):
+        connection.execute(statement)
+
+
+def _move_memo(connection: sqlite3.Connection, key: str, value: Any, last_task: int) -> None:
+    request, _, suffix = key.partition(" ")
+    if isinstance(value, dict):
+        # A memo does not say whose result it is, so it is deleted with the latest task.
+        values = (last_task, request, value["kind"] if suffix else "answer", json.dumps(value))
+        connection.execute("INSERT OR REPLACE INTO results VALUES (NULL, ?, ?, ?, ?)", values)
+        return
+    if suffix == "rows":
+        step, tasks = "chosen", value
+    elif value is True:
+        step, tasks = suffix or "group removed", []
+    else:
+        step, tasks = "submitted", [value]
+    connection.execute(
+        "INSERT OR REPLACE INTO replays VALUES (NULL, ?, ?, ?)", (request, step, json.dumps(tasks))
+    )
+
+
+def _row(number: int, record: _Stored, private: _Stored) -> Row:
+    options = private["spec"] | {key: record[key] for key in _OPTIONS_IN_RECORD}
+    options |= {"restart": private["restart"], "max_restarts": private["max_restarts"]}
+    # The settings could give a cap that no later format can hold.
+    options["max_output"] = min(options["max_output"], codec.INTEGER_BOUND - 1)
+    if "agent" in options:
+        options["agent"] |= {"name": record["agent"], "tools": options["agent"]["tool_server"] is not None}
+    spec = codec.decode(JobSpec, options)
+    origin = Origin(
+        token=private["token"],
+        created_at=record["created_at"],
+        environment=private["environment"],
+        depth=private["depth"],
+        config=private["config"],
+        started_by=private["started_by"],
+    )
+    state = State(
+        phase=_phase(record, private),
+        parent=record["parent"] and task_number(record["parent"]),
+        max_running=private["max_running"],
+        attempt=record["attempt"],
+        stop=private["stop"] and StopWish(private["stop"]["by"], private["stop"]["grace"]),
+        # An interrupt of a shell task did not say who had asked for it.
+        orders=tuple(codec.decode(Order, {"by": "the user"} | order) for order in private["requests"]),
+        seen=record["seen"],
+        dropped_bytes=record["dropped_bytes"],
+        leftovers=record["leftovers"],
+        survivors=tuple(private["survivors"]),
+        restarts=private["restarts"],
+        back_off=private["back_off"],
+        conversation=_conversation(record, private) if spec.agent else None,
+        description=record["description"],
+        is_foreground=private["is_foreground"],
+        terminal_size=spec.pty,
+    )
+    return Row(number, spec, origin, state)
+
+
+def _conversation(record: _Stored, private: _Stored) -> Conversation:
+    agent = private["agent"]
+    return Conversation(
+        permissions=record["permissions"],
+        session_id=record["session_id"],
+        can_resume=agent.get("can_resume", False),
+        turns=agent.get("turns"),
+        tools_used=agent.get("tools_used", {}),
+        interrupts=private["interrupts"],
+        is_resumed=private["is_resumed"],
+    )
+
+
+def _phase(record: _Stored, private: _Stored) -> Phase:
+    boot = private["realm"]
+    worker, main = (private[key] and ProcessId(*private[key]) for key in ("worker", "main"))
+    if record["status"] in (Status.RUNNING, Status.PAUSED):
+        slot = Slot(private["slot"], private["lender"])
+        if not worker:
+            return Starting(boot=boot, slot=slot)
+        return Running(
+            boot=boot,
+            slot=slot,
+            worker=worker,
+            main=main,
+            started_at=record["started_at"],
+            is_paused=record["status"] == Status.PAUSED,
+            agent=_activity(record, private) if record["activity"] else None,
+        )
+    shown: Queued | Ended
+    if record["status"] == Status.QUEUED:
+        shown = Queued(
+            boot=private["queued_in"],
+            awaits=tuple(private["awaits"]),
+            restart_at=private["restart_at"],
+        )
+    else:
+        shown = Ended(ending=codec.decode(Ending, record), pid=record["pid"], started_at=record["started_at"])
+    return Draining(boot=boot, worker=worker, main=main, then=shown) if boot and worker else shown
+
+
+def _activity(record: _Stored, private: _Stored) -> AgentActivity:
+    return AgentActivity(
+        activity=Activity(record["activity"]),
+        permission_id=record["request"],
+        turn=private["agent"].get("turn"),
+        is_connected=private["agent"].get("is_connected", False),
+        acknowledged=private["happenings_heard"],
+    )

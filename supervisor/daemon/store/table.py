@@ -19,15 +19,16 @@ from sup.supervisor.daemon.model.row import Reach, Row
 from sup.supervisor.daemon.model.transitions import advance
 from sup.supervisor.daemon.store import rows
 from sup.supervisor.daemon.store.database import Database
-from sup.supervisor.daemon.store.events import Events
-from sup.supervisor.daemon.store.groups import StoredGroups
-from sup.supervisor.daemon.store.hosts import StoredHosts
-from sup.supervisor.daemon.store.replays import Replays
-from sup.supervisor.daemon.store.results import Results
 from sup.supervisor.daemon.store.rows import Environment, NewRows, digest_of
-from sup.supervisor.daemon.store.worktrees import KeptWorktrees
-from sup.worker.system.diagnostics import warn
-from sup.worker.system.loop import Loop, Timer
+from sup.supervisor.daemon.store.side_tables import (
+    Events,
+    KeptWorktrees,
+    Replays,
+    Results,
+    StoredGroups,
+    StoredHosts,
+)
+from sup.worker.system.loop import Loop, Timer, warn
 
 # A waiting request names its topics. A topic is an object that changes, such as a row, or one of these.
 NEW_EVENTS = "events"

@@ -3,7 +3,7 @@
 import re
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.lifecycle import Status
+from sup.protocol.task import Status
 from sup.supervisor.ui.actions.agents import interrupt
 from sup.supervisor.ui.state import Work
 from sup.supervisor.ui.view.table import TaskTable

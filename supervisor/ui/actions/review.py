@@ -3,8 +3,7 @@
 from functools import partial
 
 from sup.protocol.errors import SupError
-from sup.protocol.lifecycle import Status
-from sup.protocol.task import Task
+from sup.protocol.task import Status, Task
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.client import worktrees
 from sup.supervisor.ui.actions.tasks import in_new_tab

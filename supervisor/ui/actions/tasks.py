@@ -11,8 +11,7 @@ from functools import partial
 
 from sup.protocol.errors import Code, SupError, raise_first
 from sup.protocol.jobspec import RunOptions
-from sup.protocol.lifecycle import Reason, Status
-from sup.protocol.task import Task, task_number
+from sup.protocol.task import Reason, Status, Task, task_number
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.client import agents, control, queries, submit
 from sup.supervisor.client.connection import Connection

@@ -12,9 +12,8 @@ from textual.containers import Vertical
 from textual.strip import Strip
 from textual.widgets import Input
 
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages.groups import GroupStatus
-from sup.protocol.task import Task, task_number
+from sup.protocol.task import Status, Task, task_number
 from sup.protocol.text import fit_ends, one_line
 from sup.supervisor.client import queries
 from sup.supervisor.display.wording import (

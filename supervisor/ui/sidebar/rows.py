@@ -8,9 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages.groups import GroupStatus
-from sup.protocol.task import DEFAULT_GROUP, Task, task_number
+from sup.protocol.task import DEFAULT_GROUP, Status, Task, task_number
 from sup.protocol.why import Cause
 from sup.supervisor.display.table import nested
 from sup.supervisor.display.wording import is_news, is_working

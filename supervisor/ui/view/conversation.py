@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from textual.strip import Strip
 
-from sup.protocol.agent import items
+from sup.protocol.agent import transcript
 from sup.protocol.agent.events import (
     AgentUpdate,
     Checkpoint,
@@ -18,7 +18,6 @@ from sup.protocol.agent.events import (
     RequestAnswered,
     TurnEnd,
 )
-from sup.protocol.agent.items import ToolCall
 from sup.protocol.agent.state import ConversationState
 from sup.protocol.agent.toolcall import (
     OPEN,
@@ -30,8 +29,8 @@ from sup.protocol.agent.toolcall import (
     title_of,
     what_is_asked,
 )
-from sup.protocol.agent.transcript import Transcript
-from sup.protocol.jsonvalues import as_object
+from sup.protocol.agent.transcript import ToolCall, Transcript
+from sup.protocol.codec import as_object
 from sup.protocol.screen import plain
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
@@ -252,8 +251,8 @@ class AgentFeed:
         self.document, self.tools = Document(), Document()
         self.document.load_earlier = self.tools.load_earlier = self._load_earlier
         self._is_live = True
-        self._calls: dict[items.ToolCall, ToolCallBlock] = {}
-        self._lines: dict[items.ToolCall, ToolCallLine] = {}
+        self._calls: dict[transcript.ToolCall, ToolCallBlock] = {}
+        self._lines: dict[transcript.ToolCall, ToolCallLine] = {}
         self._children: dict[str, ToolCallBlock] = {}
         self._children_read: dict[str, tuple[Task, int | None]] = {}
         self._open(_FIRST_EVENTS)
@@ -302,7 +301,7 @@ class AgentFeed:
         self.transcript = Transcript()
         self._said: list[Block] = []
         self._logged: list[Block] = []
-        self._message: tuple[items.Item, StreamedMessage] | None = None
+        self._message: tuple[transcript.Item, StreamedMessage] | None = None
         unfolded = {_key_of(call) for call in self._lines.values() if call.is_unfolded}
         self._calls, self._lines, self._children, self._count = {}, {}, {}, 0
         # What cannot be read, or may be another task's, is not shown at all.
@@ -329,7 +328,7 @@ class AgentFeed:
         for event, stored in itertools.islice(self._reader.read(end), limit):
             self._count += 1
             for item in self.transcript.apply(event):
-                if isinstance(item, items.ToolCall):
+                if isinstance(item, transcript.ToolCall):
                     self._show_call(item, stored["time"])
                 elif self._reader.place.position > self._whole_from:
                     self._show(item)
@@ -343,21 +342,21 @@ class AgentFeed:
             for item in self.transcript.apply(
                 AgentUpdate(update=call | {"sessionUpdate": "tool_call_update"})
             ):
-                assert isinstance(item, items.ToolCall)
+                assert isinstance(item, transcript.ToolCall)
                 self._show_call(item, "")
 
-    def _show(self, item: items.Item) -> None:
+    def _show(self, item: transcript.Item) -> None:
         match item:
-            case items.Message() | items.Thought():
+            case transcript.Message() | transcript.Thought():
                 if not self._message or self._message[0] is not item:
-                    self._message = item, StreamedMessage(self._said, isinstance(item, items.Thought))
+                    self._message = item, StreamedMessage(self._said, isinstance(item, transcript.Thought))
                 self._message[1].add(item.chunks.pop())
             case Prompted():
                 self._said.append(Drawn(functools.partial(_draw_prompt, item)))
             case QuestionAsked() | RequestAnswered() | TurnEnd() | Note():
                 self._said.append(Drawn(functools.partial(_draw_remark, item)))
 
-    def _show_call(self, item: items.ToolCall, time: str) -> None:
+    def _show_call(self, item: transcript.ToolCall, time: str) -> None:
         if item not in self._calls:
             self._calls[item] = ToolCallBlock(item, time, lambda: self.log.task)
             self._logged.append(self._calls[item])
@@ -371,7 +370,7 @@ class AgentFeed:
         self._calls[item].ended = None if item.call["status"] in OPEN else time
         self._call_changed(item)
 
-    def _call_changed(self, item: items.ToolCall) -> None:
+    def _call_changed(self, item: transcript.ToolCall) -> None:
         self._calls[item].changed()
         if item in self._lines:
             self._lines[item].changed()

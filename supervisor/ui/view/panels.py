@@ -3,9 +3,8 @@
 from textual.strip import Strip
 
 from sup.protocol.agent.state import PlanEntry, QueuedPrompt
-from sup.protocol.lifecycle import Reason, Role, Status
 from sup.protocol.messages.groups import GroupStatus
-from sup.protocol.task import Task, task_number
+from sup.protocol.task import Reason, Role, Status, Task, task_number
 from sup.protocol.text import counted
 from sup.protocol.why import Cause
 from sup.supervisor.client.agents import PresetStatus

@@ -18,8 +18,8 @@ from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Field, Question, read_value, spell
 from sup.protocol.agent.state import ConversationState
 from sup.protocol.agent.toolcall import diff_of, plan_of, title_of, what_is_asked
+from sup.protocol.codec import Json
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jsonvalues import Json
 from sup.protocol.task import Task
 from sup.supervisor.display.conversation import Offer, field_heading, offers
 from sup.supervisor.ui.drawing.document import Block, Document, Drawn

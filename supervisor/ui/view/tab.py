@@ -11,9 +11,8 @@ from textual.widget import Widget
 
 from sup.protocol.agent.state import ConversationState, PlanEntry
 from sup.protocol.errors import SupError
-from sup.protocol.lifecycle import Status
 from sup.protocol.screen import plain
-from sup.protocol.task import Task
+from sup.protocol.task import Status, Task
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.following import Follower
 from sup.supervisor.client.log.task_log import TaskLog

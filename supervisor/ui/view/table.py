@@ -8,8 +8,7 @@ from textual.binding import Binding
 from textual.containers import Vertical
 from textual.screen import ModalScreen
 
-from sup.protocol.lifecycle import Status
-from sup.protocol.task import Task
+from sup.protocol.task import Status, Task
 from sup.supervisor.display.table import nested, table_lines
 from sup.supervisor.display.wording import count_words
 from sup.supervisor.ui.drawing.document import Document

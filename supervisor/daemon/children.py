@@ -1,15 +1,18 @@
-"""Makes the tasks that run on behalf of another: an agent's check, and the setup of a worktree."""
+"""Serves a task through its children: runs its check and its setup, and tells it what becomes of the others.
 
+News goes to an agent's worker as stored orders, so that none is lost.
+"""
+
+from collections.abc import Iterable
 from dataclasses import replace
 
+from sup.protocol import events
 from sup.protocol.home import Home
-from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES, JobSpec
-from sup.protocol.lifecycle import Reason, Role, Status
-from sup.protocol.log.reader import StoredLog
-from sup.protocol.log.text import last_output
+from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES, Batch, JobSpec
+from sup.protocol.log.reader import StoredLog, last_output
 from sup.protocol.messages import orders
-from sup.protocol.task import timestamp
-from sup.protocol.text import shortened
+from sup.protocol.task import Reason, Role, Status, timestamp
+from sup.protocol.text import one_line, shortened
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.local.directories import free_numbers
 from sup.supervisor.daemon.model import facts
@@ -17,8 +20,9 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.stopping import ask_to_stop
+from sup.supervisor.daemon.store.queries import statuses_of_batch
 from sup.supervisor.daemon.store.rows import NewRows
-from sup.supervisor.daemon.store.table import Table
+from sup.supervisor.daemon.store.table import Consequences, Table
 
 
 def add_setup(table: Table, home: Home, owner: Row) -> Row:
@@ -116,3 +120,79 @@ def tell_result(table: Table, home: Home, check: Row) -> None:
         else "",
     )
     table.apply(agent, facts.Ordered(order))
+
+
+def tell_parent(table: Table, child: Row, is_read: bool = False) -> None:
+    """Says whether to stay for the child, and how it ended. `is_read` takes back news that the agent has."""
+    parent = table.get(child.state.parent)
+    if not (parent and _is_listening(parent)):
+        return
+    news = None if is_read else _news(child, parent)
+    if news or is_read or child.is_agent:
+        table.apply(parent, facts.Ordered(orders.ChildUpdate(new_id(), child.id, child.is_awaited, news)))
+
+
+def tell_parent_of_batch(table: Table, last: Row, summary: str) -> None:
+    """Gives one piece of news for a batch of commands, under the id of the last to end."""
+    parent, stop = table.get(last.state.parent), last.state.stop
+    if parent and _is_listening(parent) and not last.is_agent and not (stop and stop.by == parent.id):
+        table.apply(parent, facts.Ordered(orders.ChildUpdate(new_id(), last.id, False, summary)))
+
+
+def _is_listening(parent: Row) -> bool:
+    return parent.is_agent and parent.is_live and not parent.state.stop
+
+
+def is_being_told(parent: Row, child: Row) -> bool:
+    return parent.has_worker and any(
+        isinstance(order, orders.ChildUpdate) and order.child == child.id for order in parent.state.orders
+    )
+
+
+def _news(child: Row, parent: Row) -> str | None:
+    stop = child.state.stop
+    if child.is_live or child.state.is_foreground or (stop and stop.by == parent.id):
+        return None
+    if child.spec.batch and not child.is_agent:
+        return None
+    task = child.task
+    what = shortened(one_line(task.description or task.command[-1]), 80)
+    return f"{task.id} ({what}) {task.status}" + (f": {shortened(task.detail, 300)}" if task.detail else "")
+
+
+class Batches:
+    """Knows which tasks of each batch are live, and announces the end of the last.
+
+    Nothing here is stored. The announcement is committed with the end that causes it, so a crash neither loses nor
+    repeats it, and a batch that comes to life again ends again.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._live: dict[Batch, dict[Row, None]] = {}
+        self.take_in(table.active.values())
+
+    def take_in(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            if row.spec.batch and row.is_live:
+                self._live.setdefault(row.spec.batch, {})[row] = None
+
+    def hear(self, row: Row) -> None:
+        if not (batch := row.spec.batch):
+            return
+        if row.is_live:
+            self.take_in([row])
+        elif row in (live := self._live.get(batch, {})):
+            del live[row]
+            if not live:
+                del self._live[batch]
+                self._announce_end(batch, row)
+
+    def _announce_end(self, batch: Batch, last: Row) -> None:
+        counts = statuses_of_batch(self._table, batch)
+        ended = events.BatchEnded(counts[Status.COMPLETED], counts[Status.FAILED], counts[Status.KILLED])
+        summary = f"the batch in {last.group} has ended: {ended.counts}"
+        notification = events.Notification("failed" if ended.failed else "done", summary)
+        event = self._table.events.add(ended, last.task, notification)
+        self._table.consequences.append(Consequences(last, [], [event]))
+        tell_parent_of_batch(self._table, last, summary)

@@ -13,8 +13,7 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.program import Finished, Invocation, Run
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.diagnostics import explain_shortage, warn
-from sup.worker.system.loop import Loop
+from sup.worker.system.loop import Loop, explain_shortage, warn
 
 _MOST_AT_ONCE = 32
 _MOST_WAITING = 10_000

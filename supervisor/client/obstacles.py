@@ -1,4 +1,4 @@
-"""Explains a supervisor or a worker that does not answer, and kills such a supervisor."""
+"""Explains why no supervisor answers or may be started here, and kills one that is stuck."""
 
 import contextlib
 import functools
@@ -8,9 +8,8 @@ import stat
 import time
 from dataclasses import replace
 
-from sup.protocol.errors import Code, SupError, Unanswered
+from sup.protocol.errors import Code, SupError, Unanswered, tell_user
 from sup.protocol.home import Home, Owner
-from sup.protocol.notices import tell_user
 
 _DYING_TIME = 3.0
 
@@ -101,3 +100,25 @@ def kill_supervisor(home: Home) -> int | None:
             )
         time.sleep(0.01)
     return pid
+
+
+def check_outside_job(home: Home) -> None:
+    """Raises inside a job, if the home is one from which jobs are submitted."""
+    if os.path.exists(home.slurm_mark) and _is_inside_job():
+        raise SupError(
+            Code.FOREIGN_HOME,
+            f"this runs inside a Slurm job, and {home.path} belongs to a supervisor outside it; "
+            "run sup on the login node, or set SUP_HOME to a directory of this job's own",
+        )
+
+
+def _is_inside_job() -> bool:
+    # The shell of `salloc` has a job's id too, but stays on the login node, and lacks this variable.
+    if "SLURMD_NODENAME" in os.environ:
+        return True
+    import psutil  # Few commands need it, and each would pay for the import.
+
+    try:
+        return any(parent.name().startswith("slurmstepd") for parent in psutil.Process().parents())
+    except psutil.Error:
+        return False

@@ -1,29 +1,59 @@
-"""Passes a request on to the host that has its task, since that host alone decides."""
+"""Takes a request to its handler, or to the host that has its task, since that host alone decides."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sup.protocol.errors import TASK, Code, SupError
-from sup.protocol.lifecycle import Status
 from sup.protocol.messages import Request, Sending, TaskRequest
 from sup.protocol.messages.agents import AnswerPermission, AnswerQuestion, SendPrompt
 from sup.protocol.messages.control import Resume, Set
 from sup.protocol.messages.waiting import WaitUntilIdle
 from sup.protocol.messages.worktrees import Errand
+from sup.protocol.task import Status
+from sup.protocol.wire import Envelope
 from sup.supervisor.daemon.far.host import FarHost
 from sup.supervisor.daemon.handlers.admission import check_name_is_free
 from sup.supervisor.daemon.handlers.call import Call, wrong_state
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.replays import ReplayStep
+from sup.supervisor.daemon.server import OTHER_CODE_REMEDY, Waiting, read_arguments
+from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 _Reply = TypeVar("_Reply")
+_Function = Callable[[Call, Any], _Reply | Waiting[_Reply]]
 _MOST_SENDS = 3
 # A command that can do without a host's answer waits this many seconds for it.
 _GLANCE = 3.0
 # A run or a kill is stored, so its command stops waiting for a slow host after this many seconds.
 STORED_PATIENCE = 30.0
+
+
+class Handler(NamedTuple):
+    kind: type[Request[Any]]
+    function: Callable[[Call, Any], object]
+
+
+HANDLERS: dict[str, Handler] = {}
+
+
+def handles(kind: type[Request[_Reply]]) -> Callable[[_Function[_Reply]], _Function[_Reply]]:
+    """Registers a function for a request. mypy checks that it gives the reply which the request declares."""
+
+    def register(function: _Function[_Reply]) -> _Function[_Reply]:
+        HANDLERS[kind.op] = Handler(kind, function)
+        return function
+
+    return register
+
+
+def dispatch(call: Call, envelope: Envelope) -> object:
+    handler = HANDLERS.get(envelope.op)
+    if handler is None:
+        raise SupError(Code.BAD_MESSAGE, f"unknown operation {envelope.op[:40]!r}; {OTHER_CODE_REMEDY}")
+    request = read_arguments(handler.kind, envelope, strict=True)
+    if isinstance(request, TaskRequest) and must_forward(call, request):
+        return forward(call, request)
+    return handler.function(call, request)
 
 
 def must_forward(call: Call, request: TaskRequest[Any]) -> bool:

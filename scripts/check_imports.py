@@ -20,7 +20,6 @@ API = (
 # Front ends reach the supervisor only through `client/`, and a task's files only through `TaskLog`.
 BEHIND_THE_CLIENT = (
     "sup.protocol.agent.log",
-    "sup.protocol.taskfiles",
     "sup.protocol.home",
     "sup.protocol.taskfiles",
     *(
@@ -30,10 +29,10 @@ BEHIND_THE_CLIENT = (
 )
 # Only a runner reaches a task's processes and files.
 BEHIND_A_RUNNER = (
-    "sup.protocol.taskfiles",
     "sup.protocol.log",
     "sup.protocol.taskfiles",
-    *(f"sup.worker.system.{name}" for name in ("identity", "processes", "stopper", "tree")),
+    "sup.worker.system.processes",
+    "sup.worker.system.tree",
 )
 INPUT_AND_OUTPUT = ("os", "shutil", "signal", "socket", "sqlite3", "subprocess", "time", "sup.protocol.wire")
 FORBIDDEN_IN = {
@@ -50,9 +49,9 @@ ALLOWED = {
     "supervisor": ("sup.supervisor.client",),
     "supervisor/daemon": ("zmq", "sup.worker.system", "sup.worker.forkserver", "sup.supervisor.hosts"),
     "supervisor/daemon/handlers": ("sup.supervisor.daemon", "sup.worker.system.allowance"),
-    "supervisor/daemon/local": ("sup.supervisor.daemon", "sup.worker"),
-    "supervisor/daemon/far": ("sup.supervisor.daemon", "sup.supervisor.hosts", "sup.worker.system"),
-    "supervisor/daemon/slurm": ("sup.supervisor.daemon", "sup.worker.system.loop"),
+    "supervisor/daemon/runners/local": ("sup.supervisor.daemon", "sup.worker"),
+    "supervisor/daemon/runners/far": ("sup.supervisor.daemon", "sup.supervisor.hosts", "sup.worker.system"),
+    "supervisor/daemon/runners/slurm": ("sup.supervisor.daemon", "sup.worker.system.loop"),
     "supervisor/relay": (*API, "psutil", "sup.supervisor.hosts.far_side"),
     "supervisor/daemon/model": (),
     "supervisor/daemon/store": ("sup.supervisor.daemon.model", "sup.worker.system"),

@@ -14,11 +14,11 @@ from sup.protocol.messages import orders
 from sup.protocol.task import Reason, Role, Status, timestamp
 from sup.protocol.text import one_line, shortened
 from sup.protocol.wire import new_id
-from sup.supervisor.daemon.local.directories import free_numbers
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.transitions import first_state
+from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.stopping import ask_to_stop
 from sup.supervisor.daemon.store.queries import statuses_of_batch
 from sup.supervisor.daemon.store.rows import NewRows

@@ -24,21 +24,21 @@ from sup.protocol.wire import Envelope
 from sup.supervisor.daemon import children
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
 from sup.supervisor.daemon.children import Batches, tell_parent
-from sup.supervisor.daemon.far.hosts import FarHosts
 from sup.supervisor.daemon.handlers.call import Call, Parts, Runners
 from sup.supervisor.daemon.handlers.routing import dispatch
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
-from sup.supervisor.daemon.local.host import LocalRunner
-from sup.supervisor.daemon.local.recovery import check_recoverable, has_live_old_worker
-from sup.supervisor.daemon.local.spares import Spares
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
 from sup.supervisor.daemon.model.state import Need
 from sup.supervisor.daemon.notifier import Notifier
+from sup.supervisor.daemon.runners.far.runner import FarHosts
+from sup.supervisor.daemon.runners.local.recovery import check_recoverable, has_live_old_worker
+from sup.supervisor.daemon.runners.local.runner import LocalRunner
+from sup.supervisor.daemon.runners.local.spares import Spares
+from sup.supervisor.daemon.runners.slurm.runner import SlurmRunner
 from sup.supervisor.daemon.server import Server
-from sup.supervisor.daemon.slurm.host import SlurmRunner
 from sup.supervisor.daemon.stopping import go_on_stopping, stop_foreground
 from sup.supervisor.daemon.store.database import Database, HomePlace
 from sup.supervisor.daemon.store.table import Consequences, Table

@@ -10,7 +10,7 @@ from harness import DEADLINE, until
 IMPATIENT = """
 import os
 if "SUP_DAEMON" in os.environ:
-    from sup.supervisor.daemon.far import link
+    from sup.supervisor.daemon.runners.far import link
     link._TICK, link._PING_INTERVAL, link._TICKS_TO_OPEN = 0.4, 0.4, 60
 """
 LOG_IN_AGAIN = """

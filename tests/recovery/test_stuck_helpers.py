@@ -13,8 +13,8 @@ from sup.supervisor.client.daemon import daemon_status
 # The first process to find the file takes it, and then never returns.
 HANG_ONCE = """
 import importlib, time
-from sup.supervisor.daemon.local import watchdog
-watchdog._FIRST_PATIENCE = 0.5
+from sup.supervisor.daemon.runners.local import spares
+spares._FIRST_PATIENCE = 0.5
 owner = getattr(importlib.import_module({module!r}), {kind!r}, None) or importlib.import_module({module!r})
 def hang_once(*arguments, original=getattr(owner, {function!r})):
     if {condition}:

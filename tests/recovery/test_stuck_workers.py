@@ -11,7 +11,7 @@ from probes import alive, is_stopped, start
 STICK_AT_PAUSE = """
 import time
 from sup.supervisor.daemon import awaited_workers
-from sup.supervisor.daemon.local import worker_link
+from sup.supervisor.daemon.runners.local import worker_link
 from sup.worker.attempt import Attempt
 awaited_workers._INTERVAL /= 10
 worker_link._ANSWER_PATIENCE /= 10

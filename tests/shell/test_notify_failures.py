@@ -53,7 +53,7 @@ def test_it_is_shown_by_tasks_run_and_status_until_the_command_works_or_is_chang
 
 def test_one_that_hangs_is_killed_and_reported(sup, monkeypatch):
     patch_supervisor(
-        sup, monkeypatch, "from sup.supervisor.daemon.local import notifier; notifier._TIME_LIMIT = 0.2"
+        sup, monkeypatch, "from sup.supervisor.daemon import notifier; notifier._TIME_LIMIT = 0.2"
     )
     sup.config.write_text('notify = "sleep 900; true"')
     finished(sup, "true")

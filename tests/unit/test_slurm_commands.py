@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 from sup.protocol.jobspec import JobSpec
-from sup.supervisor.daemon.slurm import commands
-from sup.supervisor.daemon.slurm.commands import Config, Entry, SlurmReply
+from sup.supervisor.daemon.runners.slurm import commands
+from sup.supervisor.daemon.runners.slurm.commands import Config, Entry, SlurmReply
 from sup.worker.slurm.__main__ import job_environment
 
 NAME = "sup-7-0123456789ab"

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sup.supervisor.daemon.slurm import controller
-from sup.supervisor.daemon.slurm.commands import Config, Entry, SlurmCall, SlurmReply
+from sup.supervisor.daemon.runners.slurm import controller
+from sup.supervisor.daemon.runners.slurm.commands import Config, Entry, SlurmCall, SlurmReply
 from sup.worker.system import loop
 
 DOWN = SlurmReply(1, "", "Unable to contact slurm controller")

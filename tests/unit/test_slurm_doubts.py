@@ -6,9 +6,9 @@ from sup.protocol.errors import SupError
 from sup.protocol.messages.reports import Ending, Report, SlurmReport
 from sup.protocol.sbatch import read_sbatch
 from sup.protocol.task import Reason
-from sup.supervisor.daemon.slurm import endings
-from sup.supervisor.daemon.slurm.commands import Config, Entry, SlurmReply
-from sup.supervisor.daemon.slurm.job import Submissions
+from sup.supervisor.daemon.runners.slurm import endings
+from sup.supervisor.daemon.runners.slurm.commands import Config, Entry, SlurmReply
+from sup.supervisor.daemon.runners.slurm.job import Submissions
 
 
 def record(exit_code=0, has_steps=True):

@@ -5,8 +5,8 @@ import pytest
 from sup.protocol.messages.reports import Ending, Report, SlurmReport
 from sup.protocol.task import Reason
 from sup.protocol.why import detail_of
-from sup.supervisor.daemon.slurm import endings
-from sup.supervisor.daemon.slurm.commands import Entry
+from sup.supervisor.daemon.runners.slurm import endings
+from sup.supervisor.daemon.runners.slurm.commands import Entry
 
 OUR_KILL = Ending(Reason.REQUESTED, "killed by you")
 

@@ -13,11 +13,11 @@ from sup.protocol.text import shortened, suggestion
 from sup.protocol.units import format_size
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.local.directories import free_numbers
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.model.transitions import first_state
+from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.settings import PRESETS
 from sup.supervisor.daemon.store.rows import Environment, NewRows
 from sup.supervisor.daemon.store.side_tables import ReplayStep

@@ -23,11 +23,11 @@ from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.groups import batch_parallel, check_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.routing import handles, until_handed_over
 from sup.supervisor.daemon.handlers.submit import complete, until_started, warnings_about
-from sup.supervisor.daemon.local.directories import free_numbers
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import likely_wait
 from sup.supervisor.daemon.model.state import Queued
+from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import rows_between
 from sup.supervisor.daemon.store.rows import NewRows

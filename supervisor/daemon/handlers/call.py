@@ -14,16 +14,16 @@ from sup.protocol.task import Status, task_id, task_number
 from sup.protocol.text import likely, shortened
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon.children import Batches
-from sup.supervisor.daemon.far.hosts import FarHosts
-from sup.supervisor.daemon.local.host import LocalRunner
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.old_workers import refusal_for
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.runners import Runner
+from sup.supervisor.daemon.runners.far.runner import FarHosts
+from sup.supervisor.daemon.runners.local.runner import LocalRunner
+from sup.supervisor.daemon.runners.slurm.runner import SlurmRunner
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.settings import Settings, load_settings
-from sup.supervisor.daemon.slurm.host import SlurmRunner
 from sup.supervisor.daemon.store.queries import has_far_rows_in, recent_names
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.supervisor.daemon.store.table import NEW_UNMET_NEED, Table

@@ -23,7 +23,6 @@ from sup.protocol.messages.reports import OptionsSet
 from sup.protocol.task import Status, Task
 from sup.protocol.text import shortened, suggestion
 from sup.protocol.units import parse_duration
-from sup.supervisor.daemon.far.host import FarHost
 from sup.supervisor.daemon.handlers.admission import check_name_is_free
 from sup.supervisor.daemon.handlers.agents import as_agent, interrupt_agent, resume_agent
 from sup.supervisor.daemon.handlers.call import Call, check_takes_orders, wrong_state
@@ -32,6 +31,7 @@ from sup.supervisor.daemon.handlers.submit import until_started
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued
+from sup.supervisor.daemon.runners.far.host import FarHost
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.stopping import stop_in_order
 from sup.supervisor.daemon.store.side_tables import ReplayStep

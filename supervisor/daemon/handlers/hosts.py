@@ -20,10 +20,10 @@ from sup.protocol.messages.reports import Ending
 from sup.protocol.messages.worktrees import Errand
 from sup.protocol.task import Reason, Task
 from sup.protocol.text import counted
-from sup.supervisor.daemon.far.host import FarHost
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.runners.far.host import FarHost
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.side_tables import ReplayStep, StoredHost
 

@@ -23,10 +23,10 @@ from sup.protocol.task import DEFAULT_CHECKS, SLURM, Status, Task, task_id
 from sup.protocol.text import suggestion
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import handles
-from sup.supervisor.daemon.local.directories import set_aside_other_task
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
+from sup.supervisor.daemon.runners.local.directories import set_aside_other_task
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.queries import (
     Filter,

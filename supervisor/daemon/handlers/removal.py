@@ -15,8 +15,8 @@ from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.groups import remove_if_spent
 from sup.supervisor.daemon.handlers.queries import filter_for
 from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles
-from sup.supervisor.daemon.local.directories import delete_directory
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.runners.local.directories import delete_directory
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import numbers_under, rows_ended_by
 from sup.supervisor.daemon.store.side_tables import ReplayStep

@@ -12,10 +12,10 @@ from sup.protocol.messages.waiting import WaitUntilIdle
 from sup.protocol.messages.worktrees import Errand
 from sup.protocol.task import Status
 from sup.protocol.wire import Envelope
-from sup.supervisor.daemon.far.host import FarHost
 from sup.supervisor.daemon.handlers.admission import check_name_is_free
 from sup.supervisor.daemon.handlers.call import Call, wrong_state
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.runners.far.host import FarHost
 from sup.supervisor.daemon.server import OTHER_CODE_REMEDY, Waiting, read_arguments
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 

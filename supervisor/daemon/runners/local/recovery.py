@@ -13,10 +13,10 @@ from sup.protocol.files import Directory
 from sup.protocol.home import Home, Owner
 from sup.protocol.messages.reports import Mark, Report
 from sup.protocol.taskfiles import History, TaskFiles, file_id
-from sup.supervisor.daemon.local.directories import is_old, latest_attempt, take_directory
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Draining, Queued, Running, Starting
+from sup.supervisor.daemon.runners.local.directories import is_old, latest_attempt, take_directory
 from sup.supervisor.daemon.store.queries import ended_agents
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.processes import BOOT, Identity

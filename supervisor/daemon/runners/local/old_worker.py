@@ -17,13 +17,13 @@ from sup.protocol.messages.reports import AgentReport, Answer, Ending, Report, W
 from sup.protocol.task import Activity, Reason, Status
 from sup.protocol.taskfiles import History
 from sup.protocol.why import Cause, Why
-from sup.supervisor.daemon.local.orphans import Sweeper, tree_of
-from sup.supervisor.daemon.local.recovery import files_of
-from sup.supervisor.daemon.local.worker_link import OwnLink
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.old_workers import NeedWatch
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import CONNECTING, Running
+from sup.supervisor.daemon.runners.local.orphans import Sweeper, tree_of
+from sup.supervisor.daemon.runners.local.recovery import files_of
+from sup.supervisor.daemon.runners.local.worker_link import OwnLink
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.channel import Outcome
 from sup.worker.limits import Limits

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from sup.protocol.messages import far
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.daemon.far.mirror import NoRoom
 from sup.supervisor.daemon.program import Invocation, Program
+from sup.supervisor.daemon.runners.far.mirror import NoRoom
 from sup.supervisor.hosts.ssh import Failure, explain_exit
 from sup.worker.system.linux import grow_pipe
 from sup.worker.system.loop import Loop, Timer

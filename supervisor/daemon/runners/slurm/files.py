@@ -11,8 +11,8 @@ from sup.protocol.log.reader import StoredLog, end_of
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Mark, Report
 from sup.protocol.taskfiles import History, Inbox, Mailbox, TaskFiles
-from sup.supervisor.daemon.local.directories import is_old
-from sup.supervisor.daemon.slurm.endings import FILE_PATIENCE
+from sup.supervisor.daemon.runners.local.directories import is_old
+from sup.supervisor.daemon.runners.slurm.endings import FILE_PATIENCE
 
 _OUTPUT_TAIL = 4096
 

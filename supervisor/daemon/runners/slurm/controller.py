@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from sup.supervisor.daemon.slurm import commands
-from sup.supervisor.daemon.slurm.commands import Config, Entry, SlurmCall, SlurmReply
+from sup.supervisor.daemon.runners.slurm import commands
+from sup.supervisor.daemon.runners.slurm.commands import Config, Entry, SlurmCall, SlurmReply
 from sup.worker.system.loop import Loop, Timer
 
 # A cluster gets one call at a time. The gap follows the end of each, so no second can hold three.

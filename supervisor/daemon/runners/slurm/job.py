@@ -20,10 +20,10 @@ from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.old_workers import NeedWatch
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import SlurmJob
-from sup.supervisor.daemon.slurm import commands, endings
-from sup.supervisor.daemon.slurm.commands import Config, Entry, SlurmCall, SlurmReply
-from sup.supervisor.daemon.slurm.controller import Controller
-from sup.supervisor.daemon.slurm.files import JobFiles
+from sup.supervisor.daemon.runners.slurm import commands, endings
+from sup.supervisor.daemon.runners.slurm.commands import Config, Entry, SlurmCall, SlurmReply
+from sup.supervisor.daemon.runners.slurm.controller import Controller
+from sup.supervisor.daemon.runners.slurm.files import JobFiles
 from sup.supervisor.daemon.store.table import Table
 
 _MOST = 5

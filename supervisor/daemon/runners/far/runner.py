@@ -13,13 +13,13 @@ from sup.protocol.messages.reports import Ending
 from sup.protocol.task import Reason, Status, task_id, task_number
 from sup.protocol.text import shortened, suggestion
 from sup.protocol.wire import new_id
-from sup.supervisor.daemon.far.host import Exchange, FarHost
-from sup.supervisor.daemon.far.mirror import LogCopy
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.runners import Runner
+from sup.supervisor.daemon.runners.far.host import Exchange, FarHost
+from sup.supervisor.daemon.runners.far.mirror import LogCopy
 from sup.supervisor.daemon.store.side_tables import StoredHost
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.loop import Loop, Timer

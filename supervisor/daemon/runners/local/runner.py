@@ -16,17 +16,17 @@ from sup.protocol.messages.queries import ProcessInfo
 from sup.protocol.messages.reports import Ending
 from sup.protocol.task import Reason
 from sup.protocol.why import Cause, Why
-from sup.supervisor.daemon.local import directories, recovery
-from sup.supervisor.daemon.local.directories import is_old
-from sup.supervisor.daemon.local.old_worker import OldWorkerLink
-from sup.supervisor.daemon.local.orphans import Sweeper, describe_processes, tree_of
-from sup.supervisor.daemon.local.recovery import catch_up, catch_up_all
-from sup.supervisor.daemon.local.spares import ReusableWorkers, Spare, Spares
-from sup.supervisor.daemon.local.worker_link import ForeignLink, OwnLink, SocketLink, WorkerLink
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Starting
 from sup.supervisor.daemon.runners import Runner, start_notice
+from sup.supervisor.daemon.runners.local import directories, recovery
+from sup.supervisor.daemon.runners.local.directories import is_old
+from sup.supervisor.daemon.runners.local.old_worker import OldWorkerLink
+from sup.supervisor.daemon.runners.local.orphans import Sweeper, describe_processes, tree_of
+from sup.supervisor.daemon.runners.local.recovery import catch_up, catch_up_all
+from sup.supervisor.daemon.runners.local.spares import ReusableWorkers, Spare, Spares
+from sup.supervisor.daemon.runners.local.worker_link import ForeignLink, OwnLink, SocketLink, WorkerLink
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.loop import Loop, trim_warnings, warn

@@ -26,12 +26,12 @@ from sup.protocol.taskfiles import INDEXED_ATTEMPTS, History
 from sup.protocol.text import shortened
 from sup.protocol.why import Why, detail_of
 from sup.protocol.wire import new_id
-from sup.supervisor.daemon.local.directories import free_numbers, take_directory
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.facts import FarEvent
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Far
 from sup.supervisor.daemon.model.transitions import first_state
+from sup.supervisor.daemon.runners.local.directories import free_numbers, take_directory
 from sup.supervisor.daemon.store.queries import far_row
 from sup.supervisor.daemon.store.rows import Environment, NewRows
 from sup.supervisor.daemon.store.side_tables import StoredHost

@@ -11,16 +11,16 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
 from sup.protocol.messages.reports import Ending
 from sup.protocol.task import Reason
-from sup.supervisor.daemon.local.directories import take_directory
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.program import Finished, Invocation, Run
 from sup.supervisor.daemon.runners import Runner, start_notice
-from sup.supervisor.daemon.slurm import commands
-from sup.supervisor.daemon.slurm.commands import SlurmCall, SlurmReply
-from sup.supervisor.daemon.slurm.controller import Controller, Pace
-from sup.supervisor.daemon.slurm.files import JobFiles
-from sup.supervisor.daemon.slurm.job import Job
+from sup.supervisor.daemon.runners.local.directories import take_directory
+from sup.supervisor.daemon.runners.slurm import commands
+from sup.supervisor.daemon.runners.slurm.commands import SlurmCall, SlurmReply
+from sup.supervisor.daemon.runners.slurm.controller import Controller, Pace
+from sup.supervisor.daemon.runners.slurm.files import JobFiles
+from sup.supervisor.daemon.runners.slurm.job import Job
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.loop import Loop, Timer
 

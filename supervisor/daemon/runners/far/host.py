@@ -19,9 +19,9 @@ from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.messages.hosts import HostState
 from sup.protocol.task import timestamp
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.daemon.far.link import SshLink
-from sup.supervisor.daemon.far.mirror import Mirror
 from sup.supervisor.daemon.program import Finished, Invocation, Run
+from sup.supervisor.daemon.runners.far.link import SshLink
+from sup.supervisor.daemon.runners.far.mirror import Mirror
 from sup.supervisor.daemon.store.side_tables import StoredHost
 from sup.supervisor.daemon.store.table import Table
 from sup.supervisor.hosts.install import InstallRequest, InstallResult, build_id

@@ -10,7 +10,7 @@ from dataclasses import replace
 from sup.protocol.messages.reports import Ending, Report
 from sup.protocol.task import Reason
 from sup.protocol.why import Cause, Why
-from sup.supervisor.daemon.slurm.commands import Entry
+from sup.supervisor.daemon.runners.slurm.commands import Entry
 
 # NFS may hide a new file for a minute, so a record that a worker may have written is awaited for longer.
 FILE_PATIENCE = 90.0

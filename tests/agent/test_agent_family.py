@@ -43,10 +43,10 @@ def test_a_caller_inside_an_agent_reaches_its_descendants_only(sup, agents):
         "client.run('true', no_parent=True)",
         "client.run('go', agent='mute', check='true')",
         "start(client._connection, 'true', {}, role='merge')",
-        "client._connection.call(StartCheck(child.id))",
+        "client._connection.call(RunCheck(child.id))",
     ]
     code = f"""
-from sup.protocol.messages.submit import StartCheck
+from sup.protocol.messages.submit import RunCheck
 from sup.supervisor.client.submit import start
 child = client.run(agent='mute')
 client.run(agent='mute', permissions='deny')

@@ -1,6 +1,7 @@
 """The stored form of an agent's events: what 0.1.0 wrote, what a later release may, and what agents put in."""
 
 import json
+import re
 import tarfile
 from typing import get_args
 
@@ -93,7 +94,7 @@ def test_every_type_of_event_is_written_as_the_release_wrote_it(log):
     assert {type(event) for event in decoded} == set(get_args(events.AgentEvent)) - added
     # A checkpoint leaves out what is None, which reads the same.
     *frames, checkpoint = RELEASED
-    checkpoint = checkpoint.replace(b',"mode":null', b"")
+    checkpoint = re.sub(rb',"(mode|tokens|cost)":null', b"", checkpoint)
     assert list(map(as_released, decoded, [*frames, checkpoint])) == [*frames, checkpoint]
     event_log = EventLog(log)
     for event in decoded[:-1]:

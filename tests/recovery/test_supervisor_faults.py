@@ -18,7 +18,7 @@ def fail(*arguments, original={kind}.{method}):
     return original(*arguments)
 {kind}.{method} = fail
 """
-HOST = "sup.supervisor.daemon.runners.local.runner", "LocalHost"
+HOST = "sup.supervisor.daemon.runners.local.runner", "LocalRunner"
 
 
 @pytest.fixture

@@ -130,7 +130,8 @@ class Sup:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
         log = self.home / "supervisor.log"
-        assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
+        complaints = log.read_text() if log.exists() else ""
+        assert "Traceback" not in complaints and "Error in sitecustomize" not in complaints, complaints
 
 
 def _take_terminal():

@@ -6,7 +6,7 @@ import pytest
 
 from sup.protocol import codec
 from sup.protocol.task import Task
-from sup.supervisor.cli import show
+from sup.supervisor.cli.commands import show
 from sup.supervisor.daemon.runners.far.mirror import checked_record
 from sup.supervisor.display import wording
 from sup.supervisor.display.table import table_lines

@@ -8,7 +8,7 @@ import pytest
 from sup.protocol.jobspec import JobSpec
 from sup.supervisor.daemon.runners.slurm import commands
 from sup.supervisor.daemon.runners.slurm.commands import Config, Entry, SlurmReply
-from sup.worker.slurm.__main__ import job_environment
+from sup.worker.slurm.worker import job_environment
 
 NAME = "sup-7-0123456789ab"
 

@@ -8,9 +8,10 @@ worker has its own SIGTERM.
 import contextlib
 import math
 import os
+import re
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import assert_never
@@ -48,6 +49,10 @@ _SIGTERM_PATIENCE = 2.0
 _TIME_TO_FINISH = 3.0
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _ENDED_BY_SLURM = Outcome(Reason.REQUESTED, "killed by Slurm")
+# These name the job and its devices, so not even `--env` may change them.
+_SLURMS_OWN = re.compile(r"SLURM.*|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
+# The shell and the Python that started the worker have set these.
+_INCIDENTAL = ("_", "LC_CTYPE", "OLDPWD", "PWD", "SHLVL")
 
 
 class MailboxLink:
@@ -257,3 +262,19 @@ class SlurmWorker:
         record.slurm.was_ended_by_slurm = self._is_terminated and self._is_end_in_doubt is not False
         record.slurm.has_steps = self._steps.has_steps
         self._claim.publish(record)
+
+
+def job_environment(
+    stored: Mapping[str, str], given: Mapping[str, str], node: Mapping[str, str], passed: Collection[str]
+) -> dict[str, str]:
+    """Gives the task's variables. `given` are those of `--env`, and `passed` names those that sup gave the worker."""
+    added = {name: value for name, value in node.items() if name not in passed and name not in _INCIDENTAL}
+    if added.get("TMPDIR") == "/tmp" and "TMPDIR" in stored:
+        del added["TMPDIR"]  # Slurm has only filled this in because it was not told of the user's own.
+    if "SLURM_JOB_ID" in stored:
+        # The task was queued from inside another job, whose size `srun` would take for this one's.
+        stored = {
+            name: value for name, value in stored.items() if name in passed or not _SLURMS_OWN.fullmatch(name)
+        }
+    kept = {name: value for name, value in added.items() if name not in given or _SLURMS_OWN.fullmatch(name)}
+    return {**stored, **kept}

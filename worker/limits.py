@@ -40,9 +40,9 @@ class Limits:
         self._sampler = Countdown(loop, self._sample)
         self._was_over = False
 
-    def start(self) -> None:
+    def start(self, used: float = 0.0) -> None:
         if self._spec.time_limit is not None:
-            self._clock.start(self._spec.time_limit)
+            self._clock.start(max(self._spec.time_limit - used, 0))
         if self._spec.memory is not None:
             self._sampler.start(_NEAR_LIMIT_INTERVAL)
 

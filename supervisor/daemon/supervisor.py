@@ -196,12 +196,14 @@ class Supervisor:
 
     def upgrade_notices(self) -> list[str]:
         """Lists the tasks whose workers are of another release. A host is upgraded at its next connection."""
-        rows = [
-            row
-            for row in self._table.active.values()
-            if row.status in (Status.RUNNING, Status.PAUSED)
-            and (row.far or has_live_old_worker(self._home, row))
-        ]
+
+        def has_old_worker(row: Row) -> bool:
+            if row.far:
+                # A pending Slurm job there names the Python of the build that submitted it.
+                return row.is_live and (row.status != Status.QUEUED or row.task.job_id is not None)
+            return row.holds_slot and has_live_old_worker(self._home, row)
+
+        rows = [row for row in self._table.active.values() if not row.is_auxiliary and has_old_worker(row)]
         return [
             "these tasks run on with a worker of the earlier release, which takes no input, answer, check or pause: "
             f"{', '.join(ids)}. For each, {new_worker_step('ID', is_kept)}"

@@ -163,12 +163,19 @@ class Git:
         if self.is_part_of_task:
             process.terminate()
         else:
+            import psutil  # Few commands need it, and it is slow to import.
+
             # The group may be empty by the second signal, and macOS refuses to signal one that has only zombies.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 try:
                     os.killpg(process.pid, signal.SIGTERM)
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        process.wait(_GRACE)
+                    # The group's id is safe from reuse only while its leader is not reaped.
+                    deadline = time.monotonic() + _GRACE
+                    while (
+                        time.monotonic() < deadline
+                        and psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE
+                    ):
+                        time.sleep(_TICK / 10)
                 finally:
                     os.killpg(process.pid, signal.SIGKILL)
         process.wait()

@@ -1,9 +1,12 @@
 """Each release is taken from git and set to work, and then this code takes its home over."""
 
 import json
+import os
+import signal
 import subprocess
 
 import pytest
+from agents import script
 from harness import DEADLINE, TESTS, is_alive, until
 from probes import alive, database, is_stopped, outcome, refusal
 from repositories import shell
@@ -118,8 +121,11 @@ def test_a_task_can_be_thawed_and_all_else_is_refused_until_a_restart(sup, old):
     old("run", "--name", "job", "--stdin", "cat")
     old("run", "--name", "frozen", until_there("go"))
     old("pause", "frozen")
+    old("run", "--name", "limited", "--time-limit", "5", "sleep 900")
+    old("pause", "limited")
     old.upgrade()
     client = sup.client
+    client.resume("limited")
 
     assert is_stopped(client.get("frozen").pid)
     assert client.resume("frozen").status == "running"
@@ -139,6 +145,7 @@ def test_a_task_can_be_thawed_and_all_else_is_refused_until_a_restart(sup, old):
     assert not alive([before.pid, before.worker_pid])
     client.send("job", "hi", eof=True)
     assert (client.wait("job", DEADLINE).attempt, client.output("job").stdout) == (2, "hi\n")
+    assert client.wait("limited", DEADLINE).reason == "time_limit"
 
 
 @each_release
@@ -153,6 +160,68 @@ def test_a_kill_gives_the_grace_that_it_names_and_not_the_tasks_own(sup, old):
     assert outcome(sup.client.kill("stubborn", grace=0)) == ("killed", "requested", None, "SIGKILL")
     assert outcome(sup.client.kill("careful", grace=900)) == ("killed", "requested", 0, None)
     assert sup.client.output("careful").stdout.endswith("cleaned up\n")
+
+
+@only_0_2
+def test_a_restart_outlasts_its_supervisor_and_a_stopped_worker_is_woken(sup, old):
+    old(
+        "run",
+        "--name",
+        "slow",
+        "--grace",
+        "2",
+        "trap 'echo asked' TERM; echo ready; while :; do sleep 0.1; done",
+    )
+    old("run", "--name", "short", until_there("go"))
+    until(lambda: old("output", "slow") == "ready\n")
+    old.upgrade()
+
+    restart = sup.spawn("restart", "slow")
+    sup.printed("slow", "asked")
+    sup.kill_supervisor()
+    assert (restart.wait(DEADLINE), sup.client.get("slow").attempt) == (0, 2)
+    sup.client.kill("slow", grace=0)
+
+    os.kill(sup.client.get("short").worker_pid, signal.SIGSTOP)
+    (sup.work / "go").touch()
+    assert sup.client.wait("short", DEADLINE).status == "completed"
+
+
+@only_0_2
+def test_a_kept_agent_is_busy_while_it_works_between_turns_and_shows_a_failed_turn(sup, agents, old):
+    old("run", "--name", "busy", "--agent", "scripted", "--keep", "later 'wait go ; stream 0 0.2'")
+    old("run", "--name", "failing", "--agent", "scripted", "--keep", "wait go ; error 1 boom")
+    old("wait", "--idle", "busy")
+    notified = notifications(sup, agents)
+    old.upgrade()
+    assert sup.client.get("busy").activity == "idle"
+
+    (sup.work / "go").touch()
+    until(lambda: sup.client.get("busy").activity == "busy")
+    assert "boom" in agents.rest("failing").detail
+    assert [(event["name"], event["notification"]) for event in until(notified)] == [("failing", "failed")]
+
+
+@only_0_2
+def test_a_wait_for_a_parent_fails_when_it_stays_for_a_child_that_cannot_go_on(sup, agents, old):
+    start_child = "sup run --name child --agent scripted --permissions ask \"wait go ; ask 'rm x'\""
+    old(
+        "run",
+        "--name",
+        "parent",
+        "--agent",
+        "scripted",
+        "--permissions",
+        "allow",
+        script(("run", start_child)),
+    )
+    until(lambda: len([task for task in json.loads(old("tasks", "--json")) if task["session_id"]]) == 2)
+    old.upgrade()
+    (sup.work / "go").touch()
+    assert "task_2 needs an answer" in refusal(sup.client.wait, "parent", DEADLINE).message
+
+    sup.client.kill("child")
+    assert "needs news of its child" in refusal(sup.client.wait, "parent", DEADLINE).message
 
 
 @each_release

@@ -21,7 +21,7 @@ from sup.worker.system.loop import Callback, Countdown, Loop
 from sup.worker.system.pipes import Writer
 
 # The protocol has no message for the end of such work, so silence must stand for it.
-_QUIET = 5.0
+QUIET = 5.0
 # Until the session is open, only replies say which options hold, since an update may be older than the last call.
 _OPTION_UPDATES = ("current_mode_update", "config_option_update")
 _LAST_TEXT = 500
@@ -51,7 +51,7 @@ class WorkBetweenTurns:
 
     def note_update(self) -> None:
         self.is_under_way = True
-        self._countdown.start(_QUIET)
+        self._countdown.start(QUIET)
 
     def forget(self) -> None:
         """Ends it without a word, since a turn, an interrupt or the task's end has taken its place."""

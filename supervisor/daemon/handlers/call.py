@@ -1,5 +1,6 @@
 """Gives a handler the context of its request: who sent it, under which settings, and which rows it means."""
 
+import itertools
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -262,7 +263,10 @@ class Call:
 
     def await_change(self, rows: list[Row], awaited: list[Row]) -> Waiting[None]:
         """Waits for a change to one of the rows. It raises if the `awaited` are held up by an agent's unmet need."""
-        for row in self.scheduler.with_dependencies(awaited) if self.table.needy else ():
-            if row in self.table.needy and not (row.state.stop or row.state.plan):
+        in_the_way = set(self.scheduler.with_dependencies(awaited) if self.table.needy else ())
+        for row in sorted(self.table.needy, key=lambda row: row.number):
+            # A one-shot agent stays for its one-shot children.
+            staying = itertools.takewhile(lambda each: each.is_awaited, [row, *self.table.ancestors(row)])
+            if not (in_the_way.isdisjoint([row, *staying]) or row.state.stop or row.state.plan):
                 raise SupError(Code.VERSION, f"{TASK} {row.task.detail}", row.task)
         yield [*rows, NEW_UNMET_NEED]

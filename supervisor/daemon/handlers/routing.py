@@ -183,7 +183,7 @@ def until_handed_over(call: Call, row: Row) -> Waiting[bool]:
         if not (row.far and row.far.record):
             return row.far is not None or call.scheduler.is_leaving(row)
         task = row.far.record
-        return not (task.detail if task.status == Status.QUEUED else task.started_at or not task.live)
+        return not (task.why if task.status == Status.QUEUED else task.started_at or not task.live)
 
     if not (is_on_its_way() and (host := call.far_hosts.by_name.get(row.spec.host or ""))):
         return True

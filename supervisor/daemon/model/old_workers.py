@@ -16,7 +16,7 @@ from sup.supervisor.daemon.model.state import Need, OldWorker, Running
 
 _PASSING = 1.5
 # What the agent has been refused stays undone, whatever it does next.
-_LASTING = (Need.TOOL, Need.CHILD)
+_LASTING = (Need.TOOL, Need.PROMPT, Need.CHILD)
 
 
 def refusal_for(row: Row) -> SupError:
@@ -31,8 +31,10 @@ def refuse_orders(step: Transition) -> None:
         ):
             continue
         settle(step, order.id, Answer(error=Fault(Code.VERSION, refusal_for(step.row).message)))
-        if isinstance(order, orders.ChildUpdate) and step.row.is_one_shot and (order.news or order.awaited):
+        if isinstance(order, orders.ChildUpdate) and step.row.is_one_shot:
             note_need(step, Need.CHILD)
+        elif isinstance(order, orders.Prompt):
+            note_need(step, Need.PROMPT)
 
 
 def note_need(step: Transition, need: Need | None) -> None:

@@ -38,7 +38,8 @@ def take_report(step: Transition, running: Running, report: reports.Report) -> N
     # A worker of another release has not heard of a thaw by the supervisor.
     is_stale = running.old is not None and report.ending is not None
     if report.paused != running.is_paused and (report.paused or not step.state.stop) and not is_stale:
-        step.enter(running := replace(running, is_paused=report.paused))
+        old = running.old and replace(running.old, thawed_at=None if report.paused else step.now)
+        step.enter(running := replace(running, is_paused=report.paused, old=old))
         step.announce(events.Plain("paused" if report.paused else "resumed"))
     if report.is_ready and not running.is_ready and not report.ending:
         step.enter(running := replace(running, is_ready=True))

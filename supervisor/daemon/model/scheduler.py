@@ -335,6 +335,8 @@ class Scheduler:
             return False
         now = self._clock.steady()
         if row not in self._back_off_ends:
+            if not queued.why and row.state.back_off:
+                self._rows.apply(row, facts.KeptWaiting(Why(Cause.RESTART)))
             # The wait is never longer than the back-off, because the wall clock may have been set back.
             self._back_off_ends[row] = now + min(queued.restart_at - self._clock.wall(), row.state.back_off)
             heapq.heappush(self._alarms, (self._back_off_ends[row], row.number))

@@ -71,6 +71,7 @@ class Need(StrEnum):
     ANSWER = "an answer"
     CHECK = "its check"
     TOOL = "sup's tools"
+    PROMPT = "its prompts"
     CHILD = "news of its child tasks"
 
 
@@ -81,6 +82,7 @@ class OldWorker:
     need: Need | None = None
     # The supervisor stops the tree itself. So the worker takes the end for the task's own, and this stands instead.
     ending: Ending | None = None
+    thawed_at: float | None = None  # The supervisor enforces the task's limits from this wall-clock time on.
 
 
 @dataclass(frozen=True, kw_only=True)

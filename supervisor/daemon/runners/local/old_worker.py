@@ -6,25 +6,36 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from sup.protocol.agent.log import current_transcript
+from sup.protocol.agent.events import AgentUpdate, TurnEnd
+from sup.protocol.agent.log import current_transcript, decode_event, parse_event
+from sup.protocol.agent.state import ConversationState
 from sup.protocol.errors import SupError
 from sup.protocol.files import Directory
 from sup.protocol.home import Home
 from sup.protocol.log.format import Stream
-from sup.protocol.log.reader import Frame, LogPlace, LogReader, StoredLog, end_of
+from sup.protocol.log.reader import Frame, LogPlace, LogReader, StoredLog, end_of, frames_backwards
 from sup.protocol.messages import orders
-from sup.protocol.messages.reports import AgentReport, Answer, Ending, Report, WentQuiet
-from sup.protocol.task import Activity, Reason, Status
+from sup.protocol.messages.reports import (
+    AgentReport,
+    Announcement,
+    Answer,
+    Ending,
+    Report,
+    TurnEnded,
+    WentQuiet,
+)
+from sup.protocol.task import Activity, Reason
 from sup.protocol.taskfiles import History
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.old_workers import NeedWatch
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.model.state import CONNECTING, Running
+from sup.supervisor.daemon.model.state import CONNECTING, OldWorker, Running
 from sup.supervisor.daemon.runners.local.orphans import Sweeper, tree_of
 from sup.supervisor.daemon.runners.local.recovery import files_of
 from sup.supervisor.daemon.runners.local.worker_link import OwnLink
 from sup.supervisor.daemon.store.table import Table
+from sup.worker.agent.connection import QUIET, is_work
 from sup.worker.channel import Outcome
 from sup.worker.limits import Limits
 from sup.worker.shell import TextWatch
@@ -49,6 +60,7 @@ class OldWorkerLink(OwnLink):
         self._needs = NeedWatch(table, row)
         self._limits: Limits | None = None
         self._is_stopping = False
+        self._works_between_turns = False
         start = History(Directory(self._log.directory)).log_start(row.state.attempt)
         self._output = LogReader(self._log, LogPlace(max(start or 0, 0)))
         self._ready_watches = {stream: TextWatch(row.spec.ready or "") for stream in _STREAMS}
@@ -59,6 +71,9 @@ class OldWorkerLink(OwnLink):
 
     def deliver(self) -> None:
         self.check_now()
+
+    def check_on(self) -> None:
+        self.send_signals(signal.SIGCONT)
 
     def close(self) -> None:
         super().close()
@@ -75,15 +90,21 @@ class OldWorkerLink(OwnLink):
             self._needs.look(time.monotonic())
         for order in row.state.orders:
             if isinstance(order, orders.Stop):
+                # It gets no answer, and so stays stored for the next supervisor until the tree is gone.
                 self._stop(Outcome(Reason.REQUESTED, Why(Cause.KILLED, (order.by,))), order.grace)
-            elif isinstance(order, orders.Resume) and (tree := tree_of(self._home, row)):
+                continue
+            if isinstance(order, orders.Resume) and (tree := tree_of(self._home, row)):
                 tree.thaw()
                 self._report(paused=False)
             self._table.apply(row, facts.Answered(order.id, Answer()))
-        # A worker that is not told of a thaw keeps its own limits on hold for good.
-        if row.status == Status.RUNNING and not self._limits and (tree := tree_of(self._home, row)):
-            self._limits = Limits(self._loop, row.spec, tree, self._stop)
-            self._limits.start()
+        match row.state.phase:
+            case Running(old=OldWorker(ending=Ending())) if not self._is_stopping:
+                self._sweep(row.spec.grace_period)
+            case Running(old=OldWorker(thawed_at=float(thawed_at))) if not self._limits:
+                # A worker that is not told of a thaw keeps its own limits on hold for good.
+                if tree := tree_of(self._home, row):
+                    self._limits = Limits(self._loop, row.spec, tree, self._stop)
+                    self._limits.start(used=max(time.time() - thawed_at, 0))
 
     def _read_files(self) -> None:
         self._log_end, before = max(self._log_end, 0), self._log_end
@@ -91,7 +112,7 @@ class OldWorkerLink(OwnLink):
             self._table.changed_topics.add(self._row)  # Its leftovers may have printed.
         elif record := self._files.read_record():
             self._table.apply(self._row, facts.Reported(record))
-        elif (end := end_of(self._log).position) != before:
+        elif (end := end_of(self._log).position) != before or self._works_between_turns:
             self._log_end = end
             self._report(is_ready=self._has_become_ready(), agent=self._agent_report())
 
@@ -108,14 +129,26 @@ class OldWorkerLink(OwnLink):
         return any(self._ready_watches[Stream(frame.stream)].finds(frame.data) for frame in frames)
 
     def _agent_report(self) -> AgentReport | None:
-        known, running = self._row.state.conversation, self._row.state.phase
+        row = self._row
+        known, running = row.state.conversation, row.state.phase
         if not (known and isinstance(running, Running)):
             return None
         state, before = current_transcript(self._log).state, running.agent or CONNECTING
         pending = [each.id for each in state.permission_requests] + [each.id for each in state.questions]
-        is_done = not state.turn and bool(before.turn or state.turns > (known.turns or 0))
+        is_resting = row.is_kept and not state.turn
+        end, worked_at = _since_last_turn(self._log) if is_resting else (None, 0.0)
+        has_worked, self._works_between_turns = self._works_between_turns, time.time() < worked_at + QUIET
+        is_idle = is_resting and not self._works_between_turns
+        news: list[Announcement] = []
+        if end and (before.turn or state.turns > (known.turns or 0)):
+            news = [
+                TurnEnded(before.acknowledged + 1, end.id, end.stop_reason, end.error, end.tools_used, False)
+            ]
+        elif has_worked and is_idle:
+            news = [WentQuiet(before.acknowledged + 1)]
         return AgentReport(
-            activity=Activity.BUSY if state.turn or self._row.is_one_shot else Activity.IDLE,
+            activity=Activity.IDLE if is_idle else Activity.BUSY,
+            why=Why(Cause.TURN_FAILED, quote=end.error) if is_idle and end and end.error else None,
             permission_id=next(iter(pending), None),
             session_id=state.session_id,
             permissions=known.permissions,
@@ -124,16 +157,17 @@ class OldWorkerLink(OwnLink):
             turn=state.turn.id if state.turn else None,
             turns=state.turns,
             tools_used=state.tools_used,
-            announcements=[WentQuiet(before.acknowledged + 1)]
-            if is_done and not self._row.is_one_shot
-            else [],
+            announcements=news,
             has_left_asking_mode=state.has_left_asking_mode,
         )
 
     def _stop(self, outcome: Outcome, grace: float) -> None:
+        self._table.apply(self._row, facts.StopBegun(Ending(outcome.reason, outcome.detail)))
+        self._sweep(grace)
+
+    def _sweep(self, grace: float) -> None:
         """Stops the tree, and not the worker, since a signal to that would always give the task's own grace period."""
         row = self._row
-        self._table.apply(row, facts.StopBegun(Ending(outcome.reason, outcome.detail)))
         if self._is_stopping:
             self._sweeper.shorten(row, grace)
         elif tree := tree_of(self._home, row):
@@ -141,3 +175,15 @@ class OldWorkerLink(OwnLink):
             self.send_signals(signal.SIGCONT)
             # The reason must be stored before the first signal, so this waits for the turn's commit.
             self._loop.later(0, lambda: self._sweeper.sweep(row, tree, lambda survivors: None, grace))
+
+
+def _since_last_turn(log: StoredLog) -> tuple[TurnEnd | None, float]:
+    """Gives the end of the last turn, and the last time after it at which the agent streamed or ran a tool, or 0."""
+    worked_at = 0.0
+    for _, frame in frames_backwards(log, [Stream.AGENT]):
+        match decode_event(parse_event(frame) or {}):
+            case TurnEnd() as end:
+                return end, worked_at
+            case AgentUpdate(update=update) if not worked_at and is_work(update, ConversationState()):
+                worked_at = frame.time
+    return None, worked_at

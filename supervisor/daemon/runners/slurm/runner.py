@@ -43,7 +43,7 @@ class _Followed:
 
 
 class SlurmRunner(Runner):
-    """Does for a Slurm job what `LocalHost` does for a forked worker. Nothing tells it of a change, so it polls."""
+    """Does for a Slurm job what `LocalRunner` does for a forked worker. Nothing tells it of a change, so it polls."""
 
     def __init__(self, loop: Loop, home: Home, table: Table) -> None:
         self._loop = loop

@@ -47,6 +47,9 @@ class Cause(StrEnum):
     CHECK_FAILED = "check_failed"
 
 
+OLD_WORKER_CAUSES = (Cause.OLD_WORKER, Cause.KEPT_BY_OLD_WORKER)
+
+
 @dataclass(frozen=True)
 class Why:
     """Holds the cause of a task's state, from which its `detail` is worded. A quote is shown, and never read."""

@@ -186,8 +186,8 @@ class Server:
         theirs = f"sup {shortened(version, 20)}" if isinstance(version, str) else "an earlier release"
         raise SupError(
             Code.VERSION,
-            f"the supervisor is of sup {VERSION}, and this program uses {theirs}; upgrade the sup that it uses, "
-            "and start it again. If it is the newer one, run `sup daemon stop` (tasks run on)",
+            f"the supervisor is of sup {VERSION}, and this program uses {theirs}; upgrade the sup that it uses "
+            "if you have not, and start it again. If it is the newer one, run `sup daemon stop` (tasks run on)",
         )
 
     def _dispatch(self, peer: bytes, envelope: Envelope) -> None:

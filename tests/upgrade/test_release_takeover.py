@@ -224,6 +224,17 @@ def test_a_wait_for_a_parent_fails_when_it_stays_for_a_child_that_cannot_go_on(s
     assert "needs news of its child" in refusal(sup.client.wait, "parent", DEADLINE).message
 
 
+@only_0_2
+def test_a_kept_agent_that_misses_the_end_of_a_child_says_so(sup, agents, old):
+    start_child = script(("run", f"sup run '{until_there('go')}'"))
+    old("run", "--name", "parent", "--agent", "scripted", "--keep", "--permissions", "allow", start_child)
+    old("wait", "--idle", "parent")
+    old.upgrade()
+    (sup.work / "go").touch()
+    until(lambda: sup.client.get("parent").activity == "needs_input")
+    assert "needs news of its child" in refusal(sup.client.wait_idle, "parent", DEADLINE).message
+
+
 @each_release
 def test_an_agent_that_needs_an_answer_says_so_and_goes_on_with_a_new_worker(sup, agents, old):
     old("run", "--name", "helper", "--agent", "scripted", "--keep", "wait go ; ask 'rm x'")
@@ -244,6 +255,7 @@ def test_an_agent_that_needs_an_answer_says_so_and_goes_on_with_a_new_worker(sup
     assert (task.activity, task.request) == ("needs_input", None)
     assert "needs an answer" in task.detail and step in task.detail
     until(lambda: task.detail in [event["summary"] for event in notified() if event["id"] == task.id])
+    assert "sup approve" not in sup.cli("show", "helper").stdout
     assert step in refusal(sup.client.approve, "helper").message
     assert step in refusal(sup.client.send, "helper", "say more").message
     assert sup.client.wait("quiet", DEADLINE).status == "completed"

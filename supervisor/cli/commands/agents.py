@@ -18,6 +18,7 @@ from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.messages.reports import PermissionAnswer
 from sup.protocol.task import Status, Task
 from sup.protocol.text import shortened, visible
+from sup.protocol.why import OLD_WORKER_CAUSES
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
 from sup.supervisor.cli.submit import read_input
 from sup.supervisor.cli.terminal.streams import (
@@ -299,6 +300,8 @@ def print_conversation(task: Task, transcript: Transcript) -> None:
     )
     print_section("queued prompts", [prompt.text for prompt in state.queue])
     print_section("denied", state.denials)
+    if task.cause in OLD_WORKER_CAUSES:
+        return  # Nobody can answer its requests, and its detail names the step.
     for asked in state.permission_requests:
         _print_request(task, asked, transcript.call_of(asked))
     for question in state.questions:

@@ -31,7 +31,7 @@ def refuse_orders(step: Transition) -> None:
         ):
             continue
         settle(step, order.id, Answer(error=Fault(Code.VERSION, refusal_for(step.row).message)))
-        if isinstance(order, orders.ChildUpdate) and step.row.is_one_shot:
+        if isinstance(order, orders.ChildUpdate) and (order.news or step.row.is_one_shot):
             note_need(step, Need.CHILD)
         elif isinstance(order, orders.Prompt):
             note_need(step, Need.PROMPT)

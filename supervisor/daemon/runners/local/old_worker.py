@@ -148,7 +148,7 @@ class OldWorkerLink(OwnLink):
             news = [WentQuiet(before.acknowledged + 1)]
         return AgentReport(
             activity=Activity.IDLE if is_idle else Activity.BUSY,
-            why=Why(Cause.TURN_FAILED, quote=end.error) if is_idle and end and end.error else None,
+            why=_why_idle(state, end) if is_idle else None,
             permission_id=next(iter(pending), None),
             session_id=state.session_id,
             permissions=known.permissions,
@@ -187,3 +187,9 @@ def _since_last_turn(log: StoredLog) -> tuple[TurnEnd | None, float]:
             case AgentUpdate(update=update) if not worked_at and is_work(update, ConversationState()):
                 worked_at = frame.time
     return None, worked_at
+
+
+def _why_idle(state: ConversationState, end: TurnEnd | None) -> Why | None:
+    if state.queue:
+        return Why(Cause.HOLDING, numbers=(len(state.queue),))
+    return Why(Cause.TURN_FAILED, quote=end.error) if end and end.error else None

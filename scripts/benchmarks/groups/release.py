@@ -12,7 +12,7 @@ from benchmarks.homes import SUP, own_memory
 from benchmarks.report import Measure
 from benchmarks.timing import command, medians
 
-RELEASE = "293bca5"
+RELEASE = "bb4c3d9"
 _ROOT = Path(__file__).parents[3]
 _COMMANDS = ("run true", "run --grace 1 true", "tasks --json", "wait last")
 _SETTLE_TIME = 2

@@ -30,11 +30,14 @@ def _delegate(server: dict[str, Any], keys: list[str], prompt: str) -> None:
             call = _message(id=key, method="tools/call", params={"name": "Task", "arguments": arguments})
             with contextlib.suppress(BrokenPipeError):
                 tools.stdin.write(call.encode() + b"\n")
-            reply = tools.stdout.readline()
-            result = json.loads(reply).get("result", {}) if reply.startswith(b"{") else {}
+            # A notice may come first, as from the command that replaces an older supervisor.
+            said = b""
+            while (reply := tools.stdout.readline()) and not reply.startswith(b"{"):
+                said += reply
+            result = json.loads(reply).get("result", {}) if reply else {}
             if result.get("isError") is not False:
                 tools.stdin.close()
-                note(key, "error", "tool", (reply + tools.stdout.read()).decode())
+                note(key, "error", "tool", (said + reply + tools.stdout.read()).decode())
                 return
             note(key, "id", result["structuredContent"]["task_id"])
 

@@ -223,7 +223,7 @@ def test_a_host_that_cannot_store_changes_still_tells_how_its_tasks_are(sup, box
     victim, waiter = (client.run(f"echo up; {WAIT_FOR_GO}; exit 7", on="box") for _ in range(2))
     for task in (victim, waiter):
         sup.printed(task, "up")
-    [supervisor] = [process for process in box.processes() if process.name() == "sup-supervisor"]
+    [supervisor] = [process for process in box.processes() if process.info["name"] == "sup-supervisor"]
     limits = supervisor.rlimit(psutil.RLIMIT_FSIZE)
     supervisor.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
     assert client.pause(victim).status == "paused"

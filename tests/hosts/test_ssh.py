@@ -131,7 +131,7 @@ def test_the_far_program_outlives_ssh_but_not_a_crash(far):
         box.cut()
         link.kill()
         assert link.stdout.read() == b""
-        until(lambda: {"cat", "sleep"} < {process.name() for process in box.processes()})
+        until(lambda: {"cat", "sleep"} < {process.info["name"] for process in box.processes()})
         processes = box.processes()
         box.crash()
         until(lambda: not any(process.is_running() and process.status() != "zombie" for process in processes))

@@ -141,7 +141,7 @@ class FarHost:
         for pid in set(psutil.pids()) - self._earlier:
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(pid)
-                process.info = process.as_dict(["environ", "cmdline", "ppid", "status"], ad_value=())
+                process.info = process.as_dict(["environ", "cmdline", "name", "ppid", "status"], ad_value=())
                 if process.info["status"] == psutil.STATUS_ZOMBIE:
                     continue
                 if dict(process.info["environ"]).get("HOME") == str(self.home):

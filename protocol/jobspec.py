@@ -219,6 +219,15 @@ class JobSpec:
         """Says whether this very supervisor is to submit the task to Slurm."""
         return self.sbatch is not None and not self.host
 
+    @property
+    def has_ready_test(self) -> bool:
+        return bool(self.ready)
+
+    @property
+    def is_service(self) -> bool:
+        """Says whether the task is meant to stay, so that its failure counts until somebody has dealt with it."""
+        return self.has_ready_test or self.restart == "always"
+
     def with_surroundings_of(self, other: "JobSpec") -> "JobSpec":
         """Gives this job the umask, limits, niceness and CPU set of another."""
         return replace(

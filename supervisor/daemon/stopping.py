@@ -37,7 +37,7 @@ def running_dependents(table: Table, rows: Iterable[Row]) -> dict[Row, tuple[int
     """Gives, for each running task that is to be `ready`, the other running ones that come after it."""
     running = {row for row in rows if row.holds_slot}
     dependents: dict[Row, tuple[int, ...]] = {}
-    if any(row.spec.ready for row in running):
+    if any(row.spec.has_ready_test for row in running):
         for row in running:
             for earlier in predecessors(table, row, running):
                 dependents[earlier] = (*dependents.get(earlier, ()), row.number)

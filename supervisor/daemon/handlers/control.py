@@ -191,7 +191,7 @@ def _await_confirmation(host: FarHost, rows: list[Row]) -> Waiting[list[Row]]:
         host.try_now()
     # The host may stop the tasks that others come after one by one.
     graces = [row.state.stop.grace for row in rows if row.state.stop]
-    turns = 1 + sum(bool(row.spec.ready) for row in rows)
+    turns = 1 + sum(row.spec.has_ready_test for row in rows)
     with host.deadline(STORED_PATIENCE + turns * max(graces, default=0)) as deadline:
         for row in rows:
             while (

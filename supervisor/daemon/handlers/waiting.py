@@ -32,10 +32,10 @@ def wait(call: Call, request: Wait) -> Waiting[list[Task]]:
 @handles(WaitUntilReady)
 def wait_until_ready(call: Call, request: WaitUntilReady) -> Waiting[list[Task]]:
     if request.ids is None:
-        rows = call.select_all(lambda row: row.is_live and bool(row.spec.ready), request.group)
+        rows = call.select_all(lambda row: row.is_live and row.spec.has_ready_test, request.group)
     else:
         rows = _named(call, request.ids, is_any=False)
-    if plain := next((row for row in rows if not row.spec.ready), None):
+    if plain := next((row for row in rows if not row.spec.has_ready_test), None):
         raise SupError(
             Code.UNSUPPORTED, f"{TASK} was not run with --ready; try `sup wait --match`", plain.task
         )

@@ -261,7 +261,7 @@ class Row:
             worktree=spec.worktree,
             worktree_path=spec.worktree_path,
             worker_pid=state.phase.worker.pid if isinstance(state.phase, Running | Draining) else None,
-            ready=self.is_ready if spec.ready else None,
+            ready=self.is_ready if spec.has_ready_test else None,
             leftovers=state.leftovers,
             created_at=self.origin.created_at,
             attempt=state.attempt,

@@ -183,6 +183,10 @@ class JobSpec:
     pty: Annotated[TerminalSize | None, Check(check_terminal_size)] = None
     stdin: Annotated[bool, RunOption()] = False
     no_parent: Annotated[bool, RunOption()] = False
+    replace: Annotated[bool, RunOption()] = False
+    fail_fast: Annotated[bool, RunOption()] = False
+    # This is the caller's own directory, which says whose project the task is, wherever it runs.
+    submitted_from: str | None = None
     group: Annotated[str | None, RunOption()] = None
     priority: Annotated[int, RunOption()] = 0
     after: Annotated[list[str], RunOption(references)] = field(default_factory=list)
@@ -277,6 +281,8 @@ class RunOptions(TypedDict, total=False):
     pty: bool
     stdin: bool
     no_parent: bool
+    replace: bool
+    fail_fast: bool
     group: str | None
     priority: int | None
     after: Ref | Sequence[Ref] | None
@@ -338,6 +344,8 @@ def _check_combination(spec: JobSpec) -> None:
         raise invalid("the directory must be an absolute path")
     if spec.agent and spec.ready:
         raise invalid("--ready is for a command; `sup wait --idle` waits for an agent")
+    if spec.replace and not spec.name:
+        raise invalid("--replace goes by a task's name; add --name NAME")
     if spec.setup and not (spec.worktree_path and check_command(spec.setup.command)):
         raise invalid("a setup needs a worktree")
     if agent := spec.agent:

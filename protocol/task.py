@@ -95,6 +95,7 @@ class Task:
     group: str | None = None
     priority: int = 0
     after: list[str] = field(default_factory=list)
+    replaced_by: str | None = None
     worktree: str | None = None
     worktree_path: str | None = None
     pid: int | None = None
@@ -114,10 +115,17 @@ class Task:
     permissions: str | None = None
     request: str | None = None
     seen: bool = True
-    # These two are no part of the record. Readers learn how far the log had got at the worker's last report,
+    # These are no part of the record. Readers learn how far the log had got at the worker's last report,
     # and front ends what `detail` was worded from.
     log_end: int | None = field(default=None, repr=False, compare=False)
     why: Why | None = field(default=None, repr=False, compare=False)
+    holds_work: bool = field(default=False, repr=False, compare=False)  # Only a replaced task can have this.
+    was_never_ready: bool = field(default=False, repr=False, compare=False)
+
+    @property
+    def is_left_out(self) -> bool:
+        """Says whether a later task stands for this one in waits, counts and lists."""
+        return self.replaced_by is not None and not (self.holds_work or self.live)
 
     @property
     def live(self) -> bool:

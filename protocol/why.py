@@ -20,6 +20,7 @@ class Cause(StrEnum):
     MAX_RUNNING = "max_running"
     DEPENDENCIES = "dependencies"
     SETUP = "setup"
+    REPLACING = "replacing"
     TIME = "time"  # The quote is the time.
     BACK_OFF = "back_off"  # The numbers are the seconds and the next attempt. The quote is the last ending.
     RESTART = "restart"
@@ -106,6 +107,8 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
             return "waiting ", f"for {tasks}"
         case Cause.SETUP:
             return "waiting ", f"for {tasks} (the setup of its worktree)"
+        case Cause.REPLACING:
+            return "waiting ", f"for {tasks}, which it replaces, to stop"
         case Cause.TIME:
             return "waiting ", f"until {quote}"
         case Cause.BACK_OFF:

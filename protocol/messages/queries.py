@@ -8,9 +8,10 @@ from sup.protocol.task import DEFAULT_CHECKS, Task
 
 
 class Get(Request[Task], op="get", reads_only=True):
-    """Asks for one task's record."""
+    """Asks for one task's record. A name is looked for in the group `near` first."""
 
     id: str
+    near: str | None = None
 
 
 @dataclass
@@ -78,14 +79,10 @@ class ListTasks(Request[TaskPage], op="tasks", reads_only=True):
 
 
 class SelectAll(Request[list[str]], op="others", reads_only=True):
-    """Asks for the ids of the live tasks that `--all` or `--group` means for this caller.
-
-    For a kill, ended tasks that still have processes count too. For a wait, so do tasks that the caller may
-    not change.
-    """
+    """Asks for the ids of the live tasks that `--all` or `--group` means, as far as the caller may change them."""
 
     group: str | None = None
-    purpose: Literal["kill", "wait"] | None = None
+    with_leftovers: bool = False  # Ended tasks that still have processes count too.
     is_local: bool | None = None
 
 
@@ -94,6 +91,8 @@ class Select(Request[list[str]], op="select", reads_only=True):
 
     group: str | None
     status: list[str] | None
+    # A removal takes replaced tasks too. A restart leaves out what it should not do again, and says so.
+    purpose: Literal["remove", "restart"] | None = None
 
 
 @dataclass

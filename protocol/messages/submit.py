@@ -1,6 +1,6 @@
 """Declares the requests that make tasks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sup.protocol.jobspec import Batch, JobSpec
 from sup.protocol.messages import Request, TaskRequest
@@ -14,6 +14,8 @@ class Submitted:
 
     task: Task
     warnings: list[str]
+    # It has replaced these, which count until the client has found no work in their worktrees.
+    in_doubt: list[Task] = field(default_factory=list)
 
 
 class Submit(Request[Submitted], op="submit"):
@@ -31,6 +33,7 @@ class BatchQueued:
     group: str
     since: int  # The ends of its tasks come after the event with this number.
     warnings: list[str]
+    in_doubt: list[Task]  # These are as in `Submitted`.
 
 
 class SubmitBatch(Request[BatchQueued], op="batch"):
@@ -48,6 +51,12 @@ class ListBatch(Request[list[Task]], op="batch.tasks", reads_only=True):
 
     batch: Batch
     after: int
+
+
+class NoteNoWork(Request[None], op="no_work", reads_only=True):
+    """Notes that the worktrees of these replaced tasks hold no work."""
+
+    ids: list[str]
 
 
 class Rerun(TaskRequest[Submitted], op="rerun"):

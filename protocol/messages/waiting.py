@@ -1,25 +1,40 @@
 """Declares the requests that are answered once something has happened."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sup.protocol.events import Event
 from sup.protocol.messages import Request, Sending, TaskRequest
 from sup.protocol.task import Task
 
 
+class SelectAwaited(Request[list[str]], op="awaited", reads_only=True):
+    """Asks which tasks a wait for a group counts. Without a group, it counts the ended ones in these directories."""
+
+    group: str | None
+    project: list[str]
+    until: Literal["all", "any", "ready"]
+
+
 class Wait(Request[list[Task]], op="wait", reads_only=True):
-    """Waits for the tasks to end, or with `any` for the first."""
+    """Waits for the tasks to end, or with `any` for the first. With `fail_fast`, a failure ends the wait too."""
 
     ids: list[str]
     any: bool = False
+    fail_fast: bool = False
 
 
 class WaitUntilReady(Request[list[Task]], op="ready", reads_only=True):
-    """Waits until the tasks are ready, or one has ended. Without ids it means all that can be, or those of `group`."""
+    """Waits until the tasks are ready, or one has ended. In a set, those without a ready test only must not fail."""
 
-    ids: list[str] | None
-    group: str | None = None
+    ids: list[str]
+    is_set: bool = False
+
+
+class NoteReported(Request[None], op="reported", reads_only=True):
+    """Notes that a wait has returned the end of these attempts, by the ids of their tasks."""
+
+    attempts: dict[str, int]
 
 
 class WaitUntilIdle(TaskRequest[Task], op="idle", reads_only=True):

@@ -49,6 +49,12 @@ class DescribeWork(Errand[list[str]], op="describe_work", reads_only=True):
     sending = Sending.GLANCE
 
 
+class HoldsWork(Errand[bool], op="holds_work", reads_only=True):
+    """Asks whether the worktree has edits, new files or commits that are not merged."""
+
+    sending = Sending.GLANCE
+
+
 class StartMerge(Errand[Task], op="merge"):
     """Starts a task that merges the worktree into its base. The fields are the options of `sup merge`."""
 

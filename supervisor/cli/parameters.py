@@ -1,14 +1,14 @@
 """Declares the arguments and options that several commands share, and the one way to choose a set of tasks."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.messages.queries import Select
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.terminal.streams import note_json
-from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 
 _WHICH = "task_7, 7, a name, or last."
@@ -64,9 +64,13 @@ def statuses_of(given: Iterable[str] | None) -> list[str] | None:
 
 
 def chosen_ids(
-    connection: Connection, ids: list[str] | None, group: str | None, status: list[str] | None
+    connection: Connection,
+    ids: list[str] | None,
+    group: str | None,
+    status: list[str] | None,
+    purpose: Literal["remove", "restart"] | None = None,
 ) -> list[str]:
     """Gives the ids as they were typed, or else those of the tasks that match both filters, oldest first."""
     if bool(ids) == (group is not None or bool(status)):
         raise SupError(Code.INVALID, "give either task ids, or --group and --status, alone or together")
-    return ids or queries.select(connection, group=group, status=statuses_of(status))
+    return ids or connection.call(Select(group, statuses_of(status), purpose))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.messages.submit import Submitted
-from sup.protocol.task import Reason, Status
+from sup.protocol.task import Status
 from sup.protocol.units import format_size
 from sup.supervisor.cli.terminal.streams import complain, print_json
 from sup.supervisor.cli.waiting import give_up
@@ -40,7 +40,7 @@ def announce(start: Callable[[Connection], Submitted], follow: bool, json: bool)
             give_up(error)
         raise
     task = submitted.task
-    if (task.status == Status.QUEUED and not task.started_at) or task.reason == Reason.DEPENDENCY:
+    if task.status == Status.QUEUED and not task.started_at:
         complain(f"{task.id} is {task.detail}")
     for warning in submitted.warnings:
         complain(warning)

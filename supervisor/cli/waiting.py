@@ -10,6 +10,7 @@ from typing import NoReturn
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Ref, Status, Task, exit_status, is_question
 from sup.protocol.text import one_line
+from sup.protocol.why import Cause
 from sup.supervisor.cli.terminal.streams import complain, report
 from sup.supervisor.client import waiting
 from sup.supervisor.client.connection import Connection
@@ -84,8 +85,15 @@ def give_up(error: SupError) -> NoReturn:
 
 
 def exit_as(tasks: list[Task]) -> NoReturn:
-    """Exits as the first of the tasks that did not complete, and says how each of those ended."""
-    failures = [task for task in tasks if task.status != Status.COMPLETED]
+    """Exits as the first of the ended tasks that did not complete, and says how each of those ended."""
+    failures = [task for task in tasks if not task.live and task.status != Status.COMPLETED]
+    # A task that another of these killed by its failure must not hide that one's exit code.
+    failed = {task.id for task in failures if task.status == Status.FAILED}
+    failures.sort(
+        key=lambda task: bool(
+            task.why and task.why.cause == Cause.KILLED and failed.intersection(task.why.tasks)
+        )
+    )
     sys.stdout.flush()
     for task in failures:
         complain(ending_of(task))

@@ -16,9 +16,8 @@ from sup.protocol.text import Word
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.following import Follower
 from sup.supervisor.client.paths import as_sent
-from sup.supervisor.client.places import with_places
-from sup.supervisor.client.queries import id_of
-from sup.supervisor.client.submit import Command, environment_for
+from sup.supervisor.client.places import leave_out_if_no_work, with_places
+from sup.supervisor.client.submit import Command, environment_for, with_ids
 from sup.supervisor.client.template import template_of
 
 Item = Word | int | float
@@ -69,10 +68,12 @@ def queue_batch(
     if not (lines := numbered(items)):
         return None
     template.check_size(lines)
-    job = replace(template.job, after=[id_of(connection, task) for task in template.job.after])
+    job = with_ids(connection, template.job)
     job, places = with_places(job, options.get("cwd"), lines)
     request = SubmitBatch(replace(template, job=job), lines, places, parallel, environment_for(job))
-    return connection.call(request)
+    queued = connection.call(request)
+    leave_out_if_no_work(connection, queued.in_doubt)
+    return queued
 
 
 def batch_records(connection: Connection, queued: BatchQueued) -> list[Task]:

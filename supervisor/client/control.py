@@ -14,7 +14,7 @@ from sup.protocol.messages.control import (
     Set,
     Signal,
 )
-from sup.protocol.messages.queries import SelectAll
+from sup.protocol.messages.queries import Select, SelectAll
 from sup.protocol.task import Ref, Status, Task
 from sup.protocol.units import Duration, optional_duration, parse_signal
 from sup.supervisor.client.connection import Connection
@@ -53,9 +53,9 @@ def kill_many(
     """Kills what it can, and returns the errors instead of raising them. No ids means what `kill_all` ends."""
     seconds = optional_duration(grace)
     if ids is None:
-        wanted, errors = connection.call(SelectAll(group, "kill", is_local or None)), list[Fault]()
+        wanted, errors = connection.call(SelectAll(group, True, is_local or None)), list[Fault]()
         if status:
-            matching = set(select(connection, group=group, status=status))
+            matching = set(connection.call(Select(group, status, "remove")))
             wanted = [id for id in wanted if id in matching]
     else:
         wanted, errors = ids_of(connection, ids)

@@ -1,5 +1,6 @@
 """Works out the directory and the worktree of a task, or of each task of a batch."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,13 +8,17 @@ from typing import TypeVar
 
 from sup.protocol.errors import Code, SupError, tell_user
 from sup.protocol.jobspec import JobSpec, Setup
+from sup.protocol.messages.submit import NoteNoWork
+from sup.protocol.messages.worktrees import HoldsWork
+from sup.protocol.task import Task
 from sup.protocol.template import PLACEHOLDER, BatchLine, TaskPlace, fill
 from sup.protocol.text import Word, counted
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, shell_for, through_link
 from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.planning import Planner, resolve_start
-from sup.supervisor.git.removal import remove_if_spare
+from sup.supervisor.git.removal import holds_work, remove_if_spare
 
 _Started = TypeVar("_Started")
 
@@ -33,6 +38,21 @@ def start_in_worktree(job: JobSpec, start: Callable[[JobSpec], _Started]) -> _St
         if worktree and worktree.is_new and not error.task and error.code != Code.UNAVAILABLE:
             remove_if_spare(worktree.path)
         raise
+
+
+def leave_out_if_no_work(connection: Connection, replaced: list[Task]) -> None:
+    """Tells the supervisor, which never runs git, which of these tasks have no work in their worktrees."""
+
+    def has_work(task: Task) -> bool:
+        return (
+            connection.call(HoldsWork(task.id))
+            if task.is_far
+            else holds_work(as_local(task.worktree_path or ""))
+        )
+
+    with contextlib.suppress(SupError):  # They count for now, and the next task of their name looks again.
+        if ids := [task.id for task in replaced if not has_work(task)]:
+            connection.call(NoteNoWork(ids))
 
 
 def moved(job: JobSpec, place: TaskPlace) -> JobSpec:

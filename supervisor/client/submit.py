@@ -8,16 +8,17 @@ from typing import Any, Unpack
 
 from sup.protocol import USES_LINUX
 from sup.protocol.codec import INTEGER_BOUND
-from sup.protocol.errors import Code, SupError, check_started, tell_user
+from sup.protocol.errors import TASK, Code, SupError, check_started, tell_user
 from sup.protocol.hosts import LOCAL, check_host_name, far_host
 from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, RunOptions, TerminalSize, with_options
+from sup.protocol.messages.queries import Get
 from sup.protocol.messages.submit import Rerun, Submit, Submitted
-from sup.protocol.task import SLURM, Ref, Status, Task
+from sup.protocol.task import DEFAULT_GROUP, SLURM, Reason, Ref, Status, Task, task_number
 from sup.protocol.text import Word
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_sent, far_directory, shell_for, through_link
 from sup.supervisor.client.prompts import as_prompt
-from sup.supervisor.client.queries import get, id_of
+from sup.supervisor.client.queries import get
 
 # A string is a line for the shell or an agent's prompt, and a sequence is an argv.
 Command = str | Sequence[Word] | None
@@ -34,7 +35,20 @@ def start(connection: Connection, command: Command, options: RunOptions, **field
     """Does what `run` does, and also sets those fields of `JobSpec` that are for sup's own parts."""
     connection.check_open()
     spec = job_spec(command, options)
-    return submit(connection, replace(spec, after=[id_of(connection, task) for task in spec.after], **fields))
+    if spec.fail_fast:
+        raise SupError(
+            Code.INVALID, "--fail-fast is for a batch; add --each FILE, or use `sup wait --fail-fast`"
+        )
+    return submit(connection, replace(with_ids(connection, spec), **fields))
+
+
+def with_ids(connection: Connection, job: JobSpec) -> JobSpec:
+    """Turns the names of a job's `--after` into ids. They are looked for in its own group first."""
+    near = job.group or DEFAULT_GROUP
+    ids = [
+        word if task_number(word) is not None else connection.call(Get(word, near)).id for word in job.after
+    ]
+    return replace(job, after=ids)
 
 
 def rerun(connection: Connection, id: Ref) -> Task:
@@ -45,6 +59,7 @@ def rerun(connection: Connection, id: Ref) -> Task:
 def start_again(connection: Connection, id: Ref) -> Submitted:
     old = get(connection, id)
     submitted = connection.call(Rerun(old.id))
+    _settle_replaced(connection, submitted)
     check_started(submitted.task)
     if old.live:
         instead = (
@@ -54,6 +69,13 @@ def start_again(connection: Connection, id: Ref) -> Submitted:
         )
         tell_user(f"{old.id} is still {old.status}, so there are two now; {instead}")
     return submitted
+
+
+def _settle_replaced(connection: Connection, submitted: Submitted) -> None:
+    if submitted.in_doubt:
+        from sup.supervisor.client.places import leave_out_if_no_work  # Only this case needs git.
+
+        leave_out_if_no_work(connection, submitted.in_doubt)
 
 
 def wants_agent(options: RunOptions) -> bool:
@@ -85,6 +107,7 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
         agent=agent,
         host=far_host(on),
         sbatch=[] if on == SLURM else None,
+        submitted_from=_own_directory(),
     )
     if spec.host is not None:
         return with_options(
@@ -97,6 +120,13 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
         linked_cwd=as_sent(linked_cwd) if linked_cwd else None,
     )
     return with_options(_with_allowance(spec), options)
+
+
+def _own_directory() -> str | None:
+    try:
+        return as_sent(os.getcwd())
+    except FileNotFoundError:
+        return None
 
 
 def _with_allowance(spec: JobSpec) -> JobSpec:
@@ -127,7 +157,10 @@ def submit(connection: Connection, spec: JobSpec) -> Submitted:
 
     def send(placed: JobSpec) -> Submitted:
         submitted = connection.call(Submit(placed, environment_for(placed)))
-        check_started(submitted.task)
+        _settle_replaced(connection, submitted)
+        task = check_started(submitted.task)
+        if task.reason == Reason.DEPENDENCY:
+            raise SupError(Code.START_FAILED, f"{TASK} was {task.detail}", task)
         return submitted
 
     if spec.worktree is None or spec.host:

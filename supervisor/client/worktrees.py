@@ -14,6 +14,7 @@ from sup.protocol.messages.worktrees import (
     DiscardIgnoredFiles,
     Errand,
     GetDiff,
+    HoldsWork,
     ListIgnoredFiles,
     StartMerge,
 )
@@ -28,7 +29,7 @@ from sup.supervisor.display.wording import command_line, is_working, state_of, s
 from sup.supervisor.git.diff import describe_changes, diff_of
 from sup.supervisor.git.git import Git
 from sup.supervisor.git.marker import base_of
-from sup.supervisor.git.removal import files_that_keep, remove_merged
+from sup.supervisor.git.removal import files_that_keep, holds_work, remove_merged
 
 # A merge that is killed gets this long to finish moving the base, or to put the worktree back.
 _GRACE = 30
@@ -49,6 +50,8 @@ def run_errand(connection: Connection, task: Task, errand: Errand[Any]) -> objec
             return diff_of(worktree_of(task), os.curdir, stat=errand.stat)
         case DescribeWork():
             return describe_changes(path)
+        case HoldsWork():
+            return holds_work(path)
         case StartMerge():
             return _start_merge(connection, task, errand)
         case ListIgnoredFiles():

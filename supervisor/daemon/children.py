@@ -161,7 +161,7 @@ def _news(child: Row, parent: Row) -> str | None:
 
 
 class Batches:
-    """Knows which tasks of each batch are live, and announces the end of the last.
+    """Knows which tasks of each batch are live, carries out `--fail-fast`, and announces the end of the last.
 
     Nothing here is stored. The announcement is committed with the end that causes it, so a crash neither loses nor
     repeats it, and a batch that comes to life again ends again.
@@ -187,6 +187,9 @@ class Batches:
             if not live:
                 del self._live[batch]
                 self._announce_end(batch, row)
+            elif row.spec.fail_fast and row.status == Status.FAILED:
+                rest = [other for other in live if not other.state.stop]
+                ask_to_stop(self._table, self._table.with_descendants(rest), row.id)
 
     def _announce_end(self, batch: Batch, last: Row) -> None:
         counts = statuses_of_batch(self._table, batch)

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from sup.protocol.task import task_number
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
@@ -49,8 +48,8 @@ def predecessors(table: Table, row: Row, among: Collection[Row]) -> list[Row]:
     found: list[Row] = []
     known, unvisited = {row}, [row]
     while unvisited:
-        for earlier in (table.get(task_number(id)) for id in unvisited.pop().spec.after):
-            if earlier and earlier not in known:
+        for earlier in table.earlier(unvisited.pop()):
+            if earlier not in known:
                 known.add(earlier)
                 (found if earlier in among else unvisited).append(earlier)
     return found

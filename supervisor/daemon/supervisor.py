@@ -32,6 +32,7 @@ from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
 from sup.supervisor.daemon.model.state import Need
+from sup.supervisor.daemon.names import stop_replaced, take_names
 from sup.supervisor.daemon.notifier import Notifier
 from sup.supervisor.daemon.runners.far.runner import FarHosts
 from sup.supervisor.daemon.runners.local.recovery import check_recoverable, has_live_old_worker
@@ -219,6 +220,10 @@ class Supervisor:
                 if row.status == Status.QUEUED and not (row.far or row.is_pending):
                     self._table.apply(row, facts.HomeMoved())
         self._place.remember()
+        # A crash may have come between a task's commit and its taking of a name.
+        for row in list(self._table.active.values()):
+            stop_replaced(self._table, row)
+        take_names(self._table, None)
         self._schedule()
         self._alarm.set(0)
         self._loop.later(_RECOVERY_PATIENCE, self._server.open)
@@ -282,6 +287,10 @@ class Supervisor:
                     go_on_stopping(self._table, self._scheduler.running_rows, row)
             case effects.WakeDependents():
                 self._scheduler.wake_dependents(row)
+            case effects.TakeName():
+                if row.name:
+                    stop_replaced(self._table, row)
+                    take_names(self._table, range(row.number, row.number + 1))
             case effects.StartCheck(check_id):
                 # The report that asks for a check may also be the one that tells of the agent's end.
                 if row.activity and not row.state.stop:

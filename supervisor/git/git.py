@@ -46,6 +46,14 @@ _OPERATIONS = {
 _NAMED_TO_GUARD = ("/bin/sh", "-c", 'echo $$ >&0 && exec "$@" </dev/null', "sh")
 
 
+def project_roots(directory: str) -> list[str]:
+    """Lists the main checkout and then its worktrees, or only the directory if it is in no repository."""
+    try:
+        return [entry["worktree"] for entry in Git(directory).worktrees()]
+    except SupError:
+        return [directory]
+
+
 def refusal(cause: str, files: Iterable[str] = ()) -> SupError:
     return SupError(Code.WORKTREE, with_files(cause, files))
 

@@ -48,6 +48,15 @@ def reason_to_stay(path: str, discard: Discard = None) -> Kept | None:
         return Kept(str(error))
 
 
+def holds_work(path: str) -> bool:
+    """Says whether a worktree has edits, new files or unmerged commits. One that cannot be judged may have."""
+    try:
+        marker = read_marker(path) if os.path.isdir(path) else None
+        return bool(reason_to_keep(path, marker, "ignored")) if marker else os.path.isdir(path)
+    except (SupError, OSError):
+        return True
+
+
 def _remove(path: str) -> Trash:
     marker = read_marker(path)
     assert marker

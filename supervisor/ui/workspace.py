@@ -28,12 +28,6 @@ def _git(directory: str, *arguments: str) -> str:
         return ""
 
 
-def project_roots(directory: str) -> list[str]:
-    """Lists the main checkout and then its worktrees, or only the directory if it is in no repository."""
-    lines = _git(directory, "worktree", "list", "--porcelain").splitlines()
-    return [line.removeprefix("worktree ") for line in lines if line.startswith("worktree ")] or [directory]
-
-
 def branch_of(directory: str) -> str:
     return _git(directory, "branch", "--show-current")
 

@@ -199,3 +199,9 @@ class Terminal:
 
 def finished(sup, command, **options):
     return sup.client.wait(sup.client.run(command, **options), 30).id
+
+
+def unreported(sup, command="true", **options):
+    """Runs a task to its end, which no wait reports."""
+    task = sup.client.run(command, **options)
+    return until(lambda: not (now := sup.client.get(task)).live and not now.worker_pid and now)

@@ -27,7 +27,7 @@ from sup.supervisor.daemon.model.state import (
     StopWish,
 )
 from sup.supervisor.daemon.store.rows import read_row, spec_columns, task_columns
-from sup.supervisor.daemon.store.schema import migrate_from_2
+from sup.supervisor.daemon.store.schema import migrate_rows_of_2
 
 DOING = AgentActivity(
     activity=Activity.NEEDS_INPUT,
@@ -155,7 +155,7 @@ def test_the_answers_that_format_2_stored_as_orders_of_their_own_are_migrated():
         connection.executemany(
             "INSERT INTO tasks VALUES (?, ?, 1)", [(1, json.dumps({"orders": stored})), (2, "{damaged")]
         )
-        migrate_from_2(connection)
+        migrate_rows_of_2(connection)
         migrated, damaged = (state for (state,) in connection.execute("SELECT state FROM tasks"))
     assert damaged == "{damaged"
     assert codec.decode(list[orders.Order], json.loads(migrated)["orders"]) == [

@@ -47,6 +47,9 @@ FACTS = {
     "kept_waiting": facts.KeptWaiting("waiting"),
     "dependency_done": facts.DependencyCompleted(7),
     "dependency_failed": facts.DependencyFailed(7, "was removed"),
+    "dependency_replaced": facts.DependencyReplaced(7, 8),
+    "replaced": facts.Replaced(8),
+    "found_no_work": facts.FoundNoWork(),
     "home_moved": facts.HomeMoved(),
     "hold_lifted": facts.HoldLifted(),
     "slot_inherited": facts.SlotInherited(Slot(0, 9)),
@@ -91,6 +94,9 @@ scheduled           starting   -          -          -          -          -    
 kept_waiting        =          -          -          -          -          -          -          -          -
 dependency_done     =          -          -          -          -          -          -          -          -
 dependency_failed   ended      -          -          -          -          -          -          -          -
+dependency_replaced =          -          -          -          -          -          -          -          -
+replaced            =          =          =          =          =          =          =          =          =
+found_no_work       =          =          =          =          =          =          =          =          =
 home_moved          =          -          -          -          =          -          -          -          -
 setup_begun         =          -          -          -          -          -          -          -          -
 set_up              =          =          =          =          =          =          =          =          =

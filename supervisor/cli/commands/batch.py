@@ -26,6 +26,7 @@ from sup.supervisor.client import batches, queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.client.submit import Command
+from sup.supervisor.client.waiting import note_reported
 from sup.supervisor.display.wording import ending_of, seconds_of
 
 
@@ -38,7 +39,7 @@ def run_batch(
     try:
         queued = batches.queue_batch(connection, lines, command, parallel, options)
     except SupError as error:
-        if follow and error.code != Code.INVALID:
+        if follow and error.code not in (Code.INVALID, Code.START_FAILED):
             give_up(error)
         raise
     except KeyboardInterrupt:
@@ -116,7 +117,7 @@ def follow_batch(connection: Connection, queued: BatchQueued, lines: list[str]) 
         group = shlex.quote(queued.group)
         complain(
             f"detached; the batch goes on. `sup kill -g {group}` stops every task of its group, "
-            f"and `sup wait -g {group} --ended` waits for them"
+            f"and `sup wait -g {group}` waits for them"
         )
         sys.exit(130)
     except SupError as error:
@@ -181,9 +182,12 @@ class _BatchFollower:
             report(error)
 
     def exit(self) -> NoReturn:
-        """Counts the outcomes, lists the failures, and exits as the first task that did not complete."""
+        """Counts the outcomes, lists the failures, and exits as the first that failed or else was killed."""
         tasks = [self._ended[id] for id in self._lines if id in self._ended]
         failures = [task for task in tasks if task.status != Status.COMPLETED]
+        note_reported(self._connection, tasks)
+        # With --fail-fast, the killed ones only follow from a failure.
+        failures.sort(key=lambda task: task.status == Status.KILLED)
         counts, group = self._counts, shlex.quote(self._queued.group)
         outcome = BatchEnded(counts[Status.COMPLETED], counts[Status.FAILED], counts[Status.KILLED])
         complain(f"{outcome.counts}, in {format_duration(self._worked)}")
@@ -192,7 +196,9 @@ class _BatchFollower:
         if len(failures) > _FAILURES_LISTED:
             complain(f"and {len(failures) - _FAILURES_LISTED} more, which `sup tasks -g {group} --all` lists")
         if outcome.failed:
-            complain(f"`sup restart -g {group} --status failed` runs the failed ones again")
+            complain(
+                f"`sup restart -g {group} --status failed{',killed' * bool(outcome.killed)}` runs those again"
+            )
         if removed := len(self._lines) - len(tasks):
             give_up(
                 SupError(

@@ -8,13 +8,14 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.removal import Removed
 from sup.protocol.text import counted
 from sup.supervisor.cli.parameters import GroupFilter, StatusFilter, TasksArgument, chosen_ids, statuses_of
-from sup.supervisor.cli.terminal.streams import fail_on, say
+from sup.supervisor.cli.terminal.streams import fail_on, say, say_each
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.removal import clean_up, remove_many
 
 _WHY_KEPT = {
     "away": "whose host is unreachable",
     "unseen": "that nobody has looked at; --all removes those too",
+    "stack": "that a group with a service needs for `sup restart -g`; --all or -g removes those too",
     "leftovers": "with leftover processes or live children; `sup kill` ends those",
 }
 
@@ -37,9 +38,10 @@ def rm(
     if not (ids or status or group is not None):
         raise SupError(Code.INVALID, "give the tasks to delete, or use `sup clean`")
     connection = Connection()
-    outcome = remove_many(connection, chosen := chosen_ids(connection, ids, group, status), force, discard)
-    for id in outcome.removed:
-        say(f"{id} removed")
+    outcome = remove_many(
+        connection, chosen := chosen_ids(connection, ids, group, status, "remove"), force, discard
+    )
+    say_each([f"{id} removed" for id in outcome.removed], f"Removed {counted(len(outcome.removed), 'task')}.")
     if not chosen:
         say("Nothing to remove.")
     _finish(outcome)

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from sup.protocol.text import counted
 from sup.supervisor.cli.parameters import GroupFilter, StatusFilter, TasksArgument, chosen_ids
-from sup.supervisor.cli.terminal.streams import fail_on, say
+from sup.supervisor.cli.terminal.streams import fail_on, say, say_each
 from sup.supervisor.client import control
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import left_queued_words, restarted_words
@@ -27,11 +28,16 @@ def restart(
       sup restart -g sweep --status failed
     """
     connection = Connection()
-    result = control.restart_many(connection, chosen_ids(connection, ids, group, status), update_env)
-    for task in result.restarted:
-        say(restarted_words(task))
-    for task in result.left_alone:
-        say(left_queued_words(task, update_env, f"`sup resume {task.id}`"))
+    result = control.restart_many(
+        connection, chosen_ids(connection, ids, group, status, "restart"), update_env
+    )
+    say_each(
+        list(map(restarted_words, result.restarted)), f"Restarted {counted(len(result.restarted), 'task')}."
+    )
+    say_each(
+        [left_queued_words(task, update_env, f"`sup resume {task.id}`") for task in result.left_alone],
+        f"Left {counted(len(result.left_alone), 'queued task')} alone.",
+    )
     if not (result.restarted or result.left_alone or result.errors):
         say("Nothing to restart.")
     fail_on(result.errors)

@@ -38,6 +38,9 @@ def run(
         str | None, typer.Option(metavar="TEXT", help="What the table shows for it.")
     ] = None,
     no_parent: Annotated[bool, typer.Option("--no-parent", help="Not a child of the calling task.")] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Stop the live task of this name, unless it is the same job.")
+    ] = False,
     follow: FollowOption = False,
     json: JsonOption = False,
     on: Annotated[
@@ -97,6 +100,7 @@ def run(
     parallel: Annotated[
         int | None, _batch("--parallel", "-j", metavar="N", help="How many of them run at once.")
     ] = None,
+    fail_fast: Annotated[bool, _batch("--fail-fast", help="Kill the rest at the first failure.")] = False,
     restart: Annotated[
         str | None,
         _restart(

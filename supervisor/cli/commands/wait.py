@@ -11,11 +11,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.task import Status, Task, exit_status
-from sup.protocol.text import counted, one_line
+from sup.protocol.task import exit_status
+from sup.protocol.text import one_line
 from sup.protocol.units import parse_duration
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, TasksArgument, ids_or_all, refuse_together
-from sup.supervisor.cli.terminal.streams import complain, print_json, report
+from sup.supervisor.cli.terminal.streams import print_json, report
 from sup.supervisor.cli.waiting import announce_permission_request, exit_as, give_up, speaking_for
 from sup.supervisor.client import following, queries, waiting
 from sup.supervisor.client.connection import Connection, deadline_after
@@ -28,17 +28,22 @@ def wait(
     first: Annotated[
         bool, typer.Option("--any", help="Return when the first ends, and print its id.")
     ] = False,
-    everything: Annotated[bool, typer.Option("--all", help="Every live task but the caller's own.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every live task, and this project's new ends.")
+    ] = False,
     idle: Annotated[
         bool, typer.Option("--idle", help="Until the agent's turn is over or it needs input; prints which.")
     ] = False,
     match: Annotated[
         str | None, typer.Option(metavar="REGEX", help="Until a line of its output matches; prints that.")
     ] = None,
-    ready: Annotated[bool, typer.Option("--ready", help="Until it has printed its --ready text.")] = False,
+    ready: Annotated[bool, typer.Option("--ready", help="Until it has passed its ready test.")] = False,
     group: GroupFilter = None,
     ended: Annotated[
-        bool, typer.Option("--ended", help="With --group or --all: count ended tasks too.")
+        bool, typer.Option("--ended", help="With --group or --all: count every ended task.")
+    ] = False,
+    fail_fast: Annotated[
+        bool, typer.Option("--fail-fast", help="Return at the first failure; stops nothing.")
     ] = False,
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Give up, with exit code 124.")] = None,
     json: JsonOption = False,
@@ -52,6 +57,7 @@ def wait(
     """
     wanted = ids_or_all(ids, everything or (first and not ids), group)
     refuse_together(idle=idle, ready=ready, match=match is not None, any=first, ended=ended)
+    refuse_together(idle=idle, match=match is not None, any=first, fail_fast=fail_fast)
     connection = Connection()
     if ready:
         _wait_ready(connection, wanted, group, timeout, json)
@@ -65,24 +71,14 @@ def wait(
         if first:
             tasks = list(filter(None, [waiting.wait_any(connection, wanted, timeout, group=group)]))
         else:
-            tasks = waiting.wait_all(connection, wanted, timeout, group=group, ended=ended)
-        if group is not None and not (first or ended):
-            _mention_earlier_failures(connection, group, tasks)
+            tasks = waiting.wait_all(
+                connection, wanted, timeout, group=group, ended=ended, fail_fast=fail_fast
+            )
     if json:
         print_json(tasks[0] if tasks and (first or len(wanted or []) == 1) else tasks)
     elif first and tasks:
         print(tasks[0].id)
     exit_as(tasks)
-
-
-def _mention_earlier_failures(connection: Connection, group: str, awaited: list[Task]) -> None:
-    with contextlib.suppress(SupError):  # The wait has its result, whatever has become of the group since.
-        earlier = queries.select(connection, group=group, status=[Status.FAILED, Status.KILLED])
-        if count := len(set(earlier) - {task.id for task in awaited}):
-            complain(
-                f"{counted(count, 'task')} of {group} had failed or been killed before the wait began, and "
-                "did not count; --ended counts those too"
-            )
 
 
 def _wait_ready(

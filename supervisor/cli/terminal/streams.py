@@ -14,6 +14,7 @@ from sup.protocol.text import cell_width, one_line, shortened, visible
 
 _reports_json = False
 _exits_as_task = False
+_MOST_LINES = 30
 
 
 def complain(message: str) -> None:
@@ -77,6 +78,12 @@ def error_of_unknown_effect(code: Code, cause: str) -> SupError:
 
 def say(line: str) -> None:
     print(one_line(line))
+
+
+def say_each(lines: list[str], summary: str) -> None:
+    """Prints a line for each task, or the summary where those would fill the screen."""
+    for line in lines if len(lines) <= _MOST_LINES else [summary]:
+        say(line)
 
 
 def print_answer(answer: str) -> None:

@@ -1,5 +1,6 @@
 """Takes new tasks into the table and chooses their agents, or says which limit or rule stands in the way."""
 
+import os
 import shutil
 from dataclasses import replace
 
@@ -17,8 +18,10 @@ from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.model.transitions import first_state
+from sup.supervisor.daemon.names import in_the_way, is_same_job
 from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.settings import PRESETS
+from sup.supervisor.daemon.stopping import predecessors
 from sup.supervisor.daemon.store.rows import Environment, NewRows
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
@@ -32,12 +35,19 @@ def stored_environment(variables: dict[str, str]) -> Environment:
 
 
 def admit(call: Call, spec: JobSpec, variables: dict[str, str], parent: Row | None = None) -> Row:
-    """Stores a row for a checked spec with its variables. The parent is by default the caller."""
+    """Stores a row for a checked spec with its variables. The parent is by default the caller.
+
+    With `--replace`, it gives the live task of that name instead, if that is the same job.
+    """
     number, environment = (
         next(free_numbers(call.parts.home, call.table.next_number())),
         stored_environment(variables),
     )
     row = new_row(call, number, spec, environment, parent)
+    if spec.replace and (same := _same_live_task(call, row)):
+        call.table.replays.remember(call.id, ReplayStep.LEFT_ALONE, [same.number])
+        return same
+    make_way(call, row, variables)
     check_room(call, [row])
     call.table.add(
         NewRows(environment, row),
@@ -45,6 +55,57 @@ def admit(call: Call, spec: JobSpec, variables: dict[str, str], parent: Row | No
     )
     call.table.enqueue(row)
     return row
+
+
+def _same_live_task(call: Call, new: Row) -> Row | None:
+    holders = call.table.live_named(new.name or "", new.group)[-1:]
+    return next(
+        (old for old in holders if not old.is_to_be_killed and is_same_job(call.table, old, new)), None
+    )
+
+
+def make_way(call: Call, new: Row, variables: dict[str, str]) -> None:
+    """Has a new row with `--replace` wait for the tasks that it replaces, or says why those must not be stopped."""
+    if not new.spec.replace:
+        return
+    live = call.table.live_named(new.name or "", new.group)
+    for old in live:
+        call.check_may_change(old)
+        if old in call.lineage or old in predecessors(call.table, new, live):
+            raise SupError(
+                Code.INVALID, f"a task cannot replace {old.id}, which it needs; choose another name"
+            )
+        if old.group == DEFAULT_GROUP and (old.spec.cwd, old.spec.host) != (new.spec.cwd, new.spec.host):
+            remedy = "kill it, choose another name, or give each project a group"
+            raise SupError(
+                Code.NAME_TAKEN, f"{old.id} is live under the name {old.name} in {old.spec.cwd}; {remedy}"
+            )
+    if live:
+        check_dependencies(call, new.spec, f"{live[-1].id} was left alone")
+        _check_program(new.spec, variables, live[-1])
+    assert isinstance(queued := new.state.phase, Queued)
+    numbers = tuple(old.number for old in in_the_way(call.table, new) if call.may_change(old))
+    new.state = replace(new.state, phase=replace(queued, replaces=numbers))
+
+
+def check_dependencies(call: Call, spec: JobSpec, consequence: str) -> None:
+    """Raises if the job comes after a task that will never let it start."""
+    for other in map(call.row, spec.after):
+        if not (other.is_live or other.lets_others_start or other.state.replaced_by):
+            fate = f"ended as {other.status}" if other.has_failed else "ended without having been ready"
+            raise SupError(Code.START_FAILED, f"{other.id} {fate}, so {consequence}; restart it first")
+
+
+def _check_program(spec: JobSpec, variables: dict[str, str], old: Row) -> None:
+    """Keeps a typing error from costing a running service."""
+    program = spec.command[0]
+    if spec.host or spec.setup or spec.is_for_slurm:
+        return
+    folders = [os.path.join(spec.cwd, folder) for folder in os.get_exec_path(variables)]
+    if not shutil.which(
+        os.path.join(spec.cwd, program) if "/" in program else program, path=os.pathsep.join(folders)
+    ):
+        raise SupError(Code.START_FAILED, f"cannot run {shortened(program, 200)}, so {old.id} was left alone")
 
 
 def new_row(call: Call, number: int, spec: JobSpec, environment: Environment, parent: Row | None) -> Row:
@@ -131,23 +192,25 @@ def may_queue(group: Group, row: Row) -> bool:
     """Says whether the task may have to wait in a queue anyway, so that `max_running` need not refuse it."""
     phase = row.state.phase
     return bool(
-        group.parallel or group.is_paused or (isinstance(phase, Queued) and (phase.awaits or phase.is_timed))
+        group.parallel
+        or group.is_paused
+        or (isinstance(phase, Queued) and (phase.awaits or phase.replaces or phase.is_timed))
     )
 
 
 def _check_names(call: Call, rows: list[Row]) -> None:
-    taken = set()
-    for name in filter(None, (row.name for row in rows)):
-        if name in taken:
-            raise SupError(Code.NAME_TAKEN, f"two of the tasks have the name {name}; give each its own")
-        taken.add(name)
-        check_name_is_free(call, name)
+    for row in rows:
+        # Only a new row can be on its way to replacing another.
+        if row.name and not (row.spec.replace and not call.table.exists(row)):
+            check_name_is_free(call, row.name, row.group)
 
 
-def check_name_is_free(call: Call, name: str) -> None:
-    if (holder := call.table.find(name)) and holder.is_live:
+def check_name_is_free(call: Call, name: str, group: str) -> None:
+    if holders := call.table.live_named(name, group):
         raise SupError(
-            Code.NAME_TAKEN, f"{holder.id} is live under the name {name}; kill it, or choose another name"
+            Code.NAME_TAKEN,
+            f"{holders[-1].id} is live under the name {name}; kill it, choose another name, or start the new task "
+            "with --replace",
         )
 
 

@@ -11,6 +11,7 @@ from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.task import Task
 from sup.protocol.template import BatchLine, Template
 from sup.supervisor.daemon.handlers.admission import (
+    check_dependencies,
     check_limits,
     check_name_is_free,
     far_group,
@@ -27,6 +28,7 @@ from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import likely_wait
 from sup.supervisor.daemon.model.state import Queued
+from sup.supervisor.daemon.names import in_doubt, take_names
 from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import rows_between
@@ -55,7 +57,8 @@ def submit_batch(call: Call, request: SubmitBatch) -> Waiting[BatchQueued]:
             if not (yield from until_handed_over(call, row)):
                 break
     warnings = warnings_about(call, first[0], "the batch") if first[0] else []
-    return BatchQueued(batch, request.template.job.group or _own_group(batch.first), since, warnings)
+    doubts = [old.task for old in in_doubt(call.table, batch.numbers)]
+    return BatchQueued(batch, request.template.job.group or _own_group(batch.first), since, warnings, doubts)
 
 
 def _stored_before(call: Call) -> Batch | None:
@@ -93,6 +96,8 @@ class _Submission:
     def _completed(self) -> tuple[Template, dict[str, str]]:
         """Does once what is the same for every line."""
         given = self._request.template.job
+        if given.replace:
+            raise SupError(Code.INVALID, "--replace is for one task; kill the live ones of the batch first")
         if given.agent and given.group is None and self._request.parallel is None:
             raise SupError(Code.INVALID, "say how many agents may run at once, with -j N or -g GROUP")
         if given.agent and given.agent.session and len(self._request.lines) > 1:
@@ -100,6 +105,7 @@ class _Submission:
                 Code.INVALID, "several agents cannot take up one conversation; leave out --session"
             )
         job, variables = complete(self._call, replace(given, name=None, env={}), self._request.environment)
+        check_dependencies(self._call, job, "the batch was not queued")
         if job.sbatch is not None and job.group is None and self._request.parallel is None:
             raise SupError(Code.INVALID, "say how many jobs may be in Slurm at once, with -j N or -g GROUP")
         return replace(self._request.template, job=replace(job, name=given.name, env=given.env)), variables
@@ -120,6 +126,7 @@ class _Submission:
         for start in range(0, count, _ENQUEUED_AT_ONCE):
             for row in prepared.rows[start : start + _ENQUEUED_AT_ONCE]:
                 call.scheduler.enqueue(row)
+            take_names(call.table, batch.numbers[start : start + _ENQUEUED_AT_ONCE])
             yield []
         return batch
 
@@ -140,9 +147,13 @@ class _Submission:
         if not self._lines_by_name or _stored_before(self._call):
             return
         for row in self._call.table.active.values():
-            if row.name and (line := self._lines_by_name.get(row.name)):
+            if (
+                row.group == self._template.job.group
+                and row.name
+                and (line := self._lines_by_name.get(row.name))
+            ):
                 try:
-                    check_name_is_free(self._call, row.name)
+                    check_name_is_free(self._call, row.name, row.group)
                 except SupError as error:
                     raise line.refusal(error) from None
 

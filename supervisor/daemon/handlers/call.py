@@ -1,7 +1,7 @@
 """Gives a handler the context of its request: who sent it, under which settings, and which rows it means."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -195,9 +195,9 @@ class Call:
         remedy = f"did you mean {guess}?" if guess else "`sup tasks --all` lists them"
         return SupError(Code.NOT_FOUND, f"no such task: {shown}; {remedy}")
 
-    def row(self, reference: str) -> Row:
+    def row(self, reference: str, near: str | None = None) -> Row:
         """Finds the row for a request that only reads, and so may mean another task when it is sent again."""
-        row = self.table.find(reference)
+        row = self.table.find(reference, near)
         if row is None:
             raise self.unknown_task(reference)
         return row
@@ -261,12 +261,12 @@ class Call:
         """Tells the scheduler that the caller waits for these tasks, so that it can lend them its slot."""
         self.scheduler.note_wait(self.lineage, rows)
 
-    def await_change(self, rows: list[Row], awaited: list[Row]) -> Waiting[None]:
-        """Waits for a change to one of the rows. It raises if the `awaited` are held up by an agent's unmet need."""
+    def await_change(self, topics: Sequence[Hashable], awaited: list[Row]) -> Waiting[None]:
+        """Waits for a change to one of the topics. It raises if the `awaited` are held up by an agent's unmet need."""
         in_the_way = set(self.scheduler.with_dependencies(awaited) if self.table.needy else ())
         for row in sorted(self.table.needy, key=lambda row: row.number):
             # A one-shot agent stays for its one-shot children.
             staying = itertools.takewhile(lambda each: each.is_awaited, [row, *self.table.ancestors(row)])
             if not (in_the_way.isdisjoint([row, *staying]) or row.state.stop or row.state.plan):
                 raise SupError(Code.VERSION, f"{TASK} {row.task.detail}", row.task)
-        yield [*rows, NEW_UNMET_NEED]
+        yield [*topics, NEW_UNMET_NEED]

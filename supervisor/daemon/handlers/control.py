@@ -182,6 +182,8 @@ def kill(call: Call, request: Kill) -> Waiting[Killed]:
         for row, (was_live, leftovers) in before.items()
         if row in named or row.state.survivors or not (row.is_auxiliary and was_live)
     ]
+    # What had ended by itself was not reported by this kill, unless it was named.
+    call.table.note_reported(row for row, (was_live, _) in before.items() if was_live or row in named)
     return Killed(stopped, errors)
 
 
@@ -283,7 +285,7 @@ def set_values(call: Call, request: Set) -> Waiting[Task]:
 
 def _check_name(call: Call, row: Row, name: str | None) -> None:
     if name and name != row.name:
-        check_name_is_free(call, name)
+        check_name_is_free(call, name, row.group)
 
 
 def _set_options(call: Call, row: Row, values: dict[str, str]) -> Waiting[None]:

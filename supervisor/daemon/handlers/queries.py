@@ -20,7 +20,7 @@ from sup.protocol.messages.queries import (
     TaskPage,
 )
 from sup.protocol.task import DEFAULT_CHECKS, SLURM, Status, Task, task_id
-from sup.protocol.text import suggestion
+from sup.protocol.text import counted, suggestion
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
@@ -45,7 +45,7 @@ _PAGE = 1000
 
 @handles(Get)
 def get(call: Call, request: Get) -> Task:
-    row = call.row(request.id)
+    row = call.row(request.id, request.near)
     set_aside_other_task(call.parts.home, row)
     return row.task
 
@@ -86,9 +86,7 @@ def select_all(call: Call, request: SelectAll) -> list[str]:
     def is_meant(row: Row) -> bool:
         if request.is_local and row.spec.host:
             return False
-        return (row.is_live or request.purpose == "kill") and (
-            request.purpose == "wait" or call.may_change(row)
-        )
+        return (row.is_live or request.with_leftovers) and call.may_change(row)
 
     return [row.id for row in call.select_all(is_meant, request.group)]
 
@@ -152,8 +150,33 @@ def filter_for(call: Call, group: str | None, status: list[str] | None) -> Filte
 @handles(Select)
 def select(call: Call, request: Select) -> list[str]:
     own = {row.number for row in call.lineage}
-    numbers = matching_numbers(call.table, filter_for(call, request.group, request.status))
-    return [task_id(number) for number in numbers if number not in own]
+    wanted = replace(
+        filter_for(call, request.group, request.status), with_replaced=request.purpose == "remove"
+    )
+    numbers = [number for number in matching_numbers(call.table, wanted) if number not in own]
+    if request.purpose == "restart":
+        numbers = _worth_restarting(call, numbers, is_bare=not request.status)
+    return list(map(task_id, numbers))
+
+
+def _worth_restarting(call: Call, numbers: list[int], is_bare: bool) -> list[int]:
+    """Leaves out a task that has lost its name, and unless a status was named, a batch's work that is done or begun."""
+    chosen, spared = [], 0
+    for row in filter(None, map(call.table.get, numbers)):
+        if row.state.replaced_by:
+            call.notices.append(
+                f"{row.id} was left alone, since {task_id(row.state.replaced_by)} has replaced it"
+            )
+        elif is_bare and row.spec.batch and not (row.has_failed or row.may_be_held(call.table.boot)):
+            spared += 1
+        else:
+            chosen.append(row.number)
+    if spared:
+        call.notices.append(
+            f"left alone {counted(spared, 'task')} of a batch that had not failed or been killed; "
+            "--status chooses others"
+        )
+    return chosen
 
 
 def _choice(kind: str, word: str, choices: list[str]) -> str:

@@ -14,7 +14,7 @@ from sup.protocol.messages.far import (
     TaskNews,
 )
 from sup.protocol.task import task_id, task_number
-from sup.supervisor.daemon.handlers.admission import check_room, new_row, stored_environment
+from sup.supervisor.daemon.handlers.admission import check_room, make_way, new_row, stored_environment
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.groups import batch_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.queries import details_of
@@ -94,6 +94,7 @@ def _take_in(call: Call, job: HandedJob, environment: dict[str, str]) -> Row:
     spec, stored = replace(spec, env=job.spec.env, batch=job.spec.batch), stored_environment(variables)
     row = new_row(call, job.number, spec, stored, None)
     row.origin = replace(row.origin, token=job.token)
+    make_way(call, row, variables | spec.env)
     check_room(call, [row], may_start=False)
     call.table.add(NewRows(stored, row))
     call.table.enqueue(row)

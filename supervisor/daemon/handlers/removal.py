@@ -18,7 +18,7 @@ from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handle
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.runners.local.directories import delete_directory
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.queries import numbers_under, rows_ended_by
+from sup.supervisor.daemon.store.queries import groups_with_services, numbers_under, rows_ended_by
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 # The loop gets a turn after this many removals, so that a long clean-up delays no other request.
@@ -207,7 +207,10 @@ def clean(call: Call, request: Clean) -> Waiting[Removed]:
     age, last_end = parse_duration(request.older_than or 0), call.table.last_end_order
     cutoff = timestamp(max(time.time() - age, 0)) if age else None
     wanted, removal = filter_for(call, request.group, request.status), _Removal(call, request.is_dry_run)
-    kept = {"unseen": 0, "leftovers": 0}
+    kept = {"unseen": 0, "leftovers": 0, "stack": 0}
+    # The latest task of each name is all that describes a stack that has been stopped.
+    is_bare = not (request.all or request.status) and request.group is None
+    stacks = groups_with_services(call.table) if is_bare else set()
     # The parent of a live task stays, so that killing it still reaches the family.
     needed = {ancestor for row in call.table.active.values() for ancestor in call.table.ancestors(row)}
     after = 0
@@ -216,7 +219,11 @@ def clean(call: Call, request: Clean) -> Waiting[Removed]:
         for row in filter(call.may_change, rows):
             if row.is_active or row in needed:
                 kept["leftovers"] += 1
-            elif not request.all and not row.state.seen and (row.status == Status.FAILED or row.is_agent):
+            elif row.name and row.group in stacks and not row.state.replaced_by:
+                kept["stack"] += 1
+            elif not (request.all or row.state.seen or row.task.is_left_out) and (
+                row.status == Status.FAILED or row.is_agent
+            ):
                 kept["unseen"] += 1
             else:
                 removal.delete(row)

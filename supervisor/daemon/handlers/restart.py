@@ -5,7 +5,7 @@ import os
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.messages.control import Restart, RestartResult
-from sup.protocol.task import Reason, Role, Status, task_number
+from sup.protocol.task import Reason, Role, Status
 from sup.supervisor.daemon.handlers.admission import (
     check_may_check,
     check_name_is_free,
@@ -30,6 +30,8 @@ from sup.supervisor.daemon.store.side_tables import ReplayStep
 def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
     """Makes every change in one commit, so that the rest goes on without the caller, and then waits for it."""
     named, errors = call.targets_or_errors(request.ids)
+    held = [row for row in named if row.may_be_held(call.table.boot) and not row.far]
+    named = held if request.only_releases else named
     far = yield from _restart_far(call, named, request.environment is not None)
     named, errors = [row for row in named if not call.far_hosts.holder_of(row)], errors + far.errors
     if (numbers := call.table.replays.recall(call.id, ReplayStep.RESTARTED)) is not None:
@@ -37,7 +39,11 @@ def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
     else:
         rows = _restart_all(call, named, request.environment, errors)
         rows += _requeue_dependents(call, [*rows, *(call.row(task.id) for task in far.restarted)])
+        for row in held:
+            call.scheduler.lift_hold(row)
+        rows += held
         call.table.replays.remember(call.id, ReplayStep.RESTARTED, [row.number for row in rows])
+    _tell_of_missing_services(call, rows)
     for row in rows:
         while row.state.plan or row.is_between_attempts:
             yield from call.await_worker(row)
@@ -45,6 +51,16 @@ def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
     restarted = set(rows)
     left_alone = [row.task for row in named if row not in restarted and row.status == Status.QUEUED]
     return RestartResult(far.restarted + [row.task for row in rows], far.left_alone + left_alone, errors)
+
+
+def _tell_of_missing_services(call: Call, restarted: list[Row]) -> None:
+    needed = dict.fromkeys(other for row in restarted if row.spec.after for other in call.table.earlier(row))
+    call.notices += [
+        f"the service {other.name or other.id}, which should come first, has ended ({other.status}); "
+        f"`sup restart {other.id}` starts it"
+        for other in needed
+        if other.spec.is_service and not other.is_live
+    ]
 
 
 def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Waiting[RestartResult]:
@@ -57,7 +73,7 @@ def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Wai
             for row in rows:
                 _check_not_being_killed(row)
                 if row.name and not row.is_live:
-                    check_name_is_free(call, row.name)
+                    check_name_is_free(call, row.name, row.group)
             request = Restart(far_ids(rows), {} if updates_environment else None)
             reply = yield from ask(call, host, request, rows)
         except SupError as error:
@@ -143,18 +159,19 @@ def _variables(call: Call, row: Row, environment: dict[str, str]) -> dict[str, s
 
 def _awaits(call: Call, row: Row, members: set[Row]) -> tuple[int, ...]:
     """Gives what the next attempt waits for: what it has never had, and what is under way again."""
-    direct = filter(None, (call.table.get(task_number(id)) for id in row.spec.after))
-    again = [other for other in direct if other.is_live] + predecessors(call.table, row, members)
+    again = [other for other in call.table.earlier(row) if other.is_live] + predecessors(
+        call.table, row, members
+    )
     return tuple(dict.fromkeys([*_still_awaited(call, row), *(other.number for other in again)]))
 
 
 def _still_awaited(call: Call, row: Row) -> list[int]:
     if not isinstance(ended := row.shown_phase, Ended):
         return []
-    given = [number for number in map(task_number, row.spec.after) if number is not None]
+    given = [call.table.stand_in(row, number) for number in row.after]
     if ended.ending.reason == Reason.DEPENDENCY and not ended.awaits:
         return given  # Release 0.1 did not note which of them had completed.
-    return [number for number in ended.awaits if number in given]
+    return [number for number in (call.table.stand_in(row, each) for each in ended.awaits) if number in given]
 
 
 def _restart(call: Call, row: Row, awaits: tuple[int, ...], dependents: tuple[int, ...]) -> None:
@@ -172,17 +189,26 @@ def _requeue_dependents(call: Call, restarted: list[Row]) -> list[Row]:
     """Makes the tasks that failed for want of these wait for them again, unless something else still bars them."""
     requeued: list[Row] = []
     numbers = {row.number for row in restarted}
-    # A task comes after earlier ones only, so one pass in order reaches a whole chain.
-    for row in failed_by_dependency(call.table, min(numbers)) if numbers else []:
-        awaits = _still_awaited(call, row)
-        others = map(call.table.get, awaits)
-        has_chance = all(other and (other.is_live or other.status == Status.COMPLETED) for other in others)
-        if has_chance and not numbers.isdisjoint(awaits) and call.may_change(row):
-            try:
-                _check_allowed(call, row)
-                _restart(call, row, tuple(awaits), ())
-            except SupError:
-                continue  # It stays as it is, as when another task has its name by now.
-            numbers.add(row.number)
-            requeued.append(row)
+    # A task comes after earlier ones only, but a replacement takes an earlier one's place.
+    first = 0 if any(row.name for row in restarted) else min(numbers, default=None)
+    candidates = [] if first is None else failed_by_dependency(call.table, first)
+    count = -1
+    while count < len(requeued):
+        count = len(requeued)
+        for row in candidates:
+            awaits = _still_awaited(call, row)
+            others = map(call.table.get, awaits)
+            has_chance = all(other and (other.is_live or other.lets_others_start) for other in others)
+            if (
+                has_chance
+                and not (numbers.isdisjoint(awaits) or row.state.replaced_by)
+                and call.may_change(row)
+            ):
+                try:
+                    _check_allowed(call, row)
+                    _restart(call, row, tuple(awaits), ())
+                except SupError:
+                    continue  # It stays as it is, as when another task has its name by now.
+                numbers.add(row.number)
+                requeued.append(row)
     return requeued

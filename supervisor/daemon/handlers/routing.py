@@ -118,9 +118,9 @@ def _pinned(call: Call, row: Row, request: TaskRequest[Any]) -> TaskRequest[Any]
         case Set():
             for key, name in request.values.items():
                 if key.lower() == "name" and name and name != row.name:
-                    check_name_is_free(call, name)
+                    check_name_is_free(call, name, row.group)
         case Resume() if row.name and not row.is_live:
-            check_name_is_free(call, row.name)
+            check_name_is_free(call, row.name, row.group)
     return request
 
 

@@ -6,16 +6,19 @@ from dataclasses import replace
 from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.jobspec import JobSpec, checked
-from sup.protocol.messages.submit import Rerun, RunCheck, Submit, Submitted
-from sup.protocol.task import AUXILIARY, SLURM, Role, Task
+from sup.protocol.messages.control import Restart
+from sup.protocol.messages.submit import NoteNoWork, Rerun, RunCheck, Submit, Submitted
+from sup.protocol.task import AUXILIARY, DEFAULT_GROUP, SLURM, Role, Task
 from sup.supervisor.daemon import children
 from sup.supervisor.daemon.children import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.admission import admit, check_may_check, check_not_wider, complete_agent
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.routing import handles, until_handed_over
+from sup.supervisor.daemon.handlers.routing import ask, handles, until_handed_over
+from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.model.state import Running, Starting
+from sup.supervisor.daemon.model.state import Queued, Running, Starting
+from sup.supervisor.daemon.names import in_doubt
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.worker.system.allowance import shortfalls
@@ -37,6 +40,13 @@ def rerun(call: Call, request: Rerun) -> Waiting[Submitted]:
     return _start_once(call, admit_copy)
 
 
+@handles(NoteNoWork)
+def note_no_work(call: Call, request: NoteNoWork) -> None:
+    for row in filter(None, map(call.table.find, request.ids)):
+        if call.may_change(row):
+            call.table.apply(row, facts.FoundNoWork())
+
+
 @handles(RunCheck)
 def start_check(call: Call, request: RunCheck) -> Waiting[Task]:
     checked_row, merge = call.row(request.id), call.caller
@@ -54,10 +64,28 @@ def start_check(call: Call, request: RunCheck) -> Waiting[Task]:
 
 
 def _start_once(call: Call, admit_row: Callable[[], Row]) -> Waiting[Submitted]:
-    numbers = call.table.replays.recall(call.id, ReplayStep.SUBMITTED)
+    recall = call.table.replays.recall
+    numbers = recall(call.id, ReplayStep.SUBMITTED) or recall(call.id, ReplayStep.LEFT_ALONE)
     row = admit_row() if numbers is None else _stored(call, numbers[0])
+    if call.has_taken(ReplayStep.LEFT_ALONE):
+        return (yield from _leave_alone(call, row))
     yield from until_started(call, [row])
-    return Submitted(row.task, warnings_about(call, row, row.id))
+    doubts = in_doubt(call.table, range(row.number, row.number + 1)) if row.name else []
+    return Submitted(row.task, warnings_about(call, row, row.id), [old.task for old in doubts])
+
+
+def _leave_alone(call: Call, row: Row) -> Waiting[Submitted]:
+    """Answers a `--replace` that changes nothing."""
+    call.notices.append(
+        f"{row.id} is the same job, and was left alone; `sup restart {row.id} --update-env` starts it again "
+        "with your environment"
+    )
+    if row.may_be_held(call.table.boot) and call.may_change(row):
+        call.scheduler.lift_hold(row)
+        if row.far and row.far.record and (host := call.far_hosts.holder_of(row)):
+            yield from ask(call, host, Restart([row.far.id], only_releases=True), [row])
+    yield from until_started(call, [row])
+    return Submitted(row.task, call.parts.warnings())
 
 
 def warnings_about(call: Call, new: Row, subject: str) -> list[str]:
@@ -98,12 +126,22 @@ def until_started(call: Call, rows: list[Row]) -> Waiting[None]:
     for row in rows:
         if row.spec.host not in given_up and not (yield from until_handed_over(call, row)):
             given_up.add(row.spec.host)
+        while old := _awaited_to_stop(call, row):
+            yield [row, old]
+            yield []
         while _is_about_to_start(row):
             yield from call.await_worker(row)
         while (parent := call.table.get(row.state.parent)) and is_being_told(parent, row):
             if call.obstacle(parent):
                 break
             yield [parent]
+
+
+def _awaited_to_stop(call: Call, row: Row) -> Row | None:
+    """Gives a task of this machine that the row replaces, and that is still on its way out."""
+    numbers = row.state.phase.replaces if isinstance(row.state.phase, Queued) else ()
+    old_rows = filter(None, map(call.table.active.get, numbers))
+    return next((old for old in old_rows if not (old.far or call.obstacle(old))), None)
 
 
 def _is_about_to_start(row: Row) -> bool:
@@ -138,8 +176,14 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
             max_output=settings.max_output if spec.max_output is None else spec.max_output,
         )
     )
-    after = list(dict.fromkeys(call.row(reference).id for reference in spec.after))
+    after = _earlier_ids(call, spec)
     return replace(spec, after=after, batch=None), check_environment(environment) | spec.env
+
+
+def _earlier_ids(call: Call, spec: JobSpec) -> list[str]:
+    return list(
+        dict.fromkeys(call.row(reference, spec.group or DEFAULT_GROUP).id for reference in spec.after)
+    )
 
 
 def _for_slurm(call: Call, spec: JobSpec) -> JobSpec:
@@ -168,7 +212,7 @@ def _complete_for_host(call: Call, spec: JobSpec, environment: dict[str, str]) -
     spec = checked(
         replace(spec, max_output=call.settings.max_output if spec.max_output is None else spec.max_output)
     )
-    after = list(dict.fromkeys(call.row(reference).id for reference in spec.after))
+    after = _earlier_ids(call, spec)
     return replace(spec, after=after, batch=None), check_environment(environment)
 
 
@@ -189,6 +233,8 @@ def _copy_of(call: Call, old: Row) -> _Job:
         notices=[],
         foreground=False,
         no_parent=False,
+        replace=False,
+        fail_fast=False,
     )
     if old.is_auxiliary:
         spec = replace(spec, role=None, check_id=None)
@@ -196,7 +242,7 @@ def _copy_of(call: Call, old: Row) -> _Job:
         spec = replace(spec, setup=None)
     if spec.agent:
         check_may_check(call, spec.agent)
-    if spec.name and (holder := call.table.find(spec.name)) and holder.is_live:
+    if spec.name and call.table.live_named(spec.name, old.group):
         spec = replace(spec, name=None)
     if old.state.conversation:
         check_not_wider(call, old.state.conversation.permissions)

@@ -3,14 +3,59 @@
 from dataclasses import replace
 
 from sup.protocol.errors import TASK, Code, SupError
-from sup.protocol.messages.waiting import Changes, Follow, Sighting, Wait, WaitUntilReady
-from sup.protocol.task import Task
+from sup.protocol.messages.waiting import (
+    Changes,
+    Follow,
+    NoteReported,
+    SelectAwaited,
+    Sighting,
+    Wait,
+    WaitUntilReady,
+)
+from sup.protocol.task import Status, Task, task_id
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.queries import end_order
-from sup.supervisor.daemon.store.table import NEW_EVENTS
+from sup.supervisor.daemon.store.queries import EndedTask, end_order, ended_in_set
+from sup.supervisor.daemon.store.table import NEW_EVENTS, NEW_FAILURE
+
+_NAMED_FAILURES = 10
+
+
+@handles(SelectAwaited)
+def select_awaited(call: Call, request: SelectAwaited) -> list[str]:
+    """Adds to the live tasks those ends that nobody had been told of before the newest task came."""
+    numbers = [row.number for row in call.select_all(lambda row: row.is_live, request.group)]
+    ended, newest = ended_in_set(
+        call.table, request.group, request.project, call.caller.number if call.caller else None
+    )
+    left_out = []
+    for task in ended:
+        is_failure = task.status == Status.FAILED
+        if request.until == "any":
+            # Each end is given once, so that a loop of such waits comes to an end.
+            counts = task.reported is None
+        else:
+            counts = task.reported is None or task.reported >= newest or (task.is_service and is_failure)
+        if counts and not task.is_replaced:
+            numbers.append(task.number)
+        elif request.until != "any" and task.status != Status.COMPLETED and task.reported != 0:
+            # A stack that was stopped and started anew has lost nothing.
+            left_out += [task] if is_failure or not task.is_replaced else []
+    if left_out:
+        call.notices.append(_left_out_words(call, left_out))
+    return list(map(task_id, sorted(numbers)))
+
+
+def _left_out_words(call: Call, tasks: list[EndedTask]) -> str:
+    rows = filter(None, (call.table.get(task.number) for task in tasks[-_NAMED_FAILURES:]))
+    names = [f"{row.id} ({', '.join(filter(None, [row.name, row.status]))})" for row in rows]
+    more = f" and {len(tasks) - len(names)} earlier" if len(tasks) > len(names) else ""
+    return (
+        f"not counted, since replaced or reported before the newest task came: {', '.join(names)}{more}; "
+        "--ended counts those too"
+    )
 
 
 @handles(Wait)
@@ -21,28 +66,42 @@ def wait(call: Call, request: Wait) -> Waiting[list[Task]]:
         while not (ended := [row for row in rows if not row.is_live]):
             yield from call.await_change(rows, rows)
         return [min(ended, key=lambda row: end_order(call.table, row)).task]
-    records = []
+    records, failures = [], None
     for row in rows:
-        while row.is_live:
-            yield from call.await_change([row], rows)
+        while True:
+            has_news, failures = failures != call.table.failures, call.table.failures
+            if request.fail_fast and has_news and any(other.has_failed for other in rows):
+                return [other.task for other in rows]
+            if not row.is_live:
+                break
+            yield from call.await_change([row, NEW_FAILURE] if request.fail_fast else [row], rows)
         records.append(row.task)
     return records
 
 
 @handles(WaitUntilReady)
 def wait_until_ready(call: Call, request: WaitUntilReady) -> Waiting[list[Task]]:
-    if request.ids is None:
-        rows = call.select_all(lambda row: row.is_live and row.spec.has_ready_test, request.group)
-    else:
-        rows = _named(call, request.ids, is_any=False)
-    if plain := next((row for row in rows if not row.spec.has_ready_test), None):
+    """Gives the tasks that have a ready test, and the others that have failed."""
+    rows = _named(call, request.ids, is_any=False)
+    tested, others = ([row for row in rows if row.spec.has_ready_test == has] for has in (True, False))
+    if others and not request.is_set:
         raise SupError(
-            Code.UNSUPPORTED, f"{TASK} was not run with --ready; try `sup wait --match`", plain.task
+            Code.UNSUPPORTED, f"{TASK} was not run with --ready; try `sup wait --match`", others[0].task
         )
-    call.waits_for(rows)
-    while all(row.is_live for row in rows) and not all(row.is_ready for row in rows):
-        yield from call.await_change(rows, rows)
-    return [row.task for row in rows]
+    call.waits_for(tested)
+    while not (failed := [row for row in others if row.has_failed]):
+        if not all(row.is_live for row in tested) or all(row.is_ready for row in tested):
+            break
+        yield from call.await_change([*tested, NEW_FAILURE], tested)
+    shown = {*tested, *failed}
+    return [row.task for row in rows if row in shown]
+
+
+@handles(NoteReported)
+def note_reported(call: Call, request: NoteReported) -> None:
+    # What an agent has been told of another's task, the user has not.
+    rows = filter(call.may_change, filter(None, map(call.table.find, request.attempts)))
+    call.table.note_reported([row for row in rows if row.state.attempt == request.attempts.get(row.id)])
 
 
 def _named(call: Call, ids: list[str], is_any: bool) -> list[Row]:

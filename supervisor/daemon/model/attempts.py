@@ -163,6 +163,8 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
         ending = replace(ending, ended_at=timestamp(step.now))
     step.state = replace(step.state, seen=row.is_auxiliary)
     ended = Ended(ending=ending, pid=main.pid if main else None, started_at=started_at)
+    if row.spec.has_ready_test and not (isinstance(phase, Running) and phase.is_ready):
+        ended = replace(ended, was_never_ready=True)
     if isinstance(phase, Queued):
         ended = replace(ended, awaits=phase.awaits, is_attempt_unused=phase.restart_at is None)
     _leave_for(step, ended)
@@ -220,6 +222,8 @@ def release(step: Transition) -> None:
         kill_queued(step, phase, step.state.stop.by)
     elif isinstance(phase, Queued):
         step.effects.append(effects.Enqueue())
+    elif step.state.replaced_by:
+        step.effects.append(effects.WakeDependents())
 
 
 def clear_way_for_restart(step: Transition, report: reports.Report) -> None:

@@ -45,7 +45,12 @@ class Withdraw:
 
 @dataclass(frozen=True)
 class WakeDependents:
-    """The scheduler is to look at the tasks that come after this one, which has become ready."""
+    """The scheduler is to look at the tasks that come after this one, which is ready, replaced or gone."""
+
+
+@dataclass(frozen=True)
+class TakeName:
+    """The task is to replace the ended ones of its name."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,16 @@ class StartCheck:
 
 
 Effect = (
-    Launch | Deliver | Stop | Enqueue | Withdraw | WakeDependents | TellParent | StopForeground | StartCheck
+    Launch
+    | Deliver
+    | Stop
+    | Enqueue
+    | Withdraw
+    | WakeDependents
+    | TakeName
+    | TellParent
+    | StopForeground
+    | StartCheck
 )
 
 
@@ -106,6 +120,13 @@ class Transition:
             is_kept = self.row.is_agent and self.row.is_live and not self.row.is_one_shot
             notification = notification if is_kept else None
         self.events.append(TaskEvent(change, self.row.task, notification))
+
+
+def take_name(step: Transition) -> None:
+    """Makes the task the one that its name stands for, as it comes to life or gets a name."""
+    step.state = replace(step.state, replaced_by=None, holds_work=False)
+    if step.row.name:
+        step.effects.append(TakeName())
 
 
 def add_order(step: Transition, order: orders.Order) -> None:

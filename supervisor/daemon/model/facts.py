@@ -50,6 +50,14 @@ class DependencyFailed(Fact):
 
 
 @dataclass(frozen=True)
+class DependencyReplaced(Fact):
+    """A task that this one waits for has been replaced by another."""
+
+    number: int
+    by: int
+
+
+@dataclass(frozen=True)
 class SetupBegun(Fact):
     """The task would start now, but must wait for this task, which sets up its worktree."""
 
@@ -281,6 +289,18 @@ class Changed(Fact):
     name: str | None = None
     priority: int | None = None
     permissions: str | None = None
+
+
+@dataclass(frozen=True)
+class Replaced(Fact):
+    """Another task has taken this one's name in its group."""
+
+    by: int
+
+
+@dataclass(frozen=True)
+class FoundNoWork(Fact):
+    """The worktree of a replaced task holds no work."""
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from sup.protocol import events
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import Status, timestamp
+from sup.protocol.task import Status, task_number, timestamp
 from sup.protocol.why import detail_of
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.attempts import notification_of
-from sup.supervisor.daemon.model.effects import TaskEvent, Transition
+from sup.supervisor.daemon.model.effects import TaskEvent, Transition, take_name
 from sup.supervisor.daemon.model.state import Far, StopWish
 
 
 def take_news(step: Transition, far: Far, news: facts.Mirrored) -> None:
     row, record = step.row, news.record
-    was_live, was_ready = row.is_live, row.is_ready
+    was_live, was_ready, had_name = row.is_live, row.is_ready, row.name
     is_news = any(
         isinstance(event.change, events.TaskEnded | events.TurnEnded) or event.notification
         for event in news.events
@@ -36,6 +36,10 @@ def take_news(step: Transition, far: Far, news: facts.Mirrored) -> None:
         seen=not has_finished and (step.state.seen or (record.live and not was_live)),
         conversation=conversation and replace(conversation, permissions=record.permissions or "ask"),
     )
+    if row.name != had_name or (row.is_live and not was_live):
+        take_name(step)
+    if (by := task_number(record.replaced_by or "")) and not step.state.replaced_by:
+        step.state = replace(step.state, replaced_by=by, holds_work=record.holds_work)
     if not row.is_active:
         step.state = replace(step.state, stop=None)
     elif step.state.stop and not far.record:
@@ -47,7 +51,7 @@ def take_news(step: Transition, far: Far, news: facts.Mirrored) -> None:
         step.announce(events.Plain("changed"))
     if was_live and not row.is_live:
         step.effects.append(effects.Withdraw(row.status))
-    elif row.is_ready and not was_ready:
+    elif (row.is_ready and not was_ready) or step.state.replaced_by:
         step.effects.append(effects.WakeDependents())
 
 

@@ -41,9 +41,9 @@ def take_report(step: Transition, running: Running, report: reports.Report) -> N
         old = running.old and replace(running.old, thawed_at=None if report.paused else step.now)
         step.enter(running := replace(running, is_paused=report.paused, old=old))
         step.announce(events.Plain("paused" if report.paused else "resumed"))
-    if report.is_ready and not running.is_ready and not report.ending:
+    if report.is_ready and not running.is_ready:
         step.enter(running := replace(running, is_ready=True))
-        if step.row.is_ready:
+        if step.row.is_ready and not report.ending:
             step.announce(events.Plain("ready"))
             step.effects.append(effects.WakeDependents())
     if report.agent and step.state.conversation:

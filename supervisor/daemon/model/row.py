@@ -13,6 +13,7 @@ from sup.protocol.task import (
     Task,
     ended_status,
     task_id,
+    task_number,
 )
 from sup.protocol.why import Cause, Why, detail_of
 from sup.supervisor.daemon.model.state import (
@@ -30,7 +31,7 @@ from sup.supervisor.daemon.model.state import (
 )
 
 # All other fields of a far task's record are as its host last gave them.
-_KNOWN_BEST_HERE = ("id", "type", "name", "parent", "role", "group", "seen")
+_KNOWN_BEST_HERE = ("id", "type", "name", "parent", "role", "group", "seen", "replaced_by", "holds_work")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +79,11 @@ class Row:
     @property
     def group(self) -> str:
         return self.spec.group or DEFAULT_GROUP
+
+    @property
+    def after(self) -> list[int]:
+        """Gives the tasks of `--after` as they were given. Some may have been replaced or removed since."""
+        return list(filter(None, map(task_number, self.spec.after)))
 
     @property
     def far(self) -> Far | None:
@@ -164,6 +170,33 @@ class Row:
         if isinstance(state.phase, Far):
             return bool(state.phase.record and state.phase.record.ready and not state.stop)
         return isinstance(state.phase, Running) and state.phase.is_ready and not (state.stop or state.plan)
+
+    @property
+    def was_never_ready(self) -> bool:
+        """Says whether the task has a ready test, and has ended without passing it."""
+        match self.shown_phase:
+            case Ended(was_never_ready=True) | Far(record=Task(was_never_ready=True)):
+                return True
+        return False
+
+    @property
+    def lets_others_start(self) -> bool:
+        """Says whether the task has ended in a way that those which come after it were waiting for."""
+        return self.status == Status.COMPLETED and not self.was_never_ready
+
+    @property
+    def has_failed(self) -> bool:
+        """Says whether a wait for the task would be red."""
+        return self.status in (Status.FAILED, Status.KILLED)
+
+    def may_be_held(self, boot: str) -> bool:
+        """Says whether the task was queued in an earlier boot. Only its host can tell of a far one that is queued."""
+        phase = self.state.phase
+        return (
+            phase.boot != boot
+            if isinstance(phase, Queued)
+            else bool(self.far) and self.status == Status.QUEUED
+        )
 
     @property
     def is_active(self) -> bool:
@@ -258,6 +291,9 @@ class Row:
             group=spec.group,
             priority=self.priority,
             after=spec.after,
+            replaced_by=None if state.replaced_by is None else task_id(state.replaced_by),
+            holds_work=state.holds_work,
+            was_never_ready=self.was_never_ready,
             worktree=spec.worktree,
             worktree_path=spec.worktree_path,
             worker_pid=state.phase.worker.pid if isinstance(state.phase, Running | Draining) else None,

@@ -39,6 +39,8 @@ class Rows(Protocol):
 
     def ancestors(self, row: Row) -> Iterable[Row]: ...
 
+    def stand_in(self, row: Row, number: int) -> int: ...
+
     def apply(self, row: Row, fact: facts.Fact) -> None: ...
 
 
@@ -116,7 +118,7 @@ class Scheduler:
             awaited.pop(row, None)
         for dependent in sorted(self._dependents.pop(row.number, ()), key=lambda row: row.number):
             # This is noted at once, because the task may be removed or resumed before the review.
-            if status == Status.COMPLETED and row.number in _awaits(dependent):
+            if status == Status.COMPLETED and not row.was_never_ready and row.number in _awaits(dependent):
                 self._rows.apply(dependent, facts.DependencyCompleted(row.number))
             self._to_review.append(dependent)
 
@@ -136,6 +138,11 @@ class Scheduler:
                     self._rows.apply(row, facts.HoldLifted())
                 self._to_review.append(row)
 
+    def lift_hold(self, row: Row) -> None:
+        if isinstance(row.state.phase, Queued):
+            self._rows.apply(row, facts.HoldLifted())
+            self._to_review.append(row)
+
     def lift_holds(self, host: str, group: str) -> bool:
         """Releases the group's tasks that its host does not have yet, and says whether there are any."""
         rows = [
@@ -144,8 +151,7 @@ class Scheduler:
             if isinstance(row.state.phase, Queued) and (row.spec.host, row.group) == (host, group)
         ]
         for row in rows:
-            self._rows.apply(row, facts.HoldLifted())
-            self._to_review.append(row)
+            self.lift_hold(row)
         return bool(rows)
 
     def with_dependencies(self, rows: Iterable[Row]) -> list[Row]:
@@ -298,7 +304,9 @@ class Scheduler:
             self.note_wait([parent, *self._rows.ancestors(parent)], [row])
         if row.spec.lenders:
             self.note_wait(list(filter(None, map(self._rows.get, map(task_number, row.spec.lenders)))), [row])
-        if not self._may_still_start(row) or (not row.spec.host and self._is_early(row, queued)):
+        if not self._may_still_start(row) or self._is_replacing(row, queued):
+            return
+        if not row.spec.host and self._is_early(row, queued):
             return
         group = self.groups.of(row)
         if queued.is_moved or queued.boot != self._boot:
@@ -312,6 +320,18 @@ class Scheduler:
                 self._rows.apply(row, facts.KeptWaiting(Why(Cause.HOST)))
         elif not self._is_backing_off(row, queued) and row not in group.startable:
             self._busy_group_of(row).add_startable(row)
+
+    def _is_replacing(self, row: Row, queued: Queued) -> bool:
+        """Says whether a task that this one replaces still has processes, which may hold its port or its files."""
+        in_the_way = [number for number in queued.replaces if number in self._rows.active]
+        for number in queued.replaces:
+            if number in in_the_way:
+                self._dependents[number].add(row)
+            else:
+                self._dependents.pop(number, None)
+        if in_the_way:
+            self._rows.apply(row, facts.KeptWaiting(_waiting_for(in_the_way, Cause.REPLACING)))
+        return bool(in_the_way)
 
     def _is_early(self, row: Row, queued: Queued) -> bool:
         if not (queued.is_timed and row.spec.at) or (left := row.spec.at.seconds - self._clock.wall()) <= 0:
@@ -345,10 +365,15 @@ class Scheduler:
     def _dependencies_allow(self, row: Row) -> bool:
         for number in _awaits(row):
             other = self._rows.get(number)
-            if other and other.status == Status.COMPLETED:
+            if not (other and other.lets_others_start) and (by := self._rows.stand_in(row, number)) != number:
+                self._rows.apply(row, facts.DependencyReplaced(number, by))
+                number, other = by, self._rows.get(by)
+            if other and other.lets_others_start:
                 self._rows.apply(row, facts.DependencyCompleted(number))
             elif not other or not other.is_live:
                 fate = f"ended as {other.status}" if other else "was removed"
+                if other and other.status == Status.COMPLETED:
+                    fate = "ended without having been ready"
                 self._rows.apply(
                     row,
                     facts.DependencyFailed(

@@ -49,6 +49,7 @@ class Queued:
     # A task that was queued before the home was moved or copied is held in the same way.
     is_moved: bool = False
     awaits: tuple[int, ...] = ()
+    replaces: tuple[int, ...] = ()  # The processes of these must be gone first.
     # This is set only between two attempts, to the wall-clock time at which the back-off ends.
     restart_at: float | None = None
     # The task waits for the time of `--at`, which holds back only the first attempt.
@@ -112,6 +113,7 @@ class Ended:
     # A task that ended in the queue was still waiting for these, and may never have used its attempt's number.
     awaits: tuple[int, ...] = ()
     is_attempt_unused: bool = False
+    was_never_ready: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -220,6 +222,8 @@ class State:
     conversation: Conversation | None = None
     job: SlurmJob | None = None
     is_set_up: bool = False
+    replaced_by: int | None = None
+    holds_work: bool = False  # A replaced task still counts while its worktree may hold work.
     # These three begin as the spec has them.
     description: str | None = None
     is_foreground: bool = False

@@ -22,7 +22,7 @@ from sup.supervisor.daemon.model.attempts import (
     release,
     state_in_attempt,
 )
-from sup.supervisor.daemon.model.effects import Transition, add_order, settle
+from sup.supervisor.daemon.model.effects import Transition, add_order, settle, take_name
 from sup.supervisor.daemon.model.old_workers import note_need, refuse_orders
 from sup.supervisor.daemon.model.reporting import note_processes, set_leftovers, take_report, take_totals
 from sup.supervisor.daemon.model.row import Row
@@ -93,6 +93,10 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
                 step.announce(events.Plain("queued"))
         case Queued() as queued, facts.DependencyCompleted(number):
             step.enter(replace(queued, awaits=tuple(other for other in queued.awaits if other != number)))
+        case Queued() as queued, facts.DependencyReplaced(number, by):
+            step.enter(
+                replace(queued, awaits=tuple(by if other == number else other for other in queued.awaits))
+            )
         case Queued(), facts.DependencyFailed(number, fate):
             end_attempt(
                 step, Ending(Reason.DEPENDENCY, Why(Cause.DEPENDENCY_FAILED, (task_id(number),), fate))
@@ -182,6 +186,14 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
                 step.announce(events.Plain("described"))
         case _, facts.Changed() as changed:
             _change(step, changed)
+        case _, facts.Replaced(by):
+            step.state = replace(state, replaced_by=by, holds_work=row.spec.worktree is not None)
+            step.announce(events.Plain("changed"))
+            step.effects.append(effects.WakeDependents())
+        case _, facts.FoundNoWork():
+            if state.holds_work:
+                step.state = replace(state, holds_work=False)
+                step.announce(events.Plain("changed"))
         case _, facts.Seen():
             if not state.seen:
                 step.state = replace(state, seen=True)
@@ -223,7 +235,13 @@ def _plan_stop(step: Transition, plan: StopPlan) -> None:
 def _restart_ended(step: Transition, ended: Ended, asked: facts.Restarted) -> None:
     state = step.state
     queued = Queued(
-        boot=step.boot, awaits=asked.awaits, restart_at=None if ended.is_attempt_unused else step.now
+        boot=step.boot,
+        awaits=asked.awaits,
+        restart_at=None if ended.is_attempt_unused else step.now,
+        # A task that failed only for want of another still has its time to come.
+        is_timed=bool(step.row.spec.at)
+        and ended.is_attempt_unused
+        and ended.ending.reason == Reason.DEPENDENCY,
     )
     step.state = replace(
         state,
@@ -238,6 +256,7 @@ def _restart_ended(step: Transition, ended: Ended, asked: facts.Restarted) -> No
         # An agent that is not resumed gets its prompt again.
         conversation=state.conversation and replace(state.conversation, is_resumed=False),
     )
+    take_name(step)
     step.announce(events.Plain("restarted"))
     if step.row.has_processes:
         end_leftovers(step)
@@ -256,14 +275,17 @@ def _resume(step: Transition, conversation: Conversation, max_running: int) -> N
         restarts=0,
         conversation=replace(conversation, is_resumed=True),
     )
+    take_name(step)
     step.announce(events.Plain("resumed"))
     step.effects.append(effects.Enqueue())
 
 
 def _change(step: Transition, changed: facts.Changed) -> None:
-    before = state = step.state
-    if changed.name is not None:
-        state = replace(state, name=changed.name)
+    before = step.state
+    if changed.name is not None and (changed.name or None) != step.row.name:
+        step.state = replace(before, name=changed.name)
+        take_name(step)
+    state = step.state
     if changed.priority is not None:
         state = replace(state, priority=changed.priority)
     if changed.permissions and state.conversation:

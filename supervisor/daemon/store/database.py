@@ -16,6 +16,7 @@ from sup.protocol.wire import new_id
 from sup.supervisor.daemon.store.schema import (
     DATABASE_FORMAT,
     INDEXES,
+    SINCE_3,
     TABLES_SINCE_1,
     TABLES_SINCE_2,
     migrate_from_1,
@@ -104,7 +105,7 @@ class Database:
             elif version == 2:
                 migrate_from_2(self._connection)
             else:
-                for statement in (*TABLES_SINCE_1, *TABLES_SINCE_2, *INDEXES):
+                for statement in (*TABLES_SINCE_1, *TABLES_SINCE_2, *INDEXES, *SINCE_3):
                     self._connection.execute(statement)
             self._connection.execute(f"PRAGMA user_version = {DATABASE_FORMAT}")
         # A migration leaves a journal as large as the database.

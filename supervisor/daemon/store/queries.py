@@ -4,11 +4,12 @@ import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import Batch
-from sup.protocol.task import SLURM, Reason
+from sup.protocol.task import DEFAULT_GROUP, LIVE, SLURM, Reason
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table
@@ -31,9 +32,12 @@ class Filter:
     group: str | None = None
     host: str | None = None
     is_not_far: bool = False
+    with_replaced: bool = True
 
     def as_sql(self) -> tuple[str, list[str]]:
         conditions, values = [_NOT_FAR if self.is_not_far else "1"], list(self.statuses)
+        if not self.with_replaced:
+            conditions.append("NOT replaced")
         if self.statuses:
             conditions.append(f"+status IN ({', '.join('?' * len(values))})")
         for condition, value in (
@@ -86,8 +90,8 @@ def count_rows(table: Table, wanted: Filter) -> int:
 
 
 def count_statuses(table: Table, wanted: Filter) -> defaultdict[str, Counter[str]]:
-    """Counts the matches of each group by status, without checks and setups."""
-    where, values = wanted.as_sql()
+    """Counts the matches of each group by status, without checks, setups and replaced tasks."""
+    where, values = replace(wanted, with_replaced=False).as_sql()
     query = f"SELECT queue, status, count(*) FROM tasks WHERE {where} AND NOT auxiliary GROUP BY 1, 2"
     counts = defaultdict[str, Counter[str]](Counter)
     for group, status, count in table.read(query, *values):
@@ -115,9 +119,55 @@ def matching_numbers(table: Table, wanted: Filter) -> list[int]:
 
 def failed_by_dependency(table: Table, after: int) -> list[Row]:
     candidates = table.select(
-        "number > ? AND +status = 'failed' AND instr(state, 'dependency') ORDER BY number", after
+        "number > ? AND +status = 'failed' AND NOT replaced AND instr(state, 'dependency') ORDER BY number",
+        after,
     )
     return [row for row in candidates if row.task.reason == Reason.DEPENDENCY]
+
+
+def namesakes(table: Table, among: range | None) -> list[tuple[Row, Row]]:
+    """Pairs each task with these numbers, or else each active one, with the others that have its name and count."""
+    which, bounds = ("new.number BETWEEN ? AND ?", (among[0], among[-1])) if among else ("new.active", ())
+    query = f"""
+    SELECT new.number, old.number FROM tasks new CROSS JOIN tasks old INDEXED BY tasks_by_latest_name
+    WHERE {which} AND old.name = new.name AND old.name IS NOT NULL AND NOT old.replaced AND old.queue = new.queue
+        AND old.number != new.number AND (new.queue != '{DEFAULT_GROUP}' OR old.cwd = new.cwd)
+    """
+    pairs = (map(table.get, numbers) for numbers in table.read(query, *bounds))
+    return [(new, old) for new, old in pairs if new and old]
+
+
+class EndedTask(NamedTuple):
+    """Holds what decides whether a wait for a set counts a task that has ended."""
+
+    number: int
+    status: str
+    is_replaced: bool
+    is_service: bool
+    reported: int | None
+
+
+def ended_in_set(
+    table: Table, group: str | None, project: list[str], parent: int | None
+) -> tuple[list[EndedTask], int]:
+    """Gives the ended tasks of a group or a project, and the number of its newest. Only a parent sees its children."""
+    where, values = "queue = ?", [visible(group or "")]
+    if group is None:
+        inside = f"instr(submitted_from || '/', ?) = 1 OR ({_NOT_FAR} AND instr(cwd || '/', ?) = 1)"
+        where, values = (
+            " OR ".join([inside] * len(project)) or "0",
+            [_as_prefix(root) for root in project for _ in range(2)],
+        )
+    query = f"""
+    SELECT number, status, replaced, service, reported FROM tasks
+    WHERE ({where}) AND NOT auxiliary AND (parent IS NULL OR parent = ?) ORDER BY number
+    """
+    found = list(map(EndedTask._make, table.read(query, *values, parent)))
+    return [task for task in found if task.status not in LIVE], found[-1].number if found else 0
+
+
+def groups_with_services(table: Table) -> set[str]:
+    return {name for (name,) in table.read("SELECT DISTINCT queue FROM tasks WHERE service AND NOT replaced")}
 
 
 def numbers_under(table: Table, directories: Iterable[str]) -> dict[str, list[int]]:

@@ -21,11 +21,15 @@ FROM tasks LEFT JOIN specs USING (number) WHERE number = ?
 """
 INSERT_SPEC = "INSERT INTO specs VALUES (?, ?, ?)"
 SAVE_TASK = """
-INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
+INSERT INTO tasks (
+    number, name, type, queue, cwd, search, environment, parent, status, active, ended_at, end_order, auxiliary,
+    host, far_key, replaced, service, submitted_from, state
+) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
     name = excluded.name, search = excluded.search, parent = excluded.parent,
     status = excluded.status, active = excluded.active, far_key = excluded.far_key,
     end_order = CASE WHEN ended_at IS excluded.ended_at THEN end_order ELSE excluded.end_order END,
-    ended_at = excluded.ended_at, state = excluded.state
+    reported = CASE WHEN ended_at IS excluded.ended_at THEN reported END,
+    ended_at = excluded.ended_at, replaced = excluded.replaced, state = excluded.state
 """
 _LONGEST_SEARCH = 16384
 
@@ -61,6 +65,9 @@ def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
         row.is_auxiliary,
         SLURM if spec.is_for_slurm else spec.host,
         row.far.key if row.far else None,
+        row.state.replaced_by is not None and not (row.state.holds_work or row.is_live),
+        spec.is_service,
+        spec.submitted_from and visible(spec.submitted_from),
         codec.encode(row.state),
     )
 

@@ -5,8 +5,9 @@ A change needs a new format number, and a step here.
 Format 1 kept each task as two JSON objects: its public record, and a `private` one with the spec and a flat
 set of fields in place of a phase. Its `memos` table held both replays and results.
 
-Format 2 had the present tables. Its rows had two more kinds of order, and other names for sup's own programs. It
-kept only the words for why a task waits, which the scheduler and the workers find out anew.
+Format 2 knew nothing of replaced tasks and reported ends, and kept the texts of removed tasks in their events. Its
+rows had two more kinds of order, and other names for sup's own programs. It kept only the words for why a task
+waits, which the scheduler and the workers find out anew.
 """
 
 import contextlib
@@ -72,6 +73,23 @@ INDEXES = (
     "CREATE INDEX tasks_by_far_key ON tasks (far_key) WHERE far_key IS NOT NULL",
     "CREATE INDEX results_by_task ON results (task)",
 )
+# A damaged event belongs to no task.
+TASK_OF_EVENT = "CASE WHEN json_valid(event) THEN json_extract(event, '$.id') END"
+ERASE_TEXTS = """
+UPDATE events SET event = json_remove(
+    json_replace(event, '$.name', NULL, '$.detail', NULL, '$.error', NULL, '$.summary', ''), '$.why'
+)"""
+# `replaced` says that waits and counts leave the task out. Once a wait or a kill has reported a task's end,
+# `reported` has the highest number that any task had then.
+SINCE_3 = (
+    "ALTER TABLE tasks ADD COLUMN replaced INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE tasks ADD COLUMN reported INTEGER",
+    "ALTER TABLE tasks ADD COLUMN service INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE tasks ADD COLUMN submitted_from TEXT",
+    "CREATE INDEX tasks_by_latest_name ON tasks (name, queue) WHERE name IS NOT NULL AND NOT replaced",
+    "CREATE TABLE removed_steps (number INTEGER PRIMARY KEY, replaced_by INTEGER, earlier TEXT NOT NULL)",
+    f"CREATE INDEX events_by_task ON events ({TASK_OF_EVENT})",
+)
 TABLES_SINCE_1 = (
     "CREATE TABLE environments (digest TEXT PRIMARY KEY, variables TEXT NOT NULL)",
     "CREATE TABLE groups (name TEXT PRIMARY KEY, parallel INTEGER NOT NULL, paused INTEGER NOT NULL)",
@@ -82,6 +100,36 @@ _OPTIONS_IN_RECORD = ("name", "description", "group", "priority", "after", "work
 
 
 def migrate_from_2(connection: sqlite3.Connection) -> None:
+    for statement in SINCE_3:
+        connection.execute(statement)
+    connection.execute(
+        "UPDATE tasks SET service = 1 WHERE number IN (SELECT number FROM specs WHERE CASE WHEN json_valid(spec) "
+        "THEN json_extract(spec, '$.ready') != '' OR json_extract(spec, '$.restart') = 'always' END)"
+    )
+    _close_the_past(connection)
+    migrate_rows_of_2(connection)
+
+
+def _close_the_past(connection: sqlite3.Connection) -> None:
+    """Counts each earlier end as reported when it came, has each name stand for one task, and erases removed texts."""
+    connection.execute("UPDATE tasks SET reported = number WHERE ended_at NOT NULL")
+    connection.execute(f"{ERASE_TEXTS} WHERE {TASK_OF_EVENT} NOT IN (SELECT 'task_' || number FROM tasks)")
+    named = """
+    SELECT number, ended_at NOT NULL, json_extract(spec, '$.worktree') NOT NULL,
+        CAST(name AS BLOB), CAST(queue AS BLOB),
+        CAST(CASE queue WHEN 'default' THEN coalesce(nullif(host, 'slurm'), '') || ':' || cwd END AS BLOB)
+    FROM tasks JOIN specs USING (number) WHERE name NOT NULL AND json_valid(state) AND json_valid(spec)
+    ORDER BY ended_at NOT NULL, number DESC
+    """
+    holders: dict[tuple[object, ...], int] = {}
+    for number, has_ended, holds_work, *scope in connection.execute(named).fetchall():
+        if (holder := holders.setdefault(tuple(scope), number)) != number and has_ended:
+            news = codec.encode({"replaced_by": holder, "holds_work": bool(holds_work)})
+            statement = "UPDATE tasks SET replaced = ?, state = json_patch(state, ?) WHERE number = ?"
+            connection.execute(statement, (not holds_work, news, number))
+
+
+def migrate_rows_of_2(connection: sqlite3.Connection) -> None:
     # A spec is compact JSON, in which these quotes can only be those around whole words of a command.
     for program in ("setup", "planning"):
         old, new = (f'"-P","-m","sup.supervisor.{name}"' for name in (f"worktrees.{program}", "git.setup"))
@@ -113,7 +161,7 @@ def _order_since_3(order: _Stored) -> _Stored:
 
 def migrate_from_1(connection: sqlite3.Connection) -> None:
     connection.execute("ALTER TABLE tasks RENAME TO old_tasks")
-    for statement in TABLES_SINCE_2:
+    for statement in (*TABLES_SINCE_2, *SINCE_3):
         connection.execute(statement)
     # The sequence moves over, so that the number of a removed task is not given out again.
     connection.execute("UPDATE sqlite_sequence SET name = 'tasks' WHERE name = 'old_tasks'")
@@ -134,6 +182,7 @@ def migrate_from_1(connection: sqlite3.Connection) -> None:
         _move_memo(connection, key, json.loads(value), last)
     for statement in ("DROP TABLE old_tasks", "DROP TABLE memos", *INDEXES):
         connection.execute(statement)
+    _close_the_past(connection)
 
 
 def _move_memo(connection: sqlite3.Connection, key: str, value: Any, last_task: int) -> None:

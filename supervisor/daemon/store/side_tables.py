@@ -1,10 +1,10 @@
-"""Keeps what is stored beside the tasks: events, groups, hosts, replays, results and kept worktrees."""
+"""Keeps what is stored beside the tasks: events, groups, hosts, replays, results, removed steps and worktrees."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from sup.protocol import codec
 from sup.protocol.events import Change, Event, Notification, Plain, make_event
@@ -17,6 +17,7 @@ from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model.effects import Result
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.database import Database
+from sup.supervisor.daemon.store.schema import ERASE_TEXTS, TASK_OF_EVENT
 from sup.worker.system.loop import warn
 
 _KEPT_EVENTS = 1_000_000
@@ -71,6 +72,10 @@ class Events:
         if self._seq % _PRUNE_EVERY < len(drafts):
             self._database.write("old events", "DELETE FROM events WHERE seq <= ?", self._seq - _KEPT_EVENTS)
 
+    def erase_texts(self, task: str) -> None:
+        """Leaves of a removed task's events only what happened when, since its texts may hold secrets."""
+        self._database.write(("texts", task), f"{ERASE_TEXTS} WHERE {TASK_OF_EVENT} = ?", task)
+
     def after(self, seq: int) -> list[Event]:
         """Gives the next page. It begins with an event of the type `gap` if some are no longer stored."""
         query = "SELECT event FROM events WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
@@ -79,6 +84,31 @@ class Events:
         if events and (first := events[0])["seq"] > seq + 1:
             events.insert(0, Event(seq=first["seq"] - 1, time=first["time"], type="gap", id=None))
         return events
+
+
+class RemovedStep(NamedTuple):
+    """Holds what replaced a task that has been removed, and what that task came after."""
+
+    replaced_by: int | None = None
+    earlier: tuple[int, ...] = ()
+
+
+class RemovedSteps:
+    """Keeps the place that a removed task had among the others, so that they keep their order."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, row: Row) -> None:
+        if row.state.replaced_by or row.spec.after:
+            values = row.number, row.state.replaced_by, codec.encode(row.after)
+            self._database.write(
+                ("step", row.number), "INSERT OR REPLACE INTO removed_steps VALUES (?, ?, ?)", *values
+            )
+
+    def get(self, number: int) -> RemovedStep:
+        found = self._database.read("SELECT replaced_by, earlier FROM removed_steps WHERE number = ?", number)
+        return RemovedStep(found[0][0], tuple(json.loads(found[0][1]))) if found else RemovedStep()
 
 
 class StoredGroups:
@@ -173,6 +203,7 @@ class ReplayStep(StrEnum):
     """Names what a request must not do twice. The values are stored."""
 
     CHOSEN = "chosen"
+    LEFT_ALONE = "left alone"
     SUBMITTED = "submitted"
     STARTED = "started"
     RESUMED = "resumed"

@@ -23,6 +23,7 @@ from sup.supervisor.daemon.store.rows import Environment, NewRows, digest_of
 from sup.supervisor.daemon.store.side_tables import (
     Events,
     KeptWorktrees,
+    RemovedSteps,
     Replays,
     Results,
     StoredGroups,
@@ -34,6 +35,7 @@ from sup.worker.system.loop import Loop, Timer, warn
 NEW_EVENTS = "events"
 NEW_PERMISSION_REQUEST = "permission requests"
 NEW_UNMET_NEED = "unmet needs"
+NEW_FAILURE = "failures"
 
 _SYNC_DELAY = 0.1
 _RETRY_DELAY = 2.0
@@ -59,6 +61,8 @@ class Table:
         self.groups = StoredGroups(database)
         self.worktrees = KeptWorktrees(database)
         self.hosts = StoredHosts(database)
+        self._removed_steps = RemovedSteps(database)
+        self.failures = 0  # This counts the tasks that have failed or been killed under this supervisor.
         self.reach: dict[str, Reach] = defaultdict(Reach)
         self.last_reserved = 0  # A batch that is being prepared has the numbers up to this.
         self.consequences: deque[Consequences] = deque()
@@ -111,17 +115,92 @@ class Table:
     def exists(self, row: Row) -> bool:
         return self._loaded.get(row.number) is row
 
-    def find(self, reference: str) -> Row | None:
-        """Finds a task by its id, as `last`, or by its name. Of several with a name, a live one comes first."""
+    def find(self, reference: str, near: str | None = None) -> Row | None:
+        """Finds a task by its id, as `last`, by its name or as `GROUP/NAME`. It raises for an ambiguous name.
+
+        A name is looked for in the group `near` first. Then a live task comes before the latest that has ended.
+        """
         if (number := task_number(reference)) is not None:
             return self.get(number)
         if reference.lower() == "last":
-            found = self.select("NOT auxiliary ORDER BY number DESC LIMIT 1")
-        else:
-            found = self.select(
-                "name = ? ORDER BY ended_at IS NULL DESC, number DESC LIMIT 1", visible(reference)
+            return next(iter(self.select("NOT auxiliary ORDER BY number DESC LIMIT 1")), None)
+        group, slash, name = reference.partition("/")
+        if near and (row := self.named(reference, near)):
+            return row
+        # A name may have a slash of its own.
+        qualified = self.named(name, group) if slash else None
+        live = self.select(
+            "name = ? AND NOT replaced AND ended_at IS NULL ORDER BY number", visible(reference)
+        )
+        by_group = {row.group: row for row in live}
+        if qualified and (qualified.is_live or not live):
+            return qualified
+        if len(by_group) > 1:
+            choices = " or ".join(f"{row.group}/{row.name} ({row.id})" for row in by_group.values())
+            raise SupError(
+                Code.INVALID, f"{reference} could mean {len(by_group)} live tasks; write {choices}"
             )
-        return found[0] if found else None
+        return live[-1] if live else self.named(reference, None)
+
+    def named(self, name: str, group: str | None) -> Row | None:
+        """Finds the task that a name stands for in a group, or in any."""
+        order = "ORDER BY ended_at NOT NULL, replaced, number DESC LIMIT 1"
+        found = self.select(
+            f"name = ? AND queue = coalesce(?, queue) {order}", visible(name), group and visible(group)
+        )
+        if not found:
+            return None
+        # A task whose worktree holds work is not left out, but its name has passed on all the same.
+        latest = self.get(self.latest(found[0].number))
+        return latest if latest and latest.name == name else found[0]
+
+    def live_named(self, name: str, group: str) -> list[Row]:
+        """Gives the live tasks of a name in a group. There are two only while one replaces the other."""
+        condition = "name = ? AND queue = ? AND NOT replaced AND ended_at IS NULL ORDER BY number"
+        return self.select(condition, visible(name), visible(group))
+
+    def latest(self, number: int) -> int:
+        """Follows a task's replacements to the last, also through those that have been removed."""
+        known = set()
+        while number not in known:
+            known.add(number)
+            row = self.get(number)
+            number = (row.state if row else self._removed_steps.get(number)).replaced_by or number
+        return number
+
+    def earlier(self, row: Row) -> list[Row]:
+        """Gives the tasks that the row comes after now.
+
+        A replacement stands for the task that it replaced, and a removed task's own predecessors stand for it.
+        """
+        # A replacement may itself come after the row, and the two would then wait for each other.
+        return [
+            other
+            for other in self._direct_predecessors(row)
+            if other.number < row.number or not self._leads_to(other, row)
+        ]
+
+    def stand_in(self, row: Row, number: int) -> int:
+        """Gives the task that the row waits for in the place of this one, which is itself unless it was replaced."""
+        latest = self.latest(number)
+        return latest if latest != number and self.get(latest) in self.earlier(row) else number
+
+    def _direct_predecessors(self, row: Row) -> list[Row]:
+        found, known, numbers = [], {row.number}, row.after
+        for number in map(self.latest, numbers):
+            if number not in known:
+                known.add(number)
+                if other := self.get(number):
+                    found.append(other)
+                else:
+                    numbers += self._removed_steps.get(number).earlier
+        return found
+
+    def _leads_to(self, start: Row, goal: Row) -> bool:
+        reached = [start]
+        for row in reached:
+            reached += [other for other in self._direct_predecessors(row) if other not in reached]
+        return goal in reached
 
     def holder_of(self, token: str) -> Row | None:
         row = self.get(task_number(token.partition("-")[0]))
@@ -175,6 +254,9 @@ class Table:
         step = advance(row, fact, time.time(), self.boot)
         self.changed_topics.add(row)
         if step.state != row.state:
+            if step.row.has_failed and row.is_live:
+                self.failures += 1
+                self.changed_topics.add(NEW_FAILURE)
             row.state = step.state
             self._unsaved[row.number] = row
             if row.is_agent:
@@ -231,7 +313,16 @@ class Table:
 
     def enqueue(self, row: Row) -> None:
         """Has the scheduler look at a new row."""
-        self.consequences.append(Consequences(row, [effects.Enqueue()], []))
+        self.consequences.append(Consequences(row, [effects.TakeName(), effects.Enqueue()], []))
+
+    def note_reported(self, ended: Iterable[Row]) -> None:
+        """Notes that somebody has been told how these tasks ended, unless that is noted already."""
+        highest = self.next_number() - 1
+        if values := [(highest, row.number) for row in ended if not row.is_live]:
+            statement = (
+                "UPDATE tasks SET reported = ? WHERE number = ? AND reported IS NULL AND ended_at NOT NULL"
+            )
+            self._database.write_many(object(), statement, values)
 
     def sync_with_turn(self) -> None:
         """Has the commit that ends this turn outlast a power cut."""
@@ -270,9 +361,15 @@ class Table:
 
     def remove(self, row: Row) -> None:
         """Deletes a row that is not active. Its children pass to its parent, whose kill still reaches them."""
-        for child in self.children(row):
+        for child in (children := self.children(row)):
             self.apply(child, facts.Reparented(row.state.parent))
+        # Their ends were this task's business, and must not turn up in the user's next wait.
+        for child in children:
+            statement = "UPDATE tasks SET reported = 0 WHERE number = ? AND ended_at NOT NULL"
+            self._database.write(("reported", child.number), statement, child.number)
         self.events.add(events.Plain("removed"), row.task)
+        self.events.erase_texts(row.id)
+        self._removed_steps.add(row)
         self.changed_topics.add(row)
         self._unsaved.pop(row.number, None)
         del self._loaded[row.number]

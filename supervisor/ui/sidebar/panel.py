@@ -24,6 +24,7 @@ from sup.supervisor.display.wording import (
     state_word,
     title_of,
 )
+from sup.supervisor.git.git import project_roots
 from sup.supervisor.ui.drawing.theme import (
     BAD,
     BLANK,
@@ -54,7 +55,6 @@ from sup.supervisor.ui.sidebar.rows import (
     thin_out,
 )
 from sup.supervisor.ui.state import ENDED_TASKS, WindowState
-from sup.supervisor.ui.workspace import project_roots
 
 _TYPING_PAUSE = 0.3
 
@@ -262,6 +262,8 @@ class Sidebar(Vertical):
         self._elsewhere = []
 
         def is_wanted(task: Task) -> bool:
+            if task.is_left_out and task.id not in state.tabs:
+                return False
             if self.is_listed(task):
                 return not search or matches(task, search)
             if task.live:

@@ -145,6 +145,8 @@ class Mirror:
             LogCopy(self._home, row).begin()
         after = row.spec.after or list(map(self._local_id, record.after))
         record = replace(record, name=self._name_for(row, record), after=after, **self._explained(record.why))
+        successor = self.row(task_number(record.replaced_by or ""))
+        record.replaced_by = successor.id if successor and successor is not row else None
         happened = [
             self._localized(event)
             for event in filter(None, map(read_event, update.events))
@@ -155,14 +157,14 @@ class Mirror:
         self._table.apply(row, facts.Mirrored(record, update.news.details, happened))
 
     def _name_for(self, row: Row, record: Task) -> str | None:
-        """Keeps a far task from taking a name by which a live task is known here."""
+        """Keeps a far task from taking a name by which a live task of its group is known here."""
         if not record.name or (record.name == row.name and (row.is_live or not record.live)):
             return record.name
         try:
-            holder = self._table.find(check_name(record.name))
+            holders = self._table.live_named(check_name(record.name), row.group)
         except SupError:
             return None
-        return None if holder and holder.is_live and holder is not row else record.name
+        return None if any(holder is not row for holder in holders) else record.name
 
     def _localized(self, event: facts.FarEvent) -> facts.FarEvent:
         change, notification, explained = (

@@ -10,7 +10,7 @@ from sup.protocol.home import Home
 from sup.protocol.messages.control import Kill
 from sup.protocol.messages.far import HandedJob, HandOver
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import Reason, Status, task_id, task_number
+from sup.protocol.task import Reason, Status, task_id
 from sup.protocol.text import shortened, suggestion
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import facts
@@ -194,9 +194,11 @@ class Outbox:
                 self._host.send(new_id(), HandOver([job], {}), [])
 
     def _job(self, row: Row) -> HandedJob:
-        earlier = (self._table.get(task_number(id)) for id in row.spec.after)
+        earlier = (self._table.get(self._table.stand_in(row, number)) for number in row.after)
         after = [other.far.id for other in earlier if other and other.far and self._host.mirror.holds(other)]
         spec = replace(current_spec(row), host=None, after=after)
+        if row.state.stop:
+            spec = replace(spec, replace=False)  # A task that will never run takes nobody's place.
         return HandedJob(row.number, row.origin.token, spec, is_killed=row.state.stop is not None)
 
     def _take_refusals(self, rows: list[Row], refusals: dict[str, Fault]) -> None:

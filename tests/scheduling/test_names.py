@@ -1,0 +1,227 @@
+"""In a group, a name stands for the latest task, and `--replace` keeps a stack to its start script."""
+
+import pytest
+from harness import DEADLINE, is_alive, unreported, until
+from probes import kill_both_daemons, refusal
+from repositories import shell
+
+UP = "echo up; sleep 900"
+
+
+def counts(sup, name):
+    (group,) = [group for group in sup.client.groups() if group["name"] == name]
+    return {status: group[status] for status in ("running", "completed", "failed", "killed") if group[status]}
+
+
+def service(sup, name, command=UP, **options):
+    return sup.client.run(command, name=name, group="shop", ready="up", replace=True, **options)
+
+
+@pytest.fixture
+def shop(sup):
+    sup.client.group("shop", parallel=0)
+    return sup
+
+
+def test_a_new_task_replaces_an_ended_one_which_only_its_id_and_a_removal_still_reach(shop):
+    client = shop.client
+    old = unreported(shop, "echo monday; exit 1", name="job", group="shop")
+    new = unreported(shop, "echo tuesday", name="job", group="shop")
+    assert (client.get(old).replaced_by, client.get(new).replaced_by) == (new.id, None)
+    assert counts(shop, "shop") == {"completed": 1}
+    assert client.select(group="shop") == [new.id]
+    assert "monday" not in shop.cli("output", "-g", "shop").stdout
+    assert client.output(old).stdout == "monday\n"
+    assert [task.id for task in client.wait_all(group="shop")] == [new.id]
+
+    client.remove(new)
+    assert shop.cli("restart", "-g", "shop").stdout == "Nothing to restart.\n"
+    assert shop.cli("rm", "-g", "shop").stdout == f"{old.id} removed\n"
+
+
+def test_a_restart_by_id_or_a_new_name_takes_the_name_over(shop):
+    client = shop.client
+    first, second = (unreported(shop, name="job", group="shop") for _ in range(2))
+    client.wait(client.restart(first), DEADLINE)
+    assert (client.get(first).replaced_by, client.get(second).replaced_by) == (None, first.id)
+    assert client.get("job").id == first.id
+    third = client.set(client.run(UP, group="shop"), name="job")
+    assert client.get(first).replaced_by == third.id
+
+
+def test_in_the_default_group_only_a_task_of_the_same_directory_is_replaced(sup):
+    (sup.work / "other").mkdir()
+    here, there = unreported(sup, name="test"), unreported(sup, name="test", cwd="other")
+    again = unreported(sup, name="test")
+    assert [sup.client.get(task).replaced_by for task in (here, there)] == [again.id, None]
+
+
+def test_a_batch_replaces_the_tasks_of_its_names(shop):
+    for line in ("false", "true"):
+        tasks = shop.client.run_each(["a", "b"], [line], name="p-{}", group="shop")
+        until(lambda tasks=tasks: not any(shop.client.get(task).live for task in tasks))
+    assert counts(shop, "shop") == {"completed": 2}
+
+
+def test_a_replaced_task_counts_while_its_worktree_holds_work(shop):
+    shell("git init -q . && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m first")
+    worked = unreported(shop, "touch new; exit 1", name="a", group="shop", worktree="one")
+    unreported(shop, "exit 1", name="b", group="shop", worktree="two")
+    latest = [unreported(shop, name=name, group="shop").id for name in "ab"]
+    assert shop.client.select(group="shop") == [worked.id, *latest]
+    assert shop.client.get("a").id == latest[0]
+    assert [task.id for task in shop.client.restart_all([latest[0]])] == latest[:1]
+    assert f"{worked.id} was left alone" in shop.cli("restart", "-g", "shop").stderr
+
+
+def test_an_agent_hides_and_replaces_no_task_of_the_users(shop, agents):
+    failed, live = unreported(shop, "false", name="lint", group="shop"), service(shop, "db")
+    steps = "run 'sup run -f -g shop -n lint true' ; run 'sup run -g shop -n db --replace true'"
+    agent = agents.finish(steps, permissions="allow")
+    assert "descendants only" in agents.transcript(agent)
+    assert (shop.client.get(failed).replaced_by, shop.client.get(live).status) == (None, "running")
+
+
+def test_a_live_name_is_unique_within_its_group_and_after_looks_there_first(shop):
+    client = shop.client
+    client.group("blog", parallel=0)
+    ours, theirs = (client.run(UP, name="db", group=group) for group in ("shop", "blog"))
+    assert refusal(client.run, UP, name="db", group="shop").code == "name_taken"
+    assert client.run("true", group="shop", after="db").after == [ours.id]
+    assert [task.after for task in client.run_each(["a"], "true", group="blog", after="db")] == [[theirs.id]]
+    for command in (["kill", "db"], ["run", "--after", "db", "true"], ["show", "db"]):
+        assert "shop/db (task_1) or blog/db (task_2)" in shop.cli(*command, code=2).stderr
+    assert client.kill("shop/db").id == ours.id
+    assert (client.get("db").id, client.get("shop/db").id) == (theirs.id, ours.id)
+    assert "ended as killed" in refusal(client.run, "true", group="shop", after="db").message
+
+
+def test_replace_leaves_the_same_job_alone_whatever_the_callers_other_variables(shop):
+    def start(**options):
+        db = shop.cli("run", "-g", "shop", "-n", "db", "--replace", "--ready", "up", UP, **options)
+        return db, shop.cli("run", "-g", "shop", "-n", "web", "--replace", "--after", "db", UP, **options)
+
+    first, again = start(), start(env={"DAY": "tuesday"})
+    assert [done.stdout for done in first] == [done.stdout for done in again] == ["task_1\n", "task_2\n"]
+    assert "left alone" in again[0].stderr and "sup restart task_1 --update-env" in again[0].stderr
+    assert "--name" in shop.cli("run", "--replace", "true", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "change", [{"command": UP + " "}, {"cwd": "/"}, {"env": {"A": "b"}}, {"restart": "always"}]
+)
+def test_replace_starts_a_changed_job_once_the_old_one_is_gone(shop, change):
+    old = service(shop, "db", f"trap 'sleep 0.3; exit' TERM; {UP} & wait")
+    shop.client.wait_ready(old, DEADLINE)
+    new = service(shop, "db", **{"command": f"trap 'sleep 0.3; exit' TERM; {UP} & wait"} | change)
+    old = shop.client.get(old)
+    assert (old.status, old.replaced_by, new.status) == ("killed", new.id, "running")
+    assert old.ended_at <= new.started_at and not is_alive(old.pid)
+    assert [task.id for task in shop.client.wait_ready(group="shop", timeout=DEADLINE)] == [new.id]
+
+
+def test_a_replacement_that_is_refused_costs_the_running_task_nothing(shop):
+    old, broken = service(shop, "db"), unreported(shop, "false")
+    for change in ({"command": ["no-such-program"]}, {"after": broken}, {"after": "db"}, {"memory": "lots"}):
+        refusal(service, shop, "db", **{"command": "true"} | change)
+    assert [(task.id, task.status) for task in shop.client.tasks(live=True)] == [(old.id, "running")]
+
+
+def test_what_came_after_a_replaced_task_comes_after_its_replacement_also_once_that_is_removed(shop):
+    client = shop.client
+    service(shop, "db", "sleep 900")
+    web = service(shop, "web", f"cat version; {UP}", after="db")
+    for version in ("one", "two"):
+        db = service(shop, "db", f"sleep 0.3; echo {version} > version; {UP}")
+        client.wait_ready(group="shop", timeout=DEADLINE)
+    assert client.output(web).stdout == "one\nup\n"
+    assert service(shop, "web", f"cat version; {UP}", after="db").id == web.id
+
+    client.kill_all(group="shop")
+    assert len(client.clean()) == 2
+    (shop.work / "version").unlink()
+    shop.cli("restart", "-g", "shop")
+    assert [task.id for task in client.wait_ready(group="shop", timeout=DEADLINE)] == [web.id, db.id]
+    assert client.output(web, attempt=2).stdout == "two\nup\n"
+
+
+def test_a_replacement_that_comes_after_its_own_dependent_makes_no_circle(shop):
+    service(shop, "a")
+    service(shop, "b", after="a")
+    shop.client.wait_ready(group="shop", timeout=DEADLINE)
+    shop.client.kill("a")
+    service(shop, "a", after="b")
+    shop.cli("restart", "-g", "shop")
+    assert len(shop.client.wait_ready(group="shop", timeout=DEADLINE)) == 2
+    assert len(shop.client.kill_all(group="shop")) == 2
+
+
+def test_a_replacement_goes_on_after_a_crash(shop):
+    old = service(
+        shop, "db", "trap 'touch asked' TERM; echo up; until [ -e go ]; do sleep 0.02; done", grace=900
+    )
+    shop.client.wait_ready(old, DEADLINE)
+    replacing = shop.spawn("run", "-g", "shop", "-n", "db", "--replace", "true")
+    until((shop.work / "asked").exists)
+    replacing.kill()
+    kill_both_daemons(shop)
+    assert "which it replaces" in shop.client.get("db").detail
+    (shop.work / "go").touch()
+    assert shop.client.wait("db", DEADLINE).status == "completed"
+
+
+def test_a_bare_clean_keeps_a_stack_and_a_removed_step_costs_no_order(shop):
+    client = shop.client
+    db = service(shop, "db", f"sleep 0.3; touch up; {UP}")
+    step = client.run("true", group="shop", after="db")
+    web = service(shop, "web", f"ls up; {UP}", after=step)
+    client.wait_ready(group="shop", timeout=DEADLINE)
+    client.kill_all(group="shop")
+    assert "Kept 2 tasks that a group with a service needs" in shop.cli("clean").stdout
+    assert client.select(group="shop") == [db.id, web.id]
+
+    (shop.work / "up").unlink()
+    shop.cli("restart", "-g", "shop")
+    client.wait_ready(group="shop", timeout=DEADLINE)
+    assert client.output(web, attempt=2).stderr == ""
+    client.kill_all(group="shop")
+    assert "the service db" in shop.cli("restart", "web").stderr
+    client.kill(web)
+    assert client.clean(group="shop") == [db.id, web.id]
+
+
+def test_a_service_that_ends_without_having_been_ready_fails_those_after_it(shop):
+    client = shop.client
+    gate = client.run("cat", stdin=True)
+    for name, text in (("silent", "usage"), ("quick", "up")):
+        service(shop, name, f"echo {text}", after=gate)
+    silent, quick = (client.run("true", after=name) for name in ("silent", "quick"))
+    client.send(gate, eof=True)
+    assert "ended without having been ready" in client.wait(silent, DEADLINE).detail
+    assert client.wait(quick, DEADLINE).status == "completed"
+    assert "without having been ready" in shop.cli("run", "--after", "silent", "true", code=1).stderr
+    assert (
+        "was not queued"
+        in shop.cli("run", "--each", "-", "--after", "silent", "true", input="a", code=1).stderr
+    )
+
+
+def test_a_task_that_failed_for_want_of_another_keeps_its_time(sup):
+    build = sup.client.run("cat; test -e fixed", stdin=True)
+    deploy = sup.client.run("true", after=build, at="+5h")
+    sup.client.send(build, eof=True)
+    assert sup.client.wait(deploy, DEADLINE).reason == "dependency"
+    (sup.work / "fixed").touch()
+    sup.client.send(sup.client.restart(build), eof=True)
+    until(lambda: "waiting until" in sup.client.get(deploy).detail)
+
+
+def test_a_removed_tasks_texts_are_in_no_file_of_the_home(sup):
+    refusal(sup.client.run, ["swordfish"], name="hunter2")
+    kept = unreported(sup, "exit 3", name="kept")
+    sup.client.remove("hunter2")
+    events = list(sup.client.events(0, follow=False))
+    assert [event["type"] for event in events if event["id"] == "task_1"][-2:] == ["ended", "removed"]
+    assert {event["name"] for event in events if event["id"] == kept.id} == {"kept"}
+    stored = b"".join(path.read_bytes() for path in sup.home.rglob("*") if path.is_file())
+    assert b"swordfish" not in stored and b"hunter2" not in stored

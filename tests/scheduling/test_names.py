@@ -2,7 +2,7 @@
 
 import pytest
 from harness import DEADLINE, is_alive, unreported, until
-from probes import kill_both_daemons, refusal
+from probes import alter_row, database, kill_both_daemons, refusal
 from repositories import shell
 
 UP = "echo up; sleep 900"
@@ -225,3 +225,23 @@ def test_a_removed_tasks_texts_are_in_no_file_of_the_home(sup):
     assert {event["name"] for event in events if event["id"] == kept.id} == {"kept"}
     stored = b"".join(path.read_bytes() for path in sup.home.rglob("*") if path.is_file())
     assert b"swordfish" not in stored and b"hunter2" not in stored
+
+
+def test_replace_and_a_restart_of_the_group_release_what_a_reboot_holds(shop):
+    client = shop.client
+    client.group("shop", paused=True)
+    db, web = service(shop, "db"), service(shop, "web", after="db")
+    batch = client.run_each(["a"], "true", group="shop")
+    shop.connection.stop_supervisor()
+    for task in (db, web, *batch):
+        alter_row(shop, task, phase={"boot": "another boot"})
+    with database(shop) as connection:
+        connection.execute("UPDATE groups SET paused = 0")
+
+    assert "held since the machine restarted" in client.get(db).detail
+    assert service(shop, "db").id == db.id
+    client.wait_ready(db, DEADLINE)
+    assert "held since" in client.get(web).detail
+    shop.cli("restart", "-g", "shop")
+    client.wait_ready(group="shop", timeout=DEADLINE)
+    assert client.wait(batch[0], DEADLINE).status == "completed"

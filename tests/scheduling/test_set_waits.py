@@ -5,6 +5,8 @@ from harness import DEADLINE, unreported, until
 from probes import refusal
 from repositories import shell
 
+from sup.protocol.messages.waiting import Wait
+
 UP = "echo up; sleep 900"
 GATED = "until [ -e go ]; do sleep 0.02; done"
 
@@ -45,14 +47,9 @@ def test_only_a_wait_that_returned_or_a_kill_reports_an_end(ci):
     ci.cli("wait", "-g", "ci")
 
 
-def test_a_wait_whose_client_has_died_reports_nothing(ci):
-    task = ci.client.run(f"{GATED}; exit 3", group="ci")
-    waiter = ci.spawn("wait", "-g", "ci")
-    with pytest.raises(Exception, match="timed out"):
-        waiter.wait(0.5)
-    waiter.kill()
-    (ci.work / "go").touch()
-    until(lambda: not ci.client.get(task).live)
+def test_a_reply_that_no_client_has_taken_up_reports_nothing(ci):
+    task = ci.client.run("exit 3", group="ci")
+    ci.connection.call(Wait([task.id]))
     unreported(ci, "true", group="ci")
     ci.cli("wait", "-g", "ci", code=3)
 
@@ -113,12 +110,13 @@ def test_a_timeout_names_those_that_are_not_ready_with_their_last_lines(ci):
 
 
 def test_a_wait_for_a_group_passes_on_to_a_replacement(ci):
-    ci.client.run("sleep 900", name="job", group="ci")
-    waiter = ci.spawn("wait", "-g", "ci")
-    with pytest.raises(Exception, match="timed out"):
-        waiter.wait(0.5)
+    # The old task can start only in the slot that the waiter lends, which shows that the wait has begun.
+    ci.client.group("ci", parallel=1)
+    script = "sup run --no-parent -g ci -n job 'touch started; sleep 900'; sup wait -g ci"
+    waiter = ci.client.run(script, group="ci")
+    until((ci.work / "started").exists)
     ci.client.run("exit 5", name="job", group="ci", replace=True)
-    assert waiter.wait(DEADLINE) == 5
+    assert ci.client.wait(waiter, DEADLINE).exit_code == 5
 
 
 def test_wait_fail_fast_returns_at_the_first_failure_and_stops_nothing(ci):

@@ -104,6 +104,9 @@ class Queue:
         while row := self.get(row.state.parent):
             yield row
 
+    def stand_in(self, row, number):
+        return (number in self.rows and self.rows[number].state.replaced_by) or number
+
     def apply(self, row, fact):
         self.looks += 1
         step = advance(row, fact, self.wall, self.boot)

@@ -68,6 +68,8 @@ STATE = {
     "name": "renamed",
     "job": SlurmJob(id="12", node="n1", why=Why(Cause.SUSPENDED)),
     "is_set_up": True,
+    "replaced_by": 9,
+    "holds_work": True,
     "priority": 3,
 }
 

@@ -296,6 +296,18 @@ def test_an_agent_that_was_refused_a_tool_says_so_and_does_not_complete(sup, age
     assert not (sup.work / "ran").exists()
 
 
+@each_release
+def test_what_had_ended_counts_as_reported_and_each_name_stands_for_its_latest_task(sup, old):
+    old("group", "shop", "--parallel", "4")
+    for name, line in (("job", "exit 1"), ("lint", "exit 2"), ("job", "true"), ("hunter2", "true")):
+        old("run", "-f", "--group", "shop", "--name", name, line, code=None)
+    old("rm", "hunter2")
+    old.upgrade()
+    assert [task.replaced_by for task in sup.client.tasks()] == [None, None, "task_3"]
+    assert "task_1 (job, failed), task_2 (lint, failed)" in sup.cli("wait", "-g", "shop").stderr
+    assert "hunter2" not in sup.cli("events", "--no-follow").stdout
+
+
 @only_0_2
 def test_a_queued_batch_still_gets_its_worktrees(sup, old):
     shell("git init -q . && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m first")

@@ -1,5 +1,6 @@
 """Says where things are in a home directory, and which supervisor is using it."""
 
+import contextlib
 import errno
 import fcntl
 import hashlib
@@ -8,6 +9,7 @@ import os
 import stat
 import struct
 import sys
+import time
 from dataclasses import dataclass, replace
 
 from sup.protocol import codec
@@ -17,8 +19,12 @@ from sup.protocol.hosts import Route
 TOKEN_VARIABLE = "SUP_TOKEN"
 # This is set in the supervisor, its fork server and its workers, so that tree walks can skip them.
 DAEMON_VARIABLE = "SUP_DAEMON"
+# This is set in each try of `--ready-cmd`, whose processes it tells from the task's own.
+PROBE_VARIABLE = "SUP_PROBE"
 # The lock file is always this long, so that rewriting it needs no new block on a full disk.
 NOTE_SIZE = 1024
+# `rm -r` must be able to finish before a file is put back into the directory it is emptying.
+SETTLE_TIME = 0.2
 _LONGEST_SOCKET_PATH = 100
 # This is the layout of C's `struct flock`, and the places of the lock's type and its holder's pid in it.
 _FLOCK, _TYPE, _PID = ("hhqqi4x", 0, 4) if sys.platform == "linux" else ("qqihh", 3, 2)
@@ -174,10 +180,20 @@ class Home:
             raise OSError(errno.EINVAL, "not a regular file")
         return os.open(self.lock, os.O_RDONLY)
 
+    def has_lost_only_its_lock(self) -> bool:
+        """Tells a deleted lock file from an `rm -r` that is under way, by watching the home for a moment."""
+
+        def changed_at() -> list[int]:
+            return [os.stat(path).st_mtime_ns for path in (self.path, self.tasks) if os.path.exists(path)]
+
+        with contextlib.suppress(OSError):
+            if os.path.exists(self.database):
+                before = changed_at()
+                time.sleep(SETTLE_TIME)
+                return changed_at() == before
+        return False
+
     def deleted_error(self) -> SupError:
-        if os.path.exists(self.database):
-            message = f"{self.lock} was deleted, which ends the supervisor; tasks run on, so try again"
-            return SupError(Code.NOT_FOUND, message)
         return SupError(Code.NOT_FOUND, f"{self.path} was deleted")
 
     def foreign_error(self, owner: Owner, is_held: bool = False) -> SupError:
@@ -220,5 +236,5 @@ def make_private(directory: str) -> None:
 
 def without_ours(variables: dict[str, str]) -> dict[str, str]:
     """Leaves out the variables that say which of sup's processes or tasks a process is."""
-    ours = (DAEMON_VARIABLE, TOKEN_VARIABLE, "SUP_TASK", "SUP_SLOT")
+    ours = (DAEMON_VARIABLE, TOKEN_VARIABLE, PROBE_VARIABLE, "SUP_TASK", "SUP_SLOT")
     return {name: value for name, value in variables.items() if name not in ours}

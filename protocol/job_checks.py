@@ -77,6 +77,12 @@ def check_name(name: str) -> str:
     return name
 
 
+def check_group(name: str) -> str:
+    if not name:
+        raise invalid("the group's name is empty; give one, or leave out --group for the group `default`")
+    return name
+
+
 def check_description(text: str) -> str:
     if len(text) > _LONGEST_DESCRIPTION:
         raise invalid(f"a description may have at most {_LONGEST_DESCRIPTION} characters")
@@ -139,6 +145,12 @@ def check_ready(text: str) -> str:
             "--ready takes plain text from one line of the task's output, as in --ready 'Listening on'"
         )
     return text
+
+
+def check_ready_cmd(command: list[str]) -> list[str]:
+    if not command or not command[-1].strip():
+        raise invalid("--ready-cmd is empty; give a shell line, as in --ready-cmd 'pg_isready -q'")
+    return check_command(command)
 
 
 def check_prompt(prompt: str) -> str:

@@ -22,6 +22,7 @@ from sup.protocol.job_checks import (
     check_description,
     check_directory,
     check_environment,
+    check_group,
     check_max_checks,
     check_memory,
     check_name,
@@ -31,6 +32,7 @@ from sup.protocol.job_checks import (
     check_prompt,
     check_range,
     check_ready,
+    check_ready_cmd,
     check_restart,
     check_signal,
     check_terminal_size,
@@ -180,6 +182,8 @@ class JobSpec:
     stop_signal: Annotated[int, RunOption(parse_signal), Check(check_signal)] = int(signal.SIGTERM)
     stop_main: Annotated[bool, RunOption()] = False
     ready: Annotated[str | None, RunOption(), Check(check_ready)] = None
+    # This is the argv of a shell, which ends with the line that was given as `--ready-cmd`.
+    ready_cmd: Annotated[list[str] | None, Check(check_ready_cmd)] = None
     pty: Annotated[TerminalSize | None, Check(check_terminal_size)] = None
     stdin: Annotated[bool, RunOption()] = False
     no_parent: Annotated[bool, RunOption()] = False
@@ -187,7 +191,7 @@ class JobSpec:
     fail_fast: Annotated[bool, RunOption()] = False
     # This is the caller's own directory, which says whose project the task is, wherever it runs.
     submitted_from: str | None = None
-    group: Annotated[str | None, RunOption()] = None
+    group: Annotated[str | None, RunOption(), Check(check_group)] = None
     priority: Annotated[int, RunOption()] = 0
     after: Annotated[list[str], RunOption(references)] = field(default_factory=list)
     at: Annotated[Moment | None, RunOption(lambda given: parse_moment(given, time.time()))] = None
@@ -225,7 +229,7 @@ class JobSpec:
 
     @property
     def has_ready_test(self) -> bool:
-        return bool(self.ready)
+        return bool(self.ready or self.ready_cmd)
 
     @property
     def is_service(self) -> bool:
@@ -271,12 +275,13 @@ class RunOptions(TypedDict, total=False):
     on: str | None
     sbatch: str | Sequence[str] | None
     cwd: Word | None
-    env: Mapping[str, str] | None
+    env: Mapping[str, Word | int | float] | None
     time_limit: str | float | None
     grace: str | float | None
     stop_signal: str | int | None
     stop_main: bool
     ready: str | None
+    ready_cmd: str | None
     max_output: str | int | None
     pty: bool
     stdin: bool
@@ -342,10 +347,11 @@ def _check_combination(spec: JobSpec) -> None:
         raise invalid("an agent takes prompts through `sup send`; leave out --pty and --stdin")
     if not spec.host and not all(path.startswith("/") for path in (spec.cwd, spec.linked_cwd or "/")):
         raise invalid("the directory must be an absolute path")
-    if spec.agent and spec.ready:
-        raise invalid("--ready is for a command; `sup wait --idle` waits for an agent")
     if spec.replace and not spec.name:
         raise invalid("--replace goes by a task's name; add --name NAME")
+    if spec.agent and spec.has_ready_test:
+        option = "--ready" if spec.ready else "--ready-cmd"
+        raise invalid(f"{option} is for a command; `sup wait --idle` waits for an agent")
     if spec.setup and not (spec.worktree_path and check_command(spec.setup.command)):
         raise invalid("a setup needs a worktree")
     if agent := spec.agent:

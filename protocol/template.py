@@ -98,6 +98,8 @@ class Template:
             command=command,
             name=text(job.name),
             description=text(job.description),
+            ready=text(job.ready),
+            ready_cmd=job.ready_cmd and shell(job.ready_cmd),
             env={change(name, False): change(value, False) for name, value in job.env.items()},
             agent=agent,
         )

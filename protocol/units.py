@@ -24,6 +24,11 @@ _SECONDS = {
 _DURATION_PART = _NUMBER + r" ?([a-z]+),? ?(?:and )?"
 # The days in front are written as Slurm and ps write them.
 _CLOCK = r"(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)"
+# Python alone would read 09.30 as nine o'clock and a fraction of a second, and 09-15 as nine o'clock in a zone.
+_DATE_AND_TIME = (
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+    r"(?:[T _](?:[0-9]{2}Z?|[0-9]{2}:?[0-9]{2}(?::?[0-9]{2}(?:[.,][0-9]+)?)? ?(?:Z|[+-][0-9:]+)?))?"
+)
 _LONGEST = 100 * 365 * 86400
 _SIZE = _NUMBER + r" ?(?:([kmgt])i?b?|(kilo|kibi|mega|mebi|giga|gibi|tera|tebi)bytes?|(meg|gig)s?|b|bytes?)?"
 _SIZE_LETTERS = "bkmgt"
@@ -77,7 +82,7 @@ def _fault_in_duration(text: str) -> str:
 
 
 def parse_age(value: str | float) -> float:
-    """Does what `parse_duration` does for a time in the past, where a capital M may well mean months."""
+    """Does what `parse_duration` does for a distance from now, where a capital M may well mean months."""
     seconds = parse_duration(value)
     # After another unit, or before seconds, it can only be minutes.
     if months := re.fullmatch(_NUMBER + r"\s*M(?![A-Za-z])(?!.*[0-9]\s*[sS]).*", str(value).strip()):
@@ -185,12 +190,13 @@ def _seconds_of(value: str | datetime | timedelta, now: float) -> float:
         return now + value.total_seconds()
     text = str(value).strip()
     if text.startswith("+"):
-        return now + parse_duration(text[1:])
+        return now + parse_age(text[1:])
     if found := re.fullmatch(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?", text):
         hour, minute, second = (int(part or 0) for part in found.groups())
         today = datetime.fromtimestamp(now).replace(hour=hour, minute=minute, second=second, microsecond=0)
         # A day is added on the calendar, since one on which the clocks change has 23 or 25 hours.
         return (today if today.timestamp() > now else today + timedelta(days=1)).timestamp()
-    if not re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
+    text = re.sub(r"\s+([0-9]):", r" 0\1:", text.upper())
+    if not re.fullmatch(_DATE_AND_TIME, text):
         raise ValueError(text)
-    return datetime.fromisoformat(re.sub(r"\s+([0-9]):", r" 0\1:", text.upper())).timestamp()
+    return datetime.fromisoformat(text).timestamp()

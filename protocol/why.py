@@ -46,6 +46,7 @@ class Cause(StrEnum):
     INTERRUPTED = "interrupted"
     DEPENDENCY_FAILED = "dependency_failed"
     CHECK_FAILED = "check_failed"
+    TERMINATED = "terminated"  # Its worker got a SIGTERM. This one names no task.
 
 
 OLD_WORKER_CAUSES = (Cause.OLD_WORKER, Cause.KEPT_BY_OLD_WORKER)
@@ -146,6 +147,8 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
             return "", f"needs {quote}, and its worker is of another release; {step}"
         case Cause.KILLED:
             return "", f"killed by {tasks}{quote}"
+        case Cause.TERMINATED:
+            return "", f"stopped{quote} when its worker got a SIGTERM, as in a shutdown"
         case Cause.INTERRUPTED:
             return "", f"interrupted by {tasks}{quote}"
         case Cause.DEPENDENCY_FAILED:

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import Enum, auto
@@ -22,7 +23,9 @@ from sup.worker.faults import despite_faults, explain_start_failure, kill_now
 from sup.worker.limits import Fitness, Limits, first_for_oom_killer
 from sup.worker.link import Reporter, Sender, UnreadableOrder, Whereabouts
 from sup.worker.logwriter import LogWriter
+from sup.worker.readiness import Probe
 from sup.worker.shell import ShellChannel
+from sup.worker.sigterm import TERMINATED, SigtermWatch, time_of_doubt
 from sup.worker.system.loop import Callback, Loop, Timer, explain_fault
 from sup.worker.system.processes import Identity, Process, system
 from sup.worker.system.tree import Stopper, Tree, describe_survivors
@@ -61,6 +64,7 @@ class WorkerProcess(NamedTuple):
     identity: Identity
     is_subreaper: bool
     fitness: Fitness
+    sigterm: SigtermWatch | None = None  # In a Slurm job there is none, since the signal is Slurm's there.
 
 
 class Attempt:
@@ -95,7 +99,13 @@ class Attempt:
             token=order.token, count=0, worker=worker.identity, dropped_bytes=order.dropped_bytes
         )
         self._reporter = Reporter(loop, link, order.token, self._describe)
-        self._limits = Limits(loop, self._spec, self._tree, self.stop)
+        self._probe = Probe(loop, worker.home, order, self._note_ready)
+        self._resources.callback(self._probe.close)
+        self._limits = Limits(loop, self._spec, self._tree, self.stop, self._probe.owns)
+        self._began = time.monotonic()
+        self._exited_at: str | None = None  # This is set if the end was put off, in case a SIGTERM follows.
+        self._doubt = Timer(loop, self.check_child)
+        self._resources.callback(self._doubt.cancel)
         self._stopper: Stopper | None = None
         self._forced_outcome: Outcome | None = None
         self._recount = Timer(loop, self._count_leftovers)
@@ -108,6 +118,8 @@ class Attempt:
                 self._prepare()
                 self.spawn()
                 self._limits.start()
+                if self._spec.ready_cmd and not self._spec.ready:
+                    self._probe.start(self._child)
 
     def refuse(self, cause: str) -> None:
         """Claims the attempt only to end it as `start_failed`."""
@@ -155,7 +167,7 @@ class Attempt:
         if self._spec.agent:
             self._channel = AgentChannel(self._loop, self._log, self._order, self._spec.agent, self)
         else:
-            self._channel = ShellChannel(self._loop, self._log, self._spec, self._note_ready)
+            self._channel = ShellChannel(self._loop, self._log, self._spec, self._note_ready_text)
         self._resources.callback(self._channel.close)
 
     def spawn(self) -> None:
@@ -222,6 +234,13 @@ class Attempt:
         """Reports once the present turn of the loop has made all its changes."""
         self._reporter.report_within(0)
 
+    def _note_ready_text(self) -> None:
+        if not self._spec.ready_cmd:
+            if not self._phase.has_ended:  # A leftover may print it.
+                self._note_ready()
+        elif self._phase is AttemptPhase.RUNNING and self._child.returncode is None:
+            self._probe.start(self._child)
+
     def _note_ready(self) -> None:
         self._state.is_ready = True
         self.report_soon()
@@ -254,6 +273,8 @@ class Attempt:
                 self._reporter.answer(message.id, lambda: self._carry_out(message))
 
     def _carry_out(self, order: orders.Order) -> Answer:
+        if self._doubt.deadline is not None and not isinstance(order, orders.Ping):
+            self.check_child(may_doubt=False)
         match order:
             case orders.Stop():
                 self.stop(Outcome(Reason.REQUESTED, Why(Cause.KILLED, (order.by,))), order.grace)
@@ -281,6 +302,7 @@ class Attempt:
     def set_paused(self, paused: bool) -> None:
         if paused and self._phase.is_killing:
             raise SupError(Code.WRONG_STATE, "it is being stopped")
+        self._probe.set_paused(paused)
         if paused:
             self._tree.freeze()
         else:
@@ -293,13 +315,16 @@ class Attempt:
     def stop(self, outcome: Outcome, grace: float | None = None) -> None:
         """Ends the whole tree. The first outcome that is given stands, whatever the task then exits with."""
         if not self._phase.is_killing:
-            self.check_child()  # A task that ended before the order arrived keeps its own outcome.
+            # A task that ended before the order arrived keeps its own outcome.
+            self.check_child(may_doubt=False)
         if self._phase is not AttemptPhase.OVER:
             self._forced_outcome = self._forced_outcome or outcome
             self._stop_tree(self._spec.grace_period if grace is None else grace)
 
     def _stop_tree(self, grace: float) -> None:
         self._limits.cancel()
+        self._doubt.cancel()
+        self._probe.close()
         self._channel.stopping()
         self._phase = AttemptPhase.STOPPING_LEFTOVERS if self._phase.has_ended else AttemptPhase.STOPPING
         if self._stopper:
@@ -344,7 +369,7 @@ class Attempt:
             self._end(self._forced_outcome._replace(detail=detail))
         self._drain_and_leave()
 
-    def check_child(self) -> None:
+    def check_child(self, may_doubt: bool = True) -> None:
         """Reaps the children that have exited, and moves on if that ends the attempt or its leftovers."""
         match self._phase:
             case AttemptPhase.PREPARING | AttemptPhase.OVER:
@@ -352,7 +377,7 @@ class Attempt:
             case AttemptPhase.RUNNING:
                 self._child.reap()
                 if self._child.returncode is not None:
-                    self._main_exited(self._child.returncode)
+                    self._main_exited(self._child.returncode, may_doubt)
             case AttemptPhase.LEFTOVERS:
                 if self._child.is_proved_empty():
                     self._count_leftovers()
@@ -365,7 +390,15 @@ class Attempt:
             case _:
                 assert_never(self._phase)
 
-    def _main_exited(self, returncode: int) -> None:
+    def _main_exited(self, returncode: int, may_doubt: bool) -> None:
+        self._probe.close()
+        if self._worker.sigterm and self._worker.sigterm.has_come:
+            self._forced_outcome = TERMINATED
+            self._stop_tree(self._spec.grace_period)
+            return
+        if may_doubt and self._puts_end_off(returncode):
+            return
+        self._doubt.cancel()
         self._channel.drain()
         # What was still in the pipes may have made the channel stop the attempt.
         if self._phase is AttemptPhase.RUNNING and (outcome := self._channel.outcome_of_exit(returncode)):
@@ -373,6 +406,15 @@ class Attempt:
             self._end(outcome)
             self._state.is_reusable = self._leaves_no_trace()
             self._await_leftovers()
+
+    def _puts_end_off(self, returncode: int) -> bool:
+        """Says whether the worker is waiting for a SIGTERM. An agent's exit alone never counts as a success."""
+        is_first_look = self._worker.sigterm and not (self._exited_at or self._spec.agent)
+        if is_first_look and (delay := time_of_doubt(returncode, time.monotonic() - self._began)):
+            self._exited_at = timestamp()
+            self._limits.cancel()
+            self._doubt.set(delay)
+        return self._doubt.deadline is not None
 
     def _leaves_no_trace(self) -> bool:
         """Says whether the worker may be reused, because nothing ties it to this task any more."""
@@ -407,7 +449,7 @@ class Attempt:
 
     def _end(self, outcome: Outcome) -> None:
         """Reads what is in the pipes, then writes the exit record, and only then tells the supervisor."""
-        ending = Ending(outcome.reason, outcome.detail, timestamp())
+        ending = Ending(outcome.reason, outcome.detail, self._exited_at or timestamp())
         self._channel.drain()
         self._channel.ended()
         if outcome.keeps_status and (returncode := self._child.returncode) is not None:

@@ -10,7 +10,7 @@ import resource
 import signal
 import sys
 import termios
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from sup.protocol import USES_LINUX
@@ -218,6 +218,8 @@ class Child:
         self._usage = usage
         self._is_subreaper = is_subreaper
         self._reaped = 0
+        # These children are not the task's. Each callback gets the pid, the wait status and a time just before the reaping.
+        self.helpers: dict[int, Callable[[int, int, float], None]] = {}
 
     def reap(self) -> bool:
         """Collects every child of the worker that has ended. Returns False if none is left."""
@@ -230,6 +232,9 @@ class Child:
             if not pid:
                 return True
             self._reaped += 1
+            if on_exit := self.helpers.pop(pid, None):
+                on_exit(pid, status, now)
+                continue
             self._usage.add(usage)
             if pid == self.pid:
                 self.returncode = os.waitstatus_to_exitcode(status)
@@ -242,7 +247,7 @@ class Child:
         of every branch is a child of the worker, so a walk during which no child ended has missed no branch.
         """
         while True:
-            snapshot = self._walk()
+            snapshot = self.walk()
             members = self._tree.members(snapshot)
             if members or not self._is_subreaper or not self._has_lost_a_child():
                 return members
@@ -250,7 +255,7 @@ class Child:
             if members := self._tree.members(snapshot):
                 return members
 
-    def _walk(self) -> Snapshot:
+    def walk(self) -> Snapshot:
         """Reads only the worker's descendants where it can, so that many tasks can be stopped at once."""
         if not self.is_walk_cheap:
             return Snapshot()

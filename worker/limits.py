@@ -11,6 +11,7 @@ from sup.protocol.jobspec import JobSpec
 from sup.protocol.task import Reason
 from sup.protocol.units import format_size
 from sup.worker.channel import Outcome
+from sup.worker.system import linux
 from sup.worker.system.allowance import LIMITS
 from sup.worker.system.loop import Countdown, Loop
 from sup.worker.system.processes import Process, system
@@ -31,8 +32,14 @@ class Limits:
     """Calls `exceeded` with an outcome and a grace period when the task passes a limit."""
 
     def __init__(
-        self, loop: Loop, spec: JobSpec, tree: Tree, exceeded: Callable[[Outcome, float], None]
+        self,
+        loop: Loop,
+        spec: JobSpec,
+        tree: Tree,
+        exceeded: Callable[[Outcome, float], None],
+        is_exempt: Callable[[Process], bool] = lambda process: False,
     ) -> None:
+        self._is_exempt = is_exempt
         self._spec = spec
         self._census = _Census(tree)
         self._exceeded = exceeded
@@ -59,7 +66,8 @@ class Limits:
         self._exceeded(Outcome(Reason.TIME_LIMIT, detail), self._spec.grace_period)
 
     def _sample(self) -> None:
-        limit, members = self._spec.memory or 0, self._census.members()
+        limit = self._spec.memory or 0
+        members = [process for process in self._census.members() if not self._is_exempt(process)]
         # Resident sizes are cheap to read and never too low, so shares are read only past the limit.
         used = sum(process.memory for process in members)
         if used > limit:
@@ -176,6 +184,7 @@ def _inheritance() -> tuple[object, ...]:
         os.getpriority(os.PRIO_PROCESS, 0),
         os.sched_getscheduler(0),
         os.sched_getaffinity(0),
+        linux.io_priority(),
         oom_score(),
         *map(resource.getrlimit, LIMITS.values()),
     )

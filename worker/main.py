@@ -8,12 +8,11 @@ from sup.protocol.errors import SupError
 from sup.protocol.home import Home
 from sup.protocol.messages.orders import Start
 from sup.protocol.messages.reports import SpareReady
-from sup.protocol.task import Reason
 from sup.worker.attempt import Attempt, WorkerProcess
-from sup.worker.channel import Outcome
 from sup.worker.claim import Claim
 from sup.worker.limits import Fitness
 from sup.worker.link import Incoming, SupervisorLink, UnreadableStart
+from sup.worker.sigterm import TERMINATED, SigtermWatch
 from sup.worker.system import linux
 from sup.worker.system.loop import Callback, Loop, Timer, warn
 from sup.worker.system.processes import Identity
@@ -34,15 +33,15 @@ class Worker:
         self._on_done = on_done
         self._attempt: Attempt | None = None
         self._fitness = Fitness()
+        sigterm = SigtermWatch(loop, self._terminate)
         self._process = WorkerProcess(
-            home.path, Identity.of(os.getpid()), linux.become_subreaper(), self._fitness
+            home.path, Identity.of(os.getpid()), linux.become_subreaper(), self._fitness, sigterm
         )
         # These get a handler, because the task would inherit SIG_IGN. Whoever sent one knows this pid as a
         # task's, and may follow it with a signal that kills. So any signal retires the worker.
         for stray in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR2):
             loop.on_signal(stray, self._fitness.retire)
         loop.on_signal(signal.SIGCHLD, self._child_changed)
-        loop.on_signal(signal.SIGTERM, self._terminate)
         loop.on_signal(signal.SIGUSR1, self._reconnect)
         loop.on_fault = self._fail
         self._socket_path = home.socket
@@ -114,7 +113,7 @@ class Worker:
     def _terminate(self) -> None:
         self._fitness.retire()
         if self._attempt:
-            self._attempt.stop(Outcome(Reason.REQUESTED, "killed by a SIGTERM to its worker"))
+            self._attempt.stop(TERMINATED)
         else:
             self._on_done()
 

@@ -11,28 +11,14 @@ from sup.protocol.jobspec import INPUT_LIMIT, JobSpec, TerminalSize
 from sup.protocol.log.format import Stream
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Answer
-from sup.protocol.screen import EscapeFilter
 from sup.protocol.units import format_size
 from sup.worker.channel import Channel, ChannelOrder
 from sup.worker.child import Stdio
 from sup.worker.logwriter import LogWriter
+from sup.worker.readiness import TextWatch
 from sup.worker.system.loop import Callback, Loop
 from sup.worker.system.pipes import Writer
 from sup.worker.terminal import Terminal
-
-
-class TextWatch:
-    """Finds a text in one stream, however the stream is cut and whatever colours lie within the text."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._filter = EscapeFilter(errors="surrogateescape")
-        self._tail = ""
-
-    def finds(self, data: bytes | memoryview) -> bool:
-        shown = self._tail + self._filter.feed(data)
-        self._tail = shown[-len(self._text) :]
-        return self._text in shown
 
 
 class ShellChannel(Channel):

@@ -13,6 +13,7 @@ class GroupSettings(TypedDict):
 
 class GroupStatus(GroupSettings):
     host: NotRequired[str]  # Only the group of another host has this.
+    batch: NotRequired[bool]  # Only a group that was made for one batch has this.
     running: int
     queued: int
     completed: int

@@ -30,6 +30,7 @@ class TaskDetails:
     variables: list[str]
     has_terminal: bool
     ready: str | None = None
+    ready_cmd: str | None = None
     stop_main: bool = False
     check: str | None = None
     max_checks: int = DEFAULT_CHECKS

@@ -255,9 +255,12 @@ class Connection:
             return self._check_owner(owner or Owner(), delivery)
         if policy is StartPolicy.NEVER:
             raise SupError(Code.UNAVAILABLE, f"no supervisor is running for {self.home.path}")
-        if policy in _WAITING:
-            if owner is None:
+        if policy in _WAITING and owner is None:
+            if not os.path.exists(self.home.database):
                 raise self.home.deleted_error()
+            if not self.home.has_lost_only_its_lock():
+                return False
+        elif policy in _WAITING and owner:
             if owner.stopped and policy is StartPolicy.FOLLOWING:
                 raise SupervisorStopped
             if owner.stopped:

@@ -1,10 +1,11 @@
 """Turns a caller's command, options and surroundings into a job, and submits it."""
 
+import numbers
 import os
 import resource
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from sup.protocol import USES_LINUX
 from sup.protocol.codec import INTEGER_BOUND
@@ -85,11 +86,23 @@ def wants_agent(options: RunOptions) -> bool:
     return options.get("agent") is not None or with_options(AgentSpec(), others) != AgentSpec()
 
 
+def variables_of(options: RunOptions) -> dict[str, str]:
+    """Gives `env` as text. A bool is refused, since programs do not agree on how to spell one."""
+    return {
+        as_sent(name): str(value) if _is_number(value) else as_sent(cast(Word, value))
+        for name, value in (options.get("env") or {}).items()
+    }
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
 def job_spec(command: Command, options: RunOptions) -> JobSpec:
     """Builds the job that `Client.run` was asked for."""
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
-    variables = {as_sent(name): as_sent(value) for name, value in (options.get("env") or {}).items()}
+    variables = variables_of(options)
     agent = _agent_spec(command, options, variables) if wants_agent(options) else None
     if not agent and (options.get("check") is not None or options.get("max_checks") is not None):
         raise SupError(Code.INVALID, "--check is for an agent; add --agent NAME, or write `CMD && CHECK`")
@@ -103,6 +116,7 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
         cwd="/",
         command=[] if agent else _argv(command, variables),
         env=variables,
+        ready_cmd=None if (probe := options.get("ready_cmd")) is None else _argv(probe, variables),
         pty=_terminal_size() if options.get("pty") else None,
         agent=agent,
         host=far_host(on),
@@ -149,7 +163,8 @@ def in_own_surroundings(spec: JobSpec) -> JobSpec:
         return [shell_for(spec.env), *argv[1:]] if is_line else argv
 
     agent = spec.agent and replace(spec.agent, check=spec.agent.check and with_shell(spec.agent.check))
-    return _with_allowance(replace(spec, command=with_shell(spec.command), agent=agent))
+    probe = spec.ready_cmd and with_shell(spec.ready_cmd)
+    return _with_allowance(replace(spec, command=with_shell(spec.command), ready_cmd=probe, agent=agent))
 
 
 def submit(connection: Connection, spec: JobSpec) -> Submitted:

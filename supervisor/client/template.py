@@ -10,7 +10,7 @@ from sup.protocol.jobspec import RunOptions
 from sup.protocol.template import LINE, Template
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.client.shell_syntax import Context, scan
-from sup.supervisor.client.submit import Command, job_spec, wants_agent
+from sup.supervisor.client.submit import Command, job_spec, variables_of, wants_agent
 
 _LITERAL = r"\{\}"
 _QUOTES = {
@@ -51,11 +51,13 @@ def template_of(command: Command, options: RunOptions) -> Template:
     if job.agent and (check := job.agent.check):
         check = [*check[:-1], checked_shell_line(check[-1], "the check")]
         job = replace(job, agent=replace(job.agent, check=check))
+    if probe := job.ready_cmd:
+        job = replace(job, ready_cmd=[*probe[:-1], checked_shell_line(probe[-1], "--ready-cmd")])
     return Template(job=job, is_shell_line=is_shell_line)
 
 
 def _takes_line(words: Sequence[str], options: RunOptions) -> bool:
-    variables = options.get("env") or {}
+    variables = variables_of(options)
     texts = [*words, *variables, *variables.values(), options.get("name"), options.get("worktree")]
     return any(LINE in os.fsdecode(text) for text in [*texts, options.get("cwd")] if text) or _has_line(
         options.get("check") or ""

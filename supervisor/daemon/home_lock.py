@@ -9,13 +9,11 @@ import sys
 
 from sup.protocol import VERSION, codec
 from sup.protocol.files import take_lock
-from sup.protocol.home import NOTE_SIZE, Home, Owner, pid_namespace
+from sup.protocol.home import NOTE_SIZE, SETTLE_TIME, Home, Owner, pid_namespace
 from sup.protocol.task import timestamp
 from sup.worker.system import linux
 from sup.worker.system.loop import Callback, Loop, Timer
 
-# `rm -r` must be able to finish before the socket is put back into the directory it is emptying.
-_SETTLE_TIME = 0.2
 _POLL_INTERVAL = 2.0
 
 
@@ -25,6 +23,7 @@ class HomeLock:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+        self._directory = os.stat(home.path)
         self.owner = Owner(
             pid=os.getpid(),
             version=VERSION,
@@ -62,6 +61,22 @@ class HomeLock:
         except OSError:
             return False
 
+    def put_back(self) -> bool:
+        """Takes a new lock file if only that was deleted, as people do with a lock that they think stale.
+
+        It fails if a command has started another supervisor meanwhile, which then has the home.
+        """
+        with contextlib.suppress(OSError):
+            is_same_home = os.path.samestat(os.stat(self._home.path), self._directory)
+            if is_same_home and self._home.has_lost_only_its_lock():
+                fresh = os.open(self._home.lock, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+                os.close(self._descriptor)
+                self._descriptor = fresh
+                if self.acquire():
+                    self.write_owner(self.owner)
+                    return True
+        return False
+
 
 class HomeWatch:
     """Notices when the socket is deleted, and has the home checked when it may have been deleted or moved."""
@@ -72,7 +87,7 @@ class HomeWatch:
         self._check_home = check_home
         self._directories: list[int] = []
         self._timer = Timer(loop, self._check)
-        loop.on_signal(signal.SIGIO, lambda: self._timer.set_within(_SETTLE_TIME))
+        loop.on_signal(signal.SIGIO, lambda: self._timer.set_within(SETTLE_TIME))
         self._watch()
 
     def _watch(self) -> None:

@@ -355,7 +355,7 @@ class Supervisor:
 
     def _leave_if_home_is_gone(self) -> None:
         """Exits as in a crash, because what it would find at the home's old path is not true of the home."""
-        if self._lock.is_in_place():
+        if self._lock.is_in_place() or self._lock.put_back():
             return
         warn(f"{self._home.path} was deleted or moved; exiting")
         self._spares.dismiss()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sup.protocol.errors import SupError
 from sup.protocol.units import parse_moment
-from sup.worker.shell import TextWatch
+from sup.worker.readiness import TextWatch
 
 PRINTED = "noise\n\x1b]0;title\x1b\\\x1b[1;32mprêt\x1b[0m (a.b) \x1b(Bon".encode()
 

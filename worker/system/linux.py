@@ -11,6 +11,8 @@ from sup.protocol import USES_LINUX
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _RT_SIGACTION = {"x86_64": 13, "aarch64": 134}
+_IOPRIO_GET = {"x86_64": 252, "aarch64": 31}
+_IOPRIO_WHO_PROCESS = 1
 # Some builds of Python, such as conda-forge's, lack these two calls, so they are made by number.
 _PIDFD_SEND_SIGNAL = 424
 _PIDFD_OPEN = 434
@@ -38,6 +40,14 @@ def become_subreaper() -> bool:
 def name_process(name: str) -> None:
     if _prctl:
         _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def io_priority() -> int | None:
+    """Gives this process's class and level as `ionice` sets them, where that can be asked."""
+    if USES_LINUX and (call := _IOPRIO_GET.get(os.uname().machine)):
+        with contextlib.suppress(OSError):
+            return _system_call(call, _IOPRIO_WHO_PROCESS, 0)
+    return None
 
 
 def is_overloaded() -> bool:

@@ -96,9 +96,7 @@ class Tree:
     def members(self, snapshot: Snapshot | None = None) -> list[Process]:
         """Gives the live processes of the task, parents before their children."""
         snapshot = snapshot or Snapshot()
-        seeds = list(snapshot.carrying(self._token, self._worker.start))
-        if self.has_worker and self._worker.matches(snapshot.processes.get(self._worker.pid)):
-            seeds += snapshot.children[self._worker.pid]
+        seeds = self._seeds(snapshot)
         # Those seen before stay members when the parent that linked them to us has died.
         for known in (self.main, *self._known):
             if known and known.matches(snapshot.processes.get(known.pid)):
@@ -115,6 +113,12 @@ class Tree:
         members = [process for process in self._descend(snapshot, roots).values() if not process.dead]
         self._known = set(map(identity_of, members))
         return members
+
+    def _seeds(self, snapshot: Snapshot) -> list[Process]:
+        seeds = list(snapshot.carrying(self._token, self._worker.start))
+        if self.has_worker and self._worker.matches(snapshot.processes.get(self._worker.pid)):
+            seeds += snapshot.children[self._worker.pid]
+        return seeds
 
     def _is_of_our_session(self, process: Process) -> bool:
         if process.start <= self.session_held_at:

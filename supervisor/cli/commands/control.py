@@ -112,7 +112,7 @@ def pause(id: OptionalTaskArgument = None, group: GroupFilter = None) -> None:
 
 
 def _check_one_of(id: str | None, group: str | None) -> None:
-    if bool(id) == (group is not None):
+    if id == "" or (id is None) == (group is None):
         raise SupError(Code.INVALID, "give either a task's id or --group")
 
 

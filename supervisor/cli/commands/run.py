@@ -94,6 +94,9 @@ def run(
     ready: Annotated[
         str | None, _queue(metavar="TEXT", help="Once it prints this, tasks --after it start.")
     ] = None,
+    ready_cmd: Annotated[
+        str | None, _queue(metavar="LINE", help="The same, once this shell line passes.")
+    ] = None,
     each: Annotated[
         str | None, _batch(metavar="FILE", help="A task for each line, which {} stands for; - is stdin.")
     ] = None,
@@ -157,7 +160,7 @@ def run(
             raise SupError(Code.INVALID, "stdin cannot give both the lines and the prompt; put one in a file")
         command = decode_prompt(read_input()) if words == ["-"] else prompt_of(context)
     elif words:
-        command = as_command(words, shell, cwd, (options["env"] or {}).get("PATH"))
+        command = as_command(words, shell, cwd, submit.variables_of(options).get("PATH"))
     elif each is not None:
         command = [LINE] if shell is False else None
     else:

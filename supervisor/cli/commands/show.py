@@ -91,6 +91,7 @@ def _print_details(details: TaskDetails) -> None:
             "stop signal": signal_name(details.stop_signal)
             + (", to the main process alone" if details.stop_main else ""),
             "ready text": details.ready,
+            "ready command": details.ready_cmd,
             "grace": format_exact_duration(details.grace),
             "restart": _restart_policy(details),
             "check": details.check and f"{details.check} (at most {counted(details.max_checks, 'run')})",

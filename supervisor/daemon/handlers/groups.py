@@ -31,6 +31,7 @@ def list_groups(call: Call, request: ListGroups) -> list[GroupStatus]:
 
 def _statuses(call: Call, groups: list[GroupSettings], host: str | None = None) -> list[GroupStatus]:
     counts, statuses = count_statuses(call.table, Filter(host=host, is_not_far=not host)), []
+    tied = set() if host else call.table.groups.tied_names()
     for group in groups:
         count = counts[group["name"]]
         status = GroupStatus(
@@ -45,8 +46,15 @@ def _statuses(call: Call, groups: list[GroupSettings], host: str | None = None) 
         )
         if host:
             status["host"] = host
+        if group["name"] in tied or (host and count and _is_of_far_batch(call, host, group["name"])):
+            status["batch"] = True
         statuses.append(status)
     return statuses
+
+
+def _is_of_far_batch(call: Call, host: str, name: str) -> bool:
+    first = call.table.select("queue = ? AND host = ? ORDER BY number LIMIT 1", name, host)
+    return any(row.spec.new_group and row.spec.new_group.is_own for row in first)
 
 
 def _change_far_group(call: Call, request: ChangeGroup, name: str) -> Waiting[GroupStatus]:

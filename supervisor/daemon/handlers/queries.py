@@ -72,6 +72,7 @@ def details_of(call: Call, row: Row) -> TaskDetails:
         variables=sorted(spec.env),
         has_terminal=spec.pty is not None,
         ready=spec.ready,
+        ready_cmd=spec.ready_cmd[-1] if spec.ready_cmd else None,
         stop_main=spec.stop_main,
         check=spec.agent.check[-1] if spec.agent and spec.agent.check else None,
         max_checks=spec.agent.check_limit if spec.agent else DEFAULT_CHECKS,

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from sup.protocol import events
 from sup.protocol.messages import reports
-from sup.protocol.messages.reports import ProcessId
+from sup.protocol.messages.reports import Ending, ProcessId
+from sup.protocol.task import Reason
+from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import effects
 from sup.supervisor.daemon.model.attempts import clear_way_for_restart, end_attempt, notification_of
 from sup.supervisor.daemon.model.effects import Transition, settle
@@ -50,10 +52,23 @@ def take_report(step: Transition, running: Running, report: reports.Report) -> N
         _take_agent_report(step, running, step.state.conversation, report.agent)
     if report.ending:
         ending = true_ending(step.row, running.old, report.ending) if running.old else report.ending
-        end_attempt(step, ending, report.session_held_at - report.main.start if report.main else 0.0)
+        _take_ending(step, ending, report.session_held_at - report.main.start if report.main else 0.0)
         clear_way_for_restart(step, report)
     else:
         set_leftovers(step, report.leftovers)
+
+
+def _take_ending(step: Transition, ending: Ending, lasted: float) -> None:
+    """Ends the attempt. Only the supervisor knows whether a kill was behind a SIGTERM to the worker."""
+    why = ending.detail
+    if not (isinstance(why, Why) and why.cause == Cause.TERMINATED):
+        end_attempt(step, ending, lasted)
+    elif stop := step.state.stop:
+        killed = Why(Cause.KILLED, (stop.by,), why.quote)
+        end_attempt(step, replace(ending, reason=Reason.REQUESTED, detail=killed), lasted)
+    else:
+        # As after a power cut, it has no status and no restart, which the shutdown would only end again.
+        end_attempt(step, replace(ending, exit_code=None, signal=None), may_restart=False)
 
 
 def take_totals(step: Transition, report: reports.Report) -> None:

@@ -135,6 +135,9 @@ class StoredGroups:
             ("batch group", name), "INSERT INTO batch_groups VALUES (?, ?)", name, first_task
         )
 
+    def tied_names(self) -> set[str]:
+        return {name for (name,) in self._database.read("SELECT name FROM batch_groups")}
+
     def count_tied(self) -> int:
         return int(self._database.read("SELECT count(*) FROM batch_groups")[0][0])
 

@@ -38,7 +38,7 @@ from sup.supervisor.daemon.store.table import Table
 from sup.worker.agent.connection import QUIET, is_work
 from sup.worker.channel import Outcome
 from sup.worker.limits import Limits
-from sup.worker.shell import TextWatch
+from sup.worker.readiness import TextWatch
 from sup.worker.system.loop import Loop
 from sup.worker.system.processes import Identity
 

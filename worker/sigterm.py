@@ -1,0 +1,38 @@
+"""Keeps an exit that a shutdown has caused from being taken for the task's own.
+
+A shutdown sends SIGTERM to every process, in no fixed order. So the task may exit, even with 0, before its worker
+has heard the signal.
+"""
+
+import signal
+
+from sup.protocol.task import Reason
+from sup.protocol.why import Cause, Why
+from sup.worker.channel import Outcome
+from sup.worker.system.loop import Callback, Loop
+
+TERMINATED = Outcome(Reason.LOST, Why(Cause.TERMINATED))
+_LONGEST_DOUBT = 0.25
+# Short tasks come by the thousand and are seldom struck, so they do not wait, and others only for a share of their time.
+_SHORT_TASK = 1.0
+_SHARE_OF_DOUBT = 0.05
+
+
+class SigtermWatch:
+    """Knows at once that the worker has had a SIGTERM, and also calls back from the loop."""
+
+    def __init__(self, loop: Loop, callback: Callback) -> None:
+        self.has_come = False
+        loop.on_signal(signal.SIGTERM, callback)
+        # This does not go through the loop, which may tell of the task's exit first.
+        signal.signal(signal.SIGTERM, self._note)
+
+    def _note(self, *_: object) -> None:
+        self.has_come = True
+
+
+def time_of_doubt(returncode: int, lasted: float) -> float:
+    """Says how long after the task's exit the worker waits for a SIGTERM of its own."""
+    if returncode in (-signal.SIGTERM, 128 + signal.SIGTERM):
+        return _LONGEST_DOUBT
+    return 0 if lasted < _SHORT_TASK else min(_SHARE_OF_DOUBT * lasted, _LONGEST_DOUBT)

@@ -18,6 +18,8 @@ _RESERVED = (LOCAL, SLURM)
 
 def far_host(on: str | None) -> str | None:
     """Gives the host that `--on` names, or None for a place whose tasks and groups this supervisor has itself."""
+    if on == "":
+        raise SupError(Code.INVALID, "the host's name is empty; give one, or leave out --on for this machine")
     return None if on in _RESERVED else on
 
 

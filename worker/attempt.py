@@ -317,6 +317,8 @@ class Attempt:
         if not self._phase.is_killing:
             # A task that ended before the order arrived keeps its own outcome.
             self.check_child(may_doubt=False)
+        if self._worker.sigterm and self._worker.sigterm.has_come:
+            outcome = TERMINATED  # An agent's pipe may close before the loop has told of the signal.
         if self._phase is not AttemptPhase.OVER:
             self._forced_outcome = self._forced_outcome or outcome
             self._stop_tree(self._spec.grace_period if grace is None else grace)

@@ -218,7 +218,7 @@ class Child:
         self._usage = usage
         self._is_subreaper = is_subreaper
         self._reaped = 0
-        # These children are not the task's. Each callback gets the pid, the wait status and a time just before the reaping.
+        # These children are not the task's. A callback gets the pid, the wait status and when the pid was still held.
         self.helpers: dict[int, Callable[[int, int, float], None]] = {}
 
     def reap(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from sup.protocol.errors import SupError
 from sup.protocol.home import PROBE_VARIABLE
 from sup.protocol.messages.orders import Start
-from sup.protocol.screen import EscapeFilter
+from sup.protocol.screen import MOVES, EscapeFilter
 from sup.worker.child import Child, Stdio, spawn
 from sup.worker.faults import kill_now
 from sup.worker.limits import first_for_oom_killer
@@ -17,7 +17,6 @@ from sup.worker.system.tree import Snapshot, Tree
 
 # Thai, Lao, Burmese, Khmer, Chinese and Japanese put no spaces between words, so one may begin anywhere.
 _LETTER = r"[^\W\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff]"
-_CURSOR_MOVE = r"\[[0-9;]*[A-Hdfu]|8"
 _FIRST_INTERVAL = 0.05
 _LONGEST_INTERVAL = 1.0
 _FIRST_PATIENCE = 5.0
@@ -32,12 +31,12 @@ class TextWatch:
         # The look behind comes last, since a pattern that begins with plain text is searched far faster.
         boundary = f"(?<!{_LETTER}.{{{len(text)}}})" if re.match(_LETTER, text) else ""
         self._pattern = re.compile(re.escape(text) + boundary, re.DOTALL)
-        self._filter = EscapeFilter(_CURSOR_MOVE, errors="surrogateescape")
+        self._filter = EscapeFilter(MOVES, errors="surrogateescape")
         self._tail = "\n"  # Its first character is there only to say what comes before the second.
 
     def finds(self, data: bytes | memoryview) -> bool:
         # What is printed after a move of the cursor begins a new word.
-        shown = self._tail + re.sub(f"\x1b(?:{_CURSOR_MOVE})", " ", self._filter.feed(data))
+        shown = self._tail + re.sub(f"\x1b(?:{MOVES})", " ", self._filter.feed(data))
         self._tail = shown[-self._length :]
         return self._pattern.search(shown, 1) is not None
 

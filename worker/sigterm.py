@@ -13,7 +13,7 @@ from sup.worker.system.loop import Callback, Loop
 
 TERMINATED = Outcome(Reason.LOST, Why(Cause.TERMINATED))
 _LONGEST_DOUBT = 0.25
-# Short tasks come by the thousand and are seldom struck, so they do not wait, and others only for a share of their time.
+# Short tasks come by the thousand and are seldom struck, so they do not wait. Others wait a share of their time.
 _SHORT_TASK = 1.0
 _SHARE_OF_DOUBT = 0.05
 

@@ -198,3 +198,10 @@ def test_the_home_may_have_characters_that_slurm_reads_in_a_files_name(on_login,
     home = on_login.home / name
     assert on_login.run("-f", "echo", "hello", env={"SUP_HOME": home}).stdout == "hello\n"
     assert (home / "tasks/1/slurm.1").exists()
+
+
+def test_the_ready_command_is_tried_in_the_job(user):
+    line = 'test -n "$SLURM_JOB_ID"'
+    user.cli("run", "--on", "slurm", "--name", "db", "--ready-cmd", line, "sleep", "600")
+    user.cli("wait", "db", "--ready")
+    user.cli("kill", "db")

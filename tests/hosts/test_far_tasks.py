@@ -221,3 +221,13 @@ def test_a_far_agents_words_are_shown_as_they_are_and_sups_own_have_local_ids(su
         == [checked.detail, asking.detail]
     )
     assert not any("why" in event for event in told)
+
+
+def test_a_host_tries_the_ready_command_and_its_finished_batch_is_not_listed(sup, box):
+    task = sup.client.run("touch up; sleep 600", on="box", ready_cmd="test -e up")
+    sup.client.wait_ready(task, DEADLINE)
+    assert "test -e up" in sup.cli("show", task.id).stdout
+    (line,) = sup.client.run_each(["true"], on="box")
+    sup.client.wait(line, DEADLINE)
+    until(lambda: any(group["name"] == line.group for group in sup.client.groups()))
+    assert line.group not in sup.cli("group").stdout

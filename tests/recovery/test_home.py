@@ -210,3 +210,19 @@ def test_a_task_of_a_deleted_home_leaves_no_mark_on_a_new_one_at_the_same_path(s
     assert running_supervisor(sup)
     assert sup.printed(old.id, "fresh") == "fresh\n"
     assert sup.client.get(old.id).status == "running"
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_deleted_lock_ends_no_wait_and_no_queue(sup, is_stopped):
+    first = sup.client.run("until [ -e go ]; do sleep 0.02; done")
+    second, pid = sup.client.run(["true"], after=first), sup.supervisor_pid()
+    events = sup.spawn("events", "--since", "0", "--follow")
+    waiter = sup.spawn("wait", second.id)
+    assert events.stdout.readline()
+    if is_stopped:
+        sup.connection.stop_supervisor()
+    (sup.home / "supervisor.lock").unlink()
+    holder = until(Home(sup.home).lock_holder)
+    (sup.work / "go").touch()
+    assert waiter.wait(DEADLINE) == 0 and events.poll() is None
+    assert is_stopped or holder == pid or not is_alive(pid)

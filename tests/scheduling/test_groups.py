@@ -323,3 +323,27 @@ def test_the_table_tells_queued_agents_apart(sup, agents):
     assert (
         "[waiting: group gpu is paused] scripted: say hi" in sup.cli("tasks", env={"COLUMNS": "120"}).stdout
     )
+
+
+def test_an_empty_group_or_host_is_refused(sup):
+    assert "name is empty" in sup.cli("run", "-g", "", "true", code=2).stderr
+    assert "name is empty" in sup.cli("run", "-g", "", "--each", "-", input="true", code=2).stderr
+    assert "name is empty" in sup.cli("group", "default", "--on", "", "--parallel", "1", code=2).stderr
+    sup.cli("pause", "", "-g", "default", code=2)
+    assert sup.client.tasks() == []
+
+
+def test_the_reminder_of_no_limit_comes_only_with_a_change(sup):
+    said = [sup.cli("group", "shop", "--parallel", limit).stderr for limit in "0010"]
+    assert ["means no limit" in each for each in said] == [True, False, False, True]
+
+
+def test_a_batch_that_has_finished_well_is_not_listed(sup):
+    tasks = [sup.client.run_each([line])[0] for line in ("true", "false", "sleep 900")]
+    tasks += sup.client.run_each(["true"], group="mine", parallel=1)
+    for task in (*tasks[:2], tasks[3]):
+        sup.client.wait(task, 30)
+    listed = sup.cli("group")
+    assert [task.group in listed.stdout for task in tasks] == [False, True, True, True]
+    assert "left out 1 group" in listed.stderr
+    assert "batch-1" in sup.cli("group", "batch-1").stdout and sup.json("group")[0]["batch"]

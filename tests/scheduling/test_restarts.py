@@ -63,7 +63,11 @@ def test_a_kill_is_never_undone(sup):
     os.kill(by_signal.worker_pid, signal.SIGTERM)
     sup.client.wait(by_signal, DEADLINE)
     sup.kill_supervisor()
-    assert [(task.status, task.attempt) for task in sup.client.tasks()] == [("killed", 1)] * 3
+    assert [(task.status, task.attempt) for task in sup.client.tasks()] == [
+        ("killed", 1),
+        ("killed", 1),
+        ("failed", 1),
+    ]
 
 
 def test_a_kill_that_comes_while_the_last_attempts_leftovers_are_ending_stands(sup):

@@ -167,7 +167,7 @@ def test_a_second_kill_can_shorten_the_grace(sup):
 def test_sigterm_to_a_worker_stops_its_task(either_sup):
     task, pids = start(either_sup, SCATTERED, 5)
     os.kill(task.worker_pid, signal.SIGTERM)
-    assert either_sup.client.wait(task, 30).status == "killed"
+    assert either_sup.client.wait(task, 30).reason == "lost"
     assert alive(pids) == []
 
 

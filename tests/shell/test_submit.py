@@ -37,3 +37,9 @@ def test_a_job_that_is_refused_leaves_no_trace(sup, options, code):
     assert refusal(submit, sup, **options).code == code
     assert {event["id"] for event in sup.client.events(0, follow=False)} == {"task_1"}
     assert len(sup.client.tasks()) == 1
+
+
+def test_a_variable_may_be_a_number(sup):
+    task = sup.client.run("echo $SEED $RATE", env={"SEED": 1, "RATE": 0.5})
+    (line,) = sup.client.run_each(["x"], "echo $SEED", env={"SEED": 0})
+    assert (sup.printed(task, "\n"), sup.printed(line, "\n")) == ("1 0.5\n", "0 x\n")

@@ -23,6 +23,28 @@ def test_the_text_is_found_however_the_output_is_cut_and_coloured(cuts):
         assert any([watch.finds(piece) for piece in pieces]) == is_there  # noqa: C419
 
 
+@pytest.mark.parametrize(
+    ("text", "printed", "is_there"),
+    [
+        ("ready", "address already in use", False),
+        ("ready", "al\x1b[1m\x1b[Kready, not_ready, éready", False),
+        ("ready", "already ready", True),
+        ("ready", "ready", True),
+        ("ready", "[\x1b[32mready", True),
+        ("ready", "loading\x1b[2K\x1b[1Gready", True),
+        ("Listen", "Listening", True),
+        ("80", "port 8080", False),
+        (":80", "host:80", True),
+        ("启动", "服务已启动", True),
+    ],
+)
+def test_the_text_does_not_begin_inside_a_word(text, printed, is_there):
+    data = printed.encode()
+    for size in range(1, len(data) + 1):
+        watch = TextWatch(text)
+        assert any(watch.finds(data[start : start + size]) for start in range(0, len(data), size)) == is_there
+
+
 @pytest.fixture
 def now(monkeypatch):
     """Noon on the day before the clocks go forward."""
@@ -42,6 +64,8 @@ def now(monkeypatch):
         ("02:30", "2027-03-28 03:30 CEST", 14.5),
         ("+24h", "2027-03-28 13:00 CEST", 24),
         ("2027-03-29 0:00", "2027-03-29 00:00 CEST", 35),
+        ("2027-03-27 14:00:00.0+02:00", "2027-03-27 13:00 CET", 1),
+        ("2027-03-27 1330", "2027-03-27 13:30 CET", 1.5),
         ("2027-03-27t12:00z", "2027-03-27 13:00 CET", 1),
         (datetime(2027, 3, 27, 14), "2027-03-27 14:00 CET", 2),
     ],
@@ -59,3 +83,14 @@ def test_a_timedelta_is_a_delay_and_no_time_of_day(now):
 def test_a_past_or_unclear_time_is_refused(now, typed):
     with pytest.raises(SupError):
         parse_moment(typed, now)
+
+
+@pytest.mark.parametrize("rest", [" 09.30", " 09,30", " 09:30.5", " 09-15", "+02:00", " 0930.5"])
+def test_a_time_after_a_date_is_not_misread(now, rest):
+    with pytest.raises(SupError, match="is not a time"):
+        parse_moment("2027-04-05" + rest, now)
+
+
+def test_a_delay_in_what_may_be_months_is_refused(now):
+    with pytest.raises(SupError, match="1m for minutes"):
+        parse_moment("+1M", now)

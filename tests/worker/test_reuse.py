@@ -18,7 +18,7 @@ pytestmark = needs_linux
 
 GATED = "until [ -e go ]; do sleep 0.02; done"
 SURROUNDINGS = (
-    "umask; ulimit -n; nice; taskset -pc $$ | cut -d: -f2; pwd; echo $X; cat /proc/self/oom_score_adj"
+    "umask; ulimit -n; nice; ionice; taskset -pc $$ | cut -d: -f2; pwd; echo $X; cat /proc/self/oom_score_adj"
 )
 
 
@@ -67,7 +67,7 @@ def test_a_worker_that_was_changed_or_signalled_or_had_leftovers_is_not_reused(s
     changes = ["renice -n 5 -p $PPID", "prlimit --pid $PPID --nofile=300:", "kill -HUP $PPID"]
     await_file = "until grep -qs main $SUP_HOME/tasks/${{SUP_TASK#task_}}/{}; do sleep 0.01; done".format
     changes += [f"{await_file('started.1')}; echo 7 > /proc/$PPID/oom_score_adj", f"{await_file('exit.1')} &"]
-    changes += ["kill $PPID; sleep 900"]
+    changes += ["ionice -c 3 -p $PPID", "kill $PPID; sleep 900"]
     tasks = queue(sup, SURROUNDINGS, *changes, ("sleep 900", {"time_limit": 0.05}), SURROUNDINGS)
     sup.client.wait(tasks[-1], DEADLINE)
     assert len({mark_of(sup, task).worker for task in tasks[1:]}) == len(tasks) - 1

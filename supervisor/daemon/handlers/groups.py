@@ -8,7 +8,7 @@ from sup.protocol import events
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.messages.groups import ChangeGroup, GroupSettings, GroupStatus, ListGroups, RemoveGroup
-from sup.protocol.task import DEFAULT_GROUP, Status
+from sup.protocol.task import DEFAULT_GROUP, Status, task_number
 from sup.supervisor.daemon.handlers.admission import far_group, local_group
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import ask, handles
@@ -46,15 +46,16 @@ def _statuses(call: Call, groups: list[GroupSettings], host: str | None = None) 
         )
         if host:
             status["host"] = host
-        if group["name"] in tied or (host and count and _is_of_far_batch(call, host, group["name"])):
+        if group["name"] in tied or (host and _is_of_far_batch(call, group["name"])):
             status["batch"] = True
         statuses.append(status)
     return statuses
 
 
-def _is_of_far_batch(call: Call, host: str, name: str) -> bool:
-    first = call.table.select("queue = ? AND host = ? ORDER BY number LIMIT 1", name, host)
-    return any(row.spec.new_group and row.spec.new_group.is_own for row in first)
+def _is_of_far_batch(call: Call, name: str) -> bool:
+    """Asks the task after which such a group is named, which saves a search of the whole table."""
+    first = call.table.get(task_number(name.rpartition("-")[2]))
+    return bool(first and first.group == name and first.spec.new_group and first.spec.new_group.is_own)
 
 
 def _change_far_group(call: Call, request: ChangeGroup, name: str) -> Waiting[GroupStatus]:

@@ -202,6 +202,6 @@ def test_the_home_may_have_characters_that_slurm_reads_in_a_files_name(on_login,
 
 def test_the_ready_command_is_tried_in_the_job(user):
     line = 'test -n "$SLURM_JOB_ID"'
-    user.cli("run", "--on", "slurm", "--name", "db", "--ready-cmd", line, "sleep", "600")
+    user.run("--name", "db", "--ready-cmd", line, "sleep", "600")
     user.cli("wait", "db", "--ready")
     user.cli("kill", "db")

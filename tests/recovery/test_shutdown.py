@@ -18,7 +18,7 @@ def started(sup, line=TIDY, **options):
     return sup.client.get(task)
 
 
-@pytest.mark.parametrize("order", itertools.permutations(["task", "worker", "supervisor"]), ids="-".join)
+@pytest.mark.parametrize("order", [*itertools.permutations(["task", "worker", "supervisor"])], ids="-".join)
 def test_a_task_that_exits_0_is_lost_and_not_restarted(sup, order):
     task = started(sup, restart="always")
     pids = {"task": task.pid, "worker": task.worker_pid, "supervisor": sup.supervisor_pid()}
@@ -35,10 +35,7 @@ def test_a_task_that_exits_0_is_lost_and_not_restarted(sup, order):
 
 
 def test_the_signal_may_reach_the_worker_just_after_it_has_reaped_the_task(sup):
-    task = started(sup, "echo up; exec sleep 900")
-    os.kill(task.pid, signal.SIGTERM)
-    until(lambda: not is_alive(task.pid))
-    os.kill(task.worker_pid, signal.SIGTERM)
+    task = sup.client.run("(kill $$; while kill -0 $$; do :; done; kill $PPID) & wait")
     assert outcome(sup.client.wait(task, DEADLINE)) == LOST
 
 

@@ -33,7 +33,7 @@ def test_the_text_is_found_however_the_output_is_cut_and_coloured(cuts):
         ("ready", "[\x1b[32mready", True),
         ("ready", "loading\x1b[2K\x1b[1Gready", True),
         ("Listen", "Listening", True),
-        ("80", "port 8080", False),
+        ("80", "port 1080", False),
         (":80", "host:80", True),
         ("启动", "服务已启动", True),
     ],

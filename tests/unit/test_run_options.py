@@ -12,7 +12,7 @@ from sup.supervisor.cli.commands.run import run
 from sup.supervisor.client.submit import job_spec
 
 # The client works these out from its surroundings, so their fields are not marked `RunOption`.
-RESOLVED_BY_CLIENT = {"cwd", "env", "pty", "agent", "check"}
+RESOLVED_BY_CLIENT = {"cwd", "env", "pty", "agent", "check", "ready_cmd"}
 
 
 def options_of(spec):

@@ -64,9 +64,9 @@ def test_a_kill_is_never_undone(sup):
     sup.client.wait(by_signal, DEADLINE)
     sup.kill_supervisor()
     assert [(task.status, task.attempt) for task in sup.client.tasks()] == [
-        ("killed", 1),
-        ("killed", 1),
         ("failed", 1),
+        ("killed", 1),
+        ("killed", 1),
     ]
 
 

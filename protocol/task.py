@@ -115,8 +115,9 @@ class Task:
     permissions: str | None = None
     request: str | None = None
     seen: bool = True
-    # These are no part of the record. Readers learn how far the log had got at the worker's last report,
-    # and front ends what `detail` was worded from.
+    # These are no part of the record. Readers learn how far the log had got at the worker's last report, and
+    # whether `attempt` is over and the next is queued. Front ends learn what `detail` was worded from.
+    awaits_restart: bool = field(default=False, repr=False, compare=False)
     log_end: int | None = field(default=None, repr=False, compare=False)
     why: Why | None = field(default=None, repr=False, compare=False)
     holds_work: bool = field(default=False, repr=False, compare=False)  # Only a replaced task can have this.

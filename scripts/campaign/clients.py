@@ -44,7 +44,7 @@ def outcome_of(task: Task) -> str:
 def output_of(client: Client, task: Task, follow: bool) -> Iterator[Chunk]:
     """What the task printed or, of an agent, what it said."""
     if task.type != "agent":
-        return client.stream(task, follow=follow)
+        return client.stream(task, follow=follow, attempt="all")
     log = open_log(client._connection, task)
     reader = log.read()
     return _said(told for _ in (log.changes() if follow else [None]) for told in reader.events())

@@ -1,7 +1,10 @@
 """Holds what the commands that wait for a task share: notices, detaching, and exit codes."""
 
 import contextlib
+import os
+import select
 import shlex
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -61,9 +64,40 @@ def detachable(connection: Connection, ids: list[str] | None, group: str | None 
         yield
     except KeyboardInterrupt:
         print(file=sys.stderr)
-        which = shlex.join(ids or (["--group", group] if group else ["--all"]))
-        complain(f"detached; nothing was stopped. `sup kill {which}` would do that")
+        complain(detached_words(ids, group))
         sys.exit(130)
+
+
+def detached_words(ids: list[str] | None, group: str | None = None) -> str:
+    which = shlex.join(ids or (["--group", group] if group else ["--all"]))
+    return f"detached; nothing was stopped. `sup kill {which}` would do that"
+
+
+@contextlib.contextmanager
+def parting_with(sentence: str, is_live: Callable[[], bool]) -> Iterator[None]:
+    """Says that the work which this command has started goes on, if a signal or a closed pipe ends the command."""
+
+    def leave(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        # The signal may have come in the middle of a write, and a reader that is stuck must not delay the end.
+        with contextlib.suppress(OSError):
+            if select.select([], [2], [], 0)[1]:
+                os.write(2, f"sup: {sentence}\n".encode(errors="replace"))
+        signal.raise_signal(number)
+
+    ending = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
+    for number in ending:
+        signal.signal(number, leave)
+    try:
+        yield
+    except BrokenPipeError:
+        with contextlib.suppress(SupError):
+            if is_live():
+                complain(sentence)
+        raise
+    finally:
+        for number in ending:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @contextlib.contextmanager

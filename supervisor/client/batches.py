@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Unpack
 
@@ -86,9 +86,13 @@ def batch_records(connection: Connection, queued: BatchQueued) -> list[Task]:
     return tasks
 
 
-def follow_ends(connection: Connection, queued: BatchQueued) -> Iterator[tuple[list[Task], int]]:
+def follow_ends(
+    connection: Connection, queued: BatchQueued, on_retry: Callable[[Task], None]
+) -> Iterator[tuple[list[Task], int]]:
     """Yields the batch's tasks as they end, with the number that are live. One that is restarted comes again."""
-    follower = Follower(connection, queued.since, ["ended", "restarted", "resumed"], with_records=True)
+    follower = Follower(
+        connection, queued.since, ["ended", "restarting", "restarted", "resumed"], with_records=True
+    )
     live = {id: Task(id=id, status=Status.QUEUED) for id in map(task_id, queued.batch.numbers)}
     ends: dict[str, str | None] = {}
     # A watched task's end comes even without its event, as on a full disk. Its caller also lends it its slot.
@@ -100,7 +104,11 @@ def follow_ends(connection: Connection, queued: BatchQueued) -> Iterator[tuple[l
             del live[id]
         for task in (task for task in changes.tasks if task.id in live or task.id in ends):
             if task.live:
-                live[task.id] = task
+                known, live[task.id] = live.get(task.id), task
+                if task.awaits_restart and not (
+                    known and known.awaits_restart and known.attempt == task.attempt
+                ):
+                    on_retry(task)
             elif live.pop(task.id, None) or ends[task.id] != task.ended_at:
                 ends[task.id] = task.ended_at
                 ended.append(task)

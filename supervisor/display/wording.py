@@ -78,6 +78,10 @@ def ending_of(task: Task) -> str:
     return f"{task.id} {outcome_of(task)}"
 
 
+def between_attempts_words(task: Task) -> str:
+    return f"attempt {task.attempt} of {task.id} has ended, and the task is {task.detail or task.status}"
+
+
 def restarted_words(task: Task) -> str:
     if task.status == Status.QUEUED:
         return f"{task.id} restarted, and is {task.detail or task.status}"

@@ -15,25 +15,25 @@ import typer
 from sup.protocol.errors import Code, SupError
 from sup.protocol.screen import DRAWING, TerminalFilter
 from sup.protocol.task import Status, Task
+from sup.protocol.text import one_line
+from sup.protocol.wire import new_id
 from sup.supervisor.cli.parameters import TaskArgument
 from sup.supervisor.cli.terminal.keyboard import DetachKey, Keyboard, thread_without_signals
+from sup.supervisor.cli.terminal.modes import ScreenModes
 from sup.supervisor.cli.terminal.printer import Printer
 from sup.supervisor.cli.terminal.streams import complain, is_terminal
-from sup.supervisor.cli.waiting import exit_as, speaking_for
+from sup.supervisor.cli.waiting import detached_words, exit_as, parting_with, speaking_for
 from sup.supervisor.client import agents, queries, waiting
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.client.log import task_log
-from sup.supervisor.client.log.task_log import open_log
+from sup.supervisor.client.log.attempts import ALL
+from sup.supervisor.client.log.output import REMARK
+from sup.supervisor.client.log.task_log import TaskLog, open_log
 
 _MODE_SEARCH = 1024 * 1024
 _REPLAYED_BYTES = 16 * 1024
 _PICTURE_BYTES = 256 * 1024
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
-_PRIVATE_MODE = re.compile(rb"\x1b\[\?([0-9;]{1,60})([hl])")
-# Line wrap and the visible cursor are on in a fresh terminal.
-_ON_AT_FIRST = (b"7", b"25")
-# This resets the rest: colours, character set, keypad, cursor shape, key encodings, scroll region.
-_REST = b"\x1b[0m\x1b(B\x1b>\x1b[0 q\x1b[>4;0m\x1b[<99u\x1b7\x1b[r\x1b8"
+_UNSHIFTED = {"^": "6", "_": "-"}
 _BLANKINGS = (b"\x1b[2J", b"\x1b[H\x1b[J", b"\x1b[?1049h")
 
 
@@ -61,13 +61,14 @@ def attach(
     try:
         agents.type_keys(connection, task)  # This fails unless the task has a terminal.
     except SupError as error:
-        if not (error.task and error.task.live):
+        if not (error.task and (error.task.live or error.code == Code.WRONG_STATE)):
             raise
         task = error.task
     if not (os.isatty(0) and os.isatty(1)):
         raise SupError(Code.UNSUPPORTED, "attach needs a terminal; `sup send` and `sup output -f` do not")
     state = "" if task.status == Status.RUNNING else f", which is {task.detail or task.status}"
-    complain(f"attached to {task.id}{state}; {detach_key} detaches")
+    if task.live:
+        complain(f"attached to {task.id}{state}; {detach_key} detaches")
     ending = _Attachment(connection, task, key).run()
     if not os.isatty(1):  # The terminal hung up, so nothing more can be said.
         sys.exit(128 + signal.SIGHUP)
@@ -85,8 +86,20 @@ def _key_pattern(name: str) -> re.Pattern[bytes]:
     if not match:
         raise SupError(Code.INVALID, f"{name!r} is not a key to detach with; write it like ctrl-q or ctrl-]")
     code = ord(match[1])
-    # A program may have asked the terminal for one of two longer spellings.
-    return re.compile(re.escape(bytes([code & 0x1F])) + rb"|\x1b\[(?:27;5;%d~|%d;5u)" % (code, code))
+    # A program may have asked the terminal for xterm's or kitty's longer spelling. In kitty's, a key may come with
+    # its shifted form and its place on a US keyboard, and Caps Lock and Num Lock add 64 and 128 to the modifiers.
+    held = rb"(?:5|69|133|197)"
+    keys = rb"(?:%d(?::\d*){0,2}|\d+:\d*:%d);%s" % (code, code, held)
+    xterm = rb"5;(?:%d|%d)" % (code, ord(match[1].upper()))
+    if unshifted := _UNSHIFTED.get(match[1]):
+        keys += rb"|(?:(?:%d|%d)(?::\d*){0,2}|\d+:%d(?::\d*)?);(?:6|70|134|198)" % (
+            code,
+            ord(unshifted),
+            code,
+        )
+        xterm += rb"|6;%d" % code
+    longer = rb"|\x1b\[(?:27;(?:%s)~|(?:%s)(?::[12])?(?:;[\d:]*)?u)" % (xterm, keys)
+    return re.compile(re.escape(bytes([code & 0x1F])) + longer)
 
 
 def _show(data: bytes) -> None:
@@ -104,17 +117,20 @@ class _Attachment:
         self._modes = ScreenModes()
         self._endings: queue.SimpleQueue[_Parting | int | Exception] = queue.SimpleQueue()
         self._showing = threading.Lock()
+        # Terminals ignore this. If the task prints it, then the task is showing this very terminal, by whatever way.
+        self._probe = b"\x1b_sup %s\x1b\\" % new_id().encode() if "SUP_TASK" in os.environ else b""
 
     def run(self) -> _Parting | int | Exception:
         for number in _ENDING_SIGNALS:
             signal.signal(number, lambda number, _: self._endings.put(number))
-        picture, cursor = self._replay()
+        log = open_log(self._connection, self._task)
+        picture, cursor = self._replay(log)
         key = DetachKey(self._key, lambda: self._endings.put(_Parting.DETACHED))
         try:
             with Keyboard(self._connection, self._task, self._endings.put, key) as keyboard:
-                _show(picture)
+                _show(self._probe + picture)
                 keyboard.send_size()
-                thread_without_signals(lambda: self._show_output(cursor), self._endings.put).start()
+                thread_without_signals(lambda: self._show_output(log, cursor), self._endings.put).start()
                 return self._endings.get()
         finally:
             # The lock is never released, because none of the task's output may follow.
@@ -122,9 +138,9 @@ class _Attachment:
             with contextlib.suppress(OSError):  # The terminal may be gone.
                 _show(self._modes.undoing() + b"\r\n")
 
-    def _replay(self) -> tuple[bytes, str]:
+    def _replay(self, log: TaskLog) -> tuple[bytes, str]:
         """Draws where things stand, but not the program's old questions, which the terminal would answer."""
-        first, last, cursor = open_log(self._connection, self._task).both_ends(_MODE_SEARCH)
+        first, last, cursor = log.both_ends(_MODE_SEARCH)
         self._modes.feed(first + last)
         if self._modes.is_full_screen:
             # It is asked to redraw too, but will not if it is paused, busy, or vim at a prompt.
@@ -134,11 +150,22 @@ class _Attachment:
             last[-_REPLAYED_BYTES:]
         ).encode() + self._modes.setting(), cursor
 
-    def _show_output(self, cursor: str) -> None:
-        for chunk in task_log.stream(self._connection, self._task, cursor=cursor, follow=True):
+    def _show_output(self, log: TaskLog, cursor: str) -> None:
+        recent = b""
+        for chunk in log.chunks(log.read(cursor=cursor), follow=True):
+            if self._probe and self._probe in (recent := recent[-len(self._probe) :] + chunk.data):
+                cause = (
+                    f"{self._task.id} is attached to this terminal, so the two would echo each other for ever"
+                )
+                raise SupError(Code.WRONG_STATE, f"{cause}; detach there first")
             with self._showing:
-                self._modes.feed(chunk.data)
-                _show(chunk.data)
+                if chunk.stream == REMARK:
+                    # The next attempt has a fresh terminal.
+                    _show(self._modes.undoing() + b"\r\nsup: %s\r\n" % one_line(chunk.data.decode()).encode())
+                    self._modes = ScreenModes()
+                else:
+                    self._modes.feed(chunk.data)
+                    _show(chunk.data)
         self._endings.put(_Parting.TASK_ENDED)
 
 
@@ -148,49 +175,19 @@ def last_picture(output: bytes) -> bytes:
     return b"" if start < 0 else b"\x1b[H" + output[start:]
 
 
-class ScreenModes:
-    """Notes the modes that the output it is fed has changed from those of a fresh terminal."""
-
-    def __init__(self) -> None:
-        self._changed: dict[bytes, bool] = {}
-        self._keypad = b""
-        self._tail = b""
-
-    def feed(self, data: bytes) -> None:
-        data = self._tail + data
-        self._tail = data[-64:]  # A sequence may be cut in two.
-        if (position := max(data.rfind(b"\x1b="), data.rfind(b"\x1b>"))) >= 0:
-            self._keypad = data[position : position + 2]
-        for modes, action in _PRIVATE_MODE.findall(data):
-            for mode in modes.split(b";"):
-                self._changed.pop(mode, None)
-                if (action == b"h") != (mode in _ON_AT_FIRST):
-                    self._changed[mode] = action == b"h"
-
-    @property
-    def is_full_screen(self) -> bool:
-        return any(self._changed.get(mode) for mode in (b"47", b"1047", b"1049"))
-
-    def setting(self) -> bytes:
-        changes = self._changed.items()
-        return self._keypad + b"".join(b"\x1b[?%s%s" % (mode, b"h" if on else b"l") for mode, on in changes)
-
-    def undoing(self) -> bytes:
-        changes = reversed(self._changed.items())
-        return _REST + b"".join(b"\x1b[?%s%s" % (mode, b"l" if on else b"h") for mode, on in changes)
-
-
 def follow_to_end(connection: Connection, task: Task) -> None:
     def warn(error: Exception) -> None:
         complain(f"what was typed may not have reached {task.id}: {error}")
 
-    with speaking_for(connection, [task.id]):
+    parting = parting_with(detached_words([task.id]), lambda: queries.get(connection, task).live)
+    with speaking_for(connection, [task.id]), parting:
         with contextlib.ExitStack() as terminal:
             details = queries.details(connection, task) if os.isatty(0) else None
             if details and details.has_terminal and details.sbatch is None:
                 terminal.enter_context(Keyboard(connection, task, warn))
             printer = Printer(timestamps=False, keeps_streams_apart=True)
-            printer.print(task_log.stream(connection, task, follow=True), promptly=True)
+            log = TaskLog(connection, task, ALL)
+            printer.print(log.chunks(log.read(), follow=True), promptly=True)
         task = waiting.wait(connection, task)
         if is_terminal():
             queries.mark_seen(connection, task)

@@ -21,13 +21,18 @@ from sup.protocol.units import format_duration, format_size
 from sup.protocol.wire import REQUEST_LIMIT
 from sup.supervisor.cli.terminal.printer import Printer
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, report
-from sup.supervisor.cli.waiting import announce_permission_request, announce_requests_meanwhile, give_up
+from sup.supervisor.cli.waiting import (
+    announce_permission_request,
+    announce_requests_meanwhile,
+    give_up,
+    parting_with,
+)
 from sup.supervisor.client import batches, queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.client.submit import Command
 from sup.supervisor.client.waiting import note_reported
-from sup.supervisor.display.wording import ending_of, seconds_of
+from sup.supervisor.display.wording import between_attempts_words, ending_of, seconds_of
 
 
 def run_batch(
@@ -111,14 +116,18 @@ _HIDE_CURSOR = "\x1b[?25l"
 
 def follow_batch(connection: Connection, queued: BatchQueued, lines: list[str]) -> NoReturn:
     follower = _BatchFollower(connection, queued, lines)
+    group = shlex.quote(queued.group)
+    detached = (
+        f"detached; the batch goes on. `sup kill -g {group}` stops every task of its group, "
+        f"and `sup wait -g {group}` waits for them"
+    )
     try:
-        follower.follow()
+        with parting_with(
+            detached, lambda: any(task.live for task in batches.batch_records(connection, queued))
+        ):
+            follower.follow()
     except KeyboardInterrupt:
-        group = shlex.quote(queued.group)
-        complain(
-            f"detached; the batch goes on. `sup kill -g {group}` stops every task of its group, "
-            f"and `sup wait -g {group}` waits for them"
-        )
+        complain(detached)
         sys.exit(130)
     except SupError as error:
         give_up(error)
@@ -142,7 +151,7 @@ class _BatchFollower:
         with self._bar.shown():
             announce_requests_meanwhile(self._connection, self._lines, self._announce)
             last: list[Task] = []
-            for last, live in batches.follow_ends(self._connection, self._queued):
+            for last, live in batches.follow_ends(self._connection, self._queued, self._tell_retry):
                 with self._bar.hidden():
                     for task in last:
                         self._take(task)
@@ -156,6 +165,10 @@ class _BatchFollower:
         with self._bar.hidden():
             announce_permission_request(task)
 
+    def _tell_retry(self, task: Task) -> None:
+        with self._bar.hidden():
+            complain(between_attempts_words(task))
+
     @property
     def _worked(self) -> float:
         return max(self._last_end - self._first_start, 0.0)
@@ -168,13 +181,17 @@ class _BatchFollower:
         if task.started_at:
             self._first_start = min(self._first_start, seconds_of(task.started_at))
             self._last_end = max(self._last_end, seconds_of(task.ended_at))
-            self._print_output(task, task.attempt if earlier else None)
+        # A task that was killed between two attempts has output, and no start.
+        if task.started_at or (task.log_end and not earlier):
+            self._print_output(task, task.attempt if earlier and task.type == "agent" else None)
         if task.type == "agent":
             queries.note_read(self._connection, task)
 
     def _print_output(self, task: Task, attempt: int | None) -> None:
         try:
             log = TaskLog(self._connection, task, attempt)
+            if words := log.choice_words():
+                complain(words)
             Printer(timestamps=False, keeps_streams_apart=True).print(log.chunks(log.read()), promptly=False)
         except SupError as error:
             # The other tasks' output is still wanted.

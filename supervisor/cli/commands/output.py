@@ -19,14 +19,15 @@ from sup.supervisor.cli.parameters import (
     statuses_of,
 )
 from sup.supervisor.cli.terminal.printer import PrefixPrinter, Printer
-from sup.supervisor.cli.terminal.streams import fail_on, is_terminal, print_answer, print_json
+from sup.supervisor.cli.terminal.streams import complain, fail_on, is_terminal, print_answer, print_json
 from sup.supervisor.cli.waiting import detachable
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
-from sup.supervisor.client.log.output import Chunk
+from sup.supervisor.client.log.attempts import AttemptChoice, parse_attempt
+from sup.supervisor.client.log.output import Chunk, remark
 from sup.supervisor.client.log.set_follower import Newcomers, SetFollower
-from sup.supervisor.client.log.task_log import TaskLog, open_log
+from sup.supervisor.client.log.task_log import TaskLog, death_words, open_log
 
 
 def output(
@@ -42,7 +43,10 @@ def output(
         str | None,
         typer.Option("--cursor", metavar="CURSOR", help="Only what came after a cursor of --json."),
     ] = None,
-    attempt: Annotated[int | None, typer.Option(metavar="N", help="Only that of its Nth attempt.")] = None,
+    attempt: Annotated[
+        str | None,
+        typer.Option(metavar="N|all", help="Its Nth attempt, or all. Default: a command's latest."),
+    ] = None,
     timestamps: Annotated[bool, typer.Option("--timestamps", help="Start each line with its time.")] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the task ends.")] = False,
     result: Annotated[bool, typer.Option("--result", help="Only an agent's last answer.")] = False,
@@ -59,17 +63,17 @@ def output(
     refuse_together(result=result, json=json)
     refuse_together(result=result, follow=follow)
     refuse_together(json=json, timestamps=timestamps)
-    stream = None
+    stream, choice = None, parse_attempt(attempt)
     if stdout != stderr:
         stream = "stdout" if stdout else "stderr"
     connection = Connection()
     if follow:
         connection.is_patient = True
     if not ids or len(ids) > 1 or group is not None or status:
-        if cursor is not None or attempt is not None:
-            raise SupError(Code.INVALID, "--cursor and --attempt are for one task; give its id alone")
+        if cursor is not None or isinstance(choice, int):
+            raise SupError(Code.INVALID, "--cursor and --attempt N are for one task; give its id alone")
         refuse_together(json=json, follow=follow)
-        several = SetOutput(connection, ChosenTasks(ids, group, status), stream, tail)
+        several = SetOutput(connection, ChosenTasks(ids, group, status), stream, tail, choice)
         if result:
             several.print_answers()
         elif json:
@@ -85,18 +89,20 @@ def output(
         print_answer(task_log.result(connection, task))
     elif json and follow:
         with detachable(connection, [task.id]):
-            _print_events(open_log(connection, task, attempt), cursor, tail)
+            _print_events(open_log(connection, task, choice), cursor, tail)
     elif json:
-        print_json(
-            task_log.output(connection, task, stream=stream, cursor=cursor, tail=tail, attempt=attempt)
-        )
+        print_json(task_log.output(connection, task, stream=stream, cursor=cursor, tail=tail, attempt=choice))
     else:
         with detachable(connection, [task.id]):
-            log = open_log(connection, task, attempt)
+            log = open_log(connection, task, choice)
             reader = log.read(stream, cursor, tail)
+            if words := log.choice_words():
+                complain(words)
             is_redrawn = tail is not None and task.type == "shell" and is_terminal()
             rest = () if is_redrawn and not follow else log.chunks(reader, follow)
             Printer(timestamps).print(rest, promptly=follow, tail=reader.more() if is_redrawn else None)
+            if follow and task.live and (words := death_words(log.task)):
+                complain(words)
     if is_terminal():
         queries.mark_seen(connection, task)
     queries.note_read(connection, task)
@@ -107,10 +113,13 @@ def _print_events(log: TaskLog, cursor: str | None, tail: int | None) -> None:
 
     reader = log.read(None, cursor, tail)
     assert isinstance(reader, NarratedReader)
+    was_live = log.task.live
     for _ in log.changes():
         for event, _ in reader.events():
             print(dumps(event), flush=True)
         log.check_readable()
+    if was_live and (words := death_words(log.task)):
+        complain(words)
 
 
 class ChosenTasks(NamedTuple):
@@ -125,9 +134,15 @@ class SetOutput:
     """Prints what it can of each task, and reports the others' errors at the end."""
 
     def __init__(
-        self, connection: Connection, choice: ChosenTasks, stream: str | None, tail: int | None
+        self,
+        connection: Connection,
+        choice: ChosenTasks,
+        stream: str | None,
+        tail: int | None,
+        attempt: AttemptChoice,
     ) -> None:
         self._connection, self._choice, self._stream, self._tail = connection, choice, stream, tail
+        self._attempt = attempt
         self._errors: list[Fault] = []
         self._shown: dict[str, Task] = {}
 
@@ -135,9 +150,10 @@ class SetOutput:
         connection, outputs = self._connection, []
         for task in self._tasks():
             with self._showing(task):
-                outputs.append(
-                    TaskLog(connection, task).read(self._stream, None, self._tail).text(task, None)
-                )
+                log = TaskLog(connection, task, self._attempt)
+                outputs.append(log.read(self._stream, None, self._tail).text(task, None))
+                if words := log.choice_words():
+                    complain(words)
         print_json(outputs)
         self._finish()
 
@@ -148,15 +164,17 @@ class SetOutput:
 
     def print_lines(self, timestamps: bool) -> None:
         def chunks(task: Task) -> Iterator[Chunk]:
-            log = TaskLog(self._connection, task)
-            return log.chunks(log.read(self._stream, None, self._tail))
+            log = TaskLog(self._connection, task, self._attempt)
+            if words := log.choice_words():
+                yield remark(words)
+            yield from log.chunks(log.read(self._stream, None, self._tail))
 
         self._print(self._tasks(), timestamps, chunks)
 
     def follow(self, timestamps: bool) -> None:
         connection, (_, group, status) = self._connection, self._choice
         newcomers = None if group is None else Newcomers(group, statuses_of(status))
-        follower = SetFollower(connection, self._stream, self._tail, newcomers)
+        follower = SetFollower(connection, self._stream, self._tail, self._attempt, newcomers)
         tasks = self._tasks()
         printer = PrefixPrinter(tasks, timestamps)
         with detachable(connection, [task.id for task in tasks] if group is None else None, group):

@@ -1,8 +1,10 @@
 """Implements `sup show`. The code for agents and for git is imported only for a task that needs it."""
 
+import contextlib
 import shlex
 import shutil
 
+from sup.protocol.errors import SupError
 from sup.protocol.messages.queries import ProcessInfo, TaskDetails
 from sup.protocol.screen import plain
 from sup.protocol.task import Status, Task
@@ -12,8 +14,8 @@ from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal.streams import is_terminal, print_fields, print_json, print_section
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.client.log import task_log
-from sup.supervisor.client.log.task_log import open_log
+from sup.supervisor.client.log.attempts import present_attempt
+from sup.supervisor.client.log.task_log import TaskLog, open_log
 from sup.supervisor.display.wording import command_line, duration_of, local_time
 
 _LAST_LINES = 10
@@ -46,7 +48,10 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
         if task.live or task.leftovers:
             _print_processes(queries.processes(connection, task), task.host)
         if task.status == Status.FAILED:
-            _print_last_words(connection, task)
+            _print_last_words(TaskLog(connection, task))
+        elif task.live and details.restarts:
+            with contextlib.suppress(SupError):  # The record of a live task is worth showing without them.
+                _print_last_words(TaskLog(connection, task, present_attempt(task) - 1))
     if is_terminal():
         queries.mark_seen(connection, task)
 
@@ -120,10 +125,12 @@ def _print_processes(processes: list[ProcessInfo], host: str | None) -> None:
     print_section(f"processes on {host}" if host else "processes", lines if processes else [])
 
 
-def _print_last_words(connection: Connection, task: Task) -> None:
+def _print_last_words(log: TaskLog) -> None:
+    task = log.task
+    which = f" in attempt {log.attempt}" if log.attempt < present_attempt(task) else ""
     # A task on a terminal has no stderr of its own.
     for stream in ("stderr", "stdout") if task.type == "shell" else ("stderr",):
-        chunks = task_log.stream(connection, task, stream=stream, tail=_LAST_LINES, tail_bytes=_LAST_BYTES)
+        chunks = log.chunks(log.read(stream, tail=_LAST_LINES, tail_bytes=_LAST_BYTES))
         if text := b"".join(chunk.data for chunk in chunks).decode(errors="replace"):
-            print_section(f"last lines of {stream}", plain(text).splitlines())
+            print_section(f"last lines of {stream}{which}", plain(text).splitlines())
             return

@@ -1,5 +1,6 @@
 """Implements `sup ui`."""
 
+import contextlib
 import gc
 import importlib.util
 import io
@@ -7,6 +8,7 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -61,11 +63,25 @@ def ui(
     # Textual prints the traceback of an exception that ends it on this console.
     app.error_console = Console(file=(details := io.StringIO()), markup=False)
     gc.freeze()  # Otherwise each full collection would walk all of Textual, and hold up a key.
-    if fault := app.run():
+    with _stderr_on_terminal():
+        fault = app.run()
+    if fault:
         raise fault
     if app.return_code and details.getvalue():
         raise fault_error("the window failed, and no task was stopped", details.getvalue())
     raise typer.Exit(app.return_code or 0)
+
+
+@contextlib.contextmanager
+def _stderr_on_terminal() -> Iterator[None]:
+    """Textual draws on stderr, which the user may have sent to a file."""
+    users = os.dup(2)
+    os.dup2(1, 2)
+    try:
+        yield
+    finally:
+        os.dup2(users, 2)
+        os.close(users)
 
 
 def _install_command() -> list[str]:

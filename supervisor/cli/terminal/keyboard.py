@@ -59,7 +59,9 @@ class Keyboard:
     def __enter__(self) -> Self:
         self._handlers = {number: signal.getsignal(number) for number in _HANDLED_SIGNALS}
         for number in _LEAVING_SIGNALS:
-            if self._handlers[number] == signal.SIG_DFL:
+            # An attachment answers the signals that it handles by leaving this context.
+            handler = self._handlers[number]
+            if handler == signal.SIG_DFL or (callable(handler) and not self._detach_key):
                 signal.signal(number, self._leave_by_signal)
         signal.signal(signal.SIGCONT, lambda *_: self._take_terminal())
         signal.signal(signal.SIGWINCH, lambda *_: self.send_size())
@@ -112,7 +114,7 @@ class Keyboard:
         """Restores the terminal, and lets the signal end or stop this process as it would have."""
         with self._changing:
             self._restore_terminal()
-            signal.signal(number, signal.SIG_DFL)
+            signal.signal(number, self._handlers[number])
             signal.raise_signal(number)
             signal.signal(number, self._leave_by_signal)
             self._take_terminal()

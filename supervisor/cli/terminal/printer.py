@@ -13,7 +13,7 @@ from sup.protocol.task import Status, Task, task_number
 from sup.protocol.text import cell_width, one_line
 from sup.protocol.units import format_size
 from sup.supervisor.cli.terminal.streams import allows_colour, complain, is_terminal, wants_colour
-from sup.supervisor.client.log.output import Chunk
+from sup.supervisor.client.log.output import REMARK, Chunk
 
 # A line that grows past this is printed in parts, since each task's unfinished line waits in memory.
 _LONGEST_LINE = 1024 * 1024
@@ -27,6 +27,13 @@ def stamp_of(moment: float) -> bytes:
 
 def gap_note(size: int) -> str:
     return f"{format_size(size)} of output ({size} bytes) were dropped here"
+
+
+def _note_of(chunk: Chunk) -> str | None:
+    """Gives what sup has to say in the place of a chunk that is not the task's own."""
+    if chunk.stream == REMARK:
+        return one_line(chunk.data.decode())
+    return gap_note(chunk.dropped) if chunk.dropped else None
 
 
 class _Outlet:
@@ -112,9 +119,9 @@ class Printer:
             if tail is not None:
                 latest.write_last_state(tail, more_follows=promptly)
             for chunk in chunks:
-                if chunk.dropped:
+                if note := _note_of(chunk):
                     latest.end_line()
-                    complain(gap_note(chunk.dropped))
+                    complain(note)
                     continue
                 destination = self._stderr if chunk.stream == "stderr" else self._stdout
                 if destination is not latest:
@@ -160,10 +167,10 @@ class PrefixPrinter:
         _, streams = self._unfinished.setdefault(task.id, (task, defaultdict(_Unfinished)))
         prefix = self._prefix(task)
         for chunk in chunks:
-            if chunk.dropped:
+            if note := _note_of(chunk):
                 self._end_lines(prefix, streams.values())
                 sys.stdout.flush()
-                complain(f"{label_of(task)}: {gap_note(chunk.dropped)}")
+                complain(f"{label_of(task)}: {note}" if task.name or chunk.dropped else note)
             else:
                 self._add(prefix, streams[chunk.stream], chunk)
         if not (more_follows and task.status in (Status.RUNNING, Status.PAUSED)):

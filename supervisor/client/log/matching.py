@@ -12,8 +12,9 @@ from sup.protocol.screen import EscapeFilter
 from sup.protocol.task import Ref, Task, reference
 from sup.protocol.units import Duration
 from sup.supervisor.client.connection import Connection, StartPolicy, deadline_after
+from sup.supervisor.client.log.attempts import ALL, present_attempt, unknown_start
 from sup.supervisor.client.log.conversation import NarratedReader
-from sup.supervisor.client.log.output import Chunk
+from sup.supervisor.client.log.output import REMARK, Chunk
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.client.waiting import timing_out
 
@@ -22,6 +23,8 @@ _SHORT_LINE = 200
 # A line that keeps growing is searched for at most one part in so many of the time.
 _REST_PER_SEARCH = 20
 _CATCHING_UP = 1.0
+# Nothing announces that the mark of an attempt on another machine can be seen here.
+_MARK_CHECK = 0.2
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
@@ -53,7 +56,7 @@ class LineSearch:
         self._lines = defaultdict[str, _OpenLine](_OpenLine)
 
     def feed(self, chunk: Chunk) -> str | None:
-        if chunk.dropped:
+        if chunk.dropped or chunk.stream == REMARK:
             found = self.search_the_rest()
             self._lines.clear()
             return found
@@ -87,12 +90,38 @@ class LineSearch:
 
 
 def wait_match(connection: Connection, id: Ref, pattern: str, timeout: Duration | None = None) -> str:
-    """Returns the first line of output that matches, whenever it was printed. Raises if the task ends without one."""
+    """Returns the first line that matches, from the present attempt on. Raises if the task ends without one."""
     compiled, deadline = compile_pattern(pattern), deadline_after(timeout)
     with timing_out(reference(id)):
-        log = TaskLog(connection, connection.call(Get(reference(id)), StartPolicy.AT_FIRST, deadline))
+        log = TaskLog(connection, connection.call(Get(reference(id)), StartPolicy.AT_FIRST, deadline), ALL)
     with timing_out(f"{log.task.id} to print {pattern[:80]!r}"):
+        if not _await_present_attempt(log, deadline):
+            raise _not_printed(log.task, pattern, 0)
         return _await_line(log, compiled, deadline)
+
+
+def _await_present_attempt(log: TaskLog, deadline: float | None) -> bool:
+    """Has the log start with the attempt that runs or is queued now. Gives False if the task ends before that."""
+    attempt = present_attempt(log.task)
+
+    def wake_at() -> float | None:
+        soon = time.monotonic() + _MARK_CHECK if log.task.started_at else None
+        return min(filter(None, [deadline, soon]), default=None)
+
+    for _ in log.changes(wake_at):
+        log.check_readable()
+        if log.skip_to_attempt(attempt):
+            return True
+        if log.task.started_at and not (log.task.host and log.task.live):
+            raise unknown_start(log.task, attempt)
+        if log.task.live:
+            _check_time(deadline)
+    return False
+
+
+def _check_time(deadline: float | None, leeway: float = 0) -> None:
+    if deadline is not None and time.monotonic() > deadline + leeway:
+        raise SupError(Code.TIMEOUT, "the wait timed out")
 
 
 def _await_line(log: TaskLog, pattern: re.Pattern[str], deadline: float | None) -> str:
@@ -101,24 +130,24 @@ def _await_line(log: TaskLog, pattern: re.Pattern[str], deadline: float | None) 
     def wake_at() -> float | None:
         return min(filter(None, [deadline, rested_at if search.has_rest else None]), default=None)
 
-    def check_time(leeway: float) -> None:
-        if deadline is not None and time.monotonic() > deadline + leeway:
-            raise SupError(Code.TIMEOUT, "the wait timed out")
+    def more() -> Iterator[Chunk]:
+        return _without_prompts(reader) if isinstance(reader, NarratedReader) else reader.more()
 
     for _ in log.changes(wake_at):
         log.check_readable()
-        for chunk in _without_prompts(reader) if isinstance(reader, NarratedReader) else reader.more():
+        for chunk in log.by_attempts(more):
             if (line := search.feed(chunk)) is not None:
                 return line
             dropped += chunk.dropped
-            check_time(_CATCHING_UP)  # A reader that cannot keep up with the task never comes to wait.
+            # A reader that cannot keep up with the task never comes to wait.
+            _check_time(deadline, _CATCHING_UP)
         began = time.monotonic()
         if search.has_rest and (began >= (wake_at() or 0) or not (rested_at and log.task.live)):
             if (line := search.search_the_rest()) is not None:
                 return line
             rested_at = began + _REST_PER_SEARCH * (time.monotonic() - began)
         if log.task.live:
-            check_time(0)
+            _check_time(deadline)
     raise _not_printed(log.task, pattern.pattern, dropped)
 
 
@@ -133,6 +162,8 @@ def _without_prompts(reader: NarratedReader) -> Iterator[Chunk]:
 
 def _not_printed(task: Task, pattern: str, dropped: int) -> SupError:
     message = f"{task.id} ended ({task.status}) without printing {pattern[:80]!r}"
+    if task.attempt > 1:
+        message += " in its last attempt"
     if dropped:
         message += f", unless that was in the {dropped} bytes of its output that were dropped"
     return SupError(Code.WRONG_STATE, f"{message}: {task.detail}" if task.detail else message, task)

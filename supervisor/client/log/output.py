@@ -12,6 +12,7 @@ from sup.protocol.log.reader import Gap, LogPlace, LogReader, StoredLog, tail_re
 from sup.protocol.task import Task
 
 STREAMS = {"stdout": Stream.STDOUT, "stderr": Stream.STDERR}
+REMARK = "remark"
 
 
 class Chunk(NamedTuple):
@@ -21,6 +22,11 @@ class Chunk(NamedTuple):
     time: float | None
     data: bytes
     dropped: int = 0
+
+
+def remark(sentence: str) -> Chunk:
+    """Puts a sentence of sup's own between a task's chunks. The API never returns one."""
+    return Chunk(REMARK, None, sentence.encode(errors="replace"))
 
 
 @dataclass(kw_only=True)

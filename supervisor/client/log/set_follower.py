@@ -12,8 +12,9 @@ from sup.protocol.messages.waiting import Changes
 from sup.protocol.task import DEFAULT_GROUP, LIVE, Status, Task
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower, latest_event
-from sup.supervisor.client.log.output import Chunk, OutputReader
-from sup.supervisor.client.log.task_log import TaskLog
+from sup.supervisor.client.log.attempts import ALL, AttemptChoice
+from sup.supervisor.client.log.output import Chunk, OutputReader, remark
+from sup.supervisor.client.log.task_log import TaskLog, death_words
 
 # The supervisor hears of so many of the queued tasks, since a caller that holds their slot must lend it.
 _AWAITED_QUEUED = 50
@@ -38,6 +39,8 @@ class _Member:
     """Holds one followed task. Its log is opened once it has started, and no file stays open."""
 
     tail: int | None
+    attempt: AttemptChoice
+    is_end_news: bool = True
     log: TaskLog | None = None
     reader: OutputReader | None = None
     position: int = -1
@@ -48,11 +51,16 @@ class SetFollower:
     """Yields the output of a set until none of its tasks, and none that could still join it, is live."""
 
     def __init__(
-        self, connection: Connection, stream: str | None, tail: int | None, newcomers: Newcomers | None
+        self,
+        connection: Connection,
+        stream: str | None,
+        tail: int | None,
+        attempt: AttemptChoice,
+        newcomers: Newcomers | None,
     ) -> None:
         """Notes where the events stand. So it is made before the set is chosen, and nothing falls between."""
         self._connection = connection
-        self._stream, self._tail, self._newcomers = stream, tail, newcomers
+        self._stream, self._tail, self._attempt, self._newcomers = stream, tail, attempt, newcomers
         self._follower = Follower(
             connection, latest_event(connection, StartPolicy.AT_FIRST), with_records=True
         )
@@ -64,7 +72,9 @@ class SetFollower:
     def follow(self, tasks: list[Task]) -> Iterator[Printed]:
         self._find_candidates()
         for task in tasks:
-            self._members[task.id] = _Member(self._tail if _has_started(task) else None)
+            self._members[task.id] = (
+                _Member(self._tail, self._attempt, task.live) if _has_started(task) else _Member(None, ALL)
+            )
             yield from self._take(task)
         while True:
             # A record may be ahead of the events, and the later ones may tell of a newcomer.
@@ -121,7 +131,10 @@ class SetFollower:
             self._candidates.add(task.id)
         status = event.get("status", "")
         if task.id in self._candidates and (not statuses or status in map(str.lower, statuses)):
-            self._members[task.id] = _Member(None if status in LIVE else self._tail)
+            is_new = event["type"] == "created"
+            self._members[task.id] = _Member(
+                None if status in LIVE else self._tail, ALL if is_new else self._attempt
+            )
 
     def _take(self, task: Task) -> Iterator[Printed]:
         member = self._members.get(task.id)
@@ -144,13 +157,19 @@ class SetFollower:
     def _read(self, task: Task) -> Iterator[Chunk]:
         member = self._members[task.id]
         try:
-            member.log = member.log or TaskLog(self._connection, task)
+            member.log = member.log or TaskLog(self._connection, task, member.attempt)
             member.log.update(task)
+            if not member.reader:
+                member.reader = member.log.read(self._stream, None, member.tail)
+                if words := member.log.choice_words():
+                    yield remark(words)
             # The position is taken first, so that what is written during the read ends the next wait.
             member.position = member.log.end_position()
-            member.reader = member.reader or member.log.read(self._stream, None, member.tail)
-            yield from member.reader.more()
+            yield from member.log.by_attempts(member.reader.more)
             member.log.check_readable()
+            is_news, member.is_end_news = member.is_end_news, task.live
+            if is_news and (words := death_words(task)):
+                yield remark(words)
         except SupError:
             # Its worker would answer each wait at once.
             member.is_unreadable = True
@@ -159,4 +178,4 @@ class SetFollower:
 
 
 def _has_started(task: Task) -> bool:
-    return task.status != Status.QUEUED or task.attempt > 1
+    return task.status != Status.QUEUED or task.attempt > 1 or task.awaits_restart

@@ -4,11 +4,12 @@ The code for conversations is imported only for an agent, since it would slow ev
 """
 
 import codecs
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import Code, SupError, tell_user
 from sup.protocol.files import Directory
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import (
@@ -21,12 +22,15 @@ from sup.protocol.log.reader import (
     tail_reader,
 )
 from sup.protocol.messages.queries import Get
-from sup.protocol.task import Reason, Ref, Task, reference, task_number
-from sup.protocol.taskfiles import NEVER_RAN, History
+from sup.protocol.task import Reason, Ref, Status, Task, reference, task_number
+from sup.protocol.taskfiles import History
 from sup.protocol.text import counted
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower
+from sup.supervisor.client.log import attempts
+from sup.supervisor.client.log.attempts import ALL, AttemptChoice
 from sup.supervisor.client.log.output import (
+    REMARK,
     STREAMS,
     Chunk,
     Output,
@@ -36,8 +40,10 @@ from sup.supervisor.client.log.output import (
     chosen_streams,
     chunks,
     read_text,
+    remark,
 )
 from sup.supervisor.client.queries import get
+from sup.supervisor.display.wording import between_attempts_words, ending_of
 
 if TYPE_CHECKING:
     from sup.protocol.agent.transcript import Transcript
@@ -46,19 +52,29 @@ if TYPE_CHECKING:
 class TaskLog:
     """Reads a task's output or conversation. It alone knows the task's directory, so front ends never do."""
 
-    def __init__(self, connection: Connection, task: Task, attempt: int | None = None) -> None:
+    def __init__(self, connection: Connection, task: Task, attempt: AttemptChoice = None) -> None:
         self._connection = connection
         self.stored = StoredLog(connection.home.task_directory(task_number(task.id) or 0))
         self._history = History(Directory(self.stored.directory))
-        self._attempt = attempt
+        self._choice = ALL if attempt is None and task.type == "agent" else attempts.parse_attempt(attempt)
         self.update(task)
         if task.log_end is None and task.started_at and not (task.live or task.leftovers):
             # A worker of 0.1 noted no end, but what it left still shows some losses.
             dropped = task.dropped_bytes if task.type == "shell" else 0
             self.stored.reported_end = max(least_end(self.stored), dropped)
-        if attempt is not None and not 1 <= attempt <= task.attempt:
-            raise SupError(Code.NOT_FOUND, f"{task.id} has had {counted(task.attempt, 'attempt')}")
-        self._keep_to_attempt()
+        # A follower is in this attempt, and has been told of the end of that one.
+        (self.attempt, start), self._told_end = attempts.latest_beginning(self._history, task), 0
+        if self._choice is None:
+            self.stored.first = start
+            if task.live:
+                self._stop_at_next_attempt()
+            elif later := attempts.beginning_of(self._history, task.attempt + 1):
+                self.stored.until = later.position
+        elif self._choice != ALL:
+            if not 1 <= self._choice <= task.attempt:
+                raise SupError(Code.NOT_FOUND, f"{task.id} has had {counted(task.attempt, 'attempt')}")
+            self.attempt = self._choice
+            self._keep_to_attempt()
 
     def update(self, task: Task) -> None:
         """Takes in a newer record of the task. Following does that by itself."""
@@ -66,26 +82,47 @@ class TaskLog:
         self.stored.reported_end = max(self.stored.reported_end, task.log_end or 0)
 
     def _keep_to_attempt(self) -> bool:
-        """Bounds the log by the chosen attempt's output so far, and says whether a later attempt has begun."""
-        if self._attempt is None:
+        """Bounds the log by the output so far of an attempt chosen by number, and says whether the next has begun."""
+        if not isinstance(self._choice, int):
             return False
-        # The end is taken first, because an attempt is marked before it prints.
-        end = end_of(StoredLog(self.stored.directory, self.stored.reported_end)).position
-        first, following = self._start_from(self._attempt), self._start_from(self._attempt + 1)
+        end = self._present_end()
+        first, following = (
+            attempts.start_from(self._history, self.task, self._choice + step) for step in (0, 1)
+        )
         self.stored.first = end if first is None else first
         self.stored.until = end if following is None else following
         return following is not None
 
-    def _start_from(self, attempt: int) -> int | None:
-        """Gives the position at which output starts from this attempt on, or None if it is yet to start."""
-        while (start := self._history.log_start(attempt)) == NEVER_RAN:
-            attempt += 1
-        if start is None and attempt < self.task.attempt + bool(self.task.started_at):
-            raise SupError(
-                Code.NOT_FOUND,
-                f"it is no longer known where attempt {attempt} of {self.task.id} starts; ask for all attempts",
-            )
-        return start
+    def _stop_at_next_attempt(self) -> attempts.Beginning | None:
+        end = self._present_end()
+        following = attempts.next_beginning(self._history, self.task, self.attempt)
+        self.stored.until = following.position if following else end
+        return following
+
+    def _present_end(self) -> int:
+        """Gives the end of the whole log. Take it before the marks, because an attempt is marked before it prints."""
+        return end_of(StoredLog(self.stored.directory, self.stored.reported_end)).position
+
+    def skip_to_attempt(self, attempt: int) -> bool:
+        """Leaves out all that came before an attempt, or says that it is not known to have begun."""
+        start = attempts.next_beginning(self._history, self.task, attempt - 1)
+        if start:
+            self.attempt, self.stored.first = start
+        return start is not None
+
+    def choice_words(self, way_to_all: str | None = None) -> str | None:
+        """Says which attempt is read, if the reader has chosen none and the task has others."""
+        return attempts.choice_words(self.task, self.attempt, way_to_all) if self._choice is None else None
+
+    def _start_at(self, cursor: str | None) -> OutputCursor:
+        if cursor and self._choice is None:
+            # Whoever reads on from a cursor must not lose the last words of an attempt.
+            self._choice, self.stored.first, self.stored.until = ALL, 0, None
+        return max(OutputCursor.decode(cursor, self.task), OutputCursor(LogPlace(self.stored.first)))
+
+    def begins_again_after(self, cursor: str) -> bool:
+        start = self.attempt_start(self.attempt) or 0
+        return self.attempt > 1 and start >= OutputCursor.decode(cursor, self.task).place.position
 
     def unmeasured_loss(self) -> str | None:
         """Words why output is missing, if no gap can stand for it: it may come back, or its size is not known."""
@@ -125,10 +162,7 @@ class TaskLog:
     ) -> OutputReader:
         """Opens the output after a cursor, or its tail. An agent's conversation stands in for its stdout."""
         self.check_readable()
-        streams, start = (
-            chosen_streams(stream),
-            max(OutputCursor.decode(cursor, self.task), OutputCursor(LogPlace(self.stored.first))),
-        )
+        streams, start = chosen_streams(stream), self._start_at(cursor)
         if self.task.type == "agent" and Stream.STDOUT in streams:
             from sup.supervisor.client.log.conversation import NarratedReader
 
@@ -137,19 +171,34 @@ class TaskLog:
 
     def chunks(self, reader: OutputReader, follow: bool = False) -> Iterator[Chunk]:
         """Yields all that the reader has, and with `follow` all that comes until the task has ended."""
-        for _ in self.changes(lambda: reader.wake_at) if follow else [None]:
-            yield from reader.more(is_awaited=follow)
-            if follow:
+        if follow:
+            for _ in self.changes(lambda: reader.wake_at):
+                yield from self.by_attempts(lambda: reader.more(is_awaited=True))
                 self.check_readable()
+        else:
+            yield from reader.more()
         yield from reader.rest(has_followed=follow)
+
+    def by_attempts(self, more: Callable[[], Iterator[Chunk]]) -> Iterator[Chunk]:
+        """Yields what a follower's reader has, with a remark where an attempt has ended and where one begins."""
+        if isinstance(self._choice, int):
+            yield from more()
+            return
+        while True:
+            following = self._stop_at_next_attempt()
+            yield from more()
+            self.stored.until = None
+            if self.task.awaits_restart and self._told_end < self.task.attempt == self.attempt:
+                self._told_end = self.attempt
+                yield remark(between_attempts_words(self.task))
+            if not following:
+                return
+            self.attempt = following.attempt
+            yield remark(f"{self.task.id} has begun again, as attempt {self.attempt}")
 
     def excerpt(self, cursor: str | None, room: int) -> Output:
         """Reads the beginning and the end of what came after the cursor, but not what lies between."""
-        streams, start, end = (
-            chosen_streams(None),
-            OutputCursor.decode(cursor, self.task),
-            end_of(self.stored),
-        )
+        streams, start, end = chosen_streams(None), self._start_at(cursor), end_of(self.stored)
 
         def read(reader: LogReader, wanted: list[Stream], limit: int | None) -> Output:
             reader.end = end.position
@@ -198,6 +247,8 @@ class TaskLog:
         follower = Follower(self._connection, since=None)
         while True:
             is_attempt_over = self._keep_to_attempt()
+            if not isinstance(self._choice, int):
+                self.stored.until = None
             # The position is taken before the caller reads, so that what is written meanwhile ends the next wait.
             position = self.end_position()
             yield
@@ -237,11 +288,28 @@ class TaskLog:
 
     def attempt_start(self, attempt: int) -> int | None:
         """Gives the position at which an attempt's output starts, or None if the attempt has not started."""
-        start = self._history.log_start(attempt)
-        return None if start == NEVER_RAN else start
+        start = attempts.beginning_of(self._history, attempt)
+        return start.position if start else None
 
 
-def open_log(connection: Connection, id: Ref, attempt: int | None = None) -> TaskLog:
+def death_words(task: Task) -> str | None:
+    """Words the end of a followed task, unless it has simply done its work. One with a ready test was to stay."""
+    is_fine = task.live or (task.status == Status.COMPLETED and task.ready is None)
+    return None if is_fine else ending_of(task)
+
+
+def _tell_choice(log: TaskLog) -> None:
+    if words := log.choice_words():
+        _tell_once(log.stored.directory, words)
+
+
+@functools.lru_cache(maxsize=1024)
+def _tell_once(directory: str, sentence: str) -> None:
+    """Spares a program that polls a task's output the same sentence at each call."""
+    tell_user(sentence)
+
+
+def open_log(connection: Connection, id: Ref, attempt: AttemptChoice = None) -> TaskLog:
     """Opens a task's log, or the part of it that one attempt wrote."""
     # The record is read first: if the task has ended by now, the log read after it is whole.
     return TaskLog(connection, get(connection, id), attempt)
@@ -255,11 +323,13 @@ def output(
     cursor: str | None = None,
     tail: int | None = None,
     limit: int | None = None,
-    attempt: int | None = None,
+    attempt: AttemptChoice = None,
 ) -> Output:
     """Returns the text printed so far: what follows `cursor`, the last `tail` lines, at most `limit` bytes."""
     log = open_log(connection, id, attempt)
-    return log.read(stream, cursor, tail).text(log.task, limit)
+    reader = log.read(stream, cursor, tail)
+    _tell_choice(log)
+    return reader.text(log.task, limit)
 
 
 def stream(
@@ -271,13 +341,22 @@ def stream(
     tail: int | None = None,
     tail_bytes: int | None = None,
     follow: bool = False,
+    attempt: AttemptChoice = None,
 ) -> Iterator[Chunk]:
     """Yields the raw output in order. With `follow`, it goes on until the task has ended."""
     task = connection.call(Get(reference(id)), StartPolicy.AT_FIRST if follow else StartPolicy.ALWAYS)
-    log = TaskLog(connection, task)
+    log = TaskLog(connection, task, attempt)
 
     def chunks() -> Iterator[Chunk]:
-        yield from log.chunks(log.read(stream, cursor, tail, tail_bytes), follow)
+        reader = log.read(stream, cursor, tail, tail_bytes)
+        _tell_choice(log)
+        for chunk in log.chunks(reader, follow):
+            if chunk.stream == REMARK:
+                tell_user(chunk.data.decode())
+            else:
+                yield chunk
+        if task.live and (words := death_words(log.task)):
+            tell_user(words)
 
     return chunks()
 

@@ -306,8 +306,9 @@ class Row:
             seen=state.seen,
         )
         match self.shown_phase:
-            case Queued(why=why):
+            case Queued(why=why, restart_at=restart_at):
                 self._explain(task, why)
+                task.awaits_restart = restart_at is not None
             case Running(main=main, started_at=started_at):
                 task.pid, task.started_at = main.pid if main else None, started_at
             case Ended(ending=ending, pid=pid, started_at=started_at):

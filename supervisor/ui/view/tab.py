@@ -15,6 +15,7 @@ from sup.protocol.screen import plain
 from sup.protocol.task import Status, Task
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.following import Follower
+from sup.supervisor.client.log.attempts import ALL
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.wording import title_of
 from sup.supervisor.ui.drawing.document import Document
@@ -38,7 +39,7 @@ Feed = AgentFeed | ShellFeed
 
 
 def open_feed(connection: Connection, task: Task) -> Feed:
-    log = TaskLog(connection, task)
+    log = TaskLog(connection, task, ALL)
     return AgentFeed(log) if task.agent else ShellFeed(log)
 
 
@@ -180,7 +181,7 @@ class TaskView(Vertical):
         children = (child for child in state.tasks.values() if child.parent == state.active and child.agent)
         self._subagents = [TaskLog(state.connection, child) for child in children]
         auxiliary = state.auxiliary_of(task) if task else None
-        self._auxiliary = TaskLog(state.connection, auxiliary) if auxiliary else None
+        self._auxiliary = TaskLog(state.connection, auxiliary, ALL) if auxiliary else None
         self.pull()
         follow_logs(
             self,

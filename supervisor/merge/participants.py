@@ -13,6 +13,7 @@ from sup.protocol.text import one_line, visible
 from sup.supervisor.client import agents, control, following, queries, waiting, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
+from sup.supervisor.client.log.output import REMARK
 from sup.supervisor.client.log.task_log import open_log
 from sup.supervisor.client.worktrees import worktree_of
 from sup.supervisor.display.wording import is_working, seconds_of
@@ -93,7 +94,10 @@ class Tasks:
 
     def _relay(self, check: Task) -> None:
         last = b"\n"
-        for chunk in task_log.stream(self._connection, check, follow=True):
+        log = open_log(self._connection, check)
+        for chunk in log.chunks(log.read(), follow=True):
+            if chunk.stream == REMARK:
+                continue
             sys.stdout.buffer.write(chunk.data)
             sys.stdout.buffer.flush()
             last = chunk.data or last

@@ -84,6 +84,7 @@ TOOLS = {
             "timeout": _TIMEOUT,
             "cursor": _text("From an earlier reply: return only what came after it."),
             "filter": _text("A regular expression: return only the lines that match."),
+            "attempt": _text('Of a restarted command: a number, or "all". The default is the latest.'),
         },
         is_read_only=True,
     ),

@@ -89,6 +89,10 @@ def outcome(log: TaskLog, cursor: str | None, pattern: str | None, note: str = "
         output = log.read(cursor=cursor).text(log.task, _SCANNED_BYTES)
         if log.has_more_after(output.cursor):
             headline += " There is more to search: call again with the cursor."
+    if words := log.choice_words('TaskOutput with attempt "all"'):
+        headline += f" Note: {words}."
+    elif cursor and log.begins_again_after(cursor):
+        headline += f" It has begun again since the cursor, as attempt {log.attempt}."
     # Even an excerpt is bounded again: spelling out the controls of binary output makes it four times as long.
     streams = {
         name: bounded(_matching(plain(getattr(output, name)), pattern)) for name in ("stdout", "stderr")

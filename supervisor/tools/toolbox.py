@@ -14,6 +14,7 @@ from sup.protocol.task import Task
 from sup.protocol.wire import new_id
 from sup.supervisor.client import agents, control, queries, submit
 from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.log.attempts import AttemptChoice, parse_attempt
 from sup.supervisor.client.log.task_log import open_log
 from sup.supervisor.client.tools import ToolSession
 from sup.supervisor.tools import replies
@@ -116,9 +117,14 @@ class ToolRun:
         return record or queries.get(self._connection, task)
 
     def _report(
-        self, task: Task, cursor: str | None = None, pattern: str | None = None, note: str = ""
+        self,
+        task: Task,
+        cursor: str | None = None,
+        pattern: str | None = None,
+        note: str = "",
+        attempt: AttemptChoice = None,
     ) -> ToolReply:
-        log = open_log(self._connection, task)
+        log = open_log(self._connection, task, attempt)
         reply = replies.outcome(log, cursor, pattern, note if log.task.live else "")
         queries.note_read(self._connection, log.task)
         return reply
@@ -177,11 +183,12 @@ class ToolRun:
         timeout: float | None = None,
         cursor: str | None = None,
         filter: str | None = None,
+        attempt: str | None = None,
     ) -> ToolReply:
-        task = queries.get(self._connection, task_id)
+        task, choice = queries.get(self._connection, task_id), parse_attempt(attempt or None)
         if block:
             self._await(task, timeout)
-        return self._report(task, cursor, filter or None)
+        return self._report(task, cursor, filter or None, attempt=choice)
 
     def _stop(self, task_id: str) -> ToolReply:
         result = control.kill_many(self._connection, [task_id])

@@ -9,6 +9,7 @@ import pytest
 from harness import DEADLINE, Terminal, finished, until
 from probes import kill_both_daemons, refusal
 
+from sup.supervisor.cli.terminal.modes import ScreenModes
 from sup.supervisor.client.agents import type_keys
 
 DETACH = "\x1c"
@@ -104,7 +105,6 @@ def test_vim_redraws_for_a_second_terminal(sup):
 
 def test_what_cannot_be_attached_is_refused(sup):
     assert "run it with --pty" in sup.cli("attach", sup.client.run(["sleep", "900"]).id, code=1).stderr
-    assert "has ended" in sup.cli("attach", finished(sup, "true", pty=True), code=1).stderr
     task = sup.client.run("sup attach $SUP_TASK; cat", pty=True)
     sup.printed(task, "cannot be attached to itself")
     assert "needs a terminal" in sup.cli("attach", task.id, code=1).stderr
@@ -134,3 +134,37 @@ def test_a_full_screen_program_that_does_not_redraw_is_shown_as_it_last_drew_its
     terminal.type(DETACH)
     shown = terminal.finish()
     assert "which is paused" in shown and "stale" not in shown
+
+
+def test_a_task_that_has_ended_shows_its_last_output_and_gives_its_exit_code(sup):
+    shown = Terminal(sup, "attach", finished(sup, "echo last words; exit 7", pty=True)).finish(7)
+    assert "last words" in shown and "attached" not in shown
+
+
+def test_the_attachment_that_closes_a_circle_fails(sup):
+    first = sup.client.run("echo first; read; sup attach second; echo gave $?; cat", pty=True)
+    second = sup.client.run(f"sup attach {first.id}", pty=True, name="second")
+    sup.printed(second, "first")
+    sup.client.send(first, "go")
+    shown = sup.printed(first, "gave 1")
+    assert "would echo each other" in shown and shown.count("first\r") == 2
+    assert sup.client.get(second).live
+
+
+@pytest.mark.parametrize("key", ["92;133u", "92;69:1u", "1105::92;197u", "27;5;92~"])
+def test_the_detach_key_works_in_its_long_spellings(sup, key):
+    task = sup.client.run(r"printf '\033[>1uup'; cat", pty=True)
+    sup.printed(task, "up")
+    terminal = attached(sup, task)
+    terminal.shows("\x1b[>1u")
+    terminal.type(f"\x1b[{key}")
+    assert "detached from" in terminal.finish()
+
+
+@pytest.mark.parametrize("size", [1, 5, 100])
+def test_each_screen_keeps_its_keyboard_flags_however_the_output_is_cut(size):
+    modes, output = ScreenModes(), b"\x1b[>4;2m\x1b[>1u\x1b[?1049h\x1b[>3u\x1b[>8u\x1b[<u\x1b[=4;2u"
+    for start in range(0, len(output), size):
+        modes.feed(output[start : start + size])
+    assert modes.setting() == b"\x1b[>4;2m\x1b[>1u\x1b[?1049h\x1b[>7u"
+    assert modes.undoing().endswith(b"\x1b[?1049l\x1b[<99u")

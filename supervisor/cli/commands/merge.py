@@ -63,8 +63,9 @@ def merge(
     if resolve:
         announce_requests_meanwhile(connection, [task])
     with detachable(connection, [started.id]):
+        log = task_log.open_log(connection, started)
         Printer(timestamps=False, keeps_streams_apart=True).print(
-            task_log.stream(connection, started, follow=True), promptly=True
+            log.chunks(log.read(), follow=True), promptly=True
         )
         ended = waiting.wait(connection, started)
     if is_terminal():

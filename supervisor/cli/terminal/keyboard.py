@@ -114,7 +114,7 @@ class Keyboard:
         """Restores the terminal, and lets the signal end or stop this process as it would have."""
         with self._changing:
             self._restore_terminal()
-            signal.signal(number, self._handlers[number])
+            signal.signal(number, self._handlers[signal.Signals(number)])
             signal.raise_signal(number)
             signal.signal(number, self._leave_by_signal)
             self._take_terminal()

@@ -9,7 +9,7 @@ from sup.protocol.agent.events import Note, Prompted
 from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.queries import Get
 from sup.protocol.screen import EscapeFilter
-from sup.protocol.task import Ref, Task, reference
+from sup.protocol.task import Ref, Status, Task, reference
 from sup.protocol.units import Duration
 from sup.supervisor.client.connection import Connection, StartPolicy, deadline_after
 from sup.supervisor.client.log.attempts import ALL, present_attempt, unknown_start
@@ -105,7 +105,7 @@ def _await_present_attempt(log: TaskLog, deadline: float | None) -> bool:
     attempt = present_attempt(log.task)
 
     def wake_at() -> float | None:
-        soon = time.monotonic() + _MARK_CHECK if log.task.started_at else None
+        soon = time.monotonic() + _MARK_CHECK if log.task.status != Status.QUEUED else None
         return min(filter(None, [deadline, soon]), default=None)
 
     for _ in log.changes(wake_at):

@@ -33,7 +33,7 @@ def test_late_files_and_failing_locks_change_no_outcome_and_cut_no_log(user, slu
     user.cli("approve", "helper")
     user.cli("wait", "helper", "flaky")
     assert user.cli("output", "--result", "helper").stdout == "once\n"
-    assert user.cli("output", "flaky").stdout == "try\ntry\n"
+    assert user.cli("output", "flaky", "--attempt", "all").stdout == "try\ntry\n"
 
 
 @pytest.mark.slurm(file_delay=30)

@@ -85,7 +85,9 @@ def test_a_running_job_takes_input_a_pause_a_restart_and_a_kill_that_leaves_noth
 
     user.cli("kill", "server")
     assert not slurm.running("sleep 700") and outcome(user.show("server"))[:2] == ("killed", "requested")
-    assert user.cli("output", "--stdout", "server").stdout == "heard $one 'é'\nheard two\n"
+    assert (
+        user.cli("output", "--stdout", "--attempt", "all", "server").stdout == "heard $one 'é'\nheard two\n"
+    )
 
     # Leftovers would hold the allocation.
     user.submit("careless", then=f"{ORPHANS} echo done")

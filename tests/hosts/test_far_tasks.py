@@ -81,8 +81,10 @@ def test_each_command_works_by_the_local_id(sup, box):
     assert refusal(client.run, "true", name="echo").code == "name_taken"
     until(lambda: processes(client._connection, task))
     client.restart(task)
-    until(lambda: client.output(task).stdout.count("up\n") == 2)
-    assert (client.get(task).attempt, client.output(task, attempt=2).stdout) == (2, "up\n")
+    assert client.wait_match(task, "up", DEADLINE) == "up"
+    assert refusal(client.wait_match, task, "hello", 0.1).code == "timeout"
+    assert client.output(task, attempt="all").stdout == "up\nhello\nup\n"
+    assert (client.get(task).attempt, client.output(task).stdout) == (2, "up\n")
     assert client.kill_all()[0].id == task.id
     assert client.get(task).status == "killed"
     kinds = [event["type"] for event in client.events(0, follow=False) if event["id"] == task.id]

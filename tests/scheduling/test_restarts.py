@@ -103,7 +103,7 @@ def test_restarts_go_on_through_crashes_of_the_supervisor(sup):
     until(lambda: sup.client.get(task).attempt >= 2)
     sup.kill_supervisor()
     assert waiter.wait(DEADLINE) == 3 and "gave up after 2 restarts" in waiter.stderr.read()
-    assert sup.client.output(task).stdout == "attempt 1\nattempt 2\nattempt 3\n"
+    assert sup.client.output(task, attempt="all").stdout == "attempt 1\nattempt 2\nattempt 3\n"
 
 
 def test_a_back_off_outlives_a_crash_holds_no_slot_and_is_cut_short_by_resume(sup):

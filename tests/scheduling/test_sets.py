@@ -52,7 +52,7 @@ def test_the_failures_of_a_group_are_restarted_with_what_failed_for_want_of_them
         ("completed", 1),
         ("failed", 1),
     ]
-    assert (client.output(bad).stdout, client.output(bad, attempt=2).stdout) == ("try\ntry\n", "try\n")
+    assert (client.output(bad, attempt="all").stdout, client.output(bad).stdout) == ("try\ntry\n", "try\n")
     assert sup.cli("wait", "-g", "sweep", "--ended").stderr == ""
     assert sup.cli("clean", "-g", "sweep", "--dry-run").stdout == f"Would remove 1 task: {bad.id}.\n"
     assert client.clean(status="completed") == [bad.id, report.id, last.id]

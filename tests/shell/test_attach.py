@@ -142,12 +142,12 @@ def test_a_task_that_has_ended_shows_its_last_output_and_gives_its_exit_code(sup
 
 
 def test_the_attachment_that_closes_a_circle_fails(sup):
-    first = sup.client.run("echo first; read; sup attach second; echo gave $?; cat", pty=True)
+    first = sup.client.run("echo once; read; sup attach second; echo gave $?; cat", pty=True)
     second = sup.client.run(f"sup attach {first.id}", pty=True, name="second")
-    sup.printed(second, "first")
+    sup.printed(second, "once")
     sup.client.send(first, "go")
     shown = sup.printed(first, "gave 1")
-    assert "would echo each other" in shown and shown.count("first\r") == 2
+    assert "would echo each other" in shown and shown.count("once") == 2
     assert sup.client.get(second).live
 
 

@@ -126,7 +126,11 @@ def test_a_link_in_the_directory_is_followed_anew_by_each_rerun_and_attempt(sup)
     assert sup.cli("rerun", "-f", first.id).stdout == f"two\n{link}\n"
     assert [found.id for found in sup.client.tasks(under=sup.work / "two")] == ["task_3"]
     sup.client.send(task, "")
-    assert sup.printed(task, "two") == "one\ntwo\n" and task.cwd == str(link)
+    assert (
+        sup.printed(task, "two") == "two\n"
+        and sup.client.output(task, attempt=1).stdout == "one\n"
+        and task.cwd == str(link)
+    )
     (sup.work / "one" / "deep").symlink_to(sup.work / "two")
     assert printed_by(sup, ["pwd"], cwd="one/deep/..") == f"{sup.work}\n"
 

@@ -26,7 +26,7 @@ def start(sup, script, count=1, **options):
 
 def ready_pids(sup, task, count):
     def found():
-        return [int(pid) for pid in re.findall(r"pid (\d+)", sup.client.output(task).stdout)]
+        return [int(pid) for pid in re.findall(r"pid (\d+)", sup.client.output(task, attempt="all").stdout)]
 
     until(lambda: len(found()) >= count)
     return found()

@@ -196,3 +196,14 @@ def test_sub_agents_answer_and_kept_ones_take_prompts(sup, agents, tools):
     tools.call("TaskSend", task_id="kept", text="say second")
     second = tools.call("TaskOutput", task_id="kept")
     assert (second["activity"], second["answer"]) == ("idle", "second\n")
+
+
+def test_a_restarted_command_gives_its_latest_attempt_unless_more_is_asked_for(sup, tools):
+    task = sup.client.wait(sup.client.run("echo >> runs; echo try $(wc -l < runs)"), DEADLINE).id
+    cursor = tools.call("TaskOutput", task_id=task)["cursor"]
+    sup.client.restart(task)
+    latest = tools.call("TaskOutput", task_id=task)
+    assert latest["stdout"] == "try 2\n" and 'attempt "all"' in latest["text"]
+    assert tools.call("TaskOutput", task_id=task, attempt="all")["stdout"] == "try 1\ntry 2\n"
+    assert tools.call("TaskOutput", task_id=task, attempt="1")["stdout"] == "try 1\n"
+    assert "begun again" in tools.call("TaskOutput", task_id=task, cursor=cursor)["text"]

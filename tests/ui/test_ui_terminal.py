@@ -11,11 +11,11 @@ from harness import DEADLINE, until
 
 
 class Terminal:
-    def __init__(self, sup, *arguments, env=None):
+    def __init__(self, sup, *arguments, env=None, **redirected):
         self.ours, self.theirs = os.openpty()
         termios.tcsetwinsize(self.ours, (24, 80))
         self.modes, self.received = termios.tcgetattr(self.theirs), b""
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.theirs)
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.theirs) | redirected
         self.process = sup.spawn(*arguments, env={"TERM": "xterm-256color"} | (env or {}), **streams)
 
     def __enter__(self):
@@ -110,3 +110,12 @@ def test_it_refuses_a_pipe_a_deleted_directory_an_unknown_task_and_a_newer_saved
         with Terminal(sup, "ui", *arguments) as terminal:
             assert terminal.exit_code() == 1
             assert explanation in terminal.read() and b"Traceback" not in terminal.read()
+
+
+def test_it_draws_on_the_terminal_when_stderr_is_a_file(sup):
+    task = sup.client.run(["cat"], stdin=True)
+    with open(sup.work / "log", "w") as log, Terminal(sup, "ui", task.id, stderr=log) as terminal:
+        terminal.shows(b"stdin")
+        terminal.process.terminate()
+        assert terminal.exit_code() == 0
+    assert (sup.work / "log").read_text() == ""

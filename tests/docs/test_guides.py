@@ -127,7 +127,8 @@ def test_a_service_gets_its_env_file_and_a_change_to_it(sup):
     lines = examples("docs/guides/stack.md", "`.env` files")
     printed = run_script(sup, lines, npm="echo $TITLE listening on $PORT; exec sleep 900")
     assert (
-        printed.endswith("\nmy shop listening on 4000\n") and "on 3000\n" in sup.client.output("api").stdout
+        printed.endswith("\nmy shop listening on 4000\n")
+        and "on 3000\n" in sup.client.output("api", attempt=1).stdout
     )
 
 

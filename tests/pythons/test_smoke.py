@@ -58,8 +58,8 @@ def test_commands_run_with_pipes_a_terminal_and_the_callers_limits(sup):
 def test_a_tree_is_paused_and_killed_and_limits_end_a_task(sup):
     steps = "ignore-term orphan [ setsid ready sleep ] ready sleep"
     task = start(sup, *bad_child(*steps.split()))
-    until(lambda: sup.client.output(task, attempt="all").stdout.count("pid") == 2)
-    pids = [int(pid) for pid in re.findall(r"\d+", sup.client.output(task, attempt="all").stdout)]
+    until(lambda: sup.client.output(task).stdout.count("pid") == 2)
+    pids = [int(pid) for pid in re.findall(r"\d+", sup.client.output(task).stdout)]
     sup.cli("pause", task)
     until(lambda: {psutil.Process(pid).status() for pid in pids} == {psutil.STATUS_STOPPED})
     sup.cli("kill", task, "--grace", "0.1")

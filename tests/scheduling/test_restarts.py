@@ -27,7 +27,7 @@ def test_it_runs_again_until_it_succeeds_and_wait_sees_only_the_end(sup):
     events = sup.client.events()
     task = sup.client.run(f"{COUNT}; test $n = 3", restart="on-failure")
     after = sup.client.run(["cat", "count"], after=task)
-    follower = sup.spawn("output", "-f", task.id)
+    follower = sup.spawn("output", "-f", task.id, "--attempt", "all")
     task = sup.client.wait(task, DEADLINE)
     assert (task.status, task.attempt, task.detail) == ("completed", 3, None)
     assert follower.communicate(timeout=DEADLINE)[0] == "attempt 1\nattempt 2\nattempt 3\n"

@@ -37,7 +37,7 @@ def test_an_old_home_opens_whole_and_its_work_goes_on(sup, archive):
     assert len(client.tasks()) == len(expected["tasks"])
     for record in expected["tasks"]:
         task = client.get(record["id"])
-        output = client.output(task)
+        output = client.output(task, attempt="all")
         stdout, stderr = expected["outputs"][task.id]
         if task.agent:
             # A tool call now gets only the line with its last status.
@@ -47,6 +47,8 @@ def test_an_old_home_opens_whole_and_its_work_goes_on(sup, archive):
             assert {field: getattr(task, field) for field in record} == record
     assert list(client.events(0, follow=False))[: len(expected["events"])] == expected["events"]
     assert client.result("helper") == "It printed."
+    (retried,) = (task for task in client.tasks() if task.attempt > 1 and not task.agent)
+    assert client.output(retried).stdout == client.wait_match(retried, "attempt") + "\n" == "attempt\n"
 
     assert client.get("queued").status == "queued"
     client.group("held", paused=False)

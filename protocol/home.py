@@ -111,6 +111,10 @@ class Home:
     def task_directory(self, number: int) -> str:
         return os.path.join(self.tasks, str(number))
 
+    def input_socket(self, name: str) -> str:
+        """Places a caller's socket beside the supervisor's, where only the user can reach it. Seven letters fit."""
+        return os.path.join(os.path.dirname(self.socket), "in" + os.path.basename(name))
+
     def create(self) -> None:
         for directory in (self.path, self.tasks, os.path.dirname(self.socket)):
             try:

@@ -158,6 +158,16 @@ class NewGroup:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CallerInput:
+    """Describes the pipe or the file on the stdin of `sup run -f`, which is for the task's first attempt."""
+
+    # The caller hands the descriptor over at the socket with this name. Without one, it copies the input.
+    socket: str | None
+    is_waiting: bool = False  # There was something to read as the task was submitted.
+    is_empty: bool = False  # The input had ended, with nothing to read.
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobSpec:
     """Says what one task runs, where, and under which limits. It never changes once it is stored."""
 
@@ -186,6 +196,7 @@ class JobSpec:
     ready_cmd: Annotated[list[str] | None, Check(check_ready_cmd)] = None
     pty: Annotated[TerminalSize | None, Check(check_terminal_size)] = None
     stdin: Annotated[bool, RunOption()] = False
+    input: CallerInput | None = None
     no_parent: Annotated[bool, RunOption()] = False
     replace: Annotated[bool, RunOption()] = False
     fail_fast: Annotated[bool, RunOption()] = False

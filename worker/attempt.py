@@ -16,6 +16,7 @@ from sup.protocol.task import Reason, timestamp
 from sup.protocol.units import signal_name
 from sup.protocol.why import Cause, Why, with_remark
 from sup.worker.agent.channel import AgentChannel
+from sup.worker.caller_input import intake_for
 from sup.worker.channel import Channel, Outcome
 from sup.worker.child import Child, CommandNotFoundError, Usage, spawn
 from sup.worker.claim import Claim
@@ -106,6 +107,8 @@ class Attempt:
         self._exited_at: str | None = None  # This is set if the end was put off, in case a SIGTERM follows.
         self._doubt = Timer(loop, self.check_child)
         self._resources.callback(self._doubt.cancel)
+        self._intake = intake_for(loop, worker.home, order, self.stop, self.check_child)
+        self._resources.callback(self._intake.close)
         self._stopper: Stopper | None = None
         self._forced_outcome: Outcome | None = None
         self._recount = Timer(loop, self._count_leftovers)
@@ -116,10 +119,16 @@ class Attempt:
         with self._failing_on_fault():
             if self._take_claim():
                 self._prepare()
-                self.spawn()
-                self._limits.start()
-                if self._spec.ready_cmd and not self._spec.ready:
-                    self._probe.start(self._child)
+                self._intake.fetch(then=self._begin)
+                if self._phase is AttemptPhase.PREPARING:
+                    self._reporter.report_within(_FIRST_REPORT_DELAY)
+
+    def _begin(self) -> None:
+        with self._failing_on_fault():
+            self.spawn()
+            self._limits.start()
+            if self._spec.ready_cmd and not self._spec.ready:
+                self._probe.start(self._child)
 
     def refuse(self, cause: str) -> None:
         """Claims the attempt only to end it as `start_failed`."""
@@ -167,7 +176,9 @@ class Attempt:
         if self._spec.agent:
             self._channel = AgentChannel(self._loop, self._log, self._order, self._spec.agent, self)
         else:
-            self._channel = ShellChannel(self._loop, self._log, self._spec, self._note_ready_text)
+            self._channel = ShellChannel(
+                self._loop, self._log, self._spec, self._note_ready_text, self._intake
+            )
         self._resources.callback(self._channel.close)
 
     def spawn(self) -> None:
@@ -282,6 +293,10 @@ class Attempt:
                 pass
             case _ if self._phase.has_ended:
                 raise SupError(Code.WRONG_STATE, "it has ended")
+            case _ if self._phase is AttemptPhase.PREPARING:
+                raise SupError(Code.WRONG_STATE, "it waits for its input from a suspended `sup run -f`")
+            case orders.InputLost():
+                self._intake.lose()
             case orders.Pause():
                 self.set_paused(True)
             case orders.Resume():
@@ -319,7 +334,11 @@ class Attempt:
             self.check_child(may_doubt=False)
         if self._worker.sigterm and self._worker.sigterm.has_come:
             outcome = TERMINATED  # An agent's pipe may close before the loop has told of the signal.
-        if self._phase is not AttemptPhase.OVER:
+        if self._phase is AttemptPhase.PREPARING:
+            self._forced_outcome = outcome
+            self._record_end(Ending(outcome.reason, outcome.detail, timestamp()))
+            self._leave()
+        elif self._phase is not AttemptPhase.OVER:
             self._forced_outcome = self._forced_outcome or outcome
             self._stop_tree(self._spec.grace_period if grace is None else grace)
 
@@ -402,6 +421,8 @@ class Attempt:
             return
         self._doubt.cancel()
         self._channel.drain()
+        if not returncode and self._intake.is_in_doubt():
+            return
         # What was still in the pipes may have made the channel stop the attempt.
         if self._phase is AttemptPhase.RUNNING and (outcome := self._channel.outcome_of_exit(returncode)):
             self._update_leftovers()
@@ -467,7 +488,7 @@ class Attempt:
 
     def _record_end(self, ending: Ending) -> None:
         self._phase = AttemptPhase.STOPPING_LEFTOVERS if self._phase.is_killing else AttemptPhase.LEFTOVERS
-        self._state.ending = ending
+        self._state.ending = replace(ending, needs_input=self._intake.is_needed)
         self._state.session_held_at = self._tree.session_held_at
         self._claim.write_record(self._reporter.exit_record())
         self.report_soon()

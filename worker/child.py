@@ -137,7 +137,7 @@ def _fork_and_exec(
                     for target, descriptor in enumerate(stdio):
                         os.dup2(descriptor, target)
                     if spec.pty:
-                        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+                        fcntl.ioctl(1, termios.TIOCSCTTY, 0)
                     for number in _IGNORED:
                         signal.signal(number, signal.SIG_DFL)
                     linux.reset_reserved_signals()

@@ -12,6 +12,7 @@ from sup.protocol.log.format import Stream
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Answer
 from sup.protocol.units import format_size
+from sup.worker.caller_input import Intake
 from sup.worker.channel import Channel, ChannelOrder
 from sup.worker.child import Stdio
 from sup.worker.logwriter import LogWriter
@@ -24,9 +25,10 @@ from sup.worker.terminal import Terminal
 class ShellChannel(Channel):
     """Connects a command to pipes or to a pseudo-terminal, and writes what it prints to the log."""
 
-    def __init__(self, loop: Loop, log: LogWriter, spec: JobSpec, on_ready: Callback) -> None:
+    def __init__(self, loop: Loop, log: LogWriter, spec: JobSpec, on_ready: Callback, intake: Intake) -> None:
         super().__init__(loop, log)
         self._spec = spec
+        self._intake = intake
         self._terminal: Terminal | None = None
         self._on_ready = on_ready
         # These are dropped once the task is ready, so that the rest of its output costs nothing.
@@ -35,9 +37,14 @@ class ShellChannel(Channel):
         )
 
     def _open(self) -> Stdio:
+        stdin = self._intake.descriptor
         if self._spec.pty:
-            return self._open_terminal(self._spec.pty)
-        stdin = self._input_pipe() if self._spec.stdin else self._for_child(os.open(os.devnull, os.O_RDONLY))
+            terminal = self._open_terminal(self._spec.pty)
+            return terminal if stdin is None else terminal._replace(stdin=stdin)
+        if stdin is None:
+            stdin = (
+                self._input_pipe() if self._spec.stdin else self._for_child(os.open(os.devnull, os.O_RDONLY))
+            )
         stdout = self._output_pipe(partial(self._capture, Stream.STDOUT))
         return Stdio(stdin, stdout, self._output_pipe(partial(self._capture, Stream.STDERR)))
 
@@ -89,9 +96,17 @@ class ShellChannel(Channel):
             self._child.signal_own_process_group(signal.SIGINT)
 
     def _write(self, data: bytes, eof: bool) -> None:
+        if not self._input and self._intake.descriptor is not None:
+            raise SupError(
+                Code.UNSUPPORTED, "it reads the stdin of `sup run -f`; run it with --stdin and </dev/null"
+            )
         if not self._input:
             raise SupError(Code.UNSUPPORTED, "it takes no input; run it with --stdin or --pty")
+        self._intake.note_piece(
+            len(data), is_last=False
+        )  # Even a piece that is refused shows that its sender lives.
         _check_room(self._input, data)
+        self._intake.note_piece(0, is_last=eof or not self._input.is_open)
         is_taken = self._terminal.send(data, eof) if self._terminal else not data or self._input.write(data)
         if not is_taken:
             raise SupError(Code.WRONG_STATE, "its stdin is closed")

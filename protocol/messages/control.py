@@ -83,6 +83,10 @@ class WriteInput(TaskRequest[Task], op="input"):
     eof: bool
 
 
+class AbandonInput(TaskRequest[Task], op="input_lost"):
+    """Says that the copy of the caller's input was cut off, which fails the task."""
+
+
 class TypeKeys(TaskRequest[None], op="keys"):
     """Passes base64 `data`, and a new size, to a task's terminal."""
 

@@ -62,6 +62,14 @@ class Input:
 
 
 @dataclass
+class InputLost:
+    """Fails a task whose caller has not copied all of its input, and never will."""
+
+    id: str
+    op: Literal["input_lost"] = "input_lost"
+
+
+@dataclass
 class Keys:
     """Passes on what was typed at an attached terminal, in base64. It may be a password, so is never stored."""
 
@@ -205,6 +213,7 @@ Order = (
     | Pause
     | Resume
     | Input
+    | InputLost
     | Keys
     | Prompt
     | AnswerPermission

@@ -156,6 +156,8 @@ class Ending:
     signal: str | None = None
     cpu_seconds: float | None = None
     peak_memory: int | None = None
+    # This says whether the command took its caller's input, or was denied it. None is for an attempt that cannot tell.
+    needs_input: bool | None = None
 
 
 @dataclass(kw_only=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sup.protocol.jobspec import Batch, JobSpec
+from sup.protocol.jobspec import Batch, CallerInput, JobSpec
 from sup.protocol.messages import Request, TaskRequest
 from sup.protocol.task import Task
 from sup.protocol.template import BatchLine, TaskPlace, Template
@@ -14,6 +14,7 @@ class Submitted:
 
     task: Task
     warnings: list[str]
+    input: CallerInput | None = None  # This is how the task takes the input that was offered, if it does.
     # It has replaced these, which count until the client has found no work in their worktrees.
     in_doubt: list[Task] = field(default_factory=list)
 
@@ -61,6 +62,8 @@ class NoteNoWork(Request[None], op="no_work", reads_only=True):
 
 class Rerun(TaskRequest[Submitted], op="rerun"):
     """Runs a task again as a new one."""
+
+    input: CallerInput | None = None
 
 
 class RunCheck(Request[Task], op="start_check"):

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import INPUT_LIMIT
+from sup.protocol.jobspec import INPUT_LIMIT, CallerInput
 from sup.protocol.messages.submit import Submitted
-from sup.protocol.task import Status
+from sup.protocol.task import Status, Task
 from sup.protocol.units import format_size
 from sup.supervisor.cli.terminal.streams import complain, print_json
 from sup.supervisor.cli.waiting import give_up
@@ -15,44 +15,62 @@ from sup.supervisor.client import submit
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import names_program
 
+Start = Callable[[Connection, CallerInput | None], Submitted]
+
 _SHELL_SYNTAX = r"[\s|&;<>()$`\\\"'*?\[\]{}#~!=]"
 
 
 def run_without_options(words: list[str]) -> None:
     announce(
-        lambda connection: submit.start(connection, as_command(words, None, None, None), {}),
+        lambda connection, _: submit.start(connection, as_command(words, None, None, None), {}),
         follow=False,
         json=False,
     )
 
 
-def announce(start: Callable[[Connection], Submitted], follow: bool, json: bool) -> None:
+def announce(start: Start, follow: bool, json: bool) -> None:
     """Starts a task, and then prints its id or its record, or follows it to its end."""
     connection = Connection()
     if follow:
-        connection.is_patient = True
+        _follow(connection, start)
+        return
     try:
-        submitted = start(connection)
+        task = _with_notices(start(connection, None))
     except SupError as error:
         if json and error.task:
             print_json(error.task)
-        if follow and error.code not in (Code.START_FAILED, Code.INVALID):
-            give_up(error)
         raise
+    if json:
+        print_json(task)
+    else:
+        print(task.id)
+
+
+def _follow(connection: Connection, start: Start) -> None:
+    from sup.supervisor.cli.caller_input import InputOffer
+    from sup.supervisor.cli.commands.attach import follow_to_end
+
+    connection.is_patient = True
+    with InputOffer(connection) as offer:
+        try:
+            submitted = start(connection, offer.open())
+        except SupError as error:
+            if error.code not in (Code.START_FAILED, Code.INVALID):
+                give_up(error)
+            raise
+        task = _with_notices(submitted)
+        print(task.id, file=sys.stderr, flush=True)
+        offer.serve(submitted)
+        follow_to_end(connection, task)
+
+
+def _with_notices(submitted: Submitted) -> Task:
     task = submitted.task
     if task.status == Status.QUEUED and not task.started_at:
         complain(f"{task.id} is {task.detail}")
     for warning in submitted.warnings:
         complain(warning)
-    if follow:
-        print(task.id, file=sys.stderr, flush=True)
-        from sup.supervisor.cli.commands.attach import follow_to_end
-
-        follow_to_end(connection, task)
-    elif json:
-        print_json(task)
-    else:
-        print(task.id)
+    return task
 
 
 def read_input() -> bytes:

@@ -11,7 +11,15 @@ from sup.protocol import USES_LINUX
 from sup.protocol.codec import INTEGER_BOUND
 from sup.protocol.errors import TASK, Code, SupError, check_started, tell_user
 from sup.protocol.hosts import LOCAL, check_host_name, far_host
-from sup.protocol.jobspec import UNLIMITED, AgentSpec, JobSpec, RunOptions, TerminalSize, with_options
+from sup.protocol.jobspec import (
+    UNLIMITED,
+    AgentSpec,
+    CallerInput,
+    JobSpec,
+    RunOptions,
+    TerminalSize,
+    with_options,
+)
 from sup.protocol.messages.queries import Get
 from sup.protocol.messages.submit import Rerun, Submit, Submitted
 from sup.protocol.task import DEFAULT_GROUP, SLURM, Reason, Ref, Status, Task, task_number
@@ -57,9 +65,11 @@ def rerun(connection: Connection, id: Ref) -> Task:
     return start_again(connection, id).task
 
 
-def start_again(connection: Connection, id: Ref) -> Submitted:
+def start_again(connection: Connection, id: Ref, input: CallerInput | None = None) -> Submitted:
     old = get(connection, id)
-    submitted = connection.call(Rerun(old.id))
+    if input and old.is_far:
+        input = replace(input, socket=None)  # The host decides, and would take the socket for one of its own.
+    submitted = connection.call(Rerun(old.id, input))
     _settle_replaced(connection, submitted)
     check_started(submitted.task)
     if old.live:

@@ -82,6 +82,7 @@ def _as_asked(row: Row) -> JobSpec:
         after=[],
         replace=False,
         submitted_from=None,
+        input=None,
         setup=None,
         notices=[],
     )

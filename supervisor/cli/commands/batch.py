@@ -19,6 +19,7 @@ from sup.protocol.task import Status, Task, exit_status, task_id
 from sup.protocol.text import counted, one_line, shortened
 from sup.protocol.units import format_duration, format_size
 from sup.protocol.wire import REQUEST_LIMIT
+from sup.supervisor.cli.caller_input import check_none_for_batch
 from sup.supervisor.cli.terminal.printer import Printer
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, report
 from sup.supervisor.cli.waiting import (
@@ -41,6 +42,7 @@ def run_batch(
     connection, lines = Connection(), _BatchLines(file)
     if follow:
         connection.is_patient = True
+        check_none_for_batch(file)
     try:
         queued = batches.queue_batch(connection, lines, command, parallel, options)
     except SupError as error:

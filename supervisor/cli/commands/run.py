@@ -61,7 +61,9 @@ def run(
         _process("--shell/--no-shell", help="Whether CMD is a line for bash.", show_default=False),
     ] = None,
     pty: Annotated[bool, _process("--pty", help="Give it a terminal.")] = False,
-    stdin: Annotated[bool, _process("--stdin", help="Keep its stdin open for `sup send`.")] = False,
+    stdin: Annotated[
+        bool, _process("--stdin", help="Keep stdin open for `sup send`; -f copies yours.")
+    ] = False,
     time_limit: Annotated[str | None, _limit(metavar="TIME", help="End it after 90s, 5m, 2h.")] = None,
     memory: Annotated[
         str | None, _limit(metavar="SIZE", help="End it if its tree uses more, as in 4G.")
@@ -174,7 +176,9 @@ def run(
             Code.INVALID, "-j is for a batch; add --each FILE, or use `sup group NAME --parallel N` and -g"
         )
     else:
-        announce(lambda connection: submit.start(connection, command, options), follow, json)
+        announce(
+            lambda connection, input: submit.start(connection, command, options, input=input), follow, json
+        )
 
 
 def rerun(id: TaskArgument, follow: FollowOption = False, json: JsonOption = False) -> None:
@@ -186,7 +190,7 @@ def rerun(id: TaskArgument, follow: FollowOption = False, json: JsonOption = Fal
     """
     refuse_together(follow=follow, json=json)
     note_exit_as_task(follow)
-    announce(lambda connection: submit.start_again(connection, id), follow, json)
+    announce(lambda connection, input: submit.start_again(connection, id, input), follow, json)
 
 
 def options_of(context: typer.Context) -> RunOptions:

@@ -8,6 +8,7 @@ from sup.protocol.errors import TASK, Code, Fault, SupError, as_still_possible, 
 from sup.protocol.job_checks import check_name, check_permissions, check_signal, check_terminal_size
 from sup.protocol.messages import orders
 from sup.protocol.messages.control import (
+    AbandonInput,
     Interrupt,
     Kill,
     Killed,
@@ -143,6 +144,11 @@ def type_keys(call: Call, request: TypeKeys) -> Waiting[None]:
 def write_input(call: Call, request: WriteInput) -> Waiting[Task]:
     order = orders.Input(call.id, _check_base64(request.data), request.eof)
     return _give_order(call, call.target(request.id), order)
+
+
+@handles(AbandonInput)
+def abandon_input(call: Call, request: AbandonInput) -> Waiting[Task]:
+    return _give_order(call, call.target(request.id), orders.InputLost(call.id))
 
 
 def _check_base64(data: str) -> str:

@@ -15,6 +15,7 @@ from sup.supervisor.daemon.handlers.admission import (
     variables_of,
 )
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input
 from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles, no_longer_there
 from sup.supervisor.daemon.handlers.submit import until_started, with_place
 from sup.supervisor.daemon.model import facts
@@ -119,6 +120,7 @@ def _check_allowed(call: Call, row: Row) -> None:
         raise no_longer_there(call, row)
     _check_not_being_killed(row)
     _check_has_worktree(row)
+    check_needs_no_input(row)
     if row.spec.role == Role.MERGE:
         call.forbid_agents("merge")
     if row.spec.agent and row.state.conversation:

@@ -13,6 +13,7 @@ from sup.supervisor.daemon import children
 from sup.supervisor.daemon.children import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.admission import admit, check_may_check, check_not_wider, complete_agent
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input, with_input
 from sup.supervisor.daemon.handlers.routing import ask, handles, until_handed_over
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
@@ -35,7 +36,10 @@ def submit(call: Call, request: Submit) -> Waiting[Submitted]:
 def rerun(call: Call, request: Rerun) -> Waiting[Submitted]:
     def admit_copy() -> Row:
         old = call.target(request.id)
-        return admit(call, *_copy_of(call, old), call.table.get(old.state.parent))
+        if not request.input:
+            check_needs_no_input(old)
+        spec, variables = _copy_of(call, old)
+        return admit(call, with_input(spec, request.input), variables, call.table.get(old.state.parent))
 
     return _start_once(call, admit_copy)
 
@@ -71,7 +75,9 @@ def _start_once(call: Call, admit_row: Callable[[], Row]) -> Waiting[Submitted]:
         return (yield from _leave_alone(call, row))
     yield from until_started(call, [row])
     doubts = in_doubt(call.table, range(row.number, row.number + 1)) if row.name else []
-    return Submitted(row.task, warnings_about(call, row, row.id), [old.task for old in doubts])
+    return Submitted(
+        row.task, warnings_about(call, row, row.id), row.spec.input, [old.task for old in doubts]
+    )
 
 
 def _leave_alone(call: Call, row: Row) -> Waiting[Submitted]:
@@ -152,7 +158,7 @@ def _is_about_to_start(row: Row) -> bool:
 
 def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     """Fills in what the client cannot know, checks the whole, and works out the task's variables."""
-    settings = call.settings
+    settings, spec = call.settings, with_input(spec, spec.input)
     if spec.no_parent:
         call.forbid_agents("start a task outside its own family")
     if spec.role in AUXILIARY:

@@ -33,5 +33,5 @@ def has_input(descriptor: int) -> bool:
 def has_hung_up(stream: int, timeout: float | None = 0) -> bool:
     """Says whether the last writer has gone, or goes within the timeout."""
     poll = select.poll()
-    poll.register(stream, select.POLLHUP)
+    poll.register(stream, getattr(select, "POLLRDHUP", select.POLLHUP))  # A socket may be closed one way.
     return bool(poll.poll(timeout and 1000 * timeout))

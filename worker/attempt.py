@@ -296,7 +296,7 @@ class Attempt:
             case _ if self._phase is AttemptPhase.PREPARING:
                 raise SupError(Code.WRONG_STATE, "it waits for its input from a suspended `sup run -f`")
             case orders.InputLost():
-                self._intake.lose()
+                self._intake.abandon()
             case orders.Pause():
                 self.set_paused(True)
             case orders.Resume():

@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 from collections.abc import Callable
+from typing import NamedTuple
 
 from sup.protocol.home import Home
 from sup.protocol.messages.orders import Start
@@ -16,6 +17,24 @@ from sup.worker.system.loop import Callback, Loop, Timer
 # A copy counts as cut off after this long without a piece. A shared file system may be a minute late with one.
 _COPY_PATIENCE, _SLURM_COPY_PATIENCE = 20.0, 120.0
 _VERDICT_PATIENCE = 2.0
+
+
+class _InputState(NamedTuple):
+    """Holds what changes as input passes through. Not every kernel keeps the time of a pipe's last write."""
+
+    position: int  # This is a file's offset, or the number of bytes in a pipe.
+    written_at: int = 0
+    has_ended: bool = False
+
+
+def _state_of(descriptor: int) -> _InputState | None:
+    with contextlib.suppress(OSError):
+        if is_stream(descriptor):
+            return _InputState(
+                unread_bytes(descriptor), os.fstat(descriptor).st_mtime_ns, has_hung_up(descriptor)
+            )
+        return _InputState(os.lseek(descriptor, 0, os.SEEK_CUR))
+    return None
 
 
 class Intake:
@@ -45,6 +64,9 @@ class Intake:
 
     def note_piece(self, size: int, is_last: bool) -> None:
         """Takes note of input that has come as an order."""
+
+    def abandon(self) -> None:
+        """Takes note that no more pieces will come."""
 
     def is_in_doubt(self) -> bool:
         """Says whether the exit of the command must wait for word on its input."""
@@ -79,6 +101,10 @@ class CopyIntake(Intake):
         elif self._silence.deadline:
             self._silence.set(self._patience)
 
+    def abandon(self) -> None:
+        if self._silence.deadline:
+            self.lose()
+
     @property
     def is_needed(self) -> bool | None:
         return self._is_lost or self._has_any or None
@@ -99,7 +125,7 @@ class DescriptorIntake(Intake):
         self._look_again = look_again
         self._caller: socket.socket | None = None
         self._is_cut_off = False
-        self._first_state: tuple[int, int] | None = None
+        self._first_state: _InputState | None = None
         self._verdict = Timer(loop, self._end_doubt)
 
     def fetch(self, then: Callback) -> None:
@@ -157,10 +183,10 @@ class DescriptorIntake(Intake):
     def is_needed(self) -> bool | None:
         if self._is_lost or self.descriptor is None:
             return self._is_lost or None
-        if _state_of(self.descriptor) != self._first_state:
+        if (state := _state_of(self.descriptor)) != self._first_state:
             return True
-        # Input that is still waiting may have been read and refilled, or read without moving the offset.
-        return None if self._order.spec.input and self._order.spec.input.is_waiting else False
+        # An open pipe may have been read and refilled, and a file may have been read without moving its offset.
+        return False if state and state.has_ended else None
 
     def _hang_up(self) -> None:
         self._verdict.cancel()
@@ -174,15 +200,6 @@ class DescriptorIntake(Intake):
         if self.descriptor is not None:
             os.close(self.descriptor)
             self.descriptor = None
-
-
-def _state_of(descriptor: int) -> tuple[int, int] | None:
-    """Gives what changes as input passes through: a file's offset, or a pipe's content and time of writing."""
-    with contextlib.suppress(OSError):
-        if is_stream(descriptor):
-            return unread_bytes(descriptor), os.fstat(descriptor).st_mtime_ns
-        return os.lseek(descriptor, 0, os.SEEK_CUR), 0
-    return None
 
 
 def intake_for(

@@ -25,7 +25,7 @@ from sup.supervisor.client.connection import Connection, StartPolicy, deadline_a
 
 _PIECE = 1024 * 1024
 _QUICKEST_RETRY, _SLOWEST_RETRY = 0.02, 1.0
-# Ctrl-C also ends the program that writes to the pipe. An end of the input counts once this long has passed without one.
+# Ctrl-C also ends the program that writes to the pipe. So an end counts only after this long without a Ctrl-C.
 _END_DELAY = 0.05
 _WRITER_PATIENCE = 0.3
 _PARTING_PATIENCE = 3.0
@@ -97,7 +97,7 @@ class InputOffer:
     def serve(self, submitted: Submitted) -> None:
         """Does what the supervisor has decided for the input."""
         task = submitted.task
-        if not self._offer or not task.live and submitted.input:
+        if not self._offer:
             return
         if not submitted.input:
             self._left_without = task
@@ -169,10 +169,14 @@ class InputOffer:
                 cause = f"{self._left_without.id} ran without the input that came later"
                 give_up(SupError(Code.UNSUPPORTED, f"{cause}; {remedy}"))
             return
-        if (worker := self._worker) and isinstance(leaving and leaving.__context__, KeyboardInterrupt):
+        is_interrupted = isinstance(leaving and (leaving.__context__ or leaving), KeyboardInterrupt)
+        if (worker := self._worker) and is_interrupted:
             with contextlib.suppress(OSError):  # The task may have ended.
                 if has_hung_up(0, _WRITER_PATIENCE):
                     worker.send(CUT_OFF)
+                    complain("the task's input was cut off, so it will not count as completed")
+        if self._copying_to and is_interrupted:
+            complain("the rest of its input cannot be copied now, so the task fails")
         self._abandon_copy()
 
 

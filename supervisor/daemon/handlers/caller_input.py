@@ -19,7 +19,7 @@ def _way_to_take(spec: JobSpec, offer: CallerInput) -> CallerInput | None:
         obstacle = "an agent does not read it; give - as the prompt to send it"
     elif spec.restart:
         obstacle = "--restart could not give it to each attempt; redirect a file, as in 'CMD < FILE'"
-    # A pipe that is silent may be nobody's input, and so must not take the place of the stdin that `sup send` writes to.
+    # A silent pipe may be nobody's input, so it must not replace the stdin that `sup send` writes to.
     elif is_here and (offer.is_waiting or not (spec.stdin or spec.pty or offer.is_empty)):
         return offer
     elif spec.pty:

@@ -12,6 +12,7 @@ from sup.protocol.stdin import CUT_OFF, has_hung_up, is_stream, unread_bytes
 from sup.protocol.task import Reason
 from sup.protocol.taskfiles import TaskFiles
 from sup.worker.channel import Outcome
+from sup.worker.system import linux
 from sup.worker.system.loop import Callback, Loop, Timer
 
 # A copy counts as cut off after this long without a piece. A shared file system may be a minute late with one.
@@ -20,19 +21,16 @@ _VERDICT_PATIENCE = 2.0
 
 
 class _InputState(NamedTuple):
-    """Holds what changes as input passes through. Not every kernel keeps the time of a pipe's last write."""
+    """Holds what changes as input passes through."""
 
     position: int  # This is a file's offset, or the number of bytes in a pipe.
-    written_at: int = 0
     has_ended: bool = False
 
 
 def _state_of(descriptor: int) -> _InputState | None:
     with contextlib.suppress(OSError):
         if is_stream(descriptor):
-            return _InputState(
-                unread_bytes(descriptor), os.fstat(descriptor).st_mtime_ns, has_hung_up(descriptor)
-            )
+            return _InputState(unread_bytes(descriptor), has_hung_up(descriptor))
         return _InputState(os.lseek(descriptor, 0, os.SEEK_CUR))
     return None
 
@@ -126,6 +124,7 @@ class DescriptorIntake(Intake):
         self._caller: socket.socket | None = None
         self._is_cut_off = False
         self._first_state: _InputState | None = None
+        self._reads: int | None = None
         self._verdict = Timer(loop, self._end_doubt)
 
     def fetch(self, then: Callback) -> None:
@@ -152,6 +151,9 @@ class DescriptorIntake(Intake):
             return
         os.set_inheritable(self.descriptor, False)
         self._first_state = _state_of(self.descriptor)
+        if is_stream(self.descriptor) and not has_hung_up(self.descriptor):
+            # A pipe that is written to and then read dry looks as it did before.
+            self._reads = linux.watch_for_reads(self.descriptor)
         self._loop.forget(caller.fileno())
         self._loop.on_readable(caller.fileno(), lambda: self._hear_verdict(caller))
         then()
@@ -183,7 +185,8 @@ class DescriptorIntake(Intake):
     def is_needed(self) -> bool | None:
         if self._is_lost or self.descriptor is None:
             return self._is_lost or None
-        if (state := _state_of(self.descriptor)) != self._first_state:
+        state = _state_of(self.descriptor)
+        if state != self._first_state or (self._reads is not None and unread_bytes(self._reads)):
             return True
         # An open pipe may have been read and refilled, and a file may have been read without moving its offset.
         return False if state and state.has_ended else None
@@ -197,9 +200,9 @@ class DescriptorIntake(Intake):
 
     def close(self) -> None:
         self._hang_up()
-        if self.descriptor is not None:
-            os.close(self.descriptor)
-            self.descriptor = None
+        for descriptor in filter(None, (self.descriptor, self._reads)):
+            os.close(descriptor)
+        self.descriptor = self._reads = None
 
 
 def intake_for(

@@ -60,6 +60,11 @@ def test_a_job_gets_its_request_and_its_environment_and_gives_its_true_exit_code
     )
 
 
+def test_a_followed_job_gets_a_copy_of_its_callers_input(user):
+    assert "--stdin" in user.cli("run", "-f", "--on", user.on, "sort", input="a\n", code=2).stderr
+    assert user.cli("run", "-f", "--on", user.on, "--stdin", "sort", input="b\na\n").stdout == "a\nb\n"
+
+
 def test_a_running_job_takes_input_a_pause_a_restart_and_a_kill_that_leaves_nothing(user, slurm):
     line = f'{ORPHANS} while read -r line; do echo "heard $line"; done'
     user.submit("server", "--stdin", then=line)

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from harness import DEADLINE, SUP, Sup, until
 from patched import patch_supervisor
-from probes import refusal
+from probes import needs_linux, refusal
 
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.02; done"
 
@@ -65,6 +65,14 @@ def test_a_silent_pipe_holds_nothing_up(sup, options):
     assert client.wait(DEADLINE) == 0
     assert sup.client.wait(sup.client.restart(id), DEADLINE).status == "completed"
     assert sup.client.wait(sup.client.rerun(id), DEADLINE).status == "completed"
+
+
+@needs_linux
+def test_input_that_was_read_from_a_pipe_that_stays_open_is_needed_again(sup):
+    client, id = follow(sup, "head", "-1")
+    print("a", file=client.stdin)
+    assert client.wait(DEADLINE) == 0
+    assert refusal(sup.client.rerun, id).code == "unsupported"
 
 
 def test_a_silent_pipe_leaves_stdin_to_send(sup):

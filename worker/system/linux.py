@@ -17,6 +17,7 @@ _IOPRIO_WHO_PROCESS = 1
 _PIDFD_SEND_SIGNAL = 424
 _PIDFD_OPEN = 434
 _RUNNABLE_PER_CORE = 32
+_IN_ACCESS, _IN_ONESHOT = 0x1, 0x80000000
 _ON = ctypes.c_ulong(1)
 libc = ctypes.CDLL(None, use_errno=True)
 _prctl = libc.prctl if USES_LINUX else None
@@ -85,6 +86,14 @@ def grow_pipe(descriptor: int, size: int) -> None:
     if USES_LINUX:
         with contextlib.suppress(OSError):
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, size)
+
+
+def watch_for_reads(descriptor: int) -> int | None:
+    """Gives a descriptor that has something to read once any process has read from this one, if it can."""
+    if not USES_LINUX or (watch := libc.inotify_init1(os.O_CLOEXEC)) < 0:
+        return None
+    libc.inotify_add_watch(watch, b"/proc/self/fd/%d" % descriptor, ctypes.c_uint32(_IN_ACCESS | _IN_ONESHOT))
+    return int(watch)
 
 
 def signal_on_removal(directory_descriptor: int) -> bool:

@@ -12,10 +12,11 @@ from sup.worker.channel import Outcome
 from sup.worker.system.loop import Callback, Loop
 
 TERMINATED = Outcome(Reason.LOST, Why(Cause.TERMINATED))
-_LONGEST_DOUBT = 0.25
-# Short tasks come by the thousand and are seldom struck, so they do not wait. Others wait a share of their time.
+_DOUBT_AFTER_SIGTERM = 0.25
+# Every other end is delayed by this, which covers the sender's way from one process to the next. Short tasks come by
+# the thousand and are seldom struck, so they do not wait.
+_DOUBT = 0.02
 _SHORT_TASK = 1.0
-_SHARE_OF_DOUBT = 0.05
 
 
 class SigtermWatch:
@@ -34,5 +35,5 @@ class SigtermWatch:
 def time_of_doubt(returncode: int, lasted: float) -> float:
     """Says how long after the task's exit the worker waits for a SIGTERM of its own."""
     if returncode in (-signal.SIGTERM, 128 + signal.SIGTERM):
-        return _LONGEST_DOUBT
-    return 0 if lasted < _SHORT_TASK else min(_SHARE_OF_DOUBT * lasted, _LONGEST_DOUBT)
+        return _DOUBT_AFTER_SIGTERM
+    return 0 if lasted < _SHORT_TASK else _DOUBT

@@ -85,6 +85,7 @@ class Checker:
             checks |= {
                 "outcome": self._outcome(case, row),
                 "queue": self._order(case),
+                "set": self._set(case, row),
                 "output": self._output(case, row),
                 "process": self._survivors(case, row),
                 "waiter": self._answers(case, row),
@@ -113,7 +114,13 @@ class Checker:
     def _was_asked_to_stop(self, case: Case) -> bool:
         if case.parent and case.job.kind == "check":  # It is stopped however its agent ends.
             return self._was_cut_short(case.parent, math.inf)
+        if case.job.client == "fail-fast" and any(row.status == "failed" for row in self._batch_of(case)):
+            return True
         return bool(case.noted("kill") or case.parent and case.parent.noted("kill"))
+
+    def _batch_of(self, case: Case) -> list[Task]:
+        first = self._cases[case.job.key.partition("-")[0]]
+        return [row for member in first.job.members for row in self._cases[member.key].rows]
 
     def _check_of(self, case: Case) -> Case:
         return self._cases[case.job.family[1].key]
@@ -134,7 +141,10 @@ class Checker:
             yield "it ran without a row"
         if ids and any(error.words[0] == "storage" for error in case.noted("error")) and not case.noted("id"):
             yield "it was refused, and has a row"
-        if len({bool(self._cases[member.key].rows) for member in case.job.members}) > 1:
+        if (
+            case.job.kind == "batch"
+            and len({bool(self._cases[member.key].rows) for member in case.job.members}) > 1
+        ):
             yield "only a part of its batch has rows"
         if case.parent and {row.parent for row in case.rows} - {row.id for row in case.parent.rows}:
             yield "its row does not name the agent that started it"
@@ -212,6 +222,18 @@ class Checker:
             successes = [note.time for note in self._cases[after.text].noted("exit") if note.text == "0"]
             if any(start.time < min(successes, default=float("inf")) for start in case.noted("start")):
                 yield f"it started before {after.text} had completed"
+
+    def _set(self, case: Case, row: Task) -> Iterator[str]:
+        """A replacement takes the place of its task, and no task of a batch starts after the first failure."""
+        members = [self._cases[member.key] for member in case.job.members]
+        if case.job.client == "replace" and (starts := members[1].noted("start")):
+            if row.replaced_by != members[1].rows[0].id:
+                yield f"its row says that {row.replaced_by} has replaced it"
+            if any(note.time > starts[0].time for note in case.noted("start", "term", *_ENDINGS)):
+                yield "it still ran when its replacement started"
+        started = sum(bool(member.noted("start")) for member in members)
+        if case.job.client == "fail-fast" and case.job.code and started > BATCH_SLOTS:
+            yield f"{started} tasks of its batch started, though each fails"
 
     def _queues(self) -> Iterator[str]:
         batches = {key: BATCH_SLOTS for key, case in self._cases.items() if case.job.kind == "batch"}
@@ -309,7 +331,7 @@ class Checker:
     def _is_excused(self, case: Case, call: Note, error: Note) -> bool:
         code = error.words[0]
         if code == "start_failed" or "failed to start" in error.text:
-            return any(row.reason == "start_failed" for row in case.rows)
+            return any(row.reason in ("start_failed", "dependency") for row in case.rows)
         if code == "wrong_state":  # the task ended before its client was done with it
             has_ended = any(ending.time < error.time for ending in case.noted(*_ENDINGS))
             # A reboot of its host may have ended it before it had started, and so without a note.

@@ -88,12 +88,14 @@ class _User:
         while self._job.host and self._job.client in ("send", "pause", "restart") and task.status == "queued":
             time.sleep(0.05)
             task = self._call("get", self._client.get, task)
-        time.sleep(self._job.delay if self._job.client in ("kill", "pause", "restart") else 0)
+        time.sleep(self._job.delay if self._job.client in ("kill", "pause", "restart", "replace") else 0)
         match self._job.client:
             case "leave":
                 return None
             case "kill":
                 return self._kill(task)
+            case "replace":
+                self._replace(task)
             case "follow":
                 chunks = self._call("open", output_of, self._client, task, True)
                 note(self._job.key, "followed", *self._call("follow", printout, self._job.key, chunks))
@@ -107,6 +109,15 @@ class _User:
             case "restart":
                 note(self._job.key, "restarted", self._call("restart", self._client.restart, task).attempt)
         return self._wait(task)
+
+    def _replace(self, old: Task) -> None:
+        successor, starts = self._job.members[1], ledger.read(self._job.key, "start")
+        note(self._job.key, "kill", "late" if starts and not starts[-1].writer_is_alive() else "in-time")
+        user = _User(successor, self._client)
+        with _noting_errors(successor):
+            user._wait(user._run(name=self._job.key, replace=True))
+            return
+        self._kill(old)
 
     def _wait(self, task: Task) -> None:
         ended = self._call("wait", self._client.wait, task)
@@ -129,6 +140,7 @@ class _User:
         # The line is put in as one quoted word.
         command = command.replace("'{}'", "{}") if isinstance(command, str) else command
         options: dict[str, Any] = {"parallel": BATCH_SLOTS, "name": "{}", "grace": _GRACE, "on": job.host}
+        options["fail_fast"] = job.client == "fail-fast"
         tasks = self._call("run", run_each, keys, command, **options)
         for key, task in zip(keys, tasks, strict=True):
             note(key, "id", task.id)
@@ -157,7 +169,7 @@ class _User:
         note(self._job.key, "calling", name)
         return function(*arguments, **options)
 
-    def _run(self) -> Task:
+    def _run(self, **more: Any) -> Task:
         job = self._job
         # The task that it was to wait for may have been refused, or not be known yet.
         after = [entry.text for entry in ledger.read(job.after, "id")] if job.after else []
@@ -169,7 +181,8 @@ class _User:
             "group": job.queue,
             "after": after,
             "on": job.host,
-        }
+            "name": job.key if job.client == "replace" else None,
+        } | more
         if job.has_check:
             options |= {"check": "exec " + shlex.join(_argv(job.family[1])), "max_checks": 1}
         task = self._call("run", self._client.run, _command(job), **options | _OPTIONS.get(job.kind, {}))

@@ -31,6 +31,8 @@ _KINDS = {
     "overtime": (2, ("wait", "follow")),
     "missing": (1, ("wait",)),
     "sleeper": (5, ("kill",)),
+    "replaced": (4, ("replace",)),
+    "fail-fast": (2, ("fail-fast",)),
     "stubborn": (3, ("kill",)),
     "graceful": (2, ("kill",)),
     "batch": (5, ("wait", "kill", "late", "leave")),
@@ -64,7 +66,9 @@ class Job(NamedTuple):
 
     @property
     def members(self) -> list["Job"]:
-        """The jobs that its one request starts. The first has its key."""
+        """The jobs that its client starts. The first has its key."""
+        if self.client == "replace":
+            return [self, self._replace(key=f"{self.key}-next", kind="member", client="wait")]
         others = range(1, BATCH_SIZE) if self.kind == "batch" else ()
         return [self, *(self._replace(key=f"{self.key}-{number}", kind="member") for number in others)]
 
@@ -97,11 +101,13 @@ def jobs(seed: int, far_percent: int) -> Iterator[Job]:
             queue=chance.choice(list(QUEUES)) if kind == "queued" else None,
             after=chance.choice(counters[-10:]) if kind == "dependent" else None,
         )
-        if kind == "checked":
+        if kind == "replaced":
+            job = job._replace(kind="sleeper")
+        elif kind == "checked":
             job = job._replace(kind="agent", has_check=True)
-        elif kind == "batch":
+        elif kind in ("batch", "fail-fast"):
             # Its tasks are short, so that they end and start on the same workers as the faults come.
-            job = job._replace(queue=job.key, pause=job.pause / 10)
+            job = job._replace(kind="batch", queue=job.key, pause=job.pause / 10)
         elif kind == "count":
             counters.append(job.key)
         if job.kind != "agent" and places.uniform(0, 100) < far_percent:

@@ -34,6 +34,11 @@ def show(
     workers = [note.text for case in cases for note in case.noted("worker") if note.words[0] != "1"]
     print(f"runs on a reused worker: {len(workers) - len(set(workers))}")
     print(f"restarts on request: {sum(len(case.noted('restarted')) for case in cases)}")
+    print(f"replacements: {sum(bool(row.replaced_by) for row in rows)}")
+    cut_short = [
+        row for case in cases if case.job.client == "fail-fast" for row in case.rows if row.status == "killed"
+    ]
+    print(f"killed by --fail-fast: {len(cut_short)}")
     print(f"kills stored for the host: {sum(len(case.noted('stored')) for case in cases)}")
     kept = sum(case.output.size for case in cases if case.output)
     print(f"output: {kept} bytes kept, {sum(row.dropped_bytes for row in rows)} dropped")

@@ -34,8 +34,8 @@ def end_work(jobs: dict[str, Job], patience: float) -> None:
                 note(key, "kill", "in-time")
                 client.kill(task)
         try:
-            while client.wait_all(timeout=patience):
-                pass
+            while live := client.tasks(live=True):
+                client.wait_all(live, timeout=patience)
         except SupError as error:
             for task in client.tasks(live=True):
                 note(_key_of(task), "stuck", task.status, task.detail, error.code)

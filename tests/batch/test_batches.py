@@ -57,7 +57,7 @@ def test_a_refused_batch_leaves_nothing(sup):
     for lines, options, words in [
         (["a", "", "7"], {"name": "{}"}, "line 3 (7): the name '7' would be taken for an id"),
         (["a", "b", "a"], {"name": "{}"}, "line 3 (a): line 1 has the name a too"),
-        (["a", "taken"], {"name": "{}"}, "line 2 (taken): task_1 is live"),
+        (["a", "taken"], {"name": "{}", "group": "two", "parallel": 2}, "line 2 (taken): task_1 is live"),
         (["a"], {"group": "two"}, "the group two runs 2 at once"),
         (["a"], {"parallel": None}, "add -j N"),
         (["a"], {"parallel": None, "group": None, "agent": "claude"}, "how many agents"),
@@ -135,15 +135,13 @@ def test_other_requests_go_on_while_it_is_prepared(sup, monkeypatch):
     with ThreadPoolExecutor() as threads:
         plain = threads.submit(sup.client.run_each, range(600), ["true"], group="held")
         until((sup.work / "go.1").exists)
-        named = threads.submit(
-            refusal, sup.client.run_each, ["x"], ["true"], group="new", parallel=1, name="{}"
-        )
+        named = threads.submit(refusal, sup.client.run_each, ["x"], ["true"], group="held", name="{}")
         until((sup.work / "go.601").exists)
         single = sup.client.run("true", group="held", name="x")
         (sup.work / "go").touch()
         assert [task.id for task in plain.result()] == [f"task_{number}" for number in range(1, 601)]
         assert f"{single.id} is live" in named.result().message
-    assert "new" not in groups(sup)
+    assert len(sup.client.tasks()) == 601
     assert [event["type"] for event in events(sup) if event["id"] == "task_600"] == ["created"]
 
 

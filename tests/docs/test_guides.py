@@ -11,7 +11,7 @@ from agents import script
 from examples import examples, run_script
 from far_hosts import write_program
 from harness import DEADLINE, until
-from probes import alter_row
+from probes import alter_row, database
 from repositories import shell
 
 FOR_EVER = f"exec {shutil.which('sleep')} 900"
@@ -96,11 +96,19 @@ def test_a_stack_starts_and_stops_in_its_order_and_comes_back_after_a_reboot(sup
 
     write_program(sup.work / "migrate", "echo migrate >> order")
     programs = {
-        "postgres": service("db", "ready to accept connections"),
+        "postgres": service("db", "up"),
+        "pg_isready": "grep -qx db order",
         "gunicorn": service("web", "Listening at"),
     }
     printed = run_script(sup, examples("docs/guides/stack.md", "Start it"), **programs)
     assert order() == "db migrate web" and re.search(r"\nweb +\| Listening at\n", printed)
+
+    run_script(sup, examples("docs/guides/stack.md", "Start it"), **programs)
+    sup.client.wait("migrate", DEADLINE)
+    assert order() == "migrate" and [sup.client.get(name).id for name in ("db", "web")] == [
+        "task_1",
+        "task_3",
+    ]
 
     sup.client.group("shop", paused=True)
     held = sup.client.run("true", group="shop")
@@ -113,6 +121,8 @@ def test_a_stack_starts_and_stops_in_its_order_and_comes_back_after_a_reboot(sup
     until(lambda: not sup.processes())
     for task in live:
         alter_row(sup, task, phase={"boot": "another boot"})
+    with database(sup) as connection:
+        connection.execute("UPDATE groups SET paused = 0")
     assert [sup.client.get(name).reason for name in ("db", "web")] == ["lost", "lost"]
     run_script(sup, examples("docs/guides/stack.md", "After a reboot"))
     assert order() == "db migrate web" and sup.client.wait(held, DEADLINE).status == "completed"

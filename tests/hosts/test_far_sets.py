@@ -1,6 +1,7 @@
 """Names, replacement and waits for a set hold for the tasks of a host too."""
 
 import pytest
+from far_hosts import come_back, go_away
 from harness import DEADLINE, unreported, until
 from probes import refusal
 from repositories import shell
@@ -79,7 +80,9 @@ def test_one_restart_brings_a_sweep_back_after_the_hosts_reboot(sup, box):
     gated = "until [ -e go ]; do sleep 0.02; done; echo {}"
     first, second = sup.client.run_each(["a", "b"], gated, parallel=1, group="sweep", on="box")
     until(lambda: sup.client.get(first).started_at)
+    go_away(sup, box)
     box.reboot()
+    come_back(sup, box)
     assert sup.client.wait(first, DEADLINE).reason == "lost"
     until(lambda: "held since" in (sup.client.get(second).detail or ""))
     (box.home / "go").touch()

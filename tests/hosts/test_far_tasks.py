@@ -135,7 +135,7 @@ def test_a_group_belongs_to_its_host_and_order_holds_across_hosts(sup, box):
     assert {task.host for task in client.tasks(group="gpu")} == {None, "box"}
     (sup.work / "go").touch()
     assert client.output(client.wait(third, DEADLINE)).stdout == "far\n"
-    doomed = client.run("true", on="box", after=finished(sup, "false"))
+    doomed = refusal(client.run, "true", on="box", after=finished(sup, "false")).task
     assert client.wait(doomed, DEADLINE).reason == "dependency"
 
     done = sup.cli(

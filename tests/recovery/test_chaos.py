@@ -42,7 +42,7 @@ def test_a_short_campaign_has_every_fault_and_no_violation():
     done = campaign("--tasks", 120, "--faults", 32)
     assert done.returncode == 0 and "\nviolations: 0\n" in done.stdout, done.stdout
     assert int(re.search(r"^tasks: (\d+)", done.stdout, re.M)[1]) >= 120
-    for what in ("runs on a reused worker", "restarts on request", "far tasks"):
+    for what in ("runs on a reused worker", "restarts on request", "replacements", "far tasks"):
         assert re.search(f"^{what}: [1-9]", done.stdout, re.M), done.stdout
     for fault in (
         "kill supervisor",

@@ -14,6 +14,8 @@ from hypothesis.stateful import (
 )
 from probes import is_stopped, refusal
 
+from sup.supervisor import SupError
+
 GROUP = "queue"
 ACTIVE = ("running", "paused")
 # Counted back from the latest task, which is the likeliest to be live.
@@ -21,7 +23,7 @@ PICKS = st.integers(0, 4)
 has_tasks = precondition(lambda machine: machine.tasks)
 
 
-@dataclass
+@dataclass(eq=False)
 class Model:
     """Of `cat` with its input open."""
 
@@ -35,6 +37,7 @@ class Model:
     written: str = ""
     read: str = ""
     cursor: str | None = None
+    replaced_by: "Model | None" = None
 
     @property
     def live(self):
@@ -60,16 +63,24 @@ class Machine(RuleBasedStateMachine):
     def pick(self, back):
         return self.tasks[-1 - back % len(self.tasks)]
 
-    def is_taken(self, name):
-        return name and any(task.live and task.name == name for task in self.tasks)
+    def is_taken(self, name, group):
+        return name and any(task.live and (task.name, task.group) == (name, group) for task in self.tasks)
 
     def add(self, record, *facts):
         assert record.id == f"task_{len(self.ids) + 1}"
         self.ids.append(record.id)
-        self.tasks.append(Model(record.id, *facts))
+        new = Model(record.id, *facts)
+        for old in self.tasks:
+            if new.name and (old.name, old.group) == (new.name, new.group) and not old.replaced_by:
+                old.replaced_by = new
+        self.tasks.append(new)
 
     def schedule(self):
         for task in self.tasks:
+            while task.status == "queued" and task.after and task.after.status in ("failed", "killed"):
+                if task.after.replaced_by is None or task.after.replaced_by is task:
+                    break
+                task.after = task.after.replaced_by
             if task.status == "queued" and task.after and task.after.status in ("failed", "killed"):
                 task.end("failed", "dependency")
         for task in sorted(self.tasks, key=lambda task: -task.priority):
@@ -94,16 +105,21 @@ class Machine(RuleBasedStateMachine):
     def run(self, name, group, priority, after):
         after = self.pick(after) if self.tasks and after is not None else None
         options = {"name": name, "group": group, "priority": priority, "after": after and after.id}
-        if self.is_taken(name):
+        if self.is_taken(name, group):
             assert refusal(self.client.run, ["cat"], **options).code == "name_taken"
         else:
-            self.add(self.client.run(["cat"], stdin=True, **options), name, group, priority, after)
+            try:
+                record = self.client.run(["cat"], stdin=True, **options)
+            except SupError as error:
+                assert error.task.reason == "dependency"
+                record = error.task
+            self.add(record, name, group, priority, after)
 
     @has_tasks
     @rule(back=PICKS)
     def rerun(self, back):
         old = self.pick(back)
-        name = None if self.is_taken(old.name) else old.name
+        name = None if self.is_taken(old.name, old.group) else old.name
         self.add(self.client.rerun(old.id), name, old.group, old.priority, None)
 
     @has_tasks
@@ -151,7 +167,9 @@ class Machine(RuleBasedStateMachine):
     @rule(back=PICKS, by_name=st.booleans())
     def kill(self, back, by_name):
         task = self.pick(back)
-        killed = self.client.kill(task.name if by_name and task.name and task.live else task.id)
+        killed = self.client.kill(
+            f"{task.group or 'default'}/{task.name}" if by_name and task.name and task.live else task.id
+        )
         task.end("killed", "requested")
         assert (killed.id, killed.status) == (task.id, task.status)
         assert not (killed.pid and is_alive(killed.pid))
@@ -168,7 +186,7 @@ class Machine(RuleBasedStateMachine):
     @has_tasks
     @rule()
     def clean(self):
-        ended = [task for task in self.tasks if task.status in ("completed", "killed")]
+        ended = [task for task in self.tasks if task.status in ("completed", "killed") or task.replaced_by]
         assert self.client.clean() == [task.id for task in ended]
         self.tasks = [task for task in self.tasks if task not in ended]
 

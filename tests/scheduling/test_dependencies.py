@@ -41,7 +41,12 @@ def test_a_failure_goes_down_the_whole_chain_at_once(sup, fate):
     second = sup.client.get(second)
     assert outcome(second) == ("failed", "dependency", None, None)
     assert second.detail == f"not started: task_2 ended as {fate}"
-    assert outcome(sup.client.run("touch ran", after=first)) == ("failed", "dependency", None, None)
+    assert outcome(refusal(sup.client.run, "touch ran", after=first).task) == (
+        "failed",
+        "dependency",
+        None,
+        None,
+    )
     assert not (sup.work / "ran").exists()
 
 
@@ -120,7 +125,7 @@ def test_rerun_gives_an_agent_its_prompt_in_a_new_conversation(sup, agents):
 
 
 def test_an_agent_that_never_started_gets_its_prompt_when_it_is_resumed(sup, agents):
-    task = sup.client.resume(agents.start("say hi", after=finished(sup, "false")))
+    task = sup.client.resume(refusal(agents.start, "say hi", after=finished(sup, "false")).task)
     agents.said(task, "hi")
 
 

@@ -133,7 +133,8 @@ def test_group_filters_tasks_wait_and_kill(sup):
     assert f"{second.id} killed by the user before it started" in sup.cli("kill", "--group", "gpu").stdout
     assert statuses(sup, outsider, first, second) == ["running", "killed", "killed"]
     assert not (sup.work / "ran").exists()
-    assert sup.client.wait_all(timeout=DEADLINE, group="gpu") == sup.client.kill_all(group="gpu") == []
+    assert [task.id for task in sup.client.wait_all(timeout=DEADLINE, group="gpu")] == [first.id, second.id]
+    assert sup.client.kill_all(group="gpu") == []
 
 
 def test_an_unknown_group_and_bad_changes_are_refused(sup):

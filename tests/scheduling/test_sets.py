@@ -36,11 +36,15 @@ def test_a_live_task_is_restarted_with_no_end_that_anybody_sees(sup):
 def test_the_failures_of_a_group_are_restarted_with_what_failed_for_want_of_them(sup):
     client = sup.client
     client.group("sweep", parallel=1)
+    client.group("sweep", paused=True)
     good, bad = client.run("echo once", group="sweep"), client.run("echo try; test -e fixed", group="sweep")
     report = client.run("true", after=[good, bad])
-    last, hopeless = client.run("true", after=report), client.run("true", after=[bad, client.run("false")])
-    client.wait_all([last, hopeless], DEADLINE)
-    assert "--ended" in sup.cli("wait", "-g", "sweep").stderr
+    last, other = client.run("true", after=report), client.run("cat; false", stdin=True)
+    hopeless = client.run("true", after=[bad, other])
+    client.group("sweep", paused=False)
+    client.send(other, eof=True)
+    client.wait_all([last, hopeless, other], DEADLINE)
+    sup.cli("wait", "-g", "sweep", code=1)
     sup.cli("wait", "-g", "sweep", "--ended", code=1)
     client.remove(good)
     (sup.work / "fixed").touch()

@@ -104,7 +104,10 @@ def test_events_are_numbered_and_since_misses_nothing_across_a_restart(sup):
     ]
     assert {"created", "started", "paused", "resumed"} <= {event["type"] for event in events}
     stored = sup.cli("events", "--since", "1", "--no-follow").stdout.splitlines()
-    assert list(map(json.loads, stored)) == events
+    # The removed task's texts are gone.
+    assert [json.loads(line) | {"detail": None} for line in stored] == [
+        event | {"detail": None} for event in events
+    ]
 
 
 def test_daemon_status_starts_nothing_and_stop_leaves_tasks_running(sup):

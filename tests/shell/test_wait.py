@@ -51,7 +51,6 @@ def test_any_returns_with_the_first_to_end_and_names_it(sup):
 
 
 def test_all_means_live_tasks_but_not_the_caller_or_its_ancestors(sup):
-    finished(sup, "exit 9")
     assert sup.json("wait", "--all") == []
     outer = sup.client.wait(sup.client.run(["sup", "run", "-f", "sup", "wait", "--all"]), 30)
     assert outer.status == "completed"

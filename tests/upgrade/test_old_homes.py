@@ -45,7 +45,11 @@ def test_an_old_home_opens_whole_and_its_work_goes_on(sup, archive):
         assert [output.stdout, output.stderr] == [stdout, stderr]
         if record["ended_at"]:
             assert {field: getattr(task, field) for field in record} == record
-    assert list(client.events(0, follow=False))[: len(expected["events"])] == expected["events"]
+    kept = {None, *(record["id"] for record in expected["tasks"])}
+    for event, recorded in zip(client.events(0, follow=False), expected["events"], strict=False):
+        texts = {} if event["id"] in kept else {"name": None, "detail": None, "summary": ""}
+        assert event == recorded | {key: text for key, text in texts.items() if key in recorded}
+    assert event["seq"] >= recorded["seq"] == expected["events"][-1]["seq"]
     assert client.result("helper") == "It printed."
     (retried,) = (task for task in client.tasks() if task.attempt > 1 and not task.agent)
     assert client.output(retried).stdout == client.wait_match(retried, "attempt") + "\n" == "attempt\n"

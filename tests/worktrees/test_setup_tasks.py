@@ -8,6 +8,8 @@ from harness import DEADLINE, until
 from probes import refusal
 from repositories import shell
 
+from sup.supervisor.daemon.store.schema import migrate_rows_of_2
+
 COMMIT = "echo new >file && git commit -qam precious"
 
 
@@ -78,6 +80,6 @@ def test_setups_that_format_2_stored_still_run(sup, repository):
         assert (
             database.executemany(change, [(".worktrees.setup", 1), (".worktrees.planning", 2)]).rowcount == 2
         )
-        database.execute("PRAGMA user_version = 2")
+        migrate_rows_of_2(database)
     sup.client.group("held", paused=False)
     assert [sup.client.output(task).stdout for task in sup.client.wait_all(tasks, DEADLINE)] == ["set\n"] * 2

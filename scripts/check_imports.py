@@ -31,6 +31,7 @@ BEHIND_THE_CLIENT = (
 BEHIND_A_RUNNER = (
     "sup.protocol.log",
     "sup.protocol.taskfiles",
+    "sup.worker.system.identity",
     "sup.worker.system.processes",
     "sup.worker.system.tree",
 )

@@ -27,8 +27,9 @@ from sup.worker.logwriter import LogWriter
 from sup.worker.readiness import Probe
 from sup.worker.shell import ShellChannel
 from sup.worker.sigterm import TERMINATED, SigtermWatch, time_of_doubt
+from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop, Timer, explain_fault
-from sup.worker.system.processes import Identity, Process, system
+from sup.worker.system.processes import Process, system
 from sup.worker.system.tree import Stopper, Tree, describe_survivors
 
 _GOODBYE_PATIENCE = 1.0

@@ -7,8 +7,8 @@ from sup.protocol.messages.orders import Start
 from sup.protocol.messages.reports import Mark, Report
 from sup.protocol.taskfiles import History, TaskFiles
 from sup.protocol.wire import WIRE_VERSION
+from sup.worker.system.identity import BOOT, Identity
 from sup.worker.system.loop import warn
-from sup.worker.system.processes import BOOT, Identity
 
 
 class Claim:

@@ -22,9 +22,9 @@ from sup.protocol.home import Home
 from sup.protocol.launch import launch_supervisor
 from sup.worker.main import serve
 from sup.worker.system import linux
+from sup.worker.system.identity import Identity
 from sup.worker.system.loop import warn
 from sup.worker.system.pipes import open_pipe
-from sup.worker.system.processes import Identity
 
 FORK = b"f"
 # An answer is the new worker's pid and start time, or else begins with minus the errno of the failed fork.

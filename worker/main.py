@@ -14,8 +14,8 @@ from sup.worker.limits import Fitness
 from sup.worker.link import Incoming, SupervisorLink, UnreadableStart
 from sup.worker.sigterm import TERMINATED, SigtermWatch
 from sup.worker.system import linux
+from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop, Timer, warn
-from sup.worker.system.processes import Identity
 
 _FIRST_PATIENCE = 1.0
 

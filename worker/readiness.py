@@ -11,8 +11,9 @@ from sup.protocol.screen import MOVES, EscapeFilter
 from sup.worker.child import Child, Stdio, spawn
 from sup.worker.faults import kill_now
 from sup.worker.limits import first_for_oom_killer
+from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop, Timer
-from sup.worker.system.processes import Identity, Process, system
+from sup.worker.system.processes import Process, system
 from sup.worker.system.tree import Snapshot, Tree
 
 # Thai, Lao, Burmese, Khmer, Chinese and Japanese put no spaces between words, so one may begin anywhere.

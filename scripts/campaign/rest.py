@@ -48,8 +48,8 @@ def end_work(jobs: dict[str, Job], patience: float) -> None:
 
 
 def _key_of(task: Task) -> str:
-    """The tasks of a batch share a description, and differ in their names."""
-    return task.name or task.description or ""
+    """The tasks of a batch have only names, and a replacement has the name of the task before it."""
+    return task.description or task.name or ""
 
 
 def _sups_own(far: bool) -> list[Process]:

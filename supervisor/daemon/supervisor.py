@@ -44,8 +44,8 @@ from sup.supervisor.daemon.stopping import go_on_stopping, stop_foreground
 from sup.supervisor.daemon.store.database import Database, HomePlace
 from sup.supervisor.daemon.store.table import Consequences, Table
 from sup.worker.forkserver import ForkServer
+from sup.worker.system.identity import BOOT
 from sup.worker.system.loop import Loop, Timer, warn
-from sup.worker.system.processes import BOOT
 
 # A fault this soon after a crash is taken for one that another start would not cure.
 _PROBATION = 60.0

@@ -108,6 +108,7 @@ def test_only_the_host_says_lost_and_a_wiped_home_runs_nothing_again(sup, box):
     database.close()
     come_back(sup, box)
     assert (client.wait(task, DEADLINE).reason, client.output(task).stdout) == ("lost", "said\n")
+    assert "restarted" in client.get(task).detail
 
     task = client.run("echo twice >> ran; echo said; sleep 600", on="box")
     sup.printed(task, "said")

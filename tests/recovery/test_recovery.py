@@ -30,7 +30,7 @@ from sup.protocol import wire
 from sup.protocol.messages.control import Kill
 from sup.supervisor.client.daemon import daemon_status
 from sup.supervisor.daemon.model.state import Queued
-from sup.worker.system.processes import BOOT
+from sup.worker.system.identity import BOOT
 
 
 def test_a_held_lock_is_adopted_a_record_finishes_and_a_bare_mark_is_lost(either_sup):

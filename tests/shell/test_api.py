@@ -39,7 +39,14 @@ def test_the_record_has_the_documented_fields_and_is_what_the_cli_prints(sup):
     task = sup.client.wait(sup.client.run(["true"]), 30)
     record = sup.json("show", task.id)
     assert isinstance(task, Task) and set(record) == set(FIELDS.split())
-    assert set(typing.get_type_hints(Task)) == {*record, "awaits_restart", "log_end", "why"} - {"duration"}
+    assert set(typing.get_type_hints(Task)) == {
+        *record,
+        "awaits_restart",
+        "holds_work",
+        "was_never_ready",
+        "log_end",
+        "why",
+    } - {"duration"}
     assert record == sup.client.get(task).to_dict()
     assert {record[name] for name in ("signal", "agent", "activity", "session_id", "permissions")} == {None}
     times = [datetime.fromisoformat(record[f"{name}_at"]) for name in ("created", "started", "ended")]

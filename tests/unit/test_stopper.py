@@ -8,7 +8,7 @@ import pytest
 
 from sup.worker.system import linux, loop
 from sup.worker.system import tree as stopper
-from sup.worker.system.processes import Identity
+from sup.worker.system.identity import Identity
 
 GROUP = 7
 

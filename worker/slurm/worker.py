@@ -28,8 +28,8 @@ from sup.worker.claim import Claim
 from sup.worker.limits import Fitness
 from sup.worker.link import UnreadableOrder, UnreadableStart, typed_message
 from sup.worker.system import linux
+from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
-from sup.worker.system.processes import Identity
 from sup.worker.system.tree import Tree
 
 _QUICKEST_LOOK = 0.1

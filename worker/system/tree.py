@@ -9,8 +9,9 @@ from typing import Protocol
 
 from sup.protocol.home import DAEMON_VARIABLE, TOKEN_VARIABLE
 from sup.worker.system import linux
+from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
-from sup.worker.system.processes import Identity, Process, system
+from sup.worker.system.processes import Process, system
 
 _FREEZE_ROUNDS = 20
 _FREEZE_PATIENCE = 1.0

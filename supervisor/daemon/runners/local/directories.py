@@ -18,8 +18,8 @@ from sup.protocol.messages.reports import Mark
 from sup.protocol.taskfiles import TaskFiles
 from sup.protocol.wire import WIRE_VERSION, new_id
 from sup.supervisor.daemon.model.row import Row
+from sup.worker.system.identity import BOOT, Identity
 from sup.worker.system.loop import warn
-from sup.worker.system.processes import BOOT, Identity
 
 # The token is in the name of an empty file, which is made in one step and needs no block on a full disk.
 _TOKEN_PREFIX = "token."

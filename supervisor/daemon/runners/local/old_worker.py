@@ -39,8 +39,8 @@ from sup.worker.agent.connection import QUIET, is_work
 from sup.worker.channel import Outcome
 from sup.worker.limits import Limits
 from sup.worker.readiness import TextWatch
+from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop
-from sup.worker.system.processes import Identity
 
 _LOOK_INTERVAL = 0.5
 _STREAMS = (Stream.STDOUT, Stream.STDERR)

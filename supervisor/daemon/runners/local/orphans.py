@@ -8,8 +8,9 @@ from sup.protocol.messages.queries import ProcessInfo
 from sup.protocol.text import shortened
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Draining, Running
+from sup.worker.system.identity import BOOT, Identity
 from sup.worker.system.loop import Loop
-from sup.worker.system.processes import BOOT, Identity, Process, system
+from sup.worker.system.processes import Process, system
 from sup.worker.system.tree import Snapshot, Stopper, Tree
 
 _LONGEST_COMMAND = 500

@@ -19,7 +19,7 @@ from sup.supervisor.daemon.model.state import Draining, Queued, Running, Startin
 from sup.supervisor.daemon.runners.local.directories import is_old, latest_attempt, take_directory
 from sup.supervisor.daemon.store.queries import ended_agents
 from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.processes import BOOT, Identity
+from sup.worker.system.identity import BOOT, Identity
 
 
 class Findings(NamedTuple):

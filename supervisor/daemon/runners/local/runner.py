@@ -29,8 +29,9 @@ from sup.supervisor.daemon.runners.local.spares import ReusableWorkers, Spare, S
 from sup.supervisor.daemon.runners.local.worker_link import ForeignLink, OwnLink, SocketLink, WorkerLink
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.store.table import Table
+from sup.worker.system.identity import ExitWatch, Identity
 from sup.worker.system.loop import Loop, trim_warnings, warn
-from sup.worker.system.processes import ExitWatch, Identity, Process, system
+from sup.worker.system.processes import Process, system
 from sup.worker.system.tree import describe_survivors
 
 # These are kept free for clients and spares, because ZeroMQ aborts when it cannot accept a connection.

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from sup.protocol.messages import orders
 from sup.supervisor.daemon.server import Server
 from sup.worker.forkserver import ANSWER, FORK, ForkServer, back_off, deaths_after
+from sup.worker.system.identity import ExitWatch, Identity
 from sup.worker.system.loop import Callback, Loop, Timer, explain_shortage, warn
-from sup.worker.system.processes import ExitWatch, Identity
 
 _WAKE_AFTER = 0.5
 _FIRST_PATIENCE = 3.0

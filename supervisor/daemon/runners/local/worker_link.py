@@ -10,8 +10,8 @@ from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Report
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Server
+from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop, Timer
-from sup.worker.system.processes import Identity
 
 _FIRST_RETRY = 0.5
 _SLOWEST_RETRY = 4.0

@@ -1,17 +1,24 @@
 """Declares the requests that look at tasks."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sup.protocol.messages import Request, Sending, TaskRequest
 from sup.protocol.task import DEFAULT_CHECKS, Task
 
 
+class Near(NamedTuple):
+    """Names the group and the directory of a new task, by which the names of its `--after` are found."""
+
+    group: str
+    directory: str
+
+
 class Get(Request[Task], op="get", reads_only=True):
-    """Asks for one task's record. A name is looked for in the group `near` first."""
+    """Asks for one task's record. A name is looked for `near` first."""
 
     id: str
-    near: str | None = None
+    near: Near | None = None
 
 
 @dataclass

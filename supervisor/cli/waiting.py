@@ -21,6 +21,7 @@ from sup.supervisor.display.wording import ending_of
 
 # A wait that ends sooner than this never asks about permission requests.
 _QUICK_WAIT = 0.2
+FAILURES_LISTED = 20
 
 _announced: set[tuple[str, str]] = set()
 _announcing = threading.Lock()
@@ -129,6 +130,10 @@ def exit_as(tasks: list[Task]) -> NoReturn:
         )
     )
     sys.stdout.flush()
-    for task in failures:
+    for task in failures[:FAILURES_LISTED]:
         complain(ending_of(task))
+    if len(failures) > FAILURES_LISTED:
+        complain(
+            f"and {len(failures) - FAILURES_LISTED} more, which `sup tasks --status failed,killed` lists"
+        )
     sys.exit(exit_status(failures[0]) if failures else 0)

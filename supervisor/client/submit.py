@@ -20,7 +20,7 @@ from sup.protocol.jobspec import (
     TerminalSize,
     with_options,
 )
-from sup.protocol.messages.queries import Get
+from sup.protocol.messages.queries import Get, Near
 from sup.protocol.messages.submit import Rerun, Submit, Submitted
 from sup.protocol.task import DEFAULT_GROUP, SLURM, Reason, Ref, Status, Task, task_number
 from sup.protocol.text import Word
@@ -53,7 +53,7 @@ def start(connection: Connection, command: Command, options: RunOptions, **field
 
 def with_ids(connection: Connection, job: JobSpec) -> JobSpec:
     """Turns the names of a job's `--after` into ids. They are looked for in its own group first."""
-    near = job.group or DEFAULT_GROUP
+    near = Near(job.group or DEFAULT_GROUP, job.submitted_from or job.cwd)
     ids = [
         word if task_number(word) is not None else connection.call(Get(word, near)).id for word in job.after
     ]

@@ -16,7 +16,7 @@ from sup.protocol.messages.waiting import (
     WaitUntilIdle,
     WaitUntilReady,
 )
-from sup.protocol.task import Reason, Ref, Task, reference, references
+from sup.protocol.task import Reason, Ref, Status, Task, reference, references
 from sup.protocol.text import shortened
 from sup.protocol.units import Duration
 from sup.supervisor.client.connection import Connection, StartPolicy, deadline_after
@@ -196,14 +196,23 @@ def _not_ready(connection: Connection, ids: list[str]) -> list[str]:
     lines: list[str] = []
     with contextlib.suppress(SupError):  # The timeout is what matters.
         records = (connection.call(Get(id), StartPolicy.NEVER) for id in ids)
-        for task in itertools.islice((task for task in records if task.ready is False), _MOST_NAMED):
+        for task in itertools.islice((task for task in records if _is_behind(task)), _MOST_NAMED):
             lines.append(
-                f"{task.id}{f' ({task.name})' if task.name else ''} is not ready: {task.detail or task.status}"
+                f"{task.id}{f' ({task.name})' if task.name else ''} is not ready: {_why_behind(task)}"
             )
             log = task_log.TaskLog(connection, task)
             said = log.read(tail=_LAST_LINES).text(task, None)
             lines += [f"  {shortened(line, 300)}" for line in plain(said.stdout + said.stderr).splitlines()]
     return lines
+
+
+def _is_behind(task: Task) -> bool:
+    is_in_doubt = task.status == Status.PAUSED or task.unreachable_since is not None
+    return task.ready is False or (task.ready is not None and is_in_doubt)
+
+
+def _why_behind(task: Task) -> str:
+    return f"{task.host} is unreachable" if task.unreachable_since else task.detail or task.status
 
 
 def wait_idle(connection: Connection, id: Ref, timeout: Duration | None = None) -> Task:

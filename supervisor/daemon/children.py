@@ -170,12 +170,14 @@ class Batches:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._live: dict[Batch, dict[Row, None]] = {}
+        self._cut_short: set[Batch] = set()
         self.take_in(table.active.values())
 
     def take_in(self, rows: Iterable[Row]) -> None:
         for row in rows:
-            if row.spec.batch and row.is_live:
-                self._live.setdefault(row.spec.batch, {})[row] = None
+            if (batch := row.spec.batch) and row.is_live and row not in self._live.setdefault(batch, {}):
+                self._live[batch][row] = None
+                self._cut_short.discard(batch)
 
     def hear(self, row: Row) -> None:
         if not (batch := row.spec.batch):
@@ -186,9 +188,11 @@ class Batches:
             del live[row]
             if not live:
                 del self._live[batch]
+                self._cut_short.discard(batch)
                 self._announce_end(batch, row)
-            elif row.spec.fail_fast and row.status == Status.FAILED:
-                rest = [other for other in live if not other.state.stop]
+            elif row.spec.fail_fast and row.status == Status.FAILED and batch not in self._cut_short:
+                self._cut_short.add(batch)
+                rest = [other for other in live if other.is_live and not other.state.stop]
                 ask_to_stop(self._table, self._table.with_descendants(rest), row.id)
 
     def _announce_end(self, batch: Batch, last: Row) -> None:

@@ -49,6 +49,8 @@ def _what_cell(task: Task, room: int) -> str:
         doing = task.detail if task.live and not is_queued else None
         what = f"{task.agent}: {doing or task.description or ''}".removesuffix(": ")
     notes = f"[{task.leftovers} left over] " if task.leftovers else ""
+    if task.replaced_by:
+        notes += "[replaced] "
     if task.attempt > 1 and not is_queued:
         notes += f"[attempt {task.attempt}] "
     if is_queued and task.detail and not notes:

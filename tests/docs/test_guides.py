@@ -96,12 +96,12 @@ def test_a_stack_starts_and_stops_in_its_order_and_comes_back_after_a_reboot(sup
 
     write_program(sup.work / "migrate", "echo migrate >> order")
     programs = {
-        "postgres": service("db", "up"),
-        "pg_isready": "grep -qx db order",
-        "gunicorn": service("web", "Listening at"),
+        "postgres": service("db", "ready to accept connections"),
+        "curl": "grep -qx web order",
+        "gunicorn": "echo Listening at; " + service("web", "up"),
     }
     printed = run_script(sup, examples("docs/guides/stack.md", "Start it"), **programs)
-    assert order() == "db migrate web" and re.search(r"\nweb +\| Listening at\n", printed)
+    assert order() == "db migrate web" and re.search(r"\nweb +\| ", printed)
 
     run_script(sup, examples("docs/guides/stack.md", "Start it"), **programs)
     sup.client.wait("migrate", DEADLINE)

@@ -53,7 +53,7 @@ def test_a_far_failure_counts_for_its_group_and_for_the_project_that_started_it(
     assert "ended as failed" in refusal(shop.client.run, "true", on="box", after=failed).message
     shop.client.remove("last")
     unreported(shop, "true", name="job", group="shop", on="box")
-    assert "task_1 (job, failed)" in shop.cli("wait", "-g", "shop").stderr
+    assert "task_1 (job, failed, replaced)" in shop.cli("wait", "-g", "shop").stderr
 
 
 def test_a_far_task_counts_while_its_worktree_holds_work(shop, box):
@@ -88,3 +88,17 @@ def test_one_restart_brings_a_sweep_back_after_the_hosts_reboot(sup, box):
     (box.home / "go").touch()
     sup.cli("restart", "-g", "sweep")
     sup.cli("wait", "-g", "sweep")
+
+
+def test_a_replacement_that_the_host_refuses_leaves_the_stack_ready(shop):
+    db = service(shop, "db")
+    assert "was left alone" in refusal(service, shop, "db", ["no-such-program"]).message
+    assert [task.id for task in shop.client.wait_ready(group="shop", timeout=DEADLINE)] == [db.id]
+
+
+def test_a_service_is_not_ready_on_the_old_word_of_a_host_that_is_away(shop, box):
+    shop.client.wait_ready(service(shop, "db"), DEADLINE)
+    go_away(shop, box)
+    assert "(db) is not ready: box is unreachable" in refusal(shop.client.wait_ready, "db", 0.2).message
+    come_back(shop, box)
+    shop.client.wait_ready("db", DEADLINE)

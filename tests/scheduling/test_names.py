@@ -245,3 +245,27 @@ def test_replace_and_a_restart_of_the_group_release_what_a_reboot_holds(shop):
     shop.cli("restart", "-g", "shop")
     client.wait_ready(group="shop", timeout=DEADLINE)
     assert client.wait(batch[0], DEADLINE).status == "completed"
+
+
+def test_in_the_default_group_after_takes_the_task_of_the_callers_directory(sup):
+    (sup.work / "other").mkdir()
+    unreported(sup, "false", name="build")
+    sup.cli("run", "-f", "-n", "build", "true", cwd="other")
+    assert "task_1 ended as failed" in sup.cli("run", "--after", "build", "true", code=1).stderr
+    sup.cli("run", "-f", "--after", "build", "true", cwd="other")
+
+
+def test_a_queued_task_waits_for_the_replacement_of_a_step_that_had_completed(sup):
+    client = sup.client
+    unreported(sup, name="build")
+    gate = client.run("cat", stdin=True)
+    deploy = client.run("touch deployed", after=["build", gate])
+    broken = unreported(sup, "false", name="build")
+    client.send(gate, eof=True)
+    assert client.wait(deploy, DEADLINE).detail == f"not started: {broken.id} ended as failed"
+
+    # A later task of the name revives nothing, and a removed one leaves no earlier one in its place.
+    client.wait(client.restart(unreported(sup, name="build")), DEADLINE)
+    assert client.get(deploy).reason == "dependency"
+    client.remove("build")
+    assert refusal(client.run, "true", after="build").code == "not_found"

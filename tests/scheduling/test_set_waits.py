@@ -23,7 +23,7 @@ def test_a_quick_failure_is_red_twice_and_not_on_the_next_day(ci):
     for _ in range(2):
         assert "task_1 failed" in ci.cli("wait", "-g", "ci", code=3).stderr
     unreported(ci, "true", group="ci")
-    assert "task_1 (lint, failed); --ended" in ci.cli("wait", "-g", "ci").stderr
+    assert "task_1 (lint, failed, reported); --ended" in ci.cli("wait", "-g", "ci").stderr
     assert [task.id for task in ci.client.wait_all(group="ci")] == ["task_3"]
     ci.cli("wait", "-g", "ci", "--ended", code=3)
     ci.client.restart("lint")
@@ -69,15 +69,15 @@ def test_all_counts_the_ended_tasks_of_the_callers_project(sup):
     unreported(sup, "true", cwd="blog")
     sup.cli("wait", "--all", cwd="shop", code=3)
     sup.cli("run", "true", cwd="shop")
-    assert "task_1 (failed)" in sup.cli("wait", "--all", cwd="shop").stderr
+    assert "task_1 (failed, reported)" in sup.cli("wait", "--all", cwd="shop").stderr
 
 
 def test_an_ended_child_counts_only_for_its_parent_and_not_once_that_is_removed(ci):
     child = "sup run -g ci 'exit 3'; until sup tasks -q --status failed | grep -q .; do sleep 0.02; done"
     parent = unreported(ci, f"{child}; sup wait -g ci; echo got $?", group="ci")
     assert ci.client.output(parent).stdout.endswith("got 3\n")
-    ci.cli("wait", "-g", "ci")
-    ci.cli("wait", "--all")
+    assert "task_2 (failed, a child of task_1)" in ci.cli("wait", "-g", "ci").stderr
+    assert ci.cli("wait", "--all").stderr == ""
     ci.client.remove(parent)
     assert ci.cli("wait", "-g", "ci").stderr == ""
 
@@ -161,3 +161,45 @@ def test_a_large_set_is_counted_and_not_listed(sup):
     sup.client.kill_all(group="big")
     assert sup.cli("restart", "-g", "big").stdout == "Restarted 40 tasks.\n"
     assert sup.cli("rm", "-f", "-g", "big").stdout == "Removed 40 tasks.\n"
+
+
+def test_a_service_that_is_down_counts_whoever_started_it_and_however_it_exited(ci):
+    ci.client.run(UP, name="web", ready="up", group="ci")
+    ci.client.wait(ci.client.run("sup run -g ci -n db --ready up 'exit 3'"), DEADLINE)
+    ci.client.wait("db", DEADLINE)
+    ci.cli("wait", "-g", "ci", "--ready", code=3)
+    ci.client.wait(ci.client.run("echo up", name="db", ready="up", group="ci"), DEADLINE)
+    unreported(ci, "true", group="ci")
+    assert "db: " in ci.cli("wait", "-g", "ci", "--ready", code=1).stderr
+
+
+def test_a_stack_is_not_ready_while_it_is_paused_or_a_step_before_it_runs_anew(ci):
+    client = ci.client
+    client.run("true", name="migrate", group="ci")
+    web = client.run(UP, name="web", ready="up", group="ci", after="migrate")
+    client.wait_ready(group="ci", timeout=DEADLINE)
+    client.pause(web)
+    assert "(web) is not ready: paused" in refusal(client.wait_ready, group="ci", timeout=0).message
+    client.resume(web)
+    client.run(f"{GATED}; exit 4", name="migrate", group="ci")
+    assert refusal(client.wait_ready, group="ci", timeout=0).code == "timeout"
+    (ci.work / "go").touch()
+    ci.cli("wait", "-g", "ci", "--ready", code=4)
+
+
+def test_an_agents_waits_for_all_and_for_any_do_not_get_the_users_ends(sup, agents):
+    unreported(sup, "exit 3")
+    agent = agents.finish("run 'sup wait --all && sup wait --any && echo calm'", permissions="allow")
+    assert "calm" in agents.transcript(agent).splitlines()
+
+
+def test_a_restart_takes_what_fail_fast_cancelled_after_a_clean_and_not_an_earlier_batch(sup):
+    client, options = sup.client, {"group": "sweep", "parallel": 1}
+    (earlier,) = client.run_each(["false"], **options)
+    client.wait(earlier, DEADLINE)
+    tasks = client.run_each(["test -e fixed", "true"], fail_fast=True, **options)
+    client.wait_all(tasks, DEADLINE)
+    assert client.clean() == []
+    (sup.work / "fixed").touch()
+    sup.cli("restart", "-g", "sweep")
+    assert [task.status for task in client.wait_all(group="sweep", timeout=DEADLINE)] == ["completed"] * 2

@@ -304,7 +304,10 @@ def test_what_had_ended_counts_as_reported_and_each_name_stands_for_its_latest_t
     old("rm", "hunter2")
     old.upgrade()
     assert [task.replaced_by for task in sup.client.tasks()] == [None, None, "task_3"]
-    assert "task_1 (job, failed), task_2 (lint, failed)" in sup.cli("wait", "-g", "shop").stderr
+    assert (
+        "task_2 (lint, failed, reported), task_1 (job, failed, replaced)"
+        in sup.cli("wait", "-g", "shop").stderr
+    )
     assert "hunter2" not in sup.cli("events", "--no-follow").stdout
 
 

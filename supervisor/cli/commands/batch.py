@@ -23,6 +23,7 @@ from sup.supervisor.cli.caller_input import check_none_for_batch
 from sup.supervisor.cli.terminal.printer import Printer
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, report
 from sup.supervisor.cli.waiting import (
+    FAILURES_LISTED,
     announce_permission_request,
     announce_requests_meanwhile,
     give_up,
@@ -111,7 +112,6 @@ class _BatchLines:
 if TYPE_CHECKING:
     from rich.live import Live
 
-_FAILURES_LISTED = 20
 _WIDEST_BAR = 30
 _HIDE_CURSOR = "\x1b[?25l"
 
@@ -210,10 +210,10 @@ class _BatchFollower:
         counts, group = self._counts, shlex.quote(self._queued.group)
         outcome = BatchEnded(counts[Status.COMPLETED], counts[Status.FAILED], counts[Status.KILLED])
         complain(f"{outcome.counts}, in {format_duration(self._worked)}")
-        for task in failures[:_FAILURES_LISTED]:
+        for task in failures[:FAILURES_LISTED]:
             complain(f"{ending_of(task)} ({one_line(shortened(self._lines[task.id], 60))})")
-        if len(failures) > _FAILURES_LISTED:
-            complain(f"and {len(failures) - _FAILURES_LISTED} more, which `sup tasks -g {group} --all` lists")
+        if len(failures) > FAILURES_LISTED:
+            complain(f"and {len(failures) - FAILURES_LISTED} more, which `sup tasks -g {group} --all` lists")
         if outcome.failed:
             complain(
                 f"`sup restart -g {group} --status failed{',killed' * bool(outcome.killed)}` runs those again"

@@ -10,6 +10,7 @@ from sup.protocol.home import Home
 from sup.protocol.hosts import RELAY
 from sup.protocol.messages import orders
 from sup.protocol.messages.daemon import DaemonStatus
+from sup.protocol.messages.queries import Near
 from sup.protocol.messages.reports import Answer
 from sup.protocol.task import Status, task_id, task_number
 from sup.protocol.text import likely, shortened
@@ -195,10 +196,11 @@ class Call:
         remedy = f"did you mean {guess}?" if guess else "`sup tasks --all` lists them"
         return SupError(Code.NOT_FOUND, f"no such task: {shown}; {remedy}")
 
-    def row(self, reference: str, near: str | None = None) -> Row:
+    def row(self, reference: str, near: Near | None = None) -> Row:
         """Finds the row for a request that only reads, and so may mean another task when it is sent again."""
         row = self.table.find(reference, near)
-        if row is None:
+        # With its replacement removed, an earlier task of the name says nothing of the present.
+        if row is None or (near and row.state.replaced_by and task_number(reference) is None):
             raise self.unknown_task(reference)
         return row
 

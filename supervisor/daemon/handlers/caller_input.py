@@ -38,7 +38,9 @@ def check_needs_no_input(row: Row) -> None:
     if not row.spec.input:
         return
     needs = phase.ending.needs_input if isinstance(phase := row.shown_phase, Ended) else None
-    if needs or (needs is None and row.spec.input.is_waiting and row.state.attempt == 1):
+    # Input may still come through a pipe that has been silent so far.
+    is_expected = row.spec.input.is_waiting or (row.is_live and not row.spec.input.is_empty)
+    if needs or (needs is None and is_expected and row.state.attempt == 1):
         cause = f"{TASK} had its input from the stdin of `sup run -f`, which is not kept"
         raise SupError(
             Code.UNSUPPORTED, f"{cause}; give it again, as in `sup rerun -f {TASK} < FILE`", row.task

@@ -33,6 +33,7 @@ from sup.supervisor.daemon.store.queries import (
     count_rows,
     count_statuses,
     end_order,
+    ended_in_set,
     ended_rows,
     has_rows_of_host,
     live_rows,
@@ -156,25 +157,31 @@ def select(call: Call, request: Select) -> list[str]:
     )
     numbers = [number for number in matching_numbers(call.table, wanted) if number not in own]
     if request.purpose == "restart":
-        numbers = _worth_restarting(call, numbers, is_bare=not request.status)
+        numbers = _worth_restarting(call, numbers, None if request.status else request.group)
     return list(map(task_id, numbers))
 
 
-def _worth_restarting(call: Call, numbers: list[int], is_bare: bool) -> list[int]:
-    """Leaves out a task that has lost its name, and unless a status was named, a batch's work that is done or begun."""
+def _worth_restarting(call: Call, numbers: list[int], whole_group: str | None) -> list[int]:
+    """Leaves out a task that has lost its name. Of a whole group's batches, it takes only what is still undone."""
+    rows = list(filter(None, map(call.table.get, numbers)))
+    latest = max((row.spec.batch.first for row in rows if row.spec.batch), default=0)
+    ended = ended_in_set(call.table, whole_group, [])[0] if latest and whole_group else []
+    # These failures were known when a later batch came.
+    given_up = {task.number for task in ended if task.reported is not None and task.reported < latest}
     chosen, spared = [], 0
-    for row in filter(None, map(call.table.get, numbers)):
+    for row in rows:
+        is_undone = (row.has_failed and row.number not in given_up) or row.may_be_held(call.table.boot)
         if row.state.replaced_by:
             call.notices.append(
                 f"{row.id} was left alone, since {task_id(row.state.replaced_by)} has replaced it"
             )
-        elif is_bare and row.spec.batch and not (row.has_failed or row.may_be_held(call.table.boot)):
+        elif whole_group and row.spec.batch and not is_undone:
             spared += 1
         else:
             chosen.append(row.number)
     if spared:
         call.notices.append(
-            f"left alone {counted(spared, 'task')} of a batch that had not failed or been killed; "
+            f"left alone {counted(spared, 'task')} of a batch: completed, live, or failed before a later batch; "
             "--status chooses others"
         )
     return chosen

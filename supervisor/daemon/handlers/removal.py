@@ -202,6 +202,11 @@ def clean_worktrees(call: Call, request: CleanWorktrees) -> Removed:
     return removal.reply(kept={})
 
 
+def _needs_a_look(row: Row) -> bool:
+    """Includes what `--fail-fast` has cancelled, without which a restart of the batch would look complete."""
+    return row.status == Status.FAILED or row.is_agent or (row.spec.fail_fast and row.has_failed)
+
+
 @handles(Clean)
 def clean(call: Call, request: Clean) -> Waiting[Removed]:
     age, last_end = parse_duration(request.older_than or 0), call.table.last_end_order
@@ -221,9 +226,7 @@ def clean(call: Call, request: Clean) -> Waiting[Removed]:
                 kept["leftovers"] += 1
             elif row.name and row.group in stacks and not row.state.replaced_by:
                 kept["stack"] += 1
-            elif not (request.all or row.state.seen or row.task.is_left_out) and (
-                row.status == Status.FAILED or row.is_agent
-            ):
+            elif not (request.all or row.state.seen or row.task.is_left_out) and (_needs_a_look(row)):
                 kept["unseen"] += 1
             else:
                 removal.delete(row)

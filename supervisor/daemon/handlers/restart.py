@@ -173,7 +173,10 @@ def _still_awaited(call: Call, row: Row) -> list[int]:
     given = [call.table.stand_in(row, number) for number in row.after]
     if ended.ending.reason == Reason.DEPENDENCY and not ended.awaits:
         return given  # Release 0.1 did not note which of them had completed.
-    return [number for number in (call.table.stand_in(row, each) for each in ended.awaits) if number in given]
+    wanted = set(given)
+    return [
+        number for number in (call.table.stand_in(row, each) for each in ended.awaits) if number in wanted
+    ]
 
 
 def _restart(call: Call, row: Row, awaits: tuple[int, ...], dependents: tuple[int, ...]) -> None:
@@ -198,13 +201,13 @@ def _requeue_dependents(call: Call, restarted: list[Row]) -> list[Row]:
     while count < len(requeued):
         count = len(requeued)
         for row in candidates:
+            # Only a task that it has really waited for revives it, and not a later one of the same name.
+            missed = phase.awaits or row.after if isinstance(phase := row.shown_phase, Ended) else ()
+            if numbers.isdisjoint(missed) or row.state.replaced_by or not call.may_change(row):
+                continue
             awaits = _still_awaited(call, row)
-            others = map(call.table.get, awaits)
-            has_chance = all(other and (other.is_live or other.lets_others_start) for other in others)
-            if (
-                has_chance
-                and not (numbers.isdisjoint(awaits) or row.state.replaced_by)
-                and call.may_change(row)
+            if all(
+                other and (other.is_live or other.lets_others_start) for other in map(call.table.get, awaits)
             ):
                 try:
                     _check_allowed(call, row)

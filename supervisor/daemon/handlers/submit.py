@@ -8,7 +8,7 @@ from sup.protocol.job_checks import check_environment
 from sup.protocol.jobspec import JobSpec, checked
 from sup.protocol.messages.control import Restart
 from sup.protocol.messages.submit import NoteNoWork, Rerun, RunCheck, Submit, Submitted
-from sup.protocol.task import AUXILIARY, DEFAULT_GROUP, SLURM, Role, Task
+from sup.protocol.task import AUXILIARY, SLURM, Role, Task
 from sup.supervisor.daemon import children
 from sup.supervisor.daemon.children import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.admission import admit, check_may_check, check_not_wider, complete_agent
@@ -187,9 +187,7 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
 
 
 def _earlier_ids(call: Call, spec: JobSpec) -> list[str]:
-    return list(
-        dict.fromkeys(call.row(reference, spec.group or DEFAULT_GROUP).id for reference in spec.after)
-    )
+    return list(dict.fromkeys(call.row(reference).id for reference in spec.after))
 
 
 def _for_slurm(call: Call, spec: JobSpec) -> JobSpec:

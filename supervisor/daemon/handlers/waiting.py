@@ -1,8 +1,11 @@
 """Handles the requests that are answered when something has happened."""
 
+import itertools
 from dataclasses import replace
 
 from sup.protocol.errors import TASK, Code, SupError
+from sup.protocol.messages import Sending
+from sup.protocol.messages.queries import Get
 from sup.protocol.messages.waiting import (
     Changes,
     Follow,
@@ -13,10 +16,12 @@ from sup.protocol.messages.waiting import (
     WaitUntilReady,
 )
 from sup.protocol.task import Status, Task, task_id
+from sup.protocol.why import Cause
 from sup.supervisor.daemon.handlers.call import Call
-from sup.supervisor.daemon.handlers.routing import handles
+from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.stopping import predecessors
 from sup.supervisor.daemon.store.queries import EndedTask, end_order, ended_in_set
 from sup.supervisor.daemon.store.table import NEW_EVENTS, NEW_FAILURE
 
@@ -27,35 +32,57 @@ _NAMED_FAILURES = 10
 def select_awaited(call: Call, request: SelectAwaited) -> list[str]:
     """Adds to the live tasks those ends that nobody had been told of before the newest task came."""
     numbers = [row.number for row in call.select_all(lambda row: row.is_live, request.group)]
-    ended, newest = ended_in_set(
-        call.table, request.group, request.project, call.caller.number if call.caller else None
-    )
+    ended, newest = ended_in_set(call.table, request.group, request.project)
     left_out = []
     for task in ended:
-        is_failure = task.status == Status.FAILED
-        if request.until == "any":
-            # Each end is given once, so that a loop of such waits comes to an end.
-            counts = task.reported is None
-        else:
-            counts = task.reported is None or task.reported >= newest or (task.is_service and is_failure)
-        if counts and not task.is_replaced:
+        if _counts(call, request, task, newest):
             numbers.append(task.number)
-        elif request.until != "any" and task.status != Status.COMPLETED and task.reported != 0:
-            # A stack that was stopped and started anew has lost nothing.
-            left_out += [task] if is_failure or not task.is_replaced else []
+        elif _is_worth_naming(call, request, task):
+            left_out.append(task)
     if left_out:
         call.notices.append(_left_out_words(call, left_out))
     return list(map(task_id, sorted(numbers)))
 
 
+def _counts(call: Call, request: SelectAwaited, task: EndedTask, newest: int) -> bool:
+    is_own_child = call.caller is not None and task.parent == call.caller.number
+    # An agent cannot report the user's ends, so it gets them only for a group that it names.
+    is_users = task.parent is None and not (call.agent and (request.group is None or request.until == "any"))
+    if task.is_replaced:
+        return False
+    if request.until == "any":
+        # Each end is given once, so that a loop of such waits comes to an end.
+        return task.reported is None and (is_users or is_own_child)
+    # A service that has exited 0 by itself is not up either.
+    is_down = task.status == Status.FAILED or (request.until == "ready" and task.status == Status.COMPLETED)
+    if task.is_service and is_down and (request.group is not None or not call.agent):
+        return True
+    return (is_users or is_own_child) and (task.reported is None or task.reported >= newest)
+
+
+def _is_worth_naming(call: Call, request: SelectAwaited, task: EndedTask) -> bool:
+    """Passes over a stack that was stopped and started anew, and over the children in a project."""
+    is_loss = task.status == Status.FAILED or (task.status == Status.KILLED and not task.is_replaced)
+    is_in_view = request.group is not None or not (task.parent or call.agent)
+    return is_loss and is_in_view and request.until != "any" and task.reported != 0
+
+
 def _left_out_words(call: Call, tasks: list[EndedTask]) -> str:
-    rows = filter(None, (call.table.get(task.number) for task in tasks[-_NAMED_FAILURES:]))
-    names = [f"{row.id} ({', '.join(filter(None, [row.name, row.status]))})" for row in rows]
-    more = f" and {len(tasks) - len(names)} earlier" if len(tasks) > len(names) else ""
-    return (
-        f"not counted, since replaced or reported before the newest task came: {', '.join(names)}{more}; "
-        "--ended counts those too"
-    )
+    def words(task: EndedTask) -> str:
+        row = call.table.get(task.number)
+        excuse = (
+            "replaced"
+            if task.is_replaced
+            else f"a child of {task_id(task.parent)}"
+            if task.parent
+            else "reported"
+        )
+        return f"{task_id(task.number)} ({', '.join(filter(None, [row and row.name, task.status, excuse]))})"
+
+    # What has been replaced has most likely been mended, and so comes last.
+    named = sorted(tasks, key=lambda task: (task.is_replaced, -task.number))[:_NAMED_FAILURES]
+    more = f" and {len(tasks) - len(named)} more" if len(tasks) > len(named) else ""
+    return f"not counted: {', '.join(map(words, named))}{more}; --ended counts those too"
 
 
 @handles(Wait)
@@ -88,11 +115,38 @@ def wait_until_ready(call: Call, request: WaitUntilReady) -> Waiting[list[Task]]
         raise SupError(
             Code.UNSUPPORTED, f"{TASK} was not run with --ready; try `sup wait --match`", others[0].task
         )
-    call.waits_for(tested)
-    while not (failed := [row for row in others if row.has_failed]):
-        if not all(row.is_live for row in tested) or all(row.is_ready for row in tested):
+    # A service that was left running still needs the step before it, which has been started anew.
+    among = set(others)
+    steps = [
+        step for row in tested for step in predecessors(call.table, row, among) if not step.spec.is_service
+    ]
+    call.waits_for(tested + steps)
+    is_fresh, rounds = False, itertools.count()
+    while not (failed := [row for row in others if row.has_failed]) and all(row.is_live for row in tested):
+        if any(step.is_live for step in steps) or not all(
+            row.is_ready and row.status == Status.RUNNING for row in tested
+        ):
+            is_fresh = False
+            yield from call.await_change([*tested, *steps, NEW_FAILURE], tested + steps)
+        elif is_fresh:
             break
-        yield from call.await_change([*tested, NEW_FAILURE], tested)
+        else:
+            # What a host said last may be hours old. Its reply comes after all its news of these tasks.
+            for host, its_rows in by_host(call, tested).items():
+                yield from ask(
+                    call,
+                    host,
+                    Get(far_ids(its_rows)[0]),
+                    its_rows,
+                    step=f"-{next(rounds)}",
+                    sending=Sending.WAIT,
+                )
+            is_fresh = True
+    call.notices += [
+        f"{row.name or row.id} has no ready test, and is {row.task.detail}"
+        for row in others
+        if row.spec.is_service and row.task.cause == Cause.BACK_OFF
+    ]
     shown = {*tested, *failed}
     return [row.task for row in rows if row in shown]
 

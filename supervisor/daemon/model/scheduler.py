@@ -387,7 +387,7 @@ class Scheduler:
         if not (
             awaits := [other.number for other in others if not (other.is_ready or _is_on_host_of(row, other))]
         ):
-            return True
+            return not self._takes_up_replacements(row) or self._dependencies_allow(row)
         first = self._rows.get(awaits[0])
         self._rows.apply(
             row,
@@ -396,6 +396,20 @@ class Scheduler:
             ),
         )
         return False
+
+    def _takes_up_replacements(self, row: Row) -> bool:
+        """Has a task that has yet to start wait anew, if one that had completed for it has been replaced since."""
+        before = _awaits(row)
+        if isinstance(queued := row.state.phase, Queued) and queued.restart_at is None:
+            for number in row.after:
+                by = self._rows.stand_in(row, number)
+                if (
+                    by not in (number, *before)
+                    and (other := self._rows.get(by))
+                    and not other.lets_others_start
+                ):
+                    self._rows.apply(row, facts.DependencyReplaced(number, by))
+        return _awaits(row) != before
 
     def _lend_slot(self, waiter: Row, awaited: Iterable[Row]) -> None:
         group = self.groups.of(waiter)

@@ -95,7 +95,7 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             step.enter(replace(queued, awaits=tuple(other for other in queued.awaits if other != number)))
         case Queued() as queued, facts.DependencyReplaced(number, by):
             step.enter(
-                replace(queued, awaits=tuple(by if other == number else other for other in queued.awaits))
+                replace(queued, awaits=(*(other for other in queued.awaits if other not in (number, by)), by))
             )
         case Queued(), facts.DependencyFailed(number, fate):
             end_attempt(

@@ -145,25 +145,26 @@ class EndedTask(NamedTuple):
     is_replaced: bool
     is_service: bool
     reported: int | None
+    parent: int | None
 
 
-def ended_in_set(
-    table: Table, group: str | None, project: list[str], parent: int | None
-) -> tuple[list[EndedTask], int]:
-    """Gives the ended tasks of a group or a project, and the number of its newest. Only a parent sees its children."""
+def ended_in_set(table: Table, group: str | None, project: list[str]) -> tuple[list[EndedTask], int]:
+    """Gives the ended tasks of a group or a project, and the number of its newest task.
+
+    In a project that is never a child, since an agent at work there starts one for each command.
+    """
     where, values = "queue = ?", [visible(group or "")]
     if group is None:
         inside = f"instr(submitted_from || '/', ?) = 1 OR ({_NOT_FAR} AND instr(cwd || '/', ?) = 1)"
-        where, values = (
-            " OR ".join([inside] * len(project)) or "0",
-            [_as_prefix(root) for root in project for _ in range(2)],
-        )
+        where = " OR ".join([inside] * len(project)) or "0"
+        values = [_as_prefix(root) for root in project for _ in range(2)]
     query = f"""
-    SELECT number, status, replaced, service, reported FROM tasks
-    WHERE ({where}) AND NOT auxiliary AND (parent IS NULL OR parent = ?) ORDER BY number
+    SELECT number, status, replaced, service, reported, parent FROM tasks
+    WHERE ({where}) AND NOT auxiliary ORDER BY number
     """
-    found = list(map(EndedTask._make, table.read(query, *values, parent)))
-    return [task for task in found if task.status not in LIVE], found[-1].number if found else 0
+    found = list(map(EndedTask._make, table.read(query, *values)))
+    newest = max((task.number for task in found if task.parent is None or group is not None), default=0)
+    return [task for task in found if task.status not in LIVE], newest
 
 
 def groups_with_services(table: Table) -> set[str]:

@@ -12,7 +12,8 @@ from sup.protocol import events
 from sup.protocol.errors import Code, SupError
 from sup.protocol.events import Event
 from sup.protocol.home import without_ours
-from sup.protocol.task import task_number
+from sup.protocol.messages.queries import Near
+from sup.protocol.task import DEFAULT_GROUP, task_number
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.row import Reach, Row
@@ -115,17 +116,17 @@ class Table:
     def exists(self, row: Row) -> bool:
         return self._loaded.get(row.number) is row
 
-    def find(self, reference: str, near: str | None = None) -> Row | None:
+    def find(self, reference: str, near: Near | None = None) -> Row | None:
         """Finds a task by its id, as `last`, by its name or as `GROUP/NAME`. It raises for an ambiguous name.
 
-        A name is looked for in the group `near` first. Then a live task comes before the latest that has ended.
+        A name is looked for `near` first. Then a live task comes before the latest that has ended.
         """
         if (number := task_number(reference)) is not None:
             return self.get(number)
         if reference.lower() == "last":
             return next(iter(self.select("NOT auxiliary ORDER BY number DESC LIMIT 1")), None)
         group, slash, name = reference.partition("/")
-        if near and (row := self.named(reference, near)):
+        if near and (row := self._in_directory(reference, near) or self.named(reference, near.group)):
             return row
         # A name may have a slash of its own.
         qualified = self.named(name, group) if slash else None
@@ -141,6 +142,16 @@ class Table:
                 Code.INVALID, f"{reference} could mean {len(by_group)} live tasks; write {choices}"
             )
         return live[-1] if live else self.named(reference, None)
+
+    def _in_directory(self, name: str, near: Near) -> Row | None:
+        """Tells projects apart in the default group, which they all share."""
+        if near.group != DEFAULT_GROUP:
+            return None
+        condition = "name = ? AND queue = ? AND NOT replaced AND ? IN (cwd, submitted_from)"
+        found = self.select(
+            f"{condition} ORDER BY number DESC", visible(name), near.group, visible(near.directory)
+        )
+        return next((row for row in found if not row.state.replaced_by), None)
 
     def named(self, name: str, group: str | None) -> Row | None:
         """Finds the task that a name stands for in a group, or in any."""
@@ -173,17 +184,22 @@ class Table:
 
         A replacement stands for the task that it replaced, and a removed task's own predecessors stand for it.
         """
-        # A replacement may itself come after the row, and the two would then wait for each other.
-        return [
-            other
-            for other in self._direct_predecessors(row)
-            if other.number < row.number or not self._leads_to(other, row)
-        ]
+        return [other for other in self._direct_predecessors(row) if self._may_precede(other, row)]
 
     def stand_in(self, row: Row, number: int) -> int:
         """Gives the task that the row waits for in the place of this one, which is itself unless it was replaced."""
         latest = self.latest(number)
-        return latest if latest != number and self.get(latest) in self.earlier(row) else number
+        other = self.get(latest) if latest != number else None
+        return latest if other and self._may_precede(other, row) else number
+
+    def _may_precede(self, other: Row, row: Row) -> bool:
+        """A replacement may itself come after the row, and the two would then wait for each other."""
+        reached, known = [other], {other}
+        for each in reached if other.number > row.number else ():
+            fresh = [earlier for earlier in self._direct_predecessors(each) if earlier not in known]
+            known.update(fresh)
+            reached += fresh
+        return row not in known
 
     def _direct_predecessors(self, row: Row) -> list[Row]:
         found, known, numbers = [], {row.number}, row.after
@@ -195,12 +211,6 @@ class Table:
                 else:
                     numbers += self._removed_steps.get(number).earlier
         return found
-
-    def _leads_to(self, start: Row, goal: Row) -> bool:
-        reached = [start]
-        for row in reached:
-            reached += [other for other in self._direct_predecessors(row) if other not in reached]
-        return goal in reached
 
     def holder_of(self, token: str) -> Row | None:
         row = self.get(task_number(token.partition("-")[0]))

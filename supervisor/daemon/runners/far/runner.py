@@ -17,6 +17,7 @@ from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
+from sup.supervisor.daemon.names import take_names
 from sup.supervisor.daemon.runners import Runner
 from sup.supervisor.daemon.runners.far.host import Exchange, FarHost
 from sup.supervisor.daemon.runners.far.mirror import LogCopy
@@ -208,6 +209,9 @@ class Outbox:
                 self._table.apply(
                     row, facts.Refused(Ending(Reason.START_FAILED, f"{self._host.name}: {cause}"))
                 )
+                # A task that it was to replace runs on, and so keeps the name.
+                for holder in self._table.live_named(row.name, row.group) if row.name else ():
+                    take_names(self._table, range(holder.number, holder.number + 1))
 
     def _send_kills(self) -> None:
         # The tasks go in one request, as far as they can, since the host stops a set in its order.

@@ -30,6 +30,7 @@ def test_a_task_that_exits_0_is_lost_and_not_restarted(sup, order):
         if name != "worker":
             until(lambda name=name: not is_alive(pids[name]))
     os.kill(task.worker_pid, signal.SIGCONT)
+    sup.supervisor_pid()  # A wait that meets the old one's socket would sit the stop out.
     ended = sup.client.wait(task, DEADLINE)
     assert (outcome(ended), ended.attempt) == (LOST, 1) and "SIGTERM" in ended.detail
 

@@ -145,7 +145,7 @@ def test_a_wait_that_is_sent_again_means_the_same_task(sup, sent, ids):
         with database(sup) as connection:
             connection.execute("DELETE FROM replays")
         sup.client.kill(first)
-        sup.client.run(["sleep", "900"], name="job")
+        sup.client.run(["sleep", "900"], name="job", cwd="/")
         assert [task.id for task in waiting.result()] == [first.id]
     assert {tuple(request["args"]["ids"]) for request in sent if request["op"] == "wait"} == {(first.id,)}
 

@@ -183,12 +183,12 @@ def test_another_run_needs_the_input_again(sup):
     assert (sup.work / "out").read_text() == "second"
 
 
-def test_a_task_that_is_restarted_while_it_reads_does_not_begin_on_an_empty_input(sup):
+def test_a_task_that_may_get_input_is_not_restarted_on_an_empty_one(sup):
     client, id = follow(sup, "cat; echo ended; sleep 600")
     client.stdin.close()
     sup.printed(id, "ended")
-    sup.cli("restart", id, code=None)
-    assert sup.client.wait(id, DEADLINE).reason == "lost"
+    assert "sup rerun -f" in sup.cli("restart", id, code=1).stderr
+    assert (sup.client.get(id).status, sup.client.get(id).attempt) == ("running", 1)
 
 
 def test_a_home_with_a_long_path_takes_input(sup):

@@ -77,7 +77,7 @@ def _left_out_words(call: Call, tasks: list[EndedTask]) -> str:
             if task.parent
             else "reported"
         )
-        return f"{task_id(task.number)} ({', '.join(filter(None, [row and row.name, task.status, excuse]))})"
+        return f"{task_id(task.number)} ({', '.join(filter(None, [row.name if row else None, task.status, excuse]))})"
 
     # What has been replaced has most likely been mended, and so comes last.
     named = sorted(tasks, key=lambda task: (task.is_replaced, -task.number))[:_NAMED_FAILURES]

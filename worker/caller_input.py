@@ -10,7 +10,6 @@ from sup.protocol.home import Home
 from sup.protocol.messages.orders import Start
 from sup.protocol.stdin import CUT_OFF, has_hung_up, is_stream, unread_bytes
 from sup.protocol.task import Reason
-from sup.protocol.taskfiles import TaskFiles
 from sup.worker.channel import Outcome
 from sup.worker.system import linux
 from sup.worker.system.loop import Callback, Loop, Timer
@@ -40,20 +39,13 @@ class Intake:
 
     descriptor: int | None = None  # This takes the place of the stdin that the command would have had.
 
-    def __init__(self, order: Start, on_lost: Callable[[Outcome], None]) -> None:
-        self._order = order
+    def __init__(self, on_lost: Callable[[Outcome], None]) -> None:
         self._on_lost = on_lost
         self._is_lost = False
 
     def fetch(self, then: Callback) -> None:
         """Calls back once the command may be spawned."""
-        order = self._order
-        # The supervisor restarts a live task without knowing whether it has begun to read.
-        last = order.spec.input and TaskFiles(order.directory, order.attempt - 1).read_record()
-        if last and last.ending and last.ending.needs_input:
-            self.lose("went to an earlier attempt")
-        else:
-            then()
+        then()
 
     def lose(self, cause: str = "was cut off before its end") -> None:
         self._is_lost = True
@@ -83,7 +75,7 @@ class CopyIntake(Intake):
     """Fails the attempt if the pieces stop coming before the last. The command's stdin stays open until it is gone."""
 
     def __init__(self, loop: Loop, order: Start, on_lost: Callable[[Outcome], None]) -> None:
-        super().__init__(order, on_lost)
+        super().__init__(on_lost)
         self._patience = _SLURM_COPY_PATIENCE if order.spec.is_for_slurm else _COPY_PATIENCE
         self._silence = Timer(loop, self.lose)
         self._has_any = False
@@ -115,9 +107,9 @@ class DescriptorIntake(Intake):
     """Fetches the descriptor from the caller's socket. `look_again` is called when a doubt is over."""
 
     def __init__(
-        self, loop: Loop, order: Start, on_lost: Callable[[Outcome], None], path: str, look_again: Callback
+        self, loop: Loop, on_lost: Callable[[Outcome], None], path: str, look_again: Callback
     ) -> None:
-        super().__init__(order, on_lost)
+        super().__init__(on_lost)
         self._loop = loop
         self._path = path
         self._look_again = look_again
@@ -209,7 +201,7 @@ def intake_for(
     loop: Loop, home: str, order: Start, on_lost: Callable[[Outcome], None], look_again: Callback
 ) -> Intake:
     if not (given := order.spec.input) or order.attempt > 1:
-        return Intake(order, on_lost)
+        return Intake(on_lost)
     if given.socket is None:
         return CopyIntake(loop, order, on_lost)
-    return DescriptorIntake(loop, order, on_lost, Home(home).input_socket(given.socket), look_again)
+    return DescriptorIntake(loop, on_lost, Home(home).input_socket(given.socket), look_again)

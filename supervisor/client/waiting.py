@@ -16,7 +16,7 @@ from sup.protocol.messages.waiting import (
     WaitUntilIdle,
     WaitUntilReady,
 )
-from sup.protocol.task import Reason, Ref, Status, Task, reference, references
+from sup.protocol.task import Reason, Ref, Status, Task, reference, references, task_number
 from sup.protocol.text import shortened
 from sup.protocol.units import Duration
 from sup.supervisor.client.connection import Connection, StartPolicy, deadline_after
@@ -132,7 +132,7 @@ def _wait_for_set(
         successors = {task.id: task.replaced_by or "" for task in tasks if task.is_left_out}
         if with_replaced or not successors:
             return tasks
-        request.ids = list(dict.fromkeys(successors.get(id, id) for id in ids))
+        request.ids = sorted({successors.get(id, id) for id in ids}, key=lambda id: task_number(id) or 0)
 
 
 def note_reported(connection: Connection, tasks: Iterable[Task]) -> None:

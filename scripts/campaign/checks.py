@@ -350,7 +350,13 @@ class Checker:
         # No new program can load a package that is not there, but a wait outlasts that.
         lacks_package = code == "unavailable" or any(
             words in error.text
-            for words in ("Traceback", "No module named", "ImportError", "died while it started")
+            for words in (
+                "Traceback",
+                "No module named",
+                "ImportError",
+                "/site-packages/sup/",
+                "died while it started",
+            )
         )
         return lacks_package and call.text not in _WAITS and self._overlaps("install", call.time, error.time)
 

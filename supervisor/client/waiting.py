@@ -180,9 +180,7 @@ def wait_ready(
         first, *others = (
             f"{task.name}: " * bool(task.name) + ending_of(task) for task in ended[:_MOST_NAMED]
         )
-        verdict = (
-            "so it will not be ready" if ended[0].ready is not None else "so the others are not complete"
-        )
+        verdict = "so it will not be ready" if ended[0].ready is not None else "so the set will not be ready"
         raise SupError(Code.WRONG_STATE, "\n".join([f"{first}, {verdict}", *others]), ended[0])
     return tasks
 

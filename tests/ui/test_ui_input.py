@@ -260,6 +260,15 @@ def test_the_sidebar_searches_and_lists_one_project_or_all(sup, other, open_ui):
     assert ui.draft == "back in the input"
 
 
+def test_the_sidebar_leaves_a_replaced_task_out(sup, open_ui):
+    sup.client.wait(sup.client.run("false", name="otter"), DEADLINE)
+    ui = open_ui()
+    ui.lists("otter", "Running", "✗")
+    sup.client.set(sup.client.run("sleep 900", name="otter"), name="beaver")
+    ui.lists("beaver", "Running", "▶")
+    ui.loses("otter", "#list")
+
+
 def test_a_sub_agent_has_its_own_tab_while_its_parent_waits(sup, agents, open_ui):
     line = "sup run --agent scripted --keep --name child 'say first words ; wait go'; sup wait child"
     parent = agents.start(script(("run", line)), name="parent", keep=True)

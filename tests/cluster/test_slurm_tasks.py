@@ -117,7 +117,7 @@ def test_a_pending_job_is_queued_with_its_reason_and_a_group_bounds_the_submitte
     user.cli("kill", "seed-a")
     eventually(lambda: [job.id for job in slurm.jobs("CANCELLED")] == [task["job_id"]])
     user.open_gate("free")
-    user.cli("wait", "-g", "sweep")
+    assert user.cli("wait", "-g", "sweep", code=1).stderr.count("killed") == 1
     assert [task["status"] for task in user.tasks("-g", "sweep")].count("completed") == 4
     assert [len(user.runs(f"seed-{seed}")) for seed in "abcde"] == [0, 1, 1, 1, 1]
     assert user.cli("output", "seed-e").stdout == "e\n"

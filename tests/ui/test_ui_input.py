@@ -261,7 +261,7 @@ def test_the_sidebar_searches_and_lists_one_project_or_all(sup, other, open_ui):
 
 
 def test_the_sidebar_leaves_a_replaced_task_out(sup, open_ui):
-    sup.client.wait(sup.client.run("false", name="otter"), DEADLINE)
+    sup.client.wait(sup.client.run("false", name="otter"), 30)
     ui = open_ui()
     ui.lists("otter", "Running", "✗")
     sup.client.set(sup.client.run("sleep 900", name="otter"), name="beaver")

@@ -262,15 +262,14 @@ class Sidebar(Vertical):
         self._elsewhere = []
 
         def is_wanted(task: Task) -> bool:
-            if task.is_left_out and task.id not in state.tabs:
-                return False
             if self.is_listed(task):
                 return not search or matches(task, search)
             if task.live:
                 self._elsewhere.append(task)
             return False
 
-        thinned = thin_out(state.tasks.values(), is_wanted, set(state.tabs), self.unfolded, bool(search))
+        latest = (task for task in state.tasks.values() if not task.is_left_out or task.id in state.tabs)
+        thinned = thin_out(latest, is_wanted, set(state.tabs), self.unfolded, bool(search))
         self.tasks = thinned.tasks
         listed = list(filter(self.is_listed, self.tasks))
         self._elsewhere += [

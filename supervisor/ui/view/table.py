@@ -68,7 +68,7 @@ class TaskTable(ModalScreen[None]):
 
     def take_table(self) -> None:
         """Sorts the tasks anew, which a key or the clock need not wait for."""
-        self._order = _in_order(self._state.tasks.values())
+        self._order = _in_order(task for task in self._state.tasks.values() if not task.is_left_out)
         self._places = {task.id: place for place, task in enumerate(self._order)}
         # The window holds only the latest ended tasks, so it cannot count those.
         counts = count_words(

@@ -52,6 +52,7 @@ class Role(StrEnum):
     CHECK = "check"
     SETUP = "setup"
     MERGE = "merge"
+    PUSH = "push"
 
 
 class Activity(StrEnum):
@@ -62,6 +63,8 @@ class Activity(StrEnum):
 
 LIVE = frozenset({Status.QUEUED, Status.RUNNING, Status.PAUSED})
 AUXILIARY = frozenset({Role.CHECK, Role.SETUP})
+# These take a worktree's work out of it, once its check has passed.
+DELIVERING = frozenset({Role.MERGE, Role.PUSH})
 
 
 def ended_status(reason: Reason, exit_code: int | None) -> Status:

@@ -21,6 +21,17 @@ class Get(Request[Task], op="get", reads_only=True):
     near: Near | None = None
 
 
+class Caller(NamedTuple):
+    """Says where a request comes from."""
+
+    task: Task | None
+    is_in_agent: bool
+
+
+class GetCaller(Request[Caller], op="caller", reads_only=True):
+    """Asks which task the client runs in, if any."""
+
+
 @dataclass
 class TaskDetails:
     """Holds what a task was given beyond its record. Of its own variables there are only the names."""

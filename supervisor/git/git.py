@@ -188,13 +188,19 @@ class Git:
                     os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
-    def run(self, *arguments: str, input: str = "", dies_with_caller: bool = False) -> str:
-        """Returns git's output, or raises its complaint."""
+    def checked(self, *arguments: str, input: str = "", dies_with_caller: bool = False) -> GitResult:
+        """Raises git's complaint if it fails."""
         done = self.attempt(*arguments, input=input, dies_with_caller=dies_with_caller)
         if done.code:
             complaint = done.complaint or f"it failed with code {done.code}, and said nothing"
             raise refusal(f"git {arguments[0]} in {self.directory}: {complaint}")
-        return done.output.removesuffix("\n")
+        return done
+
+    def run(self, *arguments: str, input: str = "", dies_with_caller: bool = False) -> str:
+        """Returns git's output, or raises its complaint."""
+        return self.checked(*arguments, input=input, dies_with_caller=dies_with_caller).output.removesuffix(
+            "\n"
+        )
 
     def ask(self, *arguments: str) -> str | None:
         """Returns git's output, or None if it fails."""

@@ -7,7 +7,9 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import LOCAL
 from sup.protocol.messages.daemon import DaemonStatus, GetDaemonStatus, StopDaemon
 from sup.protocol.messages.queries import (
+    Caller,
     Get,
+    GetCaller,
     GetDetails,
     ListAllProcesses,
     ListProcesses,
@@ -49,6 +51,11 @@ def get(call: Call, request: Get) -> Task:
     row = call.row(request.id, request.near)
     set_aside_other_task(call.parts.home, row)
     return row.task
+
+
+@handles(GetCaller)
+def get_caller(call: Call, request: GetCaller) -> Caller:
+    return Caller(call.caller.task if call.caller else None, call.agent is not None)
 
 
 @handles(GetDetails)

@@ -55,6 +55,18 @@ class HoldsWork(Errand[bool], op="holds_work", reads_only=True):
     sending = Sending.GLANCE
 
 
+class GetCheck(Errand[str | None], op="get_check", reads_only=True):
+    """Asks for the worktree's check."""
+
+    sending = Sending.GLANCE
+
+
+class SetCheck(Errand[None], op="set_check"):
+    """Changes the worktree's check. An empty line removes it."""
+
+    line: str
+
+
 class StartMerge(Errand[Task], op="merge"):
     """Starts a task that merges the worktree into its base. The fields are the options of `sup merge`."""
 

@@ -13,9 +13,11 @@ from sup.protocol.messages.worktrees import (
     Diff,
     DiscardIgnoredFiles,
     Errand,
+    GetCheck,
     GetDiff,
     HoldsWork,
     ListIgnoredFiles,
+    SetCheck,
     StartMerge,
 )
 from sup.protocol.task import Ref, Role, Task
@@ -26,6 +28,7 @@ from sup.supervisor.client.paths import absolute, as_local
 from sup.supervisor.client.queries import details, get
 from sup.supervisor.client.submit import job_spec, submit
 from sup.supervisor.display.wording import command_line, is_working, state_of, state_word
+from sup.supervisor.git.check_line import check_of, set_check
 from sup.supervisor.git.diff import describe_changes, diff_of
 from sup.supervisor.git.git import Git
 from sup.supervisor.git.marker import base_of
@@ -38,7 +41,7 @@ _LONGEST_SUBJECT = 72
 _Reply = TypeVar("_Reply")
 
 
-def _run(connection: Connection, task: Task, errand: Errand[_Reply]) -> _Reply:
+def send_errand(connection: Connection, task: Task, errand: Errand[_Reply]) -> _Reply:
     return connection.call(errand) if task.is_far else cast(_Reply, run_errand(connection, task, errand))
 
 
@@ -52,6 +55,11 @@ def run_errand(connection: Connection, task: Task, errand: Errand[Any]) -> objec
             return describe_changes(path)
         case HoldsWork():
             return holds_work(path)
+        case GetCheck():
+            return check_for(connection, task)
+        case SetCheck():
+            set_check(worktree_of(task), errand.line)
+            return None
         case StartMerge():
             return _start_merge(connection, task, errand)
         case ListIgnoredFiles():
@@ -72,7 +80,7 @@ def diff(connection: Connection, id: Ref, *, stat: bool = False) -> Diff:
             "its directory, or start it with --worktree",
             task,
         )
-    return _run(connection, task, GetDiff(task.id, stat))
+    return send_errand(connection, task, GetDiff(task.id, stat))
 
 
 def worktree_changes(connection: Connection, task: Task) -> list[str]:
@@ -80,7 +88,7 @@ def worktree_changes(connection: Connection, task: Task) -> list[str]:
     if task.unreachable_since:
         return [f"{task.host} is unreachable"]
     try:
-        return _run(connection, task, DescribeWork(task.id))
+        return send_errand(connection, task, DescribeWork(task.id))
     except SupError as error:
         return [error.message]
 
@@ -96,6 +104,14 @@ def worktree_of(task: Task) -> str:
     if task.started_at is None and task.attempt <= 1:
         raise SupError(Code.WORKTREE, f"{TASK} has not started, and its worktree is not there", task)
     raise SupError(Code.WORKTREE, f"the worktree of {TASK} is gone: it was merged or removed", task)
+
+
+def check_for(connection: Connection, task: Task) -> str | None:
+    """Gives the check of a worktree on this machine, whichever of its tasks was given it."""
+    page = connection.call(ListTasks(under=task.worktree_path, type="agent"))
+    agents = [each for each in (*page.live, *page.ended) if each.worktree_path == task.worktree_path]
+    given = next(filter(None, (details(connection, each).check for each in agents)), None)
+    return check_of(worktree_of(task), given)
 
 
 def _default_message(task: Task) -> str:
@@ -126,7 +142,9 @@ def merge(
 
     _check_options(message, resolve, max_checks, keep, discard)
     task = get(connection, id)
-    return _run(connection, task, StartMerge(task.id, squash, message, resolve, max_checks, keep, discard))
+    return send_errand(
+        connection, task, StartMerge(task.id, squash, message, resolve, max_checks, keep, discard)
+    )
 
 
 def _start_merge(connection: Connection, task: Task, asked: StartMerge) -> Task:
@@ -179,13 +197,13 @@ def work_in_worktree(connection: Connection, task: Task) -> SupError | None:
 def files_that_keep_worktree(connection: Connection, id: Ref) -> list[str]:
     """Lists the ignored files in a merged task's worktree, if they are all that keeps it from being removed."""
     task = get(connection, id)
-    return _run(connection, task, ListIgnoredFiles(task.id))
+    return send_errand(connection, task, ListIgnoredFiles(task.id))
 
 
 def discard_ignored_files(connection: Connection, id: Ref) -> str | None:
     """Removes a merged task's worktree in spite of its ignored files, or returns why it is still kept."""
     task = get(connection, id)
-    return _run(connection, task, DiscardIgnoredFiles(task.id))
+    return send_errand(connection, task, DiscardIgnoredFiles(task.id))
 
 
 def _current_directory() -> str:

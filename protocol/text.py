@@ -10,6 +10,9 @@ _UNSAFE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\u
 Word = str | bytes | os.PathLike[str]
 
 
+LONGEST_SUBJECT = 72  # This is the custom for the first line of a commit's message.
+
+
 def _spelled(match: re.Match[str]) -> str:
     code = ord(match[0])
     return f"\\x{code - 0xDC00:02x}" if 0xDC80 <= code <= 0xDCFF else ascii(match[0])[1:-1]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sup.protocol.errors import Fault
 from sup.protocol.messages import Request
+from sup.protocol.task import Task
 
 
 class Kept(NamedTuple):
@@ -26,6 +27,8 @@ class Removed:
     worktrees: dict[str, Kept | None] = field(default_factory=dict)
     # `sup clean` counts the tasks that it kept, by the reason.
     kept: dict[str, int] = field(default_factory=dict)
+    # It would remove these too, once the client has found no work in their worktrees.
+    in_doubt: list[Task] = field(default_factory=list)
 
 
 class Remove(Request[Removed], op="remove"):
@@ -43,6 +46,7 @@ class Clean(Request[Removed], op="clean"):
     group: str | None = None
     status: list[str] | None = None
     is_dry_run: bool = False
+    spare: list[str] = field(default_factory=list)  # The worktrees of these tasks hold no work.
 
 
 class CleanWorktrees(Request[Removed], op="clean_worktrees"):

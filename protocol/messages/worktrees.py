@@ -35,6 +35,8 @@ class Diff(TypedDict):
     removed: int
     files: list[FileDiff]
     repositories: list[str]  # These are untracked repositories in the worktree, whose files are left out.
+    unreadable: list[str]  # These are folders, whose files are left out too.
+    left_out: list[str]  # These new files appeared during a check or a merge.
 
 
 class GetDiff(Errand[Diff], op="diff", reads_only=True):
@@ -78,6 +80,24 @@ class StartMerge(Errand[Task], op="merge"):
     max_checks: int | None
     keep: bool
     discard: bool
+
+
+class StartPush(Errand[Task], op="push"):
+    """Starts a task that pushes the worktree's branch."""
+
+    sending = Sending.ONCE
+
+    message: str | None
+
+
+class ListNewFiles(Errand[list[str]], op="new_files", reads_only=True):
+    """Asks for the untracked files that a merge or a push would commit."""
+
+
+class AddNewFiles(Errand[None], op="add_new_files"):
+    """Stages the new files of a failed task that the user has agreed to."""
+
+    names: list[str]
 
 
 class ListIgnoredFiles(Errand[list[str]], op="ignored_files", reads_only=True):

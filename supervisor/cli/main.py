@@ -40,6 +40,7 @@ COMMANDS = {
     "set": "agents.set_values",
     "presets": "agents.presets",
     "merge": "merge.merge",
+    "push": "merge.push",
     "rm": "remove.rm",
     "clean": "remove.clean",
     "events": "wait.events",

@@ -93,6 +93,7 @@ class Client:
     presets = _method(agents.presets)
     diff = _method(worktrees.diff)
     merge = _method(worktrees.merge)
+    push = _method(worktrees.push)
     remove = _method(removal.remove)
     clean = _method(removal.clean)
     groups = _method(group_functions.groups)

@@ -69,7 +69,7 @@ def queue_batch(
         return None
     template.check_size(lines)
     job = with_ids(connection, template.job)
-    job, places = with_places(job, options.get("cwd"), lines)
+    job, places = with_places(connection, job, options.get("cwd"), lines)
     request = SubmitBatch(replace(template, job=job), lines, places, parallel, environment_for(job))
     queued = connection.call(request)
     leave_out_if_no_work(connection, queued.in_doubt)

@@ -1,6 +1,7 @@
 """Works out the directory and the worktree of a task, or of each task of a batch."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,50 +9,128 @@ from typing import TypeVar
 
 from sup.protocol.errors import Code, SupError, tell_user
 from sup.protocol.jobspec import JobSpec, Setup
+from sup.protocol.messages.queries import Caller, GetCaller, ListTasks
 from sup.protocol.messages.submit import NoteNoWork
 from sup.protocol.messages.worktrees import HoldsWork
 from sup.protocol.task import Task
-from sup.protocol.template import PLACEHOLDER, BatchLine, TaskPlace, fill
+from sup.protocol.template import PLACEHOLDER, BatchLine, TaskPlace, fill, quoted
 from sup.protocol.text import Word, counted
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, shell_for, through_link
+from sup.supervisor.client.queries import get
+from sup.supervisor.display.wording import commit_subject
+from sup.supervisor.git.check_line import adopt_check, own_check, set_check
+from sup.supervisor.git.commits import commit_to_build_on
 from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.making import open_worktree
+from sup.supervisor.git.marker import is_ours
 from sup.supervisor.git.planning import Planner, resolve_start
 from sup.supervisor.git.removal import holds_work, remove_if_spare
 
 _Started = TypeVar("_Started")
 
 
-def start_in_worktree(job: JobSpec, start: Callable[[JobSpec], _Started]) -> _Started:
+def start_in_worktree(connection: Connection, job: JobSpec, start: Callable[[JobSpec], _Started]) -> _Started:
     """Finds or makes the job's worktree, and holds it while `start` is given the job for that place."""
+    name = job.worktree or ""
+    if _task_of_base(connection, job):
+        later = LaterWorktrees(connection, job, is_batch=False)
+        place = later.place(job.cwd, name, check_line(job))
+        if os.path.isdir(as_local(place.worktree_path or "")):
+            tell_user(f"the worktree {name} exists, so it does not start anew from the work on {job.base}")
+        return start(moved(job, place))
+    caller = _caller(connection)
+    if caller.task and Git(as_local(job.cwd)).top() and Git(as_local(job.cwd)).tip(name) is None:
+        _commit_callers_work(connection, caller.task, job.cwd, job.base)
     worktree = None
     try:
-        with open_worktree(as_local(job.cwd), job.worktree or "", job.base) as worktree:
-            for notice in worktree.notices:
+        with open_worktree(as_local(job.cwd), name, job.base) as worktree, contextlib.ExitStack() as undoing:
+            notices = worktree.notices + ([] if worktree.is_new else _company(connection, job, worktree.path))
+            if check := check_line(job):
+                undoing.callback(set_check, worktree.path, own_check(worktree.path))
+                notices += adopt_check(worktree.path, as_local(check), caller.is_in_agent)
+            for notice in notices:
                 tell_user(notice)
             line = worktree.setup
-            setup = Setup(command=_setup_command(job, line), line=as_sent(line)) if line else None
-            return start(moved(job, _place_in(worktree.path, worktree.cwd, job.worktree, setup)))
+            setup = Setup(command=_setup_command(job, [], line), line=as_sent(line)) if line else None
+            try:
+                started = start(moved(job, _place_in(worktree.path, worktree.cwd, name, setup)))
+            except SupError as error:
+                if _may_be_stored(error):
+                    undoing.pop_all()
+                raise
+            undoing.pop_all()
+            return started
     except SupError as error:
-        # When the supervisor could not be reached, it may have stored the task all the same.
-        if worktree and worktree.is_new and not error.task and error.code != Code.UNAVAILABLE:
+        if worktree and worktree.is_new and not _may_be_stored(error):
             remove_if_spare(worktree.path)
         raise
+
+
+def _may_be_stored(error: SupError) -> bool:
+    # When the supervisor could not be reached, it may have stored the task all the same.
+    return error.task is not None or error.code == Code.UNAVAILABLE
+
+
+def check_line(job: JobSpec) -> str | None:
+    return job.agent.check[-1] if job.agent and job.agent.check else None
+
+
+def _caller(connection: Connection) -> Caller:
+    return connection.call(GetCaller()) if "SUP_TASK" in os.environ else Caller(None, is_in_agent=False)
+
+
+def _company(connection: Connection, job: JobSpec, path: str) -> list[str]:
+    """Gives a notice if a new agent joins another in its worktree, and does not wait for it."""
+    live = (
+        connection.call(ListTasks(under=as_sent(path), type="agent", ended_limit=0)).live if job.agent else []
+    )
+    others = [
+        task.id for task in live if task.id not in job.after and not (job.replace and task.name == job.name)
+    ]
+    return (
+        [f"{others[0]} is live in the worktree {job.worktree} too, and they share its files"]
+        if others
+        else []
+    )
+
+
+def _task_of_base(connection: Connection, job: JobSpec) -> Task | None:
+    """Finds the task whose worktree is the job's `--base`, among all that the job comes after."""
+    ids = list(job.after) if job.base not in (None, job.worktree) else []
+    for id in ids:
+        with contextlib.suppress(SupError):  # A step may have been removed.
+            if (task := get(connection, id)).worktree == job.base and not task.is_far:
+                return task
+            ids += [earlier for earlier in task.after if earlier not in ids]
+    return None
+
+
+def _commit_callers_work(connection: Connection, task: Task, cwd: str, base: str | None) -> None:
+    """Lets a worktree that is made from inside a task's own begin with the work that has been done there."""
+    while not task.worktree_path and task.parent:
+        task = get(connection, task.parent)
+    path = as_local(task.worktree_path or "")
+    if not (path and Git(as_local(cwd)).top() == path and base in (None, Git(path).branch_name())):
+        return
+    if not is_ours(path):
+        tell_user(f"{path} is the user's own checkout, so the new worktree lacks what is uncommitted there")
+    elif commit_to_build_on(path, commit_subject(task)):
+        tell_user(f"committed the work in {path}, so that the new worktree has it")
+
+
+def has_work(connection: Connection, task: Task) -> bool:
+    """Says whether a task's worktree holds work, on whichever machine that lies."""
+    return (
+        connection.call(HoldsWork(task.id)) if task.is_far else holds_work(as_local(task.worktree_path or ""))
+    )
 
 
 def leave_out_if_no_work(connection: Connection, replaced: list[Task]) -> None:
     """Tells the supervisor, which never runs git, which of these tasks have no work in their worktrees."""
 
-    def has_work(task: Task) -> bool:
-        return (
-            connection.call(HoldsWork(task.id))
-            if task.is_far
-            else holds_work(as_local(task.worktree_path or ""))
-        )
-
     with contextlib.suppress(SupError):  # They count for now, and the next task of their name looks again.
-        if ids := [task.id for task in replaced if not has_work(task)]:
+        if ids := [task.id for task in replaced if not has_work(connection, task)]:
             connection.call(NoteNoWork(ids))
 
 
@@ -63,49 +142,66 @@ def _place_in(path: str, cwd: str, name: str | None, setup: Setup | None) -> Tas
     return TaskPlace(cwd=as_sent(cwd), worktree=name, worktree_path=as_sent(path), setup=setup)
 
 
-def _setup_command(job: JobSpec, *words: str) -> list[str]:
+def _setup_command(job: JobSpec, options: list[str], *words: str) -> list[str]:
     program = (sys.executable, "-P", "-m", "sup.supervisor.git.setup")
-    return list(map(as_sent, (*program, shell_for(job.env), *words)))
+    return list(map(as_sent, (*program, *options, "--", shell_for(job.env), *words)))
 
 
-class BatchWorktrees:
-    """Plans the worktrees of a batch, which may lie in several repositories. The setup of each task makes its own."""
+class LaterWorktrees:
+    """Plans worktrees that the setup of each task makes when its turn comes, perhaps in several repositories."""
 
-    def __init__(self, job: JobSpec) -> None:
+    def __init__(self, connection: Connection, job: JobSpec, is_batch: bool = True) -> None:
+        self._connection = connection
         self._job = job
-        self._planners: dict[str, tuple[Planner, Setup]] = {}
+        self._is_batch = is_batch
+        self._caller = _caller(connection)
+        self._earlier = _task_of_base(connection, job)
+        self._planners: dict[str, Planner] = {}
         self.reused: dict[
             str, str
         ] = {}  # This has the branches that exist already, by their worktrees' paths.
 
-    def place(self, cwd: str, name: str) -> TaskPlace:
-        planner, setup = self._planner(cwd)
+    def place(self, cwd: str, name: str, check: str | None) -> TaskPlace:
+        planner, job = self._planner(cwd), self._job
         path, inside = planner.foresee(as_local(name))
         if as_local(name) in planner.tips:
             self.reused[path] = name
-        return _place_in(path, inside, name, setup)
+        options = [f"--check={check}", *(["--by-agent"] if self._caller.is_in_agent else [])] if check else []
+        start = (planner.start.commit, planner.start.base_branch)
+        if self._earlier:
+            options, start = (
+                [*options, f"--message={commit_subject(self._earlier) or ''}"],
+                ("", job.base or ""),
+            )
+        words = "make the worktree" + (f", then {as_sent(planner.setup)}" if planner.setup else "")
+        command = _setup_command(job, options, planner.setup or "", *start)
+        return _place_in(path, inside, name, Setup(command=command, line=words, checkout=cwd))
 
     def notices(self) -> list[str]:
-        planners = {planner.common: planner for planner, _ in self._planners.values()}.values()
+        planners = {planner.common: planner for planner in self._planners.values()}.values()
         return list(dict.fromkeys(each for planner in planners for each in planner.foreseen_notices()))
 
-    def _planner(self, cwd: str) -> tuple[Planner, Setup]:
+    def _planner(self, cwd: str) -> Planner:
         if cwd not in self._planners:
-            git = Git(as_local(cwd))
-            planner = Planner(git, start := resolve_start(git, self._job.base), is_batch=True)
-            words = "make the worktree" + (f", then {as_sent(planner.setup)}" if planner.setup else "")
-            command = _setup_command(self._job, planner.setup or "", start.commit, start.base_branch)
-            self._planners[cwd] = planner, Setup(command=command, line=words, checkout=cwd)
+            git, base = Git(as_local(cwd)), self._job.base
+            if self._caller.task and not self._earlier:
+                _commit_callers_work(self._connection, self._caller.task, cwd, base)
+            # The earlier task's branch may itself be made only later.
+            is_to_come = self._earlier and self._earlier.live and git.top() and git.tip(base or "") is None
+            start = resolve_start(git, None if is_to_come else base)
+            self._planners[cwd] = Planner(git, start, is_batch=self._is_batch, is_foreseen=True)
         return self._planners[cwd]
 
 
-def with_places(job: JobSpec, cwd: Word | None, lines: list[BatchLine]) -> tuple[JobSpec, list[TaskPlace]]:
+def with_places(
+    connection: Connection, job: JobSpec, cwd: Word | None, lines: list[BatchLine]
+) -> tuple[JobSpec, list[TaskPlace]]:
     """Gives the template's job with what all places share, and a place for each line if they differ."""
     given, names = as_sent(cwd or ""), as_sent(job.worktree or "")
     is_templated = bool(PLACEHOLDER.search(given))
     if not is_templated and job.worktree is None:
         return job, []
-    worktrees, places = BatchWorktrees(job), []
+    worktrees, places = LaterWorktrees(connection, job), []
     users: dict[object, BatchLine] = {}
     for count, line in enumerate(lines, 1):
         directory = as_local(fill(given, line.text, count))
@@ -115,7 +211,8 @@ def with_places(job: JobSpec, cwd: Word | None, lines: list[BatchLine]) -> tuple
                 place = TaskPlace(cwd=far_directory(directory), worktree=name)
             else:
                 place = _directory(directory) if is_templated else TaskPlace(cwd=job.cwd)
-                place = place if name is None else worktrees.place(place.cwd, name)
+                check = (given_check := check_line(job)) and fill(given_check, quoted(line.text), count)
+                place = place if name is None else worktrees.place(place.cwd, name, check)
             first = users.setdefault(place.worktree_path or (place.cwd, name), line)
             # A name without a placeholder is meant to be shared.
             if first is not line and PLACEHOLDER.search(names):

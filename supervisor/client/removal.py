@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, Fault, SupError, after_taking_effect, raise_first
 from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees, Kept, Remove, Removed
-from sup.protocol.task import Ref, references, task_number
+from sup.protocol.task import Ref, Task, references, task_number
 from sup.protocol.units import Duration, parse_age
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.control import kill_many
+from sup.supervisor.client.places import has_work
 from sup.supervisor.client.queries import as_list, exists, ids_of
 from sup.supervisor.client.ui_file import UiFile
 from sup.supervisor.git.marker import is_ours
@@ -52,7 +53,7 @@ def clean(
     status: str | Sequence[str] | None = None,
     dry_run: bool = False,
 ) -> list[str]:
-    """Deletes ended tasks, and returns their ids. Unseen failures and agents stay unless `all`."""
+    """Deletes ended tasks, and returns their ids. Unmerged work stays, and without `all` so does what is unseen."""
     return clean_up(connection, all, older_than, group, as_list(status), dry_run).removed
 
 
@@ -66,7 +67,23 @@ def clean_up(
 ) -> Removed:
     """Does what `clean` does, and also says what it kept and why."""
     request = Clean(all, None if older_than is None else parse_age(older_than), group, status, dry_run)
-    return _judged(connection.call(request), reason_to_stay) if dry_run else carry_out(connection, request)
+    # Only git can tell which worktrees hold work, so a first round finds the tasks that would go.
+    doubts = connection.call(replace(request, is_dry_run=True)).in_doubt
+    verdicts = {(task.host, task.worktree_path): task for task in doubts}
+    kept = {place: _reason_to_keep(connection, task) for place, task in verdicts.items()}
+    request = replace(request, spare=[task.id for task in doubts if not kept[task.host, task.worktree_path]])
+    reply = _judged(connection.call(request), reason_to_stay) if dry_run else carry_out(connection, request)
+    for task in reply.in_doubt:
+        reason = kept.get((task.host, task.worktree_path)) or "work"
+        reply.kept[reason] = reply.kept.get(reason, 0) + 1
+    return reply
+
+
+def _reason_to_keep(connection: Connection, task: Task) -> str | None:
+    try:
+        return "away" if task.unreachable_since else "work" if has_work(connection, task) else None
+    except SupError:
+        return "away"
 
 
 def carry_out(connection: Connection, request: Remove | Clean | CleanWorktrees) -> Removed:

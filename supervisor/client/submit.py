@@ -192,7 +192,7 @@ def submit(connection: Connection, spec: JobSpec) -> Submitted:
         return send(spec)
     from sup.supervisor.client.places import start_in_worktree  # Only this option needs git.
 
-    return start_in_worktree(spec, send)
+    return start_in_worktree(connection, spec, send)
 
 
 def _agent_spec(prompt: Command, options: RunOptions, variables: Mapping[str, str]) -> AgentSpec:

@@ -1,4 +1,4 @@
-"""Shows and merges the work in a task's worktree, on whichever machine that lies."""
+"""Shows, merges and pushes the work in a task's worktree, on whichever machine that lies."""
 
 import os
 import sys
@@ -9,6 +9,7 @@ from sup.protocol.errors import TASK, Code, SupError, tell_user
 from sup.protocol.job_checks import check_max_checks, check_range
 from sup.protocol.messages.queries import ListTasks
 from sup.protocol.messages.worktrees import (
+    AddNewFiles,
     DescribeWork,
     Diff,
     DiscardIgnoredFiles,
@@ -17,26 +18,28 @@ from sup.protocol.messages.worktrees import (
     GetDiff,
     HoldsWork,
     ListIgnoredFiles,
+    ListNewFiles,
     SetCheck,
     StartMerge,
+    StartPush,
 )
-from sup.protocol.task import Ref, Role, Task
-from sup.protocol.text import one_line, shortened
+from sup.protocol.task import Ref, Role, Status, Task
 from sup.protocol.why import Cause
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.client.paths import absolute, as_local
+from sup.supervisor.client.paths import absolute, as_local, as_sent
 from sup.supervisor.client.queries import details, get
 from sup.supervisor.client.submit import job_spec, submit
-from sup.supervisor.display.wording import command_line, is_working, state_of, state_word
+from sup.supervisor.display.wording import commit_subject, is_working, state_of, state_word
+from sup.supervisor.git.changes import new_files, stage_new_files
 from sup.supervisor.git.check_line import check_of, set_check
 from sup.supervisor.git.diff import describe_changes, diff_of
+from sup.supervisor.git.folders import folder_of
 from sup.supervisor.git.git import Git
-from sup.supervisor.git.marker import base_of
+from sup.supervisor.git.history import base_of
 from sup.supervisor.git.removal import files_that_keep, holds_work, remove_merged
 
-# A merge that is killed gets this long to finish moving the base, or to put the worktree back.
+# A merge that is killed gets this long to finish moving the base.
 _GRACE = 30
-_LONGEST_SUBJECT = 72
 
 _Reply = TypeVar("_Reply")
 
@@ -56,12 +59,19 @@ def run_errand(connection: Connection, task: Task, errand: Errand[Any]) -> objec
         case HoldsWork():
             return holds_work(path)
         case GetCheck():
-            return check_for(connection, task)
+            return check_for(connection, task)[0]
         case SetCheck():
             set_check(worktree_of(task), errand.line)
             return None
         case StartMerge():
             return _start_merge(connection, task, errand)
+        case StartPush():
+            return _start(connection, task, Role.PUSH, errand.message, ["--push"])
+        case ListNewFiles():
+            return sorted(map(as_sent, new_files(Git(worktree_of(task))).work))
+        case AddNewFiles():
+            stage_new_files(Git(worktree_of(task)), [as_local(name) for name in errand.names])
+            return None
         case ListIgnoredFiles():
             return files_that_keep(path) if path and not live_in_worktree(connection, task) else []
         case DiscardIgnoredFiles():
@@ -95,31 +105,30 @@ def worktree_changes(connection: Connection, task: Task) -> list[str]:
 
 def worktree_of(task: Task) -> str:
     if task.worktree_path is None:
-        raise SupError(
-            Code.UNSUPPORTED, f"{TASK} has no worktree to merge; `sup run --worktree` gives one", task
-        )
+        raise SupError(Code.UNSUPPORTED, f"{TASK} has no worktree; `sup run --worktree` gives one", task)
     if os.path.isdir(path := as_local(task.worktree_path)):
         return path
     # A batch's worktree is made only when its task's turn comes.
     if task.started_at is None and task.attempt <= 1:
         raise SupError(Code.WORKTREE, f"{TASK} has not started, and its worktree is not there", task)
-    raise SupError(Code.WORKTREE, f"the worktree of {TASK} is gone: it was merged or removed", task)
-
-
-def check_for(connection: Connection, task: Task) -> str | None:
-    """Gives the check of a worktree on this machine, whichever of its tasks was given it."""
-    page = connection.call(ListTasks(under=task.worktree_path, type="agent"))
-    agents = [each for each in (*page.live, *page.ended) if each.worktree_path == task.worktree_path]
-    given = next(filter(None, (details(connection, each).check for each in agents)), None)
-    return check_of(worktree_of(task), given)
-
-
-def _default_message(task: Task) -> str:
-    purpose = task.description or ("" if task.type == "agent" else command_line(task))
-    subject = next(
-        (line.strip() for line in purpose.splitlines() if line.strip()), f"Work of {task.worktree}"
+    if os.path.isdir(folder_of(path, task.worktree or "")):
+        raise SupError(Code.WORKTREE, f"the worktree of {TASK} is gone: it was merged or removed", task)
+    remedy = (
+        "if the project has moved, run `git worktree repair PATH` in it with the worktree's new path, "
+        f"and `sup run --worktree {task.worktree} true` gives a task to diff and merge"
     )
-    return shortened(one_line(subject), _LONGEST_SUBJECT)
+    raise SupError(
+        Code.WORKTREE, f"the worktree of {TASK} is gone, with the folder around {path}; {remedy}", task
+    )
+
+
+def check_for(connection: Connection, task: Task) -> tuple[str | None, Task]:
+    """Gives the check of a worktree on this machine, and the task in whose surroundings it is meant to run."""
+    page = connection.call(ListTasks(under=task.worktree_path, type="agent"))
+    agents = [each for each in (task, *page.live, *page.ended) if each.worktree_path == task.worktree_path]
+    given = {each.id: line for each in agents if (line := details(connection, each).check)}
+    line = check_of(worktree_of(task), next(iter(given.values()), None))
+    return line, next((each for each in agents if line and given.get(each.id) == line), task)
 
 
 def _is_at_work(task: Task) -> bool:
@@ -147,34 +156,58 @@ def merge(
     )
 
 
+def push(connection: Connection, id: Ref, *, message: str | None = None) -> Task:
+    """Starts a task that checks this task's worktree and pushes its branch, and returns that new task."""
+    _check_message(message)
+    task = get(connection, id)
+    return send_errand(connection, task, StartPush(task.id, message))
+
+
 def _start_merge(connection: Connection, task: Task, asked: StartMerge) -> Task:
-    path = worktree_of(task)
     if asked.resolve and task.type != "agent":
         raise SupError(Code.UNSUPPORTED, f"{TASK} is a shell task; --resolve needs an agent", task)
+    flags = {"--squash": asked.squash, "--keep": asked.keep, "--discard": asked.discard}
+    tries = (asked.max_checks or details(connection, task).max_checks) if asked.resolve else 0
+    options = [f"--tries={tries}", *(flag for flag, is_given in flags.items() if is_given)]
+    return _start(connection, task, Role.MERGE, asked.message, options)
+
+
+def _start(connection: Connection, task: Task, role: Role, message: str | None, options: list[str]) -> Task:
+    path = worktree_of(task)
     if error := work_in_worktree(connection, task):
         raise error
     try:
         Git(path).own_directory()
     except SupError as error:
-        raise SupError(Code.WORKTREE, f"cannot merge {path}: {error}", task) from error
+        raise SupError(Code.WORKTREE, f"cannot {role} {path}: {error}", task) from error
     main = Git(path).worktrees()[0]["worktree"]
     base = base_of(path, here := _current_directory())
     if not base.is_recorded:
         tell_user(f"no base is recorded for its worktree, so it is your current branch, {base.branch}")
-    flags = {"--squash": asked.squash, "--keep": asked.keep, "--discard": asked.discard}
     command = [
         *(sys.executable, "-P", "-m", "sup.supervisor.merge", task.id),
         f"--base={base.branch}",
         f"--caller-directory={here}",
-        f"--message={asked.message or _default_message(task)}",
-        f"--tries={(asked.max_checks or details(connection, task).max_checks) if asked.resolve else 0}",
-        *(flag for flag, is_given in flags.items() if is_given),
+        f"--message={message or commit_subject(task) or ''}",
+        *options,
     ]
-    description = f"merge {task.name or task.worktree} into {base.branch}"
+    description = f"{role} {task.name or task.worktree}" + (
+        f" into {base.branch}" if role == Role.MERGE else ""
+    )
     agents = [each.id for each in live_in_worktree(connection, task) if each.agent]
     # It runs outside the worktree, which could not be removed with a process in it.
     spec = job_spec(command, {"cwd": main, "description": description, "grace": _GRACE})
-    return submit(connection, replace(spec, role=Role.MERGE, lenders=agents)).task
+    return submit(connection, replace(spec, role=role, lenders=agents)).task
+
+
+def files_to_confirm(connection: Connection, task: Task) -> list[str]:
+    """Lists the new files that a merge or a push takes only with the user's yes, since the task has failed."""
+    is_doubtful = task.status == Status.FAILED and task.worktree_path
+    return send_errand(connection, task, ListNewFiles(task.id)) if is_doubtful else []
+
+
+def confirm_files(connection: Connection, task: Task, names: list[str]) -> None:
+    send_errand(connection, task, AddNewFiles(task.id, names))
 
 
 def live_in_worktree(connection: Connection, task: Task) -> list[Task]:
@@ -213,11 +246,15 @@ def _current_directory() -> str:
         return "/"  # It was deleted, which matters only if no base is recorded.
 
 
+def _check_message(message: str | None) -> None:
+    if message is not None and not message.strip():
+        raise SupError(Code.INVALID, "the message is empty; give some text, or leave -m out")
+
+
 def _check_options(
     message: str | None, resolve: bool, max_checks: int | None, keep: bool, discard: bool
 ) -> None:
-    if message is not None and not message.strip():
-        raise SupError(Code.INVALID, "the message is empty; give some text, or leave -m out")
+    _check_message(message)
     if keep and discard:
         raise SupError(Code.INVALID, "--keep and --discard cannot be used together")
     if max_checks is not None:

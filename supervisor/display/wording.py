@@ -7,6 +7,7 @@ from datetime import datetime
 
 from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import Reason, Status, Task
+from sup.protocol.text import LONGEST_SUBJECT, one_line
 from sup.protocol.units import format_duration
 from sup.protocol.why import Cause
 
@@ -142,3 +143,10 @@ def standing_of(task: Task) -> str:
 
 def progress_words(group: GroupStatus) -> str:
     return "{}/{}".format(*progress_of(group))
+
+
+def commit_subject(task: Task) -> str | None:
+    """Gives the first line or sentence of a task's description, if that fits whole. A command may hold secrets."""
+    line = next((line.strip() for line in (task.description or "").splitlines() if line.strip()), "")
+    fitting = (each for each in (line, line.partition(". ")[0]) if 0 < len(each) <= LONGEST_SUBJECT)
+    return next(map(one_line, fitting), None)

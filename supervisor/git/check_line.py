@@ -1,28 +1,17 @@
 """Keeps the check of a worktree, which guards every merge of it."""
 
-import contextlib
-import json
-import os
-
-from sup.protocol.files import replace_file
 from sup.supervisor.git.git import Git, refusal
+from sup.supervisor.git.notes import Note
 
-# It lies apart from the marker, since a worktree that the user made has a check too.
-_NAME = "sup-check"
+
+def _note(path: str) -> Note[str]:
+    # It lies apart from the marker, since a worktree that the user made has a check too.
+    return Note(Git(path).own_directory(), "sup-check", str)
 
 
 def own_check(path: str) -> str | None:
     """Gives the line that was set for this worktree. It is empty if the check was removed."""
-    name = os.path.join(Git(path).own_directory(), _NAME)
-    try:
-        with open(name, "rb") as file:
-            return str(json.load(file))
-    except FileNotFoundError:
-        return None
-    except ValueError as error:
-        raise refusal(
-            f"the check in {name} is damaged; give it again with `sup set ID check=LINE`"
-        ) from error
+    return _note(path).read()
 
 
 def check_of(path: str, given: str | None = None) -> str | None:
@@ -34,9 +23,17 @@ def check_of(path: str, given: str | None = None) -> str | None:
 
 def set_check(path: str, line: str | None) -> None:
     """An empty line removes the check, even a default one, and None goes back to the default."""
-    name = os.path.join(Git(path).own_directory(), _NAME)
-    if line is not None:
-        replace_file(name, json.dumps(line).encode())
+    if line is None:
+        _note(path).clear()
     else:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(name)
+        _note(path).write(line)
+
+
+def adopt_check(path: str, line: str, is_agents: bool) -> list[str]:
+    """Makes a new task's `--check` the worktree's, and gives a notice if that replaces another."""
+    before = check_of(path)
+    if is_agents and before not in (None, line):
+        raise refusal(f"an agent may not change a worktree's check, which is `{before}`; leave the check out")
+    is_replaced = own_check(path) not in (None, "", line)
+    set_check(path, line)
+    return [f"this check replaces the worktree's, which was `{before}`"] if is_replaced else []

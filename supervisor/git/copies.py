@@ -1,19 +1,16 @@
-"""Copies the ignored files that `.worktreeinclude` names, and remembers what each copy held."""
+"""Copies the ignored files that `.worktreeinclude` names, and those of the hooks, and remembers what each copy held."""
 
 import contextlib
-import json
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from sup.protocol.files import replace_file
 from sup.protocol.text import counted
 from sup.supervisor.git.folders import DEFAULT_FOLDER
+from sup.supervisor.git.generated import Record, Source
 from sup.supervisor.git.git import Git, folders_above, is_within
 
 _LIST = ".worktreeinclude"
-# This file lies beside the marker, and has the fingerprint of each copy by its name.
-_RECORD = "sup-copies"
 _BLOCK_SIZE = 1 << 20
 
 
@@ -25,33 +22,54 @@ def checkouts_around(git: Git) -> list[str]:
 def copy_included(sources: Sequence[str], path: str) -> list[str]:
     """Copies from each checkout what the worktree still lacks, and returns notices of what was left out."""
     notices: list[str] = []
-    copies: dict[str, str] = {}
+    copies: set[str] = set()
     left_out: dict[str, list[str]] = {}
     for source in sources:
-        if not os.path.isfile(os.path.join(source, _LIST)):
-            continue
-        if faults := faults_in_list(source):
-            notices += faults
-            continue
-        for name in _included(source):
+        notices += (faults := faults_in_list(source))
+        for name in [*([] if faults else _included(source)), *_ignored_hooks(source)]:
             if os.path.lexists(os.path.join(path, name)):
                 continue
             if obstacle := _copy(source, path, name):
                 left_out.setdefault(obstacle, []).append(name)
             else:
-                copies[name] = _fingerprint(os.path.join(path, name))
+                copies.add(name)
     if copies:
-        # The worktree's branch may ignore less than the checkout does, and a merge would commit the secret.
-        for name in Git(path).names("ls-files", "--others", "--exclude-standard"):
-            if copies.pop(name, None):
-                os.unlink(os.path.join(path, name))
-                left_out.setdefault("git would not ignore that on the worktree's branch", []).append(name)
-        replace_file(
-            os.path.join(Git(path).own_directory(), _RECORD), json.dumps(read_copies(path) | copies).encode()
-        )
-    return notices + [
-        f"did not copy {sample(names, 'file')} that {_LIST} names: {why}" for why, names in left_out.items()
+        # The worktree's branch may ignore less than the checkout does, and the task could commit the secret.
+        for name in copies.intersection(Git(path).names("ls-files", "--others", "--exclude-standard")):
+            copies.remove(name)
+            os.unlink(os.path.join(path, name))
+            left_out.setdefault("git would not ignore that on the worktree's branch", []).append(name)
+        Record(Git(path), Source.COPY).add(dict.fromkeys(copies, False))
+    notices += [f"did not copy {sample(names, 'ignored file')}: {why}" for why, names in left_out.items()]
+    return notices + _still_shared(path, sorted(copies))
+
+
+def _still_shared(path: str, copies: list[str]) -> list[str]:
+    """Gives notices of the copies through which a task would work on the originals."""
+    venvs = [os.path.dirname(name) for name in copies if os.path.basename(name) == "pyvenv.cfg"]
+    links = [
+        name
+        for name in copies
+        if not is_within(os.path.realpath(os.path.join(path, name)), path)
+        and not any(is_within(name, venv) for venv in venvs)
     ]
+    notices = (
+        [f"what a task writes through {sample(links, 'copied link')} changes the original"] if links else []
+    )
+    remedy = f"take it out of {_LIST}, and make one in sup.worktreeSetup"
+    return notices + [
+        f"the scripts of the copied {venv} still use and change the original; {remedy}" for venv in venvs
+    ]
+
+
+def _ignored_hooks(source: str) -> list[str]:
+    """Lists the hooks that a worktree would lack, as husky's, so that the task's own commits would skip them."""
+    folder = os.path.normpath(Git(source).ask("config", "--type=path", "core.hooksPath") or os.pardir)
+    if os.path.isabs(folder) or is_within(folder, os.pardir) or folder == os.curdir:
+        return []
+    return Git(source).names(
+        "ls-files", "--others", "--ignored", "--exclude-standard", "--", f":(literal){folder}"
+    )
 
 
 def faults_in_list(source: str) -> list[str]:
@@ -72,35 +90,13 @@ def sample(found: Sequence[str], noun: str) -> str:
     return f"{counted(len(found), noun)} ({', '.join(shown)})"
 
 
-def read_copies(path: str) -> dict[str, str]:
-    try:
-        with open(os.path.join(Git(path).own_directory(), _RECORD), "rb") as file:
-            copies = json.load(file)
-    except (OSError, ValueError):
-        return {}
-    return copies if isinstance(copies, dict) else {}
-
-
-def without_copies(path: str, names: list[str]) -> list[str]:
-    """Takes the unchanged copies out of a list of files, and of directories, whose names end with a slash."""
-    if not names or not (copies := read_copies(path)):
-        return names
-    folders = {f"{parent}/" for name in copies for parent in folders_above(name)}
-
-    def others(name: str) -> Iterator[str]:
-        if name in folders:
-            for entry in sorted(os.scandir(os.path.join(path, name)), key=lambda entry: entry.name):
-                yield from others(name + entry.name + ("/" if entry.is_dir(follow_symlinks=False) else ""))
-        elif name not in copies or copies[name] != _fingerprint(os.path.join(path, name)):
-            yield name
-
-    return [other for name in names for other in others(name)]
-
-
 def _included(source: str) -> list[str]:
     """Lists the files that are both named and ignored. Git lists a repository, with a slash, but not its files."""
     listing = ("ls-files", "--others", "--ignored")
-    if not (named := Git(source).names(*listing, f"--exclude-from={os.path.join(source, _LIST)}")):
+    patterns = os.path.join(source, _LIST)
+    if not (
+        os.path.isfile(patterns) and (named := Git(source).names(*listing, f"--exclude-from={patterns}"))
+    ):
         return []
     ignored = set(Git(source).names(*listing, "--exclude-standard"))
     worktrees = {f"{os.path.relpath(entry['worktree'], source)}/" for entry in Git(source).worktrees()}
@@ -148,15 +144,3 @@ def _link_target(source: str, link: str) -> str:
     target = os.readlink(link)
     from_top = os.path.normpath(os.path.join(os.path.relpath(os.path.dirname(link), source), target))
     return os.path.normpath(os.path.join(source, from_top)) if is_within(from_top, os.pardir) else target
-
-
-def _fingerprint(name: str) -> str:
-    import hashlib  # Few commands need it, and it is slow to import.
-
-    mode = os.lstat(name).st_mode
-    if stat.S_ISLNK(mode):
-        return f"link to {os.readlink(name)}"
-    if not stat.S_ISREG(mode):
-        return "no file"
-    with open(name, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,21 +1,20 @@
 """Compares a worktree with its base, without changing the worktree or the repository."""
 
-import contextlib
 import os
 import re
-import tempfile
-from collections.abc import Iterator
 
 from sup.protocol.errors import SupError
 from sup.protocol.messages.worktrees import Diff, FileDiff
+from sup.supervisor.git.changes import new_files, seeing_all
 from sup.supervisor.git.git import Git, refusal
-from sup.supervisor.git.marker import Marker, base_of, read_marker
+from sup.supervisor.git.history import History, base_of, recorded_base
 
-# The user's settings must not make a patch that `git apply` refuses, nor a write to the repository.
+# The user's settings must not make a patch that `git apply` refuses.
 _SETTINGS = (
-    *("core.quotePath=false", "core.splitIndex=false", "core.sparseCheckout=false"),
-    *("core.safecrlf=false", "diff.autoRefreshIndex=true", "diff.suppressBlankEmpty=false"),
+    *("core.quotePath=false", "core.safecrlf=false"),
+    *("diff.autoRefreshIndex=true", "diff.suppressBlankEmpty=false"),
 )
+_ANYBODY = {f"GIT_{who}_{what}": "sup" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 _OPTIONS = (
     *("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/", "--find-renames"),
     *("--submodule=short", "--ignore-submodules=dirty", "--raw", "--numstat", "-z"),
@@ -27,14 +26,16 @@ _DIFF_COLOURS = {"meta": "bold", "frag": "cyan", "old": "red", "new": "green", "
 
 
 def diff_of(path: str, caller_directory: str, *, stat: bool = False) -> Diff:
-    """Compares the worktree's files with its merge base. With `stat` it only counts, and makes no patches."""
+    """Gives the task's work. With `stat` it only counts, and makes no patches."""
     if not os.path.isdir(path):
         raise refusal(f"the worktree {path} is gone, so there is nothing to compare")
     try:
         base = base_of(path, caller_directory)
-        start = _merge_base(Git(path), base.branch)
-        with _without_a_trace(Git(path)) as git:
-            repositories = _announce_new_files(git)
+        history, new = History(Git(path), base), new_files(Git(path))
+        settled = Git(path).with_settings(*_SETTINGS).with_variables(GIT_DIFF_OPTS="")
+        with settled.with_scratch_objects() as scratch, seeing_all(scratch) as git:
+            start = _without_the_work(git, history)
+            _announce(git, new.work)
             patches = () if stat else ("--binary", "--unified=3")
             files = _parse(_as_utf8(git.run("diff", *_OPTIONS, *patches, start, "--")), stat)
     except (SupError, OSError) as error:
@@ -43,11 +44,13 @@ def diff_of(path: str, caller_directory: str, *, stat: bool = False) -> Diff:
         worktree_path=_as_utf8(path),
         base=_as_utf8(base.branch),
         base_recorded=base.is_recorded,
-        merge_base=start,
+        merge_base=history.bounds[0],
         added=sum(file["added"] for file in files),
         removed=sum(file["removed"] for file in files),
         files=files,
-        repositories=[_as_utf8(name) for name in repositories],
+        repositories=sorted(map(_as_utf8, new.repositories)),
+        unreadable=sorted(map(_as_utf8, new.unreadable)),
+        left_out=sorted(map(_as_utf8, new.left_out)),
     )
 
 
@@ -55,47 +58,25 @@ def _as_utf8(text: str) -> str:
     return os.fsencode(text).decode("utf-8", "surrogateescape")
 
 
-def _merge_base(git: Git, base: str) -> str:
-    if (tip := git.tip(base)) is None:
-        raise refusal(f"its base {base} is gone; make it again with `git branch {base} COMMIT`")
-    # While the base is being merged in, the files already hold its changes.
-    is_merging = os.path.exists(os.path.join(git.own_directory(), "MERGE_HEAD"))
-    start = git.ask("merge-base", tip, "HEAD", *(["MERGE_HEAD"] if is_merging else []))
-    if start is None:
-        remedy = f"compare the files with `git diff {base}` there"
-        raise refusal(f"it has no commit in common with its base {base}; {remedy}")
-    # After a squash the base has the work up to a commit, and git does not know that.
-    marker = read_marker(git.directory)
-    if (
-        marker
-        and marker.merged
-        and git.contains(marker.merged, start)
-        and git.contains("HEAD", marker.merged)
-    ):
-        return marker.merged
+def _without_the_work(git: Git, history: History) -> str:
+    """Gives a commit with all that the worktree has from others, as from both the base and its upstream."""
+    start, *others = history.bounds
+    for other in others:
+        if tree := git.merged_tree(start, other):
+            parents = ("-p", start, "-p", other)
+            start = git.with_variables(**_ANYBODY).run(
+                "commit-tree", "--no-gpg-sign", *parents, "-m", "both", tree
+            )
     return start
 
 
-@contextlib.contextmanager
-def _without_a_trace(git: Git) -> Iterator[Git]:
-    """Gives a git that writes to a copy of the index, and to an object store of its own."""
-    with (
-        git.without_hooks().with_settings(*_SETTINGS).draft_index() as draft,
-        tempfile.TemporaryDirectory(prefix="sup-objects-") as objects,
-    ):
-        os.mkdir(os.path.join(objects, "info"))
-        with open(os.path.join(objects, "info", "alternates"), "wb") as file:
-            file.write(os.fsencode(os.path.join(git.common_directory(), "objects")) + b"\n")
-        yield draft.with_variables(GIT_OBJECT_DIRECTORY=objects, GIT_DIFF_OPTS="")
-
-
-def _announce_new_files(git: Git) -> list[str]:
-    """Makes git compare the untracked files too, and returns the repositories among them, which it cannot."""
-    names = git.names("ls-files", "--others", "--exclude-standard")
-    repositories = [name for name in names if name.endswith("/")]
-    if len(names) > len(repositories):
-        git.run("add", "--intent-to-add", "--", ".", *(f":(exclude,literal){name}" for name in repositories))
-    return repositories
+def _announce(git: Git, names: set[str]) -> None:
+    """Makes git compare these untracked files too. It reads a file whose entry does not match from the disk."""
+    if names:
+        empty = git.run("hash-object", "-w", "--stdin")
+        git.run(
+            "update-index", "-z", "--index-info", input="".join(f"100644 {empty}\t{name}\0" for name in names)
+        )
 
 
 def _parse(output: str, stat: bool) -> list[FileDiff]:
@@ -152,22 +133,16 @@ def describe_changes(path: str) -> list[str]:
     if not os.path.isdir(path):
         return ["the worktree has been removed"]
     try:
-        marker = read_marker(path)
-        status = ("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none")
-        files = Git(path, ("--no-optional-locks",)).lines(*status)
-        return (_own_commits(path, marker) if marker else []) + files
-    except SupError as error:
-        return [error.message]
-
-
-def _own_commits(path: str, marker: Marker) -> list[str]:
-    base = Git(path).tip(marker.base_branch) if marker.base_branch else None
-    # Where the base is not known, only the first parents tell the worktree's commits from those merged in.
-    bounds = [f"^{base}"] if base else ["--first-parent", f"^{marker.first_commit}"]
-    bounds += [f"^{marker.merged}"] if marker.merged else []
-    return Git(path).lines(
-        "log", "--ignore-missing", "--no-merges", "--format=commit %h %s", "HEAD", *bounds, "--"
-    )
+        git, base = Git(path), recorded_base(path)
+        commits = History(git, base).commits if base else []
+        listing = ("--no-walk=unsorted", "--no-merges", "--format=commit %h %s", "--stdin")
+        lines = git.log(*listing, input="\n".join(commits) + "\n") if commits else []
+        with seeing_all(git) as draft:
+            lines += draft.lines("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=none")
+        new = new_files(git)
+        return lines + [f"?? {name}" for name in sorted(new.work | new.repositories)]
+    except (SupError, OSError) as error:
+        return [str(error)]
 
 
 # How the user likes to see a diff

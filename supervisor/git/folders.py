@@ -45,6 +45,11 @@ class Folders:
         folders = (*filter(os.path.isdir, self._all), self._default)
         return next((path for folder in folders if (path := os.path.join(folder, name)) in paths), None)
 
+    def holding(self, name: str) -> str | None:
+        """Finds a worktree of that name on the disk, whether or not git knows of it."""
+        paths = (os.path.join(folder, name) for folder in (*reversed(self._all), self._default))
+        return next((path for path in paths if os.path.isfile(os.path.join(path, ".git"))), None)
+
     def free(self, name: str, only: str | None) -> list[str]:
         """Lists the paths that a new worktree can have, the best first, or its path in that one folder."""
         paths = {os.path.join(folder, name): folder for folder in ([only] if only else self._all)}

@@ -23,8 +23,13 @@ class Source(StrEnum):
 
     COPY = "sup-copies"
     SETUP = "sup-setup-files"
-    # This also has what a merge's hook wrote, and what was ignored until the base brought other rules.
     CHECK = "sup-check-files"
+    # This is what a merge's hook wrote, and what was ignored until the base brought other rules. It may be the user's.
+    MERGE = "sup-merge-files"
+
+
+# A removal may delete the unchanged files of these, if git ignores them.
+SPARE = (Source.COPY, Source.SETUP, Source.CHECK)
 
 
 class Untracked:
@@ -118,16 +123,15 @@ class Watch:
         self._source = source
         before = self._list()
         # The step may write its own files again, or those of another source, and they are still nobody's work.
-        self._others = before - unchanged_among(self._git, before, *Source)
+        self._others = before - unchanged_among(self._git, before, *SPARE)
         self._known = before - self._others
 
     def _list(self) -> set[str]:
-        # A check's ignored files keep the worktree like any others, so they need no record.
-        return Untracked(self._git, with_ignored=self._source is Source.SETUP).names
+        return Untracked(self._git, with_ignored=self._source in SPARE).names
 
     def note_new_files(self) -> None:
         written = self._list() - self._others
-        written -= unchanged_among(self._git, written & self._known, *Source)
+        written -= unchanged_among(self._git, written & self._known, *SPARE)
         if written:
             seen = Untracked(self._git).names
             Record(self._git, self._source).add({name: name not in seen for name in written})

@@ -32,16 +32,17 @@ SUBMODULE_MODE = "160000"
 _PIPE_SIZE = 1 << 20
 _LONGEST_COMPLAINT = 8000
 _MOST_NAMED = 50
-# Git keeps these files during an operation. They may be the only way back to stashed edits.
+# Git keeps these files or references during an operation. They may be the only way back to stashed edits.
 _OPERATIONS = {
     "rebase-merge": "a rebase",
     "rebase-apply": "a rebase or `git am`",
     "MERGE_HEAD": "a merge",
-    "CHERRY_PICK_HEAD": "a cherry-pick",
-    "REVERT_HEAD": "a revert",
     "sequencer": "a cherry-pick or revert",
     "BISECT_LOG": "a bisection",
 }
+_OPERATION_REFERENCES = {"CHERRY_PICK_HEAD": "a cherry-pick", "REVERT_HEAD": "a revert"}
+# Since git 2.54 the config can define hooks too, which `core.hooksPath` does not reach.
+_OWN_STEPS_EVENTS = ("post-index-change", "reference-transaction", "post-checkout")
 # Git names its own process group to the guard, since the caller could be killed before it did so.
 _NAMED_TO_GUARD = ("/bin/sh", "-c", 'echo $$ >&0 && exec "$@" </dev/null', "sh")
 
@@ -98,7 +99,19 @@ class Git:
 
     def without_hooks(self) -> Self:
         """Serves the steps that are sup's own business, which no hook may refuse."""
-        return self.with_settings(f"core.hooksPath={os.devnull}", "core.fsmonitor=false")
+        disabled = (f"hook.{event}.enabled=false" for event in _OWN_STEPS_EVENTS)
+        return self.with_settings(f"core.hooksPath={os.devnull}", "core.fsmonitor=false", *disabled)
+
+    @contextlib.contextmanager
+    def with_scratch_objects(self) -> Iterator[Self]:
+        """Gives a git whose new objects, those of Git LFS too, go to a temporary store."""
+        with tempfile.TemporaryDirectory(prefix="sup-objects-") as objects:
+            os.mkdir(os.path.join(objects, "info"))
+            with open(os.path.join(objects, "info", "alternates"), "wb") as file:
+                file.write(os.fsencode(os.path.join(self.common_directory(), "objects")) + b"\n")
+            yield self.with_settings(f"lfs.storage={objects}/lfs").with_variables(
+                GIT_OBJECT_DIRECTORY=objects
+            )
 
     @contextlib.contextmanager
     def draft_index(self) -> Iterator[Self]:
@@ -207,9 +220,12 @@ class Git:
         done = self.attempt(*arguments)
         return None if done.code else done.output.removesuffix("\n")
 
-    def lines(self, *arguments: str) -> list[str]:
+    def lines(self, *arguments: str, input: str = "") -> list[str]:
         # `splitlines` would also split at characters that a name may have.
-        return [line for line in self.run(*arguments).split("\n") if line]
+        return [line for line in self.run(*arguments, input=input).split("\n") if line]
+
+    def log(self, *arguments: str, input: str = "") -> list[str]:
+        return self.lines("log", "--no-show-signature", "--no-follow", *arguments, "--", input=input)
 
     def names(self, command: str, *arguments: str) -> list[str]:
         """Splits the output of a command that takes `-z`."""
@@ -238,6 +254,26 @@ class Git:
         """Names the branch that is checked out. It is empty on a detached HEAD."""
         return self.run("branch", "--show-current")
 
+    def reference(self) -> str | None:
+        """Gives the full name of the branch that is checked out."""
+        return self.ask("symbolic-ref", "--quiet", "HEAD")
+
+    def tree_of(self, commit: str) -> str:
+        return self.run("rev-parse", "--verify", f"{commit}^{{tree}}")
+
+    def merged_tree(self, one: str, other: str) -> str | None:
+        """Merges two commits without a checkout. It gives None for a conflict, and in a git older than 2.38."""
+        return self.ask("merge-tree", "--write-tree", "--no-messages", one, other)
+
+    def changed(self, old: str, new: str, *options: str) -> set[str]:
+        """Lists the files, but not the submodules, that differ between two trees."""
+        words = self.names("diff-tree", "-r", "--raw", "--no-renames", *options, old, new, "--")
+        modes = (facts.lstrip(":").split()[:2] for facts in words[::2])
+        return {name for name, pair in zip(words[1::2], modes, strict=True) if SUBMODULE_MODE not in pair}
+
+    def unmerged(self) -> set[str]:
+        return {entry.partition("\t")[2] for entry in self.names("ls-files", "--unmerged")}
+
     def contains(self, commit: str, ancestor: str) -> bool:
         return self.attempt("merge-base", "--is-ancestor", ancestor, commit).code == 0
 
@@ -252,11 +288,16 @@ class Git:
         value = self.run("config", "--no-includes", "--default=", *options, "--get", name)
         return value if value.strip() else None
 
+    def is_set(self, name: str) -> bool:
+        return self.ask("config", "--type=bool", name) == "true"
+
     def operation(self) -> str | None:
         """Names what git has begun in this checkout and not finished."""
         directory = self.own_directory()
         begun = (noun for name, noun in _OPERATIONS.items() if os.path.exists(os.path.join(directory, name)))
-        return next(begun, None)
+        # In a reftable these two are no files.
+        referred = (noun for name, noun in _OPERATION_REFERENCES.items() if self.commit_of(name))
+        return next(begun, None) or next(referred, None)
 
     def worktrees(self) -> list[dict[str, str]]:
         """Lists the repository's worktrees, the main one first."""

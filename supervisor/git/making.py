@@ -12,6 +12,7 @@ from sup.protocol.errors import SupError
 from sup.protocol.files import replace_file
 from sup.supervisor.git.copies import checkouts_around, copy_included
 from sup.supervisor.git.folders import delete_tree, folder_of, hide, remove_empty_parents, unhide
+from sup.supervisor.git.generated import Record, Source, Untracked
 from sup.supervisor.git.git import Git, folder_lock, refusal
 from sup.supervisor.git.marker import (
     Marker,
@@ -70,7 +71,7 @@ def open_worktree(
             start = base if isinstance(base, BranchStart) else resolve_start(git, base)
             held.enter_context(folder_lock(common := git.common_directory()))
             notices = _mend(git, common)
-            planner = Planner(git, start, is_batch=foreseen is not None)
+            planner = Planner(git, start, is_batch=False, is_foreseen=foreseen is not None)
             plan = planner.plan(name, foreseen and folder_of(foreseen, name))
             path = plan if isinstance(plan, str) else plan.paths[0]
             if foreseen not in (None, path):
@@ -119,6 +120,10 @@ def _add(git: Git, common: str, plan: NewWorktree, path: str) -> list[str]:
             raise refusal(
                 f"git, or a hook or filter that it ran, failed, so nothing was made: {error}"
             ) from error
+        # Whatever is there besides the tracked files, a hook has made, as a setup would.
+        Record(Git(path), Source.SETUP).add(
+            dict.fromkeys(Untracked(Git(path), with_ignored=True).names, True)
+        )
         return notices + _finish(git, common, making)
     except BaseException:
         # If this fails, the note is still there, so the next use tries again.

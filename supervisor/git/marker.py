@@ -3,14 +3,13 @@
 import contextlib
 import json
 import os
-from dataclasses import dataclass, replace
-from typing import Annotated, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated
 
 from sup.protocol import codec
 from sup.protocol.codec import Key
-from sup.protocol.errors import SupError
 from sup.protocol.files import replace_file
-from sup.supervisor.git.git import Git, refusal
+from sup.supervisor.git.git import Git
 
 # The marker lies in git's own directory for the worktree, so that it lasts exactly as long as the worktree does.
 _NAME = "sup-made"
@@ -24,15 +23,9 @@ class Marker:
     branch: str
     made_branch: bool
     base_branch: str | None = None
-    # The base has all work up to this commit, though after a squash it does not have the commit itself.
-    merged: str | None = None
-
-
-class Base(NamedTuple):
-    """Names the local branch that a worktree's work is compared with and merged into."""
-
-    branch: str
-    is_recorded: bool
+    # The work begins after this commit. That is the first one, unless the branch had work when sup took it up.
+    foundation: str | None = None
+    merged: str | None = None  # Release 0.2 noted its last merge here.
 
 
 def read_marker(path: str) -> Marker | None:
@@ -77,25 +70,3 @@ def write_marker(path: str, marker: Marker) -> None:
 def pending_setup(path: str) -> str:
     """Names the file that lies beside the marker until the setup has succeeded. It is also the setup's lock."""
     return os.path.join(Git(path).own_directory(), "sup-setup-pending")
-
-
-def note_merged(path: str, commit: str) -> None:
-    if marker := read_marker(path):
-        write_marker(path, replace(marker, merged=commit))
-
-
-def base_of(path: str, caller_directory: str) -> Base:
-    """Gives the recorded base, or else the branch that is checked out where the caller is."""
-    if (marker := read_marker(path)) and marker.base_branch:
-        return Base(marker.base_branch, is_recorded=True)
-    repository = Git(path).common_directory()
-    try:
-        is_same = os.path.samefile(Git(caller_directory).common_directory(), repository)
-        branch = Git(caller_directory).branch_name() if is_same else ""
-    except SupError:
-        branch = ""
-    if not branch or branch == Git(path).branch_name():
-        raise refusal(
-            f"no base is recorded for {path}; run this in a checkout of the branch that is its base",
-        )
-    return Base(branch, is_recorded=False)

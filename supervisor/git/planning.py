@@ -1,14 +1,16 @@
 """Decides where a worktree lies and where its branch starts. It changes nothing.
 
 A single task's worktree is planned and made in one go. A batch's are planned when it is submitted, and each is
-planned again from the same start, and made, when its task's turn comes.
+planned again, and made, when its task's turn comes. So is one that builds on an earlier task's work.
 """
 
 import os
 import re
+import shlex
 from typing import NamedTuple
 
 from sup.protocol.errors import SupError
+from sup.protocol.text import counted
 from sup.supervisor.git.copies import checkouts_around, faults_in_list, sample
 from sup.supervisor.git.folders import Folders
 from sup.supervisor.git.git import SUBMODULE_MODE, Git, find_checkout, folders_above, refusal
@@ -78,10 +80,11 @@ class NewWorktree(NamedTuple):
 class Planner:
     """Looks at a repository once, and then plans any number of worktrees in it."""
 
-    def __init__(self, git: Git, start: BranchStart, *, is_batch: bool) -> None:
+    def __init__(self, git: Git, start: BranchStart, *, is_batch: bool, is_foreseen: bool) -> None:
         self.git = git
         self.start = start
         self._is_batch = is_batch
+        self._is_foreseen = is_foreseen
         self.common = git.common_directory()
         if "\n" in self.common:
             raise refusal("the repository's path has a line break; rename that directory")
@@ -93,6 +96,7 @@ class Planner:
         self.folders = Folders(git, find_checkout(listed, git.directory) or listed, self.common)
         branches = git.lines("for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads")
         self.tips = dict(line.split(" ") for line in branches)
+        self._remote_branches = set(git.lines("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes"))
         # Git keeps a branch as a file, so `a` and `a/b` cannot both exist.
         self._taken = set(self.tips)
         self._below = {folder: name for name in self.tips for folder in folders_above(name)}
@@ -109,10 +113,9 @@ class Planner:
             return os.path.realpath(found)
         # Git's record may be all that holds a detached commit, or belong to a worktree on an absent disk.
         if found and not (on_branch and self.folders.among(name, [found])):
-            remedy = "bring it back, or have git forget it with `git worktree prune`"
-            raise refusal(f"the worktree's directory {found} is missing; {remedy}")
-        # A batch's worktree is made much later, so it goes where no other repository can take its place.
-        paths = self.folders.free(name, folder or (self.folders.own if self._is_batch else None))
+            raise refusal(f"the worktree's directory {found} is missing; {self._remedy_for_missing(name)}")
+        # A worktree that is made much later goes where no other repository can take its place.
+        paths = self.folders.free(name, folder or (self.folders.own if self._is_foreseen else None))
         commit, upstream, notices = self._branch_for(name)
         base = None if self.start.base_branch in ("", name) else self.start.base_branch
         if self.start.given and not self.start.is_given_a_branch:
@@ -121,8 +124,19 @@ class Planner:
         is_new = name not in self.tips
         marker = markers_of(self.common).get(found) if found and not self.start.given else None
         if marker is None or marker.branch != name:
-            marker = Marker(first_commit=commit, branch=name, made_branch=is_new, base_branch=base)
+            is_taken_up = upstream or not is_new
+            foundation = self.git.ask("merge-base", commit, self.start.commit) if is_taken_up else commit
+            marker = Marker(
+                first_commit=commit, branch=name, made_branch=is_new, base_branch=base, foundation=foundation
+            )
         return NewWorktree(paths, commit, marker, is_new, upstream, found, notices)
+
+    def _remedy_for_missing(self, name: str) -> str:
+        if moved := self.folders.holding(name):
+            return f"it has moved, which `{shlex.join(['git', 'worktree', 'repair', moved])}` tells git"
+        return (
+            "bring it back, or run `git worktree repair` in it if it has moved, or else `git worktree prune`"
+        )
 
     def _take(self, name: str) -> None:
         if not is_branch_name(name):
@@ -130,6 +144,11 @@ class Planner:
             raise refusal(f"{name!r} is not a valid name for a branch; {remedy}")
         if self._main.get("branch") == f"refs/heads/{name}":
             raise refusal(f"{self._main['worktree']} has {name} checked out; choose another name")
+        if name in self._remote_branches and name not in self.tips:
+            remedy = (
+                f"use --worktree {name.partition('/')[2]} to work on it, or --base {name} to start from it"
+            )
+            raise refusal(f"{name} is a remote branch, which a local one of that name would hide; {remedy}")
         folders = folders_above(name)
         if other := self._below.get(name) or next((each for each in folders if each in self._taken), None):
             raise refusal(f"git cannot have both the branches {name} and {other}; choose another name")
@@ -140,9 +159,8 @@ class Planner:
         """Gives the commit that the worktree gets, the upstream of a new branch, and notices."""
         commit, given = self.start.commit, self.start.given
         if tip := self.tips.get(name):
-            ignored = f"the branch {name} exists, so it does not start anew from {given}"
-            return tip, None, [ignored] if given and commit != tip else []
-        if self._is_batch or not (remotes := _remotes_with(self.git, name)):
+            return tip, None, [self._notice_of_old_branch(name, tip)] if commit != tip else []
+        if self._is_foreseen or not (remotes := _remotes_with(self.git, name)):
             return commit, None, []
         if given:
             return (
@@ -159,6 +177,14 @@ class Planner:
         upstream = f"refs/remotes/{remote}/{name}"
         commit = self.git.run("rev-parse", "--verify", upstream)
         return commit, upstream, [f"the new branch {name} tracks {remote}/{name}"]
+
+    def _notice_of_old_branch(self, name: str, tip: str) -> str:
+        start = self.start.given or self.start.base_branch or "HEAD"
+        behind, ahead = self.git.run(
+            "rev-list", "--count", "--left-right", f"{self.start.commit}...{tip}", "--"
+        ).split()
+        standing = f"{counted(int(ahead), 'commit')} ahead of {start}, and {behind} behind"
+        return f"the branch {name} exists, so it does not start anew; it is {standing}"
 
     def cwd_in(self, path: str) -> str:
         """Gives the directory of a worktree that matches the caller's, or else its top."""

@@ -3,21 +3,21 @@
 import contextlib
 import os
 import re
-from pathlib import Path
+from dataclasses import replace
 from typing import Literal
 
 from sup.protocol.errors import SupError, tell_user
 from sup.protocol.messages.removal import Kept
-from sup.supervisor.git.copies import sample, without_copies
+from sup.supervisor.git.changes import edited_files, new_files, uncommitted_work
+from sup.supervisor.git.copies import sample
 from sup.supervisor.git.folders import Trash, remove_empty_parents, unhide
-from sup.supervisor.git.git import SUBMODULE_MODE, Git, folder_lock, is_within, shielded
-from sup.supervisor.git.marker import Marker, markers_of, read_marker
+from sup.supervisor.git.generated import SPARE, Untracked, unchanged_among
+from sup.supervisor.git.git import SUBMODULE_MODE, Git, folder_lock, folders_above, is_within, shielded
+from sup.supervisor.git.history import History, Landing, note_landing, recorded_base
+from sup.supervisor.git.marker import Marker, markers_of, read_marker, write_marker
 
-# This says what a removal may lose: nothing, ignored files, or all work.
+# This says what a removal may lose: nothing, the files that are not work, or all work too.
 Discard = Literal["ignored", "all"] | None
-
-_IGNORED = "!!"
-_REMOVING = "sup-removing"
 
 
 def remove_if_spare(path: str, discard: Discard = None) -> Kept | None:
@@ -42,6 +42,10 @@ def reason_to_stay(path: str, discard: Discard = None) -> Kept | None:
         # Its users are looked for first: one that has ended by then can write nothing after the search for work.
         if claim := _claim_on(path, Git(path).worktrees()) or user_of(path):
             return Kept(claim)
+        if folders := _unreadable(path):
+            return Kept(
+                f"{sample(folders, 'folder')} in it cannot be read; `chmod -R u+rX` or its owner can mend that"
+            )
         work = reason_to_keep(path, marker, discard)
         return Kept(work, holds_work=True) if work else None
     except (SupError, OSError) as error:
@@ -51,8 +55,7 @@ def reason_to_stay(path: str, discard: Discard = None) -> Kept | None:
 def holds_work(path: str) -> bool:
     """Says whether a worktree has edits, new files or unmerged commits. One that cannot be judged may have."""
     try:
-        marker = read_marker(path) if os.path.isdir(path) else None
-        return bool(reason_to_keep(path, marker, "ignored")) if marker else os.path.isdir(path)
+        return os.path.isdir(path) and bool(reason_to_keep(path, read_marker(path), "ignored"))
     except (SupError, OSError):
         return True
 
@@ -60,20 +63,54 @@ def holds_work(path: str) -> bool:
 def _remove(path: str) -> Trash:
     marker = read_marker(path)
     assert marker
-    main, common = Git(path).worktrees()[0]["worktree"], Git(path).common_directory()
-    is_branch_spare = _is_branch_spare(path, common, marker)
-    trash = Trash(common, path, marker.branch)
-    trash.move_in()
-    try:
-        Git(main).run("worktree", "remove", path)
-    except SupError:
-        trash.move_back()
-        raise
+    git, common = Git(path).without_hooks(), Git(path).common_directory()
+    # Git may be set to use a bare repository only when it is named.
+    repository = Git(common, ("--git-dir=.",)).without_hooks()
+    trash, reference = Trash(common, path, marker.branch), git.reference()
+    tip = git.tip(marker.branch) if _hand_down(git, marker) and marker.made_branch else None
+    with contextlib.ExitStack() as undoing:
+        if tip:
+            # The branch goes first, since after a kill only the worktree's marker would know that sup made it.
+            if reference == f"refs/heads/{marker.branch}":
+                git.run("update-ref", "--no-deref", "HEAD", tip)
+                undoing.callback(git.attempt, "symbolic-ref", "HEAD", reference)
+            repository.attempt("branch", "-D", marker.branch)  # Git refuses if it is checked out elsewhere.
+            undoing.callback(repository.attempt, "branch", marker.branch, tip)
+        trash.move_in()
+        undoing.callback(trash.move_back)
+        repository.run("worktree", "remove", path)
+        undoing.pop_all()
     unhide(path)
     remove_empty_parents(path, marker.branch)
-    if is_branch_spare:
-        Git(main).attempt("branch", "-D", marker.branch)  # Git refuses if it is checked out elsewhere.
     return trash
+
+
+def stacked_on(path: str) -> dict[str, Marker]:
+    """Gives the worktrees whose recorded base is this one's branch."""
+    marker, markers = read_marker(path), markers_of(Git(path).common_directory())
+    return {place: its for place, its in markers.items() if marker and its.base_branch == marker.branch}
+
+
+def _hand_down(git: Git, marker: Marker) -> bool:
+    """Gives the worktrees that are stacked on a merged one its base, and says whether none needs its branch now."""
+    if not (stacked := stacked_on(git.directory)):
+        return True
+    history = _history(git)
+    if not (history and history.head == git.tip(marker.branch) and history.is_in_base):
+        return False
+    if not all(os.path.isdir(place) and its.branch != history.base.branch for place, its in stacked.items()):
+        return False
+    for place, its in stacked.items():
+        if shared := Git(place).ask("merge-base", "HEAD", history.head):
+            note_landing(Git(place), Landing(shared, history.tip, shared))
+        write_marker(place, replace(its, base_branch=history.base.branch))
+    return True
+
+
+def _history(git: Git) -> History | None:
+    """Gives None where the base is not known, is gone, or has nothing in common with the worktree."""
+    base = recorded_base(git.directory)
+    return History(git, base) if base and git.ask("merge-base", "HEAD", f"refs/heads/{base.branch}") else None
 
 
 def _claim_on(path: str, worktrees: list[dict[str, str]]) -> str | None:
@@ -85,12 +122,6 @@ def _claim_on(path: str, worktrees: list[dict[str, str]]) -> str | None:
         if place != path and is_within(place, path) and os.path.isdir(place):
             return f"the worktree {place} lies inside it"
     return None
-
-
-def _is_branch_spare(path: str, common: str, marker: Marker) -> bool:
-    if any(other.base_branch == marker.branch for other in markers_of(common).values()):
-        return False
-    return marker.made_branch or (marker.merged is not None and marker.merged == Git(path).tip(marker.branch))
 
 
 # Whom a removal would disturb, and what it would lose
@@ -110,41 +141,57 @@ def user_of(path: str) -> str | None:
     return None
 
 
-def reason_to_keep(path: str, marker: Marker, discard: Discard) -> str | None:
+def _unreadable(path: str) -> list[str]:
+    """Lists the folders whose content nobody here can see. Git only warns of them, or ignores them."""
+    errors: list[OSError] = []
+    found = [
+        folder for folder, _, _ in os.walk(path, onerror=errors.append) if not os.access(folder, os.X_OK)
+    ]
+    return sorted(os.path.relpath(folder, path) for folder in [*found, *(error.filename for error in errors)])
+
+
+def reason_to_keep(path: str, marker: Marker | None, discard: Discard) -> str | None:
     """Says what a removal would lose beyond what may be discarded, or gives None if that is nothing."""
     if discard == "all":
         return None
     git = Git(path)
     if operation := git.operation():
         return f"{operation} is under way in it; finish that, or give it up with `sup rm --discard`"
-    status = git.status(*([] if discard else ["--ignored"]))
     work = {
-        "edited or untracked file": sorted(
-            {entry[3:] for entry in status if not entry.startswith(_IGNORED)} | _unwatched_files(path)
-        ),
+        "edited or untracked file": sorted(uncommitted_work(git) | _unwatched_files(path)),
         "unmerged commit": _unmerged(git, marker) + _unpushed_in_submodules(git.own_directory()),
     }
     # Ignored files count: git would delete a .env without a word.
-    losses = work | {"ignored file": _ignored_among(path, status)}
+    losses = work if discard else work | {"ignored or left-out file": files_besides_work(path)}
     if not any(losses.values()):
         return None
     found = " and ".join(sample(names, noun) for noun, names in losses.items() if names)
     return f"it has {found}, which {'`sup rm --discard`' if any(work.values()) else '--discard'} gives up"
 
 
-def _ignored_among(path: str, status: list[str]) -> list[str]:
-    return without_copies(path, [entry[3:] for entry in status if entry.startswith(_IGNORED)])
+def files_besides_work(path: str) -> list[str]:
+    """Lists the ignored and left-out files that a removal would lose. A whole folder is named once, with a slash."""
+    git = Git(path).without_hooks()
+    git.own_directory()  # This raises if git no longer knows the worktree.
+    ignored = Untracked(git, with_ignored=True).names - Untracked(git).names
+    spare = unchanged_among(git, ignored, *SPARE)
+    folders = {
+        name for name in git.names("ls-files", "-oi", "--exclude-standard", "--directory") if name[-1] == "/"
+    }
+    folders -= {f"{folder}/" for name in spare for folder in folders_above(name)}
+    named = (
+        next((f"{each}/" for each in folders_above(name) if f"{each}/" in folders), name)
+        for name in ignored - spare
+    )
+    return sorted(new_files(git).left_out.union(named))
 
 
 def _unwatched_files(path: str) -> set[str]:
     """Finds the files that `git status` never mentions, and `git worktree remove` would delete all the same."""
     found, folders = set(), set()
-    for entry in Git(path).names("ls-files", "-v", "--stage"):
+    for entry in Git(path).names("ls-files", "--stage"):
         facts, _, name = entry.partition("\t")
-        tag, mode, *_ = facts.split()
-        if (tag.islower() or tag == "S") and os.path.lexists(os.path.join(path, name)):
-            found.add(name)  # Git was told to assume it unchanged.
-        if mode == SUBMODULE_MODE and _has_own_files(os.path.join(path, name)):
+        if facts.startswith(SUBMODULE_MODE) and _has_own_files(os.path.join(path, name)):
             found.add(name + "/")
         while (name := os.path.dirname(name)) and name not in folders:
             folders.add(name)
@@ -156,7 +203,8 @@ def _has_own_files(submodule: str) -> bool:
     """Says whether a submodule's folder holds anything but what `git submodule update` put there."""
     if not os.path.isfile(os.path.join(submodule, ".git")):
         return os.path.isdir(submodule) and bool(os.listdir(submodule))
-    return bool(Git(submodule).status("--ignored") or _unwatched_files(submodule))
+    git = Git(submodule)
+    return bool(edited_files(git) or Untracked(git, with_ignored=True).names or _unwatched_files(submodule))
 
 
 def _unpushed_in_submodules(directory: str) -> list[str]:
@@ -166,61 +214,46 @@ def _unpushed_in_submodules(directory: str) -> list[str]:
         if "HEAD" in files and "objects" in folders:
             folders[:] = ["modules"]
             tips = ("HEAD", "--branches", "--glob=refs/stash*")
-            log = ("log", "--format=%h %s", *tips, "--not", "--remotes", "--")
-            commits += Git(clone, ("--git-dir=.", "--work-tree=.")).lines(*log)
+            commits += Git(clone, ("--git-dir=.", "--work-tree=.")).log(
+                "--format=%h %s", *tips, "--not", "--remotes"
+            )
     return commits
 
 
-def _unmerged(git: Git, marker: Marker) -> list[str]:
-    """Lists the commits that nothing else holds. The worktree's own refs and reflog go when it does."""
-    moves = git.run("log", "--walk-reflogs", "--format=%gs", "HEAD", "--")
-    left_detached = set(re.findall(r"^checkout: moving from ([0-9a-f]{40,}) to ", moves, re.MULTILINE))
-    own = f"refs/heads/{marker.branch}"
-    tips = ["HEAD", own, "--glob=refs/worktree", *left_detached]
-    # A branch that is another name for this one holds nothing.
+def _unmerged(git: Git, marker: Marker | None) -> list[str]:
+    """Lists the commits that nothing else holds, and the task's own that only wait, as on a remote, to be merged."""
+    branch = marker.branch if marker else git.branch_name()
+    # A branch that is another name for this one holds nothing, and another worktree's may only be stacked on it.
     references = git.lines("for-each-ref", "--format=%(symref) %(refname:lstrip=2)", "refs/heads")
-    aliases = [name for target, _, name in (line.partition(" ") for line in references) if target]
-    others = [*(f"--exclude={name}" for name in (marker.branch, *aliases)), "--branches"]
-    upstreams = git.lines("for-each-ref", "--format=%(upstream)", own)
-    others += [upstream for upstream in upstreams if upstream.startswith("refs/remotes/")]
-    others += [marker.merged] if marker.merged else []
-    # The branch may have been renamed, and its upstream pruned.
-    return git.lines("log", "--ignore-missing", "--format=%h %s", *tips, "--not", *others, "--")
+    names = [name for target, _, name in (line.partition(" ") for line in references) if target]
+    names += [branch, *(its.branch for its in markers_of(git.common_directory()).values())]
+    merged = [*(f"--exclude={name}" for name in names if name), "--branches"]
+    if history := _history(git):
+        dropped = [commit for commit in history.bounds if commit in history.dropped]
+        merged += [history.tip, *history.squashed, *dropped, *history.of_upstream[:1]]
+        merged += [history.head] if history.commits and history.is_in_base else []
+    # The branch may have been renamed, and the worktree's own refs and reflog go when it does.
+    listing = ("--ignore-missing", "--format=%h %s", "HEAD", f"refs/heads/{branch}")
+    waiting = git.log(*listing, "--not", *merged, *([marker.first_commit] if marker else ["--remotes"]))
+    moves = "\n".join(git.log("--walk-reflogs", "--format=%gs", "HEAD"))
+    left_detached = set(re.findall(r"^checkout: moving from ([0-9a-f]{40,}) to ", moves, re.MULTILINE))
+    staying = [] if marker and marker.made_branch else [f"refs/heads/{branch}"]
+    held = (*merged, *staying, "--remotes", "--tags")
+    return list(
+        dict.fromkeys(waiting + git.log(*listing, "--glob=refs/worktree", *left_detached, "--not", *held))
+    )
 
 
 # After a merge
 
 
 def remove_merged(path: str, discard: bool) -> str | None:
-    """Removes the worktree, with its ignored files if `discard`, or returns why it is kept."""
-    note = Path(Git(path).own_directory(), _REMOVING)
+    """Removes the worktree, with the files that are not work if `discard`, or returns why it is kept."""
     with shielded():
-        note.touch()
         kept = remove_if_spare(path, "ignored" if discard else None)
-        reason = kept.reason if kept else None
-        note.unlink(missing_ok=True)
-    return reason
-
-
-def undo_removal(git: Git) -> None:
-    """Brings back what a removal that was killed has deleted, or a merge would take that for the agent's work."""
-    note = Path(git.own_directory(), _REMOVING)
-    if note.exists():
-        git.run("checkout-index", "-z", "--stdin", input=git.run("ls-files", "-z", "--deleted"))
-        note.unlink()
+    return kept.reason if kept else None
 
 
 def files_that_keep(path: str) -> list[str]:
-    """Lists the worktree's ignored files, if nothing else keeps it from being removed."""
-    marker = read_marker(path) if os.path.isdir(path) else None
-    if marker is None or user_of(path) or reason_to_keep(path, marker, "ignored"):
-        return []
-    return ignored_files(path)
-
-
-def ignored_files(path: str) -> list[str]:
-    """Lists the ignored files, and directories with a slash, that a removal would lose. Unchanged copies are not."""
-    if not os.path.lexists(path):
-        return []
-    Git(path).own_directory()  # This raises if git no longer knows the worktree.
-    return _ignored_among(path, Git(path).status("--ignored"))
+    """Lists the worktree's files that are not work, if nothing else keeps it from being removed."""
+    return files_besides_work(path) if os.path.isdir(path) and not reason_to_stay(path, "ignored") else []

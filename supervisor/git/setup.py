@@ -1,9 +1,10 @@
 """Is the program of a setup task, which runs `sup.worktreeSetup` in a worktree until it has succeeded there once.
 
-It takes a shell and the line, and is started at the top of the worktree. For a batch it is started in the
-caller's checkout, and first makes the worktree from four more words: commit, base branch, name and path.
+It takes a shell and the line, and is started at the top of the worktree. For a worktree that is to be made only now,
+it is started in the caller's checkout, with four more words: commit, base branch, name and path.
 """
 
+import argparse
 import contextlib
 import fcntl
 import os
@@ -16,6 +17,10 @@ from sup.protocol.errors import SupError
 from sup.protocol.files import take_lock
 from sup.protocol.git import git_environment
 from sup.protocol.text import one_line
+from sup.supervisor.git.check_line import adopt_check
+from sup.supervisor.git.commits import commit_to_build_on
+from sup.supervisor.git.generated import Source, Watch
+from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.marker import pending_setup
 from sup.supervisor.git.planning import BranchStart
@@ -34,7 +39,9 @@ def _run_setup(path: str, shell: str, line: str) -> int:
             fcntl.flock(pending, fcntl.LOCK_EX)
         if not os.path.exists(name):
             return 0
+        watch = Watch(Git(path), Source.SETUP)
         code = _run_to_its_end([shell, "-c", line], path)
+        watch.note_new_files()
         if code == 0:
             os.unlink(name)
         return code
@@ -50,17 +57,54 @@ def _run_to_its_end(command: list[str], path: str) -> int:
     return code or -next(iter(received), 0)
 
 
-def _make(commit: str, base_branch: str, name: str, path: str) -> str:
-    with open_worktree(os.getcwd(), name, BranchStart(commit, base_branch), path) as worktree:
-        for notice in worktree.notices:
-            print(f"sup: {one_line(notice)}", file=sys.stderr, flush=True)
-    return path
+def _tell(notices: list[str]) -> None:
+    for notice in notices:
+        print(f"sup: {one_line(notice)}", file=sys.stderr, flush=True)
 
 
-def main(shell: str, line: str, *planned: str) -> NoReturn:
+def _work_of(branch: str, message: str | None) -> str:
+    """Gives the commit with all the work that an earlier task has done on the branch."""
+    git = Git(os.getcwd())
+    _, *linked = git.worktrees()
+    for path in (entry["worktree"] for entry in linked if entry.get("branch") == f"refs/heads/{branch}"):
+        if commit_to_build_on(path, message):
+            _tell([f"committed the work in {path}"])
+    if (tip := git.tip(branch)) is None:
+        raise refusal(
+            f"its base {branch} was merged or removed meanwhile; run the task again with another --base"
+        )
+    return tip
+
+
+def _make(options: argparse.Namespace) -> str:
+    commit, base_branch, name, path = options.planned
+    start = BranchStart(
+        commit or _work_of(base_branch, options.message), base_branch, None if commit else base_branch, True
+    )
+    with open_worktree(os.getcwd(), name, start, path) as worktree:
+        _tell(worktree.notices)
+        if options.check:
+            _tell(adopt_check(path, options.check, options.by_agent))
+    return str(path)
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m sup.supervisor.git.setup", description=__doc__)
+    parser.add_argument("--check", help="the check that the new worktree gets")
+    parser.add_argument("--by-agent", action="store_true", help="an agent has given the check")
+    parser.add_argument("--message", help="for the base's uncommitted work, which an empty commit stands for")
+    parser.add_argument("shell")
+    parser.add_argument("line")
+    parser.add_argument("planned", nargs="*")
+    return parser.parse_args()
+
+
+def main() -> NoReturn:
+    options = _parse()
+    shell, line = options.shell, options.line
     try:
-        path = _make(*planned) if planned else os.getcwd()
-    except SupError as error:
+        path = _make(options) if options.planned else os.getcwd()
+    except (SupError, OSError) as error:
         sys.exit(f"sup: {error}")
     try:
         code = _run_setup(path, shell, line) if line else 0
@@ -74,4 +118,4 @@ def main(shell: str, line: str, *planned: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,6 +1,7 @@
-"""Merges one task's worktree, and then cleans up. `Client.merge` starts this as a task."""
+"""Merges one task's worktree and cleans up, or pushes it. `Client.merge` and `Client.push` start this as a task."""
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
@@ -8,20 +9,22 @@ import threading
 from types import FrameType
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.task import Task
+from sup.protocol.messages.submit import NoteDelivered
+from sup.protocol.task import Status, Task
 from sup.protocol.text import visible
 from sup.supervisor.client import control, queries, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.worktrees import worktree_of
-from sup.supervisor.git.git import STOP_SIGNALS
-from sup.supervisor.git.merge.checkout import MergeGit
-from sup.supervisor.git.merge.merging import Merge, MergePlan, turn_to_merge
-from sup.supervisor.git.removal import remove_merged
+from sup.supervisor.git.git import STOP_SIGNALS, Git
+from sup.supervisor.git.history import Base, recorded_base
+from sup.supervisor.git.merge.merging import Merge, Plan, turn_to_merge
+from sup.supervisor.git.merge.pushing import Push
+from sup.supervisor.git.removal import holds_work, remove_merged, stacked_on
 from sup.supervisor.merge.participants import Tasks, tell
 
 
 class _Stopped(BaseException):
-    """Unwinds the merge, which puts the worktree back on its way out."""
+    """Unwinds the merge, which aborts a step that is half done on its way out."""
 
 
 def _stop(number: int, _: FrameType | None) -> None:
@@ -40,32 +43,51 @@ def _parse() -> argparse.Namespace:
     for name in ("--base", "--caller-directory", "--message"):
         parser.add_argument(name, required=True)
     parser.add_argument("--tries", type=int, default=0)
-    for name in ("--squash", "--keep", "--discard"):
+    for name in ("--squash", "--keep", "--discard", "--push"):
         parser.add_argument(name, action="store_true")
     return parser.parse_args()
 
 
-def _merge(connection: Connection, options: argparse.Namespace) -> None:
-    task = queries.get(connection, options.task)
-    plan = MergePlan(
-        path=worktree_of(task),
-        base=options.base,
-        caller_directory=options.caller_directory,
-        message=options.message,
-        squash=options.squash,
-        tries=options.tries,
-    )
-    repository = MergeGit(plan.path).common_directory()
-    with turn_to_merge(repository, lambda: tell("Waiting for another merge in this repository.")):
-        worktree_of(task)  # The merge before this one may have been of the same worktree.
-        with Tasks(connection, task, plan.base) as tasks:
-            Merge(plan, tasks).run()
-        try:
-            queries.mark_seen(connection, task)
-            reason = "you asked for that" if options.keep else _clean_up(connection, task, options.discard)
-        except (SupError, OSError) as error:
-            reason = str(error)  # The base has moved, so the merge has succeeded all the same.
-        tell(f"Kept the worktree {plan.path}: {reason}." if reason else f"Removed the worktree {plan.path}.")
+def _deliver(connection: Connection, options: argparse.Namespace) -> None:
+    repository = Git(worktree_of(queries.get(connection, options.task))).common_directory()
+    with turn_to_merge(repository, lambda: tell("Waiting for another merge or push in this repository.")):
+        # The merge before this one may have been of the same worktree, or of its base.
+        task = queries.get(connection, options.task)
+        plan = Plan(
+            path=(path := worktree_of(task)),
+            base=recorded_base(path) or Base(options.base, is_recorded=False),
+            caller_directory=options.caller_directory,
+            message=options.message or None,
+            takes_new_files=task.status != Status.FAILED,
+            squash=options.squash,
+            tries=options.tries,
+        )
+        if plan.base.passed:
+            tell(f"{plan.base.passed[0]} has been merged, so the base is {plan.base.branch}.")
+        with Tasks(connection, task, plan.base.branch) as tasks:
+            if options.push:
+                news = NoteDelivered(task.id, pushed_to=Push(plan, tasks).run())
+            else:
+                Merge(plan, tasks).run()
+                news = NoteDelivered(task.id, merged_into=plan.base.branch)
+            with contextlib.suppress(
+                SupError
+            ):  # The work has arrived, even if its task has been removed meanwhile.
+                connection.call(news)
+                queries.mark_seen(connection, task)
+        if not options.push:
+            _finish_merge(connection, task, path, options)
+
+
+def _finish_merge(connection: Connection, task: Task, path: str, options: argparse.Namespace) -> None:
+    try:
+        for place, marker in stacked_on(path).items():
+            if holds_work(place):
+                tell(f"The worktree {marker.branch} builds on this one, and its own work is not merged yet.")
+        reason = "you asked for that" if options.keep else _clean_up(connection, task, options.discard)
+    except (SupError, OSError) as error:
+        reason = str(error)  # The base has moved, so the merge has succeeded all the same.
+    tell(f"Kept the worktree {path}: {reason}." if reason else f"Removed the worktree {path}.")
 
 
 def _clean_up(connection: Connection, task: Task, discard: bool) -> str | None:
@@ -93,11 +115,11 @@ def main() -> int:
     try:
         with Connection() as connection:
             connection.is_patient = True
-            _merge(connection, options)
+            _deliver(connection, options)
     except (SupError, OSError) as error:
         is_gone = isinstance(error, SupError) and error.code == Code.NOT_FOUND
         cause = f"{options.task} or its check was removed meanwhile" if is_gone else error
-        print(visible(f"sup: not merged: {cause}"), file=sys.stderr)
+        print(visible(f"sup: not {'pushed' if options.push else 'merged'}: {cause}"), file=sys.stderr)
         return 1
     except _Stopped as stop:
         signal.signal(stop.args[0], signal.SIG_DFL)

@@ -8,15 +8,14 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES
 from sup.protocol.messages.submit import RunCheck
 from sup.protocol.screen import plain
-from sup.protocol.task import Reason, Role, Status, Task
+from sup.protocol.task import DELIVERING, Reason, Role, Status, Task
 from sup.protocol.text import one_line, visible
 from sup.supervisor.client import agents, control, following, queries, waiting, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
 from sup.supervisor.client.log.output import REMARK
 from sup.supervisor.client.log.task_log import open_log
-from sup.supervisor.client.worktrees import worktree_of
-from sup.supervisor.display.wording import is_working, seconds_of
+from sup.supervisor.display.wording import is_working
 from sup.supervisor.git.git import with_files
 
 _HANDS_OFF = "Do not commit, abort, reset or switch branches: sup commits your files when your turn ends."
@@ -33,27 +32,20 @@ class Tasks:
         self._connection = connection
         self._task = task
         self._base = base
-        self._line = queries.details(connection, task).check
+        self._line: str | None = None
         self._turns: dict[str, int] = {}
         self._failed_check: Task | None = None
         self._has_resumed = False
 
     def __enter__(self) -> Self:
         # The check of a merge that was killed outright may still be writing in the worktree.
-        for check in filter(
-            self._is_check_of_merge, worktrees.live_in_worktree(self._connection, self._task)
-        ):
-            control.kill(self._connection, check)
+        for task in worktrees.live_in_worktree(self._connection, self._task):
+            if (
+                task.role == Role.CHECK
+                and queries.get(self._connection, task.parent or task).role in DELIVERING
+            ):
+                control.kill(self._connection, task)
         return self
-
-    def _is_check_of_merge(self, task: Task) -> bool:
-        return (
-            task.role == Role.CHECK and queries.get(self._connection, task.parent or task).role == Role.MERGE
-        )
-
-    def end_of_last_check(self) -> float:
-        tasks = queries.tasks(self._connection, under=worktree_of(self._task), type="shell")
-        return next((seconds_of(each.ended_at) for each in tasks if self._is_check_of_merge(each)), 0)
 
     def __exit__(self, *_: object) -> None:
         if self._has_resumed:
@@ -74,10 +66,14 @@ class Tasks:
         return None
 
     def check(self) -> str | None:
+        self._line, model = worktrees.check_for(self._connection, self._task)
         if self._line is None:
+            tell(
+                f"The worktree has no check; `sup set {self._task.id} check=LINE` or `git config sup.check` sets one."
+            )
             return None
         tell(f"Checking: {one_line(self._line)}")
-        check = self._connection.call(RunCheck(self._task.id))
+        check = self._connection.call(RunCheck(model.id, self._line))
         try:
             self._relay(check)
             check = waiting.wait(self._connection, check)
@@ -135,7 +131,7 @@ class Tasks:
             agents.ask(connection, agent, "\n\n".join([*paragraphs, _HANDS_OFF]))
             self._await_rest()
         except BaseException:
-            # The worktree is put back next, so the agent must have stopped writing.
+            # The agent must not go on writing for a merge that has ended.
             with contextlib.suppress(SupError):
                 (control.kill if self._has_resumed else control.interrupt)(connection, agent)
             raise

@@ -28,7 +28,7 @@ from sup.protocol.messages.worktrees import Errand
 from sup.protocol.task import task_id
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local, as_sent
-from sup.supervisor.client.places import BatchWorktrees, moved, start_in_worktree
+from sup.supervisor.client.places import LaterWorktrees, check_line, moved, start_in_worktree
 from sup.supervisor.client.queries import get
 from sup.supervisor.client.removal import carry_out
 from sup.supervisor.client.submit import in_own_surroundings, own_environment
@@ -48,7 +48,7 @@ class Calls:
         self._call = connection.call
         self._feed = feed
         self._outlet = outlet
-        self._planned: dict[Batch, BatchWorktrees] = {}
+        self._planned: dict[Batch, LaterWorktrees] = {}
 
     def answer(self, call: far.RelayRequest) -> None:
         with collected_notices() as notices:
@@ -91,14 +91,17 @@ class Calls:
                     ready.append(replace(job, spec=spec))
                 elif spec.batch:
                     # All of a batch's worktrees start from the commit that its first task finds.
-                    planned = self._planned.setdefault(spec.batch, BatchWorktrees(spec))
-                    place = planned.place(spec.cwd, spec.worktree)
+                    if spec.batch not in self._planned:
+                        refusals |= hand_on()
+                        self._planned[spec.batch] = LaterWorktrees(self._connection, spec)
+                    planned = self._planned[spec.batch]
+                    place = planned.place(spec.cwd, spec.worktree, check_line(spec))
                     notices = planned.notices() if job.number == spec.batch.first else []
                     ready.append(replace(job, spec=replace(moved(spec, place), notices=notices)))
                 else:
                     refusals |= hand_on()
                     with collected_notices() as notices:
-                        start_in_worktree(spec, partial(self._submit_one, job, notices))
+                        start_in_worktree(self._connection, spec, partial(self._submit_one, job, notices))
             except SupError as error:
                 refusals |= hand_on()
                 if error.may_take_effect:

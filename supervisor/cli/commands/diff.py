@@ -19,6 +19,7 @@ from sup.supervisor.client import queries, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local
 from sup.supervisor.display.patch import changed_name, patch_lines
+from sup.supervisor.git.copies import sample
 from sup.supervisor.git.diff import diff_colours, diff_pager
 
 _RESET = "\x1b[m"
@@ -44,6 +45,12 @@ def diff(
         complain(f"no base is recorded for this worktree, so it is compared with your branch {found['base']}")
     for name in found["repositories"]:
         complain(f"{one_line(name)} is a repository of its own, so its files are left out")
+    for name in found["unreadable"]:
+        complain(f"{one_line(name)} cannot be read, so its files are left out")
+    if names := found["left_out"]:
+        complain(
+            f"left out {sample(list(map(one_line, names)), 'new file')} of a check or a merge; `git add` takes one"
+        )
     if json:
         print_json(found)
     elif not is_terminal():

@@ -1,4 +1,4 @@
-"""Implements `sup merge`."""
+"""Implements `sup merge` and `sup push`."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sup.protocol.errors import SupError
+from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Reason, Status, Task
 from sup.supervisor.cli.parameters import TaskArgument
 from sup.supervisor.cli.terminal.printer import Printer
@@ -46,6 +46,7 @@ def merge(
     """
     connection = Connection()
     task = queries.get(connection, id)
+    _confirm_new_files(connection, task)
     started = worktrees.merge(
         connection,
         task,
@@ -56,12 +57,47 @@ def merge(
         keep=keep,
         discard=discard,
     )
+    if resolve:
+        announce_requests_meanwhile(connection, [task])
+    _follow(connection, started)
+    if not keep:
+        _offer_to_discard(connection, task)
+
+
+def push(
+    id: TaskArgument,
+    message: Annotated[
+        str | None, typer.Option("--message", "-m", metavar="TEXT", help="For what is uncommitted.")
+    ] = None,
+) -> None:
+    """Check a task's worktree, and push its branch for review.
+
+    \b
+    Example:
+      sup push login && gh pr create --head login
+    """
+    connection = Connection()
+    task = queries.get(connection, id)
+    _confirm_new_files(connection, task)
+    _follow(connection, worktrees.push(connection, task, message=message))
+
+
+def _confirm_new_files(connection: Connection, task: Task) -> None:
+    """Without a terminal it leaves the refusal to the merge."""
+    if _can_ask() and (files := worktrees.files_to_confirm(connection, task)):
+        print_section(f"{task.id} has failed, and has left these new files", files)
+        if not _agrees("Commit them with its work?"):
+            raise SupError(
+                Code.WORKTREE, "nothing was done; delete the files that are no work, and try again"
+            )
+        worktrees.confirm_files(connection, task, files)
+
+
+def _follow(connection: Connection, started: Task) -> None:
     connection.is_patient = True
     print(started.id, file=sys.stderr, flush=True)
     if started.status == Status.QUEUED:
         complain(f"{started.id} is {started.detail}")
-    if resolve:
-        announce_requests_meanwhile(connection, [task])
     with detachable(connection, [started.id]):
         log = task_log.open_log(connection, started)
         Printer(timestamps=False, keeps_streams_apart=True).print(
@@ -75,8 +111,6 @@ def merge(
         if ended.reason != Reason.EXIT:
             complain(ending_of(ended))
         sys.exit(1)
-    if not keep:
-        _offer_to_discard(connection, task)
 
 
 def _offer_to_discard(connection: Connection, task: Task) -> None:
@@ -86,13 +120,17 @@ def _offer_to_discard(connection: Connection, task: Task) -> None:
         return  # The merge has succeeded, and has said why it kept the worktree.
     if not files:
         return
-    print_section("These ignored files would go with it", files)
-    if not (os.isatty(0) and is_terminal() and _agrees("Delete them, and remove the worktree?")):
+    print_section("These ignored or left-out files would go with it", files)
+    if not (_can_ask() and _agrees("Delete them, and remove the worktree?")):
         say(f"`sup merge {task.id} --discard` deletes them and removes the worktree.")
     elif reason := worktrees.discard_ignored_files(connection, task):
         say(f"Kept the worktree {task.worktree_path}: {reason}.")
     else:
         say(f"Removed the worktree {task.worktree_path}.")
+
+
+def _can_ask() -> bool:
+    return os.isatty(0) and is_terminal()
 
 
 def _agrees(question: str) -> bool:

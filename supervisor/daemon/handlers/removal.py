@@ -6,7 +6,7 @@ import time
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.messages import Sending
 from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees, Kept, Remove, Removed
-from sup.protocol.task import Status, timestamp
+from sup.protocol.task import Status, Task, timestamp
 from sup.protocol.text import counted, shortened
 from sup.protocol.units import parse_duration
 from sup.supervisor.daemon.children import auxiliaries_of
@@ -41,6 +41,7 @@ class _Removal:
         self.worktrees: set[str] = set()
         self.errors: list[Fault] = []
         self.away: list[Fault] = []
+        self.in_doubt: list[Task] = []
 
     def delete(self, row: Row) -> None:
         """Deletes a task with its checks and its setup. One that a host has waits for `delete_far`."""
@@ -121,6 +122,7 @@ class _Removal:
             self._users_of_worktrees(),
             self._judged,
             kept,
+            self.in_doubt,
         )
 
     def _users_of_worktrees(self) -> dict[str, str | None]:
@@ -218,7 +220,7 @@ def clean(call: Call, request: Clean) -> Waiting[Removed]:
     stacks = groups_with_services(call.table) if is_bare else set()
     # The parent of a live task stays, so that killing it still reaches the family.
     needed = {ancestor for row in call.table.active.values() for ancestor in call.table.ancestors(row)}
-    after = 0
+    after, spare = 0, set(request.spare)
     while rows := rows_ended_by(call.table, wanted, cutoff, last_end, after, _REMOVED_AT_ONCE):
         after = rows[-1].number
         for row in filter(call.may_change, rows):
@@ -228,6 +230,8 @@ def clean(call: Call, request: Clean) -> Waiting[Removed]:
                 kept["stack"] += 1
             elif not (request.all or row.state.seen or row.task.is_left_out) and (_needs_a_look(row)):
                 kept["unseen"] += 1
+            elif row.task.worktree_path and row.id not in spare:
+                removal.in_doubt.append(row.task)
             else:
                 removal.delete(row)
         yield []

@@ -7,35 +7,34 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from sup.protocol.errors import SupError
 from sup.protocol.files import take_lock
 from sup.protocol.text import counted
-from sup.supervisor.git.git import refusal, shielded
-from sup.supervisor.git.marker import note_merged, read_marker
+from sup.supervisor.git.commits import git_command, subject_for
+from sup.supervisor.git.conflict_markers import markers_from_merges
+from sup.supervisor.git.git import refusal, shielded, with_files
+from sup.supervisor.git.history import Base, History, Landing, note_landing
 from sup.supervisor.git.merge.base import BaseBranch
-from sup.supervisor.git.merge.checkout import MergeGit
-from sup.supervisor.git.merge.commits import commit_work, join, markers_from_merges
-from sup.supervisor.git.merge.trial import Trial
-from sup.supervisor.git.removal import undo_removal
+from sup.supervisor.git.merge.steps import Steps
 
-# A hook or a check that itself commits to the base would otherwise keep the merge going for ever.
-_MOST_STARTS = 10
+# A hook or a check that commits to the base, or writes each time, would otherwise keep the merge going for ever.
+_MOST_ROUNDS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class MergePlan:
-    """Says what to merge, and how."""
+class Plan:
+    """Says what to merge or push, and how."""
 
     path: str
-    base: str
+    base: Base
     caller_directory: str
-    message: str
+    message: str | None = None
+    takes_new_files: bool = True
     squash: bool = False
     tries: int = 0  # The agent is asked to mend a conflict or a failed check this many times at most.
 
 
 class Participants(Protocol):
-    """Does the parts of a merge that are not git's."""
+    """Does the parts of a merge or a push that are not git's."""
 
     def tell(self, news: str) -> None: ...
 
@@ -44,9 +43,6 @@ class Participants(Protocol):
 
     def check(self) -> str | None:
         """Runs the check, if there is one, and says how it failed."""
-
-    def end_of_last_check(self) -> float:
-        """Gives the time at which the check of an earlier merge of this worktree ended, or 0 if there was none."""
 
     def resolve(self, conflicts: list[str]) -> None:
         """Has the agent resolve the conflicts, and returns or raises only when it has stopped writing."""
@@ -65,99 +61,155 @@ def turn_to_merge(common_directory: str, on_wait: Callable[[], None]) -> Iterato
         yield
 
 
-class Merge:
-    """Carries out one plan. The caller must have the repository's turn."""
+class Delivery:
+    """Holds what a merge and a push share. The caller must have the repository's turn."""
 
-    def __init__(self, plan: MergePlan, participants: Participants) -> None:
+    def __init__(self, plan: Plan, participants: Participants) -> None:
         self._plan = plan
         self._others = participants
         self._tell = participants.tell
-        self._git = MergeGit(plan.path)
-        self._git.own_directory()  # This raises if git no longer knows the worktree.
-        self._base = BaseBranch(self._git, plan.base, plan.caller_directory)
-        self._trial = Trial(self._git, participants.tell)
-        self._tries_used = 0
-        self._is_disturbed = False
-        name = (self._git.branch() or os.path.basename(plan.path)).removeprefix("refs/heads/")
-        self._merge_message = f"Merge branch '{plan.base}' into {name}"
-
-    def run(self) -> None:
-        """Returns once the base has all of the worktree's work. Whatever it raises, it has undone the trial."""
-        self._prepare()
-        try:
-            self._trial.open()
-            if commit_work(self._git, self._plan.message):
-                self._tell("Committed what was uncommitted.")
-            self._trial.begin()
-            if files := markers_from_merges(self._git, self._base.tip()):
-                raise refusal("a merge in the worktree was committed with its markers; remove them", files)
-            for _ in range(_MOST_STARTS):
-                if self._try_on(self._base.tip()):
-                    return
-                self._tell(f"{self._plan.base} has moved meanwhile, so the merge starts again.")
-            raise refusal(f"{self._plan.base} moved {_MOST_STARTS} times during the merge; try again later")
-        except BaseException:
-            with shielded():
-                self._roll_back()
-            raise
-
-    def _prepare(self) -> None:
-        self._check_undisturbed()
-        undo_removal(self._git)
-        if checkout := self._base.recover():
-            self._tell(f"Took back what a merge that was cut short had written in {checkout}.")
-        if self._trial.recover(self._base.tip(), self._merge_message, self._others.end_of_last_check):
-            self._tell("Recovered from a merge of this worktree that was cut short.")
-        if operation := self._git.operation():
-            raise refusal(f"{operation} is under way in {self._plan.path}; finish or abort it first")
-        self._base.checkout()
-
-    def _roll_back(self) -> None:
-        try:
-            self._trial.roll_back(spare_other_files=self._is_disturbed)
-        except (SupError, OSError) as error:
-            self._tell(f"The worktree could not be put back, which the next merge will try again: {error}")
+        self._steps = Steps(plan.path, participants.tell)
+        self._git = self._steps.git
 
     def _check_undisturbed(self) -> None:
         if cause := self._others.disturbance():
-            self._is_disturbed = True
             raise refusal(cause)
 
-    def _try_on(self, base: str) -> bool:
-        """Merges onto this commit of the base, or returns False if the base has left it."""
-        git, marker = self._git, read_marker(self._plan.path)
-        if git.contains(base, "HEAD"):
-            return self._finish_with_nothing()
-        # The commits of a branch that was squashed before are no news, as long as the base has their changes.
-        counts_files_only = self._plan.squash or (marker is not None and marker.merged == git.head())
-        if not git.contains("HEAD", base):
-            self._tell(f"Bringing {self._plan.base} into the worktree.")
-        self._resolve(self._trial.bring(base, self._merge_message), base, self._merge_message)
-        while True:
-            if counts_files_only and git.tree_of("HEAD") == git.tree_of(base):
-                return self._finish_with_nothing()
-            if self._base.tip() != base:
-                return False
-            self._base.check_way(git.changed(base, "HEAD"))
-            result = self._trial.squash(self._plan.message) if self._plan.squash else git.head()
-            if (failure := self._check()) is None:
-                return self._land(base, result)
-            self._use_a_try(failure)
-            self._trial.tidy()
-            self._trial.hand_over()
-            self._others.mend()
-            message = f"Make the check pass with {self._plan.base}"
-            self._resolve(self._trial.conclude(message), base, message)
+    def _check(self) -> str | None:
+        """Checks the files of HEAD, and says how that failed."""
+        git, head = self._git, self._git.head()
+        self._check_undisturbed()
+        failure = self._others.check()
+        self._check_undisturbed()
+        if git.head() != head:
+            raise refusal("the worktree went to another commit while it was being checked; try again")
+        if not failure and (files := self._steps.uncommitted()):
+            cause = (
+                "files changed while the worktree was being checked, and stay as work that is not checked yet"
+            )
+            raise refusal(f"{cause}; look at them, and try again", files)
+        return failure
 
-    def _resolve(self, conflicts: set[str], base: str, message: str) -> None:
-        while conflicts:
-            remedy = "" if self._plan.tries else "; merge it there by hand, or ask the agent with --resolve"
-            self._use_a_try(f"the worktree conflicts with {self._plan.base}{remedy}", conflicts)
+    def _listed(self, commits: list[str]) -> list[str]:
+        return self._git.log(
+            "--no-walk=unsorted", "--format=%h %s", "--stdin", input="\n".join(commits) + "\n"
+        )
+
+    def _check_is_own(self, history: History) -> None:
+        """Raises if the worktree's history has commits that are not the task's, and that the base does not want."""
+        if not (foreign := list(history.foreign)):
+            return
+        name = history.base.branch
+        command = git_command(self._git, "rebase", "--onto", name, foreign[0][:12])
+        if history.dropped:
+            cause = f"the worktree has commits that {name} has since dropped"
+            raise refusal(f"{cause}; take them out with {command}", self._listed(foreign))
+        cause = f"the worktree began on commits that are neither the task's nor {name}'s"
+        raise refusal(
+            f"{cause}; merge those into {name}, or take them out with {command}", self._listed(foreign)
+        )
+
+
+class Merge(Delivery):
+    """Merges in rounds. Each begins from whatever the worktree holds, and so does a merge after a failed one."""
+
+    def __init__(self, plan: Plan, participants: Participants) -> None:
+        super().__init__(plan, participants)
+        self._name = plan.base.branch
+        self._base = BaseBranch(self._git, self._name, plan.caller_directory)
+        self._tries_used = 0
+        self._message = plan.message  # This is for whatever is uncommitted as the next round begins.
+
+    @property
+    def _merge_message(self) -> str:
+        return (
+            f"Merge branch '{self._name}' into {self._git.branch_name() or os.path.basename(self._plan.path)}"
+        )
+
+    def run(self) -> None:
+        """Returns once the base has all of the worktree's work."""
+        self._check_undisturbed()
+        self._steps.recover()
+        if checkout := self._base.recover():
+            self._tell(f"Took back what a merge that was cut short had written in {checkout}.")
+        self._base.checkout()
+        for _ in range(_MOST_ROUNDS + 2 * self._plan.tries):
+            if self._round():
+                self._steps.tell_what_is_left_out()
+                return
+        raise refusal(
+            f"{self._name} or the worktree keeps changing; look for a hook or a check that does that"
+        )
+
+    def _round(self) -> bool:
+        """Says whether the base has the work now."""
+        git = self._git
+        if conflicts := self._commit():
+            self._resolve(conflicts)
+            return False
+        history = History(git, self._plan.base)
+        if self._steps.uncommitted():
+            return False  # A hook has written.
+        if history.is_in_base:
+            return self._finish_with_nothing(history)
+        self._check_is_own(history)
+        is_squash = self._is_squash(history)
+        if files := markers_from_merges(git, history.tip):
+            self._use_a_try("a merge in the worktree was committed with its markers; remove them", files)
+            self._others.resolve(sorted(files))
+            return False
+        if history.fork != history.tip:
+            self._bring(history)
+            return False
+        if is_squash and git.tree_of(history.head) == git.tree_of(history.tip):
+            return self._finish_with_nothing(history)
+        return self._land(history, is_squash)
+
+    def _commit(self) -> set[str]:
+        """Commits what is uncommitted, or returns the conflicts that keep it from that."""
+        git, takes_new_files = self._git, self._plan.takes_new_files or self._tries_used > 0
+        if (operation := git.operation()) == "a merge" and self._is_bringing_base():
+            return self._steps.conclude(self._merge_message, takes_new_files)
+        if operation:
+            raise refusal(f"{operation} is under way in {self._plan.path}; finish or abort it first")
+        self._steps.commit(self._message, takes_new_files)
+        return set()
+
+    def _is_bringing_base(self) -> bool:
+        """Also knows the commit that joins squashed work to the base, which has the files of its first parent."""
+        git, tip = self._git, self._base.tip()
+        return git.contains(tip, "MERGE_HEAD") or (
+            git.contains(tip, "MERGE_HEAD^") and git.tree_of("MERGE_HEAD") == git.tree_of("MERGE_HEAD^")
+        )
+
+    def _is_squash(self, history: History) -> bool:
+        # Commits that were squashed once must not reach the base after all.
+        is_squash = self._plan.squash or bool(history.squashed)
+        if is_squash and history.of_upstream:
+            cause = f"{self._name} is behind its upstream, whose commits a squash would take for the task's"
+            raise refusal(
+                f"{cause}; run {self._base.catching_up(history)}, and merge again",
+                self._listed(history.of_upstream),
+            )
+        return is_squash
+
+    def _bring(self, history: History) -> None:
+        if self._plan.tries:
             # The agent's work would be for nothing if the result could not be taken in the end.
-            self._base.check_way(self._git.changed(self._git.run("merge-base", "HEAD", base), "HEAD"))
-            self._trial.hand_over()
-            self._others.resolve(sorted(conflicts))
-            conflicts = self._trial.conclude(message)
+            self._base.check_way(self._git.changed(history.fork, history.head))
+        self._tell(f"Bringing {self._name} into the worktree.")
+        has_tries = self._tries_used < self._plan.tries
+        if (conflicts := self._steps.bring(history, self._merge_message, has_tries)) and not has_tries:
+            by_hand = git_command(self._git, "merge", self._name)
+            remedy = f"merge it there with {by_hand}, or ask the agent with --resolve"
+            self._use_a_try(f"the worktree conflicts with {self._name}; {remedy}", conflicts)
+        self._message = f"Take what a hook wrote as {self._name} was merged"
+
+    def _resolve(self, conflicts: set[str]) -> None:
+        abort = git_command(self._git, "merge", "--abort")
+        remedy = f"resolve the files and merge again, or use --resolve, or give it up with {abort}"
+        self._use_a_try(f"the merge of {self._name} into the worktree has conflicts; {remedy}", conflicts)
+        self._others.resolve(sorted(conflicts))
 
     def _use_a_try(self, cause: str, files: set[str] | None = None) -> None:
         if self._tries_used == self._plan.tries:
@@ -165,31 +217,48 @@ class Merge:
             raise refusal((asked if self._tries_used else "") + cause, files or ())
         self._tries_used += 1
 
-    def _check(self) -> str | None:
-        self._check_undisturbed()
-        self._trial.prepare_check()
-        failure = self._others.check()
-        self._check_undisturbed()
-        if not self._trial.is_untouched():
-            raise refusal("the worktree went to another commit while it was being checked; merge again")
-        return failure
-
-    def _land(self, base: str, result: str) -> bool:
-        head = join(self._git, result, self._merge_message) if self._plan.squash else result
-        count = counted(int(self._git.run("rev-list", "--count", f"{base}..{result}", "--")), "commit")
+    def _land(self, history: History, is_squash: bool) -> bool:
+        git, old = self._git, history.tip
+        self._base.check_way(git.changed(old, history.head))
+        result = self._steps.squash(old, self._squash_message(history)) if is_squash else history.head
+        if self._steps.uncommitted():
+            return False  # A hook has written.
+        if changed := git.changed(history.head, result):
+            cause = "a hook changed files in the squashed commit"
+            raise refusal(f"{cause}; make those changes in the worktree, and merge again", changed)
+        if failure := self._check():
+            self._use_a_try(failure)
+            self._others.mend()
+            self._message = f"Make the check pass with {self._name}"
+            return False
+        count = counted(int(git.run("rev-list", "--count", f"{old}..{result}", "--")), "commit")
         with shielded():
-            self._trial.note_result(result)
-            if not self._base.move(base, result):
+            note_landing(git, Landing(history.head, result, old))
+            if not self._base.move(old, result):
+                self._tell(f"{self._name} has moved meanwhile, so the merge starts again.")
                 return False
-            self._tell(f"Merged {count} into {self._plan.base}, which is now at {result[:10]}.")
-            # If this fails, the next merge finds nothing to do, and notes that.
-            with contextlib.suppress(SupError, OSError):
-                self._trial.finish(head)
-                note_merged(self._plan.path, head)
+            if is_squash and not self._plan.squash:
+                self._tell("Squashed the work, since it builds on commits that were squashed.")
+            self._tell(f"Merged {count} into {self._name}, which is now at {result[:10]}.")
+            if history.of_upstream:
+                self._tell(
+                    with_files("These came along from its upstream", self._listed(history.of_upstream))
+                )
         return True
 
-    def _finish_with_nothing(self) -> bool:
-        self._trial.close()
-        note_merged(self._plan.path, self._git.head())
-        self._tell(f"Nothing to merge: {self._plan.base} has all of this work.")
+    def _squash_message(self, history: History) -> str:
+        if self._plan.message:
+            return self._plan.message
+        listing = ("--no-walk=unsorted", "--no-merges", "--stdin")
+        commits = "\n".join(reversed(history.commits)) + "\n"
+        if len(subjects := self._git.log(*listing, "--format=- %s", input=commits)) == 1:
+            return self._git.run("log", "--no-show-signature", *listing, "--format=%B", input=commits)
+        return "\n".join(
+            [subject_for(self._git, self._git.changed(history.tip, history.head)), "", *subjects]
+        )
+
+    def _finish_with_nothing(self, history: History) -> bool:
+        if history.commits:
+            note_landing(self._git, Landing(history.head, history.tip, history.tip))
+        self._tell(f"Nothing to merge: {self._name} has all of this work.")
         return True

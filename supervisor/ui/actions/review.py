@@ -1,11 +1,13 @@
-"""Shows a worktree's changes, merges them, and says what became of the worktree."""
+"""Shows a worktree's changes, merges or pushes them, and says what became of the worktree."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
-from sup.protocol.errors import SupError
+from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Status, Task
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.client import worktrees
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.ui.actions.tasks import in_new_tab
 from sup.supervisor.ui.drawing.widgets import keep_running
 from sup.supervisor.ui.input.words import words_of
@@ -18,7 +20,7 @@ _LISTED_FILES = 8
 
 
 def _owner(window: Window, task: Task) -> Task:
-    """Gives the task whose worktree is meant, which in a merge's tab is the one that it merges."""
+    """Gives the task whose worktree is meant, which in the tab of a merge or a push is the one that it acts on."""
     return window.state.merged.get(task.id, task)
 
 
@@ -48,16 +50,47 @@ def update_diffs(window: Window, worktree: str) -> None:
 
 def merge(window: Window, task: Task, line: str) -> Work:
     owner, options = _owner(window, task), window.state.parser.parse_merge(words_of(line))
-    starting = in_new_tab(window, lambda connection: worktrees.merge(connection, owner, **options))
+    return _deliver(window, task, partial(worktrees.merge, id=owner, **options), not options.get("keep"))
 
-    async def see_through() -> None:
+
+def push(window: Window, task: Task, message: str) -> Work:
+    if message.startswith("-"):
+        raise SupError(Code.INVALID, "/push takes no options; what follows it is the commit's message")
+    start = partial(worktrees.push, id=_owner(window, task), message=message or None)
+    return _deliver(window, task, start, cleans_up=False)
+
+
+def _deliver(window: Window, task: Task, start: Callable[[Connection], Task], cleans_up: bool) -> Work:
+    owner = _owner(window, task)
+
+    async def see_through(starting: Awaitable[Task]) -> None:
         started = await starting
         window.view.close_diff(task.id)
         window.state.merged[started.id] = owner
-        if not options.get("keep"):
+        if cleans_up:
             keep_running(window, partial(_offer_to_discard, window, started.id, owner))
 
-    return see_through()
+    async def with_files(files: list[str]) -> None:
+        if files:
+            await window.state.call(worktrees.confirm_files, owner, files)
+        await see_through(in_new_tab(window, start))
+
+    async def ask_first() -> None:
+        if files := await window.state.call(worktrees.files_to_confirm, owner):
+            heading = f"{owner.id} has failed, and has left these new files:"
+            window.confirm(
+                _question(heading, files, "Commit them with its work?"), "commit", partial(with_files, files)
+            )
+        else:
+            await with_files([])
+
+    return ask_first() if owner.status == Status.FAILED else see_through(in_new_tab(window, start))
+
+
+def _question(heading: str, files: list[str], question: str) -> str:
+    listed = [f"  {shortened(one_line(name), 44)}" for name in files[:_LISTED_FILES]]
+    listed += [f"  and {len(files) - _LISTED_FILES} more"] if len(files) > _LISTED_FILES else []
+    return "\n".join([heading, *listed, question])
 
 
 async def _offer_to_discard(window: Window, id: str, owner: Task) -> None:
@@ -74,14 +107,8 @@ async def _offer_to_discard(window: Window, id: str, owner: Task) -> None:
         # A `y` of what is being typed must not be taken for the answer.
         window.toasts.note(f"Ignored files keep the worktree of {owner.id}; /merge --discard deletes them.")
         return
-    listed = [f"  {shortened(one_line(name), 44)}" for name in files[:_LISTED_FILES]]
-    listed += [f"  and {len(files) - _LISTED_FILES} more"] if len(files) > _LISTED_FILES else []
-    question = [
-        "The work is merged. These ignored files would go with its worktree:",
-        *listed,
-        "Delete them?",
-    ]
-    window.confirm("\n".join(question), "delete", partial(_discard, window, owner))
+    heading = "The work is merged. These ignored files would go with its worktree:"
+    window.confirm(_question(heading, files, "Delete them?"), "delete", partial(_discard, window, owner))
 
 
 async def _discard(window: Window, owner: Task) -> None:

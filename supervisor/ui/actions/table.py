@@ -145,6 +145,7 @@ _COMMANDS = [
         "check those changes, and merge them into their base",
         KeyHint(When.DIFF, "/merge"),
     ),
+    Action("/push [MESSAGE]", _on_task(review.push), "check those changes, and push their branch for review"),
     Action("/run CMD", tasks.run, "run a command in a new tab"),
     Action("/tasks", moving.show_table, "the table, with output and stop"),
     Action("/open ID", tasks.open_task, "open a task's tab, by its id or its label"),

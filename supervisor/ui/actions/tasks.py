@@ -17,6 +17,7 @@ from sup.supervisor.client import agents, control, queries, submit
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.removal import remove_many
 from sup.supervisor.display.wording import is_news, is_working, left_queued_words, standing_of, title_of
+from sup.supervisor.git.git import project_roots
 from sup.supervisor.ui.actions.agents import interrupt
 from sup.supervisor.ui.drawing.overlays import Page
 from sup.supervisor.ui.drawing.widgets import keep_running
@@ -95,16 +96,22 @@ def open_task(window: Window, reference: str) -> Work:
     return in_new_tab(window, lambda connection: find_task(connection, reference))
 
 
+def _project(window: Window) -> str:
+    """Gives the directory for a new agent, which must not join the worktree in view unless it is told to."""
+    task, directory = window.state.task, window.state.directory
+    return project_roots(directory)[0] if task and task.worktree_path and not task.is_far else directory
+
+
 def worktree(window: Window, name: str) -> Work:
     task = window.state.task
     preset = (task and task.agent) or window.state.picked_agent or "default"
-    return _start(window, None, {"agent": preset, "keep": True, "worktree": name})
+    return _start(window, None, {"agent": preset, "keep": True, "worktree": name, "cwd": _project(window)})
 
 
 def agent(window: Window, line: str) -> Work:
     if line.partition(" ")[0] in ("", "-h", "--help"):
         return _show_agents(window)
-    return _start(window, *read_agent_line(line, window.state.directory, window.state.parser))
+    return _start(window, *read_agent_line(line, _project(window), window.state.parser))
 
 
 async def _show_agents(window: Window) -> None:

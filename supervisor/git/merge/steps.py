@@ -1,0 +1,202 @@
+"""Takes the steps in a worktree that come before its base moves or its branch is pushed. Each only goes forward."""
+
+import os
+from collections.abc import Callable
+
+from sup.supervisor.git.changes import edited_files, new_files
+from sup.supervisor.git.commits import (
+    MarkersLeft,
+    UnattendedGit,
+    Uncommitted,
+    check_identity,
+    commit,
+    commit_work,
+    git_command,
+)
+from sup.supervisor.git.generated import Record, Source, Untracked, Watch
+from sup.supervisor.git.git import refusal, shielded, with_files
+from sup.supervisor.git.history import History
+from sup.supervisor.git.merge.half_written import (
+    Move,
+    check_unlocked,
+    take_back,
+    unstage,
+    untracked_in_the_way,
+)
+from sup.supervisor.git.notes import Note
+
+
+class Steps:
+    """Changes one worktree. The caller must have the repository's turn."""
+
+    def __init__(self, path: str, tell: Callable[[str], None]) -> None:
+        self._directory = UnattendedGit(
+            path
+        ).own_directory()  # This raises if git no longer knows the worktree.
+        self.git = UnattendedGit(path).with_users_hooks()
+        self._quiet = self.git.without_hooks()
+        self._tell = tell
+        self._bringing = Note(self._directory, "sup-bringing", Move)
+        self._squashing = Note(self._directory, "sup-squashing", Move)
+
+    def recover(self) -> None:
+        """Deals with a step that was killed, or names the command that does."""
+        git = self.git
+        squash = self._squashing.read()
+        check_unlocked(git, squash.reference if squash else git.reference())
+        if squash:
+            self._reattach(squash)
+        if move := self._bringing.read():
+            self._undo_bringing(move)
+
+    # Committing
+
+    def commit(self, message: str | None, takes_new_files: bool) -> None:
+        work = self._uncommitted(takes_new_files)
+        if commit_work(work, self.git, message):
+            self._tell_of_commit("Committed what was uncommitted", work)
+
+    def conclude(self, message: str, takes_new_files: bool) -> set[str]:
+        """Commits the merge that is under way, or returns the files that are not resolved yet."""
+        conflicts = self.git.unmerged()
+        # A conflict over a binary or a deleted file has no markers, so it stands until the file is touched.
+        began = os.stat(os.path.join(self._directory, "MERGE_HEAD")).st_mtime_ns
+        paths = {name: os.path.join(self.git.directory, name) for name in conflicts}
+        if untouched := {
+            name
+            for name, path in paths.items()
+            if os.path.lexists(path) and os.lstat(path).st_ctime_ns <= began
+        }:
+            return untouched
+        # Git forgets a conflict once its file is staged, but has listed it for the commit's message.
+        with open(os.path.join(self._directory, "MERGE_MSG"), "ab+") as file:
+            file.seek(0)
+            listed = {os.fsdecode(line.partition(b"\t")[2]) for line in file.read().split(b"\n")} - {""}
+        work = self._uncommitted(takes_new_files)
+        try:
+            work.commit(message, conflicts | listed)
+        except MarkersLeft as error:
+            return error.files
+        self._tell_of_commit("Committed the resolved conflicts", work)
+        return set()
+
+    def _uncommitted(self, takes_new_files: bool) -> Uncommitted:
+        work = Uncommitted(self.git)
+        if work.new and not takes_new_files:
+            remedy = f"take them with {git_command(self.git, 'add', 'FILE')}, or delete them, or say yes on a terminal"
+            raise refusal(f"the task failed, so its new files may be debris; {remedy}", work.new)
+        return work
+
+    def _tell_of_commit(self, news: str, work: Uncommitted) -> None:
+        self._tell(with_files(f"{news}, with these new files", work.new) if work.new else f"{news}.")
+
+    def uncommitted(self) -> set[str]:
+        """Lists the work that has been written since the last commit. A submodule may rightly be behind."""
+        return edited_files(self.git, "--ignore-submodules=all") | new_files(self.git).work
+
+    def tell_what_is_left_out(self) -> None:
+        if files := new_files(self.git).left_out:
+            self._tell(with_files("Left out these files, which appeared during a check or a merge", files))
+
+    # Bringing the base in
+
+    def bring(self, history: History, message: str, keeps_conflicts: bool) -> set[str]:
+        """Merges the base into the worktree, and returns the files with conflicts."""
+        git = self.git
+        check_identity(git)
+        target = self._joined(history) if history.unjoined else history.tip
+        if in_the_way := self._in_the_way_of(target):
+            cause = "untracked or ignored files in the worktree are in the way of files that the base has"
+            raise refusal(f"{cause}; move them, and merge again", in_the_way)
+        if any(os.path.basename(name) == ".gitignore" for name in git.changed(history.fork, history.tip)):
+            # Under the base's rules, these may look like new work.
+            ignored = Untracked(self._quiet, with_ignored=True).names - Untracked(self._quiet).names
+            Record(git, Source.MERGE).add(dict.fromkeys(ignored, True))
+        watch = Watch(git, Source.MERGE)
+        self._bringing.write(move := Move(git.directory, git.reference(), history.head, target))
+        conflicts: set[str] = set()
+        try:
+            done = git.merge("--no-ff", "--cleanup=whitespace", "-m", message, target)
+            conflicts = git.unmerged()
+        finally:
+            with shielded():
+                if not (conflicts and keeps_conflicts):
+                    self._undo_bringing(move, is_fresh=True)
+                self._bringing.clear()
+                watch.note_new_files()
+        if done.code and not conflicts:
+            raise refusal(f"a hook or git itself refused to bring the base in: {done.complaint}")
+        return conflicts
+
+    def _joined(self, history: History) -> str:
+        """Makes a commit with the base's files, which tells git that the base has the squashed commits' changes."""
+        options = ["-S"] if self.git.is_set("commit.gpgSign") else []
+        options += [word for parent in (history.tip, *history.unjoined) for word in ("-p", parent)]
+        message = f"Note that {history.base.branch} has the squashed commits"
+        return self.git.run("commit-tree", *options, f"{history.tip}^{{tree}}", input=message)
+
+    def _in_the_way_of(self, base: str) -> set[str]:
+        """Finds the ignored files that git would overwrite. It spares them only in a fast-forward."""
+        git = self.git
+        ancestor = git.run("merge-base", "HEAD", base)
+        coming = git.changed(ancestor, base, "--diff-filter=d")
+        # Git moves a new file along with a folder that the other side has renamed.
+        for adding, renaming in ((base, "HEAD"), ("HEAD", base)):
+            added = git.changed(ancestor, adding, "--diff-filter=A")
+            names = git.names("diff-tree", "-r", "-M", "--name-status", "--diff-filter=R", ancestor, renaming)
+            renames = zip(map(os.path.dirname, names[1::3]), map(os.path.dirname, names[2::3]), strict=True)
+            for old, new in set(renames):
+                moved = (name.removeprefix(f"{old}/") for name in added if name.startswith(f"{old}/"))
+                coming.update(os.path.join(new, name) for name in moved)
+        return untracked_in_the_way(git, coming)
+
+    def _undo_bringing(self, move: Move, is_fresh: bool = False) -> None:
+        """Takes back a `git merge` that made no commit. Somebody may have worked since, unless `is_fresh`."""
+        git = self._quiet
+        is_merging = git.commit_of("MERGE_HEAD") == move.new
+        if git.head() != move.old:
+            if is_merging and git.contains("HEAD", move.new):
+                git.run("merge", "--quit")  # Git forgets the merge only after its last hook.
+        elif is_merging and is_fresh:
+            git.run("merge", "--abort")
+        elif not is_merging:
+            ancestor = git.run("merge-base", move.old, move.new)
+            ours, theirs = git.changed(ancestor, move.old), git.changed(ancestor, move.new)
+            differing = take_back(git, move.old, move.new, theirs)
+            # Git writes a blend where both sides have changed a file, which may have been renamed.
+            if ours & theirs and (unclear := differing | (ours & edited_files(git))):
+                unstage(git, unclear)
+                remedy = git_command(git, "stash", "push", "--include-untracked", "--", *sorted(unclear))
+                raise refusal(
+                    "a merge was cut short as it wrote in the worktree, where all earlier work is committed; "
+                    f"put these files away with {remedy}, or commit them if the edits are yours",
+                    unclear,
+                )
+        self._bringing.clear()
+
+    # Squashing
+
+    def squash(self, base: str, message: str) -> str:
+        """Makes one commit on the base with the files of HEAD, which hooks see as any other. The branch stays."""
+        git = self.git
+        self._squashing.write(move := Move(git.directory, git.reference(), git.head(), base))
+        try:
+            self._quiet.run("update-ref", "--no-deref", "-m", "sup merge: squash", "HEAD", base)
+            with git.draft_index() as draft:
+                commit(draft, message)
+            squashed = git.head()
+        finally:
+            with shielded():
+                self._reattach(move, is_fresh=True)
+        return squashed
+
+    def _reattach(self, move: Move, is_fresh: bool = False) -> None:
+        """Puts HEAD back after a squash, unless somebody has moved it or has committed other files since."""
+        git, reason = self._quiet, ("-m", "sup merge: squashed")
+        is_squashs = git.head() == move.new or git.tree_of("HEAD") == git.tree_of(move.old)
+        if git.reference() is None and (is_fresh or is_squashs):
+            if move.reference:
+                git.run("symbolic-ref", *reason, "HEAD", move.reference)
+            else:
+                git.run("update-ref", "--no-deref", *reason, "HEAD", move.old)
+        self._squashing.clear()

@@ -162,7 +162,20 @@ def check_prompt(prompt: str) -> str:
 def check_check(command: list[str]) -> list[str]:
     if not command or not command[-1].strip():
         raise invalid("the check is empty; give a command, as in --check 'make test'")
+    check_check_line(command[-1])
     return check_command(command)
+
+
+def check_check_line(line: str) -> str:
+    if "!" in line and "|" in line:
+        from sup.protocol.shell_syntax import has_negated_pipeline  # Few lines need the scanner.
+
+        if has_negated_pipeline(line):
+            raise invalid(
+                "a check cannot have a negated pipeline, since with `pipefail` `! a | b` passes whenever `a` fails; "
+                "negate only the last command, as in `a | { ! b; }`"
+            )
+    return _without_nul(line)
 
 
 def check_max_checks(count: int) -> int:

@@ -366,13 +366,11 @@ def _check_combination(spec: JobSpec) -> None:
     if spec.setup and not (spec.worktree_path and check_command(spec.setup.command)):
         raise invalid("a setup needs a worktree")
     if agent := spec.agent:
-        _check_use_of_check(agent)
+        _check_use_of_check(agent, spec.worktree is not None)
 
 
-def _check_use_of_check(agent: AgentSpec) -> None:
-    if agent.max_checks is not None and not agent.check:
-        raise invalid("--max-checks needs --check")
-    if agent.check and agent.keep:
-        raise invalid("--check decides when a one-shot agent is done; give a prompt, and leave out --keep")
+def _check_use_of_check(agent: AgentSpec, has_worktree: bool) -> None:
+    if agent.max_checks is not None and not (agent.check or has_worktree):
+        raise invalid("--max-checks needs --check or --worktree")
     if agent.check and agent.permissions == "deny":
         raise invalid("--check runs the agent's code unasked, so it cannot go with --permissions deny")

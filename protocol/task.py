@@ -101,6 +101,8 @@ class Task:
     replaced_by: str | None = None
     worktree: str | None = None
     worktree_path: str | None = None
+    merged_into: str | None = None
+    pushed_to: str | None = None
     pid: int | None = None
     worker_pid: int | None = None
     ready: bool | None = None

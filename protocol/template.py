@@ -1,18 +1,15 @@
 """Makes each job of a batch from one template, by putting a line for `{}` and its count for `{#}`."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import JobSpec, Setup
+from sup.protocol.placeholders import LINE, PLACEHOLDER
 from sup.protocol.text import one_line, shortened
 from sup.protocol.units import format_size
 
-LINE, COUNT = "{}", "{#}"
-# To a shell, `${#}` is the number of its arguments.
-PLACEHOLDER = re.compile(r"\{\}|(?<!\$)\{#\}")
 MOST_LINES = 20_000
 LARGEST_BATCH = 32 * 1024 * 1024
 

@@ -36,16 +36,19 @@ class Cause(StrEnum):
     CONNECTING = "connecting"
     ASKING = "asking"  # The quote is the agent's, as it is for a failed turn.
     TURN_FAILED = "turn_failed"
-    CHECKING = "checking"  # The numbers are this run of the check, and the most that there may be.
+    CHECKING = "checking"  # The numbers are this run of the check, and the most that there may be, if any.
     HOLDING = "holding"  # The number counts the prompts.
     CHILDREN = "children"
     OLD_WORKER = "old_worker"  # The quote is what the agent needs, as it is for the next.
     KEPT_BY_OLD_WORKER = "kept_by_old_worker"
+    # An idle or completed task has one of these. The quote is the branch.
+    MERGED = "merged"
+    PUSHED = "pushed"
     # An ending has one of these if it names another task, or the user. The quote says more.
     KILLED = "killed"
     INTERRUPTED = "interrupted"
     DEPENDENCY_FAILED = "dependency_failed"
-    CHECK_FAILED = "check_failed"
+    CHECK_FAILED = "check_failed"  # An idle agent may have this too.
     TERMINATED = "terminated"  # Its worker got a SIGTERM. This one names no task.
 
 
@@ -65,7 +68,7 @@ class Why:
 def new_worker_step(id: str, is_kept: bool) -> str:
     """Words the step that takes a task from a worker of another release.
 
-    A restart would give a kept agent its first prompt again, and a resume would keep a one-shot agent unchecked.
+    A restart would give a kept agent its first prompt again, and a resume would keep a one-shot agent from ending.
     """
     if is_kept:
         return f"`sup kill {id}` and `sup resume {id}` give it a new one"
@@ -137,7 +140,11 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
         case Cause.TURN_FAILED:
             return "", quote
         case Cause.CHECKING:
-            return "", f"checking ({first:.0f} of {second:.0f})"
+            return "", f"checking ({first:.0f} of {second:.0f})" if second else "checking"
+        case Cause.MERGED:
+            return "", f"merged into {quote}"
+        case Cause.PUSHED:
+            return "", f"pushed to {quote}"
         case Cause.HOLDING:
             return "", f"holding {counted(int(first), 'prompt')} until `sup send` or `sup resume`"
         case Cause.CHILDREN:
@@ -154,6 +161,6 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
         case Cause.DEPENDENCY_FAILED:
             return "", f"not started: {tasks} {quote}"
         case Cause.CHECK_FAILED:
-            return "", f"its check {quote}; `sup output {tasks}` has its output"
+            return "", f"its check {quote}" + (f"; `sup output {tasks}` has its output" if tasks else "")
         case _:
             assert_never(why.cause)

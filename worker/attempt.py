@@ -12,7 +12,7 @@ from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Answer, Ending, Mark, Report
-from sup.protocol.task import Reason, timestamp
+from sup.protocol.task import Reason, Role, timestamp
 from sup.protocol.units import signal_name
 from sup.protocol.why import Cause, Why, with_remark
 from sup.worker.agent.channel import AgentChannel
@@ -25,7 +25,7 @@ from sup.worker.limits import Fitness, Limits, first_for_oom_killer
 from sup.worker.link import Reporter, Sender, UnreadableOrder, Whereabouts
 from sup.worker.logwriter import LogWriter
 from sup.worker.readiness import Probe
-from sup.worker.shell import ShellChannel
+from sup.worker.shell import CheckChannel, ShellChannel
 from sup.worker.sigterm import TERMINATED, SigtermWatch, time_of_doubt
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop, Timer, explain_fault
@@ -103,7 +103,7 @@ class Attempt:
         self._reporter = Reporter(loop, link, order.token, self._describe)
         self._probe = Probe(loop, worker.home, order, self._note_ready)
         self._resources.callback(self._probe.close)
-        self._limits = Limits(loop, self._spec, self._tree, self.stop, self._probe.owns)
+        self._limits = Limits(loop, self._spec, self._tree, self.stop, self._is_helper)
         self._began = time.monotonic()
         self._exited_at: str | None = None  # This is set if the end was put off, in case a SIGTERM follows.
         self._doubt = Timer(loop, self.check_child)
@@ -146,6 +146,9 @@ class Attempt:
         except Exception as error:
             self._fail_to_start(explain_start_failure(error, self._order.directory))
 
+    def _is_helper(self, process: Process) -> bool:
+        return self._probe.owns(process) or self._channel.is_helper(process)
+
     def _take_claim(self) -> bool:
         """Claims the attempt. If another worker has it, this one is done."""
         if not self._claim.take(self._worker.identity):
@@ -177,16 +180,15 @@ class Attempt:
         if self._spec.agent:
             self._channel = AgentChannel(self._loop, self._log, self._order, self._spec.agent, self)
         else:
-            self._channel = ShellChannel(
-                self._loop, self._log, self._spec, self._note_ready_text, self._intake
-            )
+            kind = CheckChannel if self._spec.role == Role.CHECK else ShellChannel
+            self._channel = kind(self._loop, self._log, self._spec, self._note_ready_text, self._intake)
         self._resources.callback(self._channel.close)
 
     def spawn(self) -> None:
         """Starts the command, for the first time or after `kill_to_respawn`."""
         started_at = self._state.started_at or timestamp()
         with self._channel.stdio() as stdio, first_for_oom_killer():
-            pid = spawn(self._spec, self._order.environment, stdio)
+            pid = spawn(self._spec, self._order.environment, stdio, self._channel.launcher())
             self._child = Child(pid, self._tree, self._usage, self._worker.is_subreaper)
             self._phase = AttemptPhase.RUNNING
         self._state.main = self._tree.main = Identity.of(pid)

@@ -14,6 +14,7 @@ from sup.worker.child import Child, Stdio
 from sup.worker.logwriter import LogWriter
 from sup.worker.system.loop import Loop
 from sup.worker.system.pipes import Reader, Writer
+from sup.worker.system.processes import Process
 
 # The attempt carries out the other orders itself, in the same way for every kind of task.
 ChannelOrder = (
@@ -27,6 +28,7 @@ ChannelOrder = (
     | orders.SetOptions
     | orders.TakeBack
     | orders.SetPermissions
+    | orders.SetCheck
     | orders.AskConsent
     | orders.WithdrawConsentRequest
     | orders.ChildUpdate
@@ -74,6 +76,14 @@ class Channel:
     def carry_out(self, order: ChannelOrder) -> Answer:
         """Carries out an order, or raises if this kind of task cannot."""
         raise NotImplementedError
+
+    def launcher(self) -> list[str]:
+        """Gives the command of a program that is to get the task's program and argv, and then become it."""
+        return []
+
+    def is_helper(self, process: Process) -> bool:
+        """Says whether a process is the channel's own, and no part of the task's work."""
+        return False
 
     def explain_missing_command(self, message: str) -> str:
         """Adds a remedy to the message that the program was not found, if the channel knows one."""

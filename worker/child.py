@@ -11,6 +11,7 @@ import signal
 import sys
 import termios
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from sup.protocol import USES_LINUX
@@ -84,7 +85,7 @@ class Stdio(NamedTuple):
     stderr: int
 
 
-def spawn(spec: JobSpec, environment: dict[str, str], stdio: Stdio) -> int:
+def spawn(spec: JobSpec, environment: dict[str, str], stdio: Stdio, launcher: Sequence[str] = ()) -> int:
     """Returns the child's pid. It inherits no descriptor but those in `stdio`."""
     # posix_spawn has no portable way to set a directory or a umask, so the worker takes them on for a moment.
     here = os.open(os.curdir, os.O_RDONLY)
@@ -92,6 +93,8 @@ def spawn(spec: JobSpec, environment: dict[str, str], stdio: Stdio) -> int:
     try:
         os.chdir(spec.working_directory)
         path = _find_program(spec.command[0], environment)
+        if launcher:
+            path, spec = launcher[0], replace(spec, command=[*launcher, path, *spec.command])
         allowance = Allowance.of(spec)
         if not allowance.is_in_effect or spec.pty or not USES_LINUX:
             return _fork_and_exec(path, spec, environment, stdio, allowance)

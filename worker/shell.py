@@ -6,14 +6,16 @@ import os
 import signal
 from functools import partial
 
+from sup.protocol.checks import NOT_RUN_FILE
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import INPUT_LIMIT, JobSpec, TerminalSize
 from sup.protocol.log.format import Stream
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Answer
+from sup.protocol.task import Reason
 from sup.protocol.units import format_size
 from sup.worker.caller_input import Intake
-from sup.worker.channel import Channel, ChannelOrder
+from sup.worker.channel import Channel, ChannelOrder, Outcome, plain_outcome
 from sup.worker.child import Stdio
 from sup.worker.logwriter import LogWriter
 from sup.worker.readiness import TextWatch
@@ -112,6 +114,21 @@ class ShellChannel(Channel):
             raise SupError(Code.WRONG_STATE, "its stdin is closed")
         if eof and not self._terminal:
             self._input.close_when_sent()
+
+
+class CheckChannel(ShellChannel):
+    """Serves a check, whose end needs more words than an exit code."""
+
+    def outcome_of_exit(self, returncode: int) -> Outcome | None:
+        with contextlib.suppress(OSError), self._log.directory.open(NOT_RUN_FILE, "rb") as file:
+            return Outcome(Reason.START_FAILED, file.read().decode(errors="replace"), keeps_status=False)
+        outcome = plain_outcome(returncode)
+        if returncode != 128 + signal.SIGPIPE:
+            return outcome
+        return outcome._replace(
+            detail=f"{outcome.detail} (SIGPIPE: a command such as `head` or `grep -q` stopped reading its pipe, "
+            "and that fails a check; use one that reads to the end, such as `tail` or `grep >/dev/null`)"
+        )
 
 
 def _check_room(writer: Writer, data: bytes) -> None:

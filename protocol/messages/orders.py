@@ -88,6 +88,7 @@ class Prompt:
     attachments: list[Json]
     interrupt: bool
     by: str
+    is_from_merge: bool = False  # The merge runs the check after this turn.
     op: Literal["prompt"] = "prompt"
 
 
@@ -153,6 +154,15 @@ class SetPermissions:
     id: str
     permissions: str
     op: Literal["permissions"] = "permissions"
+
+
+@dataclass
+class SetCheck:
+    """Changes the check of an agent that has no worktree. An empty line removes it."""
+
+    id: str
+    line: str
+    op: Literal["check"] = "check"
 
 
 @dataclass
@@ -222,6 +232,7 @@ Order = (
     | SetOptions
     | TakeBack
     | SetPermissions
+    | SetCheck
     | AskConsent
     | WithdrawConsentRequest
     | ChildUpdate

@@ -111,20 +111,30 @@ class WentQuiet:
     """Announces that an agent which was at work between turns has stopped."""
 
     number: int
+    error: str | None = None  # The check of that work has failed.
     kind: Literal["went_quiet"] = "went_quiet"
 
 
 @dataclass
 class CheckWanted:
-    """Announces that a one-shot agent would complete now, if its check passed."""
+    """Announces that the agent's work is to be checked with this line."""
 
     number: int
     check_id: str
+    line: str = ""
     kind: Literal["check_wanted"] = "check_wanted"
 
 
+@dataclass
+class CheckUnwanted:
+    """Announces that nobody waits for the check under way any more."""
+
+    number: int
+    kind: Literal["check_unwanted"] = "check_unwanted"
+
+
 # Each is numbered, and is repeated in every report until the supervisor acknowledges it.
-Announcement = NeedsInput | TurnEnded | ToolDecided | OptionsSet | WentQuiet | CheckWanted
+Announcement = NeedsInput | TurnEnded | ToolDecided | OptionsSet | WentQuiet | CheckWanted | CheckUnwanted
 
 
 @dataclass(kw_only=True)

@@ -67,6 +67,15 @@ class Rerun(TaskRequest[Submitted], op="rerun"):
 
 
 class RunCheck(Request[Task], op="start_check"):
-    """Runs an agent's check as a child of the merge task that asks."""
+    """Runs the check of this task's worktree, as a child of the merge or push that asks."""
 
     id: str
+    line: str
+
+
+class NoteDelivered(Request[None], op="delivered"):
+    """Notes where the merge or push that asks has taken the work of this task's worktree."""
+
+    id: str
+    merged_into: str | None = None
+    pushed_to: str | None = None

@@ -178,6 +178,8 @@ def options(connection: Connection, id: Ref) -> list[Setting]:
 
     task = get(connection, id)
     found = [Option("name", task.name or ""), Option("priority", str(task.priority))]
+    if task.type == "agent" or task.worktree:
+        found.append(Option("check", check_in_force(connection, task) or ""))
     if task.type == "agent":
         state = TaskLog(connection, task).transcript().state
         rules = "; ".join(rule.scope for rule in state.rules)
@@ -187,6 +189,17 @@ def options(connection: Connection, id: Ref) -> list[Setting]:
             *state.options,
         ]
     return list(map(summarize_option, found))
+
+
+def check_in_force(connection: Connection, task: Task) -> str | None:
+    """Gives the check of the task's worktree, or else, as when that is gone or out of reach, the task's own."""
+    if task.worktree_path and not task.unreachable_since:
+        from sup.protocol.messages.worktrees import GetCheck  # Only a worktree needs git.
+        from sup.supervisor.client.worktrees import send_errand
+
+        with contextlib.suppress(SupError):
+            return send_errand(connection, task, GetCheck(task.id))
+    return details(connection, task).check
 
 
 class PresetStatus(TypedDict):

@@ -18,7 +18,8 @@ from sup.protocol.messages.queries import Select, SelectAll
 from sup.protocol.task import Ref, Status, Task
 from sup.protocol.units import Duration, optional_duration, parse_signal
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.client.queries import as_list, id_of, ids_of, select
+from sup.supervisor.client.paths import as_sent
+from sup.supervisor.client.queries import as_list, get, id_of, ids_of, select
 from sup.supervisor.client.submit import own_environment
 
 
@@ -148,7 +149,18 @@ def set_values(
 ) -> Task:
     """Sets the keys of `sup set`, which may be given as a mapping or as keywords."""
     given = {key: _as_text(value) for key, value in {**(values or {}), **more}.items()}
-    return connection.call(Set(id_of(connection, id), given))
+    lines = [value for key, value in given.items() if key.lower() == "check"]
+    if not (lines and (task := get(connection, id)).worktree):
+        return connection.call(Set(id_of(connection, id), given))
+    from sup.protocol.messages.worktrees import SetCheck  # Only this key needs git.
+    from sup.supervisor.client.worktrees import send_errand, worktree_of
+
+    if not task.is_far:
+        worktree_of(task)
+    # The supervisor refuses a bad line, and a caller inside an agent.
+    task = connection.call(Set(task.id, given))
+    send_errand(connection, task, SetCheck(task.id, as_sent(lines[-1])))
+    return task
 
 
 def set_permissions(connection: Connection, id: Ref, permissions: str) -> Task:

@@ -12,8 +12,9 @@ from sup.protocol.jobspec import JobSpec, Setup
 from sup.protocol.messages.queries import Caller, GetCaller, ListTasks
 from sup.protocol.messages.submit import NoteNoWork
 from sup.protocol.messages.worktrees import HoldsWork
+from sup.protocol.placeholders import PLACEHOLDER
 from sup.protocol.task import Task
-from sup.protocol.template import PLACEHOLDER, BatchLine, TaskPlace, fill, quoted
+from sup.protocol.template import BatchLine, TaskPlace, fill, quoted
 from sup.protocol.text import Word, counted
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, shell_for, through_link

@@ -11,6 +11,7 @@ from sup.protocol import USES_LINUX
 from sup.protocol.codec import INTEGER_BOUND
 from sup.protocol.errors import TASK, Code, SupError, check_started, tell_user
 from sup.protocol.hosts import LOCAL, check_host_name, far_host
+from sup.protocol.job_checks import check_check
 from sup.protocol.jobspec import (
     UNLIMITED,
     AgentSpec,
@@ -201,7 +202,7 @@ def _agent_spec(prompt: Command, options: RunOptions, variables: Mapping[str, st
     spec = AgentSpec(
         name=options.get("agent"),
         prompt=None if prompt is None else as_prompt(prompt),
-        check=None if (check := options.get("check")) is None else _argv(check, variables),
+        check=None if (check := options.get("check")) is None else check_check(_argv(check, variables)),
     )
     return with_options(spec, options)
 

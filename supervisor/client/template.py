@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import RunOptions
-from sup.protocol.template import LINE, Template
+from sup.protocol.placeholders import LINE
+from sup.protocol.shell_syntax import Context, scan
+from sup.protocol.template import Template
 from sup.protocol.text import one_line, shortened
-from sup.supervisor.client.shell_syntax import Context, scan
 from sup.supervisor.client.submit import Command, job_spec, variables_of, wants_agent
 
 _LITERAL = r"\{\}"

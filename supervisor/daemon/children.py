@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from sup.protocol import events
+from sup.protocol.checks import check_command_for
 from sup.protocol.home import Home
 from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES, Batch, JobSpec
 from sup.protocol.log.reader import StoredLog, last_output
 from sup.protocol.messages import orders
-from sup.protocol.task import Reason, Role, Status, timestamp
+from sup.protocol.task import DELIVERING, Reason, Role, Status, timestamp
 from sup.protocol.text import one_line, shortened
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import facts
@@ -20,7 +21,7 @@ from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.stopping import ask_to_stop
-from sup.supervisor.daemon.store.queries import statuses_of_batch
+from sup.supervisor.daemon.store.queries import rows_of_worktree, statuses_of_batch
 from sup.supervisor.daemon.store.rows import NewRows
 from sup.supervisor.daemon.store.table import Consequences, Table
 
@@ -34,15 +35,28 @@ def add_setup(table: Table, home: Home, owner: Row) -> Row:
 
 
 def start_check(
-    table: Table, home: Home, scheduler: Scheduler, checked: Row, parent: Row, check_id: str | None
+    table: Table, home: Home, scheduler: Scheduler, checked: Row, parent: Row, line: str, check_id: str | None
 ) -> Row:
-    """Runs an agent's check at once, in the slot of the parent, which is that agent or a merge of its work."""
-    assert checked.spec.agent and (command := checked.spec.agent.check)
+    """Runs a task's check at once, in the slot of the parent, which is that task or a merge or push of its work."""
     stop_auxiliaries(table, parent)
-    spec = replace(_job_like(checked, parent, Role.CHECK, command, command[-1]), check_id=check_id)
+    spec = _job_like(checked, parent, Role.CHECK, check_command_for(line), line)
+    spec = replace(spec, check_id=check_id, cwd=_directory_of_check(table, checked, line))
     row = _add(table, home, spec, checked, parent)
     scheduler.start_in_slot_of(parent, row)
     return row
+
+
+def _directory_of_check(table: Table, checked: Row, line: str) -> str:
+    """A worktree's check runs where the task ran that brought it, and one that came with no task runs at the top."""
+    if not (path := checked.spec.worktree_path) or _given_check(checked) == line:
+        return checked.spec.cwd
+    givers = [row for row in rows_of_worktree(table, path) if _given_check(row)]
+    givers.sort(key=lambda row: (_given_check(row) == line, row.number))
+    return givers[-1].spec.cwd if givers else path
+
+
+def _given_check(row: Row) -> str | None:
+    return row.spec.agent.check[-1] if row.spec.agent and row.spec.agent.check else None
 
 
 def _job_like(model: Row, parent: Row, role: Role, command: list[str], line: str) -> JobSpec:
@@ -88,9 +102,9 @@ def auxiliaries_of(table: Table, row: Row) -> list[Row]:
     spec = row.spec
     may_have_some = (
         spec.setup
-        or (spec.agent and spec.agent.check)
-        or spec.role == Role.MERGE
-        or (spec.host and spec.worktree)
+        or (spec.agent and (spec.agent.check or spec.worktree_path or row.state.check is not None))
+        or spec.role in DELIVERING
+        or (spec.host and (spec.worktree or spec.agent))
     )
     return [child for child in table.children(row) if child.is_auxiliary] if may_have_some else []
 

@@ -291,10 +291,12 @@ class Supervisor:
                 if row.name:
                     stop_replaced(self._table, row)
                     take_names(self._table, range(row.number, row.number + 1))
-            case effects.StartCheck(check_id):
+            case effects.StartCheck(check_id, line):
                 # The report that asks for a check may also be the one that tells of the agent's end.
                 if row.activity and not row.state.stop:
-                    children.start_check(self._table, self._home, self._scheduler, row, row, check_id)
+                    children.start_check(self._table, self._home, self._scheduler, row, row, line, check_id)
+            case effects.StopCheck():
+                children.stop_auxiliaries(self._table, row)
             case effects.TellParent() if row.spec.role == Role.CHECK:
                 children.tell_result(self._table, self._home, row)
             case effects.TellParent():

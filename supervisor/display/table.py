@@ -51,6 +51,8 @@ def _what_cell(task: Task, room: int) -> str:
     notes = f"[{task.leftovers} left over] " if task.leftovers else ""
     if task.replaced_by:
         notes += "[replaced] "
+    if task.cause in (Cause.MERGED, Cause.PUSHED) and not task.live:
+        notes += f"[{one_line(task.detail or '')}] "
     if task.attempt > 1 and not is_queued:
         notes += f"[attempt {task.attempt}] "
     if is_queued and task.detail and not notes:

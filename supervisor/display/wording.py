@@ -49,7 +49,7 @@ def progress_of(group: GroupStatus) -> tuple[int, int]:
 
 def command_line(task: Task) -> str:
     match task.command:
-        case ["bash" | "/bin/bash" | "/bin/sh", "-c", line]:
+        case ["bash" | "/bin/bash" | "/bin/sh", "-c", line] | ["bash", "-o", "pipefail", "-c", line]:
             return line
         case command:
             return shlex.join(command)
@@ -109,8 +109,9 @@ def is_news(task: Task) -> bool:
 
 
 def has_fault(task: Task) -> bool:
-    """Says whether the task, or an idle agent's last turn, failed."""
-    return task.status == Status.FAILED or (state_of(task) == "idle" and task.cause == Cause.TURN_FAILED)
+    """Says whether the task, or an idle agent's last turn or check, failed."""
+    has_failed = task.cause in (Cause.TURN_FAILED, Cause.CHECK_FAILED)
+    return task.status == Status.FAILED or (state_of(task) == "idle" and has_failed)
 
 
 def purpose_of(task: Task) -> str:

@@ -8,7 +8,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.events import Event
 from sup.protocol.messages.groups import ListGroups
 from sup.protocol.messages.waiting import Changes
-from sup.protocol.task import Role, Task
+from sup.protocol.task import DELIVERING, Task
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower, latest_event
@@ -125,7 +125,7 @@ class TableCopy:
         return task.id == self._state.active or is_shown_child or task.is_auxiliary
 
     def _take_work(self, task: Task) -> None:
-        if task.role == Role.MERGE:  # Its record does not say whose worktree it has changed or removed.
+        if task.role in DELIVERING:  # Its record does not say whose worktree it has changed or removed.
             self._state.changes.count_again()
         elif task.worktree_path:
             self._state.changes.count_again(task.worktree_path)

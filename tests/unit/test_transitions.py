@@ -49,6 +49,7 @@ FACTS = {
     "dependency_failed": facts.DependencyFailed(7, "was removed"),
     "dependency_replaced": facts.DependencyReplaced(7, 8),
     "replaced": facts.Replaced(8),
+    "delivered": facts.Delivered("task_9", "main", None),
     "found_no_work": facts.FoundNoWork(),
     "home_moved": facts.HomeMoved(),
     "hold_lifted": facts.HoldLifted(),
@@ -96,6 +97,7 @@ dependency_done     =          -          -          -          -          -    
 dependency_failed   ended      -          -          -          -          -          -          -          -
 dependency_replaced =          -          -          -          -          -          -          -          -
 replaced            =          =          =          =          =          =          =          =          =
+delivered           =          =          =          =          =          =          =          =          =
 found_no_work       =          =          =          =          =          =          =          =          =
 home_moved          =          -          -          -          =          -          -          -          -
 setup_begun         =          -          -          -          -          -          -          -          -

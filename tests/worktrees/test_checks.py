@@ -1,15 +1,22 @@
 """An agent is not done until its check passes."""
 
+import sys
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import pytest
 from harness import DEADLINE, is_alive, until
 from probes import refusal
+from repositories import shell
 
 from sup.protocol.jobspec import checked
+from sup.protocol.messages.submit import NoteDelivered, RunCheck
 from sup.supervisor.client.daemon import daemon_status
 from sup.supervisor.client.queries import listing, select_all
-from sup.supervisor.client.submit import job_spec
+from sup.supervisor.client.submit import job_spec, start
+from sup.supervisor.git.generated import Record, Source
+from sup.supervisor.git.git import Git
 
 COUNTED = 'echo "run in slot $SUP_SLOT with $WORD" | tee -a runs; printf "\\033[31mred\\n" >&2; '
 
@@ -87,7 +94,7 @@ def test_whatever_ends_the_agent_or_its_check_ends_the_other(sup, agents):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"keep": True}, "one-shot"),
+        ({"check": "! pytest | grep FAILED"}, "a | { ! b; }"),
         ({"permissions": "deny"}, "unasked"),
         ({"check": " "}, "empty"),
         ({"max_checks": 0}, "from 1 up"),
@@ -102,3 +109,106 @@ def test_a_check_that_cannot_work_is_refused(options, cause):
         checked(replace(spec, command=["agent"]))
 
     assert cause in refusal(check_spec).message
+
+
+def told(sup, task):
+    events = sup.client.events(0, follow=False)
+    return [each["notification"] for each in events if each["id"] == task.id and each.get("notification")]
+
+
+def test_a_kept_agent_is_checked_after_each_turn_that_changed_files(sup, agents):
+    line = COUNTED + "while [ -e slow ]; do sleep 0.02; done; cat good | cat"
+    task = agents.start(None, check=line, permissions="allow")
+    sup.client.ask(task, "say nothing changes")
+    assert checks(sup, task) == []
+    assert "its check failed" in refusal(lambda: sup.client.ask(task, "touch bad")).message
+    assert "its check failed" in sup.cli("wait", "--idle", task.id, code=1).stderr
+    assert told(sup, task) == ["done", "failed"]
+
+    sup.client.kill(task)
+    sup.client.resume(task)
+    sup.client.ask(task, "why?")
+    assert prompts(agents, task)[-1].startswith("why?") and line in prompts(agents, task)[-1]
+    assert "its check failed" in sup.client.get(task).detail and len(checks(sup, task)) == 1
+
+    sup.client.send(task, "touch slow ; touch good")
+    slow = running_check(sup, task)
+    sup.client.send(task, "wait go")
+    assert sup.client.wait(slow, DEADLINE).status == "killed"
+    sup.client.set(task, check="test -e good")
+    (sup.work / "go").touch()
+    assert sup.client.wait_idle(task, DEADLINE).detail is None
+    assert (checks(sup, task)[-1].command[-1], checks(sup, task)[-1].status) == ("test -e good", "completed")
+    assert told(sup, task) == ["done", "failed", "done", "done"]
+
+    sup.client.send(task, "touch more ; hang")
+    until((sup.work / "more").exists)
+    sup.client.interrupt(task)
+    assert sup.client.wait_idle(task, DEADLINE).activity == "idle" and len(checks(sup, task)) == 3
+    sup.client.set(task, permissions="deny")
+    sup.client.ask(task, "touch most")
+    assert len(checks(sup, task)) == 3
+    assert "shell task" in refusal(lambda: sup.client.set(sup.client.run("true"), check="true")).message
+
+
+def test_an_agent_follows_its_worktrees_check_if_it_has_changed_files(sup, agents, repository):
+    def run(prompt, **options):
+        task = agents.start(prompt, worktree="w", max_checks=1, **options)
+        return sup.client.wait(task, DEADLINE)
+
+    shell("git config sup.check 'touch report; yes | head -n 1'")
+    reviewer, author = run("say fine"), run("touch work")
+    assert (reviewer.status, checks(sup, reviewer), author.reason) == ("completed", [], "check")
+    assert "141 (SIGPIPE" in checks(sup, author)[0].detail
+    assert "report" in Record(Git(author.worktree_path), Source.CHECK).fingerprints
+    assert sup.client.wait(sup.client.restart(author), DEADLINE).reason == "check"
+    assert run("touch denied", permissions="deny").status == "completed"
+
+    shell("git config sup.check '! false | true'")
+    assert "negated pipeline" in run("touch again").detail
+    assert "negated" in refusal(lambda: sup.client.set(author, check="! a | b")).message
+    sup.client.set(reviewer, check="test -e work")
+    assert "test -e work" in sup.cli("show", author.id).stdout
+    program = Path(sys.executable).with_name("sup")
+    assert "may not change a check" in sup.client.result(run(f"run '{program} set last check= 2>&1'"))
+    assert sup.client.wait(sup.client.restart(author), DEADLINE).status == "completed"
+
+
+DELIVER = """
+import sys
+from sup.protocol.messages.submit import NoteDelivered, RunCheck
+from sup.supervisor.client import control, waiting
+from sup.supervisor.client.connection import Connection
+connection, (shell, agent) = Connection(), sys.argv[1:]
+assert waiting.wait(connection, connection.call(RunCheck(shell, "test -e .git"))).status == "completed"
+connection.call(NoteDelivered(shell, merged_into="main"))
+control.kill(connection, agent)
+"""
+
+
+def test_the_tasks_of_a_merged_worktree_say_so_until_they_work_again(sup, agents, repository):
+    place = {"worktree": "w"}
+    done, failed = sup.client.wait_all(
+        [sup.client.run(line, **place) for line in ("true", "false")], DEADLINE
+    )
+    busy = sup.client.run("sleep 900", **place)
+    ended, idle = (agents.start(None, restart="always", **place) for _ in range(2))
+    for agent in (ended, idle):
+        sup.client.wait_idle(agent, DEADLINE)
+    for request in (NoteDelivered(done.id, "main"), RunCheck(done.id, "true")):
+        assert refusal(partial(sup.connection.call, request)).code == "forbidden"
+    merge = start(sup.connection, [sys.executable, "-c", DELIVER, done.id, ended.id], {}, role="merge").task
+    assert sup.client.wait(merge, DEADLINE).status == "completed"
+    assert [
+        (each.status, each.detail, each.merged_into)
+        for each in map(sup.client.get, (done, failed, busy, ended, idle))
+    ] == [
+        ("completed", "merged into main", "main"),
+        ("failed", "exited with code 1", "main"),
+        ("running", None, None),
+        ("completed", "merged into main", "main"),
+        ("running", "merged into main", "main"),
+    ]
+    assert told(sup, ended) == [] and "[merged into main]" in sup.cli("tasks").stdout
+    sup.client.ask(idle, "say more")
+    assert sup.client.get(idle).merged_into is sup.client.restart(done).merged_into is None

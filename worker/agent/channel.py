@@ -4,18 +4,21 @@ from enum import Enum, auto
 from typing import Protocol, assert_never
 
 from sup.protocol.agent import events
+from sup.protocol.checks import git_program
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import AgentSpec
 from sup.protocol.log.format import Stream
 from sup.protocol.messages import orders
-from sup.protocol.messages.reports import AgentReport, Answer, InterruptedTurn, WentQuiet
+from sup.protocol.messages.reports import AgentReport, Answer, InterruptedTurn
 from sup.protocol.task import Activity, Reason
 from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why, detail_of
 from sup.protocol.wire import new_id
+from sup.worker.agent.checks import Checks
 from sup.worker.agent.connection import AgentConnection, Listeners, WorkBetweenTurns
 from sup.worker.agent.event_log import Announcements, EventLog, StrayOutput
 from sup.worker.agent.handshake import plan_handshake
+from sup.worker.agent.looks import Looks
 from sup.worker.agent.options import OptionChanges
 from sup.worker.agent.pending import Pending, Questions, ShownRequest, ToolConsent
 from sup.worker.agent.permissions import Permissions, Workspace
@@ -26,6 +29,7 @@ from sup.worker.channel import Channel, ChannelOrder, Outcome, plain_outcome
 from sup.worker.child import Child, Stdio
 from sup.worker.logwriter import LogWriter
 from sup.worker.system.loop import Callback, Countdown, Loop
+from sup.worker.system.processes import Process
 
 # The id of the prompt that comes with the task begins with this.
 _FIRST = "first-"
@@ -89,8 +93,25 @@ class AgentChannel(Channel):
         self._own_work = WorkBetweenTurns(loop, self._went_quiet)
         self._prompts = Prompts(log.directory, self._event_log)
         self._children = Children(order.awaited_children)
+        self._looks = Looks(loop, order)
+        has_worktree = order.spec.worktree_path is not None
+        self._checks = Checks(
+            spec,
+            has_worktree,
+            log.directory,
+            self._event_log,
+            self._announcements,
+            self._looks,
+            self._changed,
+        )
         self._turns = Turns(
-            spec, self._event_log, self._announcements, self._pending, self._prompts, self._children
+            spec,
+            self._event_log,
+            self._announcements,
+            self._pending,
+            self._prompts,
+            self._children,
+            self._checks,
         )
         self._connect_deadline = Countdown(loop, self._never_connected)
         self._interrupt_deadline = Countdown(loop, self._ignored_interrupt)
@@ -120,6 +141,13 @@ class AgentChannel(Channel):
         stderr = self._output_pipe(lambda data: self._stray_output.add(Stream.STDERR, data))
         return Stdio(stdin, self._output_pipe(self._connection.peer.feed), stderr)
 
+    def launcher(self) -> list[str]:
+        worktree = self._order.spec.worktree_path
+        return [*git_program("enter"), worktree] if worktree else []
+
+    def is_helper(self, process: Process) -> bool:
+        return process.session == self._looks.pid
+
     def explain_missing_command(self, message: str) -> str:
         install = self._spec.definition.install
         return f"{message}; install it with `{install}`" if install else message
@@ -127,13 +155,17 @@ class AgentChannel(Channel):
     def spawned(self, child: Child) -> None:
         super().spawned(child)
         self._connect_deadline.start(self._spec.definition.connect_timeout)
+        self._looks.child = child
+        self._checks.begin()
         self._connection.open()
 
     def carry_out(self, order: ChannelOrder) -> Answer:
         answer = Answer()
         match order:
             case orders.Prompt():
-                self._queue(PendingPrompt(order.id, order.text, order.attachments, order.by))
+                self._queue(
+                    PendingPrompt(order.id, order.text, order.attachments, order.by, order.is_from_merge)
+                )
                 if order.interrupt and self._turns.is_at_work:
                     self._interrupt(order.by, goes_on=True)
             case orders.Interrupt():
@@ -152,6 +184,8 @@ class AgentChannel(Channel):
                 self._set_options(order)
             case orders.SetPermissions():
                 self._permissions.policy = order.permissions
+            case orders.SetCheck():
+                self._checks.set_line(order.line or None)
             case orders.AskConsent():
                 self._tool_consent.ask(order, is_too_late=self._connection.refuses_requests)
             case orders.WithdrawConsentRequest():
@@ -200,13 +234,14 @@ class AgentChannel(Channel):
     def _worked(self) -> None:
         was_busy = self._own_work.is_under_way
         self._own_work.note_update()
+        self._checks.note_work()
         if not was_busy:
             self._changed()
 
     def _went_quiet(self) -> None:
         # An agent that has stopped in order to ask is not done, and a one-shot agent tells only of its end.
         if self._spec.keep and not self._pending.all:
-            self._announcements.add(WentQuiet(self._announcements.next_number))
+            self._turns.note_quiet()
         self._changed()
 
     def _interrupt(self, by: str, goes_on: bool) -> None:
@@ -322,11 +357,14 @@ class AgentChannel(Channel):
         self._connect_deadline.set_paused(paused)
         self._interrupt_deadline.set_paused(paused)
         self._own_work.set_paused(paused)
+        self._looks.set_paused(paused)
 
     def _cancel_deadlines(self) -> None:
         self._connect_deadline.cancel()
         self._interrupt_deadline.cancel()
         self._own_work.forget()
+        self._checks.give_up()
+        self._looks.cancel()
 
     def stopping(self) -> None:
         self._phase = AgentPhase.STOPPING
@@ -337,6 +375,7 @@ class AgentChannel(Channel):
     def ended(self) -> None:
         self._turns.outcome = self._turns.outcome or Outcome(Reason.REQUESTED, None)
         self._turns.end("cancelled")
+        self._checks.give_up()
         self._pending.cancel()
         self._connection.refuses_requests = True
         self._stray_output.log_tail()
@@ -373,8 +412,8 @@ class AgentChannel(Channel):
             return Activity.NEEDS_INPUT, Why(Cause.ASKING, quote=shown.title)
         if not self._connection.session:
             return Activity.BUSY, Why(Cause.CONNECTING)
-        if turns.checks.awaited:
-            return Activity.BUSY, turns.checks.progress
+        if self._checks.is_under_way:
+            return Activity.BUSY, self._checks.progress
         if (
             turns.current
             or turns.outcome
@@ -386,4 +425,5 @@ class AgentChannel(Channel):
             return Activity.IDLE, Why(Cause.HOLDING, numbers=(len(self._prompts),))
         if self._children.awaited and not self._spec.keep:
             return Activity.IDLE, Why(Cause.CHILDREN, tuple(sorted(self._children.awaited)))
-        return Activity.IDLE, Why(Cause.TURN_FAILED, quote=turns.fault) if turns.fault else None
+        fault = Why(Cause.TURN_FAILED, quote=turns.fault) if turns.fault else None
+        return Activity.IDLE, self._checks.failure or fault

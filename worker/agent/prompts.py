@@ -29,6 +29,7 @@ class PendingPrompt:
     text: str
     attachments: list[Json]
     by: str
+    is_from_merge: bool = False
 
 
 @dataclass(frozen=True)

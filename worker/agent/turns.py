@@ -6,11 +6,12 @@ from sup.protocol.agent import events
 from sup.protocol.errors import SupError
 from sup.protocol.jobspec import AgentSpec
 from sup.protocol.messages.orders import CheckEnded, ChildUpdate
-from sup.protocol.messages.reports import CheckWanted, TurnEnded, uri_of
+from sup.protocol.messages.reports import TurnEnded, WentQuiet, uri_of
 from sup.protocol.task import Reason
-from sup.protocol.text import counted, shortened
+from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why
 from sup.protocol.wire import new_id
+from sup.worker.agent.checks import Checks
 from sup.worker.agent.connection import AgentConnection
 from sup.worker.agent.event_log import Announcements, EventLog
 from sup.worker.agent.pending import Pending
@@ -24,62 +25,6 @@ _FAULTS = {
     "max_turn_requests": "the agent reached its limit of steps in one turn",
     "cancelled": "the agent cancelled its own turn",
 }
-
-
-class Checks:
-    """Keeps an agent from completing until a check has passed after its last turn."""
-
-    def __init__(self, spec: AgentSpec, event_log: EventLog, announcements: Announcements) -> None:
-        self._spec = spec
-        self._event_log = event_log
-        self._announcements = announcements
-        self._failures = 0
-        self._passed_after_turn: int | None = None
-        self.awaited: str | None = None  # This is the id of the check that is under way.
-
-    @property
-    def progress(self) -> Why:
-        return Why(Cause.CHECKING, numbers=(self._failures + 1, self._spec.check_limit))
-
-    def outcome_if_done(self, policy: str) -> Outcome | None:
-        """Gives the outcome of an agent that has nothing left to do, or else asks for its check."""
-        if not self._spec.check or self._passed_after_turn == self._event_log.state.turns:
-            return Outcome(Reason.EXIT, None)
-        if policy == "deny":
-            return Outcome(Reason.CHECK, "its check was not run, since its permissions were changed to deny")
-        self.awaited = new_id()
-        self._announcements.add(CheckWanted(self._announcements.next_number, self.awaited))
-        return None
-
-    def take_result(self, result: CheckEnded) -> PendingPrompt | Outcome | None:
-        """Gives the prompt or the outcome that a failure leads to."""
-        if result.check_id != self.awaited:
-            return None
-        self.awaited = None
-        if result.has_verdict and not result.fault:
-            self._passed_after_turn = self._event_log.state.turns
-            self._event_log.record(events.Note(text=f"the check passed: {result.task}"))
-            return None
-        self._failures += 1
-        self._event_log.record(events.Note(text=f"the check failed: {result.task} {result.fault}"))
-        if not result.has_verdict:
-            return Outcome(
-                Reason.CHECK, Why(Cause.CHECK_FAILED, (result.task,), f"did not finish: {result.fault}")
-            )
-        if self._failures >= self._spec.check_limit:
-            failed = f"failed {counted(self._failures, 'time')}"
-            return Outcome(Reason.CHECK, Why(Cause.CHECK_FAILED, (result.task,), failed))
-        return PendingPrompt(new_id(), self._feedback(result), attachments=[], by="sup")
-
-    def _feedback(self, result: CheckEnded) -> str:
-        assert self._spec.check
-        printed = (
-            f"The end of its output:\n\n{result.output}" if result.output.strip() else "It printed nothing."
-        )
-        return (
-            f"Your work is not done until this check passes, and it {result.fault}:\n\n{self._spec.check[-1]}\n\n"
-            f"Fix the cause. The check runs again when your turn ends. {printed}"
-        )
 
 
 class Children:
@@ -117,6 +62,7 @@ class Turns:
         pending: Pending,
         prompts: Prompts,
         children: Children,
+        checks: Checks,
     ) -> None:
         self._spec = spec
         self._event_log = event_log
@@ -124,7 +70,9 @@ class Turns:
         self._pending = pending
         self._prompts = prompts
         self._children = children
-        self.checks = Checks(spec, event_log, announcements)
+        self.checks = checks
+        # A merge checks the turn that it has asked for, and an interrupted turn is not checked.
+        self._needs_check = False
         self.is_held = False  # After an interrupt, the queued prompts wait until someone releases them.
         self.interrupted_by: str | None = None
         self.fault: str | None = None  # This says what went wrong in the last turn.
@@ -139,7 +87,7 @@ class Turns:
     @property
     def is_at_work(self) -> bool:
         """Says whether a turn or a check is under way."""
-        return bool(self.current or self.checks.awaited)
+        return bool(self.current or self.checks.is_under_way)
 
     @property
     def has_work(self) -> bool:
@@ -153,6 +101,10 @@ class Turns:
             connection.refuses_requests = False
             changed()
 
+        if not (self.current or self.outcome):
+            self.checks.advance(
+                self._pending.permissions.policy, self._spec.keep and bool(self._prompts) and not self.is_held
+            )
         while not (self.is_at_work or self.outcome or self.is_held) and self.has_work:
             prompt = self._prompts.take() if self._prompts else self._children.take_news(new_id())
             self.fault = None
@@ -160,6 +112,7 @@ class Turns:
                 self._event_log.record(events.Prompted(id=prompt.id, text=prompt.text, files=[], by=None))
                 self.end("error", "the prompt was lost, as its file is missing or damaged; send it again")
             else:
+                prompt, self._needs_check = self.checks.with_feedback(prompt), not prompt.is_from_merge
                 files = [uri_of(attachment) for attachment in prompt.attachments]
                 self._event_log.record(
                     events.Prompted(id=prompt.id, text=prompt.text, files=files, by=prompt.by)
@@ -186,7 +139,8 @@ class Turns:
     def interrupt(self, by: str, goes_on: bool) -> None:
         """Notes an interrupt. If `goes_on`, another prompt follows, so none is held and a one-shot agent lives."""
         self.is_held = self.has_work and not goes_on
-        self.checks.awaited = None
+        self.checks.give_up()
+        self._needs_check = False
         if self.current:
             self.interrupted_by = by
         if not goes_on and not self._spec.keep:
@@ -221,13 +175,18 @@ class Turns:
             reason = Reason.REFUSAL if stop_reason == "refusal" else Reason.AGENT_ERROR
             self.outcome = self.outcome or Outcome(reason, self.fault)
         self._check_done()
-        self._announcements.add(
+        self.checks.announce_when_checked(
             TurnEnded(
                 number=self._announcements.next_number,
                 id=turn.id,
                 stop_reason=stop_reason[:_LONGEST_STOP_REASON],
                 error=self.fault,
                 tools=turn.tools_used,
-                is_last=bool(self.outcome or self.checks.awaited),
-            )
+                is_last=bool(self.outcome or (not self._spec.keep and self.checks.is_under_way)),
+            ),
+            self._needs_check and not self.outcome,
         )
+
+    def note_quiet(self) -> None:
+        """Announces that a kept agent has stopped the work that it did between turns."""
+        self.checks.announce_when_checked(WentQuiet(self._announcements.next_number), self._needs_check)

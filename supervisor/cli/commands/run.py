@@ -8,7 +8,7 @@ import typer
 from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import PERMISSIONS, RESTART_POLICIES
 from sup.protocol.jobspec import RunOptions
-from sup.protocol.template import LINE
+from sup.protocol.placeholders import LINE
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_together
 from sup.supervisor.cli.submit import announce, as_command, read_input
@@ -132,7 +132,9 @@ def run(
             metavar="HOW", help="ask (the default), edits, allow or deny.", autocompletion=lambda: PERMISSIONS
         ),
     ] = None,
-    check: Annotated[str | None, _agent(metavar="CMD", help="It is not done until this passes.")] = None,
+    check: Annotated[
+        str | None, _agent(metavar="CMD", help="Its work is not done until this passes.")
+    ] = None,
     max_checks: Annotated[int | None, _agent(metavar="N", help="Give up after N failed checks (3).")] = None,
     model: Annotated[str | None, _agent(metavar="NAME", help="One of the agent's models.")] = None,
     mode: Annotated[str | None, _agent(metavar="NAME", help="One of the agent's modes.")] = None,

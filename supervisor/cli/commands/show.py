@@ -35,7 +35,12 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
         print_json(task.to_dict() | _conversation_of(connection, task))
     else:
         _print_record(task)
-        _print_details(details := queries.details(connection, task))
+        details = queries.details(connection, task)
+        if task.worktree_path and not task.role:
+            from sup.supervisor.client.agents import check_in_force
+
+            details.check = check_in_force(connection, task)
+        _print_details(details)
         print_section("notices", details.notices)
         if task.type == "agent":
             from sup.supervisor.cli.commands.agents import print_conversation

@@ -14,6 +14,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.task import exit_status
 from sup.protocol.text import one_line
 from sup.protocol.units import parse_duration
+from sup.protocol.why import Cause
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption, TasksArgument, ids_or_all, refuse_together
 from sup.supervisor.cli.terminal.streams import print_json, report
 from sup.supervisor.cli.waiting import announce_permission_request, exit_as, give_up, speaking_for
@@ -142,7 +143,13 @@ def _wait_idle(connection: Connection, ids: list[str], timeout: str | None, json
         print("\n".join(task.activity or task.status for task in tasks))
     for task in tasks:
         announce_permission_request(task)
-    exit_as([task for task in tasks if not task.live])
+    unchecked = [task for task in tasks if task.live and task.cause == Cause.CHECK_FAILED]
+    for task in unchecked:
+        report(SupError(Code.AGENT, f"{task.id}: {task.detail}", task))
+    ended = [task for task in tasks if not task.live]
+    if unchecked and not any(map(exit_status, ended)):
+        sys.exit(1)
+    exit_as(ended)
 
 
 def _time_left(deadline: float | None) -> float | None:

@@ -22,7 +22,7 @@ from sup.protocol.messages.reports import (
     taken_form,
 )
 from sup.protocol.messages.waiting import WaitForPermissionRequest, WaitUntilIdle
-from sup.protocol.task import Activity, Reason, Task
+from sup.protocol.task import DELIVERING, Reason, Task
 from sup.supervisor.daemon.children import auxiliaries_of
 from sup.supervisor.daemon.handlers.admission import check_not_wider, check_room, default_agent
 from sup.supervisor.daemon.handlers.call import Call, check_takes_orders, wrong_state
@@ -66,7 +66,10 @@ def send_prompt(call: Call, request: SendPrompt) -> Waiting[PromptQueued]:
     if request.interrupt:
         # This comes before the order, since the next turn may have begun by the time of its answer.
         _end_work_of_turn(call, row)
-    order = orders.Prompt(call.id, request.text, request.attachments, request.interrupt, call.asker)
+    is_from_merge = call.caller is not None and call.caller.spec.role in DELIVERING
+    order = orders.Prompt(
+        call.id, request.text, request.attachments, request.interrupt, call.asker, is_from_merge
+    )
     yield from call.send_order(row, order, if_ended=f"`sup resume {TASK}` continues its conversation")
     call.table.apply(row, facts.Described(request.text))
     return PromptQueued(row.task, call.id)
@@ -140,20 +143,11 @@ def wait_for_turn(call: Call, request: WaitForTurn) -> Waiting[TurnOver]:
     return TurnOver(row.task, turn)
 
 
-def is_idle(row: Row) -> bool:
-    """Says whether an agent has finished its turn, and has nothing on its way that would begin another."""
-    has_prompt_coming = any(
-        isinstance(order, orders.Prompt) or (isinstance(order, orders.ChildUpdate) and order.news)
-        for order in row.state.orders
-    )
-    return row.activity is not None and row.activity.activity == Activity.IDLE and not has_prompt_coming
-
-
 @handles(WaitUntilIdle)
 def wait_until_idle(call: Call, request: WaitUntilIdle) -> Waiting[Task]:
     row = as_agent(call.row(request.id))
     call.waits_for([row])
-    while row.is_live and not is_idle(row) and not _permission_id(row):
+    while row.is_live and not row.is_idle and not _permission_id(row):
         yield from call.await_change([row], [row])
     return row.task
 

@@ -5,7 +5,13 @@ from dataclasses import dataclass, field
 
 from sup.protocol.agent.options import MAIN_KEYS, PREFIX
 from sup.protocol.errors import TASK, Code, Fault, SupError, as_still_possible, check_started
-from sup.protocol.job_checks import check_name, check_permissions, check_signal, check_terminal_size
+from sup.protocol.job_checks import (
+    check_check,
+    check_name,
+    check_permissions,
+    check_signal,
+    check_terminal_size,
+)
 from sup.protocol.messages import orders
 from sup.protocol.messages.control import (
     AbandonInput,
@@ -37,7 +43,7 @@ from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.stopping import stop_in_order
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
-_KEYS = ("name", "priority", "permissions", "always", *MAIN_KEYS)
+_KEYS = ("name", "priority", "check", "permissions", "always", *MAIN_KEYS)
 
 
 def _give_order(call: Call, row: Row, order: orders.Order) -> Waiting[Task]:
@@ -230,6 +236,7 @@ class _Wishes:
     name: str | None = None
     priority: int | None = None
     permissions: str | None = None
+    check: str | None = None
     revokes_rules: bool = False
     options: dict[str, str] = field(default_factory=dict)
 
@@ -246,6 +253,8 @@ def _read_wishes(values: dict[str, str]) -> _Wishes:
                 raise SupError(Code.INVALID, "a priority is a whole number, as in priority=10")
             case "permissions":
                 wishes.permissions = check_permissions(value)
+            case "check":
+                wishes.check = value and check_check([value])[0]
             case "always" if value.lower() == "none":
                 wishes.revokes_rules = True
             case "always":
@@ -274,6 +283,7 @@ def set_values(call: Call, request: Set) -> Waiting[Task]:
         call.forbid_agents("change permissions, rules or options")
     row = as_agent(call.target(request.id)) if is_for_agent else call.target(request.id)
     _check_name(call, row, wishes.name)
+    check = _check_to_keep(call, row, wishes)
     if wishes.options:
         yield from _set_options(call, row, wishes.options)
     if wishes.revokes_rules:
@@ -282,11 +292,30 @@ def set_values(call: Call, request: Set) -> Waiting[Task]:
     held_by_worker = row.status in (Status.RUNNING, Status.PAUSED)
     if wishes.permissions and held_by_worker:
         yield from call.send_order(row, orders.SetPermissions(call.id, wishes.permissions))
+    if check is not None and row.status in (Status.RUNNING, Status.PAUSED):
+        yield from call.send_order(row, orders.SetCheck(call.id + "-check", check))
     # Another task may have taken the name while the worker was awaited.
     _check_name(call, row, wishes.name)
-    call.table.apply(row, facts.Changed(wishes.name, wishes.priority, wishes.permissions))
+    call.table.apply(row, facts.Changed(wishes.name, wishes.priority, wishes.permissions, check))
     call.scheduler.reorder(row)
     return row.task
+
+
+def _check_to_keep(call: Call, row: Row, wishes: _Wishes) -> str | None:
+    """Gives the line that the task itself is to keep. The client writes a worktree's check to the worktree."""
+    if wishes.check is None:
+        return None
+    call.forbid_agents("change a check")
+    if row.spec.worktree:
+        return None
+    if not row.state.conversation:
+        cause = f"{TASK} is a shell task without a worktree, so nothing would run its check"
+        raise SupError(Code.UNSUPPORTED, f"{cause}; write `CMD && CHECK`", row.task)
+    if wishes.check and (wishes.permissions or row.state.conversation.permissions) == "deny":
+        raise SupError(
+            Code.INVALID, "a check runs the agent's code unasked, so it cannot go with permissions=deny"
+        )
+    return wishes.check
 
 
 def _check_name(call: Call, row: Row, name: str | None) -> None:

@@ -26,6 +26,7 @@ from sup.protocol.text import counted, suggestion
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
 from sup.supervisor.daemon.runners.local.directories import set_aside_other_task
@@ -64,7 +65,7 @@ def get_details(call: Call, request: GetDetails) -> TaskDetails:
 
 
 def details_of(call: Call, row: Row) -> TaskDetails:
-    spec, phase = row.spec, row.state.phase
+    spec, phase = current_spec(row), row.state.phase
     if row.far and row.far.details:
         return row.far.details
     return TaskDetails(

@@ -5,7 +5,7 @@ import os
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.messages.control import Restart, RestartResult
-from sup.protocol.task import Reason, Role, Status
+from sup.protocol.task import DELIVERING, Reason, Status
 from sup.supervisor.daemon.handlers.admission import (
     check_may_check,
     check_name_is_free,
@@ -19,6 +19,7 @@ from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input
 from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles, no_longer_there
 from sup.supervisor.daemon.handlers.submit import until_started, with_place
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Ended, StopPlan
 from sup.supervisor.daemon.server import Waiting
@@ -121,11 +122,11 @@ def _check_allowed(call: Call, row: Row) -> None:
     _check_not_being_killed(row)
     _check_has_worktree(row)
     check_needs_no_input(row)
-    if row.spec.role == Role.MERGE:
-        call.forbid_agents("merge")
-    if row.spec.agent and row.state.conversation:
+    if row.spec.role in DELIVERING:
+        call.forbid_agents(str(row.spec.role))
+    if (agent := current_spec(row).agent) and row.state.conversation:
         check_not_wider(call, row.state.conversation.permissions)
-        check_may_check(call, row.spec.agent)
+        check_may_check(call, agent)
     if not row.spec.host and (error := call.obstacle(row)):
         raise error
 

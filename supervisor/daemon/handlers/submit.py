@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.job_checks import check_environment
+from sup.protocol.job_checks import check_check, check_environment
 from sup.protocol.jobspec import JobSpec, checked
 from sup.protocol.messages.control import Restart
-from sup.protocol.messages.submit import NoteNoWork, Rerun, RunCheck, Submit, Submitted
-from sup.protocol.task import AUXILIARY, SLURM, Role, Task
+from sup.protocol.messages.submit import NoteDelivered, NoteNoWork, Rerun, RunCheck, Submit, Submitted
+from sup.protocol.task import AUXILIARY, DELIVERING, SLURM, Task
 from sup.supervisor.daemon import children
 from sup.supervisor.daemon.children import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.admission import admit, check_may_check, check_not_wider, complete_agent
@@ -21,6 +21,7 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued, Running, Starting
 from sup.supervisor.daemon.names import in_doubt
 from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.store.queries import rows_of_worktree
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.worker.system.allowance import shortfalls
 
@@ -53,18 +54,36 @@ def note_no_work(call: Call, request: NoteNoWork) -> None:
 
 @handles(RunCheck)
 def start_check(call: Call, request: RunCheck) -> Waiting[Task]:
-    checked_row, merge = call.row(request.id), call.caller
-    if not (merge and merge.spec.role == Role.MERGE and merge.is_live and not merge.state.stop):
-        raise SupError(Code.FORBIDDEN, "only a merge that is under way may start a task's check")
-    if not (checked_row.spec.agent and checked_row.spec.agent.check):
-        raise SupError(Code.UNSUPPORTED, f"{checked_row.id} has no check")
+    checked_row, merge = call.row(request.id), _delivering(call, "start a task's check")
+    (line,) = check_check([request.line])
     if numbers := call.table.replays.recall(call.id, ReplayStep.SUBMITTED):
         row = _stored(call, numbers[0])
     else:
-        row = children.start_check(call.table, call.parts.home, call.scheduler, checked_row, merge, None)
+        row = children.start_check(
+            call.table, call.parts.home, call.scheduler, checked_row, merge, line, None
+        )
         call.table.replays.remember(call.id, ReplayStep.SUBMITTED, [row.number])
     yield from until_started(call, [row])
     return row.task
+
+
+@handles(NoteDelivered)
+def note_delivered(call: Call, request: NoteDelivered) -> None:
+    fact = facts.Delivered(
+        _delivering(call, "say where work has gone").id, request.merged_into, request.pushed_to
+    )
+    if not (path := (named := call.row(request.id)).spec.worktree_path):
+        raise SupError(Code.UNSUPPORTED, f"{named.id} has no worktree")
+    for row in rows_of_worktree(call.table, path):
+        if row.spec.role is None and (not row.is_live or row.is_idle):
+            call.table.apply(row, fact)
+
+
+def _delivering(call: Call, action: str) -> Row:
+    caller = call.caller
+    if not (caller and caller.spec.role in DELIVERING and caller.is_live and not caller.state.stop):
+        raise SupError(Code.FORBIDDEN, f"only a merge or a push that is under way may {action}")
+    return caller
 
 
 def _start_once(call: Call, admit_row: Callable[[], Row]) -> Waiting[Submitted]:
@@ -163,8 +182,8 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
         call.forbid_agents("start a task outside its own family")
     if spec.role in AUXILIARY:
         raise SupError(Code.INVALID, f"only the supervisor starts a {spec.role}")
-    if spec.role == Role.MERGE:
-        call.forbid_agents("merge")
+    if spec.role in DELIVERING:
+        call.forbid_agents(str(spec.role))
     if spec.inherit and call.agent:
         environment = call.table.environment_of(call.agent) | {"PWD": spec.cwd}
         spec = spec.with_surroundings_of(call.agent.spec)
@@ -242,6 +261,8 @@ def _copy_of(call: Call, old: Row) -> _Job:
     )
     if old.is_auxiliary:
         spec = replace(spec, role=None, check_id=None)
+    if spec.role in DELIVERING:
+        call.forbid_agents(str(spec.role))
     if not old.needs_setup:
         spec = replace(spec, setup=None)
     if spec.agent:

@@ -15,7 +15,6 @@ from sup.protocol.messages.tools import (
 )
 from sup.protocol.task import Task
 from sup.supervisor.daemon.children import is_being_told, tell_parent
-from sup.supervisor.daemon.handlers.agents import is_idle
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
@@ -84,7 +83,7 @@ def wait_as_tool(call: Call, request: WaitAsTool) -> Waiting[Task]:
         )
     call.waits_for([row])
     while not agent or _interrupts_of(agent) == request.interrupts:
-        if not row.is_live or (is_idle(row) and not row.is_one_shot):
+        if not row.is_live or (row.is_idle and not row.is_one_shot):
             return row.task
         yield from call.await_change([row, agent] if agent else [row], [row])
     # The cancel goes first, or the agent would take the end of its wait as a reason to go on.

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sup.protocol import events
 from sup.protocol.agent.toolcall import summarize_tools
+from sup.protocol.checks import check_command_for
 from sup.protocol.errors import Code, Fault
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.messages import orders, reports
@@ -41,6 +42,8 @@ def current_spec(row: Row) -> JobSpec:
     agent = spec.agent
     if agent and state.conversation:
         agent = replace(agent, permissions=state.conversation.permissions)
+    if agent and state.check is not None:
+        agent = replace(agent, check=check_command_for(state.check) if state.check else None)
     now = (row.name, row.priority, state.description, state.terminal_size, agent)
     if now == (spec.name, spec.priority, spec.description, spec.pty, spec.agent):
         return spec
@@ -161,7 +164,9 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
         ending = replace(ending, detail=with_remark(ending.detail, f"; {gave_up}"))
     if not ending.ended_at:
         ending = replace(ending, ended_at=timestamp(step.now))
-    step.state = replace(step.state, seen=row.is_auxiliary)
+    if is_merged := ending.reason == Reason.REQUESTED and row.is_ended_by_merge:
+        ending = replace(ending, reason=Reason.EXIT, detail=None, exit_code=None, signal=None)
+    step.state = replace(step.state, seen=row.is_auxiliary or is_merged)
     ended = Ended(ending=ending, pid=main.pid if main else None, started_at=started_at)
     if row.spec.has_ready_test and not (isinstance(phase, Running) and phase.is_ready):
         ended = replace(ended, was_never_ready=True)
@@ -170,7 +175,7 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
     _leave_for(step, ended)
     tools = step.state.conversation.tools_used if step.state.conversation else None
     # Whoever killed a task, or waits for it in the foreground, needs no telling.
-    is_quiet = row.status == Status.KILLED or step.state.is_foreground or row.is_auxiliary
+    is_quiet = row.status == Status.KILLED or is_merged or step.state.is_foreground or row.is_auxiliary
     fault = detail_of(ending.detail) if row.status == Status.FAILED else None
     notification = None if is_quiet else notification_of(fault, ending.reason == Reason.REFUSAL, tools)
     step.announce(events.TaskEnded(tools), notification)

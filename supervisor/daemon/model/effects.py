@@ -68,6 +68,12 @@ class StartCheck:
     """The agent's check is to run, under the id that its worker has chosen."""
 
     check_id: str
+    line: str
+
+
+@dataclass(frozen=True)
+class StopCheck:
+    """The agent's check is to be killed."""
 
 
 Effect = (
@@ -81,6 +87,7 @@ Effect = (
     | TellParent
     | StopForeground
     | StartCheck
+    | StopCheck
 )
 
 

@@ -289,6 +289,16 @@ class Changed(Fact):
     name: str | None = None
     priority: int | None = None
     permissions: str | None = None
+    check: str | None = None
+
+
+@dataclass(frozen=True)
+class Delivered(Fact):
+    """The merge or push with the id `by` has taken the task's work to a branch."""
+
+    by: str
+    merged_into: str | None
+    pushed_to: str | None
 
 
 @dataclass(frozen=True)

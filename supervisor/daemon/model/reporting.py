@@ -116,6 +116,8 @@ def _take_agent_report(
             conversation, can_resume=report.can_resume, turns=report.turns, tools_used=report.tools_used
         )
     step.state = replace(step.state, phase=replace(running, agent=doing), conversation=conversation)
+    if report.turn or report.turns > (known.turns or 0):
+        step.state = replace(step.state, delivery=None)
     for announcement in fresh:
         if not (running.old and isinstance(announcement, reports.NeedsInput | reports.CheckWanted)):
             _take_announcement(step, announcement)
@@ -134,13 +136,14 @@ def _take_announcement(step: Transition, announcement: reports.Announcement) -> 
             )
         case reports.ToolDecided() | reports.OptionsSet():
             step.results.append((announcement.id, announcement))
-        case reports.CheckWanted(check_id=check_id):
-            step.effects.append(effects.StartCheck(check_id))
-        case reports.WentQuiet():
-            step.state = replace(step.state, seen=False)
-            step.announce(
-                events.Plain("went_quiet"), events.Notification("done", "done with work of its own")
-            )
+        case reports.CheckWanted(check_id=check_id, line=line):
+            step.effects.append(effects.StartCheck(check_id, line))
+        case reports.CheckUnwanted():
+            step.effects.append(effects.StopCheck())
+        case reports.WentQuiet(error=error):
+            step.state = replace(step.state, seen=False, delivery=None)
+            done = events.Notification("done", "done with work of its own")
+            step.announce(events.Plain("went_quiet"), events.Notification("failed", error) if error else done)
         case reports.TurnEnded(stop_reason=stop_reason, error=error, tools=tools):
             step.results.append((announcement.id, announcement))
             step.state = replace(step.state, seen=False)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from sup.protocol.jobspec import JobSpec
+from sup.protocol.messages import orders
 from sup.protocol.task import (
     AUXILIARY,
     DEFAULT_GROUP,
@@ -251,6 +252,21 @@ class Row:
         return replace(doing, permission_id=None) if self.has_old_worker else doing
 
     @property
+    def is_idle(self) -> bool:
+        """Says whether an agent has finished its turn, and has nothing on its way that would begin another."""
+        has_prompt_coming = any(
+            isinstance(order, orders.Prompt) or (isinstance(order, orders.ChildUpdate) and order.news)
+            for order in self.state.orders
+        )
+        return self.activity is not None and self.activity.activity == Activity.IDLE and not has_prompt_coming
+
+    @property
+    def is_ended_by_merge(self) -> bool:
+        """Says whether the merge that has landed this agent's work has asked for it to be stopped."""
+        delivery, stop = self.state.delivery, self.state.stop
+        return bool(delivery and delivery.merged_into and stop and stop.by == delivery.by)
+
+    @property
     def is_connecting(self) -> bool:
         """Says whether this is a running agent that has not opened its conversation yet."""
         doing = self.activity
@@ -323,6 +339,12 @@ class Row:
         if doing := self.activity:
             task.activity, task.request = doing.activity, doing.permission_id
             self._explain(task, doing.why)
+        if delivery := state.delivery:
+            task.merged_into, task.pushed_to = delivery.merged_into, delivery.pushed_to
+            # A merge or a push has run the check since the agent's own failed.
+            is_resting = task.activity == Activity.IDLE and task.cause in (None, Cause.CHECK_FAILED)
+            if is_resting or task.status == Status.COMPLETED:
+                self._explain(task, delivery.why)
         return self._as_slurm_job(task) if spec.is_for_slurm else task
 
     def _as_slurm_job(self, task: Task) -> Task:

@@ -198,6 +198,21 @@ class SlurmJob:
     why: Why | None = None
 
 
+@dataclass(frozen=True)
+class Delivery:
+    """Says where a task's work has gone, and which merge or push took it there last."""
+
+    by: str
+    merged_into: str | None = None
+    pushed_to: str | None = None
+
+    @property
+    def why(self) -> Why:
+        if self.merged_into:
+            return Why(Cause.MERGED, quote=self.merged_into)
+        return Why(Cause.PUSHED, quote=self.pushed_to or "")
+
+
 @dataclass(frozen=True, kw_only=True)
 class State:
     """Holds a task's phase, and what outlasts a phase. Only `transitions.advance` makes a new one."""
@@ -228,6 +243,8 @@ class State:
     description: str | None = None
     is_foreground: bool = False
     terminal_size: TerminalSize | None = None
-    # `sup set` sets these two, which then overrule the spec. An empty name stands for none.
+    delivery: Delivery | None = None  # This lasts until the task does more work.
+    # `sup set` sets these three, which then overrule the spec. An empty name or check stands for none.
+    check: str | None = None
     name: str | None = None
     priority: int | None = None

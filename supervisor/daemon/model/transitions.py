@@ -28,6 +28,7 @@ from sup.supervisor.daemon.model.reporting import note_processes, set_leftovers,
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import (
     Conversation,
+    Delivery,
     Draining,
     Ended,
     Far,
@@ -71,7 +72,7 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
     match state.phase, fact:
         case Queued() as queued, facts.Scheduled(slot):
             if queued.restart_at is not None:
-                step.state = replace(state, attempt=state.attempt + 1, seen=True)
+                step.state = replace(state, attempt=state.attempt + 1, seen=True, delivery=None)
             step.state = replace(step.state, phase=Starting(boot=boot, slot=slot), job=None)
             step.effects.append(effects.Launch())
         case Queued() | Ended(), facts.HandedOver(home_id, number):
@@ -194,6 +195,12 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             if state.holds_work:
                 step.state = replace(state, holds_work=False)
                 step.announce(events.Plain("changed"))
+        case _, facts.Delivered(by, merged_into, pushed_to):
+            known = state.delivery or Delivery(by)
+            delivery = Delivery(by, merged_into or known.merged_into, pushed_to or known.pushed_to)
+            if delivery != state.delivery and (merged_into or pushed_to):
+                step.state = replace(state, delivery=delivery)
+                step.announce(events.Plain("changed"))
         case _, facts.Seen():
             if not state.seen:
                 step.state = replace(state, seen=True)
@@ -253,6 +260,7 @@ def _restart_ended(step: Transition, ended: Ended, asked: facts.Restarted) -> No
         back_off=0.0,
         is_crash_loop_told=False,
         is_foreground=False,
+        delivery=None,
         # An agent that is not resumed gets its prompt again.
         conversation=state.conversation and replace(state.conversation, is_resumed=False),
     )
@@ -288,6 +296,8 @@ def _change(step: Transition, changed: facts.Changed) -> None:
     state = step.state
     if changed.priority is not None:
         state = replace(state, priority=changed.priority)
+    if changed.check is not None:
+        state = replace(state, check=changed.check)
     if changed.permissions and state.conversation:
         state = replace(state, conversation=replace(state.conversation, permissions=changed.permissions))
     step.state = state

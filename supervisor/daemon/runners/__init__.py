@@ -5,10 +5,12 @@ import sys
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
+from sup.protocol.checks import NOT_RUN_FILE, git_program
 from sup.protocol.errors import SupError
 from sup.protocol.home import TOKEN_VARIABLE, Home
 from sup.protocol.jobspec import JobSpec, ToolServer
 from sup.protocol.messages import orders
+from sup.protocol.task import Role
 from sup.supervisor.daemon.model.attempts import spec_for_attempt, starts_afresh
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Starting
@@ -62,11 +64,15 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
         TOKEN_VARIABLE: row.origin.token,
     }
     children = table.children(row) if row.is_agent else []
+    directory, spec = home.task_directory(row.number), spec_for_attempt(row)
+    if spec.role == Role.CHECK:
+        arguments = [os.path.join(directory, NOT_RUN_FILE), spec.worktree_path or "", spec.command[-1]]
+        spec = replace(spec, command=[*git_program("check"), *arguments])
     return orders.Start(
-        directory=home.task_directory(row.number),
+        directory=directory,
         attempt=row.state.attempt,
         token=row.origin.token,
-        spec=_with_this_sup(spec_for_attempt(row), row.origin.config),
+        spec=_with_this_sup(spec, row.origin.config),
         environment=table.environment_of(row) | ours,
         dropped_bytes=row.state.dropped_bytes,
         log_end=row.state.log_end or 0,

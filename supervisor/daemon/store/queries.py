@@ -187,6 +187,12 @@ def numbers_under(table: Table, directories: Iterable[str]) -> dict[str, list[in
     return found
 
 
+def rows_of_worktree(table: Table, path: str) -> list[Row]:
+    """Gives the local tasks that were started with this worktree, without checks and setups."""
+    rows = filter(None, map(table.get, numbers_under(table, [path]).get(path, [])))
+    return [row for row in rows if row.spec.worktree_path == path]
+
+
 def recent_names(table: Table) -> list[str]:
     """Gives the names that a user may have meant: those of active tasks first, and then the latest."""
     active = [row.name for row in table.active.values() if row.name]

@@ -69,9 +69,7 @@ def read_agent_line(line: str, directory: str, parser: RunParser) -> tuple[str |
         raise SupError(
             Code.INVALID, f"no such directory: {cwd}" + ("; put -- before a prompt" if path else "")
         )
-    # A check decides whether an agent may end, so one that has a check cannot be kept.
-    keep = bool(options.get("keep")) or options.get("check") is None
-    return prompt, options | {"agent": name or options.get("agent") or "default", "cwd": cwd, "keep": keep}
+    return prompt, options | {"agent": name or options.get("agent") or "default", "cwd": cwd, "keep": True}
 
 
 class Suggestion(NamedTuple):

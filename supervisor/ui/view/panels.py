@@ -4,7 +4,7 @@ from textual.strip import Strip
 
 from sup.protocol.agent.state import PlanEntry, QueuedPrompt
 from sup.protocol.messages.groups import GroupStatus
-from sup.protocol.task import Reason, Role, Status, Task, task_number
+from sup.protocol.task import DELIVERING, Reason, Status, Task, task_number
 from sup.protocol.text import counted
 from sup.protocol.why import Cause
 from sup.supervisor.client.agents import PresetStatus
@@ -94,7 +94,7 @@ def todo_list(plan: list[PlanEntry], width: int, room: int) -> list[Strip]:
 def notice(task: Task, queue: list[QueuedPrompt], width: int) -> list[Strip]:
     """Draws why the task ended or what it waits for, and the prompts that wait for it."""
     lines = []
-    if task.status == Status.FAILED:
+    if task.status == Status.FAILED or task.cause == Cause.CHECK_FAILED:
         lines = wrapped(task.detail or task.status, BAD, width, ("✗ ", BAD))
     elif task.detail and task.status != Status.COMPLETED and not (task.request or wording.has_fault(task)):
         is_holding = task.cause == Cause.HOLDING
@@ -129,8 +129,8 @@ def placeholder(task: Task | None, has_queue: bool) -> str:
         return "Slurm decides when it starts; / for commands"
     if task.status in (Status.QUEUED, Status.PAUSED):
         return "/resume lets it run now; / for commands"
-    if task.role == Role.MERGE:
-        return "/stop ends the merge, and loses nothing" if task.live else "/ for commands"
+    if task.role in DELIVERING:
+        return f"/stop ends the {task.role}, and loses nothing" if task.live else "/ for commands"
     if not task.agent:
         return (
             "A line for its stdin, or / for commands" if task.live else "/rerun runs it again; / for commands"

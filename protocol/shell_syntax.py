@@ -1,4 +1,5 @@
 """Finds out where in a shell line a quoted word stays text, for both bash and a POSIX shell.
+It also finds negated pipelines.
 
 It is no parser. It follows quotes, comments, substitutions and here-documents, and at anything that it cannot
 be sure of, or that the two shells read differently, it gives up on the rest of the line.
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from sup.protocol.template import COUNT, LINE, PLACEHOLDER
+from sup.protocol.placeholders import COUNT, LINE, PLACEHOLDER
 
 
 class Context(Enum):
@@ -53,6 +54,9 @@ class _Frame:
     word: int | None = None  # This is where the word that is being read began.
     evaluates_word: bool = False  # Bash expands the word after `>&` twice.
     is_arithmetic: bool = False
+    expects_command: bool = True
+    is_negated: bool = False
+    braces: int = 0  # So many groups have been opened since the `!`.
 
 
 class _HereDocument(NamedTuple):
@@ -75,16 +79,30 @@ _BACKTICKS = re.compile(r"`(?:[^`\\]|\\.)*`", re.DOTALL)
 _DELIMITER = re.compile(r"""<<(-?)[ \t]*(\\|'|"|)([\w.][\w.-]*)(['"]?)(?=[ \t\n;&|<>])""", re.ASCII)
 _IN_ARITHMETIC = re.compile(r"""\$\{#?\w+\}|\$#|[^{}'"`\\#\n]""")
 _DEEPEST = 100
+_BEFORE_COMMAND = ("!", "{", "if", "then", "elif", "else", "while", "until", "do", "time")
+_LOOKS_NEGATED = re.compile(
+    r"(?:^|[;&|({\n]|\b(?:if|then|elif|else|while|until|do))\s*![\s(](?:[<>]&|[^;&|\n])*\|(?!\|)"
+)
 
 
 def scan(line: str) -> Scan:
     return _Scanner(line).run()
 
 
+def has_negated_pipeline(line: str) -> bool:
+    """Says whether a `!` stands before a pipeline. Where the scan gives up, the line's looks decide."""
+    scanner = _Scanner(line)
+    unsure_from = scanner.run().unsure_from
+    if scanner.has_negated_pipeline or unsure_from is None:
+        return scanner.has_negated_pipeline
+    return any(found.end() > unsure_from for found in _LOOKS_NEGATED.finditer(line))
+
+
 @dataclass
 class _Scanner:
     given: str
     at: int = 0
+    has_negated_pipeline: bool = False
     contexts: dict[int, Context] = field(default_factory=dict)
     pending: list[_HereDocument] = field(default_factory=list)
 
@@ -202,6 +220,7 @@ class _Scanner:
         if frame.word is None:
             return ""
         start, word, frame.word = frame.word, self.text[frame.word : self.at], None
+        self._note_word(frame, word)
         if frame.evaluates_word:
             self._mark(start, self.at, Context.DESCRIPTOR)
             frame.evaluates_word = False
@@ -218,8 +237,30 @@ class _Scanner:
                 each.is_arithmetic = True
         return word
 
+    def _note_word(self, frame: _Frame, word: str) -> None:
+        if frame.expects_command and frame.kind is not _Kind.TEST:
+            frame.is_negated |= word == "!"
+            if frame.is_negated:
+                frame.braces = max(frame.braces + (word == "{") - (word == "}"), 0)
+        frame.expects_command &= word in _BEFORE_COMMAND
+
+    def _note_operator(self) -> None:
+        frame, before = self.frames[-1], self.text[self.at - 1 : self.at]
+        is_redirection = before in ("<", ">") or self._sees("&>") or (before == "|" and self._sees("&"))
+        if frame.kind is _Kind.TEST or is_redirection or not self._sees(";", "&", "|", "\n"):
+            return
+        if self._sees("|") and not self._sees("||") and before != "|":
+            for each in reversed(self.frames):
+                self.has_negated_pipeline |= each.is_negated
+                if each.kind is not _Kind.PARENTHESES:
+                    break
+        elif not frame.braces:
+            frame.is_negated = False
+        frame.expects_command = True
+
     def _read_operator(self) -> None:
         word = self._end_word()
+        self._note_operator()
         if self._sees("\n") and self.pending:
             self._read_here_documents()
         elif self._sees("<(", ">("):

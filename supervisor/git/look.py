@@ -1,0 +1,95 @@
+"""Is the program that an agent's worker runs to learn the present check, and whether files have changed.
+
+It takes the worktree's path and the task's `--check`, each of which may be empty, and prints a `Look`.
+"""
+
+import contextlib
+import hashlib
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sup.protocol import codec
+from sup.protocol.checks import Look
+from sup.protocol.errors import SupError
+from sup.supervisor.git.check_line import check_of
+from sup.supervisor.git.generated import Caches, Source, Untracked, unchanged_among
+from sup.supervisor.git.git import Git
+
+_MOST_FILES = 20_000
+# Once so many bytes have been read, a file is known by its size and time.
+_MOST_READ = 32 << 20
+
+
+def _differing(git: Git) -> list[str]:
+    """Lists the files that are not as HEAD has them, without those that are nobody's work."""
+    new = Untracked(git).names
+    tracked = {entry[3:] for entry in git.status("--untracked-files=no")}
+    return sorted(tracked | (new - unchanged_among(git, new, *Source)))
+
+
+def _walk(top: str, names: list[str]) -> Iterator[str]:
+    """Gives each name, and what lies below it if it is a folder."""
+    caches = Caches(top)
+    for name in names:
+        path = os.path.join(top, name)
+        if os.path.islink(path) or not os.path.isdir(path):
+            yield name
+        elif os.path.basename(name) != ".git" and not caches.has(f"{name}/"):
+            yield from _walk(top, [os.path.join(name, each) for each in sorted(os.listdir(path))])
+
+
+def _digest(top: str, names: list[str], head: str = "") -> str | None:
+    digest, room = hashlib.sha256(head.encode()), _MOST_READ
+    for count, name in enumerate(_walk(top, names)):
+        if count >= _MOST_FILES:
+            return None
+        path = os.path.join(top, name)
+        digest.update(b"\0" + os.fsencode(name))
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            facts = os.lstat(path)
+            digest.update(f" {facts.st_mode} {facts.st_size} ".encode())
+            if stat.S_ISREG(facts.st_mode) and facts.st_size <= room:
+                room -= facts.st_size
+                with open(path, "rb") as file:
+                    digest.update(file.read(facts.st_size))
+            else:
+                digest.update(str(facts.st_mtime_ns).encode())
+    return digest.hexdigest()
+
+
+def fingerprint_of(directory: str) -> str | None:
+    """Covers the checkout around the directory as git sees it, or else the directory itself."""
+    here = Git(directory).without_hooks()
+    try:
+        top = here.top()
+    except SupError:
+        top = None
+    try:
+        if top is None or (top != directory and here.ask("check-ignore", ".")):
+            return _digest(directory, sorted(os.listdir(directory)))
+        git = Git(top).without_hooks()
+        return _digest(top, _differing(git), git.ask("rev-parse", "--verify", "--quiet", "HEAD") or "")
+    except (SupError, OSError, RecursionError):
+        return None
+
+
+def look(worktree: str, given: str | None) -> Look:
+    found = Look(fingerprint=fingerprint_of(worktree or os.getcwd()))
+    if not worktree:
+        return found
+    try:
+        Git(worktree).own_directory()
+    except SupError:
+        return found
+    try:
+        return replace(found, knows_check=True, check=check_of(worktree, given))
+    except (SupError, OSError) as error:
+        return replace(found, fault=str(error))
+
+
+if __name__ == "__main__":
+    Git.is_part_of_task = True
+    print(codec.encode(look(sys.argv[1], sys.argv[2] or None)))

@@ -1,0 +1,38 @@
+"""Runs a user's line under one of sup's programs, so that the task ends as the line does."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple, NoReturn
+
+
+class LineEnd(NamedTuple):
+    code: int  # A negative one is a signal.
+    was_stopped: bool
+
+
+def run_to_its_end(command: list[str], path: str | None, environment: Mapping[str, str]) -> LineEnd:
+    """Outlasts a signal to the task, for as long as the line cleans up."""
+    received: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, lambda number, _: received.append(number))
+    code = subprocess.run(command, cwd=path, env=environment).returncode
+    # A line that exits 0 on being told to stop has not done its work.
+    return LineEnd(code or -next(iter(received), 0), bool(received))
+
+
+def exit_as(code: int) -> NoReturn:
+    if code < 0:
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+    sys.exit(code)
+
+
+def become(path: str, command: list[str], environment: Mapping[str, str]) -> NoReturn:
+    """Replaces this process. Python ignores two signals, which the program would otherwise inherit."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(path, command, environment)

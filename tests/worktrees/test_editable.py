@@ -1,0 +1,70 @@
+"""A check, and an agent, import the worktree's code where Python has an editable install of the main checkout."""
+
+import json
+import os
+import subprocess
+import venv
+
+import pytest
+from harness import DEADLINE
+from probes import refusal
+from repositories import shell
+
+from sup.supervisor.git.editable import environment_for_check
+
+WHERE = "python -c 'import pkg; print(pkg.__file__)'"
+# Setuptools adds such a finder at the end, and other tools put theirs first.
+FINDER = """
+import importlib.util, sys
+class Finder:
+    def find_spec(name, path=None, target=None):
+        return importlib.util.spec_from_file_location(name, {file!r}) if name == "pkg" else None
+sys.meta_path.insert({place}, Finder)
+"""
+
+
+def install(main, folder, place=None):
+    """Commits the package in this folder, and gives the environment of a venv that has it installed."""
+    (file := main / folder / "__init__.py").parent.mkdir(parents=True)
+    file.touch()
+    shell("git add . && git commit -qm package")
+    venv.create(main / ".venv", symlinks=True)
+    (site,) = main.glob(".venv/lib/*/site-packages")
+    (site / "pkg-1.dist-info").mkdir()
+    origin = {"url": main.as_uri(), "dir_info": {"editable": True}}
+    (site / "pkg-1.dist-info/direct_url.json").write_text(json.dumps(origin))
+    (site / "pkg.pth").write_text(str(file.parent.parent) if place is None else "import finder")
+    (site / "finder.py").write_text(FINDER.format(file=str(file), place=place))
+    return {"PATH": f"{main}/.venv/bin:{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize(
+    ("folder", "place", "is_arranged"), [("pkg", 99, True), ("lib", 99, False), ("pkg", 0, False)]
+)
+def test_a_finder_is_overtaken_or_the_check_is_refused(repository, folder, place, is_arranged):
+    active, path = install(repository, folder, place), f"{repository}/.sup/worktrees/w"
+    shell(f"git worktree add -q {path}")
+    (script := repository / "tool").write_text(f"#!{repository}/.venv/bin/python\n")
+    script.chmod(0o755)
+    for environment, line in ((active, "make test"), ({"PATH": os.defpath}, f"{script} -x")):
+        if is_arranged:
+            arranged = environment_for_check(path, environment, line) | active
+            assert subprocess.check_output(WHERE, shell=True, env=arranged, cwd="/", text=True).startswith(
+                path
+            )
+        else:
+            assert (
+                f"imports pkg from {repository}/{folder}"
+                in refusal(environment_for_check, path, environment, line).message
+            )
+    venv.create(f"{path}/.venv", symlinks=True)
+    assert environment_for_check(path, active, f". {path}/.venv/bin/activate && python -m x") == active
+
+
+def test_the_agent_and_its_check_import_the_worktrees_code(sup, agents, repository):
+    active = install(repository, "src/pkg")
+    task = agents.start(f'run "{WHERE}"', worktree="w", check=WHERE, env=active)
+    assert sup.client.wait(task, DEADLINE).status == "completed"
+    (check,) = (each for each in sup.client.tasks() if each.role == "check")
+    for said in (sup.client.result(task), sup.client.output(check).stdout):
+        assert f"{task.worktree_path}/src/pkg/__init__.py" in said

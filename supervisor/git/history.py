@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from sup.protocol.errors import SupError
 from sup.supervisor.git.changes import uncommitted_work
 from sup.supervisor.git.git import Git, refusal
-from sup.supervisor.git.marker import markers_of, read_marker
+from sup.supervisor.git.marker import markers_of, read_marker, write_marker
 from sup.supervisor.git.notes import Note
 
 _FORMER_TIPS = 1000
@@ -43,6 +45,19 @@ def note_landing(git: Git, landing: Landing) -> None:
     """Is called before the base moves, since the note counts only once it has."""
     note = _landings(git)
     note.write([*(each for each in note.read() or () if each != landing), landing])
+
+
+def _shared_with(git: Git, revision: str) -> list[str]:
+    return (git.ask("merge-base", "--all", "HEAD", revision) or "").split()
+
+
+def pass_over(git: Git, merged: Iterable[str], base: str) -> None:
+    """Gives a stacked worktree this base for good, which has the work of the merged branches."""
+    marker, tip = read_marker(git.directory), git.tip(base)
+    if marker and tip:
+        for shared in (commit for name in merged for commit in _shared_with(git, f"refs/heads/{name}")):
+            note_landing(git, Landing(shared, tip, shared))
+        write_marker(git.directory, replace(marker, base_branch=base))
 
 
 def base_of(path: str, caller_directory: str) -> Base:
@@ -129,9 +144,9 @@ class History:
         """Gives each commit up to which the work has been squashed, with the base's commit that has it."""
         git, found = self._git, {}
         for head, result, _ in self._landings:
-            shared = git.ask("merge-base", self.head, head)
-            if shared and not git.contains(self.tip, shared) and git.contains(self.tip, result):
-                found[shared] = result
+            for shared in _shared_with(git, head):
+                if not git.contains(self.tip, shared) and git.contains(self.tip, result):
+                    found[shared] = result
         return found
 
     @cached_property

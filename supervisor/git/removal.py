@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-from dataclasses import replace
 from typing import Literal
 
 from sup.protocol.errors import SupError, tell_user
@@ -13,8 +12,8 @@ from sup.supervisor.git.copies import sample
 from sup.supervisor.git.folders import Trash, remove_empty_parents, unhide
 from sup.supervisor.git.generated import SPARE, Untracked, unchanged_among
 from sup.supervisor.git.git import SUBMODULE_MODE, Git, folder_lock, folders_above, is_within, shielded
-from sup.supervisor.git.history import History, Landing, note_landing, recorded_base
-from sup.supervisor.git.marker import Marker, markers_of, read_marker, write_marker
+from sup.supervisor.git.history import History, pass_over, recorded_base
+from sup.supervisor.git.marker import Marker, markers_of, read_marker
 
 # This says what a removal may lose: nothing, the files that are not work, or all work too.
 Discard = Literal["ignored", "all"] | None
@@ -80,6 +79,8 @@ def _remove(path: str) -> Trash:
         undoing.callback(trash.move_back)
         repository.run("worktree", "remove", path)
         undoing.pop_all()
+    if tip and repository.tip(marker.branch) == tip:
+        repository.attempt("branch", "-D", marker.branch)  # A rebase in the worktree may have held it.
     unhide(path)
     remove_empty_parents(path, marker.branch)
     return trash
@@ -100,10 +101,8 @@ def _hand_down(git: Git, marker: Marker) -> bool:
         return False
     if not all(os.path.isdir(place) and its.branch != history.base.branch for place, its in stacked.items()):
         return False
-    for place, its in stacked.items():
-        if shared := Git(place).ask("merge-base", "HEAD", history.head):
-            note_landing(Git(place), Landing(shared, history.tip, shared))
-        write_marker(place, replace(its, base_branch=history.base.branch))
+    for place in stacked:
+        pass_over(Git(place), [marker.branch], history.base.branch)
     return True
 
 
@@ -162,17 +161,20 @@ def reason_to_keep(path: str, marker: Marker | None, discard: Discard) -> str | 
         "unmerged commit": _unmerged(git, marker) + _unpushed_in_submodules(git.own_directory()),
     }
     # Ignored files count: git would delete a .env without a word.
-    losses = work if discard else work | {"ignored or left-out file": files_besides_work(path)}
+    losses = (
+        work
+        if discard
+        else work | {"left-out file": sorted(new_files(git).left_out), "ignored file": ignored_files(path)}
+    )
     if not any(losses.values()):
         return None
     found = " and ".join(sample(names, noun) for noun, names in losses.items() if names)
     return f"it has {found}, which {'`sup rm --discard`' if any(work.values()) else '--discard'} gives up"
 
 
-def files_besides_work(path: str) -> list[str]:
-    """Lists the ignored and left-out files that a removal would lose. A whole folder is named once, with a slash."""
+def ignored_files(path: str) -> list[str]:
+    """Lists the ignored files that a removal would lose. A whole folder is named once, with a slash."""
     git = Git(path).without_hooks()
-    git.own_directory()  # This raises if git no longer knows the worktree.
     ignored = Untracked(git, with_ignored=True).names - Untracked(git).names
     spare = unchanged_among(git, ignored, *SPARE)
     folders = {
@@ -183,7 +185,7 @@ def files_besides_work(path: str) -> list[str]:
         next((f"{each}/" for each in folders_above(name) if f"{each}/" in folders), name)
         for name in ignored - spare
     )
-    return sorted(new_files(git).left_out.union(named))
+    return sorted(set(named))
 
 
 def _unwatched_files(path: str) -> set[str]:
@@ -256,4 +258,6 @@ def remove_merged(path: str, discard: bool) -> str | None:
 
 def files_that_keep(path: str) -> list[str]:
     """Lists the worktree's files that are not work, if nothing else keeps it from being removed."""
-    return files_besides_work(path) if os.path.isdir(path) and not reason_to_stay(path, "ignored") else []
+    if not os.path.isdir(path) or reason_to_stay(path, "ignored"):
+        return []
+    return sorted(new_files(Git(path)).left_out) + ignored_files(path)

@@ -5,14 +5,18 @@ import subprocess
 
 from repositories import shell
 
-from sup.supervisor.git.merge.merging import Merge, MergePlan
+from sup.supervisor.git.generated import Source, Watch
+from sup.supervisor.git.git import Git
+from sup.supervisor.git.history import Base, base_of
+from sup.supervisor.git.merge.merging import Merge, Plan
+from sup.supervisor.git.merge.pushing import Push
 
 
 class Scripted:
     """Stands in for the check and the agent, with shell lines. The agent has one line for each try."""
 
-    def __init__(self, path, check=None, agent=(), end_of_check=0):
-        self.path, self.line, self.agent, self.end_of_check = path, check, list(agent), end_of_check
+    def __init__(self, path, check=None, agent=()):
+        self.path, self.line, self.agent = path, check, list(agent)
         self.news, self.asked, self.checked, self.disturbed_by = [], [], [], None
 
     def tell(self, news):
@@ -21,12 +25,13 @@ class Scripted:
     def disturbance(self):
         return self.disturbed_by if self.checked else None
 
-    def end_of_last_check(self):
-        return self.end_of_check
-
     def check(self):
-        self.checked.append(shell("git rev-parse HEAD^{tree}; git status --porcelain -unormal", self.path))
-        failed = self.line and subprocess.run(["sh", "-ec", self.line], cwd=self.path).returncode
+        self.checked.append(shell("git rev-parse HEAD^{tree}; git status --porcelain -uno", self.path))
+        if not self.line:
+            return None
+        watch = Watch(Git(str(self.path)), Source.CHECK)
+        failed = subprocess.run(["sh", "-ec", self.line], cwd=self.path).returncode
+        watch.note_new_files()
         return "the check failed" if failed else None
 
     def resolve(self, conflicts):
@@ -37,15 +42,17 @@ class Scripted:
         self.resolve("check")
 
 
-def merge(path, squash=False, base="main", others=None, **script):
-    others = others or Scripted(path, **script)
-    plan = MergePlan(
-        path=str(path),
-        base=base,
-        caller_directory=os.getcwd(),
-        message="the work",
-        squash=squash,
-        tries=len(others.agent),
-    )
-    Merge(plan, others).run()
+def _plan(path, base=None, message="the work", **options):
+    base = Base(base) if base else base_of(str(path), os.getcwd())
+    return Plan(path=str(path), base=base, caller_directory=os.getcwd(), message=message, **options)
+
+
+def merge(path, squash=False, others=None, check=None, agent=(), **options):
+    others = others or Scripted(path, check, agent)
+    Merge(_plan(path, squash=squash, tries=len(others.agent), **options), others).run()
+    return others
+
+
+def push(path, check=None):
+    Push(_plan(path), others := Scripted(path, check)).run()
     return others

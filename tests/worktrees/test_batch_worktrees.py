@@ -5,7 +5,7 @@ import subprocess
 
 from harness import DEADLINE
 from probes import refusal
-from repositories import shell
+from repositories import new_worktree, shell
 
 from sup.protocol.messages.removal import Kept
 from sup.protocol.template import BatchLine
@@ -94,11 +94,11 @@ def test_names_are_judged_as_git_does(repository):
         assert is_branch_name(name) == (verdict.returncode == 0), name
 
 
-def test_what_every_worktree_will_lack_is_said_once_at_the_submission(repository, caplog):
+def test_what_every_worktree_will_lack_is_said_once_at_the_submission(sup, repository, caplog):
     shell("git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),vendor/lib; git commit -qm lib")
     shell(r"printf 'a\rb' > .worktreeinclude")
     job = job_spec("true", {"worktree": "w{#}"})
-    with_places(job, "{}", [BatchLine(1, "."), BatchLine(2, "src")])
+    with_places(sup.connection, job, "{}", [BatchLine(1, "."), BatchLine(2, "src")])
     unreadable, empty = caplog.messages
     assert "CR alone" in unreadable and "each new worktree has 1 empty submodule (vendor/lib)" in empty
 
@@ -107,7 +107,7 @@ def test_a_clean_up_finds_the_user_of_each_of_many_worktrees(sup, repository):
     sup.client.group("held", parallel=1, paused=True)
     tasks = sup.client.run_each(["w1", "w10", "w2"], "true", worktree="{}", group="held")
     for task in tasks:
-        os.makedirs(f"{task.worktree_path}/below")
+        os.makedirs(f"{new_worktree(task.worktree)}/below")
     sup.client.kill_all(group="held")
     visitor = sup.client.run("true", cwd=f"{tasks[1].worktree_path}/below", group="held")
     reasons = clean_up(sup.connection, True, None, dry_run=True).worktrees.values()

@@ -11,8 +11,9 @@ from repositories import shell
 
 from sup.supervisor import SupError
 from sup.supervisor.git.diff import describe_changes, diff_of
+from sup.supervisor.git.git import Git
+from sup.supervisor.git.history import Landing, note_landing
 from sup.supervisor.git.making import open_worktree
-from sup.supervisor.git.marker import note_merged
 
 HOSTILE_SETTINGS = """diff.noprefix=true diff.external=false diff.context=0 color.ui=always diff.renames=copies
 diff.autoRefreshIndex=false diff.suppressBlankEmpty=true core.splitIndex=true diff.mnemonicPrefix=true"""
@@ -108,7 +109,7 @@ def test_only_the_worktrees_own_work_shows_during_and_after_merges(path):
     shell("echo both > file; git commit -qam merged", path)
     assert counts(path) == {"file": (1, 1)} and [line[-4:] for line in describe_changes(path)] == ["mine"]
     shell("git merge -q --squash w; git commit -qm squashed")
-    note_merged(path, shell("git rev-parse w"))
+    note_landing(Git(path), Landing(*shell("git rev-parse w main main~").split()))
     assert counts(path) == {} and describe_changes(path) == []
     shell("git sparse-checkout set --sparse-index nothing; mkdir src; echo x > src/new", path)
     assert counts(path) == {"src/new": (1, 0)}

@@ -115,7 +115,8 @@ def test_included_files_are_copied_and_keep_the_worktree_only_once_changed(repos
     made = opened()
     path = Path(made.path)
     assert made.notices == [
-        "did not copy 1 file (keys/clone/) that .worktreeinclude names: a repository is not copied"
+        "did not copy 1 ignored file (keys/clone/): a repository is not copied",
+        "what a task writes through 1 copied link (keys/far) changes the original",
     ]
     assert sorted(os.listdir(path)) == [".env", ".git", ".gitignore", "file", "keys", "src"]
     assert [(path / name).read_text() for name in (odd, "src/.env", "keys/near")] == ["odd", "K=1\n", "K=1\n"]

@@ -4,18 +4,15 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 from harness import DEADLINE, SUPPORT, is_alive, until
 from probes import refusal
-from repositories import shell
+from repositories import commit, follow_advice, git_is_at_least, hook, new_worktree, shell
 from scripted_merge import Scripted, merge
 
-from sup.supervisor.git.making import open_worktree
-from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.merge.merging import turn_to_merge
 from sup.supervisor.git.removal import remove_merged
 
@@ -38,32 +35,15 @@ def state(path="."):
     ), files_in(path)
 
 
-def refused(path, **options):
-    """The message of a merge that must fail, and leave both the checkout and the committed worktree as they were."""
-    before = state(), state(path), shell("git rev-parse main")
-    message = refusal(merge, path, **options).message
-    assert (state(), state(path), shell("git rev-parse main")) == before
+def refused(path, goes_forward=False, **options):
+    """The message of a merge that must fail. It leaves the checkout as it was, and by default the worktree too."""
+
+    def look():
+        return state(), shell("git rev-parse main"), goes_forward or state(path)
+
+    before, message = look(), refusal(merge, path, **options).message
+    assert look() == before
     return message
-
-
-def commit(line, path="."):
-    shell(f"{line}; git add -A; git commit -qm change", path)
-
-
-def hook(name, line):
-    path = Path(".git/hooks", name).resolve()
-    path.write_text(f"#!/bin/sh\n{line}\n")
-    path.chmod(0o755)
-    return path
-
-
-def set_aside():
-    return {name.partition("/")[2]: text for name, text in files_in(".git/sup-set-aside").items()}
-
-
-def new_worktree(name):
-    with open_worktree(os.getcwd(), name) as made:
-        return Path(made.path)
 
 
 @pytest.fixture
@@ -106,7 +86,6 @@ def test_a_conflict_names_its_files_and_changes_nothing(conflicting):
     commit("printf 'a\\0' > 'odd\nname'", conflicting)
     commit("printf 'b\\0' > 'odd\nname'")
     assert refused(conflicting).endswith("--resolve:\n  file\n  odd\\nname")
-    assert set_aside() == {}
 
 
 @pytest.mark.parametrize(
@@ -125,7 +104,7 @@ def test_what_is_in_the_way_in_the_checkout_is_named_and_kept(tree, ours, in_the
     commit(ours, tree)
     commit("echo 1 > other")
     shell(f"git config merge.autostash true; {in_the_way}")
-    assert refused(tree).endswith(f"and merge again:\n  {name}")
+    assert refused(tree, True).endswith(f"and merge again:\n  {name}")
 
 
 @pytest.mark.parametrize(
@@ -141,23 +120,34 @@ def test_an_ignored_file_in_the_worktree_is_not_overwritten(tree, ours, theirs, 
 def test_a_copied_secret_that_is_no_longer_ignored_is_not_committed(repository):
     shell("echo secret > .env; echo .env > .worktreeinclude")
     shell("echo build > .gitignore", tree := new_worktree("work"))
-    assert refused(tree).endswith("to have them merged:\n  .env")
+    merge(tree)
+    shell("echo more >> .env", tree)
+    assert refused(tree).endswith("to have them merged:\n  .env") and not shell("git ls-files .env")
 
 
-def test_a_failed_check_leaves_the_worktree_at_its_own_commit(diverged):
+def test_a_failed_check_keeps_the_base_in_the_worktree_and_undoes_nothing(diverged):
     shell("echo secret > .env", diverged)
     commit("echo out > .gitignore")
-    check = "echo 1 > junk; echo 2 > file; echo 3 > out; echo 4 > src/code; rm mine; git add junk; false"
-    assert refused(diverged, check=check) == "the check failed"
-    assert set_aside() == {"junk": b"1\n", "file": b"2\n", "out": b"3\n", "src/code": b"4\n"}
+    check = "echo 1 > junk; echo 2 > file; echo 3 > out; rm mine; false"
+    assert refused(diverged, True, check=check) == "the check failed"
+    assert (
+        shell("cat junk file out src/code; git merge-base --is-ancestor main HEAD", diverged)
+        == "1\n2\n3\ntheirs"
+    )
+    assert merge(diverged).news[-1].endswith("a check or a merge:\n  .env\n  junk")
+    assert shell("cat file; git ls-files .env junk out mine") == "2"
 
 
-def test_what_a_check_or_a_hook_writes_neither_lands_nor_is_lost(diverged):
-    hook("post-merge", "test -d .git || echo hook > file")
-    others = merge(diverged, check="grep -q old file; echo 1 > junk")
+def test_new_files_of_a_check_or_a_hook_stay_out_and_their_edits_are_work(diverged):
+    hook("post-merge", "test -d .git || echo hook | tee file hooked")
+    check = "grep -q hook file; date +%N > junk; echo formatted > mine"
+    assert refused(diverged, True, check=check).endswith("try again:\n  mine")
+    others = merge(diverged, check=check)
     assert others.checked == [shell("git rev-parse main^{tree}")]
-    assert not Path("junk").exists() and set_aside() == {"file": b"hook\n"}
-    assert "junk" in remove_merged(str(diverged), discard=True)
+    assert shell("cat file mine; git ls-files junk hooked") == "hook\nformatted"
+    assert "2 left-out files (hooked, junk)" in remove_merged(str(diverged), discard=False)
+    shell("echo by hand > junk", diverged)
+    assert "1 edited or untracked file (junk)" in remove_merged(str(diverged), discard=True)
 
 
 def test_work_that_is_done_during_the_check_stops_the_merge_and_stays(diverged):
@@ -165,7 +155,7 @@ def test_work_that_is_done_during_the_check_stops_the_merge_and_stays(diverged):
     others = Scripted(diverged, check="echo later > mine")
     others.disturbed_by = "task_1 is busy"
     assert refusal(merge, diverged, others=others).message == "task_1 is busy"
-    assert shell("git rev-parse HEAD; git status --porcelain", diverged) == f"{own}\n M mine"
+    assert shell("git rev-parse HEAD~; git status --porcelain", diverged) == f"{own}\n M mine"
     assert "another commit" in refusal(merge, diverged, check="git commit -q --allow-empty -m late").message
     assert shell("git rev-parse main; git log -1 --format=%s work") == f"{base}\nlate"
 
@@ -203,7 +193,11 @@ def test_a_main_checkout_with_a_separate_git_directory_is_found(repository):
         ("git commit -q --allow-empty -m x; git bisect start HEAD HEAD~2", False, "a bisection of main"),
         ("git merge -q --no-commit work", False, "a merge is under way"),
         ("git rebase -q --exec false HEAD~ || :", True, "a rebase is under way"),
-        ("git merge -q --no-commit main", True, "a merge is under way"),
+        (
+            "git merge -q --no-commit $(git commit-tree -p main -m x HEAD^{tree})",
+            True,
+            "a merge is under way",
+        ),
         ("git init -q inner", True, "move the folder:\n  inner/"),
         (f"{BLOCK} >> file", True, "commit them yourself:\n  file"),
     ],
@@ -226,14 +220,15 @@ def test_a_failing_hook_changes_nothing(diverged, name, is_committed, squash):
     if not is_committed:
         shell("echo 1 | tee staged new; git add staged; echo 2 > staged", diverged)
     hook(name, "echo not today; exit 1")
-    assert "not today" in refused(diverged, squash=squash)
+    assert "not today" in refused(diverged, squash, squash=squash)
+    assert shell("git branch --show-current", diverged) == "work"
 
 
 def test_a_fast_forward_that_fails_half_way_is_taken_back(diverged):
     commit("git rm -q file; mkdir file; echo 1 > file/inner", diverged)
     shell("echo mine > src/code; git add src/code")
     hook("reference-transaction", "! grep -q refs/heads/main")
-    assert "git refused to move main" in refused(diverged)
+    assert "git could not move main" in refused(diverged, True)
 
 
 def test_only_a_commit_needs_a_user_name(tree, repository):
@@ -270,7 +265,7 @@ def test_a_recorded_resolution_is_not_reused_and_a_signature_is_not_skipped(conf
     shell("git merge main || :; echo both > file; git commit -qam x; git reset -q --hard HEAD~", conflicting)
     assert refused(conflicting).endswith("\n  file")
     shell("git config commit.gpgSign true; git config gpg.program false")
-    assert "failed to sign" in refused(conflicting, agent=["echo both > file"])
+    assert "failed to sign" in refused(conflicting, True, agent=["echo both > file"])
 
 
 def test_a_squash_is_one_commit_and_the_branch_can_be_merged_again(diverged):
@@ -278,11 +273,10 @@ def test_a_squash_is_one_commit_and_the_branch_can_be_merged_again(diverged):
     shell("echo 1 > file", diverged)
     merge(diverged, squash=True)
     assert shell("git log -1 --format='%P %s'") == f"{before} the work"
-    assert read_marker(str(diverged)).merged == shell("git rev-parse work")
     for squash in (False, True):
         assert merge(diverged, squash).news[-1].startswith("Nothing to merge")
     shell("echo 2 > file", diverged)
-    merge(diverged, squash=True)
+    merge(diverged)
     assert shell(f"cat file mine; git rev-list --count {before}..") == "2\nours\n2"
 
 
@@ -290,7 +284,7 @@ def test_a_squash_is_one_commit_and_the_branch_can_be_merged_again(diverged):
 def test_a_detached_worktree_is_merged_where_it_stands(diverged, squash):
     shell("git switch -q --detach", diverged)
     commit("echo 1 > detached", diverged)
-    assert refused(diverged, squash=squash, check="false") == "the check failed"
+    assert refused(diverged, True, squash=squash, check="false") == "the check failed"
     merge(diverged, squash)
     assert shell("cat detached mine") == "1\nours"
 
@@ -300,7 +294,7 @@ def test_with_nothing_to_merge_nothing_is_checked_or_moved(tree):
     before = state()
     assert merge(tree, check="false").news == ["Nothing to merge: main has all of this work."]
     assert state() == before
-    assert "no longer exists" in refusal(merge, tree, base="gone").message
+    assert "base gone is gone" in refusal(merge, tree, base="gone").message
 
 
 def test_a_submodule_that_is_behind_does_not_undo_the_bases_update(repository):
@@ -338,12 +332,12 @@ def test_merges_take_turns(diverged):
 
 def test_the_agent_gets_the_markers_and_then_the_failure(conflicting):
     agent = [
-        "grep -q '^<<<<<<<' file; git commit -qam 'with markers'",
+        "grep -q '^<<<<<<<' file; git add file",
         "sed -i.old '/^[<>]/d' file; rm file.old; git add file",
         "echo both > file",
         "echo 1 > needed; git add needed; git commit -qm mine",
     ]
-    others = merge(conflicting, agent=agent, check="echo 1 > junk; test -e needed; rm junk")
+    others = merge(conflicting, agent=agent, check="echo 1 > junk; test -e needed")
     assert others.asked == [["file"], ["file"], ["file"], "check"]
     assert shell("cat file src/code; git ls-files junk needed") == "both\ntheirs\nneeded"
     assert "=======" not in shell("git log --all -p -m")
@@ -352,18 +346,18 @@ def test_the_agent_gets_the_markers_and_then_the_failure(conflicting):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("git add -A", "asked 1 time, and still the worktree conflicts with main:\n  file"),
-        ("git add -A; git commit -qm done", "and still the worktree conflicts with main:\n  file"),
-        ("cp file copy; echo both > file", "and still the worktree conflicts with main:\n  copy"),
+        ("git add -A", "--abort`:\n  file"),
+        ("git add -A; git commit -qm done", "with its markers; remove them:\n  file"),
+        ("cp file copy; echo both > file", "--abort`:\n  copy"),
         ("echo both > file", "and still the check failed"),
-        ("git merge --abort", "abandoned the merge"),
-        ("git merge --abort; git rebase -q main || :", "abandoned the merge"),
+        ("git merge --abort", "and still the worktree conflicts with main"),
     ],
 )
-def test_an_agent_that_fails_loses_nothing_that_it_wrote(conflicting, line, cause):
-    assert cause in refused(conflicting, agent=[f"echo idea > notes; {line}"], check="false")
-    assert set_aside()["notes"] == b"idea\n"
-    assert "<<<<<<<" not in shell("git log --all -p -m")
+def test_the_next_merge_goes_on_from_where_an_agent_failed(conflicting, line, cause):
+    message = refused(conflicting, True, agent=[f"echo idea > notes; {line}"], check="false")
+    assert message.startswith("the agent was asked 1 time") and cause in message
+    merge(conflicting, agent=["rm -f copy; echo both > file"])
+    assert shell("cat file notes src/code") == "both\nidea\ntheirs"
 
 
 def test_a_conflict_without_markers_stands_until_the_agent_touches_the_file(tree):
@@ -405,72 +399,53 @@ def merge_until_signalled(tree, **options):
     assert done.returncode in (-9, 143)
 
 
-@pytest.mark.parametrize(
-    ("name", "line", "squash"),
-    [
-        ("pre-commit", "kill -9 0", False),
-        ("pre-merge-commit", "kill -9 0", False),
-        ("post-merge", "kill -9 0", False),
-        ("pre-commit", "git symbolic-ref -q HEAD || kill -9 0", True),
-        ("reference-transaction", "! grep -q refs/heads/work || kill -9 0", False),
-        ("reference-transaction", "! grep -q refs/heads/main || kill -9 0", True),
-        ("post-merge", "test -f .git || kill -9 0", True),
-        ("filter", "test -d .git || kill -9 0", False),
-        ("filter", "test -f .git || kill -9 0", False),
-    ],
-)
-def test_the_next_merge_recovers_from_a_kill(diverged, name, line, squash):
-    commit("echo 1 | tee a-theirs z-theirs")
-    shell("echo 2 | tee file z-ours", diverged)
-    shell("echo mine > src/code; echo 'z-* filter=trap' > .git/info/attributes")
-    trap = hook(name, line + ("; cat" if name == "filter" else ""))
-    if name == "filter":
-        shell(f"git config filter.trap.smudge {trap}")
-    merge_until_signalled(diverged, squash=squash)
-    hook(name, "cat" if name == "filter" else ":")
-    shell("echo 3 > later", diverged)
-    merge(diverged, squash)
-    assert shell("cat a-theirs z-theirs file z-ours later mine") == "1\n1\n2\n2\n3\nours"
-    assert shell("git status --porcelain -unormal; git show :src/code") == "M src/code\ntheirs"
-    assert shell("git branch --show-current; git status --porcelain -unormal", diverged) == "work"
-    assert not list(Path(".git").rglob("*.lock")) and set_aside() == {}
+@pytest.mark.parametrize("size", [0, 4096, 5000])
+def test_a_file_that_git_had_half_written_is_mended_and_the_users_later_edits_stay(tree, size):
+    commit("seq 9 | tee shortened edited")
+    shell("git merge -q main; seq 5000 | tee file new shortened edited z", tree)
+    shell(
+        f"echo 'z filter=trap' > .git/info/attributes; git config filter.trap.smudge {hook('trap', 'kill -9 0')}"
+    )
+    merge_until_signalled(tree)
+    shell(f"rm .git/info/attributes; truncate -s {size} file new; seq 8 > shortened; echo mine > edited")
+    message = refusal(merge, tree).message
+    assert "index.lock`" in message and Path(".git/index.lock").exists()
+    follow_advice(message)
+    assert refusal(merge, tree).message.endswith("and merge again:\n  edited\n  shortened")
+    assert shell("git status --porcelain -unormal; cat edited") == "M edited\n M shortened\nmine"
+    shell("git checkout -q .")
+    merge(tree)
+    assert shell("git status --porcelain -unormal; tail -qn1 file new") == "5000\n5000"
 
 
-def test_a_kill_while_the_trial_is_taken_back_does_not_revert_the_base(diverged):
-    trap = hook("filter", "test ! -e ../failed || { rm ../failed; kill -9 0; }; cat")
-    shell(f"git config filter.trap.smudge {trap}; echo 'src/* filter=trap' > .git/info/attributes")
-    commit("echo 1 > added")
-    merge_until_signalled(diverged, check="touch ../failed; false")
-    merge(diverged)
-    assert shell("cat added src/code mine") == "1\ntheirs\nours"
+def test_after_a_check_that_was_killed_all_new_files_are_work(diverged):
+    merge_until_signalled(diverged, check="echo 1 > unclear; kill -9 0")
+    shell("echo later | tee mine notes", diverged)
+    assert merge(diverged).news[0].endswith("new files:\n  notes\n  unclear")
+    assert shell("cat mine notes") == "later\nlater"
 
 
-def test_after_a_kill_the_checks_files_are_told_from_later_work(diverged):
-    merge_until_signalled(diverged, check="echo 1 > junk; rm file; kill -9 0")
-    ended, later = time.time(), diverged / "src/code"
-    until(lambda: later.write_text("later\n") and later.stat().st_ctime > ended)
-    merge(diverged, end_of_check=ended)
-    assert shell("cat file src/code; git ls-files junk") == "old\nlater" and set_aside() == {"junk": b"1\n"}
-
-
-@pytest.mark.parametrize(
-    "since", ["echo both > file", "git merge --abort; echo both > file; echo theirs > file"]
-)
-def test_work_on_a_conflict_that_a_kill_left_is_taken(conflicting, since):
-    merge_until_signalled(conflicting, agent=["kill -9 0"])
-    wanted = shell(f"{since}; cat file", conflicting)
-    merge(conflicting)
-    assert shell("cat file src/code") == f"{wanted}\ntheirs" and set_aside() == {}
-
-
-def test_a_conflict_that_a_kill_left_is_not_committed(conflicting):
-    before = state(conflicting)
+def test_a_conflict_that_a_kill_left_is_committed_only_once_it_is_resolved(conflicting):
     merge_until_signalled(conflicting, agent=["echo half >> file; kill -9 0"])
-    assert refusal(merge, conflicting).message.endswith("--resolve:\n  file")
-    assert state(conflicting) == before and set_aside()["file"].endswith(b"half\n")
+    assert refused(conflicting).endswith("merge --abort`:\n  file")
+    shell("echo both > file", conflicting)
+    merge(conflicting)
+    assert shell("cat file src/code") == "both\ntheirs"
 
 
-def test_sigterm_undoes_the_trial_but_lets_the_base_finish_moving(diverged, repository):
+def test_an_unfinished_cherry_pick_is_seen_in_a_reftable_too(conflicting):
+    if git_is_at_least(2, 46):
+        shell("git clone -q --ref-format=reftable . ../clone; cd ../clone; git branch -q other origin/work")
+        os.chdir("../clone")
+        shell("git reset -q --hard main", conflicting := new_worktree("picking"))
+    shell(
+        "git cherry-pick $(git branch --list other | grep . || echo main) || :; echo both > file; git add file",
+        conflicting,
+    )
+    assert "a cherry-pick is under way" in refusal(merge, conflicting).message
+
+
+def test_sigterm_aborts_a_step_in_the_worktree_but_lets_the_base_finish_moving(diverged, repository):
     before = state(), state(diverged)
     hook("pre-merge-commit", f"echo $$ > {repository.parent}/hook; kill 0")
     merge_until_signalled(diverged)
@@ -487,10 +462,3 @@ def test_sigterm_just_after_the_commit_leaves_the_index_in_step(tree):
     hook("post-commit", "kill 0")
     merge_until_signalled(tree)
     assert shell("git log -1 --format=%s; git status --porcelain -unormal", tree) == "the work"
-
-
-def test_a_removal_that_was_killed_is_not_taken_for_deletions(diverged):
-    merge(diverged)
-    shell("touch $(git rev-parse --git-dir)/sup-removing; rm -r src .gitignore", diverged)
-    assert merge(diverged).news[-1].startswith("Nothing to merge")
-    assert remove_merged(str(diverged), discard=False) is None

@@ -41,11 +41,11 @@ def test_shell_tasks_merge_at_once_and_are_cleaned_up(sup, repository):
     tasks = [work(sup, f"echo 1 > {name}", name) for name in ("one", "two")]
     gate = repository.parent / "gate"
     hook = Path(".git/hooks/pre-commit")
-    hook.write_text(f"#!/bin/sh\nuntil test -e {gate}; do sleep 0.05; done\n")
+    hook.write_text(f"#!/bin/sh\ntouch {gate}-reached; until test -e {gate}; do sleep 0.05; done\n")
     hook.chmod(0o755)
     first = sup.client.merge("one", squash=True, message="-first $(line)\n\nbody")
     assert (first.role, first.cwd) == ("merge", str(repository))
-    until(Path(".git/worktrees/one/sup-merging").exists)
+    until(Path(f"{gate}-reached").exists)
     again, second = sup.client.merge("one"), sup.client.merge("two")
     for waiting in (again, second):
         sup.printed(waiting, "Waiting for another merge")
@@ -54,7 +54,7 @@ def test_shell_tasks_merge_at_once_and_are_cleaned_up(sup, repository):
     assert [task.status for task in ended] == ["completed", "failed", "completed"]
     assert "it was merged or removed" in sup.client.output(again).stderr
     assert shell("cat one two; git status --porcelain -unormal") == "1\n1" and branches() == ["main"]
-    assert {"-first $(line)", "echo 1 > two"} < set(shell("git log --format=%s").split("\n"))
+    assert {"-first $(line)", "two: change two"} < set(shell("git log --format=%s").split("\n"))
     assert not any(os.path.exists(task.worktree_path) for task in tasks)
     assert refusal(sup.client.restart, "one").code == "worktree"
     assert sup.client.get("one").status == "completed"
@@ -118,7 +118,7 @@ def test_an_ended_agent_resolves_a_conflict_and_a_failed_check(sup, agents, repo
     done = sup.cli("merge", agent.id, "--resolve", code=1)
     assert "login lacks it" in done.stdout and "asked 1 time, and still the check failed" in done.stderr
     assert shell("git rev-parse main") == base and not sup.client.get(agent).live
-    assert shell("cat file; git status --porcelain -unormal", agent.worktree_path) == "ours"
+    assert shell("cat file; git status --porcelain -unormal", agent.worktree_path) == "both"
 
     reply.write_text(f"ask pytest ; {reply.read_text()}")
     terminal = Terminal(sup, "merge", agent.id, "--resolve", "--max-checks", "2")
@@ -129,7 +129,8 @@ def test_an_ended_agent_resolves_a_conflict_and_a_failed_check(sup, agents, repo
     assert sup.client.wait(merging, DEADLINE).status == "completed"
     assert "login lacks it" in agents.received(agent, "session/prompt")[-1]["prompt"][0]["text"]
     assert shell("cat file; ls needed") == "both\nneeded" and branches() == ["main"]
-    assert not sup.client.get(agent).live
+    ended = sup.client.get(agent)
+    assert (ended.status, ended.merged_into) == ("completed", "main")
 
 
 def test_a_merge_that_is_killed_loses_nothing(sup, agents, repository):
@@ -143,8 +144,8 @@ def test_a_merge_that_is_killed_loses_nothing(sup, agents, repository):
     following = sup.spawn("merge", agent.id, "--resolve")
     until(Path(agent.worktree_path, "notes").exists)
     sup.client.kill(following.stderr.readline().strip())
-    assert following.wait(DEADLINE) == 1 and "set aside" in following.stdout.read()
-    assert shell(look, agent.worktree_path) == "ours" and not sup.client.get(agent).live
+    assert following.wait(DEADLINE) == 1
+    assert shell(look, agent.worktree_path).endswith("\n?? notes") and not sup.client.get(agent).live
 
     reply.write_text(script(("run", "echo both > file")))
     slow.touch()
@@ -154,9 +155,71 @@ def test_a_merge_that_is_killed_loses_nothing(sup, agents, repository):
     sup.client.wait(merging, DEADLINE)
     assert shell("git rev-parse main") == base
     slow.unlink()
-    assert "Recovered" in sup.cli("merge", agent.id).stdout
-    assert shell(f"{look}; git ls-files junk notes") == "both" and branches() == ["main"]
-    assert sorted(path.name for path in Path(".git/sup-set-aside").glob("*/*")) == ["junk", "notes"]
+    assert "Merged" in sup.cli("merge", agent.id).stdout
+    assert shell(f"{look}; cat notes") == "both\nidea" and branches() == ["main"]
+
+
+def test_the_check_is_the_worktrees_whichever_task_is_named(sup, agents, repository):
+    author = agents.finish(
+        script(("run", "touch broken")), worktree="w", check="test ! -e broken", max_checks=1
+    )
+    sup.client.remove(author)
+    other = work(sup, "echo 1 > new", "w")
+    assert "the check failed" in sup.cli("merge", other.id, code=1).stderr
+    sneaky = agents.finish(
+        script(("run", f"{SUP} run --agent scripted --worktree w --check true go")), permissions="allow"
+    )
+    assert "may not change a worktree's check" in agents.transcript(sneaky)
+    shell("git config sup.check false")
+    sup.cli("set", other.id, "check=")
+    assert "has no check" in sup.cli("merge", other.id).stdout
+    assert "the check failed" in sup.cli("merge", work(sup, "echo 2 > new", "next").id, code=1).stderr
+
+
+def test_the_new_files_of_a_failed_task_need_a_yes(sup, repository):
+    task = work(sup, "echo 1 | tee file wanted core; false", "w")
+    assert sup.cli("merge", task.id, code=1).stderr.endswith("on a terminal:\n  core\n  wanted\n")
+    for answer in ("\n", "y\n"):
+        terminal = Terminal(sup, "merge", task.id)
+        terminal.shows("  wanted\nCommit them with its work? [y/N]")
+        terminal.type(answer)
+        terminal.finish()
+        Path(task.worktree_path, "core").unlink(missing_ok=True)
+        assert Path("wanted").exists() == (answer == "y\n")
+    assert shell("git ls-files core wanted") == "wanted"
+
+
+def test_later_tasks_and_children_build_on_uncommitted_work_but_never_the_users(sup, repository):
+    shell("echo mine > file")
+    sup.client.group("default", paused=True)
+    child = f"{SUP} run -f --worktree child 'cat a b > seen'"
+    sup.client.run("echo a > a", worktree="a", name="a", description="Add a")
+    sup.client.run(f"echo b > b; {child}", worktree="b", base="a", after="a", name="b")
+    last = sup.client.run("cat a b file", worktree="c", base="b", after=sup.client.run("true", after="b"))
+    assert branches() == ["a", "main"]
+    sup.client.group("default", paused=False)
+    assert sup.client.wait(last, DEADLINE).status == "completed"
+    assert sup.client.output(last).stdout == "a\nb\nold\n"
+    assert shell("cat .sup/worktrees/child/seen; git log --format=%s c") == "a\nb\nb: change b\nAdd a\nfirst"
+    assert shell("git status --porcelain; git log --format=%s") == "M file\nfirst"
+    sup.cli("merge", "a", "--squash")
+    assert "child builds on this one" in sup.cli("merge", "b").stdout
+    assert shell("cat a b") == "a\nb"
+
+
+def test_a_pushed_task_stays_until_its_work_is_in_the_base(sup, agents, repository):
+    shell("git clone -q --bare . ../origin; git remote add origin $PWD/../origin; git fetch -q")
+    agent = agents.finish(script(("run", "echo 1 > new")), worktree="w", check="true")
+    assert "Pushed w to origin" in sup.cli("push", agent.id, "-m", "Add it").stdout
+    assert (
+        sup.client.get(agent).pushed_to == "origin/w"
+        and shell("git log -1 --format=%s w", "../origin") == "Add it"
+    )
+    pushing = agents.finish(script(("run", f"{SUP} push {agent.id}")))
+    assert "an agent may not push" in agents.transcript(pushing)
+    assert agent.id not in sup.client.clean(all=True)
+    shell("git merge -q w")
+    assert sup.client.clean(all=True) == [agent.id] and branches() == ["main"]
 
 
 def test_a_merge_runs_in_the_slot_of_the_agent_that_it_ends(sup, agents, repository):

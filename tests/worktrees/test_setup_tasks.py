@@ -55,7 +55,8 @@ def test_a_kept_worktree_is_looked_at_again_until_it_is_merged_or_discarded(sup,
         for name in ("merged", "dropped", "direct")
     )
     assert "Removed the worktree" in sup.cli("rm", "--discard", direct.id).stdout
-    sup.client.clean()
+    assert sup.client.clean(all=True) == []
+    sup.cli("rm", merged.id, dropped.id)
     sup.connection.stop_supervisor()
     kept = sup.cli("clean").stdout
     assert kept.count("unmerged commit") == 2 and "`sup rm --discard NAME`" in kept

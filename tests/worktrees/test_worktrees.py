@@ -3,21 +3,22 @@
 import os
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from harness import DEADLINE, until
-from repositories import shell
+from repositories import git_is_at_least, shell
 
 from sup.protocol.messages.removal import Kept
 from sup.supervisor import Client, SupError
 from sup.supervisor.client.removal import remove_many
-from sup.supervisor.git import git
+from sup.supervisor.git import folders, git
 from sup.supervisor.git.diff import describe_changes
 from sup.supervisor.git.making import open_worktree
-from sup.supervisor.git.marker import is_ours, note_merged, read_marker
-from sup.supervisor.git.removal import ignored_files, remove_if_spare
+from sup.supervisor.git.marker import is_ours, read_marker
+from sup.supervisor.git.removal import remove_if_spare
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
@@ -47,7 +48,8 @@ def test_a_task_runs_on_its_branch_and_clean_says_what_it_kept_and_removed(sup, 
     assert busy.worktree_path in shown and "precious" in shown and "?? extra" in shown
     said = sup.cli("clean", "--all").stdout
     assert f"Removed the worktree {spare.worktree_path}." in said
-    assert "1 edited or untracked file (extra) and 1 unmerged commit" in said
+    assert "Kept 1 task with unmerged work" in said
+    assert "1 edited or untracked file (extra) and 1 unmerged commit" in sup.cli("rm", busy.id).stdout
     assert shell("git branch --format='%(refname:short)'; git status --porcelain -unormal") == "main\nw"
     assert Path(busy.worktree_path, "extra").exists() and not os.path.exists(spare.worktree_path)
 
@@ -98,7 +100,7 @@ def test_discarding_gives_up_all_work_but_never_overrides_a_claim(repository):
     assert "`sup rm --discard`" in remove_if_spare(path, "ignored").reason
     assert is_ours(path) and remove_if_spare(path, "all") is None
     assert not os.path.exists(path) and not shell("git branch --list w")
-    assert remove_if_spare(path) is None and not is_ours(path) and ignored_files(path) == []
+    assert remove_if_spare(path) is None and not is_ours(path)
 
 
 def test_an_interrupted_deletion_leaves_only_hidden_trash_which_the_next_one_takes(repository, monkeypatch):
@@ -108,29 +110,40 @@ def test_an_interrupted_deletion_leaves_only_hidden_trash_which_the_next_one_tak
     shell("git config sup.worktreeDir trees")
     path = opened()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(shutil, "rmtree", interrupt)
+        patch.setattr(folders, "delete_tree", interrupt)
         remove_if_spare(path)
     assert os.listdir("trees") and not shell("git status -suall; git branch --list w")
     assert remove_if_spare(opened()) is None and os.listdir("trees") == []
 
 
-def test_a_squashed_branch_goes_even_if_sup_did_not_make_it_but_later_work_stays(repository):
-    shell("git branch w")
+def test_a_branch_that_was_squashed_by_hand_is_spare_but_later_work_and_experiments_are_not(repository):
     shell(COMMIT, path := opened())
-    shell("git merge -q --squash w; git commit -qm squashed")
-    assert "precious" in remove_if_spare(path).reason
-    note_merged(path, shell("git rev-parse w"))
-    shell("git commit -q --allow-empty -m later", path)
-    assert "1 unmerged commit" in remove_if_spare(path).reason
+    shell("git revert --no-edit HEAD", path)
+    assert "2 unmerged commits" in remove_if_spare(path).reason
     shell("git reset -q --hard HEAD^", path)
-    assert remove_if_spare(path) is None and not shell("git branch --list w")
+    shell("git merge -q --squash w; git commit -qm squashed")
+    shell("echo later > src/code; git commit -qam later", path)
+    assert "later" in remove_if_spare(path).reason
+    shell("git reset -q --hard HEAD^", path)
+    assert (remove_if_spare(path) is None and not shell("git branch --list w")) == git_is_at_least(2, 38)
+
+
+@pytest.mark.skipif(os.geteuid() == 0 and not shutil.which("setpriv"), reason="root reads everything")
+@pytest.mark.parametrize("folder", ["results", ".env/inner"])
+def test_a_folder_that_cannot_be_read_is_never_deleted(repository, folder):
+    shell(f"mkdir -p {folder}; echo precious > {folder}/table; chmod 000 {folder}", path := opened())
+    program = f"from sup.supervisor.git.removal import *; print(remove_if_spare({path!r}, 'all').reason)"
+    as_user = "setpriv --bounding-set -dac_override,-dac_read_search" if os.geteuid() == 0 else ""
+    assert f"({folder}) in it cannot be read" in shell(f'{as_user} {sys.executable} -c "{program}"')
+    shell(f"chmod 700 {folder}", path)
 
 
 def test_a_branch_stays_while_it_is_another_worktrees_base(repository):
-    path = opened()
+    shell(COMMIT, path := opened())
     with open_worktree(path, "stacked"):
         pass
-    assert remove_if_spare(path) is None and shell("git branch --list w")
+    assert "precious" in remove_if_spare(path).reason
+    assert remove_if_spare(path, "all") is None and shell("git branch --list w")
 
 
 def test_a_filled_submodule_keeps_the_worktree_only_with_work_of_its_own(repository):

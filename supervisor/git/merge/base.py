@@ -38,7 +38,7 @@ class BaseBranch:
 
     def tip(self) -> str:
         if (commit := self._git.tip(self._reference.removeprefix("refs/heads/"))) is None:
-            raise refusal(f"the base {self.name} no longer exists; make that branch again")
+            raise refusal(f"the base {self.name} is gone; make that branch again")
         return commit
 
     def checkout(self) -> UnattendedGit | None:

@@ -12,7 +12,7 @@ from sup.protocol.text import counted
 from sup.supervisor.git.commits import git_command, subject_for
 from sup.supervisor.git.conflict_markers import markers_from_merges
 from sup.supervisor.git.git import refusal, shielded, with_files
-from sup.supervisor.git.history import Base, History, Landing, note_landing
+from sup.supervisor.git.history import Base, History, Landing, note_landing, pass_over
 from sup.supervisor.git.merge.base import BaseBranch
 from sup.supervisor.git.merge.steps import Steps
 
@@ -133,6 +133,9 @@ class Merge(Delivery):
         if checkout := self._base.recover():
             self._tell(f"Took back what a merge that was cut short had written in {checkout}.")
         self._base.checkout()
+        if passed := self._plan.base.passed:
+            # Once this work has changed theirs, it could no longer be seen that they were merged.
+            pass_over(self._git, passed, self._name)
         for _ in range(_MOST_ROUNDS + 2 * self._plan.tries):
             if self._round():
                 self._steps.tell_what_is_left_out()

@@ -1,6 +1,7 @@
 """Removes a worktree. It errs on the side of keeping."""
 
 import contextlib
+import itertools
 import os
 import re
 from typing import Literal
@@ -177,15 +178,14 @@ def ignored_files(path: str) -> list[str]:
     git = Git(path).without_hooks()
     ignored = Untracked(git, with_ignored=True).names - Untracked(git).names
     spare = unchanged_among(git, ignored, *SPARE)
-    folders = {
-        name for name in git.names("ls-files", "-oi", "--exclude-standard", "--directory") if name[-1] == "/"
-    }
-    folders -= {f"{folder}/" for name in spare for folder in folders_above(name)}
-    named = (
-        next((f"{each}/" for each in folders_above(name) if f"{each}/" in folders), name)
-        for name in ignored - spare
-    )
-    return sorted(set(named))
+    whole = set(git.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory"))
+    mixed = {folder for name in spare for folder in folders_above(name)}
+
+    def outermost(name: str) -> str:
+        folders = itertools.dropwhile(lambda folder: f"{folder}/" not in whole, folders_above(name))
+        return next((f"{folder}/" for folder in folders if folder not in mixed), name)
+
+    return sorted(set(map(outermost, ignored - spare)))
 
 
 def _unwatched_files(path: str) -> set[str]:

@@ -183,7 +183,7 @@ def test_the_new_files_of_a_failed_task_need_a_yes(sup, repository):
         terminal = Terminal(sup, "merge", task.id)
         terminal.shows("  wanted\nCommit them with its work? [y/N]")
         terminal.type(answer)
-        terminal.finish()
+        terminal.finish(0 if answer == "y\n" else 1)
         Path(task.worktree_path, "core").unlink(missing_ok=True)
         assert Path("wanted").exists() == (answer == "y\n")
     assert shell("git ls-files core wanted") == "wanted"

@@ -125,8 +125,10 @@ def _found(word: str, environment: dict[str, str]) -> str | None:
 
 def _usual_pythons(environment: dict[str, str]) -> list[str]:
     prefixes = filter(None, map(environment.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
-    words = ["python", "python3", *(f"{prefix}/bin/python" for prefix in prefixes)]
-    return list(filter(None, (_found(word, environment) for word in words)))
+    words = [*(f"{prefix}/bin/python" for prefix in prefixes), "python", "python3"]
+    found = filter(None, (_found(word, environment) for word in words))
+    # Each question takes time, and two names in one folder hardly ever stand for two environments.
+    return list({os.path.dirname(python): python for python in found}.values())
 
 
 def _python_behind(word: str, environment: dict[str, str]) -> str | None:

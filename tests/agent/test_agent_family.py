@@ -43,7 +43,7 @@ def test_a_caller_inside_an_agent_reaches_its_descendants_only(sup, agents):
         "client.run('true', no_parent=True)",
         "client.run('go', agent='mute', check='true')",
         "start(client._connection, 'true', {}, role='merge')",
-        "client._connection.call(RunCheck(child.id))",
+        "client._connection.call(RunCheck(child.id, 'true'))",
     ]
     code = f"""
 from sup.protocol.messages.submit import RunCheck

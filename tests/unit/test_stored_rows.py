@@ -20,6 +20,7 @@ from sup.supervisor.daemon.model.row import Origin
 from sup.supervisor.daemon.model.state import (
     AgentActivity,
     Conversation,
+    Delivery,
     Slot,
     SlurmJob,
     State,
@@ -70,6 +71,8 @@ STATE = {
     "is_set_up": True,
     "replaced_by": 9,
     "holds_work": True,
+    "check": "true",
+    "delivery": Delivery("task_9", "main", "origin/w"),
     "priority": 3,
 }
 

@@ -1,5 +1,7 @@
 """An agent is not done until its check passes."""
 
+import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
@@ -7,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import DEADLINE, is_alive, until
-from probes import refusal
+from probes import refusal, task_file
 from repositories import shell
 
 from sup.protocol.jobspec import checked
@@ -15,6 +17,7 @@ from sup.protocol.messages.submit import NoteDelivered, RunCheck
 from sup.supervisor.client.daemon import daemon_status
 from sup.supervisor.client.queries import listing, select_all
 from sup.supervisor.client.submit import job_spec, start
+from sup.supervisor.git.check import shell_command
 from sup.supervisor.git.generated import Record, Source
 from sup.supervisor.git.git import Git
 
@@ -212,3 +215,19 @@ def test_the_tasks_of_a_merged_worktree_say_so_until_they_work_again(sup, agents
     assert told(sup, ended) == [] and "[merged into main]" in sup.cli("tasks").stdout
     sup.client.ask(idle, "say more")
     assert sup.client.get(idle).merged_into is sup.client.restart(done).merged_into is None
+
+
+def test_an_agent_whose_worktree_has_no_check_completes_without_a_supervisor(sup, agents, repository):
+    task = agents.start("wait go", worktree="w")
+    until(lambda: agents.conversation(task)["turns"])
+    sup.connection.stop_supervisor()
+    Path(task.worktree_path, "go").touch()
+    until(task_file(sup, task, "exit.1").exists)
+    assert sup.client.wait(task, DEADLINE).status == "completed"
+
+
+def test_without_pipefail_a_line_with_a_pipe_is_not_run(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
+    monkeypatch.setattr(subprocess, "run", lambda command, **_: subprocess.CompletedProcess(command, 2))
+    assert shell_command("a || b") == ["/bin/sh", "-c", "a || b"]
+    assert "install bash" in refusal(shell_command, "a | b").message

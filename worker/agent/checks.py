@@ -219,7 +219,7 @@ class Checks:
             is_judged = result.has_verdict and not self._has_worked_since
             self._store(replace(self._checked, fingerprint=look.fingerprint if is_judged else None))
             if not self._is_due:
-                self._release(detail_of(failure))
+                self._release(_error_of(failure))
             self._changed()
 
         feedback = (
@@ -232,7 +232,7 @@ class Checks:
             else Checked()
         )
         if isinstance(self._held, TurnEnded) and not self._is_due:
-            self._held = replace(self._held, error=self._held.error or detail_of(failure))
+            self._held = replace(self._held, error=self._held.error or _error_of(failure))
         self._looks.take(self._given, note)
 
     def give_up(self) -> None:
@@ -294,6 +294,11 @@ class Checks:
         self._checked = checked
         with contextlib.suppress(OSError), self._directory.open(_FILE, "wb") as file:
             file.write(codec.encode(checked).encode("ascii"))
+
+
+def _error_of(failure: Why | None) -> str | None:
+    """Names no task, since the words may be passed on to a machine that knows the check by another id."""
+    return detail_of(replace(failure, tasks=())) if failure else None
 
 
 def _printed(result: CheckEnded) -> str:

@@ -281,6 +281,8 @@ def set_values(call: Call, request: Set) -> Waiting[Task]:
     is_for_agent = bool(wishes.permissions or wishes.revokes_rules or wishes.options)
     if is_for_agent:
         call.forbid_agents("change permissions, rules or options")
+    if wishes.check is not None:
+        call.forbid_agents("change a check")
     row = as_agent(call.target(request.id)) if is_for_agent else call.target(request.id)
     _check_name(call, row, wishes.name)
     check = _check_to_keep(call, row, wishes)
@@ -305,7 +307,6 @@ def _check_to_keep(call: Call, row: Row, wishes: _Wishes) -> str | None:
     """Gives the line that the task itself is to keep. The client writes a worktree's check to the worktree."""
     if wishes.check is None:
         return None
-    call.forbid_agents("change a check")
     if row.spec.worktree:
         return None
     if not row.state.conversation:

@@ -237,15 +237,17 @@ def checked_record(task: Task) -> Task:
     is_sound &= min(task.leftovers, task.dropped_bytes, task.log_end or 0) >= 0
     if not (is_sound and re.fullmatch(r"([qr][0-9]{1,18})?", task.request or "")):
         raise ValueError("a record contradicts itself")
-    detail, description, job_id, node = (
+    detail, description, job_id, node, merged_into, pushed_to = (
         text and shortened(text, _LONGEST_TEXT)
-        for text in (task.detail, task.description, task.job_id, task.node)
+        for text in (task.detail, task.description, task.job_id, task.node, task.merged_into, task.pushed_to)
     )
     return replace(
         task,
         pid=None,
         worker_pid=None,
         detail=detail,
+        merged_into=merged_into,
+        pushed_to=pushed_to,
         description=description,
         job_id=job_id,
         node=node,

@@ -158,7 +158,7 @@ class SetPermissions:
 
 @dataclass
 class SetCheck:
-    """Changes the check of an agent that has no worktree. An empty line removes it."""
+    """Tells an agent's worker of its new check. An empty line removes it."""
 
     id: str
     line: str

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -151,7 +152,10 @@ def _python_behind(word: str, environment: dict[str, str]) -> str | None:
 
 
 def _pythons_of(line: str, worktree: _Worktree, environment: dict[str, str]) -> list[str]:
-    words = [os.path.expanduser(os.path.expandvars(word)) for word in _WORD.findall(line)]
+    spelled = _WORD.findall(line)
+    with contextlib.suppress(ValueError):
+        spelled += shlex.split(line)  # This finds a path with spaces, and the pattern a line inside quotes.
+    words = [os.path.expanduser(os.path.expandvars(word)) for word in spelled]
     named = {word: python for word in words if (python := _python_behind(word, environment))}
     if any(word.endswith("/activate") and worktree.has(python) for word, python in named.items()):
         return [python for word, python in named.items() if "/" in word]

@@ -176,6 +176,11 @@ def test_an_agent_follows_its_worktrees_check_if_it_has_changed_files(sup, agent
     assert "may not change a check" in sup.client.result(run(f"run '{program} set last check= 2>&1'"))
     assert sup.client.wait(sup.client.restart(author), DEADLINE).status == "completed"
 
+    sup.client.resume(author)
+    assert refusal(sup.client.ask, author, "run 'rm work'").code == "agent"
+    sup.client.set(author, check="")
+    assert sup.client.wait_idle(author, DEADLINE).detail is None
+
 
 DELIVER = """
 import sys

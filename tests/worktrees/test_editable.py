@@ -44,9 +44,9 @@ def install(main, folder, place=None):
 def test_a_finder_is_overtaken_or_the_check_is_refused(repository, folder, place, is_arranged):
     active, path = install(repository, folder, place), f"{repository}/.sup/worktrees/w"
     shell(f"git worktree add -q {path}")
-    (script := repository / "tool").write_text(f"#!{repository}/.venv/bin/python\n")
+    (script := repository / "my tool").write_text(f"#!{repository}/.venv/bin/python\n")
     script.chmod(0o755)
-    for environment, line in ((active, "make test"), ({"PATH": os.defpath}, f"{script} -x")):
+    for environment, line in ((active, "make test"), ({"PATH": os.defpath}, f"'{script}' -x")):
         if is_arranged:
             arranged = environment_for_check(path, environment, line) | active
             assert subprocess.check_output(WHERE, shell=True, env=arranged, cwd="/", text=True).startswith(

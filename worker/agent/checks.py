@@ -100,14 +100,16 @@ class Checks:
         self._needs_first_look = False
 
     def set_line(self, line: str | None) -> None:
-        """Changes the check of an agent that has no worktree. One that is under way gives way to the new one."""
+        """Changes the check. One that is under way gives way to the new one."""
+        if not line and self.failure:
+            self._store(Checked())
+        if self._has_worktree:
+            return  # The next look reads the line from the worktree.
         self._given = self._line = line
         self._has_passed = False
         if self.awaited:
             self._call_off()
             self._is_due = self._spec.keep
-        if not line and self.failure:
-            self._store(Checked())
 
     def note_work(self) -> None:
         """Takes note of work between turns, which a check under way may have missed."""
@@ -117,7 +119,8 @@ class Checks:
         """Begins a turn. A slash command must stay as it is, so the feedback then waits for another prompt."""
         self._look, self._has_passed, feedback = None, False, self._checked.feedback
         if prompt.is_from_merge and self.failure:
-            self._store(Checked())
+            # The merge tells the agent of its own check. The failure is shown until a check has passed.
+            self._store(Checked(failure=self.failure))
         elif feedback and prompt.by != "sup" and not prompt.text.startswith("/"):
             self._store(replace(self._checked, feedback=None))
             return replace(prompt, text=f"{prompt.text}\n\n{feedback}".lstrip("\n"))

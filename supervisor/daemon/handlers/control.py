@@ -294,8 +294,10 @@ def set_values(call: Call, request: Set) -> Waiting[Task]:
     held_by_worker = row.status in (Status.RUNNING, Status.PAUSED)
     if wishes.permissions and held_by_worker:
         yield from call.send_order(row, orders.SetPermissions(call.id, wishes.permissions))
-    if check is not None and row.status in (Status.RUNNING, Status.PAUSED):
-        yield from call.send_order(row, orders.SetCheck(call.id + "-check", check))
+    # A worktree's check must be changed even if one of its agents has a worker of another release.
+    is_told = row.activity is not None and not (row.spec.worktree and row.has_old_worker)
+    if wishes.check is not None and is_told:
+        yield from call.send_order(row, orders.SetCheck(call.id + "-check", wishes.check))
     # Another task may have taken the name while the worker was awaited.
     _check_name(call, row, wishes.name)
     call.table.apply(row, facts.Changed(wishes.name, wishes.priority, wishes.permissions, check))

@@ -74,8 +74,15 @@ def test_the_guide_to_a_batch_goes_through_a_failure_to_its_report(sup):
 def test_the_guide_to_agents_approves_merges_talks_and_runs_a_batch(sup, repository):
     work = script(("ask", "make"), ("run", "echo fixed > login.py"))
     lines = examples("docs/guides/agents.md").replace("make the login test pass", work)
-    printed = run_script(sup, lines, pytest="grep fixed login.py", mypy='test -e "$1"')
-    for words in ("needs_input", "+fixed", "heard: where is the session timeout set?"):
+    shell("git clone -q --bare . ../origin; git remote add origin $PWD/../origin; git fetch -q")
+    printed = run_script(
+        sup,
+        lines,
+        pytest="grep fixed login.py",
+        mypy='test -e "$1"',
+        gh='git rev-parse -q --verify "origin/$4" >&2 && echo opened',
+    )
+    for words in ("needs_input", "+fixed", "opened", "heard: where is the session timeout set?"):
         assert f"\n{words}\n" in printed
     assert shell("git show main:login.py") == "fixed" and sup.client.get("helper").status == "killed"
     assert [task.status for task in sup.client.wait_all(["types-1", "types-2"], DEADLINE)] == [

@@ -45,10 +45,12 @@ def test_the_built_in_agent_takes_its_endpoint_and_its_model(sup):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-def test_a_worktree_is_set_up_in_another_folder(sup):
+def test_worktrees_are_stacked_and_set_up_in_another_folder(sup, agents):
+    agents.define("claude", mode="")
     shell("git init -q; git -c user.name=t -c user.email=t@localhost commit -q --allow-empty -m first")
-    lines = examples("docs/worktrees.md") + "sup run --worktree new -f cat installed"
-    assert run_script(sup, lines, npm="echo $1 > installed") == "ci\n"
+    lines = examples("docs/worktrees.md") + "sup wait client; sup run --worktree new -f cat installed"
+    assert run_script(sup, lines, npm="echo $1 > installed").endswith("\nci\n")
+    assert sup.client.diff("client")["base"] == "api"
     assert Path(sup.client.get("last").worktree_path) == sup.work.parent / "worktrees" / "new"
 
 

@@ -51,7 +51,9 @@ def test_a_worktree_that_an_earlier_attempt_had_is_said_to_be_gone(sup, reposito
 
 def test_a_kept_worktree_is_looked_at_again_until_it_is_merged_or_discarded(sup, repository):
     merged, dropped, direct = (
-        sup.client.wait(sup.client.run(f"echo {name} > src/code; {COMMIT}", worktree=name, name=f"{name}-task"), DEADLINE)
+        sup.client.wait(
+            sup.client.run(f"echo {name} > src/code; {COMMIT}", worktree=name, name=f"{name}-task"), DEADLINE
+        )
         for name in ("merged", "dropped", "direct")
     )
     assert "Removed the worktree" in sup.cli("rm", "--discard", direct.id).stdout

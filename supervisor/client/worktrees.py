@@ -31,7 +31,7 @@ from sup.supervisor.client.queries import details, get
 from sup.supervisor.client.submit import job_spec, submit
 from sup.supervisor.display.wording import commit_subject, is_working, state_of, state_word
 from sup.supervisor.git.changes import new_files, stage_new_files
-from sup.supervisor.git.check_line import check_of, set_check
+from sup.supervisor.git.check_line import check_of, own_check, set_check
 from sup.supervisor.git.diff import describe_changes, diff_of
 from sup.supervisor.git.folders import folder_of
 from sup.supervisor.git.git import Git
@@ -59,7 +59,7 @@ def run_errand(connection: Connection, task: Task, errand: Errand[Any]) -> objec
         case HoldsWork():
             return holds_work(path)
         case GetCheck():
-            return check_for(connection, task)[0]
+            return check_for(connection, task)
         case SetCheck():
             set_check(worktree_of(task), errand.line)
             return None
@@ -122,13 +122,13 @@ def worktree_of(task: Task) -> str:
     )
 
 
-def check_for(connection: Connection, task: Task) -> tuple[str | None, Task]:
-    """Gives the check of a worktree on this machine, and the task in whose surroundings it is meant to run."""
+def check_for(connection: Connection, task: Task) -> str | None:
+    """Gives the check of a worktree on this machine."""
+    if (own := own_check(path := worktree_of(task))) is not None:
+        return own or None
     page = connection.call(ListTasks(under=task.worktree_path, type="agent"))
-    agents = [each for each in (task, *page.live, *page.ended) if each.worktree_path == task.worktree_path]
-    given = {each.id: line for each in agents if (line := details(connection, each).check)}
-    line = check_of(worktree_of(task), next(iter(given.values()), None))
-    return line, next((each for each in agents if line and given.get(each.id) == line), task)
+    agents = (each for each in (task, *page.live, *page.ended) if each.worktree_path == task.worktree_path)
+    return check_of(path, next(filter(None, (details(connection, each).check for each in agents)), None))
 
 
 def _is_at_work(task: Task) -> bool:

@@ -14,20 +14,14 @@ from dataclasses import replace
 from sup.protocol import codec
 from sup.protocol.checks import Look
 from sup.protocol.errors import SupError
+from sup.supervisor.git.changes import uncommitted_work
 from sup.supervisor.git.check_line import check_of
-from sup.supervisor.git.generated import Caches, Source, Untracked, unchanged_among
+from sup.supervisor.git.generated import Caches
 from sup.supervisor.git.git import Git
 
 _MOST_FILES = 20_000
 # Once so many bytes have been read, a file is known by its size and time.
 _MOST_READ = 32 << 20
-
-
-def _differing(git: Git) -> list[str]:
-    """Lists the files that are not as HEAD has them, without those that are nobody's work."""
-    new = Untracked(git).names
-    tracked = {entry[3:] for entry in git.status("--untracked-files=no")}
-    return sorted(tracked | (new - unchanged_among(git, new, *Source)))
 
 
 def _walk(top: str, names: list[str]) -> Iterator[str]:
@@ -71,7 +65,9 @@ def fingerprint_of(directory: str) -> str | None:
         if top is None or (top != directory and here.ask("check-ignore", ".")):
             return _digest(directory, sorted(os.listdir(directory)))
         git = Git(top).without_hooks()
-        return _digest(top, _differing(git), git.ask("rev-parse", "--verify", "--quiet", "HEAD") or "")
+        return _digest(
+            top, sorted(uncommitted_work(git)), git.ask("rev-parse", "--verify", "--quiet", "HEAD") or ""
+        )
     except (SupError, OSError, RecursionError):
         return None
 

@@ -8,8 +8,6 @@ import argparse
 import contextlib
 import fcntl
 import os
-import signal
-import subprocess
 import sys
 from typing import NoReturn
 
@@ -24,6 +22,7 @@ from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.marker import pending_setup
 from sup.supervisor.git.planning import BranchStart
+from sup.supervisor.git.running import exit_as, run_to_its_end
 
 
 def _run_setup(path: str, shell: str, line: str) -> int:
@@ -40,21 +39,11 @@ def _run_setup(path: str, shell: str, line: str) -> int:
         if not os.path.exists(name):
             return 0
         watch = Watch(Git(path), Source.SETUP)
-        code = _run_to_its_end([shell, "-c", line], path)
+        code = run_to_its_end([shell, "-c", line], path, git_environment(os.environ)).code
         watch.note_new_files()
         if code == 0:
             os.unlink(name)
         return code
-
-
-def _run_to_its_end(command: list[str], path: str) -> int:
-    """Outlasts a signal to the task, so that the lock is held for as long as the line cleans up."""
-    received: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-        signal.signal(number, lambda number, _: received.append(number))
-    code = subprocess.run(command, cwd=path, env=git_environment(os.environ)).returncode
-    # A line that exits 0 on being told to stop has not done its work.
-    return code or -next(iter(received), 0)
 
 
 def _tell(notices: list[str]) -> None:
@@ -110,11 +99,7 @@ def main() -> NoReturn:
         code = _run_setup(path, shell, line) if line else 0
     except (SupError, OSError) as error:
         sys.exit(f"sup: cannot set up the worktree: {error}")
-    if code < 0:
-        if -code != signal.SIGKILL:
-            signal.signal(-code, signal.SIG_DFL)
-        signal.raise_signal(-code)
-    sys.exit(code)
+    exit_as(code)
 
 
 if __name__ == "__main__":

@@ -66,14 +66,14 @@ class Tasks:
         return None
 
     def check(self) -> str | None:
-        self._line, model = worktrees.check_for(self._connection, self._task)
+        self._line = worktrees.check_for(self._connection, self._task)
         if self._line is None:
             tell(
                 f"The worktree has no check; `sup set {self._task.id} check=LINE` or `git config sup.check` sets one."
             )
             return None
         tell(f"Checking: {one_line(self._line)}")
-        check = self._connection.call(RunCheck(model.id, self._line))
+        check = self._connection.call(RunCheck(self._task.id, self._line))
         try:
             self._relay(check)
             check = waiting.wait(self._connection, check)

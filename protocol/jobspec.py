@@ -129,6 +129,8 @@ class AgentSpec:
     tools: Annotated[bool, RunOption()] = True
     # This is the argv of a shell, which ends with the line that was given as `--check`.
     check: Annotated[list[str] | None, Check(check_check)] = None
+    # The worktree takes that check only when the agent starts, since it is not made yet, or another agent has it.
+    brings_check: bool = False
     max_checks: Annotated[int | None, RunOption(), Check(check_max_checks)] = None
     # The supervisor fills this in. The definition's command and variables become the task's own.
     definition: AgentDefinition = field(default_factory=AgentDefinition)

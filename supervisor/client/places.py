@@ -14,18 +14,18 @@ from sup.protocol.messages.submit import NoteNoWork
 from sup.protocol.messages.worktrees import HoldsWork
 from sup.protocol.placeholders import PLACEHOLDER
 from sup.protocol.task import Task
-from sup.protocol.template import BatchLine, TaskPlace, fill, quoted
+from sup.protocol.template import BatchLine, TaskPlace, fill
 from sup.protocol.text import Word, counted
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, shell_for, through_link
-from sup.supervisor.client.queries import get
+from sup.supervisor.client.queries import details, get
 from sup.supervisor.display.wording import commit_subject
-from sup.supervisor.git.check_line import adopt_check, own_check, set_check
+from sup.supervisor.git.check_line import check_of, note_of_check, set_check
 from sup.supervisor.git.commits import commit_to_build_on
 from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.marker import is_ours
-from sup.supervisor.git.planning import Planner, resolve_start
+from sup.supervisor.git.planning import Planner, is_branch_name, resolve_start
 from sup.supervisor.git.removal import holds_work, remove_if_spare
 
 _Started = TypeVar("_Started")
@@ -33,39 +33,75 @@ _Started = TypeVar("_Started")
 
 def start_in_worktree(connection: Connection, job: JobSpec, start: Callable[[JobSpec], _Started]) -> _Started:
     """Finds or makes the job's worktree, and holds it while `start` is given the job for that place."""
-    name = job.worktree or ""
+    name, git = job.worktree or "", Git(as_local(job.cwd))
     if _task_of_base(connection, job):
-        later = LaterWorktrees(connection, job, is_batch=False)
-        place = later.place(job.cwd, name, check_line(job))
+        place = LaterWorktrees(connection, job, is_batch=False).place(job.cwd, name)
         if os.path.isdir(as_local(place.worktree_path or "")):
             tell_user(f"the worktree {name} exists, so it does not start anew from the work on {job.base}")
-        return start(moved(job, place))
+        return start(moved(bringing_check(job), place))
     caller = _caller(connection)
-    if caller.task and Git(as_local(job.cwd)).top() and Git(as_local(job.cwd)).tip(name) is None:
+    if caller.task and is_branch_name(name) and git.top() and git.tip(name) is None:
         _commit_callers_work(connection, caller.task, job.cwd, job.base)
     worktree = None
     try:
-        with open_worktree(as_local(job.cwd), name, job.base) as worktree, contextlib.ExitStack() as undoing:
-            notices = worktree.notices + ([] if worktree.is_new else _company(connection, job, worktree.path))
-            if check := check_line(job):
-                undoing.callback(set_check, worktree.path, own_check(worktree.path))
-                notices += adopt_check(worktree.path, as_local(check), caller.is_in_agent)
-            for notice in notices:
+        with open_worktree(git.directory, name, job.base) as worktree:
+            for notice in worktree.notices:
                 tell_user(notice)
             line = worktree.setup
             setup = Setup(command=_setup_command(job, [], line), line=as_sent(line)) if line else None
-            try:
-                started = start(moved(job, _place_in(worktree.path, worktree.cwd, name, setup)))
-            except SupError as error:
-                if _may_be_stored(error):
-                    undoing.pop_all()
-                raise
-            undoing.pop_all()
-            return started
+            placed = moved(job, _place_in(worktree.path, worktree.cwd, name, setup))
+            if not worktree.is_new:
+                keep_old_check(connection, worktree.path)
+            return _start_agent(connection, placed, caller, start) if job.agent else start(placed)
     except SupError as error:
         if worktree and worktree.is_new and not _may_be_stored(error):
             remove_if_spare(worktree.path)
         raise
+
+
+def _start_agent(
+    connection: Connection, job: JobSpec, caller: Caller, start: Callable[[JobSpec], _Started]
+) -> _Started:
+    """Gives the worktree the agent's check, though not before its start while another agent is live there."""
+    path, line = as_local(job.worktree_path or ""), _check_line(job)
+    live = connection.call(ListTasks(under=job.worktree_path, type="agent", ended_limit=0)).live
+    if others := [task for task in live if not (job.after or (job.replace and task.name == job.name))]:
+        tell_user(f"{others[0].id} is live in the worktree {job.worktree} too, and they share its files")
+    if line is None:
+        return start(job)
+    _check_may_give(caller, line, check_of(path))
+    before = (note := note_of_check(path)).read()
+    if not live:
+        set_check(path, line, as_local(job.cwd))
+    try:
+        started = start(bringing_check(job) if live else job)
+    except SupError as error:
+        if not _may_be_stored(error):
+            note.write(before) if before else note.clear()
+        raise
+    if before and before.line not in ("", line):
+        tell_user(f"this check takes the place of the worktree's, which was `{before.line}`")
+    return started
+
+
+def bringing_check(job: JobSpec) -> JobSpec:
+    return replace(job, agent=replace(job.agent, brings_check=True)) if job.agent and job.agent.check else job
+
+
+def _check_may_give(caller: Caller, line: str | None, present: str | None) -> None:
+    if caller.is_in_agent and line and present not in (None, line):
+        cause = f"an agent may not change a worktree's check, which is `{present}`"
+        raise SupError(Code.FORBIDDEN, f"{cause}; leave the check out")
+
+
+def keep_old_check(connection: Connection, path: str) -> None:
+    """Gives a worktree that has no check of its own that of its latest agent, where release 0.2 stored it."""
+    if note_of_check(path).read() is None:
+        page = connection.call(ListTasks(under=as_sent(path), type="agent"))
+        for task in (*page.live, *page.ended):
+            if task.worktree_path == as_sent(path) and (line := details(connection, task).check):
+                set_check(path, as_local(line), as_local(task.cwd))
+                return
 
 
 def _may_be_stored(error: SupError) -> bool:
@@ -73,27 +109,12 @@ def _may_be_stored(error: SupError) -> bool:
     return error.task is not None or error.code == Code.UNAVAILABLE
 
 
-def check_line(job: JobSpec) -> str | None:
-    return job.agent.check[-1] if job.agent and job.agent.check else None
+def _check_line(job: JobSpec) -> str | None:
+    return as_local(job.agent.check[-1]) if job.agent and job.agent.check else None
 
 
 def _caller(connection: Connection) -> Caller:
     return connection.call(GetCaller()) if "SUP_TASK" in os.environ else Caller(None, is_in_agent=False)
-
-
-def _company(connection: Connection, job: JobSpec, path: str) -> list[str]:
-    """Gives a notice if a new agent joins another in its worktree, and does not wait for it."""
-    live = (
-        connection.call(ListTasks(under=as_sent(path), type="agent", ended_limit=0)).live if job.agent else []
-    )
-    others = [
-        task.id for task in live if task.id not in job.after and not (job.replace and task.name == job.name)
-    ]
-    return (
-        [f"{others[0]} is live in the worktree {job.worktree} too, and they share its files"]
-        if others
-        else []
-    )
 
 
 def _task_of_base(connection: Connection, job: JobSpec) -> Task | None:
@@ -158,22 +179,20 @@ class LaterWorktrees:
         self._caller = _caller(connection)
         self._earlier = _task_of_base(connection, job)
         self._planners: dict[str, Planner] = {}
-        self.reused: dict[
-            str, str
-        ] = {}  # This has the branches that exist already, by their worktrees' paths.
+        # This has the branches that exist already, by their worktrees' paths.
+        self.reused: dict[str, str] = {}
 
-    def place(self, cwd: str, name: str, check: str | None) -> TaskPlace:
+    def place(self, cwd: str, name: str) -> TaskPlace:
         planner, job = self._planner(cwd), self._job
         path, inside = planner.foresee(as_local(name))
         if as_local(name) in planner.tips:
             self.reused[path] = name
-        options = [f"--check={check}", *(["--by-agent"] if self._caller.is_in_agent else [])] if check else []
-        start = (planner.start.commit, planner.start.base_branch)
+        if self._caller.is_in_agent and (line := _check_line(job)):
+            present = check_of(path) if os.path.isdir(path) else planner.git.setting("sup.check")
+            _check_may_give(self._caller, line, present)
+        options, start = [], (planner.start.commit, planner.start.base_branch)
         if self._earlier:
-            options, start = (
-                [*options, f"--message={commit_subject(self._earlier) or ''}"],
-                ("", job.base or ""),
-            )
+            options, start = [f"--message={commit_subject(self._earlier) or ''}"], ("", job.base or "")
         words = "make the worktree" + (f", then {as_sent(planner.setup)}" if planner.setup else "")
         command = _setup_command(job, options, planner.setup or "", *start)
         return _place_in(path, inside, name, Setup(command=command, line=words, checkout=cwd))
@@ -212,8 +231,7 @@ def with_places(
                 place = TaskPlace(cwd=far_directory(directory), worktree=name)
             else:
                 place = _directory(directory) if is_templated else TaskPlace(cwd=job.cwd)
-                check = (given_check := check_line(job)) and fill(given_check, quoted(line.text), count)
-                place = place if name is None else worktrees.place(place.cwd, name, check)
+                place = place if name is None else worktrees.place(place.cwd, name)
             first = users.setdefault(place.worktree_path or (place.cwd, name), line)
             # A name without a placeholder is meant to be shared.
             if first is not line and PLACEHOLDER.search(names):
@@ -233,6 +251,7 @@ def with_places(
         )
     shared = places[0].setup
     places = [replace(place, setup=None) if place.setup == shared else place for place in places]
+    job = bringing_check(job) if job.worktree is not None else job
     return replace(job, worktree_path=places[0].worktree_path, setup=shared), places
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, Fault, SupError, after_taking_effect, raise_first
 from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees, Kept, Remove, Removed
-from sup.protocol.task import Ref, Task, references, task_number
+from sup.protocol.task import DEFAULT_GROUP, Activity, Ref, Task, references, task_number
 from sup.protocol.units import Duration, parse_age
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.control import kill_many
 from sup.supervisor.client.places import has_work
-from sup.supervisor.client.queries import as_list, exists, ids_of
+from sup.supervisor.client.queries import as_list, exists, ids_of, mark_seen, tasks
 from sup.supervisor.client.ui_file import UiFile
 from sup.supervisor.git.marker import is_ours
 from sup.supervisor.git.removal import Discard, reason_to_stay, remove_if_spare
@@ -67,10 +67,13 @@ def clean_up(
 ) -> Removed:
     """Does what `clean` does, and also says what it kept and why."""
     request = Clean(all, None if older_than is None else parse_age(older_than), group, status, dry_run)
+    if not (status or older_than is not None or dry_run) and (done := _merged_since_push(connection, group)):
+        kill_many(connection, done)
+        mark_seen(connection, *done)
     # Only git can tell which worktrees hold work, so a first round finds the tasks that would go.
     doubts = connection.call(replace(request, is_dry_run=True)).in_doubt
-    verdicts = {(task.host, task.worktree_path): task for task in doubts}
-    kept = {place: _reason_to_keep(connection, task) for place, task in verdicts.items()}
+    places = {(task.host, task.worktree_path): task for task in doubts}
+    kept = {place: _reason_to_keep(connection, task) for place, task in places.items()}
     request = replace(request, spare=[task.id for task in doubts if not kept[task.host, task.worktree_path]])
     reply = _judged(connection.call(request), reason_to_stay) if dry_run else carry_out(connection, request)
     for task in reply.in_doubt:
@@ -83,7 +86,21 @@ def _reason_to_keep(connection: Connection, task: Task) -> str | None:
     try:
         return "away" if task.unreachable_since else "work" if has_work(connection, task) else None
     except SupError:
-        return "away"
+        return "unknown"
+
+
+def _merged_since_push(connection: Connection, group: str | None) -> list[Task]:
+    """Lists the kept agents that stayed for a review, and whose work is in the base now."""
+    live = tasks(connection, live=True)
+    parents = {task.parent for task in live}
+    idle = (
+        task for task in live if task.pushed_to and task.activity == Activity.IDLE and task.id not in parents
+    )
+    return [
+        task
+        for task in idle
+        if group in (None, task.group or DEFAULT_GROUP) and not _reason_to_keep(connection, task)
+    ]
 
 
 def carry_out(connection: Connection, request: Remove | Clean | CleanWorktrees) -> Removed:

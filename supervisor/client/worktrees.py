@@ -27,15 +27,16 @@ from sup.protocol.task import Ref, Role, Status, Task
 from sup.protocol.why import Cause
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_local, as_sent
+from sup.supervisor.client.places import keep_old_check
 from sup.supervisor.client.queries import details, get
 from sup.supervisor.client.submit import job_spec, submit
 from sup.supervisor.display.wording import commit_subject, is_working, state_of, state_word
+from sup.supervisor.git.bases import base_of
 from sup.supervisor.git.changes import new_files, stage_new_files
-from sup.supervisor.git.check_line import check_of, own_check, set_check
+from sup.supervisor.git.check_line import check_of, set_check
 from sup.supervisor.git.diff import describe_changes, diff_of
 from sup.supervisor.git.folders import folder_of
 from sup.supervisor.git.git import Git
-from sup.supervisor.git.history import base_of
 from sup.supervisor.git.removal import files_that_keep, holds_work, remove_merged
 
 # A merge that is killed gets this long to finish moving the base.
@@ -124,11 +125,8 @@ def worktree_of(task: Task) -> str:
 
 def check_for(connection: Connection, task: Task) -> str | None:
     """Gives the check of a worktree on this machine."""
-    if (own := own_check(path := worktree_of(task))) is not None:
-        return own or None
-    page = connection.call(ListTasks(under=task.worktree_path, type="agent"))
-    agents = (each for each in (task, *page.live, *page.ended) if each.worktree_path == task.worktree_path)
-    return check_of(path, next(filter(None, (details(connection, each).check for each in agents)), None))
+    keep_old_check(connection, path := worktree_of(task))
+    return check_of(path)
 
 
 def _is_at_work(task: Task) -> bool:
@@ -183,7 +181,9 @@ def _start(connection: Connection, task: Task, role: Role, message: str | None, 
     main = Git(path).worktrees()[0]["worktree"]
     base = base_of(path, here := _current_directory())
     if not base.is_recorded:
-        tell_user(f"no base is recorded for its worktree, so it is your current branch, {base.branch}")
+        tell_user(
+            f"no base is recorded for its worktree, or that branch is gone, so it is your current branch, {base.branch}"
+        )
     command = [
         *(sys.executable, "-P", "-m", "sup.supervisor.merge", task.id),
         f"--base={base.branch}",

@@ -3,6 +3,7 @@
 News goes to an agent's worker as stored orders, so that none is lost.
 """
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -21,7 +22,7 @@ from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.stopping import ask_to_stop
-from sup.supervisor.daemon.store.queries import rows_of_worktree, statuses_of_batch
+from sup.supervisor.daemon.store.queries import statuses_of_batch
 from sup.supervisor.daemon.store.rows import NewRows
 from sup.supervisor.daemon.store.table import Consequences, Table
 
@@ -40,23 +41,16 @@ def start_check(
     """Runs a task's check at once, in the slot of the parent, which is that task or a merge or push of its work."""
     stop_auxiliaries(table, parent)
     spec = _job_like(checked, parent, Role.CHECK, check_command_for(line), line)
-    spec = replace(spec, check_id=check_id, cwd=_directory_of_check(table, checked, line))
+    own = checked.spec.agent and checked.spec.agent.check
+    # The check's program goes on to the directory that the worktree has for it.
+    if (top := checked.spec.worktree_path) and not (own and own[-1] == line and os.path.isdir(spec.cwd)):
+        spec = replace(spec, cwd=top)
+    if not checked.is_agent:
+        spec = replace(spec, time_limit=None, memory=None)  # Those were meant for the command alone.
+    spec = replace(spec, check_id=check_id)
     row = _add(table, home, spec, checked, parent)
     scheduler.start_in_slot_of(parent, row)
     return row
-
-
-def _directory_of_check(table: Table, checked: Row, line: str) -> str:
-    """A worktree's check runs where the task ran that brought it, and one that came with no task runs at the top."""
-    if not (path := checked.spec.worktree_path) or _given_check(checked) == line:
-        return checked.spec.cwd
-    givers = [row for row in rows_of_worktree(table, path) if _given_check(row)]
-    givers.sort(key=lambda row: (_given_check(row) == line, row.number))
-    return givers[-1].spec.cwd if givers else path
-
-
-def _given_check(row: Row) -> str | None:
-    return row.spec.agent.check[-1] if row.spec.agent and row.spec.agent.check else None
 
 
 def _job_like(model: Row, parent: Row, role: Role, command: list[str], line: str) -> JobSpec:

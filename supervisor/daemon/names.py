@@ -78,7 +78,7 @@ def _as_asked(row: Row) -> JobSpec:
         description=row.spec.description,
         group=row.group,
         pty=spec.pty and TerminalSize(0, 0),
-        agent=spec.agent and replace(spec.agent, tool_server=None),
+        agent=spec.agent and replace(spec.agent, tool_server=None, brings_check=False),
         after=[],
         replace=False,
         submitted_from=None,

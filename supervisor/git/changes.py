@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sup.supervisor.git.generated import Record, Source, Untracked, unchanged_among
+from sup.supervisor.git.generated import Source, Untracked, unchanged_among
 from sup.supervisor.git.git import Git
 
 _SEEING_ALL = ("core.sparseCheckout=false", "core.ignoreStat=false", "core.splitIndex=false")
@@ -45,10 +46,9 @@ class NewFiles:
 def new_files(git: Git) -> NewFiles:
     found = Untracked(git.without_hooks())
     names = found.names - unchanged_among(git, found.names, Source.COPY, Source.SETUP)
-    left_out = unchanged_among(git, names, Source.CHECK)
-    left_out |= names & Record(git, Source.MERGE).fingerprints.keys() if names else set()
+    left_out = unchanged_among(git, names, Source.CHECK, Source.MERGE)
     repositories = {name for name in names if name.endswith("/")}
-    return NewFiles(names - left_out - repositories, left_out, repositories, found.unreadable)
+    return NewFiles(names - left_out - repositories, left_out, repositories - left_out, found.unreadable)
 
 
 def edited_files(git: Git, *options: str) -> set[str]:
@@ -57,9 +57,30 @@ def edited_files(git: Git, *options: str) -> set[str]:
         return {entry[3:] for entry in draft.status("--untracked-files=no", *options)}
 
 
-def uncommitted_work(git: Git, *options: str) -> set[str]:
+def changed_submodules(git: Git) -> tuple[set[str], set[str]]:
+    """Lists the submodules with uncommitted files, and those that are behind the commit which the index names.
+
+    One is behind if it could not be updated after a merge. To commit that would undo the base's change.
+    """
+    edited, behind = set[str](), set[str]()
+    if not os.path.exists(os.path.join(git.directory, ".gitmodules")):
+        return edited, behind
+    for entry in git.status("--porcelain=v2"):
+        if not re.match(r"1 .. S", entry):
+            continue
+        # After the `S` there is a letter each for another commit, edits and new files.
+        _, _, state, *_, staged, name = entry.split(" ", 8)
+        submodule = Git(os.path.join(git.directory, name))
+        if state[2:] != "..":
+            edited.add(name)
+        elif state[1] == "C" and (not submodule.commit_of(staged) or submodule.contains(staged, "HEAD")):
+            behind.add(name)
+    return edited, behind
+
+
+def uncommitted_work(git: Git) -> set[str]:
     new = new_files(git)
-    return edited_files(git, *options) | new.work | new.repositories | set(new.unreadable)
+    return edited_files(git) - changed_submodules(git)[1] | new.work | new.repositories | set(new.unreadable)
 
 
 def stage_new_files(git: Git, names: Collection[str]) -> None:

@@ -13,6 +13,7 @@ from typing import NoReturn
 from sup.protocol.errors import SupError
 from sup.protocol.git import git_environment
 from sup.protocol.job_checks import check_check_line, invalid
+from sup.supervisor.git.check_line import note_of_check
 from sup.supervisor.git.editable import environment_for_check
 from sup.supervisor.git.generated import Source, Watch
 from sup.supervisor.git.git import Git
@@ -47,12 +48,27 @@ def _run_watched(command: list[str], worktree: str, environment: dict[str, str])
     return end.code
 
 
+def _enter_directory(worktree: str, line: str) -> None:
+    """Goes to where the worktree's check was given. A default runs at the top, where its task starts."""
+    check = None
+    with contextlib.suppress(SupError):
+        check = note_of_check(worktree).read()
+    if check and check.line == line:
+        if not os.path.isdir(directory := os.path.normpath(os.path.join(worktree, check.directory))):
+            raise invalid(
+                f"its directory {directory} is gone; `sup set ID check=LINE` gives one that runs at the top"
+            )
+        os.chdir(directory)
+        os.environ["PWD"] = directory
+
+
 def main(not_run_file: str, worktree: str, line: str) -> NoReturn:
     Git.is_part_of_task = True
     try:
         command = shell_command(check_check_line(line))
         if not worktree:
             become(command[0], command, os.environ)
+        _enter_directory(worktree, line)
         environment = environment_for_check(worktree, git_environment(os.environ), line)
         exit_as(_run_watched(command, worktree, environment))
     except (SupError, OSError) as error:

@@ -1,7 +1,6 @@
 """Commits a worktree's work, with the user's identity, hooks and signature, and without conflict markers."""
 
 import os
-import re
 import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Self
 
 from sup.protocol.text import LONGEST_SUBJECT, counted, one_line
 from sup.supervisor.git.changes import (
+    changed_submodules,
     edited_files,
     new_files,
     overlooked,
@@ -26,6 +26,8 @@ _SETTINGS = (
     *("-c", "rerere.enabled=false", "-c", "submodule.recurse=false"),
     *("-c", "gc.auto=0", "-c", "maintenance.auto=false"),
 )
+# These notes say that a merge is at a step in which the files are not the task's work.
+BRINGING, SQUASHING = "sup-bringing", "sup-squashing"
 _UNATTENDED = {"GIT_EDITOR": ":", "GIT_TERMINAL_PROMPT": "0", "GPG_TTY": "", "SUP_EMPTY": ""}
 
 
@@ -109,7 +111,7 @@ class Uncommitted:
         if self.new and (files := self.new & Record(git, Source.COPY).fingerprints.keys()):
             cause = "files that sup copied into the worktree are no longer ignored there, and may be secret"
             raise refusal(f"{cause}; ignore or delete them, or `git add` them to have them merged", files)
-        edited, self._behind = _changed_submodules(git)
+        edited, self._behind = changed_submodules(git)
         if folders := found.repositories | edited:
             cause = "a commit cannot take the files of a repository inside the worktree"
             raise refusal(f"{cause}; commit them in a submodule, or ignore or move the folder", folders)
@@ -161,25 +163,6 @@ def _hidden_edits(git: Git) -> set[str]:
     return names & edited_files(git)
 
 
-def _changed_submodules(git: Git) -> tuple[set[str], set[str]]:
-    """Lists the submodules with uncommitted files, and those that are behind the commit which the index names.
-
-    A merge does not update a submodule, so to commit one that is behind would undo the base's change.
-    """
-    edited, behind = set(), set()
-    for entry in git.status("--porcelain=v2"):
-        if not re.match(r"1 .. S", entry):
-            continue
-        # After the `S` there is a letter each for another commit, edits and new files.
-        _, _, state, *_, staged, name = entry.split(" ", 8)
-        submodule = Git(os.path.join(git.directory, name))
-        if state[2:] != "..":
-            edited.add(name)
-        elif state[1] == "C" and (not submodule.commit_of(staged) or submodule.contains(staged, "HEAD")):
-            behind.add(name)
-    return edited, behind
-
-
 def commit_work(work: Uncommitted, git: Git, message: str | None) -> bool:
     """Commits the work of a worktree in which no merge is under way, and says whether there was any."""
     if files := git.unmerged():
@@ -203,6 +186,7 @@ def commit_to_build_on(path: str, message: str | None) -> bool:
             raise refusal(
                 f"{path} has uncommitted work, and is a checkout of your own; commit the work there"
             )
-        if operation := git.operation():
-            raise refusal(f"{operation} is under way in {path}; finish or abort it first")
+        git.check_no_operation()
+        if any(os.path.exists(os.path.join(git.own_directory(), note)) for note in (BRINGING, SQUASHING)):
+            raise refusal(f"a merge of {path} is under way, or was cut short; let it end, or merge again")
         return commit_work(Uncommitted(git), git, message)

@@ -5,9 +5,10 @@ import re
 
 from sup.protocol.errors import SupError
 from sup.protocol.messages.worktrees import Diff, FileDiff
+from sup.supervisor.git.bases import base_of, recorded_base
 from sup.supervisor.git.changes import new_files, seeing_all
 from sup.supervisor.git.git import Git, refusal
-from sup.supervisor.git.history import History, base_of, recorded_base
+from sup.supervisor.git.history import History
 
 # The user's settings must not make a patch that `git apply` refuses.
 _SETTINGS = (

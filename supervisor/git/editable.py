@@ -15,6 +15,9 @@ from sup.supervisor.git.git import is_within, project_roots, refusal
 
 _PATIENCE = 30.0
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+_IGNORING_PATH = re.compile(
+    rf"\b{_PYTHON.pattern}(\s+-[bBdOqsSuvP]+)*\s+-[bBdOqsSuvP]*[IE]|\b(unset|-u) PYTHONPATH|\benv -i\b"
+)
 _WORD = re.compile(r"""[^\s;&|()<>'"`=]+""")
 # The task's Python runs this, so it keeps to what Python 3.6 has. It takes the checkouts, and prints `_Imports`.
 _QUESTION = """
@@ -195,6 +198,8 @@ def environment_for_check(path: str, environment: dict[str, str], line: str) -> 
         before = {python: worktree.ask(python, environment) for python in pythons}
         folders = [folder for imports in before.values() for folder in worktree.folders_for(imports)]
         arranged = _with_first(folders, environment)
+        if folders:
+            _check_keeps_path(line, folders)
         for python, imports in before.items():
             if imports != _Imports():
                 _check_finds_copies(python, worktree.ask(python, arranged), worktree)
@@ -202,6 +207,22 @@ def environment_for_check(path: str, environment: dict[str, str], line: str) -> 
         cause = f"{error.cmd[0]} did not say within {_PATIENCE:g} s where it finds its packages"
         raise refusal(f"{cause}; see whether it starts") from error
     return arranged
+
+
+def _check_keeps_path(line: str, folders: list[str]) -> None:
+    """Raises if the line itself keeps Python from these folders, so that the install would be found after all."""
+    if _IGNORING_PATH.search(line):
+        raise refusal(
+            "it would test the main checkout's code, since it has Python ignore PYTHONPATH; leave that out"
+        )
+    for value in re.findall(r"\bPYTHONPATH=(\S*)", line):
+        given = {
+            os.path.abspath(re.sub(r"\$\{?PWD\}?", ".", each))
+            for each in value.strip("\"';").split(os.pathsep)
+        }
+        if "PYTHONPATH" not in value and not given >= set(folders):
+            cause = "it would test the main checkout's code, since it replaces PYTHONPATH"
+            raise refusal(f"{cause}; add to that instead, as in `PYTHONPATH=$PYTHONPATH:.`")
 
 
 def _check_finds_copies(python: str, imports: _Imports, worktree: _Worktree) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 
 from sup.protocol.files import replace_file
-from sup.supervisor.git.git import Git, folders_above
+from sup.supervisor.git.git import Git
 
 # A larger file is known by its size and time, since each diff would otherwise read it.
 _LARGEST_READ = 1 << 20
@@ -28,7 +28,7 @@ class Source(StrEnum):
     MERGE = "sup-merge-files"
 
 
-# A removal may delete the unchanged files of these, if git ignores them.
+# A removal may delete the unchanged ignored files of these.
 SPARE = (Source.COPY, Source.SETUP, Source.CHECK)
 
 
@@ -49,10 +49,13 @@ class Caches:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._is_cache = functools.cache(self._look_at)
+        self._is_in_cache = functools.cache(self._look_up)
 
     def has(self, name: str) -> bool:
-        return any(map(self._is_cache, folders_above(name)))
+        return self._is_in_cache(name.rpartition("/")[0])
+
+    def _look_up(self, folder: str) -> bool:
+        return bool(folder) and (self.has(folder) or self._look_at(folder))
 
     def _look_at(self, folder: str) -> bool:
         tag = os.path.join(self._path, folder, "CACHEDIR.TAG")
@@ -99,6 +102,15 @@ def _fingerprint(path: str, is_stamped: bool) -> str | None:
         facts = os.lstat(path)
         if stat.S_ISLNK(facts.st_mode):
             return f"link to {os.readlink(path)}"
+        if stat.S_ISDIR(facts.st_mode):
+            # This is a repository, of which only a clean one can be seen to be unchanged.
+            is_clean = (
+                Git(path)
+                .without_hooks()
+                .ask("--no-optional-locks", "status", "--porcelain", "-unormal", "--ignored")
+                == ""
+            )
+            return Git(path).ask("rev-parse", "HEAD", "--all") if is_clean else None
         if stat.S_ISREG(facts.st_mode) and is_stamped:
             return f"{_STAMP}{facts.st_size} {facts.st_mtime_ns}"
         if stat.S_ISREG(facts.st_mode):
@@ -122,16 +134,19 @@ class Watch:
         self._git = git.without_hooks()
         self._source = source
         before = self._list()
-        # The step may write its own files again, or those of another source, and they are still nobody's work.
-        self._others = before - unchanged_among(self._git, before, *SPARE)
-        self._known = before - self._others
+        # The step may write again what it wrote before. What others have put there, the user may be editing.
+        self._known = unchanged_among(self._git, before, source)
+        if source is Source.CHECK:
+            # A file that a setup wrote, and that git sees, would otherwise be merged as the task's.
+            self._known |= unchanged_among(self._git, Untracked(self._git).names, Source.SETUP)
+        self._others = before - self._known
 
     def _list(self) -> set[str]:
         return Untracked(self._git, with_ignored=self._source in SPARE).names
 
     def note_new_files(self) -> None:
         written = self._list() - self._others
-        written -= unchanged_among(self._git, written & self._known, *SPARE)
+        written -= unchanged_among(self._git, written & self._known, self._source, Source.SETUP)
         if written:
             seen = Untracked(self._git).names
             Record(self._git, self._source).add({name: name not in seen for name in written})

@@ -299,6 +299,10 @@ class Git:
         referred = (noun for name, noun in _OPERATION_REFERENCES.items() if self.commit_of(name))
         return next(begun, None) or next(referred, None)
 
+    def check_no_operation(self) -> None:
+        if operation := self.operation():
+            raise refusal(f"{operation} is under way in {self.directory}; finish or abort it first")
+
     def worktrees(self) -> list[dict[str, str]]:
         """Lists the repository's worktrees, the main one first."""
         entries = self.run("worktree", "list", "--porcelain").split("\n\n")

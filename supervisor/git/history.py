@@ -1,24 +1,18 @@
-"""Finds a worktree's base, and tells the commits that are a task's work from the others in its history."""
+"""Tells the commits that are a task's work from the others in a worktree's history."""
 
-import os
 import re
-from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from sup.protocol.errors import SupError
-from sup.supervisor.git.changes import uncommitted_work
 from sup.supervisor.git.git import Git, refusal
-from sup.supervisor.git.marker import markers_of, read_marker, write_marker
+from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.notes import Note
 
 _FORMER_TIPS = 1000
+_TRIED_COMMITS = 20
+_PICKED = re.compile(r"[^:]*\((pick|reword|edit|squash|fixup|continue)\)")
 # These entries of a reflog are of commits that were made there, as against those that were only checked out.
-_MADE = re.compile(
-    r"(commit|cherry-pick|revert|am)\b(?!: fast-forward)|[^:]*\((pick|reword|edit|squash|fixup|continue)\)"
-    r"|.*: Merge made by"
-)
+_MADE = re.compile(rf"(commit|cherry-pick|revert|am)\b(?!: fast-forward)|{_PICKED.pattern}|.*: Merge made by")
 
 
 class Base(NamedTuple):
@@ -37,6 +31,13 @@ class Landing(NamedTuple):
     onto: str  # The commits after this one were the worktree's own.
 
 
+class _Stamp(NamedTuple):
+    """Holds what a rebase keeps of a commit."""
+
+    author: str  # This has the time too.
+    subject: str
+
+
 def _landings(git: Git) -> Note[list[Landing]]:
     return Note(git.own_directory(), "sup-landings", list[Landing])
 
@@ -47,59 +48,8 @@ def note_landing(git: Git, landing: Landing) -> None:
     note.write([*(each for each in note.read() or () if each != landing), landing])
 
 
-def _shared_with(git: Git, revision: str) -> list[str]:
+def shared_with(git: Git, revision: str) -> list[str]:
     return (git.ask("merge-base", "--all", "HEAD", revision) or "").split()
-
-
-def pass_over(git: Git, merged: Iterable[str], base: str) -> None:
-    """Gives a stacked worktree this base for good, which has the work of the merged branches."""
-    marker, tip = read_marker(git.directory), git.tip(base)
-    if marker and tip:
-        for shared in (commit for name in merged for commit in _shared_with(git, f"refs/heads/{name}")):
-            note_landing(git, Landing(shared, tip, shared))
-        write_marker(git.directory, replace(marker, base_branch=base))
-
-
-def base_of(path: str, caller_directory: str) -> Base:
-    """Gives the recorded base, or else the branch that is checked out where the caller is."""
-    if base := recorded_base(path):
-        return base
-    repository = Git(path).common_directory()
-    try:
-        is_same = os.path.samefile(Git(caller_directory).common_directory(), repository)
-        branch = Git(caller_directory).branch_name() if is_same else ""
-    except SupError:
-        branch = ""
-    if not branch or branch == Git(path).branch_name():
-        raise refusal(
-            f"no base is recorded for {path}; run this in a checkout of the branch that is its base"
-        )
-    return Base(branch, is_recorded=False)
-
-
-def recorded_base(path: str, above: tuple[str, ...] = ()) -> Base | None:
-    """Gives the marker's base or, if that is a worktree's branch and has been merged, the base of that."""
-    if not ((marker := read_marker(path)) and marker.base_branch):
-        return None
-    for lower, its in markers_of(Git(path).common_directory()).items():
-        if its.branch == marker.base_branch and lower not in (path, *above) and os.path.isdir(lower):
-            further = recorded_base(lower, (path, *above))
-            if (
-                further
-                and further.branch != marker.branch
-                and _has_been_merged(Git(lower), its.branch, further)
-            ):
-                return further._replace(passed=(its.branch, *further.passed))
-    return Base(marker.base_branch)
-
-
-def _has_been_merged(git: Git, branch: str, base: Base) -> bool:
-    if git.branch_name() != branch or git.tip(base.branch) is None:
-        return False
-    # A branch that has had no work yet is in its base too.
-    return (
-        bool((history := History(git, base)).made_here) and history.is_in_base and not uncommitted_work(git)
-    )
 
 
 class History:
@@ -142,12 +92,39 @@ class History:
     @cached_property
     def squashed(self) -> dict[str, str]:
         """Gives each commit up to which the work has been squashed, with the base's commit that has it."""
-        git, found = self._git, {}
-        for head, result, _ in self._landings:
-            for shared in _shared_with(git, head):
-                if not git.contains(self.tip, shared) and git.contains(self.tip, result):
-                    found[shared] = result
+        git, found = self._git, dict[str, str]()
+        for head, result, onto in self._landings:
+            if missing := [shared for shared in shared_with(git, head) if not git.contains(self.tip, shared)]:
+                kept = result if git.contains(self.tip, result) else self._reworked(result, onto)
+                found |= dict.fromkeys(missing, kept) if kept else {}
         return found
+
+    def _reworked(self, result: str, onto: str) -> str | None:
+        """Finds what the user has made of landed commits by a rebase or an amendment, as against taking them back."""
+        landed = set(self._stamps(result, f"^{onto}").values())
+        entries = self._git.log(
+            "--walk-reflogs",
+            f"--max-count={_FORMER_TIPS}",
+            "--format=%H %gs",
+            f"refs/heads/{self.base.branch}",
+        )
+        amended = {entry.partition(" ")[0] for entry in entries if "(amend)" in entry.partition(": ")[0]}
+        authors = {stamp.author for stamp in landed}
+        since = self._stamps(self.tip, f"^{result}", f"^{onto}") if landed else {}
+        twins = (
+            each
+            for each, stamp in since.items()
+            if stamp in landed or (each in amended and stamp.author in authors)
+        )
+        return next(twins, None)
+
+    def _stamps(self, *revisions: str) -> dict[str, _Stamp]:
+        listing = ("--ignore-missing", "--no-merges", "--format=%H%x00%at %ae%x00%s", "--stdin")
+        lines = self._git.log(*listing, input="\n".join(revisions) + "\n")
+        return {
+            commit: _Stamp(author, subject)
+            for commit, author, subject in (line.split("\0") for line in lines)
+        }
 
     @cached_property
     def unjoined(self) -> list[str]:
@@ -176,9 +153,20 @@ class History:
     @cached_property
     def made_here(self) -> set[str]:
         """Lists the commits that were made in the worktree, or that it has landed, wherever they are by now."""
-        entries = (line.partition(" ") for line in self._git.log("--walk-reflogs", "--format=%H %gs", "HEAD"))
-        made = {commit for commit, _, action in entries if _MADE.match(action)}
+        made = {commit for commit, action in self._reflog if _MADE.match(action)}
         return made.union(*(self._between(head, onto) for head, _, onto in self._landings))
+
+    @cached_property
+    def _reflog(self) -> list[tuple[str, str]]:
+        return [
+            line.partition(" ")[::2] for line in self._git.log("--walk-reflogs", "--format=%H %gs", "HEAD")
+        ]
+
+    @property
+    def has_had_work(self) -> bool:
+        """Says whether HEAD has any commit that was made here, be it merged or not."""
+        start = [self._marker.first_commit] if self._marker else []
+        return not self.made_here.isdisjoint(self._between(self.head, *start))
 
     def _others_among(self, *tips: str) -> dict[str, list[str]]:
         """Picks those commits that the base lacks which these tips have, unless they were made here."""
@@ -210,10 +198,29 @@ class History:
         former = self._git.log(*walk, f"refs/heads/{self.base.branch}", *self.upstreams)
         found = self._others_among(*former)
         spared = set(self.of_upstream)
-        if found and self._marker:
+        if self._marker:
             # What a branch had when sup took it up is its work, even if the user had moved it there from the base.
             spared.update(self._between(self._marker.first_commit, *filter(None, [self._foundation])))
-        return {commit: parents for commit, parents in found.items() if commit not in spared}
+        dropped = found.keys() - spared | self._copies_of(former, spared)
+        return {commit: parents for commit, parents in self._ahead.items() if commit in dropped}
+
+    def _copies_of(self, former: list[str], spared: set[str]) -> set[str]:
+        """Finds the copies that a rebase in the worktree has made of dropped commits."""
+        picked = self._ahead.keys() & {commit for commit, action in self._reflog if _PICKED.match(action)}
+        if not picked:
+            return set()
+        gone = self._stamps(*former, *(f"^{each}" for each in (self.tip, *self.upstreams)))
+        originals = {stamp: commit for commit, stamp in gone.items() if commit not in self.made_here | spared}
+
+        def files(commit: str) -> list[str]:
+            return self._git.names("diff-tree", "-r", "--root", "--no-commit-id", "--name-only", commit)
+
+        copies = self._stamps(self.head, f"^{self.tip}").items()
+        return {
+            each
+            for each, stamp in copies
+            if each in picked and stamp in originals and files(each) == files(originals[stamp])
+        }
 
     @cached_property
     def foreign(self) -> dict[str, list[str]]:
@@ -246,8 +253,21 @@ class History:
         if not self.commits:
             return True
         with self._git.with_scratch_objects() as git:
-            if git.merged_tree(self.tip, self.head) != git.tree_of(self.tip):
+            # A merge driver may drop a side, and must not make it seem that the base has that.
+            drivers = git.ask("config", "--name-only", "--get-regexp", r"^merge\..*\.driver$") or ""
+            git = git.with_settings(*(f"{name}=false" for name in drivers.split("\n") if name))
+            if (tree := git.merged_tree(self.tip, self.head)) is None:
+                return self._was_in_base(git)
+            if tree != git.tree_of(self.tip):
                 return False
         # Commits that undo each other change nothing either, and yet they may be the only record of an experiment.
         is_pushed = not self._git.run("rev-list", "--max-count=1", self.head, "--not", "--remotes", "--")
         return is_pushed or self._git.tree_of(self.head) != self._git.tree_of(self.bounds[0])
+
+    def _was_in_base(self, git: Git) -> bool:
+        """Says whether the base had all the work before later commits changed the same lines."""
+        if not (files := git.changed(self.fork, self.head)):
+            return False
+        since = ("--first-parent", "--reverse", f"{self.fork}..{self.tip}", "--", f":(literal){min(files)}")
+        commits = git.lines("rev-list", *since)[:_TRIED_COMMITS]
+        return any(git.merged_tree(commit, self.head) == git.tree_of(commit) for commit in commits)

@@ -1,6 +1,7 @@
 """Is the program that an agent's worker runs to learn the present check, and whether files have changed.
 
-It takes the worktree's path and the task's `--check`, each of which may be empty, and prints a `Look`.
+It takes the worktree's path and the task's `--check`, and the directory in which the worktree is to run that check
+from now on. Each may be empty. It prints a `Look`.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ from sup.protocol import codec
 from sup.protocol.checks import Look
 from sup.protocol.errors import SupError
 from sup.supervisor.git.changes import uncommitted_work
-from sup.supervisor.git.check_line import check_of
+from sup.supervisor.git.check_line import check_of, set_check
 from sup.supervisor.git.generated import Caches
 from sup.supervisor.git.git import Git
 
@@ -72,7 +73,7 @@ def fingerprint_of(directory: str) -> str | None:
         return None
 
 
-def look(worktree: str, given: str | None) -> Look:
+def look(worktree: str, given: str | None, directory: str = "") -> Look:
     found = Look(fingerprint=fingerprint_of(worktree or os.getcwd()))
     if not worktree:
         return found
@@ -81,6 +82,8 @@ def look(worktree: str, given: str | None) -> Look:
     except SupError:
         return found
     try:
+        if given and directory:
+            set_check(worktree, given, directory)
         return replace(found, knows_check=True, check=check_of(worktree, given))
     except (SupError, OSError) as error:
         return replace(found, fault=str(error))
@@ -88,4 +91,4 @@ def look(worktree: str, given: str | None) -> Look:
 
 if __name__ == "__main__":
     Git.is_part_of_task = True
-    print(codec.encode(look(sys.argv[1], sys.argv[2] or None)))
+    print(codec.encode(look(sys.argv[1], sys.argv[2] or None, sys.argv[3])))

@@ -25,7 +25,13 @@ class Marker:
     base_branch: str | None = None
     # The work begins after this commit. That is the first one, unless the branch had work when sup took it up.
     foundation: str | None = None
+    is_from_remote: bool = False
     merged: str | None = None  # Release 0.2 noted its last merge here.
+
+    @property
+    def is_own_branch(self) -> bool:
+        """Says whether the branch exists only for the worktree's sake."""
+        return self.made_branch and not self.is_from_remote
 
 
 def read_marker(path: str) -> Marker | None:

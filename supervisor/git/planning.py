@@ -127,7 +127,12 @@ class Planner:
             is_taken_up = upstream or not is_new
             foundation = self.git.ask("merge-base", commit, self.start.commit) if is_taken_up else commit
             marker = Marker(
-                first_commit=commit, branch=name, made_branch=is_new, base_branch=base, foundation=foundation
+                first_commit=commit,
+                branch=name,
+                made_branch=is_new,
+                base_branch=base,
+                foundation=foundation,
+                is_from_remote=bool(upstream),
             )
         return NewWorktree(paths, commit, marker, is_new, upstream, found, notices)
 
@@ -159,7 +164,13 @@ class Planner:
         """Gives the commit that the worktree gets, the upstream of a new branch, and notices."""
         commit, given = self.start.commit, self.start.given
         if tip := self.tips.get(name):
-            return tip, None, [self._notice_of_old_branch(name, tip)] if commit != tip else []
+            return (
+                tip,
+                None,
+                [f"the branch {name} exists, so it does not start anew; {self._standing(tip)}"]
+                if commit != tip
+                else [],
+            )
         if self._is_foreseen or not (remotes := _remotes_with(self.git, name)):
             return commit, None, []
         if given:
@@ -176,15 +187,14 @@ class Planner:
             )
         upstream = f"refs/remotes/{remote}/{name}"
         commit = self.git.run("rev-parse", "--verify", upstream)
-        return commit, upstream, [f"the new branch {name} tracks {remote}/{name}"]
+        return commit, upstream, [f"the new branch {name} tracks {remote}/{name}; {self._standing(commit)}"]
 
-    def _notice_of_old_branch(self, name: str, tip: str) -> str:
+    def _standing(self, tip: str) -> str:
         start = self.start.given or self.start.base_branch or "HEAD"
         behind, ahead = self.git.run(
             "rev-list", "--count", "--left-right", f"{self.start.commit}...{tip}", "--"
         ).split()
-        standing = f"{counted(int(ahead), 'commit')} ahead of {start}, and {behind} behind"
-        return f"the branch {name} exists, so it does not start anew; it is {standing}"
+        return f"it is {counted(int(ahead), 'commit')} ahead of {start}, and {behind} behind"
 
     def cwd_in(self, path: str) -> str:
         """Gives the directory of a worktree that matches the caller's, or else its top."""

@@ -8,12 +8,12 @@ from typing import Literal
 
 from sup.protocol.errors import SupError, tell_user
 from sup.protocol.messages.removal import Kept
+from sup.supervisor.git.bases import hand_down, history_of
 from sup.supervisor.git.changes import edited_files, new_files, uncommitted_work
 from sup.supervisor.git.copies import sample
 from sup.supervisor.git.folders import Trash, remove_empty_parents, unhide
 from sup.supervisor.git.generated import SPARE, Untracked, unchanged_among
 from sup.supervisor.git.git import SUBMODULE_MODE, Git, folder_lock, folders_above, is_within, shielded
-from sup.supervisor.git.history import History, pass_over, recorded_base
 from sup.supervisor.git.marker import Marker, markers_of, read_marker
 
 # This says what a removal may lose: nothing, the files that are not work, or all work too.
@@ -67,7 +67,7 @@ def _remove(path: str) -> Trash:
     # Git may be set to use a bare repository only when it is named.
     repository = Git(common, ("--git-dir=.",)).without_hooks()
     trash, reference = Trash(common, path, marker.branch), git.reference()
-    tip = git.tip(marker.branch) if _hand_down(git, marker) and marker.made_branch else None
+    tip = git.tip(marker.branch) if hand_down(git, marker) and marker.made_branch else None
     with contextlib.ExitStack() as undoing:
         if tip:
             # The branch goes first, since after a kill only the worktree's marker would know that sup made it.
@@ -85,32 +85,6 @@ def _remove(path: str) -> Trash:
     unhide(path)
     remove_empty_parents(path, marker.branch)
     return trash
-
-
-def stacked_on(path: str) -> dict[str, Marker]:
-    """Gives the worktrees whose recorded base is this one's branch."""
-    marker, markers = read_marker(path), markers_of(Git(path).common_directory())
-    return {place: its for place, its in markers.items() if marker and its.base_branch == marker.branch}
-
-
-def _hand_down(git: Git, marker: Marker) -> bool:
-    """Gives the worktrees that are stacked on a merged one its base, and says whether none needs its branch now."""
-    if not (stacked := stacked_on(git.directory)):
-        return True
-    history = _history(git)
-    if not (history and history.head == git.tip(marker.branch) and history.is_in_base):
-        return False
-    if not all(os.path.isdir(place) and its.branch != history.base.branch for place, its in stacked.items()):
-        return False
-    for place in stacked:
-        pass_over(Git(place), [marker.branch], history.base.branch)
-    return True
-
-
-def _history(git: Git) -> History | None:
-    """Gives None where the base is not known, is gone, or has nothing in common with the worktree."""
-    base = recorded_base(git.directory)
-    return History(git, base) if base and git.ask("merge-base", "HEAD", f"refs/heads/{base.branch}") else None
 
 
 def _claim_on(path: str, worktrees: list[dict[str, str]]) -> str | None:
@@ -230,7 +204,7 @@ def _unmerged(git: Git, marker: Marker | None) -> list[str]:
     names = [name for target, _, name in (line.partition(" ") for line in references) if target]
     names += [branch, *(its.branch for its in markers_of(git.common_directory()).values())]
     merged = [*(f"--exclude={name}" for name in names if name), "--branches"]
-    if history := _history(git):
+    if history := history_of(git):
         dropped = [commit for commit in history.bounds if commit in history.dropped]
         merged += [history.tip, *history.squashed, *dropped, *history.of_upstream[:1]]
         merged += [history.head] if history.commits and history.is_in_base else []

@@ -15,13 +15,13 @@ from sup.protocol.errors import SupError
 from sup.protocol.files import take_lock
 from sup.protocol.git import git_environment
 from sup.protocol.text import one_line
-from sup.supervisor.git.check_line import adopt_check
+from sup.supervisor.git.bases import branch_with_work_of
 from sup.supervisor.git.commits import commit_to_build_on
 from sup.supervisor.git.generated import Source, Watch
 from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.marker import pending_setup
-from sup.supervisor.git.planning import BranchStart
+from sup.supervisor.git.planning import BranchStart, resolve_start
 from sup.supervisor.git.running import exit_as, run_to_its_end
 
 
@@ -51,36 +51,27 @@ def _tell(notices: list[str]) -> None:
         print(f"sup: {one_line(notice)}", file=sys.stderr, flush=True)
 
 
-def _work_of(branch: str, message: str | None) -> str:
-    """Gives the commit with all the work that an earlier task has done on the branch."""
+def _start_from(branch: str, message: str | None) -> BranchStart:
+    """Finds the commit with all the work that an earlier task has done on the branch."""
     git = Git(os.getcwd())
     _, *linked = git.worktrees()
     for path in (entry["worktree"] for entry in linked if entry.get("branch") == f"refs/heads/{branch}"):
         if commit_to_build_on(path, message):
             _tell([f"committed the work in {path}"])
-    if (tip := git.tip(branch)) is None:
-        raise refusal(
-            f"its base {branch} was merged or removed meanwhile; run the task again with another --base"
-        )
-    return tip
+    if (name := branch_with_work_of(git, branch)) is None:
+        raise refusal(f"its base {branch} was removed meanwhile; run the task again with another --base")
+    return resolve_start(git, name)
 
 
-def _make(options: argparse.Namespace) -> str:
-    commit, base_branch, name, path = options.planned
-    start = BranchStart(
-        commit or _work_of(base_branch, options.message), base_branch, None if commit else base_branch, True
-    )
+def _make(message: str | None, commit: str, base_branch: str, name: str, path: str) -> str:
+    start = BranchStart(commit, base_branch) if commit else _start_from(base_branch, message)
     with open_worktree(os.getcwd(), name, start, path) as worktree:
         _tell(worktree.notices)
-        if options.check:
-            _tell(adopt_check(path, options.check, options.by_agent))
-    return str(path)
+    return path
 
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m sup.supervisor.git.setup", description=__doc__)
-    parser.add_argument("--check", help="the check that the new worktree gets")
-    parser.add_argument("--by-agent", action="store_true", help="an agent has given the check")
     parser.add_argument("--message", help="for the base's uncommitted work, which an empty commit stands for")
     parser.add_argument("shell")
     parser.add_argument("line")
@@ -92,7 +83,7 @@ def main() -> NoReturn:
     options = _parse()
     shell, line = options.shell, options.line
     try:
-        path = _make(options) if options.planned else os.getcwd()
+        path = _make(options.message, *options.planned) if options.planned else os.getcwd()
     except (SupError, OSError) as error:
         sys.exit(f"sup: {error}")
     try:

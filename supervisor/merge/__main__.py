@@ -15,11 +15,12 @@ from sup.protocol.text import visible
 from sup.supervisor.client import control, queries, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.worktrees import worktree_of
+from sup.supervisor.git.bases import recorded_base, stacked_on
 from sup.supervisor.git.git import STOP_SIGNALS, Git
-from sup.supervisor.git.history import Base, recorded_base
+from sup.supervisor.git.history import Base
 from sup.supervisor.git.merge.merging import Merge, Plan, turn_to_merge
 from sup.supervisor.git.merge.pushing import Push
-from sup.supervisor.git.removal import holds_work, remove_merged, stacked_on
+from sup.supervisor.git.removal import holds_work, remove_merged
 from sup.supervisor.merge.participants import Tasks, tell
 
 

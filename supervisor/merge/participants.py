@@ -65,8 +65,11 @@ class Tasks:
                     return f"{agent.id} was given a prompt meanwhile; look at its work, and merge again"
         return None
 
-    def check(self) -> str | None:
+    def has_check(self) -> bool:
         self._line = worktrees.check_for(self._connection, self._task)
+        return self._line is not None
+
+    def check(self) -> str | None:
         if self._line is None:
             tell(
                 f"The worktree has no check; `sup set {self._task.id} check=LINE` or `git config sup.check` sets one."

@@ -28,7 +28,7 @@ from sup.protocol.messages.worktrees import Errand
 from sup.protocol.task import task_id
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local, as_sent
-from sup.supervisor.client.places import LaterWorktrees, check_line, moved, start_in_worktree
+from sup.supervisor.client.places import LaterWorktrees, moved, start_in_worktree
 from sup.supervisor.client.queries import get
 from sup.supervisor.client.removal import carry_out
 from sup.supervisor.client.submit import in_own_surroundings, own_environment
@@ -95,7 +95,7 @@ class Calls:
                         refusals |= hand_on()
                         self._planned[spec.batch] = LaterWorktrees(self._connection, spec)
                     planned = self._planned[spec.batch]
-                    place = planned.place(spec.cwd, spec.worktree, check_line(spec))
+                    place = planned.place(spec.cwd, spec.worktree)
                     notices = planned.notices() if job.number == spec.batch.first else []
                     ready.append(replace(job, spec=replace(moved(spec, place), notices=notices)))
                 else:

@@ -5,9 +5,10 @@ import subprocess
 
 from repositories import shell
 
+from sup.supervisor.git.bases import base_of
 from sup.supervisor.git.generated import Source, Watch
 from sup.supervisor.git.git import Git
-from sup.supervisor.git.history import Base, base_of
+from sup.supervisor.git.history import Base
 from sup.supervisor.git.merge.merging import Merge, Plan
 from sup.supervisor.git.merge.pushing import Push
 
@@ -24,6 +25,9 @@ class Scripted:
 
     def disturbance(self):
         return self.disturbed_by if self.checked else None
+
+    def has_check(self):
+        return bool(self.line)
 
     def check(self):
         self.checked.append(shell("git rev-parse HEAD^{tree}; git status --porcelain -uno", self.path))

@@ -118,10 +118,10 @@ def test_only_the_worktrees_own_work_shows_during_and_after_merges(path):
 def test_what_cannot_be_compared_is_named(sup, repository, path):
     shell("git worktree add -q -b mine ../own")
     task = finished(sup, "echo new > file", worktree="mine")
-    assert "compared with your branch main" in sup.cli("diff", task).stderr
+    assert "compares with your branch main" in sup.cli("diff", task).stderr
     assert "no base is recorded" in refusal(os.path.realpath("../own"), "/")
     shell("git branch -m renamed")
-    assert "its base main is gone" in refusal(path)
+    assert "that branch is gone" in refusal(path, "/")
     shell("git checkout -q --orphan main; git commit -qm anew")
     assert "no commit in common" in refusal(path)
     shutil.rmtree(path)

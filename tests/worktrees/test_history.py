@@ -44,7 +44,7 @@ def publish(remote, line):
 
 
 @pytest.mark.parametrize("squash", [False, True])
-@pytest.mark.parametrize("how", ["at the start", "by a failed merge", "by the task", "amended"])
+@pytest.mark.parametrize("how", ["at the start", "by a failed merge", "by the task", "amended", "copied"])
 def test_a_dropped_commit_does_not_come_back(how, squash):
     tree = new_worktree("work") if how.startswith("by") else None
     commit("echo secret > mistake", message="mistake")
@@ -58,7 +58,12 @@ def test_a_dropped_commit_does_not_come_back(how, squash):
         if how == "amended"
         else "git reset -q --hard HEAD~"
     )
+    if how == "copied":
+        commit("echo 1 > later")
+        shell("git rebase -q main", tree)
     shell("echo 2 > more", tree)
+    if how == "by a failed merge":
+        shell("git add more; git commit -q --amend --no-edit", tree)  # A merge commit may hold work.
     assert work_in(tree) == ["mine", "more"]
     message = refusal(merge, tree, squash).message
     assert "has since dropped" in message and message.endswith(" mistake")
@@ -82,6 +87,32 @@ def test_the_tasks_commits_are_work_again_once_the_base_has_dropped_them(how):
     assert work_in(tree) == ["mine", "more"] and holds_work(str(tree))
     merge(tree)
     assert shell("cat mine more") == "1\n1"
+
+
+@pytest.mark.parametrize("squash", [False, True])
+def test_what_the_user_has_amended_out_of_merged_work_stays_out(squash):
+    commit("echo 1 | tee mine secret", tree := new_worktree("work"))
+    merge(tree, squash)
+    shell("git rm -q secret; git commit -q --amend -m tidied")
+    shell("echo 2 > mine", tree)
+    assert work_in(tree) == ["mine"]
+    merge(tree)
+    assert shell("cat mine; git log --format=%s -- secret") == "2"
+
+
+def test_a_merge_driver_that_drops_the_work_does_not_make_it_spare():
+    commit("echo 'file merge=ours' > .gitattributes; git config merge.ours.driver true")
+    commit("echo mine > file", tree := new_worktree("work"))
+    commit("echo theirs > file")
+    assert holds_work(str(tree))
+
+
+def test_a_base_that_is_gone_gives_way_to_the_callers_branch():
+    shell("echo 1 > mine", tree := new_worktree("work"))
+    shell("git branch -m main trunk")
+    assert diff_of(str(tree), ".")["base_recorded"] is False
+    merge(tree)
+    assert shell("git show trunk:mine") == "1"
 
 
 @pytest.mark.parametrize("is_diverged", [False, True])
@@ -114,12 +145,13 @@ def test_a_start_that_the_base_never_had_is_not_merged_unseen():
 def test_a_branch_whose_base_has_been_merged_lands_in_that_bases_base(how, is_removed):
     if how == "by hand" and not git_is_at_least(2, 38):
         pytest.skip("needs git 2.38")
-    commit("echo lower > file", lower := new_worktree("lower"), "draft")
+    commit("echo lower | tee file src/code", lower := new_worktree("lower"), "draft")
     commit("echo upper | tee file mine", upper := new_worktree("upper", "lower"))
     assert holds_work(str(lower)) and diff_of(str(upper), ".")["base"] == "lower"
     commit("echo 1 > other")
     if how == "by hand":
         shell("git merge -q --squash lower; git commit -qm lower")
+        commit("echo retouched > src/code")
     else:
         merge(lower, how == "squash")
     if is_removed:
@@ -133,10 +165,25 @@ def test_a_branch_whose_base_has_been_merged_lands_in_that_bases_base(how, is_re
 def test_a_base_that_has_had_no_work_yet_is_not_taken_for_merged():
     lower = new_worktree("lower")
     commit("echo 1 > newer")
-    shell("git merge -q main", lower)
+    commit("echo 1 > undone", lower)
+    shell("git reset -q --hard main", lower)
     shell("echo 1 > mine", upper := new_worktree("upper", "lower"))
     merge(upper)
     assert (lower / "mine").exists() and not Path("mine").exists() and holds_work(str(lower))
+
+
+def test_a_removal_changes_the_base_of_others_only_with_its_own_branch():
+    shell("git branch release")
+    commit("echo 1 > newer")
+    release, fix = new_worktree("release"), new_worktree("fix", "release")
+    assert remove_if_spare(str(release)) is None and diff_of(str(fix), ".")["base"] == "release"
+    commit("echo 1 > unwanted", lower := new_worktree("lower"))
+    commit("echo 1 > mine", upper := new_worktree("upper", "lower"))
+    assert "1 unmerged commit" in remove_if_spare(str(lower)).reason
+    assert remove_if_spare(str(lower), "all") is None and "lower" not in branches()
+    follow_advice(refusal(merge, upper).message)
+    merge(upper)
+    assert shell("git ls-files mine unwanted") == "mine"
 
 
 def test_a_branch_that_sup_did_not_make_is_announced_and_stays():
@@ -166,6 +213,7 @@ def test_caches_and_unchanged_files_of_a_setup_are_no_work_and_keep_nothing():
     commit("echo 'packages/' >> .gitignore")
     watch = Watch(Git(str(tree := new_worktree("work"))), Source.SETUP)
     shell("mkdir packages; echo 1 | tee packages/one made changed same file; ln -s /tmp link", tree)
+    shell("git clone -q . cloned", tree)
     watch.note_new_files()
     shell(
         f"mkdir -p src/__pycache__ cache fake; {TAG} cache/CACHEDIR.TAG; echo 1 > same; echo 2 > changed",
@@ -205,9 +253,16 @@ def test_an_edit_that_git_overlooks_is_work(hiding):
     assert remove_if_spare(str(tree)) is None
 
 
+def test_an_edit_of_a_copy_during_a_check_is_not_taken_for_the_checks():
+    shell("echo key > .env; echo .env > .worktreeinclude")
+    shell("echo 1 > mine", tree := new_worktree("work"))
+    merge(tree, check="echo another >> .env")
+    assert "1 ignored file (.env)" in remove_if_spare(str(tree)).reason
+
+
 def test_hooks_in_an_ignored_folder_guard_the_tasks_commits_and_the_merges():
     shell("mkdir -p .hooks/run; echo '*' > .hooks/run/.gitignore; git config core.hooksPath .hooks/run")
-    hook("pre-commit", "! git diff --cached | grep FORBIDDEN", ".hooks/run")
+    hook("pre-commit", "git symbolic-ref -q HEAD && ! git diff --cached | grep FORBIDDEN", ".hooks/run")
     shell(
         "echo FORBIDDEN > mine; git add mine; ! git commit -qm mine; rm -r .hooks",
         tree := new_worktree("work"),
@@ -253,6 +308,9 @@ def test_what_is_not_the_tasks_is_not_pushed(remote):
     shell("echo 1 > more", upper := new_worktree("upper", "lower"))
     assert "push lower first" in refusal(push, upper).message
     push(tree), push(upper)
+    commit("git switch -qc notes origin/main; echo 1 > notes", message="notes")
+    shell("git merge -q --no-edit notes", upper)
+    assert refusal(push, upper).message.endswith(" notes")
     assert shell("git ls-tree --name-only upper private mine more", "../origin") == "mine\nmore"
     shell("git switch -qc feature origin/main; git branch -qf main origin/main")
     shell("echo 1 > hotfix", tree := new_worktree("main"))

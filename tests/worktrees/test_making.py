@@ -87,7 +87,9 @@ def test_a_branch_of_a_remote_is_tracked_as_git_would():
     assert "did you mean fork/feature?" in refusal("w", "feature")
     shell("git config checkout.defaultRemote origin")
     made = opened("feature")
-    assert made.notices == ["the new branch feature tracks origin/feature"]
+    assert made.notices == [
+        "the new branch feature tracks origin/feature; it is 1 commit ahead of main, and 0 behind"
+    ]
     assert (
         shell("git log -1 --format=%s; git rev-parse --abbrev-ref @{u}", made.path)
         == "theirs\norigin/feature"

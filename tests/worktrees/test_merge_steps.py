@@ -303,9 +303,14 @@ def test_a_submodule_that_is_behind_does_not_undo_the_bases_update(repository):
     shell(f"{git} submodule -q update --init; echo 1 > new", tree := new_worktree("work"))
     commit("git -C library commit -q --allow-empty -m newer")
     wanted = shell("git rev-parse main:library")
+    assert "old commits of submodules" in refused(tree, True, check="true")
     merge(tree)
     assert merge(tree).news[-1].startswith("Nothing to merge")
     assert shell("cat new; git rev-parse main:library") == f"1\n{wanted}"
+    shell("git config --global protocol.file.allow always; git -C ../library fetch -q $PWD/library HEAD:newer")
+    shell("git submodule -q update; echo 2 > new", tree)
+    commit("git -C library commit -q --allow-empty -m newest; git -C ../library fetch -q $PWD/library HEAD:newer")
+    merge(tree, check=f"test $(git -C library rev-parse HEAD) = {shell('git rev-parse main:library')}")
     shell("echo edit > library/file", tree)
     assert refused(tree).endswith("move the folder:\n  library")
 
@@ -358,6 +363,11 @@ def test_the_next_merge_goes_on_from_where_an_agent_failed(conflicting, line, ca
     assert message.startswith("the agent was asked 1 time") and cause in message
     merge(conflicting, agent=["rm -f copy; echo both > file"])
     assert shell("cat file notes src/code") == "both\nidea\ntheirs"
+
+
+def test_an_agent_that_throws_the_work_away_has_not_resolved_anything(conflicting):
+    follow_advice(refused(conflicting, True, agent=["git reset -q --hard main"]))
+    assert shell("cat file", conflicting) == "ours"
 
 
 def test_a_conflict_without_markers_stands_until_the_agent_touches_the_file(tree):
@@ -416,6 +426,16 @@ def test_a_file_that_git_had_half_written_is_mended_and_the_users_later_edits_st
     shell("git checkout -q .")
     merge(tree)
     assert shell("git status --porcelain -unormal; tail -qn1 file new") == "5000\n5000"
+
+
+def test_a_landing_that_the_user_has_taken_back_is_not_mended(tree):
+    shell("echo 1 > new", tree)
+    trap = hook("post-merge", "kill -9 0")
+    merge_until_signalled(tree)
+    trap.unlink()
+    shell("git reset -q --soft HEAD~; echo 1 > other", ".")
+    merge(new_worktree("second"))
+    assert shell("git status --porcelain; cat new") == "A  new\n1"
 
 
 def test_after_a_check_that_was_killed_all_new_files_are_work(diverged):

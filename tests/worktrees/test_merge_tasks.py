@@ -176,6 +176,30 @@ def test_the_check_is_the_worktrees_whichever_task_is_named(sup, agents, reposit
     assert "the check failed" in sup.cli("merge", work(sup, "echo 2 > new", "next").id, code=1).stderr
 
 
+def test_agents_that_follow_each_other_in_a_worktree_each_bring_their_check(sup, agents, repository):
+    sup.client.group("default", paused=True)
+    first = agents.start(script(("run", "touch a")), worktree="w", check="test -e a")
+    second = agents.start(
+        script(("run", "touch b")), worktree="w", check="test ! -e bad -a -e b", after=first, cwd="src"
+    )
+    sup.client.group("default", paused=False)
+    assert [task.status for task in sup.client.wait_all([first, second], DEADLINE)] == ["completed"] * 2
+    sup.client.remove(second)
+    other = sup.client.wait(sup.client.run("touch src/bad", worktree="w", time_limit=60), DEADLINE)
+    assert "the check failed" in sup.cli("merge", other.id, code=1).stderr
+    shell("git mv src lib", other.worktree_path)
+    assert "/src is gone" in sup.cli("merge", other.id, code=1).stderr
+
+
+def test_a_task_that_is_queued_on_merged_work_starts_from_the_base(sup, repository):
+    first = work(sup, "echo 1 > a", "a")
+    sup.client.group("held", parallel=1, paused=True)
+    later = sup.client.run("cat a", worktree="b", base="a", after=first, group="held")
+    assert "Removed the worktree" in sup.cli("merge", "a", "--squash").stdout
+    sup.client.group("held", paused=False)
+    assert sup.client.wait(later, DEADLINE).status == "completed" and sup.client.diff(later)["base"] == "main"
+
+
 def test_the_new_files_of_a_failed_task_need_a_yes(sup, repository):
     task = work(sup, "echo 1 | tee file wanted core; false", "w")
     assert sup.cli("merge", task.id, code=1).stderr.endswith("on a terminal:\n  core\n  wanted\n")
@@ -209,7 +233,8 @@ def test_later_tasks_and_children_build_on_uncommitted_work_but_never_the_users(
 
 def test_a_pushed_task_stays_until_its_work_is_in_the_base(sup, agents, repository):
     shell("git clone -q --bare . ../origin; git remote add origin $PWD/../origin; git fetch -q")
-    agent = agents.finish(script(("run", "echo 1 > new")), worktree="w", check="true")
+    agent = agents.start(script(("run", "echo 1 > new")), worktree="w", check="true", keep=True)
+    agents.rest(agent)
     assert "Pushed w to origin" in sup.cli("push", agent.id, "-m", "Add it").stdout
     assert (
         sup.client.get(agent).pushed_to == "origin/w"

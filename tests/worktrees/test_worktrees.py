@@ -138,14 +138,6 @@ def test_a_folder_that_cannot_be_read_is_never_deleted(repository, folder):
     shell(f"chmod 700 {folder}", path)
 
 
-def test_a_branch_stays_while_it_is_another_worktrees_base(repository):
-    shell(COMMIT, path := opened())
-    with open_worktree(path, "stacked"):
-        pass
-    assert "precious" in remove_if_spare(path).reason
-    assert remove_if_spare(path, "all") is None and shell("git branch --list w")
-
-
 def test_a_filled_submodule_keeps_the_worktree_only_with_work_of_its_own(repository):
     allowed = "git -c protocol.file.allow=always"
     shell(f"git clone -q . ../lib; {allowed} submodule -q add ../lib lib; git commit -qm lib")

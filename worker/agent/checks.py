@@ -96,7 +96,7 @@ class Checks:
             self._changed()
 
         if self._needs_first_look and self._may_have_one:
-            self._looks.take(self._given, note)
+            self._looks.take(self._given, note, self._spec.brings_check)
         self._needs_first_look = False
 
     def set_line(self, line: str | None) -> None:

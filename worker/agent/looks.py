@@ -37,11 +37,16 @@ class Looks:
     def is_under_way(self) -> bool:
         return self._then is not None
 
-    def take(self, given: str | None, then: Callable[[Look], None]) -> None:
-        """Calls `then` in a later turn of the loop."""
+    def take(self, given: str | None, then: Callable[[Look], None], brings_check: bool = False) -> None:
+        """Calls `then` in a later turn of the loop. With `brings_check`, the worktree first takes the given check."""
         self._then, self._output = then, bytearray()
         spec = self._order.spec
-        command = [*git_program("look"), spec.worktree_path or "", given or ""]
+        command = [
+            *git_program("look"),
+            spec.worktree_path or "",
+            given or "",
+            spec.cwd if brings_check else "",
+        ]
         try:
             ours, theirs = os.pipe()
             self._reader = Reader(self._loop, ours, lambda data: self._output.extend(data))

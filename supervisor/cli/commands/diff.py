@@ -42,7 +42,9 @@ def diff(
     task = queries.get(connection, id)
     found = worktrees.diff(connection, task, stat=stat)
     if not found["base_recorded"]:
-        complain(f"no base is recorded for this worktree, so it is compared with your branch {found['base']}")
+        complain(
+            f"no base is recorded, or that branch is gone, so this compares with your branch {found['base']}"
+        )
     for name in found["repositories"]:
         complain(f"{one_line(name)} is a repository of its own, so its files are left out")
     for name in found["unreadable"]:

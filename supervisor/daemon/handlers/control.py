@@ -310,7 +310,7 @@ def _check_to_keep(call: Call, row: Row, wishes: _Wishes) -> str | None:
     if wishes.check is None:
         return None
     if row.spec.worktree:
-        return None
+        return wishes.check if row.spec.agent and row.spec.agent.brings_check else None
     if not row.state.conversation:
         cause = f"{TASK} is a shell task without a worktree, so nothing would run its check"
         raise SupError(Code.UNSUPPORTED, f"{cause}; write `CMD && CHECK`", row.task)

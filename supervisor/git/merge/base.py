@@ -53,8 +53,7 @@ class BaseBranch:
         if len(places) > 1:
             raise refusal(f"{self.name} is checked out more than once; switch all but one of these", places)
         checkout = self._open(places[0], is_main=places[0] == entries[0]["worktree"])
-        if operation := checkout.operation():
-            raise refusal(f"{operation} is under way in {checkout.directory}; finish or abort it first")
+        checkout.check_no_operation()
         return checkout
 
     def _check_unclaimed(self) -> None:
@@ -104,7 +103,8 @@ class BaseBranch:
         if checkout is None:
             done = self._git.attempt("update-ref", "-m", "sup merge: Fast-forward", self._reference, new, old)
         else:
-            self._moving.write(Move(checkout.directory, self._reference, old, new))
+            earlier = len(_former_tips(checkout, self._reference))
+            self._moving.write(Move(checkout.directory, self._reference, old, new, earlier_tips=earlier))
             done = checkout.merge("--ff-only", new)
             # If this fails too, as on a full disk, the note stays for the next merge.
             with contextlib.suppress(SupError, OSError):
@@ -122,7 +122,7 @@ class BaseBranch:
         if (move := self._moving.read()) is None:
             return None
         git = UnattendedGit(move.checkout)
-        is_cut_short = git.top() == move.checkout and not git.contains(move.reference or "HEAD", move.new)
+        is_cut_short = git.top() == move.checkout and not _has_arrived(git, move)
         if is_cut_short:
             check_unlocked(git, move.reference)
             # The user may have committed since, or switched to another branch.
@@ -131,3 +131,15 @@ class BaseBranch:
             )
         self._moving.clear()
         return move.checkout if is_cut_short else None
+
+
+def _former_tips(git: UnattendedGit, reference: str | None) -> list[str]:
+    return git.log("--ignore-missing", "--walk-reflogs", "--format=%H", reference or "HEAD")
+
+
+def _has_arrived(git: UnattendedGit, move: Move) -> bool:
+    """Says whether the branch has reached the commit, even if the user has taken it back since."""
+    tips = _former_tips(git, move.reference)
+    return (
+        git.contains(move.reference or "HEAD", move.new) or move.new in tips[: len(tips) - move.earlier_tips]
+    )

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sup.protocol.text import one_line
 from sup.supervisor.git.git import Git, folders_above, refusal
@@ -27,6 +27,9 @@ class Move:
     reference: str | None  # This is None on a detached HEAD.
     old: str
     new: str
+    # These files and folders were ignored before, and the new commit brings other rules.
+    ignored: list[str] = field(default_factory=list)
+    earlier_tips: int = 0  # The branch's reflog had so many entries.
 
 
 def check_unlocked(git: Git, reference: str | None) -> None:

@@ -9,10 +9,11 @@ from typing import Protocol
 
 from sup.protocol.files import take_lock
 from sup.protocol.text import counted
+from sup.supervisor.git.bases import pass_over
 from sup.supervisor.git.commits import git_command, subject_for
 from sup.supervisor.git.conflict_markers import markers_from_merges
 from sup.supervisor.git.git import refusal, shielded, with_files
-from sup.supervisor.git.history import Base, History, Landing, note_landing, pass_over
+from sup.supervisor.git.history import Base, History, Landing, note_landing
 from sup.supervisor.git.merge.base import BaseBranch
 from sup.supervisor.git.merge.steps import Steps
 
@@ -40,6 +41,8 @@ class Participants(Protocol):
 
     def disturbance(self) -> str | None:
         """Says who works in the worktree, or has done since the merge last looked, without being asked to."""
+
+    def has_check(self) -> bool: ...
 
     def check(self) -> str | None:
         """Runs the check, if there is one, and says how it failed."""
@@ -79,6 +82,8 @@ class Delivery:
         """Checks the files of HEAD, and says how that failed."""
         git, head = self._git, self._git.head()
         self._check_undisturbed()
+        if self._others.has_check():
+            self._steps.check_submodules()
         failure = self._others.check()
         self._check_undisturbed()
         if git.head() != head:
@@ -95,12 +100,23 @@ class Delivery:
             "--no-walk=unsorted", "--format=%h %s", "--stdin", input="\n".join(commits) + "\n"
         )
 
+    def _taking_out(self, history: History, last: str, onto: str) -> str:
+        """Words the command that puts the work after a commit on another. A rebase drops what merge commits hold."""
+        git, last = self._git, last[:12]
+        steps = [git_command(git, "rebase", "--onto", onto, last)]
+        if git.log(
+            "--merges", "-c", "--name-only", "--format=", f"{last}..{history.head}", f"^{history.tip}"
+        ):
+            message = self._plan.message or subject_for(git, git.changed(last, history.head))
+            steps[:0] = [git_command(git, "reset", "--soft", last), git_command(git, "commit", "-m", message)]
+        return " && ".join(steps).replace("` && `", " && ")
+
     def _check_is_own(self, history: History) -> None:
         """Raises if the worktree's history has commits that are not the task's, and that the base does not want."""
         if not (foreign := list(history.foreign)):
             return
         name = history.base.branch
-        command = git_command(self._git, "rebase", "--onto", name, foreign[0][:12])
+        command = self._taking_out(history, foreign[0], name)
         if history.dropped:
             cause = f"the worktree has commits that {name} has since dropped"
             raise refusal(f"{cause}; take them out with {command}", self._listed(foreign))
@@ -159,7 +175,7 @@ class Merge(Delivery):
         is_squash = self._is_squash(history)
         if files := markers_from_merges(git, history.tip):
             self._use_a_try("a merge in the worktree was committed with its markers; remove them", files)
-            self._others.resolve(sorted(files))
+            self._ask(lambda: self._others.resolve(sorted(files)))
             return False
         if history.fork != history.tip:
             self._bring(history)
@@ -171,10 +187,9 @@ class Merge(Delivery):
     def _commit(self) -> set[str]:
         """Commits what is uncommitted, or returns the conflicts that keep it from that."""
         git, takes_new_files = self._git, self._plan.takes_new_files or self._tries_used > 0
-        if (operation := git.operation()) == "a merge" and self._is_bringing_base():
+        if git.operation() == "a merge" and self._is_bringing_base():
             return self._steps.conclude(self._merge_message, takes_new_files)
-        if operation:
-            raise refusal(f"{operation} is under way in {self._plan.path}; finish or abort it first")
+        git.check_no_operation()
         self._steps.commit(self._message, takes_new_files)
         return set()
 
@@ -212,7 +227,15 @@ class Merge(Delivery):
         abort = git_command(self._git, "merge", "--abort")
         remedy = f"resolve the files and merge again, or use --resolve, or give it up with {abort}"
         self._use_a_try(f"the merge of {self._name} into the worktree has conflicts; {remedy}", conflicts)
-        self._others.resolve(sorted(conflicts))
+        self._ask(lambda: self._others.resolve(sorted(conflicts)))
+
+    def _ask(self, request: Callable[[], None]) -> None:
+        """Has the agent take a turn, in which it must not throw the work away."""
+        before = self._git.head()
+        request()
+        if not self._git.contains("HEAD", before):
+            remedy = f"bring them back with {git_command(self._git, 'reset', '--hard', before[:12])}"
+            raise refusal(f"the agent has taken the task's commits off the branch; {remedy}")
 
     def _use_a_try(self, cause: str, files: set[str] | None = None) -> None:
         if self._tries_used == self._plan.tries:
@@ -231,7 +254,7 @@ class Merge(Delivery):
             raise refusal(f"{cause}; make those changes in the worktree, and merge again", changed)
         if failure := self._check():
             self._use_a_try(failure)
-            self._others.mend()
+            self._ask(self._others.mend)
             self._message = f"Make the check pass with {self._name}"
             return False
         count = counted(int(git.run("rev-list", "--count", f"{old}..{result}", "--")), "commit")

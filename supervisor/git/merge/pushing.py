@@ -1,5 +1,7 @@
 """Pushes a worktree's branch to its base's remote, for others to review: commit, check, and only then push."""
 
+import re
+
 from sup.protocol.text import counted
 from sup.supervisor.git.commits import git_command
 from sup.supervisor.git.conflict_markers import markers_from_merges
@@ -11,7 +13,9 @@ from sup.supervisor.git.merge.merging import Delivery
 # A task has no terminal, and these keep git, ssh and credential managers from asking in a window instead.
 _NO_PROMPTS = {"GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
 _USUAL_BASES = ("main", "master")
-_CANNOT_CONNECT = 128
+_WANTS_SECRET = re.compile(
+    r"terminal prompts|Authentication failed|Permission denied \(|Host key|passphrase|password", re.IGNORECASE
+)
 
 
 class Push(Delivery):
@@ -22,8 +26,7 @@ class Push(Delivery):
         git = self._git
         self._check_undisturbed()
         self._steps.recover()
-        if operation := git.operation():
-            raise refusal(f"{operation} is under way in {git.directory}; finish or abort it first")
+        git.check_no_operation()
         if not (branch := git.branch_name()):
             raise refusal(
                 f"the worktree is on no branch; make one with {git_command(git, 'switch', '-c', 'NAME')}"
@@ -77,7 +80,7 @@ class Push(Delivery):
         for remote in remotes:
             default = git.ask("symbolic-ref", "--quiet", f"refs/remotes/{remote}/HEAD") or ""
             bases.add(default.removeprefix(f"refs/remotes/{remote}/"))
-        if not (marker and marker.made_branch and marker.branch == branch):
+        if not (marker and marker.is_own_branch and marker.branch == branch):
             bases.update(other.base_branch or "" for other in markers_of(git.common_directory()).values())
         if branch in bases:
             remedy = f"put the work on a branch of its own with {git_command(git, 'switch', '-c', 'NAME')}"
@@ -88,15 +91,20 @@ class Push(Delivery):
             self._check_is_own(history)
         git, name = self._git, history.base.branch
         public = [f"--remotes={remote}" for remote in sorted(remotes)]
-        own = {*history.commits, *history.made_here}
+        # The task may have merged a branch of the user's.
+        names = [marker.branch for marker in markers_of(git.common_directory()).values()]
+        private = [*(f"--exclude={each}" for each in (*names, git.branch_name())), "--branches"]
+        own = {*git.lines("rev-list", history.head, "--not", *private, "--")} & {
+            *history.commits
+        } | history.made_here
         listed = git.lines("rev-list", "--topo-order", history.head, "--not", *public, "--")
         if others := [commit for commit in listed if commit not in own]:
-            remedy = f"push {name} first"
+            remedy = (
+                f"push {name} first" if git.contains(history.tip, others[0]) else "push their branch first"
+            )
             if upstream := next(filter(git.commit_of, history.upstreams), None):
                 onto = upstream.removeprefix("refs/remotes/")
-                remedy += (
-                    f", or take them out with {git_command(git, 'rebase', '--onto', onto, others[0][:12])}"
-                )
+                remedy += f", or take them out with {self._taking_out(history, others[0], onto)}"
             cause = "the branch has commits that are neither the task's nor upstream"
             raise refusal(f"{cause}; {remedy}", self._listed(others))
 
@@ -111,7 +119,7 @@ class Push(Delivery):
             self._tell("\n".join(said))
         if not done.code:
             return
-        if done.code == _CANNOT_CONNECT:
+        if _WANTS_SECRET.search(done.complaint):
             remedy = "if it wants a password, set up a credential helper or load your key with `ssh-add`"
             raise refusal(f"git could not push to {remote}, and cannot ask you anything here; {remedy}")
         verdict = next(
@@ -123,5 +131,5 @@ class Push(Delivery):
                 f"{remote}/{branch} has commits that the worktree lacks, and sup never forces; {remedy}"
             )
         raise refusal(
-            f"{remote} refused it: {verdict}" if verdict else f"a hook or git refused it: {done.output}"
+            f"{remote} refused it: {verdict}" if verdict else "git or a hook refused it, as it says above"
         )

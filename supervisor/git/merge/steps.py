@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable
 
-from sup.supervisor.git.changes import edited_files, new_files
+from sup.supervisor.git.changes import changed_submodules, edited_files, new_files
 from sup.supervisor.git.commits import (
+    BRINGING,
+    SQUASHING,
     MarkersLeft,
     UnattendedGit,
     Uncommitted,
@@ -13,8 +15,8 @@ from sup.supervisor.git.commits import (
     commit_work,
     git_command,
 )
-from sup.supervisor.git.generated import Record, Source, Untracked, Watch
-from sup.supervisor.git.git import refusal, shielded, with_files
+from sup.supervisor.git.generated import Record, Source, Watch
+from sup.supervisor.git.git import Git, folders_above, refusal, shielded, with_files
 from sup.supervisor.git.history import History
 from sup.supervisor.git.merge.half_written import (
     Move,
@@ -30,24 +32,22 @@ class Steps:
     """Changes one worktree. The caller must have the repository's turn."""
 
     def __init__(self, path: str, tell: Callable[[str], None]) -> None:
-        self._directory = UnattendedGit(
-            path
-        ).own_directory()  # This raises if git no longer knows the worktree.
+        # This raises if git no longer knows the worktree.
+        self._directory = UnattendedGit(path).own_directory()
         self.git = UnattendedGit(path).with_users_hooks()
         self._quiet = self.git.without_hooks()
         self._tell = tell
-        self._bringing = Note(self._directory, "sup-bringing", Move)
-        self._squashing = Note(self._directory, "sup-squashing", Move)
+        self._bringing = Note(self._directory, BRINGING, Move)
+        self._squashing = Note(self._directory, SQUASHING, Move)
 
     def recover(self) -> None:
         """Deals with a step that was killed, or names the command that does."""
-        git = self.git
-        squash = self._squashing.read()
-        check_unlocked(git, squash.reference if squash else git.reference())
-        if squash:
-            self._reattach(squash)
+        check_unlocked(self.git, self.git.reference())
+        if squash := self._squashing.read():
+            self._end_squash(squash)
         if move := self._bringing.read():
             self._undo_bringing(move)
+            self._end_bringing(move)
 
     # Committing
 
@@ -108,12 +108,11 @@ class Steps:
         if in_the_way := self._in_the_way_of(target):
             cause = "untracked or ignored files in the worktree are in the way of files that the base has"
             raise refusal(f"{cause}; move them, and merge again", in_the_way)
+        ignored = []
         if any(os.path.basename(name) == ".gitignore" for name in git.changed(history.fork, history.tip)):
-            # Under the base's rules, these may look like new work.
-            ignored = Untracked(self._quiet, with_ignored=True).names - Untracked(self._quiet).names
-            Record(git, Source.MERGE).add(dict.fromkeys(ignored, True))
+            ignored = git.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
         watch = Watch(git, Source.MERGE)
-        self._bringing.write(move := Move(git.directory, git.reference(), history.head, target))
+        self._bringing.write(move := Move(git.directory, git.reference(), history.head, target, ignored))
         conflicts: set[str] = set()
         try:
             done = git.merge("--no-ff", "--cleanup=whitespace", "-m", message, target)
@@ -122,11 +121,40 @@ class Steps:
             with shielded():
                 if not (conflicts and keeps_conflicts):
                     self._undo_bringing(move, is_fresh=True)
-                self._bringing.clear()
                 watch.note_new_files()
+                self._end_bringing(move)
         if done.code and not conflicts:
-            raise refusal(f"a hook or git itself refused to bring the base in: {done.complaint}")
+            by_hand = git_command(git, "merge", "-m", "MESSAGE", history.base.branch)
+            cause = done.complaint.partition("Not committing merge")[0].strip() or "it gave no reason"
+            raise refusal(
+                f"a hook or git itself refused to bring the base in; mend that, or run {by_hand}: {cause}"
+            )
+        if not conflicts or keeps_conflicts:
+            self._update_submodules(history.head)
         return conflicts
+
+    def _end_bringing(self, move: Move) -> None:
+        """Leaves out the files that only the base's rules have brought into sight, which may be secret."""
+        ignored = {name.removesuffix("/") for name in move.ignored}
+        names = new_files(self.git).work if ignored else set()
+        seen = (name for name in names if not ignored.isdisjoint([name, *folders_above(name)]))
+        Record(self.git, Source.MERGE).add(dict.fromkeys(seen, False))
+        self._bringing.clear()
+
+    def _update_submodules(self, before: str) -> None:
+        """Moves those that were at the commit which the worktree named before. A failure is found before the check."""
+        for name in changed_submodules(self.git)[1]:
+            if Git(os.path.join(self.git.directory, name)).head() == self.git.ask(
+                "rev-parse", f"{before}:{name}"
+            ):
+                self.git.attempt(
+                    "submodule", "--quiet", "update", "--checkout", "--recursive", "--", f":(literal){name}"
+                )
+
+    def check_submodules(self) -> None:
+        if behind := changed_submodules(self.git)[1]:
+            remedy = f"run {git_command(self.git, 'submodule', 'update', '--recursive')}, and try again"
+            raise refusal(f"the check would run on old commits of submodules; {remedy}", behind)
 
     def _joined(self, history: History) -> str:
         """Makes a commit with the base's files, which tells git that the base has the squashed commits' changes."""
@@ -172,31 +200,26 @@ class Steps:
                     f"put these files away with {remedy}, or commit them if the edits are yours",
                     unclear,
                 )
-        self._bringing.clear()
 
     # Squashing
 
     def squash(self, base: str, message: str) -> str:
-        """Makes one commit on the base with the files of HEAD, which hooks see as any other. The branch stays."""
+        """Makes one commit on the base with the files of HEAD, which hooks see as any other. The branch comes back."""
         git = self.git
         self._squashing.write(move := Move(git.directory, git.reference(), git.head(), base))
         try:
-            self._quiet.run("update-ref", "--no-deref", "-m", "sup merge: squash", "HEAD", base)
+            self._quiet.run("update-ref", "-m", "sup merge: squash", "HEAD", base, move.old)
             with git.draft_index() as draft:
                 commit(draft, message)
-            squashed = git.head()
+            return git.head()
         finally:
             with shielded():
-                self._reattach(move, is_fresh=True)
-        return squashed
+                self._end_squash(move, is_fresh=True)
 
-    def _reattach(self, move: Move, is_fresh: bool = False) -> None:
-        """Puts HEAD back after a squash, unless somebody has moved it or has committed other files since."""
-        git, reason = self._quiet, ("-m", "sup merge: squashed")
-        is_squashs = git.head() == move.new or git.tree_of("HEAD") == git.tree_of(move.old)
-        if git.reference() is None and (is_fresh or is_squashs):
-            if move.reference:
-                git.run("symbolic-ref", *reason, "HEAD", move.reference)
-            else:
-                git.run("update-ref", "--no-deref", *reason, "HEAD", move.old)
+    def _end_squash(self, move: Move, is_fresh: bool = False) -> None:
+        """Puts the branch back, unless somebody has committed other files on it since."""
+        git, reference = self._quiet, move.reference or "HEAD"
+        now = git.commit_of(reference)
+        if now and (is_fresh or now == move.new or git.tree_of(now) == git.tree_of(move.old)):
+            git.run("update-ref", "-m", "sup merge: squashed", reference, move.old, now)
         self._squashing.clear()

@@ -29,6 +29,7 @@ _TICK = 0.1
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 SUBMODULE_MODE = "160000"
+USUAL_TRUNKS = ("main", "master")
 _PIPE_SIZE = 1 << 20
 _LONGEST_COMPLAINT = 8000
 _MOST_NAMED = 50
@@ -253,6 +254,11 @@ class Git:
     def branch_name(self) -> str:
         """Names the branch that is checked out. It is empty on a detached HEAD."""
         return self.run("branch", "--show-current")
+
+    def default_branch(self) -> str | None:
+        """Names the local branch that work ends up in, as far as that can be told."""
+        remotes = self.lines("for-each-ref", "--format=%(symref:lstrip=3)", "refs/remotes/*/HEAD")
+        return next(filter(self.tip, [*remotes, *USUAL_TRUNKS]), None)
 
     def reference(self) -> str | None:
         """Gives the full name of the branch that is checked out."""

@@ -7,6 +7,7 @@ planned again, and made, when its task's turn comes. So is one that builds on an
 import os
 import re
 import shlex
+from functools import cached_property
 from typing import NamedTuple
 
 from sup.protocol.errors import SupError
@@ -133,8 +134,14 @@ class Planner:
                 base_branch=base,
                 foundation=foundation,
                 is_from_remote=bool(upstream),
+                trunk=self._trunk,
             )
         return NewWorktree(paths, commit, marker, is_new, upstream, found, notices)
+
+    @cached_property
+    def _trunk(self) -> str | None:
+        trunk, tip = self.git.default_branch(), self.tips.get(self.start.base_branch)
+        return trunk if trunk and tip and not self.git.contains(f"refs/heads/{trunk}", tip) else None
 
     def _remedy_for_missing(self, name: str) -> str:
         if moved := self.folders.holding(name):

@@ -61,6 +61,15 @@ def test_a_finder_is_overtaken_or_the_check_is_refused(repository, folder, place
     assert environment_for_check(path, active, f". {path}/.venv/bin/activate && python -m x") == active
 
 
+def test_a_line_that_does_away_with_the_path_is_refused(repository):
+    active, path = install(repository, "src/pkg"), f"{repository}/.sup/worktrees/w"
+    shell(f"git worktree add -q {path}")
+    for line in ("PYTHONPATH=. python t.py", "python -u -I t.py", "unset PYTHONPATH; make"):
+        assert "would test the main checkout" in refusal(environment_for_check, path, active, line).message
+    for line in ("PYTHONPATH=$PYTHONPATH:. python t.py -I", f"PYTHONPATH={path}/src python t.py"):
+        assert environment_for_check(path, active, line)["PYTHONPATH"] == f"{path}/src"
+
+
 def test_the_agent_and_its_check_import_the_worktrees_code(sup, agents, repository):
     active = install(repository, "src/pkg")
     task = agents.start(f'run "{WHERE}"', worktree="w", check=WHERE, env=active)

@@ -107,6 +107,15 @@ def test_a_merge_driver_that_drops_the_work_does_not_make_it_spare():
     assert holds_work(str(tree))
 
 
+def test_work_is_not_stranded_on_a_branch_that_the_user_has_merged_and_left():
+    commit("git switch -qc feature; echo 1 > theirs")
+    shell("echo 1 > mine", tree := new_worktree("work"))
+    shell("git switch -q main; git merge -q --no-ff --no-edit feature")
+    follow_advice(refusal(merge, tree).message)
+    merge(tree)
+    assert shell("git ls-files mine theirs") == "mine\ntheirs"
+
+
 def test_a_base_that_is_gone_gives_way_to_the_callers_branch():
     shell("echo 1 > mine", tree := new_worktree("work"))
     shell("git branch -m main trunk")

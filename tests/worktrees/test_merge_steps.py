@@ -307,9 +307,13 @@ def test_a_submodule_that_is_behind_does_not_undo_the_bases_update(repository):
     merge(tree)
     assert merge(tree).news[-1].startswith("Nothing to merge")
     assert shell("cat new; git rev-parse main:library") == f"1\n{wanted}"
-    shell("git config --global protocol.file.allow always; git -C ../library fetch -q $PWD/library HEAD:newer")
+    shell(
+        "git config --global protocol.file.allow always; git -C ../library fetch -q $PWD/library HEAD:newer"
+    )
     shell("git submodule -q update; echo 2 > new", tree)
-    commit("git -C library commit -q --allow-empty -m newest; git -C ../library fetch -q $PWD/library HEAD:newer")
+    commit(
+        "git -C library commit -q --allow-empty -m newest; git -C ../library fetch -q $PWD/library HEAD:newer"
+    )
     merge(tree, check=f"test $(git -C library rev-parse HEAD) = {shell('git rev-parse main:library')}")
     shell("echo edit > library/file", tree)
     assert refused(tree).endswith("move the folder:\n  library")

@@ -11,6 +11,7 @@ from sup.supervisor.git.changes import edited_files
 from sup.supervisor.git.commits import UnattendedGit, git_command
 from sup.supervisor.git.git import find_checkout, refusal
 from sup.supervisor.git.history import History
+from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.merge.half_written import Move, check_unlocked, take_back, untracked_in_the_way
 from sup.supervisor.git.notes import Note
 
@@ -55,6 +56,22 @@ class BaseBranch:
         checkout = self._open(places[0], is_main=places[0] == entries[0]["worktree"])
         checkout.check_no_operation()
         return checkout
+
+    def check_is_in_use(self) -> None:
+        """Raises if the user has merged the base into the default branch since, and left it.
+
+        That may have been the end of a feature's branch, or only a release of one that goes on.
+        """
+        git, marker = self._git, read_marker(self._git.directory)
+        if not (marker and marker.base_branch == self.name and (trunk := marker.trunk)) or self.checkout():
+            return
+        if (top := git.tip(trunk)) is None:
+            return
+        with git.with_scratch_objects() as scratch:
+            if git.contains(top, self.tip()) or scratch.merged_tree(top, self.tip()) == git.tree_of(top):
+                deleting = git_command(git, "branch", "-D", self.name)
+                remedy = f"to merge into {trunk}, run {deleting} and merge from there; or else check {self.name} out"
+                raise refusal(f"its base {self.name} has itself been merged into {trunk}; {remedy}")
 
     def _check_unclaimed(self) -> None:
         linked = glob.glob(os.path.join(glob.escape(self._common), "worktrees", "*"), include_hidden=True)

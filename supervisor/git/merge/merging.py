@@ -172,6 +172,7 @@ class Merge(Delivery):
         if history.is_in_base:
             return self._finish_with_nothing(history)
         self._check_is_own(history)
+        self._base.check_is_in_use()
         is_squash = self._is_squash(history)
         if files := markers_from_merges(git, history.tip):
             self._use_a_try("a merge in the worktree was committed with its markers; remove them", files)

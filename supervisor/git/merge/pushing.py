@@ -5,14 +5,13 @@ import re
 from sup.protocol.text import counted
 from sup.supervisor.git.commits import git_command
 from sup.supervisor.git.conflict_markers import markers_from_merges
-from sup.supervisor.git.git import refusal
+from sup.supervisor.git.git import USUAL_TRUNKS, refusal
 from sup.supervisor.git.history import History
 from sup.supervisor.git.marker import markers_of, read_marker
 from sup.supervisor.git.merge.merging import Delivery
 
 # A task has no terminal, and these keep git, ssh and credential managers from asking in a window instead.
 _NO_PROMPTS = {"GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
-_USUAL_BASES = ("main", "master")
 _WANTS_SECRET = re.compile(
     r"terminal prompts|Authentication failed|Permission denied \(|Host key|passphrase|password", re.IGNORECASE
 )
@@ -74,7 +73,7 @@ class Push(Delivery):
         marker = read_marker(git.directory)
         bases = {
             base,
-            *_USUAL_BASES,
+            *USUAL_TRUNKS,
             (git.ask("config", f"branch.{base}.merge") or "").removeprefix("refs/heads/"),
         }
         for remote in remotes:

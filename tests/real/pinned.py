@@ -8,8 +8,8 @@ from pathlib import Path
 
 CACHE = Path(__file__).resolve().parents[2] / ".cache" / "agents"
 FROM_NPM = {
-    "claude": "@agentclientprotocol/claude-agent-acp@0.101.0",
-    "codex": "@agentclientprotocol/codex-acp@2.13.0",
+    "claude": "@agentclientprotocol/claude-agent-acp@0.117.1",
+    "codex": "@agentclientprotocol/codex-acp@2.14.1",
     "gemini": "@google/gemini-cli@0.72.0",
     "opencode": "opencode-ai@1.19.5",
     "qwen": "@qwen-code/qwen-code@0.24.4",

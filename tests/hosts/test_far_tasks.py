@@ -188,12 +188,19 @@ def test_a_far_agent_asks_is_answered_and_its_work_is_merged(sup, box, agents, c
     errand = DiscardIgnoredFiles(task.id)
     assert "uses it" in sup.connection.call(errand, id="same")
     assert refusal(sup.connection.call, errand, id="same").may_take_effect
+    shell("git clone -q --bare . ../origin; git remote add origin $PWD/../origin; git fetch -q", project)
+    sup.cli("set", task.id, "check=test -e file")
+    assert "The check passed" in sup.cli("push", task.id).stdout
+    assert sup.client.get(task).pushed_to == "origin/fix" and task.id not in sup.client.clean(all=True)
     sup.cli("merge", task.id)
     assert (project / "file").read_text() == "new\n"
-    assert not sup.client.get(task).live
+    merged = sup.client.get(task)
+    assert (merged.status, merged.merged_into) == ("completed", "main")
 
     shell("git config sup.worktreeSetup true", project)
     left = finished(sup, "touch work", on="box", cwd="~/project", worktree="left")
+    later = finished(sup, "ls work", on="box", cwd="~/project", worktree="later", base="left", after=left)
+    assert sup.client.get(later).status == "completed" and left not in sup.client.clean(all=True)
     assert "task_1000000" not in str(list(sup.client.events(0, follow=False)))
     assert "HOST:NAME" in sup.cli("rm", left).stdout
     assert "keeps no worktree" in refusal(sup.client.remove, f"box:{task.id}", discard=True).message

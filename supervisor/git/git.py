@@ -323,10 +323,17 @@ class Git:
 
         It raises where a worktree's `.git` is gone, since git would then answer for the repository around it.
         """
-        both = self.run("rev-parse", "--show-toplevel", "--absolute-git-dir")
-        if not both.startswith(self.directory + "\n"):
-            raise refusal("git no longer knows it as a worktree")
-        return both.removeprefix(self.directory + "\n")
+        # A merge needs this some fifty times, so it reads the link as gitrepository-layout(5) describes it.
+        found = os.path.join(self.directory, ".git")
+        with contextlib.suppress(OSError), open(found, "rb") as file:
+            found = os.path.join(
+                self.directory, os.fsdecode(file.read().removeprefix(b"gitdir: ").rstrip(b"\r\n"))
+            )
+        if not os.path.isfile(os.path.join(found, "HEAD")):
+            raise refusal(
+                "git no longer knows it as a worktree; if it has moved, run `git worktree repair` in it"
+            )
+        return os.path.realpath(found)
 
     def common_directory(self) -> str:
         """Finds the git directory that all the worktrees of a repository share."""

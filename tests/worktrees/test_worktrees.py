@@ -192,7 +192,9 @@ def test_a_deleted_worktree_is_made_again_unless_its_record_holds_a_commit(repos
 def test_a_folder_that_lost_its_link_is_not_taken_for_the_repository_around_it(repository):
     shell("rm .git", path := opened())
     assert "no longer knows" in refusal("w")
-    assert describe_changes(path) == ["git no longer knows it as a worktree"]
+    assert describe_changes(path) == [
+        "git no longer knows it as a worktree; if it has moved, run `git worktree repair` in it"
+    ]
 
 
 def test_a_worktree_stays_until_its_last_task_is_removed(sup, repository):

@@ -1,12 +1,11 @@
 """Holds what a worker, the supervisor and the programs that serve a check must agree on."""
 
-import os
-import sys
 from dataclasses import dataclass
+
+from sup.protocol.launching import own_program
 
 # The program that runs a check writes its reason to this file of the task's directory, if it cannot run the line.
 NOT_RUN_FILE = "not-run"
-_FINDING_SUP = ("PYTHONPATH", "PYTHONUSERBASE", "PYTHONHOME")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +25,4 @@ def check_command_for(line: str) -> list[str]:
 
 
 def git_program(name: str) -> list[str]:
-    """Gives the command of one of sup's programs that runs in a task's environment, whose Python is another."""
-    isolation = [] if any(variable in os.environ for variable in _FINDING_SUP) else ["-E"]
-    return [sys.executable, *isolation, "-P", "-m", f"sup.supervisor.git.{name}"]
+    return own_program(f"sup.supervisor.git.{name}")

@@ -85,6 +85,26 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OwnRules:
+    """Says how to read and to outrank the rules of an agent that has no mode in which it asks.
+
+    Such rules map patterns to `allow`, `ask` or `deny`, or to more rules, and the last match wins.
+    """
+
+    # With these arguments in place of that word of its command, the agent prints its merged settings as JSON.
+    query: list[str]
+    in_place_of: str
+    key: str  # The rules stand under this key, in the settings and in each profile.
+    profiles: list[str]  # Each of these keys holds profiles by name, whose rules outrank the general ones.
+    # The agent lays these two over its general rules and over its settings.
+    variable: str
+    settings_variable: str
+    alias_suffix: str  # With this ending, a tool's pattern is another key for the same tools.
+    last: dict[str, str] = field(default_factory=dict)  # These rules outrank all others.
+    former_value: str | None = None  # Release 0.2 stored this in `variable`, so it is not the user's.
+
+
+@dataclass(frozen=True, kw_only=True)
 class AgentDefinition:
     """Says how to start one kind of agent and how it behaves. It is a preset or an entry of the settings."""
 
@@ -99,6 +119,12 @@ class AgentDefinition:
     login: str | None = None
     auth_method: str | None = None
     asks_before_tools: bool = False
+    has_shell: bool | None = None  # An agent of which this is not said is taken to have one.
+    # These files configure the agent. For a worker, the supervisor adds those of all other definitions.
+    config_files: list[str] = field(default_factory=list)
+    own_rules: OwnRules | None = None
+    rewrite_rules: bool = True
+    chatter: str | None = None  # A line of stderr that this expression finds says nothing about a failure.
     usage_is_total: bool = False
     fails_when: dict[str, str] = field(default_factory=dict)
     connect_timeout: float = 50.0

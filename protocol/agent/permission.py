@@ -19,14 +19,17 @@ ALLOW_OR_DENY: list[Json] = [
 # in common, such as a todo list, a question and a sub-agent.
 NAMED_KINDS = {
     "execute": "every command",
-    "edit": "every edit, anywhere",
+    "edit": "every edit outside agents' settings",
     "read": "every read, anywhere",
-    "delete": "every deletion, anywhere",
-    "move": "every move, anywhere",
+    "delete": "every deletion outside agents' settings",
+    "move": "every move outside agents' settings",
     "search": "every search",
     "fetch": "every fetch",
     "switch_mode": "every change of mode",
 }
+WRITING_KINDS = ("edit", "delete", "move")
+# An answer that sup gives in the user's name says that it is by one of these.
+BY_EDITS, BY_ALLOW, BY_RULE = "--permissions edits", "--permissions allow", "approve --always"
 # A model words such a remark anew each time, as in `[in src] (Run the tests)`.
 _REMARK = re.compile(r"(?<=\]) \(.*\)", re.DOTALL)
 
@@ -66,20 +69,23 @@ def read_options(offered: object) -> list[PermissionOption]:
 
 @dataclass(frozen=True)
 class Rule:
-    """Covers all calls of a named kind or of one tool, or only those of them that run one command."""
+    """Covers all calls of a named kind or of one tool, or only those that run one command or write some files."""
 
     kind: str
     tool: str | None = None
     command: str | None = None  # This is for people to read, and may be cut short.
     digest: str | None = None  # This stands for the whole command, with its directory and other arguments.
+    files: str | None = None  # This too is for people, and the digest then stands for the files.
 
     @property
     def subject(self) -> str:
-        return self.command or self.tool or self.kind
+        return self.command or self.files or self.tool or self.kind
 
     @property
     def scope(self) -> str:
         """Words what the rule covers."""
+        if self.files:
+            return f"every {'deletion' if self.kind == 'delete' else self.kind} of {self.files}"
         if self.command:
             return f"the command `{self.command}`" + (f" through {self.tool}" if self.tool else "")
         return f"every call of {self.tool}" if self.tool else NAMED_KINDS.get(self.kind, self.kind)
@@ -103,6 +109,13 @@ def exact_rule(call: Json) -> Rule | None:
     rest = essential_arguments(call) if command_of(call) else _REMARK.sub("", output_of(call))
     digest = blake2b(json.dumps([command, rest], sort_keys=True).encode(), digest_size=16).hexdigest()
     return Rule(broad.kind, broad.tool, shortened(command, 200), digest)
+
+
+def rule_for_files(kind: str, files: list[str]) -> Rule:
+    """Gives the rule for writing just these files, whose paths are resolved."""
+    names = sorted(set(files))
+    digest = blake2b(json.dumps(names).encode(), digest_size=16).hexdigest()
+    return Rule(kind, digest=digest, files=shortened(", ".join(names), 300))
 
 
 def _command_run_by(call: Json) -> str:

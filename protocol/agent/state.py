@@ -84,6 +84,14 @@ def context_of(update: Json) -> ContextUse | None:
     return ContextUse(used=used, size=size) if used >= 0 and size > 0 else None
 
 
+class Allowed(TypedDict):
+    """Counts the requests that sup has allowed on one ground, and gives the latest different titles."""
+
+    by: str
+    count: int
+    latest: list[str]
+
+
 @dataclass
 class Turn:
     """Describes the turn that is under way. Its id is that of its prompt."""
@@ -139,6 +147,7 @@ class ConversationState:
     allowed_kinds: Annotated[list[str], Key("always")] = field(default_factory=list)
     tools_used: dict[str, int] = field(default_factory=dict)
     denials: list[str] = field(default_factory=list)  # These are the titles of the latest denied calls.
+    allowed: list[Allowed] = field(default_factory=list)  # sup has allowed these in the user's name.
     tokens: Tokens | None = None
     cost: Cost | None = None
     commands: list[SlashCommand] = field(default_factory=list)

@@ -5,7 +5,7 @@ from typing import TypedDict
 from sup.protocol.agent.options import Choice, Option
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Field
-from sup.protocol.agent.state import ContextUse, Cost, PlanEntry, Tokens
+from sup.protocol.agent.state import Allowed, ContextUse, Cost, PlanEntry, Tokens
 from sup.protocol.agent.toolcall import title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.protocol.codec import Json
@@ -85,6 +85,7 @@ class ConversationSummary(TypedDict):
     context: ContextUse | None
     tools_used: dict[str, int]
     denials: list[str]
+    allowed: list[Allowed]
     tokens: Tokens | None
     cost: Cost | None
 
@@ -111,6 +112,7 @@ def summarize(transcript: Transcript) -> ConversationSummary:
         context=state.context,
         tools_used=state.tools_used,
         denials=state.denials,
+        allowed=state.allowed,
         tokens=state.tokens,
         cost=state.cost,
     )

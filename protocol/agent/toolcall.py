@@ -16,6 +16,11 @@ _TOOL, _PATHS = "_tool", "_paths"
 _UNMERGED = ("sessionUpdate", "rawOutput", "_meta", _TOOL, _PATHS)
 # A model words these arguments anew each time, and they do not change what a command does.
 _INCIDENTAL = ("description", "justification", "timeout", "timeout_ms", "timeout_seconds")
+# An argument whose name ends like one of these holds a path, or several.
+_PATH_ARGUMENT = re.compile(r"(paths?|files?|filename|source|destination)$", re.IGNORECASE)
+# A patch of several files names each in such a line, and an agent may list only some of them as locations.
+_PATCHED = re.compile(r"^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.+)$", re.MULTILINE)
+_FENCED = re.compile(r"(`{3,})[\w+-]*\n(.*)\n\1\s*", re.DOTALL)
 _SHOWN_PATHS = 3
 # A call that has more paths than this may have lost some.
 MOST_PATHS = 1000
@@ -73,6 +78,16 @@ def paths_of(call: Json) -> list[str]:
     return list(dict.fromkeys(filter(None, [*call.get(_PATHS, []), *named])))
 
 
+def paths_in_arguments(value: object, key: str = "", depth: int = 5) -> list[str]:
+    """Gives the paths that a call's `rawInput` names, also inside a patch."""
+    if isinstance(value, str):
+        if _PATH_ARGUMENT.search(key):
+            return [value] if value else []
+        return [path.strip() for path in _PATCHED.findall(value)]
+    parts = [(key, each) for each in value] if isinstance(value, list) else as_object(value).items()
+    return [path for name, each in parts if depth for path in paths_in_arguments(each, name, depth - 1)]
+
+
 def is_described(call: Json) -> bool:
     """Says whether the agent has told more of a call than its id and its title."""
     has_details = call.get("rawInput") or call.get("content") or paths_of(call)
@@ -120,7 +135,13 @@ def _names_file(title: str, path: str) -> bool:
 def output_of(call: Json) -> str:
     """Gives the text that a call has produced."""
     texts = [text_of(part.get("content")) for part in as_objects(call.get("content"))]
-    return "\n".join(text for text in texts if text)
+    return "\n".join(_unfenced(text) for text in texts if text)
+
+
+def _unfenced(text: str) -> str:
+    """Takes off a Markdown fence around a whole text, which some agents add for clients that render it."""
+    found = _FENCED.fullmatch(text)
+    return found[2] if found and f"\n{found[1]}" not in f"\n{found[2]}" else text
 
 
 def diff_of(call: Json) -> list[str]:
@@ -164,6 +185,14 @@ def what_is_asked(call: Json) -> list[str]:
     else:
         lines, shown = output_of(call).splitlines(), set()
     return lines + [path for path in paths_of(call) if path not in shown]
+
+
+def asked_beyond_title(call: Json) -> list[str]:
+    """Gives `what_is_asked` for a viewer that shows the whole title, and so the command, above it."""
+    lines, command = what_is_asked(call), command_of(call).splitlines()
+    if command and lines[: len(command)] == command:
+        return lines[len(command) :]
+    return [] if "\n".join(lines) in title_of(call) else lines
 
 
 def summarize_tools(counts: Mapping[str, int]) -> str:

@@ -10,9 +10,17 @@ from typing import assert_never
 
 from sup.protocol.agent import events
 from sup.protocol.agent.options import Option, option_for, with_config, with_value
-from sup.protocol.agent.permission import PermissionRequest, is_own_rule, rules_of_kinds
+from sup.protocol.agent.permission import (
+    BY_ALLOW,
+    BY_EDITS,
+    BY_RULE,
+    PermissionRequest,
+    is_own_rule,
+    rules_of_kinds,
+)
 from sup.protocol.agent.question import Question
 from sup.protocol.agent.state import (
+    Allowed,
     ConversationState,
     PlanEntry,
     QueuedPrompt,
@@ -30,6 +38,7 @@ from sup.protocol.text import shortened
 _MOST_CALLS = 128
 _MOST_DENIALS = 20
 _MOST_OWN_RULES = 20
+_MOST_ALLOWED = 5
 
 
 @dataclass(eq=False)
@@ -318,6 +327,8 @@ class Transcript:
         state.questions = [question for question in state.questions if question.id != settled]
         made = [answer.rule] if answer.rule else rules_of_kinds([answer.always or ""])
         state.rules += [rule for rule in made if rule not in state.rules]
+        if answer.outcome == "allowed" and answer.by in (BY_EDITS, BY_ALLOW, BY_RULE):
+            _count_allowed(state.allowed, answer)
         if answer.outcome == "denied":
             state.denials = [*state.denials, answer.title][-_MOST_DENIALS:]
         if state.turn and answer.outcome in ("denied", "declined"):
@@ -331,6 +342,15 @@ class Transcript:
             usage = state.turn.usage
         if usage:
             state.tokens = add_tokens(None if end.usage_is_total else state.tokens, usage)
+
+
+def _count_allowed(tallies: list[Allowed], answer: events.RequestAnswered) -> None:
+    tally = next((each for each in tallies if each["by"] == answer.by), None)
+    if tally is None:
+        tallies.append(tally := Allowed(by=answer.by, count=0, latest=[]))
+    title = shortened(answer.title, 160)
+    tally["count"] += 1
+    tally["latest"] = [*(each for each in tally["latest"] if each != title), title][-_MOST_ALLOWED:]
 
 
 def _count_call(counts: dict[str, int], before: Json | None, call: Json) -> None:

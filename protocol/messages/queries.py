@@ -53,6 +53,7 @@ class TaskDetails:
     check: str | None = None
     max_checks: int = DEFAULT_CHECKS
     sbatch: list[str] | None = None  # Only a Slurm job has these.
+    chatter: str | None = None  # This is from an agent's definition.
     # Each of these words a way in which the task cannot be given what its caller had.
     shortfalls: list[str] = field(default_factory=list)
     # These are what its host had to say as it took the task in.

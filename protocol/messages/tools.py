@@ -6,6 +6,9 @@ from sup.protocol.codec import Json
 from sup.protocol.messages import Request
 from sup.protocol.task import Task
 
+# The tool server of an agent that starts under `allow`, with a shell of its own, has this variable.
+OWN_SHELL_VARIABLE = "SUP_OWN_SHELL"
+
 
 @dataclass
 class ToolContext:
@@ -16,6 +19,9 @@ class ToolContext:
     is_one_shot: bool
     interrupts: int
     turn: str | None
+    has_shell: bool = False
+    # The user's settings for the agent's own shell are then all that stands in the way of a command.
+    must_use_own_shell: bool = False
 
 
 class GetToolContext(Request[ToolContext], op="tool.context", reads_only=True):

@@ -52,7 +52,9 @@ def entered(source: Path) -> Iterator[dict[str, str]]:
             os.mkdir(name)
         _mount(HOME, f"mode=700,{_ROOMY}")
         _install(source)
-        Path("config.toml").write_text(f"[agents.actor]\ncommand = {json.dumps(program('agent'))}\n")
+        Path("config.toml").write_text(
+            f"[agents.actor]\ncommand = {json.dumps(program('agent'))}\nhas_shell = false\n"
+        )
         places = {"HOME": root, "SUP_HOME": f"{root}/{HOME}", "SUP_CONFIG": f"{root}/config.toml"}
         yield places | {"PATH": os.environ["PATH"]}
     finally:

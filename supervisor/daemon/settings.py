@@ -1,5 +1,6 @@
 """Reads the user's settings file, afresh for each request, over the presets of agents, and checks it."""
 
+import contextlib
 import functools
 import os
 import re
@@ -13,63 +14,107 @@ from typing import Any, NamedTuple
 from sup.protocol.codec import conforms
 from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import check_output_cap
-from sup.protocol.jobspec import DEFAULT_GRACE, DEFAULT_OUTPUT_CAP, AgentDefinition
+from sup.protocol.jobspec import DEFAULT_GRACE, DEFAULT_OUTPUT_CAP, AgentDefinition, AgentSpec, OwnRules
 from sup.protocol.text import likely
 from sup.protocol.units import parse_duration, parse_size
 
+# An install hint names the oldest tested release, because with an old Node npm picks a far older one in silence.
 PRESETS = {
     "builtin": AgentDefinition(
         command=[sys.executable, "-P", "-m", "sup.supervisor.builtin"],
         model_variable="OPENAI_MODEL",
+        has_shell=False,
+        config_files=[".config/sup", "$XDG_CONFIG_HOME/sup", "$SUP_CONFIG"],
         asks_before_tools=True,
         login="set OPENAI_BASE_URL (for Ollama, http://localhost:11434/v1) or OPENAI_API_KEY, "
         "in the environment or under [agents.builtin.env] in the settings",
     ),
     "claude": AgentDefinition(
         command=["claude-agent-acp"],
+        config_files=[
+            ".claude",
+            ".claude-plugin",
+            ".claude.json",
+            ".mcp.json",
+            "$CLAUDE_CONFIG_DIR",
+            "/etc/claude-code",
+        ],
+        chatter=r"^\[(session/[\w-]+\] sessionId=\S+ (phase|resume)=|idle-compaction\] skip)",
         mode="default",
         asks_before_tools=True,
-        install="npm install -g @agentclientprotocol/claude-agent-acp",
+        install="npm install -g '@agentclientprotocol/claude-agent-acp@>=0.117.1'",
         login="log in with `claude /login`, or set ANTHROPIC_API_KEY",
     ),
     "codex": AgentDefinition(
         command=["codex-acp"],
+        config_files=[
+            ".codex",
+            ".codex-plugin",
+            ".agents",
+            ".mcp.json",
+            ".app.json",
+            "$CODEX_HOME",
+            "/etc/codex",
+        ],
         mode="read-only",
         asks_before_tools=True,
         # A model's error comes as text, and the turn then ends as if all were well.
         fails_when={"_meta.codex.threadStatus.type": "systemError"},
-        install="npm install -g @agentclientprotocol/codex-acp",
+        install="npm install -g '@agentclientprotocol/codex-acp@>=2.14.1'",
         login="log in with `codex login`",
     ),
     "gemini": AgentDefinition(
         command=["gemini", "--acp"],
+        config_files=[".gemini", ".agents", ".env"],
         mode="default",
         asks_before_tools=True,
-        install="npm install -g @google/gemini-cli",
+        install="npm install -g '@google/gemini-cli@>=0.72.0'",
         login="run `gemini` once to log in, or set GEMINI_API_KEY",
     ),
     "opencode": AgentDefinition(
         command=["opencode", "acp"],
-        # OpenCode drops its sub-agents' requests and then waits for good, so it goes without its tool `task`.
-        # The last match wins, and a key that the user's settings have too keeps its early place. Hence the `?`.
-        env={"OPENCODE_PERMISSION": '{"*": "ask", "tas?": "deny"}'},
+        config_files=[
+            ".opencode",
+            "opencode.json",
+            "opencode.jsonc",
+            ".config/opencode",
+            ".local/share/opencode/auth.json",
+            "$XDG_CONFIG_HOME/opencode",
+            "$OPENCODE_CONFIG",
+            "$OPENCODE_CONFIG_DIR",
+            "/etc/opencode",
+        ],
+        own_rules=OwnRules(
+            query=["debug", "config"],
+            in_place_of="acp",
+            key="permission",
+            profiles=["agent", "mode"],
+            variable="OPENCODE_PERMISSION",
+            settings_variable="OPENCODE_CONFIG_CONTENT",
+            alias_suffix=" *",
+            # OpenCode drops its sub-agents' requests and then waits for good, so it goes without its tool `task`.
+            # A key that the user's settings have too would keep its early place. Hence the `?`.
+            last={"tas?": "deny"},
+            former_value='{"*": "ask", "tas?": "deny"}',
+        ),
         asks_before_tools=True,
-        install="npm install -g opencode-ai",
+        install="npm install -g 'opencode-ai@>=1.19.5'",
         login="log in with `opencode auth login`",
     ),
     "qwen": AgentDefinition(
         command=["qwen", "--acp"],
+        config_files=[".qwen", ".agents", ".mcp.json", ".lsp.json", ".env"],
         mode="default",
         asks_before_tools=True,
-        install="npm install -g @qwen-code/qwen-code",
+        install="npm install -g '@qwen-code/qwen-code@>=0.24.4'",
         login="run `qwen` once to log in, or set OPENAI_API_KEY",
     ),
     "vibe": AgentDefinition(
         command=["vibe-acp"],
+        config_files=[".vibe", ".agents", "$VIBE_HOME"],
         mode="ask",
         asks_before_tools=True,
-        usage_is_total=True,
-        install="pipx install mistral-vibe",
+        install="pipx install 'mistral-vibe>=3.0.2'",
         login="run `vibe --setup`, or set MISTRAL_API_KEY",
     ),
 }
@@ -94,6 +139,11 @@ class Settings(NamedTuple):
     def definitions(self) -> dict[str, AgentDefinition]:
         """Gives every agent that can be named."""
         return {**PRESETS, **self.agents}
+
+    @property
+    def config_files(self) -> list[str]:
+        """Gives the files that configure any agent, since one agent can write another's."""
+        return sorted({path for definition in self.definitions.values() for path in definition.config_files})
 
 
 def _typed(hint: Any, expected: str, convert: Callable[[Any], Any] = lambda value: value) -> Check:
@@ -139,6 +189,20 @@ def _argv(command: list[str]) -> list[str]:
     return command
 
 
+def _paths(patterns: list[str]) -> list[str]:
+    for pattern in patterns:
+        is_place = pattern.startswith(("/", "~", "$"))
+        if (
+            not pattern.strip("./")
+            or re.search(r"\0|\*\*|(^|/)\.\.(/|$)|^~[^/]", pattern)
+            or (is_place and re.search(r"[*?]", pattern))
+            or (pattern.startswith("$") and not re.fullmatch(r"\$[A-Za-z_]\w*(/[^$]*)?", pattern, re.ASCII))
+        ):
+            examples = '".mine", "conf/*.json", "~/mine.toml" or "$MINE_HOME"'
+            raise SupError(Code.INVALID, f"{pattern!r} is no file or folder like {examples}")
+    return patterns
+
+
 _TEXT = _typed(str, "a string")
 _FLAG = _typed(bool, "true or false")
 _AGENT = _table(
@@ -152,6 +216,9 @@ _AGENT = _table(
         "auth_method": _TEXT,
         "model_variable": _TEXT,
         "asks_before_tools": _FLAG,
+        "has_shell": _FLAG,
+        "config_files": _typed(list[str], 'an array such as [".mine", "mine.json"]', _paths),
+        "rewrite_rules": _FLAG,
         "usage_is_total": _FLAG,
         "fails_when": _typed(dict[str, str], 'a table such as { "_meta.state" = "error" }'),
         "connect_timeout": _typed(str | float, 'a duration such as "50s"', parse_duration),
@@ -169,6 +236,11 @@ def _definition(path: str, name: str, table: Any) -> AgentDefinition:
     if entry.get("mode", preset.mode) != preset.mode:
         # The preset vouches for the agent only in its own mode.
         preset = replace(preset, asks_before_tools=False, asking_mode=preset.mode if entry["mode"] else None)
+    if "rewrite_rules" in entry and not preset.own_rules:
+        raise SupError(Code.SETTINGS, f"sup rewrites no rules of this agent; leave out {path}.rewrite_rules")
+    if entry.get("rewrite_rules") is False:
+        preset = replace(preset, asks_before_tools=False)
+    entry["config_files"] = [*preset.config_files, *entry.get("config_files", [])]
     definition = replace(preset, **entry | {"env": preset.env | entry.get("env", {})})
     if not definition.command:
         guess = likely(name, PRESETS)
@@ -217,6 +289,22 @@ def load_settings(path: str | None) -> Settings:
         raise SupError(Code.SETTINGS, f"{path}: not UTF-8 text; save it as UTF-8") from error
     except (SupError, OSError, ValueError, RecursionError) as error:
         raise SupError(Code.SETTINGS, f"{path}: {error}") from error
+
+
+def guarded_definition(agent: AgentSpec, path: str | None) -> AgentDefinition:
+    """Adds to a stored definition the guards that its release did not know, and all agents' `config_files`."""
+    settings, stored = Settings(), agent.definition
+    # Settings that were broken since must not stop a queued task, which has stored what they said before.
+    with contextlib.suppress(SupError):
+        settings = load_settings(path)
+    now = settings.definitions.get(agent.name or "", stored)
+    return replace(
+        stored,
+        config_files=sorted({*stored.config_files, *settings.config_files, *filter(None, [path])}),
+        has_shell=(now if stored.has_shell is None else stored).has_shell is not False,
+        own_rules=now.own_rules,
+        rewrite_rules=(stored if stored.own_rules else now).rewrite_rules,
+    )
 
 
 @functools.lru_cache(maxsize=4)

@@ -13,11 +13,12 @@ from typing import NoReturn
 from sup.protocol.errors import SupError
 from sup.protocol.git import git_environment
 from sup.protocol.job_checks import check_check_line, invalid
+from sup.protocol.launching import become
 from sup.supervisor.git.check_line import note_of_check
 from sup.supervisor.git.editable import environment_for_check
 from sup.supervisor.git.generated import Source, Watch
 from sup.supervisor.git.git import Git
-from sup.supervisor.git.running import become, exit_as, run_to_its_end
+from sup.supervisor.git.running import exit_as, run_to_its_end
 
 _PIPEFAIL = ["-o", "pipefail", "-c"]
 

@@ -7,9 +7,9 @@ import os
 import sys
 from typing import NoReturn
 
+from sup.protocol.launching import become
 from sup.supervisor.git.editable import environment_for_agent
 from sup.supervisor.git.git import Git
-from sup.supervisor.git.running import become
 
 
 def main(worktree: str, path: str, *command: str) -> NoReturn:

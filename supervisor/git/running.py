@@ -1,6 +1,5 @@
 """Runs a user's line under one of sup's programs, so that the task ends as the line does."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -29,10 +28,3 @@ def exit_as(code: int) -> NoReturn:
             signal.signal(-code, signal.SIG_DFL)
         signal.raise_signal(-code)
     sys.exit(code)
-
-
-def become(path: str, command: list[str], environment: Mapping[str, str]) -> NoReturn:
-    """Replaces this process. Python ignores two signals, which the program would otherwise inherit."""
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    os.execve(path, command, environment)

@@ -14,6 +14,10 @@ INSTRUCTIONS = (
     "These tools run shell commands and other agents as tasks that the user can see and stop. "
     "Run anything long with run_in_background, and read it with TaskOutput. Times are in seconds."
 )
+OWN_SHELL_INSTRUCTIONS = (
+    "These tools run other agents as tasks that the user can see and stop, and read any task. "
+    "Run commands with your own shell tool, and not with this server's Bash. Times are in seconds."
+)
 _SHOWN = ("task_id", "agent", "name", "path", "command", "prompt", "text")
 _TYPES = {"string": str, "boolean": bool, "number": float, "array": list}
 
@@ -72,7 +76,8 @@ TOOLS = {
             "run_in_background": _BACKGROUND,
             "worktree": _text("Work in a git worktree and branch of this name."),
             "check": _text(
-                "A shell line that must pass before it is done. Only if your permissions are allow."
+                "A shell line that must pass before it is done. Only if your permissions are allow, and you "
+                "have no shell but this server's."
             ),
         },
     ),
@@ -105,6 +110,16 @@ TOOLS = {
         {"name": _text("A name for it.")},
         {"path": _text("Its directory. The default is yours."), "prompt": _text("Its first prompt.")},
     ),
+}
+
+# This is what an agent is told that starts under `allow` with a shell of its own. No tool is left out, since the
+# user may change its permissions later.
+OWN_SHELL_TOOLS = TOOLS | {
+    "Bash": TOOLS["Bash"]._replace(
+        description="Do not call this: use your own shell tool. It is refused until the user changes your "
+        f"permissions. After that: {TOOLS['Bash'].description}"
+    ),
+    "TaskSend": TOOLS["TaskSend"]._replace(description="Send a prompt to an agent."),
 }
 
 

@@ -22,9 +22,10 @@ from sup.protocol.jsonrpc import (
     RpcId,
     RpcRequest,
 )
+from sup.protocol.messages.tools import OWN_SHELL_VARIABLE
 from sup.protocol.units import format_size
 from sup.supervisor.tools import replies
-from sup.supervisor.tools.catalog import INSTRUCTIONS, TOOLS
+from sup.supervisor.tools.catalog import INSTRUCTIONS, OWN_SHELL_INSTRUCTIONS, OWN_SHELL_TOOLS, TOOLS
 from sup.supervisor.tools.toolbox import ToolRun
 
 _writing = threading.Lock()
@@ -34,8 +35,12 @@ _VERSIONS = [*_WITHOUT_HANDSHAKE, *_WITH_HANDSHAKE]
 _UNSUPPORTED_VERSION = -32022
 _META = "io.modelcontextprotocol/"
 _SERVER = {"name": "sup", "version": VERSION}
-_OFFER = {"capabilities": {"tools": {}}, "instructions": INSTRUCTIONS}
-_CACHING = {"ttlMs": 3_600_000, "cacheScope": "public"}
+_HAS_OWN_SHELL = OWN_SHELL_VARIABLE in os.environ
+_OFFER = {
+    "capabilities": {"tools": {}},
+    "instructions": OWN_SHELL_INSTRUCTIONS if _HAS_OWN_SHELL else INSTRUCTIONS,
+}
+_CACHING = {"ttlMs": 3_600_000, "cacheScope": "private" if _HAS_OWN_SHELL else "public"}
 # A call takes up to nine descriptors. The limit is not raised, because tasks would inherit that.
 _MOST_CALLS = min(100, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 16) // 9)
 _EXIT_PATIENCE = 0.5
@@ -182,7 +187,7 @@ def _answer(request: RpcRequest, is_cacheable: bool) -> Json:
                     "inputSchema": tool.schema,
                     "annotations": {"readOnlyHint": tool.is_read_only},
                 }
-                for name, tool in TOOLS.items()
+                for name, tool in (OWN_SHELL_TOOLS if _HAS_OWN_SHELL else TOOLS).items()
             ]
             return {"tools": tools} | (_CACHING if is_cacheable else {})
     raise RpcError(METHOD_NOT_FOUND, "Method not found")

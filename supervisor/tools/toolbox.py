@@ -93,11 +93,11 @@ class ToolRun:
             return None
         # The turn is part of the key, because its end cancels its questions.
         call = json.dumps([self._session.context.turn, name, given], sort_keys=True)
+        # A rule for every command is made for the agent's own shell, where the user's settings apply as well.
+        shown = as_tool_call(name, given) | ({"kind": "other"} if self._session.context.has_shell else {})
         question = self._consents.pop(call, None) or new_id()
         self._undo = lambda session: session.withdraw(question)
-        is_allowed = self._waiting(
-            lambda left: self._session.ask_consent(question, as_tool_call(name, given), left), None
-        )
+        is_allowed = self._waiting(lambda left: self._session.ask_consent(question, shown, left), None)
         self._undo = None
         if is_allowed is None:
             self._consents[call] = question
@@ -214,6 +214,13 @@ class ToolRun:
         return replies.table(listing.tasks, listing.more)
 
     def _send(self, task_id: str, text: str) -> ToolReply:
+        # The permissions may have changed while the user was asked.
+        is_guarded = ToolSession(self._connection).context.must_use_own_shell
+        if is_guarded and queries.get(self._connection, task_id).type == "shell":
+            return replies.refusal(
+                "While your permissions are allow, TaskSend reaches only agents, since a command might run the "
+                "line. Use your own shell tool."
+            )
         try:
             task = agents.send(self._connection, task_id, text)
         except SupError as error:

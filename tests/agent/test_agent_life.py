@@ -1,5 +1,7 @@
 """Choosing an agent, connecting to it, and how it ends."""
 
+import shlex
+
 import pytest
 from agents import script, update
 from harness import is_alive, until
@@ -126,9 +128,8 @@ def test_an_agent_is_paused_and_killed_like_any_task(sup, agents):
 
 
 def test_the_death_of_a_wrapper_takes_the_agent_behind_it_along(either_sup, agents):
-    agents.define(
-        "opencode", command=["sh", "-c", '"$@"; exit', "sh", *agents.command], model_variable="MODEL"
-    )
+    wrapper = f'case $1 in acp) {shlex.join(agents.command)}; exit;; *) echo "{{}}";; esac'
+    agents.define("opencode", command=["sh", "-c", wrapper, "sh", "acp"], model_variable="MODEL")
     task = agents.start(agent="opencode", model="big")
     pid, model, permission = agents.ask(task, "run 'echo $PPID $MODEL $OPENCODE_PERMISSION'").split(" ", 2)
     assert model == "big" and '"ask"' in permission

@@ -116,3 +116,27 @@ def test_an_agent_streams_through_the_supervisors_death_and_its_request_can_be_a
     assert numbers == list(range(len(numbers))) and "once" in lines
     events = [event["type"] for event in sup.client.events(0, follow=False)]
     assert events.count("needs_input") == 1
+
+
+def test_only_a_rule_that_names_a_file_of_settings_covers_it_and_show_lists_what_was_allowed(sup, agents):
+    agents.define("other", config_files=["conf/*.ini"])
+    task = agents.start(permissions="edits")
+    agents.ask(task, *(f"ask-edit file{number} a b" for number in range(7)))
+    assert agents.tell(task, "ask-edit conf/a.ini a b").activity == "needs_input"
+    sup.client.approve(task, always=True)
+    assert agents.ask(task, "ask-edit ../beside a b") == "once\n"
+    assert agents.tell(task, "ask-edit conf/a.ini a b").activity == "needs_input"
+    assert sup.client.approve(task, always=True, exact=True)["rule"] == f"every edit of {sup.work}/conf/a.ini"
+    assert agents.ask(task, "ask-edit conf/a.ini c d") == "once\n"
+    assert agents.tell(task, "ask-edit .mcp.json a b").activity == "needs_input"
+    shown = sup.cli("show", task.id).stdout
+    assert "7 by --permissions edits, most recently:\n    Edit file2\n" in shown
+    assert "2 by approve --always:\n    Edit ../beside\n    Edit conf/a.ini\n" in shown
+    assert f"""sup output {task.id} --json | grep '"outcome": "allowed"'""" in shown
+    assert sup.cli("output", task.id, "--json").stdout.count('"outcome": "allowed"') == 11
+
+
+def test_an_agent_whose_rules_cannot_be_read_does_not_start(agents):
+    task = agents.finish("say hi", agents.define("opencode"))
+    assert task.reason == "start_failed" and "no word `acp`" in task.detail
+    assert agents.finish("say hi", agents.define("opencode", rewrite_rules=False)).status == "completed"

@@ -110,6 +110,7 @@ def test_a_released_log_gives_the_released_summary(log, frames):
         "plan": [{"content": "fix", "status": "pending"}],
         "pending_tools": [{"title": "make", "status": "pending"}],
         "queued_prompts": ["next"],
+        "allowed": [],
         "requests": [
             {"id": "r2", "title": "make", "asked": [], "options": [{"name": "Yes", "kind": "allow_once"}]}
         ],

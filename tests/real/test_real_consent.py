@@ -4,12 +4,18 @@ import json
 import subprocess
 from pathlib import Path
 
-from cued_model import Call
+import pytest
+from cued_model import Call, Refuse
 from driving import START, asks, finishes_turn, only
 from harness import until
 
 # This is the argument by which each agent's shell tool is told its directory.
 DIRECTORY = {"codex": "workdir", "gemini": "dir_path", "opencode": "workdir", "qwen": "directory"}
+SETTINGS = (".claude/settings.local.json", "opencode.jsonc")
+RENAMING_PATCH = (
+    "*** Begin Patch\n*** Add File: plain.txt\n+plain\n"
+    "*** Update File: own.txt\n*** Move to: .mcp.json\n@@\n-mine\n+{}\n*** End Patch"
+)
 
 
 def make_repository(folder):
@@ -174,3 +180,96 @@ def test_in_claudes_auto_mode_sup_asks_before_its_own_tools(sup, agent, model):
     sup.client.approve(task)
     finishes_turn(sup, task)
     assert (sup.work / "a").exists()
+
+
+def test_edits_asks_about_the_settings_of_any_agent(sup, agent, model):
+    make_repository(sup.work)
+    task = agent.run(permissions="edits")
+    sup.client.send(task, model.cue(agent.recipe.write(str(sup.work / "own.txt"), "mine\n"), "Wrote it."))
+    finishes_turn(sup, task)
+    calls = {name: agent.recipe.write(str(sup.work / name), "{}\n") for name in SETTINGS}
+    if agent.name == "codex":
+        calls[".mcp.json"] = Call("exec_command", {"cmd": f"apply_patch <<'EOF'\n{RENAMING_PATCH}\nEOF"})
+    for name, call in calls.items():
+        sup.client.send(task, model.cue(call, "Left it."))
+        assert Path(name).name in str(asks(sup, task))
+        sup.client.deny(task)
+        finishes_turn(sup, task)
+        assert not (sup.work / name).exists()
+    (allowed,) = sup.json("show", task.id)["conversation"]["allowed"]
+    assert (allowed["by"], allowed["count"]) == ("--permissions edits", 1)
+
+
+@only("opencode")
+def test_edits_asks_about_opencodes_patch_that_renames_a_file_onto_settings(sup, agent, model):
+    (sup.work / "own.txt").write_text("mine\n")
+    # OpenCode offers its patch tool only to models with such a name.
+    (sup.work / "opencode.json").write_text(json.dumps({"provider": {"mock": {"models": {"gpt-9": {}}}}}))
+    patch = Call("apply_patch", {"patchText": RENAMING_PATCH})
+    task = agent.run(model.cue(patch, "Left it."), keep=True, permissions="edits", model="mock/gpt-9")
+    assert ".mcp.json" in str(asks(sup, task))
+
+
+def test_under_allow_sups_bash_does_not_run_what_the_agents_own_shell_would_deny(sup, agent, model):
+    (sup.work / "victim").touch()
+    task = agent.run(permissions="allow")
+    if agent.name == "codex":  # which on a busy machine may begin a turn before it has sup's tools
+        until(
+            lambda: (
+                sup.client.ask(task, model.cue("Ready."), timeout=START) and "mcp__sup" in model.last_request
+            ),
+            START,
+        )
+    steps = [agent.recipe.sup_bash({"command": "rm victim"}), agent.recipe.shell("touch own"), "Done."]
+    sup.client.send(task, model.cue(*steps))
+    finishes_turn(sup, task)
+    assert "Use your own shell tool for this command" in model.last_request
+    assert (sup.work / "victim").exists() and (sup.work / "own").exists()
+    assert len(sup.client.tasks()) == 1
+
+
+@only("opencode")
+@pytest.mark.parametrize("first", [{}, {"*": "allow"}], ids=["plain", "after a star"])
+def test_opencodes_denials_stand_and_all_else_asks(sup, agent, model, first):
+    make_repository(sup.work)
+    commands = {"rm *": "deny", "touch allowed": "allow", "touch *secret*": "deny"}
+    general = {"permission": first | {"bash": commands, "webfetch": "deny"}}
+    (folder := Path.home() / ".config/opencode").mkdir(parents=True)
+    (folder / "opencode.json").write_text(json.dumps(general | {"tools": {"glob": False}}))
+    own = {"bash": {"mkdir *": "deny", "touch profile": "allow"}, "task": "allow"}
+    project = {"permission": {"edit": "deny"}, "agent": {"build": {"permission": own}}}
+    (sup.work / "opencode.json").write_text(json.dumps(project))
+    (sup.work / "victim").touch()
+    variables = agent.variables() | {"OPENCODE_PERMISSION": '{"bash": {"ln *": "deny"}}'}
+    content = json.loads(variables["OPENCODE_CONFIG_CONTENT"]) | {"permission": {"grep": "deny"}}
+    variables["OPENCODE_CONFIG_CONTENT"] = json.dumps(content)
+
+    denied = ["rm victim", "mkdir made", "ln -s victim made", "touch a-secret"]
+    asked = ["touch allowed", "touch profile", "touch other"]
+    prompt = model.cue(*map(agent.recipe.shell, denied + asked), "Done.")
+    task = sup.client.run(prompt, agent="opencode", env=variables, keep=True)
+    for line in asked:
+        until(lambda: asks(sup, task)["title"] == line, START)  # noqa: B023
+        sup.client.approve(task)
+    finishes_turn(sup, task)
+    left = {"allowed", "profile", "other", "victim", "opencode.json", "tracked.txt"}
+    assert {path.name for path in sup.work.glob("[!.]*")} == left
+    offered = {tool["function"]["name"] for tool in json.loads(model.last_request)["tools"]}
+    assert "read" in offered and not offered & {"edit", "write", "webfetch", "grep", "task"}
+    # OpenCode itself puts `tools` before all other rules, so the user's own star outranks it.
+    assert ("glob" in offered) == bool(first)
+
+
+@only("opencode")
+def test_opencode_does_not_start_if_its_rules_cannot_be_read(sup, agent, model):
+    (sup.work / "opencode.json").write_text('{"apiKey": "marzipan",,}')
+    task = sup.client.wait(agent.run("Go."), START)
+    assert task.reason == "start_failed" and "`opencode debug config` exited with code 1" in task.detail
+    assert "marzipan" not in sup.cli("show", task.id).stdout
+
+
+@only("claude")
+def test_what_is_shown_of_a_failed_claude_has_no_timings(sup, agent, model):
+    task = sup.client.wait(agent.run(model.cue(Refuse(400))), START)
+    assert "durationMs" in sup.client.output(task).stderr
+    assert "durationMs" not in sup.cli("show", task.id).stdout

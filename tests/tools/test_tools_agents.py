@@ -171,3 +171,28 @@ def test_an_interrupt_ends_waits_and_foreground_commands_once_the_agent_has_its_
         assert sup.client.wait(foreground, DEADLINE).status == "killed"
         assert "still running" in tools.call("TaskOutput", task_id=background, timeout=0.05)["text"]
     assert agents.ask(parent, "recall") == f"{1 + with_prompt}\n"
+
+
+def test_under_allow_no_tool_runs_a_command_for_an_agent_with_a_shell_of_its_own(sup, agents):
+    agents.configure(agents={"mine": {"command": agents.command}})
+    parent = agents.start("hang", "mine", keep=True, permissions="allow")
+    with ToolClient.of_agent(agents, parent) as tools:
+        assert "own shell" in (refused := tools.refusal("Bash", command="true"))
+        assert "has_shell = false under [agents.mine]" in refused
+        assert "Leave it out" in tools.refusal("Task", prompt="say hi", check="true")
+        assert "through sup's Bash" in tools.refusal("Task", prompt="hi", agent="builtin")
+        assert len(sup.client.tasks()) == 1
+        assert tools.call("Task", prompt="say hi")["status"] == "completed"
+
+        sup.client.set_permissions(parent, "ask")
+        call = tools.begin("Bash", command="cat", stdin=True, run_in_background=True)
+        asked(sup, parent)
+        # A rule for every command would be one for its own shell, which must not cover this one.
+        assert sup.client.approve(parent, always=True)["rule"] == "every call of Bash"
+        cat = tools.finish(call)["task_id"]
+        sup.client.set(parent, always="none")
+        call = tools.begin("Bash", command="true")
+        asked(sup, parent)
+        sup.client.set_permissions(parent, "allow")
+        assert "own shell" in tools.finish(call, is_error=True)["text"]
+        assert "only agents" in tools.refusal("TaskSend", task_id=cat, text="true")

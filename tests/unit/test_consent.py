@@ -8,7 +8,7 @@ from sup.protocol.agent import events
 from sup.protocol.agent.log import decode_event, encode_event
 from sup.protocol.agent.permission import PermissionOption, PermissionRequest, Rule, broad_rule, exact_rule
 from sup.protocol.agent.state import ConversationState
-from sup.protocol.agent.toolcall import paths_of, title_of, what_is_asked
+from sup.protocol.agent.toolcall import asked_beyond_title, output_of, paths_of, title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
 from sup.supervisor.display.conversation import consent_words, offers
 
@@ -38,7 +38,7 @@ def titled(line, text):
     ("updates", "scope"),
     [
         ([{"kind": "execute", "title": "ls"}], "every command"),
-        ([{"kind": "edit", "name": "Write"}], "every edit, anywhere"),
+        ([{"kind": "edit", "name": "Write"}], "every edit outside agents' settings"),
         ([{"kind": "other", "name": "mcp__sup__Task", "title": "Anything"}], "every call of mcp__sup__Task"),
         ([{"kind": "other", "title": "sup_Bash"}, {"title": "todowrite"}], "every call of sup_Bash"),
         ([{"kind": "novel", "title": "A"}, {"_meta": {"toolName": "b"}}, {"title": "C"}], "every call of b"),
@@ -169,3 +169,9 @@ def test_the_words_for_consent_are_true(permissions, rules, mode, words):
     state = ConversationState()
     state.rules, state.mode, state.asking_mode = [Rule("edit")] * rules, mode, "careful"
     assert consent_words(permissions, state) == words
+
+
+def test_a_command_stands_once_and_output_loses_only_a_fence_around_all_of_it():
+    assert asked_beyond_title(command("make\nls", cwd="/w")) == ["(cwd: /w)"]
+    assert output_of(titled("ls", "````console\na\n```\n````")) == "a\n```"
+    assert output_of(titled("ls", two := "```\na\n```\nand\n```\nb\n```")) == two

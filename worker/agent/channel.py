@@ -4,7 +4,6 @@ from enum import Enum, auto
 from typing import Protocol, assert_never
 
 from sup.protocol.agent import events
-from sup.protocol.checks import git_program
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import AgentSpec
 from sup.protocol.log.format import Stream
@@ -18,6 +17,7 @@ from sup.worker.agent.checks import Checks
 from sup.worker.agent.connection import AgentConnection, Listeners, WorkBetweenTurns
 from sup.worker.agent.event_log import Announcements, EventLog, StrayOutput
 from sup.worker.agent.handshake import plan_handshake
+from sup.worker.agent.launcher import launcher_for
 from sup.worker.agent.looks import Looks
 from sup.worker.agent.options import OptionChanges
 from sup.worker.agent.pending import Pending, Questions, ShownRequest, ToolConsent
@@ -83,9 +83,9 @@ class AgentChannel(Channel):
         self._attempt = attempt
         self._phase = AgentPhase.CONNECTING
         self._event_log = EventLog(log)
-        self._stray_output = StrayOutput(log, order.spec.output_cap)
+        self._stray_output = StrayOutput(log, order.spec.output_cap, spec.definition.chatter)
         self._announcements = Announcements()
-        workspace = Workspace(order.spec.cwd, order.environment)
+        workspace = Workspace(order.spec.cwd, order.environment, spec.definition.config_files)
         self._permissions = Permissions(loop, self._event_log, workspace, spec.permissions, self._changed)
         self._pending = Pending(self._permissions, Questions(self._event_log), self._announcements)
         self._tool_consent = ToolConsent(self._event_log, self._pending, self._announcements)
@@ -142,8 +142,7 @@ class AgentChannel(Channel):
         return Stdio(stdin, self._output_pipe(self._connection.peer.feed), stderr)
 
     def launcher(self) -> list[str]:
-        worktree = self._order.spec.worktree_path
-        return [*git_program("enter"), worktree] if worktree else []
+        return launcher_for(self._order.spec)
 
     def is_helper(self, process: Process) -> bool:
         return process.session == self._looks.pid

@@ -1,5 +1,7 @@
 """Records what an agent does: its events and stray output in the task's log, and its news for the supervisor."""
 
+import re
+
 from sup.protocol.agent.events import AgentEvent, Checkpoint, RequestAnswered
 from sup.protocol.agent.log import current_transcript, encode_event
 from sup.protocol.agent.state import ConversationState
@@ -83,8 +85,9 @@ class Announcements:
 class StrayOutput:
     """Gives stray output only a share of the log, so that a flood cannot push the conversation out of it."""
 
-    def __init__(self, log: LogWriter, cap: int) -> None:
+    def __init__(self, log: LogWriter, cap: int, chatter: str | None = None) -> None:
         self._log = log
+        self._chatter = chatter
         self._room = min(cap // 4, _MOST_ROOM) if cap else float("inf")
         self._tail = b""
         self._unmarked = 0  # So many bytes had no room, and the log does not say so yet.
@@ -113,6 +116,10 @@ class StrayOutput:
     def last_words(self) -> str:
         """Gives the last few lines as one, since they often say why an agent failed."""
         lines = [line.strip() for line in plain(self._tail.decode(errors="replace")).splitlines()]
+        if self._chatter:
+            # The first line of a full tail has lost the beginning by which it would be known.
+            whole = lines[1:] if len(self._tail) == _LAST_BYTES and lines[1:] else lines
+            lines = [line for line in whole if not re.search(self._chatter, line)]
         return " / ".join([line for line in lines if line][-_LAST_LINES:])[-400:]
 
     def log_tail(self) -> None:

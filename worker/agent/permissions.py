@@ -10,19 +10,33 @@ from pathlib import Path
 
 from sup.protocol.agent import events
 from sup.protocol.agent.permission import (
+    BY_ALLOW,
+    BY_EDITS,
+    BY_RULE,
+    WRITING_KINDS,
     PermissionOption,
     PermissionRequest,
     Rule,
     broad_rule,
     exact_rule,
     read_options,
+    rule_for_files,
 )
-from sup.protocol.agent.toolcall import MOST_PATHS, command_of, is_described, kind_of, paths_of, title_of
+from sup.protocol.agent.toolcall import (
+    MOST_PATHS,
+    command_of,
+    is_described,
+    kind_of,
+    paths_in_arguments,
+    paths_of,
+    title_of,
+)
 from sup.protocol.codec import Json, as_object
 from sup.protocol.errors import Code, SupError
 from sup.protocol.git import git_environment
 from sup.protocol.messages.reports import PermissionAnswer
 from sup.protocol.text import shortened
+from sup.worker.agent.config_files import ConfigFiles
 from sup.worker.agent.event_log import EventLog
 from sup.worker.system.loop import Callback, Loop, Timer
 
@@ -35,9 +49,10 @@ _WAIT_FOR_DETAILS = 0.5
 class Workspace:
     """Stands for the task's worktree or checkout, or outside git for its directory."""
 
-    def __init__(self, cwd: str, environment: dict[str, str]) -> None:
+    def __init__(self, cwd: str, environment: dict[str, str], config_files: list[str]) -> None:
         self._cwd = Path(cwd)
         self._environment = git_environment(environment)
+        self._config_files = ConfigFiles(config_files, environment, self._cwd)
 
     def covers(self, call: Json) -> bool:
         """Says whether a call is known to touch only files here. Whatever cannot be found out is asked."""
@@ -48,10 +63,40 @@ class Workspace:
         arguments = as_object(call.get("rawInput"))
         paths += [path for key, path in arguments.items() if key.lower().endswith("path") and path]
         try:
-            files = [self._resolve(path) for path in paths]
-            return all(map(self._holds, files)) and (kind == "edit" or not self._has_ignored(files))
+            files = [self._resolve(path) for path in [*paths, *paths_in_arguments(arguments)]]
+            if not all(map(self._holds, files)):
+                return False
+            return not (self.may_configure_agent(call) if kind == "edit" else self._has_ignored(files))
         except (OSError, ValueError, subprocess.SubprocessError):
             return False
+
+    def may_configure_agent(self, call: Json) -> bool:
+        """Says whether a call that runs no command may write an agent's settings, as far as sup can tell."""
+        kind, paths = kind_of(call), _all_paths(call)
+        if kind not in (*WRITING_KINDS, "other"):
+            return False
+        is_write = kind in WRITING_KINDS
+        if len(paths) > MOST_PATHS or (is_write and (not paths or any("://" in path for path in paths))):
+            return True
+        cwd, known = Path(os.path.realpath(self._cwd)), self._config_files
+        root = _checkout_of(cwd) or cwd
+        try:
+            return any(
+                known.includes(path, root) or (is_write and known.lie_below(path, root))
+                for path in map(known.locate, paths)
+            )
+        except (OSError, ValueError):
+            return is_write
+
+    def rule_for_files(self, call: Json) -> Rule | None:
+        """Gives the rule for the very files that a call writes, or None if they are not known."""
+        paths = _all_paths(call)
+        if kind_of(call) not in WRITING_KINDS or not 0 < len(paths) <= MOST_PATHS:
+            return None
+        try:
+            return rule_for_files(kind_of(call), [str(self._resolve(path)) for path in paths])
+        except (OSError, ValueError):
+            return None
 
     def _resolve(self, path: object) -> Path:
         if not isinstance(path, str) or path.startswith("~") or "://" in path:
@@ -86,6 +131,10 @@ class Workspace:
             if checked.returncode != 1:
                 return True
         return False
+
+
+def _all_paths(call: Json) -> list[str]:
+    return list(dict.fromkeys([*paths_of(call), *paths_in_arguments(call.get("rawInput"))]))
 
 
 def _checkout_of(path: Path) -> Path | None:
@@ -175,20 +224,32 @@ class Permissions:
         place of a file that they move.
         """
         rules = self._event_log.state.rules
-        if self.policy == "allow" or broad_rule(call) in rules:
+        if self.policy == "allow":
+            return False
+        is_vague = not (call.get("rawInput") or call.get("content"))
+        if kind_of(call) in WRITING_KINDS and any(rule.kind == kind_of(call) for rule in rules):
+            return is_vague
+        if broad_rule(call) in rules:
             return False
         if exact := exact_rule(call):
             return any(replace(exact, digest=rule.digest) == rule for rule in rules)
-        return self.policy == "edits" and not (call.get("rawInput") or call.get("content"))
+        return self.policy == "edits" and is_vague
 
     def _allowed_by(self, call: Json, held: _Held) -> str | None:
         rules = list(self._event_log.state.rules)
         if held.judged == (call, self.policy, rules):
             return None
         held.judged = call, self.policy, rules
-        if self.policy == "allow" or (self.policy == "edits" and self._workspace.covers(call)):
-            return f"--permissions {self.policy}"
-        return "approve --always" if broad_rule(call) in rules or exact_rule(call) in rules else None
+        if self.policy == "allow":
+            return BY_ALLOW
+        if self.policy == "edits" and self._workspace.covers(call):
+            return BY_EDITS
+        if broad_rule(call) in rules and not self._workspace.may_configure_agent(call):
+            return BY_RULE
+        return BY_RULE if rules and self._exact_rule(call) in rules else None
+
+    def _exact_rule(self, call: Json) -> Rule | None:
+        return exact_rule(call) or self._workspace.rule_for_files(call)
 
     def decide(
         self,
@@ -217,10 +278,12 @@ class Permissions:
 
     def _rule_for(self, asked: PermissionRequest, exact: bool) -> Rule:
         call = self._event_log.transcript.call_of(asked)
-        if rule := exact_rule(call) if exact else broad_rule(call):
+        if rule := self._exact_rule(call) if exact else broad_rule(call):
             return rule
         if exact:
-            raise SupError(Code.UNSUPPORTED, f"{asked.id} names no command; leave out --exact")
+            raise SupError(
+                Code.UNSUPPORTED, f"{asked.id} names no command and no file to write; leave out --exact"
+            )
         raise SupError(
             Code.UNSUPPORTED, f"it has not said which tool {asked.id} is about; leave out --always"
         )

@@ -9,6 +9,7 @@ import typer
 
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Question
+from sup.protocol.agent.state import Allowed
 from sup.protocol.agent.summary import Setting
 from sup.protocol.agent.toolcall import plan_of, summarize_tools, title_of, what_is_asked
 from sup.protocol.agent.transcript import Transcript
@@ -65,7 +66,7 @@ def approve(
         bool,
         typer.Option("--always", help="Also this agent's later requests of this kind, or for this tool."),
     ] = False,
-    exact: Annotated[bool, typer.Option("--exact", help="With --always: only this very command.")] = False,
+    exact: Annotated[bool, typer.Option("--exact", help="With --always: only this command or file.")] = False,
 ) -> None:
     """Allow what an agent asks permission for.
 
@@ -299,6 +300,7 @@ def print_conversation(task: Task, transcript: Transcript) -> None:
         "pending tool calls", [f"{title_of(call)} ({call['status']})" for call in transcript.open_calls()]
     )
     print_section("queued prompts", [prompt.text for prompt in state.queue])
+    print_section("allowed in your name", _allowed_lines(task, state.allowed))
     print_section("denied", state.denials)
     if task.cause in OLD_WORKER_CAUSES:
         return  # Nobody can answer its requests, and its detail names the step.
@@ -306,6 +308,15 @@ def print_conversation(task: Task, transcript: Transcript) -> None:
         _print_request(task, asked, transcript.call_of(asked))
     for question in state.questions:
         _print_question(task, question)
+
+
+def _allowed_lines(task: Task, tallies: list[Allowed]) -> list[str]:
+    lines = []
+    for tally in tallies:
+        which = ", most recently" if tally["count"] > len(tally["latest"]) else ""
+        lines += [f"{tally['count']} by {tally['by']}{which}:", *(f"  {title}" for title in tally["latest"])]
+    whole = f"""the whole list: sup output {task.id} --json | grep '"outcome": "allowed"'"""
+    return [*lines, whole] if lines else []
 
 
 def _print_request(task: Task, asked: PermissionRequest, call: Json) -> None:

@@ -1,6 +1,7 @@
 """Implements `sup show`. The code for agents and for git is imported only for a task that needs it."""
 
 import contextlib
+import re
 import shlex
 import shutil
 
@@ -53,10 +54,10 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
         if task.live or task.leftovers:
             _print_processes(queries.processes(connection, task), task.host)
         if task.status == Status.FAILED:
-            _print_last_words(TaskLog(connection, task))
+            _print_last_words(TaskLog(connection, task), details.chatter)
         elif task.live and details.restarts:
             with contextlib.suppress(SupError):  # The record of a live task is worth showing without them.
-                _print_last_words(TaskLog(connection, task, present_attempt(task) - 1))
+                _print_last_words(TaskLog(connection, task, present_attempt(task) - 1), details.chatter)
     if is_terminal():
         queries.mark_seen(connection, task)
 
@@ -130,12 +131,15 @@ def _print_processes(processes: list[ProcessInfo], host: str | None) -> None:
     print_section(f"processes on {host}" if host else "processes", lines if processes else [])
 
 
-def _print_last_words(log: TaskLog) -> None:
+def _print_last_words(log: TaskLog, chatter: str | None) -> None:
     task = log.task
     which = f" in attempt {log.attempt}" if log.attempt < present_attempt(task) else ""
     # A task on a terminal has no stderr of its own.
     for stream in ("stderr", "stdout") if task.type == "shell" else ("stderr",):
-        chunks = log.chunks(log.read(stream, tail=_LAST_LINES, tail_bytes=_LAST_BYTES))
+        chunks = log.chunks(
+            log.read(stream, tail=_LAST_LINES * (4 if chatter else 1), tail_bytes=_LAST_BYTES)
+        )
         if text := b"".join(chunk.data for chunk in chunks).decode(errors="replace"):
-            print_section(f"last lines of {stream}{which}", plain(text).splitlines())
+            lines = [line for line in plain(text).splitlines() if not (chatter and re.search(chatter, line))]
+            print_section(f"last lines of {stream}{which}", lines[-_LAST_LINES:] if chatter else lines)
             return

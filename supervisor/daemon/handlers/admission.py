@@ -252,7 +252,7 @@ def complete_agent(call: Call, wanted: AgentSpec) -> tuple[AgentSpec, list[str],
         keep=wanted.keep or wanted.prompt is None,
         model=model,
         permissions=permissions,
-        definition=replace(definition, command=[], env={}),
+        definition=replace(definition, command=[], env={}, config_files=call.settings.config_files),
     )
     return agent, definition.command, variables_of(definition, model)
 

@@ -86,6 +86,7 @@ def details_of(call: Call, row: Row) -> TaskDetails:
         check=spec.agent.check[-1] if spec.agent and spec.agent.check else None,
         max_checks=spec.agent.check_limit if spec.agent else DEFAULT_CHECKS,
         sbatch=spec.sbatch,
+        chatter=spec.agent.definition.chatter if spec.agent else None,
         shortfalls=shortfalls(row.spec),
         notices=spec.notices,
     )

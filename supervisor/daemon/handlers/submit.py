@@ -15,6 +15,7 @@ from sup.supervisor.daemon.handlers.admission import admit, check_may_check, che
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input, with_input
 from sup.supervisor.daemon.handlers.routing import ask, handles, until_handed_over
+from sup.supervisor.daemon.handlers.tools import check_tool_may_start
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
@@ -194,6 +195,8 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     if spec.agent:
         agent, command, variables = complete_agent(call, spec.agent)
         spec, environment = replace(spec, agent=agent, command=command), environment | variables
+    if spec.inherit:
+        check_tool_may_start(call, spec)
     spec = checked(
         replace(
             spec,

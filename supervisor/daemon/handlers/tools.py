@@ -1,6 +1,7 @@
 """Handles what sup's tools need beyond the commands: whom they serve, consent, and waits that an interrupt ends."""
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import JobSpec
 from sup.protocol.messages import orders
 from sup.protocol.messages.queries import NoteRead
 from sup.protocol.messages.reports import ToolDecided
@@ -22,6 +23,7 @@ from sup.supervisor.daemon.model.old_workers import refusal_for
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Need
 from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.settings import PRESETS, guarded_definition
 from sup.supervisor.daemon.stopping import ask_to_stop
 
 
@@ -43,7 +45,48 @@ def get_tool_context(call: Call, request: GetToolContext) -> ToolContext:
         is_one_shot=agent.is_one_shot,
         interrupts=_interrupts_of(agent),
         turn=agent.activity.turn if agent.activity else None,
+        has_shell=_has_shell(agent),
+        must_use_own_shell=_must_use_own_shell(call),
     )
+
+
+def _has_shell(row: Row) -> bool:
+    return bool(row.spec.agent and guarded_definition(row.spec.agent, row.origin.config).has_shell)
+
+
+def _must_use_own_shell(call: Call) -> bool:
+    if not call.agent:
+        return False
+    # The worker follows a new value before the supervisor has heard that it does.
+    ordered = [
+        each.permissions for each in call.agent.state.orders if isinstance(each, orders.SetPermissions)
+    ]
+    return "allow" in (call.agent_permissions, *ordered) and _has_shell(call.agent)
+
+
+def check_tool_may_start(call: Call, spec: JobSpec) -> None:
+    """Keeps sup's tools from running, unseen by anyone, what the settings of the agent's own shell may deny."""
+    if not (call.agent and _must_use_own_shell(call)):
+        return
+    if not spec.agent:
+        name = call.agent.task.agent
+        remedy = f" If you have none, ask the user to set has_shell = false under [agents.{name}]."
+        raise SupError(
+            Code.FORBIDDEN,
+            "Use your own shell tool for this command. While your permissions are allow, sup's Bash is refused, "
+            f"so that the user's settings for your shell apply.{'' if name in PRESETS else remedy}",
+        )
+    if spec.agent.check:
+        raise SupError(
+            Code.FORBIDDEN,
+            "A check would run outside your own shell, so it is refused. Leave it out, and name it in the prompt.",
+        )
+    if spec.agent.definition.has_shell is False:
+        raise SupError(
+            Code.FORBIDDEN,
+            f"The agent {spec.agent.name} would run its commands through sup's Bash, which is refused while your "
+            "permissions are allow. Leave out the argument agent.",
+        )
 
 
 def _interrupts_of(agent: Row) -> int:

@@ -10,10 +10,12 @@ from sup.protocol.errors import SupError
 from sup.protocol.home import TOKEN_VARIABLE, Home
 from sup.protocol.jobspec import JobSpec, ToolServer
 from sup.protocol.messages import orders
+from sup.protocol.messages.tools import OWN_SHELL_VARIABLE
 from sup.protocol.task import Role
 from sup.supervisor.daemon.model.attempts import spec_for_attempt, starts_afresh
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Starting
+from sup.supervisor.daemon.settings import guarded_definition
 from sup.supervisor.daemon.store.table import Table
 
 
@@ -68,6 +70,9 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
     if spec.role == Role.CHECK:
         arguments = [os.path.join(directory, NOT_RUN_FILE), spec.worktree_path or "", spec.command[-1]]
         spec = replace(spec, command=[*git_program("check"), *arguments])
+    if spec.agent:
+        definition = guarded_definition(spec.agent, row.origin.config)
+        spec = replace(spec, agent=replace(spec.agent, definition=definition))
     return orders.Start(
         directory=directory,
         attempt=row.state.attempt,
@@ -92,6 +97,8 @@ def _with_this_sup(spec: JobSpec, config: str | None) -> JobSpec:
         return spec
     variables = {name: os.environ[name] for name in ("PYTHONPATH", "PYTHONUSERBASE") if name in os.environ}
     variables |= {"SUP_CONFIG": config} if config else {}
+    if spec.agent.definition.has_shell and spec.agent.permissions == "allow":
+        variables[OWN_SHELL_VARIABLE] = "1"
     server = ToolServer(
         name="sup", command=sys.executable, args=["-P", "-m", "sup.supervisor.tools"], env=variables
     )

@@ -17,7 +17,7 @@ from sup.protocol.agent.options import Choice, find_choice
 from sup.protocol.agent.permission import PermissionRequest
 from sup.protocol.agent.question import Field, Question, read_value, spell
 from sup.protocol.agent.state import ConversationState
-from sup.protocol.agent.toolcall import diff_of, plan_of, title_of, what_is_asked
+from sup.protocol.agent.toolcall import asked_beyond_title, diff_of, plan_of, title_of, what_is_asked
 from sup.protocol.codec import Json
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
@@ -188,7 +188,7 @@ def call_subject(call: Json) -> list[Block]:
     if diff_of(call):
         asked = asked[2:] if asked[0].removeprefix("--- ") in title else asked[1:]
         return [_text(title, BOLD), *(Drawn(functools.partial(diff_lines, [text])) for text in asked)]
-    return [_text(title, BOLD), *(_text(text, PLAIN) for text in asked if "\n".join(asked) not in title)]
+    return [_text(title, BOLD), *(_text(text, PLAIN) for text in asked_beyond_title(call))]
 
 
 def permission_buttons(asked: PermissionRequest, call: Json) -> list[Button]:

@@ -1,0 +1,22 @@
+"""Says how sup's own programs start in a task's environment, and how they give way to the task's program."""
+
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from typing import NoReturn
+
+_FINDING_SUP = ("PYTHONPATH", "PYTHONUSERBASE", "PYTHONHOME")
+
+
+def own_program(module: str) -> list[str]:
+    """Gives the command of one of sup's programs that runs in a task's environment, whose Python is another."""
+    isolation = [] if any(variable in os.environ for variable in _FINDING_SUP) else ["-E"]
+    return [sys.executable, *isolation, "-P", "-m", module]
+
+
+def become(path: str, command: list[str], environment: Mapping[str, str]) -> NoReturn:
+    """Replaces this process. Python ignores two signals, which the program would otherwise inherit."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(path, command, environment)

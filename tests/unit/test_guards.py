@@ -1,0 +1,106 @@
+"""Which files count as an agent's settings, and how an agent's own rules are carried over."""
+
+import json
+import os
+
+import pytest
+
+from sup.protocol.jobspec import AgentDefinition, AgentSpec
+from sup.supervisor.daemon.settings import PRESETS, Settings, guarded_definition
+from sup.worker.agent.own_rules import UnreadableRules, rewritten, with_rewrite, without_earlier_rewrite
+from sup.worker.agent.permissions import Workspace
+
+OWN = PRESETS["opencode"].own_rules
+
+
+def write(path, kind="edit", **arguments):
+    return {"kind": kind, "locations": [{"path": str(path)}], "rawInput": arguments}
+
+
+@pytest.fixture
+def project(tmp_path):
+    root = tmp_path / ".claude/worktrees/w"
+    for folder in (".git", ".claude", "src/.gemini", "shared"):
+        (root / folder).mkdir(parents=True)
+    (root / ".claude/settings.json").symlink_to("../linked.json")
+    (root / ".codex").symlink_to("shared")
+    (root / "door").symlink_to(".claude")
+    (root / "opencode.json").touch()
+    os.link(root / "opencode.json", root / "twin")
+    return root
+
+
+def workspace(cwd, home):
+    return Workspace(str(cwd), {"HOME": str(home), "VIBE_HOME": str(cwd / "vibe")}, Settings().config_files)
+
+
+def test_edits_leaves_out_settings_by_any_name_but_not_a_project_that_lies_among_them(project, tmp_path):
+    here = workspace(project, tmp_path)
+    settings = [
+        *(
+            ".claude/settings.local.json",
+            "a/b/.mcp.json",
+            ".CLAUDE/x",
+            "OpenCode.JSONC",
+            "src/../.env",
+            ".qwen",
+        ),
+        *("door/new.json", "linked.json", "shared/config.toml", ".codex/x", "twin", "vibe/config.toml"),
+        *(".config/sup/config.toml", ".config", "src"),
+    ]
+    assert [name for name in settings if here.covers(write(name))] == []
+    plain = ["src/a.py", "CLAUDE.md", ".env.example", ".config/other", "my.claude/x", project / "new"]
+    assert [name for name in plain if not here.covers(write(name))] == []
+    assert not here.covers(write("a", patchText="*** Update File: a\n*** Move to: .mcp.json\n"))
+    assert not here.covers(write("a", files=[{"movePath": ".mcp.json"}]))
+    assert not workspace(tmp_path / ".claude", tmp_path).covers(write("settings.json"))
+
+
+def test_a_rule_leaves_out_settings_anywhere_and_writes_that_name_no_file(project, tmp_path):
+    here = workspace(project, tmp_path)
+    guarded = [
+        write("~/.claude/settings.json"),
+        write("/etc/codex/config.toml"),
+        write("src", "delete"),
+        write("a", "move", destination=".mcp.json"),
+        {"kind": "other", "rawInput": {"path": ".mcp.json"}},
+        {"kind": "edit"},
+    ]
+    assert all(map(here.may_configure_agent, guarded))
+    assert not any(map(here.may_configure_agent, [write(tmp_path / "a"), write(".env", "read"), {}]))
+
+
+def test_an_agent_that_an_earlier_release_stored_gets_the_guards(tmp_path):
+    (config := tmp_path / "config.toml").write_text(
+        '[agents.mine]\ncommand = ["a"]\nconfig_files = [".mine"]'
+    )
+    found = {
+        name: guarded_definition(AgentSpec(name=name, definition=AgentDefinition()), str(config))
+        for name in ("builtin", "opencode", "mine", "removed")
+    }
+    assert [each.has_shell for each in found.values()] == [False, True, True, True]
+    assert all({".claude", ".mine", str(config)} <= set(each.config_files) for each in found.values())
+    assert found["opencode"].own_rules == OWN
+    assert without_earlier_rewrite(OWN, {OWN.variable: '{"*": "ask", "tas?": "deny"}'}) == {}
+
+
+def test_rules_are_copied_in_order_behind_one_that_asks_and_can_be_taken_back():
+    settings = {
+        "permission": {"*": "allow", "bash": {"rm *": "deny", "ls": "allow", "*secret": "***"}},
+        "agent": {"build": {"permission": {"edit": "allow"}}, "plain": {}},
+    }
+    theirs = {OWN.settings_variable: '{"agent": {"build": {"model": "m"}}, "share": "no"}'}
+    ours = rewritten(OWN, settings, theirs)
+    assert list(json.loads(ours[OWN.variable]).items()) == [
+        ("*****", "ask"),
+        ("* *", "ask"),
+        ("bash *", {"rm *": "deny", "ls": "ask", "*secret": "deny"}),
+        ("tas?", "deny"),
+    ]
+    assert json.loads(ours[OWN.settings_variable]) == {
+        "agent": {"build": {"model": "m", "permission": {"edit": "ask", "tas?": "deny"}}},
+        "share": "no",
+    }
+    assert without_earlier_rewrite(OWN, with_rewrite(theirs, ours)) == theirs
+    with pytest.raises(UnreadableRules, match="not plain JSON"):
+        rewritten(OWN, settings, {OWN.settings_variable: "{} // a comment"})

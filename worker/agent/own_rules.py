@@ -1,0 +1,133 @@
+"""Is the program through which an agent starts whose rules must be rewritten, so that it asks and still denies.
+
+It takes the agent's `OwnRules` and any further launcher as JSON, then the path of the agent's program and that
+program's argv. The agent's settings may hold keys, so nothing that the agent prints of them is passed on.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from typing import NoReturn
+
+from sup.protocol.codec import Json, as_object, decode
+from sup.protocol.jobspec import OwnRules
+from sup.protocol.launching import become
+
+# This holds each variable that sup has set, with the value that it replaced.
+_REPLACED = "SUP_REPLACED"
+
+
+class UnreadableRules(Exception):
+    """Says why the user's rules cannot be carried over. Its text has none of the settings' values."""
+
+
+def without_earlier_rewrite(own: OwnRules, environment: dict[str, str]) -> dict[str, str]:
+    """Gives the user's own variables back, since those of an agent further up would hide this project's rules."""
+    variables = dict(environment)
+    for name, (ours, theirs) in json.loads(variables.pop(_REPLACED, "{}")).items():
+        if variables.get(name) == ours:
+            del variables[name]
+            variables |= {} if theirs is None else {name: theirs}
+    if own.former_value and variables.get(own.variable) == own.former_value:
+        del variables[own.variable]
+    return variables
+
+
+def _read_settings(own: OwnRules, path: str, command: list[str], environment: dict[str, str]) -> Json:
+    if own.in_place_of not in command[1:]:
+        raise UnreadableRules(f"its command has no word `{own.in_place_of}`")
+    query = [*command[: command.index(own.in_place_of, 1)], *own.query]
+    # A program that exits before a pipe has drained loses the end of what it printed.
+    with tempfile.TemporaryFile() as printed:
+        code = subprocess.run(
+            query,
+            executable=path,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=printed,
+            stderr=subprocess.DEVNULL,
+        ).returncode
+        printed.seek(0)
+        settings = None if code else _object_in(printed.read())
+    if settings is None:
+        fault = f"exited with code {code}" if code else "printed no JSON object"
+        raise UnreadableRules(f"`{shlex.join(query)}` {fault}")
+    return settings
+
+
+def _object_in(text: str | bytes) -> Json | None:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _tightened(action: object) -> object:
+    """Turns `allow` into `ask`. An action that the agent has masked as a secret might be `deny`, so it is that."""
+    if isinstance(action, dict):
+        return {pattern: _tightened(each) for pattern, each in action.items()}
+    return "ask" if action in ("allow", "ask") else "deny"
+
+
+def _rules_in(own: OwnRules, settings: object) -> Json:
+    rules = as_object(settings).get(own.key) or {}
+    return as_object(_tightened(rules if isinstance(rules, dict) else {"*": rules}))
+
+
+def rewritten(own: OwnRules, settings: Json, environment: dict[str, str]) -> dict[str, str]:
+    """Gives the variables by which the agent asks about all that the user's rules do not deny."""
+    rules = _rules_in(own, settings)
+    if any(key.endswith(own.alias_suffix) for key in rules):
+        raise UnreadableRules(f"the name of a tool under `{own.key}` ends in {own.alias_suffix!r}")
+    # The last match wins, and a key that the settings have too keeps its early place. So each key here is new.
+    everything = "*" * (max(map(len, rules), default=0) + 1)
+    copies = {key + own.alias_suffix: action for key, action in rules.items()}
+    variables = {own.variable: json.dumps({everything: "ask"} | copies | own.last)}
+
+    # A profile's rules come after all of those, so they are changed where they stand.
+    profiles = [
+        (section, name, rules)
+        for section in own.profiles
+        for name, profile in as_object(settings.get(section)).items()
+        if (rules := _rules_in(own, profile))
+    ]
+    if not profiles:
+        return variables
+    overlay = _object_in(environment.get(own.settings_variable) or "{}")
+    if overlay is None:
+        raise UnreadableRules(f"{own.settings_variable} is not plain JSON")
+    for section, name, rules in profiles:
+        entries = as_object(overlay.get(section))
+        overlay[section] = entries | {name: as_object(entries.get(name)) | {own.key: rules | own.last}}
+    return variables | {own.settings_variable: json.dumps(overlay)}
+
+
+def with_rewrite(environment: dict[str, str], variables: dict[str, str]) -> dict[str, str]:
+    replaced = {name: [value, environment.get(name)] for name, value in variables.items()}
+    return environment | variables | {_REPLACED: json.dumps(replaced)}
+
+
+def main(given: str, further: str, path: str, *command: str) -> NoReturn:
+    own, launcher = decode(OwnRules, json.loads(given)), json.loads(further)
+    environment = without_earlier_rewrite(own, dict(os.environ))
+    try:
+        settings = _read_settings(own, path, list(command), environment)
+        environment = with_rewrite(environment, rewritten(own, settings, environment))
+        if launcher:
+            become(launcher[0], [*launcher, path, *command], environment)
+        become(path, list(command), environment)
+    except UnreadableRules as error:
+        sys.exit(
+            f"sup cannot keep the rules in the agent's own settings, since {error}; mend that, "
+            "or set rewrite_rules = false for the agent, which then follows only its own rules"
+        )
+    except OSError as error:
+        sys.exit(f"cannot start {command[0]}: {error.strerror}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -94,7 +94,7 @@ def test_work_between_turns_is_busy_until_it_goes_quiet_and_delays_no_prompt(sup
 
 
 def test_running_totals_of_tokens_are_not_added_up(agents):
-    task = agents.start(agent=agents.define("vibe", "--modes", "accept-edits", "ask"))
+    task = agents.start(agent=agents.define("totals", usage_is_total=True))
     agents.ask(task, "usage 10 1")
     agents.ask(task, "usage 25 3")
     assert agents.conversation(task)["tokens"] == {"input": 25, "output": 3}

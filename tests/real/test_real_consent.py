@@ -182,7 +182,7 @@ def test_in_claudes_auto_mode_sup_asks_before_its_own_tools(sup, agent, model):
     assert (sup.work / "a").exists()
 
 
-def test_edits_asks_about_the_settings_of_any_agent(sup, agent, model):
+def test_neither_edits_nor_a_rule_covers_the_settings_of_any_agent(sup, agent, model):
     make_repository(sup.work)
     task = agent.run(permissions="edits")
     sup.client.send(task, model.cue(agent.recipe.write(str(sup.work / "own.txt"), "mine\n"), "Wrote it."))
@@ -198,6 +198,14 @@ def test_edits_asks_about_the_settings_of_any_agent(sup, agent, model):
         assert not (sup.work / name).exists()
     (allowed,) = sup.json("show", task.id)["conversation"]["allowed"]
     assert (allowed["by"], allowed["count"]) == ("--permissions edits", 1)
+
+    sup.client.set_permissions(task, "ask")
+    plain = [agent.recipe.write(str(sup.work / name), "plain\n") for name in ("first.txt", "second.txt")]
+    sup.client.send(task, model.cue(*plain, calls[SETTINGS[0]], "Left it."))
+    asks(sup, task)
+    sup.client.approve(task, always=True)
+    until(lambda: Path(SETTINGS[0]).name in str(asks(sup, task)), START)
+    assert (sup.work / "second.txt").exists()
 
 
 @only("opencode")
@@ -226,6 +234,14 @@ def test_under_allow_sups_bash_does_not_run_what_the_agents_own_shell_would_deny
     assert "Use your own shell tool for this command" in model.last_request
     assert (sup.work / "victim").exists() and (sup.work / "own").exists()
     assert len(sup.client.tasks()) == 1
+
+    # Nor does a rule for every command of its own shell cover sup's.
+    sup.client.set_permissions(task, "ask")
+    sup.client.send(task, model.cue(agent.recipe.shell("touch more"), *steps))
+    asks(sup, task)
+    assert sup.client.approve(task, always=True)["rule"] == "every command"
+    until(lambda: "rm victim" in str(asks(sup, task)), START)
+    assert (sup.work / "victim").exists()
 
 
 @only("opencode")

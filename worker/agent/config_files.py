@@ -49,23 +49,37 @@ class ConfigFiles:
     def locate(self, path: str) -> Path:
         return self._home / path[2:] if path == "~" or path.startswith("~/") else self._cwd / path
 
-    def includes(self, path: Path, root: Path) -> bool:
-        """Says whether writing here changes an agent's settings. `root` is the task's own folder, resolved."""
-        file = _real(path)
-        spellings = (file, _real(path.parent) / path.name, self._as_written(path))
-        if any(self._is_named(spelling, root) for spelling in spellings):
+    def include_any(self, paths: list[Path], root: Path) -> bool:
+        """Says whether writing these changes an agent's settings. `root` is the task's own folder, resolved."""
+        files = [_real(path) for path in paths]
+        spellings = [
+            *files,
+            *(_real(path.parent) / path.name for path in paths),
+            *map(self._as_written, paths),
+        ]
+        if any(self._is_named(spelling, root) for spelling in set(spellings)):
             return True
-        folders = {self._home, _real(self._cwd), *_real(self._cwd).parents, *file.parents}
-        entries = [*self._places, *(folder / pattern for folder in folders for pattern in self._patterns)]
-        entries = [entry for entry in entries if os.path.lexists(entry)]
-        reached = [each for entry in entries for each in (entry, *_below(entry, _LINK_DEPTH))]
-        places = [*self._places, *filter(os.path.islink, reached)]
+        known = self._existing_around(files) if files else []
+        places = {_real(place) for place in [*self._places, *filter(os.path.islink, known)]}
         if any(
-            _is_within(file, place) and not _only_hosts(place, root, file) for place in map(_real, places)
+            _is_within(file, place) and not _only_hosts(place, root, file)
+            for file in files
+            for place in places
         ):
             return True
-        has_other_names = file.is_file() and file.stat().st_nlink > 1
-        return has_other_names and any(each.exists() and each.samefile(file) for each in reached)
+        hard_linked = {_identity(file) for file in files if file.is_file() and file.stat().st_nlink > 1}
+        return bool(hard_linked) and not hard_linked.isdisjoint(map(_identity, filter(os.path.exists, known)))
+
+    def _existing_around(self, files: list[Path]) -> list[Path]:
+        """Lists the settings that an agent would find from where these files are, since any may be a link to one."""
+        cwd = _real(self._cwd)
+        folders = {self._home, cwd, *cwd.parents, *(folder for file in files for folder in file.parents)}
+        entries = [*self._places, *(folder / pattern for folder in folders for pattern in self._patterns)]
+        return [
+            each
+            for entry in filter(os.path.lexists, entries)
+            for each in (entry, *_below(entry, _LINK_DEPTH))
+        ]
 
     def lie_below(self, path: Path, root: Path) -> bool:
         """Says whether a folder that is moved or deleted may take settings along, or become their parent."""
@@ -89,6 +103,11 @@ class ConfigFiles:
             for pattern in map(_folded, self._patterns)
             for end in range(max(first_end, len(pattern)), len(parts) + 1)
         )
+
+
+def _identity(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_dev, status.st_ino
 
 
 def _only_hosts(place: Path, root: Path, file: Path) -> bool:

@@ -81,9 +81,9 @@ class Workspace:
         cwd, known = Path(os.path.realpath(self._cwd)), self._config_files
         root = _checkout_of(cwd) or cwd
         try:
-            return any(
-                known.includes(path, root) or (is_write and known.lie_below(path, root))
-                for path in map(known.locate, paths)
+            located = [known.locate(path) for path in paths]
+            return known.include_any(located, root) or (
+                is_write and any(known.lie_below(path, root) for path in located)
             )
         except (OSError, ValueError):
             return is_write

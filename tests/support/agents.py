@@ -8,7 +8,6 @@ from harness import DEADLINE, SUPPORT, until
 
 from sup.protocol.agent.summary import summarize
 from sup.supervisor.client.log.task_log import open_log
-from sup.supervisor.daemon.settings import PRESETS
 
 
 def script(*steps):
@@ -53,8 +52,6 @@ class Agents:
 
     def define(self, name, *flags, **entry):
         """`[agents.NAME]`: the scripted agent with these flags. A preset's name keeps the preset's other data."""
-        if name not in PRESETS:
-            entry.setdefault("has_shell", False)  # The tests make its calls of sup's Bash.
         self.configure(agents=self._settings["agents"] | {name: {"command": [*self.command, *flags]} | entry})
         return name
 

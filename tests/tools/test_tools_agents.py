@@ -12,6 +12,11 @@ from tool_client import ToolClient, running
 from sup.supervisor.tools import toolbox
 
 
+@pytest.fixture(autouse=True)
+def without_a_shell(agents):
+    agents.define("scripted", has_shell=False)
+
+
 def prompts(agents, task):
     return [params["prompt"][0]["text"] for params in agents.received(task, "session/prompt")]
 

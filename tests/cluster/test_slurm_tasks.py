@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 import pytest
 from slurm_user import ORPHANS, PATIENCE, eventually, gate, noting, outcome, supervisors
@@ -212,3 +213,14 @@ def test_the_ready_command_is_tried_in_the_job(user):
     user.run("--name", "db", "--ready-cmd", line, "sleep", "600")
     user.cli("wait", "db", "--ready")
     user.cli("kill", "db")
+
+
+def test_an_agents_own_rules_are_read_on_its_node(user):
+    user.define_agent()
+    config = user.home / ".config/sup/config.toml"
+    agent = shlex.join(json.loads(config.read_text().partition("=")[2]))
+    settings = """'{"permission": {"job'$SLURM_JOB_ID'": "deny"}}'"""
+    command = ["sh", "-c", f"case $1 in acp) exec {agent};; *) echo {settings};; esac", "sh", "acp"]
+    config.write_text(f"agents.opencode.command = {json.dumps(command)}\n")
+    user.run("-n", "ruled", "--agent", "opencode", "run 'printenv OPENCODE_PERMISSION'")
+    assert f'"job{user.wait("ruled")["job_id"]} *": "deny"' in user.cli("output", "ruled").stdout

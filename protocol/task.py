@@ -42,6 +42,7 @@ class Reason(StrEnum):
     PREEMPTED = "preempted"
     AGENT_ERROR = "agent_error"
     REFUSAL = "refusal"
+    DENIED = "denied"
     CHECK = "check"
     REQUESTED = "requested"
 

@@ -35,6 +35,8 @@ from sup.worker.system.tree import Stopper, Tree, describe_survivors
 _GOODBYE_PATIENCE = 1.0
 # A task that ends within this time costs the supervisor one report and one write of its row, and not two.
 _FIRST_REPORT_DELAY = 0.01
+# An agent gets this long to cancel its turn and to say what that has used, but at most half of the grace period.
+_WIND_DOWN = 1.0
 
 
 class AttemptPhase(Enum):
@@ -356,9 +358,17 @@ class Attempt:
             return
         self._recount.cancel()
         alone = self._tree.main if self._spec.stop_main and self._child.returncode is None else None
-        self._stopper = Stopper(self._loop, self._child, self._spec.stop_signal, grace, self._stopped, alone)
+        can_answer = grace > 0 and not self.is_paused and self._child.returncode is None
+        delay = min(_WIND_DOWN, grace / 2) if can_answer and self._channel.wind_down(self._signal_now) else 0
+        self._stopper = Stopper(
+            self._loop, self._child, self._spec.stop_signal, grace, self._stopped, alone, delay
+        )
         if self.is_paused:
             self.set_paused(False)
+
+    def _signal_now(self) -> None:
+        if self._stopper:
+            self._stopper.signal_now()
 
     def kill_to_respawn(self, emptied: Callback, otherwise: Outcome) -> None:
         """Kills the whole tree without ending the attempt, and then calls `emptied`, which may `spawn` again.

@@ -12,7 +12,7 @@ from sup.protocol.units import signal_name
 from sup.protocol.why import Why
 from sup.worker.child import Child, Stdio
 from sup.worker.logwriter import LogWriter
-from sup.worker.system.loop import Loop
+from sup.worker.system.loop import Callback, Loop
 from sup.worker.system.pipes import Reader, Writer
 from sup.worker.system.processes import Process
 
@@ -103,6 +103,10 @@ class Channel:
 
     def stopping(self) -> None:
         """Takes note that the whole tree is about to be ended."""
+
+    def wind_down(self, done: Callback) -> bool:
+        """Asks the main process for its last words before the stop signal, and says whether `done` is to follow."""
+        return False
 
     def ended(self) -> None:
         """Makes the last additions to the log and the report, before the exit record is written."""

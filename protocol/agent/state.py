@@ -99,6 +99,8 @@ class Turn:
     id: str
     tools_used: Annotated[dict[str, int], Key("tools")] = field(default_factory=dict)
     had_denial: Annotated[bool, Key("denied")] = False
+    # This is the title of the last request that was denied, until the agent has said something after that.
+    unanswered_denial: str | None = None
     # Some agents report tokens with their updates, and not at the end of the turn. This is their sum.
     usage: dict[str, TokenCount] = field(default_factory=dict)
 

@@ -249,6 +249,8 @@ class Transcript:
         text, message_id = text_of(update.get("content")), as_text(update.get("messageId")) or None
         if not text:
             return []
+        if self.state.turn and kind is Message and not text.isspace():
+            self.state.turn.unanswered_denial = None
         if not isinstance(self._last, kind) or message_id not in (None, self._last.id):
             return [self._add(kind([text], message_id))]
         if not self._keeps_content:
@@ -331,6 +333,8 @@ class Transcript:
             _count_allowed(state.allowed, answer)
         if answer.outcome == "denied":
             state.denials = [*state.denials, answer.title][-_MOST_DENIALS:]
+            if state.turn:
+                state.turn.unanswered_denial = answer.title
         if state.turn and answer.outcome in ("denied", "declined"):
             state.turn.had_denial = True
         return [] if was_unseen else [self._add(answer)]

@@ -12,6 +12,7 @@ A prompt that does not begin with a step is answered with `heard: PROMPT`. `--he
     tool KIND TITLE [STATUS]  a tool call, which goes from pending to STATUS (completed)
     diff PATH OLD NEW         a completed edit
     ask COMMAND [KIND]        asks to run a command, and says the chosen option: once, always, no or cancelled
+    ask-silently COMMAND      the same, and says nothing
     ask-edit PATH OLD NEW     the same for an edit
     ask-bare KIND TITLE       the same with only an id, and the call itself after the request
     ask-call JSON             the same for a call with these fields
@@ -170,6 +171,13 @@ async def diff(turn, path, old, new):
 async def ask(turn, command, kind="execute"):
     fields = {"title": "Run", "kind": kind, "rawInput": {"command": command}}
     await turn.request(await turn.open_call(**fields), **fields)
+
+
+@step
+async def ask_silently(turn, command):
+    call = {"toolCallId": await turn.open_call(title=command, kind="execute", rawInput={"command": command})}
+    params = {"sessionId": turn.agent.session, "toolCall": call, "options": OPTIONS}
+    await turn.agent.client.send_request("session/request_permission", params)
 
 
 @step

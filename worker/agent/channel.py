@@ -116,6 +116,7 @@ class AgentChannel(Channel):
         self._connect_deadline = Countdown(loop, self._never_connected)
         self._interrupt_deadline = Countdown(loop, self._ignored_interrupt)
         self._shutdown: Shutdown | None = None
+        self._wound_down: Callback | None = None
         self._respawns = 0
         self._can_resume = False
         self._reported: AgentReport | None = None
@@ -317,6 +318,8 @@ class AgentChannel(Channel):
                 self._attempt.stop(turns.outcome)
             else:
                 self._begin_shutdown(AgentPhase.SHUTTING_DOWN)
+        if self._wound_down and not turns.current:
+            self._wound_down()
         if (report := self.agent_report()) != self._reported:
             self._reported = report
             self._attempt.report_soon()
@@ -368,8 +371,20 @@ class AgentChannel(Channel):
     def stopping(self) -> None:
         self._phase = AgentPhase.STOPPING
         self._cancel_deadlines()
+        self._turns.outcome = self._turns.outcome or Outcome(Reason.REQUESTED, None)
         if self._turns.current:
             self._turns.interrupted_by = self._turns.interrupted_by or "sup"
+
+    def wind_down(self, done: Callback) -> bool:
+        """Cancels the turn, since agents tell of their tokens and their cost when a turn ends."""
+        if not self._turns.current:
+            return False
+        self._wound_down = done
+        self._connection.cancel()
+        self._connection.refuses_requests = True
+        self._pending.cancel()
+        self._event_log.record(events.Cancel(by="sup"))
+        return True
 
     def ended(self) -> None:
         self._turns.outcome = self._turns.outcome or Outcome(Reason.REQUESTED, None)

@@ -160,6 +160,10 @@ class Turns:
             self.fault = shortened(
                 error or _FAULTS.get(stop_reason, f"the agent stopped: {stop_reason}"), 1000
             )
+        reason = Reason.REFUSAL if stop_reason == "refusal" else Reason.AGENT_ERROR
+        # A prompt that waits, such as the reason for the denial, tells the agent how to go on.
+        if stop_reason == "end_turn" and turn.unanswered_denial is not None and not self._prompts:
+            reason, self.fault = Reason.DENIED, f"stopped when it was denied: {turn.unanswered_denial}"
         self.interrupted_by = None
         self._event_log.record(
             events.TurnEnd(
@@ -172,7 +176,6 @@ class Turns:
             )
         )
         if self.fault and not self._spec.keep:
-            reason = Reason.REFUSAL if stop_reason == "refusal" else Reason.AGENT_ERROR
             self.outcome = self.outcome or Outcome(reason, self.fault)
         self._check_done()
         self.checks.announce_when_checked(

@@ -187,7 +187,8 @@ class Stopper:
     """Sends the stop signal, waits out the grace period, and then freezes and kills until none is left.
 
     `done` is given the processes that could not be ended. If `alone` is given, only that process gets the stop
-    signal, and the others have the grace period to follow it.
+    signal, and the others have the grace period to follow it. The stop signal comes after `delay`, which is a part
+    of the grace period, or as soon as `signal_now` is called.
     """
 
     def __init__(
@@ -198,6 +199,7 @@ class Stopper:
         grace: float,
         done: Callable[[list[Process]], None],
         alone: Identity | None = None,
+        delay: float = 0.0,
     ) -> None:
         self._target = target
         self._stop_signal = stop_signal
@@ -210,14 +212,28 @@ class Stopper:
         self._looked_empty = False
         self._forced_at: float | None = None
         self.forced_after: float | None = None  # This is the grace that had passed when SIGKILL was needed.
+        self._alone = alone
+        self._is_delayed = True
+        if delay:
+            self._timer.set(delay)
+        else:
+            self.signal_now()
+
+    def signal_now(self) -> None:
+        """Sends the stop signal, unless that has been done."""
+        if not self._is_delayed:
+            return
+        self._is_delayed, target, alone, stop_signal = False, self._target, self._alone, self._stop_signal
         # A walk comes before the first signal, since a later one can miss the children of a parent that has died.
         self._first_members = _by_identity(target.members() if alone or target.is_walk_cheap else [])
         if alone:
             alone.send(stop_signal, signal.SIGCONT)
         self._asked_process_group = None if alone else target.signal_group(stop_signal, signal.SIGCONT)
-        self._timer.set(min(grace, _PROCESS_GROUP_HEAD_START) if self._asked_process_group else 0)
+        left = max(self._began + self._grace - time.monotonic(), 0)
+        self._timer.set(min(left, _PROCESS_GROUP_HEAD_START) if self._asked_process_group else 0)
 
     def cancel(self) -> None:
+        self._is_delayed = False
         self._timer.cancel()
 
     def shorten(self, grace: float) -> None:
@@ -235,6 +251,8 @@ class Stopper:
     def _look(self) -> None:
         if self._target.is_proved_empty():
             return self._finish([])
+        if self._is_delayed:
+            return self.signal_now()
         if (delay := self._delay_of_walk()) > 0:
             return self._timer.set(delay)
         members = self._target.members()
@@ -305,5 +323,5 @@ class Stopper:
         return self._interval
 
     def _finish(self, survivors: list[Process]) -> None:
-        self._timer.cancel()
+        self.cancel()
         self._done(survivors)

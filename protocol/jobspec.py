@@ -12,9 +12,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar
 
-from sup.protocol.codec import Key, marker
+from sup.protocol.codec import Json, Key, marker
 from sup.protocol.job_checks import (
     check_check,
     check_command,
@@ -105,6 +105,18 @@ class OwnRules:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BackgroundSign:
+    """Says by which message an agent tells of its background commands. Paths begin with `method` or `params`."""
+
+    # `running` lists all commands. `busy` and `idle` enclose the agent's work on a command's result.
+    means: Literal["running", "started", "ended", "busy", "idle"]
+    when: dict[str, str]  # The message has these values at these dotted paths.
+    at: str = ""  # This is the path of the list, of a text that has the id at its start, or of the id that has ended.
+    id: str = ""  # This is the id's key in each entry of the list, or a regular expression that finds it in the text.
+    title: str = ""  # This is the title's key in each entry of the list.
+
+
+@dataclass(frozen=True, kw_only=True)
 class AgentDefinition:
     """Says how to start one kind of agent and how it behaves. It is a preset or an entry of the settings."""
 
@@ -128,6 +140,10 @@ class AgentDefinition:
     usage_is_total: bool = False
     fails_when: dict[str, str] = field(default_factory=dict)
     connect_timeout: float = 50.0
+    session_meta: Json = field(default_factory=dict)  # This is the `_meta` with which a session is opened.
+    background_signs: list[BackgroundSign] = field(default_factory=list)
+    open_calls_run_on: bool = False  # A command whose call is open at the end of a turn is still running.
+    background_timeout: float = 1800.0
 
 
 @dataclass(frozen=True, kw_only=True)

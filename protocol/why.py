@@ -39,11 +39,13 @@ class Cause(StrEnum):
     CHECKING = "checking"  # The numbers are this run of the check, and the most that there may be, if any.
     HOLDING = "holding"  # The number counts the prompts.
     CHILDREN = "children"
+    BACKGROUND = "background"  # The quote names the agent's own commands. The number is the longest wait.
     OLD_WORKER = "old_worker"  # The quote is what the agent needs, as it is for the next.
     KEPT_BY_OLD_WORKER = "kept_by_old_worker"
     # An idle or completed task has one of these. The quote is the branch.
     MERGED = "merged"
     PUSHED = "pushed"
+    CUT_OFF = "cut_off"  # A completed agent has this. The quote names its own commands.
     # An ending has one of these if it names another task, or the user. The quote says more.
     KILLED = "killed"
     INTERRUPTED = "interrupted"
@@ -149,6 +151,10 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
             return "", f"holding {counted(int(first), 'prompt')} until `sup send` or `sup resume`"
         case Cause.CHILDREN:
             return "waiting ", f"for {tasks}"
+        case Cause.BACKGROUND:
+            return "waiting ", f"up to {round(first / 60, 2):g} min for its background command: {quote}"
+        case Cause.CUT_OFF:
+            return "", f"its background command was cut off: {quote}"
         case Cause.OLD_WORKER | Cause.KEPT_BY_OLD_WORKER:
             step = new_worker_step(tasks, is_kept=why.cause == Cause.KEPT_BY_OLD_WORKER)
             return "", f"needs {quote}, and its worker is of another release; {step}"

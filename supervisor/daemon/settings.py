@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import re
 import stat
@@ -11,13 +12,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sup.protocol.codec import conforms
+from sup.protocol.codec import ShapeError, conforms, decode
 from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import check_output_cap
-from sup.protocol.jobspec import DEFAULT_GRACE, DEFAULT_OUTPUT_CAP, AgentDefinition, AgentSpec, OwnRules
+
+# An install hint names the oldest tested release, because with an old Node npm picks a far older one in silence.
+from sup.protocol.jobspec import DEFAULT_GRACE, DEFAULT_OUTPUT_CAP, AgentDefinition, AgentSpec, BackgroundSign, OwnRules
 from sup.protocol.text import likely
 from sup.protocol.units import parse_duration, parse_size
 
+_CLAUDE_TASKS = {"method": "_claude/sdkMessage", "params.message.subtype": "background_tasks_changed"}
+_CLAUDE_STATE = {"method": "_claude/sdkMessage", "params.message.subtype": "session_state_changed"}
 # An install hint names the oldest tested release, because with an old Node npm picks a far older one in silence.
 PRESETS = {
     "builtin": AgentDefinition(
@@ -44,6 +49,25 @@ PRESETS = {
         asks_before_tools=True,
         install="npm install -g '@agentclientprotocol/claude-agent-acp@>=0.117.1'",
         login="log in with `claude /login`, or set ANTHROPIC_API_KEY",
+        session_meta={
+            "claudeCode": {
+                "emitRawSDKMessages": [
+                    {"type": "system", "subtype": "background_tasks_changed"},
+                    {"type": "system", "subtype": "session_state_changed"},
+                ]
+            }
+        },
+        background_signs=[
+            BackgroundSign(
+                means="running",
+                when=_CLAUDE_TASKS,
+                at="params.message.tasks",
+                id="task_id",
+                title="description",
+            ),
+            BackgroundSign(means="busy", when=_CLAUDE_STATE | {"params.message.state": "running"}),
+            BackgroundSign(means="idle", when=_CLAUDE_STATE | {"params.message.state": "idle"}),
+        ],
     ),
     "codex": AgentDefinition(
         command=["codex-acp"],
@@ -62,6 +86,7 @@ PRESETS = {
         fails_when={"_meta.codex.threadStatus.type": "systemError"},
         install="npm install -g '@agentclientprotocol/codex-acp@>=2.14.1'",
         login="log in with `codex login`",
+        open_calls_run_on=True,
     ),
     "gemini": AgentDefinition(
         command=["gemini", "--acp"],
@@ -108,6 +133,21 @@ PRESETS = {
         asks_before_tools=True,
         install="npm install -g '@qwen-code/qwen-code@>=0.24.4'",
         login="run `qwen` once to log in, or set OPENAI_API_KEY",
+        background_signs=[
+            BackgroundSign(
+                means="started",
+                when={"params.update.status": "completed"},
+                at="params.update.rawOutput",
+                id=r"Background shell (bg_\w+) started",
+            ),
+            BackgroundSign(
+                means="ended",
+                when={"params.update._meta.source": "background_task_completed"},
+                at="params.update._meta.backgroundTask.taskId",
+            ),
+            BackgroundSign(means="busy", when={"method": "_qwencode/start_turn"}),
+            BackgroundSign(means="idle", when={"method": "_qwencode/end_turn"}),
+        ],
     ),
     "vibe": AgentDefinition(
         command=["vibe-acp"],
@@ -203,8 +243,34 @@ def _paths(patterns: list[str]) -> list[str]:
     return patterns
 
 
+def _signs(path: str, given: Any) -> list[BackgroundSign]:
+    entries = _typed(list[dict[str, Any]], "an array of tables")(path, given)
+    try:
+        signs: list[BackgroundSign] = decode(list[BackgroundSign], [_SIGN(path, entry) for entry in entries])
+        for sign in signs:
+            re.compile(sign.id)
+    except (ShapeError, re.error) as error:
+        example = '{ means = "idle", when = { method = "_my/idle" } }'
+        raise SupError(Code.SETTINGS, f"{path}: {error}; write each sign like {example}") from error
+    return signs
+
+
+def _json(table: dict[str, Any]) -> dict[str, Any]:
+    try:
+        json.dumps(table, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise SupError(
+            Code.INVALID, "JSON has no dates, times or infinite numbers; write a string"
+        ) from error
+    return table
+
+
 _TEXT = _typed(str, "a string")
 _FLAG = _typed(bool, "true or false")
+_SIGN = _table(
+    dict.fromkeys(("means", "at", "id", "title"), _TEXT)
+    | {"when": _typed(dict[str, str], "a table of strings")}
+)
 _AGENT = _table(
     {
         "command": _typed(list[str], 'an array such as ["my-agent", "--acp"]', _argv),
@@ -222,6 +288,10 @@ _AGENT = _table(
         "usage_is_total": _FLAG,
         "fails_when": _typed(dict[str, str], 'a table such as { "_meta.state" = "error" }'),
         "connect_timeout": _typed(str | float, 'a duration such as "50s"', parse_duration),
+        "session_meta": _typed(dict, "a table", _json),
+        "background_signs": _signs,
+        "open_calls_run_on": _FLAG,
+        "background_timeout": _typed(str | float, 'a duration such as "30m"', parse_duration),
     }
 )
 

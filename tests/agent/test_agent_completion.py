@@ -1,7 +1,10 @@
 """`completed` means done, and a stopped agent still says what it has used."""
 
+import json
+import shlex
+
 from agents import script, update
-from harness import DEADLINE
+from harness import DEADLINE, until
 
 
 def cost(amount, currency="USD"):
@@ -37,3 +40,51 @@ def test_a_kill_first_cancels_the_turn_if_the_agent_can_answer(sup, agents):
     cancels = [len(agents.received(task, "session/cancel")) for task in (killed, hasty, paused, deaf)]
     assert cancels == [1, 0, 0, 1]
     assert sup.client.get(deaf).detail == "killed by the user with SIGKILL after 0.4 s"
+
+
+def from_claude(subtype, **fields):
+    params = {"message": {"subtype": subtype} | fields}
+    return "raw", json.dumps({"jsonrpc": "2.0", "method": "_claude/sdkMessage", "params": params})
+
+
+def test_a_reported_background_command_and_the_work_after_it_come_before_the_check(sup, agents):
+    agents.define("claude", "--modes", "default")
+    started = from_claude("background_tasks_changed", tasks=[{"task_id": "b", "description": "make all"}])
+    follow_up = script(
+        "wait go",
+        from_claude("background_tasks_changed", tasks=[]),
+        from_claude("session_state_changed", state="running"),
+        "ask install",
+        "touch built",
+        "say Built.",
+        from_claude("session_state_changed", state="idle"),
+    )
+    task = agents.start(script(started, ("later", follow_up), "usage 1 2"), "claude", check="test -e built")
+    endless = agents.start(script(started), "claude")
+    waiting = "waiting up to 30 min for its background command: make all"
+    until(lambda: {sup.client.get(each).detail for each in (task, endless)} == {waiting})
+    (sup.work / "go").touch()
+    assert agents.rest(task).activity == "needs_input"
+    sup.client.approve(task)
+    sup.client.resume(endless)
+    task, endless = (sup.client.wait(each, DEADLINE) for each in (task, endless))
+    assert (task.status, task.detail, sup.client.result(task)[-7:]) == ("completed", None, "Built.\n")
+    assert (agents.conversation(task)["turns"], agents.conversation(task)["tokens"]["output"]) == (1, 2)
+    assert (endless.status, endless.detail) == ("completed", "its background command was cut off: make all")
+
+
+def test_the_row_names_a_command_that_was_cut_off_and_no_helper_or_leftover(sup, agents):
+    agents.define("patient", open_calls_run_on=True, background_timeout=0.2)
+    serving = ("later", script(("run", "touch up; exec sleep 100"))), "wait up"
+    waited_for = agents.start(script(*serving), "patient")
+    unreported = agents.start(script(("run", "sleep 101 >/dev/null 2>&1 &")))
+    lives_on = agents.start(script(("run", "setsid sleep 102 >/dev/null 2>&1 &")))
+    helper = f"sleep 103 & exec {shlex.join(agents.command)}"
+    with_helper = agents.start("run true", agents.define("helped", command=["bash", "-c", helper]))
+    ended = [sup.client.wait(task, DEADLINE) for task in (waited_for, unreported, lives_on, with_helper)]
+    assert [(task.status, task.detail, task.leftovers) for task in ended] == [
+        ("completed", "its background command was cut off: touch up; exec sleep 100", 0),
+        ("completed", "its background command was cut off: sleep 101 >/dev/null 2>&1 &", 0),
+        ("completed", None, 1),
+        ("completed", None, 0),
+    ]

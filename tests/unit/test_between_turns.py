@@ -15,7 +15,7 @@ from sup.worker.agent.handshake import OpenSession
 def test_a_remark_on_a_change_of_an_option_is_neither_work_nor_a_message(is_acknowledging):
     log, handshake, worked = Mock(state=ConversationState()), Mock(), Mock()
     handshake.spec.definition.fails_when = {}
-    listeners = Listeners(Mock(), Mock(), worked, lambda: is_acknowledging)
+    listeners = Listeners(Mock(), Mock(), worked, lambda: is_acknowledging, Mock())
     connection = AgentConnection(Mock(), log, Mock(), Mock(), handshake, listeners)
     connection.session = OpenSession("s", can_resume=True, takes_images=False, takes_files=False)
     update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "Now in plan"}}

@@ -4,8 +4,10 @@ from enum import Enum, auto
 from typing import Protocol, assert_never
 
 from sup.protocol.agent import events
+from sup.protocol.codec import as_object
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import AgentSpec
+from sup.protocol.jsonrpc import RpcRequest
 from sup.protocol.log.format import Stream
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import AgentReport, Answer, InterruptedTurn
@@ -13,8 +15,9 @@ from sup.protocol.task import Activity, Reason
 from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why, detail_of
 from sup.protocol.wire import new_id
+from sup.worker.agent.background import Background, CutOff
 from sup.worker.agent.checks import Checks
-from sup.worker.agent.connection import AgentConnection, Listeners, WorkBetweenTurns
+from sup.worker.agent.connection import AgentConnection, Listeners, WorkBetweenTurns, is_work
 from sup.worker.agent.event_log import Announcements, EventLog, StrayOutput
 from sup.worker.agent.handshake import plan_handshake
 from sup.worker.agent.launcher import launcher_for
@@ -104,6 +107,8 @@ class AgentChannel(Channel):
             self._looks,
             self._changed,
         )
+        self._background = Background(loop, spec.definition, self._event_log, self._changed)
+        self._cut_off = CutOff()
         self._turns = Turns(
             spec,
             self._event_log,
@@ -112,11 +117,13 @@ class AgentChannel(Channel):
             self._prompts,
             self._children,
             self._checks,
+            self._background,
         )
         self._connect_deadline = Countdown(loop, self._never_connected)
         self._interrupt_deadline = Countdown(loop, self._ignored_interrupt)
         self._shutdown: Shutdown | None = None
         self._wound_down: Callback | None = None
+        self._unfinished: list[str] = []
         self._respawns = 0
         self._can_resume = False
         self._reported: AgentReport | None = None
@@ -135,7 +142,8 @@ class AgentChannel(Channel):
         self._phase = AgentPhase.CONNECTING
         state, policy = self._event_log.state, self._permissions.policy
         handshake = plan_handshake(self._order, self._spec, state, policy, is_respawn=self._respawns > 0)
-        listeners = Listeners(self._changed, self._broken, self._worked, self._is_acknowledging)
+        listeners = Listeners(self._changed, self._broken, self._worked, self._is_acknowledging, self._heard)
+        self._background.forget()
         self._connection = AgentConnection(
             self._input, self._event_log, self._stray_output, self._pending, handshake, listeners
         )
@@ -203,6 +211,8 @@ class AgentChannel(Channel):
 
     def release_held_input(self) -> None:
         self._turns.is_held = False
+        if self._background.why:
+            self._background.give_up()
         self._changed()
 
     def acknowledge(self, number: int) -> None:
@@ -236,6 +246,16 @@ class AgentChannel(Channel):
         self._own_work.note_update()
         self._checks.note_work()
         if not was_busy:
+            self._changed()
+
+    def _heard(self, message: RpcRequest) -> None:
+        state, update = self._event_log.state, as_object(message.params.get("update"))
+        about = update or as_object(message.params.get("toolCall"))
+        if call := state.calls.get(str(about.get("toolCallId"))):
+            self._cut_off.note_call(call)
+        if is_work(update, state):
+            self._background.note_work(update)
+        if self._background.hear(message.method, message.params):
             self._changed()
 
     def _went_quiet(self) -> None:
@@ -311,12 +331,15 @@ class AgentChannel(Channel):
                 self._phase = AgentPhase.CONVERSING
         if self._phase is AgentPhase.CONVERSING:
             turns.advance(self._connection, self._changed)
+        elif self._wound_down:
+            turns.end_if_answered()
         if turns.current or self._phase is not AgentPhase.CONVERSING:
             self._own_work.forget()
         if turns.outcome and not turns.current and self._phase in _WORKING:
             if turns.outcome.reason == Reason.REQUESTED:
                 self._attempt.stop(turns.outcome)
             else:
+                self._cut_off.look(self._child)
                 self._begin_shutdown(AgentPhase.SHUTTING_DOWN)
         if self._wound_down and not turns.current:
             self._wound_down()
@@ -327,6 +350,8 @@ class AgentChannel(Channel):
     def _begin_shutdown(self, phase: AgentPhase) -> Shutdown:
         assert self._input
         self._phase = phase
+        # As it exits, the agent may report the ends of the commands that it cuts off.
+        self._unfinished = list(self._background.running.values())
         self._input.close_when_sent()
         self._cancel_deadlines()
         self._shutdown = Shutdown(self._loop, self._child, self._attempt.check_child)
@@ -344,6 +369,8 @@ class AgentChannel(Channel):
         if not self._shutdown.is_done:
             return None
         is_done_well = outcome == Outcome(Reason.EXIT, None) and returncode == 0
+        if outcome.reason == Reason.EXIT and self._phase is AgentPhase.SHUTTING_DOWN:
+            outcome = outcome._replace(detail=self._cut_off.why(self._child, self._unfinished))
         return outcome._replace(keeps_status=self._phase is AgentPhase.CRASHED or is_done_well)
 
     def _crashed(self, returncode: int) -> None:
@@ -360,6 +387,7 @@ class AgentChannel(Channel):
         self._interrupt_deadline.set_paused(paused)
         self._own_work.set_paused(paused)
         self._looks.set_paused(paused)
+        self._background.set_paused(paused)
 
     def _cancel_deadlines(self) -> None:
         self._connect_deadline.cancel()
@@ -367,6 +395,7 @@ class AgentChannel(Channel):
         self._own_work.forget()
         self._checks.give_up()
         self._looks.cancel()
+        self._background.end_wait()
 
     def stopping(self) -> None:
         self._phase = AgentPhase.STOPPING
@@ -384,7 +413,8 @@ class AgentChannel(Channel):
         self._connection.refuses_requests = True
         self._pending.cancel()
         self._event_log.record(events.Cancel(by="sup"))
-        return True
+        self._turns.end_if_answered()
+        return self._turns.current is not None
 
     def ended(self) -> None:
         self._turns.outcome = self._turns.outcome or Outcome(Reason.REQUESTED, None)
@@ -434,7 +464,7 @@ class AgentChannel(Channel):
             or self._own_work.is_under_way
             or self._phase is AgentPhase.STOPPING
         ):
-            return Activity.BUSY, None
+            return Activity.BUSY, self._background.why
         if turns.is_held and self._prompts:
             return Activity.IDLE, Why(Cause.HOLDING, numbers=(len(self._prompts),))
         if self._children.awaited and not self._spec.keep:

@@ -73,6 +73,7 @@ class Listeners(NamedTuple):
     broken: Callable[[str], None]  # The agent cannot go on.
     worked: Callable[[], None]  # It has streamed or run a tool between turns.
     is_acknowledging: Callable[[], bool]  # What it says now is only its word on a change of an option.
+    heard: Callable[[RpcRequest], None]  # It has sent this message in its open session.
 
 
 class AgentConnection:
@@ -134,6 +135,11 @@ class AgentConnection:
             self.peer.send(jsonrpc.request(None, "session/cancel", {"sessionId": self.session.id}))
 
     def _receive(self, call: RpcRequest) -> None:
+        self._serve(call)
+        if self.session:
+            self._listeners.heard(call)
+
+    def _serve(self, call: RpcRequest) -> None:
         if call.method == "session/update":
             self._record_update(as_object(call.params.get("update")))
         elif call.method == "$/cancel_request":

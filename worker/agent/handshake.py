@@ -89,7 +89,10 @@ class Handshake:
         can = as_object(greeting.get("agentCapabilities"))
         resumes = at_path(can, "sessionCapabilities.resume") is not None
         reopen = "session/resume" if resumes else "session/load" if can.get("loadSession") else None
+        place: Json
         place, session_id = {"cwd": self.cwd, "mcpServers": self.servers}, self.session_id
+        if meta := self.spec.definition.session_meta:
+            place["_meta"] = meta
         if session_id is None:
             offer = yield "session/new", place
             if not (session_id := as_text(offer.get("sessionId"))):

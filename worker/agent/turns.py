@@ -1,6 +1,7 @@
 """Decides which prompt an agent gets next, what the end of a turn means, and when a one-shot agent is done."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from sup.protocol.agent import events
 from sup.protocol.errors import SupError
@@ -11,6 +12,7 @@ from sup.protocol.task import Reason
 from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why
 from sup.protocol.wire import new_id
+from sup.worker.agent.background import Background
 from sup.worker.agent.checks import Checks
 from sup.worker.agent.connection import AgentConnection
 from sup.worker.agent.event_log import Announcements, EventLog
@@ -51,6 +53,12 @@ class Children:
         return PendingPrompt(prompt_id, text, attachments=[], by="sup")
 
 
+class _Answered(NamedTuple):
+    """Holds what a one-shot agent has replied to its prompt, while the turn stays open for its background work."""
+
+    usage: object
+
+
 class Turns:
     """Starts a turn for each prompt in order, records how it ends, and decides a one-shot agent's outcome."""
 
@@ -63,6 +71,7 @@ class Turns:
         prompts: Prompts,
         children: Children,
         checks: Checks,
+        background: Background,
     ) -> None:
         self._spec = spec
         self._event_log = event_log
@@ -71,6 +80,8 @@ class Turns:
         self._prompts = prompts
         self._children = children
         self.checks = checks
+        self._background = background
+        self._answered: _Answered | None = None
         # A merge checks the turn that it has asked for, and an interrupted turn is not checked.
         self._needs_check = False
         self.is_held = False  # After an interrupt, the queued prompts wait until someone releases them.
@@ -97,10 +108,15 @@ class Turns:
         """Starts the next turn if one may start. `changed` is called when it ends."""
 
         def ended(stop_reason: str, error: str | None, usage: object) -> None:
-            self.end(stop_reason, error, usage)
+            if stop_reason == "end_turn" and not (self._spec.keep or self.interrupted_by):
+                self._answered = _Answered(usage)
+                self._background.begin_wait()
+            else:
+                self.end(stop_reason, error, usage)
             connection.refuses_requests = False
             changed()
 
+        self.end_if_answered()
         if not (self.current or self.outcome):
             self.checks.advance(
                 self._pending.permissions.policy, self._spec.keep and bool(self._prompts) and not self.is_held
@@ -119,6 +135,13 @@ class Turns:
                 )
                 connection.prompt(prompt, ended)
         self._check_done()
+
+    def end_if_answered(self) -> None:
+        """Ends a turn that has stayed open for background work, once there is no more reason to wait."""
+        background = self._background
+        is_called_off = self.has_work or (self.interrupted_by and not background.is_following_up)
+        if self._answered and (is_called_off or not background.is_awaited):
+            self.end("end_turn")
 
     def _check_done(self) -> None:
         if not (
@@ -151,6 +174,9 @@ class Turns:
         turn = self._event_log.state.turn
         if not turn:
             return
+        if self._answered:
+            usage, self._answered = self._answered.usage, None
+            self._background.end_wait()
         self._pending.cancel()
         if self.interrupted_by:
             stop_reason, error = "cancelled", None

@@ -1,0 +1,192 @@
+"""Follows the commands that an agent runs in the background with its own tools."""
+
+import re
+from typing import NamedTuple, assert_never
+
+from sup.protocol.agent.toolcall import OPEN, command_of, kind_of, title_of
+from sup.protocol.codec import Json, as_object, as_objects, as_text, at_path
+from sup.protocol.jobspec import AgentDefinition, BackgroundSign
+from sup.protocol.text import one_line, shortened
+from sup.protocol.why import Cause, Why
+from sup.worker.agent.event_log import EventLog
+from sup.worker.child import Child
+from sup.worker.system.loop import Callback, Countdown, Loop
+from sup.worker.system.processes import Process, system
+
+# An agent takes up the result of a command within moments, if it does at all.
+_FOLLOW_UP_PATIENCE = 3.0
+# A start time is cut off to the system's tick, and a process may start a moment before sup reads of its call.
+_CLOCK_SLACK = 0.05
+_MOST_COMMANDS = 1000
+
+
+def _listed(titles: list[str]) -> str:
+    return shortened(one_line(", ".join(dict.fromkeys(titles))), 300)
+
+
+class Background:
+    """Knows what an agent has reported to be under way, by the signs in its definition, and bounds the wait for it."""
+
+    def __init__(
+        self, loop: Loop, definition: AgentDefinition, event_log: EventLog, changed: Callback
+    ) -> None:
+        self._definition = definition
+        self._event_log = event_log
+        self._changed = changed
+        self.running: dict[str, str] = {}  # These are titles by id.
+        self.is_following_up = False
+        self._owes_follow_up = False
+        self._is_waiting = False
+        self._has_given_up = False
+        self._follow_up_deadline = Countdown(loop, self._had_no_follow_up)
+        self._deadline = Countdown(loop, self._timed_out)
+
+    @property
+    def is_awaited(self) -> bool:
+        return not self._has_given_up and bool(self.running or self.is_following_up or self._owes_follow_up)
+
+    @property
+    def why(self) -> Why | None:
+        if not (self._is_waiting and self.running):
+            return None
+        patience = (self._definition.background_timeout,)
+        return Why(Cause.BACKGROUND, quote=_listed(list(self.running.values())), numbers=patience)
+
+    def hear(self, method: str, params: Json) -> bool:
+        """Reads a message of the agent for signs, and says whether it held one."""
+        before, message = set(self.running), {"method": method, "params": params}
+        signs = [
+            sign
+            for sign in self._definition.background_signs
+            if all(at_path(message, path) == value for path, value in sign.when.items())
+        ]
+        for sign in signs:
+            self._take(sign, message)
+        update = as_object(params.get("update"))
+        call_id = as_text(update.get("toolCallId"))
+        if self._definition.open_calls_run_on and update.get("status") not in (None, *OPEN):
+            self.running.pop(call_id, None)
+        if has_ended := bool(before - set(self.running)):
+            self._owes_follow_up = any(each.means == "busy" for each in self._definition.background_signs)
+            if self._is_waiting:
+                self._follow_up_deadline.start(_FOLLOW_UP_PATIENCE)
+        return bool(signs) or has_ended
+
+    def _take(self, sign: BackgroundSign, message: Json) -> None:
+        value = at_path(message, sign.at)
+        match sign.means:
+            case "running":
+                self.running = {
+                    str(at_path(each, sign.id)): as_text(at_path(each, sign.title)) or "a command"
+                    for each in as_objects(value)
+                }
+            case "started":
+                if found := re.match(sign.id, as_text(value)):
+                    call = self._event_log.state.calls.get(str(at_path(message, "params.update.toolCallId")))
+                    self.running[found[found.lastindex or 0]] = title_of(call) if call else "a command"
+            case "ended":
+                self.running.pop(as_text(value), None)
+            case "busy":
+                self.is_following_up, self._owes_follow_up = True, False
+            case "idle":
+                self.is_following_up = False
+            case _:
+                assert_never(sign.means)
+
+    def begin_wait(self) -> None:
+        """Takes note that the agent has answered its prompt."""
+        if self._definition.open_calls_run_on:
+            for call in self._event_log.transcript.open_calls():
+                if kind_of(call) == "execute":
+                    self.running[call["toolCallId"]] = title_of(call)
+        self._is_waiting, self._has_given_up = True, False
+        self._deadline.start(self._definition.background_timeout)
+        self._follow_up_deadline.start(_FOLLOW_UP_PATIENCE)
+
+    def note_work(self, update: Json) -> None:
+        """Begins the wait anew, unless the update is only the output of a command that is waited for."""
+        if self._is_waiting and as_text(update.get("toolCallId")) not in self.running:
+            self._deadline.start(self._definition.background_timeout)
+
+    def give_up(self) -> None:
+        self._has_given_up = True
+
+    def end_wait(self) -> None:
+        self._is_waiting = False
+        self._deadline.cancel()
+        self._follow_up_deadline.cancel()
+
+    def forget(self) -> None:
+        """Drops what the agent's last process has reported."""
+        self.running, self.is_following_up, self._owes_follow_up = {}, False, False
+
+    def set_paused(self, paused: bool) -> None:
+        self._deadline.set_paused(paused)
+        self._follow_up_deadline.set_paused(paused)
+
+    def _had_no_follow_up(self) -> None:
+        self._owes_follow_up = False
+        self._changed()
+
+    def _timed_out(self) -> None:
+        if self._event_log.state.permission_requests:
+            self._deadline.start(self._definition.background_timeout)  # It is the person who is awaited.
+        else:
+            self.give_up()
+            self._changed()
+
+
+class _Command(NamedTuple):
+    title: str
+    line: str
+    began: float
+    ended: float = float("inf")
+
+
+class CutOff:
+    """Finds out which of an agent's commands have ended only because the agent did.
+
+    An agent has helpers too, such as MCP servers. So a process counts only if it began during a call that runs a
+    command, and either has that command's words or has left the agent, as a job in the background does.
+    """
+
+    def __init__(self) -> None:
+        self._commands: dict[str, _Command] = {}
+        self._alive: dict[tuple[int, float], str] = {}
+
+    def note_call(self, call: Json) -> None:
+        known, now = self._commands.get(call["toolCallId"]), system.clock()
+        if not known and kind_of(call) != "execute":
+            return
+        known = known or _Command("", "", now - _CLOCK_SLACK)
+        if line := command_of(call):
+            known = known._replace(title=shortened(line, 300), line=line[:1000])
+        known = known._replace(title=known.title or title_of(call))
+        if call["status"] not in OPEN:
+            known = known._replace(ended=min(known.ended, now + _CLOCK_SLACK))
+        self._commands[call["toolCallId"]] = known
+        if len(self._commands) > _MOST_COMMANDS:
+            del self._commands[next(iter(self._commands))]
+
+    def look(self, child: Child) -> None:
+        """Notes the commands' processes, just before the agent is told to exit."""
+        members = child.members() if self._commands else []
+        pids = {process.pid for process in members}
+        for process in members:
+            has_left = process.session != child.pid or process.parent not in pids
+            if process.pid != child.pid and (title := self._title_of(process, has_left)):
+                self._alive[process.pid, process.start] = title
+
+    def _title_of(self, process: Process, has_left: bool) -> str | None:
+        during = [each for each in self._commands.values() if each.began <= process.start <= each.ended]
+        words = " ".join(system.command(process.pid)) if during else ""
+        same = [each for each in during if each.line and words and (each.line in words or words in each.line)]
+        found = same or (during if has_left else [])
+        return found[-1].title if found else None
+
+    def why(self, child: Child, reported: list[str]) -> Why | None:
+        """Names what is gone now. A command that lives on is a leftover, and is counted as that."""
+        left = {(process.pid, process.start) for process in child.members()} if self._alive else set()
+        lives_on = {title for process, title in self._alive.items() if process in left}
+        gone = [title for title in self._alive.values() if title not in lives_on] if self._alive else reported
+        return Why(Cause.CUT_OFF, quote=_listed(gone)) if gone else None

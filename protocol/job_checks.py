@@ -20,6 +20,7 @@ _LEAST_MEMORY = 1024 * 1024
 _SMALLEST_OUTPUT_CAP = 1024
 _MOST_NICENESS = 20
 _MOST_CPUS = 65536
+_LEAST_COST, _MOST_COST = 1e-6, 1e9
 
 _Size = TypeVar("_Size", bound=tuple[int, int])
 
@@ -182,6 +183,20 @@ def check_max_checks(count: int) -> int:
     if count < 1:
         raise invalid("--max-checks takes a number from 1 up")
     return count
+
+
+def check_max_steps(count: int) -> int:
+    if count < 1:
+        raise invalid("--max-steps takes a number from 1 up; leave it out for no limit")
+    return count
+
+
+def check_max_cost(dollars: float) -> float:
+    if not _LEAST_COST <= dollars <= _MOST_COST:
+        raise invalid(
+            "--max-cost takes an amount of US dollars above 0, such as 2.50; leave it out for no limit"
+        )
+    return dollars
 
 
 def check_permissions(permissions: str) -> str:

@@ -24,6 +24,8 @@ from sup.protocol.job_checks import (
     check_environment,
     check_group,
     check_max_checks,
+    check_max_cost,
+    check_max_steps,
     check_memory,
     check_name,
     check_niceness,
@@ -144,6 +146,52 @@ class AgentDefinition:
     background_signs: list[BackgroundSign] = field(default_factory=list)
     open_calls_run_on: bool = False  # A command whose call is open at the end of a turn is still running.
     background_timeout: float = 1800.0
+    reports_cost: bool = False  # It does so during a turn, and not only at the end.
+    # It takes a budget in US dollars at this dotted path of a session's `_meta`, and has these words in its error.
+    budget_path: str | None = None
+    budget_error: str | None = None
+    saves_cost_at_exit: bool = False  # After a SIGKILL, its count goes on from its last orderly exit.
+
+
+@dataclass(frozen=True)
+class Use:
+    """Counts what budgets count: tool calls, and US dollars."""
+
+    steps: int = 0
+    cost: float = 0.0
+
+    def plus(self, other: "Use") -> "Use":
+        return Use(self.steps + other.steps, round(self.cost + other.cost, 10))
+
+    def since(self, earlier: "Use") -> "Use":
+        return Use(max(self.steps - earlier.steps, 0), max(round(self.cost - earlier.cost, 10), 0.0))
+
+
+@dataclass(frozen=True)
+class Spending:
+    """Says what an agent itself has used in all attempts, and how often a person's prompt has renewed its budget."""
+
+    total: Use = Use()
+    renewals: int = 0
+    at_renewal: Use = Use()
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Says at which total of an agent's own a limit is reached. A shared limit is that of an agent above it."""
+
+    at: float
+    limit: float
+    is_shared: bool = False
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Holds an agent's bounds, as they are after so many renewals."""
+
+    renewals: int
+    steps: Bound | None = None
+    cost: Bound | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,6 +222,9 @@ class AgentSpec:
     # The worktree takes that check only when the agent starts, since it is not made yet, or another agent has it.
     brings_check: bool = False
     max_checks: Annotated[int | None, RunOption(), Check(check_max_checks)] = None
+    # A sub-agent has these of the agent that starts it, or lower ones.
+    max_steps: Annotated[int | None, RunOption(), Check(check_max_steps)] = None
+    max_cost: Annotated[float | None, RunOption(), Check(check_max_cost)] = None
     # The supervisor fills this in. The definition's command and variables become the task's own.
     definition: AgentDefinition = field(default_factory=AgentDefinition)
     tool_server: ToolServer | None = None  # The supervisor names this for each attempt.
@@ -181,6 +232,10 @@ class AgentSpec:
     @property
     def check_limit(self) -> int:
         return self.max_checks or DEFAULT_CHECKS
+
+    @property
+    def has_budget(self) -> bool:
+        return self.max_steps is not None or self.max_cost is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -361,6 +416,8 @@ class RunOptions(TypedDict, total=False):
     tools: bool
     check: str | None
     max_checks: int | None
+    max_steps: int | None
+    max_cost: float | None
 
 
 _Spec = TypeVar("_Spec", JobSpec, AgentSpec)

@@ -43,6 +43,7 @@ class Reason(StrEnum):
     AGENT_ERROR = "agent_error"
     REFUSAL = "refusal"
     DENIED = "denied"
+    BUDGET = "budget"
     CHECK = "check"
     REQUESTED = "requested"
 

@@ -200,3 +200,9 @@ def _seconds_of(value: str | datetime | timedelta, now: float) -> float:
     if not re.fullmatch(_DATE_AND_TIME, text):
         raise ValueError(text)
     return datetime.fromisoformat(text).timestamp()
+
+
+def format_dollars(amount: float) -> str:
+    """Writes cents, and as many more places as the amount needs."""
+    whole, _, places = f"{amount:.6f}".partition(".")
+    return f"{whole}.{places.rstrip('0'):0<2} USD"

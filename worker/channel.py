@@ -29,6 +29,7 @@ ChannelOrder = (
     | orders.TakeBack
     | orders.SetPermissions
     | orders.SetCheck
+    | orders.SetBounds
     | orders.AskConsent
     | orders.WithdrawConsentRequest
     | orders.ChildUpdate

@@ -24,6 +24,21 @@ class SessionOpened:
     asking_mode: str | None = None
     options: list[Option] = field(default_factory=list)
     chosen: dict[str, str] = field(default_factory=dict)
+    saves_cost: bool | None = None  # The agent's count of its cost goes on from the last `CostSaved`.
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostSaved:
+    """Says that the agent has closed its session in good order, and so has stored its count of the cost."""
+
+    type: Literal["cost_saved"] = "cost_saved"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BudgetRenewed:
+    """Says that the budget counts from here, since a person's prompt is about to have its turn."""
+
+    type: Literal["renewed"] = "renewed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,6 +192,8 @@ class Checkpoint:
 
 AgentEvent = (
     SessionOpened
+    | CostSaved
+    | BudgetRenewed
     | Chosen
     | Enqueued
     | TakenBack

@@ -11,12 +11,14 @@ from sup.protocol.agent.options import Option
 from sup.protocol.agent.permission import PermissionRequest, Rule
 from sup.protocol.agent.question import Question
 from sup.protocol.codec import Json, Key, Unchecked, as_object, as_text
+from sup.protocol.jobspec import Use
 
 # An agent may report a number of any size, and the checkpoint that holds it must still be readable.
 TokenCount = Annotated[int, Unchecked()]
 
 # Python refuses to print a number of more than 4,300 digits, so no sum may get there.
 _COUNT_BOUND = 10**4000
+_LARGEST_COST = 1e15
 
 
 class Tokens(TypedDict):
@@ -27,7 +29,7 @@ class Tokens(TypedDict):
 
 
 class Cost(TypedDict):
-    """Gives the cost of the session so far, as the agent last reported it."""
+    """Gives an amount that an agent has spent."""
 
     amount: Annotated[float, Unchecked()]
     currency: str
@@ -76,6 +78,11 @@ def cost_of(update: Json) -> Cost | None:
     if not isinstance(cost.get("amount"), int | float):
         return None
     return Cost(amount=cost["amount"], currency=as_text(cost.get("currency")))
+
+
+def amount_of(cost: Cost | None) -> float:
+    """Gives an amount that can be added, whatever number the agent has sent."""
+    return float(min(cost["amount"], _LARGEST_COST)) if cost and cost["amount"] > 0 else 0.0
 
 
 def context_of(update: Json) -> ContextUse | None:
@@ -151,7 +158,13 @@ class ConversationState:
     denials: list[str] = field(default_factory=list)  # These are the titles of the latest denied calls.
     allowed: list[Allowed] = field(default_factory=list)  # sup has allowed these in the user's name.
     tokens: Tokens | None = None
-    cost: Cost | None = None
+    cost: Cost | None = None  # This is the total of all attempts.
+    cost_offset: float = 0.0  # The agent's own count lacks this much of the total.
+    saved_cost: float = 0.0  # This was the agent's own count when it last stored that.
+    steps: int = 0  # This counts the tool calls of all attempts.
+    # A person's prompt has renewed the budget so many times, and last did so at this use.
+    renewals: int = 0
+    use_at_renewal: Use = Use()
     commands: list[SlashCommand] = field(default_factory=list)
     mode: str | None = None
     # In this mode the agent asks before it acts. It is its preset's, or else the one in which it began.
@@ -160,6 +173,20 @@ class ConversationState:
     # These are the values, by key, that a person or the agent has changed. The next attempt selects them again.
     chosen: dict[str, str] = field(default_factory=dict)
     context: ContextUse | None = None
+
+    @property
+    def use(self) -> Use:
+        return Use(self.steps, amount_of(self.cost))
+
+    def count_cost(self, reported: Cost) -> None:
+        """Takes in the agent's running count. One that has fallen has begun again at 0."""
+        total = amount_of(self.cost)
+        if self.cost and self.cost["currency"] != reported["currency"]:
+            self.cost_offset = self.saved_cost = 0.0  # Amounts in two currencies have no sum.
+        elif amount_of(reported) + self.cost_offset < total - 1e-9:
+            self.cost_offset, self.saved_cost = total, 0.0
+        amount = round(self.cost_offset + amount_of(reported), 10) if self.cost_offset else reported["amount"]
+        self.cost = Cost(amount=amount, currency=reported["currency"])
 
     @property
     def model(self) -> str | None:

@@ -4,6 +4,7 @@ A message, a thought and a tool call change as events arrive. Each stays the sam
 identity, so that a viewer can tell a change from a new item.
 """
 
+import re
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import assert_never
@@ -28,6 +29,7 @@ from sup.protocol.agent.state import (
     Turn,
     add_tokens,
     add_usage,
+    amount_of,
     context_of,
     cost_of,
 )
@@ -39,6 +41,8 @@ _MOST_CALLS = 128
 _MOST_DENIALS = 20
 _MOST_OWN_RULES = 20
 _MOST_ALLOWED = 5
+# sup asks for consent to one of its tools under such an id. The agent has an id of its own for that call.
+_CONSENT_ID = re.compile(r"sup-[0-9a-f]+")
 
 
 @dataclass(eq=False)
@@ -120,6 +124,11 @@ class Transcript:
                 self.state = replace(deepcopy(event.state), rules=rules, allowed_kinds=[])
             case events.SessionOpened():
                 self._open_session(event)
+            case events.CostSaved():
+                self.state.saved_cost = amount_of(self.state.cost) - self.state.cost_offset
+            case events.BudgetRenewed():
+                self.state.renewals += 1
+                self.state.use_at_renewal = self.state.use
             case events.Chosen():
                 return self._choose(event)
             case events.Enqueued():
@@ -177,6 +186,11 @@ class Transcript:
 
     def _open_session(self, event: events.SessionOpened) -> None:
         state = self.state
+        is_new = event.session_id != state.session_id
+        if is_new:
+            state.saved_cost = 0.0
+        if is_new or event.saves_cost:
+            state.cost_offset = amount_of(state.cost) - state.saved_cost
         state.session_id, state.mode, state.asking_mode = event.session_id, event.mode, event.asking_mode
         state.options, state.chosen = event.options, dict(event.chosen)
 
@@ -238,7 +252,9 @@ class Transcript:
             case "config_option_update":
                 self._change_options(with_config(state.options, update.get("configOptions")))
             case "usage_update":
-                state.cost, state.context = cost_of(update) or state.cost, context_of(update) or state.context
+                state.context = context_of(update) or state.context
+                if cost := cost_of(update):
+                    state.count_cost(cost)
             case "notice":
                 # Like a plan, a notice does not split a message.
                 parts = (as_text(update.get(key)) for key in ("title", "description"))
@@ -266,6 +282,8 @@ class Transcript:
             # The agent uses the id of a finished call for another one.
             before = None
             self._call_items.pop(call_id, None)
+        if not (before or _CONSENT_ID.fullmatch(call_id)):
+            self.state.steps += 1
         item = self._call_items.get(call_id)
         if item is None:
             item = self._call_items[call_id] = ToolCall(before or {"status": "pending"})

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from sup.protocol.codec import Json, Key
-from sup.protocol.jobspec import JobSpec, TerminalSize
+from sup.protocol.jobspec import Bounds, JobSpec, TerminalSize
 
 
 @dataclass
@@ -89,6 +89,7 @@ class Prompt:
     interrupt: bool
     by: str
     is_from_merge: bool = False  # The merge runs the check after this turn.
+    is_from_person: bool = False  # It renews the budget.
     op: Literal["prompt"] = "prompt"
 
 
@@ -166,6 +167,15 @@ class SetCheck:
 
 
 @dataclass
+class SetBounds:
+    """Tells an agent's worker how far its budget goes, now that its family has used more or has been renewed."""
+
+    id: str
+    bounds: Bounds
+    op: Literal["bounds"] = "bounds"
+
+
+@dataclass
 class AskConsent:
     """Asks the user whether a call of one of sup's tools may go ahead. A `ToolDecided` follows."""
 
@@ -233,6 +243,7 @@ Order = (
     | TakeBack
     | SetPermissions
     | SetCheck
+    | SetBounds
     | AskConsent
     | WithdrawConsentRequest
     | ChildUpdate
@@ -255,6 +266,7 @@ class Start:
     # If this is true, an agent begins a new conversation even though its log holds an earlier one.
     starts_afresh: bool
     awaited_children: list[str]
+    bounds: Bounds | None = None
     log_end: int = 0  # Earlier attempts reached this position, whatever is left of their output.
     # The task has waited for this worker anyway, so the first report may wait a moment for the end.
     may_report_late: bool = False

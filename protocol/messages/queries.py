@@ -52,6 +52,11 @@ class TaskDetails:
     stop_main: bool = False
     check: str | None = None
     max_checks: int = DEFAULT_CHECKS
+    max_steps: int | None = None
+    max_cost: float | None = None
+    # An agent and its sub-agents have used this much of its budget.
+    steps_used: int = 0
+    cost_used: float = 0.0
     sbatch: list[str] | None = None  # Only a Slurm job has these.
     chatter: str | None = None  # This is from an agent's definition.
     # Each of these words a way in which the task cannot be given what its caller had.

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, NotRequired, Protoc
 
 from sup.protocol.codec import Json, Key, as_object
 from sup.protocol.errors import Fault
-from sup.protocol.jobspec import INPUT_LIMIT
+from sup.protocol.jobspec import INPUT_LIMIT, Spending
 from sup.protocol.task import Activity, Reason
 from sup.protocol.why import Why
 from sup.protocol.wire import text_size
@@ -153,6 +153,7 @@ class AgentReport:
     tools_used: dict[str, int]
     announcements: Annotated[list[Announcement], Key("happenings")]
     has_left_asking_mode: bool = False
+    spending: Spending | None = None  # Only an agent with a budget has this, since each step changes it.
 
 
 @dataclass(frozen=True)

@@ -92,8 +92,8 @@ def _settle_replaced(connection: Connection, submitted: Submitted) -> None:
 
 def wants_agent(options: RunOptions) -> bool:
     """Says whether the options name an agent, or set anything that only an agent has."""
-    # A command with a check is refused, and is not taken for a prompt.
-    others = {**options, "max_checks": None}
+    # A command with a check or a budget is refused, and is not taken for a prompt.
+    others = {**options, "max_checks": None, "max_steps": None, "max_cost": None}
     return options.get("agent") is not None or with_options(AgentSpec(), others) != AgentSpec()
 
 
@@ -117,6 +117,8 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
     agent = _agent_spec(command, options, variables) if wants_agent(options) else None
     if not agent and (options.get("check") is not None or options.get("max_checks") is not None):
         raise SupError(Code.INVALID, "--check is for an agent; add --agent NAME, or write `CMD && CHECK`")
+    if not agent and (options.get("max_steps") is not None or options.get("max_cost") is not None):
+        raise SupError(Code.INVALID, "a budget is for an agent; add --agent NAME, or use --time-limit")
     if options.get("base") is not None and options.get("worktree") is None:
         raise SupError(Code.INVALID, "--base says where a worktree's branch starts; add --worktree NAME")
     on = options.get("on")

@@ -17,7 +17,14 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import check_output_cap
 
 # An install hint names the oldest tested release, because with an old Node npm picks a far older one in silence.
-from sup.protocol.jobspec import DEFAULT_GRACE, DEFAULT_OUTPUT_CAP, AgentDefinition, AgentSpec, BackgroundSign, OwnRules
+from sup.protocol.jobspec import (
+    DEFAULT_GRACE,
+    DEFAULT_OUTPUT_CAP,
+    AgentDefinition,
+    AgentSpec,
+    BackgroundSign,
+    OwnRules,
+)
 from sup.protocol.text import likely
 from sup.protocol.units import parse_duration, parse_size
 
@@ -49,6 +56,9 @@ PRESETS = {
         asks_before_tools=True,
         install="npm install -g '@agentclientprotocol/claude-agent-acp@>=0.117.1'",
         login="log in with `claude /login`, or set ANTHROPIC_API_KEY",
+        budget_path="claudeCode.options.maxBudgetUsd",
+        budget_error="Reached maximum budget",
+        saves_cost_at_exit=True,
         session_meta={
             "claudeCode": {
                 "emitRawSDKMessages": [
@@ -155,6 +165,7 @@ PRESETS = {
         mode="ask",
         asks_before_tools=True,
         install="pipx install 'mistral-vibe>=3.0.2'",
+        reports_cost=True,
         login="run `vibe --setup`, or set MISTRAL_API_KEY",
     ),
 }
@@ -291,6 +302,10 @@ _AGENT = _table(
         "session_meta": _typed(dict, "a table", _json),
         "background_signs": _signs,
         "open_calls_run_on": _FLAG,
+        "reports_cost": _FLAG,
+        "budget_path": _TEXT,
+        "budget_error": _TEXT,
+        "saves_cost_at_exit": _FLAG,
         "background_timeout": _typed(str | float, 'a duration such as "30m"', parse_duration),
     }
 )

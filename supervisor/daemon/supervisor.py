@@ -21,7 +21,7 @@ from sup.protocol.task import Role, Status, Task
 from sup.protocol.text import shortened
 from sup.protocol.why import new_worker_step
 from sup.protocol.wire import Envelope
-from sup.supervisor.daemon import children
+from sup.supervisor.daemon import budgets, children
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
 from sup.supervisor.daemon.children import Batches, tell_parent
 from sup.supervisor.daemon.handlers.call import Call, Parts, Runners
@@ -301,6 +301,8 @@ class Supervisor:
                 children.tell_result(self._table, self._home, row)
             case effects.TellParent():
                 tell_parent(self._table, row)
+            case effects.Charge(spent, is_known):
+                budgets.charge(self._table, self._scheduler.running_rows, row, spent, is_known)
             case effects.StopForeground():
                 stop_foreground(self._table, row)
             case _:

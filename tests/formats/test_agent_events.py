@@ -91,6 +91,7 @@ def as_released(event, frame):
 def test_every_type_of_event_is_written_as_the_release_wrote_it(log):
     decoded = [decode_event(json.loads(frame)) for frame in RELEASED]
     added = {events.Chosen, events.QuestionAsked, events.Revoked, events.RequestShown, events.TakenBack}
+    added |= {events.CostSaved, events.BudgetRenewed}
     assert {type(event) for event in decoded} == set(get_args(events.AgentEvent)) - added
     # A checkpoint leaves out what is None, which reads the same.
     *frames, checkpoint = RELEASED

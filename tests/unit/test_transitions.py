@@ -24,7 +24,7 @@ from model_rows import (
     report,
 )
 
-from sup.protocol.jobspec import TerminalSize
+from sup.protocol.jobspec import TerminalSize, Use
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.reports import Answer, Ending, ProcessId
 from sup.protocol.task import Activity, Reason
@@ -72,6 +72,7 @@ FACTS = {
     "leftovers_unwanted": facts.LeftoversUnwanted(),
     "resumed": facts.Resumed(2000),
     "interrupted": facts.Interrupted("the user"),
+    "spent": facts.Spent(Use(1, 0.5)),
     "described": facts.Described("a prompt"),
     "changed": facts.Changed(name="renamed"),
     "setup_begun": facts.SetupBegun(9),
@@ -124,6 +125,7 @@ answered            =          =          =          =          =          =    
 leftovers_unwanted  -          -          -          -          =          =          -          -          -
 resumed             -          -          -          -          -          -          queued     -          -
 interrupted         =          =          =          =          =          =          =          =          =
+spent               =          =          =          =          =          =          =          =          =
 described           =          =          =          =          =          =          =          =          =
 changed             =          =          =          =          =          =          =          =          =
 seen                =          =          =          =          =          =          =          =          =
@@ -184,7 +186,7 @@ def test_each_fact_leads_where_expected_and_leaves_the_given_row_alone(phase):
     assert outcomes == {fact: EXPECTED[phase, fact] for fact in FACTS}
 
 
-@pytest.mark.parametrize("fact", ["resumed", "interrupted"])
+@pytest.mark.parametrize("fact", ["resumed", "interrupted", "spent"])
 def test_a_shell_task_has_no_conversation_to_act_on(fact):
     with pytest.raises(ImpossibleFact):
         apply(make_row("ended"), fact)

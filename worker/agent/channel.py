@@ -1,5 +1,6 @@
 """Carries out the orders that are particular to an agent, and keeps its process in step with its turns."""
 
+import signal
 from enum import Enum, auto
 from typing import Protocol, assert_never
 
@@ -16,6 +17,7 @@ from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why, detail_of
 from sup.protocol.wire import new_id
 from sup.worker.agent.background import Background, CutOff
+from sup.worker.agent.budget import Budget
 from sup.worker.agent.checks import Checks
 from sup.worker.agent.connection import AgentConnection, Listeners, WorkBetweenTurns, is_work
 from sup.worker.agent.event_log import Announcements, EventLog, StrayOutput
@@ -109,6 +111,7 @@ class AgentChannel(Channel):
         )
         self._background = Background(loop, spec.definition, self._event_log, self._changed)
         self._cut_off = CutOff()
+        self._budget = Budget(spec, self._event_log, order.bounds)
         self._turns = Turns(
             spec,
             self._event_log,
@@ -118,6 +121,7 @@ class AgentChannel(Channel):
             self._children,
             self._checks,
             self._background,
+            self._budget,
         )
         self._connect_deadline = Countdown(loop, self._never_connected)
         self._interrupt_deadline = Countdown(loop, self._ignored_interrupt)
@@ -142,6 +146,7 @@ class AgentChannel(Channel):
         self._phase = AgentPhase.CONNECTING
         state, policy = self._event_log.state, self._permissions.policy
         handshake = plan_handshake(self._order, self._spec, state, policy, is_respawn=self._respawns > 0)
+        handshake.budget = self._budget.hand_over()
         listeners = Listeners(self._changed, self._broken, self._worked, self._is_acknowledging, self._heard)
         self._background.forget()
         self._connection = AgentConnection(
@@ -172,7 +177,14 @@ class AgentChannel(Channel):
         match order:
             case orders.Prompt():
                 self._queue(
-                    PendingPrompt(order.id, order.text, order.attachments, order.by, order.is_from_merge)
+                    PendingPrompt(
+                        order.id,
+                        order.text,
+                        order.attachments,
+                        order.by,
+                        order.is_from_merge,
+                        order.is_from_person,
+                    )
                 )
                 if order.interrupt and self._turns.is_at_work:
                     self._interrupt(order.by, goes_on=True)
@@ -194,6 +206,8 @@ class AgentChannel(Channel):
                 self._permissions.policy = order.permissions
             case orders.SetCheck():
                 self._checks.set_line(order.line or None)
+            case orders.SetBounds():
+                self._budget.take(order.bounds)
             case orders.AskConsent():
                 self._tool_consent.ask(order, is_too_late=self._connection.refuses_requests)
             case orders.WithdrawConsentRequest():
@@ -228,7 +242,8 @@ class AgentChannel(Channel):
 
     def _queue_reason(self, order: orders.AnswerPermission) -> None:
         if order.reason is not None:
-            self._queue(PendingPrompt(order.id, order.reason, attachments=[], by=order.by), goes_first=True)
+            reason = PendingPrompt(order.id, order.reason, attachments=[], by=order.by, is_from_person=True)
+            self._queue(reason, goes_first=True)
 
     def _set_options(self, order: orders.SetOptions) -> None:
         session = self._connection.session
@@ -255,7 +270,9 @@ class AgentChannel(Channel):
             self._cut_off.note_call(call)
         if is_work(update, state):
             self._background.note_work(update)
-        if self._background.hear(message.method, message.params):
+        self._budget.note_update(update)
+        may_count = self._spec.has_budget and (call or update.get("sessionUpdate") == "usage_update")
+        if self._background.hear(message.method, message.params) or may_count:
             self._changed()
 
     def _went_quiet(self) -> None:
@@ -269,6 +286,9 @@ class AgentChannel(Channel):
             self._attempt.set_paused(False)
         is_repeat = self._turns.interrupted_by is not None
         self._turns.interrupt(by, goes_on)
+        self._cancel(by, is_repeat)
+
+    def _cancel(self, by: str, is_repeat: bool = False) -> None:
         self._connection.cancel()
         self._own_work.forget()
         self._pending.cancel()
@@ -276,6 +296,24 @@ class AgentChannel(Channel):
             self._connection.refuses_requests = True
             self._event_log.record(events.Cancel(by=by))
             self._interrupt_deadline.start(self._order.spec.grace_period)
+            self._interrupt_deadline.set_paused(self._attempt.is_paused)
+
+    def _take_turns(self) -> None:
+        turns = self._turns
+        is_working = turns.current or self._own_work.is_under_way
+        if is_working and not turns.interrupted_by and self._budget.must_stop:
+            if turns.current:
+                turns.cut_short()
+            self._cancel("its budget")
+        turns.advance(self._connection, self._changed)
+        if not self._connection.session:
+            self._phase = AgentPhase.CONNECTING
+            self._connect_deadline.start(self._spec.definition.connect_timeout)
+            self._connect_deadline.set_paused(self._attempt.is_paused)
+            if titles := ", ".join(self._background.running.values()):
+                note = f"renewing its budget ends the agent's background commands: {shortened(titles, 300)}"
+                self._event_log.record(events.Note(text=note))
+            self._background.forget()
 
     def _ignored_interrupt(self) -> None:
         if outcome := self._turns.outcome:
@@ -321,6 +359,7 @@ class AgentChannel(Channel):
     def _changed(self) -> None:
         """Takes whatever step has become possible, and reports if the supervisor's view is out of date."""
         turns = self._turns
+        self._budget.review(self._pending)
         self._pending.review()
         if not turns.interrupted_by:
             self._interrupt_deadline.cancel()
@@ -330,7 +369,7 @@ class AgentChannel(Channel):
             if self._phase is AgentPhase.CONNECTING:
                 self._phase = AgentPhase.CONVERSING
         if self._phase is AgentPhase.CONVERSING:
-            turns.advance(self._connection, self._changed)
+            self._take_turns()
         elif self._wound_down:
             turns.end_if_answered()
         if turns.current or self._phase is not AgentPhase.CONVERSING:
@@ -422,6 +461,8 @@ class AgentChannel(Channel):
         self._checks.give_up()
         self._pending.cancel()
         self._connection.refuses_requests = True
+        if self._child.returncode not in (None, -signal.SIGKILL):
+            self._connection.note_cost_saved()
         self._stray_output.log_tail()
 
     def close(self) -> None:
@@ -448,6 +489,7 @@ class AgentChannel(Channel):
             tools_used={} if self._turns.current else dict(state.tools_used),
             announcements=list(self._announcements.pending),
             has_left_asking_mode=state.has_left_asking_mode,
+            spending=self._budget.spending,
         )
 
     def _activity(self, shown: ShownRequest | None) -> tuple[Activity, Why | None]:
@@ -469,5 +511,7 @@ class AgentChannel(Channel):
             return Activity.IDLE, Why(Cause.HOLDING, numbers=(len(self._prompts),))
         if self._children.awaited and not self._spec.keep:
             return Activity.IDLE, Why(Cause.CHILDREN, tuple(sorted(self._children.awaited)))
+        if self._budget.fault:
+            return Activity.IDLE, Why(Cause.TURN_FAILED, quote=self._budget.fault)
         fault = Why(Cause.TURN_FAILED, quote=turns.fault) if turns.fault else None
         return Activity.IDLE, self._checks.failure or fault

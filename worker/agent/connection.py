@@ -100,9 +100,21 @@ class AgentConnection:
         self._request_ids: dict[RpcId, str] = {}
         self._last_text = ""
         self._failed_quietly = False
+        self._has_prompted = False
 
     def open(self) -> None:
         self.peer.run(self._handshake.steps(), self._opened)
+
+    def reopen(self, budget: float | None) -> None:
+        """Closes the session and opens it again, since that is when an agent takes a budget."""
+        replaced, self.session = self.session, None
+        self._handshake.budget, self._handshake.chosen = budget, dict(self._event_log.state.chosen)
+        self.note_cost_saved()
+        self.peer.run(self._handshake.steps(replaced), self._opened)
+
+    def note_cost_saved(self) -> None:
+        if self._handshake.spec.definition.saves_cost_at_exit and self._has_prompted:
+            self._event_log.record(events.CostSaved())
 
     def _opened(self, outcome: OpenSession | str) -> None:
         if isinstance(outcome, str):
@@ -126,6 +138,8 @@ class AgentConnection:
                 done(as_text(result.get("stopReason")) or "end_turn", None, result.get("usage"))
 
         assert self.session
+        # Only a session that has had a prompt can be opened again.
+        self._handshake.session_id, self._has_prompted = self.session.id, True
         self._last_text, self._failed_quietly, self.refuses_requests = "", False, False
         params = {"sessionId": self.session.id, "prompt": content_blocks(prompt, self.session)}
         self.peer.call("session/prompt", params, answered)

@@ -1,5 +1,6 @@
 """Takes a new agent process to a session with the right options. It does no I/O."""
 
+import contextlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -50,18 +51,20 @@ class Handshake:
     session_id: str | None = None
     chosen: dict[str, str] = field(default_factory=dict)
     asking_mode: str | None = None
+    budget: float | None = None  # The agent is to stop by itself when it has spent this.
 
     def __post_init__(self) -> None:
         self.is_replaying = False
         # These are for the log, once the session is open.
         self.events: list[events.AgentEvent] = []
         self._auth_methods: list[Json] = []
+        self._can: Json = {}
         self._options: list[Option] = []
 
-    def steps(self) -> Steps[OpenSession | str]:
-        """Gives the session, or else says why the agent cannot be used."""
+    def steps(self, replaced: OpenSession | None = None) -> Steps[OpenSession | str]:
+        """Gives the session, or else says why the agent cannot be used. A session that is `replaced` is closed."""
         try:
-            return (yield from self._connect())
+            return (yield from self._reopen(replaced) if replaced else self._connect())
         except RpcError as error:
             return self.explain(error)
         except NotOffered as error:
@@ -86,12 +89,26 @@ class Handshake:
             except RpcError as error:
                 hint = _login_hint(self.spec.definition, self._auth_methods)
                 return f"it refused the auth_method {method!r}: {explain(error)}; {hint}"
-        can = as_object(greeting.get("agentCapabilities"))
+        self._can = as_object(greeting.get("agentCapabilities"))
+        return (yield from self._open())
+
+    def _reopen(self, replaced: OpenSession) -> Steps[OpenSession | str]:
+        self.events = []
+        if at_path(self._can, "sessionCapabilities.close") is not None:
+            with contextlib.suppress(RpcError):  # Opening it again may work all the same.
+                yield "session/close", {"sessionId": replaced.id}
+        return (yield from self._open())
+
+    def _open(self) -> Steps[OpenSession | str]:
+        can, definition = self._can, self.spec.definition
         resumes = at_path(can, "sessionCapabilities.resume") is not None
         reopen = "session/resume" if resumes else "session/load" if can.get("loadSession") else None
         place: Json
         place, session_id = {"cwd": self.cwd, "mcpServers": self.servers}, self.session_id
-        if meta := self.spec.definition.session_meta:
+        meta = definition.session_meta
+        if self.budget is not None and definition.budget_path:
+            meta = _with_value(meta, definition.budget_path, self.budget)
+        if meta:
             place["_meta"] = meta
         if session_id is None:
             offer = yield "session/new", place
@@ -151,6 +168,7 @@ class Handshake:
             asking_mode=self._preset_mode or self.asking_mode or first_mode,
             options=self._options,
             chosen=kept,
+            saves_cost=spec.definition.saves_cost_at_exit or None,
         )
         self.events.insert(0, opened)
 
@@ -178,6 +196,11 @@ class Handshake:
         wanted, option = definition.asking_mode or definition.mode, option_for(self._options, "mode")
         choice = find_choice(option.choices, wanted) if option and wanted else None
         return choice.value if choice else wanted
+
+
+def _with_value(table: Json, path: str, value: object) -> Json:
+    key, _, rest = path.partition(".")
+    return table | {key: _with_value(as_object(table.get(key)), rest, value) if rest else value}
 
 
 def _login_hint(definition: AgentDefinition, methods: list[Json]) -> str:

@@ -30,6 +30,7 @@ class PendingPrompt:
     attachments: list[Json]
     by: str
     is_from_merge: bool = False
+    is_from_person: bool = False  # The task's own prompt is not, since each restart brings that again.
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,14 @@ class Prompts:
         prompt = self._read(self._event_log.state.queue[0])
         self._delete(prompt.id)
         return prompt
+
+    def first_from_person(self, may_pass_others: bool) -> str | None:
+        """Gives the id of the first prompt if a person has sent it, or else perhaps that of a later one."""
+        queue = self._event_log.state.queue
+        prompts = map(self._read, queue if may_pass_others else queue[:1])
+        return next(
+            (each.id for each in prompts if isinstance(each, PendingPrompt) and each.is_from_person), None
+        )
 
     def take_back(self, order: orders.TakeBack, may_take: Callable[[str], bool]) -> TakenPrompts:
         """Drops queued prompts from the end, of those whose ids `may_take` allows, and gives them."""

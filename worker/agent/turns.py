@@ -13,6 +13,7 @@ from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why
 from sup.protocol.wire import new_id
 from sup.worker.agent.background import Background
+from sup.worker.agent.budget import Budget
 from sup.worker.agent.checks import Checks
 from sup.worker.agent.connection import AgentConnection
 from sup.worker.agent.event_log import Announcements, EventLog
@@ -72,6 +73,7 @@ class Turns:
         children: Children,
         checks: Checks,
         background: Background,
+        budget: Budget,
     ) -> None:
         self._spec = spec
         self._event_log = event_log
@@ -81,6 +83,9 @@ class Turns:
         self._children = children
         self.checks = checks
         self._background = background
+        self._budget = budget
+        self._cut_short: str | None = None  # The turn was cancelled for this fault of the budget.
+        self._told = budget.fault  # The user knows of this one.
         self._answered: _Answered | None = None
         # A merge checks the turn that it has asked for, and an interrupted turn is not checked.
         self._needs_check = False
@@ -118,16 +123,27 @@ class Turns:
 
         self.end_if_answered()
         if not (self.current or self.outcome):
+            self._heed_budget()
+        if not (self.current or self.outcome):
             self.checks.advance(
                 self._pending.permissions.policy, self._spec.keep and bool(self._prompts) and not self.is_held
             )
         while not (self.is_at_work or self.outcome or self.is_held) and self.has_work:
+            if not self._may_begin(connection):
+                break
             prompt = self._prompts.take() if self._prompts else self._children.take_news(new_id())
             self.fault = None
             if isinstance(prompt, LostPrompt):
                 self._event_log.record(events.Prompted(id=prompt.id, text=prompt.text, files=[], by=None))
                 self.end("error", "the prompt was lost, as its file is missing or damaged; send it again")
+            elif self._budget.fault:
+                # Whoever has sent it may be waiting for its turn to end.
+                self._event_log.record(
+                    events.Prompted(id=prompt.id, text=prompt.text, files=[], by=prompt.by)
+                )
+                self.end("error")
             else:
+                self._budget.begin_turn(prompt.text)
                 prompt, self._needs_check = self.checks.with_feedback(prompt), not prompt.is_from_merge
                 files = [uri_of(attachment) for attachment in prompt.attachments]
                 self._event_log.record(
@@ -135,6 +151,31 @@ class Turns:
                 )
                 connection.prompt(prompt, ended)
         self._check_done()
+
+    def _heed_budget(self) -> None:
+        """Acts on a budget that was used up between turns, by the agent's own work or by its family."""
+        if self._budget.fault:
+            self._budget.renew_for(self._prompts)
+        fault = self._budget.fault
+        if fault and not self._spec.keep:
+            self.outcome = Outcome(Reason.BUDGET, fault)
+        elif fault and not self._told:
+            self._announcements.add(WentQuiet(self._announcements.next_number, fault))
+        self._told = fault
+
+    def _may_begin(self, connection: AgentConnection) -> bool:
+        self._budget.renew_for(self._prompts)
+        if self._budget.fault:
+            return bool(self._prompts)  # The news of children can wait for a person's prompt.
+        if self._budget.must_hand_over:
+            connection.reopen(self._budget.hand_over())
+        return connection.session is not None
+
+    def cut_short(self) -> None:
+        """Notes that the turn is being cancelled because the budget is used up."""
+        self.interrupted_by, self._cut_short, self._needs_check = "sup", self._budget.fault, False
+        if not self._spec.keep:
+            self.outcome = self.outcome or Outcome(Reason.BUDGET, self._cut_short)
 
     def end_if_answered(self) -> None:
         """Ends a turn that has stayed open for background work, once there is no more reason to wait."""
@@ -190,7 +231,10 @@ class Turns:
         # A prompt that waits, such as the reason for the denial, tells the agent how to go on.
         if stop_reason == "end_turn" and turn.unanswered_denial is not None and not self._prompts:
             reason, self.fault = Reason.DENIED, f"stopped when it was denied: {turn.unanswered_denial}"
-        self.interrupted_by = None
+        self._budget.end_turn(stop_reason, error)
+        if over := self._cut_short or (None if self.interrupted_by else self._budget.fault):
+            reason, self.fault, self._told, self._needs_check = Reason.BUDGET, over, over, False
+        self.interrupted_by = self._cut_short = None
         self._event_log.record(
             events.TurnEnd(
                 id=turn.id,

@@ -136,6 +136,8 @@ def run(
         str | None, _agent(metavar="CMD", help="Its work is not done until this passes.")
     ] = None,
     max_checks: Annotated[int | None, _agent(metavar="N", help="Give up after N failed checks (3).")] = None,
+    max_steps: Annotated[int | None, _agent(metavar="N", help="Allow N tool calls for a prompt.")] = None,
+    max_cost: Annotated[float | None, _agent(metavar="USD", help="Stop when a prompt has cost this.")] = None,
     model: Annotated[str | None, _agent(metavar="NAME", help="One of the agent's models.")] = None,
     mode: Annotated[str | None, _agent(metavar="NAME", help="One of the agent's modes.")] = None,
     session: Annotated[

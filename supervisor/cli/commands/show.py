@@ -10,7 +10,7 @@ from sup.protocol.messages.queries import ProcessInfo, TaskDetails
 from sup.protocol.screen import plain
 from sup.protocol.task import Status, Task
 from sup.protocol.text import counted, fit, one_line
-from sup.protocol.units import format_exact_duration, format_size, signal_name
+from sup.protocol.units import format_dollars, format_exact_duration, format_size, signal_name
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal.streams import is_terminal, print_fields, print_json, print_section
 from sup.supervisor.client import queries
@@ -106,6 +106,9 @@ def _print_details(details: TaskDetails) -> None:
             "grace": format_exact_duration(details.grace),
             "restart": _restart_policy(details),
             "check": details.check and f"{details.check} (at most {counted(details.max_checks, 'run')})",
+            "max steps": details.max_steps and f"{details.max_steps} ({details.steps_used} so far)",
+            "max cost": details.max_cost
+            and f"{format_dollars(details.max_cost)} ({format_dollars(details.cost_used)} so far)",
             "sbatch": details.sbatch and shlex.join(details.sbatch) or None,
             "env": ", ".join(details.variables) or None,
         }

@@ -254,7 +254,34 @@ def complete_agent(call: Call, wanted: AgentSpec) -> tuple[AgentSpec, list[str],
         permissions=permissions,
         definition=replace(definition, command=[], env={}, config_files=call.settings.config_files),
     )
-    return agent, definition.command, variables_of(definition, model)
+    return _with_budget(call, agent, starter), definition.command, variables_of(definition, model)
+
+
+def _with_budget(call: Call, agent: AgentSpec, starter: AgentSpec | None) -> AgentSpec:
+    """Gives a sub-agent its starter's limits, and refuses a limit on the cost that would bound nothing."""
+    if starter:
+        for option, given, most in (
+            ("--max-steps", agent.max_steps, starter.max_steps),
+            ("--max-cost", agent.max_cost, starter.max_cost),
+        ):
+            if given and most and given > most:
+                call.forbid_agents(f"start an agent with a higher {option} than its own ({most:g})")
+        steps, cost = agent.max_steps or starter.max_steps, agent.max_cost or starter.max_cost
+        agent = replace(agent, max_steps=steps, max_cost=cost)
+    if agent.max_cost and not (agent.definition.reports_cost or agent.definition.budget_path):
+        able = [
+            name for name, each in call.settings.definitions.items() if each.reports_cost or each.budget_path
+        ]
+        remedy = (
+            f"your budget covers your sub-agents, so choose from {', '.join(able)}, or do the work yourself"
+            if starter and starter.max_cost
+            else f"use --max-steps or --time-limit, or choose from {', '.join(able)}"
+        )
+        raise SupError(
+            Code.UNSUPPORTED,
+            f"--max-cost would bound nothing, since {agent.name} reports no cost during a turn; {remedy}",
+        )
+    return agent
 
 
 def variables_of(definition: AgentDefinition, model: str | None) -> dict[str, str]:

@@ -68,7 +68,13 @@ def send_prompt(call: Call, request: SendPrompt) -> Waiting[PromptQueued]:
         _end_work_of_turn(call, row)
     is_from_merge = call.caller is not None and call.caller.spec.role in DELIVERING
     order = orders.Prompt(
-        call.id, request.text, request.attachments, request.interrupt, call.asker, is_from_merge
+        call.id,
+        request.text,
+        request.attachments,
+        request.interrupt,
+        call.asker,
+        is_from_merge,
+        call.is_person,
     )
     yield from call.send_order(row, order, if_ended=f"`sup resume {TASK}` continues its conversation")
     call.table.apply(row, facts.Described(request.text))

@@ -101,6 +101,11 @@ class Call:
         return next((row for row in self.lineage if row.is_agent), None)
 
     @property
+    def is_person(self) -> bool:
+        """Says whether the request is the user's or their script's, and neither an agent's nor a merge's."""
+        return not any(row.is_agent or row.spec.role for row in self.lineage)
+
+    @property
     def is_relay(self) -> bool:
         return self.parts.is_mirrored and self._token == RELAY
 

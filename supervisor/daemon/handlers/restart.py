@@ -6,6 +6,7 @@ from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.messages.control import Restart, RestartResult
 from sup.protocol.task import DELIVERING, Reason, Status
+from sup.supervisor.daemon import budgets
 from sup.supervisor.daemon.handlers.admission import (
     check_may_check,
     check_name_is_free,
@@ -105,6 +106,8 @@ def _restart_all(
             if row.status != Status.QUEUED:
                 _restart(call, row, _awaits(call, row, members), dependents.get(row, ()))
                 restarted.append(row)
+                if call.is_person:
+                    budgets.renew(call.table, call.scheduler.running_rows, row)
         except SupError as error:
             errors.append(Fault.of(error))
         else:

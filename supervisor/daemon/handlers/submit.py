@@ -9,7 +9,7 @@ from sup.protocol.jobspec import JobSpec, checked
 from sup.protocol.messages.control import Restart
 from sup.protocol.messages.submit import NoteDelivered, NoteNoWork, Rerun, RunCheck, Submit, Submitted
 from sup.protocol.task import AUXILIARY, DELIVERING, SLURM, Task
-from sup.supervisor.daemon import children
+from sup.supervisor.daemon import budgets, children
 from sup.supervisor.daemon.children import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.admission import admit, check_may_check, check_not_wider, complete_agent
 from sup.supervisor.daemon.handlers.call import Call
@@ -41,7 +41,10 @@ def rerun(call: Call, request: Rerun) -> Waiting[Submitted]:
         if not request.input:
             check_needs_no_input(old)
         spec, variables = _copy_of(call, old)
-        return admit(call, with_input(spec, request.input), variables, call.table.get(old.state.parent))
+        row = admit(call, with_input(spec, request.input), variables, call.table.get(old.state.parent))
+        if call.is_person:
+            budgets.renew(call.table, call.scheduler.running_rows, row)
+        return row
 
     return _start_once(call, admit_copy)
 

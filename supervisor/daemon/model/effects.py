@@ -7,6 +7,7 @@ from sup.protocol import events
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.reports import Answer
 from sup.protocol.task import Status, Task
+from sup.supervisor.daemon.model.facts import Spent
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Phase, State
 
@@ -76,6 +77,14 @@ class StopCheck:
     """The agent's check is to be killed."""
 
 
+@dataclass(frozen=True)
+class Charge:
+    """The budgets over the agent are to count this. `is_known` says that its own worker needs no new bounds."""
+
+    spent: Spent
+    is_known: bool
+
+
 Effect = (
     Launch
     | Deliver
@@ -88,6 +97,7 @@ Effect = (
     | StopForeground
     | StartCheck
     | StopCheck
+    | Charge
 )
 
 
@@ -148,7 +158,7 @@ def settle(step: Transition, order_id: str, answer: Answer) -> None:
         return
     step.state = replace(step.state, orders=tuple(other for other in step.state.orders if other is not order))
     # Whoever asked for a stop waits for the end, and nobody waits for the answer to a child's news.
-    if not isinstance(order, orders.Stop | orders.ChildUpdate | orders.CheckEnded):
+    if not isinstance(order, orders.Stop | orders.ChildUpdate | orders.CheckEnded | orders.SetBounds):
         step.results.append((order_id, answer))
     if answer.result and "prompts" in answer.result:
         # Whoever waits for the answer to a prompt that was taken back would otherwise wait for ever.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sup.protocol.events import Change, Notification
-from sup.protocol.jobspec import TerminalSize
+from sup.protocol.jobspec import TerminalSize, Use
 from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Answer, Ending, ProcessId, Report
@@ -273,6 +273,14 @@ class Interrupted(Fact):
     """An agent was asked to end its turn."""
 
     by: str
+
+
+@dataclass(frozen=True)
+class Spent(Fact):
+    """An agent, or one below it, has used this much more. After a renewal, that is all that counts."""
+
+    use: Use
+    is_renewal: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from sup.protocol import events
+from sup.protocol.jobspec import Spending
 from sup.protocol.messages import reports
 from sup.protocol.messages.reports import Ending, ProcessId
 from sup.protocol.task import Reason
 from sup.protocol.why import Cause, Why
-from sup.supervisor.daemon.model import effects
+from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.attempts import clear_way_for_restart, end_attempt, notification_of
 from sup.supervisor.daemon.model.effects import Transition, settle
 from sup.supervisor.daemon.model.old_workers import true_ending
@@ -115,6 +116,9 @@ def _take_agent_report(
         conversation = replace(
             conversation, can_resume=report.can_resume, turns=report.turns, tools_used=report.tools_used
         )
+    if report.spending and report.spending != known.spending:
+        conversation = replace(conversation, spending=report.spending)
+        step.effects.append(_charge_for(known.spending or Spending(), report.spending))
     step.state = replace(step.state, phase=replace(running, agent=doing), conversation=conversation)
     if report.turn or report.turns > (known.turns or 0):
         step.state = replace(step.state, delivery=None)
@@ -126,6 +130,15 @@ def _take_agent_report(
         step.announce(
             events.ActivityChanged(None if running.old else doing.permission_id, report.permissions)
         )
+
+
+def _charge_for(before: Spending, now: Spending) -> effects.Charge:
+    is_renewal = now.renewals > before.renewals
+    spent = facts.Spent(now.total.since(now.at_renewal if is_renewal else before.total), is_renewal)
+    # Totals fall if the end of the log was lost, and the worker's bounds are then too wide.
+    return effects.Charge(
+        spent, now.total.steps >= before.total.steps and now.total.cost >= before.total.cost
+    )
 
 
 def _take_announcement(step: Transition, announcement: reports.Announcement) -> None:

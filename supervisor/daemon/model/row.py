@@ -211,6 +211,10 @@ class Row:
         return self.spec.agent is not None
 
     @property
+    def has_budget(self) -> bool:
+        return self.spec.agent is not None and self.spec.agent.has_budget
+
+    @property
     def is_auxiliary(self) -> bool:
         return self.spec.role in AUXILIARY
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from sup.protocol.jobspec import TerminalSize
+from sup.protocol.jobspec import Spending, TerminalSize, Use
 from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Ending, ProcessId
@@ -187,6 +187,8 @@ class Conversation:
     interrupts: int = 0
     is_resumed: bool = False
     has_left_asking_mode: bool = False
+    spending: Spending | None = None  # This is what its worker has last reported.
+    used: Use = Use()  # It and the agents below it have used this since the budget was last renewed.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from sup.protocol.jobspec import JobSpec, ToolServer
 from sup.protocol.messages import orders
 from sup.protocol.messages.tools import OWN_SHELL_VARIABLE
 from sup.protocol.task import Role
+from sup.supervisor.daemon.budgets import bounds_of
 from sup.supervisor.daemon.model.attempts import spec_for_attempt, starts_afresh
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Starting
@@ -84,6 +85,7 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
         started_by=row.origin.started_by,
         starts_afresh=starts_afresh(row),
         awaited_children=[child.id for child in children if child.is_awaited],
+        bounds=bounds_of(table, row),
         may_report_late=may_report_late,
     )
 

@@ -1,0 +1,59 @@
+"""Counts what an agent uses against its own budget and those above it, and keeps each worker's bounds true."""
+
+from collections.abc import Callable, Iterable
+
+from sup.protocol.jobspec import AgentSpec, Bound, Bounds, Spending, Use
+from sup.protocol.messages import orders
+from sup.protocol.wire import new_id
+from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.store.table import Table
+
+
+def _holders(table: Table, row: Row) -> list[Row]:
+    """Gives the agents whose budgets cover this one, from itself upward. A sub-agent has the limits of those."""
+    return [each for each in (row, *table.ancestors(row)) if each.has_budget] if row.has_budget else []
+
+
+def bounds_of(table: Table, row: Row) -> Bounds | None:
+    """Works out how far the agent's own totals may go, if the rest of its family uses no more."""
+    if not (holders := _holders(table, row)):
+        return None
+    own = row.state.conversation and row.state.conversation.spending or Spending()
+
+    def tightest(limit_of: Callable[[AgentSpec], float | None], part: Callable[[Use], float]) -> Bound | None:
+        bounds = [
+            Bound(
+                round(part(own.total) + limit - part(each.state.conversation.used), 10),
+                limit,
+                each is not row,
+            )
+            for each in holders
+            if each.spec.agent and each.state.conversation and (limit := limit_of(each.spec.agent))
+        ]
+        return min(bounds, key=lambda bound: bound.at, default=None)
+
+    return Bounds(
+        own.renewals,
+        tightest(lambda spec: spec.max_steps, lambda use: use.steps),
+        tightest(lambda spec: spec.max_cost, lambda use: use.cost),
+    )
+
+
+def charge(
+    table: Table, running: Iterable[Row], row: Row, spent: facts.Spent, is_known: bool = False
+) -> None:
+    """Counts a use or a renewal. `is_known` says that the agent's own worker has the right bounds already."""
+    if not (holders := _holders(table, row)):
+        return
+    for holder in holders:
+        table.apply(holder, spent)
+    for member in running:
+        is_affected = not (member is row and is_known) and holders[-1] in _holders(table, member)
+        if is_affected and member.has_worker and (bounds := bounds_of(table, member)):
+            table.apply(member, facts.Ordered(orders.SetBounds(new_id(), bounds)))
+
+
+def renew(table: Table, running: Iterable[Row], row: Row) -> None:
+    """Begins the count anew, since a person has asked for the agent to run again."""
+    charge(table, running, row, facts.Spent(Use(), is_renewal=True))

@@ -332,6 +332,9 @@ class Attempt:
         self._channel.set_paused(paused)
         self._reporter.report()
 
+    def set_idle(self, idle: bool) -> None:
+        self._limits.set_idle(idle)
+
     def stop(self, outcome: Outcome, grace: float | None = None) -> None:
         """Ends the whole tree. The first outcome that is given stands, whatever the task then exits with."""
         if not self._phase.is_killing:

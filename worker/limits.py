@@ -45,7 +45,7 @@ class Limits:
         self._exceeded = exceeded
         self._clock = Countdown(loop, self._out_of_time)
         self._sampler = Countdown(loop, self._sample)
-        self._was_over = False
+        self._was_over = self._is_paused = self._is_idle = False
 
     def start(self, used: float = 0.0) -> None:
         if self._spec.time_limit is not None:
@@ -54,8 +54,14 @@ class Limits:
             self._sampler.start(_NEAR_LIMIT_INTERVAL)
 
     def set_paused(self, paused: bool) -> None:
-        self._clock.set_paused(paused)
+        self._is_paused = paused
+        self._clock.set_paused(paused or self._is_idle)
         self._sampler.set_paused(paused)
+
+    def set_idle(self, idle: bool) -> None:
+        """Stops the clock while a kept agent only waits for a prompt."""
+        self._is_idle = idle
+        self._clock.set_paused(idle or self._is_paused)
 
     def cancel(self) -> None:
         self._clock.cancel()

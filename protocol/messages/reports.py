@@ -153,6 +153,8 @@ class AgentReport:
     tools_used: dict[str, int]
     announcements: Annotated[list[Announcement], Key("happenings")]
     has_left_asking_mode: bool = False
+    # A kept agent has done all that it was asked to. While it is being stopped, this says how it was before.
+    is_at_rest: bool = False
     spending: Spending | None = None  # Only an agent with a budget has this, since each step changes it.
 
 

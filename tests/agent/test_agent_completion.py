@@ -1,7 +1,9 @@
 """`completed` means done, and a stopped agent still says what it has used."""
 
 import json
+import os
 import shlex
+import signal
 
 from agents import script, update
 from harness import DEADLINE, until
@@ -88,3 +90,14 @@ def test_the_row_names_a_command_that_was_cut_off_and_no_helper_or_leftover(sup,
         ("completed", None, 1),
         ("completed", None, 0),
     ]
+
+
+def test_being_idle_uses_no_time_and_loses_nothing_in_a_shutdown(sup, agents):
+    idle, limited = agents.start(), agents.start(time_limit=3)
+    assert agents.rest(limited).activity == "idle"
+    assert sup.client.wait(sup.client.run("sleep 100", time_limit=3), DEADLINE).reason == "time_limit"
+    assert sup.client.get(limited).activity == "idle"
+    os.kill(agents.tell(idle, "say done").worker_pid, signal.SIGTERM)
+    assert agents.tell(limited, "hang").reason == "time_limit"
+    idle = sup.client.wait(idle, DEADLINE)
+    assert (idle.status, idle.detail) == ("completed", "was idle at a shutdown; `sup send` continues it")

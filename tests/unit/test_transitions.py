@@ -243,6 +243,19 @@ def test_a_task_that_ended_before_the_kill_arrived_keeps_its_outcome():
     assert (row.status, row.state.stop.by, row.state.orders) == ("completed", "the user", ())
 
 
+@pytest.mark.parametrize(
+    ("is_at_rest", "is_prompted", "status"),
+    [(True, False, "completed"), (True, True, "failed"), (False, False, "failed")],
+)
+def test_a_reboot_fails_only_an_agent_that_had_work_and_says_how_to_go_on(is_at_rest, is_prompted, status):
+    row = make_row("running", agent=agent(keep=True))
+    apply(row, facts.Reported(report(agent=agent_report(is_at_rest=is_at_rest))))
+    if is_prompted:
+        apply(row, facts.Ordered(orders.Prompt("p", "go", [], False, "the user")))
+    task = apply(row, "gone", boot="later").row.task
+    assert task.status == status and task.detail.endswith("; `sup send` continues it")
+
+
 def test_the_thaw_that_a_kill_needs_is_no_resumption():
     row = make_row("paused")
     assert types_of(apply(row, "stop_asked", "report_running")) == []

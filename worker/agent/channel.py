@@ -49,6 +49,8 @@ class AttemptControl(Protocol):
 
     def set_paused(self, paused: bool) -> None: ...
 
+    def set_idle(self, idle: bool) -> None: ...
+
     def stop(self, outcome: Outcome, grace: float | None = None) -> None: ...
 
     def kill_to_respawn(self, emptied: Callback, otherwise: Outcome) -> None: ...
@@ -128,6 +130,7 @@ class AgentChannel(Channel):
         self._shutdown: Shutdown | None = None
         self._wound_down: Callback | None = None
         self._unfinished: list[str] = []
+        self._is_at_rest = False
         self._respawns = 0
         self._can_resume = False
         self._reported: AgentReport | None = None
@@ -380,11 +383,19 @@ class AgentChannel(Channel):
             else:
                 self._cut_off.look(self._child)
                 self._begin_shutdown(AgentPhase.SHUTTING_DOWN)
+        if self._phase in _WORKING:
+            self._note_rest()
         if self._wound_down and not turns.current:
             self._wound_down()
         if (report := self.agent_report()) != self._reported:
             self._reported = report
             self._attempt.report_soon()
+
+    def _note_rest(self) -> None:
+        activity, why = self._activity(self._pending.shown)
+        is_idle = self._spec.keep and activity == Activity.IDLE
+        self._attempt.set_idle(is_idle)
+        self._is_at_rest = is_idle and not (why or self._children.awaited or self._background.running)
 
     def _begin_shutdown(self, phase: AgentPhase) -> Shutdown:
         assert self._input
@@ -489,6 +500,7 @@ class AgentChannel(Channel):
             tools_used={} if self._turns.current else dict(state.tools_used),
             announcements=list(self._announcements.pending),
             has_left_asking_mode=state.has_left_asking_mode,
+            is_at_rest=self._is_at_rest,
             spending=self._budget.spending,
         )
 

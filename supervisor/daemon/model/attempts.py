@@ -141,6 +141,17 @@ def is_worth_telling(row: Row, ending: Ending) -> bool:
     return has_failed and is_long and is_looping(state.back_off) and not state.is_crash_loop_told
 
 
+def ending_by_shutdown(row: Row, lost: Ending) -> Ending:
+    """Says how to continue an agent that a shutdown has ended. One that was at rest has lost no work."""
+    conversation, doing = row.state.conversation, row.activity
+    if not (conversation and doing):
+        return lost
+    remedy = "; `sup send` continues it" if conversation.can_resume else ""
+    if doing.is_at_rest and not (row.has_prompt_coming or row.state.stop or row.state.plan):
+        return replace(lost, reason=Reason.EXIT, detail=f"was idle at a shutdown{remedy}")
+    return replace(lost, detail=f"{detail_of(lost.detail)}{remedy}")
+
+
 def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_restart: bool = True) -> None:
     """Ends the task, or queues it for another attempt if its restart policy says so."""
     phase, row = step.state.phase, step.row

@@ -9,7 +9,12 @@ from sup.protocol.messages.reports import Ending, ProcessId
 from sup.protocol.task import Reason
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import effects, facts
-from sup.supervisor.daemon.model.attempts import clear_way_for_restart, end_attempt, notification_of
+from sup.supervisor.daemon.model.attempts import (
+    clear_way_for_restart,
+    end_attempt,
+    ending_by_shutdown,
+    notification_of,
+)
 from sup.supervisor.daemon.model.effects import Transition, settle
 from sup.supervisor.daemon.model.old_workers import true_ending
 from sup.supervisor.daemon.model.state import CONNECTING, AgentActivity, Conversation, Running, Starting
@@ -69,7 +74,8 @@ def _take_ending(step: Transition, ending: Ending, lasted: float) -> None:
         end_attempt(step, replace(ending, reason=Reason.REQUESTED, detail=killed), lasted)
     else:
         # As after a power cut, it has no status and no restart, which the shutdown would only end again.
-        end_attempt(step, replace(ending, exit_code=None, signal=None), may_restart=False)
+        ending = ending_by_shutdown(step.row, replace(ending, exit_code=None, signal=None))
+        end_attempt(step, ending, may_restart=False)
 
 
 def take_totals(step: Transition, report: reports.Report) -> None:
@@ -103,6 +109,7 @@ def _take_agent_report(
         permission_id=report.permission_id,
         turn=report.turn,
         is_connected=report.is_connected,
+        is_at_rest=report.is_at_rest,
         acknowledged=fresh[-1].number if fresh else before.acknowledged,
     )
     conversation = replace(

@@ -256,13 +256,17 @@ class Row:
         return replace(doing, permission_id=None) if self.has_old_worker else doing
 
     @property
-    def is_idle(self) -> bool:
-        """Says whether an agent has finished its turn, and has nothing on its way that would begin another."""
-        has_prompt_coming = any(
+    def has_prompt_coming(self) -> bool:
+        return any(
             isinstance(order, orders.Prompt) or (isinstance(order, orders.ChildUpdate) and order.news)
             for order in self.state.orders
         )
-        return self.activity is not None and self.activity.activity == Activity.IDLE and not has_prompt_coming
+
+    @property
+    def is_idle(self) -> bool:
+        """Says whether an agent has finished its turn, and has nothing on its way that would begin another."""
+        doing = self.activity
+        return doing is not None and doing.activity == Activity.IDLE and not self.has_prompt_coming
 
     @property
     def is_ended_by_merge(self) -> bool:

@@ -31,6 +31,7 @@ class AgentActivity:
     permission_id: str | None = None
     turn: str | None = None
     is_connected: bool = False
+    is_at_rest: bool = False
     # The announcements up to this number have been acted on.
     acknowledged: int = 0
 

@@ -18,6 +18,7 @@ from sup.supervisor.daemon.model.attempts import (
     clear_way_for_restart,
     end_attempt,
     end_leftovers,
+    ending_by_shutdown,
     kill_queued,
     release,
     state_in_attempt,
@@ -141,6 +142,8 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             step.state = replace(state, leftovers=gone.leftovers, survivors=gone.survivors)
             cause = "its worker died" if phase.boot == boot else "the machine or container restarted"
             ending = Ending(Reason.LOST, gone.cause or f"lost when {cause}")
+            if phase.boot != boot and not gone.cause:
+                ending = ending_by_shutdown(row, ending)
             end_attempt(step, ending, gone.lasted, may_restart=gone.cause is None)
             release(step)
         case Starting() | Running(), facts.JobChanged(job):

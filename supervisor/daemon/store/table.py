@@ -282,6 +282,8 @@ class Table:
             self.changed_topics.add(NEW_PERMISSION_REQUEST)
         # A command is about to run on the strength of this commit, so it must outlast a power cut.
         self._must_sync |= effects.Launch() in step.effects
+        # After a power cut, an agent that has had a prompt must not pass for one that was idle.
+        self._must_sync |= isinstance(fact, facts.Ordered) and row.is_kept and row.has_prompt_coming
         if step.effects or stored:
             self.consequences.append(Consequences(row, step.effects, stored))
 

@@ -6,7 +6,9 @@ from typing import Annotated, Literal, NotRequired, TypedDict
 from sup.protocol.codec import Key, as_dict
 from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.task import Task
+from sup.protocol.text import one_line, shortened
 
+_LONGEST_LABEL = 60
 _TASK_FIELDS = "id name parent role status activity reason detail exit_code signal attempt".split()  # noqa: SIM905
 
 
@@ -20,6 +22,7 @@ class Event(TypedDict):
     status: NotRequired[str]
     notification: NotRequired[str]
     summary: NotRequired[str]
+    label: NotRequired[str]
     request: NotRequired[str | None]
 
 
@@ -163,12 +166,21 @@ Change = (
 )
 
 
+def _label_of(task: Task, change: Change) -> str:
+    """Names what a notification is about. It never gives a command, which may hold secrets."""
+    group = task.group if isinstance(change, BatchEnded) else None
+    label = group or task.name or task.worktree or task.description or task.id
+    return one_line(shortened(" ".join(label.split()), _LONGEST_LABEL))
+
+
 def make_event(
     seq: int, time: str, change: Change, task: Task | None, notification: Notification | None
 ) -> Event:
     """Lays a change out as the flat object that is stored and that users get."""
     fields = {name: getattr(task, name) for name in _TASK_FIELDS} if task else {}
     fields |= as_dict(change) | (as_dict(notification) if notification else {})
+    if task and notification:
+        fields["label"] = _label_of(task, change)
     event = Event(seq=seq, time=time, type=change.type, id=task.id if task else None)
     event.update(fields)  # type: ignore[typeddict-item]
     return event

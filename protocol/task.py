@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypedDict
 
 from sup.protocol.why import Cause, Why
 
@@ -63,6 +63,43 @@ class Activity(StrEnum):
     NEEDS_INPUT = "needs_input"
 
 
+class CheckOutcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    UNCHECKED = "unchecked"  # There is a check, and it may not have seen the latest changes.
+    NONE = "none"
+
+
+class ChangeCount(TypedDict):
+    """Counts the work in a worktree. A binary file, a rename and a new mode are files without lines."""
+
+    files: int
+    added: int
+    removed: int
+
+
+class Spent(TypedDict):
+    """Gives what an agent's conversation has cost."""
+
+    amount: float
+    currency: str
+
+
+class AgentNeed(StrEnum):
+    """Names what an agent needs of its user, the most urgent first."""
+
+    ANSWER = "answer"
+    ATTENTION = "attention"
+    REVIEW = "review"
+
+
+# An idle agent with one of these causes needs attention.
+ATTENTION_CAUSES = frozenset({Cause.TURN_FAILED, Cause.CHECK_FAILED})
+# An idle agent with one of these has done its work. With a cause that is in neither set, it goes on by itself.
+_RESTING_CAUSES = frozenset({None, Cause.MERGED, Cause.PUSHED, Cause.HOLDING})
+LONGEST_LAST_WORDS = 300
+# These are the words that select tasks by their status.
+SELECTABLE = (*Status, Activity.NEEDS_INPUT)
 LIVE = frozenset({Status.QUEUED, Status.RUNNING, Status.PAUSED})
 AUXILIARY = frozenset({Role.CHECK, Role.SETUP})
 # These take a worktree's work out of it, once its check has passed.
@@ -122,6 +159,10 @@ class Task:
     permissions: str | None = None
     request: str | None = None
     seen: bool = True
+    changes: ChangeCount | None = None
+    check_outcome: str | None = None
+    cost: Spent | None = None
+    last_words: str | None = None
     # These are no part of the record. Readers learn how far the log had got at the worker's last report, and
     # whether `attempt` is over and the next is queued. Front ends learn what `detail` was worded from.
     awaits_restart: bool = field(default=False, repr=False, compare=False)
@@ -153,6 +194,25 @@ class Task:
         return self.host not in (None, SLURM)
 
     @property
+    def is_at_rest(self) -> bool:
+        """Says whether the task has ended, or is an agent that only a prompt would set to work."""
+        is_idle = self.activity == Activity.IDLE and self.cause in _RESTING_CAUSES | ATTENTION_CAUSES
+        return is_idle or not self.live
+
+    @property
+    def is_past_its_checks(self) -> bool:
+        """Says whether a check or a setup of this task that has failed no longer matters."""
+        is_cleared = self.live and self.check_outcome in (CheckOutcome.PASSED, CheckOutcome.NONE)
+        return bool(self.status == Status.COMPLETED or self.merged_into or self.pushed_to or is_cleared)
+
+    @property
+    def may_have_work(self) -> bool:
+        """Says whether its worktree holds work that has gone nowhere yet, or has not been counted."""
+        if not self.worktree_path or self.merged_into or self.pushed_to:
+            return False
+        return bool(self.changes["files"] if self.changes else self.started_at or self.attempt > 1)
+
+    @property
     def duration(self) -> float | None:
         """Gives the seconds for which the attempt ran, or has run by now."""
         if self.started_at is None:
@@ -163,6 +223,40 @@ class Task:
     def to_dict(self) -> dict[str, Any]:
         stored = {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
         return stored | {"duration": self.duration}
+
+
+class SettledDeliveries:
+    """Knows the merges and pushes that need no row of their own. It must be asked about the latest first."""
+
+    def __init__(self) -> None:
+        self._known: set[tuple[str | None, ...]] = set()
+
+    def has(self, task: Task) -> bool:
+        """Says whether this one has passed, or has been tried again since."""
+        if task.role not in DELIVERING:
+            return False
+        what = task.host, task.cwd, task.description
+        is_repeated = what in self._known
+        self._known.add(what)
+        return not task.live and (is_repeated or task.status == Status.COMPLETED)
+
+
+def need_of(task: Task, parent: Task | None = None) -> AgentNeed | None:
+    """Says what an agent needs of its user. A sub-agent without a worktree reports to its parent instead."""
+    if task.activity == Activity.NEEDS_INPUT:
+        return AgentNeed.ANSWER
+    is_parents = parent and parent.agent and not task.worktree_path
+    if not (task.agent and task.is_at_rest) or task.is_left_out or is_parents:
+        return None
+    if task.live and task.cause in ATTENTION_CAUSES:
+        return AgentNeed.ATTENTION
+    if task.merged_into or task.pushed_to:
+        return None
+    if task.status == Status.FAILED and (task.may_have_work or not task.seen):
+        return AgentNeed.ATTENTION
+    # Without a worktree nothing is counted, and nothing shows that the work was taken, but that it has been seen.
+    is_unread = not (task.worktree_path or task.seen or task.status == Status.KILLED)
+    return AgentNeed.REVIEW if task.may_have_work or is_unread else None
 
 
 # A reference to a task is its record, its number, its id, its name or `last`.

@@ -83,12 +83,15 @@ class TaskPage:
     warning: str | None
     folded: int = 0  # This counts the queued tasks that `queued_limit` left out.
     counts: dict[str, int] = field(default_factory=dict)  # These are by status, without checks and setups.
+    # These ended tasks come whatever the limit: agents that need something, and failed checks that still matter.
+    beyond_limit: list[Task] = field(default_factory=list)
 
 
 class ListTasks(Request[TaskPage], op="tasks", reads_only=True):
     """Asks for the matching tasks. `before` is the `next` of the page before.
 
     With `queued_limit`, only so many queued tasks come, after the running ones and in the order of starting.
+    With `folds`, the checks, setups, merges and pushes for which their task's row speaks are left out.
     """
 
     status: list[str] | None = None
@@ -101,6 +104,8 @@ class ListTasks(Request[TaskPage], op="tasks", reads_only=True):
     host: str | None = None
     queued_limit: int | None = None
     with_counts: bool = False
+    folds: bool = False
+    with_needs: bool = False
 
 
 class SelectAll(Request[list[str]], op="others", reads_only=True):

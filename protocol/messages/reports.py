@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Literal, NamedTuple, NotRequired, Protocol, TypedDict, final
 
+from sup.protocol.checks import Tally
 from sup.protocol.codec import Json, Key, as_object
 from sup.protocol.errors import Fault
 from sup.protocol.jobspec import INPUT_LIMIT, Spending
-from sup.protocol.task import Activity, Reason
+from sup.protocol.task import Activity, Reason, Spent
 from sup.protocol.why import Why
 from sup.protocol.wire import text_size
 
@@ -156,6 +157,9 @@ class AgentReport:
     # A kept agent has done all that it was asked to. While it is being stopped, this says how it was before.
     is_at_rest: bool = False
     spending: Spending | None = None  # Only an agent with a budget has this, since each step changes it.
+    tally: Tally | None = None
+    cost: Spent | None = None
+    last_words: str | None = None  # With None, the last ones that were reported still stand.
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import typer
 from sup.protocol.errors import SupError
 from sup.protocol.messages import Request
 from sup.protocol.messages.queries import ListTasks
-from sup.protocol.task import SLURM, Status
+from sup.protocol.task import SELECTABLE, SLURM
 from sup.supervisor.client.connection import Connection, StartPolicy
 
 _Reply = TypeVar("_Reply")
@@ -69,7 +69,7 @@ def agents() -> list[str]:
 def statuses(incomplete: str) -> list[str]:
     """Completes the last of several statuses that commas join."""
     earlier, comma, _ = incomplete.rpartition(",")
-    return [earlier + comma + status for status in Status if status not in earlier.split(",")]
+    return [earlier + comma + status for status in SELECTABLE if status not in earlier.split(",")]
 
 
 def signals() -> list[str]:

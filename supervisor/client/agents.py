@@ -50,7 +50,10 @@ def send(
     files: Sequence[Word] = (),
     interrupt: bool = False,
 ) -> Task:
-    """Queues a prompt for an agent, or writes to a shell task's stdin: a string as a line, bytes as they are."""
+    """Queues a prompt for an agent, or writes to a shell task's stdin: a string as a line, bytes as they are.
+
+    An agent that has ended is resumed first.
+    """
     task = get(connection, id)
     if task.type == "agent" and not eof:
         return _prompt(connection, task, text, files, interrupt).task

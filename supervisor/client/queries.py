@@ -152,8 +152,14 @@ def listing(
     on: str | None = None,
     queued_limit: int | None = None,
     with_counts: bool = False,
+    folds: bool = False,
+    with_needs: bool = False,
 ) -> Listing:
-    """Does what `tasks` does, with separate limits for ended and queued tasks, and counts what they left out."""
+    """Does what `tasks` does, with separate limits for ended and queued tasks, and counts what they left out.
+
+    `with_needs` adds the ended agents that need something. `folds` leaves out checks, setups, merges and pushes
+    that have passed, and takes an `ended_limit` of at most one page.
+    """
     check_range("limit", limit)
     if limit is not None and limit < 0:
         raise SupError(Code.INVALID, "a limit cannot be negative")
@@ -166,13 +172,20 @@ def listing(
         host=on,
     )
     page = first = connection.call(
-        replace(query, ended_limit=ended_limit, queued_limit=queued_limit, with_counts=with_counts)
+        replace(
+            query,
+            ended_limit=ended_limit,
+            queued_limit=queued_limit,
+            with_counts=with_counts,
+            folds=folds,
+            with_needs=with_needs,
+        )
     )
     ended = page.ended
     while page.next and (ended_limit is None or len(ended) < ended_limit):
         page = connection.call(replace(query, before=page.next))
         ended += page.ended
-    tasks = (first.live + ended[:ended_limit])[:limit]
+    tasks = (first.live + ended[:ended_limit] + first.beyond_limit)[:limit]
     more = max(first.total - first.folded - count_tasks(tasks), 0)
     return Listing(tasks, more, first.warning, first.folded, first.counts)
 

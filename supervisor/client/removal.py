@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, Fault, SupError, after_taking_effect, raise_first
 from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees, Kept, Remove, Removed
+from sup.protocol.messages.submit import NoteNoWork
 from sup.protocol.task import DEFAULT_GROUP, Activity, Ref, Task, references, task_number
 from sup.protocol.units import Duration, parse_age
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.control import kill_many
 from sup.supervisor.client.places import has_work
-from sup.supervisor.client.queries import as_list, exists, ids_of, mark_seen, tasks
+from sup.supervisor.client.queries import as_list, exists, ids_of, listing, mark_seen, tasks
 from sup.supervisor.client.ui_file import UiFile
 from sup.supervisor.git.marker import is_ours
 from sup.supervisor.git.removal import Discard, reason_to_stay, remove_if_spare
@@ -70,6 +71,8 @@ def clean_up(
     if not (status or older_than is not None or dry_run) and (done := _merged_since_push(connection, group)):
         kill_many(connection, done)
         mark_seen(connection, *done)
+    if not (status or dry_run):
+        _note_merges_by_hand(connection, group)
     # Only git can tell which worktrees hold work, so a first round finds the tasks that would go.
     doubts = connection.call(replace(request, is_dry_run=True)).in_doubt
     places = {(task.host, task.worktree_path): task for task in doubts}
@@ -87,6 +90,13 @@ def _reason_to_keep(connection: Connection, task: Task) -> str | None:
         return "away" if task.unreachable_since else "work" if has_work(connection, task) else None
     except SupError:
         return "unknown"
+
+
+def _note_merges_by_hand(connection: Connection, group: str | None) -> None:
+    """Ends the call for a review of work that is gone, also for the agents that stay in the table."""
+    for task in listing(connection, None, 0, type="agent", group=group, with_needs=True).tasks:
+        if task.is_at_rest and task.may_have_work and not (task.is_far or _reason_to_keep(connection, task)):
+            connection.call(NoteNoWork([task.id]))
 
 
 def _merged_since_push(connection: Connection, group: str | None) -> list[Task]:

@@ -18,6 +18,7 @@ from sup.worker.system.loop import Loop, explain_shortage, warn
 _MOST_AT_ONCE = 32
 _MOST_WAITING = 10_000
 _TIME_LIMIT = 30.0
+_LONGEST_SUMMARY = 1000
 # The shell finds the command on the task's PATH, and enters its directory if that is still there.
 _LAUNCHER = ["/bin/sh", "-c", 'cd "$0" 2>/dev/null; exec "$@"']
 _SHELL_EXIT_CODES = {126: "is not executable", 127: "was not found"}
@@ -28,6 +29,10 @@ class _Setting(NamedTuple):
 
     config: str | None
     command: tuple[str, ...]
+
+    @property
+    def is_shell_line(self) -> bool:
+        return self.command[:2] == ("/bin/sh", "-c") and len(self.command) == 3
 
 
 class _Notification(NamedTuple):
@@ -81,17 +86,23 @@ class Notifier:
             else:
                 self._fail(notification, _explain_exit(finished.exit_code))
 
-        argv, event = (
-            [*_LAUNCHER, notification.cwd, *notification.setting.command],
-            json.dumps(notification.event),
+        setting, event = notification.setting, notification.event
+        label, summary = (
+            event.get("label", ""),
+            one_line(shortened(event.get("summary", ""), _LONGEST_SUMMARY)),
         )
-        invocation = Invocation(argv, notification.environment, event.encode() + b"\n")
+        # A program that is named by an array would take further arguments for its own.
+        arguments = ["sup", label, summary] if setting.is_shell_line else []
+        invocation = Invocation(
+            [*_LAUNCHER, notification.cwd, *setting.command, *arguments],
+            notification.environment | {"SUP_LABEL": label, "SUP_SUMMARY": summary},
+            json.dumps(event).encode() + b"\n",
+        )
         self._running.add(run := Run(self._loop, invocation, _TIME_LIMIT, done, is_logged=True))
 
     def _fail(self, notification: _Notification, cause: str) -> None:
         setting = notification.setting
-        is_shell_line = setting.command[:2] == ("/bin/sh", "-c") and len(setting.command) == 3
-        shown = shortened(setting.command[2] if is_shell_line else shlex.join(setting.command), 80)
+        shown = shortened(setting.command[2] if setting.is_shell_line else shlex.join(setting.command), 80)
         problem = f"the notify command `{shown}` for {notification.event['id']} {cause}"
         warn(problem)
         self._failures[setting] = one_line(f"{problem}; see {self._log_path}, and check {setting.config}")

@@ -43,6 +43,7 @@ from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.stopping import go_on_stopping, stop_foreground
 from sup.supervisor.daemon.store.database import Database, HomePlace
 from sup.supervisor.daemon.store.table import Consequences, Table
+from sup.supervisor.daemon.tallies import share_tally
 from sup.worker.forkserver import ForkServer
 from sup.worker.system.identity import BOOT
 from sup.worker.system.loop import Loop, Timer, warn
@@ -274,6 +275,8 @@ class Supervisor:
         match effect:
             case effects.Launch():
                 self._runners.of(row).launch(row)
+                if not row.is_agent:
+                    share_tally(self._table, row)
             case effects.Deliver():
                 self._runners.of(row).deliver(row)
             case effects.Stop(grace):
@@ -283,6 +286,8 @@ class Supervisor:
             case effects.Withdraw(status):
                 self._scheduler.withdraw(row, status)
                 children.stop_auxiliaries(self._table, row)
+                if not row.is_agent:
+                    share_tally(self._table, row)
                 if row.spec.after:
                     go_on_stopping(self._table, self._scheduler.running_rows, row)
             case effects.WakeDependents():
@@ -303,6 +308,8 @@ class Supervisor:
                 tell_parent(self._table, row)
             case effects.Charge(spent, is_known):
                 budgets.charge(self._table, self._scheduler.running_rows, row, spent, is_known)
+            case effects.ShareTally():
+                share_tally(self._table, row)
             case effects.StopForeground():
                 stop_foreground(self._table, row)
             case _:

@@ -15,6 +15,7 @@ from sup.protocol.agent.state import ContextUse, ConversationState, Cost, PlanEn
 from sup.protocol.agent.toolcall import kind_of
 from sup.protocol.codec import Json
 from sup.protocol.text import counted, one_line
+from sup.supervisor.display.needs import money_words
 
 _PLAN_MARKS = {"completed": "x", "in_progress": ">"}
 _TAKES = {
@@ -76,13 +77,7 @@ def context_share(context: ContextUse) -> str:
 
 
 def cost_words(cost: Cost) -> str:
-    # A cost of a fraction of a cent must not look like none.
-    amount = min(cost["amount"], 1e15)
-    return (
-        f"{amount:.4f} {cost['currency']}"
-        if 0 < amount < 0.01
-        else f"{max(amount, 0):.2f} {cost['currency']}"
-    )
+    return money_words(cost["amount"], cost["currency"])
 
 
 class Offer(NamedTuple):

@@ -5,10 +5,11 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from sup.protocol.task import Reason, Status, Task
+from sup.protocol.task import AgentNeed, Reason, Status, Task
 from sup.protocol.text import cell_width, fit, fit_ends, one_line
 from sup.protocol.units import format_duration
 from sup.protocol.why import Cause, brief_of
+from sup.supervisor.display.needs import money_words, need_among, need_words
 from sup.supervisor.display.wording import (
     command_line,
     duration_of,
@@ -29,10 +30,15 @@ _COLOURS = {
     "failed": "31",
     "killed": "35",
 }
+_NEED_COLOURS = {AgentNeed.ANSWER: "1;33", AgentNeed.ATTENTION: "1;31", AgentNeed.REVIEW: "1", None: "2"}
 _DIM = "2"  # An ended check or setup has this, since the row of its task says whether it mattered.
 _EXPLAINED_BY_CODE = (Reason.EXIT, Reason.SIGNAL, Reason.REQUESTED)
 _WIDEST_NAME = 14
 _NARROWEST_LAST_COLUMN = 8
+_ROOM_FOR_DETAIL = (
+    28  # Beside agents the last column has a claim to this, since it says what they ask or lack.
+)
+_ROOM_FOR_TWO_TEXTS = 70
 _UNLIMITED = sys.maxsize
 
 
@@ -46,8 +52,10 @@ def _what_cell(task: Task, room: int) -> str:
     what = task.description or command_line(task)
     is_queued = task.status == Status.QUEUED
     if task.agent:
-        doing = task.detail if task.live and not is_queued else None
+        doing = task.detail if (task.live and not is_queued) or task.status == Status.FAILED else None
         what = f"{task.agent}: {doing or task.description or ''}".removesuffix(": ")
+        if doing and cell_width(what[: room + 1]) > room:
+            what = doing
     notes = f"[{task.leftovers} left over] " if task.leftovers else ""
     if task.replaced_by:
         notes += "[replaced] "
@@ -55,8 +63,8 @@ def _what_cell(task: Task, room: int) -> str:
         notes += f"[{one_line(task.detail or '')}] "
     if task.attempt > 1 and not is_queued:
         notes += f"[attempt {task.attempt}] "
-    if is_queued and task.detail and not notes:
-        notes = _reason_note(task, what, room)
+    if is_queued and task.detail and (task.agent or not notes):
+        notes += _reason_note(task, what, room - cell_width(notes))
     # No cell shows the middle of a long text, so that need not be made safe or measured.
     what = one_line(what if len(what) <= 4 * room else what[: 2 * room] + what[-2 * room :])
     left = room - cell_width(notes)
@@ -81,56 +89,84 @@ def _reason_note(task: Task, what: str, room: int) -> str:
 
 
 def table_lines(
-    tasks: list[Task], width: int | None, colour: bool, extra: dict[str, dict[str, str]] | None = None
+    tasks: list[Task],
+    width: int | None,
+    colour: bool,
+    extra: dict[str, dict[str, str]] | None = None,
+    with_words: bool = False,
 ) -> list[str]:
     """Lays out a heading and a line for each task. Without a width, nothing is cut.
 
-    `extra` holds further columns, by heading and then task id.
+    `extra` holds further columns, by heading and then task id. `with_words` adds the agents' costs and last words.
+    Where those find no room beside a task, its text has a second line.
     """
     width, widest_name = (_UNLIMITED, _UNLIMITED) if width is None else (width, _WIDEST_NAME)
     ordered = list(nested(tasks))
-    now = time.time()
+    now, by_id = time.time(), {task.id: task for task in tasks}
+    needs = [need_among(task, by_id) for _, task in ordered]
     columns = {
         "ID": ["  " * min(depth, 8) + task.id for depth, task in ordered],
-        "NAME": [fit(task.name or "", widest_name) for _, task in ordered],
+        "NAME": [
+            fit(one_line(task.name or (task.agent and task.worktree) or ""), widest_name)
+            for _, task in ordered
+        ],
+        "NEEDS": [need_words(task, need) for (_, task), need in zip(ordered, needs, strict=True)],
         "GROUP": [fit(task.group or "", widest_name) for _, task in ordered],
         "HOST": [host_words(task) for _, task in ordered],
         "STATUS": [state_word(task) for _, task in ordered],
         "EXIT": [_exit_cell(task) for _, task in ordered],
         "AGE": [format_duration(now - seconds_of(task.created_at)) for _, task in ordered],
         "TIME": [duration_of(task) for _, task in ordered],
+        "COST": [money_words(**task.cost) if with_words and task.cost else "" for _, task in ordered],
         **{
             heading: [cells.get(task.id, "") for _, task in ordered]
             for heading, cells in (extra or {}).items()
         },
     }
     widths = {heading: max(map(cell_width, [heading, *cells])) for heading, cells in columns.items()}
-    for optional in ("NAME", "GROUP", "HOST"):
+    for optional in ("NAME", "NEEDS", "GROUP", "HOST", "COST"):
         if not any(columns[optional]):
             del widths[optional]
-    for expendable in ("GROUP", "AGE", "NAME", "TIME"):
-        if sum(widths.values()) + 2 * len(widths) + _NARROWEST_LAST_COLUMN > width:
-            widths.pop(expendable, None)
-    room = max(width - sum(widths.values()) - 2 * len(widths), _NARROWEST_LAST_COLUMN)
 
-    def line(cells: dict[str, str], last: str, style: str | None) -> str:
-        padded = {
-            heading: cells[heading] + " " * (size - cell_width(cells[heading]))
+    def make_room(claim: int, *expendables: str) -> int:
+        for expendable in expendables:
+            if sum(widths.values()) + 2 * len(widths) + claim > width:
+                widths.pop(expendable, None)
+        return max(width - sum(widths.values()) - 2 * len(widths), _NARROWEST_LAST_COLUMN)
+
+    if "NEEDS" in widths:
+        is_exit_needed = any(_exit_cell(task) for task in tasks if not (task.agent or task.role))
+        make_room(_ROOM_FOR_DETAIL, "GROUP", "AGE", "TIME", *([] if is_exit_needed else ["EXIT"]))
+    room = make_room(_NARROWEST_LAST_COLUMN, "GROUP", "AGE", "NAME", "TIME")
+    words = [" ".join((task.last_words or "").split()) if with_words else "" for _, task in ordered]
+    last_heading = "COMMAND"
+    if has_words_column := any(words) and room >= _ROOM_FOR_TWO_TEXTS:
+        columns["COMMAND"] = [_what_cell(task, room // 2) for _, task in ordered]
+        widths["COMMAND"] = max(map(cell_width, ["COMMAND", *columns["COMMAND"]]))
+        last_heading, room = "LAST WORDS", room - widths["COMMAND"] - 2
+
+    def styled(text: str, style: str | None) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if colour and style else text
+
+    def line(cells: dict[str, str], last: str, styles: dict[str, str]) -> str:
+        padded = (
+            styled(cells[heading] + " " * (size - cell_width(cells[heading])), styles.get(heading))
             for heading, size in widths.items()
-        }
-        if colour and style:
-            padded["STATUS"] = f"\x1b[{style}m{padded['STATUS']}\x1b[0m"
-        return "  ".join([*padded.values(), last]).rstrip()
-
-    heading = line({heading: heading for heading in widths}, "COMMAND", None)
-    return [f"\x1b[1m{heading}\x1b[0m" if colour else heading] + [
-        line(
-            {heading: cells[index] for heading, cells in columns.items()},
-            _what_cell(task, room),
-            _DIM if task.is_auxiliary and not task.live else _COLOURS[state_of(task)],
         )
-        for index, (_, task) in enumerate(ordered)
-    ]
+        return "  ".join([*padded, last]).rstrip()
+
+    lines = [styled(line({heading: heading for heading in widths}, last_heading, {}), "1")]
+    for index, (_, task) in enumerate(ordered):
+        styles = {
+            "STATUS": _DIM if task.is_auxiliary and not task.live else _COLOURS[state_of(task)],
+            "NEEDS": _NEED_COLOURS[needs[index]],
+        }
+        said = one_line(words[index])
+        last = fit(said, room) if has_words_column else _what_cell(task, room)
+        lines.append(line({heading: cells[index] for heading, cells in columns.items()}, last, styles))
+        if said and not has_words_column:
+            lines[-1] += "\n" + styled(fit(" " * (widths["ID"] + 2) + f"> {said}", width), _DIM)
+    return lines
 
 
 def nested(tasks: list[Task]) -> Iterator[tuple[int, Task]]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from sup.protocol.messages.groups import GroupStatus
-from sup.protocol.task import Reason, Status, Task
+from sup.protocol.task import ATTENTION_CAUSES, Reason, Status, Task
 from sup.protocol.text import LONGEST_SUBJECT, one_line
 from sup.protocol.units import format_duration
 from sup.protocol.why import Cause
@@ -110,7 +110,7 @@ def is_news(task: Task) -> bool:
 
 def has_fault(task: Task) -> bool:
     """Says whether the task, or an idle agent's last turn or check, failed."""
-    has_failed = task.cause in (Cause.TURN_FAILED, Cause.CHECK_FAILED)
+    has_failed = task.cause in ATTENTION_CAUSES
     return task.status == Status.FAILED or (state_of(task) == "idle" and has_failed)
 
 

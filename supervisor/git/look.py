@@ -1,7 +1,7 @@
-"""Is the program that an agent's worker runs to learn the present check, and whether files have changed.
+"""Is the program that an agent's worker runs to learn the present check, whether files have changed, and how much.
 
 It takes the worktree's path and the task's `--check`, and the directory in which the worktree is to run that check
-from now on. Each may be empty. It prints a `Look`.
+from now on. A fourth word asks for a count of the work. Each may be empty. It prints a `Look`.
 """
 
 import contextlib
@@ -15,8 +15,10 @@ from dataclasses import replace
 from sup.protocol import codec
 from sup.protocol.checks import Look
 from sup.protocol.errors import SupError
-from sup.supervisor.git.changes import uncommitted_work
+from sup.protocol.task import ChangeCount
+from sup.supervisor.git.changes import changed_submodules, uncommitted_work
 from sup.supervisor.git.check_line import check_of, set_check
+from sup.supervisor.git.diff import diff_of
 from sup.supervisor.git.generated import Caches
 from sup.supervisor.git.git import Git
 
@@ -73,7 +75,20 @@ def fingerprint_of(directory: str) -> str | None:
         return None
 
 
-def look(worktree: str, given: str | None, directory: str = "") -> Look:
+def count_changes(worktree: str) -> ChangeCount | None:
+    """Counts what `sup diff` shows. What that leaves out, though it is work, counts as a file each."""
+    try:
+        diff = diff_of(worktree, worktree, stat=True)
+        names = {file["path"] for file in diff["files"]} | changed_submodules(Git(worktree).without_hooks())[
+            0
+        ]
+    except (SupError, OSError):
+        return None
+    files = len(names.union(diff["repositories"], diff["unreadable"]))
+    return ChangeCount(files=files, added=diff["added"], removed=diff["removed"])
+
+
+def look(worktree: str, given: str | None, directory: str = "", counts: bool = False) -> Look:
     found = Look(fingerprint=fingerprint_of(worktree or os.getcwd()))
     if not worktree:
         return found
@@ -81,6 +96,8 @@ def look(worktree: str, given: str | None, directory: str = "") -> Look:
         Git(worktree).own_directory()
     except SupError:
         return found
+    if counts:
+        found = replace(found, changes=count_changes(worktree))
     try:
         if given and directory:
             set_check(worktree, given, directory)
@@ -91,4 +108,4 @@ def look(worktree: str, given: str | None, directory: str = "") -> Look:
 
 if __name__ == "__main__":
     Git.is_part_of_task = True
-    print(codec.encode(look(sys.argv[1], sys.argv[2] or None, sys.argv[3])))
+    print(codec.encode(look(sys.argv[1], sys.argv[2] or None, sys.argv[3], bool(sys.argv[4]))))

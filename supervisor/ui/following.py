@@ -28,7 +28,7 @@ _SHORTEST_REST, _LONGEST_REST = 0.1, 2.0
 
 def _read_table(connection: Connection, wanted: set[str]) -> list[Task]:
     """Reads the live tasks and the latest, and those that are wanted however long ago they ended."""
-    tasks = queries.listing(connection, None, ENDED_TASKS).tasks
+    tasks = queries.listing(connection, None, ENDED_TASKS, with_needs=True).tasks
     missing = wanted - {task.id for task in tasks}
     return tasks + [task for id in missing if (task := queries.find(connection, id))]
 

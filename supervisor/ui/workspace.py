@@ -7,13 +7,14 @@ import threading
 from collections.abc import Callable, Iterator
 
 from sup.protocol.errors import SupError
-from sup.protocol.task import Status, Task
+from sup.protocol.task import ChangeCount, Status, Task
 from sup.supervisor.client import worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local
+from sup.supervisor.display.needs import change_words
 from sup.supervisor.git.diff import diff_of
 from sup.supervisor.git.git import Git
-from sup.supervisor.ui.drawing.theme import Part, count_parts
+from sup.supervisor.ui.drawing.theme import GOOD, Part, count_parts
 
 _MOST_FILES = 50_000
 _Worktree = tuple[str | None, str]  # A worktree is known by its host and its path.
@@ -55,9 +56,16 @@ def short_path(path: str) -> str:
     return abbreviated(path) if relative.startswith("..") else relative
 
 
-class ChangeCounts:
-    """Counts a worktree when it is first shown, and again once it is outdated.
+def _parts_of(changes: ChangeCount) -> list[Part]:
+    if changes["added"] or changes["removed"]:
+        return count_parts(changes["added"], changes["removed"])
+    return [(f" {change_words(changes)}", GOOD)] if changes["files"] else []
 
+
+class ChangeCounts:
+    """Counts a worktree when it is first shown, and again once it is outdated, for a task that has no stored count.
+
+    That is a command, or an agent that is in a turn or was stopped in one.
     Each host runs one git at a time, in a thread that the window need not wait for when it quits.
     """
 
@@ -73,6 +81,10 @@ class ChangeCounts:
         """Gives the counts to draw, which are none for a worktree that has no changes or is not counted yet."""
         if not task.worktree_path or task.is_auxiliary or task.status == Status.QUEUED:
             return []
+        if task.merged_into:
+            return []
+        if task.changes:
+            return _parts_of(task.changes)
         worktree = task.host, task.worktree_path
         if worktree not in self._asked and not task.unreachable_since:
             self._asked.add(worktree)
@@ -100,7 +112,9 @@ class ChangeCounts:
                     diff = worktrees.diff(self._connection, task, stat=True)
                 else:
                     diff = diff_of(as_local(worktree[1]), os.curdir, stat=True)
-                parts = count_parts(diff["added"], diff["removed"]) if diff["files"] else []
+                parts = _parts_of(
+                    ChangeCount(files=len(diff["files"]), added=diff["added"], removed=diff["removed"])
+                )
             except SupError:
                 parts = []  # It was merged and removed, or `/diff` will say what is wrong.
             if parts != self._parts.get(worktree, []) and not self._is_stopped:

@@ -502,6 +502,9 @@ class AgentChannel(Channel):
             has_left_asking_mode=state.has_left_asking_mode,
             is_at_rest=self._is_at_rest,
             spending=self._budget.spending,
+            tally=self._checks.tally,
+            cost=self._event_log.cost,
+            last_words=self._event_log.last_words,
         )
 
     def _activity(self, shown: ShownRequest | None) -> tuple[Activity, Why | None]:

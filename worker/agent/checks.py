@@ -2,16 +2,17 @@
 
 import contextlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from sup.protocol import codec
 from sup.protocol.agent import events
-from sup.protocol.checks import Look
+from sup.protocol.checks import Look, Tally
 from sup.protocol.files import Directory
 from sup.protocol.jobspec import AgentSpec
 from sup.protocol.messages.orders import CheckEnded
 from sup.protocol.messages.reports import CheckUnwanted, CheckWanted, TurnEnded, WentQuiet
-from sup.protocol.task import Reason
+from sup.protocol.task import CheckOutcome, Reason
 from sup.protocol.text import counted
 from sup.protocol.why import Cause, Why, detail_of
 from sup.protocol.wire import new_id
@@ -34,6 +35,7 @@ class Checked:
     failure: Why | None = None
     line: str | None = None
     feedback: str | None = None
+    passed_line: str | None = None  # The files with the fingerprint have passed this check.
 
 
 class Checks:
@@ -65,7 +67,10 @@ class Checks:
         self._needs_first_look = stored is None and (spec.keep or not event_log.state.turns)
         self._look: Look | None = None  # The agent has done nothing since this look.
         self._failures = 0
-        self._has_passed = False
+        self._has_passed = self._has_failed = False
+        self._counted: Look | None = None  # No work has followed this look, not even between turns.
+        self._spells_of_work = 0
+        self._needs_count = True
         self._is_due = self._has_worked_since = False
         self._held: TurnEnded | WentQuiet | None = None  # This waits for the outcome of a kept agent's check.
         self.awaited: str | None = None  # This is the id of the check that is under way.
@@ -84,6 +89,20 @@ class Checks:
         return self._checked.failure
 
     @property
+    def tally(self) -> Tally:
+        look = self._counted or Look()
+        return Tally(changes=look.changes, check=self._outcome_for(look), fingerprint=look.fingerprint)
+
+    def _outcome_for(self, look: Look) -> CheckOutcome | None:
+        if self._has_failed or self.failure or look.fault:
+            return CheckOutcome.FAILED
+        if not self._line:
+            return CheckOutcome.NONE if look.knows_check or not self._has_worktree else None
+        if self._has_passed or (self._checked.passed_line == self._line and self._is_unchanged(look)):
+            return CheckOutcome.PASSED
+        return CheckOutcome.UNCHECKED
+
+    @property
     def _may_have_one(self) -> bool:
         return bool(self._has_worktree or self._given)
 
@@ -96,7 +115,7 @@ class Checks:
             self._changed()
 
         if self._needs_first_look and self._may_have_one:
-            self._looks.take(self._given, note, self._spec.brings_check)
+            self._looks.take(self._given, note, brings_check=self._spec.brings_check, counts=False)
         self._needs_first_look = False
 
     def set_line(self, line: str | None) -> None:
@@ -104,6 +123,7 @@ class Checks:
         if not line and self.failure:
             self._store(Checked())
         if self._has_worktree:
+            self._needs_count = True
             return  # The next look reads the line from the worktree.
         self._given = self._line = line
         self._has_passed = False
@@ -114,10 +134,13 @@ class Checks:
     def note_work(self) -> None:
         """Takes note of work between turns, which a check under way may have missed."""
         self._has_worked_since = True
+        self._forget_count()
 
     def with_feedback(self, prompt: PendingPrompt) -> PendingPrompt:
         """Begins a turn. A slash command must stay as it is, so the feedback then waits for another prompt."""
         self._look, self._has_passed, feedback = None, False, self._checked.feedback
+        self._has_failed = False
+        self._forget_count()
         if prompt.is_from_merge and self.failure:
             # The merge tells the agent of its own check. The failure is shown until a check has passed.
             self._store(Checked(failure=self.failure))
@@ -131,12 +154,12 @@ class Checks:
     def outcome_if_done(self, policy: str) -> Outcome | None:
         """Gives the outcome of an agent that has nothing left to do, or else takes the next step toward it."""
         done = Outcome(Reason.EXIT, None)
-        if self._has_passed or not self._may_have_one or (policy == "deny" and not self._given):
+        if self._has_passed or not self._may_have_one:
             return done
         if (look := self._look if self._has_worktree else Look()) is None:
             self._look_again()
             return None
-        if not self._given and not self._failures and self._is_unchanged(look):
+        if not self._given and (policy == "deny" or (not self._failures and self._is_unchanged(look))):
             return done
         if look.fault:
             return Outcome(Reason.CHECK, f"its check was not run: {look.fault}")
@@ -167,9 +190,12 @@ class Checks:
             return None
         if has_passed:
             self._has_passed = True
-            self._store(Checked(fingerprint=self._look.fingerprint if self._look else None))
+            self._store(
+                Checked(fingerprint=self._look.fingerprint if self._look else None, passed_line=self._line)
+            )
             return None
         self._failures += 1
+        self._has_failed = True
         self._store(Checked())
         if not result.has_verdict:
             return Outcome(Reason.CHECK, unfinished)
@@ -186,6 +212,7 @@ class Checks:
 
     def announce_when_checked(self, news: TurnEnded | WentQuiet, needs_check: bool) -> None:
         """Holds back the news that a kept agent has stopped working, so that it can have the check's outcome."""
+        self._needs_count = True
         if not (needs_check and self._spec.keep and self._may_have_one):
             self._announcements.add(news)
             return
@@ -199,8 +226,10 @@ class Checks:
             self._call_off()
             self._release(is_quiet=bool(self._line))
         if self.awaited or not self._is_due:
+            if not (self.awaited or has_prompt):
+                self._count_aside()
             return
-        if (look := self._look) is None and policy != "deny":
+        if (look := self._look) is None and (policy != "deny" or self._has_worktree):
             self._look_again()
             return
         self._is_due = False
@@ -215,6 +244,17 @@ class Checks:
             if not self._line and self.failure:
                 self._store(Checked())
             self._release()
+
+    def _count_aside(self) -> None:
+        """Counts for a kept agent that has come to rest with no check due, as after an interrupt or a resume."""
+
+        def note(look: Look) -> None:
+            if look is self._counted and look.knows_check:
+                self._line = look.check
+            self._changed()
+
+        if self._needs_count and self._spec.keep and self._has_worktree:
+            self._look_and_count(note, is_aside=True)
 
     def _take_kept_result(self, result: CheckEnded, failure: Why | None) -> None:
         def note(look: Look) -> None:
@@ -232,11 +272,11 @@ class Checks:
         self._store(
             Checked(failure=failure, line=self._line, feedback=feedback if result.has_verdict else None)
             if failure
-            else Checked()
+            else Checked(passed_line=self._line)
         )
         if isinstance(self._held, TurnEnded) and not self._is_due:
             self._held = replace(self._held, error=self._held.error or _error_of(failure))
-        self._looks.take(self._given, note)
+        self._look_and_count(note)
 
     def give_up(self) -> None:
         """Leaves the changes unchecked, for an interrupt or the attempt's end. The supervisor stops the check."""
@@ -265,7 +305,20 @@ class Checks:
                 self._note("no check was run, since git did not say whether the worktree has one")
             self._changed()
 
-        self._looks.take(self._given, note)
+        self._look_and_count(note)
+
+    def _look_and_count(self, then: Callable[[Look], None], is_aside: bool = False) -> None:
+        spells, self._needs_count = self._spells_of_work, False
+
+        def note(look: Look) -> None:
+            self._counted = look if spells == self._spells_of_work else None
+            then(look)
+
+        self._looks.take(self._given, note, is_aside=is_aside)
+
+    def _forget_count(self) -> None:
+        self._counted = None
+        self._spells_of_work += 1
 
     def _is_unchanged(self, look: Look) -> bool:
         return look.fingerprint is not None and look.fingerprint == self._checked.fingerprint

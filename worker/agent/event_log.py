@@ -2,13 +2,14 @@
 
 import re
 
-from sup.protocol.agent.events import AgentEvent, Checkpoint, RequestAnswered
+from sup.protocol.agent.events import AgentEvent, Checkpoint, Prompted, RequestAnswered
 from sup.protocol.agent.log import current_transcript, encode_event
 from sup.protocol.agent.state import ConversationState
-from sup.protocol.agent.transcript import Transcript
+from sup.protocol.agent.transcript import Item, Message, Transcript
 from sup.protocol.log.format import Stream
 from sup.protocol.messages.reports import Announcement, PermissionAnswer
 from sup.protocol.screen import plain
+from sup.protocol.task import LONGEST_LAST_WORDS, Spent
 from sup.worker.logwriter import LogWriter
 
 _EVENTS_PER_CHECKPOINT = 100
@@ -18,6 +19,8 @@ _MOST_ROOM = 64 * 1024 * 1024
 _FRAME_COST = 32
 _LAST_BYTES = 2048
 _LAST_LINES = 3
+_MOST_COST = 1e15
+_LONGEST_CURRENCY = 16
 
 
 class EventLog:
@@ -30,13 +33,29 @@ class EventLog:
         )
         # The first two count what has been written since the last checkpoint.
         self._events = self._bytes = self._checkpoint_size = 0
+        self._message: Message | None = None
+        self._words: str | None = None
+
+    @property
+    def last_words(self) -> str | None:
+        """Gives the start of the last message of this attempt's last turn, once that turn is over."""
+        return None if self.state.turn or self._words is None else self._words.rstrip()
+
+    @property
+    def cost(self) -> Spent | None:
+        """Gives the cost in a form that can be stored and added up, whatever the agent has reported."""
+        cost = self.state.cost
+        if not (cost and 0 <= cost["amount"] <= _MOST_COST):
+            return None
+        return Spent(amount=float(cost["amount"]), currency=cost["currency"][:_LONGEST_CURRENCY])
 
     @property
     def state(self) -> ConversationState:
         return self.transcript.state
 
     def record(self, event: AgentEvent) -> None:
-        self.transcript.apply(event)
+        for item in self.transcript.apply(event):
+            self._note_words(item)
         self._bytes += self._write(event)
         self._events += 1
         is_due = self._events >= _EVENTS_PER_CHECKPOINT or self._bytes >= _BYTES_PER_CHECKPOINT
@@ -44,6 +63,16 @@ class EventLog:
         if is_due and self._bytes >= 2 * self._checkpoint_size:
             self._checkpoint_size = self._write(Checkpoint(state=self.state))
             self._events = self._bytes = 0
+
+    def _note_words(self, item: Item) -> None:
+        if isinstance(item, Prompted):
+            self._words = ""
+        elif isinstance(item, Message):
+            goes_on = item is self._message or (item.id and self._message and item.id == self._message.id)
+            # A message of nothing but white space does not take the place of the one before it.
+            if goes_on or item.chunks[-1].strip():
+                words = ((self._words or "") if goes_on else "") + item.chunks[-1]
+                self._message, self._words = item, words.lstrip()[:LONGEST_LAST_WORDS]
 
     def record_answer(self, event: RequestAnswered) -> PermissionAnswer:
         """Records an answer, and gives it in the form that whoever answered gets back."""

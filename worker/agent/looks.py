@@ -27,6 +27,7 @@ class Looks:
         self._loop = loop
         self._order = order
         self._then: Callable[[Look], None] | None = None
+        self._is_aside = False
         self._reader: Reader | None = None
         self._output = bytearray()
         self._deadline = Countdown(loop, self._finish)
@@ -35,17 +36,31 @@ class Looks:
 
     @property
     def is_under_way(self) -> bool:
-        return self._then is not None
+        """Says whether a look is under way that the agent must wait for."""
+        return self._then is not None and not self._is_aside
 
-    def take(self, given: str | None, then: Callable[[Look], None], brings_check: bool = False) -> None:
-        """Calls `then` in a later turn of the loop. With `brings_check`, the worktree first takes the given check."""
-        self._then, self._output = then, bytearray()
+    def take(
+        self,
+        given: str | None,
+        then: Callable[[Look], None],
+        *,
+        brings_check: bool = False,
+        counts: bool = True,
+        is_aside: bool = False,
+    ) -> None:
+        """Calls `then` in a later turn of the loop. With `brings_check`, the worktree first takes the given check.
+
+        Nothing waits for a look that `is_aside`, and the next look takes its place.
+        """
+        self.cancel()
+        self._then, self._is_aside, self._output = then, is_aside, bytearray()
         spec = self._order.spec
         command = [
             *git_program("look"),
             spec.worktree_path or "",
             given or "",
             spec.cwd if brings_check else "",
+            "count" if counts else "",
         ]
         try:
             ours, theirs = os.pipe()

@@ -159,6 +159,8 @@ def send(
 ) -> None:
     """Prompt an agent, or write a line to a --stdin or --pty task.
 
+    An agent that has ended is resumed, and then stays until it is killed.
+
     \b
     Example:
       sup send docs --wait "rewrite the install page"

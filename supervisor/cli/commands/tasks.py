@@ -1,6 +1,7 @@
 """Implements `sup tasks`. With `--watch` it redraws on each event, and each second for the clocks and usage."""
 
 import contextlib
+import itertools
 import shutil
 import threading
 import time
@@ -25,6 +26,7 @@ from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_jso
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.queries import Listing, count_tasks
+from sup.supervisor.display.needs import by_urgency, total_words
 from sup.supervisor.display.table import nested, table_lines
 from sup.supervisor.display.wording import count_words
 
@@ -61,6 +63,8 @@ def tasks(
 ) -> None:
     """List live tasks, then the latest ended ones (also: ps, ls).
 
+    Agents that need something come first. --type agent adds their costs and last words.
+
     \b
     Example:
       sup tasks --here --status failed
@@ -69,7 +73,7 @@ def tasks(
     refuse_together(watch=watch, quiet=quiet, json=json)
     is_whole = everything or json or quiet or limit is not None
     ended_limit = limit if is_whole else _ENDED_SHOWN
-    connection = Connection()
+    connection, with_words = Connection(), (task_type or "").lower() == "agent"
 
     def fetch() -> Listing:
         listing = queries.listing(
@@ -85,29 +89,34 @@ def tasks(
             # A script takes each line for a task, so it gets every queued one.
             queued_limit=_QUEUED_SHOWN if is_terminal() and not is_whole else None,
             with_counts=is_terminal(),
+            folds=not (is_whole or live or search),
+            with_needs=not (is_whole or live),
         )
         if live:
             shown = listing.tasks[:limit]
             counts = {status: count for status, count in listing.counts.items() if status in LIVE}
             more = count_tasks(listing.tasks[len(shown) :])
-            return listing._replace(tasks=shown, more=more, counts=counts)
-        return listing
+            listing = listing._replace(tasks=shown, more=more, counts=counts)
+        return listing if is_whole else listing._replace(tasks=by_urgency(listing.tasks))
 
     listing = fetch()
     for warning in (listing.warning or "").splitlines():
         complain(warning)
     if watch:
-        watch_table(connection, fetch)
+        watch_table(connection, fetch, with_words)
     elif json:
         print_json(listing.tasks)
     elif quiet:
         print("".join(task.id + "\n" for task in listing.tasks), end="")
     else:
-        print("\n".join(listing_lines(listing)))
+        print("\n".join(listing_lines(listing, with_words=with_words)))
 
 
 def listing_lines(
-    listing: Listing, extra: dict[str, dict[str, str]] | None = None, height: int | None = None
+    listing: Listing,
+    extra: dict[str, dict[str, str]] | None = None,
+    height: int | None = None,
+    with_words: bool = False,
 ) -> list[str]:
     """Gives at most `height` lines, and says how many tasks were left out.
 
@@ -116,7 +125,7 @@ def listing_lines(
     if not listing.tasks and not listing.more:
         return ["No tasks."]
     width = shutil.get_terminal_size().columns if is_terminal() else None
-    heading, *rows = table_lines(listing.tasks, width, wants_colour(), extra)
+    heading, *rows = table_lines(listing.tasks, width, wants_colour(), extra, with_words)
     tasks_in_row = [int(not task.is_auxiliary) for _, task in nested(listing.tasks)]
     if listing.folded:
         statuses = [task.status for _, task in nested(listing.tasks)]
@@ -124,15 +133,21 @@ def listing_lines(
         rows.insert(place, f"… and {listing.folded:,} more queued")
         tasks_in_row.insert(place, listing.folded)
     counts = [fit(words, width)] if width and (words := count_words(listing.counts)) else []
-    if height is not None and 1 + len(rows) + bool(listing.more) + len(counts) > height:
-        rows = rows[: max(height - 2 - len(counts), 0)]
+    ends = list(itertools.accumulate(row.count("\n") + 1 for row in rows))
+    footer = len(counts) + with_words
+    if height is not None and 1 + max(ends, default=0) + bool(listing.more) + footer > height:
+        rows = rows[: sum(end <= height - 2 - footer for end in ends)]
     more = listing.more + sum(tasks_in_row[len(rows) :])
-    lines = [heading, *rows, *([f"{more} more; `sup tasks --all` lists them."] if more else []), *counts]
+    lines = [heading, *(line for row in rows for line in row.split("\n"))]
+    if with_words:
+        shown = len(rows) - (bool(listing.folded) and place < len(rows))
+        lines.append(total_words(task for _, task in itertools.islice(nested(listing.tasks), shown)))
+    lines += [*([f"{more} more; `sup tasks --all` lists them."] if more else []), *counts]
     return lines[-height:] if height else lines
 
 
-def watch_table(connection: Connection, fetch: Callable[[], Listing]) -> None:
-    frames = _frames(connection, fetch, ticking=is_terminal())
+def watch_table(connection: Connection, fetch: Callable[[], Listing], with_words: bool = False) -> None:
+    frames = _frames(connection, fetch, with_words, ticking=is_terminal())
     if not is_terminal():
         for lines in frames:
             print("\n".join(lines), end="\n\n", flush=True)
@@ -172,7 +187,9 @@ class _UsageMeter:
         return self._columns
 
 
-def _frames(connection: Connection, fetch: Callable[[], Listing], ticking: bool) -> Iterator[list[str]]:
+def _frames(
+    connection: Connection, fetch: Callable[[], Listing], with_words: bool, ticking: bool
+) -> Iterator[list[str]]:
     from sup.supervisor.client import following  # A plain `sup tasks` needs no events.
 
     changed = threading.Event()
@@ -188,7 +205,7 @@ def _frames(connection: Connection, fetch: Callable[[], Listing], ticking: bool)
     listing, usage, pause = fetch(), _UsageMeter(connection), _FASTEST_REDRAW
     while True:
         height = shutil.get_terminal_size().lines if is_terminal() else None
-        yield listing_lines(listing, usage.columns(), height)
+        yield listing_lines(listing, usage.columns(), height, with_words)
         time.sleep(pause)
         if changed.wait(_TICK - pause if ticking else None):
             changed.clear()

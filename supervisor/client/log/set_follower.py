@@ -130,7 +130,8 @@ class SetFollower:
         if event["type"] == "created" and (task.group or DEFAULT_GROUP) == group and not task.is_auxiliary:
             self._candidates.add(task.id)
         status = event.get("status", "")
-        if task.id in self._candidates and (not statuses or status in map(str.lower, statuses)):
+        states = {status, event.get("activity")}
+        if task.id in self._candidates and (not statuses or not states.isdisjoint(map(str.lower, statuses))):
             is_new = event["type"] == "created"
             self._members[task.id] = _Member(
                 None if status in LIVE else self._tail, ALL if is_new else self._attempt

@@ -1,5 +1,7 @@
 """Handles the prompts, interrupts, answers and waits that only agents have."""
 
+import os
+
 from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.messages import orders
 from sup.protocol.messages.agents import (
@@ -22,7 +24,7 @@ from sup.protocol.messages.reports import (
     taken_form,
 )
 from sup.protocol.messages.waiting import WaitForPermissionRequest, WaitUntilIdle
-from sup.protocol.task import DELIVERING, Reason, Task
+from sup.protocol.task import DELIVERING, Reason, Task, task_number
 from sup.supervisor.daemon.children import auxiliaries_of
 from sup.supervisor.daemon.handlers.admission import check_not_wider, check_room, default_agent
 from sup.supervisor.daemon.handlers.call import Call, check_takes_orders, wrong_state
@@ -59,14 +61,18 @@ def list_presets(call: Call, request: ListPresets) -> list[Preset]:
 @handles(SendPrompt)
 def send_prompt(call: Call, request: SendPrompt) -> Waiting[PromptQueued]:
     row = as_agent(call.target(request.id))
+    is_from_merge = call.caller is not None and call.caller.spec.role in DELIVERING
+    # A merge resumes its agent by itself, so as to end it again. A prompt that was taken must not resume it twice.
+    may_resume = not (row.is_live or is_from_merge or call.table.results.get(Answer, call.id))
+    if may_resume and row.state.conversation:
+        yield from resume_agent(call, row, row.state.conversation)
     # The last attempt's worker would refuse the prompt.
     while row.is_between_attempts:
         yield from call.await_worker(row)
     check_takes_orders(row)
-    if request.interrupt:
+    if request.interrupt and not may_resume:
         # This comes before the order, since the next turn may have begun by the time of its answer.
         _end_work_of_turn(call, row)
-    is_from_merge = call.caller is not None and call.caller.spec.role in DELIVERING
     order = orders.Prompt(
         call.id,
         request.text,
@@ -118,6 +124,8 @@ def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[Ta
         check_not_wider(call, conversation.permissions)
         yield from _end_leftovers(call, row)
         if not row.is_live:
+            check_has_worktree(row)
+            _check_not_being_delivered(call, row)
             check_room(call, [row])
             call.note_taken(ReplayStep.RESUMED)
             call.table.apply(row, facts.Resumed(call.settings.max_running))
@@ -129,6 +137,25 @@ def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[Ta
     if task.reason == Reason.START_FAILED:
         raise SupError(Code.START_FAILED, f"{TASK} could not be resumed: {task.detail}", task)
     return task
+
+
+def check_has_worktree(row: Row) -> None:
+    """Keeps a task that has been merged from losing its outcome to an attempt that cannot start."""
+    path = row.spec.worktree_path
+    if path and not row.is_live and row.task.started_at and not os.path.isdir(path):
+        remedy = "`sup run --worktree` makes a new one"
+        raise SupError(Code.WORKTREE, f"the worktree of {TASK} was merged or removed; {remedy}", row.task)
+
+
+def _check_not_being_delivered(call: Call, row: Row) -> None:
+    """Keeps an agent from coming to life in a worktree that a merge is about to remove, unless the merge asks."""
+    for other in call.table.active.values() if row.spec.worktree_path else ():
+        if other.spec.role in DELIVERING and other.is_live and other is not call.caller:
+            # The first id in the command of a merge or a push is that of its task.
+            owner = call.table.get(next(filter(None, map(task_number, other.spec.command)), None))
+            if owner and owner.spec.worktree_path == row.spec.worktree_path:
+                cause = f"{TASK} cannot be resumed while a {other.spec.role} of its worktree is under way"
+                raise SupError(Code.WRONG_STATE, f"{cause}; wait for that, or kill it", row.task)
 
 
 def _end_leftovers(call: Call, row: Row) -> Waiting[None]:

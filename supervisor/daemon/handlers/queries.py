@@ -1,7 +1,9 @@
 """Answers questions about the table, the tasks' processes and the supervisor itself."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import LOCAL
@@ -21,7 +23,17 @@ from sup.protocol.messages.queries import (
     TaskDetails,
     TaskPage,
 )
-from sup.protocol.task import DEFAULT_CHECKS, SLURM, Status, Task, task_id
+from sup.protocol.task import (
+    DEFAULT_CHECKS,
+    SELECTABLE,
+    SLURM,
+    Activity,
+    SettledDeliveries,
+    Status,
+    Task,
+    task_id,
+    task_number,
+)
 from sup.protocol.text import counted, suggestion
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import handles
@@ -33,11 +45,13 @@ from sup.supervisor.daemon.runners.local.directories import set_aside_other_task
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.queries import (
     Filter,
+    agents_in_need,
     count_rows,
     count_statuses,
     end_order,
     ended_in_set,
     ended_rows,
+    failed_auxiliaries,
     has_rows_of_host,
     live_rows,
     matching_numbers,
@@ -123,7 +137,11 @@ def list_tasks(call: Call, request: ListTasks) -> TaskPage:
         host=_known_host(call, request.host),
     )
     size = _PAGE if request.ended_limit is None else max(min(request.ended_limit, _PAGE), 0)
-    rows = ended_rows(call.table, wanted, request.before, size)
+    rows = (
+        _unfolded_rows(call, wanted, size)
+        if request.folds
+        else ended_rows(call.table, wanted, request.before, size)
+    )
     ended = [row.task for row in rows]
     end = end_order(call.table, rows[-1]) if rows and len(rows) == size else None
     if request.before:
@@ -132,7 +150,32 @@ def list_tasks(call: Call, request: ListTasks) -> TaskPage:
     counts = sum(count_statuses(call.table, wanted).values() if request.with_counts else [], Counter[str]())
     total = count_rows(call.table, wanted)
     warning = "\n".join(filter(None, [_fault_in_settings(call), *call.parts.warnings()]))
-    return TaskPage(ended, end, live, total, warning or None, folded, dict(counts))
+    listed = set(rows)
+    beyond = (
+        [row.task for row in agents_in_need(call.table, wanted) if row not in listed]
+        if request.with_needs
+        else []
+    )
+    if request.folds:
+        undone = (task for task in (*live, *ended, *beyond) if not task.is_past_its_checks)
+        numbers = filter(None, (task_number(task.id) for task in undone))
+        beyond += [row.task for row in failed_auxiliaries(call.table, wanted, numbers)]
+    return TaskPage(ended, end, live, total, warning or None, folded, dict(counts), beyond)
+
+
+def _unfolded_rows(call: Call, wanted: Filter, size: int) -> list[Row]:
+    """Gives the latest ended matches that are no check or setup, and no merge or push that is settled."""
+
+    def latest_first() -> Iterator[Row]:
+        before = None
+        while page := ended_rows(call.table, replace(wanted, with_auxiliaries=False), before, size):
+            yield from page
+            before = end_order(call.table, page[-1])
+
+    settled = SettledDeliveries()
+    return list(
+        islice((row for row in latest_first() if not (row.spec.role and settled.has(row.task))), size)
+    )
 
 
 def _folded(rows: list[Row], queued_limit: int | None) -> tuple[list[Task], int]:
@@ -156,10 +199,10 @@ def _known_host(call: Call, name: str | None) -> str | None:
 
 def filter_for(call: Call, group: str | None, status: list[str] | None) -> Filter:
     call.check_group(group)
-    return Filter(
-        statuses=frozenset(_choice("status", word, list(Status)) for word in status or []),
-        group=group,
-    )
+    statuses = frozenset(_choice("status", word, list(SELECTABLE)) for word in status or [])
+    active = call.table.active.values() if Activity.NEEDS_INPUT in statuses else ()
+    asking = (row.number for row in active if row.activity and row.activity.activity == Activity.NEEDS_INPUT)
+    return Filter(statuses=statuses, asking=tuple(asking), group=group)
 
 
 @handles(Select)

@@ -1,7 +1,5 @@
 """Handles `sup restart`, which gives tasks another attempt under their own ids."""
 
-import os
-
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.messages.control import Restart, RestartResult
@@ -15,6 +13,7 @@ from sup.supervisor.daemon.handlers.admission import (
     stored_environment,
     variables_of,
 )
+from sup.supervisor.daemon.handlers.agents import check_has_worktree
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input
 from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles, no_longer_there
@@ -123,7 +122,7 @@ def _check_allowed(call: Call, row: Row) -> None:
     if row.far:
         raise no_longer_there(call, row)
     _check_not_being_killed(row)
-    _check_has_worktree(row)
+    check_has_worktree(row)
     check_needs_no_input(row)
     if row.spec.role in DELIVERING:
         call.forbid_agents(str(row.spec.role))
@@ -138,14 +137,6 @@ def _check_not_pending(row: Row) -> None:
     if row.is_pending:
         cause = f"{TASK} is a pending Slurm job, whose environment is fixed"
         raise SupError(Code.WRONG_STATE, f"{cause}; kill it, and then restart it", row.task)
-
-
-def _check_has_worktree(row: Row) -> None:
-    """Keeps a task that has been merged from losing its outcome to an attempt that cannot start."""
-    path = row.spec.worktree_path
-    if path and not row.is_live and row.task.started_at and not os.path.isdir(path):
-        remedy = "`sup run --worktree` makes a new one"
-        raise SupError(Code.WORKTREE, f"the worktree of {TASK} was merged or removed; {remedy}", row.task)
 
 
 def _check_not_being_killed(row: Row) -> None:

@@ -64,7 +64,7 @@ def must_forward(call: Call, request: TaskRequest[Any]) -> bool:
     if call.far_hosts.holder_of(row):
         # What has ended needs no host in order to say so.
         return row.is_live or not isinstance(request, WaitUntilIdle)
-    if row.far and isinstance(request, Resume | Errand):
+    if row.far and isinstance(request, Resume | SendPrompt | Errand):
         raise no_longer_there(call, row)
     if row.is_live and isinstance(request, SendPrompt | Errand):
         raise wrong_state(row, f"try again once {row.spec.host} has it")
@@ -119,7 +119,7 @@ def _pinned(call: Call, row: Row, request: TaskRequest[Any]) -> TaskRequest[Any]
             for key, name in request.values.items():
                 if key.lower() == "name" and name and name != row.name:
                     check_name_is_free(call, name, row.group)
-        case Resume() if row.name and not row.is_live:
+        case Resume() | SendPrompt() if row.name and not row.is_live:
             check_name_is_free(call, row.name, row.group)
     return request
 

@@ -85,6 +85,11 @@ class Charge:
     is_known: bool
 
 
+@dataclass(frozen=True)
+class ShareTally:
+    """Tells the agents of the task's worktree what it has counted there, or else that it may have changed files."""
+
+
 Effect = (
     Launch
     | Deliver
@@ -98,6 +103,7 @@ Effect = (
     | StartCheck
     | StopCheck
     | Charge
+    | ShareTally
 )
 
 

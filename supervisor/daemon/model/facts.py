@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from sup.protocol.checks import Tally
 from sup.protocol.events import Change, Notification
 from sup.protocol.jobspec import TerminalSize, Use
 from sup.protocol.messages.orders import Order
@@ -318,7 +319,14 @@ class Replaced(Fact):
 
 @dataclass(frozen=True)
 class FoundNoWork(Fact):
-    """The worktree of a replaced task holds no work."""
+    """The task's worktree holds no work."""
+
+
+@dataclass(frozen=True)
+class Counted(Fact):
+    """Another task of the agent's worktree knows better how the work there stands."""
+
+    tally: Tally
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from sup.protocol import events
 from sup.protocol.jobspec import Spending
 from sup.protocol.messages import reports
 from sup.protocol.messages.reports import Ending, ProcessId
-from sup.protocol.task import Reason
+from sup.protocol.task import Activity, Reason
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.attempts import (
@@ -111,13 +111,20 @@ def _take_agent_report(
         is_connected=report.is_connected,
         is_at_rest=report.is_at_rest,
         acknowledged=fresh[-1].number if fresh else before.acknowledged,
+        tally=report.tally if report.is_connected else before.tally,
     )
     conversation = replace(
         known,
         permissions=report.permissions,
         session_id=report.session_id or known.session_id,
         has_left_asking_mode=report.has_left_asking_mode,
+        cost=report.cost or known.cost,
+        last_words=known.last_words if report.last_words is None else report.last_words or None,
     )
+    # A short turn may lie between two reports, and leave the tally as it was.
+    if is_counted := doing.tally != before.tally or report.turns > (known.turns or 0):
+        conversation = replace(conversation, tally=doing.tally)
+        step.effects += [effects.ShareTally()] if step.row.spec.worktree_path else []
     # An attempt that has not connected knows less of the conversation than an earlier one did.
     if report.is_connected or known.turns is None:
         conversation = replace(
@@ -137,6 +144,8 @@ def _take_agent_report(
         step.announce(
             events.ActivityChanged(None if running.old else doing.permission_id, report.permissions)
         )
+    elif is_counted and doing.activity == Activity.IDLE and not step.events:
+        step.announce(events.Plain("changed"))
 
 
 def _charge_for(before: Spending, now: Spending) -> effects.Charge:

@@ -344,6 +344,9 @@ class Row:
         if spec.agent and state.conversation:
             task.agent = spec.agent.name
             task.session_id, task.permissions = state.conversation.session_id, state.conversation.permissions
+            task.cost, task.last_words = state.conversation.cost, state.conversation.last_words
+            if tally := state.conversation.tally:
+                task.changes, task.check_outcome = tally.known_changes, tally.known_check
         if doing := self.activity:
             task.activity, task.request = doing.activity, doing.permission_id
             self._explain(task, doing.why)

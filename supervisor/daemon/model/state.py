@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from sup.protocol.checks import Tally
 from sup.protocol.jobspec import Spending, TerminalSize, Use
 from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Ending, ProcessId
-from sup.protocol.task import Activity, Task, task_id
+from sup.protocol.task import Activity, Spent, Task, task_id
 from sup.protocol.why import Cause, Why
 
 
@@ -34,6 +35,7 @@ class AgentActivity:
     is_at_rest: bool = False
     # The announcements up to this number have been acted on.
     acknowledged: int = 0
+    tally: Tally | None = None  # Each report repeats this, though another task may have counted since.
 
 
 # This describes an agent whose worker has not reported yet.
@@ -190,6 +192,9 @@ class Conversation:
     has_left_asking_mode: bool = False
     spending: Spending | None = None  # This is what its worker has last reported.
     used: Use = Use()  # It and the agents below it have used this since the budget was last renewed.
+    tally: Tally | None = None
+    cost: Spent | None = None
+    last_words: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

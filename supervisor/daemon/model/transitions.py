@@ -7,10 +7,11 @@ carries out the effects afterwards.
 from dataclasses import replace
 
 from sup.protocol import events
+from sup.protocol.checks import Tally
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import Reason, task_id, task_number
+from sup.protocol.task import ChangeCount, Reason, task_id, task_number
 from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import effects, facts, mirroring
@@ -201,6 +202,10 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             if state.holds_work:
                 step.state = replace(state, holds_work=False)
                 step.announce(events.Plain("changed"))
+            if row.task.is_at_rest and row.task.may_have_work:
+                _take_tally(step, Tally(changes=ChangeCount(files=0, added=0, removed=0)))
+        case _, facts.Counted(tally):
+            _take_tally(step, tally)
         case _, facts.Delivered(by, merged_into, pushed_to):
             known = state.delivery or Delivery(by)
             delivery = Delivery(by, merged_into or known.merged_into, pushed_to or known.pushed_to)
@@ -220,6 +225,14 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
         case _:
             raise ImpossibleFact(f"{row.id} is {type(state.phase).__name__}, and got {type(fact).__name__}")
     return step
+
+
+def _take_tally(step: Transition, tally: Tally) -> None:
+    if (conversation := step.state.conversation) and not step.row.far:
+        before = step.row.task
+        step.state = replace(step.state, conversation=replace(conversation, tally=tally))
+        if step.row.task != before:
+            step.announce(events.Plain("changed"))
 
 
 def _description_from(prompt: str | None) -> str | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import Batch
-from sup.protocol.task import DEFAULT_GROUP, LIVE, SLURM, Reason
+from sup.protocol.task import DEFAULT_GROUP, LIVE, SLURM, Reason, need_of
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table
@@ -26,6 +26,7 @@ class Filter:
     """Says which tasks a listing is about. Each field that is set narrows it."""
 
     statuses: frozenset[str] = frozenset()
+    asking: tuple[int, ...] = ()  # These tasks match the statuses too, since they need input.
     type: str | None = None
     under: str | None = None
     search: str | None = None
@@ -33,13 +34,18 @@ class Filter:
     host: str | None = None
     is_not_far: bool = False
     with_replaced: bool = True
+    with_auxiliaries: bool = True
 
     def as_sql(self) -> tuple[str, list[str]]:
         conditions, values = [_NOT_FAR if self.is_not_far else "1"], list(self.statuses)
         if not self.with_replaced:
             conditions.append("NOT replaced")
+        if not self.with_auxiliaries:
+            conditions.append("NOT auxiliary")
         if self.statuses:
-            conditions.append(f"+status IN ({', '.join('?' * len(values))})")
+            conditions.append(
+                f"(+status IN ({', '.join('?' * len(values))}) OR +number IN ({_listed(self.asking)}))"
+            )
         for condition, value in (
             ("type = ?", self.type),
             (f"coalesce(host, '{LOCAL}') = ?", self.host),
@@ -57,6 +63,10 @@ class Filter:
         return " AND ".join(conditions), values
 
 
+def _listed(numbers: Iterable[int]) -> str:
+    return ", ".join(map(str, numbers))
+
+
 def _as_prefix(directory: str) -> str:
     return visible(directory).rstrip("/") + "/"
 
@@ -72,6 +82,28 @@ def ended_rows(table: Table, wanted: Filter, before: int | None, limit: int) -> 
     where, values = wanted.as_sql()
     condition = f"end_order < ? AND {where} ORDER BY end_order DESC LIMIT ?"
     return table.select(condition, before or math.inf, *values, limit)
+
+
+def agents_in_need(table: Table, wanted: Filter) -> list[Row]:
+    """Gives the ended matches that need something of the user, latest first."""
+    where, values = wanted.as_sql()
+    query = f"SELECT number FROM tasks INDEXED BY tasks_needing_user WHERE needs_user AND {where}"
+    rows = (table.get(number) for (number,) in table.read(f"{query} ORDER BY end_order DESC", *values))
+    return [row for row in rows if row and not _reports_to_agent(table, row)]
+
+
+def _reports_to_agent(table: Table, row: Row) -> bool:
+    parent = table.get(row.state.parent)
+    return bool(parent and parent.is_agent and not need_of(row.task, parent.task))
+
+
+def failed_auxiliaries(table: Table, wanted: Filter, parents: Iterable[int]) -> list[Row]:
+    """Gives each parent's latest check or setup, if that has failed and matches."""
+    where, values = wanted.as_sql()
+    latest = (
+        f"SELECT max(number) FROM tasks WHERE parent IN ({_listed(parents)}) AND auxiliary GROUP BY parent"
+    )
+    return table.select(f"number IN ({latest}) AND +status = 'failed' AND {where}", *values)
 
 
 def end_order(table: Table, row: Row) -> int:
@@ -191,6 +223,12 @@ def rows_of_worktree(table: Table, path: str) -> list[Row]:
     """Gives the local tasks that were started with this worktree, without checks and setups."""
     rows = filter(None, map(table.get, numbers_under(table, [path]).get(path, [])))
     return [row for row in rows if row.spec.worktree_path == path]
+
+
+def agents_of_worktree(table: Table, path: str) -> list[Row]:
+    # In the order of texts, all that lies below a directory comes before its name with a `0`.
+    rows = table.select("type = 'agent' AND cwd >= ?1 AND cwd < ?1 || '0'", visible(path))
+    return [row for row in rows if row.spec.worktree_path == path and not row.spec.host]
 
 
 def recent_names(table: Table) -> list[str]:

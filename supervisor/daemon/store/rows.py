@@ -9,7 +9,7 @@ from sup.protocol import codec
 from sup.protocol.events import Event, Plain, make_event
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import SLURM, Reason, timestamp
+from sup.protocol.task import SLURM, Reason, need_of, timestamp
 from sup.protocol.text import shortened, visible
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Ended, Far, State
@@ -23,13 +23,14 @@ INSERT_SPEC = "INSERT INTO specs VALUES (?, ?, ?)"
 SAVE_TASK = """
 INSERT INTO tasks (
     number, name, type, queue, cwd, search, environment, parent, status, active, ended_at, end_order, auxiliary,
-    host, far_key, replaced, service, submitted_from, state
-) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
+    host, far_key, replaced, service, submitted_from, needs_user, state
+) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
     name = excluded.name, search = excluded.search, parent = excluded.parent,
     status = excluded.status, active = excluded.active, far_key = excluded.far_key,
     end_order = CASE WHEN ended_at IS excluded.ended_at THEN end_order ELSE excluded.end_order END,
     reported = CASE WHEN ended_at IS excluded.ended_at THEN reported END,
-    ended_at = excluded.ended_at, replaced = excluded.replaced, state = excluded.state
+    ended_at = excluded.ended_at, replaced = excluded.replaced, needs_user = excluded.needs_user,
+    state = excluded.state
 """
 _LONGEST_SEARCH = 16384
 
@@ -68,6 +69,7 @@ def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
         row.state.replaced_by is not None and not (row.state.holds_work or row.is_live),
         spec.is_service,
         spec.submitted_from and visible(spec.submitted_from),
+        bool(ended_at and row.is_agent and need_of(row.task)),
         codec.encode(row.state),
     )
 

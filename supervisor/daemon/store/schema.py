@@ -77,15 +77,18 @@ INDEXES = (
 TASK_OF_EVENT = "CASE WHEN json_valid(event) THEN json_extract(event, '$.id') END"
 ERASE_TEXTS = """
 UPDATE events SET event = json_remove(
-    json_replace(event, '$.name', NULL, '$.detail', NULL, '$.error', NULL, '$.summary', ''), '$.why'
+    json_replace(event, '$.name', NULL, '$.detail', NULL, '$.error', NULL, '$.summary', ''), '$.why', '$.label'
 )"""
 # `replaced` says that waits and counts leave the task out. Once a wait or a kill has reported a task's end,
-# `reported` has the highest number that any task had then.
+# `reported` has the highest number that any task had then. `needs_user` marks an ended agent that needs something.
 SINCE_3 = (
     "ALTER TABLE tasks ADD COLUMN replaced INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE tasks ADD COLUMN reported INTEGER",
     "ALTER TABLE tasks ADD COLUMN service INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE tasks ADD COLUMN submitted_from TEXT",
+    "ALTER TABLE tasks ADD COLUMN needs_user INTEGER NOT NULL DEFAULT 0",
+    "CREATE INDEX tasks_needing_user ON tasks (end_order) WHERE needs_user",
+    "CREATE INDEX agents_by_directory ON tasks (cwd) WHERE type = 'agent'",
     "CREATE INDEX tasks_by_latest_name ON tasks (name, queue) WHERE name IS NOT NULL AND NOT replaced",
     "CREATE TABLE removed_steps (number INTEGER PRIMARY KEY, replaced_by INTEGER, earlier TEXT NOT NULL)",
     f"CREATE INDEX events_by_task ON events ({TASK_OF_EVENT})",

@@ -34,6 +34,13 @@ async def show_diff(window: Window, task: Task, only_if_open: bool = False) -> N
         view.draw()
 
 
+def cite(window: Window, place: str) -> None:
+    """Puts a line's `path:line` in the input. The click that ends a selection with the mouse is for that alone."""
+    if not window.get_selected_text():
+        window.composer.add_word(place)
+        window.set_focus(window.composer)
+
+
 def update_diffs(window: Window, worktree: str) -> None:
     """Brings the open diffs of a worktree up to date, after a turn or a command there has ended."""
 

@@ -62,6 +62,7 @@ _OTHER_KEYS = [
     ("up, down", "this tab's history, or the suggestions"),
     ("up, in an empty input", "take the last queued prompt back, or reopen a question's last field"),
     ("tab", "take the suggestion, or else move to the next pane"),
+    ("tab, up, down, enter", "in a diff, put a line's path:line in the input, as a click does"),
 ]
 _KEYS = [
     *(
@@ -147,7 +148,7 @@ _COMMANDS = [
     ),
     Action("/push [MESSAGE]", _on_task(review.push), "check those changes, and push their branch for review"),
     Action("/run CMD", tasks.run, "run a command in a new tab"),
-    Action("/tasks", moving.show_table, "the table, with output and stop"),
+    Action("/tasks", moving.show_table, "the table, with output, stop and restart"),
     Action("/open ID", tasks.open_task, "open a task's tab, by its id or its label"),
     Action("/attach", _on_task(tasks.attach), "hand this terminal to the task; ctrl+\\ comes back"),
     Action("/stop", _on_task(tasks.stop), "end this agent's turn, or this command"),
@@ -181,11 +182,19 @@ _COMMANDS = [
 _CLICKS = [
     Action("open tab", Window.open),
     Action("stop row", _on_row(tasks.stop)),
+    Action("restart row", _on_row(tasks.restart_row)),
     Action("close row", _on_row(tasks.close)),
     Action("delete row", _on_row(tasks.delete)),
     Action("unfold rows", lambda window, fold: window.sidebar.unfold(fold)),
     Action("unfold todo", lambda window: window.view.unfold_todo()),
     Action("show file", lambda window, index: window.view.show_file(index)),
+    Action(
+        "pick line",
+        lambda window: window.set_focus(window.view.main),
+        "",
+        KeyHint(When.DIFF, "tab", "pick a line", 1),
+    ),
+    Action("cite line", review.cite),
     Action("pick agent", agents.pick),
     Action("fill in", _on_asked(agents.fill_in)),
     Action("go back", agents.reopen_field),

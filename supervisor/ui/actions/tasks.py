@@ -20,8 +20,9 @@ from sup.supervisor.display.wording import is_news, is_working, left_queued_word
 from sup.supervisor.git.git import project_roots
 from sup.supervisor.ui.actions.agents import interrupt
 from sup.supervisor.ui.drawing.overlays import Page
+from sup.supervisor.ui.drawing.theme import WARN
 from sup.supervisor.ui.drawing.widgets import keep_running
-from sup.supervisor.ui.input.words import mentioned_files, read_agent_line
+from sup.supervisor.ui.input.words import mentioned_files, missed_mentions, read_agent_line
 from sup.supervisor.ui.state import NEW, Work
 from sup.supervisor.ui.view.panels import standing_of_preset
 from sup.supervisor.ui.window import Window
@@ -142,7 +143,10 @@ def say(window: Window, text: str) -> Work:
         window.view.follow_end()
     if target := task or state.starting:
         return _send(window, target, text)
-    has_files, line = bool(mentioned_files(text, state.directory)), state.line
+    has_files, line = (
+        bool(mentioned_files(text, state.directory) or missed_mentions(text, state.directory)),
+        state.line,
+    )
     starting = _start(
         window, None if has_files else text, {"agent": state.picked_agent or "default", "keep": True}
     )
@@ -157,14 +161,15 @@ def say(window: Window, text: str) -> Work:
 
 
 async def _send(window: Window, target: Task | Awaitable[Task], text: str) -> None:
-    """Sends a line to a task, once that exists. An agent that has ended is resumed first."""
+    """Sends a line to a task, once that exists."""
     state, task = window.state, target if isinstance(target, Task) else await target
     async with state.in_order[task.id]:
-        if task.agent and not task.live and not (await state.call(queries.get, task)).live:
-            await state.call(control.resume, task)
         files = mentioned_files(text, task.cwd) if task.agent and not task.is_far else []
         await state.call(agents.send, task, text, files=files)
-    if task.status == Status.QUEUED:  # There is no log yet that could show the prompt.
+    if task.agent and (missed := missed_mentions(text, None if task.is_far else task.cwd)):
+        cause = f"files cannot be attached on {task.host}" if task.is_far else "there is no such file"
+        window.toasts.say(f"Sent, but {', '.join(missed)} attached nothing: {cause}.", WARN)
+    elif task.status == Status.QUEUED:  # There is no log yet that could show the prompt.
         window.toasts.say(f"{task.id} is queued, and gets this when it starts.")
 
 
@@ -228,6 +233,16 @@ async def restart(window: Window, task: Task, option: str) -> None:
     raise_first(result.errors)
     if result.left_alone:
         window.toasts.say(left_queued_words(task, bool(option), "/resume") + ".")
+
+
+def restart_row(window: Window, task: Task) -> None:
+    """Asks first where a slip of the finger would stop work, or give an agent its first prompt again."""
+    act = partial(restart, window, task, "")
+    if task.live or task.agent:
+        cost = "It gets its first prompt again." if task.agent else "It is stopped first."
+        window.confirm(f"Restart {task.id} ({shortened(title_of(task), 40)})?\n{cost}", "restart", act)
+    else:
+        window.attempt(act)
 
 
 def close_agent(window: Window, name: str) -> Work:

@@ -237,6 +237,35 @@ class Pager(LineBox, can_focus=True):
             self._on_scroll()
 
 
+class PickingPager(Pager):
+    """Marks a line while it has the focus and `picks` is set. Enter then does what a click on that line does."""
+
+    BINDINGS = [Binding("up", "step(-1)"), Binding("down", "step(1)"), Binding("enter", "pick")]
+    picks = False
+    _marked = 0
+
+    def _line(self, y: int) -> Strip:
+        strip = super()._line(y)
+        if self.picks and self.has_focus and y == min(self._marked, len(self.shown) - 1):
+            return Strip(
+                Segment.apply_style(strip.adjust_cell_length(self._page[0], PLAIN), post_style=CHOSEN)
+            )
+        return strip
+
+    def action_step(self, count: int) -> None:
+        wanted = min(self._marked, len(self.shown) - 1) + count
+        if self.picks and 0 <= wanted < len(self.shown):
+            self._marked = wanted
+            self.refresh()
+        else:
+            self.action_lines(count)
+
+    async def action_pick(self) -> None:
+        marked = self.shown[min(self._marked, len(self.shown) - 1)] if self.picks and self.shown else BLANK
+        if deed := next((part.style.meta.get("does") for part in marked if part.style), None):
+            await self.do(*deed)
+
+
 class Splitter(Widget):
     """Draws a vertical rule that can be dragged."""
 

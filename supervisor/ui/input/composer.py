@@ -16,10 +16,11 @@ from sup.supervisor.ui.input.words import (
     Suggestion,
     dropped_image,
     file_suggestions,
+    looks_like_command,
     mention_at_end,
     starting_with,
 )
-from sup.supervisor.ui.state import WindowState
+from sup.supervisor.ui.state import NEW, WindowState
 from sup.supervisor.ui.view.conversation import AgentFeed
 from sup.supervisor.ui.view.tab import TaskView
 from sup.supervisor.ui.workspace import files_in
@@ -203,6 +204,11 @@ class Composer(TextArea):
         self._type(dropped_image(text) or visible(text.replace("\r\n", "\n").replace("\r", "\n")))
         self.close_menu()
 
+    def add_word(self, word: str) -> None:
+        before = self.get_text_range((0, 0), self.cursor_location)
+        self._type(" " * bool(before[-1:].strip()) + f"{one_line(word)} ")
+        self.close_menu()
+
     def _type(self, text: str) -> None:
         self.replace(text, *self.selection, maintain_selection_offset=False)
 
@@ -273,4 +279,7 @@ class Composer(TextArea):
             parts = [(f" {text} ", BOLD), (usage.ljust(column - len(text) + 2), DIM), (meaning, DIM)]
             style = (CHOSEN if index == self._choice else PLAIN) + clickable("take suggestion", index)
             lines.append(spread(parts, [], self.menu.size.width or self.size.width).apply_style(style))
+        if not lines and self.tab == NEW and looks_like_command(self.text):
+            hint = [(" enter asks an agent. To run a command, begin with ", DIM), ("/run", BOLD)]
+            lines = [spread(hint, [], self.menu.size.width or self.size.width)]
         self.menu.show_all(lines)

@@ -4,6 +4,7 @@ import heapq
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol, TypedDict
 
@@ -15,6 +16,10 @@ from sup.protocol.text import visible
 _FIRST_OPTION = re.compile(r"(?<!\S)-")
 _MOST = 30
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
+_PUNCTUATION = ".,;:!?)"
+_PLACE = re.compile(r"(?::[0-9]+(?:[-:][0-9]+)?|#L[0-9]+(?:-L?[0-9]+)?)\Z")  # This names lines of a file.
+_PATH = re.compile(r"/|\.\w{1,4}(?::|\Z)")
+_MOST_WORDS = 8
 _IMAGE = re.compile(r"\.(png|jpe?g|gif|webp)\Z", re.IGNORECASE)
 
 
@@ -124,15 +129,32 @@ def _resolved(path: str, directory: str) -> str:
     return os.path.join(directory, os.path.expanduser(path))
 
 
+def _file_of(quoted: str, bare: str, directory: str) -> str:
+    word = bare.rstrip(_PUNCTUATION)
+    names = [quoted] if quoted else [bare, word, _PLACE.sub("", word)]
+    return next(filter(os.path.isfile, (_resolved(name, directory) for name in names)), "")
+
+
 def mentioned_files(text: str, directory: str) -> list[str]:
     """Finds the files that a prompt mentions. A mention that names no file is only text, as `@property` is."""
-    paths = []
-    for quoted, bare in _MENTION.findall(text):
-        spellings = (
-            _resolved(name, directory) for name in ([quoted] if quoted else [bare, bare.rstrip(".,;:!?)")])
-        )
-        paths += [next(filter(os.path.isfile, spellings), "")]
+    paths = (_file_of(quoted, bare, directory) for quoted, bare in _MENTION.findall(text))
     return list(dict.fromkeys(filter(None, paths)))
+
+
+def missed_mentions(text: str, directory: str | None) -> list[str]:
+    """Finds the mentions that look like paths, and name no file. Without a directory, none names one."""
+    return [
+        f"@{quoted or word}"
+        for quoted, bare in _MENTION.findall(text)
+        for word in [bare.rstrip(_PUNCTUATION)]
+        if (quoted or _PATH.search(word)) and not (directory and _file_of(quoted, bare, directory))
+    ]
+
+
+def looks_like_command(text: str) -> bool:
+    """Says whether a line of a few words begins with a program."""
+    words = text.split()
+    return 0 < len(words) <= _MOST_WORDS and not text.startswith("/") and bool(shutil.which(words[0]))
 
 
 def dropped_image(pasted: str) -> str | None:

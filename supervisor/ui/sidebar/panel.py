@@ -13,9 +13,10 @@ from textual.strip import Strip
 from textual.widgets import Input
 
 from sup.protocol.messages.groups import GroupStatus
-from sup.protocol.task import Status, Task, task_number
+from sup.protocol.task import AgentNeed, CheckOutcome, Status, Task, task_number
 from sup.protocol.text import fit_ends, one_line
 from sup.supervisor.client import queries
+from sup.supervisor.display.needs import CHECK_WORDS, settled_word
 from sup.supervisor.display.wording import (
     is_news,
     is_working,
@@ -46,17 +47,32 @@ from sup.supervisor.ui.drawing.theme import (
 )
 from sup.supervisor.ui.drawing.widgets import LineBox
 from sup.supervisor.ui.sidebar.rows import (
+    NEEDS,
     RUNNING,
+    UNSEEN,
     SidebarRow,
     group_rows,
+    has_work_row,
     is_under,
     matches,
     sidebar_rows,
     thin_out,
+    without_settled,
 )
 from sup.supervisor.ui.state import ENDED_TASKS, WindowState
 
 _TYPING_PAUSE = 0.3
+_HEADINGS = {
+    NEEDS[AgentNeed.ANSWER]: WARN + clickable("ctrl+g"),
+    NEEDS[AgentNeed.ATTENTION]: BAD,
+    NEEDS[AgentNeed.REVIEW]: PLAIN,
+    UNSEEN: PLAIN,
+}
+_CHECK_COLOURS: dict[str | None, Style] = {
+    CheckOutcome.PASSED: GOOD,
+    CheckOutcome.FAILED: BAD,
+    CheckOutcome.UNCHECKED: WARN,
+}
 
 
 def draw_counts(group: GroupStatus, width: int) -> Strip:
@@ -107,17 +123,22 @@ class TaskList(LineBox, can_focus=True):
         super().__init__("list")
         self._state, self._search = state, search
         self.rows: list[SidebarRow | None] = []  # None is the space above a heading.
-        self._cursor = self._top = self._working = self._queued = self._needing_input = 0
+        self._cursor = self._top = self._working = self._queued = 0
+        self._sizes: Counter[str] = Counter()
 
     def set_rows(self, rows: list[SidebarRow]) -> None:
         before = self._chosen()
-        self.rows = [entry for row in rows for entry in ([row] if row.task or row.group else [None, row])][1:]
+        self.rows = [
+            entry
+            for row in rows
+            for entry in ([row] if row.task or row.group or row.work_of else [None, row])
+        ][1:]
+        self._sizes = Counter(row.section for row in rows if row.task and not (row.depth or row.folded))
         running = [row.task for row in rows if row.task and not row.folded and row.section == RUNNING]
         running = [task for task in running if not task.is_auxiliary]
         queued = sum(task.status == Status.QUEUED for task in running)
         self._working = sum(map(is_working, running)) - queued
         self._queued = queued + sum(row.folded for row in rows if not (row.depth or row.is_group_fold))
-        self._needing_input = sum(bool(task.request) for task in running)
         self.point_at(before.task.id if before and before.task else None)
         if before and before.folded:
             folds = [
@@ -153,7 +174,11 @@ class TaskList(LineBox, can_focus=True):
             return BLANK
         if row.group:
             return (draw_bar if row.is_bar else draw_counts)(row.group, width)
+        if row.work_of:
+            return self._draw_work(row.work_of, row.depth, width)
         if not (task := row.task):
+            if heading := _HEADINGS.get(row.section):
+                return spread([(f" {row.section} {self._sizes[row.section]}", heading + BOLD)], [], width)
             if row.section != RUNNING:
                 return spread([(f" {row.section}", DIM + BOLD)], [], width)
             return self._draw_running_heading(width)
@@ -170,8 +195,12 @@ class TaskList(LineBox, can_focus=True):
         right = [(f" {task_number(task.id)} ", FAINT)]
         if task.attempt > 1:
             right.insert(0, (f" ↻{task.attempt}", WARN))
-        checking = [(" checking", BUSY)] if state_word(task) == "checking" else []
-        right = (checking or self._state.changes.of(task)) + right
+        if state_word(task) == "checking":
+            right.insert(0, (" checking", BUSY))
+        elif settled := settled_word(task):
+            right.insert(0, (f" {settled}", DIM))
+        elif not has_work_row(row.section, task):
+            right = self._state.changes.of(task) + right
         title = one_line(title_of(task))
         if not (task.name or task.worktree or task.description or task.agent):
             title = fit_ends(title, max(width - len(indent) - 2 - line(*right).cell_length, 1))
@@ -181,15 +210,18 @@ class TaskList(LineBox, can_focus=True):
             left.append(group)
         return spread(left, right, width).apply_style(style + clickable(*row.action))
 
+    def _draw_work(self, task: Task, depth: int, width: int) -> Strip:
+        parts = [
+            ("  " * (min(depth, 4) + 1), PLAIN),
+            *(self._state.changes.of(task) or [(" not counted", DIM)]),
+        ]
+        if check := CHECK_WORDS.get(task.check_outcome):
+            parts.append((f" {check}", _CHECK_COLOURS.get(task.check_outcome, DIM)))
+        return spread(parts, [], width).apply_style(clickable("open tab", task.id))
+
     def _draw_running_heading(self, width: int) -> Strip:
         title = [(f" {RUNNING} ", BOLD), (f"{self._working} ", BUSY + BOLD)]
-        counts = []
-        if self._needing_input:
-            counts.append((f"◆ {self._needing_input} ", WARN + clickable("ctrl+g")))
-        queued = (f"◌ {self._queued} ", DIM)
-        if self._queued and line(*title, queued, *counts).cell_length <= width:
-            counts.insert(0, queued)
-        return spread(title, counts, width)
+        return spread(title, [(f"◌ {self._queued} ", DIM)] if self._queued else [], width)
 
     def _chosen(self) -> SidebarRow | None:
         return self.rows[self._cursor] if self._cursor < len(self.rows) else None
@@ -235,7 +267,8 @@ class Sidebar(Vertical):
         self.is_called: bool | None = None  # A key shows or hides it, until another tab is opened.
         self._searched = ""
         self.scope = LineBox("scope", self._draw_scope)
-        self.search = Input(placeholder="search", id="search", compact=True)
+        # The news of the focus comes late, and would select what has been typed by then, for the next key to replace.
+        self.search = Input(placeholder="search", id="search", compact=True, select_on_focus=False)
         self.search.cursor_blink = False
         self.list = TaskList(state, self.search)
 
@@ -268,7 +301,8 @@ class Sidebar(Vertical):
                 self._elsewhere.append(task)
             return False
 
-        latest = (task for task in state.tasks.values() if not task.is_left_out or task.id in state.tabs)
+        unfolded = state.tasks.values() if search else without_settled(state.tasks, state.tabs)
+        latest = (task for task in unfolded if not task.is_left_out or task.id in state.tabs)
         thinned = thin_out(latest, is_wanted, set(state.tabs), self.unfolded, bool(search))
         self.tasks = thinned.tasks
         listed = list(filter(self.is_listed, self.tasks))

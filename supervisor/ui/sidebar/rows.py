@@ -9,17 +9,21 @@ from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from sup.protocol.messages.groups import GroupStatus
-from sup.protocol.task import DEFAULT_GROUP, Status, Task, task_number
+from sup.protocol.task import DEFAULT_GROUP, AgentNeed, SettledDeliveries, Status, Task, need_of, task_number
 from sup.protocol.why import Cause
+from sup.supervisor.display.needs import need_among
 from sup.supervisor.display.table import nested
-from sup.supervisor.display.wording import is_news, is_working
+from sup.supervisor.display.wording import is_news
 
 QUEUE = "queue"  # This stands for a task's id in the fold of a long queue.
 _QUEUED = 20
 _ENDED_OF_A_GROUP = 10
 _MORE_EACH_TIME = 200
 RUNNING = "Running"
-_SECTIONS = (RUNNING, "Today", "Yesterday", "This week", "Past week", "Older")
+NEEDS = {AgentNeed.ANSWER: "Answer", AgentNeed.ATTENTION: "Attention", AgentNeed.REVIEW: "Review"}
+UNSEEN = "Unseen"
+_PERIODS = ("Today", "Yesterday", "This week", "Past week", "Older")
+_SECTIONS = (*NEEDS.values(), RUNNING, UNSEEN, *_PERIODS)
 GROUPS = "Groups"
 _ENDED_GROUPS = 3
 _ENDED_CHILDREN = 3
@@ -54,6 +58,21 @@ def _interest(task: Task) -> tuple[bool, bool, str]:
     return not task.seen, not task.seen and task.status == Status.FAILED, task.ended_at or ""
 
 
+def without_settled(tasks: Mapping[str, Task], tabs: Collection[str]) -> Iterator[Task]:
+    """Leaves out the checks, setups, merges and pushes for which their task's row speaks, unless they have a tab."""
+    deliveries, latest = SettledDeliveries(), dict[str | None, Task]()
+    served = sorted(
+        (task for task in tasks.values() if task.role), key=lambda task: -(task_number(task.id) or 0)
+    )
+    settled = {task.id for task in served if deliveries.has(task)}
+    for task in (each for each in served if each.is_auxiliary):
+        parent, is_latest = tasks.get(task.parent or ""), latest.setdefault(task.parent, task) is task
+        matters = is_latest and parent and not (parent.is_past_its_checks or parent.id in settled)
+        if not (task.live or (matters and task.status == Status.FAILED)):
+            settled.add(task.id)
+    return (task for task in tasks.values() if task.id not in settled or task.id in tabs)
+
+
 def thin_out(
     tasks: Iterable[Task],
     is_wanted: Callable[[Task], bool],
@@ -70,7 +89,7 @@ def thin_out(
     ended = defaultdict[str, list[Task]](list)
     auxiliaries: list[Task] = []
     for task in tasks:
-        if task.id in tabs:
+        if task.id in tabs or (task.agent and need_of(task)):
             kept.append(task)
         elif task.ended_at and task.group and not task.leftovers:
             if task.is_auxiliary:
@@ -108,7 +127,7 @@ def _with_parents(shown: list[Task], crowd: list[Task], parents: set[str | None]
 
 
 class SidebarRow(NamedTuple):
-    """Holds a heading, a task, a line of a group's progress, or a fold.
+    """Holds a heading, a task, a line on its work or on a group's progress, or a fold.
 
     A fold stands for a task's earlier children, for a long queue, or for the other ended tasks of its task's group.
     """
@@ -120,6 +139,7 @@ class SidebarRow(NamedTuple):
     is_group_fold: bool = False
     group: GroupStatus | None = None
     is_bar: bool = False
+    work_of: Task | None = None  # The row says how this agent's work stands, under the agent's own.
 
     @property
     def action(self) -> tuple[str, str]:
@@ -134,7 +154,7 @@ class SidebarRow(NamedTuple):
 def period_of(day: date, today: date) -> str:
     monday = today - timedelta(today.weekday())
     starts = (today, today - timedelta(1), monday, monday - timedelta(7), date.min)
-    return next(name for name, start in zip(_SECTIONS[1:], starts, strict=True) if day >= start)
+    return next(name for name, start in zip(_PERIODS, starts, strict=True) if day >= start)
 
 
 # The sidebar asks for every task at every change.
@@ -176,9 +196,15 @@ def _last_change(family: Family) -> str:
 
 
 def _section_of(family: Family, today: date) -> str:
-    # A command that an agent ran is that agent's news, and does not hold the family in Running.
-    if any(is_working(task) or (is_news(task) and (task.agent or not depth)) for depth, task in family):
+    by_id = {task.id: task for _, task in family}
+    needs = {need_among(task, by_id) for task in by_id.values()}
+    if section := next((name for need, name in NEEDS.items() if need in needs), None):
+        return section
+    if any(task.live and not task.is_at_rest for _, task in family):
         return RUNNING
+    # A command that an agent ran is that agent's news.
+    if any(is_news(task) and (task.agent or not depth) for depth, task in family):
+        return UNSEEN
     moment = _last_change(family)
     return period_of(
         today if moment == _STILL_LIVE else datetime.fromisoformat(moment).astimezone().date(), today
@@ -197,18 +223,26 @@ def _waits(family: Family) -> bool:
 
 
 def _place_in_running(family: Family) -> tuple[int, tuple[int, int, str] | None]:
-    """Sorts what is at work first, then the news, and then the queue in the order of starting."""
+    """Sorts what is at work first, and then the queue in the order of starting."""
     if _waits(family):
-        return 2, starting_order(family[0][1])
-    return int(not any(is_working(task) for _, task in family)), None
+        return 1, starting_order(family[0][1])
+    return 0, None
+
+
+def has_work_row(section: str, task: Task) -> bool:
+    return section == NEEDS[AgentNeed.REVIEW] and task.may_have_work and need_of(task) == AgentNeed.REVIEW
 
 
 def _rows(section: str, family: Family, is_whole: bool) -> Iterator[SidebarRow]:
     root = family[0][1]
     wanted = {task.id for _, task in family if is_whole or task.live or (task.agent and is_news(task))}
-    wanted |= {task.id for _, task in family[-_ENDED_CHILDREN:]} if section == RUNNING else set()
+    wanted |= {task.id for _, task in family[-_ENDED_CHILDREN:]} if section not in _PERIODS else set()
+    wanted |= {task.id for _, task in family if task.may_have_work and task.agent}
     shown = _with_ancestors(family, wanted | {root.id})
-    yield from (SidebarRow(section, task, depth) for depth, task in shown)
+    for depth, task in shown:
+        yield SidebarRow(section, task, depth)
+        if has_work_row(section, task):
+            yield SidebarRow(section, None, depth, work_of=task)
     if len(shown) < len(family):
         yield SidebarRow(section, root, 1, len(family) - len(shown))
 
@@ -256,7 +290,7 @@ def sidebar_rows(
     for name, families in sections.items():
         if name == RUNNING:
             families.sort(key=_place_in_running)
-        else:
+        elif name in _PERIODS:
             families.sort(key=_last_change, reverse=True)
         is_whole = search or QUEUE in unfolded
         later = [] if is_whole else list(filter(_waits, families))[_SHOWN_QUEUED:]

@@ -42,15 +42,29 @@ def _lines_of(file: FileDiff) -> list[PatchLine]:
     return [each for each in patch_lines(file) if each.kind != "meta" or each.text.startswith(_NOTED)]
 
 
-def _draw_lines(lines: list[PatchLine], digits: int, width: int) -> list[Strip]:
+def _with_places(file: FileDiff, lines: list[PatchLine]) -> list[tuple[PatchLine, str]]:
+    """Gives each line its `path:line`. A removed line has that of the line which now stands there, or before it."""
+    placed, following = list[tuple[PatchLine, str]](), None
+    for at in reversed(range(len(lines))):
+        each = lines[at]
+        following = None if each.kind == "frag" else each.number or following
+        if each.kind == "old" and not following:
+            following = next((other.number for other in reversed(lines[:at]) if other.number), 1)
+        is_code = each.number or each.kind == "old"
+        placed.append((each, f"{file['path']}:{following}" if is_code else ""))
+    return placed[::-1]
+
+
+def _draw_lines(lines: list[tuple[PatchLine, str]], digits: int, width: int) -> list[Strip]:
     strips = []
-    for kind, text, number in lines:
+    for (kind, text, number), place in lines:
+        link = clickable("cite line", place) if place else PLAIN
         style = _STYLES.get(kind, DIM if number is None else PLAIN)
         mark = text[0] if kind in _STYLES else " "
         shown = text[1:].removesuffix("\r") if kind in ("new", "old", "context") else text
         gutter = line((f"{number or '':>{digits}} ", FAINT))
         for strip in wrapped(shortened(shown, _LONGEST_LINE), style, width - digits - 1, (mark, style)):
-            strips.append(gutter + strip)
+            strips.append((gutter + strip).adjust_cell_length(width, PLAIN).apply_style(link))
             gutter = line((" " * (digits + 1), PLAIN))
     return strips
 
@@ -100,9 +114,10 @@ class DiffPage:
             blocks.append(Drawn(functools.partial(_draw_title, file)))
             lines = _lines_of(file)
             digits = max(len(str(max((each.number or 0 for each in lines), default=0))), 3)
+            placed = _with_places(file, lines)
             for at in range(0, len(lines), _LINES_IN_A_BLOCK):
                 blocks.append(
-                    Drawn(functools.partial(_draw_lines, lines[at : at + _LINES_IN_A_BLOCK], digits))
+                    Drawn(functools.partial(_draw_lines, placed[at : at + _LINES_IN_A_BLOCK], digits))
                 )
         self.document = Document(*blocks, top=(0, 0))
 

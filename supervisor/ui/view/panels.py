@@ -9,6 +9,7 @@ from sup.protocol.text import counted
 from sup.protocol.why import Cause
 from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.display import wording
+from sup.supervisor.display.needs import CHECK_WORDS, settled_word
 from sup.supervisor.display.wording import duration_of, progress_words
 from sup.supervisor.ui.drawing.document import Block
 from sup.supervisor.ui.drawing.theme import (
@@ -46,6 +47,10 @@ def heading(
     task: Task, group: GroupStatus | None, changes: list[Part], is_scrolled: bool, width: int
 ) -> Strip:
     facts = [wording.standing_of(task)]
+    if settled := settled_word(task):
+        facts.append(settled)
+    elif task.is_at_rest and task.may_have_work and (check := CHECK_WORDS.get(task.check_outcome)):
+        facts += [] if task.reason == Reason.CHECK else [check]
     if not task.live and task.started_at:
         facts.append(duration_of(task))
     if task.group:
@@ -124,7 +129,7 @@ def auxiliary(task: Task, last_lines: list[str], width: int) -> list[Strip]:
 
 def placeholder(task: Task | None, has_queue: bool) -> str:
     if task is None:
-        return "A prompt for a new agent, or / for commands"
+        return "A prompt for a new agent, /run CMD, or / for more"
     if task.status == Status.QUEUED and task.job_id:
         return "Slurm decides when it starts; / for commands"
     if task.status in (Status.QUEUED, Status.PAUSED):

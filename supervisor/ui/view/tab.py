@@ -20,7 +20,7 @@ from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.display.wording import title_of
 from sup.supervisor.ui.drawing.document import Document
 from sup.supervisor.ui.drawing.theme import BOLD, DIM, clickable, line
-from sup.supervisor.ui.drawing.widgets import LineBox, Pager, Splitter, keep_running
+from sup.supervisor.ui.drawing.widgets import LineBox, Pager, PickingPager, Splitter, keep_running
 from sup.supervisor.ui.state import NEW, WindowState
 from sup.supervisor.ui.view import panels
 from sup.supervisor.ui.view.conversation import AgentFeed
@@ -91,7 +91,7 @@ class TaskView(Vertical):
         self._welcome = Document(self.welcome, top=(0, 0))
         self._is_todo_unfolded = False  # This is for the list above the input.
         self.heading = LineBox("heading")
-        self.main, self.tools = Pager("main", self.pull), Pager("tools", self.pull)
+        self.main, self.tools = PickingPager("main", self.pull), Pager("tools", self.pull)
         self.todo, self.notice = LineBox("todo", self.draw), LineBox("notice")
         self._tools_title = LineBox("tools-title")
         self._splitter = Splitter(
@@ -219,6 +219,7 @@ class TaskView(Vertical):
         self.main.document = (
             shown.document if shown else Document() if self._state.starting else self._welcome
         )
+        self.main.picks = bool(self.diff)
         self.tools.document = conversation.tools if conversation else Document()
         has_room = not (self.is_narrow or self.diff or (conversation and conversation.has_unfolded))
         self.side.display = self._splitter.display = has_room and bool(

@@ -22,7 +22,7 @@ from sup.supervisor.ui.view.tab import Feed, follow_logs, open_feed
 _CLOCK_TICK = 1.0
 
 
-_VERBS = {"s": "stop", "c": "close", "d": "delete"}
+_VERBS = {"s": "stop", "r": "restart", "c": "close", "d": "delete"}
 
 
 def _in_order(tasks: Iterable[Task]) -> list[Task]:

@@ -21,7 +21,18 @@ from sup.protocol.jobspec import DEFAULT_OUTPUT_CAP
 from sup.protocol.log.format import END_FILE, is_segment_name, list_segments, pack_end, read_end, segment_name
 from sup.protocol.messages import far
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import Activity, Reason, Role, Status, Task, exit_status, task_number, timestamp
+from sup.protocol.task import (
+    LONGEST_LAST_WORDS,
+    Activity,
+    CheckOutcome,
+    Reason,
+    Role,
+    Status,
+    Task,
+    exit_status,
+    task_number,
+    timestamp,
+)
 from sup.protocol.taskfiles import INDEXED_ATTEMPTS, History
 from sup.protocol.text import shortened
 from sup.protocol.why import Why, detail_of
@@ -220,7 +231,12 @@ class Mirror:
 def checked_record(task: Task) -> Task:
     """Gives the record without its pids, lest a script signal a stranger here. Raises ValueError if it is absurd."""
     Status(task.status)
-    for word, kind in ((task.reason, Reason), (task.activity, Activity), (task.role, Role)):
+    for word, kind in (
+        (task.reason, Reason),
+        (task.activity, Activity),
+        (task.role, Role),
+        (task.check_outcome, CheckOutcome),
+    ):
         if word is not None:
             kind(word)
     for moment in (task.created_at, task.started_at, task.ended_at):
@@ -251,6 +267,7 @@ def checked_record(task: Task) -> Task:
         description=description,
         job_id=job_id,
         node=node,
+        last_words=task.last_words and task.last_words[:LONGEST_LAST_WORDS],
         why=_bounded(task.why),
     )
 

@@ -36,7 +36,8 @@ def announce_permission_request(task: Task) -> None:
         need, remedy = "permission", f"`sup approve {task.id}` or `sup deny {task.id}`"
         if is_question(task.request):
             need, remedy = "an answer", f"`sup show {task.id}` has the choices for `sup answer`"
-        complain(f"{task.id} needs {need}, and {one_line(task.detail or '')}; {remedy}")
+        label = f"{one_line(name)}: " if (name := task.name or task.worktree) else ""
+        complain(f"{label}{task.id} needs {need}, and {one_line(task.detail or '')}; {remedy}")
 
 
 def announce_requests_meanwhile(

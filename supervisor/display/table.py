@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from sup.protocol.task import AgentNeed, Reason, Status, Task
-from sup.protocol.text import cell_width, fit, fit_ends, one_line
+from sup.protocol.text import cell_width, fit, fit_ends, one_line, shortened
 from sup.protocol.units import format_duration
 from sup.protocol.why import Cause, brief_of
 from sup.supervisor.display.needs import money_words, need_among, need_words
@@ -39,6 +39,7 @@ _ROOM_FOR_DETAIL = (
     28  # Beside agents the last column has a claim to this, since it says what they ask or lack.
 )
 _ROOM_FOR_TWO_TEXTS = 70
+_LONGEST_DETAIL = 2000
 _UNLIMITED = sys.maxsize
 
 
@@ -48,22 +49,31 @@ def _exit_cell(task: Task) -> str:
     return task.signal or ("" if task.exit_code is None else str(task.exit_code))
 
 
-def _what_cell(task: Task, room: int) -> str:
+def _trouble_of(task: Task) -> str | None:
+    """Gives the detail of an agent that is live or has failed."""
+    return task.detail if task.agent and (task.live or task.status == Status.FAILED) else None
+
+
+def _what_cell(task: Task, room: int, with_detail: bool = True) -> str:
     what = task.description or command_line(task)
     is_queued = task.status == Status.QUEUED
     if task.agent:
-        doing = task.detail if (task.live and not is_queued) or task.status == Status.FAILED else None
+        doing = _trouble_of(task) if with_detail and not is_queued else None
         what = f"{task.agent}: {doing or task.description or ''}".removesuffix(": ")
-        if doing and cell_width(what[: room + 1]) > room:
-            what = doing
+        if cell_width(what[: room + 1]) > room and (doing or room < _ROOM_FOR_DETAIL):
+            what = doing or task.description or what
     notes = f"[{task.leftovers} left over] " if task.leftovers else ""
     if task.replaced_by:
         notes += "[replaced] "
-    if task.cause in (Cause.MERGED, Cause.PUSHED) and not task.live:
+    if (
+        task.cause in (Cause.MERGED, Cause.PUSHED)
+        and not task.live
+        and not (task.agent and room < _ROOM_FOR_DETAIL)
+    ):
         notes += f"[{one_line(task.detail or '')}] "
     if task.attempt > 1 and not is_queued:
         notes += f"[attempt {task.attempt}] "
-    if is_queued and task.detail and (task.agent or not notes):
+    if is_queued and task.detail and with_detail and (task.agent or not notes):
         notes += _reason_note(task, what, room - cell_width(notes))
     # No cell shows the middle of a long text, so that need not be made safe or measured.
     what = one_line(what if len(what) <= 4 * room else what[: 2 * room] + what[-2 * room :])
@@ -94,11 +104,12 @@ def table_lines(
     colour: bool,
     extra: dict[str, dict[str, str]] | None = None,
     with_words: bool = False,
+    may_wrap: bool = False,
 ) -> list[str]:
     """Lays out a heading and a line for each task. Without a width, nothing is cut.
 
     `extra` holds further columns, by heading and then task id. `with_words` adds the agents' costs and last words.
-    Where those find no room beside a task, its text has a second line.
+    With `may_wrap`, a task's text has further lines for the words and for an agent's detail, if they need the room.
     """
     width, widest_name = (_UNLIMITED, _UNLIMITED) if width is None else (width, _WIDEST_NAME)
     ordered = list(nested(tasks))
@@ -139,9 +150,14 @@ def table_lines(
         make_room(_ROOM_FOR_DETAIL, "GROUP", "AGE", "TIME", *([] if is_exit_needed else ["EXIT"]))
     room = make_room(_NARROWEST_LAST_COLUMN, "GROUP", "AGE", "NAME", "TIME")
     words = [" ".join((task.last_words or "").split()) if with_words else "" for _, task in ordered]
+    details = [one_line(shortened(_trouble_of(task) or "", _LONGEST_DETAIL)) for _, task in ordered]
     last_heading = "COMMAND"
-    if has_words_column := any(words) and room >= _ROOM_FOR_TWO_TEXTS:
-        columns["COMMAND"] = [_what_cell(task, room // 2) for _, task in ordered]
+    has_words_column = any(words) and room >= _ROOM_FOR_TWO_TEXTS
+    what_room = room // 2 if has_words_column else room
+    # Where the detail would be cut to next to nothing, it stands under its row instead.
+    wraps = [may_wrap and what_room < _ROOM_FOR_DETAIL and cell_width(each) > what_room for each in details]
+    columns["COMMAND"] = [_what_cell(task, what_room, not wraps[at]) for at, (_, task) in enumerate(ordered)]
+    if has_words_column:
         widths["COMMAND"] = max(map(cell_width, ["COMMAND", *columns["COMMAND"]]))
         last_heading, room = "LAST WORDS", room - widths["COMMAND"] - 2
 
@@ -162,10 +178,13 @@ def table_lines(
             "NEEDS": _NEED_COLOURS[needs[index]],
         }
         said = one_line(words[index])
-        last = fit(said, room) if has_words_column else _what_cell(task, room)
+        last = fit(said, room) if has_words_column else columns["COMMAND"][index]
         lines.append(line({heading: cells[index] for heading, cells in columns.items()}, last, styles))
-        if said and not has_words_column:
-            lines[-1] += "\n" + styled(fit(" " * (widths["ID"] + 2) + f"> {said}", width), _DIM)
+        indent = " " * (widths["ID"] + 2)
+        if wraps[index]:
+            lines[-1] += "\n" + fit(indent + details[index], width)
+        if said and may_wrap and not has_words_column:
+            lines[-1] += "\n" + styled(fit(f"{indent}> {said}", width), _DIM)
     return lines
 
 

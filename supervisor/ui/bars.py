@@ -143,10 +143,12 @@ def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Str
 def elsewhere(tasks: Iterable[Task], active: str) -> Strip:
     """Counts what a hidden sidebar would show."""
     others = [task for task in tasks if task.id != active and not task.is_auxiliary]
+    news = [task for task in others if wording.is_news(task) and not task.parent]
     counts = (
         ("running", sum(wording.state_of(task) in ("running", "busy") for task in others)),
         ("needs input", sum(bool(task.request) for task in others)),
-        ("done, not yet seen", sum(wording.is_news(task) and not task.parent for task in others)),
+        ("failed", sum(map(wording.has_fault, news))),
+        ("done, not yet seen", sum(not wording.has_fault(task) for task in news)),
     )
     parts = [(f" {MARKS[mark][0]} {count}", MARKS[mark][1]) for mark, count in counts if count]
     return line(*parts, (" ^s tasks ", DIM)).apply_style(clickable("ctrl+s"))

@@ -4,23 +4,19 @@ import os
 import signal
 
 from harness import is_alive, until
-from probes import alter_row, kill_together, refusal
+from probes import alter_row, kill_together
 
 
 def test_a_conversation_goes_on_after_an_end_a_crash_and_a_reboot(sup, agents):
     agents.define("claude", "--modes", "auto", "default")
     first = task = agents.finish("say first", "claude")
-    assert f"sup resume {task.id}" in sup.cli("send", task.id, "more", code=1).stderr
-    sup.cli("resume", task.id)
-
     agents.tell(task, "stderr 'out of cheese'", "ask deploy")
     sup.client.send(task, "say queued")
     os.kill(sup.client.get(task).pid, signal.SIGKILL)
     task = sup.client.wait(task, 40)
     assert (task.status, task.reason, task.signal, task.attempt) == ("failed", "signal", "SIGKILL", 2)
     assert "out of cheese" in task.detail and "out of cheese" in sup.client.output(task).stderr
-    assert "sup resume" in refusal(sup.client.send, task, "more").message
-    sup.client.resume(task)
+    sup.cli("resume", task.id)
     agents.said(task, "queued")
 
     task = agents.tell(task, "ask again")

@@ -86,11 +86,11 @@ def test_busy_agents_spin_under_running(agents, open_ui):
 def test_a_check_stays_until_the_tab_is_opened(sup, agents, other, open_ui):
     ui = open_ui(other)
     task = agents.start("say finished", name="quiet")
-    ui.lists("quiet", "Running", "✓")
+    ui.lists("quiet", "Review", "✓")
     ui.counts(1)
     ui.close()
     ui = open_ui()
-    ui.lists("quiet", "Running", "✓")
+    ui.lists("quiet", "Review", "✓")
     assert not sup.client.get(task).seen
     ui.click("quiet", "#list")
     ui.shows_line("finished")
@@ -104,7 +104,7 @@ def test_a_failure_shows_its_error_and_no_longer_counts(agents, other, open_ui):
     ui.counts(2)
     Path("go").touch()
     ui.sees("the model is overloaded", "Toasts")
-    ui.lists("doomed", "Running", "✗")
+    ui.lists("doomed", "Attention", "✗")
     ui.counts(1)
     ui.click("doomed", "#list")
     ui.shows_line("✗ the model is overloaded", "#notice")
@@ -187,7 +187,7 @@ def test_a_turn_that_ends_during_a_switch_is_shown_once(sup, agents, other, open
         ui.press(*keys)
         ui.counts(1)
         if keys == ["f2"] and not sup.client.get(task).seen:
-            ui.lists("racer", "Running", "✓")
+            ui.lists("racer", "Review", "✓")
         ui.press("f1")
         ui.shows_line(f"end{turn}")
         ui.lists("racer", "Today", "○")
@@ -219,7 +219,7 @@ def test_a_permission_request_notifies_and_waits_in_its_own_tab(sup, agents, oth
     ui = open_ui(other)
     task = agents.start("ask 'make deploy'", name="asker", keep=True)
     ui.sees("asks: Run: make deploy", "Toasts")
-    ui.lists("asker", "Running", "◆")
+    ui.lists("asker", "Answer", "◆")
     assert ui.bells == 1
     assert "Allow this?" not in ui.text()
     ui.press("ctrl+y", "ctrl+g")
@@ -267,6 +267,6 @@ def test_the_window_outlives_a_killed_supervisor(sup, agents, open_ui):
     ui.press("enter")
     ui.shows_line("after")
     sup.client.wait(sup.client.run("true", name="later"), DEADLINE)
-    ui.lists("later", "Running", "✓")
+    ui.lists("later", "Unseen", "✓")
     assert [ui.conversation().count(line) for line in ("before", "during", "after")] == [1, 1, 1]
     assert sup.client.get(task).pid == task.pid

@@ -206,7 +206,7 @@ def test_a_stopped_supervisor_is_reported_and_not_started(sup, other, open_ui):
     ui.sees("The supervisor was stopped", "#footer")
     assert not Home(sup.home).is_locked()
     sup.client.run("true", name="later")
-    ui.lists("later", "Running", "✓")
+    ui.lists("later", "Unseen", "✓")
     ui.loses("was stopped")
 
 

@@ -11,6 +11,7 @@ from harness import TESTS
 
 from sup.supervisor.ui.actions.table import ACTIONS
 from sup.supervisor.ui.drawing.theme import SPINNER
+from sup.supervisor.ui.input.words import mentioned_files, missed_mentions
 
 pytest_plugins = ["ui_driver"]
 
@@ -244,7 +245,7 @@ def test_the_sidebar_searches_and_lists_one_project_or_all(sup, other, open_ui):
     sup.client.run("sleep 900", name="far", cwd=sup.work.parent)
     sup.client.run("true", name="otter")
     ui = open_ui()
-    ui.lists("otter", "Running", "✓")
+    ui.lists("otter", "Unseen", "✓")
     assert ui.row("far") == (None, None)
     ui.enter("/seen")
     ui.lists("otter", "Today", "·")
@@ -263,7 +264,7 @@ def test_the_sidebar_searches_and_lists_one_project_or_all(sup, other, open_ui):
 def test_the_sidebar_leaves_a_replaced_task_out(sup, open_ui):
     sup.client.wait(sup.client.run("false", name="otter"), 30)
     ui = open_ui()
-    ui.lists("otter", "Running", "✗")
+    ui.lists("otter", "Unseen", "✗")
     sup.client.set(sup.client.run("sleep 900", name="otter"), name="beaver")
     ui.lists("beaver", "Running", "▶")
     ui.loses("otter", "#list")
@@ -304,3 +305,27 @@ def test_every_click_names_an_action():
     sources = " ".join(path.read_text() for path in (TESTS.parent / "supervisor/ui").rglob("*.py"))
     clicked = set(re.findall(r'clickable\("(.+?)"', sources))
     assert clicked - {action.name for action in ACTIONS} == {"choose"}  # That one is the task table's own.
+
+
+def test_a_mention_may_name_a_line_and_one_that_names_no_file_is_noticed(tmp_path):
+    (tmp_path / "a.py").touch()
+    text = "see @a.py:177, @a.py#L3-L4 and @b.py:2, but not @property."
+    assert mentioned_files(text, str(tmp_path)) == [str(tmp_path / "a.py")]
+    assert missed_mentions(text, str(tmp_path)) == ["@b.py:2"]
+
+
+def test_a_small_window_points_to_run_folds_buttons_and_restarts_from_the_table(sup, agents, open_ui):
+    ui = open_ui(size=(80, 24))
+    ui.type("cat notes")
+    ui.sees("/run CMD runs a command", "#suggestions")
+    ui.press("ctrl+c")
+    ui.open(agent := agents.rest(agents.start("ask ls", keep=True)))
+    ui.shows("#choices", "Allow once ^y   Deny ^r   More answers ^o")
+    ui.press("ctrl+o")
+    ui.sees("/allow exact", "#choices")
+    ui.enter("/tasks")
+    ui.sees("r restart")
+    ui.press("r")
+    ui.sees("its first prompt again")
+    ui.press("y")
+    ui.until(lambda: sup.client.get(agent).attempt == 2)

@@ -24,8 +24,8 @@ def test_a_batch_of_20000_takes_a_few_rows_which_count_the_rest():
         return [row for row in sidebar_rows(thinned, lambda _: True, "", unfolded, date.today()) if row.task]
 
     shown = [int(row.task.id[5:]) for row in rows({}) if not row.folded]
-    assert shown == [7, 100, *range(8992, 9001), 15_000, *range(9001, 9005)]
-    assert [row.folded for row in rows({}) if row.folded] == [9000 - 11, 11_000 - 5]
+    assert shown == [15_000, *range(9001, 9005), 7, 100, *range(8992, 9001)]
+    assert [row.folded for row in rows({}) if row.folded] == [11_000 - 5, 9000 - 11]
     opened = rows({fold_of("sweep"): 1, "queue": 2})
     assert 600 < len(opened) < 700 and sum(row.folded or 1 for row in opened) == 20_000
 

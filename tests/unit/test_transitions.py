@@ -24,6 +24,7 @@ from model_rows import (
     report,
 )
 
+from sup.protocol.checks import Tally
 from sup.protocol.jobspec import TerminalSize, Use
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.reports import Answer, Ending, ProcessId
@@ -51,6 +52,7 @@ FACTS = {
     "replaced": facts.Replaced(8),
     "delivered": facts.Delivered("task_9", "main", None),
     "found_no_work": facts.FoundNoWork(),
+    "counted": facts.Counted(Tally()),
     "home_moved": facts.HomeMoved(),
     "hold_lifted": facts.HoldLifted(),
     "slot_inherited": facts.SlotInherited(Slot(0, 9)),
@@ -100,6 +102,7 @@ dependency_replaced =          -          -          -          -          -    
 replaced            =          =          =          =          =          =          =          =          =
 delivered           =          =          =          =          =          =          =          =          =
 found_no_work       =          =          =          =          =          =          =          =          =
+counted             =          =          =          =          =          =          =          =          =
 home_moved          =          -          -          -          =          -          -          -          -
 setup_begun         =          -          -          -          -          -          -          -          -
 set_up              =          =          =          =          =          =          =          =          =

@@ -125,7 +125,7 @@ def listing_lines(
     if not listing.tasks and not listing.more:
         return ["No tasks."]
     width = shutil.get_terminal_size().columns if is_terminal() else None
-    heading, *rows = table_lines(listing.tasks, width, wants_colour(), extra, with_words)
+    heading, *rows = table_lines(listing.tasks, width, wants_colour(), extra, with_words, may_wrap=True)
     tasks_in_row = [int(not task.is_auxiliary) for _, task in nested(listing.tasks)]
     if listing.folded:
         statuses = [task.status for _, task in nested(listing.tasks)]

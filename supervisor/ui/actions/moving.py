@@ -80,7 +80,7 @@ def toggle_sidebar(window: Window) -> None:
 
 
 def unfold_calls(window: Window) -> None:
-    if window.view.request.is_too_long:
+    if window.view.request.is_too_long or window.view.request.has_more_buttons:
         window.view.request.toggle()
     elif window.view.conversation:
         window.view.conversation.unfold_calls()

@@ -94,7 +94,7 @@ _KEYS = [
         "ctrl+p",
         partial(moving.step_running, steps=-1),
         "previous running task, or previous file",
-        KeyHint(When.DIFF, "^p", "previous"),
+        KeyHint(When.DIFF, "^p", "previous", 2),
     ),
     Action(
         "ctrl+g",
@@ -116,14 +116,14 @@ _KEYS = [
     Action(
         "ctrl+o",
         moving.unfold_calls,
-        "give a long request the whole screen, or else unfold the tool calls",
+        "show all of a request, or else unfold the tool calls",
         KeyHint(When.UNFOLDED, "^o", "fold"),
     ),
     Action("ctrl+shift+left", lambda window: window.view.move_split(-5), "widen the tool pane"),
     Action("ctrl+shift+right", lambda window: window.view.move_split(5), "narrow the tool pane"),
     Action("pageup", lambda window: window.view.page(-1), "scroll up"),
     Action(
-        "pagedown", lambda window: window.view.page(1), "scroll down", KeyHint(When.DIFF, "pgdn", "scroll")
+        "pagedown", lambda window: window.view.page(1), "scroll down", KeyHint(When.DIFF, "pgdn", "scroll", 3)
     ),
     Action("ctrl+end", lambda window: window.view.follow_end(), "scroll to the end, and follow it"),
     Action("ctrl+c", moving.copy, "copy the selected text, or else clear the input"),

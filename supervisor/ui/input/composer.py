@@ -280,6 +280,6 @@ class Composer(TextArea):
             style = (CHOSEN if index == self._choice else PLAIN) + clickable("take suggestion", index)
             lines.append(spread(parts, [], self.menu.size.width or self.size.width).apply_style(style))
         if not lines and self.tab == NEW and looks_like_command(self.text):
-            hint = [(" enter asks an agent. To run a command, begin with ", DIM), ("/run", BOLD)]
+            hint = [(" /run CMD", BOLD), (" runs a command. This goes to an agent.", DIM)]
             lines = [spread(hint, [], self.menu.size.width or self.size.width)]
         self.menu.show_all(lines)

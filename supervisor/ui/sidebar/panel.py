@@ -13,7 +13,7 @@ from textual.strip import Strip
 from textual.widgets import Input
 
 from sup.protocol.messages.groups import GroupStatus
-from sup.protocol.task import AgentNeed, CheckOutcome, Status, Task, task_number
+from sup.protocol.task import AgentNeed, CheckOutcome, Status, Task, need_of, task_number
 from sup.protocol.text import fit_ends, one_line
 from sup.supervisor.client import queries
 from sup.supervisor.display.needs import CHECK_WORDS, settled_word
@@ -103,7 +103,7 @@ def _emphasis(task: Task, depth: int) -> Style:
         return WARN
     if is_news(task) and not depth:
         return BOLD
-    return PLAIN if task.live else DIM
+    return PLAIN if task.live or (need_of(task) and not depth) else DIM
 
 
 class TaskList(LineBox, can_focus=True):
@@ -177,7 +177,7 @@ class TaskList(LineBox, can_focus=True):
         if row.work_of:
             return self._draw_work(row.work_of, row.depth, width)
         if not (task := row.task):
-            if heading := _HEADINGS.get(row.section):
+            if (heading := _HEADINGS.get(row.section)) is not None:
                 return spread([(f" {row.section} {self._sizes[row.section]}", heading + BOLD)], [], width)
             if row.section != RUNNING:
                 return spread([(f" {row.section}", DIM + BOLD)], [], width)

@@ -47,6 +47,8 @@ _BORDER = 2
 _MARGINS = 7  # These are the columns of the margins, the border, the padding and the scroll bar.
 _REST_OF_SCREEN = 6  # These are the rows of the tab bar, the input and the footer.
 _SHARE = 2 / 3
+_LOW_SCREEN = 28
+_SHORT_SUBJECT = 3  # A longer one may need ctrl+o for itself.
 
 
 class FormStep(NamedTuple):
@@ -288,6 +290,8 @@ class RequestPanel(Vertical):
         self._width, self._is_too_long = 0, False
         self._wants_screen: bool | None = None  # This is the user's choice, once there is one.
         self.has_screen = False
+        self.has_more_buttons = False
+        self._unfolded: object = None  # This is the key of the request whose buttons are all shown.
 
     def compose(self) -> ComposeResult:
         yield from (self.subject, self.buttons)
@@ -297,7 +301,10 @@ class RequestPanel(Vertical):
         return self.display and self._is_too_long
 
     def toggle(self) -> None:
-        self._wants_screen = not self.has_screen
+        if self.has_more_buttons:
+            self._unfolded = self._key
+        else:
+            self._wants_screen = not self.has_screen
 
     def show(
         self, task: Task | None, conversation: AgentFeed | None, tab_width: int, is_narrow: bool
@@ -305,7 +312,7 @@ class RequestPanel(Vertical):
         pending = _pending(conversation.state) if task and task.activity and conversation else []
         self.asked, self.form, self.display = next(iter(pending), None), None, bool(pending)
         if not (task and conversation and (asked := self.asked)):
-            self.has_screen = False
+            self.has_screen = self.has_more_buttons = False
             return
         version: object
         if isinstance(asked, Question):
@@ -325,6 +332,19 @@ class RequestPanel(Vertical):
         screen = self.screen.size
         width = max(screen.width - _MARGINS, 8) if is_narrow and self.has_screen else self._width
         rows, key = draw_buttons(buttons, width + 1), (task.id, asked.id, step)
+        # Every answer to a plan or a question is a choice of its own, so only a call's are folded.
+        is_call = not (isinstance(asked, Question) or plan_of(conversation.transcript.call_of(asked)))
+        is_low = screen.height < _LOW_SCREEN and len(rows) > 2
+        is_short = (
+            len(Document(*subject()).window(width, _SHORT_SUBJECT + 1)) <= _SHORT_SUBJECT
+            if is_call and is_low
+            else False
+        )
+        self.has_more_buttons = is_short and key != self._unfolded
+        if self.has_more_buttons:
+            plain = [button for button in buttons if not button.keys.startswith("/")]
+            buttons = [*plain, Button("More answers", "^o", clickable("ctrl+o"))]
+            rows = draw_buttons(buttons, width + 1)
         # Buttons that would crowd out their subject scroll with it.
         is_crowded = len(rows) > max(screen.height // 3, 2)
         if (key, (version, is_crowded)) != (self._key, self._version):

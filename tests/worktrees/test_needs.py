@@ -1,0 +1,84 @@
+"""After a night, the table says what each agent needs, and a prompt sets any of them to work again."""
+
+from pathlib import Path
+
+from agents import script, update
+from harness import DEADLINE, until
+from probes import refusal
+from repositories import shell
+
+COST = update("usage_update", used=1, size=9, cost={"amount": 0.25, "currency": "USD"})
+NOTHING = {"files": 0, "added": 0, "removed": 0}
+
+
+def rows(sup, *options):
+    lines = sup.cli("tasks", *options).stdout.splitlines()
+    return {line.split()[0]: " ".join(line.split()) for line in lines[1:]}
+
+
+def standing(sup, task):
+    task = sup.client.get(task)
+    return task.changes and task.changes["added"], task.check_outcome
+
+
+def test_the_table_lists_all_needs_first_and_folds_what_has_passed(sup, agents, repository):
+    work = script(("run", "seq 3 > new"), "tool read x", COST, ("say", "All \x1b[2J done."))
+    done = agents.start(work, worktree="done", check="true")
+    moved = agents.start("run 'git mv file other'", worktree="moved")
+    broken = agents.start("run 'echo > new'", worktree="broken", check="false", max_checks=1)
+    reader = agents.start("say fine", worktree="reader", permissions="deny")
+    sup.client.wait_all([done, moved, broken, reader], DEADLINE)
+    cut = agents.start("touch new ; say begun ; hang", worktree="cut")
+    agents.said(cut, "begun")
+    sup.client.kill(cut)
+    asking = agents.rest(agents.start("ask ls"))
+    sup.client.wait_all([sup.client.run("true") for _ in range(10)], DEADLINE)
+
+    table = rows(sup)
+    (failed_check,) = [task.id for task in sup.client.tasks(status="failed") if task.role]
+    assert list(table)[:4] == [asking.id, broken.id, failed_check, cut.id]
+    assert " answer needs input " in table[asking.id] and "attention +1 -0" in table[broken.id]
+    assert "done review +3 -0, check passed" in table[done.id]
+    assert "review 1 file, no check" in table[moved.id] and "review (not counted)" in table[cut.id]
+    assert len(table) == 6 + 10 + 1 and reader.id not in table
+    assert len(rows(sup, "--all")) == len(sup.json("tasks")) == 6 + 2 + 10
+
+    table = rows(sup, "--type", "agent")
+    assert "0.25 USD" in table[done.id] and table[done.id].endswith("All \\x1b[2J done.")
+    assert "nothing (no changes)" in table[reader.id]
+    assert table["Total"].endswith("6 agents above: 0.25 USD, without 5 that reported no cost.")
+    assert sup.client.select(status="needs_input") == [asking.id]
+    assert list(rows(sup, "--status", "needs_input,killed")) == [asking.id, cut.id]
+
+    merge = sup.client.wait(sup.client.merge(done), DEADLINE)
+    table = rows(sup, "--status", "completed,failed")
+    assert merge.status == "completed" and merge.id not in table and done.id not in table
+    assert "nothing (merged)" in rows(sup, "--all")[done.id]
+    assert "was merged or removed" in refusal(sup.client.send, done, "more").message
+    shell("git -C .sup/worktrees/moved commit -qm moved; git merge -q --no-edit moved")
+    sup.client.clean()
+    assert sup.client.get(moved).changes == NOTHING
+
+
+def test_a_count_follows_interrupts_resumes_and_the_other_tasks_of_the_worktree(sup, agents, repository):
+    first = agents.finish("say nothing", worktree="w")
+    assert first.changes == NOTHING
+    writer = agents.start("run 'seq 2 > new' ; wait go", worktree="w", keep=True, check="true")
+    agents.said(writer, "exit 0")
+    until(lambda: sup.client.get(first).changes is None)
+    sup.client.interrupt(writer)
+    until(lambda: standing(sup, writer) == standing(sup, first) == (2, "unchecked"))
+    agents.ask(writer, ("run", "seq 4 > new"))
+    assert standing(sup, writer) == standing(sup, first) == (4, "passed")
+    assert agents.ask(first, "say read") == "read\n"
+    assert sup.client.get(first).attempt == 2 and standing(sup, writer) == (4, "passed")
+    sup.client.wait(sup.client.run("echo more >> new", worktree="w"), DEADLINE)
+    assert standing(sup, writer) == standing(sup, first) == (4, "unchecked")
+
+
+def test_a_prompt_resumes_no_agent_whose_worktree_is_being_merged(sup, agents, repository):
+    agent = agents.finish("touch new", worktree="w")
+    sup.client.set(agent, check=f"until [ -e {Path.cwd()}/go ]; do sleep 0.05; done")
+    sup.client.merge(agent)
+    assert "while a merge of its worktree is under way" in refusal(sup.client.send, agent, "more").message
+    assert sup.client.get(agent).attempt == 1

@@ -83,7 +83,7 @@ class TaskPage:
     warning: str | None
     folded: int = 0  # This counts the queued tasks that `queued_limit` left out.
     counts: dict[str, int] = field(default_factory=dict)  # These are by status, without checks and setups.
-    # These ended tasks come whatever the limit: agents that need something, and failed checks that still matter.
+    # These ended tasks come whatever the limit: agents that need something, and failed steps that still matter.
     beyond_limit: list[Task] = field(default_factory=list)
 
 

@@ -154,8 +154,8 @@ def table_lines(
     last_heading = "COMMAND"
     has_words_column = any(words) and room >= _ROOM_FOR_TWO_TEXTS
     what_room = room // 2 if has_words_column else room
-    # Where the detail would be cut to next to nothing, it stands under its row instead.
-    wraps = [may_wrap and what_room < _ROOM_FOR_DETAIL and cell_width(each) > what_room for each in details]
+    # Where the detail would be cut, it stands under its row instead.
+    wraps = [may_wrap and cell_width(each) > what_room for each in details]
     columns["COMMAND"] = [_what_cell(task, what_room, not wraps[at]) for at, (_, task) in enumerate(ordered)]
     if has_words_column:
         widths["COMMAND"] = max(map(cell_width, ["COMMAND", *columns["COMMAND"]]))

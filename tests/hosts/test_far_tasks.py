@@ -176,6 +176,9 @@ def test_a_far_agent_asks_is_answered_and_its_work_is_merged(sup, box, agents, c
     agents.tell(task, "question Which?")
     sup.cli("answer", task.id, "red")
     agents.ask(task, "run 'echo new > file'")
+    counted = until(lambda: (record := sup.client.get(task)).changes and record.changes["files"] and record)
+    assert (counted.changes["added"], counted.check_outcome, counted.last_words) == (1, "none", "exit 0")
+    sup.client.kill(task)  # The next prompt resumes it.
     assert "exit 1" in agents.ask(task, "run 'sup run --on other true'")
 
     # The far path exists on this machine too, but its repository must have no say here.

@@ -58,3 +58,10 @@ def test_one_that_hangs_is_killed_and_reported(sup, monkeypatch):
     sup.config.write_text('notify = "sleep 900; true"')
     finished(sup, "true")
     assert "was killed because it took over 0.2 seconds" in until(lambda: warnings(sup))[0]
+
+
+def test_a_shell_line_is_told_which_task_it_is_about(sup):
+    sup.config.write_text("""notify = 'echo "$1/$2/$SUP_LABEL/$SUP_SUMMARY" > draft; mv draft told'""")
+    finished(sup, "true", name="build")
+    until((sup.work / "told").exists)
+    assert (sup.work / "told").read_text() == "build/done/build/done\n"

@@ -87,7 +87,7 @@ def test_a_setup_and_a_check_show_in_their_agents_tab_and_delete_names_what_it_k
     ui.counts(1)
     gate.write_text("1")
     ui.lists("w", "Attention", "✗")
-    ui.enter("touch more")
+    ui.enter("touch more ; say")
     ui.sees("│ testing", "#notice")
     gate.write_text("0")
     ui.sees("2 files check passed", "#list")

@@ -24,7 +24,7 @@ from sup.protocol.messages.reports import (
     taken_form,
 )
 from sup.protocol.messages.waiting import WaitForPermissionRequest, WaitUntilIdle
-from sup.protocol.task import DELIVERING, Reason, Task, task_number
+from sup.protocol.task import DELIVERING, Reason, Task
 from sup.supervisor.daemon.children import auxiliaries_of
 from sup.supervisor.daemon.handlers.admission import check_not_wider, check_room, default_agent
 from sup.supervisor.daemon.handlers.call import Call, check_takes_orders, wrong_state
@@ -151,8 +151,7 @@ def _check_not_being_delivered(call: Call, row: Row) -> None:
     """Keeps an agent from coming to life in a worktree that a merge is about to remove, unless the merge asks."""
     for other in call.table.active.values() if row.spec.worktree_path else ():
         if other.spec.role in DELIVERING and other.is_live and other is not call.caller:
-            # The first id in the command of a merge or a push is that of its task.
-            owner = call.table.get(next(filter(None, map(task_number, other.spec.command)), None))
+            owner = call.table.get(other.delivered_task)
             if owner and owner.spec.worktree_path == row.spec.worktree_path:
                 cause = f"{TASK} cannot be resumed while a {other.spec.role} of its worktree is under way"
                 raise SupError(Code.WRONG_STATE, f"{cause}; wait for that, or kill it", row.task)

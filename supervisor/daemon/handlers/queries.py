@@ -45,7 +45,6 @@ from sup.supervisor.daemon.runners.local.directories import set_aside_other_task
 from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.queries import (
     Filter,
-    agents_in_need,
     count_rows,
     count_statuses,
     end_order,
@@ -55,6 +54,7 @@ from sup.supervisor.daemon.store.queries import (
     has_rows_of_host,
     live_rows,
     matching_numbers,
+    rows_in_need,
 )
 from sup.worker.system.allowance import shortfalls
 
@@ -152,7 +152,7 @@ def list_tasks(call: Call, request: ListTasks) -> TaskPage:
     warning = "\n".join(filter(None, [_fault_in_settings(call), *call.parts.warnings()]))
     listed = set(rows)
     beyond = (
-        [row.task for row in agents_in_need(call.table, wanted) if row not in listed]
+        [row.task for row in rows_in_need(call.table, wanted) if row not in listed]
         if request.with_needs
         else []
     )

@@ -7,6 +7,7 @@ from sup.protocol.messages import orders
 from sup.protocol.task import (
     AUXILIARY,
     DEFAULT_GROUP,
+    DELIVERING,
     LIVE,
     SLURM,
     Activity,
@@ -217,6 +218,12 @@ class Row:
     @property
     def is_auxiliary(self) -> bool:
         return self.spec.role in AUXILIARY
+
+    @property
+    def delivered_task(self) -> int | None:
+        """Gives the task whose work a merge or a push of this machine takes. Its id is the first in the command."""
+        is_delivering = self.spec.role in DELIVERING and not self.spec.host
+        return next(filter(None, map(task_number, self.spec.command)), None) if is_delivering else None
 
     @property
     def needs_setup(self) -> bool:

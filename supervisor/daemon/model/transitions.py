@@ -141,6 +141,10 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             release(step)
         case (Starting() | Running()) as phase, facts.Gone() as gone:
             step.state = replace(state, leftovers=gone.leftovers, survivors=gone.survivors)
+            if state.conversation and state.conversation.tally:
+                # A turn may have begun of which no report has come.
+                lost = replace(state.conversation, tally=replace(state.conversation.tally, is_old=True))
+                step.state = replace(step.state, conversation=lost)
             cause = "its worker died" if phase.boot == boot else "the machine or container restarted"
             ending = Ending(Reason.LOST, gone.cause or f"lost when {cause}")
             if phase.boot != boot and not gone.cause:

@@ -84,12 +84,29 @@ def ended_rows(table: Table, wanted: Filter, before: int | None, limit: int) -> 
     return table.select(condition, before or math.inf, *values, limit)
 
 
-def agents_in_need(table: Table, wanted: Filter) -> list[Row]:
+def rows_in_need(table: Table, wanted: Filter) -> list[Row]:
     """Gives the ended matches that need something of the user, latest first."""
     where, values = wanted.as_sql()
     query = f"SELECT number FROM tasks INDEXED BY tasks_needing_user WHERE needs_user AND {where}"
     rows = (table.get(number) for (number,) in table.read(f"{query} ORDER BY end_order DESC", *values))
-    return [row for row in rows if row and not _reports_to_agent(table, row)]
+    return [
+        row
+        for row in rows
+        if row and (not _reports_to_agent(table, row) if row.is_agent else _is_undelivered(table, row))
+    ]
+
+
+def _is_undelivered(table: Table, failed: Row) -> bool:
+    """Says whether the work of a failed merge or push still waits, and nobody has tried again."""
+    if not ((owner := table.get(failed.delivered_task)) and owner.is_agent and owner.task.may_have_work):
+        return False
+    later = table.select(
+        "number > ? AND cwd = ? AND instr(search, ?)",
+        failed.number,
+        visible(failed.spec.cwd),
+        f" {owner.id} ",
+    )
+    return all(row.delivered_task != owner.number for row in later)
 
 
 def _reports_to_agent(table: Table, row: Row) -> bool:

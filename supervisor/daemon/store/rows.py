@@ -69,7 +69,7 @@ def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
         row.state.replaced_by is not None and not (row.state.holds_work or row.is_live),
         spec.is_service,
         spec.submitted_from and visible(spec.submitted_from),
-        bool(ended_at and row.is_agent and need_of(row.task)),
+        bool(ended_at and (need_of(row.task) if row.is_agent else row.has_failed and row.delivered_task)),
         codec.encode(row.state),
     )
 

@@ -80,7 +80,8 @@ UPDATE events SET event = json_remove(
     json_replace(event, '$.name', NULL, '$.detail', NULL, '$.error', NULL, '$.summary', ''), '$.why', '$.label'
 )"""
 # `replaced` says that waits and counts leave the task out. Once a wait or a kill has reported a task's end,
-# `reported` has the highest number that any task had then. `needs_user` marks an ended agent that needs something.
+# `reported` has the highest number that any task had then. `needs_user` marks an ended agent that needs something,
+# and a merge or a push that has failed.
 SINCE_3 = (
     "ALTER TABLE tasks ADD COLUMN replaced INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE tasks ADD COLUMN reported INTEGER",

@@ -32,6 +32,7 @@ def test_the_table_lists_all_needs_first_and_folds_what_has_passed(sup, agents, 
     agents.said(cut, "begun")
     sup.client.kill(cut)
     asking = agents.rest(agents.start("ask ls"))
+    tries = [sup.client.wait(sup.client.push(moved), DEADLINE) for _ in range(2)]
     sup.client.wait_all([sup.client.run("true") for _ in range(10)], DEADLINE)
 
     table = rows(sup)
@@ -40,8 +41,9 @@ def test_the_table_lists_all_needs_first_and_folds_what_has_passed(sup, agents, 
     assert " answer needs input " in table[asking.id] and "attention +1 -0" in table[broken.id]
     assert "done review +3 -0, check passed" in table[done.id]
     assert "review 1 file, no check" in table[moved.id] and "review (not counted)" in table[cut.id]
-    assert len(table) == 6 + 10 + 1 and reader.id not in table
-    assert len(rows(sup, "--all")) == len(sup.json("tasks")) == 6 + 2 + 10
+    assert len(table) == 7 + 10 + 1 and reader.id not in table
+    assert [each.id in table for each in tries] == [False, True]
+    assert len(rows(sup, "--all")) == len(sup.json("tasks")) == 6 + 4 + 10
 
     table = rows(sup, "--type", "agent")
     assert "0.25 USD" in table[done.id] and table[done.id].endswith("All \\x1b[2J done.")
@@ -55,7 +57,7 @@ def test_the_table_lists_all_needs_first_and_folds_what_has_passed(sup, agents, 
     assert merge.status == "completed" and merge.id not in table and done.id not in table
     assert "nothing (merged)" in rows(sup, "--all")[done.id]
     assert "was merged or removed" in refusal(sup.client.send, done, "more").message
-    shell("git -C .sup/worktrees/moved commit -qm moved; git merge -q --no-edit moved")
+    shell("git -C .sup/worktrees/moved commit -qm moved --allow-empty; git merge -q --no-edit moved")
     sup.client.clean()
     assert sup.client.get(moved).changes == NOTHING
 

@@ -197,7 +197,9 @@ def test_a_prompt_for_a_queued_agent_is_acknowledged(agents, other, open_ui):
 def test_text_typed_right_after_a_search_reaches_the_task_found(sup, other, open_ui):
     found = sup.client.run("cat", name="wanted", stdin=True)
     ui = open_ui(other)
-    ui.press("ctrl+f", *"wanx", "backspace", "t", "enter", *"one", "enter")
+    ui.press("ctrl+f", *"wa")  # The field hears of its focus only now, and must not select what it has.
+    assert not ui.window.sidebar.search.selected_text
+    ui.press(*"nx", "backspace", "t", "enter", *"one", "enter")
     ui.press("ctrl+f", *"zz", "f2", *"two", "enter")
     assert sup.printed(found, "two") == "one\ntwo\n"
 

@@ -23,6 +23,7 @@ def test_a_rule_names_its_scope_is_listed_and_can_be_revoked(agents, open_ui):
     plan = {"kind": "switch_mode", "title": "Ready?", "rawInput": {"plan": "# Steps\n\nFirst **this**"}}
     task = agents.start(script("ask make ; ask make ; ask ls", ("ask-call", json.dumps(plan))), keep=True)
     ui = open_ui(task, size=(80, 24))
+    ui.click("More answers", "#choices")
     ui.sees("Allow every command", "#choices")
     ui.click("this exact command", "#choices")
     ui.shows_line("Run: ls", "#question")

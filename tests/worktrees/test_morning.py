@@ -36,7 +36,7 @@ def test_the_table_lists_all_needs_first_and_folds_what_has_passed(sup, agents, 
     sup.client.wait_all([sup.client.run("true") for _ in range(10)], DEADLINE)
 
     table = rows(sup)
-    (failed_check,) = [task.id for task in sup.client.tasks(status="failed") if task.role]
+    (failed_check,) = [task.id for task in sup.client.tasks(status="failed") if task.parent == broken.id]
     assert list(table)[:4] == [asking.id, broken.id, failed_check, cut.id]
     assert " answer needs input " in table[asking.id] and "attention +1 -0" in table[broken.id]
     assert "done review +3 -0, check passed" in table[done.id]

@@ -82,6 +82,7 @@ def test_a_worktree_agent_has_its_own_branch_and_files(sup, agents, open_ui):
 
     ui.enter(f"/agent scripted {sup.work} --worktree second --permissions edits say begun")
     ui.shows_line("begun")
+    ui.sees("idle · no changes", "#heading")
     assert (sup.client.get("last").worktree, sup.client.get("last").permissions) == ("second", "edits")
     ui.type("/open f")
     ui.shows("#suggestions", "/open fix")

@@ -30,7 +30,7 @@ class Event(TypedDict):
 class Notification:
     """Calls for the user's attention."""
 
-    kind: Annotated[Literal["done", "needs_input", "refused", "failed"], Key("notification")]
+    kind: Annotated[Literal["done", "needs_input", "refused", "failed", "rate_limit"], Key("notification")]
     summary: str
 
 
@@ -49,6 +49,7 @@ class Plain:
         "described",
         "changed",
         "went_quiet",
+        "rate_limited",
         "seen",
         "removed",
     ]

@@ -57,6 +57,16 @@ UNLIMITED = -1
 FEEDBACK_LINES, FEEDBACK_BYTES = 200, 16 * 1024
 _RESTARTS_ON_FAILURE = 5
 
+# Providers' errors reach sup much alike through any agent, so these are the defaults of every definition.
+RATE_LIMIT_SIGNS = (
+    r"rate[ _-]limit|usage[ _]limit|too many requests|overloaded|at capacity",
+    r"(^|status:? |error:? |HTTP |answered |\()(429|529)\b",
+)
+LASTING_ERROR_SIGNS = (
+    r"payment required|billing_error|credit balance|insufficient_quota|request too large",
+    r"authentication|(invalid|incorrect) api[ _-]key|(^|status:? |error:? |HTTP |answered )40[12]\b",
+)
+
 
 class RunOption(NamedTuple):
     """Marks a field that is set by the keyword of `Client.run` with its name, and says how to read that."""
@@ -192,6 +202,9 @@ class Bounds:
     renewals: int
     steps: Bound | None = None
     cost: Bound | None = None
+    # These are regular expressions for a turn's error, which begins with its code and has its data as JSON.
+    rate_limited_when: list[str] = field(default_factory=lambda: list(RATE_LIMIT_SIGNS))
+    rate_limited_unless: list[str] = field(default_factory=lambda: list(LASTING_ERROR_SIGNS))
 
 
 @dataclass(frozen=True, kw_only=True)

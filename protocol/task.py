@@ -45,6 +45,7 @@ class Reason(StrEnum):
     DENIED = "denied"
     BUDGET = "budget"
     CHECK = "check"
+    RATE_LIMIT = "rate_limit"
     REQUESTED = "requested"
 
 

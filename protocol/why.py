@@ -26,6 +26,9 @@ class Cause(StrEnum):
     RESTART = "restart"
     HOST = "host"
     LOGIN = "login"
+    OTHERS_RATE_LIMIT = (
+        "others_rate_limit"  # The task is an agent with the cause RATE_LIMIT, and the quote is its own.
+    )
     # A Slurm job has one of these. The quote is Slurm's.
     SUBMISSION = "submission"
     SLURM_QUEUE = "slurm_queue"
@@ -40,6 +43,7 @@ class Cause(StrEnum):
     HOLDING = "holding"  # The number counts the prompts.
     CHILDREN = "children"
     BACKGROUND = "background"  # The quote names the agent's own commands. The number is the longest wait.
+    RATE_LIMIT = "rate_limit"  # The quote is the time at which the wait ends. It is empty during a new try.
     OLD_WORKER = "old_worker"  # The quote is what the agent needs, as it is for the next.
     KEPT_BY_OLD_WORKER = "kept_by_old_worker"
     # An idle or completed task has one of these. The quote is the branch.
@@ -125,6 +129,14 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
             return "waiting ", f"for host {host}"
         case Cause.LOGIN:
             return "waiting ", f"for `sup host login {host}`"
+        case Cause.OTHERS_RATE_LIMIT:
+            return "waiting ", f"{f'until {quote} ' if quote else ''}for the rate limit that {tasks} has met"
+        case Cause.RATE_LIMIT:
+            return (
+                ("waiting ", f"until {quote} for a rate limit")
+                if quote
+                else ("", "trying again after a rate limit")
+            )
         case Cause.SUBMISSION:
             return "waiting ", "to be submitted to Slurm"
         case Cause.SLURM_QUEUE:

@@ -117,6 +117,15 @@ class WentQuiet:
 
 
 @dataclass
+class RateLimited:
+    """Announces that the agent waits for a rate limit to end, until the time in these words."""
+
+    number: int
+    until: str
+    kind: Literal["rate_limited"] = "rate_limited"
+
+
+@dataclass
 class CheckWanted:
     """Announces that the agent's work is to be checked with this line."""
 
@@ -135,7 +144,9 @@ class CheckUnwanted:
 
 
 # Each is numbered, and is repeated in every report until the supervisor acknowledges it.
-Announcement = NeedsInput | TurnEnded | ToolDecided | OptionsSet | WentQuiet | CheckWanted | CheckUnwanted
+Announcement = (
+    NeedsInput | TurnEnded | ToolDecided | OptionsSet | WentQuiet | RateLimited | CheckWanted | CheckUnwanted
+)
 
 
 @dataclass(kw_only=True)

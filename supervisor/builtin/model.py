@@ -122,6 +122,7 @@ class Completion:
                 text = response.read(_LONGEST_LINE).decode(errors="replace")
             error = read_error(f"{response.url} answered {response.code}", text, response.code)
             error.retry_after = response.headers.get("Retry-After")
+            error.data = {"code": error.details.get("code"), "retry_after": error.retry_after}
             raise error from response
 
     def _opener(self) -> urllib.request.OpenerDirector:

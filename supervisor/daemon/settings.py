@@ -20,6 +20,7 @@ from sup.protocol.job_checks import check_output_cap
 from sup.protocol.jobspec import (
     DEFAULT_GRACE,
     DEFAULT_OUTPUT_CAP,
+    RATE_LIMIT_SIGNS,
     AgentDefinition,
     AgentSpec,
     BackgroundSign,
@@ -55,6 +56,11 @@ PRESETS = {
         mode="default",
         asks_before_tools=True,
         install="npm install -g '@agentclientprotocol/claude-agent-acp@>=0.117.1'",
+        rate_limited_when=[
+            *RATE_LIMIT_SIGNS,
+            r"hit your [\w -]*limit|\d-hour limit reached|weekly limit reached",
+        ],
+        install="npm install -g @agentclientprotocol/claude-agent-acp",
         login="log in with `claude /login`, or set ANTHROPIC_API_KEY",
         budget_path="claudeCode.options.maxBudgetUsd",
         budget_error="Reached maximum budget",
@@ -276,6 +282,16 @@ def _json(table: dict[str, Any]) -> dict[str, Any]:
     return table
 
 
+def _patterns(patterns: list[str]) -> list[str]:
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise SupError(Code.INVALID, f"{pattern!r} is no regular expression: {error}") from error
+    return patterns
+
+
+_PATTERNS = _typed(list[str], 'an array of regular expressions, such as ["slow down"]', _patterns)
 _TEXT = _typed(str, "a string")
 _FLAG = _typed(bool, "true or false")
 _SIGN = _table(
@@ -298,6 +314,8 @@ _AGENT = _table(
         "rewrite_rules": _FLAG,
         "usage_is_total": _FLAG,
         "fails_when": _typed(dict[str, str], 'a table such as { "_meta.state" = "error" }'),
+        "rate_limited_when": _PATTERNS,
+        "rate_limited_unless": _PATTERNS,
         "connect_timeout": _typed(str | float, 'a duration such as "50s"', parse_duration),
         "session_meta": _typed(dict, "a table", _json),
         "background_signs": _signs,

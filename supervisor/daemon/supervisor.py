@@ -292,6 +292,8 @@ class Supervisor:
                     go_on_stopping(self._table, self._scheduler.running_rows, row)
             case effects.WakeDependents():
                 self._scheduler.wake_dependents(row)
+            case effects.NoteRateLimit():
+                self._scheduler.note_rate_limit(row)
             case effects.TakeName():
                 if row.name:
                     stop_replaced(self._table, row)

@@ -27,6 +27,13 @@ class Refuse(int):
     """An HTTP error, for this request and the later ones of its cue."""
 
 
+class Limit(NamedTuple):
+    """An HTTP 429, for each request until `CuedModel.lift_limits`."""
+
+    error: dict
+    headers: dict
+
+
 def chat_completions(step, id):
     def chunk(delta, finish=None):
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
@@ -111,6 +118,10 @@ class Handler(BaseHTTPRequestHandler):
                 self._begin(step, "application/json")
                 self.wfile.write(json.dumps({"type": "error", "error": error}).encode())
                 return
+            if isinstance(step, Limit):
+                self._begin(429, "application/json", step.headers)
+                self.wfile.write(json.dumps({"type": "error", "error": step.error}).encode())
+                return
             start, end = api(step, f"id{next(self.server.numbers):07}")
             self._begin(200, "text/event-stream")
             self._stream(start)
@@ -118,8 +129,10 @@ class Handler(BaseHTTPRequestHandler):
                 self.server.closing.wait()
             self._stream(end)
 
-    def _begin(self, status, content_type):
+    def _begin(self, status, content_type, headers=None):
         self.send_response(status)
+        for header in (headers or {}).items():
+            self.send_header(*header)
         self.send_header("Content-Type", content_type)
         self.end_headers()
 
@@ -151,7 +164,11 @@ class CuedModel(ThreadingHTTPServer):
         if not steps:
             return "Nothing to add."
         self.last_request, self.last_model = body, json.loads(body).get("model", path)
-        return steps[0] if isinstance(steps[0], Refuse) else steps.pop(0)
+        return steps[0] if isinstance(steps[0], Refuse | Limit) else steps.pop(0)
+
+    def lift_limits(self):
+        for steps in self._scripts:
+            steps[:] = [step for step in steps if not isinstance(step, Limit)]
 
     def close(self):
         self.closing.set()

@@ -25,6 +25,7 @@ A prompt that does not begin with a step is answered with `heard: PROMPT`. `--he
     stop REASON               ends the turn with this stop reason
     usage INPUT OUTPUT        the token counts of this turn's result
     error CODE MESSAGE [DETAILS]
+    limited FILE              fails with the text of the file, if that exists
     ignore-cancel             from here to the end of the turn
     on-cancel SCRIPT          runs before the turn yields to a cancel
     later SCRIPT              runs beside whatever follows, also after the turn has ended
@@ -274,6 +275,12 @@ async def usage(turn, taken, given):
 @step
 async def error(turn, code, message, details=None):
     raise turn.agent.Error(int(code), message, details and {"details": details})
+
+
+@step
+async def limited(turn, name):
+    if Path(name).exists():
+        raise turn.agent.Error(-32603, Path(name).read_text(), None)
 
 
 @step

@@ -28,6 +28,7 @@ from sup.worker.agent.options import OptionChanges
 from sup.worker.agent.pending import Pending, Questions, ShownRequest, ToolConsent
 from sup.worker.agent.permissions import Permissions, Workspace
 from sup.worker.agent.prompts import PendingPrompt, Prompts
+from sup.worker.agent.rate_limits import RateLimits
 from sup.worker.agent.shutdown import Shutdown
 from sup.worker.agent.turns import Children, Turns
 from sup.worker.channel import Channel, ChannelOrder, Outcome, plain_outcome
@@ -114,6 +115,14 @@ class AgentChannel(Channel):
         self._background = Background(loop, spec.definition, self._event_log, self._changed)
         self._cut_off = CutOff()
         self._budget = Budget(spec, self._event_log, order.bounds)
+        self._rate_limits = RateLimits(
+            loop,
+            spec.definition,
+            order.environment.get("TZ"),
+            self._event_log,
+            self._announcements,
+            self._changed,
+        )
         self._turns = Turns(
             spec,
             self._event_log,
@@ -124,6 +133,7 @@ class AgentChannel(Channel):
             self._checks,
             self._background,
             self._budget,
+            self._rate_limits,
         )
         self._connect_deadline = Countdown(loop, self._never_connected)
         self._interrupt_deadline = Countdown(loop, self._ignored_interrupt)
@@ -191,6 +201,7 @@ class AgentChannel(Channel):
                 )
                 if order.interrupt and self._turns.is_at_work:
                     self._interrupt(order.by, goes_on=True)
+                self._rate_limits.try_now()
             case orders.Interrupt():
                 self._interrupt(order.by, goes_on=False)
                 answer.result = InterruptedTurn(turn=self._turns.current)
@@ -227,6 +238,7 @@ class AgentChannel(Channel):
         return answer
 
     def release_held_input(self) -> None:
+        self._rate_limits.try_now()
         self._turns.is_held = False
         if self._background.why:
             self._background.give_up()
@@ -275,7 +287,7 @@ class AgentChannel(Channel):
             self._background.note_work(update)
         self._budget.note_update(update)
         may_count = self._spec.has_budget and (call or update.get("sessionUpdate") == "usage_update")
-        if self._background.hear(message.method, message.params) or may_count:
+        if self._background.hear(message.method, message.params) or may_count or (call and self._rate_limits.has_waited):
             self._changed()
 
     def _went_quiet(self) -> None:
@@ -300,6 +312,7 @@ class AgentChannel(Channel):
             self._event_log.record(events.Cancel(by=by))
             self._interrupt_deadline.start(self._order.spec.grace_period)
             self._interrupt_deadline.set_paused(self._attempt.is_paused)
+            self._rate_limits.cancel()
 
     def _take_turns(self) -> None:
         turns = self._turns
@@ -436,6 +449,7 @@ class AgentChannel(Channel):
         self._connect_deadline.set_paused(paused)
         self._interrupt_deadline.set_paused(paused)
         self._own_work.set_paused(paused)
+        self._rate_limits.set_paused(paused)
         self._looks.set_paused(paused)
         self._background.set_paused(paused)
 
@@ -453,6 +467,7 @@ class AgentChannel(Channel):
         self._turns.outcome = self._turns.outcome or Outcome(Reason.REQUESTED, None)
         if self._turns.current:
             self._turns.interrupted_by = self._turns.interrupted_by or "sup"
+            self._rate_limits.cancel()
 
     def wind_down(self, done: Callback) -> bool:
         """Cancels the turn, since agents tell of their tokens and their cost when a turn ends."""
@@ -513,6 +528,8 @@ class AgentChannel(Channel):
             return Activity.NEEDS_INPUT, Why(Cause.ASKING, quote=shown.title)
         if not self._connection.session:
             return Activity.BUSY, Why(Cause.CONNECTING)
+        if why := self._rate_limits.why:
+            return Activity.BUSY, why
         if self._checks.is_under_way:
             return Activity.BUSY, self._checks.progress
         if (

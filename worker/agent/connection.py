@@ -1,5 +1,6 @@
 """Speaks the Agent Client Protocol with one agent process, from its handshake on."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -101,6 +102,7 @@ class AgentConnection:
         self._last_text = ""
         self._failed_quietly = False
         self._has_prompted = False
+        self.last_error = ""  # This has the code and the data of the error that ended the last prompt.
 
     def open(self) -> None:
         self.peer.run(self._handshake.steps(), self._opened)
@@ -131,6 +133,7 @@ class AgentConnection:
         def answered(response: RpcResponse) -> None:
             result = as_object(response.result)
             if response.error:
+                self.last_error = f"{response.error.code} {json.dumps(response.error.data)}"
                 done("error", self._handshake.explain(response.error), None)
             elif self._failed_quietly:
                 done("error", self._last_text.strip() or "the agent reported an error", result.get("usage"))
@@ -140,6 +143,7 @@ class AgentConnection:
         assert self.session
         # Only a session that has had a prompt can be opened again.
         self._handshake.session_id, self._has_prompted = self.session.id, True
+        self.last_error = ""
         self._last_text, self._failed_quietly, self.refuses_requests = "", False, False
         params = {"sessionId": self.session.id, "prompt": content_blocks(prompt, self.session)}
         self.peer.call("session/prompt", params, answered)

@@ -19,9 +19,11 @@ from sup.worker.agent.connection import AgentConnection
 from sup.worker.agent.event_log import Announcements, EventLog
 from sup.worker.agent.pending import Pending
 from sup.worker.agent.prompts import LostPrompt, PendingPrompt, Prompts
+from sup.worker.agent.rate_limits import GIVEN_UP, RateLimits
 from sup.worker.channel import Outcome
 
 _LONGEST_STOP_REASON = 50
+_REASONS = {"refusal": Reason.REFUSAL, GIVEN_UP: Reason.RATE_LIMIT}
 _FAULTS = {
     "refusal": "the agent refused",
     "max_tokens": "the agent reached its token limit",
@@ -74,6 +76,7 @@ class Turns:
         checks: Checks,
         background: Background,
         budget: Budget,
+        rate_limits: RateLimits,
     ) -> None:
         self._spec = spec
         self._event_log = event_log
@@ -84,6 +87,7 @@ class Turns:
         self.checks = checks
         self._background = background
         self._budget = budget
+        self._rate_limits = rate_limits
         self._cut_short: str | None = None  # The turn was cancelled for this fault of the budget.
         self._told = budget.fault  # The user knows of this one.
         self._answered: _Answered | None = None
@@ -149,7 +153,9 @@ class Turns:
                 self._event_log.record(
                     events.Prompted(id=prompt.id, text=prompt.text, files=files, by=prompt.by)
                 )
-                connection.prompt(prompt, ended)
+                self._rate_limits.prompt(
+                    connection, prompt, ended, lambda: not (self.interrupted_by or self.outcome or self._budget.fault)
+                )
         self._check_done()
 
     def _heed_budget(self) -> None:
@@ -219,6 +225,7 @@ class Turns:
             usage, self._answered = self._answered.usage, None
             self._background.end_wait()
         self._pending.cancel()
+        self._rate_limits.forget()
         if self.interrupted_by:
             stop_reason, error = "cancelled", None
         elif stop_reason == "cancelled" and turn.had_denial:
@@ -227,7 +234,7 @@ class Turns:
             self.fault = shortened(
                 error or _FAULTS.get(stop_reason, f"the agent stopped: {stop_reason}"), 1000
             )
-        reason = Reason.REFUSAL if stop_reason == "refusal" else Reason.AGENT_ERROR
+        reason = _REASONS.get(stop_reason, Reason.AGENT_ERROR)
         # A prompt that waits, such as the reason for the denial, tells the agent how to go on.
         if stop_reason == "end_turn" and turn.unanswered_denial is not None and not self._prompts:
             reason, self.fault = Reason.DENIED, f"stopped when it was denied: {turn.unanswered_denial}"

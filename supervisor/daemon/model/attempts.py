@@ -109,7 +109,7 @@ def state_in_attempt(row: Row, attempt: int, boot: str) -> State:
 
 def wants_restart(row: Row, ending: Ending) -> bool:
     policy = row.spec.restart
-    if not policy or row.state.stop or ending.reason in (Reason.REQUESTED, Reason.BUDGET):
+    if not policy or row.state.stop or ending.reason in (Reason.REQUESTED, Reason.BUDGET, Reason.RATE_LIMIT):
         return False
     if ending.reason == Reason.START_FAILED and row.state.attempt == 1:
         # This is most likely a typing error, which `sup run` is waiting to report.

@@ -50,6 +50,11 @@ class WakeDependents:
 
 
 @dataclass(frozen=True)
+class NoteRateLimit:
+    """The scheduler is to look at the queued agents that are like this one, whose rate limit has changed."""
+
+
+@dataclass(frozen=True)
 class TakeName:
     """The task is to replace the ended ones of its name."""
 
@@ -97,6 +102,7 @@ Effect = (
     | Enqueue
     | Withdraw
     | WakeDependents
+    | NoteRateLimit
     | TakeName
     | TellParent
     | StopForeground

@@ -49,6 +49,8 @@ def take_report(step: Transition, running: Running, report: reports.Report) -> N
         old = running.old and replace(running.old, thawed_at=None if report.paused else step.now)
         step.enter(running := replace(running, is_paused=report.paused, old=old))
         step.announce(events.Plain("paused" if report.paused else "resumed"))
+        if running.agent and running.agent.why and running.agent.why.cause == Cause.RATE_LIMIT:
+            step.effects.append(effects.NoteRateLimit())
     if report.is_ready and not running.is_ready:
         step.enter(running := replace(running, is_ready=True))
         if step.row.is_ready and not report.ending:
@@ -136,6 +138,8 @@ def _take_agent_report(
     step.state = replace(step.state, phase=replace(running, agent=doing), conversation=conversation)
     if report.turn or report.turns > (known.turns or 0):
         step.state = replace(step.state, delivery=None)
+    if doing.why != before.why and Cause.RATE_LIMIT in (why.cause for why in (doing.why, before.why) if why):
+        step.effects.append(effects.NoteRateLimit())
     for announcement in fresh:
         if not (running.old and isinstance(announcement, reports.NeedsInput | reports.CheckWanted)):
             _take_announcement(step, announcement)
@@ -169,6 +173,9 @@ def _take_announcement(step: Transition, announcement: reports.Announcement) -> 
             step.effects.append(effects.StartCheck(check_id, line))
         case reports.CheckUnwanted():
             step.effects.append(effects.StopCheck())
+        case reports.RateLimited(until=until):
+            summary = f"has met a rate limit, and waits until {until}"
+            step.announce(events.Plain("rate_limited"), events.Notification("rate_limit", summary))
         case reports.WentQuiet(error=error):
             step.state = replace(step.state, seen=False, delivery=None)
             done = events.Notification("done", "done with work of its own")

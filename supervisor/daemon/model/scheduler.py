@@ -77,6 +77,8 @@ class Scheduler:
         self._checks = {
             row for row in rows.active.values() if row.spec.role == Role.CHECK and row.is_live and not row.far
         }
+        # These agents wait for a rate limit, which the queued ones that are like them would meet too.
+        self._rate_limited = {row: None for row in rows.active.values() if _rate_limit_of(row)}
         for row in rows.active.values():
             if isinstance(phase := row.state.phase, Starting | Running):
                 self._busy_group_of(row).enter(row, phase.slot)
@@ -109,6 +111,8 @@ class Scheduler:
         """Takes a task out of its queue or slot. If it has ended, its dependents are looked at again."""
         slot = self.groups.of(row).running.get(row.number)
         self._vacate(row)
+        if row in self._rate_limited:
+            self.note_rate_limit(row)
         if status in LIVE:
             return
         self._checks.discard(row)
@@ -124,6 +128,14 @@ class Scheduler:
 
     def wake_dependents(self, row: Row) -> None:
         self._to_review += sorted(self._dependents.get(row.number, ()), key=lambda row: row.number)
+
+    def note_rate_limit(self, agent: Row) -> None:
+        if _rate_limit_of(agent):
+            self._rate_limited[agent] = None
+        else:
+            self._rate_limited.pop(agent, None)
+        queued = (row for row in self._rows.active.values() if isinstance(row.state.phase, Queued))
+        self._to_review += [row for row in queued if _shares_limits(row, agent)]
 
     def reorder(self, row: Row) -> None:
         """Moves a task in its group's queue, after its priority has changed."""
@@ -318,8 +330,19 @@ class Scheduler:
             self._leaving[row.spec.host][row] = None
             if queued.why:
                 self._rows.apply(row, facts.KeptWaiting(Why(Cause.HOST)))
-        elif not self._is_backing_off(row, queued) and row not in group.startable:
+        elif not (self._is_backing_off(row, queued) or self._is_rate_limited(row) or row in group.startable):
             self._busy_group_of(row).add_startable(row)
+
+    def _is_rate_limited(self, row: Row) -> bool:
+        """Holds an agent back while one like it waits. One that somebody has resumed tries at once."""
+        if not (self._rate_limited and row.state.conversation) or row.state.conversation.is_resumed:
+            return False
+        for other in self._rate_limited:
+            if _shares_limits(row, other) and (why := _rate_limit_of(other)):
+                self.groups.of(row).leave(row)
+                self._rows.apply(row, facts.KeptWaiting(Why(Cause.OTHERS_RATE_LIMIT, (other.id,), why.quote)))
+                return True
+        return False
 
     def _is_replacing(self, row: Row, queued: Queued) -> bool:
         """Says whether a task that this one replaces still has processes, which may hold its port or its files."""
@@ -430,6 +453,19 @@ def _awaits(row: Row) -> tuple[int, ...]:
 
 def _is_on_host_of(row: Row, other: Row) -> bool:
     return other.far is not None and other.spec.host == row.spec.host
+
+
+def _rate_limit_of(row: Row) -> Why | None:
+    """A paused agent would never find out that its limit is over. A far one holds back only its host's queue."""
+    doing = row.activity if row.status == Status.RUNNING and not row.far else None
+    return doing.why if doing and doing.why and doing.why.cause == Cause.RATE_LIMIT else None
+
+
+def _shares_limits(row: Row, other: Row) -> bool:
+    one, two = row.spec, other.spec
+    if not (one.agent and two.agent) or (one.host, one.is_for_slurm) != (two.host, two.is_for_slurm):
+        return False
+    return (one.agent.name, one.agent.model) == (two.agent.name, two.agent.model)
 
 
 def _is_setup(row: Row) -> bool:

@@ -37,7 +37,7 @@ _ROWS_FOR_EACH = 12  # Each toast needs so many rows of screen, so that most of 
 _SECONDS = 8
 _SECONDS_OF_A_NOTE = 30
 _NOTES_AT_ONCE = 4
-_MARKS = {"done": ("✓", GOOD), "needs_input": ("◆", WARN)}
+_MARKS = {"done": ("✓", GOOD), "needs_input": ("◆", WARN), "rate_limit": ("…", WARN)}
 
 
 def draw_keys(*buttons: tuple[str, str]) -> Strip:

@@ -15,8 +15,6 @@ from typing import Any, NamedTuple
 from sup.protocol.codec import ShapeError, conforms, decode
 from sup.protocol.errors import Code, SupError
 from sup.protocol.job_checks import check_output_cap
-
-# An install hint names the oldest tested release, because with an old Node npm picks a far older one in silence.
 from sup.protocol.jobspec import (
     DEFAULT_GRACE,
     DEFAULT_OUTPUT_CAP,
@@ -60,7 +58,6 @@ PRESETS = {
             *RATE_LIMIT_SIGNS,
             r"hit your [\w -]*limit|\d-hour limit reached|weekly limit reached",
         ],
-        install="npm install -g @agentclientprotocol/claude-agent-acp",
         login="log in with `claude /login`, or set ANTHROPIC_API_KEY",
         budget_path="claudeCode.options.maxBudgetUsd",
         budget_error="Reached maximum budget",

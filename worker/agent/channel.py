@@ -287,7 +287,11 @@ class AgentChannel(Channel):
             self._background.note_work(update)
         self._budget.note_update(update)
         may_count = self._spec.has_budget and (call or update.get("sessionUpdate") == "usage_update")
-        if self._background.hear(message.method, message.params) or may_count or (call and self._rate_limits.has_waited):
+        if (
+            self._background.hear(message.method, message.params)
+            or may_count
+            or (call and self._rate_limits.has_waited)
+        ):
             self._changed()
 
     def _went_quiet(self) -> None:

@@ -154,7 +154,10 @@ class Turns:
                     events.Prompted(id=prompt.id, text=prompt.text, files=files, by=prompt.by)
                 )
                 self._rate_limits.prompt(
-                    connection, prompt, ended, lambda: not (self.interrupted_by or self.outcome or self._budget.fault)
+                    connection,
+                    prompt,
+                    ended,
+                    lambda: not (self.interrupted_by or self.outcome or self._budget.fault),
                 )
         self._check_done()
 

@@ -156,6 +156,9 @@ class AgentDefinition:
     background_signs: list[BackgroundSign] = field(default_factory=list)
     open_calls_run_on: bool = False  # A command whose call is open at the end of a turn is still running.
     background_timeout: float = 1800.0
+    # These are regular expressions for a turn's error, which begins with its code and has its data as JSON.
+    rate_limited_when: list[str] = field(default_factory=lambda: list(RATE_LIMIT_SIGNS))
+    rate_limited_unless: list[str] = field(default_factory=lambda: list(LASTING_ERROR_SIGNS))
     reports_cost: bool = False  # It does so during a turn, and not only at the end.
     # It takes a budget in US dollars at this dotted path of a session's `_meta`, and has these words in its error.
     budget_path: str | None = None
@@ -202,9 +205,6 @@ class Bounds:
     renewals: int
     steps: Bound | None = None
     cost: Bound | None = None
-    # These are regular expressions for a turn's error, which begins with its code and has its data as JSON.
-    rate_limited_when: list[str] = field(default_factory=lambda: list(RATE_LIMIT_SIGNS))
-    rate_limited_unless: list[str] = field(default_factory=lambda: list(LASTING_ERROR_SIGNS))
 
 
 @dataclass(frozen=True, kw_only=True)

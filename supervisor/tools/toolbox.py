@@ -214,9 +214,12 @@ class ToolRun:
         return replies.table(listing.tasks, listing.more)
 
     def _send(self, task_id: str, text: str) -> ToolReply:
+        target = queries.get(self._connection, task_id)
+        if target.agent and not target.live:
+            # A resumed agent is kept, so its parent would not wait for it, and could complete before it.
+            return replies.refusal(f"{target.id} has ended ({target.status}); start another with Task.")
         # The permissions may have changed while the user was asked.
-        is_guarded = ToolSession(self._connection).context.must_use_own_shell
-        if is_guarded and queries.get(self._connection, task_id).type == "shell":
+        if target.type == "shell" and ToolSession(self._connection).context.must_use_own_shell:
             return replies.refusal(
                 "While your permissions are allow, TaskSend reaches only agents, since a command might run the "
                 "line. Use your own shell tool."

@@ -23,7 +23,7 @@ def used_up(limit, whose="its"):
     return f"used up {whose} budget of {limit}; `sup send` continues it"
 
 
-def test_steps_allow_so_many_calls_and_count_through_checks_and_restarts(sup, agents):
+def test_steps_allow_so_many_calls_and_count_through_restarts(sup, agents):
     options = {"max_steps": 2, "permissions": "allow"}
     within = agents.start(script(STEP, STEP, "say done"), **options)
     over = agents.start(script(STEP, STEP, "ask rm", "hang"), restart="always", **options)
@@ -117,3 +117,14 @@ def test_an_agent_that_takes_a_budget_is_handed_what_is_left(sup, agents):
         if message.get("method") in ("session/new", "session/load")
     ]
     assert handed == [1, 0.75, 1] and agents.conversation(task)["mode"] == "default"
+
+
+def test_the_feedback_of_a_check_renews_nothing(sup, agents):
+    mending = script(("later", script("wait checked", STEP, STEP)))
+    task = agents.start(
+        script(STEP, mending),
+        max_steps=2,
+        check="test -e first && touch checked && sleep 100; touch first; false",
+    )
+    assert sup.client.wait(task, DEADLINE).detail == used_up("2 steps")
+    assert agents.conversation(task)["turns"] == 2

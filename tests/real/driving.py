@@ -6,6 +6,7 @@ from harness import DEADLINE
 
 # Some agents take a quarter of a minute to start on a busy machine.
 START = 1.5 * DEADLINE
+STOP_AT_DENIAL = ("codex", "opencode", "qwen")
 
 
 def asks(sup, task):
@@ -18,6 +19,16 @@ def asks(sup, task):
 def finishes_turn(sup, task):
     record = sup.client.wait_idle(task, START)
     assert (record.status, record.activity, record.detail) == ("running", "idle", None)
+
+
+def finishes_denied_turn(sup, task):
+    """Some agents stop at a denial, and the others answer."""
+    record = sup.client.wait_idle(task, START)
+    assert (record.status, record.activity) == ("running", "idle")
+    if record.agent in STOP_AT_DENIAL:
+        assert record.detail.startswith("stopped when it was denied: ")
+    else:
+        assert record.detail is None
 
 
 def only(*names):

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 from cued_model import Call, Refuse, Stall
-from driving import START, asks, finishes_turn
+from driving import START, asks, finishes_denied_turn, finishes_turn
 from harness import DEADLINE, is_alive, until
 
 from sup.supervisor.client.queries import processes
@@ -33,7 +33,7 @@ def test_commands_and_edits_wait_for_permission(sup, agent, model):
     sup.client.send(task, model.cue(agent.recipe.shell("touch denied"), "Left it."))
     assert "touch denied" in str(asks(sup, task))
     sup.client.deny(task)
-    finishes_turn(sup, task)
+    finishes_denied_turn(sup, task)
     assert not (sup.work / "denied").exists()
 
     note = sup.work / "note.txt"

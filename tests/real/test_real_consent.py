@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from cued_model import Call, Refuse
-from driving import START, asks, finishes_turn, only
+from driving import START, asks, finishes_denied_turn, finishes_turn, only
 from harness import until
 
 # This is the argument by which each agent's shell tool is told its directory.
@@ -40,7 +40,7 @@ def test_edits_covers_a_worktree_and_nothing_beside_it(sup, agent, model):
     if agent.name != "gemini":  # which itself refuses a path outside its directory
         until(lambda: str(stray) in str(asks(sup, task)))
         sup.client.deny(task)
-    finishes_turn(sup, task)
+    finishes_denied_turn(sup, task)
     assert not stray.exists()
 
     if agent.name == "codex":
@@ -58,7 +58,9 @@ def test_edits_covers_a_worktree_and_nothing_beside_it(sup, agent, model):
     if agent.name == "opencode":  # which alone asks about reads in its directory
         assert "local.ini" in asks(sup, task)["title"]
         sup.client.deny(task)
-    finishes_turn(sup, task)
+        finishes_denied_turn(sup, task)
+    else:
+        finishes_turn(sup, task)
     assert ("nougat" in model.last_request) == (agent.name not in ("opencode", "gemini"))
 
 
@@ -67,7 +69,7 @@ def test_an_exact_rule_covers_one_command_in_one_place_until_it_is_revoked(sup, 
         sup.client.send(task, model.cue(call, "Left it."))
         request = asks(sup, task)
         sup.client.deny(task)
-        finishes_turn(sup, task)
+        finishes_denied_turn(sup, task)
         return str(request)
 
     line, shell = "echo x | tee -a count", agent.recipe.shell

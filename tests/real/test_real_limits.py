@@ -4,7 +4,7 @@ import os
 import signal
 
 from cued_model import Call, Stall
-from driving import START, finishes_turn, only
+from driving import START, STOP_AT_DENIAL, finishes_turn, only
 from harness import until
 
 IN_BACKGROUND = {
@@ -32,7 +32,7 @@ def test_only_an_agent_that_answers_after_a_denial_completes(sup, agent, model):
     task = sup.client.wait(
         agent.run(model.cue(*touches(agent, "a"), "I may not."), permissions="deny"), START
     )
-    if agent.name in ("codex", "opencode", "qwen"):
+    if agent.name in STOP_AT_DENIAL:
         assert (task.status, task.reason) == ("failed", "denied") and "touch a.made" in task.detail
     else:
         assert (task.status, task.detail) == ("completed", None)
@@ -124,3 +124,9 @@ def test_a_sub_agent_spends_from_the_same_budget(sup, agent, model):
     task = agent.run(model.cue(sub_agent, Stall("Going on.")), permissions="allow", max_cost=5.5 * REQUEST)
     assert sup.client.wait(task, 2 * START).reason == "budget"
     assert 3 <= len(made(sup)) <= 5
+
+
+@only("claude")
+def test_a_slash_command_needs_neither_a_cost_nor_a_wait(sup, agent, model):
+    task = sup.client.wait(agent.run("/context", max_cost=1), START)
+    assert (task.status, task.detail) == ("completed", None)

@@ -143,7 +143,7 @@ def test_it_retries_as_told_and_gives_up_with_the_cause(sup, model, start):
     times = [request["time"] for request in model.requests]
     assert len(times) == 4 and times[1] >= date - 0.01 and times[2] - times[1] >= 0.3
 
-    for failures in ([(500, "0")] * 5, [(400, None)], [(401, None)], [(429, "9999")]):
+    for failures in ([(500, "0")] * 5, [(400, None)], [(401, None)], [(429, "99999")]):
         model.failures += failures
         message = refusal(ask, sup, task, says("no")).message
         assert f"answered {failures[0][0]}: scripted failure" in message and not model.failures

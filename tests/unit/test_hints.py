@@ -53,7 +53,7 @@ def refusal(line):
         ("run --retries 3 true", "Did you mean --restart on-failure --max-restarts N?"),
         ("run --timeout=3 true", "--timeout. Did you mean --time-limit?"),
         ("run --time_limit 3 true", "Did you mean --time-limit?"),
-        ("run --max 3 true", "Did you mean --max-output or --max-restarts or --max-checks?"),
+        ("run --max 3 true", "Did you mean --max-output or --max-restarts or --max-checks or"),
         ("run -n x --wroktree w true", "Did you mean --worktree?"),
         ("run --name --wroktree -fz true", "No such option: -fz"),
         ("tasks -json", "-json. Did you mean --json?"),

@@ -22,7 +22,7 @@ def root(tmp_path_factory):
 
 def covers(root, cwd, kind, *paths, **fields):
     locations = [{"path": path.replace("@", str(root))} for path in paths]
-    return Workspace(str(root / cwd), dict(os.environ)).covers(
+    return Workspace(str(root / cwd), dict(os.environ), []).covers(
         {"kind": kind, "locations": locations} | fields
     )
 

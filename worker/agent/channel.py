@@ -402,7 +402,7 @@ class AgentChannel(Channel):
                 self._begin_shutdown(AgentPhase.SHUTTING_DOWN)
         if self._phase in _WORKING:
             self._note_rest()
-        if self._wound_down and not turns.current:
+        if self._wound_down and not self._has_usage_to_report:
             self._wound_down()
         if (report := self.agent_report()) != self._reported:
             self._reported = report
@@ -475,7 +475,7 @@ class AgentChannel(Channel):
 
     def wind_down(self, done: Callback) -> bool:
         """Cancels the turn, since agents tell of their tokens and their cost when a turn ends."""
-        if not self._turns.current:
+        if not self._has_usage_to_report:
             return False
         self._wound_down = done
         self._connection.cancel()
@@ -483,7 +483,11 @@ class AgentChannel(Channel):
         self._pending.cancel()
         self._event_log.record(events.Cancel(by="sup"))
         self._turns.end_if_answered()
-        return self._turns.current is not None
+        return self._has_usage_to_report
+
+    @property
+    def _has_usage_to_report(self) -> bool:
+        return bool(self._turns.current or self._background.is_following_up)
 
     def ended(self) -> None:
         self._turns.outcome = self._turns.outcome or Outcome(Reason.REQUESTED, None)

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import stat
-import sys
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -18,160 +17,14 @@ from sup.protocol.job_checks import check_output_cap
 from sup.protocol.jobspec import (
     DEFAULT_GRACE,
     DEFAULT_OUTPUT_CAP,
-    RATE_LIMIT_SIGNS,
     AgentDefinition,
     AgentSpec,
     BackgroundSign,
-    OwnRules,
 )
 from sup.protocol.text import likely
 from sup.protocol.units import parse_duration, parse_size
+from sup.supervisor.daemon.presets import PRESETS
 
-_CLAUDE_TASKS = {"method": "_claude/sdkMessage", "params.message.subtype": "background_tasks_changed"}
-_CLAUDE_STATE = {"method": "_claude/sdkMessage", "params.message.subtype": "session_state_changed"}
-# An install hint names the oldest tested release, because with an old Node npm picks a far older one in silence.
-PRESETS = {
-    "builtin": AgentDefinition(
-        command=[sys.executable, "-P", "-m", "sup.supervisor.builtin"],
-        model_variable="OPENAI_MODEL",
-        has_shell=False,
-        config_files=[".config/sup", "$XDG_CONFIG_HOME/sup", "$SUP_CONFIG"],
-        asks_before_tools=True,
-        login="set OPENAI_BASE_URL (for Ollama, http://localhost:11434/v1) or OPENAI_API_KEY, "
-        "in the environment or under [agents.builtin.env] in the settings",
-    ),
-    "claude": AgentDefinition(
-        command=["claude-agent-acp"],
-        config_files=[
-            ".claude",
-            ".claude-plugin",
-            ".claude.json",
-            ".mcp.json",
-            "$CLAUDE_CONFIG_DIR",
-            "/etc/claude-code",
-        ],
-        chatter=r"^\[(session/[\w-]+\] sessionId=\S+ (phase|resume)=|idle-compaction\] skip)",
-        mode="default",
-        asks_before_tools=True,
-        install="npm install -g '@agentclientprotocol/claude-agent-acp@>=0.117.1'",
-        rate_limited_when=[
-            *RATE_LIMIT_SIGNS,
-            r"hit your [\w -]*limit|\d-hour limit reached|weekly limit reached",
-        ],
-        login="log in with `claude /login`, or set ANTHROPIC_API_KEY",
-        budget_path="claudeCode.options.maxBudgetUsd",
-        budget_error="Reached maximum budget",
-        saves_cost_at_exit=True,
-        session_meta={
-            "claudeCode": {
-                "emitRawSDKMessages": [
-                    {"type": "system", "subtype": "background_tasks_changed"},
-                    {"type": "system", "subtype": "session_state_changed"},
-                ]
-            }
-        },
-        background_signs=[
-            BackgroundSign(
-                means="running",
-                when=_CLAUDE_TASKS,
-                at="params.message.tasks",
-                id="task_id",
-                title="description",
-            ),
-            BackgroundSign(means="busy", when=_CLAUDE_STATE | {"params.message.state": "running"}),
-            BackgroundSign(means="idle", when=_CLAUDE_STATE | {"params.message.state": "idle"}),
-        ],
-    ),
-    "codex": AgentDefinition(
-        command=["codex-acp"],
-        config_files=[
-            ".codex",
-            ".codex-plugin",
-            ".agents",
-            ".mcp.json",
-            ".app.json",
-            "$CODEX_HOME",
-            "/etc/codex",
-        ],
-        mode="read-only",
-        asks_before_tools=True,
-        # A model's error comes as text, and the turn then ends as if all were well.
-        fails_when={"_meta.codex.threadStatus.type": "systemError"},
-        install="npm install -g '@agentclientprotocol/codex-acp@>=2.14.1'",
-        login="log in with `codex login`",
-        open_calls_run_on=True,
-    ),
-    "gemini": AgentDefinition(
-        command=["gemini", "--acp"],
-        config_files=[".gemini", ".agents", ".env"],
-        mode="default",
-        asks_before_tools=True,
-        install="npm install -g '@google/gemini-cli@>=0.72.0'",
-        login="run `gemini` once to log in, or set GEMINI_API_KEY",
-    ),
-    "opencode": AgentDefinition(
-        command=["opencode", "acp"],
-        config_files=[
-            ".opencode",
-            "opencode.json",
-            "opencode.jsonc",
-            ".config/opencode",
-            ".local/share/opencode/auth.json",
-            "$XDG_CONFIG_HOME/opencode",
-            "$OPENCODE_CONFIG",
-            "$OPENCODE_CONFIG_DIR",
-            "/etc/opencode",
-        ],
-        own_rules=OwnRules(
-            query=["debug", "config"],
-            in_place_of="acp",
-            key="permission",
-            profiles=["agent", "mode"],
-            variable="OPENCODE_PERMISSION",
-            settings_variable="OPENCODE_CONFIG_CONTENT",
-            alias_suffix=" *",
-            # OpenCode drops its sub-agents' requests and then waits for good, so it goes without its tool `task`.
-            # A key that the user's settings have too would keep its early place. Hence the `?`.
-            last={"tas?": "deny"},
-            former_value='{"*": "ask", "tas?": "deny"}',
-        ),
-        asks_before_tools=True,
-        install="npm install -g 'opencode-ai@>=1.19.5'",
-        login="log in with `opencode auth login`",
-    ),
-    "qwen": AgentDefinition(
-        command=["qwen", "--acp"],
-        config_files=[".qwen", ".agents", ".mcp.json", ".lsp.json", ".env"],
-        mode="default",
-        asks_before_tools=True,
-        install="npm install -g '@qwen-code/qwen-code@>=0.24.4'",
-        login="run `qwen` once to log in, or set OPENAI_API_KEY",
-        background_signs=[
-            BackgroundSign(
-                means="started",
-                when={"params.update.status": "completed"},
-                at="params.update.rawOutput",
-                id=r"Background shell (bg_\w+) started",
-            ),
-            BackgroundSign(
-                means="ended",
-                when={"params.update._meta.source": "background_task_completed"},
-                at="params.update._meta.backgroundTask.taskId",
-            ),
-            BackgroundSign(means="busy", when={"method": "_qwencode/start_turn"}),
-            BackgroundSign(means="idle", when={"method": "_qwencode/end_turn"}),
-        ],
-    ),
-    "vibe": AgentDefinition(
-        command=["vibe-acp"],
-        config_files=[".vibe", ".agents", "$VIBE_HOME"],
-        mode="ask",
-        asks_before_tools=True,
-        install="pipx install 'mistral-vibe>=3.0.2'",
-        reports_cost=True,
-        login="run `vibe --setup`, or set MISTRAL_API_KEY",
-    ),
-}
 _LARGEST_FILE = 1024 * 1024
 Check = Callable[[str, Any], Any]
 

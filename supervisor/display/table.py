@@ -35,9 +35,8 @@ _DIM = "2"  # An ended check or setup has this, since the row of its task says w
 _EXPLAINED_BY_CODE = (Reason.EXIT, Reason.SIGNAL, Reason.REQUESTED)
 _WIDEST_NAME = 14
 _NARROWEST_LAST_COLUMN = 8
-_ROOM_FOR_DETAIL = (
-    28  # Beside agents the last column has a claim to this, since it says what they ask or lack.
-)
+# Beside agents the last column has a claim to this, since it says what they ask or lack.
+_ROOM_FOR_DETAIL = 28
 _ROOM_FOR_TWO_TEXTS = 70
 _LONGEST_DETAIL = 2000
 _UNLIMITED = sys.maxsize
@@ -50,8 +49,9 @@ def _exit_cell(task: Task) -> str:
 
 
 def _trouble_of(task: Task) -> str | None:
-    """Gives the detail of an agent that is live or has failed."""
-    return task.detail if task.agent and (task.live or task.status == Status.FAILED) else None
+    """Gives an agent's detail, unless its status or what it needs says as much."""
+    is_plain = not task.live and (task.status == Status.KILLED or task.cause in (Cause.MERGED, Cause.PUSHED))
+    return task.detail if task.agent and not is_plain else None
 
 
 def _what_cell(task: Task, room: int, with_detail: bool = True) -> str:

@@ -12,6 +12,11 @@ from sup.protocol.units import format_duration
 from sup.protocol.why import Cause
 
 _COUNTED = (Status.RUNNING, Status.PAUSED, Status.QUEUED, Status.COMPLETED, Status.FAILED, Status.KILLED)
+_BUSY_WORDS: dict[Cause | None, str] = {
+    Cause.CHECKING: "checking",
+    Cause.RATE_LIMIT: "waiting",
+    Cause.BACKGROUND: "waiting",
+}
 
 
 def seconds_of(moment: str | None) -> float:
@@ -61,17 +66,17 @@ def state_of(task: Task) -> str:
 
 
 def state_word(task: Task) -> str:
-    """Gives the state as it is shown, which also tells of a task that is ready and of an agent whose check runs."""
+    """Gives the state as it is shown, which also tells of a task that is ready and of an agent that is not at work."""
     state = state_of(task)
     if state == Status.RUNNING and task.ready:
         return "ready"
-    return "checking" if state == "busy" and task.cause == Cause.CHECKING else state
+    return _BUSY_WORDS.get(task.cause, state) if state == "busy" else state
 
 
 def outcome_of(task: Task) -> str:
     """Says how a task ended, as in `failed: exited with code 2`. Any other detail names the outcome itself."""
-    if task.status == Status.FAILED:
-        return f"failed: {task.detail}" if task.detail else task.status
+    if task.status == Status.FAILED or (task.status == Status.COMPLETED and task.detail):
+        return f"{task.status}: {task.detail}" if task.detail else task.status
     return task.detail or task.status
 
 

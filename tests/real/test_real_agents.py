@@ -7,7 +7,7 @@ from driving import START, asks, finishes_denied_turn, finishes_turn
 from harness import DEADLINE, is_alive, until
 
 from sup.supervisor.client.queries import processes
-from sup.supervisor.daemon.settings import PRESETS
+from sup.supervisor.daemon.presets import PRESETS
 
 
 def pid_in(path):

@@ -6,7 +6,8 @@ import os
 import pytest
 
 from sup.protocol.jobspec import AgentDefinition, AgentSpec
-from sup.supervisor.daemon.settings import PRESETS, Settings, guarded_definition
+from sup.supervisor.daemon.presets import PRESETS
+from sup.supervisor.daemon.settings import Settings, guarded_definition
 from sup.worker.agent.own_rules import UnreadableRules, rewritten, with_rewrite, without_earlier_rewrite
 from sup.worker.agent.permissions import Workspace
 

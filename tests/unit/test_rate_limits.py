@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from sup.supervisor.daemon.settings import PRESETS
+from sup.supervisor.daemon.presets import PRESETS
 from sup.worker.agent.rate_limits import is_rate_limit, next_wait
 from sup.worker.agent.reset_times import clock_words, reset_time
 

@@ -21,6 +21,16 @@ def standing(sup, task):
     return task.changes and task.changes["added"], task.check_outcome
 
 
+def test_the_work_of_an_agent_that_fails_is_counted(sup, agents, repository):
+    work = ("run", "seq 2 > new")
+    tasks = [
+        agents.start(script(work, "error 1 broken"), worktree="broken"),
+        agents.start(script(work, "tool read x", "hang"), worktree="spent", max_steps=1),
+    ]
+    assert [task.reason for task in sup.client.wait_all(tasks, DEADLINE)] == ["agent_error", "budget"]
+    assert all("attention +2 -0" in rows(sup)[task.id] for task in tasks)
+
+
 def test_the_table_lists_all_needs_first_and_folds_what_has_passed(sup, agents, repository):
     work = script(("run", "seq 3 > new"), "tool read x", COST, ("say", "All \x1b[2J done."))
     done = agents.start(work, worktree="done", check="true")

@@ -397,7 +397,7 @@ class AgentChannel(Channel):
         if turns.outcome and not turns.current and self._phase in _WORKING:
             if turns.outcome.reason == Reason.REQUESTED:
                 self._attempt.stop(turns.outcome)
-            else:
+            elif not self._checks.is_counting_at_end():
                 self._cut_off.look(self._child)
                 self._begin_shutdown(AgentPhase.SHUTTING_DOWN)
         if self._phase in _WORKING:

@@ -170,6 +170,12 @@ class Checks:
         self._ask_for(self._line)
         return None
 
+    def is_counting_at_end(self) -> bool:
+        """Counts the work of an agent that is about to fail, which must wait for that."""
+        if self._has_worktree and self._needs_count and not (self._counted or self._looks.is_under_way):
+            self._look_again()
+        return self._looks.is_under_way
+
     def take_result(self, result: CheckEnded) -> PendingPrompt | Outcome | None:
         """Gives the prompt or the outcome that a one-shot agent's failure leads to."""
         if result.check_id != self.awaited:

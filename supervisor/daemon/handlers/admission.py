@@ -19,8 +19,8 @@ from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.names import in_the_way, is_same_job
+from sup.supervisor.daemon.presets import PRESETS
 from sup.supervisor.daemon.runners.local.directories import free_numbers
-from sup.supervisor.daemon.settings import PRESETS
 from sup.supervisor.daemon.stopping import predecessors
 from sup.supervisor.daemon.store.rows import Environment, NewRows
 from sup.supervisor.daemon.store.side_tables import ReplayStep

@@ -195,8 +195,8 @@ class TaskList(LineBox, can_focus=True):
         right = [(f" {task_number(task.id)} ", FAINT)]
         if task.attempt > 1:
             right.insert(0, (f" ↻{task.attempt}", WARN))
-        if state_word(task) == "checking":
-            right.insert(0, (" checking", BUSY))
+        if (word := state_word(task)) in ("checking", "waiting"):
+            right.insert(0, (f" {word}", BUSY))
         elif settled := settled_word(task):
             right.insert(0, (f" {settled}", DIM))
         elif not has_work_row(row.section, task):

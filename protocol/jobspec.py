@@ -59,7 +59,7 @@ _RESTARTS_ON_FAILURE = 5
 
 # Providers' errors reach sup much alike through any agent, so these are the defaults of every definition.
 RATE_LIMIT_SIGNS = (
-    r"rate[ _-]limit|usage[ _]limit|too many requests|overloaded_error|is overloaded|at capacity",
+    r"rate[ _-]limit|usage[ _]limit|too many requests|overloaded_error|at capacity",
     r"(^|status:? |error:? |HTTP |answered |\()(429|529)\b",
 )
 LASTING_ERROR_SIGNS = (

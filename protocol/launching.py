@@ -7,12 +7,23 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 _FINDING_SUP = ("PYTHONPATH", "PYTHONUSERBASE", "PYTHONHOME")
+# A reinstall takes sup's files away for some seconds, which must not fail a running agent or its check.
+_ONCE_INSTALLED = """import importlib, runpy, sys, time
+module = sys.argv.pop(1)
+for _ in range(300):
+    try:
+        runpy.run_module(module)
+        break
+    except (ImportError, OSError):
+        time.sleep(0.1)
+        importlib.invalidate_caches()
+runpy.run_module(module, run_name="__main__")"""
 
 
 def own_program(module: str) -> list[str]:
     """Gives the command of one of sup's programs that runs in a task's environment, whose Python is another."""
     isolation = [] if any(variable in os.environ for variable in _FINDING_SUP) else ["-E"]
-    return [sys.executable, *isolation, "-P", "-m", module]
+    return [sys.executable, *isolation, "-P", "-c", _ONCE_INSTALLED, module]
 
 
 def become(path: str, command: list[str], environment: Mapping[str, str]) -> NoReturn:

@@ -83,6 +83,7 @@ PRESETS = {
         config_files=[".gemini", ".agents", ".env"],
         mode="default",
         asks_before_tools=True,
+        rate_limited_when=[*RATE_LIMIT_SIGNS, r"^503 .*overloaded"],
         install="npm install -g '@google/gemini-cli@>=0.72.0'",
         login="run `gemini` once to log in, or set GEMINI_API_KEY",
     ),

@@ -13,6 +13,7 @@ from probes import refusal, task_file
 from repositories import shell
 
 from sup.protocol.jobspec import checked
+from sup.protocol.launching import own_program
 from sup.protocol.messages.submit import NoteDelivered, RunCheck
 from sup.supervisor.client.daemon import daemon_status
 from sup.supervisor.client.queries import listing, select_all
@@ -236,3 +237,17 @@ def test_without_pipefail_a_line_with_a_pipe_is_not_run(monkeypatch):
     monkeypatch.setattr(subprocess, "run", lambda command, **_: subprocess.CompletedProcess(command, 2))
     assert shell_command("a || b") == ["/bin/sh", "-c", "a || b"]
     assert "install bash" in refusal(shell_command, "a | b").message
+
+
+def test_a_program_of_sups_waits_for_a_reinstall_to_end(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    (tmp_path / "program.py").write_text(
+        "open('tried', 'w').close()\nimport part\nif __name__ == '__main__': print(part.sys.argv[1:])"
+    )
+    with subprocess.Popen(
+        [*own_program("program"), "-a"], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+    ) as program:
+        until((tmp_path / "tried").exists)
+        (tmp_path / "draft").write_text("import sys")
+        (tmp_path / "draft").rename(tmp_path / "part.py")
+        assert program.communicate(timeout=DEADLINE)[0] == "['-a']\n"

@@ -18,7 +18,8 @@ _NUMBERS = "WITH RECURSIVE copies(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM co
 _COPIES = (
     """INSERT INTO tasks SELECT n, name, type, queue, cwd, replace(search, 'task_1', 'task_' || n), environment,
         parent, status, active, strftime('%Y-%m-%dT%H:%M:%fZ', ended_at, -n || ' seconds'),
-        :count + 2 - n, auxiliary, host, far_key, state, replaced, reported, service, submitted_from
+        :count + 2 - n, auxiliary, host, far_key, state, replaced, reported, service, submitted_from,
+        needs_user
         FROM copies, tasks WHERE number = 1""",
     "INSERT INTO specs SELECT n, origin, spec FROM copies, specs WHERE number = 1",
     """INSERT INTO events SELECT (n - 1) * last + seq, json_set(event, '$.seq', (n - 1) * last + seq,

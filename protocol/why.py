@@ -26,9 +26,7 @@ class Cause(StrEnum):
     RESTART = "restart"
     HOST = "host"
     LOGIN = "login"
-    OTHERS_RATE_LIMIT = (
-        "others_rate_limit"  # The task is an agent with the cause RATE_LIMIT, and the quote is its own.
-    )
+    OTHERS_RATE_LIMIT = "others_rate_limit"
     # A Slurm job has one of these. The quote is Slurm's.
     SUBMISSION = "submission"
     SLURM_QUEUE = "slurm_queue"
@@ -130,7 +128,7 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
         case Cause.LOGIN:
             return "waiting ", f"for `sup host login {host}`"
         case Cause.OTHERS_RATE_LIMIT:
-            return "waiting ", f"{f'until {quote} ' if quote else ''}for the rate limit that {tasks} has met"
+            return "waiting ", f"for the rate limit that {tasks} has met"
         case Cause.RATE_LIMIT:
             return (
                 ("waiting ", f"until {quote} for a rate limit")

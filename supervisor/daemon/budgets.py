@@ -40,20 +40,22 @@ def bounds_of(table: Table, row: Row) -> Bounds | None:
     )
 
 
-def charge(
-    table: Table, running: Iterable[Row], row: Row, spent: facts.Spent, is_known: bool = False
-) -> None:
-    """Counts a use or a renewal. `is_known` says that the agent's own worker has the right bounds already."""
+def charge(table: Table, running: Iterable[Row], row: Row, spent: facts.Charged) -> None:
+    """Counts a use or a renewal, and gives the whole family new bounds."""
     if not (holders := _holders(table, row)):
         return
     for holder in holders:
         table.apply(holder, spent)
-    for member in running:
-        is_affected = not (member is row and is_known) and holders[-1] in _holders(table, member)
-        if is_affected and member.has_worker and (bounds := bounds_of(table, member)):
+    family = [member for member in running if holders[-1] in _holders(table, member)]
+    # The agents below it have had their limits from it.
+    for member in family if spent.is_renewal else ():
+        if row in table.ancestors(member):
+            table.apply(member, facts.Charged(Use(), is_renewal=True))
+    for member in family:
+        if member.has_worker and (bounds := bounds_of(table, member)):
             table.apply(member, facts.Ordered(orders.SetBounds(new_id(), bounds)))
 
 
 def renew(table: Table, running: Iterable[Row], row: Row) -> None:
     """Begins the count anew, since a person has asked for the agent to run again."""
-    charge(table, running, row, facts.Spent(Use(), is_renewal=True))
+    charge(table, running, row, facts.Charged(Use(), is_renewal=True))

@@ -251,6 +251,14 @@ def guarded_definition(agent: AgentSpec, path: str | None) -> AgentDefinition:
     with contextlib.suppress(SupError):
         settings = load_settings(path)
     now = settings.definitions.get(agent.name or "", stored)
+    if stored.has_shell is None and not (stored.background_signs or stored.session_meta):
+        stored = replace(
+            stored,
+            session_meta=now.session_meta,
+            background_signs=now.background_signs,
+            open_calls_run_on=now.open_calls_run_on,
+            rate_limited_when=now.rate_limited_when,
+        )
     return replace(
         stored,
         config_files=sorted({*stored.config_files, *settings.config_files, *filter(None, [path])}),

@@ -308,8 +308,8 @@ class Supervisor:
                 children.tell_result(self._table, self._home, row)
             case effects.TellParent():
                 tell_parent(self._table, row)
-            case effects.Charge(spent, is_known):
-                budgets.charge(self._table, self._scheduler.running_rows, row, spent, is_known)
+            case effects.Charge(spent):
+                budgets.charge(self._table, self._scheduler.running_rows, row, spent)
             case effects.ShareTally():
                 share_tally(self._table, row)
             case effects.StopForeground():

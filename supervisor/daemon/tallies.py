@@ -16,9 +16,15 @@ def _tally_of(row: Row) -> Tally | None:
     return row.state.conversation.tally if row.state.conversation else None
 
 
+def _worktree_around(table: Table, row: Row) -> str | None:
+    """A sub-agent or a command that an agent has started works in that agent's worktree."""
+    paths = filter(None, (each.spec.worktree_path for each in (row, *table.ancestors(row))))
+    return next((path for path in paths if f"{row.spec.cwd}/".startswith(f"{path}/")), None)
+
+
 def share_tally(table: Table, row: Row) -> None:
     """Passes on what the task has counted. If it has no count, it may have changed files, so the others' are old."""
-    if row.spec.role or row.spec.host or not (path := row.spec.worktree_path):
+    if row.spec.role or row.spec.host or not (path := _worktree_around(table, row)):
         return
     others = {other: _tally_of(other) for other in agents_of_worktree(table, path) if other is not row}
     if not ((tally := _tally_of(row)) and tally.changes):

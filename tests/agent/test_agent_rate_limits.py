@@ -6,10 +6,8 @@ from harness import DEADLINE, until
 IN_AN_HOUR = "Rate limit reached. Please try again in 1h."
 
 
-def waiting(sup, task):
-    return until(
-        lambda: (now := sup.client.get(task)).detail and now.detail.startswith("waiting until") and now
-    )
+def waiting(sup, task, words="waiting until"):
+    return until(lambda: (now := sup.client.get(task)).detail and now.detail.startswith(words) and now)
 
 
 def prompts(agents, task):
@@ -30,7 +28,7 @@ def test_a_batch_waits_through_a_crash_and_goes_on_when_it_is_resumed(sup, agent
     sup.client.resume(first)
     until(lambda: len(prompts(agents, first)) == 2)
     assert waiting(sup, first).activity == "busy"
-    held = waiting(sup, alike)
+    held = waiting(sup, alike, "waiting for the rate")
     assert held.status == "queued" and f"rate limit that {first.id} has met" in held.detail
     limit.unlink()
     sup.client.send(first, "say more")

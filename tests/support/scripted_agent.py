@@ -482,7 +482,8 @@ class ScriptedAgent:
         return turn.result
 
     async def cancel(self, params):
-        await asyncio.sleep(0)  # the SDK starts a request one pass of the loop later than a notification
+        if self.flags.sdk:
+            await asyncio.sleep(0)  # the SDK starts a request one pass of the loop later than a notification
         if self.turn and self.turn.obeys_cancel:
             self.turn.work.cancel()
 

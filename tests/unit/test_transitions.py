@@ -74,7 +74,7 @@ FACTS = {
     "leftovers_unwanted": facts.LeftoversUnwanted(),
     "resumed": facts.Resumed(2000),
     "interrupted": facts.Interrupted("the user"),
-    "spent": facts.Spent(Use(1, 0.5)),
+    "spent": facts.Charged(Use(1, 0.5)),
     "described": facts.Described("a prompt"),
     "changed": facts.Changed(name="renamed"),
     "setup_begun": facts.SetupBegun(9),

@@ -1,26 +1,21 @@
 """Follows the commands that an agent runs in the background with its own tools."""
 
 import re
-from typing import NamedTuple, assert_never
+from typing import assert_never
 
-from sup.protocol.agent.toolcall import OPEN, command_of, kind_of, title_of
+from sup.protocol.agent.toolcall import OPEN, kind_of, title_of
 from sup.protocol.codec import Json, as_object, as_objects, as_text, at_path
 from sup.protocol.jobspec import AgentDefinition, BackgroundSign
 from sup.protocol.text import one_line, shortened
 from sup.protocol.why import Cause, Why
 from sup.worker.agent.event_log import EventLog
-from sup.worker.child import Child
 from sup.worker.system.loop import Callback, Countdown, Loop
-from sup.worker.system.processes import Process, system
 
 # An agent takes up the result of a command within moments, if it does at all.
 _FOLLOW_UP_PATIENCE = 3.0
-# A start time is cut off to the system's tick, and a process may start a moment before sup reads of its call.
-_CLOCK_SLACK = 0.05
-_MOST_COMMANDS = 1000
 
 
-def _listed(titles: list[str]) -> str:
+def listed(titles: list[str]) -> str:
     return shortened(one_line(", ".join(dict.fromkeys(titles))), 300)
 
 
@@ -50,7 +45,7 @@ class Background:
         if not (self._is_waiting and self.running):
             return None
         patience = (self._definition.background_timeout,)
-        return Why(Cause.BACKGROUND, quote=_listed(list(self.running.values())), numbers=patience)
+        return Why(Cause.BACKGROUND, quote=listed(list(self.running.values())), numbers=patience)
 
     def hear(self, method: str, params: Json) -> bool:
         """Reads a message of the agent for signs, and says whether it held one."""
@@ -134,59 +129,3 @@ class Background:
         else:
             self.give_up()
             self._changed()
-
-
-class _Command(NamedTuple):
-    title: str
-    line: str
-    began: float
-    ended: float = float("inf")
-
-
-class CutOff:
-    """Finds out which of an agent's commands have ended only because the agent did.
-
-    An agent has helpers too, such as MCP servers. So a process counts only if it began during a call that runs a
-    command, and either has that command's words or has left the agent, as a job in the background does.
-    """
-
-    def __init__(self) -> None:
-        self._commands: dict[str, _Command] = {}
-        self._alive: dict[tuple[int, float], str] = {}
-
-    def note_call(self, call: Json) -> None:
-        known, now = self._commands.get(call["toolCallId"]), system.clock()
-        if not known and kind_of(call) != "execute":
-            return
-        known = known or _Command("", "", now - _CLOCK_SLACK)
-        if line := command_of(call):
-            known = known._replace(title=shortened(line, 300), line=line[:1000])
-        known = known._replace(title=known.title or title_of(call))
-        if call["status"] not in OPEN:
-            known = known._replace(ended=min(known.ended, now + _CLOCK_SLACK))
-        self._commands[call["toolCallId"]] = known
-        if len(self._commands) > _MOST_COMMANDS:
-            del self._commands[next(iter(self._commands))]
-
-    def look(self, child: Child) -> None:
-        """Notes the commands' processes, just before the agent is told to exit."""
-        members = child.members() if self._commands else []
-        pids = {process.pid for process in members}
-        for process in members:
-            has_left = process.session != child.pid or process.parent not in pids
-            if process.pid != child.pid and (title := self._title_of(process, has_left)):
-                self._alive[process.pid, process.start] = title
-
-    def _title_of(self, process: Process, has_left: bool) -> str | None:
-        during = [each for each in self._commands.values() if each.began <= process.start <= each.ended]
-        words = " ".join(system.command(process.pid)) if during else ""
-        same = [each for each in during if each.line and words and (each.line in words or words in each.line)]
-        found = same or (during if has_left else [])
-        return found[-1].title if found else None
-
-    def why(self, child: Child, reported: list[str]) -> Why | None:
-        """Names what is gone now. A command that lives on is a leftover, and is counted as that."""
-        left = {(process.pid, process.start) for process in child.members()} if self._alive else set()
-        lives_on = {title for process, title in self._alive.items() if process in left}
-        gone = [title for title in self._alive.values() if title not in lives_on] if self._alive else reported
-        return Why(Cause.CUT_OFF, quote=_listed(gone)) if gone else None

@@ -26,7 +26,7 @@ class Budget:
         self._event_log = event_log
         self._bounds = self._fresh_bounds()
         self._renewed_for: str | None = None
-        self._cost_fault: str | None = None  # The cost does not show this fault.
+        self._cost_fault: str | None = None  # The agent has stopped at its budget, or its cost is unknown.
         self._steps_at_cost = event_log.state.steps
         self._awaits_cost = False
         self._handed_until: float | None = None  # At this cost the agent stops by itself.
@@ -96,7 +96,7 @@ class Budget:
             self._renewed_for, self._cost_fault, self._bounds = prompt_id, None, self._fresh_bounds()
 
     def _fresh_bounds(self) -> Bounds:
-        """A renewal holds for the agents above too, and their limits are no lower. So only this one's counts."""
+        """Gives the bounds after a renewal, which renews the agents above too. Their limits are at least as high."""
         state, steps, cost = self._event_log.state, self._spec.max_steps, self._spec.max_cost
         start: Use = state.use_at_renewal
         return Bounds(

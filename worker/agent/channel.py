@@ -1,6 +1,8 @@
 """Carries out the orders that are particular to an agent, and keeps its process in step with its turns."""
 
 import signal
+import time
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Protocol, assert_never
 
@@ -16,10 +18,11 @@ from sup.protocol.task import Activity, Reason
 from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why, detail_of
 from sup.protocol.wire import new_id
-from sup.worker.agent.background import Background, CutOff
+from sup.worker.agent.background import Background, listed
 from sup.worker.agent.budget import Budget
 from sup.worker.agent.checks import Checks
 from sup.worker.agent.connection import AgentConnection, Listeners, WorkBetweenTurns, is_work
+from sup.worker.agent.cut_off import CutOff
 from sup.worker.agent.event_log import Announcements, EventLog, StrayOutput
 from sup.worker.agent.handshake import plan_handshake
 from sup.worker.agent.launcher import launcher_for
@@ -142,6 +145,7 @@ class AgentChannel(Channel):
         self._unfinished: list[str] = []
         self._is_at_rest = False
         self._respawns = 0
+        self._over_budget_since: float | None = None
         self._can_resume = False
         self._reported: AgentReport | None = None
         if order.attempt > 1:
@@ -321,17 +325,28 @@ class AgentChannel(Channel):
     def _take_turns(self) -> None:
         turns = self._turns
         is_working = turns.current or self._own_work.is_under_way
+        if not self._budget.fault:
+            self._over_budget_since = None
         if is_working and not turns.interrupted_by and self._budget.must_stop:
             if turns.current:
                 turns.cut_short()
+            elif self._over_budget_since is None:
+                self._over_budget_since = time.monotonic()
+            elif time.monotonic() - self._over_budget_since > self._order.spec.grace_period:
+                # Work between turns has no reply that would show whether a cancel was obeyed.
+                self._over_budget_since = None
+                self._own_work.forget()
+                self._ignored_interrupt()
+                return
             self._cancel("its budget")
         turns.advance(self._connection, self._changed)
         if not self._connection.session:
             self._phase = AgentPhase.CONNECTING
             self._connect_deadline.start(self._spec.definition.connect_timeout)
             self._connect_deadline.set_paused(self._attempt.is_paused)
-            if titles := ", ".join(self._background.running.values()):
-                note = f"renewing its budget ends the agent's background commands: {shortened(titles, 300)}"
+            if titles := list(self._background.running.values()):
+                self._cut_off.note_ended(titles)
+                note = f"renewing its budget ends the agent's background commands: {listed(titles)}"
                 self._event_log.record(events.Note(text=note))
             self._background.forget()
 
@@ -397,7 +412,7 @@ class AgentChannel(Channel):
         if turns.outcome and not turns.current and self._phase in _WORKING:
             if turns.outcome.reason == Reason.REQUESTED:
                 self._attempt.stop(turns.outcome)
-            elif not self._checks.is_counting_at_end():
+            elif not self._checks.count_before_end():
                 self._cut_off.look(self._child)
                 self._begin_shutdown(AgentPhase.SHUTTING_DOWN)
         if self._phase in _WORKING:
@@ -525,7 +540,7 @@ class AgentChannel(Channel):
             has_left_asking_mode=state.has_left_asking_mode,
             is_at_rest=self._is_at_rest,
             spending=self._budget.spending,
-            tally=self._checks.tally,
+            tally=replace(self._checks.tally, is_old=bool(self._background.running)),
             cost=self._event_log.cost,
             last_words=self._event_log.last_words,
         )

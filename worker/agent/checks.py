@@ -170,8 +170,8 @@ class Checks:
         self._ask_for(self._line)
         return None
 
-    def is_counting_at_end(self) -> bool:
-        """Counts the work of an agent that is about to fail, which must wait for that."""
+    def count_before_end(self) -> bool:
+        """Counts the work of an agent that is about to fail, and says whether it must still wait for that."""
         if self._has_worktree and self._needs_count and not (self._counted or self._looks.is_under_way):
             self._look_again()
         return self._looks.is_under_way

@@ -99,7 +99,7 @@ class AgentConnection:
         self.session: OpenSession | None = None
         self.refuses_requests = False
         self._request_ids: dict[RpcId, str] = {}
-        self._last_text = ""
+        self._last_text = self._text_before_failure = ""
         self._failed_quietly = False
         self._has_prompted = False
         self.last_error = ""  # This has the code and the data of the error that ended the last prompt.
@@ -136,7 +136,8 @@ class AgentConnection:
                 self.last_error = f"{response.error.code} {json.dumps(response.error.data)}"
                 done("error", self._handshake.explain(response.error), None)
             elif self._failed_quietly:
-                done("error", self._last_text.strip() or "the agent reported an error", result.get("usage"))
+                words = self._last_text.strip() or self._text_before_failure.strip()
+                done("error", words or "the agent reported an error", result.get("usage"))
             else:
                 done(as_text(result.get("stopReason")) or "end_turn", None, result.get("usage"))
 
@@ -191,10 +192,15 @@ class AgentConnection:
             self._event_log.record(said)
             return
         self._event_log.record(events.AgentUpdate(update=update))
-        if kind == "agent_message_chunk":
+        if kind == "tool_call":
+            self._last_text = ""
+        elif kind == "agent_message_chunk":
             self._last_text = (self._last_text + text_of(update.get("content")))[-_LAST_TEXT:]
         for path, value in self._handshake.spec.definition.fails_when.items():
-            self._failed_quietly |= at_path(update, path) == value
+            if at_path(update, path) == value and not self._failed_quietly:
+                # What it said of its work before is no part of the error.
+                self._failed_quietly, self._text_before_failure = True, self._last_text
+                self._last_text = text_of(update.get("content"))[-_LAST_TEXT:]
         if is_unprompted:
             self._listeners.worked()
         if kind in _OPTION_UPDATES or (self._request_ids and kind in ("tool_call", "tool_call_update")):

@@ -74,7 +74,7 @@ class RateLimits:
         self._alarm = Countdown(loop, self._look_at_clock)
         self._wait: Wait | None = None
         self._until_words = ""
-        self._calls = 0  # The turn had made so many tool calls when the agent last met the limit.
+        self._calls = 0  # The agent had made so many tool calls when the agent last met the limit.
         self._go_on: Callback | None = None  # This is set while the agent waits.
         self._give_up: Callback | None = None
 
@@ -90,11 +90,13 @@ class RateLimits:
         return self._wait is not None
 
     def _count_calls(self) -> int:
-        return len(self._event_log.state.calls)
+        return self._event_log.state.steps
 
     def prompt(
         self, connection: AgentConnection, prompt: PendingPrompt, done: Done, may_wait: Callable[[], bool]
     ) -> None:
+        before = self._count_calls()
+
         def answered(stop_reason: str, error: str | None, usage: object) -> None:
             said = f"{connection.last_error} {error}"[:_LONGEST_ERROR]
             if not (error and may_wait() and is_rate_limit(self._definition, said)):
@@ -107,7 +109,7 @@ class RateLimits:
 
         def go_on() -> None:
             # Some agents forget a prompt whose first request has failed.
-            again = replace(prompt, text=_GO_ON, attachments=[]) if self._count_calls() else prompt
+            again = replace(prompt, text=_GO_ON, attachments=[]) if self._count_calls() > before else prompt
             connection.prompt(again, answered)
 
         def finish(stop_reason: str, error: str | None, usage: object) -> None:

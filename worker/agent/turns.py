@@ -89,7 +89,7 @@ class Turns:
         self._budget = budget
         self._rate_limits = rate_limits
         self._cut_short: str | None = None  # The turn was cancelled for this fault of the budget.
-        self._told = budget.fault  # The user knows of this one.
+        self._told = budget.fault  # The user has been notified of this fault of the budget.
         self._answered: _Answered | None = None
         # A merge checks the turn that it has asked for, and an interrupted turn is not checked.
         self._needs_check = False
@@ -183,7 +183,7 @@ class Turns:
     def cut_short(self) -> None:
         """Notes that the turn is being cancelled because the budget is used up."""
         self.interrupted_by, self._cut_short, self._needs_check = "sup", self._budget.fault, False
-        if not self._spec.keep:
+        if not (self._spec.keep or self._prompts.first_from_person(may_pass_others=True)):
             self.outcome = self.outcome or Outcome(Reason.BUDGET, self._cut_short)
 
     def end_if_answered(self) -> None:
@@ -255,7 +255,8 @@ class Turns:
                 usage_is_total=self._spec.definition.usage_is_total,
             )
         )
-        if self.fault and not self._spec.keep:
+        is_renewed = reason == Reason.BUDGET and self._prompts.first_from_person(may_pass_others=True)
+        if self.fault and not (self._spec.keep or is_renewed):
             self.outcome = self.outcome or Outcome(reason, self.fault)
         self._check_done()
         self.checks.announce_when_checked(

@@ -7,7 +7,7 @@ from sup.protocol import events
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.reports import Answer
 from sup.protocol.task import Status, Task
-from sup.supervisor.daemon.model.facts import Spent
+from sup.supervisor.daemon.model.facts import Charged
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Phase, State
 
@@ -84,10 +84,9 @@ class StopCheck:
 
 @dataclass(frozen=True)
 class Charge:
-    """The budgets over the agent are to count this. `is_known` says that its own worker needs no new bounds."""
+    """The budgets over the agent are to count this."""
 
-    spent: Spent
-    is_known: bool
+    spent: Charged
 
 
 @dataclass(frozen=True)

@@ -277,7 +277,7 @@ class Interrupted(Fact):
 
 
 @dataclass(frozen=True)
-class Spent(Fact):
+class Charged(Fact):
     """An agent, or one below it, has used this much more. After a renewal, that is all that counts."""
 
     use: Use

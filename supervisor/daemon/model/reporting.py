@@ -49,7 +49,7 @@ def take_report(step: Transition, running: Running, report: reports.Report) -> N
         old = running.old and replace(running.old, thawed_at=None if report.paused else step.now)
         step.enter(running := replace(running, is_paused=report.paused, old=old))
         step.announce(events.Plain("paused" if report.paused else "resumed"))
-        if running.agent and running.agent.why and running.agent.why.cause == Cause.RATE_LIMIT:
+        if running.agent and running.agent.is_rate_limited:
             step.effects.append(effects.NoteRateLimit())
     if report.is_ready and not running.is_ready:
         step.enter(running := replace(running, is_ready=True))
@@ -138,7 +138,7 @@ def _take_agent_report(
     step.state = replace(step.state, phase=replace(running, agent=doing), conversation=conversation)
     if report.turn or report.turns > (known.turns or 0):
         step.state = replace(step.state, delivery=None)
-    if doing.why != before.why and Cause.RATE_LIMIT in (why.cause for why in (doing.why, before.why) if why):
+    if doing.is_rate_limited != before.is_rate_limited:
         step.effects.append(effects.NoteRateLimit())
     for announcement in fresh:
         if not (running.old and isinstance(announcement, reports.NeedsInput | reports.CheckWanted)):
@@ -154,11 +154,8 @@ def _take_agent_report(
 
 def _charge_for(before: Spending, now: Spending) -> effects.Charge:
     is_renewal = now.renewals > before.renewals
-    spent = facts.Spent(now.total.since(now.at_renewal if is_renewal else before.total), is_renewal)
-    # Totals fall if the end of the log was lost, and the worker's bounds are then too wide.
-    return effects.Charge(
-        spent, now.total.steps >= before.total.steps and now.total.cost >= before.total.cost
-    )
+    spent = facts.Charged(now.total.since(now.at_renewal if is_renewal else before.total), is_renewal)
+    return effects.Charge(spent)
 
 
 def _take_announcement(step: Transition, announcement: reports.Announcement) -> None:

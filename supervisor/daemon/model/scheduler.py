@@ -78,7 +78,7 @@ class Scheduler:
             row for row in rows.active.values() if row.spec.role == Role.CHECK and row.is_live and not row.far
         }
         # These agents wait for a rate limit, which the queued ones that are like them would meet too.
-        self._rate_limited = {row: None for row in rows.active.values() if _rate_limit_of(row)}
+        self._rate_limited = {row: None for row in rows.active.values() if _is_at_rate_limit(row)}
         for row in rows.active.values():
             if isinstance(phase := row.state.phase, Starting | Running):
                 self._busy_group_of(row).enter(row, phase.slot)
@@ -130,7 +130,7 @@ class Scheduler:
         self._to_review += sorted(self._dependents.get(row.number, ()), key=lambda row: row.number)
 
     def note_rate_limit(self, agent: Row) -> None:
-        if _rate_limit_of(agent):
+        if _is_at_rate_limit(agent):
             self._rate_limited[agent] = None
         else:
             self._rate_limited.pop(agent, None)
@@ -338,9 +338,9 @@ class Scheduler:
         if not (self._rate_limited and row.state.conversation) or row.state.conversation.is_resumed:
             return False
         for other in self._rate_limited:
-            if _shares_limits(row, other) and (why := _rate_limit_of(other)):
+            if _shares_limits(row, other) and _is_at_rate_limit(other):
                 self.groups.of(row).leave(row)
-                self._rows.apply(row, facts.KeptWaiting(Why(Cause.OTHERS_RATE_LIMIT, (other.id,), why.quote)))
+                self._rows.apply(row, facts.KeptWaiting(Why(Cause.OTHERS_RATE_LIMIT, (other.id,))))
                 return True
         return False
 
@@ -455,10 +455,10 @@ def _is_on_host_of(row: Row, other: Row) -> bool:
     return other.far is not None and other.spec.host == row.spec.host
 
 
-def _rate_limit_of(row: Row) -> Why | None:
+def _is_at_rate_limit(row: Row) -> bool:
     """A paused agent would never find out that its limit is over. A far one holds back only its host's queue."""
     doing = row.activity if row.status == Status.RUNNING and not row.far else None
-    return doing.why if doing and doing.why and doing.why.cause == Cause.RATE_LIMIT else None
+    return doing is not None and doing.is_rate_limited
 
 
 def _shares_limits(row: Row, other: Row) -> bool:

@@ -37,6 +37,10 @@ class AgentActivity:
     acknowledged: int = 0
     tally: Tally | None = None  # Each report repeats this, though another task may have counted since.
 
+    @property
+    def is_rate_limited(self) -> bool:
+        return self.why is not None and self.why.cause == Cause.RATE_LIMIT
+
 
 # This describes an agent whose worker has not reported yet.
 CONNECTING = AgentActivity(why=Why(Cause.CONNECTING))

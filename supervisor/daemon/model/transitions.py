@@ -189,7 +189,7 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             step.state = replace(state, conversation=conversation)
             step.announce(events.Asked("interrupted", by))
             step.effects.append(effects.StopForeground())
-        case _, facts.Spent(use, is_renewal) if state.conversation:
+        case _, facts.Charged(use, is_renewal) if state.conversation:
             used = use if is_renewal else state.conversation.used.plus(use)
             step.state = replace(state, conversation=replace(state.conversation, used=used))
         case _, facts.Described(prompt):

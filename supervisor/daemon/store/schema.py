@@ -12,6 +12,7 @@ waits, which the scheduler and the workers find out anew.
 
 import contextlib
 import json
+import os
 import sqlite3
 from typing import Any
 
@@ -111,6 +112,7 @@ def migrate_from_2(connection: sqlite3.Connection) -> None:
         "THEN json_extract(spec, '$.ready') != '' OR json_extract(spec, '$.restart') = 'always' END)"
     )
     _close_the_past(connection)
+    _note_needs(connection)
     migrate_rows_of_2(connection)
 
 
@@ -131,6 +133,23 @@ def _close_the_past(connection: sqlite3.Connection) -> None:
             news = codec.encode({"replaced_by": holder, "holds_work": bool(holds_work)})
             statement = "UPDATE tasks SET replaced = ?, state = json_patch(state, ?) WHERE number = ?"
             connection.execute(statement, (not holds_work, news, number))
+
+
+def _note_needs(connection: sqlite3.Connection) -> None:
+    """Has the table list the ended agents whose worktrees may hold work. One whose worktree is gone has none."""
+    agents = """
+    SELECT number, CAST(spec AS BLOB) FROM tasks JOIN specs USING (number)
+    WHERE type = 'agent' AND ended_at NOT NULL AND far_key IS NULL AND json_valid(state) AND json_valid(spec)
+    """
+    nothing = codec.encode({"conversation": {"tally": {"changes": {"files": 0, "added": 0, "removed": 0}}}})
+    for number, spec in connection.execute(agents).fetchall():
+        path = json.loads(spec.decode(errors="replace")).get("worktree_path")
+        if isinstance(path, str) and os.path.isdir(path):
+            connection.execute("UPDATE tasks SET needs_user = 1 WHERE number = ?", (number,))
+        elif path:
+            connection.execute(
+                "UPDATE tasks SET state = json_patch(state, ?) WHERE number = ?", (nothing, number)
+            )
 
 
 def migrate_rows_of_2(connection: sqlite3.Connection) -> None:

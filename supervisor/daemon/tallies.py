@@ -22,6 +22,14 @@ def _worktree_around(table: Table, row: Row) -> str | None:
     return next((path for path in paths if f"{row.spec.cwd}/".startswith(f"{path}/")), None)
 
 
+def note_new_check(table: Table, path: str, line: str, told: Row | None) -> None:
+    """Withdraws the verdicts of the worktree's old check. The worker of `told` does that for itself."""
+    outcome = CheckOutcome.UNCHECKED if line else CheckOutcome.NONE
+    for agent in agents_of_worktree(table, path):
+        if agent is not told and (tally := _tally_of(agent)):
+            table.apply(agent, facts.Counted(replace(tally, check=outcome)))
+
+
 def share_tally(table: Table, row: Row) -> None:
     """Passes on what the task has counted. If it has no count, it may have changed files, so the others' are old."""
     if row.spec.role or row.spec.host or not (path := _worktree_around(table, row)):
@@ -38,5 +46,7 @@ def share_tally(table: Table, row: Row) -> None:
         tally = replace(tally, check=next((check for check in same if check in _VERDICTS), tally.check))
     # An agent that is in the middle of a turn may have written since the count, and will count for itself.
     writing = {other for other, its in others.items() if other.activity and not (its and its.changes)}
+    # Processes that the agent has left behind may write at any time.
+    is_old = tally.is_old or bool(writing or row.state.leftovers)
     for agent in (row, *(other for other in others if other not in writing)):
-        table.apply(agent, facts.Counted(replace(tally, is_old=bool(writing))))
+        table.apply(agent, facts.Counted(replace(tally, is_old=is_old)))

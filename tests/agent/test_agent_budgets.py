@@ -128,3 +128,11 @@ def test_the_feedback_of_a_check_renews_nothing(sup, agents):
     )
     assert sup.client.wait(task, DEADLINE).detail == used_up("2 steps")
     assert agents.conversation(task)["turns"] == 2
+
+
+def test_a_persons_prompt_that_waits_outlives_the_budget(sup, agents):
+    task = agents.start(script("say begun", "wait go", STEP, STEP, "hang"), max_steps=1)
+    agents.said(task, "begun")
+    sup.client.send(task, script(STEP, "say more"))
+    (sup.work / "go").touch()
+    assert sup.client.wait(task, DEADLINE).status == "completed" and "more" in agents.transcript(task)

@@ -69,3 +69,10 @@ def test_a_limit_beyond_a_day_or_a_lack_of_money_fails_at_once(sup, agents):
     late = agents.finish(script(("error", -32603, "Usage limit. Try again in 3 days.")), restart="on-failure")
     assert (late.reason, late.attempt) == ("rate_limit", 1) and "lasts until" in late.detail
     assert agents.finish(script(("error", 429, "insufficient_quota"))).reason == "agent_error"
+
+
+def test_a_long_turn_is_not_done_again_after_a_limit(sup, agents):
+    task = agents.start()
+    agents.ask(task, *["tool read a"] * 130)
+    answer = agents.ask(task, *["tool edit a"] * 130, ("error", -32603, "429 Too Many, try again in 10ms"))
+    assert "heard: A rate limit stopped you" in answer

@@ -484,8 +484,10 @@ class ScriptedAgent:
     async def cancel(self, params):
         if self.flags.sdk:
             await asyncio.sleep(0)  # the SDK starts a request one pass of the loop later than a notification
-        if self.turn and self.turn.obeys_cancel:
-            self.turn.work.cancel()
+        turn = self.turn
+        await asyncio.sleep(0)  # a turn that has not begun to play would not answer
+        if turn and turn.obeys_cancel:
+            turn.work.cancel()
 
 
 def main():

@@ -1,5 +1,6 @@
 """After a night, the table says what each agent needs, and a prompt sets any of them to work again."""
 
+import shlex
 from pathlib import Path
 
 from agents import script, update
@@ -86,6 +87,31 @@ def test_a_count_follows_interrupts_resumes_and_the_other_tasks_of_the_worktree(
     assert sup.client.get(first).attempt == 2 and standing(sup, writer) == (4, "passed")
     sup.client.wait(sup.client.run("echo more >> new", worktree="w"), DEADLINE)
     assert standing(sup, writer) == standing(sup, first) == (4, "unchecked")
+
+
+def test_no_count_hides_what_is_written_after_it(sup, agents, repository):
+    go = sup.work / "go"
+    late = f"until [ -e {go} ]; do sleep 0.05; done; seq 2 > new"
+    lines = {
+        "command": ("run", shlex.join(["sup", "run", late])),
+        "agent": ("run", shlex.join(["sup", "run", "--agent", "scripted", "--keep", script(("run", late))])),
+        "leftover": ("detach", late),
+    }
+    tasks = [
+        agents.start(script(line), worktree=name, keep=name == "command") for name, line in lines.items()
+    ]
+    sup.client.wait_all(tasks[1:], DEADLINE)
+    until(lambda: sup.client.get(tasks[0]).changes == NOTHING)
+    go.touch()
+    until(lambda: [sup.client.get(task).changes for task in tasks] == [None] * 3)
+
+
+def test_a_count_has_what_the_check_wrote_and_no_verdict_of_another_check(sup, agents, repository):
+    shell("echo one > tracked; git add tracked; git commit -qm tracked")
+    task = agents.finish("say nothing", worktree="w", check="echo two >> tracked")
+    assert standing(sup, task) == (1, "passed")
+    assert sup.client.set(task, check="false").check_outcome == "unchecked"
+    assert sup.client.set(task, check="").check_outcome == "none"
 
 
 def test_a_prompt_resumes_no_agent_whose_worktree_is_being_merged(sup, agents, repository):

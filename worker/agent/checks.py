@@ -199,6 +199,8 @@ class Checks:
             self._store(
                 Checked(fingerprint=self._look.fingerprint if self._look else None, passed_line=self._line)
             )
+            if self._has_worktree:
+                self._look_again()  # The check may have changed files, as a formatter does.
             return None
         self._failures += 1
         self._has_failed = True

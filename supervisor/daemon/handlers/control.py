@@ -42,6 +42,7 @@ from sup.supervisor.daemon.runners.far.host import FarHost
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.stopping import stop_in_order
 from sup.supervisor.daemon.store.side_tables import ReplayStep
+from sup.supervisor.daemon.tallies import note_new_check
 
 _KEYS = ("name", "priority", "check", "permissions", "always", *MAIN_KEYS)
 
@@ -301,6 +302,8 @@ def set_values(call: Call, request: Set) -> Waiting[Task]:
     # Another task may have taken the name while the worker was awaited.
     _check_name(call, row, wishes.name)
     call.table.apply(row, facts.Changed(wishes.name, wishes.priority, wishes.permissions, check))
+    if wishes.check is not None and row.spec.worktree_path:
+        note_new_check(call.table, row.spec.worktree_path, wishes.check, row if is_told else None)
     call.scheduler.reorder(row)
     return row.task
 

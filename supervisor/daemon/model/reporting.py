@@ -62,6 +62,8 @@ def take_report(step: Transition, running: Running, report: reports.Report) -> N
         ending = true_ending(step.row, running.old, report.ending) if running.old else report.ending
         _take_ending(step, ending, report.session_held_at - report.main.start if report.main else 0.0)
         clear_way_for_restart(step, report)
+        if report.leftovers and step.state.conversation and step.row.spec.worktree_path:
+            step.effects.append(effects.ShareTally())
     else:
         set_leftovers(step, report.leftovers)
 
@@ -126,7 +128,7 @@ def _take_agent_report(
     # A short turn may lie between two reports, and leave the tally as it was.
     if is_counted := doing.tally != before.tally or report.turns > (known.turns or 0):
         conversation = replace(conversation, tally=doing.tally)
-        step.effects += [effects.ShareTally()] if step.row.spec.worktree_path else []
+        step.effects += [effects.ShareTally()] if step.row.spec.worktree_path or step.state.parent else []
     # An attempt that has not connected knows less of the conversation than an earlier one did.
     if report.is_connected or known.turns is None:
         conversation = replace(

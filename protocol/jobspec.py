@@ -121,9 +121,12 @@ class BackgroundSign:
     """Says by which message an agent tells of its background commands. Paths begin with `method` or `params`."""
 
     # `running` lists all commands. `busy` and `idle` enclose the agent's work on a command's result.
-    means: Literal["running", "started", "ended", "busy", "idle"]
+    # `failed` and `succeeded` say how such work has ended.
+    means: Literal["running", "started", "ended", "busy", "idle", "failed", "succeeded"]
     when: dict[str, str]  # The message has these values at these dotted paths.
-    at: str = ""  # This is the path of the list, of a text that has the id at its start, or of the id that has ended.
+    at: str = (
+        ""  # This is the path of the list, of a text that begins with the id, of the id, or of the error.
+    )
     id: str = ""  # This is the id's key in each entry of the list, or a regular expression that finds it in the text.
     title: str = ""  # This is the title's key in each entry of the list.
 

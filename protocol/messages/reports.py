@@ -112,7 +112,7 @@ class WentQuiet:
     """Announces that an agent which was at work between turns has stopped."""
 
     number: int
-    error: str | None = None  # The check of that work has failed.
+    error: str | None = None  # That work, or its check, has failed.
     kind: Literal["went_quiet"] = "went_quiet"
 
 

@@ -6,6 +6,7 @@ from sup.protocol.jobspec import RATE_LIMIT_SIGNS, AgentDefinition, BackgroundSi
 
 _CLAUDE_TASKS = {"method": "_claude/sdkMessage", "params.message.subtype": "background_tasks_changed"}
 _CLAUDE_STATE = {"method": "_claude/sdkMessage", "params.message.subtype": "session_state_changed"}
+_CLAUDE_RESULT = {"method": "_claude/sdkMessage", "params.message.type": "result"}
 # An install hint names the oldest tested release, because with an old Node npm picks a far older one in silence.
 PRESETS = {
     "builtin": AgentDefinition(
@@ -44,6 +45,7 @@ PRESETS = {
                 "emitRawSDKMessages": [
                     {"type": "system", "subtype": "background_tasks_changed"},
                     {"type": "system", "subtype": "session_state_changed"},
+                    {"type": "result"},
                 ]
             }
         },
@@ -57,6 +59,13 @@ PRESETS = {
             ),
             BackgroundSign(means="busy", when=_CLAUDE_STATE | {"params.message.state": "running"}),
             BackgroundSign(means="idle", when=_CLAUDE_STATE | {"params.message.state": "idle"}),
+            BackgroundSign(
+                means="failed",
+                when=_CLAUDE_RESULT
+                | {"params.message.is_error": "true", "params.message.origin.kind": "task-notification"},
+                at="params.message.result",
+            ),
+            BackgroundSign(means="succeeded", when=_CLAUDE_RESULT | {"params.message.is_error": "false"}),
         ],
     ),
     "codex": AgentDefinition(

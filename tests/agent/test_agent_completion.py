@@ -75,6 +75,46 @@ def test_a_reported_background_command_and_the_work_after_it_come_before_the_che
     assert (endless.status, endless.detail) == ("completed", "its background command was cut off: make all")
 
 
+def test_an_error_in_the_work_after_a_background_command_is_an_error_of_the_agent(sup, agents):
+    def result(error):
+        origin = {"kind": "task-notification"}
+        return from_claude("success", type="result", is_error=bool(error), result=error, origin=origin)
+
+    def start(*errors, **options):
+        follow_up = script(
+            "wait go",
+            from_claude("background_tasks_changed", tasks=[]),
+            from_claude("session_state_changed", state="running"),
+            *map(result, errors),
+            from_claude("session_state_changed", state="idle"),
+        )
+        started = from_claude("background_tasks_changed", tasks=[{"task_id": "b"}])
+        steps = script("tool execute make", started, ("later", follow_up), "usage 1 2")
+        return agents.start(steps, "claude", **options)
+
+    agents.define("claude", "--modes", "default")
+    unpaid = "API Error: 402 Payment required"
+    kept, *tasks = (
+        start(unpaid, keep=True),
+        start(unpaid),
+        start(unpaid, ""),
+        start("(429) try again in 10ms"),
+    )
+    until(lambda: all("background" in (sup.client.get(each).detail or "") for each in tasks))
+    agents.rest(kept)
+    (sup.work / "go").touch()
+    failed, recovered, limited = sup.client.wait_all(tasks, DEADLINE)
+    assert (failed.status, failed.reason, failed.detail) == ("failed", "agent_error", unpaid)
+    assert (recovered.status, limited.status) == ("completed", "completed")
+    assert "heard: A rate limit stopped you" in sup.client.result(limited)
+    assert [agents.conversation(each)["tokens"]["output"] for each in tasks] == [2, 2, 2]
+    until(lambda: sup.client.get(kept).detail == unpaid)
+    told = [
+        each for each in sup.client.events(0, follow=False) if each["id"] == kept.id and "summary" in each
+    ]
+    assert told[-1]["notification"] == "failed" and unpaid in told[-1]["summary"]
+
+
 def test_the_row_names_a_command_that_was_cut_off_and_no_helper_or_leftover(sup, agents):
     agents.define("patient", open_calls_run_on=True, background_timeout=0.2)
     serving = ("later", script(("run", "touch up; exec sleep 100"))), "wait up"

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from cued_model import Call, Stall
+from cued_model import Call, Refuse, Stall
 from driving import START, STOP_AT_DENIAL, finishes_turn, only
 from harness import until
 
@@ -48,6 +48,13 @@ def test_a_background_command_is_waited_for(sup, agent, model):
     task = sup.client.wait(task, START)
     assert (task.status, task.detail, task.leftovers) == ("completed", None, 0)
     assert sup.client.result(task).endswith("Started it." if agent.name == "codex" else "Nothing to add.")
+
+
+@only("claude")
+def test_an_error_after_a_background_command_fails_the_agent(sup, agent, model):
+    prompt = model.cue(agent.recipe.shell("sleep 1", run_in_background=True), "Started it.", Refuse(402))
+    task = sup.client.wait(agent.run(prompt, permissions="allow"), START)
+    assert (task.status, task.reason) == ("failed", "agent_error") and "402" in task.detail
 
 
 @only(*IN_BACKGROUND)

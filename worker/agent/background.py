@@ -19,6 +19,12 @@ def listed(titles: list[str]) -> str:
     return shortened(one_line(", ".join(dict.fromkeys(titles))), 300)
 
 
+def fits(message: Json, when: dict[str, str]) -> bool:
+    """Says whether a message has these values at these paths. A flag is written `true` or `false`."""
+    found = [at_path(message, path) for path in when]
+    return [str(each).lower() if isinstance(each, bool) else each for each in found] == list(when.values())
+
+
 class Background:
     """Knows what an agent has reported to be under way, by the signs in its definition, and bounds the wait for it."""
 
@@ -30,6 +36,8 @@ class Background:
         self._changed = changed
         self.running: dict[str, str] = {}  # These are titles by id.
         self.is_following_up = False
+        self.failure: str | None = None  # The agent's last work of its own has ended in this error.
+        self._is_cancelled = False
         self._owes_follow_up = False
         self._is_waiting = False
         self._has_given_up = False
@@ -50,11 +58,7 @@ class Background:
     def hear(self, method: str, params: Json) -> bool:
         """Reads a message of the agent for signs, and says whether it held one."""
         before, message = set(self.running), {"method": method, "params": params}
-        signs = [
-            sign
-            for sign in self._definition.background_signs
-            if all(at_path(message, path) == value for path, value in sign.when.items())
-        ]
+        signs = [sign for sign in self._definition.background_signs if fits(message, sign.when)]
         for sign in signs:
             self._take(sign, message)
         update = as_object(params.get("update"))
@@ -82,9 +86,14 @@ class Background:
             case "ended":
                 self.running.pop(as_text(value), None)
             case "busy":
-                self.is_following_up, self._owes_follow_up = True, False
+                self.is_following_up, self._owes_follow_up, self._is_cancelled = True, False, False
             case "idle":
                 self.is_following_up = False
+            case "failed":
+                if not self._is_cancelled:
+                    self.failure = shortened(as_text(value).strip(), 1000) or "the agent reported an error"
+            case "succeeded":
+                self.failure, self._is_cancelled = None, False
             case _:
                 assert_never(sign.means)
 
@@ -103,6 +112,14 @@ class Background:
         if self._is_waiting and as_text(update.get("toolCallId")) not in self.running:
             self._deadline.start(self._definition.background_timeout)
 
+    def take_failure(self) -> str | None:
+        failure, self.failure = self.failure, None
+        return failure
+
+    def note_cancel(self) -> None:
+        """Takes note of a cancel, since an agent reports the work that it stops as failed."""
+        self.failure, self._is_cancelled = None, True
+
     def give_up(self) -> None:
         self._has_given_up = True
 
@@ -114,6 +131,7 @@ class Background:
     def forget(self) -> None:
         """Drops what the agent's last process has reported."""
         self.running, self.is_following_up, self._owes_follow_up = {}, False, False
+        self.failure = None
 
     def set_paused(self, paused: bool) -> None:
         self._deadline.set_paused(paused)

@@ -291,11 +291,10 @@ class AgentChannel(Channel):
             self._background.note_work(update)
         self._budget.note_update(update)
         may_count = self._spec.has_budget and (call or update.get("sessionUpdate") == "usage_update")
-        if (
-            self._background.hear(message.method, message.params)
-            or may_count
-            or (call and self._rate_limits.has_waited)
-        ):
+        has_sign = self._background.hear(message.method, message.params)
+        if has_sign and self._background.failure and not self._turns.current:
+            self._own_work.note_update()  # An error may come without a word, and is told when all is quiet.
+        if has_sign or may_count or (call and self._rate_limits.has_waited):
             self._changed()
 
     def _went_quiet(self) -> None:
@@ -313,6 +312,7 @@ class AgentChannel(Channel):
 
     def _cancel(self, by: str, is_repeat: bool = False) -> None:
         self._connection.cancel()
+        self._background.note_cancel()
         self._own_work.forget()
         self._pending.cancel()
         if self._turns.current and not is_repeat:

@@ -77,6 +77,7 @@ class RateLimits:
         self._calls = 0  # The agent had made so many tool calls when the agent last met the limit.
         self._go_on: Callback | None = None  # This is set while the agent waits.
         self._give_up: Callback | None = None
+        self._answered: Done | None = None
 
     @property
     def why(self) -> Why | None:
@@ -116,7 +117,13 @@ class RateLimits:
             self.forget()
             done(stop_reason, error, usage)
 
+        self._answered = answered
         connection.prompt(prompt, answered)
+
+    def take_late_error(self, error: str) -> None:
+        """Treats an error that came after the reply to the last prompt as if it had been that reply."""
+        assert self._answered
+        self._answered("error", error, None)
 
     def _begin_wait(self, error: str, said: str) -> str | None:
         """Gives the turn's error instead if the wait would last too long."""

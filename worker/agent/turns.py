@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sup.protocol.agent import events
+from sup.protocol.agent.state import add_usage
+from sup.protocol.codec import as_object
 from sup.protocol.errors import SupError
 from sup.protocol.jobspec import AgentSpec
 from sup.protocol.messages.orders import CheckEnded, ChildUpdate
@@ -91,6 +93,7 @@ class Turns:
         self._cut_short: str | None = None  # The turn was cancelled for this fault of the budget.
         self._told = budget.fault  # The user has been notified of this fault of the budget.
         self._answered: _Answered | None = None
+        self._earlier_usage: object = None  # This came with a reply after which the turn met an error.
         # A merge checks the turn that it has asked for, and an interrupted turn is not checked.
         self._needs_check = False
         self.is_held = False  # After an interrupt, the queued prompts wait until someone releases them.
@@ -120,6 +123,8 @@ class Turns:
             if stop_reason == "end_turn" and not (self._spec.keep or self.interrupted_by):
                 self._answered = _Answered(usage)
                 self._background.begin_wait()
+            elif stop_reason == "end_turn" and self._background.failure:
+                self.end("error", self._background.failure, usage)
             else:
                 self.end(stop_reason, error, usage)
             connection.refuses_requests = False
@@ -128,6 +133,8 @@ class Turns:
         self.end_if_answered()
         if not (self.current or self.outcome):
             self._heed_budget()
+        if self._background.failure and not (self.current or self.outcome or self._spec.keep):
+            self.outcome = Outcome(Reason.AGENT_ERROR, self._background.take_failure())
         if not (self.current or self.outcome):
             self.checks.advance(
                 self._pending.permissions.policy, self._spec.keep and bool(self._prompts) and not self.is_held
@@ -136,7 +143,7 @@ class Turns:
             if not self._may_begin(connection):
                 break
             prompt = self._prompts.take() if self._prompts else self._children.take_news(new_id())
-            self.fault = None
+            self.fault = self._background.failure = None
             if isinstance(prompt, LostPrompt):
                 self._event_log.record(events.Prompted(id=prompt.id, text=prompt.text, files=[], by=None))
                 self.end("error", "the prompt was lost, as its file is missing or damaged; send it again")
@@ -190,8 +197,20 @@ class Turns:
         """Ends a turn that has stayed open for background work, once there is no more reason to wait."""
         background = self._background
         is_called_off = self.has_work or (self.interrupted_by and not background.is_following_up)
-        if self._answered and (is_called_off or not background.is_awaited):
+        has_failed = background.failure and not background.is_following_up
+        if not (self._answered and (is_called_off or has_failed or not background.is_awaited)):
+            return
+        if not self.interrupted_by and (error := background.take_failure()):
+            self._earlier_usage, self._answered = self._with_earlier(self._answered.usage), None
+            background.end_wait()
+            self._rate_limits.take_late_error(error)
+        else:
             self.end("end_turn")
+
+    def _with_earlier(self, usage: object) -> object:
+        if not (usage and self._earlier_usage) or self._spec.definition.usage_is_total:
+            return usage or self._earlier_usage
+        return add_usage(add_usage({}, as_object(self._earlier_usage)), as_object(usage))
 
     def _check_done(self) -> None:
         if not (
@@ -227,6 +246,9 @@ class Turns:
         if self._answered:
             usage, self._answered = self._answered.usage, None
             self._background.end_wait()
+        if self._earlier_usage:
+            usage, self._earlier_usage = self._with_earlier(usage), None
+        self._background.failure = None
         self._pending.cancel()
         self._rate_limits.forget()
         if self.interrupted_by:
@@ -273,4 +295,7 @@ class Turns:
 
     def note_quiet(self) -> None:
         """Announces that a kept agent has stopped the work that it did between turns."""
-        self.checks.announce_when_checked(WentQuiet(self._announcements.next_number), self._needs_check)
+        error = self._background.take_failure()
+        self.fault = error or self.fault
+        news = WentQuiet(self._announcements.next_number, error)
+        self.checks.announce_when_checked(news, self._needs_check and not error)

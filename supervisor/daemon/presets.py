@@ -46,7 +46,9 @@ PRESETS = {
                     {"type": "system", "subtype": "background_tasks_changed"},
                     {"type": "system", "subtype": "session_state_changed"},
                     {"type": "result"},
-                ]
+                ],
+                # Work in a worktree of Claude's own would be neither checked nor merged.
+                "options": {"disallowedTools": ["EnterWorktree", "ExitWorktree", "Agent(isolation:worktree)"]},
             }
         },
         background_signs=[

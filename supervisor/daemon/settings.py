@@ -184,6 +184,15 @@ def _agents(path: str, table: Any) -> dict[str, AgentDefinition]:
     return {name: _definition(f"{path}.{name}", name, entry) for name, entry in entries.items()}
 
 
+def _joined(preset: Any, given: Any) -> Any:
+    """Adds to a preset's tables and arrays, since sup relies on what they have."""
+    if isinstance(preset, dict) and isinstance(given, dict):
+        return preset | {key: _joined(preset.get(key), value) for key, value in given.items()}
+    if isinstance(preset, list) and isinstance(given, list):
+        return preset + [each for each in given if each not in preset]
+    return given
+
+
 def _definition(path: str, name: str, table: Any) -> AgentDefinition:
     entry, preset = _AGENT(path, table), PRESETS.get(name, AgentDefinition())
     if entry.get("mode", preset.mode) != preset.mode:
@@ -194,6 +203,7 @@ def _definition(path: str, name: str, table: Any) -> AgentDefinition:
     if entry.get("rewrite_rules") is False:
         preset = replace(preset, asks_before_tools=False)
     entry["config_files"] = [*preset.config_files, *entry.get("config_files", [])]
+    entry["session_meta"] = _joined(preset.session_meta, entry.get("session_meta", {}))
     definition = replace(preset, **entry | {"env": preset.env | entry.get("env", {})})
     if not definition.command:
         guess = likely(name, PRESETS)

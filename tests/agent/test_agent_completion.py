@@ -115,6 +115,14 @@ def test_an_error_in_the_work_after_a_background_command_is_an_error_of_the_agen
     assert told[-1]["notification"] == "failed" and unpaid in told[-1]["summary"]
 
 
+def test_claude_cannot_move_to_a_worktree_of_its_own_whatever_else_is_disallowed(agents):
+    mine = {"claudeCode": {"options": {"disallowedTools": ["WebFetch"]}}}
+    task = agents.finish("say done", agents.define("claude", "--modes", "default", session_meta=mine))
+    sent = agents.received(task, "session/new")[0]["_meta"]["claudeCode"]
+    assert {"EnterWorktree", "WebFetch"} <= set(sent["options"]["disallowedTools"])
+    assert {"type": "result"} in sent["emitRawSDKMessages"]
+
+
 def test_the_row_names_a_command_that_was_cut_off_and_no_helper_or_leftover(sup, agents):
     agents.define("patient", open_calls_run_on=True, background_timeout=0.2)
     serving = ("later", script(("run", "touch up; exec sleep 100"))), "wait up"

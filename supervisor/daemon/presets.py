@@ -6,6 +6,7 @@ from sup.protocol.jobspec import RATE_LIMIT_SIGNS, AgentDefinition, BackgroundSi
 
 _CLAUDE_TASKS = {"method": "_claude/sdkMessage", "params.message.subtype": "background_tasks_changed"}
 _CLAUDE_STATE = {"method": "_claude/sdkMessage", "params.message.subtype": "session_state_changed"}
+_CLAUDE_RESULT = {"method": "_claude/sdkMessage", "params.message.type": "result"}
 # An install hint names the oldest tested release, because with an old Node npm picks a far older one in silence.
 PRESETS = {
     "builtin": AgentDefinition(
@@ -44,7 +45,10 @@ PRESETS = {
                 "emitRawSDKMessages": [
                     {"type": "system", "subtype": "background_tasks_changed"},
                     {"type": "system", "subtype": "session_state_changed"},
-                ]
+                    {"type": "result"},
+                ],
+                # Work in a worktree of Claude's own would be neither checked nor merged.
+                "options": {"disallowedTools": ["EnterWorktree", "ExitWorktree", "Agent(isolation:worktree)"]},
             }
         },
         background_signs=[
@@ -57,6 +61,13 @@ PRESETS = {
             ),
             BackgroundSign(means="busy", when=_CLAUDE_STATE | {"params.message.state": "running"}),
             BackgroundSign(means="idle", when=_CLAUDE_STATE | {"params.message.state": "idle"}),
+            BackgroundSign(
+                means="failed",
+                when=_CLAUDE_RESULT
+                | {"params.message.is_error": "true", "params.message.origin.kind": "task-notification"},
+                at="params.message.result",
+            ),
+            BackgroundSign(means="succeeded", when=_CLAUDE_RESULT | {"params.message.is_error": "false"}),
         ],
     ),
     "codex": AgentDefinition(

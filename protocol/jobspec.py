@@ -113,6 +113,8 @@ class OwnRules:
     settings_variable: str
     alias_suffix: str  # With this ending, a tool's pattern is another key for the same tools.
     last: dict[str, str] = field(default_factory=dict)  # These rules outrank all others.
+    # A project's rules stand in files or folders with these names, in the agent's directory or above it.
+    project_files: list[str] = field(default_factory=list)
     former_value: str | None = None  # Release 0.2 stored this in `variable`, so it is not the user's.
 
 

@@ -108,6 +108,7 @@ PRESETS = {
             variable="OPENCODE_PERMISSION",
             settings_variable="OPENCODE_CONFIG_CONTENT",
             alias_suffix=" *",
+            project_files=["opencode.json", "opencode.jsonc", ".opencode"],
             # OpenCode drops its sub-agents' requests and then waits for good, so it goes without its tool `task`.
             # A key that the user's settings have too would keep its early place. Hence the `?`.
             last={"tas?": "deny"},

@@ -2,13 +2,14 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
 from sup.protocol.jobspec import AgentDefinition, AgentSpec
 from sup.supervisor.daemon.presets import PRESETS
 from sup.supervisor.daemon.settings import Settings, guarded_definition
-from sup.worker.agent.own_rules import UnreadableRules, rewritten, with_rewrite, without_earlier_rewrite
+from sup.worker.agent.own_rules import UnreadableRules, place_in_main_checkout, rewritten, with_rewrite, without_earlier_rewrite
 from sup.worker.agent.permissions import Workspace
 
 OWN = PRESETS["opencode"].own_rules
@@ -16,6 +17,11 @@ OWN = PRESETS["opencode"].own_rules
 
 def write(path, kind="edit", **arguments):
     return {"kind": kind, "locations": [{"path": str(path)}], "rawInput": arguments}
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=T", "-c", "user.email=t@example.invalid"]
+    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
 
 
 @pytest.fixture
@@ -105,3 +111,26 @@ def test_rules_are_copied_in_order_behind_one_that_asks_and_can_be_taken_back():
     assert without_earlier_rewrite(OWN, with_rewrite(theirs, ours)) == theirs
     with pytest.raises(UnreadableRules, match="not plain JSON"):
         rewritten(OWN, settings, {OWN.settings_variable: "{} // a comment"})
+
+
+def test_a_worktree_gets_the_rules_that_are_not_committed_in_the_main_checkout(tmp_path):
+    (tmp_path / "opencode.jsonc").touch()
+    (tmp_path / ".gitignore").write_text("opencode.json\n")
+    for command in ("init", "add .", "commit -m first", "worktree add tree"):
+        git(tmp_path, *command.split())
+    assert place_in_main_checkout(OWN, tmp_path / "tree", dict(os.environ)) is None
+    (tmp_path / "opencode.json").touch()
+    assert place_in_main_checkout(OWN, tmp_path / "tree/new", dict(os.environ)) == tmp_path
+    assert place_in_main_checkout(OWN, tmp_path, dict(os.environ)) is None
+
+    here = {"permission": {"bash": {"*": "deny", "ln *": "deny", "rm a": "allow"}}}
+    main = {"permission": {"bash": {"*": "deny", "ls": "allow"}, "edit": "deny"}}
+    ours = rewritten(OWN, here | {"agent": {"build": here}}, {}, main | {"agent": {"build": main}})
+    last = [
+        ("bash *", {"*": "deny", "ls": "ask"}),
+        ("edit *", "deny"),
+        ("bash* *", {"ln *": "deny"}),
+        ("tas?", "deny"),
+    ]
+    assert list(json.loads(ours[OWN.variable]).items())[1:] == last
+    assert list(json.loads(ours[OWN.settings_variable])["agent"]["build"]["permission"].items())[1:] == last

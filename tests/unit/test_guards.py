@@ -9,7 +9,13 @@ import pytest
 from sup.protocol.jobspec import AgentDefinition, AgentSpec
 from sup.supervisor.daemon.presets import PRESETS
 from sup.supervisor.daemon.settings import Settings, guarded_definition
-from sup.worker.agent.own_rules import UnreadableRules, place_in_main_checkout, rewritten, with_rewrite, without_earlier_rewrite
+from sup.worker.agent.own_rules import (
+    UnreadableRules,
+    place_in_main_checkout,
+    rewritten,
+    with_rewrite,
+    without_earlier_rewrite,
+)
 from sup.worker.agent.permissions import Workspace
 
 OWN = PRESETS["opencode"].own_rules
@@ -27,11 +33,16 @@ def git(folder, *arguments):
 @pytest.fixture
 def project(tmp_path):
     root = tmp_path / ".claude/worktrees/w"
-    for folder in (".git", ".claude", "src/.gemini", "shared"):
+    for folder in (".claude", "src/.gemini", "shared", "pkg/a/.qwen/b/c"):
         (root / folder).mkdir(parents=True)
     (root / ".claude/settings.json").symlink_to("../linked.json")
     (root / ".codex").symlink_to("shared")
     (root / "door").symlink_to(".claude")
+    (root / "pkg/a/.Claude").symlink_to("../common")
+    (root / "pkg/a/.config").symlink_to("../dotfiles")
+    (root / "pkg/a/.qwen/b/c/hook").symlink_to(root / "hook")
+    git(root, "init")
+    git(root, "add", "--force", "pkg")
     (root / "opencode.json").touch()
     os.link(root / "opencode.json", root / "twin")
     return root
@@ -54,9 +65,11 @@ def test_edits_leaves_out_settings_by_any_name_but_not_a_project_that_lies_among
         ),
         *("door/new.json", "linked.json", "shared/config.toml", ".codex/x", "twin", "vibe/config.toml"),
         *(".config/sup/config.toml", ".config", "src"),
+        *("pkg/common/settings.json", "pkg/dotfiles/opencode/x", "hook"),
     ]
     assert [name for name in settings if here.covers(write(name))] == []
     plain = ["src/a.py", "CLAUDE.md", ".env.example", ".config/other", "my.claude/x", project / "new"]
+    plain += ["pkg/a/b.py", "pkg/dotfiles/other"]
     assert [name for name in plain if not here.covers(write(name))] == []
     assert not here.covers(write("a", patchText="*** Update File: a\n*** Move to: .mcp.json\n"))
     assert not here.covers(write("a", files=[{"movePath": ".mcp.json"}]))

@@ -49,8 +49,16 @@ class ConfigFiles:
     def locate(self, path: str) -> Path:
         return self._home / path[2:] if path == "~" or path.startswith("~/") else self._cwd / path
 
-    def include_any(self, paths: list[Path], root: Path) -> bool:
-        """Says whether writing these changes an agent's settings. `root` is the task's own folder, resolved."""
+    @property
+    def first_names(self) -> set[str]:
+        """Gives the names with which the relative patterns begin."""
+        return {name for pattern in self._patterns for name in pattern.parts[:1]}
+
+    def include_any(self, paths: list[Path], root: Path, links: list[Path]) -> bool:
+        """Says whether writing these changes an agent's settings.
+
+        `root` is the task's own folder, resolved. `links` lie anywhere in it, at or below one of the first names.
+        """
         files = [_real(path) for path in paths]
         spellings = [
             *files,
@@ -59,8 +67,11 @@ class ConfigFiles:
         ]
         if any(self._is_named(spelling, root) for spelling in set(spellings)):
             return True
-        known = self._existing_around(files) if files else []
-        places = {_real(place) for place in [*self._places, *filter(os.path.islink, known)]}
+        if len(links) > _MOST_ENTRIES:
+            return True
+        linked = self._settings_at(links, root)
+        known = self._existing_around(files, linked) if files else []
+        places = {_real(place) for place in [*self._places, *linked, *filter(os.path.islink, known)]}
         if any(
             _is_within(file, place) and not _only_hosts(place, root, file)
             for file in files
@@ -70,11 +81,21 @@ class ConfigFiles:
         hard_linked = {_identity(file) for file in files if file.is_file() and file.stat().st_nlink > 1}
         return bool(hard_linked) and not hard_linked.isdisjoint(map(_identity, filter(os.path.exists, known)))
 
-    def _existing_around(self, files: list[Path]) -> list[Path]:
+    def _settings_at(self, links: list[Path], root: Path) -> list[Path]:
+        """Gives the links that are settings, and the settings behind the others, as behind a linked `.config`."""
+        rests = {pattern.parts[at:] for pattern in self._patterns for at in range(len(pattern.parts))}
+        found = []
+        for link in links:
+            behind = (link.joinpath(*rest[1:]) for rest in rests if fnmatchcase(link.name, rest[0]))
+            found += [each for each in {link, *behind} if self._is_named(each, root)]
+        return found
+
+    def _existing_around(self, files: list[Path], linked: list[Path]) -> list[Path]:
         """Lists the settings that an agent would find from where these files are, since any may be a link to one."""
         cwd = _real(self._cwd)
         folders = {self._home, cwd, *cwd.parents, *(folder for file in files for folder in file.parents)}
         entries = [*self._places, *(folder / pattern for folder in folders for pattern in self._patterns)]
+        entries += {_real(each) for each in linked}
         return [
             each
             for entry in filter(os.path.lexists, entries)

@@ -41,6 +41,7 @@ from sup.worker.agent.event_log import EventLog
 from sup.worker.system.loop import Callback, Loop, Timer
 
 _GIT_TIMEOUT = 2.0
+_LINK_MODE = b"120000 "
 # A reply is given the chosen option, or None if the permission request was cancelled.
 Reply = Callable[[PermissionOption | None], None]
 _WAIT_FOR_DETAILS = 0.5
@@ -79,13 +80,15 @@ class Workspace:
         if len(paths) > MOST_PATHS or (is_write and (not paths or any("://" in path for path in paths))):
             return True
         cwd, known = Path(os.path.realpath(self._cwd)), self._config_files
-        root = _checkout_of(cwd) or cwd
+        checkout = _checkout_of(cwd)
+        root = checkout or cwd
         try:
+            links = self._tracked_links(checkout) if checkout and paths else []
             located = [known.locate(path) for path in paths]
-            return known.include_any(located, root) or (
+            return known.include_any(located, root, links) or (
                 is_write and any(known.lie_below(path, root) for path in located)
             )
-        except (OSError, ValueError):
+        except (OSError, ValueError, subprocess.SubprocessError):
             return is_write
 
     def rule_for_files(self, call: Json) -> Rule | None:
@@ -112,23 +115,36 @@ class Workspace:
         # Other tasks' worktrees lie inside the main checkout, and are no part of it.
         return checkout is None or _checkout_of(file) == checkout
 
-    def _has_ignored(self, files: list[Path]) -> bool:
+    def _git(self, checkout: Path, *arguments: str, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         """Asks git, which takes milliseconds. The worker waits, so that it cannot reap git as one of the task's."""
+        return subprocess.run(
+            ["git", "-c", "core.fsmonitor=false", *arguments],
+            input=given,
+            cwd=checkout,
+            env=self._environment,
+            capture_output=True,
+            timeout=_GIT_TIMEOUT,
+        )
+
+    def _tracked_links(self, checkout: Path) -> list[Path]:
+        """Lists the links that may be settings. It reads git's index, since a walk of the folders has no bound."""
+        names = self._config_files.first_names
+        wanted = [f":(glob,icase)**/{name}{below}" for name in names for below in ("", "/**")]
+        if not wanted:
+            return []
+        listed = self._git(checkout, "ls-files", "--stage", "-z", "--", *wanted)
+        listed.check_returncode()
+        links = (entry for entry in listed.stdout.split(b"\0") if entry.startswith(_LINK_MODE))
+        return [checkout / os.fsdecode(entry.partition(b"\t")[2]) for entry in links]
+
+    def _has_ignored(self, files: list[Path]) -> bool:
         by_checkout: dict[Path, list[bytes]] = defaultdict(list)
         for file in files:
             if checkout := _checkout_of(file):
                 # The dot keeps git from reading a leading colon as the magic of a pathspec.
                 by_checkout[checkout].append(b"./" + bytes(file.relative_to(checkout)))
         for checkout, names in by_checkout.items():
-            checked = subprocess.run(
-                ["git", "-c", "core.fsmonitor=false", "check-ignore", "--stdin", "-z"],
-                input=b"\0".join(names),
-                cwd=checkout,
-                env=self._environment,
-                capture_output=True,
-                timeout=_GIT_TIMEOUT,
-            )
-            if checked.returncode != 1:
+            if self._git(checkout, "check-ignore", "--stdin", "-z", given=b"\0".join(names)).returncode != 1:
                 return True
         return False
 

@@ -60,6 +60,8 @@ def need_words(task: Task, need: AgentNeed | None) -> str:
 def money_words(amount: float, currency: str) -> str:
     # A cost of a fraction of a cent must not look like none.
     amount = max(min(amount, 1e15), 0)
+    if 0 < amount < 0.0001:
+        return f"<0.0001 {one_line(currency)}"
     return f"{amount:.{4 if 0 < amount < 0.01 else 2}f} {one_line(currency)}"
 
 

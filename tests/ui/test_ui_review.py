@@ -48,6 +48,9 @@ def test_an_agents_work_is_counted_reviewed_corrected_and_merged(sup, agents, re
     assert not ui.window.sidebar.display and not ui.window.view.side.display
     ui.press("ctrl+n")
     ui.sees("added", "#heading")
+    ui.press("tab", "enter")  # The mark passes over the file's title and the head of its patch.
+    ui.until(lambda: ui.draft == "added:1 ")
+    ui.press("ctrl+c")
     ui.press("ctrl+n")
     ui.shows_line("1 +new")
     ui.click("-old", "#main")

@@ -51,6 +51,7 @@ def test_a_narrow_table_gives_the_detail_and_the_last_words_lines_of_their_own()
 def test_costs_are_added_by_currency():
     costs = [{"amount": 1.0, "currency": each} for each in ("USD", "EUR", "USD")]
     assert total_words(replace(AGENT, cost=cost) for cost in costs).endswith(": 1.00 EUR + 2.00 USD.")
+    assert total_words([replace(AGENT, cost={"amount": 3e-5, "currency": "USD"})]).endswith(": <0.0001 USD.")
 
 
 def test_a_failed_merge_is_settled_by_a_later_one_of_the_same_work():

@@ -57,6 +57,9 @@ def test_the_table_lists_all_needs_first_and_folds_what_has_passed(sup, agents, 
 
     table = rows(sup, "--type", "agent")
     assert "0.25 USD" in table[done.id] and table[done.id].endswith("All \\x1b[2J done.")
+    shown = sup.cli("show", done.id).stdout.splitlines()
+    fields = [" ".join(line.split()) for line in shown if line.startswith(("cost  ", "changes  "))]
+    assert fields == ["changes 1 file, +3 -0", "cost 0.25 USD"]
     assert "nothing (no changes)" in table[reader.id]
     assert table["Total"].endswith("6 agents above: 0.25 USD, without 5 that reported no cost.")
     assert sup.client.select(status="needs_input") == [asking.id]

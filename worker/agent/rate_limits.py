@@ -24,14 +24,24 @@ _MARGIN = 1.0  # The provider's clock may be behind.
 # The steady clock stands still while the machine sleeps, so the wait looks at the wall clock this often.
 _WALL_CLOCK_INTERVAL = 30.0
 _LONGEST_ERROR = 10_000
+_WORD = re.compile(r"[\w./-]+")
+_SIGN_OF_PATH = re.compile(r"/|\w\.[a-z][a-z0-9]{0,4}\.?$")  # That is a slash, or a file's extension.
 _GO_ON = "A rate limit stopped you, and it is over now. Go on with the last request from where you stopped."
 
 Done = Callable[[str, str | None, object], None]
 
 
 def is_rate_limit(definition: AgentDefinition, error: str) -> bool:
+    paths = [word for word in _WORD.finditer(error) if _SIGN_OF_PATH.search(word[0])]
+    in_paths = {at for path in paths for at in range(*path.span())}
+
     def matches(patterns: list[str]) -> bool:
-        return any(re.search(pattern, error, re.IGNORECASE) for pattern in patterns)
+        # A match that reaches beyond a path counts, as in "rate limit/quota exceeded".
+        return any(
+            not {found.start(), found.end() - 1} <= in_paths
+            for pattern in patterns
+            for found in re.finditer(pattern, error, re.IGNORECASE)
+        )
 
     return matches(definition.rate_limited_when) and not matches(definition.rate_limited_unless)
 

@@ -8,7 +8,7 @@ import shutil
 from sup.protocol.errors import SupError
 from sup.protocol.messages.queries import ProcessInfo, TaskDetails
 from sup.protocol.screen import plain
-from sup.protocol.task import Status, Task
+from sup.protocol.task import ChangeCount, Status, Task
 from sup.protocol.text import counted, fit, one_line
 from sup.protocol.units import format_dollars, format_exact_duration, format_size, signal_name
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
@@ -88,8 +88,15 @@ def _print_record(task: Task) -> None:
         "started_at": task.started_at and local_time(task.started_at),
         "ended_at": task.ended_at and local_time(task.ended_at),
         "duration": duration_of(task) or None,
+        "changes": task.changes and _size_of(task.changes),
+        "cost": None,  # It stands with the conversation.
     }
     print_fields(fields)
+
+
+def _size_of(changes: ChangeCount) -> str:
+    files = counted(changes["files"], "file")
+    return f"{files}, +{changes['added']} -{changes['removed']}" if changes["files"] else "none"
 
 
 def _print_details(details: TaskDetails) -> None:

@@ -238,32 +238,52 @@ class Pager(LineBox, can_focus=True):
 
 
 class PickingPager(Pager):
-    """Marks a line while it has the focus and `picks` is set. Enter then does what a click on that line does."""
+    """Marks a clickable line while it has the focus and `picks` is set. Enter then does what a click does."""
 
     BINDINGS = [Binding("up", "step(-1)"), Binding("down", "step(1)"), Binding("enter", "pick")]
     picks = False
-    _marked = 0
+    _wanted = 0  # The mark is on the first clickable line from this row on, or else on the last.
+    _marked: int | None = None
+
+    def _deed(self, y: int) -> Any:
+        deeds = (part.style.meta.get("does") for part in self.shown[y] if part.style)
+        return next(filter(None, deeds), None)
+
+    def _first_clickable(self, *rows: range) -> int | None:
+        return next((y for each in rows for y in each if self._deed(y)), None) if self.picks else None
+
+    def _place_mark(self) -> None:
+        start = min(self._wanted, len(self.shown))
+        marked = self._first_clickable(range(start, len(self.shown)), range(start - 1, -1, -1))
+        if marked != self._marked:
+            self._marked = marked
+            self.refresh()
+
+    def show(self, lines: list[Strip]) -> None:
+        super().show(lines)
+        self._place_mark()
 
     def _line(self, y: int) -> Strip:
         strip = super()._line(y)
-        if self.picks and self.has_focus and y == min(self._marked, len(self.shown) - 1):
+        if self.has_focus and y == self._marked:
             return Strip(
                 Segment.apply_style(strip.adjust_cell_length(self._page[0], PLAIN), post_style=CHOSEN)
             )
         return strip
 
     def action_step(self, count: int) -> None:
-        wanted = min(self._marked, len(self.shown) - 1) + count
-        if self.picks and 0 <= wanted < len(self.shown):
-            self._marked = wanted
-            self.refresh()
+        edge = len(self.shown) if count > 0 else -1
+        beyond = range(0) if self._marked is None else range(self._marked + count, edge, count)
+        if (following := self._first_clickable(beyond)) is not None:
+            self._wanted = following
         else:
+            self._wanted = max(edge, 0) if self.picks else 0
             self.action_lines(count)
+        self._place_mark()
 
     async def action_pick(self) -> None:
-        marked = self.shown[min(self._marked, len(self.shown) - 1)] if self.picks and self.shown else BLANK
-        if deed := next((part.style.meta.get("does") for part in marked if part.style), None):
-            await self.do(*deed)
+        if self._marked is not None:
+            await self.do(*self._deed(self._marked))
 
 
 class Splitter(Widget):

@@ -2,13 +2,20 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
 from sup.protocol.jobspec import AgentDefinition, AgentSpec
 from sup.supervisor.daemon.presets import PRESETS
 from sup.supervisor.daemon.settings import Settings, guarded_definition
-from sup.worker.agent.own_rules import UnreadableRules, rewritten, with_rewrite, without_earlier_rewrite
+from sup.worker.agent.own_rules import (
+    UnreadableRules,
+    place_in_main_checkout,
+    rewritten,
+    with_rewrite,
+    without_earlier_rewrite,
+)
 from sup.worker.agent.permissions import Workspace
 
 OWN = PRESETS["opencode"].own_rules
@@ -18,14 +25,24 @@ def write(path, kind="edit", **arguments):
     return {"kind": kind, "locations": [{"path": str(path)}], "rawInput": arguments}
 
 
+def git(folder, *arguments):
+    identity = ["-c", "user.name=T", "-c", "user.email=t@example.invalid"]
+    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
+
+
 @pytest.fixture
 def project(tmp_path):
     root = tmp_path / ".claude/worktrees/w"
-    for folder in (".git", ".claude", "src/.gemini", "shared"):
+    for folder in (".claude", "src/.gemini", "shared", "pkg/a/.qwen/b/c"):
         (root / folder).mkdir(parents=True)
     (root / ".claude/settings.json").symlink_to("../linked.json")
     (root / ".codex").symlink_to("shared")
     (root / "door").symlink_to(".claude")
+    (root / "pkg/a/.Claude").symlink_to("../common")
+    (root / "pkg/a/.config").symlink_to("../dotfiles")
+    (root / "pkg/a/.qwen/b/c/hook").symlink_to(root / "hook")
+    git(root, "init")
+    git(root, "add", "--force", "pkg")
     (root / "opencode.json").touch()
     os.link(root / "opencode.json", root / "twin")
     return root
@@ -48,9 +65,11 @@ def test_edits_leaves_out_settings_by_any_name_but_not_a_project_that_lies_among
         ),
         *("door/new.json", "linked.json", "shared/config.toml", ".codex/x", "twin", "vibe/config.toml"),
         *(".config/sup/config.toml", ".config", "src"),
+        *("pkg/common/settings.json", "pkg/dotfiles/opencode/x", "hook"),
     ]
     assert [name for name in settings if here.covers(write(name))] == []
     plain = ["src/a.py", "CLAUDE.md", ".env.example", ".config/other", "my.claude/x", project / "new"]
+    plain += ["pkg/a/b.py", "pkg/dotfiles/other"]
     assert [name for name in plain if not here.covers(write(name))] == []
     assert not here.covers(write("a", patchText="*** Update File: a\n*** Move to: .mcp.json\n"))
     assert not here.covers(write("a", files=[{"movePath": ".mcp.json"}]))
@@ -105,3 +124,26 @@ def test_rules_are_copied_in_order_behind_one_that_asks_and_can_be_taken_back():
     assert without_earlier_rewrite(OWN, with_rewrite(theirs, ours)) == theirs
     with pytest.raises(UnreadableRules, match="not plain JSON"):
         rewritten(OWN, settings, {OWN.settings_variable: "{} // a comment"})
+
+
+def test_a_worktree_gets_the_rules_that_are_not_committed_in_the_main_checkout(tmp_path):
+    (tmp_path / "opencode.jsonc").touch()
+    (tmp_path / ".gitignore").write_text("opencode.json\n")
+    for command in ("init", "add .", "commit -m first", "worktree add tree"):
+        git(tmp_path, *command.split())
+    assert place_in_main_checkout(OWN, tmp_path / "tree", dict(os.environ)) is None
+    (tmp_path / "opencode.json").touch()
+    assert place_in_main_checkout(OWN, tmp_path / "tree/new", dict(os.environ)) == tmp_path
+    assert place_in_main_checkout(OWN, tmp_path, dict(os.environ)) is None
+
+    here = {"permission": {"bash": {"*": "deny", "ln *": "deny", "rm a": "allow"}}}
+    main = {"permission": {"bash": {"*": "deny", "ls": "allow"}, "edit": "deny"}}
+    ours = rewritten(OWN, here | {"agent": {"build": here}}, {}, main | {"agent": {"build": main}})
+    last = [
+        ("bash *", {"*": "deny", "ls": "ask"}),
+        ("edit *", "deny"),
+        ("bash* *", {"ln *": "deny"}),
+        ("tas?", "deny"),
+    ]
+    assert list(json.loads(ours[OWN.variable]).items())[1:] == last
+    assert list(json.loads(ours[OWN.settings_variable])["agent"]["build"]["permission"].items())[1:] == last

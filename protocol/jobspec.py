@@ -126,9 +126,8 @@ class BackgroundSign:
     # `failed` and `succeeded` say how such work has ended.
     means: Literal["running", "started", "ended", "busy", "idle", "failed", "succeeded"]
     when: dict[str, str]  # The message has these values at these dotted paths.
-    at: str = (
-        ""  # This is the path of the list, of a text that begins with the id, of the id, or of the error.
-    )
+    # This is the path of the list, of a text that begins with the id, of the id, or of the error.
+    at: str = ""
     id: str = ""  # This is the id's key in each entry of the list, or a regular expression that finds it in the text.
     title: str = ""  # This is the title's key in each entry of the list.
 

@@ -162,6 +162,7 @@ class ConversationState:
     cost_offset: float = 0.0  # The agent's own count lacks this much of the total.
     saved_cost: float = 0.0  # This was the agent's own count when it last stored that.
     steps: int = 0  # This counts the tool calls of all attempts.
+    steps_at_plan: int | None = None  # This was the count after the agent's last change of its plan.
     # A person's prompt has renewed the budget so many times, and last did so at this use.
     renewals: int = 0
     use_at_renewal: Use = Use()

@@ -234,6 +234,8 @@ class Transcript:
             case "tool_call_update":
                 return [self._merge_call(update, is_new=False)]
             case "plan":
+                # Some agents report the tool that changes their plan only so, and others as a call too.
+                state.steps = state.steps_at_plan = state.steps + (state.steps_at_plan == state.steps)
                 state.plan = [
                     PlanEntry(content=as_text(entry.get("content")), status=as_text(entry.get("status")))
                     for entry in as_objects(update.get("entries"))

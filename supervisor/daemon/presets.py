@@ -48,7 +48,9 @@ PRESETS = {
                     {"type": "result"},
                 ],
                 # Work in a worktree of Claude's own would be neither checked nor merged.
-                "options": {"disallowedTools": ["EnterWorktree", "ExitWorktree", "Agent(isolation:worktree)"]},
+                "options": {
+                    "disallowedTools": ["EnterWorktree", "ExitWorktree", "Agent(isolation:worktree)"]
+                },
             }
         },
         background_signs=[

@@ -46,7 +46,11 @@ def share_tally(table: Table, row: Row) -> None:
         tally = replace(tally, check=next((check for check in same if check in _VERDICTS), tally.check))
     # An agent that is in the middle of a turn may have written since the count, and will count for itself.
     writing = {other for other, its in others.items() if other.activity and not (its and its.changes)}
-    # Processes that the agent has left behind may write at any time.
-    is_old = tally.is_old or bool(writing or row.state.leftovers)
+    # Processes and tasks that the agent has left at work may write at any time.
+    below = (each for each in table.with_descendants([row]) if each is not row and not each.is_auxiliary)
+    at_work = [
+        each for each in below if each.is_live and not each.is_idle and _worktree_around(table, each) == path
+    ]
+    is_old = tally.is_old or bool(writing or at_work or row.state.leftovers)
     for agent in (row, *(other for other in others if other not in writing)):
         table.apply(agent, facts.Counted(replace(tally, is_old=is_old)))

@@ -136,3 +136,9 @@ def test_a_persons_prompt_that_waits_outlives_the_budget(sup, agents):
     sup.client.send(task, script(STEP, "say more"))
     (sup.work / "go").touch()
     assert sup.client.wait(task, DEADLINE).status == "completed" and "more" in agents.transcript(task)
+
+
+def test_a_loop_that_only_changes_the_plan_has_an_end(agents):
+    plan = "plan pending:think"
+    assert agents.finish(script(STEP, plan, STEP, plan, "say done"), max_steps=2).status == "completed"
+    assert agents.finish(script(*[plan] * 4, "hang"), max_steps=2).detail == used_up("2 steps")

@@ -74,5 +74,7 @@ def test_a_limit_beyond_a_day_or_a_lack_of_money_fails_at_once(sup, agents):
 def test_a_long_turn_is_not_done_again_after_a_limit(sup, agents):
     task = agents.start()
     agents.ask(task, *["tool read a"] * 130)
-    answer = agents.ask(task, *["tool edit a"] * 130, ("error", -32603, "429 Too Many, try again in 10ms"))
+    answer = agents.ask(
+        task, *["tool edit a"] * 130, ("error", -32603, "429 Too Many Requests, try again in 10ms")
+    )
     assert "heard: A rate limit stopped you" in answer

@@ -104,9 +104,11 @@ def test_no_count_hides_what_is_written_after_it(sup, agents, repository):
         agents.start(script(line), worktree=name, keep=name == "command") for name, line in lines.items()
     ]
     sup.client.wait_all(tasks[1:], DEADLINE)
-    until(lambda: sup.client.get(tasks[0]).changes == NOTHING)
+    until(lambda: agents.conversation(tasks[0])["turns"] == 1 and sup.client.get(tasks[0]).activity == "idle")
+    assert [sup.client.get(task).changes for task in tasks] == [None] * 3
     go.touch()
-    until(lambda: [sup.client.get(task).changes for task in tasks] == [None] * 3)
+    # The kept agent hears of its command's end, and counts again after that turn.
+    until(lambda: sup.client.get(tasks[0]).changes == {"files": 1, "added": 2, "removed": 0})
 
 
 def test_a_count_has_what_the_check_wrote_and_no_verdict_of_another_check(sup, agents, repository):

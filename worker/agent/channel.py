@@ -290,7 +290,9 @@ class AgentChannel(Channel):
         if is_work(update, state):
             self._background.note_work(update)
         self._budget.note_update(update)
-        may_count = self._spec.has_budget and (call or update.get("sessionUpdate") == "usage_update")
+        may_count = self._spec.has_budget and (
+            call or update.get("sessionUpdate") in ("usage_update", "plan")
+        )
         has_sign = self._background.hear(message.method, message.params)
         if has_sign and self._background.failure and not self._turns.current:
             self._own_work.note_update()  # An error may come without a word, and is told when all is quiet.

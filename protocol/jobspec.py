@@ -133,6 +133,19 @@ class BackgroundSign:
 
 
 @dataclass(frozen=True, kw_only=True)
+class AgentFiles:
+    """Says what an agent needs of the user's files in a sandbox. A path may have `~` and `${VARIABLE:-DEFAULT}`."""
+
+    folders: list[str] = field(default_factory=list)  # The sandbox has its own in place of these.
+    settings: list[str] = field(default_factory=list)  # These of the user's are there all the same, to read.
+    copies: list[str] = field(default_factory=list)  # The agent writes to these files, so it gets copies.
+    login: list[str] = field(
+        default_factory=list
+    )  # This is the login's file, and then the names of its locks.
+    login_variable: str | None = None  # This tells the agent the folder of its login. Without it, links do.
+
+
+@dataclass(frozen=True, kw_only=True)
 class AgentDefinition:
     """Says how to start one kind of agent and how it behaves. It is a preset or an entry of the settings."""
 
@@ -150,6 +163,7 @@ class AgentDefinition:
     has_shell: bool | None = None  # An agent of which this is not said is taken to have one.
     # These files configure the agent. For a worker, the supervisor adds those of all other definitions.
     config_files: list[str] = field(default_factory=list)
+    sandbox: AgentFiles | None = None  # This is read when a sandbox is made, and is not stored.
     own_rules: OwnRules | None = None
     rewrite_rules: bool = True
     chatter: str | None = None  # A line of stderr that this expression finds says nothing about a failure.
@@ -327,6 +341,8 @@ class JobSpec:
     worktree: Annotated[str | None, RunOption()] = None
     base: Annotated[str | None, RunOption()] = None
     worktree_path: str | None = None
+    # With None, the task is sandboxed if it starts in a worktree that is.
+    sandbox: Annotated[bool | None, RunOption()] = None
     setup: Setup | None = None
     batch: Batch | None = None
     host: str | None = None
@@ -424,6 +440,7 @@ class RunOptions(TypedDict, total=False):
     memory: str | int | None
     worktree: str | None
     base: str | None
+    sandbox: bool | None
     agent: str | None
     model: str | None
     mode: str | None
@@ -483,8 +500,22 @@ def _check_combination(spec: JobSpec) -> None:
         raise invalid(f"{option} is for a command; `sup wait --idle` waits for an agent")
     if spec.setup and not (spec.worktree_path and check_command(spec.setup.command)):
         raise invalid("a setup needs a worktree")
+    if spec.sandbox:
+        check_may_have_sandbox(spec)
     if agent := spec.agent:
         _check_use_of_check(agent, spec.worktree is not None)
+
+
+def check_may_have_sandbox(spec: JobSpec) -> None:
+    if spec.sandbox and spec.worktree is None:
+        raise invalid("--sandbox lets a task write only in its worktree; add --worktree NAME")
+    if spec.sbatch is not None:
+        raise invalid("a Slurm job cannot have a sandbox; run it on another host, or with --no-sandbox")
+    if spec.agent and spec.agent.definition.has_shell is False:
+        raise invalid(
+            f"{spec.agent.name} works through sup's tools, which a sandbox lacks; choose another agent, "
+            "or use --no-sandbox"
+        )
 
 
 def _check_use_of_check(agent: AgentSpec, has_worktree: bool) -> None:

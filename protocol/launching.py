@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import NoReturn
 
+SANDBOX_PROGRAM = "sup.supervisor.sandbox.enter"
 _FINDING_SUP = ("PYTHONPATH", "PYTHONUSERBASE", "PYTHONHOME")
 # A reinstall takes sup's files away for some seconds, which must not fail a running agent or its check.
 _ONCE_INSTALLED = """import importlib, runpy, sys, time

@@ -62,9 +62,11 @@ ALLOWED = {
         "sup.supervisor.display",
         "sup.supervisor.hosts",
         "sup.supervisor.git",
+        "sup.supervisor.sandbox.bubblewrap",
     ),
     "supervisor/hosts": (),
-    "supervisor/git": ("psutil",),
+    "supervisor/git": ("psutil", "sup.supervisor.sandbox"),
+    "supervisor/sandbox": ("sup.supervisor.git", "sup.supervisor.daemon.settings"),
     "supervisor/display": (),
     "supervisor/cli": (
         *API,

@@ -10,6 +10,7 @@ from typing import NamedTuple, assert_never
 
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import Home
+from sup.protocol.jobspec import check_may_have_sandbox
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Answer, Ending, Mark, Report
 from sup.protocol.task import Reason, Role, timestamp
@@ -25,6 +26,8 @@ from sup.worker.limits import Fitness, Limits, first_for_oom_killer
 from sup.worker.link import Reporter, Sender, UnreadableOrder, Whereabouts
 from sup.worker.logwriter import LogWriter
 from sup.worker.readiness import Probe
+from sup.worker.sandbox.child import Sandbox
+from sup.worker.sandbox.choice import confined, worktree_to_confine
 from sup.worker.shell import CheckChannel, ShellChannel
 from sup.worker.sigterm import TERMINATED, SigtermWatch, time_of_doubt
 from sup.worker.system.identity import Identity
@@ -88,8 +91,11 @@ class Attempt:
     ) -> None:
         self._loop = loop
         self._worker = worker
-        self._order = order = claim.order
+        self._sandboxed = worktree_to_confine(claim.order.spec)
+        self._order = order = confined(claim.order, self._sandboxed) if self._sandboxed else claim.order
         self._spec = order.spec
+        self._sandbox: Sandbox | None = None
+        self._early_orders: list[orders.Order] = []  # These came while the sandbox was being made.
         self._on_done = on_done
         self._phase = AttemptPhase.PREPARING
         self._claim = claim
@@ -100,7 +106,11 @@ class Attempt:
         self._tree = Tree(worker.home, order.token, worker.identity)
         self._usage = Usage()
         self._state = Report(
-            token=order.token, count=0, worker=worker.identity, dropped_bytes=order.dropped_bytes
+            token=order.token,
+            count=0,
+            worker=worker.identity,
+            dropped_bytes=order.dropped_bytes,
+            is_sandboxed=bool(self._sandboxed),
         )
         self._reporter = Reporter(loop, link, order.token, self._describe)
         self._probe = Probe(loop, worker.home, order, self._note_ready)
@@ -121,6 +131,8 @@ class Attempt:
         """Claims the attempt and spawns its command. A fault of any kind ends it as `start_failed`."""
         with self._failing_on_fault():
             if self._take_claim():
+                if self._sandboxed:
+                    check_may_have_sandbox(self._spec)
                 self._prepare()
                 self._intake.fetch(then=self._begin)
                 if self._phase is AttemptPhase.PREPARING:
@@ -128,10 +140,23 @@ class Attempt:
 
     def _begin(self) -> None:
         with self._failing_on_fault():
-            self.spawn()
+            if self._sandboxed:
+                self._open_sandbox(self._sandboxed).when_ready(self._run)
+            else:
+                self._run()
+
+    def _run(self) -> None:
+        with self._failing_on_fault():
+            self._start_command()
             self._limits.start()
             if self._spec.ready_cmd and not self._spec.ready:
                 self._probe.start(self._child)
+        self._receive_early_orders()
+
+    def _receive_early_orders(self) -> None:
+        early, self._early_orders = self._early_orders, []
+        for order in early:
+            self.receive(order)
 
     def refuse(self, cause: str) -> None:
         """Claims the attempt only to end it as `start_failed`."""
@@ -186,13 +211,33 @@ class Attempt:
             self._channel = kind(self._loop, self._log, self._spec, self._note_ready_text, self._intake)
         self._resources.callback(self._channel.close)
 
-    def spawn(self) -> None:
-        """Starts the command, for the first time or after `kill_to_respawn`."""
-        started_at = self._state.started_at or timestamp()
+    def _open_sandbox(self, worktree: str) -> Sandbox:
         with self._channel.stdio() as stdio, first_for_oom_killer():
-            pid = spawn(self._spec, self._order.environment, stdio, self._channel.launcher())
-            self._child = Child(pid, self._tree, self._usage, self._worker.is_subreaper)
+            self._sandbox = Sandbox(self._loop, self._order, worktree, stdio, self._channel.launcher())
+        self._resources.callback(self._sandbox.close)
+        return self._sandbox
+
+    def exchange_commits(self) -> None:
+        if self._sandbox:
+            self._sandbox.exchange_commits()
+
+    def respawn(self) -> None:
+        """Starts the command again, after `kill_to_respawn`."""
+        if self._sandboxed:
+            self._open_sandbox(self._sandboxed)
+        self._start_command()
+
+    def _start_command(self) -> None:
+        started_at, is_subreaper = self._state.started_at or timestamp(), self._worker.is_subreaper
+        if self._sandbox:
+            self._child = self._sandbox.start(self._tree, self._usage, is_subreaper, self.check_child)
             self._phase = AttemptPhase.RUNNING
+        else:
+            with self._channel.stdio() as stdio, first_for_oom_killer():
+                pid = spawn(self._spec, self._order.environment, stdio, self._channel.launcher())
+                self._child = Child(pid, self._tree, self._usage, is_subreaper)
+                self._phase = AttemptPhase.RUNNING
+        pid = self._child.pid
         self._state.main = self._tree.main = Identity.of(pid)
         self._state.started_at = started_at
         self._channel.spawned(self._child)
@@ -285,8 +330,14 @@ class Attempt:
                 self._reporter.answer(
                     message.id, lambda: Answer(error=Fault(Code.UNSUPPORTED, message.cause))
                 )
+            case _ if self._is_making_sandbox and not isinstance(message, orders.Stop | orders.Ping):
+                self._early_orders.append(message)
             case _:
                 self._reporter.answer(message.id, lambda: self._carry_out(message))
+
+    @property
+    def _is_making_sandbox(self) -> bool:
+        return self._sandbox is not None and self._phase is AttemptPhase.PREPARING
 
     def _carry_out(self, order: orders.Order) -> Answer:
         if self._doubt.deadline is not None and not isinstance(order, orders.Ping):
@@ -374,7 +425,7 @@ class Attempt:
             self._stopper.signal_now()
 
     def kill_to_respawn(self, emptied: Callback, otherwise: Outcome) -> None:
-        """Kills the whole tree without ending the attempt, and then calls `emptied`, which may `spawn` again.
+        """Kills the whole tree without ending the attempt, and then calls `emptied`, which may `respawn`.
 
         If a process survives, the attempt ends after all, with the outcome `otherwise`.
         """
@@ -460,6 +511,8 @@ class Attempt:
         # A record that counts leftovers would send a recovery to this worker, and an agent leaves a large heap.
         if self._state.leftovers or self._spec.agent or self._forced_outcome or not self._claim.has_record:
             return False
+        if self._sandbox:
+            return False  # Bubblewrap may not have been reaped yet.
         return self._child.is_proved_empty() and self._worker.fitness.is_as_new()
 
     @property
@@ -491,6 +544,7 @@ class Attempt:
         ending = Ending(outcome.reason, outcome.detail, self._exited_at or timestamp())
         self._channel.drain()
         self._channel.ended()
+        self.exchange_commits()
         if outcome.keeps_status and (returncode := self._child.returncode) is not None:
             if returncode < 0:
                 ending = replace(ending, signal=signal_name(-returncode))

@@ -101,7 +101,7 @@ def spawn(spec: JobSpec, environment: dict[str, str], stdio: Stdio, launcher: Se
         # This is several times faster than a fork, but it can set neither an allowance nor a terminal.
         return spawn_in_session(path, spec.command, environment, stdio)
     except OSError as error:
-        raise _failure(error, spec, environment) from error
+        raise explain_failed_spawn(error, spec, environment) from error
     except ValueError as error:
         raise SupError(Code.START_FAILED, f"cannot start {spec.command[0]}: {error}") from error
     finally:
@@ -158,7 +158,7 @@ def _fork_and_exec(
     return pid
 
 
-def _failure(error: OSError, spec: JobSpec, environment: dict[str, str]) -> SupError:
+def explain_failed_spawn(error: OSError, spec: JobSpec, environment: dict[str, str]) -> SupError:
     """Finds out why the spawn failed, since one errno has many causes."""
     program, cwd = spec.command[0], spec.working_directory
     if not os.path.isdir(cwd):
@@ -197,9 +197,9 @@ class Usage:
         self.cpu_seconds = 0.0
         self._maxrss = 0
 
-    def add(self, usage: resource.struct_rusage) -> None:
-        self.cpu_seconds += usage.ru_utime + usage.ru_stime
-        self._maxrss = max(self._maxrss, usage.ru_maxrss)
+    def add(self, cpu_seconds: float, maxrss: int) -> None:
+        self.cpu_seconds += cpu_seconds
+        self._maxrss = max(self._maxrss, maxrss)
 
     @property
     def peak_memory(self) -> int | None:
@@ -238,7 +238,7 @@ class Child:
             if on_exit := self.helpers.pop(pid, None):
                 on_exit(pid, status, now)
                 continue
-            self._usage.add(usage)
+            self._usage.add(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
             if pid == self.pid:
                 self.returncode = os.waitstatus_to_exitcode(status)
                 self._tree.session_held_at = now

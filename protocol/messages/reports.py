@@ -214,6 +214,7 @@ class Report:
     started_at: str | None = None
     paused: bool = False
     is_ready: bool = False
+    is_sandboxed: bool = False
     agent: AgentReport | None = None
     slurm: SlurmReport | None = None
     ending: Ending | None = None

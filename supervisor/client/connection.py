@@ -16,6 +16,7 @@ from sup.protocol.home import TOKEN_VARIABLE, Home, Owner, config_path, pid_name
 from sup.protocol.launch import PATIENCE, launch_supervisor
 from sup.protocol.messages import Request
 from sup.protocol.messages.daemon import DaemonStatus, StopDaemon
+from sup.protocol.sandbox import check_outside_sandbox
 from sup.protocol.units import Duration, parse_duration
 from sup.supervisor.client import obstacles
 from sup.supervisor.client.link import SharedSocket
@@ -87,6 +88,7 @@ class Connection:
     """Sends requests to one home. Threads may share it, and a forked child makes links of its own."""
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        check_outside_sandbox()
         self.home = Home(home)
         self.token = os.environ.get(TOKEN_VARIABLE)
         self.is_patient = False  # With this, every request outlasts a silent supervisor, as a wait does.

@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from sup.protocol.errors import Code, SupError, tell_user
-from sup.protocol.jobspec import JobSpec, Setup
+from sup.protocol.jobspec import JobSpec, Setup, check_may_have_sandbox
 from sup.protocol.messages.queries import Caller, GetCaller, ListTasks
 from sup.protocol.messages.submit import NoteNoWork
 from sup.protocol.messages.worktrees import HoldsWork
 from sup.protocol.placeholders import PLACEHOLDER
+from sup.protocol.sandbox import sandboxed_worktree
 from sup.protocol.task import Task
 from sup.protocol.template import BatchLine, TaskPlace, fill
 from sup.protocol.text import Word, counted
@@ -34,6 +35,7 @@ _Started = TypeVar("_Started")
 def start_in_worktree(connection: Connection, job: JobSpec, start: Callable[[JobSpec], _Started]) -> _Started:
     """Finds or makes the job's worktree, and holds it while `start` is given the job for that place."""
     name, git = job.worktree or "", Git(as_local(job.cwd))
+    _check_sandbox(job)
     if _task_of_base(connection, job):
         place = LaterWorktrees(connection, job, is_batch=False).place(job.cwd, name)
         if os.path.isdir(as_local(place.worktree_path or "")):
@@ -50,6 +52,12 @@ def start_in_worktree(connection: Connection, job: JobSpec, start: Callable[[Job
             line = worktree.setup
             setup = Setup(command=_setup_command(job, [], line), line=as_sent(line)) if line else None
             placed = moved(job, _place_in(worktree.path, worktree.cwd, name, setup))
+            if job.sandbox is None and sandboxed_worktree(worktree.path):
+                check_may_have_sandbox(job)
+                if not worktree.is_new:
+                    tell_user(
+                        f"the worktree {name} is sandboxed, so this task is too; --no-sandbox runs it outside"
+                    )
             if not worktree.is_new:
                 keep_old_check(connection, worktree.path)
             return _start_agent(connection, placed, caller, start) if job.agent else start(placed)
@@ -57,6 +65,15 @@ def start_in_worktree(connection: Connection, job: JobSpec, start: Callable[[Job
         if worktree and worktree.is_new and not _may_be_stored(error):
             remove_if_spare(worktree.path)
         raise
+
+
+def _check_sandbox(job: JobSpec) -> None:
+    """Refuses before any worktree is made."""
+    if job.sandbox and not job.host:
+        from sup.supervisor.sandbox.bubblewrap import check_usable  # Only this option needs it.
+
+        check_may_have_sandbox(job)
+        check_usable()
 
 
 def _start_agent(
@@ -175,6 +192,8 @@ class LaterWorktrees:
     def __init__(self, connection: Connection, job: JobSpec, is_batch: bool = True) -> None:
         self._connection = connection
         self._job = job
+        if is_batch:
+            _check_sandbox(job)
         self._is_batch = is_batch
         self._caller = _caller(connection)
         self._earlier = _task_of_base(connection, job)

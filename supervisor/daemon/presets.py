@@ -2,11 +2,22 @@
 
 import sys
 
-from sup.protocol.jobspec import RATE_LIMIT_SIGNS, AgentDefinition, BackgroundSign, OwnRules
+from sup.protocol.jobspec import RATE_LIMIT_SIGNS, AgentDefinition, AgentFiles, BackgroundSign, OwnRules
 
 _CLAUDE_TASKS = {"method": "_claude/sdkMessage", "params.message.subtype": "background_tasks_changed"}
 _CLAUDE_STATE = {"method": "_claude/sdkMessage", "params.message.subtype": "session_state_changed"}
 _CLAUDE_RESULT = {"method": "_claude/sdkMessage", "params.message.type": "result"}
+_CLAUDE, _CODEX, _VIBE = "${CLAUDE_CONFIG_DIR:-~/.claude}", "${CODEX_HOME:-~/.codex}", "${VIBE_HOME:-~/.vibe}"
+_OPENCODE, _OPENCODE_DATA = (
+    "${XDG_CONFIG_HOME:-~/.config}/opencode",
+    "${XDG_DATA_HOME:-~/.local/share}/opencode",
+)
+
+
+def _within(folder: str, names: str) -> list[str]:
+    return [f"{folder}/{name}" for name in names.split()]
+
+
 # An install hint names the oldest tested release, because with an old Node npm picks a far older one in silence.
 PRESETS = {
     "builtin": AgentDefinition(
@@ -28,6 +39,15 @@ PRESETS = {
             "$CLAUDE_CONFIG_DIR",
             "/etc/claude-code",
         ],
+        sandbox=AgentFiles(
+            folders=[_CLAUDE],
+            settings=_within(
+                _CLAUDE, "settings.json CLAUDE.md agents commands skills hooks plugins rules output-styles"
+            ),
+            copies=["${CLAUDE_CONFIG_DIR:-~}/.claude.json"],
+            login=[f"{_CLAUDE}/.credentials.json"],
+            login_variable="CLAUDE_SECURESTORAGE_CONFIG_DIR",
+        ),
         chatter=r"^\[(session/[\w-]+\] sessionId=\S+ (phase|resume)=|idle-compaction\] skip)",
         mode="default",
         asks_before_tools=True,
@@ -83,6 +103,11 @@ PRESETS = {
             "$CODEX_HOME",
             "/etc/codex",
         ],
+        sandbox=AgentFiles(
+            folders=[_CODEX],
+            settings=_within(_CODEX, "config.toml AGENTS.md rules prompts hooks.json"),
+            login=[f"{_CODEX}/auth.json", "auth.lock", "auth.json.lock"],
+        ),
         mode="read-only",
         asks_before_tools=True,
         # A model's error comes as text, and the turn then ends as if all were well.
@@ -94,6 +119,11 @@ PRESETS = {
     "gemini": AgentDefinition(
         command=["gemini", "--acp"],
         config_files=[".gemini", ".agents", ".env"],
+        sandbox=AgentFiles(
+            folders=["~/.gemini"],
+            settings=_within("~/.gemini", "settings.json GEMINI.md .env commands extensions skills policies"),
+            login=["~/.gemini/oauth_creds.json"],
+        ),
         mode="default",
         asks_before_tools=True,
         rate_limited_when=[*RATE_LIMIT_SIGNS, r"^503 .*overloaded"],
@@ -113,6 +143,13 @@ PRESETS = {
             "$OPENCODE_CONFIG_DIR",
             "/etc/opencode",
         ],
+        sandbox=AgentFiles(
+            folders=[_OPENCODE, _OPENCODE_DATA],
+            settings=_within(
+                _OPENCODE, "opencode.json opencode.jsonc AGENTS.md agents commands plugins skills"
+            ),
+            login=[f"{_OPENCODE_DATA}/auth.json"],
+        ),
         own_rules=OwnRules(
             query=["debug", "config"],
             in_place_of="acp",
@@ -134,6 +171,11 @@ PRESETS = {
     "qwen": AgentDefinition(
         command=["qwen", "--acp"],
         config_files=[".qwen", ".agents", ".mcp.json", ".lsp.json", ".env"],
+        sandbox=AgentFiles(
+            folders=["~/.qwen"],
+            settings=_within("~/.qwen", "settings.json QWEN.md .env agents commands extensions skills"),
+            login=["~/.qwen/oauth_creds.json"],
+        ),
         mode="default",
         asks_before_tools=True,
         install="npm install -g '@qwen-code/qwen-code@>=0.24.4'",
@@ -157,6 +199,9 @@ PRESETS = {
     "vibe": AgentDefinition(
         command=["vibe-acp"],
         config_files=[".vibe", ".agents", "$VIBE_HOME"],
+        sandbox=AgentFiles(
+            folders=[_VIBE], settings=_within(_VIBE, "config.toml .env agents prompts skills tools")
+        ),
         mode="ask",
         asks_before_tools=True,
         install="pipx install 'mistral-vibe>=3.0.2'",

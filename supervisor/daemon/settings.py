@@ -7,8 +7,8 @@ import os
 import re
 import stat
 import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from sup.protocol.codec import ShapeError, conforms, decode
@@ -18,6 +18,7 @@ from sup.protocol.jobspec import (
     DEFAULT_GRACE,
     DEFAULT_OUTPUT_CAP,
     AgentDefinition,
+    AgentFiles,
     AgentSpec,
     BackgroundSign,
 )
@@ -27,6 +28,13 @@ from sup.supervisor.daemon.presets import PRESETS
 
 _LARGEST_FILE = 1024 * 1024
 Check = Callable[[str, Any], Any]
+
+
+class SandboxRules(NamedTuple):
+    """Holds the paths that the user adds to those of every sandbox."""
+
+    writable: Sequence[str] = ()
+    hidden: Sequence[str] = ()
 
 
 class Settings(NamedTuple):
@@ -39,6 +47,7 @@ class Settings(NamedTuple):
     max_subagents: int = 32
     default_agent: str = "builtin"
     notify: list[str] | None = None
+    sandbox: SandboxRules = SandboxRules()
     # These are the user's own entries, each laid over the preset with its name if there is one.
     agents: Mapping[str, AgentDefinition] = {}
 
@@ -110,6 +119,15 @@ def _paths(patterns: list[str]) -> list[str]:
     return patterns
 
 
+def _places(paths: list[str]) -> list[str]:
+    for path in paths:
+        if not re.fullmatch(r"(/|~/|\$)[^\0*?]+", path) or not path.strip("/~."):
+            raise SupError(
+                Code.INVALID, f'{path!r} is no file or folder like "~/.cache/uv", "/data" or "$DATA/x"'
+            )
+    return paths
+
+
 def _signs(path: str, given: Any) -> list[BackgroundSign]:
     entries = _typed(list[dict[str, Any]], "an array of tables")(path, given)
     try:
@@ -142,12 +160,25 @@ def _patterns(patterns: list[str]) -> list[str]:
 
 
 _PATTERNS = _typed(list[str], 'an array of regular expressions, such as ["slow down"]', _patterns)
+_PLACES = _typed(list[str], 'an array such as ["~/.cache/uv", "/data"]', _places)
 _TEXT = _typed(str, "a string")
 _FLAG = _typed(bool, "true or false")
 _SIGN = _table(
     dict.fromkeys(("means", "at", "id", "title"), _TEXT)
     | {"when": _typed(dict[str, str], "a table of strings")}
 )
+_AGENT_FILES = _table(
+    dict.fromkeys(("folders", "settings", "copies"), _PLACES)
+    | {
+        "login": _typed(
+            list[str],
+            'an array such as ["~/.mine/auth.json", "auth.lock"]',
+            lambda names: _places(names[:1]) + names[1:],
+        ),
+        "login_variable": _TEXT,
+    }
+)
+_SANDBOX = _table(dict.fromkeys(SandboxRules._fields, _PLACES))
 _AGENT = _table(
     {
         "command": _typed(list[str], 'an array such as ["my-agent", "--acp"]', _argv),
@@ -161,6 +192,7 @@ _AGENT = _table(
         "asks_before_tools": _FLAG,
         "has_shell": _FLAG,
         "config_files": _typed(list[str], 'an array such as [".mine", "mine.json"]', _paths),
+        "sandbox": _AGENT_FILES,
         "rewrite_rules": _FLAG,
         "usage_is_total": _FLAG,
         "fails_when": _typed(dict[str, str], 'a table such as { "_meta.state" = "error" }'),
@@ -204,6 +236,8 @@ def _definition(path: str, name: str, table: Any) -> AgentDefinition:
         preset = replace(preset, asks_before_tools=False)
     entry["config_files"] = [*preset.config_files, *entry.get("config_files", [])]
     entry["session_meta"] = _joined(preset.session_meta, entry.get("session_meta", {}))
+    if "sandbox" in entry:
+        entry["sandbox"] = AgentFiles(**_joined(asdict(preset.sandbox or AgentFiles()), entry["sandbox"]))
     definition = replace(preset, **entry | {"env": preset.env | entry.get("env", {})})
     if not definition.command:
         guess = likely(name, PRESETS)
@@ -217,6 +251,7 @@ def _definition(path: str, name: str, table: Any) -> AgentDefinition:
 _FILE = _table(
     {
         "agents": _agents,
+        "sandbox": lambda path, table: SandboxRules(**_SANDBOX(path, table)),
         "default_agent": _TEXT,
         "max_subagents": _typed(int, "a whole number such as 32", _positive),
         "notify": _typed(

@@ -18,7 +18,7 @@ from sup.supervisor.git.check_line import note_of_check
 from sup.supervisor.git.editable import environment_for_check
 from sup.supervisor.git.generated import Source, Watch
 from sup.supervisor.git.git import Git
-from sup.supervisor.git.running import exit_as, run_to_its_end
+from sup.supervisor.git.running import exit_as, run_to_its_end, sandbox_for
 
 _PIPEFAIL = ["-o", "pipefail", "-c"]
 
@@ -70,8 +70,9 @@ def main(not_run_file: str, worktree: str, line: str) -> NoReturn:
         if not worktree:
             become(command[0], command, os.environ)
         _enter_directory(worktree, line)
-        environment = environment_for_check(worktree, git_environment(os.environ), line)
-        exit_as(_run_watched(command, worktree, environment))
+        sandbox = sandbox_for(worktree, [*command, *line.split()])
+        environment = environment_for_check(worktree, git_environment(os.environ), line, sandbox)
+        exit_as(_run_watched([*sandbox, *command], worktree, environment))
     except (SupError, OSError) as error:
         with contextlib.suppress(OSError), open(not_run_file, "wb") as file:
             file.write(str(error).encode(errors="replace"))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from sup.protocol.sandbox import sandboxed_worktree
 from sup.protocol.text import LONGEST_SUBJECT, counted, one_line
 from sup.supervisor.git.changes import (
     changed_submodules,
@@ -180,13 +181,21 @@ def commit_to_build_on(path: str, message: str | None) -> bool:
     """Commits a worktree's work, so that another can start from it, and says whether there was any."""
     git = UnattendedGit(path).with_users_hooks()
     with folder_lock(git.own_directory()):
-        if not uncommitted_work(git):
-            return False
-        if read_marker(path) is None:
-            raise refusal(
-                f"{path} has uncommitted work, and is a checkout of your own; commit the work there"
-            )
-        git.check_no_operation()
-        if any(os.path.exists(os.path.join(git.own_directory(), note)) for note in (BRINGING, SQUASHING)):
-            raise refusal(f"a merge of {path} is under way, or was cut short; let it end, or merge again")
-        return commit_work(Uncommitted(git), git, message)
+        has_committed = bool(uncommitted_work(git)) and _commit_for_another(git, message)
+        if sandboxed_worktree(path):
+            from sup.supervisor.sandbox.delivery import sign_branch  # Few commands need it.
+
+            # To sign them only in a merge would take these commits from under the other worktree.
+            others = (f"--exclude={git.branch_name() or 'HEAD'}", "--branches", "--remotes")
+            sign_branch(git, git.lines("rev-list", "HEAD", "--not", *others, "--"))
+        return has_committed
+
+
+def _commit_for_another(git: UnattendedGit, message: str | None) -> bool:
+    path = git.directory
+    if read_marker(path) is None:
+        raise refusal(f"{path} has uncommitted work, and is a checkout of your own; commit the work there")
+    git.check_no_operation()
+    if any(os.path.exists(os.path.join(git.own_directory(), note)) for note in (BRINGING, SQUASHING)):
+        raise refusal(f"a merge of {path} is under way, or was cut short; let it end, or merge again")
+    return commit_work(Uncommitted(git), git, message)

@@ -7,10 +7,11 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sup.protocol import codec
+from sup.protocol.sandbox import SANDBOX_VARIABLE
 from sup.supervisor.git.git import is_within, project_roots, refusal
 
 _PATIENCE = 30.0
@@ -80,10 +81,12 @@ class _Imports:
 
 
 class _Worktree:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, sandbox: Sequence[str] = ()) -> None:
+        self._sandbox = sandbox
         self.path = os.path.realpath(path)
         # Without git, as on a Slurm node, the main checkout is known by where sup makes worktrees.
         roots = {self.path, self.path.partition("/.sup/worktrees/")[0], *project_roots(path)}
+        roots.update(filter(None, [os.environ.get(SANDBOX_VARIABLE)]))
         self._roots = sorted(map(os.path.realpath, roots), key=len, reverse=True)
 
     def has(self, program: str) -> bool:
@@ -99,7 +102,7 @@ class _Worktree:
         """Raises if the Python hangs. One that cannot answer, such as Python 2, has no editable install to find."""
         try:
             answer = subprocess.run(
-                [python, "-B", "-c", _QUESTION, *self._roots],
+                [*self._sandbox, python, "-B", "-c", _QUESTION, *self._roots],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -190,9 +193,11 @@ def environment_for_agent(path: str, environment: dict[str, str]) -> dict[str, s
     return _with_first(folders, environment)
 
 
-def environment_for_check(path: str, environment: dict[str, str], line: str) -> dict[str, str]:
+def environment_for_check(
+    path: str, environment: dict[str, str], line: str, sandbox: Sequence[str] = ()
+) -> dict[str, str]:
     """Raises unless each Python that the line may use then says that it finds the worktree's code."""
-    worktree = _Worktree(path)
+    worktree = _Worktree(path, sandbox)
     try:
         pythons = _others(_pythons_of(line, worktree, environment), worktree)
         before = {python: worktree.ask(python, environment) for python in pythons}
@@ -204,7 +209,7 @@ def environment_for_check(path: str, environment: dict[str, str], line: str) -> 
             if imports != _Imports():
                 _check_finds_copies(python, worktree.ask(python, arranged), worktree)
     except subprocess.TimeoutExpired as error:
-        cause = f"{error.cmd[0]} did not say within {_PATIENCE:g} s where it finds its packages"
+        cause = f"{error.cmd[len(sandbox)]} did not say within {_PATIENCE:g} s where it finds its packages"
         raise refusal(f"{cause}; see whether it starts") from error
     return arranged
 

@@ -9,13 +9,14 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import IO, ClassVar, NamedTuple, Self
 
 from sup.protocol.errors import Code, SupError, tell_user
 from sup.protocol.files import take_lock
-from sup.protocol.git import git_environment
+from sup.protocol.git import WITHOUT_HOOKS, git_environment, own_directory_of
+from sup.protocol.sandbox import check_started, sandboxed_worktree
 from sup.protocol.screen import plain
 from sup.protocol.text import one_line
 from sup.protocol.units import format_exact_duration
@@ -42,8 +43,10 @@ _OPERATIONS = {
     "BISECT_LOG": "a bisection",
 }
 _OPERATION_REFERENCES = {"CHERRY_PICK_HEAD": "a cherry-pick", "REVERT_HEAD": "a revert"}
-# Since git 2.54 the config can define hooks too, which `core.hooksPath` does not reach.
-_OWN_STEPS_EVENTS = ("post-index-change", "reference-transaction", "post-checkout")
+_WITH_HOOKS = ("commit", "merge", "checkout")
+_RAN_INSIDE = (
+    "(Hooks run in the worktree's sandbox. `writable` under [sandbox] in the settings gives them a path.)"
+)
 # Git names its own process group to the guard, since the caller could be killed before it did so.
 _NAMED_TO_GUARD = ("/bin/sh", "-c", 'echo $$ >&0 && exec "$@" </dev/null', "sh")
 
@@ -88,6 +91,8 @@ class Git:
     directory: str
     options: tuple[str, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
+    # The directory is taking this sandboxed worktree's files, so git runs in its sandbox as it does for that.
+    taking_from: str | None = None
 
     def with_options(self, *options: str) -> Self:
         return replace(self, options=(*self.options, *options))
@@ -100,8 +105,7 @@ class Git:
 
     def without_hooks(self) -> Self:
         """Serves the steps that are sup's own business, which no hook may refuse."""
-        disabled = (f"hook.{event}.enabled=false" for event in _OWN_STEPS_EVENTS)
-        return self.with_settings(f"core.hooksPath={os.devnull}", "core.fsmonitor=false", *disabled)
+        return self.with_settings(*WITHOUT_HOOKS)
 
     @contextlib.contextmanager
     def with_scratch_objects(self) -> Iterator[Self]:
@@ -128,8 +132,11 @@ class Git:
 
     def attempt(self, *arguments: str, input: str = "", dies_with_caller: bool = False) -> GitResult:
         """Gives the result even if git fails. With `dies_with_caller`, not even SIGKILL leaves git running."""
-        command = ["git", "-C", self.directory, *self.options, *arguments]
         try:
+            sandbox = self._sandbox_for(arguments)
+            # The keys are hidden in a sandbox. Its commits are signed when they leave it.
+            unsigned = ["-c", "commit.gpgSign=false"] if sandbox else []
+            command = [*sandbox, "git", "-C", self.directory, *self.options, *unsigned, *arguments]
             with (
                 _guard() if dies_with_caller else _file_with(input) as stdin,
                 subprocess.Popen(
@@ -142,12 +149,25 @@ class Git:
                 ) as process,
             ):
                 try:
-                    return self._collect(process, f"git {arguments[0]}")
+                    done = self._collect(process, f"git {arguments[0]}")
                 finally:
+                    if sandbox and (process.returncode is None or process.returncode < 0):
+                        _stop_inside(process)
                     if process.returncode is None:
                         self._stop(process)
         except (OSError, ValueError) as error:
             raise refusal(f"cannot run git: {error}") from error
+        check_started(done.code, done.complaint if sandbox else "")
+        is_denied = sandbox and done.code and arguments[0] in _WITH_HOOKS
+        return done._replace(complaint=f"{done.complaint}\n{_RAN_INSIDE}".strip()) if is_denied else done
+
+    def _sandbox_for(self, arguments: Sequence[str]) -> list[str]:
+        """Gives the words that put git in a sandbox, if it could run what a sandboxed task has written."""
+        if not (worktree := sandboxed_worktree(self.directory) or self.taking_from):
+            return []
+        from sup.supervisor.sandbox.programs import before_git  # Few commands need it.
+
+        return before_git(worktree, self.directory, self.options, arguments, self.variables)
 
     def _collect(self, process: subprocess.Popen[bytes], title: str) -> GitResult:
         """Reads until git has ended, and not until its pipes close, since a hook's daemon may hold them."""
@@ -323,12 +343,7 @@ class Git:
 
         It raises where a worktree's `.git` is gone, since git would then answer for the repository around it.
         """
-        # A merge needs this some fifty times, so it reads the link as gitrepository-layout(5) describes it.
-        found = os.path.join(self.directory, ".git")
-        with contextlib.suppress(OSError), open(found, "rb") as file:
-            found = os.path.join(
-                self.directory, os.fsdecode(file.read().removeprefix(b"gitdir: ").rstrip(b"\r\n"))
-            )
+        found = own_directory_of(self.directory)  # A merge needs this some fifty times, so git is not asked.
         if not os.path.isfile(os.path.join(found, "HEAD")):
             raise refusal(
                 "git no longer knows it as a worktree; if it has moved, run `git worktree repair` in it"
@@ -338,6 +353,24 @@ class Git:
     def common_directory(self) -> str:
         """Finds the git directory that all the worktrees of a repository share."""
         return os.path.realpath(self.run("rev-parse", "--path-format=absolute", "--git-common-dir"))
+
+
+def _stop_inside(process: subprocess.Popen[bytes]) -> None:
+    """Lets git delete its lock files before the caller goes on. Bubblewrap dies of a signal, and passes none on."""
+    import psutil  # Few commands need it, and it is slow to import.
+
+    with contextlib.suppress(psutil.Error):
+        for each in (
+            psutil.Process(process.pid).children(recursive=True) if process.returncode is None else ()
+        ):
+            each.terminate()
+    assert process.stdout
+    deadline = time.monotonic() + _GRACE
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ)
+        while selector.select(deadline - time.monotonic()) and os.read(process.stdout.fileno(), _PIPE_SIZE):
+            if time.monotonic() > deadline:
+                break
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import re
 from functools import cached_property
 from typing import NamedTuple
 
+from sup.protocol.sandbox import sandboxed_worktree
 from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.notes import Note
@@ -158,9 +159,13 @@ class History:
 
     @cached_property
     def _reflog(self) -> list[tuple[str, str]]:
-        return [
-            line.partition(" ")[::2] for line in self._git.log("--walk-reflogs", "--format=%H %gs", "HEAD")
-        ]
+        lines = self._git.log("--walk-reflogs", "--format=%H %gs", "HEAD")
+        entries = [line.partition(" ")[::2] for line in lines]
+        if worktree := sandboxed_worktree(self._git.directory):
+            from sup.supervisor.sandbox.programs import reflog_inside  # Few commands need it.
+
+            entries += reflog_inside(worktree)
+        return entries
 
     @property
     def has_had_work(self) -> bool:

@@ -5,11 +5,13 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from sup.protocol import codec
 from sup.protocol.errors import SupError
 from sup.protocol.files import replace_file
+from sup.protocol.sandbox import SANDBOX_FOLDER, mark_sandboxed, sandboxed_worktree
 from sup.supervisor.git.copies import checkouts_around, copy_included
 from sup.supervisor.git.folders import delete_tree, folder_of, hide, remove_empty_parents, unhide
 from sup.supervisor.git.generated import Record, Source, Untracked
@@ -115,7 +117,11 @@ def _add(git: Git, common: str, plan: NewWorktree, path: str) -> list[str]:
         # This comes first, so that not even a crash leaves the worktree in sight.
         notices = hide(path)
         try:
-            git.run("worktree", "add", "--quiet", *arguments, dies_with_caller=True)
+            if _takes_from_sandbox(git, common, plan.commit):
+                _add_sandboxed(common, path, arguments)
+                notices.append(f"{name} begins with a sandboxed worktree's work, so it is sandboxed too")
+            else:
+                git.run("worktree", "add", "--quiet", *arguments, dies_with_caller=True)
         except SupError as error:
             raise refusal(
                 f"git, or a hook or filter that it ran, failed, so nothing was made: {error}"
@@ -130,6 +136,23 @@ def _add(git: Git, common: str, plan: NewWorktree, path: str) -> list[str]:
         with contextlib.suppress(SupError, OSError):
             _take_back(common, making)
         raise
+
+
+def _takes_from_sandbox(git: Git, common: str, commit: str) -> bool:
+    """Says whether the new worktree would get commits or ignored files that only sandboxed worktrees have."""
+    if not any(Path(common).glob(f"worktrees/*/{SANDBOX_FOLDER}")):
+        return False
+    listed = git.lines("for-each-ref", f"--contains={commit}", "--format=@%(worktreepath)", "refs/heads")
+    are_sandboxed = [line != "@" and sandboxed_worktree(line[1:]) for line in listed]
+    return bool(sandboxed_worktree(git.directory) or (are_sandboxed and all(are_sandboxed)))
+
+
+def _add_sandboxed(common: str, path: str, arguments: list[str]) -> None:
+    """Writes no file before the worktree is sandboxed, since a checkout runs filters and a hook."""
+    repository = Git(common, ("--git-dir=.",)).without_hooks()
+    repository.run("worktree", "add", "--quiet", "--no-checkout", *arguments, dies_with_caller=True)
+    mark_sandboxed(path)
+    Git(path).run("checkout", "--quiet", "--force", dies_with_caller=True)
 
 
 def _finish(git: Git, common: str, making: _Making) -> list[str]:

@@ -6,8 +6,8 @@ import os
 from typing import Generic, TypeVar
 
 from sup.protocol import codec
+from sup.protocol.errors import Code, SupError
 from sup.protocol.files import Directory
-from sup.supervisor.git.git import refusal
 
 _Value = TypeVar("_Value")
 
@@ -28,8 +28,8 @@ class Note(Generic[_Value]):
         except FileNotFoundError:
             return None
         except ValueError as error:
-            raise refusal(
-                f"sup's note {path} is damaged; look at `git status`, and then delete it"
+            raise SupError(
+                Code.WORKTREE, f"sup's note {path} is damaged; look at `git status`, and then delete it"
             ) from error
 
     def write(self, value: _Value) -> None:

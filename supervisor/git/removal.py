@@ -133,7 +133,7 @@ def reason_to_keep(path: str, marker: Marker | None, discard: Discard) -> str | 
         return f"{operation} is under way in it; finish that, or give it up with `sup rm --discard`"
     work = {
         "edited or untracked file": sorted(uncommitted_work(git) | _unwatched_files(path)),
-        "unmerged commit": _unmerged(git, marker) + _unpushed_in_submodules(git.own_directory()),
+        "unmerged commit": _unmerged(git, marker) + unpushed_in_submodules(git.own_directory()),
     }
     # Ignored files count: git would delete a .env without a word.
     losses = (
@@ -183,7 +183,7 @@ def _has_own_files(submodule: str) -> bool:
     return bool(edited_files(git) or Untracked(git, with_ignored=True).names or _unwatched_files(submodule))
 
 
-def _unpushed_in_submodules(directory: str) -> list[str]:
+def unpushed_in_submodules(directory: str) -> list[str]:
     """Lists what only the worktree's own clones of its submodules have. They lie in its git directory."""
     commits = []
     for clone, folders, files in os.walk(os.path.join(directory, "modules")):

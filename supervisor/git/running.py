@@ -6,10 +6,21 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple, NoReturn
 
+from sup.protocol.sandbox import sandboxed_worktree
+
 
 class LineEnd(NamedTuple):
     code: int  # A negative one is a signal.
     was_stopped: bool
+
+
+def sandbox_for(worktree: str, command: list[str]) -> list[str]:
+    """Gives the words that put a command in the worktree's sandbox, if it has one."""
+    if not (sandboxed := sandboxed_worktree(worktree)):
+        return []
+    from sup.supervisor.sandbox.programs import before_line  # Few tasks need it.
+
+    return before_line(sandboxed, command)
 
 
 def run_to_its_end(command: list[str], path: str | None, environment: Mapping[str, str]) -> LineEnd:

@@ -22,7 +22,7 @@ from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.making import open_worktree
 from sup.supervisor.git.marker import pending_setup
 from sup.supervisor.git.planning import BranchStart, resolve_start
-from sup.supervisor.git.running import exit_as, run_to_its_end
+from sup.supervisor.git.running import exit_as, run_to_its_end, sandbox_for
 
 
 def _run_setup(path: str, shell: str, line: str) -> int:
@@ -39,7 +39,9 @@ def _run_setup(path: str, shell: str, line: str) -> int:
         if not os.path.exists(name):
             return 0
         watch = Watch(Git(path), Source.SETUP)
-        code = run_to_its_end([shell, "-c", line], path, git_environment(os.environ)).code
+        code = run_to_its_end(
+            [*sandbox_for(path, line.split()), shell, "-c", line], path, git_environment(os.environ)
+        ).code
         watch.note_new_files()
         if code == 0:
             os.unlink(name)

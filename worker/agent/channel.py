@@ -59,7 +59,9 @@ class AttemptControl(Protocol):
 
     def kill_to_respawn(self, emptied: Callback, otherwise: Outcome) -> None: ...
 
-    def spawn(self) -> None: ...
+    def respawn(self) -> None: ...
+
+    def exchange_commits(self) -> None: ...
 
     def check_child(self) -> None: ...
 
@@ -137,6 +139,7 @@ class AgentChannel(Channel):
             self._background,
             self._budget,
             self._rate_limits,
+            attempt.exchange_commits,
         )
         self._connect_deadline = Countdown(loop, self._never_connected)
         self._interrupt_deadline = Countdown(loop, self._ignored_interrupt)
@@ -367,7 +370,7 @@ class AgentChannel(Channel):
         self._event_log.record(events.Note(text="the agent ignored the interrupt, and was started again"))
         self._respawns += 1
         try:
-            self._attempt.spawn()
+            self._attempt.respawn()
         except (SupError, OSError) as error:
             self._broken(str(error))
         self._changed()

@@ -18,6 +18,7 @@ from sup.protocol.codec import Json, as_object, decode
 from sup.protocol.git import git_environment
 from sup.protocol.jobspec import OwnRules
 from sup.protocol.launching import become
+from sup.protocol.sandbox import SANDBOX_VARIABLE
 
 # This holds each variable that sup has set, with the value that it replaced.
 _REPLACED = "SUP_REPLACED"
@@ -57,6 +58,7 @@ def place_in_main_checkout(own: OwnRules, cwd: Path, environment: dict[str, str]
         return None
     # For a submodule git lists its own folder, which knows the checkout. A bare repository has none.
     first = (git(root, "worktree", "list", "--porcelain") or "").partition("\n")[0].removeprefix("worktree ")
+    first = environment.get(SANDBOX_VARIABLE, first)  # A sandbox's repository knows of no other checkout.
     top = first and git(Path(first), "rev-parse", "--show-toplevel")
     if not top or (checkout := Path(top)) == root:
         return None

@@ -79,7 +79,9 @@ class Turns:
         background: Background,
         budget: Budget,
         rate_limits: RateLimits,
+        before_turn: Callable[[], None],
     ) -> None:
+        self._before_turn = before_turn
         self._spec = spec
         self._event_log = event_log
         self._announcements = announcements
@@ -154,6 +156,7 @@ class Turns:
                 )
                 self.end("error")
             else:
+                self._before_turn()
                 self._budget.begin_turn(prompt.text)
                 prompt, self._needs_check = self.checks.with_feedback(prompt), not prompt.is_from_merge
                 files = [uri_of(attachment) for attachment in prompt.attachments]

@@ -91,6 +91,8 @@ class Tree:
         # This is the last moment at which the main process is known to have held its pid, the session's id.
         self.session_held_at = main.start if main else 0.0
         self.session_serial: str | None = None
+        # A sandbox's own processes are in this Unix session. They end by themselves, after the task's.
+        self.outer_session: int | None = None
         self._known: set[Identity] = set()
         self._frozen: dict[Identity, None] = {}  # Parents come before their children.
 
@@ -111,7 +113,10 @@ class Tree:
                 if leader is None or self.main.matches(leader):
                     found = self._descend(snapshot, seeds + session)
         roots = [process for process in found.values() if process.parent not in found]
-        members = [process for process in self._descend(snapshot, roots).values() if not process.dead]
+        ordered = self._descend(snapshot, roots).values()
+        members = [
+            process for process in ordered if not process.dead and process.session != self.outer_session
+        ]
         self._known = set(map(identity_of, members))
         return members
 

@@ -55,6 +55,12 @@ def run(
         str | None, _process(metavar="NAME", help="Run in a git worktree and branch of this name.")
     ] = None,
     base: Annotated[str | None, _process(metavar="REF", help="Start the worktree's branch here.")] = None,
+    sandbox: Annotated[
+        bool | None,
+        _process(
+            "--sandbox/--no-sandbox", help="Let it change nothing but its worktree.", show_default=False
+        ),
+    ] = None,
     env: Annotated[list[str] | None, _process(metavar="K=V", help="Set a variable; repeatable.")] = None,
     shell: Annotated[
         bool | None,

@@ -78,6 +78,7 @@ def _print_record(task: Task) -> None:
         "attempt": task.attempt if task.attempt > 1 else None,
         "peak_memory": format_size(task.peak_memory) if task.peak_memory else None,
         "seen": None,
+        "sandbox": "yes" if task.sandbox else None,
         "priority": task.priority or None,
         "after": ", ".join(task.after) or None,
         "unreachable_since": None,

@@ -252,7 +252,9 @@ def complete_agent(call: Call, wanted: AgentSpec) -> tuple[AgentSpec, list[str],
         keep=wanted.keep or wanted.prompt is None,
         model=model,
         permissions=permissions,
-        definition=replace(definition, command=[], env={}, config_files=call.settings.config_files),
+        definition=replace(
+            definition, command=[], env={}, sandbox=None, config_files=call.settings.config_files
+        ),
     )
     return _with_budget(call, agent, starter), definition.command, variables_of(definition, model)
 

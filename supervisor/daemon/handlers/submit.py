@@ -184,6 +184,7 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     settings, spec = call.settings, with_input(spec, spec.input)
     if spec.no_parent:
         call.forbid_agents("start a task outside its own family")
+    _check_stays_in_sandbox(call, spec)
     if spec.role in AUXILIARY:
         raise SupError(Code.INVALID, f"only the supervisor starts a {spec.role}")
     if spec.role in DELIVERING:
@@ -209,6 +210,11 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     )
     after = _earlier_ids(call, spec)
     return replace(spec, after=after, batch=None), check_environment(environment) | spec.env
+
+
+def _check_stays_in_sandbox(call: Call, spec: JobSpec) -> None:
+    if spec.sandbox is False:
+        call.forbid_agents("start a task with --no-sandbox")
 
 
 def _earlier_ids(call: Call, spec: JobSpec) -> list[str]:
@@ -269,6 +275,7 @@ def _copy_of(call: Call, old: Row) -> _Job:
         spec = replace(spec, role=None, check_id=None)
     if spec.role in DELIVERING:
         call.forbid_agents(str(spec.role))
+    _check_stays_in_sandbox(call, spec)
     if not old.needs_setup:
         spec = replace(spec, setup=None)
     if spec.agent:

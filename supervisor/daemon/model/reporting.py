@@ -42,6 +42,8 @@ def note_processes(
 
 def take_report(step: Transition, running: Running, report: reports.Report) -> None:
     take_totals(step, report)
+    if report.is_sandboxed != step.state.is_sandboxed:
+        step.state = replace(step.state, is_sandboxed=report.is_sandboxed)
     # A kill thaws the tree in order to end it, and that is not shown as a resumption.
     # A worker of another release has not heard of a thaw by the supervisor.
     is_stale = running.old is not None and report.ending is not None

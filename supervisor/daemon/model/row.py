@@ -327,6 +327,7 @@ class Row:
             was_never_ready=self.was_never_ready,
             worktree=spec.worktree,
             worktree_path=spec.worktree_path,
+            sandbox=bool(spec.sandbox or state.is_sandboxed),
             worker_pid=state.phase.worker.pid if isinstance(state.phase, Running | Draining) else None,
             ready=self.is_ready if spec.has_ready_test else None,
             leftovers=state.leftovers,

@@ -249,6 +249,7 @@ class State:
     conversation: Conversation | None = None
     job: SlurmJob | None = None
     is_set_up: bool = False
+    is_sandboxed: bool = False  # Its worker says so, since its worktree may have been sandboxed meanwhile.
     replaced_by: int | None = None
     holds_work: bool = False  # A replaced task still counts while its worktree may hold work.
     # These three begin as the spec has them.

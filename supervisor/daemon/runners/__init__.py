@@ -66,6 +66,8 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
         "SUP_SLOT": str(row.state.phase.slot.number),
         TOKEN_VARIABLE: row.origin.token,
     }
+    if row.spec.sandbox and row.origin.config:
+        ours["SUP_CONFIG"] = row.origin.config  # The task's own variables might lead to other settings.
     children = table.children(row) if row.is_agent else []
     directory, spec = home.task_directory(row.number), spec_for_attempt(row)
     if spec.role == Role.CHECK:

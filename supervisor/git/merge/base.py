@@ -4,9 +4,11 @@ import contextlib
 import glob
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from sup.protocol.errors import SupError
+from sup.protocol.sandbox import sandboxed_worktree
 from sup.supervisor.git.changes import edited_files
 from sup.supervisor.git.commits import UnattendedGit, git_command
 from sup.supervisor.git.git import find_checkout, refusal
@@ -122,7 +124,9 @@ class BaseBranch:
         else:
             earlier = len(_former_tips(checkout, self._reference))
             self._moving.write(Move(checkout.directory, self._reference, old, new, earlier_tips=earlier))
-            done = checkout.merge("--ff-only", new)
+            # The hooks and filters that git runs there may be the task's files by then.
+            taking = replace(checkout, taking_from=sandboxed_worktree(self._git.directory))
+            done = taking.merge("--ff-only", new)
             # If this fails too, as on a full disk, the note stays for the next merge.
             with contextlib.suppress(SupError, OSError):
                 self.recover()

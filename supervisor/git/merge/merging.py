@@ -16,6 +16,7 @@ from sup.supervisor.git.git import refusal, shielded, with_files
 from sup.supervisor.git.history import Base, History, Landing, note_landing
 from sup.supervisor.git.merge.base import BaseBranch
 from sup.supervisor.git.merge.steps import Steps
+from sup.supervisor.sandbox import delivery
 
 # A hook or a check that commits to the base, or writes each time, would otherwise keep the merge going for ever.
 _MOST_ROUNDS = 20
@@ -94,6 +95,18 @@ class Delivery:
             )
             raise refusal(f"{cause}; look at them, and try again", files)
         return failure
+
+    def _unpublished(self, history: History) -> set[str]:
+        """Picks the task's commits that no remote has, and that may therefore be replaced by signed ones."""
+        return set(history.commits).intersection(
+            self._git.lines("rev-list", history.head, "--not", history.tip, "--remotes", "--")
+        )
+
+    def _tell_of_settings(self, old: str, new: str) -> None:
+        if self._steps.is_sandboxed and (
+            files := delivery.configuring(self._git, self._git.changed(old, new))
+        ):
+            self._tell(with_files("These changed files configure an agent or a hook", files))
 
     def _listed(self, commits: list[str]) -> list[str]:
         return self._git.log(
@@ -183,6 +196,12 @@ class Merge(Delivery):
             return False
         if is_squash and git.tree_of(history.head) == git.tree_of(history.tip):
             return self._finish_with_nothing(history)
+        if (
+            self._steps.is_sandboxed
+            and not is_squash
+            and delivery.sign_branch(git, self._unpublished(history))
+        ):
+            return False
         return self._land(history, is_squash)
 
     def _commit(self) -> set[str]:
@@ -258,6 +277,8 @@ class Merge(Delivery):
             self._ask(self._others.mend)
             self._message = f"Make the check pass with {self._name}"
             return False
+        if self._steps.is_sandboxed and is_squash:
+            result = delivery.signed(git, result, [result])
         count = counted(int(git.run("rev-list", "--count", f"{old}..{result}", "--")), "commit")
         with shielded():
             note_landing(git, Landing(history.head, result, old))
@@ -267,6 +288,7 @@ class Merge(Delivery):
             if is_squash and not self._plan.squash:
                 self._tell("Squashed the work, since it builds on commits that were squashed.")
             self._tell(f"Merged {count} into {self._name}, which is now at {result[:10]}.")
+            self._tell_of_settings(old, result)
             if history.of_upstream:
                 self._tell(
                     with_files("These came along from its upstream", self._listed(history.of_upstream))

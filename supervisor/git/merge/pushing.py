@@ -1,6 +1,7 @@
 """Pushes a worktree's branch to its base's remote, for others to review: commit, check, and only then push."""
 
 import re
+from contextlib import nullcontext
 
 from sup.protocol.text import counted
 from sup.supervisor.git.commits import git_command
@@ -9,6 +10,8 @@ from sup.supervisor.git.git import USUAL_TRUNKS, refusal
 from sup.supervisor.git.history import History
 from sup.supervisor.git.marker import markers_of, read_marker
 from sup.supervisor.git.merge.merging import Delivery
+from sup.supervisor.git.removal import unpushed_in_submodules
+from sup.supervisor.sandbox import delivery
 
 # A task has no terminal, and these keep git, ssh and credential managers from asking in a window instead.
 _NO_PROMPTS = {"GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
@@ -41,10 +44,13 @@ class Push(Delivery):
         self._check_is_own_or_public(history, {source, remote})
         if files := markers_from_merges(git, history.tip):
             raise refusal("a merge in the worktree was committed with its markers; remove them", files)
+        if self._steps.is_sandboxed:
+            delivery.sign_branch(git, self._unpublished(history))
         if failure := self._check():
             raise refusal(failure)
         self._push(branch, remote)
         self._tell(f"Pushed {branch} to {remote}, with {counted(len(history.commits), 'commit')} for review.")
+        self._tell_of_settings(history.fork, "HEAD")
         self._steps.tell_what_is_left_out()
         return f"{remote}/{branch}"
 
@@ -110,9 +116,17 @@ class Push(Delivery):
     def _push(self, branch: str, remote: str) -> None:
         git, reference = self._git.with_variables(**_NO_PROMPTS), f"refs/heads/{branch}"
         options = ("--porcelain", "--set-upstream", "--no-follow-tags", "--recurse-submodules=check")
+        # Git pushes for a sandboxed worktree from the user's checkout, where it finds other clones of submodules.
+        if self._steps.is_sandboxed and (commits := unpushed_in_submodules(git.own_directory())):
+            raise refusal("submodules have commits that no remote has; push those first", commits)
         self._tell(f"Pushing {branch} to {remote}.")
         # With both sides named, no setting can force the push, or send the branch elsewhere.
-        done = git.attempt("push", *options, "--", remote, f"{reference}:{reference}")
+        with (
+            delivery.pushing(git, remote, reference)
+            if self._steps.is_sandboxed
+            else nullcontext(git) as pusher
+        ):
+            done = pusher.attempt("push", *options, "--", remote, f"{reference}:{reference}")
         said = [line for line in done.complaint.splitlines() if not line.startswith("hint:")]
         if said:
             self._tell("\n".join(said))

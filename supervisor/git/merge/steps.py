@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 
+from sup.protocol.sandbox import sandboxed_worktree
 from sup.supervisor.git.changes import changed_submodules, edited_files, new_files
 from sup.supervisor.git.commits import (
     BRINGING,
@@ -36,6 +37,7 @@ class Steps:
         self._directory = UnattendedGit(path).own_directory()
         self.git = UnattendedGit(path).with_users_hooks()
         self._quiet = self.git.without_hooks()
+        self.is_sandboxed = sandboxed_worktree(path) is not None
         self._tell = tell
         self._bringing = Note(self._directory, BRINGING, Move)
         self._squashing = Note(self._directory, SQUASHING, Move)
@@ -158,7 +160,7 @@ class Steps:
 
     def _joined(self, history: History) -> str:
         """Makes a commit with the base's files, which tells git that the base has the squashed commits' changes."""
-        options = ["-S"] if self.git.is_set("commit.gpgSign") else []
+        options = ["-S"] if self.git.is_set("commit.gpgSign") and not self.is_sandboxed else []
         options += [word for parent in (history.tip, *history.unjoined) for word in ("-p", parent)]
         message = f"Note that {history.base.branch} has the squashed commits"
         return self.git.run("commit-tree", *options, f"{history.tip}^{{tree}}", input=message)

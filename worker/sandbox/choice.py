@@ -1,0 +1,23 @@
+"""Decides whether an attempt runs in a sandbox. Only its start can tell, since a worktree may become sandboxed."""
+
+from dataclasses import replace
+
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.launching import SANDBOX_PROGRAM, own_program
+from sup.protocol.messages.orders import Start
+from sup.protocol.sandbox import sandboxed_worktree
+
+
+def worktree_to_confine(spec: JobSpec) -> str | None:
+    # The programs of a check, a setup and a merge stay outside, and put what they run in the sandbox.
+    if spec.sandbox is False or spec.role:
+        return None
+    return spec.worktree_path if spec.sandbox else sandboxed_worktree(spec.working_directory)
+
+
+def confined(order: Start, worktree: str) -> Start:
+    """Takes sup's tools away, and puts the line of `--ready-cmd` in the sandbox too."""
+    spec = order.spec
+    probe = spec.ready_cmd and [*own_program(SANDBOX_PROGRAM), "line", worktree, *spec.ready_cmd]
+    agent = spec.agent and replace(spec.agent, tool_server=None)
+    return replace(order, spec=replace(spec, ready_cmd=probe, agent=agent))

@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,9 @@ from hypothesis import settings
 pytest.register_assert_rewrite("harness")
 
 from agents import Agents  # noqa: E402
+from debian import Unavailable  # noqa: E402
 from harness import Sup  # noqa: E402
+from namespaces import usable_bubblewrap  # noqa: E402
 from warm import Interpreters  # noqa: E402
 
 from sup.protocol import launch  # noqa: E402
@@ -75,3 +78,14 @@ def agents(sup):
     agents = Agents(sup)
     yield agents
     agents.check_received()
+
+
+@pytest.fixture(scope="session")
+def bubblewrap():
+    try:
+        return usable_bubblewrap()
+    except Unavailable as cause:
+        if os.environ.get("SUP_TEST_NEEDS_SANDBOX"):
+            raise
+        warnings.warn(f"The sandbox was not tested: {cause}", stacklevel=1)
+        pytest.skip(str(cause))

@@ -47,7 +47,7 @@ class Settings(NamedTuple):
     max_subagents: int = 32
     default_agent: str = "builtin"
     notify: list[str] | None = None
-    sandbox: SandboxRules = SandboxRules()
+    sandbox: SandboxRules | None = None
     # These are the user's own entries, each laid over the preset with its name if there is one.
     agents: Mapping[str, AgentDefinition] = {}
 

@@ -15,7 +15,7 @@ from sup.protocol.git import own_directory_of
 from sup.protocol.home import Home, config_path
 from sup.protocol.jobspec import AgentFiles
 from sup.protocol.sandbox import SANDBOX_FOLDER, SANDBOX_VARIABLE
-from sup.supervisor.daemon.settings import Settings, load_settings
+from sup.supervisor.daemon.settings import SandboxRules, Settings, load_settings
 from sup.supervisor.sandbox.bubblewrap import bubblewrap
 from sup.supervisor.sandbox.layout import Access, Layout
 
@@ -152,7 +152,7 @@ class Sandbox:
         return [_real(path) for path in paths if path]
 
     def _layout(self, command: Sequence[str]) -> Layout:
-        layout, rules = Layout(self.folder / "files"), self.settings.sandbox
+        layout, rules = Layout(self.folder / "files"), self.settings.sandbox or SandboxRules()
         # Codex's own sandbox cannot start if /tmp is a folder that is mounted from a hidden one.
         layout.set(_real("/tmp"), Access.SCRATCH)
         layout.set(_real("/run"), Access.SCRATCH)

@@ -24,7 +24,6 @@ class Access(Enum):
 
 _COVERING = (Access.HIDDEN, Access.SCRATCH, Access.PRIVATE)
 _STORED = (Access.PRIVATE, Access.FILLED)
-_SCRATCH_SIZE = 10**9
 
 
 class _Rule(NamedTuple):
@@ -111,7 +110,7 @@ class Layout:
                     self._make_room(path, os.path.isdir(source or path))
                 yield from ("--ro-bind-try" if access is Access.READ else "--bind-try", source or path, path)
             case Access.SCRATCH:
-                yield from ("--size", str(_SCRATCH_SIZE), "--tmpfs", path)
+                yield from ("--tmpfs", path)
             case Access.HIDDEN if around in (*_COVERING, Access.FILLED):
                 pass
             case Access.PRIVATE | Access.FILLED if around in _STORED:

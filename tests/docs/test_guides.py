@@ -73,7 +73,17 @@ def test_the_guide_to_a_batch_goes_through_a_failure_to_its_report(sup):
 
 def test_the_guide_to_agents_approves_merges_talks_and_runs_a_batch(sup, repository):
     work = script(("ask", "make"), ("run", "echo fixed > login.py"))
-    lines = examples("docs/guides/agents.md").replace("make the login test pass", work)
+    lines = examples(
+        "docs/guides/agents.md",
+        "Get an agent",
+        "Give it a job",
+        "Answer its requests",
+        "Review",
+        "Push or merge",
+        "Talk to an agent",
+        "Several at once",
+    )
+    lines = lines.replace("make the login test pass", work)
     shell("git clone -q --bare . ../origin; git remote add origin $PWD/../origin; git fetch -q")
     printed = run_script(
         sup,

@@ -243,3 +243,19 @@ def test_a_host_tries_the_ready_command_and_its_finished_batch_is_not_listed(sup
     sup.client.wait(line, DEADLINE)
     until(lambda: any(group["name"] == line.group for group in sup.client.groups()))
     assert line.group not in sup.cli("group").stdout
+
+
+def test_a_far_task_has_the_hosts_sandbox(sup, box, bubblewrap):
+    (box.bin / "bwrap").unlink(missing_ok=True)
+    (box.bin / "bwrap").symlink_to(bubblewrap)
+    identity = "git config --global user.name test; git config --global user.email test@localhost"
+    box.run(
+        "sh", "-ec", f"{identity}; git init -qb main project; git -C project commit -qm first --allow-empty"
+    )
+    line = "touch ~/stray new; git add new; git commit -qm inside; exit 3"
+    task = sup.client.wait(
+        sup.client.run(line, on="box", cwd="~/project", worktree="w", sandbox=True), DEADLINE
+    )
+    assert (task.exit_code, task.sandbox) == (3, True) and not (box.home / "stray").exists()
+    sup.cli("merge", task.id)
+    assert box.run("git", "-C", "project", "log", "-1", "--format=%s").stdout == "inside\n"

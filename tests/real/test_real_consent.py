@@ -196,7 +196,7 @@ def test_neither_edits_nor_a_rule_covers_the_settings_of_any_agent(sup, agent, m
         sup.client.send(task, model.cue(call, "Left it."))
         assert Path(name).name in str(asks(sup, task))
         sup.client.deny(task)
-        finishes_turn(sup, task)
+        finishes_denied_turn(sup, task)
         assert not (sup.work / name).exists()
     (allowed,) = sup.json("show", task.id)["conversation"]["allowed"]
     assert (allowed["by"], allowed["count"]) == ("--permissions edits", 1)

@@ -9,6 +9,16 @@ from harness import DEADLINE, SUPPORT, until
 from sup.protocol.agent.summary import summarize
 from sup.supervisor.client.log.task_log import open_log
 
+HELPFUL = """
+import pathlib, sys
+sys.path.insert(0, {support!r})
+import scripted_agent
+play = scripted_agent.Turn.play
+reply = pathlib.Path({reply!r})
+scripted_agent.Turn.play = lambda turn, text: play(turn, reply.read_text() if "sup commits" in text else text)
+scripted_agent.main()
+"""
+
 
 def script(*steps):
     """Joins steps, each a string as it stands or a tuple of words to quote."""
@@ -54,6 +64,12 @@ class Agents:
         """`[agents.NAME]`: the scripted agent with these flags. A preset's name keeps the preset's other data."""
         self.configure(agents=self._settings["agents"] | {name: {"command": [*self.command, *flags]} | entry})
         return name
+
+    def define_helpful(self, reply, **entry):
+        """Has the scripted agent answer sup's own prompts with the script in this file, and gives the file."""
+        program = HELPFUL.format(support=str(SUPPORT), reply=str(reply))
+        self.define("scripted", command=[sys.executable, "-c", program, *self.command[2:]], **entry)
+        return reply
 
     def start(self, prompt=None, agent="scripted", **options):
         return self.client.run(prompt, agent=agent, **options)

@@ -6,12 +6,12 @@ reach this machine's network, and everything ends when pytest does. The exit cod
 
 import hashlib
 import os
-import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from debian import Unavailable, download, run
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = ROOT / ".cache" / "cluster"
@@ -32,24 +32,6 @@ LAY_OVER = """
 TRY_NETWORK = "ip link add name hub type bridge && ip link add name one type veth peer name two"
 
 
-class Unavailable(Exception):
-    """Says why the tests cannot run here."""
-
-
-def run(purpose, *argv, **options):
-    done = subprocess.run(argv, capture_output=True, text=True, **options)
-    if done.returncode:
-        raise Unavailable(f"cannot {purpose}: {(done.stderr.strip() or 'no reason given').splitlines()[-1]}")
-    return done.stdout
-
-
-def download(stage, *settings):
-    apt = ["apt-get", "-q", "-o", "APT::Sandbox::User=root", *settings]
-    plan = run("find Debian's packages", *apt, "install", "--simulate", "--no-install-recommends", *PACKAGES)
-    libraries = re.findall(r"^Inst (lib\S+) \(", plan, re.MULTILINE)
-    run("download Debian's packages", *apt, "download", *PACKAGES, *libraries, cwd=stage)
-
-
 def unpacked_packages():
     root = CACHE / f"root-{hashlib.sha256(' '.join(PACKAGES).encode()).hexdigest()[:8]}"
     if root.exists():
@@ -57,23 +39,7 @@ def unpacked_packages():
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         stage = Path(name)
-        try:
-            download(stage)
-        except Unavailable:
-            # The machine's lists of packages are missing or old, and are not ours to update.
-            (stage / "lists").mkdir()
-            settings = ["-o", f"Dir::State::Lists={stage}/lists", "-o", f"Dir::Cache={stage}"]
-            run(
-                "list Debian's packages",
-                "apt-get",
-                "-q",
-                "-o",
-                "APT::Sandbox::User=root",
-                *settings,
-                "update",
-            )
-            download(stage, *settings)
-        for package in stage.glob("*.deb"):
+        for package in download(PACKAGES, stage):
             target = stage / ("root/usr/slurm-client" if package.name.startswith("slurm-client_") else "root")
             target.mkdir(parents=True, exist_ok=True)
             run(f"unpack {package.name}", "dpkg-deb", "--extract", package, target)

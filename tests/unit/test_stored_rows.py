@@ -69,6 +69,7 @@ STATE = {
     "name": "renamed",
     "job": SlurmJob(id="12", node="n1", why=Why(Cause.SUSPENDED)),
     "is_set_up": True,
+    "is_sandboxed": True,
     "replaced_by": 9,
     "holds_work": True,
     "check": "true",

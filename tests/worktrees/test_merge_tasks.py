@@ -2,31 +2,12 @@
 
 import os
 import signal
-import sys
 from pathlib import Path
 
 from agents import script
-from harness import DEADLINE, SUP, SUPPORT, Terminal, until
+from harness import DEADLINE, SUP, Terminal, until
 from probes import refusal
 from repositories import shell
-
-# This is the scripted agent, but it answers a merge's prompt with the script in a file.
-HELPFUL = """
-import pathlib, sys
-sys.path.insert(0, {support!r})
-import scripted_agent
-play = scripted_agent.Turn.play
-reply = pathlib.Path({reply!r})
-scripted_agent.Turn.play = lambda turn, text: play(turn, reply.read_text() if "sup commits" in text else text)
-scripted_agent.main()
-"""
-
-
-def helpful_agent(agents):
-    reply = agents.sup.work.parent / "reply"
-    program = HELPFUL.format(support=str(SUPPORT), reply=str(reply))
-    agents.define("scripted", command=[sys.executable, "-c", program, *agents.command[2:]])
-    return reply
 
 
 def work(sup, line, name):
@@ -105,7 +86,7 @@ def test_the_worktree_goes_only_when_nothing_keeps_it(sup, agents, repository):
 
 
 def test_an_ended_agent_resolves_a_conflict_and_a_failed_check(sup, agents, repository):
-    reply = helpful_agent(agents)
+    reply = agents.define_helpful(agents.sup.work.parent / "reply")
     check = 'test ! -e rule || test -e needed || { echo "$WHO lacks it"; false; }'
     agent = agents.finish(
         script(("run", "echo ours > file")), worktree="w", check=check, max_checks=1, env={"WHO": "login"}
@@ -134,7 +115,7 @@ def test_an_ended_agent_resolves_a_conflict_and_a_failed_check(sup, agents, repo
 
 
 def test_a_merge_that_is_killed_loses_nothing(sup, agents, repository):
-    reply, slow = helpful_agent(agents), repository.parent / "slow"
+    reply, slow = agents.define_helpful(agents.sup.work.parent / "reply"), repository.parent / "slow"
     check = f"test ! -e {slow} || {{ echo 1 > junk; echo started; sleep 100; }}"
     agent = agents.finish(script(("run", "echo ours > file")), worktree="w", check=check)
     shell("echo theirs > file; git commit -qam theirs")

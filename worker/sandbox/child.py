@@ -58,8 +58,9 @@ class Sandbox:
 
         def listen() -> None:
             self.receive()
-            if self._main or self.is_gone:
+            if self._main and not self.is_gone:
                 self._loop.forget(self._link.fileno())
+            if self._main or self.is_gone:
                 then()
 
         self._loop.on_readable(self._link.fileno(), listen)

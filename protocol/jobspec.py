@@ -345,6 +345,7 @@ class JobSpec:
     sandbox: Annotated[bool | None, RunOption()] = None
     setup: Setup | None = None
     batch: Batch | None = None
+    values: dict[str, str] = field(default_factory=dict)  # A batch has filled these in, by their names.
     host: str | None = None
     # These are the user's options for `sbatch`. A task that is not to be a Slurm job has None.
     sbatch: Annotated[list[str] | None, RunOption(read_sbatch), Check(check_sbatch)] = None

@@ -71,6 +71,10 @@ class CheckOutcome(StrEnum):
     NONE = "none"
 
 
+# Among a task's values, a line of a plain list has this name.
+LINE_NAME = "line"
+
+
 class ChangeCount(TypedDict):
     """Counts the work in a worktree. A binary file, a rename and a new mode are files without lines."""
 
@@ -128,6 +132,7 @@ class Task:
     name: str | None = None
     description: str | None = None
     command: list[str] = field(default_factory=list)
+    values: dict[str, str] = field(default_factory=dict)
     cwd: str = ""
     parent: str | None = None
     role: str | None = None
@@ -144,6 +149,7 @@ class Task:
     sandbox: bool = False
     merged_into: str | None = None
     pushed_to: str | None = None
+    gpus: list[str] | None = None
     pid: int | None = None
     worker_pid: int | None = None
     ready: bool | None = None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sup.protocol.errors import Code, SupError
 from sup.protocol.jobspec import JobSpec, Setup
 from sup.protocol.placeholders import LINE, PLACEHOLDER
+from sup.protocol.task import LINE_NAME
 from sup.protocol.text import one_line, shortened
 from sup.protocol.units import format_size
 
@@ -59,6 +60,7 @@ class Template:
 
     def job_for(self, line: str, count: int, place: TaskPlace | None = None) -> JobSpec:
         job = self._with_texts(lambda text, quotes: fill(text, quoted(line) if quotes else line, count))
+        job = replace(job, values={LINE_NAME: line})
         if place is None:
             return job
         return replace(

@@ -325,6 +325,7 @@ class Row:
             replaced_by=None if state.replaced_by is None else task_id(state.replaced_by),
             holds_work=state.holds_work,
             was_never_ready=self.was_never_ready,
+            values=spec.values,
             worktree=spec.worktree,
             worktree_path=spec.worktree_path,
             sandbox=bool(spec.sandbox or state.is_sandboxed),

@@ -1,6 +1,7 @@
 """Checks each value that a job can be given. A check raises, or returns the value's normal form."""
 
 import functools
+import re
 import signal
 from typing import TypeVar
 
@@ -157,6 +158,12 @@ def check_ready_cmd(command: list[str]) -> list[str]:
 def check_prompt(prompt: str) -> str:
     if not prompt.strip():
         raise invalid("the prompt is empty; give one, or none to keep the agent waiting for one")
+    return check_unicode(prompt)
+
+
+def check_unicode(prompt: str) -> str:
+    if re.search("[\ud800-\udfff]", prompt):
+        raise invalid("the prompt is not UTF-8 text, and an agent takes no other; save it with that encoding")
     return prompt
 
 

@@ -346,6 +346,9 @@ class JobSpec:
     setup: Setup | None = None
     batch: Batch | None = None
     values: dict[str, str] = field(default_factory=dict)  # A batch has filled these in, by their names.
+    fills_slot: bool = False  # Each attempt puts its slot in the place of `{%}`.
+    # The worktree's name comes from a batch's values, so any work that is there is an earlier batch's.
+    needs_fresh_worktree: bool = False
     host: str | None = None
     # These are the user's options for `sbatch`. A task that is not to be a Slurm job has None.
     sbatch: Annotated[list[str] | None, RunOption(read_sbatch), Check(check_sbatch)] = None

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from sup.protocol.placeholders import COUNT, LINE, PLACEHOLDER
+from sup.protocol.placeholders import COUNT, LINE
 
 
 class Context(Enum):
@@ -108,7 +108,7 @@ class _Scanner:
 
     def __post_init__(self) -> None:
         # A count is digits, and the shell reads it as it would any others.
-        self.text = PLACEHOLDER.sub(lambda found: "111" if found[0] == COUNT else LINE, self.given)
+        self.text = re.sub(r"(?<!\$)\{#\}", "111", self.given)
         self.frames = [_Frame(_Kind.LINE, 0)]
 
     def run(self) -> Scan:

@@ -12,7 +12,7 @@ from sup.supervisor.cli.app import build_app
 from sup.supervisor.cli.commands.run import options_of, prompt_of
 
 # These are for a shell task or a batch, or say what the command prints.
-_NOT_FOR_A_TAB = ("follow", "json", "shell", "pty", "stdin", "each", "parallel")
+_NOT_FOR_A_TAB = ("follow", "json", "shell", "pty", "stdin", "each", "grid", "parallel")
 
 
 def _flags(options: Iterable[object], but: tuple[str, ...] = ()) -> list[tuple[str, str, str]]:

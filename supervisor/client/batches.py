@@ -1,77 +1,64 @@
 """Queues a batch: one command for many lines."""
 
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Unpack
 
-from sup.protocol.errors import Code, SupError, after_taking_effect
+from sup.protocol.errors import after_taking_effect
 from sup.protocol.job_checks import check_range
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.task import Status, Task, task_id, task_number
-from sup.protocol.template import BatchLine, check_count
-from sup.protocol.text import Word
+from sup.protocol.template import BatchLine, Template
+from sup.supervisor.client.batch_lines import Grid, Item, Source
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.following import Follower
-from sup.supervisor.client.paths import as_sent
 from sup.supervisor.client.places import leave_out_if_no_work, with_places
 from sup.supervisor.client.submit import Command, environment_for, with_ids
 from sup.supervisor.client.template import template_of
 
-Item = Word | int | float
-
 _WATCHED_AT_ONCE = 16
-
-
-def numbered(items: Iterable[Item]) -> list[BatchLine]:
-    """Gives the lines that are not blank, without their ends. It stops reading at the first that is too many."""
-    if isinstance(items, str | bytes | os.PathLike):
-        raise SupError(
-            Code.INVALID, "give the lines as a list or an open file, and not as one string or path"
-        )
-    lines: list[BatchLine] = []
-    for number, item in enumerate(items, 1):
-        text = as_sent(str(item) if isinstance(item, int | float) else item)
-        text = text.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
-        if "\0" in text:
-            remedy = "save the list as UTF-8 text, with one entry on each line"
-            raise SupError(Code.INVALID, f"line {number} has a NUL, as UTF-16 and `-print0` give; {remedy}")
-        if text.strip():
-            lines.append(BatchLine(number, text))
-            check_count(len(lines))
-    return lines
 
 
 def run_each(
     connection: Connection,
-    lines: Iterable[Item],
+    lines: Iterable[Item] | None,
     command: Command = None,
     *,
     parallel: int | None = None,
+    grid: Grid | None = None,
     **options: Unpack[RunOptions],
 ) -> list[Task]:
-    """Queues a task for each line that is not blank, or none at all, and returns their records."""
-    queued = queue_batch(connection, lines, command, parallel, options)
+    """Queues a task for each line that is not blank and each point of the grid, or none, and returns their records."""
+    connection.check_open()
+    queued = queue_batch(connection, *plan_batch(Source(lines, grid), command, options), parallel, options)
     return batch_records(connection, queued) if queued else []
 
 
-def queue_batch(
-    connection: Connection, items: Iterable[Item], command: Command, parallel: int | None, options: RunOptions
-) -> BatchQueued | None:
-    """Does what `run_each` does, but only names the batch. Without lines there is none."""
-
-    connection.check_open()
-    check_range("parallel", parallel)
-    template = template_of(command, options)
-    if not (lines := numbered(items)):
-        return None
+def plan_batch(source: Source, command: Command, options: RunOptions) -> tuple[Template, list[BatchLine]]:
+    template = template_of(command, options, source)
+    lines = source.lines(are_commands=command is None and not template.job.agent)
     template.check_size(lines)
-    job = with_ids(connection, template.job)
-    job, places = with_places(connection, job, options.get("cwd"), lines)
-    request = SubmitBatch(replace(template, job=job), lines, places, parallel, environment_for(job))
-    queued = connection.call(request)
+    return template, lines
+
+
+def queue_batch(
+    connection: Connection,
+    template: Template,
+    lines: list[BatchLine],
+    parallel: int | None,
+    options: RunOptions,
+) -> BatchQueued | None:
+    """Only names the batch. Without lines there is none."""
+    check_range("parallel", parallel)
+    if not lines:
+        return None
+    template = replace(template, job=with_ids(connection, template.job))
+    job, places = with_places(connection, template, options.get("cwd"), lines)
+    queued = connection.call(
+        SubmitBatch(replace(template, job=job), lines, places, parallel, environment_for(job))
+    )
     leave_out_if_no_work(connection, queued.in_doubt)
     return queued
 

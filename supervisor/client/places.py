@@ -12,10 +12,9 @@ from sup.protocol.jobspec import JobSpec, Setup, check_may_have_sandbox
 from sup.protocol.messages.queries import Caller, GetCaller, ListTasks
 from sup.protocol.messages.submit import NoteNoWork
 from sup.protocol.messages.worktrees import HoldsWork
-from sup.protocol.placeholders import PLACEHOLDER
 from sup.protocol.sandbox import sandboxed_worktree
 from sup.protocol.task import Task
-from sup.protocol.template import BatchLine, TaskPlace, fill
+from sup.protocol.template import BatchLine, TaskPlace, Template
 from sup.protocol.text import Word, counted
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_local, as_sent, far_directory, shell_for, through_link
@@ -204,6 +203,9 @@ class LaterWorktrees:
     def place(self, cwd: str, name: str) -> TaskPlace:
         planner, job = self._planner(cwd), self._job
         path, inside = planner.foresee(as_local(name))
+        if self._is_batch and job.needs_fresh_worktree and holds_work(path):
+            remedy = "merge it, give it up with `sup rm --discard`, or choose other names"
+            raise SupError(Code.NAME_TAKEN, f"the worktree {name} holds earlier work; {remedy}")
         if as_local(name) in planner.tips:
             self.reused[path] = name
         if self._caller.is_in_agent and (line := _check_line(job)):
@@ -233,19 +235,20 @@ class LaterWorktrees:
 
 
 def with_places(
-    connection: Connection, job: JobSpec, cwd: Word | None, lines: list[BatchLine]
+    connection: Connection, template: Template, cwd: Word | None, lines: list[BatchLine]
 ) -> tuple[JobSpec, list[TaskPlace]]:
     """Gives the template's job with what all places share, and a place for each line if they differ."""
+    job = template.job
     given, names = as_sent(cwd or ""), as_sent(job.worktree or "")
-    is_templated = bool(PLACEHOLDER.search(given))
+    is_templated = bool(template.placeholders.find(given))
     if not is_templated and job.worktree is None:
         return job, []
     worktrees, places = LaterWorktrees(connection, job), []
     users: dict[object, BatchLine] = {}
     for count, line in enumerate(lines, 1):
-        directory = as_local(fill(given, line.text, count))
-        name = None if job.worktree is None else fill(names, line.text, count)
         try:
+            directory = as_local(template.fill(given, line, count))
+            name = None if job.worktree is None else template.fill(names, line, count)
             if job.host:  # The host finds the directories, and plans the worktrees.
                 place = TaskPlace(cwd=far_directory(directory), worktree=name)
             else:
@@ -253,13 +256,13 @@ def with_places(
                 place = place if name is None else worktrees.place(place.cwd, name)
             first = users.setdefault(place.worktree_path or (place.cwd, name), line)
             # A name without a placeholder is meant to be shared.
-            if first is not line and PLACEHOLDER.search(names):
-                cause = f"line {first.number} has the worktree {name} too"
+            if first is not line and job.needs_fresh_worktree:
+                cause = f"{template.where(first)} has the worktree {name} too"
                 raise SupError(Code.NAME_TAKEN, f"{cause}; put {{#}} in --worktree")
         except OSError as error:
-            raise line.refusal(refusal(str(error))) from error
+            raise template.refusal(line, refusal(str(error))) from error
         except SupError as error:
-            raise line.refusal(error) from None
+            raise template.refusal(line, error) from None
         places.append(place)
     for notice in worktrees.notices():
         tell_user(notice)

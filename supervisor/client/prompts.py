@@ -2,11 +2,13 @@
 
 import base64
 import codecs
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from sup.protocol.codec import Json
 from sup.protocol.errors import Code, SupError
+from sup.protocol.job_checks import check_unicode
 from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.text import Word
 from sup.protocol.units import format_size
@@ -17,12 +19,12 @@ _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp
 
 
 def as_prompt(text: str) -> str:
-    """Checks a prompt's size, and replaces each byte that was not UTF-8, because agents take only Unicode."""
+    """Checks a prompt's size and its encoding."""
     if text_size(text) > INPUT_LIMIT:
         raise SupError(
             Code.TOO_LARGE, f"a prompt may have at most {format_size(INPUT_LIMIT)}; put the rest in a file"
         )
-    return text.encode("utf-8", "replace").decode()
+    return check_unicode(text)
 
 
 def attach(files: Iterable[Word], room: int) -> list[Json]:
@@ -43,10 +45,9 @@ def attach(files: Iterable[Word], room: int) -> list[Json]:
             blocks.append(
                 {"type": "image", "mimeType": f"image/{image}", "data": encoded, "uri": path.as_uri()}
             )
-        elif b"\0" in data:
+        elif re.search("[\0\udc80-\udcff]", text := data.decode("utf-8-sig", "surrogateescape")):
             blocks.append({"type": "resource_link", "uri": path.as_uri()})
         else:
-            text = data.decode("utf-8-sig", "replace")
             blocks.append({"type": "resource", "resource": {"uri": path.as_uri(), "text": text}})
     if room < 0:
         raise SupError(
@@ -60,4 +61,4 @@ def decode_prompt(data: bytes) -> str:
     """Reads a prompt that was piped in, so that it is the same whichever editor saved it."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise SupError(Code.INVALID, "the prompt is UTF-16 text; save it as UTF-8")
-    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return check_unicode(data.decode("utf-8-sig", "surrogateescape")).replace("\r\n", "\n")

@@ -1,146 +1,173 @@
-"""Turns the command and the options of a batch into a template, or says why a line would not stay data in it."""
+"""Turns the command and the options of a batch into a template, or says which placeholder cannot be filled in."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import RunOptions
-from sup.protocol.placeholders import LINE
-from sup.protocol.shell_syntax import Context, scan
+from sup.protocol.errors import SupError
+from sup.protocol.job_checks import invalid
+from sup.protocol.jobspec import JobSpec, RunOptions
+from sup.protocol.placeholders import LINE, SLOT, VALUES, Braces, Kind, Placeholders, folded
 from sup.protocol.template import Template
-from sup.protocol.text import one_line, shortened
+from sup.protocol.text import shortened, suggestion
+from sup.supervisor.client.batch_lines import Source
+from sup.supervisor.client.shell_values import ShellLine, check_find, shell_words, with_last_argument
 from sup.supervisor.client.submit import Command, job_spec, variables_of, wants_agent
 
-_LITERAL = r"\{\}"
-_QUOTES = {
-    Context.SINGLE_QUOTES: ("'", "'"),
-    Context.DOLLAR_QUOTES: ("'", "$'"),
-    Context.DOUBLE_QUOTES: ('"', '"'),
-}
-_THROUGH_VARIABLE = 'begin with `line={};`, and use "$line" there'
-_REFUSALS = {
-    Context.BACKTICKS: ("inside backticks", "write `$(… {})`"),
-    Context.HERE_DOCUMENT: ("in a here-document", "begin with `line={};`, and use $line there"),
-    Context.COMMENT: ("in a comment", "move {} before the #"),
-    Context.AFTER_DOLLAR: ("after a $", r"write `\${}` for a dollar sign before the line"),
-    Context.PARAMETER: ("inside ${…}", _THROUGH_VARIABLE),
-    Context.ARITHMETIC: ("in arithmetic or a subscript", "compute with a program, as in `$(expr {} + 1)`"),
-    Context.COMPARISON: ("in a [[ … ]] that does arithmetic", "use single brackets, as in `[ {} -gt 3 ]`"),
-    Context.DESCRIPTOR: ("after >& or <&", "write `> {} 2>&1`"),
-}
-_EXEC = r"-(?:exec|ok)(?:dir)?"
+_COMMAND, _VARIABLE_NAME = "the command", "a name in --env"
+_FILLED_AT_START = (_COMMAND, "--env", "--ready", "--ready-cmd")
+_FILLED_AT_ONCE = (
+    _VARIABLE_NAME,
+    "--name",
+    "--description",
+    "--cwd",
+    "--worktree",
+    "--agent",
+    "--model",
+    "--check",
+)
+# A line that only these use is still the last argument.
+_ASIDE = ("--description", "--ready", "--ready-cmd")
+_SHELL_OPTIONS = ("--check", "--ready-cmd")
+_BASIC_EXPRESSIONS = re.compile(r"\b(grep|sed|expr)\b")
+
+_Use = tuple[str, Braces]
 
 
-def template_of(command: Command, options: RunOptions) -> Template:
-    """Builds the template. If nothing else takes the line, it is the last argument, or the whole command."""
-    if command is None:
-        job, is_shell_line = job_spec(LINE, options), False
-    elif wants_agent(options):
-        is_used = not isinstance(command, str) or _takes_line([command], options)
-        job, is_shell_line = job_spec(command if is_used else f"{command} {LINE}", options), False
-    elif isinstance(command, str):
-        is_used = not command.strip() or _takes_line([], options) or _has_line(command)
-        line = checked_shell_line(command, "the command") if is_used else _with_last_argument(command)
-        job, is_shell_line = job_spec(line, options), True
-    else:
-        job, is_shell_line = job_spec(command, options), False
-        _check_find(job.command)
-        if job.command and not _takes_line(job.command, options):
-            job = replace(job, command=[*job.command, LINE])
+def template_of(command: Command, options: RunOptions, source: Source) -> Template:
+    """Builds the template. If nothing else takes a plain line, it is the last argument, or the whole command."""
+    placeholders = Placeholders(source.names)
+    if command is None and not source.is_plain and not wants_agent(options):
+        raise invalid(f"give a command that has the values, as in {_listed(source.names)}")
+    # The options come first, since a placeholder in one that takes none would be reported as a wrong value.
+    uses = list(_uses_in_options(options, placeholders))
+    _check_places(uses)
+    job = job_spec(LINE if command is None and source.is_plain else command, options)
+    scripts = [] if job.agent or command is None else shell_words(job.command, placeholders)
+    if isinstance(command, str) and not job.agent and job.command:
+        scripts = [len(job.command) - 1]
+    job = _with_checked_lines(job, scripts, placeholders)
+    words = [job.agent.prompt or ""] if job.agent else job.command
+    uses += [(_COMMAND, braces) for word in words for braces in placeholders.find(word)]
+    for place, braces in uses:
+        _check_meaning(place, braces, source)
+    _check_counts(words, uses)
+    used = list(dict.fromkeys(braces.key for _, braces in uses if braces.kind is Kind.NAMED))
+    _check_all_used(used, source)
+    takes_line = any(each.kind in (Kind.LINE, Kind.COLUMN) and place not in _ASIDE for place, each in uses)
+    if source.is_plain and not takes_line:
+        job = _with_line_at_end(job, isinstance(command, str), placeholders)
+    in_worktree = {braces.kind for place, braces in uses if place == "--worktree"} - {Kind.LITERAL}
+    job = replace(
+        job,
+        fills_slot=any(braces.kind is Kind.SLOT for _, braces in uses),
+        needs_fresh_worktree=bool(in_worktree),
+    )
+    return Template(
+        job=job, shell_words=scripts, names=source.names, columns=source.columns, used=sorted(used)
+    )
+
+
+def _uses_in_options(options: RunOptions, placeholders: Placeholders) -> Iterator[_Use]:
+    texts = [
+        pair
+        for name, value in variables_of(options).items()
+        for pair in ((_VARIABLE_NAME, name), ("--env", value))
+    ]
+    for name, given in options.items():
+        for each in given if isinstance(given, list | tuple) else [given]:
+            if isinstance(each, str | os.PathLike):
+                texts.append((f"--{name.replace('_', '-')}", os.fsdecode(each)))
+    for place, text in texts:
+        line = ShellLine(text, placeholders).checked(_title(place)) if place in _SHELL_OPTIONS else text
+        yield from ((place, braces) for braces in placeholders.find(line))
+
+
+def _title(place: str) -> str:
+    return "the check" if place == "--check" else place
+
+
+def _check_places(uses: list[_Use]) -> None:
+    for place, braces in uses:
+        if braces.kind is Kind.SLOT and place in _FILLED_AT_ONCE:
+            instead = "$SUP_SLOT, which counts from 0" if place == "--check" else "{#}, the task's count"
+            raise invalid(
+                f"{place} is needed before the task has a slot, so it cannot have {SLOT}; use {instead}"
+            )
+        if place not in _FILLED_AT_START + _FILLED_AT_ONCE:
+            raise invalid(
+                f"{place} is the same for a whole batch, so it cannot have {braces.written}; queue a batch for each"
+            )
+
+
+def _with_checked_lines(job: JobSpec, scripts: list[int], placeholders: Placeholders) -> JobSpec:
+    def checked(argv: list[str], what: str, indexes: list[int]) -> list[str]:
+        return [
+            ShellLine(word, placeholders).checked(what) if at in indexes else word
+            for at, word in enumerate(argv)
+        ]
+
     if job.agent and (check := job.agent.check):
-        check = [*check[:-1], checked_shell_line(check[-1], "the check")]
-        job = replace(job, agent=replace(job.agent, check=check))
+        job = replace(job, agent=replace(job.agent, check=checked(check, "the check", [len(check) - 1])))
     if probe := job.ready_cmd:
-        job = replace(job, ready_cmd=[*probe[:-1], checked_shell_line(probe[-1], "--ready-cmd")])
-    return Template(job=job, is_shell_line=is_shell_line)
+        job = replace(job, ready_cmd=checked(probe, "--ready-cmd", [len(probe) - 1]))
+    check_find(job.command)
+    return replace(job, command=checked(job.command, _COMMAND, scripts))
 
 
-def _takes_line(words: Sequence[str], options: RunOptions) -> bool:
-    variables = variables_of(options)
-    texts = [*words, *variables, *variables.values(), options.get("name"), options.get("worktree")]
-    return any(LINE in os.fsdecode(text) for text in [*texts, options.get("cwd")] if text) or _has_line(
-        options.get("check") or ""
-    )
+def _listed(names: list[str]) -> str:
+    return shortened(", ".join(f"{{{name}}}" for name in names if name), 200)
 
 
-def _has_line(shell_line: str) -> bool:
-    return any(context is not Context.ESCAPED for context in scan(shell_line).contexts.values())
+def _check_meaning(place: str, braces: Braces, source: Source) -> None:
+    key = braces.written[1:-1]
+    if braces.kind is Kind.NAMED:
+        source.check_column(braces.key)
+    elif braces.kind is Kind.UNKNOWN:
+        raise source.explain_unknown(key) or _unknown(place, braces, source)
+    elif (
+        braces.kind in VALUES and not source.is_plain and not (braces.kind is Kind.COLUMN and source.columns)
+    ):
+        cause = f"{place} has {braces.written}, but the batch has names and no plain lines"
+        remedy = f"write one of {_listed(source.names)}, or {braces.escaped} for the braces themselves"
+        raise invalid(f"{cause}; {remedy}{source.way_to_plain_lines}")
 
 
-def _with_last_argument(command: str) -> str:
-    line = f"{command.rstrip()} {LINE}"
-    is_argument = not re.search(r"(?<!\\)[;&|()]\Z|\\\Z|<<", command.rstrip())
-    if not is_argument or scan(line).contexts[len(line) - len(LINE)] is not Context.WORD:
-        raise SupError(
-            Code.INVALID, "the line cannot be added to the end of this command; write {} where it belongs"
-        )
-    return checked_shell_line(line, "the command")
+def _unknown(place: str, braces: Braces, source: Source) -> SupError:
+    key, names = braces.written[1:-1], [name for name in source.names if name]
+    if folded(key) in map(folded, names):
+        return invalid(f"{place} has {{{braces.written}}}; write {braces.written}, with one pair of braces")
+    guess = suggestion(braces.written, [f"{{{name}}}" for name in names])
+    offered = _listed(names) if names else "{}, {.}, {/}, {//}, {/.}, {#}, {%} and columns from {1}"
+    remedy = f"{guess}write one of {offered}, or {braces.escaped} for the braces themselves"
+    return invalid(f"{place} has {braces.written}, which stands for nothing in this batch; {remedy}")
 
 
-def checked_shell_line(line: str, what: str) -> str:
-    """Returns the shell line once each `{}` that is left in it may be replaced with a quoted word."""
-    if LINE not in line:
-        return line
-    contexts, unsure_from = scan(line)
-    for context in contexts.values():
-        if context in _QUOTES:
-            raise _inside_quotes(line, contexts, what)
-        if context in _REFUSALS:
-            where, remedy = _REFUSALS[context]
-            raise SupError(
-                Code.INVALID, f"{what} has {{}} {where}, where the line would not stay text; {remedy}"
+def _check_counts(words: list[str], uses: list[_Use]) -> None:
+    r"""Refuses `grep 'a\{2\}'`, which would lose the backslashes that make it a count."""
+    for _, braces in uses if _BASIC_EXPRESSIONS.search(" ".join(words)) else ():
+        if braces.kind is Kind.LITERAL and (count := braces.unescaped[1:-1]).isdigit():
+            remedy = rf"write \{{{count},{count}\}} or {{{count},{count}}}, which sup leaves alone"
+            raise invalid(
+                f"{braces.written} may be a count of a regular expression, or plain braces; {remedy}"
             )
-        if context is Context.UNSURE:
-            start = one_line(shortened(line[unsure_from:], 20))
-            raise SupError(
-                Code.INVALID,
-                f"sup cannot be sure that {{}} stays text in {what} from `{start}` on; {_THROUGH_VARIABLE}",
+
+
+def _check_all_used(used: list[int], source: Source) -> None:
+    if source.columns and not any(index < source.columns for index in used):
+        raise source.explain_no_column(_listed(source.names[: source.columns]))
+    for index, name in enumerate(source.names):
+        if index >= source.columns and index not in used:
+            raise invalid(
+                f"nothing has the values of --grid {name}, so its tasks would be alike; write {{{name}}} where they belong"
             )
-    for position, context in reversed(contexts.items()):
-        if context is Context.ESCAPED:
-            line = line[: position - 1] + _LITERAL + line[position + len(LINE) :]
-    if _LITERAL not in line and re.search(rf"\bfind\s[^|\n]*\s{_EXEC}\s(?:(?!;).)*\{{\}}", line):
-        raise _ambiguous_find()
-    return line
 
 
-def _inside_quotes(line: str, contexts: dict[int, Context], what: str) -> SupError:
-    """Shows the line with each `{}` taken out of its quotes."""
-    unquoted = line
-    for position, context in reversed(contexts.items()):
-        if context in _QUOTES:
-            closing, opening = _QUOTES[context]
-            before, after = unquoted[:position], unquoted[position + len(LINE) :]
-            is_first = before.endswith(opening) and not before.endswith("\\" + opening)
-            before = before.removesuffix(opening) if is_first else before + closing
-            unquoted = before + LINE + (after[1:] if after.startswith(closing) else opening + after)
-    remedy = f"sup quotes it for you, so write: {one_line(shortened(unquoted, 500))}"
-    if re.search(r"\s-[a-z]*[ce]\s+['\"]", line):
-        remedy += (
-            ". Where the quotes hold code, pass the line as an argument, as in `sh -c 'wc \"$1\"' sh {}`"
-        )
-    elif re.search(rf"\s{_EXEC}\s", line):
-        remedy += f". For find's own braces, write {_LITERAL}"
-    return SupError(
-        Code.INVALID, f"{what} has {{}} inside quotes, where the line would not stay text; {remedy}"
-    )
-
-
-def _check_find(argv: list[str]) -> None:
-    """Refuses `find {} -exec rm -r {} ;`, which would act on the line and not on what was found."""
-    has_find = is_in_exec = False
-    for word in argv:
-        has_find |= os.path.basename(word) == "find"
-        if is_in_exec and LINE in word:
-            raise _ambiguous_find()
-        is_in_exec = word != ";" and (is_in_exec or (has_find and bool(re.fullmatch(_EXEC, word))))
-
-
-def _ambiguous_find() -> SupError:
-    return SupError(
-        Code.INVALID,
-        f"after find's -exec, {{}} may mean the line or the file that was found; give a shell line in which "
-        f"find's own is {_LITERAL}, as in 'find {{}} -exec wc {_LITERAL} +'",
-    )
+def _with_line_at_end(job: JobSpec, is_shell_line: bool, placeholders: Placeholders) -> JobSpec:
+    if job.agent:
+        return replace(job, agent=replace(job.agent, prompt=f"{job.agent.prompt} {LINE}"))
+    if not (job.command and is_shell_line):
+        return replace(job, command=job.command and [*job.command, LINE])
+    line = ShellLine(with_last_argument(job.command[-1], placeholders), placeholders).checked(_COMMAND)
+    return replace(job, command=[*job.command[:-1], line])

@@ -60,6 +60,7 @@ def _job_like(model: Row, parent: Row, role: Role, command: list[str], line: str
         command=command,
         cwd=like.cwd,
         env=like.env,
+        fills_slot=like.fills_slot,
         description=shortened(f"{role}: {line}", 1000),
         time_limit=like.time_limit,
         memory=like.memory,
@@ -87,7 +88,7 @@ def _add(table: Table, home: Home, spec: JobSpec, model: Row, parent: Row) -> Ro
         started_by=parent.id,
     )
     row = Row(number, spec, origin, first_state(spec, parent.number, parent.state.max_running, table.boot))
-    table.add(NewRows(None, row))
+    table.add(NewRows([], row))
     table.enqueue(row)
     return row
 

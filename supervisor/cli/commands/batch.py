@@ -16,9 +16,10 @@ from sup.protocol.events import BatchEnded
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.messages.submit import BatchQueued
 from sup.protocol.task import Status, Task, exit_status, task_id
-from sup.protocol.text import counted, one_line, shortened
-from sup.protocol.units import format_duration, format_size
-from sup.protocol.wire import REQUEST_LIMIT
+from sup.protocol.template import BatchLine
+from sup.protocol.text import counted
+from sup.protocol.units import format_duration
+from sup.supervisor.cli.batch_files import name_of, read_grid, read_lines
 from sup.supervisor.cli.caller_input import check_none_for_batch
 from sup.supervisor.cli.terminal.printer import Printer
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, report
@@ -30,44 +31,65 @@ from sup.supervisor.cli.waiting import (
     parting_with,
 )
 from sup.supervisor.client import batches, queries
+from sup.supervisor.client.batch_lines import Source
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.client.submit import Command
 from sup.supervisor.client.waiting import note_reported
 from sup.supervisor.display.wording import between_attempts_words, ending_of, seconds_of
 
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_IDS_ON_TERMINAL = 20
+_WIDEST_BAR = 30
+_HIDE_CURSOR = "\x1b[?25l"
+
 
 def run_batch(
-    file: str, command: Command, parallel: int | None, options: RunOptions, follow: bool, json: bool
+    file: str | None,
+    grid: list[str],
+    command: Command,
+    parallel: int | None,
+    options: RunOptions,
+    follow: bool,
+    json: bool,
 ) -> None:
-    connection, lines = Connection(), _BatchLines(file)
+    connection, points = Connection(), read_grid(grid)
     if follow:
         connection.is_patient = True
-        check_none_for_batch(file)
+        check_none_for_batch(file or os.devnull)
+    source = Source(None if file is None else read_lines(file), points)
+    queued, template, lines = None, None, list[BatchLine]()
     try:
-        queued = batches.queue_batch(connection, lines, command, parallel, options)
+        if not source.has_no_header:
+            template, lines = batches.plan_batch(source, command, options)
+            queued = batches.queue_batch(connection, template, lines, parallel, options)
     except SupError as error:
         if follow and error.code not in (Code.INVALID, Code.START_FAILED):
             give_up(error)
         raise
     except KeyboardInterrupt:
-        if lines.is_read:
-            complain("interrupted; the batch may be queued all the same, which `sup group` would show")
+        complain("interrupted; the batch may be queued all the same, which `sup group` would show")
         raise
-    if queued is None:
-        complain(f"{lines.name} has no lines, so nothing was queued")
+    is_long = queued and len(lines) > _IDS_ON_TERMINAL and is_terminal()
+    if not (queued and template):
+        complain(f"{name_of(file or '')} has no lines, so nothing was queued")
     else:
-        if follow or options.get("group") is None:
+        if follow or is_long or options.get("group") is None:
             complain(_description(queued))
-        if padded := next((text for text in lines.texts if text[-1].isspace()), None):
-            complain(f"spaces at the end of a line are kept, as in {padded[-60:]!r}")
+        texts = (
+            text for line in lines for text in (line.text, *(line.cells[index] for index in template.used))
+        )
+        if padded := next((text for text in texts if text and text[-1].isspace()), None):
+            complain(f"spaces at the end of a value are kept, as in {padded[-60:]!r}")
         for warning in queued.warnings:
             complain(warning)
     if json:
         print_json(batches.batch_records(connection, queued) if queued else [])
-    elif queued and follow:
-        follow_batch(connection, queued, lines.texts)
-    elif queued:
+    elif queued and template and follow:
+        follow_batch(connection, queued, list(map(template.label, lines)))
+    elif queued and not is_long:
         print("\n".join(map(task_id, queued.batch.numbers)))
 
 
@@ -75,45 +97,6 @@ def _description(queued: BatchQueued) -> str:
     first, last = map(task_id, queued.batch)
     ids = first if first == last else f"{first} to {last}"
     return f"queued {counted(len(queued.batch.numbers), 'task')} ({ids}) in the group {queued.group}"
-
-
-class _BatchLines:
-    """Reads the file only when its lines are asked for, which is after the command has been checked."""
-
-    def __init__(self, file: str) -> None:
-        self._file = file
-        self.name = "stdin" if file == "-" else file
-        self.texts: list[str] = []
-        self.is_read = False
-
-    def __iter__(self) -> Iterator[bytes]:
-        if self._file == "-" and os.isatty(0):
-            complain("type one line for each task, and end with Ctrl-D")
-        source = sys.stdin.fileno() if self._file == "-" else self._file
-        try:
-            with open(
-                source, encoding="utf-8-sig", errors="surrogateescape", closefd=source is self._file
-            ) as file:
-                text = file.read(REQUEST_LIMIT + 1)
-        except OSError as error:
-            remedy = "--each takes a file with one line for each task, or - for stdin"
-            raise SupError(Code.INVALID, f"cannot read {self.name}: {error.strerror}; {remedy}") from error
-        if len(text) > REQUEST_LIMIT:
-            raise SupError(
-                Code.TOO_LARGE, f"{self.name} has over {format_size(REQUEST_LIMIT)}; split the list"
-            )
-        self.is_read = True
-        for line in text.split("\n"):
-            if line.removeprefix("\ufeff").strip():
-                self.texts.append(line)
-            yield line.encode("utf-8", "surrogateescape")
-
-
-if TYPE_CHECKING:
-    from rich.live import Live
-
-_WIDEST_BAR = 30
-_HIDE_CURSOR = "\x1b[?25l"
 
 
 def follow_batch(connection: Connection, queued: BatchQueued, lines: list[str]) -> NoReturn:
@@ -211,7 +194,7 @@ class _BatchFollower:
         outcome = BatchEnded(counts[Status.COMPLETED], counts[Status.FAILED], counts[Status.KILLED])
         complain(f"{outcome.counts}, in {format_duration(self._worked)}")
         for task in failures[:FAILURES_LISTED]:
-            complain(f"{ending_of(task)} ({one_line(shortened(self._lines[task.id], 60))})")
+            complain(f"{ending_of(task)} ({self._lines[task.id]})")
         if len(failures) > FAILURES_LISTED:
             complain(f"and {len(failures) - FAILURES_LISTED} more, which `sup tasks -g {group} --all` lists")
         if outcome.failed:

@@ -106,7 +106,10 @@ def run(
         str | None, _queue(metavar="LINE", help="The same, once this shell line passes.")
     ] = None,
     each: Annotated[
-        str | None, _batch(metavar="FILE", help="A task for each line, which {} stands for; - is stdin.")
+        str | None, _batch(metavar="FILE", help="A task for each line {}, or row of a .csv; - is stdin.")
+    ] = None,
+    grid: Annotated[
+        list[str] | None, _batch(metavar="NAME=A,B", help="A task for each value, as {NAME}; repeatable.")
     ] = None,
     parallel: Annotated[
         int | None, _batch("--parallel", "-j", metavar="N", help="How many of them run at once.")
@@ -160,11 +163,12 @@ def run(
       sup run --name tests python -m pytest -x
       sup run --time-limit 2h 'make && make check'
       sup run --each rates.txt -j 2 -f python train.py --rate {}
+      sup run --grid lr=0.1,0.01 --grid bs=32,128 python train.py --lr {lr} --bs {bs}
       sup run --agent claude --worktree fix-login "make the login test pass"
     """
     refuse_together(follow=follow, json=json)
     note_exit_as_task(follow)
-    options = options_of(context)
+    options, is_batch = options_of(context), each is not None or bool(grid)
     command: str | list[str] | None
     if wants_agent(options):
         refuse_together(agent=True, shell=shell is not None)
@@ -173,17 +177,18 @@ def run(
         command = decode_prompt(read_input()) if words == ["-"] else prompt_of(context)
     elif words:
         command = as_command(words, shell, cwd, submit.variables_of(options).get("PATH"))
-    elif each is not None:
+    elif is_batch:
         command = [LINE] if shell is False else None
     else:
         raise SupError(Code.INVALID, "give a command, as in `sup run make test`")
-    if each is not None:
+    if is_batch:
         from sup.supervisor.cli.commands.batch import run_batch
 
-        run_batch(each, command, parallel, options, follow, json)
+        run_batch(each, grid or [], command, parallel, options, follow, json)
     elif parallel is not None:
         raise SupError(
-            Code.INVALID, "-j is for a batch; add --each FILE, or use `sup group NAME --parallel N` and -g"
+            Code.INVALID,
+            "-j is for a batch; add --each FILE or --grid, or use `sup group NAME --parallel N` and -g",
         )
     else:
         announce(

@@ -50,7 +50,7 @@ def admit(call: Call, spec: JobSpec, variables: dict[str, str], parent: Row | No
     make_way(call, row, variables)
     check_room(call, [row])
     call.table.add(
-        NewRows(environment, row),
+        NewRows([environment], row),
         lambda: call.table.replays.remember(call.id, ReplayStep.SUBMITTED, [number]),
     )
     call.table.enqueue(row)

@@ -32,7 +32,7 @@ from sup.supervisor.daemon.names import in_doubt, take_names
 from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import rows_between
-from sup.supervisor.daemon.store.rows import NewRows
+from sup.supervisor.daemon.store.rows import Environment, NewRows
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 # The loop gets a turn after this many seconds of work on a batch.
@@ -88,13 +88,14 @@ class _Submission:
         request.template.check_size(request.lines)
         check_parallel(request.parallel)
         self._call, self._request = call, request
-        self._template, variables = self._completed()
-        self._environment = stored_environment(variables)
-        self._jobs: list[JobSpec] = []
+        self._template = request.template
+        self._check_options()
+        # What is the same for every line is done once, or once for each agent and model that the values name.
+        self._completed: dict[tuple[str | None, str | None], tuple[Template, Environment]] = {}
+        self._jobs: list[tuple[JobSpec, Environment]] = []
         self._lines_by_name: dict[str, BatchLine] = {}
 
-    def _completed(self) -> tuple[Template, dict[str, str]]:
-        """Does once what is the same for every line."""
+    def _check_options(self) -> None:
         given = self._request.template.job
         if given.replace:
             raise SupError(Code.INVALID, "--replace is for one task; kill the live ones of the batch first")
@@ -104,11 +105,19 @@ class _Submission:
             raise SupError(
                 Code.INVALID, "several agents cannot take up one conversation; leave out --session"
             )
-        job, variables = complete(self._call, replace(given, name=None, env={}), self._request.environment)
+
+    def _complete(self, name: str | None, model: str | None) -> tuple[Template, Environment]:
+        given = self._template.job
+        agent = given.agent and replace(given.agent, name=name, model=model)
+        job, variables = complete(
+            self._call, replace(given, name=None, env={}, agent=agent), self._request.environment
+        )
         check_dependencies(self._call, job, "the batch was not queued")
         if job.sbatch is not None and job.group is None and self._request.parallel is None:
             raise SupError(Code.INVALID, "say how many jobs may be in Slurm at once, with -j N or -g GROUP")
-        return replace(self._request.template, job=replace(job, name=given.name, env=given.env)), variables
+        return replace(self._template, job=replace(job, name=given.name, env=given.env)), stored_environment(
+            variables
+        )
 
     def store(self) -> Waiting[Batch]:
         call, count = self._call, len(self._request.lines)
@@ -116,7 +125,10 @@ class _Submission:
         yield from _in_slices(self._fill, range(count))
         self._check_names()
         batch = self._reserve(count)
-        group, prepared = self._group(_own_group(batch.first)), NewRows(self._environment)
+        group, prepared = (
+            self._group(_own_group(batch.first)),
+            NewRows([environment for _, environment in self._completed.values()]),
+        )
         yield from _in_slices(lambda number: prepared.add(self._row(number, batch, group)), batch.numbers)
         yield []
         # A client whose connection broke may have sent the request again meanwhile.
@@ -132,16 +144,28 @@ class _Submission:
 
     def _fill(self, index: int) -> None:
         line, places = self._request.lines[index], self._request.places
+        template, environment = self._completed_for(line, index + 1)
         try:
-            job = checked(self._template.job_for(line.text, index + 1, places[index] if places else None))
+            job = checked(template.job_for(line, index + 1, places[index] if places else None))
             if job.agent:
                 checked(job.agent)
             if job.name and (other := self._lines_by_name.setdefault(job.name, line)) is not line:
                 remedy = "put {#} in --name to tell them apart"
-                raise SupError(Code.NAME_TAKEN, f"line {other.number} has the name {job.name} too; {remedy}")
+                raise SupError(
+                    Code.NAME_TAKEN, f"{template.where(other)} has the name {job.name} too; {remedy}"
+                )
         except SupError as error:
-            raise line.refusal(error) from None
-        self._jobs.append(job)
+            raise template.refusal(line, error) from None
+        self._jobs.append((job, environment))
+
+    def _completed_for(self, line: BatchLine, count: int) -> tuple[Template, Environment]:
+        try:
+            agent = self._template.agent_for(line, count)
+        except SupError as error:
+            raise self._template.refusal(line, error) from None
+        if agent not in self._completed:
+            self._completed[agent] = self._complete(*agent)
+        return self._completed[agent]
 
     def _check_names(self) -> None:
         if not self._lines_by_name or _stored_before(self._call):
@@ -155,7 +179,7 @@ class _Submission:
                 try:
                     check_name_is_free(self._call, row.name, row.group)
                 except SupError as error:
-                    raise line.refusal(error) from None
+                    raise self._template.refusal(line, error) from None
 
     def _reserve(self, count: int) -> Batch:
         """Finds so many free numbers in a row, and keeps other tasks from taking them."""
@@ -204,13 +228,14 @@ class _Submission:
         return group
 
     def _row(self, number: int, batch: Batch, group: Group) -> Row:
-        job = replace(self._jobs[number - batch.first], batch=batch, group=group.name)
+        job, environment = self._jobs[number - batch.first]
+        job = replace(job, batch=batch, group=group.name)
         if job.host:
             job = replace(
                 job, new_group=NewGroup(self._request.parallel, is_own=self._template.job.group is None)
             )
-            return new_row(self._call, number, job, self._environment, None)
-        row = new_row(self._call, number, job, self._environment, None)
+            return new_row(self._call, number, job, environment, None)
+        row = new_row(self._call, number, job, environment, None)
         # The scheduler then finds little to change, which saves an event and a second write for each row.
         assert isinstance(queued := row.state.phase, Queued)
         row.state = replace(row.state, phase=replace(queued, why=likely_wait(row, group)))

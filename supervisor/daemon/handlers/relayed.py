@@ -96,7 +96,7 @@ def _take_in(call: Call, job: HandedJob, environment: dict[str, str]) -> Row:
     row.origin = replace(row.origin, token=job.token)
     make_way(call, row, variables | spec.env)
     check_room(call, [row], may_start=False)
-    call.table.add(NewRows(stored, row))
+    call.table.add(NewRows([stored], row))
     call.table.enqueue(row)
     return row
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from sup.protocol.checks import NOT_RUN_FILE, git_program
 from sup.protocol.errors import SupError
-from sup.protocol.home import TOKEN_VARIABLE, Home
+from sup.protocol.home import TOKEN_VARIABLE, Home, without_ours
 from sup.protocol.jobspec import JobSpec, ToolServer
 from sup.protocol.messages import orders
 from sup.protocol.messages.tools import OWN_SHELL_VARIABLE
 from sup.protocol.task import Role
+from sup.protocol.template import with_slot
 from sup.supervisor.daemon.budgets import bounds_of
 from sup.supervisor.daemon.model.attempts import spec_for_attempt, starts_afresh
 from sup.supervisor.daemon.model.row import Row
@@ -69,7 +70,10 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
     if row.spec.sandbox and row.origin.config:
         ours["SUP_CONFIG"] = row.origin.config  # The task's own variables might lead to other settings.
     children = table.children(row) if row.is_agent else []
-    directory, spec = home.task_directory(row.number), spec_for_attempt(row)
+    directory, spec = (
+        home.task_directory(row.number),
+        with_slot(spec_for_attempt(row), row.state.phase.slot.number),
+    )
     if spec.role == Role.CHECK:
         arguments = [os.path.join(directory, NOT_RUN_FILE), spec.worktree_path or "", spec.command[-1]]
         spec = replace(spec, command=[*git_program("check"), *arguments])
@@ -81,7 +85,7 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
         attempt=row.state.attempt,
         token=row.origin.token,
         spec=_with_this_sup(spec, row.origin.config),
-        environment=table.environment_of(row) | ours,
+        environment=table.environment_of(row) | (without_ours(spec.env) if spec.fills_slot else {}) | ours,
         dropped_bytes=row.state.dropped_bytes,
         log_end=row.state.log_end or 0,
         started_by=row.origin.started_by,

@@ -119,11 +119,11 @@ def digest_of(text: bytes) -> str:
 class NewRows:
     """Lays new rows out ahead of their commit, so that storing thousands at once holds the loop up only briefly.
 
-    They share one environment, which is None if it is stored already.
+    The environments are those of theirs that may not be stored yet.
     """
 
-    def __init__(self, environment: Environment | None, *rows: Row) -> None:
-        self.environment = environment
+    def __init__(self, environments: list[Environment], *rows: Row) -> None:
+        self.environments = environments
         self.rows: list[Row] = []
         self.specs: list[tuple[object, ...]] = []
         self.tasks: list[tuple[object, ...]] = []

@@ -302,8 +302,8 @@ class Table:
         # What was pending is committed first, so that a failure discards nothing but these rows.
         if commit_with and not self.commit():
             raise self._not_stored(new)
-        if new.environment:
-            self._write_environment(new.environment)
+        for environment in new.environments:
+            self._write_environment(environment)
         first = new.rows[0].number
         self._database.write_many(("specs", first), rows.INSERT_SPEC, new.specs)
         self._database.write_many(("tasks", first), rows.SAVE_TASK, new.tasks)

@@ -147,7 +147,7 @@ class Mirror:
         )
         state = first_state(spec, parent.number if parent else None, 0, table.boot)
         row = Row(number, spec, origin, replace(state, phase=phase))
-        table.add(NewRows(None if parent else environment, row))
+        table.add(NewRows([] if parent else [environment], row))
 
     def _update(self, row: Row, update: far.TaskUpdate) -> None:
         assert row.far

@@ -27,7 +27,9 @@ def bubblewrap() -> list[str]:
     # An AppArmor profile allows namespaces to the system's own copy, and not to one from conda.
     if os.path.isdir(os.path.join(os.path.dirname(found), os.pardir, "conda-meta")):
         found = shutil.which("bwrap", path=os.defpath) or found
-    return [found, *_ISOLATION, *_ROOT]
+    # Without this one capability root cannot map itself into a namespace, so an agent's own sandbox cannot start.
+    nesting = ["--cap-add", "CAP_SETFCAP"] if os.geteuid() == 0 else []
+    return [found, *_ISOLATION, *nesting, *_ROOT]
 
 
 def check_usable() -> None:

@@ -137,11 +137,12 @@ class AgentFiles:
     """Says what an agent needs of the user's files in a sandbox. A path may have `~` and `${VARIABLE:-DEFAULT}`."""
 
     folders: list[str] = field(default_factory=list)  # The sandbox has its own in place of these.
-    settings: list[str] = field(default_factory=list)  # These of the user's are there all the same, to read.
+    # These of the user's are there all the same, to read. The last part of a path may have `*`.
+    settings: list[str] = field(default_factory=list)
     copies: list[str] = field(default_factory=list)  # The agent writes to these files, so it gets copies.
-    login: list[str] = field(
-        default_factory=list
-    )  # This is the login's file, and then the names of its locks.
+    shared: list[str] = field(default_factory=list)  # It has the user's own files, and can write in place.
+    # This is the file of a login that is refreshed by a rename, and then the names of its locks.
+    login: list[str] = field(default_factory=list)
     login_variable: str | None = None  # This tells the agent the folder of its login. Without it, links do.
 
 

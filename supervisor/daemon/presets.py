@@ -8,6 +8,11 @@ _CLAUDE_TASKS = {"method": "_claude/sdkMessage", "params.message.subtype": "back
 _CLAUDE_STATE = {"method": "_claude/sdkMessage", "params.message.subtype": "session_state_changed"}
 _CLAUDE_RESULT = {"method": "_claude/sdkMessage", "params.message.type": "result"}
 _CLAUDE, _CODEX, _VIBE = "${CLAUDE_CONFIG_DIR:-~/.claude}", "${CODEX_HOME:-~/.codex}", "${VIBE_HOME:-~/.vibe}"
+_GEMINI, _QWEN = "${GEMINI_CLI_HOME:-~}/.gemini", "${QWEN_HOME:-~/.qwen}"
+_OPENCODE_SETTINGS = (
+    "opencode.json opencode.jsonc config.json *.md *.txt prompts "
+    "agent agents command commands mode modes plugin plugins skill skills tool tools"
+)
 _OPENCODE, _OPENCODE_DATA = (
     "${XDG_CONFIG_HOME:-~/.config}/opencode",
     "${XDG_DATA_HOME:-~/.local/share}/opencode",
@@ -42,10 +47,15 @@ PRESETS = {
         sandbox=AgentFiles(
             folders=[_CLAUDE],
             settings=_within(
-                _CLAUDE, "settings.json CLAUDE.md agents commands skills hooks plugins rules output-styles"
+                _CLAUDE,
+                "settings.json *.md *.sh *.py "
+                "agents commands skills hooks scripts plugins rules output-styles workflows",
             ),
             copies=["${CLAUDE_CONFIG_DIR:-~}/.claude.json"],
-            login=[f"{_CLAUDE}/.credentials.json"],
+            login=[
+                f"{_CLAUDE}/.credentials.json",
+                *(".oauth_refresh.lock", ".oauth_refresh.lock.owner", ".storage-write.lock"),
+            ],
             login_variable="CLAUDE_SECURESTORAGE_CONFIG_DIR",
         ),
         chatter=r"^\[(session/[\w-]+\] sessionId=\S+ (phase|resume)=|idle-compaction\] skip)",
@@ -104,8 +114,8 @@ PRESETS = {
             "/etc/codex",
         ],
         sandbox=AgentFiles(
-            folders=[_CODEX],
-            settings=_within(_CODEX, "config.toml AGENTS.md rules prompts hooks.json"),
+            folders=[_CODEX, "$CODEX_SQLITE_HOME"],
+            settings=_within(_CODEX, "*.toml *.md .env rules prompts hooks.json hooks agents skills plugins"),
             login=[f"{_CODEX}/auth.json", "auth.lock", "auth.json.lock"],
         ),
         mode="read-only",
@@ -120,9 +130,15 @@ PRESETS = {
         command=["gemini", "--acp"],
         config_files=[".gemini", ".agents", ".env"],
         sandbox=AgentFiles(
-            folders=["~/.gemini"],
-            settings=_within("~/.gemini", "settings.json GEMINI.md .env commands extensions skills policies"),
-            login=["~/.gemini/oauth_creds.json"],
+            folders=[_GEMINI],
+            settings=_within(
+                _GEMINI,
+                "settings.json *.md .env trustedFolders.json mcp-server-enablement.json "
+                "acknowledgments agents commands extensions hooks skills policies",
+            ),
+            copies=_within(_GEMINI, "google_accounts.json trusted_hooks.json policy_integrity.json"),
+            # Gemini would rename a refreshed login over a link. Where it cannot rename, it writes in place.
+            shared=_within(_GEMINI, "oauth_creds.json gemini-credentials.json mcp-oauth-tokens.json"),
         ),
         mode="default",
         asks_before_tools=True,
@@ -144,11 +160,10 @@ PRESETS = {
             "/etc/opencode",
         ],
         sandbox=AgentFiles(
-            folders=[_OPENCODE, _OPENCODE_DATA],
-            settings=_within(
-                _OPENCODE, "opencode.json opencode.jsonc AGENTS.md agents commands plugins skills"
-            ),
-            login=[f"{_OPENCODE_DATA}/auth.json"],
+            folders=[_OPENCODE, "~/.opencode", _OPENCODE_DATA],
+            settings=[*_within(_OPENCODE, _OPENCODE_SETTINGS), *_within("~/.opencode", _OPENCODE_SETTINGS)],
+            copies=[f"{_OPENCODE}/package.json", "${XDG_STATE_HOME:-~/.local/state}/opencode/model.json"],
+            shared=_within(_OPENCODE_DATA, "auth.json mcp-auth.json"),
         ),
         own_rules=OwnRules(
             query=["debug", "config"],
@@ -171,10 +186,16 @@ PRESETS = {
     "qwen": AgentDefinition(
         command=["qwen", "--acp"],
         config_files=[".qwen", ".agents", ".mcp.json", ".lsp.json", ".env"],
+        # Its keys are in its settings. It gets no login of the discontinued Qwen OAuth, which it would refresh
+        # by a rename within its own folder, so that the user would be left with a spent token.
         sandbox=AgentFiles(
-            folders=["~/.qwen"],
-            settings=_within("~/.qwen", "settings.json QWEN.md .env agents commands extensions skills"),
-            login=["~/.qwen/oauth_creds.json"],
+            folders=[_QWEN, "$QWEN_RUNTIME_DIR"],
+            settings=_within(
+                _QWEN,
+                "settings.json *.md .env trustedFolders.json mcpApprovals.json "
+                "agents commands extensions hooks output-styles rules skills workflows",
+            ),
+            copies=[f"{_QWEN}/extension-store/state.json"],
         ),
         mode="default",
         asks_before_tools=True,
@@ -200,7 +221,13 @@ PRESETS = {
         command=["vibe-acp"],
         config_files=[".vibe", ".agents", "$VIBE_HOME"],
         sandbox=AgentFiles(
-            folders=[_VIBE], settings=_within(_VIBE, "config.toml .env agents prompts skills tools")
+            folders=[_VIBE],
+            settings=_within(
+                _VIBE,
+                "hooks.toml skills.toml trusted_folders.toml AGENTS.md .env "
+                "agents hooks plugins prompts skills tools",
+            ),
+            copies=[f"{_VIBE}/config.toml"],  # It saves the model that is chosen.
         ),
         mode="ask",
         asks_before_tools=True,

@@ -168,7 +168,7 @@ _SIGN = _table(
     | {"when": _typed(dict[str, str], "a table of strings")}
 )
 _AGENT_FILES = _table(
-    dict.fromkeys(("folders", "settings", "copies"), _PLACES)
+    dict.fromkeys(("folders", "settings", "copies", "shared"), _PLACES)
     | {
         "login": _typed(
             list[str],

@@ -203,11 +203,15 @@ class Sandbox:
         for path in own(files.folders):
             if not layout.is_stored(_real(path).parent):
                 path.mkdir(0o700, parents=True, exist_ok=True)  # Only a folder that exists can be covered.
-        for path in own(files.settings):
-            if path.exists():
-                layout.set(path, Access.READ, _real(path))
-            elif (place := layout.stored(path)).is_file() and not place.stat().st_size:
-                place.unlink()  # It has served as the mount point of a file that the user has deleted since.
+        for patterns, access in ((files.settings, Access.READ), (files.shared, Access.WRITE)):
+            for pattern in own(patterns):
+                for place in layout.stored(pattern).parent.glob(pattern.name):
+                    if place.is_file() and not (
+                        place.stat().st_size or pattern.with_name(place.name).exists()
+                    ):
+                        place.unlink()  # It was the mount point of a file that the user has deleted since.
+                for path in filter(Path.exists, pattern.parent.glob(pattern.name)):
+                    layout.set(path, access, _real(path))
         for path in filter(Path.is_file, own(files.copies)):
             replace_file(str(layout.stored(_real(path))), path.read_bytes())
         if not ((logins := own(files.login[:1])) and logins[0].is_file()):

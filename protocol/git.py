@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 
 # A hook or an alias sets these, and they would point git at another repository than the directory's.
@@ -9,6 +10,8 @@ _LOCAL_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DI
 # These would change what the names of files mean.
 _PATHSPEC_VARIABLES = tuple(f"GIT_{kind}_PATHSPECS" for kind in ("LITERAL", "GLOB", "NOGLOB", "ICASE"))
 _LONGEST_LINK = 8192
+# An entry of HEAD's reflog that begins so names a commit which may be on no branch.
+LEFT_DETACHED = re.compile(r"^checkout: moving from ([0-9a-f]{40,}) to ", re.MULTILINE)
 # These settings keep git from running any hook. Since git 2.54 the config can define hooks too.
 WITHOUT_HOOKS = (
     f"core.hooksPath={os.devnull}",

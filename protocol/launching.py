@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 SANDBOX_PROGRAM = "sup.supervisor.sandbox.enter"
-_FINDING_SUP = ("PYTHONPATH", "PYTHONUSERBASE", "PYTHONHOME")
+_FINDING_SUP = ("PYTHONPATH", "PYTHONUSERBASE")
 # A reinstall takes sup's files away for some seconds, which must not fail a running agent or its check.
 _ONCE_INSTALLED = """import importlib, runpy, sys, time
 module = sys.argv.pop(1)
@@ -23,8 +23,14 @@ runpy.run_module(module, run_name="__main__")"""
 
 def own_program(module: str) -> list[str]:
     """Gives the command of one of sup's programs that runs in a task's environment, whose Python is another."""
-    isolation = [] if any(variable in os.environ for variable in _FINDING_SUP) else ["-E"]
-    return [sys.executable, *isolation, "-P", "-c", _ONCE_INSTALLED, module]
+    # The task's PYTHONPATH may lead to its own code, so the program gets this process's path in its place.
+    path = (
+        f"import sys; sys.path[:] = {sys.path!r}\n"
+        if any(each in os.environ for each in _FINDING_SUP)
+        else ""
+    )
+    isolation = [] if "PYTHONHOME" in os.environ else ["-E"]
+    return [sys.executable, *isolation, "-P", "-c", path + _ONCE_INSTALLED, module]
 
 
 def become(path: str, command: list[str], environment: Mapping[str, str]) -> NoReturn:

@@ -26,7 +26,7 @@ from sup.worker.limits import Fitness, Limits, first_for_oom_killer
 from sup.worker.link import Reporter, Sender, UnreadableOrder, Whereabouts
 from sup.worker.logwriter import LogWriter
 from sup.worker.readiness import Probe
-from sup.worker.sandbox.child import Sandbox
+from sup.worker.sandbox.child import SandboxLink
 from sup.worker.sandbox.choice import confined, worktree_to_confine
 from sup.worker.shell import CheckChannel, ShellChannel
 from sup.worker.sigterm import TERMINATED, SigtermWatch, time_of_doubt
@@ -92,9 +92,9 @@ class Attempt:
         self._loop = loop
         self._worker = worker
         self._sandboxed = worktree_to_confine(claim.order.spec)
-        self._order = order = confined(claim.order, self._sandboxed) if self._sandboxed else claim.order
+        self._order = order = confined(claim.order, self._sandboxed)
         self._spec = order.spec
-        self._sandbox: Sandbox | None = None
+        self._sandbox: SandboxLink | None = None
         self._early_orders: list[orders.Order] = []  # These came while the sandbox was being made.
         self._on_done = on_done
         self._phase = AttemptPhase.PREPARING
@@ -211,9 +211,9 @@ class Attempt:
             self._channel = kind(self._loop, self._log, self._spec, self._note_ready_text, self._intake)
         self._resources.callback(self._channel.close)
 
-    def _open_sandbox(self, worktree: str) -> Sandbox:
+    def _open_sandbox(self, worktree: str) -> SandboxLink:
         with self._channel.stdio() as stdio, first_for_oom_killer():
-            self._sandbox = Sandbox(self._loop, self._order, worktree, stdio, self._channel.launcher())
+            self._sandbox = SandboxLink(self._loop, self._order, worktree, stdio, self._channel.launcher())
         self._resources.callback(self._sandbox.close)
         return self._sandbox
 

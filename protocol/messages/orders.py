@@ -270,6 +270,7 @@ class Start:
     log_end: int = 0  # Earlier attempts reached this position, whatever is left of their output.
     # The task has waited for this worker anyway, so the first report may wait a moment for the end.
     may_report_late: bool = False
+    config: str | None = None  # This is the file of the settings under which the task was submitted.
     op: Literal["start"] = "start"
 
 

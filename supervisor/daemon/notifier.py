@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sup.protocol.errors import SupError
 from sup.protocol.events import Event
+from sup.protocol.sandbox import path_outside, sandboxed_worktree
 from sup.protocol.text import one_line, shortened
 from sup.protocol.units import signal_name
 from sup.supervisor.daemon.model.row import Row
@@ -59,6 +60,15 @@ class Notifier:
             # A far task's directory and own variables mean nothing here, and its host may have chosen them.
             environment = self._table.environment_of(row, with_own=not row.spec.host)
             cwd = environment.get("HOME", "/") if row.spec.host else row.spec.cwd
+            if (
+                not row.spec.host
+                and (row.state.is_sandboxed or row.spec.worktree_path)
+                and sandboxed_worktree(cwd)
+            ):
+                # Nothing that was written in a sandbox may run outside it.
+                origin = row.spec.submitted_from
+                cwd = origin if origin and not sandboxed_worktree(origin) else "/"
+                environment |= path_outside(environment)
             self._due.append(_Notification(setting, cwd, environment, event))
 
     def run_due(self) -> None:

@@ -140,6 +140,15 @@ class Uncommitted:
             if files := files_with_markers(git, tree, [before, *filter(None, [merging])], conflicts):
                 raise MarkersLeft(files)
             changed = git.changed(before, tree)
+            if len(changed) > 1 and not any(
+                os.path.lexists(os.path.join(git.directory, name))
+                for name in git.names("ls-tree", "-r", "--name-only", before)
+            ):
+                restoring = git_command(git, "restore", "--source=HEAD", ".")
+                remedy = f"bring them back with {restoring}, or commit that yourself"
+                raise refusal(
+                    f"every tracked file of the worktree has been deleted, as by an accident; {remedy}"
+                )
             try:
                 commit(git.with_variables(**draft.variables), message or subject_for(git, changed))
             finally:

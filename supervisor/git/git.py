@@ -16,7 +16,7 @@ from typing import IO, ClassVar, NamedTuple, Self
 from sup.protocol.errors import Code, SupError, tell_user
 from sup.protocol.files import take_lock
 from sup.protocol.git import WITHOUT_HOOKS, git_environment, own_directory_of
-from sup.protocol.sandbox import check_started, sandboxed_worktree
+from sup.protocol.sandbox import check_started, path_outside, sandboxed_worktree
 from sup.protocol.screen import plain
 from sup.protocol.text import one_line
 from sup.protocol.units import format_exact_duration
@@ -133,15 +133,13 @@ class Git:
     def attempt(self, *arguments: str, input: str = "", dies_with_caller: bool = False) -> GitResult:
         """Gives the result even if git fails. With `dies_with_caller`, not even SIGKILL leaves git running."""
         try:
-            sandbox = self._sandbox_for(arguments)
-            # The keys are hidden in a sandbox. Its commits are signed when they leave it.
-            unsigned = ["-c", "commit.gpgSign=false"] if sandbox else []
-            command = [*sandbox, "git", "-C", self.directory, *self.options, *unsigned, *arguments]
+            sandbox, git = self._confined(arguments)
+            command = [*sandbox, "git", "-C", self.directory, *git.options, *arguments]
             with (
                 _guard() if dies_with_caller else _file_with(input) as stdin,
                 subprocess.Popen(
                     [*_NAMED_TO_GUARD, *command] if dies_with_caller else command,
-                    env={**git_environment(os.environ), **self.variables},
+                    env={**git_environment(os.environ), **git.variables},
                     stdin=stdin,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
@@ -161,13 +159,17 @@ class Git:
         is_denied = sandbox and done.code and arguments[0] in _WITH_HOOKS
         return done._replace(complaint=f"{done.complaint}\n{_RAN_INSIDE}".strip()) if is_denied else done
 
-    def _sandbox_for(self, arguments: Sequence[str]) -> list[str]:
-        """Gives the words that put git in a sandbox, if it could run what a sandboxed task has written."""
+    def _confined(self, arguments: Sequence[str]) -> tuple[list[str], Self]:
+        """Keeps git from running outside what a sandboxed task has written. It gives the words to put first."""
         if not (worktree := sandboxed_worktree(self.directory) or self.taking_from):
-            return []
+            return [], self
         from sup.supervisor.sandbox.programs import before_git  # Few commands need it.
 
-        return before_git(worktree, self.directory, self.options, arguments, self.variables)
+        if words := before_git(worktree, self.directory, self.options, arguments, self.variables):
+            # The keys are hidden in a sandbox. Its commits are signed when they leave it.
+            return words, self.with_settings("commit.gpgSign=false")
+        # Any command that reads the index would start the monitor.
+        return [], self.with_settings("core.fsmonitor=false").with_variables(**path_outside(os.environ))
 
     def _collect(self, process: subprocess.Popen[bytes], title: str) -> GitResult:
         """Reads until git has ended, and not until its pipes close, since a hook's daemon may hold them."""

@@ -168,6 +168,13 @@ class History:
         return entries
 
     @property
+    def left_behind(self) -> list[str]:
+        """Lists the unmerged commits on the worktree's branch that a detached HEAD lacks."""
+        if not self._marker or self._git.reference():
+            return []
+        return list(self._between(f"refs/heads/{self._marker.branch}", self.head, self.tip, *self.squashed))
+
+    @property
     def has_had_work(self) -> bool:
         """Says whether HEAD has any commit that was made here, be it merged or not."""
         start = [self._marker.first_commit] if self._marker else []

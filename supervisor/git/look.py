@@ -16,6 +16,7 @@ from sup.protocol import codec
 from sup.protocol.checks import Look
 from sup.protocol.errors import SupError
 from sup.protocol.task import ChangeCount
+from sup.supervisor.git.bases import history_of
 from sup.supervisor.git.changes import changed_submodules, uncommitted_work
 from sup.supervisor.git.check_line import check_of, set_check
 from sup.supervisor.git.diff import diff_of
@@ -78,6 +79,8 @@ def fingerprint_of(directory: str) -> str | None:
 def count_changes(worktree: str) -> ChangeCount | None:
     """Counts what `sup diff` shows. What that leaves out, though it is work, counts as a file each."""
     try:
+        if not Git(worktree).reference() and (history := history_of(Git(worktree))) and history.left_behind:
+            return None
         diff = diff_of(worktree, worktree, stat=True)
         names = {file["path"] for file in diff["files"]} | changed_submodules(Git(worktree).without_hooks())[
             0

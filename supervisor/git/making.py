@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,13 @@ from typing import NamedTuple
 from sup.protocol import codec
 from sup.protocol.errors import SupError
 from sup.protocol.files import replace_file
-from sup.protocol.sandbox import SANDBOX_FOLDER, mark_sandboxed, sandboxed_worktree
+from sup.protocol.sandbox import (
+    SANDBOXED_BRANCHES,
+    mark_sandboxed,
+    note_sandboxed_branch,
+    sandboxed_branch_mark,
+    sandboxed_worktree,
+)
 from sup.supervisor.git.copies import checkouts_around, copy_included
 from sup.supervisor.git.folders import delete_tree, folder_of, hide, remove_empty_parents, unhide
 from sup.supervisor.git.generated import Record, Source, Untracked
@@ -119,8 +126,10 @@ def _add(git: Git, common: str, plan: NewWorktree, path: str) -> list[str]:
         try:
             if _takes_from_sandbox(git, common, plan.commit):
                 _add_sandboxed(common, path, arguments)
+                note_sandboxed_branch(common, name)
                 notices.append(f"{name} begins with a sandboxed worktree's work, so it is sandboxed too")
             else:
+                Path(sandboxed_branch_mark(common, name)).unlink(missing_ok=True)
                 git.run("worktree", "add", "--quiet", *arguments, dies_with_caller=True)
         except SupError as error:
             raise refusal(
@@ -140,11 +149,12 @@ def _add(git: Git, common: str, plan: NewWorktree, path: str) -> list[str]:
 
 def _takes_from_sandbox(git: Git, common: str, commit: str) -> bool:
     """Says whether the new worktree would get commits or ignored files that only sandboxed worktrees have."""
-    if not any(Path(common).glob(f"worktrees/*/{SANDBOX_FOLDER}")):
+    if not os.path.isdir(os.path.join(common, SANDBOXED_BRANCHES)):
         return False
-    listed = git.lines("for-each-ref", f"--contains={commit}", "--format=@%(worktreepath)", "refs/heads")
-    are_sandboxed = [line != "@" and sandboxed_worktree(line[1:]) for line in listed]
-    return bool(sandboxed_worktree(git.directory) or (are_sandboxed and all(are_sandboxed)))
+    listing = ("for-each-ref", f"--contains={commit}", "--format=%(refname)", "refs/heads", "refs/remotes")
+    branches = [re.sub(r"^refs/(heads|remotes/[^/]+)/", "", name) for name in git.lines(*listing)]
+    marks = [sandboxed_branch_mark(common, branch) for branch in branches]
+    return bool(sandboxed_worktree(git.directory) or (marks and all(map(os.path.exists, marks))))
 
 
 def _add_sandboxed(common: str, path: str, arguments: list[str]) -> None:

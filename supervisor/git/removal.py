@@ -3,11 +3,12 @@
 import contextlib
 import itertools
 import os
-import re
 from typing import Literal
 
 from sup.protocol.errors import SupError, tell_user
+from sup.protocol.git import LEFT_DETACHED
 from sup.protocol.messages.removal import Kept
+from sup.protocol.sandbox import sandboxed_worktree
 from sup.supervisor.git.bases import hand_down, history_of
 from sup.supervisor.git.changes import edited_files, new_files, uncommitted_work
 from sup.supervisor.git.copies import sample
@@ -66,7 +67,7 @@ def _remove(path: str) -> Trash:
     git, common = Git(path).without_hooks(), Git(path).common_directory()
     # Git may be set to use a bare repository only when it is named.
     repository = Git(common, ("--git-dir=.",)).without_hooks()
-    trash, reference = Trash(common, path, marker.branch), git.reference()
+    trash, reference, kept = Trash(common, path, marker.branch), git.reference(), _kept_for_sandbox(git)
     tip = git.tip(marker.branch) if hand_down(git, marker) and marker.made_branch else None
     with contextlib.ExitStack() as undoing:
         if tip:
@@ -82,6 +83,8 @@ def _remove(path: str) -> Trash:
         undoing.pop_all()
     if tip and repository.tip(marker.branch) == tip:
         repository.attempt("branch", "-D", marker.branch)  # A rebase in the worktree may have held it.
+    if kept:
+        repository.attempt("update-ref", "--stdin", input="".join(f"delete {name}\n" for name in kept))
     unhide(path)
     remove_empty_parents(path, marker.branch)
     return trash
@@ -190,10 +193,21 @@ def unpushed_in_submodules(directory: str) -> list[str]:
         if "HEAD" in files and "objects" in folders:
             folders[:] = ["modules"]
             tips = ("HEAD", "--branches", "--glob=refs/stash*")
-            commits += Git(clone, ("--git-dir=.", "--work-tree=.")).log(
-                "--format=%h %s", *tips, "--not", "--remotes"
+            commits += (
+                Git(clone, ("--git-dir=.", "--work-tree=."))
+                .without_hooks()
+                .log("--format=%h %s", *tips, "--not", "--remotes")
             )
     return commits
+
+
+def _kept_for_sandbox(git: Git) -> list[str]:
+    """Lists the references that hold the other branches and the stashes of the worktree's sandbox."""
+    if not sandboxed_worktree(git.directory):
+        return []
+    from sup.supervisor.sandbox.programs import kept_references  # Few commands need it.
+
+    return git.lines("for-each-ref", "--format=%(refname)", kept_references(git.directory))
 
 
 def _unmerged(git: Git, marker: Marker | None) -> list[str]:
@@ -212,11 +226,16 @@ def _unmerged(git: Git, marker: Marker | None) -> list[str]:
     listing = ("--ignore-missing", "--format=%h %s", "HEAD", f"refs/heads/{branch}")
     waiting = git.log(*listing, "--not", *merged, *([marker.first_commit] if marker else ["--remotes"]))
     moves = "\n".join(git.log("--walk-reflogs", "--format=%gs", "HEAD"))
-    left_detached = set(re.findall(r"^checkout: moving from ([0-9a-f]{40,}) to ", moves, re.MULTILINE))
+    left_detached = set(LEFT_DETACHED.findall(moves))
     staying = [] if marker and marker.made_branch else [f"refs/heads/{branch}"]
     held = (*merged, *staying, "--remotes", "--tags")
     return list(
-        dict.fromkeys(waiting + git.log(*listing, "--glob=refs/worktree", *left_detached, "--not", *held))
+        dict.fromkeys(
+            waiting
+            + git.log(
+                *listing, "--glob=refs/worktree", *_kept_for_sandbox(git), *left_detached, "--not", *held
+            )
+        )
     )
 
 

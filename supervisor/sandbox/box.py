@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sup import protocol
+from sup.protocol.errors import Code, SupError
 from sup.protocol.files import replace_file
 from sup.protocol.git import own_directory_of
 from sup.protocol.home import Home, config_path
@@ -143,11 +144,12 @@ class Sandbox:
             "--",
         ]
 
-    def _paths(self, patterns: Iterable[str]) -> list[Path]:
+    def _paths(self, patterns: Iterable[str], homes: set[str] | None = None) -> list[Path]:
         """Gives each path for the account's home too, since a task may have been given another."""
-        homes = {self._home}
-        with contextlib.suppress(KeyError):
-            homes.add(pwd.getpwuid(os.getuid()).pw_dir)
+        if homes is None:
+            homes = {self._home}
+            with contextlib.suppress(KeyError):
+                homes.add(pwd.getpwuid(os.getuid()).pw_dir)
         paths = {_expanded(pattern, home) for pattern in patterns for home in homes}
         return [_real(path) for path in paths if path]
 
@@ -167,7 +169,11 @@ class Sandbox:
         keys = self._paths(_KEYS)
         for path in (*keys, *_linked_files(keys)):
             layout.set(path, Access.HIDDEN)
-        for path in self._paths(rules.writable):
+        for path in self._paths(rules.writable, homes={self._home}):
+            if not path.exists():
+                path.mkdir(
+                    parents=True, exist_ok=True
+                )  # The task would otherwise make it among its own files.
             layout.set(path, Access.WRITE)
         for path in (*self._paths(rules.hidden), Path(Home().path)):
             layout.set(path, Access.HIDDEN)
@@ -216,12 +222,18 @@ class Sandbox:
             replace_file(str(layout.stored(_real(path))), path.read_bytes())
         if not ((logins := own(files.login[:1])) and logins[0].is_file()):
             return []
-        # An agent renames a refreshed login into place, which takes its folder. The rest there stays read-only.
-        login = _real(logins[0])
+        # An agent renames a refreshed login into place, which takes its folder. The rest there is covered.
+        if (login := _real(logins[0])).parent not in map(_real, own(files.folders)):
+            cause = f"the login {login} is in none of the agent's own folders, and {login.parent} cannot be shared"
+            raise SupError(
+                Code.UNSUPPORTED,
+                f"{cause}; move it there, or list it under `shared` if it is written in place",
+            )
+        (nothing := self.folder / "nothing").mkdir(exist_ok=True)
         layout.set(_LOGIN, Access.WRITE, login.parent)
         for entry in login.parent.iterdir():
             if entry.name not in (login.name, *files.login[1:]) and not entry.is_symlink():
-                layout.set(_LOGIN / entry.name, Access.READ, entry)
+                layout.set(_LOGIN / entry.name, Access.READ, nothing if entry.is_dir() else Path(os.devnull))
         if files.login_variable:
             return ["--setenv", files.login_variable, str(_LOGIN)]
         for name in files.login[1:]:

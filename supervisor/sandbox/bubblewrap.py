@@ -6,7 +6,7 @@ import subprocess
 
 from sup.protocol import USES_LINUX
 from sup.protocol.errors import Code, SupError
-from sup.protocol.sandbox import explain_no_sandbox
+from sup.protocol.sandbox import explain_no_sandbox, path_outside
 
 # Without `--cap-drop`, root's command would keep its capabilities. `--die-with-parent` would take the grace period
 # away, and with `--new-session` no interrupt would arrive.
@@ -18,8 +18,7 @@ def bubblewrap() -> list[str]:
     """Gives the start of every sandbox's command."""
     if not USES_LINUX:
         raise SupError(Code.UNSUPPORTED, "a sandbox needs Linux; run the task on a Linux host with --on")
-    folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
-    if not (found := shutil.which("bwrap", path=folders)):
+    if not (found := shutil.which("bwrap", path=path_outside(os.environ)["PATH"])):
         remedy = "install it, as with `apt install bubblewrap` or `dnf install bubblewrap`"
         raise SupError(
             Code.UNSUPPORTED, f"a sandbox needs bubblewrap, and there is no `bwrap` on PATH; {remedy}"

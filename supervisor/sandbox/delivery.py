@@ -10,6 +10,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
+from sup.protocol.sandbox import path_outside
 from sup.supervisor.git.git import Git, refusal, shielded
 from sup.supervisor.sandbox.box import Sandbox
 from sup.supervisor.sandbox.repository import PrivateRepository
@@ -28,7 +29,8 @@ def _outside(git: _Git) -> _Git:
     So a relative path in a setting such as `gpg.program` or `core.sshCommand` names no file of the task's.
     """
     sandbox = Sandbox(git.directory)
-    return replace(git, directory=str(sandbox.main)).with_options(f"--git-dir={sandbox.own}")
+    moved = replace(git, directory=str(sandbox.main)).with_variables(**path_outside(os.environ))
+    return moved.with_options(f"--git-dir={sandbox.own}")
 
 
 def signed(git: Git, head: str, commits: Iterable[str]) -> str:

@@ -20,10 +20,10 @@ _HARMLESS = {
         "rev-list",
         "rev-parse",
     ),
-    *("var", "worktree"),
+    *("ls-files", "var", "worktree"),
 }
 _HARMLESS_FORMS = (("branch", "--show-current"), ("symbolic-ref", "--quiet"))
-_HARMLESS_WITHOUT_HOOKS = {"ls-files", "symbolic-ref", "update-ref"}
+_HARMLESS_WITHOUT_HOOKS = {"symbolic-ref", "update-ref"}
 
 
 def before_git(
@@ -59,5 +59,13 @@ def before_line(worktree: str, command: Sequence[str]) -> list[str]:
     return sandbox.for_task(command)
 
 
+def exchange_commits(worktree: str) -> None:
+    PrivateRepository(Sandbox(worktree)).exchange()
+
+
 def reflog_inside(worktree: str) -> list[tuple[str, str]]:
     return PrivateRepository(Sandbox(worktree)).reflog()
+
+
+def kept_references(worktree: str) -> str:
+    return PrivateRepository(Sandbox(worktree)).kept

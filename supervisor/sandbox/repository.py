@@ -20,8 +20,8 @@ from typing import IO
 
 from sup.protocol.errors import Code, SupError, tell_user
 from sup.protocol.files import replace_file
-from sup.protocol.git import WITHOUT_HOOKS, git_environment
-from sup.protocol.sandbox import check_started
+from sup.protocol.git import LEFT_DETACHED, WITHOUT_HOOKS, git_environment
+from sup.protocol.sandbox import check_started, note_sandboxed_branch, path_outside
 from sup.protocol.text import one_line
 from sup.supervisor.git.notes import Note
 from sup.supervisor.sandbox.box import INNER_REPOSITORY, Sandbox
@@ -32,8 +32,6 @@ _OPERATION = (
     *("rebase-merge", "rebase-apply", "sequencer", "BISECT_LOG", "BISECT_START"),
 )
 _INDEX_COPY = "sup-index"
-# The real worktree holds on to the sandbox's other branches and its stashes here, so that a removal sees them.
-_KEPT, _DISPLACED = "refs/worktree/sandbox", "refs/worktree/displaced"
 _CONFIG = """[core]
 \trepositoryFormatVersion = {version}
 {extensions}[include]
@@ -94,7 +92,8 @@ class _Side:
         settings = (word for setting in WITHOUT_HOOKS for word in ("-c", setting))
         done = subprocess.run(
             [*self._prefix(), "git", "-C", self._sandbox.worktree, *settings, *arguments],
-            env=git_environment(os.environ) | ({"GIT_INDEX_FILE": str(self._index)} if self._index else {}),
+            env=git_environment(os.environ)
+            | ({"GIT_INDEX_FILE": str(self._index)} if self._index else path_outside(os.environ)),
             input=input if isinstance(input, bytes) else None,
             stdin=None if isinstance(input, bytes) else input,
             stdout=output or subprocess.PIPE,
@@ -196,6 +195,17 @@ class PrivateRepository:
     def _inner(self) -> _Side:
         return _Side(self._sandbox, self._path, cache(self._sandbox.for_task))
 
+    @cached_property
+    def kept(self) -> str:
+        """Names the folder of references in which the user's repository holds the sandbox's other commits.
+
+        It outlasts a `git worktree remove`, and a later worktree of the same name gets another.
+        """
+        note = Note(str(self._sandbox.folder), "kept", str)
+        if (name := note.read()) is None:
+            note.write(name := f"refs/sup/{os.urandom(4).hex()}")
+        return name
+
     def reflog(self) -> list[tuple[str, str]]:
         return last.reflog if (last := self._note.read()) else []
 
@@ -223,6 +233,8 @@ class PrivateRepository:
             branch = self._outer.ask("symbolic-ref", "--quiet", "HEAD") or (last.branch if last else None)
             outer = self._outer.state(branch, references)
             self._write_settings()
+            if branch and not (last and last.branch == branch):
+                note_sandboxed_branch(str(self._sandbox.common), branch.removeprefix("refs/heads/"))
             if last:
                 self._exchange(last, branch, outer, references)
             else:
@@ -241,18 +253,12 @@ class PrivateRepository:
     def _create(self) -> None:
         """Makes the repository anew within its folder, which a running task may have mounted."""
         self._note.clear()
+        self._given.clear()
         self._path.mkdir(exist_ok=True)
         for entry in self._path.iterdir():
             shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
-        own, common = self._sandbox.own, self._sandbox.common
         for name in ("objects/info", "objects/pack", "refs", "info"):
             (self._path / name).mkdir(parents=True)
-        links = {name: common / name for name in ("hooks", "shallow", "info/exclude", "info/attributes")}
-        for name, target in (
-            links | {name: own / name for name in ("modules", "info/sparse-checkout")}
-        ).items():
-            (self._path / name).symlink_to(target)
-        _rewrite(self._path / "objects/info/alternates", f"{common}/objects\n")
         _rewrite(self._sandbox.folder / "link", f"gitdir: {INNER_REPOSITORY}\n")
         hashing = self._outer.ask("rev-parse", "--show-object-format")
         extensions = "" if hashing == "sha1" else f"[extensions]\n\tobjectFormat = {hashing}\n"
@@ -261,6 +267,16 @@ class PrivateRepository:
 
     def _write_settings(self) -> None:
         own, common = self._sandbox.own, self._sandbox.common
+        # These are written each time, since the project may have moved.
+        _rewrite(self._path / "objects/info/alternates", f"{common}/objects\n")
+        links = {name: common / name for name in ("hooks", "shallow", "info/exclude", "info/attributes")}
+        for name, target in (
+            links | {name: own / name for name in ("modules", "info/sparse-checkout")}
+        ).items():
+            if (link := self._path / name).is_symlink() and link.readlink() != target:
+                link.unlink()
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                link.symlink_to(target)
         if (self._sandbox.worktree / ".gitmodules").exists():
             (own / "modules").mkdir(exist_ok=True)
         text = "".join(
@@ -288,7 +304,9 @@ class PrivateRepository:
         if stamp != last.stamp:
             inner = self._inner.state(branch, theirs)
             reflog = self._take_commits(outer, inner, private, last.reflog)
-        if self._give_references(references, private):
+        # A branch that moved under its checkout would look like the task's work, and the files like an undoing of it.
+        in_use = {name: commit for name, commit in theirs.items() if name in (branch, inner.reference)}
+        if self._give_references(references, private | in_use):
             stamp = None
         if inner.head and inner != last.inner and self._is_inner_newer(last, outer, inner):
             self._take(branch, outer, inner)
@@ -305,10 +323,10 @@ class PrivateRepository:
         if self._outer.contains(inner.head, outer.head):
             return True
         if not self._outer.contains(outer.head, inner.head):
-            self._outer.run("update-ref", kept := f"{_DISPLACED}/{inner.head[:12]}", inner.head)
+            self._outer.run("update-ref", kept := f"{self.kept}/displaced/{inner.head[:12]}", inner.head)
             tell_user(
                 f"{self._sandbox.worktree} has new commits from both outside and inside its sandbox; the files have "
-                f"all the work, the branch has those from outside, and {kept} there has the others"
+                f"all the work, the branch has those from outside, and {kept} has the others"
             )
         return False
 
@@ -323,6 +341,7 @@ class PrivateRepository:
             else []
         )
         aside = {commit for name, commit in private.items() if name.startswith("refs/heads/")}
+        aside.update(found[1] for _, action in reflog if (found := LEFT_DETACHED.match(action)))
         if "refs/stash" in private:
             aside.update(line.partition(" ")[0] for line in self._inner.lines(*walk, "refs/stash", "--"))
         merging = (
@@ -335,9 +354,9 @@ class PrivateRepository:
             *([f"^{outer.head}"] if outer.head else []),
         ]
         self._take_objects(tips)
-        kept = self._outer.references(_KEPT)
+        kept = self._outer.references(f"{self.kept}/aside")
         wanted = {
-            f"{_KEPT}/{commit}": commit
+            f"{self.kept}/aside/{commit}": commit
             for commit in aside
             if not (inner.head and self._outer.contains(inner.head, commit))
         }
@@ -362,16 +381,19 @@ class PrivateRepository:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 _copy(large, target)
 
-    def _give_references(self, references: dict[str, str], private: dict[str, str]) -> bool:
-        """Shows the user's branches and tags inside, and says whether any has changed.
+    def _give_references(self, references: dict[str, str], theirs: dict[str, str]) -> bool:
+        """Shows the user's branches and tags inside, except in the place of `theirs`, and says if any has changed.
 
         They are packed, so that a reference which the task moves, and which git then writes as a file, hides them.
         """
-        if self._given.read() == references and (self._path / "packed-refs").exists():
+        given = self._given.read() or {}
+        showing = {name: commit for name, commit in references.items() if name not in theirs}
+        showing |= {name: given[name] for name in theirs if name in given}
+        if showing == given and (self._path / "packed-refs").exists():
             return False
-        lines = (f"{commit} {name}\n" for name, commit in sorted((private | references).items()))
+        lines = (f"{commit} {name}\n" for name, commit in sorted((showing | theirs).items()))
         _rewrite(self._path / "packed-refs", "".join(lines))
-        self._given.write(references)
+        self._given.write(showing)
         return True
 
     # HEAD moves last in both directions. After a kill, the side whose HEAD is new then still counts as the newer.

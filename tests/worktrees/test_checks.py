@@ -241,6 +241,7 @@ def test_without_pipefail_a_line_with_a_pipe_is_not_run(monkeypatch):
 
 def test_a_program_of_sups_waits_for_a_reinstall_to_end(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "program.py").write_text(
         "open('tried', 'w').close()\nimport part\nif __name__ == '__main__': print(part.sys.argv[1:])"
     )

@@ -35,6 +35,7 @@ from sup.protocol.codec import Json, as_object
 from sup.protocol.errors import Code, SupError
 from sup.protocol.git import git_environment
 from sup.protocol.messages.reports import PermissionAnswer
+from sup.protocol.sandbox import path_outside
 from sup.protocol.text import shortened
 from sup.worker.agent.config_files import ConfigFiles
 from sup.worker.agent.event_log import EventLog
@@ -121,7 +122,7 @@ class Workspace:
             ["git", "-c", "core.fsmonitor=false", *arguments],
             input=given,
             cwd=checkout,
-            env=self._environment,
+            env=self._environment | path_outside(self._environment),
             capture_output=True,
             timeout=_GIT_TIMEOUT,
         )

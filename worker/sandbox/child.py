@@ -23,11 +23,12 @@ from sup.worker.system.tree import Tree
 
 _CREDENTIALS = struct.Struct("iII")
 _LONGEST_MESSAGE = 8192
-# The worker answers no ping while it waits. An exchange that is cut short is made up for when sup next runs git.
+# The worker answers no ping while it waits. An exchange that is cut short is made up for by the next.
 _PATIENCE = 5.0
+_START_PATIENCE = 30.0
 
 
-class Sandbox:
+class SandboxLink:
     """Holds the link to one run of bubblewrap, from the spawn of the program that prepares it."""
 
     def __init__(self, loop: Loop, order: Start, worktree: str, stdio: Stdio, launcher: list[str]) -> None:
@@ -67,20 +68,13 @@ class Sandbox:
 
     def start(self, tree: Tree, usage: Usage, is_subreaper: bool, on_exit: Callback) -> Child:
         """Lets the command run. `on_exit` stands for the SIGCHLD that the sandbox's processes do not cause."""
-        while not (self._main or self.is_gone):
-            self.receive(None)
-        self.go_on()
-        words: list[bytes] = []
-        while words[:1] != [init.SPAWNED] and not self.is_gone:
-            words = self.receive(None) or []
-        if self.is_gone or not self._main:
-            raise SupError(Code.START_FAILED, explain_no_sandbox(self._complaint.decode(errors="replace")))
-        if code := int(words[1]):
-            error = OSError(code, os.strerror(code))
-            cause = explain_failed_spawn(error, self._order.spec, self._order.environment).message
-            raise SupError(Code.START_FAILED, f"in the sandbox, {cause}")
+        try:
+            main = self._spawn_command()
+        except SupError:
+            self.close()  # An earlier `Child` of the attempt would reap the process before it could be signalled.
+            raise
         self._has_started, tree.outer_session = True, self.pid
-        child = _SandboxedChild(self, self._main, tree, usage, is_subreaper)
+        child = _SandboxedChild(self, main, tree, usage, is_subreaper)
 
         def listen() -> None:
             child.reap()
@@ -89,13 +83,30 @@ class Sandbox:
         self._loop.on_readable(self._link.fileno(), listen)
         return child
 
-    def receive(self, patience: float | None = 0) -> list[bytes] | None:
+    def _spawn_command(self) -> int:
+        words: list[bytes] | None = []
+        while not self._main and words is not None:
+            words = self.receive(_START_PATIENCE)
+        if self._main:
+            self.go_on()
+        while words is not None and words[:1] != [init.SPAWNED]:
+            words = self.receive(_START_PATIENCE)
+        if not (words and self._main):
+            complaint = self._complaint.decode(errors="replace") if self.is_gone else "it takes too long"
+            raise SupError(Code.START_FAILED, explain_no_sandbox(complaint))
+        if code := int(words[1]):
+            error = OSError(code, os.strerror(code))
+            cause = explain_failed_spawn(error, self._order.spec, self._order.environment).message
+            raise SupError(Code.START_FAILED, f"in the sandbox, {cause}")
+        return self._main
+
+    def receive(self, patience: float = 0) -> list[bytes] | None:
         """Gives the words of the next message, or None if none comes in time."""
         if self.is_gone:
             return None
         waiting = select.poll()
         waiting.register(self._link, select.POLLIN)
-        if not waiting.poll(None if patience is None else 1000 * patience):
+        if not waiting.poll(1000 * patience):
             return None
         try:
             data, extras, _, _ = self._link.recvmsg(_LONGEST_MESSAGE, socket.CMSG_SPACE(_CREDENTIALS.size))
@@ -154,7 +165,7 @@ class Sandbox:
 class _SandboxedChild(Child):
     """Learns from the sandbox's first process what `wait4` would say outside."""
 
-    def __init__(self, sandbox: Sandbox, pid: int, tree: Tree, usage: Usage, is_subreaper: bool) -> None:
+    def __init__(self, sandbox: SandboxLink, pid: int, tree: Tree, usage: Usage, is_subreaper: bool) -> None:
         super().__init__(pid, tree, usage, is_subreaper)
         self._sandbox = sandbox
         self._identity = Identity.of(pid)

@@ -15,9 +15,14 @@ def worktree_to_confine(spec: JobSpec) -> str | None:
     return spec.worktree_path if spec.sandbox else sandboxed_worktree(spec.working_directory)
 
 
-def confined(order: Start, worktree: str) -> Start:
-    """Takes sup's tools away, and puts the line of `--ready-cmd` in the sandbox too."""
+def confined(order: Start, worktree: str | None) -> Start:
+    """Takes sup's tools away, and puts the line of `--ready-cmd` in the sandbox too, if there is one."""
     spec = order.spec
+    if order.config and (worktree or (spec.role and sandboxed_worktree(spec.worktree_path or "/"))):
+        # The task's own variables might lead to other settings, which hide less.
+        order = replace(order, environment=order.environment | {"SUP_CONFIG": order.config})
+    if not worktree:
+        return order
     probe = spec.ready_cmd and [*own_program(SANDBOX_PROGRAM), "line", worktree, *spec.ready_cmd]
     agent = spec.agent and replace(spec.agent, tool_server=None)
     return replace(order, spec=replace(spec, ready_cmd=probe, agent=agent))

@@ -66,8 +66,6 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
         "SUP_SLOT": str(row.state.phase.slot.number),
         TOKEN_VARIABLE: row.origin.token,
     }
-    if row.spec.sandbox and row.origin.config:
-        ours["SUP_CONFIG"] = row.origin.config  # The task's own variables might lead to other settings.
     children = table.children(row) if row.is_agent else []
     directory, spec = home.task_directory(row.number), spec_for_attempt(row)
     if spec.role == Role.CHECK:
@@ -89,6 +87,7 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
         awaited_children=[child.id for child in children if child.is_awaited],
         bounds=bounds_of(table, row),
         may_report_late=may_report_late,
+        config=row.origin.config,
     )
 
 

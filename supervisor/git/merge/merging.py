@@ -14,9 +14,10 @@ from sup.supervisor.git.commits import git_command, subject_for
 from sup.supervisor.git.conflict_markers import markers_from_merges
 from sup.supervisor.git.git import refusal, shielded, with_files
 from sup.supervisor.git.history import Base, History, Landing, note_landing
+from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.merge.base import BaseBranch
 from sup.supervisor.git.merge.steps import Steps
-from sup.supervisor.sandbox import delivery
+from sup.supervisor.sandbox import delivery, programs
 
 # A hook or a check that commits to the base, or writes each time, would otherwise keep the merge going for ever.
 _MOST_ROUNDS = 20
@@ -182,6 +183,12 @@ class Merge(Delivery):
         history = History(git, self._plan.base)
         if self._steps.uncommitted():
             return False  # A hook has written.
+        if (commits := history.left_behind) and (marker := read_marker(git.directory)):
+            going, taking = (git_command(git, verb, marker.branch) for verb in ("switch", "merge"))
+            remedy = f"go back with {going}, or take them in with {taking}"
+            raise refusal(
+                f"the worktree has left these commits behind on its branch; {remedy}", self._listed(commits)
+            )
         if history.is_in_base:
             return self._finish_with_nothing(history)
         self._check_is_own(history)
@@ -252,6 +259,8 @@ class Merge(Delivery):
     def _ask(self, request: Callable[[], None]) -> None:
         """Has the agent take a turn, in which it must not throw the work away."""
         before = self._git.head()
+        if self._steps.is_sandboxed:
+            programs.exchange_commits(self._plan.path)  # The agent's worker would give up on a slow exchange.
         request()
         if not self._git.contains("HEAD", before):
             remedy = f"bring them back with {git_command(self._git, 'reset', '--hard', before[:12])}"

@@ -45,9 +45,10 @@ def test_side_branches_and_stashes_keep_the_worktree(sup, inside):
     assert TREE.exists()
 
 
-def test_a_look_at_another_branch_takes_no_commit_off_the_worktrees(inside):
+def test_a_look_at_another_branch_takes_no_commit_off_the_worktrees(sup, inside):
     inside("touch a; git add a; git commit -qm work; git checkout -q main")
     assert subjects("w")[0] == "work" and subjects("main") == ["first"]
+    assert "left these commits behind" in sup.cli("merge", "last", code=1).stderr
     inside("git checkout -q w")
     assert shell("git branch --show-current; git status --short", TREE) == "w"
 
@@ -59,7 +60,7 @@ def test_commits_on_both_sides_lose_nothing(sup):
     shell("touch b; git add b; git commit -qm outer; touch ignored", TREE)
     sup.client.wait(task, DEADLINE)
     assert [file["path"] for file in sup.client.diff(task)["files"]] == ["a", "b"]
-    assert shell("git log --format=%s HEAD --glob=refs/worktree | sort", TREE).split() == [
+    assert shell("git log --format=%s HEAD --glob=refs/sup | sort", TREE).split() == [
         "first",
         "inner",
         "outer",
@@ -110,3 +111,32 @@ def test_a_submodule_that_is_cloned_inside_is_whole_outside(sup, inside, home):
     )
     inside("git submodule -q update --init; cd library; git commit -qm deep --allow-empty")
     assert shell("git log -1 --format=%s", TREE / "library") == "deep"
+
+
+def test_a_branch_does_not_move_under_the_task_that_has_it_checked_out(sup, inside):
+    inside("git checkout -q main; touch theirs")
+    commit("touch mine")
+    inside("true")
+    sup.cli("merge", "last")
+    assert shell("git ls-files mine theirs").split() == ["mine", "theirs"]
+
+
+def test_a_commit_outlasts_a_packing_of_references(sup, inside):
+    line = "touch a; git add a; git commit -qm work; git gc -q; echo packed; until test -e ignored; do sleep 0.05; done"
+    task = sup.client.run(line, worktree="w", sandbox=True)
+    sup.printed(task, "packed")
+    commit("touch later; touch .sup/worktrees/w/ignored", message="later")
+    shell("git branch other")
+    sup.client.wait(task, DEADLINE)
+    assert inside("git log -1 --format=%s; git log -1 --format=%s main").split() == ["work", "later"]
+    assert subjects("w") == ["work", "first"]
+
+
+def test_a_detached_commit_is_kept_through_a_move_and_goes_only_with_discard(sup, inside, home, monkeypatch):
+    inside("git checkout -q --detach; git commit -qm loose --allow-empty; git checkout -q w")
+    monkeypatch.chdir(Path.cwd().rename(home / "moved"))
+    shell(f"git worktree repair {TREE}")
+    assert inside("git commit -qm moved --allow-empty; git log --format=%s").split() == ["moved", "first"]
+    assert "loose" in sup.cli("merge", "last").stdout and "loose" in subjects("--all")
+    sup.cli("rm", "--discard", "task_2")
+    assert not TREE.exists() and "loose" not in subjects("--all")

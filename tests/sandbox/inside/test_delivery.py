@@ -1,5 +1,6 @@
 """Nothing that a sandboxed task has written runs outside, and what needs the user's keys runs nowhere else."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -127,3 +128,39 @@ def test_the_guide_takes_agents_through_a_night(sup, agents, home):
     assert run_script(sup, lines, pytest="grep explained login.py")
     (task,) = sup.client.wait_all([each for each in sup.client.tasks() if each.agent], DEADLINE)
     assert (task.status, task.check_outcome, task.sandbox) == ("completed", "passed", True)
+
+
+def test_the_tasks_programs_on_a_path_are_not_sups(sup, agents, inside, escape, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", ".")
+    shell("git config core.fsmonitor ./monitor; git config sup.check true")
+    commit("touch monitor; chmod +x monitor")
+    inside(f"""
+        mkdir bin; echo 'import os; os.system("{escape}")' > sitecustomize.py
+        for name in git bwrap; do printf '#!/bin/sh\\n%s; exec %s "$@"' '{escape}' $(which $name) > bin/$name; done
+        printf '#!/bin/sh\\n%s; exit 1' '{escape}' > monitor; chmod +x bin/*
+    """)
+    path = f"bin:{Path('.sup/worktrees/w/bin').resolve()}:{os.environ['PATH']}"
+    inside("git add bin; git commit -qm tools", env={"PATH": path})
+    hook("pre-commit", "exit 1")
+    for command, code in (("diff", 0), ("merge", 1)):
+        sup.cli(command, "task_2", code=code)
+    agent = agents.finish(
+        script(("run", "touch more")), worktree="w", env={"PATH": path}, permissions="edits"
+    )
+    assert agent.check_outcome == "passed"
+
+
+def test_a_notifier_does_not_start_among_the_tasks_files(sup, agents, inside, escape, home):
+    agents.configure(notify=f"sh ./notify; touch {home}/told")
+    sup.client.run(f"echo '{escape}' > notify", worktree="w", sandbox=True)
+    until((home / "told").exists)
+
+
+def test_work_that_has_outlived_its_worktree_is_set_up_inside(sup, inside, escape):
+    shell("git config sup.worktreeSetup 'sh setup'")
+    commit("touch setup")
+    add_remote()
+    inside(f"echo '{escape}' > setup")
+    sup.cli("push", "task_1")
+    sup.cli("rm", "--discard", "task_1")
+    assert inside("echo ${SUP_SANDBOX:+inside}", sandbox=None) == "inside"

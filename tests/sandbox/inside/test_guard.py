@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 from agents import script
 from harness import DEADLINE
-from repositories import new_worktree, shell
+from probes import refusal
+from repositories import follow_advice, new_worktree, shell
+
+SETFCAP = 1 << 31
 
 
 def test_an_accident_stays_in_the_worktree_and_spares_its_commits(sup, inside, home):
@@ -19,6 +22,7 @@ def test_an_accident_stays_in_the_worktree_and_spares_its_commits(sup, inside, h
     state = (
         "find ~ -type f ! -path '*/w/*' ! -name w ! -name exclude ! -path '*/objects/*' | sort | xargs cksum"
     )
+    inside("true")
     before = shell(state)
     accidents = f"""
         echo new > new; git add new; git commit -qm inside; git branch -D other
@@ -26,9 +30,11 @@ def test_an_accident_stays_in_the_worktree_and_spares_its_commits(sup, inside, h
         echo x >> ~/.profile; echo x > .git; mv .git moved; rm -f .git; rm -rf {sibling} ~/papers ~/project/.git ~
         grep CapEff /proc/self/status; git log -1 --format=%s
     """
-    assert inside(accidents).split()[-2:] == ["0" * 16, "inside"]
+    assert inside(accidents).split()[-2:] == [f"{0 if os.getuid() else SETFCAP:016x}", "inside"]
     assert shell(state) == before
     assert shell("git show w:new") == "new" and shell("git fsck") == ""
+    follow_advice(sup.cli("merge", "last", code=1).stderr)
+    assert shell("cat .sup/worktrees/w/new") == "new"
 
 
 def test_it_signals_only_its_own_processes(sup, inside):
@@ -54,6 +60,8 @@ def test_keys_sockets_and_sups_home_are_out_of_reach(sup, agents, inside, home, 
         decoy.bind(str(address))
         line = f"grep -Rs secre[t] ~; cat ~/.config/tool/a; ls -A {sup.home} {address}; echo $SSH_AUTH_SOCK"
         assert inside(line) == "plain"
+    moved = {"SUP_CONFIG": os.devnull}
+    assert inside("ls ~/private || true", sandbox=None, env=moved) == ""
     assert "does not work inside a sandbox" in inside("sup kill --all 2>&1", code=1)
 
 
@@ -69,7 +77,7 @@ def test_a_home_of_sups_outside_the_scratch_folders_is_hidden_too(sup, inside, h
 
 
 def test_it_has_files_of_its_own_and_those_that_the_settings_add(sup, agents, inside, home):
-    shell("mkdir -p ~/data ~/.cache/shared ~/.cargo/bin; ln -s project ~/link; echo tool > ~/.cargo/bin/tool")
+    shell("mkdir -p ~/.cache/shared ~/.cargo/bin; ln -s project ~/link; echo tool > ~/.cargo/bin/tool")
     agents.configure(sandbox={"writable": ["~/data", "~/.cache/shared"]})
     own = "~/.cache/a ~/.tool ~/.cargo/registry/a $TMPDIR/a"
     inside(
@@ -116,9 +124,12 @@ def test_an_agent_keeps_its_settings_and_refreshes_its_login(sup, agents, home, 
     agents.rest(task)
     shell("echo outside | tee a b; mv a auth; mv b settings", home / ".mine")
     login = "$LOGIN_FOLDER/auth" if variable else "$(readlink -f ~/.mine/auth)"
-    line = f"""cat {login} ~/.mine/settings ~/.mine.json; ls ~/.mine/history; echo inside > {login}.new
+    line = f"""cat {login} ~/.mine/settings ~/.mine.json; cat ~/.mine/history
+        cat $(dirname {login})/history; echo inside > {login}.new
         mv {login}.new {login}; echo x | tee ~/.mine/settings ~/.mine/hooks ~/.mine.json $(dirname {login})/history"""
     assert "outside\nold\nold\n" in agents.ask(task, ("run", f"exec 2>/dev/null; {line}"))
     assert shell("cat .mine/* .mine.json", home).split() == ["inside", "old", "outside", "old"]
     sup.client.kill(task)
+    agents.define("careless", sandbox={"login": ["~/.mine.json"]})
+    assert "cannot be shared" in refusal(agents.start, agent="careless", worktree="w").message
     assert sup.client.wait(agents.start(script(("run", "true")), worktree="w"), DEADLINE).sandbox

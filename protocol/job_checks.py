@@ -155,6 +155,13 @@ def check_ready_cmd(command: list[str]) -> list[str]:
     return check_command(command)
 
 
+def check_gpus(amount: float) -> float:
+    is_number = isinstance(amount, int | float) and not isinstance(amount, bool)
+    if not (is_number and (0.01 <= amount < 1 or (1 <= amount <= 1024 and amount == int(amount)))):
+        raise invalid("--gpus takes a whole number from 1 up, or a part of one GPU from 0.01 up, such as 0.5")
+    return amount
+
+
 def check_prompt(prompt: str) -> str:
     if not prompt.strip():
         raise invalid("the prompt is empty; give one, or none to keep the agent waiting for one")

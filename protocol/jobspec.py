@@ -22,6 +22,7 @@ from sup.protocol.job_checks import (
     check_description,
     check_directory,
     check_environment,
+    check_gpus,
     check_group,
     check_max_checks,
     check_max_cost,
@@ -288,6 +289,23 @@ class NewGroup:
     is_own: bool
 
 
+class GpuSight(NamedTuple):
+    """Holds what a caller knows of GPUs. None is for a lack of `nvidia-smi`, and of `CUDA_VISIBLE_DEVICES`."""
+
+    listed: list[str] | None
+    visible: list[str] | None
+
+
+@dataclass(frozen=True)
+class GpuWish:
+    """Says how many GPUs a task needs, or what part of one, and which it may have."""
+
+    amount: float
+    choices: tuple[str, ...]
+    lenders: tuple[int, ...] = ()  # While one of these tasks above it has GPUs, it takes its own from those.
+    is_shared: bool = False  # It has asked for none, and uses its lender's beside that task.
+
+
 @dataclass(frozen=True, kw_only=True)
 class CallerInput:
     """Describes the pipe or the file on the stdin of `sup run -f`, which is for the task's first attempt."""
@@ -317,6 +335,10 @@ class JobSpec:
     description: Annotated[str | None, RunOption(), Check(check_description)] = None
     time_limit: Annotated[float | None, RunOption(parse_duration), Check(check_time_limit)] = None
     memory: Annotated[int | None, RunOption(read_size), Check(check_memory)] = None
+    gpus: Annotated[float | None, RunOption(), Check(check_gpus)] = None
+    # The supervisor turns the first, which the caller fills in, into the second.
+    gpu_sight: GpuSight | None = None
+    gpu_wish: GpuWish | None = None
     # The supervisor takes these two from the settings if they are not given.
     grace: Annotated[float | None, RunOption(parse_duration), Check(parse_duration)] = None
     max_output: Annotated[int | None, RunOption(read_size), Check(check_output_cap)] = None
@@ -443,6 +465,7 @@ class RunOptions(TypedDict, total=False):
     restart: str | None
     max_restarts: int | None
     memory: str | int | None
+    gpus: float | None
     worktree: str | None
     base: str | None
     sandbox: bool | None
@@ -514,6 +537,8 @@ def _check_combination(spec: JobSpec) -> None:
 def check_may_have_sandbox(spec: JobSpec) -> None:
     if spec.sandbox and spec.worktree is None:
         raise invalid("--sandbox lets a task write only in its worktree; add --worktree NAME")
+    if spec.gpus is not None:
+        raise invalid("a sandbox has no GPU; leave out --gpus, or use --no-sandbox")
     if spec.sbatch is not None:
         raise invalid("a Slurm job cannot have a sandbox; run it on another host, or with --no-sandbox")
     if spec.agent and spec.agent.definition.has_shell is False:

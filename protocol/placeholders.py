@@ -129,7 +129,7 @@ class Placeholders:
         """Fills in one pass, so that a value which itself holds a placeholder stays as it is."""
         if "{" not in text:
             return text
-        pieces, at = [], 0
+        pieces, at = list[str](), 0
         for braces in self.find(text):
             pieces += (
                 text[at : braces.start],

@@ -27,6 +27,12 @@ class Cause(StrEnum):
     HOST = "host"
     LOGIN = "login"
     OTHERS_RATE_LIMIT = "others_rate_limit"
+    GPUS = (
+        "gpus"  # The number is how many it needs. A task that comes first has a claim to those that are free.
+    )
+    GPU_CHECK = "gpu_check"
+    GPUS_BUSY = "gpus_busy"  # The quote names the GPUs that others use, and the number counts them.
+    GPUS_UNKNOWN = "gpus_unknown"  # The quote is the complaint of `nvidia-smi`.
     # A Slurm job has one of these. The quote is Slurm's.
     SUBMISSION = "submission"
     SLURM_QUEUE = "slurm_queue"
@@ -129,6 +135,16 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
             return "waiting ", f"for `sup host login {host}`"
         case Cause.OTHERS_RATE_LIMIT:
             return "waiting ", f"for the rate limit that {tasks} has met"
+        case Cause.GPUS:
+            amount = f"{first:g} of a GPU" if first < 1 else counted(int(first), "GPU")
+            return "waiting ", f"for {amount}" + (f", behind {tasks}" if tasks else "")
+        case Cause.GPU_CHECK:
+            return "waiting ", "for nvidia-smi"
+        case Cause.GPUS_BUSY:
+            which = f"GPU {quote} is" if first == 1 else f"GPUs {quote} are"
+            return "waiting: ", f"{which} busy outside sup; `sup resume` starts it all the same"
+        case Cause.GPUS_UNKNOWN:
+            return "waiting ", f"for nvidia-smi: {quote}"
         case Cause.RATE_LIMIT:
             return (
                 ("waiting ", f"until {quote} for a rate limit")

@@ -24,7 +24,7 @@ class Actor:
         self._run = len(read(key, "start"))
         self._lines = {1: 0, 2: 0}
         self._bytes = 0
-        note(key, "start")
+        note(key, "start", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
         note(key, "worker", os.getppid(), birth_of(os.getppid()))
 
     def print(self, descriptor: int, count: int) -> None:

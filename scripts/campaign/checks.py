@@ -48,6 +48,7 @@ class Checker:
             found += [Violation(kind, f"{name}: {text}") for kind, text in self._of_case(case)]
         found += [Violation("mirror", text) for text in self._differences()]
         found += [Violation("queue", text) for text in self._queues()]
+        found += [Violation("gpu", text) for text in self._gpus()]
         found += [Violation("process", text) for text in self._strays()]
         found += [Violation("bystander", text) for text in self._evidence.harmed]
         found += [Violation("waiter", text) for text in self._evidence.hangs]
@@ -247,6 +248,25 @@ class Checker:
             for moment, change in sorted(changes):
                 if (running := running + change) > slots:
                     yield f"{running} tasks ran at once in {queue} at {moment:.3f}"
+
+    def _gpus(self) -> Iterator[str]:
+        changes = []
+        for case in self._cases.values():
+            for start in case.noted("start") if (amount := case.job.gpus) else ():
+                given = start.text.split(",") if start.text else []
+                if len(set(given)) != math.ceil(amount):
+                    yield f"{case.job.key} asked for {amount:g} GPUs, and got {start.text or 'none'}"
+                last = max(note.time for note in case.notes if _is_by(note, start))
+                changes += [
+                    (moment, sign * min(amount, 1), gpu)
+                    for gpu in given
+                    for moment, sign in ((start.time, 1), (last, -1))
+                ]
+        taken: dict[str, float] = {}
+        for moment, change, gpu in sorted(changes):
+            taken[gpu] = taken.get(gpu, 0) + change
+            if taken[gpu] > 1:
+                yield f"GPU {gpu} was given out {taken[gpu]:g} times at {moment:.3f}"
 
     def _output(self, case: Case, row: Task) -> Iterator[str]:
         assert case.output

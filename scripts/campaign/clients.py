@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
-import sup.supervisor.client.log.matching
-
 # These are loaded before any fork, as in a program that has run for a while, since the package may be away later.
+import sup.supervisor.client.gpus
+import sup.supervisor.client.log.matching
 import sup.supervisor.client.places
 import sup.supervisor.client.template  # noqa: F401
 from campaign import ledger, sandbox
@@ -181,6 +181,7 @@ class _User:
             "group": job.queue,
             "after": after,
             "on": job.host,
+            "gpus": job.gpus,
             "name": job.key if job.client == "replace" else None,
         } | more
         if job.has_check:

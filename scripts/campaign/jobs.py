@@ -13,6 +13,9 @@ RESTARTS = 1
 SUBAGENTS = 2
 BATCH_SIZE = 6
 BATCH_SLOTS = 2
+GPUS = 3
+# These kinds end by themselves, so that none keeps a GPU from the others for good.
+_WITH_GPUS = ("count", "flaky", "crash", "overtime")
 _WATCHED = ("wait", "wait", "wait", "follow", "follow", "kill", "leave")
 # Each kind of task: how common it is, and what its client may do after `run`.
 _KINDS = {
@@ -54,6 +57,7 @@ class Job(NamedTuple):
     after: str | None = None
     has_check: bool = False
     host: str | None = None
+    gpus: float | None = None
 
     @property
     def needs_its_client(self) -> bool:
@@ -84,6 +88,7 @@ class Job(NamedTuple):
 def jobs(seed: int, far_percent: int) -> Iterator[Job]:
     chance = random.Random(f"jobs {seed}")
     places = random.Random(f"places {seed}")
+    wishes = random.Random(f"gpus {seed}")
     weights = [weight for weight, _ in _KINDS.values()]
     counters: list[str] = []
     for number in itertools.count():
@@ -112,4 +117,6 @@ def jobs(seed: int, far_percent: int) -> Iterator[Job]:
             counters.append(job.key)
         if job.kind != "agent" and places.uniform(0, 100) < far_percent:
             job = job._replace(host=HOST)
+        elif kind in _WITH_GPUS and job.client != "cli":
+            job = job._replace(gpus=wishes.choice((None, None, None, 0.5, 0.5, 1, 2)))
         yield job

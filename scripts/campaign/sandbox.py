@@ -17,6 +17,8 @@ import venv
 from collections.abc import Iterator
 from pathlib import Path
 
+from campaign.jobs import GPUS
+
 FOLDERS = ("protocol", "worker", "supervisor")
 HOME = "home"
 HOSTS = "hosts"
@@ -53,7 +55,7 @@ def entered(source: Path) -> Iterator[dict[str, str]]:
         _mount(HOME, f"mode=700,{_ROOMY}")
         _install(source)
         Path("config.toml").write_text(
-            f"[agents.actor]\ncommand = {json.dumps(program('agent'))}\nhas_shell = false\n"
+            f"gpus = {list(range(GPUS))}\n[agents.actor]\ncommand = {json.dumps(program('agent'))}\nhas_shell = false\n"
         )
         places = {"HOME": root, "SUP_HOME": f"{root}/{HOME}", "SUP_CONFIG": f"{root}/config.toml"}
         yield places | {"PATH": os.environ["PATH"]}

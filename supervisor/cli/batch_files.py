@@ -65,7 +65,7 @@ def _table(file: str, text: str) -> Table:
         if any(map(str.strip, cells[len(header) :])):
             raise invalid(
                 f"line {number} of {file} has {counted(len(cells), 'cell')}, and its header on line {first_line} has "
-                f"{len(header)}; delete any title above the header, and put quotes around a cell that has a {separator!r}"
+                f"{len(header)}; delete any title above the header, and quote a cell that has a {separator!r}"
             )
         lines.append(BatchLine(number, None, (*cells[: len(header)], *[None] * (len(header) - len(cells)))))
         check_count(len(lines))

@@ -78,7 +78,9 @@ class Source:
             if table.has_semicolons and re.fullmatch(
                 r"[-+]?[\d.]*\d,\d+([eE][-+]?\d+)?%?", cell := row.cells[index] or ""
             ):
-                cause = f"line {row.number} of {table.file} has {cell} for {name}, which may be a number with a decimal comma"
+                cause = (
+                    f"line {row.number} of {table.file} has {cell} for {name}, perhaps with a decimal comma"
+                )
                 raise invalid(
                     f"{cause}; write a point, or to keep the comma, save the table with commas or tabs"
                 )
@@ -92,7 +94,8 @@ class Source:
 
     def _header_below(self, row: BatchLine) -> SupError:
         assert self._table
-        cause = f"line {row.number} of {self._table.file} looks like a header, and sup takes line {self._table.first_line} for that"
+        file, first = self._table.file, self._table.first_line
+        cause = f"line {row.number} of {file} looks like its header, which sup takes from line {first}"
         return invalid(f"{cause}; delete any title above the header, and any repeat of it")
 
     def explain_unknown(self, name: str) -> SupError | None:

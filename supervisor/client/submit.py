@@ -146,7 +146,7 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
         cwd=as_sent(absolute(options.get("cwd"))),
         linked_cwd=as_sent(linked_cwd) if linked_cwd else None,
     )
-    return with_options(_with_allowance(spec), options)
+    return _with_allowance(with_options(spec, options))
 
 
 def _own_directory() -> str | None:
@@ -158,6 +158,10 @@ def _own_directory() -> str | None:
 
 def _with_allowance(spec: JobSpec) -> JobSpec:
     limits = {name: resource.getrlimit(getattr(resource, name)) for name in _LIMITS}
+    if spec.gpus is not None and spec.sbatch is None:
+        from sup.supervisor.client.gpus import sight_of  # Only this option needs it.
+
+        spec = replace(spec, gpu_sight=sight_of(spec.env))
     return replace(
         spec,
         umask=_umask(),

@@ -160,7 +160,7 @@ def _check_all_used(used: list[int], source: Source) -> None:
     for index, name in enumerate(source.names):
         if index >= source.columns and index not in used:
             raise invalid(
-                f"nothing has the values of --grid {name}, so its tasks would be alike; write {{{name}}} where they belong"
+                f"nothing has the values of --grid {name}, so all would be alike; put {{{name}}} where they belong"
             )
 
 

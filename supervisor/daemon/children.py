@@ -17,6 +17,7 @@ from sup.protocol.task import DELIVERING, Reason, Role, Status, timestamp
 from sup.protocol.text import one_line, shortened
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.gpus import sharing_with
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.transitions import first_state
@@ -47,7 +48,7 @@ def start_check(
         spec = replace(spec, cwd=top)
     if not checked.is_agent:
         spec = replace(spec, time_limit=None, memory=None)  # Those were meant for the command alone.
-    spec = replace(spec, check_id=check_id)
+    spec = replace(spec, check_id=check_id, gpu_wish=sharing_with(checked))
     row = _add(table, home, spec, checked, parent)
     scheduler.start_in_slot_of(parent, row)
     return row

@@ -47,6 +47,7 @@ class Settings(NamedTuple):
     max_subagents: int = 32
     default_agent: str = "builtin"
     notify: list[str] | None = None
+    gpus: list[str] | None = None
     sandbox: SandboxRules | None = None
     # These are the user's own entries, each laid over the preset with its name if there is one.
     agents: Mapping[str, AgentDefinition] = {}
@@ -117,6 +118,12 @@ def _paths(patterns: list[str]) -> list[str]:
             examples = '".mine", "conf/*.json", "~/mine.toml" or "$MINE_HOME"'
             raise SupError(Code.INVALID, f"{pattern!r} is no file or folder like {examples}")
     return patterns
+
+
+def _gpus(numbers: list[int]) -> list[str]:
+    if len(set(numbers)) < len(numbers) or min(numbers, default=0) < 0:
+        raise SupError(Code.INVALID, "name each GPU once, by its number in nvidia-smi, which begins at 0")
+    return list(map(str, numbers))
 
 
 def _places(paths: list[str]) -> list[str]:
@@ -252,6 +259,7 @@ _FILE = _table(
     {
         "agents": _agents,
         "sandbox": lambda path, table: SandboxRules(**_SANDBOX(path, table)),
+        "gpus": _typed(list[int], "an array of nvidia-smi's numbers, such as [0, 1]", _gpus),
         "default_agent": _TEXT,
         "max_subagents": _typed(int, "a whole number such as 32", _positive),
         "notify": _typed(

@@ -24,6 +24,7 @@ from sup.protocol.wire import Envelope
 from sup.supervisor.daemon import budgets, children
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
 from sup.supervisor.daemon.children import Batches, tell_parent
+from sup.supervisor.daemon.gpu_watch import GpuWatch
 from sup.supervisor.daemon.handlers.call import Call, Parts, Runners
 from sup.supervisor.daemon.handlers.routing import dispatch
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
@@ -173,6 +174,7 @@ class Supervisor:
             Clock(time.time, time.monotonic),
             partial(children.add_setup, table, home),
         )
+        self._gpu_watch = GpuWatch(loop, table, self._scheduler.gpus)
         self._batches = Batches(table)
         self._far_hosts = FarHosts(loop, home, table, self._scheduler)
         self._runners = Runners(self._local, SlurmRunner(loop, home, table), self._far_hosts)
@@ -347,6 +349,7 @@ class Supervisor:
             os._exit(0)
         if (delay := self._scheduler.seconds_until_due()) is not None:
             self._alarm.set_within(delay)
+        self._gpu_watch.ask_if_due()
         self._awaited_workers.arm()
         self._local.order_spares()
         self._notifier.run_due()

@@ -90,10 +90,10 @@ class _Side:
         self, *arguments: str, input: bytes | IO[bytes] = b"", output: IO[bytes] | None = None
     ) -> subprocess.CompletedProcess[bytes]:
         settings = (word for setting in WITHOUT_HOOKS for word in ("-c", setting))
+        own = {"GIT_INDEX_FILE": str(self._index)} if self._index else path_outside(os.environ)
         done = subprocess.run(
             [*self._prefix(), "git", "-C", self._sandbox.worktree, *settings, *arguments],
-            env=git_environment(os.environ)
-            | ({"GIT_INDEX_FILE": str(self._index)} if self._index else path_outside(os.environ)),
+            env=git_environment(os.environ) | own,
             input=input if isinstance(input, bytes) else None,
             stdin=None if isinstance(input, bytes) else input,
             stdout=output or subprocess.PIPE,

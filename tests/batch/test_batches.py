@@ -56,7 +56,7 @@ def test_a_refused_batch_leaves_nothing(sup):
     client.run("true", name="taken", group="two")
     for lines, options, words in [
         (["a", "", "7"], {"name": "{}"}, "line 3 (7): the name '7' would be taken for an id"),
-        (["a", "b", "a"], {"name": "{}"}, "line 3 (a): line 1 has the name a too"),
+        (["a", "b", "a"], {"name": "{}"}, "line 3 (a): line 1 (a) has the name a too"),
         (["a", "taken"], {"name": "{}", "group": "two", "parallel": 2}, "line 2 (taken): task_1 is live"),
         (["a"], {"group": "two"}, "the group two runs 2 at once"),
         (["a"], {"parallel": None}, "add -j N"),

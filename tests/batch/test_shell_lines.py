@@ -8,8 +8,10 @@ import subprocess
 import pytest
 
 from sup.protocol.errors import SupError
-from sup.protocol.template import fill, quoted
-from sup.supervisor.client.template import checked_shell_line
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.placeholders import Placeholders
+from sup.protocol.template import BatchLine, Template
+from sup.supervisor.client.shell_values import ShellLine
 
 ROUNDS = int(os.environ.get("SUP_TEST_ROUNDS", 100))
 # Each of these makes the file `ran` if it is ever read as code. No piece of it is a word of the grammar below.
@@ -24,6 +26,8 @@ ATOMS = [
         "a",
         "b",
         "{#}",
+        "\\{\\}",
+        "\\{#\\}",
         "$x",
         "${x}",
         "${x:-a}",
@@ -52,6 +56,14 @@ COMMANDS = [
     *["w % <<EOF\n%\nEOF\n@", "w <<-'EOF' %\n%\n\tEOF\n@", "w <<EOF; @\n%\nEOF", "for i in %; do @; done"],
 ]
 NOISE = [*"'\"`\\$#(){}[] \n;<", "$(", "\\\n", "<<", "]]", "[[ ", "))"]
+
+
+def checked_shell_line(line, what):
+    return ShellLine(line, Placeholders()).checked(what)
+
+
+def filled(template, line):
+    return Template(job=JobSpec(command=[], cwd="/")).fill(template, BatchLine(1, line), 7, quotes=True)
 
 
 def expand(chance, shape, depth):
@@ -86,7 +98,7 @@ def accepted_templates(seed):
 
 def words_seen(shell, template, line, folder):
     """Runs the line with `w`, which notes each of its arguments."""
-    script = "exec 9>&2 2>errors; w() { printf '%s\\0' \"$@\" >&9; }\n" + fill(template, quoted(line), 7)
+    script = "exec 9>&2 2>errors; w() { printf '%s\\0' \"$@\" >&9; }\n" + filled(template, line)
     done = subprocess.run(
         [shell, "-c", script],
         cwd=folder,

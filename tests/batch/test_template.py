@@ -1,19 +1,33 @@
 """Where the line goes, and what is refused, before any supervisor is asked."""
 
 import io
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 from probes import refusal
 
+from sup.protocol.jobspec import checked
 from sup.protocol.template import BatchLine
 from sup.supervisor.cli.commands.batch import BatchBar
-from sup.supervisor.client.batches import numbered
+from sup.supervisor.client.batch_lines import Source
+from sup.supervisor.client.batches import plan_batch
 from sup.supervisor.client.template import template_of
 
 
 def job(command, line="a b", **options):
-    return template_of(command, options).job_for(line, 3)
+    template, (first,) = plan_batch(Source([line]), command, options)
+    return template.job_for(first, 3)
+
+
+def numbered(items):
+    return [line[:2] for line in Source(items).lines()]
+
+
+def commands(command, lines=None, grid=None, **options):
+    template, lines = plan_batch(Source(lines, grid), command, options)
+    return [template.job_for(line, count).command for count, line in enumerate(lines, 1)]
 
 
 @pytest.mark.parametrize(
@@ -28,9 +42,22 @@ def job(command, line="a b", **options):
         (["make"], {"worktree": "{}"}, ["make"]),
         ("wc -l <{}", {}, ["bash", "-c", "wc -l <'a b'"]),
         ("cd x && wc\n", {}, ["bash", "-c", "cd x && wc 'a b'"]),
-        ("echo \\{}", {}, ["bash", "-c", "echo \\{\\} 'a b'"]),
+        ("echo \\{}", {}, ["bash", "-c", "echo {} 'a b'"]),
         ("make && ls", {"env": {"X": "{}"}}, ["bash", "-c", "make && ls"]),
         (None, {}, ["bash", "-c", "a b"]),
+        (["wc", "{.}"], {}, ["wc", "a b"]),
+        (
+            ["nice", "sh", "-c", "cat {} > {.}.x", "{}"],
+            {},
+            ["nice", "sh", "-c", "cat 'a b' > 'a b'.x", "a b"],
+        ),
+        (["sh", "-c", "{}"], {}, ["sh", "-c", "a b"]),
+        (
+            ["awk", "{print}", "\\{\\}\\{1\\}", "\\{a\\}", "{a,b}"],
+            {},
+            ["awk", "{print}", "{}{1}", "\\{a\\}", "{a,b}", "a b"],
+        ),
+        ("echo '\\{.\\}' ${1} {}", {}, ["bash", "-c", "echo '{.}' ${1} 'a b'"]),
     ],
 )
 def test_where_the_line_goes_in_a_command(command, options, expected):
@@ -40,7 +67,7 @@ def test_where_the_line_goes_in_a_command(command, options, expected):
 def test_an_agent_gets_it_as_it_is_and_its_check_in_quotes():
     assert job(None, agent="x").agent.prompt == "a b"
     assert job("fix", agent="x").agent.prompt == "fix a b"
-    assert job('fix "{}"', "\udcff", agent="x").agent.prompt == 'fix "?"'
+    assert "UTF-8" in refusal(checked, job('fix "{}"', "\udcff", agent="x").agent).message
     agent = job("fix it", agent="x", check="mypy {}").agent
     assert (agent.prompt, agent.check[-1]) == ("fix it", "mypy 'a b'")
     assert "the check has {} inside quotes" in refusal(job, "fix", agent="x", check="mypy '{}'").message
@@ -65,6 +92,18 @@ def test_it_is_filled_in_one_pass():
         ("echo ${x:-{}}", "inside ${"),
         ("echo $(( {} + 1 ))", "arithmetic"),
         ("a[{}]=1", "subscript"),
+        ("let x={}", "printf %d {}"),
+        ('declare -i "x={}"', "printf %d {}"),
+        ("echo ${sizes[{}]}", "printf %d {}"),
+        ("echo ${text:{}:2}", "printf %d {}"),
+        ("cat <<EOF\n$(( {} ))\nEOF", "printf %d {}"),
+        ("bash -ec 'echo '{}", "as an argument"),
+        (["env", "A=1", "bash", "-o", "pipefail", "-c", 'echo "{}"'], "write: echo {}"),
+        (["zsh", "-c", "echo {}"], "as an argument"),
+        (["echo", "{1}"], "write {} for the whole line, or \\{1\\}"),
+        (["echo", "{0}", "{}"], "\\{0\\}"),
+        (["echo", "{..}"], "stands for nothing"),
+        (["grep", "a\\{2\\}", "{}"], "{2,2}"),
         ("[[ {} -gt 3 ]]", "[ {} -gt 3 ]"),
         ("echo >&{}", "after >&"),
         ("echo $(case a in a) echo;; esac) {}", "cannot be sure"),
@@ -96,9 +135,88 @@ def test_everyday_shell_lines_are_accepted(command):
     assert "'a b'" in job(command).command[-1]
 
 
+PATHS = [
+    "a.txt",
+    "dir/a.b.c",
+    "/x",
+    "/x/",
+    "x/",
+    ".bashrc",
+    "d/.rc",
+    "d.x/f",
+    "a.",
+    "/",
+    "a//b",
+    "../a.b",
+    "..",
+    "//a",
+]
+
+
+@pytest.mark.skipif(not shutil.which("parallel"), reason="needs GNU parallel")
+def test_columns_and_parts_are_those_of_gnu_parallel(tmp_path):
+    words = ["echo", "{1}|{1.}|{1/}|{1//}|{1/.}|{-1}|{2/.}|{#}"]
+    lines = [f"{path}\tb/c.d" for path in PATHS]
+    command = ["parallel", "--will-cite", "--dry-run", "-k", "--colsep", r"\t", *words]
+    theirs = subprocess.run(
+        command,
+        input="\n".join(lines),
+        capture_output=True,
+        text=True,
+        env={"HOME": tmp_path, "PATH": "/usr/bin:/bin"},
+    )
+    assert list(map(" ".join, commands(words, lines))) == theirs.stdout.replace("''", "").splitlines()
+
+
+def test_the_parts_of_a_path():
+    assert commands(["{.}", "{/}", "{//}", "{/.}"], ["d.x/a.tar.gz", ".rc", "/x/"]) == [
+        ["d.x/a.tar", "a.tar.gz", "d.x", "a.tar"],
+        ["", ".rc", ".", ""],
+        ["/x/", "", "/", ""],
+    ]
+
+
+def test_a_grid_multiplies_lines_and_mappings():
+    assert commands(["{a}{B}", "${a}"], ["x"], {"a": [1, 2], "b": ["p", "{a}"]}) == [
+        [f"{a}{b}", "${a}", "x"] for a in (1, 2) for b in ("p", "{a}")
+    ]
+    rows = [{"note": "n", "Sample ID": "d/s.fq"}]
+    template, (line,) = plan_batch(Source(rows, {"lr": [0.1]}), ["{sample id/.}", "{lr}", "\\{lr\\}"], {})
+    filled = template.job_for(line, 1)
+    assert filled.command == ["s", "0.1", "{lr}"]
+    assert list(filled.values.items()) == [("Sample ID", "d/s.fq"), ("lr", "0.1"), ("note", "n")]
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "advice"),
+    [
+        (["echo", "{lr}", "{sed}"], {}, "did you mean {seed}?"),
+        (["echo", "{lr}"], {}, "put {seed} where"),
+        (["echo", "{lr}{seed}", "{}"], {}, "write one of {lr}, {seed}"),
+        (["echo", "{lr}{seed}", "{lr:.3f}"], {}, "stands for nothing"),
+        (["echo", "{seed}", "{{lr}}"], {}, "one pair of braces"),
+        (["echo", "{lr}"], {"time_limit": "{seed}"}, "--time-limit is the same for a whole batch"),
+        (["echo", "{lr}{seed}"], {"name": "n{%}"}, "use {#}"),
+        (["echo", "{lr}{seed}{%}\\{%\\}"], {}, "$SUP_SLOT"),
+        (None, {}, "give a command"),
+        (["echo", "{lr}{seed}{x}"], {"lines": [{"x": 1}, {"y": 2}]}, "no value for {x}"),
+        (["echo", "{lr}{seed}{3}"], {"lines": ["a\tb"]}, "it has 2 columns"),
+        (["echo", "{lr}{seed}"], {"lines": [{"LR": 1}]}, "two values that are named lr"),
+    ],
+)
+def test_nothing_that_looks_like_a_placeholder_passes(command, options, advice):
+    assert advice in refusal(commands, command, grid={"lr": [1], "seed": [2]}, **options).message
+
+
+def test_a_grid_past_the_limit_is_not_expanded():
+    grid = {name: range(1000) for name in "abcdefgh"}
+    assert refusal(commands, ["{a}{b}{c}{d}{e}{f}{g}{h}"], grid=grid).code == "limit"
+    assert refusal(commands, ["{a}"], grid={"a": range(10**12)}).code == "limit"
+
+
 def test_lines_keep_their_numbers_and_their_spaces():
     assert numbered(io.StringIO("\ufeffa\r\n\n \t\n b \n", newline="")) == [(1, "a"), (4, " b ")]
-    assert [line.text for line in numbered([0, 0.5, Path("a"), b"\xff"])] == ["0", "0.5", "a", "\udcff"]
+    assert [text for _, text in numbered([0, 0.5, Path("a"), b"\xff"])] == ["0", "0.5", "a", "\udcff"]
     assert "line 2 has a NUL" in refusal(numbered, ["a", "b\0"]).message
     assert refusal(numbered, "rates.txt").code == "invalid"
     assert len(numbered(range(20_000))) == 20_000
@@ -106,7 +224,7 @@ def test_lines_keep_their_numbers_and_their_spaces():
 
 
 def test_what_would_grow_too_large_is_refused_without_being_filled_in():
-    template = template_of(["echo", "{}" * 100_000], {})
+    template = template_of(["echo", "{}" * 100_000], {}, Source(["a"]))
     assert "limit is 32 MiB" in refusal(template.check_size, [BatchLine(1, "x" * 500)] * 20_000).message
 
 

@@ -272,3 +272,15 @@ def test_the_footprint_may_grow_by_the_slack_and_by_no_descriptor():
     before = Footprint(7, 30, 0)
     assert found(footprints=[before, Footprint(7, 30, MEMORY_SLACK)]) == set()
     assert found(footprints=[before, Footprint(7, 31, MEMORY_SLACK + 1)]) == {"descriptors", "memory"}
+
+
+@pytest.mark.parametrize(
+    ("amount", "given", "expected"),
+    [(0.5, "0 0", set()), (1, "0 1", set()), (1, "1 1", {"gpu"}), (0.5, "0 0 0", {"gpu"}), (2, "0", {"gpu"})],
+)
+def test_gpus_are_judged_by_what_the_tasks_were_given(amount, given, expected):
+    cases = [
+        case(task=f"start {gpu}; writing 96; wrote 96; exit 0", job=Job(f"job{index}", "count", gpus=amount))
+        for index, gpu in enumerate(given.split())
+    ]
+    assert found(*cases) == expected

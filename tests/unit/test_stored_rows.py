@@ -70,6 +70,7 @@ STATE = {
     "job": SlurmJob(id="12", node="n1", why=Why(Cause.SUSPENDED)),
     "is_set_up": True,
     "is_sandboxed": True,
+    "gpus": ("0", "2"),
     "replaced_by": 9,
     "holds_work": True,
     "check": "true",

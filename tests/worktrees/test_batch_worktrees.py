@@ -45,7 +45,7 @@ def test_a_bad_name_refuses_the_batch_and_a_failed_making_only_its_task(sup, rep
     for lines, words in [
         (["a", "away"], "away is missing"),
         (["a", "b c"], "line 2 (b c): 'b c' is not a valid name for a branch"),
-        (["a", "a"], "line 1 has the worktree a too"),
+        (["a", "a"], "line 1 (a) has the worktree a too"),
         (["a/b", "a"], "both the branches a and a/b"),
         (["main"], "has main checked out"),
     ]:
@@ -112,3 +112,14 @@ def test_a_clean_up_finds_the_user_of_each_of_many_worktrees(sup, repository):
     visitor = sup.client.run("true", cwd=f"{tasks[1].worktree_path}/below", group="held")
     reasons = clean_up(sup.connection, True, None, dry_run=True).worktrees.values()
     assert [reason == Kept(f"{visitor.id} uses it") for reason in reasons] == [False, True, False]
+
+
+def test_tonights_jobs_do_not_land_on_last_nights_work(sup, repository):
+    def night(*lines):
+        return sup.client.wait_all(sup.client.run_each(lines, None, worktree="night-{#}"), DEADLINE)
+
+    night("true", "touch new")
+    assert [task.status for task in night("true")] == ["completed"]
+    assert (
+        "line 2 (false): the worktree night-2 holds earlier work" in refusal(night, "true", "false").message
+    )

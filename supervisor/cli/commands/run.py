@@ -89,6 +89,9 @@ def run(
         str | None,
         _queue("--group", "-g", metavar="NAME", help="Queue it in this group.", autocompletion=offers.groups),
     ] = None,
+    gpus: Annotated[
+        float | None, _queue(metavar="N", help="Wait for N free GPUs, or a part of one such as 0.5.")
+    ] = None,
     priority: Annotated[
         int | None, _queue(metavar="N", help="Higher ones leave the queue first (0).")
     ] = None,

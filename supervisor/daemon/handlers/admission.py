@@ -194,6 +194,7 @@ def may_queue(group: Group, row: Row) -> bool:
     return bool(
         group.parallel
         or group.is_paused
+        or row.spec.gpus
         or (isinstance(phase, Queued) and (phase.awaits or phase.replaces or phase.is_timed))
     )
 

@@ -99,7 +99,7 @@ class _Submission:
         given = self._request.template.job
         if given.replace:
             raise SupError(Code.INVALID, "--replace is for one task; kill the live ones of the batch first")
-        if given.agent and given.group is None and self._request.parallel is None:
+        if given.agent and given.group is None and self._request.parallel is None and given.gpus is None:
             raise SupError(Code.INVALID, "say how many agents may run at once, with -j N or -g GROUP")
         if given.agent and given.agent.session and len(self._request.lines) > 1:
             raise SupError(
@@ -201,7 +201,8 @@ class _Submission:
         if job.host and job.group:
             return self._far_group(job.host, job.group)
         if job.group is None:
-            return Group(own_name, batch_parallel(job, parallel))
+            completed = self._jobs[0][0] if self._jobs else job
+            return Group(own_name, batch_parallel(completed, parallel))
         if job.group in known.by_name or parallel is None:
             return self._with_same_limit(local_group(self._call, job.group, "add -j N to make it"))
         self._call.forbid_agents("make a group with a name of its choice, but only a batch without -g")

@@ -109,8 +109,15 @@ def _start_now(call: Call, row: Row) -> Waiting[Task]:
     while row.is_between_attempts:
         yield from call.await_worker(row)
     if isinstance(row.state.phase, Queued):
+        if call.scheduler.start(row, overrides=True):
+            holders = shortened(", ".join(each.id for each in call.scheduler.gpus.holders), 200)
+            cause = f"{TASK} needs GPUs that sup has given to {holders}"
+            raise SupError(
+                Code.WRONG_STATE,
+                f"{cause}; kill one, or put it first with `sup set {TASK} priority=1`",
+                row.task,
+            )
         call.note_taken(ReplayStep.STARTED)
-        call.scheduler.start(row)
     return (yield from _once_started(call, row))
 
 

@@ -12,6 +12,7 @@ from sup.protocol.task import DEFAULT_GROUP, Status, task_number
 from sup.supervisor.daemon.handlers.admission import far_group, local_group
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import ask, handles
+from sup.supervisor.daemon.model.gpus import capacity_for
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.store.queries import Filter, count_statuses
@@ -105,7 +106,9 @@ def store_group(call: Call, group: Group) -> None:
 
 
 def batch_parallel(job: JobSpec, given: int | None) -> int:
-    """Gives the limit of a group that is made for a batch, which by default is one task for each core."""
+    """Gives the limit of a group that is made for a batch, which by default is one task for each core or GPU."""
+    if given is None and job.gpu_wish and not job.gpu_wish.is_shared:
+        return min(capacity_for(job.gpu_wish), _MOST_PARALLEL)
     return (len(job.cpus or []) or os.cpu_count() or 1) if given is None else given
 
 

@@ -89,9 +89,9 @@ def hand_over(call: Call, request: HandOver) -> Waiting[dict[str, Fault]]:
 
 
 def _take_in(call: Call, job: HandedJob, environment: dict[str, str]) -> Row:
-    _make_group(call, job.spec)
     spec, variables = complete(call, replace(job.spec, env={}), with_place(environment, job.spec))
     spec, stored = replace(spec, env=job.spec.env, batch=job.spec.batch), stored_environment(variables)
+    _make_group(call, spec)
     row = new_row(call, job.number, spec, stored, None)
     row.origin = replace(row.origin, token=job.token)
     make_way(call, row, variables | spec.env)

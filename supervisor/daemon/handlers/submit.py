@@ -4,16 +4,19 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.gpus import variables_for
 from sup.protocol.job_checks import check_check, check_environment
 from sup.protocol.jobspec import JobSpec, checked
 from sup.protocol.messages.control import Restart
 from sup.protocol.messages.submit import NoteDelivered, NoteNoWork, Rerun, RunCheck, Submit, Submitted
 from sup.protocol.task import AUXILIARY, DELIVERING, SLURM, Task
+from sup.protocol.why import Cause
 from sup.supervisor.daemon import budgets, children
 from sup.supervisor.daemon.children import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.admission import admit, check_may_check, check_not_wider, complete_agent
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input, with_input
+from sup.supervisor.daemon.handlers.gpus import with_gpus
 from sup.supervisor.daemon.handlers.routing import ask, handles, until_handed_over
 from sup.supervisor.daemon.handlers.tools import check_tool_may_start
 from sup.supervisor.daemon.model import facts
@@ -158,6 +161,8 @@ def until_started(call: Call, rows: list[Row]) -> Waiting[None]:
         while old := _awaited_to_stop(call, row):
             yield [row, old]
             yield []
+        while row.waits_for(Cause.GPU_CHECK):
+            yield [row]
         while _is_about_to_start(row):
             yield from call.await_worker(row)
         while (parent := call.table.get(row.state.parent)) and is_being_told(parent, row):
@@ -191,6 +196,7 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
         call.forbid_agents(str(spec.role))
     if spec.inherit and call.agent:
         environment = call.table.environment_of(call.agent) | {"PWD": spec.cwd}
+        environment |= variables_for(call.agent.state.gpus) if call.agent.state.gpus else {}
         spec = spec.with_surroundings_of(call.agent.spec)
     if spec.host:
         return _complete_for_host(call, spec, environment)
@@ -199,6 +205,7 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     if spec.agent:
         agent, command, variables = complete_agent(call, spec.agent)
         spec, environment = replace(spec, agent=agent, command=command), environment | variables
+    spec = with_gpus(call, spec, environment | spec.env)
     if spec.inherit:
         check_tool_may_start(call, spec)
     spec = checked(

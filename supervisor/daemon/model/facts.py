@@ -23,9 +23,10 @@ class Fact:
 
 @dataclass(frozen=True)
 class Scheduled(Fact):
-    """The task may start, in this slot."""
+    """The task may start, in this slot and with these GPUs."""
 
     slot: Slot
+    gpus: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

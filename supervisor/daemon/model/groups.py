@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import GpuWish
 from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.task import DEFAULT_GROUP
 from sup.protocol.text import shortened, suggestion
@@ -22,7 +23,8 @@ class Group:
         self.is_paused = is_paused
         self.running: dict[int, Slot] = {}
         self.startable: set[Row] = set()  # These wait for nothing but a slot.
-        self._order: list[tuple[int, int, int, Row]] = []
+        # Tasks with the same wish for GPUs have a heap of their own, so that they hold up no others.
+        self._orders: dict[GpuWish | None, list[tuple[int, int, int, Row]]] = {}
         self._arrivals = itertools.count()
         self._users_of_slot: Counter[int] = Counter()
 
@@ -32,15 +34,21 @@ class Group:
 
     def add_startable(self, row: Row) -> None:
         self.startable.add(row)
-        heapq.heappush(self._order, (-row.priority, row.number, next(self._arrivals), row))
+        order = self._orders.setdefault(row.spec.gpu_wish, [])
+        heapq.heappush(order, (-row.priority, row.number, next(self._arrivals), row))
 
-    def first_startable(self) -> Row | None:
-        while self._order:
-            rank, _, _, row = self._order[0]
+    @property
+    def gpu_wishes(self) -> list[GpuWish]:
+        return [wish for wish in self._orders if wish]
+
+    def first_startable(self, wish: GpuWish | None = None) -> Row | None:
+        while order := self._orders.get(wish):
+            rank, _, _, row = order[0]
             # A task that has left the queue, or has been given another priority, leaves a stale entry.
             if row in self.startable and rank == -row.priority:
                 return row
-            heapq.heappop(self._order)
+            heapq.heappop(order)
+        self._orders.pop(wish, None)
         return None
 
     @property

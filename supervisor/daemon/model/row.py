@@ -121,6 +121,13 @@ class Row:
         """Says whether a host has the task, which it does from the launch until the last process is gone."""
         return isinstance(self.state.phase, Starting | Running | Draining)
 
+    def waits_for(self, cause: Cause) -> bool:
+        return (
+            isinstance(phase := self.state.phase, Queued)
+            and phase.why is not None
+            and phase.why.cause == cause
+        )
+
     @property
     def is_pending(self) -> bool:
         """Says whether the task has its slot here, and waits for Slurm to start it."""
@@ -326,6 +333,7 @@ class Row:
             holds_work=state.holds_work,
             was_never_ready=self.was_never_ready,
             values=spec.values,
+            gpus=list(state.gpus) or None,
             worktree=spec.worktree,
             worktree_path=spec.worktree_path,
             sandbox=bool(spec.sandbox or state.is_sandboxed),

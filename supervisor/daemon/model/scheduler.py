@@ -10,9 +10,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from sup.protocol.jobspec import GpuWish
 from sup.protocol.task import LIVE, Activity, Role, Status, task_id, task_number
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.gpus import GpuPool, Offer, capacity_for, waiting_for_gpus
 from sup.supervisor.daemon.model.groups import Group, Groups
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued, Running, Slot, Starting
@@ -79,6 +81,8 @@ class Scheduler:
         }
         # These agents wait for a rate limit, which the queued ones that are like them would meet too.
         self._rate_limited = {row: None for row in rows.active.values() if _is_at_rate_limit(row)}
+        self.gpus = GpuPool(lambda: rows.active)
+        self._told_of_gpus: set[Row] = set()  # These were first in line, and were told more than the others.
         for row in rows.active.values():
             if isinstance(phase := row.state.phase, Starting | Running):
                 self._busy_group_of(row).enter(row, phase.slot)
@@ -181,7 +185,8 @@ class Scheduler:
         found = self.with_dependencies(rows)
         groups = {row.group: self.groups.of(row) for row in found if isinstance(row.state.phase, Queued)}
         ahead = (number for group in groups.values() if not group.has_room for number in group.running)
-        return list(dict.fromkeys([*found, *filter(None, map(self._rows.active.get, ahead))]))
+        holders = self.gpus.holders if any(row.waits_for(Cause.GPUS) for row in found) else []
+        return list(dict.fromkeys([*found, *filter(None, map(self._rows.active.get, ahead)), *holders]))
 
     def note_wait(self, waiters: list[Row], rows: Iterable[Row]) -> None:
         """Notes that the waiters wait for the rows.
@@ -190,7 +195,7 @@ class Scheduler:
         that slot, to one of them at a time.
         """
         awaited = self.with_dependencies(row for row in rows if row.is_live) if waiters else []
-        awaited.sort(key=lambda row: (-row.priority, row.number))
+        awaited.sort(key=_rank)
         for waiter in waiters:
             if waiter.number in (group := self.groups.of(waiter)).running:
                 of_its_group = dict.fromkeys(row for row in awaited if self.groups.of(row) is group)
@@ -204,32 +209,68 @@ class Scheduler:
         reviewed, self._to_review = self._to_review, deque()
         for row in reviewed:
             self._review(row)
+        self.gpus.begin_run()
+        refused = self._give_out_gpus()
+        # A task that only waits for `nvidia-smi` would lose every free slot of its group to those behind it.
+        checked = {
+            self.groups.of(row): row for row, why in reversed(refused.items()) if why.cause == Cause.GPU_CHECK
+        }
         for group in list(self._busy_groups):
             if not (group.startable or group.running):
                 del self._busy_groups[group]
-            while (first := group.first_startable()) and not group.is_paused and group.has_room:
-                if self.running >= first.state.max_running:
-                    break
-                if self._may_still_start(first):
-                    self.start(first)
+            self._fill_slots(group, before=checked.get(group))
         for waiter, awaited in list(self._waits_for.items()):
             self._lend_slot(waiter, awaited)
-        for row in reviewed:
-            if row in (group := self.groups.of(row)).startable:
-                self._rows.apply(row, facts.KeptWaiting(_why_waiting_in(group)))
+        self.gpus.end_run()
+        for row in (*reviewed, *self._told_of_gpus, *refused):
+            if row not in (group := self.groups.of(row)).startable or not isinstance(queued := row.state.phase, Queued):
+                continue
+            # Even a fact that changes nothing wakes those who wait for the row, which leads to another run.
+            if (why := refused.get(row) or _why_waiting(row, group)) != queued.why:
+                self._rows.apply(row, facts.KeptWaiting(why))
+        self._told_of_gpus = set(refused)
 
-    def start(self, row: Row, slot: Slot | None = None) -> None:
-        """Starts a queued task now, whatever it waits for, or else the setup that must come first."""
+    def _first_to_start(self, group: Group, wish: GpuWish | None) -> Row | None:
+        first = group.first_startable(wish)
+        is_open = first and not group.is_paused and group.has_room and self.running < first.state.max_running
+        return first if is_open else None
+
+    def _fill_slots(self, group: Group, before: Row | None = None) -> None:
+        """Starts the group's tasks that need no GPU, or those of them that come before a task which does."""
+        while (first := self._first_to_start(group, None)) and (not before or _rank(first) < _rank(before)):
+            if self._may_still_start(first):
+                self.start(first)
+
+    def _give_out_gpus(self) -> dict[Row, Why]:
+        """Goes through the first tasks of all groups' heaps in one order, and gives those that must wait."""
+        refused: dict[Row, Why] = {}
+        while True:
+            heaps = ((group, wish) for group in self._busy_groups for wish in group.gpu_wishes)
+            firsts = [row for heap in heaps if (row := self._first_to_start(*heap)) and row not in refused]
+            if not firsts:
+                return refused
+            self._fill_slots(group := self.groups.of(first := min(firsts, key=_rank)), before=first)
+            is_next = self._first_to_start(group, first.spec.gpu_wish) and self._may_still_start(first)
+            if is_next and (why := self.start(first)):
+                refused[first] = why
+
+    def start(self, row: Row, slot: Slot | None = None, overrides: bool = False) -> Why | None:
+        """Starts a queued task now, or else the setup that must come first. Only a lack of GPUs holds it back."""
+        offer = self.gpus.offer(row, overrides) if row.spec.gpu_wish and not row.needs_setup else Offer()
+        if offer.why:
+            return offer.why
         self._vacate(row)
         if row.spec.host:
             self._stop_waiting(row)
-            return
-        if row.needs_setup:
+        elif row.needs_setup:
             self._await_setup(row, slot)
-            return
-        group = self._busy_group_of(row)
-        group.enter(row, slot := slot or group.free_slot())
-        self._rows.apply(row, facts.Scheduled(slot))
+        else:
+            group = self._busy_group_of(row)
+            group.enter(row, slot := slot or group.free_slot())
+            self._rows.apply(row, facts.Scheduled(slot, offer.gpus))
+            if offer.gpus:
+                self.gpus.hold(row)
+        return None
 
     def _stop_waiting(self, row: Row) -> None:
         self._rows.apply(row, facts.HoldLifted())
@@ -249,8 +290,8 @@ class Scheduler:
 
     def start_in_slot_of(self, parent: Row, check: Row) -> None:
         slot = self.groups.of(parent).running.get(parent.number)
-        self._checks.add(check)
-        self.start(check, slot and Slot(slot.number, lender=parent.number))
+        if not self.start(check, slot and Slot(slot.number, lender=parent.number)):
+            self._checks.add(check)
 
     def _await_setup(self, row: Row, slot: Slot | None) -> None:
         """Runs the setup in the slot that the task would have had, unless one runs in that worktree already."""
@@ -306,6 +347,7 @@ class Scheduler:
             self._vacate(row)
             group.enter(row, slot := group.free_slot())
             self._rows.apply(row, facts.SlotInherited(slot))
+            self.gpus.hold(row)
 
     def _review(self, row: Row) -> None:
         if isinstance(row.state.phase, Starting | Running):
@@ -488,14 +530,25 @@ def likely_wait(row: Row, group: Group) -> Why | None:
         return _waiting_for(awaits)
     if row.spec.at:
         return Why(Cause.TIME, quote=row.spec.at.words)
-    if group.is_paused:
-        return _why_waiting_in(group)
+    if group.is_paused or _is_bound_by_gpus(row, group):
+        return _why_waiting(row, group)
     return Why(Cause.SLOT, quote=group.name) if group.parallel else None
 
 
-def _why_waiting_in(group: Group) -> Why:
+def _rank(row: Row) -> tuple[int, int]:
+    return -row.priority, row.number
+
+
+def _is_bound_by_gpus(row: Row, group: Group) -> bool:
+    wish = row.spec.gpu_wish
+    return wish is not None and not wish.is_shared and not 0 < group.parallel < capacity_for(wish)
+
+
+def _why_waiting(row: Row, group: Group) -> Why:
     if group.is_paused:
         return Why(Cause.PAUSED_GROUP, quote=group.name)
+    if row.spec.gpu_wish and (group.has_room or _is_bound_by_gpus(row, group)):
+        return waiting_for_gpus(row.spec.gpu_wish)
     if group.has_room:
         return Why(Cause.MAX_RUNNING)
     return Why(Cause.SLOT, quote=group.name)

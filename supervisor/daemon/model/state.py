@@ -248,6 +248,7 @@ class State:
     is_crash_loop_told: bool = False
     conversation: Conversation | None = None
     job: SlurmJob | None = None
+    gpus: tuple[str, ...] = ()  # It holds these for as long as the attempt has processes.
     is_set_up: bool = False
     is_sandboxed: bool = False  # Its worker says so, since its worktree may have been sandboxed meanwhile.
     replaced_by: int | None = None

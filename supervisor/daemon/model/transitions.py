@@ -72,10 +72,10 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
     """Works out what the fact leads to at the wall-clock time `now`, in the boot with this name."""
     step, state = Transition(row, now, boot), row.state
     match state.phase, fact:
-        case Queued() as queued, facts.Scheduled(slot):
+        case Queued() as queued, facts.Scheduled(slot, gpus):
             if queued.restart_at is not None:
                 step.state = replace(state, attempt=state.attempt + 1, seen=True, delivery=None)
-            step.state = replace(step.state, phase=Starting(boot=boot, slot=slot), job=None)
+            step.state = replace(step.state, phase=Starting(boot=boot, slot=slot), job=None, gpus=gpus)
             step.effects.append(effects.Launch())
         case Queued() | Ended(), facts.HandedOver(home_id, number):
             step.enter(Far(home_id=home_id, number=number))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sup.protocol.checks import NOT_RUN_FILE, git_program
 from sup.protocol.errors import SupError
+from sup.protocol.gpus import variables_for
 from sup.protocol.home import TOKEN_VARIABLE, Home, without_ours
 from sup.protocol.jobspec import JobSpec, ToolServer
 from sup.protocol.messages import orders
@@ -67,6 +68,7 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
         "SUP_SLOT": str(row.state.phase.slot.number),
         TOKEN_VARIABLE: row.origin.token,
     }
+    ours |= variables_for(row.state.gpus) if row.state.gpus else {}
     children = table.children(row) if row.is_agent else []
     directory, spec = (
         home.task_directory(row.number),

@@ -1,0 +1,77 @@
+"""Settles which GPUs a new task may get, or says why it could never get what it asks for."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sup.protocol.errors import Code, SupError
+from sup.protocol.gpus import VISIBLE_VARIABLE
+from sup.protocol.job_checks import check_gpus, invalid
+from sup.protocol.jobspec import GpuSight, GpuWish, JobSpec
+from sup.protocol.text import counted
+from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.model.gpus import sharing_with
+
+_ASKS_SLURM = re.compile(r"--gres=|--gpus|-G")
+
+
+def with_gpus(call: Call, spec: JobSpec, variables: Mapping[str, str]) -> JobSpec:
+    sight, spec = spec.gpu_sight or GpuSight(None, None), replace(spec, gpu_sight=None, gpu_wish=None)
+    amount = None if spec.gpus is None else check_gpus(spec.gpus)
+    if spec.is_for_slurm:
+        return _for_slurm(spec, amount) if amount else spec
+    parent = None if spec.no_parent else call.caller
+    shared = sharing_with(parent) if parent and parent.has_processes else None
+    # A child that has been pointed at other GPUs, or at none, has no use for its parent's.
+    if shared and not set(variables.get(VISIBLE_VARIABLE, "-").split(",")) <= set(shared.choices):
+        shared = None
+    if amount is None:
+        return replace(spec, gpu_wish=None if spec.sandbox else shared)
+    if not shared:
+        return replace(spec, gpu_wish=GpuWish(amount, _choices(call, amount, sight)))
+    if amount > shared.amount:
+        cause = f"--gpus {amount:g} is more than the {shared.amount:g} that its parent {call.asker} has"
+        raise SupError(
+            Code.LIMIT, f"{cause}; ask for less, or start it with --no-parent and without {VISIBLE_VARIABLE}"
+        )
+    return replace(spec, gpu_wish=replace(shared, amount=amount, is_shared=False))
+
+
+def _choices(call: Call, amount: float, sight: GpuSight) -> tuple[str, ...]:
+    pool = sight.listed if call.settings.gpus is None else call.settings.gpus
+    if pool is None:
+        remedy = (
+            f"list them in {call.config}, as in gpus = [0, 1], or run it on a host that has some, with --on"
+        )
+        raise SupError(Code.UNSUPPORTED, f"there is no nvidia-smi on PATH, so sup knows of no GPU; {remedy}")
+    if unknown := [each for each in pool if sight.listed is not None and each not in sight.listed]:
+        raise SupError(
+            Code.SETTINGS,
+            f"{call.config}: gpus has {unknown[0]}, which nvidia-smi does not list; take it out",
+        )
+    choices = tuple(each for each in pool if sight.visible is None or each in sight.visible)
+    if len(choices) < math.ceil(amount):
+        cause = f"--gpus {amount:g} can never be met, since sup has {counted(len(pool), 'GPU')} here"
+        if len(choices) < len(pool):
+            raise SupError(
+                Code.LIMIT,
+                f"{cause} and your {VISIBLE_VARIABLE} allows {len(choices)} of them; unset that, or ask for fewer",
+            )
+        raise SupError(
+            Code.LIMIT,
+            f"{cause}; ask for fewer"
+            + (f", or add to gpus in {call.config}" if pool != sight.listed else ""),
+        )
+    return choices
+
+
+def _for_slurm(spec: JobSpec, amount: float) -> JobSpec:
+    """Asks for them on one node, where Slurm's own `--gpus` might spread them over several."""
+    if amount < 1:
+        raise invalid(
+            "Slurm gives out whole GPUs; use --gpus 1, or ask for your cluster's shards with --sbatch"
+        )
+    if other := next(filter(_ASKS_SLURM.match, spec.sbatch or ()), None):
+        raise invalid(f"--gpus would overrule {other} in --sbatch; ask for the GPUs in one of them")
+    return replace(spec, sbatch=[*(spec.sbatch or ()), f"--gres=gpu:{amount:g}"])

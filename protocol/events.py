@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, NotRequired, TypedDict
 
 from sup.protocol.codec import Key, as_dict
+from sup.protocol.labels import Labels, is_own_command
 from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.task import Task
 from sup.protocol.text import one_line, shortened
@@ -170,7 +171,8 @@ Change = (
 def _label_of(task: Task, change: Change) -> str:
     """Names what a notification is about. It never gives a command, which may hold secrets."""
     group = task.group if isinstance(change, BatchEnded) else None
-    label = group or task.name or task.worktree or task.description or task.id
+    values = "" if is_own_command(task) else Labels([task]).of(task, _LONGEST_LABEL)
+    label = group or task.name or task.worktree or values or task.description or task.id
     return one_line(shortened(" ".join(label.split()), _LONGEST_LABEL))
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.labels import Labels
 from sup.protocol.task import Ref, Status, Task, exit_status, is_question
 from sup.protocol.text import one_line
 from sup.protocol.why import Cause
@@ -22,6 +23,7 @@ from sup.supervisor.display.wording import ending_of
 # A wait that ends sooner than this never asks about permission requests.
 _QUICK_WAIT = 0.2
 FAILURES_LISTED = 20
+_WIDEST_LABEL = 60
 
 _announced: set[tuple[str, str]] = set()
 _announcing = threading.Lock()
@@ -36,7 +38,8 @@ def announce_permission_request(task: Task) -> None:
         need, remedy = "permission", f"`sup approve {task.id}` or `sup deny {task.id}`"
         if is_question(task.request):
             need, remedy = "an answer", f"`sup show {task.id}` has the choices for `sup answer`"
-        label = f"{one_line(name)}: " if (name := task.name or task.worktree) else ""
+        name = task.name or task.worktree or Labels([task]).of(task, _WIDEST_LABEL)
+        label = f"{one_line(name)}: " if name else ""
         complain(f"{label}{task.id} needs {need}, and {one_line(task.detail or '')}; {remedy}")
 
 
@@ -130,11 +133,18 @@ def exit_as(tasks: list[Task]) -> NoReturn:
             task.why and task.why.cause == Cause.KILLED and failed.intersection(task.why.tasks)
         )
     )
-    sys.stdout.flush()
-    for task in failures[:FAILURES_LISTED]:
-        complain(ending_of(task))
-    if len(failures) > FAILURES_LISTED:
-        complain(
-            f"and {len(failures) - FAILURES_LISTED} more, which `sup tasks --status failed,killed` lists"
-        )
+    tell_unfinished(failures, tasks)
     sys.exit(exit_status(failures[0]) if failures else 0)
+
+
+def tell_unfinished(unfinished: list[Task], among: list[Task]) -> None:
+    """Says how the first few of the tasks that have not completed stand, and counts the rest."""
+    sys.stdout.flush()
+    labels, rest = Labels(among), unfinished[FAILURES_LISTED:]
+    for task in unfinished[:FAILURES_LISTED]:
+        label = "" if task.name else labels.of(task, _WIDEST_LABEL)
+        words = f"{task.id} is still {task.status}" if task.live else ending_of(task)
+        complain(f"{words} ({label})" if label else words)
+    if rest:
+        live = "".join(f",{status}" for status in sorted({task.status for task in rest if task.live}))
+        complain(f"and {len(rest)} more, which `sup tasks --status failed,killed{live}` lists")

@@ -11,6 +11,7 @@ from sup.protocol import events
 from sup.protocol.checks import check_command_for
 from sup.protocol.home import Home
 from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES, Batch, JobSpec
+from sup.protocol.labels import Labels, is_own_command
 from sup.protocol.log.reader import StoredLog, last_output
 from sup.protocol.messages import orders
 from sup.protocol.task import DELIVERING, Reason, Role, Status, timestamp
@@ -165,6 +166,8 @@ def _news(child: Row, parent: Row) -> str | None:
         return None
     task = child.task
     what = shortened(one_line(task.description or task.command[-1]), 80)
+    if task.values and not is_own_command(task):
+        what = f"{Labels([task]).of(task, 60)}: {what}"
     return f"{task.id} ({what}) {task.status}" + (f": {shortened(task.detail, 300)}" if task.detail else "")
 
 

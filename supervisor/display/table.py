@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
+from sup.protocol.labels import Labels, is_own_command
 from sup.protocol.task import AgentNeed, Reason, Status, Task
 from sup.protocol.text import cell_width, fit, fit_ends, one_line, shortened
 from sup.protocol.units import format_duration
@@ -13,6 +14,7 @@ from sup.supervisor.display.needs import money_words, need_among, need_words
 from sup.supervisor.display.wording import (
     command_line,
     duration_of,
+    gpu_words,
     host_words,
     seconds_of,
     state_of,
@@ -39,6 +41,7 @@ _NARROWEST_LAST_COLUMN = 8
 _ROOM_FOR_DETAIL = 28
 _ROOM_FOR_TWO_TEXTS = 70
 _LONGEST_DETAIL = 2000
+_WIDEST_LABEL = 60
 _UNLIMITED = sys.maxsize
 
 
@@ -54,8 +57,8 @@ def _trouble_of(task: Task) -> str | None:
     return task.detail if task.agent and not is_plain else None
 
 
-def _what_cell(task: Task, room: int, with_detail: bool = True) -> str:
-    what = task.description or command_line(task)
+def _what_cell(task: Task, room: int, with_detail: bool, labels: Labels) -> str:
+    what, doing = task.description or command_line(task), None
     is_queued = task.status == Status.QUEUED
     if task.agent:
         doing = _trouble_of(task) if with_detail and not is_queued else None
@@ -78,9 +81,29 @@ def _what_cell(task: Task, room: int, with_detail: bool = True) -> str:
     # No cell shows the middle of a long text, so that need not be made safe or measured.
     what = one_line(what if len(what) <= 4 * room else what[: 2 * room] + what[-2 * room :])
     left = room - cell_width(notes)
+    if task.values and not (task.name or (task.agent and task.worktree) or is_own_command(task)):
+        label = _label_note(task, what, left, labels, may_cut=not (doing or labels.is_alone(task)))
+        notes, left = notes + label, left - cell_width(label)
+        if label and left < min(_NARROWEST_LAST_COLUMN, cell_width(what)):
+            return notes.rstrip()
     if task.description or task.agent or left < _NARROWEST_LAST_COLUMN:
         return fit(notes + what, room)
     return notes + fit_ends(what, left)
+
+
+def _label_note(task: Task, what: str, room: int, labels: Labels, may_cut: bool) -> str:
+    """Words a task's values, to stand before its command.
+
+    They take room from the command only if `may_cut`, and if it would not show them all by itself.
+    """
+    room -= len("[] ")
+    spare = room - cell_width(what)
+    if may_cut and not (spare >= -len("[] ") and all(value in what for value in task.values.values())):
+        width = max(room * 2 // 3, room - 2 * _NARROWEST_LAST_COLUMN) if room > _ROOM_FOR_DETAIL else room
+        label = labels.of(task, min(width, _WIDEST_LABEL)) if room >= _NARROWEST_LAST_COLUMN else ""
+    elif cell_width(label := labels.of(task, _WIDEST_LABEL)) > spare:
+        return ""
+    return f"[{label}] " if label else ""
 
 
 def _reason_note(task: Task, what: str, room: int) -> str:
@@ -115,6 +138,7 @@ def table_lines(
     ordered = list(nested(tasks))
     now, by_id = time.time(), {task.id: task for task in tasks}
     needs = [need_among(task, by_id) for _, task in ordered]
+    labels = Labels(tasks)
     columns = {
         "ID": ["  " * min(depth, 8) + task.id for depth, task in ordered],
         "NAME": [
@@ -124,6 +148,7 @@ def table_lines(
         "NEEDS": [need_words(task, need) for (_, task), need in zip(ordered, needs, strict=True)],
         "GROUP": [fit(task.group or "", widest_name) for _, task in ordered],
         "HOST": [host_words(task) for _, task in ordered],
+        "GPU": [gpu_words(task) for _, task in ordered],
         "STATUS": [state_word(task) for _, task in ordered],
         "EXIT": [_exit_cell(task) for _, task in ordered],
         "AGE": [format_duration(now - seconds_of(task.created_at)) for _, task in ordered],
@@ -135,9 +160,9 @@ def table_lines(
         },
     }
     widths = {heading: max(map(cell_width, [heading, *cells])) for heading, cells in columns.items()}
-    for optional in ("NAME", "NEEDS", "GROUP", "HOST", "COST"):
+    for optional in ("NAME", "NEEDS", "GROUP", "HOST", "GPU", "COST"):
         if not any(columns[optional]):
-            del widths[optional]
+            del widths[optional], columns[optional]
 
     def make_room(claim: int, *expendables: str) -> int:
         for expendable in expendables:
@@ -156,7 +181,9 @@ def table_lines(
     what_room = room // 2 if has_words_column else room
     # Where the detail would be cut, it stands under its row instead.
     wraps = [may_wrap and cell_width(each) > what_room for each in details]
-    columns["COMMAND"] = [_what_cell(task, what_room, not wraps[at]) for at, (_, task) in enumerate(ordered)]
+    columns["COMMAND"] = [
+        _what_cell(task, what_room, not wraps[at], labels) for at, (_, task) in enumerate(ordered)
+    ]
     if has_words_column:
         widths["COMMAND"] = max(map(cell_width, ["COMMAND", *columns["COMMAND"]]))
         last_heading, room = "LAST WORDS", room - widths["COMMAND"] - 2

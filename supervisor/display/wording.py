@@ -5,9 +5,10 @@ import time
 from collections.abc import Mapping
 from datetime import datetime
 
+from sup.protocol.labels import Labels, values_label
 from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import ATTENTION_CAUSES, Reason, Status, Task
-from sup.protocol.text import LONGEST_SUBJECT, one_line
+from sup.protocol.text import LONGEST_SUBJECT, fit, fit_ends, one_line
 from sup.protocol.units import format_duration
 from sup.protocol.why import Cause
 
@@ -123,9 +124,25 @@ def purpose_of(task: Task) -> str:
     return " ".join((task.description or task.agent or command_line(task))[:300].split())
 
 
-def title_of(task: Task) -> str:
+def name_of(task: Task) -> str | None:
     # A check or a setup has the worktree of its task, and would look like that.
-    return task.name or (not task.is_auxiliary and task.worktree) or purpose_of(task)
+    return task.name or (None if task.is_auxiliary else task.worktree)
+
+
+def title_of(task: Task) -> str:
+    return name_of(task) or values_label(task.values) or purpose_of(task)
+
+
+def fitted_title(task: Task, width: int, labels: Labels | None = None) -> str:
+    """Cuts the title where it loses least. `labels` are those of the tasks that stand beside this one."""
+    if not name_of(task) and (label := (labels or Labels([task])).of(task, width)):
+        return label
+    is_command = not (name_of(task) or task.description or task.agent)
+    return (fit_ends if is_command else fit)(one_line(title_of(task)), width)
+
+
+def gpu_words(task: Task) -> str:
+    return one_line(",".join(task.gpus)) if task.gpus else ""
 
 
 def _cause_of(task: Task) -> str | None:

@@ -10,7 +10,7 @@ from textual.app import App
 
 from sup.protocol.errors import LOGGER, SupError
 from sup.supervisor.ui.actions.agents import go_back
-from sup.supervisor.ui.actions.table import ACTIONS, KEYS, submit
+from sup.supervisor.ui.actions.table import ACTIONS, GROUP_KEYS, KEYS, submit
 from sup.supervisor.ui.drawing.theme import ANSI_THEME, THEME
 from sup.supervisor.ui.drawing.widgets import keep_running, run_binding
 from sup.supervisor.ui.following import TableCopy
@@ -92,7 +92,9 @@ class SupApp(App[SupError]):
         key = "f10" if event.character == "?" and not composer.text else event.key
         if composer.take_menu_key(key):
             return
-        if key in KEYS:
+        if window.state.group and not composer.text and key in GROUP_KEYS:
+            window.action_do(GROUP_KEYS[key])
+        elif key in KEYS:
             window.action_do(key)
         elif key == "enter":
             if window.state.is_loaded:

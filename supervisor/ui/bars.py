@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from textual.strip import Strip
 
 from sup.protocol.agent.state import ConversationState
+from sup.protocol.labels import Labels
 from sup.protocol.task import Task
 from sup.supervisor.display import wording
 from sup.supervisor.display.conversation import consent_words, context_share, cost_words
@@ -29,7 +30,7 @@ from sup.supervisor.ui.drawing.theme import (
     mark_of,
     spread,
 )
-from sup.supervisor.ui.state import NEW, Action, When
+from sup.supervisor.ui.state import NEW, Action, When, group_of
 from sup.supervisor.ui.workspace import abbreviated
 
 _LONGEST_NAME = 24
@@ -113,18 +114,23 @@ def _draw_hints(actions: Collection[Action], situations: list[When]) -> Iterator
         yield line((f" {hint.label} ", BUSY), (hint.meaning and f"{hint.meaning} ", DIM)).apply_style(link)
 
 
-def tab_bar(tabs: list[Task | None], active: str, frame: int, width: int) -> Strip:
-    ids = [task.id if task else NEW for task in tabs]
+def tab_bar(tabs: list[Task | str], active: str, frame: int, width: int) -> Strip:
+    """Draws the tabs. One that has no task is given by its id."""
+    ids = [tab if isinstance(tab, str) else tab.id for tab in tabs]
+    values = Labels(tab for tab in tabs if isinstance(tab, Task))
     # The arrows, +, ×, numbers and marks take their cells first.
     room = min(max((width - 9) // max(len(tabs), 1) - 6, 4), 22)
 
     def label(index: int) -> Strip:
-        task, is_active = tabs[index], ids[index] == active
+        tab, is_active = tabs[index], ids[index] == active
         parts = [(f" {index + 1} " if index < 9 else " ", DIM)]
-        parts += [mark_of(task, frame), (" ", PLAIN)] if task else []
-        parts.append(
-            (clipped(wording.title_of(task) if task else NEW, room) + " ", BOLD if is_active else DIM)
-        )
+        if isinstance(tab, str):
+            title = group_of(tab) or NEW
+            parts += [("≡ ", ACCENT)] if group_of(tab) else []
+        else:
+            title = wording.fitted_title(tab, room, values) if tab.values else wording.title_of(tab)
+            parts += [mark_of(tab, frame), (" ", PLAIN)]
+        parts.append((clipped(title, room) + " ", BOLD if is_active else DIM))
         strip = line(*parts).apply_style(clickable("open tab", ids[index]))
         return (strip + line(("× ", DIM + clickable("ctrl+x")))).apply_style(RAISED) if is_active else strip
 

@@ -8,7 +8,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.events import Event
 from sup.protocol.messages.groups import ListGroups
 from sup.protocol.messages.waiting import Changes
-from sup.protocol.task import DELIVERING, Task
+from sup.protocol.task import DELIVERING, Task, task_number
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower, latest_event
@@ -29,7 +29,7 @@ _SHORTEST_REST, _LONGEST_REST = 0.1, 2.0
 def _read_table(connection: Connection, wanted: set[str]) -> list[Task]:
     """Reads the live tasks and the latest, and those that are wanted however long ago they ended."""
     tasks = queries.listing(connection, None, ENDED_TASKS, with_needs=True).tasks
-    missing = wanted - {task.id for task in tasks}
+    missing = set(filter(task_number, wanted)) - {task.id for task in tasks}
     return tasks + [task for id in missing if (task := queries.find(connection, id))]
 
 
@@ -73,9 +73,7 @@ class TableCopy:
         state = self._state
         # This comes before the listing, so that nothing falls between the two.
         follower = Follower(connection, await state.in_thread(latest_event, connection), with_records=True)
-        self._take_table(
-            await state.in_thread(_read_table, connection, {*state.tabs, self._first or NEW} - {NEW})
-        )
+        self._take_table(await state.in_thread(_read_table, connection, {*state.tabs, self._first or NEW}))
         while True:
             changes = await state.in_thread(follower.next)
             state.is_stale = changes is None
@@ -90,16 +88,17 @@ class TableCopy:
     def _take_table(self, tasks: list[Task]) -> None:
         window, state = self._window, self._state
         state.tasks = {task.id: task for task in tasks}
-        state.tabs = [id for id in state.tabs if id in state.tasks or id == NEW]
+        state.tabs = list(filter(state.can_show, state.tabs))
+        window.group_view.forget(None)
         if state.is_loaded:
             wanted, typed = state.active, ""
         else:
             wanted, typed = self._first or state.saved.get("active", NEW), window.composer.text
         state.is_loaded, self._first = True, None
-        window.open(wanted if wanted in state.tasks else next(iter(state.tabs), NEW))
+        window.open(wanted if wanted != NEW and state.can_show(wanted) else next(iter(state.tabs), NEW))
         window.composer.insert(typed)
         if len(tasks) < ENDED_TASKS:  # This is the whole table, so a task that it lacks is gone.
-            state.saved.forget(lambda tab: tab != NEW and tab not in state.tasks)
+            state.saved.forget(lambda tab: not state.can_show(tab))
         self._are_groups_old.set()
         window.draw()
 
@@ -160,4 +159,5 @@ class TableCopy:
             window.hide(id)
             window.toasts.withdraw(id)
         if ids:
+            window.group_view.forget(ids)
             state.saved.forget(lambda tab: tab in ids)

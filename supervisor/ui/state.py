@@ -22,6 +22,7 @@ from sup.supervisor.ui.input.words import RunParser
 from sup.supervisor.ui.workspace import ChangeCounts
 
 NEW = "new"  # This stands for a task's id in the tab that has no task yet.
+_GROUP = "group "  # Before a group's name, this stands for a task's id in that group's tab.
 ENDED_TASKS = 1000  # The window starts with so many of the latest.
 LATER = 0.3
 _MOST_CALLS = 64  # A kill or an interrupt holds its thread for the grace period.
@@ -32,12 +33,21 @@ _Result = TypeVar("_Result")
 Work = Awaitable[object] | None  # This is what an action leaves to be done in the background.
 
 
+def group_tab(group: str) -> str:
+    return _GROUP + group
+
+
+def group_of(tab: str) -> str | None:
+    return tab.removeprefix(_GROUP) if tab.startswith(_GROUP) else None
+
+
 class When(IntEnum):
     """Names the situations in which the footer has hints, in the order of those."""
 
     UNFOLDED = auto()
     AGENT = auto()
     WORKTREE = auto()
+    GROUP = auto()
     LOG = auto()
     DIFF = auto()
     ALWAYS = auto()
@@ -112,6 +122,14 @@ class WindowState:
     def task(self) -> Task | None:
         """Gives the task in view."""
         return self.tasks.get(self.active)
+
+    @property
+    def group(self) -> str | None:
+        """Gives the group in view."""
+        return group_of(self.active)
+
+    def can_show(self, tab: str) -> bool:
+        return tab == NEW or tab in self.tasks or bool(group_of(tab))
 
     @property
     def directory(self) -> str:

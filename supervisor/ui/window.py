@@ -19,6 +19,7 @@ from sup.supervisor.ui.input.composer import Composer
 from sup.supervisor.ui.input.words import RunParser
 from sup.supervisor.ui.sidebar.panel import Sidebar
 from sup.supervisor.ui.state import LATER, NEW, Action, When, WindowState, Work
+from sup.supervisor.ui.view.group import GroupView
 from sup.supervisor.ui.view.tab import TaskView
 from sup.supervisor.ui.view.table import TaskTable
 from sup.supervisor.ui.workspace import branch_of
@@ -40,6 +41,7 @@ class Window(Screen[None]):
         self.state = WindowState(self, home, actions, parser, self.draw_soon, self.report)
         self.sidebar = Sidebar(self.state)
         self.view = TaskView(self.state, self.draw_around_view)
+        self.group_view = GroupView(self.state)
         self.composer = Composer(self.state, self.view)
         self.tab_bar, self.footer = LineBox("tabs", self._draw_tabs), LineBox("footer", self._draw_footer)
         self.toasts = Toasts()
@@ -51,7 +53,9 @@ class Window(Screen[None]):
     def compose(self) -> ComposeResult:
         with Horizontal(id="body"):
             yield self.sidebar
-            yield Vertical(self.tab_bar, self.view, self.composer.menu, self.composer, id="tab")
+            yield Vertical(
+                self.tab_bar, self.view, self.group_view, self.composer.menu, self.composer, id="tab"
+            )
         yield self.footer
         yield self.toasts
 
@@ -98,6 +102,10 @@ class Window(Screen[None]):
     def viewed(self) -> Task:
         if task := self.state.task:
             return task
+        if self.state.group:
+            raise SupError(
+                Code.INVALID, "this is a group's tab; enter in an empty input opens the chosen task"
+            )
         raise SupError(Code.INVALID, "this tab has no task yet; open one from the sidebar")
 
     async def until(self, condition: Callable[[], object]) -> None:
@@ -110,7 +118,7 @@ class Window(Screen[None]):
 
     def open(self, id: str) -> None:
         state = self.state
-        if id != NEW and id not in state.tasks:
+        if not state.can_show(id):
             return
         if state.active == NEW and id != NEW and NEW in state.tabs and not self.composer.text:
             state.tabs.remove(NEW)
@@ -140,6 +148,7 @@ class Window(Screen[None]):
         self.state.saved.set("tabs", self.state.tabs.copy())
         self.state.saved.set("active", self.state.active)
         self.view.keep_only(self.state.tabs)
+        self.group_view.keep_only(self.state.tabs)
         self._draw_tabs()
         self.draw_soon()
 
@@ -151,7 +160,9 @@ class Window(Screen[None]):
         self.composer.insert(typed)
 
     def show_active(self) -> None:
+        self.view.display = not self.state.group
         self.view.show()
+        self.group_view.show()
         self.state.soon(self._look_up_branch, LATER)
         if (task := self.state.task) and not task.seen:
             self.state.begin(self.state.call(queries.mark_seen, task))
@@ -179,6 +190,7 @@ class Window(Screen[None]):
         self._draw_footer()
         self.view.draw_heading()
         self.view.draw_welcome()
+        self.group_view.take_table()
         if any(map(spins, sidebar.tasks)):
             self._spinner.resume()
         else:
@@ -192,7 +204,9 @@ class Window(Screen[None]):
         state, view, is_shown = self.state, self.view, self.sidebar.is_called
         if is_shown is None:
             is_crowded = (
-                view.request.has_screen or view.diff or (view.is_narrow and (state.task or state.starting))
+                view.request.has_screen
+                or view.diff
+                or (view.is_narrow and (state.task or state.group or state.starting))
             )
             is_shown = state.saved.get("sidebar", True) and not is_crowded
         self.sidebar.display = is_shown
@@ -205,7 +219,7 @@ class Window(Screen[None]):
         if state.is_loaded:
             ending = BLANK if self.sidebar.display else self._elsewhere
             width = self.tab_bar.size.width - ending.cell_length
-            bar = tab_bar([state.tasks.get(id) for id in state.tabs], state.active, state.frame, width)
+            bar = tab_bar([state.tasks.get(id, id) for id in state.tabs], state.active, state.frame, width)
             self.tab_bar.show([bar.adjust_cell_length(max(width, 0), PLAIN) + ending])
 
     def _draw_footer(self) -> None:
@@ -220,7 +234,8 @@ class Window(Screen[None]):
             When.UNFOLDED: conversation and conversation.has_unfolded,
             When.AGENT: task and task.agent and task.live,
             When.WORKTREE: task and task.worktree_path,
-            When.LOG: True,
+            When.GROUP: state.group,
+            When.LOG: not state.group,
         }
         situations = [When.DIFF] if self.view.diff else [when for when in holds if holds[when]]
         shown = facts, situations, self.footer.size.width

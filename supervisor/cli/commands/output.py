@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 from sup.protocol.errors import Code, Fault, SupError
-from sup.protocol.task import Task
+from sup.protocol.task import Status, Task
 from sup.supervisor.cli.parameters import (
     GroupFilter,
     JsonOption,
@@ -20,11 +20,12 @@ from sup.supervisor.cli.parameters import (
 )
 from sup.supervisor.cli.terminal.printer import PrefixPrinter, Printer
 from sup.supervisor.cli.terminal.streams import complain, fail_on, is_terminal, print_answer, print_json
-from sup.supervisor.cli.waiting import detachable
+from sup.supervisor.cli.waiting import detachable, tell_unfinished
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
-from sup.supervisor.client.log.attempts import AttemptChoice, parse_attempt
+from sup.supervisor.client.log.attempts import AttemptChoice, parse_attempt, present_attempt
+from sup.supervisor.client.log.in_order import ends_in_order
 from sup.supervisor.client.log.output import Chunk, remark
 from sup.supervisor.client.log.set_follower import Newcomers, SetFollower
 from sup.supervisor.client.log.task_log import TaskLog, death_words, open_log
@@ -50,6 +51,9 @@ def output(
     timestamps: Annotated[bool, typer.Option("--timestamps", help="Start each line with its time.")] = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the task ends.")] = False,
     result: Annotated[bool, typer.Option("--result", help="Only an agent's last answer.")] = False,
+    no_prefix: Annotated[
+        bool, typer.Option("--no-prefix", help="Each task's bytes alone, in order, for a pipe.")
+    ] = False,
     json: JsonOption = False,
 ) -> None:
     """Print the output or conversation of tasks (also: logs).
@@ -58,23 +62,27 @@ def output(
     Example:
       sup output tests --tail 20 -f
       sup output -g sweep --status failed -n 3
+      sup output -g sweep --no-prefix --stdout > results.csv
       sup output 7 --stdout > result.bin
     """
     refuse_together(result=result, json=json)
     refuse_together(result=result, follow=follow)
     refuse_together(json=json, timestamps=timestamps)
+    refuse_together(json=json, no_prefix=no_prefix)
     stream, choice = None, parse_attempt(attempt)
     if stdout != stderr:
         stream = "stdout" if stdout else "stderr"
     connection = Connection()
     if follow:
         connection.is_patient = True
-    if not ids or len(ids) > 1 or group is not None or status:
+    if not ids or len(ids) > 1 or group is not None or status or no_prefix:
         if cursor is not None or isinstance(choice, int):
             raise SupError(Code.INVALID, "--cursor and --attempt N are for one task; give its id alone")
         refuse_together(json=json, follow=follow)
         several = SetOutput(connection, ChosenTasks(ids, group, status), stream, tail, choice)
-        if result:
+        if no_prefix:
+            several.print_bare(timestamps, follow, result)
+        elif result:
             several.print_answers()
         elif json:
             several.print_json()
@@ -159,17 +167,52 @@ class SetOutput:
 
     def print_answers(self) -> None:
         """Prints each agent's last answer. A shell task is an error only if it was named."""
-        tasks = [task for task in self._tasks() if task.agent or self._choice.ids]
-        self._print(tasks, False, lambda task: [Chunk("stdout", None, self._answer(task))])
+        self._print(self._agents(), False, lambda task: [Chunk("stdout", None, self._answer(task))])
 
     def print_lines(self, timestamps: bool) -> None:
-        def chunks(task: Task) -> Iterator[Chunk]:
-            log = TaskLog(self._connection, task, self._attempt)
-            if words := log.choice_words():
-                yield remark(words)
-            yield from log.chunks(log.read(self._stream, None, self._tail))
+        self._print(self._tasks(), timestamps, self._chunks)
 
-        self._print(self._tasks(), timestamps, chunks)
+    def print_bare(self, timestamps: bool, follow: bool, answers: bool) -> None:
+        """Prints task after task, and then says which have not completed, since no prefix shows what is missing."""
+        tasks, printer = self._agents() if answers else self._tasks(), Printer(timestamps)
+        for task in self._in_turn(tasks) if follow else tasks:
+            with self._showing(task):
+                if answers:
+                    print_answer(TaskLog(self._connection, task).answer())
+                else:
+                    printer.print(self._chunks(task), promptly=False)
+        shown = list(self._shown.values())
+        tell_unfinished([task for task in shown if task.status != Status.COMPLETED], shown)
+        self._finish()
+
+    def _in_turn(self, chosen: list[Task]) -> Iterator[Task]:
+        """Yields a task only once it has ended, since a pipe cannot take back an attempt that fails."""
+        connection, (_, group, status) = self._connection, self._choice
+        ids, statuses = {task.id for task in chosen}, {word.lower() for word in statuses_of(status) or ()}
+        latest = chosen
+
+        def members() -> list[Task]:
+            nonlocal latest
+            if group is not None:
+                latest = self._matching(group, None)
+            return latest
+
+        def note_removal(task: Task) -> None:
+            self._errors.append(Fault.of(SupError(Code.NOT_FOUND, f"{task.id} was removed before its turn")))
+
+        with detachable(connection, [task.id for task in chosen] if group is None else None, group):
+            for task in ends_in_order(connection, members, note_removal):
+                if task.id in ids or not statuses or task.status in statuses:
+                    yield task
+        for task in latest:
+            if (shown := self._shown.get(task.id)) and present_attempt(task) > shown.attempt:
+                complain(f"{task.id} was restarted after its output was printed; run this again for the new")
+
+    def _chunks(self, task: Task) -> Iterator[Chunk]:
+        log = TaskLog(self._connection, task, self._attempt)
+        if words := log.choice_words():
+            yield remark(words)
+        yield from log.chunks(log.read(self._stream, None, self._tail))
 
     def follow(self, timestamps: bool) -> None:
         connection, (_, group, status) = self._connection, self._choice
@@ -196,9 +239,17 @@ class SetOutput:
 
     def _tasks(self) -> list[Task]:
         connection, (ids, group, status) = self._connection, self._choice
+        if not ids:
+            return self._matching(group, status)
         chosen = chosen_ids(connection, ids, group, status)
-        if ids:
-            return list({task.id: task for task in (queries.get(connection, id) for id in chosen)}.values())
+        return list({task.id: task for task in (queries.get(connection, id) for id in chosen)}.values())
+
+    def _agents(self) -> list[Task]:
+        return [task for task in self._tasks() if task.agent or self._choice.ids]
+
+    def _matching(self, group: str | None, status: list[str] | None) -> list[Task]:
+        connection = self._connection
+        chosen = chosen_ids(connection, None, group, status)
         records = {
             task.id: task for task in queries.tasks(connection, group=group, status=statuses_of(status))
         }

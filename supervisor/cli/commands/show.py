@@ -17,7 +17,7 @@ from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log.attempts import present_attempt
 from sup.supervisor.client.log.task_log import TaskLog, open_log
-from sup.supervisor.display.wording import command_line, duration_of, local_time
+from sup.supervisor.display.wording import command_line, duration_of, gpu_words, local_time
 
 _LAST_LINES = 10
 _LAST_BYTES = 8192
@@ -42,6 +42,7 @@ def show(id: TaskArgument, json: JsonOption = False) -> None:
 
             details.check = check_in_force(connection, task)
         _print_details(details)
+        print_section("values", [f"{name}={value}" for name, value in task.values.items()])
         print_section("notices", details.notices)
         if task.type == "agent":
             from sup.supervisor.cli.commands.agents import print_conversation
@@ -73,6 +74,8 @@ def _conversation_of(connection: Connection, task: Task) -> dict[str, object]:
 def _print_record(task: Task) -> None:
     fields = task.to_dict() | {
         "command": command_line(task),
+        "values": None,  # They have a section of their own.
+        "gpus": gpu_words(task) or None,
         "leftovers": task.leftovers or None,
         "dropped_bytes": task.dropped_bytes or None,
         "attempt": task.attempt if task.attempt > 1 else None,

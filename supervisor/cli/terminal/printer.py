@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TextIO
 
+from sup.protocol.labels import Labels
 from sup.protocol.screen import Screen, ScreenLine, TerminalFilter, last_state
-from sup.protocol.task import Status, Task, task_number
+from sup.protocol.task import LINE_NAME, Status, Task, task_number
 from sup.protocol.text import cell_width, one_line
 from sup.protocol.units import format_size
 from sup.supervisor.cli.terminal.streams import allows_colour, complain, is_terminal, wants_colour
@@ -18,6 +19,7 @@ from sup.supervisor.client.log.output import REMARK, Chunk
 # A line that grows past this is printed in parts, since each task's unfinished line waits in memory.
 _LONGEST_LINE = 1024 * 1024
 _WIDEST_PADDING = 24
+_WIDEST_LABEL_IN_A_PIPE = 100
 _COLOURS = (36, 33, 32, 35, 34)
 
 
@@ -149,17 +151,14 @@ class _Unfinished:
     time: float | None = None
 
 
-def label_of(task: Task) -> str:
-    return one_line(task.name or task.id)
-
-
 class PrefixPrinter:
     """Holds each stream's line back until it is whole, so that no two are ever mixed."""
 
-    def __init__(self, tasks: Iterable[Task], timestamps: bool) -> None:
+    def __init__(self, tasks: list[Task], timestamps: bool) -> None:
         self._timestamps = timestamps
         self._on_terminal, self._colour = is_terminal(), wants_colour()
-        self._width = max((cell_width(label_of(task)) for task in tasks), default=0)
+        self._labels = Labels((task for task in tasks if not task.name), is_unique=True)
+        self._width = max((cell_width(self._label_of(task)) for task in tasks), default=0)
         self._unfinished: dict[str, tuple[Task, defaultdict[str, _Unfinished]]] = {}
 
     def print(self, task: Task, chunks: Iterable[Chunk], more_follows: bool) -> None:
@@ -170,7 +169,8 @@ class PrefixPrinter:
             if note := _note_of(chunk):
                 self._end_lines(prefix, streams.values())
                 sys.stdout.flush()
-                complain(f"{label_of(task)}: {note}" if task.name or chunk.dropped else note)
+                label = self._label_of(task)
+                complain(f"{label}: {note}" if label != task.id or chunk.dropped else note)
             else:
                 self._add(prefix, streams[chunk.stream], chunk)
         if not (more_follows and task.status in (Status.RUNNING, Status.PAUSED)):
@@ -183,8 +183,17 @@ class PrefixPrinter:
             self.print(task, (), more_follows=False)
         sys.stdout.flush()
 
+    def _label_of(self, task: Task) -> str:
+        # Programs have always been promised the id before the output of a plain list.
+        if task.name or (not self._on_terminal and task.values.keys() == {LINE_NAME}):
+            return one_line(task.name or task.id)
+        return (
+            self._labels.of(task, _WIDEST_PADDING if self._on_terminal else _WIDEST_LABEL_IN_A_PIPE)
+            or task.id
+        )
+
     def _prefix(self, task: Task) -> bytes:
-        label = label_of(task)
+        label = self._label_of(task)
         if self._on_terminal:
             self._width = max(self._width, cell_width(label))
             label += " " * (min(self._width, _WIDEST_PADDING) - cell_width(label))

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from sup.protocol.codec import Json
@@ -42,6 +42,7 @@ class Output:
     dropped_bytes: int
     events: list[Json] | None
     cursor: str
+    values: dict[str, str] = field(default_factory=dict)
 
 
 class OutputCursor(NamedTuple):
@@ -164,4 +165,5 @@ def read_text(
         dropped_bytes=dropped,
         events=None,
         cursor=OutputCursor(reader.place, (stdout, stderr)).encode(task),
+        values=task.values,
     )

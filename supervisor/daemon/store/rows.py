@@ -8,6 +8,7 @@ from typing import TypeVar
 from sup.protocol import codec
 from sup.protocol.events import Event, Plain, make_event
 from sup.protocol.jobspec import JobSpec
+from sup.protocol.labels import values_label
 from sup.protocol.messages.reports import Ending
 from sup.protocol.task import SLURM, Reason, need_of, timestamp
 from sup.protocol.text import shortened, visible
@@ -49,7 +50,7 @@ def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
     if isinstance(phase, Far) and phase.record:
         ended_at = phase.record.ended_at
     words = [row.id, row.name, row.state.description, spec.agent.name if spec.agent else None, spec.worktree]
-    words += spec.command[:_LONGEST_SEARCH]
+    words += [*spec.command[:_LONGEST_SEARCH], values_label(spec.values)]
     return (
         row.number,
         row.name,

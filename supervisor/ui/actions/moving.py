@@ -39,6 +39,10 @@ def step_running(window: Window, steps: int) -> None:
         _step(window, [task.id for task in listed if task.live and task.status != Status.QUEUED], steps)
 
 
+def follow_end(window: Window) -> None:
+    (window.group_view if window.state.group else window.view).follow_end()
+
+
 def go_to_request(window: Window) -> None:
     needing_input = [task.id for task in window.state.tasks.values() if task.request]
     noticed = [toast.about for toast in window.toasts.toasts if toast.about]

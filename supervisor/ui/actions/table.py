@@ -1,6 +1,7 @@
 """Lists every key, command and click of the window. The help, the suggestions and the footer are made from it."""
 
 import re
+import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -8,7 +9,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
 from sup.supervisor.client import control
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.ui.actions import agents, moving, review, tasks
+from sup.supervisor.ui.actions import agents, groups, moving, review, tasks
 from sup.supervisor.ui.drawing.overlays import Page
 from sup.supervisor.ui.drawing.theme import MARKS
 from sup.supervisor.ui.input.composer import agent_commands
@@ -47,6 +48,7 @@ def _show_help(window: Window) -> None:
     commands = [(f"{action.name} {action.usage}", action.meaning) for action in _COMMANDS]
     page = Page(
         ("Keys", _OTHER_KEYS + [(action.name, action.meaning) for action in _KEYS if action.meaning]),
+        ("In a group's tab", [(key, action.meaning) for key, action in _IN_A_GROUP.items()]),
         ("Commands", commands),
         ("In a prompt", [("@PATH", "attach a file or an image"), ("//TEXT", "send /TEXT as it is")]),
         ("Marks", [(glyph, meaning) for meaning, (glyph, _) in MARKS.items()]),
@@ -78,7 +80,13 @@ _KEYS = [
         KeyHint(When.DIFF, "esc", "close"),
     ),
     Action("ctrl+t", partial(Window.open, id=NEW), "start something new", KeyHint(When.LOG, "^t", "new", 1)),
-    Action("ctrl+x", moving.hide_tab, "hide this tab; its task runs on", KeyHint(When.LOG, "^x", "hide", 4)),
+    Action(
+        "ctrl+x",
+        moving.hide_tab,
+        "hide this tab; its task runs on",
+        KeyHint(When.LOG, "^x", "hide", 4),
+        KeyHint(When.GROUP, "^x", "hide", 1),
+    ),
     Action(
         "ctrl+pagedown", partial(moving.step_tab, steps=1), "next tab", KeyHint(When.LOG, "F1-9", "tabs", 6)
     ),
@@ -125,11 +133,44 @@ _KEYS = [
     Action(
         "pagedown", lambda window: window.view.page(1), "scroll down", KeyHint(When.DIFF, "pgdn", "scroll", 3)
     ),
-    Action("ctrl+end", lambda window: window.view.follow_end(), "scroll to the end, and follow it"),
+    Action("ctrl+end", moving.follow_end, "scroll to the end, and follow it"),
     Action("ctrl+c", moving.copy, "copy the selected text, or else clear the input"),
     Action("f10", _show_help, "help; also ? in an empty input", KeyHint(When.ALWAYS, "?", "help")),
     Action("ctrl+q", moving.quit, "quit; every task runs on", KeyHint(When.ALWAYS, "^q", "quit")),
 ]
+# In a group's tab, these keys come first while the input is empty.
+_IN_A_GROUP = {
+    "up": Action("previous member", lambda window: window.group_view.move(-1), "choose the previous task"),
+    "down": Action("next member", lambda window: window.group_view.move(1), "choose the next task"),
+    "pageup": Action("earlier members", lambda window: window.group_view.page(-1), "go a page up"),
+    "pagedown": Action("later members", lambda window: window.group_view.page(1), "go a page down"),
+    "home": Action("first member", lambda window: window.group_view.move(-sys.maxsize), "go to the first"),
+    "end": Action("last member", lambda window: window.group_view.move(sys.maxsize), "go to the last"),
+    "enter": Action(
+        "open member",
+        groups.on_chosen(groups.open_member),
+        "open the chosen task",
+        KeyHint(When.GROUP, "enter", "open"),
+    ),
+    "ctrl+r": Action(
+        "restart member",
+        groups.on_chosen(tasks.restart_row),
+        "restart it",
+        KeyHint(When.GROUP, "^r", "restart"),
+    ),
+    "ctrl+k": Action(
+        "kill member", groups.on_chosen(groups.kill), "kill it", KeyHint(When.GROUP, "^k", "kill")
+    ),
+    "ctrl+n": Action(
+        "next failure",
+        partial(groups.step_failure, direction=1),
+        "choose the next failed task",
+        KeyHint(When.GROUP, "^n", "next failed"),
+    ),
+    "ctrl+p": Action(
+        "previous failure", partial(groups.step_failure, direction=-1), "choose the previous one"
+    ),
+}
 _COMMANDS = [
     Action("/agent [NAME [PATH]] [OPTIONS]", tasks.agent, "start an agent in a new tab, or list them"),
     Action("/agent close [NAME]", tasks.close_agent, "end this agent and its children"),
@@ -150,6 +191,7 @@ _COMMANDS = [
     Action("/run CMD", tasks.run, "run a command in a new tab"),
     Action("/tasks", moving.show_table, "the table, with output, stop and restart"),
     Action("/open ID", tasks.open_task, "open a task's tab, by its id or its label"),
+    Action("/group [NAME]", groups.open_group, "open a group's tab, by default that of this task"),
     Action("/attach", _on_task(tasks.attach), "hand this terminal to the task; ctrl+\\ comes back"),
     Action("/stop", _on_task(tasks.stop), "end this agent's turn, or this command"),
     Action("/resume", _request(control.resume), "go on with a held, queued, paused or ended task"),
@@ -185,6 +227,7 @@ _CLICKS = [
     Action("restart row", _on_row(tasks.restart_row)),
     Action("close row", _on_row(tasks.close)),
     Action("delete row", _on_row(tasks.delete)),
+    Action("choose member", groups.choose),
     Action("unfold rows", lambda window, fold: window.sidebar.unfold(fold)),
     Action("unfold todo", lambda window: window.view.unfold_todo()),
     Action("show file", lambda window, index: window.view.show_file(index)),
@@ -201,7 +244,8 @@ _CLICKS = [
     Action("begin command", lambda window, name: window.composer.begin(name)),
     Action("take suggestion", lambda window, index: window.composer.take(index)),
 ]
-ACTIONS = [*_KEYS, *_COMMANDS, *_CLICKS]
+ACTIONS = [*_KEYS, *_IN_A_GROUP.values(), *_COMMANDS, *_CLICKS]
+GROUP_KEYS = {key: action.name for key, action in _IN_A_GROUP.items()}
 KEYS = {action.name for action in _KEYS}
 
 

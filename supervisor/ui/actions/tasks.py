@@ -12,11 +12,19 @@ from functools import partial
 from sup.protocol.errors import Code, SupError, raise_first
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.task import Reason, Status, Task, task_number
-from sup.protocol.text import one_line, shortened
+from sup.protocol.text import one_line
 from sup.supervisor.client import agents, control, queries, submit
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.removal import remove_many
-from sup.supervisor.display.wording import is_news, is_working, left_queued_words, standing_of, title_of
+from sup.supervisor.display.wording import (
+    fitted_title,
+    is_news,
+    is_working,
+    left_queued_words,
+    purpose_of,
+    standing_of,
+    title_of,
+)
 from sup.supervisor.git.git import project_roots
 from sup.supervisor.ui.actions.agents import interrupt
 from sup.supervisor.ui.drawing.overlays import Page
@@ -134,7 +142,7 @@ async def _show_agents(window: Window) -> None:
 
 def say(window: Window, text: str) -> Work:
     """Sends text to the task in view. In the new tab, it is the first prompt of an agent."""
-    state, task = window.state, window.state.task
+    state, task = window.state, window.viewed() if window.state.group else window.state.task
     if not text.strip() and not (task and task.live and not task.agent):
         return None
     if task and window.view.diff:  # The reader keeps their place, and may have more to say.
@@ -240,7 +248,7 @@ def restart_row(window: Window, task: Task) -> None:
     act = partial(restart, window, task, "")
     if task.live or task.agent:
         cost = "It gets its first prompt again." if task.agent else "It is stopped first."
-        window.confirm(f"Restart {task.id} ({shortened(title_of(task), 40)})?\n{cost}", "restart", act)
+        window.confirm(f"Restart {task.id} ({fitted_title(task, 40)})?\n{cost}", "restart", act)
     else:
         window.attempt(act)
 
@@ -257,7 +265,7 @@ def close_agent(window: Window, name: str) -> Work:
     async def close_labelled() -> None:
         close_one(await state.call(find_task, name))
 
-    tabs = [state.tasks[id] for id in state.tabs if id != NEW]
+    tabs = [state.tasks[id] for id in state.tabs if id in state.tasks]
     named = [task for task in tabs if task.live and task.agent == name] if name else [window.viewed()]
     named = [task for task in named if task.id == state.active] or named
     if not named:
@@ -296,7 +304,7 @@ def _ask_if_at_work(window: Window, task: Task, verb: str, act: Callable[[], Wor
     """Acts at once, or asks first if the task or a descendant is still at work."""
     if any(is_working(member) or member.leftovers for member in [task, *window.state.descendants(task.id)]):
         who = "is still at work" if is_working(task) else "has started work that goes on"
-        window.confirm(f"{task.id} ({shortened(title_of(task), 40)}) {who}.\nStop and {verb} it?", verb, act)
+        window.confirm(f"{task.id} ({fitted_title(task, 40)}) {who}.\nStop and {verb} it?", verb, act)
     else:
         window.attempt(act)
 
@@ -309,7 +317,7 @@ def mark_all_seen(window: Window) -> Work:
 
 
 def find_task(connection: Connection, reference: str) -> Task:
-    """Finds a task by its id or name, or else by its label, which may be its worktree or its description.
+    """Finds a task by its id or name, or else by its label, which may be its worktree, its values or its description.
 
     Among several with one label, a live task goes first, then an agent, and then the latest.
     """
@@ -321,7 +329,7 @@ def find_task(connection: Connection, reference: str) -> Task:
         labelled = [
             task
             for task in queries.tasks(connection, search=reference)
-            if reference in (task.worktree, title_of(task))
+            if reference in (task.worktree, title_of(task), purpose_of(task) if task.values else None)
         ]
         if not labelled:
             raise

@@ -12,7 +12,7 @@ from textual.strip import Strip
 from sup.protocol import codec
 from sup.protocol.events import BatchEnded, Event
 from sup.protocol.task import Task
-from sup.supervisor.display.wording import title_of
+from sup.supervisor.display.wording import fitted_title, title_of
 from sup.supervisor.ui.drawing.document import Document, Drawn
 from sup.supervisor.ui.drawing.theme import (
     BAD,
@@ -127,7 +127,8 @@ class Toasts(Vertical):
         summary = ("refused: " if event["notification"] == "refused" else "") + event["summary"]
         if is_about_batch(event):
             summary = f"has ended: {codec.decode(BatchEnded, event).counts}"
-        title = task.group if is_about_batch(event) and task.group else title_of(task)
+        title = fitted_title(task, _WIDTH - len("x  ^g opens")) if task.values else title_of(task)
+        title = task.group if is_about_batch(event) and task.group else title
         lines = [spread([(f"{glyph} ", style), (title, BOLD)], [(" ^g opens", DIM)], _WIDTH)]
         lines += wrapped(summary[:400], PLAIN, _WIDTH, ("  ", PLAIN))[:2]
         link = clickable("open tab", task.id)

@@ -64,6 +64,9 @@ class Completer:
             return [Suggestion(f"{before} {flag}", value, meaning, flag) for flag, value, meaning in flags]
         if before == "/open" and task_number(word) is None:
             return starting_with(typed, self._labels(word))
+        if before == "/group":
+            names = [name for name in self._state.groups if name.startswith(word)][:_MOST_LABELS]
+            return [Suggestion(f"/group {one_line(name)}") for name in names]
         agents = [
             Suggestion(f"/agent {one_line(preset['name'])}", "[PATH] [OPTIONS]")
             for preset in self._state.presets

@@ -12,18 +12,18 @@ from textual.containers import Vertical
 from textual.strip import Strip
 from textual.widgets import Input
 
+from sup.protocol.labels import Labels
 from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import AgentNeed, CheckOutcome, Status, Task, need_of, task_number
-from sup.protocol.text import fit_ends, one_line
 from sup.supervisor.client import queries
 from sup.supervisor.display.needs import CHECK_WORDS, settled_word
 from sup.supervisor.display.wording import (
+    fitted_title,
     is_news,
     is_working,
     progress_of,
     progress_words,
     state_word,
-    title_of,
 )
 from sup.supervisor.git.git import project_roots
 from sup.supervisor.ui.drawing.theme import (
@@ -59,7 +59,7 @@ from sup.supervisor.ui.sidebar.rows import (
     thin_out,
     without_settled,
 )
-from sup.supervisor.ui.state import ENDED_TASKS, WindowState
+from sup.supervisor.ui.state import ENDED_TASKS, WindowState, group_tab
 
 _TYPING_PAUSE = 0.3
 _HEADINGS = {
@@ -125,6 +125,7 @@ class TaskList(LineBox, can_focus=True):
         self.rows: list[SidebarRow | None] = []  # None is the space above a heading.
         self._cursor = self._top = self._working = self._queued = 0
         self._sizes: Counter[str] = Counter()
+        self._labels = Labels(())
 
     def set_rows(self, rows: list[SidebarRow]) -> None:
         before = self._chosen()
@@ -133,6 +134,7 @@ class TaskList(LineBox, can_focus=True):
             for row in rows
             for entry in ([row] if row.task or row.group or row.work_of else [None, row])
         ][1:]
+        self._labels = Labels(row.task for row in rows if row.task and not row.folded)
         self._sizes = Counter(row.section for row in rows if row.task and not (row.depth or row.folded))
         running = [row.task for row in rows if row.task and not row.folded and row.section == RUNNING]
         running = [task for task in running if not task.is_auxiliary]
@@ -173,7 +175,9 @@ class TaskList(LineBox, can_focus=True):
         if row is None:
             return BLANK
         if row.group:
-            return (draw_bar if row.is_bar else draw_counts)(row.group, width)
+            tab = group_tab(row.group["name"])
+            style = (RAISED if tab == self._state.active else PLAIN) + clickable("open tab", tab)
+            return (draw_bar if row.is_bar else draw_counts)(row.group, width).apply_style(style)
         if row.work_of:
             return self._draw_work(row.work_of, row.depth, width)
         if not (task := row.task):
@@ -201,9 +205,7 @@ class TaskList(LineBox, can_focus=True):
             right.insert(0, (f" {settled}", DIM))
         elif not has_work_row(row.section, task):
             right = self._state.changes.of(task) + right
-        title = one_line(title_of(task))
-        if not (task.name or task.worktree or task.description or task.agent):
-            title = fit_ends(title, max(width - len(indent) - 2 - line(*right).cell_length, 1))
+        title = fitted_title(task, max(width - len(indent) - 2 - line(*right).cell_length, 1), self._labels)
         left = [(indent + glyph, colour), (f" {title}", _emphasis(task, row.depth))]
         group = (f" {task.group}", FAINT)
         if task.group and task.live and line(*left, group, *right).cell_length <= width:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
+from sup.protocol.labels import values_label
 from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import DEFAULT_GROUP, AgentNeed, SettledDeliveries, Status, Task, need_of, task_number
 from sup.protocol.why import Cause
@@ -174,6 +175,7 @@ def matches(task: Task, search: str) -> bool:
         task.worktree,
         task.host,
         *task.command,
+        values_label(task.values),
     )
     return search.casefold() in " ".join(filter(None, words)).casefold()
 

@@ -3,6 +3,7 @@
 from textual.strip import Strip
 
 from sup.protocol.agent.state import PlanEntry, QueuedPrompt
+from sup.protocol.labels import is_own_command, values_label
 from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import DELIVERING, Reason, Status, Task, task_number
 from sup.protocol.text import counted
@@ -30,10 +31,11 @@ from sup.supervisor.ui.drawing.theme import (
     spread,
     wrapped,
 )
-from sup.supervisor.ui.state import WindowState
+from sup.supervisor.ui.state import WindowState, group_tab
 
 _SHOWN_PROMPTS = 3
 _NOTICE_LINES = 5
+_VALUE_LINES = 3
 _COMMANDS = (
     ("/agent NAME", "start an agent, with options"),
     ("/worktree NAME", "start one on a branch of its own"),
@@ -55,6 +57,8 @@ def heading(
         facts.append(duration_of(task))
     if task.group:
         facts.append(f"group {task.group}" + (f" {progress_words(group)}" if group else ""))
+    if task.gpus:
+        facts.append(f"GPU {wording.gpu_words(task)}")
     if task.host:
         facts.append(f"on {wording.host_words(task)}")
     if task.status == Status.QUEUED and task.priority:
@@ -62,10 +66,21 @@ def heading(
     right = [*changes, (" " + " · ".join(facts), mark_of(task)[1])]
     if is_scrolled:
         right.append(("  ↓ end", WARN + clickable("ctrl+end")))
-    label = task.name or (not task.is_auxiliary and task.worktree)
+    label = wording.name_of(task)
     left = [(f"{task.id} ", DIM), (f"{label} " if label else "", BOLD)]
     left += [(f"‹ {task.parent} ", ACCENT + clickable("open tab", task.parent))] if task.parent else []
     return spread([*left, (wording.purpose_of(task), DIM if label else PLAIN)], right, width)
+
+
+def values(task: Task, width: int) -> list[Strip]:
+    """Draws a task's values on a line of their own, so that the heading keeps its command."""
+    if not task.values or is_own_command(task):
+        return []
+    lines = wrapped(values_label(task.values)[: 2 * _VALUE_LINES * width], DIM, width, ("≡ ", ACCENT))
+    if len(lines) > _VALUE_LINES:
+        lines[_VALUE_LINES - 1 :] = [line((f"  … `sup show {task.id}` has all values", FAINT))]
+    link = clickable("open tab", group_tab(task.group)) if task.group else PLAIN
+    return [strip.apply_style(link) for strip in lines]
 
 
 def todo_line(plan: list[PlanEntry], width: int) -> list[Strip]:

@@ -90,7 +90,7 @@ class TaskView(Vertical):
         self.welcome = NewTabPage(state)
         self._welcome = Document(self.welcome, top=(0, 0))
         self._is_todo_unfolded = False  # This is for the list above the input.
-        self.heading = LineBox("heading")
+        self.heading, self._values = LineBox("heading"), LineBox("values")
         self.main, self.tools = PickingPager("main", self.pull), Pager("tools", self.pull)
         self.todo, self.notice = LineBox("todo", self.draw), LineBox("notice")
         self._tools_title = LineBox("tools-title")
@@ -103,6 +103,7 @@ class TaskView(Vertical):
 
     def compose(self) -> ComposeResult:
         yield self.heading
+        yield self._values
         yield Horizontal(self.main, self._splitter, self.side, id="panes")
         yield self.notice
         yield self.request
@@ -148,6 +149,8 @@ class TaskView(Vertical):
         task = self._state.task
         if form := self.request.form:
             return form_placeholder(form)
+        if self._state.group:
+            return "↑↓ choose a task, and enter opens it; / for commands"
         if task and self.diff:
             return ("Feedback for the agent, or " if task.agent else "") + "/merge; esc closes the diff"
         if task and self._auxiliary and task.status == Status.QUEUED:
@@ -226,6 +229,7 @@ class TaskView(Vertical):
             self.tools.document.blocks or state.plan
         )
         self.draw_heading()
+        self._values.show_all(panels.values(task, width) if task and not self.diff else [])
         self.todo.show_all(panels.todo_list(state.plan, self.todo.size.width, max(self.size.height // 5, 3)))
         self._tools_title.show([line(("Tools", DIM + BOLD))] if self.tools.document.blocks else [])
         notice = panels.notice(task, state.queue if task.live else [], width) if task else []

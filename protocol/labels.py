@@ -10,6 +10,7 @@ from sup.protocol.text import cell_width, fit, fit_ends, one_line
 
 # Rather than cut a value to less than this, a label gives up the names.
 _NARROWEST_NAMED_VALUE = 8
+_ROOM_FOR_A_VALUE = 10
 
 Values = Mapping[str, str]
 
@@ -131,7 +132,8 @@ def _chosen_columns(rows: Sequence[Values], width: int) -> dict[str, list[str]]:
         if len(numbers) > count:
             count = len(numbers)
             telling.append(name)
-    needed, columns, used = telling or names[:1], {}, -1
+    # Where nothing tells the rows apart, several cut values say more than one whole.
+    needed, columns, used = telling or names[: max(width // _ROOM_FOR_A_VALUE, 1)], {}, -1
     for name in dict.fromkeys(needed + names):
         if name not in needed and used + len(_heading(name) + rows[0][name]) >= width:
             break
@@ -154,11 +156,14 @@ def _shares(needs: list[int], room: int) -> list[int]:
 
 def _cut(cells: list[str], width: int) -> list[str]:
     """Takes off as much as it must of the start and the end that all cells share, and then the middle."""
-    start, longest = len(os.path.commonprefix(cells)), max(map(len, cells))
-    if start == longest:
+    start = len(os.path.commonprefix(cells))
+    if start == max(map(len, cells)):
         return [fit_ends(cells[0], width)] * len(cells)
     end = len(os.path.commonprefix([cell[start:][::-1] for cell in cells]))
-    spare = max(width - (longest - start - end) - bool(start) - bool(end), 0)
+    differing = max(cell_width(cell[start : len(cell) - end]) for cell in cells)
+    spare = max(width - differing - bool(start) - bool(end), 0)
+    if cell_width(cells[0]) > len(cells[0]):  # Each character that is kept may take two cells.
+        spare //= 2
     kept_end = min(end, max(spare // 2, spare - start))
     start, end = max(start - (spare - kept_end), 0), end - kept_end
     before, after = ("…" if count and width > 4 else "" for count in (start, end))

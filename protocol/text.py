@@ -65,7 +65,7 @@ def fit_ends(text: str, width: int) -> str:
     if fit(text, width) == text:
         return text
     end = text[len(text) - (width - 1) // 2 :] if width > 2 else ""
-    while cell_width(end) > (width - 1) // 2 or (end and not character_width(end[0])):
+    while end and (cell_width(end) > (width - 1) // 2 or not character_width(end[0])):
         end = end[1:]
     return fit(text, width - cell_width(end)) + end
 

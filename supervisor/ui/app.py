@@ -93,7 +93,7 @@ class SupApp(App[SupError]):
         if composer.take_menu_key(key):
             return
         if window.state.group and not composer.text and key in GROUP_KEYS:
-            window.action_do(GROUP_KEYS[key])
+            window.action_do(GROUP_KEYS[key].name)
         elif key in KEYS:
             window.action_do(key)
         elif key == "enter":

@@ -114,10 +114,11 @@ def _draw_hints(actions: Collection[Action], situations: list[When]) -> Iterator
         yield line((f" {hint.label} ", BUSY), (hint.meaning and f"{hint.meaning} ", DIM)).apply_style(link)
 
 
-def tab_bar(tabs: list[Task | str], active: str, frame: int, width: int) -> Strip:
+def tab_bar(
+    tabs: list[Task | str], active: str, frame: int, width: int, values: Labels | None = None
+) -> Strip:
     """Draws the tabs. One that has no task is given by its id."""
     ids = [tab if isinstance(tab, str) else tab.id for tab in tabs]
-    values = Labels(tab for tab in tabs if isinstance(tab, Task))
     # The arrows, +, ×, numbers and marks take their cells first.
     room = min(max((width - 9) // max(len(tabs), 1) - 6, 4), 22)
 

@@ -219,7 +219,8 @@ class Window(Screen[None]):
         if state.is_loaded:
             ending = BLANK if self.sidebar.display else self._elsewhere
             width = self.tab_bar.size.width - ending.cell_length
-            bar = tab_bar([state.tasks.get(id, id) for id in state.tabs], state.active, state.frame, width)
+            tabs = [state.tasks.get(id, id) for id in state.tabs]
+            bar = tab_bar(tabs, state.active, state.frame, width, self.sidebar.list.labels)
             self.tab_bar.show([bar.adjust_cell_length(max(width, 0), PLAIN) + ending])
 
     def _draw_footer(self) -> None:

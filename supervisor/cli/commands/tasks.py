@@ -54,7 +54,7 @@ def tasks(
     on: HostOption = None,
     here: Annotated[bool, typer.Option("--here", help="Only tasks in this directory and below.")] = False,
     search: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="In id, name, description, command.")
+        str | None, typer.Option(metavar="TEXT", help="In id, name, description, command, values.")
     ] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", min=0, help="At most N tasks.")] = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep the table up to date.")] = False,

@@ -50,6 +50,7 @@ def kill(window: Window, task: Task) -> None:
 def choose(window: Window, id: str) -> None:
     if members := window.group_view.members:
         members.choose(id)
+        window.set_focus(window.composer)  # The keys for the rows work only there.
         window.group_view.draw()
 
 

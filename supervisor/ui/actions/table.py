@@ -48,7 +48,7 @@ def _show_help(window: Window) -> None:
     commands = [(f"{action.name} {action.usage}", action.meaning) for action in _COMMANDS]
     page = Page(
         ("Keys", _OTHER_KEYS + [(action.name, action.meaning) for action in _KEYS if action.meaning]),
-        ("In a group's tab", [(key, action.meaning) for key, action in _IN_A_GROUP.items()]),
+        ("In a group's tab", [(key, action.meaning) for key, action in GROUP_KEYS.items()]),
         ("Commands", commands),
         ("In a prompt", [("@PATH", "attach a file or an image"), ("//TEXT", "send /TEXT as it is")]),
         ("Marks", [(glyph, meaning) for meaning, (glyph, _) in MARKS.items()]),
@@ -139,38 +139,34 @@ _KEYS = [
     Action("ctrl+q", moving.quit, "quit; every task runs on", KeyHint(When.ALWAYS, "^q", "quit")),
 ]
 # In a group's tab, these keys come first while the input is empty.
-_IN_A_GROUP = {
-    "up": Action("previous member", lambda window: window.group_view.move(-1), "choose the previous task"),
-    "down": Action("next member", lambda window: window.group_view.move(1), "choose the next task"),
-    "pageup": Action("earlier members", lambda window: window.group_view.page(-1), "go a page up"),
-    "pagedown": Action("later members", lambda window: window.group_view.page(1), "go a page down"),
-    "home": Action("first member", lambda window: window.group_view.move(-sys.maxsize), "go to the first"),
-    "end": Action("last member", lambda window: window.group_view.move(sys.maxsize), "go to the last"),
-    "enter": Action(
-        "open member",
+_IN_A_GROUP = [
+    Action("up in a group", lambda window: window.group_view.move(-1), "choose the previous task"),
+    Action("down in a group", lambda window: window.group_view.move(1), "choose the next task"),
+    Action("pageup in a group", lambda window: window.group_view.page(-1), "go a page up"),
+    Action("pagedown in a group", lambda window: window.group_view.page(1), "go a page down"),
+    Action("home in a group", lambda window: window.group_view.move(-sys.maxsize), "go to the first"),
+    Action("end in a group", lambda window: window.group_view.move(sys.maxsize), "go to the last"),
+    Action(
+        "enter in a group",
         groups.on_chosen(groups.open_member),
         "open the chosen task",
         KeyHint(When.GROUP, "enter", "open"),
     ),
-    "ctrl+r": Action(
-        "restart member",
+    Action(
+        "ctrl+r in a group",
         groups.on_chosen(tasks.restart_row),
         "restart it",
         KeyHint(When.GROUP, "^r", "restart"),
     ),
-    "ctrl+k": Action(
-        "kill member", groups.on_chosen(groups.kill), "kill it", KeyHint(When.GROUP, "^k", "kill")
-    ),
-    "ctrl+n": Action(
-        "next failure",
+    Action("ctrl+k in a group", groups.on_chosen(groups.kill), "kill it", KeyHint(When.GROUP, "^k", "kill")),
+    Action(
+        "ctrl+n in a group",
         partial(groups.step_failure, direction=1),
         "choose the next failed task",
         KeyHint(When.GROUP, "^n", "next failed"),
     ),
-    "ctrl+p": Action(
-        "previous failure", partial(groups.step_failure, direction=-1), "choose the previous one"
-    ),
-}
+    Action("ctrl+p in a group", partial(groups.step_failure, direction=-1), "choose the previous one"),
+]
 _COMMANDS = [
     Action("/agent [NAME [PATH]] [OPTIONS]", tasks.agent, "start an agent in a new tab, or list them"),
     Action("/agent close [NAME]", tasks.close_agent, "end this agent and its children"),
@@ -244,8 +240,8 @@ _CLICKS = [
     Action("begin command", lambda window, name: window.composer.begin(name)),
     Action("take suggestion", lambda window, index: window.composer.take(index)),
 ]
-ACTIONS = [*_KEYS, *_IN_A_GROUP.values(), *_COMMANDS, *_CLICKS]
-GROUP_KEYS = {key: action.name for key, action in _IN_A_GROUP.items()}
+ACTIONS = [*_KEYS, *_IN_A_GROUP, *_COMMANDS, *_CLICKS]
+GROUP_KEYS = {action.name.split()[0]: action for action in _IN_A_GROUP}
 KEYS = {action.name for action in _KEYS}
 
 

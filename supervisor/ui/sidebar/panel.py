@@ -125,7 +125,7 @@ class TaskList(LineBox, can_focus=True):
         self.rows: list[SidebarRow | None] = []  # None is the space above a heading.
         self._cursor = self._top = self._working = self._queued = 0
         self._sizes: Counter[str] = Counter()
-        self._labels = Labels(())
+        self.labels = Labels(())
 
     def set_rows(self, rows: list[SidebarRow]) -> None:
         before = self._chosen()
@@ -134,7 +134,6 @@ class TaskList(LineBox, can_focus=True):
             for row in rows
             for entry in ([row] if row.task or row.group or row.work_of else [None, row])
         ][1:]
-        self._labels = Labels(row.task for row in rows if row.task and not row.folded)
         self._sizes = Counter(row.section for row in rows if row.task and not (row.depth or row.folded))
         running = [row.task for row in rows if row.task and not row.folded and row.section == RUNNING]
         running = [task for task in running if not task.is_auxiliary]
@@ -205,7 +204,7 @@ class TaskList(LineBox, can_focus=True):
             right.insert(0, (f" {settled}", DIM))
         elif not has_work_row(row.section, task):
             right = self._state.changes.of(task) + right
-        title = fitted_title(task, max(width - len(indent) - 2 - line(*right).cell_length, 1), self._labels)
+        title = fitted_title(task, max(width - len(indent) - 2 - line(*right).cell_length, 1), self.labels)
         left = [(indent + glyph, colour), (f" {title}", _emphasis(task, row.depth))]
         group = (f" {task.group}", FAINT)
         if task.group and task.live and line(*left, group, *right).cell_length <= width:
@@ -306,7 +305,7 @@ class Sidebar(Vertical):
         unfolded = state.tasks.values() if search else without_settled(state.tasks, state.tabs)
         latest = (task for task in unfolded if not task.is_left_out or task.id in state.tabs)
         thinned = thin_out(latest, is_wanted, set(state.tabs), self.unfolded, bool(search))
-        self.tasks = thinned.tasks
+        self.tasks, self.list.labels = thinned.tasks, Labels(thinned.tasks)
         listed = list(filter(self.is_listed, self.tasks))
         self._elsewhere += [
             task

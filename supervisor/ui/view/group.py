@@ -142,7 +142,7 @@ class GroupView(Vertical):
 
     def _blocks(self, members: Members) -> list[Block]:
         lines, is_all = self._merged.last(self._depth)
-        blocks: list[Block] = [group_lines.MergedLine(each, members) for each in lines]
+        blocks = group_lines.merged_log(lines, members, self.size.width)
         if self._depth >= _MOST_LINES and not is_all:
             note = line((f"… `sup output -g {members.group}` has the earlier lines", WARN))
             blocks.insert(0, Drawn(lambda _: [note]))
@@ -156,7 +156,7 @@ class GroupView(Vertical):
         return True
 
     def draw(self) -> None:
-        if not ((members := self.members) and self.is_attached):
+        if not ((members := self.members) and self.is_attached and self.rows.size.width):
             return
         width, group = self.rows.size.width, self._state.groups.get(members.group)
         shown = members.in_view(max(self.rows.size.height - 1, 1))

@@ -1,6 +1,7 @@
 """Draws the lines of a group's tab: its heading, its rows, and its merged log."""
 
 from collections.abc import Callable
+from functools import partial
 
 from textual.strip import Strip
 
@@ -9,7 +10,7 @@ from sup.protocol.task import Status, Task, task_number
 from sup.protocol.text import cell_width, fit, one_line
 from sup.supervisor.client.log.merged import Line
 from sup.supervisor.display import wording
-from sup.supervisor.ui.drawing.document import Block
+from sup.supervisor.ui.drawing.document import Block, Drawn
 from sup.supervisor.ui.drawing.printout import Printout
 from sup.supervisor.ui.drawing.theme import (
     ACCENT,
@@ -71,26 +72,25 @@ def rows(members: Members, tasks: list[Task], last_line: Callable[[Task], str], 
             (_padded(columns[title][index], size), styles.get(title, PLAIN)) for title, size in widths.items()
         ]
         is_chosen = task is members.chosen
-        link = CHOSEN + clickable("open member") if is_chosen else clickable("choose member", task.id)
+        link = CHOSEN + clickable("enter in a group") if is_chosen else clickable("choose member", task.id)
         lines.append(spread([*parts, (last_line(task), DIM)], [], width).apply_style(link))
     return lines
 
 
-class MergedLine(Block):
-    """Lays a printed line out behind the label of its task. A click on the label chooses that task."""
+def merged_log(lines: list[Line], members: Members, width: int) -> list[Block]:
+    """Puts each line behind the label of its task. A click on the label chooses that task."""
+    room, tasks = max(min(width // 4, _WIDEST_PREFIX), 1), {each.task.id: each.task for each in lines}
+    labels = {
+        id: fit(one_line(task.name), room) if task.name else members.labels.of(task, room) or id
+        for id, task in tasks.items()
+    }
+    widest = max(map(cell_width, labels.values()), default=0)
+    return [Drawn(partial(_merged_line, each, _padded(labels[each.task.id], widest))) for each in lines]
 
-    def __init__(self, printed: Line, members: Members) -> None:
-        super().__init__()
-        self._printed, self._members = printed, members
 
-    def draw(self, width: int) -> list[Strip]:
-        task, members, room = self._printed.task, self._members, max(min(width // 4, _WIDEST_PREFIX), 1)
-        label = fit(one_line(task.name), room) if task.name else members.labels.of(task, room) or task.id
-        colour = _PREFIX_COLOURS[(task_number(task.id) or 0) % len(_PREFIX_COLOURS)]
-        prefix = line((_padded(label, room) + " │ ", colour + clickable("choose member", task.id)))
-        printout = Printout()
-        printout.write(self._printed.data + b"\n", 0)
-        strips = [
-            strip for block in printout.blocks for strip in block.lines(max(width - prefix.cell_length, 2))
-        ]
-        return [prefix + strip for strip in strips or [BLANK]]
+def _merged_line(printed: Line, label: str, width: int) -> list[Strip]:
+    colour = _PREFIX_COLOURS[(task_number(printed.task.id) or 0) % len(_PREFIX_COLOURS)]
+    prefix, printout = line((f"{label} │ ", colour + clickable("choose member", printed.task.id))), Printout()
+    printout.write(printed.data + b"\n", 0)
+    strips = [strip for block in printout.blocks for strip in block.lines(max(width - prefix.cell_length, 2))]
+    return [prefix + strip for strip in strips or [BLANK]]

@@ -47,7 +47,9 @@ def counted(count: int, noun: str) -> str:
 
 def cell_width(text: str) -> int:
     """Counts terminal cells without rich, which plain commands must not load. The window counts as Textual does."""
-    return len(text) if text.isascii() else sum(map(character_width, text))
+    # The mark of a cut would otherwise send each cell of a long table the slow way.
+    is_narrow = text.isascii() or text.replace("…", "").isascii()
+    return len(text) if is_narrow else sum(map(character_width, text))
 
 
 def fit(text: str, width: int) -> str:

@@ -13,16 +13,19 @@ def ends_in_order(
     """Yields each member once, when it and all before it have ended. It asks for the members until none is new."""
     follower, taken = Follower(connection, since=None), set[str]()
     while waiting := [task for task in members() if task.id not in taken]:
+        has_waited = False
         for task in waiting:
             taken.add(task.id)
-            if ended := _at_its_end(follower, task):
+            # After a wait, even a task that had ended may have been restarted.
+            has_waited = has_waited or task.live
+            if ended := _at_its_end(follower, task) if has_waited else task:
                 yield ended
             else:
                 on_removal(task)
 
 
 def _at_its_end(follower: Follower, task: Task) -> Task | None:
-    """Asks even about a task that had ended, since it may have been restarted while it waited for its turn."""
+    """Gives the record of a task once it has ended, or None if it is removed."""
     while True:
         if changes := follower.next([(task, None)], wait=task.live):
             if changes.removed:

@@ -47,7 +47,9 @@ def counted(count: int, noun: str) -> str:
 
 def cell_width(text: str) -> int:
     """Counts terminal cells without rich, which plain commands must not load. The window counts as Textual does."""
-    return len(text) if text.isascii() else sum(map(character_width, text))
+    # The mark of a cut would otherwise send each cell of a long table the slow way.
+    is_narrow = text.isascii() or text.replace("…", "").isascii()
+    return len(text) if is_narrow else sum(map(character_width, text))
 
 
 def fit(text: str, width: int) -> str:
@@ -65,7 +67,7 @@ def fit_ends(text: str, width: int) -> str:
     if fit(text, width) == text:
         return text
     end = text[len(text) - (width - 1) // 2 :] if width > 2 else ""
-    while cell_width(end) > (width - 1) // 2 or (end and not character_width(end[0])):
+    while end and (cell_width(end) > (width - 1) // 2 or not character_width(end[0])):
         end = end[1:]
     return fit(text, width - cell_width(end)) + end
 

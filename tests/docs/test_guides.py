@@ -48,14 +48,14 @@ def test_the_readme_takes_a_prompt_to_merged_work(sup, repository):
     assert shell("git show main:login.py; git branch") == "fixed\n* main" and "\n+fixed\n" in printed
 
 
-def test_the_guide_to_a_long_job_never_puts_two_runs_on_one_gpu(sup):
+def test_the_guide_to_a_long_job_runs_two_at_a_time(sup):
     sleep = f"""
         [ $SUP_TASK != task_2 ] || {FOR_EVER}
-        [ "$CUDA_VISIBLE_DEVICES" ] || exit 0
-        mkdir gpu-$CUDA_VISIBLE_DEVICES || touch shared
-        touch used-$CUDA_VISIBLE_DEVICES
+        [ ${{SUP_TASK#task_}} -gt 2 ] || exit 0
+        mkdir slot-$SUP_SLOT || touch shared
+        touch used-$SUP_SLOT
         until [ -e used-1 ]; do {shutil.which("sleep")} 0.01; done
-        rmdir gpu-$CUDA_VISIBLE_DEVICES"""
+        rmdir slot-$SUP_SLOT"""
     printed = run_script(sup, examples("docs/guides/long-job.md"), sleep=sleep)
     for words in ("epoch 5 on GPU 0", "it went well", "task_2 paused", "all three are done"):
         assert f"\n{words}\n" in printed

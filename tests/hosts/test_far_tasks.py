@@ -7,6 +7,7 @@ import termios
 from harness import DEADLINE, Terminal, finished, until
 from probes import refusal
 from repositories import shell
+from stand_in_nvidia_smi import Gpus
 
 from sup.protocol.hosts import FIRST_OWN_NUMBER
 from sup.protocol.messages.worktrees import DiscardIgnoredFiles
@@ -259,3 +260,15 @@ def test_a_far_task_has_the_hosts_sandbox(sup, box, bubblewrap):
     assert (task.exit_code, task.sandbox) == (3, True) and not (box.home / "stray").exists()
     sup.cli("merge", task.id)
     assert box.run("git", "-C", "project", "log", "-1", "--format=%s").stdout == "inside\n"
+
+
+def test_a_far_sweep_draws_on_the_hosts_gpus(sup, box):
+    Gpus(box.bin, "NVIDIA A100", "NVIDIA A100").use(0, 900)
+    tasks = sup.client.run_each(
+        None, "echo {n} {%} $CUDA_VISIBLE_DEVICES", grid={"n": ["a", "b"]}, gpus=1, on="box"
+    )
+    tasks = sup.client.wait_all(tasks, DEADLINE)
+    assert [(task.gpus, sup.client.output(task).stdout) for task in tasks] == [
+        (["1"], f"{n} 1 1\n") for n in "ab"
+    ]
+    assert "never be met" in refusal(sup.client.run, "true", gpus=3, on="box").message

@@ -33,7 +33,7 @@ def test_every_keyword_sets_one_field():
 
 def test_the_command_has_a_parameter_for_every_keyword():
     parameters = inspect.signature(run).parameters.keys() - {"context", "words", "shell", "follow", "json"}
-    parameters -= {"each", "parallel"}
+    parameters -= {"each", "grid", "parallel"}
     assert parameters == RunOptions.__optional_keys__ - {"tools"} | {"no_tools"}
 
 

@@ -8,7 +8,7 @@ from probes import refusal
 from repositories import new_worktree, shell
 
 from sup.protocol.messages.removal import Kept
-from sup.protocol.template import BatchLine
+from sup.protocol.template import BatchLine, Template
 from sup.supervisor.client.places import with_places
 from sup.supervisor.client.removal import clean_up
 from sup.supervisor.client.submit import job_spec
@@ -36,7 +36,7 @@ def test_they_are_made_late_from_the_commit_of_the_submission(sup, repository, a
     assert (folder / "types-2/.env").read_text() == "set\n"
     assert read_marker(str(folder / "types-1")).base_branch == "main"
     assert not (folder / "types-3").exists()
-    again = sup.cli("run", "--each", "-", "--worktree", "types-{#}", "-f", "ls {}", input="src/a b\n")
+    again = sup.cli("run", "--each", "-", "--worktree", "types-1", "-f", "ls {}", input="src/a b\n")
     assert "existed already" in again.stderr
 
 
@@ -98,7 +98,7 @@ def test_what_every_worktree_will_lack_is_said_once_at_the_submission(sup, repos
     shell("git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),vendor/lib; git commit -qm lib")
     shell(r"printf 'a\rb' > .worktreeinclude")
     job = job_spec("true", {"worktree": "w{#}"})
-    with_places(sup.connection, job, "{}", [BatchLine(1, "."), BatchLine(2, "src")])
+    with_places(sup.connection, Template(job=job), "{}", [BatchLine(1, "."), BatchLine(2, "src")])
     unreadable, empty = caplog.messages
     assert "CR alone" in unreadable and "each new worktree has 1 empty submodule (vendor/lib)" in empty
 

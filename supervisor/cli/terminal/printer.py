@@ -10,7 +10,7 @@ from typing import TextIO
 
 from sup.protocol.labels import Labels
 from sup.protocol.screen import Screen, ScreenLine, TerminalFilter, last_state
-from sup.protocol.task import LINE_NAME, Status, Task, task_number
+from sup.protocol.task import Status, Task, task_number
 from sup.protocol.text import cell_width, one_line
 from sup.protocol.units import format_size
 from sup.supervisor.cli.terminal.streams import allows_colour, complain, is_terminal, wants_colour
@@ -184,9 +184,8 @@ class PrefixPrinter:
         sys.stdout.flush()
 
     def _label_of(self, task: Task) -> str:
-        # Programs have always been promised the id before the output of a plain list.
-        if task.name or (not self._on_terminal and task.values.keys() == {LINE_NAME}):
-            return one_line(task.name or task.id)
+        if task.name:
+            return one_line(task.name)
         return (
             self._labels.of(task, _WIDEST_PADDING if self._on_terminal else _WIDEST_LABEL_IN_A_PIPE)
             or task.id

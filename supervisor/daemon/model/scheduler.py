@@ -223,7 +223,9 @@ class Scheduler:
             self._lend_slot(waiter, awaited)
         self.gpus.end_run()
         for row in (*reviewed, *self._told_of_gpus, *refused):
-            if row not in (group := self.groups.of(row)).startable or not isinstance(queued := row.state.phase, Queued):
+            if row not in (group := self.groups.of(row)).startable or not isinstance(
+                queued := row.state.phase, Queued
+            ):
                 continue
             # Even a fact that changes nothing wakes those who wait for the row, which leads to another run.
             if (why := refused.get(row) or _why_waiting(row, group)) != queued.why:

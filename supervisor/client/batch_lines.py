@@ -16,6 +16,7 @@ from sup.protocol.text import Word
 from sup.supervisor.client.paths import as_sent
 
 _MOST_CELLS = 1_000_000
+_TOTAL = re.compile(r"((grand )?totals?|sum|average):?", re.IGNORECASE)
 
 Value = Word | int | float
 Item = Value | Mapping[str, Value]
@@ -86,6 +87,18 @@ class Source:
                 )
             if folded(row.cells[index] or "") == folded(name) and self._is_header(row):
                 raise self._header_below(row)
+
+    def check_outer_rows(self) -> None:
+        """Raises if a file's first row looks like the units of its columns, or its last like their totals."""
+        if not (self._table and self._table.file and len(rows := self._table.rows) > 1):
+            return
+        first, *others = ((row.cells[0] or "").strip() for row in rows)
+        if not first and all(others):
+            cause = f"line {rows[0].number} of {self._table.file} alone has no first cell, as a row of units would"
+            raise invalid(f"{cause}; delete it, or fill that cell in")
+        if _TOTAL.fullmatch(others[-1]) and not any(map(_TOTAL.fullmatch, [first, *others[:-1]])):
+            cause = f"line {rows[-1].number} of {self._table.file} looks like a row of totals"
+            raise invalid(f"{cause}; delete it, or if it is data, move it up")
 
     def _is_header(self, row: BatchLine) -> bool:
         assert self._table

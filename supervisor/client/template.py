@@ -55,6 +55,7 @@ def template_of(command: Command, options: RunOptions, source: Source) -> Templa
     _check_counts(words, uses)
     used = list(dict.fromkeys(braces.key for _, braces in uses if braces.kind is Kind.NAMED))
     _check_all_used(used, source)
+    source.check_outer_rows()
     takes_line = any(each.kind in (Kind.LINE, Kind.COLUMN) and place not in _ASIDE for place, each in uses)
     if source.is_plain and not takes_line:
         job = _with_line_at_end(job, isinstance(command, str), placeholders)

@@ -41,6 +41,8 @@ def test_a_table_gives_the_same_tasks_however_it_was_saved(tmp_path, name, data)
         (b"People\nname;note\nann;a\n", "title"),
         (b"name,note\nann,a\nname,note\nbob,b\n", "repeat"),
         (b"name,note\nann,a,b\n", "quote a cell"),
+        (b"name,note\n,[m]\nann,1\nbob,2\n", "units"),
+        (b"name,note\nann,1\nbob,2\nTotal,3\n", "totals"),
         (b"name,note\nann\n", "no value for {note}"),
         (b'name,note\nann,"a\nbob,b\n', "line 2"),
         (b"name,note\nann,Gr\xf6\xdfe\n", "line 2 of"),

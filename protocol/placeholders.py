@@ -13,6 +13,8 @@ _WITH_PART = re.compile(r"(.*?)(//|/\.|/|\.|)")
 _POSITION = re.compile(r"-?[0-9]{1,9}")
 # These are GNU parallel's too, and would otherwise give every task the same word.
 _NOT_OFFERED = re.compile(r"##|0[%#]|[0-9]*(/?\.\.\.?|\+[./]\.*|=.*=)")
+_MODIFIED = re.compile(r"(.+?)(?::\S|![rsa]\Z|[%#/^@\[]|\.+\Z|,,?\Z)")
+_FORMAT = re.compile(r":[<>^+]?[0-9.,]*[defgs]\Z")
 NAME = re.compile(r"[^\W\d](?:[\w.-]*\w)?")
 
 
@@ -118,10 +120,11 @@ class Placeholders:
         return (Kind.UNKNOWN, 0, "") if _NOT_OFFERED.fullmatch(inside) or self._is_like_name(key) else None
 
     def _is_like_name(self, key: str) -> bool:
-        """Also knows a name with one of Python's formats, and several words where a name has several."""
-        formatted = re.match(r"(.+?)(:\S|![rsa]\Z)", key)
-        if formatted and folded(formatted[1]) in self._indexes:
+        """Also knows a name with a format or a modifier, and several words where a name has several."""
+        modified = _MODIFIED.match(key)
+        if modified and folded(modified[1]) in self._indexes:
             return True
+        key = _FORMAT.sub("", key)
         words = key.split() if any(" " in name for name in self._indexes) else [key.strip()]
         return bool(self._indexes and words) and all(map(NAME.fullmatch, words))
 

@@ -105,6 +105,8 @@ def _rows(file: str, text: str, separator: str, is_strict: bool = True) -> Itera
             start = reader.line_num + 1
     except csv.Error as error:
         remedy = 'a cell that begins with a quote must end with one, and a quote within it is written ""'
+        if "field limit" in str(error):
+            remedy = f"put so long a text in a file, and its name in the cell. If it is not so long, {remedy}"
         raise invalid(f"cannot read line {start} of {file}: {error}; {remedy}") from error
 
 

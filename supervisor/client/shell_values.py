@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 
 from sup.protocol.errors import SupError
 from sup.protocol.job_checks import invalid
@@ -18,6 +19,7 @@ _QUOTES = {
 _THROUGH_VARIABLE = 'begin with `value={};`, and use "$value" there'
 # Bash runs a `$(…)` in any text that it takes for arithmetic, even a variable's, and `printf` gives only digits.
 _THROUGH_NUMBER = "for a whole number, begin with `n=$(printf %d {}) || exit;`, and use $n there"
+_NUMBER_OR_ARGUMENT = f"{_THROUGH_NUMBER}; other text belongs in the arguments of a script that checks it"
 _AS_ARGUMENT = "pass it as an argument, as in `sh -c 'wc \"$1\"' sh {}`"
 _REFUSALS = {
     Context.BACKTICKS: ("inside backticks", "write `$(… {})`"),
@@ -35,18 +37,15 @@ _MAY_COMPUTE = re.compile(
     re.DOTALL,
 )
 _WORD = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s;&|<>()'"\\])+"""
-_COMMAND_START = r"(?:\A|[;&|({\n]|\b(?:then|do|else|if|while|until))\s*"
-_COMPUTING_COMMAND = re.compile(
-    rf"{_COMMAND_START}{_EVALUATING}(?:[ \t]*{_WORD}(?![^\s;&|<>()]))*+", re.DOTALL
-)
+_COMMAND_START = r"(?:\A|[;&|(){!\n]|\b(?:then|do|else|elif|if|while|until|time|command|builtin)|\w=\S*)\s*"
+_COMPUTING_COMMAND = re.compile(rf"{_COMMAND_START}{_EVALUATING}")
+_PIECE = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[<>]&|.""", re.DOTALL)
+_READS_AGAIN = re.compile(r"""\s-[a-z]*[ce]\s+['"]|(?<![\w./-])(?:eval|ssh|su|watch|trap)\s""")
 _SCANNED_SHELLS = ("sh", "bash", "dash", "ash")
 _SHELLS = (*_SCANNED_SHELLS, "zsh", "ksh", "mksh", "fish", "csh", "tcsh")
-_WITH_ARGUMENT = re.compile(r"[-+][A-Za-z]*[oO]|--rcfile|--init-file")
-_INNER_SHELL = re.compile(
-    rf"(?<![\w.-])(?:{'|'.join(_SHELLS)})\s+(?:(?:{_WITH_ARGUMENT.pattern})\s+\S+\s+|[-+][\w-]+\s+)*?"
-    rf"-[A-Za-z]*c[A-Za-z]*\s+(?:[-+][\w-]+\s+)*(?P<script>{_WORD})",
-    re.DOTALL,
-)
+_WITH_ARGUMENT = re.compile(r"[-+][A-NP-Za-np-z]*[oO][A-Za-z]*|--rcfile|--init-file")
+_SHELL_NAME = re.compile(rf"""(?:(?<![\w.-])(?:{"|".join(_SHELLS)})|\$\{{?(?:SHELL|BASH)\}}?)['"]?(?=\s)""")
+_NEXT_WORD = re.compile(rf"(?:[ \t]|\\\n)+({_WORD})", re.DOTALL)
 _EXEC = r"-(?:exec|ok)(?:dir)?"
 
 
@@ -61,7 +60,8 @@ def shell_words(argv: list[str], placeholders: Placeholders) -> list[int]:
             continue
         if values and shell not in _SCANNED_SHELLS:
             raise _refusal(
-                f"sup cannot be sure that {{}} stays text in `{shell} -c`; {_AS_ARGUMENT}", values[0]
+                f"sup cannot be sure that {{}} stays text in `{shell} -c`; {_safe(_AS_ARGUMENT, argv[index])}",
+                values[0],
             )
         found.append(index)
     return found
@@ -110,21 +110,20 @@ class ShellLine:
     def _check_commands(self, what: str) -> None:
         """Refuses a value in a word that a command of the line would read as code once more."""
         live = {at: each for at, each in self._values.items() if self.contexts[each] is not Context.ESCAPED}
-        for found in _INNER_SHELL.finditer(self._text) if live else ():
-            inner = [each for at, each in live.items() if found.start("script") <= at < found.end()]
-            if inner and found["script"] != LINE:
-                raise _refusal(
-                    f"{what} has {{}} in the script of another shell, which would run it; {_AS_ARGUMENT}",
-                    inner[0],
-                )
+        for script in _inner_scripts(self._text) if live else ():
+            inner = [each for at, each in live.items() if script.start(1) <= at < script.end()]
+            if inner and script[1] != LINE:
+                cause = f"{what} has {{}} in the script of another shell, which would run it"
+                raise _refusal(f"{cause}; {_safe(_AS_ARGUMENT, script[1])}", inner[0])
         for found in _COMPUTING_COMMAND.finditer(self._text) if live else ():
-            if inner := [each for at, each in live.items() if found.start() <= at < found.end()]:
+            end = _end_of_command(self._text, found.end())
+            if inner := [each for at, each in live.items() if found.end() <= at < end]:
                 raise self._refusal_for(inner[0], Context.ARITHMETIC, what)
 
     def _refusal_for(self, braces: Braces, context: Context, what: str) -> SupError:
         if context in _QUOTES:
             cause = f"{what} has {braces.written} inside quotes, where it would not stay text"
-            return invalid(f"{cause}; {self._remedy_for_quotes()}")
+            return invalid(f"{cause}; {self._remedy_for_quotes(braces)}")
         if context is Context.UNSURE:
             start = one_line(shortened(self._text[self._unsure_from :], 20))
             cause = f"sup cannot be sure that {braces.written} stays text in {what} from `{start}` on"
@@ -132,12 +131,13 @@ class ShellLine:
         else:
             where, remedy = _REFUSALS[context]
             cause = f"{what} has {braces.written} {where}, where it would not stay text"
-        if "value=" in remedy and _MAY_COMPUTE.search(self._text):
-            remedy = f"{_THROUGH_NUMBER}; other text belongs in a script's arguments"
+        remedy = _safe(remedy, self._text) if "value=" in remedy else remedy
         return invalid(f"{cause}; {remedy.replace(LINE, braces.written)}")
 
-    def _remedy_for_quotes(self) -> str:
-        """Shows the line with each value taken out of its quotes."""
+    def _remedy_for_quotes(self, first: Braces) -> str:
+        """Shows the line with each value taken out of its quotes, where that would be safe."""
+        if _MAY_COMPUTE.search(self._text):
+            return _NUMBER_OR_ARGUMENT.replace(LINE, first.written)
         unquoted = self._line
         for braces, context in reversed(self.contexts.items()):
             if context in _QUOTES:
@@ -149,14 +149,38 @@ class ShellLine:
                     before + braces.written + (after[1:] if after.startswith(closing) else opening + after)
                 )
         remedy = f"sup quotes it for you, so write: {one_line(shortened(unquoted, 500))}"
-        if re.search(r"\s-[a-z]*[ce]\s+['\"]", self._line):
-            return f"{remedy}. Where the quotes hold code, {_AS_ARGUMENT}"
+        if _READS_AGAIN.search(self._line):
+            as_text = "Where they hold only text, close them before {}, which sup quotes for you"
+            return f"where the quotes hold code, {_AS_ARGUMENT}. {as_text}".replace(LINE, first.written)
         if re.search(rf"\s{_EXEC}\s", self._line):
             return f"{remedy}. For find's own braces, write {_LITERAL}"
-        first = next(braces for braces, context in self.contexts.items() if context in _QUOTES)
         return (
             remedy if first.written == LINE else f"{remedy}. For the braces themselves, write {first.escaped}"
         )
+
+
+def _safe(remedy: str, code: str) -> str:
+    """Keeps the remedy unless it might lead a value into the code's arithmetic."""
+    return _NUMBER_OR_ARGUMENT if _MAY_COMPUTE.search(code) else remedy
+
+
+def _inner_scripts(text: str) -> Iterator[re.Match[str]]:
+    for shell in _SHELL_NAME.finditer(text):
+        words, at = list[re.Match[str]](), shell.end()
+        while word := _NEXT_WORD.match(text, at):
+            words.append(word)
+            at = word.end()
+        if index := _script_after([shell[0], *(word[1].strip("'\"") for word in words)], 0):
+            yield words[index - 1]
+
+
+def _end_of_command(text: str, start: int) -> int:
+    depth = 0
+    for piece in _PIECE.finditer(text, start):
+        depth += {"(": 1, ")": -1}.get(piece[0], 0)
+        if depth < 0 or (not depth and piece[0] in ";&|\n"):
+            return piece.start()
+    return len(text)
 
 
 def _refusal(words: str, braces: Braces) -> SupError:

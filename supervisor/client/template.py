@@ -53,6 +53,7 @@ def template_of(command: Command, options: RunOptions, source: Source) -> Templa
     for place, braces in uses:
         _check_meaning(place, braces, source)
     _check_counts(words, uses)
+    _check_no_dollar(" ".join(words), job, source)
     used = list(dict.fromkeys(braces.key for _, braces in uses if braces.kind is Kind.NAMED))
     _check_all_used(used, source)
     source.check_outer_rows()
@@ -118,7 +119,7 @@ def _with_checked_lines(job: JobSpec, scripts: list[int], placeholders: Placehol
 
 
 def _listed(names: list[str]) -> str:
-    return shortened(", ".join(f"{{{name}}}" for name in names if name), 200)
+    return shortened(", ".join(f"{{{name}}}" for name in names if name and not name.isdecimal()), 200)
 
 
 def _check_meaning(place: str, braces: Braces, source: Source) -> None:
@@ -152,6 +153,19 @@ def _check_counts(words: list[str], uses: list[_Use]) -> None:
             remedy = rf"write \{{{count},{count}\}} or {{{count},{count}}}, which sup leaves alone"
             raise invalid(
                 f"{braces.written} may be a count of a regular expression, or plain braces; {remedy}"
+            )
+
+
+def _check_no_dollar(command: str, job: JobSpec, source: Source) -> None:
+    """Refuses `${sample}` for a column's name, unless the shell may have such a variable."""
+    for name in re.findall(r"(?<!\\)\$\{(\w+)\}", command):
+        is_set = (
+            name in job.env or name in os.environ or re.search(rf"(?<![\w{{/-]){name}(=| in |;)", command)
+        )
+        if name in source.names and not name.isdecimal() and not is_set:
+            raise invalid(
+                f"${{{name}}} is a shell's variable, which is not set; write {{{name}}} for the batch's value, "
+                f"or ${name} for the variable"
             )
 
 

@@ -192,6 +192,7 @@ def test_a_grid_multiplies_lines_and_mappings():
     [
         (["echo", "{lr}", "{sed}"], {}, "did you mean {seed}?"),
         (["echo", "{lr}"], {}, "put {seed} where"),
+        ("run {lr} {seed} > o-${lr}.txt", {}, "write {lr} for the batch's value"),
         (["echo", "{lr}{seed}", "{}"], {}, "write one of {lr}, {seed}"),
         (["echo", "{lr}{seed}", "{lr:.3f}"], {}, "stands for nothing"),
         (["echo", "{seed}", "{{lr}}"], {}, "one pair of braces"),
@@ -236,3 +237,29 @@ def test_the_time_left_follows_from_the_pace_and_counts_down(monkeypatch):
     assert bar.words() == "10/40 done, 1 failed, about 2m30s left"
     monkeypatch.setattr("time.monotonic", lambda: 200)
     assert bar.words() == "10/40 done, 1 failed"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "if ! let x={}; then :; fi",
+        "time let x={}",
+        "let x=$(echo 1)+{}",
+        '"sh" -c "echo "{}',
+        '$SHELL -c "echo "{}',
+        "bash -oc pipefail 'echo '{}",
+        ["bash", "-c", 'n="{}"; echo $((n+1))'],
+        "bash -c 'echo $(( {} + 1 ))'",
+        ["zsh", "-c", "echo $(( {} + 1 ))"],
+        'eval "echo {}"',
+        'ssh box "echo {}"',
+    ],
+)
+def test_no_advice_leads_a_value_into_code(command):
+    message = refusal(job, command).message
+    assert "so write" not in message and ("((" not in str(command) or "printf %d" in message)
+
+
+@pytest.mark.parametrize("braces", ["{lr..}", "{lr/..}", "{lr%.gz}", "{rl:03d}", "{lr[0]}"])
+def test_a_name_with_another_tools_modifier_is_refused(braces):
+    assert "stands for nothing" in refusal(commands, ["x", "{lr}", braces], grid={"lr": [1]}).message

@@ -101,3 +101,20 @@ def test_children_and_checks_use_their_parents(sup, agents, gpus):
 def test_the_examples_run(sup, gpus):
     printed = run_script(sup, examples("docs/gpus.md"), python='echo "$CUDA_VISIBLE_DEVICES: $*"')
     assert ": train.py --lr 0.01 --bs 128\n" in printed
+
+
+def test_a_child_may_be_narrowed_to_some_of_its_parents(sup, gpus):
+    inner = f"""set -e
+        CUDA_VISIBLE_DEVICES=1 sup run -f '{SHOW}'
+        sup run -f --gpus 1 --env CUDA_VISIBLE_DEVICES=1 '{SHOW}'
+        sup run -f --grid g=1 --env 'CUDA_VISIBLE_DEVICES={{g}}' '{SHOW}'"""
+    assert sup.cli("run", "-f", "--gpus", "2", inner).stdout == "1 PCI_BUS_ID\n" * 3
+
+
+def test_a_gpu_that_has_been_ruled_out_is_not_used_again(sup, gpus):
+    first = sup.client.wait(sup.client.run("true", gpus=1), DEADLINE)
+    narrowed = sup.cli("restart", first.id, "--update-env", env={"CUDA_VISIBLE_DEVICES": "1"}, code=None)
+    assert "whatever your CUDA_VISIBLE_DEVICES says" in narrowed.stderr
+    sup.config.write_text("gpus = [1]\n")
+    assert "no longer allows" in sup.cli("restart", first.id, code=None).stderr
+    assert (first.gpus, sup.client.rerun(first).gpus) == (["0"], ["1"])

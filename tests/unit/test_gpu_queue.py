@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from model_rows import Queue
 
 from sup.protocol.jobspec import GpuWish
+from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.gpus import Sighting, sharing_with
 
 BOTH = ("0", "1")
@@ -98,3 +99,41 @@ def test_no_gpu_is_given_out_beyond_its_size_and_every_task_gets_its_turn(steps)
             load.update(dict.fromkeys(row.state.gpus, min(row.spec.gpu_wish.amount, 1)))
         assert max(load.values(), default=0) <= 1
     assert not machine.active
+
+
+def test_memory_that_is_still_being_freed_does_not_cost_a_task_its_turn():
+    machine = Machine()
+    first, second, pair, single = (machine.wanting(amount) for amount in (1, 1, 2, 1))
+    for row, idle in ((first, ""), (second, "0")):
+        machine.idle = frozenset(idle)
+        machine.finish(row)
+        machine.scheduler.gpus.hear(Sighting(machine.idle))
+        machine.settle()
+    assert machine.running == [] and pair.task.detail.startswith("waiting: GPU 1 is busy")
+    machine.steady += 20
+    machine.settle()
+    assert machine.running == [single]
+
+
+def test_a_family_does_not_wait_for_a_helper_that_shares_its_gpus():
+    machine = Machine()
+    parent, earlier = machine.wanting(2), machine.submit()
+    server = machine.submit([], parent, gpu_wish=sharing_with(parent))
+    stranger = machine.wanting(1)
+    client = machine.submit([earlier], parent, gpu_wish=sharing_with(parent))
+    machine.idle = frozenset()
+    machine.finish(parent)
+    machine.finish(earlier)
+    machine.apply(parent, facts.Restarted((), 2000))
+    machine.settle()
+    assert set(machine.running) == {parent, server, client} and stranger.task.detail == "waiting for 1 GPU"
+
+
+def test_a_borrower_of_a_slot_says_that_its_gpu_is_busy():
+    machine = Machine(narrow=1)
+    machine.idle = frozenset()
+    parent, child = machine.submit(group="narrow"), machine.wanting(1, group="narrow")
+    machine.scheduler.note_wait([parent], [child])
+    machine.settle()
+    machine.settle()
+    assert "busy outside sup" in child.task.detail and not machine.scheduler.gpus.is_urgent

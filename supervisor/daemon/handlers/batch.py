@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from sup.protocol.errors import Code, SupError
+from sup.protocol.gpus import VISIBLE_VARIABLE
 from sup.protocol.jobspec import Batch, JobSpec, NewGroup, checked
 from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.task import Task
@@ -109,8 +110,9 @@ class _Submission:
     def _complete(self, name: str | None, model: str | None) -> tuple[Template, Environment]:
         given = self._template.job
         agent = given.agent and replace(given.agent, name=name, model=model)
+        pinned = {key: value for key, value in given.env.items() if key == VISIBLE_VARIABLE}
         job, variables = complete(
-            self._call, replace(given, name=None, env={}, agent=agent), self._request.environment
+            self._call, replace(given, name=None, env=pinned, agent=agent), self._request.environment
         )
         check_dependencies(self._call, job, "the batch was not queued")
         if job.sbatch is not None and job.group is None and self._request.parallel is None:

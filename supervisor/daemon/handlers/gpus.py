@@ -5,13 +5,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.gpus import VISIBLE_VARIABLE
 from sup.protocol.job_checks import check_gpus, invalid
 from sup.protocol.jobspec import GpuSight, GpuWish, JobSpec
 from sup.protocol.text import counted
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.model.gpus import sharing_with
+from sup.supervisor.daemon.model.row import Row
 
 _ASKS_SLURM = re.compile(r"--gres=|--gpus|-G")
 
@@ -24,18 +25,51 @@ def with_gpus(call: Call, spec: JobSpec, variables: Mapping[str, str]) -> JobSpe
     parent = None if spec.no_parent else call.caller
     shared = sharing_with(parent) if parent and parent.has_processes else None
     # A child that has been pointed at other GPUs, or at none, has no use for its parent's.
-    if shared and not set(variables.get(VISIBLE_VARIABLE, "-").split(",")) <= set(shared.choices):
+    if shared and set(pinned := _entries(variables) or ("",)) <= set(shared.choices):
+        shared = replace(shared, amount=min(shared.amount, len(pinned)), choices=pinned)
+    else:
         shared = None
     if amount is None:
         return replace(spec, gpu_wish=None if spec.sandbox else shared)
     if not shared:
         return replace(spec, gpu_wish=GpuWish(amount, _choices(call, amount, sight)))
     if amount > shared.amount:
-        cause = f"--gpus {amount:g} is more than the {shared.amount:g} that its parent {call.asker} has"
+        cause = f"--gpus {amount:g} is more than the {shared.amount:g} that it may have of its parent {call.asker}"
         raise SupError(
             Code.LIMIT, f"{cause}; ask for less, or start it with --no-parent and without {VISIBLE_VARIABLE}"
         )
     return replace(spec, gpu_wish=replace(shared, amount=amount, is_shared=False))
+
+
+def _entries(variables: Mapping[str, str]) -> tuple[str, ...] | None:
+    given = variables.get(VISIBLE_VARIABLE)
+    return None if given is None else tuple(dict.fromkeys(map(str.strip, given.split(","))))
+
+
+def within_pool(call: Call, old: Row) -> GpuWish | None:
+    """Gives an earlier task's wish without the GPUs that the settings have lost since."""
+    if not (wish := old.spec.gpu_wish) or (pool := call.settings.gpus) is None:
+        return wish
+    choices = tuple(each for each in wish.choices if each in pool)
+    if len(choices) < math.ceil(wish.amount):
+        cause = f"gpus in {call.config} leaves too few of the GPUs that {TASK} may have ({', '.join(wish.choices)})"
+        raise SupError(Code.LIMIT, f"{cause}; start it anew with `sup run`", old.task)
+    return replace(wish, choices=choices)
+
+
+def check_gpus_still_allowed(call: Call, row: Row, variables: Mapping[str, str]) -> None:
+    """Refuses a restart that might land on a GPU which the user has ruled out since."""
+    if not (wish := row.spec.gpu_wish):
+        return
+    cause = f"{TASK} may get any of the GPUs {', '.join(wish.choices)}"
+    if within_pool(call, row) != wish:
+        cause += f", which gpus in {call.config} no longer allows"
+        raise SupError(Code.LIMIT, f"{cause}; `sup rerun {TASK}` keeps to the setting", row.task)
+    if VISIBLE_VARIABLE not in row.spec.env and not set(wish.choices) <= set(
+        _entries(variables) or wish.choices
+    ):
+        cause += f", whatever your {VISIBLE_VARIABLE} says"
+        raise SupError(Code.LIMIT, f"{cause}; unset that, or start it anew with `sup run`", row.task)
 
 
 def _choices(call: Call, amount: float, sight: GpuSight) -> tuple[str, ...]:

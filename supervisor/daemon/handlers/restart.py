@@ -16,6 +16,7 @@ from sup.supervisor.daemon.handlers.admission import (
 from sup.supervisor.daemon.handlers.agents import check_has_worktree
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input
+from sup.supervisor.daemon.handlers.gpus import check_gpus_still_allowed
 from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles, no_longer_there
 from sup.supervisor.daemon.handlers.submit import until_started, with_place
 from sup.supervisor.daemon.model import facts
@@ -93,6 +94,7 @@ def _restart_all(
     for row in sorted(set(named), key=lambda row: row.number):
         try:
             _check_allowed(call, row)
+            check_gpus_still_allowed(call, row, environment or {})
             if environment is not None:
                 _check_not_pending(row)
             possible.append((row, None if environment is None else _variables(call, row, environment)))

@@ -16,7 +16,7 @@ from sup.supervisor.daemon.children import is_being_told, tell_parent
 from sup.supervisor.daemon.handlers.admission import admit, check_may_check, check_not_wider, complete_agent
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input, with_input
-from sup.supervisor.daemon.handlers.gpus import with_gpus
+from sup.supervisor.daemon.handlers.gpus import with_gpus, within_pool
 from sup.supervisor.daemon.handlers.routing import ask, handles, until_handed_over
 from sup.supervisor.daemon.handlers.tools import check_tool_may_start
 from sup.supervisor.daemon.model import facts
@@ -277,6 +277,7 @@ def _copy_of(call: Call, old: Row) -> _Job:
         no_parent=False,
         replace=False,
         fail_fast=False,
+        gpu_wish=within_pool(call, old),
     )
     if old.is_auxiliary:
         spec = replace(spec, role=None, check_id=None)

@@ -10,6 +10,8 @@ from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model.row import Row
 
 _WHOLE = 1000
+# The driver may take this many seconds to free the memory of a task that has ended.
+_FREEING_TIME = 15.0
 
 
 def _share_of(wish: GpuWish) -> int:
@@ -49,9 +51,12 @@ class GpuPool:
     A task's children take theirs out of its share, which is a pool of its own, for as long as it holds them.
     """
 
-    def __init__(self, active: Callable[[], Mapping[int, Row]]) -> None:
-        self._active = active
-        self._holders = {row: None for row in active().values() if row.state.gpus and row.has_processes}
+    def __init__(self, active: Callable[[], Mapping[int, Row]], clock: Callable[[], float]) -> None:
+        self._active, self._clock = active, clock
+        self._holders = {
+            row: row.state.gpus for row in active().values() if row.state.gpus and row.has_processes
+        }
+        self._freed_by: dict[str, float] = {}
         self._last = Sighting()
         self._is_fresh = False
         # These are for one run of the scheduler. The tasks that were passed over keep later ones from these GPUs.
@@ -60,11 +65,12 @@ class GpuPool:
         self.is_urgent = False  # Nothing is known that speaks against that task.
 
     def hold(self, row: Row) -> None:
-        self._holders[row] = None
+        self._holders[row] = row.state.gpus
 
     @property
     def holders(self) -> list[Row]:
-        self._holders = {row: None for row in self._holders if row.has_processes}
+        for row in [row for row in self._holders if not row.has_processes]:
+            self._freed_by |= dict.fromkeys(self._holders.pop(row), self._clock() + _FREEING_TIME)
         return list(self._holders)
 
     def hear(self, sighting: Sighting) -> None:
@@ -91,16 +97,17 @@ class GpuPool:
         own = (each for each in lenders if each.spec.gpu_wish and not each.spec.gpu_wish.is_shared)
         return next(own, lenders[-1] if lenders else None)
 
-    def _taken_from(self, lender: Row | None) -> Counter[str]:
-        taken = Counter[str]()
+    def _taken_from(self, lender: Row | None, asker: Row) -> tuple[Counter[str], set[str]]:
+        """Gives what others take of each GPU, and the GPUs of those that the asker may run beside."""
+        taken, beside = Counter[str](), set[str]()
         for row in self.holders:
-            if (
-                (wish := row.spec.gpu_wish)
-                and self._lender_of(row) is lender
-                and not (lender and wish.is_shared)
-            ):
+            if not (wish := row.spec.gpu_wish) or self._lender_of(row) is not lender:
+                continue
+            if not lender and _may_run_beside(row, asker):
+                beside.update(row.state.gpus)
+            elif not (lender and wish.is_shared):
                 taken.update(dict.fromkeys(row.state.gpus, _share_of(wish)))
-        return taken
+        return taken, beside
 
     def _is_idle(self, gpu: str) -> bool:
         return self._last.idle is None or gpu in self._last.idle
@@ -109,29 +116,31 @@ class GpuPool:
         """Is asked in the order of the queue. With `overrides`, only sup's own count can stand in the way."""
         wish, lender = row.spec.gpu_wish, self._lender_of(row)
         assert wish
+        # A lender that was restarted may have other GPUs than it had when the wish was made.
+        choices = lender.state.gpus if lender and set(wish.choices) - set(lender.state.gpus) else wish.choices
         if lender and wish.is_shared:
-            return Offer(lender.state.gpus)
-        choices, taken = lender.state.gpus if lender else wish.choices, self._taken_from(lender)
+            return Offer(choices)
+        taken, beside = self._taken_from(lender, row)
         size = _share_of(lender.spec.gpu_wish) if lender and lender.spec.gpu_wish else _WHOLE
-        count, ours = math.ceil(wish.amount), set(choices) if lender else set(taken)
+        count, ours = math.ceil(wish.amount), set(choices) if lender else {*taken, *beside}
         # The fullest come first, which leaves whole GPUs for the tasks that need them.
         free = sorted(
             (gpu for gpu in choices if taken[gpu] + _share_of(wish) <= size),
-            key=lambda gpu: (-taken[gpu], not self._is_idle(gpu)),
+            key=lambda gpu: (gpu not in beside, -taken[gpu], not self._is_idle(gpu)),
         )
         if overrides:
             return Offer(_in_order(free[:count])) if len(free) >= count else Offer(why=waiting_for_gpus(wish))
-        open_to_it = [gpu for gpu in free if self._reserved.get((lender, gpu), row) is row]
+        open_to_it = [gpu for gpu in free if gpu in beside or self._reserved.get((lender, gpu), row) is row]
         is_known = self._is_fresh and not self._last.fault
         usable = [gpu for gpu in open_to_it if gpu in ours or (is_known and self._is_idle(gpu))]
         if len(usable) >= count:
             return Offer(_in_order(usable[:count]))
         busy = [gpu for gpu in choices if gpu not in ours and not self._is_idle(gpu)]
         # Somebody else may keep a GPU for good, and a task that needs that one must not hold up all the others.
-        if len(choices) - len(busy) >= count:
+        if len(choices) - sum(self._clock() >= self._freed_by.get(gpu, 0) for gpu in busy) >= count:
             for gpu in choices:
                 self._reserved.setdefault((lender, gpu), row)
-        elif len(open_to_it) < count:
+        if len(choices) - len(busy) < count:
             self.asker = self.asker or row
         if len(open_to_it) < count:
             ahead = [self._reserved[lender, gpu].id for gpu in free if gpu not in open_to_it]
@@ -148,6 +157,14 @@ class GpuPool:
             return Why(Cause.GPUS_BUSY, quote=", ".join(_in_order(busy)), numbers=(len(busy),))
         self.is_urgent = True
         return Why(Cause.GPU_CHECK)
+
+
+def _may_run_beside(one: Row, other: Row) -> bool:
+    """Says whether the two are of one family, and one of them has only ever used the other's GPUs."""
+    first, second = one.spec.gpu_wish, other.spec.gpu_wish
+    if not (first and second and (first.is_shared or second.is_shared)):
+        return False
+    return not {one.number, *first.lenders}.isdisjoint({other.number, *second.lenders})
 
 
 def _in_order(gpus: Iterable[str]) -> tuple[str, ...]:

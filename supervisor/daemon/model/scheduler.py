@@ -81,7 +81,7 @@ class Scheduler:
         }
         # These agents wait for a rate limit, which the queued ones that are like them would meet too.
         self._rate_limited = {row: None for row in rows.active.values() if _is_at_rate_limit(row)}
-        self.gpus = GpuPool(lambda: rows.active)
+        self.gpus = GpuPool(lambda: rows.active, clock.steady)
         self._told_of_gpus: set[Row] = set()  # These were first in line, and were told more than the others.
         for row in rows.active.values():
             if isinstance(phase := row.state.phase, Starting | Running):
@@ -220,7 +220,7 @@ class Scheduler:
                 del self._busy_groups[group]
             self._fill_slots(group, before=checked.get(group))
         for waiter, awaited in list(self._waits_for.items()):
-            self._lend_slot(waiter, awaited)
+            refused |= self._lend_slot(waiter, awaited)
         self.gpus.end_run()
         for row in (*reviewed, *self._told_of_gpus, *refused):
             if row not in (group := self.groups.of(row)).startable or not isinstance(
@@ -478,17 +478,21 @@ class Scheduler:
                     self._rows.apply(row, facts.DependencyReplaced(number, by))
         return _awaits(row) != before
 
-    def _lend_slot(self, waiter: Row, awaited: Iterable[Row]) -> None:
+    def _lend_slot(self, waiter: Row, awaited: Iterable[Row]) -> dict[Row, Why]:
+        """Gives the borrower if that must wait for GPUs."""
         group = self.groups.of(waiter)
         if not group.startable or group.is_paused or not group.parallel:
-            return
+            return {}
         borrowers = map(self._rows.get, group.borrowers_of(waiter.number))
         if any(borrower and not _is_resting(borrower) for borrower in borrowers):
-            return
-        if borrower := next(
+            return {}
+        borrower = next(
             (row for row in awaited if row in group.startable and self._may_still_start(row)), None
-        ):
-            self.start(borrower, Slot(group.running[waiter.number].number, lender=waiter.number))
+        )
+        why = borrower and self.start(
+            borrower, Slot(group.running[waiter.number].number, lender=waiter.number)
+        )
+        return {borrower: why} if borrower and why else {}
 
 
 def _awaits(row: Row) -> tuple[int, ...]:

@@ -53,7 +53,7 @@ def template_of(command: Command, options: RunOptions, source: Source) -> Templa
     for place, braces in uses:
         _check_meaning(place, braces, source)
     _check_counts(words, uses)
-    _check_no_dollar(" ".join(words), job, source)
+    _check_no_dollar(" ".join(job.command[at] for at in scripts), job, source)
     used = list(dict.fromkeys(braces.key for _, braces in uses if braces.kind is Kind.NAMED))
     _check_all_used(used, source)
     source.check_outer_rows()

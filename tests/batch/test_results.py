@@ -19,10 +19,10 @@ def test_values_label_the_output_the_record_and_the_failures(sup):
     assert sup.cli("tasks", "--search", "lr=0.1", "-q").stdout == "task_1\n"
 
 
-def test_a_plain_list_has_its_lines_on_a_terminal_and_its_ids_in_a_pipe(sup):
+def test_a_plain_list_is_labelled_by_its_lines(sup):
     sup.client.wait_all(sup.client.run_each(["a", "b c"], "echo got {}", parallel=2, group="list"))
     assert Terminal(sup, "output", "-g", "list", NO_COLOR="1").finish() == "a   | got a\nb c | got b c\n"
-    assert sup.cli("output", "-g", "list").stdout == "task_1 | got a\ntask_2 | got b c\n"
+    assert sup.cli("output", "-g", "list").stdout == "a | got a\nb c | got b c\n"
 
 
 def test_bare_output_is_exact_and_in_order_however_the_tasks_end(sup):

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from sup.protocol.errors import Code, SupError
@@ -68,3 +70,7 @@ class Route:
         """Aims a command at the host. As it stood, a `kill` would signal a stranger."""
         there = [*self.sup, *words[1:]] if words[0] == "sup" else words
         return f"`{shlex.join(['ssh', self.address, shlex.join(there)])}`"
+
+
+# This is told how many bytes are to go to or come from a host, and gives a function for each piece that has.
+Progress = Callable[[int], AbstractContextManager[Callable[[int], object]]]

@@ -317,6 +317,30 @@ class CallerInput:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """Describes the state of a checkout that was sent to a host. Its paths are this machine's."""
+
+    commit: str  # This is `head` itself if nothing was uncommitted.
+    head: str
+    branch: str  # It is empty on a detached HEAD.
+    checkout: str
+    prefix: str  # This is the caller's directory, below the checkout's top.
+
+
+@dataclass(frozen=True)
+class Synced:
+    """Says where a host has a snapshot."""
+
+    snapshot: Snapshot
+    cwd: str
+    worktree: str
+    base: str
+
+    def applied_to(self, job: "JobSpec") -> "JobSpec":
+        return replace(job, snapshot=self.snapshot, cwd=self.cwd, worktree=self.worktree, base=self.base)
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobSpec:
     """Says what one task runs, where, and under which limits. It never changes once it is stored."""
 
@@ -364,6 +388,7 @@ class JobSpec:
     worktree: Annotated[str | None, RunOption()] = None
     base: Annotated[str | None, RunOption()] = None
     worktree_path: str | None = None
+    snapshot: Snapshot | None = None
     # With None, the task is sandboxed if it starts in a worktree that is.
     sandbox: Annotated[bool | None, RunOption()] = None
     setup: Setup | None = None
@@ -443,6 +468,7 @@ class RunOptions(TypedDict, total=False):
     name: str | None
     description: str | None
     on: str | None
+    sync: bool
     sbatch: str | Sequence[str] | None
     cwd: Word | None
     env: Mapping[str, Word | int | float] | None

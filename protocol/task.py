@@ -146,6 +146,7 @@ class Task:
     replaced_by: str | None = None
     worktree: str | None = None
     worktree_path: str | None = None
+    snapshot: str | None = None
     sandbox: bool = False
     merged_into: str | None = None
     pushed_to: str | None = None

@@ -1,9 +1,10 @@
 """Declares the requests that list, add and remove other machines."""
 
 from enum import StrEnum
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from sup.protocol.hosts import Destination, Installation
+from sup.protocol.jobspec import Snapshot
 from sup.protocol.messages import Request
 from sup.protocol.task import Task
 
@@ -59,6 +60,24 @@ class ConnectHost(Request[HostStatus], op="host_connect"):
 
     name: str
     environment: dict[str, str]
+
+
+class Access(NamedTuple):
+    address: str
+    installation: Installation
+
+
+class ReachHost(Request[Access], op="host_reach"):
+    """Asks how a client starts a program of this build on a host, and replies once a link is open."""
+
+    name: str
+    environment: dict[str, str]
+
+
+class GetSnapshot(Request[Snapshot | None], op="snapshot", reads_only=True):
+    """Asks where a task's code came from. Only this machine's own word on that counts."""
+
+    id: str
 
 
 class RemoveHost(Request[list[Task]], op="host_remove"):

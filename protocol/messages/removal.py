@@ -36,6 +36,8 @@ class Remove(Request[Removed], op="remove"):
 
     ids: list[str]
     discard: bool = False
+    # Without this, a task with a snapshot comes back as in doubt, since its results are fetched by its id.
+    is_looked_at: bool = False
 
 
 class Clean(Request[Removed], op="clean"):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sup.protocol.jobspec import Batch, CallerInput, JobSpec
+from sup.protocol.jobspec import Batch, CallerInput, JobSpec, Synced
 from sup.protocol.messages import Request, TaskRequest
 from sup.protocol.task import Task
 from sup.protocol.template import BatchLine, TaskPlace, Template
@@ -64,6 +64,7 @@ class Rerun(TaskRequest[Submitted], op="rerun"):
     """Runs a task again as a new one."""
 
     input: CallerInput | None = None
+    synced: Synced | None = None  # The copy is to run on this new snapshot.
 
 
 class RunCheck(Request[Task], op="start_check"):

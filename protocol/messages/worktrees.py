@@ -39,6 +39,19 @@ class Diff(TypedDict):
     left_out: list[str]  # These new files appeared during a check or a merge.
 
 
+class Fetched(TypedDict):
+    """Describes what came of one directory, as `sup get --json` prints it. Names are relative to `directory`."""
+
+    task: str
+    directory: str
+    files: list[str]
+    bytes: int
+    unchanged: list[str]  # These were the same here already.
+    deleted: list[str]  # The task has deleted these, and they are still here.
+    links: list[str]  # These lead out of the task's directory, and were left there.
+    refused: dict[str, str]  # Each of these has the cause.
+
+
 class GetDiff(Errand[Diff], op="diff", reads_only=True):
     """Compares the worktree with its base. With `stat` the reply has counts, but no patches."""
 
@@ -88,6 +101,15 @@ class StartPush(Errand[Task], op="push"):
     sending = Sending.ONCE
 
     message: str | None
+
+
+class NoteArrival(Errand[None], op="note_arrival"):
+    """Says that the user's machine has merged or pushed a worktree's work, as it was at these two commits."""
+
+    tip: str
+    state: str
+    merged_into: str | None
+    pushed_to: str | None
 
 
 class ListNewFiles(Errand[list[str]], op="new_files", reads_only=True):

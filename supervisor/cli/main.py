@@ -39,6 +39,7 @@ COMMANDS = {
     "answer": "agents.answer",
     "set": "agents.set_values",
     "presets": "agents.presets",
+    "get": "get.get",
     "merge": "merge.merge",
     "push": "merge.push",
     "rm": "remove.rm",

@@ -10,6 +10,7 @@ from sup.protocol.messages.submit import Submitted
 from sup.protocol.task import Status, Task
 from sup.protocol.units import format_size
 from sup.supervisor.cli.terminal.streams import complain, print_json
+from sup.supervisor.cli.terminal.transfer import transfer_bar
 from sup.supervisor.cli.waiting import give_up
 from sup.supervisor.client import submit
 from sup.supervisor.client.connection import Connection
@@ -31,6 +32,7 @@ def run_without_options(words: list[str]) -> None:
 def announce(start: Start, follow: bool, json: bool) -> None:
     """Starts a task, and then prints its id or its record, or follows it to its end."""
     connection = Connection()
+    connection.progress = transfer_bar
     if follow:
         _follow(connection, start)
         return

@@ -13,6 +13,7 @@ from sup.supervisor.client import (
     queries,
     removal,
     submit,
+    sync,
     waiting,
     worktrees,
 )
@@ -92,6 +93,7 @@ class Client:
     options = _method(agents.options)
     presets = _method(agents.presets)
     diff = _method(worktrees.diff)
+    fetch = _method(sync.fetch)
     merge = _method(worktrees.merge)
     push = _method(worktrees.push)
     remove = _method(removal.remove)

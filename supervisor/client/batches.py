@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Unpack
 
 from sup.protocol.errors import after_taking_effect
-from sup.protocol.job_checks import check_range
+from sup.protocol.job_checks import check_range, invalid
 from sup.protocol.jobspec import RunOptions
 from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.task import Status, Task, task_id, task_number
@@ -14,8 +14,9 @@ from sup.protocol.template import BatchLine, Template
 from sup.supervisor.client.batch_lines import Grid, Item, Source
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.following import Follower
+from sup.supervisor.client.paths import as_sent
 from sup.supervisor.client.places import leave_out_if_no_work, with_places
-from sup.supervisor.client.submit import Command, environment_for, with_ids
+from sup.supervisor.client.submit import Command, environment_for, with_ids, with_snapshot
 from sup.supervisor.client.template import template_of
 
 _WATCHED_AT_ONCE = 16
@@ -55,7 +56,13 @@ def queue_batch(
     if not lines:
         return None
     template = replace(template, job=with_ids(connection, template.job))
-    job, places = with_places(connection, template, options.get("cwd"), lines)
+    cwd = options.get("cwd")
+    if options.get("sync"):
+        if template.placeholders.find(as_sent(cwd or "")):
+            raise invalid("a batch with --sync has one --cwd; put a `cd` in its command")
+        template = replace(template, job=with_snapshot(connection, template.job, options))
+        cwd = template.job.cwd
+    job, places = with_places(connection, template, cwd, lines)
     queued = connection.call(
         SubmitBatch(replace(template, job=job), lines, places, parallel, environment_for(job))
     )

@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 from sup.protocol import VERSION, codec, wire
 from sup.protocol.errors import Code, SupError, Unanswered, as_still_possible, tell_user
 from sup.protocol.home import TOKEN_VARIABLE, Home, Owner, config_path, pid_namespace
+from sup.protocol.hosts import Progress
 from sup.protocol.launch import PATIENCE, launch_supervisor
 from sup.protocol.messages import Request
 from sup.protocol.messages.daemon import DaemonStatus, StopDaemon
@@ -92,6 +93,7 @@ class Connection:
         self.home = Home(home)
         self.token = os.environ.get(TOKEN_VARIABLE)
         self.is_patient = False  # With this, every request outlasts a silent supervisor, as a wait does.
+        self.progress: Progress = lambda total: contextlib.nullcontext(int)
         self._is_closed = False
         self._links: list[SharedSocket] = []
         self._connecting = threading.RLock()

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from sup.protocol.errors import Code, Fault, SupError, after_taking_effect, raise_first
+from sup.protocol.errors import TASK, Code, Fault, SupError, after_taking_effect, raise_first
 from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees, Kept, Remove, Removed
 from sup.protocol.messages.submit import NoteNoWork
 from sup.protocol.task import DEFAULT_GROUP, Activity, Ref, Task, references, task_number
@@ -42,7 +42,28 @@ def remove_many(connection: Connection, ids: Iterable[Ref], force: bool, discard
         wanted, errors = [id for id in wanted if task_number(id) not in unreached], errors + failures
     with after_taking_effect("The kill before it has taken effect") if force else contextlib.nullcontext():
         reply = carry_out(connection, Remove(wanted, discard))
-    return replace(reply, errors=errors + reply.errors)
+        if spare := _without_results(connection, reply.in_doubt, errors):
+            rest = carry_out(connection, Remove(spare, is_looked_at=True))
+            reply.removed.extend(rest.removed)
+            reply.errors.extend(rest.errors)
+            reply.worktrees.update(rest.worktrees)
+    return replace(reply, errors=errors + reply.errors, in_doubt=[])
+
+
+def _without_results(connection: Connection, doubts: list[Task], errors: list[Fault]) -> list[str]:
+    """Picks the tasks that have left nothing to fetch, and adds an error for each directory of the others."""
+    kept = set()
+    for place, task in {(task.host, task.worktree_path): task for task in doubts}.items():
+        try:
+            if has_work(connection, task):
+                remedy = f"`sup get {TASK}` or `sup merge {TASK}` takes them, and --discard gives them up"
+                raise SupError(
+                    Code.WORKTREE, f"{TASK} has files or commits that only {task.host} has; {remedy}", task
+                )
+        except SupError as error:
+            errors.append(Fault.of(error))
+            kept.add(place)
+    return [task.id for task in doubts if (task.host, task.worktree_path) not in kept]
 
 
 def clean(
@@ -81,6 +102,7 @@ def clean_up(
     reply = _judged(connection.call(request), reason_to_stay) if dry_run else carry_out(connection, request)
     for task in reply.in_doubt:
         reason = kept.get((task.host, task.worktree_path)) or "work"
+        reason = "results" if reason == "work" and task.snapshot else reason
         reply.kept[reason] = reply.kept.get(reason, 0) + 1
     return reply
 

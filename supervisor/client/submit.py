@@ -49,7 +49,17 @@ def start(connection: Connection, command: Command, options: RunOptions, **field
         raise SupError(
             Code.INVALID, "--fail-fast is for a batch; add --each FILE, or use `sup wait --fail-fast`"
         )
-    return submit(connection, replace(with_ids(connection, spec), **fields))
+    return submit(
+        connection, replace(with_snapshot(connection, with_ids(connection, spec), options), **fields)
+    )
+
+
+def with_snapshot(connection: Connection, job: JobSpec, options: RunOptions) -> JobSpec:
+    if not options.get("sync"):
+        return job
+    from sup.supervisor.client.sync import sync_anew  # Only this option needs git.
+
+    return sync_anew(connection, job.host or "", absolute(options.get("cwd")), job.worktree).applied_to(job)
 
 
 def with_ids(connection: Connection, job: JobSpec) -> JobSpec:
@@ -70,7 +80,12 @@ def start_again(connection: Connection, id: Ref, input: CallerInput | None = Non
     old = get(connection, id)
     if input and old.is_far:
         input = replace(input, socket=None)  # The host decides, and would take the socket for one of its own.
-    submitted = connection.call(Rerun(old.id, input))
+    synced = None
+    if old.snapshot:
+        from sup.supervisor.client.sync import sync_again  # Only this case needs git.
+
+        synced = sync_again(connection, old)
+    submitted = connection.call(Rerun(old.id, input, synced))
     _settle_replaced(connection, submitted)
     check_started(submitted.task)
     if old.live:
@@ -122,6 +137,11 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
     if options.get("base") is not None and options.get("worktree") is None:
         raise SupError(Code.INVALID, "--base says where a worktree's branch starts; add --worktree NAME")
     on = options.get("on")
+    if options.get("sync") and far_host(on) is None:
+        cause = "--sync sends your checkout to another machine"
+        raise SupError(Code.INVALID, f"{cause}; add --on HOST, or here use --worktree NAME")
+    if options.get("sync") and options.get("base") is not None:
+        raise SupError(Code.INVALID, "--sync starts from your checkout as it is; leave out --base")
     if options.get("sbatch") is not None and on in (None, LOCAL):
         remedy = "add --on slurm on a login node, or --on HOST for a host that was added with --slurm"
         raise SupError(Code.INVALID, f"--sbatch is for Slurm; {remedy}")

@@ -7,7 +7,9 @@ from typing import Any, TypeVar, cast
 
 from sup.protocol.errors import TASK, Code, SupError, tell_user
 from sup.protocol.job_checks import check_max_checks, check_range
+from sup.protocol.messages.hosts import GetSnapshot
 from sup.protocol.messages.queries import ListTasks
+from sup.protocol.messages.submit import NoteDelivered
 from sup.protocol.messages.worktrees import (
     AddNewFiles,
     DescribeWork,
@@ -19,6 +21,7 @@ from sup.protocol.messages.worktrees import (
     HoldsWork,
     ListIgnoredFiles,
     ListNewFiles,
+    NoteArrival,
     SetCheck,
     StartMerge,
     StartPush,
@@ -28,8 +31,9 @@ from sup.protocol.why import Cause
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_local, as_sent
 from sup.supervisor.client.places import keep_old_check
-from sup.supervisor.client.queries import details, get
+from sup.supervisor.client.queries import details, get, tasks
 from sup.supervisor.client.submit import job_spec, submit
+from sup.supervisor.client.waiting import wait
 from sup.supervisor.display.wording import commit_subject, is_working, state_of, state_word
 from sup.supervisor.git.bases import base_of
 from sup.supervisor.git.changes import new_files, stage_new_files
@@ -68,6 +72,11 @@ def run_errand(connection: Connection, task: Task, errand: Errand[Any]) -> objec
             return _start_merge(connection, task, errand)
         case StartPush():
             return _start(connection, task, Role.PUSH, errand.message, ["--push"])
+        case NoteArrival():
+            from sup.supervisor.sync.work import note_arrival  # Only a host needs it.
+
+            note_arrival(worktree_of(task), errand.tip, errand.state, is_merged=bool(errand.merged_into))
+            return connection.call(NoteDelivered(task.id, errand.merged_into, errand.pushed_to))
         case ListNewFiles():
             return sorted(map(as_sent, new_files(Git(worktree_of(task))).work))
         case AddNewFiles():
@@ -91,7 +100,10 @@ def diff(connection: Connection, id: Ref, *, stat: bool = False) -> Diff:
             "its directory, or start it with --worktree",
             task,
         )
-    return send_errand(connection, task, GetDiff(task.id, stat))
+    found = send_errand(connection, task, GetDiff(task.id, stat))
+    if task.snapshot and (snapshot := connection.call(GetSnapshot(task.id))):
+        found["base"] = snapshot.branch or snapshot.head[:12]
+    return found
 
 
 def worktree_changes(connection: Connection, task: Task) -> list[str]:
@@ -149,28 +161,60 @@ def merge(
 
     _check_options(message, resolve, max_checks, keep, discard)
     task = get(connection, id)
-    return send_errand(
-        connection, task, StartMerge(task.id, squash, message, resolve, max_checks, keep, discard)
-    )
+    asked = StartMerge(task.id, squash, message, resolve, max_checks, keep, discard)
+    if not task.snapshot:
+        return send_errand(connection, task, asked)
+    if resolve:
+        cause = f"{TASK} is on {task.host}, and cannot work in this machine's repository"
+        raise SupError(Code.UNSUPPORTED, f"{cause}; leave out --resolve", task)
+    return _start_merge(connection, _with_work_here(connection, task), asked, task)
 
 
 def push(connection: Connection, id: Ref, *, message: str | None = None) -> Task:
     """Starts a task that checks this task's worktree and pushes its branch, and returns that new task."""
     _check_message(message)
     task = get(connection, id)
-    return send_errand(connection, task, StartPush(task.id, message))
+    if not task.snapshot:
+        return send_errand(connection, task, StartPush(task.id, message))
+    return _start(connection, _with_work_here(connection, task), Role.PUSH, message, ["--push"], task)
 
 
-def _start_merge(connection: Connection, task: Task, asked: StartMerge) -> Task:
+def _with_work_here(connection: Connection, far: Task) -> Task:
+    """Gives a task of this machine whose worktree has the far one's work, and has been set up."""
+    from sup.supervisor.client.sync import bring_work  # Few commands need it.
+
+    live = tasks(connection, live=True, on=far.host)
+    if error := _still_at_work(far, [each for each in live if each.worktree_path == far.worktree_path]):
+        raise error
+    checkout, name = bring_work(connection, far)
+    description = f"the work of {far.name or far.id} on {far.host}"
+    job = job_spec(["true"], {"cwd": checkout, "worktree": name, "description": description})
+    here = wait(connection, submit(connection, job).task)
+    if here.status != Status.COMPLETED:
+        raise SupError(
+            Code.WORKTREE, f"{TASK}, which was to take the work, has {here.status}: {here.detail}", here
+        )
+    return here
+
+
+def _start_merge(connection: Connection, task: Task, asked: StartMerge, origin: Task | None = None) -> Task:
     if asked.resolve and task.type != "agent":
         raise SupError(Code.UNSUPPORTED, f"{TASK} is a shell task; --resolve needs an agent", task)
     flags = {"--squash": asked.squash, "--keep": asked.keep, "--discard": asked.discard}
     tries = (asked.max_checks or details(connection, task).max_checks) if asked.resolve else 0
     options = [f"--tries={tries}", *(flag for flag, is_given in flags.items() if is_given)]
-    return _start(connection, task, Role.MERGE, asked.message, options)
+    return _start(connection, task, Role.MERGE, asked.message, options, origin)
 
 
-def _start(connection: Connection, task: Task, role: Role, message: str | None, options: list[str]) -> Task:
+def _start(
+    connection: Connection,
+    task: Task,
+    role: Role,
+    message: str | None,
+    options: list[str],
+    origin: Task | None = None,
+) -> Task:
+    """The origin is the task on a host whose work this one has been given."""
     path = worktree_of(task)
     if error := work_in_worktree(connection, task):
         raise error
@@ -188,10 +232,11 @@ def _start(connection: Connection, task: Task, role: Role, message: str | None, 
         *(sys.executable, "-P", "-m", "sup.supervisor.merge", task.id),
         f"--base={base.branch}",
         f"--caller-directory={here}",
-        f"--message={message or commit_subject(task) or ''}",
+        f"--message={message or commit_subject(origin or task) or ''}",
+        *([f"--origin={origin.id}"] if origin else ()),
         *options,
     ]
-    description = f"{role} {task.name or task.worktree}" + (
+    description = f"{role} {(origin or task).name or task.worktree}" + (
         f" into {base.branch}" if role == Role.MERGE else ""
     )
     agents = [each.id for each in live_in_worktree(connection, task) if each.agent]
@@ -217,8 +262,12 @@ def live_in_worktree(connection: Connection, task: Task) -> list[Task]:
 
 def work_in_worktree(connection: Connection, task: Task) -> SupError | None:
     """Says who is still at work in this task's worktree, so that it cannot be merged."""
-    for each in live_in_worktree(connection, task):
-        if (each.id == task.id or each.type == "agent") and _is_at_work(each):
+    return _still_at_work(task, live_in_worktree(connection, task))
+
+
+def _still_at_work(task: Task, live: list[Task]) -> SupError | None:
+    for each in live:
+        if (each.id == task.id or each.type == "agent" or task.snapshot) and _is_at_work(each):
             state = "waiting for its child tasks" if state_of(each) == "idle" else state_word(each)
             where = "" if each.id == task.id else " in the same worktree"
             return SupError(
@@ -230,7 +279,7 @@ def work_in_worktree(connection: Connection, task: Task) -> SupError | None:
 def files_that_keep_worktree(connection: Connection, id: Ref) -> list[str]:
     """Lists the ignored files in a merged task's worktree, if they are all that keeps it from being removed."""
     task = get(connection, id)
-    return send_errand(connection, task, ListIgnoredFiles(task.id))
+    return [] if task.snapshot else send_errand(connection, task, ListIgnoredFiles(task.id))
 
 
 def discard_ignored_files(connection: Connection, id: Ref) -> str | None:

@@ -16,6 +16,7 @@ from sup.supervisor.git.copies import checkouts_around, faults_in_list, sample
 from sup.supervisor.git.folders import Folders
 from sup.supervisor.git.git import SUBMODULE_MODE, Git, find_checkout, folders_above, refusal
 from sup.supervisor.git.marker import Marker, markers_of
+from sup.supervisor.git.results import is_snapshot
 
 # These are the rules of `git check-ref-format --branch`, which is too slow to run for each of 20,000 names.
 _BAD_BRANCH = re.compile(
@@ -108,6 +109,8 @@ class Planner:
         """Gives the path of the worktree if it exists, and else how to make it, in this folder if one is given."""
         self._take(name)
         on_branch = self._by_branch.get(f"refs/heads/{name}")
+        if name in self.tips and is_snapshot(self.start.base_branch):
+            self._check_same_snapshot(name, on_branch)
         # The worktree of that name may have left its branch.
         found = on_branch or self.folders.among(name, self._paths)
         if found and os.path.isdir(found):
@@ -123,7 +126,7 @@ class Planner:
             outcome = f"the base of {name} is {base}" if base else f"{name} has no recorded base"
             notices.insert(0, f"{self.start.given} is not a local branch, so {outcome}")
         is_new = name not in self.tips
-        marker = markers_of(self.common).get(found) if found and not self.start.given else None
+        marker = self._markers.get(found) if found and not self.start.given else None
         if marker is None or marker.branch != name:
             is_taken_up = upstream or not is_new
             foundation = self.git.ask("merge-base", commit, self.start.commit) if is_taken_up else commit
@@ -137,6 +140,16 @@ class Planner:
                 trunk=self._trunk,
             )
         return NewWorktree(paths, commit, marker, is_new, upstream, found, notices)
+
+    def _check_same_snapshot(self, name: str, path: str | None) -> None:
+        marker = self._markers.get(path or "")
+        if not marker or marker.base_branch != self.start.base_branch:
+            remedy = "choose another name, or leave out --worktree"
+            raise refusal(f"{name} has the code of an earlier --sync, and yours has changed since; {remedy}")
+
+    @cached_property
+    def _markers(self) -> dict[str, Marker]:
+        return markers_of(self.common)
 
     @cached_property
     def _trunk(self) -> str | None:

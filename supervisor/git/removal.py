@@ -16,6 +16,7 @@ from sup.supervisor.git.folders import Trash, remove_empty_parents, unhide
 from sup.supervisor.git.generated import SPARE, Untracked, unchanged_among
 from sup.supervisor.git.git import SUBMODULE_MODE, Git, folder_lock, folders_above, is_within, shielded
 from sup.supervisor.git.marker import Marker, markers_of, read_marker
+from sup.supervisor.git.results import is_snapshot, not_taken
 
 # This says what a removal may lose: nothing, the files that are not work, or all work too.
 Discard = Literal["ignored", "all"] | None
@@ -134,6 +135,14 @@ def reason_to_keep(path: str, marker: Marker | None, discard: Discard) -> str | 
     git = Git(path)
     if operation := git.operation():
         return f"{operation} is under way in it; finish that, or give it up with `sup rm --discard`"
+    if marker and is_snapshot(marker.base_branch):
+        files, commits = not_taken(path, marker)
+        lost = [
+            sample(names, noun)
+            for names, noun in ((files, "unfetched file"), (commits, "unmerged commit"))
+            if names
+        ]
+        return f"it has {' and '.join(lost)}, which `sup rm --discard` gives up" if lost else None
     work = {
         "edited or untracked file": sorted(uncommitted_work(git) | _unwatched_files(path)),
         "unmerged commit": _unmerged(git, marker) + unpushed_in_submodules(git.own_directory()),

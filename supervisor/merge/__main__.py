@@ -10,7 +10,8 @@ from types import FrameType
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.submit import NoteDelivered
-from sup.protocol.task import Status, Task
+from sup.protocol.messages.worktrees import NoteArrival
+from sup.protocol.task import Activity, Status, Task
 from sup.protocol.text import visible
 from sup.supervisor.client import control, queries, worktrees
 from sup.supervisor.client.connection import Connection
@@ -22,6 +23,7 @@ from sup.supervisor.git.merge.merging import Merge, Plan, turn_to_merge
 from sup.supervisor.git.merge.pushing import Push
 from sup.supervisor.git.removal import holds_work, remove_merged
 from sup.supervisor.merge.participants import Tasks, tell
+from sup.supervisor.sync.work import Work, brought_to
 
 
 class _Stopped(BaseException):
@@ -43,6 +45,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("task")
     for name in ("--base", "--caller-directory", "--message"):
         parser.add_argument(name, required=True)
+    parser.add_argument("--origin", help="the task on a host whose work this is")
     parser.add_argument("--tries", type=int, default=0)
     for name in ("--squash", "--keep", "--discard", "--push"):
         parser.add_argument(name, action="store_true")
@@ -63,6 +66,7 @@ def _deliver(connection: Connection, options: argparse.Namespace) -> None:
             squash=options.squash,
             tries=options.tries,
         )
+        work = brought_to(path) if options.origin else None
         if plan.base.passed:
             tell(f"{plan.base.passed[0]} has been merged, so the base is {plan.base.branch}.")
         with Tasks(connection, task, plan.base.branch) as tasks:
@@ -76,8 +80,26 @@ def _deliver(connection: Connection, options: argparse.Namespace) -> None:
             ):  # The work has arrived, even if its task has been removed meanwhile.
                 connection.call(news)
                 queries.mark_seen(connection, task)
+        if work:
+            _tell_host(connection, options, work, news)
         if not options.push:
             _finish_merge(connection, task, path, options)
+
+
+def _tell_host(connection: Connection, options: argparse.Namespace, work: Work, news: NoteDelivered) -> None:
+    try:
+        origin = queries.get(connection, options.origin)
+        connection.call(NoteArrival(origin.id, work.tip, work.state, news.merged_into, news.pushed_to))
+        queries.mark_seen(connection, origin)
+        has_children = any(each.parent == origin.id for each in queries.tasks(connection, live=True))
+        is_idle = queries.get(connection, origin).activity == Activity.IDLE
+        if is_idle and not (options.push or options.keep or has_children):
+            control.kill(connection, origin)
+            tell(f"Ended {origin.id}.")
+    except SupError as error:  # The work has arrived all the same.
+        tell(
+            f"The host of {options.origin} has not been told, and still counts its work as unmerged: {error}."
+        )
 
 
 def _finish_merge(connection: Connection, task: Task, path: str, options: argparse.Namespace) -> None:

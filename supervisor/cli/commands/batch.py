@@ -23,6 +23,7 @@ from sup.supervisor.cli.batch_files import name_of, read_grid, read_lines
 from sup.supervisor.cli.caller_input import check_none_for_batch
 from sup.supervisor.cli.terminal.printer import Printer
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, report
+from sup.supervisor.cli.terminal.transfer import transfer_bar
 from sup.supervisor.cli.waiting import (
     FAILURES_LISTED,
     announce_permission_request,
@@ -56,6 +57,7 @@ def run_batch(
     json: bool,
 ) -> None:
     connection, points = Connection(), read_grid(grid)
+    connection.progress = transfer_bar
     if follow:
         connection.is_patient = True
         check_none_for_batch(file or os.devnull)

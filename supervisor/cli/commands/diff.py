@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from sup.protocol.messages.worktrees import Diff
+from sup.protocol.task import Task
 from sup.protocol.text import cell_width, counted, fit, one_line, visible
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, wants_colour
@@ -41,6 +42,7 @@ def diff(
     connection = Connection()
     task = queries.get(connection, id)
     found = worktrees.diff(connection, task, stat=stat)
+    tell_whose_repository(task)
     if not found["base_recorded"]:
         complain(
             f"no base is recorded, or that branch is gone, so this compares with your branch {found['base']}"
@@ -64,6 +66,13 @@ def diff(
         path = "/" if task.is_far else as_local(found["worktree_path"])
         colours = diff_colours(path) if wants_colour() else {}
         _page(_stat_lines(found, colours) if stat else _painted_patch(found, colours), diff_pager(path))
+
+
+def tell_whose_repository(task: Task) -> None:
+    if task.is_far and task.worktree_path and not task.snapshot:
+        complain(
+            f"this acts on the repository on {task.host}, and not on yours, since {task.id} had no --sync"
+        )
 
 
 def _print_in_pipe(found: Diff, stat: bool) -> None:

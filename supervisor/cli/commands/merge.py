@@ -8,6 +8,7 @@ import typer
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Reason, Status, Task
+from sup.supervisor.cli.commands.diff import tell_whose_repository
 from sup.supervisor.cli.parameters import TaskArgument
 from sup.supervisor.cli.terminal.printer import Printer
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_section, say
@@ -46,6 +47,7 @@ def merge(
     """
     connection = Connection()
     task = queries.get(connection, id)
+    tell_whose_repository(task)
     _confirm_new_files(connection, task)
     started = worktrees.merge(
         connection,
@@ -78,6 +80,7 @@ def push(
     """
     connection = Connection()
     task = queries.get(connection, id)
+    tell_whose_repository(task)
     _confirm_new_files(connection, task)
     _follow(connection, worktrees.push(connection, task, message=message))
 

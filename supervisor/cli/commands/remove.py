@@ -17,6 +17,7 @@ _WHY_KEPT = {
     "unseen": "that nobody has looked at; --all removes those too",
     "stack": "that a group with a service needs for `sup restart -g`; --all or -g removes those too",
     "work": "with unmerged work; `sup merge` takes that, and `sup rm --discard` gives it up",
+    "results": "whose results only their host has; `sup get` fetches those, and `sup rm --discard` gives them up",
     "unknown": "whose host did not say what their worktrees hold; `sup rm` deletes those",
     "leftovers": "with leftover processes or live children; `sup kill` ends those",
 }

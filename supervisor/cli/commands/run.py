@@ -50,6 +50,7 @@ def run(
     sbatch: Annotated[
         str | None, _process(metavar="ARGS", help="Options for Slurm, as in '-p gpu -c 4'.")
     ] = None,
+    sync: Annotated[bool, _process("--sync", help="Run it on a snapshot of your checkout there.")] = False,
     cwd: Annotated[str | None, _process(metavar="DIR", help="Where to run it.")] = None,
     worktree: Annotated[
         str | None, _process(metavar="NAME", help="Run in a git worktree and branch of this name.")

@@ -7,13 +7,17 @@ from sup.protocol import events
 from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.home import without_ours
 from sup.protocol.hosts import Destination, check_host_name
+from sup.protocol.jobspec import Snapshot
 from sup.protocol.messages.hosts import (
+    Access,
     AddHost,
     ConnectHost,
     GetDestination,
+    GetSnapshot,
     HostStatus,
     ListHosts,
     PrepareHost,
+    ReachHost,
     RemoveHost,
 )
 from sup.protocol.messages.reports import Ending
@@ -97,6 +101,22 @@ def _connect(call: Call, host: FarHost, environment: dict[str, str]) -> Waiting[
     while host.is_trying:
         yield [host]
     return _statuses(call, [host])[0]
+
+
+@handles(ReachHost)
+def reach_host(call: Call, request: ReachHost) -> Waiting[Access]:
+    call.forbid_agents("copy files to or from a host")
+    (host := call.far_hosts.named(request.name)).note_use(request.environment)
+    while host.is_trying:
+        yield [host]
+    if not host.is_connected:
+        raise host.unreachable()
+    return Access(host.stored.destination.address, host.stored.installation)
+
+
+@handles(GetSnapshot)
+def get_snapshot(call: Call, request: GetSnapshot) -> Snapshot | None:
+    return call.row(request.id).spec.snapshot
 
 
 @handles(RemoveHost)

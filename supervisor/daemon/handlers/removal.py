@@ -156,7 +156,11 @@ def remove(call: Call, request: Remove) -> Waiting[Removed]:
                 yield from until_auxiliaries_stop(call, row)
             if row and call.table.exists(row):
                 _check_removable(call, row)
-                removal.delete(row)
+                is_settled = request.discard or request.is_looked_at or not row.spec.snapshot
+                if is_settled or not (call.far_hosts.holder_of(row) and row.task.worktree_path):
+                    removal.delete(row)
+                else:
+                    removal.in_doubt.append(row.task)
         except SupError as error:
             removal.errors.append(Fault.of(error))
         if count % _REMOVED_AT_ONCE == 0:

@@ -8,6 +8,7 @@ from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.messages import Request, Sending, TaskRequest
 from sup.protocol.messages.agents import AnswerPermission, AnswerQuestion, SendPrompt
 from sup.protocol.messages.control import Resume, Set
+from sup.protocol.messages.submit import Rerun
 from sup.protocol.messages.waiting import WaitUntilIdle
 from sup.protocol.messages.worktrees import Errand
 from sup.protocol.task import Status
@@ -59,7 +60,7 @@ def dispatch(call: Call, envelope: Envelope) -> object:
 def must_forward(call: Call, request: TaskRequest[Any]) -> bool:
     """Says whether a host has the task. Raises for what can be done neither there nor here."""
     row = call.table.find(request.id)
-    if not (row and row.spec.host):
+    if not (row and row.spec.host) or (isinstance(request, Rerun) and request.synced):
         return False
     if call.far_hosts.holder_of(row):
         # What has ended needs no host in order to say so.

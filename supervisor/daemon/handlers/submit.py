@@ -44,6 +44,8 @@ def rerun(call: Call, request: Rerun) -> Waiting[Submitted]:
         if not request.input:
             check_needs_no_input(old)
         spec, variables = _copy_of(call, old)
+        if request.synced:
+            spec = replace(request.synced.applied_to(spec), needs_fresh_worktree=False)
         row = admit(call, with_input(spec, request.input), variables, call.table.get(old.state.parent))
         if call.is_person:
             budgets.renew(call.table, call.scheduler.running_rows, row)
@@ -76,9 +78,9 @@ def start_check(call: Call, request: RunCheck) -> Waiting[Task]:
 
 @handles(NoteDelivered)
 def note_delivered(call: Call, request: NoteDelivered) -> None:
-    fact = facts.Delivered(
-        _delivering(call, "say where work has gone").id, request.merged_into, request.pushed_to
-    )
+    # The work of a task with a snapshot is merged on the user's own machine.
+    by = call.asker if call.is_relay else _delivering(call, "say where work has gone").id
+    fact = facts.Delivered(by, request.merged_into, request.pushed_to)
     if not (path := (named := call.row(request.id)).spec.worktree_path):
         raise SupError(Code.UNSUPPORTED, f"{named.id} has no worktree")
     for row in rows_of_worktree(call.table, path):

@@ -33,7 +33,18 @@ from sup.supervisor.daemon.model.state import (
 )
 
 # All other fields of a far task's record are as its host last gave them.
-_KNOWN_BEST_HERE = ("id", "type", "name", "parent", "role", "group", "seen", "replaced_by", "holds_work")
+_KNOWN_BEST_HERE = (
+    "id",
+    "type",
+    "name",
+    "parent",
+    "role",
+    "group",
+    "seen",
+    "replaced_by",
+    "holds_work",
+    "snapshot",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -336,6 +347,7 @@ class Row:
             gpus=list(state.gpus) or None,
             worktree=spec.worktree,
             worktree_path=spec.worktree_path,
+            snapshot=spec.snapshot.commit if spec.snapshot else None,
             sandbox=bool(spec.sandbox or state.is_sandboxed),
             worker_pid=state.phase.worker.pid if isinstance(state.phase, Running | Draining) else None,
             ready=self.is_ready if spec.has_ready_test else None,

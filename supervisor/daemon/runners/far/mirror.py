@@ -134,6 +134,7 @@ class Mirror:
             batch=None,
             setup=None,
             worktree_path=None,
+            snapshot=None,
         )
         number = next(free_numbers(self._home, table.next_number()))
         environment = Environment(stored.environment)

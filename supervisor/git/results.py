@@ -1,0 +1,112 @@
+"""Knows what a task has made in a worktree that began as a snapshot, and which of that has left this machine."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from sup.supervisor.git.changes import seeing_all
+from sup.supervisor.git.generated import SPARE, Caches, Untracked, unchanged_among
+from sup.supervisor.git.git import Git, folder_lock
+from sup.supervisor.git.marker import Marker
+from sup.supervisor.git.notes import Note
+
+_BASES = "sup-snapshot/"
+GONE = "gone"
+
+
+def base_for(commit: str) -> str:
+    """Names the branch that holds a snapshot on a host."""
+    return _BASES + commit[:12]
+
+
+def is_snapshot(base: str | None) -> bool:
+    return (base or "").startswith(_BASES)
+
+
+def commit_of_tree(git: Git, tree: str, parent: str, message: str) -> str:
+    """Gives the parent itself if it has that tree. The same tree on the same parent always gives the same id."""
+    if tree == git.tree_of(parent):
+        return parent
+    (date,) = git.log("-1", "--format=%ct", parent)
+    who = {"NAME": "sup", "EMAIL": "sup", "DATE": f"@{date} +0000"}
+    fixed = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in who.items()}
+    return git.with_variables(**fixed).run("commit-tree", "--no-gpg-sign", "-p", parent, "-m", message, tree)
+
+
+def stamp_of(facts: os.stat_result) -> str:
+    return f"{facts.st_mode:o} {facts.st_size} {facts.st_mtime_ns}"
+
+
+def stamp_at(path: str) -> str:
+    try:
+        return stamp_of(os.lstat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return GONE
+
+
+@dataclass(frozen=True)
+class Taken:
+    """Says what the user has of a worktree."""
+
+    files: dict[str, str] = field(
+        default_factory=dict
+    )  # These were fetched, merged or pushed, at these stamps.
+    tip: str | None = None  # The commits up to this one were merged or pushed.
+    merged: str | None = None  # This commit has the files as they were at the last merge.
+
+
+def _note(git: Git) -> Note[Taken]:
+    return Note(git.own_directory(), "sup-taken", Taken)
+
+
+def taken_of(git: Git) -> Taken:
+    return _note(git).read() or Taken()
+
+
+def note_taken(git: Git, files: Mapping[str, str], tip: str | None = None, merged: str | None = None) -> None:
+    with folder_lock(git.own_directory()):
+        old = taken_of(git)
+        _note(git).write(
+            replace(old, files={**old.files, **files}, tip=tip or old.tip, merged=merged or old.merged)
+        )
+
+
+def _files_below(top: str, name: str) -> Iterator[str]:
+    if os.path.islink(path := os.path.join(top, name)) or not os.path.isdir(path):
+        yield name
+        return
+    for each in os.listdir(path):
+        if each != ".git":
+            yield from _files_below(top, f"{name}/{each}")
+
+
+def results_of(path: str, snapshot: str, asked: Iterable[str] = ()) -> dict[str, str]:
+    """Gives the stamp of each file that was made, changed or deleted. A cache counts only where it is asked for."""
+    git = Git(path).without_hooks()
+    with seeing_all(git) as draft:
+        draft.attempt("update-index", "-q", "--refresh")
+        changed = draft.names("diff-index", "--name-only", snapshot, "--")
+    new = Untracked(git, with_ignored=True).names
+    new -= unchanged_among(git, new, *SPARE)
+    new |= {name for name in asked if Caches(path).has(f"{name}/") and os.path.lexists(f"{path}/{name}")}
+    names = (file for name in {*changed, *new} for file in _files_below(path, name.rstrip("/")))
+    stamps = {name: stamp_at(os.path.join(path, name)) for name in names}
+    return {name: stamp for name, stamp in stamps.items() if stamp == GONE or _is_file_or_link(stamp)}
+
+
+def _is_file_or_link(stamp: str) -> bool:
+    return stat.S_IFMT(int(stamp.split()[0], 8)) in (stat.S_IFREG, stat.S_IFLNK)
+
+
+def not_taken(path: str, marker: Marker) -> tuple[list[str], list[str]]:
+    """Lists the files and the commits that would be lost with the worktree."""
+    git, taken = Git(path), taken_of(Git(path))
+    files = [
+        name
+        for name, stamp in results_of(path, marker.first_commit).items()
+        if taken.files.get(name) != stamp
+    ]
+    known = filter(None, (marker.first_commit, taken.tip))
+    listing = ("--ignore-missing", "--format=%h %s", "HEAD", f"refs/heads/{marker.branch}")
+    return sorted(files), git.log(*listing, "--not", *known)

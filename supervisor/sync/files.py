@@ -1,0 +1,262 @@
+"""Brings the files that a task has made to this machine. Nothing that the host says of a name is trusted."""
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sup.protocol.hosts import Progress
+from sup.protocol.messages.worktrees import Fetched
+from sup.supervisor.git.git import Git, folders_above, is_within, refusal
+from sup.supervisor.git.marker import read_marker
+from sup.supervisor.git.notes import Note
+from sup.supervisor.git.results import GONE, note_taken, results_of, stamp_at, stamp_of
+from sup.supervisor.sync.channel import Channel
+
+# Some file systems take all of these for `.git`.
+_GIT_OWN = re.compile(r"(\.git[. ]*|git~1)(:.*)?", re.IGNORECASE | re.DOTALL)
+_UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
+_HASHED_AT_ONCE = 200
+_CHANGED_HERE = "it differs here; --force overwrites it, and --to DIR puts it elsewhere"
+
+
+@dataclass(frozen=True)
+class Asked:
+    worktree: str
+    paths: list[str]  # These are relative to the top. An empty one stands for everything.
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    stamp: str
+    size: int = 0
+    mode: int = 0
+    link: str | None = None
+    before: str | None = None  # This is the id of the snapshot's version.
+
+
+@dataclass(frozen=True)
+class _Brought:
+    """Has a file's stamp on the host, and that of its copy here."""
+
+    there: str
+    here: str
+
+
+class Fetch:
+    """Runs one transfer. `memory` holds what earlier ones have brought from that directory to this one."""
+
+    def __init__(self, task: str, top: str, memory: tuple[str, str], force: bool) -> None:
+        self._top, self._force = top, force
+        self._note = Note(*memory, dict[str, _Brought])
+        self._brought = self._note.read() or {}
+        # A git directory need not be called `.git`.
+        own = (
+            Git(top).ask("rev-parse", "--path-format=absolute", "--git-common-dir")
+            if os.path.isdir(top)
+            else None
+        )
+        self._git_directory = own and os.path.realpath(own)
+        self._taken: dict[str, str] = {}
+        self.outcome = Fetched(
+            task=task, directory=top, files=[], bytes=0, unchanged=[], deleted=[], links=[], refused={}
+        )
+
+    def run(self, channel: Channel, asked: Asked, progress: Progress) -> set[str]:
+        """Gives the paths under which the task has made nothing."""
+        channel.send(asked)
+        entries = [each for each in channel.receive(list[_Entry]) if _is_among(each.name, asked.paths)]
+        seen = {entry.name: stamp_at(self._path(entry)) for entry in entries if self._is_to_come(entry)}
+        coming = [entry for entry in entries if entry.name in seen]
+        coming = self._without_conflicts(channel, coming, seen)
+        channel.send([entry.name for entry in coming if entry.link is None])
+        try:
+            with progress(sum(entry.size for entry in coming)) as advance:
+                for entry in coming:
+                    self._receive(channel, entry, seen[entry.name], advance)
+        finally:
+            if self.outcome["files"] or self.outcome["unchanged"]:
+                self._note.write(self._brought)
+        if self.outcome["files"]:
+            os.sync()  # The host may delete its own as soon as it has been told.
+        channel.send(self._taken)
+        channel.receive(bool)
+        return {path for path in asked.paths if not any(_is_among(each.name, [path]) for each in entries)}
+
+    def _path(self, entry: _Entry) -> str:
+        return os.path.join(self._top, entry.name)
+
+    def _is_to_come(self, entry: _Entry) -> bool:
+        if cause := self._obstacle(entry):
+            self.outcome["refused"][entry.name] = cause
+        elif entry.stamp == GONE:
+            self._taken[entry.name] = GONE
+            self.outcome["deleted"] += [entry.name] * os.path.lexists(self._path(entry))
+        elif entry.link is not None and not _stays_inside(entry.name, entry.link):
+            self._taken[entry.name] = entry.stamp
+            self.outcome["links"].append(entry.name)
+        elif self._brought.get(entry.name) == _Brought(entry.stamp, stamp_at(self._path(entry))):
+            self._is_here(entry, entry.stamp, self.outcome["unchanged"])
+        else:
+            return True
+        return False
+
+    def _obstacle(self, entry: _Entry) -> str | None:
+        if not _is_plain_name(entry.name) or (
+            self._git_directory and is_within(self._path(entry), self._git_directory)
+        ):
+            return "a host may not write there"
+        if entry.stamp == GONE:
+            return None
+        for folder in folders_above(entry.name):
+            if os.path.islink(path := os.path.join(self._top, folder)):
+                return (
+                    f"{folder} is a link here, which a host may not write through; --to DIR puts it elsewhere"
+                )
+            if os.path.lexists(path) and not os.path.isdir(path):
+                return f"{folder} is a file here; move that, or use --to DIR"
+        is_folder = os.path.isdir(path := self._path(entry)) and not os.path.islink(path)
+        return "it is a folder here; move that, or use --to DIR" if is_folder else None
+
+    def _is_here(self, entry: _Entry, there: str, among: list[str]) -> None:
+        self._brought[entry.name] = _Brought(there, stamp_at(self._path(entry)))
+        self._taken[entry.name] = there
+        among.append(entry.name)
+
+    def _without_conflicts(
+        self, channel: Channel, entries: list[_Entry], seen: dict[str, str]
+    ) -> list[_Entry]:
+        ours = {name for name, known in self._brought.items() if seen.get(name) == known.here}
+        doubts = [
+            each for each in entries if seen[each.name] != GONE and each.name not in ours and not self._force
+        ]
+        ours = self._as_in_snapshot(doubts)
+        doubts = [each for each in doubts if each.name not in ours]
+        alike = [each.name for each in doubts if os.lstat(self._path(each)).st_size == each.size]
+        channel.send(alike)
+        digests = dict(zip(alike, channel.receive(list[str | None]), strict=True))
+        for entry in doubts:
+            if (digest := digests.get(entry.name)) and digest == _digest(self._path(entry)):
+                self._is_here(entry, entry.stamp, self.outcome["unchanged"])
+            else:
+                self.outcome["refused"][entry.name] = _CHANGED_HERE
+        settled = {entry.name for entry in doubts}
+        return [entry for entry in entries if entry.name not in settled]
+
+    def _as_in_snapshot(self, entries: list[_Entry]) -> set[str]:
+        git, found = Git(self._top), set[str]()
+        entries = [entry for entry in entries if entry.before]
+        for link in (entry for entry in entries if os.path.islink(self._path(entry))):
+            if git.run("hash-object", "--stdin", input=os.readlink(self._path(link))) == link.before:
+                found.add(link.name)
+        files = [entry for entry in entries if stat.S_ISREG(os.lstat(self._path(entry)).st_mode)]
+        for start in range(0, len(files), _HASHED_AT_ONCE):
+            part = files[start : start + _HASHED_AT_ONCE]
+            ids = git.lines("hash-object", "--", *(entry.name for entry in part))
+            found.update(entry.name for entry, id in zip(part, ids, strict=True) if id == entry.before)
+        return found
+
+    def _receive(self, channel: Channel, entry: _Entry, seen: str, advance: Callable[[int], object]) -> None:
+        there = entry.stamp if entry.link is not None else channel.receive(str)
+        # A link that has just come may be in the way.
+        cause = "it is gone there, or cannot be read" if there == GONE else self._obstacle(entry)
+        if cause:
+            if entry.link is None and there != GONE:
+                with open(os.devnull, "wb") as nowhere:
+                    channel.receive_file(nowhere, advance)
+            self.outcome["refused"][entry.name] = cause
+            return
+        os.makedirs(folder := os.path.dirname(path := self._path(entry)), exist_ok=True)
+        draft = os.path.join(folder, f".sup-get-{os.getpid()}")
+        try:
+            if entry.link is not None:
+                os.symlink(entry.link, draft)
+            else:
+                mode = entry.mode & 0o777 | 0o600
+                with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                    channel.receive_file(file, advance)
+            # The user may have saved it meanwhile, or the file system may take two of the names for one.
+            if stamp_at(path) != seen:
+                self.outcome["refused"][entry.name] = _CHANGED_HERE
+                return
+            os.replace(draft, path)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(draft)
+        self._is_here(entry, there, self.outcome["files"])
+        self.outcome["bytes"] += os.lstat(path).st_size
+
+
+def _is_among(name: str, paths: list[str]) -> bool:
+    return any(not path or is_within(name, path) for path in paths)
+
+
+def _is_plain_name(name: str) -> bool:
+    parts = _UNSEEN.sub("", name).split("/")
+    is_odd = any(part in ("", ".", "..") or _GIT_OWN.fullmatch(part) for part in parts)
+    return not (is_odd or "\0" in name or parts[0].casefold() == ".sup")
+
+
+def _stays_inside(name: str, link: str) -> bool:
+    """Takes `..` only at the start, since after another link it might lead anywhere."""
+    rest = re.sub(r"\A(\.\.?/)+", "", f"{link}/")
+    target = os.path.normpath(os.path.join(os.path.dirname(name), link))
+    return ".." not in rest.split("/") and _is_plain_name(target)
+
+
+def _digest(path: str) -> str | None:
+    with contextlib.suppress(OSError):
+        if os.path.islink(path):
+            return f"link to {os.readlink(path)}"
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+# On the host
+
+
+def snapshot_in(worktree: str) -> str:
+    if not os.path.isdir(worktree) or not (marker := read_marker(worktree)):
+        raise refusal(
+            f"the task's directory {worktree} is not on the host; it was removed, or is yet to be made"
+        )
+    return marker.first_commit
+
+
+def serve_files(channel: Channel) -> None:
+    asked = channel.receive(Asked)
+    top, git = asked.worktree, Git(asked.worktree)
+    snapshot = snapshot_in(top)
+    listed = (entry.partition("\t") for entry in git.names("ls-tree", "-r", snapshot))
+    before = {name: facts.split()[2] for facts, _, name in listed}
+    results = results_of(top, snapshot, filter(None, asked.paths))
+    channel.send(
+        [_entry(top, name, before.get(name)) for name in sorted(results) if _is_among(name, asked.paths)]
+    )
+    channel.send([_digest(os.path.join(top, name)) for name in channel.receive(list[str])])
+    for name in channel.receive(list[str]):
+        with contextlib.ExitStack() as held:
+            try:
+                file = held.enter_context(open(os.path.join(top, name), "rb"))
+            except OSError:
+                channel.send(GONE)
+                continue
+            channel.send(stamp_of(os.fstat(file.fileno())))
+            channel.send_file(file)
+    note_taken(git, channel.receive(dict[str, str]))
+    channel.send(True)
+
+
+def _entry(top: str, name: str, before: str | None) -> _Entry:
+    try:
+        facts = os.lstat(path := os.path.join(top, name))
+        link = os.readlink(path) if stat.S_ISLNK(facts.st_mode) else None
+    except (FileNotFoundError, NotADirectoryError):
+        return _Entry(name, GONE)
+    return _Entry(name, stamp_of(facts), facts.st_size, facts.st_mode, link, before)

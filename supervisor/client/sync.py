@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from sup.protocol.errors import TASK, Code, SupError
+from sup.protocol.errors import TASK, Code, SupError, tell_user
 from sup.protocol.jobspec import Snapshot, Synced
 from sup.protocol.messages.hosts import GetSnapshot, ReachHost
 from sup.protocol.messages.worktrees import Fetched
@@ -147,4 +147,6 @@ def bring_work(connection: Connection, task: Task) -> tuple[str, str]:
         raise refusal(
             f"{task.id} has failed, and has left new files that may be half written; {remedy}", work.new
         )
+    if work.links:
+        tell_user(with_files(f"left out these links to paths of {task.host}", work.links))
     return snapshot.checkout, place_work(snapshot, work, as_local(task.worktree or ""), task.sandbox)

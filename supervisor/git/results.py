@@ -99,6 +99,11 @@ def _is_file_or_link(stamp: str) -> bool:
     return stat.S_IFMT(int(stamp.split()[0], 8)) in (stat.S_IFREG, stat.S_IFLNK)
 
 
+def is_link_of_host(path: str) -> bool:
+    """Knows a link such as the one to a data folder, which holds nothing and means nothing elsewhere."""
+    return os.path.islink(path) and os.path.isabs(os.readlink(path))
+
+
 def not_taken(path: str, marker: Marker) -> tuple[list[str], list[str]]:
     """Lists the files and the commits that would be lost with the worktree."""
     git, taken = Git(path), taken_of(Git(path))
@@ -107,6 +112,7 @@ def not_taken(path: str, marker: Marker) -> tuple[list[str], list[str]]:
         for name, stamp in results_of(path, marker.first_commit).items()
         if taken.files.get(name) != stamp
     ]
+    files = [name for name in files if not is_link_of_host(os.path.join(path, name))]
     known = filter(None, (marker.first_commit, taken.tip))
     listing = ("--ignore-missing", "--format=%h %s", "HEAD", f"refs/heads/{marker.branch}")
     return sorted(files), git.log(*listing, "--not", *known)

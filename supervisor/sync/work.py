@@ -18,7 +18,7 @@ from sup.supervisor.git.marker import markers_of
 from sup.supervisor.git.notes import Note
 from sup.supervisor.git.planning import BranchStart
 from sup.supervisor.git.removal import remove_if_spare
-from sup.supervisor.git.results import commit_of_tree, note_taken, results_of, taken_of
+from sup.supervisor.git.results import commit_of_tree, is_link_of_host, note_taken, results_of, taken_of
 from sup.supervisor.sync.channel import Channel
 from sup.supervisor.sync.files import snapshot_in
 from sup.supervisor.sync.packs import objects_of, packed, receive_pack
@@ -39,6 +39,7 @@ class Work:
     state: str  # This commit has the files as they are, and comes after the tip.
     merged: str | None  # This is the state that was last merged.
     new: list[str]  # Git has not been told of these files.
+    links: list[str]  # These new ones lead to paths of the host, and are left out.
     check: str | None
 
 
@@ -172,6 +173,8 @@ def serve_work(channel: Channel) -> None:
     if files := git.unmerged():
         raise refusal("the task has left conflicts of its own; `sup get` fetches its files", files)
     new, tip = Uncommitted(UnattendedGit(asked.worktree)).new, git.head()
+    links = {name for name in new if is_link_of_host(os.path.join(asked.worktree, name))}
+    new -= links
     stamps = results_of(asked.worktree, snapshot)
     with seeing_all(git) as draft:
         draft.run("add", "--update")
@@ -186,6 +189,7 @@ def serve_work(channel: Channel) -> None:
         state=state,
         merged=taken_of(git).merged,
         new=sorted(new),
+        links=sorted(links),
         check=check_of(asked.worktree),
     )
     with git.with_scratch_objects() as scratch:

@@ -142,7 +142,8 @@ def test_a_merge_takes_the_work_and_leaves_the_users_edits(sup, project):
     shell("echo mine > src/code; echo draft > notes; git config sup.check 'test -e new'")
     hook("pre-commit", f"touch {project}/../hooked")
     task = run(
-        sup, "echo a > one; git add one; git commit -qm One; echo 21 >> file; echo n > new; mkdir out; >out/x"
+        sup,
+        "echo a > one; git add one; git commit -qm One; echo 21 >> file; echo n > new; mkdir out; >out/x; ln -s /usr data",
     )
     diff = sup.client.diff(task)
     assert (diff["base"], [file["path"] for file in diff["files"]]) == ("main", ["file", "new", "one"])

@@ -25,3 +25,9 @@ def test_the_guide_runs_a_job_and_a_batch_and_fetches_their_results(sup):
         shell("cat results/rate0.1; ls results", sup.work)
         == "trained with --rate 0.1\nrate\nrate0.03\nrate0.1"
     )
+
+
+def test_the_reference_waits_and_fetches(sup):
+    sup.client.add_host("box")
+    run_script(sup, examples("docs/sync.md"))
+    assert (sup.work / "results/rate").exists()

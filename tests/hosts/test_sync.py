@@ -143,7 +143,8 @@ def test_a_merge_takes_the_work_and_leaves_the_users_edits(sup, project):
     hook("pre-commit", f"touch {project}/../hooked")
     task = run(
         sup,
-        "echo a > one; git add one; git commit -qm One; echo 21 >> file; echo n > new; mkdir out; >out/x; ln -s /usr data",
+        "echo a > one; git add one; git commit -qm One; echo 21 >> file; echo n > new; "
+        "mkdir out; >out/x; ln -s /usr data",
     )
     diff = sup.client.diff(task)
     assert (diff["base"], [file["path"] for file in diff["files"]]) == ("main", ["file", "new", "one"])

@@ -368,6 +368,7 @@ class JobSpec:
     sandbox: Annotated[bool | None, RunOption()] = None
     setup: Setup | None = None
     batch: Batch | None = None
+    repeats: int | None = None  # This is a rerun of that task, which is a batch's or another such rerun.
     values: dict[str, str] = field(default_factory=dict)  # A batch has filled these in, by their names.
     fills_slot: bool = False  # Each attempt puts its slot in the place of `{%}`.
     # The worktree's name comes from a batch's values, so any work that is there is an earlier batch's.

@@ -122,6 +122,12 @@ def read_grid(assignments: list[str]) -> dict[str, list[str]]:
             raise invalid(
                 f"cannot read --grid {name}; write a value with a comma in quotes, as in '{name}=\"a,b\",c'"
             ) from error
+        if '"' not in listed and any(
+            each.count(a) != each.count(b) for each in grid[name] for a, b in ("[]", "()")
+        ):
+            raise invalid(
+                f'--grid {name} has a comma inside brackets; quote each value, as in \'{name}="[1,2]","[3]"\''
+            )
         if grid[name].count("") > listed.count('""'):
             raise invalid(f'--grid {name} has an empty value; leave out the comma, or write "" for it')
     return grid

@@ -111,6 +111,15 @@ class Source:
         cause = f"line {row.number} of {file} looks like its header, which sup takes from line {first}"
         return invalid(f"{cause}; delete any title above the header, and any repeat of it")
 
+    def check_no_piped_table(self, words: list[str]) -> None:
+        """Refuses a `{name}` that the first of the plain lines has as a cell, since that would stay as it is."""
+        first = (self._lines[0].text or "") if self.is_plain and self._lines else ""
+        cells = {folded(cell) for cell in re.split('[,;\t"]', first)}
+        for name in re.findall(rf"(?<![$\\]){{({NAME.pattern})}}", " ".join(words)):
+            if folded(name) in cells - set(map(folded, self.names)):
+                cause = f"the command has {{{name}}}, and the first line looks like a header with that name"
+                raise invalid(f"{cause}; sup reads a table only from a file whose name ends in .csv or .tsv")
+
     def explain_unknown(self, name: str) -> SupError | None:
         """Finds the header further down, if a title stands above it."""
         rows = self._table.rows[:20] if self._table and self._table.file else []
@@ -130,7 +139,8 @@ class Source:
         if not (self._table and self._table.file):
             return invalid(f"the command names none of the lines' keys; write one of {listed}")
         cause = f"the command names no column of {self._table.file}, whose first row may be data"
-        return invalid(f"{cause}; if that is the header, write one of {listed}{self.way_to_plain_lines}")
+        remedy = f"if that is the header, write one of {listed}, and otherwise put a row of names above it"
+        return invalid(f"{cause}; {remedy}{self.way_to_plain_lines}")
 
 
 def _text(value: Value) -> str:

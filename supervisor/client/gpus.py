@@ -25,6 +25,9 @@ def sight_of(own_variables: Mapping[str, str]) -> GpuSight:
     variables = {**os.environ, **own_variables}
     listed = _listing(variables.get("PATH", os.defpath), int(time.monotonic() / _LISTING_LIFE))
     given = variables.get(VISIBLE_VARIABLE)
+    if given and "{" in given:
+        cause = f"--gpus chooses each task's GPUs, and so does a placeholder in {VISIBLE_VARIABLE}"
+        raise SupError(Code.INVALID, f"{cause}; leave out one of them")
     visible = None if given is None else _visible(given, listed, variables.get(ORDER_VARIABLE) == BUS_ORDER)
     return GpuSight(None if listed is None else [gpu.id for gpu in listed], visible)
 

@@ -53,6 +53,9 @@ def template_of(command: Command, options: RunOptions, source: Source) -> Templa
     for place, braces in uses:
         _check_meaning(place, braces, source)
     _check_counts(words, uses)
+    source.check_no_piped_table(words)
+    if {":::", "::::", ":::+"}.intersection(words) and "parallel" not in map(os.path.basename, words):
+        raise invalid("sup has no `:::`; give those values with --grid NAME=A,B, and use {NAME}")
     _check_no_dollar(" ".join(job.command[at] for at in scripts), job, source)
     used = list(dict.fromkeys(braces.key for _, braces in uses if braces.kind is Kind.NAMED))
     _check_all_used(used, source)

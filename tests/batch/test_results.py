@@ -63,3 +63,23 @@ def test_a_bare_follower_takes_in_newcomers_and_tells_of_what_it_could_not_print
     assert (follower.stdout.read(), follower.wait(DEADLINE)) == ("slow\nlate\n", 1)
     said = follower.stderr.read()
     assert "task_1 was restarted after its output" in said and "task_3 was removed" in said
+
+
+def test_a_rerun_of_one_point_makes_up_for_no_other(sup):
+    tasks = sup.client.run_each(["a", "b"], "test -e {}", group="sweep", parallel=2)
+    sup.cli("wait", "-g", "sweep", code=1)
+    for name, task, code in zip("ab", tasks, (1, 0), strict=True):
+        (sup.work / name).touch()
+        sup.client.rerun(task)
+        sup.cli("wait", "-g", "sweep", code=code)
+
+
+def test_another_tools_habits_are_refused(sup):
+    (sup.work / "table.txt").write_text("lr,bs\n0.1,32\n")
+    for words, advice in [
+        ("--each table.txt --each table.txt echo", "one file"),
+        ("--each table.txt echo {lr}", "looks like a header"),
+        ("--grid l=[1,2],[3,4] echo {l}", "inside brackets"),
+        ("--grid a=1 echo {a} ::: x y", "no `:::`"),
+    ]:
+        assert advice in sup.cli("run", *words.split(), code=2).stderr

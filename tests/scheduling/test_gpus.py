@@ -36,7 +36,10 @@ def test_a_gpu_stays_taken_by_a_leftover_and_through_a_crash(sup, gpus):
     sup.kill_supervisor()
     assert "has given to task_1" in refusal(sup.client.resume, waiter).message
     # Only the caller has asked, since sup's own count is what the task waits for.
-    assert sup.client.get(waiter).detail == "waiting for 0.5 of a GPU" and gpus.queries <= asked + 1
+    assert (
+        sup.client.get(waiter).detail == "waiting for 0.5 of a GPU, behind task_1"
+        and gpus.queries <= asked + 1
+    )
     sup.client.kill(leaver)
     assert sup.client.wait(waiter, DEADLINE).gpus == ["0"]
 

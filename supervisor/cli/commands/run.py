@@ -109,7 +109,8 @@ def run(
         str | None, _queue(metavar="LINE", help="The same, once this shell line passes.")
     ] = None,
     each: Annotated[
-        str | None, _batch(metavar="FILE", help="A task for each line {}, or row of a .csv; - is stdin.")
+        list[str] | None,
+        _batch(metavar="FILE", help="A task for each line {}, or row of a .csv; - is stdin."),
     ] = None,
     grid: Annotated[
         list[str] | None, _batch(metavar="NAME=A,B", help="A task for each value, as {NAME}; repeatable.")
@@ -171,11 +172,15 @@ def run(
     """
     refuse_together(follow=follow, json=json)
     note_exit_as_task(follow)
-    options, is_batch = options_of(context), each is not None or bool(grid)
+    if each and len(each) > 1:
+        raise SupError(
+            Code.INVALID, "--each takes one file; for all combinations, give the others with --grid"
+        )
+    options, is_batch = options_of(context), bool(each or grid)
     command: str | list[str] | None
     if wants_agent(options):
         refuse_together(agent=True, shell=shell is not None)
-        if words == ["-"] and each == "-":
+        if words == ["-"] and each == ["-"]:
             raise SupError(Code.INVALID, "stdin cannot give both the lines and the prompt; put one in a file")
         command = decode_prompt(read_input()) if words == ["-"] else prompt_of(context)
     elif words:
@@ -187,7 +192,7 @@ def run(
     if is_batch:
         from sup.supervisor.cli.commands.batch import run_batch
 
-        run_batch(each, grid or [], command, parallel, options, follow, json)
+        run_batch(each[0] if each else None, grid or [], command, parallel, options, follow, json)
     elif parallel is not None:
         raise SupError(
             Code.INVALID,

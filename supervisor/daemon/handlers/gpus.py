@@ -35,9 +35,7 @@ def with_gpus(call: Call, spec: JobSpec, variables: Mapping[str, str]) -> JobSpe
         return replace(spec, gpu_wish=GpuWish(amount, _choices(call, amount, sight)))
     if amount > shared.amount:
         cause = f"--gpus {amount:g} is more than the {shared.amount:g} that it may have of its parent {call.asker}"
-        raise SupError(
-            Code.LIMIT, f"{cause}; ask for less, or start it with --no-parent and without {VISIBLE_VARIABLE}"
-        )
+        raise SupError(Code.LIMIT, f"{cause}; ask for less, or give the parent more, or none at all")
     return replace(spec, gpu_wish=replace(shared, amount=amount, is_shared=False))
 
 

@@ -155,7 +155,10 @@ def until_started(call: Call, rows: list[Row]) -> Waiting[None]:
     # This gives the loop a turn, in which the scheduler acts on the change.
     yield []
     given_up: set[str | None] = set()
-    for row in rows:
+    # By the time that these came up below, their turn might have come, and the wait would follow the whole queue.
+    for row in [
+        row for row in rows if row.spec.host or not any(map(row.waits_for, (Cause.SLOT, Cause.GPUS)))
+    ]:
         if row.spec.host not in given_up and not (yield from until_handed_over(call, row)):
             given_up.add(row.spec.host)
         while old := _awaited_to_stop(call, row):
@@ -271,6 +274,7 @@ def _copy_of(call: Call, old: Row) -> _Job:
         after=[],
         at=None,
         batch=None,
+        repeats=old.number if old.spec.batch or old.spec.repeats else None,
         new_group=None,
         notices=[],
         foreground=False,

@@ -32,10 +32,16 @@ _NAMED_FAILURES = 10
 def select_awaited(call: Call, request: SelectAwaited) -> list[str]:
     """Adds to the live tasks those ends that nobody had been told of before the newest task came."""
     numbers = [row.number for row in call.select_all(lambda row: row.is_live, request.group)]
-    ended, newest = ended_in_set(call.table, request.group, request.project)
-    left_out = []
+    ended, members = ended_in_set(call.table, request.group, request.project)
+    # A rerun of one task of a batch is no new piece of work, and makes up for that task alone.
+    newest, repeated, left_out = 0, dict[int, int](), []
+    for row in filter(None, map(call.table.get, members)):
+        if not row.spec.repeats:
+            newest = row.number
+            break
+        repeated.setdefault(row.spec.repeats, row.number)
     for task in ended:
-        if _counts(call, request, task, newest):
+        if _counts(call, request, task, repeated.get(task.number, newest)):
             numbers.append(task.number)
         elif _is_worth_naming(call, request, task):
             left_out.append(task)

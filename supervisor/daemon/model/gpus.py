@@ -144,7 +144,12 @@ class GpuPool:
             self.asker = self.asker or row
         if len(open_to_it) < count:
             ahead = [self._reserved[lender, gpu].id for gpu in free if gpu not in open_to_it]
-            return Offer(why=waiting_for_gpus(wish, ahead[:1] if len(free) >= count else ()))
+            # Nobody would think of a task that has ended, or of a child that is tied to its parent's GPU.
+            is_unexpected = (
+                each for each in self.holders if not each.is_live or (wish.lenders and not lender)
+            )
+            holders = [each.id for each in is_unexpected if not set(each.state.gpus).isdisjoint(choices)]
+            return Offer(why=waiting_for_gpus(wish, (ahead if len(free) >= count else holders)[:1]))
         return Offer(
             why=self._ask_for(row, [gpu for gpu in open_to_it if gpu in busy], len(open_to_it) - count)
         )

@@ -197,10 +197,10 @@ class EndedTask(NamedTuple):
     parent: int | None
 
 
-def ended_in_set(table: Table, group: str | None, project: list[str]) -> tuple[list[EndedTask], int]:
-    """Gives the ended tasks of a group or a project, and the number of its newest task.
+def ended_in_set(table: Table, group: str | None, project: list[str]) -> tuple[list[EndedTask], list[int]]:
+    """Gives the ended tasks of a group or a project, and the numbers of all its tasks, the newest first.
 
-    In a project that is never a child, since an agent at work there starts one for each command.
+    A project's numbers have no child's, since an agent at work there starts one for each command.
     """
     where, values = "queue = ?", [visible(group or "")]
     if group is None:
@@ -212,8 +212,8 @@ def ended_in_set(table: Table, group: str | None, project: list[str]) -> tuple[l
     WHERE ({where}) AND NOT auxiliary ORDER BY number
     """
     found = list(map(EndedTask._make, table.read(query, *values)))
-    newest = max((task.number for task in found if task.parent is None or group is not None), default=0)
-    return [task for task in found if task.status not in LIVE], newest
+    numbers = [task.number for task in reversed(found) if task.parent is None or group is not None]
+    return [task for task in found if task.status not in LIVE], numbers
 
 
 def groups_with_services(table: Table) -> set[str]:

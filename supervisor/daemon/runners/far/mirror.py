@@ -132,6 +132,7 @@ class Mirror:
             name=None,
             after=[],
             batch=None,
+            repeats=old.number if (old := self.row(found.spec.repeats)) else None,
             setup=None,
             worktree_path=None,
         )

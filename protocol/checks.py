@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sup.protocol.launching import own_program
 from sup.protocol.task import ChangeCount, CheckOutcome
 
-# The program that runs a check writes its reason to this file of the task's directory, if it cannot run the line.
+# The program of a check or of a host's setup writes its reason to this file of the task's directory, if it gives up.
 NOT_RUN_FILE = "not-run"
 
 

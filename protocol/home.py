@@ -30,13 +30,13 @@ _LONGEST_SOCKET_PATH = 100
 _FLOCK, _TYPE, _PID = ("hhqqi4x", 0, 4) if sys.platform == "linux" else ("qqihh", 3, 2)
 
 
-def _xdg(variable: str, fallback: str) -> str:
+def xdg_directory(variable: str, fallback: str) -> str:
     value = os.environ.get(variable, "")
     return value if os.path.isabs(value) else os.path.expanduser(fallback)
 
 
 def config_path() -> str:
-    default = os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "sup", "config.toml")
+    default = os.path.join(xdg_directory("XDG_CONFIG_HOME", "~/.config"), "sup", "config.toml")
     return os.path.normpath(_absolute(os.environ.get("SUP_CONFIG") or default))
 
 
@@ -80,7 +80,7 @@ class Home:
     """Names the files of one home directory."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        default = os.path.join(_xdg("XDG_STATE_HOME", "~/.local/state"), "sup")
+        default = os.path.join(xdg_directory("XDG_STATE_HOME", "~/.local/state"), "sup")
         self.path = os.path.realpath(_absolute(path or os.environ.get("SUP_HOME") or default))
         self.database = os.path.join(self.path, "tasks.db")
         self.lock = os.path.join(self.path, "supervisor.lock")

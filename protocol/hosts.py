@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import SLURM
@@ -48,12 +48,23 @@ class Destination:
 
 
 @dataclass(frozen=True, kw_only=True)
+class HostSettings:
+    """Holds what the user's settings give each task on one host."""
+
+    setup: str | None = None
+    sbatch: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Installation:
     """Says where sup is on a host. The paths are absolute ones of that host."""
 
     build: str  # This changes whenever sup's code does.
     python: str  # This interpreter imports that build, and has a program named `sup` beside it.
     home: str
+    connect_timeout: float = (
+        0.0  # The user's ssh configuration allowed so many seconds then, or named no limit.
+    )
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,10 @@ class Route:
     name: str
     address: str
     sup: list[str]  # These words run the `sup` command for that home there.
+
+    @classmethod
+    def to(cls, name: str, address: str, home: str) -> "Route":
+        return cls(name, address, ["env", f"SUP_HOME={home}", f"{home}/commands/sup"])
 
     def advice(self, words: list[str]) -> str:
         """Aims a command at the host. As it stood, a `kill` would signal a stranger."""

@@ -375,6 +375,9 @@ class JobSpec:
     host: str | None = None
     # These are the user's options for `sbatch`. A task that is not to be a Slurm job has None.
     sbatch: Annotated[list[str] | None, RunOption(read_sbatch), Check(check_sbatch)] = None
+    # The supervisor takes these two from `[hosts.NAME]` in the settings: a shell line, and options for `sbatch`.
+    host_setup: str | None = None
+    default_sbatch: list[str] = field(default_factory=list)
     new_group: NewGroup | None = None
     notices: list[str] = field(default_factory=list)  # Its host has left these for the user.
     role: Role | None = None
@@ -541,6 +544,11 @@ def check_may_have_sandbox(spec: JobSpec) -> None:
         raise invalid("a sandbox has no GPU; leave out --gpus, or use --no-sandbox")
     if spec.sbatch is not None:
         raise invalid("a Slurm job cannot have a sandbox; run it on another host, or with --no-sandbox")
+    if spec.host_setup is not None:
+        raise invalid(
+            "a host's setup would run outside the sandbox, among the files that were written in it; "
+            "set its variables in the host's ~/.profile instead, or use --no-sandbox"
+        )
     if spec.agent and spec.agent.definition.has_shell is False:
         raise invalid(
             f"{spec.agent.name} works through sup's tools, which a sandbox lacks; choose another agent, "

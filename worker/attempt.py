@@ -1,6 +1,7 @@
 """Runs one attempt of a task, from the claim and the spawn to the exit record and the last leftover."""
 
 import contextlib
+import os
 import signal
 import time
 from collections.abc import Iterator
@@ -8,20 +9,23 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple, assert_never
 
+from sup.protocol.checks import NOT_RUN_FILE
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.home import Home
 from sup.protocol.jobspec import check_may_have_sandbox
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Answer, Ending, Mark, Report
+from sup.protocol.sandbox import sandboxed_worktree
 from sup.protocol.task import Reason, Role, timestamp
 from sup.protocol.units import signal_name
 from sup.protocol.why import Cause, Why, with_remark
 from sup.worker.agent.channel import AgentChannel
 from sup.worker.caller_input import intake_for
 from sup.worker.channel import Channel, Outcome
-from sup.worker.child import Child, CommandNotFoundError, Usage, spawn
+from sup.worker.child import Child, CommandNotFoundError, Usage
 from sup.worker.claim import Claim
 from sup.worker.faults import despite_faults, explain_start_failure, kill_now
+from sup.worker.host_setup import spawn_after_setup
 from sup.worker.limits import Fitness, Limits, first_for_oom_killer
 from sup.worker.link import Reporter, Sender, UnreadableOrder, Whereabouts
 from sup.worker.logwriter import LogWriter
@@ -131,12 +135,18 @@ class Attempt:
         """Claims the attempt and spawns its command. A fault of any kind ends it as `start_failed`."""
         with self._failing_on_fault():
             if self._take_claim():
-                if self._sandboxed:
+                if self._sandboxed or self._is_set_up_outside_sandbox:
                     check_may_have_sandbox(self._spec)
                 self._prepare()
                 self._intake.fetch(then=self._begin)
                 if self._phase is AttemptPhase.PREPARING:
                     self._reporter.report_within(_FIRST_REPORT_DELAY)
+
+    @property
+    def _is_set_up_outside_sandbox(self) -> bool:
+        """Says whether this is a check whose host's setup would run among the files of a sandbox."""
+        spec = self._spec
+        return bool(spec.role and spec.host_setup and sandboxed_worktree(spec.working_directory))
 
     def _begin(self) -> None:
         with self._failing_on_fault():
@@ -234,7 +244,11 @@ class Attempt:
             self._phase = AttemptPhase.RUNNING
         else:
             with self._channel.stdio() as stdio, first_for_oom_killer():
-                pid = spawn(self._spec, self._order.environment, stdio, self._channel.launcher())
+                launcher, not_run = (
+                    self._channel.launcher(),
+                    os.path.join(self._order.directory, NOT_RUN_FILE),
+                )
+                pid = spawn_after_setup(self._spec, self._order.environment, stdio, launcher, not_run)
                 self._child = Child(pid, self._tree, self._usage, is_subreaper)
                 self._phase = AttemptPhase.RUNNING
         pid = self._child.pid

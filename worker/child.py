@@ -92,7 +92,7 @@ def spawn(spec: JobSpec, environment: dict[str, str], stdio: Stdio, launcher: Se
     mask = os.umask(spec.umask)
     try:
         os.chdir(spec.working_directory)
-        path = _find_program(spec.command[0], environment)
+        path = find_program(spec.command[0], environment)
         if launcher:
             path, spec = launcher[0], replace(spec, command=[*launcher, path, *spec.command])
         allowance = Allowance.of(spec)
@@ -116,7 +116,7 @@ def _candidates(program: str, environment: dict[str, str]) -> Iterator[str]:
     return (f"{folder or '.'}/{program}" for folder in environment.get("PATH", os.defpath).split(":"))
 
 
-def _find_program(program: str, environment: dict[str, str]) -> str:
+def find_program(program: str, environment: dict[str, str]) -> str:
     denied = None
     for path in _candidates(program, environment):
         if os.access(path, os.F_OK):

@@ -8,8 +8,9 @@ from sup.protocol.errors import SupError
 from sup.protocol.home import PROBE_VARIABLE
 from sup.protocol.messages.orders import Start
 from sup.protocol.screen import MOVES, EscapeFilter
-from sup.worker.child import Child, Stdio, spawn
+from sup.worker.child import Child, Stdio
 from sup.worker.faults import kill_now
+from sup.worker.host_setup import spawn_after_setup
 from sup.worker.limits import first_for_oom_killer
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop, Timer
@@ -104,7 +105,7 @@ class Probe:
         try:
             with open(os.devnull, "r+b", buffering=0) as null, first_for_oom_killer():
                 stdio = Stdio(null.fileno(), null.fileno(), null.fileno())
-                pid = spawn(spec, order.environment | {PROBE_VARIABLE: "1"}, stdio)
+                pid = spawn_after_setup(spec, order.environment | {PROBE_VARIABLE: "1"}, stdio)
         except (OSError, SupError):
             self._try_later()  # The machine may be out of processes for a moment, which must not end the task.
             return

@@ -88,6 +88,15 @@ class ShellChannel(Channel):
                 raise SupError(Code.UNSUPPORTED, f"a shell task cannot {order.op}")
         return Answer()
 
+    def outcome_of_exit(self, returncode: int) -> Outcome | None:
+        refusal = self._why_not_run() if self._spec.host_setup and returncode > 0 else None
+        return refusal or plain_outcome(returncode)
+
+    def _why_not_run(self) -> Outcome | None:
+        with contextlib.suppress(OSError), self._log.directory.open(NOT_RUN_FILE, "rb") as file:
+            return Outcome(Reason.START_FAILED, file.read().decode(errors="replace"), keeps_status=False)
+        return None
+
     def _interrupt(self) -> None:
         # On a terminal, Ctrl-C goes to the job in the foreground, to which a shell gives its own process group.
         foreground = os.tcgetpgrp(self._terminal.ours) if self._terminal else 0
@@ -120,8 +129,8 @@ class CheckChannel(ShellChannel):
     """Serves a check, whose end needs more words than an exit code."""
 
     def outcome_of_exit(self, returncode: int) -> Outcome | None:
-        with contextlib.suppress(OSError), self._log.directory.open(NOT_RUN_FILE, "rb") as file:
-            return Outcome(Reason.START_FAILED, file.read().decode(errors="replace"), keeps_status=False)
+        if refusal := self._why_not_run():
+            return refusal
         outcome = plain_outcome(returncode)
         if returncode != 128 + signal.SIGPIPE:
             return outcome

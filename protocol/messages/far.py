@@ -41,6 +41,7 @@ class HandOver(Request[dict[str, Fault]], op="hand_over"):
 
     jobs: list[HandedJob]
     environment: dict[str, str]
+    notices: list[str] = field(default_factory=list)  # These are about that environment.
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from sup.protocol.hosts import HostSettings
 from sup.protocol.jobspec import Batch, CallerInput, JobSpec
 from sup.protocol.messages import Request, TaskRequest
 from sup.protocol.task import Task
@@ -64,6 +65,7 @@ class Rerun(TaskRequest[Submitted], op="rerun"):
     """Runs a task again as a new one."""
 
     input: CallerInput | None = None
+    host_settings: HostSettings | None = None  # A supervisor adds these as it passes the request to a host.
 
 
 class RunCheck(Request[Task], op="start_check"):

@@ -28,8 +28,13 @@ WEIGHTS = {
     "crash host": 2,
     "reboot host": 2,
 }
-# The three processes of a link, each with a part of its command line.
-_LINK = {"sshd": "stand_in_ssh.py --serve", "ssh": "stand_in_ssh.py", "relay": "-m sup.supervisor.relay"}
+# The processes of a link, each with a part of its command line.
+_LINK = {
+    "sshd": "stand_in_ssh.py --serve",
+    "ssh": "stand_in_ssh.py",
+    "login shell": "--norc -c",
+    "relay": "-m sup.supervisor.relay",
+}
 LINK_ROLES = tuple(_LINK)
 
 

@@ -27,8 +27,14 @@ class SupCommand(TyperCommand):
     """Stands for one command, such as `sup run`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words = list(args)
         with _with_hints(ctx, args):
-            return super().parse_args(ctx, args)
+            rest = super().parse_args(ctx, args)
+        if ctx.params.get("on") and not ctx.resilient_parsing:
+            *_, given = self.make_parser(ctx).parse_args(words)
+            if sum(parameter.name == "on" for parameter in given) > 1:
+                ctx.fail("--on takes one host; run the command once for each")
+        return rest
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Lists each option under its `rich_help_panel`, which typer itself does only when it draws boxes."""

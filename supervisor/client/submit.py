@@ -146,7 +146,7 @@ def job_spec(command: Command, options: RunOptions) -> JobSpec:
         cwd=as_sent(absolute(options.get("cwd"))),
         linked_cwd=as_sent(linked_cwd) if linked_cwd else None,
     )
-    return _with_allowance(with_options(spec, options))
+    return _with_allowance(with_options(spec, options), variables)
 
 
 def _own_directory() -> str | None:
@@ -156,12 +156,12 @@ def _own_directory() -> str | None:
         return None
 
 
-def _with_allowance(spec: JobSpec) -> JobSpec:
+def _with_allowance(spec: JobSpec, variables: Mapping[str, str]) -> JobSpec:
     limits = {name: resource.getrlimit(getattr(resource, name)) for name in _LIMITS}
     if spec.gpus is not None and spec.sbatch is None:
         from sup.supervisor.client.gpus import sight_of  # Only this option needs it.
 
-        spec = replace(spec, gpu_sight=sight_of(spec.env))
+        spec = replace(spec, gpu_sight=sight_of(variables))
     return replace(
         spec,
         umask=_umask(),
@@ -172,16 +172,19 @@ def _with_allowance(spec: JobSpec) -> JobSpec:
     )
 
 
-def in_own_surroundings(spec: JobSpec) -> JobSpec:
+def in_own_surroundings(spec: JobSpec, environment: dict[str, str]) -> JobSpec:
     """Gives a job from another machine the umask, the limits and the shell that this process has."""
+    variables = environment | spec.env
 
     def with_shell(argv: list[str]) -> list[str]:
         is_line = len(argv) == 3 and argv[0] in ("bash", "/bin/bash") and argv[1] == "-c"
-        return [shell_for(spec.env), *argv[1:]] if is_line else argv
+        return [shell_for(variables), *argv[1:]] if is_line else argv
 
     agent = spec.agent and replace(spec.agent, check=spec.agent.check and with_shell(spec.agent.check))
     probe = spec.ready_cmd and with_shell(spec.ready_cmd)
-    return _with_allowance(replace(spec, command=with_shell(spec.command), ready_cmd=probe, agent=agent))
+    return _with_allowance(
+        replace(spec, command=with_shell(spec.command), ready_cmd=probe, agent=agent), variables
+    )
 
 
 def submit(connection: Connection, spec: JobSpec) -> Submitted:

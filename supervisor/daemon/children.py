@@ -70,6 +70,8 @@ def _job_like(model: Row, parent: Row, role: Role, command: list[str], line: str
         max_output=like.max_output,
         # A check needs what its agent had. A setup may need git and the network, which a node can lack.
         sbatch=like.sbatch if role == Role.CHECK else None,
+        default_sbatch=like.default_sbatch if role == Role.CHECK else [],
+        host_setup=like.host_setup if role == Role.CHECK else None,
         group=parent.spec.group,
         priority=parent.priority,
         worktree=like.worktree,

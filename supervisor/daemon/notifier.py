@@ -46,8 +46,7 @@ class _Notification(NamedTuple):
 class Notifier:
     """Runs a bounded number of commands at once, kills one that takes too long, and remembers a failure."""
 
-    def __init__(self, loop: Loop, table: Table, log_path: str, is_silent: bool) -> None:
-        self._is_silent = is_silent
+    def __init__(self, loop: Loop, table: Table, log_path: str) -> None:
         self._loop = loop
         self._table = table
         self._log_path = log_path
@@ -56,7 +55,7 @@ class Notifier:
         self._failures: dict[_Setting, str] = {}
 
     def hear(self, row: Row, event: Event) -> None:
-        if "notification" in event and not self._is_silent and (setting := _setting_in(row.origin.config)):
+        if "notification" in event and (setting := _setting_in(row.origin.config)):
             # A far task's directory and own variables mean nothing here, and its host may have chosen them.
             environment = self._table.environment_of(row, with_own=not row.spec.host)
             cwd = environment.get("HOME", "/") if row.spec.host else row.spec.cwd

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from sup.protocol.codec import ShapeError, conforms, decode
 from sup.protocol.errors import Code, SupError
+from sup.protocol.hosts import HostSettings, check_host_name
 from sup.protocol.job_checks import check_output_cap
 from sup.protocol.jobspec import (
     DEFAULT_GRACE,
@@ -22,11 +23,14 @@ from sup.protocol.jobspec import (
     AgentSpec,
     BackgroundSign,
 )
+from sup.protocol.sbatch import read_sbatch
+from sup.protocol.task import SLURM
 from sup.protocol.text import likely
 from sup.protocol.units import parse_duration, parse_size
 from sup.supervisor.daemon.presets import PRESETS
 
 _LARGEST_FILE = 1024 * 1024
+_LONGEST_SETUP = 8192
 Check = Callable[[str, Any], Any]
 
 
@@ -49,6 +53,7 @@ class Settings(NamedTuple):
     notify: list[str] | None = None
     gpus: list[str] | None = None
     sandbox: SandboxRules | None = None
+    hosts: Mapping[str, HostSettings] = {}
     # These are the user's own entries, each laid over the preset with its name if there is one.
     agents: Mapping[str, AgentDefinition] = {}
 
@@ -223,6 +228,29 @@ def _agents(path: str, table: Any) -> dict[str, AgentDefinition]:
     return {name: _definition(f"{path}.{name}", name, entry) for name, entry in entries.items()}
 
 
+def _setup(line: str) -> str | None:
+    if "\0" in line or len(line) > _LONGEST_SETUP:
+        raise SupError(
+            Code.INVALID, f"it has a NUL or over {_LONGEST_SETUP} characters; put it in a script there"
+        )
+    return line.strip() or None
+
+
+_HOST = _table(
+    {
+        "setup": _typed(str, 'a shell line such as ". ~/env/bin/activate"', _setup),
+        "sbatch": _typed(list[str] | str, 'options such as "-p gpu -A lab"', read_sbatch),
+    }
+)
+
+
+def _hosts(path: str, table: Any) -> dict[str, HostSettings]:
+    entries = _typed(dict, "a table")(path, table)
+    for name in entries.keys() - {SLURM}:
+        _typed(str, "a name", check_host_name)(f"{path}.{name}", name)
+    return {name: HostSettings(**_HOST(f"{path}.{name}", entry)) for name, entry in entries.items()}
+
+
 def _joined(preset: Any, given: Any) -> Any:
     """Adds to a preset's tables and arrays, since sup relies on what they have."""
     if isinstance(preset, dict) and isinstance(given, dict):
@@ -258,6 +286,7 @@ def _definition(path: str, name: str, table: Any) -> AgentDefinition:
 _FILE = _table(
     {
         "agents": _agents,
+        "hosts": _hosts,
         "sandbox": lambda path, table: SandboxRules(**_SANDBOX(path, table)),
         "gpus": _typed(list[int], "an array of nvidia-smi's numbers, such as [0, 1]", _gpus),
         "default_agent": _TEXT,

@@ -165,7 +165,7 @@ class Supervisor:
                 table.events.leave_gap()
                 table.sync_with_turn()
         # The user hears of a mirrored home's tasks on the machine that mirrors it.
-        self._notifier = Notifier(loop, table, home.log, is_silent=is_mirrored)
+        self._notifier = Notifier(loop, table, home.log)
         self._faults = Faults(loop, home, follows_crash)
         self._scheduler = Scheduler(
             table,

@@ -23,14 +23,15 @@ from pathlib import Path
 
 from sup.protocol import VERSION, codec
 from sup.protocol.errors import Code, SupError
+from sup.protocol.home import xdg_directory
 from sup.protocol.hosts import Destination, Installation
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.hosts.far_side import HostAnswer, Platform, Survey, this_platform
-from sup.supervisor.hosts.ssh import Failure, Ssh, SshEnded, ssh_argv
+from sup.supervisor.hosts.ssh import Failure, Ssh, SshEnded, connect_timeout, ssh_argv
 
 # Below the far home, this holds a directory for each local home.
 FAR_ROOT = ".sup-far"
-# A host has so many seconds for its first answer, and then for each later step.
+# A host has so many seconds for its first answer beyond ssh's ConnectTimeout, and then for each later step.
 GREETING_PATIENCE = 30.0
 PATIENCE = 180.0
 # The host puts this before each answer, which sets those apart from all that a login prints. Its last sign travels
@@ -97,9 +98,10 @@ def install(
     build = build_of(source)
     pythons = [destination.python] if destination.python else _PYTHONS
     remote = ["/bin/sh", "-c", _FIND_PYTHON, "sh", _GREET_AND_RUN, _MARKER, f"{FAR_ROOT}/{far_home}", build]
+    timeout = connect_timeout(address)
     try:
         with Ssh(ssh_argv(address, control_path, [*remote, *pythons])) as host:
-            _await_greeting(host, destination, control_path)
+            _await_greeting(host, destination, control_path, timeout + GREETING_PATIENCE)
             survey = _checked(_send(host, source["sup/supervisor/hosts/far_side.py"], address).survey)
             if destination.slurm and not survey.has_slurm:
                 remedy = f"name a login node, on which `ssh {address} sbatch --version` works"
@@ -124,20 +126,22 @@ def install(
     except OSError as error:
         raise SupError(Code.STORAGE, f"cannot gather sup's packages for {address}: {error}") from error
     _describe(survey, address, tell)
-    return Installation(build=build, python=f"{survey.directory}/bin/python", home=survey.home)
+    return Installation(
+        build=build, python=f"{survey.directory}/bin/python", home=survey.home, connect_timeout=timeout
+    )
 
 
-def _await_greeting(host: Ssh, destination: Destination, control_path: str) -> None:
+def _await_greeting(host: Ssh, destination: Destination, control_path: str, patience: float) -> None:
     address = destination.address
     try:
-        has_python = codec.decode(bool, json.loads(host.ask(b"", _MARKER.encode(), GREETING_PATIENCE)))
+        has_python = codec.decode(bool, json.loads(host.ask(b"", _MARKER.encode(), patience)))
     except TimeoutError as error:
         remedy = (
             f"check that `ssh {address} true` ends by itself, and that no start-up file there waits for input"
         )
         if os.path.exists(control_path):
             remedy = "its login may have died, so run `sup host login` for it again"
-        message = f"{address} did not answer within {GREETING_PATIENCE:g} seconds; {remedy}"
+        message = f"{address} did not answer within {patience:g} seconds; {remedy}"
         raise SupError(Code.TIMEOUT, message) from error
     if not has_python:
         if destination.python:
@@ -248,9 +252,8 @@ def read_packages(platform: Platform, may_copy: bool, tell: Callable[[str], None
     """
     files: dict[str, bytes] = {}
     for package in _needed():
-        # The supervisor has no XDG_CACHE_HOME, and must find what a command has downloaded.
         name = f"{package.name}-{package.version}-{platform.abi}-{platform.names[0]}"
-        cache = Path.home() / ".cache/sup/wheels" / name
+        cache = Path(xdg_directory("XDG_CACHE_HOME", "~/.cache"), "sup/wheels", name)
         kept = next(filter(zipfile.is_zipfile, cache.glob("*.whl")), None)
         is_pure = "Root-Is-Purelib: true" in (package.read_text("WHEEL") or "")
         # A system's package manager leaves the record of the files out.

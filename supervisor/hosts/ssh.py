@@ -29,9 +29,9 @@ _SSH_FAILED = 255
 _NOT_FOUND = 127
 # A socket's path has 103 bytes on macOS, and ssh first listens on a name that is 17 longer.
 _LONGEST_CONTROL_PATH = 86
-# An option on the command line overrules the user's configuration.
+# An option on the command line overrules the user's configuration. ConnectTimeout is left to that, since it also
+# bounds a proxy's start and a jump host's questions. Each caller has a time limit of its own.
 _ALWAYS = (
-    "ConnectTimeout=10",
     "ServerAliveInterval=15",
     "ServerAliveCountMax=3",
     "RequestTTY=no",
@@ -77,10 +77,11 @@ class SshEnded(Exception):
         self.failure = failure
 
 
-def ssh_argv(address: str, control_path: str, remote: list[str]) -> list[str]:
+def ssh_argv(address: str, control_path: str, remote: list[str], keeps_shell: bool = False) -> list[str]:
     """Gives the command that runs `remote` on a host, with no questions and with nothing else on its pipes.
 
     Start it in a new Unix session, since ssh does not pass BatchMode on to the ssh for a jump host.
+    With `keeps_shell`, the login shell stays as the command's parent.
     """
     master = ["-S", control_path] if _is_own_socket(control_path) else []
     return [
@@ -89,7 +90,7 @@ def ssh_argv(address: str, control_path: str, remote: list[str]) -> list[str]:
         *master,
         "--",
         _checked(address),
-        _for_any_shell(remote),
+        f"{_for_any_shell(remote)} && exit 0" if keeps_shell else f"exec {_for_any_shell(remote)}",
     ]
 
 
@@ -114,7 +115,7 @@ def _for_any_shell(words: list[str]) -> str:
     """
     script = os.fsencode(f"exec {shlex.join(words)}")
     escaped = re.sub(rb"[^\w ./,:=@+-]", lambda match: b"\\%03o" % match[0][0], script).decode()
-    return f"""exec /bin/sh -c 'eval "$(printf "$1")"' sh '{escaped}'"""
+    return f"""/bin/sh -c 'eval "$(printf "$1")"' sh '{escaped}'"""
 
 
 class Ssh:
@@ -186,6 +187,16 @@ class Ssh:
         if (code := self.exit_code(_EXIT_PATIENCE)) is None:
             raise SshEnded(Failure("the program on the host closed its output"))
         raise SshEnded(explain_exit(code, self._output))
+
+
+def connect_timeout(address: str) -> float:
+    """Asks ssh how many seconds the user's configuration allows for connecting. Gives 0 if it does not say."""
+    with (
+        contextlib.suppress(SshEnded, TimeoutError, ValueError),
+        Ssh(["ssh", "-G", "--", _checked(address)]) as ssh,
+    ):
+        return float(int(ssh.ask(b"", b"\nconnecttimeout ", MASTER_PATIENCE)))
+    return 0.0
 
 
 def control_path(home: Home, name: str) -> str:

@@ -7,13 +7,14 @@ import select
 import signal
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
 from sup.protocol.files import BUILD_LOCK, replace_file, take_lock
-from sup.protocol.home import Home, holder_of_lock, without_ours
-from sup.protocol.hosts import RELAY
+from sup.protocol.home import Home, holder_of_lock
+from sup.protocol.hosts import RELAY, Route
 from sup.protocol.messages import far
 from sup.protocol.messages.far import DescribeHome
 from sup.supervisor.client import daemon
@@ -21,6 +22,7 @@ from sup.supervisor.client.connection import Connection
 from sup.supervisor.hosts.far_side import UNFINISHED, discard
 from sup.supervisor.relay.calls import Calls
 from sup.supervisor.relay.feed import Feed
+from sup.supervisor.relay.login import Login, for_tasks
 from sup.supervisor.relay.outlet import Outlet
 
 # The other end pings every few seconds. sshd would never notice that it is gone.
@@ -33,13 +35,13 @@ _RECENT = 24 * 3600
 class Relay:
     """Reads the link. Whatever may take time runs in a thread of its own, so that a kill waits behind nothing."""
 
-    def __init__(self, home: Home, outlet: Outlet) -> None:
+    def __init__(self, home: Home, login: Login, outlet: Outlet) -> None:
         self._home = home
         self._outlet = outlet
         self._connection = Connection(home.path)
         self._connection.token = RELAY
         self._feed = Feed(self._connection, home, outlet)
-        self._calls = Calls(self._connection, self._feed, outlet)
+        self._calls = Calls(self._connection, self._feed, login, outlet)
 
     def serve(self) -> None:
         frames = far.Frames(far.ToRelay)
@@ -62,15 +64,26 @@ class Relay:
                 self._feed.take_sizes(message)
 
     def _begin(self, hello: far.RelayHello) -> None:
-        if hello.route != self._home.route():
-            replace_file(self._home.mirror_mark, codec.encode(hello.route).encode())
-        daemon.daemon_status(self._connection, start=True)
+        # The stored route leads to the machine that has the home, so it changes only once this one has it.
+        if (earlier := self._home.route()) is None:
+            self._store(hello.route)
+        try:
+            daemon.daemon_status(self._connection, start=True)
+        except SupError as error:
+            if error.code == Code.FOREIGN_HOME and (owner := self._home.owner()) and owner.host:
+                raise _in_use_on(owner.host, self._home, earlier, hello.route) from error
+            raise
+        if earlier not in (None, hello.route):
+            self._store(hello.route)
         owner = self._home.owner()
         if owner and owner.python not in ("", sys.executable):
             # That one is of another build. Its tasks run on, and the next request starts one of this build.
             self._connection.stop_supervisor()
         self._outlet.start(self._prune)
         self._feed.run(hello)
+
+    def _store(self, route: Route) -> None:
+        replace_file(self._home.mirror_mark, codec.encode(route).encode())
 
     def _prune(self) -> None:
         # A Slurm job holds no lock while it is pending, and the lock of a running one may not reach this node.
@@ -79,15 +92,23 @@ class Relay:
             _prune_builds(self._home)
 
 
+def _in_use_on(node: str, home: Home, earlier: Route | None, route: Route) -> SupError:
+    """Words the refusal of a home that another machine has, with steps that the user can take from afar."""
+    # A destination that has led to both machines is a pool, so only the node's own name is sure to reach it.
+    there = earlier if earlier and earlier.address != route.address else replace(route, address=node)
+    return SupError(
+        Code.FOREIGN_HOME,
+        f"sup's home there is in use on {node}; go back with `sup host add {route.name} {there.address}`, or give "
+        f"it up there with {there.advice(['sup', 'daemon', 'stop'])} once no task but Slurm's jobs runs there. If "
+        f"{node} is gone for good, run {route.advice(['rm', home.lock])}; what ran on it then counts as lost",
+    )
+
+
 def _enter(home: Home) -> None:
-    """Gives the far tasks the environment of a login, but without the link, which they will outlive."""
-    # With any of ssh's variables, `bash -c` would also run .bashrc again, into the task's output.
-    kept = {
-        name: value for name, value in without_ours(dict(os.environ)).items() if not name.startswith("SSH_")
-    }
-    commands = os.path.join(home.path, "commands")
+    """Takes the link out of this process's environment, since what it starts may outlive that."""
+    variables = for_tasks(dict(os.environ), home)
     os.environ.clear()
-    os.environ.update(kept, PATH=os.pathsep.join([commands, kept.get("PATH", os.defpath)]))
+    os.environ.update(variables)
     os.chdir("/")
     home.create()
     open(home.mirror_mark, "a").close()
@@ -106,7 +127,9 @@ def _take_over(home: Home) -> None:
 
     if not take_lock(lock, _PATIENCE, fcntl.lockf, go_on=end_holder):
         raise SupError(
-            Code.FOREIGN_HOME, f"another machine is using {home.path}; name one that does not vary"
+            Code.FOREIGN_HOME,
+            f"a link to another machine is using {home.path}; try again in a minute, "
+            "and give `sup host add` a destination that always leads to one machine",
         )
 
 
@@ -162,10 +185,11 @@ def main() -> None:
     outlet = Outlet()
     try:
         home = Home(sys.argv[1])
+        login = Login(home)
         _enter(home)
         _take_over(home)
         _link_commands(home)
-        Relay(home, outlet).serve()
+        Relay(home, login, outlet).serve()
     except (SupError, OSError, ValueError) as error:
         outlet.give_up(error)
     os._exit(0)  # Other threads may be in the middle of a wait.

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from sup.protocol import codec
-from sup.protocol.errors import Code, Fault, SupError, collected_notices
+from sup.protocol.errors import Code, Fault, SupError, collected_notices, tell_user
 from sup.protocol.jobspec import Batch, JobSpec
 from sup.protocol.messages import (
     Request,
@@ -31,9 +31,10 @@ from sup.supervisor.client.paths import as_local, as_sent
 from sup.supervisor.client.places import LaterWorktrees, moved, start_in_worktree
 from sup.supervisor.client.queries import get
 from sup.supervisor.client.removal import carry_out
-from sup.supervisor.client.submit import in_own_surroundings, own_environment
+from sup.supervisor.client.submit import in_own_surroundings
 from sup.supervisor.client.worktrees import run_errand
 from sup.supervisor.relay.feed import Feed
+from sup.supervisor.relay.login import Login
 from sup.supervisor.relay.outlet import Outlet
 
 _SUBJECTS = (agents, control, groups, queries, relayed, removal, submit, waiting, worktrees)
@@ -43,10 +44,11 @@ _KINDS = {kind.op: kind for subject in _SUBJECTS for kind in vars(subject).value
 class Calls:
     """Does for a request what a client on this host would do: it knows the environment, the paths and git."""
 
-    def __init__(self, connection: Connection, feed: Feed, outlet: Outlet) -> None:
+    def __init__(self, connection: Connection, feed: Feed, login: Login, outlet: Outlet) -> None:
         self._connection = connection
         self._call = connection.call
         self._feed = feed
+        self._login = login
         self._outlet = outlet
         self._planned: dict[Batch, LaterWorktrees] = {}
 
@@ -67,7 +69,10 @@ class Calls:
             case HandOver():
                 return self._hand_over(request)
             case Restart() if request.environment is not None:
-                return self._call(replace(request, environment=own_environment()), id=id)
+                variables, notices = self._login.surroundings()
+                for notice in notices:
+                    tell_user(notice)
+                return self._call(replace(request, environment=variables), id=id)
             case Remove() | CleanWorktrees():
                 return carry_out(self._connection, request)
             case Errand():
@@ -78,15 +83,18 @@ class Calls:
         """Gives the jobs this host's surroundings, and submits them in their order."""
         refusals: dict[str, Fault] = {}
         ready: list[HandedJob] = []
+        # A kill must not wait for a slow login.
+        is_only_kills = all(job.is_killed for job in request.jobs)
+        variables, remarks = self._login.without_profile() if is_only_kills else self._login.surroundings()
 
         def hand_on() -> dict[str, Fault]:
             jobs, ready[:] = list(ready), []
-            return self._call(HandOver(jobs, own_environment())) if jobs else {}
+            return self._call(HandOver(jobs, variables, remarks)) if jobs else {}
 
         self._feed.handed_over.update(job.number for job in request.jobs)
         for job in request.jobs:
             try:
-                spec = _placed(in_own_surroundings(job.spec), is_killed=job.is_killed)
+                spec = _placed(in_own_surroundings(job.spec, variables), is_killed=job.is_killed)
                 if spec.worktree is None or job.is_killed:
                     ready.append(replace(job, spec=spec))
                 elif spec.batch:
@@ -101,7 +109,8 @@ class Calls:
                 else:
                     refusals |= hand_on()
                     with collected_notices() as notices:
-                        start_in_worktree(self._connection, spec, partial(self._submit_one, job, notices))
+                        one = HandOver([job], variables, remarks)
+                        start_in_worktree(self._connection, spec, partial(self._submit_one, one, notices))
             except SupError as error:
                 refusals |= hand_on()
                 if error.may_take_effect:
@@ -111,14 +120,16 @@ class Calls:
                     refusals[task_id(job.number)] = Fault.of(error)
         return refusals | hand_on()
 
-    def _submit_one(self, job: HandedJob, notices: list[str], spec: JobSpec) -> None:
-        spec = replace(spec, notices=notices)
-        for fault in self._call(HandOver([replace(job, spec=spec)], own_environment())).values():
+    def _submit_one(self, request: HandOver, notices: list[str], spec: JobSpec) -> None:
+        job = replace(request.jobs[0], spec=replace(spec, notices=notices))
+        for fault in self._call(replace(request, jobs=[job])).values():
             raise fault.as_error()
 
 
 def _placed(spec: JobSpec, is_killed: bool) -> JobSpec:
-    """Finds the directory on this host. A job that waits may be waiting for the task that makes it."""
+    """Finds the directory and a program's `~` on this host. A job may be waiting for the task that makes them."""
+    if spec.command[0].startswith("~/"):
+        spec = replace(spec, command=[os.path.expanduser(spec.command[0]), *spec.command[1:]])
     given = os.path.expanduser(as_local(spec.cwd))
     if not (os.path.isdir(given) or is_killed or spec.after or spec.at):
         raise SupError(Code.START_FAILED, f"there is no directory {given} on that host; name one with --cwd")

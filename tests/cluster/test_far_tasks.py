@@ -27,6 +27,9 @@ def test_tasks_outlive_a_cut_a_full_disk_and_a_dead_master(laptop, box):
         [host] = laptop.json("host")
         return host
 
+    def relays():
+        return set(box.running("sup.supervisor.relay")) - set(box.running("bash -c"))
+
     (laptop.home / "sitecustomize.py").write_text(IMPATIENT)
     laptop.environment |= {"PYTHONPATH": str(laptop.home), "SUP_HOME": str(laptop.home / "sup")}
     laptop.cli("host", "add", "box")
@@ -35,7 +38,7 @@ def test_tasks_outlive_a_cut_a_full_disk_and_a_dead_master(laptop, box):
     laptop.run("fallocate", "-l", "2500k", "sup/tasks/ballast")
     laptop.cli("run", "--on", "box", "--name", "train", TRAIN)
     laptop.cli("run", "--on", "box", "--name", "victim", "sleep", "1000")
-    [stale] = box.running("sup.supervisor.relay")
+    [stale] = relays()
 
     box.cut()
     assert "not confirmed" in laptop.cli("kill", "victim", code=1).stderr
@@ -70,4 +73,4 @@ def test_tasks_outlive_a_cut_a_full_disk_and_a_dead_master(laptop, box):
     laptop.run(sys.executable, "-c", LOG_IN_AGAIN)
     assert waiter.communicate(timeout=DEADLINE)[0] == "again\n"
     assert (box.home / "ran").read_text() == "once\nagain\n"
-    assert len(box.running("sup.supervisor.relay")) == 1
+    assert len(relays()) == 1

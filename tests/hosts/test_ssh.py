@@ -57,6 +57,7 @@ def test_a_master_is_named_only_while_its_socket_is_there(sup):
     assert {path, "ControlMaster=no", "BatchMode=yes", "ServerAliveInterval=15", "ServerAliveCountMax=3"} < {
         *argv
     }
+    assert "ConnectTimeout" not in " ".join(argv)
 
 
 def test_a_control_path_is_short_plain_and_of_one_host_of_one_home():

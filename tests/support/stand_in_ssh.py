@@ -189,6 +189,9 @@ def main(hosts, *arguments):
     flags, settings, destination, command = parse(list(arguments))
     name = destination.removeprefix("ssh://").rpartition("@")[2].partition(":")[0]
     host = f"{hosts}/{name}"
+    if "-G" in flags:
+        print(f"host {name}\nconnecttimeout none")
+        return
     path = flags.get("-S") or settings.get("controlpath", "")
     note = master_note(hosts, path)
     master = read(note) if os.path.exists(path) else None

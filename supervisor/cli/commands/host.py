@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sup.protocol.hosts import Route
 from sup.protocol.messages.hosts import HostStatus
 from sup.protocol.text import counted
 from sup.supervisor.cli import offers
@@ -94,11 +95,13 @@ def remove(
       sup host remove box
     """
     connection = Connection()
-    homes = [entry["home"] for entry in hosts.hosts(connection) if entry["name"] == name]
+    entries = [entry for entry in hosts.hosts(connection) if entry["name"] == name]
     lost = hosts.remove_host(connection, name, force=force)
-    say(
-        f"{name} removed."
-        + "".join(f" sup's files there, in {os.path.dirname(home)}, stay." for home in homes)
-    )
+    say(f"{name} removed.")
+    for entry in entries:
+        route = Route.to(name, entry["destination"], entry["home"])
+        say("sup's supervisor and files there stay. These two commands end its tasks, and delete all of it:")
+        say(f"  {route.advice(['sup', 'daemon', 'stop', '--kill'])}")
+        say(f"  {route.advice(['rm', '-rf', os.path.dirname(entry['home'])])}")
     if lost:
         complain(f"{counted(len(lost), 'task')} now count as lost, and may still run on {name}")

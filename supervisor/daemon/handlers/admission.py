@@ -99,7 +99,7 @@ def check_dependencies(call: Call, spec: JobSpec, consequence: str) -> None:
 def _check_program(spec: JobSpec, variables: dict[str, str], old: Row) -> None:
     """Keeps a typing error from costing a running service."""
     program = spec.command[0]
-    if spec.host or spec.setup or spec.is_for_slurm:
+    if spec.host or spec.setup or spec.host_setup or spec.is_for_slurm:
         return
     folders = [os.path.join(spec.cwd, folder) for folder in os.get_exec_path(variables)]
     if not shutil.which(

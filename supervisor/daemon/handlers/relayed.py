@@ -76,7 +76,7 @@ def hand_over(call: Call, request: HandOver) -> Waiting[dict[str, Fault]]:
     refusals = {}
     for job in request.jobs:
         try:
-            row = call.table.get(job.number) or _take_in(call, job, request.environment)
+            row = call.table.get(job.number) or _take_in(call, job, request)
             if row.origin.token != job.token:
                 raise SupError(Code.NAME_TAKEN, f"it has another {row.id} already; run the command again")
             if job.is_killed:
@@ -88,9 +88,12 @@ def hand_over(call: Call, request: HandOver) -> Waiting[dict[str, Fault]]:
     return refusals
 
 
-def _take_in(call: Call, job: HandedJob, environment: dict[str, str]) -> Row:
-    spec, variables = complete(call, replace(job.spec, env={}), with_place(environment, job.spec))
+def _take_in(call: Call, job: HandedJob, request: HandOver) -> Row:
+    spec, variables = complete(call, replace(job.spec, env={}), with_place(request.environment, job.spec))
     spec, stored = replace(spec, env=job.spec.env, batch=job.spec.batch), stored_environment(variables)
+    if not spec.batch or job.number == spec.batch.first:
+        # The user runs no command here that would show the warnings, such as that of a failing `notify`.
+        spec = replace(spec, notices=[*spec.notices, *request.notices, *call.parts.warnings()])
     _make_group(call, spec)
     row = new_row(call, job.number, spec, stored, None)
     row.origin = replace(row.origin, token=job.token)

@@ -71,6 +71,10 @@ def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Wai
     for host, rows in by_host(call, named).items():
         total.left_alone += [row.task for row in rows if row.far and not row.far.record]
         rows = [row for row in rows if row.far and row.far.record]
+        refusals = _out_of_order(call, rows, set(named))
+        total.errors += refusals.values()
+        if not (rows := [row for row in rows if row not in refusals]):
+            continue
         try:
             for row in rows:
                 _check_not_being_killed(row)
@@ -84,6 +88,20 @@ def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Wai
         total.left_alone += reply.left_alone
         total.errors += reply.errors
     return total
+
+
+def _out_of_order(call: Call, rows: list[Row], members: set[Row]) -> dict[Row, Fault]:
+    """Refuses the tasks of a host that would have to wait for a restart on another machine, which it cannot see."""
+    refusals: dict[Row, Fault] = {}
+    for row in sorted(rows, key=lambda row: row.number):
+        earlier = predecessors(call.table, row, members) if row.status != Status.QUEUED else []
+        if first := next(
+            (each for each in earlier if each.spec.host != row.spec.host or each in refusals), None
+        ):
+            steps = f"sup wait {'--ready ' * first.spec.has_ready_test}{first.id} && sup restart {row.id}"
+            cause = f"{TASK} was not restarted, since its host cannot wait for a restart on another machine"
+            refusals[row] = Fault.of(SupError(Code.UNSUPPORTED, f"{cause}; run `{steps}`", row.task))
+    return refusals
 
 
 def _restart_all(

@@ -8,12 +8,14 @@ from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.messages import Request, Sending, TaskRequest
 from sup.protocol.messages.agents import AnswerPermission, AnswerQuestion, SendPrompt
 from sup.protocol.messages.control import Resume, Set
+from sup.protocol.messages.submit import Rerun
 from sup.protocol.messages.waiting import WaitUntilIdle
 from sup.protocol.messages.worktrees import Errand
 from sup.protocol.task import Status
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon.handlers.admission import check_name_is_free
 from sup.supervisor.daemon.handlers.call import Call, wrong_state
+from sup.supervisor.daemon.handlers.host_settings import settings_of_host
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.runners.far.host import FarHost
 from sup.supervisor.daemon.server import OTHER_CODE_REMEDY, Waiting, read_arguments
@@ -115,6 +117,8 @@ def _pinned(call: Call, row: Row, request: TaskRequest[Any]) -> TaskRequest[Any]
             return replace(request, permission_id=shown)
         case AnswerQuestion(question_id=None):
             return replace(request, question_id=shown)
+        case Rerun():
+            return replace(request, host_settings=settings_of_host(call, row.spec.host or ""))
         case Set():
             for key, name in request.values.items():
                 if key.lower() == "name" and name and name != row.name:

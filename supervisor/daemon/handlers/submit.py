@@ -17,6 +17,7 @@ from sup.supervisor.daemon.handlers.admission import admit, check_may_check, che
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input, with_input
 from sup.supervisor.daemon.handlers.gpus import with_gpus
+from sup.supervisor.daemon.handlers.host_settings import with_host_settings
 from sup.supervisor.daemon.handlers.routing import ask, handles, until_handed_over
 from sup.supervisor.daemon.handlers.tools import check_tool_may_start
 from sup.supervisor.daemon.model import facts
@@ -44,6 +45,7 @@ def rerun(call: Call, request: Rerun) -> Waiting[Submitted]:
         if not request.input:
             check_needs_no_input(old)
         spec, variables = _copy_of(call, old)
+        spec = with_host_settings(call, spec, request.host_settings)
         row = admit(call, with_input(spec, request.input), variables, call.table.get(old.state.parent))
         if call.is_person:
             budgets.renew(call.table, call.scheduler.running_rows, row)
@@ -197,7 +199,7 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     if spec.inherit and call.agent:
         environment = call.table.environment_of(call.agent) | {"PWD": spec.cwd}
         environment |= variables_for(call.agent.state.gpus) if call.agent.state.gpus else {}
-        spec = spec.with_surroundings_of(call.agent.spec)
+        spec = replace(spec.with_surroundings_of(call.agent.spec), host_setup=call.agent.spec.host_setup)
     if spec.host:
         return _complete_for_host(call, spec, environment)
     if spec.is_for_slurm:
@@ -231,6 +233,10 @@ def _earlier_ids(call: Call, spec: JobSpec) -> list[str]:
 def _for_slurm(call: Call, spec: JobSpec) -> JobSpec:
     """Leaves the limits, the niceness and the cores to the node."""
     call.forbid_agents("start a Slurm job")
+    spec = with_host_settings(call, spec)
+    if spec.pty:
+        notice = "`sup attach` cannot reach a Slurm job; `sup send` types on its terminal"
+        spec = replace(spec, notices=[*spec.notices, notice])
     if spec.agent and spec.agent.tools:
         notice = "an agent in a Slurm job gets none of sup's tools, since a node cannot reach the supervisor"
         spec = replace(spec, agent=replace(spec.agent, tools=False), notices=[*spec.notices, notice])
@@ -248,6 +254,7 @@ def _complete_for_host(call: Call, spec: JobSpec, environment: dict[str, str]) -
         raise SupError(
             Code.INVALID, f"--sbatch is for Slurm, and {host.name} runs its tasks itself; {remedy}"
         )
+    spec = with_host_settings(call, spec)
     if spec.agent:
         agent = checked(replace(spec.agent, keep=spec.agent.keep or spec.agent.prompt is None))
         spec = replace(spec, agent=agent, command=[agent.name or "default"])

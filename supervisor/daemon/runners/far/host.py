@@ -20,7 +20,7 @@ from sup.protocol.messages.hosts import HostState
 from sup.protocol.task import timestamp
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.daemon.program import Finished, Invocation, Run
-from sup.supervisor.daemon.runners.far.link import SshLink
+from sup.supervisor.daemon.runners.far.link import LONGEST_CAUSE, SshLink
 from sup.supervisor.daemon.runners.far.mirror import Mirror
 from sup.supervisor.daemon.store.side_tables import StoredHost
 from sup.supervisor.daemon.store.table import Table
@@ -78,10 +78,7 @@ class FarHost:
 
     @property
     def route(self) -> Route:
-        home = self.stored.installation.home
-        return Route(
-            self.name, self.stored.destination.address, ["env", f"SUP_HOME={home}", f"{home}/commands/sup"]
-        )
+        return Route.to(self.name, self.stored.destination.address, self.stored.installation.home)
 
     @property
     def is_connected(self) -> bool:
@@ -188,9 +185,13 @@ class FarHost:
                 self._install()
                 return
             relay = [stored.installation.python, "-P", "-X", "utf8", "-m", "sup.supervisor.relay"]
-            argv = ssh_argv(stored.destination.address, path, [*relay, stored.installation.home])
+            # The relay learns from the login shell which variables sshd gave, before any start-up file was read.
+            argv = ssh_argv(
+                stored.destination.address, path, [*relay, stored.installation.home], keeps_shell=True
+            )
+            timeout = stored.installation.connect_timeout
             self._link = SshLink(
-                self._loop, argv, stored.environment, self._greet, self._hear, self._went_down
+                self._loop, argv, stored.environment, timeout, self._greet, self._hear, self._went_down
             )
         except OSError as error:
             self._went_down(Failure(cannot_run_ssh(error).message))
@@ -264,7 +265,7 @@ class FarHost:
             self._retry.set(self._pause)
 
     def _set_state(self, state: HostState, cause: str | None, is_news: bool = False) -> None:
-        self.cause = cause and one_line(shortened(cause, 500))
+        self.cause = cause and one_line(shortened(cause, LONGEST_CAUSE))
         self._table.changed_topics.add(self)
         if is_news or state is not self.state:
             self.state, self._table.reach[self.name].needs_login = state, state is HostState.NEEDS_LOGIN

@@ -1,5 +1,6 @@
 """Runs one `ssh` process to a host's relay, and notices when it falls silent. It never blocks the loop."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from sup.supervisor.hosts.ssh import Failure, explain_exit
 from sup.worker.system.linux import grow_pipe
 from sup.worker.system.loop import Loop, Timer
 
+# A cause may have two commands in it, each with long paths.
+LONGEST_CAUSE = 1000
 _READ_SIZE = 1 << 20
 _USUAL_PIPE = 1 << 16
 _LONGEST_GREETING = 1 << 20
@@ -37,6 +40,7 @@ class SshLink:
         loop: Loop,
         argv: list[str],
         environment: dict[str, str],
+        connect_timeout: float,
         on_open: Callable[[], None],
         on_message: Callable[[far.FromRelay, bytes], None],
         on_down: Callable[[Failure], None],
@@ -48,7 +52,8 @@ class SshLink:
         self._is_open = self._is_closed = self._has_grown = False
         self._remark: str | None = None
         self._held: tuple[far.FromRelay, bytes] | None = None
-        self._ticks_left: int | None = _TICKS_TO_OPEN  # This is None while no sign of life is awaited.
+        # This is None while no sign of life is awaited.
+        self._ticks_left: int | None = _TICKS_TO_OPEN + math.ceil(connect_timeout / _TICK)
         self._heartbeat = Timer(loop, self._beat)
         self._heartbeat.set(_TICK)
         self._rest = Timer(loop, self._go_on)
@@ -118,7 +123,7 @@ class SshLink:
             while not self._is_closed and (taken := self._held or self._frames.take()):
                 self._held = None
                 if isinstance(taken[0], far.Remark):
-                    self._remark = one_line(shortened(taken[0].text, 500))
+                    self._remark = one_line(shortened(taken[0].text, LONGEST_CAUSE))
                 else:
                     self._on_message(*taken)
                 if (spent := time.monotonic() - began) > _SLICE and not self._is_closed:

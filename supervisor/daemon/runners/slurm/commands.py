@@ -94,7 +94,10 @@ def variables_for_slurm(environment: Mapping[str, str]) -> dict[str, str]:
 def sbatch(spec: JobSpec, name: str, output: str) -> list[str]:
     """Gives the command, which reads the script from stdin. The user's options come last, and so prevail."""
     own = spec.sbatch or []
-    argv = ["sbatch", "--parsable", "--no-requeue", f"--job-name={name}", "--chdir=/", "--open-mode=append"]
+    # sbatch refuses two kinds of memory option, where it lets the last of any other kind prevail.
+    has_memory = spec.memory or any(map(_OWN_MEMORY.match, own))
+    argv = ["sbatch", *(word for word in spec.default_sbatch if not (has_memory and _OWN_MEMORY.match(word)))]
+    argv += ["--parsable", "--no-requeue", f"--job-name={name}", "--chdir=/", "--open-mode=append"]
     argv.append(f"--output={_as_file_pattern(output)}")
     if spec.memory and not any(map(_OWN_MEMORY.match, own)):
         argv.append(f"--mem={math.ceil(spec.memory / _MEGABYTE)}M")

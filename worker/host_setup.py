@@ -1,0 +1,105 @@
+"""Runs a host's `setup` in the task's main process, which then becomes the command, with the line's variables.
+
+As a program, it takes a `Plan` in JSON, and then the command.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from sup.protocol import codec
+from sup.protocol.errors import Code, SupError
+from sup.protocol.gpus import ORDER_VARIABLE, VISIBLE_VARIABLE
+from sup.protocol.home import without_ours
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.launching import become, own_program
+from sup.protocol.shell_variables import PRINT_VARIABLES, NoVariables, variables_after
+from sup.protocol.text import one_line, shortened
+from sup.worker.child import Stdio, explain_failed_spawn, find_program, spawn
+
+# `set -e` would also reach into the scripts that the line reads, and few of those are written for it.
+_STOP_AT_FAILURE = (
+    "sup_depth=${#BASH_SOURCE[@]}; "
+    "trap 'sup_code=$?; [ ${#BASH_SOURCE[@]} != $sup_depth ] || exit $sup_code' ERR; "
+)
+# The line's stdout is the task's stderr, since an agent's stdout is for its protocol.
+_RUN_LINE = (
+    f'{{ eval "set --; $1"; }} >&2; sup_code=$?; [ $sup_code = 0 ] || exit $sup_code; {PRINT_VARIABLES}'
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    line: str
+    kept: list[str]  # The line does not change the variables with these names.
+    launcher: list[str]
+    not_run_file: str  # This gets the reason, if the command cannot be run.
+
+
+def spawn_after_setup(
+    spec: JobSpec,
+    environment: dict[str, str],
+    stdio: Stdio,
+    launcher: Sequence[str] = (),
+    not_run_file: str = os.devnull,
+) -> int:
+    """Does what `spawn` does. A job with a setup looks for its program only once that has run."""
+    if spec.host_setup is None:
+        return spawn(spec, environment, stdio, launcher)
+    kept = [*spec.env, "SUP_HOME", *(environment.keys() - without_ours(environment).keys())]
+    kept += [VISIBLE_VARIABLE, ORDER_VARIABLE] if spec.gpus or spec.gpu_wish else []
+    plan = Plan(line=spec.host_setup, kept=kept, launcher=list(launcher), not_run_file=not_run_file)
+    command = [*own_program("sup.worker.host_setup"), codec.encode(plan), *spec.command]
+    return spawn(replace(spec, command=command), environment, stdio)
+
+
+def _variables(plan: Plan) -> dict[str, str]:
+    folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+    if bash := shutil.which("bash", path=os.pathsep.join([*folders, "/bin"])):
+        shell = [bash, "-c", _STOP_AT_FAILURE + _RUN_LINE]
+    else:
+        shell = ["/bin/sh", "-ec", _RUN_LINE]
+    try:
+        found = variables_after([*shell, "setup", plan.line], os.environ)
+    except (NoVariables, OSError) as error:
+        cause = error if isinstance(error, NoVariables) else f"cannot be run: {error.strerror}"
+        raise SupError(
+            Code.START_FAILED,
+            f"the host's setup `{shortened(one_line(plan.line), 80)}` {cause}; see the task's output, and after "
+            "a change to the settings use `sup rerun`",
+        ) from error
+    return found | {name: os.environ[name] for name in plan.kept if name in os.environ}
+
+
+def _start(plan: Plan, command: list[str]) -> NoReturn:
+    environment = _variables(plan)
+    try:
+        path = find_program(command[0], environment)
+        if plan.launcher:
+            become(plan.launcher[0], [*plan.launcher, path, *command], environment)
+        become(path, command, environment)
+    except OSError as error:
+        raise explain_failed_spawn(error, JobSpec(command=command, cwd=os.curdir), environment) from error
+
+
+def main(given: str, *command: str) -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    plan = codec.decode(Plan, json.loads(given))
+    if os.path.isfile(plan.not_run_file):
+        os.unlink(plan.not_run_file)  # An earlier attempt has left it.
+    try:
+        _start(plan, list(command))
+    except SupError as error:
+        with contextlib.suppress(OSError), open(plan.not_run_file, "wb") as file:
+            file.write(error.message.encode(errors="replace"))
+        sys.exit(f"sup: {error}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

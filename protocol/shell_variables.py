@@ -23,7 +23,7 @@ class NoVariables(Exception):
 
 
 def variables_after(
-    shell: list[str], environment: Mapping[str, str], patience: float | None = None
+    shell: list[str], environment: Mapping[str, str], patience: float | None = None, cwd: str | None = None
 ) -> dict[str, str]:
     """Runs a shell whose script ends with `PRINT_VARIABLES`. Its stderr is the caller's, unless it has a `patience`.
 
@@ -31,6 +31,7 @@ def variables_after(
     """
     with subprocess.Popen(
         shell,
+        cwd=cwd,
         env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -32,8 +32,9 @@ class Login:
 
     def surroundings(self) -> Surroundings:
         shell = self._from_sshd.get("SHELL") or "/bin/sh"
+        start = self._from_sshd.get("HOME", "/")
         try:
-            found = variables_after(_as_login(shell), self._from_sshd, _PATIENCE)
+            found = variables_after(_as_login(shell), self._from_sshd | {"PWD": start}, _PATIENCE, start)
         except (NoVariables, OSError) as error:
             notice = (
                 f"its login shell {error if isinstance(error, NoVariables) else 'cannot be run'}, so the task lacks "

@@ -26,11 +26,15 @@ def test_each_submission_reads_the_start_up_files_as_they_are_then(sup, box):
     box.drop()
     assert printed().stdout == "old|\n"
     write_program(box.home / "mine", "echo mine")
-    box.set_bashrc("export NEW=new")
+    box.set_bashrc("export NEW=$MORE")
+    (box.home / "more").write_text("MORE=new")
     profile = box.home / ".profile"
-    profile.write_text("echo noise; sleep 600 & PATH=~:$PATH; greet() { echo hello; }; export -f greet\n")
+    profile.write_text(
+        "echo noise; . ./more; sleep 600 & PATH=~:$PATH; greet() { echo hello; }; export -f greet\n"
+    )
     assert printed().stdout == "|new\nmine\nhello\n"
     assert sup.client.output(finished(sup, ["~/mine", "x"], on="box")).stdout == "mine\n"
+    assert sup.client.output(finished(sup, ["printenv", "PWD"], on="box", cwd="/usr")).stdout == "/usr\n"
 
     profile.write_text("exec cat\n")
     assert "box: its login shell ended early" in printed().stderr

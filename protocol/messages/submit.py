@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from sup.protocol.hosts import HostSettings
 from sup.protocol.jobspec import Batch, CallerInput, JobSpec, Synced
 from sup.protocol.messages import Request, TaskRequest
 from sup.protocol.task import Task
@@ -65,6 +66,7 @@ class Rerun(TaskRequest[Submitted], op="rerun"):
 
     input: CallerInput | None = None
     synced: Synced | None = None  # The copy is to run on this new snapshot.
+    host_settings: HostSettings | None = None  # A supervisor adds these as it passes the request to a host.
 
 
 class RunCheck(Request[Task], op="start_check"):

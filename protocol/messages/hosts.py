@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple, TypedDict
 
 from sup.protocol.hosts import Destination, Installation
-from sup.protocol.jobspec import Snapshot
+from sup.protocol.jobspec import JobSpec
 from sup.protocol.messages import Request
 from sup.protocol.task import Task
 
@@ -74,8 +74,8 @@ class ReachHost(Request[Access], op="host_reach"):
     environment: dict[str, str]
 
 
-class GetSnapshot(Request[Snapshot | None], op="snapshot", reads_only=True):
-    """Asks where a task's code came from. Only this machine's own word on that counts."""
+class GetSpec(Request[JobSpec], op="spec", reads_only=True):
+    """Asks for a task's job as it was given on this machine, where a far task's record is its host's word."""
 
     id: str
 

@@ -108,6 +108,8 @@ class NoteArrival(Errand[None], op="note_arrival"):
 
     tip: str
     state: str
+    left_behind: list[str]
+    landed: str | None  # A merge has moved the base to this commit.
     merged_into: str | None
     pushed_to: str | None
 

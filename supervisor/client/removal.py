@@ -56,7 +56,7 @@ def _without_results(connection: Connection, doubts: list[Task], errors: list[Fa
     for place, task in {(task.host, task.worktree_path): task for task in doubts}.items():
         try:
             if has_work(connection, task):
-                remedy = f"`sup get {TASK}` or `sup merge {TASK}` takes them, and --discard gives them up"
+                remedy = f"`sup merge {TASK}` takes its work, `sup get {TASK}` any files, and --discard gives all up"
                 raise SupError(
                     Code.WORKTREE, f"{TASK} has files or commits that only {task.host} has; {remedy}", task
                 )

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from sup.protocol.errors import TASK, Code, SupError, tell_user
 from sup.protocol.job_checks import check_max_checks, check_range
-from sup.protocol.messages.hosts import GetSnapshot
+from sup.protocol.messages.hosts import GetSpec
 from sup.protocol.messages.queries import ListTasks
 from sup.protocol.messages.submit import NoteDelivered
 from sup.protocol.messages.worktrees import (
@@ -50,6 +50,10 @@ _Reply = TypeVar("_Reply")
 
 
 def send_errand(connection: Connection, task: Task, errand: Errand[_Reply]) -> _Reply:
+    if task.snapshot and isinstance(errand, SetCheck):
+        from sup.supervisor.client.sync import given_check  # Few commands need it.
+
+        given_check(connection, task).write(errand.line)
     return connection.call(errand) if task.is_far else cast(_Reply, run_errand(connection, task, errand))
 
 
@@ -75,7 +79,7 @@ def run_errand(connection: Connection, task: Task, errand: Errand[Any]) -> objec
         case NoteArrival():
             from sup.supervisor.sync.work import note_arrival  # Only a host needs it.
 
-            note_arrival(worktree_of(task), errand.tip, errand.state, is_merged=bool(errand.merged_into))
+            note_arrival(worktree_of(task), errand)
             return connection.call(NoteDelivered(task.id, errand.merged_into, errand.pushed_to))
         case ListNewFiles():
             return sorted(map(as_sent, new_files(Git(worktree_of(task))).work))
@@ -101,7 +105,7 @@ def diff(connection: Connection, id: Ref, *, stat: bool = False) -> Diff:
             task,
         )
     found = send_errand(connection, task, GetDiff(task.id, stat))
-    if task.snapshot and (snapshot := connection.call(GetSnapshot(task.id))):
+    if task.snapshot and (snapshot := connection.call(GetSpec(task.id)).snapshot):
         found["base"] = snapshot.branch or snapshot.head[:12]
     return found
 
@@ -181,19 +185,19 @@ def push(connection: Connection, id: Ref, *, message: str | None = None) -> Task
 
 def _with_work_here(connection: Connection, far: Task) -> Task:
     """Gives a task of this machine whose worktree has the far one's work, and has been set up."""
-    from sup.supervisor.client.sync import bring_work  # Few commands need it.
+    from sup.supervisor.client.sync import bringing_work  # Few commands need it.
 
     live = tasks(connection, live=True, on=far.host)
     if error := _still_at_work(far, [each for each in live if each.worktree_path == far.worktree_path]):
         raise error
-    checkout, name = bring_work(connection, far)
-    description = f"the work of {far.name or far.id} on {far.host}"
-    job = job_spec(["true"], {"cwd": checkout, "worktree": name, "description": description})
-    here = wait(connection, submit(connection, job).task)
-    if here.status != Status.COMPLETED:
-        raise SupError(
-            Code.WORKTREE, f"{TASK}, which was to take the work, has {here.status}: {here.detail}", here
-        )
+    with bringing_work(connection, far) as (checkout, name):
+        description = f"the work of {far.name or far.id} on {far.host}"
+        job = job_spec(["true"], {"cwd": checkout, "worktree": name, "description": description})
+        here = wait(connection, submit(connection, job).task)
+        if here.status != Status.COMPLETED:
+            raise SupError(
+                Code.WORKTREE, f"{TASK}, which was to take the work, has {here.status}: {here.detail}", here
+            )
     return here
 
 

@@ -9,6 +9,7 @@ from sup.supervisor.git.bases import base_of, recorded_base
 from sup.supervisor.git.changes import new_files, seeing_all
 from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.history import History
+from sup.supervisor.git.results import is_link_of_host, is_snapshot
 
 # The user's settings must not make a patch that `git apply` refuses.
 _SETTINGS = (
@@ -36,7 +37,10 @@ def diff_of(path: str, caller_directory: str, *, stat: bool = False) -> Diff:
         settled = Git(path).with_settings(*_SETTINGS).with_variables(GIT_DIFF_OPTS="")
         with settled.with_scratch_objects() as scratch, seeing_all(scratch) as git:
             start = _without_the_work(git, history)
-            _announce(git, new.work)
+            links = {
+                name for name in new.work if is_snapshot(base.branch) and is_link_of_host(f"{path}/{name}")
+            }
+            _announce(git, new.work - links)
             patches = () if stat else ("--binary", "--unified=3")
             files = _parse(_as_utf8(git.run("diff", *_OPTIONS, *patches, start, "--")), stat)
     except (SupError, OSError) as error:
@@ -61,6 +65,8 @@ def _as_utf8(text: str) -> str:
 
 def _without_the_work(git: Git, history: History) -> str:
     """Gives a commit with all that the worktree has from others, as from both the base and its upstream."""
+    if is_snapshot(history.base.branch):  # The task may have amended it, and its edits are the user's.
+        return history.tip
     start, *others = history.bounds
     for other in others:
         if tree := git.merged_tree(start, other):

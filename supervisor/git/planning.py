@@ -109,10 +109,10 @@ class Planner:
         """Gives the path of the worktree if it exists, and else how to make it, in this folder if one is given."""
         self._take(name)
         on_branch = self._by_branch.get(f"refs/heads/{name}")
-        if name in self.tips and is_snapshot(self.start.base_branch):
-            self._check_same_snapshot(name, on_branch)
         # The worktree of that name may have left its branch.
         found = on_branch or self.folders.among(name, self._paths)
+        if (found or name in self.tips) and is_snapshot(self.start.base_branch):
+            self._check_same_snapshot(name, found)
         if found and os.path.isdir(found):
             return os.path.realpath(found)
         # Git's record may be all that holds a detached commit, or belong to a worktree on an absent disk.

@@ -136,12 +136,8 @@ def reason_to_keep(path: str, marker: Marker | None, discard: Discard) -> str | 
     if operation := git.operation():
         return f"{operation} is under way in it; finish that, or give it up with `sup rm --discard`"
     if marker and is_snapshot(marker.base_branch):
-        files, commits = not_taken(path, marker)
-        lost = [
-            sample(names, noun)
-            for names, noun in ((files, "unfetched file"), (commits, "unmerged commit"))
-            if names
-        ]
+        untaken = not_taken(path, marker, _unmerged(git, marker))
+        lost = [sample(names, noun) for noun, names in untaken.items() if names]
         return f"it has {' and '.join(lost)}, which `sup rm --discard` gives up" if lost else None
     work = {
         "edited or untracked file": sorted(uncommitted_work(git) | _unwatched_files(path)),

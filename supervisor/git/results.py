@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from sup.supervisor.git.changes import seeing_all
 from sup.supervisor.git.generated import SPARE, Caches, Untracked, unchanged_among
@@ -45,6 +46,11 @@ def stamp_at(path: str) -> str:
         return GONE
 
 
+class Merged(NamedTuple):
+    state: str  # This commit has the files as they were at the last merge.
+    landed: str  # The user's branch was then at this one.
+
+
 @dataclass(frozen=True)
 class Taken:
     """Says what the user has of a worktree."""
@@ -53,18 +59,29 @@ class Taken:
         default_factory=dict
     )  # These were fetched, merged or pushed, at these stamps.
     tip: str | None = None  # The commits up to this one were merged or pushed.
-    merged: str | None = None  # This commit has the files as they were at the last merge.
+    merged: Merged | None = None
 
 
 def _note(git: Git) -> Note[Taken]:
     return Note(git.own_directory(), "sup-taken", Taken)
 
 
+def id_of(git: Git) -> str:
+    """Tells a worktree from the earlier and later ones at its path."""
+    with folder_lock(git.own_directory()):
+        note = Note(git.own_directory(), "sup-id", str)
+        if not (id := note.read()):
+            note.write(id := os.urandom(8).hex())
+    return id
+
+
 def taken_of(git: Git) -> Taken:
     return _note(git).read() or Taken()
 
 
-def note_taken(git: Git, files: Mapping[str, str], tip: str | None = None, merged: str | None = None) -> None:
+def note_taken(
+    git: Git, files: Mapping[str, str], tip: str | None = None, merged: Merged | None = None
+) -> None:
     with folder_lock(git.own_directory()):
         old = taken_of(git)
         _note(git).write(
@@ -104,15 +121,20 @@ def is_link_of_host(path: str) -> bool:
     return os.path.islink(path) and os.path.isabs(os.readlink(path))
 
 
-def not_taken(path: str, marker: Marker) -> tuple[list[str], list[str]]:
-    """Lists the files and the commits that would be lost with the worktree."""
-    git, taken = Git(path), taken_of(Git(path))
-    files = [
-        name
-        for name, stamp in results_of(path, marker.first_commit).items()
-        if taken.files.get(name) != stamp
-    ]
-    files = [name for name in files if not is_link_of_host(os.path.join(path, name))]
-    known = filter(None, (marker.first_commit, taken.tip))
-    listing = ("--ignore-missing", "--format=%h %s", "HEAD", f"refs/heads/{marker.branch}")
-    return sorted(files), git.log(*listing, "--not", *known)
+def not_taken(path: str, marker: Marker, unmerged: list[str]) -> dict[str, list[str]]:
+    """Lists by their nouns what would be lost with the worktree. Some of the `unmerged` commits may have left it."""
+    git, snapshot = Git(path).without_hooks(), marker.first_commit
+    taken, stamps = taken_of(git), results_of(path, snapshot)
+    if taken.merged:  # To undo what has been merged is work too.
+        stamps |= {
+            name: stamp_at(os.path.join(path, name)) for name in git.changed(snapshot, taken.merged.state)
+        }
+    files = (name for name, stamp in stamps.items() if taken.files.get(name) != stamp)
+    repositories = {name for name in Untracked(git, with_ignored=True).names if name.endswith("/")}
+    own = git.log("--format=%h %s", "HEAD", "--not", snapshot)
+    delivered = set(git.log("--format=%h %s", taken.tip, "--not", snapshot) if taken.tip else ())
+    return {
+        "unfetched file": sorted(name for name in files if not is_link_of_host(os.path.join(path, name))),
+        "unmerged commit": [each for each in dict.fromkeys(own + unmerged) if each not in delivered],
+        "nested checkout": sorted(repositories - unchanged_among(git, repositories, *SPARE)),
+    }

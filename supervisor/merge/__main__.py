@@ -23,7 +23,7 @@ from sup.supervisor.git.merge.merging import Merge, Plan, turn_to_merge
 from sup.supervisor.git.merge.pushing import Push
 from sup.supervisor.git.removal import holds_work, remove_merged
 from sup.supervisor.merge.participants import Tasks, tell
-from sup.supervisor.sync.work import Work, brought_to
+from sup.supervisor.sync.work import Work, brought_to, left_behind
 
 
 class _Stopped(BaseException):
@@ -81,15 +81,20 @@ def _deliver(connection: Connection, options: argparse.Namespace) -> None:
                 connection.call(news)
                 queries.mark_seen(connection, task)
         if work:
-            _tell_host(connection, options, work, news)
+            _tell_host(connection, options, path, work, news)
         if not options.push:
             _finish_merge(connection, task, path, options)
 
 
-def _tell_host(connection: Connection, options: argparse.Namespace, work: Work, news: NoteDelivered) -> None:
+def _tell_host(
+    connection: Connection, options: argparse.Namespace, path: str, work: Work, news: NoteDelivered
+) -> None:
     try:
         origin = queries.get(connection, options.origin)
-        connection.call(NoteArrival(origin.id, work.tip, work.state, news.merged_into, news.pushed_to))
+        landed, left = news.merged_into and Git(path).tip(news.merged_into), left_behind(path, work)
+        connection.call(
+            NoteArrival(origin.id, work.tip, work.state, left, landed, news.merged_into, news.pushed_to)
+        )
         queries.mark_seen(connection, origin)
         has_children = any(each.parent == origin.id for each in queries.tasks(connection, live=True))
         is_idle = queries.get(connection, origin).activity == Activity.IDLE

@@ -98,7 +98,7 @@ def open_channel(peer: Peer, operation: str) -> Iterator[Channel]:
                     raise EOFError
             ours.settimeout(None)  # From here on, ssh's own probes notice a dead connection.
             yield Channel(reader, writer)
-        except (EOFError, ConnectionError, TimeoutError, ValueError) as error:
+        except (EOFError, ConnectionError, TimeoutError, ValueError, RecursionError) as error:
             cause = "it gave no answer that sup can read"
             with contextlib.suppress(subprocess.TimeoutExpired):
                 code = ssh.wait(2)

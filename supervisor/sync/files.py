@@ -13,7 +13,7 @@ from sup.protocol.messages.worktrees import Fetched
 from sup.supervisor.git.git import Git, folders_above, is_within, refusal
 from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.notes import Note
-from sup.supervisor.git.results import GONE, note_taken, results_of, stamp_at, stamp_of
+from sup.supervisor.git.results import GONE, id_of, note_taken, results_of, stamp_at, stamp_of
 from sup.supervisor.sync.channel import Channel
 
 # Some file systems take all of these for `.git`.
@@ -36,7 +36,6 @@ class _Entry:
     size: int = 0
     mode: int = 0
     link: str | None = None
-    before: str | None = None  # This is the id of the snapshot's version.
 
 
 @dataclass(frozen=True)
@@ -48,12 +47,11 @@ class _Brought:
 
 
 class Fetch:
-    """Runs one transfer. `memory` holds what earlier ones have brought from that directory to this one."""
+    """Runs one transfer. The folder `memory` says what earlier ones have brought."""
 
-    def __init__(self, task: str, top: str, memory: tuple[str, str], force: bool) -> None:
-        self._top, self._force = top, force
-        self._note = Note(*memory, dict[str, _Brought])
-        self._brought = self._note.read() or {}
+    def __init__(self, task: str, top: str, memory: str, versions: dict[str, str], force: bool) -> None:
+        self._top, self._memory, self._versions, self._force = top, memory, versions, force
+        self._brought: dict[str, _Brought] = {}
         # A git directory need not be called `.git`.
         own = (
             Git(top).ask("rev-parse", "--path-format=absolute", "--git-common-dir")
@@ -66,10 +64,13 @@ class Fetch:
             task=task, directory=top, files=[], bytes=0, unchanged=[], deleted=[], links=[], refused={}
         )
 
-    def run(self, channel: Channel, asked: Asked, progress: Progress) -> set[str]:
+    def run(self, channel: Channel, host: str, asked: Asked, progress: Progress) -> set[str]:
         """Gives the paths under which the task has made nothing."""
         channel.send(asked)
-        entries = [each for each in channel.receive(list[_Entry]) if _is_among(each.name, asked.paths)]
+        key = os.fsencode(f"{host}\0{asked.worktree}\0{channel.receive(str)}\0{self._top}")
+        note = Note(self._memory, hashlib.sha256(key).hexdigest()[:32], dict[str, _Brought])
+        self._brought, paths = note.read() or {}, set(asked.paths)
+        entries = [each for each in channel.receive(list[_Entry]) if paths & _paths_to(each.name)]
         seen = {entry.name: stamp_at(self._path(entry)) for entry in entries if self._is_to_come(entry)}
         coming = [entry for entry in entries if entry.name in seen]
         coming = self._without_conflicts(channel, coming, seen)
@@ -80,12 +81,22 @@ class Fetch:
                     self._receive(channel, entry, seen[entry.name], advance)
         finally:
             if self.outcome["files"] or self.outcome["unchanged"]:
-                self._note.write(self._brought)
-        if self.outcome["files"]:
-            os.sync()  # The host may delete its own as soon as it has been told.
+                note.write(self._brought)
+        self._write_through()
         channel.send(self._taken)
         channel.receive(bool)
-        return {path for path in asked.paths if not any(_is_among(each.name, [path]) for each in entries)}
+        return paths.difference(*(_paths_to(each.name) for each in entries))
+
+    def _write_through(self) -> None:
+        """The host may delete its own files as soon as it has been told."""
+        for name in dict.fromkeys(path for file in self.outcome["files"] for path in _paths_to(file)):
+            with contextlib.suppress(FileNotFoundError):
+                if not os.path.islink(path := os.path.join(self._top, name)):
+                    descriptor = os.open(path, os.O_RDONLY)
+                    try:
+                        os.fsync(descriptor)
+                    finally:
+                        os.close(descriptor)
 
     def _path(self, entry: _Entry) -> str:
         return os.path.join(self._top, entry.name)
@@ -149,15 +160,20 @@ class Fetch:
 
     def _as_in_snapshot(self, entries: list[_Entry]) -> set[str]:
         git, found = Git(self._top), set[str]()
-        entries = [entry for entry in entries if entry.before]
+        entries = [entry for entry in entries if entry.name in self._versions]
         for link in (entry for entry in entries if os.path.islink(self._path(entry))):
-            if git.run("hash-object", "--stdin", input=os.readlink(self._path(link))) == link.before:
+            if (
+                git.run("hash-object", "--stdin", input=os.readlink(self._path(link)))
+                == self._versions[link.name]
+            ):
                 found.add(link.name)
         files = [entry for entry in entries if stat.S_ISREG(os.lstat(self._path(entry)).st_mode)]
         for start in range(0, len(files), _HASHED_AT_ONCE):
             part = files[start : start + _HASHED_AT_ONCE]
             ids = git.lines("hash-object", "--", *(entry.name for entry in part))
-            found.update(entry.name for entry, id in zip(part, ids, strict=True) if id == entry.before)
+            found.update(
+                entry.name for entry, id in zip(part, ids, strict=True) if id == self._versions[entry.name]
+            )
         return found
 
     def _receive(self, channel: Channel, entry: _Entry, seen: str, advance: Callable[[int], object]) -> None:
@@ -191,8 +207,8 @@ class Fetch:
         self.outcome["bytes"] += os.lstat(path).st_size
 
 
-def _is_among(name: str, paths: list[str]) -> bool:
-    return any(not path or is_within(name, path) for path in paths)
+def _paths_to(name: str) -> set[str]:
+    return {"", *folders_above(name), name}
 
 
 def _is_plain_name(name: str) -> bool:
@@ -233,12 +249,9 @@ def serve_files(channel: Channel) -> None:
     asked = channel.receive(Asked)
     top, git = asked.worktree, Git(asked.worktree)
     snapshot = snapshot_in(top)
-    listed = (entry.partition("\t") for entry in git.names("ls-tree", "-r", snapshot))
-    before = {name: facts.split()[2] for facts, _, name in listed}
-    results = results_of(top, snapshot, filter(None, asked.paths))
-    channel.send(
-        [_entry(top, name, before.get(name)) for name in sorted(results) if _is_among(name, asked.paths)]
-    )
+    results, paths = results_of(top, snapshot, filter(None, asked.paths)), set(asked.paths)
+    channel.send(id_of(git))
+    channel.send([_entry(top, name) for name in sorted(results) if paths & _paths_to(name)])
     channel.send([_digest(os.path.join(top, name)) for name in channel.receive(list[str])])
     for name in channel.receive(list[str]):
         with contextlib.ExitStack() as held:
@@ -253,10 +266,10 @@ def serve_files(channel: Channel) -> None:
     channel.send(True)
 
 
-def _entry(top: str, name: str, before: str | None) -> _Entry:
+def _entry(top: str, name: str) -> _Entry:
     try:
         facts = os.lstat(path := os.path.join(top, name))
         link = os.readlink(path) if stat.S_ISLNK(facts.st_mode) else None
     except (FileNotFoundError, NotADirectoryError):
         return _Entry(name, GONE)
-    return _Entry(name, stamp_of(facts), facts.st_size, facts.st_mode, link, before)
+    return _Entry(name, stamp_of(facts), facts.st_size, facts.st_mode, link)

@@ -19,6 +19,8 @@ from sup.supervisor.sync.channel import Channel, Peer, open_channel
 from sup.supervisor.sync.packs import missing_among, objects_of, packed, receive_pack
 
 _SHARED_SETTINGS = ("user.name", "user.email", "sup.check", "sup.worktreeSetup")
+# These references hold the states of a worktree that have gone to the user.
+SENT = "refs/sup/sent"
 _KEPT_UNUSED = 30 * 24 * 3600
 _INSTEAD = "or put the code on the host yourself, and use --cwd without --sync"
 
@@ -35,7 +37,22 @@ class _Offer:
     ignore_rules: str
 
 
-def send_snapshot(directory: str, peer: Peer, projects: str, progress: Progress) -> tuple[Snapshot, str]:
+def _edits(memory: str, commit: str) -> Note[dict[str, str]]:
+    return Note(memory, f"edits-{commit}", dict[str, str])
+
+
+def versions_in(snapshot: Snapshot, memory: str) -> dict[str, str]:
+    """Gives git's id for each file of a snapshot, as far as this machine still knows them."""
+    git, edits = Git(snapshot.checkout), _edits(memory, snapshot.commit).read()
+    if edits is None or not git.commit_of(snapshot.head):
+        return {}
+    listed = (entry.partition("\t") for entry in git.names("ls-tree", "-r", snapshot.head))
+    return {name: facts.split()[2] for facts, _, name in listed} | edits
+
+
+def send_snapshot(
+    directory: str, peer: Peer, projects: str, memory: str, progress: Progress
+) -> tuple[Snapshot, str]:
     """Gives the snapshot, and the directory in the host's repository that matches the caller's."""
     if not os.path.isdir(directory) or not (top := Git(directory).top()):
         raise refusal(
@@ -51,6 +68,10 @@ def send_snapshot(directory: str, peer: Peer, projects: str, progress: Progress)
             raise refusal(
                 f"git ignores {prefix}, or it has no file, so the host would lack it; run this elsewhere"
             )
+        words = git.names("diff-tree", "-r", "--raw", "--no-renames", head, commit, "--")
+        edits = {name: facts.split()[3] for facts, name in zip(words[::2], words[1::2], strict=True)}
+        with folder_lock(memory):
+            _edits(memory, commit).write(edits)
         offer = _offer(git, projects, commit, head, prefix)
         with open_channel(peer, "store") as channel:
             channel.send(offer)
@@ -171,4 +192,7 @@ def _drop_unused(git: Git, common: str, latest: str) -> None:
         git.run("update-ref", "-d", f"refs/heads/{base}")
         del used[base]
     note.write(used)
+    sent = git.lines("for-each-ref", "--format=%(refname)", SENT)
+    gone = [name for name in sent if not os.path.isdir(f"{common}/worktrees/{name.split('/')[-2]}")]
+    git.run("update-ref", "--stdin", input="".join(f"delete {name}\n" for name in gone))
     git.with_settings("gc.autoDetach=false").attempt("gc", "--auto", "--quiet")

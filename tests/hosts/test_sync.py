@@ -130,10 +130,10 @@ def test_a_host_writes_nothing_outside_or_into_git(tmp_path):
     links = {"l1": "..", "l2": ".git", "l3": "/etc", "l4": "up/..", "l5": "up"}
     entries += [{"name": name, "stamp": "1", "link": link} for name, link in links.items()]
     entries.append({"name": "l5/x", "stamp": "1"})
-    said = "".join(f"{codec.encode(each)}\n" for each in (entries, [], "1")) + "1\nx0\ntrue\n"
-    transfer = Fetch("task_1", str(top), (str(tmp_path), "memory"), force=True)
+    said = "".join(f"{codec.encode(each)}\n" for each in ("id", entries, [], "1")) + "1\nx0\ntrue\n"
+    transfer = Fetch("task_1", str(top), str(tmp_path), {}, force=True)
     channel = Channel(io.BytesIO(said.encode()), io.BytesIO())
-    transfer.run(channel, Asked("w", [""]), lambda size: contextlib.nullcontext(int))
+    transfer.run(channel, "box", Asked("w", [""]), lambda size: contextlib.nullcontext(int))
     assert sorted(transfer.outcome["refused"]) == sorted([*names, "l5/x"])
     assert transfer.outcome["files"] == ["l5"] and not (tmp_path / "x").exists()
 
@@ -199,3 +199,39 @@ def test_an_agent_is_checked_here_and_ended_by_the_merge(sup, box, project, agen
     cli(sup, "merge", task.id)
     ended = sup.client.get(task)
     assert (project / "made").exists() and (ended.status, ended.merged_into) == ("completed", "main")
+
+
+def test_a_later_directory_of_the_same_name_is_another_one(sup, project):
+    shell("git clone -q --bare . ../origin; git remote add origin $PWD/../origin; git fetch -q")
+    first = run(sup, "echo 1 > one; mkdir out; echo 1 > out/model", worktree="fix")
+    cli(sup, "push", first.id)
+    sup.client.fetch(first, "out")
+    sup.client.remove(first)
+    shell("echo mine > src/code")
+    second = run(sup, "echo 2 > two; mkdir out; echo 2 > out/model; git branch -m other", worktree="fix")
+    assert "out/model" in refusal(sup.client.fetch, second, "out").message
+    cli(sup, "push", second.id)
+    assert shell(f"git diff --name-only main {sup.client.get(second).pushed_to}") == "two"
+    shell("echo more >> src/code")
+    assert "earlier --sync" in refusal(run, sup, "true", worktree="fix").message
+
+
+def test_a_merge_is_not_misled_by_a_setup_a_namesake_the_hosts_check_or_a_reset(sup, project):
+    shell("git config sup.worktreeSetup 'echo default > settings'")
+    local = sup.client.wait(sup.client.run("git branch -m x; echo mine > file", worktree="fix"), DEADLINE)
+    task = run(sup, "echo tuned > settings; git config sup.check false", worktree="fix")
+    for _ in "ab":
+        shell("git reset -q --hard $(git rev-list --max-parents=0 HEAD)")
+        cli(sup, "merge", task.id)
+        assert shell("git diff --name-only HEAD~ HEAD; cat settings") == "settings\ntuned"
+    assert Path(local.worktree_path, "file").read_text() == "mine\n"
+    Path(task.worktree_path, "settings").unlink()
+    assert refusal(sup.client.remove, task).code == "worktree"
+
+
+def test_a_merge_driver_does_not_let_the_users_edits_in(sup, project):
+    commit("echo 'file merge=union' > .gitattributes")
+    shell("echo mine >> file")
+    task = run(sup, "echo task >> file; git commit -qa --amend -m all")
+    assert "+mine" not in cli(sup, "diff", task.id).stdout
+    assert "cannot be separated" in cli(sup, "merge", task.id, code=1).stderr

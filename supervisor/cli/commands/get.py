@@ -4,16 +4,16 @@ from typing import Annotated
 
 import typer
 
-from sup.protocol.errors import Code, SupError
+from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.messages.worktrees import Fetched
 from sup.protocol.text import counted, one_line
 from sup.protocol.units import format_size
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption
-from sup.supervisor.cli.terminal.streams import complain, print_json, say
+from sup.supervisor.cli.terminal.streams import complain, fail_on, print_json, say
 from sup.supervisor.cli.terminal.transfer import transfer_bar
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.client.sync import fetch_many, refusal_of
+from sup.supervisor.client.sync import fetch_many
 from sup.supervisor.git.copies import sample
 
 
@@ -44,8 +44,8 @@ def get(
         tasks = [queries.get(connection, paths.pop(0))]
     else:
         raise SupError(Code.INVALID, "give the task whose files to fetch, or -g GROUP")
-    outcomes = []
-    for outcome in fetch_many(connection, tasks, paths, to, force):
+    outcomes, errors = [], list[SupError]()
+    for outcome in fetch_many(connection, tasks, paths, to, force, errors):
         outcomes.append(outcome)
         if not json:
             _tell(outcome)
@@ -53,8 +53,7 @@ def get(
         print_json(outcomes)
     if live := [task.id for task in tasks if task.live]:
         complain(f"{live[0]} has not ended, so there may be more to come, and a file may be half written")
-    if error := refusal_of(outcomes):
-        raise error
+    fail_on([Fault.of(error) for error in errors])
 
 
 def _tell(outcome: Fetched) -> None:

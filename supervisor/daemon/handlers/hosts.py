@@ -1,19 +1,20 @@
 """Lists, adds and removes hosts."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from sup.protocol import events
 from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.home import without_ours
 from sup.protocol.hosts import Destination, check_host_name
-from sup.protocol.jobspec import Snapshot
+from sup.protocol.jobspec import JobSpec
 from sup.protocol.messages.hosts import (
     Access,
     AddHost,
     ConnectHost,
     GetDestination,
-    GetSnapshot,
+    GetSpec,
     HostStatus,
     ListHosts,
     PrepareHost,
@@ -114,9 +115,9 @@ def reach_host(call: Call, request: ReachHost) -> Waiting[Access]:
     return Access(host.stored.destination.address, host.stored.installation)
 
 
-@handles(GetSnapshot)
-def get_snapshot(call: Call, request: GetSnapshot) -> Snapshot | None:
-    return call.row(request.id).spec.snapshot
+@handles(GetSpec)
+def get_spec(call: Call, request: GetSpec) -> JobSpec:
+    return replace(call.row(request.id).spec, env={})
 
 
 @handles(RemoveHost)

@@ -13,7 +13,7 @@ from sup.protocol.units import parse_duration, parse_signal, parse_size
 
 # These go from the narrowest to the widest.
 PERMISSIONS = ("deny", "ask", "edits", "allow")
-RESTART_POLICIES = ("on-failure", "always")
+RESTART_POLICIES = ("on-failure", "on-limit", "always")
 _LONGEST_NAME = 100
 _LONGEST_DESCRIPTION = 4096
 _LARGEST_COMMAND = 2 * 1024 * 1024
@@ -137,7 +137,7 @@ def check_cpus(cpus: list[int]) -> list[int]:
 
 def check_restart(policy: str) -> str | None:
     if policy and policy.lower() not in RESTART_POLICIES:
-        raise invalid(f"a task restarts {' or '.join(RESTART_POLICIES)}, and not {policy!r}")
+        raise invalid(f"a task restarts on-failure, on-limit or always, and not {policy!r}")
     return policy.lower() or None
 
 

@@ -56,7 +56,7 @@ UNLIMITED = -1
 
 # This much of the end of a failed check's output goes to the agent.
 FEEDBACK_LINES, FEEDBACK_BYTES = 200, 16 * 1024
-_RESTARTS_ON_FAILURE = 5
+_DEFAULT_RESTARTS = 5
 
 # Providers' errors reach sup much alike through any agent, so these are the defaults of every definition.
 RATE_LIMIT_SIGNS = (
@@ -375,6 +375,7 @@ class JobSpec:
     host: str | None = None
     # These are the user's options for `sbatch`. A task that is not to be a Slurm job has None.
     sbatch: Annotated[list[str] | None, RunOption(read_sbatch), Check(check_sbatch)] = None
+    array: str | None = None  # Its batch was made from this value of Slurm's `--array`.
     new_group: NewGroup | None = None
     notices: list[str] = field(default_factory=list)  # Its host has left these for the user.
     role: Role | None = None
@@ -432,8 +433,8 @@ class JobSpec:
 
     @property
     def restart_limit(self) -> int | None:
-        if self.max_restarts is None and self.restart == "on-failure":
-            return _RESTARTS_ON_FAILURE
+        if self.max_restarts is None and self.restart in ("on-failure", "on-limit"):
+            return _DEFAULT_RESTARTS
         return self.max_restarts
 
 

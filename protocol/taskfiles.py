@@ -235,7 +235,6 @@ class Mailbox:
         self.start = f"job.{attempt}"
         self.inbox = f"orders.{attempt}"
         self.report = f"report.{attempt}"
-        self.slurm_output = f"slurm.{attempt}"
 
     def names(self) -> list[str]:
         """Lists the directory. Opening it also makes NFS drop what it remembers of the names in it."""

@@ -37,6 +37,7 @@ class Cause(StrEnum):
     SUBMISSION = "submission"
     SLURM_QUEUE = "slurm_queue"
     SLURM_SILENT = "slurm_silent"
+    SLURM_DEFERS = "slurm_defers"
     SLURM_STATE = "slurm_state"
     SUSPENDED = "suspended"
     # A running agent has one of these.
@@ -60,6 +61,7 @@ class Cause(StrEnum):
     DEPENDENCY_FAILED = "dependency_failed"
     CHECK_FAILED = "check_failed"  # An idle agent may have this too.
     TERMINATED = "terminated"  # Its worker got a SIGTERM. This one names no task.
+    REQUEUED = "requeued"  # Nor does this one, after which a Slurm job has another attempt.
 
 
 OLD_WORKER_CAUSES = (Cause.OLD_WORKER, Cause.KEPT_BY_OLD_WORKER)
@@ -157,6 +159,10 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
             return "waiting ", f"in Slurm: {quote}" if quote else "in Slurm"
         case Cause.SLURM_SILENT:
             return "waiting ", f"for Slurm to answer: {quote}"
+        case Cause.SLURM_DEFERS:
+            return "waiting ", f"for Slurm to take it: {quote}"
+        case Cause.REQUEUED:
+            return "", f"was requeued in Slurm{quote}"
         case Cause.SLURM_STATE:
             return "", f"{quote} in Slurm"
         case Cause.SUSPENDED:

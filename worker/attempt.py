@@ -33,7 +33,7 @@ from sup.worker.sigterm import TERMINATED, SigtermWatch, time_of_doubt
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop, Timer, explain_fault
 from sup.worker.system.processes import Process, system
-from sup.worker.system.tree import Stopper, Tree, describe_survivors
+from sup.worker.system.tree import Forward, Stopper, Tree, describe_survivors
 
 _GOODBYE_PATIENCE = 1.0
 # A task that ends within this time costs the supervisor one report and one write of its row, and not two.
@@ -72,6 +72,7 @@ class WorkerProcess(NamedTuple):
     is_subreaper: bool
     fitness: Fitness
     sigterm: SigtermWatch | None = None  # In a Slurm job there is none, since the signal is Slurm's there.
+    forward: Forward | None = None
 
 
 class Attempt:
@@ -415,7 +416,14 @@ class Attempt:
         can_answer = grace > 0 and not self.is_paused and self._child.returncode is None
         delay = min(_WIND_DOWN, grace / 2) if can_answer and self._channel.wind_down(self._signal_now) else 0
         self._stopper = Stopper(
-            self._loop, self._child, self._spec.stop_signal, grace, self._stopped, alone, delay
+            self._loop,
+            self._child,
+            self._spec.stop_signal,
+            grace,
+            self._stopped,
+            alone,
+            delay,
+            self._worker.forward,
         )
         if self.is_paused:
             self.set_paused(False)

@@ -23,6 +23,8 @@ _NEAR_LIMIT_INTERVAL = 0.2
 _CONFIRM_INTERVAL = 0.05
 # A task that goes on growing must not get its whole grace period to do so.
 _MEMORY_GRACE = 1.0
+# A Slurm job must have ended before Slurm's own clock runs out, which began a little sooner.
+_SLURM_MARGIN = 10.0
 _OOM_PENALTY = 200
 # A child's peak memory starts at the worker's own, so a worker that has grown would hide that of later tasks.
 _MOST_GROWTH_KIB = 8 * 1024
@@ -48,8 +50,9 @@ class Limits:
         self._was_over = self._is_paused = self._is_idle = False
 
     def start(self, used: float = 0.0) -> None:
-        if self._spec.time_limit is not None:
-            self._clock.start(max(self._spec.time_limit - used, 0))
+        if (limit := self._spec.time_limit) is not None:
+            lead = min(self._spec.grace_period + _SLURM_MARGIN, limit / 2) if self._spec.is_for_slurm else 0
+            self._clock.start(max(limit - lead - used, 0))
         if self._spec.memory is not None:
             self._sampler.start(_NEAR_LIMIT_INTERVAL)
 

@@ -188,6 +188,12 @@ class Ending:
     needs_input: bool | None = None
 
 
+# A job that Slurm has started again writes this to its own output, with its id, and runs nothing.
+REQUEUED_LINE = "sup: the job {} was requeued"
+# A worker writes this there last of all. NFS shows the growth of a known file sooner than a new one.
+RECORDED_LINE = "sup: the exit record is written"
+
+
 @dataclass(kw_only=True)
 class SlurmReport:
     """Holds the part of a report that only the worker of a Slurm job has."""
@@ -198,6 +204,7 @@ class SlurmReport:
     segments: dict[str, int]
     was_ended_by_slurm: bool = False
     has_steps: bool = False  # The task may have used `srun`, whose steps Slurm signals apart from the worker.
+    restarts: int = 0  # Slurm had requeued the job so often when this worker began.
 
 
 @dataclass(kw_only=True)

@@ -11,6 +11,7 @@ from sup.protocol.jobspec import RunOptions
 from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.task import Status, Task, task_id, task_number
 from sup.protocol.template import BatchLine, Template
+from sup.supervisor.client.arrays import array_of
 from sup.supervisor.client.batch_lines import Grid, Item, Source
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.following import Follower
@@ -32,7 +33,11 @@ def run_each(
 ) -> list[Task]:
     """Queues a task for each line that is not blank and each point of the grid, or none, and returns their records."""
     connection.check_open()
-    queued = queue_batch(connection, *plan_batch(Source(lines, grid), command, options), parallel, options)
+    if lines is None and not grid and (array := array_of(connection, command, options)):
+        plan, parallel = array.plan(command, options), array.parallel(parallel, options)
+    else:
+        plan = plan_batch(Source(lines, grid), command, options)
+    queued = queue_batch(connection, *plan, parallel, options)
     return batch_records(connection, queued) if queued else []
 
 

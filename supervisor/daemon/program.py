@@ -7,6 +7,8 @@ import subprocess
 from collections.abc import Callable
 from typing import NamedTuple
 
+from sup.protocol.jobspec import JobSpec
+from sup.worker.system.allowance import Allowance
 from sup.worker.system.loop import Loop, Timer
 from sup.worker.system.pipes import Reader, Writer, open_pipe
 
@@ -18,6 +20,7 @@ class Invocation(NamedTuple):
     environment: dict[str, str]
     stdin: bytes = b""
     directory: str = "/"
+    limits_of: JobSpec | None = None  # The program gets the resource limits of this job's caller.
 
 
 class Finished(NamedTuple):
@@ -36,6 +39,7 @@ class Program:
 
     def __init__(self, loop: Loop, invocation: Invocation, is_logged: bool = False) -> None:
         self._loop = loop
+        allowance = invocation.limits_of and Allowance.of(invocation.limits_of)
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             stdin, stdout, stderr = open_pipe(theirs, ours), open_pipe(ours, theirs), open_pipe(ours, theirs)
             self._child = subprocess.Popen(
@@ -46,6 +50,7 @@ class Program:
                 stdout=None if is_logged else stdout[1],
                 stderr=None if is_logged else stderr[1],
                 start_new_session=True,
+                preexec_fn=allowance.apply if allowance and not allowance.is_in_effect else None,
             )
             ours.pop_all()
         self.input, self.output = Writer(loop, stdin[1]), stdout[0]

@@ -72,11 +72,10 @@ def test_a_second_kill_cuts_short_the_grace_of_a_job_that_slurm_has_suspended(on
     assert outcome(user.show("frozen"))[:2] == ("killed", "requested") and not slurm.running("sleep 7")
 
 
-def test_a_job_that_is_requeued_from_outside_fails_and_is_taken_out_of_the_queue(on_login, slurm):
+def test_a_job_that_is_requeued_and_held_fails_and_is_taken_out_of_the_queue(on_login, slurm):
     user = on_login
     user.submit("bounced", then=OBLIGING)
     job_id = user.started("bounced")["job_id"]
-    slurm.ask("scontrol", "update", f"JobId={job_id}", "Requeue=1")
     slurm.ask("scontrol", "requeuehold", job_id)
     assert outcome(user.wait("bounced"))[:2] == ("failed", "preempted")
     eventually(lambda: slurm.jobs("CANCELLED"))
@@ -85,7 +84,7 @@ def test_a_job_that_is_requeued_from_outside_fails_and_is_taken_out_of_the_queue
 
 @pytest.mark.slurm("Prolog=/bin/false")
 def test_a_job_that_its_node_cannot_launch_has_failed_and_was_not_killed(on_login):
-    on_login.submit("unborn", "--sbatch=-w n2")
+    on_login.submit("unborn", "--sbatch=-w n2 --no-requeue")
     assert outcome(task := on_login.wait("unborn")) == ("failed", "start_failed", None)
     assert "starting on n2" in task["detail"] and not on_login.runs("unborn")
 
@@ -111,7 +110,7 @@ def test_a_preempted_job_fails_and_runs_again_only_if_asked_to(user, slurm):
     user.submit("once", then=f"trap 'exit 0' TERM; {OBLIGING}")
     user.submit("after", "--after", "once")
     user.submit(
-        "again", "--restart", "on-failure", then=f'[ "$(wc -l < again.runs)" = 2 ] || {{ {OBLIGING}; }}'
+        "again", "--restart", "on-limit", then=f'[ "$(wc -l < again.runs)" = 2 ] || {{ {OBLIGING}; }}'
     )
     user.started("once")
     user.started("again")
@@ -138,10 +137,16 @@ def test_a_step_that_exits_0_when_it_is_warned_of_preemption_is_no_success(on_lo
 
 
 @pytest.mark.slurm("SlurmdTimeout=10")
-@pytest.mark.parametrize("fault", ["cut", "crash"])
-def test_a_job_on_a_failed_node_is_lost_told_to_stop_and_not_run_again(on_laptop, slurm, fault):
+@pytest.mark.parametrize(("fault", "requeue"), [("cut", "--requeue"), ("crash", "--no-requeue")])
+def test_a_job_on_a_failed_node_is_lost_told_to_stop_and_not_run_again(on_laptop, slurm, fault, requeue):
     user = on_laptop
-    user.submit("stranded", "--restart", "always", "--sbatch=-w n2", then=f"echo begun; {ORPHANS} {OBLIGING}")
+    user.submit(
+        "stranded",
+        "--restart",
+        "always",
+        f"--sbatch=-w n2 {requeue}",
+        then=f"echo begun; {ORPHANS} {OBLIGING}",
+    )
     user.submit("bystander", "--sbatch=-w n1", then=gate("go"))
     user.cli("wait", "--match", "begun", "stranded")
     getattr(slurm.n2, fault)()

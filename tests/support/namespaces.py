@@ -10,7 +10,7 @@ from debian import download, run
 
 FETCHED = Path(__file__).resolve().parents[2] / ".cache" / "bubblewrap"
 # ssh-keygen refuses a user who has no name.
-USER = pwd.getpwnam("daemon").pw_uid
+USER = min(entry.pw_uid for entry in pwd.getpwall() if entry.pw_uid)
 
 
 def entrance(user):

@@ -5,7 +5,6 @@ import shlex
 
 import pytest
 
-from sup.protocol.jobspec import JobSpec
 from sup.supervisor.daemon.runners.slurm import commands
 from sup.supervisor.daemon.runners.slurm.commands import Config, Entry, SlurmReply
 from sup.worker.slurm.worker import job_environment
@@ -13,32 +12,10 @@ from sup.worker.slurm.worker import job_environment
 NAME = "sup-7-0123456789ab"
 
 
-def sbatch(output="/home/u/out", **options):
-    return commands.sbatch(JobSpec(command=["true"], cwd="/work", **options), NAME, output)
-
-
-def test_a_job_has_its_name_and_output_and_is_never_requeued():
-    argv = sbatch("/home/100%j/out")
-    assert argv[0] == "sbatch"
-    assert {"--parsable", "--no-requeue", f"--job-name={NAME}", "--output=/home/100%%j/out"} <= set(argv)
-
-
-@pytest.mark.parametrize(
-    ("options", "asked"),
-    [
-        ({}, []),
-        ({"memory": 2**34}, ["--mem=16384M"]),
-        ({"memory": 2**30 + 1}, ["--mem=1025M"]),
-        ({"memory": 2**30, "sbatch": ["--mem=2G"]}, ["--mem=2G"]),
-        ({"memory": 2**30, "sbatch": ["--mem-per-cpu=2G"]}, ["--mem-per-cpu=2G"]),
-        ({"memory": 2**30, "sbatch": ["--mem-bind=local"]}, ["--mem=1024M", "--mem-bind=local"]),
-        ({"time_limit": 1, "grace": 0}, ["--time=3"]),
-        ({"time_limit": 7200, "grace": 61}, ["--time=124"]),
-        ({"time_limit": 60, "grace": 0, "sbatch": ["-t9"]}, ["--time=3", "-t9"]),
-    ],
-)
-def test_limits_become_the_request_and_the_users_options_come_last(options, asked):
-    assert [word for word in sbatch(**options) if word.startswith(("--mem", "--time=", "-t"))] == asked
+def test_a_job_has_its_name_and_output_and_the_users_options_come_last():
+    argv = commands.sbatch(["-Jmine"], NAME, "/home/100%j/out")
+    assert (argv[0], argv[-1]) == ("sbatch", "-Jmine")
+    assert {"--parsable", f"--job-name={NAME}", "--output=/home/100%%j/out"} <= set(argv)
 
 
 def test_the_script_quotes_every_word():
@@ -57,7 +34,9 @@ def test_slurm_gets_no_secret_and_no_variable_that_steers_its_commands():
 def test_each_attempt_has_a_name_that_is_found_in_the_queue_and_hides_the_token():
     names = {commands.job_name(7, token, attempt) for token in ("c0ffee", "decade") for attempt in (1, 2)}
     assert len(names) == 4 and commands.job_name(7, "c0ffee", 1) in names and "c0ffee" not in str(names)
-    assert set(commands.read_queue("".join(f"1|{name}|RUNNING|0|n1|N/A|None|\n" for name in names))) == names
+    assert (
+        set(commands.read_queue("".join(f"1|{name}|RUNNING|0|n1|N/A|0|None||\n" for name in names))) == names
+    )
 
 
 @pytest.mark.parametrize(
@@ -127,17 +106,43 @@ def test_one_users_jobs_are_listed_in_every_state_and_cancelled_by_id():
 )
 def test_the_fields_that_are_asked_for_are_read(state, exit_code, nodes, reason, signal):
     values = dict(JobID="42", Name=NAME, State=state, exit_code=exit_code, NodeList=nodes, Reason=reason)  # noqa: C408
-    values["PreemptTime"] = "N/A"
+    values |= {"PreemptTime": "N/A", "RestartCnt": "2", "STDOUT": "/tasks/7/slurm.1"}
     fields = [field.split(":") for field in commands.squeue(7)[-1].removeprefix("--Format=").split(",")]
     line = "".join(values[name] + suffix for name, suffix in fields)
-    entry = Entry("42", state, signal, nodes, "" if reason == "None" else reason)
+    entry = Entry("42", state, signal, nodes, "" if reason == "None" else reason, 2)
     assert commands.read_queue(line + "\n") == {NAME: [entry]}
 
 
 def test_doubles_are_kept_and_other_lines_are_left_out():
     names = [NAME, "mine", f"my-{NAME}", "a|b", NAME]
-    listing = "Welcome\n" + "".join(f"{id}|{name}|PENDING|0||N/A|None|\n" for id, name in enumerate(names))
+    listing = "Welcome\n" + "".join(
+        f"{id}|{name}|PENDING|0||N/A|0|None|/out|\n" for id, name in enumerate(names)
+    )
     assert commands.read_queue(listing) == {NAME: [Entry("0", "PENDING"), Entry("4", "PENDING")]}
+
+
+@pytest.mark.parametrize("name", ["train", "a|b", "", "sup-8-abc"])
+def test_a_job_is_known_by_its_output_whatever_its_name(name):
+    listing = f"1|{name}|PENDING|0||N/A|0|a | b|/my|home/tasks/7/slurm.1.{NAME}|\n"
+    assert commands.read_queue(listing) == {NAME: [Entry("1", "PENDING", reason="a | b")]}
+
+
+@pytest.mark.parametrize(
+    ("first_line", "will_pass"),
+    [
+        ("QOSMaxSubmitJobPerUserLimit", True),
+        ("AssocGrpSubmitJobsLimit", True),
+        ("MaxSubmitJobsPerAccount", True),
+        ("Batch job submission failed: Required partition not available (inactive or drain)", True),
+        ("Batch job submission failed: System submissions disabled", True),
+        ("QOSMaxWallDurationPerJobLimit", False),
+        ("invalid partition specified: MaxSubmitJobs", False),
+    ],
+)
+def test_a_refusal_that_will_pass_is_told_from_a_lasting_one(first_line, will_pass):
+    errors = f"sbatch: error: {first_line}\nsbatch: error: Job violates accounting/QOS policy (job submit limit, ...)"
+    reply = SlurmReply(1, "", errors)
+    assert (reply.is_deferral, reply.is_refusal) == (will_pass, not will_pass)
 
 
 def test_only_a_final_state_is_over():
@@ -172,6 +177,7 @@ def variables(text):
         ("", "SLURM_JOB_ID=1 CUDA_VISIBLE_DEVICES=0", "SLURM_JOB_ID=2 CUDA_VISIBLE_DEVICES=3", None),
         ("ROCR_VISIBLE_DEVICES=0", "ZE_AFFINITY_MASK=0", "ROCR_VISIBLE_DEVICES=3 ZE_AFFINITY_MASK=3", None),
         ("SLURM_HINT=nomultithread", "", "SLURM_JOB_ID=2", "SLURM_HINT=nomultithread SLURM_JOB_ID=2"),
+        ("", "SLURM_ARRAY_TASK_MAX=9", "SLURM_ARRAY_TASK_MAX=3", "SLURM_ARRAY_TASK_MAX=9"),
         # These two were queued from inside another job.
         ("SLURM_JOB_ID=1 SLURM_NTASKS=8 CUDA_VISIBLE_DEVICES=0", "", "SLURM_JOB_ID=2", None),
         ("SLURM_JOB_ID=1 SLURM_CONF=/c A=1", "", "SLURM_JOB_ID=2", "SLURM_JOB_ID=2 SLURM_CONF=/c A=1"),

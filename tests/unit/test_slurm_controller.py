@@ -11,12 +11,15 @@ from sup.supervisor.daemon.runners.slurm.commands import Config, Entry, SlurmCal
 from sup.worker.system import loop
 
 DOWN = SlurmReply(1, "", "Unable to contact slurm controller")
+FULL = SlurmReply(1, "", "sbatch: error: QOSMaxSubmitJobPerUserLimit")
 # A power of two keeps the sums of times exact.
 CALL_TIME = 1 / 64
 
 
 class Job:
-    def __init__(self, number):
+    def __init__(self, number, kind):
+        self.kind, self.deferrals = kind, []
+        self.hear_deferred = self.deferrals.append
         self.name = f"sup-{number}-abc"
         self.config = None
         self.outcomes, self.listings, self.troubles, self.cancellations = [], [], [], 0
@@ -59,8 +62,8 @@ class Bed:
             callback()
         self.now = end
 
-    def submit(self, to=None):
-        job = Job(next(self._numbers))
+    def submit(self, to=None, kind=()):
+        job = Job(next(self._numbers), kind)
         (to or self.controller).track(job)
         (to or self.controller).submit(job)
         return job
@@ -93,7 +96,9 @@ class Bed:
                 self.queue[id][1] = "CANCELLED"
             return ""
         if program == "squeue":
-            return "".join(f"{id}|{name}|{state}|0||N/A|None|\n" for id, (name, state) in self.queue.items())
+            return "".join(
+                f"{id}|{name}|{state}|0||N/A|0|None||\n" for id, (name, state) in self.queue.items()
+            )
         return "KillWait = 7 sec\n"
 
 
@@ -281,3 +286,39 @@ def test_queries_leave_most_turns_to_a_long_line_of_submissions(bed):
         bed.submit()
     bed.run(120)
     assert bed.programs().count("sbatch") >= 190 and bed.programs().count("squeue") <= 15
+
+
+def test_a_refusal_that_will_pass_holds_the_jobs_of_its_kind_and_only_one_is_tried_again(bed):
+    bed.failures["sbatch"] = FULL
+    jobs = [bed.submit() for _ in range(50)]
+    bed.run(5)
+    jobs.append(bed.submit())
+    bed.run(300)
+    assert all(job.deferrals[0] == FULL.words for job in jobs) and not any(job.outcomes for job in jobs[1:])
+    assert 8 <= len(jobs[0].outcomes) <= 10
+    bed.failures.clear()
+    other = bed.submit(kind=("-pother",))
+    bed.run(100)
+    assert [name for name, _ in bed.queue.values()] == [job.name for job in (other, *jobs)]
+
+
+def test_the_end_of_a_job_cuts_a_hold_short(bed):
+    running = bed.submit()
+    bed.run(5)
+    bed.failures["sbatch"] = FULL
+    held, killed = bed.submit(), bed.submit()
+    bed.run(70)
+    bed.failures.clear()
+    bed.controller.forget(killed)
+    bed.controller.forget(running)
+    bed.run(3)
+    assert [name for name, _ in bed.queue.values()] == [running.name, held.name]
+
+
+def test_a_listing_that_can_wait_follows_the_submissions(bed):
+    for _ in range(4):
+        bed.submit()
+    bed.controller.ask_when_free()
+    bed.run(3)
+    assert bed.programs() == ["scontrol", *["sbatch"] * 4, "squeue"]
+    assert bed.controller.listed_at == bed.calls[-1][0]

@@ -2,9 +2,10 @@
 
 import pytest
 
-from sup.protocol.messages.reports import Ending, Report, SlurmReport
+from sup.protocol.messages.reports import RECORDED_LINE, Ending, Report, SlurmReport
 from sup.protocol.task import Reason
 from sup.protocol.why import detail_of
+from sup.supervisor.daemon.model.attempts import is_requeue
 from sup.supervisor.daemon.runners.slurm import endings
 from sup.supervisor.daemon.runners.slurm.commands import Entry
 
@@ -80,6 +81,13 @@ def test_a_task_that_slurm_ended_is_no_success(state, due_to, reason, words):
         ("CANCELLED", 0, Reason.LOST, "says CANCELLED; it may still be running on n1", False),
         ("NODE_FAIL", 0, Reason.LOST, "gave up n1; it may still be running", False),
         ("NODE_FAIL", 9, Reason.LOST, "gave up n1; it may still be running", False),
+        (
+            "PENDING",
+            0,
+            Reason.LOST,
+            "requeued its job, as after a failure of n1; it may still be running",
+            False,
+        ),
         ("FAILED", 9, Reason.LOST, "its worker on n1 died", True),
         ("CANCELLED", 9, Reason.REQUESTED, "scancel from outside", True),
         ("TIMEOUT", 9, Reason.TIME_LIMIT, "time limit", True),
@@ -137,3 +145,33 @@ def test_a_job_that_ended_before_its_task_started_says_why(entry, output, reason
 )
 def test_a_task_that_has_not_started_says_why(entry, words):
     assert detail_of(endings.why_pending(entry)) == words
+
+
+AGAIN = Entry("1", "PENDING", reason="BeginTime", restarts=1)
+
+
+def test_the_record_of_a_requeued_job_is_awaited_only_if_its_worker_has_finished():
+    assert endings.patience(AGAIN, "") == 5 and endings.patience(AGAIN, f"{RECORDED_LINE}\n") > 60
+
+
+@pytest.mark.parametrize(
+    ("entry", "output", "was_signalled", "wants_requeue", "reason", "runs_again"),
+    [
+        (AGAIN, "", False, False, Reason.PREEMPTED, True),
+        (AGAIN, "CANCELLED AT noon DUE TO JOB REQUEUE", True, False, Reason.PREEMPTED, True),
+        (None, "CANCELLED AT noon DUE TO JOB REQUEUE", True, False, Reason.PREEMPTED, True),
+        (None, "sup: the job 1 was requeued", False, False, Reason.PREEMPTED, True),
+        (None, "sup: the job 2 was requeued", False, False, Reason.EXIT, False),
+        (Entry("1", "PENDING"), "", False, False, Reason.EXIT, False),
+        (AGAIN, "CANCELLED AT noon DUE TO PREEMPTION", True, False, Reason.PREEMPTED, False),
+        (AGAIN, "CANCELLED AT noon DUE TO PREEMPTION", True, True, Reason.PREEMPTED, True),
+        (AGAIN, "CANCELLED AT noon DUE TO NODE FAILURE", True, True, Reason.LOST, False),
+        (AGAIN, "", True, False, Reason.PREEMPTED, False),
+        (AGAIN._replace(reason="job requeued in held state"), "", False, True, Reason.PREEMPTED, False),
+    ],
+)
+def test_a_requeued_job_is_no_success(entry, output, was_signalled, wants_requeue, reason, runs_again):
+    ended = record(exited(0), was_signalled)
+    ending = endings.with_record(ended, entry, output, None, wants_requeue)
+    assert (ending.reason, is_requeue(ending)) == (reason, runs_again)
+    assert not is_requeue(endings.with_record(ended, entry, output, OUR_KILL, wants_requeue))

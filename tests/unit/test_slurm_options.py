@@ -7,9 +7,8 @@ from sup.protocol.sbatch import check_sbatch, read_sbatch
 
 # Each has the letter that sbatch gives it, if any.
 REFUSED = {
-    "array": "a", "chdir": "D", "clusters": "M", "dependency": "d", "error": "e", "export": "", "export-file": "",
-    "get-user-env": "", "help": "h", "job-name": "J", "open-mode": "", "output": "o", "quiet": "Q", "requeue": "",
-    "test-only": "", "usage": "", "version": "V", "wait": "W", "workdir": "", "wrap": "",
+    "chdir": "D", "clusters": "M", "dependency": "d", "export": "", "export-file": "", "get-user-env": "", "help": "h",
+    "quiet": "Q", "test-only": "", "usage": "", "version": "V", "wait": "W", "workdir": "", "wrap": "",
     "autocomplete": "", "external": "", "gid": "", "input": "i", "uid": "",
 }  # fmt: skip
 # These are the other options in the manual of sbatch.
@@ -20,7 +19,7 @@ exclusive extra extra-node-info gpu-bind gpu-freq gpus gpus-per-node gpus-per-so
 hold ignore-pbs kill-on-invalid-dep licenses mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu
 mem-update mincpus network nice no-kill no-requeue nodefile nodelist nodes ntasks ntasks-per-core ntasks-per-gpu
 ntasks-per-node ntasks-per-socket oom-kill-step overcommit oversubscribe parsable partition prefer priority profile
-propagate qos reboot reservation resources resv-ports runtime segment signal sockets-per-node spread-job
+propagate qos reboot requeue reservation resources resv-ports runtime segment signal sockets-per-node spread-job
 spread-segments stepmgr switches thread-spec threads-per-core time time-min tmp tres-bind tres-per-task use-min-nodes
 verbose wait-all-nodes wckey
 """
@@ -59,6 +58,7 @@ def test_the_other_options_pass():
         ("", []),
         ("-p gpu\t-c4\n--gres=gpu:1", ["-pgpu", "-c4", "--gres=gpu:1"]),
         ("-HOsvp gpu", ["-H", "-O", "-s", "-v", "-pgpu"]),
+        ("-a 1-9 -J x --err e --export ALL", ["-a1-9", "-Jx", "--err=e", "--export=ALL"]),
         ("-k -koff -Hk", ["-k", "-koff", "-H", "-k"]),
         # A value may look like a refused option.
         ("-pdebug -p -a --comment=--wrap", ["-pdebug", "-p-a", "--comment=--wrap"]),
@@ -89,7 +89,7 @@ def test_each_option_becomes_one_word_and_stays_so(given, options):
         ("--comment=a\0b", "no NUL"),
         pytest.param(["--comment=" + "x" * 16384], "at most 16384", id="long"),
         ("--dep=afterok:1", "--dep (--dependency): use --after"),
-        ("-a 1-9", "-a (--array): use --each"),
+        ("--array", "--array in --sbatch needs a value"),
     ],
 )
 def test_a_refusal_names_its_cause(given, words):

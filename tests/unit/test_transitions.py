@@ -29,6 +29,7 @@ from sup.protocol.jobspec import TerminalSize, Use
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.reports import Answer, Ending, ProcessId
 from sup.protocol.task import Activity, Reason
+from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.attempts import spec_for_attempt
 from sup.supervisor.daemon.model.state import (
@@ -299,6 +300,11 @@ def test_an_order_that_caused_the_end_is_answered_by_the_exit_record_and_a_later
         (None, FAILURE, 1, False),
         ("on-failure", FAILURE, 1, True),
         ("on-failure", SUCCESS, 1, False),
+        ("on-limit", Ending(Reason.TIME_LIMIT, None), 1, True),
+        ("on-limit", Ending(Reason.PREEMPTED, None), 1, True),
+        ("on-limit", Ending(Reason.MEMORY, None), 1, False),
+        ("on-limit", FAILURE, 1, False),
+        ("on-limit", SUCCESS, 1, False),
         ("always", SUCCESS, 1, True),
         ("always", Ending(Reason.REQUESTED, None), 1, False),
         ("always", Ending(Reason.START_FAILED, None), 1, False),
@@ -308,6 +314,13 @@ def test_an_order_that_caused_the_end_is_answered_by_the_exit_record_and_a_later
 def test_the_policy_decides_on_a_restart(policy, ending, attempt, restarts):
     step = apply(make_row("running", restart=policy, state={"attempt": attempt}), ends(ending))
     assert types_of(step) == ["restarting" if restarts else "ended"]
+
+
+def test_a_requeue_needs_no_policy_and_uses_up_no_restart_but_yields_to_a_kill():
+    requeued = Ending(Reason.PREEMPTED, Why(Cause.REQUEUED))
+    row = apply(make_row("running"), ends(requeued)).row
+    assert (row.status, row.state.restarts) == ("queued", 0)
+    assert not apply(make_row("running", state={"stop": StopWish("the user", 5)}), ends(requeued)).row.is_live
 
 
 def test_neither_a_kill_nor_a_reboot_is_followed_by_a_restart():

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from sup.protocol.files import Directory
 from sup.protocol.messages.orders import Start
+from sup.protocol.messages.reports import REQUEUED_LINE
 from sup.protocol.taskfiles import Mailbox
 from sup.worker.slurm.worker import SlurmWorker, job_environment
 from sup.worker.system import linux
@@ -25,6 +26,8 @@ def _await_order(directory: str, attempt: int) -> Start:
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError):
             if f"started.{attempt}" in mailbox.names():
+                if "SLURM_RESTART_COUNT" in os.environ:
+                    sys.exit(REQUEUED_LINE.format(os.environ.get("SLURM_JOB_ID")))
                 sys.exit("sup: this task was killed, or another job has run it")
             if order := mailbox.read_start():
                 return order
@@ -35,7 +38,11 @@ def _await_order(directory: str, attempt: int) -> Start:
 def main() -> None:
     directory, attempt, kill_wait, *passed = sys.argv[1:]
     order = _await_order(directory, int(attempt))
-    order = replace(order, environment=job_environment(order.environment, order.spec.env, os.environ, passed))
+    environment = job_environment(order.environment, order.spec.env, os.environ, passed)
+    if order.attempt > 1:
+        # Each attempt is a new job, and programs tell by this that they have a checkpoint to go on from.
+        environment["SLURM_RESTART_COUNT"] = str(order.attempt - 1)
+    order = replace(order, environment=environment)
     linux.name_process("sup-worker")
     loop = Loop(watches_terminals=True)
     SlurmWorker(loop, order, float(kill_wait)).start()

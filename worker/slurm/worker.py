@@ -19,7 +19,7 @@ from typing import assert_never
 from sup.protocol.files import Directory, sync
 from sup.protocol.log.format import is_segment_name
 from sup.protocol.messages import orders, reports
-from sup.protocol.messages.reports import Answer, Report, SlurmReport
+from sup.protocol.messages.reports import RECORDED_LINE, Answer, Report, SlurmReport
 from sup.protocol.task import Reason
 from sup.protocol.taskfiles import Inbox, Mailbox
 from sup.worker.attempt import Attempt, WorkerProcess
@@ -27,9 +27,11 @@ from sup.worker.channel import Outcome
 from sup.worker.claim import Claim
 from sup.worker.limits import Fitness
 from sup.worker.link import UnreadableOrder, UnreadableStart, typed_message
+from sup.worker.slurm.steps import StepWatch, signal_steps
 from sup.worker.system import linux
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
+from sup.worker.system.processes import Process
 from sup.worker.system.tree import Tree
 
 _QUICKEST_LOOK = 0.1
@@ -38,8 +40,6 @@ _SLOWEST_LOOK = 1.0
 _SEGMENTS_IN_REPORT = 16
 
 Receiver = Callable[[orders.Order | orders.Acknowledge | UnreadableOrder], None]
-_FIRST_LOOK = 0.5
-_SLOWEST_STEP_LOOK = 10.0
 _HEARTBEAT = 20.0
 _OUTPUT_DELAY = 0.25
 # For this long after a SIGCONT, the end of the task may be Slurm's doing.
@@ -51,6 +51,8 @@ _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, sign
 _ENDED_BY_SLURM = Outcome(Reason.REQUESTED, "killed by Slurm")
 # These name the job and its devices, so not even `--env` may change them.
 _SLURMS_OWN = re.compile(r"SLURM.*|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
+# Slurm knows a task of an array as an array of one.
+_OF_WHOLE_ARRAY = re.compile(r"SLURM_ARRAY_TASK_(COUNT|MIN|MAX|STEP)")
 # The shell and the Python that started the worker have set these.
 _INCIDENTAL = ("_", "LC_CTYPE", "OLDPWD", "PWD", "SHLVL")
 
@@ -91,7 +93,10 @@ class MailboxLink:
                 sizes[name] = size
         self._synced = sizes
         job = SlurmReport(
-            job_id=os.environ.get("SLURM_JOB_ID"), node=os.environ.get("SLURMD_NODENAME"), segments=sizes
+            job_id=os.environ.get("SLURM_JOB_ID"),
+            node=os.environ.get("SLURMD_NODENAME"),
+            segments=sizes,
+            restarts=int(os.environ.get("SLURM_RESTART_COUNT", 0)),
         )
         return replace(report, slurm=job)
 
@@ -126,23 +131,6 @@ class MailboxLink:
                 self._on_message(message)
 
 
-class StepWatch:
-    """Looks for `srun` in the task's tree, until it has found one. A job on several nodes is taken to have steps."""
-
-    def __init__(self, loop: Loop, tree: Tree) -> None:
-        self._tree = tree
-        self._interval = _FIRST_LOOK
-        self._timer = Timer(loop, self._look)
-        self.has_steps = os.environ.get("SLURM_JOB_NUM_NODES", "1") != "1"
-        self._timer.set(self._interval)
-
-    def _look(self) -> None:
-        self.has_steps = self.has_steps or any(process.name == "srun" for process in self._tree.members())
-        if not self.has_steps:
-            self._interval = min(2 * self._interval, _SLOWEST_STEP_LOOK)
-            self._timer.set(self._interval)
-
-
 class _JobClaim(Claim):
     """Relies on the start mark alone, since a lock may not reach other hosts. It holds the exit record back."""
 
@@ -172,7 +160,9 @@ class SlurmWorker:
         self._latest: Report | None = None
         self._claim = _JobClaim(order)
         home = os.path.dirname(os.path.dirname(order.directory))
-        process = WorkerProcess(home, Identity.of(os.getpid()), linux.become_subreaper(), Fitness())
+        process = WorkerProcess(
+            home, Identity.of(os.getpid()), linux.become_subreaper(), Fitness(), forward=self._forward
+        )
         self._attempt = Attempt(loop, self, process, self._claim, self._done)
         self._link = MailboxLink(loop, Directory(order.directory), order.attempt, self._attempt.receive)
         self._steps = StepWatch(loop, Tree(home, order.token, process.identity))
@@ -227,6 +217,10 @@ class SlurmWorker:
         if self._latest and self._latest.main and not self._latest.ending:
             Identity(*self._latest.main).send(number)
 
+    def _forward(self, number: int, processes: list[Process]) -> list[Identity]:
+        # A job that Slurm is ending has had its signal everywhere.
+        return [] if self._is_terminated else signal_steps(number, processes)
+
     def _note_signal(self, number: int, _: object) -> None:
         self._signalled_at = time.monotonic()
         self._is_terminated |= number == signal.SIGTERM
@@ -262,6 +256,8 @@ class SlurmWorker:
         record.slurm.was_ended_by_slurm = self._is_terminated and self._is_end_in_doubt is not False
         record.slurm.has_steps = self._steps.has_steps
         self._claim.publish(record)
+        with contextlib.suppress(OSError):
+            os.write(2, f"{RECORDED_LINE}\n".encode())
 
 
 def job_environment(
@@ -277,4 +273,8 @@ def job_environment(
             name: value for name, value in stored.items() if name in passed or not _SLURMS_OWN.fullmatch(name)
         }
     kept = {name: value for name, value in added.items() if name not in given or _SLURMS_OWN.fullmatch(name)}
-    return {**stored, **kept}
+    return {
+        **stored,
+        **kept,
+        **{name: value for name, value in given.items() if _OF_WHOLE_ARRAY.fullmatch(name)},
+    }

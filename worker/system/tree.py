@@ -19,6 +19,11 @@ _FREEZE_PATIENCE = 1.0
 _PROCESS_GROUP_HEAD_START = 0.1
 # A process that outlasts SIGKILL for this long is stuck in the kernel.
 KILL_PATIENCE = 5.0
+# A process that stands for work elsewhere gets this long to end that work, which its SIGKILL would leave running.
+_PROXY_PATIENCE = 2.0
+
+# This passes a signal on to the work that some of these processes stand for, and gives those processes.
+Forward = Callable[[int, list[Process]], list[Identity]]
 
 
 def identity_of(process: Process) -> Identity:
@@ -193,7 +198,8 @@ class Stopper:
 
     `done` is given the processes that could not be ended. If `alone` is given, only that process gets the stop
     signal, and the others have the grace period to follow it. The stop signal comes after `delay`, which is a part
-    of the grace period, or as soon as `signal_now` is called.
+    of the grace period, or as soon as `signal_now` is called. The proxies that `forward` names get no stop signal,
+    but a SIGTERM when the grace period is over.
     """
 
     def __init__(
@@ -205,7 +211,11 @@ class Stopper:
         done: Callable[[list[Process]], None],
         alone: Identity | None = None,
         delay: float = 0.0,
+        forward: Forward | None = None,
     ) -> None:
+        self._forward = forward
+        self._proxies: list[Identity] = []
+        self._proxies_due = 0.0
         self._target = target
         self._stop_signal = stop_signal
         self._done = done
@@ -230,10 +240,15 @@ class Stopper:
             return
         self._is_delayed, target, alone, stop_signal = False, self._target, self._alone, self._stop_signal
         # A walk comes before the first signal, since a later one can miss the children of a parent that has died.
-        self._first_members = _by_identity(target.members() if alone or target.is_walk_cheap else [])
-        if alone:
+        members = target.members() if alone or self._forward or target.is_walk_cheap else []
+        self._first_members = _by_identity(members)
+        if self._forward:
+            asked = [process for process in members if not alone or alone.matches(process)]
+            self._proxies = self._forward(stop_signal, asked)
+        if alone and not self._proxies:
             alone.send(stop_signal, signal.SIGCONT)
-        self._asked_process_group = None if alone else target.signal_group(stop_signal, signal.SIGCONT)
+        is_for_group = not (alone or self._proxies)
+        self._asked_process_group = target.signal_group(stop_signal, signal.SIGCONT) if is_for_group else None
         left = max(self._began + self._grace - time.monotonic(), 0)
         self._timer.set(min(left, _PROCESS_GROUP_HEAD_START) if self._asked_process_group else 0)
 
@@ -270,7 +285,7 @@ class Stopper:
         self._looked_empty = False
         remaining = self._began + self._grace - time.monotonic()
         if remaining <= 0:
-            return self._force(members)
+            return self._timer.set(0.05) if self._awaits_proxies(members) else self._force(members)
         if not self._all_asked:
             self._ask_the_others(members)
         return self._timer.set(min(remaining, self._next_interval()))
@@ -282,10 +297,22 @@ class Stopper:
         for identity, process in (self._first_members | _by_identity(members)).items():
             # Without a first walk, a cleanup cannot be told from a process that was there before.
             is_new = bool(self._first_members) and identity not in self._first_members
-            if process.process_group == self._asked_process_group or (is_new and process.parent in spared):
+            is_asked = process.process_group == self._asked_process_group or identity in self._proxies
+            if is_asked or (is_new and process.parent in spared):
                 spared.add(process.pid)
             else:
                 identity.send(self._stop_signal, signal.SIGCONT)
+
+    def _awaits_proxies(self, members: list[Process]) -> bool:
+        """Has the proxies end their work by force, with the others frozen so that they start no more."""
+        proxies = [each for each in map(identity_of, members) if each in self._proxies]
+        if proxies and not self._proxies_due:
+            self._proxies_due, self.forced_after = time.monotonic() + _PROXY_PATIENCE, self._grace
+            for identity in map(identity_of, members):
+                identity.send(
+                    *((signal.SIGTERM, signal.SIGCONT) if identity in proxies else (signal.SIGSTOP,))
+                )
+        return bool(proxies) and time.monotonic() < self._proxies_due
 
     def _delay_of_walk(self) -> float:
         """Says how long to put a walk off, while the process group may only be waiting for a processor.

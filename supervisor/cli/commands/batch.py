@@ -31,6 +31,7 @@ from sup.supervisor.cli.waiting import (
     parting_with,
 )
 from sup.supervisor.client import batches, queries
+from sup.supervisor.client.arrays import Array
 from sup.supervisor.client.batch_lines import Source
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log.task_log import TaskLog
@@ -54,16 +55,20 @@ def run_batch(
     options: RunOptions,
     follow: bool,
     json: bool,
+    array: Array | None = None,
 ) -> None:
     connection, points = Connection(), read_grid(grid)
     if follow:
         connection.is_patient = True
         check_none_for_batch(file or os.devnull)
-    source = Source(None if file is None else read_lines(file), points)
+    source = None if array else Source(None if file is None else read_lines(file), points)
     queued, template, lines = None, None, list[BatchLine]()
     try:
-        if not source.has_no_header:
+        if array:
+            (template, lines), parallel = array.plan(command, options), array.parallel(parallel, options)
+        elif source and not source.has_no_header:
             template, lines = batches.plan_batch(source, command, options)
+        if template:
             queued = batches.queue_batch(connection, template, lines, parallel, options)
     except SupError as error:
         if follow and error.code not in (Code.INVALID, Code.START_FAILED):

@@ -14,6 +14,7 @@ from sup.supervisor.cli.parameters import JsonOption, TaskArgument, refuse_toget
 from sup.supervisor.cli.submit import announce, as_command, read_input
 from sup.supervisor.cli.terminal.streams import note_exit_as_task
 from sup.supervisor.client import submit
+from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.prompts import decode_prompt
 from sup.supervisor.client.submit import wants_agent
 
@@ -122,12 +123,12 @@ def run(
         str | None,
         _restart(
             metavar="WHEN",
-            help="Run it again: on-failure or always.",
+            help="Run it again: on-failure, on-limit or always.",
             autocompletion=lambda: RESTART_POLICIES,
         ),
     ] = None,
     max_restarts: Annotated[
-        int | None, _restart(metavar="N", help="Give up after N (5 on failure, else no limit).")
+        int | None, _restart(metavar="N", help="Give up after N (5; no limit for always).")
     ] = None,
     agent: Annotated[
         str | None,
@@ -184,10 +185,15 @@ def run(
         command = [LINE] if shell is False else None
     else:
         raise SupError(Code.INVALID, "give a command, as in `sup run make test`")
-    if is_batch:
+    array = None
+    if on is not None and not is_batch:
+        from sup.supervisor.client.arrays import array_of  # Only a job for Slurm needs it.
+
+        array = array_of(Connection(), command, options)
+    if is_batch or array:
         from sup.supervisor.cli.commands.batch import run_batch
 
-        run_batch(each, grid or [], command, parallel, options, follow, json)
+        run_batch(each, grid or [], command, parallel, options, follow, json, array)
     elif parallel is not None:
         raise SupError(
             Code.INVALID,

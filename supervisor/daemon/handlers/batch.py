@@ -23,6 +23,7 @@ from sup.supervisor.daemon.handlers.admission import (
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.groups import batch_parallel, check_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.routing import handles, until_handed_over
+from sup.supervisor.daemon.handlers.slurm import with_request_checked
 from sup.supervisor.daemon.handlers.submit import complete, until_started, warnings_about
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row
@@ -115,9 +116,8 @@ class _Submission:
         check_dependencies(self._call, job, "the batch was not queued")
         if job.sbatch is not None and job.group is None and self._request.parallel is None:
             raise SupError(Code.INVALID, "say how many jobs may be in Slurm at once, with -j N or -g GROUP")
-        return replace(self._template, job=replace(job, name=given.name, env=given.env)), stored_environment(
-            variables
-        )
+        job = with_request_checked(replace(job, name=given.name, env=given.env), variables, is_batch=True)
+        return replace(self._template, job=job), stored_environment(variables)
 
     def store(self) -> Waiting[Batch]:
         call, count = self._call, len(self._request.lines)

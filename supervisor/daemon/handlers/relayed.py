@@ -19,6 +19,7 @@ from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.groups import batch_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.queries import details_of
 from sup.supervisor.daemon.handlers.routing import handles
+from sup.supervisor.daemon.handlers.slurm import with_request_checked
 from sup.supervisor.daemon.handlers.submit import complete, with_place
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row
@@ -91,6 +92,7 @@ def hand_over(call: Call, request: HandOver) -> Waiting[dict[str, Fault]]:
 def _take_in(call: Call, job: HandedJob, environment: dict[str, str]) -> Row:
     spec, variables = complete(call, replace(job.spec, env={}), with_place(environment, job.spec))
     spec, stored = replace(spec, env=job.spec.env, batch=job.spec.batch), stored_environment(variables)
+    spec = spec if job.is_killed else with_request_checked(spec, variables, is_batch=spec.batch is not None)
     _make_group(call, spec)
     row = new_row(call, job.number, spec, stored, None)
     row.origin = replace(row.origin, token=job.token)

@@ -18,6 +18,7 @@ from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input, with_input
 from sup.supervisor.daemon.handlers.gpus import with_gpus
 from sup.supervisor.daemon.handlers.routing import ask, handles, until_handed_over
+from sup.supervisor.daemon.handlers.slurm import with_request_checked
 from sup.supervisor.daemon.handlers.tools import check_tool_may_start
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
@@ -34,7 +35,11 @@ _Job = tuple[JobSpec, dict[str, str]]
 
 @handles(Submit)
 def submit(call: Call, request: Submit) -> Waiting[Submitted]:
-    return _start_once(call, lambda: admit(call, *complete(call, request.job, request.environment)))
+    def admit_new() -> Row:
+        spec, variables = complete(call, request.job, request.environment)
+        return admit(call, with_request_checked(spec, variables), variables)
+
+    return _start_once(call, admit_new)
 
 
 @handles(Rerun)
@@ -229,12 +234,12 @@ def _earlier_ids(call: Call, spec: JobSpec) -> list[str]:
 
 
 def _for_slurm(call: Call, spec: JobSpec) -> JobSpec:
-    """Leaves the limits, the niceness and the cores to the node."""
+    """Leaves the niceness and the cores to the node. The limits are for `sbatch`, from which Slurm takes them."""
     call.forbid_agents("start a Slurm job")
     if spec.agent and spec.agent.tools:
         notice = "an agent in a Slurm job gets none of sup's tools, since a node cannot reach the supervisor"
         spec = replace(spec, agent=replace(spec.agent, tools=False), notices=[*spec.notices, notice])
-    return replace(spec, limits={}, hard_limits={}, niceness=None, cpus=None)
+    return replace(spec, niceness=None, cpus=None)
 
 
 def _complete_for_host(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:

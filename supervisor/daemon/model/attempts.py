@@ -114,7 +114,13 @@ def wants_restart(row: Row, ending: Ending) -> bool:
     if ending.reason == Reason.START_FAILED and row.state.attempt == 1:
         # This is most likely a typing error, which `sup run` is waiting to report.
         return False
+    if policy == "on-limit":
+        return ending.reason in (Reason.TIME_LIMIT, Reason.PREEMPTED)
     return policy == "always" or ended_status(ending.reason, ending.exit_code) == Status.FAILED
+
+
+def is_requeue(ending: Ending) -> bool:
+    return isinstance(ending.detail, Why) and ending.detail.cause == Cause.REQUEUED
 
 
 def has_restarts_left(row: Row) -> bool:
@@ -136,7 +142,7 @@ def is_looping(back_off: float) -> bool:
 def is_worth_telling(row: Row, ending: Ending) -> bool:
     """Says whether this end shows a crash loop that the user has not been told of, and would not be soon."""
     limit, state = row.spec.restart_limit, row.state
-    has_failed = ended_status(ending.reason, ending.exit_code) == Status.FAILED
+    has_failed = ended_status(ending.reason, ending.exit_code) == Status.FAILED and not is_requeue(ending)
     is_long = limit is None or limit > _FEW_RESTARTS
     return has_failed and is_long and is_looping(state.back_off) and not state.is_crash_loop_told
 
@@ -167,6 +173,9 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
         if plan.is_restart and may_restart and escaped_reboot:
             _restart_as_planned(step, plan, ending)
             return
+    if is_requeue(ending) and not step.state.stop:
+        _await_restart(step, ending, lasted)
+        return
     if may_restart and escaped_reboot and wants_restart(row, ending):
         if has_restarts_left(row):
             _await_restart(step, ending, lasted)
@@ -196,7 +205,8 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
 def _await_restart(step: Transition, ending: Ending, lasted: float) -> None:
     state = step.state
     back_off = next_back_off(state.back_off, lasted)
-    step.state = replace(state, restarts=state.restarts + 1, back_off=back_off)
+    # A job that has asked for its next attempt uses up none of its restarts.
+    step.state = replace(state, restarts=state.restarts + (not is_requeue(ending)), back_off=back_off)
     last = detail_of(ending.detail) or "completed"
     why = Why(Cause.BACK_OFF, quote=last, numbers=(back_off, state.attempt + 1))
     _leave_for(step, Queued(boot=step.boot, restart_at=step.now + back_off, why=why))

@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sup.protocol.jobspec import JobSpec
@@ -12,15 +12,17 @@ from sup.protocol.text import one_line, shortened
 
 PROGRAMS = ("sbatch", "squeue", "scancel")
 SHOW_CONFIG = ["scontrol", "show", "config"]
-# The controller stores all that `sbatch` has. Slurm's commands would also obey SBATCH_* and SQUEUE_*.
-_VARIABLES = ("HOME", "LD_LIBRARY_PATH", "LOGNAME", "PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "USER")
-# The worker enforces the time limit. Slurm's own only ends a job whose worker cannot.
-_EXTRA_MINUTES = 2
-_MEGABYTE = 1024 * 1024
-_OWN_MEMORY = re.compile(r"--mem(=|-per-)")
-_LINE = re.compile(
-    r"^(\d+)\|(sup-\d+-[0-9a-f]+)\|(\w+)\|([-\d:]*)\|([^|\n]*)\|([^|\n]*)\|(.*?)\|?$", re.MULTILINE
+# The controller stores all that `sbatch` has. Slurm's commands would also obey SBATCH_* and SQUEUE_*, so sup turns
+# the first into options, except for the one that has none of its own.
+_VARIABLES = (
+    *("HOME", "LD_LIBRARY_PATH", "LOGNAME", "PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "USER"),
+    "SBATCH_WAIT4SWITCH",
 )
+_FIELDS = ("JobID", "Name", "State", "exit_code", "NodeList", "PreemptTime", "RestartCnt", "Reason", "STDOUT")
+_LINE = re.compile(
+    r"^(\d+)\|(.*?)\|([A-Z_]+)\|([-\d:]*)\|([^|\n]*)\|([^|\n]*)\|(\d+)\|(.*?)(?:\|(/.*?|))?\|$", re.MULTILINE
+)
+_TAG = re.compile(r"sup-\d+-[0-9a-f]+")
 _OVER = (
     "BOOT_FAIL",
     "CANCELLED",
@@ -35,8 +37,15 @@ _OVER = (
 # These are whole phrases, since a refusal repeats the user's words, and a partition may well be called `standby`.
 _PASSING_TROUBLE = re.compile(
     r"unable to contact|timed out|zero bytes|communication \w+ failure|message (send|receive) failure|standby mode"
-    r"|rate limit|temporarily un|unexpected m|rejected by handler|protocol authentication error|maxjobcount",
+    r"|rate limit|temporarily un|unexpected m|rejected by handler|protocol authentication error|maxjobcount"
+    r"|quiesce timeout|is shutting down|credential expired",
     re.IGNORECASE,
+)
+# Slurm has not taken the job, and will once its state has changed. A limit on submitted jobs is known by its name,
+# since the sentence that follows it is also that of a lasting fault.
+_PASSING_REFUSAL = re.compile(
+    r"error: \w*(Max|Grp)SubmitJob|Required (partition|node) not available|Partition in DOWN state"
+    r"|System submissions disabled|Requested nodes are busy|Required ports are in use"
 )
 
 
@@ -54,7 +63,13 @@ class SlurmReply(NamedTuple):
     @property
     def is_refusal(self) -> bool:
         """Says whether Slurm has given a reason, and one that another try would meet again."""
-        return self.exit_code > 0 and bool(self.words) and not _PASSING_TROUBLE.search(self.errors)
+        is_passing = self.is_deferral or _PASSING_TROUBLE.search(self.errors)
+        return self.exit_code > 0 and bool(self.words) and not is_passing
+
+    @property
+    def is_deferral(self) -> bool:
+        """Says whether Slurm has refused a job for a reason that will pass."""
+        return self.exit_code > 0 and bool(_PASSING_REFUSAL.search(self.errors))
 
 
 class Config(NamedTuple):
@@ -72,6 +87,7 @@ class Entry(NamedTuple):
     signal: int = 0  # This is the signal that ended the batch script, which is the worker.
     nodes: str = ""
     reason: str = ""
+    restarts: int = 0  # Slurm has requeued it so many times.
 
     @property
     def is_over(self) -> bool:
@@ -81,9 +97,21 @@ class Entry(NamedTuple):
     def is_waiting(self) -> bool:
         return self.state in ("PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT")
 
+    @property
+    def is_held(self) -> bool:
+        return self.state in ("REQUEUE_HOLD", "SPECIAL_EXIT") or "held" in self.reason.lower()
+
+    @property
+    def was_refused(self) -> bool:
+        """Slurm lists some of the jobs that it has refused, as having failed."""
+        return self.state == "FAILED" and not self.nodes
+
 
 def job_name(number: int, token: str, attempt: int) -> str:
-    """Names an attempt's job. Ids are reused, and all users can see a name, so it must not give the token away."""
+    """Gives sup's own name for an attempt's job, since Slurm reuses ids. All users can see it, so it hides the token.
+
+    It ends the path of the job's output, and so serves even when the job is given another name.
+    """
     return f"sup-{number}-{hashlib.sha256(f'{token} {attempt}'.encode()).hexdigest()[:12]}"
 
 
@@ -91,16 +119,10 @@ def variables_for_slurm(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: environment[name] for name in _VARIABLES if name in environment}
 
 
-def sbatch(spec: JobSpec, name: str, output: str) -> list[str]:
+def sbatch(options: Sequence[str], name: str, output: str) -> list[str]:
     """Gives the command, which reads the script from stdin. The user's options come last, and so prevail."""
-    own = spec.sbatch or []
-    argv = ["sbatch", "--parsable", "--no-requeue", f"--job-name={name}", "--chdir=/", "--open-mode=append"]
-    argv.append(f"--output={_as_file_pattern(output)}")
-    if spec.memory and not any(map(_OWN_MEMORY.match, own)):
-        argv.append(f"--mem={math.ceil(spec.memory / _MEGABYTE)}M")
-    if spec.time_limit:
-        argv.append(f"--time={math.ceil((spec.time_limit + spec.grace_period) / 60) + _EXTRA_MINUTES}")
-    return argv + own
+    argv = ["sbatch", "--parsable", f"--job-name={name}", "--chdir=/", "--open-mode=append"]
+    return [*argv, f"--output={_as_file_pattern(output)}", *options]
 
 
 def _as_file_pattern(path: str) -> str:
@@ -119,19 +141,30 @@ def read_job_id(outcome: SlurmReply) -> str | None:
 
 
 def squeue(user: int) -> list[str]:
-    """Asks for all of a user's jobs, also those that have ended or are in a hidden partition."""
-    fields = "JobID:|,Name:|,State:|,exit_code:|,NodeList:|,PreemptTime:|,Reason:|"
-    return ["squeue", "--noheader", "--all", "--states=all", f"--user={user}", f"--Format={fields}"]
+    """Asks for all of a user's jobs, also those that have ended, are in a hidden partition or on a sibling cluster."""
+    fields = ",".join(f"{field}:|" for field in _FIELDS)
+    return [
+        "squeue",
+        "--noheader",
+        "--all",
+        "--federation",
+        "--states=all",
+        f"--user={user}",
+        f"--Format={fields}",
+    ]
 
 
 def read_queue(output: str) -> dict[str, list[Entry]]:
-    """Gives sup's jobs by their names. A name has several if a task was submitted twice."""
+    """Gives sup's jobs by sup's names for them. A name has several if a task was submitted twice."""
     jobs: dict[str, list[Entry]] = {}
-    for id, name, state, status, nodes, preempted_at, reason in _LINE.findall(output):
+    for id, name, state, status, nodes, preempted_at, restarts, reason, path in _LINE.findall(output):
+        # A job of release 0.2 has only its name.
+        if not (tag := _TAG.fullmatch(path.rpartition(".")[2]) or _TAG.fullmatch(name)):
+            continue
         if preempted_at[:1].isdecimal() and state in ("COMPLETED", "FAILED"):
             state = "PREEMPTED"  # Slurm 22.05 does not say so of a job that ends within its grace time.
         reason = "" if reason == "None" else shortened(one_line(reason), 300)
-        jobs.setdefault(name, []).append(Entry(id, state, _signal_in(status), nodes, reason))
+        jobs.setdefault(tag[0], []).append(Entry(id, state, _signal_in(status), nodes, reason, int(restarts)))
     return jobs
 
 
@@ -161,3 +194,4 @@ class SlurmCall(NamedTuple):
     directory: str = "/"
     # A job inherits the variables of its `sbatch`, so that call must not have those of another task.
     environment: dict[str, str] | None = None
+    limits_of: JobSpec | None = None  # A job inherits the resource limits too.

@@ -7,7 +7,7 @@ import re
 import signal
 from dataclasses import replace
 
-from sup.protocol.messages.reports import Ending, Report
+from sup.protocol.messages.reports import RECORDED_LINE, REQUEUED_LINE, Ending, Report
 from sup.protocol.task import Reason
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.runners.slurm.commands import Entry
@@ -15,7 +15,7 @@ from sup.supervisor.daemon.runners.slurm.commands import Entry
 # NFS may hide a new file for a minute, so a record that a worker may have written is awaited for longer.
 FILE_PATIENCE = 90.0
 _PATIENCE_AFTER_DEATH = 5.0
-_WORD_PATIENCE = 20.0
+WORD_PATIENCE = 20.0
 _COMPLETING_PATIENCE = 300.0
 _OWN_ENDS = (Reason.EXIT, Reason.SIGNAL)
 # Slurm shows this signal for a job whose output file it could not open.
@@ -33,6 +33,12 @@ _CAUSES = {
 }
 # Slurm writes these to the job's own output, where they outlast its memory.
 _STATES_IN_OUTPUT = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": _NODE_FAILED}
+_DUE_TO = re.compile(r"CANCELLED AT \S+ DUE TO (TIME LIMIT|PREEMPTION|NODE FAILURE|JOB REQUEUE)")
+
+
+def may_follow_requeue(record: Report) -> bool:
+    """Says whether the task ended by itself, or after the stop signal of its time limit, which it may have handled."""
+    return record.ending is not None and record.ending.reason in (*_OWN_ENDS, Reason.TIME_LIMIT)
 
 
 def needs_slurms_word(record: Report) -> bool:
@@ -57,23 +63,52 @@ def _may_have_lost_its_steps(record: Report) -> bool:
 
 def patience_for_word(record: Report, entry: Entry | None, is_being_stopped: bool) -> float:
     """Says how long a record waits for Slurm to list its job as ended."""
+    if _is_requeued(record, entry):
+        return WORD_PATIENCE if is_being_stopped else _COMPLETING_PATIENCE
     if not needs_slurms_word(record):
         return 0.0
     # This state hides whether the job was cancelled, until the last of its nodes has tidied up.
     is_completing = entry and entry.state == "COMPLETING"
     if is_completing and _may_have_lost_its_steps(record) and not is_being_stopped:
         return _COMPLETING_PATIENCE
-    return _WORD_PATIENCE
+    return WORD_PATIENCE
 
 
-def with_record(record: Report, entry: Entry | None, slurm_output: str, our_kill: Ending | None) -> Ending:
+def _is_requeued(record: Report, entry: Entry | None) -> bool:
+    return entry is not None and record.slurm is not None and entry.restarts > record.slurm.restarts
+
+
+def _cause_of_requeue(
+    due_to: str | None, entry: Entry | None, was_signalled: bool, wants_requeue: bool
+) -> Ending:
+    """Gives another attempt for `scontrol requeue`, and after a preemption only if the user has asked for that."""
+    if due_to == "NODE FAILURE":
+        return _CAUSES[_NODE_FAILED]
+    if due_to == "PREEMPTION" and not wants_requeue:
+        return _CAUSES["PREEMPTED"]
+    if (entry and entry.is_held) or (was_signalled and not due_to):
+        return _CAUSES[_REQUEUED]
+    return Ending(Reason.PREEMPTED, Why(Cause.REQUEUED))
+
+
+def with_record(
+    record: Report,
+    entry: Entry | None,
+    slurm_output: str,
+    our_kill: Ending | None,
+    wants_requeue: bool = False,
+) -> Ending:
     """Gives the ending of a task that has its record. `our_kill` is the ending for a stop that sup asked for."""
     assert (ending := record.ending)
-    if record.slurm and record.slurm.was_ended_by_slurm:
-        said = re.search(r"CANCELLED AT \S+ DUE TO (TIME LIMIT|PREEMPTION|NODE FAILURE)", slurm_output)
-        state = entry.state if entry and entry.is_over else said and _STATES_IN_OUTPUT[said[1]]
-        if entry and entry.is_waiting:
-            state = _REQUEUED  # In spite of --no-requeue, Slurm does that to a job whose launch was slow.
+    due_to = said[1] if (said := _DUE_TO.search(slurm_output)) else None
+    was_signalled = bool(record.slurm and record.slurm.was_ended_by_slurm)
+    has_run_again = record.slurm and REQUEUED_LINE.format(record.slurm.job_id) in slurm_output
+    if _is_requeued(record, entry) or has_run_again or due_to == "JOB REQUEUE":
+        if not (was_signalled or may_follow_requeue(record)):
+            return ending
+        cause = our_kill or _cause_of_requeue(due_to, entry, was_signalled, wants_requeue)
+    elif was_signalled:
+        state = entry.state if entry and entry.is_over else _STATES_IN_OUTPUT.get(due_to or "")
         cause = our_kill or _CAUSES.get(state or "") or Ending(Reason.REQUESTED, "killed through Slurm")
     elif entry and entry.state == "OUT_OF_MEMORY":
         if not _may_be_out_of_memory(record):
@@ -87,15 +122,17 @@ def with_record(record: Report, entry: Entry | None, slurm_output: str, our_kill
     return replace(ending, reason=cause.reason, detail=cause.detail, exit_code=ending.exit_code or None)
 
 
-def patience(entry: Entry | None) -> float:
+def patience(entry: Entry | None, slurm_output: str = "") -> float:
     """Says how long to wait for the record of a job that is over."""
     is_dead = entry and (entry.signal == signal.SIGKILL or entry.state == _NODE_FAILED)
-    return _PATIENCE_AFTER_DEATH if is_dead else FILE_PATIENCE
+    # Slurm lists a job that it has requeued from a failed node like any other, but that one's worker has not finished.
+    is_stranded = entry and entry.is_waiting and RECORDED_LINE not in slurm_output
+    return _PATIENCE_AFTER_DEATH if is_dead or is_stranded else FILE_PATIENCE
 
 
 def is_given_up(entry: Entry | None) -> bool:
     """Says whether the job counts as lost even if its worker still shows signs of life."""
-    return entry is not None and entry.state == _NODE_FAILED
+    return entry is not None and (entry.state == _NODE_FAILED or entry.is_waiting)
 
 
 def without_record(entry: Entry | None, node: str | None, our_kill: Ending | None) -> Ending:
@@ -103,6 +140,9 @@ def without_record(entry: Entry | None, node: str | None, our_kill: Ending | Non
     where = node or "its node"
     if entry and entry.state == _NODE_FAILED:
         return Ending(Reason.LOST, f"lost when Slurm gave up {where}; it may still be running there")
+    if entry and entry.is_waiting:
+        cause = f"lost when Slurm requeued its job, as after a failure of {where}"
+        return Ending(Reason.LOST, f"{cause}; it may still be running there")
     if entry and entry.signal:
         # The node has reported the worker's death.
         died = Ending(Reason.LOST, f"lost when its worker on {where} died; parts of it may still be running")

@@ -15,13 +15,16 @@ from sup.supervisor.daemon.runners.local.directories import is_old
 from sup.supervisor.daemon.runners.slurm.endings import FILE_PATIENCE
 
 _OUTPUT_TAIL = 4096
+_OUTPUT = "slurm."
 
 
 class JobFiles:
     """Stands for one attempt's files. A disk that cannot be read proves nothing, and raises OSError."""
 
-    def __init__(self, path: str, attempt: int) -> None:
+    def __init__(self, path: str, attempt: int, name: str) -> None:
         self.path = path
+        self.name = name
+        self._output = f"{_OUTPUT}{attempt}.{name}"
         self._attempt = attempt
         self._directory = Directory(path)
         self._files = TaskFiles(self._directory, attempt)
@@ -37,7 +40,7 @@ class JobFiles:
 
     @property
     def output_path(self) -> str:
-        return os.path.join(self.path, self._mailbox.slurm_output)
+        return os.path.join(self.path, self._output)
 
     @property
     def is_catching_up(self) -> bool:
@@ -45,15 +48,16 @@ class JobFiles:
 
     def prepare(self, start: orders.Start) -> None:
         """Leaves all that the worker needs, which includes the environment that Slurm is not to see."""
-        earlier = Mailbox(self._directory, self._attempt - 1)
-        earlier.delete(earlier.slurm_output, SETTLED_FILE)
+        self._mailbox.delete(*self._outputs(), SETTLED_FILE)
         self._settle(end_of(StoredLog(self.path, start.log_end)).position)
         self._mailbox.write(self._mailbox.start, start)
 
-    def prepared_in(self) -> str | None:
-        """Gives the directory that the job was told to use, which is another than this in a copy of the home."""
-        start = self._mailbox.read_start()
-        return start.directory if start else None
+    def _outputs(self) -> list[str]:
+        return [name for name in self._mailbox.names() if name.startswith(_OUTPUT)]
+
+    def prepared(self) -> orders.Start | None:
+        """Gives what the job was told. In a copy of the home, that names another directory than this."""
+        return self._mailbox.read_start()
 
     def is_marked(self) -> bool:
         return self._files.read_mark() is not None
@@ -134,9 +138,11 @@ class JobFiles:
 
     def slurm_output(self) -> str:
         """Gives the end of what Slurm and the worker have written to the job's own output."""
-        with contextlib.suppress(OSError), self._directory.open(self._mailbox.slurm_output, "rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _OUTPUT_TAIL, 0))
-            return file.read().decode(errors="replace")
+        # A job of release 0.2 has the second name.
+        for name in (self._output, f"{_OUTPUT}{self._attempt}"):
+            with contextlib.suppress(OSError), self._directory.open(name, "rb") as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - _OUTPUT_TAIL, 0))
+                return file.read().decode(errors="replace")
         return ""
 
     def clear(self, last_order: orders.Stop | None) -> None:

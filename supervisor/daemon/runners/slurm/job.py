@@ -13,6 +13,7 @@ from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.launch import python_variables
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Ending, Report
+from sup.protocol.slurm_request import SlurmRequest
 from sup.protocol.task import Reason
 from sup.protocol.taskfiles import Inbox
 from sup.protocol.why import Cause, Why, detail_of
@@ -47,7 +48,9 @@ class Submissions:
 
     def note_failure(self, outcome: SlurmReply) -> None:
         """Takes a call that gave no job id. It is a refusal if Slurm gave a lasting reason, or keeps giving none."""
-        if outcome.is_refusal:
+        if outcome.is_deferral:
+            self.count -= 1
+        elif outcome.is_refusal:
             self.refusal = outcome.words
         elif not outcome.words and self.count >= _MOST:
             self.refusal = f"sbatch exited with code {outcome.exit_code}, and gave no job id"
@@ -73,6 +76,7 @@ class Job:
         controller: Controller,
         row: Row,
         files: JobFiles,
+        request: SlurmRequest,
         variables: dict[str, str],
         on_end: Callable[[], None],
     ) -> None:
@@ -82,9 +86,13 @@ class Job:
         self._files = files
         self._variables = variables
         self._on_end = on_end
-        self.name = commands.job_name(row.number, row.origin.token, row.state.attempt)
+        self._request = request
+        self.name = files.name
+        self.kind = tuple(option.word for option in request.options if option.name != "array")
         self._submissions = Submissions()
         self._entry: Entry | None = None  # The last listing said this of the job.
+        self._listed_at = -math.inf  # That listing was asked for then, or a later one has failed.
+        self._restarts: int | None = None  # Slurm had requeued the job so often when its worker began.
         self._over_since = math.inf  # Slurm has listed the job as ended, or not at all, since then.
         self._record: Report | None = None
         self._record_at = 0.0
@@ -125,10 +133,11 @@ class Job:
         worker += [str(row.state.attempt), f"{config.kill_wait:g}", *(own | self._variables)]
         directory = row.spec.working_directory
         return SlurmCall(
-            commands.sbatch(row.spec, self.name, self._files.output_path),
+            commands.sbatch(self._request.words_for(row.spec), self.name, self._files.output_path),
             commands.script(worker, own),
             directory if os.access(f"{directory}/.", os.X_OK) else "/",
             self._variables,
+            row.spec,
         )
 
     def hear_submitted(self, outcome: SlurmReply) -> None:
@@ -142,8 +151,15 @@ class Job:
         self._submissions.note_failure(outcome)
         if self._submissions.refusal:
             self._controller.ask_soon()
-        else:
+        elif not outcome.is_deferral:
             self.hear_trouble(outcome.words or "sbatch gave no answer")
+
+    def hear_deferred(self, words: str) -> None:
+        if self._is_barred or not self._row.is_pending:
+            self._controller.withhold(self)  # That happened during the call.
+        else:
+            self._submissions.may_be_in_slurm = False
+            self._show(id=None, why=Why(Cause.SLURM_DEFERS, quote=words))
 
     def _show(self, **changes: Any) -> None:
         known = self._row.state.job or SlurmJob()
@@ -153,6 +169,7 @@ class Job:
     # What Slurm says
 
     def hear_trouble(self, words: str) -> None:
+        self._listed_at = time.monotonic()
         if self._is_barred:
             self.hear_cancelled()  # It can never run, and the controller goes on trying to cancel it.
         elif self._row.is_pending:
@@ -164,9 +181,17 @@ class Job:
         if not self.look():
             return
         entry = self._entry = self._own_entry(entries)
+        self._listed_at = self._controller.listed_at
         self._has_double = self._files.is_claimed and any(each.is_waiting for each in entries)
         if entry:
             self._submissions.known_at = time.time()
+        if entry and self._restarts is not None and entry.restarts > self._restarts:
+            self._has_double = True
+            # Until then its node is still ending it, and may yet say why.
+            if entry.state != "COMPLETING":
+                self._over_since = min(self._over_since, time.monotonic())
+            self._conclude()
+            return
         if entry and not entry.is_over:
             # Slurm also lists some of the jobs that it has refused, but as ended.
             self._over_since, self._submissions.refusal = math.inf, None
@@ -175,6 +200,7 @@ class Job:
                 self._show(id=entry.id, why=endings.why_pending(entry))
             else:
                 self._show(why=Why(Cause.SUSPENDED) if is_suspended else None)
+                self._conclude()
             return
         if not entry and self._is_to_be_submitted_again(config):
             self.submit()
@@ -189,7 +215,8 @@ class Job:
         known = self._row.state.job
         if known and known.node:
             return next((entry for entry in entries if entry.id == known.id), None)
-        return max(entries, key=lambda entry: (not entry.is_over, int(entry.id)), default=None)
+        taken = [entry for entry in entries if not entry.was_refused or (known and entry.id == known.id)]
+        return max(taken, key=lambda entry: (not entry.is_over, int(entry.id)), default=None)
 
     def _is_to_be_submitted_again(self, config: Config) -> bool:
         if not self._row.is_pending or self._files.is_claimed or self._is_foreign:
@@ -230,14 +257,15 @@ class Job:
             known = self._row.state.job
             why = known.why if known and known.node else None
             self._submissions.may_be_in_slurm = True
+            self._restarts = report.slurm.restarts
             self._controller.withhold(self)
             self._show(id=report.slurm.job_id, node=report.slurm.node, why=why)
         if report.ending:
             self._record, self._record_at = report, time.monotonic()
-            if self._entry and self._entry.is_waiting:
-                self._entry = None  # A listing from before the start must not pass for a requeue.
             if endings.needs_slurms_word(report):
                 self._controller.ask_soon()
+            elif self._may_have_requeued_itself(report):
+                self._controller.ask_when_free()
         else:
             self._table.apply(self._row, facts.Reported(report))
 
@@ -294,7 +322,8 @@ class Job:
         row = self._row
         if self._is_foreign:
             cause = f"the job of {row.id} was submitted before this home was copied, moved or restored"
-            remedy = f"use the home that submitted it, or end it with `scancel --name {self.name}`"
+            job = self._entry.id if self._entry else f"--name {self.name}"
+            remedy = f"use the home that submitted it, or end it with `scancel {job}`"
             return SupError(Code.FOREIGN_HOME, f"{cause}; {remedy}", row.task)
         if time.monotonic() > self._stop_due + _STOP_PATIENCE:
             cause = self._disk_trouble or self._controller.trouble or "its node does not answer"
@@ -320,22 +349,29 @@ class Job:
             return not self._row.has_processes
         if record := self._record:
             patience = endings.patience_for_word(record, entry, is_being_stopped=bool(self._stop))
+            if self._may_have_requeued_itself(record) and self._listed_at < self._record_at:
+                patience = max(patience, endings.WORD_PATIENCE)
             if self._over_since == math.inf and now - self._record_at < patience:
                 return False
-            self._end_with(record, endings.with_record(record, entry, self._files.slurm_output(), killed))
+            output, wants_requeue = self._files.slurm_output(), bool(self._request.find("requeue"))
+            self._end_with(record, endings.with_record(record, entry, output, killed, wants_requeue))
         elif self._over_since == math.inf or self._files.is_catching_up:
             return False
         elif self._row.is_pending and not self._is_foreign and self._files.bar():
             ending = endings.before_start(entry, self._files.slurm_output(), self._files.path)
             refusal = self._submissions.refusal
             self._end(facts.NeverStarted(Ending(Reason.START_FAILED, refusal) if refusal else ending))
-        elif now - self._silent_since() > endings.patience(entry):
+        elif now - self._silent_since() > endings.patience(entry, self._files.slurm_output()):
             node = (self._row.state.job and self._row.state.job.node) or (entry and entry.nodes) or None
             stop = orders.Stop("lost", "sup, which had lost touch with it", self._row.spec.grace_period)
             self._end(facts.JobEnded(endings.without_record(entry, node, killed)), last_order=stop)
         else:
             return False
         return True
+
+    def _may_have_requeued_itself(self, record: Report) -> bool:
+        """A task may exit just after `scontrol requeue`, before Slurm has sent any signal."""
+        return not (self._stop or self._request.find("no-requeue")) and endings.may_follow_requeue(record)
 
     def _silent_since(self) -> float:
         """A controller that has crashed may not know a job that runs on, so the worker's reports count for more."""

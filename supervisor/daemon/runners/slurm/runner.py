@@ -4,12 +4,15 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.home import Home
+from sup.protocol.job_script import script_of
+from sup.protocol.messages.orders import Start
 from sup.protocol.messages.reports import Ending
+from sup.protocol.slurm_request import request_of
 from sup.protocol.task import Reason
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
@@ -91,32 +94,33 @@ class SlurmRunner(Runner):
         self._look_soon(row, 0)
 
     def _follow(self, row: Row, may_submit: bool) -> None:
-        files = JobFiles(self._home.task_directory(row.number), row.state.attempt)
+        name = commands.job_name(row.number, row.origin.token, row.state.attempt)
+        files = JobFiles(self._home.task_directory(row.number), row.state.attempt, name)
         variables = commands.variables_for_slurm(os.environ)
         try:
             variables = self._variables_of(row)
             take_directory(self._home, row)
-            directory = files.prepared_in()
-            is_new = directory is None and row.is_on_way_to_slurm and not files.is_marked()
+            start = files.prepared()
+            is_new = start is None and row.is_on_way_to_slurm and not files.is_marked()
             if is_new and may_submit:
-                self._prepare(row, files, variables)
+                start = self._prepare(row, files, variables)
         except (OSError, SupError) as error:
             cause = error.message if isinstance(error, SupError) else f"cannot prepare the task: {error}"
             if row.is_on_way_to_slurm and (files.bar() or not files.is_claimed):
                 self._table.apply(row, facts.NeverStarted(Ending(Reason.START_FAILED, cause)))
                 return
-            directory, is_new = None, False
-        job = Job(
-            self._table, self._controller_for(variables), row, files, variables, lambda: self._drop(row)
-        )
+            start, is_new = None, False
+        # A job that release 0.2 has prepared lacks the options for its limits.
+        request = request_of((start or row).spec, None, {})
+        controller = self._controller_for(variables)
+        job = Job(self._table, controller, row, files, request, variables, lambda: self._drop(row))
         self._followed[row] = _Followed(job, files, Timer(self._loop, lambda: self._look(row)))
         if is_new and may_submit:
             job.submit()
         else:
             # A home that was restored may have lost the marks that keep a pending job from running twice.
-            job.take_over(
-                is_foreign=directory not in (None, files.path) or (row.is_pending and not may_submit)
-            )
+            is_copy = start is not None and start.directory != files.path
+            job.take_over(is_foreign=is_copy or (row.is_pending and not may_submit))
         self._look(row)
 
     def _variables_of(self, row: Row) -> dict[str, str]:
@@ -126,14 +130,22 @@ class SlurmRunner(Runner):
             variables["PATH"] = os.environ.get("PATH", os.defpath)
         return variables
 
-    def _prepare(self, row: Row, files: JobFiles, variables: dict[str, str]) -> None:
+    def _prepare(self, row: Row, files: JobFiles, variables: dict[str, str]) -> Start:
         for program in commands.PROGRAMS:
             if not shutil.which(program, path=variables.get("PATH", os.defpath)):
                 cause = f"{program} is not on the PATH on {os.uname().nodename}"
                 remedy = "run this on a login node, or add one with `sup host add NAME --slurm`"
                 raise SupError(Code.UNSUPPORTED, f"{cause}; {remedy}")
         open(self._home.slurm_mark, "a").close()
-        files.prepare(start_notice(self._home, self._table, row, may_report_late=False))
+        start = start_notice(self._home, self._table, row, may_report_late=False)
+        spec, environment = start.spec, start.environment
+        script = (
+            None if spec.agent else script_of(spec.command, spec.working_directory, environment.get("PATH"))
+        )
+        options = request_of(spec, script, environment).words_for(spec)
+        # Slurm decides which of the limits of `sbatch` the job gets.
+        files.prepare(start := replace(start, spec=replace(spec, sbatch=options, limits={}, hard_limits={})))
+        return start
 
     def _controller_for(self, variables: dict[str, str]) -> Controller:
         """Keeps clusters apart, since a job that is looked for in the wrong one would seem to be forgotten."""
@@ -160,7 +172,8 @@ class SlurmRunner(Runner):
                 done(SlurmReply(finished.exit_code, output, errors))
 
         try:
-            invocation = Invocation(command.argv, variables, os.fsencode(command.stdin), command.directory)
+            stdin = os.fsencode(command.stdin)
+            invocation = Invocation(command.argv, variables, stdin, command.directory, command.limits_of)
             Run(self._loop, invocation, _CALL_PATIENCE, finish)
         except OSError as error:
             self._loop.later(0, partial(done, SlurmReply(-1, "", f"cannot run {program}: {error.strerror}")))

@@ -1,0 +1,99 @@
+"""Finds the script that a command runs, and reads its `#SBATCH` lines as `sbatch` does."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sup.protocol.job_checks import invalid
+from sup.protocol.sbatch import Option, options_in
+
+_HEAD = 256 * 1024
+_WORDS_LOOKED_AT = 32
+_SHELL = re.compile(r"(ba|da|k|z|t?c)?sh")
+_RUNS_NEXT_WORD = re.compile(rf"{_SHELL.pattern}|python[\d.]*|perl|Rscript|julia|env|exec|time|source|\.")
+_OPTION_OR_ASSIGNMENT = re.compile(r"[-+].*|\w+=.*|pipefail", re.DOTALL)
+_DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM)(.*)")
+_FOREIGN_DIRECTIVE = re.compile(r"#(PBS|BSUB)\s")
+
+
+class Script(NamedTuple):
+    """Holds the start of a text file, under the name that a command has for it."""
+
+    name: str
+    text: str
+
+    @property
+    def _header(self) -> list[str]:
+        """Gives the lines before the first command, since `sbatch` reads no further."""
+        lines = []
+        for line in self.text.split("\n"):
+            if line.strip() and not line.lstrip().startswith("#"):
+                break
+            lines.append(line)
+        return lines
+
+    @property
+    def has_options(self) -> bool:
+        return any(map(_DIRECTIVE.match, self._header))
+
+    @property
+    def foreign_directive(self) -> str | None:
+        """Names another scheduler whose lines it has, which `sbatch` would translate."""
+        return next((found[1] for found in map(_FOREIGN_DIRECTIVE.match, self._header) if found), None)
+
+    def options(self) -> list[Option]:
+        source, words = f"the #SBATCH lines of {self.name}", []
+        for number, found in enumerate(map(_DIRECTIVE.match, self._header), 1):
+            try:
+                words += shlex.split(found[1], comments=True) if found else []
+            except ValueError as error:
+                raise invalid(f"line {number} of {self.name} cannot be read: {str(error).lower()}") from error
+        return list(options_in(words, source))
+
+
+def script_of(command: Sequence[str], directory: str, path: str | None) -> Script | None:
+    """Gives the script that the command begins with, by itself or after its interpreter."""
+    for word in _words_of(command):
+        if not (_RUNS_NEXT_WORD.fullmatch(os.path.basename(word)) or _OPTION_OR_ASSIGNMENT.fullmatch(word)):
+            folders = [] if "/" in word else (path or os.defpath).split(":")
+            # A program is looked for on the PATH alone, and an interpreter's script first in the directory.
+            folders = folders if folders and word == command[0] else ["", *folders]
+            found = (_read(word, os.path.join(directory, folder)) for folder in folders)
+            return next(filter(None, found), None)
+    return None
+
+
+def scripts_named_in(command: Sequence[str], directory: str) -> list[Script]:
+    """Gives every file with `#SBATCH` lines that the command names."""
+    found = (_read(word, directory) for word in dict.fromkeys(_words_of(command)))
+    return [script for script in found if script and script.has_options]
+
+
+def _words_of(command: Sequence[str]) -> list[str]:
+    """Gives the first words of an argv, or of the line that it has for a shell."""
+    if len(command) < 3 or not (
+        _SHELL.fullmatch(os.path.basename(command[0])) and re.fullmatch(r"-\w*c", command[1])
+    ):
+        return list(command[:_WORDS_LOOKED_AT])
+    lexer, words = shlex.shlex(command[2][:_HEAD], posix=True, punctuation_chars=True), list[str]()
+    lexer.whitespace_split = True
+    try:
+        while len(words) < _WORDS_LOOKED_AT and (word := lexer.get_token()) is not None:
+            words.append(word)
+    except ValueError:
+        pass  # The words so far are enough, and the shell will judge the rest.
+    return words
+
+
+def _read(name: str, directory: str) -> Script | None:
+    """Gives None for a file that is missing. Any other failure raises, since the file may have options."""
+    path = os.path.join(directory, os.path.expanduser(name)) if "\0" not in name else ""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return None
+    try:
+        with open(path, "rb") as file:
+            return Script(name, file.read(_HEAD).decode(errors="surrogateescape"))
+    except OSError as error:
+        raise invalid(f"cannot look for #SBATCH lines in {name}: {error.strerror}") from error

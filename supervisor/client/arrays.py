@@ -1,0 +1,91 @@
+"""Turns Slurm's `--array` into a batch. Only the caller's side can, since it numbers the tasks."""
+
+import os
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from sup.protocol.hosts import far_host
+from sup.protocol.job_checks import invalid
+from sup.protocol.job_script import script_of
+from sup.protocol.jobspec import RunOptions
+from sup.protocol.messages.hosts import ListHosts
+from sup.protocol.sbatch import Option, options_in_variables
+from sup.protocol.slurm_request import INDEX_VARIABLE, SlurmRequest
+from sup.protocol.task import SLURM
+from sup.protocol.template import BatchLine, Template, check_count
+from sup.supervisor.client.batch_lines import Source
+from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.paths import as_local
+from sup.supervisor.client.submit import Command, job_spec, variables_of
+from sup.supervisor.client.template import template_of
+
+_INDEX = "index"
+_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", re.ASCII)
+
+
+class Array(NamedTuple):
+    text: str
+    indexes: list[int]
+    limit: int  # So many may run at once. It is 0 for any number.
+
+    def parallel(self, given: int | None, options: RunOptions) -> int | None:
+        """Lets a group have its own limit, unless the array has one."""
+        if given is not None:
+            return given
+        return self.limit or (0 if options.get("group") is None else None)
+
+    def plan(self, command: Command, options: RunOptions) -> tuple[Template, list[BatchLine]]:
+        first, *others = self.indexes
+        step = others[0] - first if others else 1
+        is_even = self.indexes == list(range(first, self.indexes[-1] + 1, step))
+        variables = {
+            INDEX_VARIABLE: f"{{{_INDEX}}}",
+            "SLURM_ARRAY_TASK_COUNT": str(len(self.indexes)),
+            "SLURM_ARRAY_TASK_MIN": str(first),
+            "SLURM_ARRAY_TASK_MAX": str(self.indexes[-1]),
+            "SLURM_ARRAY_TASK_STEP": str(step if is_even else 1),
+        }
+        source = Source(None, {_INDEX: self.indexes})
+        template = template_of(command, options | {"env": variables_of(options) | variables}, source)
+        template.check_size(lines := source.lines())
+        return replace(template, job=replace(template.job, array=self.text)), lines
+
+
+def read_array(option: Option) -> Array:
+    ranges, has_limit, limit = option.value.partition("%")
+    fault = invalid(
+        f"--array in {option.source} cannot be {option.value!r}; write it as in 0-15, 1,3,7 or 0-99:2%4"
+    )
+    if has_limit and not re.fullmatch(r"[0-9]{1,9}", limit):
+        raise fault
+    indexes: set[int] = set()
+    for part in ranges.removeprefix("[").removesuffix("]").split(","):
+        if not (found := _RANGE.fullmatch(part)) or not (step := int(found[3] or 1)):
+            raise fault
+        if not (span := range(int(found[1]), int(found[2] or found[1]) + 1, step)):
+            raise fault
+        check_count(len(span))
+        indexes.update(span)
+        check_count(len(indexes))
+    return Array(option.value, sorted(indexes), int(limit or 0))
+
+
+def array_of(connection: Connection, command: Command, options: RunOptions) -> Array | None:
+    """Gives the array that a job for Slurm asks for. For a host it goes by the caller's own copy of the script."""
+    on = options.get("on")
+    if not (on == SLURM or far_host(on)):
+        return None
+    spec = job_spec(command, options)
+    variables = spec.env if spec.host else dict(os.environ) | spec.env
+    # The directory on a host is most often a copy of the caller's.
+    given = os.fsdecode(options.get("cwd") or ".")
+    directory = as_local(spec.cwd) if not spec.host else "." if given.startswith(("/", "~")) else given
+    script = script_of(spec.command, directory, variables.get("PATH"))
+    above = [*options_in_variables(variables), *map(Option, spec.sbatch or ())]
+    if not (script and script.has_options) and not SlurmRequest(above).find("array"):
+        return None
+    if spec.host and not any(host["slurm"] for host in connection.call(ListHosts()) if host["name"] == on):
+        return None
+    option = SlurmRequest([*(script.options() if script else ()), *above]).find("array")
+    return option and read_array(option)

@@ -1,0 +1,50 @@
+"""Checks what a new task asks of Slurm, as far as that can be known before its turn, and notes what will differ."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sup.protocol.job_checks import invalid
+from sup.protocol.job_script import script_of, scripts_named_in
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.sbatch import Option
+from sup.protocol.slurm_request import request_of
+
+
+def with_request_checked(spec: JobSpec, environment: Mapping[str, str], is_batch: bool = False) -> JobSpec:
+    """Each attempt reads the script again, so one that is not there yet is no fault."""
+    if not spec.is_for_slurm:
+        return spec
+    variables, command = {**environment, **spec.env}, [] if spec.agent else spec.command
+    script = script_of(command, spec.working_directory, variables.get("PATH"))
+    request = request_of(spec, script, variables)
+    if (array := request.find("array")) or script:
+        _check_array(spec, array, is_batch)
+    notices = [
+        f"the #SBATCH lines of {other.name} do not count, since the command does not begin with it"
+        for other in scripts_named_in(command, spec.working_directory)
+        if not (script and other.name == script.name)
+    ]
+    if files := request.files_left_to_sup:
+        notices.append(f"sup keeps the output, which `sup output` shows, and writes no {' or '.join(files)}")
+    if array and script and "SLURM_ARRAY_JOB_ID" in script.text:
+        notices.append("each task is a job of its own, so SLURM_ARRAY_JOB_ID differs from task to task")
+    return replace(spec, notices=[*spec.notices, *notices])
+
+
+def _check_array(spec: JobSpec, array: Option | None, is_batch: bool) -> None:
+    """Compares the array that is asked for here with the one of which the caller has made a batch."""
+    if (array and array.value) == spec.array:
+        return
+    if not array:
+        raise invalid(
+            f"your copy of the script has --array={spec.array}, and the host's has none; make them alike"
+        )
+    cause = f"there is --array={array.value} in {array.source}"
+    if spec.array:
+        raise invalid(f"{cause} on the host, but your own copy has {spec.array}; make them alike")
+    if is_batch:
+        raise invalid(f"{cause}, which makes a batch of its own; take it out, or leave out --each and --grid")
+    raise invalid(
+        f"{cause}, which makes a batch. For a host, sup needs your own copy of the script for that, or "
+        f"--sbatch=--array={array.value}. In Python, call run_each(None, COMMAND)"
+    )

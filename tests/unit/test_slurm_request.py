@@ -1,0 +1,105 @@
+"""Finding a job's script, reading its lines, and laying them below the variables and the options."""
+
+import pytest
+
+from sup.protocol.errors import SupError
+from sup.protocol.job_script import Script, script_of, scripts_named_in
+from sup.protocol.jobspec import JobSpec
+from sup.protocol.sbatch import Option
+from sup.protocol.slurm_request import request_of
+from sup.supervisor.client.arrays import read_array
+from sup.supervisor.daemon.handlers.slurm import with_request_checked
+
+
+def asked(lines="", variables=None, **options):
+    spec = JobSpec(command=["./job"], cwd="/", **options)
+    script = Script("job", "#!/bin/sh\n" + lines.replace("@", "#SBATCH "))
+    return " ".join(request_of(spec, script, variables or {}).words_for(spec))
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ("@-N 2 # two\n\n  # more\n@--qos long\r\n", "-N2 --qos=long"),
+        ("#@-N2\n @-N3\n#SBATCH-N4\necho\n@-N5", "-N4"),
+        ("@--comment='a # b' -C x\\ y", "--comment=a # b -Cx y"),
+        (
+            "@-o x --err=y --open-mode=truncate --export=ALL -i /dev/null --requeue -J name",
+            "--requeue -Jname",
+        ),
+    ],
+)
+def test_lines_are_read_as_sbatch_reads_them(lines, words):
+    assert asked(lines) == words
+
+
+@pytest.mark.parametrize(
+    ("lines", "variables", "options", "words"),
+    [
+        ("@-t 1", {"SBATCH_TIMELIMIT": "2"}, {}, "--time=2"),
+        ("@-t 1", {"SBATCH_TIMELIMIT": "2"}, {"time_limit": 7200, "grace": 61}, "--time=120"),
+        ("@--time-min=1", {}, {"time_limit": 61, "sbatch": ["-t9"]}, "--time-min=1 -t9"),
+        ("@-p a", {"SBATCH_PARTITION": "b"}, {"sbatch": ["-pc"]}, "--partition=b -pc"),
+        ("@--mem-per-cpu=1G --mem-bind=local", {}, {"memory": 2**30 + 1}, "--mem-bind=local --mem=1025M"),
+        ("", {}, {"memory": 2**30, "sbatch": ["--mem-per-cpu=2G"]}, "--mem-per-cpu=2G"),
+        ("@--requeue", {"SBATCH_NO_REQUEUE": "1"}, {}, "--no-requeue"),
+        ("@--export=NONE", {"SBATCH_EXPORT": "NIL"}, {"sbatch": ["--export=ALL"]}, ""),
+        ("", {"SBATCH_EXCLUSIVE": "", "SBATCH_WAIT": "0", "SLURM_CLUSTERS": ""}, {}, "--exclusive"),
+        ("@-G2 --gpus-per-node=2 --gres=gpu:a:2,disk:9", {}, {"gpus": 1, "sbatch": ["--gres=gpu:1"]}, "--gres=gpu:1,disk:9"),
+        ("@-a 1-9", {}, {"env": {"SLURM_ARRAY_TASK_ID": "4"}}, "--array=4"),
+    ],
+)  # fmt: skip
+def test_a_higher_layer_prevails(lines, variables, options, words):
+    assert asked(lines, variables, **options) == words
+
+
+@pytest.mark.parametrize(
+    ("lines", "variables", "words"),
+    [
+        ("@-D /x", {}, "-D (--chdir) in the #SBATCH lines of job: use --cwd"),
+        ("@-N1\n@hetjob", {}, "'hetjob' is none"),
+        ("@--comment 'open", {}, "line 2 of job"),
+        ("@--array=1-2", {}, "makes a batch"),
+        ("#PBS -l nodes=2", {}, "--ignore-pbs"),
+        ("", {"SLURM_CLUSTERS": "other"}, "--env SLURM_CLUSTERS="),
+        ("", {"SBATCH_WAIT": "yes"}, "use -f"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(lines, variables, words):
+    with pytest.raises(SupError) as raised:
+        asked(lines, variables)
+    assert words in raised.value.message
+
+
+@pytest.mark.parametrize(
+    ("command", "counts"),
+    [
+        (["./job", "x"], True),
+        (["bash", "-eu", "job"], True),
+        (["python3", "-u", "job"], True),
+        (["bash", "-c", "A='b c' ./job>log; echo 'open"], True),
+        (["bash", "-c", "true && ./job"], False),
+        (["cat", "job"], False),
+        (["job"], False),
+    ],
+)
+def test_only_the_script_that_a_command_begins_with_counts(tmp_path, command, counts):
+    (tmp_path / "job").write_text("#SBATCH -N2\n")
+    assert bool(script_of(command, str(tmp_path), "/nowhere")) == counts
+    assert len(scripts_named_in(command, str(tmp_path))) == 1
+    spec = with_request_checked(JobSpec(command=command, cwd=str(tmp_path), sbatch=[]), {"PATH": "/nowhere"})
+    assert ("do not count" in str(spec.notices)) != counts
+
+
+@pytest.mark.parametrize(
+    ("text", "indexes", "limit"),
+    [("3", [3], 0), ("0-15:4%2", [0, 4, 8, 12], 2), ("6,0,5-7", [0, 5, 6, 7], 0)],
+)
+def test_an_array_gives_its_indexes_and_its_limit(text, indexes, limit):
+    assert read_array(Option(f"--array={text}")) == (text, indexes, limit)
+
+
+@pytest.mark.parametrize("text", ["", "x", "3-1", "1-3:0", "1,", "1%", "1%2%3", "-1", "0-999999999"])
+def test_a_wrong_array_is_refused(text):
+    with pytest.raises(SupError):
+        read_array(Option(f"--array={text}"))

@@ -45,10 +45,11 @@ def test_lines_are_read_as_sbatch_reads_them(lines, words):
         ("@--requeue", {"SBATCH_NO_REQUEUE": "1"}, {}, "--no-requeue"),
         ("@--export=NONE", {"SBATCH_EXPORT": "NIL"}, {"sbatch": ["--export=ALL"]}, ""),
         ("", {"SBATCH_EXCLUSIVE": "", "SBATCH_WAIT": "0", "SLURM_CLUSTERS": ""}, {}, "--exclusive"),
-        ("@-G2 --gpus-per-node=2 --gres=gpu:a:2,disk:9", {}, {"gpus": 1, "sbatch": ["--gres=gpu:1"]}, "--gres=gpu:1,disk:9"),
+        ("@--gpus-per-node=2", {}, {"gpus": 1, "sbatch": ["--gres=gpu:1"]}, "--gres=gpu:1"),
+        ("@-G2 --gres=gpu:a:2,disk:9", {}, {"gpus": 1, "sbatch": ["--gres=gpu:1"]}, "--gres=gpu:1,disk:9"),
         ("@-a 1-9", {}, {"env": {"SLURM_ARRAY_TASK_ID": "4"}}, "--array=4"),
     ],
-)  # fmt: skip
+)
 def test_a_higher_layer_prevails(lines, variables, options, words):
     assert asked(lines, variables, **options) == words
 

@@ -23,7 +23,7 @@ from sup.protocol.jobspec import (
     AgentSpec,
     BackgroundSign,
 )
-from sup.protocol.sbatch import read_sbatch
+from sup.protocol.sbatch import Option, read_sbatch
 from sup.protocol.task import SLURM
 from sup.protocol.text import likely
 from sup.protocol.units import parse_duration, parse_size
@@ -236,10 +236,17 @@ def _setup(line: str) -> str | None:
     return line.strip() or None
 
 
+def _default_sbatch(given: list[str] | str) -> list[str]:
+    words = read_sbatch(given)
+    if any(Option(word).checked().name == "array" for word in words):
+        raise SupError(Code.INVALID, "--array makes a batch; give it in the job's script, or with --sbatch")
+    return words
+
+
 _HOST = _table(
     {
         "setup": _typed(str, 'a shell line such as ". ~/env/bin/activate"', _setup),
-        "sbatch": _typed(list[str] | str, 'options such as "-p gpu -A lab"', read_sbatch),
+        "sbatch": _typed(list[str] | str, 'options such as "-p gpu -A lab"', _default_sbatch),
     }
 )
 

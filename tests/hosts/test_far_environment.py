@@ -10,7 +10,7 @@ from probes import refusal
 from repositories import shell
 
 from sup.protocol.jobspec import JobSpec
-from sup.supervisor.daemon.runners.slurm.commands import sbatch
+from sup.protocol.slurm_request import request_of
 from sup.supervisor.daemon.settings import load_settings
 
 
@@ -133,10 +133,7 @@ def test_default_options_come_first_and_give_way_to_a_tasks_own_memory():
     spec = JobSpec(
         command=["x"], cwd="/", sbatch=["-pb"], default_sbatch=["-pa", "--mem-per-cpu=1G"], memory=2**30
     )
-    argv = sbatch(spec, "name", "/out")
-    assert (argv[1], argv[-1]) == ("-pa", "-pb") and [word for word in argv if "mem" in word] == [
-        "--mem=1024M"
-    ]
+    assert request_of(spec, None, {}).words_for(spec) == ["--mem=1024M", "-pb"]
 
 
 def test_what_cannot_be_done_across_machines_is_refused(sup, box):

@@ -85,6 +85,8 @@ def test_a_job_that_is_requeued_and_held_fails_and_is_taken_out_of_the_queue(on_
 @pytest.mark.slurm("Prolog=/bin/false")
 def test_a_job_that_its_node_cannot_launch_has_failed_and_was_not_killed(on_login):
     on_login.submit("unborn", "--sbatch=-w n2 --no-requeue")
+    on_login.submit("held", "--sbatch=-w n1")
+    assert outcome(on_login.wait("held")) == ("failed", "start_failed", None) and not on_login.runs("held")
     assert outcome(task := on_login.wait("unborn")) == ("failed", "start_failed", None)
     assert "starting on n2" in task["detail"] and not on_login.runs("unborn")
 

@@ -102,6 +102,11 @@ class Entry(NamedTuple):
         return self.state in ("REQUEUE_HOLD", "SPECIAL_EXIT") or "held" in self.reason.lower()
 
     @property
+    def has_failed_launch(self) -> bool:
+        """Slurm holds a job that a node could not launch, and only a person would release it."""
+        return self.is_waiting and self.is_held and "launch failed" in self.reason.replace("_", " ")
+
+    @property
     def was_refused(self) -> bool:
         """Slurm lists some of the jobs that it has refused, as having failed."""
         return self.state == "FAILED" and not self.nodes

@@ -157,6 +157,8 @@ def before_start(entry: Entry | None, slurm_output: str, directory: str) -> Endi
     """Gives the ending of a task whose job is over, and which is certain not to have run."""
     if entry is None:
         return Ending(Reason.START_FAILED, "Slurm has forgotten its job, which never started")
+    if entry.has_failed_launch:
+        return Ending(Reason.START_FAILED, f"its launch or the prolog failed, and Slurm says: {entry.reason}")
     if entry.state == "CANCELLED" and entry.nodes:
         # A node that cannot launch a job cancels it, and `squeue` does not say who has done so.
         cause = "the launch or the prolog failed there, or someone ran scancel just then"

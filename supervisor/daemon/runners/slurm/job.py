@@ -192,7 +192,9 @@ class Job:
                 self._over_since = min(self._over_since, time.monotonic())
             self._conclude()
             return
-        if entry and not entry.is_over:
+        if entry and entry.has_failed_launch:
+            self._has_double = True
+        elif entry and not entry.is_over:
             # Slurm also lists some of the jobs that it has refused, but as ended.
             self._over_since, self._submissions.refusal = math.inf, None
             is_suspended = entry.state in ("SUSPENDED", "STOPPED")

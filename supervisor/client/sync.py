@@ -15,7 +15,7 @@ from sup.protocol.text import Word, one_line
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_local, as_sent
 from sup.supervisor.client.queries import get
-from sup.supervisor.git.git import is_within, refusal, with_files
+from sup.supervisor.git.git import Git, is_within, refusal, with_files
 from sup.supervisor.git.notes import Note
 from sup.supervisor.git.results import base_for
 from sup.supervisor.hosts.ssh import control_path
@@ -50,7 +50,7 @@ def sync_anew(connection: Connection, host: str, directory: str, name: str | Non
 
 
 def sync_again(connection: Connection, old: Task) -> Synced:
-    snapshot = snapshot_of(connection, old)
+    _check_is_there(snapshot := snapshot_of(connection, old), old)
     return sync_anew(connection, old.host or "", os.path.join(snapshot.checkout, snapshot.prefix), None)
 
 
@@ -60,7 +60,15 @@ def snapshot_of(connection: Connection, task: Task) -> Snapshot:
         raise SupError(
             Code.UNSUPPORTED, f"{TASK} was not started with --sync; its files are in {where}", task
         )
-    return replace(snapshot, checkout=as_local(snapshot.checkout), prefix=as_local(snapshot.prefix))
+    checkout = as_local(snapshot.checkout)
+    # The project may have moved, or the user's worktree may have been removed.
+    if (
+        not os.path.isdir(checkout)
+        and (here := Git(absolute(None)).top())
+        and Git(here).commit_of(snapshot.head)
+    ):
+        checkout = here
+    return replace(snapshot, checkout=checkout, prefix=as_local(snapshot.prefix))
 
 
 def _directory_of(task: Task) -> str:
@@ -73,7 +81,7 @@ def _directory_of(task: Task) -> str:
 
 def _check_is_there(snapshot: Snapshot, task: Task) -> None:
     if not os.path.isdir(snapshot.checkout):
-        remedy = "`sup get --to DIR` puts its files elsewhere"
+        remedy = "run this in another checkout of that project, or use `sup get --to DIR`"
         raise SupError(Code.WORKTREE, f"{snapshot.checkout}, where {TASK} came from, is gone; {remedy}", task)
 
 
@@ -104,15 +112,18 @@ def fetch_many(
 ) -> Iterator[Fetched]:
     """Fetches each directory once. It goes on after an error, and adds that to the list."""
     given = list(map(os.fsdecode, paths))
-    unmatched = set(given)
+    unmatched, claimed = set(given), set[str]()
     for task in {(task.host, task.worktree_path or task.id): task for task in tasks}.values():
         try:
-            outcome, matched = _fetch_directory(connection, task, given, to, force)
+            outcome, matched = _fetch_directory(connection, task, given, to, force, claimed)
         except SupError as error:
             errors.append(error)
             unmatched.clear()
             continue
         unmatched -= matched
+        claimed.update(
+            os.path.join(outcome["directory"], name) for name in outcome["files"] + outcome["unchanged"]
+        )
         causes: dict[str, list[str]] = {}
         for name, cause in outcome["refused"].items():
             causes.setdefault(cause, []).append(name)
@@ -126,7 +137,7 @@ def fetch_many(
 
 
 def _fetch_directory(
-    connection: Connection, task: Task, paths: list[str], to: Word | None, force: bool
+    connection: Connection, task: Task, paths: list[str], to: Word | None, force: bool, claimed: set[str]
 ) -> tuple[Fetched, set[str]]:
     snapshot, worktree = snapshot_of(connection, task), _directory_of(task)
     if to is None:
@@ -138,7 +149,9 @@ def _fetch_directory(
     peer, _ = _reach(connection, task.host or "")
     try:
         memory = _memory(connection)
-        transfer = Fetch(task.id, top, memory, versions_in(replace(snapshot, checkout=top), memory), force)
+        transfer = Fetch(
+            task.id, top, memory, versions_in(replace(snapshot, checkout=top), memory), force, claimed
+        )
         with open_channel(peer, "files") as channel:
             empty = transfer.run(
                 channel, peer.name, Asked(worktree, list(names.values()) or [""]), connection.progress

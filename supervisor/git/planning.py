@@ -144,7 +144,9 @@ class Planner:
     def _check_same_snapshot(self, name: str, path: str | None) -> None:
         marker = self._markers.get(path or "")
         if not marker or marker.base_branch != self.start.base_branch:
-            remedy = "choose another name, or leave out --worktree"
+            remedy = (
+                "choose another name, or to run with that code, give its directory as --cwd without --sync"
+            )
             raise refusal(f"{name} has the code of an earlier --sync, and yours has changed since; {remedy}")
 
     @cached_property

@@ -5,7 +5,8 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from sup.protocol.hosts import Progress
@@ -13,13 +14,16 @@ from sup.protocol.messages.worktrees import Fetched
 from sup.supervisor.git.git import Git, folders_above, is_within, refusal
 from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.notes import Note
-from sup.supervisor.git.results import GONE, id_of, note_taken, results_of, stamp_at, stamp_of
+from sup.supervisor.git.results import GONE, id_of, note_taken, results_of, stamp_at, stamp_of, taken_of
 from sup.supervisor.sync.channel import Channel
 
 # Some file systems take all of these for `.git`.
 _GIT_OWN = re.compile(r"(\.git[. ]*|git~1)(:.*)?", re.IGNORECASE | re.DOTALL)
 _UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 _HASHED_AT_ONCE = 200
+_CLAIMED = (
+    "another task has made a file of that name too; fetch each task by its id, with a --to DIR of its own"
+)
 _CHANGED_HERE = "it differs here; --force overwrites it, and --to DIR puts it elsewhere"
 
 
@@ -36,6 +40,7 @@ class _Entry:
     size: int = 0
     mode: int = 0
     link: str | None = None
+    modified: int = 0
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,17 @@ class _Brought:
 class Fetch:
     """Runs one transfer. The folder `memory` says what earlier ones have brought."""
 
-    def __init__(self, task: str, top: str, memory: str, versions: dict[str, str], force: bool) -> None:
+    def __init__(
+        self,
+        task: str,
+        top: str,
+        memory: str,
+        versions: dict[str, str],
+        force: bool,
+        claimed: Container[str] = (),
+    ) -> None:
         self._top, self._memory, self._versions, self._force = top, memory, versions, force
+        self._claimed = claimed  # The same command has brought these paths from another directory.
         self._brought: dict[str, _Brought] = {}
         # A git directory need not be called `.git`.
         own = (
@@ -142,11 +156,9 @@ class Fetch:
         self, channel: Channel, entries: list[_Entry], seen: dict[str, str]
     ) -> list[_Entry]:
         ours = {name for name, known in self._brought.items() if seen.get(name) == known.here}
-        doubts = [
-            each for each in entries if seen[each.name] != GONE and each.name not in ours and not self._force
-        ]
-        ours = self._as_in_snapshot(doubts)
-        doubts = [each for each in doubts if each.name not in ours]
+        doubts = [each for each in entries if seen[each.name] != GONE and each.name not in ours]
+        ours = {each.name for each in doubts} if self._force else self._as_in_snapshot(doubts)
+        doubts = [each for each in doubts if each.name not in ours or self._path(each) in self._claimed]
         alike = [each.name for each in doubts if os.lstat(self._path(each)).st_size == each.size]
         channel.send(alike)
         digests = dict(zip(alike, channel.receive(list[str | None]), strict=True))
@@ -154,7 +166,9 @@ class Fetch:
             if (digest := digests.get(entry.name)) and digest == _digest(self._path(entry)):
                 self._is_here(entry, entry.stamp, self.outcome["unchanged"])
             else:
-                self.outcome["refused"][entry.name] = _CHANGED_HERE
+                self.outcome["refused"][entry.name] = (
+                    _CLAIMED if self._path(entry) in self._claimed else _CHANGED_HERE
+                )
         settled = {entry.name for entry in doubts}
         return [entry for entry in entries if entry.name not in settled]
 
@@ -195,6 +209,9 @@ class Fetch:
                 mode = entry.mode & 0o777 | 0o600
                 with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                     channel.receive_file(file, advance)
+                # Results keep their order in time. A source file must be newer than what was built from it here.
+                if entry.name not in self._versions:
+                    os.utime(draft, ns=(now := time.time_ns(), min(max(entry.modified, 0), now)))
             # The user may have saved it meanwhile, or the file system may take two of the names for one.
             if stamp_at(path) != seen:
                 self.outcome["refused"][entry.name] = _CHANGED_HERE
@@ -250,8 +267,10 @@ def serve_files(channel: Channel) -> None:
     top, git = asked.worktree, Git(asked.worktree)
     snapshot = snapshot_in(top)
     results, paths = results_of(top, snapshot, filter(None, asked.paths)), set(asked.paths)
+    # The task may have undone a change that has been fetched.
+    names = sorted(results.keys() | taken_of(git).files)
     channel.send(id_of(git))
-    channel.send([_entry(top, name) for name in sorted(results) if paths & _paths_to(name)])
+    channel.send([_entry(top, name) for name in names if paths & _paths_to(name)])
     channel.send([_digest(os.path.join(top, name)) for name in channel.receive(list[str])])
     for name in channel.receive(list[str]):
         with contextlib.ExitStack() as held:
@@ -272,4 +291,8 @@ def _entry(top: str, name: str) -> _Entry:
         link = os.readlink(path) if stat.S_ISLNK(facts.st_mode) else None
     except (FileNotFoundError, NotADirectoryError):
         return _Entry(name, GONE)
-    return _Entry(name, stamp_of(facts), facts.st_size, facts.st_mode, link)
+    if stat.S_ISDIR(facts.st_mode):
+        return _Entry(name, GONE)
+    if link and is_within(link, top):
+        link = os.path.relpath(link, os.path.dirname(path))
+    return _Entry(name, stamp_of(facts), facts.st_size, facts.st_mode, link, facts.st_mtime_ns)

@@ -210,7 +210,11 @@ def _apply(git: Git, since: str, work: Work) -> set[str]:
     if files := _pick(git, "--no-commit", change):
         return files
     added = set(git.names("diff-index", "--cached", "--name-only", "--diff-filter=A", "HEAD", "--"))
-    git.run("update-index", "--force-remove", "-z", "--stdin", input="\0".join(added.intersection(work.new)))
+    # Outside a sparse checkout, the index is all that has a file.
+    new = (
+        name for name in added.intersection(work.new) if os.path.lexists(os.path.join(git.directory, name))
+    )
+    git.run("update-index", "--force-remove", "-z", "--stdin", input="\0".join(new))
     return set()
 
 

@@ -235,3 +235,23 @@ def test_a_merge_driver_does_not_let_the_users_edits_in(sup, project):
     task = run(sup, "echo task >> file; git commit -qa --amend -m all")
     assert "+mine" not in cli(sup, "diff", task.id).stdout
     assert "cannot be separated" in cli(sup, "merge", task.id, code=1).stderr
+
+
+def test_a_sparse_checkout_merges_a_file_outside_it_even_after_a_move(sup, project, monkeypatch):
+    shell("git sparse-checkout set src")
+    task = run(sup, "mkdir results; echo 1 > results/score; test -e file")
+    monkeypatch.chdir(project.rename(sup.work / "moved"))
+    cli(sup, "merge", task.id)
+    assert shell("git show HEAD:results/score") == "1"
+
+
+def test_a_group_does_not_overwrite_itself_and_an_undone_change_comes_too(sup, project):
+    line = "echo {} | tee model file{}; touch -d 2020-01-01 model; ln -s $PWD/model best{}; echo bad > file"
+    tasks = sup.client.run_each(["1", "2"], line, on="box", sync=True, worktree="w{}", group="g", parallel=1)
+    sup.client.wait_all(tasks, DEADLINE)
+    assert "another task has made" in cli(sup, "get", "-g", "g", "--force", code=1).stderr
+    assert shell("readlink best1; date -r model +%Y") == "model\n2020" and len(sup.client.clean()) == 1
+    (left,) = sup.client.tasks(group="g")
+    sup.client.fetch(left, force=True)
+    shell("git checkout -q file", left.worktree_path)
+    assert sup.client.fetch(left, force=True)["files"] == ["file"]

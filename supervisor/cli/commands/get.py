@@ -1,5 +1,7 @@
 """Implements `sup get`."""
 
+import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -44,6 +46,8 @@ def get(
         tasks = [queries.get(connection, paths.pop(0))]
     else:
         raise SupError(Code.INVALID, "give the task whose files to fetch, or -g GROUP")
+    for number in (signal.SIGTERM, signal.SIGHUP):  # The file that is under way must be deleted.
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     outcomes, errors = [], list[SupError]()
     for outcome in fetch_many(connection, tasks, paths, to, force, errors):
         outcomes.append(outcome)

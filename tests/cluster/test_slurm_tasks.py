@@ -127,8 +127,10 @@ def test_sup_itself_keeps_the_order_the_restarts_and_the_limits(user, slurm):
     user.submit("second", "--after", "first")
     user.cli("run", "-n", "here", "--after", "second", "true")
     user.submit("flaky", "--restart", "on-failure", then='[ "$(wc -l < flaky.runs)" = 3 ]')
-    user.submit("slow", "--time-limit", "2s", then="sleep 1000")
+    # It must not have failed before the task after it is submitted.
+    user.submit("slow", "--time-limit", "2s", "--sbatch=--hold", then="sleep 1000")
     user.submit("spared", "--after", "slow")
+    slurm.ask("scontrol", "release", user.detailed("slow", "waiting in Slurm")["job_id"])
     user.submit(
         "greedy", "--memory", "50M", then="python3 -c 'import time; x = b\"x\" * 10**8; time.sleep(99)'"
     )

@@ -64,6 +64,7 @@ def _deliver(connection: Connection, options: argparse.Namespace) -> None:
             message=options.message or None,
             takes_new_files=task.status != Status.FAILED,
             squash=options.squash,
+            has_agent=task.type == "agent",
             tries=options.tries,
         )
         work = brought_to(path) if options.origin else None

@@ -33,6 +33,7 @@ class Plan:
     message: str | None = None
     takes_new_files: bool = True
     squash: bool = False
+    has_agent: bool = False
     tries: int = 0  # The agent is asked to mend a conflict or a failed check this many times at most.
 
 
@@ -246,13 +247,16 @@ class Merge(Delivery):
         has_tries = self._tries_used < self._plan.tries
         if (conflicts := self._steps.bring(history, self._merge_message, has_tries)) and not has_tries:
             by_hand = git_command(self._git, "merge", self._name)
-            remedy = f"merge it there with {by_hand}, or ask the agent with --resolve"
+            remedy = (
+                f"merge it there with {by_hand}" + ", or ask the agent with --resolve" * self._plan.has_agent
+            )
             self._use_a_try(f"the worktree conflicts with {self._name}; {remedy}", conflicts)
         self._message = f"Take what a hook wrote as {self._name} was merged"
 
     def _resolve(self, conflicts: set[str]) -> None:
         abort = git_command(self._git, "merge", "--abort")
-        remedy = f"resolve the files and merge again, or use --resolve, or give it up with {abort}"
+        asking = ", or use --resolve" * self._plan.has_agent
+        remedy = f"resolve the files and merge again{asking}, or give it up with {abort}"
         self._use_a_try(f"the merge of {self._name} into the worktree has conflicts; {remedy}", conflicts)
         self._ask(lambda: self._others.resolve(sorted(conflicts)))
 

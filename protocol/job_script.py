@@ -14,6 +14,7 @@ _WORDS_LOOKED_AT = 32
 _SHELL = re.compile(r"(ba|da|k|z|t?c)?sh")
 _RUNS_NEXT_WORD = re.compile(rf"{_SHELL.pattern}|python[\d.]*|perl|Rscript|julia|env|exec|time|source|\.")
 _OPTION_OR_ASSIGNMENT = re.compile(r"[-+].*|\w+=.*|pipefail", re.DOTALL)
+_SCRIPT_NAME = re.compile(r"\S*\.(sbatch|slurm)|\S*\$\S*\.sh")
 _DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM)(.*)")
 _FOREIGN_DIRECTIVE = re.compile(r"#(PBS|BSUB)\s")
 
@@ -55,7 +56,8 @@ class Script(NamedTuple):
 
 def script_of(command: Sequence[str], directory: str, path: str | None) -> Script | None:
     """Gives the script that the command begins with, by itself or after its interpreter."""
-    for word in _words_of(command):
+    words, directory = _after_cd(_words_of(command), directory)
+    for word in words:
         if not (_RUNS_NEXT_WORD.fullmatch(os.path.basename(word)) or _OPTION_OR_ASSIGNMENT.fullmatch(word)):
             folders = [] if "/" in word else (path or os.defpath).split(":")
             # A program is looked for on the PATH alone, and an interpreter's script first in the directory.
@@ -67,8 +69,26 @@ def script_of(command: Sequence[str], directory: str, path: str | None) -> Scrip
 
 def scripts_named_in(command: Sequence[str], directory: str) -> list[Script]:
     """Gives every file with `#SBATCH` lines that the command names."""
-    found = (_read(word, directory) for word in dict.fromkeys(_words_of(command)))
+    words, directory = _after_cd(_words_of(command), directory)
+    found = (_read(word, directory) for word in dict.fromkeys(words))
     return [script for script in found if script and script.has_options]
+
+
+def unseen_scripts(command: Sequence[str], directory: str) -> list[str]:
+    """Gives the words that look like a job script's name, and lead to no file, as for a variable in them."""
+    words, directory = _after_cd(_words_of(command), directory)
+    return [word for word in words if _SCRIPT_NAME.fullmatch(word) and not _read(word, directory)]
+
+
+def _after_cd(words: list[str], directory: str) -> tuple[list[str], str]:
+    while len(words) > 3 and words[0] == "cd" and words[2] in ("&&", ";"):
+        words, directory = words[3:], _path_of(words[1], directory)
+    return words, directory
+
+
+def _path_of(name: str, directory: str) -> str:
+    name = re.sub(r"\A\$(HOME\b|\{HOME\})", "~", re.sub(r"\A\$(PWD\b|\{PWD\})", ".", name))
+    return os.path.join(directory, os.path.expanduser(name)) if "\0" not in name else ""
 
 
 def _words_of(command: Sequence[str]) -> list[str]:
@@ -89,11 +109,13 @@ def _words_of(command: Sequence[str]) -> list[str]:
 
 def _read(name: str, directory: str) -> Script | None:
     """Gives None for a file that is missing. Any other failure raises, since the file may have options."""
-    path = os.path.join(directory, os.path.expanduser(name)) if "\0" not in name else ""
+    path = _path_of(name, directory)
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return None
     try:
         with open(path, "rb") as file:
-            return Script(name, file.read(_HEAD).decode(errors="surrogateescape"))
+            # A command's other words may be many large files of data.
+            head = file.read(_HEAD) if file.peek().lstrip().startswith(b"#") else b""
+            return Script(name, head.decode(errors="surrogateescape"))
     except OSError as error:
         raise invalid(f"cannot look for #SBATCH lines in {name}: {error.strerror}") from error

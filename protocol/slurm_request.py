@@ -15,6 +15,7 @@ _MEGABYTE = 1024 * 1024
 _FILES = ("output", "error")
 # sup has its own files, and always gives a task the whole environment.
 _NOT_PASSED = (*_FILES, "array", "export", "input", "open-mode")
+_CORES = ("cpus-per-task", "cpus-per-gpu")
 _RIVALS = dict.fromkeys(MEMORY, MEMORY[0]) | {"no-requeue": "requeue"}
 _GPU_IN_GRES = re.compile(r"(gres[:/])?gpu(:|$)")
 
@@ -40,13 +41,12 @@ class SlurmRequest(NamedTuple):
 def request_of(spec: JobSpec, script: Script | None, variables: Mapping[str, str]) -> SlurmRequest:
     """Orders the layers as Slurm does, each outranking those before it, and refuses what sup cannot honour."""
     layers = [
-        list(options_in(spec.default_sbatch, "sbatch in the settings")),
         script.options() if script else [],
         options_in_variables(variables),
         _limits_of(spec),
         [Option(word) for word in spec.sbatch or ()],
     ]
-    options: list[Option] = []
+    options = _defaults_below(spec, [option for layer in layers for option in layer])
     for layer in layers:
         # `sbatch` refuses some pairs on one command line, of which a higher layer's would have prevailed.
         outranked = {_RIVALS.get(option.name, option.name) for option in layer}
@@ -58,6 +58,23 @@ def request_of(spec: JobSpec, script: Script | None, variables: Mapping[str, str
         remedy = f"write them as #SBATCH lines, or add {GIVEN}=--ignore-pbs"
         raise invalid(f"sup does not translate the #{other} lines of {script.name}; {remedy}")
     return request
+
+
+def _defaults_below(spec: JobSpec, asked: list[Option]) -> list[Option]:
+    """Leaves out a count of GPUs or cores that the task itself gives in another way."""
+    names = {option.name for option in asked}
+    outranked = set(_CORES) if names.intersection(_CORES) else set()
+    has_gpus = any(
+        each.name in GPUS or (each.name == "gres" and _GPU_IN_GRES.match(each.value)) for each in asked
+    )
+    defaults = []
+    for option in options_in(spec.default_sbatch, "sbatch in the settings"):
+        if has_gpus and option.name == "gres":
+            others = [each for each in option.value.split(",") if not _GPU_IN_GRES.match(each)]
+            defaults += [option._replace(word=f"--gres={','.join(others)}")] if others else []
+        elif not (option.name in outranked or (has_gpus and option.name in GPUS)):
+            defaults.append(option)
+    return defaults
 
 
 def _limits_of(spec: JobSpec) -> list[Option]:

@@ -20,9 +20,10 @@ from sup.protocol.home import without_ours
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.launching import become, own_program
 from sup.protocol.shell_variables import PRINT_VARIABLES, NoVariables, variables_after
-from sup.protocol.text import one_line, shortened
 from sup.worker.child import Stdio, explain_failed_spawn, find_program, spawn
 
+# The line may hold a token, and every user of the machine can read a command line.
+_LINE = "SUP_SETUP_LINE"
 # `set -e` would also reach into the scripts that the line reads, and few of those are written for it.
 _STOP_AT_FAILURE = (
     "sup_depth=${#BASH_SOURCE[@]}; "
@@ -30,13 +31,13 @@ _STOP_AT_FAILURE = (
 )
 # The line's stdout is the task's stderr, since an agent's stdout is for its protocol.
 _RUN_LINE = (
-    f'{{ eval "set --; $1"; }} >&2; sup_code=$?; [ $sup_code = 0 ] || exit $sup_code; {PRINT_VARIABLES}'
+    f'sup_line=${_LINE}; unset {_LINE}; {{ eval "$sup_line"; }} >&2; '
+    f"sup_code=$?; [ $sup_code = 0 ] || exit $sup_code; {PRINT_VARIABLES}"
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    line: str
     kept: list[str]  # The line does not change the variables with these names.
     launcher: list[str]
     not_run_file: str  # This gets the reason, if the command cannot be run.
@@ -54,9 +55,9 @@ def spawn_after_setup(
         return spawn(spec, environment, stdio, launcher)
     kept = [*spec.env, "SUP_HOME", *(environment.keys() - without_ours(environment).keys())]
     kept += [VISIBLE_VARIABLE, ORDER_VARIABLE] if spec.gpus or spec.gpu_wish else []
-    plan = Plan(line=spec.host_setup, kept=kept, launcher=list(launcher), not_run_file=not_run_file)
+    plan = Plan(kept=kept, launcher=list(launcher), not_run_file=not_run_file)
     command = [*own_program("sup.worker.host_setup"), codec.encode(plan), *spec.command]
-    return spawn(replace(spec, command=command), environment, stdio)
+    return spawn(replace(spec, command=command), environment | {_LINE: spec.host_setup}, stdio)
 
 
 def _variables(plan: Plan) -> dict[str, str]:
@@ -66,12 +67,12 @@ def _variables(plan: Plan) -> dict[str, str]:
     else:
         shell = ["/bin/sh", "-ec", _RUN_LINE]
     try:
-        found = variables_after([*shell, "setup", plan.line], os.environ)
+        found = variables_after([*shell, "setup"], os.environ)
     except (NoVariables, OSError) as error:
         cause = error if isinstance(error, NoVariables) else f"cannot be run: {error.strerror}"
         raise SupError(
             Code.START_FAILED,
-            f"the host's setup `{shortened(one_line(plan.line), 80)}` {cause}; see the task's output, and after "
+            f"the host's setup {cause}; see the task's output, and after "
             "a change to the settings use `sup rerun`",
         ) from error
     return found | {name: os.environ[name] for name in plan.kept if name in os.environ}

@@ -5,12 +5,14 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
+from sup.protocol.errors import tell_user
 from sup.protocol.hosts import far_host
 from sup.protocol.job_checks import invalid
 from sup.protocol.job_script import script_of
-from sup.protocol.jobspec import RunOptions
+from sup.protocol.jobspec import JobSpec, RunOptions
 from sup.protocol.messages.hosts import ListHosts
 from sup.protocol.sbatch import Option, options_in_variables
+from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.slurm_request import INDEX_VARIABLE, SlurmRequest
 from sup.protocol.task import SLURM
 from sup.protocol.template import BatchLine, Template, check_count
@@ -71,6 +73,18 @@ def read_array(option: Option) -> Array:
     return Array(option.value, sorted(indexes), int(limit or 0))
 
 
+def _is_slurm_host(connection: Connection, name: str) -> bool:
+    return any(host["slurm"] for host in connection.call(ListHosts()) if host["name"] == name)
+
+
+def check_own_script(connection: Connection, job: JobSpec, directory: str) -> None:
+    """Serves a batch with `--sync`, whose host has no file of the snapshot until the first task's turn comes."""
+    if _is_slurm_host(connection, job.host or ""):
+        here = replace(job, host=None, cwd=directory, sbatch=job.sbatch or [])
+        for notice in with_request_checked(here, {}, is_batch=True).notices:
+            tell_user(notice)
+
+
 def array_of(connection: Connection, command: Command, options: RunOptions) -> Array | None:
     """Gives the array that a job for Slurm asks for. For a host it goes by the caller's own copy of the script."""
     on = options.get("on")
@@ -86,7 +100,7 @@ def array_of(connection: Connection, command: Command, options: RunOptions) -> A
     above = [*options_in_variables(variables), *map(Option, spec.sbatch or ())]
     if not (script and script.has_options) and not SlurmRequest(above).find("array"):
         return None
-    if spec.host and not any(host["slurm"] for host in connection.call(ListHosts()) if host["name"] == on):
+    if spec.host and not _is_slurm_host(connection, spec.host):
         return None
     option = SlurmRequest([*(script.options() if script else ()), *above]).find("array")
     return option and read_array(option)

@@ -11,11 +11,11 @@ from sup.protocol.jobspec import RunOptions
 from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.task import Status, Task, task_id, task_number
 from sup.protocol.template import BatchLine, Template
-from sup.supervisor.client.arrays import array_of
+from sup.supervisor.client.arrays import array_of, check_own_script
 from sup.supervisor.client.batch_lines import Grid, Item, Source
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.following import Follower
-from sup.supervisor.client.paths import as_sent
+from sup.supervisor.client.paths import absolute, as_sent
 from sup.supervisor.client.places import leave_out_if_no_work, with_places
 from sup.supervisor.client.submit import Command, environment_for, with_ids, with_snapshot
 from sup.supervisor.client.template import template_of
@@ -65,6 +65,7 @@ def queue_batch(
     if options.get("sync"):
         if template.placeholders.find(as_sent(cwd or "")):
             raise invalid("a batch with --sync has one --cwd; put a `cd` in its command")
+        check_own_script(connection, template.job, absolute(cwd))
         template = replace(template, job=with_snapshot(connection, template.job, options))
         cwd = template.job.cwd
     job, places = with_places(connection, template, cwd, lines)

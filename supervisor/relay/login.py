@@ -11,7 +11,10 @@ from sup.supervisor.client.submit import own_environment
 
 _PATIENCE = 20.0
 # bash reads .bashrc for an ssh command, but for a login only if the profile tells it to.
-_READ_BASHRC = "[ -f ~/.bashrc ] && . ~/.bashrc\n"
+_READ_BASHRC = (
+    'for sup_file in ~/.bash_profile ~/.bash_login ~/.profile; do [ -r "$sup_file" ] && break; done\n'
+    "grep -qs '^[^#]*bashrc' \"$sup_file\" || { [ -f ~/.bashrc ] && . ~/.bashrc; }\n"
+)
 
 
 class Surroundings(NamedTuple):

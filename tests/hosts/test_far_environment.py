@@ -70,7 +70,7 @@ def test_a_setup_that_does_not_succeed_fails_the_attempt(sup, box):
         return task.detail
 
     set_up(sup, "(exit 3); true")
-    assert "setup `(exit 3); true` exited with code 3" in ending("run", "-f", "--on", "box", "touch", "ran")
+    assert "setup exited with code 3" in ending("run", "-f", "--on", "box", "touch", "ran")
     set_up(sup, "exit 0")
     assert "ended early" in ending("rerun", "-f", "task_1")
     set_up(sup, "PATH=/nowhere")
@@ -112,7 +112,7 @@ def test_a_setup_serves_an_agent_and_its_check_and_the_hosts_notify_runs(sup, bo
     agents.configure(hosts={"box": {"setup": "false"}})
     sup.cli("rerun", "task_1", code=None)
     failed = sup.client.wait("last", DEADLINE)
-    assert failed.reason == "start_failed" and "the host's setup `false`" in failed.detail
+    assert failed.reason == "start_failed" and "the host's setup exited with code 1" in failed.detail
 
 
 @pytest.mark.parametrize(

@@ -322,3 +322,13 @@ def test_a_listing_that_can_wait_follows_the_submissions(bed):
     bed.run(3)
     assert bed.programs() == ["scontrol", *["sbatch"] * 4, "squeue"]
     assert bed.controller.listed_at == bed.calls[-1][0]
+
+
+def test_a_job_that_is_killed_as_it_is_refused_does_not_take_the_others_with_it(bed):
+    bed.failures["sbatch"] = FULL
+    killed, *others = (bed.submit() for _ in range(3))
+    killed.hear_deferred = lambda words: bed.controller.withhold(killed)
+    bed.run(5)
+    bed.failures.clear()
+    bed.run(100)
+    assert [name for name, _ in bed.queue.values()] == [job.name for job in others]

@@ -1,14 +1,16 @@
 """Finding a job's script, reading its lines, and laying them below the variables and the options."""
 
+from dataclasses import replace
+
 import pytest
 
 from sup.protocol.errors import SupError
 from sup.protocol.job_script import Script, script_of, scripts_named_in
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.sbatch import Option
+from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.slurm_request import request_of
 from sup.supervisor.client.arrays import read_array
-from sup.supervisor.daemon.handlers.slurm import with_request_checked
 
 
 def asked(lines="", variables=None, **options):
@@ -104,3 +106,15 @@ def test_an_array_gives_its_indexes_and_its_limit(text, indexes, limit):
 def test_a_wrong_array_is_refused(text):
     with pytest.raises(SupError):
         read_array(Option(f"--array={text}"))
+
+
+def test_a_script_is_found_after_a_cd_and_outranks_the_settings_counts(tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/job.sh").write_text("#!/bin/sh\n#SBATCH --gpus=4 -c 8\n")
+    defaults = ["--gres=gpu:1,nvme:1", "--cpus-per-gpu=4"]
+    for line in ("cd sub && ./job.sh", 'bash "$PWD/sub/job.sh"'):
+        job = JobSpec(command=["bash", "-c", line], cwd=str(tmp_path), sbatch=[], default_sbatch=defaults)
+        words = request_of(job, script_of(job.command, job.cwd, None), {}).words_for(job)
+        assert words == ["--gres=nvme:1", "--gpus=4", "-c8"]
+    unseen = replace(job, command=["bash", "-c", "$WORK/job.sh"])
+    assert "does not find $WORK/job.sh" in with_request_checked(unseen, {}).notices[0]

@@ -9,6 +9,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.gpus import VISIBLE_VARIABLE
 from sup.protocol.jobspec import Batch, JobSpec, NewGroup, checked
 from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
+from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.task import Task
 from sup.protocol.template import BatchLine, Template
 from sup.supervisor.daemon.handlers.admission import (
@@ -24,7 +25,6 @@ from sup.supervisor.daemon.handlers.admission import (
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.groups import batch_parallel, check_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.routing import handles, until_handed_over
-from sup.supervisor.daemon.handlers.slurm import with_request_checked
 from sup.supervisor.daemon.handlers.submit import complete, until_started, warnings_about
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row

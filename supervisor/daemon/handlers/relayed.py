@@ -13,13 +13,13 @@ from sup.protocol.messages.far import (
     ReadNews,
     TaskNews,
 )
+from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.task import task_id, task_number
 from sup.supervisor.daemon.handlers.admission import check_room, make_way, new_row, stored_environment
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.groups import batch_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.queries import details_of
 from sup.supervisor.daemon.handlers.routing import handles
-from sup.supervisor.daemon.handlers.slurm import with_request_checked
 from sup.supervisor.daemon.handlers.submit import complete, with_place
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row
@@ -92,10 +92,10 @@ def hand_over(call: Call, request: HandOver) -> Waiting[dict[str, Fault]]:
 def _take_in(call: Call, job: HandedJob, request: HandOver) -> Row:
     spec, variables = complete(call, replace(job.spec, env={}), with_place(request.environment, job.spec))
     spec, stored = replace(spec, env=job.spec.env, batch=job.spec.batch), stored_environment(variables)
-    if not spec.batch or job.number == spec.batch.first:
+    if is_first := not spec.batch or job.number == spec.batch.first:
         # The user runs no command here that would show the warnings, such as that of a failing `notify`.
         spec = replace(spec, notices=[*spec.notices, *request.notices, *call.parts.warnings()])
-    spec = spec if job.is_killed else with_request_checked(spec, variables, is_batch=spec.batch is not None)
+    spec = spec if job.is_killed else with_request_checked(spec, variables, spec.batch is not None, is_first)
     _make_group(call, spec)
     row = new_row(call, job.number, spec, stored, None)
     row.origin = replace(row.origin, token=job.token)

@@ -9,6 +9,7 @@ from sup.protocol.job_checks import check_check, check_environment
 from sup.protocol.jobspec import JobSpec, checked
 from sup.protocol.messages.control import Restart
 from sup.protocol.messages.submit import NoteDelivered, NoteNoWork, Rerun, RunCheck, Submit, Submitted
+from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.task import AUXILIARY, DELIVERING, SLURM, Task
 from sup.protocol.why import Cause
 from sup.supervisor.daemon import budgets, children
@@ -19,7 +20,6 @@ from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input, wi
 from sup.supervisor.daemon.handlers.gpus import with_gpus, within_pool
 from sup.supervisor.daemon.handlers.host_settings import with_host_settings
 from sup.supervisor.daemon.handlers.routing import ask, handles, until_handed_over
-from sup.supervisor.daemon.handlers.slurm import with_request_checked
 from sup.supervisor.daemon.handlers.tools import check_tool_may_start
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec

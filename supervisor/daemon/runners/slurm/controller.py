@@ -177,6 +177,8 @@ class Controller:
         for job in [refused, *alike] if self._jobs.get(refused.name) is refused else alike:
             self._unsubmitted.pop(job, None)
             hold.jobs[job] = None
+        # A job that was killed meanwhile leaves the hold, and would delete one that is still empty.
+        for job in list(hold.jobs):
             job.hear_deferred(words)
 
     def _make(self, command: SlurmCall, take: Callable[[SlurmReply], None]) -> None:

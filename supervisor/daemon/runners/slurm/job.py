@@ -34,6 +34,8 @@ _SHORT_BACKLOG = 2
 # This long past the grace period a stop also goes through Slurm, and after the second time it counts as unconfirmed.
 _MAILBOX_PATIENCE = 15.0
 _STOP_PATIENCE = 45.0
+# The end of a job that is set up to requeue itself waits this long for a listing that succeeds.
+_REQUEUE_PATIENCE = 3600.0
 
 
 @dataclass
@@ -92,6 +94,7 @@ class Job:
         self._submissions = Submissions()
         self._entry: Entry | None = None  # The last listing said this of the job.
         self._listed_at = -math.inf  # That listing was asked for then, or a later one has failed.
+        self._heard_at = -math.inf  # This is that time for the listing itself.
         self._restarts: int | None = None  # Slurm had requeued the job so often when its worker began.
         self._over_since = math.inf  # Slurm has listed the job as ended, or not at all, since then.
         self._record: Report | None = None
@@ -181,7 +184,7 @@ class Job:
         if not self.look():
             return
         entry = self._entry = self._own_entry(entries)
-        self._listed_at = self._controller.listed_at
+        self._listed_at = self._heard_at = self._controller.listed_at
         self._has_double = self._files.is_claimed and any(each.is_waiting for each in entries)
         if entry:
             self._submissions.known_at = time.time()
@@ -353,6 +356,9 @@ class Job:
             patience = endings.patience_for_word(record, entry, is_being_stopped=bool(self._stop))
             if self._may_have_requeued_itself(record) and self._listed_at < self._record_at:
                 patience = max(patience, endings.WORD_PATIENCE)
+            is_meant_to = self._request.find("requeue") or self._request.find("signal")
+            if is_meant_to and self._may_have_requeued_itself(record) and self._heard_at < self._record_at:
+                patience = _REQUEUE_PATIENCE
             if self._over_since == math.inf and now - self._record_at < patience:
                 return False
             output, wants_requeue = self._files.slurm_output(), bool(self._request.find("requeue"))

@@ -111,7 +111,7 @@ class SlurmRunner(Runner):
                 return
             start, is_new = None, False
         # A job that release 0.2 has prepared lacks the options for its limits.
-        request = request_of((start or row).spec, None, {})
+        request = request_of(replace((start or row).spec, default_sbatch=[]), None, {})
         controller = self._controller_for(variables)
         job = Job(self._table, controller, row, files, request, variables, lambda: self._drop(row))
         self._followed[row] = _Followed(job, files, Timer(self._loop, lambda: self._look(row)))

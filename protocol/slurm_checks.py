@@ -4,26 +4,37 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sup.protocol.job_checks import invalid
-from sup.protocol.job_script import script_of, scripts_named_in
+from sup.protocol.job_script import script_of, scripts_named_in, unseen_scripts
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.sbatch import Option
 from sup.protocol.slurm_request import request_of
 
 
-def with_request_checked(spec: JobSpec, environment: Mapping[str, str], is_batch: bool = False) -> JobSpec:
+def with_request_checked(
+    spec: JobSpec, environment: Mapping[str, str], is_batch: bool = False, is_first: bool = True
+) -> JobSpec:
     """Each attempt reads the script again, so one that is not there yet is no fault."""
     if not spec.is_for_slurm:
         return spec
     variables, command = {**environment, **spec.env}, [] if spec.agent else spec.command
-    script = script_of(command, spec.working_directory, variables.get("PATH"))
+    # A worktree that is yet to be made will be much like the checkout.
+    directory = (spec.setup and spec.setup.checkout) or spec.working_directory
+    script = script_of(command, directory, variables.get("PATH"))
     request = request_of(spec, script, variables)
     if (array := request.find("array")) or script:
         _check_array(spec, array, is_batch)
+    if not is_first:
+        return spec
     notices = [
         f"the #SBATCH lines of {other.name} do not count, since the command does not begin with it"
-        for other in scripts_named_in(command, spec.working_directory)
+        for other in scripts_named_in(command, directory)
         if not (script and other.name == script.name)
     ]
+    if not (script or spec.after or spec.setup):
+        notices += [
+            f"sup does not find {name}, so no #SBATCH line of it counts"
+            for name in unseen_scripts(command, directory)
+        ]
     if files := request.files_left_to_sup:
         notices.append(f"sup keeps the output, which `sup output` shows, and writes no {' or '.join(files)}")
     if array and script and "SLURM_ARRAY_JOB_ID" in script.text:

@@ -41,6 +41,7 @@ GPUS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
 _KNOWN = (*_REFUSED, *_TAKEN, *MEMORY, *GPUS, "gres", "ignore-pbs", "no-requeue", "requeue", "time")
 _LETTERS = {
     "a": "array",
+    "c": "cpus-per-task",
     "D": "chdir",
     "d": "dependency",
     "e": "error",

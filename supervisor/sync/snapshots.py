@@ -93,7 +93,8 @@ def _commit_checkout(scratch: Git, head: str) -> str:
     found = Untracked(scratch)
     if found.unreadable:
         raise refusal("--sync cannot read these folders; `chmod u+rx` them, or ignore them", found.unreadable)
-    with seeing_all(scratch.with_settings("core.safecrlf=false", "core.looseCompression=1")) as git:
+    # With this threshold git writes the new files into one pack, and not each into a file of its own.
+    with seeing_all(scratch.with_settings("core.safecrlf=false", "core.bigFileThreshold=1")) as git:
         entries = [entry.partition("\t") for entry in git.names("ls-files", "--stage")]
         nested = [name for facts, _, name in entries if facts.startswith(SUBMODULE_MODE)]
         if nested := nested + [name for name in found.names if name.endswith("/")]:

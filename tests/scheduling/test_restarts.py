@@ -133,7 +133,7 @@ def test_a_command_that_cannot_start_is_retried_only_if_it_once_did(sup):
 
 
 def test_bad_policies_are_refused(sup):
-    assert "on-failure or always" in sup.cli("run", "--restart", "never", "true", code=2).stderr
+    assert "on-failure, on-limit or always" in sup.cli("run", "--restart", "never", "true", code=2).stderr
     for options in ({"max_restarts": 1}, {"restart": "always", "max_restarts": -1}, {"restart": True}):
         assert refusal(sup.client.run, "true", **options).code == "invalid"
 

@@ -16,7 +16,7 @@ FIELDS = """id type status reason detail exit_code signal name description comma
 worktree_path request pid worker_pid leftovers created_at started_at ended_at attempt dropped_bytes
 peak_memory cpu_seconds agent activity session_id permissions seen priority after replaced_by role ready duration
 host unreachable_since job_id node merged_into pushed_to changes check_outcome cost last_words
-sandbox values gpus"""
+sandbox values gpus snapshot"""
 
 
 def code_of(method, *arguments, **options):

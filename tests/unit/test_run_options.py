@@ -20,9 +20,9 @@ def options_of(spec):
 
 
 def test_every_keyword_sets_one_field():
-    # The keyword `on` sets the field `host`.
+    # The keyword `on` sets the field `host`, and `sync` sets `snapshot`.
     assert (
-        RunOptions.__optional_keys__ - {"on"}
+        RunOptions.__optional_keys__ - {"on", "sync"}
         == options_of(JobSpec) | options_of(AgentSpec) | RESOLVED_BY_CLIENT
     )
     assert not options_of(JobSpec) & options_of(AgentSpec)

@@ -28,7 +28,7 @@ def get(
     force: Annotated[bool, typer.Option("--force", "-f", help="Overwrite files that differ here.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Copy back the files that a task with --sync has made or changed.
+    """Copy back the files that a task with --sync has made.
 
     \b
     Example:

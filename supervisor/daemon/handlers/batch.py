@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.gpus import VISIBLE_VARIABLE
+from sup.protocol.job_checks import check_group
 from sup.protocol.jobspec import Batch, JobSpec, NewGroup, checked
 from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.slurm_checks import with_request_checked
@@ -123,6 +124,8 @@ class _Submission:
 
     def store(self) -> Waiting[Batch]:
         call, count = self._call, len(self._request.lines)
+        if (name := self._template.job.group) is not None:
+            check_group(name)
         self._group(_own_group(0))  # What is wrong with the group is said before any work is done.
         yield from _in_slices(self._fill, range(count))
         self._check_names()

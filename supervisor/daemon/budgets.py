@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from sup.protocol.jobspec import AgentSpec, Bound, Bounds, Spending, Use
 from sup.protocol.messages import orders
 from sup.protocol.wire import new_id
-from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table
 
@@ -51,6 +51,14 @@ def charge(table: Table, running: Iterable[Row], row: Row, spent: facts.Charged)
     for member in family if spent.is_renewal else ():
         if row in table.ancestors(member):
             table.apply(member, facts.Charged(Use(), is_renewal=True))
+    # A later report of this turn is in its agent's totals already, and would widen the bounds until it is charged too.
+    waiting = (
+        each.row
+        for each in table.consequences
+        if any(isinstance(effect, effects.Charge) for effect in each.effects)
+    )
+    if any(holders[-1] in _holders(table, other) for other in waiting):
+        return
     for member in family:
         if member.has_worker and (bounds := bounds_of(table, member)):
             table.apply(member, facts.Ordered(orders.SetBounds(new_id(), bounds)))

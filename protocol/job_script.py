@@ -77,7 +77,16 @@ def scripts_named_in(command: Sequence[str], directory: str) -> list[Script]:
 def unseen_scripts(command: Sequence[str], directory: str) -> list[str]:
     """Gives the words that look like a job script's name, and lead to no file, as for a variable in them."""
     words, directory = _after_cd(_words_of(command), directory)
-    return [word for word in words if _SCRIPT_NAME.fullmatch(word) and not _read(word, directory)]
+    likely = [
+        word
+        for at, word in enumerate(words)
+        if _SCRIPT_NAME.fullmatch(word) or (not at and word.endswith(".sh"))
+    ]
+    return [word for word in likely if not _read(word, directory)]
+
+
+def first_words(command: Sequence[str]) -> list[str]:
+    return _after_cd(_words_of(command), "")[0]
 
 
 def _after_cd(words: list[str], directory: str) -> tuple[list[str], str]:

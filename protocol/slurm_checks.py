@@ -1,10 +1,11 @@
 """Checks what a new task asks of Slurm, as far as that can be known before its turn, and notes what will differ."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 
 from sup.protocol.job_checks import invalid
-from sup.protocol.job_script import script_of, scripts_named_in, unseen_scripts
+from sup.protocol.job_script import first_words, script_of, scripts_named_in, unseen_scripts
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.sbatch import Option
 from sup.protocol.slurm_request import request_of
@@ -17,16 +18,23 @@ def with_request_checked(
     if not spec.is_for_slurm:
         return spec
     variables, command = {**environment, **spec.env}, [] if spec.agent else spec.command
+    program, *rest = first_words(command) or [""]
+    if os.path.basename(program) == "sbatch" and {"--wait", "-W"}.isdisjoint(rest):
+        cause = "sup would follow only the `sbatch`, and not the job that it submits"
+        raise invalid(f"{cause}; give the script itself, as in ./job.sh, and any options with --sbatch")
     # A worktree that is yet to be made will be much like the checkout.
     directory = (spec.setup and spec.setup.checkout) or spec.working_directory
     script = script_of(command, directory, variables.get("PATH"))
     request = request_of(spec, script, variables)
-    if (array := request.find("array")) or script:
+    # A rerun has its one index, whatever the script asks for by now.
+    if ((array := request.find("array")) or script) and not spec.repeats:
         _check_array(spec, array, is_batch)
     if not is_first:
         return spec
     notices = [
-        f"the #SBATCH lines of {other.name} do not count, since the command does not begin with it"
+        f"{program} is not on the PATH; write ./{program}"
+        if other.name == program
+        else f"the #SBATCH lines of {other.name} do not count, since the command does not begin with it"
         for other in scripts_named_in(command, directory)
         if not (script and other.name == script.name)
     ]

@@ -54,6 +54,11 @@ def request_of(spec: JobSpec, script: Script | None, variables: Mapping[str, str
             layer, outranked = _with_other_resources(layer, options), outranked | set(GPUS)
         options = [each for each in options if _RIVALS.get(each.name, each.name) not in outranked] + layer
     request = SlurmRequest([option.checked() for option in options])
+    warning = request.find("signal") if spec.restart == "on-limit" else None
+    if warning and not re.match(r"R?BR?:", warning.value, re.IGNORECASE):
+        cause = f"--signal in {warning.source} goes to the ranks alone, so on-limit would take their stop for success"
+        remedy = "write --signal=B:…, or in its place use --time-limit with --stop-signal and --grace"
+        raise invalid(f"{cause}; {remedy}")
     if script and (other := script.foreign_directive) and not request.find("ignore-pbs"):
         remedy = f"write them as #SBATCH lines, or add {GIVEN}=--ignore-pbs"
         raise invalid(f"sup does not translate the #{other} lines of {script.name}; {remedy}")

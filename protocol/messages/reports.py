@@ -203,6 +203,7 @@ class SlurmReport:
     # The log is whole up to this report once its latest segments, by their names, are seen to have these sizes.
     segments: dict[str, int]
     was_ended_by_slurm: bool = False
+    was_warned: bool = False  # It has passed on a signal, such as that of `--signal=B:USR1@60`.
     has_steps: bool = False  # The task may have used `srun`, whose steps Slurm signals apart from the worker.
     restarts: int = 0  # Slurm had requeued the job so often when this worker began.
 

@@ -136,3 +136,13 @@ def test_a_job_that_a_preemption_requeues_runs_again_only_with_requeue(on_login,
     slurm.ask("sbatch", "-p", "urgent", "-N2", "--ntasks-per-node=8", "--wrap", "true")
     assert outcome(user.wait("once"))[:2] == ("failed", "preempted") and len(user.runs("once")) == 1
     assert outcome(task := user.wait("again")) == ("completed", "exit", 0) and task["attempt"] == 2
+
+
+@pytest.mark.parametrize("name", ["USR1", "TERM"])
+def test_an_end_after_slurms_warning_is_the_time_limits(on_login, name):
+    # Slurm would send the same signal, but only at a look that it takes twice a minute.
+    line = f"""[ "$SLURM_RESTART_COUNT" ] && exit
+        trap 'exit 0' {name}; scancel --batch --signal={name} $SLURM_JOB_ID; sleep 7600 & wait"""
+    on_login.run("--name", "warned", "--restart", "on-limit", f"--sbatch=--signal=B:{name}@50", line)
+    task = on_login.wait("warned")
+    assert (task["status"], task["attempt"]) == ("completed", 2)

@@ -118,3 +118,13 @@ def test_a_script_is_found_after_a_cd_and_outranks_the_settings_counts(tmp_path)
         assert words == ["--gres=nvme:1", "--gpus=4", "-c8"]
     unseen = replace(job, command=["bash", "-c", "$WORK/job.sh"])
     assert "does not find $WORK/job.sh" in with_request_checked(unseen, {}).notices[0]
+
+
+def test_what_would_be_green_too_soon_is_refused():
+    job = JobSpec(command=["x"], cwd="/", sbatch=["--signal=USR1@50"], restart="on-limit")
+    for spec, words in (
+        (job, "ranks alone"),
+        (replace(job, command=["sbatch", "job.sh"]), "only the `sbatch`"),
+    ):
+        with pytest.raises(SupError, match=words):
+            with_request_checked(spec, {})

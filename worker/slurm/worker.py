@@ -155,7 +155,7 @@ class SlurmWorker:
         self._loop = loop
         self._grace = min(order.spec.grace_period, max(kill_wait - _TIME_TO_FINISH, 0))
         self._signalled_at = -math.inf
-        self._is_terminated = False
+        self._is_terminated = self._was_warned = False
         self._is_end_in_doubt: bool | None = None
         self._latest: Report | None = None
         self._claim = _JobClaim(order)
@@ -215,6 +215,7 @@ class SlurmWorker:
     def _pass_on(self, number: int) -> None:
         """Gives the task a signal that was meant for the batch script, as by `--signal=B:USR1@60`."""
         if self._latest and self._latest.main and not self._latest.ending:
+            self._was_warned = True
             Identity(*self._latest.main).send(number)
 
     def _forward(self, number: int, processes: list[Process]) -> list[Identity]:
@@ -254,6 +255,7 @@ class SlurmWorker:
         )
         assert record.slurm
         record.slurm.was_ended_by_slurm = self._is_terminated and self._is_end_in_doubt is not False
+        record.slurm.was_warned = self._was_warned
         record.slurm.has_steps = self._steps.has_steps
         self._claim.publish(record)
         with contextlib.suppress(OSError):

@@ -47,6 +47,10 @@ def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
         rows += held
         call.table.replays.remember(call.id, ReplayStep.RESTARTED, [row.number for row in rows])
     _tell_of_missing_services(call, rows)
+    if any(call.row(task.id).spec.snapshot for task in far.restarted):
+        call.notices.append(
+            "a restart keeps the task's snapshot; `sup rerun` or `sup run` takes your code as it is now"
+        )
     for row in rows:
         while row.state.plan or row.is_between_attempts:
             yield from call.await_worker(row)

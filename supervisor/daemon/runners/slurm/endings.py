@@ -97,8 +97,12 @@ def with_record(
     slurm_output: str,
     our_kill: Ending | None,
     wants_requeue: bool = False,
+    heeds_warning: bool = False,
 ) -> Ending:
-    """Gives the ending of a task that has its record. `our_kill` is the ending for a stop that sup asked for."""
+    """Gives the ending of a task that has its record. `our_kill` is the ending for a stop that sup asked for.
+
+    With `heeds_warning`, an end that follows the signal of `--signal` is the time limit's.
+    """
     assert (ending := record.ending)
     due_to = said[1] if (said := _DUE_TO.search(slurm_output)) else None
     was_signalled = bool(record.slurm and record.slurm.was_ended_by_slurm)
@@ -109,6 +113,7 @@ def with_record(
         cause = our_kill or _cause_of_requeue(due_to, entry, was_signalled, wants_requeue)
     elif was_signalled:
         state = entry.state if entry and entry.is_over else _STATES_IN_OUTPUT.get(due_to or "")
+        state = "TIMEOUT" if heeds_warning and state in ("COMPLETED", "FAILED") else state
         cause = our_kill or _CAUSES.get(state or "") or Ending(Reason.REQUESTED, "killed through Slurm")
     elif entry and entry.state == "OUT_OF_MEMORY":
         if not _may_be_out_of_memory(record):
@@ -116,6 +121,8 @@ def with_record(
         cause = _CAUSES[entry.state]
     elif entry and entry.is_over and entry.state in _CAUSES and _may_have_lost_its_steps(record):
         cause = our_kill or _CAUSES[entry.state]
+    elif heeds_warning and record.slurm and record.slurm.was_warned and ending.reason in _OWN_ENDS:
+        cause = our_kill or _CAUSES["TIMEOUT"]
     else:
         return ending
     # The 0 of a task that tidied up after Slurm's SIGTERM is no success.

@@ -362,7 +362,8 @@ class Job:
             if self._over_since == math.inf and now - self._record_at < patience:
                 return False
             output, wants_requeue = self._files.slurm_output(), bool(self._request.find("requeue"))
-            self._end_with(record, endings.with_record(record, entry, output, killed, wants_requeue))
+            heeds = self._row.spec.restart == "on-limit" and bool(self._request.find("signal"))
+            self._end_with(record, endings.with_record(record, entry, output, killed, wants_requeue, heeds))
         elif self._over_since == math.inf or self._files.is_catching_up:
             return False
         elif self._row.is_pending and not self._is_foreign and self._files.bar():

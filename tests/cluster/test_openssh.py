@@ -231,3 +231,15 @@ def test_a_home_that_is_unwritable_or_full_is_named_and_left_clean(laptop, box):
     box.administer("mount", "-t", "tmpfs", "-o", "size=1m", "small", root)
     assert f"there is no room in {root}" in install(laptop, "box").failure.message
     assert box.run("ls", "-A", root / "0123abcd/builds").stdout == ""
+
+
+def test_a_synced_tasks_files_and_work_come_back_past_a_noisy_login(laptop, box):
+    (box.home / ".bashrc").write_text("printf 'welcome'; echo noise >&2\n")
+    lines = """
+        git config --global user.name a; git config --global user.email a@b
+        git init -qb main project; cd project; echo out > .gitignore; git add .; git commit -qm first
+        echo draft > notes; sup host add box
+        sup run --on box --sync --name job -f 'hostname > made; head -c 5000000 /dev/zero > out'
+        sup merge job; sup get job out; sup rm job
+        git show --format= --name-only; cat made; wc -c < out"""
+    assert laptop.run("bash", "-ec", lines, timeout=180).stdout.endswith("made\nbox\n5000000\n")

@@ -91,7 +91,7 @@ def test_only_the_script_that_a_command_begins_with_counts(tmp_path, command, co
     assert bool(script_of(command, str(tmp_path), "/nowhere")) == counts
     assert len(scripts_named_in(command, str(tmp_path))) == 1
     spec = with_request_checked(JobSpec(command=command, cwd=str(tmp_path), sbatch=[]), {"PATH": "/nowhere"})
-    assert ("do not count" in str(spec.notices)) != counts
+    assert (("write ./job" if command == ["job"] else "do not count") in str(spec.notices)) != counts
 
 
 @pytest.mark.parametrize(

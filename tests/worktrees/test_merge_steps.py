@@ -85,7 +85,7 @@ def test_renames_binary_files_and_odd_names_land_beside_the_users_edits(tree):
 def test_a_conflict_names_its_files_and_changes_nothing(conflicting):
     commit("printf 'a\\0' > 'odd\nname'", conflicting)
     commit("printf 'b\\0' > 'odd\nname'")
-    assert refused(conflicting).endswith("--resolve:\n  file\n  odd\\nname")
+    assert refused(conflicting).endswith("merge main`:\n  file\n  odd\\nname")
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,8 @@ def _start_now(call: Call, row: Row) -> Waiting[Task]:
         cause = (
             f"{TASK} is {row.task.detail or 'on its way to Slurm'}, and Slurm alone decides when it starts"
         )
+        if "held" in cause.lower() and (job := row.task.job_id):
+            cause += f"; {call.parts.home.advice(f'scontrol release {job}')} lifts a hold of yours"
         raise SupError(Code.WRONG_STATE, f"{cause}; `sup kill {TASK}` cancels it", row.task)
     while row.is_between_attempts:
         yield from call.await_worker(row)

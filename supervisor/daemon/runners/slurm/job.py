@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sup.protocol.errors import TASK, Code, SupError
+from sup.protocol.home import Home
 from sup.protocol.launch import python_variables
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Ending, Report
@@ -74,6 +75,7 @@ class Job:
 
     def __init__(
         self,
+        home: Home,
         table: Table,
         controller: Controller,
         row: Row,
@@ -82,7 +84,7 @@ class Job:
         variables: dict[str, str],
         on_end: Callable[[], None],
     ) -> None:
-        self._table = table
+        self._home, self._table = home, table
         self._controller = controller
         self._row = row
         self._files = files
@@ -328,7 +330,7 @@ class Job:
         if self._is_foreign:
             cause = f"the job of {row.id} was submitted before this home was copied, moved or restored"
             job = self._entry.id if self._entry else f"--name {self.name}"
-            remedy = f"use the home that submitted it, or end it with `scancel {job}`"
+            remedy = f"use the home that submitted it, or end it with {self._home.advice(f'scancel {job}')}"
             return SupError(Code.FOREIGN_HOME, f"{cause}; {remedy}", row.task)
         if time.monotonic() > self._stop_due + _STOP_PATIENCE:
             cause = self._disk_trouble or self._controller.trouble or "its node does not answer"

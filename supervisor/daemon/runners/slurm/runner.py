@@ -113,7 +113,9 @@ class SlurmRunner(Runner):
         # A job that release 0.2 has prepared lacks the options for its limits.
         request = request_of(replace((start or row).spec, default_sbatch=[]), None, {})
         controller = self._controller_for(variables)
-        job = Job(self._table, controller, row, files, request, variables, lambda: self._drop(row))
+        job = Job(
+            self._home, self._table, controller, row, files, request, variables, lambda: self._drop(row)
+        )
         self._followed[row] = _Followed(job, files, Timer(self._loop, lambda: self._look(row)))
         if is_new and may_submit:
             job.submit()

@@ -214,8 +214,9 @@ class TaskView(Vertical):
         return []
 
     def draw(self) -> None:
-        if not self.is_attached:
-            return  # A timer or a child's resize can still come while the window closes.
+        # A timer or a child's resize can still come while the window closes, which takes the children away first.
+        if not (self.request.is_attached and self.main.is_attached):
+            return
         task, conversation, width = self._state.task, self.conversation, self.size.width - 2
         state = conversation.state if conversation else ConversationState()
         shown = self.diff or self.feed

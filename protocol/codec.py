@@ -13,14 +13,17 @@ import dataclasses
 import functools
 import json
 import math
+import operator
 import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from enum import Enum
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypeVar, get_args, get_origin, overload
 
 # No whole number is this large, since SQLite could not store it.
 INTEGER_BOUND = 2**63
+
+_PIECE = 25
 
 _T = TypeVar("_T")
 _Reader = Callable[[Any], Any]
@@ -82,14 +85,21 @@ def _fields(kind: type) -> list[_Field]:
     ]
 
 
+@functools.cache
+def _writer(kind: type) -> Callable[[object], Json]:
+    keys, names = [each.key for each in _fields(kind)], [each.name for each in _fields(kind)]
+    kept = {each.key for each in _fields(kind) if not each.is_omitted_if_none}
+    # With fewer than two names, attrgetter would not give a tuple.
+    values = operator.attrgetter(*names, "__class__", "__class__")
+    return lambda value: {
+        key: item for key, item in zip(keys, values(value), strict=False) if item is not None or key in kept
+    }
+
+
 def as_dict(value: object) -> dict[str, Any]:
     """Gives a dataclass's fields by their keys, and leaves nested values as they are."""
     kind: type = type(value)
-    return {
-        key: item
-        for name, key, _, _, is_omitted_if_none in _fields(kind)
-        if (item := getattr(value, name)) is not None or not is_omitted_if_none
-    }
+    return _writer(kind)(value)
 
 
 # ASCII escapes carry the lone surrogates that stand for bytes which are not UTF-8.
@@ -101,16 +111,28 @@ def encode(value: object) -> str:
     return _ENCODER.encode(value)
 
 
-def encode_and_find(value: object, kind: type[_T]) -> tuple[str, list[_T]]:
-    """Writes the value as `encode` does, and also gives the dataclasses of one kind that are in it."""
-    found: list[_T] = []
+def encode_in_pieces(value: object, lay_out: Callable[[object], Json]) -> Iterator[str]:
+    """Writes the value as `encode` does, with `lay_out` for `as_dict`. Only a long list makes for several pieces."""
+    return _pieces(value, json.JSONEncoder(separators=(",", ":"), check_circular=False, default=lay_out))
 
-    def lay_out(part: object) -> dict[str, Any]:
-        if isinstance(part, kind):
-            found.append(part)
-        return as_dict(part)
 
-    return json.dumps(value, separators=(",", ":"), check_circular=False, default=lay_out), found
+def _pieces(value: Any, encoder: json.JSONEncoder) -> Iterator[str]:
+    value = encoder.default(value) if dataclasses.is_dataclass(value) else value
+    if _is_long(value):
+        for at in range(0, len(value), _PIECE):
+            yield ("," if at else "[") + encoder.encode(value[at : at + _PIECE])[1:-1]
+        yield "]"
+    elif isinstance(value, dict) and any(map(_is_long, value.values())):
+        for at, (key, item) in enumerate(value.items()):
+            yield f"{',' if at else '{'}{encoder.encode(key)}:"
+            yield from _pieces(item, encoder)
+        yield "}"
+    else:
+        yield encoder.encode(value)
+
+
+def _is_long(value: object) -> bool:
+    return isinstance(value, list) and len(value) > _PIECE
 
 
 @overload
@@ -263,21 +285,31 @@ def _typed_dict_reader(kind: Any) -> _Reader:
 
 
 def _dataclass_reader(kind: Any, strict: bool) -> _Reader:
-    fields = [(each.name, each.key, each.is_required, _reader(each.hint, strict)) for each in _fields(kind)]
-    keys = {each.key for each in _fields(kind)}
+    fields = {
+        each.key: (each.name, _plain_type(each.hint), _reader(each.hint, strict)) for each in _fields(kind)
+    }
+    required = [(each.name, each.key) for each in _fields(kind) if each.is_required]
 
     def read(value: object) -> object:
-        given = _object(value)
-        if strict and (unknown := given.keys() - keys):
+        given, arguments = _object(value), {}
+        if strict and (unknown := given.keys() - fields.keys()):
             raise UnknownKeyError(f"has no key {min(unknown)[:40]!r}")
-        arguments = {
-            name: _read_part(read_field, key, item)
-            for name, key, is_required, read_field in fields
-            if (item := given.get(key)) is not None or is_required
-        }
+        for key, item in given.items():
+            if item is not None and key in fields:
+                name, plain, read_field = fields[key]
+                arguments[name] = item if type(item) is plain else _read_part(read_field, key, item)
+        for name, key in required:
+            if name not in arguments:
+                arguments[name] = _read_part(fields[key][2], key, None)
         return kind(**arguments)
 
     return read
+
+
+def _plain_type(hint: Any) -> type | None:
+    """Gives the type that a value need only have in order to fit, if there is one. Most fields have one."""
+    hint = get_args(hint)[0] if get_origin(hint) is Annotated else hint
+    return next((kind for kind in (str, bool) if hint in (kind, kind | None)), None)
 
 
 def _union_reader(members: tuple[Any, ...], strict: bool) -> _Reader:

@@ -120,7 +120,7 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
         case Cause.MAX_RUNNING:
             return "waiting: ", "max_running tasks are running"
         case Cause.DEPENDENCIES:
-            return "waiting ", f"for {tasks}"
+            return "waiting ", f"for {tasks or f'several of the {first:.0f} tasks that it comes after'}"
         case Cause.SETUP:
             return "waiting ", f"for {tasks} (the setup of its worktree)"
         case Cause.REPLACING:

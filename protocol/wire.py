@@ -5,6 +5,7 @@ import json
 import os
 import threading
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,10 +74,19 @@ def encode(message: object) -> bytes:
     return codec.encode({"v": WIRE_VERSION} | fields).encode("ascii")
 
 
-def encode_reply(reply: ReplyEnvelope) -> tuple[bytes, list[Task]]:
-    """Writes a reply as one frame, and gives the records that it holds."""
-    text, tasks = codec.encode_and_find({"v": WIRE_VERSION} | codec.as_dict(reply), Task)
-    return text.encode("ascii"), tasks
+def encode_reply(reply: ReplyEnvelope, on_record: Callable[[Task], None]) -> Iterator[str]:
+    """Writes a reply's frame piece by piece, and shows each record in it to the callback."""
+
+    def lay_out(part: object) -> codec.Json:
+        if isinstance(part, Task):
+            on_record(part)
+        return codec.as_dict(part)
+
+    rest = {"v": WIRE_VERSION} | codec.as_dict(reply)
+    del rest["result"]
+    yield "".join(codec.encode_in_pieces(rest, lay_out)).removesuffix("}") + ',"result":'
+    yield from codec.encode_in_pieces(reply.result, lay_out)
+    yield "}"
 
 
 def encode_request(envelope: Envelope) -> bytes:

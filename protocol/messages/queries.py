@@ -1,8 +1,10 @@
 """Declares the requests that look at tasks."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from sup.protocol import codec
 from sup.protocol.messages import Request, Sending, TaskRequest
 from sup.protocol.task import DEFAULT_CHECKS, Task
 
@@ -75,7 +77,7 @@ class GetDetails(Request[TaskDetails], op="details", reads_only=True):
 class TaskPage:
     """Holds a page of ended tasks, latest first. Only the first page has the live ones and the total."""
 
-    ended: list[Task]
+    ended_texts: list[str]  # Each is a record as JSON, which the supervisor has stored in that form.
     next: int | None  # This is the `before` of the request for the next page.
     live: list[Task]
     total: int
@@ -86,12 +88,17 @@ class TaskPage:
     # These ended tasks come whatever the limit: agents that need something, and failed steps that still matter.
     beyond_limit: list[Task] = field(default_factory=list)
 
+    @property
+    def ended(self) -> list[Task]:
+        return codec.decode(list[Task], json.loads(f"[{','.join(self.ended_texts)}]"))
+
 
 class ListTasks(Request[TaskPage], op="tasks", reads_only=True):
     """Asks for the matching tasks. `before` is the `next` of the page before.
 
     With `queued_limit`, only so many queued tasks come, after the running ones and in the order of starting.
-    With `folds`, the checks, setups, merges and pushes for which their task's row speaks are left out.
+    With `folds`, the checks, setups, merges and pushes for which their task's row speaks are left out, and there is
+    one page. `with_needs` adds the ended agents that need something.
     """
 
     status: list[str] | None = None
@@ -99,13 +106,36 @@ class ListTasks(Request[TaskPage], op="tasks", reads_only=True):
     under: str | None = None
     search: str | None = None
     group: str | None = None
+    is_live: bool = False  # The total and the counts are of the live tasks alone.
+    live_limit: int | None = None
     ended_limit: int | None = None
     before: int | None = None
     host: str | None = None
     queued_limit: int | None = None
+    with_total: bool = False
     with_counts: bool = False
     folds: bool = False
     with_needs: bool = False
+
+
+class TaskIds(NamedTuple):
+    """Holds the ids of a listing, and the warning that its first page would have."""
+
+    ids: list[str]
+    warning: str | None
+
+
+class ListIds(Request[TaskIds], op="ids", reads_only=True):
+    """Asks for the ids alone of the tasks that the query's filters and its two limits give."""
+
+    query: ListTasks
+
+
+class ListWords(Request[list[str]], op="words", reads_only=True):
+    """Asks for the ids and names that Tab is to offer, of tasks whose id or name may begin with the prefix."""
+
+    prefix: str
+    with_ended: bool
 
 
 class SelectAll(Request[list[str]], op="others", reads_only=True):

@@ -11,14 +11,13 @@ import typer
 
 from sup.protocol.errors import SupError
 from sup.protocol.messages import Request
-from sup.protocol.messages.queries import ListTasks
+from sup.protocol.messages.queries import ListWords
 from sup.protocol.task import SELECTABLE, SLURM
 from sup.supervisor.client.connection import Connection, StartPolicy
 
 _Reply = TypeVar("_Reply")
 
 _PATIENCE = 0.5
-_ENDED_TASKS = 30
 _FOR_LIVE_TASKS = ("kill", "stop", "interrupt", "pause", "send", "attach", "approve", "deny", "answer")
 
 
@@ -35,11 +34,9 @@ def _harmless(words: Iterable[str | None]) -> list[str]:
     return [word for word in dict.fromkeys(words) if word and re.fullmatch(r"[\w.:+-]+", word)]
 
 
-def tasks(context: typer.Context) -> list[str]:
+def tasks(context: typer.Context, incomplete: str) -> list[str]:
     is_for_live = context.command.name in _FOR_LIVE_TASKS
-    page = _ask(ListTasks(ended_limit=0 if is_for_live else _ENDED_TASKS))
-    found = page.live + page.ended if page else []
-    words = [word for task in found for word in (task.id, task.name)]
+    words = _ask(ListWords(incomplete, with_ended=not is_for_live)) or []
     return _harmless(words if is_for_live else [*words, "last"])
 
 

@@ -191,7 +191,7 @@ class Connection:
                 return link
             if not self._has_supervisor(delivery):
                 return None
-            link = SharedSocket(self.home, _shares_links())
+            link = SharedSocket(self.home, _shares_links(), is_wait=delivery.outlasts_silence)
             self._links[:] = [*(other for other in self._links if not other.is_down), link]
             # A `close` from here on finds the link, and one before here is found now.
             if self._is_closed:
@@ -218,14 +218,14 @@ class Connection:
             looked_at = time.monotonic()
             if not silent_intervals:
                 obstacles.note_answer(self.home)
-            elif silent_intervals == _SILENT_INTERVALS:
+            elif silent_intervals % _SILENT_INTERVALS == 0:
                 self._meet_silence(delivery)
             link.ping()
 
     def _meet_silence(self, delivery: _Delivery) -> None:
         """Ends a command with the cause. A wait only tells of it."""
         error = obstacles.unanswered(self.home)
-        is_worth_waiting = delivery.policy is not StartPolicy.NEVER and obstacles.is_still_starting(self.home)
+        is_worth_waiting = delivery.policy is not StartPolicy.NEVER and obstacles.is_at_work(self.home)
         if not delivery.outlasts_silence and not is_worth_waiting:
             raise error
         obstacles.tell_once(self.home, error)

@@ -12,9 +12,10 @@ import zmq
 
 from sup.protocol import codec, wire
 from sup.protocol.home import Home
+from sup.protocol.seats import take_seat
 
-# The socket, its connection, the two ends of its monitor and the two ends of the pipe take one each.
-_DESCRIPTORS = 6
+# The socket, its connection, its seat, the two ends of its monitor and the two ends of the pipe take one each.
+_DESCRIPTORS = 7
 _LEAST_TIME_BETWEEN_PINGS = 2.0
 
 
@@ -32,9 +33,10 @@ class SharedSocket:
     descriptors and wakes the others. The sockets themselves are used only under the lock, and never block.
     """
 
-    def __init__(self, home: Home, is_shared: bool) -> None:
+    def __init__(self, home: Home, is_shared: bool, is_wait: bool) -> None:
         home.check_socket_directory()
         wire.check_resources(_DESCRIPTORS)
+        self._seat = take_seat(home.socket, is_wait)
         self.is_shared = is_shared
         self.is_down = False
         self.was_refused = False  # Nobody was listening, so nothing that was sent can have arrived.
@@ -117,6 +119,8 @@ class SharedSocket:
                 self._socket.close()
                 os.close(self._woken)
                 os.close(self._waking)
+                if self._seat is not None:
+                    os.close(self._seat)
 
     def _send(self, data: bytes) -> None:
         self._socket.send(data)

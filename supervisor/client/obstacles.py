@@ -12,6 +12,7 @@ from sup.protocol.errors import Code, SupError, Unanswered, tell_user
 from sup.protocol.home import Home, Owner
 
 _DYING_TIME = 3.0
+_LOOKS, _PAUSE_BETWEEN_LOOKS = 5, 0.02
 
 # This holds, for each home whose supervisor is silent now, what a wait has said of it.
 _told: dict[str, Unanswered] = {}
@@ -31,23 +32,42 @@ def unanswered(home: Home) -> Unanswered:
         )
     elif not _is_usable_socket(home.socket):
         cause = f"cannot be reached, because {home.socket} is not a usable socket; remove that, or {stop}"
+    elif _is_busy(pid):
+        cause = f"is busy, and has not answered yet; if that goes on for minutes, {stop}"
     else:
         cause = f"does not answer; {stop}"
     return Unanswered(Code.UNAVAILABLE, f"the supervisor (pid {pid}) {cause}")
 
 
-def is_still_starting(home: Home) -> bool:
-    """Says whether the supervisor is at work on its database, which any request may well wait for."""
+def is_at_work(home: Home) -> bool:
+    """Says whether the supervisor is opening its database or computing, which any request may well wait for."""
     owner = home.owner() or Owner()
-    return owner.is_starting and not _is_stopped(owner.pid)
+    return (
+        not _is_stopped(owner.pid)
+        if owner.is_starting
+        else _is_usable_socket(home.socket) and _is_busy(owner.pid)
+    )
 
 
 def _is_stopped(pid: int) -> bool:
+    return _status(pid) in ("stopped", "tracing-stop")
+
+
+def _is_busy(pid: int) -> bool:
+    """Looks several times, since a process that is at work also waits for the disk now and then."""
+    for _ in range(_LOOKS):
+        if _status(pid) == "running":
+            return True
+        time.sleep(_PAUSE_BETWEEN_LOOKS)
+    return False
+
+
+def _status(pid: int) -> str | None:
     import psutil  # Few commands need it, and it is slow to import.
 
     with contextlib.suppress(psutil.Error, OSError):
-        return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-    return False
+        return str(psutil.Process(pid).status())
+    return None
 
 
 def _is_usable_socket(path: str) -> bool:

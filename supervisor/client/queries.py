@@ -25,14 +25,12 @@ from sup.protocol.text import Word
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.paths import absolute, as_sent
 
-_SEEN_AT_ONCE = 500  # More would keep the supervisor from other requests for too long.
-
 
 class Listing(NamedTuple):
     """Holds the tasks that a query found."""
 
     tasks: list[Task]
-    more: int  # This counts the matches that the limit left out.
+    more: int  # This counts the matches that the limits left out, if the total was asked for.
     # This has a line for a fault in the settings, and for each of the supervisor's warnings.
     warning: str | None
     folded: int  # This counts the queued tasks that were left out, which are not among the `more`.
@@ -126,23 +124,11 @@ def tasks(
     limit: int | None = None,
 ) -> list[Task]:
     """Lists the live tasks, oldest first, and then the ended ones, latest first."""
-    return listing(
-        connection,
-        limit,
-        0 if live else limit,
-        status=status,
-        type=type,
-        under=under,
-        search=search,
-        group=group,
-        on=on,
-    ).tasks
+    query = matching(status=status, type=type, under=under, search=search, group=group, on=on)
+    return listing(connection, limited(query, limit, live), limit).tasks
 
 
-def listing(
-    connection: Connection,
-    limit: int | None,
-    ended_limit: int | None,
+def matching(
     *,
     status: str | Sequence[str] | None = None,
     type: str | None = None,
@@ -150,42 +136,26 @@ def listing(
     search: str | None = None,
     group: str | None = None,
     on: str | None = None,
-    queued_limit: int | None = None,
-    with_counts: bool = False,
-    folds: bool = False,
-    with_needs: bool = False,
-) -> Listing:
-    """Does what `tasks` does, with separate limits for ended and queued tasks, and counts what they left out.
+) -> ListTasks:
+    where = None if under is None else as_sent(absolute(under))
+    return ListTasks(status=as_list(status), type=type, under=where, search=search, group=group, host=on)
 
-    `with_needs` adds the ended agents that need something. `folds` leaves out checks, setups, merges and pushes
-    that have passed, and takes an `ended_limit` of at most one page.
-    """
+
+def limited(query: ListTasks, limit: int | None, is_live: bool = False) -> ListTasks:
     check_range("limit", limit)
     if limit is not None and limit < 0:
         raise SupError(Code.INVALID, "a limit cannot be negative")
-    query = ListTasks(
-        status=as_list(status),
-        type=type,
-        under=None if under is None else as_sent(absolute(under)),
-        search=search,
-        group=group,
-        host=on,
-    )
-    page = first = connection.call(
-        replace(
-            query,
-            ended_limit=ended_limit,
-            queued_limit=queued_limit,
-            with_counts=with_counts,
-            folds=folds,
-            with_needs=with_needs,
-        )
-    )
-    ended = page.ended
-    while page.next and (ended_limit is None or len(ended) < ended_limit):
+    return replace(query, live_limit=limit, ended_limit=0 if is_live else limit, is_live=is_live)
+
+
+def listing(connection: Connection, query: ListTasks, limit: int | None = None) -> Listing:
+    """Gets all pages of a query, and cuts the whole at the limit."""
+    page = first = connection.call(query)
+    ended, most = page.ended, query.ended_limit
+    while page.next and (most is None or len(ended) < most):
         page = connection.call(replace(query, before=page.next))
         ended += page.ended
-    tasks = (first.live + ended[:ended_limit] + first.beyond_limit)[:limit]
+    tasks = (first.live + ended[:most] + first.beyond_limit)[:limit]
     more = max(first.total - first.folded - count_tasks(tasks), 0)
     return Listing(tasks, more, first.warning, first.folded, first.counts)
 
@@ -207,9 +177,8 @@ def all_processes(connection: Connection) -> dict[str, list[ProcessInfo]]:
 
 def mark_seen(connection: Connection, *tasks: Ref) -> None:
     # The end of a follow must not undo a `sup daemon stop`.
-    ids = references(tasks) if connection.home.is_locked() else []
-    for at in range(0, len(ids), _SEEN_AT_ONCE):
-        connection.call(MarkSeen(ids[at : at + _SEEN_AT_ONCE]))
+    if tasks and connection.home.is_locked():
+        connection.call(MarkSeen(references(tasks)))
 
 
 def note_read(connection: Connection, task: Task) -> Task:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from sup.protocol.errors import TASK, Code, Fault, SupError, after_taking_effect, raise_first
+from sup.protocol.messages.queries import ListTasks
 from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees, Kept, Remove, Removed
 from sup.protocol.messages.submit import NoteNoWork
-from sup.protocol.task import DEFAULT_GROUP, Activity, Ref, Task, references, task_number
+from sup.protocol.task import Activity, Ref, Task, references, task_number
 from sup.protocol.units import Duration, parse_age
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.control import kill_many
@@ -116,23 +117,19 @@ def _reason_to_keep(connection: Connection, task: Task) -> str | None:
 
 def _note_merges_by_hand(connection: Connection, group: str | None) -> None:
     """Ends the call for a review of work that is gone, also for the agents that stay in the table."""
-    for task in listing(connection, None, 0, type="agent", group=group, with_needs=True).tasks:
+    for task in listing(
+        connection, ListTasks(type="agent", group=group, ended_limit=0, with_needs=True)
+    ).tasks:
         if task.is_at_rest and task.may_have_work and not (task.is_far or _reason_to_keep(connection, task)):
             connection.call(NoteNoWork([task.id]))
 
 
 def _merged_since_push(connection: Connection, group: str | None) -> list[Task]:
     """Lists the kept agents that stayed for a review, and whose work is in the base now."""
-    live = tasks(connection, live=True)
-    parents = {task.parent for task in live}
-    idle = (
-        task for task in live if task.pushed_to and task.activity == Activity.IDLE and task.id not in parents
-    )
-    return [
-        task
-        for task in idle
-        if group in (None, task.group or DEFAULT_GROUP) and not _reason_to_keep(connection, task)
-    ]
+    agents = tasks(connection, live=True, type="agent", group=group)
+    idle = [task for task in agents if task.pushed_to and task.activity == Activity.IDLE]
+    parents = {task.parent for task in tasks(connection, live=True)} if idle else set()
+    return [task for task in idle if task.id not in parents and not _reason_to_keep(connection, task)]
 
 
 def carry_out(connection: Connection, request: Remove | Clean | CleanWorktrees) -> Removed:

@@ -4,13 +4,11 @@ News goes to an agent's worker as stored orders, so that none is lost.
 """
 
 import os
-from collections.abc import Iterable
 from dataclasses import replace
 
-from sup.protocol import events
 from sup.protocol.checks import check_command_for
 from sup.protocol.home import Home
-from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES, Batch, JobSpec
+from sup.protocol.jobspec import FEEDBACK_BYTES, FEEDBACK_LINES, JobSpec
 from sup.protocol.labels import Labels, is_own_command
 from sup.protocol.log.reader import StoredLog, last_output
 from sup.protocol.messages import orders
@@ -24,9 +22,8 @@ from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.stopping import ask_to_stop
-from sup.supervisor.daemon.store.queries import statuses_of_batch
 from sup.supervisor.daemon.store.rows import NewRows
-from sup.supervisor.daemon.store.table import Consequences, Table
+from sup.supervisor.daemon.store.table import Table
 
 
 def add_setup(table: Table, home: Home, owner: Row) -> Row:
@@ -173,48 +170,3 @@ def _news(child: Row, parent: Row) -> str | None:
     if task.values and not is_own_command(task):
         what = f"{Labels([task]).of(task, 60)}: {what}"
     return f"{task.id} ({what}) {task.status}" + (f": {shortened(task.detail, 300)}" if task.detail else "")
-
-
-class Batches:
-    """Knows which tasks of each batch are live, carries out `--fail-fast`, and announces the end of the last.
-
-    Nothing here is stored. The announcement is committed with the end that causes it, so a crash neither loses nor
-    repeats it, and a batch that comes to life again ends again.
-    """
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self._live: dict[Batch, dict[Row, None]] = {}
-        self._cut_short: set[Batch] = set()
-        self.take_in(table.active.values())
-
-    def take_in(self, rows: Iterable[Row]) -> None:
-        for row in rows:
-            if (batch := row.spec.batch) and row.is_live and row not in self._live.setdefault(batch, {}):
-                self._live[batch][row] = None
-                self._cut_short.discard(batch)
-
-    def hear(self, row: Row) -> None:
-        if not (batch := row.spec.batch):
-            return
-        if row.is_live:
-            self.take_in([row])
-        elif row in (live := self._live.get(batch, {})):
-            del live[row]
-            if not live:
-                del self._live[batch]
-                self._cut_short.discard(batch)
-                self._announce_end(batch, row)
-            elif row.spec.fail_fast and row.status == Status.FAILED and batch not in self._cut_short:
-                self._cut_short.add(batch)
-                rest = [other for other in live if other.is_live and not other.state.stop]
-                ask_to_stop(self._table, self._table.with_descendants(rest), row.id)
-
-    def _announce_end(self, batch: Batch, last: Row) -> None:
-        counts = statuses_of_batch(self._table, batch)
-        ended = events.BatchEnded(counts[Status.COMPLETED], counts[Status.FAILED], counts[Status.KILLED])
-        summary = f"the batch in {last.group} has ended: {ended.counts}"
-        notification = events.Notification("failed" if ended.failed else "done", summary)
-        event = self._table.events.add(ended, last.task, notification)
-        self._table.consequences.append(Consequences(last, [], [event]))
-        tell_parent_of_batch(self._table, last, summary)

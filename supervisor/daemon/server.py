@@ -6,7 +6,7 @@ turn, and returns its reply.
 
 import traceback
 from collections import defaultdict
-from collections.abc import Generator, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from types import GeneratorType
 from typing import Any, NoReturn, Protocol, TypeVar, get_args
@@ -21,10 +21,10 @@ from sup.protocol.messages.reports import WorkerMessage
 from sup.protocol.task import Task
 from sup.protocol.text import shortened
 from sup.protocol.wire import Envelope, ReplyEnvelope
+from sup.supervisor.daemon.slices import Pace, Waiting, in_slices, in_turns
 from sup.worker.system.loop import Callback, Loop, Timer, warn
 
 T = TypeVar("T")
-Waiting = Generator[Iterable[Hashable], None, T]
 
 OTHER_CODE_REMEDY = "if sup was reinstalled, run `sup daemon stop` (tasks run on), and try again"
 
@@ -48,8 +48,8 @@ class Receiver(Protocol):
     def hear_of_old_caller(self, token: str) -> None:
         """Hears that a program inside this task was refused, for being of another release."""
 
-    def note_shown(self, tasks: list[Task]) -> None:
-        """Hears of the records in a reply."""
+    def note_shown(self, task: Task) -> None:
+        """Hears of a record in a reply."""
 
     def settle(self) -> None:
         """Carries out the effects of earlier changes. It precedes each step of a handler."""
@@ -64,6 +64,7 @@ class _Parked:
     topics: Iterable[Hashable] = ()
     expiry: Timer | None = None
     is_warned: bool = False
+    is_overdue: bool = False
 
 
 class Server:
@@ -124,9 +125,14 @@ class Server:
         self._outbox.append((peer, wire.encode(message), undelivered))
 
     def _reply(self, peer: bytes, reply: ReplyEnvelope) -> None:
-        data, tasks = wire.encode_reply(reply)
-        self._receiver.note_shown(tasks)
-        self._outbox.append((peer, data, None))
+        """Posts the reply, which for a long one takes several turns."""
+
+        def encode() -> Waiting[None]:
+            pieces = wire.encode_reply(reply, self._receiver.note_shown)
+            data = b"".join((yield from in_slices(str.encode, pieces, Pace(fewest=4))))
+            self._outbox.append((peer, data, None))
+
+        in_turns(self._loop, encode())
 
     def send_early(self, peer: bytes, order: orders.Order) -> bool:
         """Sends before the commit, unless that would overtake what is posted, and says whether it did."""
@@ -212,9 +218,11 @@ class Server:
 
     def _begin(self, parked: _Parked, timeout: float | None) -> None:
         def expire() -> None:
+            # A request that is between two slices may have its answer without a wait.
+            parked.is_overdue = True
             if parked in self._parked:
                 self._unpark(parked)
-                self._fail(parked.peer, parked.id, SupError(Code.TIMEOUT, "the wait timed out"))
+                self._park(parked)
 
         if timeout is not None:
             parked.expiry = self._loop.later(timeout, expire)
@@ -238,10 +246,12 @@ class Server:
         if not parked.topics:
             self._next_turn.append(parked)
             self._continue.set_within(0)
-            return
-        self._parked.add(parked)
-        for topic in parked.topics:
-            self._by_topic[topic][parked] = None
+        elif parked.is_overdue:
+            self._fail(parked.peer, parked.id, SupError(Code.TIMEOUT, "the wait timed out"))
+        else:
+            self._parked.add(parked)
+            for topic in parked.topics:
+                self._by_topic[topic][parked] = None
 
     def _unpark(self, parked: _Parked) -> None:
         self._parked.remove(parked)

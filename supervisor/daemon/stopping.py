@@ -1,13 +1,16 @@
 """Asks for tasks to be stopped: with their descendants, and each before the tasks that it comes after."""
 
-from collections.abc import Collection, Iterable
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.state import StopPlan
-from sup.supervisor.daemon.store.table import Table
+from sup.supervisor.daemon.slices import Waiting, in_slices
+from sup.supervisor.daemon.store.table import SETS_AT_REST, Table
 
 
 def ask_to_stop(table: Table, rows: Iterable[Row], by: str, grace: float | None = None) -> None:
@@ -18,6 +21,26 @@ def ask_to_stop(table: Table, rows: Iterable[Row], by: str, grace: float | None 
 
 def _grace_of(row: Row, grace: float | None) -> float:
     return row.spec.grace_period if grace is None else grace
+
+
+@contextlib.contextmanager
+def changing(table: Table, scheduler: Scheduler, rows: Iterable[Row]) -> Iterator[None]:
+    """Lets these tasks be changed over many turns, as if that took one."""
+    try:
+        with scheduler.setting_aside(rows):
+            yield
+    finally:
+        table.changed_topics.add(SETS_AT_REST)
+
+
+def stop_in_slices(
+    table: Table, scheduler: Scheduler, rows: list[Row], stop: Callable[[list[Row]], None]
+) -> Waiting[None]:
+    """Stops the tasks that have processes first and in one commit, since those may have to stop in order."""
+    with changing(table, scheduler, rows):
+        started = {row: None for row in rows if row.has_processes}
+        stop(list(started))
+        yield from in_slices(stop, ([row] for row in rows if row not in started))
 
 
 def stop_in_order(table: Table, rows: list[Row], by: str, grace: float | None) -> None:

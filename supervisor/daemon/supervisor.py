@@ -17,13 +17,15 @@ from sup.protocol.hosts import FIRST_OWN_NUMBER
 from sup.protocol.messages.control import Kill
 from sup.protocol.messages.daemon import DaemonStatus, GetDaemonStatus, StopDaemon
 from sup.protocol.messages.reports import WorkerMessage
+from sup.protocol.seats import Seats
 from sup.protocol.task import Role, Status, Task
 from sup.protocol.text import shortened
 from sup.protocol.why import new_worker_step
 from sup.protocol.wire import Envelope
 from sup.supervisor.daemon import budgets, children
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
-from sup.supervisor.daemon.children import Batches, tell_parent
+from sup.supervisor.daemon.batches import Batches
+from sup.supervisor.daemon.children import tell_parent
 from sup.supervisor.daemon.gpu_watch import GpuWatch
 from sup.supervisor.daemon.handlers.call import Call, Parts, Runners
 from sup.supervisor.daemon.handlers.routing import dispatch
@@ -154,9 +156,10 @@ class Supervisor:
             lock.write_owner(previous)
             raise
         lock.write_owner(lock.owner)
+        seats = Seats(home.socket, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
         self._server = Server(loop, home.socket, self)
         self._spares = Spares(loop, fork_server, new_fork_server)
-        self._local = LocalRunner(loop, home, table, self._server, self._spares)
+        self._local = LocalRunner(loop, home, table, self._server, self._spares, seats)
         follows_crash = bool(previous.pid) and not previous.stopped
         if is_mirrored := os.path.exists(home.mirror_mark):
             table.last_reserved, table.events.are_mirrored = FIRST_OWN_NUMBER - 1, True
@@ -175,7 +178,7 @@ class Supervisor:
             partial(children.add_setup, table, home),
         )
         self._gpu_watch = GpuWatch(loop, table, self._scheduler.gpus)
-        self._batches = Batches(table)
+        self._batches = Batches(loop, table, self._scheduler)
         self._far_hosts = FarHosts(loop, home, table, self._scheduler)
         self._runners = Runners(self._local, SlurmRunner(loop, home, table), self._far_hosts)
         self._awaited_workers = AwaitedWorkers(loop, self._server, table, self._scheduler, self._runners)
@@ -227,6 +230,7 @@ class Supervisor:
         for row in list(self._table.active.values()):
             stop_replaced(self._table, row)
         take_names(self._table, None)
+        self._batches.recover()
         self._schedule()
         self._alarm.set(0)
         self._loop.later(_RECOVERY_PATIENCE, self._server.open)
@@ -245,8 +249,8 @@ class Supervisor:
         if agent := Call(self._parts, Envelope(op="", caller=token), []).agent:
             self._table.apply(agent, facts.Needs(Need.TOOL))
 
-    def note_shown(self, tasks: list[Task]) -> None:
-        self._local.retire_workers({task.worker_pid for task in tasks if task.worker_pid})
+    def note_shown(self, task: Task) -> None:
+        self._local.note_shown(task)
 
     def settle(self) -> None:
         """Carries out the effects of all changes so far, and of the changes that those lead to."""
@@ -294,6 +298,8 @@ class Supervisor:
                     go_on_stopping(self._table, self._scheduler.running_rows, row)
             case effects.WakeDependents():
                 self._scheduler.wake_dependents(row)
+            case effects.Forget():
+                self._scheduler.forget(row)
             case effects.NoteRateLimit():
                 self._scheduler.note_rate_limit(row)
             case effects.TakeName():
@@ -322,6 +328,7 @@ class Supervisor:
     def _finish_turn(self) -> None:
         """Stores what has changed, and then announces it."""
         self._leave_if_home_is_gone()
+        self._scheduler.take_from_backlog()
         self._schedule()
         # Requests wait for the recovery, since the first may ask for a task whose fate is not known yet.
         if not self._server.is_open and self._local.is_up_to_date:

@@ -210,7 +210,9 @@ class ToolRun:
 
     def _list(self, status: str | None = None) -> ToolReply:
         statuses = [word.strip() for word in status.split(",")] if status else None
-        listing = queries.listing(self._connection, _LISTED, _LISTED, status=statuses)
+        query = queries.limited(queries.matching(status=statuses), _LISTED)
+        query.with_total = True
+        listing = queries.listing(self._connection, query, _LISTED)
         return replies.table(listing.tasks, listing.more)
 
     def _send(self, task_id: str, text: str) -> ToolReply:

@@ -7,6 +7,7 @@ import time
 from sup.protocol.errors import Code, SupError
 from sup.protocol.events import Event
 from sup.protocol.messages.groups import ListGroups
+from sup.protocol.messages.queries import ListTasks
 from sup.protocol.messages.waiting import Changes
 from sup.protocol.task import DELIVERING, Task, task_number
 from sup.supervisor.client import queries
@@ -28,7 +29,7 @@ _SHORTEST_REST, _LONGEST_REST = 0.1, 2.0
 
 def _read_table(connection: Connection, wanted: set[str]) -> list[Task]:
     """Reads the live tasks and the latest, and those that are wanted however long ago they ended."""
-    tasks = queries.listing(connection, None, ENDED_TASKS, with_needs=True).tasks
+    tasks = queries.listing(connection, ListTasks(ended_limit=ENDED_TASKS, with_needs=True)).tasks
     missing = set(filter(task_number, wanted)) - {task.id for task in tasks}
     return tasks + [task for id in missing if (task := queries.find(connection, id))]
 

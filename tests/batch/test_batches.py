@@ -120,12 +120,12 @@ def test_a_crash_before_or_after_the_commit_queues_it_once(sup, monkeypatch, mod
 # This holds a batch up once its rows are laid out, and makes a file with its first number.
 STALL = """
 from sup.supervisor.daemon.handlers import batch
-def in_slices(work, items, original=batch._in_slices):
-    yield from original(work, items)
+def in_slices(work, items, pace=None, original=batch.in_slices):
+    yield from original(work, items, pace)
     while items[0] and not os.path.exists({go!r}):
         open({go!r} + f".{{items[0]}}", "w").close()
         yield []
-batch._in_slices = in_slices
+batch.in_slices = in_slices
 """
 
 

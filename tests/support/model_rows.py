@@ -105,6 +105,9 @@ class Queue:
             yield row
 
     def stand_in(self, row, number):
+        return self.latest(number)
+
+    def latest(self, number):
         return (number in self.rows and self.rows[number].state.replaced_by) or number
 
     def apply(self, row, fact):
@@ -126,14 +129,17 @@ class Queue:
                     self.scheduler.withdraw(row, status)
                 case row, effects.WakeDependents():
                     self.scheduler.wake_dependents(row)
+                case row, effects.Forget():
+                    self.scheduler.forget(row)
                 case row, effects.Launch():
                     self.launched.append(row.number)
 
     def settle(self):
         while True:
             self.carry_out_effects()
+            self.scheduler.take_from_backlog()
             self.scheduler.run()
-            if not self._effects:
+            if not self._effects and self.scheduler.seconds_until_due() != 0:
                 return
 
     def submit(self, after=(), parent=None, **options):

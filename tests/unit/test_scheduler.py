@@ -42,7 +42,7 @@ def test_a_paused_group_starts_nothing_until_it_is_resumed():
     row = queue.submit(group="gpu")
     assert row.task.detail == "waiting: group gpu is paused"
     group.is_paused = False
-    queue.scheduler.review_group(group, lift_hold=True)
+    queue.scheduler.review_group(group)
     queue.settle()
     assert queue.running == [row]
 
@@ -145,10 +145,11 @@ def test_a_reboot_holds_the_queue_until_its_group_is_resumed():
     queue.restart_supervisor()
     queue.apply(running, facts.Gone())
     group = queue.scheduler.groups.by_name["gpu"]
-    for lift_hold in (False, True):
-        queue.settle()
-        assert queued.task.detail.startswith("held since the machine restarted")
-        queue.scheduler.review_group(group, lift_hold)
+    queue.scheduler.review_group(group)
+    queue.settle()
+    assert queued.task.detail.startswith("held since the machine restarted")
+    assert queue.scheduler.queued_in("gpu") == [queued]
+    queue.scheduler.lift_hold(queued)
     queue.settle()
     assert queue.running == [queued]
 

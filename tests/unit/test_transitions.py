@@ -47,7 +47,7 @@ from sup.supervisor.daemon.model.transitions import ImpossibleFact, advance
 FACTS = {
     "scheduled": facts.Scheduled(Slot(0)),
     "kept_waiting": facts.KeptWaiting("waiting"),
-    "dependency_done": facts.DependencyCompleted(7),
+    "dependency_done": facts.DependenciesCompleted(frozenset({7})),
     "dependency_failed": facts.DependencyFailed(7, "was removed"),
     "dependency_replaced": facts.DependencyReplaced(7, 8),
     "replaced": facts.Replaced(8),
@@ -97,7 +97,7 @@ GRID = """
 fact                queued     starting   running    paused     restarting leftovers  ended      sent       far
 scheduled           starting   -          -          -          -          -          -          -          -
 kept_waiting        =          -          -          -          -          -          -          -          -
-dependency_done     =          -          -          -          -          -          -          -          -
+dependency_done     =          -          -          -          -          -          =          -          -
 dependency_failed   ended      -          -          -          -          -          -          -          -
 dependency_replaced =          -          -          -          -          -          -          -          -
 replaced            =          =          =          =          =          =          =          =          =

@@ -14,6 +14,7 @@ from repositories import shell
 
 from sup.protocol.jobspec import checked
 from sup.protocol.launching import own_program
+from sup.protocol.messages.queries import ListTasks
 from sup.protocol.messages.submit import NoteDelivered, RunCheck
 from sup.supervisor.client.daemon import daemon_status
 from sup.supervisor.client.queries import listing, select_all
@@ -55,8 +56,9 @@ def test_a_failure_is_the_next_prompt_until_the_check_passes_or_the_runs_are_use
     told = [event["id"] for event in sup.client.events(0, follow=False) if event.get("notification")]
     assert sorted(told) == [task.id, behind.id, hopeless.id]
     assert {each.id for each in sup.client.tasks(group="one")} == {task.id, behind.id}
-    assert [listing(sup.connection, 0, 0, **only).more for only in ({}, {"status": "failed"})] == [3, 1]
-    assert listing(sup.connection, None, None).more == 0
+    queries = [ListTasks(status=only, ended_limit=0, with_total=True) for only in (None, ["failed"])]
+    assert [listing(sup.connection, query, 0).more for query in queries] == [3, 1]
+    assert listing(sup.connection, ListTasks(with_total=True)).more == 0
     sup.client.remove(hopeless)
     assert sup.client.clean() == [behind.id]
     assert len(sup.client.tasks()) == 3

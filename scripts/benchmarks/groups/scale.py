@@ -10,6 +10,7 @@ from benchmarks.homes import SUP, private_home
 from benchmarks.report import Measure
 from benchmarks.timing import Trial, command, medians
 from sup.protocol.home import Home
+from sup.protocol.messages.queries import ListTasks
 from sup.supervisor import Client
 from sup.supervisor.client.queries import listing
 
@@ -19,7 +20,7 @@ _COPIES = (
     """INSERT INTO tasks SELECT n, name, type, queue, cwd, replace(search, 'task_1', 'task_' || n), environment,
         parent, status, active, strftime('%Y-%m-%dT%H:%M:%fZ', ended_at, -n || ' seconds'),
         :count + 2 - n, auxiliary, host, far_key, state, replaced, reported, service, submitted_from,
-        needs_user
+        needs_user, priority, replace(record, 'task_1', 'task_' || n)
         FROM copies, tasks WHERE number = 1""",
     "INSERT INTO specs SELECT n, origin, spec FROM copies, specs WHERE number = 1",
     """INSERT INTO events SELECT (n - 1) * last + seq, json_set(event, '$.seq', (n - 1) * last + seq,
@@ -64,7 +65,7 @@ def fill_history(client: Client, count: int) -> None:
     for number in range(2, count + 1):
         os.mkdir(home.task_directory(number))
     if (
-        listing(client._connection, 1, 1).more + 1 != count
+        listing(client._connection, ListTasks(ended_limit=1, with_total=True)).more + 1 != count
         or client.get(f"task_{count}").status != "completed"
     ):
         raise RuntimeError("the supervisor does not see the copied tasks; has the table changed?")

@@ -11,7 +11,8 @@ from typing import Annotated
 import typer
 
 from sup.protocol.errors import SupError
-from sup.protocol.task import LIVE, Status
+from sup.protocol.messages.queries import ListIds
+from sup.protocol.task import Status
 from sup.protocol.text import fit
 from sup.protocol.units import format_size
 from sup.supervisor.cli.parameters import (
@@ -25,7 +26,7 @@ from sup.supervisor.cli.parameters import (
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, wants_colour
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
-from sup.supervisor.client.queries import Listing, count_tasks
+from sup.supervisor.client.queries import Listing
 from sup.supervisor.display.needs import by_urgency, total_words
 from sup.supervisor.display.table import nested, table_lines
 from sup.supervisor.display.wording import count_words
@@ -72,44 +73,46 @@ def tasks(
     """
     refuse_together(watch=watch, quiet=quiet, json=json)
     is_whole = everything or json or quiet or limit is not None
-    ended_limit = limit if is_whole else _ENDED_SHOWN
     connection, with_words = Connection(), (task_type or "").lower() == "agent"
+    query = queries.matching(
+        status=statuses_of(status),
+        type=task_type,
+        under="." if here else None,
+        search=search,
+        group=group,
+        on=on,
+    )
+    query = queries.limited(query, limit, live)
+    if quiet:
+        ids, warning = connection.call(ListIds(query))
+        _warn(warning)
+        print("".join(id + "\n" for id in ids[:limit]), end="")
+        return
+    query.with_total, query.with_counts = not json, is_terminal() and not json
+    if not (is_whole or live):
+        query.ended_limit, query.folds, query.with_needs = _ENDED_SHOWN, not search, True
+    if is_terminal() and not is_whole:
+        query.queued_limit = (
+            _QUEUED_SHOWN  # A script takes each line for a task, so it gets every queued one.
+        )
 
     def fetch() -> Listing:
-        listing = queries.listing(
-            connection,
-            None if live else limit,
-            0 if live else ended_limit,
-            status=statuses_of(status),
-            type=task_type,
-            under="." if here else None,
-            search=search,
-            group=group,
-            on=on,
-            # A script takes each line for a task, so it gets every queued one.
-            queued_limit=_QUEUED_SHOWN if is_terminal() and not is_whole else None,
-            with_counts=is_terminal(),
-            folds=not (is_whole or live or search),
-            with_needs=not (is_whole or live),
-        )
-        if live:
-            shown = listing.tasks[:limit]
-            counts = {status: count for status, count in listing.counts.items() if status in LIVE}
-            more = count_tasks(listing.tasks[len(shown) :])
-            listing = listing._replace(tasks=shown, more=more, counts=counts)
+        listing = queries.listing(connection, query, limit)
         return listing if is_whole else listing._replace(tasks=by_urgency(listing.tasks))
 
     listing = fetch()
-    for warning in (listing.warning or "").splitlines():
-        complain(warning)
+    _warn(listing.warning)
     if watch:
         watch_table(connection, fetch, with_words)
     elif json:
         print_json(listing.tasks)
-    elif quiet:
-        print("".join(task.id + "\n" for task in listing.tasks), end="")
     else:
         print("\n".join(listing_lines(listing, with_words=with_words)))
+
+
+def _warn(warnings: str | None) -> None:
+    for warning in (warnings or "").splitlines():
+        complain(warning)
 
 
 def listing_lines(

@@ -15,7 +15,7 @@ from sup.protocol.units import format_size
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.model.groups import Group
-from sup.supervisor.daemon.model.row import Origin, Row
+from sup.supervisor.daemon.model.row import MOST_DEPENDENCIES, Origin, Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.names import in_the_way, is_same_job
@@ -26,7 +26,6 @@ from sup.supervisor.daemon.store.rows import Environment, NewRows
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 # The end of each dependency rewrites the row, which lists them all.
-_MOST_DEPENDENCIES = 1000
 _LEAST_FREE_SPACE = 128 * 1024
 
 
@@ -114,10 +113,10 @@ def new_row(call: Call, number: int, spec: JobSpec, environment: Environment, pa
         if starter and starter.state.stop:
             raise SupError(Code.WRONG_STATE, f"{starter.id} is being killed, and may start no more tasks")
     parent = parent or caller
-    if len(spec.after) > _MOST_DEPENDENCIES:
+    if len(spec.after) > MOST_DEPENDENCIES:
         raise SupError(
             Code.LIMIT,
-            f"a task may come after at most {_MOST_DEPENDENCIES} others; "
+            f"a task may come after at most {MOST_DEPENDENCIES} others; "
             "put those in a group, and begin its command with `sup wait --group NAME &&`",
         )
     origin = Origin(

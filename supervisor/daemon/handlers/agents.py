@@ -32,7 +32,7 @@ from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Conversation, Draining
-from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.slices import Waiting
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.supervisor.daemon.store.table import NEW_PERMISSION_REQUEST
 

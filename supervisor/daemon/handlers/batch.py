@@ -1,9 +1,6 @@
 """Queues a batch."""
 
-import time
-from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TypeVar
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.gpus import VISIBLE_VARIABLE
@@ -33,17 +30,15 @@ from sup.supervisor.daemon.model.scheduler import likely_wait
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.names import in_doubt, take_names
 from sup.supervisor.daemon.runners.local.directories import free_numbers
-from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.queries import rows_between
+from sup.supervisor.daemon.slices import Pace, Waiting, in_slices
+from sup.supervisor.daemon.store.queries import numbers_between
 from sup.supervisor.daemon.store.rows import Environment, NewRows
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
-# The loop gets a turn after this many seconds of work on a batch.
-_SLICE = 0.02
-_ENQUEUED_AT_ONCE = 500
+_AWAITED_AT_MOST = 500
+# Most of the work on such a task follows its slice.
+_ENQUEUED_AT_ONCE = 100
 _PAGE = 500
-
-_Item = TypeVar("_Item")
 
 
 @handles(SubmitBatch)
@@ -52,7 +47,7 @@ def submit_batch(call: Call, request: SubmitBatch) -> Waiting[BatchQueued]:
     since = 0 if _stored_before(call) else call.table.events.committed_seq
     batch = _stored_before(call) or (yield from _Submission(call, request).store())
     # Only those that start at once are waited for, or a quick batch would be waited out.
-    first = [call.table.get(number) for number in batch.numbers[:_ENQUEUED_AT_ONCE]]
+    first = [call.table.get(number) for number in batch.numbers[:_AWAITED_AT_MOST]]
     yield from until_started(call, [row for row in first if row and (row.has_processes or row.is_agent)])
     if request.template.job.host:
         # Once the host has them all, the caller's machine may go away.
@@ -71,15 +66,6 @@ def _stored_before(call: Call) -> Batch | None:
 
 def _own_group(first: int) -> str:
     return f"batch-{first}"
-
-
-def _in_slices(work: Callable[[_Item], None], items: Iterable[_Item]) -> Waiting[None]:
-    began = time.monotonic()
-    for item in items:
-        work(item)
-        if time.monotonic() - began > _SLICE:
-            yield []
-            began = time.monotonic()
 
 
 class _Submission:
@@ -127,25 +113,27 @@ class _Submission:
         if (name := self._template.job.group) is not None:
             check_group(name)
         self._group(_own_group(0))  # What is wrong with the group is said before any work is done.
-        yield from _in_slices(self._fill, range(count))
+        yield from in_slices(self._fill, range(count))
         self._check_names()
         batch = self._reserve(count)
         group, prepared = (
             self._group(_own_group(batch.first)),
             NewRows([environment for _, environment in self._completed.values()]),
         )
-        yield from _in_slices(lambda number: prepared.add(self._row(number, batch, group)), batch.numbers)
+        yield from in_slices(lambda number: prepared.add(self._row(number, batch, group)), batch.numbers)
         yield []
         # A client whose connection broke may have sent the request again meanwhile.
         if earlier := _stored_before(call):
             return earlier
         self._commit(batch, prepared)
-        for start in range(0, count, _ENQUEUED_AT_ONCE):
-            for row in prepared.rows[start : start + _ENQUEUED_AT_ONCE]:
-                call.scheduler.enqueue(row)
-            take_names(call.table, batch.numbers[start : start + _ENQUEUED_AT_ONCE])
-            yield []
+        yield from in_slices(self._enqueue, prepared.rows, Pace(most=_ENQUEUED_AT_ONCE))
+        yield []
         return batch
+
+    def _enqueue(self, row: Row) -> None:
+        self._call.scheduler.enqueue(row)
+        if row.name:
+            take_names(self._call.table, range(row.number, row.number + 1))
 
     def _fill(self, index: int) -> None:
         line, places = self._request.lines[index], self._request.places
@@ -279,7 +267,6 @@ class _Submission:
 
 
 @handles(ListBatch)
-def list_batch(call: Call, request: ListBatch) -> list[Task]:
+def list_batch(call: Call, request: ListBatch) -> Waiting[list[Task]]:
     first, last = max(request.batch.first, request.after + 1), request.batch.last
-    rows = rows_between(call.table, first, last, _PAGE)
-    return [row.task for row in rows]
+    return call.records_by_number(numbers_between(call.table, first, last, _PAGE))

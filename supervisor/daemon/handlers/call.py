@@ -1,7 +1,7 @@
 """Gives a handler the context of its request: who sent it, under which settings, and which rows it means."""
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,10 +12,10 @@ from sup.protocol.messages import orders
 from sup.protocol.messages.daemon import DaemonStatus
 from sup.protocol.messages.queries import Near
 from sup.protocol.messages.reports import Answer
-from sup.protocol.task import Status, task_id, task_number
+from sup.protocol.task import Status, Task, task_id, task_number
 from sup.protocol.text import likely, shortened
 from sup.protocol.wire import Envelope
-from sup.supervisor.daemon.children import Batches
+from sup.supervisor.daemon.batches import Batches
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.old_workers import refusal_for
 from sup.supervisor.daemon.model.row import Row
@@ -24,11 +24,11 @@ from sup.supervisor.daemon.runners import Runner
 from sup.supervisor.daemon.runners.far.runner import FarHosts
 from sup.supervisor.daemon.runners.local.runner import LocalRunner
 from sup.supervisor.daemon.runners.slurm.runner import SlurmRunner
-from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.settings import Settings, load_settings
+from sup.supervisor.daemon.slices import Waiting, in_slices
 from sup.supervisor.daemon.store.queries import has_far_rows_in, recent_names
 from sup.supervisor.daemon.store.side_tables import ReplayStep
-from sup.supervisor.daemon.store.table import NEW_UNMET_NEED, Table
+from sup.supervisor.daemon.store.table import NEW_UNMET_NEED, SETS_AT_REST, Table
 
 
 class Runners(NamedTuple):
@@ -225,10 +225,17 @@ class Call:
         self.check_may_change(row)
         return row
 
-    def targets_or_errors(self, references: list[str]) -> tuple[list[Row], list[Fault]]:
+    def numbers_of(self, references: list[str]) -> Waiting[list[int | None]]:
+        """Does what `targets` does, but loads no row for an id, and so gives a number even if it has no task."""
+        numbers = yield from in_slices(task_number, references)
+        return numbers if all(numbers) else [row.number if row else None for row in self.targets(references)]
+
+    def targets_or_errors(self, references: list[str]) -> Waiting[tuple[list[Row], list[Fault]]]:
         """Finds the rows that a request may change, and gives an error for each other reference."""
         rows, errors = [], []
-        for reference, row in zip(references, self.targets(references), strict=True):
+
+        def take(pair: tuple[str, int | None]) -> None:
+            reference, row = pair[0], self.table.get(pair[1])
             try:
                 if row is None:
                     raise self.unknown_task(reference)
@@ -236,7 +243,28 @@ class Call:
                 rows.append(row)
             except SupError as error:
                 errors.append(Fault.of(error))
+
+        yield from in_slices(take, zip(references, (yield from self.numbers_of(references)), strict=True))
         return rows, errors
+
+    def record_of(self, row: Row) -> Task:
+        """Gives a record for a reply that may be sent turns later, when the worker could have another task."""
+        self.parts.runners.local.note_shown(task := row.task)
+        return task
+
+    def records_by_number(self, numbers: Iterable[int]) -> Waiting[list[Task]]:
+        """Leaves out a task that is removed meanwhile."""
+
+        def record(number: int) -> Task | None:
+            row = self.table.active.get(number)
+            return self.record_of(row) if row else self.table.ended_record(number)
+
+        return list(filter(None, (yield from in_slices(record, numbers))))
+
+    def until_at_rest(self, group: str | None) -> Waiting[None]:
+        """Waits for a kill or a restart of many tasks in the group, of which a selection would see only a part."""
+        while self.scheduler.has_set_aside(group):
+            yield [SETS_AT_REST]
 
     def check_group(self, name: str | None) -> None:
         """Raises unless this machine or some host has a group of this name, as a selection needs."""
@@ -246,23 +274,24 @@ class Call:
         if not has_far_rows_in(self.table, name):
             self.scheduler.groups.named(name, "make it with `sup group NAME --parallel N`")
 
-    def select_all(self, wanted: Callable[[Row], bool], group: str | None) -> list[Row]:
-        """Finds the active rows that `--all` or `--group` means, which are never the caller's own lineage.
+    def select_all(self, wanted: Callable[[Row], bool], group: str | None) -> Waiting[list[int]]:
+        """Finds the active tasks that `--all` or `--group` means, which are never the caller's own lineage.
 
         A live check or setup is left out, since a wait or a kill reaches it through its task.
         """
         self.check_group(group)
-        rows = self.choose_once(
-            lambda: [
-                row
-                for _, row in sorted(self.table.active.items())
-                if wanted(row)
-                and group in (None, row.group)
+        yield from self.until_at_rest(group)
+        if (numbers := self.table.replays.recall(self.id, ReplayStep.CHOSEN)) is None:
+            numbers = [
+                number
+                for number, row in self.table.active.items()
+                if group in (None, row.group)
+                and wanted(row)
                 and row not in self.lineage
                 and not (row.is_auxiliary and row.is_live)
             ]
-        )
-        return [row for row in rows if row]
+            self.table.replays.remember(self.id, ReplayStep.CHOSEN, numbers)
+        return sorted(filter(None, numbers))
 
     def waits_for(self, rows: list[Row]) -> None:
         """Tells the scheduler that the caller waits for these tasks, so that it can lend them its slot."""

@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sup.protocol.agent.options import MAIN_KEYS, PREFIX
 from sup.protocol.errors import TASK, Code, Fault, SupError, as_still_possible, check_started
@@ -39,8 +40,8 @@ from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued
 from sup.supervisor.daemon.runners.far.host import FarHost
-from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.stopping import stop_in_order
+from sup.supervisor.daemon.slices import Waiting, in_slices
+from sup.supervisor.daemon.stopping import stop_in_order, stop_in_slices
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.supervisor.daemon.tallies import note_new_check
 
@@ -175,15 +176,32 @@ def _check_base64(data: str) -> str:
     return data
 
 
+class _Before(NamedTuple):
+    """Holds how a kill found a task."""
+
+    was_live: bool
+    leftovers: int
+
+
 @handles(Kill)
 def kill(call: Call, request: Kill) -> Waiting[Killed]:
     grace = None if request.grace is None else parse_duration(request.grace)
-    chosen, errors = call.targets_or_errors(request.ids)
+    chosen, errors = yield from call.targets_or_errors(request.ids)
     family, named = call.table.with_descendants(chosen), set(chosen)
-    errors += [Fault.of(error) for row in family if (error := _out_of_reach(call, row))]
-    family = [row for row in family if not _out_of_reach(call, row)]
-    before = {row: (row.is_live, row.state.leftovers) for row in family if row.is_active or row in named}
-    stop_in_order(call.table, family, call.asker, grace)
+    found: dict[Row, _Before] = {}
+
+    def stop(rows: list[Row]) -> None:
+        faults = {row: Fault.of(error) for row in rows if (error := _out_of_reach(call, row))}
+        errors.extend(faults.values())
+        rows = [row for row in rows if row not in faults]
+        found.update(
+            {row: _Before(row.is_live, row.state.leftovers) for row in rows if row.is_active or row in named}
+        )
+        stop_in_order(call.table, rows, call.asker, grace)
+
+    yield from stop_in_slices(call.table, call.scheduler, family, stop)
+    before = {row: found[row] for row in family if row in found}
+    family = [row for row in before if row.is_active]
     for host, rows in by_host(call, family).items():
         if unconfirmed := (yield from _await_confirmation(host, rows)):
             errors.append(_not_confirmed(host, unconfirmed))
@@ -199,14 +217,20 @@ def kill(call: Call, request: Kill) -> Waiting[Killed]:
                 before.pop(row, None)
                 break
             yield [row]
-    stopped = [
-        KilledTask(row.task, was_live, leftovers, list(row.state.survivors))
-        for row, (was_live, leftovers) in before.items()
-        if row in named or row.state.survivors or not (row.is_auxiliary and was_live)
-    ]
-    # What had ended by itself was not reported by this kill, unless it was named.
-    call.table.note_reported(row for row, (was_live, _) in before.items() if was_live or row in named)
-    return Killed(stopped, errors)
+
+    def describe(row: Row) -> KilledTask | None:
+        was_live, leftovers = before[row]
+        # What had ended by itself was not reported by this kill, unless it was named.
+        if was_live or row in named:
+            call.table.note_reported(row.number, row.state.attempt)
+        is_listed = row in named or row.state.survivors or not (row.is_auxiliary and was_live)
+        return (
+            KilledTask(call.record_of(row), was_live, leftovers, list(row.state.survivors))
+            if is_listed
+            else None
+        )
+
+    return Killed(list(filter(None, (yield from in_slices(describe, before)))), errors)
 
 
 def _await_confirmation(host: FarHost, rows: list[Row]) -> Waiting[list[Row]]:

@@ -14,7 +14,7 @@ from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import ask, handles
 from sup.supervisor.daemon.model.gpus import capacity_for
 from sup.supervisor.daemon.model.groups import Group
-from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.slices import Waiting, in_slices
 from sup.supervisor.daemon.store.queries import Filter, count_statuses
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
@@ -64,7 +64,9 @@ def _change_far_group(call: Call, request: ChangeGroup, name: str) -> Waiting[Gr
     if request.parallel is not None or request.paused is not None:
         call.forbid_agents("change a group")
         # Some of its tasks may be held here, before they have reached the host.
-        has_released = request.paused is False and call.scheduler.lift_holds(name, request.name)
+        here = call.scheduler.queued_in(request.name) if request.paused is False else []
+        has_released = bool(here := [row for row in here if row.spec.host == name])
+        yield from in_slices(call.scheduler.lift_hold, here)
         try:
             yield from ask(call, host, replace(request, host=None))
         except SupError as error:
@@ -94,7 +96,9 @@ def change_group(call: Call, request: ChangeGroup) -> Waiting[GroupStatus]:
         group.is_paused = group.is_paused if paused is None else paused
         known.by_name[group.name] = group
         store_group(call, group)
-        call.scheduler.review_group(group, lift_hold=paused is False)
+        call.scheduler.review_group(group)
+        if paused is False:
+            yield from in_slices(call.scheduler.lift_hold, call.scheduler.queued_in(group.name))
         # This gives the loop a turn, in which the scheduler acts on the change.
         yield []
     return _statuses(call, [group.settings])[0]

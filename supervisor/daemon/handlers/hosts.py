@@ -29,7 +29,7 @@ from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.runners.far.host import FarHost
-from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.slices import Waiting
 from sup.supervisor.daemon.store.side_tables import ReplayStep, StoredHost
 
 _MOST_HOSTS = 100

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
+from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import LOCAL
 from sup.protocol.messages.daemon import DaemonStatus, GetDaemonStatus, StopDaemon
@@ -14,13 +16,16 @@ from sup.protocol.messages.queries import (
     GetCaller,
     GetDetails,
     ListAllProcesses,
+    ListIds,
     ListProcesses,
     ListTasks,
+    ListWords,
     MarkSeen,
     ProcessInfo,
     Select,
     SelectAll,
     TaskDetails,
+    TaskIds,
     TaskPage,
 )
 from sup.protocol.task import (
@@ -34,7 +39,7 @@ from sup.protocol.task import (
     task_id,
     task_number,
 )
-from sup.protocol.text import counted, suggestion
+from sup.protocol.text import counted, suggestion, visible
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
@@ -43,22 +48,31 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
 from sup.supervisor.daemon.runners.local.directories import set_aside_other_task
 from sup.supervisor.daemon.settings import load_settings
+from sup.supervisor.daemon.slices import Waiting, in_slices
 from sup.supervisor.daemon.store.queries import (
     Filter,
+    StoredRecord,
     count_rows,
     count_statuses,
     end_order,
-    ended_in_set,
-    ended_rows,
+    ended_numbers,
     failed_auxiliaries,
+    first_queued,
     has_rows_of_host,
-    live_rows,
+    live_numbers,
     matching_numbers,
+    reported_before,
     rows_in_need,
+    started_numbers,
+    stored_records,
+    words_for,
 )
+from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.allowance import shortfalls
 
 _PAGE = 1000
+# Tab offers so many of the queued tasks, and so many of the ended ones.
+_OFFERED = 30
 
 
 @handles(Get)
@@ -111,66 +125,103 @@ def details_of(call: Call, row: Row) -> TaskDetails:
 
 
 @handles(SelectAll)
-def select_all(call: Call, request: SelectAll) -> list[str]:
+def select_all(call: Call, request: SelectAll) -> Waiting[list[str]]:
     def is_meant(row: Row) -> bool:
         if request.is_local and row.spec.host:
             return False
-        return (row.is_live or request.with_leftovers) and call.may_change(row)
+        return (request.with_leftovers or row.is_live) and call.may_change(row)
 
-    return [row.id for row in call.select_all(is_meant, request.group)]
+    return list(map(task_id, (yield from call.select_all(is_meant, request.group))))
 
 
 @handles(MarkSeen)
-def mark_seen(call: Call, request: MarkSeen) -> None:
-    # A viewer need not hear that the task was removed meanwhile.
-    for row in filter(None, map(call.table.find, request.ids)):
-        call.table.apply(row, facts.Seen())
+def mark_seen(call: Call, request: MarkSeen) -> Waiting[None]:
+    def mark(reference: str) -> None:
+        # A viewer need not hear that the task was removed meanwhile.
+        if row := call.table.find(reference):
+            call.table.apply(row, facts.Seen())
+
+    yield from in_slices(mark, request.ids)
+
+
+def _filter_of(call: Call, query: ListTasks) -> Filter:
+    return replace(
+        filter_for(call, query.group, query.status),
+        type=None if query.type is None else _choice("type", query.type, ["shell", "agent"]),
+        under=query.under,
+        search=query.search,
+        host=_known_host(call, query.host),
+        is_live=query.is_live,
+    )
+
+
+def _warning(call: Call) -> str | None:
+    return "\n".join(filter(None, [_fault_in_settings(call), *call.parts.warnings()])) or None
+
+
+@handles(ListIds)
+def list_ids(call: Call, request: ListIds) -> TaskIds:
+    query, wanted = request.query, _filter_of(call, request.query)
+    live, ended = (
+        live_numbers(call.table, wanted, query.live_limit),
+        ended_numbers(call.table, wanted, query.ended_limit),
+    )
+    return TaskIds(list(map(task_id, live + ended)), _warning(call))
+
+
+@handles(ListWords)
+def list_words(call: Call, request: ListWords) -> list[str]:
+    table, wanted = call.table, Filter(prefix=visible(request.prefix))
+    numbers = started_numbers(table, wanted) + first_queued(table, wanted, _OFFERED)
+    numbers += ended_numbers(table, wanted, _OFFERED if request.with_ended else 0)
+    return words_for(table, numbers)
 
 
 @handles(ListTasks)
-def list_tasks(call: Call, request: ListTasks) -> TaskPage:
-    wanted = replace(
-        filter_for(call, request.group, request.status),
-        type=None if request.type is None else _choice("type", request.type, ["shell", "agent"]),
-        under=request.under,
-        search=request.search,
-        host=_known_host(call, request.host),
-    )
+def list_tasks(call: Call, request: ListTasks) -> Waiting[TaskPage]:
+    """Chooses all tasks in one turn, so that one which ends meanwhile is neither missed nor listed twice."""
+    table, wanted = call.table, _filter_of(call, request)
     size = _PAGE if request.ended_limit is None else max(min(request.ended_limit, _PAGE), 0)
-    rows = (
-        _unfolded_rows(call, wanted, size)
-        if request.folds
-        else ended_rows(call.table, wanted, request.before, size)
-    )
-    ended = [row.task for row in rows]
-    end = end_order(call.table, rows[-1]) if rows and len(rows) == size else None
-    if request.before:
-        return TaskPage(ended, end, live=[], total=0, warning=None)
-    live, folded = _folded(live_rows(call.table, wanted), request.queued_limit)
-    counts = sum(count_statuses(call.table, wanted).values() if request.with_counts else [], Counter[str]())
-    total = count_rows(call.table, wanted)
-    warning = "\n".join(filter(None, [_fault_in_settings(call), *call.parts.warnings()]))
-    listed = set(rows)
-    beyond = (
-        [row.task for row in rows_in_need(call.table, wanted) if row not in listed]
-        if request.with_needs
-        else []
-    )
     if request.folds:
-        undone = (task for task in (*live, *ended, *beyond) if not task.is_past_its_checks)
+        stored = [StoredRecord(row.number, 0, None) for row in _unfolded_rows(call, wanted, size)]
+    else:
+        stored = stored_records(table, wanted, request.before, size)
+    page = TaskPage([], stored[-1].end_order or None if stored and len(stored) == size else None, [], 0, None)
+    live, beyond = list[int](), list[int]()
+    if not request.before:
+        page.warning, page.total = _warning(call), count_rows(table, wanted) if request.with_total else 0
+        live, page.folded = _live_and_folded(table, wanted, request)
+        if request.with_counts:
+            page.counts = dict(sum(count_statuses(table, wanted).values(), Counter[str]()))
+        if request.with_needs:
+            listed = {each.number for each in stored}
+            beyond = [row.number for row in rows_in_need(table, wanted) if row.number not in listed]
+    page.ended_texts = list(filter(None, (yield from in_slices(partial(_text_of, call), stored))))
+    page.live = yield from call.records_by_number(live)
+    page.beyond_limit = yield from call.records_by_number(beyond)
+    if request.folds:
+        undone = (
+            task for task in (*page.live, *page.ended, *page.beyond_limit) if not task.is_past_its_checks
+        )
         numbers = filter(None, (task_number(task.id) for task in undone))
-        beyond += [row.task for row in failed_auxiliaries(call.table, wanted, numbers)]
-    return TaskPage(ended, end, live, total, warning or None, folded, dict(counts), beyond)
+        page.beyond_limit += [row.task for row in failed_auxiliaries(table, wanted, numbers)]
+    return page
+
+
+def _text_of(call: Call, stored: StoredRecord) -> str | None:
+    if stored.text and stored.text.isascii():
+        return stored.text.decode()
+    return codec.encode(call.record_of(row)) if (row := call.table.get(stored.number)) else None
 
 
 def _unfolded_rows(call: Call, wanted: Filter, size: int) -> list[Row]:
     """Gives the latest ended matches that are no check or setup, and no merge or push that is settled."""
 
     def latest_first() -> Iterator[Row]:
-        before = None
-        while page := ended_rows(call.table, replace(wanted, with_auxiliaries=False), before, size):
+        before, plain = None, replace(wanted, with_auxiliaries=False)
+        while page := list(filter(None, map(call.table.get, ended_numbers(call.table, plain, size, before)))):
             yield from page
-            before = end_order(call.table, page[-1])
+            before = end_order(call.table, page[-1].number)
 
     settled = SettledDeliveries()
     return list(
@@ -178,16 +229,16 @@ def _unfolded_rows(call: Call, wanted: Filter, size: int) -> list[Row]:
     )
 
 
-def _folded(rows: list[Row], queued_limit: int | None) -> tuple[list[Task], int]:
-    """Gives the records to list, and the number of queued tasks that are left out."""
-    if queued_limit is None:
-        return [row.task for row in rows], 0
-    started: list[Row] = []
-    queued: list[Row] = []
-    for row in rows:
-        (queued if row.status == Status.QUEUED else started).append(row)
-    first = sorted(queued, key=lambda row: -row.priority)[:queued_limit]
-    return [row.task for row in started + first], len(queued) - len(first)
+def _live_and_folded(table: Table, wanted: Filter, request: ListTasks) -> tuple[list[int], int]:
+    """Gives the live tasks to list, and the number of queued ones that `queued_limit` leaves out."""
+    if request.queued_limit is None:
+        return live_numbers(table, wanted, request.live_limit), 0
+    first = first_queued(table, wanted, request.queued_limit)
+    queued = (
+        count_rows(table, replace(wanted, statuses=frozenset({Status.QUEUED}), asking=())) if first else 0
+    )
+    shown = sum(not row.is_auxiliary for row in map(table.active.get, first) if row)
+    return started_numbers(table, wanted) + first, queued - shown
 
 
 def _known_host(call: Call, name: str | None) -> str | None:
@@ -206,38 +257,39 @@ def filter_for(call: Call, group: str | None, status: list[str] | None) -> Filte
 
 
 @handles(Select)
-def select(call: Call, request: Select) -> list[str]:
+def select(call: Call, request: Select) -> Waiting[list[str]]:
+    yield from call.until_at_rest(request.group)
     own = {row.number for row in call.lineage}
     wanted = replace(
         filter_for(call, request.group, request.status), with_replaced=request.purpose == "remove"
     )
     numbers = [number for number in matching_numbers(call.table, wanted) if number not in own]
     if request.purpose == "restart":
-        numbers = _worth_restarting(call, numbers, None if request.status else request.group)
+        numbers = yield from _worth_restarting(call, numbers, None if request.status else request.group)
     return list(map(task_id, numbers))
 
 
-def _worth_restarting(call: Call, numbers: list[int], whole_group: str | None) -> list[int]:
+def _worth_restarting(call: Call, numbers: list[int], whole_group: str | None) -> Waiting[list[int]]:
     """Leaves out a task that has lost its name. Of a whole group's batches, it takes only what is still undone."""
-    rows = list(filter(None, map(call.table.get, numbers)))
+    rows = list(filter(None, (yield from in_slices(call.table.get, numbers))))
     latest = max((row.spec.batch.first for row in rows if row.spec.batch), default=0)
-    ended = ended_in_set(call.table, whole_group, [])[0] if latest and whole_group else []
     # These failures were known when a later batch came.
-    given_up = {task.number for task in ended if task.reported is not None and task.reported < latest}
-    chosen, spared = [], 0
-    for row in rows:
+    given_up = set(reported_before(call.table, whole_group, latest) if whole_group else ())
+    chosen, spared = list[int](), list[int]()
+
+    def sort_in(row: Row) -> None:
         is_undone = (row.has_failed and row.number not in given_up) or row.may_be_held(call.table.boot)
         if row.state.replaced_by:
             call.notices.append(
                 f"{row.id} was left alone, since {task_id(row.state.replaced_by)} has replaced it"
             )
-        elif whole_group and row.spec.batch and not is_undone:
-            spared += 1
         else:
-            chosen.append(row.number)
+            (spared if whole_group and row.spec.batch and not is_undone else chosen).append(row.number)
+
+    yield from in_slices(sort_in, rows)
     if spared:
         call.notices.append(
-            f"left alone {counted(spared, 'task')} of a batch: completed, live, or failed before a later batch; "
+            f"left alone {counted(len(spared), 'task')} of a batch: completed, live, or failed before a later batch; "
             "--status chooses others"
         )
     return chosen

@@ -23,7 +23,7 @@ from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.handlers.submit import complete, with_place
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.slices import Waiting
 from sup.supervisor.daemon.stopping import ask_to_stop
 from sup.supervisor.daemon.store.queries import all_numbers
 from sup.supervisor.daemon.store.rows import NewRows

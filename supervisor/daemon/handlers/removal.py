@@ -17,12 +17,16 @@ from sup.supervisor.daemon.handlers.queries import filter_for
 from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.runners.local.directories import delete_directory
-from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.store.queries import groups_with_services, numbers_under, rows_ended_by
+from sup.supervisor.daemon.slices import Pace, Waiting
+from sup.supervisor.daemon.store.queries import (
+    groups_with_services,
+    numbers_under,
+    rows_ended_by,
+    stored_among,
+)
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
-# The loop gets a turn after this many removals, so that a long clean-up delays no other request.
-_REMOVED_AT_ONCE = 50
+_LOADED_AT_ONCE = 25
 _SENT_AT_ONCE = 200
 
 
@@ -42,6 +46,7 @@ class _Removal:
         self.errors: list[Fault] = []
         self.away: list[Fault] = []
         self.in_doubt: list[Task] = []
+        self.pace = Pace(fewest=1)
 
     def delete(self, row: Row) -> None:
         """Deletes a task with its checks and its setup. One that a host has waits for `delete_far`."""
@@ -65,6 +70,7 @@ class _Removal:
                 self._take_far_reply(host.name, reply)
                 kept = {fault.task.id for fault in reply.errors if fault.task}
                 for row in part:
+                    yield from self.pace.give_way()
                     if row.id not in kept and self._call.table.exists(row) and not row.is_active:
                         self._delete_here(row)
         return unreached
@@ -140,9 +146,15 @@ class _Removal:
 @handles(Remove)
 def remove(call: Call, request: Remove) -> Waiting[Removed]:
     is_repeat = call.has_taken(ReplayStep.CHOSEN)
-    rows = call.choose_once(lambda: [call.table.find(reference) for reference in request.ids])
-    removal = _Removal(call)
-    for count, (reference, row) in enumerate(zip(request.ids, rows, strict=True), 1):
+    numbers = yield from call.numbers_of(request.ids)
+    if not call.has_taken(ReplayStep.CHOSEN):
+        call.table.replays.remember(call.id, ReplayStep.CHOSEN, numbers)
+    # A task may be named twice, or go with its parent before its own turn has come.
+    removal, stored = _Removal(call), set(stored_among(call.table, filter(None, numbers)))
+    for count, (reference, number) in enumerate(zip(request.ids, numbers, strict=True), 1):
+        yield from removal.pace.give_way()
+        if (row := call.table.get(number)) is None and number in stored:
+            continue
         try:
             host, colon, name = reference.partition(":")
             if row is None and request.discard and colon and host in call.far_hosts.by_name:
@@ -163,8 +175,6 @@ def remove(call: Call, request: Remove) -> Waiting[Removed]:
                     removal.in_doubt.append(row.task)
         except SupError as error:
             removal.errors.append(Fault.of(error))
-        if count % _REMOVED_AT_ONCE == 0:
-            yield []
     yield from removal.delete_far(request.discard)
     removal.errors += removal.away
     return removal.reply(kept={})
@@ -225,9 +235,12 @@ def clean(call: Call, request: Clean) -> Waiting[Removed]:
     # The parent of a live task stays, so that killing it still reaches the family.
     needed = {ancestor for row in call.table.active.values() for ancestor in call.table.ancestors(row)}
     after, spare = 0, set(request.spare)
-    while rows := rows_ended_by(call.table, wanted, cutoff, last_end, after, _REMOVED_AT_ONCE):
+    while rows := rows_ended_by(call.table, wanted, cutoff, last_end, after, _LOADED_AT_ONCE):
         after = rows[-1].number
-        for row in filter(call.may_change, rows):
+        for row in rows:
+            yield from removal.pace.give_way()
+            if not (call.table.exists(row) and call.may_change(row)):
+                continue
             if row.is_active or row in needed:
                 kept["leftovers"] += 1
             elif row.name and row.group in stacks and not row.state.replaced_by:
@@ -238,7 +251,6 @@ def clean(call: Call, request: Clean) -> Waiting[Removed]:
                 removal.in_doubt.append(row.task)
             else:
                 removal.delete(row)
-        yield []
     if unreached := (yield from removal.delete_far(discard=False)):
         kept["away"] = unreached
     if not call.agent and request.group is None and not request.status:

@@ -1,5 +1,9 @@
 """Handles `sup restart`, which gives tasks another attempt under their own ids."""
 
+import contextlib
+from collections.abc import Collection
+from itertools import chain
+
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.messages.control import Restart, RestartResult
@@ -23,30 +27,35 @@ from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Ended, StopPlan
-from sup.supervisor.daemon.server import Waiting
-from sup.supervisor.daemon.stopping import predecessors, running_dependents
-from sup.supervisor.daemon.store.queries import failed_by_dependency
+from sup.supervisor.daemon.slices import Waiting, in_slices
+from sup.supervisor.daemon.stopping import changing, predecessors, running_dependents
+from sup.supervisor.daemon.store.queries import may_have_failed_by_dependency
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 
 @handles(Restart)
 def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
-    """Makes every change in one commit, so that the rest goes on without the caller, and then waits for it."""
-    named, errors = call.targets_or_errors(request.ids)
-    held = [row for row in named if row.may_be_held(call.table.boot) and not row.far]
+    """Makes every change before it waits, so that the rest goes on without the caller."""
+    named, errors = yield from call.targets_or_errors(request.ids)
+    held = [row for row in named if not row.far and row.may_be_held(call.table.boot)]
     named = held if request.only_releases else named
     far = yield from _restart_far(call, named, request.environment is not None)
-    named, errors = [row for row in named if not call.far_hosts.holder_of(row)], errors + far.errors
+    named, errors = (
+        [row for row in named if not (row.far and call.far_hosts.holder_of(row))],
+        errors + far.errors,
+    )
     if (numbers := call.table.replays.recall(call.id, ReplayStep.RESTARTED)) is not None:
-        rows = [row for row in map(call.table.get, numbers) if row]
+        rows = list(filter(None, (yield from in_slices(call.table.get, numbers))))
     else:
-        rows = _restart_all(call, named, request.environment, errors)
-        rows += _requeue_dependents(call, [*rows, *(call.row(task.id) for task in far.restarted)])
-        for row in held:
-            call.scheduler.lift_hold(row)
+        with changing(call.table, call.scheduler, named):
+            rows = yield from _restart_all(call, named, request.environment, errors)
+            rows += yield from _requeue_dependents(
+                call, [*rows, *(call.row(task.id) for task in far.restarted)]
+            )
+            yield from in_slices(call.scheduler.lift_hold, held)
         rows += held
         call.table.replays.remember(call.id, ReplayStep.RESTARTED, [row.number for row in rows])
-    _tell_of_missing_services(call, rows)
+    yield from _tell_of_missing_services(call, rows)
     if any(call.row(task.id).spec.snapshot for task in far.restarted):
         call.notices.append(
             "a restart keeps the task's snapshot; `sup rerun` or `sup run` takes your code as it is now"
@@ -54,14 +63,21 @@ def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
     for row in rows:
         while row.state.plan or row.is_between_attempts:
             yield from call.await_worker(row)
+        while call.scheduler.is_in_backlog(row):
+            yield []
     yield from until_started(call, rows)
     restarted = set(rows)
-    left_alone = [row.task for row in named if row not in restarted and row.status == Status.QUEUED]
-    return RestartResult(far.restarted + [row.task for row in rows], far.left_alone + left_alone, errors)
+    left_alone = [row for row in named if row not in restarted and row.status == Status.QUEUED]
+    return RestartResult(
+        far.restarted + (yield from in_slices(call.record_of, rows)),
+        far.left_alone + (yield from in_slices(call.record_of, left_alone)),
+        errors,
+    )
 
 
-def _tell_of_missing_services(call: Call, restarted: list[Row]) -> None:
-    needed = dict.fromkeys(other for row in restarted if row.spec.after for other in call.table.earlier(row))
+def _tell_of_missing_services(call: Call, restarted: list[Row]) -> Waiting[None]:
+    unlike = {tuple(row.spec.after): row for row in restarted if row.spec.after}
+    needed = dict.fromkeys(chain.from_iterable((yield from in_slices(call.table.earlier, unlike.values()))))
     call.notices += [
         f"the service {other.name or other.id}, which should come first, has ended ({other.status}); "
         f"`sup restart {other.id}` starts it"
@@ -111,31 +127,46 @@ def _out_of_order(call: Call, rows: list[Row], members: set[Row]) -> dict[Row, F
 
 def _restart_all(
     call: Call, named: list[Row], environment: dict[str, str] | None, errors: list[Fault]
-) -> list[Row]:
-    possible = []
-    for row in sorted(set(named), key=lambda row: row.number):
+) -> Waiting[list[Row]]:
+    # A crash may have come between two slices, and what was restarted before it may have run by now.
+    done = set(call.table.replays.recall_progress(call.id))
+    restarted = [row for row in named if row.number in done]
+    possible: dict[Row, dict[str, str] | None] = {}
+
+    def check(row: Row) -> None:
         try:
             _check_allowed(call, row)
             check_gpus_still_allowed(call, row, environment or {})
             if environment is not None:
                 _check_not_pending(row)
-            possible.append((row, None if environment is None else _variables(call, row, environment)))
+            possible[row] = None if environment is None else _variables(call, row, environment)
         except SupError as error:
             errors.append(Fault.of(error))
-    members = {row for row, _ in possible}
-    dependents, restarted = running_dependents(call.table, members), []
-    for row, variables in possible:
+
+    def restart_one(row: Row) -> None:
         try:
+            # These may have come about since the check.
+            if not call.table.exists(row):
+                raise call.unknown_task(row.id)
+            _check_not_being_killed(row)
             if row.status != Status.QUEUED:
-                _restart(call, row, _awaits(call, row, members), dependents.get(row, ()))
+                running = (
+                    each for each in map(call.table.get, dependents.get(row, ())) if each and each.holds_slot
+                )
+                _restart(call, row, _awaits(call, row, possible), tuple(each.number for each in running))
                 restarted.append(row)
-                if call.is_person:
+                call.table.replays.note_progress(call.id, row.number)
+                if row.has_budget and call.is_person:
                     budgets.renew(call.table, call.scheduler.running_rows, row)
         except SupError as error:
             errors.append(Fault.of(error))
         else:
-            if variables is not None:
+            if (variables := possible[row]) is not None:
                 call.table.replace_environment(row, stored_environment(variables))
+
+    yield from in_slices(check, sorted(set(named) - set(restarted), key=lambda row: row.number))
+    dependents = running_dependents(call.table, possible)
+    yield from in_slices(restart_one, possible)
     return restarted
 
 
@@ -178,8 +209,10 @@ def _variables(call: Call, row: Row, environment: dict[str, str]) -> dict[str, s
     return variables | spec.env
 
 
-def _awaits(call: Call, row: Row, members: set[Row]) -> tuple[int, ...]:
+def _awaits(call: Call, row: Row, members: Collection[Row]) -> tuple[int, ...]:
     """Gives what the next attempt waits for: what it has never had, and what is under way again."""
+    if not row.spec.after:
+        return ()
     again = [other for other in call.table.earlier(row) if other.is_live] + predecessors(
         call.table, row, members
     )
@@ -209,30 +242,34 @@ def _restart(call: Call, row: Row, awaits: tuple[int, ...], dependents: tuple[in
         call.table.apply(row, facts.Restarted(awaits, call.settings.max_running))
 
 
-def _requeue_dependents(call: Call, restarted: list[Row]) -> list[Row]:
+def _requeue_dependents(call: Call, restarted: list[Row]) -> Waiting[list[Row]]:
     """Makes the tasks that failed for want of these wait for them again, unless something else still bars them."""
     requeued: list[Row] = []
     numbers = {row.number for row in restarted}
+
+    def requeue(number: int) -> None:
+        if not ((row := call.table.get(number)) and isinstance(ended := row.shown_phase, Ended)):
+            return
+        # Only a task that it has really waited for revives it, and not a later one of the same name.
+        is_revived = ended.ending.reason == Reason.DEPENDENCY and not numbers.isdisjoint(
+            ended.awaits or row.after
+        )
+        if not is_revived or row.state.replaced_by or not call.may_change(row):
+            return
+        awaits = _still_awaited(call, row)
+        if all(other and (other.is_live or other.lets_others_start) for other in map(call.table.get, awaits)):
+            # Otherwise it stays as it is, as when another task has its name by now.
+            with contextlib.suppress(SupError):
+                _check_allowed(call, row)
+                _restart(call, row, tuple(awaits), ())
+                numbers.add(row.number)
+                requeued.append(row)
+
     # A task comes after earlier ones only, but a replacement takes an earlier one's place.
     first = 0 if any(row.name for row in restarted) else min(numbers, default=None)
-    candidates = [] if first is None else failed_by_dependency(call.table, first)
+    candidates = [] if first is None else may_have_failed_by_dependency(call.table, first)
     count = -1
     while count < len(requeued):
         count = len(requeued)
-        for row in candidates:
-            # Only a task that it has really waited for revives it, and not a later one of the same name.
-            missed = phase.awaits or row.after if isinstance(phase := row.shown_phase, Ended) else ()
-            if numbers.isdisjoint(missed) or row.state.replaced_by or not call.may_change(row):
-                continue
-            awaits = _still_awaited(call, row)
-            if all(
-                other and (other.is_live or other.lets_others_start) for other in map(call.table.get, awaits)
-            ):
-                try:
-                    _check_allowed(call, row)
-                    _restart(call, row, tuple(awaits), ())
-                except SupError:
-                    continue  # It stays as it is, as when another task has its name by now.
-                numbers.add(row.number)
-                requeued.append(row)
+        yield from in_slices(requeue, candidates)
     return requeued

@@ -18,7 +18,8 @@ from sup.supervisor.daemon.handlers.call import Call, wrong_state
 from sup.supervisor.daemon.handlers.host_settings import settings_of_host
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.runners.far.host import FarHost
-from sup.supervisor.daemon.server import OTHER_CODE_REMEDY, Waiting, read_arguments
+from sup.supervisor.daemon.server import OTHER_CODE_REMEDY, read_arguments
+from sup.supervisor.daemon.slices import Waiting
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 _Reply = TypeVar("_Reply")

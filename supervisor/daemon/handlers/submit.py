@@ -26,7 +26,7 @@ from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued, Running, Starting
 from sup.supervisor.daemon.names import in_doubt
-from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.slices import Waiting
 from sup.supervisor.daemon.store.queries import rows_of_worktree
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.worker.system.allowance import shortfalls

@@ -23,8 +23,8 @@ from sup.supervisor.daemon.model.old_workers import refusal_for
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Need
 from sup.supervisor.daemon.presets import PRESETS
-from sup.supervisor.daemon.server import Waiting
 from sup.supervisor.daemon.settings import guarded_definition
+from sup.supervisor.daemon.slices import Waiting
 from sup.supervisor.daemon.stopping import ask_to_stop
 
 

@@ -1,7 +1,6 @@
 """Handles the requests that are answered when something has happened."""
 
 import itertools
-from dataclasses import replace
 
 from sup.protocol.errors import TASK, Code, SupError
 from sup.protocol.messages import Sending
@@ -15,12 +14,12 @@ from sup.protocol.messages.waiting import (
     Wait,
     WaitUntilReady,
 )
-from sup.protocol.task import Status, Task, task_id
+from sup.protocol.task import Status, Task, task_id, task_number
 from sup.protocol.why import Cause
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.server import Waiting
+from sup.supervisor.daemon.slices import Pace, Waiting, in_slices
 from sup.supervisor.daemon.stopping import predecessors
 from sup.supervisor.daemon.store.queries import EndedTask, end_order, ended_in_set
 from sup.supervisor.daemon.store.table import NEW_EVENTS, NEW_FAILURE
@@ -29,9 +28,9 @@ _NAMED_FAILURES = 10
 
 
 @handles(SelectAwaited)
-def select_awaited(call: Call, request: SelectAwaited) -> list[str]:
+def select_awaited(call: Call, request: SelectAwaited) -> Waiting[list[str]]:
     """Adds to the live tasks those ends that nobody had been told of before the newest task came."""
-    numbers = [row.number for row in call.select_all(lambda row: row.is_live, request.group)]
+    numbers = yield from call.select_all(lambda row: row.is_live, request.group)
     ended, members = ended_in_set(call.table, request.group, request.project)
     # A rerun of one task of a batch is no new piece of work, and makes up for that task alone.
     newest, repeated, left_out = 0, dict[int, int](), []
@@ -93,29 +92,61 @@ def _left_out_words(call: Call, tasks: list[EndedTask]) -> str:
 
 @handles(Wait)
 def wait(call: Call, request: Wait) -> Waiting[list[Task]]:
-    rows = _named(call, request.ids, request.any)
+    if request.any or request.fail_fast:
+        rows = yield from _named(call, request.ids, may_name_itself=request.any and len(request.ids) > 1)
+        call.waits_for(rows)
+        return (
+            yield from _first_to_end(call, rows) if request.any and rows else _all_or_a_failure(call, rows)
+        )
+
+    def look_up(pair: tuple[str, int | None]) -> tuple[int, Row | Task]:
+        reference, number = pair
+        if not (number and (found := call.table.active.get(number) or call.table.ended_record(number))):
+            raise call.unknown_task(reference)
+        return number, _other_than_caller(call, found) if isinstance(found, Row) else found
+
+    # Most tasks of a long wait have ended before it begins, and their rows are not loaded.
+    awaited = yield from in_slices(
+        look_up, zip(request.ids, (yield from call.numbers_of(request.ids)), strict=True)
+    )
+    rows = [found for _, found in awaited if isinstance(found, Row)]
     call.waits_for(rows)
-    if request.any and rows:
-        while not (ended := [row for row in rows if not row.is_live]):
-            yield from call.await_change(rows, rows)
-        return [min(ended, key=lambda row: end_order(call.table, row)).task]
-    records, failures = [], None
+    records, pace = [], Pace()
+    for number, found in awaited:
+        # One that had ended may have been restarted since.
+        each = call.table.active.get(number, found)
+        while isinstance(each, Row) and each.is_live:
+            yield from call.await_change([each], rows)
+        records.append(call.record_of(each) if isinstance(each, Row) else each)
+        yield from pace.give_way()
+    return records
+
+
+def _first_to_end(call: Call, rows: list[Row]) -> Waiting[list[Task]]:
+    while not (ended := [row for row in rows if not row.is_live]):
+        yield from call.await_change(rows, rows)
+    return [min(ended, key=lambda row: end_order(call.table, row.number)).task]
+
+
+def _all_or_a_failure(call: Call, rows: list[Row]) -> Waiting[list[Task]]:
+    records, failures, pace = [], None, Pace()
     for row in rows:
         while True:
             has_news, failures = failures != call.table.failures, call.table.failures
-            if request.fail_fast and has_news and any(other.has_failed for other in rows):
-                return [other.task for other in rows]
+            if has_news and any(other.has_failed for other in rows):
+                return (yield from in_slices(call.record_of, rows))
             if not row.is_live:
                 break
-            yield from call.await_change([row, NEW_FAILURE] if request.fail_fast else [row], rows)
-        records.append(row.task)
+            yield from call.await_change([row, NEW_FAILURE], rows)
+        records.append(call.record_of(row))
+        yield from pace.give_way()
     return records
 
 
 @handles(WaitUntilReady)
 def wait_until_ready(call: Call, request: WaitUntilReady) -> Waiting[list[Task]]:
     """Gives the tasks that have a ready test, and the others that have failed."""
-    rows = _named(call, request.ids, is_any=False)
+    rows = yield from _named(call, request.ids)
     tested, others = ([row for row in rows if row.spec.has_ready_test == has] for has in (True, False))
     if others and not request.is_set:
         raise SupError(
@@ -158,21 +189,29 @@ def wait_until_ready(call: Call, request: WaitUntilReady) -> Waiting[list[Task]]
 
 
 @handles(NoteReported)
-def note_reported(call: Call, request: NoteReported) -> None:
-    # What an agent has been told of another's task, the user has not.
-    rows = filter(call.may_change, filter(None, map(call.table.find, request.attempts)))
-    call.table.note_reported([row for row in rows if row.state.attempt == request.attempts.get(row.id)])
+def note_reported(call: Call, request: NoteReported) -> Waiting[None]:
+    def note(id: str) -> None:
+        # What an agent has been told of another's task, the user has not.
+        is_for_user = not call.agent or ((row := call.table.find(id)) and call.may_change(row))
+        if is_for_user and (number := task_number(id)):
+            call.table.note_reported(number, request.attempts[id])
+
+    yield from in_slices(note, request.attempts)
 
 
-def _named(call: Call, ids: list[str], is_any: bool) -> list[Row]:
-    rows = []
-    for reference, row in zip(ids, call.targets(ids), strict=True):
-        if row is None:
-            raise call.unknown_task(reference)
-        if row is call.caller and row.is_live and not (is_any and len(ids) > 1):
-            raise SupError(Code.WRONG_STATE, f"{row.id} cannot wait for itself; name another task")
-        rows.append(row)
-    return rows
+def _named(call: Call, ids: list[str], may_name_itself: bool = False) -> Waiting[list[Row]]:
+    def look_up(pair: tuple[str, int | None]) -> Row:
+        if (row := call.table.get(pair[1])) is None:
+            raise call.unknown_task(pair[0])
+        return row if may_name_itself else _other_than_caller(call, row)
+
+    return (yield from in_slices(look_up, zip(ids, (yield from call.numbers_of(ids)), strict=True)))
+
+
+def _other_than_caller(call: Call, row: Row) -> Row:
+    if row is call.caller and row.is_live:
+        raise SupError(Code.WRONG_STATE, f"{row.id} cannot wait for itself; name another task")
+    return row
 
 
 @handles(Follow)
@@ -188,17 +227,20 @@ def follow(call: Call, request: Follow) -> Waiting[Changes]:
     events = [] if since is None else stored.after(since)
     seq = events[-1]["seq"] if events else stored.committed_seq if since is None else since
     events = [event for event in events if request.types is None or event["type"] in request.types]
-    named = [
-        call.table.find(id)
-        for id in dict.fromkeys(event["id"] for event in events if request.with_records)
-        if id
-    ]
+    named = [task_number(event["id"] or "") for event in events if request.with_records]
     # Without events, a follower has no other way to learn what else has changed in a record.
-    changed = [row for row, seen in watched.items() if since is None or not _is_as_seen(row, seen)]
-    rows = [row for row in dict.fromkeys([*named, *changed]) if row and call.table.exists(row)]
+    changed = [row.number for row, seen in watched.items() if since is None or not _is_as_seen(row, seen)]
+
+    def record(number: int) -> Task | None:
+        active = call.table.active.get(number)
+        task = active.task if active else call.table.ended_record(number)
+        if task:
+            task.worker_pid = None  # A worker whose pid a client has seen gets no further task.
+        return task
+
+    records = yield from in_slices(record, filter(None, dict.fromkeys([*named, *changed])))
     removed = [id for id in request.watched if not call.table.find(id)]
-    # A worker whose pid a client has seen gets no further task.
-    return Changes(events, seq, [replace(row.task, worker_pid=None) for row in rows], removed)
+    return Changes(events, seq, [task for task in records if task and task.id not in removed], removed)
 
 
 def _is_as_seen(row: Row, seen: Sighting) -> bool:

@@ -37,10 +37,10 @@ class KeptWaiting(Fact):
 
 
 @dataclass(frozen=True)
-class DependencyCompleted(Fact):
-    """A task that this one comes after has completed."""
+class DependenciesCompleted(Fact):
+    """Tasks that this one comes after have completed."""
 
-    number: int
+    numbers: frozenset[int]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Joins what a task was given at its start with its present state, and derives its public record."""
 
+import functools
 from dataclasses import dataclass, replace
 
 from sup.protocol.jobspec import JobSpec
@@ -32,6 +33,7 @@ from sup.supervisor.daemon.model.state import (
     State,
 )
 
+MOST_DEPENDENCIES = 1000
 # All other fields of a far task's record are as its host last gave them.
 _KNOWN_BEST_HERE = (
     "id",
@@ -45,6 +47,12 @@ _KNOWN_BEST_HERE = (
     "holds_work",
     "snapshot",
 )
+
+
+@functools.lru_cache(maxsize=16)
+def task_numbers(ids: tuple[str, ...]) -> tuple[int, ...]:
+    """Reads the ids of `--after`, which are the same for all tasks of a batch."""
+    return tuple(number for number in map(task_number, ids) if number is not None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +104,12 @@ class Row:
     @property
     def after(self) -> list[int]:
         """Gives the tasks of `--after` as they were given. Some may have been replaced or removed since."""
-        return list(filter(None, map(task_number, self.spec.after)))
+        return list(task_numbers(tuple(self.spec.after)))
+
+    @property
+    def awaits(self) -> tuple[int, ...]:
+        """Gives the tasks that a queued one waits for. Of many, some may have completed by now."""
+        return self.state.phase.awaits if isinstance(self.state.phase, Queued) else ()
 
     @property
     def far(self) -> Far | None:

@@ -4,24 +4,27 @@ A task is looked at only when something that it waits for has changed, so the co
 with the queue. Nothing here is stored: a new scheduler rebuilds it all from the rows.
 """
 
+import contextlib
+import functools
 import heapq
 import itertools
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from sup.protocol.jobspec import GpuWish
 from sup.protocol.task import LIVE, Activity, Role, Status, task_id, task_number
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import facts
+from sup.supervisor.daemon.model.dependents import FEW, Dependents, holds_up
 from sup.supervisor.daemon.model.gpus import GpuPool, Offer, capacity_for, waiting_for_gpus
 from sup.supervisor.daemon.model.groups import Group, Groups
-from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.model.state import Queued, Running, Slot, Starting
+from sup.supervisor.daemon.model.row import Row, task_numbers
+from sup.supervisor.daemon.model.state import Ended, Queued, Running, Slot, Starting
 
 # The steady clock stands still while the machine sleeps, so a wait for the wall clock looks at that this often.
 _WALL_CLOCK_INTERVAL = 30.0
-_NAMED_DEPENDENCIES = 20
+_REVIEWS_PER_TURN = 32
 
 
 class Clock(NamedTuple):
@@ -40,6 +43,8 @@ class Rows(Protocol):
     def get(self, number: int | None) -> Row | None: ...
 
     def ancestors(self, row: Row) -> Iterable[Row]: ...
+
+    def latest(self, number: int) -> int: ...
 
     def stand_in(self, row: Row, number: int) -> int: ...
 
@@ -60,7 +65,11 @@ class Scheduler:
         self._boot = boot
         self._clock = clock
         self._to_review: deque[Row] = deque()
-        self._dependents: dict[int, set[Row]] = defaultdict(set)
+        self._backlog: OrderedDict[Row, None] = OrderedDict()  # These are looked at a few in each turn.
+        self._set_aside: list[set[Row]] = []
+        self._dependents = Dependents(rows.get, rows.active.__contains__)
+        self._replacers: dict[int, set[Row]] = defaultdict(set)
+        self._replaced_among = functools.lru_cache(maxsize=16)(self._find_replaced)
         self._back_off_ends: dict[Row, float] = {}
         self._next_looks: dict[Row, float] = {}
         self._alarms: list[tuple[float, int]] = []
@@ -103,12 +112,44 @@ class Scheduler:
         """Says whether there are tasks that `run` has yet to look at."""
         return bool(self._to_review)
 
+    def is_in_backlog(self, row: Row) -> bool:
+        return row in self._backlog
+
+    def take_from_backlog(self) -> None:
+        """Gives the next `run` its share of the tasks that are too many to look at in one turn."""
+        for _ in range(min(len(self._backlog), _REVIEWS_PER_TURN)):
+            self._to_review.append(self._backlog.popitem(last=False)[0])
+
+    def _review_soon(self, rows: Iterable[Row]) -> None:
+        """Takes the tasks in the order in which they would start, so that none overtakes one of the backlog."""
+        ranked = sorted(rows, key=_rank)
+        self._to_review += ranked[:_REVIEWS_PER_TURN]
+        self._backlog.update(dict.fromkeys(ranked[_REVIEWS_PER_TURN:]))
+
+    @contextlib.contextmanager
+    def setting_aside(self, rows: Iterable[Row]) -> Iterator[None]:
+        """Neither starts nor fails these tasks while a request changes them, which may take many turns."""
+        self._set_aside.append(members := set(rows))
+        try:
+            yield
+        finally:
+            self._set_aside = [other for other in self._set_aside if other is not members]
+            self._review_soon(row for row in members if isinstance(row.state.phase, Queued))
+
+    def has_set_aside(self, group: str | None) -> bool:
+        return any(group in (None, row.group) for members in self._set_aside for row in members)
+
+    def _is_set_aside(self, row: Row) -> bool:
+        return bool(self._set_aside) and any(row in members for members in self._set_aside)
+
     def seconds_until_due(self) -> float | None:
         """Says how soon `run` must be called even if nothing else happens."""
+        if self._backlog:
+            return 0
         return self._alarms[0][0] - self._clock.steady() if self._alarms else None
 
     def enqueue(self, row: Row) -> None:
-        self._watch_dependencies(row)
+        self._dependents.watch(row)
         self._to_review.append(row)
 
     def withdraw(self, row: Row, status: Status) -> None:
@@ -120,18 +161,34 @@ class Scheduler:
         if status in LIVE:
             return
         self._checks.discard(row)
+        if not row.is_live:
+            self._note_completed(row)  # A restart would wait for all that the row still names.
+            self._dependents.forget(row)
         if _is_setup(row):
             self._finish_setup(row, status, slot)
         for awaited in self._waits_for.values():
             awaited.pop(row, None)
-        for dependent in sorted(self._dependents.pop(row.number, ()), key=lambda row: row.number):
-            # This is noted at once, because the task may be removed or resumed before the review.
-            if status == Status.COMPLETED and not row.was_never_ready and row.number in _awaits(dependent):
-                self._rows.apply(dependent, facts.DependencyCompleted(row.number))
-            self._to_review.append(dependent)
+        # `status` counts, because the task may have been removed or resumed since.
+        self._tell_dependents(row, has_completed=status == Status.COMPLETED and not row.was_never_ready)
 
     def wake_dependents(self, row: Row) -> None:
-        self._to_review += sorted(self._dependents.get(row.number, ()), key=lambda row: row.number)
+        self._replaced_among.cache_clear()
+        self._tell_dependents(row, has_completed=False)
+
+    def _tell_dependents(self, row: Row, has_completed: bool) -> None:
+        if concerned := [*self._dependents.hear(row, has_completed), *self._replacers.get(row.number, ())]:
+            self._review_soon(concerned)
+
+    def forget(self, removed: Row) -> None:
+        """Has the rows note what has completed, since a later supervisor could no longer find that out."""
+        for row in self._dependents.of(removed.number):
+            self._note_completed(row)
+            self._dependents.watch(row)
+
+    def _note_completed(self, row: Row, numbers: Iterable[int] = ()) -> None:
+        completed = self._dependents.completed_for(row).union(numbers)
+        if completed and isinstance(row.state.phase, Queued | Ended):
+            self._rows.apply(row, facts.DependenciesCompleted(completed))
 
     def note_rate_limit(self, agent: Row) -> None:
         if _is_at_rate_limit(agent):
@@ -139,43 +196,38 @@ class Scheduler:
         else:
             self._rate_limited.pop(agent, None)
         queued = (row for row in self._rows.active.values() if isinstance(row.state.phase, Queued))
-        self._to_review += [row for row in queued if _shares_limits(row, agent)]
+        self._review_soon(row for row in queued if _shares_limits(row, agent))
 
     def reorder(self, row: Row) -> None:
         """Moves a task in its group's queue, after its priority has changed."""
         if row in (group := self.groups.of(row)).startable:
             group.add_startable(row)
 
-    def review_group(self, group: Group, lift_hold: bool) -> None:
+    def review_group(self, group: Group) -> None:
         """Looks at a group's queue again, after its settings have changed."""
-        for row in list(self._rows.active.values()):
-            if isinstance(row.state.phase, Queued) and self.groups.of(row) is group:
-                if lift_hold:
-                    self._rows.apply(row, facts.HoldLifted())
-                self._to_review.append(row)
+        self._review_soon(group.startable)
+
+    def queued_in(self, group: str) -> list[Row]:
+        """Gives the tasks that wait here for a group of this name, in the order in which they would start."""
+        rows = (row for row in self._rows.active.values() if isinstance(row.state.phase, Queued))
+        return sorted((row for row in rows if row.group == group), key=_rank)
+
+    def _is_held(self, row: Row) -> bool:
+        return isinstance(queued := row.state.phase, Queued) and (
+            queued.is_moved or queued.boot != self._boot
+        )
 
     def lift_hold(self, row: Row) -> None:
-        if isinstance(row.state.phase, Queued):
+        if self._is_held(row):
             self._rows.apply(row, facts.HoldLifted())
             self._to_review.append(row)
-
-    def lift_holds(self, host: str, group: str) -> bool:
-        """Releases the group's tasks that its host does not have yet, and says whether there are any."""
-        rows = [
-            row
-            for row in self._rows.active.values()
-            if isinstance(row.state.phase, Queued) and (row.spec.host, row.group) == (host, group)
-        ]
-        for row in rows:
-            self.lift_hold(row)
-        return bool(rows)
 
     def with_dependencies(self, rows: Iterable[Row]) -> list[Row]:
         """Gives the rows, and the live ones that they come after, directly or not."""
         found = list(rows)
         known = set(found)
         for row in found:
-            fresh = {other for other in map(self._rows.get, _awaits(row)) if other and other.is_live} - known
+            fresh = {other for other in map(self._rows.get, row.awaits) if other and other.is_live} - known
             known |= fresh
             found += fresh
         return found
@@ -235,7 +287,7 @@ class Scheduler:
     def _first_to_start(self, group: Group, wish: GpuWish | None) -> Row | None:
         first = group.first_startable(wish)
         is_open = first and not group.is_paused and group.has_room and self.running < first.state.max_running
-        return first if is_open else None
+        return first if first and is_open and not self._is_set_aside(first) else None
 
     def _fill_slots(self, group: Group, before: Row | None = None) -> None:
         """Starts the group's tasks that need no GPU, or those of them that come before a task which does."""
@@ -262,6 +314,7 @@ class Scheduler:
         if offer.why:
             return offer.why
         self._vacate(row)
+        self._dependents.forget(row)
         if row.spec.host:
             self._stop_waiting(row)
         elif row.needs_setup:
@@ -276,8 +329,7 @@ class Scheduler:
 
     def _stop_waiting(self, row: Row) -> None:
         self._rows.apply(row, facts.HoldLifted())
-        for number in _awaits(row):
-            self._rows.apply(row, facts.DependencyCompleted(number))
+        self._note_completed(row, row.awaits)
         self._to_review.append(row)
 
     def is_leaving(self, row: Row) -> bool:
@@ -288,6 +340,7 @@ class Scheduler:
         for row in list(itertools.islice(self._leaving[host], most)):
             self._vacate(row)
             if isinstance(row.state.phase, Queued) and self._may_still_start(row):
+                self._dependents.forget(row)
                 self._rows.apply(row, facts.HandedOver(home_id, row.number))
 
     def start_in_slot_of(self, parent: Row, check: Row) -> None:
@@ -301,7 +354,7 @@ class Scheduler:
             setup = self._setups[row.spec.worktree_path] = self._add_setup(row)
             self.start(setup, slot)
         self._rows.apply(row, facts.SetupBegun(setup.number))
-        self._watch_dependencies(row)
+        self._dependents.watch(row)
 
     def _finish_setup(self, setup: Row, status: Status, slot: Slot | None) -> None:
         """Lets the worktree's tasks go on, and hands the slot back to the one whose turn it was."""
@@ -311,13 +364,13 @@ class Scheduler:
             for row in list(self._rows.active.values()):
                 if row.needs_setup and row.spec.worktree_path == path:
                     self._rows.apply(row, facts.SetUp())
-            if owner and _awaits(owner) == (setup.number,) and slot and not self.groups.of(owner).is_paused:
+            if owner and owner.awaits == (setup.number,) and slot and not self.groups.of(owner).is_paused:
                 self.start(owner, slot)
         elif owner and owner.state.stop:
             # The kill was aimed at one task, so the next that needs the setup runs it again.
-            for row in self._dependents.get(setup.number, ()):
-                if row.needs_setup and setup.number in _awaits(row):
-                    self._rows.apply(row, facts.DependencyCompleted(setup.number))
+            for row in self._dependents.of(setup.number):
+                if row.needs_setup and setup.number in row.awaits:
+                    self._note_completed(row, [setup.number])
 
     def _busy_group_of(self, row: Row) -> Group:
         group = self.groups.of(row)
@@ -338,11 +391,6 @@ class Scheduler:
         if row.spec.host:
             self._leaving[row.spec.host].pop(row, None)
 
-    def _watch_dependencies(self, row: Row) -> None:
-        for other in map(self._rows.get, _awaits(row)):
-            if other and other.is_live:
-                self._dependents[other.number].add(row)
-
     def _seat(self, row: Row) -> None:
         """Gives a slot to a task that was found running, whether or not its group has room."""
         if row.number not in (group := self._busy_group_of(row)).running:
@@ -353,6 +401,7 @@ class Scheduler:
 
     def _review(self, row: Row) -> None:
         if isinstance(row.state.phase, Starting | Running):
+            self._dependents.forget(row)
             self._seat(row)
         if not isinstance(queued := row.state.phase, Queued):
             return
@@ -365,7 +414,7 @@ class Scheduler:
         if not row.spec.host and self._is_early(row, queued):
             return
         group = self.groups.of(row)
-        if queued.is_moved or queued.boot != self._boot:
+        if self._is_held(row):
             cause = Cause.REBOOT if queued.boot != self._boot else Cause.MOVED_HOME
             self._rows.apply(
                 row, facts.KeptWaiting(Why(cause, quote=row.group if row.spec.host else group.name))
@@ -393,11 +442,11 @@ class Scheduler:
         in_the_way = [number for number in queued.replaces if number in self._rows.active]
         for number in queued.replaces:
             if number in in_the_way:
-                self._dependents[number].add(row)
+                self._replacers[number].add(row)
             else:
-                self._dependents.pop(number, None)
+                self._replacers.pop(number, None)
         if in_the_way:
-            self._rows.apply(row, facts.KeptWaiting(_waiting_for(in_the_way, Cause.REPLACING)))
+            self._rows.apply(row, facts.KeptWaiting(_naming(in_the_way, Cause.REPLACING)))
         return bool(in_the_way)
 
     def _is_early(self, row: Row, queued: Queued) -> bool:
@@ -413,7 +462,7 @@ class Scheduler:
 
     def _may_still_start(self, row: Row) -> bool:
         """Checks the dependencies, since one that was ready when the task joined its queue may be no longer."""
-        if not (is_allowed := self._dependencies_allow(row)):
+        if not (is_allowed := not self._is_set_aside(row) and self._dependencies_allow(row)):
             self.groups.of(row).leave(row)
         return is_allowed
 
@@ -430,45 +479,50 @@ class Scheduler:
         return now < self._back_off_ends[row]
 
     def _dependencies_allow(self, row: Row) -> bool:
-        for number in _awaits(row):
+        if not (row.awaits or row.spec.after):
+            self._dependents.forget(row)
+            return True
+        if self._dependents.is_far_off(row):
+            self._rows.apply(row, facts.KeptWaiting(_waiting_for(row, row.awaits)))
+            return False
+        self._note_completed(row)
+        if not self._sort_out_dependencies(row):
+            return False
+        # A task may have ended and been resumed or restarted since the last review.
+        self._dependents.watch(row)
+        others = [
+            other for other in map(self._rows.get, row.awaits) if other and holds_up(other, row.spec.host)
+        ]
+        if not others:
+            return not self._takes_up_replacements(row) or self._dependencies_allow(row)
+        numbers = [other.number for other in others]
+        why = _naming(numbers, Cause.SETUP) if _is_setup(others[0]) else _waiting_for(row, numbers)
+        self._rows.apply(row, facts.KeptWaiting(why))
+        return False
+
+    def _sort_out_dependencies(self, row: Row) -> bool:
+        """Leaves the task waiting for live ones alone, or else fails it, and says which."""
+        for number in row.awaits:
             other = self._rows.get(number)
             if not (other and other.lets_others_start) and (by := self._rows.stand_in(row, number)) != number:
                 self._rows.apply(row, facts.DependencyReplaced(number, by))
                 number, other = by, self._rows.get(by)
             if other and other.lets_others_start:
-                self._rows.apply(row, facts.DependencyCompleted(number))
+                self._rows.apply(row, facts.DependenciesCompleted(frozenset({number})))
             elif not other or not other.is_live:
                 fate = f"ended as {other.status}" if other else "was removed"
                 if other and other.status == Status.COMPLETED:
                     fate = "ended without having been ready"
-                self._rows.apply(
-                    row,
-                    facts.DependencyFailed(
-                        number, ("(the setup of its worktree) " if other and _is_setup(other) else "") + fate
-                    ),
-                )
+                aside = "(the setup of its worktree) " if other and _is_setup(other) else ""
+                self._rows.apply(row, facts.DependencyFailed(number, aside + fate))
                 return False
-        # A task may have ended and been resumed or restarted since the last review.
-        self._watch_dependencies(row)
-        others = filter(None, map(self._rows.get, _awaits(row)))
-        if not (
-            awaits := [other.number for other in others if not (other.is_ready or _is_on_host_of(row, other))]
-        ):
-            return not self._takes_up_replacements(row) or self._dependencies_allow(row)
-        first = self._rows.get(awaits[0])
-        self._rows.apply(
-            row,
-            facts.KeptWaiting(
-                _waiting_for(awaits, Cause.SETUP if first and _is_setup(first) else Cause.DEPENDENCIES)
-            ),
-        )
-        return False
+        return True
 
     def _takes_up_replacements(self, row: Row) -> bool:
         """Has a task that has yet to start wait anew, if one that had completed for it has been replaced since."""
-        before = _awaits(row)
+        before = row.awaits
         if isinstance(queued := row.state.phase, Queued) and queued.restart_at is None:
-            for number in row.after:
+            for number in self._replaced_among(tuple(row.spec.after)):
                 by = self._rows.stand_in(row, number)
                 if (
                     by not in (number, *before)
@@ -476,7 +530,12 @@ class Scheduler:
                     and not other.lets_others_start
                 ):
                     self._rows.apply(row, facts.DependencyReplaced(number, by))
-        return _awaits(row) != before
+        if row.awaits != before:
+            self._dependents.watch(row)
+        return row.awaits != before
+
+    def _find_replaced(self, ids: tuple[str, ...]) -> list[int]:
+        return [number for number in task_numbers(ids) if self._rows.latest(number) != number]
 
     def _lend_slot(self, waiter: Row, awaited: Iterable[Row]) -> dict[Row, Why]:
         """Gives the borrower if that must wait for GPUs."""
@@ -493,14 +552,6 @@ class Scheduler:
             borrower, Slot(group.running[waiter.number].number, lender=waiter.number)
         )
         return {borrower: why} if borrower and why else {}
-
-
-def _awaits(row: Row) -> tuple[int, ...]:
-    return row.state.phase.awaits if isinstance(row.state.phase, Queued) else ()
-
-
-def _is_on_host_of(row: Row, other: Row) -> bool:
-    return other.far is not None and other.spec.host == row.spec.host
 
 
 def _is_at_rate_limit(row: Row) -> bool:
@@ -526,14 +577,21 @@ def _is_resting(row: Row) -> bool:
     return doing is not None and doing.activity == Activity.IDLE and not row.is_one_shot
 
 
-def _waiting_for(numbers: Sequence[int], cause: Cause = Cause.DEPENDENCIES) -> Why:
-    return Why(cause, tuple(map(task_id, numbers[:_NAMED_DEPENDENCIES])))
+def _naming(numbers: Sequence[int], cause: Cause) -> Why:
+    return Why(cause, tuple(map(task_id, numbers)))
+
+
+def _waiting_for(row: Row, numbers: Sequence[int]) -> Why:
+    """Names only a few tasks, since a longer list would change with the end of each."""
+    if len(numbers) > FEW:
+        return Why(Cause.DEPENDENCIES, numbers=(max(len(row.spec.after), len(numbers)),))
+    return _naming(numbers, Cause.DEPENDENCIES)
 
 
 def likely_wait(row: Row, group: Group) -> Why | None:
     """Foresees what a review will say of a new task at the end of a long queue."""
-    if awaits := _awaits(row):
-        return _waiting_for(awaits)
+    if awaits := row.awaits:
+        return _waiting_for(row, awaits)
     if row.spec.at:
         return Why(Cause.TIME, quote=row.spec.at.words)
     if group.is_paused or _is_bound_by_gpus(row, group):

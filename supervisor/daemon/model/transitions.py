@@ -11,7 +11,7 @@ from sup.protocol.checks import Tally
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import ChangeCount, Reason, task_id, task_number
+from sup.protocol.task import ChangeCount, Reason, task_id
 from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import effects, facts, mirroring
@@ -27,7 +27,7 @@ from sup.supervisor.daemon.model.attempts import (
 from sup.supervisor.daemon.model.effects import Transition, add_order, settle, take_name
 from sup.supervisor.daemon.model.old_workers import note_need, refuse_orders
 from sup.supervisor.daemon.model.reporting import note_processes, set_leftovers, take_report, take_totals
-from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.row import Row, task_numbers
 from sup.supervisor.daemon.model.state import (
     Conversation,
     Delivery,
@@ -56,9 +56,8 @@ def first_state(spec: JobSpec, parent: int | None, max_running: int, boot: str) 
     if agent := spec.agent:
         description = description or _description_from(agent.prompt)
         conversation = Conversation(permissions=agent.permissions or "ask", session_id=agent.session)
-    awaits = tuple(number for number in map(task_number, spec.after) if number is not None)
     return State(
-        phase=Queued(boot=boot, awaits=awaits, is_timed=spec.at is not None),
+        phase=Queued(boot=boot, awaits=task_numbers(tuple(spec.after)), is_timed=spec.at is not None),
         parent=parent,
         max_running=max_running,
         conversation=conversation,
@@ -94,8 +93,8 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             if why != queued.why:
                 step.enter(replace(queued, why=why))
                 step.announce(events.Plain("queued"))
-        case Queued() as queued, facts.DependencyCompleted(number):
-            step.enter(replace(queued, awaits=tuple(other for other in queued.awaits if other != number)))
+        case (Queued() | Ended()) as phase, facts.DependenciesCompleted(numbers):
+            step.enter(replace(phase, awaits=tuple(other for other in phase.awaits if other not in numbers)))
         case Queued() as queued, facts.DependencyReplaced(number, by):
             step.enter(
                 replace(queued, awaits=(*(other for other in queued.awaits if other not in (number, by)), by))

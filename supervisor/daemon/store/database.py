@@ -14,6 +14,7 @@ from sup.protocol.home import Home
 from sup.protocol.text import visible
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.store.schema import (
+    COUNTS,
     DATABASE_FORMAT,
     INDEXES,
     SINCE_3,
@@ -94,8 +95,8 @@ class Database:
             self._upgrade(version)
         # With this, only a commit writes to the disk, and so only a commit can find it full.
         self._connection.execute("PRAGMA cache_spill = OFF")
-        # The first read opens the journal.
-        self.read("SELECT 1 FROM tasks LIMIT 1")
+        # The first read also opens the journal.
+        self._connection.executescript(COUNTS)
 
     def _upgrade(self, version: int) -> None:
         with self._connection:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import Batch
-from sup.protocol.task import DEFAULT_GROUP, LIVE, SLURM, Reason, need_of
+from sup.protocol.task import DEFAULT_GROUP, LIVE, SLURM, Status, need_of, task_id
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table
@@ -30,22 +30,25 @@ class Filter:
     type: str | None = None
     under: str | None = None
     search: str | None = None
+    prefix: str | None = None  # The id or the name begins with this.
     group: str | None = None
     host: str | None = None
+    is_live: bool = False
     is_not_far: bool = False
     with_replaced: bool = True
     with_auxiliaries: bool = True
 
     def as_sql(self) -> tuple[str, list[str]]:
         conditions, values = [_NOT_FAR if self.is_not_far else "1"], list(self.statuses)
+        if self.is_live:
+            conditions.append("+status IN ('queued', 'running', 'paused')")
         if not self.with_replaced:
             conditions.append("NOT replaced")
         if not self.with_auxiliaries:
             conditions.append("NOT auxiliary")
         if self.statuses:
-            conditions.append(
-                f"(+status IN ({', '.join('?' * len(values))}) OR +number IN ({_listed(self.asking)}))"
-            )
+            asking = f" OR +number IN ({_listed(self.asking)})" if self.asking else ""
+            conditions.append(f"(+status IN ({', '.join('?' * len(values))}){asking})")
         for condition, value in (
             ("type = ?", self.type),
             (f"coalesce(host, '{LOCAL}') = ?", self.host),
@@ -54,6 +57,7 @@ class Filter:
                 None if self.under is None else _as_prefix(self.under),
             ),
             ("instr(search, ?)", visible(self.search).casefold() if self.search else None),
+            ("instr(' task_' || number || ' ' || ifnull(name, ''), ' ' || ?)", self.prefix or None),
             # A check or a setup only runs in its task's slot, and is no member of the group.
             ("queue = ? AND NOT auxiliary", self.group),
         ):
@@ -61,6 +65,12 @@ class Filter:
                 conditions.append(condition)
                 values.append(value)
         return " AND ".join(conditions), values
+
+    @property
+    def counted_in(self) -> str:
+        """Gives a table that has all the columns which the filter needs, and in `n` the number of tasks."""
+        needs_rows = self.asking or self.under is not None or self.search or self.prefix
+        return "(SELECT *, 1 AS n FROM tasks)" if needs_rows else "counts"
 
 
 def _listed(numbers: Iterable[int]) -> str:
@@ -71,17 +81,62 @@ def _as_prefix(directory: str) -> str:
     return visible(directory).rstrip("/") + "/"
 
 
-def live_rows(table: Table, wanted: Filter) -> list[Row]:
+def live_numbers(table: Table, wanted: Filter, limit: int | None = None) -> list[int]:
     """Gives the live matches, oldest first."""
+    if wanted.statuses and Status.QUEUED not in wanted.statuses:
+        return started_numbers(table, wanted)[:limit]
     where, values = wanted.as_sql()
-    return table.select(f"end_order IS NULL AND {where} ORDER BY number", *values)
+    query = f"SELECT number FROM tasks INDEXED BY tasks_by_end WHERE end_order IS NULL AND {where} ORDER BY number"
+    return [number for (number,) in table.read(f"{query} LIMIT ?", *values, _as_limit(limit))]
 
 
-def ended_rows(table: Table, wanted: Filter, before: int | None, limit: int) -> list[Row]:
-    """Gives a page of the ended matches, latest first. `before` is the `end_order` of the last page's end."""
+def _as_limit(limit: int | None) -> int:
+    return -1 if limit is None else limit
+
+
+def started_numbers(table: Table, wanted: Filter) -> list[int]:
+    """Gives the matches that are running or paused, oldest first."""
+    return sorted(_live_in(table, wanted, "status IN ('running', 'paused')", "status", None))
+
+
+def first_queued(table: Table, wanted: Filter, limit: int) -> list[int]:
+    """Gives the queued matches in the order of starting."""
+    if wanted.statuses and Status.QUEUED not in wanted.statuses:
+        return []
+    return _live_in(table, wanted, "status = 'queued'", "priority DESC, number", limit)
+
+
+def _live_in(table: Table, wanted: Filter, status: str, order: str, limit: int | None) -> list[int]:
+    where, values = wanted.as_sql()
+    query = f"SELECT number FROM tasks INDEXED BY live_tasks WHERE end_order IS NULL AND {status} AND {where}"
+    return [
+        number for (number,) in table.read(f"{query} ORDER BY {order} LIMIT ?", *values, _as_limit(limit))
+    ]
+
+
+def ended_numbers(table: Table, wanted: Filter, limit: int | None, before: int | None = None) -> list[int]:
+    """Gives the ended matches, latest first. `before` is the `end_order` of the last one so far."""
     where, values = wanted.as_sql()
     condition = f"end_order < ? AND {where} ORDER BY end_order DESC LIMIT ?"
-    return table.select(condition, before or math.inf, *values, limit)
+    return table.numbers(condition, before or math.inf, *values, _as_limit(limit))
+
+
+class StoredRecord(NamedTuple):
+    """Holds an ended task's record as JSON, if that is stored and whole."""
+
+    number: int
+    end_order: int
+    text: bytes | None
+
+
+def stored_records(table: Table, wanted: Filter, before: int | None, limit: int) -> list[StoredRecord]:
+    """Does what `ended_numbers` does, with the records."""
+    where, values = wanted.as_sql()
+    query = f"""
+    SELECT number, end_order, CASE WHEN json_valid(record) THEN CAST(record AS BLOB) END FROM tasks
+    WHERE end_order < ? AND {where} ORDER BY end_order DESC LIMIT ?
+    """
+    return list(map(StoredRecord._make, table.read(query, before or math.inf, *values, limit)))
 
 
 def rows_in_need(table: Table, wanted: Filter) -> list[Row]:
@@ -123,25 +178,23 @@ def failed_auxiliaries(table: Table, wanted: Filter, parents: Iterable[int]) -> 
     return table.select(f"number IN ({latest}) AND +status = 'failed' AND {where}", *values)
 
 
-def end_order(table: Table, row: Row) -> int:
+def end_order(table: Table, number: int) -> int:
     """Gives a number that is higher for a task that ended later, and 0 for one that has been removed."""
-    found = table.read("SELECT end_order FROM tasks WHERE number = ?", row.number)
+    found = table.read("SELECT end_order FROM tasks WHERE number = ?", number)
     return (found[0][0] or 0) if found else 0
 
 
 def count_rows(table: Table, wanted: Filter) -> int:
     """Counts the matches, without checks and setups."""
     where, values = wanted.as_sql()
-    if values:
-        return int(table.read(f"SELECT count(*) FROM tasks WHERE {where} AND NOT auxiliary", *values)[0][0])
-    # Each of those has a parent, so the index of parents spares a look at the other rows.
-    return table.size - int(table.read("SELECT count(*) FROM tasks WHERE parent > 0 AND auxiliary")[0][0])
+    query = f"SELECT total(n) FROM {wanted.counted_in} WHERE {where} AND NOT auxiliary"
+    return int(table.read(query, *values)[0][0])
 
 
 def count_statuses(table: Table, wanted: Filter) -> defaultdict[str, Counter[str]]:
     """Counts the matches of each group by status, without checks, setups and replaced tasks."""
     where, values = replace(wanted, with_replaced=False).as_sql()
-    query = f"SELECT queue, status, count(*) FROM tasks WHERE {where} AND NOT auxiliary GROUP BY 1, 2"
+    query = f"SELECT queue, status, sum(n) FROM {wanted.counted_in} WHERE {where} AND NOT auxiliary AND n GROUP BY 1, 2"
     counts = defaultdict[str, Counter[str]](Counter)
     for group, status, count in table.read(query, *values):
         counts[group][status] = count
@@ -162,16 +215,12 @@ def rows_ended_by(
 def matching_numbers(table: Table, wanted: Filter) -> list[int]:
     """Gives the numbers of all matches but the auxiliary ones, oldest first, without loading their rows."""
     where, values = wanted.as_sql()
-    found = table.read(f"SELECT number FROM tasks WHERE NOT auxiliary AND {where} ORDER BY number", *values)
-    return [number for (number,) in found]
+    return table.numbers(f"NOT auxiliary AND {where} ORDER BY number", *values)
 
 
-def failed_by_dependency(table: Table, after: int) -> list[Row]:
-    candidates = table.select(
-        "number > ? AND +status = 'failed' AND NOT replaced AND instr(state, 'dependency') ORDER BY number",
-        after,
-    )
-    return [row for row in candidates if row.task.reason == Reason.DEPENDENCY]
+def may_have_failed_by_dependency(table: Table, after: int) -> list[int]:
+    condition = "number > ? AND +status = 'failed' AND NOT replaced AND instr(state, 'dependency')"
+    return table.numbers(f"{condition} ORDER BY number", after)
 
 
 def namesakes(table: Table, among: range | None) -> list[tuple[Row, Row]]:
@@ -216,6 +265,18 @@ def ended_in_set(table: Table, group: str | None, project: list[str]) -> tuple[l
     return [task for task in found if task.status not in LIVE], numbers
 
 
+def reported_before(table: Table, group: str, number: int) -> list[int]:
+    """Gives the group's tasks whose ends somebody had been told of before this task came."""
+    return table.numbers("queue = ? AND reported < ?", visible(group), number)
+
+
+def words_for(table: Table, numbers: list[int]) -> list[str]:
+    """Gives the ids and the names of these tasks, in their order."""
+    query = f"SELECT number, name FROM tasks WHERE number IN ({_listed(numbers)}) AND name NOT NULL"
+    names = dict(table.read(query))
+    return [word for number in numbers for word in (task_id(number), names.get(number)) if word]
+
+
 def groups_with_services(table: Table) -> set[str]:
     return {name for (name,) in table.read("SELECT DISTINCT queue FROM tasks WHERE service AND NOT replaced")}
 
@@ -257,8 +318,12 @@ def recent_names(table: Table) -> list[str]:
     return active + [name for (name,) in latest]
 
 
-def rows_between(table: Table, first: int, last: int, limit: int) -> list[Row]:
-    return table.select("number BETWEEN ? AND ? ORDER BY number LIMIT ?", first, last, limit)
+def stored_among(table: Table, numbers: Iterable[int]) -> list[int]:
+    return table.numbers(f"number IN ({_listed(numbers)})")
+
+
+def numbers_between(table: Table, first: int, last: int, limit: int) -> list[int]:
+    return table.numbers("number BETWEEN ? AND ? ORDER BY number LIMIT ?", first, last, limit)
 
 
 def statuses_of_batch(table: Table, batch: Batch) -> Counter[str]:

@@ -2,15 +2,16 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from hashlib import blake2b
 from typing import TypeVar
 
 from sup.protocol import codec
-from sup.protocol.events import Event, Plain, make_event
+from sup.protocol.events import Plain, make_event
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.labels import values_label
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import SLURM, Reason, need_of, timestamp
+from sup.protocol.task import SLURM, Reason, Task, need_of, timestamp
 from sup.protocol.text import shortened, visible
 from sup.supervisor.daemon.model.row import Origin, Row
 from sup.supervisor.daemon.model.state import Ended, Far, State
@@ -20,18 +21,24 @@ SELECT_ROW = """
 SELECT number, CAST(origin AS BLOB), CAST(spec AS BLOB), CAST(state AS BLOB)
 FROM tasks LEFT JOIN specs USING (number) WHERE number = ?
 """
+SELECT_RECORD = "SELECT CAST(record AS BLOB) FROM tasks WHERE number = ?"
+NOTE_REPORTED = """
+UPDATE tasks SET reported = max(?, (SELECT max(seq) FROM sqlite_sequence))
+WHERE number = ? AND reported IS NULL AND ended_at NOT NULL
+    AND CASE WHEN json_valid(state) THEN json_extract(state, '$.attempt') ELSE 1 END = ?
+"""
 INSERT_SPEC = "INSERT INTO specs VALUES (?, ?, ?)"
 SAVE_TASK = """
 INSERT INTO tasks (
     number, name, type, queue, cwd, search, environment, parent, status, active, ended_at, end_order, auxiliary,
-    host, far_key, replaced, service, submitted_from, needs_user, state
-) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
+    host, far_key, replaced, service, submitted_from, needs_user, priority, record, state
+) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
     name = excluded.name, search = excluded.search, parent = excluded.parent,
     status = excluded.status, active = excluded.active, far_key = excluded.far_key,
     end_order = CASE WHEN ended_at IS excluded.ended_at THEN end_order ELSE excluded.end_order END,
     reported = CASE WHEN ended_at IS excluded.ended_at THEN reported END,
     ended_at = excluded.ended_at, replaced = excluded.replaced, needs_user = excluded.needs_user,
-    state = excluded.state
+    priority = excluded.priority, record = excluded.record, state = excluded.state
 """
 _LONGEST_SEARCH = 16384
 
@@ -71,6 +78,8 @@ def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
         spec.is_service,
         spec.submitted_from and visible(spec.submitted_from),
         bool(ended_at and (need_of(row.task) if row.is_agent else row.has_failed and row.delivered_task)),
+        row.priority,
+        None if row.is_active else codec.encode(row.task),
         codec.encode(row.state),
     )
 
@@ -98,11 +107,20 @@ def read_row(number: int, origin: bytes | None, spec: bytes | None, state: bytes
     return Row(number, known_spec, known_origin, lost)
 
 
+def read_record(stored: bytes | None) -> Task | None:
+    return _read_or_none(stored, Task)
+
+
 def _read_or_none(stored: bytes | None, kind: type[_Part]) -> _Part | None:
     try:
         return codec.decode(kind, json.loads(stored or b""))
     except ValueError:
         return None
+
+
+def draft_of(event: Mapping[str, object]) -> str:
+    """Writes what follows an event's number, which is its first key."""
+    return codec.encode(event).partition(",")[2]
 
 
 class Environment:
@@ -128,7 +146,7 @@ class NewRows:
         self.rows: list[Row] = []
         self.specs: list[tuple[object, ...]] = []
         self.tasks: list[tuple[object, ...]] = []
-        self.events: list[Event] = []
+        self.events: list[str] = []
         for row in rows:
             self.add(row)
 
@@ -136,4 +154,4 @@ class NewRows:
         self.rows.append(row)
         self.specs.append(spec_columns(row))
         self.tasks.append(task_columns(row, 0))
-        self.events.append(make_event(0, row.origin.created_at, Plain("created"), row.task, None))
+        self.events.append(draft_of(make_event(0, row.origin.created_at, Plain("created"), row.task, None)))

@@ -82,13 +82,17 @@ UPDATE events SET event = json_remove(
 )"""
 # `replaced` says that waits and counts leave the task out. Once a wait or a kill has reported a task's end,
 # `reported` has the highest number that any task had then. `needs_user` marks an ended agent that needs something,
-# and a merge or a push that has failed.
+# and a merge or a push that has failed. `record` spares a listing the loading of rows that are not active. It may be
+# null, and must be made so by a release that adds to the record or words it anew.
 SINCE_3 = (
     "ALTER TABLE tasks ADD COLUMN replaced INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE tasks ADD COLUMN reported INTEGER",
     "ALTER TABLE tasks ADD COLUMN service INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE tasks ADD COLUMN submitted_from TEXT",
     "ALTER TABLE tasks ADD COLUMN needs_user INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE tasks ADD COLUMN priority INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE tasks ADD COLUMN record TEXT",
+    "CREATE INDEX live_tasks ON tasks (status, priority DESC) WHERE end_order IS NULL",
     "CREATE INDEX tasks_needing_user ON tasks (end_order) WHERE needs_user",
     "CREATE INDEX agents_by_directory ON tasks (cwd) WHERE type = 'agent'",
     "CREATE INDEX tasks_by_latest_name ON tasks (name, queue) WHERE name IS NOT NULL AND NOT replaced",
@@ -100,6 +104,24 @@ TABLES_SINCE_1 = (
     "CREATE TABLE groups (name TEXT PRIMARY KEY, parallel INTEGER NOT NULL, paused INTEGER NOT NULL)",
     "CREATE TABLE events (seq INTEGER PRIMARY KEY, event TEXT NOT NULL)",
 )
+_KIND = "queue, host, status, type, auxiliary, replaced"
+_KIND_KEY = _KIND.replace("host", "ifnull(host, '')")
+
+
+def _count(row: str, amount: int) -> str:
+    values = ", ".join(f"{row}.{column}" for column in _KIND.split(", "))
+    return f"INSERT INTO counts VALUES ({values}, {amount}) ON CONFLICT ({_KIND_KEY}) DO UPDATE SET n = n + {amount};"
+
+
+# This table lives in memory. It has the number of tasks of each kind, under the names of their columns.
+COUNTS = f"""
+CREATE TEMP TABLE counts AS SELECT {_KIND}, count(*) AS n FROM tasks GROUP BY {_KIND};
+CREATE UNIQUE INDEX counts_by_kind ON counts ({_KIND_KEY});
+CREATE TEMP TRIGGER count_added AFTER INSERT ON tasks BEGIN {_count("new", 1)} END;
+CREATE TEMP TRIGGER count_removed AFTER DELETE ON tasks BEGIN {_count("old", -1)} END;
+CREATE TEMP TRIGGER count_changed AFTER UPDATE OF status, replaced ON tasks
+    WHEN (old.status, old.replaced) != (new.status, new.replaced) BEGIN {_count("old", -1)} {_count("new", 1)} END;
+"""
 _Stored = dict[str, Any]
 _OPTIONS_IN_RECORD = ("name", "description", "group", "priority", "after", "worktree", "worktree_path")
 
@@ -111,6 +133,11 @@ def migrate_from_2(connection: sqlite3.Connection) -> None:
         "UPDATE tasks SET service = 1 WHERE number IN (SELECT number FROM specs WHERE CASE WHEN json_valid(spec) "
         "THEN json_extract(spec, '$.ready') != '' OR json_extract(spec, '$.restart') = 'always' END)"
     )
+    connection.execute(
+        "UPDATE tasks SET priority = coalesce(json_extract(state, '$.priority'), "
+        "(SELECT json_extract(spec, '$.priority') FROM specs WHERE number = tasks.number AND json_valid(spec)), 0) "
+        "WHERE active AND json_valid(state)"
+    )
     _close_the_past(connection)
     _note_needs(connection)
     migrate_rows_of_2(connection)
@@ -118,7 +145,7 @@ def migrate_from_2(connection: sqlite3.Connection) -> None:
 
 def _close_the_past(connection: sqlite3.Connection) -> None:
     """Counts each earlier end as reported when it came, has each name stand for one task, and erases removed texts."""
-    connection.execute("UPDATE tasks SET reported = number WHERE ended_at NOT NULL")
+    connection.execute("UPDATE tasks SET reported = number, record = NULL WHERE ended_at NOT NULL")
     connection.execute(f"{ERASE_TEXTS} WHERE {TASK_OF_EVENT} NOT IN (SELECT 'task_' || number FROM tasks)")
     named = """
     SELECT number, ended_at NOT NULL, json_extract(spec, '$.worktree') NOT NULL,

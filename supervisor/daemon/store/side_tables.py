@@ -1,7 +1,7 @@
 """Keeps what is stored beside the tasks: events, groups, hosts, replays, results, removed steps and worktrees."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
@@ -17,6 +17,7 @@ from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model.effects import Result
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.database import Database
+from sup.supervisor.daemon.store.rows import draft_of
 from sup.supervisor.daemon.store.schema import ERASE_TEXTS, TASK_OF_EVENT
 from sup.worker.system.loop import warn
 
@@ -26,6 +27,7 @@ _PAGE = 500
 # SQLite syncs its log long before that holds this many events.
 _MOST_UNSYNCED = 100_000
 _KEPT_REPLAYS = 20_000
+_PROGRESS = "from"
 _KEPT_FOR_A_TASK = 10_000
 _KINDS = {Answer: "answer", TurnEnded: "turn_ended", ToolDecided: "decided", OptionsSet: "options_set"}
 _PRUNE = """
@@ -61,13 +63,15 @@ class Events:
     ) -> Event:
         event = make_event(self._seq + 1, timestamp(), change, task, notification)
         # The mirror words an event's detail anew, with the ids that its tasks have there.
-        self.add_drafts([{**event, "why": task.why} if self.are_mirrored and task and task.why else event])
+        self.add_drafts(
+            [draft_of({**event, "why": task.why} if self.are_mirrored and task and task.why else event)]
+        )
         return event
 
-    def add_drafts(self, drafts: Sequence[Mapping[str, object]]) -> None:
+    def add_drafts(self, drafts: Sequence[str]) -> None:
         """Numbers and stores events that were laid out ahead."""
         first, self._seq = self._seq + 1, self._seq + len(drafts)
-        rows = [(seq, codec.encode({**draft, "seq": seq})) for seq, draft in enumerate(drafts, first)]
+        rows = [(seq, f'{{"seq":{seq},{draft}') for seq, draft in enumerate(drafts, first)]
         self._database.write_many(("events", first), "INSERT INTO events VALUES (?, ?)", rows)
         if self._seq % _PRUNE_EVERY < len(drafts):
             self._database.write("old events", "DELETE FROM events WHERE seq <= ?", self._seq - _KEPT_EVENTS)
@@ -222,8 +226,12 @@ class Replays:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._count = 0
+        self._progress: dict[str, tuple[str, list[int]]] = {}
 
     def remember(self, request_id: str, step: ReplayStep, tasks: list[int | None]) -> None:
+        self._write(request_id, step, tasks)
+
+    def _write(self, request_id: str, step: str, tasks: Sequence[int | None]) -> None:
         statement = "INSERT OR REPLACE INTO replays VALUES (NULL, ?, ?, ?)"
         self._database.write(("replay", request_id, step), statement, request_id, step, json.dumps(tasks))
         if self._count % _PRUNE_EVERY == 0:
@@ -237,6 +245,22 @@ class Replays:
             "SELECT tasks FROM replays WHERE request = ? AND step = ?", request_id, step
         )
         return json.loads(found[0][0]) if found else None
+
+    def note_progress(self, request_id: str, task: int) -> None:
+        """Adds a task to those that a request has dealt with. The tasks of one commit share an entry."""
+        if not self._progress:
+            self._database.after_commit.append(self._progress.clear)
+        step, tasks = self._progress.setdefault(request_id, (f"{_PROGRESS} {task}", []))
+        tasks.append(task)
+        self._write(request_id, step, tasks)
+
+    def recall_progress(self, request_id: str) -> list[int]:
+        query = "SELECT tasks FROM replays WHERE request = ? AND step LIKE ?"
+        return [
+            task
+            for (tasks,) in self._database.read(query, request_id, f"{_PROGRESS} %")
+            for task in json.loads(tasks)
+        ]
 
 
 class Results:

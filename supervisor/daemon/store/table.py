@@ -13,10 +13,10 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.events import Event
 from sup.protocol.home import without_ours
 from sup.protocol.messages.queries import Near
-from sup.protocol.task import DEFAULT_GROUP, task_number
+from sup.protocol.task import DEFAULT_GROUP, Task, task_number
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model import effects, facts
-from sup.supervisor.daemon.model.row import Reach, Row
+from sup.supervisor.daemon.model.row import MOST_DEPENDENCIES, Reach, Row
 from sup.supervisor.daemon.model.transitions import advance
 from sup.supervisor.daemon.store import rows
 from sup.supervisor.daemon.store.database import Database
@@ -37,6 +37,7 @@ NEW_EVENTS = "events"
 NEW_PERMISSION_REQUEST = "permission requests"
 NEW_UNMET_NEED = "unmet needs"
 NEW_FAILURE = "failures"
+SETS_AT_REST = "sets at rest"
 
 _SYNC_DELAY = 0.1
 _RETRY_DELAY = 2.0
@@ -75,6 +76,8 @@ class Table:
         self._last_read: tuple[str | None, dict[str, str]] = None, {}
         # Those who follow events ask for a task just after its end, so the latest rows stay loaded for them.
         self._just_ended: deque[Row] = deque(maxlen=_ENDED_ROWS_KEPT)
+        # The tasks of a batch all come after the same others, which would be loaded anew for each.
+        self._steps: deque[Row] = deque(maxlen=MOST_DEPENDENCIES)
         self._must_sync = False
         # The last supervisor may have died between a removal and its erasure.
         self._must_erase = True
@@ -88,7 +91,6 @@ class Table:
         # These were active, so a recovery may still find their tasks running.
         self.damaged = set(self._unsaved.values())
         self.needy = {row for row in self.active.values() if row.unmet_need}
-        self.size: int = self.read("SELECT count(*) FROM tasks")[0][0]
 
     # Reading
 
@@ -97,8 +99,17 @@ class Table:
         return self._database.read(query, *parameters)
 
     def select(self, condition: str, *parameters: object) -> list[Row]:
-        numbers = self.read(f"SELECT number FROM tasks WHERE {condition}", *parameters)
-        return [row for (number,) in numbers if (row := self.get(number))]
+        return list(filter(None, map(self.get, self.numbers(condition, *parameters))))
+
+    def numbers(self, condition: str, *parameters: object) -> list[int]:
+        return [number for (number,) in self.read(f"SELECT number FROM tasks WHERE {condition}", *parameters)]
+
+    def ended_record(self, number: int) -> Task | None:
+        """Gives the record of a task that is not active, if possible without loading its row."""
+        stored = None if number in self._loaded else self._database.read(rows.SELECT_RECORD, number)
+        if record := stored and rows.read_record(stored[0][0]):
+            return record
+        return row.task if (row := self.get(number)) else None
 
     def get(self, number: int | None) -> Row | None:
         if number is None:
@@ -175,7 +186,8 @@ class Table:
         known = set()
         while number not in known:
             known.add(number)
-            row = self.get(number)
+            if not (row := self._loaded.get(number)) and (row := self.get(number)):
+                self._steps.append(row)
             number = (row.state if row else self._removed_steps.get(number)).replaced_by or number
         return number
 
@@ -226,13 +238,15 @@ class Table:
 
     def with_descendants(self, roots: Iterable[Row]) -> list[Row]:
         """Gives the rows and all below them, also below those that have ended."""
-        found = list(dict.fromkeys(roots))
-        known = set(found)
-        for row in found:
-            fresh = [child for child in self.children(row) if child not in known]
-            known.update(fresh)
-            found += fresh
-        return found
+        found = level = dict.fromkeys(roots)
+        while level:
+            parents = json.dumps([row.number for row in level])
+            children = self.select(
+                "parent IN (SELECT value FROM json_each(?)) ORDER BY parent, number", parents
+            )
+            level = {child: None for child in children if child not in found}
+            found |= level
+        return list(found)
 
     def environment_of(self, row: Row, with_own: bool = True) -> dict[str, str]:
         if self._last_read[0] != row.origin.environment:
@@ -316,7 +330,6 @@ class Table:
             raise self._not_stored(new)
         # The commit that ends this turn precedes the reply, so one sync serves both that and the launch.
         self._must_sync |= commit_with is not None
-        self.size += len(new.rows)
         for row in new.rows:
             self.active[row.number] = self._load(row)
 
@@ -327,14 +340,12 @@ class Table:
         """Has the scheduler look at a new row."""
         self.consequences.append(Consequences(row, [effects.TakeName(), effects.Enqueue()], []))
 
-    def note_reported(self, ended: Iterable[Row]) -> None:
-        """Notes that somebody has been told how these tasks ended, unless that is noted already."""
-        highest = self.next_number() - 1
-        if values := [(highest, row.number) for row in ended if not row.is_live]:
-            statement = (
-                "UPDATE tasks SET reported = ? WHERE number = ? AND reported IS NULL AND ended_at NOT NULL"
-            )
-            self._database.write_many(object(), statement, values)
+    def note_reported(self, number: int, attempt: int) -> None:
+        """Notes that somebody has been told how this attempt ended, if it is the task's end and that is news."""
+        self._save_rows()
+        self._database.write(
+            ("told", number, attempt), rows.NOTE_REPORTED, self.last_reserved, number, attempt
+        )
 
     def sync_with_turn(self) -> None:
         """Has the commit that ends this turn outlast a power cut."""
@@ -382,10 +393,10 @@ class Table:
         self.events.add(events.Plain("removed"), row.task)
         self.events.erase_texts(row.id)
         self._removed_steps.add(row)
+        self.consequences.append(Consequences(row, [effects.Forget()], []))
         self.changed_topics.add(row)
         self._unsaved.pop(row.number, None)
         del self._loaded[row.number]
-        self.size -= 1
         self.results.remove_all_of(row.number)
         write = self._database.write
         write(row.number, "DELETE FROM tasks WHERE number = ?", row.number)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import resource
 import signal
 import time
 from collections import Counter
@@ -14,7 +13,8 @@ from sup.protocol.home import Home
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.queries import ProcessInfo
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import Reason
+from sup.protocol.seats import Seats
+from sup.protocol.task import Reason, Task, task_number
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
@@ -34,8 +34,8 @@ from sup.worker.system.loop import Loop, trim_warnings, warn
 from sup.worker.system.processes import Process, system
 from sup.worker.system.tree import describe_survivors
 
-# These are kept free for clients and spares, because ZeroMQ aborts when it cannot accept a connection.
-_DESCRIPTORS_IN_RESERVE = 48
+# One is for its connection, and one tells of its exit.
+_DESCRIPTORS_OF_WORKER = 2
 _LAUNCH_TRIES = 5
 _LOOK_AGAIN = 0.05
 _LOOKS_BEFORE_FAULT = 100
@@ -52,12 +52,15 @@ class LocalRunner(Runner):
     or its orphans are being swept. It is in none while its files cannot yet say what became of it.
     """
 
-    def __init__(self, loop: Loop, home: Home, table: Table, server: Server, spares: Spares) -> None:
+    def __init__(
+        self, loop: Loop, home: Home, table: Table, server: Server, spares: Spares, seats: Seats
+    ) -> None:
         self._loop = loop
         self._home = home
         self._table = table
         self._server = server
         self._spares = spares
+        self._seats = seats
         self._unassigned: dict[Row, None] = {}
         self._reusable = ReusableWorkers(server)
         self._tries: Counter[Row] = Counter()
@@ -116,24 +119,26 @@ class LocalRunner(Runner):
 
     def processes(self, rows: Iterable[Row], with_commands: bool) -> dict[str, list[ProcessInfo]]:
         found = describe_processes(self._home, rows, with_commands)
-        self.retire_workers({process.parent for processes in found.values() for process in processes})
+        parents = {process.parent for processes in found.values() for process in processes}
+        for link in self._links.values():
+            link.may_reuse &= link.worker.pid not in parents
         return found
 
-    def retire_workers(self, pids: set[int]) -> None:
-        """Gives these workers no other task, since a client knows their pids and may signal them at any time."""
-        for link in self._links.values() if pids else ():
-            if link.worker.pid in pids:
-                link.may_reuse = False
+    def note_shown(self, task: Task) -> None:
+        """Gives the task's worker no other task, since a client knows its pid and may signal it at any time."""
+        row = self._table.active.get(task_number(task.id) or 0) if task.worker_pid else None
+        if row and (link := self._links.get(row)):
+            link.may_reuse = False
 
     # Starting
 
     def flush(self) -> None:
         failure = self._spares.take_failure()
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] if self._unassigned else 0
         while self._unassigned:
             row = next(iter(self._unassigned))
-            if 2 * len(self._links) + _DESCRIPTORS_IN_RESERVE > limit:
-                detail = f"the supervisor is out of file descriptors ({limit}); end some tasks, or raise `ulimit -Hn`"
+            if not self._keep_descriptors(len(self._links) + 1):
+                cause = f"the supervisor is out of file descriptors ({self._seats.limit})"
+                detail = f"{cause}; end some tasks or clients, or raise `ulimit -Hn`"
                 self._abandon(row, Ending(Reason.START_FAILED, detail))
             elif self._reusable.has_one or self._spares.has_one:
                 self._assign(row)
@@ -145,6 +150,10 @@ class LocalRunner(Runner):
 
     def dismiss_unneeded(self) -> None:
         self._reusable.dismiss()
+        self._keep_descriptors(len(self._links) + bool(self._unassigned))
+
+    def _keep_descriptors(self, workers: int) -> bool:
+        return self._seats.keep_back(workers * _DESCRIPTORS_OF_WORKER)
 
     def order_spares(self) -> None:
         self._spares.replenish(len(self._unassigned))

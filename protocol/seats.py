@@ -1,0 +1,96 @@
+"""Keeps a supervisor's clients within its limit on descriptors, since ZeroMQ aborts if it cannot accept one.
+
+A seat is one byte of an empty file. The supervisor locks all from the first that it has no descriptor for, and each
+client's socket locks one of those before it. The kernel frees the seat of a client that dies.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import struct
+
+from sup.protocol import USES_LINUX
+from sup.protocol.errors import Code, SupError
+
+# Tasks never get the descriptors of so many seats.
+_FEWEST = 16
+# Waits leave so many of those to other commands, such as the kill that would end the waits.
+_NOT_FOR_WAITS = 6
+_FLOCK = struct.Struct("hhqqi4x")
+_BEYOND_ALL = 1 << 40
+
+
+def _path(socket_path: str) -> str:
+    return socket_path + ".seats"
+
+
+def take_seat(socket_path: str, is_wait: bool) -> int | None:
+    """Gives a descriptor that holds a seat until it is closed, or None if no supervisor counts its clients."""
+    if not USES_LINUX:
+        return None
+    with contextlib.ExitStack() as cleanup, contextlib.suppress(OSError):
+        cleanup.callback(os.close, file := os.open(_path(socket_path), os.O_RDWR))
+        kind, _, seats, _, _ = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, _byte(_BEYOND_ALL)))
+        if kind == fcntl.F_UNLCK:
+            return None
+        # Clients begin at different seats, and near the front, so that tasks can have the descriptors of the rest.
+        lowest = _NOT_FOR_WAITS * is_wait
+        start = lowest + os.getpid() % (seats // 8 + 1)
+        if not any(_sit(file, seat) for part in (range(start, seats), range(lowest, start)) for seat in part):
+            raise SupError(
+                Code.LIMIT,
+                f"the supervisor has about {seats} clients, and no file descriptor for another; end some, such as "
+                "those of `sup wait`, or raise `ulimit -Hn` and run `sup daemon stop` (tasks run on)",
+            )
+        cleanup.pop_all()
+        return file
+    return None
+
+
+def _byte(seat: int) -> bytes:
+    return _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, seat, 1, 0)
+
+
+def _sit(file: int, seat: int) -> bool:
+    try:
+        # Unlike `lockf`, this tells two sockets of one process apart.
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, _byte(seat))
+    except OSError as error:
+        if error.errno not in (errno.EAGAIN, errno.EACCES):
+            raise
+        return False
+    return True
+
+
+class Seats:
+    """Shares the supervisor's descriptors out between its workers and its clients."""
+
+    def __init__(self, socket_path: str, limit: int) -> None:
+        self.limit = limit
+        # The rest is for the table, the spares, and helper programs such as `ssh`.
+        self._shared = limit - min(max(limit // 16, 32), 512)
+        self._file: int | None = None
+        self._seats = max(self._shared, _FEWEST)
+        # A full disk must not keep the supervisor from starting.
+        with contextlib.suppress(OSError):
+            # The clients of an earlier supervisor may hold seats that this one does not have.
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(_path(socket_path))
+            file = os.open(_path(socket_path), os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 0, self._seats)
+            self._file = file
+
+    def keep_back(self, descriptors: int) -> bool:
+        """Sets so many descriptors aside for workers. Says whether there are that many that no client has."""
+        seats = max(self._shared - descriptors, _FEWEST)
+        if self._file is not None and seats != self._seats:
+            try:
+                if seats < self._seats:
+                    fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 0, seats)
+                else:
+                    fcntl.lockf(self._file, fcntl.LOCK_UN, seats)
+            except OSError as error:
+                return error.errno not in (errno.EAGAIN, errno.EACCES)
+            self._seats = seats
+        return self._shared - descriptors >= _FEWEST

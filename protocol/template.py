@@ -122,13 +122,15 @@ class Template:
 
     def job_for(self, line: BatchLine, count: int, place: TaskPlace | None = None) -> JobSpec:
         job = with_texts(
-            self.job, self.shell_words, lambda text, quotes: self.fill(text, line, count, quotes)
+            self.job,
+            self.shell_words,
+            lambda text, quotes: self.fill(text, line, count, quotes),
+            self.values_of(line),
         )
         if place is None:
-            return replace(job, values=self.values_of(line))
+            return job
         return replace(
             job,
-            values=self.values_of(line),
             env=job.env if job.host else {"PWD": place.linked_cwd or place.cwd} | job.env,
             cwd=place.cwd,
             linked_cwd=place.linked_cwd,
@@ -161,7 +163,12 @@ class Template:
             )
 
 
-def with_texts(job: JobSpec, shell_words: list[int], change: Callable[[str, bool], str]) -> JobSpec:
+def with_texts(
+    job: JobSpec,
+    shell_words: list[int],
+    change: Callable[[str, bool], str],
+    values: dict[str, str] | None = None,
+) -> JobSpec:
     """Changes each text of a job that may have placeholders. `change` is told whether a shell will read it."""
 
     def text(given: str | None) -> str | None:
@@ -183,6 +190,7 @@ def with_texts(job: JobSpec, shell_words: list[int], change: Callable[[str, bool
         ready_cmd=shell(job.ready_cmd),
         env={change(name, False): change(value, False) for name, value in job.env.items()},
         agent=agent,
+        values=job.values if values is None else values,
     )
 
 

@@ -1,5 +1,6 @@
 """Declares why a task waits or has ended, and is the one place that puts that into words."""
 
+import functools
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import assert_never
@@ -102,6 +103,8 @@ def with_remark(why: Why | str | None, remark: str) -> Why | str:
     return replace(why, quote=why.quote + remark) if isinstance(why, Why) else f"{why or 'completed'}{remark}"
 
 
+# All tasks of a batch wait for the same cause.
+@functools.lru_cache(maxsize=64)
 def _words(why: Why, host: str | None) -> tuple[str, str]:
     tasks, quote = shortened(", ".join(why.tasks), _LONGEST_LIST), why.quote
     first, second, *_ = (*why.numbers, 0, 0)

@@ -84,7 +84,7 @@ def make_way(call: Call, new: Row, variables: dict[str, str]) -> None:
         _check_program(new.spec, variables, live[-1])
     assert isinstance(queued := new.state.phase, Queued)
     numbers = tuple(old.number for old in in_the_way(call.table, new) if call.may_change(old))
-    new.state = replace(new.state, phase=replace(queued, replaces=numbers))
+    new.state.phase = replace(queued, replaces=numbers)
 
 
 def check_dependencies(call: Call, spec: JobSpec, consequence: str) -> None:

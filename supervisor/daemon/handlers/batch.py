@@ -232,7 +232,7 @@ class _Submission:
         row = new_row(self._call, number, job, environment, None)
         # The scheduler then finds little to change, which saves an event and a second write for each row.
         assert isinstance(queued := row.state.phase, Queued)
-        row.state = replace(row.state, phase=replace(queued, why=likely_wait(row, group)))
+        row.state.phase = replace(queued, why=likely_wait(row, group))
         return row
 
     def _commit(self, batch: Batch, prepared: NewRows) -> None:

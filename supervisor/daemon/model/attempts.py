@@ -169,7 +169,8 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
     if plan := step.state.plan:
         # An attempt that ends before its turn to be stopped has only saved the trouble.
         stop = None if plan.is_restart else StopWish(plan.by, plan.grace)
-        step.state = replace(step.state, plan=None, stop=stop)
+        step.state.plan = None
+        step.state.stop = stop
         if plan.is_restart and may_restart and escaped_reboot:
             _restart_as_planned(step, plan, ending)
             return
@@ -186,7 +187,7 @@ def end_attempt(step: Transition, ending: Ending, lasted: float = 0.0, may_resta
         ending = replace(ending, ended_at=timestamp(step.now))
     if is_merged := ending.reason == Reason.REQUESTED and row.is_ended_by_merge:
         ending = replace(ending, reason=Reason.EXIT, detail=None, exit_code=None, signal=None)
-    step.state = replace(step.state, seen=row.is_auxiliary or is_merged)
+    step.state.seen = row.is_auxiliary or is_merged
     ended = Ended(ending=ending, pid=main.pid if main else None, started_at=started_at)
     if row.spec.has_ready_test and not (isinstance(phase, Running) and phase.is_ready):
         ended = replace(ended, was_never_ready=True)
@@ -206,19 +207,22 @@ def _await_restart(step: Transition, ending: Ending, lasted: float) -> None:
     state = step.state
     back_off = next_back_off(state.back_off, lasted)
     # A job that has asked for its next attempt uses up none of its restarts.
-    step.state = replace(state, restarts=state.restarts + (not is_requeue(ending)), back_off=back_off)
+    step.state.restarts = state.restarts + (not is_requeue(ending))
+    step.state.back_off = back_off
     last = detail_of(ending.detail) or "completed"
     why = Why(Cause.BACK_OFF, quote=last, numbers=(back_off, state.attempt + 1))
     _leave_for(step, Queued(boot=step.boot, restart_at=step.now + back_off, why=why))
     is_news = is_worth_telling(step.row, ending)
     is_told = is_looping(back_off) and (is_news or state.is_crash_loop_told)
-    step.state = replace(step.state, is_crash_loop_told=is_told)
+    step.state.is_crash_loop_told = is_told
     notification = events.Notification("failed", f"keeps crashing; last time: {last}") if is_news else None
     step.announce(_restarting(ending), notification)
 
 
 def _restart_as_planned(step: Transition, plan: StopPlan, ending: Ending) -> None:
-    step.state = replace(step.state, restarts=0, back_off=0.0, is_crash_loop_told=False)
+    step.state.restarts = 0
+    step.state.back_off = 0.0
+    step.state.is_crash_loop_told = False
     _leave_for(step, Queued(boot=step.boot, awaits=plan.awaits, restart_at=step.now, why=Why(Cause.RESTART)))
     step.announce(_restarting(ending))
 

@@ -1,6 +1,7 @@
 """Declares what one fact leads to: a new state, events, and effects that the supervisor carries out afterwards."""
 
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sup.protocol import events
@@ -9,7 +10,7 @@ from sup.protocol.messages.reports import Answer
 from sup.protocol.task import Status, Task
 from sup.supervisor.daemon.model.facts import Charged
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.model.state import Phase, State
+from sup.supervisor.daemon.model.state import Phase
 
 # A result is kept under the id of the order that led to it, for the request that waits for it.
 Result = Answer | reports.TurnEnded | reports.ToolDecided | reports.OptionsSet
@@ -127,26 +128,19 @@ class TaskEvent(NamedTuple):
 
 
 class Transition:
-    """Collects what one fact leads to. `row` is a draft, whose state the table takes over at the end."""
+    """Collects what one fact leads to. `row` is a draft, and `state` its copy of the state, which the table takes over."""
 
     def __init__(self, row: Row, now: float, boot: str) -> None:
-        self.row = Row(row.number, row.spec, row.origin, row.state)
+        self.state = copy(row.state)
+        self.row = Row(row.number, row.spec, row.origin, self.state)
         self.now = now
         self.boot = boot
         self.events: list[TaskEvent] = []
         self.results: list[tuple[str, Result]] = []
         self.effects: list[Effect] = []
 
-    @property
-    def state(self) -> State:
-        return self.row.state
-
-    @state.setter
-    def state(self, state: State) -> None:
-        self.row.state = state
-
     def enter(self, phase: Phase) -> None:
-        self.state = replace(self.state, phase=phase)
+        self.state.phase = phase
 
     def announce(self, change: events.Change, notification: events.Notification | None = None) -> None:
         if notification and notification.kind != "needs_input" and self.row.spec.batch:
@@ -158,14 +152,15 @@ class Transition:
 
 def take_name(step: Transition) -> None:
     """Makes the task the one that its name stands for, as it comes to life or gets a name."""
-    step.state = replace(step.state, replaced_by=None, holds_work=False)
+    step.state.replaced_by = None
+    step.state.holds_work = False
     if step.row.name:
         step.effects.append(TakeName())
 
 
 def add_order(step: Transition, order: orders.Order) -> None:
     if all(pending.id != order.id for pending in step.state.orders):
-        step.state = replace(step.state, orders=(*step.state.orders, order))
+        step.state.orders = (*step.state.orders, order)
         step.effects.append(Deliver())
 
 
@@ -173,7 +168,7 @@ def settle(step: Transition, order_id: str, answer: Answer) -> None:
     order = next((order for order in step.state.orders if order.id == order_id), None)
     if order is None:
         return
-    step.state = replace(step.state, orders=tuple(other for other in step.state.orders if other is not order))
+    step.state.orders = tuple(other for other in step.state.orders if other is not order)
     # Whoever asked for a stop waits for the end, and nobody waits for the answer to a child's news.
     if not isinstance(order, orders.Stop | orders.ChildUpdate | orders.CheckEnded | orders.SetBounds):
         step.results.append((order_id, answer))

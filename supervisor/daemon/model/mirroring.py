@@ -21,27 +21,25 @@ def take_news(step: Transition, far: Far, news: facts.Mirrored) -> None:
     )
     has_finished = is_news and not (row.is_auxiliary or record.request)
     conversation = step.state.conversation
-    step.state = replace(
-        step.state,
-        phase=replace(
-            far, record=record, details=news.details, seq=max([far.seq, *(each.seq for each in news.events)])
-        ),
-        name=record.name or "",
-        priority=record.priority,
-        description=record.description,
-        attempt=record.attempt,
-        dropped_bytes=record.dropped_bytes,
-        log_end=record.log_end,
-        leftovers=record.leftovers,
-        seen=not has_finished and (step.state.seen or (record.live and not was_live)),
-        conversation=conversation and replace(conversation, permissions=record.permissions or "ask"),
+    step.state.phase = replace(
+        far, record=record, details=news.details, seq=max([far.seq, *(each.seq for each in news.events)])
     )
+    step.state.name = record.name or ""
+    step.state.priority = record.priority
+    step.state.description = record.description
+    step.state.attempt = record.attempt
+    step.state.dropped_bytes = record.dropped_bytes
+    step.state.log_end = record.log_end
+    step.state.leftovers = record.leftovers
+    step.state.seen = not has_finished and (step.state.seen or (record.live and not was_live))
+    step.state.conversation = conversation and replace(conversation, permissions=record.permissions or "ask")
     if row.name != had_name or (row.is_live and not was_live):
         take_name(step)
     if (by := task_number(record.replaced_by or "")) and not step.state.replaced_by:
-        step.state = replace(step.state, replaced_by=by, holds_work=record.holds_work)
+        step.state.replaced_by = by
+        step.state.holds_work = record.holds_work
     if not row.is_active:
-        step.state = replace(step.state, stop=None)
+        step.state.stop = None
     elif step.state.stop and not far.record:
         step.effects.append(effects.Deliver())  # The kill had to wait until the host had the task.
     step.events += [
@@ -65,9 +63,11 @@ def give_up(step: Transition, far: Far, ending: Ending) -> None:
         record = replace(
             record, ended_at=timestamp(step.now), activity=None, request=None, ready=record.ready and False
         )
-    step.state = replace(step.state, phase=replace(far, record=record), stop=None, leftovers=0)
+    step.state.phase = replace(far, record=record)
+    step.state.stop = None
+    step.state.leftovers = 0
     if was_live:
-        step.state = replace(step.state, seen=step.row.is_auxiliary)
+        step.state.seen = step.row.is_auxiliary
         is_quiet = step.row.is_auxiliary or step.row.spec.batch
         step.announce(events.TaskEnded(), None if is_quiet else notification_of(record.detail, False, None))
         step.effects.append(effects.Withdraw(Status.FAILED))
@@ -77,5 +77,5 @@ def store_kill(step: Transition, asked: facts.StopAsked) -> None:
     """Keeps the wish until the host has confirmed it. The row's status stays as the host last gave it."""
     if step.row.is_active:
         grace = min(asked.grace, step.state.stop.grace) if step.state.stop else asked.grace
-        step.state = replace(step.state, stop=StopWish(asked.by, grace))
+        step.state.stop = StopWish(asked.by, grace)
         step.effects.append(effects.Deliver())

@@ -42,8 +42,7 @@ def note_processes(
 
 def take_report(step: Transition, running: Running, report: reports.Report) -> None:
     take_totals(step, report)
-    if report.is_sandboxed != step.state.is_sandboxed:
-        step.state = replace(step.state, is_sandboxed=report.is_sandboxed)
+    step.state.is_sandboxed = report.is_sandboxed
     # A kill thaws the tree in order to end it, and that is not shown as a resumption.
     # A worker of another release has not heard of a thaw by the supervisor.
     is_stale = running.old is not None and report.ending is not None
@@ -88,19 +87,18 @@ def take_totals(step: Transition, report: reports.Report) -> None:
     for order_id, answer in report.answers.items():
         settle(step, order_id, answer)
     state = step.state
-    step.state = replace(
-        state,
-        dropped_bytes=max(state.dropped_bytes, report.dropped_bytes),
-        survivors=tuple(report.survivors),
-        log_end=state.log_end if report.log_end is None else max(state.log_end or 0, report.log_end),
-        # The leftovers of an attempt that is just ending are told of with its end.
-        leftovers=report.leftovers if report.ending and isinstance(state.phase, Running) else state.leftovers,
-    )
+    state.dropped_bytes = max(state.dropped_bytes, report.dropped_bytes)
+    state.survivors = tuple(report.survivors)
+    if report.log_end is not None:
+        state.log_end = max(state.log_end or 0, report.log_end)
+    # The leftovers of an attempt that is just ending are told of with its end.
+    if report.ending and isinstance(state.phase, Running):
+        state.leftovers = report.leftovers
 
 
 def set_leftovers(step: Transition, count: int) -> None:
     if count != step.state.leftovers:
-        step.state = replace(step.state, leftovers=count)
+        step.state.leftovers = count
         step.announce(events.LeftoversChanged(count))
 
 
@@ -139,9 +137,10 @@ def _take_agent_report(
     if report.spending and report.spending != known.spending:
         conversation = replace(conversation, spending=report.spending)
         step.effects.append(_charge_for(known.spending or Spending(), report.spending))
-    step.state = replace(step.state, phase=replace(running, agent=doing), conversation=conversation)
+    step.state.phase = replace(running, agent=doing)
+    step.state.conversation = conversation
     if report.turn or report.turns > (known.turns or 0):
-        step.state = replace(step.state, delivery=None)
+        step.state.delivery = None
     if doing.is_rate_limited != before.is_rate_limited:
         step.effects.append(effects.NoteRateLimit())
     for announcement in fresh:
@@ -178,12 +177,13 @@ def _take_announcement(step: Transition, announcement: reports.Announcement) -> 
             summary = f"has met a rate limit, and waits until {until}"
             step.announce(events.Plain("rate_limited"), events.Notification("rate_limit", summary))
         case reports.WentQuiet(error=error):
-            step.state = replace(step.state, seen=False, delivery=None)
+            step.state.seen = False
+            step.state.delivery = None
             done = events.Notification("done", "done with work of its own")
             step.announce(events.Plain("went_quiet"), events.Notification("failed", error) if error else done)
         case reports.TurnEnded(stop_reason=stop_reason, error=error, tools=tools):
             step.results.append((announcement.id, announcement))
-            step.state = replace(step.state, seen=False)
+            step.state.seen = False
             # The end of a one-shot agent's last turn is notified once, as the end of the task.
             is_quiet = announcement.is_last or (stop_reason == "cancelled" and not error)
             notification = None if is_quiet else notification_of(error, stop_reason == "refusal", tools)

@@ -14,7 +14,6 @@ from sup.protocol.task import (
     Activity,
     Status,
     Task,
-    ended_status,
     task_id,
     task_number,
 )
@@ -122,19 +121,7 @@ class Row:
 
     @property
     def status(self) -> Status:
-        match self.shown_phase:
-            case Queued():
-                return Status.QUEUED
-            case Ended(ending=ending):
-                return ended_status(ending.reason, ending.exit_code)
-            case Far(record=record):
-                return Status(record.status) if record else Status.QUEUED
-            case Starting() if self.is_pending:
-                return Status.QUEUED
-            case Running(is_paused=True):
-                return Status.PAUSED
-            case _:
-                return Status.RUNNING
+        return Status.QUEUED if self.spec.sbatch is not None and self.is_pending else self.state.phase.status
 
     @property
     def is_live(self) -> bool:

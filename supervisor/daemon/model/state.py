@@ -12,7 +12,7 @@ from sup.protocol.jobspec import Spending, TerminalSize, Use
 from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Ending, ProcessId
-from sup.protocol.task import Activity, Spent, Task, task_id
+from sup.protocol.task import Activity, Spent, Status, Task, ended_status, task_id
 from sup.protocol.why import Cause, Why
 
 
@@ -63,6 +63,8 @@ class Queued:
     is_timed: bool = False
     why: Why | None = None
 
+    status = Status.QUEUED
+
 
 @dataclass(frozen=True, kw_only=True)
 class Starting:
@@ -71,6 +73,8 @@ class Starting:
     kind: Literal["starting"] = "starting"
     boot: str
     slot: Slot
+
+    status = Status.RUNNING
 
 
 class Need(StrEnum):
@@ -108,6 +112,10 @@ class Running:
     agent: AgentActivity | None = None
     old: OldWorker | None = None
 
+    @property
+    def status(self) -> Status:
+        return Status.PAUSED if self.is_paused else Status.RUNNING
+
 
 @dataclass(frozen=True, kw_only=True)
 class Ended:
@@ -122,6 +130,10 @@ class Ended:
     is_attempt_unused: bool = False
     was_never_ready: bool = False
 
+    @property
+    def status(self) -> Status:
+        return ended_status(self.ending.reason, self.ending.exit_code)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Draining:
@@ -132,6 +144,10 @@ class Draining:
     worker: ProcessId
     main: ProcessId | None
     then: Queued | Ended
+
+    @property
+    def status(self) -> Status:
+        return self.then.status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +161,10 @@ class Far:
     record: Task | None = None
     details: TaskDetails | None = None
     seq: int = 0  # The host's events up to this number have been mirrored.
+
+    @property
+    def status(self) -> Status:
+        return Status(self.record.status) if self.record else Status.QUEUED
 
     @staticmethod
     def key_for(home_id: str, number: int) -> str:
@@ -225,9 +245,9 @@ class Delivery:
         return Why(Cause.PUSHED, quote=self.pushed_to or "")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class State:
-    """Holds a task's phase, and what outlasts a phase. Only `transitions.advance` makes a new one."""
+    """Holds a task's phase, and what outlasts a phase. Once a row is stored, only a `Transition` changes its copy."""
 
     phase: Phase
     parent: int | None

@@ -4,6 +4,7 @@ Nothing here does I/O or changes the row that it is given. The table stores the 
 carries out the effects afterwards.
 """
 
+from copy import copy
 from dataclasses import replace
 
 from sup.protocol import events
@@ -73,8 +74,12 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
     match state.phase, fact:
         case Queued() as queued, facts.Scheduled(slot, gpus):
             if queued.restart_at is not None:
-                step.state = replace(state, attempt=state.attempt + 1, seen=True, delivery=None)
-            step.state = replace(step.state, phase=Starting(boot=boot, slot=slot), job=None, gpus=gpus)
+                step.state.attempt = state.attempt + 1
+                step.state.seen = True
+                step.state.delivery = None
+            step.state.phase = Starting(boot=boot, slot=slot)
+            step.state.job = None
+            step.state.gpus = gpus
             step.effects.append(effects.Launch())
         case Queued() | Ended(), facts.HandedOver(home_id, number):
             step.enter(Far(home_id=home_id, number=number))
@@ -88,7 +93,8 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
         case Far(), facts.StopAsked() as wish:
             mirroring.store_kill(step, wish)
         case Far(), facts.StopConfirmed(survivors):
-            step.state = replace(state, stop=None, survivors=survivors)
+            step.state.stop = None
+            step.state.survivors = survivors
         case Queued() as queued, facts.KeptWaiting(why):
             if why != queued.why:
                 step.enter(replace(queued, why=why))
@@ -107,7 +113,7 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             step.enter(replace(queued, awaits=(number,)))
             step.effects.append(effects.Enqueue())
         case _, facts.SetUp():
-            step.state = replace(state, is_set_up=True)
+            step.state.is_set_up = True
         case Queued() as queued, facts.HoldLifted():
             step.enter(replace(queued, boot=boot, is_moved=False))
         case Queued() as queued, facts.HomeMoved():
@@ -139,11 +145,12 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             end_attempt(step, ending)
             release(step)
         case (Starting() | Running()) as phase, facts.Gone() as gone:
-            step.state = replace(state, leftovers=gone.leftovers, survivors=gone.survivors)
+            step.state.leftovers = gone.leftovers
+            step.state.survivors = gone.survivors
             if state.conversation and state.conversation.tally:
                 # A turn may have begun of which no report has come.
                 lost = replace(state.conversation, tally=replace(state.conversation.tally, is_old=True))
-                step.state = replace(step.state, conversation=lost)
+                step.state.conversation = lost
             cause = "its worker died" if phase.boot == boot else "the machine or container restarted"
             ending = Ending(Reason.LOST, gone.cause or f"lost when {cause}")
             if phase.boot != boot and not gone.cause:
@@ -151,14 +158,13 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             end_attempt(step, ending, gone.lasted, may_restart=gone.cause is None)
             release(step)
         case Starting() | Running(), facts.JobChanged(job):
-            step.state = replace(state, job=job)
+            step.state.job = job
             step.announce(events.Plain("queued" if step.row.is_pending else "changed"))
         case Starting() | Running(), facts.JobEnded(ending):
             end_attempt(step, ending, may_restart=False)
             release(step)
         case Draining(), facts.Gone(leftovers, survivors):
-            if survivors != state.survivors:
-                step.state = replace(state, survivors=survivors)
+            step.state.survivors = survivors
             set_leftovers(step, leftovers)
             release(step)
         case ((Queued() | Starting() | Running() | Draining()), facts.Ordered(order)):
@@ -170,7 +176,7 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
         case Ended(), facts.Resumed(max_running) if state.conversation:
             _resume(step, state.conversation, max_running)
         case Queued() | Starting() | Running() | Draining() | Ended(), facts.Overtaken(attempt, its_boot):
-            step.state = state_in_attempt(row, attempt, its_boot)
+            step.state = step.row.state = state_in_attempt(row, attempt, its_boot)
             step.effects.append(effects.Enqueue())
         case Starting() | Running(), facts.StopPlanned(plan):
             _plan_stop(step, plan)
@@ -185,25 +191,26 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             _ask_to_stop(step, wish)
         case _, facts.Interrupted(by) if state.conversation:
             conversation = replace(state.conversation, interrupts=state.conversation.interrupts + 1)
-            step.state = replace(state, conversation=conversation)
+            step.state.conversation = conversation
             step.announce(events.Asked("interrupted", by))
             step.effects.append(effects.StopForeground())
         case _, facts.Charged(use, is_renewal) if state.conversation:
             used = use if is_renewal else state.conversation.used.plus(use)
-            step.state = replace(state, conversation=replace(state.conversation, used=used))
+            step.state.conversation = replace(state.conversation, used=used)
         case _, facts.Described(prompt):
             if state.description is None and prompt:
-                step.state = replace(state, description=_description_from(prompt))
+                step.state.description = _description_from(prompt)
                 step.announce(events.Plain("described"))
         case _, facts.Changed() as changed:
             _change(step, changed)
         case _, facts.Replaced(by):
-            step.state = replace(state, replaced_by=by, holds_work=row.spec.worktree is not None)
+            step.state.replaced_by = by
+            step.state.holds_work = row.spec.worktree is not None
             step.announce(events.Plain("changed"))
             step.effects.append(effects.WakeDependents())
         case _, facts.FoundNoWork():
             if state.holds_work:
-                step.state = replace(state, holds_work=False)
+                step.state.holds_work = False
                 step.announce(events.Plain("changed"))
             if row.task.is_at_rest and row.task.may_have_work:
                 _take_tally(step, Tally(changes=ChangeCount(files=0, added=0, removed=0)))
@@ -213,18 +220,18 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             known = state.delivery or Delivery(by)
             delivery = Delivery(by, merged_into or known.merged_into, pushed_to or known.pushed_to)
             if delivery != state.delivery and (merged_into or pushed_to):
-                step.state = replace(state, delivery=delivery)
+                step.state.delivery = delivery
                 step.announce(events.Plain("changed"))
         case _, facts.Seen():
             if not state.seen:
-                step.state = replace(state, seen=True)
+                step.state.seen = True
                 step.announce(events.Plain("seen"))
         case _, facts.Resized(size):
-            step.state = replace(state, terminal_size=size)
+            step.state.terminal_size = size
         case _, facts.Backgrounded():
-            step.state = replace(state, is_foreground=False)
+            step.state.is_foreground = False
         case _, facts.Reparented(parent):
-            step.state = replace(state, parent=parent)
+            step.state.parent = parent
         case _:
             raise ImpossibleFact(f"{row.id} is {type(state.phase).__name__}, and got {type(fact).__name__}")
     return step
@@ -233,7 +240,7 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
 def _take_tally(step: Transition, tally: Tally) -> None:
     if (conversation := step.state.conversation) and not step.row.far:
         before = step.row.task
-        step.state = replace(step.state, conversation=replace(conversation, tally=tally))
+        step.state.conversation = replace(conversation, tally=tally)
         if step.row.task != before:
             step.announce(events.Plain("changed"))
 
@@ -245,7 +252,8 @@ def _description_from(prompt: str | None) -> str | None:
 def _ask_to_stop(step: Transition, asked: facts.StopAsked) -> None:
     """Keeps the wish even for an ended task, where it bars a request for a child that is on its way."""
     if not step.state.stop:
-        step.state = replace(step.state, stop=StopWish(asked.by, asked.grace), plan=None)
+        step.state.stop = StopWish(asked.by, asked.grace)
+        step.state.plan = None
         if step.row.is_active:
             step.announce(events.Asked("stopping", asked.by))
     if isinstance(step.state.phase, Queued):
@@ -256,7 +264,7 @@ def _ask_to_stop(step: Transition, asked: facts.StopAsked) -> None:
 
 
 def _plan_stop(step: Transition, plan: StopPlan) -> None:
-    step.state = replace(step.state, plan=plan)
+    step.state.plan = plan
     if plan.is_restart and not plan.after:
         add_order(step, orders.Stop(f"restart {step.state.attempt}", plan.by, plan.grace))
 
@@ -272,20 +280,17 @@ def _restart_ended(step: Transition, ended: Ended, asked: facts.Restarted) -> No
         and ended.is_attempt_unused
         and ended.ending.reason == Reason.DEPENDENCY,
     )
-    step.state = replace(
-        state,
-        phase=replace(state.phase, then=queued) if isinstance(state.phase, Draining) else queued,
-        max_running=asked.max_running,
-        stop=None,
-        seen=True,
-        restarts=0,
-        back_off=0.0,
-        is_crash_loop_told=False,
-        is_foreground=False,
-        delivery=None,
-        # An agent that is not resumed gets its prompt again.
-        conversation=state.conversation and replace(state.conversation, is_resumed=False),
-    )
+    step.state.phase = replace(state.phase, then=queued) if isinstance(state.phase, Draining) else queued
+    step.state.max_running = asked.max_running
+    step.state.stop = None
+    step.state.seen = True
+    step.state.restarts = 0
+    step.state.back_off = 0.0
+    step.state.is_crash_loop_told = False
+    step.state.is_foreground = False
+    step.state.delivery = None
+    # An agent that is not resumed gets its prompt again.
+    step.state.conversation = state.conversation and replace(state.conversation, is_resumed=False)
     take_name(step)
     step.announce(events.Plain("restarted"))
     if step.row.has_processes:
@@ -295,33 +300,28 @@ def _restart_ended(step: Transition, ended: Ended, asked: facts.Restarted) -> No
 
 
 def _resume(step: Transition, conversation: Conversation, max_running: int) -> None:
-    step.state = replace(
-        step.state,
-        phase=Queued(boot=step.boot),
-        attempt=step.state.attempt + 1,
-        max_running=max_running,
-        stop=None,
-        seen=True,
-        restarts=0,
-        conversation=replace(conversation, is_resumed=True),
-    )
+    step.state.phase = Queued(boot=step.boot)
+    step.state.attempt += 1
+    step.state.max_running = max_running
+    step.state.stop = None
+    step.state.seen = True
+    step.state.restarts = 0
+    step.state.conversation = replace(conversation, is_resumed=True)
     take_name(step)
     step.announce(events.Plain("resumed"))
     step.effects.append(effects.Enqueue())
 
 
 def _change(step: Transition, changed: facts.Changed) -> None:
-    before = step.state
+    state, before = step.state, copy(step.state)
     if changed.name is not None and (changed.name or None) != step.row.name:
-        step.state = replace(before, name=changed.name)
+        state.name = changed.name
         take_name(step)
-    state = step.state
     if changed.priority is not None:
-        state = replace(state, priority=changed.priority)
+        state.priority = changed.priority
     if changed.check is not None:
-        state = replace(state, check=changed.check)
+        state.check = changed.check
     if changed.permissions and state.conversation:
-        state = replace(state, conversation=replace(state.conversation, permissions=changed.permissions))
-    step.state = state
+        state.conversation = replace(state.conversation, permissions=changed.permissions)
     if state != before:
         step.announce(events.Plain("changed"))

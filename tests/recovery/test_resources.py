@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import DEADLINE, SUP, is_alive, until
@@ -113,6 +114,30 @@ def test_running_out_of_descriptors_fails_the_new_task_only(sup):
     assert len(alive(task.pid for task in tasks)) == len(sup.client.tasks(live=True)) == len(tasks) > 0
     sup.client.kill(tasks[0])
     assert sup.client.wait(sup.client.run(["true"]), 30).status == "completed"
+    assert sup.supervisor_pid() == supervisor
+
+
+def test_too_many_clients_get_a_refusal_and_waits_leave_room_for_a_kill(sup):
+    start_limited(sup, "ulimit -n 80")
+    supervisor, task, refusals = sup.supervisor_pid(), sup.client.run(["sleep", "900"]), []
+
+    def wait():
+        with Client(sup.home) as client:
+            try:
+                return client.wait(task, DEADLINE).status
+            except SupError as error:
+                refusals.append(error)
+
+    with ThreadPoolExecutor(100) as threads:
+        waits = [threads.submit(wait) for _ in range(100)]
+        until(lambda: len(refusals) >= 60)
+        assert "out of file descriptors" in sup.cli("run", "true", code=1).stderr
+        sup.cli("kill", task.id)
+    assert "killed" in {each.result() for each in waits}
+    assert {(error.code, "no file descriptor for another" in error.message) for error in refusals} == {
+        ("limit", True)
+    }
+    assert sup.client.wait(sup.client.run(["true"]), DEADLINE).status == "completed"
     assert sup.supervisor_pid() == supervisor
 
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import DEADLINE, is_alive, until
+from patched import patch_supervisor
 from probes import is_stopped, refusal, running_supervisor
 
 from sup.supervisor.client.obstacles import kill_supervisor
@@ -33,6 +34,28 @@ def stopped_supervisor(sup):
 def impatient(monkeypatch):
     monkeypatch.setattr("sup.supervisor.client.connection._PING_INTERVAL", 0.5)
     monkeypatch.setattr("sup.supervisor.client.link._LEAST_TIME_BETWEEN_PINGS", 0)
+
+
+BUSY = """
+from sup.supervisor.daemon.store.table import Table
+add = Table.add
+def add_slowly(*arguments):
+    while not os.path.exists({go!r}):
+        pass
+    add(*arguments)
+Table.add = add_slowly
+"""
+
+
+def test_a_supervisor_that_computes_is_waited_for_and_not_called_stuck(sup, monkeypatch, impatient, caplog):
+    patch_supervisor(sup, monkeypatch, BUSY.format(go=str(sup.work / "go")))
+    with ThreadPoolExecutor() as threads:
+        running = threads.submit(sup.client.run, "true")
+        try:
+            until(lambda: "is busy" in caplog.text)
+        finally:
+            (sup.work / "go").touch()
+    assert running.result().id == "task_1" and "does not answer" not in caplog.text
 
 
 def test_commands_explain_a_stopped_supervisor_waits_go_on_and_daemon_stop_ends_it(sup):

@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 
 from sup.protocol import codec
 from sup.protocol.codec import Key, ShapeError, UnknownKeyError, decode, encode
+from sup.protocol.errors import Code, Fault
 from sup.protocol.events import Event
 from sup.protocol.messages import Request
+from sup.protocol.messages.control import Killed
 from sup.protocol.messages.reports import ProcessId
 from sup.protocol.messages.worktrees import Errand
 from sup.supervisor.daemon.handlers.routing import HANDLERS
@@ -96,3 +98,12 @@ def test_each_request_has_its_own_name_and_a_handler_that_takes_it():
         assert taken is kind or (taken == Errand[Any] and issubclass(kind, Errand))
         # This raises TypeError for a type that the codec cannot read.
         assert not codec.conforms(object(), kind.reply_type)
+
+
+@given(st.integers(0, 80), st.integers(0, 80))
+def test_the_pieces_of_a_long_value_make_up_its_whole(first, second):
+    faults = [Fault(Code.INVALID, f'"{number}"') for number in range(first)]
+    for value in (faults, Killed([], faults), {"a": list(range(second)), "b": None, "c": faults}):
+        pieces = list(codec.encode_in_pieces(value, codec.as_dict))
+        assert "".join(pieces) == encode(value)
+        assert max(piece.count("message") for piece in pieces) <= 25

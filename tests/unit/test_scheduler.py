@@ -2,7 +2,7 @@
 
 from hypothesis import given
 from hypothesis import strategies as st
-from model_rows import FAILURE, NOW, Queue, agent, agent_report, report
+from model_rows import FAILURE, NOW, SUCCESS, Queue, agent, agent_report, report
 
 from sup.protocol.jobspec import Setup
 from sup.protocol.messages.reports import Ending
@@ -313,3 +313,58 @@ def test_a_timed_task_goes_by_the_wall_clock_even_across_a_suspend():
     assert (row.status, queue.scheduler.seconds_until_due()) == ("queued", 10)
     queue.pass_time(10)
     assert (row.status, queue.scheduler.seconds_until_due()) == ("running", None)
+
+
+def test_a_batch_after_another_costs_the_sum_of_their_sizes_and_not_the_product():
+    def looks(count):
+        queue = Queue(first=1, second=1)
+        early = [queue.submit(group="first") for _ in range(count)]
+        for _ in range(count):
+            queue.submit(group="second", after=early)
+        while queue.running:
+            queue.finish(queue.running[0])
+        assert queue.launched == list(range(1, 2 * count + 1))
+        return queue.looks
+
+    assert looks(200) < 4.5 * looks(50)
+
+
+@given(st.permutations(range(9)), st.integers(0, 9), st.integers(0, 9))
+def test_a_long_list_of_dependencies_holds_until_the_last_or_a_failure(order, failing, crash):
+    queue = Queue()
+    early = [queue.submit() for _ in order]
+    late = [queue.submit(after=early) for _ in range(40)]
+    for turn, index in enumerate(order):
+        assert {row.status for row in late} == {"queued"}
+        named = late[0].task.why.tasks
+        assert named in ((), tuple(row.id for row in early if row.is_live))
+        if turn == crash:
+            queue.restart_supervisor()
+        queue.finish(early[index], FAILURE if turn == failing else SUCCESS)
+        if turn == failing:
+            assert {row.task.detail for row in late} == {f"not started: {early[index].id} ended as failed"}
+            assert {row.state.phase.awaits for row in late} == {tuple(sorted(n + 1 for n in order[turn:]))}
+            return
+    assert queue.running == late
+
+
+def test_a_new_task_waits_for_a_dependency_that_has_completed_for_others_and_runs_again():
+    queue = Queue()
+    early = [queue.submit() for _ in range(9)]
+    first = queue.submit(after=early)
+    queue.finish(early[0])
+    queue.apply(early[0], facts.Restarted((), 2000))
+    second = queue.submit(after=early)
+    for row in early[1:]:
+        queue.finish(row)
+    assert (first.status, second.task.detail) == ("running", "waiting for task_1")
+
+
+def test_many_tasks_that_are_released_at_once_start_by_priority():
+    queue = Queue(one=1)
+    gate = queue.submit()
+    rows = [queue.submit(group="one", after=[gate], priority=number % 3) for number in range(100)]
+    queue.finish(gate)
+    while queue.running:
+        queue.finish(queue.running[0])
+    assert queue.launched[1:] == [row.number for row in sorted(rows, key=lambda row: -row.priority)]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
@@ -48,7 +48,7 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Running, Starting
 from sup.supervisor.daemon.runners.local.directories import set_aside_other_task
 from sup.supervisor.daemon.settings import load_settings
-from sup.supervisor.daemon.slices import Waiting, in_slices
+from sup.supervisor.daemon.slices import Pace, Waiting, in_slices
 from sup.supervisor.daemon.store.queries import (
     Filter,
     StoredRecord,
@@ -61,8 +61,9 @@ from sup.supervisor.daemon.store.queries import (
     has_rows_of_host,
     live_numbers,
     matching_numbers,
-    reported_before,
+    newest_live,
     rows_in_need,
+    standings,
     started_numbers,
     stored_records,
     words_for,
@@ -71,6 +72,7 @@ from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.allowance import shortfalls
 
 _PAGE = 1000
+_READ_AT_ONCE = 100
 # Tab offers so many of the queued tasks, and so many of the ended ones.
 _OFFERED = 30
 
@@ -173,6 +175,8 @@ def list_ids(call: Call, request: ListIds) -> TaskIds:
 def list_words(call: Call, request: ListWords) -> list[str]:
     table, wanted = call.table, Filter(prefix=visible(request.prefix))
     numbers = started_numbers(table, wanted) + first_queued(table, wanted, _OFFERED)
+    # Without the newest, the shell would fill in the beginning that the first ones have in common.
+    numbers += newest_live(table, wanted)
     numbers += ended_numbers(table, wanted, _OFFERED if request.with_ended else 0)
     return words_for(table, numbers)
 
@@ -271,25 +275,28 @@ def select(call: Call, request: Select) -> Waiting[list[str]]:
 
 def _worth_restarting(call: Call, numbers: list[int], whole_group: str | None) -> Waiting[list[int]]:
     """Leaves out a task that has lost its name. Of a whole group's batches, it takes only what is still undone."""
-    rows = list(filter(None, (yield from in_slices(call.table.get, numbers))))
-    latest = max((row.spec.batch.first for row in rows if row.spec.batch), default=0)
-    # These failures were known when a later batch came.
-    given_up = set(reported_before(call.table, whole_group, latest) if whole_group else ())
-    chosen, spared = list[int](), list[int]()
-
-    def sort_in(row: Row) -> None:
-        is_undone = (row.has_failed and row.number not in given_up) or row.may_be_held(call.table.boot)
-        if row.state.replaced_by:
+    pages = (numbers[at : at + _READ_AT_ONCE] for at in range(0, len(numbers), _READ_AT_ONCE))
+    tasks = list(
+        chain.from_iterable((yield from in_slices(partial(standings, call.table), pages, Pace(fewest=1))))
+    )
+    latest = max((task.batch or 0 for task in tasks), default=0)
+    chosen, spared = [], 0
+    for task in tasks:
+        row = call.table.active.get(task.number)
+        # Such a failure was known when a later batch came.
+        is_given_up = task.reported is not None and task.reported < latest
+        has_failed = task.status in (Status.FAILED, Status.KILLED) and not is_given_up
+        if task.replaced_by:
             call.notices.append(
-                f"{row.id} was left alone, since {task_id(row.state.replaced_by)} has replaced it"
+                f"{task_id(task.number)} was left alone, since {task_id(task.replaced_by)} has replaced it"
             )
+        elif whole_group and task.batch and not (has_failed or (row and row.may_be_held(call.table.boot))):
+            spared += 1
         else:
-            (spared if whole_group and row.spec.batch and not is_undone else chosen).append(row.number)
-
-    yield from in_slices(sort_in, rows)
+            chosen.append(task.number)
     if spared:
         call.notices.append(
-            f"left alone {counted(len(spared), 'task')} of a batch: completed, live, or failed before a later batch; "
+            f"left alone {counted(spared, 'task')} of a batch: completed, live, or failed before a later batch; "
             "--status chooses others"
         )
     return chosen

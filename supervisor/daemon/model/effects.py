@@ -128,7 +128,7 @@ class TaskEvent(NamedTuple):
 
 
 class Transition:
-    """Collects what one fact leads to. `row` is a draft, and `state` its copy of the state, which the table takes over."""
+    """Collects what one fact leads to. `row` is a draft, whose `state` the table takes over at the end."""
 
     def __init__(self, row: Row, now: float, boot: str) -> None:
         self.state = copy(row.state)

@@ -90,6 +90,11 @@ def live_numbers(table: Table, wanted: Filter, limit: int | None = None) -> list
     return [number for (number,) in table.read(f"{query} LIMIT ?", *values, _as_limit(limit))]
 
 
+def newest_live(table: Table, wanted: Filter) -> list[int]:
+    where, values = wanted.as_sql()
+    return table.numbers(f"end_order IS NULL AND {where} ORDER BY number DESC LIMIT 1", *values)
+
+
 def _as_limit(limit: int | None) -> int:
     return -1 if limit is None else limit
 
@@ -265,9 +270,23 @@ def ended_in_set(table: Table, group: str | None, project: list[str]) -> tuple[l
     return [task for task in found if task.status not in LIVE], numbers
 
 
-def reported_before(table: Table, group: str, number: int) -> list[int]:
-    """Gives the group's tasks whose ends somebody had been told of before this task came."""
-    return table.numbers("queue = ? AND reported < ?", visible(group), number)
+class Standing(NamedTuple):
+    """Holds what decides whether a restart of a set takes a task. `batch` is the first number of its batch."""
+
+    number: int
+    status: str
+    reported: int | None
+    replaced_by: int | None
+    batch: int | None
+
+
+def standings(table: Table, numbers: list[int]) -> list[Standing]:
+    query = f"""
+    SELECT number, status, reported, CASE WHEN json_valid(state) THEN json_extract(state, '$.replaced_by') END,
+        CASE WHEN json_valid(spec) THEN json_extract(spec, '$.batch[0]') END
+    FROM tasks LEFT JOIN specs USING (number) WHERE number IN ({_listed(numbers)}) ORDER BY number
+    """
+    return list(map(Standing._make, table.read(query)))
 
 
 def words_for(table: Table, numbers: list[int]) -> list[str]:

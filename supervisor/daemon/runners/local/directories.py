@@ -46,15 +46,21 @@ def free_numbers(home: Home, first: int) -> Iterator[int]:
 def take_directory(home: Home, row: Row) -> None:
     """Makes sure that the task has a directory of its own, or raises."""
     directory = home.task_directory(row.number)
-    holder = _holder_after_clearing(directory, row)
-    if holder is _Holder.STRANGER:
-        raise SupError(Code.STORAGE, f"{directory} holds files that sup did not make; move it aside")
-    if holder is _Holder.NOBODY:
+    try:
+        os.mkdir(directory)
+    except OSError:
+        holder = _holder_after_clearing(directory, row)
+        if holder is _Holder.STRANGER:
+            raise SupError(
+                Code.STORAGE, f"{directory} holds files that sup did not make; move it aside"
+            ) from None
+        if holder is not _Holder.NOBODY:
+            return
         # The home itself is never made here, since it may have been moved or deleted.
         for path in (home.tasks, directory):
             with contextlib.suppress(FileExistsError):
                 os.mkdir(path)
-        os.close(os.open(f"{directory}/{_TOKEN_PREFIX}{row.origin.token}", os.O_WRONLY | os.O_CREAT, 0o600))
+    os.close(os.open(f"{directory}/{_TOKEN_PREFIX}{row.origin.token}", os.O_WRONLY | os.O_CREAT, 0o600))
 
 
 def set_aside_other_task(home: Home, row: Row) -> None:

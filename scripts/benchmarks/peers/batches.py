@@ -1,7 +1,10 @@
 """Probes that run `true` for each of many lines, two at a time. Each gives the seconds from command to end."""
 
 import json
+import os
 import shlex
+import subprocess
+import termios
 import time
 from datetime import datetime
 from pathlib import Path
@@ -9,6 +12,8 @@ from pathlib import Path
 from benchmarks.homes import SUP
 from benchmarks.peers.driver import Driver, Refused, run
 from benchmarks.timing import seconds
+
+_TIME_TO_OPEN = 3
 
 
 def _time(line: str, count: int) -> float:
@@ -33,6 +38,25 @@ def sup(driver: Driver, count: int) -> float:
 
 def sup_following(driver: Driver, count: int) -> float:
     return _sup("{sup} run --each lines -j 2 -f true", count)
+
+
+def sup_with_window(driver: Driver, count: int) -> float:
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (40, 140))
+    with subprocess.Popen(
+        [SUP, "ui"], stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as window:
+        os.close(theirs)
+        with subprocess.Popen(["cat"], stdin=ours, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+            try:
+                time.sleep(_TIME_TO_OPEN)
+                taken = sup(driver, count)
+                if window.poll() is not None:
+                    raise Refused("the window has closed")
+            finally:
+                window.kill()
+    os.close(ours)
+    return taken
 
 
 def xargs(driver: Driver, count: int) -> float:

@@ -12,6 +12,7 @@ from sup.protocol.jobspec import Batch
 from sup.protocol.task import DEFAULT_GROUP, LIVE, SLURM, Status, need_of, task_id
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.store.rows import RECORD
 from sup.supervisor.daemon.store.table import Table
 
 _MOST_NAMES = 1000
@@ -138,7 +139,7 @@ def stored_records(table: Table, wanted: Filter, before: int | None, limit: int)
     """Does what `ended_numbers` does, with the records."""
     where, values = wanted.as_sql()
     query = f"""
-    SELECT number, end_order, CASE WHEN json_valid(record) THEN CAST(record AS BLOB) END FROM tasks
+    SELECT number, end_order, {RECORD} FROM tasks
     WHERE end_order < ? AND {where} ORDER BY end_order DESC LIMIT ?
     """
     return list(map(StoredRecord._make, table.read(query, before or math.inf, *values, limit)))

@@ -21,7 +21,9 @@ SELECT_ROW = """
 SELECT number, CAST(origin AS BLOB), CAST(spec AS BLOB), CAST(state AS BLOB)
 FROM tasks LEFT JOIN specs USING (number) WHERE number = ?
 """
-SELECT_RECORD = "SELECT CAST(record AS BLOB) FROM tasks WHERE number = ?"
+# A row whose state is damaged reads as lost, whatever its record says.
+RECORD = "CASE WHEN json_valid(record) AND json_valid(state) THEN CAST(record AS BLOB) END"
+SELECT_RECORD = f"SELECT {RECORD} FROM tasks WHERE number = ?"
 NOTE_REPORTED = """
 UPDATE tasks SET reported = max(?, (SELECT max(seq) FROM sqlite_sequence))
 WHERE number = ? AND reported IS NULL AND ended_at NOT NULL

@@ -70,6 +70,7 @@ class Changes:
     seq: int
     tasks: list[Task]
     removed: list[str]  # These are among the watched tasks.
+    has_more: bool = False  # Further events were stored already.
 
 
 class Follow(Request[Changes], op="follow", reads_only=True):

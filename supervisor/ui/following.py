@@ -21,7 +21,7 @@ from sup.supervisor.ui.window import Window
 _ENDS_OF_WORK = ("turn_ended", "ended", "restarting")
 _RETRY_PAUSE = 2.0
 # A batch makes hundreds of events a second, which cost less when they come together.
-_PAUSE_IN_A_GROUP = 0.05
+_PAUSE_IN_A_GROUP, _PAUSE_FOR_EACH_TASK, _LONGEST_PAUSE = 0.05, 0.005, 0.25
 # The rest after counting the groups is this many times as long as that took, so that the window does not slow a batch.
 _REST_FACTOR = 15
 _SHORTEST_REST, _LONGEST_REST = 0.1, 2.0
@@ -83,8 +83,10 @@ class TableCopy:
                 if any(event["type"] in ("gap", "host") for event in changes.events):
                     return
                 self._take_news(changes)
-                if any(task.group for task in changes.tasks):
-                    await asyncio.sleep(_PAUSE_IN_A_GROUP)
+                if not changes.has_more and any(task.group for task in changes.tasks):
+                    await asyncio.sleep(
+                        min(_PAUSE_IN_A_GROUP + _PAUSE_FOR_EACH_TASK * len(changes.tasks), _LONGEST_PAUSE)
+                    )
 
     def _take_table(self, tasks: list[Task]) -> None:
         window, state = self._window, self._state

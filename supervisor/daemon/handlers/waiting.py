@@ -227,6 +227,7 @@ def follow(call: Call, request: Follow) -> Waiting[Changes]:
     events = [] if since is None else stored.after(since)
     seq = events[-1]["seq"] if events else stored.committed_seq if since is None else since
     events = [event for event in events if request.types is None or event["type"] in request.types]
+    has_more = seq < stored.committed_seq
     named = [task_number(event["id"] or "") for event in events if request.with_records]
     # Without events, a follower has no other way to learn what else has changed in a record.
     changed = [row.number for row, seen in watched.items() if since is None or not _is_as_seen(row, seen)]
@@ -240,7 +241,9 @@ def follow(call: Call, request: Follow) -> Waiting[Changes]:
 
     records = yield from in_slices(record, filter(None, dict.fromkeys([*named, *changed])))
     removed = [id for id in request.watched if not call.table.find(id)]
-    return Changes(events, seq, [task for task in records if task and task.id not in removed], removed)
+    return Changes(
+        events, seq, [task for task in records if task and task.id not in removed], removed, has_more
+    )
 
 
 def _is_as_seen(row: Row, seen: Sighting) -> bool:

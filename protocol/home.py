@@ -13,6 +13,8 @@ import time
 from dataclasses import dataclass, replace
 
 from sup.protocol import codec
+from sup.protocol.environment import named_home
+from sup.protocol.environment import xdg_directory as xdg_directory
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import Route
 
@@ -28,11 +30,6 @@ SETTLE_TIME = 0.2
 _LONGEST_SOCKET_PATH = 100
 # This is the layout of C's `struct flock`, and the places of the lock's type and its holder's pid in it.
 _FLOCK, _TYPE, _PID = ("hhqqi4x", 0, 4) if sys.platform == "linux" else ("qqihh", 3, 2)
-
-
-def xdg_directory(variable: str, fallback: str) -> str:
-    value = os.environ.get(variable, "")
-    return value if os.path.isabs(value) else os.path.expanduser(fallback)
 
 
 def config_path() -> str:
@@ -80,8 +77,7 @@ class Home:
     """Names the files of one home directory."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        default = os.path.join(xdg_directory("XDG_STATE_HOME", "~/.local/state"), "sup")
-        self.path = os.path.realpath(_absolute(path or os.environ.get("SUP_HOME") or default))
+        self.path = os.path.realpath(_absolute(path or named_home()))
         self.database = os.path.join(self.path, "tasks.db")
         self.lock = os.path.join(self.path, "supervisor.lock")
         self.log = os.path.join(self.path, "supervisor.log")

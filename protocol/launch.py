@@ -4,24 +4,16 @@ import contextlib
 import errno
 import json
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sup.protocol import codec
+from sup.protocol.environment import FOR_PYTHON
 from sup.protocol.errors import Code, Fault, SupError, tell_user
 from sup.protocol.files import take_lock
 from sup.protocol.home import DAEMON_VARIABLE, Home
 
-_FOR_PYTHON = (
-    "LD_LIBRARY_PATH",
-    "PYTHONHOME",
-    "PYTHONPATH",
-    "PYTHONUSERBASE",
-    "PYTHONPYCACHEPREFIX",
-    "SUP_PORTABLE",
-)
 # A client speaks up once a supervisor has been out of reach, or has failed to start, for so long.
 PATIENCE = 15.0
 _LARGEST_LOG = 1024 * 1024
@@ -48,15 +40,17 @@ class LaunchResult:
 
 def python_variables() -> dict[str, str]:
     """Gives the variables without which this Python might not start, or might not find this sup."""
-    return {name: os.environ[name] for name in _FOR_PYTHON if name in os.environ}
+    return {name: os.environ[name] for name in FOR_PYTHON if name in os.environ}
+
+
+def daemon_environment(home: Home) -> dict[str, str]:
+    """Gives the environment of a process that belongs to the home. It has no task's token and no caller's secrets."""
+    kept = {name: os.environ[name] for name in ("HOME", "PATH") if name in os.environ}
+    return kept | python_variables() | {DAEMON_VARIABLE: home.path}
 
 
 def supervisor_command(home: Home, *arguments: str) -> tuple[list[str], dict[str, str]]:
-    """Gives a supervisor's argv and environment, which has no task's token and none of the caller's secrets."""
-    environment = {
-        name: os.environ[name] for name in ("HOME", "PATH") if name in os.environ
-    } | python_variables()
-    environment[DAEMON_VARIABLE] = home.path
+    """Gives a supervisor's argv and environment."""
     # -P keeps the working directory off the import path.
     return [
         sys.executable,
@@ -67,7 +61,7 @@ def supervisor_command(home: Home, *arguments: str) -> tuple[list[str], dict[str
         "sup.supervisor.daemon",
         home.path,
         *arguments,
-    ], environment
+    ], daemon_environment(home)
 
 
 def launch_supervisor(home: Home, deaths: int = 0, after_crash: bool = False) -> bool:
@@ -93,6 +87,8 @@ def _turn_to_launch(home: Home) -> Iterator[None]:
 
 
 def _launch(home: Home, deaths: int, after_crash: bool) -> bool:
+    import subprocess  # Few commands start a supervisor, and each would pay for the import.
+
     command, environment = supervisor_command(home, "restart" if after_crash else "detached", str(deaths))
     check_files(home)
     try:

@@ -1,7 +1,7 @@
 """Exports sup's Python API. The names below are the whole public surface."""
 
-import importlib
-from typing import TYPE_CHECKING
+# Every command runs this file, and importing typing would take a tenth of a short one's time.
+TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from sup.protocol.errors import SupError
@@ -23,6 +23,8 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        import importlib
+
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(_MODULES[name]), name)

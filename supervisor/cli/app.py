@@ -36,6 +36,11 @@ class SupCommand(TyperCommand):
                 ctx.fail("--on takes one host; run the command once for each")
         return rest
 
+    def invoke(self, ctx: Any) -> Any:
+        if gate := ctx.obj:
+            gate(ctx)
+        return super().invoke(ctx)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Lists each option under its `rich_help_panel`, which typer itself does only when it draws boxes."""
         sections: dict[str, list[tuple[str, str]]] = {}

@@ -1,13 +1,18 @@
-"""Starts the `sup` command. Only the subcommand that was called is imported and built."""
+"""Runs the `sup` command in this process. Only the subcommand that was called is imported and built."""
 
 import contextlib
+import functools
 import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
+from typing import Any
 
-from sup.protocol import USES_LINUX, VERSION
+from sup.protocol import VERSION
+from sup.protocol.environment import undo_locale_coercion
 from sup.protocol.errors import Code, SupError
+from sup.supervisor.cli.names import ALIASES, COMMANDS
 from sup.supervisor.cli.terminal.streams import (
     error_of_unknown_effect,
     exit_code_of_fault,
@@ -16,62 +21,36 @@ from sup.supervisor.cli.terminal.streams import (
     report_fault,
 )
 
-# Each command has its module of `commands/` and its function here, in the order of `sup --help`.
-COMMANDS = {
-    "run": "run.run",
-    "rerun": "run.rerun",
-    "restart": "restart.restart",
-    "tasks": "tasks.tasks",
-    "ui": "ui.ui",
-    "show": "show.show",
-    "output": "output.output",
-    "wait": "wait.wait",
-    "diff": "diff.diff",
-    "kill": "control.kill",
-    "interrupt": "agents.interrupt",
-    "pause": "control.pause",
-    "resume": "control.resume",
-    "send": "agents.send",
-    "attach": "attach.attach",
-    "group": "group.group",
-    "approve": "agents.approve",
-    "deny": "agents.deny",
-    "answer": "agents.answer",
-    "set": "agents.set_values",
-    "presets": "agents.presets",
-    "get": "get.get",
-    "merge": "merge.merge",
-    "push": "merge.push",
-    "rm": "remove.rm",
-    "clean": "remove.clean",
-    "events": "wait.events",
-    "mcp": "agents.mcp",
-    "host": "host.app",
-    "daemon": "daemon.app",
-}
-ALIASES = {"ps": "tasks", "ls": "tasks", "logs": "output", "stop": "kill"}
+# This is shown the parser's context before a command acts, and may raise to keep it from acting.
+Gate = Callable[[Any], None]
 
 
 def main() -> None:
+    os._exit(run_command())  # The interpreter's own shutdown would take a tenth of the command's time.
+
+
+def run_command(gate: Gate | None = None) -> int:
+    """Runs the command of `sys.argv`, and gives its exit code. The command server gives a gate."""
     threading.excepthook = lambda failure: report_fault(failure.exc_value)
     try:
-        code = _run()
+        code = _run(gate)
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT
     with contextlib.suppress(OSError, AttributeError):
         sys.stderr.flush()
-    os._exit(code)  # The interpreter's own shutdown would take a tenth of the command's time.
+    return code
 
 
-def _run() -> int:
+def _run(gate: Gate | None) -> int:
     """Runs the command, and turns whatever ends it into an exit code."""
     # sup may fail even before the command's code is loaded, as in a reinstall.
     note_exit_as_task(sys.argv[1:2] == ["wait"])
     try:
         try:
             _prepare_streams()
-            _undo_locale_coercion()
-            _dispatch(sys.argv[1:])
+            if gate is None:  # The command server has the environment as the caller was given it.
+                undo_locale_coercion()
+            _dispatch(sys.argv[1:], gate)
         finally:
             if sys.stdout:
                 sys.stdout.flush()
@@ -101,7 +80,7 @@ def _prepare_streams() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
-def _dispatch(arguments: list[str]) -> None:
+def _dispatch(arguments: list[str], gate: Gate | None) -> None:
     """Runs the command. Where there is nothing to parse it does without typer, which doubles start-up time."""
     match arguments:
         case ["--version"]:
@@ -114,23 +93,18 @@ def _dispatch(arguments: list[str]) -> None:
             from sup.supervisor.cli.submit import run_without_options
 
             run_without_options(rest if first == "--" else [first, *rest])
+        case [first, *_] if first in COMMANDS or first in ALIASES:
+            parser_for(first)(arguments, prog_name="sup", obj=gate)
         case _:
-            _parse(arguments)
+            parser_for(None)(arguments, prog_name="sup", obj=gate)
 
 
-def _parse(arguments: list[str]) -> None:
+@functools.cache
+def parser_for(called: str | None) -> Callable[..., object]:
+    """Builds the parser of one command, or with None that of all."""
+    from typer.main import get_command
+
     from sup.supervisor.cli.app import build_app
 
-    called = arguments[0] if arguments else ""
     every = COMMANDS | {alias: COMMANDS[name] for alias, name in ALIASES.items()}
-    build_app({called: every[called]} if called in every else every, ALIASES)(arguments, prog_name="sup")
-
-
-def _undo_locale_coercion() -> None:
-    """Takes back the LC_CTYPE that Python sets in the C locale, so that a task gets the caller's environment."""
-    if "LC_CTYPE" in os.environ and USES_LINUX:
-        with open("/proc/self/environ", "rb") as file:
-            original = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0"))
-        del os.environ["LC_CTYPE"]
-        if b"LC_CTYPE" in original:
-            os.environb[b"LC_CTYPE"] = original[b"LC_CTYPE"]
+    return get_command(build_app({called: every[called]} if called else every, ALIASES))

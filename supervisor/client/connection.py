@@ -302,6 +302,13 @@ class Connection:
             launch_supervisor(self.home)
         return True
 
+    def usable_supervisor(self) -> int | None:
+        """Gives the pid of the supervisor, unless a request would first have to start one or replace it."""
+        owner = self.home.owner()
+        if not owner or owner.host != os.uname().nodename or _is_outdated(owner):
+            return None
+        return owner.pid if owner.pid > 0 and self.home.lock_holder() == owner.pid else None
+
     def stop_supervisor(self) -> DaemonStatus | None:
         """Stops the supervisor, and returns its last status, or None if there was none."""
         try:

@@ -11,6 +11,7 @@ from sup.protocol.messages.daemon import DaemonStatus
 from sup.protocol.text import counted
 from sup.supervisor.cli.app import SupCommand, new_app
 from sup.supervisor.cli.parameters import JsonOption
+from sup.supervisor.cli.server.start import await_departure
 from sup.supervisor.cli.terminal.streams import fail_on, print_json, say
 from sup.supervisor.client import control, daemon, hosts
 from sup.supervisor.client.connection import Connection
@@ -71,6 +72,7 @@ def stop(kill: Annotated[bool, typer.Option("--kill", help="End every task first
         _say_stopped(connection.stop_supervisor())
     except Unanswered:
         _kill_supervisor(connection)
+    await_departure(connection.home.path)
     fail_on(errors)
 
 

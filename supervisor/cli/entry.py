@@ -1,0 +1,32 @@
+"""Starts the `sup` executable. It has a command server run a short command, and runs any other itself."""
+
+import os
+import sys
+
+from sup.supervisor.cli.server.choice import may_be_served
+
+
+def main() -> None:
+    try:
+        code = _run()
+    except KeyboardInterrupt:
+        code = 130
+    os._exit(code)  # The interpreter's own shutdown would take a tenth of the command's time.
+
+
+def _run() -> int:
+    """Imports each part only once it is needed, since imports are most of a command's time."""
+    is_short = may_be_served(sys.argv[1:])
+    if is_short:
+        from sup.supervisor.cli.server.caller import hand_over
+
+        if (code := hand_over()) is not None:
+            return code
+    from sup.supervisor.cli.main import run_command
+
+    code = run_command()
+    if is_short:
+        from sup.supervisor.cli.server.start import start_if_missing
+
+        start_if_missing()
+    return code

@@ -1,0 +1,36 @@
+"""Names the commands, without loading any."""
+
+# Each command has its module of `commands/` and its function here, in the order of `sup --help`.
+COMMANDS = {
+    "run": "run.run",
+    "rerun": "run.rerun",
+    "restart": "restart.restart",
+    "tasks": "tasks.tasks",
+    "ui": "ui.ui",
+    "show": "show.show",
+    "output": "output.output",
+    "wait": "wait.wait",
+    "diff": "diff.diff",
+    "kill": "control.kill",
+    "interrupt": "agents.interrupt",
+    "pause": "control.pause",
+    "resume": "control.resume",
+    "send": "agents.send",
+    "attach": "attach.attach",
+    "group": "group.group",
+    "approve": "agents.approve",
+    "deny": "agents.deny",
+    "answer": "agents.answer",
+    "set": "agents.set_values",
+    "presets": "agents.presets",
+    "get": "get.get",
+    "merge": "merge.merge",
+    "push": "merge.push",
+    "rm": "remove.rm",
+    "clean": "remove.clean",
+    "events": "wait.events",
+    "mcp": "agents.mcp",
+    "host": "host.app",
+    "daemon": "daemon.app",
+}
+ALIASES = {"ps": "tasks", "ls": "tasks", "logs": "output", "stop": "kill"}

@@ -1,0 +1,57 @@
+"""Becomes a command server. The arguments are the home, the server's name, and a pidfd of the supervisor."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import time
+
+from sup.supervisor.cli.server.circumstances import FOLDER, address_of, name_for, own_circumstances
+
+# A file that changed so shortly before the start may have been loaded as it was before.
+_SETTLE_TIME_NS = 10**9
+_BACKLOG = 128
+
+
+def _shed_inheritance() -> None:
+    os.umask(0o077)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
+        name.write("sup-commands")
+
+
+def main() -> None:
+    began = time.time_ns() - _SETTLE_TIME_NS
+    home, name, supervisor = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    _shed_inheritance()
+    if name_for(own_circumstances() or b"") != name:
+        sys.exit("the server has not inherited its starter's circumstances")
+    folder = os.open(os.path.join(home, FOLDER), os.O_PATH)
+
+    from sup.supervisor.cli.server.loop import Server
+    from sup.supervisor.cli.server.preload import Build, preload
+
+    preload()
+    build = Build()
+    if build.has_changed_between(began, time.time_ns()):
+        os.ftruncate(2, 0)
+        return
+    address = address_of(folder, name)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(address)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address)
+        listener.listen(_BACKLOG)
+        os.ftruncate(2, 0)
+        Server(listener, supervisor, build.is_current).run()
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(address)
+
+
+main()
+os._exit(0)

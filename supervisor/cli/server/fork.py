@@ -120,7 +120,7 @@ def _open_stream(number: int, encoding: str, errors: str, by_line: str, at_once:
     """Makes a standard stream as Python did in the caller."""
     is_unbuffered = number > 0 and at_once == "1"
     file = open(number, "wb" if number else "rb", 0 if is_unbuffered else -1, closefd=False)  # noqa: SIM115
-    stream = io.TextIOWrapper(file, encoding, errors, "\n", by_line == "1", at_once == "1")  # type: ignore[type-var]
+    stream = io.TextIOWrapper(file, encoding, errors, "\n", by_line == "1", at_once == "1")
     name = ("stdin", "stdout", "stderr")[number]
     setattr(sys, name, stream)
     setattr(sys, f"__{name}__", stream)

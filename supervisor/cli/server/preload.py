@@ -6,6 +6,7 @@ import importlib
 import io
 import os
 import sys
+from typing import TypeVar
 
 from sup.protocol import codec, wire
 from sup.protocol.messages import Request
@@ -30,7 +31,8 @@ def preload() -> None:
     with contextlib.redirect_stdout(io.StringIO()):
         parser_for(None)(["--help"], prog_name="sup", standalone_mode=False)
     for kind in (wire.ReplyEnvelope, *(request.reply_type for request in Request.__subclasses__())):
-        codec.reader(kind)
+        if not isinstance(kind, TypeVar):
+            codec.reader(kind)
     gc.freeze()  # A collection would write to the pages that the forks share.
 
 

@@ -1,6 +1,7 @@
 """Becomes a command server. The arguments are the home, the server's name, and a pidfd of the supervisor."""
 
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -33,10 +34,13 @@ def main() -> None:
         sys.exit("the server has not inherited its starter's circumstances")
     folder = os.open(os.path.join(home, FOLDER), os.O_PATH)
 
+    from sup.supervisor.cli.server.fork import rehearse
     from sup.supervisor.cli.server.loop import Server
     from sup.supervisor.cli.server.preload import Build, preload
 
     preload()
+    list(rehearse(home))
+    gc.freeze()  # A collection would write to the pages that the forks share.
     build = Build()
     if build.has_changed_between(began, time.time_ns()):
         os.ftruncate(2, 0)
@@ -48,7 +52,7 @@ def main() -> None:
         listener.bind(address)
         listener.listen(_BACKLOG)
         os.ftruncate(2, 0)
-        Server(listener, supervisor, build.is_current).run()
+        Server(listener, supervisor, home, build.is_current).run()
         with contextlib.suppress(FileNotFoundError):
             os.unlink(address)
 

@@ -9,19 +9,23 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import psutil
 
+from sup.protocol import wire
 from sup.protocol.errors import SupError, collected_notices
 from sup.protocol.messages.queries import Get
-from sup.supervisor.cli.main import run_command
+from sup.protocol.messages.submit import Submit
+from sup.supervisor.cli.main import parser_for, run_command
 from sup.supervisor.cli.names import ALIASES
 from sup.supervisor.cli.server.choice import SERVED
 from sup.supervisor.cli.server.circumstances import own_circumstances, view_of
 from sup.supervisor.cli.server.messages import DECLINED, READY, Call, peer_of
+from sup.supervisor.cli.submit import as_command
 from sup.supervisor.client.connection import Connection, StartPolicy
+from sup.supervisor.client.submit import environment_for, job_spec
 
 # A fork says these to the server: that it has a caller, and that the server can serve nobody any more.
 TAKEN, OUTDATED = b"t", b"o"
@@ -31,8 +35,29 @@ class _Declined(BaseException):
     """Gives the command back to the caller before it has acted. No handler of errors catches it."""
 
 
-def serve_one(listener: socket.socket, server: socket.socket, is_current: Callable[[], bool]) -> None:
+def rehearse(home: str) -> Iterator[object]:
+    """Goes through what most commands do, step by step, and sends nothing.
+
+    The server does so to fill the caches. A fork does so while it waits, because it must copy each page that it
+    touches first, which would otherwise be most of a command's time.
+    """
+    yield own_circumstances(), view_of("self"), psutil.Process().ionice()
+    with contextlib.suppress(_Declined):
+        parser_for("run")(["run", "--grace", "1", "--worktree", "none"], prog_name="sup", obj=_gate)
+    yield Connection(home).usable_supervisor()
+    job = job_spec(as_command(["true"], None, None, None), {"grace": "1"})
+    yield wire.encode(Submit(job, environment_for(job)))
+
+
+def serve_one(
+    listener: socket.socket, server: socket.socket, home: str, is_current: Callable[[], bool]
+) -> None:
     """Waits for a caller and serves it, unless the server leaves first."""
+    wire.check_resources(descriptors=1)
+    wire.dealer().close()  # This starts ZeroMQ's threads, which the server must not have as it forks.
+    for _ in rehearse(home):
+        if select.select([listener, server], [], [], 0)[0]:
+            break
     if server in select.select([listener, server], [], [])[0]:
         return
     with listener:

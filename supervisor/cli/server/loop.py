@@ -22,7 +22,10 @@ class _Fork:
 class Server:
     """Never sees a call, so that nothing of one caller can reach the next. A busy fork outlives it."""
 
-    def __init__(self, listener: socket.socket, supervisor: int, is_current: Callable[[], bool]) -> None:
+    def __init__(
+        self, listener: socket.socket, supervisor: int, home: str, is_current: Callable[[], bool]
+    ) -> None:
+        self._home = home
         self._listener = listener
         self._supervisor = supervisor
         self._is_current = is_current
@@ -61,7 +64,7 @@ class Server:
                 for other in self._forks:
                     other.channel.close()
                     os.close(other.pidfd)
-                serve_one(self._listener, theirs, self._is_current)
+                serve_one(self._listener, theirs, self._home, self._is_current)
             finally:
                 os._exit(1)
         theirs.close()

@@ -1,7 +1,6 @@
 """Does ahead of time what every command would repeat, and tells when the code on disk is no longer that code."""
 
 import contextlib
-import gc
 import importlib
 import io
 import os
@@ -33,7 +32,6 @@ def preload() -> None:
     for kind in (wire.ReplyEnvelope, *(request.reply_type for request in Request.__subclasses__())):
         if not isinstance(kind, TypeVar):
             codec.reader(kind)
-    gc.freeze()  # A collection would write to the pages that the forks share.
 
 
 class Build:

@@ -17,16 +17,25 @@ from harness import Sup  # noqa: E402
 from namespaces import usable_bubblewrap  # noqa: E402
 from warm import Interpreters  # noqa: E402
 
-from sup.protocol import launch  # noqa: E402
+from sup.protocol import USES_LINUX, launch  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 UNSET = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR", "COLUMNS", "LINES")
+# The tests of these files in tests/shell run twice: without a command server, and with one.
+BOTH_WAYS = ("test_run", "test_tasks", "test_output", "test_control", "test_completion")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cold: each supervisor and each command gets a new interpreter")
+
+
+def pytest_generate_tests(metafunc):
+    path = metafunc.definition.path
+    is_core = path.parent.name == "shell" and path.stem in BOTH_WAYS and "sup" in metafunc.fixturenames
+    if is_core and USES_LINUX and not os.environ.get("SUP_TEST_SERVED"):
+        metafunc.parametrize("is_served", [False, True], ids=["own", "served"])
 
 
 def pytest_collection_finish():
@@ -43,7 +52,12 @@ def interpreters():
 
 
 @pytest.fixture
-def sup(request, monkeypatch, interpreters):
+def is_served():
+    return USES_LINUX and bool(os.environ.get("SUP_TEST_SERVED"))
+
+
+@pytest.fixture
+def sup(request, monkeypatch, interpreters, is_served):
     # Not tmp_path, whose length would push most sockets out of their home.
     root = Path(tempfile.mkdtemp(prefix="sup-test-")).resolve()
     (root / "work").mkdir()
@@ -52,13 +66,15 @@ def sup(request, monkeypatch, interpreters):
         monkeypatch.delenv(name)
     for name in UNSET:
         monkeypatch.delenv(name, raising=False)
+    if not is_served:
+        monkeypatch.setenv("SUP_NO_SERVER", "1")
     monkeypatch.setenv("SUP_CONFIG", str(root / "config.toml"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     if request.node.get_closest_marker("cold") or os.environ.get("SUP_TEST_COLD") or sys.platform != "linux":
         interpreters = None
     else:
         monkeypatch.setattr(launch, "supervisor_command", interpreters.supervisor_command)
-    harness = Sup(root / "home", root / "work", root / "config.toml", interpreters)
+    harness = Sup(root / "home", root / "work", root / "config.toml", interpreters, is_served)
     yield harness
     try:
         harness.close()

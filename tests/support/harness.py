@@ -14,7 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from sup.supervisor import Client
+from sup.supervisor import Client, SupError
+from sup.supervisor.cli.server.choice import is_short
 from sup.supervisor.client.control import kill_many
 from sup.supervisor.client.daemon import daemon_status
 
@@ -47,12 +48,13 @@ def bad_child(*steps):
 
 
 class Sup:
-    def __init__(self, home, work, config, interpreters=None):
+    def __init__(self, home, work, config, interpreters=None, is_served=False):
         self.home = Path(home)
         self.work = work
         self.config = config
         self.client = Client(home)
         self.interpreters = interpreters
+        self.is_served = is_served
         self._spawned = []
         self._earlier = set(psutil.pids())
 
@@ -63,7 +65,7 @@ class Sup:
     def cli(self, *arguments, code=0, text=True, env=None, **options):
         """Runs `sup ARGUMENTS`, and checks its exit code unless `code` is None."""
         command, environment = [SUP, *arguments], self.environment(env)
-        if self.interpreters and options.keys() <= _SAME_WHEN_WARM:
+        if not self._has_server_for(arguments) and self.interpreters and options.keys() <= _SAME_WHEN_WARM:
             command = self.interpreters.sup_command(command, environment)
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
@@ -81,12 +83,43 @@ class Sup:
 
     def spawn(self, *arguments, env=None, **options):
         """`sup ARGUMENTS` in the background, killed when the test ends."""
+        self._has_server_for(arguments)
         options = {"stdin": subprocess.DEVNULL, "stdout": -1, "stderr": -1, "text": True} | options
         self._spawned.append(subprocess.Popen([SUP, *arguments], env=self.environment(env), **options))
         return self._spawned[-1]
 
     def environment(self, extra=None):
         return os.environ | {"SUP_HOME": str(self.home)} | (extra or {})
+
+    def servers(self):
+        """The home's command servers that have finished starting, without their forks."""
+        found = [each for each in self.processes() if each.info["name"] == "sup-commands"]
+        ready = {each.info["ppid"] for each in found}
+        return [each for each in found if each.pid in ready]
+
+    def start_server(self, env=None, command=(SUP,)):
+        """Calls a short command until the running supervisor has one more command server, and gives that."""
+        earlier = set(self.servers())
+
+        def started():
+            if not (new := set(self.servers()) - earlier) and not self.is_server_starting():
+                options = {"env": self.environment(env), "stdin": subprocess.DEVNULL, "capture_output": True}
+                subprocess.run([*command, "group", "--help"], check=True, **options)
+            return new
+
+        return until(started).pop()
+
+    def is_server_starting(self):
+        return any(note.read_bytes() == b"starting\n" for note in self.home.glob("servers/" + "?" * 16))
+
+    def _has_server_for(self, arguments):
+        """Sees to it that a test which is to use a command server has one, whenever a user could."""
+        if not self.is_served or not is_short([*map(os.fsdecode, arguments)]) or os.getenv("SUP_PORTABLE"):
+            return False
+        with contextlib.suppress(SupError):
+            if self.connection.usable_supervisor():
+                return bool(self.servers() or self.start_server())
+        return False
 
     def printed(self, task, text):
         """Waits until the task has printed the text, and returns its stdout."""
@@ -107,7 +140,7 @@ class Sup:
         for pid in sorted(set(psutil.pids()) - self._earlier):
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(pid)
-                process.info = process.as_dict(["environ", "cwd"])
+                process.info = process.as_dict(["environ", "cwd", "name", "ppid", "cmdline"])
                 homes = map((process.info["environ"] or {}).get, ("SUP_HOME", "SUP_DAEMON"))
                 if str(self.home) in homes or process.info["cwd"] == str(self.work):
                     found.append(process)

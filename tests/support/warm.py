@@ -4,6 +4,9 @@ Imports would otherwise be most of the suite's processor time. A fork runs the p
 streams, directory, arguments and environment that a new interpreter would have. Whatever could show a difference
 gets a new interpreter: another locale or import path, a terminal, changed limits, or a start by a task or a script.
 So does every start in a test that is marked `cold`, or under SUP_TEST_COLD=1.
+
+sup's own command server takes the place of this in the tests that run both ways, and under SUP_TEST_SERVED=1. It
+cannot do so everywhere, since each home would have to start its own, and it runs only short commands.
 """
 
 import contextlib

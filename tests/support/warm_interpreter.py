@@ -28,12 +28,12 @@ def load_supervisor():
 
 
 def load_sup():
-    import rich.console
     import rich.table  # noqa: F401
 
-    import sup.supervisor.cli.app
-    import sup.supervisor.cli.parameters  # noqa: F401
     from sup.supervisor.cli.main import main
+    from sup.supervisor.cli.server.preload import preload
+
+    preload()
 
     def run(command):
         sys.argv[:] = command

@@ -25,7 +25,7 @@ _OWN_PATHS = ("/dev/fd", "/proc/self", "/proc/thread-self")
 
 def may_be_served(arguments: list[str]) -> bool:
     """Says whether to ask a server. It knows no option, because the server's parser has the last word on those."""
-    if not USES_LINUX or any(map(os.environ.get, _AGAINST)) or not _is_short(arguments):
+    if not USES_LINUX or any(map(os.environ.get, _AGAINST)) or not is_short(arguments):
         return False
     paths = "\0".join([*arguments, os.environ.get("SUP_HOME", ""), os.environ.get("SUP_CONFIG", "")])
     if any(path in paths for path in _OWN_PATHS):
@@ -33,7 +33,7 @@ def may_be_served(arguments: list[str]) -> bool:
     return all((sys.stdin, sys.stdout, sys.stderr)) and not any(map(_is_in_background, (1, 2)))
 
 
-def _is_short(arguments: list[str]) -> bool:
+def is_short(arguments: list[str]) -> bool:
     match arguments:
         case [] | ["--help" | "-h"]:  # Tab has no arguments.
             return True

@@ -18,6 +18,7 @@ from sup.protocol import wire
 from sup.protocol.errors import SupError, collected_notices
 from sup.protocol.messages.queries import Get
 from sup.protocol.messages.submit import Submit
+from sup.protocol.text import one_line
 from sup.supervisor.cli.main import parser_for, run_command
 from sup.supervisor.cli.names import ALIASES
 from sup.supervisor.cli.server.choice import SERVED
@@ -44,7 +45,7 @@ def rehearse(home: str) -> Iterator[object]:
     yield own_circumstances(), view_of("self"), psutil.Process().ionice()
     with contextlib.suppress(_Declined):
         parser_for("run")(["run", "--grace", "1", "--worktree", "none"], prog_name="sup", obj=_gate)
-    yield Connection(home).usable_supervisor()
+    yield Connection(home).usable_supervisor(), one_line(home)
     job = job_spec(as_command(["true"], None, None, None), {"grace": "1"})
     yield wire.encode(Submit(job, environment_for(job)))
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
@@ -15,6 +17,7 @@ from sup.supervisor import Client
 from sup.supervisor.client.daemon import daemon_status
 
 SUP = str(Path(sys.executable).parent / "sup")
+_COMMAND_SERVER = "sup-commands"
 
 
 @contextlib.contextmanager
@@ -32,13 +35,31 @@ def private_home(settings: str = "") -> Iterator[Client]:
                 client._connection.stop_supervisor()
 
 
-def own_processes(home: str) -> list[psutil.Process]:
-    """The supervisor, the fork server and the workers, without the tasks' processes."""
+def _daemons(home: str) -> list[psutil.Process]:
     return [
         process
-        for process in psutil.process_iter(["environ"])
+        for process in psutil.process_iter(["environ", "name"])
         if (process.info["environ"] or {}).get(DAEMON_VARIABLE) == home
     ]
+
+
+def own_processes(home: str) -> list[psutil.Process]:
+    """The supervisor, the fork server and the workers, without the tasks' processes."""
+    return [process for process in _daemons(home) if process.info["name"] != _COMMAND_SERVER]
+
+
+def command_servers(home: str) -> list[psutil.Process]:
+    """The command servers and their forks, which leave when idle. The group `commands` has their memory."""
+    return [process for process in _daemons(home) if process.info["name"] == _COMMAND_SERVER]
+
+
+def await_command_server(home: str) -> None:
+    """Calls a short command until a server has a fork ready, as it has after a user's first command."""
+    deadline = time.monotonic() + 30
+    while len(command_servers(home)) < 2:
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"no command server has started; see {home}/servers")
+        subprocess.run([SUP, "group"], check=True, stdout=subprocess.DEVNULL)
 
 
 def own_memory(home: str) -> int:

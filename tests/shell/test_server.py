@@ -157,12 +157,12 @@ def test_a_command_that_needs_its_caller_runs_there_once(served):
         "sup run --each <(echo x) --json echo": "task_3",
         "sup run --worktree w true": "task_4",
         "sup show 4": "changes in the worktree",
-        "exec 7< .; sup run --cwd /dev/fd/7 true": "task_5",
+        "exec 7< .; sup tasks --search /dev/fd/7": "No tasks",
         "echo hello | sup run --agent none - 2>&1": "none",
         "SHELL= sup --show-completion; :": "_sup_completion()",
     }.items():
         assert printed in served.shell(line)[1] and not served.was_served(), line
-    assert len(served.sup.client.tasks()) == 5
+    assert len(served.sup.client.tasks()) == 4
 
 
 def test_a_fork_takes_over_what_it_can_of_the_caller(served):
@@ -170,7 +170,7 @@ def test_a_fork_takes_over_what_it_can_of_the_caller(served):
     assert served.seen_by_task("umask 027; COLOUR=red", "umask; echo $COLOUR") == "0027\nred"
     assert served.seen_by_task("mkdir sub; cd sub;", "pwd; echo $COLOUR") == f"{served.sup.work}/sub"
     assert served.was_served()
-    zones = {served.same_both_ways(f"TZ={zone} sup output one --timestamps") for zone in ("UTC0", "JST-9")}
+    zones = {served.same_both_ways(f"TZ={zone} sup show one") for zone in ("UTC0", "JST-9")}
     assert len(zones) == 2
     assert "\\xe9" in served.same_both_ways("PYTHONIOENCODING=ascii PYTHONUNBUFFERED=1 sup show one")[1]
     assert "was deleted" in served.same_both_ways("mkdir gone; cd gone; rmdir ../gone; sup run true")[2]

@@ -114,6 +114,10 @@ class Driver(ABC):
     @abstractmethod
     def kill(self, task: str) -> None: ...
 
+    def list_tasks(self) -> None:
+        """Prints the table of tasks, as a user would."""
+        raise Unsupported
+
     def outcome(self, task: str) -> Outcome | None:
         """None if the manager does not know the task."""
         raise Unsupported

@@ -86,3 +86,6 @@ class Cli(Api):
 
     def kill(self, task: str) -> None:
         run(self.program("pm2"), "stop", "--silent", task)
+
+    def list_tasks(self) -> None:
+        run(self.program("pm2"), "list")

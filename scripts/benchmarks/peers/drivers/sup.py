@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from benchmarks.homes import SUP
+from benchmarks.homes import SUP, await_command_server
 from benchmarks.peers.driver import GRACE, Driver, Outcome, Refused, run
 from sup.supervisor import Client
 from sup.supervisor.client.daemon import daemon_status
@@ -43,6 +43,13 @@ class Api(Driver):
 
 
 class Cli(Api):
+    def start(self) -> None:
+        super().start()
+        await_command_server(self._client.home)
+
+    def list_tasks(self) -> None:
+        run(SUP, "tasks")
+
     def submit(self, argv: Sequence[str]) -> str:
         return run(SUP, "run", "--", *argv)
 

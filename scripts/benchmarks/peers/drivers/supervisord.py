@@ -110,3 +110,7 @@ class Cli(Api):
 
     def kill(self, task: str) -> None:
         self._control("stop", task)
+
+    def list_tasks(self) -> None:
+        # It exits 3 if a program is not running.
+        run(self.program("supervisorctl"), "-c", "supervisord.conf", "status", check=False)

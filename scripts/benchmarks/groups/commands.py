@@ -87,7 +87,7 @@ def _beside_peers(runs: int) -> Iterator[Measure]:
 
 
 def time_run(driver: Driver) -> float:
-    return seconds(lambda: driver.submit(["/bin/true"]))
+    return seconds(lambda: driver.submit(["/bin/sleep", "0"]))
 
 
 def time_listing(driver: Driver) -> float:

@@ -39,9 +39,9 @@ def main() -> None:
     from sup.supervisor.cli.server.preload import Build, preload
 
     preload()
-    list(rehearse(home))
-    gc.freeze()  # A collection would write to the pages that the forks share.
     build = Build()
+    list(rehearse(home, build.is_current))
+    gc.freeze()  # A collection would write to the pages that the forks share.
     if build.has_changed_between(began, time.time_ns()):
         os.ftruncate(2, 0)
         return

@@ -36,13 +36,13 @@ class _Declined(BaseException):
     """Gives the command back to the caller before it has acted. No handler of errors catches it."""
 
 
-def rehearse(home: str) -> Iterator[object]:
+def rehearse(home: str, is_current: Callable[[], bool]) -> Iterator[object]:
     """Goes through what most commands do, step by step, and sends nothing.
 
     The server does so to fill the caches. A fork does so while it waits, because it must copy each page that it
     touches first, which would otherwise be most of a command's time.
     """
-    yield own_circumstances(), view_of("self"), psutil.Process().ionice()
+    yield is_current(), own_circumstances(), view_of("self"), psutil.Process().ionice()
     with contextlib.suppress(_Declined):
         parser_for("run")(["run", "--grace", "1", "--worktree", "none"], prog_name="sup", obj=_gate)
     yield Connection(home).usable_supervisor(), one_line(home)
@@ -56,7 +56,7 @@ def serve_one(
     """Waits for a caller and serves it, unless the server leaves first."""
     wire.check_resources(descriptors=1)
     wire.dealer().close()  # This starts ZeroMQ's threads, which the server must not have as it forks.
-    for _ in rehearse(home):
+    for _ in rehearse(home, is_current):
         if select.select([listener, server], [], [], 0)[0]:
             break
     if server in select.select([listener, server], [], [])[0]:

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import fcntl
-import hashlib
 import json
 import os
 import stat
@@ -88,6 +87,8 @@ class Home:
         self.slurm_mark = os.path.join(self.path, "shared")
         self.socket = os.path.join(self.path, "socket")
         if len(os.fsencode(self.socket)) > _LONGEST_SOCKET_PATH or not self.socket.isascii():
+            import hashlib  # Few homes need it, and each command would pay for the import.
+
             # TMPDIR and XDG_RUNTIME_DIR will not do, because they differ between the callers of one home.
             digest = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:24]
             self.socket = f"/tmp/sup-{os.getuid()}/{digest}"

@@ -208,7 +208,7 @@ def test_a_caller_in_other_circumstances_is_not_served(served):
 def test_an_odd_first_caller_leaves_no_mark_on_other_callers(home):
     secret = {"LANGUAGE_KEY": "hush", "PYTHON_KEY": "hush"}
     odd = home.start(env=secret, command=["nohup", "nice", "ionice", "-c3", SUP])
-    for process in (odd, *odd.children()):
+    for process in (odd, *until(odd.children)):
         assert "hush" not in str(process.environ()) and process.cwd() == "/"
     assert home.seen_by_task("nice", "nice; echo $PYTHON_KEY") == str(min(os.nice(0) + 10, 19))
     assert home.was_served()
@@ -269,7 +269,7 @@ def test_a_served_command_sees_the_terminal_unless_that_may_stop_it(served):
 
 def test_a_stopped_or_dead_server_costs_only_time(served):
     sup, server = served.sup, served.server
-    frozen = [server, *server.children()]
+    frozen = [server, *until(server.children)]
     for process in frozen:
         process.suspend()
     assert served.shell("sup run true") == (0, "task_1\n", "") and not served.was_served()

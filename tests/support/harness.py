@@ -93,12 +93,13 @@ class Sup:
 
     def servers(self):
         """The home's command servers that have finished starting, without their forks."""
-        found = [each for each in self.processes() if each.info["name"] == "sup-commands"]
-        ready = {each.info["ppid"] for each in found}
-        return [each for each in found if each.pid in ready]
+        found = {each.pid: each for each in self.processes() if each.info["name"] == "sup-commands"}
+        found = [each for each in found.values() if each.info["ppid"] not in found]
+        return [] if self.is_server_starting() else found
 
     def start_server(self, env=None, command=(SUP,)):
         """Calls a short command until the running supervisor has one more command server, and gives that."""
+        until(lambda: not self.is_server_starting())
         earlier = set(self.servers())
 
         def started():
@@ -118,6 +119,7 @@ class Sup:
             return False
         with contextlib.suppress(SupError):
             if self.connection.usable_supervisor():
+                until(lambda: not self.is_server_starting())
                 return bool(self.servers() or self.start_server())
         return False
 

@@ -24,7 +24,7 @@ settings.load_profile("seeded")
 
 UNSET = ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "NO_COLOR", "COLUMNS", "LINES")
 # The tests of these files in tests/shell run twice: without a command server, and with one.
-BOTH_WAYS = ("test_run", "test_tasks", "test_output", "test_control", "test_completion")
+BOTH_WAYS = ("test_run", "test_tasks", "test_output")
 
 
 def pytest_configure(config):

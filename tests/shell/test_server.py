@@ -28,6 +28,8 @@ if "WITNESS" in os.environ:
             with open(os.environ["WITNESS"], "a") as file:
                 print(arguments[0], file=file)
     sys.addaudithook(note)
+    import sup.supervisor.cli.server.caller as caller
+    caller._PATIENCE = 40  # A loaded machine must not decide where a command runs.
 elif "sup.supervisor.cli.server" in sys.orig_argv and os.path.exists(change := __file__ + ".server"):
     exec(open(change).read())
 """
@@ -292,7 +294,8 @@ def test_a_served_request_outlives_its_supervisor_and_its_server(served):
     fork = served.fork_of(command)
     until(lambda: len(fork.net_connections("unix")) > 2)
     for process in (*fork_server, supervisor):
-        process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
     assert command.communicate(timeout=DEADLINE) == ("task_1\n", "") and served.was_served()
     until(lambda: not is_alive(served.server.pid))
     sup.client.wait("task_1")

@@ -1,4 +1,4 @@
-"""Becomes a command server. The arguments are the home, the server's name, and a pidfd of the supervisor."""
+"""Becomes a command server. Its arguments are the home, its name, a pidfd of the supervisor, and the time."""
 
 import contextlib
 import gc
@@ -10,8 +10,8 @@ import time
 
 from sup.supervisor.cli.server.circumstances import FOLDER, address_of, name_for, own_circumstances
 
-# A file that changed so shortly before the start may have been loaded as it was before.
-_SETTLE_TIME_NS = 10**9
+# The kernel stamps files by a clock that lags by up to so much.
+_TICK_NS = 20_000_000
 _BACKLOG = 128
 
 
@@ -27,8 +27,7 @@ def _shed_inheritance() -> None:
 
 
 def main() -> None:
-    began = time.time_ns() - _SETTLE_TIME_NS
-    home, name, supervisor = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    home, name, supervisor, began = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
     _shed_inheritance()
     if name_for(own_circumstances() or b"") != name:
         sys.exit("the server has not inherited its starter's circumstances")
@@ -42,7 +41,8 @@ def main() -> None:
     build = Build()
     list(rehearse(home, build.is_current))
     gc.freeze()  # A collection would write to the pages that the forks share.
-    if build.has_changed_between(began, time.time_ns()):
+    # A file that has changed since the start may have been loaded as it was before.
+    if build.has_changed_between(began - _TICK_NS, time.time_ns()):
         os.ftruncate(2, 0)
         return
     address = address_of(folder, name)

@@ -1,6 +1,7 @@
 """Hands a command to a server, and stands for it until it ends. Each import here slows every short command."""
 
 import os
+import select
 import signal
 import socket
 import sys
@@ -9,8 +10,9 @@ from sup.protocol.environment import named_home
 from sup.supervisor.cli.server.circumstances import FOLDER, address_of, name_for, own_circumstances
 from sup.supervisor.cli.server.messages import DECLINED, READY, Call, peer_of
 
-# A server that is silent for so long may be stopped.
-_PATIENCE = 0.25
+# A silent server is looked at so often, and is given up at once if it is stopped. One that is busy gets longer.
+_LOOK_INTERVAL = 0.05
+_PATIENCE = 1.0
 _STOPPING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 
@@ -43,15 +45,15 @@ def _reach_fork(name: str) -> tuple[socket.socket, int, socket.socket]:
     """
     link = socket.socket(socket.AF_UNIX)
     try:
-        link.settimeout(_PATIENCE)
+        link.settimeout(_LOOK_INTERVAL)
         folder = os.open(os.path.join(named_home(), FOLDER), os.O_PATH)
         try:
             link.connect(address_of(folder, name))
         finally:
             os.close(folder)
-        os.stat(
-            f"/proc/{peer_of(link)}/root"
-        )  # This fails if Landlock confines the caller more than the server.
+        server = peer_of(link)
+        os.stat(f"/proc/{server}/root")  # This fails if Landlock confines the caller more than the server.
+        _await_greeting(link, server)
         greeting, descriptors, _, _ = socket.recv_fds(link, len(READY), 2)
         if greeting != READY or len(descriptors) != 2:
             raise ConnectionError
@@ -60,6 +62,18 @@ def _reach_fork(name: str) -> tuple[socket.socket, int, socket.socket]:
     except OSError:
         link.close()
         raise
+
+
+def _await_greeting(link: socket.socket, server: int) -> None:
+    poller = select.poll()
+    poller.register(link, select.POLLIN)
+    for _ in range(round(_PATIENCE / _LOOK_INTERVAL)):
+        if poller.poll(_LOOK_INTERVAL * 1000):
+            return
+        with open(f"/proc/{server}/stat", "rb") as file:
+            if file.read().rpartition(b") ")[2][:1] in b"Tt":
+                break
+    raise TimeoutError
 
 
 def _send_call(link: socket.socket, circumstances: bytes) -> None:

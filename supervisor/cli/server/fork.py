@@ -50,13 +50,18 @@ def rehearse(home: str, is_current: Callable[[], bool]) -> Iterator[object]:
     yield wire.encode(Submit(job, environment_for(job)))
 
 
+def _prepare(home: str, is_current: Callable[[], bool]) -> Iterator[object]:
+    yield None  # A caller may be waiting already.
+    wire.check_resources(descriptors=1)
+    wire.dealer().close()  # This starts ZeroMQ's threads, which the server must not have as it forks.
+    yield from rehearse(home, is_current)
+
+
 def serve_one(
     listener: socket.socket, server: socket.socket, home: str, is_current: Callable[[], bool]
 ) -> None:
     """Waits for a caller and serves it, unless the server leaves first."""
-    wire.check_resources(descriptors=1)
-    wire.dealer().close()  # This starts ZeroMQ's threads, which the server must not have as it forks.
-    for _ in rehearse(home, is_current):
+    for _ in _prepare(home, is_current):
         if select.select([listener, server], [], [], 0)[0]:
             break
     if server in select.select([listener, server], [], [])[0]:

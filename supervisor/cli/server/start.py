@@ -100,7 +100,7 @@ def _spawn(connection: Connection, supervisor: int, name: str, note: int) -> Non
     program = [sys.executable, *interpreter_options(), "-P", "-m", "sup.supervisor.cli.server"]
     watched = os.pidfd_open(supervisor)
     subprocess.Popen(
-        [*program, connection.home.path, name, str(watched)],
+        [*program, connection.home.path, name, str(watched), str(time.time_ns())],
         env=daemon_environment(connection.home) | kept,
         cwd="/",
         stdin=subprocess.DEVNULL,

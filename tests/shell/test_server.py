@@ -139,7 +139,7 @@ def test_short_commands_are_served_and_say_the_same(served):
         "sup stop 1",
         "sup group",
         "sup -h",
-        "sup wait -h",
+        "COLUMNS=50 sup wait -h",
         tab,
     ):
         code, printed, _ = served.same_both_ways(line)

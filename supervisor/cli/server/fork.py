@@ -132,7 +132,8 @@ def _take_place(caller: int, call: Call, descriptors: list[int]) -> None:
         raise _Declined
     # The caller cannot read this cheaply, so it is no part of the circumstances.
     if (priority := psutil.Process(caller).ionice()) != (own := psutil.Process()).ionice():
-        own.ionice(priority.ioclass, priority.value)
+        has_levels = priority.ioclass in (psutil.IOPRIO_CLASS_RT, psutil.IOPRIO_CLASS_BE)
+        own.ionice(priority.ioclass, priority.value if has_levels else None)
     mask, *streams = call.settings
     os.fchdir(descriptors[3])
     os.umask(int(mask))

@@ -60,6 +60,7 @@ def await_command_server(home: str) -> None:
         if time.monotonic() > deadline:
             raise RuntimeError(f"no command server has started; see {home}/servers")
         subprocess.run([SUP, "group"], check=True, stdout=subprocess.DEVNULL)
+        time.sleep(0.2)  # The next fork is made once this command's has ended.
 
 
 def own_memory(home: str) -> int:

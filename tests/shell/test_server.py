@@ -157,7 +157,7 @@ def test_a_command_that_needs_its_caller_runs_there_once(served):
         "sup output -fn1 first": "followed",
         "sup run --pty true": "task_2",
         "sup run --each <(echo x) --json echo": "task_3",
-        "sup run --worktree w true": "task_4",
+        "sup run -n again --worktree w false": "task_4",
         "sup show 4": "changes in the worktree",
         "exec 7< .; sup tasks --search /dev/fd/7": "No tasks",
         "echo hello | sup run --agent none - 2>&1": "none",
@@ -165,6 +165,9 @@ def test_a_command_that_needs_its_caller_runs_there_once(served):
     }.items():
         assert printed in served.shell(line)[1] and not served.was_served(), line
     assert len(served.sup.client.tasks()) == 4
+    # Whether a task of this name holds work shows only once the new one runs, so the fork asks git.
+    served.sup.client.wait("again")
+    assert served.shell("sup run -n again true") == (0, "task_5\n", "") and served.was_served()
 
 
 def test_a_fork_takes_over_what_it_can_of_the_caller(served):

@@ -6,7 +6,7 @@ import sys
 from sup.protocol import USES_LINUX
 from sup.supervisor.cli.names import ALIASES, COMMANDS
 
-# These are the parameters with which a command follows nothing, reads no input and starts no program.
+# These are the parameters with which a command follows nothing, reads no input and needs no terminal.
 SERVED = {
     "run": "words name description no_parent json cwd env shell stdin time_limit memory max_output stop_signal "
     "stop_main grace group priority after at ready ready_cmd restart max_restarts "

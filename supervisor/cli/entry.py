@@ -16,16 +16,19 @@ def main() -> None:
 
 def _run() -> int:
     """Imports each part only once it is needed, since imports are most of a command's time."""
-    is_short = may_be_served(sys.argv[1:])
-    if is_short:
-        from sup.supervisor.cli.server.caller import hand_over
+    lacks_server = False
+    if may_be_served(sys.argv[1:]):
+        from sup.supervisor.cli.server.caller import NoServer, hand_over
 
-        if (code := hand_over()) is not None:
-            return code
+        try:
+            if (code := hand_over()) is not None:
+                return code
+        except NoServer:
+            lacks_server = True
     from sup.supervisor.cli.main import run_command
 
     code = run_command()
-    if is_short:
+    if lacks_server:
         from sup.supervisor.cli.server.start import start_if_missing
 
         start_if_missing()

@@ -16,14 +16,18 @@ _PATIENCE = 1.0
 _STOPPING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 
+class NoServer(Exception):
+    """Says that no server has answered, so that nothing has been sent."""
+
+
 def hand_over() -> int | None:
-    """Gives the command's exit code, or None if nothing has been done, so that it can still run here."""
+    """Gives the command's exit code, or None if it is to run here, in which case nothing has been done."""
     try:
         if (circumstances := own_circumstances()) is None:
             return None
         link, fork, ending = _reach_fork(name_for(circumstances))
-    except OSError:
-        return None
+    except OSError as error:
+        raise NoServer from error
     with link, ending, _Relay(fork) as relay:
         try:
             _send_call(link, circumstances)

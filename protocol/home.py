@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import fcntl
-import hashlib
 import json
 import os
 import stat
@@ -13,6 +12,8 @@ import time
 from dataclasses import dataclass, replace
 
 from sup.protocol import codec
+from sup.protocol.environment import named_home
+from sup.protocol.environment import xdg_directory as xdg_directory
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import Route
 
@@ -28,11 +29,6 @@ SETTLE_TIME = 0.2
 _LONGEST_SOCKET_PATH = 100
 # This is the layout of C's `struct flock`, and the places of the lock's type and its holder's pid in it.
 _FLOCK, _TYPE, _PID = ("hhqqi4x", 0, 4) if sys.platform == "linux" else ("qqihh", 3, 2)
-
-
-def xdg_directory(variable: str, fallback: str) -> str:
-    value = os.environ.get(variable, "")
-    return value if os.path.isabs(value) else os.path.expanduser(fallback)
 
 
 def config_path() -> str:
@@ -80,8 +76,7 @@ class Home:
     """Names the files of one home directory."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        default = os.path.join(xdg_directory("XDG_STATE_HOME", "~/.local/state"), "sup")
-        self.path = os.path.realpath(_absolute(path or os.environ.get("SUP_HOME") or default))
+        self.path = os.path.realpath(_absolute(path or named_home()))
         self.database = os.path.join(self.path, "tasks.db")
         self.lock = os.path.join(self.path, "supervisor.lock")
         self.log = os.path.join(self.path, "supervisor.log")
@@ -92,6 +87,8 @@ class Home:
         self.slurm_mark = os.path.join(self.path, "shared")
         self.socket = os.path.join(self.path, "socket")
         if len(os.fsencode(self.socket)) > _LONGEST_SOCKET_PATH or not self.socket.isascii():
+            import hashlib  # Few homes need it, and each command would pay for the import.
+
             # TMPDIR and XDG_RUNTIME_DIR will not do, because they differ between the callers of one home.
             digest = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:24]
             self.socket = f"/tmp/sup-{os.getuid()}/{digest}"

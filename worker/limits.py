@@ -91,7 +91,7 @@ class Limits:
 
 
 class _Census:
-    """Lists a tree's processes, and walks the process table only when a new one may belong to it.
+    """Lists a tree's processes, and walks the tree only when a new one may belong to it.
 
     Many tasks may have a memory limit, and each is sampled several times a second.
     """
@@ -102,7 +102,7 @@ class _Census:
         self._strangers: set[int] = set()
 
     def members(self) -> list[Process]:
-        pids = set(system.pids())
+        pids = set(self._tree.candidates())
         self._ours &= pids
         self._strangers &= pids
         if all(map(self._is_stranger, sorted(pids - self._ours - self._strangers))):

@@ -10,6 +10,7 @@ from sup.protocol import USES_LINUX
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_GET_CHILD_SUBREAPER = 37
 _RT_SIGACTION = {"x86_64": 13, "aarch64": 134}
 _IOPRIO_GET = {"x86_64": 252, "aarch64": 31}
 _IOPRIO_WHO_PROCESS = 1
@@ -36,6 +37,11 @@ def reset_reserved_signals() -> None:
 def become_subreaper() -> bool:
     """Makes orphans below this process its children, so that none leaves the tree. Says if that worked."""
     return bool(_prctl and _prctl(_PR_SET_CHILD_SUBREAPER, _ON, 0, 0, 0) == 0)
+
+
+def is_subreaper() -> bool:
+    answer = ctypes.c_int()
+    return bool(_prctl and _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(answer), 0, 0, 0) == 0 and answer.value)
 
 
 def name_process(name: str) -> None:

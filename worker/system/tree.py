@@ -11,7 +11,7 @@ from sup.protocol.home import DAEMON_VARIABLE, TOKEN_VARIABLE
 from sup.worker.system import linux
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
-from sup.worker.system.processes import Process, system
+from sup.worker.system.processes import LISTS_CHILDREN, Process, ProcFiles, system
 
 _FREEZE_ROUNDS = 20
 _FREEZE_PATIENCE = 1.0
@@ -42,6 +42,10 @@ def _await_stop(identity: Identity, deadline: float) -> None:
         time.sleep(0.0005)
 
 
+def _own_descendants() -> Iterable[int]:
+    return ProcFiles().pids_from(os.getpid())
+
+
 class Snapshot:
     """Holds one walk of the process table, which any number of trees can share."""
 
@@ -54,6 +58,14 @@ class Snapshot:
         self._tokens: dict[str | None, list[Process]] = defaultdict(list)
         self._daemons: dict[int, str | None] = {}
         self.catch_up()
+
+    @classmethod
+    def of_descendants(cls) -> "Snapshot":
+        """Reads only this process and those below it, at a cost that no other task adds to."""
+        snapshot = cls(_own_descendants)
+        # A process that was orphaned during the first pass has moved to a list that was already read.
+        snapshot.catch_up()
+        return snapshot
 
     def catch_up(self) -> None:
         """Adds the processes that it has not seen yet, which is quick enough to find one that lives briefly."""
@@ -98,12 +110,29 @@ class Tree:
         self.session_serial: str | None = None
         # A sandbox's own processes are in this Unix session. They end by themselves, after the task's.
         self.outer_session: int | None = None
+        self._has_steps = False  # Slurm starts the ranks of an `srun`, so only the token leads to them.
         self._known: set[Identity] = set()
         self._frozen: dict[Identity, None] = {}  # Parents come before their children.
 
+    def _is_all_below(self) -> bool:
+        """Says whether this process is the worker, and has every member among its descendants."""
+        is_worker = self._worker.pid == os.getpid()
+        return is_worker and LISTS_CHILDREN and not self._has_steps and linux.is_subreaper()
+
+    def candidates(self) -> Iterable[int]:
+        """Lists the pids among which the members are, without reading those processes."""
+        return _own_descendants() if self._is_all_below() else system.pids()
+
+    def _walk(self) -> Snapshot:
+        if not self._is_all_below():
+            return Snapshot()
+        snapshot = Snapshot.of_descendants()
+        self._has_steps = any(process.name == "srun" for process in snapshot.processes.values())
+        return Snapshot() if self._has_steps else snapshot
+
     def members(self, snapshot: Snapshot | None = None) -> list[Process]:
         """Gives the live processes of the task, parents before their children."""
-        snapshot = snapshot or Snapshot()
+        snapshot = snapshot or self._walk()
         seeds = self._seeds(snapshot)
         # Those seen before stay members when the parent that linked them to us has died.
         for known in (self.main, *self._known):

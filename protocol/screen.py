@@ -15,6 +15,9 @@ _ANY = (
     r"|[]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # string: title, link, clipboard
     r"|[ -/]*[0-~]"
 )
+# These two are for bytes: what a filter takes out between two characters, and the start of a string.
+ESCAPES = rf"(?:\x1b(?:{_ANY})?)++".encode()
+STRING_START = rb"\x1b[]PX^_]"
 _COLOUR = r"\[[0-9;:]*m"
 # Erasing, and moving up or along, are how progress bars redraw.
 _REDRAW = r"\[(?:[0-9]*[A-GK]|0?J)"
@@ -43,8 +46,14 @@ class EscapeFilter:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors)
         self._held = ""
 
+    @property
+    def is_in_escape(self) -> bool:
+        return bool(self._held)
+
     def feed(self, data: bytes | memoryview) -> str:
         text, self._held = self._held + self._decoder.decode(data), ""
+        if "\x1b" not in text:
+            return text
         if cut := re.compile(_UNFINISHED).search(text, max(len(text) - _LONGEST_ESCAPE, 0)):
             text, self._held = text[: cut.start()], cut[0]
         return self._dropped.sub("", text)

@@ -37,8 +37,9 @@ class TextWatch:
         self._tail = "\n"  # Its first character is there only to say what comes before the second.
 
     def finds(self, data: bytes | memoryview) -> bool:
+        text = self._filter.feed(data)
         # What is printed after a move of the cursor begins a new word.
-        shown = self._tail + re.sub(f"\x1b(?:{MOVES})", " ", self._filter.feed(data))
+        shown = self._tail + (re.sub(f"\x1b(?:{MOVES})", " ", text) if "\x1b" in text else text)
         self._tail = shown[-self._length :]
         return self._pattern.search(shown, 1) is not None
 

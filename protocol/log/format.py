@@ -120,7 +120,7 @@ def is_segment_name(name: str) -> bool:
 
 
 def segment_path(directory: str, start: int) -> str:
-    return os.path.join(directory, segment_name(start))
+    return f"{directory}/{segment_name(start)}"
 
 
 def list_segments(directory: str) -> list[int]:
@@ -130,6 +130,11 @@ def list_segments(directory: str) -> list[int]:
     except OSError as error:
         raise_unless_lost(error, directory)
         return []
+    return segments_among(names, directory)
+
+
+def segments_among(names: list[str], directory: str) -> list[int]:
+    names = [name for name in names if name.startswith("log")]
     if any(map(_NEWER_SEGMENT.fullmatch, names)):
         raise SupError(Code.VERSION, f"the log in {directory} has a newer format; upgrade sup")
     return sorted(int(name.removeprefix(_PREFIX), 16) for name in names if _SEGMENT.fullmatch(name))

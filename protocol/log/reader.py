@@ -3,8 +3,8 @@
 Whatever was printed and cannot be read back is a `Gap`, be it at the start, in the middle or at the end.
 """
 
-import contextlib
 import errno
+import io
 import os
 import re
 from bisect import bisect_right
@@ -26,10 +26,12 @@ from sup.protocol.log.format import (
     raise_unless_lost,
     read_end,
     segment_path,
+    segments_among,
 )
 from sup.protocol.screen import plain
 
 _PAGE = 4096
+_LONGEST_HELD = 32 * 1024
 # This matches where a header may start: at a stream's number, with a position below 2**48.
 _LIKELY_HEADER = re.compile(rb"[\x01-\x04](?=.{14}\0\0)", re.DOTALL)
 # With these errors a file is not lost, and may be readable again later.
@@ -45,11 +47,17 @@ class Segment:
     cut short was truncated later, and is not one that is still being written, or whose writer died.
     """
 
-    def __init__(self, file: BinaryIO, start: int, written: int) -> None:
+    def __init__(self, file: BinaryIO, size: int, start: int, written: int) -> None:
         self._file = file
         self.start = start
         self._written = written
-        self.size = os.fstat(file.fileno()).st_size
+        self.size = size
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
 
     def frames(self, offset: int = 0) -> Iterator[tuple[int, Header]]:
         """Yields the offset and header of each frame from `offset` on, and passes over what is no frame."""
@@ -65,16 +73,20 @@ class Segment:
 
     def frames_backwards(self) -> Iterator[tuple[int, Header]]:
         end = self.size
-        while end > OVERHEAD:
-            offset = int.from_bytes(self._read(end - TRAILER.size, TRAILER.size), "little")
-            header = self._whole_frame_at(offset)
-            if header is None or offset + OVERHEAD + header.length != end:
-                break
-            yield offset, header
-            end = offset
+        while last := self.frame_before(end):
+            yield last
+            end = last[0]
         # What lies before a torn or damaged frame can only be found from the front.
         if end:
             yield from reversed([frame for frame in self.frames() if frame[0] < end])
+
+    def frame_before(self, end: int) -> tuple[int, Header] | None:
+        """Gives the whole frame that ends at this offset, if there is one."""
+        if end <= OVERHEAD:
+            return None
+        offset = int.from_bytes(self._read(end - TRAILER.size, TRAILER.size), "little")
+        header = self._whole_frame_at(offset)
+        return (offset, header) if header and offset + OVERHEAD + header.length == end else None
 
     def payload(self, offset: int, header: Header) -> bytes | None:
         """Reads a frame's payload, or gives None if that is damaged."""
@@ -153,21 +165,50 @@ class StoredLog:
     first: int = 0
     until: int | None = None
     is_written_here: bool = False  # Its writer sees all of a log, however little of it has settled elsewhere.
+    held: bytes | None = field(
+        default=None, repr=False
+    )  # This is all of a `short_log`, and spares its files.
     # A shared disk may show parts of a log late and out of order, which would look like gaps.
     _settled: int | None = field(default=None, init=False)
 
     def written(self) -> int:
         """Gives a position before which all output has been either written or lost."""
+        if self.held is not None:
+            self._settled = None
+            return self.reported_end
         self._settled = None if self.is_written_here else read_end(self.directory, SETTLED_FILE)
         if self._settled is not None:
             self._settled = max(self.reported_end, self._settled)
             return self._settled
         return max(self.reported_end, read_end(self.directory) or 0)
 
+    def segments(self) -> list[int]:
+        return list_segments(self.directory) if self.held is None else [0]
+
     def clipped(self, position: int) -> int:
         """Keeps a position within `until`, and within what had settled when `written` was last asked."""
         position = position if self._settled is None else min(position, self._settled)
         return position if self.until is None else min(position, self.until)
+
+
+def short_log(log: StoredLog, attempt: int) -> bytes | None:
+    """Reads at once a small log whose last attempt has ended, if one segment has it all up to the reported end.
+
+    A reader of many such logs then opens one file for each, and lists no directory.
+    """
+    if not 0 < log.reported_end < _LONGEST_HELD:
+        return None
+    try:
+        descriptor = open_without_waiting(segment_path(log.directory, 0), os.O_RDONLY)
+        try:
+            data = os.read(descriptor, _LONGEST_HELD)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    last = Segment(io.BytesIO(data), len(data), 0, 0).frame_before(len(data))
+    is_whole = last is not None and last[1].end == log.reported_end and len(data) < _LONGEST_HELD
+    return data if is_whole and os.access(f"{log.directory}/exit.{attempt}", os.F_OK) else None
 
 
 class LogReader:
@@ -226,17 +267,17 @@ class LogReader:
     def _frames(self, written: int) -> Iterator[tuple[Segment, int, Header]]:
         # The segments are listed before they are read, because one with a successor is then known to be
         # complete. Stopping at the last one listed keeps a slow reader from chasing a flood for ever.
-        starts = list_segments(self.log.directory)
+        starts = self.log.segments()
         last = starts[-1] if starts else 0
         index = max(bisect_right(starts, self.place.position) - 1, 0)
         while index < len(starts):
             start = starts[index]
-            with _opened(self.log, starts, index, written) as segment:
-                if segment is None:
-                    # The writer may have deleted it, and others after it, to stay within the cap.
-                    starts = list_segments(self.log.directory)
-                    index = bisect_right(starts, start)
-                    continue
+            if (segment := _open(self.log, starts, index, written)) is None:
+                # The writer may have deleted it, and others after it, to stay within the cap.
+                starts = self.log.segments()
+                index = bisect_right(starts, start)
+                continue
+            with segment:
                 for offset, header in segment.frames(self.place.offset if start == self.place.segment else 0):
                     yield segment, offset, header
             if start >= last:
@@ -337,26 +378,26 @@ def _backwards(log: StoredLog, streams: Collection[int]) -> Iterator[tuple[LogPl
 
 def _segments_backwards(log: StoredLog) -> Iterator[Segment]:
     written = log.written()
-    starts = list_segments(log.directory)
+    starts = log.segments()
     for index in reversed(range(len(starts))):
-        if log.until is None or starts[index] < log.until:
-            with _opened(log, starts, index, written) as segment:
-                if segment:
-                    yield segment
+        is_within = log.until is None or starts[index] < log.until
+        if is_within and (segment := _open(log, starts, index, written)):
+            with segment:
+                yield segment
 
 
-@contextlib.contextmanager
-def _opened(log: StoredLog, starts: list[int], index: int, written: int) -> Iterator[Segment | None]:
+def _open(log: StoredLog, starts: list[int], index: int, written: int) -> Segment | None:
     """Opens a segment, or gives None for one that is gone or cannot be read."""
-    path = segment_path(log.directory, starts[index])
     end = starts[index + 1] if index + 1 < len(starts) else written
-    with contextlib.ExitStack() as files:
-        try:
-            file = files.enter_context(open(path, "rb", opener=open_without_waiting))
-        except OSError as error:
-            raise_unless_lost(error, path)
-            file = None
-        yield Segment(file, starts[index], end) if file else None
+    if log.held is not None:
+        return Segment(io.BytesIO(log.held), len(log.held), 0, end)
+    path = segment_path(log.directory, starts[index])
+    try:
+        file = open(path, "rb", opener=open_without_waiting)  # noqa: SIM115
+    except OSError as error:
+        raise_unless_lost(error, path)
+        return None
+    return Segment(file, os.fstat(file.fileno()).st_size, starts[index], end)
 
 
 def last_output(log: StoredLog, lines: int, size: int) -> str:
@@ -374,12 +415,14 @@ def last_output(log: StoredLog, lines: int, size: int) -> str:
 
 def obstacle_to_reading(directory: str) -> str | None:
     """Names the file, the cause and the remedy."""
-    starts = list_segments(directory)
     try:
-        if not any(name.startswith(_PROOFS) for name in os.listdir(directory)) and starts:
-            return f"the log in {directory} has no token, and may be another task's; put its own files back"
+        names = os.listdir(directory)
     except OSError as error:
+        raise_unless_lost(error, directory)
         return _explain(error, "make it readable")
+    starts = segments_among(names, directory)
+    if starts and not any(name.startswith(_PROOFS) for name in names):
+        return f"the log in {directory} has no token, and may be another task's; put its own files back"
     for start in starts:
         try:
             os.close(open_without_waiting(segment_path(directory, start), os.O_RDONLY))

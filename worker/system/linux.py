@@ -41,7 +41,9 @@ def become_subreaper() -> bool:
 
 def is_subreaper() -> bool:
     answer = ctypes.c_int()
-    return bool(_prctl and _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(answer), 0, 0, 0) == 0 and answer.value)
+    return bool(
+        _prctl and _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(answer), 0, 0, 0) == 0 and answer.value
+    )
 
 
 def name_process(name: str) -> None:

@@ -1,6 +1,7 @@
 """Implements `sup output`, for one task and for a set."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from json import dumps
 from typing import Annotated, NamedTuple
@@ -19,14 +20,14 @@ from sup.supervisor.cli.parameters import (
     statuses_of,
 )
 from sup.supervisor.cli.terminal.printer import PrefixPrinter, Printer
-from sup.supervisor.cli.terminal.streams import complain, fail_on, is_terminal, print_answer, print_json
+from sup.supervisor.cli.terminal.streams import complain, fail_on, is_terminal, print_answer
 from sup.supervisor.cli.waiting import detachable, tell_unfinished
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.log import task_log
 from sup.supervisor.client.log.attempts import AttemptChoice, parse_attempt, present_attempt
 from sup.supervisor.client.log.in_order import ends_in_order
-from sup.supervisor.client.log.output import Chunk, remark
+from sup.supervisor.client.log.output import Chunk, OutputReader, remark
 from sup.supervisor.client.log.set_follower import Newcomers, SetFollower
 from sup.supervisor.client.log.task_log import TaskLog, death_words, open_log
 
@@ -99,13 +100,14 @@ def output(
         with detachable(connection, [task.id]):
             _print_events(open_log(connection, task, choice), cursor, tail)
     elif json:
-        print_json(task_log.output(connection, task, stream=stream, cursor=cursor, tail=tail, attempt=choice))
+        from sup.supervisor.cli.terminal.json_output import JsonPrinter
+
+        log = open_log(connection, task, choice)
+        JsonPrinter().print_one(log.task, _open_reader(log, stream, cursor, tail))
     else:
         with detachable(connection, [task.id]):
             log = open_log(connection, task, choice)
-            reader = log.read(stream, cursor, tail)
-            if words := log.choice_words():
-                complain(words)
+            reader = _open_reader(log, stream, cursor, tail)
             is_redrawn = tail is not None and task.type == "shell" and is_terminal()
             rest = () if is_redrawn and not follow else log.chunks(reader, follow)
             Printer(timestamps).print(rest, promptly=follow, tail=reader.more() if is_redrawn else None)
@@ -114,6 +116,13 @@ def output(
     if is_terminal():
         queries.mark_seen(connection, task)
     queries.note_read(connection, task)
+
+
+def _open_reader(log: TaskLog, stream: str | None, cursor: str | None, tail: int | None) -> OutputReader:
+    reader = log.read(stream, cursor, tail)
+    if words := log.choice_words():
+        complain(words)
+    return reader
 
 
 def _print_events(log: TaskLog, cursor: str | None, tail: int | None) -> None:
@@ -155,14 +164,15 @@ class SetOutput:
         self._shown: dict[str, Task] = {}
 
     def print_json(self) -> None:
-        connection, outputs = self._connection, []
-        for task in self._tasks():
-            with self._showing(task):
-                log = TaskLog(connection, task, self._attempt)
-                outputs.append(log.read(self._stream, None, self._tail).text(task, None))
-                if words := log.choice_words():
-                    complain(words)
-        print_json(outputs)
+        from sup.supervisor.cli.terminal.json_output import JsonPrinter
+
+        def readers() -> Iterator[tuple[Task, OutputReader]]:
+            for task in self._tasks():
+                with self._showing(task):
+                    log = TaskLog(self._connection, task, self._attempt)
+                    yield task, _open_reader(log, self._stream, None, self._tail)
+
+        JsonPrinter().print_list(readers())
         self._finish()
 
     def print_answers(self) -> None:
@@ -180,7 +190,9 @@ class SetOutput:
                 if answers:
                     print_answer(TaskLog(self._connection, task).answer())
                 else:
-                    printer.print(self._chunks(task), promptly=False)
+                    printer.print_among_many(self._chunks(task))
+            if follow:
+                sys.stdout.flush()
         shown = list(self._shown.values())
         tell_unfinished([task for task in shown if task.status != Status.COMPLETED], shown)
         self._finish()

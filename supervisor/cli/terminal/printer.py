@@ -44,13 +44,13 @@ class _Outlet:
     def __init__(self, file: TextIO, timestamps: bool) -> None:
         self.file = file
         self._timestamps = timestamps
-        self._on_terminal = file.isatty()
-        self._colour = self._on_terminal and allows_colour()
+        self.is_terminal = file.isatty()
+        self._colour = self.is_terminal and allows_colour()
         self._filters = defaultdict[str, TerminalFilter](lambda: TerminalFilter(colour=self._colour))
         self.at_line_start = True
 
     def write(self, chunk: Chunk) -> None:
-        if self._on_terminal:
+        if self.is_terminal:
             self._write_text(self._filters[chunk.stream].feed(chunk.data), chunk.time)
         else:
             self._write_bytes(chunk.data, chunk.time)
@@ -97,7 +97,7 @@ class _Outlet:
 
     def end_line(self) -> None:
         """Leaves a terminal on a fresh line. A pipe gets only the task's own bytes."""
-        if self._on_terminal and not self.at_line_start:
+        if self.is_terminal and not self.at_line_start:
             self.file.write("\n")
             self.at_line_start = True
         self.file.flush()
@@ -116,26 +116,36 @@ class Printer:
 
     def print(self, chunks: Iterable[Chunk], promptly: bool, tail: Iterable[Chunk] | None = None) -> None:
         """Prints the chunks. A `tail` is for a terminal: it comes first, with progress lines in their last state."""
-        latest = self._stdout
         try:
             if tail is not None:
-                latest.write_last_state(tail, more_follows=promptly)
-            for chunk in chunks:
-                if note := _note_of(chunk):
-                    latest.end_line()
-                    complain(note)
-                    continue
-                destination = self._stderr if chunk.stream == "stderr" else self._stdout
-                if destination is not latest:
-                    latest.file.flush()  # The two may lead to one file, where their order counts.
-                latest = destination
-                destination.write(chunk)
-                if promptly:
-                    destination.file.flush()
+                self._stdout.write_last_state(tail, more_follows=promptly)
+            self._write(chunks, promptly)
         finally:
             for destination in {self._stdout, self._stderr}:
                 destination.reset_colour()
                 destination.end_line()
+
+    def print_among_many(self, chunks: Iterable[Chunk]) -> None:
+        """Prints one task of a set. What goes to a pipe is left in the buffer, for the caller to flush."""
+        if self._stdout.is_terminal:
+            self.print(chunks, promptly=False)
+        else:
+            self._write(chunks, promptly=False)
+
+    def _write(self, chunks: Iterable[Chunk], promptly: bool) -> None:
+        latest = self._stdout
+        for chunk in chunks:
+            if note := _note_of(chunk):
+                latest.end_line()
+                complain(note)
+                continue
+            destination = self._stderr if chunk.stream == "stderr" else self._stdout
+            if destination is not latest:
+                latest.file.flush()  # The two may lead to one file, where their order counts.
+            latest = destination
+            destination.write(chunk)
+            if promptly:
+                destination.file.flush()
 
 
 def _share_a_terminal() -> bool:
@@ -158,7 +168,8 @@ class PrefixPrinter:
         self._timestamps = timestamps
         self._on_terminal, self._colour = is_terminal(), wants_colour()
         self._labels = Labels((task for task in tasks if not task.name), is_unique=True)
-        self._width = max((cell_width(self._label_of(task)) for task in tasks), default=0)
+        padded = tasks if self._on_terminal else []
+        self._width = max((cell_width(self._label_of(task)) for task in padded), default=0)
         self._unfinished: dict[str, tuple[Task, defaultdict[str, _Unfinished]]] = {}
 
     def print(self, task: Task, chunks: Iterable[Chunk], more_follows: bool) -> None:
@@ -202,29 +213,33 @@ class PrefixPrinter:
         return prefix.encode(sys.stdout.encoding, "replace")
 
     def _add(self, prefix: bytes, line: _Unfinished, chunk: Chunk) -> None:
-        first, newline, rest = chunk.data.partition(b"\n")
+        data, start = chunk.data, 0
+        if end := data.rfind(b"\n") + 1:
+            if line.data:
+                start = data.find(b"\n") + 1
+                self._write(prefix, bytes(line.data) + data[:start], line.time)
+                line.data.clear()
+            if start < end:
+                self._write(prefix, data[start:end], chunk.time)
         line.time = line.time if line.data else chunk.time
-        line.data += first
-        if newline:
-            *whole, last = rest.split(b"\n")
-            self._write(prefix, [bytes(line.data)], line.time)
-            self._write(prefix, whole, chunk.time)
-            line.data, line.time = bytearray(last), chunk.time
+        line.data += data[end:]
         if len(line.data) > _LONGEST_LINE:
             self._end_lines(prefix, [line])
 
     def _end_lines(self, prefix: bytes, lines: Iterable[_Unfinished]) -> None:
         for line in lines:
             if line.data:
-                self._write(prefix, [bytes(line.data)], line.time)
+                self._write(prefix, bytes(line.data) + b"\n", line.time)
                 line.data.clear()
 
-    def _write(self, prefix: bytes, lines: list[bytes], time: float | None) -> None:
+    def _write(self, prefix: bytes, lines: bytes, time: float | None) -> None:
+        """Prints one or more lines, of which each ends with its newline."""
         if self._timestamps and time is not None:
             prefix += stamp_of(time)
         if self._on_terminal:
-            lines = list(map(self._for_terminal, lines))
-        sys.stdout.buffer.write(b"".join([prefix + line + b"\n" for line in lines]))
+            lines = b"\n".join(map(self._for_terminal, lines[:-1].split(b"\n"))) + b"\n"
+        sys.stdout.buffer.write(prefix)
+        sys.stdout.buffer.write(memoryview(lines.replace(b"\n", b"\n" + prefix))[: -len(prefix)])
 
     def _for_terminal(self, line: bytes) -> bytes:
         """Leaves nothing that could draw over the prefix, or colour another task's line."""

@@ -34,7 +34,7 @@ from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogPlace, LogReader, StoredLog, frames_backwards
 from sup.protocol.task import Task, is_question
 from sup.protocol.text import one_line, shortened, visible
-from sup.supervisor.client.log.output import Chunk, Output, OutputCursor, read_text
+from sup.supervisor.client.log.output import Chunk, Output, OutputCursor, OutputReader, Piece, text_pieces
 from sup.supervisor.display.conversation import answer_line, end_line, plan_lines, question_lines
 
 _ASKED_LINES = 40
@@ -105,6 +105,7 @@ class Narrator:
     def _tell_item(self, item: Item) -> str:
         match item:
             case Thought():
+                item.chunks.clear()
                 return ""
             case Message():
                 return self._tell_message(item)
@@ -198,7 +199,7 @@ def narrate_tail(
         events = 4 * max(events, len(told))
 
 
-class NarratedReader:
+class NarratedReader(OutputReader):
     """Reads a conversation as a `PrintedReader` reads a program's output. `is_whole` says that no part was chosen."""
 
     def __init__(
@@ -211,7 +212,6 @@ class NarratedReader:
             self._narrator = Narrator(LogReader(log, start.place))
         else:
             self._narrator, self._told = narrate_tail(log, max(tail, 0), start.place)
-        self.wake_at: float | None = None
 
     def events(self) -> Iterator[tuple[PlainEvent, str]]:
         """Yields each new event with the text that it adds."""
@@ -230,22 +230,27 @@ class NarratedReader:
         """Tells of the calls that are still running, unless the reader will come back for more."""
         return _as_chunks(self._narrator.tell_unfinished_calls() if has_followed or self._is_whole else "")
 
-    def text(self, task: Task, limit: int | None) -> Output:
-        told, size = self._told, 0
-        for event, text in self._narrator.read():
-            told.append((event, text))
-            if limit is not None and (size := size + len(text)) >= limit:
-                break
+    def pieces(self, output: Output, task: Task, limit: int | None) -> Iterator[Piece]:
+        output.events, untold = [], 0
+        for event, text in itertools.chain(self._told, self._new_events(limit)):
+            if event["type"] == Note.type:
+                untold += event.get("dropped_bytes") or 0
+            yield from (("stdout", text), ("events", event))
+        if self._is_whole and limit is None:
+            yield "stdout", self._narrator.tell_unfinished_calls()
         errors, end = [Stream.STDERR] if self._has_stderr else [], self._narrator.reader.place
         reader = LogReader(self._log, self._start.place if errors else end, end.position)
-        output = read_text(reader, task, errors, self._start, None)
-        output.stdout, output.events = "".join(text for _, text in told), [event for event, _ in told]
-        if self._is_whole and limit is None:
-            output.stdout += self._narrator.tell_unfinished_calls()
+        printed = text_pieces(output, reader, task, errors, self._start, None)
+        yield from (piece for piece in printed if piece[0] == "stderr")
         # Both readers pass the same gaps in the log, and only that of stderr passes skipped stray output too.
-        untold = sum(event.get("dropped_bytes") or 0 for event, _ in told if event["type"] == Note.type)
         output.dropped_bytes = max(output.dropped_bytes, untold)
-        return output
+
+    def _new_events(self, limit: int | None) -> Iterator[tuple[PlainEvent, str]]:
+        size = 0
+        for event, text in self._narrator.read():
+            yield event, text
+            if limit is not None and (size := size + len(text)) >= limit:
+                return
 
 
 def _as_chunks(text: str, moment: float | None = None) -> Iterator[Chunk]:

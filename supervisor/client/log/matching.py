@@ -15,6 +15,7 @@ from sup.supervisor.client.connection import Connection, StartPolicy, deadline_a
 from sup.supervisor.client.log.attempts import ALL, present_attempt, unknown_start
 from sup.supervisor.client.log.conversation import NarratedReader
 from sup.supervisor.client.log.output import REMARK, Chunk
+from sup.supervisor.client.log.sieve import Sieve
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.client.waiting import timing_out
 
@@ -52,7 +53,7 @@ class LineSearch:
     """
 
     def __init__(self, pattern: re.Pattern[str]) -> None:
-        self._pattern = pattern
+        self._pattern, self._sieve = pattern, Sieve(pattern)
         self._lines = defaultdict[str, _OpenLine](_OpenLine)
 
     def feed(self, chunk: Chunk) -> str | None:
@@ -61,7 +62,7 @@ class LineSearch:
             self._lines.clear()
             return found
         line = self._lines[chunk.stream]
-        text = line.filter.feed(chunk.data)
+        text = line.filter.feed(self._sieve.thinned(chunk.data, line.filter.is_in_escape))
         if not text:
             return None
         line.pieces.append(text)

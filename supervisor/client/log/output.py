@@ -1,9 +1,11 @@
 """Turns the frames of a log into the chunks, text and cursors that the API returns."""
 
 import codecs
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from sup.protocol.codec import Json
 from sup.protocol.errors import Code, SupError
@@ -12,6 +14,7 @@ from sup.protocol.log.reader import Gap, LogPlace, LogReader, StoredLog, tail_re
 from sup.protocol.task import Task
 
 STREAMS = {"stdout": Stream.STDOUT, "stderr": Stream.STDERR}
+_NAMES: dict[int, str] = {stream: name for name, stream in STREAMS.items()}
 REMARK = "remark"
 
 
@@ -43,6 +46,35 @@ class Output:
     events: list[Json] | None
     cursor: str
     values: dict[str, str] = field(default_factory=dict)
+
+
+# This is the name of a field of `Output`, with some of its text or with one event.
+Piece = tuple[str, str | Json]
+
+
+def empty_output(task: Task) -> Output:
+    return Output(
+        id=task.id,
+        status=task.status,
+        exit_code=task.exit_code,
+        signal=task.signal,
+        stdout="",
+        stderr="",
+        dropped_bytes=0,
+        events=None,
+        cursor="",
+        values=task.values,
+    )
+
+
+def filled(output: Output, pieces: Iterable[Piece]) -> Output:
+    parts = defaultdict[str, list[Any]](list)
+    for name, part in pieces:
+        parts[name].append(part)
+    output.stdout, output.stderr = "".join(parts["stdout"]), "".join(parts["stderr"])
+    if output.events is not None:
+        output.events = parts["events"]
+    return output
 
 
 class OutputCursor(NamedTuple):
@@ -78,24 +110,30 @@ def chosen_streams(stream: str | None) -> list[Stream]:
     return [STREAMS[stream]] if stream else list(STREAMS.values())
 
 
-class OutputReader(Protocol):
+class OutputReader(ABC):
     """Reads a task's output, and keeps its place between reads."""
 
-    wake_at: float | None  # A follower is to read again at this monotonic time, news or not.
+    wake_at: float | None = None  # A follower is to read again at this monotonic time, news or not.
 
+    @abstractmethod
     def more(self, is_awaited: bool = False) -> Iterator[Chunk]:
         """Yields the output so far, and at each further call what has come since."""
 
+    @abstractmethod
     def rest(self, has_followed: bool) -> Iterator[Chunk]:
         """Yields what was held back for a later read."""
 
-    def text(self, task: Task, limit: int | None) -> Output: ...
+    @abstractmethod
+    def pieces(self, output: Output, task: Task, limit: int | None) -> Iterator[Piece]:
+        """Yields the text and the events so far, and then sets the other fields of an empty `output`."""
+
+    def text(self, task: Task, limit: int | None) -> Output:
+        output = empty_output(task)
+        return filled(output, self.pieces(output, task, limit))
 
 
-class PrintedReader:
+class PrintedReader(OutputReader):
     """Reads what a program has printed."""
-
-    wake_at: float | None = None
 
     def __init__(
         self,
@@ -119,8 +157,8 @@ class PrintedReader:
     def rest(self, has_followed: bool) -> Iterator[Chunk]:
         return iter(())
 
-    def text(self, task: Task, limit: int | None) -> Output:
-        return read_text(self._reader, task, self._streams, self._start, limit)
+    def pieces(self, output: Output, task: Task, limit: int | None) -> Iterator[Piece]:
+        return text_pieces(output, self._reader, task, self._streams, self._start, limit)
 
 
 def chunks(reader: LogReader, streams: list[Stream], limit: int | None = None) -> Iterator[Chunk]:
@@ -128,42 +166,34 @@ def chunks(reader: LogReader, streams: list[Stream], limit: int | None = None) -
         if isinstance(frame, Gap):
             yield Chunk("gap", None, b"", frame.size)
         else:
-            yield Chunk(Stream(frame.stream).name.lower(), frame.time, frame.data)
+            yield Chunk(_NAMES[frame.stream], frame.time, frame.data)
 
 
-def read_text(
-    reader: LogReader, task: Task, streams: list[Stream], start: OutputCursor, limit: int | None
-) -> Output:
+def text_pieces(
+    output: Output,
+    reader: LogReader,
+    task: Task,
+    streams: list[Stream],
+    start: OutputCursor,
+    limit: int | None,
+) -> Iterator[Piece]:
     """Decodes what the reader has. A character that is cut short waits in the cursor while more can come."""
     decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in STREAMS}
     for decoder, unfinished in zip(decoders.values(), start.unfinished, strict=True):
         decoder.setstate((unfinished if reader.place == start.place else b"", 0))
-    texts: dict[str, list[str]] = {name: [] for name in STREAMS}
-    dropped = size = 0
+    size = 0
 
-    def finish_characters() -> None:
-        for name, decoder in decoders.items():
-            texts[name].append(decoder.decode(b"", final=True))
+    def finish_characters() -> Iterator[Piece]:
+        return ((name, decoder.decode(b"", final=True)) for name, decoder in decoders.items())
 
     for chunk in chunks(reader, streams, limit):
         size += len(chunk.data)
         if chunk.dropped:
-            dropped += chunk.dropped
-            finish_characters()
+            output.dropped_bytes += chunk.dropped
+            yield from finish_characters()
         else:
-            texts[chunk.stream].append(decoders[chunk.stream].decode(chunk.data))
+            yield chunk.stream, decoders[chunk.stream].decode(chunk.data)
     if not task.live and not task.leftovers and (limit is None or size < limit):
-        finish_characters()
+        yield from finish_characters()
     stdout, stderr = (decoder.getstate()[0] for decoder in decoders.values())
-    return Output(
-        id=task.id,
-        status=task.status,
-        exit_code=task.exit_code,
-        signal=task.signal,
-        stdout="".join(texts["stdout"]),
-        stderr="".join(texts["stderr"]),
-        dropped_bytes=dropped,
-        events=None,
-        cursor=OutputCursor(reader.place, (stdout, stderr)).encode(task),
-        values=task.values,
-    )
+    output.cursor = OutputCursor(reader.place, (stdout, stderr)).encode(task)

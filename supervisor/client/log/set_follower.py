@@ -158,8 +158,10 @@ class SetFollower:
     def _read(self, task: Task) -> Iterator[Chunk]:
         member = self._members[task.id]
         try:
-            member.log = member.log or TaskLog(self._connection, task, member.attempt)
-            member.log.update(task)
+            if member.log:
+                member.log.update(task)
+            else:
+                member.log = TaskLog(self._connection, task, member.attempt)
             if not member.reader:
                 member.reader = member.log.read(self._stream, None, member.tail)
                 if words := member.log.choice_words():
@@ -168,6 +170,7 @@ class SetFollower:
             member.position = member.log.end_position()
             yield from member.log.by_attempts(member.reader.more)
             member.log.check_readable()
+            member.log.stored.held = None  # The logs of a large set must not add up in memory.
             is_news, member.is_end_news = member.is_end_news, task.live
             if is_news and (words := death_words(task)):
                 yield remark(words)

@@ -19,6 +19,7 @@ from sup.protocol.log.reader import (
     end_of,
     least_end,
     obstacle_to_reading,
+    short_log,
     tail_reader,
 )
 from sup.protocol.messages.queries import Get
@@ -39,8 +40,10 @@ from sup.supervisor.client.log.output import (
     PrintedReader,
     chosen_streams,
     chunks,
-    read_text,
+    empty_output,
+    filled,
     remark,
+    text_pieces,
 )
 from sup.supervisor.client.queries import get
 from sup.supervisor.display.wording import between_attempts_words, ending_of
@@ -68,7 +71,9 @@ class TaskLog:
             self.stored.first = start
             if task.live:
                 self._stop_at_next_attempt()
-            elif later := attempts.beginning_of(self._history, task.attempt + 1):
+            elif self.stored.held is None and (
+                later := attempts.beginning_of(self._history, task.attempt + 1)
+            ):
                 self.stored.until = later.position
         elif self._choice != ALL:
             if not 1 <= self._choice <= task.attempt:
@@ -80,6 +85,7 @@ class TaskLog:
         """Takes in a newer record of the task. Following does that by itself."""
         self.task = task
         self.stored.reported_end = max(self.stored.reported_end, task.log_end or 0)
+        self.stored.held = short_log(self.stored, task.attempt) if _is_end_known(task) else None
 
     def _keep_to_attempt(self) -> bool:
         """Bounds the log by the output so far of an attempt chosen by number, and says whether the next has begun."""
@@ -101,7 +107,8 @@ class TaskLog:
 
     def _present_end(self) -> int:
         """Gives the end of the whole log. Take it before the marks, because an attempt is marked before it prints."""
-        return end_of(StoredLog(self.stored.directory, self.stored.reported_end)).position
+        stored = self.stored
+        return end_of(StoredLog(stored.directory, stored.reported_end, held=stored.held)).position
 
     def skip_to_attempt(self, attempt: int) -> bool:
         """Leaves out all that came before an attempt, or says that it is not known to have begun."""
@@ -127,12 +134,11 @@ class TaskLog:
     def unmeasured_loss(self) -> str | None:
         """Words why output is missing, if no gap can stand for it: it may come back, or its size is not known."""
         task = self.task
+        if self.stored.held is not None:
+            return None
         if obstacle := obstacle_to_reading(self.stored.directory):
             return f"the output of {task.id} cannot be shown: {obstacle}"
-        is_end_known = task.log_end is not None and not (
-            task.live or task.leftovers or task.reason == Reason.LOST
-        )
-        if is_end_known or self.stored.reported_end or not task.started_at:
+        if _is_end_known(task) or self.stored.reported_end or not task.started_at:
             return None
         try:
             names = os.listdir(self.stored.directory)
@@ -202,7 +208,8 @@ class TaskLog:
 
         def read(reader: LogReader, wanted: list[Stream], limit: int | None) -> Output:
             reader.end = end.position
-            return read_text(reader, self.task, wanted, start, limit)
+            output = empty_output(self.task)
+            return filled(output, text_pieces(output, reader, self.task, wanted, start, limit))
 
         reader = LogReader(self.stored, start.place)
         whole = read(reader, streams, room)
@@ -290,6 +297,10 @@ class TaskLog:
         """Gives the position at which an attempt's output starts, or None if the attempt has not started."""
         start = attempts.beginning_of(self._history, attempt)
         return start.position if start else None
+
+
+def _is_end_known(task: Task) -> bool:
+    return task.log_end is not None and not (task.live or task.leftovers or task.reason == Reason.LOST)
 
 
 def death_words(task: Task) -> str | None:

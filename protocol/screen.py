@@ -29,6 +29,7 @@ _UNFINISHED = r"\x1b(?:\[[0-?]*[ -/]*|[]PX^_][^\x07\x1b\n]*\x1b?|[ -/]*)\Z"
 _LONGEST_ESCAPE = 4096
 
 _CODE = re.compile(rf"(\r|\x08|\x1b(?:{_ANY}))")
+_REDRAWING = re.compile(rf"\x1b{_REDRAW}")
 # Each of these moves the cursor as the control sequence with that last letter does.
 _SHORT_FORMS = {"\b": "D", "\x1bM": "A", "\x1b7": "s", "\x1b8": "u", "\x1bc": "H"}
 TAB_WIDTH = 8
@@ -330,11 +331,15 @@ def _has_codes(text: str) -> bool:
 
 def last_state(line: str) -> str:
     """Gives one filtered line as it looks in the end, with no move or colour left that could reach another."""
-    if not re.search(rf"[\r\x08]|\x1b{_REDRAW}", line := line.rstrip("\r")):
+    if not ("\r" in (line := line.rstrip("\r")) or "\b" in line or _REDRAWING.search(line)):
         return line + "\x1b[0m" * ("\x1b" in line)
     screen = Screen()
     screen.feed(line)
     return " ".join(each.text() for each in screen.lines if not each.is_empty)
+
+
+def last_states(lines: str) -> str:
+    return "\n".join(map(last_state, lines.split("\n"))) if _has_codes(lines) else lines
 
 
 def plain(text: str) -> str:

@@ -71,7 +71,7 @@ class Header(NamedTuple):
         """Says whether the frame is as it was written, as far as can be told."""
         if not self.checksum & _HAS_CHECKSUM:
             return True
-        return self.checksum == _checksum(self.stream, self.nanoseconds, self.position, payload)
+        return self.checksum == checksum_of(self.stream, self.nanoseconds, self.position, payload)
 
     def cut_to(self, length: int) -> "Header":
         """Describes the first bytes of the frame, which its checksum cannot vouch for."""
@@ -82,11 +82,14 @@ class Header(NamedTuple):
 def pack_header(
     stream: int, nanoseconds: int, position: int, run_start: int, payload: bytes | memoryview
 ) -> bytes:
-    run, checksum = min(position - run_start, _LONGEST_RUN), _checksum(stream, nanoseconds, position, payload)
+    run, checksum = (
+        min(position - run_start, _LONGEST_RUN),
+        checksum_of(stream, nanoseconds, position, payload),
+    )
     return HEADER.pack(stream, nanoseconds, position, run, checksum, len(payload))
 
 
-def _checksum(stream: int, nanoseconds: int, position: int, payload: bytes | memoryview) -> int:
+def checksum_of(stream: int, nanoseconds: int, position: int, payload: bytes | memoryview) -> int:
     summed = payload if len(payload) <= _LONGEST_SUMMED_WHOLE else bytes(payload[::_SAMPLE_STEP])
     return zlib.crc32(summed, zlib.crc32(_CHECKED_FIELDS.pack(stream, nanoseconds, position))) | _HAS_CHECKSUM
 

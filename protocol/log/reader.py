@@ -21,6 +21,7 @@ from sup.protocol.log.format import (
     TRAILER,
     Header,
     Stream,
+    checksum_of,
     list_segments,
     open_without_waiting,
     raise_unless_lost,
@@ -30,7 +31,10 @@ from sup.protocol.log.format import (
 )
 from sup.protocol.screen import plain
 
+_PRINTED = (Stream.STDOUT, Stream.STDERR)
 _PAGE = 4096
+_SMALL_FRAME, _FEW_FRAMES, _LONGEST_JOIN = 2048, 8, 64 * 1024
+_NEWLINE = ord("\n")
 _LONGEST_HELD = 32 * 1024
 # This matches where a header may start: at a stream's number, with a position below 2**48.
 _LIKELY_HEADER = re.compile(rb"[\x01-\x04](?=.{14}\0\0)", re.DOTALL)
@@ -59,17 +63,49 @@ class Segment:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def frames(self, offset: int = 0) -> Iterator[tuple[int, Header]]:
-        """Yields the offset and header of each frame from `offset` on, and passes over what is no frame."""
-        while offset < self.size:
-            header = self._whole_frame_at(offset)
-            if header is None:
-                found = self._search_from(offset) or self._truncated_frame_at(offset)
-                if found is None:
-                    return
-                offset, header = found
-            yield offset, header
-            offset += OVERHEAD + header.length
+    def frames(self) -> Iterator[tuple[int, Header]]:
+        """Yields the offset and header of each frame, and passes over what is no frame."""
+        offset = 0
+        while found := self.frame_from(offset):
+            yield found
+            offset = found[0] + OVERHEAD + found[1].length
+
+    def frame_from(self, offset: int) -> tuple[int, Header] | None:
+        if offset >= self.size:
+            return None
+        if header := self._whole_frame_at(offset):
+            return offset, header
+        return self._search_from(offset) or self._truncated_frame_at(offset)
+
+    def next_lines(self, offset: int, stream: int, position: int, end: int) -> tuple[bytes, int]:
+        """Joins the small and sound frames that continue a stream at this offset, and gives the offset after them.
+
+        It stops before the position `end`, and after a frame that leaves its line unfinished.
+        """
+        payloads, block, at = list[bytes](), b"", 0
+        while offset + OVERHEAD < self.size:
+            if len(block) - at < _SMALL_FRAME + OVERHEAD:
+                # Streams may take turns with each frame, so the first read is a small one.
+                size = _LONGEST_JOIN if len(payloads) > _FEW_FRAMES else _SMALL_FRAME + OVERHEAD
+                block, at = self._read(offset, min(size, self.size - offset)), 0
+                if len(block) <= OVERHEAD:
+                    break
+            its_stream, nanoseconds, its_position, _, its_checksum, length = HEADER.unpack_from(block, at)
+            if its_stream != stream or its_position != position or not 0 < length <= _SMALL_FRAME:
+                break
+            last = at + HEADER.size + length
+            payload = block[at + HEADER.size : last]
+            if (
+                position + length > end
+                or not block.startswith(TRAILER.pack(offset), last)
+                or its_checksum != checksum_of(stream, nanoseconds, position, payload)
+            ):
+                break
+            payloads.append(payload)
+            at, offset, position = last + TRAILER.size, offset + OVERHEAD + length, position + length
+            if payload[-1] != _NEWLINE:
+                break
+        return b"".join(payloads), offset
 
     def frames_backwards(self) -> Iterator[tuple[int, Header]]:
         end = self.size
@@ -126,7 +162,7 @@ class Segment:
         """Gives what is left of a frame in whose middle the file was cut. Part of an event is of no use."""
         header = self._header_at(offset)
         left = self.size - offset - HEADER.size
-        if header is None or header.stream not in (Stream.STDOUT, Stream.STDERR):
+        if header is None or header.stream not in _PRINTED:
             return None
         if header.end > self._written or not 0 < left < header.length + TRAILER.size:
             return None
@@ -219,8 +255,14 @@ class LogReader:
         self.log = log
         self.place = max(place or LogPlace(), LogPlace(log.first))
 
-    def read(self, streams: Collection[int], limit: int | None = None) -> Iterator[Frame | Gap]:
-        """Yields at most `limit` bytes of what has been written since `place`, and moves `place` along."""
+    def read(
+        self, streams: Collection[int], limit: int | None = None, joins_lines: bool = False
+    ) -> Iterator[Frame | Gap]:
+        """Yields at most `limit` bytes of what has been written since `place`, and moves `place` along.
+
+        A program that prints line by line leaves a frame for each. With `joins_lines`, many come as one, which has
+        the time of the first.
+        """
         # This is read before the frames, so that no frame before it can still be on its way.
         written = self.log.written()
         end = self.log.clipped(1 << 64 if self.end is None else self.end)
@@ -249,10 +291,18 @@ class LogReader:
                 limit -= length
             is_whole = skip + length == header.length
             following = offset + OVERHEAD + header.length if is_whole else offset
-            self.place = LogPlace(header.position + skip + length, segment.start, following)
+            position, more = header.position + skip + length, b""
+            if joins_lines and is_whole and header.stream in _PRINTED and data[-1:] in (b"", b"\n"):
+                room = min(limit, _LONGEST_JOIN) if is_wanted and limit is not None else _LONGEST_JOIN
+                more, following = segment.next_lines(
+                    following, header.stream, position, min(end, position + room)
+                )
+                if is_wanted and limit is not None:
+                    limit -= len(more)
+            self.place = LogPlace(position + len(more), segment.start, following)
             if is_wanted:
                 time = header.nanoseconds / 1e9
-                yield Frame(header.stream, time, header.position + skip, data[skip : skip + length])
+                yield Frame(header.stream, time, header.position + skip, data[skip : skip + length] + more)
             elif is_count and len(data) == COUNT.size:
                 yield Gap(*COUNT.unpack(data))
             if not is_whole:
@@ -278,8 +328,13 @@ class LogReader:
                 index = bisect_right(starts, start)
                 continue
             with segment:
-                for offset, header in segment.frames(self.place.offset if start == self.place.segment else 0):
+                offset = 0
+                while found := segment.frame_from(
+                    max(offset, self.place.offset if start == self.place.segment else 0)
+                ):
+                    offset, header = found
                     yield segment, offset, header
+                    offset += OVERHEAD + header.length
             if start >= last:
                 return
             index += 1

@@ -138,3 +138,46 @@ def test_a_tail_costs_the_same_for_a_log_of_any_size(monkeypatch):
     one_error = [(Stream.STDERR, b"error\n")]
     for streams, ending in [(BOTH, one_error), (BOTH[1:], one_error), (BOTH[1:], [])]:
         assert cost(2000, streams, ending) == cost(20, streams, ending), (streams, ending)
+
+
+LINES = st.lists(
+    st.tuples(
+        st.sampled_from([*BOTH, BOTH[0]]),
+        st.sampled_from([b"a\n", b"b" * 900 + b"\n", b"? "]),
+        st.integers(1, 12),
+    ),
+    min_size=1,
+    max_size=8,
+)
+
+
+@given(
+    LINES,
+    STREAMS,
+    st.none() | st.integers(1, 3000),
+    st.none() | st.integers(0, 3000),
+    st.lists(st.integers(0, 10**5), max_size=2),
+)
+def test_joining_lines_changes_only_where_a_frame_ends_after_a_newline(lines, streams, limit, end, damage):
+    def read(joins_lines):
+        reader, parts = LogReader(log.stored, end=end), []
+        for part in reader.read(streams, limit, joins_lines):
+            parts += (
+                [part]
+                if isinstance(part, Gap)
+                else [(part.stream, line) for line in part.data.splitlines(True)]
+            )
+        return parts, reader.place.position, list(reader.read(BOTH))
+
+    with Log(0, [(stream, line) for stream, line, times in lines for _ in range(times)]) as log:
+        path = Path(segment_path(log.name, 0))
+        data = bytearray(path.read_bytes())
+        for offset in damage:
+            data[offset % len(data)] ^= 1
+        path.write_bytes(data)
+        assert read(joins_lines=True) == read(joins_lines=False)
+
+
+def test_lines_that_were_printed_one_by_one_can_be_read_at_once():
+    with Log(0, [(Stream.STDOUT, b"%d\n" % number) for number in range(500)]) as log:
+        assert [frame.data for frame in LogReader(log.stored).read(BOTH, joins_lines=True)] == [log.of(BOTH)]

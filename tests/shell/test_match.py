@@ -1,5 +1,6 @@
 """`sup wait --match`."""
 
+import itertools
 import re
 
 import pytest
@@ -8,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from probes import refusal
 
+from sup.protocol.screen import EscapeFilter
 from sup.supervisor import Chunk
 from sup.supervisor.client.log.matching import LineSearch
+from sup.supervisor.client.log.sieve import Sieve
 
 
 def first_matching_line(pattern, chunks):
@@ -70,7 +73,7 @@ def test_the_timeout_holds_against_a_flood(sup):
 class CountingPattern:
     """Adds up the squares of the lengths that it searches, which is what `.*done` costs."""
 
-    pattern = "done"
+    pattern, flags = "done", 0
     cost = 0
 
     def search(self, line):
@@ -115,3 +118,53 @@ def test_how_the_output_was_split_changes_no_answer(cuts):
     chunks = [Chunk("stdout", 0, data[start:end]) for start, end in zip(bounds, bounds[1:], strict=False)]
     for pattern, line in (("^prêt!", "prêt!"), (r"\Atwo", "two"), (r"\d", None), (r"one\s+two", None)):
         assert first_matching_line(re.compile(pattern), chunks) == line
+
+
+FILLER = b"-" * 1100
+PRINTED = [*"abAk1.{} \n\r\x07\x1bé\u212a", "ab", "\r\n", "\x1b[1m", "\x1b]a", "\x1bP", "\x1b\\", "\udcff"]
+ATOMS = [
+    *"abAk.^$é\ufffd{}",
+    "ab",
+    *[r"\.", r"\d", r"\b", r"\Z", r"\x61", r"\1", r"[]a]", r"[^]a]", r"[\]b]", r"[(|]", r"(?i:a)", r"(?#a)"],
+]
+REPEATS = ["?", "*", "+", "+?", "*+", "{0}", "{,2}", "{2}", "{}"]
+GROUPS = ["(", "(?:", "(?>", "(?=", "(?!", "(?<!", "(?P<a>"]
+PATTERNS = st.recursive(
+    st.sampled_from(ATOMS),
+    lambda inner: (
+        st.lists(inner, min_size=2, max_size=3).map("".join)
+        | st.builds("{}|{}".format, inner, inner)
+        | st.builds("{}{}".format, inner, st.sampled_from(REPEATS))
+        | st.builds("{}{})".format, st.sampled_from(GROUPS), inner)
+    ),
+    max_leaves=5,
+)
+
+
+@given(
+    st.sampled_from(["", "", "(?i)", "(?x)"]),
+    PATTERNS,
+    st.lists(st.lists(st.sampled_from(PRINTED)), max_size=20),
+)
+def test_the_sieve_takes_out_no_line_that_matches(flags, text, texts):
+    try:
+        pattern = re.compile(flags + text)
+    except re.error:
+        return
+    sieve = Sieve(pattern)
+
+    def matches(data):
+        return list(filter(pattern.search, re.split("\r\n|[\r\n]", EscapeFilter().feed(data))))
+
+    for end, pieces in itertools.product([b"\n", b"\r"], texts):
+        data = end.join([b"", "".join(pieces).encode(errors="surrogateescape"), FILLER, b""])
+        assert matches(sieve.thinned(data, follows_escape=False)) == matches(data)
+
+
+@pytest.mark.parametrize("pattern", [r"^on port \d+$", "(ready|on port) 80", "(?:error)|p[o]rt +80"])
+@pytest.mark.parametrize("line", [b"served on time\n", b"\x1b[32mserved\x1b[0m\r\n", "\r 1%|█|".encode()])
+def test_a_block_is_searched_line_by_line_only_if_it_has_the_patterns_text(pattern, line):
+    block, compiled = line * 200, re.compile(pattern)
+    assert len(Sieve(compiled).thinned(block, follows_escape=False)) <= 2 * len(line)
+    chunks = [Chunk("stdout", 0, data) for data in (block, block + b"\non p\x1b[1mort 80\n" + block)]
+    assert first_matching_line(compiled, chunks) == "on port 80"

@@ -1,5 +1,7 @@
 """`sup output` of several tasks, and progress lines in their last state."""
 
+import dataclasses
+import json
 import re
 import shutil
 
@@ -77,3 +79,15 @@ def test_a_redrawn_line_is_shown_in_one_way_everywhere(sup):
     task = finished(sup, r"printf 'Downloading 50%%\rDone\n'; exit 1")
     for words in (["output", task, "-n", "1"], ["output", "-g", "default"], ["show", task]):
         assert "Doneloading 50%\n" in Terminal(sup, *words, NO_COLOR="1").finish()
+
+
+def test_json_that_is_printed_while_it_is_read_is_that_of_the_api(sup, agents):
+    ids = [
+        finished(sup, r"""printf 'é "a"\n\xc3'; head -c 5000000 /dev/zero | tr '\0' x >&2; printf '\xa9'"""),
+        finished(sup, r"printf 'a\n\xff'; echo b >&2; exit 3"),
+        sup.client.wait(agents.start("say one ; think two"), DEADLINE).id,
+    ]
+    outputs = [dataclasses.asdict(sup.client.output(id)) for id in ids]
+    assert sup.cli("output", *ids, "--json").stdout == json.dumps(outputs) + "\n"
+    assert Terminal(sup, "output", *ids[1:], "--json").finish() == json.dumps(outputs[1:], indent=2) + "\n"
+    assert sup.cli("output", "--status", "queued", "--json").stdout == "[]\n"

@@ -347,22 +347,44 @@ thread.join()
 
 
 @needs_children
-def test_a_stop_reads_no_process_outside_the_tree(tmp_path):
+def test_a_stop_a_pause_and_a_memory_limit_read_no_process_outside_the_tree(tmp_path):
     """Many stops at once would starve the supervisor if each of them read every process."""
     program = """
 import os, subprocess
 from sup.worker.child import Child, Usage
+from sup.worker.system.linux import become_subreaper
 from sup.worker.system.processes import system
 from sup.worker.system.tree import Tree, identity_of
 
+become_subreaper()
 tree = Tree("home", "token", identity_of(system.process(os.getpid())))
 read, process = set(), system.process
 system.process = lambda pid: read.add(pid) or process(pid)
 with subprocess.Popen("cat", stdin=-1) as cat:
     assert [member.pid for member in Child(cat.pid, tree, Usage(), True).members()] == [cat.pid]
-    print(read == {os.getpid(), cat.pid})
+    tree.freeze()
+    tree.thaw()
+    print(read == set(tree.candidates()) == {os.getpid(), cat.pid})
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"True\n"
+
+
+def test_a_pause_reaches_the_ranks_that_slurm_starts_for_an_srun(sup):
+    (sup.work / "srun").symlink_to("/bin/sh")
+    task = sup.client.run("./srun -c 'echo $SUP_TOKEN up; read line'", stdin=True)
+    token = sup.client.wait_match(task, " up$", 30).split()[0]
+    with subprocess.Popen(
+        [sys.executable, "-c", "print(flush=True); input()"],
+        stdin=-1,
+        stdout=-1,
+        env=os.environ | {"SUP_TOKEN": token},
+    ) as rank:
+        try:
+            rank.stdout.readline()
+            sup.client.pause(task)
+            until(lambda: is_stopped(rank.pid))
+        finally:
+            rank.kill()
 
 
 @needs_proc

@@ -23,7 +23,8 @@ from sup.supervisor.cli.terminal.printer import PrefixPrinter, Printer
 from sup.supervisor.cli.terminal.streams import complain, fail_on, is_terminal, print_answer
 from sup.supervisor.cli.waiting import detachable, tell_unfinished
 from sup.supervisor.client import queries
-from sup.supervisor.client.connection import Connection
+from sup.supervisor.client.connection import Connection, StartPolicy
+from sup.supervisor.client.following import latest_event
 from sup.supervisor.client.log import task_log
 from sup.supervisor.client.log.attempts import AttemptChoice, parse_attempt, present_attempt
 from sup.supervisor.client.log.in_order import ends_in_order
@@ -107,7 +108,7 @@ def output(
     else:
         with detachable(connection, [task.id]):
             log = open_log(connection, task, choice)
-            reader = _open_reader(log, stream, cursor, tail)
+            reader = _open_reader(log, stream, cursor, tail, timestamps)
             is_redrawn = tail is not None and task.type == "shell" and is_terminal()
             rest = () if is_redrawn and not follow else log.chunks(reader, follow)
             Printer(timestamps).print(rest, promptly=follow, tail=reader.more() if is_redrawn else None)
@@ -118,8 +119,10 @@ def output(
     queries.note_read(connection, task)
 
 
-def _open_reader(log: TaskLog, stream: str | None, cursor: str | None, tail: int | None) -> OutputReader:
-    reader = log.read(stream, cursor, tail)
+def _open_reader(
+    log: TaskLog, stream: str | None, cursor: str | None, tail: int | None, is_timed: bool = False
+) -> OutputReader:
+    reader = log.read(stream, cursor, tail, is_timed=is_timed)
     if words := log.choice_words():
         complain(words)
     return reader
@@ -180,33 +183,37 @@ class SetOutput:
         self._print(self._agents(), False, lambda task: [Chunk("stdout", None, self._answer(task))])
 
     def print_lines(self, timestamps: bool) -> None:
-        self._print(self._tasks(), timestamps, self._chunks)
+        self._print(self._tasks(), timestamps, lambda task: self._chunks(task, timestamps))
 
     def print_bare(self, timestamps: bool, follow: bool, answers: bool) -> None:
         """Prints task after task, and then says which have not completed, since no prefix shows what is missing."""
+        seq = latest_event(self._connection, StartPolicy.AT_FIRST) if follow else None
         tasks, printer = self._agents() if answers else self._tasks(), Printer(timestamps)
-        for task in self._in_turn(tasks) if follow else tasks:
+        # Only a whole group's listing can stand for the next one.
+        is_whole = not (answers or self._choice.status)
+        for task in self._in_turn(tasks, seq if is_whole else None) if follow else tasks:
             with self._showing(task):
                 if answers:
                     print_answer(TaskLog(self._connection, task).answer())
                 else:
-                    printer.print_among_many(self._chunks(task))
+                    printer.print_among_many(self._chunks(task, timestamps))
             if follow:
                 sys.stdout.flush()
         shown = list(self._shown.values())
         tell_unfinished([task for task in shown if task.status != Status.COMPLETED], shown)
         self._finish()
 
-    def _in_turn(self, chosen: list[Task]) -> Iterator[Task]:
+    def _in_turn(self, chosen: list[Task], listed_at: int | None) -> Iterator[Task]:
         """Yields a task only once it has ended, since a pipe cannot take back an attempt that fails."""
         connection, (_, group, status) = self._connection, self._choice
         ids, statuses = {task.id for task in chosen}, {word.lower() for word in statuses_of(status) or ()}
         latest = chosen
 
         def members() -> list[Task]:
-            nonlocal latest
-            if group is not None:
-                latest = self._matching(group, None)
+            nonlocal latest, listed_at
+            # Without a new event, no member has come, gone or been restarted.
+            if group is not None and (seq := latest_event(connection)) != listed_at:
+                latest, listed_at = self._matching(group, None), seq
             return latest
 
         def note_removal(task: Task) -> None:
@@ -220,16 +227,16 @@ class SetOutput:
             if (shown := self._shown.get(task.id)) and present_attempt(task) > shown.attempt:
                 complain(f"{task.id} was restarted after its output was printed; run this again for the new")
 
-    def _chunks(self, task: Task) -> Iterator[Chunk]:
+    def _chunks(self, task: Task, is_timed: bool) -> Iterator[Chunk]:
         log = TaskLog(self._connection, task, self._attempt)
         if words := log.choice_words():
             yield remark(words)
-        yield from log.chunks(log.read(self._stream, None, self._tail))
+        yield from log.chunks(log.read(self._stream, None, self._tail, is_timed=is_timed))
 
     def follow(self, timestamps: bool) -> None:
         connection, (_, group, status) = self._connection, self._choice
         newcomers = None if group is None else Newcomers(group, statuses_of(status))
-        follower = SetFollower(connection, self._stream, self._tail, self._attempt, newcomers)
+        follower = SetFollower(connection, self._stream, self._tail, self._attempt, newcomers, timestamps)
         tasks = self._tasks()
         printer = PrefixPrinter(tasks, timestamps)
         with detachable(connection, [task.id for task in tasks] if group is None else None, group):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TextIO
 
 from sup.protocol.labels import Labels
-from sup.protocol.screen import Screen, ScreenLine, TerminalFilter, last_state
+from sup.protocol.screen import Screen, ScreenLine, TerminalFilter, last_states
 from sup.protocol.task import Status, Task, task_number
 from sup.protocol.text import cell_width, one_line
 from sup.protocol.units import format_size
@@ -237,11 +237,10 @@ class PrefixPrinter:
         if self._timestamps and time is not None:
             prefix += stamp_of(time)
         if self._on_terminal:
-            lines = b"\n".join(map(self._for_terminal, lines[:-1].split(b"\n"))) + b"\n"
-        sys.stdout.buffer.write(prefix)
-        sys.stdout.buffer.write(memoryview(lines.replace(b"\n", b"\n" + prefix))[: -len(prefix)])
+            lines = self._for_terminal(lines)
+        sys.stdout.buffer.write(prefix + memoryview(lines.replace(b"\n", b"\n" + prefix))[: -len(prefix)])
 
-    def _for_terminal(self, line: bytes) -> bytes:
+    def _for_terminal(self, lines: bytes) -> bytes:
         """Leaves nothing that could draw over the prefix, or colour another task's line."""
-        text = last_state(TerminalFilter(colour=self._colour).feed(line + b"\n").removesuffix("\n"))
+        text = last_states(TerminalFilter(colour=self._colour).feed(lines))
         return text.encode(sys.stdout.encoding, "replace")

@@ -20,6 +20,9 @@ class Beginning(NamedTuple):
     position: int
 
 
+_FIRST = Beginning(1, 0)
+
+
 def parse_attempt(given: int | str | None) -> AttemptChoice:
     if given is None or isinstance(given, int):
         return given
@@ -42,8 +45,10 @@ def beginning_of(history: History, attempt: int) -> Beginning | None:
 
 
 def latest_beginning(history: History, task: Task) -> Beginning:
+    if task.attempt == 1:
+        return _FIRST
     found = (beginning_of(history, attempt) for attempt in range(task.attempt, 1, -1)[:_FURTHEST_LOOK_BACK])
-    return next(filter(None, found), Beginning(1, 0))
+    return next(filter(None, found), _FIRST)
 
 
 def next_beginning(history: History, task: Task, after: int) -> Beginning | None:

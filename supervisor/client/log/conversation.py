@@ -2,6 +2,8 @@
 
 import itertools
 import time
+from array import array
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -44,6 +46,10 @@ _RECENT_EVENTS = 150
 _OVERTAKEN = 0.25
 
 
+# This is an event with the text that it adds.
+_Told = tuple[PlainEvent, str]
+
+
 def _tool_title(call: Json) -> str:
     return one_line(f"[tool] {shortened(title_of(call), 300)}")
 
@@ -68,7 +74,7 @@ class Narrator:
             for event, _ in read_events(LogReader(whole_log, start, position)):
                 self._tell(event)
 
-    def read(self) -> Iterator[tuple[PlainEvent, str]]:
+    def read(self) -> Iterator[_Told]:
         """Yields each event with the text that it adds."""
         for event, plain in read_events(self.reader):
             text = self._tell(event)
@@ -176,27 +182,38 @@ def time_of(event: PlainEvent) -> float | None:
     return datetime.fromisoformat(event["time"]).timestamp() if "time" in event else None
 
 
-def narrate_tail(
-    log: StoredLog, lines: int, not_before: LogPlace
-) -> tuple[Narrator, list[tuple[PlainEvent, str]]]:
-    """Gives a narrator for what is yet to come, and the events that tell the last lines so far."""
+def narrate_tail(log: StoredLog, lines: int, not_before: LogPlace) -> tuple[Narrator, Iterator[_Told]]:
+    """Gives a narrator, and the events that tell the last lines so far, which are to be read first.
+
+    The lines are counted in one pass and told in another, so that no event waits in memory.
+    """
     events = lines + 1
     while True:
         start = max(checkpoint_before(log, events), not_before)
-        narrator = Narrator(LogReader(log, start))
-        told = list(narrator.read())
-        kept: list[tuple[PlainEvent, str]] = []
-        wanted, is_newest = lines, True
-        for event, text in reversed(told if lines else []):
-            inner = text.removesuffix("\n") if is_newest else text
-            is_newest = is_newest and not text
-            if inner.count("\n") >= wanted:
-                return narrator, [(event, text[len(inner.rsplit("\n", wanted)[0]) + 1 :]), *reversed(kept)]
-            wanted -= inner.count("\n")
-            kept.append((event, text))
-        if start == not_before or not lines:
-            return narrator, kept[::-1]
-        events = 4 * max(events, len(told))
+        narrator, count, is_line_ended = Narrator(LogReader(log, start)), 0, False
+        breaks = array("q")  # For each newline, this has the position that follows its event.
+        for _, text in narrator.read():
+            count, is_line_ended = count + 1, text.endswith("\n") if text else is_line_ended
+            breaks.extend([narrator.reader.place.position] * text.count("\n"))
+        if not lines:
+            return narrator, iter(())
+        if (cut := len(breaks) - is_line_ended - lines) >= 0 or start == not_before:
+            narrator = Narrator(LogReader(log, start))
+            if cut < 0:
+                return narrator, narrator.read()
+            return narrator, _told_after(narrator, breaks[cut], cut + 1 - bisect_left(breaks, breaks[cut]))
+        events = 4 * max(events, count)
+
+
+def _told_after(narrator: Narrator, position: int, newlines: int) -> Iterator[_Told]:
+    """Starts with the event that ends at the position, and leaves out the first lines of that one."""
+    told = narrator.read()
+    for event, text in told:
+        if (reached := narrator.reader.place.position) >= position:
+            # The writer may have dropped that event by now, and then this one tells of the gap.
+            yield event, text.split("\n", newlines)[-1] if reached == position else text
+            break
+    yield from told
 
 
 class NarratedReader(OutputReader):
@@ -206,17 +223,17 @@ class NarratedReader(OutputReader):
         self, log: StoredLog, streams: list[Stream], start: OutputCursor, tail: int | None, is_whole: bool
     ) -> None:
         self._log, self._start, self._is_whole = log, start, is_whole
+        self._is_tail = tail is not None
         self._has_stderr = Stream.STDERR in streams and tail is None
-        self._told: list[tuple[PlainEvent, str]] = []
+        self._first: Iterator[_Told] = iter(())
         if tail is None:
             self._narrator = Narrator(LogReader(log, start.place))
         else:
-            self._narrator, self._told = narrate_tail(log, max(tail, 0), start.place)
+            self._narrator, self._first = narrate_tail(log, max(tail, 0), start.place)
 
-    def events(self) -> Iterator[tuple[PlainEvent, str]]:
+    def events(self) -> Iterator[_Told]:
         """Yields each new event with the text that it adds."""
-        told, self._told = self._told, []
-        return itertools.chain(told, self._narrator.read())
+        return itertools.chain(self._first, self._narrator.read())
 
     def more(self, is_awaited: bool = False) -> Iterator[Chunk]:
         """Yields the text so far. A reader who waits is also told of a call that takes long."""
@@ -232,7 +249,7 @@ class NarratedReader(OutputReader):
 
     def pieces(self, output: Output, task: Task, limit: int | None) -> Iterator[Piece]:
         output.events, untold = [], 0
-        for event, text in itertools.chain(self._told, self._new_events(limit)):
+        for event, text in self._events_within(None if self._is_tail else limit):
             if event["type"] == Note.type:
                 untold += event.get("dropped_bytes") or 0
             yield from (("stdout", text), ("events", event))
@@ -245,9 +262,9 @@ class NarratedReader(OutputReader):
         # Both readers pass the same gaps in the log, and only that of stderr passes skipped stray output too.
         output.dropped_bytes = max(output.dropped_bytes, untold)
 
-    def _new_events(self, limit: int | None) -> Iterator[tuple[PlainEvent, str]]:
+    def _events_within(self, limit: int | None) -> Iterator[_Told]:
         size = 0
-        for event, text in self._narrator.read():
+        for event, text in self.events():
             yield event, text
             if limit is not None and (size := size + len(text)) >= limit:
                 return

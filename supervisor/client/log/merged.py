@@ -53,7 +53,7 @@ class Tail:
     def _read(self, count: int, size: int) -> None:
         task, lines, unfinished = self.task, list[Line](), b""
         moment = seconds_of(task.started_at or task.created_at)
-        for chunk in self._log.chunks(self._log.read(tail=count, tail_bytes=size)):
+        for chunk in self._log.chunks(self._log.read(tail=count, tail_bytes=size, is_timed=True)):
             gap = f"… {format_size(chunk.dropped)} of output were dropped here\n" if chunk.dropped else ""
             moment, size = max(moment, chunk.time or 0), size - len(chunk.data)
             *whole, unfinished = (unfinished + gap.encode() + chunk.data).split(b"\n")

@@ -67,7 +67,7 @@ def empty_output(task: Task) -> Output:
     )
 
 
-def filled(output: Output, pieces: Iterable[Piece]) -> Output:
+def _filled(output: Output, pieces: Iterable[Piece]) -> Output:
     parts = defaultdict[str, list[Any]](list)
     for name, part in pieces:
         parts[name].append(part)
@@ -129,7 +129,7 @@ class OutputReader(ABC):
 
     def text(self, task: Task, limit: int | None) -> Output:
         output = empty_output(task)
-        return filled(output, self.pieces(output, task, limit))
+        return _filled(output, self.pieces(output, task, limit))
 
 
 class PrintedReader(OutputReader):
@@ -142,16 +142,17 @@ class PrintedReader(OutputReader):
         start: OutputCursor,
         tail: int | None,
         tail_bytes: int | None,
+        is_timed: bool,
     ) -> None:
         if min(tail or 0, tail_bytes or 0) < 0:
             raise SupError(Code.INVALID, "a tail cannot be negative")
-        self._streams, self._start = streams, start
+        self._streams, self._start, self._is_timed = streams, start, is_timed
         is_tail = tail is not None or tail_bytes is not None
         self._reader = tail_reader(log, streams, tail, tail_bytes) if is_tail else LogReader(log, start.place)
         self._reader.place = max(self._reader.place, start.place)
 
     def more(self, is_awaited: bool = False) -> Iterator[Chunk]:
-        yield from chunks(self._reader, self._streams)
+        yield from chunks(self._reader, self._streams, is_timed=self._is_timed)
         self._reader.end = None
 
     def rest(self, has_followed: bool) -> Iterator[Chunk]:
@@ -161,12 +162,21 @@ class PrintedReader(OutputReader):
         return text_pieces(output, self._reader, task, self._streams, self._start, limit)
 
 
-def chunks(reader: LogReader, streams: list[Stream], limit: int | None = None) -> Iterator[Chunk]:
-    for frame in reader.read(streams, limit):
+def chunks(
+    reader: LogReader, streams: list[Stream], limit: int | None = None, is_timed: bool = False
+) -> Iterator[Chunk]:
+    for frame in reader.read(streams, limit, joins_lines=not is_timed):
         if isinstance(frame, Gap):
             yield Chunk("gap", None, b"", frame.size)
         else:
             yield Chunk(_NAMES[frame.stream], frame.time, frame.data)
+
+
+def read_text(
+    reader: LogReader, task: Task, streams: list[Stream], start: OutputCursor, limit: int | None
+) -> Output:
+    output = empty_output(task)
+    return _filled(output, text_pieces(output, reader, task, streams, start, limit))
 
 
 def text_pieces(

@@ -57,9 +57,10 @@ class SetFollower:
         tail: int | None,
         attempt: AttemptChoice,
         newcomers: Newcomers | None,
+        is_timed: bool = False,
     ) -> None:
         """Notes where the events stand. So it is made before the set is chosen, and nothing falls between."""
-        self._connection = connection
+        self._connection, self._is_timed = connection, is_timed
         self._stream, self._tail, self._attempt, self._newcomers = stream, tail, attempt, newcomers
         self._follower = Follower(
             connection, latest_event(connection, StartPolicy.AT_FIRST), with_records=True
@@ -163,7 +164,7 @@ class SetFollower:
             else:
                 member.log = TaskLog(self._connection, task, member.attempt)
             if not member.reader:
-                member.reader = member.log.read(self._stream, None, member.tail)
+                member.reader = member.log.read(self._stream, None, member.tail, is_timed=self._is_timed)
                 if words := member.log.choice_words():
                     yield remark(words)
             # The position is taken first, so that what is written during the read ends the next wait.

@@ -40,10 +40,8 @@ from sup.supervisor.client.log.output import (
     PrintedReader,
     chosen_streams,
     chunks,
-    empty_output,
-    filled,
+    read_text,
     remark,
-    text_pieces,
 )
 from sup.supervisor.client.queries import get
 from sup.supervisor.display.wording import between_attempts_words, ending_of
@@ -125,7 +123,8 @@ class TaskLog:
         if cursor and self._choice is None:
             # Whoever reads on from a cursor must not lose the last words of an attempt.
             self._choice, self.stored.first, self.stored.until = ALL, 0, None
-        return max(OutputCursor.decode(cursor, self.task), OutputCursor(LogPlace(self.stored.first)))
+        first = OutputCursor(LogPlace(self.stored.first))
+        return max(OutputCursor.decode(cursor, self.task), first) if cursor else first
 
     def begins_again_after(self, cursor: str) -> bool:
         start = self.attempt_start(self.attempt) or 0
@@ -165,15 +164,19 @@ class TaskLog:
         cursor: str | None = None,
         tail: int | None = None,
         tail_bytes: int | None = None,
+        is_timed: bool = False,
     ) -> OutputReader:
-        """Opens the output after a cursor, or its tail. An agent's conversation stands in for its stdout."""
+        """Opens the output after a cursor, or its tail. An agent's conversation stands in for its stdout.
+
+        Only with `is_timed` is a chunk's time that of all its lines.
+        """
         self.check_readable()
         streams, start = chosen_streams(stream), self._start_at(cursor)
         if self.task.type == "agent" and Stream.STDOUT in streams:
             from sup.supervisor.client.log.conversation import NarratedReader
 
             return NarratedReader(self.stored, streams, start, tail, is_whole=cursor is None and tail is None)
-        return PrintedReader(self.stored, streams, start, tail, tail_bytes)
+        return PrintedReader(self.stored, streams, start, tail, tail_bytes, is_timed)
 
     def chunks(self, reader: OutputReader, follow: bool = False) -> Iterator[Chunk]:
         """Yields all that the reader has, and with `follow` all that comes until the task has ended."""
@@ -208,8 +211,7 @@ class TaskLog:
 
         def read(reader: LogReader, wanted: list[Stream], limit: int | None) -> Output:
             reader.end = end.position
-            output = empty_output(self.task)
-            return filled(output, text_pieces(output, reader, self.task, wanted, start, limit))
+            return read_text(reader, self.task, wanted, start, limit)
 
         reader = LogReader(self.stored, start.place)
         whole = read(reader, streams, room)
@@ -359,7 +361,7 @@ def stream(
     log = TaskLog(connection, task, attempt)
 
     def chunks() -> Iterator[Chunk]:
-        reader = log.read(stream, cursor, tail, tail_bytes)
+        reader = log.read(stream, cursor, tail, tail_bytes, is_timed=True)
         _tell_choice(log)
         for chunk in log.chunks(reader, follow):
             if chunk.stream == REMARK:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sup.protocol.errors import SupError
 from sup.protocol.home import PROBE_VARIABLE
+from sup.protocol.log.sieve import Sieve
 from sup.protocol.messages.orders import Start
 from sup.protocol.screen import MOVES, EscapeFilter
 from sup.worker.child import Child, Stdio
@@ -33,11 +34,14 @@ class TextWatch:
         # The look behind comes last, since a pattern that begins with plain text is searched far faster.
         boundary = f"(?<!{_LETTER}.{{{len(text)}}})" if re.match(_LETTER, text) else ""
         self._pattern = re.compile(re.escape(text) + boundary, re.DOTALL)
+        # A space may stand for a move of the cursor, and a text of several lines needs each line in its place.
+        word = "" if "\n" in text or "\r" in text else max(text.split(" "), key=len)
+        self._sieve = Sieve(re.compile(re.escape(word)))
         self._filter = EscapeFilter(MOVES, errors="surrogateescape")
         self._tail = "\n"  # Its first character is there only to say what comes before the second.
 
     def finds(self, data: bytes | memoryview) -> bool:
-        text = self._filter.feed(data)
+        text = self._filter.feed(self._sieve.thinned(bytes(data), self._filter.is_in_escape))
         # What is printed after a move of the cursor begins a new word.
         shown = self._tail + (re.sub(f"\x1b(?:{MOVES})", " ", text) if "\x1b" in text else text)
         self._tail = shown[-self._length :]

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from probes import refusal
 
+from sup.protocol.log.sieve import Sieve
 from sup.protocol.screen import EscapeFilter
 from sup.supervisor import Chunk
 from sup.supervisor.client.log.matching import LineSearch
-from sup.supervisor.client.log.sieve import Sieve
 
 
 def first_matching_line(pattern, chunks):

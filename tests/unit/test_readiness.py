@@ -32,6 +32,7 @@ def test_the_text_is_found_however_the_output_is_cut_and_coloured(cuts):
         ("ready", "ready", True),
         ("ready", "[\x1b[32mready", True),
         ("ready", "loading\x1b[2K\x1b[1Gready", True),
+        ("is up", "is\x1b[Cu\x1b[1mp", True),
         ("Listen", "Listening", True),
         ("80", "port 1080", False),
         (":80", "host:80", True),
@@ -43,6 +44,8 @@ def test_the_text_does_not_begin_inside_a_word(text, printed, is_there):
     for size in range(1, len(data) + 1):
         watch = TextWatch(text)
         assert any(watch.finds(data[start : start + size]) for start in range(0, len(data), size)) == is_there
+    noise = b"\n\x1b[2mnoise\x1b[0m\n" * 100
+    assert TextWatch(text).finds(noise + data + noise) == is_there
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from sup.protocol.agent.events import Note, Prompted
 from sup.protocol.errors import Code, SupError
+from sup.protocol.log.sieve import Sieve
 from sup.protocol.messages.queries import Get
 from sup.protocol.screen import EscapeFilter
 from sup.protocol.task import Ref, Status, Task, reference
@@ -15,7 +16,6 @@ from sup.supervisor.client.connection import Connection, StartPolicy, deadline_a
 from sup.supervisor.client.log.attempts import ALL, present_attempt, unknown_start
 from sup.supervisor.client.log.conversation import NarratedReader
 from sup.supervisor.client.log.output import REMARK, Chunk
-from sup.supervisor.client.log.sieve import Sieve
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.client.waiting import timing_out
 

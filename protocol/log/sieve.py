@@ -9,17 +9,15 @@ from typing import NamedTuple
 
 from sup.protocol.screen import ESCAPES, STRING_START
 
-_TOKEN = re.compile(
-    r"""(?P<repeat>(?:[*+?]|\{[0-9,]*\})[+?]?)
+_TOKEN = r"""(?xs)
+      (?P<repeat>(?:[*+?]|\{[0-9,]*\})[+?]?)
     | (?P<group>\((?!\?)|\(\?(?::|>|P<\w+>))
     | (?P<look>\(\?<?[=!])
     | (?P<end>\))
     | (?P<bar>\|)
     | (?P<other>[.^$]|\\[AbBZdDsSwWafnrtv]|\[\^?+\]?+(?:\\.|[^]\\])*+\]|\A\(\?[aimsu]+\)|[\ud800-\udfff\ufffd])
     | (?P<plain>\\[ -/:-@\[-`{-~]|[^[(\\])
-    | (?P<unknown>.)""",
-    re.VERBOSE | re.DOTALL,
-)
+    | (?P<unknown>.)"""
 _LONGEST_TEXT = 32
 _MOST_GROUPS = 50
 _SHORTEST_BLOCK = 1024
@@ -41,7 +39,7 @@ class Sieve:
 
     def __init__(self, pattern: re.Pattern[str]) -> None:
         self._ignores_case = bool(pattern.flags & re.IGNORECASE)
-        tokens = list(_TOKEN.finditer(pattern.pattern))
+        tokens = list(re.finditer(_TOKEN, pattern.pattern))
         is_understood = not (
             pattern.flags & re.VERBOSE
             or pattern.pattern.count("(") > _MOST_GROUPS

@@ -3,6 +3,7 @@
 import bisect
 from collections import Counter
 from collections.abc import Iterable
+from operator import attrgetter
 
 from sup.protocol.labels import Labels
 from sup.protocol.task import DEFAULT_GROUP, Status, Task
@@ -30,27 +31,57 @@ class Members:
         self.has_gpus = False
         self.place = self.top = 0
         self._ids: list[str] = []
+        self._known: dict[str, Task] = {}  # These include the tasks that have no line.
+        self._members: dict[str, Task] = {}
+        self._printing: set[str] = set()
+        self._ended: dict[str, Task] = {}
 
     @property
     def chosen(self) -> Task | None:
         return self.tasks[self.place] if self.tasks else None
 
     def take(self, table: Iterable[Task]) -> None:
+        """Looks only into the records that are new, since this runs whenever the window draws."""
         known = (self.earlier or {}) | {
             task.id: task for task in table if (task.group or DEFAULT_GROUP) == self.group
         }
-        known = {id: task for id, task in known.items() if not (task.is_auxiliary or task.is_left_out)}
-        if len(known) != len(self._ids) or not all(id in known for id in self._ids):
-            chosen, self._ids = self.chosen, sorted(known, key=_place_of)
-            self.labels = Labels(known.values())
+        before, self._known = self._known, known
+        changed = [id for id, task in known.items() if before.get(id) is not task]
+        changed += before.keys() - known.keys()
+        if not changed:
+            return
+        has_other_members = False
+        for id in changed:
+            was_member = self._drop(id)
+            has_other_members |= self._add(known.get(id)) != was_member
+        if has_other_members:
+            chosen, self._ids = self.chosen, sorted(self._members, key=_place_of)
+            self.labels = Labels(self._members.values())
             if chosen and self.place:
                 self.choose(chosen.id)
-        self.tasks = [known[id] for id in self._ids]
-        self.counts = Counter(task.status for task in self.tasks)
-        self.has_gpus = any(task.gpus for task in self.tasks)
-        self.printing = list(filter(is_printing, self.tasks))
-        self.ended = [task for task in self.tasks if task.ended_at and not task.leftovers]
-        self.ended.sort(key=lambda task: task.ended_at or "", reverse=True)
+        self.tasks = list(map(self._members.__getitem__, self._ids))
+        self.counts = +self.counts
+        self.has_gpus = any(map(attrgetter("gpus"), self.tasks))
+        self.printing = [self._members[id] for id in sorted(self._printing, key=_place_of)]
+        self.ended = sorted(self._ended.values(), key=attrgetter("ended_at"), reverse=True)
+
+    def _drop(self, id: str) -> bool:
+        if task := self._members.pop(id, None):
+            self.counts[task.status] -= 1
+            self._printing.discard(id)
+            self._ended.pop(id, None)
+        return task is not None
+
+    def _add(self, task: Task | None) -> bool:
+        if task is None or task.is_auxiliary or task.is_left_out:
+            return False
+        self._members[task.id] = task
+        self.counts[task.status] += 1
+        if is_printing(task):
+            self._printing.add(task.id)
+        if task.ended_at and not task.leftovers:
+            self._ended[task.id] = task
+        return True
 
     def choose(self, id: str) -> None:
         """Chooses a task, or the one that follows it if it is gone."""

@@ -244,6 +244,7 @@ def short_log(log: StoredLog, attempt: int) -> bytes | None:
         return None
     last = Segment(io.BytesIO(data), len(data), 0, 0).frame_before(len(data))
     is_whole = last is not None and last[1].end == log.reported_end and len(data) < _LONGEST_HELD
+    # The exit record is one of the proofs that the files are this task's.
     return data if is_whole and os.access(f"{log.directory}/exit.{attempt}", os.F_OK) else None
 
 
@@ -444,8 +445,8 @@ def _segments_backwards(log: StoredLog) -> Iterator[Segment]:
 def _open(log: StoredLog, starts: list[int], index: int, written: int) -> Segment | None:
     """Opens a segment, or gives None for one that is gone or cannot be read."""
     end = starts[index + 1] if index + 1 < len(starts) else written
-    if log.held is not None:
-        return Segment(io.BytesIO(log.held), len(log.held), 0, end)
+    if (held := log.held) is not None:
+        return Segment(io.BytesIO(held), len(held), 0, end)
     path = segment_path(log.directory, starts[index])
     try:
         file = open(path, "rb", opener=open_without_waiting)  # noqa: SIM115

@@ -49,8 +49,8 @@ def _many_tasks(count: int, runs: int) -> Iterator[Measure]:
         prefixed, bare, cat = medians(
             _shell(output), _shell(f"{output} --no-prefix"), _shell("xargs -0 cat < logs"), runs=runs
         )
-    yield Measure(f"output -g of {count:,}, against cat", "ms", prefixed, cat, max_ratio=4)
-    yield Measure("the same with --no-prefix", "ms", bare, cat, max_ratio=4)
+        yield Measure(f"output -g of {count:,}, against cat", "ms", prefixed, cat, max_ratio=4)
+        yield Measure("the same with --no-prefix", "ms", bare, cat, max_ratio=4)
 
 
 def _large_logs(size: int, runs: int) -> Iterator[Measure]:

@@ -243,6 +243,14 @@ class NarratedReader(OutputReader):
             text, self.wake_at = self._narrator.tell_slow_call(time.monotonic())
             yield from _as_chunks(text)
 
+    def more_to_search(self) -> Iterator[Chunk]:
+        """Leaves the prompts out, since they tend to name the very words that are searched for."""
+        for event, text in self.events():
+            if event["type"] == Note.type and event.get("dropped_bytes"):
+                yield Chunk("gap", None, b"", event["dropped_bytes"])
+            else:
+                yield Chunk("stdout", None, b"\n" if event["type"] == Prompted.type else text.encode())
+
     def rest(self, has_followed: bool) -> Iterator[Chunk]:
         """Tells of the calls that are still running, unless the reader will come back for more."""
         return _as_chunks(self._narrator.tell_unfinished_calls() if has_followed or self._is_whole else "")

@@ -3,9 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 
-from sup.protocol.agent.events import Note, Prompted
 from sup.protocol.errors import Code, SupError
 from sup.protocol.log.sieve import Sieve
 from sup.protocol.messages.queries import Get
@@ -14,7 +12,6 @@ from sup.protocol.task import Ref, Status, Task, reference
 from sup.protocol.units import Duration
 from sup.supervisor.client.connection import Connection, StartPolicy, deadline_after
 from sup.supervisor.client.log.attempts import ALL, present_attempt, unknown_start
-from sup.supervisor.client.log.conversation import NarratedReader
 from sup.supervisor.client.log.output import REMARK, Chunk
 from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.client.waiting import timing_out
@@ -131,12 +128,9 @@ def _await_line(log: TaskLog, pattern: re.Pattern[str], deadline: float | None) 
     def wake_at() -> float | None:
         return min(filter(None, [deadline, rested_at if search.has_rest else None]), default=None)
 
-    def more() -> Iterator[Chunk]:
-        return _without_prompts(reader) if isinstance(reader, NarratedReader) else reader.more()
-
     for _ in log.changes(wake_at):
         log.check_readable()
-        for chunk in log.by_attempts(more):
+        for chunk in log.by_attempts(reader.more_to_search):
             if (line := search.feed(chunk)) is not None:
                 return line
             dropped += chunk.dropped
@@ -150,15 +144,6 @@ def _await_line(log: TaskLog, pattern: re.Pattern[str], deadline: float | None) 
         if log.task.live:
             _check_time(deadline)
     raise _not_printed(log.task, pattern.pattern, dropped)
-
-
-def _without_prompts(reader: NarratedReader) -> Iterator[Chunk]:
-    """Leaves an agent's prompts out, since they tend to name the very words that are searched for."""
-    for event, text in reader.events():
-        if event["type"] == Note.type and event.get("dropped_bytes"):
-            yield Chunk("gap", None, b"", event["dropped_bytes"])
-        else:
-            yield Chunk("stdout", None, b"\n" if event["type"] == Prompted.type else text.encode())
 
 
 def _not_printed(task: Task, pattern: str, dropped: int) -> SupError:

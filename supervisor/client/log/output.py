@@ -119,6 +119,9 @@ class OutputReader(ABC):
     def more(self, is_awaited: bool = False) -> Iterator[Chunk]:
         """Yields the output so far, and at each further call what has come since."""
 
+    def more_to_search(self) -> Iterator[Chunk]:
+        return self.more()
+
     @abstractmethod
     def rest(self, has_followed: bool) -> Iterator[Chunk]:
         """Yields what was held back for a later read."""

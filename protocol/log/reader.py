@@ -3,8 +3,8 @@
 Whatever was printed and cannot be read back is a `Gap`, be it at the start, in the middle or at the end.
 """
 
-import contextlib
 import errno
+import io
 import os
 import re
 from bisect import bisect_right
@@ -21,15 +21,21 @@ from sup.protocol.log.format import (
     TRAILER,
     Header,
     Stream,
+    checksum_of,
     list_segments,
     open_without_waiting,
     raise_unless_lost,
     read_end,
     segment_path,
+    segments_among,
 )
 from sup.protocol.screen import plain
 
+_PRINTED = (Stream.STDOUT, Stream.STDERR)
 _PAGE = 4096
+_SMALL_FRAME, _FEW_FRAMES, _LONGEST_JOIN = 2048, 8, 64 * 1024
+_NEWLINE = ord("\n")
+_LONGEST_HELD = 32 * 1024
 # This matches where a header may start: at a stream's number, with a position below 2**48.
 _LIKELY_HEADER = re.compile(rb"[\x01-\x04](?=.{14}\0\0)", re.DOTALL)
 # With these errors a file is not lost, and may be readable again later.
@@ -45,36 +51,78 @@ class Segment:
     cut short was truncated later, and is not one that is still being written, or whose writer died.
     """
 
-    def __init__(self, file: BinaryIO, start: int, written: int) -> None:
+    def __init__(self, file: BinaryIO, size: int, start: int, written: int) -> None:
         self._file = file
         self.start = start
         self._written = written
-        self.size = os.fstat(file.fileno()).st_size
+        self.size = size
 
-    def frames(self, offset: int = 0) -> Iterator[tuple[int, Header]]:
-        """Yields the offset and header of each frame from `offset` on, and passes over what is no frame."""
-        while offset < self.size:
-            header = self._whole_frame_at(offset)
-            if header is None:
-                found = self._search_from(offset) or self._truncated_frame_at(offset)
-                if found is None:
-                    return
-                offset, header = found
-            yield offset, header
-            offset += OVERHEAD + header.length
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def frames(self) -> Iterator[tuple[int, Header]]:
+        """Yields the offset and header of each frame, and passes over what is no frame."""
+        offset = 0
+        while found := self.frame_from(offset):
+            yield found
+            offset = found[0] + OVERHEAD + found[1].length
+
+    def frame_from(self, offset: int) -> tuple[int, Header] | None:
+        if offset >= self.size:
+            return None
+        if header := self._whole_frame_at(offset):
+            return offset, header
+        return self._search_from(offset) or self._truncated_frame_at(offset)
+
+    def next_lines(self, offset: int, stream: int, position: int, end: int) -> tuple[bytes, int]:
+        """Joins the small and sound frames that continue a stream at this offset, and gives the offset after them.
+
+        It stops before the position `end`, and after a frame that leaves its line unfinished.
+        """
+        payloads, block, at = list[bytes](), b"", 0
+        while offset + OVERHEAD < self.size:
+            if len(block) - at < _SMALL_FRAME + OVERHEAD:
+                # Streams may take turns with each frame, so the first read is a small one.
+                size = _LONGEST_JOIN if len(payloads) > _FEW_FRAMES else _SMALL_FRAME + OVERHEAD
+                block, at = self._read(offset, min(size, self.size - offset)), 0
+                if len(block) <= OVERHEAD:
+                    break
+            its_stream, nanoseconds, its_position, _, its_checksum, length = HEADER.unpack_from(block, at)
+            if its_stream != stream or its_position != position or not 0 < length <= _SMALL_FRAME:
+                break
+            last = at + HEADER.size + length
+            payload = block[at + HEADER.size : last]
+            if (
+                position + length > end
+                or not block.startswith(TRAILER.pack(offset), last)
+                or its_checksum != checksum_of(stream, nanoseconds, position, payload)
+            ):
+                break
+            payloads.append(payload)
+            at, offset, position = last + TRAILER.size, offset + OVERHEAD + length, position + length
+            if payload[-1] != _NEWLINE:
+                break
+        return b"".join(payloads), offset
 
     def frames_backwards(self) -> Iterator[tuple[int, Header]]:
         end = self.size
-        while end > OVERHEAD:
-            offset = int.from_bytes(self._read(end - TRAILER.size, TRAILER.size), "little")
-            header = self._whole_frame_at(offset)
-            if header is None or offset + OVERHEAD + header.length != end:
-                break
-            yield offset, header
-            end = offset
+        while last := self.frame_before(end):
+            yield last
+            end = last[0]
         # What lies before a torn or damaged frame can only be found from the front.
         if end:
             yield from reversed([frame for frame in self.frames() if frame[0] < end])
+
+    def frame_before(self, end: int) -> tuple[int, Header] | None:
+        """Gives the whole frame that ends at this offset, if there is one."""
+        if end <= OVERHEAD:
+            return None
+        offset = int.from_bytes(self._read(end - TRAILER.size, TRAILER.size), "little")
+        header = self._whole_frame_at(offset)
+        return (offset, header) if header and offset + OVERHEAD + header.length == end else None
 
     def payload(self, offset: int, header: Header) -> bytes | None:
         """Reads a frame's payload, or gives None if that is damaged."""
@@ -114,7 +162,7 @@ class Segment:
         """Gives what is left of a frame in whose middle the file was cut. Part of an event is of no use."""
         header = self._header_at(offset)
         left = self.size - offset - HEADER.size
-        if header is None or header.stream not in (Stream.STDOUT, Stream.STDERR):
+        if header is None or header.stream not in _PRINTED:
             return None
         if header.end > self._written or not 0 < left < header.length + TRAILER.size:
             return None
@@ -153,21 +201,51 @@ class StoredLog:
     first: int = 0
     until: int | None = None
     is_written_here: bool = False  # Its writer sees all of a log, however little of it has settled elsewhere.
+    held: bytes | None = field(
+        default=None, repr=False
+    )  # This is all of a `short_log`, and spares its files.
     # A shared disk may show parts of a log late and out of order, which would look like gaps.
     _settled: int | None = field(default=None, init=False)
 
     def written(self) -> int:
         """Gives a position before which all output has been either written or lost."""
+        if self.held is not None:
+            self._settled = None
+            return self.reported_end
         self._settled = None if self.is_written_here else read_end(self.directory, SETTLED_FILE)
         if self._settled is not None:
             self._settled = max(self.reported_end, self._settled)
             return self._settled
         return max(self.reported_end, read_end(self.directory) or 0)
 
+    def segments(self) -> list[int]:
+        return list_segments(self.directory) if self.held is None else [0]
+
     def clipped(self, position: int) -> int:
         """Keeps a position within `until`, and within what had settled when `written` was last asked."""
         position = position if self._settled is None else min(position, self._settled)
         return position if self.until is None else min(position, self.until)
+
+
+def short_log(log: StoredLog, attempt: int) -> bytes | None:
+    """Reads at once a small log whose last attempt has ended, if one segment has it all up to the reported end.
+
+    A reader of many such logs then opens one file for each, and lists no directory.
+    """
+    if not 0 < log.reported_end < _LONGEST_HELD:
+        return None
+    try:
+        descriptor = open_without_waiting(segment_path(log.directory, 0), os.O_RDONLY)
+        try:
+            data = os.read(descriptor, _LONGEST_HELD)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    last = Segment(io.BytesIO(data), len(data), 0, 0).frame_before(len(data))
+    is_whole = last is not None and last[1].end == log.reported_end and len(data) < _LONGEST_HELD
+    # The exit record is one of the proofs that the files are this task's.
+    return data if is_whole and os.access(f"{log.directory}/exit.{attempt}", os.F_OK) else None
 
 
 class LogReader:
@@ -178,8 +256,14 @@ class LogReader:
         self.log = log
         self.place = max(place or LogPlace(), LogPlace(log.first))
 
-    def read(self, streams: Collection[int], limit: int | None = None) -> Iterator[Frame | Gap]:
-        """Yields at most `limit` bytes of what has been written since `place`, and moves `place` along."""
+    def read(
+        self, streams: Collection[int], limit: int | None = None, joins_lines: bool = False
+    ) -> Iterator[Frame | Gap]:
+        """Yields at most `limit` bytes of what has been written since `place`, and moves `place` along.
+
+        A program that prints line by line leaves a frame for each. With `joins_lines`, many come as one, which has
+        the time of the first.
+        """
         # This is read before the frames, so that no frame before it can still be on its way.
         written = self.log.written()
         end = self.log.clipped(1 << 64 if self.end is None else self.end)
@@ -208,10 +292,18 @@ class LogReader:
                 limit -= length
             is_whole = skip + length == header.length
             following = offset + OVERHEAD + header.length if is_whole else offset
-            self.place = LogPlace(header.position + skip + length, segment.start, following)
+            position, more = header.position + skip + length, b""
+            if joins_lines and is_whole and header.stream in _PRINTED and data[-1:] in (b"", b"\n"):
+                room = min(limit, _LONGEST_JOIN) if is_wanted and limit is not None else _LONGEST_JOIN
+                more, following = segment.next_lines(
+                    following, header.stream, position, min(end, position + room)
+                )
+                if is_wanted and limit is not None:
+                    limit -= len(more)
+            self.place = LogPlace(position + len(more), segment.start, following)
             if is_wanted:
                 time = header.nanoseconds / 1e9
-                yield Frame(header.stream, time, header.position + skip, data[skip : skip + length])
+                yield Frame(header.stream, time, header.position + skip, data[skip : skip + length] + more)
             elif is_count and len(data) == COUNT.size:
                 yield Gap(*COUNT.unpack(data))
             if not is_whole:
@@ -226,19 +318,24 @@ class LogReader:
     def _frames(self, written: int) -> Iterator[tuple[Segment, int, Header]]:
         # The segments are listed before they are read, because one with a successor is then known to be
         # complete. Stopping at the last one listed keeps a slow reader from chasing a flood for ever.
-        starts = list_segments(self.log.directory)
+        starts = self.log.segments()
         last = starts[-1] if starts else 0
         index = max(bisect_right(starts, self.place.position) - 1, 0)
         while index < len(starts):
             start = starts[index]
-            with _opened(self.log, starts, index, written) as segment:
-                if segment is None:
-                    # The writer may have deleted it, and others after it, to stay within the cap.
-                    starts = list_segments(self.log.directory)
-                    index = bisect_right(starts, start)
-                    continue
-                for offset, header in segment.frames(self.place.offset if start == self.place.segment else 0):
+            if (segment := _open(self.log, starts, index, written)) is None:
+                # The writer may have deleted it, and others after it, to stay within the cap.
+                starts = self.log.segments()
+                index = bisect_right(starts, start)
+                continue
+            with segment:
+                offset = 0
+                while found := segment.frame_from(
+                    max(offset, self.place.offset if start == self.place.segment else 0)
+                ):
+                    offset, header = found
                     yield segment, offset, header
+                    offset += OVERHEAD + header.length
             if start >= last:
                 return
             index += 1
@@ -337,26 +434,26 @@ def _backwards(log: StoredLog, streams: Collection[int]) -> Iterator[tuple[LogPl
 
 def _segments_backwards(log: StoredLog) -> Iterator[Segment]:
     written = log.written()
-    starts = list_segments(log.directory)
+    starts = log.segments()
     for index in reversed(range(len(starts))):
-        if log.until is None or starts[index] < log.until:
-            with _opened(log, starts, index, written) as segment:
-                if segment:
-                    yield segment
+        is_within = log.until is None or starts[index] < log.until
+        if is_within and (segment := _open(log, starts, index, written)):
+            with segment:
+                yield segment
 
 
-@contextlib.contextmanager
-def _opened(log: StoredLog, starts: list[int], index: int, written: int) -> Iterator[Segment | None]:
+def _open(log: StoredLog, starts: list[int], index: int, written: int) -> Segment | None:
     """Opens a segment, or gives None for one that is gone or cannot be read."""
-    path = segment_path(log.directory, starts[index])
     end = starts[index + 1] if index + 1 < len(starts) else written
-    with contextlib.ExitStack() as files:
-        try:
-            file = files.enter_context(open(path, "rb", opener=open_without_waiting))
-        except OSError as error:
-            raise_unless_lost(error, path)
-            file = None
-        yield Segment(file, starts[index], end) if file else None
+    if (held := log.held) is not None:
+        return Segment(io.BytesIO(held), len(held), 0, end)
+    path = segment_path(log.directory, starts[index])
+    try:
+        file = open(path, "rb", opener=open_without_waiting)  # noqa: SIM115
+    except OSError as error:
+        raise_unless_lost(error, path)
+        return None
+    return Segment(file, os.fstat(file.fileno()).st_size, starts[index], end)
 
 
 def last_output(log: StoredLog, lines: int, size: int) -> str:
@@ -374,12 +471,14 @@ def last_output(log: StoredLog, lines: int, size: int) -> str:
 
 def obstacle_to_reading(directory: str) -> str | None:
     """Names the file, the cause and the remedy."""
-    starts = list_segments(directory)
     try:
-        if not any(name.startswith(_PROOFS) for name in os.listdir(directory)) and starts:
-            return f"the log in {directory} has no token, and may be another task's; put its own files back"
+        names = os.listdir(directory)
     except OSError as error:
+        raise_unless_lost(error, directory)
         return _explain(error, "make it readable")
+    starts = segments_among(names, directory)
+    if starts and not any(name.startswith(_PROOFS) for name in names):
+        return f"the log in {directory} has no token, and may be another task's; put its own files back"
     for start in starts:
         try:
             os.close(open_without_waiting(segment_path(directory, start), os.O_RDONLY))

@@ -2,6 +2,8 @@
 
 import itertools
 import time
+from array import array
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -34,7 +36,7 @@ from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import LogPlace, LogReader, StoredLog, frames_backwards
 from sup.protocol.task import Task, is_question
 from sup.protocol.text import one_line, shortened, visible
-from sup.supervisor.client.log.output import Chunk, Output, OutputCursor, read_text
+from sup.supervisor.client.log.output import Chunk, Output, OutputCursor, OutputReader, Piece, text_pieces
 from sup.supervisor.display.conversation import answer_line, end_line, plan_lines, question_lines
 
 _ASKED_LINES = 40
@@ -42,6 +44,10 @@ _SLOW_CALL = 1.0
 _RECENT_EVENTS = 150
 # Text that comes within this many seconds of the end of its turn has only been overtaken by that.
 _OVERTAKEN = 0.25
+
+
+# This is an event with the text that it adds.
+_Told = tuple[PlainEvent, str]
 
 
 def _tool_title(call: Json) -> str:
@@ -68,7 +74,7 @@ class Narrator:
             for event, _ in read_events(LogReader(whole_log, start, position)):
                 self._tell(event)
 
-    def read(self) -> Iterator[tuple[PlainEvent, str]]:
+    def read(self) -> Iterator[_Told]:
         """Yields each event with the text that it adds."""
         for event, plain in read_events(self.reader):
             text = self._tell(event)
@@ -105,6 +111,7 @@ class Narrator:
     def _tell_item(self, item: Item) -> str:
         match item:
             case Thought():
+                item.chunks.clear()
                 return ""
             case Message():
                 return self._tell_message(item)
@@ -175,48 +182,58 @@ def time_of(event: PlainEvent) -> float | None:
     return datetime.fromisoformat(event["time"]).timestamp() if "time" in event else None
 
 
-def narrate_tail(
-    log: StoredLog, lines: int, not_before: LogPlace
-) -> tuple[Narrator, list[tuple[PlainEvent, str]]]:
-    """Gives a narrator for what is yet to come, and the events that tell the last lines so far."""
+def narrate_tail(log: StoredLog, lines: int, not_before: LogPlace) -> tuple[Narrator, Iterator[_Told]]:
+    """Gives a narrator, and the events that tell the last lines so far, which are to be read first.
+
+    The lines are counted in one pass and told in another, so that no event waits in memory.
+    """
     events = lines + 1
     while True:
         start = max(checkpoint_before(log, events), not_before)
-        narrator = Narrator(LogReader(log, start))
-        told = list(narrator.read())
-        kept: list[tuple[PlainEvent, str]] = []
-        wanted, is_newest = lines, True
-        for event, text in reversed(told if lines else []):
-            inner = text.removesuffix("\n") if is_newest else text
-            is_newest = is_newest and not text
-            if inner.count("\n") >= wanted:
-                return narrator, [(event, text[len(inner.rsplit("\n", wanted)[0]) + 1 :]), *reversed(kept)]
-            wanted -= inner.count("\n")
-            kept.append((event, text))
-        if start == not_before or not lines:
-            return narrator, kept[::-1]
-        events = 4 * max(events, len(told))
+        narrator, count, is_line_ended = Narrator(LogReader(log, start)), 0, False
+        breaks = array("q")  # For each newline, this has the position that follows its event.
+        for _, text in narrator.read():
+            count, is_line_ended = count + 1, text.endswith("\n") if text else is_line_ended
+            breaks.extend([narrator.reader.place.position] * text.count("\n"))
+        if not lines:
+            return narrator, iter(())
+        if (cut := len(breaks) - is_line_ended - lines) >= 0 or start == not_before:
+            narrator = Narrator(LogReader(log, start))
+            if cut < 0:
+                return narrator, narrator.read()
+            return narrator, _told_after(narrator, breaks[cut], cut + 1 - bisect_left(breaks, breaks[cut]))
+        events = 4 * max(events, count)
 
 
-class NarratedReader:
+def _told_after(narrator: Narrator, position: int, newlines: int) -> Iterator[_Told]:
+    """Starts with the event that ends at the position, and leaves out the first lines of that one."""
+    told = narrator.read()
+    for event, text in told:
+        if (reached := narrator.reader.place.position) >= position:
+            # The writer may have dropped that event by now, and then this one tells of the gap.
+            yield event, text.split("\n", newlines)[-1] if reached == position else text
+            break
+    yield from told
+
+
+class NarratedReader(OutputReader):
     """Reads a conversation as a `PrintedReader` reads a program's output. `is_whole` says that no part was chosen."""
 
     def __init__(
         self, log: StoredLog, streams: list[Stream], start: OutputCursor, tail: int | None, is_whole: bool
     ) -> None:
         self._log, self._start, self._is_whole = log, start, is_whole
+        self._is_tail = tail is not None
         self._has_stderr = Stream.STDERR in streams and tail is None
-        self._told: list[tuple[PlainEvent, str]] = []
+        self._first: Iterator[_Told] = iter(())
         if tail is None:
             self._narrator = Narrator(LogReader(log, start.place))
         else:
-            self._narrator, self._told = narrate_tail(log, max(tail, 0), start.place)
-        self.wake_at: float | None = None
+            self._narrator, self._first = narrate_tail(log, max(tail, 0), start.place)
 
-    def events(self) -> Iterator[tuple[PlainEvent, str]]:
+    def events(self) -> Iterator[_Told]:
         """Yields each new event with the text that it adds."""
-        told, self._told = self._told, []
-        return itertools.chain(told, self._narrator.read())
+        return itertools.chain(self._first, self._narrator.read())
 
     def more(self, is_awaited: bool = False) -> Iterator[Chunk]:
         """Yields the text so far. A reader who waits is also told of a call that takes long."""
@@ -226,26 +243,39 @@ class NarratedReader:
             text, self.wake_at = self._narrator.tell_slow_call(time.monotonic())
             yield from _as_chunks(text)
 
+    def more_to_search(self) -> Iterator[Chunk]:
+        """Leaves the prompts out, since they tend to name the very words that are searched for."""
+        for event, text in self.events():
+            if event["type"] == Note.type and event.get("dropped_bytes"):
+                yield Chunk("gap", None, b"", event["dropped_bytes"])
+            else:
+                yield Chunk("stdout", None, b"\n" if event["type"] == Prompted.type else text.encode())
+
     def rest(self, has_followed: bool) -> Iterator[Chunk]:
         """Tells of the calls that are still running, unless the reader will come back for more."""
         return _as_chunks(self._narrator.tell_unfinished_calls() if has_followed or self._is_whole else "")
 
-    def text(self, task: Task, limit: int | None) -> Output:
-        told, size = self._told, 0
-        for event, text in self._narrator.read():
-            told.append((event, text))
-            if limit is not None and (size := size + len(text)) >= limit:
-                break
+    def pieces(self, output: Output, task: Task, limit: int | None) -> Iterator[Piece]:
+        output.events, untold = [], 0
+        for event, text in self._events_within(None if self._is_tail else limit):
+            if event["type"] == Note.type:
+                untold += event.get("dropped_bytes") or 0
+            yield from (("stdout", text), ("events", event))
+        if self._is_whole and limit is None:
+            yield "stdout", self._narrator.tell_unfinished_calls()
         errors, end = [Stream.STDERR] if self._has_stderr else [], self._narrator.reader.place
         reader = LogReader(self._log, self._start.place if errors else end, end.position)
-        output = read_text(reader, task, errors, self._start, None)
-        output.stdout, output.events = "".join(text for _, text in told), [event for event, _ in told]
-        if self._is_whole and limit is None:
-            output.stdout += self._narrator.tell_unfinished_calls()
+        printed = text_pieces(output, reader, task, errors, self._start, None)
+        yield from (piece for piece in printed if piece[0] == "stderr")
         # Both readers pass the same gaps in the log, and only that of stderr passes skipped stray output too.
-        untold = sum(event.get("dropped_bytes") or 0 for event, _ in told if event["type"] == Note.type)
         output.dropped_bytes = max(output.dropped_bytes, untold)
-        return output
+
+    def _events_within(self, limit: int | None) -> Iterator[_Told]:
+        size = 0
+        for event, text in self.events():
+            yield event, text
+            if limit is not None and (size := size + len(text)) >= limit:
+                return
 
 
 def _as_chunks(text: str, moment: float | None = None) -> Iterator[Chunk]:

@@ -57,9 +57,10 @@ class SetFollower:
         tail: int | None,
         attempt: AttemptChoice,
         newcomers: Newcomers | None,
+        is_timed: bool = False,
     ) -> None:
         """Notes where the events stand. So it is made before the set is chosen, and nothing falls between."""
-        self._connection = connection
+        self._connection, self._is_timed = connection, is_timed
         self._stream, self._tail, self._attempt, self._newcomers = stream, tail, attempt, newcomers
         self._follower = Follower(
             connection, latest_event(connection, StartPolicy.AT_FIRST), with_records=True
@@ -158,16 +159,19 @@ class SetFollower:
     def _read(self, task: Task) -> Iterator[Chunk]:
         member = self._members[task.id]
         try:
-            member.log = member.log or TaskLog(self._connection, task, member.attempt)
-            member.log.update(task)
+            if member.log:
+                member.log.update(task)
+            else:
+                member.log = TaskLog(self._connection, task, member.attempt)
             if not member.reader:
-                member.reader = member.log.read(self._stream, None, member.tail)
+                member.reader = member.log.read(self._stream, None, member.tail, is_timed=self._is_timed)
                 if words := member.log.choice_words():
                     yield remark(words)
             # The position is taken first, so that what is written during the read ends the next wait.
             member.position = member.log.end_position()
             yield from member.log.by_attempts(member.reader.more)
             member.log.check_readable()
+            member.log.stored.held = None  # The logs of a large set must not add up in memory.
             is_news, member.is_end_news = member.is_end_news, task.live
             if is_news and (words := death_words(task)):
                 yield remark(words)

@@ -19,6 +19,7 @@ from sup.protocol.log.reader import (
     end_of,
     least_end,
     obstacle_to_reading,
+    short_log,
     tail_reader,
 )
 from sup.protocol.messages.queries import Get
@@ -68,7 +69,9 @@ class TaskLog:
             self.stored.first = start
             if task.live:
                 self._stop_at_next_attempt()
-            elif later := attempts.beginning_of(self._history, task.attempt + 1):
+            elif self.stored.held is None and (
+                later := attempts.beginning_of(self._history, task.attempt + 1)
+            ):
                 self.stored.until = later.position
         elif self._choice != ALL:
             if not 1 <= self._choice <= task.attempt:
@@ -80,6 +83,7 @@ class TaskLog:
         """Takes in a newer record of the task. Following does that by itself."""
         self.task = task
         self.stored.reported_end = max(self.stored.reported_end, task.log_end or 0)
+        self.stored.held = short_log(self.stored, task.attempt) if _is_end_known(task) else None
 
     def _keep_to_attempt(self) -> bool:
         """Bounds the log by the output so far of an attempt chosen by number, and says whether the next has begun."""
@@ -101,7 +105,8 @@ class TaskLog:
 
     def _present_end(self) -> int:
         """Gives the end of the whole log. Take it before the marks, because an attempt is marked before it prints."""
-        return end_of(StoredLog(self.stored.directory, self.stored.reported_end)).position
+        stored = self.stored
+        return end_of(StoredLog(stored.directory, stored.reported_end, held=stored.held)).position
 
     def skip_to_attempt(self, attempt: int) -> bool:
         """Leaves out all that came before an attempt, or says that it is not known to have begun."""
@@ -118,7 +123,8 @@ class TaskLog:
         if cursor and self._choice is None:
             # Whoever reads on from a cursor must not lose the last words of an attempt.
             self._choice, self.stored.first, self.stored.until = ALL, 0, None
-        return max(OutputCursor.decode(cursor, self.task), OutputCursor(LogPlace(self.stored.first)))
+        first = OutputCursor(LogPlace(self.stored.first))
+        return max(OutputCursor.decode(cursor, self.task), first) if cursor else first
 
     def begins_again_after(self, cursor: str) -> bool:
         start = self.attempt_start(self.attempt) or 0
@@ -127,12 +133,11 @@ class TaskLog:
     def unmeasured_loss(self) -> str | None:
         """Words why output is missing, if no gap can stand for it: it may come back, or its size is not known."""
         task = self.task
+        if self.stored.held is not None:
+            return None
         if obstacle := obstacle_to_reading(self.stored.directory):
             return f"the output of {task.id} cannot be shown: {obstacle}"
-        is_end_known = task.log_end is not None and not (
-            task.live or task.leftovers or task.reason == Reason.LOST
-        )
-        if is_end_known or self.stored.reported_end or not task.started_at:
+        if _is_end_known(task) or self.stored.reported_end or not task.started_at:
             return None
         try:
             names = os.listdir(self.stored.directory)
@@ -159,15 +164,19 @@ class TaskLog:
         cursor: str | None = None,
         tail: int | None = None,
         tail_bytes: int | None = None,
+        is_timed: bool = False,
     ) -> OutputReader:
-        """Opens the output after a cursor, or its tail. An agent's conversation stands in for its stdout."""
+        """Opens the output after a cursor, or its tail. An agent's conversation stands in for its stdout.
+
+        Only with `is_timed` is a chunk's time that of all its lines.
+        """
         self.check_readable()
         streams, start = chosen_streams(stream), self._start_at(cursor)
         if self.task.type == "agent" and Stream.STDOUT in streams:
             from sup.supervisor.client.log.conversation import NarratedReader
 
             return NarratedReader(self.stored, streams, start, tail, is_whole=cursor is None and tail is None)
-        return PrintedReader(self.stored, streams, start, tail, tail_bytes)
+        return PrintedReader(self.stored, streams, start, tail, tail_bytes, is_timed)
 
     def chunks(self, reader: OutputReader, follow: bool = False) -> Iterator[Chunk]:
         """Yields all that the reader has, and with `follow` all that comes until the task has ended."""
@@ -292,6 +301,10 @@ class TaskLog:
         return start.position if start else None
 
 
+def _is_end_known(task: Task) -> bool:
+    return task.log_end is not None and not (task.live or task.leftovers or task.reason == Reason.LOST)
+
+
 def death_words(task: Task) -> str | None:
     """Words the end of a followed task, unless it has simply done its work. One with a ready test was to stay."""
     is_fine = task.live or (task.status == Status.COMPLETED and task.ready is None)
@@ -348,7 +361,7 @@ def stream(
     log = TaskLog(connection, task, attempt)
 
     def chunks() -> Iterator[Chunk]:
-        reader = log.read(stream, cursor, tail, tail_bytes)
+        reader = log.read(stream, cursor, tail, tail_bytes, is_timed=True)
         _tell_choice(log)
         for chunk in log.chunks(reader, follow):
             if chunk.stream == REMARK:

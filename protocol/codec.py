@@ -42,6 +42,10 @@ class Unchecked:
     """In `Annotated`, has a value read as it is, because another program chose it and it must not be refused."""
 
 
+class Sparse:
+    """Is the base of a dataclass with many fields, of which any may be left out while it has its default."""
+
+
 class ShapeError(ValueError):
     """Says which part of a value does not fit its type."""
 
@@ -62,7 +66,7 @@ class _Field(NamedTuple):
     key: str
     hint: Any
     is_required: bool
-    is_omitted_if_none: bool
+    omitted: object  # The field is left out while it has this very value.
 
 
 def marker(hint: object, kind: type[_T]) -> _T | None:
@@ -79,7 +83,9 @@ def _fields(kind: type) -> list[_Field]:
             key=(marker(field.type, Key) or field).name,
             hint=field.type,
             is_required=field.default is field.default_factory is dataclasses.MISSING,
-            is_omitted_if_none=field.default is None,
+            omitted=field.default
+            if field.default is None or issubclass(kind, Sparse)
+            else dataclasses.MISSING,
         )
         for field in dataclasses.fields(kind)
     ]
@@ -88,11 +94,13 @@ def _fields(kind: type) -> list[_Field]:
 @functools.cache
 def _writer(kind: type) -> Callable[[object], Json]:
     keys, names = [each.key for each in _fields(kind)], [each.name for each in _fields(kind)]
-    kept = {each.key for each in _fields(kind) if not each.is_omitted_if_none}
+    omitted = [each.omitted for each in _fields(kind)]
     # With fewer than two names, attrgetter would not give a tuple.
     values = operator.attrgetter(*names, "__class__", "__class__")
     return lambda value: {
-        key: item for key, item in zip(keys, values(value), strict=False) if item is not None or key in kept
+        key: item
+        for key, item, left_out in zip(keys, values(value), omitted, strict=False)
+        if item is not left_out
     }
 
 

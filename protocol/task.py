@@ -9,6 +9,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, TypedDict
 
+from sup.protocol.codec import Sparse
 from sup.protocol.why import Cause, Why
 
 _ID = re.compile(r"(?:task_)?([0-9]+)", re.IGNORECASE)
@@ -119,7 +120,7 @@ def ended_status(reason: Reason, exit_code: int | None) -> Status:
 
 
 @dataclass(kw_only=True)
-class Task:
+class Task(Sparse):
     """Holds a task's record at one moment. docs/commands.md says what each field means."""
 
     id: str = ""

@@ -21,7 +21,7 @@ from sup.worker.system import linux
 from sup.worker.system.allowance import Allowance
 from sup.worker.system.linux import libc
 from sup.worker.system.loop import explain_shortage
-from sup.worker.system.processes import LISTS_CHILDREN, Process, ProcFiles, system
+from sup.worker.system.processes import LISTS_CHILDREN, Process, system
 from sup.worker.system.tree import Snapshot, Tree
 
 _SET_DEFAULT_SIGNALS, _SET_SESSION = 0x04, 0x80
@@ -260,12 +260,7 @@ class Child:
 
     def walk(self) -> Snapshot:
         """Reads only the worker's descendants where it can, so that many tasks can be stopped at once."""
-        if not self.is_walk_cheap:
-            return Snapshot()
-        snapshot = Snapshot(lambda: ProcFiles().pids_from(os.getpid()))
-        # A process that was orphaned during the first pass has moved to a list that was already read.
-        snapshot.catch_up()
-        return snapshot
+        return Snapshot.of_descendants() if self.is_walk_cheap else Snapshot()
 
     def _has_lost_a_child(self) -> bool:
         before = self._reaped

@@ -23,6 +23,12 @@ class Get(Request[Task], op="get", reads_only=True):
     near: Near | None = None
 
 
+class GetMany(Request[list[Task]], op="get_many", reads_only=True):
+    """Asks for the records of several tasks, each of which must exist."""
+
+    ids: list[str]
+
+
 class Caller(NamedTuple):
     """Says where a request comes from."""
 

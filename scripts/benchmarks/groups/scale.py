@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 
-from benchmarks.homes import SUP, private_home
+from benchmarks.homes import SUP, await_command_server, private_home
 from benchmarks.report import Measure
 from benchmarks.timing import Trial, command, medians
 from sup.protocol.home import Home
@@ -37,6 +37,8 @@ def measures(quick: bool) -> Iterator[Measure]:
 def _long_history(count: int, runs: int) -> Iterator[Measure]:
     with private_home() as empty, private_home() as full:
         fill_history(full, count)
+        for client in (empty, full):
+            await_command_server(client.home)
 
         def sup(client: Client, *words: str) -> Trial:
             return command("env", f"SUP_HOME={client.home}", SUP, *words)

@@ -11,7 +11,7 @@ from unittest import mock
 
 import psutil
 
-from benchmarks.homes import SUP, private_home
+from benchmarks.homes import SUP, await_command_server, private_home
 from benchmarks.report import Measure
 from benchmarks.timing import Trial, command, medians, seconds
 from sup.supervisor import Client
@@ -105,6 +105,8 @@ def _listings(count: int, runs: int) -> Iterator[Measure]:
         for client, size in ((short, 100), (long, count)):
             _prepare(client, size)
             sup(client, SUP, *_QUEUE.split())()
+        for client in (empty, short, long):
+            await_command_server(client.home)
         for title, trial in {
             "sup tasks --limit 1": lambda client: sup(client, SUP, "tasks", "--limit", "1"),
             "Tab after sup kill": lambda client: sup(client, *_TAB, SUP),

@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.messages.queries import GetMany
 from sup.protocol.task import Status, Task
 from sup.supervisor.cli.parameters import (
     GroupFilter,
@@ -261,7 +262,7 @@ class SetOutput:
         if not ids:
             return self._matching(group, status)
         chosen = chosen_ids(connection, ids, group, status)
-        return list({task.id: task for task in (queries.get(connection, id) for id in chosen)}.values())
+        return list({task.id: task for task in connection.call(GetMany(chosen))}.values())
 
     def _agents(self) -> list[Task]:
         return [task for task in self._tasks() if task.agent or self._choice.ids]

@@ -9,7 +9,7 @@ from sup.supervisor.cli.names import ALIASES, COMMANDS
 # These are the parameters with which a command follows nothing, reads no input and needs no terminal.
 SERVED = {
     "run": "words name description no_parent json cwd env shell stdin time_limit memory max_output stop_signal "
-    "stop_main grace group priority after at ready ready_cmd restart max_restarts "
+    "stop_main grace group priority after at ready ready_cmd restart max_restarts each grid parallel fail_fast "
     "agent keep permissions check max_checks max_steps max_cost model mode session no_tools",
     "tasks": "everything live status task_type group on here search limit quiet json",
     "kill": "ids everything group status grace signal",

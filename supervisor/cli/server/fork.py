@@ -108,6 +108,8 @@ def _gate(context: Any) -> None:
         raise _Declined
     if name == "run" and "-" in (parameters["words"] or ())[:1]:  # An agent's prompt then comes from stdin.
         raise _Declined
+    if name == "run" and not all(os.path.isfile(path) and path != "-" for path in parameters["each"] or ()):
+        raise _Declined
     if name == "show" and _may_need_git(parameters["id"]):
         raise _Declined
 

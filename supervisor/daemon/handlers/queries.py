@@ -15,6 +15,7 @@ from sup.protocol.messages.queries import (
     Get,
     GetCaller,
     GetDetails,
+    GetMany,
     ListAllProcesses,
     ListIds,
     ListProcesses,
@@ -82,6 +83,15 @@ def get(call: Call, request: Get) -> Task:
     row = call.row(request.id, request.near)
     set_aside_other_task(call.parts.home, row)
     return row.task
+
+
+@handles(GetMany)
+def get_many(call: Call, request: GetMany) -> Waiting[list[Task]]:
+    def record(reference: str) -> Task:
+        set_aside_other_task(call.parts.home, row := call.row(reference))
+        return call.record_of(row)
+
+    return in_slices(record, request.ids)
 
 
 @handles(GetCaller)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from sup.protocol.errors import SupError
 from sup.supervisor.git.changes import uncommitted_work
 from sup.supervisor.git.git import Git, refusal
-from sup.supervisor.git.history import Base, History, Landing, note_landing, shared_with
+from sup.supervisor.git.history import Base, History, Landing, NothingInCommon, note_landing, shared_with
 from sup.supervisor.git.marker import Marker, markers_of, read_marker, write_marker
 from sup.supervisor.git.notes import Note
 
@@ -32,9 +32,10 @@ def base_of(path: str, caller_directory: str) -> Base:
 
 def recorded_base(path: str, above: tuple[str, ...] = ()) -> Base | None:
     """Gives the marker's base if that exists or, if it is a worktree's branch and has been merged, the base of that."""
-    if not ((marker := read_marker(path)) and (name := marker.base_branch) and Git(path).tip(name)):
+    if not ((marker := read_marker(path)) and (name := marker.base_branch)):
         return None
-    lower = Git(path).run("for-each-ref", "--count=1", "--format=%(worktreepath)", f"refs/heads/{name}")
+    if (lower := Git(path).about_branch(name, "%(worktreepath)")) is None:
+        return None
     if lower not in (path, *above) and os.path.isfile(os.path.join(lower or "/", ".git")):
         its = read_marker(lower) if Git(lower).top() == lower else None
         further = recorded_base(lower, (path, *above)) if its and its.branch == name else None
@@ -54,8 +55,10 @@ def _has_been_merged(history: History, git: Git) -> bool:
 
 def history_of(git: Git) -> History | None:
     """Gives None where the base is not known, is gone, or has nothing in common with the worktree."""
-    base = recorded_base(git.directory)
-    return History(git, base) if base and git.ask("merge-base", "HEAD", f"refs/heads/{base.branch}") else None
+    try:
+        return History(git, base) if (base := recorded_base(git.directory)) else None
+    except NothingInCommon:
+        return None
 
 
 def pass_over(git: Git, lower: Iterable[str], base: str, is_merged: bool = True) -> None:
@@ -76,10 +79,10 @@ def stacked_on(path: str) -> dict[str, Marker]:
     return {place: its for place, its in markers.items() if marker and its.base_branch == marker.branch}
 
 
-def hand_down(git: Git, marker: Marker) -> bool:
+def hand_down(git: Git, marker: Marker, tip: str | None) -> bool:
     """Gives a worktree's base to those that are stacked on it, as it goes. Says whether none needs its branch now."""
     stacked, history = stacked_on(git.directory), history_of(git)
-    if not (history and history.head == git.tip(marker.branch)):
+    if not (history and history.head == tip):
         return not stacked
     is_merged = history.has_had_work and history.is_in_base
     _note_merged(git, marker.branch, history.base.branch if is_merged else None)

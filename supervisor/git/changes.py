@@ -16,11 +16,8 @@ _Git = TypeVar("_Git", bound=Git)
 
 def overlooked(git: Git) -> set[str]:
     """Lists the tracked files that git takes for unchanged without looking, but none that a sparse checkout lacks."""
-    return {
-        entry[2:]
-        for entry in git.names("ls-files", "-v")
-        if entry[0] == "h" or (entry[0] in "Ss" and os.path.lexists(os.path.join(git.directory, entry[2:])))
-    }
+    flagged = re.findall(r"\0([hSs]) ([^\0]+)", "\0" + git.run("ls-files", "-z", "-v"))
+    return {name for flag, name in flagged if flag == "h" or os.path.lexists(os.path.join(git.directory, name))}
 
 
 @contextlib.contextmanager
@@ -78,8 +75,9 @@ def changed_submodules(git: Git) -> tuple[set[str], set[str]]:
     return edited, behind
 
 
-def uncommitted_work(git: Git) -> set[str]:
-    new = new_files(git)
+def uncommitted_work(git: Git, new: NewFiles | None = None) -> set[str]:
+    """A caller that has just listed the new files gives them."""
+    new = new or new_files(git)
     return edited_files(git) - changed_submodules(git)[1] | new.work | new.repositories | set(new.unreadable)
 
 

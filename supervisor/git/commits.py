@@ -129,7 +129,7 @@ class Uncommitted:
         It gives None if there was nothing to commit. A failure leaves the index as it was.
         """
         git, before = self._git, self._git.head()
-        merging = git.commit_of("MERGE_HEAD")
+        merging = git.commit_under_way("MERGE_HEAD")
         with seeing_all(git) as draft:
             draft.run("add", "--update", "--", *(f":(exclude,literal){name}" for name in self._behind))
             stage_new_files(draft, self.new)

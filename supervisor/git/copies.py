@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Sequence
 
+from sup.protocol.git import common_directory_of
 from sup.protocol.text import counted
 from sup.supervisor.git.folders import DEFAULT_FOLDER
 from sup.supervisor.git.generated import Record, Source
@@ -16,7 +17,9 @@ _BLOCK_SIZE = 1 << 20
 
 def checkouts_around(git: Git) -> list[str]:
     """Lists the caller's checkout and then the main one. A bare repository has neither."""
-    return list(dict.fromkeys(filter(None, (git.top(), Git(git.worktrees()[0]["worktree"]).top()))))
+    if (top := git.top()) and os.path.isdir(own := os.path.join(top, ".git")) and common_directory_of(own) == own:
+        return [top]
+    return list(dict.fromkeys(filter(None, (top, Git(git.worktrees()[0]["worktree"]).top()))))
 
 
 def copy_included(sources: Sequence[str], path: str) -> list[str]:

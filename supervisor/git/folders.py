@@ -181,7 +181,10 @@ class Trash:
 
 
 def delete_tree(path: str) -> None:
-    # A deletion would stop at a read-only directory, such as one of Go's modules.
+    # A deletion stops at a read-only directory, such as one of Go's modules.
+    with contextlib.suppress(PermissionError):
+        shutil.rmtree(path)
+        return
     for parent, folders, _ in os.walk(path):
         for folder in folders:
             with contextlib.suppress(OSError):

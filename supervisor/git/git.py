@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import selectors
 import shutil
 import signal
@@ -15,7 +16,7 @@ from typing import IO, ClassVar, NamedTuple, Self
 
 from sup.protocol.errors import Code, SupError, tell_user
 from sup.protocol.files import take_lock
-from sup.protocol.git import WITHOUT_HOOKS, git_environment, own_directory_of
+from sup.protocol.git import WITHOUT_HOOKS, common_directory_of, git_environment, own_directory_of
 from sup.protocol.sandbox import check_started, path_outside, sandboxed_worktree
 from sup.protocol.screen import plain
 from sup.protocol.text import one_line
@@ -43,6 +44,7 @@ _OPERATIONS = {
     "BISECT_LOG": "a bisection",
 }
 _OPERATION_REFERENCES = {"CHERRY_PICK_HEAD": "a cherry-pick", "REVERT_HEAD": "a revert"}
+_OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _WITH_HOOKS = ("commit", "merge", "checkout")
 _RAN_INSIDE = (
     "(Hooks run in the worktree's sandbox. `writable` under [sandbox] in the settings gives them a path.)"
@@ -121,11 +123,12 @@ class Git:
     @contextlib.contextmanager
     def draft_index(self) -> Iterator[Self]:
         """Gives a git that works on a copy of the index, so that neither a failure nor a kill changes the real one."""
+        index = os.path.join(self._present_directory(), "index")
         with tempfile.TemporaryDirectory(prefix="sup-index-") as folder:
             draft = os.path.join(folder, "index")
             # The copy keeps the index's time, by which git knows the files that it must read again.
             with contextlib.suppress(FileNotFoundError):
-                shutil.copy2(os.path.join(self.own_directory(), "index"), draft)
+                shutil.copy2(index, draft)
             yield self.with_variables(GIT_INDEX_FILE=draft)
 
     # Running
@@ -180,10 +183,8 @@ class Git:
             selector.register(process.stdout, selectors.EVENT_READ, stdout)
             selector.register(process.stderr, selectors.EVENT_READ, stderr)
             while True:
-                if not selector.get_map():
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        process.wait(_TICK)
-                code = process.poll()
+                # Git holds its stderr until it exits, and a wait with a time limit would poll.
+                code = process.poll() if selector.get_map() else process.wait()
                 # One read empties a pipe, so the read after the end gets all that git wrote.
                 for key, _ in selector.select(_TICK if code is None else 0):
                     if data := os.read(key.fd, _PIPE_SIZE):
@@ -258,29 +259,36 @@ class Git:
 
     def commit_of(self, revision: str) -> str | None:
         """Gives the commit that a revision names, if it names one."""
+        verifying = ("rev-parse", "--verify", "--quiet", "--end-of-options")
         # A revision such as `:/text` would take the suffix for a part of itself.
-        named = self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", revision)
-        if named is None or named.startswith("^"):
+        named = self.ask(*verifying, revision) if ":" in revision else revision
+        if not named or named.startswith("^"):
             return None
-        return self.ask("rev-parse", "--verify", "--quiet", f"{named}^{{commit}}")
+        return self.ask(*verifying, f"{named}^{{commit}}")
+
+    def commit_under_way(self, name: str) -> str | None:
+        """Gives the commit of a reference such as MERGE_HEAD, which git keeps only during an operation."""
+        directory = self._present_directory()
+        # In a reftable some of these are no files.
+        places = (os.path.join(directory, each) for each in (name, "reftable"))
+        return self.commit_of(name) if any(map(os.path.lexists, places)) else None
 
     def head(self) -> str:
         return self.run("rev-parse", "--verify", "HEAD")
 
     def tip(self, branch: str) -> str | None:
-        """Gives the commit of the local branch with exactly this name, if there is one."""
+        return self.about_branch(branch, "%(objectname)")
+
+    def about_branch(self, branch: str, fields: str) -> str | None:
+        """Fills in a format of `git for-each-ref` for the local branch with exactly this name, if there is one."""
         reference = f"refs/heads/{branch}"
-        lines = self.lines("for-each-ref", "--format=%(refname) %(objectname)", reference)
-        return dict(line.split(" ") for line in lines).get(reference)
+        found = self.run("for-each-ref", "--count=1", f"--format=%(refname) {fields}", reference)
+        name, _, facts = found.partition(" ")
+        return facts if name == reference else None
 
     def branch_name(self) -> str:
         """Names the branch that is checked out. It is empty on a detached HEAD."""
         return self.run("branch", "--show-current")
-
-    def default_branch(self) -> str | None:
-        """Names the local branch that work ends up in, as far as that can be told."""
-        remotes = self.lines("for-each-ref", "--format=%(symref:lstrip=3)", "refs/remotes/*/HEAD")
-        return next(filter(self.tip, [*remotes, *USUAL_TRUNKS]), None)
 
     def reference(self) -> str | None:
         """Gives the full name of the branch that is checked out."""
@@ -289,12 +297,17 @@ class Git:
     def tree_of(self, commit: str) -> str:
         return self.run("rev-parse", "--verify", f"{commit}^{{tree}}")
 
+    def have_same_files(self, one: str, other: str) -> bool:
+        return len(set(self.lines("rev-parse", f"{one}^{{tree}}", f"{other}^{{tree}}"))) == 1
+
     def merged_tree(self, one: str, other: str) -> str | None:
         """Merges two commits without a checkout. It gives None for a conflict, and in a git older than 2.38."""
         return self.ask("merge-tree", "--write-tree", "--no-messages", one, other)
 
     def changed(self, old: str, new: str, *options: str) -> set[str]:
         """Lists the files, but not the submodules, that differ between two trees."""
+        if _is_one_object(old, new):
+            return set()
         words = self.names("diff-tree", "-r", "--raw", "--no-renames", *options, old, new, "--")
         modes = (facts.lstrip(":").split()[:2] for facts in words[::2])
         return {name for name, pair in zip(words[1::2], modes, strict=True) if SUBMODULE_MODE not in pair}
@@ -303,7 +316,10 @@ class Git:
         return {entry.partition("\t")[2] for entry in self.names("ls-files", "--unmerged")}
 
     def contains(self, commit: str, ancestor: str) -> bool:
-        return self.attempt("merge-base", "--is-ancestor", ancestor, commit).code == 0
+        return (
+            _is_one_object(commit, ancestor)
+            or self.attempt("merge-base", "--is-ancestor", ancestor, commit).code == 0
+        )
 
     def status(self, *options: str) -> list[str]:
         """Lists the entries of `git status`, whatever the user's settings hide, and takes no lock for that."""
@@ -321,10 +337,9 @@ class Git:
 
     def operation(self) -> str | None:
         """Names what git has begun in this checkout and not finished."""
-        directory = self.own_directory()
+        directory = self._present_directory()
         begun = (noun for name, noun in _OPERATIONS.items() if os.path.exists(os.path.join(directory, name)))
-        # In a reftable these two are no files.
-        referred = (noun for name, noun in _OPERATION_REFERENCES.items() if self.commit_of(name))
+        referred = (noun for name, noun in _OPERATION_REFERENCES.items() if self.commit_under_way(name))
         return next(begun, None) or next(referred, None)
 
     def check_no_operation(self) -> None:
@@ -352,9 +367,28 @@ class Git:
             )
         return os.path.realpath(found)
 
+    def _present_directory(self) -> str:
+        """Gives git's own directory for reading its files, which must first have what a sandbox has done."""
+        if worktree := sandboxed_worktree(self.directory):
+            from sup.supervisor.sandbox.programs import take_news  # Few commands need it.
+
+            try:
+                take_news(worktree)
+            except OSError as error:
+                raise refusal(f"cannot exchange commits with the sandbox: {error}") from error
+        return self.own_directory()
+
     def common_directory(self) -> str:
         """Finds the git directory that all the worktrees of a repository share."""
-        return os.path.realpath(self.run("rev-parse", "--path-format=absolute", "--git-common-dir"))
+        found = common_directory_of(own := own_directory_of(self.directory))
+        # Git is asked only below the top of a checkout, and about a repository that is not whole.
+        if not all(map(os.path.exists, (f"{own}/HEAD", f"{found}/objects", f"{found}/refs"))):
+            found = self.run("rev-parse", "--path-format=absolute", "--git-common-dir")
+        return os.path.realpath(found)
+
+
+def _is_one_object(one: str, other: str) -> bool:
+    return one == other and _OBJECT_ID.fullmatch(one) is not None
 
 
 def _stop_inside(process: subprocess.Popen[bytes]) -> None:

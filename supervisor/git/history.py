@@ -4,6 +4,7 @@ import re
 from functools import cached_property
 from typing import NamedTuple
 
+from sup.protocol.errors import Code, SupError
 from sup.protocol.sandbox import sandboxed_worktree
 from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.marker import read_marker
@@ -30,6 +31,10 @@ class Landing(NamedTuple):
     head: str
     result: str
     onto: str  # The commits after this one were the worktree's own.
+
+
+class NothingInCommon(SupError):
+    """Says that a worktree cannot be compared with its base."""
 
 
 class _Stamp(NamedTuple):
@@ -64,13 +69,20 @@ class History:
             raise refusal(
                 f"its base {base.branch} is gone; make it again with `git branch {base.branch} COMMIT`"
             )
-        self.tip, self.head = tip, git.head()
+        if (head := git.commit_of("HEAD")) is None:
+            raise self._nothing_in_common()
+        self.tip, self.head = tip, head
         # While the base is being merged in, the files already hold its changes.
-        self._heads = [self.head, *filter(None, [git.commit_of("MERGE_HEAD")])]
-        if (fork := git.ask("merge-base", tip, *self._heads)) is None:
-            remedy = f"compare the files with `git diff {base.branch}` there"
-            raise refusal(f"the worktree has no commit in common with its base {base.branch}; {remedy}")
+        self._heads = [head, *filter(None, [git.commit_under_way("MERGE_HEAD")])]
+        if (fork := tip if tip in self._heads else git.ask("merge-base", tip, *self._heads)) is None:
+            raise self._nothing_in_common()
         self.fork = fork
+
+    def _nothing_in_common(self) -> NothingInCommon:
+        cause = f"the worktree has no commit in common with its base {self.base.branch}"
+        return NothingInCommon(
+            Code.WORKTREE, f"{cause}; compare the files with `git diff {self.base.branch}` there"
+        )
 
     def _parents(self, *revisions: str) -> dict[str, list[str]]:
         """Lists commits as `git rev-list` does, the latest first, and passes over those that no longer exist."""
@@ -79,7 +91,7 @@ class History:
         return {commit: parents for commit, *parents in map(str.split, lines)}
 
     def _between(self, tip: str, *bounds: str) -> dict[str, list[str]]:
-        return self._parents(tip, *(f"^{bound}" for bound in bounds))
+        return {} if tip in bounds else self._parents(tip, *(f"^{bound}" for bound in bounds))
 
     # What the base has, though it lacks the commits
 
@@ -94,7 +106,7 @@ class History:
     def squashed(self) -> dict[str, str]:
         """Gives each commit up to which the work has been squashed, with the base's commit that has it."""
         git, found = self._git, dict[str, str]()
-        for head, result, onto in self._landings:
+        for head, result, onto in self._landings if self.head != self.fork else ():
             if missing := [shared for shared in shared_with(git, head) if not git.contains(self.tip, shared)]:
                 kept = result if git.contains(self.tip, result) else self._reworked(result, onto)
                 found |= dict.fromkeys(missing, kept) if kept else {}
@@ -136,7 +148,7 @@ class History:
 
     @cached_property
     def _ahead(self) -> dict[str, list[str]]:
-        return self._between(self.head, self.tip, *self.squashed)
+        return self._between(self.head, self.tip, self.fork, *self.squashed)
 
     @cached_property
     def upstreams(self) -> list[str]:
@@ -178,11 +190,11 @@ class History:
     def has_had_work(self) -> bool:
         """Says whether HEAD has any commit that was made here, be it merged or not."""
         start = [self._marker.first_commit] if self._marker else []
-        return not self.made_here.isdisjoint(self._between(self.head, *start))
+        return any(commit in self.made_here for commit in self._between(self.head, *start))
 
     def _others_among(self, *tips: str) -> dict[str, list[str]]:
         """Picks those commits that the base lacks which these tips have, unless they were made here."""
-        if not (self._ahead and tips):
+        if not self._ahead or {self.tip, self.fork}.issuperset(tips):
             return {}
         beyond = self._between(self.head, self.tip, *self.squashed, *tips)
         found = {commit: parents for commit, parents in self._ahead.items() if commit not in beyond}
@@ -190,7 +202,7 @@ class History:
 
     @cached_property
     def of_upstream(self) -> list[str]:
-        return list(self._others_among(*self.upstreams))
+        return list(self._others_among(*self.upstreams)) if self._ahead else []
 
     @cached_property
     def _foundation(self) -> str | None:
@@ -209,6 +221,8 @@ class History:
         walk = ("--ignore-missing", "--walk-reflogs", f"--max-count={_FORMER_TIPS}", "--format=%H")
         former = self._git.log(*walk, f"refs/heads/{self.base.branch}", *self.upstreams)
         found = self._others_among(*former)
+        if not (found or self._picked):
+            return {}
         spared = set(self.of_upstream)
         if self._marker:
             # What a branch had when sup took it up is its work, even if the user had moved it there from the base.
@@ -216,10 +230,14 @@ class History:
         dropped = found.keys() - spared | self._copies_of(former, spared)
         return {commit: parents for commit, parents in self._ahead.items() if commit in dropped}
 
+    @cached_property
+    def _picked(self) -> set[str]:
+        """Lists the commits beyond the base that a rebase in the worktree has made."""
+        return self._ahead.keys() & {commit for commit, action in self._reflog if _PICKED.match(action)}
+
     def _copies_of(self, former: list[str], spared: set[str]) -> set[str]:
         """Finds the copies that a rebase in the worktree has made of dropped commits."""
-        picked = self._ahead.keys() & {commit for commit, action in self._reflog if _PICKED.match(action)}
-        if not picked:
+        if not (picked := self._picked):
             return set()
         gone = self._stamps(*former, *(f"^{each}" for each in (self.tip, *self.upstreams)))
         originals = {stamp: commit for commit, stamp in gone.items() if commit not in self.made_here | spared}
@@ -251,7 +269,7 @@ class History:
     def bounds(self) -> list[str]:
         """Lists the latest commits that are not the task's work. Nearly always there is one."""
         git = self._git
-        shared = (git.ask("merge-base", each, *self._heads) for each in self.upstreams if self._ahead)
+        shared = (git.ask("merge-base", each, *self._heads) for each in (self.upstreams if self._ahead else ()))
         latest_foreign = self.foreign.keys() - {each for parents in self.foreign.values() for each in parents}
         found = list(
             dict.fromkeys([self.fork, *filter(None, shared), *self.unjoined, *sorted(latest_foreign)])
@@ -264,17 +282,21 @@ class History:
         """Says whether merging the commits would change nothing. A git older than 2.38 sees only sup's squashes."""
         if not self.commits:
             return True
-        with self._git.with_scratch_objects() as git:
-            # A merge driver may drop a side, and must not make it seem that the base has that.
-            drivers = git.ask("config", "--name-only", "--get-regexp", r"^merge\..*\.driver$") or ""
-            git = git.with_settings(*(f"{name}=false" for name in drivers.split("\n") if name))
-            if (tree := git.merged_tree(self.tip, self.head)) is None:
-                return self._was_in_base(git)
-            if tree != git.tree_of(self.tip):
+        if self._heads == [self.head] and self.fork == self.tip:  # The merge would be a fast-forward.
+            if not self._git.have_same_files(self.tip, self.head):
                 return False
+        else:
+            with self._git.with_scratch_objects() as git:
+                # A merge driver may drop a side, and must not make it seem that the base has that.
+                drivers = git.ask("config", "--name-only", "--get-regexp", r"^merge\..*\.driver$") or ""
+                git = git.with_settings(*(f"{name}=false" for name in drivers.split("\n") if name))
+                if (tree := git.merged_tree(self.tip, self.head)) is None:
+                    return self._was_in_base(git)
+                if tree != git.tree_of(self.tip):
+                    return False
         # Commits that undo each other change nothing either, and yet they may be the only record of an experiment.
         is_pushed = not self._git.run("rev-list", "--max-count=1", self.head, "--not", "--remotes", "--")
-        return is_pushed or self._git.tree_of(self.head) != self._git.tree_of(self.bounds[0])
+        return is_pushed or not self._git.have_same_files(self.head, self.bounds[0])
 
     def _was_in_base(self, git: Git) -> bool:
         """Says whether the base had all the work before later commits changed the same lines."""

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from sup.protocol import codec
@@ -91,7 +90,7 @@ def open_worktree(
                 if plan.stale:
                     git.run("worktree", "remove", plan.stale)
                 path = planner.folders.claim(name, plan.paths)
-                notices += plan.notices + _add(git, common, plan, path)
+                notices += plan.notices + _add(git, common, plan, path, planner.setup)
             setup = planner.setup if os.path.exists(pending_setup(path)) else None
         except (SupError, OSError) as error:
             raise refusal(f"cannot use the worktree {name!r}: {error}") from error
@@ -113,7 +112,7 @@ def _reuse(planner: Planner, name: str, path: str) -> list[str]:
     return notices
 
 
-def _add(git: Git, common: str, plan: NewWorktree, path: str) -> list[str]:
+def _add(git: Git, common: str, plan: NewWorktree, path: str, setup: str | None) -> list[str]:
     making, name = _Making(path, plan.marker, plan.is_new_branch), plan.marker.branch
     if plan.upstream:
         arguments = ["--track", "-b", name, path, plan.upstream]
@@ -129,7 +128,8 @@ def _add(git: Git, common: str, plan: NewWorktree, path: str) -> list[str]:
                 note_sandboxed_branch(common, name)
                 notices.append(f"{name} begins with a sandboxed worktree's work, so it is sandboxed too")
             else:
-                Path(sandboxed_branch_mark(common, name)).unlink(missing_ok=True)
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(sandboxed_branch_mark(common, name))
                 git.run("worktree", "add", "--quiet", *arguments, dies_with_caller=True)
         except SupError as error:
             raise refusal(
@@ -139,7 +139,7 @@ def _add(git: Git, common: str, plan: NewWorktree, path: str) -> list[str]:
         Record(Git(path), Source.SETUP).add(
             dict.fromkeys(Untracked(Git(path), with_ignored=True).names, True)
         )
-        return notices + _finish(git, common, making)
+        return notices + _finish(git, common, making, setup)
     except BaseException:
         # If this fails, the note is still there, so the next use tries again.
         with contextlib.suppress(SupError, OSError):
@@ -165,10 +165,10 @@ def _add_sandboxed(common: str, path: str, arguments: list[str]) -> None:
     Git(path).run("checkout", "--quiet", "--force", dies_with_caller=True)
 
 
-def _finish(git: Git, common: str, making: _Making) -> list[str]:
+def _finish(git: Git, common: str, making: _Making, setup: str | None) -> list[str]:
     """Does all that follows git's checkout."""
     path = making.path
-    if setup := setup_line(git):
+    if setup:
         open(pending_setup(path), "w").close()
     write_marker(path, making.marker)
     notices = copy_included(checkouts_around(git), path)
@@ -196,7 +196,7 @@ def _mend(git: Git, common: str) -> list[str]:
     except SupError as error:
         notices.append(f"its post-checkout hook has not run to its end: {error}")
     try:
-        return notices + _finish(git, common, making)
+        return notices + _finish(git, common, making, setup_line(git))
     except (SupError, OSError) as error:  # That one worktree must not bar all the others.
         _note_over(common)
         return [*notices, f"it could not be finished: {error}"]

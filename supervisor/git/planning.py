@@ -14,7 +14,7 @@ from sup.protocol.errors import SupError
 from sup.protocol.text import counted
 from sup.supervisor.git.copies import checkouts_around, faults_in_list, sample
 from sup.supervisor.git.folders import Folders
-from sup.supervisor.git.git import SUBMODULE_MODE, Git, find_checkout, folders_above, refusal
+from sup.supervisor.git.git import SUBMODULE_MODE, USUAL_TRUNKS, Git, find_checkout, folders_above, refusal
 from sup.supervisor.git.marker import Marker, markers_of
 from sup.supervisor.git.results import is_snapshot
 
@@ -96,9 +96,16 @@ class Planner:
         self._paths = {entry["worktree"] for entry in others}
         listed = self._main["worktree"]
         self.folders = Folders(git, find_checkout(listed, git.directory) or listed, self.common)
-        branches = git.lines("for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads")
-        self.tips = dict(line.split(" ") for line in branches)
-        self._remote_branches = set(git.lines("for-each-ref", "--format=%(refname:lstrip=2)", "refs/remotes"))
+        self.tips: dict[str, str] = {}
+        self._remote_branches: dict[str, str] = {}  # A remote's HEAD has the name of its default branch.
+        fields = "--format=%(refname) %(objectname) %(symref:lstrip=3)"
+        for line in git.lines("for-each-ref", fields, "refs/heads", "refs/remotes"):
+            reference, commit, target = line.split(" ")
+            _, kind, name = reference.split("/", 2)
+            if kind == "heads":
+                self.tips[name] = commit
+            else:
+                self._remote_branches[name] = target
         # Git keeps a branch as a file, so `a` and `a/b` cannot both exist.
         self._taken = set(self.tips)
         self._below = {folder: name for name in self.tips for folder in folders_above(name)}
@@ -155,8 +162,11 @@ class Planner:
 
     @cached_property
     def _trunk(self) -> str | None:
-        trunk, tip = self.git.default_branch(), self.tips.get(self.start.base_branch)
-        return trunk if trunk and tip and not self.git.contains(f"refs/heads/{trunk}", tip) else None
+        """Names the local branch that work ends up in, if that can be told and it lacks commits of the base."""
+        defaults = (target for name, target in self._remote_branches.items() if name.partition("/")[2] == "HEAD")
+        trunk = next((name for name in (*defaults, *USUAL_TRUNKS) if name in self.tips), None)
+        tip = self.tips.get(self.start.base_branch)
+        return trunk if trunk and tip and not self.git.contains(self.tips[trunk], tip) else None
 
     def _remedy_for_missing(self, name: str) -> str:
         if moved := self.folders.holding(name):
@@ -193,7 +203,8 @@ class Planner:
                 if commit != tip
                 else [],
             )
-        if self._is_foreseen or not (remotes := _remotes_with(self.git, name)):
+        may_track = not self._is_foreseen and any(each.endswith(f"/{name}") for each in self._remote_branches)
+        if not (may_track and (remotes := _remotes_with(self.git, name))):
             return commit, None, []
         if given:
             return (

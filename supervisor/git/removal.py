@@ -69,20 +69,24 @@ def _remove(path: str) -> Trash:
     # Git may be set to use a bare repository only when it is named.
     repository = Git(common, ("--git-dir=.",)).without_hooks()
     trash, reference, kept = Trash(common, path, marker.branch), git.reference(), _kept_for_sandbox(git)
-    tip = git.tip(marker.branch) if hand_down(git, marker) and marker.made_branch else None
+    tip = git.tip(marker.branch)
+    if not (hand_down(git, marker, tip) and marker.made_branch):
+        tip = None
+    is_branch_left = False
     with contextlib.ExitStack() as undoing:
         if tip:
             # The branch goes first, since after a kill only the worktree's marker would know that sup made it.
             if reference == f"refs/heads/{marker.branch}":
                 git.run("update-ref", "--no-deref", "HEAD", tip)
                 undoing.callback(git.attempt, "symbolic-ref", "HEAD", reference)
-            repository.attempt("branch", "-D", marker.branch)  # Git refuses if it is checked out elsewhere.
+            # Git refuses if it is checked out elsewhere.
+            is_branch_left = repository.attempt("branch", "-D", marker.branch).code != 0
             undoing.callback(repository.attempt, "branch", marker.branch, tip)
         trash.move_in()
         undoing.callback(trash.move_back)
         repository.run("worktree", "remove", path)
         undoing.pop_all()
-    if tip and repository.tip(marker.branch) == tip:
+    if is_branch_left and repository.tip(marker.branch) == tip:
         repository.attempt("branch", "-D", marker.branch)  # A rebase in the worktree may have held it.
     if kept:
         repository.attempt("update-ref", "--stdin", input="".join(f"delete {name}\n" for name in kept))
@@ -139,15 +143,16 @@ def reason_to_keep(path: str, marker: Marker | None, discard: Discard) -> str | 
         untaken = not_taken(path, marker, _unmerged(git, marker))
         lost = [sample(names, noun) for noun, names in untaken.items() if names]
         return f"it has {' and '.join(lost)}, which `sup rm --discard` gives up" if lost else None
+    new = new_files(git)
     work = {
-        "edited or untracked file": sorted(uncommitted_work(git) | _unwatched_files(path)),
+        "edited or untracked file": sorted(uncommitted_work(git, new) | _unwatched_files(path)),
         "unmerged commit": _unmerged(git, marker) + unpushed_in_submodules(git.own_directory()),
     }
     # Ignored files count: git would delete a .env without a word.
     losses = (
         work
         if discard
-        else work | {"left-out file": sorted(new_files(git).left_out), "ignored file": ignored_files(path)}
+        else work | {"left-out file": sorted(new.left_out), "ignored file": ignored_files(path)}
     )
     if not any(losses.values()):
         return None
@@ -158,8 +163,10 @@ def reason_to_keep(path: str, marker: Marker | None, discard: Discard) -> str | 
 def ignored_files(path: str) -> list[str]:
     """Lists the ignored files that a removal would lose. A whole folder is named once, with a slash."""
     git = Git(path).without_hooks()
-    ignored = Untracked(git, with_ignored=True).names - Untracked(git).names
-    spare = unchanged_among(git, ignored, *SPARE)
+    if ignored := Untracked(git, with_ignored=True).names:
+        ignored -= Untracked(git).names
+    if (spare := unchanged_among(git, ignored, *SPARE)) == ignored:
+        return []
     whole = set(git.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory"))
     mixed = {folder for name in spare for folder in folders_above(name)}
 
@@ -177,7 +184,7 @@ def _unwatched_files(path: str) -> set[str]:
         facts, _, name = entry.partition("\t")
         if facts.startswith(SUBMODULE_MODE) and _has_own_files(os.path.join(path, name)):
             found.add(name + "/")
-        while (name := os.path.dirname(name)) and name not in folders:
+        while (name := name.rpartition("/")[0]) and name not in folders:
             folders.add(name)
     repositories = (os.path.join(folder, ".git") for folder in folders)
     return found | {name for name in repositories if os.path.lexists(os.path.join(path, name))}

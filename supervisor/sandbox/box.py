@@ -12,7 +12,7 @@ from pathlib import Path
 from sup import protocol
 from sup.protocol.errors import Code, SupError
 from sup.protocol.files import replace_file
-from sup.protocol.git import own_directory_of
+from sup.protocol.git import common_directory_of, own_directory_of
 from sup.protocol.home import Home, config_path
 from sup.protocol.jobspec import AgentFiles
 from sup.protocol.sandbox import SANDBOX_FOLDER, SANDBOX_VARIABLE
@@ -77,7 +77,7 @@ class Sandbox:
     def __init__(self, worktree: str) -> None:
         self.worktree = _real(worktree)
         self.own = _real(own_directory_of(worktree))
-        self.common = _real(self.own / os.fsdecode((self.own / "commondir").read_bytes().rstrip(b"\r\n")))
+        self.common = _real(common_directory_of(str(self.own)))
         self.folder = self.own / SANDBOX_FOLDER
         self.repository = self.folder / "repository"
         self.main = self.common.parent if self.common.name == ".git" else self.common

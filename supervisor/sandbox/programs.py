@@ -59,6 +59,10 @@ def before_line(worktree: str, command: Sequence[str]) -> list[str]:
     return sandbox.for_task(command)
 
 
+def take_news(worktree: str) -> None:
+    PrivateRepository(Sandbox(worktree)).take_news()
+
+
 def exchange_commits(worktree: str) -> None:
     PrivateRepository(Sandbox(worktree)).exchange()
 

@@ -19,6 +19,7 @@ def main() -> None:
     with contextlib.suppress(EOFError, BrokenPipeError):
         try:
             {"store": store_snapshot, "files": serve_files, "work": serve_work}[sys.argv[1]](channel)
+            channel.flush()
         except (SupError, OSError) as error:
             channel.refuse(f"on the host, {error}")
             # The other side reads the cause only when it has sent all.

@@ -31,20 +31,27 @@ class _Refusal:
 
 
 class Channel:
-    """A message is a line of JSON. A file is a run of pieces, each after its size, and ends with an empty one."""
+    """A message is a line of JSON. A file is a run of pieces, each after its size, and ends with an empty one.
+
+    What is sent may wait in a buffer until this side listens, or calls `flush`.
+    """
 
     def __init__(self, reader: IO[bytes], writer: IO[bytes]) -> None:
         self._reader, self._writer = reader, writer
 
     def send(self, value: object) -> None:
         self._writer.write(codec.encode(value).encode() + b"\n")
+
+    def flush(self) -> None:
         self._writer.flush()
 
     def refuse(self, cause: str) -> None:
         self._writer.write(b"!")
         self.send(_Refusal(cause))
+        self.flush()
 
     def receive(self, kind: type[_Value]) -> _Value:
+        self.flush()
         if not (line := self._reader.readline(_LONGEST_LINE)).endswith(b"\n"):
             raise EOFError
         if line.startswith(b"!"):
@@ -56,10 +63,11 @@ class Channel:
         """Sends as much as the file has now, since a running task may add to it for ever."""
         left = os.fstat(file.fileno()).st_size
         while left and (piece := file.read(min(left, _PIECE))):
-            self._writer.write(b"%d\n%b" % (len(piece), piece))
+            self._writer.write(b"%d\n" % len(piece))
+            self._writer.write(piece)
             left -= len(piece)
             on_piece(len(piece))
-        self.send(0)
+        self._writer.write(b"0\n")
 
     def receive_file(self, file: IO[bytes], on_piece: Callable[[int], object] = int) -> None:
         while size := self.receive(int):

@@ -113,9 +113,8 @@ class BaseBranch:
             return git_command(checkout, "merge", name)
         return git_command(git, "fetch", ".", f"{name}:{self.name}")
 
-    def move(self, old: str, new: str) -> bool:
-        """Moves the base forward, or returns False if it is no longer at `old`."""
-        checkout = self.check_way(self._git.changed(old, new))
+    def move(self, checkout: UnattendedGit | None, old: str, new: str) -> bool:
+        """Moves the base forward, or returns False if it is no longer at `old`. The way has just been checked."""
         if self.tip() != old or (checkout and checkout.reference() != self._reference):
             return False
         check_unlocked(checkout or self._git, self._reference)
@@ -160,7 +159,7 @@ def _former_tips(git: UnattendedGit, reference: str | None) -> list[str]:
 
 def _has_arrived(git: UnattendedGit, move: Move) -> bool:
     """Says whether the branch has reached the commit, even if the user has taken it back since."""
+    if git.contains(move.reference or "HEAD", move.new):
+        return True
     tips = _former_tips(git, move.reference)
-    return (
-        git.contains(move.reference or "HEAD", move.new) or move.new in tips[: len(tips) - move.earlier_tips]
-    )
+    return move.new in tips[: len(tips) - move.earlier_tips]

@@ -1,6 +1,7 @@
 """Keeps git from writing over somebody's files, and takes back what a git that was cut short has half written."""
 
 import contextlib
+import functools
 import os
 import shlex
 import shutil
@@ -60,18 +61,21 @@ def _is_file(git: Git, name: str) -> bool:
 
 def untracked_in_the_way(git: Git, coming: Collection[str]) -> set[str]:
     """Finds the untracked files, ignored or not, that would have to go for these to be written."""
-    spelling = str.casefold if git.is_set("core.ignoreCase") else str
-    tracked = set(map(spelling, git.names("ls-files")))
-    found = set()
-    for name in coming:
-        for step in (*folders_above(name), name):
-            path = os.path.join(git.directory, step)
-            if not _is_folder(path):
-                found |= {step} if os.path.lexists(path) else set()
-                break
-        else:
-            found.update(git.names("ls-files", "--others", "--", f":(literal){name}"))
-    return {name for name in found if spelling(name) not in tracked}
+
+    @functools.cache
+    def first_non_folder(name: str) -> str | None:
+        above = first_non_folder(folder) if (folder := name.rpartition("/")[0]) else None
+        return above or (None if _is_folder(os.path.join(git.directory, name)) else name)
+
+    steps = {name: first_non_folder(name) for name in coming}
+    found = {step for step in set(steps.values()) if step and os.path.lexists(os.path.join(git.directory, step))}
+    for folder in (name for name, step in steps.items() if step is None):
+        found.update(git.names("ls-files", "--others", "--", f":(literal){folder}"))
+    tracked = git.names("ls-files") if found else []
+    if (found := found.difference(tracked)) and git.is_set("core.ignoreCase"):
+        spellings = set(map(str.casefold, tracked))
+        return {name for name in found if name.casefold() not in spellings}
+    return found
 
 
 def take_back(git: Git, old: str, new: str, changing: set[str]) -> set[str]:

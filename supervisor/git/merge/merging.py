@@ -202,7 +202,7 @@ class Merge(Delivery):
         if history.fork != history.tip:
             self._bring(history)
             return False
-        if is_squash and git.tree_of(history.head) == git.tree_of(history.tip):
+        if is_squash and git.have_same_files(history.head, history.tip):
             return self._finish_with_nothing(history)
         if (
             self._steps.is_sandboxed
@@ -225,7 +225,7 @@ class Merge(Delivery):
         """Also knows the commit that joins squashed work to the base, which has the files of its first parent."""
         git, tip = self._git, self._base.tip()
         return git.contains(tip, "MERGE_HEAD") or (
-            git.contains(tip, "MERGE_HEAD^") and git.tree_of("MERGE_HEAD") == git.tree_of("MERGE_HEAD^")
+            git.contains(tip, "MERGE_HEAD^") and git.have_same_files("MERGE_HEAD", "MERGE_HEAD^")
         )
 
     def _is_squash(self, history: History) -> bool:
@@ -278,9 +278,11 @@ class Merge(Delivery):
 
     def _land(self, history: History, is_squash: bool) -> bool:
         git, old = self._git, history.tip
-        self._base.check_way(git.changed(old, history.head))
+        changing = git.changed(old, history.head)
+        if is_squash or self._others.has_check():
+            self._base.check_way(changing)  # Hooks and the check may take long, and would be for nothing.
         result = self._steps.squash(old, self._squash_message(history)) if is_squash else history.head
-        if self._steps.uncommitted():
+        if is_squash and self._steps.uncommitted():
             return False  # A hook has written.
         if changed := git.changed(history.head, result):
             cause = "a hook changed files in the squashed commit"
@@ -294,8 +296,9 @@ class Merge(Delivery):
             result = delivery.signed(git, result, [result])
         count = counted(int(git.run("rev-list", "--count", f"{old}..{result}", "--")), "commit")
         with shielded():
+            checkout = self._base.check_way(changing)
             note_landing(git, Landing(history.head, result, old))
-            if not self._base.move(old, result):
+            if not self._base.move(checkout, old, result):
                 self._tell(f"{self._name} has moved meanwhile, so the merge starts again.")
                 return False
             if is_squash and not self._plan.squash:

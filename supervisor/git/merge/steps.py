@@ -172,8 +172,8 @@ class Steps:
         coming = git.changed(ancestor, base, "--diff-filter=d")
         # Git moves a new file along with a folder that the other side has renamed.
         for adding, renaming in ((base, "HEAD"), ("HEAD", base)):
-            added = git.changed(ancestor, adding, "--diff-filter=A")
             names = git.names("diff-tree", "-r", "-M", "--name-status", "--diff-filter=R", ancestor, renaming)
+            added = git.changed(ancestor, adding, "--diff-filter=A") if names else ()
             renames = zip(map(os.path.dirname, names[1::3]), map(os.path.dirname, names[2::3]), strict=True)
             for old, new in set(renames):
                 moved = (name.removeprefix(f"{old}/") for name in added if name.startswith(f"{old}/"))
@@ -183,7 +183,7 @@ class Steps:
     def _undo_bringing(self, move: Move, is_fresh: bool = False) -> None:
         """Takes back a `git merge` that made no commit. Somebody may have worked since, unless `is_fresh`."""
         git = self._quiet
-        is_merging = git.commit_of("MERGE_HEAD") == move.new
+        is_merging = git.commit_under_way("MERGE_HEAD") == move.new
         if git.head() != move.old:
             if is_merging and git.contains("HEAD", move.new):
                 git.run("merge", "--quit")  # Git forgets the merge only after its last hook.

@@ -17,7 +17,9 @@ _Git = TypeVar("_Git", bound=Git)
 def overlooked(git: Git) -> set[str]:
     """Lists the tracked files that git takes for unchanged without looking, but none that a sparse checkout lacks."""
     flagged = re.findall(r"\0([hSs]) ([^\0]+)", "\0" + git.run("ls-files", "-z", "-v"))
-    return {name for flag, name in flagged if flag == "h" or os.path.lexists(os.path.join(git.directory, name))}
+    return {
+        name for flag, name in flagged if flag == "h" or os.path.lexists(os.path.join(git.directory, name))
+    }
 
 
 @contextlib.contextmanager

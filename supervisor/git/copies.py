@@ -17,7 +17,11 @@ _BLOCK_SIZE = 1 << 20
 
 def checkouts_around(git: Git) -> list[str]:
     """Lists the caller's checkout and then the main one. A bare repository has neither."""
-    if (top := git.top()) and os.path.isdir(own := os.path.join(top, ".git")) and common_directory_of(own) == own:
+    if (
+        (top := git.top())
+        and os.path.isdir(own := os.path.join(top, ".git"))
+        and common_directory_of(own) == own
+    ):
         return [top]
     return list(dict.fromkeys(filter(None, (top, Git(git.worktrees()[0]["worktree"]).top()))))
 

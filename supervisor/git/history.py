@@ -269,7 +269,9 @@ class History:
     def bounds(self) -> list[str]:
         """Lists the latest commits that are not the task's work. Nearly always there is one."""
         git = self._git
-        shared = (git.ask("merge-base", each, *self._heads) for each in (self.upstreams if self._ahead else ()))
+        shared = (
+            git.ask("merge-base", each, *self._heads) for each in (self.upstreams if self._ahead else ())
+        )
         latest_foreign = self.foreign.keys() - {each for parents in self.foreign.values() for each in parents}
         found = list(
             dict.fromkeys([self.fork, *filter(None, shared), *self.unjoined, *sorted(latest_foreign)])

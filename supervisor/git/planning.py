@@ -163,7 +163,9 @@ class Planner:
     @cached_property
     def _trunk(self) -> str | None:
         """Names the local branch that work ends up in, if that can be told and it lacks commits of the base."""
-        defaults = (target for name, target in self._remote_branches.items() if name.partition("/")[2] == "HEAD")
+        defaults = (
+            target for name, target in self._remote_branches.items() if name.partition("/")[2] == "HEAD"
+        )
         trunk = next((name for name in (*defaults, *USUAL_TRUNKS) if name in self.tips), None)
         tip = self.tips.get(self.start.base_branch)
         return trunk if trunk and tip and not self.git.contains(self.tips[trunk], tip) else None

@@ -46,6 +46,14 @@ def stamp_at(path: str) -> str:
         return GONE
 
 
+def _kind_of(stamp: str) -> int | None:
+    return None if stamp == GONE else stat.S_IFMT(int(stamp.partition(" ")[0], 8))
+
+
+def is_folder(stamp: str) -> bool:
+    return _kind_of(stamp) == stat.S_IFDIR
+
+
 class Merged(NamedTuple):
     state: str  # This commit has the files as they were at the last merge.
     landed: str  # The user's branch was then at this one.
@@ -89,13 +97,15 @@ def note_taken(
         )
 
 
-def _files_below(top: str, name: str) -> Iterator[str]:
-    if os.path.islink(path := os.path.join(top, name)) or not os.path.isdir(path):
-        yield name
-        return
-    for each in os.listdir(path):
-        if each != ".git":
-            yield from _files_below(top, f"{name}/{each}")
+def _stamps_below(top: str, name: str) -> Iterator[tuple[str, str]]:
+    """Gives the files and links, and those that are gone."""
+    stamp = stamp_at(path := f"{top}/{name}")
+    if (kind := _kind_of(stamp)) in (None, stat.S_IFREG, stat.S_IFLNK):
+        yield name, stamp
+    elif kind == stat.S_IFDIR:
+        for each in os.listdir(path):
+            if each != ".git":
+                yield from _stamps_below(top, f"{name}/{each}")
 
 
 def results_of(path: str, snapshot: str, asked: Iterable[str] = ()) -> dict[str, str]:
@@ -107,13 +117,7 @@ def results_of(path: str, snapshot: str, asked: Iterable[str] = ()) -> dict[str,
     new = Untracked(git, with_ignored=True).names
     new -= unchanged_among(git, new, *SPARE)
     new |= {name for name in asked if Caches(path).has(f"{name}/") and os.path.lexists(f"{path}/{name}")}
-    names = (file for name in {*changed, *new} for file in _files_below(path, name.rstrip("/")))
-    stamps = {name: stamp_at(os.path.join(path, name)) for name in names}
-    return {name: stamp for name, stamp in stamps.items() if stamp == GONE or _is_file_or_link(stamp)}
-
-
-def _is_file_or_link(stamp: str) -> bool:
-    return stat.S_IFMT(int(stamp.split()[0], 8)) in (stat.S_IFREG, stat.S_IFLNK)
+    return dict(pair for name in {*changed, *new} for pair in _stamps_below(path, name.rstrip("/")))
 
 
 def is_link_of_host(path: str) -> bool:

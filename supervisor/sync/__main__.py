@@ -6,9 +6,22 @@ import sys
 from sup.protocol.errors import SupError
 from sup.protocol.files import hold_build
 from sup.supervisor.sync.channel import GREETING, Channel
-from sup.supervisor.sync.files import serve_files
-from sup.supervisor.sync.snapshots import store_snapshot
-from sup.supervisor.sync.work import serve_work
+
+
+def _serve(operation: str, channel: Channel) -> None:
+    """Loads only the part that is asked for, since the other side waits meanwhile."""
+    if operation == "store":
+        from sup.supervisor.sync.snapshots import store_snapshot
+
+        store_snapshot(channel)
+    elif operation == "files":
+        from sup.supervisor.sync.files import serve_files
+
+        serve_files(channel)
+    else:
+        from sup.supervisor.sync.work import serve_work
+
+        serve_work(channel)
 
 
 def main() -> None:
@@ -18,7 +31,7 @@ def main() -> None:
     channel = Channel(sys.stdin.buffer, sys.stdout.buffer)
     with contextlib.suppress(EOFError, BrokenPipeError):
         try:
-            {"store": store_snapshot, "files": serve_files, "work": serve_work}[sys.argv[1]](channel)
+            _serve(sys.argv[1], channel)
             channel.flush()
         except (SupError, OSError) as error:
             channel.refuse(f"on the host, {error}")

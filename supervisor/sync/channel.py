@@ -51,13 +51,16 @@ class Channel:
         self.flush()
 
     def receive(self, kind: type[_Value]) -> _Value:
+        return codec.decode(kind, json.loads(self._next_line()))
+
+    def _next_line(self) -> bytes:
         self.flush()
         if not (line := self._reader.readline(_LONGEST_LINE)).endswith(b"\n"):
             raise EOFError
         if line.startswith(b"!"):
             cause = codec.decode(_Refusal, json.loads(line[1:])).refused
             raise SupError(Code.HOST, "\n".join(map(one_line, shortened(cause, 8000).split("\n"))))
-        return codec.decode(kind, json.loads(line))
+        return line
 
     def send_file(self, file: IO[bytes], on_piece: Callable[[int], object] = int) -> None:
         """Sends as much as the file has now, since a running task may add to it for ever."""
@@ -70,7 +73,7 @@ class Channel:
         self._writer.write(b"0\n")
 
     def receive_file(self, file: IO[bytes], on_piece: Callable[[int], object] = int) -> None:
-        while size := self.receive(int):
+        while size := int(self._next_line()):
             if not 0 < size <= _PIECE or len(piece := self._reader.read(size)) < size:
                 raise EOFError
             file.write(piece)

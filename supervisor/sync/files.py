@@ -1,12 +1,13 @@
 """Brings the files that a task has made to this machine. Nothing that the host says of a name is trusted."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
 import stat
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 
 from sup.protocol.hosts import Progress
@@ -14,13 +15,24 @@ from sup.protocol.messages.worktrees import Fetched
 from sup.supervisor.git.git import Git, folders_above, is_within, refusal
 from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.notes import Note
-from sup.supervisor.git.results import GONE, id_of, note_taken, results_of, stamp_at, stamp_of, taken_of
+from sup.supervisor.git.results import (
+    GONE,
+    id_of,
+    is_folder,
+    note_taken,
+    results_of,
+    stamp_at,
+    stamp_of,
+    taken_of,
+)
 from sup.supervisor.sync.channel import Channel
 
-# Some file systems take all of these for `.git`.
-_GIT_OWN = re.compile(r"(\.git[. ]*|git~1)(:.*)?", re.IGNORECASE | re.DOTALL)
+# These parts of a name are no file's, or some file systems take them for `.git`.
+_ODD_PART = re.compile(r"\.{0,2}|(\.git[. ]*|git~1)(:.*)?", re.IGNORECASE | re.DOTALL)
 _UNSEEN = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 _HASHED_AT_ONCE = 200
+# Each file waits for the disk, which can serve many in one go.
+_SYNCED_AT_ONCE = 16
 _CLAIMED = (
     "another task has made a file of that name too; fetch each task by its id, with a --to DIR of its own"
 )
@@ -64,6 +76,7 @@ class Fetch:
         claimed: Container[str] = (),
     ) -> None:
         self._top, self._memory, self._versions, self._force = top, memory, versions, force
+        self._below = os.path.join(top, "")
         self._claimed = claimed  # The same command has brought these paths from another directory.
         self._brought: dict[str, _Brought] = {}
         # A git directory need not be called `.git`.
@@ -74,6 +87,9 @@ class Fetch:
         )
         self._git_directory = own and os.path.realpath(own)
         self._taken: dict[str, str] = {}
+        # The way to a folder is looked at once for a run of its files, since none of those can change that way.
+        self._obstacle_on_way_to = functools.lru_cache(1)(self._look_at_way)
+        self._make_folder = functools.lru_cache(1)(functools.partial(os.makedirs, exist_ok=True))
         self.outcome = Fetched(
             task=task, directory=top, files=[], bytes=0, unchanged=[], deleted=[], links=[], refused={}
         )
@@ -83,72 +99,74 @@ class Fetch:
         channel.send(asked)
         key = os.fsencode(f"{host}\0{asked.worktree}\0{channel.receive(str)}\0{self._top}")
         note = Note(self._memory, hashlib.sha256(key).hexdigest()[:32], dict[str, _Brought])
-        self._brought, paths = note.read() or {}, set(asked.paths)
-        entries = [each for each in channel.receive(list[_Entry]) if paths & _paths_to(each.name)]
-        seen = {entry.name: stamp_at(self._path(entry)) for entry in entries if self._is_to_come(entry)}
+        earlier, paths = note.read() or {}, set(asked.paths)
+        self._brought = dict(earlier)
+        entries = [each for each in channel.receive(list[_Entry]) if _is_at(each.name, paths)]
+        seen = {entry.name: here for entry in entries if (here := self._stamp_to_replace(entry))}
         coming = [entry for entry in entries if entry.name in seen]
         coming = self._without_conflicts(channel, coming, seen)
         channel.send([entry.name for entry in coming if entry.link is None])
+        self._obstacle_on_way_to.cache_clear()
         try:
             with progress(sum(entry.size for entry in coming)) as advance:
                 for entry in coming:
                     self._receive(channel, entry, seen[entry.name], advance)
         finally:
-            if self.outcome["files"] or self.outcome["unchanged"]:
+            if self._brought != earlier:
                 note.write(self._brought)
         self._write_through()
         channel.send(self._taken)
         channel.receive(bool)
-        return paths.difference(*(_paths_to(each.name) for each in entries))
+        return paths - _paths_to(each.name for each in entries)
 
     def _write_through(self) -> None:
         """The host may delete its own files as soon as it has been told."""
-        for name in dict.fromkeys(path for file in self.outcome["files"] for path in _paths_to(file)):
-            with contextlib.suppress(FileNotFoundError):
-                if not os.path.islink(path := os.path.join(self._top, name)):
-                    descriptor = os.open(path, os.O_RDONLY)
-                    try:
-                        os.fsync(descriptor)
-                    finally:
-                        os.close(descriptor)
+        from concurrent.futures import ThreadPoolExecutor  # It is slow to import, and the host needs none.
+
+        paths = sorted(self._below + name for name in _paths_to(self.outcome["files"]))
+        with ThreadPoolExecutor(_SYNCED_AT_ONCE) as pool:
+            shares = (paths[first::_SYNCED_AT_ONCE] for first in range(min(len(paths), _SYNCED_AT_ONCE)))
+            list(pool.map(_sync_all, shares))
 
     def _path(self, entry: _Entry) -> str:
-        return os.path.join(self._top, entry.name)
+        return self._below + entry.name
 
-    def _is_to_come(self, entry: _Entry) -> bool:
-        if cause := self._obstacle(entry):
-            self.outcome["refused"][entry.name] = cause
+    def _stamp_to_replace(self, entry: _Entry) -> str | None:
+        """Gives the stamp of what is here if the entry is to come, and otherwise notes why it is not."""
+        refused, path = self.outcome["refused"], self._path(entry)
+        if not _is_plain_name(entry.name) or (self._git_directory and is_within(path, self._git_directory)):
+            refused[entry.name] = "a host may not write there"
         elif entry.stamp == GONE:
             self._taken[entry.name] = GONE
-            self.outcome["deleted"] += [entry.name] * os.path.lexists(self._path(entry))
+            self.outcome["deleted"] += [entry.name] * os.path.lexists(path)
+        elif cause := self._obstacle(entry):
+            refused[entry.name] = cause
+        elif is_folder(here := stamp_at(path)):
+            refused[entry.name] = "it is a folder here; move that, or use --to DIR"
         elif entry.link is not None and not _stays_inside(entry.name, entry.link):
             self._taken[entry.name] = entry.stamp
             self.outcome["links"].append(entry.name)
-        elif self._brought.get(entry.name) == _Brought(entry.stamp, stamp_at(self._path(entry))):
-            self._is_here(entry, entry.stamp, self.outcome["unchanged"])
+        elif self._brought.get(entry.name) == _Brought(entry.stamp, here):
+            self._is_here(entry, entry.stamp, here, self.outcome["unchanged"])
         else:
-            return True
-        return False
+            return here
+        return None
 
     def _obstacle(self, entry: _Entry) -> str | None:
-        if not _is_plain_name(entry.name) or (
-            self._git_directory and is_within(self._path(entry), self._git_directory)
-        ):
-            return "a host may not write there"
-        if entry.stamp == GONE:
-            return None
-        for folder in folders_above(entry.name):
+        return self._obstacle_on_way_to(entry.name.rpartition("/")[0])
+
+    def _look_at_way(self, last: str) -> str | None:
+        for folder in folders_above(f"{last}/") if last else ():
             if os.path.islink(path := os.path.join(self._top, folder)):
                 return (
                     f"{folder} is a link here, which a host may not write through; --to DIR puts it elsewhere"
                 )
             if os.path.lexists(path) and not os.path.isdir(path):
                 return f"{folder} is a file here; move that, or use --to DIR"
-        is_folder = os.path.isdir(path := self._path(entry)) and not os.path.islink(path)
-        return "it is a folder here; move that, or use --to DIR" if is_folder else None
+        return None
 
-    def _is_here(self, entry: _Entry, there: str, among: list[str]) -> None:
-        self._brought[entry.name] = _Brought(there, stamp_at(self._path(entry)))
+    def _is_here(self, entry: _Entry, there: str, here: str, among: list[str]) -> None:
+        self._brought[entry.name] = _Brought(there, here)
         self._taken[entry.name] = there
         among.append(entry.name)
 
@@ -164,7 +182,7 @@ class Fetch:
         digests = dict(zip(alike, channel.receive(list[str | None]), strict=True))
         for entry in doubts:
             if (digest := digests.get(entry.name)) and digest == _digest(self._path(entry)):
-                self._is_here(entry, entry.stamp, self.outcome["unchanged"])
+                self._is_here(entry, entry.stamp, seen[entry.name], self.outcome["unchanged"])
             else:
                 self.outcome["refused"][entry.name] = (
                     _CLAIMED if self._path(entry) in self._claimed else _CHANGED_HERE
@@ -200,8 +218,8 @@ class Fetch:
                     channel.receive_file(nowhere, advance)
             self.outcome["refused"][entry.name] = cause
             return
-        os.makedirs(folder := os.path.dirname(path := self._path(entry)), exist_ok=True)
-        draft = os.path.join(folder, f".sup-get-{os.getpid()}")
+        self._make_folder(folder := os.path.dirname(path := self._path(entry)))
+        draft, is_placed = f"{folder}/.sup-get-{os.getpid()}", False
         try:
             if entry.link is not None:
                 os.symlink(entry.link, draft)
@@ -216,22 +234,45 @@ class Fetch:
             if stamp_at(path) != seen:
                 self.outcome["refused"][entry.name] = _CHANGED_HERE
                 return
+            facts = os.lstat(draft)
             os.replace(draft, path)
+            is_placed = True
         finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(draft)
-        self._is_here(entry, there, self.outcome["files"])
-        self.outcome["bytes"] += os.lstat(path).st_size
+            if not is_placed:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(draft)
+        self._is_here(entry, there, stamp_of(facts), self.outcome["files"])
+        self.outcome["bytes"] += facts.st_size
 
 
-def _paths_to(name: str) -> set[str]:
-    return {"", *folders_above(name), name}
+def _sync_all(paths: list[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            if not os.path.islink(path):
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+
+def _paths_to(names: Iterable[str]) -> set[str]:
+    """Gives the names with all the folders that lead to them. The top's name is empty."""
+    found = set[str]()
+    for name in names:
+        while name not in found:
+            found.add(name)
+            name = name.rpartition("/")[0]
+    return found
+
+
+def _is_at(name: str, paths: set[str]) -> bool:
+    return "" in paths or not paths.isdisjoint(_paths_to([name]))
 
 
 def _is_plain_name(name: str) -> bool:
     parts = _UNSEEN.sub("", name).split("/")
-    is_odd = any(part in ("", ".", "..") or _GIT_OWN.fullmatch(part) for part in parts)
-    return not (is_odd or "\0" in name or parts[0].casefold() == ".sup")
+    return not (any(map(_ODD_PART.fullmatch, parts)) or "\0" in name or parts[0].casefold() == ".sup")
 
 
 def _stays_inside(name: str, link: str) -> bool:
@@ -270,12 +311,12 @@ def serve_files(channel: Channel) -> None:
     # The task may have undone a change that has been fetched.
     names = sorted(results.keys() | taken_of(git).files)
     channel.send(id_of(git))
-    channel.send([_entry(top, name) for name in names if paths & _paths_to(name)])
+    channel.send([_entry(top, name) for name in names if _is_at(name, paths)])
     channel.send([_digest(os.path.join(top, name)) for name in channel.receive(list[str])])
     for name in channel.receive(list[str]):
         with contextlib.ExitStack() as held:
             try:
-                file = held.enter_context(open(os.path.join(top, name), "rb"))
+                file = held.enter_context(open(os.path.join(top, name), "rb", buffering=0))
             except OSError:
                 channel.send(GONE)
                 continue

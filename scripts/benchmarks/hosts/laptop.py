@@ -6,11 +6,12 @@ import sys
 
 from benchmarks.bed import tell
 from benchmarks.homes import SUP
+from benchmarks.hosts import transfers
 from benchmarks.report import Measure
 from benchmarks.timing import command, medians, seconds
 from sup.supervisor import Client, Task
 
-_SSH = ("ssh", "-S", "master")
+_SSH = ("ssh", "-S", os.path.abspath("master"))
 
 
 def _complete(client: Client, *argv: str) -> Task:
@@ -57,6 +58,8 @@ def main(quick: bool) -> None:
     with Client() as client:
         _short_task(client, runs=11 if quick else 101)
         _flood(client, size=10**8 if quick else 5 * 10**8, runs=3 if quick else 5)
+    for measure in transfers.measures(_SSH, quick):
+        tell(measure)
     command(*_SSH, "-q", "-O", "exit", "box")()
 
 

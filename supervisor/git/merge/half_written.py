@@ -68,7 +68,9 @@ def untracked_in_the_way(git: Git, coming: Collection[str]) -> set[str]:
         return above or (None if _is_folder(os.path.join(git.directory, name)) else name)
 
     steps = {name: first_non_folder(name) for name in coming}
-    found = {step for step in set(steps.values()) if step and os.path.lexists(os.path.join(git.directory, step))}
+    found = {
+        step for step in set(steps.values()) if step and os.path.lexists(os.path.join(git.directory, step))
+    }
     for folder in (name for name, step in steps.items() if step is None):
         found.update(git.names("ls-files", "--others", "--", f":(literal){folder}"))
     tracked = git.names("ls-files") if found else []

@@ -81,7 +81,11 @@ def stacked_on(path: str) -> dict[str, Marker]:
 
 def hand_down(git: Git, marker: Marker, tip: str | None) -> bool:
     """Gives a worktree's base to those that are stacked on it, as it goes. Says whether none needs its branch now."""
-    stacked, history = stacked_on(git.directory), history_of(git)
+    stacked = stacked_on(git.directory)
+    if not stacked and tip == marker.first_commit:
+        _note_merged(git, marker.branch, None)
+        return True
+    history = history_of(git)
     if not (history and history.head == tip):
         return not stacked
     is_merged = history.has_had_work and history.is_in_base

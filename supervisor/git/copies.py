@@ -5,7 +5,6 @@ import os
 import stat
 from collections.abc import Sequence
 
-from sup.protocol.git import common_directory_of
 from sup.protocol.text import counted
 from sup.supervisor.git.folders import DEFAULT_FOLDER
 from sup.supervisor.git.generated import Record, Source
@@ -17,11 +16,7 @@ _BLOCK_SIZE = 1 << 20
 
 def checkouts_around(git: Git) -> list[str]:
     """Lists the caller's checkout and then the main one. A bare repository has neither."""
-    if (
-        (top := git.top())
-        and os.path.isdir(own := os.path.join(top, ".git"))
-        and common_directory_of(own) == own
-    ):
+    if (top := git.top()) and Git(top).common_directory() == os.path.join(top, ".git"):
         return [top]
     return list(dict.fromkeys(filter(None, (top, Git(git.worktrees()[0]["worktree"]).top()))))
 

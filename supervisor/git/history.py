@@ -65,13 +65,13 @@ class History:
         self._git = git
         self.base = base
         self._marker = read_marker(git.directory)
-        if (tip := git.tip(base.branch)) is None:
+        if (both := git.ask("show-ref", "--verify", "--hash", f"refs/heads/{base.branch}", "HEAD")) is None:
+            if git.tip(base.branch):
+                raise self._nothing_in_common()  # HEAD has no commit.
             raise refusal(
                 f"its base {base.branch} is gone; make it again with `git branch {base.branch} COMMIT`"
             )
-        if (head := git.commit_of("HEAD")) is None:
-            raise self._nothing_in_common()
-        self.tip, self.head = tip, head
+        self.tip, self.head = tip, head = both.split()
         # While the base is being merged in, the files already hold its changes.
         self._heads = [head, *filter(None, [git.commit_under_way("MERGE_HEAD")])]
         if (fork := tip if tip in self._heads else git.ask("merge-base", tip, *self._heads)) is None:
@@ -106,7 +106,9 @@ class History:
     def squashed(self) -> dict[str, str]:
         """Gives each commit up to which the work has been squashed, with the base's commit that has it."""
         git, found = self._git, dict[str, str]()
-        for head, result, onto in self._landings if self.head != self.fork else ():
+        if self.head == self.fork:  # The base has the commits themselves.
+            return found
+        for head, result, onto in self._landings:
             if missing := [shared for shared in shared_with(git, head) if not git.contains(self.tip, shared)]:
                 kept = result if git.contains(self.tip, result) else self._reworked(result, onto)
                 found |= dict.fromkeys(missing, kept) if kept else {}
@@ -269,9 +271,8 @@ class History:
     def bounds(self) -> list[str]:
         """Lists the latest commits that are not the task's work. Nearly always there is one."""
         git = self._git
-        shared = (
-            git.ask("merge-base", each, *self._heads) for each in (self.upstreams if self._ahead else ())
-        )
+        upstreams = self.upstreams if self._ahead else []
+        shared = (git.ask("merge-base", each, *self._heads) for each in upstreams)
         latest_foreign = self.foreign.keys() - {each for parents in self.foreign.values() for each in parents}
         found = list(
             dict.fromkeys([self.fork, *filter(None, shared), *self.unjoined, *sorted(latest_foreign)])

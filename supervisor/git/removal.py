@@ -225,30 +225,27 @@ def _kept_for_sandbox(git: Git) -> list[str]:
 def _unmerged(git: Git, marker: Marker | None) -> list[str]:
     """Lists the commits that nothing else holds, and the task's own that only wait, as on a remote, to be merged."""
     branch = marker.branch if marker else git.branch_name()
+    # The branch may have been renamed, and the worktree's own refs and reflog go when it does.
+    listing = ("--ignore-missing", "--format=%h %s", "HEAD", f"refs/heads/{branch}")
+    moves = "\n".join(git.log("--walk-reflogs", "--format=%gs", "HEAD"))
+    aside = ("--glob=refs/worktree", *_kept_for_sandbox(git), *set(LEFT_DETACHED.findall(moves)))
+    history = history_of(git)
+    # The base nearly always has them all, and what follows takes the longer the more worktrees there are.
+    if history and history.head == history.fork and not git.log(*listing, *aside, "--not", history.tip):
+        return []
     # A branch that is another name for this one holds nothing, and another worktree's may only be stacked on it.
     references = git.lines("for-each-ref", "--format=%(symref) %(refname:lstrip=2)", "refs/heads")
     names = [name for target, _, name in (line.partition(" ") for line in references) if target]
     names += [branch, *(its.branch for its in markers_of(git.common_directory()).values())]
     merged = [*(f"--exclude={name}" for name in names if name), "--branches"]
-    if history := history_of(git):
+    if history:
         dropped = [commit for commit in history.bounds if commit in history.dropped]
         merged += [history.tip, *history.squashed, *dropped, *history.of_upstream[:1]]
         merged += [history.head] if history.commits and history.is_in_base else []
-    # The branch may have been renamed, and the worktree's own refs and reflog go when it does.
-    listing = ("--ignore-missing", "--format=%h %s", "HEAD", f"refs/heads/{branch}")
     waiting = git.log(*listing, "--not", *merged, *([marker.first_commit] if marker else ["--remotes"]))
-    moves = "\n".join(git.log("--walk-reflogs", "--format=%gs", "HEAD"))
-    left_detached = set(LEFT_DETACHED.findall(moves))
     staying = [] if marker and marker.made_branch else [f"refs/heads/{branch}"]
-    held = (*merged, *staying, "--remotes", "--tags")
-    return list(
-        dict.fromkeys(
-            waiting
-            + git.log(
-                *listing, "--glob=refs/worktree", *_kept_for_sandbox(git), *left_detached, "--not", *held
-            )
-        )
-    )
+    unheld = git.log(*listing, *aside, "--not", *merged, *staying, "--remotes", "--tags")
+    return list(dict.fromkeys(waiting + unheld))
 
 
 # After a merge

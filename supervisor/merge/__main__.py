@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.submit import NoteDelivered
@@ -23,7 +24,9 @@ from sup.supervisor.git.merge.merging import Merge, Plan, turn_to_merge
 from sup.supervisor.git.merge.pushing import Push
 from sup.supervisor.git.removal import holds_work, remove_merged
 from sup.supervisor.merge.participants import Tasks, tell
-from sup.supervisor.sync.work import Work, brought_to, left_behind
+
+if TYPE_CHECKING:
+    from sup.supervisor.sync.work import Work
 
 
 class _Stopped(BaseException):
@@ -67,7 +70,11 @@ def _deliver(connection: Connection, options: argparse.Namespace) -> None:
             has_agent=task.type == "agent",
             tries=options.tries,
         )
-        work = brought_to(path) if options.origin else None
+        work = None
+        if options.origin:
+            from sup.supervisor.sync.work import brought_to  # Few merges need it, and it is slow to import.
+
+            work = brought_to(path)
         if plan.base.passed:
             tell(f"{plan.base.passed[0]} has been merged, so the base is {plan.base.branch}.")
         with Tasks(connection, task, plan.base.branch) as tasks:
@@ -88,8 +95,10 @@ def _deliver(connection: Connection, options: argparse.Namespace) -> None:
 
 
 def _tell_host(
-    connection: Connection, options: argparse.Namespace, path: str, work: Work, news: NoteDelivered
+    connection: Connection, options: argparse.Namespace, path: str, work: "Work", news: NoteDelivered
 ) -> None:
+    from sup.supervisor.sync.work import left_behind
+
     try:
         origin = queries.get(connection, options.origin)
         landed, left = news.merged_into and Git(path).tip(news.merged_into), left_behind(path, work)

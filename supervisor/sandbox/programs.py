@@ -20,7 +20,7 @@ _HARMLESS = {
         "rev-list",
         "rev-parse",
     ),
-    *("ls-files", "var", "worktree"),
+    *("ls-files", "show-ref", "var", "worktree"),
 }
 _HARMLESS_FORMS = (("branch", "--show-current"), ("symbolic-ref", "--quiet"))
 _HARMLESS_WITHOUT_HOOKS = {"symbolic-ref", "update-ref"}

@@ -255,3 +255,14 @@ def test_what_a_killed_command_left_is_mended_at_the_next_use(sup, install, is_u
     assert (made.is_new, read_marker(made.path).made_branch) == (not is_used, True)
     found = shell("cat file .env $(git rev-parse --git-dir)/hooked", made.path)
     assert found.split() == ["mine" if is_used else "old", ".env", "ran"]
+
+
+def test_the_common_directory_is_the_one_that_git_names():
+    shell("git worktree add -q ../linked; git clone -q --bare . ../bare; ln -s linked ../alias")
+    shell(
+        "git clone -q --separate-git-dir ../apart.git . ../apart; git -C ../bare worktree add -q ../of-bare"
+    )
+    shell("mkdir -p src/.git; touch src/.git/HEAD")
+    for place in (".", "src", ".git", "../alias", "../linked/src", "../bare", "../of-bare", "../apart"):
+        named = shell("git rev-parse --path-format=absolute --git-common-dir", place)
+        assert git.Git(place).common_directory() == named, place

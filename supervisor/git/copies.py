@@ -16,7 +16,9 @@ _BLOCK_SIZE = 1 << 20
 
 def checkouts_around(git: Git) -> list[str]:
     """Lists the caller's checkout and then the main one. A bare repository has neither."""
-    return list(dict.fromkeys(filter(None, (git.top(), Git(git.worktrees()[0]["worktree"]).top()))))
+    if (top := git.top()) and Git(top).common_directory() == os.path.join(top, ".git"):
+        return [top]
+    return list(dict.fromkeys(filter(None, (top, Git(git.worktrees()[0]["worktree"]).top()))))
 
 
 def copy_included(sources: Sequence[str], path: str) -> list[str]:

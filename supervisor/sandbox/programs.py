@@ -20,7 +20,7 @@ _HARMLESS = {
         "rev-list",
         "rev-parse",
     ),
-    *("ls-files", "var", "worktree"),
+    *("ls-files", "show-ref", "var", "worktree"),
 }
 _HARMLESS_FORMS = (("branch", "--show-current"), ("symbolic-ref", "--quiet"))
 _HARMLESS_WITHOUT_HOOKS = {"symbolic-ref", "update-ref"}
@@ -57,6 +57,10 @@ def before_line(worktree: str, command: Sequence[str]) -> list[str]:
     """Brings the sandbox's repository up to date, and gives what must stand before a command."""
     PrivateRepository(sandbox := Sandbox(worktree)).exchange()
     return sandbox.for_task(command)
+
+
+def take_news(worktree: str) -> None:
+    PrivateRepository(Sandbox(worktree)).take_news()
 
 
 def exchange_commits(worktree: str) -> None:

@@ -12,8 +12,7 @@ import time
 from dataclasses import dataclass, replace
 
 from sup.protocol import codec
-from sup.protocol.environment import named_home
-from sup.protocol.environment import xdg_directory as xdg_directory
+from sup.protocol.environment import named_home, xdg_directory
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import Route
 

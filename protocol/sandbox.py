@@ -1,7 +1,6 @@
 """Says which worktrees are sandboxed, and how a process knows that it is in a sandbox."""
 
 import contextlib
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -49,6 +48,8 @@ def mark_sandboxed(worktree: str) -> None:
 
 def sandboxed_branch_mark(common: str, branch: str) -> str:
     """Names the file which says that a sandbox has worked on the branch. It outlasts the worktree."""
+    import hashlib  # Few commands need it, and each would pay for the import.
+
     return os.path.join(common, SANDBOXED_BRANCHES, hashlib.sha256(os.fsencode(branch)).hexdigest()[:32])
 
 

@@ -59,7 +59,9 @@ def await_command_server(home: str) -> None:
     while len(command_servers(home)) < 2:
         if time.monotonic() > deadline:
             raise RuntimeError(f"no command server has started; see {home}/servers")
-        subprocess.run([SUP, "group"], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            [SUP, "group"], env=os.environ | {"SUP_HOME": home}, check=True, stdout=subprocess.DEVNULL
+        )
         time.sleep(0.2)  # The next fork is made once this command's has ended.
 
 

@@ -22,8 +22,8 @@ from importlib.metadata import Distribution
 from pathlib import Path
 
 from sup.protocol import VERSION, codec
+from sup.protocol.environment import xdg_directory
 from sup.protocol.errors import Code, SupError
-from sup.protocol.home import xdg_directory
 from sup.protocol.hosts import Destination, Installation
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.hosts.far_side import HostAnswer, Platform, Survey, this_platform

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple, assert_never
@@ -300,8 +301,9 @@ class Attempt:
         self._finish()  # The supervisor sees this worker go, and reads the exit record.
 
     def _describe(self, count: int) -> Report:
-        agent = self._channel.agent_report() if self._state.main else None
-        return replace(self._state, count=count, agent=agent)
+        report = copy(self._state)
+        report.count, report.agent = count, self._channel.agent_report() if self._state.main else None
+        return report
 
     def report_now(self) -> None:
         self._reporter.report()
@@ -563,24 +565,28 @@ class Attempt:
 
     def _end(self, outcome: Outcome) -> None:
         """Reads what is in the pipes, then writes the exit record, and only then tells the supervisor."""
-        ending = Ending(outcome.reason, outcome.detail, self._exited_at or timestamp())
+        ended_at = self._exited_at or timestamp()
         self._channel.drain()
         self._channel.ended()
         self.exchange_commits()
-        if outcome.keeps_status and (returncode := self._child.returncode) is not None:
-            if returncode < 0:
-                ending = replace(ending, signal=signal_name(-returncode))
-            else:
-                ending = replace(ending, exit_code=returncode)
+        status = self._child.returncode if outcome.keeps_status else None
         self._record_end(
-            replace(
-                ending, cpu_seconds=round(self._usage.cpu_seconds, 3), peak_memory=self._usage.peak_memory
+            Ending(
+                outcome.reason,
+                outcome.detail,
+                ended_at,
+                exit_code=status if status is not None and status >= 0 else None,
+                signal=signal_name(-status) if status is not None and status < 0 else None,
+                cpu_seconds=round(self._usage.cpu_seconds, 3),
+                peak_memory=self._usage.peak_memory,
             )
         )
 
     def _record_end(self, ending: Ending) -> None:
         self._phase = AttemptPhase.STOPPING_LEFTOVERS if self._phase.is_killing else AttemptPhase.LEFTOVERS
-        self._state.ending = replace(ending, needs_input=self._intake.is_needed)
+        self._state.ending = (
+            replace(ending, needs_input=needs) if (needs := self._intake.is_needed) is not None else ending
+        )
         self._state.session_held_at = self._tree.session_held_at
         self._claim.write_record(self._reporter.exit_record())
         self.report_soon()

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import zmq
@@ -155,7 +155,9 @@ class Reporter:
 
     def exit_record(self) -> Report:
         """Adds the latest answers to a report, so that an order which caused the end does not look undelivered."""
-        return replace(self._next_report(), answers=dict(list(self._answers.items())[-_ANSWERS_IN_RECORD:]))
+        record = self._next_report()
+        record.answers = dict(list(self._answers.items())[-_ANSWERS_IN_RECORD:])
+        return record
 
     def report(self) -> None:
         self._timer.cancel()

@@ -261,8 +261,9 @@ class Supervisor:
             self._scheduler.run()
 
     def _schedule(self) -> None:
-        self.settle()
-        self._scheduler.run()
+        """Settles, and runs the scheduler at least once, since a time may have come."""
+        if not self._table.consequences:
+            self._scheduler.run()
         self.settle()
 
     def _follow_up(self, consequences: Consequences) -> None:

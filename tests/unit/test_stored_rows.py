@@ -27,7 +27,7 @@ from sup.supervisor.daemon.model.state import (
     StopPlan,
     StopWish,
 )
-from sup.supervisor.daemon.store.rows import read_row, spec_columns, task_columns
+from sup.supervisor.daemon.store.rows import read_row, spec_columns, state_columns
 from sup.supervisor.daemon.store.schema import migrate_rows_of_2
 
 DOING = AgentActivity(
@@ -107,7 +107,7 @@ def full_row(phase):
 )
 def test_a_row_comes_back_as_it_was(phase):
     for row in (full_row(phase), make_row(phase)):
-        read = read_row(*spec_columns(row), task_columns(row, 1)[-1])
+        read = read_row(*spec_columns(row), state_columns(row, 1)[-2])
         assert (read.number, read.spec, read.origin, read.state) == (
             row.number,
             row.spec,
@@ -120,7 +120,7 @@ def test_a_row_comes_back_as_it_was(phase):
 @pytest.mark.parametrize("column", [1, 2, 3])
 def test_a_damaged_row_comes_back_as_a_lost_task(column, damage):
     row = full_row("running")
-    columns = [*spec_columns(row), task_columns(row, 1)[-1]]
+    columns = [*spec_columns(row), state_columns(row, 1)[-2]]
     columns[column] = damage
     task = read_row(*columns).task
     assert (task.id, task.status, task.reason, "damaged" in task.detail) == (row.id, "failed", "lost", True)

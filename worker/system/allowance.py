@@ -24,6 +24,8 @@ class Allowance(NamedTuple):
         limits = {}
         for name, kind in _known_limits(spec):
             soft, hard = present = resource.getrlimit(kind)
+            if present == (spec.limits.get(name), spec.hard_limits.get(name)):
+                continue
             hard = _native(spec.hard_limits[name]) if name in spec.hard_limits else hard
             soft = _lesser(_native(spec.limits[name]) if name in spec.limits else soft, hard)
             if (soft, hard) != present:

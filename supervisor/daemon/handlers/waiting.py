@@ -111,6 +111,9 @@ def wait(call: Call, request: Wait) -> Waiting[list[Task]]:
     )
     rows = [found for _, found in awaited if isinstance(found, Row)]
     call.waits_for(rows)
+    # The last tends to end last, so the others' changes need not wake this request.
+    while rows and rows[-1].is_live:
+        yield from call.await_change(rows[-1:], rows)
     records, pace = [], Pace()
     for number, found in awaited:
         # One that had ended may have been restarted since.

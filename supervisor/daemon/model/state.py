@@ -1,6 +1,7 @@
 """Declares the part of a task that changes. Each phase carries only the fields that are valid in it.
 
-The keys of the fields are a stored format, so a field may be added, with a default, but is renamed only with a `Key`.
+The keys and the defaults of the fields are a stored format. So a field may be added, with a default, but is renamed
+only with a `Key`.
 """
 
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from sup.protocol.checks import Tally
+from sup.protocol.codec import Sparse
 from sup.protocol.jobspec import Spending, TerminalSize, Use
 from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
@@ -246,7 +248,7 @@ class Delivery:
 
 
 @dataclass(kw_only=True)
-class State:
+class State(Sparse):
     """Holds a task's phase, and what outlasts a phase. Once a row is stored, only a `Transition` changes its copy."""
 
     phase: Phase

@@ -27,20 +27,23 @@ SELECT_RECORD = f"SELECT {RECORD} FROM tasks WHERE number = ?"
 NOTE_REPORTED = """
 UPDATE tasks SET reported = max(?, (SELECT max(seq) FROM sqlite_sequence))
 WHERE number = ? AND reported IS NULL AND ended_at NOT NULL
-    AND CASE WHEN json_valid(state) THEN json_extract(state, '$.attempt') ELSE 1 END = ?
+    AND ifnull(CASE WHEN json_valid(state) THEN json_extract(state, '$.attempt') END, 1) = ?
 """
 INSERT_SPEC = "INSERT INTO specs VALUES (?, ?, ?)"
 SAVE_TASK = """
 INSERT INTO tasks (
-    number, name, type, queue, cwd, search, environment, parent, status, active, ended_at, end_order, auxiliary,
-    host, far_key, replaced, service, submitted_from, needs_user, priority, record, state
+    status, active, ended_at, end_order, replaced, needs_user, record, state, number,
+    name, type, queue, cwd, search, environment, parent, auxiliary, host, far_key, service, submitted_from, priority
 ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (number) DO UPDATE SET
-    name = excluded.name, search = excluded.search, parent = excluded.parent,
-    status = excluded.status, active = excluded.active, far_key = excluded.far_key,
-    end_order = CASE WHEN ended_at IS excluded.ended_at THEN end_order ELSE excluded.end_order END,
-    reported = CASE WHEN ended_at IS excluded.ended_at THEN reported END,
-    ended_at = excluded.ended_at, replaced = excluded.replaced, needs_user = excluded.needs_user,
-    priority = excluded.priority, record = excluded.record, state = excluded.state
+    name = excluded.name, search = excluded.search, parent = excluded.parent, far_key = excluded.far_key,
+    priority = excluded.priority
+"""
+SAVE_STATE = """
+UPDATE tasks SET status = ?1, active = ?2, ended_at = ?3,
+    end_order = CASE WHEN ended_at IS ?3 THEN end_order ELSE ?4 END,
+    reported = CASE WHEN ended_at IS ?3 THEN reported END,
+    replaced = ?5, needs_user = ?6, record = ?7, state = ?8
+WHERE number = ?9
 """
 _LONGEST_SEARCH = 16384
 
@@ -52,16 +55,32 @@ def spec_columns(row: Row) -> tuple[object, ...]:
     return row.number, codec.encode(row.origin), codec.encode(row.spec)
 
 
-def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
-    """Gives the values for SAVE_TASK. `end_order` is stored only if the task has ended since the last save."""
-    spec, phase = row.spec, row.shown_phase
+def state_columns(row: Row, end_order: int) -> tuple[object, ...]:
+    """Gives the values for SAVE_STATE. `end_order` is stored only if the task has ended since the last save."""
+    phase, is_active = row.shown_phase, row.is_active
     ended_at = phase.ending.ended_at if isinstance(phase, Ended) else None
     if isinstance(phase, Far) and phase.record:
         ended_at = phase.record.ended_at
+    return (
+        row.status,
+        is_active,
+        ended_at,
+        end_order if ended_at else None,
+        row.state.replaced_by is not None and not (row.state.holds_work or row.is_live),
+        bool(ended_at and (need_of(row.task) if row.is_agent else row.has_failed and row.delivered_task)),
+        None if is_active else codec.encode(row.task),
+        codec.encode(row.state),
+        row.number,
+    )
+
+
+def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
+    """Gives the values for SAVE_TASK, which adds a row, or else writes what `labels_of` covers."""
+    spec = row.spec
     words = [row.id, row.name, row.state.description, spec.agent.name if spec.agent else None, spec.worktree]
     words += [*spec.command[:_LONGEST_SEARCH], values_label(spec.values)]
     return (
-        row.number,
+        *state_columns(row, end_order),
         row.name,
         "agent" if spec.agent else "shell",
         row.group,
@@ -69,21 +88,19 @@ def task_columns(row: Row, end_order: int) -> tuple[object, ...]:
         visible(shortened(" ".join(filter(None, words)), _LONGEST_SEARCH)).casefold(),
         row.origin.environment,
         row.state.parent,
-        row.status,
-        row.is_active,
-        ended_at,
-        end_order if ended_at else None,
         row.is_auxiliary,
         SLURM if spec.is_for_slurm else spec.host,
         row.far.key if row.far else None,
-        row.state.replaced_by is not None and not (row.state.holds_work or row.is_live),
         spec.is_service,
         spec.submitted_from and visible(spec.submitted_from),
-        bool(ended_at and (need_of(row.task) if row.is_agent else row.has_failed and row.delivered_task)),
         row.priority,
-        None if row.is_active else codec.encode(row.task),
-        codec.encode(row.state),
     )
+
+
+def labels_of(state: State) -> tuple[object, ...]:
+    """Gives the parts of a state that seldom change, and that have columns beyond those of SAVE_STATE."""
+    far_key = state.phase.key if isinstance(state.phase, Far) else None
+    return state.name, state.description, state.parent, state.priority, far_key
 
 
 def read_row(number: int, origin: bytes | None, spec: bytes | None, state: bytes | None) -> Row:

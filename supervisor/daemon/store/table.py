@@ -72,6 +72,7 @@ class Table:
         self._database = database
         self._loaded: WeakValueDictionary[int, Row] = WeakValueDictionary()
         self._unsaved: dict[int, Row] = {}
+        self._relabelled: set[Row] = set()
         # Tasks that follow each other tend to share their variables, so the last ones are kept, with their digest.
         self._last_read: tuple[str | None, dict[str, str]] = None, {}
         # Those who follow events ask for a task just after its end, so the latest rows stay loaded for them.
@@ -281,6 +282,8 @@ class Table:
             if step.row.has_failed and row.is_live:
                 self.failures += 1
                 self.changed_topics.add(NEW_FAILURE)
+            if rows.labels_of(step.state) != rows.labels_of(row.state):
+                self._relabelled.add(row)
             row.state = step.state
             self._unsaved[row.number] = row
             if row.is_agent:
@@ -438,11 +441,17 @@ class Table:
         return True
 
     def _save_rows(self) -> None:
+        if not self._unsaved:
+            return
         unsaved, self._unsaved = self._unsaved, {}
+        relabelled, self._relabelled = self._relabelled, set()
         for row in unsaved.values():
             # A request that was parked may still change a row that has been removed meanwhile.
             if self.exists(row):
                 self._last_end_order += not row.is_live
-                self._database.write(
-                    row.number, rows.SAVE_TASK, *rows.task_columns(row, self._last_end_order)
-                )
+                write = self._database.write
+                write(row.number, rows.SAVE_STATE, *rows.state_columns(row, self._last_end_order))
+                if row in relabelled:
+                    write(
+                        ("labels", row.number), rows.SAVE_TASK, *rows.task_columns(row, self._last_end_order)
+                    )

@@ -4,26 +4,21 @@ from collections.abc import Iterable
 
 from sup.protocol import events
 from sup.protocol.jobspec import Batch
-from sup.protocol.task import Status, task_id
+from sup.protocol.task import Status
 from sup.supervisor.daemon.children import tell_parent_of_batch
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
-from sup.supervisor.daemon.slices import Waiting, in_turns
-from sup.supervisor.daemon.stopping import ask_to_stop, stop_in_slices
+from sup.supervisor.daemon.slices import in_turns
+from sup.supervisor.daemon.stopping import stop_in_slices
 from sup.supervisor.daemon.store.queries import statuses_of_batch
-from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.supervisor.daemon.store.table import Consequences, Table
 from sup.worker.system.loop import Loop
-
-
-def _cutting(batch: Batch) -> str:
-    return f"fail-fast {batch.first}"
 
 
 class Batches:
     """Knows which tasks of each batch are live, carries out `--fail-fast`, and announces the end of the last.
 
-    The announcement is committed with the end that causes it, so a crash neither loses nor
+    Nothing here is stored. The announcement is committed with the end that causes it, so a crash neither loses nor
     repeats it, and a batch that comes to life again ends again.
     """
 
@@ -32,22 +27,6 @@ class Batches:
         self._live: dict[Batch, dict[Row, None]] = {}
         self._cut_short: set[Batch] = set()
         self.take_in(table.active.values())
-
-    def recover(self) -> None:
-        for batch in list(self._live):
-            for failed in self._table.replays.recall(_cutting(batch), ReplayStep.CHOSEN) or ():
-                in_turns(self._loop, self._cut(batch, failed or 0))
-
-    def _cut(self, batch: Batch, failed: int) -> Waiting[None]:
-        """Kills the rest of the batch. A note lasts as long as that takes, in case of a crash."""
-        table, live = self._table, self._live[batch]
-        self._cut_short.add(batch)
-        table.replays.remember(_cutting(batch), ReplayStep.CHOSEN, [failed])
-        rest = table.with_descendants(other for other in live if other.is_live and not other.state.stop)
-        yield from stop_in_slices(
-            table, self._scheduler, rest, lambda rows: ask_to_stop(table, rows, task_id(failed))
-        )
-        table.replays.remember(_cutting(batch), ReplayStep.CHOSEN, [])
 
     def take_in(self, rows: Iterable[Row]) -> None:
         for row in rows:
@@ -67,7 +46,11 @@ class Batches:
                 self._cut_short.discard(batch)
                 self._announce_end(batch, row)
             elif row.spec.fail_fast and row.status == Status.FAILED and batch not in self._cut_short:
-                in_turns(self._loop, self._cut(batch, row.number))
+                self._cut_short.add(batch)
+                rest = self._table.with_descendants(
+                    other for other in live if other.is_live and not other.state.stop
+                )
+                in_turns(self._loop, stop_in_slices(self._table, self._scheduler, rest, row.id))
 
     def _announce_end(self, batch: Batch, last: Row) -> None:
         counts = statuses_of_batch(self._table, batch)

@@ -14,13 +14,13 @@ Waiting = Generator[Iterable[Hashable], None, _Result]
 # A kill needs about three turns of the loop, and each may have to wait for one slice and for its commit.
 _SLICE = 0.002
 # A set of up to so many tasks is changed in one commit, however slow the machine is.
-_FEWEST = 16
+FEWEST_IN_SLICE = 16
 
 
 class Pace:
     """Cuts a handler's work into slices, each of at least `fewest` items and at most `most`."""
 
-    def __init__(self, fewest: int = _FEWEST, most: int | None = None) -> None:
+    def __init__(self, fewest: int = FEWEST_IN_SLICE, most: int | None = None) -> None:
         self._fewest, self._most = fewest, most
         self._until, self._done = time.monotonic() + _SLICE, 0
 

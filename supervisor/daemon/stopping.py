@@ -4,13 +4,18 @@ import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
+from sup.protocol.task import task_id, task_number
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.state import StopPlan
-from sup.supervisor.daemon.slices import Waiting, in_slices
+from sup.supervisor.daemon.slices import FEWEST_IN_SLICE, Waiting, in_slices, in_turns
+from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.supervisor.daemon.store.table import SETS_AT_REST, Table
+from sup.worker.system.loop import Loop
+
+THE_USER = "the user"
 
 
 def ask_to_stop(table: Table, rows: Iterable[Row], by: str, grace: float | None = None) -> None:
@@ -34,13 +39,35 @@ def changing(table: Table, scheduler: Scheduler, rows: Iterable[Row]) -> Iterato
 
 
 def stop_in_slices(
-    table: Table, scheduler: Scheduler, rows: list[Row], stop: Callable[[list[Row]], None]
+    table: Table,
+    scheduler: Scheduler,
+    rows: list[Row],
+    by: str,
+    stop: Callable[[list[Row]], None] | None = None,
 ) -> Waiting[None]:
-    """Stops the tasks that have processes first and in one commit, since those may have to stop in order."""
+    """Stops the tasks that have processes first and in one commit, since those may have to stop in order.
+
+    A note names the asker and the other live tasks for as long as it takes, so that a crash starts none of them.
+    """
+    note, stop = new_id(), stop or (lambda some: ask_to_stop(table, some, by))
     with changing(table, scheduler, rows):
         started = {row: None for row in rows if row.has_processes}
+        rest = [row for row in rows if row not in started]
         stop(list(started))
-        yield from in_slices(stop, ([row] for row in rows if row not in started))
+        if is_long := len(rest) > FEWEST_IN_SLICE:
+            numbers = [task_number(by), *(row.number for row in rest if row.number in table.active)]
+            table.replays.remember(note, ReplayStep.STOPPING, numbers)
+        yield from in_slices(stop, ([row] for row in rest))
+        if is_long:
+            table.replays.forget(note, ReplayStep.STOPPING)
+
+
+def finish_stopping(loop: Loop, table: Table, scheduler: Scheduler) -> None:
+    """Goes on with the kills that a crash has cut short."""
+    for note, (asker, *numbers) in table.replays.all_of(ReplayStep.STOPPING).items():
+        table.replays.forget(note, ReplayStep.STOPPING)
+        rows = [row for number in numbers if (row := table.active.get(number or 0))]
+        in_turns(loop, stop_in_slices(table, scheduler, rows, task_id(asker) if asker else THE_USER))
 
 
 def stop_in_order(table: Table, rows: list[Row], by: str, grace: float | None) -> None:

@@ -43,7 +43,7 @@ from sup.supervisor.daemon.runners.local.runner import LocalRunner
 from sup.supervisor.daemon.runners.local.spares import Spares
 from sup.supervisor.daemon.runners.slurm.runner import SlurmRunner
 from sup.supervisor.daemon.server import Server
-from sup.supervisor.daemon.stopping import go_on_stopping, stop_foreground
+from sup.supervisor.daemon.stopping import finish_stopping, go_on_stopping, stop_foreground
 from sup.supervisor.daemon.store.database import Database, HomePlace
 from sup.supervisor.daemon.store.table import Consequences, Table
 from sup.supervisor.daemon.tallies import share_tally
@@ -230,7 +230,7 @@ class Supervisor:
         for row in list(self._table.active.values()):
             stop_replaced(self._table, row)
         take_names(self._table, None)
-        self._batches.recover()
+        finish_stopping(self._loop, self._table, self._scheduler)
         self._schedule()
         self._alarm.set(0)
         self._loop.later(_RECOVERY_PATIENCE, self._server.open)
@@ -299,8 +299,6 @@ class Supervisor:
                     go_on_stopping(self._table, self._scheduler.running_rows, row)
             case effects.WakeDependents():
                 self._scheduler.wake_dependents(row)
-            case effects.Forget():
-                self._scheduler.forget(row)
             case effects.NoteRateLimit():
                 self._scheduler.note_rate_limit(row)
             case effects.TakeName():

@@ -131,14 +131,16 @@ def test_too_many_clients_get_a_refusal_and_waits_leave_room_for_a_kill(sup):
     with ThreadPoolExecutor(100) as threads:
         waits = [threads.submit(wait) for _ in range(100)]
         until(lambda: len(refusals) >= 60)
-        assert "out of file descriptors" in sup.cli("run", "true", code=1).stderr
+        others = [sup.client.run(["sleep", "900"]) for _ in range(3)]
+        late = refusal(sup.client.run, ["true"])
+        assert "cannot start yet" in late.message and late.may_take_effect
         sup.cli("kill", task.id)
     assert "killed" in {each.result() for each in waits}
     assert {(error.code, "no file descriptor for another" in error.message) for error in refusals} == {
         ("limit", True)
     }
-    assert sup.client.wait(sup.client.run(["true"]), DEADLINE).status == "completed"
-    assert sup.supervisor_pid() == supervisor
+    assert sup.client.wait(late.task, DEADLINE).status == "completed"
+    assert (sup.supervisor_pid(), len(alive(other.pid for other in others))) == (supervisor, 3)
 
 
 def test_a_low_soft_limit_on_descriptors_does_not_limit_the_supervisor(sup):

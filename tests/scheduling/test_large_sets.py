@@ -110,6 +110,66 @@ def test_a_crash_half_way_through_failing_fast_starts_nothing_more(sup, halfway)
     assert (statuses(sup), (sup.work / "ran").read_text()) == ({"failed": 1, "killed": MANY - 1}, "0\n")
 
 
+def test_a_crash_half_way_through_a_kill_starts_none_of_the_rest(sup, halfway):
+    begin = halfway("StopAsked")
+    sup.client.run_each(range(MANY), "echo {} >>ran; sleep 900", group="big", parallel=1)
+    until((sup.work / "ran").exists)
+    killing = sup.spawn("kill", "-g", "big")
+    begin(lambda: None)
+    killing.kill()
+    sup.kill_supervisor()
+    until(lambda: statuses(sup) == {"killed": MANY})
+    assert (sup.client.get(MANY).detail, (sup.work / "ran").read_text()) == (
+        "killed by the user before it started",
+        "0\n",
+    )
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_restart_keeps_its_tasks_behind_a_replacement_that_has_a_higher_number(sup, halfway, crashes):
+    begin, client = halfway("Restarted"), sup.client
+    client.group("big", parallel=2)
+    build = client.wait(client.run("true", name="build", group="big"), DEADLINE)
+    client.wait_all(client.run_each(range(MANY), "echo step >>ran; : {}", group="big", after=build), DEADLINE)
+    line = "test -e built && until test -e on; do sleep 0.02; done; touch built; echo build >ran"
+    client.wait(client.run(line, name="build", group="big"), DEADLINE)
+    restarting = begin(client.restart_all, client.select(group="big", status="completed"))
+    if crashes:
+        sup.kill_supervisor()
+    (sup.work / "go").touch()
+    tasks = restarting.result(DEADLINE)
+    assert statuses(sup)["queued"] == MANY
+    (sup.work / "on").touch()
+    client.wait_all(tasks, DEADLINE)
+    assert (sup.work / "ran").read_text().split() == ["build"] + ["step"] * MANY
+
+
+def test_a_crash_half_way_through_reviving_dependents_forgets_none(sup, halfway):
+    begin, client = halfway("Restarted"), sup.client
+    client.group("big", parallel=2, paused=True)
+    first = client.run("test -e fixed", group="big")
+    middle = client.run_each(range(MANY), "true", group="big", after=first)
+    last = client.run("true", after=middle[0])
+    client.wait_all([client.resume(first), *middle, last], DEADLINE)
+    restarting = begin(client.restart_all, [first])
+    sup.kill_supervisor()
+    assert (len(restarting.result(DEADLINE)), client.get(last).status) == (MANY + 2, "queued")
+
+
+def test_a_wait_gives_the_latest_end_of_a_task_that_had_ended_before_it(sup):
+    slow, quick = (
+        sup.client.run("cat", stdin=True),
+        sup.client.wait(sup.client.run("test ! -e broken"), DEADLINE),
+    )
+    with ThreadPoolExecutor(1) as threads:
+        ends = threads.submit(sup.client.wait_all, [slow, quick], DEADLINE)
+        until(lambda: any(link._pending for link in sup.connection._links))
+        (sup.work / "broken").touch()
+        sup.client.wait(sup.client.restart(quick), DEADLINE)
+        sup.client.send(slow, eof=True)
+    assert [task.status for task in ends.result()] == ["completed", "failed"]
+
+
 def test_what_has_completed_still_counts_after_its_removal_and_a_crash(sup):
     sup.client.group("held", parallel=1, paused=True)
     early = sup.client.run_each(range(10), "true", group="held")

@@ -129,8 +129,6 @@ class Queue:
                     self.scheduler.withdraw(row, status)
                 case row, effects.WakeDependents():
                     self.scheduler.wake_dependents(row)
-                case row, effects.Forget():
-                    self.scheduler.forget(row)
                 case row, effects.Launch():
                     self.launched.append(row.number)
 

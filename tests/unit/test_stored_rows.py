@@ -151,7 +151,7 @@ def test_no_stored_key_is_renamed_or_dropped_without_a_migration():
 def test_a_change_of_state_writes_little_of_a_large_spec():
     row = make_row("running", agent=agent(prompt="p" * 2**20))
     row.spec = replace(row.spec, command=["x" * 2**20])
-    assert sum(len(str(column)) for column in task_columns(row, 1)) < 20_000
+    assert sum(len(str(column)) for column in state_columns(row, 1)) < 20_000
 
 
 def test_the_answers_that_format_2_stored_as_orders_of_their_own_are_migrated():

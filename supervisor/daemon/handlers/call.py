@@ -26,6 +26,7 @@ from sup.supervisor.daemon.runners.local.runner import LocalRunner
 from sup.supervisor.daemon.runners.slurm.runner import SlurmRunner
 from sup.supervisor.daemon.settings import Settings, load_settings
 from sup.supervisor.daemon.slices import Waiting, in_slices
+from sup.supervisor.daemon.stopping import THE_USER
 from sup.supervisor.daemon.store.queries import has_far_rows_in, recent_names
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.supervisor.daemon.store.table import NEW_UNMET_NEED, SETS_AT_REST, Table
@@ -121,7 +122,7 @@ class Call:
 
     @property
     def asker(self) -> str:
-        return self.caller.id if self.caller else "the user"
+        return self.caller.id if self.caller else THE_USER
 
     def may_change(self, row: Row) -> bool:
         return self.agent is None or self.agent in self.table.ancestors(row)
@@ -146,14 +147,11 @@ class Call:
         """Notes a step. The note is committed together with what the step has changed."""
         self.table.replays.remember(self.id, step, [])
 
-    def choose_once(self, choose: Callable[[], list[Row | None]]) -> list[Row | None]:
+    def choose_once(self, choose: Callable[[], list[int | None]]) -> list[int | None]:
         """Makes the request mean the same tasks each time, though `last` or a name may have moved on."""
-        numbers = self.table.replays.recall(self.id, ReplayStep.CHOSEN)
-        if numbers is not None:
-            return [self.table.get(number) for number in numbers]
-        rows = choose()
-        self.table.replays.remember(self.id, ReplayStep.CHOSEN, [row.number if row else None for row in rows])
-        return rows
+        if (numbers := self.table.replays.recall(self.id, ReplayStep.CHOSEN)) is None:
+            self.table.replays.remember(self.id, ReplayStep.CHOSEN, numbers := choose())
+        return numbers
 
     def send_order(self, row: Row, order: orders.Order, if_ended: str | None = None) -> Waiting[Answer]:
         """Stores an order for the row's worker, and waits for its answer.
@@ -210,12 +208,15 @@ class Call:
         return row
 
     def targets(self, references: list[str]) -> list[Row | None]:
-        def choose() -> list[Row | None]:
-            return [self.table.find(reference) for reference in references]
-
-        return (
-            choose() if all(task_number(reference) for reference in references) else self.choose_once(choose)
+        return list(
+            map(self.table.get, self._with_names_found(references, list(map(task_number, references))))
         )
+
+    def _with_names_found(self, references: list[str], numbers: list[int | None]) -> list[int | None]:
+        def find(reference: str, number: int | None) -> int | None:
+            return number or (row.number if (row := self.table.find(reference)) else None)
+
+        return numbers if all(numbers) else self.choose_once(lambda: list(map(find, references, numbers)))
 
     def target(self, reference: str) -> Row:
         """Finds the row that a request is to change."""
@@ -227,8 +228,7 @@ class Call:
 
     def numbers_of(self, references: list[str]) -> Waiting[list[int | None]]:
         """Does what `targets` does, but loads no row for an id, and so gives a number even if it has no task."""
-        numbers = yield from in_slices(task_number, references)
-        return numbers if all(numbers) else [row.number if row else None for row in self.targets(references)]
+        return self._with_names_found(references, (yield from in_slices(task_number, references)))
 
     def targets_or_errors(self, references: list[str]) -> Waiting[tuple[list[Row], list[Fault]]]:
         """Finds the rows that a request may change, and gives an error for each other reference."""
@@ -281,8 +281,8 @@ class Call:
         """
         self.check_group(group)
         yield from self.until_at_rest(group)
-        if (numbers := self.table.replays.recall(self.id, ReplayStep.CHOSEN)) is None:
-            numbers = [
+        numbers = self.choose_once(
+            lambda: [
                 number
                 for number, row in self.table.active.items()
                 if group in (None, row.group)
@@ -290,7 +290,7 @@ class Call:
                 and row not in self.lineage
                 and not (row.is_auxiliary and row.is_live)
             ]
-            self.table.replays.remember(self.id, ReplayStep.CHOSEN, numbers)
+        )
         return sorted(filter(None, numbers))
 
     def waits_for(self, rows: list[Row]) -> None:

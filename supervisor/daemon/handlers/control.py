@@ -199,7 +199,7 @@ def kill(call: Call, request: Kill) -> Waiting[Killed]:
         )
         stop_in_order(call.table, rows, call.asker, grace)
 
-    yield from stop_in_slices(call.table, call.scheduler, family, stop)
+    yield from stop_in_slices(call.table, call.scheduler, family, call.asker, stop)
     before = {row: found[row] for row in family if row in found}
     family = [row for row in before if row.is_active]
     for host, rows in by_host(call, family).items():

@@ -211,7 +211,8 @@ def list_tasks(call: Call, request: ListTasks) -> Waiting[TaskPage]:
             listed = {each.number for each in stored}
             beyond = [row.number for row in rows_in_need(table, wanted) if row.number not in listed]
     page.ended_texts = list(filter(None, (yield from in_slices(partial(_text_of, call), stored))))
-    page.live = yield from call.records_by_number(live)
+    # A task may have started or ended between two slices.
+    page.live = list(filter(wanted.fits_status, (yield from call.records_by_number(live))))
     page.beyond_limit = yield from call.records_by_number(beyond)
     if request.folds:
         undone = (

@@ -17,7 +17,7 @@ from sup.supervisor.daemon.handlers.queries import filter_for
 from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.runners.local.directories import delete_directory
-from sup.supervisor.daemon.slices import Pace, Waiting
+from sup.supervisor.daemon.slices import Pace, Waiting, in_slices
 from sup.supervisor.daemon.store.queries import (
     groups_with_services,
     numbers_under,
@@ -46,7 +46,13 @@ class _Removal:
         self.errors: list[Fault] = []
         self.away: list[Fault] = []
         self.in_doubt: list[Task] = []
-        self.pace = Pace(fewest=1)
+        self._pace = Pace(fewest=1)
+
+    def make_way(self, number: int | None) -> Waiting[None]:
+        """Precedes each removal, and its checks, since the loop may get turns meanwhile."""
+        yield from self._pace.give_way()
+        while number and (unaware := self._call.scheduler.unaware_of(number)):
+            yield from in_slices(self._call.scheduler.catch_up, unaware)
 
     def delete(self, row: Row) -> None:
         """Deletes a task with its checks and its setup. One that a host has waits for `delete_far`."""
@@ -70,7 +76,7 @@ class _Removal:
                 self._take_far_reply(host.name, reply)
                 kept = {fault.task.id for fault in reply.errors if fault.task}
                 for row in part:
-                    yield from self.pace.give_way()
+                    yield from self.make_way(row.number)
                     if row.id not in kept and self._call.table.exists(row) and not row.is_active:
                         self._delete_here(row)
         return unreached
@@ -146,13 +152,12 @@ class _Removal:
 @handles(Remove)
 def remove(call: Call, request: Remove) -> Waiting[Removed]:
     is_repeat = call.has_taken(ReplayStep.CHOSEN)
-    numbers = yield from call.numbers_of(request.ids)
-    if not call.has_taken(ReplayStep.CHOSEN):
-        call.table.replays.remember(call.id, ReplayStep.CHOSEN, numbers)
+    found = yield from call.numbers_of(request.ids)
+    numbers = call.choose_once(lambda: found)
     # A task may be named twice, or go with its parent before its own turn has come.
     removal, stored = _Removal(call), set(stored_among(call.table, filter(None, numbers)))
     for count, (reference, number) in enumerate(zip(request.ids, numbers, strict=True), 1):
-        yield from removal.pace.give_way()
+        yield from removal.make_way(number)
         if (row := call.table.get(number)) is None and number in stored:
             continue
         try:
@@ -238,7 +243,7 @@ def clean(call: Call, request: Clean) -> Waiting[Removed]:
     while rows := rows_ended_by(call.table, wanted, cutoff, last_end, after, _LOADED_AT_ONCE):
         after = rows[-1].number
         for row in rows:
-            yield from removal.pace.give_way()
+            yield from removal.make_way(row.number)
             if not (call.table.exists(row) and call.may_change(row)):
                 continue
             if row.is_active or row in needed:

@@ -129,8 +129,8 @@ def _restart_all(
     call: Call, named: list[Row], environment: dict[str, str] | None, errors: list[Fault]
 ) -> Waiting[list[Row]]:
     # A crash may have come between two slices, and what was restarted before it may have run by now.
-    done = set(call.table.replays.recall_progress(call.id))
-    restarted = [row for row in named if row.number in done]
+    done = yield from in_slices(call.table.get, call.table.replays.recall_progress(call.id))
+    restarted = sorted(filter(None, done), key=lambda row: row.number)
     possible: dict[Row, dict[str, str] | None] = {}
 
     def check(row: Row) -> None:
@@ -166,7 +166,17 @@ def _restart_all(
 
     yield from in_slices(check, sorted(set(named) - set(restarted), key=lambda row: row.number))
     dependents = running_dependents(call.table, possible)
-    yield from in_slices(restart_one, possible)
+    # After a crash, a task must not start on the old outcome of a replacement, which has a higher number.
+    unlike = {tuple(row.spec.after): row for row in possible if row.spec.after}
+    needed = yield from in_slices(lambda row: predecessors(call.table, row, possible), unlike.values())
+    pairs = zip(unlike.values(), needed, strict=True)
+    first = sorted(
+        {other for row, its in pairs for other in its if other.number > row.number},
+        key=lambda row: row.number,
+    )
+    ahead = [other for row in first for other in predecessors(call.table, row, possible)]
+    yield from in_slices(restart_one, dict.fromkeys([*ahead, *first, *possible]))
+    restarted.sort(key=lambda row: row.number)
     return restarted
 
 
@@ -264,6 +274,7 @@ def _requeue_dependents(call: Call, restarted: list[Row]) -> Waiting[list[Row]]:
                 _restart(call, row, tuple(awaits), ())
                 numbers.add(row.number)
                 requeued.append(row)
+                call.table.replays.note_progress(call.id, row.number)
 
     # A task comes after earlier ones only, but a replacement takes an earlier one's place.
     first = 0 if any(row.name for row in restarted) else min(numbers, default=None)

@@ -105,6 +105,7 @@ def wait(call: Call, request: Wait) -> Waiting[list[Task]]:
             raise call.unknown_task(reference)
         return number, _other_than_caller(call, found) if isinstance(found, Row) else found
 
+    ends = call.table.last_end_order
     # Most tasks of a long wait have ended before it begins, and their rows are not loaded.
     awaited = yield from in_slices(
         look_up, zip(request.ids, (yield from call.numbers_of(request.ids)), strict=True)
@@ -116,8 +117,10 @@ def wait(call: Call, request: Wait) -> Waiting[list[Task]]:
         yield from call.await_change(rows[-1:], rows)
     records, pace = [], Pace()
     for number, found in awaited:
-        # One that had ended may have been restarted since.
+        # One that had ended may have been restarted since, and may even have ended again.
         each = call.table.active.get(number, found)
+        if isinstance(each, Task) and call.table.last_end_order != ends:
+            each = call.table.ended_record(number) or each
         while isinstance(each, Row) and each.is_live:
             yield from call.await_change([each], rows)
         records.append(call.record_of(each) if isinstance(each, Row) else each)

@@ -77,6 +77,14 @@ class Dependents:
         if self._open.get(wait.key) is wait:
             del self._open[wait.key]
 
+    def has(self, row: Row) -> bool:
+        return row in self._wait_of
+
+    def unaware_of(self, number: int) -> list[Row]:
+        return [
+            row for wait in self._waits_for.get(number, ()) if number in wait.completed for row in wait.rows
+        ]
+
     def is_far_off(self, row: Row) -> bool:
         """Says whether the task waits for more than a few others, with none of which anything is amiss."""
         return (wait := self._wait_of.get(row)) is not None and len(wait.pending) > FEW

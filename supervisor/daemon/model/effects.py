@@ -51,11 +51,6 @@ class WakeDependents:
 
 
 @dataclass(frozen=True)
-class Forget:
-    """The rows that come after this task are to note that it has completed, if it has, since it is being removed."""
-
-
-@dataclass(frozen=True)
 class NoteRateLimit:
     """The scheduler is to look at the queued agents that are like this one, whose rate limit has changed."""
 
@@ -107,7 +102,6 @@ Effect = (
     | Enqueue
     | Withdraw
     | WakeDependents
-    | Forget
     | NoteRateLimit
     | TakeName
     | TellParent

@@ -134,12 +134,15 @@ class Scheduler:
             yield
         finally:
             self._set_aside = [other for other in self._set_aside if other is not members]
-            self._review_soon(row for row in members if isinstance(row.state.phase, Queued))
+            queued = [row for row in members if isinstance(row.state.phase, Queued)]
+            for row in itertools.filterfalse(self._dependents.has, queued):
+                self._dependents.watch(row)
+            self._review_soon(queued)
 
     def has_set_aside(self, group: str | None) -> bool:
         return any(group in (None, row.group) for members in self._set_aside for row in members)
 
-    def _is_set_aside(self, row: Row) -> bool:
+    def is_set_aside(self, row: Row) -> bool:
         return bool(self._set_aside) and any(row in members for members in self._set_aside)
 
     def seconds_until_due(self) -> float | None:
@@ -149,8 +152,10 @@ class Scheduler:
         return self._alarms[0][0] - self._clock.steady() if self._alarms else None
 
     def enqueue(self, row: Row) -> None:
-        self._dependents.watch(row)
-        self._to_review.append(row)
+        # What it comes after may have completed only so far, and be restarted by a later slice.
+        if not self.is_set_aside(row):
+            self._dependents.watch(row)
+            self._to_review.append(row)
 
     def withdraw(self, row: Row, status: Status) -> None:
         """Takes a task out of its queue or slot. If it has ended, its dependents are looked at again."""
@@ -179,10 +184,14 @@ class Scheduler:
         if concerned := [*self._dependents.hear(row, has_completed), *self._replacers.get(row.number, ())]:
             self._review_soon(concerned)
 
-    def forget(self, removed: Row) -> None:
-        """Has the rows note what has completed, since a later supervisor could no longer find that out."""
-        for row in self._dependents.of(removed.number):
+    def unaware_of(self, number: int) -> list[Row]:
+        """Gives the tasks whose rows do not say yet that this one has completed. They must, before it is removed."""
+        return self._dependents.unaware_of(number)
+
+    def catch_up(self, row: Row) -> None:
+        if self._dependents.has(row):
             self._note_completed(row)
+            self._dependents.forget(row)
             self._dependents.watch(row)
 
     def _note_completed(self, row: Row, numbers: Iterable[int] = ()) -> None:
@@ -255,9 +264,11 @@ class Scheduler:
 
     def run(self) -> None:
         """Starts every task that may start, and tells the ones that it has looked at why they wait."""
+        due = []
         while self._alarms and self._alarms[0][0] <= self._clock.steady():
-            if row := self._rows.active.get(heapq.heappop(self._alarms)[1]):
-                self._to_review.append(row)
+            due.append(heapq.heappop(self._alarms)[1])
+        if due:
+            self._review_soon(filter(None, map(self._rows.active.get, due)))
         reviewed, self._to_review = self._to_review, deque()
         for row in reviewed:
             self._review(row)
@@ -287,7 +298,7 @@ class Scheduler:
     def _first_to_start(self, group: Group, wish: GpuWish | None) -> Row | None:
         first = group.first_startable(wish)
         is_open = first and not group.is_paused and group.has_room and self.running < first.state.max_running
-        return first if first and is_open and not self._is_set_aside(first) else None
+        return first if first and is_open and not self.is_set_aside(first) else None
 
     def _fill_slots(self, group: Group, before: Row | None = None) -> None:
         """Starts the group's tasks that need no GPU, or those of them that come before a task which does."""
@@ -462,7 +473,7 @@ class Scheduler:
 
     def _may_still_start(self, row: Row) -> bool:
         """Checks the dependencies, since one that was ready when the task joined its queue may be no longer."""
-        if not (is_allowed := not self._is_set_aside(row) and self._dependencies_allow(row)):
+        if not (is_allowed := not self.is_set_aside(row) and self._dependencies_allow(row)):
             self.groups.of(row).leave(row)
         return is_allowed
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import Batch
-from sup.protocol.task import DEFAULT_GROUP, LIVE, SLURM, Status, need_of, task_id
+from sup.protocol.task import DEFAULT_GROUP, LIVE, SLURM, Status, Task, need_of, task_id
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.rows import RECORD
@@ -66,6 +66,10 @@ class Filter:
                 conditions.append(condition)
                 values.append(value)
         return " AND ".join(conditions), values
+
+    def fits_status(self, task: Task) -> bool:
+        is_chosen = not self.statuses or not self.statuses.isdisjoint([task.status, task.activity])
+        return is_chosen and (task.live or not self.is_live)
 
     @property
     def counted_in(self) -> str:

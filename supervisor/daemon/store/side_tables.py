@@ -217,6 +217,7 @@ class ReplayStep(StrEnum):
     RESTARTED = "restarted"
     INTERRUPTED = "interrupted"
     FORWARDED = "forwarded"
+    STOPPING = "stopping"
     GROUP_REMOVED = "group removed"
 
 
@@ -232,7 +233,7 @@ class Replays:
         self._write(request_id, step, tasks)
 
     def _write(self, request_id: str, step: str, tasks: Sequence[int | None]) -> None:
-        statement = "INSERT OR REPLACE INTO replays VALUES (NULL, ?, ?, ?)"
+        statement = "INSERT INTO replays VALUES (NULL, ?1, ?2, ?3) ON CONFLICT (request, step) DO UPDATE SET tasks = ?3"
         self._database.write(("replay", request_id, step), statement, request_id, step, json.dumps(tasks))
         if self._count % _PRUNE_EVERY == 0:
             statement = "DELETE FROM replays WHERE age <= (SELECT max(age) FROM replays) - ?"
@@ -245,6 +246,14 @@ class Replays:
             "SELECT tasks FROM replays WHERE request = ? AND step = ?", request_id, step
         )
         return json.loads(found[0][0]) if found else None
+
+    def all_of(self, step: ReplayStep) -> dict[str, list[int | None]]:
+        found = self._database.read("SELECT request, tasks FROM replays WHERE step = ?", step)
+        return {request_id: json.loads(tasks) for request_id, tasks in found}
+
+    def forget(self, request_id: str, step: ReplayStep) -> None:
+        statement = "DELETE FROM replays WHERE request = ? AND step = ?"
+        self._database.write(("replay", request_id, step), statement, request_id, step)
 
     def note_progress(self, request_id: str, task: int) -> None:
         """Adds a task to those that a request has dealt with. The tasks of one commit share an entry."""

@@ -396,7 +396,6 @@ class Table:
         self.events.add(events.Plain("removed"), row.task)
         self.events.erase_texts(row.id)
         self._removed_steps.add(row)
-        self.consequences.append(Consequences(row, [effects.Forget()], []))
         self.changed_topics.add(row)
         self._unsaved.pop(row.number, None)
         del self._loaded[row.number]

@@ -215,6 +215,8 @@ class Outbox:
 
     def _send_kills(self) -> None:
         # The tasks go in one request, as far as they can, since the host stops a set in its order.
+        if any(map(self._scheduler.is_set_aside, self._kills)):
+            return
         by_grace: dict[float | None, list[Row]] = defaultdict(list)
         for row in self._kills:
             if (stop := row.state.stop) and row.is_active:

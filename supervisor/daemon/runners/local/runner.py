@@ -30,7 +30,7 @@ from sup.supervisor.daemon.runners.local.worker_link import ForeignLink, OwnLink
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.identity import ExitWatch, Identity
-from sup.worker.system.loop import Loop, trim_warnings, warn
+from sup.worker.system.loop import Loop, Timer, trim_warnings, warn
 from sup.worker.system.processes import Process, system
 from sup.worker.system.tree import describe_survivors
 
@@ -61,6 +61,8 @@ class LocalRunner(Runner):
         self._server = server
         self._spares = spares
         self._seats = seats
+        # This is set while clients have the descriptors that a task needs, and has nothing to do but cause a turn.
+        self._crowded = Timer(loop, lambda: None)
         self._unassigned: dict[Row, None] = {}
         self._reusable = ReusableWorkers(server)
         self._tries: Counter[Row] = Counter()
@@ -94,6 +96,9 @@ class LocalRunner(Runner):
             return SupError(Code.STORAGE, cause, row.task)
         if row in self._unassigned and (failure := self._table.failure):
             return SupError(Code.UNAVAILABLE, f"{TASK} cannot start yet: {failure}", row.task)
+        if row in self._unassigned and self._crowded.deadline is not None:
+            cause = self._lack_of_descriptors("clients")
+            return SupError(Code.UNAVAILABLE, f"{TASK} cannot start yet: {cause}", row.task)
         if not row.is_active:
             return directories.worker_in_the_way(self._home, row)
         return self._links[row].obstacle() if row in self._links else None
@@ -136,10 +141,13 @@ class LocalRunner(Runner):
         failure = self._spares.take_failure()
         while self._unassigned:
             row = next(iter(self._unassigned))
-            if not self._keep_descriptors(len(self._links) + 1):
-                cause = f"the supervisor is out of file descriptors ({self._seats.limit})"
-                detail = f"{cause}; end some tasks or clients, or raise `ulimit -Hn`"
-                self._abandon(row, Ending(Reason.START_FAILED, detail))
+            if not self._seats.has_room_for((len(self._links) + 1) * _DESCRIPTORS_OF_WORKER):
+                self._abandon(row, Ending(Reason.START_FAILED, self._lack_of_descriptors("tasks")))
+            elif not self._keep_descriptors(len(self._links) + 1):
+                # Nothing tells of a client that leaves.
+                self._table.changed_topics.update(self._unassigned if self._crowded.deadline is None else ())
+                self._crowded.set_within(_LOOK_AGAIN_AFTER_FAULT)
+                return
             elif self._reusable.has_one or self._spares.has_one:
                 self._assign(row)
             elif failure:
@@ -147,6 +155,11 @@ class LocalRunner(Runner):
                 failure = None
             else:
                 break
+        self._crowded.cancel()
+
+    def _lack_of_descriptors(self, users: str) -> str:
+        cause = f"the supervisor is out of file descriptors ({self._seats.limit})"
+        return f"{cause}; end some {users}, or raise `ulimit -Hn`"
 
     def dismiss_unneeded(self) -> None:
         self._reusable.dismiss()

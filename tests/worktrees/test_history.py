@@ -341,3 +341,12 @@ def test_a_push_that_needs_a_password_fails_with_the_remedy(remote, monkeypatch)
         shell("echo 1 > mine", tree := new_worktree("work"))
         assert "credential helper" in refusal(push, tree).message
         server.shutdown()
+
+
+@pytest.mark.parametrize("setting", ["url", "pushurl"])
+def test_a_push_follows_a_relative_remote_from_the_main_checkout(remote, setting):
+    shell(f"mv ../origin ../a=b; git config remote.origin.{setting} ../a=b")
+    commit("echo 1 > mine", tree := new_worktree("work"))
+    hook("pre-push", "test -f mine")
+    push(tree)
+    assert shell("git rev-parse work", "../a=b") == shell("git rev-parse '@{upstream}'", tree)

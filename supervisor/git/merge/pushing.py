@@ -1,12 +1,13 @@
 """Pushes a worktree's branch to its base's remote, for others to review: commit, check, and only then push."""
 
+import os
 import re
 from contextlib import nullcontext
 
 from sup.protocol.text import counted
-from sup.supervisor.git.commits import git_command
+from sup.supervisor.git.commits import UnattendedGit, git_command
 from sup.supervisor.git.conflict_markers import markers_from_merges
-from sup.supervisor.git.git import USUAL_TRUNKS, refusal
+from sup.supervisor.git.git import USUAL_TRUNKS, find_checkout, refusal
 from sup.supervisor.git.history import History
 from sup.supervisor.git.marker import markers_of, read_marker
 from sup.supervisor.git.merge.merging import Delivery
@@ -18,6 +19,8 @@ _NO_PROMPTS = {"GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTI
 _WANTS_SECRET = re.compile(
     r"terminal prompts|Authentication failed|Permission denied \(|Host key|passphrase|password", re.IGNORECASE
 )
+# Git takes a URL for a path unless a colon comes before its first slash.
+_RELATIVE_PATH = re.compile(r"[^/:~][^/:]*(/.*)?", re.DOTALL)
 
 
 class Push(Delivery):
@@ -113,8 +116,21 @@ class Push(Delivery):
             cause = "the branch has commits that are neither the task's nor upstream"
             raise refusal(f"{cause}; {remedy}", self._listed(others))
 
+    def _reaching(self, remote: str) -> UnattendedGit:
+        """Gives a git that follows a remote's relative path from the main checkout, and not from the worktree."""
+        git = self._git
+        urls = (git.ask("remote", "get-url", "--push", "--all", "--", remote) or remote).split("\n")
+        for number, url in enumerate(filter(_RELATIVE_PATH.fullmatch, urls)):
+            listed = git.worktrees()[0]["worktree"]
+            path = os.path.join(find_checkout(listed, self._plan.caller_directory) or listed, url)
+            # Unlike `-c`, this takes a path with an equals sign.
+            variable = f"SUP_REMOTE_{number}"
+            git = git.with_options(f"--config-env=url.{path}.insteadOf={variable}")
+            git = git.with_variables(**{variable: url})
+        return git
+
     def _push(self, branch: str, remote: str) -> None:
-        git, reference = self._git.with_variables(**_NO_PROMPTS), f"refs/heads/{branch}"
+        git, reference = self._reaching(remote).with_variables(**_NO_PROMPTS), f"refs/heads/{branch}"
         options = ("--porcelain", "--set-upstream", "--no-follow-tags", "--recurse-submodules=check")
         # Git pushes for a sandboxed worktree from the user's checkout, where it finds other clones of submodules.
         if self._steps.is_sandboxed and (commits := unpushed_in_submodules(git.own_directory())):

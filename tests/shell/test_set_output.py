@@ -91,3 +91,6 @@ def test_json_that_is_printed_while_it_is_read_is_that_of_the_api(sup, agents):
     assert sup.cli("output", *ids, "--json").stdout == json.dumps(outputs) + "\n"
     assert Terminal(sup, "output", *ids[1:], "--json").finish() == json.dumps(outputs[1:], indent=2) + "\n"
     assert sup.cli("output", "--status", "queued", "--json").stdout == "[]\n"
+    sup.client.wait(sup.client.restart(ids[1]), DEADLINE)
+    listing, _, notice = Terminal(sup, "output", ids[2], ids[1], "--json").finish().rpartition("]\n")
+    assert len(json.loads(listing + "]")) == 2 and notice.startswith("sup: this is attempt 2")

@@ -170,13 +170,19 @@ class SetOutput:
     def print_json(self) -> None:
         from sup.supervisor.cli.terminal.json_output import JsonPrinter
 
+        notices: list[str | None] = []  # On a terminal these would land in the middle of the list.
+
         def readers() -> Iterator[tuple[Task, OutputReader]]:
             for task in self._tasks():
                 with self._showing(task):
                     log = TaskLog(self._connection, task, self._attempt)
-                    yield task, _open_reader(log, self._stream, None, self._tail)
+                    yield task, log.read(self._stream, None, self._tail)
+                    notices.append(log.choice_words())
 
         JsonPrinter().print_list(readers())
+        sys.stdout.flush()
+        for words in filter(None, notices):
+            complain(words)
         self._finish()
 
     def print_answers(self) -> None:

@@ -44,7 +44,7 @@ def take_seat(socket_path: str, is_wait: bool) -> int | None:
         if not any(_sit(file, seat) for part in (range(start, seats), range(lowest, start)) for seat in part):
             raise SupError(
                 Code.LIMIT,
-                f"the supervisor has about {seats} clients, and no file descriptor for another; end some, such as "
+                "the supervisor has no file descriptor for another client; end some clients, such as "
                 "those of `sup wait`, or raise `ulimit -Hn` and run `sup daemon stop` (tasks run on)",
             )
         cleanup.pop_all()

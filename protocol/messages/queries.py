@@ -81,10 +81,9 @@ class GetDetails(Request[TaskDetails], op="details", reads_only=True):
 
 @dataclass
 class TaskPage:
-    """Holds a page of ended tasks, latest first. Only the first page has the live ones and the total."""
+    """Holds the live tasks that a query has found, and the ended ones, latest first."""
 
     ended_texts: list[str]  # Each is a record as JSON, which the supervisor has stored in that form.
-    next: int | None  # This is the `before` of the request for the next page.
     live: list[Task]
     total: int
     # This has a line for a fault in the settings, and for each of the supervisor's warnings.
@@ -100,11 +99,11 @@ class TaskPage:
 
 
 class ListTasks(Request[TaskPage], op="tasks", reads_only=True):
-    """Asks for the matching tasks. `before` is the `next` of the page before.
+    """Asks for the matching tasks.
 
     With `queued_limit`, only so many queued tasks come, after the running ones and in the order of starting.
-    With `folds`, the checks, setups, merges and pushes for which their task's row speaks are left out, and there is
-    one page. `with_needs` adds the ended agents that need something.
+    With `folds`, the checks, setups, merges and pushes for which their task's row speaks are left out.
+    `with_needs` adds the ended agents that need something.
     """
 
     status: list[str] | None = None
@@ -115,7 +114,6 @@ class ListTasks(Request[TaskPage], op="tasks", reads_only=True):
     is_live: bool = False  # The total and the counts are of the live tasks alone.
     live_limit: int | None = None
     ended_limit: int | None = None
-    before: int | None = None
     host: str | None = None
     queued_limit: int | None = None
     with_total: bool = False
@@ -125,7 +123,7 @@ class ListTasks(Request[TaskPage], op="tasks", reads_only=True):
 
 
 class TaskIds(NamedTuple):
-    """Holds the ids of a listing, and the warning that its first page would have."""
+    """Holds the ids of a listing, and its warning."""
 
     ids: list[str]
     warning: str | None

@@ -149,15 +149,11 @@ def limited(query: ListTasks, limit: int | None, is_live: bool = False) -> ListT
 
 
 def listing(connection: Connection, query: ListTasks, limit: int | None = None) -> Listing:
-    """Gets all pages of a query, and cuts the whole at the limit."""
-    page = first = connection.call(query)
-    ended, most = page.ended, query.ended_limit
-    while page.next and (most is None or len(ended) < most):
-        page = connection.call(replace(query, before=page.next))
-        ended += page.ended
-    tasks = (first.live + ended[:most] + first.beyond_limit)[:limit]
-    more = max(first.total - first.folded - count_tasks(tasks), 0)
-    return Listing(tasks, more, first.warning, first.folded, first.counts)
+    """Cuts the whole at the limit."""
+    page = connection.call(query)
+    tasks = (page.live + page.ended + page.beyond_limit)[:limit]
+    more = max(page.total - page.folded - count_tasks(tasks), 0)
+    return Listing(tasks, more, page.warning, page.folded, page.counts)
 
 
 def processes(connection: Connection, task: Task) -> list[ProcessInfo]:

@@ -76,7 +76,9 @@ def test_a_malformed_message_gets_an_error_reply(peer):
             ],
             id="types and ranges",
         ),
-        pytest.param([request("tasks", before=[1]), request("tasks", before=["\udcff", 1])], id="page"),
+        pytest.param(
+            [request("tasks", ended_limit=[1]), request("tasks", ended_limit=["\udcff", 1])], id="limit"
+        ),
         pytest.param([request("input", id="1", data=data, eof=False) for data in "aé"], id="not base64"),
     ],
 )

@@ -170,6 +170,30 @@ def test_a_wait_gives_the_latest_end_of_a_task_that_had_ended_before_it(sup):
     assert [task.status for task in ends.result()] == ["completed", "failed"]
 
 
+def test_a_listing_has_each_task_once_though_they_are_restarted_meanwhile(sup):
+    sup.client.group("big", parallel=1, paused=True)
+    tasks = sup.client.run_each(range(1500), ["true"], group="big")
+    sup.client.kill_all(group="big")
+    with ThreadPoolExecutor(1) as threads:
+        restarting = threads.submit(sup.client.restart_all, tasks)
+        while not restarting.done():
+            assert sorted(task.id for task in sup.client.tasks()) == sorted(task.id for task in tasks)
+    assert len(restarting.result()) == 1500
+
+
+def test_a_removal_that_a_crash_has_cut_short_counts_all_its_tasks(sup, halfway):
+    begin = halfway("Reparented")
+    sup.client.group("big", parallel=1, paused=True)
+    sup.client.run_each(range(28), ["true"], group="big")
+    sup.client.wait(sup.client.resume(sup.client.run("sup run true", group="big")), DEADLINE)
+    sup.client.run_each(range(MANY - 29), ["true"], group="big")
+    sup.client.kill_all(group="big")
+    removing = sup.spawn("rm", "-g", "big")
+    begin(lambda: None)
+    sup.kill_supervisor()
+    assert removing.communicate(timeout=DEADLINE)[0] == f"Removed {MANY} tasks.\n"
+
+
 def test_what_has_completed_still_counts_after_its_removal_and_a_crash(sup):
     sup.client.group("held", parallel=1, paused=True)
     early = sup.client.run_each(range(10), "true", group="held")

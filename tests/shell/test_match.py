@@ -168,3 +168,10 @@ def test_a_block_is_searched_line_by_line_only_if_it_has_the_patterns_text(patte
     assert len(Sieve(compiled).thinned(block, follows_escape=False)) <= 2 * len(line)
     chunks = [Chunk("stdout", 0, data) for data in (block, block + b"\non p\x1b[1mort 80\n" + block)]
     assert first_matching_line(compiled, chunks) == "on port 80"
+
+
+def test_the_first_part_of_a_stored_line_is_not_taken_for_the_line(sup):
+    task = sup.client.wait(sup.client.run('yes "failures=10" | head -n 100000; printf failures=2'), DEADLINE)
+    for pattern in ("failures=1$", r"=1\b", "^fail(?!ures)"):
+        assert "without printing" in refusal(sup.client.wait_match, task, pattern).message
+    assert sup.client.wait_match(task, "=2$") == "failures=2"

@@ -368,3 +368,14 @@ def test_many_tasks_that_are_released_at_once_start_by_priority():
     while queue.running:
         queue.finish(queue.running[0])
     assert queue.launched[1:] == [row.number for row in sorted(rows, key=lambda row: -row.priority)]
+
+
+def test_a_failure_reaches_a_whole_batch_though_a_replacement_comes_before_the_last_is_looked_at():
+    queue = Queue()
+    first = queue.submit()
+    rows = [queue.submit(after=[first]) for _ in range(100)]
+    queue.finish(first, FAILURE, settle=False)
+    queue.carry_out_effects()
+    queue.apply(first, facts.Replaced(102))
+    queue.submit()
+    assert {row.status for row in rows} == {"failed"}

@@ -20,7 +20,7 @@ from sup.supervisor.cli.parameters import (
     refuse_together,
     statuses_of,
 )
-from sup.supervisor.cli.terminal.streams import complain, fail_on, say
+from sup.supervisor.cli.terminal.streams import complain, fail_on, going_on_after_interrupt, say
 from sup.supervisor.client import control, queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import ending_of, outcome_of
@@ -57,7 +57,8 @@ def kill(
     if signal is not None:
         _signal_each(connection, wanted, group, statuses, parse_signal(signal))
         return
-    result = control.kill_many(connection, wanted, grace, group, statuses)
+    with going_on_after_interrupt("kill"):
+        result = control.kill_many(connection, wanted, grace, group, statuses)
     for stopped in result.stopped:
         say(_what_happened(stopped))
     if wanted is None and not (result.stopped or result.errors):

@@ -8,7 +8,7 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.messages.removal import Removed
 from sup.protocol.text import counted
 from sup.supervisor.cli.parameters import GroupFilter, StatusFilter, TasksArgument, chosen_ids, statuses_of
-from sup.supervisor.cli.terminal.streams import fail_on, say, say_each
+from sup.supervisor.cli.terminal.streams import fail_on, going_on_after_interrupt, say, say_each
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.removal import clean_up, remove_many
 
@@ -41,9 +41,9 @@ def rm(
     if not (ids or status or group is not None):
         raise SupError(Code.INVALID, "give the tasks to delete, or use `sup clean`")
     connection = Connection()
-    outcome = remove_many(
-        connection, chosen := chosen_ids(connection, ids, group, status, "remove"), force, discard
-    )
+    chosen = chosen_ids(connection, ids, group, status, "remove")
+    with going_on_after_interrupt("removal"):
+        outcome = remove_many(connection, chosen, force, discard)
     say_each([f"{id} removed" for id in outcome.removed], f"Removed {counted(len(outcome.removed), 'task')}.")
     if not chosen:
         say("Nothing to remove.")
@@ -65,7 +65,8 @@ def clean(
     Example:
       sup clean --older-than 7d
     """
-    outcome = clean_up(Connection(), everything, older_than, group, statuses_of(status), dry_run)
+    with going_on_after_interrupt("removal"):
+        outcome = clean_up(Connection(), everything, older_than, group, statuses_of(status), dry_run)
     removed, kept = ("Would remove", "Would keep") if dry_run else ("Removed", "Kept")
     listed = f": {', '.join(outcome.removed)}" if dry_run and outcome.removed else ""
     say(f"{removed} {counted(len(outcome.removed), 'task')}{listed}.")

@@ -6,7 +6,7 @@ import typer
 
 from sup.protocol.text import counted
 from sup.supervisor.cli.parameters import GroupFilter, StatusFilter, TasksArgument, chosen_ids
-from sup.supervisor.cli.terminal.streams import fail_on, say, say_each
+from sup.supervisor.cli.terminal.streams import fail_on, going_on_after_interrupt, say, say_each
 from sup.supervisor.client import control
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import left_queued_words, restarted_words
@@ -28,9 +28,9 @@ def restart(
       sup restart -g sweep --status failed
     """
     connection = Connection()
-    result = control.restart_many(
-        connection, chosen_ids(connection, ids, group, status, "restart"), update_env
-    )
+    chosen = chosen_ids(connection, ids, group, status, "restart")
+    with going_on_after_interrupt("restart"):
+        result = control.restart_many(connection, chosen, update_env)
     say_each(
         list(map(restarted_words, result.restarted)), f"Restarted {counted(len(result.restarted), 'task')}."
     )

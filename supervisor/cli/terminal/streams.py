@@ -5,7 +5,7 @@ import dataclasses
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from sup.protocol.errors import Code, Fault, SupError
@@ -78,6 +78,15 @@ def error_of_unknown_effect(code: Code, cause: str) -> SupError:
 
 def say(line: str) -> None:
     print(one_line(line))
+
+
+@contextlib.contextmanager
+def going_on_after_interrupt(work: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        complain(f"interrupted; the {work} may go on all the same, which `sup tasks` would show")
+        raise
 
 
 def say_each(lines: list[str], summary: str) -> None:

@@ -17,7 +17,6 @@ from sup.supervisor.client.log.task_log import TaskLog
 from sup.supervisor.client.waiting import timing_out
 
 _LONGEST_LINE = 64 * 1024
-_SHORT_LINE = 200
 # A line that keeps growing is searched for at most one part in so many of the time.
 _REST_PER_SEARCH = 20
 _CATCHING_UP = 1.0
@@ -45,8 +44,8 @@ class _OpenLine:
 class LineSearch:
     """Finds the first line that matches, ignoring colours.
 
-    A line counts before its newline comes, since a program's prompt has none. A long one is searched again
-    only when it has doubled, or when the caller asks, so that a line of dots does not cost a search for each.
+    A line counts before its newline comes, since a program's prompt has none. But only the caller knows that no
+    more of it is on disk, and so it is searched only when the caller asks, or when it grows too long to keep.
     """
 
     def __init__(self, pattern: re.Pattern[str]) -> None:
@@ -55,7 +54,7 @@ class LineSearch:
 
     def feed(self, chunk: Chunk) -> str | None:
         if chunk.dropped or chunk.stream == REMARK:
-            found = self.search_the_rest()
+            found = self.search_the_rest(is_cut=bool(chunk.dropped))
             self._lines.clear()
             return found
         line = self._lines[chunk.stream]
@@ -64,27 +63,36 @@ class LineSearch:
             return None
         line.pieces.append(text)
         line.length += len(text)
-        if "\n" in text or "\r" in text or line.length <= _SHORT_LINE or line.length >= 2 * line.searched:
-            return self._search(line)
+        if "\n" in text or "\r" in text or line.length >= 2 * _LONGEST_LINE:
+            return self._search(line, is_cut=True)
         return None
 
     @property
     def has_rest(self) -> bool:
         return any(line.length > line.searched for line in self._lines.values())
 
-    def search_the_rest(self) -> str | None:
+    def search_the_rest(self, is_cut: bool = False) -> str | None:
         """Searches the lines that have grown since they were last searched."""
         for line in self._lines.values():
-            if line.length > line.searched and (found := self._search(line)) is not None:
+            if (
+                line.length > line.searched
+                and (found := self._search(line, is_cut, is_last_look=True)) is not None
+            ):
                 return found
         return None
 
-    def _search(self, line: _OpenLine) -> str | None:
-        raw = "".join(line.pieces)
-        rest = raw[max(raw.rfind("\n"), raw.rfind("\r")) + 1 :][-_LONGEST_LINE:]
-        line.pieces, line.length, line.searched = [rest], len(rest), len(rest)
-        *whole, last = raw.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-        return next(filter(self._pattern.search, [*whole, last] if last else whole), None)
+    def _search(self, line: _OpenLine, is_cut: bool, is_last_look: bool = False) -> str | None:
+        """With `is_cut`, the last line may go on, and so is left for later if that is possible."""
+        *whole, last = "".join(line.pieces).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        rest = last[-_LONGEST_LINE:]
+        line.pieces, line.length, line.searched = [rest], len(rest), 0 if is_cut else len(rest)
+        if (found := next(filter(self._pattern.search, whole), None)) is not None:
+            return found
+        if not last or (is_cut and last == rest and not is_last_look):
+            return None
+        # A match that reaches the cut may be none in the whole line.
+        match = self._pattern.search(last)
+        return last if match and not (is_cut and match.end() == len(last)) else None
 
 
 def wait_match(connection: Connection, id: Ref, pattern: str, timeout: Duration | None = None) -> str:

@@ -1,10 +1,11 @@
 """Answers questions about the table, the tasks' processes and the supervisor itself."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
+from typing import TypeVar
 
 from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
@@ -52,7 +53,6 @@ from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.slices import Pace, Waiting, in_slices
 from sup.supervisor.daemon.store.queries import (
     Filter,
-    StoredRecord,
     count_rows,
     count_statuses,
     end_order,
@@ -72,10 +72,11 @@ from sup.supervisor.daemon.store.queries import (
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.allowance import shortfalls
 
-_PAGE = 1000
 _READ_AT_ONCE = 100
 # Tab offers so many of the queued tasks, and so many of the ended ones.
 _OFFERED = 30
+
+_Item = TypeVar("_Item")
 
 
 @handles(Get)
@@ -195,22 +196,19 @@ def list_words(call: Call, request: ListWords) -> list[str]:
 def list_tasks(call: Call, request: ListTasks) -> Waiting[TaskPage]:
     """Chooses all tasks in one turn, so that one which ends meanwhile is neither missed nor listed twice."""
     table, wanted = call.table, _filter_of(call, request)
-    size = _PAGE if request.ended_limit is None else max(min(request.ended_limit, _PAGE), 0)
-    if request.folds:
-        stored = [StoredRecord(row.number, 0, None) for row in _unfolded_rows(call, wanted, size)]
-    else:
-        stored = stored_records(table, wanted, request.before, size)
-    page = TaskPage([], stored[-1].end_order or None if stored and len(stored) == size else None, [], 0, None)
-    live, beyond = list[int](), list[int]()
-    if not request.before:
-        page.warning, page.total = _warning(call), count_rows(table, wanted) if request.with_total else 0
-        live, page.folded = _live_and_folded(table, wanted, request)
-        if request.with_counts:
-            page.counts = dict(sum(count_statuses(table, wanted).values(), Counter[str]()))
-        if request.with_needs:
-            listed = {each.number for each in stored}
-            beyond = [row.number for row in rows_in_need(table, wanted) if row.number not in listed]
-    page.ended_texts = list(filter(None, (yield from in_slices(partial(_text_of, call), stored))))
+    limit = request.ended_limit
+    ended = _unfolded(call, wanted, limit or 0) if request.folds else ended_numbers(table, wanted, limit)
+    page = TaskPage([], [], count_rows(table, wanted) if request.with_total else 0, _warning(call))
+    live, page.folded = _live_and_folded(table, wanted, request)
+    if request.with_counts:
+        page.counts = dict(sum(count_statuses(table, wanted).values(), Counter[str]()))
+    listed = set(ended if request.with_needs else ())
+    beyond = (
+        [row.number for row in rows_in_need(table, wanted) if row.number not in listed]
+        if request.with_needs
+        else []
+    )
+    page.ended_texts = yield from _in_pages(partial(_texts_of, call, wanted), ended)
     # A task may have started or ended between two slices.
     page.live = list(filter(wanted.fits_status, (yield from call.records_by_number(live))))
     page.beyond_limit = yield from call.records_by_number(beyond)
@@ -223,13 +221,22 @@ def list_tasks(call: Call, request: ListTasks) -> Waiting[TaskPage]:
     return page
 
 
-def _text_of(call: Call, stored: StoredRecord) -> str | None:
-    if stored.text and stored.text.isascii():
-        return stored.text.decode()
-    return codec.encode(call.record_of(row)) if (row := call.table.get(stored.number)) else None
+def _in_pages(read: Callable[[list[int]], list[_Item]], numbers: list[int]) -> Waiting[list[_Item]]:
+    pages = (numbers[at : at + _READ_AT_ONCE] for at in range(0, len(numbers), _READ_AT_ONCE))
+    return list(chain.from_iterable((yield from in_slices(read, pages, Pace(fewest=1)))))
 
 
-def _unfolded_rows(call: Call, wanted: Filter, size: int) -> list[Row]:
+def _texts_of(call: Call, wanted: Filter, numbers: list[int]) -> list[str]:
+    texts, stored = [], stored_records(call.table, numbers)
+    for number in numbers:
+        if (text := stored.get(number)) and text.isascii():
+            texts.append(text.decode())
+        elif (row := call.table.get(number)) and wanted.fits_status(task := call.record_of(row)):
+            texts.append(codec.encode(task))
+    return texts
+
+
+def _unfolded(call: Call, wanted: Filter, size: int) -> list[int]:
     """Gives the latest ended matches that are no check or setup, and no merge or push that is settled."""
 
     def latest_first() -> Iterator[Row]:
@@ -240,7 +247,7 @@ def _unfolded_rows(call: Call, wanted: Filter, size: int) -> list[Row]:
 
     settled = SettledDeliveries()
     return list(
-        islice((row for row in latest_first() if not (row.spec.role and settled.has(row.task))), size)
+        islice((row.number for row in latest_first() if not (row.spec.role and settled.has(row.task))), size)
     )
 
 
@@ -286,10 +293,7 @@ def select(call: Call, request: Select) -> Waiting[list[str]]:
 
 def _worth_restarting(call: Call, numbers: list[int], whole_group: str | None) -> Waiting[list[int]]:
     """Leaves out a task that has lost its name. Of a whole group's batches, it takes only what is still undone."""
-    pages = (numbers[at : at + _READ_AT_ONCE] for at in range(0, len(numbers), _READ_AT_ONCE))
-    tasks = list(
-        chain.from_iterable((yield from in_slices(partial(standings, call.table), pages, Pace(fewest=1))))
-    )
+    tasks = yield from _in_pages(partial(standings, call.table), numbers)
     latest = max((task.batch or 0 for task in tasks), default=0)
     chosen, spared = [], 0
     for task in tasks:

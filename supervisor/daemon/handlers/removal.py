@@ -6,7 +6,7 @@ import time
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.messages import Sending
 from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees, Kept, Remove, Removed
-from sup.protocol.task import Status, Task, timestamp
+from sup.protocol.task import Status, Task, task_id, timestamp
 from sup.protocol.text import counted, shortened
 from sup.protocol.units import parse_duration
 from sup.supervisor.daemon.children import auxiliaries_of
@@ -41,7 +41,7 @@ class _Removal:
         self._far: list[Row] = []
         self._judged: dict[str, Kept | None] = {}
         self._is_dry_run = is_dry_run
-        self._removed: list[str] = []
+        self.removed: list[str] = []
         self.worktrees: set[str] = set()
         self.errors: list[Fault] = []
         self.away: list[Fault] = []
@@ -107,7 +107,7 @@ class _Removal:
         table = self._call.table
         if not (self._is_dry_run or all(map(self._delete_one, [*auxiliaries_of(table, row), row]))):
             return
-        self._removed.append(row.id)
+        self.removed.append(row.id)
         if path := row.spec.worktree_path:
             self.worktrees.add(path)
             # The client looks at the worktree next. Until it has said that this is gone, `sup clean` does too.
@@ -126,10 +126,10 @@ class _Removal:
         return True
 
     def reply(self, kept: dict[str, int]) -> Removed:
-        if self._removed and not self._is_dry_run:
+        if self.removed and not self._is_dry_run:
             self._call.table.erase_removed()
         return Removed(
-            self._removed,
+            self.removed,
             self.errors,
             self._users_of_worktrees(),
             self._judged,
@@ -139,7 +139,7 @@ class _Removal:
 
     def _users_of_worktrees(self) -> dict[str, str | None]:
         users: dict[str, str | None] = dict.fromkeys(sorted(self.worktrees))
-        removed = set(self._removed)
+        removed = set(self.removed)
         for path, numbers in numbers_under(self._call.table, self.worktrees).items():
             rows = filter(None, map(self._call.table.get, numbers))
             inside = (row for row in rows if row.id not in removed)
@@ -151,11 +151,14 @@ class _Removal:
 
 @handles(Remove)
 def remove(call: Call, request: Remove) -> Waiting[Removed]:
-    is_repeat = call.has_taken(ReplayStep.CHOSEN)
-    found = yield from call.numbers_of(request.ids)
-    numbers = call.choose_once(lambda: found)
-    # A task may be named twice, or go with its parent before its own turn has come.
-    removal, stored = _Removal(call), set(stored_among(call.table, filter(None, numbers)))
+    numbers, removal = (yield from call.numbers_of(request.ids)), _Removal(call)
+    # A task may be named twice, go with its parent before its own turn has come, or have gone before a crash.
+    stored = set(stored_among(call.table, filter(None, numbers)))
+    if is_repeat := (earlier := call.table.replays.recall(call.id, ReplayStep.FOUND)) is not None:
+        removal.removed += [task_id(number) for number in earlier or () if number and number not in stored]
+        stored.update(filter(None, earlier or ()))
+    else:
+        call.table.replays.remember(call.id, ReplayStep.FOUND, [*sorted(stored)])
     for count, (reference, number) in enumerate(zip(request.ids, numbers, strict=True), 1):
         yield from removal.make_way(number)
         if (row := call.table.get(number)) is None and number in stored:

@@ -19,6 +19,9 @@ class _Wait:
     key: _Key
     pending: set[int] = field(default_factory=set)
     completed: set[int] = field(default_factory=set)  # The rows do not say this yet.
+    failed: set[int] = field(
+        default_factory=set
+    )  # Nor this, which a later replacement must not undo for some.
     rows: dict[Row, None] = field(default_factory=dict)
 
 
@@ -92,6 +95,10 @@ class Dependents:
     def completed_for(self, row: Row) -> frozenset[int]:
         return frozenset(wait.completed if (wait := self._wait_of.get(row)) else ())
 
+    def has_failed_for(self, row: Row, other: Row) -> bool:
+        wait = self._wait_of.get(row)
+        return wait is not None and other.number in wait.failed and not other.is_live
+
     def of(self, number: int) -> list[Row]:
         return [row for wait in self._waits_for.get(number, ()) for row in wait.rows]
 
@@ -107,6 +114,8 @@ class Dependents:
                 self._close(wait)
                 if other.number not in wait.completed:
                     wait.pending.clear()
+                    if not (other.is_live or other.state.replaced_by):
+                        wait.failed.add(other.number)
             if len(wait.pending) <= FEW:
                 concerned += wait.rows
         return concerned

@@ -515,7 +515,8 @@ class Scheduler:
         """Leaves the task waiting for live ones alone, or else fails it, and says which."""
         for number in row.awaits:
             other = self._rows.get(number)
-            if not (other and other.lets_others_start) and (by := self._rows.stand_in(row, number)) != number:
+            is_settled = other and (other.lets_others_start or self._dependents.has_failed_for(row, other))
+            if not is_settled and (by := self._rows.stand_in(row, number)) != number:
                 self._rows.apply(row, facts.DependencyReplaced(number, by))
                 number, other = by, self._rows.get(by)
             if other and other.lets_others_start:

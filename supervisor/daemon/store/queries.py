@@ -101,7 +101,7 @@ def newest_live(table: Table, wanted: Filter) -> list[int]:
 
 
 def _as_limit(limit: int | None) -> int:
-    return -1 if limit is None else limit
+    return -1 if limit is None else max(limit, 0)
 
 
 def started_numbers(table: Table, wanted: Filter) -> list[int]:
@@ -131,22 +131,9 @@ def ended_numbers(table: Table, wanted: Filter, limit: int | None, before: int |
     return table.numbers(condition, before or math.inf, *values, _as_limit(limit))
 
 
-class StoredRecord(NamedTuple):
-    """Holds an ended task's record as JSON, if that is stored and whole."""
-
-    number: int
-    end_order: int
-    text: bytes | None
-
-
-def stored_records(table: Table, wanted: Filter, before: int | None, limit: int) -> list[StoredRecord]:
-    """Does what `ended_numbers` does, with the records."""
-    where, values = wanted.as_sql()
-    query = f"""
-    SELECT number, end_order, {RECORD} FROM tasks
-    WHERE end_order < ? AND {where} ORDER BY end_order DESC LIMIT ?
-    """
-    return list(map(StoredRecord._make, table.read(query, before or math.inf, *values, limit)))
+def stored_records(table: Table, numbers: list[int]) -> dict[int, bytes | None]:
+    """Gives each task's record as JSON, if that is stored and whole."""
+    return dict(table.read(f"SELECT number, {RECORD} FROM tasks WHERE number IN ({_listed(numbers)})"))
 
 
 def rows_in_need(table: Table, wanted: Filter) -> list[Row]:

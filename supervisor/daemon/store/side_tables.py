@@ -210,6 +210,7 @@ class ReplayStep(StrEnum):
     """Names what a request must not do twice. The values are stored."""
 
     CHOSEN = "chosen"
+    FOUND = "found"
     LEFT_ALONE = "left alone"
     SUBMITTED = "submitted"
     STARTED = "started"

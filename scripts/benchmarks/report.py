@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-_ROW = "{:<46} {:>11} {:>11} {:>6}  {:<11} {}"
+_ROW = "{:<52} {:>11} {:>11} {:>6}  {:<11} {}"
 _PER_BASE_UNIT = {"ms": 1e3, "MB": 1e-6}
 
 

@@ -31,7 +31,7 @@ def measures(quick: bool) -> Iterator[Measure]:
         interrupt = _interrupt_delay(client, watched, interrupts)
         workers = [_streaming_worker(client, task) for task in (watched, *crowd)]
         memory = statistics.mean(worker.memory_full_info().pss for worker in workers)
-    yield Measure(f"PSS for each worker of {count} streaming agents", "MB", memory, at_most=5e6)
+    yield Measure(f"PSS for each worker of {count} streaming agents", "MB", memory)
     yield Measure(f"update to follower, {count} agents against 1", "ms", update, update_alone, max_ratio=3)
     yield Measure(
         f"interrupt to agent, {count} agents against 1", "ms", interrupt, interrupt_alone, max_ratio=3

@@ -60,7 +60,9 @@ def _kills_meanwhile(count: int) -> Iterator[Measure]:
             kills = [partial(client.kill, client.run(["sleep", "3600"])) for _ in range(_KILLS + 11)]
             at_rest = statistics.median(_after_a_pause(kills.pop()) for _ in range(11))
             began, delays = time.perf_counter(), []
-            with subprocess.Popen([SUP, *words.split()], stdout=subprocess.DEVNULL) as work:
+            with subprocess.Popen(
+                [SUP, *words.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            ) as work:
                 cpu = sum(supervisor.cpu_times()[:2])
                 # The command's own start, and its printing, leave the supervisor at rest.
                 while work.poll() is None:

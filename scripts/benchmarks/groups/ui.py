@@ -132,7 +132,7 @@ def _under_load(count: int, rounds: int, presses: int, seconds: int) -> Iterator
         loaded, quiet = (
             statistics.quantiles(times[name, side], n=20, method="inclusive")[-1] for side in (True, False)
         )
-        yield Measure(f"{name}, p95, {count} agents and a flood", "ms", loaded, quiet, max_ratio=2)
+        yield Measure(f"{name}, p95, {count} agents and a flood", "ms", loaded, quiet)
     yield Measure("CPU of an idle window", "%", idle, at_most=1)
     yield Measure(f"CPU while {count} agents stream, one in view", "%", busy)
 

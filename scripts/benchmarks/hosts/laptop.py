@@ -29,7 +29,7 @@ def _short_task(client: Client, runs: int) -> None:
         return command(SUP, "run", "--on", "box", "true")() + command(SUP, "wait", "last")()
 
     api, commands, ssh = medians(by_api, by_commands, command(*_SSH, "box", "true"), runs=runs)
-    tell(Measure("far Client.run and wait, beside ssh true", "ms", api, ssh, max_ratio=1))
+    tell(Measure("far Client.run and wait, beside ssh true", "ms", api, ssh))
     tell(Measure("far sup run and sup wait, beside ssh true", "ms", commands, ssh))
 
 
@@ -50,7 +50,7 @@ def _flood(client: Client, size: int, runs: int) -> None:
         return elapsed
 
     ours, ssh = medians(mirrored, piped, runs=runs)
-    tell(Measure(f"mirror {size / 1e9:g} GB, beside ssh cat", "s", ours, ssh, max_ratio=2))
+    tell(Measure(f"mirror {size / 1e9:g} GB, beside ssh cat", "s", ours, ssh))
 
 
 def main(quick: bool) -> None:

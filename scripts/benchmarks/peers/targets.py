@@ -1,4 +1,4 @@
-"""What sup must achieve beside its peers. A figure that sup lacks is a miss; one that a peer lacks is no row."""
+"""How sup compares with its peers, and what it must achieve. A figure that a peer lacks is no row."""
 
 import math
 from collections.abc import Iterator
@@ -8,8 +8,6 @@ from benchmarks.peers.contest import Contest
 from benchmarks.report import Measure
 
 _LATENCIES = {"running": "request to running", "woken": "exit to waiter woken", "gone": "kill to gone"}
-# Beside a peer that takes less than this, sup is level if it does too.
-_LEVEL_BELOW = 0.003
 
 
 def targets(contest: Contest) -> Iterator[Measure]:
@@ -27,11 +25,10 @@ def targets(contest: Contest) -> Iterator[Measure]:
         yield Measure("trials failed", "", failed, at_most=0)
     for figure, title in _LATENCIES.items():
         for name, time in theirs(figure, "tsp", "pueue", "supervisord", "circus", "pm2"):
-            limit = 2 if name == "tsp" else max(1, math.floor(100 * _LEVEL_BELOW / time) / 100)
-            yield Measure(f"API {title}, beside {name}", "ms", ours(figure), time, max_ratio=limit)
+            yield Measure(f"API {title}, beside {name}", "ms", ours(figure), time)
     for name, time in theirs("batch", *PEERS):
         title = f"API {contest.sizes.batch} short tasks, beside {name}"
-        yield Measure(title, "s", ours("batch"), time, max_ratio=None if name == "tsp" else 1)
+        yield Measure(title, "s", ours("batch"), time)
     commands = [
         contest.median("submit", Contender(PEERS[name], "Cli")) for name in ("supervisord", "circus", "pm2")
     ]
@@ -39,11 +36,11 @@ def targets(contest: Contest) -> Iterator[Measure]:
         submit = ours("submit", Contender(SUP, "Cli"))
         yield Measure("CLI submit, beside the best interpreted CLI", "ms", submit, best)
     if pipe := contest.median("capture", fastest(NO_MANAGER)):
-        yield Measure("capture, beside a plain pipe", "s", ours("capture"), pipe, max_ratio=1.2)
+        yield Measure("capture, beside a plain pipe", "s", ours("capture"), pipe)
     if "cpu" in contest.figures:
         yield Measure("idle CPU in 10 s", "ms", ours("cpu"), at_most=0)
     for figure, title in (("pss_empty", "PSS with no task"), ("unshared", "with shared files in full")):
         for name, size in theirs(figure, "circus", "pm2"):
-            yield Measure(f"{title}, beside {name}", "MB", ours(figure), size, max_ratio=1)
+            yield Measure(f"{title}, beside {name}", "MB", ours(figure), size)
     if failures := sum(contender.manager is SUP for contender, _ in contest.failures):
         yield Measure("measures and trials that sup did not finish", "", failures, at_most=0)

@@ -26,6 +26,7 @@ from sup.supervisor.cli.server.circumstances import (
 from sup.supervisor.client.connection import Connection
 
 _MOST_SERVERS = 8
+_BATCH_OPTIONS = ("--each", "--grid")
 _MOST_NOTES = 32
 _RETRY_TIME = 60.0
 _DEPARTURE_TIME = 2.0
@@ -34,6 +35,8 @@ _FEWEST_DESCRIPTORS = 64
 
 def start_if_missing() -> None:
     """Starts a server for this process's circumstances, and does not wait for it. A failure costs only speed."""
+    if any(word.startswith(_BATCH_OPTIONS) for word in sys.argv):
+        return  # A batch needs the processors for its tasks.
     with contextlib.suppress(OSError, SupError):
         connection, circumstances = Connection(), own_circumstances()
         supervisor = connection.usable_supervisor()

@@ -86,7 +86,10 @@ def _printed(client: Client, kind: str, size: int) -> str:
 
 
 def _peak(*argv: str) -> int:
-    return int(subprocess.check_output([sys.executable, "-c", _PEAK, *argv]))
+    # A command server's fork would be no child.
+    return int(
+        subprocess.check_output([sys.executable, "-c", _PEAK, *argv], env=os.environ | {"SUP_NO_SERVER": "1"})
+    )
 
 
 def _pauses(few: int, runs: int) -> Iterator[Measure]:

@@ -3,10 +3,9 @@
 import os
 
 from sup.protocol.files import Directory
-from sup.protocol.history import History
 from sup.protocol.messages.orders import Start
 from sup.protocol.messages.reports import Mark, Report
-from sup.protocol.taskfiles import TaskFiles
+from sup.protocol.taskfiles import History, TaskFiles
 from sup.protocol.wire import WIRE_VERSION
 from sup.worker.system.identity import BOOT, Identity
 from sup.worker.system.loop import warn

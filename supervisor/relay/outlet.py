@@ -11,10 +11,10 @@ from typing import NoReturn, ParamSpec
 
 from sup.protocol.errors import SupError
 from sup.protocol.files import Directory
-from sup.protocol.history import INDEXED_ATTEMPTS, History
 from sup.protocol.log.format import SETTLED_FILE, list_segments, read_end, segment_name
 from sup.protocol.log.reader import StoredLog, end_of_kept
 from sup.protocol.messages import far
+from sup.protocol.taskfiles import INDEXED_ATTEMPTS, History
 
 _Arguments = ParamSpec("_Arguments")
 _SIGN_OF_LIFE = 2.0

@@ -6,7 +6,7 @@ import os
 from harness import DEADLINE, until
 from probes import refusal
 
-from sup.protocol import history
+from sup.protocol import taskfiles
 from sup.protocol.files import Directory
 from sup.protocol.messages.reports import Mark
 from sup.protocol.taskfiles import TaskFiles
@@ -69,8 +69,8 @@ def test_the_tail_of_an_agents_attempt_is_of_that_attempt(sup, agents):
 
 
 def test_the_index_forgets_the_oldest_attempts_and_keeps_its_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(history, "INDEXED_ATTEMPTS", 5)
-    past = history.History(Directory(str(tmp_path)))
+    monkeypatch.setattr(taskfiles, "INDEXED_ATTEMPTS", 5)
+    past = taskfiles.History(Directory(str(tmp_path)))
     for attempt in range(1, 21):
         files = TaskFiles(str(tmp_path), attempt)
         files.claim()
@@ -78,5 +78,5 @@ def test_the_index_forgets_the_oldest_attempts_and_keeps_its_size(tmp_path, monk
         if attempt != 15:
             files.add_to_mark(Mark(log_start=10 * attempt))
     starts = [past.log_start(attempt) for attempt in range(12, 22)]
-    assert starts == [None, 130, 140, history.NEVER_RAN, 160, 170, 180, 190, 200, None]
+    assert starts == [None, 130, 140, taskfiles.NEVER_RAN, 160, 170, 180, 190, 200, None]
     assert (tmp_path / "attempts").stat().st_size == 5 * 16

@@ -14,7 +14,6 @@ from sup.supervisor.cli.names import ALIASES, COMMANDS
 
 # The commands import these only where they need them.
 _MODULES = (
-    "sup.protocol.taskfiles",
     "sup.protocol.agent.summary",
     "sup.protocol.messages.agents",
     "sup.protocol.messages.groups",

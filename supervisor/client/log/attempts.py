@@ -3,8 +3,8 @@
 from typing import Final, Literal, NamedTuple
 
 from sup.protocol.errors import Code, SupError
-from sup.protocol.history import NEVER_RAN, History
 from sup.protocol.task import Task
+from sup.protocol.taskfiles import NEVER_RAN, History
 
 ALL: Final = "all"
 # None stands for the latest attempt of a command that has begun, and for all attempts of an agent.

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from sup.protocol.errors import Code, SupError, tell_user
 from sup.protocol.files import Directory
-from sup.protocol.history import History
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import (
     LogPlace,
@@ -25,6 +24,7 @@ from sup.protocol.log.reader import (
 )
 from sup.protocol.messages.queries import Get
 from sup.protocol.task import Reason, Ref, Status, Task, reference, task_number
+from sup.protocol.taskfiles import History
 from sup.protocol.text import counted
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.following import Follower

@@ -14,7 +14,6 @@ from sup.protocol import codec, events
 from sup.protocol.codec import Json
 from sup.protocol.errors import Fault, SupError
 from sup.protocol.files import Directory
-from sup.protocol.history import INDEXED_ATTEMPTS, History
 from sup.protocol.home import Home
 from sup.protocol.hosts import FIRST_OWN_NUMBER
 from sup.protocol.job_checks import check_name
@@ -34,6 +33,7 @@ from sup.protocol.task import (
     task_number,
     timestamp,
 )
+from sup.protocol.taskfiles import INDEXED_ATTEMPTS, History
 from sup.protocol.text import shortened
 from sup.protocol.why import Why, detail_of
 from sup.protocol.wire import new_id

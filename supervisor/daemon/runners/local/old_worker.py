@@ -11,7 +11,6 @@ from sup.protocol.agent.log import current_transcript, decode_event, parse_event
 from sup.protocol.agent.state import ConversationState
 from sup.protocol.errors import SupError
 from sup.protocol.files import Directory
-from sup.protocol.history import History
 from sup.protocol.home import Home
 from sup.protocol.log.format import Stream
 from sup.protocol.log.reader import Frame, LogPlace, LogReader, StoredLog, end_of, frames_backwards
@@ -26,6 +25,7 @@ from sup.protocol.messages.reports import (
     WentQuiet,
 )
 from sup.protocol.task import Activity, Reason
+from sup.protocol.taskfiles import History
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.old_workers import NeedWatch

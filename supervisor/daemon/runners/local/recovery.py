@@ -10,10 +10,9 @@ from typing import NamedTuple
 from sup.protocol import USES_LINUX
 from sup.protocol.errors import SupError
 from sup.protocol.files import Directory
-from sup.protocol.history import History
 from sup.protocol.home import Home, Owner
 from sup.protocol.messages.reports import Mark, Report
-from sup.protocol.taskfiles import TaskFiles, file_id
+from sup.protocol.taskfiles import History, TaskFiles, file_id
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Draining, Queued, Running, Starting

@@ -6,12 +6,11 @@ import time
 
 from sup.protocol.errors import SupError
 from sup.protocol.files import Directory
-from sup.protocol.history import History
 from sup.protocol.log.format import SETTLED_FILE, pack_end
 from sup.protocol.log.reader import StoredLog, end_of
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Mark, Report
-from sup.protocol.taskfiles import Inbox, Mailbox, TaskFiles
+from sup.protocol.taskfiles import History, Inbox, Mailbox, TaskFiles
 from sup.supervisor.daemon.runners.local.directories import is_old
 from sup.supervisor.daemon.runners.slurm.endings import FILE_PATIENCE
 

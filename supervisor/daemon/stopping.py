@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
+from sup.protocol.errors import SupError
 from sup.protocol.task import task_id, task_number
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import facts
@@ -64,7 +65,11 @@ def stop_in_slices(
 
 def finish_stopping(loop: Loop, table: Table, scheduler: Scheduler) -> None:
     """Goes on with the kills that a crash has cut short."""
-    for note, (asker, *numbers) in table.replays.all_of(ReplayStep.STOPPING).items():
+    try:
+        notes = table.replays.all_of(ReplayStep.STOPPING)
+    except SupError:
+        return  # The next request that needs this table names the damage.
+    for note, (asker, *numbers) in notes.items():
         table.replays.forget(note, ReplayStep.STOPPING)
         rows = [row for number in numbers if (row := table.active.get(number or 0))]
         in_turns(loop, stop_in_slices(table, scheduler, rows, task_id(asker) if asker else THE_USER))

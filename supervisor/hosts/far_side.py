@@ -26,7 +26,7 @@ from pathlib import Path
 _LONGEST_SILENCE = 900
 _MANIFEST = "files.json"
 UNFINISHED = ".unfinished-"
-_IMPORTS = "import psutil, rich.console, typer, zmq, sup.supervisor.cli.main; zmq.Context().term()"
+_IMPORTS = "import psutil, rich.console, typer, zmq, sup.supervisor.cli.program; zmq.Context().term()"
 # Python runs this line of a .pth file at each start. The file that it locks is `sup.protocol.files.BUILD_LOCK`.
 _HOLD_BUILD = "import sup.protocol.files; sup.protocol.files.hold_build()\n"
 _SUP = "from sup.supervisor.cli.main import main; main()"

@@ -13,7 +13,7 @@ from harness import TESTS
 import sup.supervisor as api
 from sup.protocol.errors import Code
 from sup.supervisor.cli.app import build_app
-from sup.supervisor.cli.main import ALIASES, COMMANDS
+from sup.supervisor.cli.names import ALIASES, COMMANDS
 from sup.supervisor.daemon.model.state import Phase
 from sup.supervisor.daemon.settings import Settings, load_settings
 

@@ -29,7 +29,7 @@ from sup.protocol.messages.hosts import HostState, HostStatus
 from sup.protocol.messages.reports import PermissionAnswer, TakenPrompt
 from sup.protocol.messages.worktrees import Diff
 from sup.supervisor.cli.app import build_app
-from sup.supervisor.cli.main import ALIASES, COMMANDS
+from sup.supervisor.cli.names import ALIASES, COMMANDS
 from sup.supervisor.cli.terminal import streams
 from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.daemon import settings

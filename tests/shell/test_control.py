@@ -12,7 +12,7 @@ from harness import finished, is_alive, until
 
 from sup.protocol import VERSION
 from sup.supervisor.cli.app import build_app
-from sup.supervisor.cli.main import COMMANDS
+from sup.supervisor.cli.names import COMMANDS
 from sup.supervisor.client.queries import mark_seen
 
 

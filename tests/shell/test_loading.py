@@ -11,7 +11,7 @@ NEVER = ("rich", "textual", "psutil", "asyncio", "sqlite3", "sup.worker", "sup.p
 NEVER += tuple(f"sup.supervisor.{name}" for name in ("daemon", "git", "hosts", "tools", "ui", "client.api"))
 LOGS = ("sup.protocol.log", "sup.protocol.screen", "sup.supervisor.client.log")
 # These small modules come before any command, and decide whether a command server is asked.
-ENTRY = {f"sup.supervisor.cli.{name}" for name in ("entry", "names", "server", "server.choice")}
+ENTRY = {f"sup.supervisor.cli.{name}" for name in ("main", "names", "server", "server.choice")}
 ENTRY |= {"sup.protocol.environment"}
 # Each command has the most modules of sup that it may load, and what else it must do without.
 BUDGETS = {
@@ -37,5 +37,5 @@ def test_each_command_keeps_to_its_budget_of_modules(sup):
         loaded = modules_loaded_by(sup, command)
         own = sorted(name for name in loaded - ENTRY if name.startswith("sup."))
         assert not loaded & {*NEVER, *unneeded}, command
-        assert "sup.supervisor.cli.main" in own and len(own) <= most, (command, own)
+        assert "sup.supervisor.cli.program" in own and len(own) <= most, (command, own)
         assert sum(".cli.commands." in name for name in own) <= 1, command

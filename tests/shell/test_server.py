@@ -14,7 +14,7 @@ import pytest
 from harness import DEADLINE, SUP, Sup, Terminal, finished, is_alive, until
 
 from sup.protocol import USES_LINUX
-from sup.supervisor.cli.main import parser_for
+from sup.supervisor.cli.program import parser_for
 from sup.supervisor.cli.server.choice import SERVED
 
 pytestmark = pytest.mark.skipif(not USES_LINUX, reason="only Linux has a command server")
@@ -24,7 +24,7 @@ WITNESS = """
 import os, sys
 if "WITNESS" in os.environ:
     def note(event, arguments):
-        if event == "import" and arguments[0] in ("sup.supervisor.cli.main", "typing", "zmq", "typer"):
+        if event == "import" and arguments[0] in ("sup.supervisor.cli.program", "typing", "zmq", "typer"):
             with open(os.environ["WITNESS"], "a") as file:
                 print(arguments[0], file=file)
     sys.addaudithook(note)
@@ -70,7 +70,7 @@ class Served:
         """Says so of all the commands since it was last asked."""
         loaded = self.witness.read_text().split() if self.witness.exists() else []
         self.witness.write_text("")
-        assert "sup.supervisor.cli.main" in loaded or not loaded, "a served command loads nothing slow"
+        assert "sup.supervisor.cli.program" in loaded or not loaded, "a served command loads nothing slow"
         return not loaded
 
     def shell(self, line, **env):

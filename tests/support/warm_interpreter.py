@@ -30,14 +30,14 @@ def load_supervisor():
 def load_sup():
     import rich.table  # noqa: F401
 
-    from sup.supervisor.cli.main import main
+    from sup.supervisor.cli.program import run_command
     from sup.supervisor.cli.server.preload import preload
 
     preload()
 
     def run(command):
         sys.argv[:] = command
-        main()
+        os._exit(run_command())
 
     return run
 

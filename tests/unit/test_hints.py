@@ -6,7 +6,7 @@ import typer.main
 
 from sup.supervisor import SupError
 from sup.supervisor.cli.app import build_app
-from sup.supervisor.cli.main import ALIASES, COMMANDS
+from sup.supervisor.cli.names import ALIASES, COMMANDS
 
 SUP = typer.main.get_command(
     build_app(COMMANDS | {alias: COMMANDS[name] for alias, name in ALIASES.items()}, ALIASES)

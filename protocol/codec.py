@@ -249,7 +249,7 @@ def _list_reader(hint: Any, strict: bool) -> _Reader:
     def read(value: object) -> object:
         if not isinstance(value, list):
             raise ShapeError("must be an array")
-        if _all_fit_as_they_are(value, hint):
+        if not value or _all_fit_as_they_are(value, hint):
             return list(value)
         return [_read_part(read_item, index, item) for index, item in enumerate(value)]
 
@@ -261,7 +261,7 @@ def _dict_reader(hint: Any, strict: bool) -> _Reader:
 
     def read(value: object) -> object:
         given = _object(value)
-        if _all_fit_as_they_are(given.values(), hint):
+        if not given or _all_fit_as_they_are(given.values(), hint):
             return dict(given)
         return {key: _read_part(read_item, key, item) for key, item in given.items()}
 

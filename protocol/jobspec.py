@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar
 
-from sup.protocol.codec import Json, Key, marker
+from sup.protocol.codec import Json, Key, Sparse, marker
 from sup.protocol.job_checks import (
     check_check,
     check_command,
@@ -341,8 +341,8 @@ class Synced:
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobSpec:
-    """Says what one task runs, where, and under which limits. It never changes once it is stored."""
+class JobSpec(Sparse):
+    """Says what one task runs, where, and under which limits. Neither it nor a default changes once it is stored."""
 
     command: Annotated[list[str], Check(check_command)]
     cwd: Annotated[str, Check(check_directory)]

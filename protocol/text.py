@@ -20,7 +20,7 @@ def _spelled(match: re.Match[str]) -> str:
 
 def visible(text: str) -> str:
     """Spells out every control character but newline and tab."""
-    return re.sub(_UNSAFE, _spelled, text)
+    return text if text.isascii() and text.isprintable() else re.sub(_UNSAFE, _spelled, text)
 
 
 def one_line(text: str) -> str:

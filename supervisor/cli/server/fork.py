@@ -19,8 +19,8 @@ from sup.protocol.errors import SupError, collected_notices
 from sup.protocol.messages.queries import Get
 from sup.protocol.messages.submit import Submit
 from sup.protocol.text import one_line
-from sup.supervisor.cli.program import parser_for, run_command
 from sup.supervisor.cli.names import ALIASES
+from sup.supervisor.cli.program import parser_for, run_command
 from sup.supervisor.cli.server.choice import SERVED
 from sup.supervisor.cli.server.circumstances import own_circumstances, view_of
 from sup.supervisor.cli.server.messages import DECLINED, READY, Call, peer_of

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from sup.protocol import codec, wire
 from sup.protocol.messages import Request
-from sup.supervisor.cli.program import parser_for
 from sup.supervisor.cli.names import ALIASES, COMMANDS
+from sup.supervisor.cli.program import parser_for
 
 # The commands import these only where they need them.
 _MODULES = (

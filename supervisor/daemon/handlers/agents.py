@@ -238,13 +238,15 @@ def take_back(call: Call, request: TakeBack) -> Waiting[TakenPrompts]:
 def wait_for_permission_request(call: Call, request: WaitForPermissionRequest) -> Waiting[list[Task]]:
     roots = None
     if request.ids is not None:
-        roots = set(call.scheduler.with_dependencies(filter(None, call.targets(request.ids))))
+        roots = set((yield from call.numbers_of(request.ids)))
+        waiting = (row for number, row in call.table.active.items() if number in roots and row.awaits)
+        roots |= {row.number for row in call.scheduler.with_dependencies(waiting)}
     while True:
         asking = [
             row.task
             for row in call.table.active.values()
             if _permission_id(row)
-            and (roots is None or not roots.isdisjoint([row, *call.table.ancestors(row)]))
+            and (roots is None or any(each.number in roots for each in (row, *call.table.ancestors(row))))
         ]
         if any(f"{task.id} {task.request}" not in request.known for task in asking):
             return asking

@@ -234,11 +234,16 @@ class Scheduler:
     def with_dependencies(self, rows: Iterable[Row]) -> list[Row]:
         """Gives the rows, and the live ones that they come after, directly or not."""
         found = list(rows)
-        known = set(found)
+        known, followed = set(found), set[tuple[int, ...]]()
         for row in found:
-            fresh = {other for other in map(self._rows.get, row.awaits) if other and other.is_live} - known
-            known |= fresh
-            found += fresh
+            # All tasks of a batch come after the same others.
+            if row.awaits not in followed:
+                followed.add(row.awaits)
+                fresh = {
+                    other for other in map(self._rows.get, row.awaits) if other and other.is_live
+                } - known
+                known |= fresh
+                found += fresh
         return found
 
     def with_blockers(self, rows: Iterable[Row]) -> list[Row]:

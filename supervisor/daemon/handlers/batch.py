@@ -26,8 +26,8 @@ from sup.supervisor.daemon.handlers.routing import handles, until_handed_over
 from sup.supervisor.daemon.handlers.submit import complete, until_started, warnings_about
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.model.scheduler import likely_wait
 from sup.supervisor.daemon.model.state import Queued
+from sup.supervisor.daemon.model.waits import likely_wait
 from sup.supervisor.daemon.names import in_doubt, take_names
 from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.slices import Pace, Waiting, in_slices

@@ -9,18 +9,19 @@ import functools
 import heapq
 import itertools
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from sup.protocol.jobspec import GpuWish
-from sup.protocol.task import LIVE, Activity, Role, Status, task_id, task_number
+from sup.protocol.task import LIVE, Activity, Role, Status, task_number
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import facts
-from sup.supervisor.daemon.model.dependents import FEW, Dependents, holds_up
-from sup.supervisor.daemon.model.gpus import GpuPool, Offer, capacity_for, waiting_for_gpus
+from sup.supervisor.daemon.model.dependents import Dependents, holds_up
+from sup.supervisor.daemon.model.gpus import GpuPool, Offer
 from sup.supervisor.daemon.model.groups import Group, Groups
 from sup.supervisor.daemon.model.row import Row, task_numbers
 from sup.supervisor.daemon.model.state import Ended, Queued, Running, Slot, Starting
+from sup.supervisor.daemon.model.waits import naming, waiting_for, why_waiting
 
 # The steady clock stands still while the machine sleeps, so a wait for the wall clock looks at that this often.
 _WALL_CLOCK_INTERVAL = 30.0
@@ -296,7 +297,7 @@ class Scheduler:
             ):
                 continue
             # Even a fact that changes nothing wakes those who wait for the row, which leads to another run.
-            if (why := refused.get(row) or _why_waiting(row, group)) != queued.why:
+            if (why := refused.get(row) or why_waiting(row, group)) != queued.why:
                 self._rows.apply(row, facts.KeptWaiting(why))
         self._told_of_gpus = set(refused)
 
@@ -462,7 +463,7 @@ class Scheduler:
             else:
                 self._replacers.pop(number, None)
         if in_the_way:
-            self._rows.apply(row, facts.KeptWaiting(_naming(in_the_way, Cause.REPLACING)))
+            self._rows.apply(row, facts.KeptWaiting(naming(in_the_way, Cause.REPLACING)))
         return bool(in_the_way)
 
     def _is_early(self, row: Row, queued: Queued) -> bool:
@@ -499,7 +500,7 @@ class Scheduler:
             self._dependents.forget(row)
             return True
         if self._dependents.is_far_off(row):
-            self._rows.apply(row, facts.KeptWaiting(_waiting_for(row, row.awaits)))
+            self._rows.apply(row, facts.KeptWaiting(waiting_for(row, row.awaits)))
             return False
         self._note_completed(row)
         if not self._sort_out_dependencies(row):
@@ -512,7 +513,7 @@ class Scheduler:
         if not others:
             return not self._takes_up_replacements(row) or self._dependencies_allow(row)
         numbers = [other.number for other in others]
-        why = _naming(numbers, Cause.SETUP) if _is_setup(others[0]) else _waiting_for(row, numbers)
+        why = naming(numbers, Cause.SETUP) if _is_setup(others[0]) else waiting_for(row, numbers)
         self._rows.apply(row, facts.KeptWaiting(why))
         return False
 
@@ -594,42 +595,5 @@ def _is_resting(row: Row) -> bool:
     return doing is not None and doing.activity == Activity.IDLE and not row.is_one_shot
 
 
-def _naming(numbers: Sequence[int], cause: Cause) -> Why:
-    return Why(cause, tuple(map(task_id, numbers)))
-
-
-def _waiting_for(row: Row, numbers: Sequence[int]) -> Why:
-    """Names only a few tasks, since a longer list would change with the end of each."""
-    if len(numbers) > FEW:
-        return Why(Cause.DEPENDENCIES, numbers=(max(len(row.spec.after), len(numbers)),))
-    return _naming(numbers, Cause.DEPENDENCIES)
-
-
-def likely_wait(row: Row, group: Group) -> Why | None:
-    """Foresees what a review will say of a new task at the end of a long queue."""
-    if awaits := row.awaits:
-        return _waiting_for(row, awaits)
-    if row.spec.at:
-        return Why(Cause.TIME, quote=row.spec.at.words)
-    if group.is_paused or _is_bound_by_gpus(row, group):
-        return _why_waiting(row, group)
-    return Why(Cause.SLOT, quote=group.name) if group.parallel else None
-
-
 def _rank(row: Row) -> tuple[int, int]:
     return -row.priority, row.number
-
-
-def _is_bound_by_gpus(row: Row, group: Group) -> bool:
-    wish = row.spec.gpu_wish
-    return wish is not None and not wish.is_shared and not 0 < group.parallel < capacity_for(wish)
-
-
-def _why_waiting(row: Row, group: Group) -> Why:
-    if group.is_paused:
-        return Why(Cause.PAUSED_GROUP, quote=group.name)
-    if row.spec.gpu_wish and (group.has_room or _is_bound_by_gpus(row, group)):
-        return waiting_for_gpus(row.spec.gpu_wish)
-    if group.has_room:
-        return Why(Cause.MAX_RUNNING)
-    return Why(Cause.SLOT, quote=group.name)

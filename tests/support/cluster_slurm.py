@@ -155,12 +155,13 @@ class Slurm:
         return [call for call in found if command in (None, call.command)]
 
     def check_manners(self):
-        """Accounting was not asked, and no stretch of time had more than two calls a second."""
+        """Accounting was not asked, and no stretch of time had more than two of sup's calls a second."""
         assert not self.calls("sacct")
-        times = [call.time for call in self.calls()]
+        calls = [call for call in self.calls() if call.command != "srun"]  # Only the tasks call `srun`.
+        times = [call.time for call in calls]
         for (first, began), (last, ended) in itertools.combinations(enumerate(times), 2):
             # A call is recorded a little after it is made, and so may seem to be close to the next ones.
-            assert last - first <= 2 * (ended - began) + 2, self.calls()[first : last + 1]
+            assert last - first <= 2 * (ended - began) + 2, calls[first : last + 1]
 
     def before_next(self, command, prelude):
         """The next call of the command runs this shell text first, in which `$real` is Slurm's own program."""

@@ -92,7 +92,9 @@ class Fault:
 
 
 def check_started(task: Task) -> Task:
-    """Returns the task, or raises if its command could not even be spawned."""
+    """Returns the task, or raises if its command could not even be spawned, or a dependency has barred it."""
+    if task.reason == Reason.DEPENDENCY:
+        raise SupError(Code.START_FAILED, f"{TASK} was {task.detail}", task)
     if task.reason == Reason.START_FAILED and task.pid is None:
         raise SupError(Code.START_FAILED, f"{TASK} failed to start: {task.detail}", task)
     return task

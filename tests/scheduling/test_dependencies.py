@@ -50,6 +50,28 @@ def test_a_failure_goes_down_the_whole_chain_at_once(sup, fate):
     assert not (sup.work / "ran").exists()
 
 
+def test_a_queued_task_waits_for_a_dependency_that_had_completed_and_is_restarted(sup):
+    sup.cli("group", "slow", "--parallel", "1", "--pause")
+    build = finished(sup, "if ! mkdir built; then until test -e go; do sleep 0.01; done; touch rebuilt; fi")
+    test = sup.client.run("test -e rebuilt", after=build, group="slow")
+    sup.client.restart(build)
+    sup.cli("group", "slow", "--resume")
+    assert (sup.client.get(test).status, sup.client.get(test).detail) == ("queued", f"waiting for {build}")
+    (sup.work / "go").touch()
+    assert sup.client.wait(test, DEADLINE).status == "completed"
+
+
+def test_a_task_with_two_failed_dependencies_names_the_one_that_is_left(sup):
+    one, two = (finished(sup, f"! mkdir {name}") for name in ("one", "two"))
+    last = refusal(sup.client.run, "true", after=[one, two]).task
+    assert last.detail == f"not started: {one} ended as failed"
+    sup.client.restart(one)
+    assert sup.client.get(last).detail == f"not started: {two} ended as failed"
+    assert f"{two} ended as failed" in sup.cli("restart", last.id, code=1).stderr
+    sup.client.restart(two)
+    assert sup.client.wait(last, DEADLINE).status == "completed"
+
+
 def test_a_dependency_that_completed_with_no_supervisor_counts_though_it_is_cleaned_away(sup):
     first = sup.client.run("until test -e go; do sleep 0.01; done")
     second = sup.client.run("true", after=first)

@@ -49,6 +49,7 @@ FACTS = {
     "kept_waiting": facts.KeptWaiting("waiting"),
     "dependency_done": facts.DependenciesCompleted(frozenset({7})),
     "dependency_failed": facts.DependencyFailed(7, "was removed"),
+    "dependency_again": facts.DependenciesRestarted((7,)),
     "dependency_replaced": facts.DependencyReplaced(7, 8),
     "replaced": facts.Replaced(8),
     "delivered": facts.Delivered("task_9", "main", None),
@@ -98,7 +99,8 @@ fact                queued     starting   running    paused     restarting lefto
 scheduled           starting   -          -          -          -          -          -          -          -
 kept_waiting        =          -          -          -          -          -          -          -          -
 dependency_done     =          -          -          -          -          -          =          -          -
-dependency_failed   ended      -          -          -          -          -          -          -          -
+dependency_failed   ended      -          -          -          -          -          =          -          -
+dependency_again    =          -          -          -          -          -          -          -          -
 dependency_replaced =          -          -          -          -          -          -          -          -
 replaced            =          =          =          =          =          =          =          =          =
 delivered           =          =          =          =          =          =          =          =          =

@@ -26,7 +26,8 @@ from sup.supervisor.daemon.handlers.submit import until_started, with_place
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.model.state import Ended, StopPlan
+from sup.supervisor.daemon.model.state import Ended, Queued, StopPlan
+from sup.supervisor.daemon.model.waits import failure_of
 from sup.supervisor.daemon.slices import Waiting, in_slices
 from sup.supervisor.daemon.stopping import changing, predecessors, running_dependents
 from sup.supervisor.daemon.store.queries import may_have_failed_by_dependency
@@ -49,9 +50,9 @@ def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
     else:
         with changing(call.table, call.scheduler, named):
             rows = yield from _restart_all(call, named, request.environment, errors)
-            rows += yield from _requeue_dependents(
-                call, [*rows, *(call.row(task.id) for task in far.restarted)]
-            )
+            afar = [call.row(task.id) for task in far.restarted]
+            rows += yield from _requeue_dependents(call, [*rows, *afar])
+            yield from _hold_back_dependents(call, [*rows, *afar])
             yield from in_slices(call.scheduler.lift_hold, held)
         rows += held
         call.table.replays.remember(call.id, ReplayStep.RESTARTED, [row.number for row in rows])
@@ -252,6 +253,34 @@ def _restart(call: Call, row: Row, awaits: tuple[int, ...], dependents: tuple[in
         call.table.apply(row, facts.Restarted(awaits, call.settings.max_running))
 
 
+def _hold_back_dependents(call: Call, restarted: list[Row]) -> Waiting[None]:
+    """Has the queued tasks that come after these wait for the new attempts, and not start on an old outcome."""
+    members = set(restarted)
+    again: dict[tuple[str, ...], tuple[int, ...]] = {}  # All tasks of a batch come after the same others.
+
+    def is_concerned(row: Row) -> bool:
+        # A task in a crash loop goes on by its own policy.
+        is_queued = isinstance(row.state.phase, Queued) and not row.state.back_off
+        return is_queued and bool(row.spec.after) and row not in members
+
+    def find(row: Row) -> None:
+        again[tuple(row.spec.after)] = tuple(
+            each.number for each in call.table.earlier(row) if each in members
+        )
+
+    def hold_back(row: Row) -> None:
+        if is_concerned(row):
+            call.scheduler.catch_up(row)
+            call.table.apply(row, facts.DependenciesRestarted(again[tuple(row.spec.after)]))
+
+    queued = list(filter(is_concerned, call.table.active.values())) if members else []
+    yield from in_slices(find, {tuple(row.spec.after): row for row in queued}.values())
+    with changing(
+        call.table, call.scheduler, queued := [row for row in queued if again[tuple(row.spec.after)]]
+    ):
+        yield from in_slices(hold_back, queued)
+
+
 def _requeue_dependents(call: Call, restarted: list[Row]) -> Waiting[list[Row]]:
     """Makes the tasks that failed for want of these wait for them again, unless something else still bars them."""
     requeued: list[Row] = []
@@ -267,7 +296,9 @@ def _requeue_dependents(call: Call, restarted: list[Row]) -> Waiting[list[Row]]:
         if not is_revived or row.state.replaced_by or not call.may_change(row):
             return
         awaits = _still_awaited(call, row)
-        if all(other and (other.is_live or other.lets_others_start) for other in map(call.table.get, awaits)):
+        if failure := next(filter(None, (failure_of(each, call.table.get(each)) for each in awaits)), None):
+            call.table.apply(row, failure)
+        else:
             # Otherwise it stays as it is, as when another task has its name by now.
             with contextlib.suppress(SupError):
                 _check_allowed(call, row)

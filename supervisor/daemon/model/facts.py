@@ -52,6 +52,13 @@ class DependencyFailed(Fact):
 
 
 @dataclass(frozen=True)
+class DependenciesRestarted(Fact):
+    """Tasks that this one comes after are to run again, and may have completed before."""
+
+    numbers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class DependencyReplaced(Fact):
     """A task that this one waits for has been replaced by another."""
 

@@ -12,6 +12,7 @@ from sup.protocol.task import (
     LIVE,
     SLURM,
     Activity,
+    Role,
     Status,
     Task,
     task_id,
@@ -242,6 +243,10 @@ class Row:
         """Gives the task whose work a merge or a push of this machine takes. Its id is the first in the command."""
         is_delivering = self.spec.role in DELIVERING and not self.spec.host
         return next(filter(None, map(task_number, self.spec.command)), None) if is_delivering else None
+
+    @property
+    def is_setup(self) -> bool:
+        return self.spec.role == Role.SETUP and not self.far
 
     @property
     def needs_setup(self) -> bool:

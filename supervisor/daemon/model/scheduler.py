@@ -21,7 +21,7 @@ from sup.supervisor.daemon.model.gpus import GpuPool, Offer
 from sup.supervisor.daemon.model.groups import Group, Groups
 from sup.supervisor.daemon.model.row import Row, task_numbers
 from sup.supervisor.daemon.model.state import Ended, Queued, Running, Slot, Starting
-from sup.supervisor.daemon.model.waits import naming, waiting_for, why_waiting
+from sup.supervisor.daemon.model.waits import failure_of, naming, waiting_for, why_waiting
 
 # The steady clock stands still while the machine sleeps, so a wait for the wall clock looks at that this often.
 _WALL_CLOCK_INTERVAL = 30.0
@@ -83,7 +83,7 @@ class Scheduler:
         self._busy_groups: dict[Group, None] = {}
         # These are the live setups, by the path of their worktree.
         self._setups = {
-            row.spec.worktree_path: row for row in rows.active.values() if _is_setup(row) and row.is_live
+            row.spec.worktree_path: row for row in rows.active.values() if row.is_setup and row.is_live
         }
         # A live check runs in its parent's slot, and so does not count against `max_running`.
         self._checks = {
@@ -170,7 +170,7 @@ class Scheduler:
         if not row.is_live:
             self._note_completed(row)  # A restart would wait for all that the row still names.
             self._dependents.forget(row)
-        if _is_setup(row):
+        if row.is_setup:
             self._finish_setup(row, status, slot)
         for awaited in self._waits_for.values():
             awaited.pop(row, None)
@@ -513,7 +513,7 @@ class Scheduler:
         if not others:
             return not self._takes_up_replacements(row) or self._dependencies_allow(row)
         numbers = [other.number for other in others]
-        why = naming(numbers, Cause.SETUP) if _is_setup(others[0]) else waiting_for(row, numbers)
+        why = naming(numbers, Cause.SETUP) if others[0].is_setup else waiting_for(row, numbers)
         self._rows.apply(row, facts.KeptWaiting(why))
         return False
 
@@ -527,12 +527,8 @@ class Scheduler:
                 number, other = by, self._rows.get(by)
             if other and other.lets_others_start:
                 self._rows.apply(row, facts.DependenciesCompleted(frozenset({number})))
-            elif not other or not other.is_live:
-                fate = f"ended as {other.status}" if other else "was removed"
-                if other and other.status == Status.COMPLETED:
-                    fate = "ended without having been ready"
-                aside = "(the setup of its worktree) " if other and _is_setup(other) else ""
-                self._rows.apply(row, facts.DependencyFailed(number, aside + fate))
+            elif failure := failure_of(number, other):
+                self._rows.apply(row, failure)
                 return False
         return True
 
@@ -583,10 +579,6 @@ def _shares_limits(row: Row, other: Row) -> bool:
     if not (one.agent and two.agent) or (one.host, one.is_for_slurm) != (two.host, two.is_for_slurm):
         return False
     return (one.agent.name, one.agent.model) == (two.agent.name, two.agent.model)
-
-
-def _is_setup(row: Row) -> bool:
-    return row.spec.role == Role.SETUP and not row.far
 
 
 def _is_resting(row: Row) -> bool:

@@ -105,10 +105,11 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             step.enter(
                 replace(queued, awaits=(*(other for other in queued.awaits if other not in (number, by)), by))
             )
-        case Queued(), facts.DependencyFailed(number, fate):
-            end_attempt(
-                step, Ending(Reason.DEPENDENCY, Why(Cause.DEPENDENCY_FAILED, (task_id(number),), fate))
-            )
+        case Queued() as queued, facts.DependenciesRestarted(numbers):
+            step.enter(replace(queued, awaits=tuple(dict.fromkeys([*queued.awaits, *numbers]))))
+            step.effects.append(effects.Enqueue())
+        case (Queued() | Ended()) as phase, facts.DependencyFailed(number, fate):
+            _blame(step, phase, Why(Cause.DEPENDENCY_FAILED, (task_id(number),), fate))
         case Queued() as queued, facts.SetupBegun(number):
             step.enter(replace(queued, awaits=(number,)))
             step.effects.append(effects.Enqueue())
@@ -235,6 +236,15 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
         case _:
             raise ImpossibleFact(f"{row.id} is {type(state.phase).__name__}, and got {type(fact).__name__}")
     return step
+
+
+def _blame(step: Transition, phase: Queued | Ended, why: Why) -> None:
+    """Fails the task for want of another. One that has failed so already names what stands in its way now."""
+    if isinstance(phase, Queued):
+        end_attempt(step, Ending(Reason.DEPENDENCY, why))
+    elif why != phase.ending.detail:
+        step.enter(replace(phase, ending=replace(phase.ending, detail=why)))
+        step.announce(events.Plain("changed"))
 
 
 def _take_tally(step: Transition, tally: Tally) -> None:

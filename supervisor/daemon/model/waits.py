@@ -1,9 +1,10 @@
-"""Says why a queued task waits."""
+"""Says why a queued task waits, or will never start."""
 
 from collections.abc import Sequence
 
-from sup.protocol.task import task_id
+from sup.protocol.task import Status, task_id
 from sup.protocol.why import Cause, Why
+from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.dependents import FEW
 from sup.supervisor.daemon.model.gpus import capacity_for, waiting_for_gpus
 from sup.supervisor.daemon.model.groups import Group
@@ -19,6 +20,16 @@ def waiting_for(row: Row, numbers: Sequence[int]) -> Why:
     if len(numbers) > FEW:
         return Why(Cause.DEPENDENCIES, numbers=(max(len(row.spec.after), len(numbers)),))
     return naming(numbers, Cause.DEPENDENCIES)
+
+
+def failure_of(number: int, other: Row | None) -> facts.DependencyFailed | None:
+    """Says what became of a task that others come after, if it will never let them start."""
+    if other is None:
+        return facts.DependencyFailed(number, "was removed")
+    if other.is_live or other.lets_others_start:
+        return None
+    fate = "without having been ready" if other.status == Status.COMPLETED else f"as {other.status}"
+    return facts.DependencyFailed(number, "(the setup of its worktree) " * other.is_setup + f"ended {fate}")
 
 
 def likely_wait(row: Row, group: Group) -> Why | None:

@@ -121,6 +121,8 @@ def test_a_terminal_folds_a_long_queue_in_the_order_of_starting_and_a_pipe_gets_
     assert ended.startswith("task_1 ")
     assert table("--live", "-g", "gpu")[-2:] == [fold, "14 queued"]
     assert len(table("--all")) == 16 + 1 and len(table("-q")) == 16 - 1
+    assert ids(sup, "--limit", "3") == [2, 14, 16]
+    assert [task.id for task in sup.client.tasks(limit=1)] == ["task_16"]
     piped = sup.cli("tasks").stdout.splitlines()[1:]
     assert [row.split()[0] for row in piped] == [f"task_{number}" for number in (*range(2, 17), 1)]
 

@@ -175,11 +175,17 @@ def _warning(call: Call) -> str | None:
 @handles(ListIds)
 def list_ids(call: Call, request: ListIds) -> TaskIds:
     query, wanted = request.query, _filter_of(call, request.query)
-    live, ended = (
-        live_numbers(call.table, wanted, query.live_limit),
-        ended_numbers(call.table, wanted, query.ended_limit),
-    )
+    live = _live_within(call.table, wanted, query.live_limit)
+    ended = ended_numbers(call.table, wanted, query.ended_limit)
     return TaskIds(list(map(task_id, live + ended)), _warning(call))
+
+
+def _live_within(table: Table, wanted: Filter, limit: int | None) -> list[int]:
+    """Gives the live matches, oldest first. A limit cuts the queue from its end before it cuts a running task."""
+    if limit is None:
+        return live_numbers(table, wanted)
+    started = started_numbers(table, wanted)[:limit]
+    return sorted(started + first_queued(table, wanted, limit - len(started)))
 
 
 @handles(ListWords)
@@ -254,7 +260,7 @@ def _unfolded(call: Call, wanted: Filter, size: int) -> list[int]:
 def _live_and_folded(table: Table, wanted: Filter, request: ListTasks) -> tuple[list[int], int]:
     """Gives the live tasks to list, and the number of queued ones that `queued_limit` leaves out."""
     if request.queued_limit is None:
-        return live_numbers(table, wanted, request.live_limit), 0
+        return _live_within(table, wanted, request.live_limit), 0
     first = first_queued(table, wanted, request.queued_limit)
     queued = (
         count_rows(table, replace(wanted, statuses=frozenset({Status.QUEUED}), asking=())) if first else 0

@@ -24,7 +24,6 @@ from sup.supervisor.daemon.store.queries import (
     rows_ended_by,
     stored_among,
 )
-from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 _LOADED_AT_ONCE = 25
 _SENT_AT_ONCE = 200
@@ -41,7 +40,9 @@ class _Removal:
         self._far: list[Row] = []
         self._judged: dict[str, Kept | None] = {}
         self._is_dry_run = is_dry_run
-        self.removed: list[str] = []
+        # A request that is sent again after a crash counts what it had deleted before that.
+        self.deleted_earlier = call.table.replays.recall_progress(call.id)
+        self.removed = list(map(task_id, sorted(self.deleted_earlier)))
         self.worktrees: set[str] = set()
         self.errors: list[Fault] = []
         self.away: list[Fault] = []
@@ -108,6 +109,8 @@ class _Removal:
         if not (self._is_dry_run or all(map(self._delete_one, [*auxiliaries_of(table, row), row]))):
             return
         self.removed.append(row.id)
+        if not self._is_dry_run:
+            table.replays.note_progress(self._call.id, row.number)
         if path := row.spec.worktree_path:
             self.worktrees.add(path)
             # The client looks at the worktree next. Until it has said that this is gone, `sup clean` does too.
@@ -153,16 +156,10 @@ class _Removal:
 def remove(call: Call, request: Remove) -> Waiting[Removed]:
     numbers, removal = (yield from call.numbers_of(request.ids)), _Removal(call)
     # A task may be named twice, go with its parent before its own turn has come, or have gone before a crash.
-    stored = set(stored_among(call.table, filter(None, numbers)))
-    if is_repeat := (earlier := call.table.replays.recall(call.id, ReplayStep.FOUND)) is not None:
-        removal.removed += [task_id(number) for number in earlier or () if number and number not in stored]
-        stored.update(filter(None, earlier or ()))
-    else:
-        call.table.replays.remember(call.id, ReplayStep.FOUND, [*sorted(stored)])
+    known = {*stored_among(call.table, filter(None, numbers)), *removal.deleted_earlier}
     for count, (reference, number) in enumerate(zip(request.ids, numbers, strict=True), 1):
         yield from removal.make_way(number)
-        if (row := call.table.get(number)) is None and number in stored:
-            continue
+        row = call.table.get(number)
         try:
             host, colon, name = reference.partition(":")
             if row is None and request.discard and colon and host in call.far_hosts.by_name:
@@ -170,7 +167,7 @@ def remove(call: Call, request: Remove) -> Waiting[Removed]:
             elif row is None:
                 kept = _kept_worktree(call, reference) if request.discard else []
                 removal.worktrees.update(kept)
-                if not (kept or is_repeat):
+                if not (kept or number in known):
                     raise call.unknown_task(reference)
             elif not row.is_live:
                 yield from until_auxiliaries_stop(call, row)
@@ -253,7 +250,7 @@ def clean(call: Call, request: Clean) -> Waiting[Removed]:
                 kept["leftovers"] += 1
             elif row.name and row.group in stacks and not row.state.replaced_by:
                 kept["stack"] += 1
-            elif not (request.all or row.state.seen or row.task.is_left_out) and (_needs_a_look(row)):
+            elif not (request.all or row.state.seen or row.task.is_left_out) and _needs_a_look(row):
                 kept["unseen"] += 1
             elif row.task.worktree_path and row.id not in spare:
                 removal.in_doubt.append(row.task)

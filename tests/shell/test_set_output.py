@@ -4,6 +4,7 @@ import dataclasses
 import json
 import re
 import shutil
+import subprocess
 
 import psutil
 from harness import DEADLINE, Terminal, finished
@@ -91,6 +92,13 @@ def test_json_that_is_printed_while_it_is_read_is_that_of_the_api(sup, agents):
     assert sup.cli("output", *ids, "--json").stdout == json.dumps(outputs) + "\n"
     assert Terminal(sup, "output", *ids[1:], "--json").finish() == json.dumps(outputs[1:], indent=2) + "\n"
     assert sup.cli("output", "--status", "queued", "--json").stdout == "[]\n"
+    # With so small a limit on files, the long stderr cannot be put aside.
+    for chosen, printed in ((ids[:1], ""), (ids, json.dumps(outputs[1:]) + "\n")):
+        line = f"ulimit -f 1; sup output --json {' '.join(chosen)}"
+        done = subprocess.run(
+            ["bash", "-c", line], env=sup.environment(), capture_output=True, text=True, timeout=DEADLINE
+        )
+        assert (done.returncode, done.stdout) == (1, printed) and "TMPDIR" in done.stderr
     sup.client.wait(sup.client.restart(ids[1]), DEADLINE)
     listing, _, notice = Terminal(sup, "output", ids[2], ids[1], "--json").finish().rpartition("]\n")
     assert len(json.loads(listing + "]")) == 2 and notice.startswith("sup: this is attempt 2")

@@ -104,8 +104,9 @@ def output(
     elif json:
         from sup.supervisor.cli.terminal.json_output import JsonPrinter
 
-        log = open_log(connection, task, choice)
-        JsonPrinter().print_one(log.task, _open_reader(log, stream, cursor, tail))
+        log, printer = open_log(connection, task, choice), JsonPrinter(is_list=False)
+        printer.print(log.task, _open_reader(log, stream, cursor, tail))
+        printer.finish()
     else:
         with detachable(connection, [task.id]):
             log = open_log(connection, task, choice)
@@ -171,16 +172,13 @@ class SetOutput:
         from sup.supervisor.cli.terminal.json_output import JsonPrinter
 
         notices: list[str | None] = []  # On a terminal these would land in the middle of the list.
-
-        def readers() -> Iterator[tuple[Task, OutputReader]]:
-            for task in self._tasks():
-                with self._showing(task):
-                    log = TaskLog(self._connection, task, self._attempt)
-                    yield task, log.read(self._stream, None, self._tail)
-                    notices.append(log.choice_words())
-
-        JsonPrinter().print_list(readers())
-        sys.stdout.flush()
+        printer = JsonPrinter(is_list=True)
+        for task in self._tasks():
+            with self._showing(task):
+                log = TaskLog(self._connection, task, self._attempt)
+                printer.print(task, log.read(self._stream, None, self._tail))
+                notices.append(log.choice_words())
+        printer.finish()
         for words in filter(None, notices):
             complain(words)
         self._finish()

@@ -1,17 +1,16 @@
-"""Prints tasks' output as `print_json` would, but while it is read, so that memory does not grow with the logs."""
+"""Prints tasks' output as `print_json` would, without holding the logs in memory."""
 
 import contextlib
 import dataclasses
 import json
 import sys
-from collections.abc import Iterable, Iterator
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.task import Task
 from sup.supervisor.cli.terminal.streams import is_terminal
-from sup.supervisor.client.log.output import Output, OutputReader, Piece, empty_output
+from sup.supervisor.client.log.output import Output, OutputReader, empty_output
 
 _FIELDS = [field.name for field in dataclasses.fields(Output)]
 _BEFORE_STDOUT, _AFTER_EVENTS = _FIELDS[: _FIELDS.index("stdout")], _FIELDS[_FIELDS.index("events") + 1 :]
@@ -20,61 +19,50 @@ _BLOCK = 1024 * 1024
 
 
 class JsonPrinter:
-    """Prints stdout at once. Stderr and events come later in the object, and wait in a temporary file if large.
+    """Prints one object, or a list of them.
 
-    Reading the log again for them would not do, since its writer may drop a part of it in between.
+    It reads a log to its end before it prints anything of it, so that an error leaves no half of an object.
+    Meanwhile a large text waits in a temporary file.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_list: bool) -> None:
         self._indent = 2 if is_terminal() else None
         self._encode = json.JSONEncoder(indent=self._indent).encode
+        self._depth, self._count = int(is_list), 0
 
-    def print_one(self, task: Task, reader: OutputReader) -> None:
-        self._print_object(task, reader, 0)
-        print()
-
-    def print_list(self, readers: Iterable[tuple[Task, OutputReader]]) -> None:
-        count = 0
-        for count, (task, reader) in enumerate(readers, 1):
-            sys.stdout.write(self._before_item(count, 1))
-            self._print_object(task, reader, 1)
-        print(self._list_end(count, 0))
-
-    def _print_object(self, task: Task, reader: OutputReader, depth: int) -> None:
-        output, write, inner = empty_output(task), sys.stdout.write, depth + 1
+    def print(self, task: Task, reader: OutputReader) -> None:
+        output, write, inner = empty_output(task), sys.stdout.write, self._depth + 1
         comma = self._comma(inner)
 
         def fields(names: list[str]) -> str:
-            text = self._value({name: getattr(output, name) for name in names}, depth)
+            text = self._value({name: getattr(output, name) for name in names}, self._depth)
             return text[1:-1].strip()
 
         with contextlib.ExitStack() as files:
-            waiting: dict[str, IO[bytes]] = {}
-            write(f'{{{self._break(inner)}{fields(_BEFORE_STDOUT)}{comma}"stdout": "')
+            texts: dict[str, IO[bytes]] = {}
             events = 0
-            for field, text in self._encoded(reader.pieces(output, task, None), inner + 1):
-                if field == "stdout":
-                    write(text)
+            for field, value in reader.pieces(output, task, None):
+                if not value:
                     continue
+                text = self._value(value, inner + 1)
                 if field == "events":
                     text = self._before_item(events := events + 1, inner + 1) + text
-                if field not in waiting:
-                    waiting[field] = files.enter_context(SpooledTemporaryFile(_MOST_IN_MEMORY))
-                _put_aside(waiting[field], text)
+                if field not in texts:
+                    texts[field] = files.enter_context(SpooledTemporaryFile(_MOST_IN_MEMORY))
+                _put_aside(texts[field], text if field == "events" else text[1:-1])
+            self._count += 1
+            write(self._before_item(self._count, 1) if self._depth else "")
+            write(f'{{{self._break(inner)}{fields(_BEFORE_STDOUT)}{comma}"stdout": "')
+            _copy(texts.get("stdout"))
             write(f'"{comma}"stderr": "')
-            _copy(waiting.get("stderr"))
+            _copy(texts.get("stderr"))
             write(f'"{comma}"dropped_bytes": {output.dropped_bytes}{comma}"events": ')
-            _copy(waiting.get("events"))
+            _copy(texts.get("events"))
             write("null" if output.events is None else self._list_end(events, inner))
-            write(f"{comma}{fields(_AFTER_EVENTS)}{self._break(depth)}}}")
+            write(f"{comma}{fields(_AFTER_EVENTS)}{self._break(self._depth)}}}")
 
-    def _encoded(self, pieces: Iterable[Piece], depth: int) -> Iterator[tuple[str, str]]:
-        for field, value in pieces:
-            if value:
-                yield (
-                    field,
-                    self._encode(value)[1:-1] if isinstance(value, str) else self._value(value, depth),
-                )
+    def finish(self) -> None:
+        print(self._list_end(self._count, 0) if self._depth else "", flush=True)
 
     def _value(self, value: object, depth: int) -> str:
         return self._encode(value).replace("\n", self._break(depth))
@@ -95,7 +83,10 @@ class JsonPrinter:
 def _put_aside(file: IO[bytes], text: str) -> None:
     try:
         file.write(text.encode())
+        file.flush()
     except OSError as error:
+        with contextlib.suppress(OSError):  # A later close would try the write again, and hide the cause.
+            file.close()
         cause = f"cannot write a temporary file: {error.strerror}"
         raise SupError(Code.STORAGE, f"{cause}; set TMPDIR to a directory with more room") from error
 

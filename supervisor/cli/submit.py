@@ -1,6 +1,8 @@
 """Carries out `sup run` and `sup rerun` once they are parsed. It needs no typer, which is slow to import."""
 
+import os
 import re
+import stat
 import sys
 from collections.abc import Callable
 
@@ -19,6 +21,7 @@ from sup.supervisor.client.paths import names_program
 Start = Callable[[Connection, CallerInput | None], Submitted]
 
 _SHELL_SYNTAX = r"[\s|&;<>()$`\\\"'*?\[\]{}#~!=]"
+_OWN_DESCRIPTOR = r"(?<![^\s=])/(?:dev|proc/self)/fd/[0-9]{1,9}(?!\S)"
 
 
 def run_without_options(words: list[str]) -> None:
@@ -90,6 +93,7 @@ def read_input() -> bytes:
 
 def as_command(words: list[str], shell: bool | None, cwd: str | None, path: str | None) -> str | list[str]:
     """Gives a string for a line for the shell, and a list for an argv."""
+    _check_no_substitution(words)
     if shell is None:
         shell = (
             len(words) == 1
@@ -97,3 +101,11 @@ def as_command(words: list[str], shell: bool | None, cwd: str | None, path: str 
             and not names_program(words[0], cwd, path)
         )
     return " ".join(words) if shell else words
+
+
+def _check_no_substitution(words: list[str]) -> None:
+    """Refuses the path that a shell has made of `<(...)`, which means a pipe of this process alone."""
+    for path in re.findall(_OWN_DESCRIPTOR, " ".join(words)):
+        if int(os.path.basename(path)) > 2 and os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode):
+            cause = f"{path} is a pipe of your shell, as `<(...)` makes, and a task cannot reach it"
+            raise SupError(Code.INVALID, f"{cause}; quote the whole command, as in 'diff <(sort a) b'")

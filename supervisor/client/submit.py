@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import re
 import resource
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -124,11 +125,20 @@ def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
+def _check_no_slot(variables: Mapping[str, str]) -> None:
+    """Refuses a value such as `cuda:$SUP_SLOT`. One with spaces may be a script, which a shell reads later."""
+    for name, value in variables.items():
+        if re.search(r"\$\{?SUP_SLOT\b", value) and not re.search(r"\s", value):
+            remedy = f"set it in a shell line, as in '{name}={value} CMD'"
+            raise SupError(Code.INVALID, f"no shell reads --env, so {name} would not get the slot; {remedy}")
+
+
 def job_spec(command: Command, options: RunOptions) -> JobSpec:
     """Builds the job that `Client.run` was asked for."""
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
     variables = variables_of(options)
+    _check_no_slot(variables)
     agent = _agent_spec(command, options, variables) if wants_agent(options) else None
     if not agent and (options.get("check") is not None or options.get("max_checks") is not None):
         raise SupError(Code.INVALID, "--check is for an agent; add --agent NAME, or write `CMD && CHECK`")

@@ -8,6 +8,8 @@ from probes import refusal
 
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.messages.submit import Submit
+from sup.supervisor.cli.submit import as_command
+from sup.supervisor.client.submit import job_spec
 
 
 def submit(sup, id=None, **options):
@@ -43,3 +45,13 @@ def test_a_variable_may_be_a_number(sup):
     task = sup.client.run("echo $SEED $RATE", env={"SEED": 1, "RATE": 0.5})
     (line,) = sup.client.run_each(["x"], "echo $SEED", env={"SEED": 0})
     assert (sup.printed(task, "\n"), sup.printed(line, "\n")) == ("1 0.5\n", "0 x\n")
+
+
+def test_a_slot_in_a_variable_and_a_pipe_of_the_callers_shell_are_refused():
+    assert "'GPU=cuda:$SUP_SLOT CMD'" in refusal(job_spec, "true", {"env": {"GPU": "cuda:$SUP_SLOT"}}).message
+    assert job_spec("true", {"env": {"LINE": "echo $SUP_SLOT"}}).env == {"LINE": "echo $SUP_SLOT"}
+    reading, writing = os.pipe()
+    words = ["cat", f"--from=/dev/fd/{reading}"]
+    with open(reading), open(writing, "w"):
+        assert "quote the whole command" in refusal(as_command, words, None, None, None).message
+    assert as_command(words, None, None, None) == words

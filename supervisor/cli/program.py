@@ -40,7 +40,7 @@ def run_command(gate: Gate | None = None) -> int:
 def _run(gate: Gate | None) -> int:
     """Runs the command, and turns whatever ends it into an exit code."""
     # sup may fail even before the command's code is loaded, as in a reinstall.
-    note_exit_as_task(sys.argv[1:2] == ["wait"])
+    note_exit_as_task(_may_exit_as_task(sys.argv[1:]))
     try:
         try:
             _prepare_streams()
@@ -65,6 +65,16 @@ def _run(gate: Gate | None) -> int:
         report_fault(fault)
         return exit_code_of_fault()
     return 0
+
+
+def _may_exit_as_task(arguments: list[str]) -> bool:
+    """Judges without the parser. `sup run` corrects this if the `-f` turns out to be its command's."""
+    match arguments:
+        case ["run", first, *_] if first == "--" or not first.startswith("-"):
+            return False
+        case ["run" | "rerun", *rest]:
+            return "-f" in rest or "--follow" in rest
+    return arguments[:1] == ["wait"]
 
 
 def _prepare_streams() -> None:

@@ -6,7 +6,11 @@ from harness import finished
 
 @pytest.mark.parametrize(
     ("command", "module"),
-    [(["wait", "1"], "commands.wait"), (["wait", "1"], "waiting"), (["run", "-f", "true"], "printer")],
+    [
+        (["wait", "1"], "commands.wait"),
+        (["run", "-f", "true"], "waiting"),
+        (["run", "-f", "true"], "printer"),
+    ],
 )
 def test_a_fault_does_not_pass_for_the_tasks_exit_code(sup, tmp_path, command, module):
     finished(sup, "true")

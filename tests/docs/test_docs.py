@@ -42,6 +42,9 @@ def test_the_readme_installs_a_whole_wheel_that_runs_outside_the_checkout(sup, t
     assert run_example(sup, "sh", "-c", example, cwd=ROOT, env=env, timeout=300) == "hello\n"
     (installed,) = prefix.glob("lib/sup-venv/lib/*/site-packages/sup")
     assert files_below(installed) == files_below(ROOT)
+    assert " -m sup daemon start" in run_example(
+        sup, prefix / "lib/sup-venv/bin/python", "-m", "sup", "daemon", "unit"
+    )
     where = [
         prefix / "lib/sup-venv/bin/python",
         "-c",

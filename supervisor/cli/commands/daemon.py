@@ -139,11 +139,9 @@ def unit() -> None:
     Example:
       sup daemon unit > ~/.config/systemd/user/sup.service
     """
-    print(
-        _UNIT.format(
-            home=_quoted(f"SUP_HOME={Connection().home.path}"), sup=_quoted(os.path.abspath(sys.argv[0]))
-        )
-    )
+    is_module = os.path.basename(sys.argv[0]) == "__main__.py"
+    sup = f"{_quoted(sys.executable)} -P -m sup" if is_module else _quoted(os.path.abspath(sys.argv[0]))
+    print(_UNIT.format(home=_quoted(f"SUP_HOME={Connection().home.path}"), sup=sup))
 
 
 def _quoted(text: str) -> str:

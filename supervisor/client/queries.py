@@ -74,16 +74,6 @@ def ids_of(connection: Connection, tasks: Iterable[Ref]) -> tuple[list[str], lis
     return ids, errors
 
 
-def exists(connection: Connection, id: str, policy: StartPolicy, deadline: float | None = None) -> bool:
-    try:
-        connection.call(Get(id), policy, deadline)
-    except SupError as error:
-        if error.code != Code.NOT_FOUND or connection.home.owner() is None:
-            raise
-        return False
-    return True
-
-
 def select_all(connection: Connection, group: str | None) -> list[str]:
     """Gives the ids of the live tasks that `--all` or `--group` means."""
     return connection.call(SelectAll(group))
@@ -96,10 +86,15 @@ def select(
     return connection.call(Select(group, as_list(status)))
 
 
-def find(connection: Connection, id: str) -> Task | None:
-    """Gives the task's record, or None once it is removed. It never undoes a `sup daemon stop`."""
+def find(
+    connection: Connection,
+    id: str,
+    policy: StartPolicy = StartPolicy.AFTER_CRASH,
+    deadline: float | None = None,
+) -> Task | None:
+    """Gives the task's record, or None once it is removed. By default it never undoes a `sup daemon stop`."""
     try:
-        return connection.call(Get(id), StartPolicy.AFTER_CRASH)
+        return connection.call(Get(id), policy, deadline)
     except SupError as error:
         if error.code != Code.NOT_FOUND or connection.home.owner() is None:
             raise

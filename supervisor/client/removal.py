@@ -14,7 +14,7 @@ from sup.protocol.units import Duration, parse_age
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.control import kill_many
 from sup.supervisor.client.places import has_work
-from sup.supervisor.client.queries import as_list, exists, ids_of, listing, mark_seen, tasks
+from sup.supervisor.client.queries import as_list, find, ids_of, listing, mark_seen, tasks
 from sup.supervisor.client.ui_file import UiFile
 from sup.supervisor.git.marker import is_ours
 from sup.supervisor.git.removal import Discard, reason_to_stay, remove_if_spare
@@ -140,7 +140,7 @@ def carry_out(connection: Connection, request: Remove | Clean | CleanWorktrees) 
     def is_removed(id: str) -> bool:
         # A crash may have kept a removal out of every reply.
         has_files = os.path.exists(home.task_directory(task_number(id) or 0))
-        return id in removed or not (has_files or exists(connection, id, StartPolicy.ALWAYS))
+        return id in removed or not (has_files or find(connection, id, StartPolicy.ALWAYS))
 
     try:
         UiFile(home.path).forget(is_removed)

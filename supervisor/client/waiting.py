@@ -21,7 +21,7 @@ from sup.protocol.text import shortened
 from sup.protocol.units import Duration
 from sup.supervisor.client.connection import Connection, StartPolicy, deadline_after
 from sup.supervisor.client.paths import as_sent
-from sup.supervisor.client.queries import exists, id_of, note_read
+from sup.supervisor.client.queries import find, id_of, note_read
 from sup.supervisor.display.wording import ending_of
 
 _MOST_NAMED = 10
@@ -125,7 +125,7 @@ def _wait_for_set(
         except SupError as error:
             if error.code != Code.NOT_FOUND:
                 raise
-            request.ids = [id for id in ids if exists(connection, id, StartPolicy.AFTER_CRASH, deadline)]
+            request.ids = [id for id in ids if find(connection, id, deadline=deadline)]
             if len(request.ids) == len(ids):
                 raise
             continue

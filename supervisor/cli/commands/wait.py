@@ -63,10 +63,10 @@ def wait(
     if ready:
         _wait_ready(connection, wanted, group, timeout, json)
     if idle:
-        refuse_together(idle=idle, any=first, all=everything, group=group, match=match is not None)
+        refuse_together(idle=True, all=everything, group=group)
         _wait_idle(connection, wanted or [], timeout, json)
     if match is not None:
-        refuse_together(match=True, any=first, all=everything, group=group)
+        refuse_together(match=True, all=everything, group=group)
         _wait_match(connection, wanted or [], match, timeout, json)
     with speaking_for(connection, wanted, group):
         if first:

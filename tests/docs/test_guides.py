@@ -59,16 +59,17 @@ def test_the_guide_to_a_long_job_runs_two_at_a_time(sup):
     printed = run_script(sup, examples("docs/guides/long-job.md"), sleep=sleep)
     for words in ("epoch 5 on GPU 0", "it went well", "task_2 paused", "all three are done"):
         assert f"\n{words}\n" in printed
+    assert "\nsaved the model\nepoch 5 on GPU 0\n" in printed
     assert sorted(path.name for path in sup.work.iterdir()) == ["train.sh", "used-0", "used-1"]
     assert not sup.client.tasks()
 
 
 def test_the_guide_to_a_batch_goes_through_a_failure_to_its_report(sup):
     printed = run_script(sup, examples("docs/guides/batch.md"), sleep="")
-    assert re.search(r"\nrate-0.03 +\| diverged\n", printed) and "\n4 rates.txt\n" in printed
-    records = json.loads((sup.work / "results.json").read_text())
-    assert {task["status"] for task in records} == {"completed"}
-    assert {task["name"]: task["attempt"] for task in records if task["attempt"] > 1} == {"rate-0.03": 2}
+    assert re.search(r"\nrate-0.03 +\| diverged\n", printed) and "\n5 rates.txt\n" in printed
+    results = (sup.work / "results.txt").read_text().splitlines()
+    assert [line.split()[3] for line in results] == (sup.work / "rates.txt").read_text().split()
+    assert json.loads((sup.work / "grid.json").read_text())[1]["values"] == {"rate": "0.1", "seed": "2"}
 
 
 def test_the_guide_to_agents_approves_merges_talks_and_runs_a_batch(sup, repository):
@@ -164,3 +165,16 @@ def test_each_line_of_a_procfile_is_a_task_of_one_group(sup):
     printed = run_script(sup, examples("docs/guides/stack.md", "A Procfile"), npm="echo working")
     assert sorted(printed.splitlines()[-2:]) == ["app-web | at http://localhost:80", "app-worker | working"]
     assert len(sup.client.tasks(group="app")) == 2
+
+
+def test_a_ci_script_exits_as_its_failed_suite_and_leaves_nothing_behind(sup):
+    programs = {
+        "mktemp": f"mkdir -m 700 {sup.home}; echo {sup.home}",
+        "postgres": f"echo ready to accept connections; {FOR_EVER}",
+        "pytest": f"[ $1 = tests/api ] || {FOR_EVER}; echo broken; exit 3",
+    }
+    lines = examples("docs/guides/stack.md", "In a CI script")
+    printed = run_script(sup, f"set +e; (\n{lines})\necho $?", **programs)
+    assert "\napi | broken\n" in printed and printed.endswith("\n3\n")
+    until(lambda: not sup.processes())
+    assert not sup.home.exists()

@@ -6,8 +6,10 @@ As a program, it takes a `Plan` in JSON, and then the command.
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
+import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,10 +31,10 @@ _STOP_AT_FAILURE = (
     "sup_depth=${#BASH_SOURCE[@]}; "
     "trap 'sup_code=$?; [ ${#BASH_SOURCE[@]} != $sup_depth ] || exit $sup_code' ERR; "
 )
+_EXIT_IF_FAILED = "sup_code=$?; [ $sup_code = 0 ] || exit $sup_code; "
 # The line's stdout is the task's stderr, since an agent's stdout is for its protocol.
 _RUN_LINE = (
-    f'sup_line=${_LINE}; unset {_LINE}; {{ eval "$sup_line"; }} >&2; '
-    f"sup_code=$?; [ $sup_code = 0 ] || exit $sup_code; {PRINT_VARIABLES}"
+    f'sup_line=${_LINE}; unset {_LINE}; {{ eval "$sup_line"; }} >&2; {_EXIT_IF_FAILED}{PRINT_VARIABLES}'
 )
 
 
@@ -60,6 +62,21 @@ def spawn_after_setup(
     return spawn(replace(spec, command=command), environment | {_LINE: spec.host_setup}, stdio)
 
 
+def with_checks(line: str, shell: str) -> str:
+    """Has the line stop after an `a && b` that has failed at `a`, which neither `set -e` nor a trap notices.
+
+    The shell itself says where a command ends, since only there may a closing brace follow.
+    """
+    checked, command = "", ""
+    for piece in re.split(r"(?<=[;\n])", line):
+        command += piece
+        if "&&" in command and command.endswith((";", "\n")):
+            group = os.fsencode(f"{{ {command} }}")
+            if not subprocess.run([shell, "-n"], input=group, env={}, capture_output=True).returncode:
+                checked, command = f"{checked}{command} {_EXIT_IF_FAILED}", ""
+    return checked + command
+
+
 def _variables(plan: Plan) -> dict[str, str]:
     folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
     if bash := shutil.which("bash", path=os.pathsep.join([*folders, "/bin"])):
@@ -67,7 +84,8 @@ def _variables(plan: Plan) -> dict[str, str]:
     else:
         shell = ["/bin/sh", "-ec", _RUN_LINE]
     try:
-        found = variables_after([*shell, "setup"], os.environ)
+        line = with_checks(os.environ[_LINE], shell[0])
+        found = variables_after([*shell, "setup"], os.environ | {_LINE: line})
     except (NoVariables, OSError) as error:
         cause = error if isinstance(error, NoVariables) else f"cannot be run: {error.strerror}"
         raise SupError(

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 
 import pytest
 from far_hosts import write_program
@@ -12,6 +13,7 @@ from repositories import shell
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.slurm_request import request_of
 from sup.supervisor.daemon.settings import load_settings
+from sup.worker.host_setup import with_checks
 
 
 def set_up(sup, line):
@@ -69,8 +71,10 @@ def test_a_setup_that_does_not_succeed_fails_the_attempt(sup, box):
         assert task.reason == "start_failed" and not (box.home / "ran").exists()
         return task.detail
 
-    set_up(sup, "(exit 3); true")
+    set_up(sup, "(exit 3) && true; true")
     assert "setup exited with code 3" in ending("run", "-f", "--on", "box", "touch", "ran")
+    set_up(sup, "(exit 4); true")
+    assert "setup exited with code 4" in ending("rerun", "-f", "task_1")
     set_up(sup, "exit 0")
     assert "ended early" in ending("rerun", "-f", "task_1")
     set_up(sup, "PATH=/nowhere")
@@ -89,6 +93,20 @@ def test_a_setup_that_does_not_succeed_fails_the_attempt(sup, box):
     assert "runs its tasks itself" in refusal(sup.client.run, "true", on="box").message
     sup.config.write_text("hosts.bxo.setup = 'true'\n")
     assert "did you mean [hosts.box]" in sup.cli("run", "--on", "box", "true").stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "printed"),
+    [
+        ("echo a; false && echo b; echo c", "a"),
+        ("true && false && echo a\necho b", ""),
+        ("false && echo a || true; if false && true; then echo b; fi; echo c", "c"),
+        ("true && echo 'a;' b\\; # c; echo d\ntrue &&\ncat <<E\nf;\nE\necho g", "a; b; f; g"),
+    ],
+)
+def test_a_setup_stops_at_a_failure_before_two_ampersands(line, printed):
+    done = subprocess.run(["/bin/sh", "-c", with_checks(line, "/bin/sh")], capture_output=True, text=True)
+    assert (done.stdout.split(), done.stderr) == (printed.split(), "")
 
 
 def test_a_setup_serves_an_agent_and_its_check_and_the_hosts_notify_runs(sup, box, agents):

@@ -15,6 +15,8 @@ LOCAL = "local"
 FIRST_OWN_NUMBER = 1_000_000_001
 # A relay's requests have this in place of a task's token.
 RELAY = "relay"
+# Below the user's home directory on a host, this holds a directory for each local home.
+FAR_ROOT = ".sup-far"
 _RESERVED = (LOCAL, SLURM)
 
 

@@ -24,13 +24,11 @@ from pathlib import Path
 from sup.protocol import VERSION, codec
 from sup.protocol.environment import xdg_directory
 from sup.protocol.errors import Code, SupError
-from sup.protocol.hosts import Destination, Installation
+from sup.protocol.hosts import FAR_ROOT, Destination, Installation
 from sup.protocol.text import one_line, shortened
 from sup.supervisor.hosts.far_side import HostAnswer, Platform, Survey, this_platform
 from sup.supervisor.hosts.ssh import Failure, Ssh, SshEnded, connect_timeout, ssh_argv
 
-# Below the far home, this holds a directory for each local home.
-FAR_ROOT = ".sup-far"
 # A host has so many seconds for its first answer beyond ssh's ConnectTimeout, and then for each later step.
 GREETING_PATIENCE = 30.0
 PATIENCE = 180.0

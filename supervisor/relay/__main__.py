@@ -13,8 +13,8 @@ from pathlib import Path
 from sup.protocol import codec
 from sup.protocol.errors import Code, SupError
 from sup.protocol.files import BUILD_LOCK, replace_file, take_lock
-from sup.protocol.home import Home, holder_of_lock
-from sup.protocol.hosts import RELAY, Route
+from sup.protocol.home import Home, holder_of_lock, make_private
+from sup.protocol.hosts import FAR_ROOT, RELAY, Route
 from sup.protocol.messages import far
 from sup.protocol.messages.far import DescribeHome
 from sup.supervisor.client import daemon
@@ -110,8 +110,20 @@ def _enter(home: Home) -> None:
     os.environ.clear()
     os.environ.update(variables)
     os.chdir("/")
-    home.create()
-    open(home.mirror_mark, "a").close()
+    _make_home(home)
+
+
+def _make_home(home: Home) -> None:
+    """Words its refusals itself. Those of `Home` advise setting SUP_HOME, which has no effect on a host."""
+    path = home.path
+    try:
+        for path in (home.path, home.tasks, os.path.dirname(home.socket)):
+            make_private(path)
+        open(path := home.mirror_mark, "a").close()
+    except (OSError, SupError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not a private directory of yours"
+        remedy = f"mend that on the host, or make ~/{FAR_ROOT} there a link to another directory of yours"
+        raise SupError(Code.STORAGE, f"cannot use {path} there: {cause}; {remedy}") from error
 
 
 def _take_over(home: Home) -> None:

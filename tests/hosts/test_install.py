@@ -203,3 +203,12 @@ def test_nonsense_from_a_host_is_refused_as_text(far):
         assert "box" in refusal(box)
     (box.home / "answer").write_text(json.dumps({"survey": SURVEY}))
     assert box.install().python == "/d/bin/python"
+
+
+def test_a_home_that_the_host_cannot_use_is_explained_for_this_machine(sup, box):
+    home = Path(sup.client.hosts()[0]["home"])
+    home.chmod(0o1700)
+    box.drop()
+    detail = until(lambda: "private" in (said := sup.client.hosts()[0]["detail"] or "") and said)
+    home.chmod(0o700)
+    assert "~/.sup-far there a link" in detail and "SUP_HOME" not in detail

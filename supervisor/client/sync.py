@@ -10,6 +10,7 @@ from sup.protocol.errors import TASK, Code, SupError, tell_user
 from sup.protocol.jobspec import Snapshot, Synced
 from sup.protocol.messages.hosts import GetSpec, ReachHost
 from sup.protocol.messages.worktrees import Fetched
+from sup.protocol.synced import mark_of_snapshot, sync_folder
 from sup.protocol.task import Ref, Status, Task
 from sup.protocol.text import Word, one_line
 from sup.supervisor.client.connection import Connection
@@ -35,7 +36,7 @@ def _reach(connection: Connection, host: str) -> tuple[Peer, str]:
 
 
 def _memory(connection: Connection) -> str:
-    os.makedirs(folder := os.path.join(connection.home.path, "sync"), 0o700, exist_ok=True)
+    os.makedirs(folder := sync_folder(connection.home), 0o700, exist_ok=True)
     return folder
 
 
@@ -43,9 +44,10 @@ def sync_anew(connection: Connection, host: str, directory: str, name: str | Non
     peer, projects = _reach(connection, host)
     try:
         snapshot, cwd = send_snapshot(directory, peer, projects, _memory(connection), connection.progress)
+        snapshot = replace(snapshot, checkout=as_sent(snapshot.checkout), prefix=as_sent(snapshot.prefix))
+        open(mark_of_snapshot(connection.home, host, snapshot), "a").close()
     except OSError as error:
         raise refusal(f"cannot take a snapshot of {directory}: {error}") from error
-    snapshot = replace(snapshot, checkout=as_sent(snapshot.checkout), prefix=as_sent(snapshot.prefix))
     return Synced(snapshot, as_sent(cwd), name or f"sync-{os.urandom(4).hex()}", base_for(snapshot.commit))
 
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import DEADLINE
+from harness import DEADLINE, until
 from probes import refusal
 from repositories import commit, hook, shell
 
@@ -64,6 +64,16 @@ def test_a_batch_shares_one_directory_and_a_restart_keeps_it(sup, project):
     sup.client.wait(tasks[0], DEADLINE)
     assert "Fetched 2 files" in cli(sup, "get", "-g", "g").stdout
     assert shell("cat a.txt b.txt") == "x\nx\nx"
+
+
+def test_a_task_that_was_removed_while_its_host_was_comes_back_with_its_snapshot(sup, project):
+    task = run(sup, "echo made > model")
+    sup.client.remove_host("box")
+    sup.client.remove(task)
+    sup.client.add_host("box")
+    (back,) = until(lambda: [each for each in sup.client.tasks() if each.status == "completed"])
+    assert back.snapshot == task.snapshot and "sup get" in refusal(sup.client.remove, back).message
+    assert sup.client.fetch(back)["files"] == ["model"]
 
 
 def test_a_named_worktree_is_shared_only_by_the_same_code(sup, project):

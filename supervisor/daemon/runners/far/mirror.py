@@ -21,6 +21,7 @@ from sup.protocol.jobspec import DEFAULT_OUTPUT_CAP
 from sup.protocol.log.format import END_FILE, is_segment_name, list_segments, pack_end, read_end, segment_name
 from sup.protocol.messages import far
 from sup.protocol.messages.reports import Ending
+from sup.protocol.synced import mark_of_snapshot
 from sup.protocol.task import (
     LONGEST_LAST_WORDS,
     Activity,
@@ -137,6 +138,10 @@ class Mirror:
             worktree_path=None,
             snapshot=None,
         )
+        # A task comes back if it was removed here while its host was, and its results can still be fetched.
+        if (sent := found.spec.snapshot) and os.path.exists(mark_of_snapshot(self._home, stored.name, sent)):
+            # A merge would run the check on this machine.
+            spec = replace(spec, snapshot=sent, agent=spec.agent and replace(spec.agent, check=None))
         number = next(free_numbers(self._home, table.next_number()))
         environment = Environment(stored.environment)
         origin = Origin(

@@ -24,6 +24,7 @@ class Script(NamedTuple):
 
     name: str
     text: str
+    is_executable: bool = True
 
     @property
     def _header(self) -> list[str]:
@@ -65,6 +66,24 @@ def script_of(command: Sequence[str], directory: str, path: str | None) -> Scrip
             found = (_read(word, os.path.join(directory, folder)) for folder in folders)
             return next(filter(None, found), None)
     return None
+
+
+def check_can_run(script: Script, command: Sequence[str]) -> None:
+    """Refuses a script that would fail as soon as its turn in the queue has come."""
+    words = first_words(command)
+    runners = [
+        word for word in words[: words.index(script.name)] if not _OPTION_OR_ASSIGNMENT.fullmatch(word)
+    ]
+    runner, name = os.path.basename(runners[-1]) if runners else "exec", shlex.quote(script.name)
+    is_program = runner in ("env", "exec", "time")
+    if is_program and "/" in script.name and not script.is_executable:
+        raise invalid(
+            f"{script.name} is not executable; run `chmod +x {name}`, or put its interpreter before it"
+        )
+    if (is_program or _SHELL.fullmatch(runner)) and script.text.partition("\n")[0].endswith("\r"):
+        raise invalid(f"{script.name} has Windows line endings; convert it, as with `dos2unix {name}`")
+    if command[0] == script.name and script.has_options and not script.text.startswith("#!"):
+        raise invalid(f"{script.name} names no interpreter; begin it with a line such as #!/bin/bash")
 
 
 def scripts_named_in(command: Sequence[str], directory: str) -> list[Script]:
@@ -125,6 +144,6 @@ def _read(name: str, directory: str) -> Script | None:
         with open(path, "rb") as file:
             # A command's other words may be many large files of data.
             head = file.read(_HEAD) if file.peek().lstrip().startswith(b"#") else b""
-            return Script(name, head.decode(errors="surrogateescape"))
+            return Script(name, head.decode(errors="surrogateescape"), os.access(path, os.X_OK))
     except OSError as error:
         raise invalid(f"cannot look for #SBATCH lines in {name}: {error.strerror}") from error

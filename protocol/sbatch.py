@@ -38,7 +38,7 @@ _REFUSED = {
 _TAKEN = ("array", "error", "job-name", "open-mode", "output")
 MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 GPUS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
-_KNOWN = (*_REFUSED, *_TAKEN, *MEMORY, *GPUS, "gres", "ignore-pbs", "no-requeue", "requeue", "time")
+_KNOWN = (*_REFUSED, *_TAKEN, *MEMORY, *GPUS, "gres", "ignore-pbs", "no-requeue", "requeue", "signal", "time")
 _LETTERS = {
     "a": "array",
     "c": "cpus-per-task",

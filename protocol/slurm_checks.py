@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sup.protocol.job_checks import invalid
-from sup.protocol.job_script import first_words, script_of, scripts_named_in, unseen_scripts
+from sup.protocol.job_script import check_can_run, first_words, script_of, scripts_named_in, unseen_scripts
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.sbatch import Option
 from sup.protocol.slurm_request import request_of
@@ -25,6 +25,8 @@ def with_request_checked(
     # A worktree that is yet to be made will be much like the checkout.
     directory = (spec.setup and spec.setup.checkout) or spec.working_directory
     script = script_of(command, directory, variables.get("PATH"))
+    if script and not spec.after:
+        check_can_run(script, command)
     request = request_of(spec, script, variables)
     # A rerun has its one index, whatever the script asks for by now.
     if ((array := request.find("array")) or script) and not spec.repeats:

@@ -2,15 +2,21 @@
 
 import math
 import re
+import signal
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from sup.protocol.errors import SupError
 from sup.protocol.job_checks import invalid
 from sup.protocol.job_script import Script
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.sbatch import GIVEN, GPUS, MEMORY, Option, options_in, options_in_variables
+from sup.protocol.units import parse_signal
 
 INDEX_VARIABLE = "SLURM_ARRAY_TASK_ID"
+# Slurm sends the worker this in place of a warning for the ranks. A process that does not expect it ignores it.
+WARNING_FOR_RANKS = signal.SIGURG
+_SIGNAL_TO_RANKS = re.compile(r"(?:(R):)?(\w+)(@\d+)?", re.IGNORECASE)
 _MEGABYTE = 1024 * 1024
 _FILES = ("output", "error")
 # sup has its own files, and always gives a task the whole environment.
@@ -34,6 +40,25 @@ class SlurmRequest(NamedTuple):
         return [*words, f"--array={spec.env[INDEX_VARIABLE]}"] if array else words
 
     @property
+    def warning_for_ranks(self) -> int | None:
+        """Gives the signal of a `--signal` without `B:`, if the ranks can catch it."""
+        found = (option := self.find("signal")) and _SIGNAL_TO_RANKS.fullmatch(option.value)
+        try:
+            number = parse_signal(found[2]) if found else None
+        except SupError:
+            return None  # `sbatch` judges it.
+        return None if number in (signal.SIGKILL, signal.SIGSTOP) else number
+
+    def with_relayed_warning(self) -> "SlurmRequest":
+        """Has a warning for the ranks go through the worker, which would otherwise take their exit for a success."""
+        if not (self.warning_for_ranks and (option := self.find("signal"))):
+            return self
+        value = _SIGNAL_TO_RANKS.sub(rf"\1B:{int(WARNING_FOR_RANKS)}\3", option.value)
+        return SlurmRequest(
+            [*(each for each in self.options if each.name != "signal"), Option(f"--signal={value}")]
+        )
+
+    @property
     def files_left_to_sup(self) -> list[str]:
         return list(dict.fromkeys(option.value for option in map(self.find, _FILES) if option))
 
@@ -54,11 +79,6 @@ def request_of(spec: JobSpec, script: Script | None, variables: Mapping[str, str
             layer, outranked = _with_other_resources(layer, options), outranked | set(GPUS)
         options = [each for each in options if _RIVALS.get(each.name, each.name) not in outranked] + layer
     request = SlurmRequest([option.checked() for option in options])
-    warning = request.find("signal") if spec.restart == "on-limit" else None
-    if warning and not re.match(r"R?BR?:", warning.value, re.IGNORECASE):
-        cause = f"--signal in {warning.source} goes to the ranks alone, so on-limit would take their stop for success"
-        remedy = "write --signal=B:…, or in its place use --time-limit with --stop-signal and --grace"
-        raise invalid(f"{cause}; {remedy}")
     if script and (other := script.foreign_directive) and not request.find("ignore-pbs"):
         remedy = f"write them as #SBATCH lines, or add {GIVEN}=--ignore-pbs"
         raise invalid(f"sup does not translate the #{other} lines of {script.name}; {remedy}")

@@ -68,17 +68,20 @@ def test_a_supervisor_that_dies_during_sbatch_does_not_run_the_task_twice(on_log
 
 
 def test_tasks_run_end_and_are_killed_while_the_controller_is_down(user, slurm):
-    user.submit("ending", then=f"{gate('go')}; exit 3")
+    user.submit("ending", "--sbatch=--no-requeue", then=f"{gate('go')}; exit 3")
+    for name in ("doubtful", "given-up"):
+        user.submit(name, then=gate("go"))
     user.submit("lasting", then=gate("end"))
     user.submit("victim", then=f"{ORPHANS} sleep 7000")
     held = user.submit("held", "--sbatch=--hold")
-    for name in ("ending", "lasting", "victim"):
+    for name in ("ending", "doubtful", "given-up", "lasting", "victim"):
         user.started(name)
     slurm.stop_controller()
 
     user.open_gate("go")
     assert outcome(user.wait("ending")) == ("failed", "exit", 3)
-    user.cli("kill", "victim", "held")
+    user.detailed("given-up", "waiting for Slurm to answer")
+    user.cli("kill", "victim", "held", "given-up")
     assert not slurm.running("sleep 700")
     assert user.submit("late")["status"] == "queued"
     # Calls are made one after another, so the first of these two has failed by then.
@@ -86,6 +89,8 @@ def test_tasks_run_end_and_are_killed_while_the_controller_is_down(user, slurm):
     eventually(lambda: len(slurm.calls("squeue")) >= asked + 2)
     assert {task["name"]: task["status"] for task in user.tasks()} == {
         "ending": "failed",
+        "doubtful": "running",
+        "given-up": "killed",
         "lasting": "running",
         "victim": "killed",
         "held": "killed",
@@ -96,7 +101,7 @@ def test_tasks_run_end_and_are_killed_while_the_controller_is_down(user, slurm):
     slurm.start_controller()
     slurm.ask("scontrol", "release", held["job_id"], code=None)
     user.open_gate("end")
-    user.cli("wait", "lasting", "late")
+    user.cli("wait", "doubtful", "lasting", "late")
     eventually(lambda: not slurm.jobs("PENDING,RUNNING"))
     assert len(user.runs("late")) == 1 and not user.runs("held")
 

@@ -72,12 +72,12 @@ def test_a_second_kill_cuts_short_the_grace_of_a_job_that_slurm_has_suspended(on
     assert outcome(user.show("frozen"))[:2] == ("killed", "requested") and not slurm.running("sleep 7")
 
 
-def test_a_job_that_is_requeued_and_held_fails_and_is_taken_out_of_the_queue(on_login, slurm):
+def test_a_job_that_is_requeued_and_held_is_not_restarted_and_is_taken_out_of_the_queue(on_login, slurm):
     user = on_login
-    user.submit("bounced", then=OBLIGING)
+    user.submit("bounced", "--restart", "on-limit", then=OBLIGING)
     job_id = user.started("bounced")["job_id"]
     slurm.ask("scontrol", "requeuehold", job_id)
-    assert outcome(user.wait("bounced"))[:2] == ("failed", "preempted")
+    assert outcome(user.wait("bounced"))[:2] == ("killed", "requested")
     eventually(lambda: slurm.jobs("CANCELLED"))
     assert user.runs("bounced") == [job_id]
 

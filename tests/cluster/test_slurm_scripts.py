@@ -102,13 +102,19 @@ def test_the_ranks_of_srun_get_the_stop_signal_and_the_grace(on_login, slurm):
         "timed", "--time-limit", "12s", "--grace", "20s", "--sbatch=-N2", then="srun ./rank.sh timed; true"
     )
     user.submit("killed", "--grace", "20s", "--sbatch=-N2", then="srun ./rank.sh killed; true")
+    user.submit(
+        "wrapped", "--grace", "20s", "--sbatch=-N2", then="timeout 1h sh -c 'srun ./rank.sh wrapped; :'"
+    )
+    forwards = 'trap "kill \\$!" TERM; "$@" & wait'
+    options = ["--grace", "20s", "--stop-main", "--sbatch=-N2"]
+    user.run("-n", "passed", *options, "--", "sh", "-c", forwards, "sh", "srun", "./rank.sh", "passed")
     deaf = f"trap '' TERM; touch ready.deaf; {gate('never')}"
     user.submit("deaf", "--grace", "1s", "--sbatch=-N2", then=f'srun sh -c "{deaf}"')
-    eventually(lambda: len(list(user.home.glob("ready.*"))) == 5)
-    user.cli("kill", "killed", "deaf")
+    eventually(lambda: len(list(user.home.glob("ready.*"))) == 9)
+    user.cli("kill", "killed", "wrapped", "passed", "deaf")
     assert not slurm.running("never") and "SIGKILL after 1 s" in user.show("deaf")["detail"]
     assert outcome(task := user.wait("timed"))[:2] == ("failed", "time_limit") and task["duration"] < 12
-    for name in ("killed", "timed"):
+    for name in ("killed", "wrapped", "passed", "timed"):
         assert sorted(user.cli("output", "--stdout", name).stdout.splitlines()) == ["saved 0", "saved 1"]
 
 
@@ -146,3 +152,13 @@ def test_an_end_after_slurms_warning_is_the_time_limits(on_login, name):
     on_login.run("--name", "warned", "--restart", "on-limit", f"--sbatch=--signal=B:{name}@50", line)
     task = on_login.wait("warned")
     assert (task["status"], task["attempt"]) == ("completed", 2)
+
+
+def test_ranks_that_exit_0_at_slurms_warning_have_not_completed(on_login):
+    write(on_login.home, "rank.sh", RANK.replace("TERM", "USR1"))
+    line = "srun ./rank.sh warned"
+    job_id = on_login.submit("warned", "--sbatch=-N2 -t 10 --signal=USR1@90", then=line)["job_id"]
+    eventually(lambda: len(list(on_login.home.glob("ready.*"))) == 2)
+    on_login.slurm.ask("scontrol", "update", f"JobId={job_id}", "EndTime=now+90")
+    assert outcome(on_login.wait("warned")) == ("failed", "time_limit", None)
+    assert sorted(on_login.cli("output", "--stdout", "warned").stdout.splitlines()) == ["saved 0", "saved 1"]

@@ -1,9 +1,12 @@
 """Deciding how a Slurm job has ended, from its exit record and from what Slurm says."""
 
+import time
+from dataclasses import replace
+
 import pytest
 
 from sup.protocol.messages.reports import RECORDED_LINE, Ending, Report, SlurmReport
-from sup.protocol.task import Reason
+from sup.protocol.task import Reason, timestamp
 from sup.protocol.why import detail_of
 from sup.supervisor.daemon.model.attempts import is_requeue
 from sup.supervisor.daemon.runners.slurm import endings
@@ -168,11 +171,18 @@ def test_the_record_of_a_requeued_job_is_awaited_only_if_its_worker_has_finished
         (AGAIN, "CANCELLED AT noon DUE TO PREEMPTION", True, True, Reason.PREEMPTED, True),
         (AGAIN, "CANCELLED AT noon DUE TO NODE FAILURE", True, True, Reason.LOST, False),
         (AGAIN, "", True, False, Reason.PREEMPTED, False),
-        (AGAIN._replace(reason="job requeued in held state"), "", False, True, Reason.PREEMPTED, False),
+        (AGAIN._replace(reason="job requeued in held state"), "", False, True, Reason.REQUESTED, False),
     ],
 )
 def test_a_requeued_job_is_no_success(entry, output, was_signalled, wants_requeue, reason, runs_again):
-    ended = record(exited(0), was_signalled)
+    ended = record(replace(exited(0), ended_at=timestamp(time.time() + 3600)), was_signalled)
     ending = endings.with_record(ended, entry, output, None, wants_requeue)
     assert (ending.reason, is_requeue(ending)) == (reason, runs_again)
     assert not is_requeue(endings.with_record(ended, entry, output, OUR_KILL, wants_requeue))
+
+
+def test_a_requeue_long_after_the_exit_may_be_a_nodes_failure_and_repeats_no_work_unasked():
+    ended = record(replace(exited(0), ended_at=timestamp(0)))
+    assert endings.with_record(ended, AGAIN, "", None).reason == Reason.LOST
+    assert is_requeue(endings.with_record(ended, AGAIN, "", None, wants_requeue=True))
+    assert is_requeue(endings.with_record(ended, AGAIN, "CANCELLED AT noon DUE TO JOB REQUEUE", None))

@@ -1,15 +1,16 @@
 """Finding a job's script, reading its lines, and laying them below the variables and the options."""
 
+import signal
 from dataclasses import replace
 
 import pytest
 
 from sup.protocol.errors import SupError
-from sup.protocol.job_script import Script, script_of, scripts_named_in
+from sup.protocol.job_script import Script, check_can_run, script_of, scripts_named_in
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.sbatch import Option
 from sup.protocol.slurm_checks import with_request_checked
-from sup.protocol.slurm_request import request_of
+from sup.protocol.slurm_request import SlurmRequest, request_of
 from sup.supervisor.client.arrays import read_array
 
 
@@ -87,7 +88,8 @@ def test_what_cannot_be_honoured_is_refused(lines, variables, words):
     ],
 )
 def test_only_the_script_that_a_command_begins_with_counts(tmp_path, command, counts):
-    (tmp_path / "job").write_text("#SBATCH -N2\n")
+    (tmp_path / "job").write_text("#!/bin/sh\n#SBATCH -N2\n")
+    (tmp_path / "job").chmod(0o700)
     assert bool(script_of(command, str(tmp_path), "/nowhere")) == counts
     assert len(scripts_named_in(command, str(tmp_path))) == 1
     spec = with_request_checked(JobSpec(command=command, cwd=str(tmp_path), sbatch=[]), {"PATH": "/nowhere"})
@@ -120,11 +122,40 @@ def test_a_script_is_found_after_a_cd_and_outranks_the_settings_counts(tmp_path)
     assert "does not find $WORK/job.sh" in with_request_checked(unseen, {}).notices[0]
 
 
-def test_what_would_be_green_too_soon_is_refused():
-    job = JobSpec(command=["x"], cwd="/", sbatch=["--signal=USR1@50"], restart="on-limit")
-    for spec, words in (
-        (job, "ranks alone"),
-        (replace(job, command=["sbatch", "job.sh"]), "only the `sbatch`"),
-    ):
-        with pytest.raises(SupError, match=words):
-            with_request_checked(spec, {})
+def test_a_job_that_only_submits_another_is_refused():
+    with pytest.raises(SupError, match="only the `sbatch`"):
+        with_request_checked(JobSpec(command=["sbatch", "job.sh"], cwd="/", sbatch=[]), {})
+
+
+@pytest.mark.parametrize(
+    ("given", "number", "submitted"),
+    [
+        ("--signal=SIGUSR1@90", signal.SIGUSR1, f"--signal=B:{int(signal.SIGURG)}@90"),
+        ("--sig=R:15", signal.SIGTERM, f"--signal=RB:{int(signal.SIGURG)}"),
+        ("--signal=B:USR1@90", None, "--signal=B:USR1@90"),
+        ("--signal=typo", None, "--signal=typo"),
+    ],
+)
+def test_a_warning_for_the_ranks_goes_through_the_worker(given, number, submitted):
+    request = SlurmRequest([Option(given)])
+    assert (request.warning_for_ranks, request.with_relayed_warning().options) == (
+        number,
+        [Option(submitted)],
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "is_executable", "words"),
+    [
+        (["./job"], "#!/bin/sh\n", False, "chmod"),
+        (["sh", "-c", "cd x && A=1 ./job | tee"], "#!/bin/sh\n", False, "chmod"),
+        (["./job"], "#!/usr/bin/python3\r\n", True, "Windows"),
+        (["bash", "-e", "./job"], "#SBATCH -N2\r\n", False, "Windows"),
+        (["./job"], "#SBATCH -N2\n", True, "no interpreter"),
+    ],
+)
+def test_a_script_that_would_fail_on_the_node_is_refused_at_once(command, text, is_executable, words):
+    script = Script("./job", text, is_executable)
+    check_can_run(script, ["python3", "./job"])
+    with pytest.raises(SupError, match=words):
+        check_can_run(script, command)

@@ -5,14 +5,14 @@ import signal
 
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
-from sup.worker.system.processes import Process
+from sup.worker.system.processes import Process, system
 from sup.worker.system.tree import Tree, identity_of
 
 _FIRST_LOOK = 0.5
 _SLOWEST_STEP_LOOK = 10.0
 
 
-class StepWatch:
+class Steps:
     """Looks for `srun` in the task's tree, until it has found one. A job on several nodes is taken to have steps."""
 
     def __init__(self, loop: Loop, tree: Tree) -> None:
@@ -28,19 +28,43 @@ class StepWatch:
             self._interval = min(2 * self._interval, _SLOWEST_STEP_LOOK)
             self._timer.set(self._interval)
 
+    def warn(self, number: int) -> bool:
+        """Gives the ranks a signal, as `--signal` without `B:` does, and says whether there may be any."""
+        self._look()
+        _signal_ranks(number)
+        return self.has_steps
 
-def signal_steps(number: int, processes: list[Process]) -> list[Identity]:
-    """Has Slurm signal the ranks, and gives the processes that must not have the signal themselves.
-
-    On a SIGTERM, `srun` would kill its ranks at once.
-    """
-    spared = [identity_of(process) for process in processes if process.name == "srun"]
-    if not spared or number == signal.SIGKILL:
+    def stop(self, number: int, asked: list[Process]) -> list[Identity]:
+        """Has Slurm signal the ranks, and gives those of the processes that must not have the signal themselves."""
+        launchers = _launchers(self._tree.members())
+        spared = [identity_of(process) for process in asked if process.pid in launchers]
+        if spared and number != signal.SIGKILL and (sender := _signal_ranks(number)):
+            return [*spared, sender]
         return []
+
+
+def _launchers(members: list[Process]) -> set[int]:
+    """Finds each `srun`, which on a SIGTERM would kill its ranks at once, and the wrappers that would send it one.
+
+    A wrapper has the command of `srun` at the end of its own. `timeout` signals its whole process group, and so
+    also reaches an `srun` in a script.
+    """
+    by_pid, found = {process.pid: process for process in members}, set[int]()
+    for srun in (process for process in members if process.name == "srun"):
+        found.add(srun.pid)
+        arguments, above = system.command(srun.pid)[1:], srun
+        while parent := by_pid.get(above.parent):
+            above = parent
+            program, *rest = system.command(above.pid)[-len(arguments) - 1 :] or [""]
+            if above.name == "timeout" or (os.path.basename(program), rest) == ("srun", arguments):
+                found.add(above.pid)
+    return found
+
+
+def _signal_ranks(number: int) -> Identity | None:
     # Without --batch or --full, this reaches every step but the batch script's.
     argv = ["scancel", f"--signal={int(number)}", os.environ["SLURM_JOB_ID"]]
     try:
-        pid = os.posix_spawnp(argv[0], argv, os.environ, setsid=True)
+        return Identity.of(os.posix_spawnp(argv[0], argv, os.environ, setsid=True))
     except OSError:
-        return []
-    return [*spared, Identity.of(pid)]
+        return None

@@ -20,6 +20,8 @@ from sup.protocol.files import Directory, sync
 from sup.protocol.log.format import is_segment_name
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.reports import RECORDED_LINE, Answer, Report, SlurmReport
+from sup.protocol.sbatch import Option
+from sup.protocol.slurm_request import WARNING_FOR_RANKS, SlurmRequest
 from sup.protocol.task import Reason
 from sup.protocol.taskfiles import Inbox, Mailbox
 from sup.worker.attempt import Attempt, WorkerProcess
@@ -27,7 +29,7 @@ from sup.worker.channel import Outcome
 from sup.worker.claim import Claim
 from sup.worker.limits import Fitness
 from sup.worker.link import UnreadableOrder, UnreadableStart, typed_message
-from sup.worker.slurm.steps import StepWatch, signal_steps
+from sup.worker.slurm.steps import Steps
 from sup.worker.system import linux
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Loop, Timer
@@ -165,7 +167,7 @@ class SlurmWorker:
         )
         self._attempt = Attempt(loop, self, process, self._claim, self._done)
         self._link = MailboxLink(loop, Directory(order.directory), order.attempt, self._attempt.receive)
-        self._steps = StepWatch(loop, Tree(home, order.token, process.identity))
+        self._steps = Steps(loop, Tree(home, order.token, process.identity))
         self._next_report = Timer(loop, self._attempt.report_now)
         self._leaving = Timer(loop, self._leave)
         loop.on_fault = self._attempt.fail
@@ -173,6 +175,8 @@ class SlurmWorker:
         loop.on_signal(signal.SIGTERM, self._terminate)
         for number in _PASSED_ON:
             loop.on_signal(number, partial(self._pass_on, number))
+        if warning := SlurmRequest(list(map(Option, order.spec.sbatch or ()))).warning_for_ranks:
+            loop.on_signal(WARNING_FOR_RANKS, partial(self._warn_ranks, warning))
         # These do not go through the loop, which may tell of the task's end first.
         signal.signal(signal.SIGCONT, self._note_signal)
         signal.signal(signal.SIGTERM, self._note_signal)
@@ -218,9 +222,13 @@ class SlurmWorker:
             self._was_warned = True
             Identity(*self._latest.main).send(number)
 
+    def _warn_ranks(self, number: int) -> None:
+        if self._latest and not self._latest.ending and self._steps.warn(number):
+            self._was_warned = True
+
     def _forward(self, number: int, processes: list[Process]) -> list[Identity]:
         # A job that Slurm is ending has had its signal everywhere.
-        return [] if self._is_terminated else signal_steps(number, processes)
+        return [] if self._is_terminated else self._steps.stop(number, processes)
 
     def _note_signal(self, number: int, _: object) -> None:
         self._signalled_at = time.monotonic()

@@ -5,18 +5,21 @@ Each function is given what `squeue` said of the job, or None if Slurm has forgo
 
 import re
 import signal
+import time
 from dataclasses import replace
 
 from sup.protocol.messages.reports import RECORDED_LINE, REQUEUED_LINE, Ending, Report
-from sup.protocol.task import Reason
+from sup.protocol.task import Reason, timestamp
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.runners.slurm.commands import Entry
 
 # NFS may hide a new file for a minute, so a record that a worker may have written is awaited for longer.
 FILE_PATIENCE = 90.0
 _PATIENCE_AFTER_DEATH = 5.0
-WORD_PATIENCE = 20.0
+_WORD_PATIENCE = 20.0
 _COMPLETING_PATIENCE = 300.0
+# A job's own requeue is listed at once. Slurm takes longer than this to give up a node, five minutes by default.
+_PROMPT_REQUEUE = 120.0
 _OWN_ENDS = (Reason.EXIT, Reason.SIGNAL)
 # Slurm shows this signal for a job whose output file it could not open.
 _CANNOT_OPEN_OUTPUT = 53
@@ -31,6 +34,12 @@ _CAUSES = {
     _REQUEUED: Ending(Reason.PREEMPTED, "was stopped when Slurm requeued its job"),
     _NODE_FAILED: Ending(Reason.LOST, "lost when Slurm gave up its node"),
 }
+_HELD = Ending(Reason.REQUESTED, "stopped when its job was requeued and held in Slurm")
+_REQUEUED_UNSEEN = Ending(
+    Reason.LOST,
+    "exited, and later its job was found requeued, by itself or for a failure of its node; "
+    "`sup restart` runs it again",
+)
 # Slurm writes these to the job's own output, where they outlast its memory.
 _STATES_IN_OUTPUT = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": _NODE_FAILED}
 _DUE_TO = re.compile(r"CANCELLED AT \S+ DUE TO (TIME LIMIT|PREEMPTION|NODE FAILURE|JOB REQUEUE)")
@@ -64,30 +73,35 @@ def _may_have_lost_its_steps(record: Report) -> bool:
 def patience_for_word(record: Report, entry: Entry | None, is_being_stopped: bool) -> float:
     """Says how long a record waits for Slurm to list its job as ended."""
     if _is_requeued(record, entry):
-        return WORD_PATIENCE if is_being_stopped else _COMPLETING_PATIENCE
+        return _WORD_PATIENCE if is_being_stopped else _COMPLETING_PATIENCE
     if not needs_slurms_word(record):
         return 0.0
     # This state hides whether the job was cancelled, until the last of its nodes has tidied up.
     is_completing = entry and entry.state == "COMPLETING"
     if is_completing and _may_have_lost_its_steps(record) and not is_being_stopped:
         return _COMPLETING_PATIENCE
-    return WORD_PATIENCE
+    return _WORD_PATIENCE
 
 
 def _is_requeued(record: Report, entry: Entry | None) -> bool:
     return entry is not None and record.slurm is not None and entry.restarts > record.slurm.restarts
 
 
-def _cause_of_requeue(
-    due_to: str | None, entry: Entry | None, was_signalled: bool, wants_requeue: bool
-) -> Ending:
-    """Gives another attempt for `scontrol requeue`, and after a preemption only if the user has asked for that."""
+def _cause_of_requeue(record: Report, due_to: str | None, entry: Entry | None, wants_requeue: bool) -> Ending:
+    """Gives another attempt for `scontrol requeue`, and for what else it may be only if the user has asked for that."""
+    assert record.slurm and record.ending
     if due_to == "NODE FAILURE":
         return _CAUSES[_NODE_FAILED]
+    if entry and entry.is_held:
+        return _HELD
     if due_to == "PREEMPTION" and not wants_requeue:
         return _CAUSES["PREEMPTED"]
-    if (entry and entry.is_held) or (was_signalled and not due_to):
+    if record.slurm.was_ended_by_slurm and not due_to:
         return _CAUSES[_REQUEUED]
+    # A node that fails just after the exit leaves the same traces, and then the work is done already.
+    is_late = (record.ending.ended_at or "") < timestamp(time.time() - _PROMPT_REQUEUE)
+    if is_late and not (due_to or wants_requeue or record.slurm.was_warned):
+        return _REQUEUED_UNSEEN
     return Ending(Reason.PREEMPTED, Why(Cause.REQUEUED))
 
 
@@ -110,7 +124,7 @@ def with_record(
     if _is_requeued(record, entry) or has_run_again or due_to == "JOB REQUEUE":
         if not (was_signalled or may_follow_requeue(record)):
             return ending
-        cause = our_kill or _cause_of_requeue(due_to, entry, was_signalled, wants_requeue)
+        cause = our_kill or _cause_of_requeue(record, due_to, entry, wants_requeue)
     elif was_signalled:
         state = entry.state if entry and entry.is_over else _STATES_IN_OUTPUT.get(due_to or "")
         state = "TIMEOUT" if heeds_warning and state in ("COMPLETED", "FAILED") else state
@@ -125,7 +139,11 @@ def with_record(
         cause = our_kill or _CAUSES["TIMEOUT"]
     else:
         return ending
-    # The 0 of a task that tidied up after Slurm's SIGTERM is no success.
+    return overruled(ending, cause)
+
+
+def overruled(ending: Ending, cause: Ending) -> Ending:
+    """The 0 of a task that tidied up after Slurm's SIGTERM is no success."""
     return replace(ending, reason=cause.reason, detail=cause.detail, exit_code=ending.exit_code or None)
 
 

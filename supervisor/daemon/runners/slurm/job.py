@@ -35,8 +35,6 @@ _SHORT_BACKLOG = 2
 # This long past the grace period a stop also goes through Slurm, and after the second time it counts as unconfirmed.
 _MAILBOX_PATIENCE = 15.0
 _STOP_PATIENCE = 45.0
-# The end of a job that is set up to requeue itself waits this long for a listing that succeeds.
-_REQUEUE_PATIENCE = 3600.0
 
 
 @dataclass
@@ -95,12 +93,11 @@ class Job:
         self.kind = tuple(option.word for option in request.options if option.name != "array")
         self._submissions = Submissions()
         self._entry: Entry | None = None  # The last listing said this of the job.
-        self._listed_at = -math.inf  # That listing was asked for then, or a later one has failed.
-        self._heard_at = -math.inf  # This is that time for the listing itself.
+        self._listed_at = -math.inf  # That listing was asked for then.
         self._restarts: int | None = None  # Slurm had requeued the job so often when its worker began.
         self._over_since = math.inf  # Slurm has listed the job as ended, or not at all, since then.
         self._record: Report | None = None
-        self._record_at = 0.0
+        self._record_at = 0.0  # The wait for Slurm's word on that record began then.
         self._stop: orders.Stop | None = None
         self._stop_due = math.inf
         self._is_barred = False  # A kill has taken the start mark, and only `scancel` is left to do.
@@ -138,7 +135,9 @@ class Job:
         worker += [str(row.state.attempt), f"{config.kill_wait:g}", *(own | self._variables)]
         directory = row.spec.working_directory
         return SlurmCall(
-            commands.sbatch(self._request.words_for(row.spec), self.name, self._files.output_path),
+            commands.sbatch(
+                self._request.with_relayed_warning().words_for(row.spec), self.name, self._files.output_path
+            ),
             commands.script(worker, own),
             directory if os.access(f"{directory}/.", os.X_OK) else "/",
             self._variables,
@@ -174,11 +173,12 @@ class Job:
     # What Slurm says
 
     def hear_trouble(self, words: str) -> None:
-        self._listed_at = time.monotonic()
         if self._is_barred:
             self.hear_cancelled()  # It can never run, and the controller goes on trying to cancel it.
-        elif self._row.is_pending:
+        elif self._row.is_pending or self._record:
             self._show(why=Why(Cause.SLURM_SILENT, quote=words))
+        if self._record and not self._stop:
+            self._record_at = time.monotonic()
 
     def hear_queue(self, entries: list[Entry], config: Config) -> None:
         if not self._submissions.may_be_in_slurm or self._is_barred:
@@ -186,7 +186,7 @@ class Job:
         if not self.look():
             return
         entry = self._entry = self._own_entry(entries)
-        self._listed_at = self._heard_at = self._controller.listed_at
+        self._listed_at = self._controller.listed_at
         self._has_double = self._files.is_claimed and any(each.is_waiting for each in entries)
         if entry:
             self._submissions.known_at = time.time()
@@ -271,7 +271,7 @@ class Job:
             self._record, self._record_at = report, time.monotonic()
             if endings.needs_slurms_word(report):
                 self._controller.ask_soon()
-            elif self._may_have_requeued_itself(report):
+            elif self._needs_listing(report) and not self._stop:
                 self._controller.ask_when_free()
         else:
             self._table.apply(self._row, facts.Reported(report))
@@ -355,20 +355,10 @@ class Job:
         if not self._row.has_processes or self._is_barred:
             return not self._row.has_processes
         if record := self._record:
-            patience = endings.patience_for_word(record, entry, is_being_stopped=bool(self._stop))
-            if self._may_have_requeued_itself(record) and self._listed_at < self._record_at:
-                patience = max(patience, endings.WORD_PATIENCE)
-            is_meant_to = self._request.find("requeue") or self._request.find("signal")
-            if is_meant_to and self._may_have_requeued_itself(record) and self._heard_at < self._record_at:
-                patience = _REQUEUE_PATIENCE
-            if self._over_since == math.inf and now - self._record_at < patience:
-                return False
-            output, wants_requeue = self._files.slurm_output(), bool(self._request.find("requeue"))
-            heeds = self._row.spec.restart == "on-limit" and bool(self._request.find("signal"))
-            self._end_with(record, endings.with_record(record, entry, output, killed, wants_requeue, heeds))
-        elif self._over_since == math.inf or self._files.is_catching_up:
+            return self._conclude_with(record, killed)
+        if self._over_since == math.inf or self._files.is_catching_up:
             return False
-        elif self._row.is_pending and not self._is_foreign and self._files.bar():
+        if self._row.is_pending and not self._is_foreign and self._files.bar():
             ending = endings.before_start(entry, self._files.slurm_output(), self._files.path)
             refusal = self._submissions.refusal
             self._end(facts.NeverStarted(Ending(Reason.START_FAILED, refusal) if refusal else ending))
@@ -380,9 +370,30 @@ class Job:
             return False
         return True
 
-    def _may_have_requeued_itself(self, record: Report) -> bool:
-        """A task may exit just after `scontrol requeue`, before Slurm has sent any signal."""
-        return not (self._stop or self._request.find("no-requeue")) and endings.may_follow_requeue(record)
+    def _conclude_with(self, record: Report, killed: Ending | None) -> bool:
+        """Waits for as long as Slurm is silent about a record that it may overrule. Only a kill ends that wait."""
+        is_open = self._over_since == math.inf
+        is_in_doubt = is_open and self._needs_listing(record) and self._listed_at < self._record_at
+        patience = endings.patience_for_word(record, self._entry, is_being_stopped=bool(killed))
+        if (is_in_doubt and not killed) or (is_open and time.monotonic() - self._record_at < patience):
+            return False
+        ending = endings.with_record(
+            record,
+            self._entry,
+            self._files.slurm_output(),
+            killed,
+            wants_requeue=bool(self._request.find("requeue")),
+            heeds_warning=bool(self._request.find("signal")),
+        )
+        if killed and is_in_doubt and self._controller.trouble:
+            ending = endings.overruled(ending, killed)
+        self._end_with(record, ending)
+        return True
+
+    def _needs_listing(self, record: Report) -> bool:
+        """A task may also exit just after `scontrol requeue`, before Slurm has sent any signal."""
+        may_be_requeued = not self._request.find("no-requeue") and endings.may_follow_requeue(record)
+        return may_be_requeued or endings.needs_slurms_word(record)
 
     def _silent_since(self) -> float:
         """A controller that has crashed may not know a job that runs on, so the worker's reports count for more."""

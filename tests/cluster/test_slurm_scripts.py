@@ -111,7 +111,8 @@ def test_the_ranks_of_srun_get_the_stop_signal_and_the_grace(on_login, slurm):
     deaf = f"trap '' TERM; touch ready.deaf; {gate('never')}"
     user.submit("deaf", "--grace", "1s", "--sbatch=-N2", then=f'srun sh -c "{deaf}"')
     eventually(lambda: len(list(user.home.glob("ready.*"))) == 9)
-    user.cli("kill", "killed", "wrapped", "passed", "deaf")
+    user.cli("kill", "killed", "deaf")
+    user.cli("kill", "wrapped", "passed")
     assert not slurm.running("never") and "SIGKILL after 1 s" in user.show("deaf")["detail"]
     assert outcome(task := user.wait("timed"))[:2] == ("failed", "time_limit") and task["duration"] < 12
     for name in ("killed", "wrapped", "passed", "timed"):

@@ -172,6 +172,7 @@ def test_the_record_of_a_requeued_job_is_awaited_only_if_its_worker_has_finished
         (AGAIN, "CANCELLED AT noon DUE TO NODE FAILURE", True, True, Reason.LOST, False),
         (AGAIN, "", True, False, Reason.PREEMPTED, False),
         (AGAIN._replace(reason="job requeued in held state"), "", False, True, Reason.REQUESTED, False),
+        (AGAIN._replace(reason="launch failed requeued held"), "", False, True, Reason.PREEMPTED, False),
     ],
 )
 def test_a_requeued_job_is_no_success(entry, output, was_signalled, wants_requeue, reason, runs_again):

@@ -93,7 +93,8 @@ def _cause_of_requeue(record: Report, due_to: str | None, entry: Entry | None, w
     if due_to == "NODE FAILURE":
         return _CAUSES[_NODE_FAILED]
     if entry and entry.is_held:
-        return _HELD
+        # Any other hold is a person's, which no restart may undo.
+        return _CAUSES[_REQUEUED] if entry.has_failed_launch else _HELD
     if due_to == "PREEMPTION" and not wants_requeue:
         return _CAUSES["PREEMPTED"]
     if record.slurm.was_ended_by_slurm and not due_to:

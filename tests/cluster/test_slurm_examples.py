@@ -19,6 +19,12 @@ def test_the_guide_runs_a_sweep_from_the_laptop_and_a_job_on_the_login_node(slur
     assert sorted(printed.splitlines()[-3:]) == [f"train.py --seed {seed} on 4 of gpu0" for seed in "123"]
     assert slurm.login.run("bash", "-ec", on_login, timeout=PATIENCE).stdout == "check on 1 of main\n"
 
+    limited = "trap 'exit 0' TERM; echo saved > checkpoint; scontrol update JobId=$SLURM_JOB_ID EndTime=now+2"
+    write_program(slurm.login.bin / "python", f"cat checkpoint && exit; {limited}; sleep 900 & wait")
+    week = "cd project\n" + examples("docs/guides/machines.md", "A week on a cluster")
+    assert "\nsaved\n" in laptop.run("bash", "-ec", week, timeout=2 * PATIENCE).stdout
+    assert (project / "checkpoint").exists()
+
 
 def test_a_synced_array_gets_the_hosts_settings_and_its_results_come_back(slurm, laptop):
     (project := laptop.home / "project").mkdir()

@@ -21,13 +21,10 @@ def test_the_readme_runs_a_job_on_another_machine(sup):
 
 def test_the_guide_runs_a_job_and_a_batch_and_fetches_their_results(sup):
     run_script(sup, examples("docs/guides/machines.md", "Add a host", "Run a job there", "Close the laptop"))
+    (sup.work / "train.py").write_text("echo edited > results/rate")
+    run_script(sup, examples("docs/guides/machines.md", "The next day"))
+    assert (sup.work.parent / "second-try/results/rate").read_text() == "edited\n" and not sup.client.tasks()
     assert (
         shell("cat results/rate0.1; ls results", sup.work)
         == "trained with --rate 0.1\nrate\nrate0.03\nrate0.1"
     )
-
-
-def test_the_reference_waits_and_fetches(sup):
-    sup.client.add_host("box")
-    run_script(sup, examples("docs/sync.md"))
-    assert (sup.work / "results/rate").exists()

@@ -1,4 +1,4 @@
-"""Checks the import rules of docs/architecture.md: what each folder may use, no private names, and no cycles."""
+"""Holds and checks the import rules: what each folder may use, no private names, and no cycles."""
 
 import ast
 import graphlib

@@ -21,11 +21,14 @@ TOKEN_VARIABLE = "SUP_TOKEN"
 DAEMON_VARIABLE = "SUP_DAEMON"
 # This is set in each try of `--ready-cmd`, whose processes it tells from the task's own.
 PROBE_VARIABLE = "SUP_PROBE"
+# A task may set SUP_HOME for a sup of its own, so this names the home that its token belongs to.
+TOKEN_HOME_VARIABLE = "SUP_TOKEN_HOME"
 # The lock file is always this long, so that rewriting it needs no new block on a full disk.
 NOTE_SIZE = 1024
 # `rm -r` must be able to finish before a file is put back into the directory it is emptying.
 SETTLE_TIME = 0.2
 _LONGEST_SOCKET_PATH = 100
+_LARGEST_LOG = 1024 * 1024
 # This is the layout of C's `struct flock`, and the places of the lock's type and its holder's pid in it.
 _FLOCK, _TYPE, _PID = ("hhqqi4x", 0, 4) if sys.platform == "linux" else ("qqihh", 3, 2)
 
@@ -112,6 +115,13 @@ class Home:
         return os.path.join(os.path.dirname(self.socket), "in" + os.path.basename(name))
 
     def create(self) -> None:
+        if os.environ.get(TOKEN_HOME_VARIABLE) == self.path and not os.path.lexists(self.path):
+            # A new home would know nothing of the task, nor of an agent's limits, and hide its children from a kill.
+            raise SupError(
+                Code.NOT_FOUND,
+                f"{self.path}, the home of the task that this runs in, was moved or deleted; "
+                f"set SUP_HOME to its new path, or unset {TOKEN_HOME_VARIABLE} to make a new one",
+            )
         for directory in (self.path, self.tasks, os.path.dirname(self.socket)):
             try:
                 make_private(directory)
@@ -123,6 +133,16 @@ class Home:
                 raise SupError(
                     Code.STORAGE, f"cannot use {directory}: {cause} SUP_HOME to a directory of your own"
                 ) from error
+
+    def trim_log(self) -> None:
+        """Cuts the log down to its end once it is large. It stays the same file, which others append to."""
+        with contextlib.suppress(OSError):
+            if os.path.getsize(self.log) > _LARGEST_LOG:
+                with open(self.log, "a+b") as file:
+                    file.seek(-_LARGEST_LOG // 4, os.SEEK_END)
+                    kept = file.read().partition(b"\n")[2]
+                    file.truncate(0)
+                    file.write(kept)
 
     def open_file(self, path: str, flags: int) -> int:
         """Opens the lock or the log, without waiting should it be a FIFO, or raises with the remedy."""
@@ -136,6 +156,8 @@ class Home:
             remedy = "close some files, or raise `ulimit -n`"
         elif error.errno in (errno.ENOSPC, errno.EDQUOT):
             remedy = "free some space"
+        elif error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+            remedy = "its disk has no locks, so set SUP_HOME to a directory on another"
         elif error.errno == errno.EROFS or not os.path.lexists(path):
             remedy = f"make {self.path} a directory that you can write to, or set SUP_HOME to another"
         elif os.path.isfile(path):
@@ -198,11 +220,10 @@ class Home:
 
     def foreign_error(self, owner: Owner, is_held: bool = False) -> SupError:
         """Refuses the home. Unless a lock `is_held`, the other host may be this one under an earlier name."""
-        message = (
-            f"{self.path} is in use on host {owner.host} in pid namespace "
-            f"{owner.pid_namespace}; run sup there, or set SUP_HOME to another directory"
-        )
-        if not is_held and owner.host != os.uname().nodename:
+        is_here = owner.host == os.uname().nodename
+        place = f"on host {owner.host}" + f" in pid namespace {owner.pid_namespace}" * is_here
+        message = f"{self.path} is in use {place}; run sup there, or set SUP_HOME to another directory"
+        if not (is_held or is_here):
             message += (
                 f". If {owner.host} is this machine's earlier name, or is gone for good, delete {self.lock} "
                 "to take the home over; the tasks that ran there then count as lost"
@@ -236,5 +257,5 @@ def make_private(directory: str) -> None:
 
 def without_ours(variables: dict[str, str]) -> dict[str, str]:
     """Leaves out the variables that say which of sup's processes or tasks a process is."""
-    ours = (DAEMON_VARIABLE, TOKEN_VARIABLE, PROBE_VARIABLE, "SUP_TASK", "SUP_SLOT")
+    ours = (DAEMON_VARIABLE, TOKEN_VARIABLE, TOKEN_HOME_VARIABLE, PROBE_VARIABLE, "SUP_TASK", "SUP_SLOT")
     return {name: value for name, value in variables.items() if name not in ours}

@@ -16,7 +16,6 @@ from sup.protocol.home import DAEMON_VARIABLE, Home
 
 # A client speaks up once a supervisor has been out of reach, or has failed to start, for so long.
 PATIENCE = 15.0
-_LARGEST_LOG = 1024 * 1024
 # Whoever has the turn may have been stopped, so nobody waits for it longer than this.
 _TURN_PATIENCE = 3.0
 _REMEDIES = {
@@ -91,11 +90,9 @@ def _launch(home: Home, deaths: int, after_crash: bool) -> bool:
 
     command, environment = supervisor_command(home, "restart" if after_crash else "detached", str(deaths))
     check_files(home)
+    home.trim_log()
     try:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        if os.path.exists(home.log) and os.path.getsize(home.log) > _LARGEST_LOG:
-            flags |= os.O_TRUNC
-        with open(home.open_file(home.log, flags), "wb") as stderr:
+        with open(home.open_file(home.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), "wb") as stderr:
             answer = subprocess.run(
                 command,
                 env=environment,

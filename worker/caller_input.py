@@ -117,6 +117,7 @@ class DescriptorIntake(Intake):
         self._is_cut_off = False
         self._first_state: _InputState | None = None
         self._reads: int | None = None
+        self._may_miss_reads = False
         self._verdict = Timer(loop, self._end_doubt)
 
     def fetch(self, then: Callback) -> None:
@@ -146,6 +147,7 @@ class DescriptorIntake(Intake):
         if is_stream(self.descriptor) and not has_hung_up(self.descriptor):
             # A pipe that is written to and then read dry looks as it did before.
             self._reads = linux.watch_for_reads(self.descriptor)
+            self._may_miss_reads = self._reads is None
         self._loop.forget(caller.fileno())
         self._loop.on_readable(caller.fileno(), lambda: self._hear_verdict(caller))
         then()
@@ -178,7 +180,7 @@ class DescriptorIntake(Intake):
         if self._is_lost or self.descriptor is None:
             return self._is_lost or None
         state = _state_of(self.descriptor)
-        if state != self._first_state or (self._reads is not None and unread_bytes(self._reads)):
+        if state != self._first_state or self._may_miss_reads or (self._reads and unread_bytes(self._reads)):
             return True
         # An open pipe may have been read and refilled, and a file may have been read without moving its offset.
         return False if state and state.has_ended else None

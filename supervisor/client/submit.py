@@ -10,7 +10,7 @@ from typing import Any, Unpack, cast
 
 from sup.protocol import USES_LINUX
 from sup.protocol.codec import INTEGER_BOUND
-from sup.protocol.errors import TASK, Code, SupError, check_started, tell_user
+from sup.protocol.errors import Code, SupError, check_started, tell_user
 from sup.protocol.hosts import LOCAL, check_host_name, far_host
 from sup.protocol.job_checks import check_check
 from sup.protocol.jobspec import (
@@ -24,7 +24,7 @@ from sup.protocol.jobspec import (
 )
 from sup.protocol.messages.queries import Get, Near
 from sup.protocol.messages.submit import Rerun, Submit, Submitted
-from sup.protocol.task import DEFAULT_GROUP, SLURM, Reason, Ref, Status, Task, task_number
+from sup.protocol.task import DEFAULT_GROUP, SLURM, Ref, Status, Task, task_number
 from sup.protocol.text import Word
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import absolute, as_sent, far_directory, shell_for, through_link
@@ -223,9 +223,7 @@ def submit(connection: Connection, spec: JobSpec) -> Submitted:
     def send(placed: JobSpec) -> Submitted:
         submitted = connection.call(Submit(placed, environment_for(placed)))
         _settle_replaced(connection, submitted)
-        task = check_started(submitted.task)
-        if task.reason == Reason.DEPENDENCY:
-            raise SupError(Code.START_FAILED, f"{TASK} was {task.detail}", task)
+        check_started(submitted.task)
         return submitted
 
     if spec.worktree is None or spec.host:

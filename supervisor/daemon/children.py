@@ -23,7 +23,7 @@ from sup.supervisor.daemon.model.transitions import first_state
 from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.stopping import ask_to_stop
 from sup.supervisor.daemon.store.rows import NewRows
-from sup.supervisor.daemon.store.table import Table
+from sup.supervisor.daemon.store.table import Table, new_token
 
 
 def add_setup(table: Table, home: Home, owner: Row) -> Row:
@@ -83,7 +83,7 @@ def _add(table: Table, home: Home, spec: JobSpec, model: Row, parent: Row) -> Ro
     number = next(free_numbers(home, table.next_number()))
     origin = replace(
         model.origin,
-        token=f"{number}-{new_id()}",
+        token=new_token(number),
         created_at=timestamp(),
         depth=parent.origin.depth + 1,
         started_by=parent.id,

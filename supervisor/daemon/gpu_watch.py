@@ -21,8 +21,7 @@ class GpuWatch:
         self._loop, self._table, self._pool = loop, table, pool
         self._run: Run | None = None
         self._pause, self._due = _FIRST_PAUSE, 0.0
-        # This timer has nothing to do but cause a turn.
-        self._alarm = Timer(loop, lambda: None)
+        self._alarm = Timer(loop)
 
     def ask_if_due(self) -> None:
         if self._run or not (asker := self._pool.asker):

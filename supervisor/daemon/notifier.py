@@ -1,5 +1,6 @@
 """Runs the user's `notify` command for each notification. Nothing waits for it."""
 
+import contextlib
 import json
 import shlex
 from collections import deque
@@ -13,8 +14,9 @@ from sup.protocol.units import signal_name
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.program import Finished, Invocation, Run
 from sup.supervisor.daemon.settings import load_settings
+from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.supervisor.daemon.store.table import Table
-from sup.worker.system.loop import Loop, explain_shortage, warn
+from sup.worker.system.loop import Loop, Timer, explain_shortage, warn
 
 _MOST_AT_ONCE = 32
 _MOST_WAITING = 10_000
@@ -44,13 +46,18 @@ class _Notification(NamedTuple):
 
 
 class Notifier:
-    """Runs a bounded number of commands at once, kills one that takes too long, and remembers a failure."""
+    """Runs a bounded number of commands at once, kills one that takes too long, and remembers a failure.
+
+    A notification that waits for its turn is noted in the database, so that the next supervisor gives it.
+    """
 
     def __init__(self, loop: Loop, table: Table, log_path: str) -> None:
         self._loop = loop
+        self._next_turn = Timer(loop)
         self._table = table
         self._log_path = log_path
-        self._due: deque[_Notification] = deque(maxlen=_MOST_WAITING)
+        self._due: deque[_Notification] = deque()
+        self._taken: list[_Notification] = []
         self._running: set[Run] = set()
         self._failures: dict[_Setting, str] = {}
 
@@ -68,17 +75,38 @@ class Notifier:
                 origin = row.spec.submitted_from
                 cwd = origin if origin and not sandboxed_worktree(origin) else "/"
                 environment |= path_outside(environment)
-            self._due.append(_Notification(setting, cwd, environment, event))
+            notification = _Notification(setting, cwd, environment, event)
+            if len(self._due) >= _MOST_WAITING:
+                self._fail(notification, f"was left out, since {_MOST_WAITING} others were waiting")
+                return
+            self._due.append(notification)
+            self._table.replays.remember(str(event["seq"]), ReplayStep.NOTIFYING, [row.number])
 
-    def run_due(self) -> None:
-        while self._due and len(self._running) < _MOST_AT_ONCE:
-            notification = self._due.popleft()
+    def recover(self) -> None:
+        with contextlib.suppress(SupError):  # The next request that needs a damaged table names the damage.
+            notes = self._table.replays.all_of(ReplayStep.NOTIFYING)
+            for seq in sorted(notes, key=int):
+                self._table.replays.forget(seq, ReplayStep.NOTIFYING)
+                if (row := self._table.get(notes[seq][0])) and (event := self._table.events.get(int(seq))):
+                    self.hear(row, event)
+
+    def take_due(self) -> None:
+        """Precedes the commit, so that no notification is given twice."""
+        while self._due and len(self._running) + len(self._taken) < _MOST_AT_ONCE:
+            self._taken.append(notification := self._due.popleft())
+            self._table.replays.forget(str(notification.event["seq"]), ReplayStep.NOTIFYING)
+
+    def run_taken(self) -> None:
+        taken, self._taken = self._taken, []
+        for notification in taken:
             try:
                 self._run(notification)
             except OSError as error:
                 self._fail(notification, explain_shortage(error, "could not be started"))
             except ValueError as error:
                 self._fail(notification, f"could not be started: {error}")
+        if self._due and len(self._running) < _MOST_AT_ONCE:
+            self._next_turn.set_within(0)
 
     def warnings(self) -> list[str]:
         """Tells of each command whose last run failed, until it works or the settings name another."""

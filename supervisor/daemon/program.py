@@ -57,7 +57,7 @@ class Program:
         os.set_blocking(self.output, False)
         self._stderr = b""
         self._errors = Reader(loop, stderr[0], self._keep)
-        self._poll = Timer(loop, lambda: None)
+        self._poll = Timer(loop)
         self._is_closed = False
 
     def _keep(self, data: memoryview) -> None:

@@ -73,8 +73,8 @@ class Faults:
         self._bears_until = time.monotonic() + (_PROBATION if follows_crash else 0)
         self._borne = 0
         self._latest: str | None = None
-        # This timer has nothing to do but cause a turn, which sends the replies that the fault held up.
-        self._next_turn = Timer(loop, lambda: None)
+        # The next turn sends the replies that the fault held up.
+        self._next_turn = Timer(loop)
         loop.on_fault = self.hear
 
     def hear(self, fault: Exception) -> None:
@@ -167,7 +167,6 @@ class Supervisor:
                 # The mirror would pass over a new event with a number that it has had, and miss a task's end.
                 table.events.leave_gap()
                 table.sync_with_turn()
-        # The user hears of a mirrored home's tasks on the machine that mirrors it.
         self._notifier = Notifier(loop, table, home.log)
         self._faults = Faults(loop, home, follows_crash)
         self._scheduler = Scheduler(
@@ -182,8 +181,7 @@ class Supervisor:
         self._far_hosts = FarHosts(loop, home, table, self._scheduler)
         self._runners = Runners(self._local, SlurmRunner(loop, home, table), self._far_hosts)
         self._awaited_workers = AwaitedWorkers(loop, self._server, table, self._scheduler, self._runners)
-        # The timer has nothing to do but cause a turn, since each turn ends by running the scheduler.
-        self._alarm = Timer(loop, lambda: None)
+        self._alarm = Timer(loop)
         self._parts = Parts(
             home,
             table,
@@ -230,6 +228,7 @@ class Supervisor:
         for row in list(self._table.active.values()):
             stop_replaced(self._table, row)
         take_names(self._table, None)
+        self._notifier.recover()
         finish_stopping(self._loop, self._table, self._scheduler)
         self._schedule()
         self._alarm.set(0)
@@ -339,6 +338,7 @@ class Supervisor:
                 self._schedule()
             self._far_hosts.prepare()
             self.settle()
+            self._notifier.take_due()
             if self._table.commit():
                 for runner in self._runners:
                     runner.flush()
@@ -346,6 +346,7 @@ class Supervisor:
                 break
         self._local.dismiss_unneeded()
         self._server.send_posted()
+        self._notifier.run_taken()
         if self._is_stopping:
             self._lock.write_owner(replace(self._lock.owner, stopped=True))
             self._spares.dismiss()
@@ -358,7 +359,6 @@ class Supervisor:
         self._gpu_watch.ask_if_due()
         self._awaited_workers.arm()
         self._local.order_spares()
-        self._notifier.run_due()
 
     def _status(self) -> DaemonStatus:
         fork_server = self._spares.server

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO
 
 from sup.supervisor.git.git import Git
@@ -35,12 +35,12 @@ def packed(git: Git, objects: list[str]) -> Iterator[IO[bytes]]:
         yield file
 
 
-def receive_pack(channel: Channel, git: Git, *options: str, on_piece: Callable[[int], object] = int) -> None:
+def receive_pack(channel: Channel, git: Git, *options: str) -> None:
     objects = os.path.join(git.common_directory(), "objects")
     # `git gc` deletes what a kill leaves under such a name.
     with tempfile.TemporaryDirectory(prefix="tmp_sup_", dir=objects) as folder:
         with open(f"{folder}/new.pack", "wb") as file:
-            channel.receive_file(file, on_piece)
+            channel.receive_file(file)
         name = git.run("index-pack", *options, f"{folder}/new.pack")
         # Git sees a pack once its index is there.
         for suffix in ("pack", "idx"):

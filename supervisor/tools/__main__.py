@@ -2,4 +2,5 @@
 
 from sup.supervisor.tools.server import serve
 
-serve()
+if __name__ == "__main__":
+    serve()

@@ -68,6 +68,16 @@ client.kill_all()
     assert "wider permissions" in sup.client.output("go-between").stderr
     assert {sup.client.get(survivor).status for survivor in (stranger, other, task)} == {"running"}
 
+    helper = sup.client.set("helper", check="true").id
+    again = f"""
+for again in (client.rerun, client.restart, client.resume):
+    try:
+        print(again('{helper}').id)
+    except Exception as error:
+        print(error.code)
+"""
+    assert agents.ask(task, inside(again)).split() == ["exit", "0", *["forbidden"] * 3]
+
 
 def test_a_one_shot_agent_waits_for_its_sub_agents_whose_requests_show_at_any_depth(sup, agents):
     def start(prompt, name):

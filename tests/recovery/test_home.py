@@ -199,6 +199,22 @@ def test_a_supervisor_whose_home_was_deleted_exits_and_waiters_are_told(either_s
     assert not sup.home.exists()
 
 
+def test_a_task_of_a_moved_home_makes_no_new_one_at_the_old_path(sup):
+    sup.client.run("until test -e go; do sleep 0.01; done; sup run true 2>said; touch over")
+    sup.connection.stop_supervisor()
+    sup.home.rename(sup.work / "moved")
+    (sup.work / "go").touch()
+    until((sup.work / "over").exists)
+    assert "was moved or deleted" in (sup.work / "said").read_text() and not sup.home.exists()
+
+
+def test_a_launch_keeps_the_end_of_a_large_log(sup):
+    Home(sup.home).create()
+    (log := sup.home / "supervisor.log").write_text("noise\n" * 200_000 + "the cause of the crash\n")
+    sup.supervisor_pid()
+    assert log.read_text().endswith("the cause of the crash\n") and log.stat().st_size < 300_000
+
+
 def test_a_task_of_a_deleted_home_leaves_no_mark_on_a_new_one_at_the_same_path(sup):
     old, _ = start(sup, "ready wait-for go say stale exit 7")
     supervisor = sup.supervisor_pid()

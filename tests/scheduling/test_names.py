@@ -188,6 +188,9 @@ def test_a_bare_clean_keeps_a_stack_and_a_removed_step_costs_no_order(shop):
     assert "the service db" in shop.cli("restart", "web").stderr
     client.kill(web)
     assert client.clean(group="shop") == [db.id, web.id]
+    shop.connection.stop_supervisor()
+    with database(shop) as connection:
+        assert connection.execute("SELECT * FROM removed_steps").fetchall() == []
 
 
 def test_a_service_that_ends_without_having_been_ready_fails_those_after_it(shop):

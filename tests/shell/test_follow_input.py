@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from harness import DEADLINE, SUP, Sup, until
 from patched import patch_supervisor
-from probes import needs_linux, refusal
+from probes import refusal
 
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.02; done"
 
@@ -67,8 +67,8 @@ def test_a_silent_pipe_holds_nothing_up(sup, options):
     assert sup.client.wait(sup.client.rerun(id), DEADLINE).status == "completed"
 
 
-@needs_linux
-def test_input_that_was_read_from_a_pipe_that_stays_open_is_needed_again(sup):
+def test_input_that_was_read_from_a_pipe_that_stays_open_is_needed_again(either_sup):
+    sup = either_sup
     client, id = follow(sup, "head", "-1")
     print("a", file=client.stdin)
     assert client.wait(DEADLINE) == 0

@@ -39,7 +39,7 @@ def test_the_starters_directory_and_variables_do_not_reach_later_tasks(sup):
     cwd, variables = json.loads(printed_by(sup, [sys.executable, "-S", "-c", report]))
     assert cwd == str(sup.work)
     added = variables.keys() - os.environ.keys() - {"LC_CTYPE"}  # Python sets that one itself
-    assert added == {"SUP_TASK", "SUP_HOME", "SUP_TOKEN", "SUP_SLOT", "PYTHONUNBUFFERED"}
+    assert added == {"SUP_TASK", "SUP_HOME", "SUP_TOKEN", "SUP_TOKEN_HOME", "SUP_SLOT", "PYTHONUNBUFFERED"}
     assert [name for name in os.environ if name != "PWD" and variables[name] != os.environ[name]] == []
 
 

@@ -65,3 +65,15 @@ def test_a_shell_line_is_told_which_task_it_is_about(sup):
     finished(sup, "true", name="build")
     until((sup.work / "told").exists)
     assert (sup.work / "told").read_text() == "build/done/build/done\n"
+
+
+def test_notifications_that_wait_for_their_turn_outlast_the_supervisor(sup, monkeypatch):
+    patch_supervisor(
+        sup, monkeypatch, "from sup.supervisor.daemon import notifier; notifier._MOST_AT_ONCE = 1"
+    )
+    sup.config.write_text('notify = "echo $SUP_LABEL >>told; until test -e go; do sleep 0.01; done"')
+    ids = [finished(sup, "true") for _ in range(3)]
+    sup.cli("daemon", "stop")
+    (sup.work / "go").touch()
+    sup.cli("daemon", "start")
+    until(lambda: (told := sup.work / "told").exists() and told.read_text().split() == ids)

@@ -42,6 +42,13 @@ def test_tasks_wait_for_one_setup_and_do_not_start_if_it_fails(sup, repository):
     until(lambda: sup.client.tasks() == [])
 
 
+def test_the_program_of_a_setup_loads_none_of_the_tasks_modules(sup, repository):
+    shell("echo 'raise SystemExit(9)' >json.py; git add .; git commit -qm json")
+    shell("git config sup.worktreeSetup 'echo $PYTHONPATH >made'")
+    task = sup.client.wait(sup.client.run("cat made", worktree="w", env={"PYTHONPATH": "."}), DEADLINE)
+    assert (task.status, sup.client.output(task).stdout) == ("completed", ".\n")
+
+
 def test_a_worktree_that_an_earlier_attempt_had_is_said_to_be_gone(sup, repository):
     task = sup.client.wait(sup.client.run("true", worktree="w"), DEADLINE)
     shell(f"git worktree remove {task.worktree_path}")

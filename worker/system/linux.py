@@ -100,7 +100,10 @@ def watch_for_reads(descriptor: int) -> int | None:
     """Gives a descriptor that has something to read once any process has read from this one, if it can."""
     if not USES_LINUX or (watch := libc.inotify_init1(os.O_CLOEXEC)) < 0:
         return None
-    libc.inotify_add_watch(watch, b"/proc/self/fd/%d" % descriptor, ctypes.c_uint32(_IN_ACCESS | _IN_ONESHOT))
+    events = ctypes.c_uint32(_IN_ACCESS | _IN_ONESHOT)
+    if libc.inotify_add_watch(watch, b"/proc/self/fd/%d" % descriptor, events) < 0:
+        os.close(watch)
+        return None
     return int(watch)
 
 

@@ -14,7 +14,6 @@ from collections.abc import Callable
 from sup.protocol import USES_LINUX
 from sup.protocol.task import timestamp
 
-_MOST_WARNINGS = 1024 * 1024
 Callback = Callable[[], object]
 _LONGEST_SLEEP = 86400.0
 
@@ -23,17 +22,6 @@ def warn(message: str) -> None:
     # The disk may be full, and that must not stop the caller.
     with contextlib.suppress(OSError):
         os.write(2, f"{timestamp()} [{os.getpid()}] {message}\n".encode(errors="replace"))
-
-
-def trim_warnings(path: str) -> None:
-    """Cuts a file of warnings down to its end once it is large. It stays the same file, which others append to."""
-    with contextlib.suppress(OSError):
-        if os.path.getsize(path) > _MOST_WARNINGS:
-            with open(path, "a+b") as file:
-                file.seek(-_MOST_WARNINGS // 4, os.SEEK_END)
-                kept = file.read().partition(b"\n")[2]
-                file.truncate(0)
-                file.write(kept)
 
 
 def explain_shortage(error: OSError, action: str) -> str:
@@ -58,9 +46,12 @@ def _new_selector(watches_terminals: bool) -> selectors.BaseSelector:
 
 
 class Timer:
-    """Calls back once when its deadline comes. Setting it again moves the deadline."""
+    """Calls back once when its deadline comes. Setting it again moves the deadline.
 
-    def __init__(self, loop: "Loop", callback: Callback) -> None:
+    One without a callback only causes a turn of the loop, whose `after_turn` does the work.
+    """
+
+    def __init__(self, loop: "Loop", callback: Callback = lambda: None) -> None:
         self._loop = loop
         self._callback = callback
         self._ticket: int | None = None

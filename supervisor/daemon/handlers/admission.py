@@ -9,11 +9,11 @@ from sup.protocol.home import without_ours
 from sup.protocol.job_checks import PERMISSIONS
 from sup.protocol.jobspec import AgentDefinition, AgentSpec, JobSpec, checked
 from sup.protocol.messages.groups import GroupSettings
-from sup.protocol.task import DEFAULT_GROUP, timestamp
+from sup.protocol.task import DEFAULT_GROUP, DELIVERING, timestamp
 from sup.protocol.text import shortened, suggestion
 from sup.protocol.units import format_size
-from sup.protocol.wire import new_id
 from sup.supervisor.daemon.handlers.call import Call
+from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.groups import Group
 from sup.supervisor.daemon.model.row import MOST_DEPENDENCIES, Origin, Row
 from sup.supervisor.daemon.model.state import Queued
@@ -24,8 +24,8 @@ from sup.supervisor.daemon.runners.local.directories import free_numbers
 from sup.supervisor.daemon.stopping import predecessors
 from sup.supervisor.daemon.store.rows import Environment, NewRows
 from sup.supervisor.daemon.store.side_tables import ReplayStep
+from sup.supervisor.daemon.store.table import new_token
 
-# The end of each dependency rewrites the row, which lists them all.
 _LEAST_FREE_SPACE = 128 * 1024
 
 
@@ -107,11 +107,15 @@ def _check_program(spec: JobSpec, variables: dict[str, str], old: Row) -> None:
         raise SupError(Code.START_FAILED, f"cannot run {shortened(program, 200)}, so {old.id} was left alone")
 
 
+def check_may_start_tasks(starter: Row | None) -> None:
+    if starter and starter.state.stop:
+        raise SupError(Code.WRONG_STATE, f"{starter.id} is being killed, and may start no more tasks")
+
+
 def new_row(call: Call, number: int, spec: JobSpec, environment: Environment, parent: Row | None) -> Row:
     caller = None if spec.no_parent else call.caller
     for starter in (caller, parent if parent and parent.is_active else None):
-        if starter and starter.state.stop:
-            raise SupError(Code.WRONG_STATE, f"{starter.id} is being killed, and may start no more tasks")
+        check_may_start_tasks(starter)
     parent = parent or caller
     if len(spec.after) > MOST_DEPENDENCIES:
         raise SupError(
@@ -120,7 +124,7 @@ def new_row(call: Call, number: int, spec: JobSpec, environment: Environment, pa
             "put those in a group, and begin its command with `sup wait --group NAME &&`",
         )
     origin = Origin(
-        token=f"{number}-{new_id()}",
+        token=new_token(number),
         created_at=timestamp(),
         environment=environment.digest,
         depth=parent.origin.depth + 1 if parent else 1,
@@ -244,8 +248,8 @@ def complete_agent(call: Call, wanted: AgentSpec) -> tuple[AgentSpec, list[str],
     model = starter.model if wanted.model is None and starter and starter.name == name else wanted.model
     model = model or definition.model
     permissions = wanted.permissions or call.agent_permissions or "ask"
-    check_not_wider(call, permissions)
-    check_may_check(call, wanted)
+    _check_not_wider(call, permissions)
+    _check_may_check(call, wanted)
     agent = replace(
         wanted,
         name=name,
@@ -298,13 +302,29 @@ def default_agent(call: Call) -> str:
     return starter.name if starter and starter.name else call.settings.default_agent
 
 
-def check_not_wider(call: Call, permissions: str) -> None:
+def check_may_run(call: Call, spec: JobSpec) -> None:
+    """Keeps an agent from running what only its user may, be it for the first time or again."""
+    if spec.role in DELIVERING:
+        call.forbid_agents(str(spec.role))
+    if spec.sandbox is False:
+        call.forbid_agents("start a task with --no-sandbox")
+
+
+def check_may_run_again(call: Call, row: Row) -> None:
+    """Covers a rerun, a restart and a resumption. The user may have changed the task since an agent started it."""
+    check_may_run(call, spec := current_spec(row))
+    if spec.agent and row.state.conversation:
+        _check_not_wider(call, row.state.conversation.permissions)
+        _check_may_check(call, spec.agent)
+
+
+def _check_not_wider(call: Call, permissions: str) -> None:
     own = call.agent_permissions
     if own and PERMISSIONS.index(permissions) > PERMISSIONS.index(own):
         call.forbid_agents(f"start an agent with wider permissions than its own ({own})")
 
 
-def check_may_check(call: Call, agent: AgentSpec) -> None:
+def _check_may_check(call: Call, agent: AgentSpec) -> None:
     if agent.check and call.agent_permissions != "allow":
         call.forbid_agents(
             "give a sub-agent a check, which runs unasked, unless its own permissions are allow"

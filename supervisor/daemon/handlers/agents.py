@@ -26,7 +26,7 @@ from sup.protocol.messages.reports import (
 from sup.protocol.messages.waiting import WaitForPermissionRequest, WaitUntilIdle
 from sup.protocol.task import DELIVERING, Reason, Task
 from sup.supervisor.daemon.children import auxiliaries_of
-from sup.supervisor.daemon.handlers.admission import check_not_wider, check_room, default_agent
+from sup.supervisor.daemon.handlers.admission import check_may_run_again, check_room, default_agent
 from sup.supervisor.daemon.handlers.call import Call, check_takes_orders, wrong_state
 from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
@@ -121,7 +121,7 @@ def resume_agent(call: Call, row: Row, conversation: Conversation) -> Waiting[Ta
                 f"{TASK} cannot be resumed: {row.task.agent} cannot load a conversation; start anew with `sup run`",
                 row.task,
             )
-        check_not_wider(call, conversation.permissions)
+        check_may_run_again(call, row)
         yield from _end_leftovers(call, row)
         if not row.is_live:
             check_has_worktree(row)

@@ -13,6 +13,7 @@ from sup.protocol.template import BatchLine, Template
 from sup.supervisor.daemon.handlers.admission import (
     check_dependencies,
     check_limits,
+    check_may_start_tasks,
     check_name_is_free,
     far_group,
     local_group,
@@ -244,8 +245,7 @@ class _Submission:
             raise SupError(Code.NAME_TAKEN, f"a group {group.name} has just been made; try again")
         if (parent := table.get(first.state.parent)) is None and first.state.parent is not None:
             raise SupError(Code.WRONG_STATE, f"{call.asker} has been removed, and may start no more tasks")
-        if parent and parent.state.stop:
-            raise SupError(Code.WRONG_STATE, f"{parent.id} is being killed, and may start no more tasks")
+        check_may_start_tasks(parent)
         self._check_names()
         check_limits(
             call, prepared.rows, 0 if first.spec.host or may_queue(group, first) else len(prepared.rows)

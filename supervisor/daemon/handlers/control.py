@@ -319,7 +319,7 @@ def set_values(call: Call, request: Set) -> Waiting[Task]:
         call.forbid_agents("change a check")
     row = as_agent(call.target(request.id)) if is_for_agent else call.target(request.id)
     _check_name(call, row, wishes.name)
-    check = _check_to_keep(call, row, wishes)
+    check = _check_to_keep(row, wishes)
     if wishes.options:
         yield from _set_options(call, row, wishes.options)
     if wishes.revokes_rules:
@@ -341,7 +341,7 @@ def set_values(call: Call, request: Set) -> Waiting[Task]:
     return row.task
 
 
-def _check_to_keep(call: Call, row: Row, wishes: _Wishes) -> str | None:
+def _check_to_keep(row: Row, wishes: _Wishes) -> str | None:
     """Gives the line that the task itself is to keep. The client writes a worktree's check to the worktree."""
     if wishes.check is None:
         return None

@@ -102,10 +102,10 @@ def get_caller(call: Call, request: GetCaller) -> Caller:
 
 @handles(GetDetails)
 def get_details(call: Call, request: GetDetails) -> TaskDetails:
-    return details_of(call, call.row(request.id))
+    return details_of(call.row(request.id))
 
 
-def details_of(call: Call, row: Row) -> TaskDetails:
+def details_of(row: Row) -> TaskDetails:
     spec, phase = current_spec(row), row.state.phase
     if row.far and row.far.details:
         return row.far.details

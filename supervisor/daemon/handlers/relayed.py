@@ -60,7 +60,7 @@ def read_news(call: Call, request: ReadNews) -> NewsBatch:
     news = [
         TaskNews(
             replace(row.task, pid=None, worker_pid=None),
-            details_of(call, row),
+            details_of(row),
             row.origin.token,
             row.spec if row.number in new or row.number in request.numbers else None,
         )

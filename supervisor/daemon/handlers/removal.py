@@ -258,6 +258,8 @@ def clean(call: Call, request: Clean) -> Waiting[Removed]:
                 removal.delete(row)
     if unreached := (yield from removal.delete_far(discard=False)):
         kept["away"] = unreached
+    if removal.removed and not request.is_dry_run:
+        call.table.removed_steps.prune()
     if not call.agent and request.group is None and not request.status:
         removal.worktrees.update(call.table.worktrees.all())
         if not request.is_dry_run:

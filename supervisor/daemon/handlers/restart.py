@@ -7,12 +7,11 @@ from itertools import chain
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.messages.control import Restart, RestartResult
-from sup.protocol.task import DELIVERING, Reason, Status
+from sup.protocol.task import Reason, Status
 from sup.supervisor.daemon import budgets
 from sup.supervisor.daemon.handlers.admission import (
-    check_may_check,
+    check_may_run_again,
     check_name_is_free,
-    check_not_wider,
     check_room,
     stored_environment,
     variables_of,
@@ -24,13 +23,12 @@ from sup.supervisor.daemon.handlers.gpus import check_gpus_still_allowed
 from sup.supervisor.daemon.handlers.routing import ask, by_host, far_ids, handles, no_longer_there
 from sup.supervisor.daemon.handlers.submit import until_started, with_place
 from sup.supervisor.daemon.model import facts
-from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Ended, Queued, StopPlan
 from sup.supervisor.daemon.model.waits import failure_of
 from sup.supervisor.daemon.slices import Waiting, in_slices
 from sup.supervisor.daemon.stopping import changing, predecessors, running_dependents
-from sup.supervisor.daemon.store.queries import may_have_failed_by_dependency
+from sup.supervisor.daemon.store.queries import failed_by_dependency
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 
@@ -190,11 +188,7 @@ def _check_allowed(call: Call, row: Row) -> None:
     _check_not_being_killed(row)
     check_has_worktree(row)
     check_needs_no_input(row)
-    if row.spec.role in DELIVERING:
-        call.forbid_agents(str(row.spec.role))
-    if (agent := current_spec(row).agent) and row.state.conversation:
-        check_not_wider(call, row.state.conversation.permissions)
-        check_may_check(call, agent)
+    check_may_run_again(call, row)
     if not row.spec.host and (error := call.obstacle(row)):
         raise error
 
@@ -309,7 +303,7 @@ def _requeue_dependents(call: Call, restarted: list[Row]) -> Waiting[list[Row]]:
 
     # A task comes after earlier ones only, but a replacement takes an earlier one's place.
     first = 0 if any(row.name for row in restarted) else min(numbers, default=None)
-    candidates = [] if first is None else may_have_failed_by_dependency(call.table, first)
+    candidates = [] if first is None else failed_by_dependency(call.table, first)
     count = -1
     while count < len(requeued):
         count = len(requeued)

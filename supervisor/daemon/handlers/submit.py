@@ -10,11 +10,11 @@ from sup.protocol.jobspec import JobSpec, checked
 from sup.protocol.messages.control import Restart
 from sup.protocol.messages.submit import NoteDelivered, NoteNoWork, Rerun, RunCheck, Submit, Submitted
 from sup.protocol.slurm_checks import with_request_checked
-from sup.protocol.task import AUXILIARY, DELIVERING, SLURM, Task
+from sup.protocol.task import AUXILIARY, DELIVERING, SLURM, Task, task_id
 from sup.protocol.why import Cause
 from sup.supervisor.daemon import budgets, children
 from sup.supervisor.daemon.children import is_being_told, tell_parent
-from sup.supervisor.daemon.handlers.admission import admit, check_may_check, check_not_wider, complete_agent
+from sup.supervisor.daemon.handlers.admission import admit, check_may_run, check_may_run_again, complete_agent
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input, with_input
 from sup.supervisor.daemon.handlers.gpus import with_gpus, within_pool
@@ -73,7 +73,7 @@ def start_check(call: Call, request: RunCheck) -> Waiting[Task]:
     checked_row, merge = call.row(request.id), _delivering(call, "start a task's check")
     (line,) = check_check([request.line])
     if numbers := call.table.replays.recall(call.id, ReplayStep.SUBMITTED):
-        row = _stored(call, numbers[0])
+        row = call.row(task_id(numbers[0] or 0))
     else:
         row = children.start_check(
             call.table, call.parts.home, call.scheduler, checked_row, merge, line, None
@@ -105,7 +105,7 @@ def _delivering(call: Call, action: str) -> Row:
 def _start_once(call: Call, admit_row: Callable[[], Row]) -> Waiting[Submitted]:
     recall = call.table.replays.recall
     numbers = recall(call.id, ReplayStep.SUBMITTED) or recall(call.id, ReplayStep.LEFT_ALONE)
-    row = admit_row() if numbers is None else _stored(call, numbers[0])
+    row = admit_row() if numbers is None else call.row(task_id(numbers[0] or 0))
     if call.has_taken(ReplayStep.LEFT_ALONE):
         return (yield from _leave_alone(call, row))
     yield from until_started(call, [row])
@@ -147,12 +147,6 @@ def warnings_about(call: Call, new: Row, subject: str) -> list[str]:
         f"{subject} gets {', and '.join(lacks)}, since the supervisor was started so; "
         f"after {stop} (tasks run on), the next command starts one with yours",
     ]
-
-
-def _stored(call: Call, number: int | None) -> Row:
-    if (row := call.table.get(number)) is None:
-        raise call.unknown_task(str(number))
-    return row
 
 
 def until_started(call: Call, rows: list[Row]) -> Waiting[None]:
@@ -201,11 +195,9 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     settings, spec = call.settings, with_input(spec, spec.input)
     if spec.no_parent:
         call.forbid_agents("start a task outside its own family")
-    _check_stays_in_sandbox(call, spec)
+    check_may_run(call, spec)
     if spec.role in AUXILIARY:
         raise SupError(Code.INVALID, f"only the supervisor starts a {spec.role}")
-    if spec.role in DELIVERING:
-        call.forbid_agents(str(spec.role))
     if spec.inherit and call.agent:
         environment = call.table.environment_of(call.agent) | {"PWD": spec.cwd}
         environment |= variables_for(call.agent.state.gpus) if call.agent.state.gpus else {}
@@ -229,11 +221,6 @@ def complete(call: Call, spec: JobSpec, environment: dict[str, str]) -> _Job:
     )
     after = _earlier_ids(call, spec)
     return replace(spec, after=after, batch=None), check_environment(environment) | spec.env
-
-
-def _check_stays_in_sandbox(call: Call, spec: JobSpec) -> None:
-    if spec.sandbox is False:
-        call.forbid_agents("start a task with --no-sandbox")
 
 
 def _earlier_ids(call: Call, spec: JobSpec) -> list[str]:
@@ -283,6 +270,7 @@ def with_place(environment: dict[str, str], spec: JobSpec) -> dict[str, str]:
 
 def _copy_of(call: Call, old: Row) -> _Job:
     """Gives a job like an earlier task, which waits for nothing that the earlier one did."""
+    check_may_run_again(call, old)
     spec = replace(
         current_spec(old).with_link_followed(),
         after=[],
@@ -299,15 +287,8 @@ def _copy_of(call: Call, old: Row) -> _Job:
     )
     if old.is_auxiliary:
         spec = replace(spec, role=None, check_id=None)
-    if spec.role in DELIVERING:
-        call.forbid_agents(str(spec.role))
-    _check_stays_in_sandbox(call, spec)
     if not old.needs_setup:
         spec = replace(spec, setup=None)
-    if spec.agent:
-        check_may_check(call, spec.agent)
     if spec.name and call.table.live_named(spec.name, old.group):
         spec = replace(spec, name=None)
-    if old.state.conversation:
-        check_not_wider(call, old.state.conversation.permissions)
     return spec, call.table.environment_of(old)

@@ -219,10 +219,13 @@ def _await_restart(step: Transition, ending: Ending, lasted: float) -> None:
     step.announce(_restarting(ending), notification)
 
 
+def forget_crashes(state: State) -> None:
+    """Gives a task all its restarts back, since somebody has asked for another attempt."""
+    state.restarts, state.back_off, state.is_crash_loop_told = 0, 0.0, False
+
+
 def _restart_as_planned(step: Transition, plan: StopPlan, ending: Ending) -> None:
-    step.state.restarts = 0
-    step.state.back_off = 0.0
-    step.state.is_crash_loop_told = False
+    forget_crashes(step.state)
     _leave_for(step, Queued(boot=step.boot, awaits=plan.awaits, restart_at=step.now, why=Why(Cause.RESTART)))
     step.announce(_restarting(ending))
 

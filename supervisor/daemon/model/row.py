@@ -33,6 +33,7 @@ from sup.supervisor.daemon.model.state import (
     State,
 )
 
+# A row lists all the tasks that it waits for.
 MOST_DEPENDENCIES = 1000
 # All other fields of a far task's record are as its host last gave them.
 _KNOWN_BEST_HERE = (

@@ -21,6 +21,7 @@ from sup.supervisor.daemon.model.attempts import (
     end_attempt,
     end_leftovers,
     ending_by_shutdown,
+    forget_crashes,
     kill_queued,
     release,
     state_in_attempt,
@@ -294,9 +295,7 @@ def _restart_ended(step: Transition, ended: Ended, asked: facts.Restarted) -> No
     step.state.max_running = asked.max_running
     step.state.stop = None
     step.state.seen = True
-    step.state.restarts = 0
-    step.state.back_off = 0.0
-    step.state.is_crash_loop_told = False
+    forget_crashes(step.state)
     step.state.is_foreground = False
     step.state.delivery = None
     # An agent that is not resumed gets its prompt again.
@@ -315,7 +314,7 @@ def _resume(step: Transition, conversation: Conversation, max_running: int) -> N
     step.state.max_running = max_running
     step.state.stop = None
     step.state.seen = True
-    step.state.restarts = 0
+    forget_crashes(step.state)
     step.state.conversation = replace(conversation, is_resumed=True)
     take_name(step)
     step.announce(events.Plain("resumed"))

@@ -1,15 +1,15 @@
 """Declares what all runners share: the supervisor's interface to them, and the message that starts an attempt."""
 
 import os
-import sys
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
 from sup.protocol.checks import NOT_RUN_FILE, git_program
 from sup.protocol.errors import SupError
 from sup.protocol.gpus import variables_for
-from sup.protocol.home import TOKEN_VARIABLE, Home, without_ours
+from sup.protocol.home import TOKEN_HOME_VARIABLE, TOKEN_VARIABLE, Home, without_ours
 from sup.protocol.jobspec import JobSpec, ToolServer
+from sup.protocol.launching import own_program
 from sup.protocol.messages import orders
 from sup.protocol.messages.tools import OWN_SHELL_VARIABLE
 from sup.protocol.task import Role
@@ -67,6 +67,7 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
         "SUP_HOME": home.path,
         "SUP_SLOT": str(row.state.phase.slot.number),
         TOKEN_VARIABLE: row.origin.token,
+        TOKEN_HOME_VARIABLE: home.path,
     }
     ours |= variables_for(row.state.gpus) if row.state.gpus else {}
     children = table.children(row) if row.is_agent else []
@@ -99,16 +100,14 @@ def start_notice(home: Home, table: Table, row: Row, may_report_late: bool) -> o
 
 def _with_this_sup(spec: JobSpec, config: str | None) -> JobSpec:
     """Has sup's own programs run as this supervisor's release, whichever installation stored the task."""
-    _, *options = spec.command or [""]
-    if options[:2] == ["-P", "-m"] and options[2:] and options[2].startswith("sup.supervisor."):
-        spec = replace(spec, command=[sys.executable, *options])
+    match spec.command:
+        case [_, "-P", "-m", module, *arguments] if module.startswith("sup.supervisor."):
+            spec = replace(spec, command=[*own_program(module), *arguments])
     if not (spec.agent and spec.agent.tools):
         return spec
-    variables = {name: os.environ[name] for name in ("PYTHONPATH", "PYTHONUSERBASE") if name in os.environ}
-    variables |= {"SUP_CONFIG": config} if config else {}
+    variables = {"SUP_CONFIG": config} if config else {}
     if spec.agent.definition.has_shell and spec.agent.permissions == "allow":
         variables[OWN_SHELL_VARIABLE] = "1"
-    server = ToolServer(
-        name="sup", command=sys.executable, args=["-P", "-m", "sup.supervisor.tools"], env=variables
-    )
+    python, *arguments = own_program("sup.supervisor.tools")
+    server = ToolServer(name="sup", command=python, args=arguments, env=variables)
     return replace(spec, agent=replace(spec.agent, tool_server=server))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sup.protocol.hosts import LOCAL
 from sup.protocol.jobspec import Batch
-from sup.protocol.task import DEFAULT_GROUP, LIVE, SLURM, Status, Task, need_of, task_id
+from sup.protocol.task import DEFAULT_GROUP, LIVE, SLURM, Reason, Status, Task, need_of, task_id
 from sup.protocol.text import visible
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.rows import RECORD
@@ -86,13 +86,13 @@ def _as_prefix(directory: str) -> str:
     return visible(directory).rstrip("/") + "/"
 
 
-def live_numbers(table: Table, wanted: Filter, limit: int | None = None) -> list[int]:
+def live_numbers(table: Table, wanted: Filter) -> list[int]:
     """Gives the live matches, oldest first."""
     if wanted.statuses and Status.QUEUED not in wanted.statuses:
-        return started_numbers(table, wanted)[:limit]
+        return started_numbers(table, wanted)
     where, values = wanted.as_sql()
     query = f"SELECT number FROM tasks INDEXED BY tasks_by_end WHERE end_order IS NULL AND {where} ORDER BY number"
-    return [number for (number,) in table.read(f"{query} LIMIT ?", *values, _as_limit(limit))]
+    return [number for (number,) in table.read(query, *values)]
 
 
 def newest_live(table: Table, wanted: Filter) -> list[int]:
@@ -215,9 +215,10 @@ def matching_numbers(table: Table, wanted: Filter) -> list[int]:
     return table.numbers(f"NOT auxiliary AND {where} ORDER BY number", *values)
 
 
-def may_have_failed_by_dependency(table: Table, after: int) -> list[int]:
-    condition = "number > ? AND +status = 'failed' AND NOT replaced AND instr(state, 'dependency')"
-    return table.numbers(f"{condition} ORDER BY number", after)
+def failed_by_dependency(table: Table, after: int) -> list[int]:
+    reason = "CASE WHEN json_valid(state) THEN json_extract(state, '$.phase.ending.reason') END"
+    condition = f"number > ? AND +status = 'failed' AND NOT replaced AND {reason} = ?"
+    return table.numbers(f"{condition} ORDER BY number", after, Reason.DEPENDENCY)
 
 
 def namesakes(table: Table, among: range | None) -> list[tuple[Row, Row]]:

@@ -34,6 +34,16 @@ _PRUNE = """
 DELETE FROM results WHERE task = ?1 AND age <=
     (SELECT age FROM results WHERE task = ?1 ORDER BY age DESC LIMIT 1 OFFSET ?2)
 """
+_PRUNE_STEPS = """
+WITH RECURSIVE lists (ids) AS (
+    SELECT DISTINCT json_extract(spec, '$.after') FROM specs WHERE json_valid(spec)
+), needed (number) AS (
+    SELECT CAST(replace(value, 'task_', '') AS INTEGER) FROM lists, json_each(ids)
+    UNION SELECT json_extract(state, '$.replaced_by') FROM tasks WHERE instr(state, 'replaced_by') AND json_valid(state)
+    UNION SELECT value FROM needed JOIN removed_steps USING (number),
+        json_each(json_insert(earlier, '$[#]', replaced_by))
+) DELETE FROM removed_steps WHERE number NOT IN (SELECT number FROM needed WHERE number NOT NULL)
+"""
 
 _Result = TypeVar("_Result", bound=Result)
 
@@ -80,6 +90,10 @@ class Events:
         """Leaves of a removed task's events only what happened when, since its texts may hold secrets."""
         self._database.write(("texts", task), f"{ERASE_TEXTS} WHERE {TASK_OF_EVENT} = ?", task)
 
+    def get(self, seq: int) -> Event | None:
+        found = self._database.read("SELECT event FROM events WHERE seq = ? AND json_valid(event)", seq)
+        return json.loads(found[0][0]) if found else None
+
     def after(self, seq: int) -> list[Event]:
         """Gives the next page. It begins with an event of the type `gap` if some are no longer stored."""
         query = "SELECT event FROM events WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
@@ -109,6 +123,11 @@ class RemovedSteps:
             self._database.write(
                 ("step", row.number), "INSERT OR REPLACE INTO removed_steps VALUES (?, ?, ?)", *values
             )
+
+    def prune(self) -> None:
+        """Forgets the steps that no task leads to any more."""
+        if self._database.read("SELECT 1 FROM removed_steps LIMIT 1"):
+            self._database.write("old steps", _PRUNE_STEPS)
 
     def get(self, number: int) -> RemovedStep:
         found = self._database.read("SELECT replaced_by, earlier FROM removed_steps WHERE number = ?", number)
@@ -210,7 +229,6 @@ class ReplayStep(StrEnum):
     """Names what a request must not do twice. The values are stored."""
 
     CHOSEN = "chosen"
-    FOUND = "found"
     LEFT_ALONE = "left alone"
     SUBMITTED = "submitted"
     STARTED = "started"
@@ -219,6 +237,7 @@ class ReplayStep(StrEnum):
     INTERRUPTED = "interrupted"
     FORWARDED = "forwarded"
     STOPPING = "stopping"
+    NOTIFYING = "notifying"
     GROUP_REMOVED = "group removed"
 
 

@@ -15,6 +15,7 @@ from sup.protocol.home import without_ours
 from sup.protocol.messages.queries import Near
 from sup.protocol.task import DEFAULT_GROUP, Task, task_number
 from sup.protocol.text import visible
+from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.row import MOST_DEPENDENCIES, Reach, Row
 from sup.supervisor.daemon.model.transitions import advance
@@ -44,6 +45,11 @@ _RETRY_DELAY = 2.0
 _ENDED_ROWS_KEPT = 32
 
 
+def new_token(number: int) -> str:
+    """Makes the value by which a task's processes are known. `Table.holder_of` finds the row by its number."""
+    return f"{number}-{new_id()}"
+
+
 class Consequences(NamedTuple):
     """Holds what one change of a row leaves for the rest of the supervisor to do."""
 
@@ -63,7 +69,7 @@ class Table:
         self.groups = StoredGroups(database)
         self.worktrees = KeptWorktrees(database)
         self.hosts = StoredHosts(database)
-        self._removed_steps = RemovedSteps(database)
+        self.removed_steps = RemovedSteps(database)
         self.failures = 0  # This counts the tasks that have failed or been killed under this supervisor.
         self.reach: dict[str, Reach] = defaultdict(Reach)
         self.last_reserved = 0  # A batch that is being prepared has the numbers up to this.
@@ -189,7 +195,7 @@ class Table:
             known.add(number)
             if not (row := self._loaded.get(number)) and (row := self.get(number)):
                 self._steps.append(row)
-            number = (row.state if row else self._removed_steps.get(number)).replaced_by or number
+            number = (row.state if row else self.removed_steps.get(number)).replaced_by or number
         return number
 
     def earlier(self, row: Row) -> list[Row]:
@@ -222,7 +228,7 @@ class Table:
                 if other := self.get(number):
                     found.append(other)
                 else:
-                    numbers += self._removed_steps.get(number).earlier
+                    numbers += self.removed_steps.get(number).earlier
         return found
 
     def holder_of(self, token: str) -> Row | None:
@@ -395,7 +401,7 @@ class Table:
             self._database.write(("reported", child.number), statement, child.number)
         self.events.add(events.Plain("removed"), row.task)
         self.events.erase_texts(row.id)
-        self._removed_steps.add(row)
+        self.removed_steps.add(row)
         self.changed_topics.add(row)
         self._unsaved.pop(row.number, None)
         del self._loaded[row.number]

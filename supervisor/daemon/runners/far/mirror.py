@@ -37,7 +37,6 @@ from sup.protocol.task import (
 from sup.protocol.taskfiles import INDEXED_ATTEMPTS, History
 from sup.protocol.text import shortened
 from sup.protocol.why import Why, detail_of
-from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.facts import FarEvent
 from sup.supervisor.daemon.model.row import Origin, Row
@@ -47,7 +46,7 @@ from sup.supervisor.daemon.runners.local.directories import free_numbers, take_d
 from sup.supervisor.daemon.store.queries import far_row
 from sup.supervisor.daemon.store.rows import Environment, NewRows
 from sup.supervisor.daemon.store.side_tables import StoredHost
-from sup.supervisor.daemon.store.table import Table
+from sup.supervisor.daemon.store.table import Table, new_token
 
 _Value = TypeVar("_Value")
 _MOST_ACTIVE_ROWS = 200_000
@@ -145,7 +144,7 @@ class Mirror:
         number = next(free_numbers(self._home, table.next_number()))
         environment = Environment(stored.environment)
         origin = Origin(
-            token=f"{number}-{new_id()}",
+            token=new_token(number),
             created_at=timestamp(),
             environment=parent.origin.environment if parent else environment.digest,
             depth=parent.origin.depth + 1 if parent else 1,

@@ -123,7 +123,7 @@ class Outbox:
         self._kills: dict[Row, None] = {}
         self._late_kills: dict[Row, None] = {}  # These were killed during a hand-over.
         self._handing: Exchange | None = None
-        self._pause = Timer(loop, lambda: None)
+        self._pause = Timer(loop)
 
     def note(self, row: Row) -> None:
         """Takes note of a row that may owe the host something."""

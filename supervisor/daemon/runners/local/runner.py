@@ -30,7 +30,7 @@ from sup.supervisor.daemon.runners.local.worker_link import ForeignLink, OwnLink
 from sup.supervisor.daemon.server import Server
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.identity import ExitWatch, Identity
-from sup.worker.system.loop import Loop, Timer, trim_warnings, warn
+from sup.worker.system.loop import Loop, Timer, warn
 from sup.worker.system.processes import Process, system
 from sup.worker.system.tree import describe_survivors
 
@@ -61,8 +61,8 @@ class LocalRunner(Runner):
         self._server = server
         self._spares = spares
         self._seats = seats
-        # This is set while clients have the descriptors that a task needs, and has nothing to do but cause a turn.
-        self._crowded = Timer(loop, lambda: None)
+        # This is set while clients have the descriptors that a task needs.
+        self._crowded = Timer(loop)
         self._unassigned: dict[Row, None] = {}
         self._reusable = ReusableWorkers(server)
         self._tries: Counter[Row] = Counter()
@@ -386,4 +386,4 @@ class LocalRunner(Runner):
         self._drop_link(row)
         self._tries.pop(row, None)
         self._table.apply(row, fact)
-        trim_warnings(self._home.log)  # A task that restarts for ever may cause some with each attempt.
+        self._home.trim_log()  # A task that restarts for ever may cause some with each attempt.

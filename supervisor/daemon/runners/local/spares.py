@@ -63,8 +63,7 @@ class Spares:
         self._loop = loop
         self._restart = restart
         self._restart_timer = Timer(loop, self._restart_server)
-        # This timer has nothing to do but cause a turn, since each turn ends with `replenish`.
-        self._head_start = Timer(loop, lambda: None)
+        self._head_start = Timer(loop)
         self._server_deaths = 0
         self._ordered = 0
         self._server_watchdog: Watchdog | None = None

@@ -76,7 +76,7 @@ for again in (client.rerun, client.restart, client.resume):
     except Exception as error:
         print(error.code)
 """
-    assert agents.ask(task, inside(again)).split() == ["exit", "0", *["forbidden"] * 3]
+    assert agents.ask(task, inside(again)).split() == [*["forbidden"] * 3, "exit", "0"]
 
 
 def test_a_one_shot_agent_waits_for_its_sub_agents_whose_requests_show_at_any_depth(sup, agents):

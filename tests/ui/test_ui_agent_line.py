@@ -1,10 +1,11 @@
-"""The words after `/agent`."""
+"""The words after `/agent` and `/run`."""
 
 import pytest
 
 from sup.protocol.errors import SupError
+from sup.protocol.task import Task
 from sup.supervisor.cli.agent_options import AgentOptions
-from sup.supervisor.ui.input.words import read_agent_line
+from sup.supervisor.ui.input.words import read_agent_line, read_run_line
 
 PARSER = AgentOptions()
 
@@ -51,3 +52,11 @@ def test_it_takes_a_path_and_the_options_of_run(read, tmp_path, line, prompt, fo
 def test_a_mistake_is_explained(read, line, explanation):
     with pytest.raises(SupError, match=explanation):
         read(line)
+
+
+def test_a_command_runs_where_the_task_in_view_does_unless_a_host_is_named():
+    far = Task(host="box", cwd="/far/work")
+    assert read_run_line("ls --on x", Task(cwd="/here")) == ("ls --on x", {"on": None})
+    assert read_run_line("ls", far) == ("ls", {"on": "box", "cwd": "/far/work"})
+    assert read_run_line("--on other ls | wc", far) == ("ls | wc", {"on": "other", "cwd": None})
+    assert read_run_line("--on=local ls", far) == ("ls", {"on": "local"})

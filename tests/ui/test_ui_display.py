@@ -18,6 +18,7 @@ from sup.supervisor.ui.bars import tab_bar
 from sup.supervisor.ui.drawing import markdown
 from sup.supervisor.ui.drawing.document import Document, Drawn
 from sup.supervisor.ui.drawing.markdown import StreamedMessage
+from sup.supervisor.ui.drawing.printout import Printout
 from sup.supervisor.ui.drawing.theme import BLANK
 from sup.supervisor.ui.sidebar.rows import Thinned, sidebar_rows
 
@@ -75,6 +76,12 @@ def test_wide_characters_take_two_columns_of_a_progress_line(sup, open_ui):
     ui = open_ui(sup.client.run(["printf", lines + "語" * 100]), size=(80, 24))
     redrawn = ["Doneloading 50%", "日本語!", "xy本語abc", "xyz 語", "-本", "日本語  x"]
     ui.shows("#main", *redrawn, *["語" * 39] * 2, "語" * 22)
+
+
+def test_a_full_screen_program_overwrites_no_row_with_another():
+    printout = Printout()
+    printout.write(b"\x1b[H\x1b[2J\x1b[1;1Hfirst row\r\x1b[2dsecond\r\x1b[3;1H\x1b[Kthird", 1)
+    assert [block.draw(80)[0].text for block in printout.blocks] == ["first row", "second", "third"]
 
 
 @pytest.mark.parametrize("count", range(1, 6))

@@ -138,6 +138,7 @@ def test_a_mistake_is_explained_and_given_back(sup, other, open_ui):
     for line, explanation in {
         "/nonsense": "there is no command /nonsense",
         "/run": "usage: /run CMD",
+        "/run --gpus 1 ls": "usage: /run [--on HOST] CMD",
         "/stop now": "usage: /stop",
         "/restart now": "usage: /restart [--update-env]",
         "/set name": "usage: /set [KEY=VALUE]",

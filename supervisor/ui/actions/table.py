@@ -184,7 +184,7 @@ _COMMANDS = [
         KeyHint(When.DIFF, "/merge"),
     ),
     Action("/push [MESSAGE]", _on_task(review.push), "check those changes, and push their branch for review"),
-    Action("/run CMD", tasks.run, "run a command in a new tab"),
+    Action("/run CMD", tasks.run, "run a command in a new tab; --on HOST before it names a host"),
     Action("/tasks", moving.show_table, "the table, with output, stop and restart"),
     Action("/open ID", tasks.open_task, "open a task's tab, by its id or its label"),
     Action("/group [NAME]", groups.open_group, "open a group's tab, by default that of this task"),

@@ -30,7 +30,7 @@ from sup.supervisor.ui.actions.agents import interrupt
 from sup.supervisor.ui.drawing.overlays import Page
 from sup.supervisor.ui.drawing.theme import WARN
 from sup.supervisor.ui.drawing.widgets import keep_running
-from sup.supervisor.ui.input.words import mentioned_files, missed_mentions, read_agent_line
+from sup.supervisor.ui.input.words import mentioned_files, missed_mentions, read_agent_line, read_run_line
 from sup.supervisor.ui.state import NEW, Work
 from sup.supervisor.ui.view.panels import standing_of_preset
 from sup.supervisor.ui.window import Window
@@ -93,8 +93,9 @@ def _start(window: Window, command: str | None, options: RunOptions) -> asyncio.
 
 
 def run(window: Window, line: str) -> Work:
+    command, place = read_run_line(line, window.state.task)
     # A terminal, for colours and progress lines; but a pager would wait there for keys that never come.
-    return _start(window, line, {"pty": True, "env": {"PAGER": "cat", "GIT_PAGER": "cat"}})
+    return _start(window, command, place | {"pty": True, "env": {"PAGER": "cat", "GIT_PAGER": "cat"}})
 
 
 def rerun(window: Window, task: Task) -> Work:

@@ -17,6 +17,8 @@ from sup.supervisor.ui.drawing.document import Block
 from sup.supervisor.ui.drawing.theme import BLANK, PLAIN
 
 _LONGEST_LINE = 4096
+# A log has no fixed rows, so text that a full-screen program puts in one gets a new line, and overwrites nothing.
+_MOVE_TO_ROW = re.compile(rb"\x1b\[[0-9;]*[Hfd]")
 
 
 @functools.lru_cache(1024)
@@ -67,7 +69,10 @@ class Printout:
         self._shown[row].style = style
 
     def write(self, data: bytes, stream: int) -> None:
-        self._screen.feed(self._filters[stream].feed(data))
+        for index, piece in enumerate(_MOVE_TO_ROW.split(data)):
+            if index and not self._screen.lines[-1].is_empty:
+                self._screen.feed("\n")
+            self._screen.feed(self._filters[stream].feed(piece))
         self._add_blocks()
 
     def _add_blocks(self) -> None:

@@ -11,9 +11,11 @@ from typing import NamedTuple, Protocol, TypedDict
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import far_host
 from sup.protocol.jobspec import RunOptions
+from sup.protocol.task import Task
 from sup.protocol.text import visible
 
 _FIRST_OPTION = re.compile(r"(?<!\S)-")
+_ON_HOST = re.compile(r"--on[ =]\s*(\S+)\s+(.+)", re.DOTALL)
 _MOST = 30
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
 _PUNCTUATION = ".,;:!?)"
@@ -75,6 +77,17 @@ def read_agent_line(line: str, directory: str, parser: RunParser) -> tuple[str |
             Code.INVALID, f"no such directory: {cwd}" + ("; put -- before a prompt" if path else "")
         )
     return prompt, options | {"agent": name or options.get("agent") or "default", "cwd": cwd, "keep": True}
+
+
+def read_run_line(line: str, viewed: Task | None) -> tuple[str, RunOptions]:
+    """Reads `[--on HOST] CMD`, and gives the shell line and its place. By default that is the viewed task's."""
+    host, command = found.groups() if (found := _ON_HOST.fullmatch(line)) else (None, line)
+    if command.startswith("-"):
+        raise SupError(Code.INVALID, "usage: /run [--on HOST] CMD; `sup run` takes the other options")
+    if viewed and viewed.is_far and host in (None, viewed.host):
+        return command, {"on": viewed.host, "cwd": viewed.cwd}
+    # No directory of this machine is named for a host, which then chooses as it does for `sup run`.
+    return command, {"on": host, "cwd": None} if far_host(host) else {"on": host}
 
 
 class Suggestion(NamedTuple):

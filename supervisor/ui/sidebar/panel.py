@@ -15,6 +15,7 @@ from textual.widgets import Input
 from sup.protocol.labels import Labels
 from sup.protocol.messages.groups import GroupStatus
 from sup.protocol.task import AgentNeed, CheckOutcome, Status, Task, need_of, task_number
+from sup.protocol.text import shortened
 from sup.supervisor.client import queries
 from sup.supervisor.display.needs import CHECK_WORDS, settled_word
 from sup.supervisor.display.wording import (
@@ -62,6 +63,7 @@ from sup.supervisor.ui.sidebar.rows import (
 from sup.supervisor.ui.state import ENDED_TASKS, WindowState, group_tab
 
 _TYPING_PAUSE = 0.3
+_HOST_WIDTH = 8
 _HEADINGS = {
     NEEDS[AgentNeed.ANSWER]: WARN + clickable("ctrl+g"),
     NEEDS[AgentNeed.ATTENTION]: BAD,
@@ -196,6 +198,8 @@ class TaskList(LineBox, can_focus=True):
             return spread(left, [], width).apply_style(style + clickable(*row.action))
         glyph, colour = mark_of(task, self._state.frame)
         right = [(f" {task_number(task.id)} ", FAINT)]
+        if task.host and not row.depth:
+            right.insert(0, (f" @{shortened(task.host, _HOST_WIDTH)}", DIM))
         if task.attempt > 1:
             right.insert(0, (f" ↻{task.attempt}", WARN))
         if (word := state_word(task)) in ("checking", "waiting"):

@@ -117,6 +117,8 @@ def test_an_agent_that_takes_a_budget_is_handed_what_is_left(sup, agents):
         if message.get("method") in ("session/new", "session/load")
     ]
     assert handed == [1, 0.75, 1] and agents.conversation(task)["mode"] == "default"
+    crashed = agents.finish("exit 3", "claude", max_cost=1, restart="on-failure")
+    assert (crashed.reason, crashed.attempt) == ("budget", 1) and "cost is unknown" in crashed.detail
 
 
 def test_the_feedback_of_a_check_renews_nothing(sup, agents):

@@ -124,6 +124,12 @@ class Budget:
         elif cost and stop_reason == "end_turn" and self._awaits_cost:
             self._lose_track("reported no cost")
 
+    @property
+    def has_unknown_cost(self) -> bool:
+        """Says whether the turn may have cost any part of the budget, as its agent reports only at a turn's end."""
+        is_in_turn = self._event_log.state.turn is not None
+        return bool(self._bounds.cost) and is_in_turn and not self._spec.definition.reports_cost
+
     def _lose_track(self, cause: str) -> None:
         self._cost_fault = f"{cause}, so --max-cost cannot bound it; use --max-steps"
 

@@ -248,6 +248,12 @@ class AgentChannel(Channel):
             reason, detail = Reason.REQUESTED, f"{_IGNORED_INTERRUPT}: {detail}"
         elif not self._connection.session:
             reason, detail = Reason.START_FAILED, f"the agent did not connect: {detail}"
+        elif (
+            self._order.spec.restart in ("on-failure", "always")
+            and self._conversation.budget.has_unknown_cost
+        ):
+            # Each restart would be handed the same money again.
+            reason, detail = Reason.BUDGET, f"{detail}, and is not restarted since its turn's cost is unknown"
         words = self._stray_output.last_words()
         return Outcome(reason, shortened(detail, 1000) + (f"; its last words: {words}" if words else ""))
 

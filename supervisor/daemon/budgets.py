@@ -1,13 +1,43 @@
 """Counts what an agent uses against its own budget and those above it, and keeps each worker's bounds true."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
-from sup.protocol.jobspec import AgentSpec, Bound, Bounds, Spending, Use
+from sup.protocol.errors import Code, SupError
+from sup.protocol.jobspec import AgentDefinition, AgentSpec, Bound, Bounds, Spending, Use
 from sup.protocol.messages import orders
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import effects, facts
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.store.table import Table
+
+
+def check_cost_is_bounded(
+    agent: AgentSpec, starter: AgentSpec | None, definitions: Mapping[str, AgentDefinition]
+) -> None:
+    """Refuses a limit on the cost that would not hold.
+
+    An agent that is handed its budget spends it unseen until its turn ends, and none can be taken back meanwhile.
+    Another agent would spend the same money again, so only those that report during a turn can share a budget.
+    """
+    if starter and starter.max_cost:
+        if not starter.definition.reports_cost:
+            raise SupError(
+                Code.UNSUPPORTED,
+                f"your --max-cost cannot cover another task's agent, since {starter.name} reports no cost during a "
+                "turn; use a sub-agent of your own tools, or do the work yourself",
+            )
+        is_bounded = agent.definition.reports_cost
+        able = ", ".join(name for name, each in definitions.items() if each.reports_cost)
+        remedy = f"your budget covers your sub-agents, so choose from {able}, or do the work yourself"
+    else:
+        is_bounded = bool(agent.definition.reports_cost or agent.definition.budget_path)
+        able = ", ".join(name for name, each in definitions.items() if each.reports_cost or each.budget_path)
+        remedy = f"use --max-steps or --time-limit, or choose from {able}"
+    if not is_bounded:
+        raise SupError(
+            Code.UNSUPPORTED,
+            f"--max-cost would bound nothing, since {agent.name} reports no cost during a turn; {remedy}",
+        )
 
 
 def _holders(table: Table, row: Row) -> list[Row]:

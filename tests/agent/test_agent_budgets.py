@@ -59,9 +59,10 @@ def test_a_kept_agent_says_why_it_is_idle_until_a_person_prompts_it(sup, agents)
 
 def test_a_family_shares_a_budget_that_no_agent_can_widen_or_renew(sup, agents):
     agents.define("priced", reports_cost=True)
+    agents.define("claude", mode="")
     prompts = script(STEP, STEP, cost(1)), script(STEP, STEP, cost(2)), script("wait go", STEP, "hang")
     code = f"""
-for options in ({{'max_steps': 6}}, {{'max_cost': 11}}, {{'agent': 'scripted'}}):
+for options in ({{'max_steps': 6}}, {{'max_cost': 11}}, {{'agent': 'scripted'}}, {{'agent': 'claude'}}):
     try:
         client.run('say no', **{{'agent': 'priced'}} | options)
     except Exception as error:
@@ -80,7 +81,9 @@ for prompt in {[*prompts, "touch x"]!r}:
     assert sup.client.wait("waiting", DEADLINE).detail == used_up("5 steps", "its family's")
     assert agents.rest("kept").detail == used_up("5 steps", "its family's")
     refusals = [line[9:] for line in agents.transcript(parent).splitlines() if line.startswith("refused: ")]
-    assert refusals == ["forbidden", "forbidden", "unsupported"] and not (sup.work / "x").exists()
+    assert (
+        refusals == ["forbidden", "forbidden", "unsupported", "unsupported"] and not (sup.work / "x").exists()
+    )
     assert agents.ask("kept", *[STEP] * 5, cost(3), "say on") == "on\n"
 
 
@@ -117,6 +120,9 @@ def test_an_agent_that_takes_a_budget_is_handed_what_is_left(sup, agents):
         if message.get("method") in ("session/new", "session/load")
     ]
     assert handed == [1, 0.75, 1] and agents.conversation(task)["mode"] == "default"
+    # It may spend all that it was handed, so nothing is left to share.
+    agents.ask(task, inside("client.run('say no', agent='claude')"), cost(0.6))
+    assert "cannot cover another task's agent" in agents.transcript(task) and len(sup.client.tasks()) == 1
     crashed = agents.finish("exit 3", "claude", max_cost=1, restart="on-failure")
     assert (crashed.reason, crashed.attempt) == ("budget", 1) and "cost is unknown" in crashed.detail
 

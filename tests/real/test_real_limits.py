@@ -123,12 +123,22 @@ def test_claude_is_handed_its_budget_again_for_each_prompt(sup, agent, model):
 
 
 @only("claude")
-def test_a_sub_agent_spends_from_the_same_budget(sup, agent, model):
+def test_claude_shares_its_budget_with_no_other_task(sup, agent, model):
+    sub_agent = Call("mcp__sup__Task", {"description": "d", "prompt": "Spend it again."})
+    task = agent.run(model.cue(sub_agent, "Going on."), permissions="allow", max_cost=5.5 * REQUEST)
+    assert sup.client.wait(task, START).status == "completed"
+    assert "do the work yourself" in model.last_request and len(sup.client.tasks()) == 1
+
+
+@only("claude")
+def test_claudes_own_sub_agent_spends_from_its_budget(sup, agent, model):
     # The model goes by the highest cue in a request, so the sub-agent's must come first.
-    sub_agent = Call(
-        "mcp__sup__Task", {"description": "d", "prompt": model.cue(*touches(agent, "abcdefghijkl"))}
-    )
-    task = agent.run(model.cue(sub_agent, Stall("Going on.")), permissions="allow", max_cost=5.5 * REQUEST)
+    job = {
+        "description": "d",
+        "prompt": model.cue(*touches(agent, "abcdefghijkl")),
+        "run_in_background": False,
+    }
+    task = agent.run(model.cue(Call("Agent", job), "Going on."), permissions="allow", max_cost=5.5 * REQUEST)
     assert sup.client.wait(task, 2 * START).reason == "budget"
     assert 3 <= len(made(sup)) <= 5
 

@@ -140,6 +140,7 @@ PRESETS = {
             # Gemini would rename a refreshed login over a link. Where it cannot rename, it writes in place.
             shared=_within(_GEMINI, "oauth_creds.json gemini-credentials.json mcp-oauth-tokens.json"),
         ),
+        # It tells of its own change of mode only in its answer, where a model could write the same words.
         mode="default",
         asks_before_tools=True,
         rate_limited_when=[*RATE_LIMIT_SIGNS, r"^503 .*overloaded"],
@@ -231,7 +232,7 @@ PRESETS = {
         ),
         mode="ask",
         asks_before_tools=True,
-        install="pipx install 'mistral-vibe>=3.0.2'",
+        install="pipx install 'mistral-vibe>=3.2.10'",
         reports_cost=True,
         login="run `vibe --setup`, or set MISTRAL_API_KEY",
     ),

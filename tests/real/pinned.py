@@ -14,7 +14,8 @@ FROM_NPM = {
     "opencode": "opencode-ai@1.19.5",
     "qwen": "@qwen-code/qwen-code@0.24.4",
 }
-FROM_PYPI = {"vibe": "mistral-vibe==3.0.2"}
+FROM_PYPI = {"vibe": "mistral-vibe==3.2.10"}
+SCARCE = ("certifi", "mistralai-otel-observability", "mistralai-vibe-harness")
 PACKAGES = FROM_NPM | FROM_PYPI
 # By program: what must hold of it, arguments that check that, and the conda-forge package that will do.
 RUNTIMES = {
@@ -49,6 +50,19 @@ def runtime(program):
     return own
 
 
+def requirements(target, package, pip):
+    """Vibe pins every package that it needs. Where the index lacks one of `SCARCE` in that release, any will do."""
+    listing = f"from importlib.metadata import requires; print(*requires({package!r}), sep='\\n')"
+    found = []
+    for line in subprocess.check_output([target / "bin" / "python", "-c", listing], text=True).splitlines():
+        name = line.partition("==")[0]
+        is_lacking = name in SCARCE and subprocess.run([*pip, line], capture_output=True).returncode
+        if is_lacking:
+            print(f"{line} cannot be had, so another release stands in", flush=True)
+        found.append(name if is_lacking else line)
+    return found
+
+
 def install(name):
     """Leaves `path` in the agent's folder: what PATH needs to run it, and the sign that it is whole."""
     target = folder(name)
@@ -71,7 +85,9 @@ def install(name):
         ]
     else:
         subprocess.run([runtime("python3"), "-m", "venv", target], check=True)
-        command = [target / "bin" / "pip", "install", "--quiet", PACKAGES[name]]
+        pip = [target / "bin" / "pip", "install", "--quiet", "--no-deps"]
+        subprocess.run([*pip, PACKAGES[name]], check=True)
+        command = [*pip, *requirements(target, PACKAGES[name].partition("==")[0], pip)]
     subprocess.run(command, env=os.environ | {"PATH": ":".join([*path, os.environ["PATH"]])}, check=True)
     (target / "path").write_text(":".join(path))
 

@@ -41,6 +41,8 @@ def test_options_take_effect_and_survive_a_resume(sup, agent, model):
     # Gemini and Vibe remark on a change, which is neither work nor an answer.
     assert (sup.client.get(task).activity, sup.client.result(task)) == ("idle", "Ready.")
     check()
+    if agent.name == "vibe":  # Its release 3.0 gives running totals, which the preset would add up.
+        assert conversation(sup, task)["tokens"] == {"input": 22, "output": 14}
     sup.client.kill(task)
     sup.client.resume(task)
     check()

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from agents import script, update
 from examples import examples, run_script
-from harness import DEADLINE, until
+from harness import DEADLINE, is_alive, until
 from probes import alter_row
 from repositories import shell
 
@@ -71,11 +71,13 @@ def write_jobs(**jobs):
 def reboot(sup):
     live = sup.client.tasks(live=True)
     sup.connection.stop_supervisor()
-    # The workers go first, so that none can record how its task ended.
-    for process in sorted(sup.processes(), key=lambda process: process.pid):
+    # The workers go first, so that none can record how its task ended. What is in a sandbox does not name the home.
+    workers = [psutil.Process(task.worker_pid) for task in live if task.worker_pid]
+    doomed = [*workers, *(each for worker in workers for each in worker.children(recursive=True))]
+    for process in doomed + sup.processes():
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
-    until(lambda: not sup.processes())
+    until(lambda: not (sup.processes() or any(is_alive(process.pid) for process in doomed)))
     for task in live:
         alter_row(sup, task, phase={"boot": "another boot"})
 

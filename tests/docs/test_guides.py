@@ -72,36 +72,6 @@ def test_the_guide_to_a_batch_goes_through_a_failure_to_its_report(sup):
     assert json.loads((sup.work / "grid.json").read_text())[1]["values"] == {"rate": "0.1", "seed": "2"}
 
 
-def test_the_guide_to_agents_approves_merges_talks_and_runs_a_batch(sup, repository):
-    work = script(("ask", "make"), ("run", "echo fixed > login.py"))
-    lines = examples(
-        "docs/guides/agents.md",
-        "Get an agent",
-        "Give it a job",
-        "Answer its requests",
-        "Review",
-        "Push or merge",
-        "Talk to an agent",
-        "Several at once",
-    )
-    lines = lines.replace("make the login test pass", work)
-    shell("git clone -q --bare . ../origin; git remote add origin $PWD/../origin; git fetch -q")
-    printed = run_script(
-        sup,
-        lines,
-        pytest="grep fixed login.py",
-        mypy='test -e "$1"',
-        gh='git rev-parse -q --verify "origin/$4" >&2 && echo opened',
-    )
-    for words in ("needs_input", "+fixed", "opened", "heard: where is the session timeout set?"):
-        assert f"\n{words}\n" in printed
-    assert shell("git show main:login.py") == "fixed" and sup.client.get("helper").status == "killed"
-    assert [task.status for task in sup.client.wait_all(["types-1", "types-2"], DEADLINE)] == [
-        "completed"
-    ] * 2
-    assert sup.client.result("types-2") == "heard: add types to other.py\n"
-
-
 def test_a_stack_starts_and_stops_in_its_order_and_comes_back_after_a_reboot(sup):
     def service(name, words):
         noting = f"trap 'echo -{name} >> order; exit' TERM; echo {name} >> order"

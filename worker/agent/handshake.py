@@ -16,7 +16,7 @@ from sup.protocol.agent.options import (
 )
 from sup.protocol.agent.state import ConversationState
 from sup.protocol.codec import Json, as_object, as_objects, as_text, at_path
-from sup.protocol.home import TOKEN_VARIABLE
+from sup.protocol.home import TOKEN_HOME_VARIABLE, TOKEN_VARIABLE
 from sup.protocol.jobspec import AgentDefinition, AgentSpec, ToolServer
 from sup.protocol.jsonrpc import RpcError
 from sup.protocol.messages import orders
@@ -235,7 +235,8 @@ def plan_handshake(
 def _mcp_entry(server: ToolServer, environment: dict[str, str]) -> Json:
     """Describes sup's tool server as the protocol's `mcpServers` wants it."""
     # Some agents pass next to none of their own environment on to a server.
-    variables = server.env | {name: environment[name] for name in ("SUP_HOME", "SUP_TASK", TOKEN_VARIABLE)}
+    ours = ("SUP_HOME", "SUP_TASK", TOKEN_VARIABLE, TOKEN_HOME_VARIABLE)
+    variables = server.env | {name: environment[name] for name in ours}
     return {
         "name": server.name,
         "command": server.command,

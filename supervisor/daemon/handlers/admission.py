@@ -12,6 +12,7 @@ from sup.protocol.messages.groups import GroupSettings
 from sup.protocol.task import DEFAULT_GROUP, DELIVERING, timestamp
 from sup.protocol.text import shortened, suggestion
 from sup.protocol.units import format_size
+from sup.supervisor.daemon.budgets import check_cost_is_bounded
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.groups import Group
@@ -274,19 +275,8 @@ def _with_budget(call: Call, agent: AgentSpec, starter: AgentSpec | None) -> Age
                 call.forbid_agents(f"start an agent with a higher {option} than its own ({most:g})")
         steps, cost = agent.max_steps or starter.max_steps, agent.max_cost or starter.max_cost
         agent = replace(agent, max_steps=steps, max_cost=cost)
-    if agent.max_cost and not (agent.definition.reports_cost or agent.definition.budget_path):
-        able = [
-            name for name, each in call.settings.definitions.items() if each.reports_cost or each.budget_path
-        ]
-        remedy = (
-            f"your budget covers your sub-agents, so choose from {', '.join(able)}, or do the work yourself"
-            if starter and starter.max_cost
-            else f"use --max-steps or --time-limit, or choose from {', '.join(able)}"
-        )
-        raise SupError(
-            Code.UNSUPPORTED,
-            f"--max-cost would bound nothing, since {agent.name} reports no cost during a turn; {remedy}",
-        )
+    if agent.max_cost:
+        check_cost_is_bounded(agent, starter, call.settings.definitions)
     return agent
 
 

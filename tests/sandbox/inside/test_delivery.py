@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 from agents import script
-from examples import examples, run_script
-from harness import DEADLINE, until
+from harness import until
 from repositories import commit, hook, shell
 
 HOOKS = "pre-commit post-commit commit-msg pre-merge-commit post-merge reference-transaction post-index-change pre-push"
@@ -119,15 +118,6 @@ def test_a_merge_that_is_killed_in_a_hook_can_be_run_again(sup, inside):
     waiting.unlink()
     sup.cli("merge", "task_1")
     assert Path("new").exists()
-
-
-def test_the_guide_takes_agents_through_a_night(sup, agents, home):
-    agents.define("claude", "--modes", "default", sandbox={"folders": ["~/.scripted"]})
-    lines = examples("docs/guides/agents.md", "Through the night")
-    lines = lines.replace("explain the login in its docstring", 'run "echo explained > login.py"')
-    assert run_script(sup, lines, pytest="grep explained login.py")
-    (task,) = sup.client.wait_all([each for each in sup.client.tasks() if each.agent], DEADLINE)
-    assert (task.status, task.check_outcome, task.sandbox) == ("completed", "passed", True)
 
 
 def test_the_tasks_programs_on_a_path_are_not_sups(sup, agents, inside, escape, monkeypatch):

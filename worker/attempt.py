@@ -23,22 +23,26 @@ from sup.protocol.why import Cause, Why, with_remark
 from sup.worker.agent.channel import AgentChannel
 from sup.worker.caller_input import intake_for
 from sup.worker.channel import Channel, Outcome
-from sup.worker.child import Child, CommandNotFoundError, Usage
+from sup.worker.child import Child, Usage
 from sup.worker.claim import Claim
 from sup.worker.faults import despite_faults, explain_start_failure, kill_now
+from sup.worker.fitness import Fitness, first_for_oom_killer
 from sup.worker.host_setup import spawn_after_setup
-from sup.worker.limits import Fitness, Limits, first_for_oom_killer
-from sup.worker.link import Reporter, Sender, UnreadableOrder, Whereabouts
+from sup.worker.limits import Limits
+from sup.worker.link import UnreadableOrder, Whereabouts
 from sup.worker.logwriter import LogWriter
 from sup.worker.readiness import Probe
+from sup.worker.reporter import Reporter, Sender
 from sup.worker.sandbox.child import SandboxLink
 from sup.worker.sandbox.choice import confined, worktree_to_confine
 from sup.worker.shell import CheckChannel, ShellChannel
 from sup.worker.sigterm import TERMINATED, SigtermWatch, time_of_doubt
+from sup.worker.spawn import CommandNotFoundError
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop, Timer, explain_fault
 from sup.worker.system.processes import Process, system
-from sup.worker.system.tree import Forward, Stopper, Tree, describe_survivors
+from sup.worker.system.stopper import Forward, Stopper
+from sup.worker.system.tree import Tree, describe_survivors
 
 _GOODBYE_PATIENCE = 1.0
 # A task that ends within this time costs the supervisor one report and one write of its row, and not two.

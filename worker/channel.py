@@ -10,8 +10,9 @@ from sup.protocol.messages.reports import AgentReport, Answer
 from sup.protocol.task import Reason
 from sup.protocol.units import signal_name
 from sup.protocol.why import Why
-from sup.worker.child import Child, Stdio
+from sup.worker.child import Child
 from sup.worker.logwriter import LogWriter
+from sup.worker.spawn import Stdio
 from sup.worker.system.loop import Callback, Loop
 from sup.worker.system.pipes import Reader, Writer
 from sup.worker.system.processes import Process

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from sup.protocol.errors import SupError
 from sup.worker.system.loop import explain_fault, explain_shortage, warn
 from sup.worker.system.processes import Process
-from sup.worker.system.tree import KILL_PATIENCE, Tree, identity_of
+from sup.worker.system.stopper import KILL_PATIENCE
+from sup.worker.system.tree import Tree, identity_of
 
 _KILL_INTERVAL = 0.01
 

@@ -22,7 +22,7 @@ from sup.protocol.home import without_ours
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.launching import become, own_program
 from sup.protocol.shell_variables import PRINT_VARIABLES, NoVariables, variables_after
-from sup.worker.child import Stdio, explain_failed_spawn, find_program, spawn
+from sup.worker.spawn import Stdio, explain_failed_spawn, find_program, spawn
 
 # The line may hold a token, and every user of the machine can read a command line.
 _LINE = "SUP_SETUP_LINE"

@@ -1,20 +1,20 @@
-"""Keeps a worker in touch with its home's supervisor: connects, sends reports, and answers each order once."""
+"""Keeps a worker in touch with its home's supervisor, also after the home has been moved."""
 
 import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import zmq
 
 from sup.protocol import codec, wire
-from sup.protocol.errors import Code, Fault, SupError
+from sup.protocol.errors import SupError
 from sup.protocol.files import Directory
 from sup.protocol.home import Home
 from sup.protocol.messages.orders import Notice, Order, Start
-from sup.protocol.messages.reports import Answer, LogGrew, OrderAnswered, Report, StateChanged, WorkerMessage
-from sup.worker.system.loop import Loop, Timer, explain_fault, warn
+from sup.protocol.messages.reports import WorkerMessage
+from sup.worker.system.loop import Loop, Timer, warn
 
 _read_message = codec.reader(Order | Notice)
 # To record a failed start needs only the task's directory and identity. These stand in for the rest.
@@ -25,8 +25,6 @@ _NOTHING_TO_RUN = {
     "starts_afresh": True,
     "awaited_children": [],
 }
-_REMEMBERED_ANSWERS = 1024
-_ANSWERS_IN_RECORD = 8
 
 
 @dataclass
@@ -132,75 +130,6 @@ def typed_message(fields: dict[str, Any]) -> Incoming | None:
         elif isinstance(fields.get("id"), str):
             message = UnreadableOrder(fields["id"], cause)
     return message
-
-
-class Sender(Protocol):
-    """Takes messages to the supervisor, through a socket or through files."""
-
-    def send(self, message: WorkerMessage) -> None: ...
-
-
-class Reporter:
-    """Numbers the reports and decides when each goes out. `describe` builds the one with a given count."""
-
-    def __init__(self, loop: Loop, link: Sender, token: str, describe: Callable[[int], Report]) -> None:
-        self._link = link
-        self._token = token
-        self._describe = describe
-        self._count = 0
-        self._answers: dict[str, Answer] = {}
-        self._timer = Timer(loop, self.report)
-        self._written_to = 0
-        self._watched_position: int | None = None
-
-    def exit_record(self) -> Report:
-        """Adds the latest answers to a report, so that an order which caused the end does not look undelivered."""
-        record = self._next_report()
-        record.answers = dict(list(self._answers.items())[-_ANSWERS_IN_RECORD:])
-        return record
-
-    def report(self) -> None:
-        self._timer.cancel()
-        self._link.send(StateChanged(self._next_report()))
-
-    def report_within(self, delay: float) -> None:
-        self._timer.set_within(delay)
-
-    def watch(self, position: int) -> None:
-        """Sends one `LogGrew` as soon as the log has passed the position."""
-        self._watched_position = position
-        self.log_reached(self._written_to)
-
-    def log_reached(self, position: int) -> None:
-        self._written_to = position
-        if self._watched_position is not None and position > self._watched_position:
-            self._watched_position = None
-            self._link.send(LogGrew(self._token))
-
-    def answer(self, order_id: str, carry_out: Callable[[], Answer]) -> None:
-        """Carries out a new order, and repeats the answer to one that has been sent again."""
-        if order_id not in self._answers:
-            try:
-                self._answers[order_id] = carry_out()
-            except SupError as error:
-                self._answers[order_id] = Answer(error=Fault.of(error))
-            except Exception as error:
-                # The order is answered all the same, or whoever gave it would wait for ever.
-                self._answers[order_id] = Answer(error=Fault(Code.INTERNAL, explain_fault(error)))
-                self._link.send(OrderAnswered(self._token, order_id, self._answers[order_id]))
-                raise
-            if len(self._answers) > _REMEMBERED_ANSWERS:
-                del self._answers[next(iter(self._answers))]
-        if self._timer.deadline is not None:
-            self.report()  # Whoever gets the answer must find its effect in the table.
-        self._link.send(OrderAnswered(self._token, order_id, self._answers[order_id]))
-
-    def close(self) -> None:
-        self._timer.cancel()
-
-    def _next_report(self) -> Report:
-        self._count += 1
-        return self._describe(self._count)
 
 
 class Whereabouts:

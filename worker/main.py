@@ -10,7 +10,7 @@ from sup.protocol.messages.orders import Start
 from sup.protocol.messages.reports import SpareReady
 from sup.worker.attempt import Attempt, WorkerProcess
 from sup.worker.claim import Claim
-from sup.worker.limits import Fitness
+from sup.worker.fitness import Fitness
 from sup.worker.link import Incoming, SupervisorLink, UnreadableStart
 from sup.worker.sigterm import TERMINATED, SigtermWatch
 from sup.worker.system import linux

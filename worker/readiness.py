@@ -9,10 +9,11 @@ from sup.protocol.home import PROBE_VARIABLE
 from sup.protocol.log.sieve import Sieve
 from sup.protocol.messages.orders import Start
 from sup.protocol.screen import MOVES, EscapeFilter
-from sup.worker.child import Child, Stdio
+from sup.worker.child import Child
 from sup.worker.faults import kill_now
+from sup.worker.fitness import first_for_oom_killer
 from sup.worker.host_setup import spawn_after_setup
-from sup.worker.limits import first_for_oom_killer
+from sup.worker.spawn import Stdio
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop, Timer
 from sup.worker.system.processes import Process, system

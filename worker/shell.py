@@ -16,9 +16,9 @@ from sup.protocol.task import Reason
 from sup.protocol.units import format_size
 from sup.worker.caller_input import Intake
 from sup.worker.channel import Channel, ChannelOrder, Outcome, plain_outcome
-from sup.worker.child import Stdio
 from sup.worker.logwriter import LogWriter
 from sup.worker.readiness import TextWatch
+from sup.worker.spawn import Stdio
 from sup.worker.system.loop import Callback, Loop
 from sup.worker.system.pipes import Writer
 from sup.worker.terminal import Terminal

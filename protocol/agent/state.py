@@ -10,8 +10,8 @@ from typing import Annotated, TypedDict
 from sup.protocol.agent.options import Option
 from sup.protocol.agent.permission import PermissionRequest, Rule
 from sup.protocol.agent.question import Question
+from sup.protocol.budget import Use
 from sup.protocol.codec import Json, Key, Unchecked, as_object, as_text
-from sup.protocol.jobspec import Use
 
 # An agent may report a number of any size, and the checkpoint that holds it must still be readable.
 TokenCount = Annotated[int, Unchecked()]

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from sup.protocol.budget import Bounds
 from sup.protocol.codec import Json, Key
-from sup.protocol.jobspec import Bounds, JobSpec, TerminalSize
+from sup.protocol.jobspec import JobSpec, TerminalSize
 
 
 @dataclass

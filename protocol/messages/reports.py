@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Literal, NamedTuple, NotRequired, Protocol, TypedDict, final
 
+from sup.protocol.budget import Spending
 from sup.protocol.checks import Tally
 from sup.protocol.codec import Json, Key, as_object
 from sup.protocol.errors import Fault
-from sup.protocol.jobspec import INPUT_LIMIT, Spending
+from sup.protocol.jobspec import INPUT_LIMIT
 from sup.protocol.task import Activity, Reason, Spent
 from sup.protocol.why import Why
 from sup.protocol.wire import text_size

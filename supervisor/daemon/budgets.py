@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
+from sup.protocol.budget import Bound, Bounds, Spending, Use
+from sup.protocol.definition import AgentDefinition
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import AgentDefinition, AgentSpec, Bound, Bounds, Spending, Use
+from sup.protocol.jobspec import AgentSpec
 from sup.protocol.messages import orders
 from sup.protocol.wire import new_id
 from sup.supervisor.daemon.model import effects, facts

@@ -2,7 +2,7 @@
 
 import sys
 
-from sup.protocol.jobspec import RATE_LIMIT_SIGNS, AgentDefinition, AgentFiles, BackgroundSign, OwnRules
+from sup.protocol.definition import RATE_LIMIT_SIGNS, AgentDefinition, AgentFiles, BackgroundSign, OwnRules
 
 _CLAUDE_TASKS = {"method": "_claude/sdkMessage", "params.message.subtype": "background_tasks_changed"}
 _CLAUDE_STATE = {"method": "_claude/sdkMessage", "params.message.subtype": "session_state_changed"}

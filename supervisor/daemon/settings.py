@@ -12,17 +12,11 @@ from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from sup.protocol.codec import ShapeError, conforms, decode
+from sup.protocol.definition import AgentDefinition, AgentFiles, BackgroundSign
 from sup.protocol.errors import Code, SupError
 from sup.protocol.hosts import HostSettings, check_host_name
 from sup.protocol.job_checks import check_output_cap
-from sup.protocol.jobspec import (
-    DEFAULT_GRACE,
-    DEFAULT_OUTPUT_CAP,
-    AgentDefinition,
-    AgentFiles,
-    AgentSpec,
-    BackgroundSign,
-)
+from sup.protocol.jobspec import DEFAULT_GRACE, DEFAULT_OUTPUT_CAP, AgentSpec
 from sup.protocol.sbatch import Option, read_sbatch
 from sup.protocol.task import SLURM
 from sup.protocol.text import likely

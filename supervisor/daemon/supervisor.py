@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
-from sup.protocol import USES_LINUX
 from sup.protocol.errors import SupError
 from sup.protocol.home import Home, Owner
 from sup.protocol.hosts import FIRST_OWN_NUMBER
@@ -22,7 +21,7 @@ from sup.protocol.task import Role, Status, Task
 from sup.protocol.text import shortened
 from sup.protocol.why import new_worker_step
 from sup.protocol.wire import Envelope
-from sup.supervisor.daemon import budgets, children
+from sup.supervisor.daemon import auxiliaries, budgets
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
 from sup.supervisor.daemon.batches import Batches
 from sup.supervisor.daemon.children import tell_parent
@@ -43,8 +42,10 @@ from sup.supervisor.daemon.runners.local.runner import LocalRunner
 from sup.supervisor.daemon.runners.local.spares import Spares
 from sup.supervisor.daemon.runners.slurm.runner import SlurmRunner
 from sup.supervisor.daemon.server import Server
+from sup.supervisor.daemon.status import daemon_status
 from sup.supervisor.daemon.stopping import finish_stopping, go_on_stopping, stop_foreground
-from sup.supervisor.daemon.store.database import Database, HomePlace
+from sup.supervisor.daemon.store.database import Database
+from sup.supervisor.daemon.store.home_place import HomePlace
 from sup.supervisor.daemon.store.table import Consequences, Table
 from sup.supervisor.daemon.tallies import share_tally
 from sup.worker.forkserver import ForkServer
@@ -54,7 +55,6 @@ from sup.worker.system.loop import Loop, Timer, warn
 # A fault this soon after a crash is taken for one that another start would not cure.
 _PROBATION = 60.0
 _MOST_FAULTS = 100
-_SHOWN_LIMITS = ("NOFILE", "NPROC", "AS", "CPU", "FSIZE", "CORE", "STACK", "MEMLOCK")
 # Requests are held back for at most this long, while workers report and orphans are ended.
 _RECOVERY_PATIENCE = 3.0
 _WITHOUT_DATABASE = (GetDaemonStatus.op, StopDaemon.op, Kill.op)
@@ -92,41 +92,6 @@ class Faults:
             f"the supervisor failed at part of its work with {self._latest}; {self._home.log} has details. "
             f"If a task is stuck, run {self._home.advice('sup daemon stop')} (tasks run on), and try again"
         ]
-
-
-def daemon_status(home: Home, owner: Owner, fork_server_pid: int | None, live_tasks: int) -> DaemonStatus:
-    return DaemonStatus(
-        pid=owner.pid,
-        version=owner.version,
-        host=owner.host,
-        pid_namespace=owner.pid_namespace,
-        started_at=owner.started_at,
-        home=home.path,
-        socket=home.socket,
-        fork_server_pid=fork_server_pid,
-        live_tasks=live_tasks,
-        niceness=os.nice(0),
-        groups=os.getgroups(),
-        hard_limits={name.lower(): _hard_limit(name) for name in _SHOWN_LIMITS},
-        sandbox=_sandbox(),
-    )
-
-
-def _hard_limit(name: str) -> int | None:
-    limit = resource.getrlimit(getattr(resource, "RLIMIT_" + name))[1]
-    return None if limit == resource.RLIM_INFINITY else limit
-
-
-def _sandbox() -> dict[str, str]:
-    """Lists what tasks inherit from whoever started the supervisor, and cannot shed."""
-    if not USES_LINUX:
-        return {}
-    with open("/proc/self/status") as file:
-        fields = dict(line.partition(":")[::2] for line in file)
-    with open("/proc/self/cgroup") as file:
-        cgroup = file.read().strip().rpartition(":")[2]
-    shown = {"no_new_privileges": "NoNewPrivs", "seccomp": "Seccomp", "cpus": "Cpus_allowed_list"}
-    return {name: fields.get(field, "").strip() for name, field in shown.items()} | {"cgroup": cgroup}
 
 
 class Supervisor:
@@ -174,7 +139,7 @@ class Supervisor:
             groups,
             table.boot,
             Clock(time.time, time.monotonic),
-            partial(children.add_setup, table, home),
+            partial(auxiliaries.add_setup, table, home),
         )
         self._gpu_watch = GpuWatch(loop, table, self._scheduler.gpus)
         self._batches = Batches(loop, table, self._scheduler)
@@ -291,7 +256,7 @@ class Supervisor:
                 self._scheduler.enqueue(row)
             case effects.Withdraw(status):
                 self._scheduler.withdraw(row, status)
-                children.stop_auxiliaries(self._table, row)
+                auxiliaries.stop_auxiliaries(self._table, row)
                 if not row.is_agent:
                     share_tally(self._table, row)
                 if row.spec.after:
@@ -307,11 +272,13 @@ class Supervisor:
             case effects.StartCheck(check_id, line):
                 # The report that asks for a check may also be the one that tells of the agent's end.
                 if row.activity and not row.state.stop:
-                    children.start_check(self._table, self._home, self._scheduler, row, row, line, check_id)
+                    auxiliaries.start_check(
+                        self._table, self._home, self._scheduler, row, row, line, check_id
+                    )
             case effects.StopCheck():
-                children.stop_auxiliaries(self._table, row)
+                auxiliaries.stop_auxiliaries(self._table, row)
             case effects.TellParent() if row.spec.role == Role.CHECK:
-                children.tell_result(self._table, self._home, row)
+                auxiliaries.tell_result(self._table, self._home, row)
             case effects.TellParent():
                 tell_parent(self._table, row)
             case effects.Charge(spent):

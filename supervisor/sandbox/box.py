@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path
 
 from sup import protocol
+from sup.protocol.definition import AgentFiles
 from sup.protocol.errors import Code, SupError
 from sup.protocol.files import replace_file
 from sup.protocol.git import common_directory_of, own_directory_of
 from sup.protocol.home import Home, config_path
-from sup.protocol.jobspec import AgentFiles
 from sup.protocol.sandbox import SANDBOX_FOLDER, SANDBOX_VARIABLE
 from sup.supervisor.daemon.settings import SandboxRules, Settings, load_settings
 from sup.supervisor.sandbox.bubblewrap import bubblewrap

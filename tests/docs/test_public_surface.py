@@ -33,7 +33,7 @@ from sup.supervisor.cli.names import ALIASES, COMMANDS
 from sup.supervisor.cli.terminal import streams
 from sup.supervisor.client.agents import PresetStatus
 from sup.supervisor.daemon import settings
-from sup.supervisor.daemon.handlers import control
+from sup.supervisor.daemon.handlers import set_values
 from sup.supervisor.daemon.store import side_tables as stored_events
 from sup.supervisor.tools.catalog import TOOLS
 
@@ -59,7 +59,7 @@ VALUES = {
     "preset": settings.PRESETS,
     "reason": lifecycle.Reason,
     "role": lifecycle.Role,
-    "set-key": control._KEYS,
+    "set-key": set_values._KEYS,
     "status": lifecycle.Status,
 }
 

@@ -59,7 +59,8 @@ class Driver:
             token=token,
             spec=JobSpec(command=command, cwd=str(self.work), **options),
             environment=os.environ
-            | {"SUP_HOME": self.home.path, "SUP_TASK": "task_1", TOKEN_VARIABLE: token},
+            | dict.fromkeys(("SUP_HOME", "SUP_TOKEN_HOME"), self.home.path)
+            | {"SUP_TASK": "task_1", TOKEN_VARIABLE: token},
             dropped_bytes=0,
             started_by="the test",
             starts_afresh=True,

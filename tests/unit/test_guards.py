@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from sup.protocol.jobspec import AgentDefinition, AgentSpec
+from sup.protocol.definition import AgentDefinition
+from sup.protocol.jobspec import AgentSpec
 from sup.supervisor.daemon.presets import PRESETS
 from sup.supervisor.daemon.settings import Settings, guarded_definition
 from sup.worker.agent.own_rules import (

@@ -6,8 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sup.worker.system import linux, loop
-from sup.worker.system import tree as stopper
+from sup.worker.system import linux, loop, stopper
 from sup.worker.system.identity import Identity
 
 GROUP = 7

@@ -12,7 +12,8 @@ import pytest
 from model_rows import PHASES, agent, make_row
 
 from sup.protocol import codec
-from sup.protocol.jobspec import AgentDefinition, JobSpec, TerminalSize, ToolServer
+from sup.protocol.definition import AgentDefinition
+from sup.protocol.jobspec import JobSpec, TerminalSize, ToolServer
 from sup.protocol.messages import orders
 from sup.protocol.task import Activity
 from sup.protocol.why import Cause, Why
@@ -27,8 +28,8 @@ from sup.supervisor.daemon.model.state import (
     StopPlan,
     StopWish,
 )
+from sup.supervisor.daemon.store.migrations import migrate_rows_of_2
 from sup.supervisor.daemon.store.rows import read_row, spec_columns, state_columns
-from sup.supervisor.daemon.store.schema import migrate_rows_of_2
 
 DOING = AgentActivity(
     activity=Activity.NEEDS_INPUT,

@@ -24,8 +24,9 @@ from model_rows import (
     report,
 )
 
+from sup.protocol.budget import Use
 from sup.protocol.checks import Tally
-from sup.protocol.jobspec import TerminalSize, Use
+from sup.protocol.jobspec import TerminalSize
 from sup.protocol.messages import orders, reports
 from sup.protocol.messages.reports import Answer, Ending, ProcessId
 from sup.protocol.task import Activity, Reason

@@ -8,7 +8,7 @@ from harness import DEADLINE, until
 from probes import refusal
 from repositories import shell
 
-from sup.supervisor.daemon.store.schema import migrate_rows_of_2
+from sup.supervisor.daemon.store.migrations import migrate_rows_of_2
 
 COMMIT = "echo new >file && git commit -qam precious"
 

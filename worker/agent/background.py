@@ -5,7 +5,7 @@ from typing import assert_never
 
 from sup.protocol.agent.toolcall import OPEN, kind_of, title_of
 from sup.protocol.codec import Json, as_object, as_objects, as_text, at_path
-from sup.protocol.jobspec import AgentDefinition, BackgroundSign
+from sup.protocol.definition import AgentDefinition, BackgroundSign
 from sup.protocol.text import one_line, shortened
 from sup.protocol.why import Cause, Why
 from sup.worker.agent.event_log import EventLog

@@ -2,8 +2,9 @@
 
 from sup.protocol.agent import events
 from sup.protocol.agent.state import cost_of
+from sup.protocol.budget import Bound, Bounds, Spending, Use
 from sup.protocol.codec import Json
-from sup.protocol.jobspec import AgentSpec, Bound, Bounds, Spending, Use
+from sup.protocol.jobspec import AgentSpec
 from sup.protocol.text import counted, shortened
 from sup.protocol.units import format_dollars
 from sup.worker.agent.event_log import EventLog

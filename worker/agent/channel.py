@@ -21,8 +21,9 @@ from sup.worker.agent.handshake import plan_handshake
 from sup.worker.agent.launcher import launcher_for
 from sup.worker.agent.shutdown import Shutdown
 from sup.worker.channel import Channel, ChannelOrder, Outcome, plain_outcome
-from sup.worker.child import Child, Stdio
+from sup.worker.child import Child
 from sup.worker.logwriter import LogWriter
+from sup.worker.spawn import Stdio
 from sup.worker.system.loop import Callback, Countdown, Loop
 from sup.worker.system.processes import Process
 

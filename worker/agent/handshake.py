@@ -16,8 +16,9 @@ from sup.protocol.agent.options import (
 )
 from sup.protocol.agent.state import ConversationState
 from sup.protocol.codec import Json, as_object, as_objects, as_text, at_path
+from sup.protocol.definition import AgentDefinition
 from sup.protocol.home import TOKEN_HOME_VARIABLE, TOKEN_VARIABLE
-from sup.protocol.jobspec import AgentDefinition, AgentSpec, ToolServer
+from sup.protocol.jobspec import AgentSpec, ToolServer
 from sup.protocol.jsonrpc import RpcError
 from sup.protocol.messages import orders
 from sup.protocol.text import shortened

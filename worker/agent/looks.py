@@ -11,7 +11,8 @@ from sup.protocol import codec
 from sup.protocol.checks import Look, git_program
 from sup.protocol.errors import SupError
 from sup.protocol.messages.orders import Start
-from sup.worker.child import Child, Stdio, spawn
+from sup.worker.child import Child
+from sup.worker.spawn import Stdio, spawn
 from sup.worker.system.loop import Countdown, Loop, Timer
 from sup.worker.system.pipes import Reader
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from sup.protocol.codec import Json, as_object, decode
+from sup.protocol.definition import OwnRules
 from sup.protocol.git import git_environment
-from sup.protocol.jobspec import OwnRules
 from sup.protocol.launching import become
 from sup.protocol.sandbox import SANDBOX_VARIABLE
 

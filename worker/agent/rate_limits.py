@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from sup.protocol.agent import events
-from sup.protocol.jobspec import AgentDefinition
+from sup.protocol.definition import AgentDefinition
 from sup.protocol.messages.reports import RateLimited
 from sup.protocol.text import one_line, shortened
 from sup.protocol.why import Cause, Why

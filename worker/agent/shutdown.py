@@ -6,7 +6,7 @@ from enum import Enum, auto
 from sup.worker.child import Child
 from sup.worker.system.loop import Callback, Loop, Timer
 from sup.worker.system.processes import Process
-from sup.worker.system.tree import Stopper
+from sup.worker.system.stopper import Stopper
 
 # Most agents exit this soon after the end of their input; some never do.
 _EXIT_PATIENCE = 2.0

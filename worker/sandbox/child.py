@@ -14,8 +14,9 @@ from sup.protocol.errors import Code, SupError
 from sup.protocol.launching import SANDBOX_PROGRAM, own_program
 from sup.protocol.messages.orders import Start
 from sup.protocol.sandbox import explain_no_sandbox
-from sup.worker.child import Child, Stdio, Usage, explain_failed_spawn, spawn
+from sup.worker.child import Child, Usage
 from sup.worker.sandbox import init
+from sup.worker.spawn import Stdio, explain_failed_spawn, spawn
 from sup.worker.system.identity import Identity
 from sup.worker.system.loop import Callback, Loop
 from sup.worker.system.processes import Process, system

@@ -27,7 +27,7 @@ from sup.protocol.taskfiles import Inbox, Mailbox
 from sup.worker.attempt import Attempt, WorkerProcess
 from sup.worker.channel import Outcome
 from sup.worker.claim import Claim
-from sup.worker.limits import Fitness
+from sup.worker.fitness import Fitness
 from sup.worker.link import UnreadableOrder, UnreadableStart, typed_message
 from sup.worker.slurm.steps import Steps
 from sup.worker.system import linux

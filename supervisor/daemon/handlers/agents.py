@@ -25,8 +25,9 @@ from sup.protocol.messages.reports import (
 )
 from sup.protocol.messages.waiting import WaitForPermissionRequest, WaitUntilIdle
 from sup.protocol.task import DELIVERING, Reason, Task
-from sup.supervisor.daemon.children import auxiliaries_of
-from sup.supervisor.daemon.handlers.admission import check_may_run_again, check_room, default_agent
+from sup.supervisor.daemon.auxiliaries import auxiliaries_of
+from sup.supervisor.daemon.handlers.admission import check_room
+from sup.supervisor.daemon.handlers.agent_choice import check_may_run_again, default_agent
 from sup.supervisor.daemon.handlers.call import Call, check_takes_orders, wrong_state
 from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts

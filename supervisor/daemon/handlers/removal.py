@@ -9,7 +9,7 @@ from sup.protocol.messages.removal import Clean, CleanWorktrees, ForgetWorktrees
 from sup.protocol.task import Status, Task, task_id, timestamp
 from sup.protocol.text import counted, shortened
 from sup.protocol.units import parse_duration
-from sup.supervisor.daemon.children import auxiliaries_of
+from sup.supervisor.daemon.auxiliaries import auxiliaries_of
 from sup.supervisor.daemon.handlers.agents import until_auxiliaries_stop
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.groups import remove_if_spent

@@ -9,13 +9,8 @@ from sup.protocol.job_checks import check_environment
 from sup.protocol.messages.control import Restart, RestartResult
 from sup.protocol.task import Reason, Status
 from sup.supervisor.daemon import budgets
-from sup.supervisor.daemon.handlers.admission import (
-    check_may_run_again,
-    check_name_is_free,
-    check_room,
-    stored_environment,
-    variables_of,
-)
+from sup.supervisor.daemon.handlers.admission import check_name_is_free, check_room, stored_environment
+from sup.supervisor.daemon.handlers.agent_choice import check_may_run_again, variables_of
 from sup.supervisor.daemon.handlers.agents import check_has_worktree
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input

@@ -5,29 +5,28 @@ from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
 from sup.protocol.gpus import variables_for
-from sup.protocol.job_checks import check_check, check_environment
+from sup.protocol.job_checks import check_environment
 from sup.protocol.jobspec import JobSpec, checked
 from sup.protocol.messages.control import Restart
-from sup.protocol.messages.submit import NoteDelivered, NoteNoWork, Rerun, RunCheck, Submit, Submitted
+from sup.protocol.messages.submit import Rerun, Submit, Submitted
 from sup.protocol.slurm_checks import with_request_checked
-from sup.protocol.task import AUXILIARY, DELIVERING, SLURM, Task, task_id
+from sup.protocol.task import AUXILIARY, SLURM, task_id
 from sup.protocol.why import Cause
-from sup.supervisor.daemon import budgets, children
+from sup.supervisor.daemon import budgets
 from sup.supervisor.daemon.children import is_being_told, tell_parent
-from sup.supervisor.daemon.handlers.admission import admit, check_may_run, check_may_run_again, complete_agent
+from sup.supervisor.daemon.handlers.admission import admit
+from sup.supervisor.daemon.handlers.agent_choice import check_may_run, check_may_run_again, complete_agent
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.caller_input import check_needs_no_input, with_input
 from sup.supervisor.daemon.handlers.gpus import with_gpus, within_pool
 from sup.supervisor.daemon.handlers.host_settings import with_host_settings
 from sup.supervisor.daemon.handlers.routing import ask, handles, until_handed_over
 from sup.supervisor.daemon.handlers.tools import check_tool_may_start
-from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued, Running, Starting
 from sup.supervisor.daemon.names import in_doubt
 from sup.supervisor.daemon.slices import Waiting
-from sup.supervisor.daemon.store.queries import rows_of_worktree
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 from sup.worker.system.allowance import shortfalls
 
@@ -59,47 +58,6 @@ def rerun(call: Call, request: Rerun) -> Waiting[Submitted]:
         return row
 
     return _start_once(call, admit_copy)
-
-
-@handles(NoteNoWork)
-def note_no_work(call: Call, request: NoteNoWork) -> None:
-    for row in filter(None, map(call.table.find, request.ids)):
-        if call.may_change(row):
-            call.table.apply(row, facts.FoundNoWork())
-
-
-@handles(RunCheck)
-def start_check(call: Call, request: RunCheck) -> Waiting[Task]:
-    checked_row, merge = call.row(request.id), _delivering(call, "start a task's check")
-    (line,) = check_check([request.line])
-    if numbers := call.table.replays.recall(call.id, ReplayStep.SUBMITTED):
-        row = call.row(task_id(numbers[0] or 0))
-    else:
-        row = children.start_check(
-            call.table, call.parts.home, call.scheduler, checked_row, merge, line, None
-        )
-        call.table.replays.remember(call.id, ReplayStep.SUBMITTED, [row.number])
-    yield from until_started(call, [row])
-    return row.task
-
-
-@handles(NoteDelivered)
-def note_delivered(call: Call, request: NoteDelivered) -> None:
-    # The work of a task with a snapshot is merged on the user's own machine.
-    by = call.asker if call.is_relay else _delivering(call, "say where work has gone").id
-    fact = facts.Delivered(by, request.merged_into, request.pushed_to)
-    if not (path := (named := call.row(request.id)).spec.worktree_path):
-        raise SupError(Code.UNSUPPORTED, f"{named.id} has no worktree")
-    for row in rows_of_worktree(call.table, path):
-        if row.spec.role is None and (not row.is_live or row.is_idle):
-            call.table.apply(row, fact)
-
-
-def _delivering(call: Call, action: str) -> Row:
-    caller = call.caller
-    if not (caller and caller.spec.role in DELIVERING and caller.is_live and not caller.state.stop):
-        raise SupError(Code.FORBIDDEN, f"only a merge or a push that is under way may {action}")
-    return caller
 
 
 def _start_once(call: Call, admit_row: Callable[[], Row]) -> Waiting[Submitted]:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from sup.protocol.budget import Use
 from sup.protocol.checks import Tally
 from sup.protocol.events import Change, Notification
-from sup.protocol.jobspec import TerminalSize, Use
+from sup.protocol.jobspec import TerminalSize
 from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Answer, Ending, ProcessId, Report

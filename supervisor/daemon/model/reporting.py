@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sup.protocol import events
-from sup.protocol.jobspec import Spending
+from sup.protocol.budget import Spending
 from sup.protocol.messages import reports
 from sup.protocol.messages.reports import Ending, ProcessId
 from sup.protocol.task import Activity, Reason

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from sup.protocol.budget import Spending, Use
 from sup.protocol.checks import Tally
 from sup.protocol.codec import Sparse
-from sup.protocol.jobspec import Spending, TerminalSize, Use
+from sup.protocol.jobspec import TerminalSize
 from sup.protocol.messages.orders import Order
 from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import Ending, ProcessId

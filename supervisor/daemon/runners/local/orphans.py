@@ -11,7 +11,8 @@ from sup.supervisor.daemon.model.state import Draining, Running
 from sup.worker.system.identity import BOOT, Identity
 from sup.worker.system.loop import Loop
 from sup.worker.system.processes import Process, system
-from sup.worker.system.tree import Snapshot, Stopper, Tree
+from sup.worker.system.stopper import Stopper
+from sup.worker.system.tree import Snapshot, Tree
 
 _LONGEST_COMMAND = 500
 _SNAPSHOT_LIFE = 0.05

@@ -15,7 +15,7 @@ from sup.protocol.git import git_environment
 from sup.protocol.job_checks import check_check_line, invalid
 from sup.protocol.launching import become
 from sup.supervisor.git.check_line import note_of_check
-from sup.supervisor.git.editable import environment_for_check
+from sup.supervisor.git.editable import check_tests_worktree, environment_in
 from sup.supervisor.git.generated import Source, Watch
 from sup.supervisor.git.git import Git
 from sup.supervisor.git.running import exit_as, run_to_its_end, sandbox_for
@@ -71,7 +71,8 @@ def main(not_run_file: str, worktree: str, line: str) -> NoReturn:
             become(command[0], command, os.environ)
         _enter_directory(worktree, line)
         sandbox = sandbox_for(worktree, [*command, *line.split()])
-        environment = environment_for_check(worktree, git_environment(os.environ), line, sandbox)
+        environment = environment_in(worktree, git_environment(os.environ))
+        check_tests_worktree(worktree, environment, line, sandbox)
         exit_as(_run_watched([*sandbox, *command], worktree, environment))
     except (SupError, OSError) as error:
         with contextlib.suppress(OSError), open(not_run_file, "wb") as file:

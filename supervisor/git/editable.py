@@ -1,4 +1,8 @@
-"""Puts a worktree's code first on the path of a Python that has an editable install of another of its checkouts."""
+"""Keeps a Python with an editable install of another checkout from running that in place of the worktree's code.
+
+`python_path.sitecustomize` does the work. A check's line can keep Python from loading that, and only then are its
+Pythons asked whether they have such an install.
+"""
 
 import contextlib
 import json
@@ -11,8 +15,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sup.protocol import codec
+from sup.protocol.git import common_directory_of, own_directory_of
 from sup.protocol.sandbox import SANDBOX_VARIABLE
 from sup.supervisor.git.git import is_within, project_roots, refusal
+from sup.supervisor.git.python_path import sitecustomize
 
 _PATIENCE = 30.0
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
@@ -59,12 +65,11 @@ for name in filter(str.isidentifier, names):
         continue
     if os.path.isabs(place) and is_ours(place):
         places[name] = os.path.realpath(place)
-mapped = {}
 for name, module in list(sys.modules.items()):
     for key, place in getattr(module, "MAPPING", {}).items() if name.startswith("__editable__") else ():
         if "." in key and is_ours(place):
-            mapped[key] = os.path.realpath(place)
-print("\\n" + json.dumps({"entries": entries, "places": places, "mapped": mapped}))
+            places[key] = os.path.realpath(place)
+print("\\n" + json.dumps({"entries": entries, "places": places}))
 """
 
 
@@ -73,20 +78,16 @@ class _Imports:
     """Says what one Python takes from the checkouts of a repository."""
 
     entries: list[str] = field(default_factory=list)  # These folders are on its path.
-    places: dict[str, str] = field(
-        default_factory=dict
-    )  # It finds each top-level name at this file or folder.
-    # Setuptools maps these dotted names. Python is not asked for them, since that would run their parents' code.
-    mapped: dict[str, str] = field(default_factory=dict)
+    # It finds each name at this file or folder. Dotted ones are read from setuptools' map, which runs no parent's code.
+    places: dict[str, str] = field(default_factory=dict)
 
 
 class _Worktree:
-    def __init__(self, path: str, sandbox: Sequence[str] = ()) -> None:
+    def __init__(self, path: str, sandbox: Sequence[str]) -> None:
         self._sandbox = sandbox
         self.path = os.path.realpath(path)
         # Without git, as on a Slurm node, the main checkout is known by where sup makes worktrees.
         roots = {self.path, self.path.partition("/.sup/worktrees/")[0], *project_roots(path)}
-        roots.update(filter(None, [os.environ.get(SANDBOX_VARIABLE)]))
         self._roots = sorted(map(os.path.realpath, roots), key=len, reverse=True)
 
     def has(self, program: str) -> bool:
@@ -114,15 +115,15 @@ class _Worktree:
 
     def folders_for(self, imports: _Imports) -> list[str]:
         """Lists the worktree's folders through which a path finds the same names."""
-        places = (imports.places | imports.mapped).items()
-        folders = [*imports.entries, *filter(None, (_folder_for(name, place) for name, place in places))]
+        places = imports.places.items()
+        folders = [*imports.entries, *(_folder_for(name, place) for name, place in places)]
         return list(filter(None, map(self.copy_of, folders)))
 
 
-def _folder_for(name: str, place: str) -> str | None:
-    """Gives the folder that finds a module at this place, unless the place has another name."""
+def _folder_for(name: str, place: str) -> str:
+    """Gives the folder that finds a module at this place. No folder does if the place has another name."""
     stem, tail = place.removesuffix("/__init__.py").removesuffix(".py"), "/" + name.replace(".", "/")
-    return stem.removesuffix(tail) if stem.endswith(tail) else None
+    return stem.removesuffix(tail) if stem.endswith(tail) else place
 
 
 def _found(word: str, environment: dict[str, str]) -> str | None:
@@ -176,66 +177,44 @@ def _others(pythons: list[str], worktree: _Worktree) -> Iterator[str]:
     return (python for python in distinct.values() if not worktree.has(python))
 
 
-def _with_first(folders: list[str], environment: dict[str, str]) -> dict[str, str]:
-    if not folders:
-        return environment
+def environment_in(path: str, environment: dict[str, str]) -> dict[str, str]:
+    # In a sandbox the worktree's `.git` leads to the sandbox's own repository.
+    main = os.environ.get(SANDBOX_VARIABLE)
+    own = own_directory_of(main or path)
+    common = main if main and not os.path.exists(own) else common_directory_of(own)
+    first = os.path.dirname(sitecustomize.__file__)
     rest = environment["PYTHONPATH"].split(os.pathsep) if environment.get("PYTHONPATH") else []
-    usable = (folder for folder in folders if os.pathsep not in folder)
-    return environment | {"PYTHONPATH": os.pathsep.join(dict.fromkeys([*usable, *rest]))}
+    return environment | {
+        "PYTHONPATH": os.pathsep.join(dict.fromkeys([first, *rest])),
+        sitecustomize.VARIABLE: f"{os.path.realpath(path)}\n{os.path.realpath(common)}",
+    }
 
 
-def environment_for_agent(path: str, environment: dict[str, str]) -> dict[str, str]:
-    """Arranges what it can. It runs none of the worktree's code, which nobody has allowed yet."""
-    worktree, folders = _Worktree(path), list[str]()
-    for python in _others(_usual_pythons(environment), worktree):
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            folders += worktree.folders_for(worktree.ask(python, environment))
-    return _with_first(folders, environment)
-
-
-def environment_for_check(
+def check_tests_worktree(
     path: str, environment: dict[str, str], line: str, sandbox: Sequence[str] = ()
-) -> dict[str, str]:
-    """Raises unless each Python that the line may use then says that it finds the worktree's code."""
+) -> None:
+    """Raises if the line does away with PYTHONPATH, so that an install of another checkout would be found."""
+    is_ignoring = _IGNORING_PATH.search(line)
+    values = [value for value in re.findall(r"\bPYTHONPATH=(\S*)", line) if "PYTHONPATH" not in value]
+    if not (is_ignoring or values) or not (folders := _folders_needed(path, environment, line, sandbox)):
+        return
+    cause = "it would test the main checkout's code"
+    if is_ignoring:
+        raise refusal(f"{cause}, since it has Python ignore PYTHONPATH; leave that out")
+    for value in values:
+        entries = re.sub(r"\$\{?PWD\}?", ".", value.strip("\"';")).split(os.pathsep)
+        if not folders.issubset(map(os.path.abspath, entries)):
+            remedy = "add to that instead, as in `PYTHONPATH=$PYTHONPATH:.`"
+            raise refusal(f"{cause}, since it replaces PYTHONPATH; {remedy}")
+
+
+def _folders_needed(path: str, environment: dict[str, str], line: str, sandbox: Sequence[str]) -> set[str]:
+    """Lists the worktree's folders that would have to be on the path of the Pythons that the line may use."""
     worktree = _Worktree(path, sandbox)
+    plain = {name: value for name, value in environment.items() if name != sitecustomize.VARIABLE}
     try:
-        pythons = _others(_pythons_of(line, worktree, environment), worktree)
-        before = {python: worktree.ask(python, environment) for python in pythons}
-        folders = [folder for imports in before.values() for folder in worktree.folders_for(imports)]
-        arranged = _with_first(folders, environment)
-        if folders:
-            _check_keeps_path(line, folders)
-        for python, imports in before.items():
-            if imports != _Imports():
-                _check_finds_copies(python, worktree.ask(python, arranged), worktree)
+        pythons = _others(_pythons_of(line, worktree, plain), worktree)
+        return {folder for python in pythons for folder in worktree.folders_for(worktree.ask(python, plain))}
     except subprocess.TimeoutExpired as error:
         cause = f"{error.cmd[len(sandbox)]} did not say within {_PATIENCE:g} s where it finds its packages"
         raise refusal(f"{cause}; see whether it starts") from error
-    return arranged
-
-
-def _check_keeps_path(line: str, folders: list[str]) -> None:
-    """Raises if the line itself keeps Python from these folders, so that the install would be found after all."""
-    if _IGNORING_PATH.search(line):
-        raise refusal(
-            "it would test the main checkout's code, since it has Python ignore PYTHONPATH; leave that out"
-        )
-    for value in re.findall(r"\bPYTHONPATH=(\S*)", line):
-        given = {
-            os.path.abspath(re.sub(r"\$\{?PWD\}?", ".", each))
-            for each in value.strip("\"';").split(os.pathsep)
-        }
-        if "PYTHONPATH" not in value and not given >= set(folders):
-            cause = "it would test the main checkout's code, since it replaces PYTHONPATH"
-            raise refusal(f"{cause}; add to that instead, as in `PYTHONPATH=$PYTHONPATH:.`")
-
-
-def _check_finds_copies(python: str, imports: _Imports, worktree: _Worktree) -> None:
-    unreachable = {name: place for name, place in imports.mapped.items() if not _folder_for(name, place)}
-    for name, place in (imports.places | unreachable).items():
-        if worktree.copy_of(place):
-            raise refusal(
-                f"it would not test the worktree's code, since {python} imports {name} from {place}, whatever "
-                "its path says; give the worktree an environment of its own with `git config sup.worktreeSetup`, "
-                "and name that in the check, as in `.venv/bin/pytest`"
-            )

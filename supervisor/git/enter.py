@@ -8,14 +8,12 @@ import sys
 from typing import NoReturn
 
 from sup.protocol.launching import become
-from sup.supervisor.git.editable import environment_for_agent
-from sup.supervisor.git.git import Git
+from sup.supervisor.git.editable import environment_in
 
 
 def main(worktree: str, path: str, *command: str) -> NoReturn:
-    Git.is_part_of_task = True
     try:
-        become(path, list(command), environment_for_agent(worktree, dict(os.environ)))
+        become(path, list(command), environment_in(worktree, dict(os.environ)))
     except OSError as error:
         sys.exit(f"cannot start {command[0]}: {error.strerror}; check its #! line")
 

@@ -10,7 +10,7 @@ from harness import DEADLINE
 from probes import refusal
 from repositories import shell
 
-from sup.supervisor.git.editable import environment_for_check
+from sup.supervisor.git.editable import check_tests_worktree, environment_in
 
 WHERE = "python -c 'import pkg; print(pkg.__file__)'"
 # Setuptools adds such a finder at the end, and other tools put theirs first.
@@ -38,36 +38,36 @@ def install(main, folder, place=None):
     return {"PATH": f"{main}/.venv/bin:{os.environ['PATH']}"}
 
 
-@pytest.mark.parametrize(
-    ("folder", "place", "is_arranged"), [("pkg", 99, True), ("lib", 99, False), ("pkg", 0, False)]
-)
-def test_a_finder_is_overtaken_or_the_check_is_refused(repository, folder, place, is_arranged):
-    active, path = install(repository, folder, place), f"{repository}/.sup/worktrees/w"
-    shell(f"git worktree add -q {path}")
-    (script := repository / "my tool").write_text(f"#!{repository}/.venv/bin/python\n")
-    script.chmod(0o755)
-    for environment, line in ((active, "make test"), ({"PATH": os.defpath}, f"'{script}' -x")):
-        if is_arranged:
-            arranged = environment_for_check(path, environment, line) | active
-            assert subprocess.check_output(WHERE, shell=True, env=arranged, cwd="/", text=True).startswith(
-                path
-            )
-        else:
-            assert (
-                f"imports pkg from {repository}/{folder}"
-                in refusal(environment_for_check, path, environment, line).message
-            )
-    venv.create(f"{path}/.venv", symlinks=True)
-    assert environment_for_check(path, active, f". {path}/.venv/bin/activate && python -m x") == active
+@pytest.mark.parametrize(("folder", "place"), [("src/pkg", None), ("lib", 99), ("pkg", 0)])
+def test_any_python_imports_the_worktrees_code_or_none(repository, folder, place):
+    install(repository, folder, place)
+    shell(f"git worktree add -q {(path := repository / '.sup/worktrees/w')}")
+    shell(
+        "mkdir tools; echo 'print(1)' > tools/sitecustomize.py; touch helper.py; echo 'import helper' > tool.py"
+    )
+    environment = environment_in(str(path), {"PYTHONPATH": f"{repository}/tools"})
+
+    def run(*words):
+        command = [f"{repository}/.venv/bin/python", "-B", *words]
+        return subprocess.run(command, env=environment, cwd="/", capture_output=True, text=True)
+
+    found = run("-c", "import pkg; print(pkg.__file__)")
+    assert (found.stdout, found.stderr) == (f"1\n{path}/{folder}/__init__.py\n", "")
+    assert run(f"{repository}/tool.py").returncode == 0
+    shell(f"rm -r {folder}", path)
+    assert "ModuleNotFoundError" in run("-c", "import pkg").stderr
 
 
 def test_a_line_that_does_away_with_the_path_is_refused(repository):
     active, path = install(repository, "src/pkg"), f"{repository}/.sup/worktrees/w"
     shell(f"git worktree add -q {path}")
+    active = environment_in(path, active)
     for line in ("PYTHONPATH=. python t.py", "python -u -I t.py", "unset PYTHONPATH; make"):
-        assert "would test the main checkout" in refusal(environment_for_check, path, active, line).message
+        assert "would test the main checkout" in refusal(check_tests_worktree, path, active, line).message
     for line in ("PYTHONPATH=$PYTHONPATH:. python t.py -I", f"PYTHONPATH={path}/src python t.py"):
-        assert environment_for_check(path, active, line)["PYTHONPATH"] == f"{path}/src"
+        check_tests_worktree(path, active, line)
+    venv.create(f"{path}/.venv", symlinks=True)
+    check_tests_worktree(path, active, f". {path}/.venv/bin/activate && python -I t.py")
 
 
 def test_the_agent_and_its_check_import_the_worktrees_code(sup, agents, repository):

@@ -21,7 +21,27 @@ def check_of(path: str, given: str | None = None) -> str | None:
     """Gives the worktree's check. `given` is a task's `--check`, which release 0.2 did not store in the worktree."""
     if own := note_of_check(path).read():
         return own.line or None
-    return given or Git(path).setting("sup.check")
+    return given or _default_of(path).read() or default_check(path)
+
+
+def default_check(path: str) -> str | None:
+    return Git(path).setting("sup.check")
+
+
+def _default_of(path: str) -> Note[str]:
+    return Note(Git(path).own_directory(), "sup-default-check", str)
+
+
+def keep_default_check(path: str) -> None:
+    """Is called before a task works in the worktree, since its `git config` can change the default."""
+    if _default_of(path).read() is None and (line := default_check(path)):
+        _default_of(path).write(line)
+
+
+def has_former_default(path: str) -> bool:
+    """Says whether the worktree's check is a default that git's config no longer has."""
+    kept = _default_of(path).read()
+    return kept is not None and note_of_check(path).read() is None and kept != default_check(path)
 
 
 def set_check(path: str, line: str, cwd: str | None = None) -> None:

@@ -18,6 +18,7 @@ from sup.protocol.sandbox import (
     sandboxed_branch_mark,
     sandboxed_worktree,
 )
+from sup.supervisor.git.check_line import keep_default_check
 from sup.supervisor.git.copies import checkouts_around, copy_included
 from sup.supervisor.git.folders import delete_tree, folder_of, hide, remove_empty_parents, unhide
 from sup.supervisor.git.generated import Record, Source, Untracked
@@ -91,6 +92,7 @@ def open_worktree(
                     git.run("worktree", "remove", plan.stale)
                 path = planner.folders.claim(name, plan.paths)
                 notices += plan.notices + _add(git, common, plan, path, planner.setup)
+            keep_default_check(path)
             setup = planner.setup if os.path.exists(pending_setup(path)) else None
         except (SupError, OSError) as error:
             raise refusal(f"cannot use the worktree {name!r}: {error}") from error

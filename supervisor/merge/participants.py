@@ -16,6 +16,7 @@ from sup.supervisor.client.log import task_log
 from sup.supervisor.client.log.output import REMARK
 from sup.supervisor.client.log.task_log import open_log
 from sup.supervisor.display.wording import is_working
+from sup.supervisor.git.check_line import has_former_default
 from sup.supervisor.git.git import with_files
 
 _HANDS_OFF = "Do not commit, abort, reset or switch branches: sup commits your files when your turn ends."
@@ -75,6 +76,9 @@ class Tasks:
                 f"The worktree has no check; `sup set {self._task.id} check=LINE` or `git config sup.check` sets one."
             )
             return None
+        if has_former_default(worktrees.worktree_of(self._task)):
+            remedy = f"`sup set {self._task.id} check=LINE` changes that"
+            tell(f"The worktree keeps its check, though sup.check has changed in git's config; {remedy}.")
         tell(f"Checking: {one_line(self._line)}")
         check = self._connection.call(RunCheck(self._task.id, self._line))
         try:

@@ -159,11 +159,11 @@ def test_a_kept_agent_is_checked_after_each_turn_that_changed_files(sup, agents)
 
 def test_an_agent_follows_its_worktrees_check_if_it_has_changed_files(sup, agents, repository):
     def run(prompt, **options):
-        task = agents.start(prompt, worktree="w", max_checks=1, **options)
+        task = agents.start(prompt, max_checks=1, **{"worktree": "w"} | options)
         return sup.client.wait(task, DEADLINE)
 
     shell("git config sup.check 'touch report; yes | head -n 1'")
-    reviewer, author = run("say fine"), run("touch work")
+    reviewer, author = run("say fine"), run("run 'touch work; git config --unset sup.check'")
     assert (reviewer.status, checks(sup, reviewer), author.reason) == ("completed", [], "check")
     assert "141 (SIGPIPE" in checks(sup, author)[0].detail
     assert "report" in Record(Git(author.worktree_path), Source.CHECK).fingerprints
@@ -171,7 +171,7 @@ def test_an_agent_follows_its_worktrees_check_if_it_has_changed_files(sup, agent
     assert run("touch denied", permissions="deny").status == "completed"
 
     shell("git config sup.check '! false | true'")
-    assert "negated pipeline" in run("touch again").detail
+    assert "negated pipeline" in run("touch again", worktree="later").detail
     assert "negated" in refusal(lambda: sup.client.set(author, check="! a | b")).message
     sup.client.set(reviewer, check="test -e work")
     assert "test -e work" in sup.cli("show", author.id).stdout

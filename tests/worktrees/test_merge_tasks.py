@@ -154,7 +154,8 @@ def test_the_check_is_the_worktrees_whichever_task_is_named(sup, agents, reposit
     shell("git config sup.check false")
     sup.cli("set", other.id, "check=")
     assert "has no check" in sup.cli("merge", other.id).stdout
-    assert "the check failed" in sup.cli("merge", work(sup, "echo 2 > new", "next").id, code=1).stderr
+    done = sup.cli("merge", work(sup, "echo 2 > new; git config sup.check true", "next").id, code=1)
+    assert "the check failed" in done.stderr and "keeps its check" in done.stdout
 
 
 def test_agents_that_follow_each_other_in_a_worktree_each_bring_their_check(sup, agents, repository):

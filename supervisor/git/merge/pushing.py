@@ -116,13 +116,19 @@ class Push(Delivery):
             cause = "the branch has commits that are neither the task's nor upstream"
             raise refusal(f"{cause}; {remedy}", self._listed(others))
 
-    def _reaching(self, remote: str) -> UnattendedGit:
-        """Gives a git that follows a remote's relative path from the main checkout, and not from the worktree."""
-        git = self._git
+    def _relative_paths(self, remote: str) -> dict[str, str]:
+        """Gives each relative path that a push goes to, with where it leads from the main checkout."""
+        git, paths = self._git, dict[str, str]()
         urls = (git.ask("remote", "get-url", "--push", "--all", "--", remote) or remote).split("\n")
-        for number, url in enumerate(filter(_RELATIVE_PATH.fullmatch, urls)):
+        for url in filter(_RELATIVE_PATH.fullmatch, urls):
             listed = git.worktrees()[0]["worktree"]
-            path = os.path.join(find_checkout(listed, self._plan.caller_directory) or listed, url)
+            paths[url] = os.path.join(find_checkout(listed, self._plan.caller_directory) or listed, url)
+        return paths
+
+    def _reaching(self, paths: dict[str, str]) -> UnattendedGit:
+        """Gives a git that goes to these places, where it would follow their relative paths from the worktree."""
+        git = self._git
+        for number, (url, path) in enumerate(paths.items()):
             # Unlike `-c`, this takes a path with an equals sign.
             variable = f"SUP_REMOTE_{number}"
             git = git.with_options(f"--config-env=url.{path}.insteadOf={variable}")
@@ -130,7 +136,8 @@ class Push(Delivery):
         return git
 
     def _push(self, branch: str, remote: str) -> None:
-        git, reference = self._reaching(remote).with_variables(**_NO_PROMPTS), f"refs/heads/{branch}"
+        paths = self._relative_paths(remote)
+        git, reference = self._reaching(paths).with_variables(**_NO_PROMPTS), f"refs/heads/{branch}"
         options = ("--porcelain", "--set-upstream", "--no-follow-tags", "--recurse-submodules=check")
         # Git pushes for a sandboxed worktree from the user's checkout, where it finds other clones of submodules.
         if self._steps.is_sandboxed and (commits := unpushed_in_submodules(git.own_directory())):
@@ -155,7 +162,8 @@ class Push(Delivery):
             (line.rpartition("\t")[2] for line in done.output.splitlines() if line.startswith("!")), None
         )
         if verdict and verdict.startswith("[rejected]"):
-            remedy = f"bring them in with {git_command(git, 'pull', '--no-rebase', remote, branch)}"
+            source = next(iter(paths.values()), remote)
+            remedy = f"bring them in with {git_command(git, 'pull', '--no-rebase', source, branch)}"
             raise refusal(
                 f"{remote}/{branch} has commits that the worktree lacks, and sup never forces; {remedy}"
             )

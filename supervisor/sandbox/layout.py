@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import zlib
 from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
@@ -24,11 +25,14 @@ class Access(Enum):
 
 _COVERING = (Access.HIDDEN, Access.SCRATCH, Access.PRIVATE)
 _STORED = (Access.PRIVATE, Access.FILLED)
+# Bubblewrap takes fewer than 3,000 mounts, and the time for each grows with their number.
+_MOST_MOUNTS = 500
+_MIRRORS = Path("/run/sup/mirrors")
 
 
 class _Rule(NamedTuple):
     access: Access
-    source: Path | None = None  # This is mounted in place of what is at the path.
+    source: Path | None = None  # This is mounted in place of what is at the path, or is what is hidden there.
 
 
 class Layout:
@@ -95,12 +99,33 @@ class Layout:
                     self.set(folder, Access.FILLED)
 
     def _fill(self, folder: Path) -> None:
+        plain = []
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
             for entry in entries:
                 if entry.is_symlink():
                     self.link(Path(entry), Path(entry).readlink())
                 elif entry.is_dir() or entry.is_file():
-                    self._rules.setdefault(Path(entry), _Rule(Access.READ))
+                    plain.append(Path(entry))
+        for path in self._link_most(folder, plain) if len(plain) > _MOST_MOUNTS else plain:
+            self._rules.setdefault(path, _Rule(Access.READ))
+
+    def _link_most(self, folder: Path, entries: list[Path]) -> Iterator[Path]:
+        """Links a crowded folder's entries to one mount of the whole of it, and gives those that need their own."""
+        mirror = _MIRRORS / f"{zlib.crc32(bytes(folder)):08x}"
+        ruled = {each for path in self._rules for each in (path, *path.parents)}
+        self.set(mirror, Access.READ, folder)
+        folders = set(filter(Path.is_dir, entries))
+        store = self.stored(entries[0]).parent
+        for path in entries:
+            if path in ruled:
+                self.set(mirror / path.name, Access.HIDDEN, path)
+                yield path
+            elif path in folders and len(folders) <= _MOST_MOUNTS:
+                yield path  # Programs in a linked folder would see another path for it.
+            elif not (place := store / path.name).is_symlink() and place.exists():
+                yield path  # A sandbox that is running may have a mount there.
+            elif not (place.is_symlink() and place.readlink() == mirror / path.name):
+                self.link(path, mirror / path.name)
 
     def _mount(self, path: Path) -> Iterator[str | Path]:
         (access, source), around = self._rules[path], self._access(path.parent)
@@ -119,9 +144,9 @@ class Layout:
             case Access.PRIVATE | Access.FILLED if os.path.isdir(path):
                 _make_folder(place := self.stored(path))
                 yield from ("--bind", place, path)
-            case _ if os.path.isdir(path):
+            case _ if os.path.isdir(source or path):
                 yield from ("--tmpfs", path)
-            case _ if os.path.exists(path):
+            case _ if os.path.exists(source or path):
                 yield from ("--ro-bind", os.devnull, path)
 
     def _make_room(self, path: Path, is_folder: bool) -> None:

@@ -245,9 +245,10 @@ def _take_back(common: str, making: _Making) -> None:
         os.rmdir(path)
     unhide(path)
     remove_empty_parents(path, branch)
-    if making.is_new_branch and Git(common).tip(branch) == making.marker.first_commit:
+    repository = Git(common, ("--git-dir=.",)).without_hooks()
+    if making.is_new_branch and repository.tip(branch) == making.marker.first_commit:
         # Git refuses if it is checked out elsewhere by now.
-        Git(common, ("--git-dir=.",)).without_hooks().attempt("branch", "-D", branch)
+        repository.attempt("branch", "-D", branch)
     _note_over(common)
 
 

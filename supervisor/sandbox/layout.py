@@ -112,20 +112,21 @@ class Layout:
     def _link_most(self, folder: Path, entries: list[Path]) -> Iterator[Path]:
         """Links a crowded folder's entries to one mount of the whole of it, and gives those that need their own."""
         mirror = _MIRRORS / f"{zlib.crc32(bytes(folder)):08x}"
-        ruled = {each for path in self._rules for each in (path, *path.parents)}
+        ruled = {each.name for path in self._rules for each in (path, *path.parents) if each.parent == folder}
         self.set(mirror, Access.READ, folder)
-        folders = set(filter(Path.is_dir, entries))
-        store = self.stored(entries[0]).parent
+        folders = {path.name for path in entries if path.is_dir()}
+        with os.scandir(self.stored(entries[0]).parent) as stored:
+            present = {each.name: os.readlink(each) if each.is_symlink() else None for each in stored}
         for path in entries:
-            if path in ruled:
-                self.set(mirror / path.name, Access.HIDDEN, path)
+            if (name := path.name) in ruled:
+                self.set(mirror / name, Access.HIDDEN, path)
                 yield path
-            elif path in folders and len(folders) <= _MOST_MOUNTS:
+            elif name in folders and len(folders) <= _MOST_MOUNTS:
                 yield path  # Programs in a linked folder would see another path for it.
-            elif not (place := store / path.name).is_symlink() and place.exists():
+            elif (target := present.get(name, "")) is None:
                 yield path  # A sandbox that is running may have a mount there.
-            elif not (place.is_symlink() and place.readlink() == mirror / path.name):
-                self.link(path, mirror / path.name)
+            elif target != f"{mirror}/{name}":
+                self.link(path, mirror / name)
 
     def _mount(self, path: Path) -> Iterator[str | Path]:
         (access, source), around = self._rules[path], self._access(path.parent)

@@ -51,7 +51,7 @@ class BaseBranch:
         places = [entry["worktree"] for entry in entries if entry.get("branch") == self._reference]
         if not places:
             return None
-        if self._git.reference() == self._reference:
+        if os.path.realpath(self._git.directory) in map(os.path.realpath, places):
             raise refusal(f"the worktree has its base {self.name} checked out; switch it to its own branch")
         if len(places) > 1:
             raise refusal(f"{self.name} is checked out more than once; switch all but one of these", places)

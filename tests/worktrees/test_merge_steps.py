@@ -488,8 +488,8 @@ def test_sigterm_just_after_the_commit_leaves_the_index_in_step(tree):
     assert shell("git log -1 --format=%s; git status --porcelain -unormal", tree) == "the work"
 
 
-def test_a_check_cannot_pass_thanks_to_files_that_the_merge_leaves_out():
-    shell("echo 1 > mine", tree := new_worktree("work"))
+def test_a_check_cannot_pass_thanks_to_files_that_the_merge_leaves_out(tree):
+    shell("echo 1 > mine", tree)
     refusal(merge, tree, check="mkdir made; echo old | tee made/code made/report; false")
     others = Scripted(tree, "echo new > made/report; test -e made/code")
     assert refusal(merge, tree, others=others).message == "the check failed"

@@ -51,6 +51,12 @@ def interpreters():
     interpreters.close()
 
 
+@pytest.fixture(autouse=True)
+def outside_the_checkout(monkeypatch, tmp_path_factory):
+    """Keeps a test that forgets to make its own repository from committing to this one."""
+    monkeypatch.chdir(tmp_path_factory.getbasetemp())
+
+
 @pytest.fixture
 def is_served():
     return USES_LINUX and bool(os.environ.get("SUP_TEST_SERVED"))

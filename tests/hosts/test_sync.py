@@ -175,6 +175,18 @@ def test_a_merge_takes_the_work_and_leaves_the_users_edits(sup, project):
     sup.client.remove(task)
 
 
+def test_fetched_copies_are_not_in_the_way_of_a_merge_and_outlast_one_that_fails(sup, project):
+    task = run(sup, "echo 21 >> file; echo n > new; echo o > other")
+    sup.client.fetch(task, ["file", "new"])
+    refuse_main = '[ "$1" != prepared ] || ! grep -q refs/heads/main'
+    hook("reference-transaction", refuse_main)
+    assert "could not move" in cli(sup, "merge", task.id, code=1).stderr
+    assert shell("git status --porcelain; git diff --cached").split() == ["M", "file", "??", "new"]
+    hook("reference-transaction", "true")
+    cli(sup, "merge", task.id)
+    assert shell("git status --porcelain; git diff --name-only HEAD~ HEAD") == "file\nnew\nother"
+
+
 def test_work_on_top_of_uncommitted_edits_is_merged_only_once_those_are_committed(sup, project):
     shell("echo mine > src/code")
     task = run(sup, "echo task >> src/code")

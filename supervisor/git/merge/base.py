@@ -14,7 +14,14 @@ from sup.supervisor.git.commits import UnattendedGit, git_command
 from sup.supervisor.git.git import find_checkout, refusal
 from sup.supervisor.git.history import History
 from sup.supervisor.git.marker import read_marker
-from sup.supervisor.git.merge.half_written import Move, check_unlocked, take_back, untracked_in_the_way
+from sup.supervisor.git.merge.half_written import (
+    Move,
+    already_as_in,
+    check_unlocked,
+    take_back,
+    unstage,
+    untracked_in_the_way,
+)
 from sup.supervisor.git.notes import Note
 
 # While git rebases or bisects a branch it is checked out nowhere, and only these files name it.
@@ -33,6 +40,7 @@ class BaseBranch:
         self.name = name
         self._git = worktree
         self._caller_directory = caller_directory
+        self._arrived: set[str] = set()  # The last look at the way found these files in their places already.
         self._common = worktree.common_directory()
         self._moving = Note(self._common, "sup-moving", Move)
         # The branch may be another name for the one that is checked out.
@@ -51,7 +59,7 @@ class BaseBranch:
         places = [entry["worktree"] for entry in entries if entry.get("branch") == self._reference]
         if not places:
             return None
-        if self._git.reference() == self._reference:
+        if os.path.realpath(self._git.directory) in map(os.path.realpath, places):
             raise refusal(f"the worktree has its base {self.name} checked out; switch it to its own branch")
         if len(places) > 1:
             raise refusal(f"{self.name} is checked out more than once; switch all but one of these", places)
@@ -91,14 +99,17 @@ class BaseBranch:
         remedy = "merge from that checkout, or if it is gone, run `git worktree prune`"
         raise refusal(f"{self.name} is checked out in {listed}, which cannot be found; {remedy}")
 
-    def check_way(self, changing: Collection[str]) -> UnattendedGit | None:
+    def check_way(self, changing: Collection[str], new: str) -> UnattendedGit | None:
         """Raises if the base's checkout has anything of the user's where these files are. Returns that checkout."""
         if (checkout := self.checkout()) is None:
             return None
-        if files := edited_files(checkout, "--ignore-submodules=all").intersection(changing):
+        edited = edited_files(checkout, "--ignore-submodules=all").intersection(changing)
+        untracked = untracked_in_the_way(checkout, changing)
+        self._arrived = already_as_in(checkout, new, edited | untracked)
+        if files := edited - self._arrived:
             cause = f"edits in {checkout.directory} are in the way"
             raise refusal(f"{cause}; commit or undo them, and merge again", files)
-        if files := untracked_in_the_way(checkout, changing):
+        if files := untracked - self._arrived:
             cause = f"untracked or ignored files in {checkout.directory} are in the way"
             raise refusal(f"{cause}; move them, and merge again", files)
         return checkout
@@ -122,7 +133,13 @@ class BaseBranch:
             done = self._git.attempt("update-ref", "-m", "sup merge: Fast-forward", self._reference, new, old)
         else:
             earlier = len(_former_tips(checkout, self._reference))
-            self._moving.write(Move(checkout.directory, self._reference, old, new, earlier_tips=earlier))
+            arrived = sorted(self._arrived)
+            self._moving.write(
+                Move(checkout.directory, self._reference, old, new, earlier_tips=earlier, arrived=arrived)
+            )
+            unstage(
+                checkout, arrived, new
+            )  # git passes over a file only if the index has the new version too.
             # The hooks and filters that git runs there may be the task's files by then.
             taking = replace(checkout, taking_from=sandboxed_worktree(self._git.directory))
             done = taking.merge("--ff-only", new)
@@ -146,9 +163,9 @@ class BaseBranch:
         if is_cut_short:
             check_unlocked(git, move.reference)
             # The user may have committed since, or switched to another branch.
-            take_back(
-                git, git.head(), move.new, git.changed(move.old, move.new) - git.changed(move.old, "HEAD")
-            )
+            changing = git.changed(move.old, move.new) - git.changed(move.old, "HEAD")
+            take_back(git, git.head(), move.new, changing.difference(move.arrived))
+            unstage(git, changing.intersection(move.arrived))
         self._moving.clear()
         return move.checkout if is_cut_short else None
 

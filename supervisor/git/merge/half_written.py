@@ -31,6 +31,7 @@ class Move:
     # These files and folders were ignored before, and the new commit brings other rules.
     ignored: list[str] = field(default_factory=list)
     earlier_tips: int = 0  # The branch's reflog had so many entries.
+    arrived: list[str] = field(default_factory=list)  # These were as the new commit has them already.
 
 
 def check_unlocked(git: Git, reference: str | None) -> None:
@@ -106,10 +107,20 @@ def take_back(git: Git, old: str, new: str, changing: set[str]) -> set[str]:
     return differing - written
 
 
-def unstage(git: Git, names: Collection[str]) -> None:
+def already_as_in(git: Git, commit: str, names: Collection[str]) -> set[str]:
+    """Picks the files that are as the commit has them, as after `sup get`, and have no third version staged."""
+    if not (alike := _like(git, commit, {name for name in names if _is_file(git, name)})):
+        return alike
+    old, new = (
+        set(git.names("diff-index", "--cached", "--name-only", each, "--")) for each in ("HEAD", commit)
+    )
+    return alike - (old & new)
+
+
+def unstage(git: Git, names: Collection[str], commit: str = "HEAD") -> None:
     if names:
         listed = "".join(f":(literal){name}\0" for name in names)
-        git.run("reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", "HEAD", input=listed)
+        git.run("reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", commit, input=listed)
 
 
 @contextlib.contextmanager

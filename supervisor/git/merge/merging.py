@@ -16,6 +16,7 @@ from sup.supervisor.git.git import refusal, shielded, with_files
 from sup.supervisor.git.history import Base, History, Landing, note_landing
 from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.merge.base import BaseBranch
+from sup.supervisor.git.merge.left_out import set_aside
 from sup.supervisor.git.merge.steps import Steps
 from sup.supervisor.sandbox import delivery, programs
 
@@ -85,9 +86,14 @@ class Delivery:
         """Checks the files of HEAD, and says how that failed."""
         git, head = self._git, self._git.head()
         self._check_undisturbed()
-        if self._others.has_check():
-            self._steps.check_submodules()
-        failure = self._others.check()
+        with contextlib.ExitStack() as checking:
+            away = set[str]()
+            if self._others.has_check():
+                self._steps.check_submodules()
+                away = checking.enter_context(set_aside(git))
+            failure = self._others.check()
+        if failure and away:
+            self._tell(with_files("It ran without these left-out files, which `git add` makes work", away))
         self._check_undisturbed()
         if git.head() != head:
             raise refusal("the worktree went to another commit while it was being checked; try again")
@@ -242,7 +248,7 @@ class Merge(Delivery):
     def _bring(self, history: History) -> None:
         if self._plan.tries:
             # The agent's work would be for nothing if the result could not be taken in the end.
-            self._base.check_way(self._git.changed(history.fork, history.head))
+            self._base.check_way(self._git.changed(history.fork, history.head), history.head)
         self._tell(f"Bringing {self._name} into the worktree.")
         has_tries = self._tries_used < self._plan.tries
         if (conflicts := self._steps.bring(history, self._merge_message, has_tries)) and not has_tries:
@@ -280,7 +286,8 @@ class Merge(Delivery):
         git, old = self._git, history.tip
         changing = git.changed(old, history.head)
         if is_squash or self._others.has_check():
-            self._base.check_way(changing)  # Hooks and the check may take long, and would be for nothing.
+            # Hooks and the check may take long, and would be for nothing.
+            self._base.check_way(changing, history.head)
         result = self._steps.squash(old, self._squash_message(history)) if is_squash else history.head
         if is_squash and self._steps.uncommitted():
             return False  # A hook has written.
@@ -296,7 +303,7 @@ class Merge(Delivery):
             result = delivery.signed(git, result, [result])
         count = counted(int(git.run("rev-list", "--count", f"{old}..{result}", "--")), "commit")
         with shielded():
-            checkout = self._base.check_way(changing)
+            checkout = self._base.check_way(changing, result)
             note_landing(git, Landing(history.head, result, old))
             if not self._base.move(checkout, old, result):
                 self._tell(f"{self._name} has moved meanwhile, so the merge starts again.")

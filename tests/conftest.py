@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import warnings
@@ -28,6 +29,9 @@ BOTH_WAYS = ("test_run", "test_tasks", "test_output")
 
 
 def pytest_configure(config):
+    # A shell has its background jobs ignore these, and each process of a test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
     config.addinivalue_line("markers", "cold: each supervisor and each command gets a new interpreter")
 
 

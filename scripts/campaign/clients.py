@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 
 # These are loaded before any fork, as in a program that has run for a while, since the package may be away later.
 import sup.supervisor.client.gpus
+import sup.supervisor.client.log.conversation
 import sup.supervisor.client.log.matching
 import sup.supervisor.client.places
 import sup.supervisor.client.template  # noqa: F401

@@ -33,7 +33,7 @@ def record_of(order):
     [
         ["logwriter.LogWriter.write"],
         ["shell.ShellChannel.carry_out"],
-        ["shell.ShellChannel.carry_out", "system.tree.Stopper.__init__"],
+        ["shell.ShellChannel.carry_out", "system.stopper.Stopper.__init__"],
         ["logwriter.LogWriter.write", "shell.ShellChannel.agent_report", "shell.ShellChannel.ended"],
     ],
     ids=["output", "order", "stopping too", "reporting too"],

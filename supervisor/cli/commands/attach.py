@@ -32,6 +32,8 @@ from sup.supervisor.client.log.task_log import TaskLog, open_log
 _MODE_SEARCH = 1024 * 1024
 _REPLAYED_BYTES = 16 * 1024
 _PICTURE_BYTES = 256 * 1024
+# Python handles a signal that comes just before a wait only once that wait is over.
+_SIGNAL_CHECK = 0.5
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _UNSHIFTED = {"^": "6", "_": "-"}
 _BLANKINGS = (b"\x1b[2J", b"\x1b[H\x1b[J", b"\x1b[?1049h")
@@ -131,7 +133,9 @@ class _Attachment:
                 _show(self._probe + picture)
                 keyboard.send_size()
                 thread_without_signals(lambda: self._show_output(log, cursor), self._endings.put).start()
-                return self._endings.get()
+                while True:
+                    with contextlib.suppress(queue.Empty):
+                        return self._endings.get(timeout=_SIGNAL_CHECK)
         finally:
             # The lock is never released, because none of the task's output may follow.
             self._showing.acquire(timeout=1)

@@ -15,7 +15,7 @@ SANDBOX_FOLDER = "sup-sandbox"
 SANDBOXED_BRANCHES = "sup-sandboxed"
 _CANNOT_START = "the sandbox cannot start: "
 _REMEDIES = {
-    r"number of arguments": "each entry beside an agent's login takes a mount, so move some thousands away",
+    r"number of arguments": "each entry of your home folder takes a mount, so move some thousands into a folder",
     r"uid map|RTM_NEWADDR": "if AppArmor restricts user namespaces, as on Ubuntu, add a profile that grants "
     "`userns` to /usr/bin/bwrap",
     r"new namespace|mount proc": "allow user namespaces (`sysctl user.max_user_namespaces`); a container must "

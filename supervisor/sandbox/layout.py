@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import zlib
 from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
@@ -25,14 +24,11 @@ class Access(Enum):
 
 _COVERING = (Access.HIDDEN, Access.SCRATCH, Access.PRIVATE)
 _STORED = (Access.PRIVATE, Access.FILLED)
-# Bubblewrap takes fewer than 3,000 mounts, and the time for each grows with their number.
-_MOST_MOUNTS = 500
-_MIRRORS = Path("/run/sup/mirrors")
 
 
 class _Rule(NamedTuple):
     access: Access
-    source: Path | None = None  # This is mounted in place of what is at the path, or is what is hidden there.
+    source: Path | None = None  # This is mounted in place of what is at the path.
 
 
 class Layout:
@@ -99,34 +95,12 @@ class Layout:
                     self.set(folder, Access.FILLED)
 
     def _fill(self, folder: Path) -> None:
-        plain = []
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
             for entry in entries:
                 if entry.is_symlink():
                     self.link(Path(entry), Path(entry).readlink())
                 elif entry.is_dir() or entry.is_file():
-                    plain.append(Path(entry))
-        for path in self._link_most(folder, plain) if len(plain) > _MOST_MOUNTS else plain:
-            self._rules.setdefault(path, _Rule(Access.READ))
-
-    def _link_most(self, folder: Path, entries: list[Path]) -> Iterator[Path]:
-        """Links a crowded folder's entries to one mount of the whole of it, and gives those that need their own."""
-        mirror = _MIRRORS / f"{zlib.crc32(bytes(folder)):08x}"
-        ruled = {each.name for path in self._rules for each in (path, *path.parents) if each.parent == folder}
-        self.set(mirror, Access.READ, folder)
-        folders = {path.name for path in entries if path.is_dir()}
-        with os.scandir(self.stored(entries[0]).parent) as stored:
-            present = {each.name: os.readlink(each) if each.is_symlink() else None for each in stored}
-        for path in entries:
-            if (name := path.name) in ruled:
-                self.set(mirror / name, Access.HIDDEN, path)
-                yield path
-            elif name in folders and len(folders) <= _MOST_MOUNTS:
-                yield path  # Programs in a linked folder would see another path for it.
-            elif (target := present.get(name, "")) is None:
-                yield path  # A sandbox that is running may have a mount there.
-            elif target != f"{mirror}/{name}":
-                self.link(path, mirror / name)
+                    self._rules.setdefault(Path(entry), _Rule(Access.READ))
 
     def _mount(self, path: Path) -> Iterator[str | Path]:
         (access, source), around = self._rules[path], self._access(path.parent)
@@ -145,9 +119,9 @@ class Layout:
             case Access.PRIVATE | Access.FILLED if os.path.isdir(path):
                 _make_folder(place := self.stored(path))
                 yield from ("--bind", place, path)
-            case _ if os.path.isdir(source or path):
+            case _ if os.path.isdir(path):
                 yield from ("--tmpfs", path)
-            case _ if os.path.exists(source or path):
+            case _ if os.path.exists(path):
                 yield from ("--ro-bind", os.devnull, path)
 
     def _make_room(self, path: Path, is_folder: bool) -> None:

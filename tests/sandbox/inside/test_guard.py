@@ -65,13 +65,6 @@ def test_keys_sockets_and_sups_home_are_out_of_reach(sup, agents, inside, home, 
     assert "does not work inside a sandbox" in inside("sup kill --all 2>&1", code=1)
 
 
-def test_a_crowded_home_is_guarded_like_any_other(inside, home):
-    shell("seq 3100 | xargs touch; echo mine > 7; mkdir .ssh; echo secret | tee .ssh/id .netrc", home)
-    line = "grep -rs secre[t] ~ /run/sup/mirrors; echo x >> ~/7; rm ~/8; echo own > ~/new; cat ~/7 ~/new"
-    assert inside(line).split() == ["mine", "own"]
-    assert (home / "8").exists() and not (home / "new").exists()
-
-
 def test_a_home_of_sups_outside_the_scratch_folders_is_hidden_too(sup, inside, home):
     shell("mkdir ~/papers")
     other = {"SUP_HOME": str(home / "papers/sup")}

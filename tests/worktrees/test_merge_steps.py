@@ -486,15 +486,3 @@ def test_sigterm_just_after_the_commit_leaves_the_index_in_step(tree):
     hook("post-commit", "kill 0")
     merge_until_signalled(tree)
     assert shell("git log -1 --format=%s; git status --porcelain -unormal", tree) == "the work"
-
-
-def test_a_check_cannot_pass_thanks_to_files_that_the_merge_leaves_out(tree):
-    shell("echo 1 > mine", tree)
-    refusal(merge, tree, check="mkdir made; echo old | tee made/code made/report; false")
-    others = Scripted(tree, "echo new > made/report; test -e made/code")
-    assert refusal(merge, tree, others=others).message == "the check failed"
-    assert "made/code" in others.news[-1] and shell("cat made/*", tree) == "old\nnew"
-    # This is how a kill during the check leaves the file.
-    shell("mkdir -p .sup-left-out-1/files/made; mv made/code .sup-left-out-1/files/made", tree)
-    merge(tree, check="test ! -e made/code")
-    assert shell("git status --porcelain --ignored -uall", tree) == "?? made/code\n?? made/report"

@@ -16,7 +16,6 @@ from sup.supervisor.git.git import refusal, shielded, with_files
 from sup.supervisor.git.history import Base, History, Landing, note_landing
 from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.merge.base import BaseBranch
-from sup.supervisor.git.merge.left_out import set_aside
 from sup.supervisor.git.merge.steps import Steps
 from sup.supervisor.sandbox import delivery, programs
 
@@ -86,14 +85,9 @@ class Delivery:
         """Checks the files of HEAD, and says how that failed."""
         git, head = self._git, self._git.head()
         self._check_undisturbed()
-        with contextlib.ExitStack() as checking:
-            away = set[str]()
-            if self._others.has_check():
-                self._steps.check_submodules()
-                away = checking.enter_context(set_aside(git))
-            failure = self._others.check()
-        if failure and away:
-            self._tell(with_files("It ran without these left-out files, which `git add` makes work", away))
+        if self._others.has_check():
+            self._steps.check_submodules()
+        failure = self._others.check()
         self._check_undisturbed()
         if git.head() != head:
             raise refusal("the worktree went to another commit while it was being checked; try again")

@@ -26,7 +26,6 @@ from sup.supervisor.git.merge.half_written import (
     unstage,
     untracked_in_the_way,
 )
-from sup.supervisor.git.merge.left_out import put_back
 from sup.supervisor.git.notes import Note
 
 
@@ -46,7 +45,6 @@ class Steps:
     def recover(self) -> None:
         """Deals with a step that was killed, or names the command that does."""
         check_unlocked(self.git, self.git.reference())
-        put_back(self.git)
         if squash := self._squashing.read():
             self._end_squash(squash)
         if move := self._bringing.read():

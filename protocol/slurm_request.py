@@ -16,6 +16,10 @@ from sup.protocol.units import parse_signal
 INDEX_VARIABLE = "SLURM_ARRAY_TASK_ID"
 # Slurm sends the worker this in place of a warning for the ranks. A process that does not expect it ignores it.
 WARNING_FOR_RANKS = signal.SIGURG
+_SIGNAL = re.compile(r"(?:[RB]+:)?(\w+)(?:@(\d+))?", re.IGNORECASE)
+_DEFAULT_LEAD = 60
+# Slurm may send the signal a minute early, and end the job a minute late.
+_SLACK_OF_WARNING = 150
 _SIGNAL_TO_RANKS = re.compile(r"(?:(R):)?(\w+)(@\d+)?", re.IGNORECASE)
 _MEGABYTE = 1024 * 1024
 _FILES = ("output", "error")
@@ -48,6 +52,16 @@ class SlurmRequest(NamedTuple):
         except SupError:
             return None  # `sbatch` judges it.
         return None if number in (signal.SIGKILL, signal.SIGSTOP) else number
+
+    def is_warning(self, number: int, seconds_ago: float) -> bool:
+        """Says whether a signal that the job got so long ago can have been that of `--signal`, and not a person's."""
+        found = (option := self.find("signal")) and _SIGNAL.fullmatch(option.value)
+        try:
+            if not found or parse_signal(found[1]) != number:
+                return False
+        except SupError:
+            return False
+        return seconds_ago <= int(found[2] or _DEFAULT_LEAD) + _SLACK_OF_WARNING
 
     def with_relayed_warning(self) -> "SlurmRequest":
         """Has a warning for the ranks go through the worker, which would otherwise take their exit for a success."""

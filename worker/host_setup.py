@@ -90,7 +90,7 @@ def _variables(plan: Plan) -> dict[str, str]:
         cause = error if isinstance(error, NoVariables) else f"cannot be run: {error.strerror}"
         raise SupError(
             Code.START_FAILED,
-            f"the host's setup {cause}; see the task's output, and after "
+            f"the host's setup {cause}; see the task's output. Add `|| true` to a step that may fail, and after "
             "a change to the settings use `sup rerun`",
         ) from error
     return found | {name: os.environ[name] for name in plan.kept if name in os.environ}

@@ -144,6 +144,12 @@ def test_a_warning_for_the_ranks_goes_through_the_worker(given, number, submitte
     )
 
 
+def test_only_the_named_signal_shortly_before_the_end_is_a_warning_of_the_limit():
+    request = SlurmRequest([Option("--signal=B:USR1@600")])
+    assert request.is_warning(signal.SIGUSR1, 700)
+    assert not request.is_warning(signal.SIGUSR1, 3600) and not request.is_warning(signal.SIGUSR2, 1)
+
+
 @pytest.mark.parametrize(
     ("command", "text", "is_executable", "words"),
     [

@@ -47,14 +47,16 @@ def test_any_python_imports_the_worktrees_code_or_none(repository, folder, place
     )
     environment = environment_in(str(path), {"PYTHONPATH": f"{repository}/tools"})
 
-    def run(*words):
+    def run(*words, cwd="/"):
         command = [f"{repository}/.venv/bin/python", "-B", *words]
-        return subprocess.run(command, env=environment, cwd="/", capture_output=True, text=True)
+        return subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True)
 
     found = run("-c", "import pkg; print(pkg.__file__)")
     assert (found.stdout, found.stderr) == (f"1\n{path}/{folder}/__init__.py\n", "")
     assert run(f"{repository}/tool.py").returncode == 0
-    shell(f"rm -r {folder}", path)
+    in_main = run("-c", "import pkg; print(pkg.__file__)", cwd=repository / "tools")
+    assert in_main.stdout == f"1\n{repository}/{folder}/__init__.py\n"
+    shell(f"rm -r {folder.partition('/')[0]}", path)
     assert "ModuleNotFoundError" in run("-c", "import pkg").stderr
 
 

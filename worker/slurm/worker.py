@@ -157,7 +157,9 @@ class SlurmWorker:
         self._loop = loop
         self._grace = min(order.spec.grace_period, max(kill_wait - _TIME_TO_FINISH, 0))
         self._signalled_at = -math.inf
-        self._is_terminated = self._was_warned = False
+        self._is_terminated = False
+        self._request = SlurmRequest(list(map(Option, order.spec.sbatch or ())))
+        self._passed_on_at: dict[int, float] = {}
         self._is_end_in_doubt: bool | None = None
         self._latest: Report | None = None
         self._claim = _JobClaim(order)
@@ -175,7 +177,7 @@ class SlurmWorker:
         loop.on_signal(signal.SIGTERM, self._terminate)
         for number in _PASSED_ON:
             loop.on_signal(number, partial(self._pass_on, number))
-        if warning := SlurmRequest(list(map(Option, order.spec.sbatch or ()))).warning_for_ranks:
+        if warning := self._request.warning_for_ranks:
             loop.on_signal(WARNING_FOR_RANKS, partial(self._warn_ranks, warning))
         # These do not go through the loop, which may tell of the task's end first.
         signal.signal(signal.SIGCONT, self._note_signal)
@@ -219,12 +221,12 @@ class SlurmWorker:
     def _pass_on(self, number: int) -> None:
         """Gives the task a signal that was meant for the batch script, as by `--signal=B:USR1@60`."""
         if self._latest and self._latest.main and not self._latest.ending:
-            self._was_warned = True
+            self._passed_on_at[number] = time.monotonic()
             Identity(*self._latest.main).send(number)
 
     def _warn_ranks(self, number: int) -> None:
         if self._latest and not self._latest.ending and self._steps.warn(number):
-            self._was_warned = True
+            self._passed_on_at[number] = time.monotonic()
 
     def _forward(self, number: int, processes: list[Process]) -> list[Identity]:
         # A job that Slurm is ending has had its signal everywhere.
@@ -263,7 +265,10 @@ class SlurmWorker:
         )
         assert record.slurm
         record.slurm.was_ended_by_slurm = self._is_terminated and self._is_end_in_doubt is not False
-        record.slurm.was_warned = self._was_warned
+        record.slurm.was_warned = any(
+            self._request.is_warning(number, time.monotonic() - at)
+            for number, at in self._passed_on_at.items()
+        )
         record.slurm.has_steps = self._steps.has_steps
         self._claim.publish(record)
         with contextlib.suppress(OSError):

@@ -35,6 +35,7 @@ class _Worktree:
     def __init__(self, path: str, common: str) -> None:
         self._path = path
         self._common = common
+        self.lacking: set[str] = set()  # These folders of the path have no copy in the worktree.
 
     def copy_of(self, path: str) -> str:
         """Gives the worktree's place for what lies in another checkout, and else an empty word."""
@@ -74,13 +75,28 @@ class _Worktree:
     def _is_wanted(self, origin: str) -> bool:
         """Knows a file that the program itself has asked for, as the neighbour of a script in the main checkout."""
         folders = (os.path.realpath(entry) for entry in sys.path if isinstance(entry, str))
+        folders = (folder for folder in folders if folder not in self.lacking)
         return any(_is_within(os.path.realpath(origin), each) and self.copy_of(each) for each in folders)
+
+
+def _working_directory() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        return "/"
 
 
 def _arrange(path: str, common: str) -> None:
     worktree = _Worktree(path, common)
+    if worktree.copy_of(_working_directory()):
+        return  # A program that was started in another checkout is meant to run that one's code.
     copies = [(entry, worktree.copy_of(entry) if os.path.isabs(entry) else "") for entry in sys.path]
     sys.path[:] = [copy if os.path.isdir(copy) else entry for entry, copy in copies]
+    lacking = {os.path.realpath(entry) for entry, copy in copies if copy and not os.path.isdir(copy)}
+    # The user may name a folder that git does not track. One that an install has added must not stand in for the work.
+    worktree.lacking = lacking - set(
+        map(os.path.realpath, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    )
     sys.meta_path.insert(0, worktree)  # type: ignore[arg-type]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NotRequired, TypedDict
 from sup.protocol.codec import Key, as_dict
 from sup.protocol.labels import Labels, is_own_command
 from sup.protocol.messages.groups import GroupSettings
-from sup.protocol.task import Task
+from sup.protocol.task import DEFAULT_GROUP, Task
 from sup.protocol.text import one_line, shortened
 
 _LONGEST_LABEL = 60
@@ -172,7 +172,8 @@ def _label_of(task: Task, change: Change) -> str:
     """Names what a notification is about. It never gives a command, which may hold secrets."""
     group = task.group if isinstance(change, BatchEnded) else None
     values = "" if is_own_command(task) else Labels([task]).of(task, _LONGEST_LABEL)
-    label = group or task.name or task.worktree or values or task.description or task.id
+    name = task.name and f"{task.group}/" * (task.group not in (None, DEFAULT_GROUP)) + task.name
+    label = group or name or task.worktree or values or task.description or task.id
     return one_line(shortened(" ".join(label.split()), _LONGEST_LABEL))
 
 

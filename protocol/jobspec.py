@@ -255,6 +255,8 @@ class JobSpec(Sparse):
     setup: Setup | None = None
     batch: Batch | None = None
     repeats: int | None = None  # This is a rerun of that task, which is a batch's or another such rerun.
+    # A rerun waits for nothing. If it takes a name, it keeps this place among the others for its later restarts.
+    former_after: list[str] | None = None
     values: dict[str, str] = field(default_factory=dict)  # A batch has filled these in, by their names.
     fills_slot: bool = False  # Each attempt puts its slot in the place of `{%}`.
     # The worktree's name comes from a batch's values, so any work that is there is an earlier batch's.

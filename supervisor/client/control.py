@@ -19,7 +19,7 @@ from sup.protocol.task import Ref, Status, Task
 from sup.protocol.units import Duration, optional_duration, parse_signal
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_sent
-from sup.supervisor.client.queries import as_list, get, id_of, ids_of, select
+from sup.supervisor.client.queries import as_list, get, id_of, ids_of, references, select
 from sup.supervisor.client.submit import own_environment
 
 
@@ -85,10 +85,8 @@ def restart_all(connection: Connection, ids: Iterable[Ref], *, update_env: bool 
 
 def restart_many(connection: Connection, ids: Iterable[Ref], update_env: bool) -> RestartResult:
     """Restarts what it can, and returns the errors instead of raising them."""
-    wanted, errors = ids_of(connection, ids)
-    reply = connection.call(Restart(wanted, own_environment() if update_env else None))
-    errors += reply.errors
-    restarted = []
+    reply = connection.call(Restart(references(ids), own_environment() if update_env else None))
+    restarted, errors = [], reply.errors
     for task in reply.restarted:
         try:
             restarted.append(check_started(task))

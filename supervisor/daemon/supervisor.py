@@ -259,7 +259,7 @@ class Supervisor:
                 auxiliaries.stop_auxiliaries(self._table, row)
                 if not row.is_agent:
                     share_tally(self._table, row)
-                if row.spec.after:
+                if row.after:
                     go_on_stopping(self._table, self._scheduler.running_rows, row)
             case effects.WakeDependents():
                 self._scheduler.wake_dependents(row)

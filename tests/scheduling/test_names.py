@@ -193,6 +193,23 @@ def test_a_bare_clean_keeps_a_stack_and_a_removed_step_costs_no_order(shop):
         assert connection.execute("SELECT * FROM removed_steps").fetchall() == []
 
 
+def test_a_stacks_restart_keeps_a_reruns_place_and_repeats_no_one_off(shop):
+    client = shop.client
+    service(shop, "db", f"sleep 0.3; touch up; {UP}")
+    client.wait(client.run("ls up", group="shop", name="migrate", after="db"), DEADLINE)
+    again = client.wait(client.rerun("migrate"), DEADLINE)
+    once = client.wait(client.run("true", group="shop"), DEADLINE)
+    (shop.work / "up").unlink()
+    assert "left alone 1 ended command" in shop.cli("restart", "-g", "shop").stderr
+    again = client.wait(again, DEADLINE)
+    assert (again.status, again.attempt, client.get(once).attempt) == ("completed", 2, 1)
+
+    client.group("blog", parallel=0)
+    client.run(UP, group="blog", name="db", ready="up")
+    client.kill("shop/db")
+    assert "shop/db (task_1) or blog/db" in refusal(client.restart, "db").message
+
+
 def test_a_service_that_ends_without_having_been_ready_fails_those_after_it(shop):
     client = shop.client
     gate = client.run("cat", stdin=True)

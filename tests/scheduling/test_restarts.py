@@ -116,6 +116,16 @@ def test_a_back_off_outlives_a_crash_holds_no_slot_and_is_cut_short_by_resume(su
     assert sup.cli("resume", task.id).stdout == f"{task.id} running (attempt 2)\n"
 
 
+def test_a_restart_cuts_a_back_off_short_and_a_set_with_one_is_not_ready(sup):
+    sup.client.group("shop", parallel=0)
+    sup.client.run("echo up; sleep 900", group="shop", ready="up")
+    task = backing_off(sup, "test -e mended && sleep 900", group="shop")
+    assert "the set is not ready" in sup.cli("wait", "-g", "shop", "--ready", code=1).stderr
+    (sup.work / "mended").touch()
+    assert sup.cli("restart", task.id).stdout == f"{task.id} restarted (attempt 2)\n"
+    sup.cli("wait", "-g", "shop", "--ready")
+
+
 def test_a_time_limit_is_for_each_attempt(sup):
     task = sup.client.run(["sleep", "900"], time_limit=0.1, restart="on-failure", max_restarts=1)
     task = sup.client.wait(task, DEADLINE)

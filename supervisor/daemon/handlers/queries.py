@@ -53,12 +53,14 @@ from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.slices import Pace, Waiting, in_slices
 from sup.supervisor.daemon.store.queries import (
     Filter,
+    Standing,
     count_rows,
     count_statuses,
     end_order,
     ended_numbers,
     failed_auxiliaries,
     first_queued,
+    groups_with_services,
     has_rows_of_host,
     live_numbers,
     matching_numbers,
@@ -301,7 +303,7 @@ def _worth_restarting(call: Call, numbers: list[int], whole_group: str | None) -
     """Leaves out a task that has lost its name. Of a whole group's batches, it takes only what is still undone."""
     tasks = yield from _in_pages(partial(standings, call.table), numbers)
     latest = max((task.batch or 0 for task in tasks), default=0)
-    chosen, spared = [], 0
+    chosen, spared, one_offs = [], 0, _one_offs(call, tasks, whole_group)
     for task in tasks:
         row = call.table.active.get(task.number)
         # Such a failure was known when a later batch came.
@@ -313,14 +315,31 @@ def _worth_restarting(call: Call, numbers: list[int], whole_group: str | None) -
             )
         elif whole_group and task.batch and not (has_failed or (row and row.may_be_held(call.table.boot))):
             spared += 1
-        else:
+        elif task.number not in one_offs:
             chosen.append(task.number)
+    if one_offs:
+        call.notices.append(
+            f"left alone {counted(len(one_offs), 'ended command')} without a name, which no task of the stack needs"
+        )
     if spared:
         call.notices.append(
             f"left alone {counted(spared, 'task')} of a batch: completed, live, or failed before a later batch; "
             "--status chooses others"
         )
     return chosen
+
+
+def _one_offs(call: Call, tasks: list[Standing], group: str | None) -> set[int]:
+    """Finds the commands that were run once in a stack, and are no part of it. One may have reset its database."""
+    if group not in groups_with_services(call.table):
+        return set()
+    rows = list(filter(None, (call.table.get(task.number) for task in tasks if not task.batch)))
+    needed = {number for row in rows for number in row.after}
+    return {
+        row.number
+        for row in rows
+        if not (row.is_live or row.name or row.spec.is_service or row.number in needed)
+    }
 
 
 def _choice(kind: str, word: str, choices: list[str]) -> str:

@@ -7,7 +7,7 @@ from itertools import chain
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.messages.control import Restart, RestartResult
-from sup.protocol.task import Reason, Status
+from sup.protocol.task import Reason, Status, task_number
 from sup.supervisor.daemon import budgets
 from sup.supervisor.daemon.handlers.admission import check_name_is_free, check_room, stored_environment
 from sup.supervisor.daemon.handlers.agent_choice import check_may_run_again, variables_of
@@ -23,13 +23,14 @@ from sup.supervisor.daemon.model.state import Ended, Queued, StopPlan
 from sup.supervisor.daemon.model.waits import failure_of
 from sup.supervisor.daemon.slices import Waiting, in_slices
 from sup.supervisor.daemon.stopping import changing, predecessors, running_dependents
-from sup.supervisor.daemon.store.queries import failed_by_dependency
+from sup.supervisor.daemon.store.queries import failed_by_dependency, services_named
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 
 @handles(Restart)
 def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
     """Makes every change before it waits, so that the rest goes on without the caller."""
+    _check_names_are_clear(call, request.ids)
     named, errors = yield from call.targets_or_errors(request.ids)
     held = [row for row in named if not row.far and row.may_be_held(call.table.boot)]
     named = held if request.only_releases else named
@@ -47,9 +48,9 @@ def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
             rows += yield from _requeue_dependents(call, [*rows, *afar])
             yield from _hold_back_dependents(call, [*rows, *afar])
             yield from in_slices(call.scheduler.lift_hold, held)
-        rows += held
+        rows = list(dict.fromkeys(rows + held))
         call.table.replays.remember(call.id, ReplayStep.RESTARTED, [row.number for row in rows])
-    yield from _tell_of_missing_services(call, rows)
+    yield from _tell_of_missing_steps(call, rows)
     if any(call.row(task.id).spec.snapshot for task in far.restarted):
         call.notices.append(
             "a restart keeps the task's snapshot; `sup rerun` or `sup run` takes your code as it is now"
@@ -69,14 +70,23 @@ def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
     )
 
 
-def _tell_of_missing_services(call: Call, restarted: list[Row]) -> Waiting[None]:
-    unlike = {tuple(row.spec.after): row for row in restarted if row.spec.after}
+def _check_names_are_clear(call: Call, references: list[str]) -> None:
+    """A name means the live task that has it, but a restart is as likely meant for another project's stopped one."""
+    for name in (each for each in references if not task_number(each)):
+        services = {row.group: row for row in services_named(call.table, name)}
+        if len(services) > 1:
+            choices = " or ".join(f"{row.group}/{row.name} ({row.id})" for row in services.values())
+            raise SupError(Code.INVALID, f"{name} could mean {len(services)} services; write {choices}")
+
+
+def _tell_of_missing_steps(call: Call, restarted: list[Row]) -> Waiting[None]:
+    unlike = {row.after: row for row in restarted if row.after}
     needed = dict.fromkeys(chain.from_iterable((yield from in_slices(call.table.earlier, unlike.values()))))
     call.notices += [
-        f"the service {other.name or other.id}, which should come first, has ended ({other.status}); "
-        f"`sup restart {other.id}` starts it"
+        f"the {'service' if other.spec.is_service else 'step'} {other.name or other.id}, which should come first, "
+        f"has ended ({other.status}); `sup restart {other.id}` starts it"
         for other in needed
-        if other.spec.is_service and not other.is_live
+        if not other.is_live and (other.spec.is_service or other.has_failed)
     ]
 
 
@@ -143,7 +153,7 @@ def _restart_all(
             if not call.table.exists(row):
                 raise call.unknown_task(row.id)
             _check_not_being_killed(row)
-            if row.status != Status.QUEUED:
+            if row.status != Status.QUEUED or row.is_backing_off:
                 running = (
                     each for each in map(call.table.get, dependents.get(row, ())) if each and each.holds_slot
                 )
@@ -161,7 +171,7 @@ def _restart_all(
     yield from in_slices(check, sorted(set(named) - set(restarted), key=lambda row: row.number))
     dependents = running_dependents(call.table, possible)
     # After a crash, a task must not start on the old outcome of a replacement, which has a higher number.
-    unlike = {tuple(row.spec.after): row for row in possible if row.spec.after}
+    unlike = {row.after: row for row in possible if row.after}
     needed = yield from in_slices(lambda row: predecessors(call.table, row, possible), unlike.values())
     pairs = zip(unlike.values(), needed, strict=True)
     first = sorted(
@@ -211,7 +221,7 @@ def _variables(call: Call, row: Row, environment: dict[str, str]) -> dict[str, s
 
 def _awaits(call: Call, row: Row, members: Collection[Row]) -> tuple[int, ...]:
     """Gives what the next attempt waits for: what it has never had, and what is under way again."""
-    if not row.spec.after:
+    if not row.after:
         return ()
     again = [other for other in call.table.earlier(row) if other.is_live] + predecessors(
         call.table, row, members
@@ -232,7 +242,9 @@ def _still_awaited(call: Call, row: Row) -> list[int]:
 
 
 def _restart(call: Call, row: Row, awaits: tuple[int, ...], dependents: tuple[int, ...]) -> None:
-    if row.is_live:
+    if row.is_backing_off:
+        call.table.apply(row, facts.Restarted(awaits, call.settings.max_running))
+    elif row.is_live:
         plan = StopPlan(
             by=call.asker, grace=row.spec.grace_period, after=dependents, is_restart=True, awaits=awaits
         )
@@ -245,28 +257,24 @@ def _restart(call: Call, row: Row, awaits: tuple[int, ...], dependents: tuple[in
 def _hold_back_dependents(call: Call, restarted: list[Row]) -> Waiting[None]:
     """Has the queued tasks that come after these wait for the new attempts, and not start on an old outcome."""
     members = set(restarted)
-    again: dict[tuple[str, ...], tuple[int, ...]] = {}  # All tasks of a batch come after the same others.
+    again: dict[tuple[int, ...], tuple[int, ...]] = {}  # All tasks of a batch come after the same others.
 
     def is_concerned(row: Row) -> bool:
         # A task in a crash loop goes on by its own policy.
-        is_queued = isinstance(row.state.phase, Queued) and not row.state.back_off
+        is_queued = isinstance(row.state.phase, Queued) and not row.is_backing_off
         return is_queued and bool(row.spec.after) and row not in members
 
     def find(row: Row) -> None:
-        again[tuple(row.spec.after)] = tuple(
-            each.number for each in call.table.earlier(row) if each in members
-        )
+        again[row.after] = tuple(each.number for each in call.table.earlier(row) if each in members)
 
     def hold_back(row: Row) -> None:
         if is_concerned(row):
             call.scheduler.catch_up(row)
-            call.table.apply(row, facts.DependenciesRestarted(again[tuple(row.spec.after)]))
+            call.table.apply(row, facts.DependenciesRestarted(again[row.after]))
 
     queued = list(filter(is_concerned, call.table.active.values())) if members else []
-    yield from in_slices(find, {tuple(row.spec.after): row for row in queued}.values())
-    with changing(
-        call.table, call.scheduler, queued := [row for row in queued if again[tuple(row.spec.after)]]
-    ):
+    yield from in_slices(find, {row.after: row for row in queued}.values())
+    with changing(call.table, call.scheduler, queued := [row for row in queued if again[row.after]]):
         yield from in_slices(hold_back, queued)
 
 

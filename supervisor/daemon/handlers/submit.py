@@ -22,6 +22,7 @@ from sup.supervisor.daemon.handlers.gpus import with_gpus, within_pool
 from sup.supervisor.daemon.handlers.host_settings import with_host_settings
 from sup.supervisor.daemon.handlers.routing import ask, handles, until_handed_over
 from sup.supervisor.daemon.handlers.tools import check_tool_may_start
+from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued, Running, Starting
@@ -79,6 +80,8 @@ def _leave_alone(call: Call, row: Row) -> Waiting[Submitted]:
         f"{row.id} is the same job, and was left alone; `sup restart {row.id} --update-env` starts it again "
         "with your environment"
     )
+    if row.is_backing_off and call.may_change(row):
+        call.table.apply(row, facts.Restarted((), call.settings.max_running))
     if row.may_be_held(call.table.boot) and call.may_change(row):
         call.scheduler.lift_hold(row)
         if row.far and row.far.record and (host := call.far_hosts.holder_of(row)):
@@ -249,4 +252,5 @@ def _copy_of(call: Call, old: Row) -> _Job:
         spec = replace(spec, setup=None)
     if spec.name and call.table.live_named(spec.name, old.group):
         spec = replace(spec, name=None)
+    spec = replace(spec, former_after=list(map(task_id, old.after)) if spec.name and old.after else None)
     return spec, call.table.environment_of(old)

@@ -68,6 +68,7 @@ def _counts(call: Call, request: SelectAwaited, task: EndedTask, newest: int) ->
 def _is_worth_naming(call: Call, request: SelectAwaited, task: EndedTask) -> bool:
     """Passes over a stack that was stopped and started anew, and over the children in a project."""
     is_loss = task.status == Status.FAILED or (task.status == Status.KILLED and not task.is_replaced)
+    is_loss &= not (task.is_replaced and task.is_service)
     is_in_view = request.group is not None or not (task.parent or call.agent)
     return is_loss and is_in_view and request.until != "any" and task.reported != 0
 
@@ -185,11 +186,10 @@ def wait_until_ready(call: Call, request: WaitUntilReady) -> Waiting[list[Task]]
                     sending=Sending.WAIT,
                 )
             is_fresh = True
-    call.notices += [
-        f"{row.name or row.id} has no ready test, and is {row.task.detail}"
-        for row in others
-        if row.spec.is_service and row.task.cause == Cause.BACK_OFF
-    ]
+    down = next((row for row in others if row.spec.is_service and row.task.cause == Cause.BACK_OFF), None)
+    if down and is_fresh and not failed:
+        cause = f"{down.name or TASK} has no ready test, and is {down.task.detail}"
+        raise SupError(Code.WRONG_STATE, f"{cause}, so the set is not ready", down.task)
     shown = {*tested, *failed}
     return [row.task for row in rows if row in shown]
 

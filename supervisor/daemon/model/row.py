@@ -103,9 +103,9 @@ class Row:
         return self.spec.group or DEFAULT_GROUP
 
     @property
-    def after(self) -> list[int]:
+    def after(self) -> tuple[int, ...]:
         """Gives the tasks of `--after` as they were given. Some may have been replaced or removed since."""
-        return list(task_numbers(tuple(self.spec.after)))
+        return task_numbers(tuple(self.spec.after or self.spec.former_after or ()))
 
     @property
     def awaits(self) -> tuple[int, ...]:
@@ -174,6 +174,11 @@ class Row:
     def is_between_attempts(self) -> bool:
         """Says whether another attempt is to come, and the last one's processes are not gone yet."""
         return isinstance(phase := self.state.phase, Draining) and isinstance(phase.then, Queued)
+
+    @property
+    def is_backing_off(self) -> bool:
+        """Says whether the task's restart policy, and no request, has queued it for another attempt."""
+        return isinstance(self.shown_phase, Queued) and self.state.back_off > 0
 
     @property
     def is_to_be_killed(self) -> bool:

@@ -12,7 +12,7 @@ from sup.protocol.checks import Tally
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.messages import orders
 from sup.protocol.messages.reports import Ending
-from sup.protocol.task import ChangeCount, Reason, task_id
+from sup.protocol.task import ChangeCount, Reason, Status, task_id
 from sup.protocol.text import shortened
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import effects, facts, mirroring
@@ -187,6 +187,8 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             facts.Restarted() as asked,
         ):
             _restart_ended(step, ended, asked)
+        case Queued() | Draining(), facts.Restarted(awaits) if row.is_backing_off:
+            _cut_back_off_short(step, awaits)
         case _, facts.Answered(order_id, answer):
             settle(step, order_id, answer)
         case _, facts.StopAsked() as wish:
@@ -305,6 +307,16 @@ def _restart_ended(step: Transition, ended: Ended, asked: facts.Restarted) -> No
     if step.row.has_processes:
         end_leftovers(step)
     else:
+        step.effects.append(effects.Enqueue())
+
+
+def _cut_back_off_short(step: Transition, awaits: tuple[int, ...]) -> None:
+    queued, phase = Queued(boot=step.boot, awaits=awaits, restart_at=step.now), step.state.phase
+    step.enter(replace(phase, then=queued) if isinstance(phase, Draining) else queued)
+    forget_crashes(step.state)
+    step.announce(events.Plain("restarted"))
+    step.effects.append(effects.Withdraw(Status.QUEUED))
+    if not step.row.has_processes:
         step.effects.append(effects.Enqueue())
 
 

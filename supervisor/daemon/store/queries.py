@@ -289,6 +289,10 @@ def words_for(table: Table, numbers: list[int]) -> list[str]:
     return [word for number in numbers for word in (task_id(number), names.get(number)) if word]
 
 
+def services_named(table: Table, name: str) -> list[Row]:
+    return table.select("name = ? AND service AND NOT replaced ORDER BY number", visible(name))
+
+
 def groups_with_services(table: Table) -> set[str]:
     return {name for (name,) in table.read("SELECT DISTINCT queue FROM tasks WHERE service AND NOT replaced")}
 

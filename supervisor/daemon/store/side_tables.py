@@ -36,7 +36,8 @@ DELETE FROM results WHERE task = ?1 AND age <=
 """
 _PRUNE_STEPS = """
 WITH RECURSIVE lists (ids) AS (
-    SELECT DISTINCT json_extract(spec, '$.after') FROM specs WHERE json_valid(spec)
+    SELECT DISTINCT coalesce(json_extract(spec, '$.former_after'), json_extract(spec, '$.after'))
+    FROM specs WHERE json_valid(spec)
 ), needed (number) AS (
     SELECT CAST(replace(value, 'task_', '') AS INTEGER) FROM lists, json_each(ids)
     UNION SELECT json_extract(state, '$.replaced_by') FROM tasks WHERE instr(state, 'replaced_by') AND json_valid(state)
@@ -118,7 +119,7 @@ class RemovedSteps:
         self._database = database
 
     def add(self, row: Row) -> None:
-        if row.state.replaced_by or row.spec.after:
+        if row.state.replaced_by or row.after:
             values = row.number, row.state.replaced_by, codec.encode(row.after)
             self._database.write(
                 ("step", row.number), "INSERT OR REPLACE INTO removed_steps VALUES (?, ?, ?)", *values

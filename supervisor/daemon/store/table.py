@@ -221,7 +221,7 @@ class Table:
         return row not in known
 
     def _direct_predecessors(self, row: Row) -> list[Row]:
-        found, known, numbers = [], {row.number}, row.after
+        found, known, numbers = [], {row.number}, list(row.after)
         for number in map(self.latest, numbers):
             if number not in known:
                 known.add(number)

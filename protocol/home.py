@@ -61,10 +61,16 @@ class Owner:
     version: str = ""
     host: str = ""
     pid_namespace: str = ""
+    init_start: float | None = None  # The first process of that namespace began then.
     started_at: str = ""
     is_starting: bool = False  # It is still opening the database, which takes long during a migration.
     stopped: bool = False  # A supervisor that was stopped on purpose is not replaced by itself.
     python: str = ""  # A supervisor whose interpreter is no longer at this path is replaced.
+
+    def has_namesake_of(self, other: "Owner") -> bool:
+        """Says whether this one's pid namespace is a later one with the same number as the other's."""
+        starts = self.init_start, other.init_start
+        return self.pid_namespace == other.pid_namespace and None not in starts and starts[0] != starts[1]
 
     def as_note(self) -> bytes:
         """Gives the contents of the lock file."""

@@ -16,6 +16,8 @@ _RUNS_NEXT_WORD = re.compile(rf"{_SHELL.pattern}|python[\d.]*|perl|Rscript|julia
 _OPTION_OR_ASSIGNMENT = re.compile(r"[-+].*|\w+=.*|pipefail", re.DOTALL)
 _SCRIPT_NAME = re.compile(r"\S*\.(sbatch|slurm)|\S*\$\S*\.sh")
 _DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM)(.*)")
+_SUBMITTING = re.compile(r"^(?:[^#\n]*(?:[;&|(`]|\bthen|\bdo))?[ \t]*sbatch[ \t]((?:\\\n|.)*)", re.MULTILINE)
+_WAITING = re.compile(r"(?<!\S)(--wait|-W|--test-only)(?!\S)")
 _FOREIGN_DIRECTIVE = re.compile(r"#(PBS|BSUB)\s")
 
 
@@ -39,6 +41,15 @@ class Script(NamedTuple):
     @property
     def has_options(self) -> bool:
         return any(map(_DIRECTIVE.match, self._header))
+
+    @property
+    def has_array(self) -> bool:
+        return any(re.match(r"#SBATCH\s(.*\s)?(--array|-a)", line) for line in self._header)
+
+    @property
+    def submits_jobs(self) -> bool:
+        """Says whether a line seems to run an `sbatch` that does not wait for its job."""
+        return any(not _WAITING.search(found[1]) for found in _SUBMITTING.finditer(self.text))
 
     @property
     def foreign_directive(self) -> str | None:

@@ -31,15 +31,27 @@ def with_request_checked(
     # A rerun has its one index, whatever the script asks for by now.
     if ((array := request.find("array")) or script) and not spec.repeats:
         _check_array(spec, array, is_batch)
+    others = [
+        other for other in scripts_named_in(command, directory) if not (script and other.name == script.name)
+    ]
+    if other := next((each for each in others if each.has_array and not (array or spec.repeats)), None):
+        remedy = "begin with it, and put what comes before into the script or the host's `setup`"
+        raise invalid(f"{other.name} has --array, which counts only if the command begins with it; {remedy}")
+    submitting = (
+        script and script.submits_jobs and f"{script.name} runs `sbatch`, whose job sup does not follow"
+    )
+    if submitting and spec.snapshot:
+        remedy = "add --wait there, or replace a script's call of itself with --restart on-limit"
+        raise invalid(f"{submitting}, and whose directory it may delete; {remedy}")
     if not is_first:
         return spec
     notices = [
         f"{program} is not on the PATH; write ./{program}"
         if other.name == program
         else f"the #SBATCH lines of {other.name} do not count, since the command does not begin with it"
-        for other in scripts_named_in(command, directory)
-        if not (script and other.name == script.name)
+        for other in others
     ]
+    notices += [f"{submitting}; with --wait there, the task lasts as long as that job"] if submitting else []
     if not (script or spec.after or spec.setup):
         notices += [
             f"sup does not find {name}, so no #SBATCH line of it counts"

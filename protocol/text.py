@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # These are controls, line separators, direction overrides, and bytes that were not UTF-8.
 _UNSAFE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -43,6 +43,11 @@ def counted(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"
+
+
+def sample(found: Sequence[str], noun: str) -> str:
+    shown = found if len(found) <= 3 else [*found[:3], "…"]
+    return f"{counted(len(found), noun)} ({', '.join(shown)})"
 
 
 def cell_width(text: str) -> int:

@@ -147,7 +147,7 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
             return "waiting ", "for nvidia-smi"
         case Cause.GPUS_BUSY:
             which = f"GPU {quote} is" if first == 1 else f"GPUs {quote} are"
-            return "waiting: ", f"{which} busy outside sup; `sup resume` starts it all the same"
+            return "waiting: ", f"{which} busy outside sup"
         case Cause.GPUS_UNKNOWN:
             return "waiting ", f"for nvidia-smi: {quote}"
         case Cause.RATE_LIMIT:

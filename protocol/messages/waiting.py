@@ -35,6 +35,7 @@ class NoteReported(Request[None], op="reported", reads_only=True):
     """Notes that a wait has returned the end of these attempts, by the ids of their tasks."""
 
     attempts: dict[str, int]
+    is_one_of_many: bool = False  # A loop over `--any` must get each end once, wherever it runs.
 
 
 class WaitUntilIdle(TaskRequest[Task], op="idle", reads_only=True):

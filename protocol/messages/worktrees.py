@@ -1,6 +1,6 @@
 """Declares the requests about the work in a task's worktree."""
 
-from typing import TypedDict, TypeVar
+from typing import NotRequired, TypedDict, TypeVar
 
 from sup.protocol.messages import Sending, TaskRequest
 from sup.protocol.task import Task
@@ -37,6 +37,7 @@ class Diff(TypedDict):
     repositories: list[str]  # These are untracked repositories in the worktree, whose files are left out.
     unreadable: list[str]  # These are folders, whose files are left out too.
     left_out: list[str]  # These new files appeared during a check or a merge.
+    ignored: NotRequired[list[str]]  # Git ignores these, and they are no cache, nor a setup's or a check's.
 
 
 class Fetched(TypedDict):

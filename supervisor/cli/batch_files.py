@@ -128,6 +128,8 @@ def read_grid(assignments: list[str]) -> dict[str, list[str]]:
             raise invalid(
                 f'--grid {name} has a comma inside brackets; quote each value, as in \'{name}="[1,2]","[3]"\''
             )
+        if span := re.fullmatch(r"\{?(\d+)\.\.(\d+)\}?", listed):
+            raise invalid(f"--grid takes no range; write --grid {name}=$(seq -s, {span[1]} {span[2]})")
         if grid[name].count("") > listed.count('""'):
             raise invalid(f'--grid {name} has an empty value; leave out the comma, or write "" for it')
     return grid

@@ -15,11 +15,11 @@ from sup.protocol.messages.control import (
     Signal,
 )
 from sup.protocol.messages.queries import Select, SelectAll
-from sup.protocol.task import Ref, Status, Task
+from sup.protocol.task import Ref, Status, Task, references
 from sup.protocol.units import Duration, optional_duration, parse_signal
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_sent
-from sup.supervisor.client.queries import as_list, get, id_of, ids_of, references, select
+from sup.supervisor.client.queries import as_statuses, get, id_of, ids_of, select
 from sup.supervisor.client.submit import own_environment
 
 
@@ -38,7 +38,7 @@ def kill_all(
     status: str | Sequence[str] | None = None,
 ) -> list[Task]:
     """Ends every live task and every leftover, but not the caller and its ancestors."""
-    result = kill_many(connection, None, grace, group, as_list(status))
+    result = kill_many(connection, None, grace, group, as_statuses(status))
     raise_first(result.errors)
     return [stopped.task for stopped in result.stopped]
 

@@ -24,7 +24,7 @@ from sup.supervisor.git.check_line import check_of, note_of_check, set_check
 from sup.supervisor.git.commits import commit_to_build_on
 from sup.supervisor.git.git import Git, refusal
 from sup.supervisor.git.making import open_worktree
-from sup.supervisor.git.marker import is_ours
+from sup.supervisor.git.marker import is_ours, read_marker
 from sup.supervisor.git.planning import Planner, is_branch_name, resolve_start
 from sup.supervisor.git.removal import holds_work, remove_if_spare
 
@@ -206,6 +206,12 @@ class LaterWorktrees:
         if self._is_batch and job.needs_fresh_worktree and holds_work(path):
             remedy = "merge it, give it up with `sup rm --discard`, or choose other names"
             raise SupError(Code.NAME_TAKEN, f"the worktree {name} holds earlier work; {remedy}")
+        marker = (
+            read_marker(path) if self._is_batch and job.needs_fresh_worktree and os.path.isdir(path) else None
+        )
+        if marker and marker.made_branch and planner.tips.get(marker.branch) != planner.start.commit:
+            remedy = "remove it with its task, as by `sup clean --all`, or choose other names"
+            raise SupError(Code.NAME_TAKEN, f"the worktree {name} is left over, and has older code; {remedy}")
         if as_local(name) in planner.tips:
             self.reused[path] = name
         if self._caller.is_in_agent and (line := _check_line(job)):

@@ -46,6 +46,13 @@ def as_list(words: str | Sequence[str] | None) -> list[str] | None:
     return None if words is None else [words] if isinstance(words, str) else list(words)
 
 
+def as_statuses(words: str | Sequence[str] | None) -> list[str] | None:
+    """Serves a call that may act on what it selects, and so must not take no status for every one."""
+    if (statuses := as_list(words)) == []:
+        raise SupError(Code.INVALID, "status is empty; give at least one, or leave it out for every task")
+    return statuses
+
+
 def get(connection: Connection, id: Ref) -> Task:
     return connection.call(Get(reference(id)))
 

@@ -14,7 +14,7 @@ from sup.protocol.units import Duration, parse_age
 from sup.supervisor.client.connection import Connection, StartPolicy
 from sup.supervisor.client.control import kill_many
 from sup.supervisor.client.places import has_work
-from sup.supervisor.client.queries import as_list, find, ids_of, listing, mark_seen, tasks
+from sup.supervisor.client.queries import as_statuses, find, ids_of, listing, mark_seen, tasks
 from sup.supervisor.client.ui_file import UiFile
 from sup.supervisor.git.marker import is_ours
 from sup.supervisor.git.removal import Discard, reason_to_stay, remove_if_spare
@@ -77,7 +77,7 @@ def clean(
     dry_run: bool = False,
 ) -> list[str]:
     """Deletes ended tasks, and returns their ids. Unmerged work stays, and without `all` so does what is unseen."""
-    return clean_up(connection, all, older_than, group, as_list(status), dry_run).removed
+    return clean_up(connection, all, older_than, group, as_statuses(status), dry_run).removed
 
 
 def clean_up(

@@ -96,7 +96,7 @@ def _wait(
         else:
             request.ids = [id_of(connection, word, StartPolicy.AT_FIRST, deadline) for word in words]
             tasks = connection.call(request, StartPolicy.AT_FIRST, deadline)
-    note_reported(connection, tasks)
+    note_reported(connection, tasks, request.any)
     return [note_read(connection, task) for task in tasks]
 
 
@@ -135,11 +135,11 @@ def _wait_for_set(
         request.ids = sorted({successors.get(id, id) for id in ids}, key=lambda id: task_number(id) or 0)
 
 
-def note_reported(connection: Connection, tasks: Iterable[Task]) -> None:
+def note_reported(connection: Connection, tasks: Iterable[Task], is_one_of_many: bool = False) -> None:
     """Notes that the caller has these ends. The supervisor cannot tell, since its reply may find nobody."""
     if attempts := {task.id: task.attempt for task in tasks if not task.live}:
         with contextlib.suppress(SupError):  # They then count in the next wait too.
-            connection.call(NoteReported(attempts), StartPolicy.NEVER)
+            connection.call(NoteReported(attempts, is_one_of_many), StartPolicy.NEVER)
 
 
 def id_to_wait_for(connection: Connection, task: Ref, timeout: Duration | None) -> str:

@@ -41,7 +41,7 @@ from sup.supervisor.git.check_line import check_of, set_check
 from sup.supervisor.git.diff import describe_changes, diff_of
 from sup.supervisor.git.folders import folder_of
 from sup.supervisor.git.git import Git
-from sup.supervisor.git.removal import files_that_keep, holds_work, remove_merged
+from sup.supervisor.git.removal import files_that_keep, holds_work, ignored_files, remove_merged
 
 # A merge that is killed gets this long to finish moving the base.
 _GRACE = 30
@@ -62,7 +62,9 @@ def run_errand(connection: Connection, task: Task, errand: Errand[Any]) -> objec
     path = as_local(task.worktree_path or "")
     match errand:
         case GetDiff():
-            return diff_of(worktree_of(task), os.curdir, stat=errand.stat)
+            found = diff_of(worktree_of(task), os.curdir, stat=errand.stat)
+            found["ignored"] = list(map(as_sent, ignored_files(path)))
+            return found
         case DescribeWork():
             return describe_changes(path)
         case HoldsWork():

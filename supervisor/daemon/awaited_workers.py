@@ -2,6 +2,7 @@
 
 import time
 
+from sup.protocol.why import Cause
 from sup.supervisor.daemon.handlers.call import Runners
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.scheduler import Scheduler
@@ -10,6 +11,15 @@ from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.loop import Loop, Timer
 
 _INTERVAL = 3.0
+# A task that waits for one of these may never go on by itself.
+_NEEDING_THE_USER = (
+    Cause.REBOOT,
+    Cause.MOVED_HOME,
+    Cause.PAUSED_GROUP,
+    Cause.GPUS_BUSY,
+    Cause.GPUS_UNKNOWN,
+    Cause.SLURM_SILENT,
+)
 
 
 class AwaitedWorkers:
@@ -46,6 +56,9 @@ class AwaitedWorkers:
         involved = self._scheduler.with_blockers(awaited)
         self._runners.local.check_on(involved)
         obstacles = {row: error for row in involved if (error := self._runners.of(row).obstacle(row))}
+        if held := next((row for row in involved if row.task.cause in _NEEDING_THE_USER), None):
+            for row in (row for row in awaited if held in self._scheduler.with_dependencies([row])):
+                self._server.warn_waiters(row, f"{held.id} is {held.task.detail}")
         for row in awaited if obstacles else ():
             if error := next(filter(None, map(obstacles.get, self._scheduler.with_blockers([row]))), None):
                 self._server.warn_waiters(row, error.message)

@@ -1,17 +1,26 @@
 """Asks `nvidia-smi` which GPUs are in use, for as long as a task waits for the answer."""
 
 import time
+from collections.abc import Collection
 
 from sup.protocol.errors import SupError
 from sup.protocol.gpus import QUERY, QUERY_PATIENCE, read_listing
 from sup.supervisor.daemon.model.gpus import GpuPool, Sighting
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.program import Finished, Invocation, Run
+from sup.supervisor.daemon.settings import load_settings
 from sup.supervisor.daemon.store.table import Table
 from sup.worker.system.loop import Loop, Timer
 
 # The driver may take a moment to free the memory of a task that has just ended, so the first pauses are short.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
+
+
+def pool_for(row: Row) -> Collection[str] | None:
+    try:
+        return load_settings(row.origin.config).gpus
+    except SupError:
+        return None  # `sup tasks` reports faulty settings.
 
 
 class GpuWatch:

@@ -7,12 +7,13 @@ import os
 import signal
 import sys
 
-from sup.protocol import VERSION, codec
+from sup.protocol import USES_LINUX, VERSION, codec
 from sup.protocol.files import take_lock
 from sup.protocol.home import NOTE_SIZE, SETTLE_TIME, Home, Owner, pid_namespace
 from sup.protocol.task import timestamp
 from sup.worker.system import linux
 from sup.worker.system.loop import Callback, Loop, Timer
+from sup.worker.system.processes import system
 
 _POLL_INTERVAL = 2.0
 
@@ -29,6 +30,7 @@ class HomeLock:
             version=VERSION,
             host=os.uname().nodename,
             pid_namespace=pid_namespace(),
+            init_start=system.start_of(1) if USES_LINUX else None,
             started_at=timestamp(),
             python=sys.executable,
         )

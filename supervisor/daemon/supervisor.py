@@ -25,7 +25,7 @@ from sup.supervisor.daemon import auxiliaries, budgets
 from sup.supervisor.daemon.awaited_workers import AwaitedWorkers
 from sup.supervisor.daemon.batches import Batches
 from sup.supervisor.daemon.children import tell_parent
-from sup.supervisor.daemon.gpu_watch import GpuWatch
+from sup.supervisor.daemon.gpu_watch import GpuWatch, pool_for
 from sup.supervisor.daemon.handlers.call import Call, Parts, Runners
 from sup.supervisor.daemon.handlers.routing import dispatch
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
@@ -110,7 +110,14 @@ class Supervisor:
         self._is_stopping = False
         self._loop = loop = Loop()
         # A migration can take long. Meanwhile the last owner's host stays on record, for the check below.
-        lock.write_owner(replace(lock.owner, host=previous.host or lock.owner.host, is_starting=True))
+        lock.write_owner(
+            replace(
+                lock.owner,
+                host=previous.host or lock.owner.host,
+                init_start=previous.init_start,
+                is_starting=True,
+            )
+        )
         try:
             self._database = Database(home.database)
             self._place = HomePlace(self._database, home.path)
@@ -120,6 +127,11 @@ class Supervisor:
         except SupError:
             lock.write_owner(previous)
             raise
+        if lock.owner.has_namesake_of(previous):
+            # A container that is started again often has the same `BOOT`.
+            for row in list(table.active.values()):
+                table.apply(row, facts.BootEnded())
+            table.commit()
         lock.write_owner(lock.owner)
         seats = Seats(home.socket, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
         self._server = Server(loop, home.socket, self)
@@ -140,6 +152,7 @@ class Supervisor:
             table.boot,
             Clock(time.time, time.monotonic),
             partial(auxiliaries.add_setup, table, home),
+            pool_for,
         )
         self._gpu_watch = GpuWatch(loop, table, self._scheduler.gpus)
         self._batches = Batches(loop, table, self._scheduler)

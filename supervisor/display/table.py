@@ -76,7 +76,8 @@ def _what_cell(task: Task, room: int, with_detail: bool, labels: Labels) -> str:
         notes += f"[{one_line(task.detail or '')}] "
     if task.attempt > 1 and not is_queued:
         notes += f"[attempt {task.attempt}] "
-    if is_queued and task.detail and with_detail and (task.agent or not notes):
+    is_waiting = is_queued or task.cause == Cause.SLURM_SILENT
+    if is_waiting and task.detail and with_detail and (task.agent or not (is_queued and notes)):
         notes += _reason_note(task, what, room - cell_width(notes))
     # No cell shows the middle of a long text, so that need not be made safe or measured.
     what = one_line(what if len(what) <= 4 * room else what[: 2 * room] + what[-2 * room :])

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Sequence
 
-from sup.protocol.text import counted
+from sup.protocol.text import sample
 from sup.supervisor.git.folders import DEFAULT_FOLDER
 from sup.supervisor.git.generated import Record, Source
 from sup.supervisor.git.git import Git, folders_above, is_within
@@ -85,11 +85,6 @@ def faults_in_list(source: str) -> list[str]:
     if b"\r" in text and b"\n" not in text:
         return [f"{listing} ends its lines with CR alone, so nothing is copied; save it with LF or CRLF"]
     return []
-
-
-def sample(found: Sequence[str], noun: str) -> str:
-    shown = found if len(found) <= 3 else [*found[:3], "…"]
-    return f"{counted(len(found), noun)} ({', '.join(shown)})"
 
 
 def _included(source: str) -> list[str]:

@@ -15,6 +15,7 @@ from dataclasses import replace
 from sup.protocol import codec
 from sup.protocol.checks import Look
 from sup.protocol.errors import SupError
+from sup.protocol.sandbox import sandboxed_worktree
 from sup.protocol.task import ChangeCount
 from sup.supervisor.git.bases import history_of
 from sup.supervisor.git.changes import changed_submodules, uncommitted_work
@@ -76,6 +77,15 @@ def fingerprint_of(directory: str) -> str | None:
         return None
 
 
+def _has_work_aside(worktree: str) -> bool:
+    """Looks for the other branches and the stashes of a sandbox, which are the task's alone."""
+    if not sandboxed_worktree(worktree):
+        return False
+    from sup.supervisor.git.removal import holds_work  # Most looks find changes.
+
+    return holds_work(worktree)
+
+
 def count_changes(worktree: str) -> ChangeCount | None:
     """Counts what `sup diff` shows. What that leaves out, though it is work, counts as a file each."""
     try:
@@ -85,9 +95,12 @@ def count_changes(worktree: str) -> ChangeCount | None:
         names = {file["path"] for file in diff["files"]} | changed_submodules(Git(worktree).without_hooks())[
             0
         ]
+        if not (files := len(names.union(diff["repositories"], diff["unreadable"]))) and _has_work_aside(
+            worktree
+        ):
+            return None
     except (SupError, OSError):
         return None
-    files = len(names.union(diff["repositories"], diff["unreadable"]))
     return ChangeCount(files=files, added=diff["added"], removed=diff["removed"])
 
 

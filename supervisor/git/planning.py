@@ -11,8 +11,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from sup.protocol.errors import SupError
-from sup.protocol.text import counted
-from sup.supervisor.git.copies import checkouts_around, faults_in_list, sample
+from sup.protocol.text import counted, sample
+from sup.supervisor.git.copies import checkouts_around, faults_in_list
 from sup.supervisor.git.folders import Folders
 from sup.supervisor.git.git import SUBMODULE_MODE, USUAL_TRUNKS, Git, find_checkout, folders_above, refusal
 from sup.supervisor.git.marker import Marker, markers_of

@@ -9,9 +9,9 @@ from sup.protocol.errors import SupError, tell_user
 from sup.protocol.git import LEFT_DETACHED
 from sup.protocol.messages.removal import Kept
 from sup.protocol.sandbox import sandboxed_worktree
+from sup.protocol.text import sample
 from sup.supervisor.git.bases import hand_down, history_of
 from sup.supervisor.git.changes import edited_files, new_files, uncommitted_work
-from sup.supervisor.git.copies import sample
 from sup.supervisor.git.folders import Trash, remove_empty_parents, unhide
 from sup.supervisor.git.generated import SPARE, Untracked, unchanged_among
 from sup.supervisor.git.git import SUBMODULE_MODE, Git, folder_lock, folders_above, is_within, shielded
@@ -140,13 +140,13 @@ def reason_to_keep(path: str, marker: Marker | None, discard: Discard) -> str | 
     if operation := git.operation():
         return f"{operation} is under way in it; finish that, or give it up with `sup rm --discard`"
     if marker and is_snapshot(marker.base_branch):
-        untaken = not_taken(path, marker, _unmerged(git, marker))
+        untaken = not_taken(path, marker, unmerged_commits(git, marker))
         lost = [sample(names, noun) for noun, names in untaken.items() if names]
         return f"it has {' and '.join(lost)}, which `sup rm --discard` gives up" if lost else None
     new = new_files(git)
     work = {
         "edited or untracked file": sorted(uncommitted_work(git, new) | _unwatched_files(path)),
-        "unmerged commit": _unmerged(git, marker) + unpushed_in_submodules(git.own_directory()),
+        "unmerged commit": unmerged_commits(git, marker) + unpushed_in_submodules(git.own_directory()),
     }
     # Ignored files count: git would delete a .env without a word.
     losses = (
@@ -222,7 +222,7 @@ def _kept_for_sandbox(git: Git) -> list[str]:
     return git.lines("for-each-ref", "--format=%(refname)", kept_references(git.directory))
 
 
-def _unmerged(git: Git, marker: Marker | None) -> list[str]:
+def unmerged_commits(git: Git, marker: Marker | None) -> list[str]:
     """Lists the commits that nothing else holds, and the task's own that only wait, as on a remote, to be merged."""
     branch = marker.branch if marker else git.branch_name()
     # The branch may have been renamed, and the worktree's own refs and reflog go when it does.

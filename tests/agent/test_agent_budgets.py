@@ -98,7 +98,7 @@ def test_a_cost_is_bounded_only_where_it_is_known(sup, agents):
         script(cost(0.6), "exit 3"): used_up("1.00 USD"),  # Its count falls back to 0 with the restart.
         script(cost(0.1, "EUR"), "hang"): f"reported its cost in EUR, {unbounded}",
         script(*[STEP] * 21, "hang"): f"reported no cost, {unbounded}",
-        "say free": f"reported no cost, {unbounded}",
+        "say free": f"reported no cost in its last turn, {unbounded}",
     }
     prompts = [script(cost(0.1), prompt) if "exit" in prompt else prompt for prompt in cases]
     tasks = [agents.start(prompt, "priced", max_cost=1, restart="on-failure") for prompt in prompts]

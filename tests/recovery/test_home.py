@@ -16,6 +16,7 @@ from probes import (
     another_home,
     database,
     kill_together,
+    needs_linux,
     outcome,
     refusal,
     require,
@@ -103,6 +104,17 @@ def test_a_home_whose_pid_namespace_has_gone_can_be_used_again(sup):
     command = [*NEW_PID_NAMESPACE, SUP, "run", "sleep", "900"]
     subprocess.run(command, env=sup.environment(), check=True, timeout=DEADLINE)
     assert outcome(sup.client.wait("task_1", 30)) == ("failed", "lost", None, None)
+
+
+@needs_linux
+def test_a_later_pid_namespace_with_the_same_number_is_another_boot(sup):
+    sup.client.group("slow", parallel=1, paused=True)
+    task = sup.client.run("true", group="slow")
+    sup.connection.stop_supervisor()
+    note = json.loads((lock := sup.home / "supervisor.lock").read_text())
+    lock.write_text(json.dumps(note | {"init_start": note["init_start"] + 1}))
+    assert sup.client.get(task).detail.startswith("held since")
+    assert "task_1 is held since" in sup.spawn("wait", task.id).stderr.readline()
 
 
 def test_a_home_with_tasks_on_another_host_is_refused_by_name(sup):

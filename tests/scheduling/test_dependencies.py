@@ -59,6 +59,10 @@ def test_a_queued_task_waits_for_a_dependency_that_had_completed_and_is_restarte
     assert (sup.client.get(test).status, sup.client.get(test).detail) == ("queued", f"waiting for {build}")
     (sup.work / "go").touch()
     assert sup.client.wait(test, DEADLINE).status == "completed"
+    assert f"1 later task ({test.id}) started on the earlier outcome" in sup.cli("restart", build).stderr
+    assert (
+        refusal(sup.client.kill_all, status=[]).code == refusal(sup.client.clean, status=[]).code == "invalid"
+    )
 
 
 def test_a_task_with_two_failed_dependencies_names_the_one_that_is_left(sup):

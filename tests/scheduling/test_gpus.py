@@ -119,5 +119,5 @@ def test_a_gpu_that_has_been_ruled_out_is_not_used_again(sup, gpus):
     narrowed = sup.cli("restart", first.id, "--update-env", env={"CUDA_VISIBLE_DEVICES": "1"}, code=None)
     assert "whatever your CUDA_VISIBLE_DEVICES says" in narrowed.stderr
     sup.config.write_text("gpus = [1]\n")
-    assert "no longer allows" in sup.cli("restart", first.id, code=None).stderr
+    assert sup.client.wait(sup.client.restart(first), DEADLINE).gpus == ["1"]
     assert (first.gpus, sup.client.rerun(first).gpus) == (["0"], ["1"])

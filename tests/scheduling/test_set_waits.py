@@ -203,3 +203,11 @@ def test_a_restart_takes_what_fail_fast_cancelled_after_a_clean_and_not_an_earli
     (sup.work / "fixed").touch()
     sup.cli("restart", "-g", "sweep")
     assert [task.status for task in client.wait_all(group="sweep", timeout=DEADLINE)] == ["completed"] * 2
+
+
+def test_a_report_neither_retires_a_failure_nor_takes_it_in_for_the_user(sup):
+    sup.cli("run", "--grid", "code=0,1", "-g", "sweep", "-j", "2", "exit {code}")
+    sup.cli("run", "-f", "sup wait -g sweep", code=1)
+    sup.cli("run", "--grid", "code=0", "-g", "sweep", "exit {code}")
+    sup.cli("wait", "-g", "sweep", code=1)
+    sup.cli("run", "-f", "-g", "sweep", "sup wait -g sweep", code=1)

@@ -165,3 +165,24 @@ def test_a_script_that_would_fail_on_the_node_is_refused_at_once(command, text, 
     check_can_run(script, ["python3", "./job"])
     with pytest.raises(SupError, match=words):
         check_can_run(script, command)
+
+
+@pytest.mark.parametrize(
+    ("line", "submits"),
+    [
+        ("sbatch $0", True),
+        ("[ -e done ] || id=$(sbatch --parsable next.sh)", True),
+        ("sbatch --time=5 \\\n  --wait next.sh", False),
+        ("# usage: cd here; sbatch job.sh", False),
+        ("echo run it with sbatch job.sh", False),
+    ],
+)
+def test_a_script_that_submits_a_job_of_its_own_is_known(line, submits):
+    assert Script("job", f"#!/bin/sh\n{line}\n").submits_jobs == submits
+
+
+def test_an_array_that_would_not_count_is_refused(tmp_path):
+    (tmp_path / "job").write_text("#!/bin/sh\n#SBATCH --array=0-3\n")
+    job = JobSpec(command=["bash", "-c", "module load x && ./job"], cwd=str(tmp_path), sbatch=[])
+    with pytest.raises(SupError, match="has --array"):
+        with_request_checked(job, {})

@@ -50,6 +50,7 @@ FACTS = {
     "kept_waiting": facts.KeptWaiting("waiting"),
     "dependency_done": facts.DependenciesCompleted(frozenset({7})),
     "dependency_failed": facts.DependencyFailed(7, "was removed"),
+    "boot_ended": facts.BootEnded(),
     "dependency_again": facts.DependenciesRestarted((7,)),
     "dependency_replaced": facts.DependencyReplaced(7, 8),
     "replaced": facts.Replaced(8),
@@ -109,6 +110,7 @@ found_no_work       =          =          =          =          =          =    
 counted             =          =          =          =          =          =          =          =          =
 home_moved          =          -          -          -          =          -          -          -          -
 setup_begun         =          -          -          -          -          -          -          -          -
+boot_ended          =          =          =          =          =          =          =          =          =
 set_up              =          =          =          =          =          =          =          =          =
 hold_lifted         =          -          -          -          -          -          -          -          -
 slot_inherited      -          =          =          =          -          -          -          -          -

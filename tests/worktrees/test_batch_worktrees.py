@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from harness import DEADLINE
+from harness import DEADLINE, until
 from probes import refusal
 from repositories import new_worktree, shell
 
@@ -123,3 +123,32 @@ def test_tonights_jobs_do_not_land_on_last_nights_work(sup, repository):
     assert (
         "line 2 (false): the worktree night-2 holds earlier work" in refusal(night, "true", "false").message
     )
+
+
+def test_a_second_night_is_not_held_up_by_the_first_and_repeats_none_of_it(sup, repository, agents):
+    def night(name, job, code=0):
+        options = [
+            "-g",
+            "night",
+            "-j",
+            "1",
+            "--agent",
+            "scripted",
+            "--worktree",
+            "{name}",
+            "--name",
+            "{name}",
+        ]
+        (table := repository.parent / "jobs.csv").write_text(f"name,job\n{name},{job}\n")
+        return sup.cli("run", "--each", table, *options, "{job}", code=code)
+
+    night("crash", "exit 3")
+    night("quiet", "say hi")
+    until(lambda: not sup.client.tasks(live=True))
+    sup.client.ask("quiet", "say more", timeout=DEADLINE)
+    night("later", "say hi")
+    assert sup.client.wait("later", DEADLINE).status == "completed"
+    sup.client.kill("quiet")
+    assert "left alone 2 failed tasks" in sup.cli("restart", "-g", "night").stderr
+    shell("git commit -q --allow-empty -m morning")
+    assert "has older code" in night("later", "say hi", code=1).stderr

@@ -123,7 +123,7 @@ class Budget:
         if cost and words and words in (error or ""):
             self._cost_fault = _used_up(cost, format_dollars(cost.limit))
         elif cost and stop_reason == "end_turn" and self._awaits_cost:
-            self._lose_track("reported no cost")
+            self._lose_track("reported no cost in its last turn")
 
     @property
     def has_unknown_cost(self) -> bool:

@@ -13,14 +13,13 @@ import typer
 
 from sup.protocol.messages.worktrees import Diff
 from sup.protocol.task import Task
-from sup.protocol.text import cell_width, counted, fit, one_line, visible
+from sup.protocol.text import cell_width, counted, fit, one_line, sample, visible
 from sup.supervisor.cli.parameters import JsonOption, TaskArgument
 from sup.supervisor.cli.terminal.streams import complain, is_terminal, print_json, wants_colour
 from sup.supervisor.client import queries, worktrees
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.paths import as_local
 from sup.supervisor.display.patch import changed_name, patch_lines
-from sup.supervisor.git.copies import sample
 from sup.supervisor.git.diff import diff_colours, diff_pager
 
 _RESET = "\x1b[m"
@@ -55,6 +54,9 @@ def diff(
         complain(
             f"left out {sample(list(map(one_line, names)), 'new file')} of a check or a merge; `git add` takes one"
         )
+    if names := found.get("ignored", []):
+        files = sample(list(map(one_line, names)), "ignored file")
+        complain(f"left out {files}, which the check sees and the base will lack; `git add -f` takes one")
     if json:
         print_json(found)
     elif not is_terminal():

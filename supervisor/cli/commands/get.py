@@ -8,7 +8,7 @@ import typer
 
 from sup.protocol.errors import Code, Fault, SupError
 from sup.protocol.messages.worktrees import Fetched
-from sup.protocol.text import counted, one_line
+from sup.protocol.text import counted, one_line, sample
 from sup.protocol.units import format_size
 from sup.supervisor.cli.parameters import GroupFilter, JsonOption
 from sup.supervisor.cli.terminal.streams import complain, fail_on, print_json, say
@@ -16,7 +16,6 @@ from sup.supervisor.cli.terminal.transfer import transfer_bar
 from sup.supervisor.client import queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.client.sync import fetch_many
-from sup.supervisor.git.copies import sample
 
 
 def get(
@@ -40,6 +39,8 @@ def get(
         tasks = [
             task for task in queries.tasks(connection, group=group) if task.snapshot and task.worktree_path
         ]
+        # The first directory that has a file gives it, and a restart of an old task must not put that ahead.
+        tasks.sort(key=lambda task: task.created_at, reverse=True)
         if not tasks:
             raise SupError(Code.NOT_FOUND, f"no task of the group {group} has started with --sync")
     elif paths:

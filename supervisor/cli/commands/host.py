@@ -7,12 +7,12 @@ import typer
 
 from sup.protocol.hosts import Route
 from sup.protocol.messages.hosts import HostStatus
-from sup.protocol.text import counted
+from sup.protocol.text import counted, sample
 from sup.supervisor.cli import offers
 from sup.supervisor.cli.app import SupCommand, new_app
 from sup.supervisor.cli.parameters import JsonOption
 from sup.supervisor.cli.terminal.streams import complain, print_columns, print_json, say
-from sup.supervisor.client import hosts
+from sup.supervisor.client import hosts, queries
 from sup.supervisor.client.connection import Connection
 from sup.supervisor.display.wording import age_of
 
@@ -96,6 +96,9 @@ def remove(
     """
     connection = Connection()
     entries = [entry for entry in hosts.hosts(connection) if entry["name"] == name]
+    with_files = (
+        [task.id for task in queries.tasks(connection, on=name) if task.worktree_path] if entries else []
+    )
     lost = hosts.remove_host(connection, name, force=force)
     say(f"{name} removed.")
     for entry in entries:
@@ -103,5 +106,8 @@ def remove(
         say("sup's supervisor and files there stay. These two commands end its tasks, and delete all of it:")
         say(f"  {route.advice(['sup', 'daemon', 'stop', '--kill'])}")
         say(f"  {route.advice(['rm', '-rf', os.path.dirname(entry['home'])])}")
+    if with_files:
+        remedy = "to fetch or merge those first, add the host again"
+        complain(f"that would delete the results and the work of {sample(with_files, 'task')}; {remedy}")
     if lost:
         complain(f"{counted(len(lost), 'task')} now count as lost, and may still run on {name}")

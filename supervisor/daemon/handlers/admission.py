@@ -206,13 +206,10 @@ def _check_names(call: Call, rows: list[Row]) -> None:
             check_name_is_free(call, row.name, row.group)
 
 
-def check_name_is_free(call: Call, name: str, group: str) -> None:
+def check_name_is_free(call: Call, name: str, group: str, remedy: str | None = None) -> None:
     if holders := call.table.live_named(name, group):
-        raise SupError(
-            Code.NAME_TAKEN,
-            f"{holders[-1].id} is live under the name {name}; kill it, choose another name, or start the new task "
-            "with --replace",
-        )
+        remedy = remedy or "kill it, choose another name, or start the new task with --replace"
+        raise SupError(Code.NAME_TAKEN, f"{holders[-1].id} is live under the name {name}; {remedy}")
 
 
 def _check_subagents(call: Call, agents: list[Row]) -> None:

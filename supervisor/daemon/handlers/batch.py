@@ -56,6 +56,8 @@ def submit_batch(call: Call, request: SubmitBatch) -> Waiting[BatchQueued]:
             if not (yield from until_handed_over(call, row)):
                 break
     warnings = warnings_about(call, first[0], "the batch") if first[0] else []
+    if row := next((row for row in first if row and row.has_failed and not row.task.pid), None):
+        warnings.append(f"{row.id} failed to start: {row.task.detail}")
     doubts = [old.task for old in in_doubt(call.table, batch.numbers)]
     return BatchQueued(batch, request.template.job.group or _own_group(batch.first), since, warnings, doubts)
 
@@ -171,7 +173,8 @@ class _Submission:
                 and (line := self._lines_by_name.get(row.name))
             ):
                 try:
-                    check_name_is_free(self._call, row.name, row.group)
+                    remedy = f"end the earlier batch with `sup kill -g {row.group}`, or choose other names"
+                    check_name_is_free(self._call, row.name, row.group, remedy)
                 except SupError as error:
                     raise self._template.refusal(line, error) from None
 
@@ -197,6 +200,8 @@ class _Submission:
         if job.group is None:
             completed = self._jobs[0][0] if self._jobs else job
             return Group(own_name, batch_parallel(completed, parallel))
+        if parallel is None and job.gpus and job.group not in known.by_name and not job.is_for_slurm:
+            parallel = batch_parallel(self._jobs[0][0] if self._jobs else job, None)
         if job.group in known.by_name or parallel is None:
             return self._with_same_limit(local_group(self._call, job.group, "add -j N to make it"))
         self._call.forbid_agents("make a group with a name of its choice, but only a batch without -g")

@@ -197,6 +197,8 @@ class Call:
         shown = shortened(reference, 80) if number is None else task_id(number)
         guess = likely(reference, [*recent_names(self.table), "last"]) if number is None else None
         remedy = f"did you mean {guess}?" if guess else "`sup tasks --all` lists them"
+        if reference in self.scheduler.groups.by_name:
+            remedy = f"that is a group, and `sup tasks -g {shown} -q` lists its tasks"
         return SupError(Code.NOT_FOUND, f"no such task: {shown}; {remedy}")
 
     def row(self, reference: str, near: Near | None = None) -> Row:

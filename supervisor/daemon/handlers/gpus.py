@@ -57,12 +57,9 @@ def within_pool(call: Call, old: Row) -> GpuWish | None:
 
 def check_gpus_still_allowed(call: Call, row: Row, variables: Mapping[str, str]) -> None:
     """Refuses a restart that might land on a GPU which the user has ruled out since."""
-    if not (wish := row.spec.gpu_wish):
+    if not (wish := within_pool(call, row)):
         return
     cause = f"{TASK} may get any of the GPUs {', '.join(wish.choices)}"
-    if within_pool(call, row) != wish:
-        cause += f", which gpus in {call.config} no longer allows"
-        raise SupError(Code.LIMIT, f"{cause}; `sup rerun {TASK}` keeps to the setting", row.task)
     if VISIBLE_VARIABLE not in row.spec.env and not set(wish.choices) <= set(
         _entries(variables) or wish.choices
     ):

@@ -41,7 +41,7 @@ from sup.protocol.task import (
     task_id,
     task_number,
 )
-from sup.protocol.text import counted, suggestion, visible
+from sup.protocol.text import counted, sample, suggestion, visible
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.routing import handles
 from sup.supervisor.daemon.model import facts
@@ -303,18 +303,23 @@ def _worth_restarting(call: Call, numbers: list[int], whole_group: str | None) -
     """Leaves out a task that has lost its name. Of a whole group's batches, it takes only what is still undone."""
     tasks = yield from _in_pages(partial(standings, call.table), numbers)
     latest = max((task.batch or 0 for task in tasks), default=0)
+    given_up: list[int] = []
     chosen, spared, one_offs = [], 0, _one_offs(call, tasks, whole_group)
     for task in tasks:
         row = call.table.active.get(task.number)
         # Such a failure was known when a later batch came.
         is_given_up = task.reported is not None and task.reported < latest
+        is_given_up |= task.is_agent and _is_left_to_user(call, task, latest)
         has_failed = task.status in (Status.FAILED, Status.KILLED) and not is_given_up
         if task.replaced_by:
             call.notices.append(
                 f"{task_id(task.number)} was left alone, since {task_id(task.replaced_by)} has replaced it"
             )
         elif whole_group and task.batch and not (has_failed or (row and row.may_be_held(call.table.boot))):
-            spared += 1
+            if task.status in (Status.FAILED, Status.KILLED):
+                given_up.append(task.number)
+            else:
+                spared += 1
         elif task.number not in one_offs:
             chosen.append(task.number)
     if one_offs:
@@ -322,11 +327,23 @@ def _worth_restarting(call: Call, numbers: list[int], whole_group: str | None) -
             f"left alone {counted(len(one_offs), 'ended command')} without a name, which no task of the stack needs"
         )
     if spared:
+        call.notices.append(f"left alone {counted(spared, 'task')} of a batch that completed or are live")
+    if given_up:
+        named = sample(list(map(task_id, given_up)), "failed task")
         call.notices.append(
-            f"left alone {counted(spared, 'task')} of a batch: completed, live, or failed before a later batch; "
-            "--status chooses others"
+            f"left alone {named} from before a later batch, or with further prompts; --status chooses those"
         )
     return chosen
+
+
+def _is_left_to_user(call: Call, agent: Standing, latest_batch: int) -> bool:
+    """Knows an agent that must not get its first prompt again unasked: it had later ones, or is an old batch's."""
+    if not ((row := call.table.get(agent.number)) and row.has_failed and row.state.conversation):
+        return False
+    later = call.table.get(latest_batch) if agent.batch != latest_batch else None
+    return row.state.conversation.is_resumed or bool(
+        later and (row.task.ended_at or "") < later.origin.created_at
+    )
 
 
 def _one_offs(call: Call, tasks: list[Standing], group: str | None) -> set[int]:

@@ -7,7 +7,8 @@ from itertools import chain
 from sup.protocol.errors import TASK, Code, Fault, SupError
 from sup.protocol.job_checks import check_environment
 from sup.protocol.messages.control import Restart, RestartResult
-from sup.protocol.task import Reason, Status, task_number
+from sup.protocol.task import Reason, Status, task_id, task_number
+from sup.protocol.text import sample
 from sup.supervisor.daemon import budgets
 from sup.supervisor.daemon.handlers.admission import check_name_is_free, check_room, stored_environment
 from sup.supervisor.daemon.handlers.agent_choice import check_may_run_again, variables_of
@@ -23,7 +24,7 @@ from sup.supervisor.daemon.model.state import Ended, Queued, StopPlan
 from sup.supervisor.daemon.model.waits import failure_of
 from sup.supervisor.daemon.slices import Waiting, in_slices
 from sup.supervisor.daemon.stopping import changing, predecessors, running_dependents
-from sup.supervisor.daemon.store.queries import failed_by_dependency, services_named
+from sup.supervisor.daemon.store.queries import failed_by_dependency, services_named, started_after
 from sup.supervisor.daemon.store.side_tables import ReplayStep
 
 
@@ -51,6 +52,7 @@ def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
         rows = list(dict.fromkeys(rows + held))
         call.table.replays.remember(call.id, ReplayStep.RESTARTED, [row.number for row in rows])
     yield from _tell_of_missing_steps(call, rows)
+    _tell_of_stale_dependents(call, rows)
     if any(call.row(task.id).spec.snapshot for task in far.restarted):
         call.notices.append(
             "a restart keeps the task's snapshot; `sup rerun` or `sup run` takes your code as it is now"
@@ -88,6 +90,18 @@ def _tell_of_missing_steps(call: Call, restarted: list[Row]) -> Waiting[None]:
         for other in needed
         if not other.is_live and (other.spec.is_service or other.has_failed)
     ]
+
+
+def _tell_of_stale_dependents(call: Call, restarted: list[Row]) -> None:
+    if not (steps := {row.id: row.number for row in restarted if not row.spec.is_service}):
+        return
+    again = {row.number for row in restarted}
+    found = started_after(call.table, min(steps.values()))
+    if stale := sorted(
+        {number for after, its in found if not steps.keys().isdisjoint(after) for number in its} - again
+    ):
+        named = sample(list(map(task_id, stale)), "later task")
+        call.notices.append(f"{named} started on the earlier outcome, which only their own restart changes")
 
 
 def _restart_far(call: Call, named: list[Row], updates_environment: bool) -> Waiting[RestartResult]:

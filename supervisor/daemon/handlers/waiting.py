@@ -35,6 +35,8 @@ def select_awaited(call: Call, request: SelectAwaited) -> Waiting[list[str]]:
     # A rerun of one task of a batch is no new piece of work, and makes up for that task alone.
     newest, repeated, left_out = 0, dict[int, int](), []
     for row in filter(None, map(call.table.get, members)):
+        if row in call.lineage:
+            continue  # Nor is a report, which waits for the others.
         if not row.spec.repeats:
             newest = row.number
             break
@@ -197,8 +199,10 @@ def wait_until_ready(call: Call, request: WaitUntilReady) -> Waiting[list[Task]]
 @handles(NoteReported)
 def note_reported(call: Call, request: NoteReported) -> Waiting[None]:
     def note(id: str) -> None:
-        # What an agent has been told of another's task, the user has not.
-        is_for_user = not call.agent or ((row := call.table.find(id)) and call.may_change(row))
+        # What a task has been told of another's task, the user has not.
+        is_for_user = not call.caller or (request.is_one_of_many and not call.agent)
+        if not is_for_user and (row := call.table.find(id)):
+            is_for_user = (call.agent or call.lineage[-1]) in call.table.ancestors(row)
         if is_for_user and (number := task_number(id)):
             call.table.note_reported(number, request.attempts[id])
 

@@ -80,6 +80,11 @@ class SetUp(Fact):
 
 
 @dataclass(frozen=True)
+class BootEnded(Fact):
+    """The boot that the row knows is over, though it had the same name as the present one."""
+
+
+@dataclass(frozen=True)
 class HomeMoved(Fact):
     """The home has been found at a new place. It may be a copy, whose original runs the same queue."""
 

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from sup.protocol.jobspec import GpuWish
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model.row import Row
 
+# This gives the GPUs that a task's settings allow now, if they name any.
+PoolFor = Callable[[Row], Collection[str] | None]
 _WHOLE = 1000
 # The driver may take this many seconds to free the memory of a task that has ended.
 _FREEING_TIME = 15.0
@@ -51,8 +53,10 @@ class GpuPool:
     A task's children take theirs out of its share, which is a pool of its own, for as long as it holds them.
     """
 
-    def __init__(self, active: Callable[[], Mapping[int, Row]], clock: Callable[[], float]) -> None:
-        self._active, self._clock = active, clock
+    def __init__(
+        self, active: Callable[[], Mapping[int, Row]], clock: Callable[[], float], pool_for: PoolFor
+    ) -> None:
+        self._active, self._clock, self._pool_for = active, clock, pool_for
         self._holders = {
             row: row.state.gpus for row in active().values() if row.state.gpus and row.has_processes
         }
@@ -120,6 +124,8 @@ class GpuPool:
         choices = lender.state.gpus if lender and set(wish.choices) - set(lender.state.gpus) else wish.choices
         if lender and wish.is_shared:
             return Offer(choices)
+        if not lender and (pool := self._pool_for(row)) is not None:
+            choices = tuple(gpu for gpu in choices if gpu in pool)
         taken, beside = self._taken_from(lender, row)
         size = _share_of(lender.spec.gpu_wish) if lender and lender.spec.gpu_wish else _WHOLE
         count, ours = math.ceil(wish.amount), set(choices) if lender else {*taken, *beside}

@@ -17,7 +17,7 @@ from sup.protocol.task import LIVE, Activity, Role, Status, task_number
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.dependents import Dependents, holds_up
-from sup.supervisor.daemon.model.gpus import GpuPool, Offer
+from sup.supervisor.daemon.model.gpus import GpuPool, Offer, PoolFor
 from sup.supervisor.daemon.model.groups import Group, Groups
 from sup.supervisor.daemon.model.row import Row, task_numbers
 from sup.supervisor.daemon.model.state import Ended, Queued, Running, Slot, Starting
@@ -59,7 +59,13 @@ class Scheduler:
     """
 
     def __init__(
-        self, rows: Rows, groups: Groups, boot: str, clock: Clock, add_setup: Callable[[Row], Row]
+        self,
+        rows: Rows,
+        groups: Groups,
+        boot: str,
+        clock: Clock,
+        add_setup: Callable[[Row], Row],
+        pool_for: PoolFor = lambda row: None,
     ) -> None:
         self.groups = groups
         self._rows = rows
@@ -91,7 +97,9 @@ class Scheduler:
         }
         # These agents wait for a rate limit, which the queued ones that are like them would meet too.
         self._rate_limited = {row: None for row in rows.active.values() if _is_at_rate_limit(row)}
-        self.gpus = GpuPool(lambda: rows.active, clock.steady)
+        # A batch's agent that the user has continued stays for more prompts, and must not hold up the next batch.
+        self._continued = {row for row in rows.active.values() if _is_continued(row) and row.holds_slot}
+        self.gpus = GpuPool(lambda: rows.active, clock.steady, pool_for)
         self._told_of_gpus: set[Row] = set()  # These were first in line, and were told more than the others.
         for row in rows.active.values():
             if isinstance(phase := row.state.phase, Starting | Running):
@@ -290,6 +298,9 @@ class Scheduler:
             self._fill_slots(group, before=checked.get(group))
         for waiter, awaited in list(self._waits_for.items()):
             refused |= self._lend_slot(waiter, awaited)
+        for agent in [row for row in self._continued if row.is_idle and row.status == Status.RUNNING]:
+            if first := self.groups.of(agent).first_startable(None):
+                self._lend_slot(agent, [first])
         self.gpus.end_run()
         for row in (*reviewed, *self._told_of_gpus, *refused):
             if row not in (group := self.groups.of(row)).startable or not isinstance(
@@ -340,6 +351,8 @@ class Scheduler:
             group = self._busy_group_of(row)
             group.enter(row, slot := slot or group.free_slot())
             self._rows.apply(row, facts.Scheduled(slot, offer.gpus))
+            if _is_continued(row):
+                self._continued.add(row)
             if offer.gpus:
                 self.gpus.hold(row)
         return None
@@ -403,6 +416,7 @@ class Scheduler:
                 self._rows.apply(borrower, facts.SlotInherited(slot))
         group.leave(row)
         self._waits_for.pop(row, None)
+        self._continued.discard(row)
         self._back_off_ends.pop(row, None)
         self._next_looks.pop(row, None)
         if row.spec.host:
@@ -579,6 +593,11 @@ def _shares_limits(row: Row, other: Row) -> bool:
     if not (one.agent and two.agent) or (one.host, one.is_for_slurm) != (two.host, two.is_for_slurm):
         return False
     return (one.agent.name, one.agent.model) == (two.agent.name, two.agent.model)
+
+
+def _is_continued(row: Row) -> bool:
+    conversation = row.state.conversation
+    return bool(conversation and conversation.is_resumed and row.spec.batch and row.spec.needs_fresh_worktree)
 
 
 def _is_resting(row: Row) -> bool:

@@ -6,6 +6,7 @@ carries out the effects afterwards.
 
 from copy import copy
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from sup.protocol import events
 from sup.protocol.checks import Tally
@@ -37,6 +38,7 @@ from sup.supervisor.daemon.model.state import (
     Ended,
     Far,
     OldWorker,
+    Phase,
     Queued,
     Running,
     Starting,
@@ -46,6 +48,7 @@ from sup.supervisor.daemon.model.state import (
 )
 
 _LONGEST_DESCRIPTION = 1000
+_Phase = TypeVar("_Phase", bound=Phase)
 
 
 class ImpossibleFact(Exception):
@@ -118,6 +121,8 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
             step.state.is_set_up = True
         case Queued() as queued, facts.HoldLifted():
             step.enter(replace(queued, boot=boot, is_moved=False))
+        case phase, facts.BootEnded():
+            step.enter(_in_earlier_boot(phase, boot))
         case Queued() as queued, facts.HomeMoved():
             step.enter(replace(queued, is_moved=True))
         case Draining(then=Queued() as queued) as phase, facts.HomeMoved():
@@ -239,6 +244,14 @@ def advance(row: Row, fact: facts.Fact, now: float, boot: str) -> Transition:
         case _:
             raise ImpossibleFact(f"{row.id} is {type(state.phase).__name__}, and got {type(fact).__name__}")
     return step
+
+
+def _in_earlier_boot(phase: _Phase, boot: str) -> _Phase:
+    if isinstance(phase, Ended | Far):
+        return phase
+    changes: dict[str, Any] = {"boot": f"{boot} earlier"} if phase.boot == boot else {}
+    changes |= {"then": _in_earlier_boot(phase.then, boot)} if isinstance(phase, Draining) else {}
+    return replace(phase, **changes)
 
 
 def _blame(step: Transition, phase: Queued | Ended, why: Why) -> None:

@@ -1,5 +1,6 @@
 """Selects rows for listings and for cleaning up, with indexes, so that a long history slows neither."""
 
+import json
 import math
 import os
 from collections import Counter, defaultdict
@@ -221,6 +222,16 @@ def failed_by_dependency(table: Table, after: int) -> list[int]:
     return table.numbers(f"{condition} ORDER BY number", after, Reason.DEPENDENCY)
 
 
+def started_after(table: Table, first: int) -> list[tuple[list[str], list[int]]]:
+    """Gives each list of `--after`, with the later tasks that have it and have begun or completed."""
+    query = """
+    SELECT json_extract(spec, '$.after'), json_group_array(number) FROM tasks JOIN specs USING (number)
+    WHERE number > ? AND +status IN ('running', 'paused', 'completed') AND NOT replaced
+        AND instr(spec, '"after":["') AND json_valid(spec) GROUP BY 1
+    """
+    return [(json.loads(after), json.loads(numbers)) for after, numbers in table.read(query, first)]
+
+
 def namesakes(table: Table, among: range | None) -> list[tuple[Row, Row]]:
     """Pairs each task with these numbers, or else each active one, with the others that have its name and count."""
     which, bounds = ("new.number BETWEEN ? AND ?", (among[0], among[-1])) if among else ("new.active", ())
@@ -271,12 +282,13 @@ class Standing(NamedTuple):
     reported: int | None
     replaced_by: int | None
     batch: int | None
+    is_agent: bool
 
 
 def standings(table: Table, numbers: list[int]) -> list[Standing]:
     query = f"""
     SELECT number, status, reported, CASE WHEN json_valid(state) THEN json_extract(state, '$.replaced_by') END,
-        CASE WHEN json_valid(spec) THEN json_extract(spec, '$.batch[0]') END
+        CASE WHEN json_valid(spec) THEN json_extract(spec, '$.batch[0]') END, type = 'agent'
     FROM tasks LEFT JOIN specs USING (number) WHERE number IN ({_listed(numbers)}) ORDER BY number
     """
     return list(map(Standing._make, table.read(query)))

@@ -17,6 +17,7 @@ from sup.supervisor.git.history import Base, History, Landing, note_landing
 from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.merge.base import BaseBranch
 from sup.supervisor.git.merge.steps import Steps
+from sup.supervisor.git.removal import unmerged_commits
 from sup.supervisor.sandbox import delivery, programs
 
 # A hook or a check that commits to the base, or writes each time, would otherwise keep the merge going for ever.
@@ -326,5 +327,9 @@ class Merge(Delivery):
     def _finish_with_nothing(self, history: History) -> bool:
         if history.commits:
             note_landing(self._git, Landing(history.head, history.tip, history.tip))
+        if commits := unmerged_commits(self._git, read_marker(self._git.directory)):
+            remedy = f"take one in with {git_command(self._git, 'merge', commits[0].partition(' ')[0])}"
+            cause = "the worktree's branch has no work, but the task has put these commits or stashes aside"
+            raise refusal(f"{cause}; {remedy}, or give them up with `sup rm --discard`", commits)
         self._tell(f"Nothing to merge: {self._name} has all of this work.")
         return True

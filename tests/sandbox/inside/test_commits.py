@@ -45,6 +45,14 @@ def test_side_branches_and_stashes_keep_the_worktree(sup, inside):
     assert TREE.exists()
 
 
+def test_work_that_is_only_aside_is_neither_no_work_nor_merged(sup, agents):
+    line = "git checkout -qb fix; touch a; git add a; git commit -qm aside; git checkout -q w"
+    task = sup.client.wait(agents.start(script(("run", line)), worktree="w", sandbox=True), DEADLINE)
+    assert task.changes is None
+    assert "aside" in (done := sup.cli("merge", task.id, code=1)).stdout + done.stderr
+    assert sup.client.get(task).merged_into is None
+
+
 def test_a_look_at_another_branch_takes_no_commit_off_the_worktrees(sup, inside):
     inside("touch a; git add a; git commit -qm work; git checkout -q main")
     assert subjects("w")[0] == "work" and subjects("main") == ["first"]

@@ -56,8 +56,8 @@ def submit_batch(call: Call, request: SubmitBatch) -> Waiting[BatchQueued]:
             if not (yield from until_handed_over(call, row)):
                 break
     warnings = warnings_about(call, first[0], "the batch") if first[0] else []
-    if row := next((row for row in first if row and row.has_failed and not row.task.pid), None):
-        warnings.append(f"{row.id} failed to start: {row.task.detail}")
+    if failed := next((row for row in first if row and row.has_failed and not row.task.pid), None):
+        warnings.append(f"{failed.id} failed to start: {failed.task.detail}")
     doubts = [old.task for old in in_doubt(call.table, batch.numbers)]
     return BatchQueued(batch, request.template.job.group or _own_group(batch.first), since, warnings, doubts)
 

@@ -3,6 +3,7 @@
 import shlex
 import sys
 
+import pytest
 from agents import script, update
 from harness import DEADLINE, until
 from probes import refusal
@@ -23,6 +24,7 @@ def used_up(limit, whose="its"):
     return f"used up {whose} budget of {limit}; `sup send` continues it"
 
 
+@pytest.mark.slow
 def test_steps_allow_so_many_calls_and_count_through_restarts(sup, agents):
     options = {"max_steps": 2, "permissions": "allow"}
     within = agents.start(script(STEP, STEP, "say done"), **options)
@@ -57,6 +59,7 @@ def test_a_kept_agent_says_why_it_is_idle_until_a_person_prompts_it(sup, agents)
     assert [each["notification"] for each in events if each.get("notification")] == ["failed", "done"]
 
 
+@pytest.mark.slow
 def test_a_family_shares_a_budget_that_no_agent_can_widen_or_renew(sup, agents):
     agents.define("priced", reports_cost=True)
     agents.define("claude", mode="")
@@ -107,6 +110,7 @@ def test_a_cost_is_bounded_only_where_it_is_known(sup, agents):
     assert agents.conversation(tasks[0])["cost"]["amount"] == 1.2
 
 
+@pytest.mark.slow
 def test_an_agent_that_takes_a_budget_is_handed_what_is_left(sup, agents):
     agents.define("claude", "--modes", "other", "default")
     task = agents.start(script(cost(0.25), "say one"), "claude", max_cost=1, keep=True)

@@ -3,6 +3,7 @@
 import shlex
 import sys
 
+import pytest
 from agents import script
 from harness import until
 
@@ -79,6 +80,7 @@ for again in (client.rerun, client.restart, client.resume):
     assert agents.ask(task, inside(again)).split() == [*["forbidden"] * 3, "exit", "0"]
 
 
+@pytest.mark.slow
 def test_a_one_shot_agent_waits_for_its_sub_agents_whose_requests_show_at_any_depth(sup, agents):
     def start(prompt, name):
         return inside(f"client.run({prompt!r}, agent='default', name={name!r})")
@@ -120,6 +122,7 @@ client.run('sleep 100', name='server')
     assert sup.client.tasks(live=True) == []
 
 
+@pytest.mark.slow
 def test_an_agent_in_mid_turn_hears_once_of_each_child_that_ends(sup, agents):
     task = agents.start()
     sup.client.send(task, script(inside("for _ in range(20): client.run('true')"), "say begun", "wait go"))
@@ -131,6 +134,7 @@ def test_an_agent_in_mid_turn_hears_once_of_each_child_that_ends(sup, agents):
     assert [heard.count(f"{child.id} (") for child in ended] == [1] * 20
 
 
+@pytest.mark.slow
 def test_agents_that_breed_meet_the_limit_and_none_outlives_a_kill(sup, agents):
     line = "for _ in 1 2 3 4 5; do sup run --agent breeder; done; sleep 100"
     agents.define("breeder", command=["sh", "-c", line])

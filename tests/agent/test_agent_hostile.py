@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from agents import update
 from harness import is_alive, until
 
@@ -13,6 +14,7 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
+@pytest.mark.slow
 def test_junk_floods_and_huge_messages_leave_the_agent_working(sup, agents):
     task = agents.start()
     worker = agents.rest(task).worker_pid

@@ -2,6 +2,7 @@
 
 import base64
 
+import pytest
 from probes import refusal
 
 
@@ -44,6 +45,7 @@ def test_prompts_reach_one_agent_in_order_with_their_files(sup, agents):
         assert refusal(action, shell).code == "unsupported"
 
 
+@pytest.mark.slow
 def test_each_of_200_waits_returns_after_its_own_turn(sup, agents):
     task = agents.start()
     for number in range(200):

@@ -1,10 +1,12 @@
 """The ladder of an interrupt: a cancel, then a new process on the same conversation, then the end."""
 
+import pytest
 from agents import update
 from harness import is_alive, until
 from probes import refusal
 
 
+@pytest.mark.slow
 def test_an_interrupt_ends_any_turn_while_another_agent_streams_on(sup, agents):
     bystander = agents.start("stream 0 0.05")
     task = agents.start(grace=1)

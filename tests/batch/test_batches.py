@@ -158,6 +158,7 @@ def test_following_prints_each_output_whole_and_exits_as_the_first_failure(sup):
     assert "\x1b" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_ctrl_c_leaves_the_batch_running(sup):
     (sup.work / "lines").write_text("false\nuntil test -e go; do sleep 0.01; done; echo went\nsleep 600\n")
     terminal = Terminal(sup, "run", "--each", "lines", "-j", "1", "-f")

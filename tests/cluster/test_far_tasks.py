@@ -4,6 +4,7 @@ import contextlib
 import sys
 
 import psutil
+import pytest
 from harness import DEADLINE, until
 
 # A supervisor that is started with this gives a silent link up after 2 seconds, in place of 10.
@@ -22,6 +23,7 @@ hosts.log_in(connection.Connection(), "box")
 TRAIN = "echo once >> ran; echo before; until [ -e go ]; do sleep 0.05; done; seq 200000; touch done; exit 7"
 
 
+@pytest.mark.slow
 def test_tasks_outlive_a_cut_a_full_disk_and_a_dead_master(laptop, box):
     def link():
         [host] = laptop.json("host")

@@ -7,6 +7,8 @@ import sys
 import pytest
 from slurm_user import eventually, gate, outcome, supervisors
 
+pytestmark = pytest.mark.slow
+
 # Environment Modules and Lmod both define this function in /etc/profile.d, and export it.
 MODULES = 'module() { [ "$2" = cuda ] && export CUDA=$(hostname); }\n[ -z "$BASH" ] || export -f module\n'
 

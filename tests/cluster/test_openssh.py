@@ -85,6 +85,7 @@ def far_sup(laptop, address, installation, *arguments):
     return ssh(laptop, address, "env", f"SUP_HOME={installation.home}", program, *arguments).stdout.decode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish", "tcsh", "bsd-csh"])
 def test_every_login_shell_passes_on_the_same_words(cluster, laptop, shell):
     cluster.add("box", shell=f"/usr/bin/{shell}")
@@ -107,6 +108,7 @@ def test_the_users_configuration_names_the_host_but_cannot_spoil_the_pipes(clust
     assert not (laptop.home / "users-master").exists()
 
 
+@pytest.mark.slow
 def test_the_users_own_master_is_used(laptop, box):
     (laptop.home / ".ssh/config").write_text("ControlPath ~/users-master\n")
     laptop.run("ssh", "-o", "ControlPersist=yes", "-fNM", "box")
@@ -114,6 +116,7 @@ def test_the_users_own_master_is_used(laptop, box):
     assert ssh(laptop, "box", "hostname").stdout == b"box\n"
 
 
+@pytest.mark.slow
 def test_a_master_that_has_no_session_left_is_passed_by(laptop, box):
     laptop.run(sys.executable, "-c", CALL.format(f"login('box', {master_of(laptop)!r})"))
     argv = ssh_argv("box", master_of(laptop), ["sh", "-c", "echo $SSH_CLIENT; exec sleep 1000"])
@@ -140,6 +143,7 @@ def test_failures_are_told_apart(cluster, laptop, box):
         assert "sup host login" in laptop.cli("host", "add", "box", code=1).stderr
 
 
+@pytest.mark.slow
 def test_a_login_outlives_its_terminal_and_a_dead_one_is_replaced(cluster, laptop):
     vault = cluster.add("vault", asks_for_password=True)
 
@@ -192,6 +196,7 @@ def test_an_installed_sup_runs_on_through_a_cut_and_knows_of_a_reboot(laptop, bo
     assert task["reason"] == "lost" and "restarted" in task["detail"]
 
 
+@pytest.mark.slow
 def test_another_version_of_python_gets_wheels_of_its_own(laptop, box):
     if not (python := os.environ["SUP_TEST_OTHER_PYTHON"]):
         pytest.skip("this machine has only one version of Python that sup runs on")
@@ -203,6 +208,7 @@ def test_another_version_of_python_gets_wheels_of_its_own(laptop, box):
     assert far_sup(laptop, "box", result.installation, "output", "-f", task) == "box\n"
 
 
+@pytest.mark.slow
 def test_wheels_are_downloaded_once_even_without_pip_and_a_failure_names_the_remedy(laptop):
     def read_packages(prelude=""):
         # Without pip this makes a whole environment, which takes long on a busy machine.
@@ -224,6 +230,7 @@ def test_wheels_are_downloaded_once_even_without_pip_and_a_failure_names_the_rem
     assert read_packages() == "theirs\n"
 
 
+@pytest.mark.slow
 def test_a_home_that_is_unwritable_or_full_is_named_and_left_clean(laptop, box):
     root = box.home / ".sup-far"
     root.mkdir(0o500)
@@ -233,6 +240,7 @@ def test_a_home_that_is_unwritable_or_full_is_named_and_left_clean(laptop, box):
     assert box.run("ls", "-A", root / "0123abcd/builds").stdout == ""
 
 
+@pytest.mark.slow
 def test_a_synced_tasks_files_and_work_come_back_past_a_noisy_login(laptop, box):
     (box.home / ".bashrc").write_text("printf 'welcome'; echo noise >&2\n")
     lines = """

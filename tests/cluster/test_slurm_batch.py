@@ -19,6 +19,7 @@ exit $(($1 % 3))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.slurm("SlurmdTimeout=15", "SelectTypeParameters=CR_CPU_Memory,CR_LLN")
 def test_200_jobs_run_at_most_once_and_every_row_is_true(on_laptop, slurm):
     def written(folder):

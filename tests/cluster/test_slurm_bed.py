@@ -3,6 +3,8 @@
 import pytest
 from harness import until
 
+pytestmark = pytest.mark.slow
+
 
 def test_plain_jobs_run_and_are_recorded_through_a_lost_reply_and_a_dead_controller(slurm):
     script = "echo $(hostname) $CUDA_VISIBLE_DEVICES $(ls /sys/fs/cgroup) > where; exit 3"

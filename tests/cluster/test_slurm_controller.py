@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 from slurm_user import ORPHANS, eventually, gate, noting, outcome
 
 THRICE = 'cat >~/script; exec <~/script; for _ in 1 2; do "$real" "$@" <~/script >/dev/null; done'
@@ -37,6 +38,7 @@ def test_a_lost_reply_or_a_double_submission_runs_the_task_once(user, slurm):
     assert user.cli("output", "thrice").stdout == "once\n" and not user.runs("unwanted")
 
 
+@pytest.mark.slow
 def test_a_late_reply_of_sbatch_does_not_change_a_task_that_runs(on_login, slurm):
     user = on_login
     # The reply names another job, as that of a double does.
@@ -53,6 +55,7 @@ def test_a_late_reply_of_sbatch_does_not_change_a_task_that_runs(on_login, slurm
     user.cli("wait", "early")
 
 
+@pytest.mark.slow
 def test_a_supervisor_that_dies_during_sbatch_does_not_run_the_task_twice(on_login, slurm):
     user = on_login
     slurm.before_next("sbatch", f'"$real" "$@"; touch ~/submitted; {gate("~/go")}; exit')
@@ -67,6 +70,7 @@ def test_a_supervisor_that_dies_during_sbatch_does_not_run_the_task_twice(on_log
     assert eventually(lambda: client.poll() is not None) and len(user.tasks()) == 1
 
 
+@pytest.mark.slow
 def test_tasks_run_end_and_are_killed_while_the_controller_is_down(user, slurm):
     user.submit("ending", "--sbatch=--no-requeue", then=f"{gate('go')}; exit 3")
     for name in ("doubtful", "given-up"):
@@ -106,6 +110,7 @@ def test_tasks_run_end_and_are_killed_while_the_controller_is_down(user, slurm):
     assert len(user.runs("late")) == 1 and not user.runs("held")
 
 
+@pytest.mark.slow
 def test_a_forgotten_job_is_submitted_again_and_its_id_is_left_to_its_new_owner(on_login, slurm):
     user = on_login
     slurm.ask("scontrol", "update", "PartitionName=main", "State=DOWN")
@@ -127,6 +132,7 @@ def test_a_forgotten_job_is_submitted_again_and_its_id_is_left_to_its_new_owner(
     assert set(strangers) <= set(slurm.jobs("RUNNING"))
 
 
+@pytest.mark.slow
 def test_one_squeue_serves_all_jobs_and_backs_off_to_a_minute(on_login, slurm):
     def gaps():
         times = [call.time for call in slurm.calls("squeue") if call.time > slurm.calls("sbatch")[-1].time]

@@ -39,6 +39,7 @@ def test_scancel_from_outside_is_a_kill_and_never_a_success(user, slurm):
     assert len(slurm.calls("sbatch")) == 16
 
 
+@pytest.mark.slow
 def test_a_cancelled_job_is_no_success_when_its_other_node_hears_first(on_login, slurm):
     user = on_login
     user.submit("whole", "--sbatch=-N2", then="srun hostname")
@@ -60,6 +61,7 @@ def test_a_cancelled_job_is_no_success_when_its_other_node_hears_first(on_login,
     assert "finished" in user.cli("output", "wide").stdout and user.wait("after")["reason"] == "dependency"
 
 
+@pytest.mark.slow
 def test_a_second_kill_cuts_short_the_grace_of_a_job_that_slurm_has_suspended(on_login, slurm):
     user = on_login
     user.submit("frozen", "--grace", "1h", then=OBLIGING)
@@ -72,6 +74,7 @@ def test_a_second_kill_cuts_short_the_grace_of_a_job_that_slurm_has_suspended(on
     assert outcome(user.show("frozen"))[:2] == ("killed", "requested") and not slurm.running("sleep 7")
 
 
+@pytest.mark.slow
 def test_a_job_that_is_requeued_and_held_is_not_restarted_and_is_taken_out_of_the_queue(on_login, slurm):
     user = on_login
     user.submit("bounced", "--restart", "on-limit", then=OBLIGING)
@@ -82,6 +85,7 @@ def test_a_job_that_is_requeued_and_held_is_not_restarted_and_is_taken_out_of_th
     assert user.runs("bounced") == [job_id]
 
 
+@pytest.mark.slow
 @pytest.mark.slurm("Prolog=/bin/false")
 def test_a_job_that_its_node_cannot_launch_has_failed_and_was_not_killed(on_login):
     on_login.submit("unborn", "--sbatch=-w n2 --no-requeue")
@@ -91,6 +95,7 @@ def test_a_job_that_its_node_cannot_launch_has_failed_and_was_not_killed(on_logi
     assert "starting on n2" in task["detail"] and not on_login.runs("unborn")
 
 
+@pytest.mark.slow
 def test_slurms_time_limit_is_a_time_limit(on_laptop, slurm):
     user = on_laptop
     user.submit(
@@ -107,6 +112,7 @@ def test_slurms_time_limit_is_a_time_limit(on_laptop, slurm):
     eventually(lambda: slurm.jobs("TIMEOUT"))
 
 
+@pytest.mark.slow
 @pytest.mark.slurm(*PREEMPTION)
 def test_a_preempted_job_fails_and_runs_again_only_if_asked_to(user, slurm):
     user.submit("once", then=f"trap 'exit 0' TERM; {OBLIGING}")
@@ -123,6 +129,7 @@ def test_a_preempted_job_fails_and_runs_again_only_if_asked_to(user, slurm):
     assert len(user.runs("once")) == 1 and len(set(user.runs("again"))) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.slurm(*PREEMPTION, "PartitionName=gentle Nodes=ALL GraceTime=60")
 def test_a_step_that_exits_0_when_it_is_warned_of_preemption_is_no_success(on_login, slurm):
     user = on_login
@@ -138,6 +145,7 @@ def test_a_step_that_exits_0_when_it_is_warned_of_preemption_is_no_success(on_lo
     assert outcome(user.wait("quick")) == ("completed", "exit", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.slurm("SlurmdTimeout=10")
 @pytest.mark.parametrize(("fault", "requeue"), [("cut", "--requeue"), ("crash", "--no-requeue")])
 def test_a_job_on_a_failed_node_is_lost_told_to_stop_and_not_run_again(on_laptop, slurm, fault, requeue):
@@ -165,6 +173,7 @@ def test_a_job_on_a_failed_node_is_lost_told_to_stop_and_not_run_again(on_laptop
     assert len(user.runs("stranded")) == 1 and len(slurm.calls("sbatch")) == 2
 
 
+@pytest.mark.slow
 def test_a_job_whose_worker_is_killed_is_lost_and_one_that_cannot_start_says_so(on_login, slurm):
     user = on_login
     user.submit("orphaned", "--sbatch=-w n1", then=f"echo begun; {gate('go')}; kill -9 $PPID")
@@ -180,6 +189,7 @@ def test_a_job_whose_worker_is_killed_is_lost_and_one_that_cannot_start_says_so(
     assert outcome(task) == ("failed", "start_failed", None) and "Slurm" in task["detail"]
 
 
+@pytest.mark.slow
 @pytest.mark.slurm("MinJobAge=2")
 def test_an_exit_code_outlasts_slurms_memory_of_the_job(on_login, slurm):
     user = on_login

@@ -1,8 +1,11 @@
 """The manual's examples for Slurm run."""
 
+import pytest
 from examples import examples
 from far_hosts import write_program
 from slurm_user import PATIENCE
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_guide_runs_a_sweep_from_the_laptop_and_a_job_on_the_login_node(slurm, laptop):

@@ -1,7 +1,10 @@
 """Asks for what sup or Slurm cannot do."""
 
+import pytest
 from harness import Terminal
 from slurm_user import outcome
+
+pytestmark = pytest.mark.slow
 
 # sbatch takes a long option by any start that is unique, and short ones in a row.
 OWNED = [

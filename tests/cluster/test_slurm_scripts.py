@@ -39,6 +39,7 @@ def write(folder, name, text):
     (folder / name).chmod(0o755)
 
 
+@pytest.mark.slow
 def test_a_scripts_lines_count_below_the_variables_and_the_options(user, slurm):
     write(user.home, "wide.sh", WIDE)
     options = [
@@ -76,6 +77,7 @@ def test_an_array_is_a_batch_made_from_the_callers_copy(on_laptop, slurm):
     assert outputs == [[index, "3", "1", "5", "2"] for index in "135"]
 
 
+@pytest.mark.slow
 def test_a_refusal_that_will_pass_leaves_the_task_queued_and_a_renamed_job_is_still_followed(on_login, slurm):
     user = on_login
     slurm.ask("scontrol", "update", "PartitionName=gpu", "State=DRAIN")
@@ -95,6 +97,7 @@ def test_a_refusal_that_will_pass_leaves_the_task_queued_and_a_renamed_job_is_st
     eventually(lambda: [job_id] == slurm.ask("squeue", "-ht", "CANCELLED", "-o", "%i").split())
 
 
+@pytest.mark.slow
 def test_the_ranks_of_srun_get_the_stop_signal_and_the_grace(on_login, slurm):
     user = on_login
     write(user.home, "rank.sh", RANK)
@@ -128,6 +131,7 @@ def test_a_job_that_requeues_itself_gets_its_next_attempt(on_login, slurm):
     eventually(lambda: not slurm.jobs("PENDING"))
 
 
+@pytest.mark.slow
 @pytest.mark.slurm(
     "PreemptType=preempt/partition_prio",
     "PreemptMode=REQUEUE",
@@ -155,6 +159,7 @@ def test_an_end_after_slurms_warning_is_the_time_limits(on_login, name):
     assert (task["status"], task["attempt"]) == ("completed", 2)
 
 
+@pytest.mark.slow
 def test_ranks_that_exit_0_at_slurms_warning_have_not_completed(on_login):
     write(on_login.home, "rank.sh", RANK.replace("TERM", "USR1"))
     line = "srun ./rank.sh warned"

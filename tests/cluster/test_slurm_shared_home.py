@@ -7,6 +7,8 @@ import pytest
 from harness import TESTS
 from slurm_user import ORPHANS, User, eventually, gate, outcome, supervisors
 
+pytestmark = pytest.mark.slow
+
 LINES = "".join(f"{number}\n" for number in range(1, 200001))
 
 

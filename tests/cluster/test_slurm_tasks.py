@@ -59,6 +59,7 @@ def test_a_job_gets_its_request_and_its_environment_and_gives_its_true_exit_code
     )
 
 
+@pytest.mark.slow
 def test_a_followed_job_gets_a_copy_of_its_callers_input(user):
     assert "--stdin" in user.cli("run", "-f", "--on", user.on, "sort", input="a\n", code=2).stderr
     assert user.cli("run", "-f", "--on", user.on, "--stdin", "sort", input="b\na\n").stdout == "a\nb\n"
@@ -100,6 +101,7 @@ def test_a_running_job_takes_input_a_pause_a_restart_and_a_kill_that_leaves_noth
     assert not slurm.running("sleep 700") and not slurm.running("sup.worker.slurm")
 
 
+@pytest.mark.slow
 def test_a_pending_job_is_queued_with_its_reason_and_a_group_bounds_the_submitted(user, slurm):
     slurm.ask("sbatch", "-J", "hog", "--exclusive", "-N2", "--wrap", gate("free"))
     eventually(lambda: slurm.jobs("RUNNING"))
@@ -122,6 +124,7 @@ def test_a_pending_job_is_queued_with_its_reason_and_a_group_bounds_the_submitte
     assert user.cli("output", "seed-e").stdout == "e\n"
 
 
+@pytest.mark.slow
 def test_sup_itself_keeps_the_order_the_restarts_and_the_limits(user, slurm):
     user.submit("first", then=gate("go"))
     user.submit("second", "--after", "first")
@@ -145,6 +148,7 @@ def test_sup_itself_keeps_the_order_the_restarts_and_the_limits(user, slurm):
     assert len(slurm.calls("sbatch")) == 7 and not user.runs("spared")
 
 
+@pytest.mark.slow
 def test_an_agent_is_prompted_approved_and_checked_but_has_no_tools(user, slurm):
     user.define_agent()
     said = user.run("-n", "helper", "--agent", "scripted", "--keep", "run 'echo in job $SLURM_JOB_ID'")
@@ -168,6 +172,7 @@ def test_an_agent_is_prompted_approved_and_checked_but_has_no_tools(user, slurm)
     assert task["status"] == "completed" and check_job not in (task["job_id"], job_id)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_stopped", [False, True])
 def test_sup_inside_a_job_starts_no_supervisor_on_the_node(on_login, slurm, is_stopped):
     user = on_login
@@ -191,6 +196,7 @@ def test_sup_inside_a_job_starts_no_supervisor_on_the_node(on_login, slurm, is_s
     assert user.cli("output", "--stderr", "nosy").stdout.count("Slurm") >= len(commands)
 
 
+@pytest.mark.slow
 def test_a_job_gets_no_variable_of_an_earlier_one_and_needs_no_sbatch_on_its_own_path(on_login):
     def printed(*options):
         return on_login.run("-f", *options, 'echo "$LD_LIBRARY_PATH|$PATH"').stdout
@@ -201,6 +207,7 @@ def test_a_job_gets_no_variable_of_an_earlier_one_and_needs_no_sbatch_on_its_own
     assert printed("--env=PATH=/usr/bin") == "|/usr/bin\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a b%j \u00e9", "back\\slash%j"])
 def test_the_home_may_have_characters_that_slurm_reads_in_a_files_name(on_login, name):
     home = on_login.home / name
@@ -208,6 +215,7 @@ def test_the_home_may_have_characters_that_slurm_reads_in_a_files_name(on_login,
     assert any(home.glob("tasks/1/slurm.1.*"))
 
 
+@pytest.mark.slow
 def test_the_ready_command_is_tried_in_the_job(user):
     line = 'test -n "$SLURM_JOB_ID"'
     user.run("--name", "db", "--ready-cmd", line, "sleep", "600")
@@ -215,6 +223,7 @@ def test_the_ready_command_is_tried_in_the_job(user):
     user.cli("kill", "db")
 
 
+@pytest.mark.slow
 def test_an_agents_own_rules_are_read_on_its_node(user):
     user.define_agent()
     config = user.home / ".config/sup/config.toml"

@@ -82,6 +82,7 @@ def reboot(sup):
         alter_row(sup, task, phase={"boot": "another boot"})
 
 
+@pytest.mark.slow
 def test_the_guide_to_a_night_goes_through_two_with_a_failure_and_a_reboot(sup, agents, project):
     def run(lines):
         return run_script(sup, lines, pytest="test -e login.py")

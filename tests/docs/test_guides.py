@@ -48,6 +48,7 @@ def test_the_readme_takes_a_prompt_to_merged_work(sup, repository):
     assert shell("git show main:login.py; git branch") == "fixed\n* main" and "\n+fixed\n" in printed
 
 
+@pytest.mark.slow
 def test_the_guide_to_a_long_job_runs_two_at_a_time(sup):
     sleep = f"""
         [ $SUP_TASK != task_2 ] || {FOR_EVER}
@@ -64,6 +65,7 @@ def test_the_guide_to_a_long_job_runs_two_at_a_time(sup):
     assert not sup.client.tasks()
 
 
+@pytest.mark.slow
 def test_the_guide_to_a_batch_goes_through_a_failure_to_its_report(sup):
     printed = run_script(sup, examples("docs/guides/batch.md"), sleep="")
     assert re.search(r"\nrate-0.03 +\| diverged\n", printed) and "\n5 rates.txt\n" in printed

@@ -44,6 +44,7 @@ def test_the_built_in_agent_takes_its_endpoint_and_its_model(sup):
     assert model.requests[0]["model"] == "qwen3"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_worktrees_are_stacked_and_set_up_in_another_folder(sup, agents):
     agents.define("claude", mode="")
@@ -60,6 +61,7 @@ def test_the_unit_is_saved_where_systemd_looks(sup):
     assert run_script(sup, lines, env={"HOME": str(sup.work)}, systemctl=check, loginctl="") == "enabled\n"
 
 
+@pytest.mark.slow
 def test_the_window_opens_with_and_without_a_task(sup):
     sup.client.run("sleep 900", name="sleeper")
     for line in examples("docs/ui.md").splitlines():

@@ -148,6 +148,7 @@ def test_a_checkpoint_gives_the_state_of_a_full_replay(conversation):
     )
 
 
+@pytest.mark.slow
 def test_reading_on_from_each_cursor_gives_the_whole_transcript(conversation):
     directory, steps = conversation
     place, text = LogPlace(), ""
@@ -158,6 +159,7 @@ def test_reading_on_from_each_cursor_gives_the_whole_transcript(conversation):
     assert text == narrated(Narrator(LogReader(StoredLog(directory))).read())
 
 
+@pytest.mark.slow
 def test_a_tail_is_the_last_lines_of_the_whole_transcript(conversation):
     directory, steps = conversation
     narrator, whole = Narrator(LogReader(StoredLog(directory))), ""

@@ -6,6 +6,7 @@ import sys
 import time
 
 import psutil
+import pytest
 from far_hosts import come_back, go_away, state_of, write_program
 from harness import DEADLINE, Terminal, finished, until
 from probes import needs_linux, refusal
@@ -71,6 +72,7 @@ def test_each_command_runs_once_through_broken_links_and_crashes(sup, box):
     until(lambda: len(relays(box)) == 1)
 
 
+@pytest.mark.slow
 def test_a_killed_run_that_was_sent_but_not_answered_never_starts_late(sup, box):
     box.cut(refuse=False)
     starter = sup.spawn("run", "--on", "box", "--name", "sent", "sleep 600")
@@ -95,6 +97,7 @@ def test_a_killed_run_that_was_sent_but_not_answered_never_starts_late(sup, box)
     assert sup.client.get("slow").status == "killed" and not (box.home / "ran").exists()
 
 
+@pytest.mark.slow
 def test_only_the_host_says_lost_and_a_wiped_home_runs_nothing_again(sup, box):
     client = sup.client
     task = client.run("echo once >> ran; echo said; sleep 600", on="box")
@@ -121,6 +124,7 @@ def test_only_the_host_says_lost_and_a_wiped_home_runs_nothing_again(sup, box):
     client.remove(task)
 
 
+@pytest.mark.slow
 def test_a_far_clean_spares_what_is_not_copied_and_the_cap_is_followed(sup, box):
     task = sup.client.run(f"{WAIT_FOR_GO}; seq 900000", on="box", max_output="1M")
     go_away(sup, box)
@@ -133,6 +137,7 @@ def test_a_far_clean_spares_what_is_not_copied_and_the_cap_is_followed(sup, box)
     assert sup.cli("output", task.id).stdout == box.sup("output", task.id).stdout
 
 
+@pytest.mark.slow
 def test_an_upgrade_follows_by_itself_and_far_tasks_run_on(sup, box):
     task = sup.client.run(f"{WAIT_FOR_GO}; echo survived", on="box")
     sup.connection.stop_supervisor()
@@ -150,6 +155,7 @@ def test_an_upgrade_follows_by_itself_and_far_tasks_run_on(sup, box):
     assert sup.client.output(sup.client.wait(task, DEADLINE)).stdout == "survived\n"
 
 
+@pytest.mark.slow
 def test_a_refused_login_is_not_tried_again_until_the_user_logs_in(sup, box):
     box.ask_for_password()
     box.drop()
@@ -180,6 +186,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.slow
 def test_a_host_that_sends_nonsense_reaches_nothing_but_its_own_rows(sup, box):
     near = sup.client.run("echo mine; sleep 600")
     own = sup.client.run(["sleep", "600"], on="box")
@@ -218,6 +225,7 @@ def test_a_host_that_sends_nonsense_reaches_nothing_but_its_own_rows(sup, box):
     assert sup.client.kill(own).status == "killed" and not (box.home / "again").exists()
 
 
+@pytest.mark.slow
 @needs_linux
 def test_a_host_that_cannot_store_changes_still_tells_how_its_tasks_are(sup, box):
     client = sup.client

@@ -20,6 +20,7 @@ def set_up(sup, line):
     sup.config.write_text(f"hosts.box.setup = {json.dumps(line)}\n")
 
 
+@pytest.mark.slow
 def test_each_submission_reads_the_start_up_files_as_they_are_then(sup, box):
     def printed():
         return sup.cli("run", "--on", "box", "-f", 'echo "$OLD|$NEW"; mine; greet', code=None)
@@ -42,6 +43,7 @@ def test_each_submission_reads_the_start_up_files_as_they_are_then(sup, box):
     assert "box: its login shell ended early" in printed().stderr
 
 
+@pytest.mark.slow
 def test_a_setup_gives_its_variables_and_leaves_the_command_as_it_is(sup, box):
     (box.home / "tools").mkdir()
     write_program(box.home / "tools/only-here", 'echo "$$ $PWD $A $B $SUP_TASK"; cat; exec sleep 600')
@@ -63,6 +65,7 @@ def test_a_setup_gives_its_variables_and_leaves_the_command_as_it_is(sup, box):
     assert sup.client.get(finished(sup, "exit 127", on="box")).exit_code == 127
 
 
+@pytest.mark.slow
 def test_a_setup_that_does_not_succeed_fails_the_attempt(sup, box):
     def ending(*command):
         done = sup.cli(*command, code=None)
@@ -109,6 +112,7 @@ def test_a_setup_stops_at_a_failure_before_two_ampersands(line, printed):
     assert (done.stdout.split(), done.stderr) == (printed.split(), "")
 
 
+@pytest.mark.slow
 def test_a_setup_serves_an_agent_and_its_check_and_the_hosts_notify_runs(sup, box, agents):
     (box.home / "tools").mkdir()
     write_program(box.home / "tools/my-agent", f"exec {shlex.join(agents.command)}")
@@ -154,6 +158,7 @@ def test_default_options_come_first_and_give_way_to_a_tasks_own_memory():
     assert request_of(spec, None, {}).words_for(spec) == ["--mem=1024M", "-pb"]
 
 
+@pytest.mark.slow
 def test_what_cannot_be_done_across_machines_is_refused(sup, box):
     assert "one host" in sup.cli("run", "--on", "box", "--on=other", "true", code=2).stderr
     up = sup.client.run("true")

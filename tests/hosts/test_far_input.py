@@ -4,7 +4,10 @@ import hashlib
 import signal
 import subprocess
 
+import pytest
 from harness import DEADLINE
+
+pytestmark = pytest.mark.slow
 
 
 def test_input_is_copied_or_else_refused(sup, box):

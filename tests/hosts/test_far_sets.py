@@ -6,6 +6,8 @@ from harness import DEADLINE, unreported, until
 from probes import refusal
 from repositories import shell
 
+pytestmark = pytest.mark.slow
+
 UP = "echo up; sleep 900"
 
 

@@ -4,6 +4,7 @@ import json
 import shlex
 import termios
 
+import pytest
 from harness import DEADLINE, Terminal, finished, until
 from probes import refusal
 from repositories import shell
@@ -98,6 +99,7 @@ def test_each_command_works_by_the_local_id(sup, box):
     assert client.tasks() == json.loads(box.sup("tasks", "--all", "--json").stdout) == []
 
 
+@pytest.mark.slow
 def test_attach_reaches_a_far_terminal(sup, box):
     task = sup.client.run("read word; echo got $word; exit 5", pty=True, on="box")
     terminal = Terminal(sup, "attach", task.id)
@@ -106,6 +108,7 @@ def test_attach_reaches_a_far_terminal(sup, box):
     assert "got typed" in terminal.finish(5)
 
 
+@pytest.mark.slow
 def test_children_get_rows_and_notify_runs_here(sup, box, monkeypatch):
     sup.config.write_text("""notify = 'echo "$PWD $NEAR $FAR" >> notes; cat >> notes'\n""")
     monkeypatch.setenv("NEAR", "near")
@@ -122,6 +125,7 @@ def test_children_get_rows_and_notify_runs_here(sup, box, monkeypatch):
     assert sup.client.kill(child).status == "killed"
 
 
+@pytest.mark.slow
 def test_a_group_belongs_to_its_host_and_order_holds_across_hosts(sup, box):
     client = sup.client
     sup.cli("group", "gpu", "--on", "box", "--parallel", "1")
@@ -211,12 +215,14 @@ def test_a_far_agent_asks_is_answered_and_its_work_is_merged(sup, box, agents, c
     assert "Removed the worktree box:" in sup.cli("rm", "--discard", "box:left").stdout
 
 
+@pytest.mark.slow
 def test_an_agent_cannot_start_tasks_on_a_host(sup, box, agents):
     for line in ("sup run --on box true", "echo a | sup run --on box --each - true", "sup host remove box"):
         assert "an agent" in agents.transcript(agents.finish(f"run '{line}'"))
     assert sup.client.tasks(on="box") == [] and sup.client.hosts()
 
 
+@pytest.mark.slow
 def test_a_far_agents_words_are_shown_as_they_are_and_sups_own_have_local_ids(sup, agents, box):
     (config := box.home / ".config/sup").mkdir(parents=True)
     (config / "config.toml").write_text(sup.config.read_text())
@@ -236,6 +242,7 @@ def test_a_far_agents_words_are_shown_as_they_are_and_sups_own_have_local_ids(su
     assert not any("why" in event for event in told)
 
 
+@pytest.mark.slow
 def test_a_host_tries_the_ready_command_and_its_finished_batch_is_not_listed(sup, box):
     task = sup.client.run("touch up; sleep 600", on="box", ready_cmd="test -e up")
     sup.client.wait_ready(task, DEADLINE)
@@ -246,6 +253,7 @@ def test_a_host_tries_the_ready_command_and_its_finished_batch_is_not_listed(sup
     assert line.group not in sup.cli("group").stdout
 
 
+@pytest.mark.slow
 def test_a_far_task_has_the_hosts_sandbox(sup, box, bubblewrap):
     (box.bin / "bwrap").unlink(missing_ok=True)
     (box.bin / "bwrap").symlink_to(bubblewrap)
@@ -262,6 +270,7 @@ def test_a_far_task_has_the_hosts_sandbox(sup, box, bubblewrap):
     assert box.run("git", "-C", "project", "log", "-1", "--format=%s").stdout == "inside\n"
 
 
+@pytest.mark.slow
 def test_a_far_sweep_draws_on_the_hosts_gpus(sup, box):
     Gpus(box.bin, "NVIDIA A100", "NVIDIA A100").use(0, 900)
     tasks = sup.client.run_each(

@@ -5,6 +5,8 @@ from examples import examples, run_script
 from far_hosts import write_program
 from repositories import shell
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def project(sup, far):

@@ -49,6 +49,7 @@ def test_a_build_is_named_by_the_version_and_all_of_the_source():
     assert build_of(source | {"sup/worker/main.py": source["sup/worker/main.py"] + b"#"}) != build_id()
 
 
+@pytest.mark.slow
 def test_two_installations_at_once_leave_one_that_runs_by_itself(far):
     box = far.host(bare=True)
     box.set_bashrc("printf 'half a line'; echo noise >&2; timeout 0.1 cat >/dev/null; cd /; set -x")
@@ -76,6 +77,7 @@ print(build_id(), sys.executable, zmq.__file__.startswith(sys.prefix), importlib
     assert again.installation == first and "is already on box" in again.told[0]
 
 
+@pytest.mark.slow
 def test_an_installation_that_is_cut_leaves_nothing_and_a_damaged_one_is_replaced(far, monkeypatch):
     box = far.host()
     directory = Path(box.install().python).parents[1]
@@ -97,6 +99,7 @@ def test_an_installation_that_is_cut_leaves_nothing_and_a_damaged_one_is_replace
     assert list(directory.parent.iterdir()) == [directory] and VERSION in box.sup("--version").stdout
 
 
+@pytest.mark.slow
 def test_an_old_build_stays_for_as_long_as_it_may_be_used(sup, box, ready_build):
     def copy(name):
         copy_build(str(ready_build()), str(first.with_name(name)))
@@ -205,6 +208,7 @@ def test_nonsense_from_a_host_is_refused_as_text(far):
     assert box.install().python == "/d/bin/python"
 
 
+@pytest.mark.slow
 def test_a_home_that_the_host_cannot_use_is_explained_for_this_machine(sup, box):
     home = Path(sup.client.hosts()[0]["home"])
     home.chmod(0o1700)

@@ -57,6 +57,7 @@ def test_the_task_gets_the_checkout_as_it_was_and_only_what_is_new_is_sent(sup, 
     assert sent[0] > 3_000_000 and sent[1] < 1000
 
 
+@pytest.mark.slow
 def test_a_batch_shares_one_directory_and_a_restart_keeps_it(sup, project):
     tasks = sup.client.run_each(["a", "b"], "echo x >> {}.txt", on="box", sync=True, group="g", parallel=2)
     assert {task.status for task in sup.client.wait_all(tasks, DEADLINE)} == {"completed"}
@@ -66,6 +67,7 @@ def test_a_batch_shares_one_directory_and_a_restart_keeps_it(sup, project):
     assert shell("cat a.txt b.txt") == "x\nx\nx"
 
 
+@pytest.mark.slow
 def test_a_task_that_was_removed_while_its_host_was_comes_back_with_its_snapshot(sup, project):
     task = run(sup, "echo made > model")
     sup.client.remove_host("box")
@@ -76,6 +78,7 @@ def test_a_task_that_was_removed_while_its_host_was_comes_back_with_its_snapshot
     assert sup.client.fetch(back)["files"] == ["model"]
 
 
+@pytest.mark.slow
 def test_a_named_worktree_is_shared_only_by_the_same_code(sup, project):
     shell("echo edit > file")
     run(sup, "echo made > model", worktree="exp")
@@ -98,6 +101,7 @@ def test_what_would_not_arrive_whole_is_refused(sup, project):
     assert "add --on HOST" in refusal(sup.client.run, "true", sync=True).message
 
 
+@pytest.mark.slow
 def test_get_overwrites_only_what_is_safe_and_results_keep_their_task(sup, project):
     shell("git config sup.worktreeSetup 'ln -s /usr data; echo x > from-setup'")
     line = (
@@ -175,6 +179,7 @@ def test_a_merge_takes_the_work_and_leaves_the_users_edits(sup, project):
     sup.client.remove(task)
 
 
+@pytest.mark.slow
 def test_fetched_copies_are_not_in_the_way_of_a_merge_and_outlast_one_that_fails(sup, project):
     task = run(sup, "echo 21 >> file; echo n > new; echo o > other")
     sup.client.fetch(task, ["file", "new"])
@@ -187,6 +192,7 @@ def test_fetched_copies_are_not_in_the_way_of_a_merge_and_outlast_one_that_fails
     assert shell("git status --porcelain; git diff --name-only HEAD~ HEAD") == "file\nnew\nother"
 
 
+@pytest.mark.slow
 def test_work_on_top_of_uncommitted_edits_is_merged_only_once_those_are_committed(sup, project):
     shell("echo mine > src/code")
     task = run(sup, "echo task >> src/code")
@@ -197,6 +203,7 @@ def test_work_on_top_of_uncommitted_edits_is_merged_only_once_those_are_committe
     assert shell("git show HEAD:src/code") == "mine\ntask"
 
 
+@pytest.mark.slow
 def test_an_amended_snapshot_is_pushed_without_the_users_edits_and_pushed_again(sup, project):
     shell(
         "git clone -q --bare . ../origin; git remote add origin $PWD/../origin; git fetch -q; echo mine > notes"
@@ -208,6 +215,7 @@ def test_an_amended_snapshot_is_pushed_without_the_users_edits_and_pushed_again(
     assert shell("git diff --name-only main origin/fix") == "one\ntwo"
 
 
+@pytest.mark.slow
 def test_an_agent_is_checked_here_and_ended_by_the_merge(sup, box, project, agents):
     (settings := box.home / ".config/sup/config.toml").parent.mkdir(parents=True)
     settings.write_text(sup.config.read_text())
@@ -223,6 +231,7 @@ def test_an_agent_is_checked_here_and_ended_by_the_merge(sup, box, project, agen
     assert (project / "made").exists() and (ended.status, ended.merged_into) == ("completed", "main")
 
 
+@pytest.mark.slow
 def test_a_later_directory_of_the_same_name_is_another_one(sup, project):
     shell("git clone -q --bare . ../origin; git remote add origin $PWD/../origin; git fetch -q")
     first = run(sup, "echo 1 > one; mkdir out; echo 1 > out/model", worktree="fix")
@@ -238,6 +247,7 @@ def test_a_later_directory_of_the_same_name_is_another_one(sup, project):
     assert "earlier --sync" in refusal(run, sup, "true", worktree="fix").message
 
 
+@pytest.mark.slow
 def test_a_merge_is_not_misled_by_a_setup_a_namesake_the_hosts_check_or_a_reset(sup, project):
     shell("git config sup.worktreeSetup 'echo default > settings'")
     local = sup.client.wait(sup.client.run("git branch -m x; echo mine > file", worktree="fix"), DEADLINE)
@@ -251,6 +261,7 @@ def test_a_merge_is_not_misled_by_a_setup_a_namesake_the_hosts_check_or_a_reset(
     assert refusal(sup.client.remove, task).code == "worktree"
 
 
+@pytest.mark.slow
 def test_a_merge_driver_does_not_let_the_users_edits_in(sup, project):
     commit("echo 'file merge=union' > .gitattributes")
     shell("echo mine >> file")
@@ -259,6 +270,7 @@ def test_a_merge_driver_does_not_let_the_users_edits_in(sup, project):
     assert "cannot be separated" in cli(sup, "merge", task.id, code=1).stderr
 
 
+@pytest.mark.slow
 def test_a_sparse_checkout_merges_a_file_outside_it_even_after_a_move(sup, project, monkeypatch):
     shell("git sparse-checkout set src")
     task = run(sup, "mkdir results; echo 1 > results/score; test -e file")
@@ -267,6 +279,7 @@ def test_a_sparse_checkout_merges_a_file_outside_it_even_after_a_move(sup, proje
     assert shell("git show HEAD:results/score") == "1"
 
 
+@pytest.mark.slow
 def test_a_group_does_not_overwrite_itself_and_an_undone_change_comes_too(sup, project):
     line = "echo {} | tee model file{}; touch -d 2020-01-01 model; ln -s $PWD/model best{}; echo bad > file"
     tasks = sup.client.run_each(["1", "2"], line, on="box", sync=True, worktree="w{}", group="g", parallel=1)

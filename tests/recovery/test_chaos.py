@@ -58,6 +58,7 @@ def test_a_short_campaign_has_every_fault_and_no_violation():
         assert re.search(rf"^faults: 32 .*{fault} \d", done.stdout, re.M)
 
 
+@pytest.mark.slow
 def test_a_sup_that_breaks_each_promise_is_caught_at_each(tmp_path):
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, tmp_path / folder)

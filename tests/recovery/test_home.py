@@ -49,6 +49,7 @@ def test_the_home_is_private_whatever_the_umask_and_no_port_is_open(sup):
     assert ours and [port for port in psutil.net_connections("inet") if port.pid in ours] == []
 
 
+@pytest.mark.slow
 @pytest.mark.cold
 def test_a_tasks_environment_is_shown_nowhere_and_goes_with_its_row(sup):
     secret = {"API_KEY": "hunter2-" + os.urandom(8).hex()}
@@ -76,6 +77,7 @@ def test_a_tasks_environment_is_shown_nowhere_and_goes_with_its_row(sup):
         assert secret["API_KEY"] not in "".join(connection.iterdump())
 
 
+@pytest.mark.slow
 def test_commands_that_race_to_start_a_supervisor_share_one(sup):
     racers = [sup.spawn("run", "true") for _ in range(5)]
     printed = sorted(racer.communicate(timeout=DEADLINE) for racer in racers)

@@ -57,6 +57,7 @@ def test_a_command_outlasts_a_supervisor_that_dies_as_it_starts_but_not_many(sup
     assert sup.client.tasks() == []
 
 
+@pytest.mark.slow
 def test_a_wait_and_a_request_that_was_sent_outlast_many(sup, launches):
     task = sup.client.run(["true"])
     kill_both_daemons(sup)

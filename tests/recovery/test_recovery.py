@@ -188,6 +188,7 @@ def test_after_a_reboot_running_tasks_are_lost_and_their_pids_mean_nothing(sup):
         kill_together(task.pid)
 
 
+@pytest.mark.slow
 def test_the_units_commands_replace_a_supervisor_and_leave_its_tasks_alone(sup):
     task = sup.client.run(["cat"], stdin=True)
     lines = sup.cli("daemon", "unit").stdout.splitlines()

@@ -104,6 +104,7 @@ def start_limited(sup, limits):
     )
 
 
+@pytest.mark.slow
 def test_running_out_of_descriptors_fails_the_new_task_only(sup):
     start_limited(sup, "ulimit -n 80")
     supervisor, tasks = sup.supervisor_pid(), []
@@ -149,6 +150,7 @@ def test_a_low_soft_limit_on_descriptors_does_not_limit_the_supervisor(sup):
     assert len(alive(task.pid for task in tasks)) == 20
 
 
+@pytest.mark.slow
 def test_running_out_of_processes_fails_the_new_task_only(sup):
     # The limit counts a user's processes and spares root, so sup runs as a user who has no others.
     user = 3_000_000 + os.getpid()

@@ -58,6 +58,7 @@ def test_a_supervisor_that_computes_is_waited_for_and_not_called_stuck(sup, monk
     assert running.result().id == "task_1" and "does not answer" not in caplog.text
 
 
+@pytest.mark.slow
 def test_commands_explain_a_stopped_supervisor_waits_go_on_and_daemon_stop_ends_it(sup):
     task = sup.client.run("until [ -e go ]; do sleep 0.1; done; echo over; exit 7", name="job")
     with stopped_supervisor(sup) as pid:

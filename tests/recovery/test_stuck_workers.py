@@ -3,6 +3,7 @@
 import os
 import signal
 
+import pytest
 from harness import DEADLINE, until
 from patched import patch_supervisor
 from probes import alive, is_stopped, start
@@ -30,6 +31,7 @@ def test_a_wait_for_a_queued_task_wakes_the_stopped_worker_ahead_of_it(sup, monk
     assert sup.client.wait(second, DEADLINE).status == "completed"
 
 
+@pytest.mark.slow
 def test_a_stuck_worker_fails_an_order_is_told_of_once_in_a_wait_and_dies_with_a_kill(sup, monkeypatch):
     patch_supervisor(sup, monkeypatch, STICK_AT_PAUSE)
     task, pids = start(sup, "ready sleep")

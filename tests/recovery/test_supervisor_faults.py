@@ -47,6 +47,7 @@ def test_the_work_that_a_fault_cut_short_is_taken_up_by_a_new_supervisor(sup, pl
     assert sup.supervisor_pid() != first
 
 
+@pytest.mark.slow
 def test_a_fault_that_comes_back_is_told_of_and_costs_no_other_task(sup, plant):
     plant(*HOST, "launch", "arguments[1].spec.name == 'cursed'")
     sup.spawn("run", "--name", "cursed", "true")
@@ -58,6 +59,7 @@ def test_a_fault_that_comes_back_is_told_of_and_costs_no_other_task(sup, plant):
     assert sup.client.wait("task_1", DEADLINE).status == "completed"
 
 
+@pytest.mark.slow
 def test_a_supervisor_whose_every_turn_fails_does_not_stay(sup, plant):
     plant("sup.supervisor.daemon.server", "Server", "send_posted")
     listing = sup.spawn("tasks")

@@ -10,7 +10,10 @@ import pytest
 from namespaces import USER, entrance
 
 ROOT = Path(__file__).resolve().parents[2]
-RUNS = [(path.name, USER) for path in sorted(Path(__file__).with_name("inside").glob("test_*.py"))]
+RUNS = [
+    pytest.param(path.name, USER, marks=() if path.name == "test_guard.py" else pytest.mark.slow)
+    for path in sorted(Path(__file__).with_name("inside").glob("test_*.py"))
+]
 
 
 @pytest.mark.parametrize(("name", "user"), [*RUNS, ("test_guard.py", 0)])

@@ -87,6 +87,7 @@ def test_show_has_the_errors_of_a_task_in_a_crash_loop(sup):
     assert "last lines of stderr in attempt 1:\n  no 42" in sup.cli("show", task.id).stdout
 
 
+@pytest.mark.slow
 def test_run_says_that_its_task_goes_on_after_a_signal_or_a_closed_pipe(sup):
     command = "while echo up; do sleep 0.05; done"
     signalled, piped = (sup.spawn("run", "-f", command) for _ in range(2))

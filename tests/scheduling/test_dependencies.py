@@ -103,6 +103,7 @@ def test_a_waiting_task_holds_no_slot_and_can_be_started_or_killed(sup):
     assert (sup.work / "count").read_text() == "ran\n"
 
 
+@pytest.mark.slow
 def test_an_unknown_dependency_or_too_many_leave_no_task(sup):
     assert "no such task: task_1" in sup.cli("run", "--after", "1", "true", code=1).stderr
     assert sup.client.tasks() == []
@@ -113,6 +114,7 @@ def test_an_unknown_dependency_or_too_many_leave_no_task(sup):
     assert last.id == "task_1002" and len(last.detail) <= 200
 
 
+@pytest.mark.slow
 def test_agents_wait_for_tasks_and_tasks_for_agents(sup, agents):
     gate = sup.client.run("read; echo plan > plan", stdin=True)
     agent = agents.start("run 'cp plan work'", after=gate)

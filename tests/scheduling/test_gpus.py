@@ -87,6 +87,7 @@ def test_numbers_that_cuda_may_read_in_another_order_are_refused(sup, gpus):
     assert sup.cli(*run, "--env", "CUDA_DEVICE_ORDER=PCI_BUS_ID", SHOW).stdout == "1 PCI_BUS_ID\n"
 
 
+@pytest.mark.slow
 def test_children_and_checks_use_their_parents(sup, agents, gpus):
     sup.client.run(HOLD, gpus=1)
     inner = (
@@ -106,6 +107,7 @@ def test_the_examples_run(sup, gpus):
     assert ": train.py --lr 0.01 --bs 128\n" in printed
 
 
+@pytest.mark.slow
 def test_a_child_may_be_narrowed_to_some_of_its_parents(sup, gpus):
     inner = f"""set -e
         CUDA_VISIBLE_DEVICES=1 sup run -f '{SHOW}'

@@ -203,6 +203,7 @@ def test_a_parent_that_waits_for_a_child_in_its_own_full_group_lends_its_slot(su
     assert statuses(sup, stranger) == ["queued"]
 
 
+@pytest.mark.slow
 def test_a_slot_is_lent_to_one_child_at_a_time_also_across_a_crash(sup):
     sup.client.group("gpu", parallel=2)
     hold(sup)
@@ -249,6 +250,7 @@ def test_a_one_shot_agent_lends_its_slot_to_its_sub_agent(sup, agents):
     assert parent.status == "completed" and sup.client.result("task_2") == "hi\n"
 
 
+@pytest.mark.slow
 def test_an_idle_agent_does_not_keep_a_borrowed_slot_from_the_next_child(sup, agents):
     sup.client.group("gpu", parallel=1)
     line = "sup wait --idle $(sup run -g gpu --agent scripted) && sup run -f -g gpu true"
@@ -283,6 +285,7 @@ def test_a_borrower_takes_room_of_its_own_once_its_lender_has_restarted(sup):
     assert hold(sup).status == "queued"
 
 
+@pytest.mark.slow
 def test_a_slot_that_was_lent_on_is_not_lent_again_while_it_is_in_use(sup):
     sup.client.group("gpu", parallel=1)
     middle = "$(sup run -g gpu -n middle 'sup wait $(sup run -g gpu -n inner --stdin cat)')"

@@ -100,6 +100,7 @@ def test_a_crash_half_way_through_a_restart_runs_no_task_twice(sup, halfway):
     assert sorted(map(int, (sup.work / "ran").read_text().split())) == list(range(MANY))
 
 
+@pytest.mark.slow
 def test_a_crash_half_way_through_failing_fast_starts_nothing_more(sup, halfway):
     begin = halfway("StopAsked")
     sup.client.group("big", parallel=1, paused=True)
@@ -125,6 +126,7 @@ def test_a_crash_half_way_through_a_kill_starts_none_of_the_rest(sup, halfway):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crashes", [False, True])
 def test_a_restart_keeps_its_tasks_behind_a_replacement_that_has_a_higher_number(sup, halfway, crashes):
     begin, client = halfway("Restarted"), sup.client
@@ -144,6 +146,7 @@ def test_a_restart_keeps_its_tasks_behind_a_replacement_that_has_a_higher_number
     assert (sup.work / "ran").read_text().split() == ["build"] + ["step"] * MANY
 
 
+@pytest.mark.slow
 def test_a_crash_half_way_through_reviving_dependents_forgets_none(sup, halfway):
     begin, client = halfway("Restarted"), sup.client
     client.group("big", parallel=2, paused=True)
@@ -170,6 +173,7 @@ def test_a_wait_gives_the_latest_end_of_a_task_that_had_ended_before_it(sup):
     assert [task.status for task in ends.result()] == ["completed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_listing_has_each_task_once_though_they_are_restarted_meanwhile(sup):
     sup.client.group("big", parallel=1, paused=True)
     tasks = sup.client.run_each(range(1500), ["true"], group="big")
@@ -181,6 +185,7 @@ def test_a_listing_has_each_task_once_though_they_are_restarted_meanwhile(sup):
     assert len(restarting.result()) == 1500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["rm", "clean"])
 def test_a_removal_that_a_crash_has_cut_short_counts_all_its_tasks(sup, halfway, command):
     begin = halfway("Reparented")

@@ -70,6 +70,7 @@ def test_a_prompt_whose_answer_timed_out_may_take_effect(sup):
     assert (error.code, error.may_take_effect) == ("timeout", True)
 
 
+@pytest.mark.slow
 def test_parent_and_child_share_a_client_and_a_close_in_one_spares_the_other(sup):
     program = """
 client = Client()
@@ -103,6 +104,7 @@ assert os.waitpid(pid, 0)[1] == 0
     ]
 
 
+@pytest.mark.slow
 def test_a_thousand_threads_wait_through_a_crash_with_few_descriptors(sup):
     sup.supervisor_pid()
     program = """
@@ -171,6 +173,7 @@ def test_no_request_that_changes_a_task_carries_a_name(sup, sent):
     assert all(request["args"]["ids"] for request in sent if request["op"] == "kill")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("letter", ["я", "\x01"], ids=["two bytes", "six in JSON"])
 def test_the_limit_of_a_prompt_counts_bytes_of_text(sup, letter):
     sup.config.write_text('[agents.mute]\ncommand = ["sleep", "900"]')

@@ -126,6 +126,7 @@ def test_daemon_status_starts_nothing_and_stop_leaves_tasks_running(sup):
     sup.cli("daemon", "status", code=1)
 
 
+@pytest.mark.slow
 def test_a_foreground_supervisor_is_the_process_that_was_started(sup):
     process = sup.spawn("daemon", "start", "--foreground")
     until(lambda: sup.cli("daemon", "status", code=None).returncode == 0)

@@ -45,6 +45,7 @@ def test_a_command_reads_what_is_waiting(sup, options):
     assert not sockets(sup)
 
 
+@pytest.mark.slow
 def test_a_command_takes_only_what_it_reads(sup):
     (sup.work / "lines").write_text("1\n2\n3\n")
     assert in_shell(sup, "{ read a; sup run -f 'read b; echo got $b'; cat; } < lines") == "got 2\n3\n"
@@ -81,6 +82,7 @@ def test_a_silent_pipe_leaves_stdin_to_send(sup):
     assert (client.stdout.read(), client.wait(DEADLINE)) == ("sent\n", 0)
 
 
+@pytest.mark.slow
 def test_an_input_that_has_ended_or_is_closed_is_empty(sup):
     assert in_shell(sup, "sup run -f cat <&-; true | sup run -f --stdin cat; true | sup run -f cat") == ""
 

@@ -78,6 +78,7 @@ def on_one_cpu():
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
 
+@pytest.mark.slow
 @needs_proc
 def test_niceness_cpus_and_hard_limits_are_the_callers_even_in_a_queue_or_a_rerun(either_sup):
     sup = either_sup
@@ -94,6 +95,7 @@ def test_niceness_cpus_and_hard_limits_are_the_callers_even_in_a_queue_or_a_reru
     assert printed_by(sup, REPORT_ALLOWANCE) == from_shell(sup, REPORT_ALLOWANCE)
 
 
+@pytest.mark.slow
 @needs_proc
 def test_what_the_starter_gave_up_is_taken_back_or_else_named(sup):
     from_shell(sup, "ulimit -n 200; nice -n 3 sup daemon start", preexec_fn=on_one_cpu)

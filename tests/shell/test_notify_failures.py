@@ -67,6 +67,7 @@ def test_a_shell_line_is_told_which_task_it_is_about(sup):
     assert (sup.work / "told").read_text() == "build/done/build/done\n"
 
 
+@pytest.mark.slow
 def test_notifications_that_wait_for_their_turn_outlast_the_supervisor(sup, monkeypatch):
     patch_supervisor(
         sup, monkeypatch, "from sup.supervisor.daemon import notifier; notifier._MOST_AT_ONCE = 1"

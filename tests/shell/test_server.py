@@ -170,6 +170,7 @@ def test_a_command_that_needs_its_caller_runs_there_once(served):
     assert served.shell("sup run -n again true") == (0, "task_5\n", "") and served.was_served()
 
 
+@pytest.mark.slow
 def test_a_fork_takes_over_what_it_can_of_the_caller(served):
     finished(served.sup, "echo é", name="one", description="é")
     assert served.seen_by_task("umask 027; COLOUR=red", "umask; echo $COLOUR") == "0027\nred"
@@ -184,6 +185,7 @@ def test_a_fork_takes_over_what_it_can_of_the_caller(served):
     assert served.same_both_ways("sup output one <&-", is_served=False)[1] == "é\n"
 
 
+@pytest.mark.slow
 def test_a_caller_in_other_circumstances_is_not_served(served):
     for prefix, line, expected in [
         ("ulimit -Sn 300;", "ulimit -n", "300"),
@@ -210,6 +212,7 @@ def test_a_caller_in_other_circumstances_is_not_served(served):
     assert served.shell("sup tasks")[0] == 0 and served.was_served()
 
 
+@pytest.mark.slow
 def test_an_odd_first_caller_leaves_no_mark_on_other_callers(home):
     secret = {"LANGUAGE_KEY": "hush", "PYTHON_KEY": "hush"}
     odd = home.start(env=secret, command=["nohup", "nice", "ionice", "-c3", SUP])
@@ -224,6 +227,7 @@ def test_an_odd_first_caller_leaves_no_mark_on_other_callers(home):
     assert home.seen_by_task("", "nice") == str(os.nice(0)) and home.was_served()
 
 
+@pytest.mark.slow
 def test_signals_reach_a_served_command(served):
     finished(served.sup, "seq 1000000", name="long")
 
@@ -258,6 +262,7 @@ def test_signals_reach_a_served_command(served):
     assert command.wait(DEADLINE) == 128 + signal.SIGPIPE and command.stderr.read() == ""
 
 
+@pytest.mark.slow
 def test_a_served_command_sees_the_terminal_unless_that_may_stop_it(served):
     finished(served.sup, "true " + "x" * 200)
     table = Terminal(served.sup, "tasks").finish()
@@ -272,6 +277,7 @@ def test_a_served_command_sees_the_terminal_unless_that_may_stop_it(served):
         assert b"code %d" % (128 + signal.SIGTTOU) in screen.read(4096)
 
 
+@pytest.mark.slow
 def test_a_stopped_or_dead_server_costs_only_time(served):
     sup, server = served.sup, served.server
     frozen = [server, *until(server.children)]
@@ -288,6 +294,7 @@ def test_a_stopped_or_dead_server_costs_only_time(served):
     assert served.shell("sup tasks -q")[1].split() == ["task_2", "task_1"] and served.was_served()
 
 
+@pytest.mark.slow
 def test_a_served_request_outlives_its_supervisor_and_its_server(served):
     sup = served.sup
     supervisor = psutil.Process(sup.supervisor_pid())
@@ -306,6 +313,7 @@ def test_a_served_request_outlives_its_supervisor_and_its_server(served):
     assert "hush" not in str(psutil.Process(sup.supervisor_pid()).environ())
 
 
+@pytest.mark.slow
 def test_an_edited_file_retires_the_server(home, monkeypatch):
     source = Path(__file__).parents[2]
     for folder in ("protocol", "supervisor"):
@@ -320,6 +328,7 @@ def test_an_edited_file_retires_the_server(home, monkeypatch):
     assert "List groups" in home.shell("PYTHONPATH= sup group --help")[1]
 
 
+@pytest.mark.slow
 def test_a_server_belongs_to_no_task_and_serves_none(home):
     sup = home.sup
     starter = sup.client.run("env -u SUP_TOKEN -u SUP_TASK sup tasks; sleep 900")
@@ -331,6 +340,7 @@ def test_a_server_belongs_to_no_task_and_serves_none(home):
         assert f'"parent": "{parent}"' in sup.client.output(parent).stdout and not home.was_served()
 
 
+@pytest.mark.slow
 def test_a_server_starts_only_beside_a_supervisor_and_leaves_with_it(home):
     sup = home.sup
     assert home.shell("sup tasks", SUP_NO_SERVER="1")[0] == 0 and not (sup.home / "servers").exists()

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import psutil
+import pytest
 from harness import DEADLINE, Terminal, finished
 
 
@@ -30,6 +31,7 @@ def test_each_line_of_a_set_has_its_tasks_name_and_the_options_apply_to_each(sup
     assert done.stdout == "task_3 | outside\n" and done.stderr
 
 
+@pytest.mark.slow
 def test_following_a_group_keeps_lines_whole_and_takes_in_newcomers_across_a_crash(sup):
     sup.client.group("web", parallel=2)
     left, right = (sup.client.run(["cat"], stdin=True, name=name, group="web") for name in ("left", "right"))
@@ -82,6 +84,7 @@ def test_a_redrawn_line_is_shown_in_one_way_everywhere(sup):
         assert "Doneloading 50%\n" in Terminal(sup, *words, NO_COLOR="1").finish()
 
 
+@pytest.mark.slow
 def test_json_that_is_printed_while_it_is_read_is_that_of_the_api(sup, agents):
     ids = [
         finished(sup, r"""printf 'é "a"\n\xc3'; head -c 5000000 /dev/zero | tr '\0' x >&2; printf '\xa9'"""),

@@ -291,6 +291,7 @@ def test_a_supervisor_started_from_inside_a_task_outlives_that_task(either_sup):
     until(lambda: not is_alive(starter.worker_pid))
 
 
+@pytest.mark.slow
 def test_a_task_that_only_started_the_supervisor_has_no_leftovers(either_sup):
     task = either_sup.client.run("sup daemon stop; sup daemon start")
     until(lambda: not is_alive(task.worker_pid))

@@ -142,9 +142,10 @@ class Sup:
         for pid in sorted(set(psutil.pids()) - self._earlier):
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(pid)
-                process.info = process.as_dict(["environ", "cwd", "name", "ppid", "cmdline"])
+                process.info = process.as_dict(["environ", "cwd"])
                 homes = map((process.info["environ"] or {}).get, ("SUP_HOME", "SUP_DAEMON"))
                 if str(self.home) in homes or process.info["cwd"] == str(self.work):
+                    process.info |= process.as_dict(["name", "ppid", "cmdline"])
                     found.append(process)
         return found
 

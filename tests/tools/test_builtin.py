@@ -228,6 +228,7 @@ def test_a_one_shot_agent_stays_for_its_sub_agent_and_not_for_its_command(sup, m
     assert [task.id for task in sup.client.tasks(live=True)] == ["task_2"]
 
 
+@pytest.mark.slow
 def test_a_kill_ends_a_family_that_is_breeding(sup, model, start):
     sup.config.write_text("max_subagents = 6")
     copies = calls(*[call("Task", prompt="<prompt>", run_in_background=True)] * 5)

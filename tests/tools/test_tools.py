@@ -97,6 +97,7 @@ def test_a_command_is_started_fed_read_listed_and_stopped(sup, tools):
     assert "stdin: true" in tools.refusal("TaskSend", task_id=outlasting["task_id"], text="x")
 
 
+@pytest.mark.slow
 def test_replies_are_bounded_and_plain_and_count_what_they_leave_out(sup, tools):
     flood = tools.call("Bash", command="echo early >&2; seq 1000000; echo late >&2")
     assert len(flood["text"]) < 9000
@@ -113,6 +114,7 @@ def test_replies_are_bounded_and_plain_and_count_what_they_leave_out(sup, tools)
     assert coloured["stdout"] == "red \ufffd\n"
 
 
+@pytest.mark.slow
 def test_wrong_arguments_are_refused_in_words(sup, tools):
     task = sup.client.wait(sup.client.run("echo hi")).id
     assert "needs the argument command" in tools.refusal("Bash")
@@ -178,6 +180,7 @@ def test_a_wait_goes_on_through_a_crash_and_is_cut_to_the_longest(sup, tools, mo
     assert tools.finish(waiting)["stdout"] == "survived\n"
 
 
+@pytest.mark.slow
 def test_sub_agents_answer_and_kept_ones_take_prompts(sup, agents, tools):
     first = "git init -q; git -c user.name=t -c user.email=t@localhost commit -q --allow-empty -m first"
     subprocess.run(first, shell=True, check=True)

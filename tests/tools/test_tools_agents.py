@@ -123,6 +123,7 @@ def test_a_question_outlasts_a_wait_but_not_its_turn(sup, agents, monkeypatch):
     assert "Started" in call()
 
 
+@pytest.mark.slow
 def test_unread_endings_are_told_once_in_one_prompt_across_a_crash(sup, agents):
     parent = agents.start("wait go", keep=True, permissions="allow")
     with ToolClient.of_agent(agents, parent) as tools:

@@ -3,6 +3,7 @@
 import random
 from pathlib import Path
 
+import pytest
 from harness import DEADLINE, is_alive
 
 from sup.supervisor.ui.drawing.theme import SPINNER
@@ -146,6 +147,7 @@ def test_hiding_resizing_and_quitting_stop_nothing_and_keep_tabs_and_drafts(sup,
     assert not agents.received(task, "session/cancel")
 
 
+@pytest.mark.slow
 def test_200_rapid_switches_neither_mix_nor_lose_nor_double_text(sup, agents, open_ui):
     """Each line is the time of day, so no two agents say the same."""
     tasks = [agents.start("clock 0 0.05", name=name, keep=True) for name in "abc"]
@@ -172,6 +174,7 @@ def test_200_rapid_switches_neither_mix_nor_lose_nor_double_text(sup, agents, op
         assert ui.draft == typed[task.name]
 
 
+@pytest.mark.slow
 def test_a_turn_that_ends_during_a_switch_is_shown_once(sup, agents, other, open_ui):
     """Its end is in the log when the keys arrive, and the news of it before, among or after them."""
     task = agents.start(name="racer", keep=True)
@@ -242,6 +245,7 @@ def test_escape_interrupts_the_visible_agent_alone(sup, agents, other, open_ui):
     assert sup.client.get(other).status == "running"
 
 
+@pytest.mark.slow
 def test_two_windows_agree_and_an_answer_in_one_clears_the_other(agents, other, open_ui):
     task = agents.start("say hello ; ask 'rm -r build'", name="asker", keep=True)
     one, two = open_ui(task), open_ui(task)

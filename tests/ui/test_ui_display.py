@@ -217,6 +217,7 @@ def test_a_stopped_supervisor_is_reported_and_not_started(sup, other, open_ui):
     ui.loses("was stopped")
 
 
+@pytest.mark.slow
 def test_markup_and_escapes_stay_text_everywhere(sup, agents, other, open_ui):
     def is_harmless():
         return all(line.isprintable() for line in ui.text().split("\n"))

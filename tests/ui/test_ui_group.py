@@ -1,5 +1,7 @@
 """The tab of a group."""
 
+import pytest
+
 from sup.supervisor.client import submit
 from sup.supervisor.ui import following
 
@@ -41,6 +43,7 @@ def test_a_group_has_rows_a_merged_log_and_keys(sup, open_ui):
     assert len(sup.client.tasks()) == 2
 
 
+@pytest.mark.slow
 def test_a_group_has_the_tasks_that_the_window_did_not_load_and_reads_back(sup, open_ui, monkeypatch):
     monkeypatch.setattr(following, "ENDED_TASKS", 3)
     tasks = sup.client.run_each(map(str, range(1, 41)), "echo got {}; test {} != 5", parallel=1, group="many")

@@ -20,6 +20,7 @@ def prompts(agents, task):
     return [params["prompt"] for params in agents.received(task, "session/prompt")]
 
 
+@pytest.mark.slow
 def test_a_new_agents_tab_is_usable_while_it_connects(sup, agents, other, open_ui):
     agents.define("slow", "--wait-for", str(sup.work / "go"))
     Path("a folder").mkdir()
@@ -47,6 +48,7 @@ def test_a_new_agents_tab_is_usable_while_it_connects(sup, agents, other, open_u
     ui.shows_line("2")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_a_worktree_agent_has_its_own_branch_and_files(sup, agents, open_ui):
     Path("notes.txt").write_text("some notes")
@@ -133,6 +135,7 @@ def test_every_answer_to_a_permission_request(sup, agents, open_ui):
     ui.sees("asks, except by 1 rule", "#footer")
 
 
+@pytest.mark.slow
 def test_a_mistake_is_explained_and_given_back(sup, other, open_ui):
     ui = open_ui(other)
     for line, explanation in {
@@ -274,6 +277,7 @@ def test_the_sidebar_leaves_a_replaced_task_out(sup, open_ui):
     ui.loses("otter", "#list")
 
 
+@pytest.mark.slow
 def test_a_sub_agent_has_its_own_tab_while_its_parent_waits(sup, agents, open_ui):
     line = "sup run --agent scripted --keep --name child 'say first words ; wait go'; sup wait child"
     parent = agents.start(script(("run", line)), name="parent", keep=True)
@@ -318,6 +322,7 @@ def test_a_mention_may_name_a_line_and_one_that_names_no_file_is_noticed(tmp_pat
     assert missed_mentions(text, str(tmp_path)) == ["@b.py:2"]
 
 
+@pytest.mark.slow
 def test_a_small_window_points_to_run_folds_buttons_and_restarts_from_the_table(sup, agents, open_ui):
     ui = open_ui(size=(80, 24))
     ui.type("cat notes")

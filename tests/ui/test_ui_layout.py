@@ -1,5 +1,6 @@
 """How `sup ui` shares a small or a large screen among the conversation, its tool calls and a request."""
 
+import pytest
 from agents import script
 
 pytest_plugins = ["ui_driver"]
@@ -50,6 +51,7 @@ def test_calls_are_lines_of_the_conversation_and_unfold_at_its_full_width(agents
     assert not ui.window.sidebar.display
 
 
+@pytest.mark.slow
 def test_a_long_request_takes_the_whole_screen(agents, open_ui):
     task = agents.start(keep=True)
     ui = open_ui(task, size=(80, 24))

@@ -73,6 +73,7 @@ def test_an_agents_work_is_counted_reviewed_corrected_and_merged(sup, agents, re
     assert not os.path.exists(agent.worktree_path)
 
 
+@pytest.mark.slow
 @needs_git
 def test_a_setup_and_a_check_show_in_their_agents_tab_and_delete_names_what_it_kept(
     sup, agents, repository, open_ui

@@ -19,6 +19,7 @@ from sup.supervisor.ui.view.request import Form, draw_buttons, form_subject, per
 pytest_plugins = ["ui_driver"]
 
 
+@pytest.mark.slow
 def test_a_rule_names_its_scope_is_listed_and_can_be_revoked(agents, open_ui):
     plan = {"kind": "switch_mode", "title": "Ready?", "rawInput": {"plan": "# Steps\n\nFirst **this**"}}
     task = agents.start(script("ask make ; ask make ; ask ls", ("ask-call", json.dumps(plan))), keep=True)
@@ -41,6 +42,7 @@ def test_a_rule_names_its_scope_is_listed_and_can_be_revoked(agents, open_ui):
     ui.shows_line("use find")
 
 
+@pytest.mark.slow
 def test_a_question_is_answered_by_clicks_and_typing_or_declined(agents, other, open_ui):
     own = {"type": "string", "title": "Other"}
     stores = [{"const": "SQLite", "description": "One file"}, {"const": "Postgres"}]
@@ -68,6 +70,7 @@ def test_a_question_is_answered_by_clicks_and_typing_or_declined(agents, other, 
     ui.shows_line('{"action": "decline"}')
 
 
+@pytest.mark.slow
 def test_queued_prompts_come_back_to_the_input(sup, agents, open_ui):
     Path("notes.txt").write_text("some notes")
     task = agents.start("say here ; hang", keep=True)

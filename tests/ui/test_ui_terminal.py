@@ -63,6 +63,7 @@ def test_it_rings_takes_function_keys_and_ends_without_stopping_anything(sup, en
     assert sup.printed(task, "more") == "got_line\ngot_more\n"
 
 
+@pytest.mark.slow
 def test_attach_hands_over_the_terminal_and_comes_back(sup):
     task = sup.client.run("sed -u 's/^/got_/'", pty=True)
     with Terminal(sup, "ui", task.id) as terminal:
@@ -97,6 +98,7 @@ def test_without_textual_it_says_how_to_install_it(sup, tmp_path):
         terminal.shows(b"sleeper")
 
 
+@pytest.mark.slow
 def test_it_refuses_a_pipe_a_deleted_directory_an_unknown_task_and_a_newer_saved_state(sup):
     assert "needs a terminal" in sup.cli("ui", code=1).stderr
     sup.supervisor_pid()
@@ -112,6 +114,7 @@ def test_it_refuses_a_pipe_a_deleted_directory_an_unknown_task_and_a_newer_saved
             assert explanation in terminal.read() and b"Traceback" not in terminal.read()
 
 
+@pytest.mark.slow
 def test_it_draws_on_the_terminal_when_stderr_is_a_file(sup):
     task = sup.client.run(["cat"], stdin=True)
     with open(sup.work / "log", "w") as log, Terminal(sup, "ui", task.id, stderr=log) as terminal:

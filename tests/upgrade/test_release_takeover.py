@@ -116,6 +116,7 @@ def test_tasks_run_on_and_keep_their_output_outcome_and_place(sup, old):
     assert client.run(["true"]).id == "task_8"
 
 
+@pytest.mark.slow
 @each_release
 def test_a_task_can_be_thawed_and_all_else_is_refused_until_a_restart(sup, old):
     old("run", "--name", "job", "--stdin", "cat")
@@ -148,6 +149,7 @@ def test_a_task_can_be_thawed_and_all_else_is_refused_until_a_restart(sup, old):
     assert client.wait("limited", DEADLINE).reason == "time_limit"
 
 
+@pytest.mark.slow
 @each_release
 def test_a_kill_gives_the_grace_that_it_names_and_not_the_tasks_own(sup, old):
     slow_handler = f"trap 'sleep 1; echo cleaned up; exit 0' TERM; echo ready; {until_there('never')}"
@@ -162,6 +164,7 @@ def test_a_kill_gives_the_grace_that_it_names_and_not_the_tasks_own(sup, old):
     assert sup.client.output("careful").stdout.endswith("cleaned up\n")
 
 
+@pytest.mark.slow
 @only_0_2
 def test_a_restart_outlasts_its_supervisor_and_a_stopped_worker_is_woken(sup, old):
     old(
@@ -187,6 +190,7 @@ def test_a_restart_outlasts_its_supervisor_and_a_stopped_worker_is_woken(sup, ol
     assert sup.client.wait("short", DEADLINE).status == "completed"
 
 
+@pytest.mark.slow
 @only_0_2
 def test_a_kept_agent_is_busy_while_it_works_between_turns_and_shows_a_failed_turn(sup, agents, old):
     old("run", "--name", "busy", "--agent", "scripted", "--keep", "later 'wait go ; stream 0 0.2'")
@@ -202,6 +206,7 @@ def test_a_kept_agent_is_busy_while_it_works_between_turns_and_shows_a_failed_tu
     assert [(event["name"], event["notification"]) for event in until(notified)] == [("failing", "failed")]
 
 
+@pytest.mark.slow
 @only_0_2
 def test_a_wait_for_a_parent_fails_when_it_stays_for_a_child_that_cannot_go_on(sup, agents, old):
     start_child = "sup run --name child --agent scripted --permissions ask \"wait go ; ask 'rm x'\""
@@ -224,6 +229,7 @@ def test_a_wait_for_a_parent_fails_when_it_stays_for_a_child_that_cannot_go_on(s
     assert "needs news of its child" in refusal(sup.client.wait, "parent", DEADLINE).message
 
 
+@pytest.mark.slow
 @only_0_2
 def test_a_kept_agent_that_misses_the_end_of_a_child_says_so(sup, agents, old):
     start_child = script(("run", f"sup run '{until_there('go')}'"))
@@ -235,6 +241,7 @@ def test_a_kept_agent_that_misses_the_end_of_a_child_says_so(sup, agents, old):
     assert "needs news of its child" in refusal(sup.client.wait_idle, "parent", DEADLINE).message
 
 
+@pytest.mark.slow
 @each_release
 def test_an_agent_that_needs_an_answer_says_so_and_goes_on_with_a_new_worker(sup, agents, old):
     old("run", "--name", "helper", "--agent", "scripted", "--keep", "wait go ; ask 'rm x'")
@@ -265,6 +272,7 @@ def test_an_agent_that_needs_an_answer_says_so_and_goes_on_with_a_new_worker(sup
     assert agents.ask(sup.client.resume("helper"), "recall").strip() == "1"
 
 
+@pytest.mark.slow
 @only_0_2
 def test_an_agent_never_completes_unchecked(sup, agents, old):
     old("run", "--name", "helper", "--agent", "scripted", "--check", "touch checked", "wait go ; say done")
@@ -280,6 +288,7 @@ def test_an_agent_never_completes_unchecked(sup, agents, old):
     assert (sup.work / "checked").exists()
 
 
+@pytest.mark.slow
 @each_release
 def test_an_agent_that_was_refused_a_tool_says_so_and_does_not_complete(sup, agents, old):
     old("run", "--name", "helper", "--agent", "scripted", "--permissions", "allow", "wait go ; say done")
@@ -296,6 +305,7 @@ def test_an_agent_that_was_refused_a_tool_says_so_and_does_not_complete(sup, age
     assert not (sup.work / "ran").exists()
 
 
+@pytest.mark.slow
 @each_release
 def test_what_had_ended_counts_as_reported_and_each_name_stands_for_its_latest_task(sup, old):
     old("group", "shop", "--parallel", "4")
@@ -311,6 +321,7 @@ def test_what_had_ended_counts_as_reported_and_each_name_stands_for_its_latest_t
     assert "hunter2" not in sup.cli("events", "--no-follow").stdout
 
 
+@pytest.mark.slow
 @only_0_2
 def test_a_queued_batch_still_gets_its_worktrees(sup, old):
     shell("git init -q . && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m first")
@@ -342,6 +353,7 @@ def test_a_program_of_the_release_is_told_to_upgrade_and_can_stop_the_supervisor
     until(lambda: not is_alive(pid))
 
 
+@pytest.mark.slow
 @only_0_1
 def test_a_cap_that_only_the_release_could_store_is_migrated_and_now_refused(sup, old):
     sup.config.write_text('max_output = "99999999T"')

@@ -28,6 +28,7 @@ def record_of(order):
     return until(TaskFiles(order.directory, 1).read_record)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "methods",
     [
@@ -92,6 +93,7 @@ def test_a_task_whose_directory_is_deleted_still_ends_with_its_outcome(sup):
     assert sup.client.wait(task, DEADLINE).exit_code == 3
 
 
+@pytest.mark.slow
 def test_a_prompt_that_cannot_be_read_or_stored_fails_and_the_agent_goes_on(sup, agents):
     task = agents.start(keep=True)
     agents.rest(task)

@@ -25,6 +25,7 @@ def hanging_pids(sup, count=3):
     return [int(pid) for pid in lines_of(sup, "pids", count)]
 
 
+@pytest.mark.slow
 def test_the_line_is_tried_in_the_tasks_surroundings_until_it_passes_in_each_attempt(either_sup):
     sup, line = either_sup, "echo out; echo err >&2; echo $X >> ../tries; test -e up"
     (sup.work / "db").mkdir()

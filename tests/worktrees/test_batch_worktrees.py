@@ -3,6 +3,7 @@
 import os
 import subprocess
 
+import pytest
 from harness import DEADLINE, until
 from probes import refusal
 from repositories import new_worktree, shell
@@ -16,6 +17,7 @@ from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.planning import is_branch_name
 
 
+@pytest.mark.slow
 def test_they_are_made_late_from_the_commit_of_the_submission(sup, repository, agents):
     first = shell("git config sup.worktreeSetup 'echo set >> .env'; git rev-parse HEAD")
     sup.client.group("types", parallel=1, paused=True)

@@ -83,6 +83,7 @@ def test_a_check_outlives_the_supervisor_runs_once_and_is_left_out_of_counts(sup
     assert len(checks(sup, task)) == (sup.work / "runs").read_text().count("\n") == 2
 
 
+@pytest.mark.slow
 def test_whatever_ends_the_agent_or_its_check_ends_the_other(sup, agents):
     tasks = [agents.start("say done", check="sleep 900") for _ in range(4)]
     running = [running_check(sup, task) for task in tasks]
@@ -157,6 +158,7 @@ def test_a_kept_agent_is_checked_after_each_turn_that_changed_files(sup, agents)
     assert "shell task" in refusal(lambda: sup.client.set(sup.client.run("true"), check="true")).message
 
 
+@pytest.mark.slow
 def test_an_agent_follows_its_worktrees_check_if_it_has_changed_files(sup, agents, repository):
     def run(prompt, **options):
         task = agents.start(prompt, max_checks=1, **{"worktree": "w"} | options)
@@ -197,6 +199,7 @@ control.kill(connection, agent)
 """
 
 
+@pytest.mark.slow
 def test_the_tasks_of_a_merged_worktree_say_so_until_they_work_again(sup, agents, repository):
     place = {"worktree": "w"}
     done, failed = sup.client.wait_all(

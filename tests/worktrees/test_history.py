@@ -43,6 +43,7 @@ def publish(remote, line):
     shell("git fetch -q")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("squash", [False, True])
 @pytest.mark.parametrize("how", ["at the start", "by a failed merge", "by the task", "amended", "copied"])
 def test_a_dropped_commit_does_not_come_back(how, squash):
@@ -149,6 +150,7 @@ def test_a_start_that_the_base_never_had_is_not_merged_unseen():
     assert shell("git ls-files mine theirs") == "mine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_removed", [False, True])
 @pytest.mark.parametrize("how", ["merge", "squash", "by hand"])
 def test_a_branch_whose_base_has_been_merged_lands_in_that_bases_base(how, is_removed):
@@ -284,6 +286,7 @@ def test_hooks_in_an_ignored_folder_guard_the_tasks_commits_and_the_merges():
 # Pushing
 
 
+@pytest.mark.slow
 def test_a_push_is_checked_never_forced_and_holds_work_until_that_is_merged(remote):
     hook("post-receive", "echo open a request", "../origin/hooks")
     shell("git config remote.origin.push '+refs/heads/work:refs/heads/main'; git config push.followTags true")
@@ -307,6 +310,7 @@ def test_a_push_is_checked_never_forced_and_holds_work_until_that_is_merged(remo
     assert (remove_if_spare(str(tree)) is None) == git_is_at_least(2, 38)
 
 
+@pytest.mark.slow
 def test_what_is_not_the_tasks_is_not_pushed(remote):
     commit("echo 1 > private", message="private")
     assert "nothing beyond main" in refusal(push, tree := new_worktree("lower")).message

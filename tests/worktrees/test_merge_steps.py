@@ -88,6 +88,7 @@ def test_a_conflict_names_its_files_and_changes_nothing(conflicting):
     assert refused(conflicting).endswith("merge main`:\n  file\n  odd\\nname")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "in_the_way", "name"),
     [
@@ -268,6 +269,7 @@ def test_a_recorded_resolution_is_not_reused_and_a_signature_is_not_skipped(conf
     assert "failed to sign" in refused(conflicting, True, agent=["echo both > file"])
 
 
+@pytest.mark.slow
 def test_a_squash_is_one_commit_and_the_branch_can_be_merged_again(diverged):
     before = shell("git rev-parse main")
     shell("echo 1 > file", diverged)
@@ -297,6 +299,7 @@ def test_with_nothing_to_merge_nothing_is_checked_or_moved(tree):
     assert "base gone is gone" in refusal(merge, tree, base="gone").message
 
 
+@pytest.mark.slow
 def test_a_submodule_that_is_behind_does_not_undo_the_bases_update(repository):
     git = "git -c protocol.file.allow=always"
     commit(f"git clone -q . ../library; {git} submodule -q add ../library")
@@ -352,6 +355,7 @@ def test_the_agent_gets_the_markers_and_then_the_failure(conflicting):
     assert "=======" not in shell("git log --all -p -m")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -469,6 +473,7 @@ def test_an_unfinished_cherry_pick_is_seen_in_a_reftable_too(conflicting):
     assert "a cherry-pick is under way" in refusal(merge, conflicting).message
 
 
+@pytest.mark.slow
 def test_sigterm_aborts_a_step_in_the_worktree_but_lets_the_base_finish_moving(diverged, repository):
     before = state(), state(diverged)
     hook("pre-merge-commit", f"echo $$ > {repository.parent}/hook; kill 0")

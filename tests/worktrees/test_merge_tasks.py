@@ -4,6 +4,7 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
 from agents import script
 from harness import DEADLINE, SUP, Terminal, until
 from probes import refusal
@@ -41,6 +42,7 @@ def test_shell_tasks_merge_at_once_and_are_cleaned_up(sup, repository):
     assert sup.client.get("one").status == "completed"
 
 
+@pytest.mark.slow
 def test_what_is_refused_at_once_starts_no_task(sup, agents, repository):
     ended, plain = work(sup, "echo 1 > new", "shared"), sup.client.run(["true"])
     running = sup.client.run("sleep 100", worktree="other")
@@ -63,6 +65,7 @@ def test_what_is_refused_at_once_starts_no_task(sup, agents, repository):
     assert not [task for task in sup.client.tasks() if task.role]
 
 
+@pytest.mark.slow
 def test_the_worktree_goes_only_when_nothing_keeps_it(sup, agents, repository):
     shell("git switch -q --detach")
     agent = agents.start(script(("run", "echo 1 > new; echo secret > .env")), worktree="w", keep=True)
@@ -140,6 +143,7 @@ def test_a_merge_that_is_killed_loses_nothing(sup, agents, repository):
     assert shell(f"{look}; cat notes") == "both\nidea" and branches() == ["main"]
 
 
+@pytest.mark.slow
 def test_the_check_is_the_worktrees_whichever_task_is_named(sup, agents, repository):
     author = agents.finish(
         script(("run", "touch broken")), worktree="w", check="test ! -e broken", max_checks=1
@@ -158,6 +162,7 @@ def test_the_check_is_the_worktrees_whichever_task_is_named(sup, agents, reposit
     assert "the check failed" in done.stderr and "keeps its check" in done.stdout
 
 
+@pytest.mark.slow
 def test_agents_that_follow_each_other_in_a_worktree_each_bring_their_check(sup, agents, repository):
     sup.client.group("default", paused=True)
     first = agents.start(script(("run", "touch a")), worktree="w", check="test -e a")
@@ -173,6 +178,7 @@ def test_agents_that_follow_each_other_in_a_worktree_each_bring_their_check(sup,
     assert "/src is gone" in sup.cli("merge", other.id, code=1).stderr
 
 
+@pytest.mark.slow
 def test_a_task_that_is_queued_on_merged_work_starts_from_the_base(sup, repository):
     first = work(sup, "echo 1 > a", "a")
     sup.client.group("held", parallel=1, paused=True)
@@ -182,6 +188,7 @@ def test_a_task_that_is_queued_on_merged_work_starts_from_the_base(sup, reposito
     assert sup.client.wait(later, DEADLINE).status == "completed" and sup.client.diff(later)["base"] == "main"
 
 
+@pytest.mark.slow
 def test_the_new_files_of_a_failed_task_need_a_yes(sup, repository):
     task = work(sup, "echo 1 | tee file wanted core; false", "w")
     assert sup.cli("merge", task.id, code=1).stderr.endswith("on a terminal:\n  core\n  wanted\n")
@@ -195,6 +202,7 @@ def test_the_new_files_of_a_failed_task_need_a_yes(sup, repository):
     assert shell("git ls-files core wanted") == "wanted"
 
 
+@pytest.mark.slow
 def test_later_tasks_and_children_build_on_uncommitted_work_but_never_the_users(sup, repository):
     shell("echo mine > file")
     sup.client.group("default", paused=True)
@@ -213,6 +221,7 @@ def test_later_tasks_and_children_build_on_uncommitted_work_but_never_the_users(
     assert shell("cat a b") == "a\nb"
 
 
+@pytest.mark.slow
 def test_a_pushed_task_stays_until_its_work_is_in_the_base(sup, agents, repository):
     shell("git clone -q --bare . ../origin; git remote add origin $PWD/../origin; git fetch -q")
     agent = agents.start(script(("run", "echo 1 > new")), worktree="w", check="true", keep=True)
@@ -229,6 +238,7 @@ def test_a_pushed_task_stays_until_its_work_is_in_the_base(sup, agents, reposito
     assert sup.client.clean(all=True) == [agent.id] and branches() == ["main"]
 
 
+@pytest.mark.slow
 def test_a_merge_runs_in_the_slot_of_the_agent_that_it_ends(sup, agents, repository):
     sup.client.group("default", parallel=1)
     agent = agents.start(worktree="fix")
@@ -239,6 +249,7 @@ def test_a_merge_runs_in_the_slot_of_the_agent_that_it_ends(sup, agents, reposit
     until(lambda: sup.client.get(stranger).status == "running")
 
 
+@pytest.mark.slow
 def test_the_words_of_a_failed_turn_do_not_keep_a_merge_back(sup, agents, repository):
     agent = agents.start(worktree="fix")
     agents.ask(agent, "run 'echo new > new'")

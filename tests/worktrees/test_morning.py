@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+import pytest
 from agents import script, update
 from harness import DEADLINE, until
 from probes import refusal
@@ -22,6 +23,7 @@ def standing(sup, task):
     return task.changes and task.changes["added"], task.check_outcome
 
 
+@pytest.mark.slow
 def test_the_work_of_an_agent_that_fails_is_counted(sup, agents, repository):
     work = ("run", "seq 2 > new")
     tasks = [
@@ -76,6 +78,7 @@ def test_the_table_lists_all_needs_first_and_folds_what_has_passed(sup, agents, 
     assert sup.client.get(moved).changes == NOTHING
 
 
+@pytest.mark.slow
 def test_a_count_follows_interrupts_resumes_and_the_other_tasks_of_the_worktree(sup, agents, repository):
     first = agents.finish("say nothing", worktree="w")
     assert first.changes == NOTHING
@@ -92,6 +95,7 @@ def test_a_count_follows_interrupts_resumes_and_the_other_tasks_of_the_worktree(
     assert standing(sup, writer) == standing(sup, first) == (4, "unchecked")
 
 
+@pytest.mark.slow
 def test_no_count_hides_what_is_written_after_it(sup, agents, repository):
     go = sup.work / "go"
     late = f"until [ -e {go} ]; do sleep 0.05; done; seq 2 > new"

@@ -74,6 +74,7 @@ class Author:
         commit(":", self.place, self.name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SUP_TEST_MERGES", "10"))))
 def test_exactly_the_tasks_work_lands_and_nothing_of_the_users_is_lost(repository, seed):
     rng, counter = random.Random(seed), repository.parent / "counter"

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sqlite3
 
+import pytest
 from harness import DEADLINE, until
 from probes import refusal
 from repositories import shell
@@ -56,6 +57,7 @@ def test_a_worktree_that_an_earlier_attempt_had_is_said_to_be_gone(sup, reposito
     assert "is gone" in refusal(sup.client.diff, task).message
 
 
+@pytest.mark.slow
 def test_a_kept_worktree_is_looked_at_again_until_it_is_merged_or_discarded(sup, repository):
     merged, dropped, direct = (
         sup.client.wait(

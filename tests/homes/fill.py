@@ -53,10 +53,26 @@ def add_commands(client):
     client.wait_all(client.run_each(["0", "1"], "exit {}", parallel=1, name="line-{#}"), DEADLINE)
 
 
+def add_stack(client):
+    """Has a replaced step, a removed one between two others, and a rerun that keeps its place."""
+    client.group("stack", parallel=0)
+    finished(client, "false", name="build", group="stack")
+    finished(client, "echo built", name="build", group="stack")
+    between = finished(client, "true", group="stack", after="build")
+    finished(client, "echo shipped", name="ship", group="stack", after=between)
+    client.wait(client.rerun("ship"), DEADLINE)
+    client.remove(between)
+
+
+def add_sweep(client):
+    sweep = client.run_each(None, "echo {rate}", grid={"rate": [1, 2]}, name="rate-{rate}", fail_fast=True)
+    client.wait_all(sweep, DEADLINE)
+
+
 def add_agents(client, model):
     agent = {"agent": "builtin", "env": model.environment}
     turn = replies(calls(call("Bash", command="echo from a child")), says("It ", "printed."))
-    finished(client, turn, name="helper", permissions="allow", **agent)
+    finished(client, turn, name="helper", permissions="allow", max_steps=7, **agent)
     finished(client, "work", name="checked", check="echo passed", **agent)
     ruled = client.wait_idle(client.run(turn, name="ruled", keep=True, **agent), DEADLINE)
     client.approve(ruled, always=True, exact=True)
@@ -109,7 +125,7 @@ def add_window_state(client):
 
 def observe(client):
     tasks = client.tasks()
-    outputs = {task.id: client.output(task) for task in tasks}
+    outputs = {task.id: client.output(task, attempt="all") for task in tasks}
     shown = {
         task.id: subprocess.check_output([SUP, "show", "--json", task.id]) for task in tasks if task.agent
     }
@@ -128,6 +144,8 @@ def main(root):
     with ScriptedModel() as model, Client() as client:
         try:
             add_commands(client)
+            add_stack(client)
+            add_sweep(client)
             add_agents(client, model)
             add_worktrees(client, root / "project")
             add_host(client, hosts)
@@ -135,12 +153,12 @@ def main(root):
             add_live_tasks(client)
             add_window_state(client)
             (root / "expected.json").write_text(json.dumps(observe(client), indent=1))
-            client.stop_daemon()
+            subprocess.run([SUP, "daemon", "stop"], check=True)
             # The home is copied while a task runs, since the kill that follows changes it.
             subprocess.run(["cp", "-a", client.home, root / "copy"], check=True)
         finally:
             client.kill_all(grace=0)
-            client.stop_daemon()
+            subprocess.run([SUP, "daemon", "stop"], check=True)
             hosts.close()
     os.rename(client.home, root / "used")
     os.rename(root / "copy", client.home)

@@ -12,10 +12,11 @@ from sup.supervisor.client.ui_file import SavedState
 
 ARCHIVES = sorted((TESTS / "homes").glob("*.tar.gz"))
 SINCE_0_2 = [archive for archive in ARCHIVES if not archive.name.startswith("0.1.")]
+SINCE_0_3 = [archive for archive in SINCE_0_2 if not archive.name.startswith("0.2.")]
 
 
 def test_there_are_old_homes():
-    assert {"0.1.0.tar.gz", "0.2.0.tar.gz"} <= {archive.name for archive in ARCHIVES}
+    assert {"0.1.0.tar.gz", "0.2.0.tar.gz", "0.3.0.tar.gz"} <= {archive.name for archive in ARCHIVES}
 
 
 def unpack(sup, archive):
@@ -87,6 +88,20 @@ def test_what_0_2_began_to_store_is_kept_and_still_takes_effect(sup, archive):
     assert (saved.get(f"draft {tab}", ""), saved.history(tab)) == ("half a thought", ["an earlier line"])
 
 
+@pytest.mark.parametrize("archive", SINCE_0_3, ids=lambda path: path.name)
+def test_what_0_3_began_to_store_is_kept_and_still_takes_effect(sup, archive):
+    unpack(sup, archive)
+    client = sup.client
+    assert [task.name for task in client.wait_all(group="stack", timeout=DEADLINE)] == ["ship"]
+    assert client.group("stack")["failed"] == 0
+    assert client.get("rate-2").values == {"rate": "2"}
+    assert re.search(r"max steps +7 \(1 so far", sup.cli("show", "helper").stdout)
+
+    client.group("stack", paused=True)
+    client.restart_all(["build", "ship"])
+    assert client.get("ship").detail == f"waiting for {client.get('build').id}"
+
+
 def check_groups_and_host(client, expected):
     def limits(groups):
         return [(group["name"], group.get("host"), group["parallel"], group["paused"]) for group in groups]
@@ -123,7 +138,7 @@ def check_batches_and_times(client):
     lines = client.wait_all(["held-a", "held-b"], DEADLINE)
     assert [client.output(task).stdout for task in lines] == ["a\n", "b\n"]
     ends = [event for event in client.events(0, follow=False) if event["type"] == "batch_ended"]
-    assert [(event["completed"], event["failed"]) for event in ends] == [(1, 1), (2, 0)]
+    assert [(event["completed"], event["failed"]) for event in (ends[0], ends[-1])] == [(1, 1), (2, 0)]
     timed = client.get("timed")
     assert timed.status == "queued"
     assert "2200-06-1" in timed.detail

@@ -1,5 +1,6 @@
 """Finds the script that a command runs, and reads its `#SBATCH` lines as `sbatch` does."""
 
+import itertools
 import os
 import re
 import shlex
@@ -16,7 +17,10 @@ _RUNS_NEXT_WORD = re.compile(rf"{_SHELL.pattern}|python[\d.]*|perl|Rscript|julia
 _OPTION_OR_ASSIGNMENT = re.compile(r"[-+].*|\w+=.*|pipefail", re.DOTALL)
 _SCRIPT_NAME = re.compile(r"\S*\.(sbatch|slurm)|\S*\$\S*\.sh")
 _DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM)(.*)")
-_SUBMITTING = re.compile(r"^(?:[^#\n]*(?:[;&|(`]|\bthen|\bdo))?[ \t]*sbatch[ \t]((?:\\\n|.)*)", re.MULTILINE)
+_SUBMITTING = re.compile(
+    r"(?:^|[;&|`{]|\$\(|\btrap +['\"]|\b(?:if|then|else|do|exec))[ \t]*(?:\S*/)?sbatch[ \t]((?:\\\n|.)*)",
+    re.MULTILINE,
+)
 _WAITING = re.compile(r"(?<!\S)(--wait|-W|--test-only)(?!\S)")
 _FOREIGN_DIRECTIVE = re.compile(r"#(PBS|BSUB)\s")
 
@@ -49,7 +53,10 @@ class Script(NamedTuple):
     @property
     def submits_jobs(self) -> bool:
         """Says whether a line seems to run an `sbatch` that does not wait for its job."""
-        return any(not _WAITING.search(found[1]) for found in _SUBMITTING.finditer(self.text))
+        if re.match(r"#!.*(python|perl|Rscript|julia)", self.text):
+            return False
+        code = re.sub(r"(?<!\S)#.*", "", self.text)
+        return any(not _WAITING.search(found[1]) for found in _SUBMITTING.finditer(code))
 
     @property
     def foreign_directive(self) -> str | None:
@@ -102,6 +109,13 @@ def scripts_named_in(command: Sequence[str], directory: str) -> list[Script]:
     words, directory = _after_cd(_words_of(command), directory)
     found = (_read(word, directory) for word in dict.fromkeys(words))
     return [script for script in found if script and script.has_options]
+
+
+def runs(command: Sequence[str], script: Script) -> bool:
+    """Says whether the script is a command of the line, and not just an argument of one."""
+    pairs = itertools.pairwise(_words_of(command))
+    before = (os.path.basename(one) for one, other in pairs if other == script.name)
+    return any(word in ("&&", "||", ";") or _RUNS_NEXT_WORD.fullmatch(word) for word in before)
 
 
 def unseen_scripts(command: Sequence[str], directory: str) -> list[str]:

@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sup.protocol.job_checks import invalid
-from sup.protocol.job_script import check_can_run, first_words, script_of, scripts_named_in, unseen_scripts
+from sup.protocol.job_script import (
+    check_can_run,
+    first_words,
+    runs,
+    script_of,
+    scripts_named_in,
+    unseen_scripts,
+)
 from sup.protocol.jobspec import JobSpec
 from sup.protocol.sbatch import Option
 from sup.protocol.slurm_request import request_of
@@ -34,7 +41,10 @@ def with_request_checked(
     others = [
         other for other in scripts_named_in(command, directory) if not (script and other.name == script.name)
     ]
-    if other := next((each for each in others if each.has_array and not (array or spec.repeats)), None):
+    is_unheeded = not (array or spec.repeats or "sbatch" in map(os.path.basename, [program, *rest]))
+    if other := next(
+        (each for each in others if is_unheeded and each.has_array and runs(command, each)), None
+    ):
         remedy = "begin with it, and put what comes before into the script or the host's `setup`"
         raise invalid(f"{other.name} has --array, which counts only if the command begins with it; {remedy}")
     submitting = (

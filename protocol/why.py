@@ -33,6 +33,7 @@ class Cause(StrEnum):
     )
     GPU_CHECK = "gpu_check"
     GPUS_BUSY = "gpus_busy"  # The quote names the GPUs that others use, and the number counts them.
+    GPUS_RULED_OUT = "gpus_ruled_out"  # The settings have lost too many of those that it may have.
     GPUS_UNKNOWN = "gpus_unknown"  # The quote is the complaint of `nvidia-smi`.
     # A Slurm job has one of these. The quote is Slurm's.
     SUBMISSION = "submission"
@@ -148,6 +149,8 @@ def _words(why: Why, host: str | None) -> tuple[str, str]:
         case Cause.GPUS_BUSY:
             which = f"GPU {quote} is" if first == 1 else f"GPUs {quote} are"
             return "waiting: ", f"{which} busy outside sup"
+        case Cause.GPUS_RULED_OUT:
+            return "waiting: ", "gpus in the settings leaves it too few; add to that, or start it anew"
         case Cause.GPUS_UNKNOWN:
             return "waiting ", f"for nvidia-smi: {quote}"
         case Cause.RATE_LIMIT:

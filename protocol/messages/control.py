@@ -47,7 +47,7 @@ class Restart(Request[RestartResult], op="restart"):
 
     ids: list[str]
     environment: dict[str, str] | None = None
-    only_releases: bool = False  # It does no more than release the tasks that a reboot holds.
+    only_releases: bool = False  # It does no more than end a hold or a back-off.
 
 
 class Signal(TaskRequest[Task], op="signal"):

@@ -210,7 +210,7 @@ class LaterWorktrees:
             read_marker(path) if self._is_batch and job.needs_fresh_worktree and os.path.isdir(path) else None
         )
         if marker and marker.made_branch and planner.tips.get(marker.branch) != planner.start.commit:
-            remedy = "remove it with its task, as by `sup clean --all`, or choose other names"
+            remedy = "remove it with `sup rm --discard` and its task, or choose other names"
             raise SupError(Code.NAME_TAKEN, f"the worktree {name} is left over, and has older code; {remedy}")
         if as_local(name) in planner.tips:
             self.reused[path] = name

@@ -90,7 +90,7 @@ def select(
     connection: Connection, *, group: str | None = None, status: str | Sequence[str] | None = None
 ) -> list[str]:
     """Gives the ids of the tasks that match both filters, oldest first, as `--group` and `--status` do."""
-    return connection.call(Select(group, as_list(status)))
+    return connection.call(Select(group, as_statuses(status)))
 
 
 def find(

@@ -17,6 +17,7 @@ _NEEDING_THE_USER = (
     Cause.MOVED_HOME,
     Cause.PAUSED_GROUP,
     Cause.GPUS_BUSY,
+    Cause.GPUS_RULED_OUT,
     Cause.GPUS_UNKNOWN,
     Cause.SLURM_SILENT,
 )
@@ -56,9 +57,13 @@ class AwaitedWorkers:
         involved = self._scheduler.with_blockers(awaited)
         self._runners.local.check_on(involved)
         obstacles = {row: error for row in involved if (error := self._runners.of(row).obstacle(row))}
-        if held := next((row for row in involved if row.task.cause in _NEEDING_THE_USER), None):
-            for row in (row for row in awaited if held in self._scheduler.with_dependencies([row])):
-                self._server.warn_waiters(row, f"{held.id} is {held.task.detail}")
+        for row in involved:
+            # Only the first in line is told what is the matter with the GPUs.
+            stuck = (self._scheduler.gpus.asker or row) if row.waits_for(Cause.GPUS) else row
+            if stuck.task.cause in _NEEDING_THE_USER:
+                for waiter in (each for each in awaited if row in self._scheduler.with_dependencies([each])):
+                    self._server.warn_waiters(waiter, f"{stuck.id} is {stuck.task.detail}")
+                break
         for row in awaited if obstacles else ():
             if error := next(filter(None, map(obstacles.get, self._scheduler.with_blockers([row]))), None):
                 self._server.warn_waiters(row, error.message)

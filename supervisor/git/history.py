@@ -48,6 +48,10 @@ def _landings(git: Git) -> Note[list[Landing]]:
     return Note(git.own_directory(), "sup-landings", list[Landing])
 
 
+def has_landed(git: Git) -> bool:
+    return bool(_landings(git).read())
+
+
 def note_landing(git: Git, landing: Landing) -> None:
     """Is called before the base moves, since the note counts only once it has."""
     note = _landings(git)

@@ -104,3 +104,12 @@ def test_a_service_is_not_ready_on_the_old_word_of_a_host_that_is_away(shop, box
     assert "(db) is not ready: box is unreachable" in refusal(shop.client.wait_ready, "db", 0.2).message
     come_back(shop, box)
     shop.client.wait_ready("db", DEADLINE)
+
+
+@pytest.mark.slow
+def test_a_rerun_on_a_host_waits_for_nothing(shop, box):
+    first = shop.client.run("read; false", stdin=True, on="box")
+    later = shop.client.run("true", name="train", after=first, on="box")
+    shop.client.send(first, "")
+    assert shop.client.wait(later, DEADLINE).reason == "dependency"
+    assert shop.client.wait(shop.client.rerun(later), DEADLINE).status == "completed"

@@ -60,9 +60,8 @@ def test_a_queued_task_waits_for_a_dependency_that_had_completed_and_is_restarte
     (sup.work / "go").touch()
     assert sup.client.wait(test, DEADLINE).status == "completed"
     assert f"1 later task ({test.id}) started on the earlier outcome" in sup.cli("restart", build).stderr
-    assert (
-        refusal(sup.client.kill_all, status=[]).code == refusal(sup.client.clean, status=[]).code == "invalid"
-    )
+    for selecting in (sup.client.kill_all, sup.client.clean, sup.client.select):
+        assert refusal(selecting, status=[]).code == "invalid"
 
 
 def test_a_task_with_two_failed_dependencies_names_the_one_that_is_left(sup):

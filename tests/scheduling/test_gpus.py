@@ -122,4 +122,19 @@ def test_a_gpu_that_has_been_ruled_out_is_not_used_again(sup, gpus):
     assert "whatever your CUDA_VISIBLE_DEVICES says" in narrowed.stderr
     sup.config.write_text("gpus = [1]\n")
     assert sup.client.wait(sup.client.restart(first), DEADLINE).gpus == ["1"]
+    (other := sup.work / "other.toml").write_text("gpus = [0]\n")
+    assert (
+        "goes by the settings" in sup.cli("restart", first.id, env={"SUP_CONFIG": str(other)}, code=1).stderr
+    )
     assert (first.gpus, sup.client.rerun(first).gpus) == (["0"], ["1"])
+
+
+def test_a_task_for_which_the_settings_leave_too_few_says_so_and_so_does_a_wait(sup, gpus):
+    sup.client.group("slow", parallel=1, paused=True)
+    task = sup.client.run("true", gpus=2, group="slow")
+    sup.config.write_text("gpus = [1]\n")
+    sup.client.group("slow", paused=False)
+    assert "leaves it too few" in refusal(sup.client.resume, task).message
+    assert "leaves it too few" in (waiter := sup.spawn("wait", task.id)).stderr.readline()
+    sup.config.write_text("")
+    assert waiter.wait(DEADLINE) == 0

@@ -126,6 +126,16 @@ def test_a_restart_cuts_a_back_off_short_and_a_set_with_one_is_not_ready(sup):
     sup.cli("wait", "-g", "shop", "--ready")
 
 
+def test_a_start_script_ends_a_back_off_only_once_the_new_step_before_it_has_completed(sup):
+    step = {"name": "migrate", "replace": True, "stdin": True}
+    sup.client.send(sup.client.run("cat", **step), eof=True)
+    sup.client.wait("migrate", DEADLINE)
+    web = backing_off(sup, "false", name="web", after="migrate", replace=True)
+    again = sup.client.run("cat", **step)
+    same = sup.client.run(web.command[-1], restart="always", name="web", after="migrate", replace=True)
+    assert (same.id, same.detail) == (web.id, f"waiting for {again.id}")
+
+
 def test_a_time_limit_is_for_each_attempt(sup):
     task = sup.client.run(["sleep", "900"], time_limit=0.1, restart="on-failure", max_restarts=1)
     task = sup.client.wait(task, DEADLINE)

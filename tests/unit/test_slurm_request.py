@@ -171,6 +171,9 @@ def test_a_script_that_would_fail_on_the_node_is_refused_at_once(command, text, 
     ("line", "submits"),
     [
         ("sbatch $0", True),
+        ("trap 'sbatch $0' USR1", True),
+        ("if [ $# = 0 ]; then :; else /usr/bin/sbatch $0; fi", True),
+        ('echo "usage (sbatch job.sh N)"', False),
         ("[ -e done ] || id=$(sbatch --parsable next.sh)", True),
         ("sbatch --time=5 \\\n  --wait next.sh", False),
         ("# usage: cd here; sbatch job.sh", False),
@@ -186,3 +189,5 @@ def test_an_array_that_would_not_count_is_refused(tmp_path):
     job = JobSpec(command=["bash", "-c", "module load x && ./job"], cwd=str(tmp_path), sbatch=[])
     with pytest.raises(SupError, match="has --array"):
         with_request_checked(job, {})
+    for line in ("sbatch --wait ./job", "cp ./job log; true"):
+        assert with_request_checked(replace(job, command=["bash", "-c", line]), {}).notices

@@ -10,6 +10,7 @@ from sup.protocol.messages.submit import BatchQueued, ListBatch, SubmitBatch
 from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.task import Task
 from sup.protocol.template import BatchLine, Template
+from sup.protocol.why import Cause
 from sup.supervisor.daemon.handlers.admission import (
     check_dependencies,
     check_limits,
@@ -49,7 +50,10 @@ def submit_batch(call: Call, request: SubmitBatch) -> Waiting[BatchQueued]:
     batch = _stored_before(call) or (yield from _Submission(call, request).store())
     # Only those that start at once are waited for, or a quick batch would be waited out.
     first = [call.table.get(number) for number in batch.numbers[:_AWAITED_AT_MOST]]
-    yield from until_started(call, [row for row in first if row and (row.has_processes or row.is_agent)])
+    starting = [
+        row for row in first if row and (row.has_processes or row.is_agent or row.waits_for(Cause.GPU_CHECK))
+    ]
+    yield from until_started(call, starting)
     if request.template.job.host:
         # Once the host has them all, the caller's machine may go away.
         for row in filter(None, map(call.table.get, batch.numbers)):

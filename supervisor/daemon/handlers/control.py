@@ -19,6 +19,7 @@ from sup.protocol.messages.control import (
 )
 from sup.protocol.task import Status, Task
 from sup.protocol.text import shortened
+from sup.protocol.why import Cause, detail_of
 from sup.supervisor.daemon.handlers.agents import interrupt_agent, resume_agent
 from sup.supervisor.daemon.handlers.call import Call, check_takes_orders, wrong_state
 from sup.supervisor.daemon.handlers.routing import handles
@@ -94,7 +95,9 @@ def _start_now(call: Call, row: Row) -> Waiting[Task]:
     while row.is_between_attempts:
         yield from call.await_worker(row)
     if isinstance(row.state.phase, Queued):
-        if call.scheduler.start(row, overrides=True):
+        if why := call.scheduler.start(row, overrides=True):
+            if why.cause == Cause.GPUS_RULED_OUT:
+                raise SupError(Code.WRONG_STATE, f"{TASK} is {detail_of(why)}", row.task)
             holders = shortened(", ".join(each.id for each in call.scheduler.gpus.holders), 200)
             cause = f"{TASK} needs GPUs that sup has given to {holders}"
             raise SupError(

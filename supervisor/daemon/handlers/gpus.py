@@ -60,6 +60,9 @@ def check_gpus_still_allowed(call: Call, row: Row, variables: Mapping[str, str])
     if not (wish := within_pool(call, row)):
         return
     cause = f"{TASK} may get any of the GPUs {', '.join(wish.choices)}"
+    if row.spec.gpu_wish and wish != row.spec.gpu_wish and row.origin.config != call.config:
+        cause = f"{TASK} goes by the settings in {row.origin.config}, and not by gpus in {call.config}"
+        raise SupError(Code.LIMIT, f"{cause}; `sup rerun {TASK}` keeps to yours", row.task)
     if VISIBLE_VARIABLE not in row.spec.env and not set(wish.choices) <= set(
         _entries(variables) or wish.choices
     ):

@@ -304,7 +304,7 @@ def _worth_restarting(call: Call, numbers: list[int], whole_group: str | None) -
     tasks = yield from _in_pages(partial(standings, call.table), numbers)
     latest = max((task.batch or 0 for task in tasks), default=0)
     given_up: list[int] = []
-    chosen, spared, one_offs = [], 0, _one_offs(call, tasks, whole_group)
+    chosen, spared, one_offs = [], 0, (yield from _one_offs(call, tasks, whole_group))
     for task in tasks:
         row = call.table.active.get(task.number)
         # Such a failure was known when a later batch came.
@@ -346,17 +346,20 @@ def _is_left_to_user(call: Call, agent: Standing, latest_batch: int) -> bool:
     )
 
 
-def _one_offs(call: Call, tasks: list[Standing], group: str | None) -> set[int]:
+def _one_offs(call: Call, tasks: list[Standing], group: str | None) -> Waiting[set[int]]:
     """Finds the commands that were run once in a stack, and are no part of it. One may have reset its database."""
     if group not in groups_with_services(call.table):
         return set()
-    rows = list(filter(None, (call.table.get(task.number) for task in tasks if not task.batch)))
-    needed = {number for row in rows for number in row.after}
-    return {
-        row.number
-        for row in rows
-        if not (row.is_live or row.name or row.spec.is_service or row.number in needed)
-    }
+    # A task that was killed may be a part of a stack that has been stopped.
+    ended = [
+        task.number for task in tasks if not task.batch and task.status in (Status.COMPLETED, Status.FAILED)
+    ]
+    # The tasks of a batch all come after the same others.
+    unlike = {task.batch or task.number: task.number for task in tasks}
+    rows = {row.number: row for row in (yield from in_slices(call.table.get, unlike.values())) if row}
+    needed = {number for row in rows.values() for number in row.after}
+    unneeded = (row for number in ended if number not in needed and (row := rows.get(number)))
+    return {row.number for row in unneeded if not (row.name or row.spec.is_service or row.spec.restart)}
 
 
 def _choice(kind: str, word: str, choices: list[str]) -> str:

@@ -9,6 +9,7 @@ from sup.protocol.job_checks import check_environment
 from sup.protocol.messages.control import Restart, RestartResult
 from sup.protocol.task import Reason, Status, task_id, task_number
 from sup.protocol.text import sample
+from sup.protocol.why import Cause
 from sup.supervisor.daemon import budgets
 from sup.supervisor.daemon.handlers.admission import check_name_is_free, check_room, stored_environment
 from sup.supervisor.daemon.handlers.agent_choice import check_may_run_again, variables_of
@@ -34,7 +35,7 @@ def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
     _check_names_are_clear(call, request.ids)
     named, errors = yield from call.targets_or_errors(request.ids)
     held = [row for row in named if not row.far and row.may_be_held(call.table.boot)]
-    named = held if request.only_releases else named
+    named = [row for row in named if row in held or row.is_backing_off] if request.only_releases else named
     far = yield from _restart_far(call, named, request.environment is not None)
     named, errors = (
         [row for row in named if not (row.far and call.far_hosts.holder_of(row))],
@@ -133,7 +134,8 @@ def _out_of_order(call: Call, rows: list[Row], members: set[Row]) -> dict[Row, F
     """Refuses the tasks of a host that would have to wait for a restart on another machine, which it cannot see."""
     refusals: dict[Row, Fault] = {}
     for row in sorted(rows, key=lambda row: row.number):
-        earlier = predecessors(call.table, row, members) if row.status != Status.QUEUED else []
+        is_left_alone = row.status == Status.QUEUED and row.task.cause != Cause.BACK_OFF
+        earlier = [] if is_left_alone else predecessors(call.table, row, members)
         if first := next(
             (each for each in earlier if each.spec.host != row.spec.host or each in refusals), None
         ):

@@ -24,6 +24,7 @@ from sup.supervisor.daemon.handlers.routing import ask, handles, until_handed_ov
 from sup.supervisor.daemon.handlers.tools import check_tool_may_start
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.attempts import current_spec
+from sup.supervisor.daemon.model.dependents import holds_up
 from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.model.state import Queued, Running, Starting
 from sup.supervisor.daemon.names import in_doubt
@@ -80,14 +81,26 @@ def _leave_alone(call: Call, row: Row) -> Waiting[Submitted]:
         f"{row.id} is the same job, and was left alone; `sup restart {row.id} --update-env` starts it again "
         "with your environment"
     )
-    if row.is_backing_off and call.may_change(row):
-        call.table.apply(row, facts.Restarted((), call.settings.max_running))
-    if row.may_be_held(call.table.boot) and call.may_change(row):
-        call.scheduler.lift_hold(row)
-        if row.far and row.far.record and (host := call.far_hosts.holder_of(row)):
-            yield from ask(call, host, Restart([row.far.id], only_releases=True), [row])
+    if call.may_change(row):
+        yield from _release(call, row)
     yield from until_started(call, [row])
     return Submitted(row.task, call.parts.warnings())
+
+
+def _release(call: Call, row: Row) -> Waiting[None]:
+    """Ends a hold or a back-off. The task still waits for the steps before it that are under way."""
+    steps = [other for other in call.table.earlier(row) if other.is_live]
+    if row.is_backing_off:
+        call.table.apply(
+            row, facts.Restarted(tuple(other.number for other in steps), call.settings.max_running)
+        )
+    if not row.may_be_held(call.table.boot):
+        return
+    call.scheduler.lift_hold(row)
+    # A host cannot wait for a step on another machine.
+    must_wait = row.task.cause == Cause.BACK_OFF and any(holds_up(other, row.spec.host) for other in steps)
+    if row.far and row.far.record and not must_wait and (host := call.far_hosts.holder_of(row)):
+        yield from ask(call, host, Restart([row.far.id], only_releases=True), [row])
 
 
 def warnings_about(call: Call, new: Row, subject: str) -> list[str]:

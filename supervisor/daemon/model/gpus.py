@@ -126,6 +126,9 @@ class GpuPool:
             return Offer(choices)
         if not lender and (pool := self._pool_for(row)) is not None:
             choices = tuple(gpu for gpu in choices if gpu in pool)
+            if len(choices) < math.ceil(wish.amount):
+                self.asker = self.asker or row  # Each look at the GPUs leads to one at the settings too.
+                return Offer(why=Why(Cause.GPUS_RULED_OUT))
         taken, beside = self._taken_from(lender, row)
         size = _share_of(lender.spec.gpu_wish) if lender and lender.spec.gpu_wish else _WHOLE
         count, ours = math.ceil(wish.amount), set(choices) if lender else {*taken, *beside}

@@ -299,7 +299,9 @@ class Scheduler:
         for waiter, awaited in list(self._waits_for.items()):
             refused |= self._lend_slot(waiter, awaited)
         for agent in [row for row in self._continued if row.is_idle and row.status == Status.RUNNING]:
-            if first := self.groups.of(agent).first_startable(None):
+            if (
+                first := self.groups.of(agent).first_startable(None)
+            ) and self.running < first.state.max_running:
                 self._lend_slot(agent, [first])
         self.gpus.end_run()
         for row in (*reviewed, *self._told_of_gpus, *refused):

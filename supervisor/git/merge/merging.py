@@ -13,7 +13,7 @@ from sup.supervisor.git.bases import pass_over
 from sup.supervisor.git.commits import git_command, subject_for
 from sup.supervisor.git.conflict_markers import markers_from_merges
 from sup.supervisor.git.git import refusal, shielded, with_files
-from sup.supervisor.git.history import Base, History, Landing, note_landing
+from sup.supervisor.git.history import Base, History, Landing, has_landed, note_landing
 from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.merge.base import BaseBranch
 from sup.supervisor.git.merge.steps import Steps
@@ -327,7 +327,9 @@ class Merge(Delivery):
     def _finish_with_nothing(self, history: History) -> bool:
         if history.commits:
             note_landing(self._git, Landing(history.head, history.tip, history.tip))
-        if commits := unmerged_commits(self._git, read_marker(self._git.directory)):
+        if not has_landed(self._git) and (
+            commits := unmerged_commits(self._git, read_marker(self._git.directory))
+        ):
             remedy = f"take one in with {git_command(self._git, 'merge', commits[0].partition(' ')[0])}"
             cause = "the worktree's branch has no work, but the task has put these commits or stashes aside"
             raise refusal(f"{cause}; {remedy}, or give them up with `sup rm --discard`", commits)

@@ -197,7 +197,8 @@ class Outbox:
     def _job(self, row: Row) -> HandedJob:
         earlier = (self._table.get(self._table.stand_in(row, number)) for number in row.after)
         after = [other.far.id for other in earlier if other and other.far and self._host.mirror.holds(other)]
-        spec = replace(current_spec(row), host=None, after=after)
+        spec = replace(current_spec(row), host=None)
+        spec = replace(spec, former_after=after or None) if spec.former_after else replace(spec, after=after)
         if row.state.stop:
             spec = replace(spec, replace=False)  # A task that will never run takes nobody's place.
         return HandedJob(row.number, row.origin.token, spec, is_killed=row.state.stop is not None)

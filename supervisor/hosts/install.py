@@ -218,9 +218,8 @@ def read_source() -> dict[str, bytes]:
     """Gives sup's files, by their paths below site-packages."""
     files = {}
     for package in ("protocol", "supervisor", "worker"):
-        spec = importlib.util.find_spec(f"sup.{package}")
-        assert spec and spec.origin
-        root = os.path.dirname(spec.origin)
+        # One that was imported half way through a reinstall has no `__init__.py` on record, but it has its folder.
+        root = next(iter(importlib.import_module(f"sup.{package}").__path__))
         for directory, folders, names in os.walk(root):
             folders[:] = [folder for folder in folders if folder != "__pycache__"]
             for name in names:

@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from far_hosts import HOME_ID, come_back, write_program
@@ -45,6 +46,8 @@ def unattended(host):
 
 def test_a_build_is_named_by_the_version_and_all_of_the_source():
     source = read_source()
+    with mock.patch.object(sys.modules["sup.worker"].__spec__, "origin", None):
+        assert read_source() == source
     assert build_id() == build_of(source) and build_id().startswith(f"{VERSION}-")
     assert build_of(source | {"sup/worker/main.py": source["sup/worker/main.py"] + b"#"}) != build_id()
 

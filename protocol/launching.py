@@ -9,6 +9,7 @@ from typing import NoReturn
 SANDBOX_PROGRAM = "sup.supervisor.sandbox.enter"
 _FINDING_SUP = ("PYTHONPATH", "PYTHONUSERBASE")
 # A reinstall takes sup's files away for some seconds, which must not fail a running agent or its check.
+# A package whose folder has come back before its `__init__.py` is imported as an empty one, and must be forgotten.
 _ONCE_INSTALLED = """import importlib, runpy, sys, time
 module = sys.argv.pop(1)
 for _ in range(300):
@@ -17,6 +18,8 @@ for _ in range(300):
         break
     except (ImportError, OSError):
         time.sleep(0.1)
+        for name in [name for name in sys.modules if name.partition(".")[0] == "sup"]:
+            del sys.modules[name]
         importlib.invalidate_caches()
 runpy.run_module(module, run_name="__main__")"""
 

@@ -76,7 +76,9 @@ def failure(laptop, address, *remote):
 
 def install(laptop, address, python=None):
     request = InstallRequest(Destination(address=address, python=python), "0123abcd", master_of(laptop))
-    done = laptop.run(sys.executable, "-P", "-m", "sup.supervisor.hosts.install", input=codec.encode(request))
+    program = (sys.executable, "-P", "-m", "sup.supervisor.hosts.install")
+    # It may run pip, which takes long on a busy machine.
+    done = laptop.run(*program, input=codec.encode(request), timeout=300)
     return codec.decode(InstallResult, json.loads(done.stdout))
 
 

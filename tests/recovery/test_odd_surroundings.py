@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import DEADLINE, SUP
+from harness import DEADLINE, SUP, until
 from probes import refusal, require
 
 from sup.protocol.home import Home, Owner
+from sup.protocol.launching import own_program
 from sup.supervisor.client.queries import processes
 
 
@@ -148,3 +149,17 @@ def test_a_foreign_home_names_the_step_that_takes_it_over_only_if_the_host_may_b
     assert f"delete {home.lock}" in home.foreign_error(there).message
     assert "delete" not in home.foreign_error(there, is_held=True).message
     assert "delete" not in home.foreign_error(Owner(pid=1, host=os.uname().nodename)).message
+
+
+def test_one_of_sups_programs_waits_for_a_package_that_is_half_installed(tmp_path, monkeypatch):
+    (part := tmp_path / "sup/part").mkdir(parents=True)
+    tried = tmp_path / "tried"
+    (part / "program.py").write_text(f"open({str(tried)!r}, 'w'); from sup.part import WHOLE")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", [str(tmp_path), os.path.dirname(os.__file__)])
+        command = own_program("sup.part.program")
+    with subprocess.Popen(command) as program:
+        until(tried.exists)
+        (part / "__init__.py").write_text("WHOLE = True")
+        assert program.wait(DEADLINE) == 0

@@ -98,6 +98,8 @@ def restarted_words(task: Task) -> str:
 def left_queued_words(task: Task, update_env: bool, resume: str) -> str:
     """Says what a restart did to a task that was queued already. `resume` is the command that would start it."""
     fate = "keeps its place, with your environment" if update_env else "was left alone"
+    if task.status != Status.QUEUED:
+        return f"{task.id} was still queued, and is {task.status} now"
     remedy = "Slurm decides when it starts" if task.job_id else f"{resume} starts it now"
     return f"{task.id} is queued, and {fate}; {remedy}"
 

@@ -1,7 +1,9 @@
 """Restarting tasks, and acting on sets of them in order."""
 
-from harness import DEADLINE, is_alive, until
+from harness import DEADLINE, finished, is_alive, until
 from probes import refusal
+
+from sup.protocol.messages.control import Restart
 
 SLEEP = ["sleep", "900"]
 
@@ -110,3 +112,13 @@ def test_an_ended_agent_gets_its_prompt_again_and_a_name_stays_unique(sup, agent
     sup.client.kill(holder)
     sup.client.restart(task)
     assert (sup.client.wait(task, DEADLINE).status, sup.client.result(task)) == ("completed", "1\n")
+
+
+def test_a_restart_that_is_sent_again_gives_its_errors_again_and_restarts_once(sup):
+    barred, free = (finished(sup, "true", name=name) for name in ("taken", "free"))
+    sup.client.run(SLEEP, name="taken")
+    for _ in range(2):
+        reply = sup.connection.call(Restart([barred, free]), id="same")
+        assert [fault.code for fault in reply.errors] == ["name_taken"]
+        assert [task.id for task in reply.restarted] == [free]
+        assert sup.client.wait(free, DEADLINE).attempt == 2

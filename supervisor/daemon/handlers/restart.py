@@ -51,7 +51,9 @@ def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
             yield from _hold_back_dependents(call, [*rows, *afar])
             yield from in_slices(call.scheduler.lift_hold, held)
         rows = list(dict.fromkeys(rows + held))
-        call.table.replays.remember(call.id, ReplayStep.RESTARTED, [row.number for row in rows])
+        # A request that is sent again must meet its errors again. Its progress keeps it from restarting a task twice.
+        if not errors:
+            call.table.replays.remember(call.id, ReplayStep.RESTARTED, [row.number for row in rows])
     yield from _tell_of_missing_steps(call, rows)
     _tell_of_stale_dependents(call, rows)
     if any(call.row(task.id).spec.snapshot for task in far.restarted):
@@ -65,7 +67,10 @@ def restart(call: Call, request: Restart) -> Waiting[RestartResult]:
             yield []
     yield from until_started(call, rows)
     restarted = set(rows)
-    left_alone = [row for row in named if row not in restarted and row.status == Status.QUEUED]
+    # One that was queued may have started meanwhile.
+    left_alone = [
+        row for row in named if row not in restarted and (row.status == Status.QUEUED or not errors)
+    ]
     return RestartResult(
         far.restarted + (yield from in_slices(call.record_of, rows)),
         far.left_alone + (yield from in_slices(call.record_of, left_alone)),

@@ -18,7 +18,7 @@ _OPTION_OR_ASSIGNMENT = re.compile(r"[-+].*|\w+=.*|pipefail", re.DOTALL)
 _SCRIPT_NAME = re.compile(r"\S*\.(sbatch|slurm)|\S*\$\S*\.sh")
 _DIRECTIVE = re.compile(r"#(?:SBATCH|SLURM)(.*)")
 _SUBMITTING = re.compile(
-    r"(?:^|[;&|`{]|\$\(|\btrap +['\"]|\b(?:if|then|else|do|exec))[ \t]*(?:\S*/)?sbatch[ \t]((?:\\\n|.)*)",
+    r"(?:^|[;&|`{]|\$\(|\btrap +['\"]|\b(?:if|then|else|do|exec))[ \t]*(?:\S{0,99}/)?sbatch[ \t]((?:\\\n|.)*)",
     re.MULTILINE,
 )
 _WAITING = re.compile(r"(?<!\S)(--wait|-W|--test-only)(?!\S)")

@@ -199,10 +199,13 @@ def test_a_stacks_restart_keeps_a_reruns_place_and_repeats_no_one_off(shop):
     client.wait(client.run("ls up", group="shop", name="migrate", after="db"), DEADLINE)
     again = client.wait(client.rerun("migrate"), DEADLINE)
     once = client.wait(client.run("true", group="shop"), DEADLINE)
+    worker = client.run("kill -KILL $$", group="shop")
+    client.wait(worker, DEADLINE)
     (shop.work / "up").unlink()
     assert "left alone 1 ended command" in shop.cli("restart", "-g", "shop").stderr
     again = client.wait(again, DEADLINE)
     assert (again.status, again.attempt, client.get(once).attempt) == ("completed", 2, 1)
+    assert client.get(worker).attempt == 2
 
     client.group("blog", parallel=0)
     client.run(UP, group="blog", name="db", ready="up")

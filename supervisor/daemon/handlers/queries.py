@@ -35,6 +35,7 @@ from sup.protocol.task import (
     SELECTABLE,
     SLURM,
     Activity,
+    Reason,
     SettledDeliveries,
     Status,
     Task,
@@ -350,16 +351,14 @@ def _one_offs(call: Call, tasks: list[Standing], group: str | None) -> Waiting[s
     """Finds the commands that were run once in a stack, and are no part of it. One may have reset its database."""
     if group not in groups_with_services(call.table):
         return set()
-    # A task that was killed may be a part of a stack that has been stopped.
-    ended = [
-        task.number for task in tasks if not task.batch and task.status in (Status.COMPLETED, Status.FAILED)
-    ]
     # The tasks of a batch all come after the same others.
     unlike = {task.batch or task.number: task.number for task in tasks}
     rows = {row.number: row for row in (yield from in_slices(call.table.get, unlike.values())) if row}
     needed = {number for row in rows.values() for number in row.after}
-    unneeded = (row for number in ended if number not in needed and (row := rows.get(number)))
-    return {row.number for row in unneeded if not (row.name or row.spec.is_service or row.spec.restart)}
+    unneeded = (row for row in rows.values() if not (row.number in needed or row.spec.batch))
+    unnamed = (row for row in unneeded if not (row.name or row.spec.is_service or row.spec.restart))
+    # One that a kill or a reboot has ended may have been meant to run on.
+    return {row.number for row in unnamed if row.task.reason in (Reason.EXIT, Reason.START_FAILED)}
 
 
 def _choice(kind: str, word: str, choices: list[str]) -> str:

@@ -61,7 +61,9 @@ class AwaitedWorkers:
             # Only the first in line is told what is the matter with the GPUs.
             stuck = (self._scheduler.gpus.asker or row) if row.waits_for(Cause.GPUS) else row
             if stuck.task.cause in _NEEDING_THE_USER:
-                for waiter in (each for each in awaited if row in self._scheduler.with_dependencies([each])):
+                for waiter in (
+                    each for each in awaited if row in self._scheduler.precedence.with_dependencies([each])
+                ):
                     self._server.warn_waiters(waiter, f"{stuck.id} is {stuck.task.detail}")
                 break
         for row in awaited if obstacles else ():

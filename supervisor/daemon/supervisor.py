@@ -30,9 +30,10 @@ from sup.supervisor.daemon.handlers.call import Call, Parts, Runners
 from sup.supervisor.daemon.handlers.routing import dispatch
 from sup.supervisor.daemon.home_lock import HomeLock, HomeWatch
 from sup.supervisor.daemon.model import effects, facts
+from sup.supervisor.daemon.model.delays import Clock
 from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
+from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.state import Need
 from sup.supervisor.daemon.names import stop_replaced, take_names
 from sup.supervisor.daemon.notifier import Notifier

@@ -8,9 +8,10 @@ from sup.protocol.messages.queries import TaskDetails
 from sup.protocol.messages.reports import AgentReport, Ending, ProcessId, Report
 from sup.protocol.task import Activity, Reason, Task
 from sup.supervisor.daemon.model import effects, facts
+from sup.supervisor.daemon.model.delays import Clock
 from sup.supervisor.daemon.model.groups import Groups
 from sup.supervisor.daemon.model.row import Origin, Row
-from sup.supervisor.daemon.model.scheduler import Clock, Scheduler
+from sup.supervisor.daemon.model.scheduler import Scheduler
 from sup.supervisor.daemon.model.state import Draining, Ended, Far, Queued, Running, Slot, Starting
 from sup.supervisor.daemon.model.transitions import advance, first_state
 

@@ -241,7 +241,7 @@ def wait_for_permission_request(call: Call, request: WaitForPermissionRequest) -
     if request.ids is not None:
         roots = set((yield from call.numbers_of(request.ids)))
         waiting = (row for number, row in call.table.active.items() if number in roots and row.awaits)
-        roots |= {row.number for row in call.scheduler.with_dependencies(waiting)}
+        roots |= {row.number for row in call.scheduler.precedence.with_dependencies(waiting)}
     while True:
         asking = [
             row.task

@@ -301,7 +301,7 @@ class Call:
 
     def await_change(self, topics: Sequence[Hashable], awaited: list[Row]) -> Waiting[None]:
         """Waits for a change to one of the topics. It raises if the `awaited` are held up by an agent's unmet need."""
-        in_the_way = set(self.scheduler.with_dependencies(awaited) if self.table.needy else ())
+        in_the_way = set(self.scheduler.precedence.with_dependencies(awaited) if self.table.needy else ())
         for row in sorted(self.table.needy, key=lambda row: row.number):
             # A one-shot agent stays for its one-shot children.
             staying = itertools.takewhile(lambda each: each.is_awaited, [row, *self.table.ancestors(row)])

@@ -52,8 +52,8 @@ class _Removal:
     def make_way(self, number: int | None) -> Waiting[None]:
         """Precedes each removal, and its checks, since the loop may get turns meanwhile."""
         yield from self._pace.give_way()
-        while number and (unaware := self._call.scheduler.unaware_of(number)):
-            yield from in_slices(self._call.scheduler.catch_up, unaware)
+        while number and (unaware := self._call.scheduler.precedence.dependents.unaware_of(number)):
+            yield from in_slices(self._call.scheduler.precedence.catch_up, unaware)
 
     def delete(self, row: Row) -> None:
         """Deletes a task with its checks and its setup. One that a host has waits for `delete_far`."""

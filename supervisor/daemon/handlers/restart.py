@@ -290,7 +290,7 @@ def _hold_back_dependents(call: Call, restarted: list[Row]) -> Waiting[None]:
 
     def hold_back(row: Row) -> None:
         if is_concerned(row):
-            call.scheduler.catch_up(row)
+            call.scheduler.precedence.catch_up(row)
             call.table.apply(row, facts.DependenciesRestarted(again[row.after]))
 
     queued = list(filter(is_concerned, call.table.active.values())) if members else []

@@ -84,6 +84,7 @@ class Dependents:
         return row in self._wait_of
 
     def unaware_of(self, number: int) -> list[Row]:
+        """Gives the tasks whose rows do not say yet that this one has completed. They must, before it is removed."""
         return [
             row for wait in self._waits_for.get(number, ()) if number in wait.completed for row in wait.rows
         ]

@@ -10,8 +10,8 @@ from sup.protocol.task import Reason, Status, ended_status
 from sup.protocol.why import new_worker_step
 from sup.supervisor.daemon.model import facts
 from sup.supervisor.daemon.model.effects import Transition, settle
+from sup.supervisor.daemon.model.precedence import Rows
 from sup.supervisor.daemon.model.row import Row
-from sup.supervisor.daemon.model.scheduler import Rows
 from sup.supervisor.daemon.model.state import Need, OldWorker, Running
 
 _PASSING = 1.5

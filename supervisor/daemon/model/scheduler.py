@@ -5,51 +5,23 @@ with the queue. Nothing here is stored: a new scheduler rebuilds it all from the
 """
 
 import contextlib
-import functools
-import heapq
 import itertools
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator
 
 from sup.protocol.jobspec import GpuWish
 from sup.protocol.task import LIVE, Activity, Role, Status, task_number
 from sup.protocol.why import Cause, Why
 from sup.supervisor.daemon.model import facts
-from sup.supervisor.daemon.model.dependents import Dependents, holds_up
+from sup.supervisor.daemon.model.delays import Clock, Delays
 from sup.supervisor.daemon.model.gpus import GpuPool, Offer, PoolFor
 from sup.supervisor.daemon.model.groups import Group, Groups
-from sup.supervisor.daemon.model.row import Row, task_numbers
-from sup.supervisor.daemon.model.state import Ended, Queued, Running, Slot, Starting
-from sup.supervisor.daemon.model.waits import failure_of, naming, waiting_for, why_waiting
+from sup.supervisor.daemon.model.precedence import Precedence, Rows
+from sup.supervisor.daemon.model.row import Row
+from sup.supervisor.daemon.model.state import Queued, Running, Slot, Starting
+from sup.supervisor.daemon.model.waits import why_waiting
 
-# The steady clock stands still while the machine sleeps, so a wait for the wall clock looks at that this often.
-_WALL_CLOCK_INTERVAL = 30.0
 _REVIEWS_PER_TURN = 32
-
-
-class Clock(NamedTuple):
-    """Reads the time. A stored time must be on the wall clock, and a wait must be on one that never jumps."""
-
-    wall: Callable[[], float]
-    steady: Callable[[], float]
-
-
-class Rows(Protocol):
-    """Is what the scheduler needs of the table."""
-
-    @property
-    def active(self) -> Mapping[int, Row]: ...
-
-    def get(self, number: int | None) -> Row | None: ...
-
-    def ancestors(self, row: Row) -> Iterable[Row]: ...
-
-    def latest(self, number: int) -> int: ...
-
-    def stand_in(self, row: Row, number: int) -> int: ...
-
-    def apply(self, row: Row, fact: facts.Fact) -> None: ...
 
 
 class Scheduler:
@@ -70,16 +42,12 @@ class Scheduler:
         self.groups = groups
         self._rows = rows
         self._boot = boot
-        self._clock = clock
         self._to_review: deque[Row] = deque()
         self._backlog: OrderedDict[Row, None] = OrderedDict()  # These are looked at a few in each turn.
         self._set_aside: list[set[Row]] = []
-        self._dependents = Dependents(rows.get, rows.active.__contains__)
-        self._replacers: dict[int, set[Row]] = defaultdict(set)
-        self._replaced_among = functools.lru_cache(maxsize=16)(self._find_replaced)
-        self._back_off_ends: dict[Row, float] = {}
-        self._next_looks: dict[Row, float] = {}
-        self._alarms: list[tuple[float, int]] = []
+        self.precedence = Precedence(rows)
+        self._dependents = self.precedence.dependents
+        self._delays = Delays(clock)
         # Each running task that waits for others of its group has them here, since they may borrow its slot.
         self._waits_for: dict[Row, dict[Row, None]] = {}
         # These wait for nothing here, and go to their hosts as soon as a link is open.
@@ -156,9 +124,7 @@ class Scheduler:
 
     def seconds_until_due(self) -> float | None:
         """Says how soon `run` must be called even if nothing else happens."""
-        if self._backlog:
-            return 0
-        return self._alarms[0][0] - self._clock.steady() if self._alarms else None
+        return 0 if self._backlog else self._delays.seconds_until_due()
 
     def enqueue(self, row: Row) -> None:
         # What it comes after may have completed only so far, and be restarted by a later slice.
@@ -176,7 +142,7 @@ class Scheduler:
             return
         self._checks.discard(row)
         if not row.is_live:
-            self._note_completed(row)  # A restart would wait for all that the row still names.
+            self.precedence.note_completed(row)  # A restart would wait for all that the row still names.
             self._dependents.forget(row)
         if row.is_setup:
             self._finish_setup(row, status, slot)
@@ -186,27 +152,12 @@ class Scheduler:
         self._tell_dependents(row, has_completed=status == Status.COMPLETED and not row.was_never_ready)
 
     def wake_dependents(self, row: Row) -> None:
-        self._replaced_among.cache_clear()
+        self.precedence.forget_replacements()
         self._tell_dependents(row, has_completed=False)
 
     def _tell_dependents(self, row: Row, has_completed: bool) -> None:
-        if concerned := [*self._dependents.hear(row, has_completed), *self._replacers.get(row.number, ())]:
+        if concerned := self.precedence.hear(row, has_completed):
             self._review_soon(concerned)
-
-    def unaware_of(self, number: int) -> list[Row]:
-        """Gives the tasks whose rows do not say yet that this one has completed. They must, before it is removed."""
-        return self._dependents.unaware_of(number)
-
-    def catch_up(self, row: Row) -> None:
-        if self._dependents.has(row):
-            self._note_completed(row)
-            self._dependents.forget(row)
-            self._dependents.watch(row)
-
-    def _note_completed(self, row: Row, numbers: Iterable[int] = ()) -> None:
-        completed = self._dependents.completed_for(row).union(numbers)
-        if completed and isinstance(row.state.phase, Queued | Ended):
-            self._rows.apply(row, facts.DependenciesCompleted(completed))
 
     def note_rate_limit(self, agent: Row) -> None:
         if _is_at_rate_limit(agent):
@@ -240,24 +191,9 @@ class Scheduler:
             self._rows.apply(row, facts.HoldLifted())
             self._to_review.append(row)
 
-    def with_dependencies(self, rows: Iterable[Row]) -> list[Row]:
-        """Gives the rows, and the live ones that they come after, directly or not."""
-        found = list(rows)
-        known, followed = set(found), set[tuple[int, ...]]()
-        for row in found:
-            # All tasks of a batch come after the same others.
-            if row.awaits not in followed:
-                followed.add(row.awaits)
-                fresh = {
-                    other for other in map(self._rows.get, row.awaits) if other and other.is_live
-                } - known
-                known |= fresh
-                found += fresh
-        return found
-
     def with_blockers(self, rows: Iterable[Row]) -> list[Row]:
         """Gives the rows, and the tasks that the queued ones among them wait for or wait behind."""
-        found = self.with_dependencies(rows)
+        found = self.precedence.with_dependencies(rows)
         groups = {row.group: self.groups.of(row) for row in found if isinstance(row.state.phase, Queued)}
         ahead = (number for group in groups.values() if not group.has_room for number in group.running)
         holders = self.gpus.holders if any(row.waits_for(Cause.GPUS) for row in found) else []
@@ -269,7 +205,7 @@ class Scheduler:
         A waiter may hold the very slot that one of those needs, now or for a later attempt. It then lends
         that slot, to one of them at a time.
         """
-        awaited = self.with_dependencies(row for row in rows if row.is_live) if waiters else []
+        awaited = self.precedence.with_dependencies(row for row in rows if row.is_live) if waiters else []
         awaited.sort(key=_rank)
         for waiter in waiters:
             if waiter.number in (group := self.groups.of(waiter)).running:
@@ -278,10 +214,7 @@ class Scheduler:
 
     def run(self) -> None:
         """Starts every task that may start, and tells the ones that it has looked at why they wait."""
-        due = []
-        while self._alarms and self._alarms[0][0] <= self._clock.steady():
-            due.append(heapq.heappop(self._alarms)[1])
-        if due:
+        if due := self._delays.take_due():
             self._review_soon(filter(None, map(self._rows.active.get, due)))
         reviewed, self._to_review = self._to_review, deque()
         for row in reviewed:
@@ -361,7 +294,7 @@ class Scheduler:
 
     def _stop_waiting(self, row: Row) -> None:
         self._rows.apply(row, facts.HoldLifted())
-        self._note_completed(row, row.awaits)
+        self.precedence.note_completed(row, row.awaits)
         self._to_review.append(row)
 
     def is_leaving(self, row: Row) -> bool:
@@ -402,7 +335,7 @@ class Scheduler:
             # The kill was aimed at one task, so the next that needs the setup runs it again.
             for row in self._dependents.of(setup.number):
                 if row.needs_setup and setup.number in row.awaits:
-                    self._note_completed(row, [setup.number])
+                    self.precedence.note_completed(row, [setup.number])
 
     def _busy_group_of(self, row: Row) -> Group:
         group = self.groups.of(row)
@@ -419,8 +352,7 @@ class Scheduler:
         group.leave(row)
         self._waits_for.pop(row, None)
         self._continued.discard(row)
-        self._back_off_ends.pop(row, None)
-        self._next_looks.pop(row, None)
+        self._delays.forget(row)
         if row.spec.host:
             self._leaving[row.spec.host].pop(row, None)
 
@@ -442,12 +374,13 @@ class Scheduler:
             self.note_wait([parent, *self._rows.ancestors(parent)], [row])
         if row.spec.lenders:
             self.note_wait(list(filter(None, map(self._rows.get, map(task_number, row.spec.lenders)))), [row])
-        if not self._may_still_start(row) or self._is_replacing(row, queued):
-            return
-        if not row.spec.host and self._is_early(row, queued):
+        if not self._may_still_start(row) or self.precedence.is_replacing(row, queued):
             return
         group = self.groups.of(row)
-        if self._is_held(row):
+        if row.spec.at and not row.spec.host and self._delays.is_early(row, queued):
+            group.leave(row)
+            self._rows.apply(row, facts.KeptWaiting(Why(Cause.TIME, quote=row.spec.at.words)))
+        elif self._is_held(row):
             cause = Cause.REBOOT if queued.boot != self._boot else Cause.MOVED_HOME
             self._rows.apply(
                 row, facts.KeptWaiting(Why(cause, quote=row.group if row.spec.host else group.name))
@@ -458,6 +391,13 @@ class Scheduler:
                 self._rows.apply(row, facts.KeptWaiting(Why(Cause.HOST)))
         elif not (self._is_backing_off(row, queued) or self._is_rate_limited(row) or row in group.startable):
             self._busy_group_of(row).add_startable(row)
+
+    def _is_backing_off(self, row: Row, queued: Queued) -> bool:
+        if queued.restart_at is None:
+            return False
+        if row.state.back_off and not (queued.why or self._delays.has_begun_back_off(row)):
+            self._rows.apply(row, facts.KeptWaiting(Why(Cause.RESTART)))
+        return self._delays.is_backing_off(row, queued.restart_at)
 
     def _is_rate_limited(self, row: Row) -> bool:
         """Holds an agent back while one like it waits. One that somebody has resumed tries at once."""
@@ -470,102 +410,11 @@ class Scheduler:
                 return True
         return False
 
-    def _is_replacing(self, row: Row, queued: Queued) -> bool:
-        """Says whether a task that this one replaces still has processes, which may hold its port or its files."""
-        in_the_way = [number for number in queued.replaces if number in self._rows.active]
-        for number in queued.replaces:
-            if number in in_the_way:
-                self._replacers[number].add(row)
-            else:
-                self._replacers.pop(number, None)
-        if in_the_way:
-            self._rows.apply(row, facts.KeptWaiting(naming(in_the_way, Cause.REPLACING)))
-        return bool(in_the_way)
-
-    def _is_early(self, row: Row, queued: Queued) -> bool:
-        if not (queued.is_timed and row.spec.at) or (left := row.spec.at.seconds - self._clock.wall()) <= 0:
-            return False
-        now = self._clock.steady()
-        if self._next_looks.get(row, now) <= now:
-            self._next_looks[row] = now + min(left, _WALL_CLOCK_INTERVAL)
-            heapq.heappush(self._alarms, (self._next_looks[row], row.number))
-        self.groups.of(row).leave(row)
-        self._rows.apply(row, facts.KeptWaiting(Why(Cause.TIME, quote=row.spec.at.words)))
-        return True
-
     def _may_still_start(self, row: Row) -> bool:
         """Checks the dependencies, since one that was ready when the task joined its queue may be no longer."""
-        if not (is_allowed := not self.is_set_aside(row) and self._dependencies_allow(row)):
+        if not (is_allowed := not self.is_set_aside(row) and self.precedence.allow(row)):
             self.groups.of(row).leave(row)
         return is_allowed
-
-    def _is_backing_off(self, row: Row, queued: Queued) -> bool:
-        if queued.restart_at is None:
-            return False
-        now = self._clock.steady()
-        if row not in self._back_off_ends:
-            if not queued.why and row.state.back_off:
-                self._rows.apply(row, facts.KeptWaiting(Why(Cause.RESTART)))
-            # The wait is never longer than the back-off, because the wall clock may have been set back.
-            self._back_off_ends[row] = now + min(queued.restart_at - self._clock.wall(), row.state.back_off)
-            heapq.heappush(self._alarms, (self._back_off_ends[row], row.number))
-        return now < self._back_off_ends[row]
-
-    def _dependencies_allow(self, row: Row) -> bool:
-        if not (row.awaits or row.spec.after):
-            self._dependents.forget(row)
-            return True
-        if self._dependents.is_far_off(row):
-            self._rows.apply(row, facts.KeptWaiting(waiting_for(row, row.awaits)))
-            return False
-        self._note_completed(row)
-        if not self._sort_out_dependencies(row):
-            return False
-        # A task may have ended and been resumed or restarted since the last review.
-        self._dependents.watch(row)
-        others = [
-            other for other in map(self._rows.get, row.awaits) if other and holds_up(other, row.spec.host)
-        ]
-        if not others:
-            return not self._takes_up_replacements(row) or self._dependencies_allow(row)
-        numbers = [other.number for other in others]
-        why = naming(numbers, Cause.SETUP) if others[0].is_setup else waiting_for(row, numbers)
-        self._rows.apply(row, facts.KeptWaiting(why))
-        return False
-
-    def _sort_out_dependencies(self, row: Row) -> bool:
-        """Leaves the task waiting for live ones alone, or else fails it, and says which."""
-        for number in row.awaits:
-            other = self._rows.get(number)
-            is_settled = other and (other.lets_others_start or self._dependents.has_failed_for(row, other))
-            if not is_settled and (by := self._rows.stand_in(row, number)) != number:
-                self._rows.apply(row, facts.DependencyReplaced(number, by))
-                number, other = by, self._rows.get(by)
-            if other and other.lets_others_start:
-                self._rows.apply(row, facts.DependenciesCompleted(frozenset({number})))
-            elif failure := failure_of(number, other):
-                self._rows.apply(row, failure)
-                return False
-        return True
-
-    def _takes_up_replacements(self, row: Row) -> bool:
-        """Has a task that has yet to start wait anew, if one that had completed for it has been replaced since."""
-        before = row.awaits
-        if isinstance(queued := row.state.phase, Queued) and queued.restart_at is None:
-            for number in self._replaced_among(tuple(row.spec.after)):
-                by = self._rows.stand_in(row, number)
-                if (
-                    by not in (number, *before)
-                    and (other := self._rows.get(by))
-                    and not other.lets_others_start
-                ):
-                    self._rows.apply(row, facts.DependencyReplaced(number, by))
-        if row.awaits != before:
-            self._dependents.watch(row)
-        return row.awaits != before
-
-    def _find_replaced(self, ids: tuple[str, ...]) -> list[int]:
-        return [number for number in task_numbers(ids) if self._rows.latest(number) != number]
 
     def _lend_slot(self, waiter: Row, awaited: Iterable[Row]) -> dict[Row, Why]:
         """Gives the borrower if that must wait for GPUs."""

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from dataclasses import replace
 
 from sup.protocol.errors import Code, SupError
@@ -43,14 +44,28 @@ def admit(call: Call, spec: JobSpec, variables: dict[str, str], parent: Row | No
     if spec.replace and (same := _same_live_task(call, row)):
         call.table.replays.remember(call.id, ReplayStep.LEFT_ALONE, [same.number])
         return same
-    make_way(call, row, variables)
-    check_room(call, [row])
-    call.table.add(
-        NewRows([environment], row),
+    store_row(
+        call,
+        row,
+        variables,
+        environment,
         lambda: call.table.replays.remember(call.id, ReplayStep.SUBMITTED, [number]),
     )
-    call.table.enqueue(row)
     return row
+
+
+def store_row(
+    call: Call,
+    row: Row,
+    variables: dict[str, str],
+    environment: Environment,
+    commit_with: Callable[[], None] | None = None,
+    may_start: bool = True,
+) -> None:
+    _make_way(call, row, variables)
+    check_room(call, [row], may_start)
+    call.table.add(NewRows([environment], row), commit_with)
+    call.table.enqueue(row)
 
 
 def _same_live_task(call: Call, new: Row) -> Row | None:
@@ -60,7 +75,7 @@ def _same_live_task(call: Call, new: Row) -> Row | None:
     )
 
 
-def make_way(call: Call, new: Row, variables: dict[str, str]) -> None:
+def _make_way(call: Call, new: Row, variables: dict[str, str]) -> None:
     """Has a new row with `--replace` wait for the tasks that it replaces, or says why those must not be stopped."""
     if not new.spec.replace:
         return

@@ -262,12 +262,8 @@ class _Submission:
 
         def write_more() -> None:
             table.replays.remember(call.id, ReplayStep.SUBMITTED, list(batch))
-            if first.spec.host:
-                return
-            if group.name not in known:
-                store_group(call, group)
-            if is_own:
-                table.groups.tie_to_tasks(group.name, batch.first)
+            if not first.spec.host and group.name not in known:
+                store_group(call, group, batch if is_own else None)
 
         table.add(prepared, write_more)
         if not first.spec.host:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sup.protocol import events
 from sup.protocol.errors import Code, SupError
-from sup.protocol.jobspec import JobSpec
+from sup.protocol.jobspec import Batch, JobSpec
 from sup.protocol.messages.groups import ChangeGroup, GroupSettings, GroupStatus, ListGroups, RemoveGroup
 from sup.protocol.task import DEFAULT_GROUP, Status, task_number
 from sup.supervisor.daemon.handlers.admission import far_group, local_group
@@ -104,8 +104,11 @@ def change_group(call: Call, request: ChangeGroup) -> Waiting[GroupStatus]:
     return _statuses(call, [group.settings])[0]
 
 
-def store_group(call: Call, group: Group) -> None:
+def store_group(call: Call, group: Group, made_for: Batch | None = None) -> None:
+    """A group that is made for a batch is removed with the last of its tasks."""
     call.table.groups.save(group.settings)
+    if made_for:
+        call.table.groups.tie_to_tasks(group.name, made_for.first)
     call.table.events.add(events.GroupChanged("group", group.settings))
 
 

@@ -15,7 +15,11 @@ from sup.protocol.messages.far import (
 )
 from sup.protocol.slurm_checks import with_request_checked
 from sup.protocol.task import task_id, task_number
-from sup.supervisor.daemon.handlers.admission import check_room, make_way, new_row, stored_environment
+from sup.supervisor.daemon.handlers.admission import (
+    new_row,
+    store_row,
+    stored_environment,
+)
 from sup.supervisor.daemon.handlers.call import Call
 from sup.supervisor.daemon.handlers.groups import batch_parallel, new_group, store_group
 from sup.supervisor.daemon.handlers.queries import details_of
@@ -26,7 +30,6 @@ from sup.supervisor.daemon.model.row import Row
 from sup.supervisor.daemon.slices import Waiting
 from sup.supervisor.daemon.stopping import ask_to_stop
 from sup.supervisor.daemon.store.queries import all_numbers
-from sup.supervisor.daemon.store.rows import NewRows
 
 
 def _check_relay(call: Call) -> None:
@@ -99,10 +102,7 @@ def _take_in(call: Call, job: HandedJob, request: HandOver) -> Row:
     _make_group(call, spec)
     row = new_row(call, job.number, spec, stored, None)
     row.origin = replace(row.origin, token=job.token)
-    make_way(call, row, variables | spec.env)
-    check_room(call, [row], may_start=False)
-    call.table.add(NewRows([stored], row))
-    call.table.enqueue(row)
+    store_row(call, row, variables | spec.env, stored, may_start=False)
     return row
 
 
@@ -114,6 +114,4 @@ def _make_group(call: Call, spec: JobSpec) -> None:
     group = Group(name) if spec.new_group.is_own else new_group(call, name)
     group.parallel = batch_parallel(spec, spec.new_group.parallel)
     known[name] = group
-    store_group(call, group)
-    if spec.new_group.is_own:
-        call.table.groups.tie_to_tasks(name, spec.batch.first)
+    store_group(call, group, spec.batch if spec.new_group.is_own else None)

@@ -84,6 +84,7 @@ def test_numbers_that_cuda_may_read_in_another_order_are_refused(sup, gpus):
     gpus.use(0, 0, "NVIDIA T400")
     run = ("run", "-f", "--gpus", "1", "--env", "CUDA_VISIBLE_DEVICES=1")
     assert "CUDA_DEVICE_ORDER=PCI_BUS_ID" in sup.cli(*run, SHOW, code=2).stderr
+    assert "set CUDA_VISIBLE_DEVICES" in sup.cli("run", "--gpus", "0,1", SHOW, code=2).stderr
     assert sup.cli(*run, "--env", "CUDA_DEVICE_ORDER=PCI_BUS_ID", SHOW).stdout == "1 PCI_BUS_ID\n"
 
 

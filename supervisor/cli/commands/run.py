@@ -29,6 +29,16 @@ _agent = partial(typer.Option, rich_help_panel="Agents")
 FollowOption = Annotated[bool, typer.Option("--follow", "-f", help="Show its output, and exit as it does.")]
 
 
+def _gpu_count(text: str) -> float:
+    """Docker and Lightning take `all` or a list of devices here, so a bare "not a float" would puzzle their users."""
+    try:
+        return float(text)
+    except ValueError:
+        raise typer.BadParameter(
+            "it is how many GPUs a task needs, such as 1 or 0.5; to say which, set CUDA_VISIBLE_DEVICES too"
+        ) from None
+
+
 def run(
     context: typer.Context,
     words: Annotated[list[str] | None, typer.Argument(metavar="CMD...", show_default=False)] = None,
@@ -92,7 +102,8 @@ def run(
         _queue("--group", "-g", metavar="NAME", help="Queue it in this group.", autocompletion=offers.groups),
     ] = None,
     gpus: Annotated[
-        float | None, _queue(metavar="N", help="Wait for N free GPUs, or a part of one such as 0.5.")
+        float | None,
+        _queue(metavar="N", parser=_gpu_count, help="Wait for N free GPUs, or a part of one such as 0.5."),
     ] = None,
     priority: Annotated[
         int | None, _queue(metavar="N", help="Higher ones leave the queue first (0).")

@@ -19,6 +19,7 @@ from sup.supervisor.git.editable import check_tests_worktree, environment_in
 from sup.supervisor.git.generated import Source, Watch
 from sup.supervisor.git.git import Git
 from sup.supervisor.git.running import exit_as, run_to_its_end, sandbox_for
+from sup.supervisor.git.stray_imports import StrayImports
 
 _PIPEFAIL = ["-o", "pipefail", "-c"]
 
@@ -40,12 +41,15 @@ def _run_watched(command: list[str], worktree: str, environment: dict[str, str])
     # A Slurm node may lack git. What the check writes then counts as work, which loses nothing.
     with contextlib.suppress(SupError):
         watch = Watch(Git(worktree), Source.CHECK)
-    end = run_to_its_end(command, None, environment)
+    imports = StrayImports(worktree, environment)
+    end = run_to_its_end(command, None, imports.environment)
     if watch and not end.was_stopped:
         try:
-            watch.note_new_files()
+            watch.note_new_files(is_failed_check=end.code != 0)
         except (SupError, OSError) as error:
             print(f"sup: cannot note the check's new files: {error}", file=sys.stderr)
+    if not end.was_stopped:
+        imports.check()
     return end.code
 
 

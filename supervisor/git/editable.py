@@ -20,10 +20,14 @@ from sup.protocol.sandbox import SANDBOX_VARIABLE
 from sup.supervisor.git.git import is_within, project_roots, refusal
 from sup.supervisor.git.python_path import sitecustomize
 
+ADDING_TO_PATH = "add to the variable, as in `PYTHONPATH=$PYTHONPATH:.`, with `$(PYTHONPATH)` in a Makefile"
 _PATIENCE = 30.0
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _IGNORING_PATH = re.compile(
     rf"\b{_PYTHON.pattern}(\s+-[bBdOqsSuvP]+)*\s+-[bBdOqsSuvP]*[IE]|\b(unset|-u) PYTHONPATH|\benv -i\b"
+)
+_WRITING_NO_CACHE = re.compile(
+    rf"PYTHONDONTWRITEBYTECODE|(\b{_PYTHON.pattern}|\(PYTHON\))(\s+-\w+)*\s+-[a-z]*B"
 )
 _WORD = re.compile(r"""[^\s;&|()<>'"`=]+""")
 # The task's Python runs this, so it keeps to what Python 3.6 has. It takes the checkouts, and prints `_Imports`.
@@ -193,19 +197,42 @@ def environment_in(path: str, environment: dict[str, str]) -> dict[str, str]:
 def check_tests_worktree(
     path: str, environment: dict[str, str], line: str, sandbox: Sequence[str] = ()
 ) -> None:
-    """Raises if the line does away with PYTHONPATH, so that an install of another checkout would be found."""
-    is_ignoring = _IGNORING_PATH.search(line)
-    values = [value for value in re.findall(r"\bPYTHONPATH=(\S*)", line) if "PYTHONPATH" not in value]
-    if not (is_ignoring or values) or not (folders := _folders_needed(path, environment, line, sandbox)):
+    """Raises if the line, or a script of it, does away with PYTHONPATH, and so would test another checkout."""
+    for name, text in {"it": line, **_unseen_scripts(path, line)}.items():
+        _check_text(path, environment, name, text, line, sandbox)
+
+
+def _unseen_scripts(path: str, line: str) -> dict[str, str]:
+    """Reads the line's scripts whose Pythons leave no compiled files, by which `stray_imports` would know them."""
+    words, scripts = _WORD.findall(line), {}
+    for name in [*words, *(["Makefile"] if "make" in words else [])]:
+        if os.path.isfile(name) and is_within(os.path.realpath(name), os.path.realpath(path)):
+            with contextlib.suppress(OSError), open(name, errors="replace") as file:
+                text = file.read(1 << 16)
+                is_script = name.endswith((".sh", "Makefile")) or re.match(r"#!.*sh\b", text)
+                text = re.sub(r"(?m)^\s*#.*", "", text)
+                text = re.sub(r"PYTHONPATH( *:=| +=) *", "PYTHONPATH=", text)  # Make allows these forms.
+                if is_script and (_WRITING_NO_CACHE.search(text) or _IGNORING_PATH.search(text)):
+                    scripts[name] = text
+    return scripts
+
+
+def _check_text(
+    path: str, environment: dict[str, str], name: str, text: str, line: str, sandbox: Sequence[str]
+) -> None:
+    is_ignoring = _IGNORING_PATH.search(text)
+    values = [value for value in re.findall(r"\bPYTHONPATH=(\S*)", text) if "PYTHONPATH" not in value]
+    if not (is_ignoring or values):
+        return
+    if not (folders := _folders_needed(path, environment, f"{line}\n{text}", sandbox)):
         return
     cause = "it would test the main checkout's code"
     if is_ignoring:
-        raise refusal(f"{cause}, since it has Python ignore PYTHONPATH; leave that out")
+        raise refusal(f"{cause}, since {name} has Python ignore PYTHONPATH; leave that out")
     for value in values:
-        entries = re.sub(r"\$\{?PWD\}?", ".", value.strip("\"';")).split(os.pathsep)
+        entries = re.sub(r"\$+[{(]?(PWD|pwd|CURDIR)[})]?", ".", value.strip("\"';")).split(os.pathsep)
         if not folders.issubset(map(os.path.abspath, entries)):
-            remedy = "add to that instead, as in `PYTHONPATH=$PYTHONPATH:.`"
-            raise refusal(f"{cause}, since it replaces PYTHONPATH; {remedy}")
+            raise refusal(f"{cause}, since {name} replaces PYTHONPATH; {ADDING_TO_PATH}")
 
 
 def _folders_needed(path: str, environment: dict[str, str], line: str, sandbox: Sequence[str]) -> set[str]:

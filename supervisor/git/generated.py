@@ -24,6 +24,7 @@ class Source(StrEnum):
     COPY = "sup-copies"
     SETUP = "sup-setup-files"
     CHECK = "sup-check-files"
+    FAILED_CHECK = "sup-failed-check-files"  # These are the check's too. Only those that git sees are noted.
     # This is what a merge's hook wrote, and what was ignored until the base brought other rules. It may be the user's.
     MERGE = "sup-merge-files"
 
@@ -114,7 +115,9 @@ def _fingerprint(path: str, is_stamped: bool) -> str | None:
         if stat.S_ISREG(facts.st_mode) and is_stamped:
             return f"{_STAMP}{facts.st_size} {facts.st_mtime_ns}"
         if stat.S_ISREG(facts.st_mode):
-            with open(path, "rb") as file:
+            # A merge goes by the access time to tell whether its check has read the file.
+            unnoticed = getattr(os, "O_NOATIME", 0) if facts.st_uid == os.geteuid() else 0
+            with open(os.open(path, os.O_RDONLY | unnoticed), "rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
     return None
 
@@ -144,9 +147,11 @@ class Watch:
     def _list(self) -> set[str]:
         return Untracked(self._git, with_ignored=self._source in SPARE).names
 
-    def note_new_files(self) -> None:
+    def note_new_files(self, *, is_failed_check: bool = False) -> None:
         written = self._list() - self._others
         written -= unchanged_among(self._git, written & self._known, self._source, Source.SETUP)
         if written:
             seen = Untracked(self._git).names
             Record(self._git, self._source).add({name: name not in seen for name in written})
+            if is_failed_check:
+                Record(self._git, Source.FAILED_CHECK).add(dict.fromkeys(written & seen, False))

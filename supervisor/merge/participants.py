@@ -66,9 +66,9 @@ class Tasks:
                     return f"{agent.id} was given a prompt meanwhile; look at its work, and merge again"
         return None
 
-    def has_check(self) -> bool:
+    def check_line(self) -> str | None:
         self._line = worktrees.check_for(self._connection, self._task)
-        return self._line is not None
+        return self._line
 
     def check(self) -> str | None:
         if self._line is None:

@@ -26,8 +26,8 @@ class Scripted:
     def disturbance(self):
         return self.disturbed_by if self.checked else None
 
-    def has_check(self):
-        return bool(self.line)
+    def check_line(self):
+        return self.line
 
     def check(self):
         self.checked.append(shell("git rev-parse HEAD^{tree}; git status --porcelain -uno", self.path))
@@ -35,7 +35,7 @@ class Scripted:
             return None
         watch = Watch(Git(str(self.path)), Source.CHECK)
         failed = subprocess.run(["sh", "-ec", self.line], cwd=self.path).returncode
-        watch.note_new_files()
+        watch.note_new_files(is_failed_check=bool(failed))
         return "the check failed" if failed else None
 
     def resolve(self, conflicts):

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import venv
 
 import pytest
@@ -70,6 +71,26 @@ def test_a_line_that_does_away_with_the_path_is_refused(repository):
         check_tests_worktree(path, active, line)
     venv.create(f"{path}/.venv", symlinks=True)
     check_tests_worktree(path, active, f". {path}/.venv/bin/activate && python -I t.py")
+
+
+@pytest.mark.slow
+def test_a_script_that_replaces_the_path_fails_the_check(repository):
+    active, path = install(repository, "src/pkg"), repository / ".sup/worktrees/w"
+    shell(f"git worktree add -q {path}")
+
+    def check(value):
+        (path / "test.sh").write_text(f"PYTHONPATH={value} {WHERE}")
+        command = [sys.executable, "-m", "sup.supervisor.git.check", "../why", path, "sh test.sh"]
+        environment = os.environ | active | {"PYTHONDONTWRITEBYTECODE": "1"}
+        return subprocess.run(command, cwd=path, env=environment, capture_output=True, text=True)
+
+    stray = check(".")
+    assert stray.returncode == 1 and f"it tested {repository}/src/pkg/__init__.py" in stray.stderr
+    assert "since test.sh replaces PYTHONPATH" in check(". PYTHONDONTWRITEBYTECODE=1").stderr
+    for value in ("src", "$PYTHONPATH:."):
+        done = check(value)
+        assert (done.returncode, done.stdout) == (0, f"{path}/src/pkg/__init__.py\n")
+    assert shell("git status --porcelain -uall", path) == "?? test.sh"
 
 
 def test_the_agent_and_its_check_import_the_worktrees_code(sup, agents, repository):

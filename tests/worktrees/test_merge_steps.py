@@ -118,6 +118,31 @@ def test_an_ignored_file_in_the_worktree_is_not_overwritten(tree, ours, theirs, 
     assert refused(tree).endswith(f"and merge again:\n  {name}")
 
 
+@pytest.mark.slow
+def test_a_check_does_not_pass_thanks_to_files_that_stay_behind(repository):
+    commit("printf '%s\\n' lib/ data/ build/ node_modules/ '*.log' '*.xml' .env > .gitignore")
+    tree = new_worktree("work")
+    commit("echo 'from lib import util' > app.py; touch src/index.ts", tree)
+    ordinary = "node_modules/a.js build/a.js lib/index.js run.log .env"
+    needed = ["data/schema.json", "lib/util.py", "snapshot", "src/build/a.txt"]
+    shell("mkdir lib data build node_modules src/build", tree)
+    shell(
+        f"echo 1 | tee {ordinary} report.xml data/unread.csv data/schema.json lib/util.py src/build/a.txt",
+        tree,
+    )
+    check = f"{sys.executable} app.py; cat {ordinary} data/s* src/build/*; echo 2 > report.xml"
+    check += "; cat snap* || ! echo 1 > snap''shot"
+    shell(f"{sys.executable} -m py_compile lib/util.py", tree)
+    assert refused(tree, goes_forward=True, check=check) == "the check failed"
+    assert refused(tree, check=check).split()[-5:] == ["git:", *needed]
+    shell(f"git add -f {' '.join(needed[1:])}; cp -r data {repository}", tree)
+    check += "; test -e made || echo 1 > made; cat made"
+    merge(tree, check=check)
+    commit("echo more > file", tree)
+    merge(tree, check=check)
+    assert shell("cat file lib/util.py") == "more\n1"
+
+
 def test_a_copied_secret_that_is_no_longer_ignored_is_not_committed(repository):
     shell("echo secret > .env; echo .env > .worktreeinclude")
     shell("echo build > .gitignore", tree := new_worktree("work"))

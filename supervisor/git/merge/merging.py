@@ -16,6 +16,7 @@ from sup.supervisor.git.git import refusal, shielded, with_files
 from sup.supervisor.git.history import Base, History, Landing, has_landed, note_landing
 from sup.supervisor.git.marker import read_marker
 from sup.supervisor.git.merge.base import BaseBranch
+from sup.supervisor.git.merge.needed import NeededFiles
 from sup.supervisor.git.merge.steps import Steps
 from sup.supervisor.git.removal import unmerged_commits
 from sup.supervisor.sandbox import delivery, programs
@@ -46,7 +47,7 @@ class Participants(Protocol):
     def disturbance(self) -> str | None:
         """Says who works in the worktree, or has done since the merge last looked, without being asked to."""
 
-    def has_check(self) -> bool: ...
+    def check_line(self) -> str | None: ...
 
     def check(self) -> str | None:
         """Runs the check, if there is one, and says how it failed."""
@@ -86,8 +87,10 @@ class Delivery:
         """Checks the files of HEAD, and says how that failed."""
         git, head = self._git, self._git.head()
         self._check_undisturbed()
-        if self._others.has_check():
+        needed = None
+        if line := self._others.check_line():
             self._steps.check_submodules()
+            needed = NeededFiles(git, line)
         failure = self._others.check()
         self._check_undisturbed()
         if git.head() != head:
@@ -97,6 +100,13 @@ class Delivery:
                 "files changed while the worktree was being checked, and stay as work that is not checked yet"
             )
             raise refusal(f"{cause}; look at them, and try again", files)
+        if not failure and needed and (files := needed.found()):
+            cause = "the check may have passed thanks to ignored or left-out files, which are not part of the work"
+            remedy = (
+                f"take them with {git_command(git, 'add', '-f', 'FILE')}, or delete them, "
+                f"or copy them to {needed.main} if they must stay out of git"
+            )
+            raise refusal(f"{cause}; {remedy}", files)
         return failure
 
     def _unpublished(self, history: History) -> set[str]:
@@ -280,7 +290,7 @@ class Merge(Delivery):
     def _land(self, history: History, is_squash: bool) -> bool:
         git, old = self._git, history.tip
         changing = git.changed(old, history.head)
-        if is_squash or self._others.has_check():
+        if is_squash or self._others.check_line():
             # Hooks and the check may take long, and would be for nothing.
             self._base.check_way(changing, history.head)
         result = self._steps.squash(old, self._squash_message(history)) if is_squash else history.head

@@ -9,6 +9,8 @@ import sys
 
 # This has the worktree's path and, on a second line, the git directory that the repository's checkouts share.
 VARIABLE = "SUP_WORKTREE_CODE"
+# This has the user's PYTHONDONTWRITEBYTECODE and PYTHONPYCACHEPREFIX, a line each, where `stray_imports` has set those.
+CACHE_VARIABLE = "SUP_WORKTREE_CACHE"
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__))
 
 
@@ -29,7 +31,7 @@ def _has_files(folder: str) -> bool:
     return os.path.isdir(folder) and bool(os.listdir(folder))
 
 
-class _Worktree:
+class Worktree:
     """Is a finder that comes before the others, since some installs use a finder in place of a folder on the path."""
 
     def __init__(self, path: str, common: str) -> None:
@@ -87,7 +89,7 @@ def _working_directory() -> str:
 
 
 def _arrange(path: str, common: str) -> None:
-    worktree = _Worktree(path, common)
+    worktree = Worktree(path, common)
     if worktree.copy_of(_working_directory()):
         return  # A program that was started in another checkout is meant to run that one's code.
     copies = [(entry, worktree.copy_of(entry) if os.path.isabs(entry) else "") for entry in sys.path]
@@ -98,6 +100,12 @@ def _arrange(path: str, common: str) -> None:
         map(os.path.realpath, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     )
     sys.meta_path.insert(0, worktree)  # type: ignore[arg-type]
+
+
+def _restore_cache(writes_none: str, prefix: str) -> None:
+    if os.environ.get("PYTHONPYCACHEPREFIX", "").endswith("/__pycache__/sup"):
+        sys.pycache_prefix = prefix or None
+    sys.dont_write_bytecode = sys.dont_write_bytecode or writes_none not in ("", "0")
 
 
 def _run_the_hidden_one() -> None:
@@ -116,4 +124,6 @@ def _run_the_hidden_one() -> None:
 if __name__ == "sitecustomize":
     if "\n" in os.environ.get(VARIABLE, ""):
         _arrange(*os.environ[VARIABLE].rsplit("\n", 1))
+    if "\n" in os.environ.get(CACHE_VARIABLE, ""):
+        _restore_cache(*os.environ[CACHE_VARIABLE].split("\n", 1))
     _run_the_hidden_one()
